@@ -1,0 +1,1 @@
+"""The mathematics on plain arrays, with no knowledge of labels or files."""

@@ -1,0 +1,56 @@
+"""Forecasts as plain arrays in one layout, and the settings of one call.
+
+Every forecast array has the axes (*points, model, member, component), with length 1 where the
+forecast has no such axis. They are views of the user's arrays, in any native real dtype and with
+any strides. Point axes broadcast between all the arrays of a call by NumPy's rules.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Draws(NamedTuple):
+    """Samples. `weights` has a component axis of length 1, and need not sum to 1."""
+
+    values: Array
+    weights: Array | None = None
+    fair: float = 1.0
+
+
+class Normals(NamedTuple):
+    """Normal mixtures, whose members are the mixture's terms. A plain normal has one member."""
+
+    mu: Array
+    sigma: Array
+    weights: Array | None = None
+
+
+class Evidential(NamedTuple):
+    """Normal-inverse-gamma parameters. The model and member axes have length 1."""
+
+    mu: Array
+    nu: Array
+    alpha: Array
+    beta: Array
+
+
+Distribution = Draws | Normals | Evidential
+
+
+class Settings(NamedTuple):
+    """What a verb needs besides its arrays and its rule."""
+
+    dtype: Any
+    """The result's dtype. Arithmetic is in float64 if this or any input but a weight is wider
+    than float32."""
+    vector: bool = False
+    """Whether the caller named `vector_dims`."""
+    nan_policy: str = "omit"
+    threads: int | None = None
+    gamma: Array | None = None
+    """The rule's bandwidth, with point axes only. It broadcasts like the other arrays."""

@@ -1,0 +1,97 @@
+"""Turn counts of missing and invalid inputs into warnings, errors or a running total."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+_REQUIREMENTS = {
+    "sigma": "finite and not negative (positive for the log rule)",
+    "nu": "finite and positive",
+    "alpha": "finite and large enough for the rule's moments to exist",
+    "beta": "finite and positive",
+}
+
+
+@dataclass
+class Tally:
+    """Counts of input entries by argument name, and of the cases that deserve a warning."""
+
+    missing: Counter[str] = field(default_factory=Counter)
+    invalid: Counter[str] = field(default_factory=Counter)
+    too_few: int = 0
+    """(Model, point) pairs left out because one sample is too few for the fair estimator."""
+
+    def add(self, other: Tally) -> None:
+        self.missing.update(other.missing)
+        self.invalid.update(other.invalid)
+        self.too_few += other.too_few
+
+    def messages(self) -> list[str]:
+        """The warnings that these counts call for."""
+        found = []
+        if self.invalid.total():
+            found.append(f"{_describe_invalid(self.invalid)}; the result is NaN at those points")
+        if self.too_few:
+            found.append(
+                f"in {self.too_few} case(s) a model has one sample at a point, too few for the "
+                "fair estimator, and is left out there; fair=False keeps it"
+            )
+        return found
+
+
+_collector: ContextVar[Tally | None] = ContextVar("fastuq_tally", default=None)
+
+
+@contextmanager
+def collect() -> Iterator[Tally]:
+    """Add up the tallies of this thread's calls, in place of warning about each."""
+    total = Tally()
+    token = _collector.set(total)
+    try:
+        yield total
+    finally:
+        _collector.reset(token)
+
+
+def deliver(tally: Tally, nan_policy: str) -> None:
+    """Raise under `nan_policy="raise"`; otherwise warn, or add to the enclosing `collect`."""
+    if nan_policy == "raise":
+        if tally.invalid.total():
+            raise ValueError(f"{_describe_invalid(tally.invalid)}, and nan_policy is 'raise'")
+        if tally.missing.total():
+            counts = ", ".join(f"{name} has {n}" for name, n in tally.missing.items() if n)
+            raise ValueError(
+                f"{counts} missing value(s), and nan_policy is 'raise'; 'omit' leaves them out"
+            )
+    total = _collector.get()
+    if total is not None:
+        total.add(tally)
+        return
+    for message in tally.messages():
+        warn(message)
+
+
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """Warn at the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _INTERNAL:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+_INTERNAL = {"fastuq", "xarray", "contextlib"}
+
+
+def _describe_invalid(counts: Counter[str]) -> str:
+    return ", ".join(
+        f"{name} has {n} invalid value(s) "
+        f"(must be {_REQUIREMENTS.get(name.rpartition('.')[2], 'finite')})"
+        for name, n in counts.items()
+        if n
+    )

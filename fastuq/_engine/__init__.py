@@ -1,0 +1,1 @@
+"""Plain arrays in and out: the C binding, Numba kernels and threads."""
