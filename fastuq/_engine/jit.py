@@ -1,0 +1,19 @@
+"""The one way that this package compiles with Numba."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def jit(function: _F) -> _F:
+    """Compile on first call, release the GIL, and cache on disk where a cache can be written."""
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(_F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # Numba found no folder that it may write to.
+        return cast(_F, numba.njit(**options)(function))
