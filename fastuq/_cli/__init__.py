@@ -1,0 +1,138 @@
+"""The `fastuq` command: run one subcommand, and report each warning or error in one line."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import json
+import math
+import shlex
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fastuq._cli.parser import UsageError, build_parser
+
+__all__ = ["main"]
+
+_EXPECTED = (ValueError, TypeError, OSError, ImportError, MemoryError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0, or 1 on failure, 2 on bad usage, 128 + N after signal N."""
+    words = [str(word) for word in (sys.argv[1:] if argv is None else argv)]
+    parser = build_parser()
+    try:
+        args = parser.parse_args(words or ["--help"])
+    except UsageError as error:
+        _say("error", str(error))
+        return 2
+    except SystemExit as stop:  # --help and --version
+        return int(stop.code or 0)
+    args.command_line = shlex.join(["fastuq", *words])
+    try:
+        with _stopping_cleanly():
+            _run(args)
+    except (Exception, KeyboardInterrupt) as error:
+        if args.debug:
+            traceback.print_exc()
+        _say("error", _describe(error))
+        return _exit_code(error)
+    return 0
+
+
+def _run(args: argparse.Namespace) -> None:
+    began = time.perf_counter()
+    output = io.StringIO() if args.quiet or args.json else sys.stdout
+    with _warning_lines(args.quiet) as warned, contextlib.redirect_stdout(output):
+        summary = args.run(args) or {}
+    if args.json:
+        seconds = round(time.perf_counter() - began, 3)
+        summary = {"command": args.command, "seconds": seconds, **summary, "warnings": warned}
+        print(json.dumps(_plain(summary)))
+
+
+@contextlib.contextmanager
+def _warning_lines(quiet: bool) -> Iterator[list[str]]:
+    """Print each distinct warning once, and keep them all for the summary."""
+    seen: list[str] = []
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        text = " ".join(str(message).split())
+        if text not in seen:
+            seen.append(text)
+            if not quiet:
+                _say("warning", text)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", RuntimeWarning)
+        warnings.simplefilter("always", UserWarning)
+        warnings.filterwarnings("ignore", r"numpy\.\w+ size changed")
+        warnings.showwarning = show
+        yield seen
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which batch systems send at their time limit."""
+
+
+@contextlib.contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Treat SIGTERM like Ctrl-C, so that temporary files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def stop(*_: Any) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        text = "interrupted"
+    elif isinstance(error, MemoryError):
+        text = f"out of memory ({error}); lower --memory, or take a part with --select"
+    elif isinstance(error, OSError) and error.filename and error.strerror:
+        text = f"{error.filename}: {error.strerror}"
+    elif isinstance(error, _EXPECTED):
+        text = str(error)
+    else:
+        text = f"{type(error).__name__}: {error} (--debug shows the traceback)"
+    return "; ".join([text, *getattr(error, "__notes__", [])])
+
+
+def _exit_code(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
+    return 2 if isinstance(error, UsageError) else 1
+
+
+def _say(kind: str, text: str) -> None:
+    print(f"fastuq: {kind}: {' '.join(text.split())}", file=sys.stderr)
+
+
+def _plain(value: Any) -> Any:
+    """The value in JSON's own types, which have no NaN or infinity."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, int | str):
+        return value
+    if getattr(getattr(value, "dtype", None), "kind", "O") in "biuf":
+        return _plain(value.tolist())
+    return str(value)
