@@ -1,0 +1,180 @@
+"""Turn whatever a user passes into real arrays, copying only what the kernels cannot read."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._labels.frame import describe_sizes
+
+Data = Any
+"""A NumPy or dask array, a DataArray or a Dataset."""
+
+LABELLED = (xr.DataArray, xr.Dataset)
+_READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
+
+
+def as_data(value: Any, name: str) -> Data:
+    """`value` with a native real dtype and NaN for masked entries. Labels and laziness are kept.
+
+    Raises TypeError or ValueError, naming the argument `name`, if it does not hold real numbers.
+    """
+    if type(value) is np.ndarray and value.dtype in _READABLE:
+        return value
+    if isinstance(value, xr.Dataset):
+        return value
+    if isinstance(value, xr.Variable):
+        value = xr.DataArray(value)
+    if isinstance(value, xr.DataArray):
+        if value.dtype in _READABLE:
+            return value
+        return value.copy(deep=False, data=as_data(value.data, name))
+    if is_lazy(value):
+        empty = _real(np.empty(0, value.dtype), name)
+        if value.dtype in _READABLE and not np.ma.isMaskedArray(value._meta):
+            return value
+        dtype = _masked_dtype(value.dtype)
+        return value.map_blocks(_block_as, name, dtype, meta=empty.astype(dtype))
+    return _real(_as_numpy(value, name), name)
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether `data` is, or holds, a dask array."""
+    if isinstance(data, xr.DataArray | xr.Variable):
+        return data.chunks is not None
+    return type(data) is not np.ndarray and hasattr(data, "dask") and hasattr(data, "map_blocks")
+
+
+def precision(original: Any, converted: Data) -> bool | None:
+    """True for float32, False for other dtypes, and None for a Python number, which has no say."""
+    if type(original) in (float, int, bool) or isinstance(converted, xr.Dataset):
+        return None
+    return bool(converted.dtype == np.float32)
+
+
+def joint_precision(*precisions: bool | None) -> bool | None:
+    """The precision of a result: float32 if one input is, and no other has a wider say."""
+    return False if False in precisions else True if True in precisions else None
+
+
+def as_axis(axis: Any, ndim: int, name: str) -> int:
+    """An axis number counted from 0."""
+    if type(axis) is not int:
+        if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+            raise TypeError(
+                f"{name} must be an axis number for arrays without labels, not {axis!r}; pass a "
+                "DataArray to use names"
+            )
+        axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"{name}={axis} is out of range for an array with {ndim} axes")
+    return int(axis % ndim)
+
+
+def as_dim(dim: Any, sizes: Mapping[Hashable, int], name: str) -> Hashable:
+    """`dim`, checked to be one of the named dimensions."""
+    if not isinstance(dim, Hashable) or dim not in sizes:
+        raise ValueError(f"{name}={dim!r} is not one of the dimensions {describe_sizes(sizes)}")
+    return dim
+
+
+def as_dims(dims: Any) -> tuple[Any, ...]:
+    """None, one dimension or several, as a tuple."""
+    if dims is None:
+        return ()
+    return tuple(dims) if np.iterable(dims) and not isinstance(dims, str) else (dims,)
+
+
+def labelled_like(value: Any, sizes: Mapping[Hashable, int], name: str) -> xr.DataArray:
+    """`value` beside labelled arrays: a DataArray, a number, or an array of exactly their shape.
+
+    A mapping or a pandas Series along one dimension brings its own labels.
+    """
+    if isinstance(value, Mapping) and not isinstance(value, xr.Dataset):
+        value = pd.Series(value)
+    data = as_data(value, name)
+    if isinstance(data, xr.DataArray):
+        return data
+    if isinstance(data, xr.Dataset):
+        raise TypeError(f"{name} is a Dataset; select one of its variables")
+    if isinstance(value, pd.Series | pd.DataFrame) and data.ndim == len(sizes):
+        axes = dict(zip(sizes, value.axes, strict=True))
+        if {index.name for index in value.axes} == set(sizes):
+            axes = {index.name: index for index in value.axes}
+        coords = {d: i.to_numpy() for d, i in axes.items() if not isinstance(i, pd.RangeIndex)}
+        return xr.DataArray(data, dims=tuple(axes), coords=coords)
+    if data.ndim and data.shape != tuple(sizes.values()):
+        raise ValueError(
+            f"{name} has shape {data.shape} and no labels, so it cannot be matched to "
+            f"{describe_sizes(sizes)}; pass a DataArray, a number, or an array of that very shape"
+        )
+    labelled = xr.DataArray(data, dims=tuple(sizes)[: data.ndim])
+    labelled.name = None  # Or it would take the name of a dask array.
+    return labelled
+
+
+def _as_numpy(value: Any, name: str) -> Any:
+    if value is None or isinstance(value, Mapping | set):
+        raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}")
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
+        array = value.to_numpy()
+        return np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
+    if hasattr(value, "detach") and hasattr(value, "numpy"):
+        return _from_tensor(value, name)
+    if isinstance(value, list | tuple) and any(hasattr(item, "shape") for item in value):
+        value = [_real(_as_numpy(item, name), name) for item in value]  # Keeps their masks.
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} is not a rectangular array; pad short rows with NaN, or for models of "
+            "different sizes pass decompose a list of Samples"
+        ) from error
+    return array.astype(np.float64) if array.ndim == 0 and type(value) is int else array
+
+
+def _from_tensor(tensor: Any, name: str) -> Any:
+    if tensor.device.type != "cpu":
+        raise TypeError(f"{name} is a tensor on {tensor.device}; move it with .cpu()")
+    tensor = tensor.detach()
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        tensor = tensor.double()
+    return tensor.resolve_conj().resolve_neg().numpy()
+
+
+def _masked_dtype(dtype: Any) -> Any:
+    return np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64
+
+
+def _block_as(block: Any, name: str, dtype: Any) -> Any:
+    return _real(block, name).astype(dtype, copy=False)
+
+
+def _real(array: Any, name: str) -> Any:
+    if np.ma.is_masked(array):
+        filled = _real(array.filled(0), name).astype(_masked_dtype(array.dtype), copy=False)
+        filled[np.ma.getmaskarray(array)] = np.nan
+        return filled
+    array = np.asarray(array)
+    kind = array.dtype.kind
+    if array.dtype in _READABLE:
+        return array
+    if kind == "b":
+        return array.view(np.uint8)
+    if kind in "iuf":
+        return array.astype(_masked_dtype(array.dtype))
+    if kind not in "OUST":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    try:
+        if kind == "O":
+            array = np.where(pd.isna(array), np.nan, array)
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold real numbers, but {error}") from None

@@ -1,0 +1,1 @@
+"""Labelled arrays: finding dimensions, matching labels and writing attributes."""

@@ -1,0 +1,145 @@
+"""Put labelled arrays on common labels. Results are views where slices do, and dask stays lazy."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+
+import xarray as xr
+
+from fastuq._core.report import warn
+from fastuq._labels.frame import Frame, Labelled, describe_sizes
+from fastuq._labels.planner import LOOKUP, MODEL, OBSERVED, PARAMETER, Planner, Policy
+from fastuq._labels.roles import is_station_dim, member_dims, role
+from fastuq._labels.selection import Selection
+from fastuq._labels.units import check_units
+
+
+def align_obs(
+    obs: xr.DataArray,
+    forecast: Labelled,
+    *,
+    without: Collection[Hashable] = (),
+    name: str = "obs",
+    quiet: bool = False,
+) -> xr.DataArray:
+    """Observations on the forecast's labels, matched by valid time, with units checked.
+
+    `without` names the forecast's member dimensions. The result has those of the forecast's other
+    dimensions along which the observations vary. A valid time or station with no observation is
+    NaN, with a RuntimeWarning unless `quiet`. Any other mismatch is a ValueError.
+    """
+    check_units(forecast, obs, ("forecast", name))
+    frame = Frame.of(forecast, without)
+    selection = select(obs, frame, OBSERVED, (name, "the forecast"), quiet=quiet)
+    return _labelled(obs, selection, frame, ())
+
+
+def align_like(
+    data: xr.DataArray,
+    target: Labelled,
+    *,
+    own: Collection[Hashable] = (),
+    names: tuple[str, str] = ("the array", "the forecast"),
+    policy: Policy = LOOKUP,
+) -> xr.DataArray:
+    """`data` on the labels of `target`, coordinate by coordinate. It may cover more.
+
+    A label that `data` lacks is a ValueError. Dimensions that the target lacks are kept, and so
+    are those in `own`, which are not matched. A scalar coordinate of the target selects.
+    """
+    frame = Frame.of(target, own)
+    kept = [dim for dim in own if dim in data.dims]
+    selection = select(data, frame, policy, names, own={dim: dim for dim in kept})
+    return _labelled(data, selection, frame, kept)
+
+
+def align_models(
+    arrays: Sequence[xr.DataArray], names: Sequence[str], own: Sequence[Collection[Hashable]]
+) -> list[xr.DataArray]:
+    """Several models' arrays on the labels of the first, with units checked.
+
+    `own` holds each array's member dimensions. All must cover the same points and valid times.
+    """
+    frame = Frame.of(arrays[0], own[0])
+    aligned = [arrays[0]]
+    for data, name, kept in zip(arrays[1:], names[1:], own[1:], strict=True):
+        check_units(arrays[0], data, (names[0], name))
+        selection = select(data, frame, MODEL, (name, names[0]), own={dim: dim for dim in kept})
+        aligned.append(_labelled(data, selection, frame, kept))
+    return aligned
+
+
+def align_parameters(arrays: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    """The arrays of one forecast, such as mu and sigma, on the same labels."""
+    (first, leader), *others = arrays.items()
+    frame, aligned = Frame.of(leader), {first: leader}
+    for name, data in others:
+        selection = select(data, frame, PARAMETER, (name, first))
+        unchanged = selection.view is data.variable and not selection.copied_bytes
+        aligned[name] = data if unchanged else _labelled(data, selection, frame, ())
+    return aligned
+
+
+def select(
+    data: xr.DataArray,
+    frame: Frame,
+    policy: Policy,
+    names: tuple[str, str],
+    *,
+    own: Mapping[Hashable, Hashable] | None = None,
+    quiet: bool = False,
+) -> Selection:
+    """Match `data` to `frame`, which takes on any dimensions that `data` may add."""
+    planner = Planner(data, frame, policy, names, own)
+    selection = planner.run()
+    if planner.added:
+        lacking = [dim for dim, n in frame.sizes.items() if n > 1 and dim not in selection.sizes]
+        crossed = bool(lacking) and any(data.sizes[dim] > 1 for dim in planner.added)
+        if policy.observed or (crossed and (policy.timed or _is_spatial(planner))):
+            raise ValueError(_describe_added(planner))
+        frame.extend(planner.source, planner.added)
+    for note in () if quiet else planner.notes:
+        warn(note)
+    return selection
+
+
+def _is_spatial(planner: Planner) -> bool:
+    """Whether the source would add places to a target that has other places."""
+
+    def places(frame: Frame, dims: Collection[Hashable]) -> bool:
+        kinds = ("latitude", "longitude", "x", "y")
+        return any(is_station_dim(frame, d) or role(d, frame.coords.get(d)) in kinds for d in dims)
+
+    others = [dim for dim in planner.target.sizes if dim not in planner.source.sizes]
+    return places(planner.source, planner.added) and places(planner.target, others)
+
+
+def _describe_added(planner: Planner) -> str:
+    added = {dim: planner.source.sizes[dim] for dim in planner.added}
+    if set(added) & set(member_dims(planner.source)):
+        cure = "select one member with .isel, or compare two ensembles with divergence"
+    elif _is_spatial(planner):
+        cure = (
+            "to compare a grid with stations, take the grid at the stations first: "
+            'grid.sel(lat=stations.lat, lon=stations.lon, method="nearest")'
+        )
+    else:
+        cure = "select along it or rename it, or broadcast first if every pairing is meant"
+    return (
+        f"{planner.name} has the dimension(s) {describe_sizes(added)}, which "
+        f"{planner.target_name} lacks among {describe_sizes(planner.target.sizes)}; {cure}"
+    )
+
+
+def _labelled(
+    data: xr.DataArray, selection: Selection, frame: Frame, own: Collection[Hashable]
+) -> xr.DataArray:
+    values = selection.take().to_base_variable()
+    result = Frame.of(frame, [dim for dim in frame.sizes if dim not in values.dims])
+    result.extend(Frame.of(data), own)
+    values.attrs, values.encoding = dict(data.attrs), {}
+    if "grid_mapping" in data.encoding:
+        values.encoding["grid_mapping"] = data.encoding["grid_mapping"]
+    labelled = xr.DataArray(values, coords=result.coordinates())
+    labelled.name = data.name
+    return labelled

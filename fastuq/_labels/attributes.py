@@ -1,0 +1,62 @@
+"""CF attributes for results. They are built afresh: only units and the grid mapping carry over."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import xarray as xr
+
+from fastuq._labels.units import is_temperature, raised, units_of
+from fastuq._version import __version__
+
+
+def field_attributes(
+    source: xr.DataArray | None,
+    long_name: str,
+    *,
+    unit_power: float | None = 1,
+    on_scale: bool = False,
+    **extra: Any,
+) -> dict[str, Any]:
+    """Attributes for a field derived from `source`, in its units to the power `unit_power`.
+
+    `on_scale` marks values of the quantity itself, such as an interval's ends, as against spreads.
+    Entries of `extra` that are None are left out, and booleans become 0 or 1 as NetCDF needs.
+    """
+    subject = None if source is None else source.attrs.get("long_name") or source.name
+    attrs: dict[str, Any] = {"long_name": f"{long_name} of {subject}" if subject else long_name}
+    units = units_of(source)
+    if (result_units := raised(units, unit_power)) is not None:
+        attrs["units"] = result_units
+        if units and unit_power and is_temperature(units):
+            attrs["units_metadata"] = f"temperature: {'on_scale' if on_scale else 'difference'}"
+    if source is not None and (mapping := grid_mapping(source)):
+        attrs["grid_mapping"] = mapping
+    attrs.update(
+        {k: int(v) if isinstance(v, bool) else v for k, v in extra.items() if v is not None}
+    )
+    return attrs
+
+
+def dataset_attributes() -> dict[str, Any]:
+    """Global attributes of a result."""
+    return {"Conventions": "CF-1.11", "source": f"fastuq {__version__}"}
+
+
+def grid_mapping(data: xr.DataArray | xr.Variable) -> str | None:
+    """The name of the variable that describes the projection, wherever xarray has put it."""
+    return data.attrs.get("grid_mapping") or data.encoding.get("grid_mapping")
+
+
+def fields_of(dataset: xr.Dataset) -> dict[Any, xr.DataArray]:
+    """The data variables but for cell bounds and grid mappings, which become coordinates."""
+    variables = dataset.variables.values()
+    mappings = {grid_mapping(variable) for variable in variables} & set(dataset.data_vars)
+    bounds = {v.attrs.get("bounds") or v.encoding.get("bounds") for v in variables}
+    if mappings:
+        dataset = dataset.set_coords(mappings)
+    return {
+        name: field
+        for name, field in dataset.data_vars.items()
+        if name not in bounds and field.dtype.kind not in "mM"
+    }

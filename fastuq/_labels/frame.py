@@ -1,0 +1,67 @@
+"""The dimensions and coordinates of a labelled array, without its values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import xarray as xr
+
+# Attributes that describe how a file stored a coordinate, or name a variable that results lack.
+_STORAGE = frozenset(
+    {"_FillValue", "missing_value", "_ChunkSizes", "bounds", "climatology", "coordinates"}
+)
+
+
+@dataclass
+class Frame:
+    """Sizes, coordinates and their indexes, each by name."""
+
+    sizes: dict[Hashable, int] = field(default_factory=dict)
+    coords: dict[Hashable, xr.Variable] = field(default_factory=dict)
+    indexes: dict[Hashable, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Labelled, without: Collection[Hashable] = ()) -> Frame:
+        """The frame of `data`, less the dimensions `without` and every coordinate along them."""
+        if not isinstance(data, Frame):
+            data = cls(dict(data.sizes), dict(data.coords.variables), dict(data.xindexes))
+        dropped = set(without)
+        coords = {name: c for name, c in data.coords.items() if dropped.isdisjoint(c.dims)}
+        return cls(
+            {dim: size for dim, size in data.sizes.items() if dim not in dropped},
+            coords,
+            {name: index for name, index in data.indexes.items() if name in coords},
+        )
+
+    def extend(self, other: Frame, dims: Collection[Hashable]) -> None:
+        """Take on the dimensions `dims` of `other`, with the coordinates along only those."""
+        self.sizes.update({dim: other.sizes[dim] for dim in dims})
+        for name, coord in other.coords.items():
+            if coord.dims and set(coord.dims) <= set(dims) and name not in self.coords:
+                self.coords[name] = coord
+                if name in other.indexes:
+                    self.indexes[name] = other.indexes[name]
+
+    def discard(self, name: Hashable) -> None:
+        """Forget one coordinate."""
+        self.coords.pop(name, None)
+        self.indexes.pop(name, None)
+
+    def coordinates(self) -> xr.Coordinates:
+        """Coordinates for a result. They share their values, and inherit no encoding."""
+        fresh = {}
+        for name, coord in self.coords.items():
+            fresh[name] = coord.copy(deep=False)
+            fresh[name].encoding = {}
+            fresh[name].attrs = {k: v for k, v in coord.attrs.items() if k not in _STORAGE}
+        return xr.Coordinates(fresh, self.indexes)
+
+
+Labelled = xr.DataArray | xr.Dataset | Frame
+
+
+def describe_sizes(sizes: Any) -> str:
+    """Dimensions as they appear in messages: `(time: 3, lat: 2)`."""
+    return "(" + ", ".join(f"{dim}: {size}" for dim, size in sizes.items()) + ")"

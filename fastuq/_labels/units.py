@@ -1,0 +1,122 @@
+"""Compare spellings of units, and raise units to a power. Nothing is ever converted."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import defaultdict
+from typing import Any
+
+_SPELLINGS = {
+    "K": "k kelvin degk degreek degreekelvin °k",
+    "degC": "c degc degreec celsius degreecelsius degcelsius °c ℃ centigrade",
+    "degF": "f degf degreef fahrenheit degreefahrenheit °f",
+    "m": "meter metre gpm",
+    "mm": "millimeter millimetre",
+    "cm": "centimeter centimetre",
+    "km": "kilometer kilometre",
+    "s": "sec second",
+    "min": "minute",
+    "h": "hr hour",
+    "d": "day",
+    "month": "month mon",
+    "year": "year yr",
+    "kg": "kilogram",
+    "g": "gram",
+    "Pa": "pa pascal",
+    "hPa": "hpa hectopascal mb mbar millibar",
+    "W": "watt",
+    "J": "joule",
+    "knot": "kt kn knot",
+    "%": "percent pct",
+    "degree": "deg degree degreetrue °",
+}
+_SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
+_NUMBERS = frozenset({"1", "(0 - 1)", "0-1", "dimensionless", "unitless", "fraction", "-"})
+_UNSTATED = frozenset({"", "unknown", "none", "n/a", "~"})
+_TEMPERATURES = frozenset({"K", "degC", "degF"})
+_FACTOR = re.compile(r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°℃µ]+)(?:\^|\*\*)?([-+]?\d+(?:\.\d+)?)?")
+_DEGREE_WORD = re.compile(r"\b(deg(?:ree)?)s?[ _]+(?=[A-Za-z])(?!per\b)", re.IGNORECASE)
+_SUPERSCRIPTS = str.maketrans("⁻¹²³", "-123")
+
+
+def units_of(data: Any) -> str | None:
+    """The stated units of a labelled array, or None."""
+    units = str(getattr(data, "attrs", {}).get("units", "")).strip()
+    return None if units.lower() in _UNSTATED else units
+
+
+def same_units(first: str, second: str, *, difference: bool = False) -> bool:
+    """Whether two strings spell one unit. As a `difference`, K and degC are the same."""
+    return first == second or _canonical(first, difference) == _canonical(second, difference)
+
+
+def check_units(
+    first: Any, second: Any, names: tuple[str, str] = ("forecast", "obs"), difference: bool = False
+) -> None:
+    """Raise a ValueError naming both units if two labelled arrays state different ones."""
+    one, other = units_of(first), units_of(second)
+    if one and other and not same_units(one, other, difference=difference):
+        raise ValueError(
+            f"{names[0]} is in {one!r} but {names[1]} is in {other!r}; convert one of them, or "
+            "correct its 'units' attribute if the values already agree"
+        )
+
+
+def symbol(units: str) -> str:
+    """The usual symbol of a simple unit: `h` for `hours`."""
+    word = units.lower().replace("_", "").replace("degrees", "degree")
+    return _SYMBOLS.get(word) or _SYMBOLS.get(word.removesuffix("s")) or units
+
+
+def is_temperature(units: str) -> bool:
+    """Whether the unit involves a temperature."""
+    return any(symbol(word) in _TEMPERATURES for word, _ in _factors(units) or ())
+
+
+def raised(units: str | None, power: float | None) -> str | None:
+    """`units` to a power, or None where either is unknown and the power is not 0."""
+    if power == 0:
+        return "1"
+    if units is None or power is None:
+        return None
+    if power == 1:
+        return units
+    factors = _factors(units)
+    if factors is None:
+        return f"({units})^{power:g}"
+    return " ".join(_format(word, exponent * power) for word, exponent in factors) or "1"
+
+
+def _format(word: str, exponent: float) -> str:
+    if exponent == 1:
+        return word
+    return f"{word}{exponent:g}" if exponent == int(exponent) else f"{word}^{exponent:g}"
+
+
+@functools.lru_cache(maxsize=256)
+def _factors(units: str) -> tuple[tuple[str, float], ...] | None:
+    """Words and exponents, or None for anything but a plain product."""
+    if units.lower() in _NUMBERS:
+        return ()
+    text = _DEGREE_WORD.sub(r"\1_", units.translate(_SUPERSCRIPTS))
+    text = re.sub(r"^1\s*(?=/)", "", text).replace(" of water equivalent", "")
+    factors, position = [], 0
+    while position < len(text):
+        found = _FACTOR.match(text, position)
+        if found is None:
+            return None
+        factors.append((found[2], float(found[3] or 1) * (-1 if found[1] else 1)))
+        position = found.end()
+    return tuple(factors)
+
+
+def _canonical(units: str, difference: bool) -> object:
+    factors = _factors(units)
+    if factors is None:
+        return "".join(units.split())
+    powers: dict[str, float] = defaultdict(float)
+    for word, exponent in factors:
+        name = symbol(word)
+        powers["K" if difference and name == "degC" else name] += exponent
+    return {name: exponent for name, exponent in powers.items() if exponent}
