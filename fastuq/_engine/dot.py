@@ -13,9 +13,10 @@ from numba.extending import intrinsic
 from fastuq._engine.jit import jit
 
 LANES = 16
+_intrinsic: Any = intrinsic  # Its annotations do not drop the typing context from calls.
 
 
-@intrinsic
+@_intrinsic
 def dot_rows(_typing: Any, a: Any, i: Any, b: Any, j: Any, length: Any) -> Any:
     """In compiled code, the sum of `a[i, :length] * b[j, :length]`.
 
@@ -50,9 +51,9 @@ def matmul(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """`rows @ matrix` in float64. Unlike with BLAS, a row's last bits ignore the other rows."""
     if rows.shape[-1] != matrix.shape[0]:
         raise ValueError(f"cannot multiply shapes {rows.shape} and {matrix.shape}")
-    flat = np.require(rows.reshape(-1, len(matrix)), np.float64, "CW")
+    flat = np.require(rows.reshape(-1, len(matrix)), np.float64, ["C", "W"])
     out = np.zeros((len(flat), matrix.shape[1]))
-    _add_products(flat, np.require(matrix, np.float64, "CW"), out)
+    _add_products(flat, np.require(matrix, np.float64, ["C", "W"]), out)
     return out.reshape(*rows.shape[:-1], matrix.shape[1])
 
 

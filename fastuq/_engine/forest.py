@@ -16,8 +16,8 @@ def sum_trees(
 ) -> np.ndarray:
     """For `x` (row, feature) and `roots` (forest, tree), each forest's sum as (row, forest)."""
     out = np.zeros((len(roots), len(x)))
-    indices = [np.require(array, np.int32, "CW") for array in (roots, feature, right)]
-    reals = [np.require(array, np.float64, "CW") for array in (x, value)]
+    indices = [np.require(array, np.int32, ["C", "W"]) for array in (roots, feature, right)]
+    reals = [np.require(array, np.float64, ["C", "W"]) for array in (x, value)]
     if not _walk(reals[0], indices[0], indices[1], reals[1], indices[2], out):
         raise ValueError("the stored trees are damaged; calibrate again")
     return out.T

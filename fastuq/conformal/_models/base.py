@@ -35,7 +35,7 @@ class Fitted(ABC):
     """The most rows in all, and the most calibrations, that `predictive` is given at once."""
 
     def __init__(self, state: Mapping[str, np.ndarray]) -> None:
-        self._state = {name: np.require(array, None, "CW") for name, array in state.items()}
+        self._state = {name: np.require(array, None, ["C", "W"]) for name, array in state.items()}
         self.require("center", "spread")
 
     @classmethod
@@ -79,14 +79,15 @@ class Fitted(ABC):
                 f"the score model has {count} calibration(s) of {columns - 1} feature(s), but was "
                 f"given {X.shape[0]} of {X.shape[2]}; pass the same features as to fit"
             )
-        out = np.empty(X.shape[:2])
+        length = X.shape[1]
+        out = np.empty((count, length))
         given = np.broadcast_to(values, out.shape)
-        rows = max(1, min(out.shape[1], self.tile_rows))
+        rows = max(1, min(length, self.tile_rows))
         height = min(self.tile_rows // rows, self.tile_calibrations)
         tiles = [
             (slice(c, c + height), slice(r, r + rows))
             for c in range(0, count, height)
-            for r in range(0, out.shape[1], rows)
+            for r in range(0, length, rows)
         ]
 
         def work(start: int, stop: int) -> None:

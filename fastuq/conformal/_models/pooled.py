@@ -87,5 +87,5 @@ def _stack(learnt: dict[int, State], count: int) -> State:
         shape = map(max, zip(*(state[name].shape for state in learnt.values()), strict=True))
         stacked[name] = np.zeros((count, *shape), example.dtype)
         for c, state in learnt.items():
-            stacked[name][(c, *map(slice, state[name].shape))] = state[name]
+            stacked[name][c, ...][tuple(slice(size) for size in state[name].shape)] = state[name]
     return stacked
