@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from fastuq._archive.reading.join import join, with_label
+from fastuq._archive.reading.join import is_contiguous, join, with_label
 from fastuq._archive.reading.members import mark_members, member_name
 from fastuq._archive.reading.merge import merge
 from fastuq._archive.reading.paths import Paths, resolve_paths
@@ -134,7 +134,7 @@ def _chunked(data: xr.Dataset, chunks: Any) -> xr.Dataset:
         sizes = chunks
         if isinstance(chunks, str) and chunks == "auto":
             stored = disk_chunks(array)
-            if "preferred_chunks" not in array.encoding:  # Contiguous: cut the slowest axes first.
+            if is_contiguous(array):  # Cut the slowest axes first.
                 stored = dict.fromkeys(array.dims[:-2], 1) | dict(list(stored.items())[-2:])
             whole = (member_name(array), "model")
             found = normalize_chunks(

@@ -3,15 +3,13 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-import numpy as np
 import xarray as xr
 
 from fastuq._archive.reading.members import member_name
-from fastuq._archive.reading.roles import GRID_ROLES, role_in, with_role
+from fastuq._archive.reading.roles import GRID_ROLES, names_with_role, role_in
 from fastuq._archive.reading.source import Piece
-
-# Labels closer than this share of the grid step are one label.
-_GRID_TOLERANCE = 1e-3
+from fastuq._labels.matching import locate
+from fastuq._labels.units import same_units, units_of
 
 
 def harmonise(pieces: list[Piece]) -> list[Piece]:
@@ -27,8 +25,8 @@ def harmonise(pieces: list[Piece]) -> list[Piece]:
 
 
 def _check_units(piece: Piece, lead: Piece) -> None:
-    ours, theirs = piece.array.attrs.get("units"), lead.array.attrs.get("units")
-    if ours and theirs and ours != theirs:
+    ours, theirs = units_of(piece.array), units_of(lead.array)
+    if ours and theirs and not same_units(ours, theirs):
         raise ValueError(
             f"{piece.path} has {piece.array.name!r} in {ours}, but {lead.path} has it in "
             f"{theirs}; convert one of them"
@@ -38,7 +36,7 @@ def _check_units(piece: Piece, lead: Piece) -> None:
 def _rename(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
     pairs = [(member_name(array), member_name(like))]
     for role in ("start", "lead", "time", *GRID_ROLES):
-        ours, theirs = with_role(array, role), with_role(like, role)  # type: ignore[arg-type]
+        ours, theirs = names_with_role(array, role), names_with_role(like, role)
         if len(ours) == len(theirs) == 1:
             pairs.append((ours[0], theirs[0]))
     taken = {None, *array.dims, *array.coords}
@@ -54,21 +52,11 @@ def _snap_grid(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
         ours, theirs = array.indexes[dim], like.indexes[dim]
         if ours.dtype.kind != "f" or theirs.dtype.kind != "f" or ours.equals(theirs):
             continue
-        labels = _nearest(ours.values, theirs.values, role_in(like, dim) == "longitude")
-        if labels is not None:
-            array = array.assign_coords({dim: array[dim].variable.copy(data=labels)})
+        periodic = role_in(like, dim) == "longitude"
+        found = locate(array[dim].variable, like[dim].variable, periodic=periodic)
+        if (found >= 0).all():
+            array = array.assign_coords({dim: like[dim].variable[found]})
     return array
-
-
-def _nearest(ours: np.ndarray, theirs: np.ndarray, cyclic: bool) -> np.ndarray | None:
-    known = np.sort(theirs)
-    step = np.diff(known).min() if known.size > 1 else 1e-3 * abs(known[0])
-    tolerance = _GRID_TOLERANCE * step
-    wanted = ours.astype(np.float64)
-    if cyclic:
-        wanted = (wanted - known[0] + tolerance) % 360 + known[0] - tolerance
-    partners = known[np.searchsorted(known, wanted - tolerance).clip(max=known.size - 1)]
-    return partners if (np.abs(partners - wanted) <= tolerance).all() else None
 
 
 def _label_control(pieces: list[Piece]) -> list[Piece]:

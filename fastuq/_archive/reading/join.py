@@ -131,7 +131,10 @@ def assemble(
     tiles = [Tile(p.array.variable, place) for p, place in zip(pieces, places, strict=True)]
     mosaic = Mosaic(tiles, sizes)
     chunks = dict.fromkeys(new, 1) | dict(lead.sizes) | lead.encoding.get("preferred_chunks", {})
-    encoding = {"preferred_chunks": {dim: chunks[dim] for dim in sizes}}
+    encoding = {
+        "preferred_chunks": {dim: chunks[dim] for dim in sizes},
+        "contiguous": is_contiguous(lead),
+    }
     variable = mosaic.as_variable(tuple(sizes), lead.attrs, encoding)
 
     described = [{**piece.array.coords.variables, **piece.bounds} for piece in pieces]
@@ -144,9 +147,13 @@ def assemble(
             if coord is not None:
                 coords[name] = coord
     bounds = {name: coords.pop(name) for name in pieces[0].bounds if name in coords}
-    return Piece(
-        xr.DataArray(variable, coords, name=lead.name), pieces[0].path, bounds
-    ), mosaic.gaps
+    array = xr.Dataset({lead.name: variable}, coords)[lead.name]
+    return Piece(array, pieces[0].path, bounds), mosaic.gaps
+
+
+def is_contiguous(array: xr.DataArray) -> bool:
+    """Whether any slice can be read without decoding what lies around it."""
+    return array.encoding.get("contiguous", "preferred_chunks" not in array.encoding)
 
 
 def _check_position(

@@ -11,6 +11,7 @@ from fastuq._archive.reading.paths import file_format
 from fastuq._archive.reading.roles import role
 from fastuq._archive.reading.times import decode_times
 
+_COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
 _STATION_ROLES = ("timeseries_id", "station_id")
 _STATION_NAMES = ("station_id", "station_name", "site_id", "wmo_id")
 
@@ -69,7 +70,7 @@ def _describes(name: object, variable: xr.Variable, data: xr.Dataset) -> bool:
         return True
     smaller = any(variable.ndim < other.ndim for other in data.data_vars.values())
     dated = " since " in str(variable.attrs.get("units"))
-    return smaller and (dated or role(str(name), variable) not in (None, "x", "y"))
+    return smaller and (dated or role(str(name), variable) in _COORDINATE_ROLES)
 
 
 def _loaded(variable: xr.Variable) -> xr.Variable:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._archive.reading.guard import UnreadableError
-from fastuq._archive.reading.roles import role, with_role
+from fastuq._archive.reading.roles import names_with_role, role
 
 _CALENDARS = {
     "360": "360_day",
@@ -66,7 +66,7 @@ def _mark_start_and_lead(data: xr.Dataset) -> xr.Dataset:
         for name, coord in coords.items()
         if _factor(_SECONDS | _MONTHS, coord.attrs.get("units"))
     ]
-    starts, leads = with_role(data, "start"), with_role(data, "lead")
+    starts, leads = names_with_role(data, "start"), names_with_role(data, "lead")
     if starts and not leads:
         leads = [name for name in durations if name in data.dims and not role(name, coords[name])]
     if len(leads) == 1 and leads[0] in durations:
@@ -157,13 +157,14 @@ def _add_months(dates: np.ndarray, months: np.ndarray) -> np.ndarray:
 def _same_day(date: Any, months: int) -> Any:
     year, month = divmod(date.year * 12 + date.month - 1 + months, 12)
     first = date.replace(year=year, month=month + 1, day=1)
-    return first.replace(day=min(date.day, first.daysinmonth))
+    length = getattr(first, "days_in_month", None) or first.daysinmonth  # pandas, or cftime
+    return first.replace(day=min(date.day, length))
 
 
 def _add_monthly_valid_time(data: xr.Dataset) -> xr.Dataset:
     """A lead in months is no fixed duration, so its valid time is worked out here."""
-    leads = with_role(data, "lead")
-    starts, times = with_role(data, "start"), with_role(data, "time")
+    leads = names_with_role(data, "lead")
+    starts, times = names_with_role(data, "start"), names_with_role(data, "time")
     if len(leads) != 1 or len(starts) + len(times) != 1:
         return data
     start, lead = data[(starts or times)[0]], data[leads[0]]
