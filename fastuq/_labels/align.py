@@ -30,7 +30,7 @@ def align_obs(
     """
     check_units(forecast, obs, ("forecast", name))
     frame = Frame.of(forecast, without)
-    selection = select(obs, frame, OBSERVED, (name, "the forecast"), quiet=quiet)
+    selection = plan(obs, frame, OBSERVED, (name, "the forecast"), quiet=quiet).apply(obs.variable)
     return _labelled(obs, selection, frame, ())
 
 
@@ -49,7 +49,7 @@ def align_like(
     """
     frame = Frame.of(target, own)
     kept = [dim for dim in own if dim in data.dims]
-    selection = select(data, frame, policy, names, own={dim: dim for dim in kept})
+    selection = plan(data, frame, policy, names, own={dim: dim for dim in kept}).apply(data.variable)
     return _labelled(data, selection, frame, kept)
 
 
@@ -64,7 +64,7 @@ def align_models(
     aligned = [arrays[0]]
     for data, name, kept in zip(arrays[1:], names[1:], own[1:], strict=True):
         check_units(arrays[0], data, (names[0], name))
-        selection = select(data, frame, MODEL, (name, names[0]), own={dim: dim for dim in kept})
+        selection = plan(data, frame, MODEL, (name, names[0]), own={dim: dim for dim in kept}).apply(data.variable)
         aligned.append(_labelled(data, selection, frame, kept))
     return aligned
 
@@ -74,33 +74,33 @@ def align_parameters(arrays: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArr
     (first, leader), *others = arrays.items()
     frame, aligned = Frame.of(leader), {first: leader}
     for name, data in others:
-        selection = select(data, frame, PARAMETER, (name, first))
+        selection = plan(data, frame, PARAMETER, (name, first)).apply(data.variable)
         unchanged = selection.view is data.variable and not selection.copied_bytes
         aligned[name] = data if unchanged else _labelled(data, selection, frame, ())
     return aligned
 
 
-def select(
-    data: xr.DataArray,
+def plan(
+    data: Labelled,
     frame: Frame,
     policy: Policy,
     names: tuple[str, str],
     *,
     own: Mapping[Hashable, Hashable] | None = None,
     quiet: bool = False,
-) -> Selection:
+) -> Planner:
     """Match `data` to `frame`, which takes on any dimensions that `data` may add."""
     planner = Planner(data, frame, policy, names, own)
-    selection = planner.run()
+    planner.run()
     if planner.added:
-        lacking = [dim for dim, n in frame.sizes.items() if n > 1 and dim not in selection.sizes]
+        lacking = {dim for dim, n in frame.sizes.items() if n > 1} - planner.covered()
         crossed = bool(lacking) and any(data.sizes[dim] > 1 for dim in planner.added)
         if policy.observed or (crossed and (policy.timed or _is_spatial(planner))):
             raise ValueError(_describe_added(planner))
         frame.extend(planner.source, planner.added)
     for note in () if quiet else planner.notes:
         warn(note)
-    return selection
+    return planner
 
 
 def _is_spatial(planner: Planner) -> bool:

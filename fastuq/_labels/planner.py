@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.matching import ABSENT, AMBIGUOUS, as_slice, identical, locate, same_places
 from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, is_station_dim, role, with_role
 from fastuq._labels.selection import Selection, renamed
@@ -45,13 +45,12 @@ class Planner:
 
     def __init__(
         self,
-        source: xr.DataArray,
+        source: Labelled,
         target: Frame,
         policy: Policy,
         names: tuple[str, str],
         own: Mapping[Hashable, Hashable] | None = None,
     ) -> None:
-        self.variable = source.variable
         self.source = Frame.of(source, without=own or ())
         self.target, self.policy = target, policy
         self.name, self.target_name = names
@@ -64,7 +63,8 @@ class Planner:
         self._settled: set[Hashable] = set()
         self._by_position: set[Hashable] = set()
 
-    def run(self) -> Selection:
+    def run(self) -> None:
+        """Match every dimension and scalar coordinate, or raise."""
         timed = self.policy.timed and self._match_times()
         for dim in self.source.sizes:
             if dim not in self._settled:
@@ -75,8 +75,19 @@ class Planner:
                 if partner is not None and self._is_axis(partner):
                     self._match(name, coord, self.target.coords[partner], partner)
         self._check_places()
-        view = self.variable.isel(self._views) if self._views else self.variable
-        return Selection(renamed(view, self._names), self._gathers, self._gaps)
+
+    def apply(self, variable: xr.Variable, *, masked: bool = True) -> Selection:
+        """Select from an array on some of the source's dimensions. `masked` puts NaN in gaps."""
+        views = {dim: at for dim, at in self._views.items() if dim in variable.dims}
+        view = renamed(variable.isel(views) if views else variable, self._names)
+        gathers = {dim: at for dim, at in self._gathers.items() if dim in view.dims}
+        return Selection(view, gathers, self._gaps if masked else [])
+
+    def covered(self) -> set[Hashable]:
+        """The dimensions of the target along which the source varies."""
+        picks = (*self._gathers.values(), *self._gaps)
+        kept = (self._names.get(dim, dim) for dim in self.source.sizes)
+        return {*kept, *(dim for at in picks for dim in at.dims)}
 
     def _match_times(self) -> bool:
         """Match by valid time, if both sides have one."""

@@ -157,7 +157,7 @@ def _add_lead(start: xr.Variable, lead: xr.Variable, name: Hashable) -> xr.Varia
         if (seconds := lead_seconds(lead)) is not None:
             return xr.Variable(tuple(sizes), _add_seconds(dates, spread(seconds)))
         if (months := _MONTHS.get(symbol(units_of(lead) or ""))) is not None:
-            return xr.Variable(tuple(sizes), _add_months(dates, spread(lead.values * months), name))
+            return xr.Variable(tuple(sizes), add_months(dates, spread(lead.values * months), name))
     raise ValueError(
         f"cannot add the lead {name!r} ({lead.dtype}, units {units_of(lead)!r}) to the start "
         f"({start.dtype}); make the start dates and give the lead a 'units' attribute such as "
@@ -170,7 +170,8 @@ def _add_seconds(dates: Array, seconds: Array) -> Array:
     return np.asarray(dates + (steps if dates.dtype.kind == "M" else steps.astype(object)))
 
 
-def _add_months(dates: Array, months: Array, name: Hashable) -> Array:
+def add_months(dates: Array, months: Array, name: Hashable) -> Array:
+    """Dates some calendar months later, for arrays of one shape. `name` is the lead's."""
     if getattr(dates.flat[0], "calendar", None) == "360_day":
         return _add_seconds(dates, months.astype(np.float64) * 30 * 86400)
     if (months != np.round(months)).any():
