@@ -1,0 +1,169 @@
+"""Quantile tracking: thresholds that follow the misses of the regions that were issued."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from fastuq._core.arrays import Array
+from fastuq._labels.frame import describe_sizes
+from fastuq._labels.times import time_names
+from fastuq.conformal import _groups, _ranks, _regions, _storage
+from fastuq.conformal._blocks import Output, State, as_rows, over_points
+from fastuq.conformal._calibrator import Block, Calibrator, ScoreCalibrator
+from fastuq.conformal._grid import Grid
+from fastuq.conformal._ledger import Ledger
+
+_GROUP = "group_number"
+
+
+class Adaptive(ScoreCalibrator):
+    """Conformal regions under drift, by quantile tracking.
+
+    `fit` starts each threshold as `Split` does. Each observation then moves it by
+    step × s × (missed − alpha), where s is the standard deviation of that calibration's scores.
+    The signed score tracks each tail at alpha/2. Pooled points share one such move for each case.
+
+    With bounded scores, the share of misses over a long run tends to alpha or less, with no
+    assumption on the data. That is an average over time, for each calibration and group; it says
+    nothing of any one day.
+
+    `window` is the number of latest cases for which the calibrator remembers what it has counted.
+    """
+
+    _METHOD = "adaptive"
+    _OPTIONS = (*Calibrator._OPTIONS, "step", "window")
+    _TOO_FEW = "their regions are infinite until updates have brought enough"
+
+    def __init__(
+        self,
+        score: Any = "absolute",
+        *,
+        alpha: float = 0.1,
+        step: float = 0.1,
+        bounds: Any = None,
+        window: int = 128,
+    ) -> None:
+        super().__init__(score, alpha, bounds)
+        if not isinstance(step, numbers.Real) or not 0 < step < np.inf:
+            raise ValueError(f"step must be a positive number, such as 0.1, not {step!r}")
+        if not isinstance(window, numbers.Integral) or window < 1:
+            raise ValueError(f"window must be a whole number of cases from 1 up, not {window!r}")
+        self.step, self.window = float(step), int(window)
+        self._ledger = Ledger()
+
+    def update(self, issued: Any, obs: Any, *, case: Any = None, groups: Any = None) -> Self:
+        """Move the thresholds by the misses of `issued`, a result of `predict`, and return self.
+
+        Each (case, point) counts once, when its observation is finite. So a repeat changes nothing,
+        and a late observation counts when it comes, against the region that was issued.
+
+        Labelled regions carry their case labels and groups, also through a file. With NumPy, name
+        the cases with `case` (numbers, dates or strings that sort in time), and pass `groups`.
+        A case older than the `window` latest is a ValueError. After any error nothing has changed.
+        """
+        layout, grid = self._layout, _regions.read(issued, "issued")
+        if (grid.kind == "Categorical") != (layout.kind == "Categorical"):
+            raise ValueError("issued must hold the kind of region that this calibration predicts")
+        layout.check(grid, issued=True)
+        _regions.check_alpha(issued, self.alpha, error=True)
+        points = layout.locate(grid, pooled=True)
+        along, labels = self._cases(grid, points, case)
+        if 0 in grid.shape:
+            return self
+        ledger, keys = self._ledger.opened(labels, self.window)
+        arrays = grid.arrays | {"obs": grid.observed(obs)}
+        found = over_points(_regions.outcomes, arrays, grid.shape, [Output()] * 3, None)
+        others = [axis for axis in range(len(grid.shape)) if axis not in along]
+        covered, gap, group, points = (
+            as_rows(np.asarray(column), grid.shape, along, others)
+            for column in (found[0], found[2], self._issued_groups(issued, groups, grid), points)
+        )
+        first = np.zeros(points.shape[1], bool)
+        first[np.unique(points[0], return_index=True)[1]] = True
+        state = {name: values.copy() for name, values in self._state.items()}
+        for row in sorted(range(len(keys)), key=keys.__getitem__):
+            at = np.flatnonzero(first & ~np.isnan(covered[row]) & (group[row] >= 0))
+            at = at[ledger.record(keys[row], points[row, at], layout.size * layout.pooled)]
+            where = points[row, at] // layout.pooled, group[row, at].astype(np.intp)
+            self._move(state, where, covered[row, at], gap[row, at])
+        ledger.trim(self.window)
+        self._state, self._ledger = state, ledger
+        return self
+
+    def _move(self, state: State, where: tuple[Array, Array], covered: Array, gap: Array) -> None:
+        threshold, scale, own = state["threshold"], state["scale"], where[0]
+        # Scores that never varied give no step. The first miss then sets one.
+        unscaled = (scale[own] == 0) & (covered == 0)
+        np.maximum.at(scale, own[unscaled], np.abs(gap[unscaled]) if self._score.in_units else 1.0)
+        missed = np.stack([gap < 0, gap > 0] if self._score.tails == 2 else [covered == 0], axis=-1)
+        stride = self.step * scale[own, None] / self._layout.pooled
+        np.add.at(threshold, where, stride * (missed - float(self._level)))
+        np.add.at(state["count"], where, 1)
+        enough = state["count"][where] >= _ranks.cases_needed(self._level)
+        moved = np.maximum(threshold[where], self._score.least)
+        threshold[where] = np.where(
+            (moved == np.inf) & enough[:, None], state["largest"][own], moved
+        )
+
+    def _cases(self, grid: Grid, points: Array, case: Any) -> tuple[list[int], Array]:
+        """The axis of the cases, if there is one, and their labels."""
+        (dim,) = self._layout.cases
+        along = [a for a, size in enumerate(grid.shape) if size != points.shape[a]]
+        if len(along) > 1:
+            raise ValueError(
+                f"issued has more than one axis of cases in {describe_sizes(grid.sizes)}"
+            )
+        count = grid.shape[along[0]] if along else 1
+        if case is None:
+            times = time_names(grid.frame)
+            coords = (grid.frame.coords.get(name) for name in (dim, times.start, times.valid))
+            case = next((c.values for c in coords if c is not None and c.size == count), None)
+        if case is None:
+            raise ValueError(
+                f"issued has no {dim!r} labels, so a repeated update could not be told from a new "
+                "one; name its cases with case=, such as a date or a day number"
+            )
+        labels = np.asarray(case).ravel()
+        if labels.size != count:
+            raise ValueError(f"case has {labels.size} label(s), but issued holds {count} case(s)")
+        return along, labels
+
+    def _issued_groups(self, issued: Any, groups: Any, grid: Grid) -> Any:
+        if groups is None and self._layout.groups and _regions.has_field(issued, _GROUP):
+            return grid.numbers(issued[_GROUP], _GROUP)
+        numbers = _groups.matched(groups, self._layout, grid)
+        return 0 if numbers is None else numbers
+
+    def _issue(self, regions: Any, grid: Grid, groups: Array | None) -> Any:
+        if groups is None or not grid.labelled:
+            return regions
+        attrs = {"long_name": "place of the Mondrian group among the calibration's"}
+        return regions.assign({_GROUP: (grid.dims, np.broadcast_to(groups, grid.shape), attrs)})
+
+    def _begin(self, grid: Grid, features: Any) -> Block:
+        if len(self._layout.cases) != 1:
+            raise ValueError("Adaptive takes one dim, the one that runs in time; pool the others")
+        self._ledger = Ledger()
+        return super()._begin(grid, features)
+
+    def _fit_block(self, block: Block, threads: int | None) -> State:
+        sides = [block[f"side{tail}"] for tail in range(self._score.tails)]
+        used = np.isfinite(sides[-1]) & (block.get("group", 0) >= 0)
+        scores, count = np.ascontiguousarray(np.where(used, sides[-1], 0)), used.sum(axis=1)
+        gaps = np.ascontiguousarray(used * (scores - (scores.sum(axis=1) / count)[:, None]))
+        scale = np.sqrt((gaps**2).sum(axis=1) / np.maximum(count - 1, 1))
+        largest = np.stack([np.where(used, side, -np.inf).max(axis=1) for side in sides], axis=-1)
+        constant = np.where(used, scores, np.inf).min(axis=1) >= largest[:, -1]
+        state = {"scale": np.where(constant, 0.0, scale), "largest": largest}
+        return super()._fit_block(block, threads) | state
+
+    def _extras(self) -> xr.Dataset:
+        return self._ledger.to_dataset()
+
+    def _restore(self, stored: _storage.Stored) -> None:
+        super()._restore(stored)
+        self._ledger = Ledger.from_dataset(stored.extras)

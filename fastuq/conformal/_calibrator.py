@@ -1,0 +1,303 @@
+"""What every calibrator shares: reading its inputs, fitting by blocks, and making regions."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from fastuq._core import report
+from fastuq._core.arrays import Array
+from fastuq._engine.threads import resolve_threads
+from fastuq.conformal import _groups, _ranks, _regions, _storage, _users
+from fastuq.conformal._blocks import Output, State, over_calibrations, over_points
+from fastuq.conformal._grid import Grid
+from fastuq.conformal._layout import Layout
+from fastuq.conformal._scores import USERS, resolve_score
+from fastuq.conformal._views import Context, View
+
+Dims = Hashable | Sequence[Hashable]
+Block = dict[str, Array]
+
+
+class Calibrator:
+    """The base of `Split`, `EpicScore` and `Adaptive`."""
+
+    _METHOD: ClassVar[str]
+    """The name in files and attributes."""
+    _OPTIONS: ClassVar[tuple[str, ...]] = ("score", "alpha", "bounds")
+    """The constructor's arguments, which are also attributes."""
+    _TOO_FEW: ClassVar[str] = "their regions are infinite"
+
+    def __init__(self, score: Any, alpha: float, bounds: Any) -> None:
+        self._score = resolve_score(score)
+        self.score = score
+        self.alpha = _ranks.checked_alpha(alpha)
+        self.bounds = _regions.checked_bounds(bounds)
+        self._level = _ranks.tail_level(self.alpha, self._score.tails)
+        self._fitted_layout: Layout | None = None
+        # Replaced, never changed in place: lazy intervals keep the state that they were made with.
+        self._state: State = {}
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._OPTIONS)
+        return f"{type(self).__name__}({options})"
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        """The dimensions that held the calibration cases."""
+        return self._layout.cases
+
+    @property
+    def pool(self) -> tuple[Hashable, ...]:
+        """The dimensions whose points share a calibration."""
+        return self._layout.pool
+
+    @property
+    def thresholds(self) -> Any:
+        """The calibrated quantile of each calibration, then of each `group` if there are groups.
+
+        The signed score adds a last dimension, `tail`: the margins below and above the centre.
+        """
+        layout, threshold = self._layout, self._state["threshold"]
+        return layout.field(threshold if self._score.tails == 2 else threshold[..., 0])
+
+    @property
+    def counts(self) -> Any:
+        """The number of scores behind each threshold, after missing values."""
+        return self._layout.field(self._state["count"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the calibration to a NetCDF file, which `load` reads.
+
+        An existing file is replaced in one step, or left as it was if writing fails.
+        """
+        options = {name: getattr(self, name) for name in self._OPTIONS}
+        if self._score is USERS:
+            options["score"] = USERS.name
+        stored = _storage.Stored(self._METHOD, options, self._layout, self._state, self._extras())
+        _storage.write(stored, path)
+
+    @property
+    def _layout(self) -> Layout:
+        if self._fitted_layout is None:
+            raise ValueError(f"this {type(self).__name__} is not calibrated yet; call fit first")
+        return self._fitted_layout
+
+    def _extras(self) -> xr.Dataset:
+        """What a file must hold besides the options, the layout and the state."""
+        return xr.Dataset()
+
+    def _restore(self, stored: _storage.Stored) -> None:
+        self._fitted_layout, self._state = stored.layout, stored.state
+        groups = max(1, len(stored.layout.groups or ()))
+        if self._state["threshold"].shape[1:] != (groups, self._score.tails):
+            raise ValueError("its thresholds do not go with its score and groups")
+
+    def _grid(self, forecast: Any) -> Grid:
+        grid = Grid.of(forecast)
+        if grid.kind not in self._score.takes:
+            kinds = [kind.replace("array", "a plain array") for kind in self._score.takes]
+            raise TypeError(
+                f"score {self._score.name!r} needs a forecast of type {' or '.join(kinds)}, "
+                f"not {grid.kind.replace('array', 'a plain array')}"
+            )
+        if self._score.name.startswith("uacqr") and grid.terms < 2:
+            raise ValueError(
+                f"score {self._score.name!r} needs an ensemble of bands: Band(lower, upper, dim)"
+            )
+        if grid.kind == "Categorical" and self.bounds is not None:
+            raise ValueError("bounds clip intervals, and do not apply to label sets; drop them")
+        return grid
+
+    # Fitting. A subclass works on a copy of itself, so that a failed fit changes nothing.
+
+    def _fit(
+        self,
+        grid: Grid,
+        obs: Any,
+        dim: Dims,
+        pool: Dims,
+        groups: Any,
+        features: Any,
+        threads: int | None,
+    ) -> Self:
+        resolve_threads(threads)
+        draft = copy.copy(self)
+        names, numbers = _groups.found(groups, grid, grid.named(dim, "dim"))
+        layout = draft._fitted_layout = Layout.of(grid, dim, pool, names)
+        columns = draft._begin(grid, features)
+        columns |= draft._score_columns(grid, obs, threads)
+        if numbers is not None:
+            columns["group"] = numbers
+        own, rows = grid.axes(layout.own), grid.axes(layout.cases + layout.pool)
+        draft._state = over_calibrations(
+            draft._fit_block, columns, grid.shape, own, rows, threads, serial=draft._serial
+        )
+        draft._finish()
+        vars(self).update(vars(draft))
+        return self
+
+    @property
+    def _serial(self) -> bool:
+        return False
+
+    def _begin(self, grid: Grid, features: Any) -> Block:
+        """Check a new fit, and give the arrays that `_fit_block` needs besides the scores."""
+        return self._features(grid, features)
+
+    def _features(self, grid: Grid, features: Any) -> Block:
+        if features is not None:
+            raise ValueError(
+                f"{type(self).__name__} does not use features; pass them to EpicScore, or bin "
+                "them into groups"
+            )
+        return {}
+
+    def _score_columns(self, grid: Grid, obs: Any, threads: int | None) -> Block:
+        names = self._column_names(grid)
+        if self._score is USERS:
+            arrays = {"scores": _users.scores(self.score, grid, obs)}
+        else:
+            arrays = {"obs": grid.observed(obs)}
+        work = functools.partial(self._score_block, grid.viewer)
+        outputs = [Output()] * len(names)
+        columns = over_points(work, grid.arrays | arrays, grid.shape, outputs, threads)
+        return dict(zip(names, columns, strict=True))
+
+    def _column_names(self, grid: Grid) -> list[str]:
+        return [f"side{tail}" for tail in range(self._score.tails)]
+
+    def _score_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
+        if "scores" in block:
+            return [block["scores"]]
+        y = context.wide("obs", block["obs"])
+        return self._score.sides(viewer(context, block), y, self.alpha)
+
+    def _fit_block(self, block: Block, threads: int | None) -> State:
+        sides = [block[f"side{tail}"] for tail in range(self._score.tails)]
+        return self._quantiles(sides, block.get("group"), threads)
+
+    def _quantiles(self, sides: list[Array], groups: Array | None, threads: int | None) -> State:
+        n_groups = len(self._layout.groups or [None])
+        state = _ranks.conformal_quantiles(sides, groups, n_groups, self._level, threads)
+        state["threshold"][~state["count"].any(axis=1)] = np.nan
+        return state
+
+    def _finish(self) -> None:
+        """Warn of thresholds that rest on too few scores."""
+        count, needed = self._state["count"], _ranks.cases_needed(self._level)
+        known = ~np.isnan(self._state["threshold"][..., 0])
+        if not known.any():
+            raise ValueError(
+                "no case has both a forecast and an observation (and its group and features), so "
+                "there is nothing to calibrate on; check that their times overlap"
+            )
+        if (short := known & (count < needed)).any():
+            report.warn(
+                f"{short.sum()} of {short.size} threshold(s) rest on too few scores (as few as "
+                f"{count[short].min()}), so {self._TOO_FEW}: alpha={self.alpha} needs n >= "
+                f"{needed} here. Add cases, pool points or merge groups"
+            )
+
+    # Predicting.
+
+    def _predict(self, grid: Grid, groups: Any, features: Any, threads: int | None) -> Any:
+        resolve_threads(threads)
+        layout, frozen = self._layout, copy.copy(self)
+        layout.check(grid)
+        arrays = grid.arrays | {"index": layout.locate(grid)} | self._features(grid, features)
+        if (numbers := _groups.matched(groups, layout, grid)) is not None:
+            arrays["group"] = numbers
+        if self._score is USERS:
+            work = functools.partial(frozen._cutoff_block, grid.viewer)
+            (cutoff,) = over_points(work, arrays, grid.shape, [Output()], threads)
+            results = _users.region(self.score, grid, cutoff, self.bounds)
+        else:
+            work = functools.partial(frozen._region_block, grid.viewer, grid.dtype)
+            outputs = _regions.outputs(grid, self._score)
+            results = over_points(work, arrays, grid.shape, outputs, threads)
+        regions = _regions.package(results, grid, self._attributes())
+        return self._issue(regions, grid, numbers)
+
+    def _issue(self, regions: Any, grid: Grid, groups: Array | None) -> Any:
+        return regions
+
+    def _cutoff_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
+        return self._cutoffs(viewer(context, block), context, block)
+
+    def _region_block(
+        self, viewer: Any, dtype: Any, context: Context, block: Block
+    ) -> Sequence[Array]:
+        view = viewer(context, block)
+        region = self._score.region(view, self._cutoffs(view, context, block), self.alpha)
+        return _regions.clipped(_regions.narrowed(region, dtype), self.bounds)
+
+    def _cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
+        """Each tail's cutoff of the score."""
+        index, table = block["index"], self._state["threshold"]
+        if "group" not in block:
+            return [table[index, 0, tail] for tail in range(self._score.tails)]
+        group = block["group"]
+        if unseen := np.count_nonzero(group == _groups.UNSEEN):
+            report.warn(
+                f"{unseen} forecast(s) are in a group that the calibration has not seen, so their "
+                f"regions are infinite: a group needs n >= {_ranks.cases_needed(self._level)} cases"
+            )
+        found = [table[index, np.maximum(group, 0), tail] for tail in range(self._score.tails)]
+        instead = np.where(group == _groups.UNSEEN, np.inf, np.nan)
+        return [np.where((group >= 0) | np.isnan(t), t, instead) for t in found]
+
+    def _attributes(self) -> dict[str, Any]:
+        """How the regions were made."""
+        attributes = {
+            "conformal_method": self._METHOD,
+            "conformal_score": self._score.name,
+            "alpha": self.alpha,
+            "nominal_coverage": float(1 - _ranks.tail_level(self.alpha, 1)),
+        }
+        period = self._layout.period
+        return attributes | ({"calibration_period": period} if period else {})
+
+
+class ScoreCalibrator(Calibrator):
+    """A calibrator that thresholds the score itself."""
+
+    def fit(
+        self,
+        forecast: Any,
+        obs: Any,
+        *,
+        dim: Dims,
+        pool: Dims = (),
+        groups: Any = None,
+        features: Any = None,
+        threads: int | None = None,
+    ) -> Self:
+        """Calibrate on past forecasts and their observations, and return the calibrator.
+
+        `forecast` is a plain array (a point forecast) or a forecast type. `dim` holds the cases.
+        Every other dimension gets its own calibration, except those in `pool`. `groups` are
+        Mondrian labels that broadcast with the forecast; each gets its own threshold. `features`
+        are for `EpicScore` only. Lazy inputs are computed, a chunk at a time.
+
+        A case with a missing forecast, observation or group is left out at that point only. A
+        point with no case left gives NaN, and one with too few a `RuntimeWarning`.
+        """
+        return self._fit(self._grid(forecast), obs, dim, pool, groups, features, threads)
+
+    def predict(
+        self, forecast: Any, *, groups: Any = None, features: Any = None, threads: int | None = None
+    ) -> Any:
+        """The regions for new forecasts, in their units: `lower` and `upper`, or `included`.
+
+        Takes any subset of the calibrated labels, and a single case. A labelled forecast gives a
+        `Dataset`, lazy if the forecast is; NumPy gives `Intervals` or `LabelSets`. A missing
+        forecast gives NaN. Another grid, other units or another forecast type is a `ValueError`.
+        """
+        return self._predict(self._grid(forecast), groups, features, threads)

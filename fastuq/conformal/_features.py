@@ -1,0 +1,133 @@
+"""The features x that EPICSCORE's models see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fastuq._core.arrays import Array
+from fastuq.conformal._grid import Grid
+from fastuq.conformal._layout import Layout
+
+# Cases span a year if they cover this share of one, so that 365 daily starts with a few gaps do.
+_YEAR = 0.96
+_SEASON = ("sine", "cosine")
+
+
+class Recipe(NamedTuple):
+    """Which columns make up X, in order: moments, the season, then the user's."""
+
+    moments: Sequence[str] = ()
+    seasonal: bool = False
+    users: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, grid: Grid, layout: Layout, features: Any, defaults: bool) -> Recipe:
+        users = list(_user_columns(features, grid, layout))
+        if not defaults:
+            if not users:
+                raise ValueError("default_features=False leaves no features; pass features=")
+            return cls((), False, users)
+        years = grid.years()
+        seasonal = years is not None and bool(_span(years.reshape(1, -1))[0] >= _YEAR)
+        return cls(["mean"] if grid.kind == "array" else ["mean", "spread"], seasonal, users)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        season = ("day_of_year_sine", "day_of_year_cosine") if self.seasonal else ()
+        return (*self.moments, *season, *self.users)
+
+    @property
+    def given(self) -> list[str]:
+        """The keys, in a block, of the columns that do not come from the forecast's values."""
+        return [*(_SEASON if self.seasonal else ()), *(f"x_{name}" for name in self.users)]
+
+    def columns(self, grid: Grid, layout: Layout, features: Any) -> dict[str, Any]:
+        """The `given` columns on the grid's axes, and the time in `years` if it is used."""
+        users = _user_columns(features, grid, layout)
+        if set(users) != set(self.users):
+            raise ValueError(
+                f"features must be those of the calibration, {list(self.users)}, not {list(users)}"
+            )
+        columns = {f"x_{name}": values for name, values in users.items()}
+        if not self.seasonal:
+            return columns
+        years = grid.years()
+        if years is None:
+            raise ValueError(
+                "the calibration uses the day of year, but the forecast has no date; keep its "
+                "time coordinate (a scalar one will do)"
+            )
+        angle = 2 * np.pi * (years % 1)
+        return columns | {"sine": np.sin(angle), "cosine": np.cos(angle), "years": years}
+
+    def spans_year(self, block: Mapping[str, Array]) -> Array:
+        """Whether each calibration's own scores span a year. A new station's may not."""
+        if not self.seasonal:
+            return np.zeros(len(block["s"]), bool)
+        years, missing = block["years"], np.isnan(block["s"])
+        if missing.any():
+            years = np.where(missing, np.nan, years)
+        elif years.strides[0] == 0:
+            years = years[:1]
+        return np.broadcast_to(_span(years) >= _YEAR, len(missing))
+
+    def matrix(
+        self, block: Mapping[str, Array], seasonal: Array, rows: Array | None = None
+    ) -> Array:
+        """X as (calibrations, rows, features). The season is 0 where `seasonal` is false."""
+        keys = [*self.moments, *self.given]
+        count, length = block[keys[0]].shape
+        X = np.empty((count, len(keys), length if rows is None else len(rows)))
+        for i, key in enumerate(keys):
+            X[:, i] = block[key] if rows is None else rows_of(block[key], rows)
+            if key in _SEASON:
+                X[~seasonal, i] = 0
+        return X.transpose(0, 2, 1)
+
+
+def rows_of(column: Array, rows: Array) -> Array:
+    """Some rows of a (calibrations, rows) array, read in the order that it is stored."""
+    if column.strides[0] == 0:
+        return np.broadcast_to(column[0, rows], (len(column), len(rows)))
+    return column.T[rows].T if column.strides[0] < column.strides[1] else column[:, rows]
+
+
+def _span(years: Array) -> Array:
+    return np.fmax.reduce(years, axis=1) - np.fmin.reduce(years, axis=1)
+
+
+def _user_columns(features: Any, grid: Grid, layout: Layout) -> dict[str, Any]:
+    """Each of the user's features on the grid's axes, by name or else by number."""
+    if features is None:
+        return {}
+    if isinstance(features, xr.DataArray):
+        features = _separated(features, grid)
+    elif hasattr(features, "_asdict"):
+        features = features._asdict()
+    elif not isinstance(features, Mapping) and not hasattr(features, "columns"):
+        features = _table_columns(np.asanyarray(features), grid, layout)
+    return {
+        str(name): grid.numbers(features[name], f"feature {name!r}", layout.cases)
+        for name in features
+    }
+
+
+def _separated(features: xr.DataArray, grid: Grid) -> Mapping[Any, xr.DataArray]:
+    """One feature, or several along a dimension named `feature`."""
+    if "feature" not in features.dims or "feature" in grid.dims:
+        return {"0": features}
+    labels = features["feature"].values
+    return {label: features.isel(feature=i, drop=True) for i, label in enumerate(labels)}
+
+
+def _table_columns(table: Array, grid: Grid, layout: Layout) -> Mapping[int, Array]:
+    one_case = not any(dim in grid.dims for dim in layout.cases) and len(grid.dims) <= len(
+        layout.own + layout.pool
+    )
+    if table.ndim == 0 or (table.ndim == 1 and not one_case):
+        table = table[..., None]
+    return {i: table[..., i] for i in range(table.shape[-1])}

@@ -1,0 +1,188 @@
+"""The built-in conformity scores on plain arrays. A larger score means a worse fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastuq._core.arrays import Array
+from fastuq.conformal._views import FLOOR, pick
+
+_DISTRIBUTIONS = ("Samples", "Normal", "NormalMixture", "NormalInverseGamma")
+_ROUNDING = 4 * np.finfo(np.float64).eps
+
+
+@dataclass(frozen=True)
+class Score:
+    """A score and the region {y: score ≤ cutoff} that goes with it."""
+
+    name: str
+    takes: tuple[str, ...]
+    """The forecast types that it can score."""
+    tails: int = 1
+    least: float = -np.inf
+    """No score is smaller."""
+    in_units: bool = False
+    """Whether the score has the forecast's units."""
+
+    def values(self, view: Any, y: Array, alpha: float) -> Array:
+        """The score at each point."""
+        raise NotImplementedError
+
+    def sides(self, view: Any, y: Array, alpha: float) -> list[Array]:
+        """One score for each tail, rounded so that the region at that cutoff does hold y."""
+        return [self.values(view, y, alpha)]
+
+    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+        """(lower, upper), or (included,), from one cutoff for each tail."""
+        raise NotImplementedError
+
+
+class Margin(Score):
+    """max((low − y)/below, (y − high)/above), with the region [low − c below, high + c above]."""
+
+    def edges(self, view: Any, alpha: float) -> tuple[Array, Array, Any, Any]:
+        """low, high, below and above."""
+        if self.name in ("absolute", "signed", "normalized"):
+            mean, spread = view.moments
+            scale = np.maximum(spread, FLOOR) if self.name == "normalized" else 1.0
+            return mean, mean, scale, scale
+        low, high = view.band(alpha)
+        if self.name == "uacqr_s":
+            return low, high, view.spreads[0] + FLOOR, view.spreads[1] + FLOOR
+        scale = np.maximum(high - low, 0) + FLOOR if self.name == "cqr_r" else 1.0
+        return low, high, scale, scale
+
+    def values(self, view: Any, y: Array, alpha: float) -> Array:
+        low, high, below, above = self.edges(view, alpha)
+        if self.tails == 2:
+            return y - high
+        return np.maximum((low - y) / below, (y - high) / above)
+
+    def sides(self, view: Any, y: Array, alpha: float) -> list[Array]:
+        low, high, below, above = self.edges(view, alpha)
+        sides = [_reaching(-low, below, -y), _reaching(high, above, y)]
+        return sides if self.tails == 2 else [np.maximum(*sides)]
+
+    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+        low, high, below, above = self.edges(view, alpha)
+        lower, upper = low - cutoffs[0] * below, high + cutoffs[-1] * above
+        return collapsed(lower, upper)
+
+
+def _reaching(edge: Array, scale: Any, y: Array) -> Array:
+    """(y − edge)/scale, raised where rounding would leave edge + score × scale short of y.
+
+    Tied scores, as from rounded observations or dry days, would otherwise all be missed together.
+    """
+    score = (y - edge) / scale
+    return score + (edge + score * scale < y) * (_ROUNDING * np.abs(score))
+
+
+def collapsed(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """An inverted interval becomes its midpoint, and one unknown end makes both unknown."""
+    proper = lower <= upper
+    if np.all(proper):
+        return tuple(np.broadcast_arrays(lower, upper))  # type: ignore[return-value]
+    middle = (lower + upper) / 2
+    return np.where(proper, lower, middle), np.where(proper, upper, middle)
+
+
+class Nested(Score):
+    """UACQR-P: how many of an ensemble's bands, narrowest ends first, leave y out."""
+
+    def values(self, view: Any, y: Array, alpha: float) -> Array:
+        lower, upper = view.members
+        rank = np.maximum((lower > y[..., None]).sum(-1), (upper < y[..., None]).sum(-1))
+        return np.where(np.isnan(y + view.spreads[0] + view.spreads[1]), np.nan, rank)
+
+    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+        unknown = np.isnan(cutoffs[0] + view.spreads[0] + view.spreads[1])
+        rank = np.where(unknown, 0, np.maximum(np.floor(cutoffs[0]), 0))
+        ends = []
+        for sign, members in zip((-1.0, 1.0), view.members, strict=True):
+            ordered = np.sort(sign * members.astype(np.float64), axis=-1)
+            end = pick(ordered, np.minimum(rank, ordered.shape[-1] - 1))
+            end = np.where((rank >= ordered.shape[-1]) | np.isnan(end), np.inf, end)
+            ends.append(np.where(unknown, np.nan, sign * end))
+        return collapsed(*ends)
+
+
+class Density(Score):
+    """−log f(y), whose regions are the sets of highest density."""
+
+    def values(self, view: Any, y: Array, alpha: float) -> Array:
+        return view.surprise(y)
+
+    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+        # The margin keeps tied scores inside, whatever the logarithms round to.
+        margin = np.where(np.isfinite(cutoffs[0]), 1e-13 * (1 + np.abs(cutoffs[0])), 0)
+        return view.level_set(cutoffs[0] + margin)
+
+
+class LabelSet(Score):
+    """APS: the probability of the classes that are strictly more probable than y.
+
+    With a posterior, the score is its mass on the classes at least as probable as y.
+    """
+
+    def values(self, view: Any, y: Array, alpha: float) -> Array:
+        known = ~np.isnan(y)
+        return np.where(known, pick(_class_scores(view), np.where(known, y, 0)), np.nan)
+
+    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+        scores = _class_scores(view)
+        return scores <= cutoffs[0][..., None], ~np.isnan(scores[..., 0] + cutoffs[0])
+
+
+def _class_scores(view: Any) -> Array:
+    own = view.probabilities
+    p, masses = np.broadcast_arrays(own, own if view.masses is None else view.masses)
+    order = np.lexsort((masses, -p), axis=-1)
+    p, total = np.take_along_axis(p, order, -1), np.take_along_axis(masses, order, -1).cumsum(-1)
+    differs, edge = p[..., 1:] != p[..., :-1], np.ones_like(p[..., :1], bool)
+    if view.masses is None:  # Tied classes share the mass before the first of them.
+        before = np.where(differs, total[..., :-1], 0)
+        ranked = np.maximum.accumulate(np.concatenate([0.0 * edge, before], -1), -1)
+    else:  # Tied classes share the mass up to the last of them.
+        through = np.where(np.concatenate([differs, edge], -1), total, np.inf)
+        ranked = np.minimum.accumulate(through[..., ::-1], -1)[..., ::-1]
+    scores = np.empty(p.shape)
+    np.put_along_axis(scores, order, ranked, -1)
+    return np.where(np.isnan(total[..., -1:] + p[..., -1:]), np.nan, scores)
+
+
+_BANDS = (*_DISTRIBUTIONS, "Band")
+BUILT_IN = {
+    score.name: score
+    for score in (
+        Margin("absolute", ("array", *_BANDS), least=0, in_units=True),
+        Margin("signed", ("array", *_BANDS), tails=2, in_units=True),
+        Margin("normalized", _DISTRIBUTIONS, least=0),
+        Margin("cqr", _BANDS, in_units=True),
+        Margin("cqr_r", _BANDS),
+        Margin("uacqr_s", ("Band",)),
+        Nested("uacqr_p", ("Band",), least=0),
+        Density("density", _DISTRIBUTIONS),
+        LabelSet("aps", ("Categorical",), least=0),
+    )
+}
+USERS = Score("user", ("array", *_BANDS, "Categorical"))
+"""Stands for a score object of the user's, which works on whole forecasts and not on views."""
+
+
+def resolve_score(score: Any) -> Score:
+    """The built-in score of that name, or `USERS` for an object with the two methods."""
+    if isinstance(score, str):
+        if score not in BUILT_IN:
+            raise ValueError(f"score {score!r} is unknown; choose from {', '.join(BUILT_IN)}")
+        return BUILT_IN[score]
+    if all(callable(getattr(score, method, None)) for method in ("score", "region")):
+        return USERS
+    raise TypeError(
+        f"score must be one of {', '.join(BUILT_IN)}, or an object with the methods "
+        f"score(forecast, obs) and region(forecast, cutoff), not {score!r}"
+    )
