@@ -127,6 +127,34 @@ def test_one_file_for_each_start_and_lead(tmp_path):
     assert ((found.time - found.time[0, 0]) / HOUR).values.tolist() == [[0, 6, 12], [6, 12, 18]]
 
 
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+def test_runs_on_overlapping_valid_times_are_indexed_by_lead(tmp_path, calendar):
+    whole = ensemble().convert_calendar(calendar)
+    runs = [whole[i + 1 : i + 4].assign_coords(reftime=whole.time.values[i]) + i for i in range(3)]
+    found = open_forecast(write_all(tmp_path, {f"{i}.nc": run for i, run in enumerate(runs)})).t2m
+    assert found.dims[:2] == ("reftime", "forecast_period")
+    np.testing.assert_array_equal(found, runs)
+    np.testing.assert_array_equal(found.time, [run.time for run in runs])
+    np.testing.assert_array_equal(found.forecast_period / HOUR, [24, 48, 72])
+
+
+def test_a_time_dimension_whose_dates_have_another_name(tmp_path):
+    whole = ensemble()
+    bare = whole.rename(time="XTIME").swap_dims(XTIME="Time")
+    found = open_forecast(write_all(tmp_path, {"a.nc": bare[3:], "b.nc": bare[:3]})).t2m
+    np.testing.assert_array_equal(found, whole)
+
+
+def test_the_file_is_free_after_close_and_values_can_be_set(tmp_path):
+    path, whole = tmp_path / "f.nc", ensemble()
+    whole.to_netcdf(path)
+    with open_forecast(path, chunks=None) as found:
+        found.t2m[0] = 0
+    whole[0] = 0
+    whole.to_netcdf(path)
+    assert_same(found.t2m, whole)
+
+
 def test_lagged_members_make_one_ensemble(tmp_path):
     whole = ensemble(times=2)
     parts = {
@@ -192,7 +220,8 @@ def test_one_file_for_each_variable(tmp_path):
     pattern = write_all(tmp_path, {"t.nc": warm, "u.nc": wind})
     found = open_forecast(pattern)
     assert (found.t2m.attrs["height"], found.u.attrs["height"]) == (2, 10)
-    assert_same(open_forecast(pattern, var="u").u, wind)
+    with pytest.warns(UserWarning, match=r"1 of 2 files lack 'u'.*t\.nc"):
+        assert_same(open_forecast(pattern, var="u").u, wind)
     with pytest.raises(ValueError, match=r"t2m, u.*--var"):
         pick_variable(found)
 
@@ -209,6 +238,7 @@ MISFITS = {
     "are on different grids": lambda a: (unlabelled(a[:3], 0), unlabelled(a[3:], 1)),
     "degC": lambda a: (a[:3], a[3:].assign_attrs(units="degC")),
     "cannot be joined": lambda a: (a[:3], a[3:].expand_dims(level=2)),
+    "no labels along 'time'": lambda a: (a[:3].drop_vars("time"), a[3:].drop_vars("time")),
     "calendars": lambda a: (a[:3], a[3:].convert_calendar("noleap")),
 }
 

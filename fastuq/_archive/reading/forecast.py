@@ -1,12 +1,14 @@
 """`open_forecast`, and what the commands ask of its result."""
 
 import uuid
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
+from fastuq._archive.reading.guard import close_files
 from fastuq._archive.reading.join import is_contiguous, join, with_label
 from fastuq._archive.reading.members import mark_members, member_name
 from fastuq._archive.reading.merge import merge
@@ -57,12 +59,15 @@ def open_forecast(
     """
     wanted = None if var is None else [var] if isinstance(var, str) else list(var)
     groups: Mapping[Any, Any] = paths if isinstance(paths, Mapping) else {None: paths}
-    opened = [
-        (model, path, part)
-        for model, group in groups.items()
-        for path in resolve_paths(group)
-        for part in open_source(path, wanted)
-    ]
+    try:
+        opened = [
+            (model, path, part)
+            for model, group in groups.items()
+            for path in resolve_paths(group)
+            for part in open_source(path, wanted)
+        ]
+    finally:
+        close_files()
     names = _variables([(path, part) for _, path, part in opened], wanted)
     joined = {}
     for name in names:
@@ -79,6 +84,7 @@ def open_forecast(
         )
     data.attrs = _common_attributes([part.attrs for _, _, part in opened])
     data.encoding["sources"] = list(dict.fromkeys(path for _, path, _ in opened))
+    data.set_close(close_files)
     return data if chunks is None else _chunked(data, chunks)
 
 
@@ -97,7 +103,7 @@ def _join_models(name: str, models: dict[Any, list[Piece]], member_dim: str | No
 
 
 def _variables(opened: list[tuple[str, xr.Dataset]], wanted: list[str] | None) -> list[str]:
-    """The variables to open. Each must be somewhere, and every file must hold one of them."""
+    """The variables to open. Each must be somewhere, and a file that holds none gets a warning."""
     held: dict[str, list[str]] = {}
     for path, part in opened:
         held.setdefault(path, []).extend(map(str, part.data_vars))
@@ -115,6 +121,12 @@ def _variables(opened: list[tuple[str, xr.Dataset]], wanted: list[str] | None) -
             )
     if wanted == []:
         raise ValueError("var is empty: name a variable, or pass None for all")
+    if wanted and (idle := [path for path, names in held.items() if not set(wanted) & set(names)]):
+        warnings.warn(
+            f"{len(idle)} of {len(held)} files lack {' and '.join(map(repr, wanted))} and are left "
+            f"out, such as {idle[0]}, which holds {', '.join(dict.fromkeys(held[idle[0]]))}",
+            stacklevel=3,
+        )
     return wanted or present
 
 

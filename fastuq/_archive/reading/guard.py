@@ -29,11 +29,17 @@ def file_lock() -> AbstractContextManager[Any]:
     return _lock
 
 
+def close_files() -> None:
+    """Close every NetCDF input. Each reopens when it is next read."""
+    with _lock:
+        while _open_files:
+            _open_files.popitem()[1].close()
+
+
 def _before_fork() -> None:
     """Keep a child from inheriting a half-finished read, or a file position that it shares."""
     _lock.acquire()
-    while _open_files:
-        _open_files.popitem()[1].close()
+    close_files()
 
 
 if hasattr(os, "register_at_fork"):
@@ -83,7 +89,8 @@ class LazyArray(BackendArray):
 
     def as_variable(self, dims: Any, attrs: Any, encoding: Any) -> xr.Variable:
         """Wrap the array so that xarray slices it without reading."""
-        return xr.Variable(dims, indexing.LazilyIndexedArray(self), attrs, encoding)
+        lazy = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(self))
+        return xr.Variable(dims, lazy, attrs, encoding)
 
 
 class GuardedArray(LazyArray):

@@ -9,6 +9,8 @@ from fastuq._archive.reading.members import member_name
 from fastuq._archive.reading.roles import GRID_ROLES, names_with_role, role_in
 from fastuq._archive.reading.source import Piece
 from fastuq._labels.matching import locate
+from fastuq._labels.selection import renamed
+from fastuq._labels.times import holds_dates
 from fastuq._labels.units import same_units, units_of
 
 
@@ -57,6 +59,29 @@ def _snap_grid(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
         if (found >= 0).all():
             array = array.assign_coords({dim: like[dim].variable[found]})
     return array
+
+
+def by_lead(pieces: list[Piece]) -> list[Piece] | None:
+    """Runs from several starts, indexed by lead in place of valid time; None for anything else."""
+    starts, times = (names_with_role(pieces[0].array, role) for role in ("start", "time"))
+    if len(starts) != 1 or not times:
+        return None
+    start, time = starts[0], times[0]
+    arrays = [piece.array for piece in pieces]
+    if not all(start in a.coords and a[start].size == 1 and time in a.indexes for a in arrays):
+        return None
+    if len({a[start].item() for a in arrays}) == 1 or not holds_dates(arrays[0][time].variable):
+        return None
+    lead = next(iter(names_with_role(arrays[0], "lead")), "forecast_period")
+    result = []
+    for piece, array in zip(pieces, arrays, strict=True):
+        leads = (array[time].values - array[start].values.ravel()).astype("m8[ns]")
+        array = array.assign_coords({lead: (time, leads, {"standard_name": "forecast_period"})})
+        if start not in array.dims:
+            array = array.assign_coords({start: array[start].variable.squeeze()})
+        bounds = {key: renamed(cell, {time: lead}) for key, cell in piece.bounds.items()}
+        result.append(Piece(array.swap_dims({time: lead}), piece.path, bounds))
+    return result
 
 
 def _label_control(pieces: list[Piece]) -> list[Piece]:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._archive.reading import axes
-from fastuq._archive.reading.harmonise import harmonise
+from fastuq._archive.reading.harmonise import by_lead, harmonise
 from fastuq._archive.reading.members import member_name
 from fastuq._archive.reading.mosaic import Mosaic, Tile
 from fastuq._archive.reading.roles import GRID_ROLES, role, role_in
@@ -23,7 +23,10 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
         return pieces[0]
     pieces = harmonise(pieces)
     labels, places = _place(pieces)
-    if overlap := axes.first_overlap([list(place.values()) for place in places]):
+    if _overlap(places) and (runs := by_lead(pieces)):
+        pieces = runs
+        labels, places = _place(pieces)
+    if overlap := _overlap(places):
         pieces = _label_by_file(pieces, places, member_dim, overlap)
         labels, places = _place(pieces)
     _check_grid(pieces, labels, places)
@@ -56,12 +59,22 @@ def _place(pieces: Sequence[Piece]) -> tuple[dict[Hashable, xr.Variable], list[P
     return labels, list(places)
 
 
+def _overlap(places: Sequence[Places]) -> tuple[int, int] | None:
+    return axes.first_overlap([list(place.values()) for place in places])
+
+
 def _label_by_file(
     pieces: list[Piece], places: list[Places], member_dim: str | None, overlap: tuple[int, int]
 ) -> list[Piece]:
     """Label the pieces with the part of their file's name that tells the repeats apart."""
     first = pieces[0].array
     member = member_name(first)
+    for dim in first.dims:
+        if dim not in first.coords and role(dim, None) == "time":
+            raise ValueError(
+                f"{pieces[0].path} has no labels along {dim!r}, so the files could be periods or "
+                "models; add the times, or name the models with --model NAME=GLOB"
+            )
     for names in axes.name_variants([piece.path for piece in pieces]):
         groups: dict[str, list[Places]] = {}
         for name, place in zip(names, places, strict=True):
@@ -84,7 +97,7 @@ def _label_by_file(
 
 def _are_alternatives(groups: list[list[Places]], member: Hashable, first: xr.DataArray) -> bool:
     """Whether no group overlaps itself, and all cover the same cases with members of their own."""
-    if any(axes.first_overlap([list(place.values()) for place in group]) for group in groups):
+    if any(_overlap(group) for group in groups):
         return False
     # A difference of grid has its own message.
     cases = [a for a in groups[0][0] if a != member and role_in(first, a) not in GRID_ROLES]

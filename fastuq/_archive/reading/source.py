@@ -10,6 +10,7 @@ from fastuq._archive.reading.guard import naming
 from fastuq._archive.reading.paths import file_format
 from fastuq._archive.reading.roles import role
 from fastuq._archive.reading.times import decode_times
+from fastuq._labels.times import holds_dates
 
 _COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
 _STATION_ROLES = ("timeseries_id", "station_id")
@@ -35,7 +36,8 @@ def open_source(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
             parts = grib.open_grib(path, wanted)
         else:
             parts = [stores.open_zarr(path) if kind == "Zarr" else stores.open_netcdf(path)]
-        return [_label_stations(decode_times(_find_coordinates(part), path)) for part in parts]
+        decoded = [decode_times(_find_coordinates(part), path) for part in parts]
+    return [_label_times(_label_stations(part)) for part in decoded]
 
 
 def split(data: xr.Dataset, name: str, path: str) -> Piece:
@@ -94,4 +96,16 @@ def _label_stations(data: xr.Dataset) -> xr.Dataset:
         ids = coords[name]
         if ids.ndim == 1 and ids.dims[0] not in data.coords and ids.to_index().is_unique:
             data = data.assign_coords({ids.dims[0]: ids.values})
+    return data
+
+
+def _label_times(data: xr.Dataset) -> xr.Dataset:
+    """Label a bare time dimension with the dates along it, as WRF's `Time` needs."""
+    for dim in data.dims:
+        if dim not in data.coords and role(dim, None) == "time":
+            along = [
+                c for c in data.coords.variables.values() if c.dims == (dim,) and holds_dates(c)
+            ]
+            if len(along) == 1:
+                data = data.assign_coords({dim: along[0].values})
     return data

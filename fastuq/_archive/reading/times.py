@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import xarray as xr
 
 from fastuq._archive.reading.guard import UnreadableError
 from fastuq._archive.reading.roles import names_with_role, role
+from fastuq._labels.times import add_months
 
 _CALENDARS = {
     "360": "360_day",
@@ -141,24 +141,15 @@ def _durations(variable: xr.Variable, units: str) -> xr.Variable:
 
 def _add_months(dates: np.ndarray, months: np.ndarray) -> np.ndarray:
     """Step by calendar months; a fraction is that share of the month that follows."""
-    import pandas as pd
-
-    def shift(date: Any, count: float) -> Any:
-        whole, fraction = divmod(float(count), 1)
-        first, second = (_same_day(date, int(whole) + extra) for extra in (0, 1))
-        return first + timedelta(seconds=round((second - first).total_seconds() * fraction))
-
     dates, months = np.broadcast_arrays(dates, months)
-    objects = pd.DatetimeIndex(dates.ravel()) if dates.dtype.kind == "M" else dates.ravel()
-    shifted = [shift(date, count) for date, count in zip(objects, months.ravel(), strict=True)]
-    return np.array(shifted, dtype=dates.dtype).reshape(dates.shape)
-
-
-def _same_day(date: Any, months: int) -> Any:
-    year, month = divmod(date.year * 12 + date.month - 1 + months, 12)
-    first = date.replace(year=year, month=month + 1, day=1)
-    length = getattr(first, "days_in_month", None) or first.daysinmonth  # pandas, or cftime
-    return first.replace(day=min(date.day, length))
+    whole, fraction = np.divmod(months.ravel().astype(np.float64), 1)
+    if not whole.size:
+        return dates
+    first, second = (add_months(dates.ravel(), whole + extra, "time") for extra in (0, 1))
+    lengths = (second - first).astype("m8[s]").astype(np.float64)
+    steps = np.round(lengths * fraction).astype("m8[s]")
+    later = first + (steps if first.dtype.kind == "M" else steps.astype(object))
+    return later.reshape(dates.shape)
 
 
 def _add_monthly_valid_time(data: xr.Dataset) -> xr.Dataset:
