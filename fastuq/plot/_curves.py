@@ -1,0 +1,174 @@
+"""A place's interval plume, and the charts of `fastuq.diagnostics`."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fastuq._labels.align import align_like, align_obs
+from fastuq._labels.roles import TIME_ROLES, member_dims, role
+from fastuq._labels.times import valid_time
+from fastuq._labels.units import units_of
+from fastuq.plot import _common
+from fastuq.plot._common import BLUE, GREY, RED
+
+
+def plume(
+    intervals: Any, obs: Any = None, *, forecast: Any = None, ax: Axes | None = None
+) -> Figure:
+    """Draw one place's intervals against time, with observations outside them in red.
+
+    Select the place first: `intervals` may vary along one dimension only, besides `piece`.
+    Labelled `obs` and `forecast` may cover more, and are matched by label. `forecast` is a point
+    forecast or an array of members (last, if it has no labels). An infinite end runs off the chart.
+    """
+    lower, upper = (_series(end) for end in _common.parts(intervals, ("lower", "upper"), "predict"))
+    frame = lower.isel(piece=0, drop=True)
+    ax = ax or _common.new_axes(1, (8, 3.8))[0]
+    valid = valid_time(frame)
+    timed = valid is not None and valid.dims == frame.dims
+    x = _common.axis_values(
+        ax, xr.DataArray(valid, name="valid time") if timed else frame[frame.dims[0]]
+    )
+    if forecast is not None:
+        members = _beside(forecast, frame, "forecast")
+        lines = ax.plot(x, members, color=GREY, linewidth=0.5 if members.shape[1] > 1 else 1.2)
+        lines[0].set_label("forecast")
+    if obs is not None:
+        y = _beside(obs, frame, "obs")[:, 0]
+        inside = ((lower.values <= y[:, None]) & (y[:, None] <= upper.values)).any(axis=1)
+        outside = ~inside & lower.notnull().any("piece").values & ~np.isnan(y)
+        ax.plot(x[~outside], y[~outside], "o", color="black", markersize=2.5, label="observed")
+        ax.plot(x[outside], y[outside], "o", color=RED, markersize=4, label="outside")
+    _draw_bands(ax, x, lower.values, upper.values, _interval_label(intervals, lower))
+    ax.set_ylabel(units_of(lower) or "")
+    ax.legend(frameon=False, fontsize="small", ncols=4, loc="upper left", columnspacing=1)
+    return _common.tidy(ax, _place(frame))
+
+
+def _series(end: xr.DataArray) -> xr.DataArray:
+    """One end of the intervals as (case, piece)."""
+    if end.dims == ("dim_0", "dim_1"):
+        end = end.rename(dim_1="piece")
+    along = [dim for dim in end.dims if dim != "piece" and end.sizes[dim] > 1]
+    if len(along) != 1:
+        raise ValueError(
+            f"a plume needs intervals along one dimension, but these have {dict(end.sizes)}; "
+            "pick one place with .sel (--select on the command line)"
+        )
+    end = end.squeeze([dim for dim in end.dims if dim not in (*along, "piece")])
+    return (
+        (end if "piece" in end.dims else end.expand_dims("piece")).transpose(..., "piece").compute()
+    )
+
+
+def _beside(values: Any, frame: xr.DataArray, name: str) -> np.ndarray:
+    """Values on the cases of `frame`, as (case, series)."""
+    if isinstance(values, xr.DataArray):
+        if name == "obs":
+            values = align_obs(values, frame)
+        else:
+            values = align_like(values, frame, own=member_dims(values), names=(name, "intervals"))
+        values = values.broadcast_like(frame).transpose(*frame.dims, ...)
+    values = np.asarray(values, np.float64)
+    if values.shape[:1] != frame.shape or (name == "obs" and values.size != frame.size):
+        raise ValueError(f"{name} has shape {values.shape}, but there are {frame.size} intervals")
+    return values.reshape(frame.size, -1)
+
+
+def _draw_bands(ax: Axes, x: np.ndarray, lower: np.ndarray, upper: np.ndarray, label: str) -> None:
+    drawn = [np.asarray(line.get_ydata(), float) for line in ax.lines]
+    values = np.concatenate([lower.ravel(), upper.ravel(), *drawn])
+    values = values[np.isfinite(values)]
+    bottom, top = (values.min(), values.max()) if values.size else (0, 1)
+    span = top - bottom or 1
+    bottom, top = bottom - 0.05 * span, top + 0.18 * span  # The legend lies above the data.
+    lower, upper = lower.clip(bottom, top), upper.clip(bottom, top)
+    style: dict[str, Any] = {"color": BLUE, "alpha": 0.3, "label": label, "zorder": 0}
+    if lower.shape[1] == 1:
+        ax.fill_between(x, lower[:, 0], upper[:, 0], linewidth=0, **style)
+    else:  # Pieces of neighbouring cases need not correspond, so they are not joined.
+        ax.vlines(np.repeat(x, lower.shape[1]), lower.ravel(), upper.ravel(), linewidth=3, **style)
+    ax.set_ylim(bottom, top)
+
+
+def _interval_label(intervals: Any, lower: xr.DataArray) -> str:
+    alpha = lower.attrs.get("alpha", getattr(intervals, "attrs", {}).get("alpha"))
+    return "interval" if alpha is None else f"{100 * (1 - alpha):g} % interval"
+
+
+def _place(frame: xr.DataArray) -> str:
+    labels = [
+        f"{name} {coord.item():g}" if coord.dtype.kind == "f" else f"{name} {coord.item()}"
+        for name, coord in frame.coords.items()
+        if not coord.ndim and role(name, coord) not in (None, "member", *TIME_ROLES)
+    ]
+    return f"Intervals at {', '.join(labels)}" if labels else "Intervals"
+
+
+def rank_histogram(frequencies: Any, *, ax: Axes | None = None) -> Figure:
+    """Draw `diagnostics.rank_histogram`. A ∪ shape means too little spread, a slope bias."""
+    heights, ax = _bars(frequencies, "rank", ax)
+    ax.bar(np.arange(1, heights.size + 1), heights, width=0.9, color=BLUE)
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.set_xlabel("rank of the observation")
+    return _common.tidy(ax, "Rank histogram")
+
+
+def pit_histogram(frequencies: Any, *, ax: Axes | None = None) -> Figure:
+    """Draw `diagnostics.pit_histogram`. It is flat for a calibrated forecast."""
+    heights, ax = _bars(frequencies, "pit", ax)
+    centres = (np.arange(heights.size) + 0.5) / heights.size
+    ax.bar(centres, heights, width=0.94 / heights.size, color=BLUE)
+    ax.set(xlabel="forecast probability below the observation", xlim=(0, 1))
+    return _common.tidy(ax, "PIT histogram")
+
+
+def _along(values: xr.DataArray, dim: str) -> xr.DataArray:
+    """The mean along `dim`, which is the last axis of an array without labels."""
+    return _common.averaged(values, [dim if dim in values.dims else values.dims[-1]])[0]
+
+
+def _bars(frequencies: Any, dim: str, ax: Axes | None) -> tuple[np.ndarray, Axes]:
+    heights = _along(_common.as_field(frequencies, "frequencies"), dim).values
+    ax = ax or _common.new_axes()[0]
+    ax.axhline(1 / heights.size, color="black", linestyle="--", linewidth=1, label="calibrated")
+    ax.set_ylabel("relative frequency")
+    ax.legend(frameon=False, loc="upper center")
+    return heights, ax
+
+
+def retention_curve(curve: Any, *, ax: Axes | None = None, label: str | None = None) -> Figure:
+    """Draw `diagnostics.retention_curve` between its oracle and random choice.
+
+    To compare measures of uncertainty, call it again with the same `ax` and another `label`.
+    """
+    arrays = _common.parts(curve, ("loss", "oracle", "random"), "diagnostics.retention_curve")
+    loss, oracle, random = (_along(a.broadcast_like(arrays[0]), "retained") for a in arrays)
+    retained = np.asarray(curve.retained)
+    ax = ax or _common.new_axes()[0]
+    if not ax.lines:
+        ax.plot(retained, random, color=GREY, linestyle="--", linewidth=1, label="random")
+        ax.plot(retained, oracle, color="black", linestyle=":", linewidth=1.2, label="oracle")
+    ax.plot(retained, loss, label=label or "by uncertainty")
+    ax.set(xlabel="share of cases kept, most certain first", xlim=(0, 1))
+    ax.set_ylabel(_common.with_units("mean loss", loss))
+    ax.legend(frameon=False, fontsize="small")
+    return _common.tidy(ax, "Retention curve")
+
+
+def spread_skill(result: Any, *, ax: Axes | None = None) -> Figure:
+    """Draw `diagnostics.spread_skill`, a point for each bin or lead. The diagonal is ideal."""
+    spread, rmse = _common.parts(result, ("spread", "rmse"), "diagnostics.spread_skill")
+    x, y = spread.values.ravel(), rmse.transpose(*spread.dims).values.ravel()
+    ax = ax or _common.new_axes(1, (4.8, 4.6))[0]
+    ax.axline((0, 0), slope=1, color="black", linestyle="--", linewidth=1, label="calibrated")
+    ax.plot(x, y, "o-" if spread.dims == ("bin",) else "o", color=BLUE, markersize=4)
+    top = 1.05 * max(values[np.isfinite(values)].max(initial=0) for values in (x, y)) or 1
+    ax.set(xlim=(0, top), ylim=(0, top), aspect=1)
+    ax.set_xlabel(_common.with_units("spread", spread))
+    ax.set_ylabel(_common.with_units("root mean squared error", rmse))
+    ax.legend(frameon=False, loc="lower right")
+    return _common.tidy(ax, "Spread and skill")

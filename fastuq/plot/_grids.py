@@ -1,0 +1,149 @@
+"""Find where a field's values lie, and paint them there."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from fastuq._labels.frame import Frame
+from fastuq._labels.roles import role, with_role
+from fastuq._labels.units import symbol, units_of
+from fastuq.plot._common import with_units
+
+# Unnamed points are taken for a grid, not for stations, from this number up.
+_FEWEST_GRID_POINTS = 3000
+_RASTER_WIDTH = 720
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The horizontal layout: rows and columns, cells with their own positions, or stations."""
+
+    kind: Literal["mesh", "cells", "stations"]
+    dims: tuple[Hashable, ...]
+    x: np.ndarray
+    y: np.ndarray
+    labels: tuple[str, str] | None  # None for longitude and latitude.
+
+    @property
+    def aspect(self) -> float:
+        """The length of a unit of y over that of x."""
+        if self.labels is not None:
+            return 1.0
+        middle = (np.nanmin(self.y) + np.nanmax(self.y)) / 2
+        return 1 / max(float(np.cos(np.radians(middle))), 0.3)
+
+    @property
+    def proportions(self) -> float:
+        """Height over width as drawn, kept to what a page can hold."""
+        width, height = (np.nanmax(v) - np.nanmin(v) for v in (self.x, self.y))
+        return float(np.clip(self.aspect * height / width if width else 1, 0.35, 1.4))
+
+
+def find_grid(field: xr.DataArray) -> Grid | None:
+    """The field's horizontal layout, or None if it covers a single place or a line."""
+    frame = Frame.of(field)
+    x, y, lon, lat = (
+        next((field[name] for name in with_role(frame, kind) if field[name].size > 1), None)
+        for kind in ("x", "y", "longitude", "latitude")
+    )
+    if lon is not None and lat is not None and lon.ndim == lat.ndim == 1 and lon.dims != lat.dims:
+        return Grid("mesh", lat.dims + lon.dims, _unwrapped(lon.values), lat.values, None)
+    if x is not None and y is not None and x.ndim == y.ndim == 1 and x.dims != y.dims:
+        (x_values, x_label), (y_values, y_label) = _projected(x, "x"), _projected(y, "y")
+        return Grid("mesh", y.dims + x.dims, x_values, y_values, (x_label, y_label))
+    if lon is not None and lat is not None and set(lon.dims) == set(lat.dims):
+        named = role(lon.dims[0]) == "station" or with_role(frame, "station")
+        sparse = lon.ndim == 1 and (named or lon.size < _FEWEST_GRID_POINTS)
+        places = _unwrapped(lon.values.ravel()), lat.transpose(*lon.dims).values.ravel()
+        return Grid("stations" if sparse else "cells", lon.dims, *places, None)
+    bare = [d for d in field.dims if field.sizes[d] > 1 and role(d) in (None, "x", "y")]
+    bare = [dim for dim in bare if dim not in field.coords]
+    if len(bare) >= 2:
+        rows, columns = (np.arange(field.sizes[dim]) for dim in bare[-2:])
+        return Grid("mesh", tuple(bare[-2:]), columns, rows, ("", ""))
+    return None
+
+
+def _projected(coord: xr.DataArray, axis: str) -> tuple[np.ndarray, str]:
+    if symbol(units_of(coord) or "") == "m":
+        return coord.values / 1000, f"{axis} (km)"
+    return coord.values, with_units(str(coord.name), coord)
+
+
+def _unwrapped(longitudes: np.ndarray) -> np.ndarray:
+    """Longitudes with no jump inside the region, whichever meridian it straddles."""
+    known = np.unique(longitudes[np.isfinite(longitudes)]).astype(np.float64)
+    gaps = np.diff(known)
+    if not gaps.size or gaps.max() <= 2 * (360 - np.ptp(known)) or gaps.max() < 45:
+        return longitudes
+    return np.where(longitudes > known[gaps.argmax()], longitudes - 360, longitudes)
+
+
+def paint(ax: Axes, grid: Grid, values: np.ndarray, **style: Any) -> ScalarMappable:
+    """Draw values that are laid out along `grid.dims`, and dress the axes as a map."""
+    painter = {"mesh": _paint_mesh, "cells": _paint_cells, "stations": _paint_stations}[grid.kind]
+    artist = painter(ax, grid, values, style)
+    ax.set_aspect(grid.aspect)
+    ax.tick_params(labelsize="small")
+    if grid.labels is None:
+        for axis, signs in ((ax.xaxis, "EW"), (ax.yaxis, "NS")):
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 3, 5, 6, 10]))
+            axis.set_major_formatter(FuncFormatter(lambda v, _, signs=signs: _degrees(v, signs)))
+    else:
+        ax.locator_params(nbins=5)
+        ax.set(xlabel=grid.labels[0], ylabel=grid.labels[1])
+    return artist
+
+
+def _degrees(value: float, signs: str) -> str:
+    value = round((value + 180) % 360 - 180, 6)
+    return f"{abs(value):g}°{'' if value in (0, -180) else signs[int(value < 0)]}"
+
+
+def _paint_mesh(ax: Axes, grid: Grid, values: np.ndarray, style: dict[str, Any]) -> ScalarMappable:
+    rows, columns = np.argsort(grid.y), np.argsort(grid.x)
+    ordered = values[np.ix_(rows, columns)]
+    return ax.pcolormesh(grid.x[columns], grid.y[rows], ordered, rasterized=True, **style)
+
+
+def _paint_stations(
+    ax: Axes, grid: Grid, values: np.ndarray, style: dict[str, Any]
+) -> ScalarMappable:
+    size = np.clip(12000 / values.size, 5, 70)
+    return ax.scatter(
+        grid.x, grid.y, size, values, plotnonfinite=True, edgecolors="0.3", linewidths=0.2, **style
+    )
+
+
+def _paint_cells(ax: Axes, grid: Grid, values: np.ndarray, style: dict[str, Any]) -> ScalarMappable:
+    """Give each pixel the value of its nearest point on the sphere, if that point is near."""
+    from scipy.spatial import KDTree
+
+    placed = np.isfinite(grid.x) & np.isfinite(grid.y)
+    x, y, values = grid.x[placed], grid.y[placed], values.ravel()[placed]
+    tree = KDTree(_on_sphere(x, y))
+    reach = 0.8 * tree.query(tree.data, k=[min(4, x.size)])[0][:, 0]
+    columns = np.linspace(x.min(), x.max(), _RASTER_WIDTH)
+    rows = np.linspace(y.min(), y.max(), int(_RASTER_WIDTH * grid.proportions))
+    pixels = _on_sphere(*np.meshgrid(columns, rows))
+    distance, nearest = tree.query(pixels, distance_upper_bound=reach.max())
+    nearest = nearest.clip(max=x.size - 1)
+    return ax.imshow(
+        values[nearest],
+        alpha=(distance <= reach[nearest]).astype(float),
+        extent=(x.min(), x.max(), y.min(), y.max()),
+        origin="lower",
+        interpolation="nearest",
+        **style,
+    )
+
+
+def _on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    lon, lat = np.radians(lon), np.radians(lat)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)

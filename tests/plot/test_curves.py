@@ -1,0 +1,66 @@
+"""Plumes and diagnostic charts hold the numbers that they were given."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import fastuq as fq
+from fastuq import plot
+
+DAY = np.timedelta64(86400 * 10**9, "ns")
+START = np.datetime64("2024-01-01", "ns")
+
+
+def line(ax, label):
+    return next(item for item in ax.lines if item.get_label() == label)
+
+
+def test_plume_meets_observations_by_valid_time_and_station():
+    coords = {"step": DAY * np.arange(1, 5), "time": START, "station": "B"}
+    lower = xr.DataArray([0.0, 0, -np.inf, np.nan], coords, "step")
+    intervals = xr.Dataset({"lower": lower, "upper": lower.copy(data=[2, 2, np.inf, np.nan])})
+    labels = {"station": ["A", "B"], "time": START + DAY * np.arange(5)}
+    obs = xr.DataArray([[9.0] * 5, [9, 1, 3, 5, 7]], labels)
+    members = xr.concat([lower.copy(data=np.full(4, k)) for k in (1.0, 2.0)], "member")
+    ax = plot.plume(intervals, obs, forecast=members).axes[0]
+    assert line(ax, "outside").get_ydata().tolist() == [3]
+    assert line(ax, "outside").get_xdata()[0] == START + 2 * DAY
+    assert line(ax, "observed").get_ydata().tolist() == [1, 5, 7]
+    assert line(ax, "forecast").get_ydata().tolist() == [1] * 4
+    assert ax.get_title("left") == "Intervals at station B"
+
+
+def test_an_observation_between_two_pieces_is_outside():
+    lower = xr.DataArray([[0.0, 4], [0, np.nan]], dims=("case", "piece"))
+    ax = plot.plume(xr.Dataset({"lower": lower, "upper": lower + 1}), [2, 0.5]).axes[0]
+    assert line(ax, "outside").get_ydata().tolist() == [2]
+
+
+def test_a_plume_needs_one_place():
+    lower = xr.DataArray(np.zeros((2, 3)), dims=("time", "station"))
+    with pytest.raises(ValueError, match="pick one place"):
+        plot.plume(xr.Dataset({"lower": lower, "upper": lower}))
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_diagnostics(labelled):
+    members = np.array([[0.0, 1], [0, 2], [0, 3], [0, 4]])
+    obs, loss = np.array([-1.0, 1, 1, 9]), np.array([1.0, 2, 3, 6])
+    if labelled:
+        members = xr.DataArray(members, dims=("case", "member"))
+        obs, loss = xr.DataArray(obs, dims="case"), xr.DataArray(loss, dims="case")
+    forecast = fq.Samples(members)
+
+    ax = plot.rank_histogram(fq.diagnostics.rank_histogram(forecast, obs)).axes[0]
+    assert [bar.get_height() for bar in ax.patches] == [0.25, 0.5, 0.25]
+
+    pit = fq.diagnostics.pit_histogram(fq.Normal(0 * obs, 1.0), obs, bins=2)
+    assert [bar.get_height() for bar in plot.pit_histogram(pit).axes[0].patches] == [0.25, 0.75]
+
+    curve = fq.diagnostics.retention_curve(loss, -loss, fractions=[0.5, 1])
+    ax = plot.retention_curve(curve, label="worst").axes[0]
+    drawn = {name: list(line(ax, name).get_ydata()) for name in ("worst", "oracle", "random")}
+    assert drawn == {"worst": [4.5, 3], "oracle": [1.5, 3], "random": [3, 3]}
+
+    ax = plot.spread_skill(fq.diagnostics.spread_skill(forecast, obs)).axes[0]
+    np.testing.assert_allclose(ax.lines[-1].get_ydata(), np.sqrt((1.5**2 + 0.5**2 + 7**2) / 4))

@@ -1,0 +1,128 @@
+"""Each value is painted at its own place, in the colour that the colour bar gives it."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.colors import LogNorm, to_rgba
+
+from fastuq import plot
+
+
+def colour_at(ax, x, y):
+    ax.figure.canvas.draw()
+    pixels = np.asarray(ax.figure.canvas.buffer_rgba())
+    column, row = ax.transData.transform((x, y))
+    return pixels[pixels.shape[0] - 1 - int(row), int(column)] / 255
+
+
+def painted(ax):
+    return [*ax.collections, *ax.images][0]
+
+
+def assert_shows(ax, x, y, value):
+    np.testing.assert_allclose(colour_at(ax, x, y), painted(ax).to_rgba(value), atol=0.02)
+
+
+def regular(values=None):
+    values = np.arange(1.0, 13).reshape(3, 4) if values is None else values
+    return xr.DataArray(values, {"lat": [52.0, 51, 50], "lon": [0.0, 1, 358, 359]})
+
+
+def test_descending_latitudes_across_the_meridian():
+    ax = plot.field(regular().T).axes[0]
+    assert ax.get_xlim() == (-2.5, 1.5)
+    assert_shows(ax, 1, 52, 2)
+    assert_shows(ax, -2, 50, 11)
+
+
+def test_projected_grid_is_in_kilometres():
+    coords = [
+        (
+            f"p{axis}",
+            2000.0 * np.arange(n),
+            {"standard_name": f"projection_{axis}_coordinate", "units": "m"},
+        )
+        for axis, n in (("x", 3), ("y", 4))
+    ]
+    ax = plot.field(xr.DataArray(np.arange(12.0).reshape(3, 4), coords)).axes[0]
+    assert_shows(ax, 2, 6, 7)
+
+
+@pytest.mark.parametrize("kind", ["reduced", "curvilinear", "stations"])
+def test_points_with_their_own_positions(kind):
+    lon, lat = np.meshgrid(np.arange(0.0, 100), np.arange(-20.0, 20))
+    dims = ("j", "i")
+    lon = lon + lat / 2
+    if kind != "curvilinear":
+        step = 1 if kind == "reduced" else 97
+        dims, lon, lat = ("values",), lon.ravel()[::step], lat.ravel()[::step]
+    values = np.sign(lat + 0.5) + 2 * (lon > 50)
+    ax = plot.field(xr.DataArray(values, {"lat": (dims, lat), "lon": (dims, lon)}, dims)).axes[0]
+    assert bool(ax.images) == (kind != "stations")
+    for i in (lon.size // 4 + 8, lon.size * 3 // 4 - 8):
+        assert_shows(ax, lon.flat[i], lat.flat[i], values.flat[i])
+    assert tuple(colour_at(ax, -5, 18)) == (1, 1, 1, 1)
+
+
+def test_epistemic_log_scale_tells_zero_from_missing():
+    epistemic = regular()
+    epistemic[0] = [0, -1, np.nan, np.inf]
+    result = xr.Dataset({"total": regular(), "aleatoric": regular(), "epistemic": epistemic})
+    axes = plot.uncertainty(result).axes[:3]
+    assert [isinstance(painted(ax).norm, LogNorm) for ax in axes] == [False, False, True]
+    ax = axes[2]
+    for x in (0, 1):
+        np.testing.assert_allclose(colour_at(ax, x, 52), to_rgba("#a9c4d9"), atol=0.01)
+    np.testing.assert_allclose(colour_at(ax, -2, 52), to_rgba("0.88"), atol=0.01)
+    assert_shows(ax, -1, 52, 12)
+    assert_shows(ax, 0, 51, 5)
+    assert "18.2 % ≤ 0" in ax.texts[0].get_text()
+
+
+@pytest.mark.parametrize("value", [0.0, -1.0, 2.0, np.nan, np.inf])
+def test_constant_fields(value):
+    ax = plot.field(regular(np.full((3, 4), value)), log=True).axes[0]
+    ax.figure.canvas.draw()
+    assert painted(ax).norm.vmin < painted(ax).norm.vmax
+    assert isinstance(painted(ax).norm, LogNorm) == (value == 2)
+
+
+def test_other_dimensions_are_averaged_and_named():
+    series = xr.concat([regular(), 3 * regular(), np.nan * regular()], "time").chunk(time=1)
+    ax = plot.field(series).axes[0]
+    assert_shows(ax, 0, 51, 10)
+    assert ax.texts[0].get_text() == "mean over time"
+
+
+def test_without_a_grid_there_is_a_line():
+    time = xr.date_range("2000", periods=3, calendar="360_day", use_cftime=True)
+    series = xr.DataArray([[1.0, 2, 3], [3, 4, 5]], {"scenario": ["a", "b"], "time": time})
+    assert plot.field(series).axes[0].lines[0].get_ydata().tolist() == [2, 3, 4]
+
+
+def test_width_adds_up_the_pieces():
+    lower = xr.concat([0 * regular(), 20 + 0 * regular().where(regular() > 6)], "piece")
+    ax = plot.width(xr.Dataset({"lower": lower, "upper": lower + regular()})).axes[0]
+    assert_shows(ax, 0, 51, 5)
+    assert_shows(ax, 0, 50, 18)
+
+
+def test_coverage_is_neutral_at_its_target():
+    ax = plot.coverage(regular() / 10 - 0.3, alpha=0.2).axes[0]
+    assert colour_at(ax, -2, 50).min() > 0.95
+    red, _, blue, _ = colour_at(ax, 0, 50)
+    assert red > blue
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plot.coverage(regular()), "alpha"),
+        (lambda: plot.uncertainty(xr.Dataset({"total": regular()})), "lacks aleatoric"),
+        (lambda: plot.field(regular()[0, 0]), "single value"),
+        (lambda: plot.field(regular(), log=True, limits=(0, 1)), "limits"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
