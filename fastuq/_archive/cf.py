@@ -1,0 +1,126 @@
+"""Make a result a CF dataset that inherits nothing of its input's storage."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fastuq._version import __version__
+
+_STORAGE = {
+    "_FillValue",
+    "missing_value",
+    "scale_factor",
+    "add_offset",
+    "valid_min",
+    "valid_max",
+    "valid_range",
+    "actual_range",
+    "coordinates",
+    "_ChunkSizes",
+}
+# Attributes whose values name other variables.
+_LINKS = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "formula_terms")
+
+
+def conform(result: xr.Dataset, source: xr.Dataset, title: str, command: str) -> xr.Dataset:
+    """`result` with global attributes, and the bounds that `source` has for its coordinates."""
+    result = result.copy()
+    for name, coord in list(result.coords.items()):
+        bounds = coord.attrs.get("bounds", coord.encoding.get("bounds"))
+        if bounds in source.variables and source[name].shape == coord.shape:
+            result = result.assign_coords({bounds: source.variables[bounds].compute()})
+            result.variables[name].attrs["bounds"] = bounds
+    variables = {name: _fresh(name, result) for name in result.variables}
+    described = xr.Dataset(
+        {name: variables[name] for name in result.data_vars},
+        {name: variables[name] for name in result.coords},
+        {**result.attrs, **provenance(title, command, source.attrs.get("history"))},
+    )
+    _set_encodings(described)
+    return described
+
+
+def provenance(title: str, command: str, history: object = None) -> dict[str, str]:
+    """Global attributes that say how a file was made."""
+    now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    lines = [str(history).strip()] if history else []
+    return {
+        "Conventions": "CF-1.11",
+        "title": title,
+        "source": f"fastuq {__version__}",
+        "history": "\n".join([*lines, f"{now} {command}"]),
+        "fastuq_version": __version__,
+    }
+
+
+def skeleton(template: xr.Dataset) -> xr.Dataset:
+    """The coordinates alone, as xarray should write them before any field exists."""
+    return template.drop_vars(list(template.data_vars)).reset_coords()
+
+
+def field_attributes(template: xr.Dataset, name: Hashable) -> dict[str, Any]:
+    """A field's attributes on disk, where they also list its auxiliary coordinates."""
+    field = template[name]
+    listed = [str(coord) for coord in field.coords if coord not in field.dims]
+    return {**field.attrs, **({"coordinates": " ".join(listed)} if listed else {})}
+
+
+def _fresh(name: Hashable, dataset: xr.Dataset) -> xr.Variable:
+    variable = dataset.variables[name]
+    attrs = {key: variable.encoding[key] for key in _LINKS if key in variable.encoding}
+    attrs |= _storable(variable.attrs)
+    for key in _LINKS:
+        named = [word for word in str(attrs.get(key, "")).split() if not word.endswith(":")]
+        if any(word not in dataset.variables for word in named):
+            del attrs[key]
+    if name in dataset.data_vars:
+        return xr.Variable(variable.dims, variable.data, attrs)
+    values = variable.values
+    if _is_time(values) or values.dtype.kind == "m":
+        attrs = {key: attrs[key] for key in attrs if key not in ("units", "calendar", "dtype")}
+    if name in _bounds_names(dataset):
+        attrs = {}
+    elif not attrs.keys() & {"long_name", "standard_name"}:
+        attrs["long_name"] = str(name)
+    # Zarr 3 specifies strings of any length, but not NumPy's padded ones.
+    if values.dtype.kind in "SU":
+        values = values.astype(str).astype(object)
+    return xr.Variable(variable.dims, values, attrs, fastpath=values.dtype.kind == "O")
+
+
+def _storable(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: int(value) if isinstance(value, bool | np.bool_) else value
+        for key, value in attrs.items()
+        if value is not None and key not in _STORAGE
+    }
+
+
+def _bounds_names(dataset: xr.Dataset) -> set[Hashable]:
+    return {coord.attrs["bounds"] for coord in dataset.coords.values() if "bounds" in coord.attrs}
+
+
+def _is_time(values: np.ndarray) -> bool:
+    return values.dtype.kind == "M" or (values.size > 0 and hasattr(values.flat[0], "calendar"))
+
+
+def _set_encodings(dataset: xr.Dataset) -> None:
+    """Coordinates get no fill value, and a time shares its units with its bounds."""
+    for name in dataset.coords:
+        variable = dataset.variables[name]
+        if variable.dtype.kind == "f" and not np.isnan(variable.values).any():
+            variable.encoding["_FillValue"] = None
+        if not _is_time(variable.values):
+            continue
+        if "bounds" in variable.attrs:
+            for timed in (variable, dataset.variables[variable.attrs["bounds"]]):
+                timed.encoding.update(
+                    units="seconds since 1970-01-01", dtype="float64", _FillValue=None
+                )
+        if variable.dtype.kind == "M" and name not in _bounds_names(dataset):
+            variable.attrs.setdefault("units_metadata", "leap_seconds: none")

@@ -1,0 +1,42 @@
+"""Lagged starts of an input that is not read yet."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from fastuq._archive.inputs import Input
+from fastuq._labels.lagged import lagged
+from fastuq._labels.selection import Selection, renamed
+from fastuq._labels.times import time_names
+
+
+def lagged_input(array: xr.DataArray, starts: int) -> Input:
+    """What `lagged(array, starts)` holds. Lagging a table of positions says where to read it."""
+    named = [name for name in time_names(array)[1:] if name is not None]
+    dims = tuple(dict.fromkeys(dim for name in named for dim in array[name].dims))
+    shape = tuple(array.sizes[dim] for dim in dims)
+    coords = array.coords.variables
+    timed = {name: coord for name, coord in coords.items() if set(coord.dims) <= set(dims)}
+    table = xr.DataArray(np.arange(np.prod(shape), dtype=float).reshape(shape), timed, dims)
+    positions = lagged(table, starts)
+    absent = positions.isnull().variable
+    # Any position will do under the mask. The newest start's is read in any case.
+    along = np.unravel_index(positions.fillna(positions[0]).values.astype(int), shape)
+    sources: dict[Hashable, Hashable] = {dim: f"{dim} (source)" for dim in dims}
+    gathers = {
+        sources[dim]: xr.Variable(positions.dims, at) for dim, at in zip(dims, along, strict=True)
+    }
+    selection = Selection(
+        renamed(array.variable, sources), gathers, [absent] if absent.any() else []
+    )
+    others = {name: coord for name, coord in coords.items() if set(coord.dims).isdisjoint(dims)}
+    return replace(
+        Input.of(array, selection),
+        coords={**others, **positions.coords.variables},
+        chunks=Input.of(array).chunks,
+        overread=starts,
+    )

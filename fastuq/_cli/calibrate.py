@@ -1,0 +1,185 @@
+"""`fastuq calibrate`: fit conformal intervals on past forecasts and their observations."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+from fastuq._cli import flags
+from fastuq._cli.parser import UsageError, new_command
+
+_EXAMPLES = """
+    fastuq calibrate 'history/*.nc' --obs era5.zarr -o t2m.cal.nc
+    fastuq calibrate rain.nc --obs obs.nc --score cqr --bounds 0 none --groups time.season -o c.nc
+    fastuq calibrate past.nc --obs obs.nc --score-model gp --pool lat lon --features u.nc -o c.nc
+    fastuq calibrate 'history/*.nc' --obs era5.zarr --method adaptive -o daily.cal.nc
+"""
+SCORES = (
+    "absolute",
+    "signed",
+    "normalized",
+    "cqr",
+    "cqr_r",
+    "uacqr_s",
+    "uacqr_p",
+    "density",
+    "aps",
+)
+MODELS = ("linear", "gp", "bart", "mdn")
+_EPIC_FLAGS = ("score_model", "holdout", "no_default_features", "seed", "feature", "posterior")
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = new_command(
+        subparsers,
+        "calibrate",
+        summary="calibrate intervals on past forecasts and their observations",
+        examples=_EXAMPLES,
+        run=run,
+    )
+    flags.add_forecast(parser, conformal=True)
+    flags.add_observations(parser)
+    add = parser.add_argument_group("the calibration").add_argument
+    add(
+        "--method",
+        choices=("split", "epicscore", "adaptive"),
+        help="default: epicscore where the cases suffice, else split",
+    )
+    add("--alpha", type=float, default=0.1, help="the share of misses to allow (default 0.1)")
+    add("--score", choices=SCORES, metavar="SCORE", help=", ".join(SCORES))
+    add("--dim", **flags.MANY, help="the dimensions of the cases (default: the start time)")
+    add("--pool", **flags.MANY, metavar="DIM", help="dimensions whose points share a calibration")
+    add("--bounds", nargs=2, type=_bound, metavar=("LOW", "HIGH"), help="physical limits: 0 none")
+    add("--score-model", choices=MODELS, help="epicscore's model of the score (default linear)")
+    add("--holdout", type=_holdout, metavar="N", help="epicscore: the cases, or share, to hold out")
+    add(
+        "--no-default-features", action="store_true", default=None, help="epicscore: only --feature"
+    )
+    add("--seed", type=int, help="epicscore: fixes the split and the fit (default 0)")
+    add("--step", type=float, help="adaptive: how fast thresholds move (default 0.1)")
+    flags.add_predictors(parser)
+    add = parser.add_argument_group("the output").add_argument
+    add("-o", "--output", type=Path, required=True, metavar="CAL.nc", help="the calibration")
+    add("--overwrite", action="store_true", help="replace CAL.nc if it exists")
+    flags.add_resources(parser)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from fastuq._archive import cf, destination
+    from fastuq._archive.dask_inputs import as_dask
+    from fastuq._archive.jobs import Job, no_fields
+    from fastuq._cli import files, predictors, running
+    from fastuq._core import report
+
+    if args.output.suffix != ".nc":
+        raise ValueError(f"{args.output}: a calibration is NetCDF, so its name must end in .nc")
+    destination.check_destination(args.output, files.input_paths(args), args.overwrite)
+    subject, arguments = predictors.open_subject(args)
+    observed = files.observed_variables(args, subject.observed)
+    (obs,) = subject.add_observations(observed)
+    dims, pool = args.dim or [_case_dim(subject)], args.pool or []
+    subject.require_dims(dims, "--dim")
+    subject.require_dims(pool, "--pool")
+    sizes = subject.frame.sizes
+    rows = math.prod(sizes[dim] for dim in {*dims, *pool})
+    cases = round(rows * subject.inputs[obs].share_present())
+    method, reason = _method(args, cases)
+    calibrator = _calibrator(method, args, subject.recipes[0].kind)
+    # The pooled models are fitted in one piece, so all points' scores are in memory together.
+    together = sizes if args.score_model not in (None, "linear") else [*dims, *pool]
+    job = Job(subject.where, subject.inputs, no_fields, frozenset(subject.own), scratch_bytes=100)
+    with as_dask(job, running.resources(args), together) as arrays, report.collect() as tally:
+        calibrator.fit(
+            **arguments(arrays), obs=arrays[obs], dim=dims, pool=pool, threads=args.threads
+        )
+    for message in tally.messages():
+        report.warn(message)
+    attrs = cf.provenance("Conformal calibration", args.command_line)
+    attrs |= predictors.remembered(args, str(observed[0].name))
+    predictors.save(calibrator, args.output, attrs)
+    points = math.prod(sizes.values())
+    print(
+        f"wrote {args.output}: {method}{reason}, {calibrator.score} score, alpha {args.alpha}; "
+        f"{points // rows:,} calibration(s) of {cases:,} cases each"
+    )
+    counted = args.scheduler is None  # Workers keep their counts, and warn in their own logs.
+    return {
+        "output": str(args.output),
+        "method": method,
+        "score": calibrator.score,
+        "alpha": args.alpha,
+        "calibrations": points // rows,
+        "cases": cases,
+        "points": points,
+        "missing": tally.missing.total() if counted else None,
+        "invalid": tally.invalid.total() if counted else None,
+    }
+
+
+def _case_dim(subject: Any) -> str:
+    from fastuq._labels.times import time_names
+
+    names, frame = time_names(subject.frame), subject.frame
+    for name in (names.start, names.valid):
+        if name is not None and frame.coords[name].ndim == 1:
+            return str(frame.coords[name].dims[0])
+    if "time" in frame.sizes or len(frame.sizes) == 1:
+        return "time" if "time" in frame.sizes else str(next(iter(frame.sizes)))
+    raise ValueError(
+        f"{subject.where} has no dimension of dates; name the cases with --dim, "
+        f"among {', '.join(frame.sizes)}"
+    )
+
+
+def _method(args: argparse.Namespace, cases: int) -> tuple[str, str]:
+    """The method, and why, if the user left it open."""
+    from fastuq.conformal import EpicScore
+
+    epic = [flag for flag in _EPIC_FLAGS if getattr(args, flag) is not None]
+    if epic and args.method not in (None, "epicscore"):
+        raise UsageError(f"--{epic[0].replace('_', '-')} goes with --method epicscore")
+    if args.step is not None and args.method != "adaptive":
+        raise UsageError("--step goes with --method adaptive")
+    if args.method or epic:
+        return args.method or "epicscore", ""
+    if cases >= EpicScore.MIN_CASES:
+        return "epicscore", " (the cases suffice)"
+    return "split", f" (epicscore needs {EpicScore.MIN_CASES} cases)"
+
+
+def _calibrator(method: str, args: argparse.Namespace, kind: type | None) -> Any:
+    from fastuq import Band, Categorical, conformal
+
+    natural = "cqr" if kind is Band else "aps" if kind is Categorical else None
+    options = {
+        "score": args.score or natural,
+        "alpha": args.alpha,
+        "bounds": args.bounds and tuple(args.bounds),
+        "model": args.score_model,
+        "holdout": args.holdout,
+        "default_features": False if args.no_default_features else None,
+        "seed": args.seed,
+        "step": args.step,
+    }
+    kinds = {
+        "split": conformal.Split,
+        "epicscore": conformal.EpicScore,
+        "adaptive": conformal.Adaptive,
+    }
+    return kinds[method](**{name: value for name, value in options.items() if value is not None})
+
+
+def _bound(text: str) -> float | None:
+    found = flags.numbers([text])
+    if text.lower() != "none" and not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor none")
+    return found[0] if found and math.isfinite(found[0]) else None
+
+
+def _holdout(text: str) -> float:
+    found = flags.numbers([text])
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a share")
+    return int(text) if text.isdecimal() else found[0]

@@ -1,0 +1,196 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+RULES = ("crps", "energy", "gaussian", "squared_error", "log", "variogram")
+
+
+def add_forecast(parser: argparse.ArgumentParser, *, conformal: bool = False) -> None:
+    parser.add_argument(
+        "files", nargs="*", metavar="FILE", help="NetCDF, GRIB or Zarr: paths, globs or URLs"
+    )
+    group = parser.add_argument_group("the forecast")
+    add = group.add_argument
+    add("--model", action="append", metavar="NAME=GLOB", help="one model's files; repeatable")
+    add(
+        "--var",
+        **NAMES,
+        help="a variable (default: every ensemble); repeatable; t2m=tas gives it two names",
+    )
+    add("--member-dim", metavar="NAME", help="the dimension of members, where its name is unusual")
+    add(
+        "--member-weights",
+        metavar="W",
+        help="weights of the members or mixture terms: a variable's name, or numbers like 2,1,1",
+    )
+    add("--mu", metavar="NAME", help="a normal forecast's mean")
+    add("--sigma", metavar="NAME", help="its standard deviation")
+    add("--mixture-dim", metavar="DIM", help="with --mu and --sigma: the terms of a normal mixture")
+    add(
+        "--evidential",
+        nargs=4,
+        metavar=("MU", "NU", "ALPHA", "BETA"),
+        help="the variables of a normal-inverse-gamma forecast",
+    )
+    if conformal:
+        add("--band", nargs=2, metavar=("LOWER", "UPPER"), help="a forecast of two quantiles")
+        add("--band-dim", metavar="DIM", help="with --band: an ensemble of bands")
+        add("--class-dim", metavar="DIM", help="the variable is class probabilities along DIM")
+        parser.set_defaults(fair=True, lagged=None, vector_vars=None)
+    else:
+        add(
+            "--fair",
+            type=_fairness,
+            default=True,
+            metavar="F",
+            help="true: the U-statistic (default); false: the empirical distribution; "
+            "between 0 and 1: their blend",
+        )
+        add("--no-fair", dest="fair", action="store_false", help="the same as --fair false")
+        parser.set_defaults(band=None, band_dim=None, class_dim=None, lagged=None)
+    add(
+        "--select",
+        **MANY,
+        metavar="NAME=LABELS",
+        help="take a part: lat=30:60, time=2024-01:2024-03, level=500,850, step=24h",
+    )
+
+
+def add_observations(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the observations")
+    group.add_argument("--obs", **MANY, required=True, metavar="FILE", help="paths, globs or URLs")
+    group.add_argument(
+        "--obs-var", **NAMES, help="the observed variable, once for each forecast variable"
+    )
+
+
+def add_rule(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the rule").add_argument
+    add(
+        "--rule",
+        action="extend",
+        type=_rules,
+        metavar="RULE",
+        help=f"{', '.join(RULES)} (default crps); several share one reading of the input",
+    )
+    add("--beta", type=float, help="the energy rule's exponent, between 0 and 2 (default 1)")
+    add(
+        "--gamma",
+        **MANY,
+        metavar="G",
+        help="the gaussian rule's bandwidth: a number, several for a sweep, or a variable's name "
+        "(default: the median heuristic)",
+    )
+    add("--variogram-p", type=float, metavar="P", help="the variogram's order (default 0.5)")
+    add("--threshold-lower", type=float, metavar="X", help="weigh only values above X")
+    add("--threshold-upper", type=float, metavar="X", help="weigh only values below X")
+    add("--vector-dims", **MANY, metavar="DIM", help="dimensions that form one vector")
+    add("--vector-vars", **MANY, metavar="NAME", help="variables that form one vector, as u v")
+    add("--marginal", action="store_true", help="apply the rule to each component, and add up")
+    add(
+        "--nan-policy",
+        choices=("omit", "propagate", "raise"),
+        default="omit",
+        help="what a missing value does (default omit)",
+    )
+
+
+def add_predictors(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what else the calibration knows").add_argument
+    add(
+        "--groups",
+        metavar="NAME",
+        help="Mondrian labels: a variable or coordinate, or a part of a date such as time.season",
+    )
+    add("--feature", **NAMES, help="a variable that is a predictor for EPICSCORE; repeatable")
+    add(
+        "--features",
+        **MANY,
+        metavar="FILE",
+        help="files with more variables for --groups and --feature; "
+        "without either, all their variables are predictors",
+    )
+    add(
+        "--posterior", metavar="NAME", help="Bayesian class probabilities, for EPICSCORE on classes"
+    )
+
+
+def add_output(parser: argparse.ArgumentParser, *, means: bool = True) -> None:
+    add = parser.add_argument_group("the output").add_argument
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="ends in .nc or .zarr")
+    add("--overwrite", action="store_true", help="replace OUT if it exists")
+    add("--resume", action="store_true", help="finish a .zarr that was interrupted")
+    if means:
+        add(
+            "--mean-over",
+            **MANY,
+            metavar="DIM",
+            help="write means over these dimensions, weighted by area, in place of every field",
+        )
+    else:
+        parser.set_defaults(mean_over=None)
+
+
+def add_resources(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("resources").add_argument
+    add(
+        "--memory",
+        type=size,
+        default="2GB",
+        metavar="SIZE",
+        help="the most data to hold in one process (default 2GB)",
+    )
+    add("--threads", type=count, metavar="N", help="default: every CPU that this process may use")
+    add("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster")
+
+
+def size(text: str) -> int:
+    """Bytes, from 500MB, 2G or 1.5GiB."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt]?)(i?)b?", text.strip().lower())
+    if not match or float(match[1]) == 0 or text.strip()[-1].isdigit():
+        raise argparse.ArgumentTypeError(f"{text!r} is no size like 500MB or 2GB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 1 up")
+    return int(text)
+
+
+def numbers(words: list[str]) -> list[float] | None:
+    """The words as numbers, split at commas too, or None if one is a name."""
+    try:
+        return [float(part) for word in words for part in word.split(",")]
+    except ValueError:
+        return None
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _rules(text: str) -> list[str]:
+    for name in _names(text):
+        if name not in RULES:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(RULES)}")
+    return _names(text)
+
+
+def _fairness(text: str) -> bool | float:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    blend = numbers([text])
+    if not blend or len(blend) > 1 or not 0 <= blend[0] <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not true, false or a number from 0 to 1")
+    return bool(blend[0]) if blend[0] in (0, 1) else blend[0]
+
+
+MANY: dict[str, Any] = {"action": "extend", "nargs": "+"}
+NAMES: dict[str, Any] = {"action": "extend", "type": _names, "metavar": "NAME"}
