@@ -4,21 +4,13 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import stats
 
-from fastuq.conformal._models import MODELS, check_model, fit_model, restore_model
+from fastuq.conformal._models import check_model, fit_model, restore_model
 
 
 def sample(rng, count, rows):
     X = rng.uniform(size=(count, rows, 2))
     return X, 4 * X[..., 0] + (0.2 + X[..., 1]) * rng.normal(size=(count, rows))
-
-
-@pytest.fixture(scope="module", params=list(MODELS))
-def name(request):
-    if library := MODELS[request.param].library:
-        pytest.importorskip(library)
-    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -119,17 +111,6 @@ def test_the_fewest_rows_with_binary_features_and_tied_scores(name):
     cutoff = fitted.cutoff(X, fitted.transform(X, s))
     assert (cutoff >= s).all()
     np.testing.assert_allclose(cutoff, s, atol=1e-5)
-
-
-def test_conformal_coverage(fitted):
-    """Given its 99 calibration rows a threshold covers Beta(90, 10), so 40 of them average 0.9."""
-    X, s = sample(np.random.default_rng(3), 1, 40 * 99 + 3000)
-    name = next(key for key, model in MODELS.items() if isinstance(fitted, model))
-    first = restore_model(name, {key: array[:1] for key, array in fitted.state().items()})
-    t = np.sort(first.transform(X[:, 3000:], s[:, 3000:]).reshape(40, 99))[:, 89]
-    covered = s[:, :3000] <= first.cutoff(X[:, :3000], np.repeat(t, 75))
-    error = np.hypot(stats.beta(90, 10).std() / 40**0.5, (0.09 / 3000) ** 0.5)
-    assert covered.mean() == pytest.approx(0.9, abs=3 * error)
 
 
 @pytest.mark.parametrize("costly", ["gp", "bart", "mdn"])

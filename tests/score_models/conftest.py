@@ -1,0 +1,11 @@
+import pytest
+
+from fastuq.conformal._models import MODELS
+
+
+@pytest.fixture(scope="module", params=list(MODELS))
+def name(request):
+    """Each built-in score model whose library is installed."""
+    if library := MODELS[request.param].library:
+        pytest.importorskip(library)
+    return request.param
