@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import numbers
+import copy
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._forecasts import variable_of
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.times import time_names
-from fastuq.conformal import _groups, _ranks, _regions, _storage
+from fastuq.conformal import _groups, _ranks, _regions, _storage, _variables
 from fastuq.conformal._blocks import Output, State, as_rows, over_points
-from fastuq.conformal._calibrator import Block, Calibrator, ScoreCalibrator
+from fastuq.conformal._calibrator import Block, Calibrator
 from fastuq.conformal._grid import Grid
 from fastuq.conformal._ledger import Ledger
+from fastuq.conformal._split import ScoreCalibrator
 
 _GROUP = "group_number"
 
@@ -48,9 +50,9 @@ class Adaptive(ScoreCalibrator):
         window: int = 128,
     ) -> None:
         super().__init__(score, alpha, bounds)
-        if not isinstance(step, numbers.Real) or not 0 < step < np.inf:
+        if not isinstance(step, int | float | np.number) or not 0 < step < np.inf:
             raise ValueError(f"step must be a positive number, such as 0.1, not {step!r}")
-        if not isinstance(window, numbers.Integral) or window < 1:
+        if not isinstance(window, int | np.integer) or window < 1:
             raise ValueError(f"window must be a whole number of cases from 1 up, not {window!r}")
         self.step, self.window = float(step), int(window)
         self._ledger = Ledger()
@@ -65,6 +67,14 @@ class Adaptive(ScoreCalibrator):
         the cases with `case` (numbers, dates or strings that sort in time), and pass `groups`.
         A case older than the `window` latest is a ValueError. After any error nothing has changed.
         """
+        if self._variables and (parts := _variables.regions(issued)):
+            self._variables = self._variables | {
+                name: copy.copy(self._variable(name)).update(
+                    part, variable_of(obs, name, "obs"), case=case, groups=groups
+                )
+                for name, part in parts.items()
+            }
+            return self
         layout, grid = self._layout, _regions.read(issued, "issued")
         if (grid.kind == "Categorical") != (layout.kind == "Categorical"):
             raise ValueError("issued must hold the kind of region that this calibration predicts")

@@ -6,6 +6,7 @@ All the arrays of a call have the same point axes, with length 1 where they broa
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ State = dict[str, Array]
 """Arrays whose first axis runs over calibrations."""
 
 # Enough rows to hide Python's overhead, and few enough to stay in the cache.
-_BLOCK_ROWS = 40_000
+_SLAB_ROWS = 200_000
 
 
 class Output(NamedTuple):
@@ -108,30 +109,78 @@ def as_rows(array: Any, shape: tuple[int, ...], own: Sequence[int], rows: Sequen
     return np.broadcast_to(array, shape).transpose(*own, *rows).reshape(sizes)
 
 
-def in_blocks(
-    work: Callable[[dict[str, Array], int | None], State],
+class Job(NamedTuple):
+    """Work that treats each calibration alone."""
+
+    work: Callable[[dict[str, Array], int | None], State]
+    """Takes (calibrations, rows) arrays and a thread count."""
+    own: Sequence[int]
+    """The axes along which each point has its own calibration."""
+    rows: Sequence[int]
+    serial: bool = False
+    """Keep all calibrations in one call, for work that is not known to be thread-safe."""
+
+
+class Derived(NamedTuple):
+    """Further arrays of a job, called `names`, which `work` makes point by point from `inputs`."""
+
+    work: Callable[[Context, dict[str, Array]], Sequence[Array]]
+    inputs: Mapping[str, Any]
+    names: Sequence[str]
+
+
+def in_slabs(
+    job: Job,
     arrays: Mapping[str, Array],
+    shape: tuple[int, ...],
     threads: int | None,
-    *,
-    serial: bool = False,
+    derived: Derived | None = None,
 ) -> State:
-    """`work(block, threads)` on runs of calibrations, from (calibrations, rows) arrays."""
-    total, rows = next(iter(arrays.values())).shape
+    """Do a job on NumPy arrays, a few calibrations at a time, so that temporaries stay small."""
+    rows = math.prod(shape[axis] for axis in job.rows)
+    slabs = _slabs(shape, job.own, math.inf if job.serial else max(1, _SLAB_ROWS // rows))
 
-    def run(start: int, stop: int) -> State:
-        block = {name: array[start:stop] for name, array in arrays.items()}
+    def run(slab: tuple[slice, ...]) -> tuple[State, report.Tally]:
+        context = Context(threads if len(slabs) == 1 else 1, report.Tally())
+        size = tuple(len(range(n)[part]) for n, part in zip(shape, slab, strict=True))
+        block = _parts(arrays, slab)
         with np.errstate(all="ignore"):
-            return work(block, threads if stop - start == total else 1)
+            if derived is not None:
+                made = derived.work(context, _parts(derived.inputs, slab))
+                block |= dict(zip(derived.names, made, strict=True))
+            flat = {name: as_rows(part, size, job.own, job.rows) for name, part in block.items()}
+            return job.work(flat, context.threads), context.tally
 
-    size = max(1, _BLOCK_ROWS // max(rows, 1))
-    if serial or total <= size:
-        return run(0, total)
+    cost = 50.0 * math.prod(shape) / len(slabs)
+    runs = run_ranges(
+        lambda a, b: [*map(run, slabs[a:b])], len(slabs), item_ns=cost, threads=threads
+    )
+    done, tally = list(itertools.chain(*runs)), report.Tally()
+    for _, counted in done:
+        tally.add(counted)
+    # An array that broadcasts over the slabs is counted in each of them.
+    report.deliver(tally, "omit")
+    return _joined([state for state, _ in done])
 
-    def run_each(start: int, stop: int) -> list[State]:
-        return [run(first, min(first + size, stop)) for first in range(start, stop, size)]
 
-    done = run_ranges(run_each, total, item_ns=50.0 * rows + 1, threads=threads, multiple=size)
-    return _joined([state for states in done for state in states])
+def _slabs(shape: tuple[int, ...], own: Sequence[int], most: float) -> list[tuple[slice, ...]]:
+    """Boxes of at most `most` calibrations, which follow each other in the calibrations' order."""
+    cuts = [[slice(None)] for _ in shape]
+    for axis in reversed(own):
+        if shape[axis] > most:
+            step = math.ceil(shape[axis] / math.ceil(shape[axis] / max(1, int(most))))
+            cuts[axis] = [slice(start, start + step) for start in range(0, shape[axis], step)]
+        most /= shape[axis]
+    return list(itertools.product(*cuts))
+
+
+def _parts(arrays: Mapping[str, Array], slab: tuple[slice, ...]) -> dict[str, Array]:
+    return {
+        name: array[
+            tuple(s if n > 1 else slice(None) for s, n in zip(slab, array.shape, strict=False))
+        ]
+        for name, array in arrays.items()
+    }
 
 
 def _joined(states: Sequence[State]) -> State:
@@ -139,37 +188,38 @@ def _joined(states: Sequence[State]) -> State:
 
 
 def over_calibrations(
-    work: Callable[[dict[str, Array], int | None], State],
+    job: Job,
     arrays: Mapping[str, Any],
+    derived: Derived,
     shape: tuple[int, ...],
-    own: Sequence[int],
-    rows: Sequence[int],
     threads: int | None,
-    *,
-    serial: bool = False,
 ) -> State:
-    """`work` on every calibration's rows. Lazy arrays are computed, a chunk at a time.
-
-    `serial` keeps all calibrations in one call, for work that is not known to be thread-safe.
-    """
-    task = functools.partial(_fit_chunk, work, list(arrays), own, rows, serial)
-    if not any(map(is_lazy, arrays.values())):
-        return task(threads, *(np.broadcast_to(array, shape) for array in arrays.values()))
+    """Do a job on NumPy or dask arrays. Lazy ones are computed, a chunk at a time."""
+    if not any(map(is_lazy, [*arrays.values(), *derived.inputs.values()])):
+        return in_slabs(job, arrays, shape, threads, derived)
     import dask
     import dask.array as da
 
-    if serial or not own:
-        whole = dask.compute(*arrays.values())
-        return task(threads, *(np.broadcast_to(array, shape) for array in whole))
+    made = over_points(
+        derived.work, derived.inputs, shape, [Output()] * len(derived.names), threads
+    )
+    arrays = {**arrays, **dict(zip(derived.names, made, strict=True))}
+    if job.serial or not job.own:
+        return in_slabs(job, dask.compute(arrays)[0], shape, threads)
     lazy = next(array for array in arrays.values() if is_lazy(array))
-    chunks = _calibration_chunks(da.broadcast_to(lazy, shape), rows, len(arrays))
+    chunks = _calibration_chunks(da.broadcast_to(lazy, shape), job.rows, len(arrays))
     pieces = [_cut(da.asarray(array), chunks).to_delayed().ravel() for array in arrays.values()]
-    states = dask.compute(*(dask.delayed(task)(1, *piece) for piece in zip(*pieces, strict=True)))
-    sizes = [1 if axis in rows else size for axis, size in enumerate(shape)]
-    numbers = np.arange(math.prod(sizes)).reshape([shape[axis] for axis in own])
-    slices = da.core.slices_from_chunks([chunks[axis] for axis in own])
+    task = dask.delayed(functools.partial(_on_chunk, job, list(arrays)))
+    states = dask.compute(*(task(*piece) for piece in zip(*pieces, strict=True)))
+    sizes = [shape[axis] for axis in job.own]
+    numbers = np.arange(math.prod(sizes)).reshape(sizes)
+    slices = da.core.slices_from_chunks([chunks[axis] for axis in job.own])
     order = np.argsort(np.concatenate([numbers[where].ravel() for where in slices]))
     return {name: values[order] for name, values in _joined(states).items()}
+
+
+def _on_chunk(job: Job, names: list[str], *arrays: Array) -> State:
+    return in_slabs(job, dict(zip(names, arrays, strict=True)), arrays[0].shape, 1)
 
 
 def _calibration_chunks(array: Any, rows: Sequence[int], n_arrays: int) -> tuple:
@@ -190,16 +240,3 @@ def _cut(array: Any, chunks: tuple) -> Any:
 
     own = tuple(size if array.shape[axis] > 1 else (1,) for axis, size in enumerate(chunks))
     return da.broadcast_to(array.rechunk(own), tuple(map(sum, chunks)), chunks=chunks)
-
-
-def _fit_chunk(
-    work: Callable[[dict[str, Array], int | None], State],
-    names: list[str],
-    own: Sequence[int],
-    rows: Sequence[int],
-    serial: bool,
-    threads: int | None,
-    *arrays: Array,
-) -> State:
-    flat = [as_rows(array, array.shape, own, rows) for array in arrays]
-    return in_blocks(work, dict(zip(names, flat, strict=True)), threads, serial=serial)

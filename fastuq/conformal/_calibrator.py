@@ -14,8 +14,9 @@ import xarray as xr
 from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._engine.threads import resolve_threads
-from fastuq.conformal import _groups, _ranks, _regions, _storage, _users
-from fastuq.conformal._blocks import Output, State, over_calibrations, over_points
+from fastuq._forecasts import variable_of
+from fastuq.conformal import _groups, _ranks, _regions, _storage, _users, _variables
+from fastuq.conformal._blocks import Derived, Job, Output, State, over_calibrations, over_points
 from fastuq.conformal._grid import Grid
 from fastuq.conformal._layout import Layout
 from fastuq.conformal._scores import USERS, resolve_score
@@ -43,10 +44,16 @@ class Calibrator:
         self._fitted_layout: Layout | None = None
         # Replaced, never changed in place: lazy intervals keep the state that they were made with.
         self._state: State = {}
+        self._variables: dict[Any, Any] = {}
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._OPTIONS)
         return f"{type(self).__name__}({options})"
+
+    @property
+    def variables(self) -> dict[Any, Self]:
+        """After a fit on a Dataset, each variable's own calibrator."""
+        return dict(self._variables)
 
     @property
     def dims(self) -> tuple[Hashable, ...]:
@@ -77,14 +84,22 @@ class Calibrator:
 
         An existing file is replaced in one step, or left as it was if writing fails.
         """
+        parts = self._variables or {None: self}
+        _storage.write({name: part._stored() for name, part in parts.items()}, path)
+
+    def _stored(self) -> _storage.Stored:
         options = {name: getattr(self, name) for name in self._OPTIONS}
         if self._score is USERS:
             options["score"] = USERS.name
-        stored = _storage.Stored(self._METHOD, options, self._layout, self._state, self._extras())
-        _storage.write(stored, path)
+        return _storage.Stored(self._METHOD, options, self._layout, self._state, self._extras())
 
     @property
     def _layout(self) -> Layout:
+        if self._variables:
+            raise ValueError(
+                f"there is a calibration for each of the variables {list(self._variables)}; pass "
+                "a Dataset, or take one calibration with .variables[name]"
+            )
         if self._fitted_layout is None:
             raise ValueError(f"this {type(self).__name__} is not calibrated yet; call fit first")
         return self._fitted_layout
@@ -115,6 +130,27 @@ class Calibrator:
             raise ValueError("bounds clip intervals, and do not apply to label sets; drop them")
         return grid
 
+    # Datasets.
+
+    def _fit_each(self, forecast: Any, obs: Any, **arguments: Any) -> Self:
+        fitted = {}
+        for name, part in _variables.forecasts(forecast).items():
+            own: Any = copy.copy(self)
+            fitted[name] = own.fit(part, variable_of(obs, name, "obs"), **_for(name, arguments))
+        self._variables, self._fitted_layout, self._state = fitted, None, {}
+        return self
+
+    def _predict_each(self, forecast: Any, **arguments: Any) -> xr.Dataset:
+        parts = _variables.forecasts(forecast)
+        return _variables.join(
+            {n: self._variable(n).predict(part, **_for(n, arguments)) for n, part in parts.items()}
+        )
+
+    def _variable(self, name: Any) -> Any:
+        if name not in self._variables:
+            raise ValueError(f"{name!r} was not calibrated; select from {list(self._variables)}")
+        return self._variables[name]
+
     # Fitting. A subclass works on a copy of itself, so that a failed fit changes nothing.
 
     def _fit(
@@ -129,16 +165,15 @@ class Calibrator:
     ) -> Self:
         resolve_threads(threads)
         draft = copy.copy(self)
+        draft._variables = {}
         names, numbers = _groups.found(groups, grid, grid.named(dim, "dim"))
         layout = draft._fitted_layout = Layout.of(grid, dim, pool, names)
         columns = draft._begin(grid, features)
-        columns |= draft._score_columns(grid, obs, threads)
         if numbers is not None:
             columns["group"] = numbers
         own, rows = grid.axes(layout.own), grid.axes(layout.cases + layout.pool)
-        draft._state = over_calibrations(
-            draft._fit_block, columns, grid.shape, own, rows, threads, serial=draft._serial
-        )
+        job, scores = Job(draft._fit_block, own, rows, draft._serial), draft._scores(grid, obs)
+        draft._state = over_calibrations(job, columns, scores, grid.shape, threads)
         draft._finish()
         vars(self).update(vars(draft))
         return self
@@ -159,16 +194,13 @@ class Calibrator:
             )
         return {}
 
-    def _score_columns(self, grid: Grid, obs: Any, threads: int | None) -> Block:
-        names = self._column_names(grid)
+    def _scores(self, grid: Grid, obs: Any) -> Derived:
         if self._score is USERS:
             arrays = {"scores": _users.scores(self.score, grid, obs)}
         else:
             arrays = {"obs": grid.observed(obs)}
         work = functools.partial(self._score_block, grid.viewer)
-        outputs = [Output()] * len(names)
-        columns = over_points(work, grid.arrays | arrays, grid.shape, outputs, threads)
-        return dict(zip(names, columns, strict=True))
+        return Derived(work, grid.arrays | arrays, self._column_names(grid))
 
     def _column_names(self, grid: Grid) -> list[str]:
         return [f"side{tail}" for tail in range(self._score.tails)]
@@ -228,7 +260,7 @@ class Calibrator:
     def _issue(self, regions: Any, grid: Grid, groups: Array | None) -> Any:
         return regions
 
-    def _cutoff_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
+    def _cutoff_block(self, viewer: Any, context: Context, block: Block) -> Sequence[Array]:
         return self._cutoffs(viewer(context, block), context, block)
 
     def _region_block(
@@ -265,39 +297,9 @@ class Calibrator:
         return attributes | ({"calibration_period": period} if period else {})
 
 
-class ScoreCalibrator(Calibrator):
-    """A calibrator that thresholds the score itself."""
-
-    def fit(
-        self,
-        forecast: Any,
-        obs: Any,
-        *,
-        dim: Dims,
-        pool: Dims = (),
-        groups: Any = None,
-        features: Any = None,
-        threads: int | None = None,
-    ) -> Self:
-        """Calibrate on past forecasts and their observations, and return the calibrator.
-
-        `forecast` is a plain array (a point forecast) or a forecast type. `dim` holds the cases.
-        Every other dimension gets its own calibration, except those in `pool`. `groups` are
-        Mondrian labels that broadcast with the forecast; each gets its own threshold. `features`
-        are for `EpicScore` only. Lazy inputs are computed, a chunk at a time.
-
-        A case with a missing forecast, observation or group is left out at that point only. A
-        point with no case left gives NaN, and one with too few a `RuntimeWarning`.
-        """
-        return self._fit(self._grid(forecast), obs, dim, pool, groups, features, threads)
-
-    def predict(
-        self, forecast: Any, *, groups: Any = None, features: Any = None, threads: int | None = None
-    ) -> Any:
-        """The regions for new forecasts, in their units: `lower` and `upper`, or `included`.
-
-        Takes any subset of the calibrated labels, and a single case. A labelled forecast gives a
-        `Dataset`, lazy if the forecast is; NumPy gives `Intervals` or `LabelSets`. A missing
-        forecast gives NaN. Another grid, other units or another forecast type is a `ValueError`.
-        """
-        return self._predict(self._grid(forecast), groups, features, threads)
+def _for(variable: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """One variable's arguments. All variables share the features, which are a Dataset anyway."""
+    return {
+        name: value if name == "features" else variable_of(value, variable, name)
+        for name, value in arguments.items()
+    }

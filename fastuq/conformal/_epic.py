@@ -13,8 +13,8 @@ import xarray as xr
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
-from fastuq.conformal import _features, _models, _storage, _users
-from fastuq.conformal._blocks import State, as_rows, in_blocks
+from fastuq.conformal import _features, _models, _storage, _users, _variables
+from fastuq.conformal._blocks import Job, State, in_slabs
 from fastuq.conformal._calibrator import Block, Calibrator, Dims
 from fastuq.conformal._grid import Grid
 from fastuq.conformal._views import Context, View
@@ -66,7 +66,7 @@ class EpicScore(Calibrator):
                 f"model must be one of {', '.join(_models.MODELS)}, or an object with the methods "
                 f"fit(X, s) and predict(X), not {model!r}"
             )
-        if not isinstance(seed, numbers.Integral) or seed < 0:
+        if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
         self.model, self.holdout = model, _checked_holdout(holdout)
         self.default_features, self.seed = bool(default_features), int(seed)
@@ -101,6 +101,9 @@ class EpicScore(Calibrator):
         score "aps": no model is fitted, and every case calibrates the posterior's mass on the
         classes that the forecast ranks at least as high as the observed one.
         """
+        if _variables.forecasts(forecast):
+            shared = {"dim": dim, "pool": pool, "groups": groups, "features": features}
+            return self._fit_each(forecast, obs, posterior=posterior, threads=threads, **shared)
         grid = self._grid_with(forecast, posterior)
         return self._fit(grid, obs, dim, pool, groups, features, threads)
 
@@ -114,6 +117,9 @@ class EpicScore(Calibrator):
         threads: int | None = None,
     ) -> Any:
         """The regions, as from `Split.predict`. Pass the same kinds of argument as to `fit`."""
+        if self._variables and _variables.forecasts(forecast):
+            shared = {"groups": groups, "features": features, "threads": threads}
+            return self._predict_each(forecast, posterior=posterior, **shared)
         if self._layout and self._discrete != (posterior is not None):
             was = "with" if self._discrete else "without"
             raise ValueError(f"the calibration was fitted {was} posterior=, so predict {was} it")
@@ -189,18 +195,20 @@ class EpicScore(Calibrator):
             return super()._fit_block(block, threads)
         pooled = np.arange(self._layout.pooled)
         first, second = ((part[:, None] * pooled.size + pooled).ravel() for part in self._parts)
-        seasonal = self._recipe.spans_year(block)
-        X, s = self._recipe.matrix(block, seasonal, first), _features.rows_of(block["s"], first)
+        missing, rows = np.isnan(block["s"]), np.full(len(block["s"]), block["s"].shape[1])
+        if gaps := missing.any():
+            rows -= missing.sum(axis=1)
+        seasonal = self._recipe.spans_year(block, missing if gaps else None)
+        X, s = self._recipe.table(block, seasonal, first)
         if isinstance(self.model, str):
             fitted: Any = _models.fit_model(self.model, X, s, seed=self.seed, threads=threads)
         else:
             fitted = _users.Models.fit(self.model, X, s)
-        X, s = self._recipe.matrix(block, seasonal, second), _features.rows_of(block["s"], second)
-        z = fitted.transform(X, s, threads)
+        z = fitted.transform(*self._recipe.table(block, seasonal, second), threads)
         groups = block["group"][:, second] if "group" in block else None
         state = self._quantiles([-z, z][-self._score.tails :], groups, threads)
-        state["rows"] = np.count_nonzero(block["s"] == block["s"], axis=1)
-        state["threshold"][(state["rows"] > 0) & ~state["count"].any(axis=1)] = np.inf
+        state["rows"] = rows
+        state["threshold"][(rows > 0) & ~state["count"].any(axis=1)] = np.inf
         model = {f"model_{name}": values for name, values in fitted.state().items()}
         return state | model | {"seasonal": seasonal}
 
@@ -227,8 +235,9 @@ class EpicScore(Calibrator):
         rows = [axis for axis in range(len(shape)) if axis not in own]
         if 0 in shape:
             return [np.empty(shape) for _ in thresholds]
-        flat = {name: as_rows(column, shape, own, rows) for name, column in columns.items()}
-        found = in_blocks(self._invert, flat, context.threads, serial=self._serial)
+        found = in_slabs(
+            Job(self._invert, own, rows, self._serial), columns, shape, context.threads
+        )
         order = own + rows
         return [
             cutoff.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
@@ -279,7 +288,7 @@ class EpicScore(Calibrator):
 def _checked_holdout(holdout: Any) -> float | None:
     if holdout is None:
         return None
-    if isinstance(holdout, numbers.Integral) and not isinstance(holdout, bool) and holdout >= 1:
+    if isinstance(holdout, int | np.integer) and not isinstance(holdout, bool) and holdout >= 1:
         return int(holdout)
     if isinstance(holdout, numbers.Real) and 0 < float(holdout) < 1:
         return float(holdout)

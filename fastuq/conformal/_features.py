@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._engine.jit import jit
 from fastuq.conformal._grid import Grid
 from fastuq.conformal._layout import Layout
 
@@ -64,36 +65,54 @@ class Recipe(NamedTuple):
         angle = 2 * np.pi * (years % 1)
         return columns | {"sine": np.sin(angle), "cosine": np.cos(angle), "years": years}
 
-    def spans_year(self, block: Mapping[str, Array]) -> Array:
+    def spans_year(self, block: Mapping[str, Array], missing: Array | None) -> Array:
         """Whether each calibration's own scores span a year. A new station's may not."""
         if not self.seasonal:
             return np.zeros(len(block["s"]), bool)
-        years, missing = block["years"], np.isnan(block["s"])
-        if missing.any():
+        years = block["years"]
+        if missing is not None:
             years = np.where(missing, np.nan, years)
         elif years.strides[0] == 0:
             years = years[:1]
-        return np.broadcast_to(_span(years) >= _YEAR, len(missing))
+        return np.broadcast_to(_span(years) >= _YEAR, len(block["s"]))
 
-    def matrix(
-        self, block: Mapping[str, Array], seasonal: Array, rows: Array | None = None
-    ) -> Array:
+    def matrix(self, block: Mapping[str, Array], seasonal: Array) -> Array:
         """X as (calibrations, rows, features). The season is 0 where `seasonal` is false."""
-        keys = [*self.moments, *self.given]
-        count, length = block[keys[0]].shape
-        X = np.empty((count, len(keys), length if rows is None else len(rows)))
-        for i, key in enumerate(keys):
-            X[:, i] = block[key] if rows is None else rows_of(block[key], rows)
-            if key in _SEASON:
-                X[~seasonal, i] = 0
-        return X.transpose(0, 2, 1)
+        return _stacked(block, [*self.moments, *self.given], seasonal, None)
+
+    def table(
+        self, block: Mapping[str, Array], seasonal: Array, rows: Array
+    ) -> tuple[Array, Array]:
+        """X and the scores, on some of the rows."""
+        table = _stacked(block, [*self.moments, *self.given, "s"], seasonal, rows)
+        return table[..., :-1], table[..., -1]
 
 
-def rows_of(column: Array, rows: Array) -> Array:
-    """Some rows of a (calibrations, rows) array, read in the order that it is stored."""
-    if column.strides[0] == 0:
-        return np.broadcast_to(column[0, rows], (len(column), len(rows)))
-    return column.T[rows].T if column.strides[0] < column.strides[1] else column[:, rows]
+def _stacked(
+    block: Mapping[str, Array], keys: list[str], seasonal: Array, rows: Array | None
+) -> Array:
+    count, length = block[keys[0]].shape
+    table = np.empty((count, len(keys), length if rows is None else len(rows)))
+    for i, key in enumerate(keys):
+        column = block[key]
+        if rows is None:
+            table[:, i] = column
+        elif column.strides[0] == 0:
+            table[:, i] = column[0, rows]
+        else:
+            _take(column.astype(np.float64, copy=False), rows, table, i)
+        if key in _SEASON:
+            table[~seasonal, i] = 0
+    return table.transpose(0, 2, 1)
+
+
+@jit
+def _take(column: Array, rows: Array, table: Array, i: int) -> None:
+    """table[:, i] = column[:, rows], with no temporary."""
+    for c in range(len(column)):
+        line = table[c, i]
+        for r in range(len(rows)):
+            line[r] = column[c, np.uint64(rows[r])]
 
 
 def _span(years: Array) -> Array:

@@ -18,7 +18,7 @@ from fastuq._labels.align import align_like, align_obs
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.units import check_units
-from fastuq.conformal import _views
+from fastuq.conformal import _variables, _views
 
 _VIEWS: dict[str, Callable[..., _views.View]] = {
     "array": _views.PointView,
@@ -68,6 +68,8 @@ class Grid:
         """From a forecast type, or from a plain array as a point forecast."""
         if isinstance(forecast, list | tuple) and any(isinstance(f, Forecast) for f in forecast):
             raise TypeError("forecast is a list of models; combine them, or calibrate each alone")
+        if _variables.forecasts(forecast):
+            raise TypeError("one variable is expected here, not a Dataset; select it")
         if not isinstance(forecast, Forecast):
             return cls({"values": as_data(forecast, "forecast")})
         arrays = dict(zip(forecast._ARRAYS, forecast._arrays(), strict=True))
@@ -158,10 +160,11 @@ class Grid:
 
     def numbers(self, value: Any, name: str, cases: Sequence[Hashable] = ()) -> Any:
         """`place`, for real numbers."""
-        return self.place(as_data(value, name), name, cases)
+        return self.place(as_data(self._indexed(value, cases), name), name, cases)
 
     def place(self, value: Any, name: str, cases: Sequence[Hashable] = ()) -> Any:
         """An argument on the point axes. One without labels may hold one value for each case."""
+        value = self._indexed(value, cases)
         if not (self.labelled and isinstance(value, xr.DataArray)):
             return self._broadcast(_bare(value), name, cases)
         # What lies along the forecast's own starts belongs to the start, not to the valid time.
@@ -206,6 +209,15 @@ class Grid:
         dims = (*self.dims, *last)
         ordered = data.transpose(*(dim for dim in dims if dim in data.dims)).data
         return ordered[(*(slice(None) if dim in data.dims else None for dim in dims), ...)]
+
+    def _indexed(self, value: Any, cases: Sequence[Hashable]) -> Any:
+        """Beside a labelled forecast, the index of a pandas Series labels the cases."""
+        if not (self.labelled and isinstance(value, pd.Series)):
+            return value
+        dims = [value.index.name] if value.index.name in self.sizes else cases or self.dims
+        if isinstance(value.index, pd.RangeIndex) or len(dims) != 1:
+            return value
+        return xr.DataArray(value.to_numpy(), {dims[0]: value.index.to_numpy()}, dims)
 
     def _own(self, array: Any) -> Any:
         if not self.labelled:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import xarray as xr
+
 from fastuq._files import StrPath
 from fastuq.conformal import _storage
 from fastuq.conformal._adaptive import Adaptive
@@ -22,9 +24,18 @@ def load(path: StrPath, *, score: Any = None) -> Any:
 
     Raises ValueError for a truncated, damaged or foreign file, or one from a newer format.
     """
-    dataset = _storage.open_checked(path)
     if score is not None and resolve_score(score) is not USERS:
         raise TypeError("score is only for a score object of your own; the file names the others")
+    parts = {name: _built(data, path, score) for name, data in _storage.open_checked(path).items()}
+    if None in parts:
+        return parts[None]
+    first = next(iter(parts.values()))
+    whole = type(first)(**{name: getattr(first, name) for name in first._OPTIONS})
+    whole._variables = parts
+    return whole
+
+
+def _built(dataset: xr.Dataset, path: StrPath, score: Any) -> Any:
     try:
         stored = _storage.from_dataset(dataset)
         own_score = stored.options["score"] == USERS.name

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from fastuq._forecasts import variable_of
 from fastuq._inputs import as_axis, is_lazy
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, role
-from fastuq.conformal import _ranks, _regions
+from fastuq.conformal import _ranks, _regions, _variables
 from fastuq.conformal._blocks import Output, over_points
 from fastuq.conformal._grid import Grid
 
@@ -76,6 +77,14 @@ def evaluate(
     - `count`, `infinite`: the number of pairs, and of infinite intervals among them. Those are
       never dropped: they make `width` and `interval_score` infinite.
     """
+    if parts := _variables.regions(intervals):
+        shared = {"dim": dim, "weights": weights, "outliers": outliers, "inliers": inliers}
+        return _variables.join(
+            {
+                name: evaluate(part, variable_of(obs, name, "obs"), alpha=alpha, **shared)
+                for name, part in parts.items()
+            }
+        )
     alpha, grid = _ranks.checked_alpha(alpha), _regions.read(intervals, "intervals")
     _regions.check_alpha(intervals, alpha, error=False)
     if inliers is not None and outliers is None:

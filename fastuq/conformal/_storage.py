@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import numbers
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,22 +39,36 @@ class Stored(NamedTuple):
     extras: xr.Dataset
 
 
-def write(stored: Stored, path: StrPath) -> None:
+def write(parts: Mapping[Any, Stored], path: StrPath) -> None:
+    """One calibration, under the key None, or one for each variable, in numbered groups."""
     path = Path(path).expanduser().resolve()
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; give the name of a file, such as cal.nc")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path}: there is no folder {path.parent}; make it first")
-    dataset = _to_dataset(stored)
-    checked = {
-        name: {"fletcher32": True, "zlib": name == "counted"}
+    groups: dict[str | None, xr.Dataset] = {None: xr.Dataset()}
+    if None in parts:
+        groups[None] = _to_dataset(parts[None])
+    else:
+        groups[None].attrs["variables"] = json.dumps(list(parts))
+        groups |= {f"variable_{i}": _to_dataset(part) for i, part in enumerate(parts.values())}
+    groups[None].attrs |= dataset_attributes()
+    groups[None].attrs |= {"title": "Conformal calibration", _FORMAT_KEY: np.int32(FORMAT)}
+    with atomic_file(path) as partial, writing(path):
+        for group, dataset in groups.items():
+            encoding = _checksums(dataset)
+            dataset.to_netcdf(partial, "a" if group else "w", "NETCDF4", group, "netcdf4", encoding)
+        if path.exists():
+            partial.chmod(path.stat().st_mode)
+
+
+def _checksums(dataset: xr.Dataset) -> dict[Any, dict[str, Any]]:
+    """Checksums everywhere, and compression for long rows: forests, networks and the ledger."""
+    return {
+        name: {"fletcher32": True, "zlib": variable.shape[-1] > 1000 or variable.dtype.kind != "f"}
         for name, variable in dataset.variables.items()
         if variable.ndim and variable.size and variable.dtype.kind in "biuf"
     }
-    with atomic_file(path) as partial, writing(path):
-        dataset.to_netcdf(partial, engine="netcdf4", encoding=checked)
-        if path.exists():
-            partial.chmod(path.stat().st_mode)
 
 
 def _to_dataset(stored: Stored) -> xr.Dataset:
@@ -69,10 +84,7 @@ def _to_dataset(stored: Stored) -> xr.Dataset:
         dataset[_PREFIX + name] = dims, values.reshape(layout.shape + values.shape[1:])
     described = {name: getattr(layout, name) for name in ("dims", "cases", "pool", *_PLAIN_FIELDS)}
     dataset = dataset.assign(stored.extras.data_vars)
-    dataset.attrs = dataset_attributes() | stored.extras.attrs
-    dataset.attrs |= {
-        "title": "Conformal calibration",
-        _FORMAT_KEY: np.int32(FORMAT),
+    dataset.attrs = stored.extras.attrs | {
         "method": stored.method,
         "options": json.dumps(stored.options),
         "layout": json.dumps(described | {"sizes": list(layout.frame.sizes.values())}),
@@ -85,17 +97,18 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, str | numbers.Real) and not isinstance(value, bool)
 
 
-def open_checked(path: StrPath) -> xr.Dataset:
-    """The whole file, once it is known to be a calibration of a format that we can read."""
+def open_checked(path: StrPath) -> dict[Any, xr.Dataset]:
+    """The parts that `write` was given, if the file is a calibration of a format that we read."""
     file = Path(path).expanduser()
     if not file.is_file():
         raise FileNotFoundError(f"{path}: there is no such calibration file")
-    durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
     try:
-        with xr.open_dataset(file.resolve(), engine="netcdf4", decode_cf=False) as raw:
-            version = raw.attrs.get(_FORMAT_KEY)
-            if isinstance(version, numbers.Integral) and version == FORMAT:
-                return xr.decode_cf(raw.load(), decode_timedelta=durations).load()
+        with _opened(file) as raw:
+            version, variables = raw.attrs.get(_FORMAT_KEY), raw.attrs.get("variables")
+        if isinstance(version, numbers.Integral) and version == FORMAT:
+            if variables is None:
+                return {None: _loaded(file)}
+            return {n: _loaded(file, f"variable_{i}") for i, n in enumerate(json.loads(variables))}
     except PermissionError:
         raise
     except (OSError, RuntimeError, AttributeError) as error:
@@ -111,6 +124,16 @@ def open_checked(path: StrPath) -> xr.Dataset:
     raise ValueError(
         f"{path} is not a fastuq calibration; give a file written by save() or `fastuq calibrate`"
     )
+
+
+def _opened(file: Path, group: str | None = None) -> xr.Dataset:
+    return xr.open_dataset(file.resolve(), engine="netcdf4", group=group, decode_cf=False)
+
+
+def _loaded(file: Path, group: str | None = None) -> xr.Dataset:
+    durations: Any = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+    with _opened(file, group) as raw:
+        return xr.decode_cf(raw.load(), decode_timedelta=durations).load()
 
 
 def from_dataset(dataset: xr.Dataset) -> Stored:

@@ -152,14 +152,8 @@ class MixtureView(_SmoothView):
         return self.mu, np.maximum(self.sigma, FLOOR), self.shares
 
     def band(self, alpha: float) -> Pair:
-        mean, spread = self.moments
-        known = ~np.isnan(mean)[..., None]
-        mu = np.where(self.shares > 0, self.mu, np.where(known, mean[..., None], 0))
-        sigma = np.fmax(self.sigma, np.fmax(1e-12 * spread[..., None], 1e-100))
-        terms = np.broadcast_arrays(mu, sigma, np.where(known, self.shares, 1 / mu.shape[-1]))
-        z = np.full(mean.shape, special.ndtri(alpha / 2))
-        lower, upper = (np.where(known[..., 0], mixture_cutoff(*terms, t), np.nan) for t in (z, -z))
-        return lower, upper
+        terms, z = (self.mu, self.sigma, self.shares), special.ndtri(alpha / 2)
+        return mixture_cutoff(*terms, z), mixture_cutoff(*terms, -z)
 
 
 class SamplesView(_SmoothView):

@@ -134,7 +134,7 @@ def test_bad_updates():
     issued = calibrator.predict(np.zeros(2))
     with pytest.raises(ValueError, match="case="):
         calibrator.update(issued, 0)
-    with pytest.raises(ValueError, match="1 label.*2 case"):
+    with pytest.raises(ValueError, match=r"1 label.*2 case"):
         calibrator.update(issued, 0, case=1)
     with pytest.raises(ValueError, match="named by number"):
         calibrator.update(issued, 0, case=[1, 2]).update(issued, 0, case=["a", "b"])

@@ -121,6 +121,14 @@ def test_a_table_of_features():
     assert np.isnan(found.lower).tolist() == [True] + [False] * 299
 
 
+def test_a_tables_dates_are_labels_beside_a_labelled_forecast():
+    members, obs = (data.isel(lat=0, lon=0) for data in archive())
+    ensemble, table = fq.Samples(members), obs.to_dataframe("y")[["y"]] ** 2
+    calibrator = EpicScore().fit(ensemble, obs, dim="time", features=table[::-1])
+    found = calibrator.predict(ensemble, features=xr.Dataset({"y": obs**2}))
+    xr.testing.assert_identical(found, calibrator.predict(ensemble, features=table[::-1]))
+
+
 def test_slow_models_say_to_pool_before_any_work():
     zeros = np.zeros((300, 1000))
     with pytest.raises(ValueError, match="pool"):

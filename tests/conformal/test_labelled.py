@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastuq as fq
-from fastuq.conformal import Adaptive, EpicScore, Split, evaluate
+from fastuq.conformal import Adaptive, EpicScore, Split, evaluate, load
 from tests.conformal.cases import archive
 
 MEMBERS, OBS = archive()
@@ -128,7 +128,7 @@ def test_one_leads_calibration_refuses_other_leads():
 def test_labels_and_plain_arrays_do_not_mix():
     with pytest.raises(ValueError, match="fitted on labelled"):
         fitted(Split).predict(fq.Samples(NEW.values, 2))
-    with pytest.raises(ValueError, match="'K'.*'degC'"):
+    with pytest.raises(ValueError, match=r"'K'.*'degC'"):
         Split().fit(fq.Samples(MEMBERS), OBS.assign_attrs(units="degC"), dim="time")
 
 
@@ -176,6 +176,26 @@ def test_classes_are_matched_by_label():
     assert (metrics.coverage, metrics.width, metrics["count"]) == (1, 2, 9)
     with pytest.raises(ValueError, match="classes"):
         calibrator.predict(fq.Categorical(chances[:, :2], "kind"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dataset_gets_a_calibration_for_each_variable(kind, tmp_path):
+    def both(data):
+        return xr.Dataset({"t2m": data, "wind_speed": (2 * data).assign_attrs(units="m s-1")})
+
+    kind().fit(fq.Samples(both(MEMBERS)), both(OBS), dim="time").save(tmp_path / "cal.nc")
+    calibrator, alone = load(tmp_path / "cal.nc"), fitted(kind)
+    found = calibrator.predict(fq.Samples(both(NEW)))
+    assert_array_equal(found.t2m_upper, alone.predict(fq.Samples(NEW)).upper)
+    assert_allclose(found.wind_speed_lower, 2 * found.t2m_lower)
+    metrics = evaluate(found, both(NEW_OBS), alpha=0.1)
+    assert (metrics.t2m_width.units, metrics.wind_speed_width.units) == ("K", "m s-1")
+    if kind is Adaptive:
+        calibrator.update(found, both(NEW_OBS))
+        alone.update(alone.predict(fq.Samples(NEW)), NEW_OBS)
+    xr.testing.assert_identical(calibrator.variables["t2m"].thresholds, alone.thresholds)
+    with pytest.raises(ValueError, match=r"\.variables\[name\]"):
+        calibrator.predict(fq.Samples(NEW))
 
 
 class AroundTheMean:

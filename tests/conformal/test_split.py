@@ -180,7 +180,7 @@ def test_a_symmetric_density_gives_one_interval(forecast):
 @pytest.mark.parametrize("kind", ["mixture", "samples"])
 def test_density_regions_are_the_level_sets(kind):
     rng = np.random.default_rng(1)
-    mu, sigma = rng.normal(size=(59, 6)) + [0, 0, 0, 9, 9, 9], rng.uniform(0.05, 1.5, (59, 6))
+    mu, sigma = rng.normal(size=(59, 6)) + np.repeat([0, 9], 3), rng.uniform(0.05, 1.5, (59, 6))
     obs, forecast = mu[:, 0] + sigma[:, 0] * rng.normal(size=59), fq.NormalMixture(mu, sigma, 1)
     if kind == "samples":
         forecast, sigma = fq.Samples(mu), 1.06 * mu.std(1, ddof=1, keepdims=True) * 6**-0.2
@@ -321,3 +321,28 @@ def test_a_failed_fit_keeps_the_calibration():
     with pytest.raises(ValueError, match="nothing to calibrate"):
         calibrator.fit(ZEROS, np.nan, dim=0)
     assert calibrator.predict(0.0) == (-18, 18)
+
+
+@pytest.mark.parametrize("members", [1, 2, 4, 6, 11])
+def test_the_layout_of_members_in_memory_changes_nothing(members):
+    values = 101325 + np.random.default_rng(4).normal(size=(9, 2, 600, members)).astype("f4")
+    values[0, 0, 5, -1:0:-2] = np.nan
+    # A threshold of 1 shows the mean and the spread.
+    calibrator = Split("normalized").fit(fq.Samples([[-1, 0, 1]] * 9), np.ones(9), dim=0)
+    wide = values.astype("f8")
+    expected = np.array(calibrator.predict(fq.Samples(values)), "f8")
+    assert_allclose(expected.mean(0), np.nanmean(wide, -1), atol=0.01, rtol=0)
+    if members > 2:
+        assert_allclose((expected[1] - expected[0]) / 2, np.nanstd(wide, -1, ddof=1), atol=0.01)
+    exact = np.array(calibrator.predict(fq.Samples(wide)))
+    for order in [(3, 0, 1, 2), (0, 3, 1, 2), (2, 1, 3, 0)]:
+        stored = np.ascontiguousarray(wide.transpose(order)).transpose(np.argsort(order))
+        for part in (np.s_[:], np.s_[::2, 1:, 3:590], np.s_[::-1, :, ::7]):
+            found = calibrator.predict(fq.Samples(stored[part]))
+            assert_array_equal(found, [end[part] for end in exact])
+
+
+def test_slabs_of_a_large_grid_keep_their_places():
+    obs = np.random.default_rng(5).normal(size=(3, 99, 50, 70))
+    thresholds = Split().fit(np.zeros(obs.shape), obs, dim=1).thresholds
+    assert_array_equal(thresholds, np.sort(np.abs(obs), axis=1)[:, 89])

@@ -1,0 +1,92 @@
+"""The default EpicScore on a grid, against the same algorithm looped over points in NumPy.
+
+Both sides use one thread, start from the same ensemble, and end with each point's thresholds.
+"""
+
+import time
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+import fastuq as fq
+from fastuq.conformal import EpicScore
+
+CASES, MEMBERS, GRID = 365, 10, (160, 220)
+LEAST_RATIO = 20
+
+
+def archive():
+    rng = np.random.default_rng(0)
+    coords = {
+        "time": pd.date_range("2021-01-01", periods=CASES),
+        "lat": np.linspace(70, 30, GRID[0]),
+        "lon": np.linspace(-15, 40, GRID[1]),
+    }
+    centre = 280 + 5 * rng.standard_normal((CASES, *GRID), np.float32)
+    spread = 0.5 + rng.random((CASES, *GRID), np.float32)
+    obs = centre + 0.3 + 1.5 * spread * rng.standard_normal(centre.shape, np.float32)
+    members = rng.standard_normal((CASES, MEMBERS, *GRID), np.float32)
+    members *= spread[:, None]
+    members += centre[:, None]
+    return (
+        xr.DataArray(members, coords, ("time", "number", "lat", "lon")),
+        xr.DataArray(obs, coords, ("time", "lat", "lon")),
+    )
+
+
+def one_point(X, s, first, second, rank):
+    """Eight rounds of reweighted ridge regression on part 1, then both tails' ranks on part 2."""
+    X = np.column_stack([np.ones(len(s)), (X - X[first].mean(0)) / X[first].std(0)])
+    s = (s - s[first].mean()) / s[first].std()
+    X1, s1, X2, prior = X[first], s[first], X[second], np.eye(X.shape[1])
+    scale = np.ones(len(first))
+    for _ in range(8):
+        weighted = X1.T / scale**2
+        covariance = np.linalg.inv(weighted @ X1 + prior)
+        b = covariance @ (weighted @ s1)
+        g = covariance @ (weighted @ np.abs(s1 - X1 @ b)) * np.sqrt(np.pi / 2)
+        scale = np.maximum(X1 @ g, 0.05)
+    variance = np.maximum(X2 @ g, 0.05) ** 2 + (X2 @ covariance * X2).sum(1)
+    z = np.sort((s[second] - X2 @ b) / np.sqrt(variance))
+    return -z[-rank], z[rank - 1]
+
+
+def looped(members, obs):
+    held = -(-3 * CASES // 10)
+    order = np.random.default_rng(0).permutation(CASES)
+    first, second, rank = order[held:], order[:held], -(-95 * (held + 1) // 100)
+    angle = 2 * np.pi * np.arange(CASES) / 365
+    X = np.column_stack([angle, angle, np.sin(angle), np.cos(angle)])
+    thresholds = np.empty((*GRID, 2))
+    for i in range(GRID[0]):
+        row = members[:, :, i].astype(np.float64)
+        mean, spread = row.mean(1), row.std(1, ddof=1)
+        errors = obs[:, i] - mean
+        for j in range(GRID[1]):
+            X[:, 0], X[:, 1] = mean[:, j], spread[:, j]
+            thresholds[i, j] = one_point(X, errors[:, j], first, second, rank)
+    return thresholds
+
+
+def test_default_fit(benchmark):
+    members, obs = archive()
+    seconds = []
+
+    def fit():
+        start = time.perf_counter()
+        calibrator = EpicScore().fit(fq.Samples(members), obs, dim="time", threads=1)
+        seconds.append(time.perf_counter() - start)
+        return calibrator
+
+    with threadpool_limits(1):
+        calibrator = benchmark.pedantic(fit, rounds=5, warmup_rounds=1)
+        start = time.perf_counter()
+        expected = looped(members.values, obs.values)
+        rival = time.perf_counter() - start
+    np.testing.assert_allclose(calibrator.thresholds, expected, rtol=1e-6)
+    ours = float(np.median(seconds[-5:]))
+    benchmark.extra_info.update(rival="NumPy loop", rival_seconds=rival, ratio=rival / ours)
+    print(f"\nEpicScore.fit {ours:.2f} s, NumPy loop {rival:.1f} s: {rival / ours:.1f}×")
+    assert rival / ours >= LEAST_RATIO

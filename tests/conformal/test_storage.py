@@ -1,0 +1,176 @@
+"""Saved calibrations reload exactly, old files keep opening, and bad ones are refused."""
+
+import pickle
+import shutil
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastuq as fq
+from fastuq.conformal import Adaptive, EpicScore, Split, load
+from tests.conformal import format1
+from tests.conformal.cases import SCORES, archive, simulate
+from tests.conformal.test_coverage import Backwards, Overshoot
+
+
+@pytest.fixture
+def path(tmp_path):
+    return shutil.copy(format1.FOLDER / "split.nc", tmp_path / "cal.nc")
+
+
+@pytest.mark.parametrize("kind", [Split, EpicScore, Adaptive])
+@pytest.mark.parametrize("score", SCORES)
+def test_every_score_reloads_to_identical_regions(path, kind, score):
+    (forecast, obs), groups = simulate(score, (200, 3), 0), np.arange(200) % 2
+    calibrator = kind(score, alpha=0.18).fit(forecast, obs, dim=0, groups=groups)
+    calibrator.save(path)
+    expected = calibrator.predict(forecast, groups=groups)
+    for copy in (load(path), pickle.loads(pickle.dumps(calibrator))):
+        assert repr(copy) == repr(calibrator)
+        for found, wanted in zip(copy.predict(forecast, groups=groups), expected, strict=True):
+            assert_array_equal(found, wanted)
+
+
+def test_the_discrete_route_reloads(path):
+    (forecast, obs), (posterior, _) = simulate("aps", (50,), 0), simulate("aps", (50,), 1)
+    calibrator = EpicScore("aps").fit(forecast, obs, dim=0, posterior=posterior)
+    calibrator.save(path)
+    found, wanted = (c.predict(forecast, posterior=posterior) for c in (load(path), calibrator))
+    assert_array_equal(found.included, wanted.included)
+
+
+def stations(data):
+    listed = data.stack(station=["lat", "lon"]).reset_index("station")
+    return listed.assign_coords(station=list("abcdefghijkl"))
+
+
+def projected(data):
+    lat, lon = xr.broadcast(data.lat, data.lon)
+    places = {"latitude": (("y", "x"), lat.values), "longitude": (("y", "x"), lon.values)}
+    return data.drop_vars(["lat", "lon"]).rename(lat="y", lon="x").assign_coords(places)
+
+
+def stacked(data):
+    return data.stack(point=["lat", "lon"])
+
+
+def without_leap_days(data):
+    time = xr.date_range("2020-01-01", periods=data.time.size, calendar="noleap", use_cftime=True)
+    return data.assign_coords(time=time)
+
+
+@pytest.mark.parametrize("kind", [EpicScore, Adaptive])
+@pytest.mark.parametrize("shaped", [stations, projected, stacked, without_leap_days])
+def test_labels_survive(path, kind, shaped):
+    members, obs = map(shaped, archive())
+    calibrator = kind().fit(fq.Samples(members), obs, dim="time")
+    calibrator.save(path)
+    loaded, new = load(path), members[:3]
+    expected = calibrator.predict(fq.Samples(new))
+    xr.testing.assert_identical(loaded.predict(fq.Samples(new)), expected)
+    if kind is Adaptive:
+        assert (loaded.update(expected, obs).counts == 403).all()
+    if shaped is projected:
+        with pytest.raises(ValueError, match="latitude"):
+            loaded.predict(fq.Samples(new.assign_coords(latitude=new.latitude + 1)))
+
+
+def test_a_stored_grid_is_matched_by_label(path):
+    forecast, _, keywords = format1.new("split")
+    mu, sigma, groups = (x[:, 1, ::-1] for x in (forecast.mu, forecast.sigma, keywords["groups"]))
+    found = load(path).predict(fq.Normal(mu, sigma), groups=groups)
+    assert_array_equal(found.upper, load(path).predict(forecast, **keywords).upper[:, 1, ::-1])
+    for change, message in [
+        (lambda x: x.assign_coords(lat=[1, 2]), "lat"),
+        (lambda x: x.assign_coords(height=10.0), "height"),
+        (lambda x: x.assign_attrs(units="mm"), "'m'.*'mm'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            load(path).predict(fq.Normal(change(mu), change(sigma)), groups=change(groups))
+
+
+@pytest.mark.parametrize("name", format1.CASES)
+def test_format_1_opens_for_ever(name, path):
+    forecast, _, keywords = format1.new(name)
+    calibrator = load(format1.FOLDER / f"{name}.nc")
+    found = calibrator.predict(forecast, **keywords)
+    recorded = np.loadtxt(format1.FOLDER / f"{name}.txt")
+    assert_allclose(found.to_dataframe().filter(regex="lower|upper"), recorded, rtol=1e-8)
+    calibrator.save(path)
+    xr.testing.assert_identical(load(path).predict(forecast, **keywords), found)
+
+
+def test_format_1_remembers_its_updates():
+    calibrator, (forecast, obs, keywords) = (
+        load(format1.FOLDER / "adaptive.nc"),
+        format1.new("adaptive"),
+    )
+    issued, before = calibrator.predict(forecast, **keywords), calibrator.thresholds
+    xr.testing.assert_identical(calibrator.update(issued.isel(time=[1, 2]), obs).thresholds, before)
+    with pytest.raises(ValueError, match="older"):
+        calibrator.update(issued, obs)
+
+
+@pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.999])
+def test_a_truncated_file(path, kept):
+    content = path.read_bytes()
+    path.write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(ValueError, match=r"cal\.nc is truncated"):
+        load(path)
+
+
+def test_a_flipped_bit_in_a_threshold(path):
+    content = bytearray(path.read_bytes())
+    content[content.index(load(path).thresholds.values.tobytes()) + 6] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda file: file.setncattr("fastuq_calibration_format", 2), "newer.*upgrade"),
+        (lambda file: file.delncattr("fastuq_calibration_format"), "not a fastuq calibration"),
+        (lambda file: file.renameVariable("conformal_threshold", "x"), "incomplete"),
+        (lambda file: file.setncattr("method", "other"), "incomplete"),
+        (lambda file: file.setncattr("layout", "{"), "incomplete"),
+    ],
+)
+def test_foreign_newer_and_altered_files(path, change, message):
+    with netCDF4.Dataset(path, "a") as file:
+        change(file)
+    with pytest.raises(ValueError, match=message):
+        load(path)
+
+
+def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
+    def fail(self, target, *args, **kwargs):
+        target.write_bytes(b"half")
+        raise RuntimeError("NetCDF: HDF error")
+
+    calibrator, before = load(path), path.read_bytes()
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", fail)
+    with pytest.raises(OSError, match="cannot write"):
+        calibrator.save(path)
+    with pytest.raises(IsADirectoryError):
+        calibrator.save(path.parent)
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        calibrator.save(path.parent / "absent" / "cal.nc")
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_users_objects_are_never_stored(path):
+    forecast, obs = simulate("cqr", (200,), 0)
+    calibrator = Split(Overshoot()).fit(forecast, obs, dim=0)
+    calibrator.save(path)
+    assert_array_equal(
+        load(path, score=Overshoot()).predict(forecast), calibrator.predict(forecast)
+    )
+    with pytest.raises(ValueError, match=r"load\(path, score="):
+        load(path)
+    with pytest.raises(TypeError, match="cannot be stored"):
+        EpicScore(model=Backwards()).fit(forecast, obs, dim=0).save(path)
