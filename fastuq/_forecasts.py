@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Hashable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,7 @@ from fastuq._inputs import (
     as_axis,
     as_data,
     as_dim,
+    is_labelled,
     joint_precision,
     labelled_like,
     precision,
@@ -39,7 +40,7 @@ class Forecast:
     """The shape to which plain arrays broadcast."""
     _sizes: dict[Hashable, int]
     """The dimensions of labelled arrays."""
-    _variables: dict[Hashable, Self] | None = None
+    _variables: dict[Hashable, Forecast] | None = None
     """For Datasets, a forecast for each variable."""
 
     def __repr__(self) -> str:
@@ -60,7 +61,7 @@ class Forecast:
         for name, value in zip(self._ARRAYS, given, strict=True):
             arrays[name] = data = as_data(value, name)
             self._single = joint_precision(self._single, precision(value, data))
-            self._labelled = self._labelled or isinstance(data, LABELLED)
+            self._labelled = self._labelled or is_labelled(data)
         if not self._labelled:
             self._shape = _broadcast_shape(arrays)
         elif any(isinstance(data, xr.Dataset) for data in arrays.values()):

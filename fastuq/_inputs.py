@@ -26,6 +26,8 @@ def as_data(value: Any, name: str) -> Data:
     """
     if type(value) is np.ndarray and value.dtype in _READABLE:
         return value
+    if type(value) in (float, int):
+        return np.array(value, np.float64)
     if isinstance(value, xr.Dataset):
         return value
     if isinstance(value, xr.Variable):
@@ -43,6 +45,11 @@ def as_data(value: Any, name: str) -> Data:
     return _real(_as_numpy(value, name), name)
 
 
+def is_labelled(data: Any) -> bool:
+    """Whether `data` is a DataArray or a Dataset. Checking for those is slow, so NumPy is first."""
+    return type(data) is not np.ndarray and isinstance(data, LABELLED)
+
+
 def is_lazy(data: Any) -> bool:
     """Whether `data` is, or holds, a dask array."""
     if isinstance(data, xr.DataArray | xr.Variable):
@@ -52,9 +59,11 @@ def is_lazy(data: Any) -> bool:
 
 def precision(original: Any, converted: Data) -> bool | None:
     """True for float32, False for other dtypes, and None for a Python number, which has no say."""
-    if type(original) in (float, int, bool) or isinstance(converted, xr.Dataset):
+    if type(original) is not np.ndarray and (
+        type(original) in (float, int, bool) or isinstance(converted, xr.Dataset)
+    ):
         return None
-    return bool(converted.dtype == np.float32)
+    return bool(converted.dtype.char == "f")
 
 
 def joint_precision(*precisions: bool | None) -> bool | None:
@@ -131,13 +140,12 @@ def _as_numpy(value: Any, name: str) -> Any:
     if isinstance(value, list | tuple) and any(hasattr(item, "shape") for item in value):
         value = [_real(_as_numpy(item, name), name) for item in value]  # Keeps their masks.
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except ValueError as error:
         raise ValueError(
             f"{name} is not a rectangular array; pad short rows with NaN, or for models of "
             "different sizes pass decompose a list of Samples"
         ) from error
-    return array.astype(np.float64) if array.ndim == 0 and type(value) is int else array
 
 
 def _from_tensor(tensor: Any, name: str) -> Any:

@@ -11,6 +11,7 @@ from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.planner import LOOKUP, MODEL, OBSERVED, PARAMETER, Planner, Policy
 from fastuq._labels.roles import is_station_dim, member_dims, role
 from fastuq._labels.selection import Selection
+from fastuq._labels.times import without_members
 from fastuq._labels.units import check_units
 
 
@@ -29,7 +30,7 @@ def align_obs(
     NaN, with a RuntimeWarning unless `quiet`. Any other mismatch is a ValueError.
     """
     check_units(forecast, obs, ("forecast", name))
-    frame = Frame.of(forecast, without)
+    frame = without_members(forecast, without)
     selection = plan(obs, frame, OBSERVED, (name, "the forecast"), quiet=quiet).apply(obs.variable)
     return _labelled(obs, selection, frame, ())
 
@@ -49,7 +50,9 @@ def align_like(
     """
     frame = Frame.of(target, own)
     kept = [dim for dim in own if dim in data.dims]
-    selection = plan(data, frame, policy, names, own={dim: dim for dim in kept}).apply(data.variable)
+    selection = plan(data, frame, policy, names, own={dim: dim for dim in kept}).apply(
+        data.variable
+    )
     return _labelled(data, selection, frame, kept)
 
 
@@ -60,11 +63,13 @@ def align_models(
 
     `own` holds each array's member dimensions. All must cover the same points and valid times.
     """
-    frame = Frame.of(arrays[0], own[0])
+    frame = without_members(arrays[0], own[0])
     aligned = [arrays[0]]
     for data, name, kept in zip(arrays[1:], names[1:], own[1:], strict=True):
         check_units(arrays[0], data, (names[0], name))
-        selection = plan(data, frame, MODEL, (name, names[0]), own={dim: dim for dim in kept}).apply(data.variable)
+        selection = plan(
+            data, frame, MODEL, (name, names[0]), own={dim: dim for dim in kept}
+        ).apply(data.variable)
         aligned.append(_labelled(data, selection, frame, kept))
     return aligned
 

@@ -13,7 +13,7 @@ from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.matching import ABSENT, AMBIGUOUS, as_slice, identical, locate, same_places
 from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, is_station_dim, role, with_role
 from fastuq._labels.selection import Selection, renamed
-from fastuq._labels.times import TimeNames, time_names, valid_time
+from fastuq._labels.times import TimeNames, time_names, valid_time, without_members
 
 
 class Policy(NamedTuple):
@@ -51,7 +51,7 @@ class Planner:
         names: tuple[str, str],
         own: Mapping[Hashable, Hashable] | None = None,
     ) -> None:
-        self.source = Frame.of(source, without=own or ())
+        self.source = without_members(source, own or ())
         self.target, self.policy = target, policy
         self.name, self.target_name = names
         self.added: list[Hashable] = []

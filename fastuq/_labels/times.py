@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,17 @@ def valid_time(data: Labelled, *, observed: bool = False) -> xr.Variable | None:
     if names.start is None or names.lead is None:
         return None
     return _add_lead(frame.coords[names.start], frame.coords[names.lead], names.lead)
+
+
+def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
+    """The frame less `dims`. It keeps its valid time where only the start lay along them."""
+    whole = data if isinstance(data, Frame) else Frame.of(data)
+    frame = Frame.of(whole, dims)
+    if whole.coords.keys() - frame.coords.keys() - set(dims):
+        valid = time_names(whole).valid
+        if valid in frame.coords and time_names(frame).valid != valid:
+            frame.coords["valid_time"] = frame.coords[valid].to_base_variable()
+    return frame
 
 
 def valid_time_varies(data: Labelled, dim: Hashable) -> bool:

@@ -1,0 +1,147 @@
+"""The median heuristic: which inputs it looks at, and the bounded part of them that it reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastuq._core.arrays import Draws
+from fastuq._core.rules import Rule, as_rule
+from fastuq._forecasts import Forecast, Normal
+from fastuq._inputs import as_dims
+from fastuq._verbs import labelled, plain
+from fastuq._verbs.components import component_shape, flattened
+from fastuq._verbs.deferred import is_dask, part_of
+from fastuq._verbs.distances import atoms_of, median_distance
+from fastuq._verbs.request import Inputs, models_request
+
+_MOST_POINTS = 2**14
+_MOST_VALUES = 2**19
+_MOST_COMPONENTS = 2**12
+_FEWEST_POINTS = 4
+_ATTEMPTS = 4
+
+
+def median_heuristic(
+    forecast: Any,
+    dim: Any = None,
+    *,
+    vector_dims: Any = None,
+    weights: Any = None,
+    rule: str | Rule | None = None,
+    seed: int = 0,
+) -> float:
+    """A bandwidth γ for `GaussianKernel`: the median distance between two distinct draws.
+
+    The two draws come from the forecast at one point, and the distances are pooled over points. If
+    the median is 0, as with dry days, that of the non-zero distances is taken. Missing and invalid
+    values are left out. The result is in the units of the forecast.
+
+    Large inputs are subsampled, in a way that depends on `seed` and not on chunks or axis order.
+    Lazy inputs are computed for that subsample only.
+
+    Args:
+        forecast: A forecast type or a list of them. A bare array is taken as observations, and
+            the two draws are then its values at two different points.
+        dim, weights: The models' dimension and weights. Draws come from the models' mixture.
+        vector_dims: The dimensions over which the Euclidean distance is taken.
+        rule: The rule that γ is for, if it clips values or treats components one by one.
+
+    Raises:
+        ValueError: No two draws differ.
+    """
+    items = forecast if isinstance(forecast, list | tuple) else (forecast,)
+    pooled = not any(isinstance(item, Forecast) for item in items)
+    if pooled and dim is not None:
+        raise ValueError("a bare array is pooled as observations; for members, pass Samples(...)")
+    request = models_request(
+        Normal(forecast, 0.0) if pooled else forecast, dim, weights, as_dims(vector_dims)
+    )
+    if not request.is_labelled():
+        inputs = plain.arrange(request)[0]
+    elif request.by_variable() is None:
+        inputs = labelled.arrange(request)[0]
+    else:
+        raise TypeError("each variable of a Dataset has its own bandwidth; select one")
+    if pooled:
+        inputs = inputs._replace(parts=[Draws(inputs.parts[0][0])])
+    return _estimate(inputs, pooled, as_rule("gaussian" if rule is None else rule), seed)
+
+
+def default_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
+    """The bandwidth of a rule given none. A score's may not follow the forecast, to be proper."""
+    if any(map(is_dask, inputs.arrays())):
+        source = {"score": "obs", "divergence": "truth"}.get(verb, "forecast")
+        raise ValueError(
+            "the median heuristic would have to compute lazy inputs now; give gamma explicitly, "
+            f"as in GaussianKernel(gamma=median_heuristic({source}))"
+        )
+    if verb == "score":
+        inputs = inputs._replace(parts=[Draws(inputs.obs)], obs=None)
+    elif verb == "divergence":
+        inputs = inputs._replace(parts=inputs.parts[1:])
+    return _estimate(inputs, verb == "score", rule, 0)
+
+
+def _estimate(inputs: Inputs, pooled: bool, rule: Rule, seed: int) -> float:
+    for attempt in range(_ATTEMPTS):
+        sample, share, whole = _subsample(inputs, seed + attempt)
+        atoms = atoms_of(sample, marginal=rule.marginal, pooled=pooled)
+        distance = median_distance(atoms, rule.bounds, np.random.default_rng(seed))
+        if distance is not None:
+            return distance if rule.marginal else distance / math.sqrt(share)
+        if whole:
+            break
+    source = "observations" if pooled else "draws at one point"
+    raise ValueError(
+        f"the median heuristic found no two {source} that differ; give the bandwidth yourself, as "
+        "in GaussianKernel(gamma=1.0)"
+    )
+
+
+def _subsample(inputs: Inputs, seed: int) -> tuple[Inputs, float, bool]:
+    """A lattice of points and components, the share of components kept, and whether it is all."""
+    arrays, core = inputs.arrays(), inputs.core_axes
+    points = np.broadcast_shapes(*(array.shape[:-core] for array in arrays))
+    components = component_shape(inputs)
+    across, kept = _lattice(components, _MOST_COMPONENTS, seed)
+    values = kept * sum(math.prod(part[0].shape[-core : 2 - core]) for part in inputs.parts)
+    most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_VALUES // max(values, 1)))
+    along, taken = _lattice(points, most, seed)
+    region = (*along, slice(None), slice(None), *across)
+    sample = _computed(inputs.map(lambda array: part_of(array, region, 0)))
+    share = kept / max(math.prod(components), 1)
+    return flattened(sample, keep_order=True), share, taken == math.prod(points) and share == 1
+
+
+def _computed(inputs: Inputs) -> Inputs:
+    if not any(map(is_dask, inputs.arrays())):
+        return inputs
+    import dask
+
+    # A slice is a view, which would keep its whole chunk in memory.
+    wanted = [a.map_blocks(np.copy) if is_dask(a) else a for a in inputs.arrays()]
+    supply = iter(dask.compute(*wanted))
+    return inputs.map(lambda _: next(supply))
+
+
+def _lattice(shape: Sequence[int], most: int, seed: int) -> tuple[list[slice], int]:
+    """Strided slices that take about `most` entries or fewer, and how many they take.
+
+    Each slice depends on lengths alone, so the order of the axes does not matter. Strides are odd
+    and no multiple of 3, or they would keep meeting the same hour of the day or month of the year.
+    """
+    slices, taken, left = {}, 1, len(shape)
+    for length in sorted(set(shape)):
+        repeats = list(shape).count(length)
+        stride = max(1, math.ceil(length / max((most / max(taken, 1)) ** (1 / left), 1) - 1e-9))
+        while math.gcd(stride, 6) > 1:
+            stride += 1
+        start = int(np.random.default_rng([seed, length]).integers(max(min(stride, length), 1)))
+        slices[length] = slice(start, None, stride)
+        taken *= len(range(start, length, stride)) ** repeats
+        left -= repeats
+    return [slices[length] for length in shape], taken

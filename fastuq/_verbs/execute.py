@@ -1,0 +1,101 @@
+"""Run a job over all points: at once, in blocks where it needs copies, or as dask tasks."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastuq._core.arrays import Array
+from fastuq._core.report import collect, deliver
+from fastuq._verbs.components import flattened, merges_freely
+from fastuq._verbs.deferred import Deferred, is_dask, part_of, realized
+from fastuq._verbs.request import Inputs
+
+# A block is gathered, masked and merged, so up to three copies of this size exist at once.
+_BLOCK_BYTES = 16 * 2**20
+
+
+class Job(Protocol):
+    """Work that is independent from point to point. It is pickled for dask."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def nan_policy(self) -> str: ...
+    @property
+    def keep_order(self) -> bool:
+        """Whether the order of the components matters."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Temporary memory for each input value, beyond a fixed amount."""
+
+    def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
+        """The result fields for NumPy inputs with one component axis."""
+
+
+def execute(job: Job, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Any]:
+    """The job's fields, each of `shape`. They are dask arrays if any input is."""
+    arrays = inputs.arrays()
+    if set(map(type, arrays)) != {np.ndarray}:
+        if any(map(is_dask, arrays)):
+            from fastuq._verbs.lazy import execute_lazily
+
+            return execute_lazily(job, inputs, shape)
+        inputs = inputs.map(lambda a: a if _gathered_bytes(a) > _BLOCK_BYTES / 8 else realized(a))
+        arrays = inputs.arrays()
+    elif inputs.component_axes == 1 and not job.scratch_bytes:
+        return job(flattened(inputs))
+    copied = sum(_copied_bytes(array, job, inputs.component_axes) for array in arrays)
+    if copied <= _BLOCK_BYTES or math.prod(shape) <= 1:
+        return job(flattened(inputs.map(realized), keep_order=job.keep_order))
+    return _in_blocks(job, inputs, shape, copied // math.prod(shape) + 24)
+
+
+def block_shape(shape: Sequence[int], points: int) -> tuple[int, ...]:
+    """A block of at most `points` points, or of one, cut along the leading axes first."""
+    lengths = []
+    for length in reversed(shape):
+        lengths.append(max(1, min(length, points)))
+        points //= lengths[-1]
+    return tuple(reversed(lengths))
+
+
+def _gathered_bytes(array: Any) -> int:
+    return array.selection.copied_bytes if type(array) is Deferred else 0
+
+
+def _copied_bytes(array: Any, job: Job, width: int) -> int:
+    scratch = job.scratch_bytes * math.prod(array.shape)
+    if type(array) is Deferred:
+        return scratch + _gathered_bytes(array)
+    free = width == 1 or merges_freely(array, width, keep_order=job.keep_order)
+    return int(scratch + (0 if free else array.nbytes))
+
+
+def _regions(shape: tuple[int, ...], block: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    cuts = (
+        [slice(start, start + step) for start in range(0, length, step)]
+        for length, step in zip(shape, block, strict=True)
+    )
+    return itertools.product(*cuts)
+
+
+def _in_blocks(job: Job, inputs: Inputs, shape: tuple[int, ...], point_bytes: int) -> list[Array]:
+    def run(region: tuple[slice, ...]) -> Sequence[Array]:
+        block = inputs.map(lambda array: part_of(array, region, inputs.core_axes))
+        return job(flattened(block, keep_order=job.keep_order))
+
+    fields: list[Array] = []
+    with collect() as tally:
+        for region in _regions(shape, block_shape(shape, _BLOCK_BYTES // point_bytes)):
+            results = run(region)
+            fields = fields or [np.empty(shape, result.dtype) for result in results]
+            for field, result in zip(fields, results, strict=True):
+                field[region] = result
+    deliver(tally, job.nan_policy)
+    return fields

@@ -1,0 +1,124 @@
+"""One verb under one rule, from the user's request to its finished fields."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fastuq._core import measures
+from fastuq._core.arrays import Array, Settings
+from fastuq._core.rules import Rule
+from fastuq._engine.threads import resolve_threads
+from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._labels.frame import Frame
+from fastuq._verbs import labelled, plain
+from fastuq._verbs.bandwidth import default_bandwidth
+from fastuq._verbs.execute import execute
+from fastuq._verbs.request import Inputs, Request
+
+PARTS = ("total", "aleatoric", "epistemic")
+
+
+class Measure(NamedTuple):
+    """A verb with its options. Called on arrays, it is a `Job`."""
+
+    name: str
+    rule: Rule
+    vector: bool
+    nan_policy: str
+    threads: int | None
+    estimator: str = "pairwise"
+    unbiased: bool = False
+    scratch_bytes: int = 0
+
+    @property
+    def keep_order(self) -> bool:
+        return self.vector and self.rule.name.endswith("kernel")
+
+    def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
+        # dask runs tasks side by side, so each takes one thread unless the user said otherwise.
+        threads = resolve_threads(1 if self.threads is None else self.threads) if in_task else None
+        settings = Settings(
+            np.dtype(np.float32 if inputs.single else np.float64),
+            self.vector,
+            self.nan_policy,
+            threads or self.threads,
+            None if inputs.gamma is None else inputs.gamma[..., 0, 0, 0],
+        )
+        parts, rule = inputs.parts, self.rule
+        if self.name == "score":
+            return (measures.score(parts[0], inputs.obs[..., 0, 0, :], rule, settings),)
+        if self.name == "entropy":
+            return (measures.entropy(parts[0], rule, settings),)
+        if self.name == "divergence":
+            return (measures.divergence(parts[0], parts[1], rule, settings),)
+        weights = None if inputs.weights is None else inputs.weights[..., 0, 0]
+        return measures.decompose(
+            parts, rule, settings, weights=weights, estimator=self.estimator, unbiased=self.unbiased
+        )
+
+
+def plain_fields(measure: Measure, request: Request) -> list[Any]:
+    """The results for arrays without labels. One point gives NumPy scalars."""
+    inputs, shape = plain.arrange(request)
+    fields = execute(measure, _with_bandwidth(measure, inputs), shape)
+    return list(fields) if shape else [field[()] for field in fields]
+
+
+def labelled_result(measure: Measure, request: Request) -> Any:
+    """A DataArray, or a Dataset for `decompose` and for a Dataset input."""
+    requests = request.by_variable()
+    if requests is None:
+        fields, frame = _labelled_fields(measure, request.narrowed())
+        if measure.name == "decompose":
+            return xr.Dataset(fields, frame.coordinates(), dataset_attributes())
+        return xr.DataArray(fields[measure.name], frame.coordinates(), name=measure.name)
+    variables: dict[Hashable, xr.DataArray] = {}
+    for variable, one in requests.items():
+        fields, frame = _labelled_fields(measure, one)
+        for name, field in fields.items():
+            key = f"{variable}_{name}" if measure.name == "decompose" else variable
+            variables[key] = xr.DataArray(field, frame.coordinates())
+    return xr.Dataset(variables, attrs=dataset_attributes())
+
+
+def _with_bandwidth(measure: Measure, inputs: Inputs) -> Inputs:
+    if inputs.gamma is not None or not measure.rule.uses_bandwidth:
+        return inputs
+    gamma = default_bandwidth(measure.name, inputs, measure.rule)
+    return inputs._replace(gamma=np.full((1,) * inputs.core_axes, gamma))
+
+
+def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.Variable], Frame]:
+    inputs, frame = labelled.arrange(request)
+    inputs = _with_bandwidth(measure, inputs)
+    results = execute(measure, inputs, tuple(frame.sizes.values()))
+    rule, source = measure.rule, labelled.subject(request)
+    method = _method(measure, request, inputs)
+    fields = {}
+    names = PARTS if measure.name == "decompose" else (measure.name,)
+    for name, values in zip(names, results, strict=True):
+        what = f"{name} uncertainty" if name in PARTS else name
+        attrs = field_attributes(source, what, unit_power=rule.unit_power, **method)
+        attrs["long_name"] += f" ({rule.title})"
+        fields[name] = xr.Variable(tuple(frame.sizes), values, attrs)
+    return fields, frame
+
+
+def _method(measure: Measure, request: Request, inputs: Inputs) -> dict[str, Any]:
+    """The attributes that say how a field was computed."""
+    method = {"rule": measure.rule.name, **measure.rule.parameters()}
+    if request.gamma is None and inputs.gamma is not None:
+        method.update(gamma=inputs.gamma.item(), gamma_source="median heuristic")
+    elif request.gamma is not None:
+        method["gamma"] = float(request.gamma) if np.ndim(request.gamma) == 0 else "varies"
+    if measure.name == "decompose":
+        method.update(estimator=measure.estimator, unbiased=bool(measure.unbiased))
+    if fair := [float(f.fair) for f in request.forecasts if hasattr(f, "fair")]:
+        method["fair"] = fair[0] if len(set(fair)) == 1 else fair
+    if request.vector_dims:
+        method["vector_dims"] = " ".join(map(str, request.vector_dims))
+    return method

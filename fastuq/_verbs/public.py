@@ -1,0 +1,162 @@
+"""score, entropy, divergence and decompose."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from fastuq._core.rules import Rule, as_rule
+from fastuq._forecasts import NormalInverseGamma, Samples
+from fastuq._inputs import as_dims
+from fastuq._verbs.measure import Measure, labelled_result, plain_fields
+from fastuq._verbs.request import Request, checked, models_request
+
+
+class Decomposition(NamedTuple):
+    """The result of `decompose` for arrays without labels."""
+
+    total: Any
+    aleatoric: Any
+    epistemic: Any
+
+
+def score(
+    forecast: Any,
+    obs: Any,
+    rule: str | Rule = "crps",
+    *,
+    vector_dims: Any = None,
+    nan_policy: str = "omit",
+    threads: int | None = None,
+) -> Any:
+    """The score S(P, y) at every point. Lower is better.
+
+    For a kernel rule, S(P, y) = E k(X, y) − E k(X, X')/2 with X and X' drawn from P. For the log
+    rule it is −log p(y). The CRPS is in the units of the forecast, the squared error in their
+    square, and the Gaussian and log scores have none.
+
+    Args:
+        forecast: `Samples`, `Normal`, `NormalMixture` or `NormalInverseGamma`.
+        obs: The observations. With labels, they are matched to the forecast's valid time and
+            coordinates. Without, they broadcast with the forecast less its member axis.
+        rule: "crps", "energy", "gaussian", "squared_error", "log" or a rule object. "gaussian"
+            takes its bandwidth from the pooled observations.
+        vector_dims: The dimension or dimensions that together form one vector.
+        nan_policy: "omit" leaves a missing member out at that point, "propagate" gives NaN there,
+            and "raise" raises. Invalid values give NaN and a RuntimeWarning, or raise.
+        threads: The most threads to use. The default is every usable CPU, or one in a dask task.
+
+    Returns:
+        A field: NumPy for NumPy, xarray for xarray, and lazy if an input is. It is float32 if the
+        arrays are, and float64 otherwise.
+
+    Raises:
+        ValueError: Shapes, labels, units or options do not fit, or the rule has no meaning for the
+            forecast type.
+        TypeError: An argument is of the wrong type.
+    """
+    if obs is None:
+        raise TypeError("obs must be an array of numbers, not None")
+    rule, dims = as_rule(rule), as_dims(vector_dims)
+    request = Request((checked(forecast, "forecast"),), dims, obs, gamma=rule.bandwidth)
+    return _field(Measure("score", rule, bool(dims), nan_policy, threads), request)
+
+
+def entropy(
+    forecast: Any,
+    rule: str | Rule = "crps",
+    *,
+    vector_dims: Any = None,
+    nan_policy: str = "omit",
+    threads: int | None = None,
+) -> Any:
+    """The entropy H(P) at every point: the score that the forecast expects of itself.
+
+    For a kernel rule, H(P) = E k(X, X')/2. For "squared_error" that is the variance, and "log"
+    gives the differential entropy. "gaussian" takes its bandwidth from the forecast. Arguments,
+    units, missing values and errors are as for `score`.
+    """
+    rule, dims = as_rule(rule), as_dims(vector_dims)
+    request = Request((checked(forecast, "forecast"),), dims, gamma=rule.bandwidth)
+    return _field(Measure("entropy", rule, bool(dims), nan_policy, threads), request)
+
+
+def divergence(
+    forecast: Any,
+    truth: Any,
+    rule: str | Rule = "crps",
+    *,
+    vector_dims: Any = None,
+    nan_policy: str = "omit",
+    threads: int | None = None,
+) -> Any:
+    """The divergence D(P, Q) at every point: the score lost by forecasting P when Q is true.
+
+    For a kernel rule, D(P, Q) = E k(X, Y) − H(P) − H(Q), which fair samples can make negative by
+    chance. For the log rule it is KL(Q ‖ P). `truth` is a forecast type, matched by label as
+    observations are, and "gaussian" takes its bandwidth from it. The other arguments, units,
+    missing values and errors are as for `score`.
+    """
+    rule, dims = as_rule(rule), as_dims(vector_dims)
+    pair = (checked(forecast, "forecast"), checked(truth, "truth"))
+    request = Request(pair, dims, gamma=rule.bandwidth)
+    return _field(Measure("divergence", rule, bool(dims), nan_policy, threads), request)
+
+
+def decompose(
+    forecast: Any,
+    dim: Any = None,
+    rule: str | Rule = "crps",
+    *,
+    estimator: str = "pairwise",
+    weights: Any = None,
+    unbiased: bool = False,
+    vector_dims: Any = None,
+    nan_policy: str = "omit",
+    threads: int | None = None,
+) -> Any:
+    """Total, aleatoric and epistemic uncertainty of several models, at every point.
+
+    For models P_m with weights w_m, aleatoric = Σ w_m H(P_m), epistemic = Σ w_i w_j D(P_i, P_j)
+    over i ≠ j, and total is their sum. A model with no value at a point is left out there. If only
+    one is left, epistemic and total are NaN.
+
+    Args:
+        forecast: A forecast with its models along `dim`; a list of `Samples`, `Normal` and
+            `NormalMixture`, one for each model; or a `NormalInverseGamma`.
+        dim: The dimension of the models, or its axis number in the forecast's own arrays.
+        estimator: "pairwise", or "bma" for the entropy of the model average less the aleatoric
+            part. For kernel rules that is half the pairwise value.
+        weights: The models' weights: one each, or one each at every point.
+        unbiased: Treat the models as draws, and divide the epistemic part by 1 − Σ w_m².
+
+    The other arguments, units and errors are as for `score`.
+
+    Returns:
+        `total`, `aleatoric` and `epistemic`: a Dataset for xarray, and a named tuple otherwise. For
+        a Dataset input the names are `t2m_total` and so on.
+    """
+    rule, dims = as_rule(rule), as_dims(vector_dims)
+    request = models_request(forecast, dim, weights, dims)._replace(gamma=rule.bandwidth)
+    if dim is None and not request.listed and not isinstance(forecast, NormalInverseGamma):
+        raise ValueError(_ONE_ENSEMBLE if isinstance(forecast, Samples) else _ONE_DISTRIBUTION)
+    measure = Measure("decompose", rule, bool(dims), nan_policy, threads, estimator, unbiased)
+    if request.is_labelled():
+        return labelled_result(measure, request)
+    return Decomposition(*plain_fields(measure, request))
+
+
+_ONE_ENSEMBLE = (
+    "one ensemble alone has no epistemic part: entropy(forecast) gives its whole uncertainty. To "
+    "decompose, add a second level and name it with dim=: several models (or pass them as a list), "
+    "lagged starts (see lagged), or an ensemble of post-processing models"
+)
+_ONE_DISTRIBUTION = (
+    "decompose needs several models: name their dimension with dim=, or pass a list of forecasts. "
+    "One distribution alone has no epistemic part, and entropy(forecast) gives its uncertainty"
+)
+
+
+def _field(measure: Measure, request: Request) -> Any:
+    if request.is_labelled():
+        return labelled_result(measure, request)
+    return plain_fields(measure, request)[0]

@@ -1,0 +1,182 @@
+"""What the user passed to a verb, and the same arrays in the layout of the core."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import xarray as xr
+
+from fastuq._core.arrays import Distribution, Draws, Evidential, Normals
+from fastuq._forecasts import (
+    Forecast,
+    Normal,
+    NormalInverseGamma,
+    NormalMixture,
+    Samples,
+    variable_of,
+)
+from fastuq._inputs import is_labelled
+from fastuq._labels.attributes import fields_of
+
+_FIRST_ORDER = (Samples, Normal, NormalMixture)
+_SCORABLE = (*_FIRST_ORDER, NormalInverseGamma)
+
+
+class Request(NamedTuple):
+    """The arguments of one call that hold or name arrays."""
+
+    forecasts: Sequence[Any]
+    """One forecast, the models of a list, or a forecast and the truth."""
+    vector_dims: tuple[Any, ...] = ()
+    obs: Any = None
+    dim: Any = None
+    weights: Any = None
+    gamma: Any = None
+    listed: bool = False
+    """Whether `forecasts` are the models of a list."""
+
+    def name(self, position: int) -> str:
+        """What messages call one of the forecasts."""
+        return f"forecast[{position}]" if self.listed else ("forecast", "truth")[position]
+
+    def is_labelled(self) -> bool:
+        for forecast in self.forecasts:
+            if forecast._labelled:
+                return True
+        return self.obs is not None and is_labelled(self.obs)
+
+    def by_variable(self) -> dict[Hashable, Request] | None:
+        """A request for each variable, if the forecast holds Datasets."""
+        leaders = self.forecasts if self.listed else self.forecasts[:1]
+        names = [name for f in leaders for name in f._variables or () if self._has_dims(f, name)]
+        if not any(f._variables for f in leaders):
+            return None
+        if not names:
+            raise ValueError(f"no variable has the dimension(s) {list(self._dims())}")
+        if len(set(names)) > 1 and isinstance(self.obs, xr.DataArray) and self.obs.name in names:
+            raise ValueError(
+                f"obs is the one variable {self.obs.name!r}, but the forecast has {names}; select "
+                "that variable, or pass a Dataset of observations"
+            )
+        return {name: self._for_variable(name) for name in names}
+
+    def narrowed(self) -> Request:
+        """Beside a DataArray, a Dataset stands for its variable of that name, or its only one."""
+        obs, truth = self.obs, self.forecasts[-1]
+        if not isinstance(obs, xr.Dataset) and truth._variables is None:
+            return self
+        options = list(truth._variables or fields_of(obs))
+        own = getattr(self.forecasts[0]._arrays()[0], "name", None)
+        return self._for_variable(options[0] if len(options) == 1 else own)
+
+    def _dims(self) -> tuple[Any, ...]:
+        return self.vector_dims if self.dim is None else (self.dim, *self.vector_dims)
+
+    def _has_dims(self, forecast: Any, variable: Hashable) -> bool:
+        return all(dim in forecast._variables[variable]._sizes for dim in self._dims())
+
+    def _for_variable(self, name: Hashable) -> Request:
+        return self._replace(
+            forecasts=[variable_of(f, name, self.name(i)) for i, f in enumerate(self.forecasts)],
+            obs=variable_of(self.obs, name, "obs"),
+            weights=variable_of(self.weights, name, "weights"),
+            gamma=variable_of(self.gamma, name, "gamma"),
+        )
+
+
+class Inputs(NamedTuple):
+    """Arrays with the axes (*points, model, member, *components), of length 1 where absent."""
+
+    parts: Sequence[Distribution]
+    obs: Any
+    weights: Any
+    gamma: Any
+    component_axes: int
+    single: bool
+    """Whether the result is float32."""
+
+    @property
+    def core_axes(self) -> int:
+        return 2 + self.component_axes
+
+    def arrays(self) -> list[Any]:
+        """Every array, in the order in which `map` visits them."""
+        groups = (*self.parts, (self.obs, self.weights, self.gamma))
+        return [a for group in groups for a in group if a is not None and type(a) is not float]
+
+    def map(self, change: Callable[[Any], Any]) -> Inputs:
+        """The same structure, with each array changed."""
+
+        def changed(value: Any) -> Any:
+            return value if value is None or type(value) is float else change(value)
+
+        parts = [type(part)(*map(changed, part)) for part in self.parts]
+        obs, weights, gamma = map(changed, (self.obs, self.weights, self.gamma))
+        return Inputs(parts, obs, weights, gamma, self.component_axes, self.single)
+
+
+def as_part(forecast: Any, arrays: Sequence[Any], weights: Any) -> Distribution:
+    """The core's form of a forecast, from its arrays and member weights once they are laid out."""
+    if isinstance(forecast, Samples):
+        return Draws(arrays[0], weights, float(forecast.fair))
+    if isinstance(forecast, NormalInverseGamma):
+        return Evidential(*arrays)
+    return Normals(arrays[0], arrays[1], weights)
+
+
+def checked(forecast: Any, name: str) -> Any:
+    """`forecast`, if the verbs can take it."""
+    if isinstance(forecast, _SCORABLE):
+        return forecast
+    kind = type(forecast).__name__
+    if isinstance(forecast, Forecast):
+        raise TypeError(f"{name} is a {kind}, which is for fastuq.conformal; it has no score here")
+    if _is_model_list(forecast):
+        raise TypeError(
+            f"{name} is a list of models, which only decompose takes; pass each in turn"
+        )
+    raise TypeError(
+        f"{name} must be a forecast type, not {kind}; wrap it, as in Samples(members) or "
+        "Normal(mu, sigma)"
+    )
+
+
+def models_request(forecast: Any, dim: Any, weights: Any, vector_dims: tuple[Any, ...]) -> Request:
+    """The request for several models: a list, or one forecast with its models along `dim`."""
+    if _is_model_list(forecast):
+        if dim is not None:
+            raise ValueError("each entry of a list is one model, so dim must be left out")
+        for position, model in enumerate(forecast):
+            if not isinstance(model, _FIRST_ORDER):
+                raise TypeError(
+                    f"forecast[{position}] must be Samples, Normal or NormalMixture, not "
+                    f"{type(model).__name__}"
+                )
+        return Request(forecast, vector_dims, weights=weights, listed=True)
+    if isinstance(forecast, list | tuple) and not forecast:
+        raise ValueError("forecast is an empty list; pass at least two models")
+    checked(forecast, "forecast")
+    if isinstance(forecast, NormalInverseGamma) and (dim is not None or weights is not None):
+        raise ValueError("NormalInverseGamma is already second order: leave out dim and weights")
+    if dim is None and weights is not None:
+        raise ValueError("weights are for models; name their dimension with dim=")
+    return Request((forecast,), vector_dims, dim=dim, weights=weights)
+
+
+def check_distinct(member: Any, model: Any, vector_dims: Sequence[Any]) -> None:
+    """A dimension can hold members, models or components, but only one of them."""
+    if model is not None and model == member:
+        raise ValueError(
+            f"dim={model!r} is the forecast's own member dimension; dim names the models, each of "
+            "which has members. One ensemble alone has no epistemic part: see entropy"
+        )
+    if len(set(vector_dims)) < len(vector_dims) or member in vector_dims or model in vector_dims:
+        raise ValueError(
+            f"vector_dims={list(vector_dims)} must not repeat a dimension, or include the one "
+            "that holds members or models"
+        )
+
+
+def _is_model_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(item, Forecast) for item in value)
