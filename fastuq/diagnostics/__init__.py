@@ -1,0 +1,17 @@
+"""Checks on forecasts, and on the uncertainty measured from them."""
+
+from fastuq.diagnostics._histograms import pit_histogram, rank_histogram
+from fastuq.diagnostics._influence import outlier_influence
+from fastuq.diagnostics._ranking import RetentionCurve, most_uncertain, retention_curve
+from fastuq.diagnostics._spread import SpreadSkill, spread_skill
+
+__all__ = [
+    "RetentionCurve",
+    "SpreadSkill",
+    "most_uncertain",
+    "outlier_influence",
+    "pit_histogram",
+    "rank_histogram",
+    "retention_curve",
+    "spread_skill",
+]

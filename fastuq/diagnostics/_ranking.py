@@ -1,0 +1,132 @@
+"""Uncertainty as a ranking of cases: which to trust, and which to learn from."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fastuq._core.arrays import Array
+from fastuq._inputs import as_data
+from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._labels.frame import Frame
+from fastuq.diagnostics._cases import Cases, over_cases, running_sums
+from fastuq.diagnostics._pointwise import as_count
+
+_CURVES = {
+    "loss": "mean over the most certain cases",
+    "oracle": "mean over the best cases",
+    "random": "mean over all cases",
+}
+
+
+class RetentionCurve(NamedTuple):
+    """The result of `retention_curve` for arrays without labels."""
+
+    retained: Any
+    loss: Any
+    oracle: Any
+    random: Any
+    area: Any
+
+
+def retention_curve(
+    loss: Any, uncertainty: Any, *, fractions: Any = None, dim: Any = None, weights: Any = None
+) -> Any:
+    """The mean loss over the most certain cases, as more and more cases are retained.
+
+    A useful uncertainty gives a curve that rises, from near `oracle`, which sorts by the loss
+    itself, up to `random`, the mean loss. Cases of equal uncertainty count as their mean, so their
+    order does not matter. Cases with a missing uncertainty, or without a finite loss, are left out.
+
+    Args:
+        loss: A field such as the result of `score`.
+        uncertainty: A field that is matched or broadcast to `loss`.
+        fractions: The shares of cases to retain, in (0, 1]. The default is 0.01, 0.02, ..., 1.
+        dim: The dimensions to pool, by default all.
+        weights: A weight for each case, such as its area.
+
+    Returns:
+        `loss`, `oracle` and `random` along a last dimension `retained`, and `area`, the mean of the
+        curve over the fractions, all in the units of `loss`. That is a Dataset for xarray, and a
+        named tuple otherwise.
+    """
+    shares = np.arange(1, 101) / 100 if fractions is None else as_data(fractions, "fractions")
+    shares = np.atleast_1d(np.asarray(shares, np.float64))
+    if shares.ndim != 1 or not shares.size or not ((shares > 0) & (shares <= 1)).all():
+        raise ValueError("fractions must be a list of numbers above 0 and at most 1")
+    data, cases = _cases_of(loss, "loss")
+    pooled = cases.pooled(dim)
+    fields = (cases.matched(data, "loss"), cases.matched(uncertainty, "uncertainty"))
+    added: dict[Hashable, int] = {"(curve)": len(_CURVES), "retained": shares.size}
+    table = over_cases(
+        functools.partial(_curves, shares=shares), (*fields, cases.weights(weights)), pooled, added
+    )
+    curves = {name: table[..., position, :] for position, name in enumerate(_CURVES)}
+    curves["area"] = curves["loss"].mean("retained", skipna=False)
+    if not cases.labelled:
+        return RetentionCurve(shares, *(curve.data[()] for curve in curves.values()))
+    for name, curve in curves.items():
+        curve.attrs = field_attributes(data, _CURVES.get(name, "area under the retention curve"))
+    retained = ("retained", shares, {"long_name": "share of cases retained", "units": "1"})
+    return xr.Dataset(curves, cases.coordinates(pooled, retained=retained), dataset_attributes())
+
+
+def most_uncertain(uncertainty: Any, count: int, *, exclude: Any = None) -> Any:
+    """The `count` most uncertain cases, most uncertain first: those to label next.
+
+    In active learning, pass the epistemic part, which more data can reduce. Missing cases and those
+    where `exclude` is true are never chosen, so there may be fewer than `count`. Of equal cases the
+    earlier comes first. A lazy field is computed.
+
+    Returns:
+        For a DataArray, its values along a dimension `case`, with the labels of each case, ready
+        for `.sel`. A dimension without labels gives positions. For a plain array, an index: an
+        array of positions for one axis, and a tuple of them for several.
+    """
+    count = as_count(count, "count", least=0)
+    data, cases = _cases_of(uncertainty, "uncertainty")
+    if not data.ndim:
+        raise ValueError("uncertainty is a single number; pass a value for each case")
+    values = np.asarray(data)
+    eligible = ~np.isnan(values)
+    if exclude is not None:
+        eligible &= cases.matched(exclude, "exclude").values == 0
+    index = np.unravel_index(_largest(values.ravel(), eligible.ravel(), count), values.shape)
+    if not cases.labelled:
+        return index[0] if values.ndim == 1 else index
+    positions = {d: np.arange(n) for d, n in data.sizes.items() if d not in data.coords}
+    field = data.copy(data=values).assign_coords(positions)
+    picks = {d: xr.Variable("case", at) for d, at in zip(data.dims, index, strict=True)}
+    return field.isel(picks)
+
+
+def _cases_of(value: Any, name: str) -> tuple[Any, Cases]:
+    data = as_data(value, name)
+    if isinstance(data, xr.Dataset):
+        raise TypeError(f"{name} is a Dataset; select one of {list(data.data_vars)}")
+    if isinstance(data, xr.DataArray):
+        return data, Cases(Frame.of(data), True)
+    return data, Cases.numbered(data.shape)
+
+
+def _curves(loss: Array, uncertainty: Array, weight: Array, *, shares: Array) -> Array:
+    loss = np.where(np.isnan(uncertainty), np.nan, loss)
+    ends = np.append(shares, 1.0)
+    ranked, best = (
+        running_sums(k, (loss,), weight, ends)[:, 0] / ends for k in (uncertainty, loss)
+    )
+    mean = np.broadcast_to(ranked[:, -1:], ranked.shape)
+    return np.stack([ranked, best, mean], axis=1)[..., :-1]
+
+
+def _largest(values: Array, eligible: Array, count: int) -> Array:
+    positions = np.flatnonzero(eligible)
+    keys = -values[positions].astype(np.float64)
+    if 0 < count < keys.size:
+        near = keys <= np.partition(keys, count - 1)[count - 1]
+        positions, keys = positions[near], keys[near]
+    return positions[np.argsort(keys, kind="stable")[:count]]
