@@ -26,11 +26,14 @@ class Tally:
     invalid: Counter[str] = field(default_factory=Counter)
     too_few: int = 0
     """(Model, point) pairs left out because one sample is too few for the fair estimator."""
+    undefined: bool = False
+    """Whether valid inputs gave a result that is not finite."""
 
     def add(self, other: Tally) -> None:
         self.missing.update(other.missing)
         self.invalid.update(other.invalid)
         self.too_few += other.too_few
+        self.undefined |= other.undefined
 
     def messages(self) -> list[str]:
         """The warnings that these counts call for."""
@@ -41,6 +44,11 @@ class Tally:
             found.append(
                 f"in {self.too_few} case(s) a model has one sample at a point, too few for the "
                 "fair estimator, and is left out there; fair=False keeps it"
+            )
+        if self.undefined:
+            found.append(
+                "some results are not finite though their inputs are: they overflow the dtype, "
+                "or a Kernel's function failed there"
             )
         return found
 
@@ -57,6 +65,10 @@ def collect() -> Iterator[Tally]:
         yield total
     finally:
         _collector.reset(token)
+
+
+def collecting() -> bool:
+    return _collector.get() is not None
 
 
 def deliver(tally: Tally, nan_policy: str) -> None:

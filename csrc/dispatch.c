@@ -1,0 +1,60 @@
+/* Choose a compiled target at run time. This file is built for the baseline instruction set. */
+#include <stddef.h>
+#include "target.h"
+
+extern const fq_target fq_scalar_32, fq_scalar_64, fq_baseline_32, fq_baseline_64;
+#ifdef __x86_64__
+extern const fq_target fq_avx2_32, fq_avx2_64, fq_avx512_32, fq_avx512_64;
+#endif
+
+enum { SCALAR, BASELINE, AVX2, AVX512 };
+
+static const struct {
+    const char *name;
+    const fq_target *single, *full;
+} ISAS[] = {
+    {"scalar", &fq_scalar_32, &fq_scalar_64},
+    {"baseline", &fq_baseline_32, &fq_baseline_64},
+#ifdef __x86_64__
+    {"avx2", &fq_avx2_32, &fq_avx2_64},
+    {"avx512", &fq_avx512_32, &fq_avx512_64},
+#endif
+};
+
+const char *fq_isa_name(int isa) {
+    return isa >= 0 && isa < (int)(sizeof ISAS / sizeof *ISAS) ? ISAS[isa].name : NULL;
+}
+
+int fq_isa_supported(int isa) {
+#ifdef __x86_64__
+    /* These also ask whether the operating system saves the wide registers. */
+    __builtin_cpu_init();
+    if (isa == AVX2)
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (isa == AVX512)
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+#endif
+    return isa == SCALAR || isa == BASELINE;
+}
+
+static const fq_target *target(int isa, int bits) {
+    return bits == 32 ? ISAS[isa].single : ISAS[isa].full;
+}
+
+static const fq_target *target_for(int isa, const fq_job *job) {
+    return target(target(isa, job->bits)->accepts(job) ? isa : SCALAR, job->bits);
+}
+
+int64_t fq_granularity(int isa, const fq_job *job) {
+    return target_for(isa, job)->granularity(job);
+}
+
+fq_status fq_measure(int isa, const fq_job *job, int64_t start, int64_t stop) {
+    return target_for(isa, job)->measure(job, start, stop);
+}
+
+void fq_cancel(fq_job *job) { __atomic_store_n(&job->cancelled, 1, __ATOMIC_RELAXED); }
+
+fq_status fq_select(int isa, const fq_selection *job, int64_t start, int64_t stop) {
+    return target(isa, job->bits)->select(job, start, stop);
+}

@@ -1,0 +1,223 @@
+/* Run a job over a range of points: plan, gather, prepare, measure, write. */
+#pragma once
+#include "stream.h"
+
+enum {
+    GROUP_BYTES_LIMIT = 12 << 20, /* More scratch than this, and one lane has to do. */
+    STREAM_FROM = 64,             /* Fewer components are never streamed. */
+    SPREAD_FROM = 64,             /* Fewer rows are never spread over lanes. */
+};
+
+/* What follows from the job alone, and so is the same for every range of its points. */
+static group describe(const fq_job *job, bool *streamed) {
+    group g = {.job = job, .components = job->components};
+    for (const family *const *f = FAMILIES; *f; f++)
+        if (strcmp((*f)->name, job->family) == 0)
+            g.family = *f;
+    for (const fq_part *part = job->parts; part < job->parts + job->part_count; part++) {
+        g.model_count += part->models, g.rows += part->models * part->members;
+        if (!part->sigma.data)
+            g.sample_models = g.model_count, g.sample_rows = g.rows;
+    }
+    bool few = 2 * point_count(&job->grid) <= LANES;
+    bool large = g.rows * g.components * (int64_t)sizeof(vec) > 1 << 20;
+    bool in_line = job->parts[0].value.inner[2] == sizeof(real) && g.components >= 4 * STREAM_FROM;
+    bool whole = !g.family || g.family->needs_components;
+    *streamed = !whole && g.components >= STREAM_FROM && (few || large || in_line);
+    g.one_point = *streamed || (few && (whole ? g.components : g.rows) >= SPREAD_FROM);
+    return g;
+}
+
+static bool accepts(const fq_job *job) {
+    bool streamed;
+    group g = describe(job, &streamed);
+    int64_t vectors =
+        g.rows * ((streamed ? 0 : g.components) * (g.rows > g.sample_rows ? 2 : 1) + 6);
+    return !job->kernel_sum && !job->cross_entropy &&
+           vectors * (int64_t)sizeof(vec) <= GROUP_BYTES_LIMIT;
+}
+
+static int64_t granularity(const fq_job *job) {
+    bool streamed;
+    return describe(job, &streamed).one_point ? 1 : LANES;
+}
+
+/* A tile holds `groups` groups, `pitch` vectors apart; each has its arrays at these slots. */
+typedef struct {
+    vec *data;
+    int64_t groups, pitch, sigma, v, w, gamma;
+    source *sources;
+    int64_t source_count;
+} tile;
+
+static void add_source(tile *t, arena *a, const fq_array *array, int64_t slot, int64_t models,
+                       int64_t members, int64_t components) {
+    if (!array->data || components == 0)
+        return;
+    source s = open_source(a, array, slot, models, members, components);
+    if (t->sources)
+        t->sources[t->source_count++] = s;
+}
+
+static void lay_out(group *g, tile *t, arena *a, int64_t points) {
+    const fq_job *job = g->job;
+    const bool normals = g->rows > g->sample_rows;
+    const int64_t held = g->stream ? 0 : g->components;
+    bool weights = job->parts[0].model_weight.data;
+    for (int64_t p = 0; p < job->part_count; p++)
+        weights |= job->parts[p].weight.data != NULL;
+
+    *t = (tile){.sigma = g->rows * held + 4}; /* A shortcut may sort x in place. */
+    t->gamma = t->sigma + (normals ? g->rows * held : 0);
+    t->v = t->gamma + 1, t->w = t->v + g->rows;
+    t->pitch = (weights ? t->w + g->model_count : t->v) | 1; /* Odd, to use all cache sets. */
+    t->groups = g->one_point ? 1 : groups_in_tile(t->pitch, points);
+    t->data = take(a, t->groups * t->pitch, sizeof(vec));
+    t->sources = take(a, 4 * job->part_count + 1, sizeof(source));
+
+    model *models = take(a, g->model_count, sizeof(model));
+    int64_t m = 0, r = 0;
+    for (const fq_part *part = job->parts; part < job->parts + job->part_count; part++) {
+        add_source(t, a, &part->value, r * held, part->models, part->members, held);
+        add_source(t, a, &part->sigma, t->sigma + r * held, part->models, part->members, held);
+        add_source(t, a, &part->weight, t->v + r, part->models, part->members, 1);
+        add_source(t, a, &part->model_weight, t->w + m, part->models, 1, 1);
+        for (int64_t k = 0; k < part->models; k++, m++, r += part->members)
+            if (models)
+                models[m] = (model){r, r + part->members, part};
+    }
+    add_source(t, a, &job->gamma, t->gamma, 1, 1, 1);
+
+    g->models = models;
+    g->v = weights ? NULL : take(a, g->rows, sizeof(vec));
+    g->w = weights ? NULL : take(a, g->model_count, sizeof(vec));
+    g->u = take(a, g->rows, sizeof(vec));
+    g->own = take(a, g->rows, sizeof(vec));
+    g->own_statistic = take(a, g->rows, sizeof(vec));
+    g->bias = take(a, g->model_count, sizeof(vec));
+    g->entropy = take(a, g->model_count, sizeof(vec));
+    g->used = take(a, held, sizeof(mask));
+    g->work = take(a, 2 * (g->rows + 4) + 4 * g->model_count, sizeof(vec));
+    for (int f = 0; job->fits && f < FQ_FITS; f++) {
+        g->series[f] = take(a, job->fits[f].terms, sizeof(vec));
+        for (int64_t k = 0; g->series[f] && k < job->fits[f].terms; k++)
+            g->series[f][k] = splat((real)job->fits[f].coefficient[k]);
+    }
+    if (a->base)
+        memset(g->entropy, 0, g->model_count * sizeof(vec));
+    if (g->stream)
+        open_stream(g->stream, a, g, normals);
+}
+
+static void enter_group(group *g, const tile *t, int64_t index) {
+    vec *data = t->data + index * t->pitch;
+    g->x = data;
+    if (g->rows > g->sample_rows) {
+        g->sigma = data + t->sigma;
+        for (int64_t k = 0; !g->stream && k < g->sample_rows * g->components; k++)
+            g->sigma[k] = ZERO;
+    }
+    if (t->pitch > t->w)
+        g->v = data + t->v, g->w = data + t->w;
+    if (g->job->gamma.data)
+        g->gamma = data[t->gamma];
+}
+
+static bool has_shortcut(const group *g) {
+    const fq_job *job = g->job;
+    return g->family->shortcut && (job->verb == FQ_SCORE || job->verb == FQ_ENTROPY) &&
+           g->components == 1 && g->rows == g->sample_rows && !job->parts[0].weight.data &&
+           job->lower == -INFINITY && job->upper == INFINITY;
+}
+
+static void measure_group(group *g, int64_t point, vec result[3]) {
+    g->pairs = ZERO, g->unit = splat(1);
+    if (g->stream)
+        screen_streamed(g, point);
+    else
+        screen(g);
+    vec bias = weigh(g);
+    g->family->measure(g);
+    if (g->job->verb != FQ_DECOMPOSE) {
+        result[0] = (g->job->verb == FQ_ENTROPY ? g->entropy[0] : g->pairs) * g->unit * g->unit;
+        return;
+    }
+    accumulator aleatoric = EMPTY_SUM;
+    for (int64_t m = 0; m < g->model_count; m++)
+        accumulate(&aleatoric, g->w[m] * g->entropy[m]);
+    vec epistemic = g->job->bma ? g->pairs : 2 * g->pairs;
+    if (g->job->unbiased)
+        epistemic = vfma(epistemic, bias, epistemic);
+    result[1] = aleatoric.sum * g->unit * g->unit;
+    result[2] = epistemic * g->unit * g->unit;
+    result[0] = result[1] + result[2];
+}
+
+INLINE void write_result(const fq_job *job, int which, int64_t point, int64_t live, vec value) {
+    if (job->out_type == REAL_TYPE && live == LANES)
+        memcpy((real *)job->out[which] + point, &value, sizeof value);
+    else
+        for (int64_t l = 0; l < live; l++)
+            if (job->out_type == FQ_F32)
+                ((float *)job->out[which])[point + l] = (float)value[l];
+            else
+                ((double *)job->out[which])[point + l] = value[l];
+}
+
+/* Spare lanes repeat a live point, so only counts need to leave them out. */
+INLINE void report(const group *g, const vec result[3], int64_t point, int64_t live,
+                   fq_status *status) {
+    const fq_job *job = g->job;
+    mask spoilt = g->invalid | (job->propagate ? g->missing : NONE), undefined = NONE;
+    for (int which = 0; which < (job->verb == FQ_DECOMPOSE ? 3 : 1); which++) {
+        mask blank = spoilt | g->void_result;
+        if (job->verb == FQ_DECOMPOSE && which != 1)
+            blank |= g->lone_model;
+        undefined |= ~blank & ~is_finite(result[which]);
+        write_result(job, which, point, live, choose(blank, splat(NAN), result[which]));
+    }
+    status->flags |=
+        any(g->missing) * FQ_MISSING | any(g->invalid) * FQ_INVALID | any(undefined) * FQ_UNDEFINED;
+    for (int64_t l = 0; any(positive(to_real(g->too_few))) && l < live; l++)
+        status->too_few += spoilt[l] ? 0 : g->too_few[l];
+    for (int64_t l = 0; job->occupied && l < live; l++)
+        job->occupied[point + l] = (g->occupied[l] | g->invalid[l]) != 0;
+}
+
+static fq_status measure(const fq_job *job, int64_t start, int64_t stop) {
+    bool streamed;
+    group g = describe(job, &streamed);
+    if (!g.family)
+        return (fq_status){FQ_UNSUPPORTED, 0};
+    stream components;
+    g.stream = streamed ? &components : NULL;
+    g.power = split_exponent(job->exponent), g.half_power = split_exponent(job->exponent / 2);
+    arena a = {0};
+    tile t;
+    lay_out(&g, &t, &a, stop - start);
+    if (!open_arena(&a))
+        return (fq_status){FQ_NO_MEMORY, 0};
+    lay_out(&g, &t, &a, stop - start);
+
+    fq_status status = {0};
+    const bool shortcut = has_shortcut(&g);
+    const int64_t step = g.one_point ? 1 : t.groups * LANES;
+    for (int64_t first = start; first < stop && !cancelled(&g); first += step) {
+        int64_t count = least(step, stop - first);
+        for (int64_t s = 0; s < t.source_count; s++)
+            gather(t.data, t.pitch, &t.sources[s], &job->grid, first, count);
+        for (int64_t done = 0; done < count; done += LANES) {
+            vec result[3] = {ZERO, ZERO, ZERO};
+            for (int64_t s = 0; s < t.source_count; s++)
+                prefetch(&t.sources[s], done / LANES);
+            enter_group(&g, &t, done / LANES);
+            if (shortcut)
+                result[0] = g.family->shortcut(&g);
+            else
+                measure_group(&g, first + done, result);
+            report(&g, result, first + done, least(LANES, count - done), &status);
+        }
+    }
+    free(a.base);
+    return status;
+}

@@ -1,0 +1,106 @@
+/* The engine's whole interface. The functions are serial and reentrant, and trust their arguments:
+ * fastuq/_engine validates them. The build gives cffi this file, less its preprocessor lines. */
+#pragma once
+#include <stdint.h>
+
+enum { FQ_MAX_DIMS = 32, FQ_FITS = 4, FQ_FIT_TERMS = 64 };
+
+typedef enum {
+    FQ_F32,
+    FQ_F64,
+    FQ_I8,
+    FQ_I16,
+    FQ_I32,
+    FQ_I64,
+    FQ_U8,
+    FQ_U16,
+    FQ_U32,
+    FQ_U64
+} fq_type;
+typedef enum { FQ_SCORE, FQ_ENTROPY, FQ_DIVERGENCE, FQ_DECOMPOSE } fq_verb;
+
+/* Bits of fq_status.flags. FQ_UNDEFINED: valid inputs gave a result that is not finite. */
+enum { FQ_MISSING = 1, FQ_INVALID = 2, FQ_UNDEFINED = 4, FQ_NO_MEMORY = 8, FQ_UNSUPPORTED = 16 };
+
+/* Points are numbered in C order over `shape`. */
+typedef struct {
+    int64_t ndim;
+    int64_t shape[FQ_MAX_DIMS];
+} fq_grid;
+
+/* An array on a grid, absent if `data` is null. Strides are in bytes, and 0 where it broadcasts. */
+typedef struct {
+    const char *data;
+    fq_type type;
+    int64_t inner[3]; /* model, member, component */
+    int64_t stride[FQ_MAX_DIMS];
+} fq_array;
+
+/* Models of one type and size: samples, or normal mixtures if `sigma` is present. */
+typedef struct {
+    int64_t models, members;
+    double fair;
+    int is_truth; /* The observation, or a divergence's second argument. */
+    fq_array value, sigma, weight, model_weight;
+} fq_part;
+
+/* A series that the caller fits for one job. */
+typedef struct {
+    int64_t terms; /* Even. */
+    double coefficient[FQ_FIT_TERMS];
+} fq_fit;
+
+/* Sum over first <= j < last of weight[j] (k(x_i, x_j) - own[i] / 2 - own[j] / 2). */
+typedef double (*fq_kernel_sum)(const double *x, const double *own, const double *weight, int64_t i,
+                                int64_t first, int64_t last, int64_t components);
+/* -E_Q log p, where P and Q are the mixtures of the terms [p, p_end) and [q, q_end). */
+typedef double (*fq_cross_entropy)(const double *mu, const double *sigma, const double *weight,
+                                   int64_t p, int64_t p_end, int64_t q, int64_t q_end);
+
+/* One verb under one rule. Parts of samples come before parts of normals. */
+typedef struct {
+    fq_verb verb;
+    const char *family;
+    int bits; /* 32 or 64: the precision of the arithmetic. */
+    fq_grid grid;
+    int64_t components, part_count;
+    const fq_part *parts;
+    int propagate, bma, unbiased;
+    double exponent, lower, upper;
+    fq_array gamma;
+    const fq_fit *fits; /* Null, or FQ_FITS of them. */
+    fq_kernel_sum kernel_sum;
+    fq_cross_entropy cross_entropy;
+    fq_type out_type;
+    void *out[3];      /* Contiguous. The result; or total, aleatoric and epistemic. */
+    uint8_t *occupied; /* Optional: whether the forecast has any value at the point. */
+    int cancelled;     /* Set through fq_cancel. */
+} fq_job;
+
+typedef struct {
+    int64_t flags;
+    int64_t too_few; /* (Model, point) pairs with one sample under the fair estimator. */
+} fq_status;
+
+/* Order statistics of each point's members, NaN aside. */
+typedef struct {
+    int bits;
+    fq_grid grid;
+    fq_array value;
+    int64_t members, rank_count;
+    const int64_t *ranks; /* [rank_count][members + 1]: the 1-based rank for each count. */
+    void *selected;       /* [rank_count][points], of `bits` bits. */
+    int64_t *count;       /* [points] */
+} fq_selection;
+
+/* Instruction sets are numbered from 0, narrowest first. The name is null past the last one. */
+const char *fq_isa_name(int isa);
+int fq_isa_supported(int isa);
+
+/* Results do not depend on how the points are split, if ranges start at multiples of this. */
+int64_t fq_granularity(int isa, const fq_job *job);
+fq_status fq_measure(int isa, const fq_job *job, int64_t start, int64_t stop);
+/* From any thread: make running calls return soon, with unspecified results. */
+void fq_cancel(fq_job *job);
+
+fq_status fq_select(int isa, const fq_selection *job, int64_t start, int64_t stop);

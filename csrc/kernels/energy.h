@@ -1,0 +1,78 @@
+/* k(x, y) = |x - y|^beta, for any beta in (0, 2).
+ *
+ * For normals, with p = beta / 2, v = sigma^2 + tau^2, z^2 = (mu - nu)^2 / v and
+ * r = (sigma^2 - tau^2) / v, the divergence is
+ *     c v^p (1F1(-p; 1/2; -z^2 / 2) - ((1 + r)^p + (1 - r)^p) / 2).
+ * fastuq/_engine/hypergeometric.py makes the three series below for each beta, and gives their
+ * domains and measured errors. */
+#pragma once
+#include "../driver/pairs.h"
+
+enum {
+    MEANS_FIT,    /* c (1F1 - 1) / z^2, a power series in z^2 <= 1 */
+    WIDTHS_FIT,   /* c (1 - ((1 + r)^p + (1 - r)^p) / 2) / r^2, a power series in r^2 <= 1/2 */
+    FAR_FIT,      /* c 1F1 / (z^2 + FAR_SHIFT)^p, by Chebyshev in 2 z^2 / (z^2 + FAR_SHIFT) - 1 */
+    UNIT_ENTROPY, /* One number: the entropy of a standard normal. */
+    FAR_SHIFT = 8,
+};
+
+INLINE vec power_series(const vec *c, int64_t terms, vec x) {
+    vec square = x * x, even = ZERO, odd = ZERO;
+    for (int64_t k = terms - 2; k >= 0; k -= 2)
+        even = vfma(even, square, c[k]), odd = vfma(odd, square, c[k + 1]);
+    return vfma(odd, x, even);
+}
+
+/* Clenshaw's recurrence, on the even and the odd terms at once. */
+INLINE vec chebyshev_series(const vec *c, int64_t terms, vec x) {
+    vec twice = vfma(4 * x, x, splat(-2)), even[2] = {ZERO, ZERO}, odd[2] = {ZERO, ZERO};
+    for (int64_t k = terms - 2; k >= 0; k -= 2) {
+        vec e = vfma(twice, even[0], c[k] - even[1]), o = vfma(twice, odd[0], c[k + 1] - odd[1]);
+        even[1] = even[0], even[0] = e, odd[1] = odd[0], odd[0] = o;
+    }
+    return vfma(x, odd[0] - odd[1], vfma(twice * (real)-0.5, even[1], even[0]));
+}
+
+INLINE vec energy_normals(group *g, int64_t i, int64_t j) {
+    const fq_fit *fits = g->job->fits;
+    vec sigma = g->sigma[i], tau = g->sigma[j], d = g->x[i] - g->x[j], square = d * d;
+    vec v = vfma(sigma, sigma, tau * tau), wide = vfma(v, splat(FAR_SHIFT), square);
+    vec inverse = 1 / vmax(v, splat(TINY)), r = (sigma - tau) * (sigma + tau) * inverse;
+    vec z2 = square * inverse, r2 = r * r;
+    /* Close normals take the two sums of positive terms; for the others little can cancel. */
+    mask close = below(z2, splat(1)) & below(r2, splat((real)0.5));
+    vec near = z2 * power_series(g->series[MEANS_FIT], fits[MEANS_FIT].terms, z2) +
+               r2 * power_series(g->series[WIDTHS_FIT], fits[WIDTHS_FIT].terms, r2);
+    vec scale = vpow(choose(close, v, wide), g->half_power);
+    if (!any(~close))
+        return scale * near;
+    vec t = 2 * square / vmax(wide, splat(TINY)) - 1;
+    vec far = chebyshev_series(g->series[FAR_FIT], fits[FAR_FIT].terms, t);
+    return choose(close, scale * near, vfma(scale, far, -(g->own[i] + g->own[j])));
+}
+DEFINE_ROW_SUM(energy_normals)
+
+INLINE vec energy_kernel(const group *g, vec x, vec y) {
+    return g->power.value == (real)0.5 ? vsqrt(vabs(x - y)) : vpow(vabs(x - y), g->power);
+}
+DEFINE_SAMPLE_PAIRS(energy_kernel)
+
+INLINE vec energy_vectors(group *g, int64_t i, int64_t j) {
+    return vpow(statistic(g, i, j), g->half_power);
+}
+DEFINE_ROW_SUM(energy_vectors)
+
+static void energy_measure(group *g) {
+    rescale(g, g->job->exponent);
+    if (g->components > 1) {
+        add_pairs(g, 0, g->model_count, energy_vectors_sum);
+    } else {
+        energy_kernel_samples(g);
+        for (int64_t r = 0; g->sigma && r < g->rows; r++)
+            g->own[r] = g->series[UNIT_ENTROPY][0] * vpow(g->sigma[r], g->power);
+        add_pairs(g, g->sample_models, g->model_count, energy_normals_sum);
+    }
+    settle(g);
+}
+
+static const family ENERGY = {.name = "energy", .measure = energy_measure};

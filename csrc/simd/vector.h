@@ -1,0 +1,193 @@
+/* The vocabulary of every kernel: `vec` holds LANES values of type `real`. Arithmetic and
+ * comparisons are the compiler's vector extensions; intrinsics appear only in this folder. */
+#pragma once
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#if FQ_BITS == 32
+typedef float real;
+typedef int32_t integer;
+typedef uint32_t natural;
+#define BY_PRECISION(single, full) single
+#else
+typedef double real;
+typedef int64_t integer;
+typedef uint64_t natural;
+#define BY_PRECISION(single, full) full
+#endif
+
+#define LANES (FQ_VECTOR_BYTES * 8 / FQ_BITS)
+#define MANTISSA_BITS BY_PRECISION(23, 52)
+#define EXPONENT_BIAS BY_PRECISION(127, 1023)
+#define TINY BY_PRECISION(FLT_MIN, DBL_MIN)
+#define HUGE_REAL BY_PRECISION(FLT_MAX, DBL_MAX)
+#define REAL_TYPE BY_PRECISION(FQ_F32, FQ_F64)
+
+typedef real vec __attribute__((vector_size(FQ_VECTOR_BYTES)));
+typedef integer mask __attribute__((vector_size(FQ_VECTOR_BYTES))); /* All ones or zero a lane. */
+typedef natural bits __attribute__((vector_size(FQ_VECTOR_BYTES)));
+
+#define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline))
+#ifdef __clang__
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL _Pragma("GCC unroll 64")
+#endif
+#define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
+
+#if FQ_VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define X86(name) BY_PRECISION(_mm512_##name##_ps, _mm512_##name##_pd)
+#elif FQ_VECTOR_BYTES == 32 && defined(__AVX2__)
+#define X86(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
+#elif FQ_VECTOR_BYTES == 16 && defined(__SSE2__)
+#define X86(name) BY_PRECISION(_mm_##name##_ps, _mm_##name##_pd)
+#elif FQ_VECTOR_BYTES == 16 && defined(__aarch64__)
+#define NEON(name) BY_PRECISION(name##_f32, name##_f64)
+#include <arm_neon.h>
+#endif
+#ifdef X86
+#include <immintrin.h>
+#endif
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t round_up(int64_t n, int64_t step) { return (n + step - 1) / step * step; }
+
+#define ZERO ((vec){0})
+#define NONE ((mask){0})
+INLINE vec splat(real x) { return x - ZERO; }
+INLINE mask everywhere(bool truth) { return truth ? ~NONE : NONE; }
+
+INLINE vec load(const void *from) {
+    vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE vec keep(mask m, vec a) { return (vec)(m & (mask)a); }
+
+INLINE vec choose(mask m, vec a, vec b) {
+#if defined(X86) && FQ_VECTOR_BYTES == 32
+    return X86(blendv)(b, a, (vec)m);
+#else
+    return (vec)((m & (mask)a) | (~m & (mask)b));
+#endif
+}
+
+INLINE vec vabs(vec a) { return (vec)((bits)a & (~(natural)0 >> 1)); }
+/* Comparisons are false for NaN. GCC 12 crashes on SSE2 masks from the operators. */
+#if defined(X86) && FQ_VECTOR_BYTES == 16
+INLINE mask below(vec a, vec b) { return (mask)X86(cmplt)(a, b); }
+INLINE mask equal(vec a, vec b) { return (mask)X86(cmpeq)(a, b); }
+#elif defined(X86) && FQ_VECTOR_BYTES == 32
+INLINE mask below(vec a, vec b) { return (mask)X86(cmp)(a, b, _CMP_LT_OQ); }
+INLINE mask equal(vec a, vec b) { return (mask)X86(cmp)(a, b, _CMP_EQ_OQ); }
+#else
+INLINE mask below(vec a, vec b) { return (mask)(a < b); }
+INLINE mask equal(vec a, vec b) { return (mask)(a == b); }
+#endif
+INLINE mask is_number(vec a) { return equal(a, a); }
+INLINE mask is_finite(vec a) { return below(vabs(a), splat(INFINITY)); }
+INLINE mask is_infinite(vec a) { return equal(vabs(a), splat(INFINITY)); }
+INLINE mask positive(vec a) { return below(ZERO, a); }
+
+/* If `a` is a quiet NaN, these give `b`, which must be a number. */
+INLINE vec vmin(vec a, vec b) {
+#ifdef X86
+    return X86(min)(a, b);
+#else
+    return LANES == 1 ? splat(a[0] < b[0] ? a[0] : b[0]) : choose(below(a, b), a, b);
+#endif
+}
+
+INLINE vec vmax(vec a, vec b) {
+#ifdef X86
+    return X86(max)(a, b);
+#else
+    return LANES == 1 ? splat(a[0] > b[0] ? a[0] : b[0]) : choose(below(b, a), a, b);
+#endif
+}
+
+/* Put two vectors without NaN in order, lane by lane. */
+INLINE void order(vec *low, vec *high) {
+    vec a = *low, b = *high;
+#ifdef NEON
+    *low = NEON(vminq)(a, b), *high = NEON(vmaxq)(a, b);
+#else
+    *low = vmin(a, b), *high = vmax(a, b);
+#endif
+}
+
+/* a b + c, fused where the instruction set can. No kernel's accuracy relies on that. */
+INLINE vec vfma(vec a, vec b, vec c) {
+#if defined(X86) && FQ_VECTOR_BYTES > 16
+    return X86(fmadd)(a, b, c);
+#elif defined(NEON)
+    return NEON(vfmaq)(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE vec vsqrt(vec a) {
+#if defined(X86)
+    return X86(sqrt)(a);
+#elif defined(NEON)
+    return NEON(vsqrtq)(a);
+#else
+    for (int l = 0; l < LANES; l++)
+        a[l] = BY_PRECISION(sqrtf, sqrt)(a[l]);
+    return a;
+#endif
+}
+
+INLINE bool any(mask m) {
+#if defined(X86) && FQ_VECTOR_BYTES < 64
+    return X86(movemask)((vec)m) != 0;
+#else
+    integer found = 0;
+    for (int l = 0; l < LANES; l++)
+        found |= m[l];
+    return found != 0;
+#endif
+}
+
+INLINE double lane_sum(vec a) {
+    real total = 0;
+    for (int l = 0; l < LANES; l++)
+        total += a[l];
+    return total;
+}
+
+/* For counts from 0 up. Most instruction sets can neither convert nor compare 64-bit integers. */
+INLINE vec to_real(mask counts) {
+#if FQ_BITS == 32
+    return __builtin_convertvector(counts, vec);
+#else
+    return (vec)(counts | (mask)splat(0x1p52)) - 0x1p52;
+#endif
+}
+
+INLINE vec lane_numbers(void) {
+    vec v = ZERO;
+    for (int l = 0; l < LANES; l++)
+        v[l] = (real)l;
+    return v;
+}
+
+/* A compensated sum. Hot loops add up to BLOCK terms plainly, then add that block to one. */
+enum { BLOCK = 64 };
+typedef struct {
+    vec sum, excess;
+} accumulator;
+#define EMPTY_SUM ((accumulator){ZERO, ZERO})
+
+INLINE void accumulate(accumulator *a, vec term) {
+    vec corrected = term - a->excess, sum = a->sum + corrected;
+    a->excess = (sum - a->sum) - corrected;
+    a->sum = sum;
+}

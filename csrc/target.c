@@ -1,0 +1,19 @@
+/* All kernels, for the FQ_BITS and FQ_VECTOR_BYTES of the command line, exported as FQ_TARGET. */
+#include "target.h"
+#include "driver/group.h"
+
+#include "kernels/crps.h"
+#include "kernels/energy.h"
+#include "kernels/gaussian.h"
+#include "kernels/log.h"
+#include "kernels/squared_error.h"
+#include "kernels/user.h"
+#include "kernels/variogram.h"
+
+static const family *const FAMILIES[] = {&CRPS,          &ENERGY, &GAUSSIAN,  &LOG,
+                                         &SQUARED_ERROR, &USER,   &VARIOGRAM, NULL};
+
+#include "driver/run.h"
+#include "kernels/select.h"
+
+const fq_target FQ_TARGET = {accepts, granularity, measure, select_ranks};

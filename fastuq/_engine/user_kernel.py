@@ -1,0 +1,113 @@
+"""Compile a user's kernel into the innermost pair loop, which the C engine calls."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.errors import NumbaError
+
+_POINTER = types.CPointer(types.float64)
+_KERNEL_SUM = types.float64(_POINTER, _POINTER, _POINTER, *[types.int64] * 4)
+
+
+def kernel_sum(function: Callable[[Any, Any], float], vector: bool, components: int) -> Any:
+    """An fq_kernel_sum for the function. Keep it alive while its `address` is in use."""
+    kernel, compiled = _compile(function, vector)
+    _check_distance_like(kernel, (components,) if vector else ())
+    return compiled
+
+
+@functools.lru_cache(maxsize=128)
+def _compile(function: Callable[[Any, Any], float], vector: bool) -> tuple[Any, Any]:
+    argument = types.Array(types.float64, 1, "C", readonly=True) if vector else types.float64
+    plain = getattr(function, "py_func", function)
+    taking = "two vectors" if vector else "two numbers"
+    if not inspect.isfunction(plain):
+        raise TypeError(f"Kernel needs a plain Python function of {taking}, not {function!r}")
+    try:
+        signature = types.float64(argument, argument)
+        kernel = numba.njit(signature, error_model="numpy", boundscheck=True)(_two_arguments(plain))
+    except (NumbaError, TypeError) as error:
+        raise TypeError(
+            f"Numba cannot compile the Kernel's function {plain.__name__!r} as one of {taking} "
+            f"that returns a number. Use arithmetic, math and NumPy only. Numba says:\n{error}"
+        ) from None
+    loop = _vector_loop(kernel) if vector else _scalar_loop(kernel)
+    return kernel, numba.cfunc(_KERNEL_SUM, error_model="numpy")(_guarded(numba.njit(loop)))
+
+
+def _two_arguments(function: Callable[..., float]) -> Callable[..., float]:
+    """Let any further parameters take their defaults."""
+    if len(inspect.signature(function).parameters) == 2:
+        return function
+    inner = numba.njit(error_model="numpy", boundscheck=True)(function)
+    return lambda x, y: inner(x, y)
+
+
+def _scalar_loop(kernel: Any) -> Callable[..., float]:
+    def loop(x: Any, own: Any, weight: Any, i: int, first: int, last: int, size: int) -> float:
+        total = 0.0
+        for j in range(first, last):
+            if weight[j] > 0:
+                total += weight[j] * (kernel(x[i], x[j]) - (own[i] + own[j]) / 2)
+        return total
+
+    return loop
+
+
+def _vector_loop(kernel: Any) -> Callable[..., float]:
+    def loop(x: Any, own: Any, weight: Any, i: int, first: int, last: int, size: int) -> float:
+        rows = numba.carray(x, (max(i + 1, last), size))
+        total = 0.0
+        for j in range(first, last):
+            if weight[j] > 0:
+                total += weight[j] * (kernel(rows[i], rows[j]) - (own[i] + own[j]) / 2)
+        return total
+
+    return loop
+
+
+def _guarded(loop: Any) -> Callable[..., float]:
+    """An exception cannot pass through C, and would otherwise read as a sum of 0."""
+
+    def guarded(x: Any, own: Any, weight: Any, i: int, first: int, last: int, size: int) -> float:
+        try:
+            return loop(x, own, weight, i, first, last, size)
+        except Exception:
+            return math.nan
+
+    return guarded
+
+
+@functools.lru_cache(maxsize=128)
+def _check_distance_like(kernel: Any, shape: tuple[int, ...]) -> None:
+    """Try pairs at several scales. A pair outside the function's domain tells nothing."""
+    rng = np.random.default_rng(0)
+    signs = set()
+    for scale in 10.0 ** np.arange(-6, 7):
+        x, y = scale * rng.uniform(0.1, 1, (2, *shape))
+        try:
+            forth, back, own = kernel(x, y), kernel(y, x), (kernel(x, x) + kernel(y, y)) / 2
+        except IndexError:
+            raise ValueError(
+                f"the Kernel's function reads past the {math.prod(shape)} components of a vector"
+            ) from None
+        except Exception:
+            continue
+        noise = 1e-9 * max(abs(forth), abs(own))
+        if abs(forth - back) > noise + 1e-12:
+            raise ValueError("the Kernel's function must be symmetric: k(x, y) = k(y, x)")
+        if abs(forth - own) > noise:
+            signs.add(forth > own)
+    if signs == {False}:
+        raise ValueError(
+            "the Kernel's function is a similarity, largest at x = y, but it must grow with "
+            "distance: negate it, as in -exp(-(x - y) ** 2)"
+        )
