@@ -5,7 +5,18 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fastuq._core.rules import (
+    Energy,
+    GaussianKernel,
+    Kernel,
+    Marginal,
+    ThresholdWeighted,
+    Variogram,
+)
 from fastuq._forecasts import Band, Categorical, Normal, NormalInverseGamma, NormalMixture, Samples
+from fastuq._labels.lagged import lagged
+from fastuq._verbs.bandwidth import median_heuristic
+from fastuq._verbs.public import Decomposition, decompose, divergence, entropy, score
 from fastuq._version import __version__
 
 if TYPE_CHECKING:
@@ -15,15 +26,28 @@ if TYPE_CHECKING:
 __all__ = [
     "Band",
     "Categorical",
+    "Decomposition",
+    "Energy",
+    "GaussianKernel",
+    "Kernel",
+    "Marginal",
     "Normal",
     "NormalInverseGamma",
     "NormalMixture",
     "Samples",
+    "ThresholdWeighted",
+    "Variogram",
     "__version__",
     "conformal",
+    "decompose",
     "diagnostics",
+    "divergence",
+    "entropy",
+    "lagged",
+    "median_heuristic",
     "open_forecast",
     "plot",
+    "score",
 ]
 
 

@@ -19,6 +19,7 @@ from fastuq._inputs import (
     joint_precision,
     labelled_like,
     precision,
+    row_labels,
 )
 from fastuq._labels.align import align_like, align_parameters
 from fastuq._labels.attributes import fields_of
@@ -40,6 +41,8 @@ class Forecast:
     """The shape to which plain arrays broadcast."""
     _sizes: dict[Hashable, int]
     """The dimensions of labelled arrays."""
+    _rows: Any = None
+    """The index of pandas input."""
     _variables: dict[Hashable, Forecast] | None = None
     """For Datasets, a forecast for each variable."""
 
@@ -62,6 +65,8 @@ class Forecast:
             arrays[name] = data = as_data(value, name)
             self._single = joint_precision(self._single, precision(value, data))
             self._labelled = self._labelled or is_labelled(data)
+            if data is not value:
+                self._rows = row_labels(value, self._rows, name)
         if not self._labelled:
             self._shape = _broadcast_shape(arrays)
         elif any(isinstance(data, xr.Dataset) for data in arrays.values()):

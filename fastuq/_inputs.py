@@ -71,6 +71,23 @@ def joint_precision(*precisions: bool | None) -> bool | None:
     return False if False in precisions else True if True in precisions else None
 
 
+def row_labels(value: Any, earlier: pd.Index | None, name: str) -> pd.Index | None:
+    """The index of a pandas argument, else `earlier`, that of the arguments before it.
+
+    Plain arrays are paired by position, so the same labels in another order are a ValueError.
+    """
+    if not isinstance(value, pd.Series | pd.DataFrame) or isinstance(value.index, pd.RangeIndex):
+        return earlier
+    index = value.index
+    comparable = earlier is not None and len(earlier) == len(index) and not index.equals(earlier)
+    if comparable and index.isin(earlier).all():
+        raise ValueError(
+            f"{name} has the same index as the forecast but in another order, and pandas inputs "
+            "are paired by position; use .reindex, or .to_numpy() if the order is right"
+        )
+    return index
+
+
 def as_axis(axis: Any, ndim: int, name: str) -> int:
     """An axis number counted from 0."""
     if type(axis) is not int:

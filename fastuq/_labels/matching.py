@@ -85,7 +85,11 @@ def _comparable(wanted: xr.Variable, offered: xr.Variable) -> tuple[Array, Array
         for scale in _SCALES:
             if symbol(one) in scale and symbol(other) in scale:
                 return wanted.values * scale[symbol(one)], offered.values * scale[symbol(other)]
-    return _text_decoded(wanted.values), _text_decoded(offered.values)
+    keys, table = _text_decoded(wanted.values), _text_decoded(offered.values)
+    for text, numbers in ((keys, table), (table, keys)):
+        if isinstance(text.flat[0], str) and numbers.dtype.kind in "iuf":
+            raise TypeError("one side holds text, and the other numbers")
+    return keys, table
 
 
 def _text_decoded(values: Array) -> Array:

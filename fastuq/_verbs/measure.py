@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +11,14 @@ import xarray as xr
 
 from fastuq._core import measures
 from fastuq._core.arrays import Array, Settings
+from fastuq._core.checks import check_weights
 from fastuq._core.rules import Rule
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq._verbs import labelled, plain
 from fastuq._verbs.bandwidth import default_bandwidth
+from fastuq._verbs.deferred import is_dask, realized
 from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request
 
@@ -64,7 +67,7 @@ class Measure(NamedTuple):
 def plain_fields(measure: Measure, request: Request) -> list[Any]:
     """The results for arrays without labels. One point gives NumPy scalars."""
     inputs, shape = plain.arrange(request)
-    fields = execute(measure, _with_bandwidth(measure, inputs), shape)
+    fields = execute(measure, _completed(measure, inputs), shape)
     return list(fields) if shape else [field[()] for field in fields]
 
 
@@ -85,7 +88,12 @@ def labelled_result(measure: Measure, request: Request) -> Any:
     return xr.Dataset(variables, attrs=dataset_attributes())
 
 
-def _with_bandwidth(measure: Measure, inputs: Inputs) -> Inputs:
+def _completed(measure: Measure, inputs: Inputs) -> Inputs:
+    """The inputs with a bandwidth, after the checks that no single block of points could make."""
+    weights = inputs.weights
+    shared = weights is not None and math.prod(weights.shape[: -inputs.core_axes]) == 1
+    if shared and not is_dask(weights):
+        check_weights(realized(weights), whole=True)
     if inputs.gamma is not None or not measure.rule.uses_bandwidth:
         return inputs
     gamma = default_bandwidth(measure.name, inputs, measure.rule)
@@ -94,7 +102,7 @@ def _with_bandwidth(measure: Measure, inputs: Inputs) -> Inputs:
 
 def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.Variable], Frame]:
     inputs, frame = labelled.arrange(request)
-    inputs = _with_bandwidth(measure, inputs)
+    inputs = _completed(measure, inputs)
     results = execute(measure, inputs, tuple(frame.sizes.values()))
     rule, source = measure.rule, labelled.subject(request)
     method = _method(measure, request, inputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastuq._core.arrays import Distribution
 from fastuq._forecasts import weights_on_axis
-from fastuq._inputs import LABELLED, as_axis, as_data, joint_precision, precision
+from fastuq._inputs import LABELLED, as_axis, as_data, joint_precision, precision, row_labels
 from fastuq._verbs.request import Inputs, Request, as_part, check_distinct
 
 _Layout = tuple[int, int | None, int | None, tuple[int, ...]]
@@ -30,6 +30,8 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
     obs = weights = gamma = None
     if request.obs is not None:
         obs = as_data(request.obs, "obs")
+        if forecast._rows is not None:
+            row_labels(request.obs, forecast._rows, "obs")
         single = joint_precision(single, precision(request.obs, obs))
         obs = _observations(obs, layout, width, shapes["forecast"][0])
         shapes["obs"] = obs.shape[: -2 - width], obs.shape[-width:]
