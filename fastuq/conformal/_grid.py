@@ -149,7 +149,9 @@ class Grid:
     def observed(self, obs: Any) -> Any:
         """The observations on the point axes. Class labels become their positions."""
         if isinstance(obs, xr.Dataset):
-            raise TypeError("obs is a Dataset but the forecast is one variable; select one")
+            if self.source is None or self.source.name not in obs.data_vars:
+                raise TypeError("obs is a Dataset but the forecast is one variable; select one")
+            obs = obs[self.source.name]
         if self.kind == "Categorical":
             obs = _class_positions(obs, self.classes)
         if not self.labelled:
@@ -262,7 +264,10 @@ class Grid:
                 )
             return array.reshape(along)
         if self.labelled and array.shape not in ((), self.shape):
-            labelled_like(np.broadcast_to(0.0, array.shape), self.sizes, name)
+            raise ValueError(
+                f"{name} has shape {array.shape} and no labels; give a DataArray, or one value for "
+                f"each case or each point of {describe_sizes(self.sizes)}"
+            )
         self._check_shape(array.shape, name)
         return array.reshape(plain)
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._labels.align import align_like
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.roles import role
+from fastuq._labels.roles import member_dims, role
 from fastuq._labels.times import date_keys, holds_dates
 from fastuq._labels.units import check_units, units_of
 from fastuq.conformal._grid import Grid
@@ -59,6 +60,12 @@ class Layout:
         layout.units, layout.period = units_of(grid.source), _period(grid.frame, cases)
         layout.classes = grid.classes if grid.kind == "Categorical" else None
         layout.bands = grid.terms if grid.kind == "Band" else None
+        members = [d for d in member_dims(frame) if d in layout.own and frame.sizes[d] > 1]
+        if grid.kind == "array" and members:
+            report.warn(
+                f"each member along {members[0]!r} is calibrated alone, as a point forecast; for "
+                "intervals around the ensemble, pass Samples(forecast)"
+            )
         return layout
 
     @property
@@ -81,12 +88,12 @@ class Layout:
 
     def field(self, values: Array) -> Any:
         """A copy of (calibrations, groups[, tail]) values for the user."""
-        tail = ["tail"] * (values.ndim - 2)
-        group = [] if self.groups is None else ["group"]
+        names = [f"conformal_{name}" if name in self.dims else name for name in ("group", "tail")]
+        group, tail = names[: self.groups is not None], names[1 : values.ndim - 1]
         values = values.reshape(self.shape + values.shape[2 - len(group) :]).copy()
         if not self.labelled:
             return values[()]
-        labels = {"group": self.groups, "tail": ["lower", "upper"]}
+        labels = {names[0]: self.groups, names[1]: ["lower", "upper"]}
         coords = Frame.of(self.frame, self.pool).coordinates()
         result = xr.DataArray(values, coords, (*self.own, *group, *tail))
         return result.assign_coords({dim: labels[dim] for dim in group + tail})

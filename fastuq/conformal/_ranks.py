@@ -14,6 +14,8 @@ import numpy as np
 from fastuq._core.arrays import Array
 from fastuq._engine.selection import order_statistics
 
+_LONGEST_TABLE = 10_000
+
 
 def checked_alpha(alpha: Any) -> float:
     """The miscoverage as the float nearest to the decimal that the user typed."""
@@ -34,12 +36,24 @@ def cases_needed(level: Fraction) -> int:
     return math.ceil(1 / level) - 1
 
 
-@functools.lru_cache(maxsize=4)
-def rank_table(level: Fraction, most: int) -> Array:
-    """k = ⌈(n + 1)(1 − level)⌉ for n = 0..most, as one row."""
-    fits = (most + 1) * level.numerator < 2**63 and level.denominator < 2**63
-    sizes = np.arange(1, most + 2).astype(np.int64 if fits else object)
-    return (sizes - sizes * level.numerator // level.denominator).astype(np.int64)[None]
+def _rank(n: int, level: Fraction) -> int:
+    """k = ⌈(n + 1)(1 − level)⌉, in whole numbers."""
+    return n + 1 - (n + 1) * level.numerator // level.denominator
+
+
+@functools.lru_cache(maxsize=8)
+def _every_rank(level: Fraction, most: int) -> Array:
+    return np.array([[_rank(n, level) for n in range(most + 1)]])
+
+
+def _rank_table(scores: Array, level: Fraction) -> Array:
+    """The rank for each count of scores, as one row. A long one holds only those that occur."""
+    if scores.shape[1] <= _LONGEST_TABLE:
+        return _every_rank(level, scores.shape[1])
+    table = np.zeros((1, scores.shape[1] + 1), np.int64)
+    for n in np.count_nonzero(scores == scores, axis=1).tolist():
+        table[0, n] = _rank(n, level)
+    return table
 
 
 def conformal_quantiles(
@@ -54,18 +68,12 @@ def conformal_quantiles(
     Each of `sides` holds one tail's scores as (calibrations, rows). `groups` holds group numbers
     in that shape. A threshold is infinite where the rows are too few.
     """
-    calibrations, rows = sides[0].shape
+    calibrations = len(sides[0])
     threshold = np.empty((calibrations, n_groups, len(sides)))
     count = np.empty((calibrations, n_groups), np.int64)
-    ranks = rank_table(level, rows)
     for group in range(n_groups):
         for tail, scores in enumerate(sides):
-            own = in_group(scores, groups, group)
-            selected, count[:, group] = order_statistics(own, ranks, threads)
+            own = scores if groups is None else np.where(groups == group, scores, np.nan)
+            selected, count[:, group] = order_statistics(own, _rank_table(own, level), threads)
             threshold[:, group, tail] = selected[0]
     return {"threshold": threshold, "count": count}
-
-
-def in_group(scores: Array, groups: Array | None, group: int) -> Array:
-    """The scores, with NaN in the rows of other groups."""
-    return scores if groups is None else np.where(groups == group, scores, np.nan)

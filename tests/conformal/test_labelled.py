@@ -132,6 +132,17 @@ def test_labels_and_plain_arrays_do_not_mix():
         Split().fit(fq.Samples(MEMBERS), OBS.assign_attrs(units="degC"), dim="time")
 
 
+def test_members_passed_as_point_forecasts_get_a_warning():
+    with pytest.warns(RuntimeWarning, match=r"'number'.*Samples\(forecast\)"):
+        Split().fit(MEMBERS, OBS.to_dataset(name="t2m"), dim="time")
+
+
+def test_a_dimension_may_be_named_group():
+    obs = OBS.rename(lat="group")
+    thresholds = Split("signed").fit(obs, obs, dim="time", groups=obs.time.dt.season).thresholds
+    assert thresholds.dims == ("group", "lon", "conformal_group", "tail")
+
+
 def test_pooled_points_may_be_new():
     calibrator = fitted(Split, pool=("lat", "lon"))
     moved = calibrator.predict(fq.Samples(NEW.assign_coords(lat=NEW.lat + 1)))
