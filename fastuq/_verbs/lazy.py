@@ -9,7 +9,8 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from dask.graph_manipulation import clone
+from dask._task_spec import DataNode, convert_legacy_graph
+from dask.core import flatten
 from dask.utils import parse_bytes
 
 from fastuq._core.arrays import Array
@@ -83,7 +84,11 @@ def _in_passes(array: Any, points: Sequence[int]) -> Any:
         return array
     axis = next((a for a in longest if longest[a] >= passes), max(longest, key=longest.__getitem__))
     step = math.ceil(longest[axis] / passes)
-    copies = [clone(array, seed=turn) for turn in range(math.ceil(longest[axis] / step))]
+    graph = dict(array.dask)
+    if any(hasattr(value, "client") for value in graph.values()):
+        return array  # Futures: a cluster holds the chunks already.
+    graph = convert_legacy_graph(graph)
+    copies = [_cloned(array, graph, turn) for turn in range(math.ceil(longest[axis] / step))]
     slabs, start = [], 0
     for length in array.chunks[axis]:
         for copy, offset in zip(copies, range(0, length, step), strict=False):
@@ -91,6 +96,25 @@ def _in_passes(array: Any, points: Sequence[int]) -> Any:
             slabs.append(copy[(*[slice(None)] * axis, at)].map_blocks(np.copy))
         start += length
     return da.concatenate(slabs, axis)
+
+
+def _cloned(array: Any, graph: dict[Any, Any], turn: int) -> Any:
+    """The same array from tasks of its own. Dask's `clone` breaks graphs that are materialised."""
+
+    def renamed(key: Any) -> Any:
+        return (renamed(key[0]), *key[1:]) if isinstance(key, tuple) else f"pass{turn}-{key}"
+
+    # Data stays shared, but the array's own chunks need keys under its new name.
+    own = set(flatten(array.__dask_keys__()))
+    keys = {
+        key: renamed(key) if key in own or not isinstance(node, DataNode) else key
+        for key, node in graph.items()
+    }
+    tasks = {
+        keys[key]: node.substitute({old: keys[old] for old in node.dependencies}, key=keys[key])
+        for key, node in graph.items()
+    }
+    return da.Array(tasks, renamed(array.name), array.chunks, meta=array)
 
 
 def _chunk_bytes() -> int:

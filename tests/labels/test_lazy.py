@@ -106,6 +106,19 @@ def test_results_of_different_calls_do_not_share_keys():
     close(dask.compute(*calls), [2 / 3, 11 / 9, 1 - 7 / 3])
 
 
+def test_a_file_for_each_member_in_passes(tmp_path):
+    values = field(ens=np.arange(3), time=days(40), x=8)
+    for member in range(3):
+        values[member].to_dataset(name="t").to_netcdf(tmp_path / f"{member}.nc")
+    paths = sorted(tmp_path.glob("*.nc"))
+    with (
+        xr.open_mfdataset(paths, combine="nested", concat_dim="ens") as data,
+        dask.config.set({"array.chunk-size": "1KiB"}),
+    ):
+        result = fq.score(fq.Samples(data.t), 0.0).compute()
+    close(result, crps(values.values.transpose(1, 2, 0), 0.0))
+
+
 def test_several_netcdf_files_under_the_threaded_scheduler(tmp_path):
     values = field(time=days(6), x=5, ens=4)
     for day in range(6):
@@ -140,3 +153,20 @@ def test_on_a_cluster():
     with distributed.Client(**options), dask.config.set({"array.chunk-size": "1KiB"}):
         result = fq.score(fq.Samples(values.chunk(ens=1).persist()), 0.0).compute()
     close(result, crps(values.values.T, 0.0))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: da.random.default_rng(0).random((4, 50, 8), chunks=(1, 30, 8)),
+        lambda: da.from_array(field(a=4, b=50, c=8).values, chunks=(1, 50, 8)),
+        lambda: da.stack([da.arange(400.0).reshape(8, 50).T ** (n / 4) for n in range(4)]),
+        lambda: da.from_array(field(a=4, b=50, c=8).values, chunks=(1, 50, 8)).cumsum(axis=0)[::-1],
+    ],
+)
+def test_passes_work_on_any_graph(make):
+    values = make()
+    with dask.config.set({"array.chunk-size": "1KiB"}):
+        result = fq.score(fq.Samples(values, 0), 0.0)
+    members, scores = dask.compute(values, result)
+    close(scores, crps(members.transpose(1, 2, 0), 0.0))
