@@ -16,7 +16,7 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_any_order_of_axes(order):
     values, weights = normal(3, 5, 4), [1, 2, 3]
     forecast = fq.Samples(values.transpose(order), dim=order.index(2) - 3)
@@ -26,7 +26,7 @@ def test_any_order_of_axes(order):
     assert result._fields == ("total", "aleatoric", "epistemic")
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(4)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
 def test_any_order_of_vector_axes(order):
     values, obs = normal(2, 5, 3, 4), normal(2, 3, 4, seed=1)
     forecast = fq.Samples(values.transpose(order), dim=order.index(1))
