@@ -151,6 +151,40 @@ def test_an_outlier_or_a_far_model_costs_the_others_no_digits(name, isa, record)
     check(record, ("far", name), [call(verb, RULES[name](1.0), forecast) for verb in VERBS])
 
 
+@pytest.mark.parametrize("components", [1, 3, 200])
+@pytest.mark.parametrize("name", ["crps", "energy 0.3", "narrow gaussian"])
+def test_members_that_nearly_coincide(name, components, isa, record):
+    (x,) = draw("Samples", (1, 2, 4, components)).fields
+    x[:, :, 1] = x[:, :, 0]
+    x[:, :, 2] = x[:, :, 0] * (1 + 1e-6)
+    x[:, 1] = x[:, 0] * (1 + 1e-4)
+    forecast, rule = cases.Forecast("Samples", (rounded(x),)), RULES[name](1.0)
+    check(record, ("close", name, components), [call(verb, rule, forecast) for verb in VERBS[:4]])
+
+
+@pytest.mark.parametrize("name", cases.KERNEL_RULES)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_long_sums_do_not_drift(name, weighted, isa, record):
+    """Many copies of three values, whose roundings all lean one way, against the three alone."""
+    rule, copies = cases.KERNEL_RULES[name], 30_000 if name in ("crps", "squared_error") else 1000
+    few = draw("Samples", (1, 2, 3, 1), weighted=weighted, fair=False)
+    weights = np.tile(few.weights, copies) if weighted else None
+    many = replace(few, fields=(np.tile(few.fields[0], (copies, 1)),), weights=weights)
+    for verb in ("score", "pairwise"):
+        errors = call(verb, rule, many).check(expected=call(verb, rule, few).expect())
+        for dtype, error in errors.items():
+            record("closed forms and sums", dtype, error)
+
+
+@pytest.mark.parametrize("rule", [cases.CRPS, cases.SQUARED_ERROR], ids=["energy", "squared"])
+def test_long_vectors_do_not_drift(rule, isa, record):
+    few, copies = draw("Samples", (1, 2, 3, 1)), 2**20
+    many = replace(few, fields=(np.tile(few.fields[0], copies),))
+    expected = call("pairwise", rule, few).expect() * copies**rule.exact.growth
+    for dtype, error in call("pairwise", rule, many).check(expected=expected).items():
+        record("closed forms and sums", dtype, error)
+
+
 Z = rounded(np.concatenate([np.arange(0, 14, 0.125), np.geomspace(1e-6, 1e8, 57)]))
 
 

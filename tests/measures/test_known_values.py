@@ -86,9 +86,9 @@ def test_zero_sigma_is_a_point_mass(isa):
 
 
 def test_the_median_heuristic_survives_dry_days():
-    dry = fq.Samples([0, 0, 0, 1])
-    # The distances that are not 0 are all 1, and half of the pairs are that far apart.
-    assert fq.entropy(dry, "gaussian") == pytest.approx((1 - np.exp(-1)) / 4, rel=1e-12)
+    # Distances of 0, 0, 0, 1, 1, 1; then a median of 0, which gives way to the other distances.
+    assert fq.median_heuristic(fq.Samples([0, 0, 0, 1])) == 0.5
+    assert fq.median_heuristic(fq.Samples([0, 0, 0, 0, 1])) == 1
 
 
 def test_words_are_an_error_that_names_the_argument():

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import textwrap
@@ -72,32 +71,26 @@ def test_forked_children_finish():
     assert subprocess.run(python(script), timeout=120).returncode == 0
 
 
-# Each would take many minutes, on an input that takes almost no memory.
-LONG_CALLS = {
-    "many points": "fq.Samples(np.broadcast_to(x[:2000], (1_000_000, 2000)))",
-    "one point": "fq.Samples(x)",
-}
-
-
 @posix_only
-@pytest.mark.parametrize("count", [1, 2])
-@pytest.mark.parametrize("name", LONG_CALLS)
-def test_ctrl_c_stops_a_long_call(name, count):
-    script = f"""
-        import os, signal, threading
+def test_ctrl_c_stops_a_long_call():
+    script = """
+        import itertools, os, signal, threading
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        x = np.random.default_rng(0).normal(size=2_000_000)
-        small = fq.entropy(fq.Samples(x[:9]), fq.Energy(0.7))
-        threading.Timer(0.3, os.kill, (os.getpid(), {int(signal.SIGINT)})).start()
-        try:
-            fq.entropy({LONG_CALLS[name]}, fq.Energy(0.7), threads={count})
-        except KeyboardInterrupt:
-            assert fq.entropy(fq.Samples(x[:9]), fq.Energy(0.7)) == small
-            print("stopped")
+        x, rule = np.random.default_rng(0).normal(size=2_000_000), fq.Energy(0.7)
+        small = fq.entropy(fq.Samples(x[:9]), rule)
+        # Many points, and a single one. Each would take many minutes.
+        inputs = np.broadcast_to(x[:2000], (1_000_000, 2000)), x
+        for values, threads in itertools.product(inputs, (1, 2)):
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                fq.entropy(fq.Samples(values), rule, threads=threads)
+            except KeyboardInterrupt:
+                assert fq.entropy(fq.Samples(x[:9]), rule) == small
+                print("stopped")
     """
-    done = subprocess.run(python(script), capture_output=True, text=True, timeout=30)
-    assert done.stdout.strip() == "stopped", done.stderr
+    done = subprocess.run(python(script), capture_output=True, text=True, timeout=90)
+    assert done.stdout.split() == ["stopped"] * 4, done.stderr
 
 
 def test_built_in_kernel_rules_compile_nothing():

@@ -71,7 +71,7 @@ def test_each_cell_matches_the_reference_or_gives_its_error(name, vector, kind, 
                 each.run(dtype)
 
 
-@pytest.mark.parametrize(("name", "vector"), itertools.product(RULES, (False, True)))
+@pytest.mark.parametrize(("name", "vector"), list(itertools.product(RULES, (False, True))))
 def test_types_and_sizes_mix(name, vector, isa):
     components, rule = 2 if vector else 1, rule_for(name, vector)
     pool = [
