@@ -76,9 +76,9 @@ def test_no_points_give_no_results(isa):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
-@pytest.mark.parametrize("vector_dims", [None, (1, 2)])
+@pytest.mark.parametrize("vector_dims", [None, (2, 3), (1, 2, 3)], ids=["no", "many", "one"])
 def test_a_strided_input_is_not_copied(dtype, vector_dims):
-    x = np.ones((50, 600, 1200), dtype)[:, ::-1, ::2]
+    x = np.ones((50, 30, 20, 1200), dtype)[:, :, ::-1, ::2]
     tracemalloc.start()
     try:
         fq.entropy(fq.Samples(x, 0), vector_dims=vector_dims, threads=1)
