@@ -135,7 +135,7 @@ def _calibrate(forecast: xr.DataArray, obs: xr.DataArray) -> tuple[xr.Dataset, d
 
 def _write(result: xr.Dataset, path: Path, command: str) -> None:
     from fastuq._archive.cf import conform
-    from fastuq._archive.destination import atomic_file, writing
+    from fastuq._files import atomic_file, writing
 
     with atomic_file(path) as partial, writing(path):
         conform(result, result, _MARK, command).to_netcdf(partial, engine="netcdf4")

@@ -81,7 +81,7 @@ def save(figure: Figure, path: Path, dpi: int = 130, **options: Any) -> None:
     """Write a picture whole or not at all, and free the figure."""
     import matplotlib.pyplot as plt
 
-    from fastuq._archive.destination import atomic_file, writing
+    from fastuq._files import atomic_file, writing
 
     with atomic_file(path) as partial, writing(path):
         figure.savefig(partial, format=path.suffix[1:], dpi=dpi, bbox_inches="tight", **options)

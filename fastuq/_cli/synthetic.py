@@ -23,7 +23,7 @@ def make_forecast(seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
     mountains = _bump((lat - 44 - 3 * np.cos((lon - 14) / 8)) / 2) * _bump((lon - 14) / 10)
     ice = _bump((lat - 70) / 3.5) * _bump((lon + 26) / 12)
     spread = 0.5 + 1.7 * storms
-    disagreement = 0.15 + 1.5 * mountains + 1.1 * ice
+    disagreement = 0.4 + 1.3 * mountains + 1.1 * ice
 
     season = -5 * np.cos(2 * np.pi * np.arange(DAYS) / 365)[:, None, None]
     weather = 286 - 0.55 * (lat - 45) - 7 * mountains + season + 2 * _patterns(rng, (DAYS,), 4)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from fastuq._archive.reading.axes import join_labels
 from fastuq._archive.reading.join import assemble
-from fastuq._archive.reading.roles import GRID_ROLES, TIME_ROLES, role_in
+from fastuq._archive.reading.roles import GRID_ROLES, TIME_ROLES, role, role_in
 from fastuq._archive.reading.source import Piece
 
 
@@ -24,6 +24,8 @@ def merge(pieces: Mapping[str, Piece]) -> xr.Dataset:
         coords = [piece.array.coords.variables[name] for piece in having.values()]
         agree = all(coord.equals(coords[0]) for coord in coords)
         first = next(iter(having.values())).array
+        if len({role(name, coord) for coord in coords}) > 1:
+            raise ValueError(_conflict(pieces, name))
         is_axis = any(coord.dims == (name,) for coord in coords)
         if not agree and (is_axis or role_in(first, name) in ("start", "lead", "member")):
             if role_in(first, name) in GRID_ROLES or any(
