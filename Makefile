@@ -1,0 +1,37 @@
+# Each target makes .venv if need be, and installs into it only what that target uses.
+PYTHON ?= python3
+EXTRAS ?= base
+
+BIN := .venv/bin
+INSTALLED := .venv/installed
+BUILD_INPUTS := pyproject.toml setup.py $(shell find csrc -name '*.[ch]' -o -name '*.py')
+ONE_BLAS_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+comma := ,
+
+.PHONY: demo test bench lint install
+
+demo: $(INSTALLED)/base
+	$(BIN)/fastuq demo
+
+test: $(INSTALLED)/test
+	$(ONE_BLAS_THREAD) $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+bench: $(INSTALLED)/bench
+	$(BIN)/pytest bench $(ARGS)
+
+lint: $(INSTALLED)/lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(shell find csrc tests -name '*.[ch]')
+
+# Several extras with one build: make install EXTRAS=test,lint
+install: $(INSTALLED)/$(EXTRAS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# An editable install compiles the engine afresh. One empty file for each extra records when.
+$(INSTALLED)/%: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --editable '.$(filter-out [base],[$*])'
+	@mkdir -p $(INSTALLED) && cd $(INSTALLED) && touch base $* $(subst $(comma), ,$*)
