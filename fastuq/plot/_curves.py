@@ -135,7 +135,7 @@ def _bars(frequencies: Any, dim: str, ax: Axes | None) -> tuple[np.ndarray, Axes
     heights = _along(_common.as_field(frequencies, "frequencies"), dim).values
     ax = ax or _common.new_axes()[0]
     ax.axhline(1 / heights.size, color="black", linestyle="--", linewidth=1, label="calibrated")
-    ax.set_ylabel("relative frequency")
+    ax.set(ylabel="relative frequency", ymargin=0.15)
     ax.legend(frameon=False, loc="upper center")
     return heights, ax
 

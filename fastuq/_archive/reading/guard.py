@@ -89,8 +89,8 @@ class LazyArray(BackendArray):
 
     def as_variable(self, dims: Any, attrs: Any, encoding: Any) -> xr.Variable:
         """Wrap the array so that xarray slices it without reading."""
-        lazy = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(self))
-        return xr.Variable(dims, lazy, attrs, encoding)
+        lazy: Any = indexing.LazilyIndexedArray(self)
+        return xr.Variable(dims, indexing.CopyOnWriteArray(lazy), attrs, encoding)
 
 
 class GuardedArray(LazyArray):
