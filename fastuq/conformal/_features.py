@@ -15,6 +15,8 @@ from fastuq.conformal._layout import Layout
 
 # Cases span a year if they cover this share of one, so that 365 daily starts with a few gaps do.
 _YEAR = 0.96
+# Calibrations that are copied together: neighbours often share a cache line.
+_TILE = 32
 _SEASON = ("sine", "cosine")
 
 
@@ -84,8 +86,8 @@ class Recipe(NamedTuple):
         self, block: Mapping[str, Array], seasonal: Array, rows: Array
     ) -> tuple[Array, Array]:
         """X and the scores, on some of the rows."""
-        table = _stacked(block, [*self.moments, *self.given, "s"], seasonal, rows)
-        return table[..., :-1], table[..., -1]
+        X = _stacked(block, [*self.moments, *self.given], seasonal, rows)
+        return X, _stacked(block, ["s"], seasonal, rows)[..., 0]
 
 
 def _stacked(
@@ -109,10 +111,12 @@ def _stacked(
 @jit
 def _take(column: Array, rows: Array, table: Array, i: int) -> None:
     """table[:, i] = column[:, rows], with no temporary."""
-    for c in range(len(column)):
-        line = table[c, i]
+    for first in range(0, len(column), _TILE):
+        tile = column[first : first + _TILE]
         for r in range(len(rows)):
-            line[r] = column[c, np.uint64(rows[r])]
+            row = np.uint64(rows[r])
+            for c in range(len(tile)):
+                table[np.uint64(first + c), np.uint64(i), r] = tile[c, row]
 
 
 def _span(years: Array) -> Array:
