@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fastuq._labels.roles import role
+from fastuq._labels.times import time_names
 from fastuq._version import __version__
 
 _STORAGE = {
@@ -23,6 +25,7 @@ _STORAGE = {
     "coordinates",
     "_ChunkSizes",
 }
+_DEGREES = {"latitude": "degrees_north", "longitude": "degrees_east"}
 # Attributes whose values name other variables.
 _LINKS = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "formula_terms")
 
@@ -31,10 +34,12 @@ def conform(result: xr.Dataset, source: xr.Dataset, title: str, command: str) ->
     """`result` with global attributes, and the bounds that `source` has for its coordinates."""
     result = result.copy()
     for name, coord in list(result.coords.items()):
-        bounds = coord.attrs.get("bounds", coord.encoding.get("bounds"))
+        theirs = source.variables.get(name)
+        bounds = None if theirs is None else theirs.encoding.get("bounds")
         if bounds in source.variables and source[name].shape == coord.shape:
             result = result.assign_coords({bounds: source.variables[bounds].compute()})
             result.variables[name].attrs["bounds"] = bounds
+    _name_axes(result)
     variables = {name: _fresh(name, result) for name in result.variables}
     described = xr.Dataset(
         {name: variables[name] for name in result.data_vars},
@@ -68,6 +73,18 @@ def field_attributes(template: xr.Dataset, name: Hashable) -> dict[str, Any]:
     field = template[name]
     listed = [str(coord) for coord in field.coords if coord not in field.dims]
     return {**field.attrs, **({"coordinates": " ".join(listed)} if listed else {})}
+
+
+def _name_axes(result: xr.Dataset) -> None:
+    """State what the coordinates were taken for, where their producer left that to their names."""
+    times = ("time", "forecast_reference_time", "forecast_period")
+    for name, standard_name in zip(time_names(result), times, strict=True):
+        if name is not None and (result[name].dtype.kind == "m" or _is_time(result[name].values)):
+            result.variables[name].attrs.setdefault("standard_name", standard_name)
+    for name, coord in result.coords.variables.items():
+        if (kind := role(name, coord)) in _DEGREES:
+            coord.attrs.setdefault("standard_name", kind)
+            coord.attrs.setdefault("units", _DEGREES[kind])
 
 
 def _fresh(name: Hashable, dataset: xr.Dataset) -> xr.Variable:

@@ -9,9 +9,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fastuq._files import StrPath, atomic_file, writing
-
-__all__ = ["atomic_file", "check_destination", "check_room", "exclusive", "format_size", "locked"]
+from fastuq._files import StrPath, writing
 
 
 def check_destination(path: StrPath, inputs: Iterable[StrPath], overwrite: bool) -> None:

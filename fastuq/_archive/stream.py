@@ -139,10 +139,22 @@ def _run_job(
                 tally.add(piece.tally)
                 undefined += piece.undefined
                 points += ledger.advance(region)
-            counts = {"points": points, "undefined": undefined, **vars(tally)}
+            counts = _counts(points, undefined, tally)
             fields = means.finish(fields) if job.mean_over else fields
             sink.write(block.name, block.target, fields, counts)
             ledger.add(counts)
+
+
+def _counts(points: int, undefined: int, tally: Tally) -> Counts:
+    """A block's marker. Its keys are part of the store's format."""
+    return {
+        "points": points,
+        "undefined": undefined,
+        "missing": tally.missing,
+        "invalid": tally.invalid,
+        "too_few": tally.too_few,
+        "overflow": bool(tally.undefined),
+    }
 
 
 class _Ledger:
@@ -178,9 +190,8 @@ class _Ledger:
 
     def add(self, counts: Counts) -> None:
         self._totals.update(points=counts["points"], undefined=counts["undefined"])
-        self.tally.add(
-            Tally(Counter(counts["missing"]), Counter(counts["invalid"]), counts["too_few"])
-        )
+        missing, invalid = Counter(counts["missing"]), Counter(counts["invalid"])
+        self.tally.add(Tally(missing, invalid, counts["too_few"], counts["overflow"]))
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -44,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             traceback.print_exc()
         _say("error", _describe(error))
         return _exit_code(error)
+    finally:
+        if reader := sys.modules.get("fastuq._archive.reading.guard"):
+            reader.close_files()
     return 0
 
 

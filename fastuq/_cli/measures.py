@@ -120,6 +120,7 @@ class _Measures:
             seen.missing |= tally.missing
             seen.invalid |= tally.invalid
             seen.too_few = max(seen.too_few, tally.too_few)
+            seen.undefined |= tally.undefined
             prefix = self.prefix + (f"{choice.name}_" if len(self.choices) > 1 else "")
             coords.update(result.coords.variables)
             for name in result.data_vars:
