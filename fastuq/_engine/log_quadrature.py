@@ -235,7 +235,8 @@ def _select_p(p: Vector, centre: float, half: float, near: Vector) -> tuple[int,
         a, b, c = _parabola(p, i, centre, half)
         a, b, c = a - a0, b - b0, c - c0
         peak = a - 0.25 * b * (b / c) if abs(b) < -2 * c else a + abs(b) + c
-        if peak > _NEGLIGIBLE:
+        # The peak of a narrow spike is a difference of huge numbers: allow for their rounding.
+        if peak > _NEGLIGIBLE + 1e-14 * a:
             near[count, 0], near[count, 1], near[count, 2] = p[i, 0], p[i, 1], p[i, 2]
             left_low, left_high = min(left_low, b - 2 * c), max(left_high, b - 2 * c)
             right_low, right_high = min(right_low, b + 2 * c), max(right_high, b + 2 * c)

@@ -56,3 +56,11 @@ def test_terms_without_weight_are_skipped():
     assert cross_entropy(*p, *p) == pytest.approx(float(mixtures.cross_entropy(kept, kept)), 1e-9)
     for y in (0.3, 1e9, -1e4):
         assert log_density(*p, y) == pytest.approx(float(mixtures.log_density(kept, y)), 1e-14)
+
+
+def test_no_spike_is_too_narrow_to_be_found():
+    rng = np.random.default_rng(0)
+    for width in np.geomspace(1e-11, 1e-7, 25):
+        p = np.array([[0.0, rng.normal()], [1.0, width], [0.9, 0.1]])
+        expected = float(mixtures.cross_entropy(terms(*p), terms(*p)))
+        assert cross_entropy(*p, *p) == pytest.approx(expected, rel=1e-9, abs=1e-9)
