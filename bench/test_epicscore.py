@@ -3,18 +3,17 @@
 Both sides use one thread, start from the same ensemble, and end with each point's thresholds.
 """
 
-import time
-
 import numpy as np
 import pandas as pd
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 import fastuq as fq
+from bench.conftest import figure, verdict
 from fastuq.conformal import EpicScore
 
 CASES, MEMBERS, GRID = 365, 10, (160, 220)
 LEAST_RATIO = 20
+COLUMNS = ("Case", "fastuq, s", "NumPy loop, s", "Ratio", "Bar")
 
 
 def archive():
@@ -70,23 +69,20 @@ def looped(members, obs):
     return thresholds
 
 
-def test_default_fit(benchmark):
+def test_default_fit(alternate, table):
     members, obs = archive()
-    seconds = []
+    expected = []
 
     def fit():
-        start = time.perf_counter()
-        calibrator = EpicScore().fit(fq.Samples(members), obs, dim="time", threads=1)
-        seconds.append(time.perf_counter() - start)
-        return calibrator
+        return EpicScore().fit(fq.Samples(members), obs, dim="time", threads=1).thresholds
 
-    with threadpool_limits(1):
-        calibrator = benchmark.pedantic(fit, rounds=5, warmup_rounds=1)
-        start = time.perf_counter()
-        expected = looped(members.values, obs.values)
-        rival = time.perf_counter() - start
-    np.testing.assert_allclose(calibrator.thresholds, expected, rtol=1e-6)
-    ours = float(np.median(seconds[-5:]))
-    benchmark.extra_info.update(rival="NumPy loop", rival_seconds=rival, ratio=rival / ours)
-    print(f"\nEpicScore.fit {ours:.2f} s, NumPy loop {rival:.1f} s: {rival / ours:.1f}×")
-    assert rival / ours >= LEAST_RATIO
+    def loop():
+        expected.append(looped(members.values, obs.values))
+
+    found = fit()
+    ours, theirs = alternate(fit, {"NumPy loop": loop}, rounds=5)
+    np.testing.assert_allclose(found, expected[0], rtol=1e-6)
+    ratio = theirs["NumPy loop"] / ours
+    case = f"`EpicScore.fit`, {GRID[0]} × {GRID[1]} points, {CASES} cases, {MEMBERS} members"
+    bar = verdict(f"{LEAST_RATIO}×", ratio >= LEAST_RATIO)
+    table(COLUMNS, case, figure(ours), figure(theirs["NumPy loop"]), f"{figure(ratio)}×", bar)

@@ -173,10 +173,15 @@ class Calibrator:
             columns["group"] = numbers
         own, rows = grid.axes(layout.own), grid.axes(layout.cases + layout.pool)
         job, scores = Job(draft._fit_block, own, rows, draft._serial), draft._scores(grid, obs)
-        draft._state = over_calibrations(job, columns, scores, grid.shape, threads)
+        draft._state = draft._calibrate(job, columns, scores, grid.shape, threads)
         draft._finish()
         vars(self).update(vars(draft))
         return self
+
+    def _calibrate(
+        self, job: Job, columns: Block, scores: Derived, shape: tuple[int, ...], threads: int | None
+    ) -> State:
+        return over_calibrations(job, columns, scores, shape, threads)
 
     @property
     def _serial(self) -> bool:
@@ -217,9 +222,7 @@ class Calibrator:
 
     def _quantiles(self, sides: list[Array], groups: Array | None, threads: int | None) -> State:
         n_groups = len(self._layout.groups or [None])
-        state = _ranks.conformal_quantiles(sides, groups, n_groups, self._level, threads)
-        state["threshold"][~state["count"].any(axis=1)] = np.nan
-        return state
+        return _ranks.conformal_quantiles(sides, groups, n_groups, self._level, threads)
 
     def _finish(self) -> None:
         """Warn of thresholds that rest on too few scores."""

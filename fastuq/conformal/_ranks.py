@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastuq._core.arrays import Array
-from fastuq._engine.selection import order_statistics
+from fastuq._engine.selection import error_statistics, order_statistics
 
 _LONGEST_TABLE = 10_000
 
@@ -56,6 +56,21 @@ def _rank_table(scores: Array, level: Fraction) -> Array:
     return table
 
 
+def error_quantiles(
+    forecast: Array, obs: Array, level: Fraction, threads: int | None
+) -> dict[str, Array] | None:
+    """`conformal_quantiles` of |forecast − obs|, with the cases last, without that array.
+
+    None where the kernel leaves the work to the general path.
+    """
+    if obs.ndim < 2 or obs.shape[-1] > _LONGEST_TABLE:
+        return None
+    found = error_statistics(forecast, obs, _every_rank(level, obs.shape[-1]), threads)
+    if found is None:
+        return None
+    return _state(found[0].reshape(-1, 1, 1), found[1].reshape(-1, 1))
+
+
 def conformal_quantiles(
     sides: Sequence[Array],
     groups: Array | None,
@@ -66,7 +81,7 @@ def conformal_quantiles(
     """`threshold` (calibrations, groups, tails) and `count` (calibrations, groups).
 
     Each of `sides` holds one tail's scores as (calibrations, rows). `groups` holds group numbers
-    in that shape. A threshold is infinite where the rows are too few.
+    in that shape. A threshold is infinite where the rows are too few, and NaN with none at all.
     """
     calibrations = len(sides[0])
     threshold = np.empty((calibrations, n_groups, len(sides)))
@@ -76,4 +91,9 @@ def conformal_quantiles(
             own = scores if groups is None else np.where(groups == group, scores, np.nan)
             selected, count[:, group] = order_statistics(own, _rank_table(own, level), threads)
             threshold[:, group, tail] = selected[0]
+    return _state(threshold, count)
+
+
+def _state(threshold: Array, count: Array) -> dict[str, Array]:
+    threshold[~count.any(axis=1)] = np.nan
     return {"threshold": threshold, "count": count}

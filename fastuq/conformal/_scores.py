@@ -45,41 +45,49 @@ class Margin(Score):
     """max((low − y)/below, (y − high)/above), with the region [low − c below, high + c above]."""
 
     def edges(self, view: Any, alpha: float) -> tuple[Array, Array, Any, Any]:
-        """low, high, below and above."""
+        """low, high, below and above. A scale of None is 1."""
         if self.name in ("absolute", "signed", "normalized"):
             mean, spread = view.moments
-            scale = np.maximum(spread, FLOOR) if self.name == "normalized" else 1.0
+            scale = np.maximum(spread, FLOOR) if self.name == "normalized" else None
             return mean, mean, scale, scale
         low, high = view.band(alpha)
         if self.name == "uacqr_s":
             return low, high, view.spreads[0] + FLOOR, view.spreads[1] + FLOOR
-        scale = np.maximum(high - low, 0) + FLOOR if self.name == "cqr_r" else 1.0
+        scale = np.maximum(high - low, 0) + FLOOR if self.name == "cqr_r" else None
         return low, high, scale, scale
 
     def values(self, view: Any, y: Array, alpha: float) -> Array:
         low, high, below, above = self.edges(view, alpha)
         if self.tails == 2:
             return y - high
-        return np.maximum((low - y) / below, (y - high) / above)
+        return np.maximum(_over(low - y, below), _over(y - high, above))
 
     def sides(self, view: Any, y: Array, alpha: float) -> list[Array]:
         low, high, below, above = self.edges(view, alpha)
-        sides = [_reaching(-low, below, -y), _reaching(high, above, y)]
-        return sides if self.tails == 2 else [np.maximum(*sides)]
+        sides = [_over(low - y, below), _over(y - high, above)]
+        if self.tails == 1:
+            sides = [np.maximum(*sides)]
+        # Tied scores, as from rounded observations or dry days, would all be missed together.
+        short = [low - _times(sides[0], below) > y, high + _times(sides[-1], above) < y]
+        for side, at in zip(
+            sides, short if self.tails == 2 else [short[0] | short[1]], strict=True
+        ):
+            if at.any():
+                side += at * (_ROUNDING * np.abs(side))
+        return sides
 
     def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
         low, high, below, above = self.edges(view, alpha)
-        lower, upper = low - cutoffs[0] * below, high + cutoffs[-1] * above
+        lower, upper = low - _times(cutoffs[0], below), high + _times(cutoffs[-1], above)
         return collapsed(lower, upper)
 
 
-def _reaching(edge: Array, scale: Any, y: Array) -> Array:
-    """(y − edge)/scale, raised where rounding would leave edge + score × scale short of y.
+def _over(values: Array, scale: Array | None) -> Array:
+    return values if scale is None else values / scale
 
-    Tied scores, as from rounded observations or dry days, would otherwise all be missed together.
-    """
-    score = (y - edge) / scale
-    return score + (edge + score * scale < y) * (_ROUNDING * np.abs(score))
+
+def _times(values: Array, scale: Array | None) -> Array:
+    return values if scale is None else values * scale
 
 
 def collapsed(lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Self
 
-from fastuq.conformal import _variables
-from fastuq.conformal._calibrator import Calibrator, Dims
+import numpy as np
+
+from fastuq._core.arrays import Array
+from fastuq._inputs import is_lazy
+from fastuq.conformal import _ranks, _variables
+from fastuq.conformal._blocks import Derived, Job, State
+from fastuq.conformal._calibrator import Block, Calibrator, Dims
+from fastuq.conformal._views import Context
 
 
 class ScoreCalibrator(Calibrator):
@@ -70,3 +77,28 @@ class Split(ScoreCalibrator):
 
     def __init__(self, score: Any = "absolute", *, alpha: float = 0.1, bounds: Any = None) -> None:
         super().__init__(score, alpha, bounds)
+
+    def _takes_plain_errors(self, arrays: Mapping[str, Any]) -> bool:
+        """Whether the score is |y − forecast| of float32 values, which float64 holds unrounded."""
+        if (self._score.name, self._layout.kind) != ("absolute", "array"):
+            return False
+        return all(array.dtype == np.float32 for array in arrays.values())
+
+    def _score_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
+        if not self._takes_plain_errors(block):
+            return super()._score_block(viewer, context, block)
+        errors = context.wide("obs", block["obs"]) - viewer(context, block).moments[0]
+        return [np.abs(errors, out=errors)]
+
+    def _calibrate(
+        self, job: Job, columns: Block, scores: Derived, shape: tuple[int, ...], threads: int | None
+    ) -> State:
+        arrays, state = scores.inputs, None
+        simple = not columns and len(job.rows) == 1 and not any(map(is_lazy, arrays.values()))
+        if simple and self._takes_plain_errors(arrays):
+            forecast, obs = (
+                np.broadcast_to(arrays[name], shape).transpose(*job.own, *job.rows)
+                for name in ("values", "obs")
+            )
+            state = _ranks.error_quantiles(forecast, obs, self._level, threads)
+        return state or super()._calibrate(job, columns, scores, shape, threads)

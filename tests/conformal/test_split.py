@@ -343,6 +343,24 @@ def test_the_layout_of_members_in_memory_changes_nothing(members):
             assert_array_equal(found, [end[part] for end in exact])
 
 
+@pytest.mark.parametrize("infinite", [False, True])
+def test_float32_errors_are_ranked_exactly(isa, infinite):
+    rng = np.random.default_rng(6)
+    forecast = (rng.normal(size=(2, 99, 70)) * 10.0 ** rng.integers(-9, 3, 70)).astype("f4")
+    obs = rng.integers(-5, 5, (99, 70)).astype("f4")
+    obs[19:, 1] = obs[:, 2] = obs[8:, 3] = np.nan
+    errors = np.sort(np.abs(forecast.astype("f8") - obs), axis=1)
+    expected = errors[:, 89]
+    expected[:, 1:4] = np.c_[errors[:, 17, 1], [np.nan] * 2, [np.inf] * 2]
+    obs[50, 1] = np.inf if infinite else np.nan
+    for groups in (None, 0):  # Groups take the general path.
+        with pytest.warns(RuntimeWarning) as caught:
+            calibrator = Split().fit(forecast, obs, dim=1, groups=groups)
+        assert len(caught) == 1 + infinite
+        assert_array_equal(calibrator.thresholds.reshape(2, 70), expected)
+        assert_array_equal(calibrator.counts[1, :4].ravel(), [99, 19, 0, 8])
+
+
 def test_slabs_of_a_large_grid_keep_their_places():
     obs = np.random.default_rng(5).normal(size=(3, 99, 50, 70))
     thresholds = Split().fit(np.zeros(obs.shape), obs, dim=1).thresholds
