@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from fastuq._engine.dot import LANES, dot_rows
+from fastuq._engine.dot import LANES, combine_rows, dot_rows, weighted_gram
 from fastuq._engine.jit import jit
 
 ROUNDS = 8
@@ -28,31 +28,32 @@ _SIGMA_PER_ABSOLUTE = math.sqrt(math.pi / 2)
 
 @jit
 def fit(
-    table: np.ndarray,
+    features: np.ndarray,
+    scores: np.ndarray,
     center: np.ndarray,
     spread: np.ndarray,
     mean: np.ndarray,
     scale: np.ndarray,
     root: np.ndarray,
 ) -> None:
-    """Fit each `table[c]`, whose lines are the features and then the score.
+    """Fit each calibration, from (calibration, feature, row) and (calibration, row).
 
-    `center` and `spread` receive each line's mean and standard deviation (0 if constant), `mean`
-    b, `scale` g, and `root` the lower triangle of L⁻¹ by rows. Rows with a value that is not finite
-    are skipped. With too few left, the outputs of that calibration stay as they are.
+    `center` and `spread` receive the mean and standard deviation (0 if constant) of each feature
+    and then the score, `mean` b, `scale` g, and `root` the lower triangle of L⁻¹ by rows. Rows with
+    a value that is not finite are skipped. With too few left, the outputs stay as they are.
     """
-    count, terms, rows = table.shape
-    padded = _padded(rows)
+    count, width, rows = features.shape
+    terms, padded = width + 1, _padded(rows)
     design = np.empty((terms + 1, padded))  # Ones, features, score; 0 in the padding.
-    weighted = np.empty((terms, padded))
+    weights = np.empty((2, padded))
     line = np.empty((1, padded))
-    factor = np.empty((terms, terms))
+    factor = np.empty((terms + 1, terms + 1))  # The last line takes X'Ws.
     for c in range(count):
-        n = _gather(table, c, design, line)
+        n = _gather(features[c], scores[c], design, line)
         if n < FEWEST_ROWS:
             continue
         _standardise(design, n, c, center, spread)
-        _regress(design, _padded(n), weighted, line, factor, c, mean, scale)
+        _regress(design, _padded(n), weights, line, factor, c, mean, scale)
         for i in range(terms):
             for j in range(i + 1):
                 root[c, i * (i + 1) // 2 + j] = factor[i, j]
@@ -64,22 +65,26 @@ def _padded(n: int) -> int:
 
 
 @jit
-def _gather(table: np.ndarray, c: int, design: np.ndarray, line: np.ndarray) -> int:
-    """Copy the complete rows of calibration `c` to the front of `design`, and count them."""
-    terms, rows = table.shape[1:]
+def _gather(features: np.ndarray, scores: np.ndarray, design: np.ndarray, line: np.ndarray) -> int:
+    """Copy one calibration's complete rows to the front of `design`, and count them."""
+    terms, rows = len(features) + 1, len(scores)
     for r in range(rows):
-        line[0, r] = 0.0
-    for j in range(terms):
+        design[terms, r] = scores[r]
+        line[0, r] = 0.0 * scores[r]  # NaN unless the value is finite.
+    for j in range(len(features)):
         for r in range(rows):
-            design[j + 1, r] = table[c, j, r]
-            line[0, r] += 0.0 * table[c, j, r]  # NaN unless the value is finite.
+            design[j + 1, r] = features[j, r]
+            line[0, r] += 0.0 * features[j, r]
     n = 0
     for r in range(rows):
-        if line[0, r] == 0.0:
-            if n < r:
+        n += line[0, r] == 0.0
+    if n < rows:
+        n = 0
+        for r in range(rows):
+            if line[0, r] == 0.0:
                 for j in range(terms):
                     design[j + 1, n] = design[j + 1, r]
-            n += 1
+                n += 1
     for r in range(n):
         design[0, r] = 1.0
     for j in range(terms + 1):
@@ -113,63 +118,46 @@ def _standardise(
 def _regress(
     design: np.ndarray,
     length: int,
-    weighted: np.ndarray,
+    weights: np.ndarray,
     line: np.ndarray,
     factor: np.ndarray,
     c: int,
     mean: np.ndarray,
     scale: np.ndarray,
 ) -> None:
-    terms = len(factor)
+    terms = len(factor) - 1
     for j in range(terms):
         scale[c, j] = 1.0 if j == 0 else 0.0
     for _ in range(ROUNDS):
-        _combine(design, length, scale, c, line)
+        combine_rows(design, length, scale, c, line)
         for r in range(length):
             sigma = max(line[0, r], FLOOR)
-            line[0, r] = 1.0 / (sigma * sigma)
+            weights[0, r] = 1.0 / (sigma * sigma)
+        weighted_gram(design, length, weights, factor)
         for i in range(terms):
-            for r in range(length):
-                weighted[i, r] = line[0, r] * design[i, r]
-        for i in range(terms):
-            for j in range(i + 1):
-                factor[i, j] = dot_rows(weighted, i, design, j, length)
             factor[i, i] += 1.0
-            mean[c, i] = dot_rows(weighted, i, design, terms, length)
-        _invert_cholesky(factor)
+            mean[c, i] = factor[terms, i]
+        _invert_cholesky(factor, terms)
         _solve(factor, mean, c)
-        _combine(design, length, mean, c, line)
+        combine_rows(design, length, mean, c, line)
         for r in range(length):
-            line[0, r] = _SIGMA_PER_ABSOLUTE * abs(design[terms, r] - line[0, r])
+            line[0, r] = weights[0, r] * abs(design[terms, r] - line[0, r])
         for i in range(terms):
-            scale[c, i] = dot_rows(weighted, i, line, 0, length)
+            scale[c, i] = _SIGMA_PER_ABSOLUTE * dot_rows(design, i, line, 0, length)
         _solve(factor, scale, c)
 
 
 @jit
-def _combine(
-    design: np.ndarray, length: int, coefficients: np.ndarray, c: int, line: np.ndarray
-) -> None:
-    intercept = coefficients[c, 0]
-    for r in range(length):
-        line[0, r] = intercept
-    for j in range(1, coefficients.shape[1]):
-        slope = coefficients[c, j]
-        for r in range(length):
-            line[0, r] += slope * design[j, r]
-
-
-@jit
-def _invert_cholesky(a: np.ndarray) -> None:
+def _invert_cholesky(a: np.ndarray, terms: int) -> None:
     """Replace the lower triangle of LL' by L⁻¹."""
-    for i in range(len(a)):
+    for i in range(terms):
         for j in range(i + 1):
             rest = a[i, j]
             for k in range(j):
                 rest -= a[i, k] * a[j, k]
             # The prior keeps every pivot at 1 or more, but for rounding.
             a[i, j] = rest * a[j, j] if j < i else 1.0 / math.sqrt(max(rest, 1.0))
-    for i in range(len(a)):
+    for i in range(terms):
         for j in range(i):
             total = 0.0
             for k in range(j, i):
@@ -180,7 +168,7 @@ def _invert_cholesky(a: np.ndarray) -> None:
 @jit
 def _solve(root: np.ndarray, vectors: np.ndarray, c: int) -> None:
     """Multiply `vectors[c]` by root' root."""
-    terms = len(root)
+    terms = vectors.shape[1]
     for i in range(terms - 1, -1, -1):
         total = 0.0
         for j in range(i + 1):
@@ -206,19 +194,19 @@ def predict(
 ) -> None:
     """The predictive mean and standard deviation at (calibration, feature, row), in score units."""
     count, width, rows = features.shape
-    design = np.ones((width + 1, rows))
-    line = np.empty((1, rows))
+    design = np.ones((width + 1, _padded(rows)))
+    line = np.empty((1, _padded(rows)))
     for c in range(count):
         for j in range(width):
             middle = center[c, j]
             inverse = 1.0 / spread[c, j] if spread[c, j] > 0.0 else 0.0
             for r in range(rows):
                 design[j + 1, r] = (features[c, j, r] - middle) * inverse
-        _combine(design, rows, scale, c, line)
+        combine_rows(design, rows, scale, c, line)
         for r in range(rows):
             sigma[c, r] = max(line[0, r], FLOOR) ** 2
         _add_epistemic(design, root, c, line, sigma)
-        _combine(design, rows, mean, c, line)
+        combine_rows(design, rows, mean, c, line)
         middle = center[c, width]
         unit = spread[c, width] if spread[c, width] != 0.0 else 1.0
         for r in range(rows):
@@ -230,7 +218,7 @@ def predict(
 def _add_epistemic(
     design: np.ndarray, root: np.ndarray, c: int, line: np.ndarray, variance: np.ndarray
 ) -> None:
-    terms, rows = design.shape
+    terms, rows = len(design), variance.shape[1]
     for i in range(terms):
         for r in range(rows):
             line[0, r] = 0.0

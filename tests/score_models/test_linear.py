@@ -27,7 +27,7 @@ def sample(rng, count, rows, width):
     return X, 3 * X[..., 0] + (0.2 + X[..., -1]) * rng.normal(size=(count, rows))
 
 
-@pytest.mark.parametrize("width", [1, 4, 9])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 9])
 @pytest.mark.parametrize("rows", [15, 16, 17, 255])
 def test_matches_plain_linear_algebra(rows, width):
     rng = np.random.default_rng(rows)

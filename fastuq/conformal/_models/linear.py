@@ -19,7 +19,7 @@ class Linear(Fitted):
     """The state adds `mean`, `scale` and `root`, which `linear_model.fit` describes."""
 
     row_ns = 30.0
-    tile_rows = tile_calibrations = 16_384
+    tile_rows = tile_calibrations = 65_536
 
     def __init__(self, state: Mapping[str, np.ndarray]) -> None:
         super().__init__(state)
@@ -39,15 +39,18 @@ class Linear(Fitted):
         def work(start: int, stop: int) -> None:
             for first in range(start, stop, height):
                 part = slice(first, min(first + height, stop))
-                table = _table(X[part], s[part], seed)
-                linear_model.fit(table, *(array[part] for array in state.values()))
+                features, scores = _lines(X[part], s[part], seed)
+                linear_model.fit(features, scores, *[array[part] for array in state.values()])
 
         fit_ns = 1000 + rows * (width + 1) * (width + 6)
-        run_ranges(work, count, item_ns=fit_ns, threads=threads)
+        run_ranges(work, count, item_ns=fit_ns, threads=threads, multiple=min(height, 64))
         return cls(state)
 
+    def transform(self, X: np.ndarray, s: np.ndarray, threads: int | None = None) -> np.ndarray:
+        return self._apply(_z_score, X, s, threads)
+
     def predictive(self, calibrations: slice, X: np.ndarray) -> Mixture:
-        features = np.array(X.transpose(0, 2, 1), np.float64, order="C")
+        features = _packed(X.transpose(0, 2, 1))
         mu, sigma = np.empty((2, *X.shape[:2]))
         center, spread, mean, scale, root = (array[calibrations] for array in self._arrays)
         linear_model.predict(features, center, spread, mean, scale, root, mu, sigma)
@@ -60,12 +63,19 @@ def _shapes(count: int, terms: int) -> dict[str, tuple[int, int]]:
     return shapes | {"root": (count, terms * (terms + 1) // 2)}
 
 
-def _table(X: np.ndarray, s: np.ndarray, seed: int) -> np.ndarray:
-    """(calibration, features and then score, row). Long calibrations arrive one at a time."""
-    count, rows, width = X.shape
-    if rows > _MOST_ROWS:
-        return np.ascontiguousarray(complete_rows(X[0], s[0], _MOST_ROWS, seed).T[None])
-    table = np.empty((count, width + 1, rows))
-    table[:, :width] = X.transpose(0, 2, 1)
-    table[:, width] = s
-    return table
+def _z_score(mu: np.ndarray, sigma: np.ndarray, _weights: None, s: np.ndarray) -> np.ndarray:
+    """`mixture_transform` for this model's one term, whose sigma is never 0, without its copies."""
+    with np.errstate(all="ignore"):
+        return np.where(sigma[..., 0] < np.inf, (s - mu[..., 0]) / sigma[..., 0], np.nan)
+
+
+def _lines(X: np.ndarray, s: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """(calibration, feature, row) and (calibration, row). Long ones arrive one at a time."""
+    if X.shape[1] > _MOST_ROWS:
+        table = complete_rows(X[0], s[0], _MOST_ROWS, seed)[None]
+        X, s = table[..., :-1], table[..., -1]
+    return _packed(X.transpose(0, 2, 1)), _packed(s)
+
+
+def _packed(array: np.ndarray) -> np.ndarray:
+    return np.require(array, np.float64, ["C", "A", "W"])
