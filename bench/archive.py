@@ -85,7 +85,6 @@ def prepare_xarray():
 
 
 def prepare_xskillscore():
-    import dask.array  # noqa: F401
     import xskillscore
 
     def run():
@@ -106,6 +105,8 @@ JOBS = {
 
 
 def run_here(job):
+    import dask.array  # noqa: F401 - xarray would import it on first use.
+
     run = JOBS[job][1]()
     began = time.perf_counter()
     run()
@@ -147,14 +148,14 @@ def check(folder):
 
 
 def report(results, starts):
-    print("| Job | Input, GB | Seconds | Against reading and writing only | Peak memory, GB |")
-    print("|---|---|---|---|---|")
+    print("| Job | Input, GB | Seconds | To no arithmetic | To plain xarray | Peak memory, GB |")
+    print("|---|---|---|---|---|---|")
     for (part, job), (seconds, peak) in results.items():
         size = START_BYTES * (starts if part == "whole" else starts // 10) / 1e9
-        floor = min(results[part, baseline][0] for baseline in ("pipeline", "xarray"))
-        cells = (f"{size:.2f}", f"{seconds:.2f}", f"{seconds / floor:.2f}×", f"{peak / 1e9:.2f}")
-        print(f"| {JOBS[job][0]} | {' | '.join(cells)} |")
-    print(f"\nAt `--memory {MEMORY}`. Ratios are to the faster of the two jobs without arithmetic.")
+        ratios = [f"{seconds / results[part, base][0]:.2f}×" for base in ("pipeline", "xarray")]
+        cells = (JOBS[job][0], f"{size:.2f}", f"{seconds:.2f}", *ratios, f"{peak / 1e9:.2f}")
+        print(f"| {' | '.join(cells)} |")
+    print(f"\nAt `--memory {MEMORY}`. The xarray loop joins no labels, and holds its output whole.")
 
 
 def main():

@@ -7,6 +7,7 @@ import functools
 import math
 import uuid
 from collections.abc import Collection, Hashable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -79,7 +80,7 @@ def _lazy(source: Input, shape: Shape) -> xr.DataArray:
     lengths = tuple(shape.get(str(dim), size) for dim, size in source.sizes.items())
     chunks = dask.array.core.normalize_chunks(lengths, tuple(source.sizes.values()))
     values = dask.array.map_blocks(
-        functools.partial(_read, source),
+        functools.partial(_read, replace(source, coords={})),
         name=f"read-{uuid.uuid4().hex}",
         chunks=chunks,
         meta=np.empty((0,) * len(chunks), source.dtype),

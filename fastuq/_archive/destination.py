@@ -1,15 +1,14 @@
-"""Where an output may go, and who may write it."""
+"""Where an output may go."""
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from fastuq._files import StrPath, writing
+from fastuq._files import StrPath
 
 
 def check_destination(path: StrPath, inputs: Iterable[StrPath], overwrite: bool) -> None:
@@ -65,38 +64,3 @@ def format_size(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
-
-
-@contextlib.contextmanager
-def locked(path: Path, output: Path) -> Iterator[None]:
-    """Keep a second writer out. The system drops the lock when its holder dies."""
-    if os.name == "nt" or not path.exists():
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # Any other failure means a file system without locks.
-            if error.errno == errno.EWOULDBLOCK:
-                raise OSError(f"{output}: another fastuq is writing it; wait for that") from None
-        yield
-    finally:
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Lock a file that is read and then replaced. HDF5 locks the file itself, hence a side file."""
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: no such file")
-    side = path.with_name(f".{path.name}.lock")
-    with writing(path):
-        side.touch()
-    with locked(side, path):
-        try:
-            yield
-        finally:
-            side.unlink(missing_ok=True)

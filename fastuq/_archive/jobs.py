@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -49,6 +49,8 @@ class Job:
     scratch_bytes: int = 0
     """What the computation needs for each point, besides its inputs and results."""
     mean_over: tuple[str, ...] = ()
+    needs_labels: bool = False
+    """Whether a region's values depend on its coordinates. Without them, it costs less."""
 
     @cached_property
     def sizes(self) -> Shape:
@@ -117,7 +119,10 @@ class Job:
         return means.weights(self.fields, self.mean_over)
 
     def task(self, region: Region, threads: int) -> Task:
-        inputs = {key: each.cut(region) for key, each in self.inputs.items()}
+        inputs = {
+            key: (each if self.needs_labels else replace(each, coords={})).cut(region)
+            for key, each in self.inputs.items()
+        }
         weights = self._weights.isel(region, missing_dims="ignore")
         return Task(inputs, self.compute, threads, tuple(region), self.mean_over, weights)
 

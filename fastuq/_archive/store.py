@@ -19,7 +19,6 @@ import xarray as xr
 import zarr
 
 from fastuq import _files
-from fastuq._archive.destination import locked
 from fastuq._archive.fingerprint import Fingerprint, difference
 from fastuq._archive.regions import Region, Shape
 from fastuq._archive.sinks import Counts, Sink, chunk_sizes, place
@@ -73,8 +72,8 @@ def create(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) -> Non
     keep_old = os.path.lexists(path) and not is_unfinished(path)
     partial = path.with_name(f".{path.name}.partial")
     with (
-        locked(staging, path),
-        locked(path, path),
+        _files.locked(staging, path),
+        _files.locked(path, path),
         _files.writing(path),
     ):
         try:
@@ -97,7 +96,7 @@ def create(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) -> Non
 def zarr_sink(path: Path) -> Iterator[Sink]:
     """Write into the store that `create` made, and mark it complete if the block succeeds."""
     working = staging_name(path) if staging_name(path).exists() else path
-    with locked(working, path):
+    with _files.locked(working, path):
         try:
             yield _ZarrSink(path, working)
         except BaseException as error:

@@ -60,6 +60,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         subject.inputs,
         compute,
         whole,
+        needs_labels=True,
         scratch_bytes=_SCRATCH_BYTES * math.prod(subject.frame.sizes.get(dim, 1) for dim in whole),
     )
     return running.run_jobs([job], subject.source, "Conformal prediction regions", output, args)

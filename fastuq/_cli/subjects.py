@@ -17,11 +17,11 @@ from fastuq._cli.parser import UsageError
 from fastuq._cli.recipes import COMPONENT, Recipe
 from fastuq._forecasts import Band, Categorical, Normal, NormalInverseGamma, NormalMixture, Samples
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.matching import identical
 from fastuq._labels.planner import LOOKUP, MODEL, OBSERVED, TRUTH
-from fastuq._labels.roles import member_dim, member_dims, role
+from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.times import time_names
 from fastuq._labels.units import check_units
+from fastuq._verbs.labelled import _discard_differences
 
 
 @dataclass
@@ -214,15 +214,11 @@ def _add_model(
     for key, array in arrays.items():
         names = (where, subject.where)
         subject.inputs[key] = Input.matched(array, subject.frame, MODEL, names, recipe.own)
-    # A scalar label on which the models differ, such as a model's name, is not the result's.
-    differing = {
-        name
-        for name, coord in subject.frame.coords.items()
-        if not coord.ndim
-        and name in leader.coords
-        and role(name, coord) in (None, "member")
-        and not identical(coord, leader.coords.variables[name])
-    }
-    for key, read in subject.inputs.items():
-        coords = {name: coord for name, coord in read.coords.items() if name not in differing}
+    before = set(subject.frame.coords)
+    _discard_differences(subject.frame, Frame.of(leader, recipe.own))
+    gone, new = before - set(subject.frame.coords), set(subject.frame.coords) - before
+    for key in subject.recipes[0].keys:
+        read = subject.inputs[key]
+        coords = {name: coord for name, coord in read.coords.items() if name not in gone}
+        coords |= {name: subject.frame.coords[name] for name in new}
         subject.inputs[key] = replace(read, coords=coords)

@@ -42,12 +42,13 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     import numpy as np
 
     from fastuq import conformal
-    from fastuq._archive import cf, destination, open_forecast, resolve_paths
+    from fastuq._archive import cf, open_forecast, resolve_paths
     from fastuq._cli import files, predictors
     from fastuq._core import report
+    from fastuq._files import exclusive
 
     path = args.calibration.resolve()
-    with destination.exclusive(path):
+    with exclusive(path):
         calibrator = conformal.load(path)
         if not isinstance(calibrator, conformal.Adaptive):
             raise ValueError(

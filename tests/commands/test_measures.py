@@ -227,3 +227,20 @@ def test_models_are_scored_side_by_side(fastuq, pair):
     (pair[0] + 1).assign_attrs(units="K").to_netcdf("g.nc")
     fastuq("score --model f=f.nc --model g=g.nc --obs o.nc -o s.zarr --memory 20kB")
     assert_close(read("s.zarr").score.sel(model="g"), made.score(pair[0] + 1, pair[1]))
+
+
+def test_runs_of_different_starts_keep_only_their_valid_time(fastuq, runs):
+    a, b = runs.isel(time=1, step=0), runs.isel(time=0, step=1)
+    a.to_netcdf("a.nc"), b.to_netcdf("b.nc")
+    fastuq("decompose a.nc b.nc -o u.nc --memory 6kB")
+    found = read("u.nc")
+    assert found.valid_time == np.datetime64("2024-01-03")
+    assert "step" not in found.coords
+    assert_parts(found, made.decomposition([x.reset_coords(drop=True) for x in (a, b)]))
+
+
+def test_a_region_whose_weights_are_all_zero_is_nan(fastuq):
+    x = made.ensemble(model=[0, 1])
+    skill = xr.ones_like(x.isel(number=0, drop=True)).where(x.time > x.time[2], 0)
+    xr.Dataset({"t2m": x, "skill": skill}).to_netcdf("f.nc")
+    assert fastuq("decompose f.nc --weights skill -o u.nc --memory 12kB")["undefined"] == 3 * 24

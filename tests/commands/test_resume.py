@@ -16,6 +16,7 @@ import xarray as xr
 import fastuq as fq
 from fastuq._archive import destination, store
 from fastuq._archive.fingerprint import fingerprint
+from fastuq._files import locked
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
@@ -169,7 +170,7 @@ def test_a_store_lasts_until_its_successor_is_whole(fastuq, models, monkeypatch)
 
 def test_one_writer_at_a_time(fastuq, models, monkeypatch):
     interrupted(fastuq, monkeypatch, f"{LINE} -o u.zarr")
-    with destination.locked(Path("u.zarr"), Path("u.zarr")):
+    with locked(Path("u.zarr"), Path("u.zarr")):
         for flag in ("--resume", "--overwrite"):
             assert "another fastuq" in fastuq.error(f"{LINE} -o u.zarr {flag}")
 
