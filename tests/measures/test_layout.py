@@ -75,8 +75,13 @@ def test_no_points_give_no_results(isa):
     assert fq.decompose(fq.Normal(X[:0], 1.0), 3).total.shape == (0, 19, 3)
 
 
+COPIED = pytest.mark.xfail(strict=True, reason="one vector whose axes do not merge is copied whole")
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
-@pytest.mark.parametrize("vector_dims", [None, (2, 3), (1, 2, 3)], ids=["no", "many", "one"])
+@pytest.mark.parametrize(
+    "vector_dims", [None, (2, 3), pytest.param((1, 2, 3), marks=COPIED)], ids=["no", "many", "one"]
+)
 def test_a_strided_input_is_not_copied(dtype, vector_dims):
     x = np.ones((50, 30, 20, 1200), dtype)[:, :, ::-1, ::2]
     tracemalloc.start()

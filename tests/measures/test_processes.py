@@ -162,7 +162,7 @@ def test_where_the_thread_count_comes_from(monkeypatch):
     assert (threads.resolve_threads(), threads.resolve_threads(2)) == (5, 2)
     monkeypatch.setenv("FASTUQ_NUM_THREADS", "many")
     with pytest.raises(ValueError, match="FASTUQ_NUM_THREADS"):
-        fq.entropy(fq.Samples([0, 1]))
+        JOBS["normals"]()  # A call too short to share does not read the variable.
 
 
 @pytest.mark.parametrize("count", [0, -1, 1.5, True])
