@@ -91,6 +91,9 @@ typedef struct {
     const int64_t *ranks; /* [rank_count][members + 1]: the 1-based rank for each count. */
     void *selected;       /* [rank_count][points], of `bits` bits. */
     int64_t *count;       /* [points] */
+    /* Optional: select from |value - reference|, exactly, into doubles. The count is -1 at the
+     * points that this cannot settle: those with an infinite input, or a tie made by rounding. */
+    fq_array reference;
 } fq_selection;
 
 /* Instruction sets are numbered from 0, narrowest first. The name is null past the last one. */

@@ -42,6 +42,10 @@ def fit(function: Function, low: float, high: float, degrees: tuple[int, int]) -
     return top, bottom
 
 
+def exp2_shape(x: mp.mpf) -> mp.mpf:
+    return mp.expm1(x * mp.ln2) / x
+
+
 def crps_shape(u: mp.mpf) -> mp.mpf:
     z = mp.sqrt(u)
     return (z * mp.erf(z / mp.sqrt(2)) + mp.sqrt(2 / mp.pi) * mp.expm1(-u / 2)) / u
@@ -65,10 +69,11 @@ def table(name: str, formula: str, function: Function, domain: tuple, degrees: t
 def tables(bits: int):
     single = bits == 32
     limit = 4.5 if single else 7.5
-    yield from table(
-        "EXP2_SERIES", "(2^x - 1) / x", lambda x: mp.expm1(x * mp.ln2) / x,
-        (-0.5, 0.5), (5 if single else 10, 0), bits,
-    )  # fmt: skip
+    for name, degree in {
+        "EXP2_SERIES": 5 if single else 10,
+        "EXP2_SHORT": 4 if single else 9,
+    }.items():
+        yield from table(name, "(2^x - 1) / x", exp2_shape, (-0.5, 0.5), (degree, 0), bits)
     yield from table(
         "LOG2_SERIES", "2 atanh(sqrt x) / (ln 2 sqrt x)",
         lambda x: 2 * mp.atanh(mp.sqrt(x)) / (mp.ln2 * mp.sqrt(x)),

@@ -4,7 +4,8 @@
 #include "../fastuq.h"
 #include "../simd/transpose.h"
 
-enum { TILE_POINTS = 256, TILE_BYTES = 96 << 10, CACHE_LINE = 64 };
+enum { TILE_POINTS = 256, TILE_BYTES = 96 << 10, TALL_TILE_BYTES = 4 << 20 };
+enum { CACHE_LINE = 64, ROW_BYTES = 256 };
 
 /* Hands out pieces of one allocation. A first pass with a null `base` only adds up their sizes. */
 typedef struct {
@@ -32,7 +33,10 @@ static int64_t point_count(const fq_grid *grid) {
 
 /* Groups of LANES points in a tile, if each takes `vectors` vectors. */
 static int64_t groups_in_tile(int64_t vectors, int64_t points) {
-    int64_t fit = most(TILE_BYTES / (vectors * (int64_t)sizeof(vec)), 1);
+    const int64_t bytes = vectors * (int64_t)sizeof(vec);
+    /* Rows shorter than a few cache lines read slowly, so a tall tile may outgrow the cache. */
+    int64_t tall = least(ROW_BYTES / sizeof(vec), TALL_TILE_BYTES / bytes);
+    int64_t fit = most(most(TILE_BYTES / bytes, tall), 1);
     return least(fit, round_up(least(points, TILE_POINTS), LANES) / LANES);
 }
 

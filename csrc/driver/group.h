@@ -46,7 +46,8 @@ struct group {
     vec *v, *u; /* [row]: the weight within its model, and that times the model's. 0 if missing. */
     vec *w;     /* [model] */
     vec *bias;  /* [model]: the fair estimator multiplies the sum within a model by 1 + bias. */
-    mask *used; /* [c]: false under a mask. */
+    vec model_bias; /* The same for `unbiased` and the sum across models. */
+    mask *used;     /* [c]: false under a mask. */
     vec used_count, gamma;
 
     vec *entropy; /* [model] */

@@ -17,7 +17,10 @@ INLINE vec sum_rows(group *g, row_pair *d, int64_t i, const vec *weight, int64_t
     accumulator total = EMPTY_SUM;
     for (int64_t j = first; j < end;) {
         vec block = ZERO;
-        for (int64_t stop = least(j + BLOCK, end); j < stop; j++)
+        const int64_t stop = least(j + BLOCK, end);
+        for (; j + 2 <= stop; j += 2)
+            block += vfma(weight[j], d(g, i, j), weight[j + 1] * d(g, i, j + 1));
+        for (; j < stop; j++)
             block = vfma(weight[j], d(g, i, j), block);
         if (end - first <= BLOCK)
             return block;

@@ -113,8 +113,8 @@ INLINE mask weigh_members(group *g, int64_t m) {
     return positive(to_real(count)) & ~too_few;
 }
 
-/* Turn given weights and the whole rows into v, w, u and bias. Returns the models' own bias. */
-static vec weigh(group *g) {
+/* Turn given weights and the whole rows into v, w, u and the biases. */
+static void weigh(group *g) {
     const bool decomposing = g->job->verb == FQ_DECOMPOSE;
     const bool weighted = g->models[0].part->model_weight.data;
     mask asked = NONE, left = NONE;
@@ -127,14 +127,12 @@ static vec weigh(group *g) {
     g->void_result = decomposing ? ~positive(to_real(left)) : positive(to_real(asked - left));
     g->lone_model = equal(to_real(left), splat(1)) &
                     (everywhere(g->job->unbiased) | positive(to_real(asked) - 1));
-    vec bias = ZERO;
     if (decomposing)
-        bias = weighted ? normalise(g->w, g->model_count)
-                        : normalise_equal(g->w, g->w, g->model_count, to_real(left));
+        g->model_bias = weighted ? normalise(g->w, g->model_count)
+                                 : normalise_equal(g->w, g->w, g->model_count, to_real(left));
     for (int64_t m = 0; m < g->model_count; m++) {
         const vec w = g->w[m];
         for (int64_t r = g->models[m].first, end = g->models[m].end; r < end; r++)
             g->u[r] = g->v[r] * w;
     }
-    return bias;
 }

@@ -136,7 +136,7 @@ static void measure_group(group *g, int64_t point, vec result[3]) {
         screen_streamed(g, point);
     else
         screen(g);
-    vec bias = weigh(g);
+    weigh(g);
     g->family->measure(g);
     if (g->job->verb != FQ_DECOMPOSE) {
         result[0] = (g->job->verb == FQ_ENTROPY ? g->entropy[0] : g->pairs) * g->unit * g->unit;
@@ -147,7 +147,7 @@ static void measure_group(group *g, int64_t point, vec result[3]) {
         accumulate(&aleatoric, g->w[m] * g->entropy[m]);
     vec epistemic = g->job->bma ? g->pairs : 2 * g->pairs;
     if (g->job->unbiased)
-        epistemic = vfma(epistemic, bias, epistemic);
+        epistemic = vfma(epistemic, g->model_bias, epistemic);
     result[1] = aleatoric.sum * g->unit * g->unit;
     result[2] = epistemic * g->unit * g->unit;
     result[0] = result[1] + result[2];

@@ -69,14 +69,38 @@ static void sort_smallest(vec *x, int64_t n) {
     }
 }
 
-/* Values are negated, since the ranks wanted are most often among the largest few. */
-static void select_in_group(const fq_selection *job, vec *x, int64_t point, int64_t live) {
-    const int64_t points = point_count(&job->grid), n = job->members;
-    mask count = NONE;
+/* The exact |a - b| behind each lane's selected, rounded one is that plus the result. Rounding
+ * keeps the order, so this is the exact order statistic unless ties differ in what they lost. */
+static vec rounding_loss(const vec *a, const vec *b, int64_t n, vec selected, mask *unsettled) {
+    vec low = splat(INFINITY), high = -low;
     for (int64_t k = 0; k < n; k++) {
-        count -= is_number(x[k]);
-        x[k] = vmin(-x[k], splat(INFINITY));
+        vec d = a[k] - b[k];
+        mask tie = equal(vabs(d), selected);
+        if (!any(tie))
+            continue;
+        vec from_b = d - a[k], loss = (a[k] - (d - from_b)) - (b[k] + from_b); /* Knuth's two-sum */
+        loss = choose(below(d, ZERO), -loss, loss);
+        low = choose(tie, vmin(loss, low), low), high = choose(tie, vmax(loss, high), high);
     }
+    *unsettled |= below(low, high);
+    return keep(equal(low, high), low);
+}
+
+/* Values are negated, since the ranks wanted are most often among the largest few. */
+static void select_in_group(const fq_selection *job, const vec *value, vec *x, int64_t point,
+                            int64_t live) {
+    const int64_t points = point_count(&job->grid), n = job->members;
+    const vec *reference = job->reference.data ? value + n : NULL;
+    mask count = NONE, unsettled = NONE;
+    vec largest = ZERO;
+    for (int64_t k = 0; k < n; k++) {
+        vec v = reference ? vabs(value[k] - reference[k]) : value[k];
+        if (reference)
+            largest = vmax(vabs(value[k]), vmax(vabs(reference[k]), largest));
+        count -= is_number(v);
+        x[k] = vmin(-v, splat(INFINITY));
+    }
+    unsettled = below(splat(HUGE_REAL / 4), largest);
     int64_t deepest = 0;
     for (int64_t which = 0; which < job->rank_count; which++)
         for (int64_t l = 0; l < live; l++)
@@ -85,39 +109,49 @@ static void select_in_group(const fq_selection *job, vec *x, int64_t point, int6
         sort_smallest(x, n);
     else
         sort(x, n);
-    for (int64_t l = 0; l < live; l++) {
-        job->count[point + l] = count[l];
-        for (int64_t which = 0; which < job->rank_count; which++) {
+    for (int64_t which = 0; which < job->rank_count; which++) {
+        vec selected = ZERO;
+        for (int64_t l = 0; l < live; l++) {
             int64_t rank = rank_for(job, which, count[l]);
-            ((real *)job->selected)[which * points + point + l] =
-                rank < 1 || rank > count[l] ? out_of_range(rank) : -x[count[l] - rank][l];
+            selected[l] = rank < 1 || rank > count[l] ? out_of_range(rank) : -x[count[l] - rank][l];
         }
+        vec loss = reference ? rounding_loss(value, reference, n, selected, &unsettled) : ZERO;
+        for (int64_t l = 0, at = which * points + point; l < live; l++, at++)
+            if (reference)
+                ((double *)job->selected)[at] = (double)selected[l] + loss[l];
+            else
+                ((real *)job->selected)[at] = selected[l];
     }
+    for (int64_t l = 0; l < live; l++)
+        job->count[point + l] = unsettled[l] ? -1 : count[l];
 }
 
 static fq_status select_ranks(const fq_selection *job, int64_t start, int64_t stop) {
-    const int64_t n = job->members, pitch = (n + 4) | 1;
-    const bool by_point = n > NETWORK_LIMIT || 4 * point_count(&job->grid) <= LANES || LANES == 1;
-    /* Each row of a tile should be a few cache lines long, even if the tile then outgrows L1. */
-    const int64_t groups = most(groups_in_tile(pitch, stop - start), 4);
+    const int64_t n = job->members, arrays = job->reference.data ? 2 : 1, pitch = arrays * n | 1;
+    const bool by_point =
+        arrays == 1 && (n > NETWORK_LIMIT || 4 * point_count(&job->grid) <= LANES || LANES == 1);
+    const int64_t groups = groups_in_tile(pitch, stop - start);
     arena a = {0};
-    source s = {0};
-    vec *data = NULL;
+    source sources[2];
+    vec *data = NULL, *keys = NULL;
     for (int pass = 0; pass < 2; pass++) {
         if (pass == 1 && !open_arena(&a))
             return (fq_status){FQ_NO_MEMORY, 0};
         data = by_point ? take(&a, n, sizeof(real)) : take(&a, groups * pitch, sizeof(vec));
-        if (!by_point)
-            s = open_source(&a, &job->value, 0, 1, n, 1);
+        keys = take(&a, by_point ? 0 : n + 4, sizeof(vec));
+        for (int64_t s = 0; !by_point && s < arrays; s++)
+            sources[s] = open_source(&a, s ? &job->reference : &job->value, s * n, 1, n, 1);
     }
     if (by_point)
         select_by_point(job, (real *)data, start, stop);
     for (int64_t first = start; !by_point && first < stop; first += groups * LANES) {
         int64_t count = least(groups * LANES, stop - first);
-        gather(data, pitch, &s, &job->grid, first, count);
+        for (int64_t s = 0; s < arrays; s++)
+            gather(data, pitch, &sources[s], &job->grid, first, count);
         for (int64_t done = 0; done < count; done += LANES) {
-            prefetch(&s, done / LANES);
-            select_in_group(job, data + done / LANES * pitch, first + done,
+            for (int64_t s = 0; s < arrays; s++)
+                prefetch(&sources[s], done / LANES);
+            select_in_group(job, data + done / LANES * pitch, keys, first + done,
                             least(LANES, count - done));
         }
     }

@@ -5,6 +5,9 @@
 /* (2^x - 1) / x on [-0.5, 0.5]: relative error 2.1e-08, at x = 0.4998. */
 static const real EXP2_SERIES[] = {0x1.62e430p-1, 0x1.ebfbdep-3,  0x1.c6af6ep-5,
                                    0x1.3b2ba0p-7, 0x1.5f0792p-10, 0x1.4306f8p-13};
+/* (2^x - 1) / x on [-0.5, 0.5]: relative error 4.6e-07, at x = -0.4083. */
+static const real EXP2_SHORT[] = {0x1.62e42ep-1, 0x1.ebfa50p-3, 0x1.c6b28ep-5, 0x1.3cbdd2p-7,
+                                  0x1.5d79f8p-10};
 /* 2 atanh(sqrt x) / (ln 2 sqrt x) on [0, 0.0295]: relative error 1.3e-08, at x = 0.02949. */
 static const real LOG2_SERIES[] = {0x1.715476p+1, 0x1.ec70e6p-1, 0x1.2746e8p-1, 0x1.ba2400p-2};
 #define CRPS_Z_LIMIT 4.5
@@ -20,6 +23,11 @@ static const real EXP2_SERIES[] = {
     0x1.62e42fefa39efp-1,  0x1.ebfbdff82c598p-3,  0x1.c6b08d704a08ep-5,  0x1.3b2ab6fba1e40p-7,
     0x1.5d87fe78b2199p-10, 0x1.4309130958c68p-13, 0x1.ffcbfc1e7f99ap-17, 0x1.62bfd4b4e4d41p-20,
     0x1.b525a0e82316ap-24, 0x1.e605d213a382ep-28, 0x1.e8ca2de8c798ap-32};
+/* (2^x - 1) / x on [-0.5, 0.5]: relative error 1.3e-15, at x = -0.2983. */
+static const real EXP2_SHORT[] = {
+    0x1.62e42fefa39f7p-1,  0x1.ebfbdff82c540p-3,  0x1.c6b08d7044202p-5,  0x1.3b2ab6fbb4146p-7,
+    0x1.5d87fe906ad1dp-10, 0x1.430912c7d03b5p-13, 0x1.ffcb76edabaa6p-17, 0x1.62c083a8c9237p-20,
+    0x1.b656a8bc0b628p-24, 0x1.e4ce8c38ec1fcp-28};
 /* 2 atanh(sqrt x) / (ln 2 sqrt x) on [0, 0.0295]: relative error 1.4e-17, at x = 0.02949. */
 static const real LOG2_SERIES[] = {0x1.71547652b82fep+1, 0x1.ec709dc3a047fp-1, 0x1.2776c50ee337ap-1,
                                    0x1.a61762d7433d9p-2, 0x1.484afb32dd117p-2, 0x1.0ca16f44569d1p-2,

@@ -32,7 +32,11 @@ INLINE vec one_minus_exp2(vec t) {
     t = vmin(t, splat(MANTISSA_BITS + 3));
     vec shifted = (ROUNDER + EXPONENT_BIAS) - t;
     vec f = ((ROUNDER + EXPONENT_BIAS) - shifted) - t, scale = power_of_two(shifted);
-    return vfma(-(scale * f), POLYNOMIAL(f, EXP2_SERIES), 1 - scale);
+    vec series = splat(EXP2_SHORT[LENGTH(EXP2_SHORT) - 1]);
+    UNROLL
+    for (int k = LENGTH(EXP2_SHORT) - 2; k >= 0; k--)
+        series = vfma(series, f, splat(EXP2_SHORT[k]));
+    return vfma(-(scale * f), series, 1 - scale);
 }
 
 /* 2^(big + small), without rounding the sum. It flushes to 0 and overflows to infinity. */

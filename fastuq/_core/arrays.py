@@ -54,3 +54,8 @@ class Settings(NamedTuple):
     threads: int | None = None
     gamma: Array | None = None
     """The rule's bandwidth, with point axes only. It broadcasts like the other arrays."""
+
+
+def stored_entries(array: Array) -> Array:
+    """The array with its broadcast axes cut to length 1."""
+    return array[tuple(slice(None) if step else slice(1) for step in array.strides)]

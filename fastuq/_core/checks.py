@@ -6,7 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastuq._core.arrays import Array, Distribution, Draws, Evidential, Normals, Settings
+from fastuq._core.arrays import (
+    Array,
+    Distribution,
+    Draws,
+    Evidential,
+    Normals,
+    Settings,
+    stored_entries,
+)
 from fastuq._core.rules import Rule
 
 _NAN_POLICIES = ("omit", "propagate", "raise")
@@ -93,18 +101,20 @@ def check_estimator(estimator: str, unbiased: bool, rule: Rule, models: int | No
         )
 
 
-def check_weights(weights: Array, whole: bool) -> float:
+def check_weights(weights: Array, inner: int | None = None) -> float:
     """Raise for weights that mean nothing, and return the largest.
 
-    `whole` says that these are all the weights of every point, so that some must be positive.
+    If they vary along their last `inner` axes alone, some must be positive. Weights for each point
+    may vanish at some points, and so in a whole chunk.
     """
+    weights = stored_entries(weights)
     if weights.size == 0:
         return 1.0
     least, largest = float(weights.min()), float(weights.max())
     if not 0 <= least <= largest < np.inf:
         found = least if not least >= 0 else largest
         raise ValueError(f"weights must be finite and not negative, but one is {found}")
-    if largest == 0 and whole:
+    if largest == 0 and inner and all(size == 1 for size in weights.shape[:-inner]):
         raise ValueError("weights must not all be zero")
     return largest
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastuq._core import report
-from fastuq._core.arrays import Array, Settings
+from fastuq._core.arrays import Array, Settings, stored_entries
 from fastuq._core.checks import check_weights
 from fastuq._core.rules import Kernel, Rule
 from fastuq._engine import jobs
@@ -99,7 +99,7 @@ def _single_suffices(
         single &= part.sigma is None or part.sigma.dtype == np.float32
         for weights in (part.weight, part.model_weight):
             if weights is not None:
-                largest = check_weights(weights, weights is part.weight and weights.ndim == 3)
+                largest = check_weights(weights, 3 if weights is part.weight else None)
                 # One dominant weight would magnify the rounding of the others' sums.
                 single &= 1e-15 < largest < 1e15 and not unbiased
     if not single:
@@ -150,6 +150,7 @@ def _arguments(verb: str, parts: Sequence[Part]) -> Iterator[tuple[str, Array]]:
 
 def count(array: Array, test: Callable[[Array], Array]) -> int:
     """How many stored entries pass the test, without a temporary of the array's size."""
-    stored = array[tuple(slice(None) if step else slice(1) for step in array.strides)]
-    blocks = np.nditer(stored, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16)
-    return sum(int(np.count_nonzero(test(block))) for block in blocks)  # type: ignore[arg-type]
+    blocks = np.nditer(
+        stored_entries(array), ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16
+    )
+    return int(sum(np.count_nonzero(test(np.asarray(block))) for block in blocks))

@@ -85,7 +85,7 @@ def _share_out(weights: Array, parts: Sequence[Part]) -> list[Part]:
     ends = np.cumsum([part.sizes[0] for part in parts])
     if weights.shape[-1:] != (ends[-1],):
         raise ValueError(f"weights must have one entry for each of the {ends[-1]} models")
-    checks.check_weights(weights, weights.ndim == 1)
+    checks.check_weights(weights, 1)
     shares = np.split(weights, ends[:-1], axis=-1)
     return [
         part._replace(model_weight=share[..., None, None])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from fastuq._engine._native import ffi, lib
 
 Array = NDArray[Any]
+Sizes = tuple[int, ...]
 
 _TYPES = {
     np.dtype(f"{kind}{bits // 8}"): getattr(lib, f"FQ_{kind.upper()}{bits}")
@@ -64,11 +66,29 @@ def type_code(dtype: np.dtype[Any]) -> int:
     return int(_TYPES[dtype])
 
 
-def pointer(array: Array, ctype: str = "char *") -> Any:
+def pointer(array: Array, ctype: str = "char") -> Any:
     """The address of an array's first element. The caller keeps the array alive."""
     if array.flags.c_contiguous:
-        return ffi.cast(ctype, ffi.from_buffer(array))
-    return ffi.cast(ctype, array.ctypes.data)
+        return ffi.from_buffer(f"{ctype}[]", array)
+    return ffi.cast(f"{ctype} *", array.ctypes.data)
+
+
+def _broadcast_strides(shape: Sizes, strides: Sizes, ndim: int) -> Sizes:
+    own = (step if size > 1 else 0 for size, step in zip(shape, strides, strict=True))
+    return (*[0] * (ndim - len(shape)), *own)
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(
+    shape: Sizes, strides: Sizes, points: Sizes, inner: Sizes, axes: Sizes
+) -> tuple[Sizes, Sizes]:
+    """An array's strides along the inner axes and the walked ones, if it covers them."""
+    wanted = points + inner
+    pairs = zip(reversed(shape), reversed(wanted), strict=False)
+    if not len(inner) <= len(shape) <= len(wanted) or any(n not in (1, full) for n, full in pairs):
+        raise ValueError(f"an array of shape {shape} does not broadcast to {wanted}")
+    steps = _broadcast_strides(shape, strides, len(wanted))
+    return steps[len(points) :], tuple(steps[axis] for axis in axes)
 
 
 class Grid:
@@ -80,19 +100,14 @@ class Grid:
             distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
         )
         self.size = math.prod(self.shape)
-        self._axes = [axis for axis, size in enumerate(self.shape) if size != 1]
-        if len(self._axes) > 1:
-            strides = self._strides(leader, inner)
-            self._axes.sort(key=lambda axis: -abs(strides[axis]) or -math.inf)
-        if len(self._axes) > lib.FQ_MAX_DIMS:
+        axes = [axis for axis, size in enumerate(self.shape) if size != 1]
+        if len(axes) > lib.FQ_MAX_DIMS:
             raise ValueError(f"arrays may have at most {lib.FQ_MAX_DIMS} dimensions of points")
-        self._walked = [self.shape[axis] for axis in self._axes]
-
-    def _strides(self, array: Array, inner: int) -> list[int]:
-        padding = [0] * (len(self.shape) + inner - array.ndim)
-        return padding + [
-            s if n > 1 else 0 for n, s in zip(array.shape, array.strides, strict=True)
-        ]
+        if len(axes) > 1:
+            strides = _broadcast_strides(leader.shape, leader.strides, len(self.shape) + inner)
+            axes.sort(key=lambda axis: -abs(strides[axis]) or -math.inf)
+        self._axes = tuple(axes)
+        self._walked = [self.shape[axis] for axis in axes]
 
     def fill(self, target: Any) -> None:
         """Describe the grid in an fq_grid."""
@@ -101,21 +116,16 @@ class Grid:
 
     def describe(self, target: Any, array: Array, inner: tuple[int, ...]) -> None:
         """Describe in an fq_array an array that broadcasts to (*points, *inner)."""
-        wanted = self.shape + inner
-        if not len(inner) <= array.ndim <= len(wanted):
-            raise ValueError(f"an array of shape {array.shape} does not broadcast to {wanted}")
-        if array.shape != wanted:
-            for size, full in zip(reversed(array.shape), reversed(wanted), strict=False):
-                if size != 1 and size != full:
-                    raise ValueError(f"shape {array.shape} does not broadcast to {wanted}")
-        strides = self._strides(array, len(inner))
+        target.inner, target.stride = _layout(
+            array.shape, array.strides, self.shape, inner, self._axes
+        )
         target.data = pointer(array)
         target.type = type_code(array.dtype)
-        target.inner = strides[len(self.shape) :]
-        target.stride = [strides[axis] for axis in self._axes]
 
     def arrange(self, flat: Array) -> Array:
         """View results, whose last axis is in walking order, in the grid's shape."""
+        if len(self.shape) == 1:
+            return flat
         lead = flat.shape[:-1]
         if len(self._axes) > 1:
             back = sorted(range(len(self._axes)), key=self._axes.__getitem__)

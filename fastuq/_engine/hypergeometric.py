@@ -35,14 +35,24 @@ def _widths_series(p: float, terms: int) -> Array:
 
 def _far_series(p: float, terms: int) -> Array:
     """₁F₁ / (z² + shift)^p as a Chebyshev series in 2z² / (z² + shift) − 1."""
-    from scipy import fft, special
-
     nodes = 256
-    squares = _FAR_SHIFT / np.tan(np.pi * (np.arange(nodes) + 0.5) / (2 * nodes)) ** 2
-    values = special.hyp1f1(-p, 0.5, -squares / 2) / (squares + _FAR_SHIFT) ** p
-    series = fft.dct(values)[:terms] / nodes
+    odd = 2 * np.arange(nodes) + 1
+    squares = _FAR_SHIFT / np.tan(np.pi * odd / (4 * nodes)) ** 2
+    values = np.array([_confluent(p, z2 / 2) / (z2 + _FAR_SHIFT) ** p for z2 in squares])
+    cosines = np.cos(np.pi / (2 * nodes) * (np.outer(np.arange(terms), odd) % (4 * nodes)))
+    series = (cosines * values).sum(axis=1) * 2 / nodes
     series[0] /= 2
     return np.asarray(series)
+
+
+def _confluent(p: float, x: float) -> float:
+    """₁F₁(−p; 1/2; −x) from sums that do not cancel. SciPy's is off by 1e-12 at small p."""
+    if x < 40:  # Kummer's transformation.
+        n = np.arange(200)
+        return math.exp(-x) * (1 + np.cumprod((p + 0.5 + n) / (0.5 + n) * x / (n + 1)).sum())
+    n = np.arange(35)
+    asymptotic = 1 + np.cumprod((n - p) * (n + 0.5 - p) / ((n + 1) * x)).sum()
+    return x**p * math.sqrt(math.pi) / math.gamma(p + 0.5) * asymptotic
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ _VERBS = {
     "divergence": lib.FQ_DIVERGENCE,
     "decompose": lib.FQ_DECOMPOSE,
 }
+
+
+_size = operator.attrgetter("size")
 
 
 class Part(NamedTuple):
@@ -73,12 +77,12 @@ class Outcome(NamedTuple):
 
 def run(task: Task, parts: Sequence[Part], point_ns: float, threads: int | None) -> Outcome:
     """Compute the task's fields. `point_ns` is a rough cost of one point."""
-    parts = sorted(parts, key=lambda part: part.sigma is not None)
+    parts = sorted(parts, key=_has_sigma)
     arrays = [array for part in parts for array in part[:4] if array is not None]
     shapes = [array.shape[:-3] for array in arrays]
     if task.gamma is not None:
         shapes.append(task.gamma.shape)
-    grid = Grid(shapes, max(arrays, key=lambda array: array.size), 3)
+    grid = Grid(shapes, max(arrays, key=_size), 3)
     fields = [np.empty(grid.size, task.dtype) for _ in range(3 if task.verb == "decompose" else 1)]
     occupied = np.empty(grid.size, np.bool_) if task.want_occupied else None
 
@@ -86,7 +90,7 @@ def run(task: Task, parts: Sequence[Part], point_ns: float, threads: int | None)
     job.out_type = binding.type_code(fields[0].dtype)
     job.out = [binding.pointer(field) for field in fields]
     if occupied is not None:
-        job.occupied = binding.pointer(occupied, "uint8_t *")
+        job.occupied = binding.pointer(occupied, "uint8_t")
     isa = binding.isa_index()
     lanes = lib.fq_granularity(isa, job)
     statuses = run_ranges(
@@ -112,11 +116,21 @@ def run(task: Task, parts: Sequence[Part], point_ns: float, threads: int | None)
     )
 
 
+def _has_sigma(part: Part) -> bool:
+    return part.sigma is not None
+
+
 def _describe(task: Task, parts: Sequence[Part], grid: Grid) -> tuple[Any, Any]:
     """An fq_job without its outputs, and the memory that it points to."""
     sizes = [part.sizes for part in parts]
-    components = max(size[2] for size in sizes)
-    _check(task, parts, sizes)
+    model_counts, _, component_counts = zip(*sizes, strict=True)
+    components = max(component_counts)
+    if 0 in sum(sizes, ()):
+        raise ValueError("a forecast's model, member and vector dimensions must not be empty")
+    if task.verb != "decompose" and sum(model_counts) != (1 if task.verb == "entropy" else 2):
+        raise ValueError(f"{task.verb} takes forecasts of one model each")
+    if len({part.model_weight is None for part in parts}) > 1:
+        raise ValueError("weights must cover every model")
     job = ffi.new("fq_job *")
     described = ffi.new("fq_part[]", len(parts))
     family = ffi.new("char[]", task.family.encode())
@@ -144,14 +158,3 @@ def _describe(task: Task, parts: Sequence[Part], grid: Grid) -> tuple[Any, Any]:
     if task.cross_entropy:
         job.cross_entropy = ffi.cast("fq_cross_entropy", task.cross_entropy)
     return job, (described, family)
-
-
-def _check(task: Task, parts: Sequence[Part], sizes: Sequence[tuple[int, ...]]) -> None:
-    """What the C code takes for granted, beyond the shapes that Grid.describe checks."""
-    if any(0 in size for size in sizes):
-        raise ValueError("a forecast's model, member and vector dimensions must not be empty")
-    models = sum(size[0] for size in sizes)
-    if task.verb != "decompose" and models != (1 if task.verb == "entropy" else 2):
-        raise ValueError(f"{task.verb} takes forecasts of one model each")
-    if len({part.model_weight is None for part in parts}) > 1:
-        raise ValueError("weights must cover every model")

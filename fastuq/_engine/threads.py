@@ -92,10 +92,12 @@ def run_ranges(
     depend on the thread count. After Ctrl-C or an error no new range starts, and `cancel` is called
     to end the running ones early. No worker is still running when this returns or raises.
     """
-    workers = resolve_threads(threads)
     whole_ns = total * item_ns
     if whole_ns < _SHARED_FROM_NS:
+        if threads is not None:
+            resolve_threads(threads)
         return [work(0, total)] if total else []
+    workers = resolve_threads(threads)
     range_ns = min(max(whole_ns / 128, _SHARED_FROM_NS / 2), _RANGE_NS)
     step = multiple * max(1, round(range_ns / (item_ns * multiple)))
     ranges = [(start, min(start + step, total)) for start in range(0, total, step)]

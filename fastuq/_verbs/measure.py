@@ -93,7 +93,7 @@ def _completed(measure: Measure, inputs: Inputs) -> Inputs:
     weights = inputs.weights
     shared = weights is not None and math.prod(weights.shape[: -inputs.core_axes]) == 1
     if shared and not is_dask(weights):
-        check_weights(realized(weights), whole=True)
+        check_weights(realized(weights), weights.ndim)
     if inputs.gamma is not None or not measure.rule.uses_bandwidth:
         return inputs
     gamma = default_bandwidth(measure.name, inputs, measure.rule)
