@@ -1,0 +1,38 @@
+/* Usage: check [ISA]. The argument names a target to run although the processor lacks it. */
+#include "check.h"
+
+static const char *emulated = "";
+
+bool runnable(int isa) { return fq_isa_supported(isa) || strcmp(fq_isa_name(isa), emulated) == 0; }
+
+/* The same sequence on every platform. */
+double uniform(void) {
+    static uint64_t state = 1;
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return (double)(state >> 11) * 0x1p-53;
+}
+
+int below(int n) { return (int)(uniform() * n); }
+
+/* Exactly the size asked for, so that AddressSanitizer sees a step past either end. */
+void *allocate(int64_t count, size_t size) {
+    void *memory = malloc(count * size);
+    if (!memory)
+        abort();
+    return memset(memory, 0x55, count * size);
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1)
+        emulated = argv[1];
+    setbuf(stdout, NULL); /* A sanitizer ends the program without flushing. */
+    tally total = {0};
+    check_selection(&total);
+    check_measures(&total);
+    printf("%d cases, %d failures, on", total.cases, total.failures);
+    for (int isa = 0; fq_isa_name(isa); isa++)
+        if (runnable(isa))
+            printf(" %s", fq_isa_name(isa));
+    printf("\n");
+    return total.failures > 0;
+}
