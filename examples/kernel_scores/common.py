@@ -14,13 +14,15 @@ import fastuq as fq
 DATA = Path(os.environ.get("FASTUQ_DATA", "../shared/data"))
 
 
-def start(description: str) -> argparse.Namespace:
+def start(description: str, steps: int, quick_steps: int) -> argparse.Namespace:
     """Read the command line, make the output folder and seed PyTorch."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("-o", "--output", type=Path, default="example-output", metavar="DIR")
     parser.add_argument("--quick", action="store_true", help="a small run of a few seconds")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--steps", type=int, help=f"training steps (default {steps})")
     args = parser.parse_args()
+    args.steps = args.steps or (quick_steps if args.quick else steps)
     if not DATA.is_dir():
         parser.error(f"there is no folder {DATA}; set FASTUQ_DATA to where the data is")
     args.output.mkdir(parents=True, exist_ok=True)

@@ -38,7 +38,7 @@ def predictors(t2m: xr.DataArray, land: xr.DataArray) -> dict[str, list[xr.DataA
     return {"all inputs": history + static, "history only": history}
 
 
-def train(inputs, change, land, quick):
+def train(inputs, change, land, steps, quick):
     """Forecasts of the change in temperature for the test hours, by name."""
     hour = xr.DataArray(np.arange(change.sizes["time"]), dims="time")
     seen = (hour >= max(LAGS)) & (hour + LEAD < LAST_TRAINING_HOUR) & (land > 0.5)
@@ -55,7 +55,7 @@ def train(inputs, change, land, quick):
         grid = values.numpy().reshape(-1, *like.shape)
         return xr.DataArray(grid, like.coords, ("network", *like.dims), attrs={"units": "K"})
 
-    options = {"rows": rows, "steps": 200 if quick else 6000, "batch": 128}
+    options = {"rows": rows, "steps": steps, "batch": 128}
     width = 32 if quick else 64
     ensemble = networks.Networks(10, len(inputs), 2, width).fit(x, y, networks.crps_loss, **options)
     forecasts = {"ensemble": fq.Normal(*map(labelled, networks.normal(ensemble.predict(x_test))))}
@@ -90,7 +90,7 @@ def draw(results: dict[str, xr.Dataset], land: xr.DataArray, path) -> None:
 
 
 def main() -> None:
-    args = start(__doc__)
+    args = start(__doc__, steps=300, quick_steps=200)
     t2m = fq.open_forecast(DATA / "land_sea" / "era5-2mt-2019-03-uk.grib").t2m.load()
     t2m = t2m.reset_coords(drop=True)
     land = on_grid("FR-LAND", t2m)
@@ -100,7 +100,7 @@ def main() -> None:
 
     rows, skill = {}, {}
     for setup, inputs in list(predictors(t2m, land).items())[: 1 if args.quick else None]:
-        forecasts = train(inputs, change, land, args.quick)
+        forecasts = train(inputs, change, land, args.steps, args.quick)
         ensemble = forecasts["ensemble"]
         crps = fq.score(fq.NormalMixture(ensemble.mu, ensemble.sigma, "network"), change)
         for name, error in ((setup, crps), ("persistence", abs(change.sel(time=crps.time)))):

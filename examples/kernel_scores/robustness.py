@@ -57,20 +57,22 @@ def changes(mu: np.ndarray, sigma: np.ndarray, scale: float) -> Iterator[dict]:
 def draw(table: pd.DataFrame, path) -> None:
     figure, axes = plt.subplots(1, 3, figsize=(12, 3.8), sharey=True, layout="constrained")
     for ax, name in zip(axes, DATASETS, strict=True):
-        table.xs((name, max(SIZES))).T.plot(ax=ax, logy=True, marker="o", title=name)
+        table.xs((name, max(SIZES))).T.plot(
+            ax=ax, logy=True, marker="o", title=name, legend=ax is axes[0]
+        )
         ax.set(xlabel="noise on the outlier's targets", ylabel="change in aleatoric part (%)")
     figure.savefig(path, dpi=100)
 
 
 def main() -> None:
-    args = start(__doc__)
+    args = start(__doc__, steps=2000, quick_steps=150)
     rng = np.random.default_rng(args.seed)
-    splits, steps = (1, 150) if args.quick else (5, 2000)
+    splits = 1 if args.quick else 5
     rows = [
         {"data": name, **row}
         for name in DATASETS
         for _ in range(splits)
-        for row in changes(*train(name, steps, rng))
+        for row in changes(*train(name, args.steps, rng))
     ]
     index = ["data", "members", "rule"]
     table = pd.DataFrame(rows).pivot_table("change", index, "noise", "median").sort_index()

@@ -107,9 +107,9 @@ def active_learning(task: Task, gammas, rounds: int, steps: int, rng) -> pd.Data
 
 
 def main() -> None:
-    args = start(__doc__)
+    args = start(__doc__, steps=3000, quick_steps=150)
     task = load(args.quick)
-    table = retention(task, 150 if args.quick else 3000, args.output / "retention.png")
+    table = retention(task, args.steps, args.output / "retention.png")
     title = "Retention: 0 is random ranking and 1 the oracle; columns are the measures"
     report(title, table, args.output / "retention.csv")
 

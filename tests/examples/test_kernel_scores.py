@@ -44,7 +44,7 @@ def test_rules_differ_in_robustness_as_their_growth_rates_say(run, tmp_path):
     assert (change.xs(5, level="members") > change.xs(25, level="members")).all(axis=None)
 
 
-def test_uncertainty_ranks_errors_and_more_data_helps(run, tmp_path):
+def test_uncertainty_ranks_errors_and_the_learner_improves(run, tmp_path):
     run("task_adaptation.py")
     gains = pd.read_csv(tmp_path / "retention.csv", index_col=[0, 1]).loc["total"]
     assert (gains.loc[["log", "energy", "gaussian"]] > 0).all(axis=None)
