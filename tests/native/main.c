@@ -5,7 +5,7 @@ static const char *emulated = "";
 
 bool runnable(int isa) { return fq_isa_supported(isa) || strcmp(fq_isa_name(isa), emulated) == 0; }
 
-/* The same sequence on every platform. */
+/* A linear congruential generator, with a fixed seed. */
 double uniform(void) {
     static uint64_t state = 1;
     state = state * 6364136223846793005u + 1442695040888963407u;
