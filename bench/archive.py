@@ -162,6 +162,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--gigabytes", type=float, default=8, help="the least size (default 8)")
     parser.add_argument("--folder", help="where to put the temporary archive")
+    parser.add_argument("--repeats", type=int, default=2, help="runs of each job but the rival")
     parser.add_argument("--no-rival", action="store_true", help="leave xskillscore out")
     parser.add_argument("--job", choices=JOBS, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -172,7 +173,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="fastuq-archive-", dir=args.folder) as name:
         generate(Path(name), starts)
         results = {
-            (part, job): measure(job, Path(name, part), 1 if job == "xskillscore" else 2)
+            (part, job): measure(job, Path(name, part), 1 if job == "xskillscore" else args.repeats)
             for part in ("whole", "tenth")
             for job in jobs
         }

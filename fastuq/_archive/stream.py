@@ -190,7 +190,7 @@ class _Ledger:
 
     def add(self, counts: Counts) -> None:
         self._totals.update(points=counts["points"], undefined=counts["undefined"])
-        missing, invalid = Counter(counts["missing"]), Counter(counts["invalid"])
+        missing, invalid = Counter[str](counts["missing"]), Counter[str](counts["invalid"])
         self.tally.add(Tally(missing, invalid, counts["too_few"], counts["overflow"]))
 
     def summary(self) -> dict[str, Any]:
