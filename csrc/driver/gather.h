@@ -5,7 +5,7 @@
 #include "../simd/transpose.h"
 
 enum { TILE_POINTS = 256, TILE_BYTES = 96 << 10, TALL_TILE_BYTES = 4 << 20 };
-enum { CACHE_LINE = 64, ROW_BYTES = 256 };
+enum { CACHE_LINE = 64, ROW_BYTES = 512 };
 
 /* Hands out pieces of one allocation. A first pass with a null `base` only adds up their sizes. */
 typedef struct {
@@ -173,6 +173,9 @@ static void gather(vec *tile, int64_t pitch, source *s, const fq_grid *grid, int
 /* Prefetch group `index` of the next tile: there are too many streams for the hardware to follow.
  */
 INLINE void prefetch(const source *s, int64_t index) {
+    if (s->rows * TILE_POINTS * (int64_t)sizeof(real) > 4 * TILE_BYTES &&
+        s->ahead_step == sizeof(real))
+        return; /* A tall tile would push the current one out of the cache. */
     uintptr_t at = s->ahead + index * LANES * s->ahead_step;
     if (s->ahead_step == sizeof(real)) {
         const int64_t sharing = CACHE_LINE / sizeof(vec); /* Groups a line; each takes its share. */

@@ -141,13 +141,14 @@ INLINE void bitonic_pass(vec *x, vec *tags, bool tagged, int64_t n, int64_t span
 
 /* Sort each `span` of x: two sorted halves if `mirrored`, else a bitonic sequence. */
 INLINE void bitonic_merge(vec *x, vec *tags, bool tagged, int64_t n, int64_t span, bool mirrored) {
-    if (mirrored && span >= 8)
-        bitonic_pass(x, tags, tagged, n, span, 3, true), span >>= 3;
+    const int layers = tagged ? 2 : 3; /* As many as the registers hold. */
+    if (mirrored && span >= 1 << layers)
+        bitonic_pass(x, tags, tagged, n, span, layers, true), span >>= layers;
     else if (mirrored)
         bitonic_pass(x, tags, tagged, n, span, 1, true), span >>= 1;
-    for (; span >= 8; span >>= 3)
-        bitonic_pass(x, tags, tagged, n, span, 3, false);
-    if (span == 4)
+    for (; span >= 1 << layers; span >>= layers)
+        bitonic_pass(x, tags, tagged, n, span, layers, false);
+    if (layers > 2 && span == 4)
         bitonic_pass(x, tags, tagged, n, span, 2, false);
     if (span == 2)
         bitonic_pass(x, tags, tagged, n, span, 1, false);

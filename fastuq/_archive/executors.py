@@ -109,7 +109,9 @@ def connect(address: str) -> Iterator[Any]:
     try:
         import distributed
     except ImportError as error:
-        raise ImportError("--scheduler needs distributed: pip install 'fastuq[cluster]'") from error
+        raise ImportError(
+            "--scheduler needs the extra 'cluster': pip install distributed"
+        ) from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -203,8 +203,8 @@ class Kernel(Rule):
     """The kernel score of your own symmetric, distance-like `function(x, y)`, for samples.
 
     It takes two floats, or two 1-D float64 arrays with `vector_dims`, and Numba must be able to
-    compile it. k(x, x)/2 and k(y, y)/2 are subtracted, so it need not vanish at x = y. Numba
-    freezes the global variables that it reads when it is first used.
+    compile it. k(x, x)/2 and k(y, y)/2 are subtracted, so it need not vanish at x = y. It is
+    compiled again if a global or enclosing variable that it reads has changed.
     """
 
     function: Callable[[Any, Any], float]

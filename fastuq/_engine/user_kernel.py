@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from types import CodeType
 from typing import Any
 
 import numba
@@ -19,13 +20,40 @@ _KERNEL_SUM = types.float64(_POINTER, _POINTER, _POINTER, *[types.int64] * 4)
 
 def kernel_sum(function: Callable[[Any, Any], float], vector: bool, components: int) -> Any:
     """An fq_kernel_sum for the function. Keep it alive while its `address` is in use."""
-    kernel, compiled = _compile(function, vector)
+    kernel, compiled = _compile(function, vector, _captured(function))
     _check_distance_like(kernel, (components,) if vector else ())
     return compiled
 
 
+def _captured(function: Any) -> tuple[Any, ...]:
+    """The outside values that a function reads, which Numba freezes into the compiled code."""
+    plain = getattr(function, "py_func", function)
+    if not inspect.isfunction(plain):
+        return ()
+    values = [cell.cell_contents for cell in plain.__closure__ or ()]
+    values += [plain.__globals__.get(name) for name in _names(plain.__code__)]
+    return tuple(map(_snapshot, [*values, plain.__defaults__]))
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_snapshot, value))
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
+    return value if isinstance(value, Hashable) else id(value)
+
+
 @functools.lru_cache(maxsize=128)
-def _compile(function: Callable[[Any, Any], float], vector: bool) -> tuple[Any, Any]:
+def _compile(
+    function: Callable[[Any, Any], float], vector: bool, captured: tuple[Any, ...]
+) -> tuple[Any, Any]:
     argument = types.Array(types.float64, 1, "C", readonly=True) if vector else types.float64
     plain = getattr(function, "py_func", function)
     taking = "two vectors" if vector else "two numbers"

@@ -65,3 +65,17 @@ def test_a_vector_kernel_must_give_one_number():
 def test_only_a_function_is_a_kernel():
     with pytest.raises(TypeError, match="function"):
         fq.Kernel(3)
+
+
+def test_a_changed_outside_value_is_not_stale():
+    factor, table = 1.0, np.ones(1)
+
+    def scaled(x, y):
+        return factor * table[0] * abs(x - y)
+
+    forecast, rule = fq.Samples([0.0, 1.0, 5.0]), fq.Kernel(scaled)
+    assert fq.score(forecast, 3.0, rule) == pytest.approx(2 / 3)
+    factor = 3.0
+    assert fq.score(forecast, 3.0, rule) == pytest.approx(2)
+    table[0] = 2.0
+    assert fq.score(forecast, 3.0, rule) == pytest.approx(4)

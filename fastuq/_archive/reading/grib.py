@@ -26,7 +26,9 @@ def open_grib(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
     try:
         from cfgrib import dataset, messages
     except (ImportError, RuntimeError) as error:
-        raise ImportError(f"{path}: reading GRIB needs: pip install 'fastuq[grib]'") from error
+        raise ImportError(
+            f"{path}: reading GRIB needs the extra 'grib': pip install cfgrib eccodes"
+        ) from error
 
     with guard.file_lock():
         _check_framing(path)
