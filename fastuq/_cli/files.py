@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import xarray as xr
 
 from fastuq._archive import open_forecast, resolve_paths
+from fastuq._archive.reading.roles import names_with_role
 from fastuq._archive.selection import select
 from fastuq._cli.parser import UsageError
 from fastuq._labels.frame import describe_sizes
@@ -41,7 +42,15 @@ def open_together(args: argparse.Namespace) -> Models:
     groups = forecast_paths(args)
     paths = groups.get(None) or {str(name): files for name, files in groups.items()}
     data = open_forecast(paths, var=_only(args), member_dim=args.member_dim, chunks=None)
-    return {source_name(data): select(data, args.select or ())}
+    chosen = select(data, args.select or ())
+    if args.lagged and any(
+        chosen[lead].size < data[lead].size for lead in names_with_role(data, "lead")
+    ):
+        raise UsageError(
+            "--select cannot cut the lead times under --lagged, where earlier starts need the "
+            "longer ones; select from the output instead"
+        )
+    return {source_name(data): chosen}
 
 
 def open_models(args: argparse.Namespace, dim: str) -> Models:

@@ -206,6 +206,7 @@ def test_lagged_starts(fastuq, runs):
     assert_parts(found.isel(step=[0, 1]), made.decomposition([new, old]))
     assert found.epistemic.isel(step=2).isnull().all()
     assert "valid time" in fastuq.error("decompose runs.nc --dim time -o wrong.nc")
+    assert "lead times" in fastuq.error("decompose runs.nc --lagged 2 --select step=0:24 -o w.nc")
 
 
 def test_observations_meet_the_valid_time_and_the_grid(fastuq, runs):
