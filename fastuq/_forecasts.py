@@ -12,14 +12,15 @@ import xarray as xr
 from fastuq._inputs import (
     LABELLED,
     Data,
+    Labels,
     as_axis,
     as_data,
     as_dim,
     is_labelled,
     joint_precision,
     labelled_like,
+    pandas_labels,
     precision,
-    row_labels,
 )
 from fastuq._labels.align import align_like, align_parameters
 from fastuq._labels.attributes import fields_of
@@ -41,8 +42,7 @@ class Forecast:
     """The shape to which plain arrays broadcast."""
     _sizes: dict[Hashable, int]
     """The dimensions of labelled arrays."""
-    _rows: Any = None
-    """The index of pandas input."""
+    _pandas: Labels = ()
     _variables: dict[Hashable, Forecast] | None = None
     """For Datasets, a forecast for each variable."""
 
@@ -66,7 +66,7 @@ class Forecast:
             self._single = joint_precision(self._single, precision(value, data))
             self._labelled = self._labelled or is_labelled(data)
             if data is not value:
-                self._rows = row_labels(value, self._rows, name)
+                self._pandas = pandas_labels(value, self._pandas, name)
         if not self._labelled:
             self._shape = _broadcast_shape(arrays)
         elif any(isinstance(data, xr.Dataset) for data in arrays.values()):
@@ -100,6 +100,7 @@ class Forecast:
         if weights is None or self._variables is not None:
             return weights
         if not self._labelled:
+            pandas_labels(weights, self._pandas, "weights")
             return weights_on_axis(weights, self._shape, dim)
         weights = weights_on_dim(weights, self._sizes, dim)
         weights = align_like(weights, self._frame(), names=("weights", "the forecast"))

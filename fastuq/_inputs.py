@@ -15,6 +15,9 @@ from fastuq._labels.frame import describe_sizes
 Data = Any
 """A NumPy or dask array, a DataArray or a Dataset."""
 
+Labels = tuple[pd.Index, ...]
+"""The indexes and columns that pandas arguments came with."""
+
 LABELLED = (xr.DataArray, xr.Dataset)
 _READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
 
@@ -71,21 +74,38 @@ def joint_precision(*precisions: bool | None) -> bool | None:
     return False if False in precisions else True if True in precisions else None
 
 
-def row_labels(value: Any, earlier: pd.Index | None, name: str) -> pd.Index | None:
-    """The index of a pandas argument, else `earlier`, that of the arguments before it.
+def pandas_labels(value: Any, earlier: Labels, name: str) -> Labels:
+    """The labels of the `earlier` arguments, with the index and columns of a pandas `value`.
 
-    Plain arrays are paired by position, so the same labels in another order are a ValueError.
+    Plain arrays are paired by position, so a label in another place than before is a ValueError.
     """
-    if not isinstance(value, pd.Series | pd.DataFrame) or isinstance(value.index, pd.RangeIndex):
+    if not isinstance(value, pd.Series | pd.DataFrame):
         return earlier
-    index = value.index
-    comparable = earlier is not None and len(earlier) == len(index) and not index.equals(earlier)
-    if comparable and index.isin(earlier).all():
-        raise ValueError(
-            f"{name} has the same index as the forecast but in another order, and pandas inputs "
-            "are paired by position; use .reindex, or .to_numpy() if the order is right"
-        )
-    return index
+    return joint_labels(tuple(axis for axis in value.axes if not _is_default(axis)), earlier, name)
+
+
+def joint_labels(own: Labels, earlier: Labels, name: str) -> Labels:
+    """`pandas_labels`, for labels that have been taken from their argument."""
+    for axis in own:
+        if not any(map(axis.equals, earlier)) and any(_displaced(axis, e) for e in earlier):
+            raise ValueError(
+                f"{name} shares labels with an earlier argument but has them in another order, and "
+                "pandas inputs are paired by position; use .reindex, or .to_numpy() if the order "
+                "is right"
+            )
+    return (*earlier, *own)
+
+
+def _is_default(index: pd.Index) -> bool:
+    return isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+
+
+def _displaced(first: pd.Index, second: pd.Index) -> bool:
+    """Whether two indexes of one length hold some label in different places."""
+    if len(first) != len(second) or first.nlevels != second.nlevels:
+        return False
+    shared = first.isin(second) & first.to_flat_index().notna()
+    return bool((first[shared].to_numpy(object) != second[shared].to_numpy(object)).any())
 
 
 def as_axis(axis: Any, ndim: int, name: str) -> int:
@@ -119,7 +139,7 @@ def as_dims(dims: Any) -> tuple[Any, ...]:
 def labelled_like(value: Any, sizes: Mapping[Hashable, int], name: str) -> xr.DataArray:
     """`value` beside labelled arrays: a DataArray, a number, or an array of exactly their shape.
 
-    A mapping or a pandas Series along one dimension brings its own labels.
+    A mapping or a pandas Series along one dimension brings its own labels, as does a time series.
     """
     if isinstance(value, Mapping) and not isinstance(value, xr.Dataset):
         value = pd.Series(value)
@@ -134,6 +154,9 @@ def labelled_like(value: Any, sizes: Mapping[Hashable, int], name: str) -> xr.Da
             axes = {index.name: index for index in value.axes}
         coords = {d: i.to_numpy() for d, i in axes.items() if not isinstance(i, pd.RangeIndex)}
         return xr.DataArray(data, dims=tuple(axes), coords=coords)
+    if isinstance(value, pd.Series) and isinstance(value.index, pd.DatetimeIndex):
+        dim = value.index.name or "time"
+        return xr.DataArray(data, dims=[dim], coords={dim: value.index.to_numpy()})
     if data.ndim and data.shape != tuple(sizes.values()):
         raise ValueError(
             f"{name} has shape {data.shape} and no labels, so it cannot be matched to "

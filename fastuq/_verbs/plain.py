@@ -9,7 +9,16 @@ import numpy as np
 
 from fastuq._core.arrays import Distribution
 from fastuq._forecasts import weights_on_axis
-from fastuq._inputs import LABELLED, as_axis, as_data, joint_precision, precision, row_labels
+from fastuq._inputs import (
+    LABELLED,
+    Labels,
+    as_axis,
+    as_data,
+    joint_labels,
+    joint_precision,
+    pandas_labels,
+    precision,
+)
 from fastuq._verbs.request import Inputs, Request, as_part, check_distinct
 
 _Layout = tuple[int, int | None, int | None, tuple[int, ...]]
@@ -22,16 +31,18 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
     """The inputs, and the shape of the result."""
     width = len(request.vector_dims) or 1
     parts, shapes, single = [], {}, None
+    labels: Labels = ()
     for position, forecast in enumerate(request.forecasts):
         layout = _layout_of(forecast, request)
         parts.append(_part(forecast, layout, width))
         shapes[request.name(position)] = _split(forecast._shape, layout, width)
         single = joint_precision(single, forecast._single)
+        labels = joint_labels(forecast._pandas, labels, request.name(position))
     obs = weights = gamma = None
     if request.obs is not None:
         obs = as_data(request.obs, "obs")
-        if forecast._rows is not None:
-            row_labels(request.obs, forecast._rows, "obs")
+        if labels:
+            pandas_labels(request.obs, labels, "obs")
         single = joint_precision(single, precision(request.obs, obs))
         obs = _observations(obs, layout, width, shapes["forecast"][0])
         shapes["obs"] = obs.shape[: -2 - width], obs.shape[-width:]
@@ -41,6 +52,7 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
         gamma = gamma[(..., *[None] * (2 + width))]
     shape = _result_shape(shapes, bool(request.vector_dims))
     if request.weights is not None:
+        pandas_labels(request.weights, labels, "weights")
         weights = _model_weights(request, layout, shape, width)
     return Inputs(parts, obs, weights, gamma, width, bool(single)), shape
 
@@ -103,6 +115,11 @@ def _observations(obs: Any, layout: _Layout, width: int, points: tuple[int, ...]
             raise ValueError(
                 f"obs has shape {obs.shape}, which would pair every observation with each of the "
                 f"forecast's {points} points; drop its last axis"
+            )
+        if points == (*obs.shape, 1) and obs.size > 1:
+            raise ValueError(
+                f"the forecast's points have shape {points}, which would pair each with all the "
+                f"{obs.shape} observations; drop that last axis, or give obs one too"
             )
         return obs[..., None, None, None]
     own = ndim - (member is not None)

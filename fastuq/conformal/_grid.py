@@ -12,11 +12,27 @@ import xarray as xr
 
 from fastuq._core.arrays import Array
 from fastuq._forecasts import Band, Categorical, Forecast, Samples
-from fastuq._inputs import as_axis, as_data, as_dim, as_dims, is_lazy, labelled_like
+from fastuq._inputs import (
+    Labels,
+    as_axis,
+    as_data,
+    as_dim,
+    as_dims,
+    is_lazy,
+    labelled_like,
+    pandas_labels,
+)
 from fastuq._labels import planner
 from fastuq._labels.align import align_like, align_obs
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
+from fastuq._labels.times import (
+    date_keys,
+    decoded,
+    holds_dates,
+    time_names,
+    valid_time,
+    without_members,
+)
 from fastuq._labels.units import check_units
 from fastuq.conformal import _variables, _views
 
@@ -49,6 +65,7 @@ class Grid:
         self.source: xr.DataArray | None = leader if self.labelled else None
         self.kind, self.last = "array", last
         self.forecast: Any = leader
+        self.pandas: Labels = ()
         self.dtype: Any = np.float32 if leader.dtype == np.float32 else np.float64
         if self.labelled:
             self.whole = frame or Frame.of(leader)
@@ -59,7 +76,7 @@ class Grid:
                 names.insert(last, "last")
                 self.last = "last"
             self.whole = Frame(dict(zip(names, shape, strict=True)))
-        self.frame = Frame.of(self.whole, [self.last])
+        self.frame = without_members(self.whole, [self.last])
         self.terms = self.whole.sizes.get(self.last, 1)
         self.arrays = {name: self._own(array) for name, array in arrays.items()}
 
@@ -71,7 +88,9 @@ class Grid:
         if _variables.forecasts(forecast):
             raise TypeError("one variable is expected here, not a Dataset; select it")
         if not isinstance(forecast, Forecast):
-            return cls({"values": as_data(forecast, "forecast")})
+            grid = cls({"values": as_data(forecast, "forecast")})
+            grid.pandas = pandas_labels(forecast, (), "forecast")
+            return grid
         arrays = dict(zip(forecast._ARRAYS, forecast._arrays(), strict=True))
         if (weights := getattr(forecast, "weights", None)) is not None:
             arrays["weights"] = weights
@@ -79,6 +98,7 @@ class Grid:
         grid = cls(arrays, getattr(forecast, "dim", None), frame)
         grid.kind = next(c.__name__ for c in type(forecast).__mro__ if c.__name__ in _VIEWS)
         grid.forecast, grid.dtype = forecast, np.float32 if forecast._single else np.float64
+        grid.pandas = forecast._pandas
         if isinstance(forecast, Band):
             grid._add_band(forecast)
         return grid
@@ -152,6 +172,7 @@ class Grid:
             if self.source is None or self.source.name not in obs.data_vars:
                 raise TypeError("obs is a Dataset but the forecast is one variable; select one")
             obs = obs[self.source.name]
+        self._check_order(obs, "obs")
         if self.kind == "Categorical":
             obs = _class_positions(obs, self.classes)
         if not self.labelled:
@@ -162,11 +183,11 @@ class Grid:
 
     def numbers(self, value: Any, name: str, cases: Sequence[Hashable] = ()) -> Any:
         """`place`, for real numbers."""
-        return self.place(as_data(self._indexed(value, cases), name), name, cases)
+        return self.place(as_data(self._indexed(value, name, cases), name), name, cases)
 
     def place(self, value: Any, name: str, cases: Sequence[Hashable] = ()) -> Any:
         """An argument on the point axes. One without labels may hold one value for each case."""
-        value = self._indexed(value, cases)
+        value = self._indexed(value, name, cases)
         if not (self.labelled and isinstance(value, xr.DataArray)):
             return self._broadcast(_bare(value), name, cases)
         # What lies along the forecast's own starts belongs to the start, not to the valid time.
@@ -212,8 +233,13 @@ class Grid:
         ordered = data.transpose(*(dim for dim in dims if dim in data.dims)).data
         return ordered[(*(slice(None) if dim in data.dims else None for dim in dims), ...)]
 
-    def _indexed(self, value: Any, cases: Sequence[Hashable]) -> Any:
+    def _check_order(self, value: Any, name: str) -> None:
+        if not self.labelled:
+            self.pandas = pandas_labels(value, self.pandas, name)
+
+    def _indexed(self, value: Any, name: str, cases: Sequence[Hashable]) -> Any:
         """Beside a labelled forecast, the index of a pandas Series labels the cases."""
+        self._check_order(value, name)
         if not (self.labelled and isinstance(value, pd.Series)):
             return value
         dims = [value.index.name] if value.index.name in self.sizes else cases or self.dims

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._inputs import as_axis, as_data, as_dim, as_dims, labelled_like
+from fastuq._inputs import Labels, as_axis, as_data, as_dim, as_dims, labelled_like, pandas_labels
 from fastuq._labels.align import align_like
 from fastuq._labels.frame import Frame, describe_sizes
 
@@ -19,6 +19,7 @@ class Cases(NamedTuple):
 
     frame: Frame
     labelled: bool
+    pandas: Labels = ()
 
     @classmethod
     def numbered(cls, shape: Sequence[int]) -> Cases:
@@ -32,6 +33,7 @@ class Cases(NamedTuple):
         """Another argument, aligned with the cases and broadcast over them."""
         sizes = self.frame.sizes
         if not self.labelled:
+            pandas_labels(value, self.pandas, name)
             data = as_data(value, name)
             shape = tuple(sizes.values())
             try:

@@ -67,7 +67,7 @@ def at_each_point(
         cases = Cases(frame, True)
     else:
         inputs, shape = plain.arrange(request)
-        cases = Cases.numbered(shape)
+        cases = Cases.numbered(shape)._replace(pandas=request.forecasts[0]._pandas)
     fields = execute(_Job(function), inputs, tuple(cases.frame.sizes.values()))
     return [cases.field(field) for field in fields], cases, labelled.subject(request)
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._inputs import as_data
+from fastuq._inputs import as_data, pandas_labels
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq.diagnostics._cases import Cases, over_cases, running_sums
@@ -110,7 +110,7 @@ def _cases_of(value: Any, name: str) -> tuple[Any, Cases]:
         raise TypeError(f"{name} is a Dataset; select one of {list(data.data_vars)}")
     if isinstance(data, xr.DataArray):
         return data, Cases(Frame.of(data), True)
-    return data, Cases.numbered(data.shape)
+    return data, Cases.numbered(data.shape)._replace(pandas=pandas_labels(value, (), name))
 
 
 def _curves(loss: Array, uncertainty: Array, weight: Array, *, shares: Array) -> Array:

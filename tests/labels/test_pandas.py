@@ -1,0 +1,60 @@
+"""pandas inputs are paired by position, so labels that say otherwise must not pass."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastuq as fq
+from fastuq import conformal, diagnostics
+from tests.labels.support import close, crps, days, field, leads
+
+TABLE = field(time=days(30), site=["a", "b"]).to_pandas()
+A, SWAPPED = TABLE.a, TABLE[["b", "a"]]
+NUMBERED = A.reset_index(drop=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("obs", lambda: fq.score(fq.Normal(TABLE, 1), SWAPPED)),
+        ("obs", lambda: fq.score(fq.Normal(A[:20], 1), A[5:25])),
+        ("obs", lambda: fq.score(fq.Normal(NUMBERED[10:], 1), NUMBERED[10:][::-1])),
+        ("sigma", lambda: fq.Normal(TABLE, abs(SWAPPED))),
+        ("truth", lambda: fq.divergence(fq.Normal(A, 1), fq.Normal(A[::-1], 1))),
+        ("weights", lambda: fq.Samples(TABLE, weights=pd.Series({"b": 1, "a": 3}))),
+        ("weights", lambda: fq.decompose(fq.Normal(TABLE, 1), 1, weights=SWAPPED.iloc[0] ** 2)),
+        ("obs", lambda: conformal.Split().fit(A, A[::-1], dim=0)),
+        ("obs", lambda: conformal.Split().fit(fq.Samples(TABLE), A[::-1], dim=0)),
+        ("groups", lambda: conformal.Split().fit(A, A, dim=0, groups=A[::-1] > 0)),
+        ("feature 'a'", lambda: conformal.EpicScore().fit(A, A, dim=0, features=TABLE[::-1])),
+        ("obs", lambda: conformal.evaluate((A - 1, A + 1), A[::-1], alpha=0.1)),
+        ("uncertainty", lambda: diagnostics.retention_curve(A, A[::-1])),
+    ],
+)
+def test_labels_in_other_places_are_refused(name, call):
+    with pytest.raises(ValueError, match=f"{name} shares labels.*another order"):
+        call()
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        days(30, "1990-01-01"),
+        pd.RangeIndex(30),
+        pd.Index(list("abc") * 10),
+        pd.MultiIndex.from_product([range(15), ["x", "y"]]),
+    ],
+)
+def test_unrelated_labels_are_paired_by_position(index):
+    close(fq.score(fq.Normal(A, 0), TABLE.b.set_axis(index)), np.abs(A - TABLE.b).to_numpy())
+
+
+def test_a_time_series_meets_every_lead():
+    forecast, obs = field(time=days(4), step=leads(1, 2), member=3), A.rename_axis(None)
+    wanted = np.stack([A.to_numpy()[1:5], A.to_numpy()[2:6]], axis=1)
+    close(fq.score(fq.Samples(forecast), obs), crps(forecast.values, wanted))
+
+
+def test_a_column_of_forecasts_is_not_crossed_with_a_row_of_observations():
+    with pytest.raises(ValueError, match=r"\(30, 1\).*last axis"):
+        fq.score(fq.Normal(TABLE[["a"]], 1), A)
