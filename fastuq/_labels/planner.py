@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
@@ -13,7 +14,7 @@ from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.matching import ABSENT, AMBIGUOUS, as_slice, identical, locate, same_places
 from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, is_station_dim, role, with_role
 from fastuq._labels.selection import Selection, renamed
-from fastuq._labels.times import TimeNames, time_names, valid_time, without_members
+from fastuq._labels.times import TimeNames, time_names, unread_lead, valid_time, without_members
 
 
 class Policy(NamedTuple):
@@ -95,6 +96,7 @@ class Planner:
         if ours == (None, None, None):
             return False
         theirs = time_names(self.target)
+        self._check_lead_is_read(theirs)
         if ours == theirs and self._same_coords(ours):
             self._settle_in_place([self.source.coords[n] for n in ours if n is not None])
             return True
@@ -112,6 +114,16 @@ class Planner:
             self._match("valid time", offered, wanted, "valid time", may_lack=True)
         return True
 
+    def _check_lead_is_read(self, theirs: TimeNames) -> None:
+        """Or every lead would meet the observation at its start."""
+        lead = unread_lead(self.target) if self.policy.observed else None
+        if lead is not None and lead not in self.source.sizes and lead not in self.source.coords:
+            raise ValueError(
+                f"{lead!r} looks like a lead of {self.target_name}, so {theirs.valid!r} may be the "
+                "start or the valid time; name the lead 'step' and label it with durations, or "
+                "add a valid_time coordinate"
+            )
+
     def _same_coords(self, names: TimeNames) -> bool:
         pairs = [(self.source.coords[n], self.target.coords[n]) for n in names if n is not None]
         return all(a.dims == b.dims and identical(a, b) for a, b in pairs)
@@ -122,6 +134,8 @@ class Planner:
     def _by_start_and_lead(self, ours: TimeNames, theirs: TimeNames, offered: xr.Variable) -> bool:
         """A table of starts and leads may hold a valid time twice, so it is matched as a table."""
         if {ours.start, ours.lead} != set(offered.dims) or None in (theirs.start, theirs.lead):
+            return False
+        if self.source.coords[ours.start].ndim > 1:
             return False
         return not self.policy.observed or np.unique(offered.values).size < offered.size
 
@@ -297,5 +311,7 @@ class Planner:
 
 
 def _examples(labels: Array) -> str:
-    shown = np.datetime_as_string(labels[:3], "m") if labels.dtype.kind == "M" else labels[:3]
+    shown: Any = labels[:3]
+    if labels.dtype.kind in "mM":
+        shown = np.datetime_as_string(shown, "m") if shown.dtype.kind == "M" else pd.Index(shown)
     return ", ".join(map(str, shown)) + (", ..." if labels.size > 3 else "")

@@ -30,7 +30,7 @@ class TimeNames(NamedTuple):
 def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     """Find the time coordinates.
 
-    A lone `time` beside a lead is the start. If `observed`, a scalar lead does not make it so.
+    A lone `time` beside a lead is the start. If `observed`, it may be the valid time even so.
     """
     frame = data if isinstance(data, Frame) else Frame.of(data)
     starts, leads, times = (with_role(frame, kind) for kind in ("start", "lead", "time"))
@@ -49,9 +49,14 @@ def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     clock = times[0] if times else start if start == "time" else None
     if clock is None:
         return TimeNames(None, start, lead)
-    if lead is None or (observed and frame.coords[lead].ndim == 0):
+    if lead is None or (observed and _is_valid_time(frame.coords[clock], frame.coords[lead])):
         return TimeNames(clock, None, lead)
     return TimeNames(None, clock, lead)
+
+
+def _is_valid_time(time: xr.Variable, lead: xr.Variable) -> bool:
+    """For observations: the lead is a scalar, or `.sel(time=start + lead)` has left a table."""
+    return lead.ndim == 0 or set(lead.dims) < set(time.dims)
 
 
 def valid_time(data: Labelled, *, observed: bool = False) -> xr.Variable | None:
@@ -78,6 +83,22 @@ def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
         if valid in frame.coords and time_names(frame).valid != valid:
             frame.coords["valid_time"] = frame.coords[valid].to_base_variable()
     return frame
+
+
+def unread_lead(frame: Frame) -> Hashable | None:
+    """What looks like a lead but cannot serve as one, where the valid time depends on it."""
+    names = time_names(frame)
+    if names.valid in (None, "valid_time") or (names.start, names.lead) != (None, None):
+        return None
+    unlabelled = [d for d in frame.sizes if d not in frame.coords and role(d) == "lead"]
+    durations = [
+        name
+        for name, coord in frame.coords.items()
+        if role(name, coord) is None
+        if coord.dtype.kind == "m" or (name in frame.sizes and lead_seconds(coord) is not None)
+    ]
+    along = set(frame.coords[names.valid].dims)
+    return next((name for name in unlabelled + durations if name not in along), None)
 
 
 def valid_time_varies(data: Labelled, dim: Hashable) -> bool:
