@@ -80,6 +80,7 @@ class Adaptive(ScoreCalibrator):
             raise ValueError("issued must hold the kind of region that this calibration predicts")
         layout.check(grid, issued=True)
         _regions.check_alpha(issued, self.alpha, error=True)
+        self._check_issuer(issued)
         points = layout.locate(grid, pooled=True)
         along, labels = self._cases(grid, points, case)
         if 0 in grid.shape:
@@ -103,6 +104,16 @@ class Adaptive(ScoreCalibrator):
         ledger.trim(self.window)
         self._state, self._ledger = state, ledger
         return self
+
+    def _check_issuer(self, issued: Any) -> None:
+        """Another calibrator's misses do not answer to these thresholds, which would run away."""
+        stated, own = _regions.stated(issued), self._attributes()
+        for name in ("conformal_method", "conformal_score"):
+            if stated.get(name, own[name]) != own[name]:
+                raise ValueError(
+                    f"issued was made with {name}={stated[name]!r}, not {own[name]!r}; pass the "
+                    "regions that this calibration issued"
+                )
 
     def _move(self, state: State, where: tuple[Array, Array], covered: Array, gap: Array) -> None:
         threshold, scale, own = state["threshold"], state["scale"], where[0]

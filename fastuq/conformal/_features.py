@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
 from fastuq._engine.jit import jit
+from fastuq._labels.units import check_units, units_of
 from fastuq.conformal._grid import Grid
 from fastuq.conformal._layout import Layout
 
@@ -26,17 +28,22 @@ class Recipe(NamedTuple):
     moments: Sequence[str] = ()
     seasonal: bool = False
     users: Sequence[str] = ()
+    units: Mapping[str, str] | None = None
+    """Those that the user's columns stated."""
 
     @classmethod
     def of(cls, grid: Grid, layout: Layout, features: Any, defaults: bool) -> Recipe:
-        users = list(_user_columns(features, grid, layout))
+        given = _user_columns(features, grid, layout)
+        users = list(given)
+        units = {name: stated for name in given if (stated := units_of(given[name]))}
         if not defaults:
             if not users:
                 raise ValueError("default_features=False leaves no features; pass features=")
-            return cls((), False, users)
+            return cls((), False, users, units)
         years = grid.years()
         seasonal = years is not None and bool(_span(years.reshape(1, -1))[0] >= _YEAR)
-        return cls(["mean"] if grid.kind == "array" else ["mean", "spread"], seasonal, users)
+        moments = ["mean"] if grid.kind == "array" else ["mean", "spread"]
+        return cls(moments, seasonal, users, units)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -50,12 +57,18 @@ class Recipe(NamedTuple):
 
     def columns(self, grid: Grid, layout: Layout, features: Any) -> dict[str, Any]:
         """The `given` columns on the grid's axes, and the time in `years` if it is used."""
+        if isinstance(features, pd.Series) and set(map(str, features.index)) == set(self.users):
+            features = features.to_dict()  # One row of a DataFrame.
         users = _user_columns(features, grid, layout)
         if set(users) != set(self.users):
             raise ValueError(
                 f"features must be those of the calibration, {list(self.users)}, not {list(users)}"
             )
-        columns = {f"x_{name}": values for name, values in users.items()}
+        columns = {}
+        for name, values in users.items():
+            fitted = xr.Variable((), 0, {"units": (self.units or {}).get(name)})
+            check_units(fitted, values, (f"the calibration's feature {name!r}", "this one"))
+            columns[f"x_{name}"] = grid.numbers(values, f"feature {name!r}", layout.cases)
         if not self.seasonal:
             return columns
         years = grid.years()
@@ -124,7 +137,7 @@ def _span(years: Array) -> Array:
 
 
 def _user_columns(features: Any, grid: Grid, layout: Layout) -> dict[str, Any]:
-    """Each of the user's features on the grid's axes, by name or else by number."""
+    """Each of the user's features, by name or else by number."""
     if features is None:
         return {}
     if isinstance(features, xr.DataArray):
@@ -133,10 +146,7 @@ def _user_columns(features: Any, grid: Grid, layout: Layout) -> dict[str, Any]:
         features = features._asdict()
     elif not isinstance(features, Mapping) and not hasattr(features, "columns"):
         features = _table_columns(np.asanyarray(features), grid, layout)
-    return {
-        str(name): grid.numbers(features[name], f"feature {name!r}", layout.cases)
-        for name in features
-    }
+    return {str(name): features[name] for name in features}
 
 
 def _separated(features: xr.DataArray, grid: Grid) -> Mapping[Any, xr.DataArray]:

@@ -158,12 +158,17 @@ def outcomes(context: Context, block: Mapping[str, Array]) -> list[Array]:
     return [np.where(np.isnan(nearest), np.nan, values) for values in found]
 
 
+def stated(regions: Any) -> Mapping[str, Any]:
+    """What the attributes of regions say about how they were made."""
+    names = (name for name in ("lower", "included") if has_field(regions, name))
+    return getattr(next((get_field(regions, name) for name in names), None), "attrs", {})
+
+
 def check_alpha(regions: Any, alpha: float, error: bool) -> None:
     """Object to regions whose attributes say that they were made for another alpha."""
-    field = get_field(regions, "lower") if has_field(regions, "lower") else regions
-    stated = getattr(field, "attrs", {}).get("alpha", alpha)
-    if not np.isclose(stated, alpha, rtol=1e-6, atol=0):
-        message = f"the regions were made for alpha={stated}, but alpha is {alpha} here"
+    made_for = stated(regions).get("alpha", alpha)
+    if not np.isclose(made_for, alpha, rtol=1e-6, atol=0):
+        message = f"the regions were made for alpha={made_for}, but alpha is {alpha} here"
         if error:
             raise ValueError(f"{message}; pass the ones that this calibration issued")
         report.warn(message)
