@@ -48,10 +48,17 @@ def mark_members(array: xr.DataArray, member_dim: str | None, path: str) -> xr.D
         )
     else:
         return array
+    marked = [
+        n
+        for n, c in array.coords.variables.items()
+        if c.attrs.get("standard_name") == "realization"
+    ]
+    if marked == [chosen]:
+        return array
     coords = {
         name: coord.copy(deep=False)
         for name, coord in array.coords.variables.items()
-        if name == chosen or coord.attrs.get("standard_name") == "realization"
+        if name == chosen or name in marked
     }
     for coord in coords.values():
         coord.attrs.pop("standard_name", None)

@@ -37,7 +37,7 @@ def open_source(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
         else:
             parts = [stores.open_zarr(path) if kind == "Zarr" else stores.open_netcdf(path)]
         decoded = [decode_times(_find_coordinates(part), path) for part in parts]
-    return [_label_times(_label_stations(part)) for part in decoded]
+    return [_label_times(_label_stations(_indexed(part))) for part in decoded]
 
 
 def split(data: xr.Dataset, name: str, path: str) -> Piece:
@@ -61,8 +61,13 @@ def _find_coordinates(data: xr.Dataset) -> xr.Dataset:
             variable.encoding["bounds"] = bounds
             for key in {"units", "calendar"} & variable.attrs.keys():
                 variables[bounds].attrs.setdefault(key, variable.attrs[key])
-    data = data.set_coords([name for name in variables if name in described])
-    return data.assign_coords({name: _loaded(c) for name, c in data.coords.variables.items()})
+    described.update(map(str, data.coords))
+    loaded = {name: _loaded(v) if name in described else v for name, v in variables.items()}
+    return stores.unindexed(loaded, described, data.attrs)
+
+
+def _indexed(data: xr.Dataset) -> xr.Dataset:
+    return xr.Dataset(dict(data.data_vars.variables), dict(data.coords.variables), data.attrs)
 
 
 def _describes(name: object, variable: xr.Variable, data: xr.Dataset) -> bool:

@@ -1,17 +1,20 @@
 """Open NetCDF files and Zarr stores, with missing values masked and packing undone."""
 
 import warnings
+from collections.abc import Mapping, Set
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.conventions import decode_cf_variables
 
 from fastuq._archive.reading.guard import GuardedArray, UnreadableError, file_lock, note_use
 from fastuq._archive.reading.paths import is_url
 
 _RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
+_AS_STORED: dict[str, Any] = {"decode_cf": False, "cache": False, "create_default_indexes": False}
 
 
 def open_netcdf(path: str) -> xr.Dataset:
@@ -21,7 +24,7 @@ def open_netcdf(path: str) -> xr.Dataset:
     with file_lock():
         store = xr.backends.NetCDF4DataStore.open(str(Path(path).absolute()))
         note_use(store)
-        raw = xr.open_dataset(store, decode_cf=False, cache=False)
+        raw = xr.open_dataset(store, **_AS_STORED)
         for variable in raw.data_vars.values():
             # What was never written holds the library's default, which no attribute states.
             default = netCDF4.default_fillvals.get(variable.dtype.str[1:])
@@ -54,7 +57,7 @@ def open_zarr(path: str) -> xr.Dataset:
         )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
-        raw = xr.open_dataset(location, engine="zarr", decode_cf=False, cache=False, chunks=None)
+        raw = xr.open_dataset(location, engine="zarr", **_AS_STORED)
     for variable in raw.variables.values():
         # Format 2 has one field for "missing" and "not stored", and most writers default it to 0.
         is_zero = variable.attrs.get("_FillValue") == 0 and not _is_packed(variable)
@@ -67,17 +70,25 @@ def _is_packed(variable: xr.Variable) -> bool:
     return "scale_factor" in variable.attrs or "add_offset" in variable.attrs
 
 
+def unindexed(variables: Mapping[Any, xr.Variable], coords: Set[Any], attrs: Any) -> xr.Dataset:
+    """A dataset without indexes, since copying them at every step would dominate opening."""
+    is_coord = {name: name in coords or v.dims == (name,) for name, v in variables.items()}
+    labels = {name: v for name, v in variables.items() if is_coord[name]}
+    fields = {name: v for name, v in variables.items() if not is_coord[name]}
+    return xr.Dataset(fields, xr.Coordinates(labels, indexes={}), attrs)
+
+
 def _decode(raw: xr.Dataset, path: str, store: Any) -> xr.Dataset:
-    guarded = {
-        name: _guard(array.variable, path, store)
-        for name, array in raw.data_vars.items()
-        if array.dtype.kind in "fiu"
-    }
+    variables = dict(raw.variables)
+    for name, variable in raw.data_vars.variables.items():
+        if variable.dtype.kind in "fiu":
+            variables[name] = _guard(variable, path, store)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*multiple fill values")
-        decoded = xr.decode_cf(raw.assign(guarded), decode_times=False, decode_timedelta=False)
-    decoded.set_close(None)
-    return decoded
+        decoded, attrs, coords = decode_cf_variables(
+            variables, raw.attrs, decode_times=False, decode_timedelta=False
+        )
+    return unindexed(decoded, coords, attrs)
 
 
 def _guard(variable: xr.Variable, path: str, store: Any) -> xr.Variable:

@@ -54,7 +54,7 @@ def decode_times(data: xr.Dataset, path: str) -> xr.Dataset:
             raise UnreadableError(
                 f"{path}: cannot decode {name!r}, in {units!r} on the calendar {calendar!r}"
             ) from error
-    return _add_monthly_valid_time(data.assign_coords(decoded))
+    return _add_monthly_valid_time(data.assign_coords(xr.Coordinates(decoded, indexes={})))
 
 
 def _mark_start_and_lead(data: xr.Dataset) -> xr.Dataset:
