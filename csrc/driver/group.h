@@ -61,6 +61,7 @@ struct group {
     bool one_point;
     struct stream *stream; /* Set if the components are too many to hold: see stream.h. */
 
+    bool ordinary; /* The last group had no gaps and no given weights: see prepare. */
     mask missing, invalid, occupied; /* What the inputs hold, in each lane. */
     mask too_few;                    /* Counts, not a mask. */
     mask void_result, lone_model;

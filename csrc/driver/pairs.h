@@ -109,19 +109,25 @@ INLINE vec sum_flat(group *g, value_pair *k, int64_t i, const vec *weight, int64
     return splat((real)lane_sum(vfma(last, k(g, g->x[i], load(x + j)), total.sum)));
 }
 
+/* Defines `name`_flat, that row_sum for the value_pair `name`. */
+#define DEFINE_FLAT_SUM(name)                                                                      \
+    INLINE vec name##_flat(group *g, int64_t i, const vec *weight, int64_t first, int64_t end) {   \
+        return sum_flat(g, name, i, weight, first, end);                                           \
+    }
+
+INLINE void add_sample_pairs(group *g, row_sum *across_points, row_sum *flat) {
+    if (g->one_point)
+        flatten(g), add_pairs(g, 0, g->sample_models, flat);
+    else
+        add_pairs(g, 0, g->sample_models, across_points);
+}
+
 /* Defines `name`_samples(g), which does add_pairs on the samples for the value_pair `name`. */
 #define DEFINE_SAMPLE_PAIRS(name)                                                                  \
     INLINE vec name##_rows(group *g, int64_t i, int64_t j) { return name(g, g->x[i], g->x[j]); }   \
     DEFINE_ROW_SUM(name##_rows)                                                                    \
-    INLINE vec name##_flat(group *g, int64_t i, const vec *weight, int64_t first, int64_t end) {   \
-        return sum_flat(g, name, i, weight, first, end);                                           \
-    }                                                                                              \
-    static void name##_samples(group *g) {                                                         \
-        if (g->one_point)                                                                          \
-            flatten(g), add_pairs(g, 0, g->sample_models, name##_flat);                            \
-        else                                                                                       \
-            add_pairs(g, 0, g->sample_models, name##_rows_sum);                                    \
-    }
+    DEFINE_FLAT_SUM(name)                                                                          \
+    static void name##_samples(group *g) { add_sample_pairs(g, name##_rows_sum, name##_flat); }
 
 INLINE vec squared_distance(const vec *x, const vec *y, int64_t n) {
     if (n == 2)

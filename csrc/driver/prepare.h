@@ -136,3 +136,26 @@ static void weigh(group *g) {
             g->u[r] = g->v[r] * w;
     }
 }
+
+/* Whether every value is finite and every sigma positive. */
+INLINE bool unblemished(const group *g) {
+    const int64_t count = g->rows * g->components;
+    mask fine = ~NONE;
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < count; k++)
+        fine &= is_finite(g->x[k]);
+    for (int64_t k = g->sample_rows * g->components; k < count; k++)
+        fine &= positive(g->sigma[k]) & below(g->sigma[k], splat(INFINITY));
+    return !any(~fine);
+}
+
+/* Screen and weigh. Without given weights, one unblemished group is prepared like the last. */
+static void prepare(group *g, bool weights_given) {
+    if (g->ordinary && unblemished(g)) {
+        clip(g->job, g->x, g->rows * g->components);
+        return;
+    }
+    screen(g);
+    weigh(g);
+    g->ordinary = !weights_given && !g->one_point && !any(g->missing | g->invalid);
+}

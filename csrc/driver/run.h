@@ -48,6 +48,7 @@ typedef struct {
     int64_t groups, pitch, sigma, v, w, gamma;
     source *sources;
     int64_t source_count;
+    bool has_weights;
 } tile;
 
 static void add_source(tile *t, arena *a, const fq_array *array, int64_t slot, int64_t models,
@@ -67,7 +68,8 @@ static void lay_out(group *g, tile *t, arena *a, int64_t points) {
     for (int64_t p = 0; p < job->part_count; p++)
         weights |= job->parts[p].weight.data != NULL;
 
-    *t = (tile){.sigma = g->rows * held + 4}; /* A shortcut may sort x in place. */
+    *t = (tile){.sigma = g->rows * held + 4,
+                .has_weights = weights}; /* A shortcut may sort x in place. */
     t->gamma = t->sigma + (normals ? g->rows * held : 0);
     t->v = t->gamma + 1, t->w = t->v + g->rows;
     t->pitch = (weights ? t->w + g->model_count : t->v) | 1; /* Odd, to use all cache sets. */
@@ -117,7 +119,7 @@ static void enter_group(group *g, const tile *t, int64_t index) {
         for (int64_t k = 0; !g->stream && k < g->sample_rows * g->components; k++)
             g->sigma[k] = ZERO;
     }
-    if (t->pitch > t->w)
+    if (t->has_weights)
         g->v = data + t->v, g->w = data + t->w;
     if (g->job->gamma.data)
         g->gamma = data[t->gamma];
@@ -130,13 +132,12 @@ static bool has_shortcut(const group *g) {
            job->lower == -INFINITY && job->upper == INFINITY;
 }
 
-static void measure_group(group *g, int64_t point, vec result[3]) {
+static void measure_group(group *g, int64_t point, bool weights_given, vec result[3]) {
     g->pairs = ZERO, g->unit = splat(1);
     if (g->stream)
-        screen_streamed(g, point);
+        screen_streamed(g, point), weigh(g);
     else
-        screen(g);
-    weigh(g);
+        prepare(g, weights_given);
     g->family->measure(g);
     if (g->job->verb != FQ_DECOMPOSE) {
         result[0] = (g->job->verb == FQ_ENTROPY ? g->entropy[0] : g->pairs) * g->unit * g->unit;
@@ -214,7 +215,7 @@ static fq_status measure(const fq_job *job, int64_t start, int64_t stop) {
             if (shortcut)
                 result[0] = g.family->shortcut(&g);
             else
-                measure_group(&g, first + done, result);
+                measure_group(&g, first + done, t.has_weights, result);
             report(&g, result, first + done, least(LANES, count - done), &status);
         }
     }

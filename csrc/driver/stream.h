@@ -5,7 +5,7 @@
 #include "gather.h"
 #include "prepare.h"
 
-enum { SLAB = 256 / LANES * 32 / FQ_BITS, TABLE_ENTRIES = 2 << 20 };
+enum { SLAB = BLOCK, TABLE_ENTRIES = 2 << 20 };
 
 typedef struct stream {
     const char **x_row, **sigma_row; /* Where each row's components start. */

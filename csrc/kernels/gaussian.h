@@ -11,7 +11,32 @@ INLINE vec gaussian_kernel(const group *g, vec x, vec y) {
     vec ratio = (x - y) * g->gamma;
     return one_minus_exp2(ratio * ratio);
 }
-DEFINE_SAMPLE_PAIRS(gaussian_kernel)
+DEFINE_FLAT_SUM(gaussian_kernel)
+
+/* A row_sum in two loops. In one, the chain of dependent steps is too long for the processor to
+ * overlap enough pairs. */
+INLINE vec gaussian_kernel_sum(group *g, int64_t i, const vec *weight, int64_t first, int64_t end) {
+    const vec x = g->x[i], gamma = g->gamma;
+    accumulator total = EMPTY_SUM;
+    for (int64_t j = first; j < end; j += BLOCK) {
+        const int64_t count = least(BLOCK, end - j);
+        const vec *y = g->x + j;
+        reduced powers[BLOCK];
+#pragma GCC unroll 2
+        for (int64_t k = 0; k < count; k++) {
+            vec ratio = (x - y[k]) * gamma;
+            powers[k] = reduce_exp2(ratio * ratio);
+        }
+        vec block[2] = {ZERO, ZERO};
+#pragma GCC unroll 2
+        for (int64_t k = 0; k < count; k++) {
+            vec sum = vfma(weight[j + k], one_minus_reduced(powers[k]), block[0]);
+            block[0] = block[1], block[1] = sum;
+        }
+        accumulate(&total, block[0] + block[1]);
+    }
+    return total.sum;
+}
 
 INLINE vec gaussian_vectors(group *g, int64_t i, int64_t j) {
     return one_minus_exp2(statistic(g, i, j) * g->gamma * g->gamma);
@@ -81,7 +106,7 @@ static void gaussian_measure_vectors(group *g) {
 static void gaussian_measure_scalars(group *g) {
     const vec inverse = 1 / g->gamma, widest = g->gamma * RATIO_LIMIT;
     g->gamma = inverse * vsqrt(splat(LOG2_E));
-    gaussian_kernel_samples(g);
+    add_sample_pairs(g, gaussian_kernel_sum, gaussian_kernel_flat);
     g->gamma = inverse;
     for (int64_t r = 0; g->sigma && r < g->rows; r++) {
         vec twice = 2 * (g->sigma[r] = vmin(g->sigma[r], widest)) * inverse;

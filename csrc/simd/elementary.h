@@ -27,17 +27,27 @@ INLINE vec polynomial(vec x, const real *c, int terms) {
 /* 2^n, from `shifted` = n + ROUNDER + EXPONENT_BIAS. It is 0 at n = -EXPONENT_BIAS. */
 INLINE vec power_of_two(vec shifted) { return (vec)((bits)shifted << MANTISSA_BITS); }
 
-/* 1 - 2^-t for t >= 0, accurate relative to itself. */
-INLINE vec one_minus_exp2(vec t) {
+/* 2^-t = scale 2^f, with |f| <= 1/2. */
+typedef struct {
+    vec scale, f;
+} reduced;
+
+INLINE reduced reduce_exp2(vec t) {
     t = vmin(t, splat(MANTISSA_BITS + 3));
     vec shifted = (ROUNDER + EXPONENT_BIAS) - t;
-    vec f = ((ROUNDER + EXPONENT_BIAS) - shifted) - t, scale = power_of_two(shifted);
+    return (reduced){power_of_two(shifted), ((ROUNDER + EXPONENT_BIAS) - shifted) - t};
+}
+
+INLINE vec one_minus_reduced(reduced r) {
     vec series = splat(EXP2_SHORT[LENGTH(EXP2_SHORT) - 1]);
     UNROLL
     for (int k = LENGTH(EXP2_SHORT) - 2; k >= 0; k--)
-        series = vfma(series, f, splat(EXP2_SHORT[k]));
-    return vfma(-(scale * f), series, 1 - scale);
+        series = vfma(series, r.f, splat(EXP2_SHORT[k]));
+    return vfma(-(r.scale * r.f), series, 1 - r.scale);
 }
+
+/* 1 - 2^-t for t >= 0, accurate relative to itself. */
+INLINE vec one_minus_exp2(vec t) { return one_minus_reduced(reduce_exp2(t)); }
 
 /* 2^(big + small), without rounding the sum. It flushes to 0 and overflows to infinity. */
 INLINE vec exp2_sum(vec big, vec small) {
