@@ -21,7 +21,7 @@ from fastuq._labels.planner import LOOKUP, MODEL, OBSERVED, TRUTH
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.times import time_names
 from fastuq._labels.units import check_units
-from fastuq._verbs.labelled import _discard_differences
+from fastuq._verbs.labelled import discard_differences
 
 
 @dataclass
@@ -215,7 +215,7 @@ def _add_model(
         names = (where, subject.where)
         subject.inputs[key] = Input.matched(array, subject.frame, MODEL, names, recipe.own)
     before = set(subject.frame.coords)
-    _discard_differences(subject.frame, Frame.of(leader, recipe.own))
+    discard_differences(subject.frame, Frame.of(leader, recipe.own))
     gone, new = before - set(subject.frame.coords), set(subject.frame.coords) - before
     for key in subject.recipes[0].keys:
         read = subject.inputs[key]

@@ -106,7 +106,7 @@ def _part(request: Request, position: int, frame: Frame) -> Distribution:
         planner = plan(own, frame, policy, (name, request.name(0)), own={member: _MEMBER})
         selections = [planner.apply(a.variable, masked=i == 0) for i, a in enumerate(arrays)]
         if request.listed:
-            _discard_differences(frame, planner.source)
+            discard_differences(frame, planner.source)
     dims = {dim for selection in selections for dim in selection.sizes} - {_MEMBER}
     _check_components(dims, request, name)
     if weights is not None:
@@ -129,7 +129,7 @@ def _by_position(forecast: Any, arrays: list[Any], frame: Frame, name: str) -> l
     return [Selection(xr.Variable(dims[len(dims) - a.ndim :], a)) for a in arrays]
 
 
-def _discard_differences(frame: Frame, other: Frame) -> None:
+def discard_differences(frame: Frame, other: Frame) -> None:
     """Drop the labels that describe one model only, such as its name or its start."""
     for name, coord in list(frame.coords.items()):
         theirs, kind = other.coords.get(name), role(name, coord)
