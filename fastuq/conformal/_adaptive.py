@@ -141,7 +141,9 @@ class Adaptive(ScoreCalibrator):
         count = grid.shape[along[0]] if along else 1
         if case is None:
             times = time_names(grid.frame)
-            coords = (grid.frame.coords.get(name) for name in (dim, times.start, times.valid))
+            # Beside a lead, a valid time would pass for the start of another case.
+            names = (dim, times.start, times.valid if times.lead is None else None)
+            coords = (grid.frame.coords.get(name) for name in names)
             case = next((c.values for c in coords if c is not None and c.size == count), None)
         if case is None:
             raise ValueError(

@@ -42,3 +42,15 @@ def test_an_update_refuses_the_regions_of_another_calibrator(other):
     with pytest.raises(ValueError, match="this calibration issued"):
         cal.update(other.fit(forecast, obs, dim="time").predict(forecast), obs)
     assert (cal.counts == 40).all()
+
+
+def test_a_valid_time_is_not_taken_for_a_start():
+    members, obs = archive(45)
+    cal = conformal.Adaptive().fit(fq.Samples(members[:40]), obs, dim="time")
+    issued = cal.predict(fq.Samples(members[40:, 1]))
+    renamed = issued.assign_coords(valid_time=issued.time + issued.step)
+    renamed = renamed.swap_dims(time="valid_time").drop_vars("time")
+    cal.update(issued, obs)
+    with pytest.raises(ValueError, match="case="):
+        cal.update(renamed, obs)
+    assert (cal.update(renamed, obs, case=issued.time).counts[1] == 45).all()
