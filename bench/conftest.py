@@ -41,7 +41,7 @@ def table():
 
 @pytest.fixture
 def alternate(benchmark):
-    """Best times of `ours` and of each of the `others`, taken in turns so that they share the noise.
+    """Best times of `ours` and of each of the `others`, taken in turns to share the noise.
 
     Everything has run once before. One that is slow sits out the later rounds.
     """

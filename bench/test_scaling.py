@@ -129,7 +129,7 @@ def test_peak_memory(table, name, array, options):
 
 
 def test_import(table):
-    script = "import time, xarray; t = time.perf_counter(); import fastuq; print(time.perf_counter() - t)"
+    script = "import xarray, timeit; print(timeit.timeit('import fastuq', number=1))"
     took = min(python(script) for _ in range(5))
     table(CHECKS, "`import fastuq` after xarray", f"{took:.3f} s", verdict("0.15 s", took <= 0.15))
 

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include "../fastuq.h"
 #include "../simd/transpose.h"
+#ifdef FQ_GUARD_SCRATCH
+#include <sanitizer/asan_interface.h>
+#endif
 
 enum { TILE_POINTS = 256, TILE_BYTES = 96 << 10, TALL_TILE_BYTES = 4 << 20 };
 enum { CACHE_LINE = 64, ROW_BYTES = 512 };
@@ -16,6 +19,11 @@ typedef struct {
 static void *take(arena *a, int64_t count, int64_t size) {
     void *piece = a->base ? a->base + a->used : NULL;
     a->used += round_up(count * size, CACHE_LINE);
+#ifdef FQ_GUARD_SCRATCH /* Let AddressSanitizer see an overrun from one piece into the next. */
+    a->used += CACHE_LINE;
+    if (piece)
+        __asan_poison_memory_region((char *)piece + count * size, CACHE_LINE);
+#endif
     return piece;
 }
 

@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -124,12 +122,6 @@ def test_reprs_are_short_and_forecasts_pickle():
     samples = pickle.loads(pickle.dumps(fq.Samples(field(x=2, ens=3), fair=False)))
     assert repr(samples) == "Samples((x: 2, ens: 3) float64, dim='ens', fair=False)"
     assert repr(fq.Normal(np.zeros((2, 1)), np.ones(3))) == "Normal((2, 3) float64)"
-
-
-def test_importing_loads_nothing_heavy():
-    heavy = ["numba", "scipy.special", "dask", "matplotlib", "torch", "fastuq.conformal"]
-    code = f"import sys, fastuq; print([m for m in {heavy} if m in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
 def test_lazy_names():

@@ -10,7 +10,7 @@ FLAGS := -std=c11 -ffp-contract=off -fno-math-errno -fno-strict-aliasing -Wall -
 
 # Instrumented sorting networks are slow to compile once inlined, so that attribute is disarmed.
 sanitized_CC := clang -O0 -gline-tables-only -Dalways_inline=unused -Wno-psabi \
-	-fsanitize=address,undefined -fno-sanitize-recover=all
+	-DFQ_GUARD_SCRATCH -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitized_TARGETS := scalar baseline avx2 avx512
 aarch64_CC := aarch64-linux-gnu-gcc -O2 -static
 aarch64_TARGETS := scalar baseline
