@@ -120,6 +120,11 @@ print(((kilobytes("VmHWM") - before) * 1024 - result.nbytes) / 1e6)
         ("int16", "np.ones((50, 721, 1440), 'h')", {}),
         ("10,000 members", "np.ones((10_000, 50, 100), 'f')", {}),
         ("the globe as a vector", "np.ones((50, 721, 1440), 'f')", {"vector_dims": ["lat", "lon"]}),
+        (
+            "a crop of it as a vector",
+            "np.ones((50, 721, 1440), 'f')[..., :720]",
+            {"vector_dims": ["lat", "lon"]},
+        ),
     ],
 )
 def test_peak_memory(table, name, array, options):

@@ -8,7 +8,7 @@
 #endif
 
 enum { TILE_POINTS = 256, TILE_BYTES = 96 << 10, TALL_TILE_BYTES = 4 << 20 };
-enum { CACHE_LINE = 64, ROW_BYTES = 512 };
+enum { CACHE_LINE = 64, ROW_BYTES = 512, ROWS_AHEAD = 6 };
 
 /* Hands out pieces of one allocation. A first pass with a null `base` only adds up their sizes. */
 typedef struct {
@@ -155,6 +155,11 @@ static void gather_group(vec *to, const source *s, const int64_t *offset, int64_
     }
 }
 
+/* Prefetching a whole tile of so many rows would push the current one out of the cache. */
+INLINE bool is_tall(const source *s) {
+    return s->rows * TILE_POINTS * (int64_t)sizeof(real) > 2 * TILE_BYTES;
+}
+
 /* Fill the groups of a tile, which lie `pitch` vectors apart, from `count` points. */
 static void gather(vec *tile, int64_t pitch, source *s, const fq_grid *grid, int64_t start,
                    int64_t count) {
@@ -167,6 +172,10 @@ static void gather(vec *tile, int64_t pitch, source *s, const fq_grid *grid, int
         for (int64_t r = 0; r < s->rows; r++) {
             const char *from = data + offset[0] + s->row_offset[r];
             vec *to = tile + r;
+            if (is_tall(s) && r + ROWS_AHEAD < s->rows)
+                for (int64_t byte = 0; byte <= done * (int64_t)sizeof(real); byte += CACHE_LINE)
+                    __builtin_prefetch((const void *)((uintptr_t)data + offset[0] +
+                                                      s->row_offset[r + ROWS_AHEAD] + byte));
 #pragma GCC unroll 4
             for (int64_t k = 0; k < done; k += LANES, to += pitch)
                 *to = load(from + k * sizeof(real));
@@ -181,9 +190,8 @@ static void gather(vec *tile, int64_t pitch, source *s, const fq_grid *grid, int
 /* Prefetch group `index` of the next tile: there are too many streams for the hardware to follow.
  */
 INLINE void prefetch(const source *s, int64_t index) {
-    if (s->rows * TILE_POINTS * (int64_t)sizeof(real) > 4 * TILE_BYTES &&
-        s->ahead_step == sizeof(real))
-        return; /* A tall tile would push the current one out of the cache. */
+    if (is_tall(s) && s->ahead_step == sizeof(real))
+        return;
     uintptr_t at = s->ahead + index * LANES * s->ahead_step;
     if (s->ahead_step == sizeof(real)) {
         const int64_t sharing = CACHE_LINE / sizeof(vec); /* Groups a line; each takes its share. */

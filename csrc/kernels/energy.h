@@ -33,24 +33,40 @@ INLINE vec chebyshev_series(const vec *c, int64_t terms, vec x) {
     return vfma(x, odd[0] - odd[1], vfma(twice * (real)-0.5, even[1], even[0]));
 }
 
-INLINE vec energy_normals(group *g, int64_t i, int64_t j) {
+/* A row_sum in short loops, each of which the processor can overlap over many pairs. Close normals
+ * take the two sums of positive terms; for the others little can cancel. */
+static vec energy_normals_sum(group *g, int64_t i, const vec *weight, int64_t first, int64_t end) {
     const fq_fit *fits = g->job->fits;
-    vec sigma = g->sigma[i], tau = g->sigma[j], d = g->x[i] - g->x[j], square = d * d;
-    vec v = vfma(sigma, sigma, tau * tau), wide = vfma(v, splat(FAR_SHIFT), square);
-    vec inverse = 1 / vmax(v, splat(TINY)), r = (sigma - tau) * (sigma + tau) * inverse;
-    vec z2 = square * inverse, r2 = r * r;
-    /* Close normals take the two sums of positive terms; for the others little can cancel. */
-    mask close = below(z2, splat(1)) & below(r2, splat((real)0.5));
-    vec near = z2 * power_series(g->series[MEANS_FIT], fits[MEANS_FIT].terms, z2) +
-               r2 * power_series(g->series[WIDTHS_FIT], fits[WIDTHS_FIT].terms, r2);
-    vec scale = vpow(choose(close, v, wide), g->half_power);
-    if (!any(~close))
-        return scale * near;
-    vec t = 2 * square / vmax(wide, splat(TINY)) - 1;
-    vec far = chebyshev_series(g->series[FAR_FIT], fits[FAR_FIT].terms, t);
-    return choose(close, scale * near, vfma(scale, far, -(g->own[i] + g->own[j])));
+    const vec sigma = g->sigma[i];
+    accumulator total = EMPTY_SUM;
+    for (int64_t j = first; j < end; j += BLOCK) {
+        const int64_t count = least(BLOCK, end - j);
+        vec z2[BLOCK], r2[BLOCK], t[BLOCK], scale[BLOCK], shape[BLOCK], block = ZERO;
+        mask close[BLOCK];
+        for (int64_t k = 0; k < count; k++) {
+            vec tau = g->sigma[j + k], d = g->x[i] - g->x[j + k], square = d * d;
+            vec v = vfma(sigma, sigma, tau * tau), wide = vfma(v, splat(FAR_SHIFT), square);
+            vec inverse = 1 / vmax(v, splat(TINY)), r = (sigma - tau) * (sigma + tau) * inverse;
+            z2[k] = square * inverse, r2[k] = r * r;
+            t[k] = 2 * square / vmax(wide, splat(TINY)) - 1;
+            close[k] = below(z2[k], splat(1)) & below(r2[k], splat((real)0.5));
+            scale[k] = choose(close[k], v, wide);
+        }
+        for (int64_t k = 0; k < count; k++)
+            scale[k] = vpow(scale[k], g->half_power);
+        for (int64_t k = 0; k < count; k++)
+            shape[k] = chebyshev_series(g->series[FAR_FIT], fits[FAR_FIT].terms, t[k]);
+        for (int64_t k = 0; k < count; k++) {
+            vec near = z2[k] * power_series(g->series[MEANS_FIT], fits[MEANS_FIT].terms, z2[k]) +
+                       r2[k] * power_series(g->series[WIDTHS_FIT], fits[WIDTHS_FIT].terms, r2[k]);
+            vec entropies = keep(~close[k], g->own[i] + g->own[j + k]);
+            vec divergence = vfma(scale[k], choose(close[k], near, shape[k]), -entropies);
+            block = vfma(weight[j + k], divergence, block);
+        }
+        accumulate(&total, block);
+    }
+    return total.sum;
 }
-DEFINE_ROW_SUM(energy_normals)
 
 INLINE vec energy_kernel(const group *g, vec x, vec y) {
     return g->power.value == (real)0.5 ? vsqrt(vabs(x - y)) : vpow(vabs(x - y), g->power);

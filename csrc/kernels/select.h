@@ -87,20 +87,27 @@ static vec rounding_loss(const vec *a, const vec *b, int64_t n, vec selected, ma
 }
 
 /* Values are negated, since the ranks wanted are most often among the largest few. */
+INLINE vec negated_key(vec value, mask *count) {
+    *count -= is_number(value);
+    return vmin(-value, splat(INFINITY));
+}
 static void select_in_group(const fq_selection *job, const vec *value, vec *x, int64_t point,
                             int64_t live) {
     const int64_t points = point_count(&job->grid), n = job->members;
     const vec *reference = job->reference.data ? value + n : NULL;
     mask count = NONE, unsettled = NONE;
-    vec largest = ZERO;
-    for (int64_t k = 0; k < n; k++) {
-        vec v = reference ? vabs(value[k] - reference[k]) : value[k];
-        if (reference)
-            largest = vmax(vabs(value[k]), vmax(vabs(reference[k]), largest));
-        count -= is_number(v);
-        x[k] = vmin(-v, splat(INFINITY));
+    vec largest = ZERO, other = ZERO;
+    if (reference) {
+#pragma GCC unroll 2
+        for (int64_t k = 0; k < n; k++) {
+            largest = vmax(vabs(value[k]), largest), other = vmax(vabs(reference[k]), other);
+            x[k] = negated_key(vabs(value[k] - reference[k]), &count);
+        }
+    } else {
+        for (int64_t k = 0; k < n; k++)
+            x[k] = negated_key(value[k], &count);
     }
-    unsettled = below(splat(HUGE_REAL / 4), largest);
+    unsettled = below(splat(HUGE_REAL / 4), vmax(largest, other));
     int64_t deepest = 0;
     for (int64_t which = 0; which < job->rank_count; which++)
         for (int64_t l = 0; l < live; l++)

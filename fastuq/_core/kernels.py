@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,26 +16,30 @@ from fastuq._core.rules import Kernel, Rule
 from fastuq._engine import jobs
 from fastuq._engine.jobs import Outcome, Part, Task
 
+_SINGLE = np.dtype(np.float32)
 # Rough costs in ns of one pair of rows at one point: (samples, normals).
 _PAIR_NS = {"crps": (0.0, 1.0), "energy": (0.8, 3.0), "gaussian": (0.3, 1.5), "kernel": (3.0, 0.0)}
 
 
 def point_ns(parts: Sequence[Part], rule: Rule, quadrature: bool = False) -> float:
     """A rough cost of one point, for splitting work and for refusing the hopeless."""
-    samples = rows = 0
-    components = 1
-    for part in parts:
-        models, members, size = part.sizes
-        rows += models * members
-        samples += models * members if part.sigma is None else 0
-        components = max(components, size)
-    family = rule._base._family
+    layout = tuple([(*part.sizes, part.sigma is None) for part in parts])
+    return _point_ns(layout, rule._base._family, rule.marginal, quadrature)
+
+
+@functools.lru_cache(maxsize=64)
+def _point_ns(
+    layout: tuple[tuple[int, ...], ...], family: str, marginal: bool, quadrature: bool
+) -> float:
+    rows = sum(models * members for models, members, _, _ in layout)
+    samples = sum(models * members for models, members, _, sampled in layout if sampled)
+    components = max(sizes[2] for sizes in layout)
     if family == "variogram":
         return rows * components**2 / 2
     if quadrature:
         return 2000.0 * rows**2
     of_samples, of_normals = _PAIR_NS.get(family, (0.0, 0.0))
-    if components > 1 and not rule.marginal:
+    if components > 1 and not marginal:
         linear = family == "squared_error" and components < 64
         each = 0.0 if linear else of_samples if family == "kernel" else 0.05 + (rows > samples)
         return components * rows * (1 + each * rows / 2) + (not linear) * rows**2 / 4
@@ -93,10 +98,10 @@ def _single_suffices(
     parts: Sequence[Part], rule: Rule, settings: Settings, normals: bool, unbiased: bool
 ) -> bool:
     """Check the weights, and say whether float32 arithmetic meets the documented accuracy."""
-    single = settings.dtype == np.float32
+    single = settings.dtype == _SINGLE
     for part in parts:
-        single &= part.value.dtype == np.float32
-        single &= part.sigma is None or part.sigma.dtype == np.float32
+        single &= part.value.dtype == _SINGLE
+        single &= part.sigma is None or part.sigma.dtype == _SINGLE
         for weights in (part.weight, part.model_weight):
             if weights is not None:
                 largest = check_weights(weights, 3 if weights is part.weight else None)

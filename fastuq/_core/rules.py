@@ -339,11 +339,11 @@ def as_rule(rule: str | Rule) -> Rule:
     """The rule that a name or a rule object stands for."""
     if isinstance(rule, Rule):
         return rule
+    if isinstance(rule, str) and rule in _NAMED:
+        return _NAMED[rule]
     names = ", ".join(map(repr, _NAMED))
     if isinstance(rule, str):
-        if rule not in _NAMED:
-            raise ValueError(f"unknown rule {rule!r}: use one of {names}, or a rule object")
-        return _NAMED[rule]
+        raise ValueError(f"unknown rule {rule!r}: use one of {names}, or a rule object")
     raise TypeError(
         f"rule must be one of {names}, or an object such as Energy(0.5), not {rule!r}; "
         "wrap a function of your own in Kernel(function)"

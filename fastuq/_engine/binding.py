@@ -23,6 +23,9 @@ _TYPES = {
 }
 
 
+_BUFFERS = {name: ffi.typeof(f"{name}[]") for name in ("char", "uint8_t", "int64_t")}
+
+
 def _compiled_isas() -> list[str]:
     names: list[str] = []
     while name := lib.fq_isa_name(len(names)):
@@ -61,15 +64,16 @@ def active_isa() -> str:
 
 
 def type_code(dtype: np.dtype[Any]) -> int:
-    if dtype not in _TYPES:
+    code: int | None = _TYPES.get(dtype)
+    if code is None:
         raise TypeError(f"the engine takes native integers, float32 and float64, not {dtype}")
-    return int(_TYPES[dtype])
+    return code
 
 
 def pointer(array: Array, ctype: str = "char") -> Any:
     """The address of an array's first element. The caller keeps the array alive."""
     if array.flags.c_contiguous:
-        return ffi.from_buffer(f"{ctype}[]", array)
+        return ffi.from_buffer(_BUFFERS[ctype], array)
     return ffi.cast(f"{ctype} *", array.ctypes.data)
 
 
@@ -101,9 +105,9 @@ class Grid:
         )
         self.size = math.prod(self.shape)
         axes = [axis for axis, size in enumerate(self.shape) if size != 1]
-        if len(axes) > lib.FQ_MAX_DIMS:
-            raise ValueError(f"arrays may have at most {lib.FQ_MAX_DIMS} dimensions of points")
         if len(axes) > 1:
+            if len(axes) > lib.FQ_MAX_DIMS:
+                raise ValueError(f"arrays may have at most {lib.FQ_MAX_DIMS} dimensions of points")
             strides = _broadcast_strides(leader.shape, leader.strides, len(self.shape) + inner)
             axes.sort(key=lambda axis: -abs(strides[axis]) or -math.inf)
         self._axes = tuple(axes)

@@ -21,6 +21,7 @@ _VERBS = {
 }
 
 
+_JOB, _PARTS, _TEXT = map(ffi.typeof, ("fq_job *", "fq_part[]", "char[]"))
 _size = operator.attrgetter("size")
 
 
@@ -77,7 +78,8 @@ class Outcome(NamedTuple):
 
 def run(task: Task, parts: Sequence[Part], point_ns: float, threads: int | None) -> Outcome:
     """Compute the task's fields. `point_ns` is a rough cost of one point."""
-    parts = sorted(parts, key=_has_sigma)
+    if len(parts) > 1:
+        parts = sorted(parts, key=_has_sigma)
     arrays = [array for part in parts for array in part[:4] if array is not None]
     shapes = [array.shape[:-3] for array in arrays]
     if task.gamma is not None:
@@ -131,9 +133,8 @@ def _describe(task: Task, parts: Sequence[Part], grid: Grid) -> tuple[Any, Any]:
         raise ValueError(f"{task.verb} takes forecasts of one model each")
     if len({part.model_weight is None for part in parts}) > 1:
         raise ValueError("weights must cover every model")
-    job = ffi.new("fq_job *")
-    described = ffi.new("fq_part[]", len(parts))
-    family = ffi.new("char[]", task.family.encode())
+    job, described = ffi.new(_JOB), ffi.new(_PARTS, len(parts))
+    family = ffi.new(_TEXT, task.family.encode())
     for target, part, (models, members, _) in zip(described, parts, sizes, strict=True):
         target.models, target.members = models, members
         target.fair, target.is_truth = part.fair, part.is_truth

@@ -98,7 +98,7 @@ def run_ranges(
             resolve_threads(threads)
         return [work(0, total)] if total else []
     workers = resolve_threads(threads)
-    range_ns = min(max(whole_ns / 128, _SHARED_FROM_NS / 2), _RANGE_NS)
+    range_ns = min(max(whole_ns / 64, _SHARED_FROM_NS / 2), _RANGE_NS)
     step = multiple * max(1, round(range_ns / (item_ns * multiple)))
     ranges = [(start, min(start + step, total)) for start in range(0, total, step)]
     workers = min(workers, len(ranges), _MOST_WORKERS)
