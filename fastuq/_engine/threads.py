@@ -88,9 +88,10 @@ def run_ranges(
 ) -> list[_T]:
     """Call `work(start, stop)` on ranges that cover `total` items, and list the results in order.
 
-    `item_ns` is a rough cost of one item. The ranges start at multiples of `multiple` and do not
-    depend on the thread count. After Ctrl-C or an error no new range starts, and `cancel` is called
-    to end the running ones early. No worker is still running when this returns or raises.
+    `item_ns` is a rough cost of one item. The ranges start at multiples of `multiple`, and no
+    result may depend on them beyond that. After Ctrl-C or an error no new range starts, and
+    `cancel` is called to end the running ones early. No worker is still running when this returns
+    or raises.
     """
     whole_ns = total * item_ns
     if whole_ns < _SHARED_FROM_NS:
@@ -98,8 +99,10 @@ def run_ranges(
             resolve_threads(threads)
         return [work(0, total)] if total else []
     workers = resolve_threads(threads)
-    range_ns = min(max(whole_ns / 64, _SHARED_FROM_NS / 2), _RANGE_NS)
-    step = multiple * max(1, round(range_ns / (item_ns * multiple)))
+    # A lone worker has no load to balance, and may wait milliseconds for the GIL after each range.
+    share_ns = whole_ns if workers == 1 else max(whole_ns / 64, _SHARED_FROM_NS / 2)
+    range_ns = min(share_ns, _RANGE_NS)
+    step = multiple * math.ceil(range_ns / (item_ns * multiple))
     ranges = [(start, min(start + step, total)) for start in range(0, total, step)]
     workers = min(workers, len(ranges), _MOST_WORKERS)
     blocks_signals = cancel is not None and min(step, total) * item_ns > 5 * _RANGE_NS
