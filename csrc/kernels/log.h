@@ -5,7 +5,8 @@
 #define HALF_LOG_2PI ((real)0.918938533204672741780)
 
 /* x - 1 - log x at x = (tau / sigma)^2. With s = (x - 1) / (x + 1) it is
- * 2 s^2 / (1 - s) - 2 (atanh(s) - s), whose Taylor series serves for |s| < 0.1. */
+ * 2 s^2 / (1 - s) - 2 (atanh(s) - s), whose Taylor series serves for |s| < 0.1. The first term
+ * left out is below 1e-16 of the result. */
 INLINE vec width_mismatch(vec sigma, vec tau) {
     static const real ATANH[] = {1 / 3., 1 / 5., 1 / 7., 1 / 9., 1 / 11., 1 / 13., 1 / 15.};
     vec ratio = tau / sigma, change = (tau - sigma) / sigma * (ratio + 1),
