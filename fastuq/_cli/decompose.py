@@ -82,8 +82,10 @@ def _weights(args: argparse.Namespace, subject: Any, dim: str | None) -> list[fl
     """The weights if they are numbers. A variable becomes the subject's input `weights`."""
     from fastuq._cli.files import variable
 
-    if args.weights is None or (listed := flags.numbers([args.weights])) is not None:
-        return None if args.weights is None else listed
+    if args.weights is None:
+        return None
+    if (listed := flags.numbers([args.weights])) is not None:
+        return listed
     if dim is None:
         raise UsageError("where each file is one model, --weights takes numbers, such as 2,1")
     subject.add_lookup(

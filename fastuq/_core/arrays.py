@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -59,3 +60,8 @@ class Settings(NamedTuple):
 def stored_entries(array: Array) -> Array:
     """The array with its broadcast axes cut to length 1."""
     return array[tuple(slice(None) if step else slice(1) for step in array.strides)]
+
+
+def exact_in_float32(value: float) -> bool:
+    """Whether a finite number survives rounding to float32."""
+    return abs(value) < 1e38 and float(np.float32(value)) == value

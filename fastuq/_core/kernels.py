@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastuq._core import report
-from fastuq._core.arrays import Array, Settings, stored_entries
+from fastuq._core.arrays import Array, Settings, exact_in_float32, stored_entries
 from fastuq._core.checks import check_weights
 from fastuq._core.rules import Kernel, Rule
 from fastuq._engine import jobs
@@ -117,9 +117,7 @@ def _single_suffices(
     if base._family == "gaussian" and settings.gamma is not None and settings.gamma.size:
         single = bool(settings.gamma.min() > 1e-25 and settings.gamma.max() < 1e25)
     if rule is not base:
-        single &= all(
-            math.isinf(b) or (abs(b) < 1e38 and float(np.float32(b)) == b) for b in rule.bounds
-        )
+        single &= all(math.isinf(b) or exact_in_float32(b) for b in rule.bounds)
     return single
 
 

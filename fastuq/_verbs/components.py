@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastuq._core.arrays import Array, Distribution, Draws, Evidential, Normals
+from fastuq._core.arrays import Array, Distribution, Draws, Evidential, Normals, exact_in_float32
 from fastuq._verbs.request import Inputs
 
 
@@ -106,6 +106,4 @@ def _stretched(array: Array, core: tuple[int, ...], single: bool) -> Array:
 
 def _narrowed(number: Array) -> Array:
     """A Python number in float32 if that is exact. Otherwise the core computes in float64."""
-    value = number.item()
-    exact = abs(value) < 1e38 and float(np.float32(value)) == value
-    return number.astype(np.float32) if exact else number
+    return number.astype(np.float32) if exact_in_float32(number.item()) else number
