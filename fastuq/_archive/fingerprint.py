@@ -28,14 +28,12 @@ def fingerprint(inputs: Iterable[str], options: Mapping[str, Any]) -> Fingerprin
 
 
 def difference(before: Fingerprint, now: Fingerprint) -> str | None:
-    """What changed, in words, or None."""
-    if before["version"] != now["version"]:
-        return f"it was begun by fastuq {before['version']}, and this is {now['version']}"
+    """What changed, in words, or None. A switch that one version lacks counts as off."""
     old, new = before["options"], now["options"]
     changed = [
         f"{name} was {old.get(name)!r} and is {new.get(name)!r}"
         for name in sorted({*old, *new})
-        if old.get(name) != new.get(name)
+        if json.dumps(old.get(name, False)) != json.dumps(new.get(name, False))
     ]
     if changed:
         return f"the options have changed ({', '.join(changed)})"

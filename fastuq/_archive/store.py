@@ -22,6 +22,7 @@ from fastuq import _files
 from fastuq._archive.fingerprint import Fingerprint, difference
 from fastuq._archive.regions import Region, Shape
 from fastuq._archive.sinks import Counts, Sink, chunk_sizes, place
+from fastuq._core.report import warn
 
 FORMAT = 1
 _PROGRESS = ".fastuq-progress"
@@ -46,8 +47,14 @@ def earlier_run(path: Path, now: Fingerprint) -> dict[str, Any] | None:
             f"{path}: the store has format {attrs['fastuq_store_format']} and this fastuq knows "
             f"up to {FORMAT}; upgrade fastuq"
         )
-    if change := difference(json.loads(attrs["fastuq_fingerprint"]), now):
+    before = json.loads(attrs["fastuq_fingerprint"])
+    if change := difference(before, now):
         raise ValueError(f"{path}: cannot resume, since {change}; {cure}")
+    if before["version"] != now["version"] and attrs["fastuq_status"] != "complete":
+        warn(
+            f"{path} was begun by fastuq {before['version']}, whose regions are kept, and "
+            f"{now['version']} does the rest; {cure}"
+        )
     return attrs
 
 

@@ -1,6 +1,7 @@
 """A writer that is killed, or runs out of disk, loses nothing."""
 
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -15,7 +16,6 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq._archive import destination, store
-from fastuq._archive.fingerprint import fingerprint
 from fastuq._files import locked
 from tests.commands import made
 from tests.commands.made import assert_close, read
@@ -178,7 +178,10 @@ def test_one_writer_at_a_time(fastuq, models, monkeypatch):
 def format_1_store(version=1):
     """An unfinished store of format 1, spelt out. This must never need a change."""
     options = {"--command": "score", "--fair": True, "--marginal": False, "--nan-policy": "omit"}
-    marks = fingerprint(["f.nc", "o.nc"], options)
+    files = [Path(name).resolve() for name in ("f.nc", "o.nc")]
+    entries = "".join(json.dumps([str(f), f.stat().st_size, f.stat().st_mtime_ns]) for f in files)
+    inputs = hashlib.sha256(entries.encode()).hexdigest()
+    marks = {"version": "0.0.1", "inputs": inputs, "options": options}
     attrs = {
         "fastuq_status": "unfinished",
         "fastuq_store_format": version,
@@ -196,7 +199,10 @@ def format_1_store(version=1):
 
 def test_format_1_resumes(fastuq, pair):
     format_1_store()
-    summary = fastuq("score f.nc --obs o.nc -o s.zarr --resume")
+    code, out, err = fastuq.raw("score f.nc --obs o.nc -o s.zarr --resume --json")
+    assert code == 0
+    assert "begun by fastuq 0.0.1" in err
+    summary = json.loads(out)
     assert (summary["points"], summary["missing"]) == (192, 3)
     found = fq.open_forecast("s.zarr").score
     assert (found[:4] == -1).all()
