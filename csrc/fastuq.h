@@ -33,7 +33,7 @@ typedef struct {
     const char *data;
     fq_type type;
     int64_t inner[3]; /* model, member, component */
-    int64_t stride[FQ_MAX_DIMS];
+    int64_t stride[FQ_MAX_DIMS], fold_stride[FQ_MAX_DIMS];
 } fq_array;
 
 /* Models of one type and size: samples, or normal mixtures if `sigma` is present. */
@@ -63,6 +63,8 @@ typedef struct {
     const char *family;
     int bits; /* 32 or 64: the precision of the arithmetic. */
     fq_grid grid;
+    /* Components that no one stride covers: each point of `folds` has an equal share of them. */
+    fq_grid folds;
     int64_t components, part_count;
     const fq_part *parts;
     int propagate, bma, unbiased;

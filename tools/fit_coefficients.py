@@ -79,6 +79,14 @@ def tables(bits: int):
         lambda x: 2 * mp.atanh(mp.sqrt(x)) / (mp.ln2 * mp.sqrt(x)),
         (0, 0.0295), (3 if single else 7, 0), bits,
     )  # fmt: skip
+    yield from table(
+        "SINE_SERIES", "sin(pi sqrt x) / sqrt x", lambda x: mp.pi * mp.sincpi(mp.sqrt(x)),
+        (0, 0.25), (4 if single else 8, 0), bits,
+    )  # fmt: skip
+    yield from table(
+        "COSINE_SERIES", "cos(pi sqrt x) / (1 - 4 x)", lambda x: mp.cospi(mp.sqrt(x)) / (1 - 4 * x),
+        (0, 0.25), (4 if single else 7, 0), bits,
+    )  # fmt: skip
     yield f"#define CRPS_Z_LIMIT {limit}"
     yield from table(
         "CRPS_SHAPE", "With x = z^2, (z erf(z / sqrt 2) + sqrt(2 / pi) expm1(-x / 2)) / x",

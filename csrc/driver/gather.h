@@ -1,36 +1,17 @@
-/* Copy tiles of points from arrays of any layout and type into vectors, one point a lane. */
+/* Read groups of points from arrays of any layout and type into vectors, one point a lane.
+ *
+ * An ensemble is too many streams for the hardware's prefetcher, so each read also prefetches its
+ * rows for a later group. The processor tracks only a few dozen misses at once: a kernel that reads
+ * a few rows, works on them and then reads more never waits for memory. */
 #pragma once
-#include <stdlib.h>
 #include "../fastuq.h"
 #include "../simd/transpose.h"
-#ifdef FQ_GUARD_SCRATCH
-#include <sanitizer/asan_interface.h>
-#endif
+#include "arena.h"
 
-enum { TILE_POINTS = 256, TILE_BYTES = 96 << 10, TALL_TILE_BYTES = 4 << 20 };
-enum { CACHE_LINE = 64, ROW_BYTES = 512, ROWS_AHEAD = 6 };
+/* A source prefetches about AHEAD_BYTES in all, and from 2 to 16 cache lines along a row. */
+enum { AHEAD_BYTES = 48 << 10, LEAST_LINES_AHEAD = 2, MOST_LINES_AHEAD = 16 };
 
-/* Hands out pieces of one allocation. A first pass with a null `base` only adds up their sizes. */
-typedef struct {
-    char *base;
-    int64_t used;
-} arena;
-
-static void *take(arena *a, int64_t count, int64_t size) {
-    void *piece = a->base ? a->base + a->used : NULL;
-    a->used += round_up(count * size, CACHE_LINE);
-#ifdef FQ_GUARD_SCRATCH /* Let AddressSanitizer see an overrun from one piece into the next. */
-    a->used += CACHE_LINE;
-    if (piece)
-        __asan_poison_memory_region((char *)piece + count * size, CACHE_LINE);
-#endif
-    return piece;
-}
-
-static bool open_arena(arena *a) {
-    *a = (arena){aligned_alloc(CACHE_LINE, a->used), 0};
-    return a->base != NULL;
-}
+INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 static int64_t point_count(const fq_grid *grid) {
     int64_t points = 1;
@@ -39,13 +20,11 @@ static int64_t point_count(const fq_grid *grid) {
     return points;
 }
 
-/* Groups of LANES points in a tile, if each takes `vectors` vectors. */
-static int64_t groups_in_tile(int64_t vectors, int64_t points) {
-    const int64_t bytes = vectors * (int64_t)sizeof(vec);
-    /* Rows shorter than a few cache lines read slowly, so a tall tile may outgrow the cache. */
-    int64_t tall = least(ROW_BYTES / sizeof(vec), TALL_TILE_BYTES / bytes);
-    int64_t fit = most(most(TILE_BYTES / bytes, tall), 1);
-    return least(fit, round_up(least(points, TILE_POINTS), LANES) / LANES);
+static int64_t offset_of(const fq_grid *grid, const int64_t *stride, int64_t point) {
+    int64_t offset = 0;
+    for (int64_t d = grid->ndim - 1; d >= 0; point /= grid->shape[d--])
+        offset += point % grid->shape[d] * stride[d];
+    return offset;
 }
 
 #define FOR_EACH_TYPE(DO)                                                                          \
@@ -60,10 +39,9 @@ static int64_t groups_in_tile(int64_t vectors, int64_t points) {
     DO(FQ_U32, uint32_t)                                                                           \
     DO(FQ_U64, uint64_t)
 
-/* Convert `count` values, `stride` bytes apart, to every `gap`-th place of `to`. */
-static void convert(real *to, int64_t gap, const char *from, fq_type type, int64_t stride,
-                    int64_t count) {
-    if (type == REAL_TYPE && gap == 1 && stride == sizeof(real)) {
+/* Convert `count` values, `stride` bytes apart. */
+static void convert(real *to, const char *from, fq_type type, int64_t stride, int64_t count) {
+    if (type == REAL_TYPE && stride == sizeof(real)) {
         memcpy(to, from, count * sizeof(real));
         return;
     }
@@ -72,134 +50,139 @@ static void convert(real *to, int64_t gap, const char *from, fq_type type, int64
         for (int64_t k = 0; k < count; k++) {                                                      \
             ctype value;                                                                           \
             memcpy(&value, from + k * stride, sizeof value);                                       \
-            to[k * gap] = (real)value;                                                             \
+            to[k] = (real)value;                                                                   \
         }
     FOR_EACH_TYPE(CONVERT)
-}
-
-/* Byte offsets of `count` consecutive points. Returns whether they are adjacent reals. */
-static bool locate(int64_t *offset, const fq_grid *grid, const fq_array *array, int64_t start,
-                   int64_t count) {
-    int64_t axis = grid->ndim - 1, step = axis < 0 ? 0 : array->stride[axis], length = 1;
-    for (; axis >= 0 && array->stride[axis] == step * length; axis--)
-        length *= grid->shape[axis]; /* These axes act as one. */
-    bool adjacent = step == sizeof(real) && start % length + count <= length;
-    for (int64_t done = 0; done < count;) {
-        int64_t rest = (start + done) / length, within = (start + done) % length;
-        int64_t first = within * step, run = least(length - within, count - done);
-        for (int64_t d = axis; d >= 0; rest /= grid->shape[d--])
-            first += rest % grid->shape[d] * array->stride[d];
-        for (int64_t k = 0; k < run; k++, first += step)
-            offset[done + k] = first;
-        done += run;
-    }
-    return adjacent;
 }
 
 /* One array's values at a point, as `rows` rows: models x members x components. */
 typedef struct {
     const fq_array *array;
-    int64_t rows, slot; /* They go to vectors slot, slot + 1, ... of each group. */
-    int64_t *row_offset;
-    int64_t run, run_step; /* Rows come in runs of this many, this many bytes apart. */
-    /* Where the next tile probably starts, and its step from point to point; for prefetching. */
-    uintptr_t ahead;
-    int64_t ahead_step;
+    const fq_grid *grid;
+    int64_t rows, *row_offset;
+    int64_t run;          /* Rows come in runs of this many adjacent reals. */
+    int64_t length, step; /* Points come in lines of this many, this many bytes apart. */
+    uintptr_t ahead;      /* From a value to the one that is prefetched with it. */
+
+    /* The current group. */
+    const char *data;
+    int64_t lane[LANES]; /* Offsets from `data`. Spare lanes repeat the last live one. */
+    int64_t left, turn;  /* The points from its first to the end of their line; its number. */
+    bool adjacent;       /* The lanes' values are adjacent reals. */
 } source;
 
-static source open_source(arena *a, const fq_array *array, int64_t slot, int64_t models,
-                          int64_t members, int64_t components) {
-    source s = {.array = array, .rows = models * members * components, .slot = slot, .run = 1};
-    const int64_t size[3] = {models, members, components};
-    for (int axis = 2; axis >= 0; axis--) {
-        if (s.run == 1)
-            s.run_step = array->inner[axis];
-        if (size[axis] > 1 && array->inner[axis] != s.run * s.run_step)
+/* `folds` is that of the job, or null for an array without components. */
+static source open_source(arena *a, const fq_array *array, const fq_grid *grid, int64_t models,
+                          int64_t members, int64_t components, const fq_grid *folds) {
+    source s = {array, grid, .rows = models * members * components, .run = 1, .length = 1};
+    const int64_t fold_count = folds ? point_count(folds) : 1;
+    const int64_t size[3] = {models, members, components / fold_count};
+    for (int axis = 2; axis >= (fold_count > 1 ? 2 : 0) && array->type == REAL_TYPE; axis--) {
+        if (size[axis] > 1 && array->inner[axis] != s.run * (int64_t)sizeof(real))
             break;
         s.run *= size[axis];
     }
+    s.step = grid->ndim ? array->stride[grid->ndim - 1] : 0;
+    for (int64_t d = grid->ndim - 1; d >= 0 && array->stride[d] == s.step * s.length; d--)
+        s.length *= grid->shape[d];
+    const int64_t lines = AHEAD_BYTES / CACHE_LINE / s.rows;
+    const int64_t bytes = CACHE_LINE * least(most(lines, LEAST_LINES_AHEAD), MOST_LINES_AHEAD);
+    s.ahead = s.step * (s.run >= LANES ? 2 * LANES : bytes / (int64_t)sizeof(real));
+
     int64_t *to = s.row_offset = take(a, s.rows, sizeof(int64_t));
     for (int64_t m = 0; to && m < models; m++)
         for (int64_t n = 0; n < members; n++)
-            for (int64_t c = 0; c < components; c++)
-                *to++ = m * array->inner[0] + n * array->inner[1] + c * array->inner[2];
+            for (int64_t fold = 0; fold < fold_count; fold++) {
+                int64_t first = m * array->inner[0] + n * array->inner[1] +
+                                (folds ? offset_of(folds, array->fold_stride, fold) : 0);
+                for (int64_t c = 0; c < size[2]; c++)
+                    *to++ = first + c * array->inner[2];
+            }
     return s;
 }
 
-/* Fill one group from `live` points. Spare lanes repeat the last of them. */
-static void gather_group(vec *to, const source *s, const int64_t *offset, int64_t live) {
-    const char *data = s->array->data;
-    bool native = s->array->type == REAL_TYPE, adjacent = native, shared = true;
-    int64_t lane[LANES];
-    for (int l = 0; l < LANES; l++) {
-        lane[l] = offset[least(l, live - 1)];
-        adjacent &= lane[l] == offset[0] + l * (int64_t)sizeof(real);
-        shared &= lane[l] == offset[0];
+OUTLINE void seek(source *s, int64_t point, int64_t live) {
+    const int64_t first = offset_of(s->grid, s->array->stride, point);
+    s->data = s->array->data + first;
+    s->left = s->length - point % s->length;
+    s->adjacent = s->array->type == REAL_TYPE;
+    for (int64_t l = 0, left = s->left, offset = 0; l < LANES; l++) {
+        s->lane[l] = offset;
+        s->adjacent &= offset == l * (int64_t)sizeof(real);
+        if (l + 1 < live && --left > 0)
+            offset += s->step;
+        else if (l + 1 < live)
+            offset = offset_of(s->grid, s->array->stride, point + l + 1) - first, left = s->length;
     }
-    if (adjacent) {
-        for (int64_t r = 0; r < s->rows; r++)
-            to[r] = load(data + lane[0] + s->row_offset[r]);
-    } else if (native && s->run >= LANES && s->run_step == sizeof(real)) {
-        for (int64_t first = 0; first < s->rows; first += s->run)
-            for (int64_t k = 0; k < s->run; k += LANES) {
-                int64_t r = first + least(k, s->run - LANES);
-                load_transposed(to + r, data + s->row_offset[r], lane);
-            }
-    } else {
-        for (int l = 0; l < (shared ? 1 : LANES); l++)
-            for (int64_t r = 0; r < s->rows; r += s->run)
-                convert((real *)(to + r) + l, LANES, data + lane[l] + s->row_offset[r],
-                        s->array->type, s->run_step, s->run);
-        for (int64_t r = 0; shared && r < s->rows; r++)
-            to[r] = splat(to[r][0]);
-    }
+    if (live < LANES)
+        s->left = 0;
 }
 
-/* Prefetching a whole tile of so many rows would push the current one out of the cache. */
-INLINE bool is_tall(const source *s) {
-    return s->rows * TILE_POINTS * (int64_t)sizeof(real) > 2 * TILE_BYTES;
+/* Move to the group of `live` points from `point` on, which follows the last one if any. */
+INLINE void advance(source *s, int64_t point, int64_t live) {
+    s->turn++;
+    if (live == LANES && s->left >= 2 * LANES)
+        s->left -= LANES, s->data += LANES * s->step;
+    else
+        seek(s, point, live);
 }
 
-/* Fill the groups of a tile, which lie `pitch` vectors apart, from `count` points. */
-static void gather(vec *tile, int64_t pitch, source *s, const fq_grid *grid, int64_t start,
-                   int64_t count) {
-    int64_t offset[TILE_POINTS], done = 0;
-    const char *data = s->array->data;
-    tile += s->slot;
-    if (locate(offset, grid, s->array, start, count) && s->array->type == REAL_TYPE) {
-        /* Row by row: reading all members' streams at once would thrash the cache. */
-        done = count / LANES * LANES;
-        for (int64_t r = 0; r < s->rows; r++) {
-            const char *from = data + offset[0] + s->row_offset[r];
-            vec *to = tile + r;
-            if (is_tall(s) && r + ROWS_AHEAD < s->rows)
-                for (int64_t byte = 0; byte <= done * (int64_t)sizeof(real); byte += CACHE_LINE)
-                    __builtin_prefetch((const void *)((uintptr_t)data + offset[0] +
-                                                      s->row_offset[r + ROWS_AHEAD] + byte));
+/* Groups that share a cache line take turns at its rows. */
+INLINE void prefetch_rows(const source *s, int64_t first, int64_t end) {
+    const int64_t sharing = CACHE_LINE / sizeof(vec);
+    const uintptr_t at = (uintptr_t)s->data + s->ahead;
+    const int64_t *offset = s->row_offset;
 #pragma GCC unroll 4
-            for (int64_t k = 0; k < done; k += LANES, to += pitch)
-                *to = load(from + k * sizeof(real));
+    for (int64_t r = first + (s->turn & (sharing - 1)); r < end; r += sharing)
+        prefetch(at + offset[r]);
+}
+
+OUTLINE void read_scattered(vec *to, const source *s, int64_t first, int64_t end) {
+    if (s->step && llabs(s->step) <= 8)
+        prefetch_rows(s, first, end);
+#define READ(code, ctype)                                                                          \
+    if (s->array->type == code)                                                                    \
+        for (int64_t r = first; r < end; r++) {                                                    \
+            const char *from = s->data + s->row_offset[r];                                         \
+            ctype value;                                                                           \
+            real *lanes = (real *)(to + r - first);                                                \
+            UNROLL                                                                                 \
+            for (int l = 0; l < LANES; l++)                                                        \
+                memcpy(&value, from + s->lane[l], sizeof value), lanes[l] = (real)value;           \
+        }
+    FOR_EACH_TYPE(READ)
+}
+
+OUTLINE void read_transposed(vec *to, const source *s, int64_t first, int64_t end) {
+    for (int64_t r = first, stop; r < end; r = stop) {
+        stop = least(end, (r / s->run + 1) * s->run);
+        if (stop - r < LANES) {
+            read_scattered(to + r - first, s, r, stop);
+            continue;
+        }
+        const char *from = s->data + s->row_offset[r];
+        for (int64_t k = 0; k < stop - r; k += LANES) {
+            const int64_t at = least(k, stop - r - LANES);
+            if (k * sizeof(real) % CACHE_LINE == 0)
+                for (int l = 0; l < LANES; l++)
+                    prefetch((uintptr_t)from + s->ahead + s->lane[l] + at * sizeof(real));
+            load_transposed(to + r - first + at, from + at * sizeof(real), s->lane);
         }
     }
-    for (; done < count; done += LANES)
-        gather_group(tile + done / LANES * pitch, s, offset + done, least(LANES, count - done));
-    s->ahead_step = count > 1 ? offset[1] - offset[0] : 0;
-    s->ahead = (uintptr_t)data + offset[count - 1] + s->ahead_step;
 }
 
-/* Prefetch group `index` of the next tile: there are too many streams for the hardware to follow.
- */
-INLINE void prefetch(const source *s, int64_t index) {
-    if (is_tall(s) && s->ahead_step == sizeof(real))
-        return;
-    uintptr_t at = s->ahead + index * LANES * s->ahead_step;
-    if (s->ahead_step == sizeof(real)) {
-        const int64_t sharing = CACHE_LINE / sizeof(vec); /* Groups a line; each takes its share. */
-        for (int64_t r = index % sharing; r < s->rows; r += sharing)
-            __builtin_prefetch((const void *)(at + s->row_offset[r]), 0, 2);
-    } else if (s->ahead_step == s->run * (int64_t)sizeof(real) && s->rows < 1024) {
-        for (int64_t r = 0; r < s->rows; r += s->run)
-            for (int64_t byte = 0; byte < LANES * s->ahead_step; byte += CACHE_LINE)
-                __builtin_prefetch((const void *)(at + s->row_offset[r] + byte), 0, 2);
+/* Put rows [first, end) of the current group in `to`. */
+INLINE void read_rows(vec *to, const source *s, int64_t first, int64_t end) {
+    if (s->adjacent) {
+        const char *data = s->data;
+        const int64_t *offset = s->row_offset + first;
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < end - first; k++)
+            to[k] = load(data + offset[k]);
+        prefetch_rows(s, first, end);
+    } else if (s->run >= LANES && LANES > 1) {
+        read_transposed(to, s, first, end);
+    } else {
+        read_scattered(to, s, first, end);
     }
 }

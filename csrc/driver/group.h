@@ -7,10 +7,13 @@
 #pragma once
 #include "../fastuq.h"
 #include "../simd/elementary.h"
+#include "gather.h"
 
 typedef struct {
     int64_t first, end; /* Its rows. */
     const fq_part *part;
+    const source *values; /* Its part's, whose row 0 is row `part_first`. */
+    int64_t part_first;
 } model;
 
 typedef struct group group;
@@ -26,8 +29,8 @@ typedef struct {
     /* With normal vectors: the one statistic of a pair of rows that `measure` needs, and of a row
      * alone when both are the same row. Between samples it is always the squared distance. */
     component_sum *normal_statistic;
-    /* Optional: score or entropy of one unweighted model of samples, from g->x as gathered. */
-    vec (*shortcut)(group *g);
+    /* Optional: read the values, prepare and measure, for scalar samples without member weights. */
+    void (*shortcut)(group *g);
     bool needs_density;    /* A sigma of 0 is invalid. */
     bool needs_components; /* `measure` reads the components itself, so they cannot be streamed. */
 } family;
@@ -45,6 +48,7 @@ struct group {
     vec *x, *sigma;
     vec *v, *u; /* [row]: the weight within its model, and that times the model's. 0 if missing. */
     vec *w;     /* [model] */
+    vec *count; /* [model]: its members of positive weight. */
     vec *bias;  /* [model]: the fair estimator multiplies the sum within a model by 1 + bias. */
     vec model_bias; /* The same for `unbiased` and the sum across models. */
     mask *used;     /* [c]: false under a mask. */

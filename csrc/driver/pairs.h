@@ -115,11 +115,12 @@ INLINE vec sum_flat(group *g, value_pair *k, int64_t i, const vec *weight, int64
         return sum_flat(g, name, i, weight, first, end);                                           \
     }
 
-INLINE void add_sample_pairs(group *g, row_sum *across_points, row_sum *flat) {
+/* add_pairs for the models of samples, less the first `done`. */
+INLINE void add_sample_pairs(group *g, int64_t done, row_sum *across_points, row_sum *flat) {
     if (g->one_point)
-        flatten(g), add_pairs(g, 0, g->sample_models, flat);
+        flatten(g), add_pairs(g, done, g->sample_models, flat);
     else
-        add_pairs(g, 0, g->sample_models, across_points);
+        add_pairs(g, done, g->sample_models, across_points);
 }
 
 /* Defines `name`_samples(g), which does add_pairs on the samples for the value_pair `name`. */
@@ -127,7 +128,7 @@ INLINE void add_sample_pairs(group *g, row_sum *across_points, row_sum *flat) {
     INLINE vec name##_rows(group *g, int64_t i, int64_t j) { return name(g, g->x[i], g->x[j]); }   \
     DEFINE_ROW_SUM(name##_rows)                                                                    \
     DEFINE_FLAT_SUM(name)                                                                          \
-    static void name##_samples(group *g) { add_sample_pairs(g, name##_rows_sum, name##_flat); }
+    static void name##_samples(group *g) { add_sample_pairs(g, 0, name##_rows_sum, name##_flat); }
 
 INLINE vec squared_distance(const vec *x, const vec *y, int64_t n) {
     if (n == 2)

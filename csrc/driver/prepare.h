@@ -35,10 +35,16 @@ INLINE mask clean(const group *g, vec *x, vec *sigma, int64_t k, bool normal, ma
     return used & ~present;
 }
 
+INLINE bool clips(const fq_job *job) { return job->lower > -INFINITY || job->upper < INFINITY; }
+
+INLINE vec clipped(const fq_job *job, vec x) {
+    return vmin(vmax(x, splat((real)job->lower)), splat((real)job->upper));
+}
+
 static void clip(const fq_job *job, vec *x, int64_t count) {
-    if (job->lower > -INFINITY || job->upper < INFINITY)
+    if (clips(job))
         for (int64_t k = 0; k < count; k++)
-            x[k] = vmin(vmax(x[k], splat((real)job->lower)), splat((real)job->upper));
+            x[k] = clipped(job, x[k]);
 }
 
 /* Clean the group's values, and leave in g->u a 1 for each row that is whole, else 0. */
@@ -92,44 +98,54 @@ INLINE vec normalise_equal(vec *to, const vec *from, int64_t length, vec count) 
     return keep(positive(count - 1), 1 / (count - 1));
 }
 
-/* Set v and bias of one model. Returns the lanes where the model is defined. */
-INLINE mask weigh_members(group *g, int64_t m) {
+/* Set v, count and bias of one model. */
+INLINE void weigh_members(group *g, int64_t m) {
     const model *it = &g->models[m];
     const int64_t size = it->end - it->first;
     vec *v = g->v + it->first;
     const vec *whole = g->u + it->first;
     bool weighted = it->part->weight.data;
-    if (size == 1 && !weighted && it->part->fair == 0) {
-        v[0] = whole[0], g->bias[m] = ZERO;
-        return positive(whole[0]);
+    if (size == 1 && !weighted) {
+        g->count[m] = v[0] = whole[0], g->bias[m] = ZERO;
+        return;
     }
     mask count = NONE;
     for (int64_t k = 0; k < size; k++)
         count -= positive(weighted ? v[k] *= whole[k] : whole[k]);
-    vec bias = weighted ? normalise(v, size) : normalise_equal(v, whole, size, to_real(count));
+    g->count[m] = to_real(count);
+    vec bias = weighted ? normalise(v, size) : normalise_equal(v, whole, size, g->count[m]);
     g->bias[m] = bias * (real)it->part->fair;
-    mask too_few = it->part->fair > 0 ? equal(to_real(count), splat(1)) : NONE;
-    g->too_few -= too_few;
-    return positive(to_real(count)) & ~too_few;
 }
 
-/* Turn given weights and the whole rows into v, w, u and the biases. */
-static void weigh(group *g) {
+INLINE mask too_few_members(const group *g, int64_t m) {
+    return g->models[m].part->fair > 0 ? equal(g->count[m], splat(1)) : NONE;
+}
+
+/* Turn the counts and any given weights into w, leaving out the models that are undefined. */
+static void weigh_models(group *g) {
     const bool decomposing = g->job->verb == FQ_DECOMPOSE;
     const bool weighted = g->models[0].part->model_weight.data;
-    mask asked = NONE, left = NONE;
-    g->too_few = NONE;
+    mask asked = NONE, left = NONE, too_few = NONE;
     for (int64_t m = 0; m < g->model_count; m++) {
         vec given = weighted ? g->w[m] : splat(1);
-        g->w[m] = keep(weigh_members(g, m), given);
-        asked -= positive(given), left -= positive(g->w[m]);
+        mask lone = too_few_members(g, m);
+        g->w[m] = keep(positive(g->count[m]) & ~lone, given);
+        asked -= positive(given), left -= positive(g->w[m]), too_few -= lone;
     }
+    g->too_few = too_few;
     g->void_result = decomposing ? ~positive(to_real(left)) : positive(to_real(asked - left));
     g->lone_model = equal(to_real(left), splat(1)) &
                     (everywhere(g->job->unbiased) | positive(to_real(asked) - 1));
     if (decomposing)
         g->model_bias = weighted ? normalise(g->w, g->model_count)
                                  : normalise_equal(g->w, g->w, g->model_count, to_real(left));
+}
+
+/* Turn given weights and the whole rows into v, w, u and the biases. */
+static void weigh(group *g) {
+    for (int64_t m = 0; m < g->model_count; m++)
+        weigh_members(g, m);
+    weigh_models(g);
     for (int64_t m = 0; m < g->model_count; m++) {
         const vec w = g->w[m];
         for (int64_t r = g->models[m].first, end = g->models[m].end; r < end; r++)

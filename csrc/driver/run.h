@@ -42,60 +42,74 @@ static int64_t granularity(const fq_job *job) {
     return describe(job, &streamed).one_point ? 1 : LANES;
 }
 
-/* A tile holds `groups` groups, `pitch` vectors apart; each has its arrays at these slots. */
+/* An input array, and where a group's rows of it go. */
 typedef struct {
-    vec *data;
-    int64_t groups, pitch, sigma, v, w, gamma;
-    source *sources;
-    int64_t source_count;
-    bool has_weights;
-} tile;
+    source from;
+    vec *to; /* Null if the family's shortcut reads them. */
+} input;
 
-static void add_source(tile *t, arena *a, const fq_array *array, int64_t slot, int64_t models,
-                       int64_t members, int64_t components) {
-    if (!array->data || components == 0)
-        return;
-    source s = open_source(a, array, slot, models, members, components);
-    if (t->sources)
-        t->sources[t->source_count++] = s;
+typedef struct {
+    input *inputs;
+    int64_t count;
+    bool has_weights, shortcut;
+} reading;
+
+static bool has_shortcut(const group *g) {
+    const fq_job *job = g->job;
+    bool fits = g->family->shortcut && g->components == 1 && g->rows == g->sample_rows;
+    for (int64_t p = 0; p < job->part_count; p++)
+        fits &= !job->parts[p].weight.data;
+    /* For the pooled sum to serve, see crps_samples. */
+    bool pools = g->rows > 8 && !(job->unbiased && job->parts[0].model_weight.data);
+    return fits && (job->verb == FQ_SCORE || job->verb == FQ_ENTROPY || pools);
 }
 
-static void lay_out(group *g, tile *t, arena *a, int64_t points) {
+static const source *add_input(reading *all, arena *a, const fq_job *job, const fq_array *array,
+                               vec *to, int64_t models, int64_t members, int64_t components) {
+    if (!array->data || components == 0)
+        return NULL;
+    const fq_grid *folds = components > 1 ? &job->folds : NULL;
+    input it = {open_source(a, array, &job->grid, models, members, components, folds), to};
+    if (!all->inputs)
+        return NULL;
+    all->inputs[all->count] = it;
+    return &all->inputs[all->count++].from;
+}
+
+INLINE vec *past(vec *array, int64_t count) { return array ? array + count : NULL; }
+
+static void lay_out(group *g, reading *all, arena *a) {
     const fq_job *job = g->job;
     const bool normals = g->rows > g->sample_rows;
     const int64_t held = g->stream ? 0 : g->components;
-    bool weights = job->parts[0].model_weight.data;
-    for (int64_t p = 0; p < job->part_count; p++)
-        weights |= job->parts[p].weight.data != NULL;
-
-    *t = (tile){.sigma = g->rows * held + 4,
-                .has_weights = weights}; /* A shortcut may sort x in place. */
-    t->gamma = t->sigma + (normals ? g->rows * held : 0);
-    t->v = t->gamma + 1, t->w = t->v + g->rows;
-    t->pitch = (weights ? t->w + g->model_count : t->v) | 1; /* Odd, to use all cache sets. */
-    t->groups = g->one_point ? 1 : groups_in_tile(t->pitch, points);
-    t->data = take(a, t->groups * t->pitch, sizeof(vec));
-    t->sources = take(a, 4 * job->part_count + 1, sizeof(source));
+    *all = (reading){.shortcut = has_shortcut(g), .has_weights = job->parts[0].model_weight.data};
+    all->inputs = take(a, 4 * job->part_count + 1, sizeof(input));
+    g->x = take(a, g->rows * held + 4, sizeof(vec)); /* A shortcut may sort it in place. */
+    g->sigma = normals ? take(a, g->rows * held, sizeof(vec)) : NULL;
+    g->v = take(a, g->rows, sizeof(vec));
+    g->w = take(a, g->model_count, sizeof(vec));
 
     model *models = take(a, g->model_count, sizeof(model));
     int64_t m = 0, r = 0;
     for (const fq_part *part = job->parts; part < job->parts + job->part_count; part++) {
-        add_source(t, a, &part->value, r * held, part->models, part->members, held);
-        add_source(t, a, &part->sigma, t->sigma + r * held, part->models, part->members, held);
-        add_source(t, a, &part->weight, t->v + r, part->models, part->members, 1);
-        add_source(t, a, &part->model_weight, t->w + m, part->models, 1, 1);
-        for (int64_t k = 0; k < part->models; k++, m++, r += part->members)
+        const int64_t count = part->models, members = part->members, first = r;
+        vec *x = all->shortcut ? NULL : past(g->x, r * held);
+        const source *values = add_input(all, a, job, &part->value, x, count, members, held);
+        add_input(all, a, job, &part->sigma, past(g->sigma, r * held), count, members, held);
+        add_input(all, a, job, &part->weight, past(g->v, r), count, members, 1);
+        add_input(all, a, job, &part->model_weight, past(g->w, m), count, 1, 1);
+        all->has_weights |= part->weight.data != NULL;
+        for (int64_t k = 0; k < count; k++, m++, r += members)
             if (models)
-                models[m] = (model){r, r + part->members, part};
+                models[m] = (model){r, r + members, part, values, first};
     }
-    add_source(t, a, &job->gamma, t->gamma, 1, 1, 1);
+    add_input(all, a, job, &job->gamma, &g->gamma, 1, 1, 1);
 
     g->models = models;
-    g->v = weights ? NULL : take(a, g->rows, sizeof(vec));
-    g->w = weights ? NULL : take(a, g->model_count, sizeof(vec));
     g->u = take(a, g->rows, sizeof(vec));
     g->own = take(a, g->rows, sizeof(vec));
     g->own_statistic = take(a, g->rows, sizeof(vec));
+    g->count = take(a, g->model_count, sizeof(vec));
     g->bias = take(a, g->model_count, sizeof(vec));
     g->entropy = take(a, g->model_count, sizeof(vec));
     g->used = take(a, held, sizeof(mask));
@@ -111,34 +125,23 @@ static void lay_out(group *g, tile *t, arena *a, int64_t points) {
         open_stream(g->stream, a, g, normals);
 }
 
-static void enter_group(group *g, const tile *t, int64_t index) {
-    vec *data = t->data + index * t->pitch;
-    g->x = data;
-    if (g->rows > g->sample_rows) {
-        g->sigma = data + t->sigma;
-        for (int64_t k = 0; !g->stream && k < g->sample_rows * g->components; k++)
-            g->sigma[k] = ZERO;
+INLINE void read_group(group *g, const reading *all, int64_t point, int64_t live) {
+    for (input *it = all->inputs; it < all->inputs + all->count; it++) {
+        advance(&it->from, point, live);
+        if (it->to)
+            read_rows(it->to, &it->from, 0, it->from.rows);
     }
-    if (t->has_weights)
-        g->v = data + t->v, g->w = data + t->w;
-    if (g->job->gamma.data)
-        g->gamma = data[t->gamma];
+    for (int64_t k = 0; g->sigma && !g->stream && k < g->sample_rows * g->components; k++)
+        g->sigma[k] = ZERO;
 }
 
-static bool has_shortcut(const group *g) {
-    const fq_job *job = g->job;
-    return g->family->shortcut && (job->verb == FQ_SCORE || job->verb == FQ_ENTROPY) &&
-           g->components == 1 && g->rows == g->sample_rows && !job->parts[0].weight.data &&
-           job->lower == -INFINITY && job->upper == INFINITY;
-}
-
-static void measure_group(group *g, int64_t point, bool weights_given, vec result[3]) {
+INLINE void measure_group(group *g, const reading *all, int64_t point, vec result[3]) {
     g->pairs = ZERO, g->unit = splat(1);
     if (g->stream)
         screen_streamed(g, point), weigh(g);
-    else
-        prepare(g, weights_given);
-    g->family->measure(g);
+    else if (!all->shortcut)
+        prepare(g, all->has_weights);
+    (all->shortcut ? g->family->shortcut : g->family->measure)(g);
     if (g->job->verb != FQ_DECOMPOSE) {
         result[0] = (g->job->verb == FQ_ENTROPY ? g->entropy[0] : g->pairs) * g->unit * g->unit;
         return;
@@ -194,30 +197,20 @@ static fq_status measure(const fq_job *job, int64_t start, int64_t stop) {
     g.stream = streamed ? &components : NULL;
     g.power = split_exponent(job->exponent), g.half_power = split_exponent(job->exponent / 2);
     arena a = {0};
-    tile t;
-    lay_out(&g, &t, &a, stop - start);
+    reading all;
+    lay_out(&g, &all, &a);
     if (!open_arena(&a))
         return (fq_status){FQ_NO_MEMORY, 0};
-    lay_out(&g, &t, &a, stop - start);
+    lay_out(&g, &all, &a);
 
     fq_status status = {0};
-    const bool shortcut = has_shortcut(&g);
-    const int64_t step = g.one_point ? 1 : t.groups * LANES;
-    for (int64_t first = start; first < stop && !cancelled(&g); first += step) {
-        int64_t count = least(step, stop - first);
-        for (int64_t s = 0; s < t.source_count; s++)
-            gather(t.data, t.pitch, &t.sources[s], &job->grid, first, count);
-        for (int64_t done = 0; done < count; done += LANES) {
-            vec result[3] = {ZERO, ZERO, ZERO};
-            for (int64_t s = 0; s < t.source_count; s++)
-                prefetch(&t.sources[s], done / LANES);
-            enter_group(&g, &t, done / LANES);
-            if (shortcut)
-                result[0] = g.family->shortcut(&g);
-            else
-                measure_group(&g, first + done, t.has_weights, result);
-            report(&g, result, first + done, least(LANES, count - done), &status);
-        }
+    const int64_t step = g.one_point ? 1 : LANES;
+    for (int64_t point = start; point < stop && !cancelled(&g); point += step) {
+        const int64_t live = least(step, stop - point);
+        vec result[3] = {ZERO, ZERO, ZERO};
+        read_group(&g, &all, point, live);
+        measure_group(&g, &all, point, result);
+        report(&g, result, point, live, &status);
     }
     free(a.base);
     return status;

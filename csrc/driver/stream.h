@@ -2,7 +2,6 @@
  * Slabs of components pass through the cache, adding to a float64 table of each pair's statistic.
  */
 #pragma once
-#include "gather.h"
 #include "prepare.h"
 
 enum { SLAB = BLOCK, TABLE_ENTRIES = 2 << 20 };
@@ -11,6 +10,7 @@ typedef struct stream {
     const char **x_row, **sigma_row; /* Where each row's components start. */
     vec *x, *sigma;                  /* [row][PITCH] */
     mask *gap;                       /* [row] */
+    uintptr_t *ahead;                /* [row]: where its next slab probably starts. */
     double *table;                   /* [row - first][other row], for `height` rows. */
     int64_t first, height;
     double scale; /* Samples are multiplied by it: see rescale. */
@@ -25,6 +25,7 @@ static void open_stream(stream *s, arena *a, const group *g, bool normals) {
     s->sigma_row = take(a, g->rows, sizeof(char *));
     s->x = take(a, vectors, sizeof(vec));
     s->sigma = normals ? take(a, vectors, sizeof(vec)) : NULL;
+    s->ahead = take(a, g->rows, sizeof(uintptr_t));
     s->gap = take(a, g->rows, sizeof(mask));
     s->table = take(a, s->height * g->rows, sizeof(double));
     if (s->x)
@@ -37,8 +38,7 @@ static void find_rows(const group *g, const char **row, bool sigmas, int64_t poi
     for (int64_t p = 0; p < g->job->part_count; p++) {
         const fq_part *part = &g->job->parts[p];
         const fq_array *array = sigmas ? &part->sigma : &part->value;
-        int64_t offset;
-        locate(&offset, &g->job->grid, array, point, 1);
+        const int64_t offset = offset_of(&g->job->grid, array->stride, point);
         for (int64_t m = 0; m < part->models; m++)
             for (int64_t n = 0; n < part->members; n++)
                 *row++ = array->data
@@ -47,27 +47,38 @@ static void find_rows(const group *g, const char **row, bool sigmas, int64_t poi
     }
 }
 
-/* Spare lanes of the last vector are 1, which is valid for every array. */
-INLINE void read_row(vec *to, const fq_array *array, const char *row, int64_t c, int64_t count) {
-    const char *from = row + c * array->inner[2];
+/* Read `count` components from c on, and return the address after them. Spare lanes of the last
+ * vector are 1, which is valid for every array. */
+INLINE uintptr_t read_row(const group *g, vec *to, const fq_array *array, const char *row,
+                          int64_t c, int64_t count) {
+    const fq_grid *folds = &g->job->folds;
+    const int64_t share = g->components / point_count(folds), step = array->inner[2];
+    uintptr_t end = 0;
     to[(count - 1) / LANES] = splat(1);
-    convert((real *)to, 1, from, array->type, array->inner[2], count);
-    if (array->inner[2] == sizeof(real))
-        for (uintptr_t byte = 0; byte < SLAB * sizeof(vec); byte += CACHE_LINE)
-            __builtin_prefetch((const void *)((uintptr_t)from + SLAB * sizeof(vec) + byte), 0, 2);
+    for (int64_t done = 0, fold = c / share, k = c % share; done < count; fold++, k = 0) {
+        const int64_t n = least(share - k, count - done);
+        const char *from = row + offset_of(folds, array->fold_stride, fold) + k * step;
+        convert((real *)to + done, from, array->type, step, n);
+        done += n, end = (uintptr_t)from + n * step;
+    }
+    return end;
 }
 
-/* Read and clean `count` components from c on. Returns their largest magnitude. */
-static real read_slab(group *g, int64_t c, int64_t count, findings *found, double *used_count) {
+/* Raise `largest` to the magnitude of n vectors, and return the lanes where all are finite. */
+INLINE mask inspect(const vec *x, int64_t n, vec *largest) {
+    mask finite = ~NONE;
+    vec found = *largest;
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < n; k++)
+        finite &= is_finite(x[k]), found = vmax(vabs(x[k]), found);
+    *largest = found;
+    return finite;
+}
+
+/* Clean a slab of `count` components, and return its magnitude. */
+static vec clean_slab(group *g, int64_t count, findings *found, double *used_count) {
     stream *s = g->stream;
     const int64_t n = round_up(count, LANES) / LANES;
-    for (int64_t m = 0; m < g->model_count; m++)
-        for (int64_t r = g->models[m].first; r < g->models[m].end; r++) {
-            read_row(s->x + r * PITCH, &g->models[m].part->value, s->x_row[r], c, count);
-            if (r >= g->sample_rows)
-                read_row(s->sigma + r * PITCH, &g->models[m].part->sigma, s->sigma_row[r], c,
-                         count);
-        }
     mask used[SLAB], counted = NONE;
     for (int64_t k = 0; k < n; k++) {
         mask live = below(lane_numbers(), splat((real)(count - k * LANES)));
@@ -77,7 +88,7 @@ static real read_slab(group *g, int64_t c, int64_t count, findings *found, doubl
     findings here = *found;
     vec magnitude = ZERO;
     for (int64_t r = 0; r < g->rows; r++) {
-        vec *x = s->x + r * PITCH, largest = ZERO;
+        vec *x = s->x + r * PITCH;
         mask gap = NONE;
         if (r < g->sample_rows)
             for (int64_t k = 0; k < n; k++)
@@ -86,22 +97,47 @@ static real read_slab(group *g, int64_t c, int64_t count, findings *found, doubl
             for (int64_t k = 0; k < n; k++)
                 gap |= clean(g, x, s->sigma + r * PITCH, k, true, used[k], &here);
         clip(g->job, x, n);
-        for (int64_t k = 0; k < n; k++)
-            largest = vmax(vabs(x[k]), largest);
-        s->gap[r] |= gap, magnitude = vmax(largest, magnitude);
+        inspect(x, n, &magnitude);
+        s->gap[r] |= gap;
     }
     *found = here;
+    return magnitude;
+}
+
+/* Read and clean `count` components from c on. Returns their largest magnitude. */
+static real read_slab(group *g, int64_t c, int64_t count, findings *found, double *used_count) {
+    stream *s = g->stream;
+    mask fine = everywhere(!s->sigma && count % LANES == 0 && !clips(g->job));
+    vec magnitude = ZERO;
+    for (int64_t m = 0; m < g->model_count; m++)
+        for (int64_t r = g->models[m].first; r < g->models[m].end; r++) {
+            const fq_part *part = g->models[m].part;
+            s->ahead[r] = read_row(g, s->x + r * PITCH, &part->value, s->x_row[r], c, count);
+            if (r >= g->sample_rows)
+                read_row(g, s->sigma + r * PITCH, &part->sigma, s->sigma_row[r], c, count);
+            if (!any(~fine))
+                fine = inspect(s->x + r * PITCH, count / LANES, &magnitude);
+        }
+    if (any(~fine))
+        magnitude = clean_slab(g, count, found, used_count);
+    else
+        *used_count += (double)count;
     for (int l = 1; l < LANES; l++)
         magnitude = vmax(splat(magnitude[l]), magnitude);
     return magnitude[0];
 }
 
 /* Add squared distances by direct differences, which unlike a Gram matrix do not cancel. Blocks of
- * 3 x 3 rows stay in registers. */
+ * 3 x 3 rows stay in registers, and each prefetches its share of the next slab. */
 static void add_distances(const group *g, int64_t n, int64_t end, double factor) {
     const stream *s = g->stream;
+    enum { ROW_LINES = SLAB * sizeof(vec) / CACHE_LINE };
+    const int64_t lines = g->rows * ROW_LINES, share = 18 * ROW_LINES / (g->rows + 3) + 1;
+    int64_t line = 0;
     for (int64_t i = s->first; i < end; i += 3)
         for (int64_t j = 0; j < least(i + 2, end); j += 3) {
+            for (int64_t stop = least(line + share, lines); line < stop; line++)
+                prefetch(s->ahead[line / ROW_LINES] + line % ROW_LINES * CACHE_LINE);
             const vec *a = s->x + i * PITCH, *b = s->x + j * PITCH;
             vec sum[9] = {ZERO, ZERO, ZERO, ZERO, ZERO, ZERO, ZERO, ZERO, ZERO};
             for (int64_t k = 0; k < n; k++) {

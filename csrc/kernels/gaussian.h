@@ -1,6 +1,7 @@
 /* k(x, y) = 1 - exp(-|x - y|^2 / gamma^2). */
 #pragma once
 #include "../driver/pairs.h"
+#include "gaussian_waves.h"
 
 /* Ratios to gamma stop here, where the kernel is 1 to rounding, so that their squares are finite.
  */
@@ -105,8 +106,12 @@ static void gaussian_measure_vectors(group *g) {
 
 static void gaussian_measure_scalars(group *g) {
     const vec inverse = 1 / g->gamma, widest = g->gamma * RATIO_LIMIT;
+    /* An observation may lie far from the members, and its pairs are few. */
+    const int64_t count = g->sample_models;
+    const int64_t dense = count - (count == 2 && g->models[1].end - g->models[1].first == 1);
+    const int64_t done = add_pairs_by_waves(g, dense) ? dense : 0;
     g->gamma = inverse * vsqrt(splat(LOG2_E));
-    add_sample_pairs(g, gaussian_kernel_sum, gaussian_kernel_flat);
+    add_sample_pairs(g, done, gaussian_kernel_sum, gaussian_kernel_flat);
     g->gamma = inverse;
     for (int64_t r = 0; g->sigma && r < g->rows; r++) {
         vec twice = 2 * (g->sigma[r] = vmin(g->sigma[r], widest)) * inverse;

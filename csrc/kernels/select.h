@@ -43,9 +43,8 @@ INLINE real out_of_range(int64_t rank) { return rank < 1 ? -INFINITY : INFINITY;
 static void select_by_point(const fq_selection *job, real *x, int64_t start, int64_t stop) {
     const int64_t points = point_count(&job->grid);
     for (int64_t point = start; point < stop; point++) {
-        int64_t offset, count = 0;
-        locate(&offset, &job->grid, &job->value, point, 1);
-        convert(x, 1, job->value.data + offset, job->value.type, job->value.inner[1], job->members);
+        int64_t offset = offset_of(&job->grid, job->value.stride, point), count = 0;
+        convert(x, job->value.data + offset, job->value.type, job->value.inner[1], job->members);
         for (int64_t k = 0; k < job->members; k++)
             x[count] = x[k], count += x[k] == x[k];
         job->count[point] = count;
@@ -57,16 +56,18 @@ static void select_by_point(const fq_selection *job, real *x, int64_t start, int
     }
 }
 
-/* Leave the RUN smallest of n vectors sorted at the front, without sorting the rest. */
-static void sort_smallest(vec *x, int64_t n) {
-    sort_run(x, least(n, RUN));
-    for (int64_t first = RUN; first < n; first += RUN) {
-        int64_t size = least(RUN, n - first);
-        sort_run(x + first, size);
-        for (int64_t k = 0; k < size; k++)
-            x[RUN - 1 - k] = vmin(x[RUN - 1 - k], x[first + k]);
-        merge_keys(x, RUN, RUN, false);
+/* Like sort_next, but only the RUN smallest vectors end up sorted, at the front. Every run but the
+ * first lies just after them. */
+INLINE void keep_smallest(vec *x, int64_t first, int64_t size) {
+    vec *run = first ? x + RUN : x;
+    sort_run(run, size);
+    if (!first)
+        return;
+    for (int64_t k = 0; k < size; k++) {
+        vec larger = run[k];
+        order(&x[RUN - 1 - k], &larger);
     }
+    merge_keys(x, RUN, RUN, false);
 }
 
 /* The exact |a - b| behind each lane's selected, rounded one is that plus the result. Rounding
@@ -89,42 +90,71 @@ static vec rounding_loss(const vec *a, const vec *b, int64_t n, vec selected, ma
 /* Values are negated, since the ranks wanted are most often among the largest few. */
 INLINE vec negated_key(vec value, mask *count) {
     *count -= is_number(value);
-    return vmin(-value, splat(INFINITY));
+    return to_key(vmin(-value, splat(INFINITY)));
 }
-static void select_in_group(const fq_selection *job, const vec *value, vec *x, int64_t point,
+
+typedef struct {
+    source value, reference;
+    vec *a, *b; /* Their rows; null without a reference. */
+    vec *key;
+    bool shallow; /* Every rank is among the RUN largest. */
+} selection;
+
+static bool is_shallow(const fq_selection *job) {
+    for (int64_t which = 0; which < job->rank_count; which++)
+        for (int64_t count = 0; count <= job->members; count++) {
+            int64_t rank = rank_for(job, which, count);
+            if (rank >= 1 && count - rank >= RUN)
+                return false;
+        }
+    return true;
+}
+
+/* Read the group and sort its keys, a run at a time. Returns the count. */
+INLINE mask sort_group(const selection *s, int64_t n, mask *unsettled) {
+    mask count = NONE;
+    vec largest = ZERO;
+    for (int64_t first = 0; first < n; first += RUN) {
+        const int64_t size = least(RUN, n - first);
+        vec *key = s->key + (s->shallow ? least(first, RUN) : first);
+        if (s->a) {
+            vec *a = s->a + first, *b = s->b + first;
+            read_rows(a, &s->value, first, first + size);
+            read_rows(b, &s->reference, first, first + size);
+#pragma GCC unroll 2
+            for (int64_t k = 0; k < size; k++) {
+                largest = vmax(vabs(a[k]), vmax(vabs(b[k]), largest));
+                key[k] = negated_key(vabs(a[k] - b[k]), &count);
+            }
+        } else {
+            read_rows(key, &s->value, first, first + size);
+            for (int64_t k = 0; k < size; k++)
+                key[k] = negated_key(key[k], &count);
+        }
+        if (s->shallow)
+            keep_smallest(s->key, first, size);
+        else
+            sort_next(s->key, first, n);
+    }
+    *unsettled = below(splat(HUGE_REAL / 4), largest);
+    return count;
+}
+
+static void select_in_group(const fq_selection *job, const selection *s, int64_t point,
                             int64_t live) {
     const int64_t points = point_count(&job->grid), n = job->members;
-    const vec *reference = job->reference.data ? value + n : NULL;
-    mask count = NONE, unsettled = NONE;
-    vec largest = ZERO, other = ZERO;
-    if (reference) {
-#pragma GCC unroll 2
-        for (int64_t k = 0; k < n; k++) {
-            largest = vmax(vabs(value[k]), largest), other = vmax(vabs(reference[k]), other);
-            x[k] = negated_key(vabs(value[k] - reference[k]), &count);
-        }
-    } else {
-        for (int64_t k = 0; k < n; k++)
-            x[k] = negated_key(value[k], &count);
-    }
-    unsettled = below(splat(HUGE_REAL / 4), vmax(largest, other));
-    int64_t deepest = 0;
-    for (int64_t which = 0; which < job->rank_count; which++)
-        for (int64_t l = 0; l < live; l++)
-            deepest = most(deepest, count[l] - rank_for(job, which, count[l]));
-    if (deepest < RUN)
-        sort_smallest(x, n);
-    else
-        sort(x, n);
+    mask unsettled;
+    const mask count = sort_group(s, n, &unsettled);
     for (int64_t which = 0; which < job->rank_count; which++) {
         vec selected = ZERO;
         for (int64_t l = 0; l < live; l++) {
             int64_t rank = rank_for(job, which, count[l]);
-            selected[l] = rank < 1 || rank > count[l] ? out_of_range(rank) : -x[count[l] - rank][l];
+            selected[l] = rank < 1 || rank > count[l] ? out_of_range(rank)
+                                                      : -from_key(s->key[count[l] - rank])[l];
         }
-        vec loss = reference ? rounding_loss(value, reference, n, selected, &unsettled) : ZERO;
+        vec loss = s->a ? rounding_loss(s->a, s->b, n, selected, &unsettled) : ZERO;
         for (int64_t l = 0, at = which * points + point; l < live; l++, at++)
-            if (reference)
+            if (s->a)
                 ((double *)job->selected)[at] = (double)selected[l] + loss[l];
             else
                 ((real *)job->selected)[at] = selected[l];
@@ -134,33 +164,31 @@ static void select_in_group(const fq_selection *job, const vec *value, vec *x, i
 }
 
 static fq_status select_ranks(const fq_selection *job, int64_t start, int64_t stop) {
-    const int64_t n = job->members, arrays = job->reference.data ? 2 : 1, pitch = arrays * n | 1;
+    const int64_t n = job->members;
+    const bool paired = job->reference.data;
     const bool by_point =
-        arrays == 1 && (n > NETWORK_LIMIT || 4 * point_count(&job->grid) <= LANES || LANES == 1);
-    const int64_t groups = groups_in_tile(pitch, stop - start);
+        !paired && (n > NETWORK_LIMIT || 4 * point_count(&job->grid) <= LANES || LANES == 1);
     arena a = {0};
-    source sources[2];
-    vec *data = NULL, *keys = NULL;
+    selection s = {.shallow = !by_point && is_shallow(job)};
     for (int pass = 0; pass < 2; pass++) {
         if (pass == 1 && !open_arena(&a))
             return (fq_status){FQ_NO_MEMORY, 0};
-        data = by_point ? take(&a, n, sizeof(real)) : take(&a, groups * pitch, sizeof(vec));
-        keys = take(&a, by_point ? 0 : n + 4, sizeof(vec));
-        for (int64_t s = 0; !by_point && s < arrays; s++)
-            sources[s] = open_source(&a, s ? &job->reference : &job->value, s * n, 1, n, 1);
+        s.key = take(&a, n + 4, by_point ? sizeof(real) : sizeof(vec));
+        if (!by_point)
+            s.value = open_source(&a, &job->value, &job->grid, 1, n, 1, NULL);
+        if (paired) {
+            s.reference = open_source(&a, &job->reference, &job->grid, 1, n, 1, NULL);
+            s.a = take(&a, n, sizeof(vec)), s.b = take(&a, n, sizeof(vec));
+        }
     }
     if (by_point)
-        select_by_point(job, (real *)data, start, stop);
-    for (int64_t first = start; !by_point && first < stop; first += groups * LANES) {
-        int64_t count = least(groups * LANES, stop - first);
-        for (int64_t s = 0; s < arrays; s++)
-            gather(data, pitch, &sources[s], &job->grid, first, count);
-        for (int64_t done = 0; done < count; done += LANES) {
-            for (int64_t s = 0; s < arrays; s++)
-                prefetch(&sources[s], done / LANES);
-            select_in_group(job, data + done / LANES * pitch, keys, first + done,
-                            least(LANES, count - done));
-        }
+        select_by_point(job, (real *)s.key, start, stop);
+    for (int64_t point = start; !by_point && point < stop; point += LANES) {
+        const int64_t live = least(LANES, stop - point);
+        advance(&s.value, point, live);
+        if (paired)
+            advance(&s.reference, point, live);
+        select_in_group(job, &s, point, live);
     }
     free(a.base);
     return (fq_status){0, 0};

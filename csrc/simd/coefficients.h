@@ -10,6 +10,12 @@ static const real EXP2_SHORT[] = {0x1.62e42ep-1, 0x1.ebfa50p-3, 0x1.c6b28ep-5, 0
                                   0x1.5d79f8p-10};
 /* 2 atanh(sqrt x) / (ln 2 sqrt x) on [0, 0.0295]: relative error 1.3e-08, at x = 0.02949. */
 static const real LOG2_SERIES[] = {0x1.715476p+1, 0x1.ec70e6p-1, 0x1.2746e8p-1, 0x1.ba2400p-2};
+/* sin(pi sqrt x) / sqrt x on [0, 0.25]: relative error 4.0e-08, at x = 0.2499. */
+static const real SINE_SERIES[] = {0x1.921fb6p+1, -0x1.4abbc2p+2, 0x1.4668aep+1, -0x1.324ca0p-1,
+                                   0x1.3dad7ap-4};
+/* cos(pi sqrt x) / (1 - 4 x) on [0, 0.25]: relative error 7.9e-09, at x = 0.2499. */
+static const real COSINE_SERIES[] = {0x1.000000p+0, -0x1.de9e5ep-1, 0x1.472a56p-2, -0x1.d474b6p-5,
+                                     0x1.8bbb72p-8};
 #define CRPS_Z_LIMIT 4.5
 /* With x = z^2, (z erf(z / sqrt 2) + sqrt(2 / pi) expm1(-x / 2)) / x on [0, 20.25]: relative
  * error 3.6e-08, at x = 5.807. */
@@ -32,6 +38,15 @@ static const real EXP2_SHORT[] = {
 static const real LOG2_SERIES[] = {0x1.71547652b82fep+1, 0x1.ec709dc3a047fp-1, 0x1.2776c50ee337ap-1,
                                    0x1.a61762d7433d9p-2, 0x1.484afb32dd117p-2, 0x1.0ca16f44569d1p-2,
                                    0x1.c46b05a2bc504p-3, 0x1.b5b2495325b5ep-3};
+/* sin(pi sqrt x) / sqrt x on [0, 0.25]: relative error 4.0e-17, at x = 0.1089. */
+static const real SINE_SERIES[] = {
+    0x1.921fb54442d18p+1,  -0x1.4abbce625be52p+2,  0x1.466bc6775aa6ep+1,
+    -0x1.32d2cce627543p-1, 0x1.50783485190d2p-4,   -0x1.e3074ddd1d769p-8,
+    0x1.e8f35e9d4edf0p-12, -0x1.6f797708f7fc2p-16, 0x1.9d1b86002d1eap-21};
+/* cos(pi sqrt x) / (1 - 4 x) on [0, 0.25]: relative error 3.8e-17, at x = 0.2408. */
+static const real COSINE_SERIES[] = {
+    0x1.000000p+0,        -0x1.de9e64df22ea4p-1,  0x1.472be122401f8p-2,  -0x1.d4fcd82df91f6p-5,
+    0x1.9f05c97e0c677p-8, -0x1.f3091c4328f63p-12, 0x1.b22c9c1efc480p-16, -0x1.154845a0202b5p-20};
 #define CRPS_Z_LIMIT 7.5
 /* With x = z^2, (z erf(z / sqrt 2) + sqrt(2 / pi) expm1(-x / 2)) / x on [0, 56.25]: relative
  * error 2.5e-16, at x = 15.34. */

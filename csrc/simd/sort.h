@@ -1,5 +1,5 @@
 /* Sort each lane of an array of vectors by networks, which need neither branches nor shuffles.
- * Keys must not be NaN. */
+ * The arrays hold keys: see to_key. Infinity is its own key. */
 #pragma once
 #include "vector.h"
 
@@ -90,7 +90,7 @@ INLINE void sort_run(vec *x, int64_t n) {
 
 INLINE void order_with(vec *key, vec *tag, bool tagged, int i, int j) {
     if (tagged) {
-        mask change = below(key[j], key[i]) & ((mask)tag[i] ^ (mask)tag[j]);
+        mask change = key_below(key[j], key[i]) & ((mask)tag[i] ^ (mask)tag[j]);
         tag[i] = (vec)((mask)tag[i] ^ change), tag[j] = (vec)((mask)tag[j] ^ change);
     }
     order(&key[i], &key[j]);
@@ -165,16 +165,19 @@ OUTLINE void merge_tagged(vec *x, vec *tags, int64_t n, int64_t span) {
 /* Half of the least power of two that holds n. */
 INLINE int64_t first_half(int64_t n) { return (int64_t)1 << (63 - __builtin_clzll(n - 1)); }
 
-/* Sort n >= 1 vectors. It overwrites x[n] up to the next multiple of 4. */
+/* One step in sorting n vectors, for each multiple of RUN in turn: sort the run from `first` on,
+ * and do the merges that it completes. It overwrites x[n] up to the next multiple of 4. */
+INLINE void sort_next(vec *x, int64_t first, int64_t n) {
+    const int64_t end = least(first + RUN, n);
+    sort_run(x + first, end - first);
+    for (int64_t half = RUN; half < end && (end == n || first & half); half *= 2)
+        if (first & half)
+            merge_keys(x + (first & -(2 * half)), end - (first & -(2 * half)), 2 * half, true);
+}
+
 static void sort(vec *x, int64_t n) {
-    if (n <= RUN) {
-        sort_run(x, n);
-        return;
-    }
-    int64_t half = first_half(n);
-    sort(x, half);
-    sort(x + half, n - half);
-    merge_keys(x, n, 2 * half, true);
+    for (int64_t first = 0; first < n; first += RUN)
+        sort_next(x, first, n);
 }
 
 /* Sort n finite keys, and move each one's tag with it. */

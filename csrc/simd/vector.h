@@ -112,10 +112,36 @@ INLINE vec vmax(vec a, vec b) {
 #endif
 }
 
-/* Put two vectors without NaN in order, lane by lane. */
+/* Sorting works on keys, which stand for values other than NaN. With AVX2, minima and maxima of
+ * integers are the faster, so a key is an integer in the order of its value. */
+#if defined(X86) && FQ_VECTOR_BYTES == 32 && FQ_BITS == 32
+#define INTEGER_KEYS
+#endif
+
+INLINE vec to_key(vec x) {
+#ifdef INTEGER_KEYS
+    return _mm256_blendv_ps(x, (vec)(0x80000000u - (bits)x), x);
+#else
+    return x;
+#endif
+}
+INLINE vec from_key(vec key) { return to_key(key); }
+
+INLINE mask key_below(vec a, vec b) {
+#ifdef INTEGER_KEYS
+    return (mask)a < (mask)b;
+#else
+    return below(a, b);
+#endif
+}
+
+/* Put two vectors of keys in order, lane by lane. */
 INLINE void order(vec *low, vec *high) {
     vec a = *low, b = *high;
-#ifdef NEON
+#if defined(INTEGER_KEYS)
+    *low = (vec)_mm256_min_epi32((__m256i)a, (__m256i)b);
+    *high = (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
+#elif defined(NEON)
     *low = NEON(vminq)(a, b), *high = NEON(vmaxq)(a, b);
 #else
     *low = vmin(a, b), *high = vmax(a, b);

@@ -197,8 +197,12 @@ def _cost_ns(subject: Subject, compute: _Measures, sweep: int) -> float:
             parts.append(Evidential(empty, empty, empty, empty))
         else:
             parts.append(Draws(empty) if recipe.kind is fq.Samples else Normals(empty, empty))
+    verb = compute.verb
+    name, bma = (
+        ("score", False) if isinstance(verb, Score) else ("decompose", verb.estimator == "bma")
+    )
     return sum(
-        measures.cost_ns(parts, choice.rule(), bool(compute.vector_dims))
+        measures.cost_ns(name, parts, choice.rule(), bma)
         * (sweep if choice.name == "gaussian" else 1)
         for choice in compute.choices
     )

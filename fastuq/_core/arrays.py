@@ -55,6 +55,9 @@ class Settings(NamedTuple):
     threads: int | None = None
     gamma: Array | None = None
     """The rule's bandwidth, with point axes only. It broadcasts like the other arrays."""
+    folds: int = 0
+    """How many of the last point axes are in truth axes of the components, which no single stride
+    covers. Results lack them."""
 
 
 def stored_entries(array: Array) -> Array:

@@ -34,6 +34,8 @@ def check_call(
         _check_gamma(settings.gamma)
     joint = settings.vector and not rule.marginal
     for part in parts:
+        if not isinstance(part, Evidential) and part.weights is not None:
+            check_weights(part.weights, 3 + settings.folds)
         if isinstance(part, Draws):
             _check_samples(part, base)
             continue
@@ -101,22 +103,21 @@ def check_estimator(estimator: str, unbiased: bool, rule: Rule, models: int | No
         )
 
 
-def check_weights(weights: Array, inner: int | None = None) -> float:
-    """Raise for weights that mean nothing, and return the largest.
+def check_weights(weights: Array, inner: int) -> None:
+    """Raise for weights that mean nothing.
 
     If they vary along their last `inner` axes alone, some must be positive. Weights for each point
     may vanish at some points, and so in a whole chunk.
     """
     weights = stored_entries(weights)
     if weights.size == 0:
-        return 1.0
+        return
     least, largest = float(weights.min()), float(weights.max())
     if not 0 <= least <= largest < np.inf:
         found = least if not least >= 0 else largest
         raise ValueError(f"weights must be finite and not negative, but one is {found}")
-    if largest == 0 and inner and all(size == 1 for size in weights.shape[:-inner]):
+    if largest == 0 and all(size == 1 for size in weights.shape[:-inner]):
         raise ValueError("weights must not all be zero")
-    return largest
 
 
 def _check_gamma(gamma: Array | None) -> None:

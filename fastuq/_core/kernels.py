@@ -1,8 +1,7 @@
-"""Samples and normals through the C engine: the precision, the helpers and the counts of a call."""
+"""Samples and normals through the C engine: the helpers and the counts of a call."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,42 +9,17 @@ from typing import Any
 import numpy as np
 
 from fastuq._core import report
-from fastuq._core.arrays import Array, Settings, exact_in_float32, stored_entries
-from fastuq._core.checks import check_weights
+from fastuq._core.arrays import Array, Settings, stored_entries
+from fastuq._core.precision import single_suffices
 from fastuq._core.rules import Kernel, Rule
 from fastuq._engine import jobs
 from fastuq._engine.jobs import Outcome, Part, Task
 
-_SINGLE = np.dtype(np.float32)
-# Rough costs in ns of one pair of rows at one point: (samples, normals).
-_PAIR_NS = {"crps": (0.0, 1.0), "energy": (0.8, 3.0), "gaussian": (0.3, 1.5), "kernel": (3.0, 0.0)}
 
-
-def point_ns(parts: Sequence[Part], rule: Rule, quadrature: bool = False) -> float:
-    """A rough cost of one point, for splitting work and for refusing the hopeless."""
-    layout = tuple([(*part.sizes, part.sigma is None) for part in parts])
-    return _point_ns(layout, rule._base._family, rule.marginal, quadrature)
-
-
-@functools.lru_cache(maxsize=64)
-def _point_ns(
-    layout: tuple[tuple[int, ...], ...], family: str, marginal: bool, quadrature: bool
-) -> float:
-    rows = sum(models * members for models, members, _, _ in layout)
-    samples = sum(models * members for models, members, _, sampled in layout if sampled)
-    components = max(sizes[2] for sizes in layout)
-    if family == "variogram":
-        return rows * components**2 / 2
-    if quadrature:
-        return 2000.0 * rows**2
-    of_samples, of_normals = _PAIR_NS.get(family, (0.0, 0.0))
-    if components > 1 and not marginal:
-        linear = family == "squared_error" and components < 64
-        each = 0.0 if linear else of_samples if family == "kernel" else 0.05 + (rows > samples)
-        return components * rows * (1 + each * rows / 2) + (not linear) * rows**2 / 4
-    pairs = (samples**2 * of_samples + (rows**2 - samples**2) * of_normals) / 2
-    sorting = samples * math.log2(samples + 1) ** 2 / 60 if family == "crps" else 0
-    return components * (5 + rows / 2 + pairs + sorting)
+def needs_quadrature(verb: str, parts: Sequence[Part], rule: Rule, bma: bool) -> bool:
+    """Whether the call takes the log rule's entropy of a mixture."""
+    entropic = rule._base._family == "log" and verb != "score"
+    return entropic and (bma or any(part.sizes[1] > 1 for part in parts))
 
 
 def evaluate(
@@ -59,19 +33,17 @@ def evaluate(
     """Run the engine, taking the component axis as one joint vector."""
     base = rule._base
     family = base._family
-    normals = any(part.sigma is not None for part in parts)
-    quadrature = family == "log" and verb != "score" and (bma or any(p.sizes[1] > 1 for p in parts))
-    single = _single_suffices(parts, rule, settings, normals, unbiased) and not quadrature
-    bits = 32 if single else 64
+    quadrature = family == "log" and needs_quadrature(verb, parts, rule, bma)
+    bits = 32 if single_suffices(parts, rule, settings, unbiased) and not quadrature else 64
     helpers: dict[str, Any] = {}
-    if family == "energy" and normals:
+    if family == "energy" and any(part.sigma is not None for part in parts):
         from fastuq._engine.hypergeometric import energy_fits
 
         helpers["fits"] = energy_fits(base._exponent, bits)
     elif isinstance(base, Kernel):
         from fastuq._engine.user_kernel import kernel_sum
 
-        compiled = kernel_sum(base.function, settings.vector, parts[0].sizes[2])
+        compiled = kernel_sum(base.function, settings.vector, _components(parts[0], settings))
         helpers["kernel_sum"] = compiled.address
     elif quadrature:
         from fastuq._engine.log_callback import cross_entropy_function
@@ -84,41 +56,18 @@ def evaluate(
         settings.dtype,
         base._exponent,
         rule.bounds,
-        settings.gamma if rule.uses_bandwidth else None,
+        settings.folds,
         settings.nan_policy != "omit",
         bma,
         bool(unbiased),
         want_occupied=rule.marginal,
         **helpers,
     )
-    return jobs.run(task, parts, point_ns(parts, rule, quadrature), settings.threads)
+    return jobs.run(task, parts, settings.gamma if rule.uses_bandwidth else None, settings.threads)
 
 
-def _single_suffices(
-    parts: Sequence[Part], rule: Rule, settings: Settings, normals: bool, unbiased: bool
-) -> bool:
-    """Check the weights, and say whether float32 arithmetic meets the documented accuracy."""
-    single = settings.dtype == _SINGLE
-    for part in parts:
-        single &= part.value.dtype == _SINGLE
-        single &= part.sigma is None or part.sigma.dtype == _SINGLE
-        for weights in (part.weight, part.model_weight):
-            if weights is not None:
-                largest = check_weights(weights, 3 if weights is part.weight else None)
-                # One dominant weight would magnify the rounding of the others' sums.
-                single &= 1e-15 < largest < 1e15 and not unbiased
-    if not single:
-        return False
-    base = rule._base
-    if base._family in ("kernel", "variogram") or (normals and settings.vector):
-        return False
-    if base._family == "energy" and normals and not 0.25 <= base._exponent <= 1.75:
-        return False  # Near the ends, the entropies cancel most of a divergence.
-    if base._family == "gaussian" and settings.gamma is not None and settings.gamma.size:
-        single = bool(settings.gamma.min() > 1e-25 and settings.gamma.max() < 1e25)
-    if rule is not base:
-        single &= all(math.isinf(b) or exact_in_float32(b) for b in rule.bounds)
-    return single
+def _components(part: Part, settings: Settings) -> int:
+    return math.prod(part.value.shape[-3 - settings.folds : -3]) * part.sizes[2]
 
 
 def tally(

@@ -9,6 +9,7 @@ import numpy as np
 from fastuq._core import checks, kernels, report
 from fastuq._core.arrays import Array, Distribution, Draws, Evidential, Normals, Settings
 from fastuq._core.rules import Rule
+from fastuq._engine.costs import point_ns
 from fastuq._engine.jobs import Part
 
 
@@ -64,13 +65,18 @@ def decompose(
     return fields[0], fields[1], fields[2]
 
 
-def cost_ns(parts: Sequence[Distribution], rule: Rule, vector: bool) -> float:
+def cost_ns(verb: str, parts: Sequence[Distribution], rule: Rule, bma: bool = False) -> float:
     """A rough cost of one point on one thread."""
     if isinstance(parts[0], Evidential):
         from fastuq._core import evidential_fields
 
         return evidential_fields.point_ns(rule) * parts[0].mu.shape[-1]
-    return kernels.point_ns([_part(part) for part in parts], rule)
+    models = [_part(part) for part in parts]
+    rows = [(part.sizes[0] * part.sizes[1], part.sigma is None) for part in models]
+    components = max(part.sizes[2] for part in models)
+    joint = 1 if rule.marginal else components
+    quadrature = kernels.needs_quadrature(verb, models, rule, bma)
+    return components / joint * point_ns(rule._base._family, rows, joint, quadrature=quadrature)
 
 
 def _part(forecast: Distribution) -> Part:
@@ -101,11 +107,12 @@ def _measure(
     bma: bool = False,
     unbiased: bool = False,
 ) -> list[Array]:
+    inner = settings
     if rule.marginal:
         parts = [_components_as_points(part) for part in parts]
         gamma = None if settings.gamma is None else settings.gamma[..., None]
-        settings = settings._replace(vector=False, gamma=gamma)
-    outcome = kernels.evaluate(verb, parts, rule, settings, bma, unbiased)
+        inner = settings._replace(vector=False, gamma=gamma, folds=0)
+    outcome = kernels.evaluate(verb, parts, rule, inner, bma, unbiased)
     if outcome.missing or outcome.invalid or outcome.undefined or outcome.too_few:
         wants_missing = settings.nan_policy == "raise" or report.collecting()
         report.deliver(
@@ -125,10 +132,11 @@ def _components_as_points(part: Part) -> Part:
 
 
 def _sum_components(fields: Sequence[Array], occupied: Array, settings: Settings) -> list[Array]:
-    """Sum over the last axis, leaving out the components where the forecast has no value."""
+    """Sum over the components, leaving out those where the forecast has no value."""
+    axes = tuple(range(-1 - settings.folds, 0))
     counted = occupied if settings.nan_policy == "omit" else True
-    sums = (field.sum(axis=-1, dtype=np.float64, where=counted) for field in fields)
-    return [np.where(occupied.any(axis=-1), total, np.nan).astype(settings.dtype) for total in sums]
+    sums = (field.sum(axes, np.float64, where=counted) for field in fields)
+    return [np.where(occupied.any(axes), total, np.nan).astype(settings.dtype) for total in sums]
 
 
 def _evidential(

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +23,18 @@ _TYPES = {
 
 
 _BUFFERS = {name: ffi.typeof(f"{name}[]") for name in ("char", "uint8_t", "int64_t")}
+
+
+class Form(NamedTuple):
+    """An array without its data."""
+
+    shape: Sizes
+    strides: Sizes
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, array: Array) -> Form:
+        return cls(array.shape, array.strides, array.dtype)
 
 
 def _compiled_isas() -> list[str]:
@@ -77,54 +88,51 @@ def pointer(array: Array, ctype: str = "char") -> Any:
     return ffi.cast(f"{ctype} *", array.ctypes.data)
 
 
-def _broadcast_strides(shape: Sizes, strides: Sizes, ndim: int) -> Sizes:
-    own = (step if size > 1 else 0 for size, step in zip(shape, strides, strict=True))
-    return (*[0] * (ndim - len(shape)), *own)
-
-
-@functools.lru_cache(maxsize=256)
-def _layout(
-    shape: Sizes, strides: Sizes, points: Sizes, inner: Sizes, axes: Sizes
-) -> tuple[Sizes, Sizes]:
-    """An array's strides along the inner axes and the walked ones, if it covers them."""
-    wanted = points + inner
-    pairs = zip(reversed(shape), reversed(wanted), strict=False)
-    if not len(inner) <= len(shape) <= len(wanted) or any(n not in (1, full) for n, full in pairs):
-        raise ValueError(f"an array of shape {shape} does not broadcast to {wanted}")
-    steps = _broadcast_strides(shape, strides, len(wanted))
-    return steps[len(points) :], tuple(steps[axis] for axis in axes)
+def _broadcast_strides(form: Form, ndim: int) -> Sizes:
+    own = (step if size > 1 else 0 for size, step in zip(form.shape, form.strides, strict=True))
+    return (*[0] * (ndim - len(form.shape)), *own)
 
 
 class Grid:
-    """The points of a call, walked in the order in which its largest array lies in memory."""
+    """The points of a call, walked in the order in which its largest array lies in memory.
 
-    def __init__(self, shapes: Iterable[tuple[int, ...]], leader: Array, inner: int) -> None:
-        distinct = set(shapes) - {()}
-        self.shape: tuple[int, ...] = (
-            distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
-        )
+    Arrays have `inner` axes after those of the points. The last `folds` axes of the points are not
+    walked: they are further axes of each point's components.
+    """
+
+    def __init__(self, shapes: Iterable[Sizes], leader: Form, inner: int, folds: int = 0) -> None:
+        self._whole = np.broadcast_shapes(*shapes)
+        self.shape: Sizes = self._whole[: len(self._whole) - folds]
         self.size = math.prod(self.shape)
-        axes = [axis for axis, size in enumerate(self.shape) if size != 1]
-        if len(axes) > 1:
-            if len(axes) > lib.FQ_MAX_DIMS:
-                raise ValueError(f"arrays may have at most {lib.FQ_MAX_DIMS} dimensions of points")
-            strides = _broadcast_strides(leader.shape, leader.strides, len(self.shape) + inner)
-            axes.sort(key=lambda axis: -abs(strides[axis]) or -math.inf)
-        self._axes = tuple(axes)
-        self._walked = [self.shape[axis] for axis in axes]
-
-    def fill(self, target: Any) -> None:
-        """Describe the grid in an fq_grid."""
-        target.ndim = len(self._axes)
-        target.shape = self._walked
-
-    def describe(self, target: Any, array: Array, inner: tuple[int, ...]) -> None:
-        """Describe in an fq_array an array that broadcasts to (*points, *inner)."""
-        target.inner, target.stride = _layout(
-            array.shape, array.strides, self.shape, inner, self._axes
+        self.fold_count = math.prod(self._whole[len(self.shape) :])
+        axes = [axis for axis, size in enumerate(self._whole) if size != 1]
+        if len(axes) > lib.FQ_MAX_DIMS:
+            raise ValueError(f"arrays may have at most {lib.FQ_MAX_DIMS} dimensions of points")
+        strides = _broadcast_strides(leader, len(self._whole) + inner)
+        self._folds = [axis for axis in axes if axis >= len(self.shape)]
+        self._axes = sorted(
+            axes[: len(axes) - len(self._folds)], key=lambda axis: -abs(strides[axis]) or -math.inf
         )
-        target.data = pointer(array)
-        target.type = type_code(array.dtype)
+        self._walked = [self.shape[axis] for axis in self._axes]
+
+    def fill(self, points: Any, folds: Any = None) -> None:
+        """Describe the points, and the folds, in an fq_grid each."""
+        points.ndim, points.shape = len(self._axes), self._walked
+        if folds is not None:
+            folds.ndim, folds.shape = len(self._folds), [self._whole[axis] for axis in self._folds]
+
+    def describe(self, target: Any, form: Form, inner: Sizes) -> None:
+        """Fill an fq_array, but for its data, with a form that broadcasts to (*points, *inner)."""
+        wanted = self._whole + inner
+        pairs = zip(reversed(form.shape), reversed(wanted), strict=False)
+        fits = len(inner) <= len(form.shape) <= len(wanted)
+        if not fits or any(n not in (1, full) for n, full in pairs):
+            raise ValueError(f"an array of shape {form.shape} does not broadcast to {wanted}")
+        steps = _broadcast_strides(form, len(wanted))
+        target.inner = steps[len(self._whole) :]
+        target.stride = [steps[axis] for axis in self._axes]
+        target.fold_stride = [steps[axis] for axis in self._folds]
+        target.type = type_code(form.dtype)
 
     def arrange(self, flat: Array) -> Array:
         """View results, whose last axis is in walking order, in the grid's shape."""

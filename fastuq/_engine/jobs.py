@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastuq._engine import binding
-from fastuq._engine.binding import Array, Grid, ffi, lib
+from fastuq._engine.binding import Array, Form, Grid, Sizes, ffi, lib
+from fastuq._engine.costs import point_ns
 from fastuq._engine.threads import run_ranges
 
 _VERBS = {
@@ -22,7 +23,9 @@ _VERBS = {
 
 
 _JOB, _PARTS, _TEXT = map(ffi.typeof, ("fq_job *", "fq_part[]", "char[]"))
-_size = operator.attrgetter("size")
+_PART_BYTES = ffi.sizeof("fq_part")
+_PRESENT = ffi.new("char[1]")  # In a plan, it stands for the data of an array.
+_ARRAYS = ("value", "sigma", "weight", "model_weight")
 
 
 class Part(NamedTuple):
@@ -38,17 +41,19 @@ class Part(NamedTuple):
     @property
     def sizes(self) -> tuple[int, ...]:
         """The numbers of models, members and components."""
-        sizes = self.value.shape[-3:]
-        for other in (self.sigma, self.weight):
-            if other is not None and other.shape[-3:] != sizes:
-                sizes = tuple(
-                    b if a == 1 else a for a, b in zip(sizes, other.shape[-3:], strict=True)
-                )
-        return sizes
+        return _core_sizes(self.value, self.sigma, self.weight)
+
+
+def _core_sizes(value: Any, *others: Any) -> Sizes:
+    sizes: Sizes = value.shape[-3:]
+    for other in others:
+        if other is not None and other.shape[-3:] != sizes:
+            sizes = np.broadcast_shapes(sizes, other.shape[-3:])
+    return sizes
 
 
 class Task(NamedTuple):
-    """The fields of an fq_job that are not arrays of models."""
+    """The fields of an fq_job that are not arrays."""
 
     verb: str
     family: str
@@ -56,7 +61,8 @@ class Task(NamedTuple):
     dtype: Any
     exponent: float = 0.0
     bounds: tuple[float, float] = (-math.inf, math.inf)
-    gamma: Array | None = None
+    folds: int = 0
+    """How many of the last point axes are axes of the components."""
     propagate: bool = False
     bma: bool = False
     unbiased: bool = False
@@ -76,31 +82,46 @@ class Outcome(NamedTuple):
     too_few: int
 
 
-def run(task: Task, parts: Sequence[Part], point_ns: float, threads: int | None) -> Outcome:
-    """Compute the task's fields. `point_ns` is a rough cost of one point."""
+class _Plan(NamedTuple):
+    """A job without its addresses. Describing one takes longer than running a small one."""
+
+    job: Any
+    parts: Any
+    family: Any
+    """The text that `job` points to."""
+    grid: Grid
+    granularity: int
+    point_ns: float
+
+
+def run(task: Task, parts: Sequence[Part], gamma: Array | None, threads: int | None) -> Outcome:
+    """Compute the task's fields. `gamma` has point axes only."""
     if len(parts) > 1:
         parts = sorted(parts, key=_has_sigma)
-    arrays = [array for part in parts for array in part[:4] if array is not None]
-    shapes = [array.shape[:-3] for array in arrays]
-    if task.gamma is not None:
-        shapes.append(task.gamma.shape)
-    grid = Grid(shapes, max(arrays, key=_size), 3)
+    isa = binding.isa_index()
+    forms = [(*map(_form, part[:4]), part.fair, part.is_truth) for part in parts]
+    plan = _plan(task, isa, _form(gamma), *forms)
+    grid = plan.grid
+    job, described = ffi.new(_JOB, plan.job[0]), ffi.new(_PARTS, len(parts))
+    ffi.memmove(described, plan.parts, len(parts) * _PART_BYTES)
+    job.parts = described
+    for target, part in zip(described, parts, strict=True):
+        for name, array in zip(_ARRAYS, part[:4], strict=True):
+            if array is not None:
+                getattr(target, name).data = binding.pointer(array)
+    if gamma is not None:
+        job.gamma.data = binding.pointer(gamma)
     fields = [np.empty(grid.size, task.dtype) for _ in range(3 if task.verb == "decompose" else 1)]
-    occupied = np.empty(grid.size, np.bool_) if task.want_occupied else None
-
-    job, _keep_alive = _describe(task, parts, grid)
-    job.out_type = binding.type_code(fields[0].dtype)
     job.out = [binding.pointer(field) for field in fields]
+    occupied = np.empty(grid.size, np.bool_) if task.want_occupied else None
     if occupied is not None:
         job.occupied = binding.pointer(occupied, "uint8_t")
-    isa = binding.isa_index()
-    lanes = lib.fq_granularity(isa, job)
     statuses = run_ranges(
         lambda start, stop: lib.fq_measure(isa, job, start, stop),
         grid.size,
-        item_ns=point_ns,
+        item_ns=plan.point_ns,
         threads=threads,
-        multiple=lanes,
+        multiple=plan.granularity,
         cancel=lambda: lib.fq_cancel(job),
     )
     flags = too_few = 0
@@ -122,40 +143,48 @@ def _has_sigma(part: Part) -> bool:
     return part.sigma is not None
 
 
-def _describe(task: Task, parts: Sequence[Part], grid: Grid) -> tuple[Any, Any]:
-    """An fq_job without its outputs, and the memory that it points to."""
-    sizes = [part.sizes for part in parts]
+def _form(array: Array | None) -> tuple[Any, ...] | None:
+    """The fields of a Form, which is slower to make."""
+    return None if array is None else (array.shape, array.strides, array.dtype)
+
+
+@functools.lru_cache(maxsize=128)
+def _plan(task: Task, isa: int, gamma: tuple[Any, ...] | None, *parts: tuple[Any, ...]) -> _Plan:
+    """Check and describe a job. Each of `parts` is a Part with the `_form` of each array."""
+    forms = [[form and Form(*form) for form in part[:4]] for part in parts]
+    present = [form for part in forms for form in part if form]
+    shapes = [form.shape[:-3] for form in present] + ([gamma[0]] if gamma else [])
+    grid = Grid(shapes, max(present, key=lambda form: math.prod(form.shape)), 3, task.folds)
+    sizes = [_core_sizes(*part[:3]) for part in forms]
     model_counts, _, component_counts = zip(*sizes, strict=True)
     components = max(component_counts)
-    if 0 in sum(sizes, ()):
+    if 0 in sum(sizes, (grid.fold_count,)):
         raise ValueError("a forecast's model, member and vector dimensions must not be empty")
     if task.verb != "decompose" and sum(model_counts) != (1 if task.verb == "entropy" else 2):
         raise ValueError(f"{task.verb} takes forecasts of one model each")
-    if len({part.model_weight is None for part in parts}) > 1:
+    if len({part[3] is None for part in parts}) > 1:
         raise ValueError("weights must cover every model")
+
     job, described = ffi.new(_JOB), ffi.new(_PARTS, len(parts))
+    for target, part, own, (models, members, _) in zip(described, parts, forms, sizes, strict=True):
+        target.models, target.members, target.fair, target.is_truth = models, members, *part[4:]
+        inner = [(models, members, components)] * 2 + [(models, members, 1), (models, 1, 1)]
+        for name, form, axes in zip(_ARRAYS, own, inner, strict=True):
+            if form:
+                grid.describe(getattr(target, name), form, axes)
+                getattr(target, name).data = _PRESENT
+    if gamma:
+        grid.describe(job.gamma, Form(*gamma), ())
+    grid.fill(job.grid, job.folds)
     family = ffi.new(_TEXT, task.family.encode())
-    for target, part, (models, members, _) in zip(described, parts, sizes, strict=True):
-        target.models, target.members = models, members
-        target.fair, target.is_truth = part.fair, part.is_truth
-        grid.describe(target.value, part.value, (models, members, components))
-        if part.sigma is not None:
-            grid.describe(target.sigma, part.sigma, (models, members, components))
-        if part.weight is not None:
-            grid.describe(target.weight, part.weight, (models, members, 1))
-        if part.model_weight is not None:
-            grid.describe(target.model_weight, part.model_weight, (models, 1, 1))
-    grid.fill(job.grid)
     job.verb, job.family, job.bits = _VERBS[task.verb], family, task.bits
-    job.components, job.part_count, job.parts = components, len(parts), described
+    job.components, job.part_count, job.parts = components * grid.fold_count, len(parts), described
     job.propagate, job.bma, job.unbiased = task.propagate, task.bma, task.unbiased
     job.exponent, (job.lower, job.upper) = task.exponent, task.bounds
-    if task.gamma is not None:
-        grid.describe(job.gamma, task.gamma, ())
-    if task.fits is not None:
-        job.fits = task.fits
-    if task.kernel_sum:
-        job.kernel_sum = ffi.cast("fq_kernel_sum", task.kernel_sum)
-    if task.cross_entropy:
-        job.cross_entropy = ffi.cast("fq_cross_entropy", task.cross_entropy)
-    return job, (described, family)
+    job.out_type = binding.type_code(task.dtype)
+    job.fits = ffi.NULL if task.fits is None else task.fits
+    job.kernel_sum = ffi.cast("fq_kernel_sum", task.kernel_sum)
+    job.cross_entropy = ffi.cast("fq_cross_entropy", task.cross_entropy)
+    rows = [(m * n, own[1] is None) for (m, n, _), own in zip(sizes, forms, strict=True)]
+    cost = point_ns(task.family, rows, job.components, quadrature=bool(task.cross_entropy))
+    return _Plan(job, described, family, grid, lib.fq_granularity(isa, job), cost)

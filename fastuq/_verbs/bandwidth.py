@@ -114,7 +114,8 @@ def _subsample(inputs: Inputs, seed: int) -> tuple[Inputs, float, bool]:
     region = (*along, slice(None), slice(None), *across)
     sample = _computed(inputs.map(lambda array: part_of(array, region, 0)))
     share = kept / max(math.prod(components), 1)
-    return flattened(sample, keep_order=True), share, taken == math.prod(points) and share == 1
+    whole = taken == math.prod(points) and share == 1
+    return flattened(sample, keep_order=True, fold=False), share, whole
 
 
 def _computed(inputs: Inputs) -> Inputs:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
@@ -11,11 +10,14 @@ import numpy as np
 from fastuq._core.arrays import Array, Distribution, Draws, Evidential, Normals, exact_in_float32
 from fastuq._verbs.request import Inputs
 
+_LONG_RUN = 16
 
-def flattened(inputs: Inputs, *, keep_order: bool = False) -> Inputs:
-    """The inputs with the axes (*points, model, member, component).
 
-    Unless `keep_order`, the component axes are merged in memory order, which spares a copy.
+def flattened(inputs: Inputs, *, keep_order: bool = False, fold: bool = True) -> Inputs:
+    """Views of the inputs with the axes (*points, *folds, model, member, component).
+
+    Component axes that one stride covers become the last axis, and the others become folds. Unless
+    `keep_order`, they are taken in memory order. Without `fold`, arrays that need folds are copied.
     """
     width, obs = inputs.component_axes, inputs.obs
     if width == 1 and _is_ready(inputs):
@@ -27,13 +29,22 @@ def flattened(inputs: Inputs, *, keep_order: bool = False) -> Inputs:
     inputs = Inputs(parts, obs, inputs.weights, inputs.gamma, width, inputs.single)
     if width == 1:
         return inputs
-    order = range(-width, 0) if keep_order else _memory_order(parts[0][0], width)
+    order = list(range(-width, 0))
+    if not keep_order:
+        order.sort(key=lambda axis: -abs(parts[0][0].strides[axis]))
+    runs = _runs(inputs.arrays(), components, order) if fold else [order]
+    lengths = [math.prod(components[axis] for axis in run) for run in runs]
+    # The engine reads long vectors a run at a time.
+    chosen = -1 if keep_order or lengths[-1] >= _LONG_RUN else lengths.index(max(lengths))
+    last = runs.pop(chosen)
+    folds = [axis for run in runs for axis in run]
 
-    def merged(array: Array) -> Array:
-        array = array.transpose(*range(array.ndim - width), *order)
-        return array.reshape(*array.shape[:-width], math.prod(array.shape[-width:]))
+    def folded(array: Array) -> Array:
+        points = range(array.ndim - width - 2)
+        array = array.transpose(*points, *folds, -width - 2, -width - 1, *last)
+        return array.reshape(*array.shape[: -len(last)], math.prod(array.shape[-len(last) :]))
 
-    return inputs.map(merged)._replace(component_axes=1)
+    return inputs.map(folded)._replace(component_axes=1, folds=len(folds))
 
 
 def component_shape(inputs: Inputs) -> tuple[int, ...]:
@@ -50,14 +61,23 @@ def parameters(part: Distribution) -> tuple[Any, ...]:
     return part[:1] if type(part) is Draws else part[:2] if type(part) is Normals else part
 
 
-def merges_freely(array: Array, width: int, *, keep_order: bool) -> bool:
-    """Whether the component axes of an array can become one without a copy."""
-    order = range(-width, 0) if keep_order else _memory_order(array, width)
-    axes = [axis for axis in order if array.shape[axis] > 1]
-    return all(
-        array.strides[outer] == array.strides[inner] * array.shape[inner]
-        for outer, inner in itertools.pairwise(axes)
-    )
+def _runs(arrays: list[Array], components: tuple[int, ...], order: list[int]) -> list[list[int]]:
+    """The axes of `order`, in groups that one stride covers in every array."""
+    runs: list[list[int]] = [[]]
+    previous = None
+    for axis in order:
+        if components[axis] > 1:
+            if previous is not None and not all(_joins(a, previous, axis) for a in arrays):
+                runs.append([])
+            previous = axis
+        runs[-1].append(axis)
+    return runs
+
+
+def _joins(array: Array, outer: int, inner: int) -> bool:
+    """Weights and bandwidths have length 1 along all the axes."""
+    length = array.shape[inner]
+    return length == 1 or array.strides[outer] == array.strides[inner] * length
 
 
 def _is_ready(inputs: Inputs) -> bool:
@@ -74,10 +94,6 @@ def _is_ready(inputs: Inputs) -> bool:
             if array.size == 1 or array.shape[-3:] != core:
                 return False
     return True
-
-
-def _memory_order(array: Array, width: int) -> list[int]:
-    return sorted(range(-width, 0), key=lambda axis: -abs(array.strides[axis]))
 
 
 def _filled(part: Distribution, components: tuple[int, ...], single: bool) -> Distribution:

@@ -11,11 +11,11 @@ import numpy as np
 
 from fastuq._core.arrays import Array
 from fastuq._core.report import collect, deliver
-from fastuq._verbs.components import flattened, merges_freely
+from fastuq._verbs.components import flattened
 from fastuq._verbs.deferred import Deferred, is_dask, part_of, realized
 from fastuq._verbs.request import Inputs
 
-# A block is gathered, masked and merged, so up to three copies of this size exist at once.
+# A block is gathered and masked, so up to three copies of this size exist at once.
 _BLOCK_BYTES = 16 * 2**20
 
 
@@ -48,9 +48,9 @@ def execute(job: Job, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Any]:
             return execute_lazily(job, inputs, shape)
         inputs = inputs.map(lambda a: a if _gathered_bytes(a) > _BLOCK_BYTES / 8 else realized(a))
         arrays = inputs.arrays()
-    elif inputs.component_axes == 1 and not job.scratch_bytes:
-        return job(flattened(inputs))
-    copied = sum(_copied_bytes(array, job, inputs.component_axes) for array in arrays)
+    elif not job.scratch_bytes:
+        return job(flattened(inputs, keep_order=job.keep_order))
+    copied = sum(job.scratch_bytes * math.prod(a.shape) + _gathered_bytes(a) for a in arrays)
     if copied <= _BLOCK_BYTES or math.prod(shape) <= 1:
         return job(flattened(inputs.map(realized), keep_order=job.keep_order))
     return _in_blocks(job, inputs, shape, copied // math.prod(shape) + 24)
@@ -67,14 +67,6 @@ def block_shape(shape: Sequence[int], points: int) -> tuple[int, ...]:
 
 def _gathered_bytes(array: Any) -> int:
     return array.selection.copied_bytes if type(array) is Deferred else 0
-
-
-def _copied_bytes(array: Any, job: Job, width: int) -> int:
-    scratch = job.scratch_bytes * math.prod(array.shape)
-    if type(array) is Deferred:
-        return scratch + _gathered_bytes(array)
-    free = width == 1 or merges_freely(array, width, keep_order=job.keep_order)
-    return int(scratch + (0 if free else array.nbytes))
 
 
 def _regions(shape: tuple[int, ...], block: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:

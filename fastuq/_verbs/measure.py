@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,14 +10,12 @@ import xarray as xr
 
 from fastuq._core import measures
 from fastuq._core.arrays import Array, Settings
-from fastuq._core.checks import check_weights
 from fastuq._core.rules import Rule
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq._verbs import labelled, plain
 from fastuq._verbs.bandwidth import default_bandwidth
-from fastuq._verbs.deferred import is_dask, realized
 from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request
 
@@ -50,6 +47,7 @@ class Measure(NamedTuple):
             self.nan_policy,
             threads or self.threads,
             None if inputs.gamma is None else inputs.gamma[..., 0, 0, 0],
+            inputs.folds,
         )
         parts, rule = inputs.parts, self.rule
         if self.name == "score":
@@ -89,11 +87,7 @@ def labelled_result(measure: Measure, request: Request) -> Any:
 
 
 def _completed(measure: Measure, inputs: Inputs) -> Inputs:
-    """The inputs with a bandwidth, after the checks that no single block of points could make."""
-    weights = inputs.weights
-    shared = weights is not None and math.prod(weights.shape[: -inputs.core_axes]) == 1
-    if shared and not is_dask(weights):
-        check_weights(realized(weights), weights.ndim)
+    """The inputs with a bandwidth, which no single block of points could choose."""
     if inputs.gamma is not None or not measure.rule.uses_bandwidth:
         return inputs
     gamma = default_bandwidth(measure.name, inputs, measure.rule)

@@ -95,6 +95,8 @@ class Inputs(NamedTuple):
     component_axes: int
     single: bool
     """Whether the result is float32."""
+    folds: int = 0
+    """See `Settings`."""
 
     @property
     def core_axes(self) -> int:
@@ -113,7 +115,7 @@ class Inputs(NamedTuple):
 
         parts = [type(part)(*map(changed, part)) for part in self.parts]
         obs, weights, gamma = map(changed, (self.obs, self.weights, self.gamma))
-        return Inputs(parts, obs, weights, gamma, self.component_axes, self.single)
+        return Inputs(parts, obs, weights, gamma, self.component_axes, self.single, self.folds)
 
 
 def as_part(forecast: Any, arrays: Sequence[Any], weights: Any) -> Distribution:

@@ -70,18 +70,38 @@ def test_broadcasting(name, isa):
     np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
+CUTS = {
+    "cropped": np.s_[..., 1:, :, 3:],
+    "reversed": np.s_[..., ::-1, ::-1, :],
+    "short runs": np.s_[..., ::2, :2],
+}
+
+
+@pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS)
+@pytest.mark.parametrize("points", [1, 11])
+def test_vectors_whose_axes_do_not_merge(cut, points, isa):
+    rng, axes = np.random.default_rng(1), (2, 3, 4)
+    x, y = rng.normal(size=(points, 4, 5, 14, 23)), rng.normal(size=(points, 5, 14, 23))
+    x[:, :, 2, 2, :5] = y[:, 2, 2, :5] = np.nan
+    x, y = x[cut], y[cut]
+    squares = np.nansum((x[:, :, None] - x[:, None]) ** 2, axis=(3, 4, 5))
+    energy = np.sqrt(np.nansum((x - y[:, None]) ** 2, axes)).mean(1)
+    energy -= np.sqrt(squares).sum((1, 2)) / 24
+    np.testing.assert_allclose(fq.score(fq.Samples(x, 1), y, vector_dims=axes), energy, rtol=1e-12)
+    marginal = np.nansum(np.abs(x[:, :, None] - x[:, None]), axis=(1, 2, 3, 4, 5)) / 24
+    found = fq.entropy(fq.Samples(x, 1), fq.Marginal("crps"), vector_dims=axes)
+    np.testing.assert_allclose(found, marginal, rtol=1e-12)
+    found = fq.decompose(fq.Normal(x, 1.0), 1, "squared_error", vector_dims=axes).epistemic
+    np.testing.assert_allclose(found, squares.mean((1, 2)), rtol=1e-12)
+
+
 def test_no_points_give_no_results(isa):
     assert fq.score(fq.Samples(X[:, :0]), Y[:, :0]).shape == (5, 0, 3)
     assert fq.decompose(fq.Normal(X[:0], 1.0), 3).total.shape == (0, 19, 3)
 
 
-COPIED = pytest.mark.xfail(strict=True, reason="one vector whose axes do not merge is copied whole")
-
-
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
-@pytest.mark.parametrize(
-    "vector_dims", [None, (2, 3), pytest.param((1, 2, 3), marks=COPIED)], ids=["no", "many", "one"]
-)
+@pytest.mark.parametrize("vector_dims", [None, (2, 3), (1, 2, 3)], ids=["no", "many", "one"])
 def test_a_strided_input_is_not_copied(dtype, vector_dims):
     x = np.ones((50, 30, 20, 1200), dtype)[:, :, ::-1, ::2]
     tracemalloc.start()

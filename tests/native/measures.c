@@ -90,6 +90,17 @@ static void choose_options(problem *it, bool normal) {
         it->tables[p].model_weight = draw_table(WEIGHTS, FQ_F32, it->parts[p].models, 1, 1);
 }
 
+/* Describe the components as several folds, if their number has a small factor. */
+static void fold(problem *it) {
+    const int64_t count = 1 + below(5), share = it->job.components / count;
+    const bool folded = count > 1 && it->job.components % count == 0;
+    it->job.folds = (fq_grid){folded, {count}};
+    for (fq_part *part = it->parts; part < it->parts + it->job.part_count; part++) {
+        part->value.fold_stride[0] = share * part->value.inner[2];
+        part->sigma.fold_stride[0] = share * part->sigma.inner[2];
+    }
+}
+
 static void store_inputs(problem *it, fq_type value_type, fq_type real_type, layout how) {
     const fq_grid *grid = &it->job.grid;
     for (int64_t p = 0; p < it->job.part_count; p++) {
@@ -165,6 +176,7 @@ static void check_problem(tally *total, family rule, fq_verb verb, sizes size, l
         const fq_type real = bits == 32 || below(6) == 0 ? FQ_F32 : FQ_F64;
         it.job.bits = bits, it.job.out_type = real;
         store_inputs(&it, type == FQ_F32 ? real : type, real, how);
+        fold(&it);
         total->cases++;
         for (int isa = 0; fq_isa_name(isa); isa++) {
             const char *fault = runnable(isa) ? run(isa, it.job, wanted, size.points) : NULL;

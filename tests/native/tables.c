@@ -88,7 +88,7 @@ fq_array store(table *t, const fq_grid *grid, fq_type type, layout how) {
         write_value(t->buffer + offset, type,
                     *entry(t, point, at[MODEL], at[MEMBER], at[COMPONENT]));
     }
-    fq_array array = {t->buffer + origin, type, {0}, {0}};
+    fq_array array = {t->buffer + origin, type, {0}, {0}, {0}};
     memcpy(array.inner, stride + MODEL, sizeof array.inner);
     memcpy(array.stride, stride + MODEL - grid->ndim, grid->ndim * sizeof *stride);
     return array;
