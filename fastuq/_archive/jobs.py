@@ -139,7 +139,10 @@ class Task:
     weights: xr.Variable
 
     def __call__(self) -> Piece:
-        loaded = {key: each.load() for key, each in self.inputs.items()}
+        # The largest comes last. Otherwise the small ones would wait for the next region's turn at
+        # the NetCDF library, and regions would all read, then all compute.
+        by_size = sorted(self.inputs, key=lambda key: math.prod(self.inputs[key].sizes.values()))
+        loaded = dict.fromkeys(self.inputs) | {key: self.inputs[key].load() for key in by_size}
         with collect() as tally:
             result = self.compute(loaded, self.threads)
         fields = {str(name): result.variables[name] for name in result.data_vars}
@@ -153,5 +156,6 @@ class Task:
         for field in fields.values():
             if field.dtype.kind == "f":
                 absent = np.isnan(field.transpose(*self.dims, ...).values)
-                undefined = undefined | absent.all(axis=tuple(range(len(self.dims), field.ndim)))
-        return int(undefined.sum())
+                if absent.any():
+                    undefined = undefined | absent.all(tuple(range(len(self.dims), field.ndim)))
+        return int(np.count_nonzero(undefined))

@@ -170,4 +170,6 @@ def _rechunked(array: Any, points: _Chunks) -> Any:
         points[axis] if axis < len(points) and length != 1 else (length,)
         for axis, length in enumerate(array.shape)
     )
-    return array.rechunk(chunks) if is_dask(array) else da.from_array(array, chunks=chunks)
+    if not is_dask(array):
+        return da.from_array(array, chunks=chunks)
+    return array if array.chunks == chunks else array.rechunk(chunks)

@@ -36,22 +36,25 @@ def _check_units(piece: Piece, lead: Piece) -> None:
 
 
 def _rename(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
+    taken = {None, *array.dims, *array.coords}
+    if taken.issuperset([*like.dims, *like.coords]):
+        return array
     pairs = [(member_name(array), member_name(like))]
     for role in ("start", "lead", "time", *GRID_ROLES):
         ours, theirs = names_with_role(array, role), names_with_role(like, role)
         if len(ours) == len(theirs) == 1:
             pairs.append((ours[0], theirs[0]))
-    taken = {None, *array.dims, *array.coords}
     names = {old: new for old, new in pairs if old is not None and new not in taken}
     return array.rename(names) if names else array
 
 
 def _snap_grid(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
     """Take `like`'s labels where they differ only by precision or by a turn of longitude."""
+    own, other = array.indexes, like.indexes
     for dim in array.dims:
-        if dim not in array.indexes or dim not in like.indexes:
+        if dim not in own or dim not in other:
             continue
-        ours, theirs = array.indexes[dim], like.indexes[dim]
+        ours, theirs = own[dim], other[dim]
         if ours.dtype.kind != "f" or theirs.dtype.kind != "f" or ours.equals(theirs):
             continue
         periodic = role_in(like, dim) == "longitude"

@@ -14,14 +14,14 @@ def _candidates(array: xr.DataArray) -> list[Hashable]:
     named = [dim for dim in array.dims if role_in(array, dim) == "member"]
     labelled = [
         coord.dims[0]
-        for name, coord in array.coords.items()
+        for name, coord in array.coords.variables.items()
         if coord.ndim == 1
         and coord.attrs.get("standard_name") == "realization"
         and role_in(array, coord.dims[0]) is None
         and name not in array.dims
     ]
-    described = [dim for dim in array.dims if role_in(array, dim) is None and _hinted(array[dim])]
-    found = named or labelled or described
+    described = (dim for dim in array.dims if role_in(array, dim) is None and _hinted(array[dim]))
+    found = named or labelled or list(described)
     return [dim for dim in found if array.sizes[dim] > 1] or found[:1]
 
 
@@ -55,17 +55,15 @@ def mark_members(array: xr.DataArray, member_dim: str | None, path: str) -> xr.D
     ]
     if marked == [chosen]:
         return array
-    coords = {
-        name: coord.copy(deep=False)
-        for name, coord in array.coords.variables.items()
-        if name == chosen or name in marked
-    }
-    for coord in coords.values():
-        coord.attrs.pop("standard_name", None)
-    if chosen not in coords:
-        coords[chosen] = xr.Variable([chosen], np.arange(array.sizes[chosen]))
+    if chosen in array.coords:
+        array = array.copy(deep=False)
+    else:
+        array = array.assign_coords({chosen: np.arange(array.sizes[chosen])})
+    coords = array.coords.variables
+    for name in marked:
+        del coords[name].attrs["standard_name"]
     coords[chosen].attrs["standard_name"] = "realization"
-    return array.assign_coords(coords)
+    return array
 
 
 def member_name(array: xr.DataArray) -> Hashable | None:

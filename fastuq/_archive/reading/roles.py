@@ -34,5 +34,6 @@ def role_in(data: xr.Dataset | xr.DataArray, name: Hashable) -> str | None:
 
 def names_with_role(data: xr.Dataset | xr.DataArray, wanted: str) -> list[Hashable]:
     """The dimensions, with labels or without, then the other coordinates, that have a role."""
-    names = dict.fromkeys([*data.dims, *data.coords])
-    return [name for name in names if role_in(data, name) == wanted]
+    coords = dict(data.coords.variables)
+    names = dict.fromkeys([*data.dims, *coords])
+    return [name for name in names if role(name, coords.get(name)) == wanted]

@@ -43,7 +43,7 @@ def open_source(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
 def split(data: xr.Dataset, name: str, path: str) -> Piece:
     """Take one variable from an opened file."""
     array = data[name]
-    named = (coord.encoding.get("bounds") for coord in array.coords.values())
+    named = (coord.encoding.get("bounds") for coord in array.coords.variables.values())
     return Piece(array, path, {key: data.variables[key] for key in named if key in data.variables})
 
 

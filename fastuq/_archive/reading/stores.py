@@ -1,8 +1,8 @@
 """Open NetCDF files and Zarr stores, with missing values masked and packing undone."""
 
 import warnings
-from collections.abc import Mapping, Set
-from functools import partial
+from collections.abc import Container, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,11 @@ def open_netcdf(path: str) -> xr.Dataset:
     """Open a NetCDF file lazily. Times are left as numbers."""
     import netCDF4
 
+    _reuse_heap()
     with file_lock():
         store = xr.backends.NetCDF4DataStore.open(str(Path(path).absolute()))
         note_use(store)
-        raw = xr.open_dataset(store, **_AS_STORED)
+        raw = xr.open_dataset(store, engine="store", **_AS_STORED)
         for variable in raw.data_vars.values():
             # What was never written holds the library's default, which no attribute states.
             default = netCDF4.default_fillvals.get(variable.dtype.str[1:])
@@ -36,6 +37,15 @@ def open_netcdf(path: str) -> xr.Dataset:
                 "open one with xarray.open_dataset(path, group=...)"
             )
         return _decode(raw, path, store)
+
+
+@cache
+def _reuse_heap() -> None:
+    """Free one large block, after which glibc recycles smaller ones and does not map each afresh.
+
+    netCDF-C takes 8 MB for each file that it opens, and faulting that in costs more than the rest.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def open_zarr(path: str) -> xr.Dataset:
@@ -70,7 +80,9 @@ def _is_packed(variable: xr.Variable) -> bool:
     return "scale_factor" in variable.attrs or "add_offset" in variable.attrs
 
 
-def unindexed(variables: Mapping[Any, xr.Variable], coords: Set[Any], attrs: Any) -> xr.Dataset:
+def unindexed(
+    variables: Mapping[Any, xr.Variable], coords: Container[Any], attrs: Any
+) -> xr.Dataset:
     """A dataset without indexes, since copying them at every step would dominate opening."""
     is_coord = {name: name in coords or v.dims == (name,) for name, v in variables.items()}
     labels = {name: v for name, v in variables.items() if is_coord[name]}

@@ -9,6 +9,7 @@ import xarray as xr
 
 from fastuq._archive.reading.guard import UnreadableError
 from fastuq._archive.reading.roles import names_with_role, role
+from fastuq._archive.reading.stores import unindexed
 from fastuq._labels.times import add_months
 
 _CALENDARS = {
@@ -35,8 +36,11 @@ _MONTHS = {"(calendar_)?months?": 1, "(calendar_|common_)?years?|yrs?": 12}
 
 
 def decode_times(data: xr.Dataset, path: str) -> xr.Dataset:
-    """Decode the time coordinates. Fields keep their numbers, even with units such as days."""
-    data = _mark_start_and_lead(data)
+    """Decode the time coordinates. Fields keep their numbers, even with units such as days.
+
+    `data` has no indexes, and its attributes may be changed.
+    """
+    _mark_start_and_lead(data)
     decoded = {}
     for name, variable in data.coords.variables.items():
         if variable.dtype.kind not in "fiu":
@@ -54,12 +58,13 @@ def decode_times(data: xr.Dataset, path: str) -> xr.Dataset:
             raise UnreadableError(
                 f"{path}: cannot decode {name!r}, in {units!r} on the calendar {calendar!r}"
             ) from error
-    return _add_monthly_valid_time(data.assign_coords(xr.Coordinates(decoded, indexes={})))
+    return _add_monthly_valid_time(
+        unindexed({**data.variables, **decoded}, data.coords, data.attrs)
+    )
 
 
-def _mark_start_and_lead(data: xr.Dataset) -> xr.Dataset:
+def _mark_start_and_lead(data: xr.Dataset) -> None:
     """Give start and lead their standard names. Beside a start, a lone duration is the lead."""
-    data = data.copy()
     coords = data.coords.variables
     durations = [
         name
@@ -73,7 +78,6 @@ def _mark_start_and_lead(data: xr.Dataset) -> xr.Dataset:
         coords[leads[0]].attrs.setdefault("standard_name", "forecast_period")
     if len(starts) == 1 and starts[0] in coords:
         coords[starts[0]].attrs.setdefault("standard_name", "forecast_reference_time")
-    return data
 
 
 def _factor(table: dict[str, Any], unit: Any) -> Any:
