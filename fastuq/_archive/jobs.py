@@ -142,7 +142,7 @@ class Task:
         # The largest comes last. Otherwise the small ones would wait for the next region's turn at
         # the NetCDF library, and regions would all read, then all compute.
         by_size = sorted(self.inputs, key=lambda key: math.prod(self.inputs[key].sizes.values()))
-        loaded = dict.fromkeys(self.inputs) | {key: self.inputs[key].load() for key in by_size}
+        loaded = {key: self.inputs[key].load() for key in by_size}
         with collect() as tally:
             result = self.compute(loaded, self.threads)
         fields = {str(name): result.variables[name] for name in result.data_vars}

@@ -103,7 +103,7 @@ def check_estimator(estimator: str, unbiased: bool, rule: Rule, models: int | No
         )
 
 
-def check_weights(weights: Array, inner: int) -> None:
+def check_weights(weights: Array, inner: int | None = None) -> None:
     """Raise for weights that mean nothing.
 
     If they vary along their last `inner` axes alone, some must be positive. Weights for each point
@@ -116,7 +116,7 @@ def check_weights(weights: Array, inner: int) -> None:
     if not 0 <= least <= largest < np.inf:
         found = least if not least >= 0 else largest
         raise ValueError(f"weights must be finite and not negative, but one is {found}")
-    if largest == 0 and all(size == 1 for size in weights.shape[:-inner]):
+    if largest == 0 and inner and all(size == 1 for size in weights.shape[:-inner]):
         raise ValueError("weights must not all be zero")
 
 

@@ -15,6 +15,8 @@ _REQUIREMENTS = {
     "nu": "finite and positive",
     "alpha": "finite and large enough for the rule's moments to exist",
     "beta": "finite and positive",
+    "probabilities": "finite and not negative",
+    "posterior": "finite and not negative",
 }
 
 
