@@ -1,4 +1,4 @@
-"""Run plain-array functions over points, or over calibrations, on NumPy and dask alike.
+"""Run plain-array functions over points, on NumPy and dask alike, or over calibrations.
 
 All the arrays of a call have the same point axes, with length 1 where they broadcast.
 """
@@ -143,10 +143,10 @@ def in_slabs(
     def run(slab: tuple[slice, ...]) -> tuple[State, report.Tally]:
         context = Context(threads if len(slabs) == 1 else 1, report.Tally())
         size = tuple(len(range(n)[part]) for n, part in zip(shape, slab, strict=True))
-        block = _parts(arrays, slab)
+        block = parts(arrays, slab)
         with np.errstate(all="ignore"):
             if derived is not None:
-                made = derived.work(context, _parts(derived.inputs, slab))
+                made = derived.work(context, parts(derived.inputs, slab))
                 block |= dict(zip(derived.names, made, strict=True))
             flat = {name: as_rows(part, size, job.own, job.rows) for name, part in block.items()}
             return job.work(flat, context.threads), context.tally
@@ -160,7 +160,7 @@ def in_slabs(
         tally.add(counted)
     # An array that broadcasts over the slabs is counted in each of them.
     report.deliver(tally, "omit")
-    return _joined([state for state, _ in done])
+    return joined([state for state, _ in done])
 
 
 def _slabs(shape: tuple[int, ...], own: Sequence[int], most: float) -> list[tuple[slice, ...]]:
@@ -174,7 +174,8 @@ def _slabs(shape: tuple[int, ...], own: Sequence[int], most: float) -> list[tupl
     return list(itertools.product(*cuts))
 
 
-def _parts(arrays: Mapping[str, Array], slab: tuple[slice, ...]) -> dict[str, Array]:
+def parts(arrays: Mapping[str, Array], slab: tuple[slice, ...]) -> dict[str, Array]:
+    """Each array's part of a box of points."""
     return {
         name: array[
             tuple(s if n > 1 else slice(None) for s, n in zip(slab, array.shape, strict=False))
@@ -183,60 +184,5 @@ def _parts(arrays: Mapping[str, Array], slab: tuple[slice, ...]) -> dict[str, Ar
     }
 
 
-def _joined(states: Sequence[State]) -> State:
+def joined(states: Sequence[State]) -> State:
     return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
-
-
-def over_calibrations(
-    job: Job,
-    arrays: Mapping[str, Any],
-    derived: Derived,
-    shape: tuple[int, ...],
-    threads: int | None,
-) -> State:
-    """Do a job on NumPy or dask arrays. Lazy ones are computed, a chunk at a time."""
-    if not any(map(is_lazy, [*arrays.values(), *derived.inputs.values()])):
-        return in_slabs(job, arrays, shape, threads, derived)
-    import dask
-    import dask.array as da
-
-    made = over_points(
-        derived.work, derived.inputs, shape, [Output()] * len(derived.names), threads
-    )
-    arrays = {**arrays, **dict(zip(derived.names, made, strict=True))}
-    if job.serial or not job.own:
-        return in_slabs(job, dask.compute(arrays)[0], shape, threads)
-    lazy = next(array for array in arrays.values() if is_lazy(array))
-    chunks = _calibration_chunks(da.broadcast_to(lazy, shape), job.rows, len(arrays))
-    pieces = [_cut(da.asarray(array), chunks).to_delayed().ravel() for array in arrays.values()]
-    task = dask.delayed(functools.partial(_on_chunk, job, list(arrays)))
-    states = dask.compute(*(task(*piece) for piece in zip(*pieces, strict=True)))
-    sizes = [shape[axis] for axis in job.own]
-    numbers = np.arange(math.prod(sizes)).reshape(sizes)
-    slices = da.core.slices_from_chunks([chunks[axis] for axis in job.own])
-    order = np.argsort(np.concatenate([numbers[where].ravel() for where in slices]))
-    return {name: values[order] for name, values in _joined(states).items()}
-
-
-def _on_chunk(job: Job, names: list[str], *arrays: Array) -> State:
-    return in_slabs(job, dict(zip(names, arrays, strict=True)), arrays[0].shape, 1)
-
-
-def _calibration_chunks(array: Any, rows: Sequence[int], n_arrays: int) -> tuple:
-    """Chunks with whole rows: the array's own where they are small enough."""
-    import dask
-
-    limit = dask.utils.parse_bytes(dask.config.get("array.chunk-size")) // n_arrays
-    whole = dict.fromkeys(rows, -1)
-    kept = array.rechunk(whole)
-    if 8 * math.prod(kept.chunksize) <= limit:
-        return kept.chunks
-    free = dict.fromkeys(range(array.ndim), "auto")
-    return array.rechunk(free | whole, block_size_limit=limit).chunks
-
-
-def _cut(array: Any, chunks: tuple) -> Any:
-    import dask.array as da
-
-    own = tuple(size if array.shape[axis] > 1 else (1,) for axis, size in enumerate(chunks))
-    return da.broadcast_to(array.rechunk(own), tuple(map(sum, chunks)), chunks=chunks)

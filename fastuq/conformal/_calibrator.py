@@ -15,8 +15,9 @@ from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._engine.threads import resolve_threads
 from fastuq._forecasts import variable_of
+from fastuq._inputs import is_lazy
 from fastuq.conformal import _groups, _ranks, _regions, _storage, _users, _variables
-from fastuq.conformal._blocks import Derived, Job, Output, State, over_calibrations, over_points
+from fastuq.conformal._blocks import Derived, Job, Output, State, in_slabs, over_points
 from fastuq.conformal._grid import Grid
 from fastuq.conformal._layout import Layout
 from fastuq.conformal._scores import USERS, resolve_score
@@ -181,7 +182,11 @@ class Calibrator:
     def _calibrate(
         self, job: Job, columns: Block, scores: Derived, shape: tuple[int, ...], threads: int | None
     ) -> State:
-        return over_calibrations(job, columns, scores, shape, threads)
+        if not any(map(is_lazy, [*columns.values(), *scores.inputs.values()])):
+            return in_slabs(job, columns, shape, threads, scores)
+        from fastuq.conformal._chunks import in_chunks
+
+        return in_chunks(job, columns, shape, threads, scores)
 
     @property
     def _serial(self) -> bool:

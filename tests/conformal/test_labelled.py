@@ -1,6 +1,9 @@
 """xarray and dask: labels decide, and neither chunks nor neighbours change a result."""
 
+import tracemalloc
+
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -84,6 +87,18 @@ def test_dask_gives_the_same_and_predict_stays_lazy(kind, chunks, pool):
     xr.testing.assert_allclose(
         metrics.compute(), evaluate(expected, NEW_OBS, alpha=0.1, dim="time")
     )
+
+
+def test_chunks_of_few_cases_are_fitted_without_holding_all_the_scores():
+    obs = np.random.default_rng(0).standard_normal((199, 90, 110), np.float32)
+    lazy = da.from_array(obs, chunks=(20, -1, -1), name=False)
+    with dask.config.set({"array.chunk-size": "512kB", "scheduler": "synchronous"}):
+        tracemalloc.start()
+        calibrator = Split().fit(da.zeros_like(lazy), lazy, dim=0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert_array_equal(calibrator.thresholds, np.sort(abs(obs), axis=0)[179])
+    assert peak < 8 * obs.size / 2
 
 
 def test_lazy_unions():
