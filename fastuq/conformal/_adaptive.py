@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._forecasts import variable_of
 from fastuq._labels.frame import describe_sizes
@@ -66,6 +67,9 @@ class Adaptive(ScoreCalibrator):
         Labelled regions carry their case labels and groups, also through a file. With NumPy, name
         the cases with `case` (numbers, dates or strings that sort in time), and pass `groups`.
         A case older than the `window` latest is a ValueError. After any error nothing has changed.
+
+        The cases given to `fit` are not on that record, so a date within their period is counted
+        with a warning. A group that `fit` never saw is not learnt, and also gives a warning.
         """
         if self._variables and (parts := _variables.regions(issued)):
             self._variables = self._variables | {
@@ -96,11 +100,23 @@ class Adaptive(ScoreCalibrator):
         first = np.zeros(points.shape[1], bool)
         first[np.unique(points[0], return_index=True)[1]] = True
         state = {name: values.copy() for name, values in self._state.items()}
+        fresh = np.zeros(len(keys), bool)
         for row in sorted(range(len(keys)), key=keys.__getitem__):
             at = np.flatnonzero(first & ~np.isnan(covered[row]) & (group[row] >= 0))
             at = at[ledger.record(keys[row], points[row, at], layout.size * layout.pooled)]
             where = points[row, at] // layout.pooled, group[row, at].astype(np.intp)
             self._move(state, where, covered[row, at], gap[row, at])
+            fresh[row] = at.size > 0
+        if ledger.kind == "date" and (again := layout.in_period(labels[fresh]).sum()):
+            report.warn(
+                f"{again} case(s) lie within the period of the fit, {layout.period}, so any "
+                "observation that the fit had now counts twice; update with later cases only"
+            )
+        if unseen := np.count_nonzero(~np.isnan(covered) & (group == _groups.UNSEEN)):
+            report.warn(
+                f"{unseen} observation(s) are in a group that the fit did not see. Updates add no "
+                "group, so its regions stay infinite; fit again, with cases of that group"
+            )
         ledger.trim(self.window)
         self._state, self._ledger = state, ledger
         return self

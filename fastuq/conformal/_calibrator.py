@@ -21,7 +21,7 @@ from fastuq.conformal._blocks import Derived, Job, Output, State, in_slabs, over
 from fastuq.conformal._grid import Grid
 from fastuq.conformal._layout import Layout
 from fastuq.conformal._scores import USERS, resolve_score
-from fastuq.conformal._views import Context, View
+from fastuq.conformal._views import FLOOR, Context, View
 
 Dims = Hashable | Sequence[Hashable]
 Block = dict[str, Array]
@@ -173,7 +173,7 @@ class Calibrator:
         if numbers is not None:
             columns["group"] = numbers
         own, rows = grid.axes(layout.own), grid.axes(layout.cases + layout.pool)
-        job, scores = Job(draft._fit_block, own, rows, draft._serial), draft._scores(grid, obs)
+        job, scores = Job(draft._fit_rows, own, rows, draft._serial), draft._scores(grid, obs)
         draft._state = draft._calibrate(job, columns, scores, grid.shape, threads)
         draft._finish()
         vars(self).update(vars(draft))
@@ -210,16 +210,30 @@ class Calibrator:
         else:
             arrays = {"obs": grid.observed(obs)}
         work = functools.partial(self._score_block, grid.viewer)
-        return Derived(work, grid.arrays | arrays, self._column_names(grid))
+        names = self._column_names() + ["floor_votes"] * self._floored
+        return Derived(work, grid.arrays | arrays, names)
 
-    def _column_names(self, grid: Grid) -> list[str]:
+    @property
+    def _floored(self) -> bool:
+        """Student's t has a positive scale of its own, so its density takes no floor."""
+        exact = (self._score.name, self._layout.kind) == ("density", "NormalInverseGamma")
+        return self._score.floored and not exact
+
+    def _column_names(self) -> list[str]:
         return [f"side{tail}" for tail in range(self._score.tails)]
 
     def _score_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
-        if "scores" in block:
-            return [block["scores"]]
-        y = context.wide("obs", block["obs"])
-        return self._score.sides(viewer(context, block), y, self.alpha)
+        view = viewer(context, block)
+        columns = self._columns(view, context, block)
+        return [*columns, self._score.floor_votes(view)] if self._floored else columns
+
+    def _columns(self, view: View, context: Context, block: Block) -> list[Array]:
+        """The arrays that `_column_names` names."""
+        return self._score.sides(view, context.wide("obs", block["obs"]), self.alpha)
+
+    def _fit_rows(self, block: Block, threads: int | None) -> State:
+        state = self._fit_block(block, threads)
+        return state | {"floored": block["floor_votes"].sum(axis=1) > 0} if self._floored else state
 
     def _fit_block(self, block: Block, threads: int | None) -> State:
         sides = [block[f"side{tail}"] for tail in range(self._score.tails)]
@@ -230,7 +244,7 @@ class Calibrator:
         return _ranks.conformal_quantiles(sides, groups, n_groups, self._level, threads)
 
     def _finish(self) -> None:
-        """Warn of thresholds that rest on too few scores."""
+        """Warn of thresholds that rest on too few scores, or on spreads that the floor hides."""
         count, needed = self._state["count"], _ranks.cases_needed(self._level)
         known = ~np.isnan(self._state["threshold"][..., 0])
         if not known.any():
@@ -243,6 +257,13 @@ class Calibrator:
                 f"{short.sum()} of {short.size} threshold(s) rest on too few scores (as few as "
                 f"{count[short].min()}), so {self._TOO_FEW}: alpha={self.alpha} needs n >= "
                 f"{needed} here. Add cases, pool points or merge groups"
+            )
+        if (floored := self._state.pop("floored", np.zeros(1, bool))).any():
+            report.warn(
+                f"in {floored.sum()} of {floored.size} calibration(s) most spreads are under "
+                f"{FLOOR:g}, the floor of the score {self._score.name!r}. Coverage holds, but the "
+                "regions will hardly follow the spread: rescale the forecast and the observations, "
+                "as from kg m-2 s-1 to mm a day"
             )
 
     # Predicting.
@@ -284,10 +305,11 @@ class Calibrator:
         if "group" not in block:
             return [table[index, 0, tail] for tail in range(self._score.tails)]
         group = block["group"]
-        if unseen := np.count_nonzero(group == _groups.UNSEEN):
+        if (group == _groups.UNSEEN).any():
             report.warn(
-                f"{unseen} forecast(s) are in a group that the calibration has not seen, so their "
-                f"regions are infinite: a group needs n >= {_ranks.cases_needed(self._level)} cases"
+                "some forecasts are in a group that the calibration has not seen, so their "
+                f"regions are infinite: fit again, with n >= {_ranks.cases_needed(self._level)} "
+                "cases of each group"
             )
         found = [table[index, np.maximum(group, 0), tail] for tail in range(self._score.tails)]
         instead = np.where(group == _groups.UNSEEN, np.inf, np.nan)

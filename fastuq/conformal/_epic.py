@@ -177,13 +177,12 @@ class EpicScore(Calibrator):
             raise ValueError("the discrete route fits no model; drop features= or posterior=")
         return self._recipe.columns(grid, self._layout, features)
 
-    def _column_names(self, grid: Grid) -> list[str]:
-        return super()._column_names(grid) if self._discrete else ["s", *self._recipe.moments]
+    def _column_names(self) -> list[str]:
+        return super()._column_names() if self._discrete else ["s", *self._recipe.moments]
 
-    def _score_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
+    def _columns(self, view: View, context: Context, block: Block) -> list[Array]:
         if self._discrete:
-            return super()._score_block(viewer, context, block)
-        view = viewer(context, block)
+            return super()._columns(view, context, block)
         if "scores" in block:
             s = context.wide("score", block["scores"])
         else:

@@ -13,7 +13,7 @@ from fastuq._core.arrays import Array
 from fastuq._engine.jit import jit
 from fastuq._labels.units import check_units, units_of
 from fastuq.conformal._grid import Grid
-from fastuq.conformal._layout import Layout
+from fastuq.conformal._layout import Layout, name_of, warn_if_renamed
 
 # Cases span a year if they cover this share of one, so that 365 daily starts with a few gaps do.
 _YEAR = 0.96
@@ -30,20 +30,23 @@ class Recipe(NamedTuple):
     users: Sequence[str] = ()
     units: Mapping[str, str] | None = None
     """Those that the user's columns stated."""
+    lone: str | None = None
+    """The name of a feature that came as one array, and so is known by its number."""
 
     @classmethod
     def of(cls, grid: Grid, layout: Layout, features: Any, defaults: bool) -> Recipe:
         given = _user_columns(features, grid, layout)
         users = list(given)
         units = {name: stated for name in given if (stated := units_of(given[name]))}
+        lone = name_of(given["0"]) if users == ["0"] else None
         if not defaults:
             if not users:
                 raise ValueError("default_features=False leaves no features; pass features=")
-            return cls((), False, users, units)
+            return cls((), False, users, units, lone)
         years = grid.years()
         seasonal = years is not None and bool(_span(years.reshape(1, -1))[0] >= _YEAR)
         moments = ["mean"] if grid.kind == "array" else ["mean", "spread"]
-        return cls(moments, seasonal, users, units)
+        return cls(moments, seasonal, users, units, lone)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,6 +67,7 @@ class Recipe(NamedTuple):
             raise ValueError(
                 f"features must be those of the calibration, {list(self.users)}, not {list(users)}"
             )
+        warn_if_renamed(self.lone, users.get("0"), "feature")
         columns = {}
         for name, values in users.items():
             fitted = xr.Variable((), 0, {"units": (self.units or {}).get(name)})
@@ -142,6 +146,8 @@ def _user_columns(features: Any, grid: Grid, layout: Layout) -> dict[str, Any]:
         return {}
     if isinstance(features, xr.DataArray):
         features = _separated(features, grid)
+    elif isinstance(features, pd.Series) and not _is_one_case(grid, layout):
+        features = {"0": features}
     elif hasattr(features, "_asdict"):
         features = features._asdict()
     elif not isinstance(features, Mapping) and not hasattr(features, "columns"):
@@ -158,9 +164,10 @@ def _separated(features: xr.DataArray, grid: Grid) -> Mapping[Any, xr.DataArray]
 
 
 def _table_columns(table: Array, grid: Grid, layout: Layout) -> Mapping[int, Array]:
-    one_case = not any(dim in grid.dims for dim in layout.cases) and len(grid.dims) <= len(
-        layout.own + layout.pool
-    )
-    if table.ndim == 0 or (table.ndim == 1 and not one_case):
+    if table.ndim == 0 or (table.ndim == 1 and not _is_one_case(grid, layout)):
         table = table[..., None]
     return {i: table[..., i] for i in range(table.shape[-1])}
+
+
+def _is_one_case(grid: Grid, layout: Layout) -> bool:
+    return set(layout.cases).isdisjoint(grid.dims) and len(grid.dims) <= len(layout.frame.sizes)

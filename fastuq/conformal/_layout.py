@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
+from fastuq._inputs import joint_labels
 from fastuq._labels.align import align_like
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.roles import member_dims, role
@@ -20,6 +23,9 @@ from fastuq._labels.units import check_units, units_of
 from fastuq.conformal._grid import Grid
 
 _NAMES = ("the calibration", "the forecast")
+_AS_ENSEMBLE = {"array": "Samples(forecast)", "Band": "Band(lower, upper, dim), or --band-dim"}
+# What xarray calls an array that has no name: by its dask token, or by a stand-in from a file.
+_NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
 
 
 @dataclass
@@ -39,6 +45,11 @@ class Layout:
     classes: list | None = None
     bands: int | None = None
     period: str | None = None
+    variable: str | None = None
+    members: int | None = None
+    """The number of samples, or of a mixture's terms."""
+    columns: list[str] | None = None
+    """The labels of the calibrations, where they came from a pandas table."""
     _numbers: dict = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
@@ -60,11 +71,15 @@ class Layout:
         layout.units, layout.period = units_of(grid.source), _period(grid.frame, cases)
         layout.classes = grid.classes if grid.kind == "Categorical" else None
         layout.bands = grid.terms if grid.kind == "Band" else None
+        layout.variable = name_of(grid.source)
+        layout.members = grid.terms if grid.kind in ("Samples", "NormalMixture") else None
+        own = [axis for axis in grid.pandas if (len(axis),) == layout.shape]
+        layout.columns = list(map(str, own[-1])) if own else None
         members = [d for d in member_dims(frame) if d in layout.own and frame.sizes[d] > 1]
-        if grid.kind == "array" and members:
+        if members and grid.kind in _AS_ENSEMBLE:
             report.warn(
-                f"each member along {members[0]!r} is calibrated alone, as a point forecast; for "
-                "intervals around the ensemble, pass Samples(forecast)"
+                f"each member along {members[0]!r} is calibrated alone; for intervals around the "
+                f"ensemble, pass {_AS_ENSEMBLE[grid.kind]}"
             )
         return layout
 
@@ -120,6 +135,34 @@ class Layout:
             )
         if not grid.labelled:
             self._name_axes(grid)
+            self._check_columns(grid)
+        if not issued:
+            self._warn_of_changes(grid)
+
+    def _check_columns(self, grid: Grid) -> None:
+        if self.columns is not None:
+            given = tuple(pd.Index(list(map(str, axis))) for axis in grid.pandas)
+            try:
+                joint_labels((pd.Index(self.columns),), given, "the calibration")
+            except ValueError:
+                raise ValueError(
+                    "pandas inputs are paired by position, and the calibration has its points in "
+                    f"another order: {self.columns[:20]}; use .reindex to put them in that order"
+                ) from None
+
+    def _warn_of_changes(self, grid: Grid) -> None:
+        """These changes may be meant, but the new scores need not be like the calibration's."""
+        if self.members not in (None, grid.terms):
+            report.warn(
+                f"the calibration is for {self.members} member(s), and this forecast has "
+                f"{grid.terms}, so coverage may be off; calibrate on ensembles of this size"
+            )
+        warn_if_renamed(self.variable, grid.source, "variable")
+
+    def in_period(self, dates: Array) -> Array:
+        """Which dates lie from the first to the last of the calibration's cases."""
+        first, _, last = (self.period or "").partition("/")
+        return np.array([first <= _stamp(date) <= last for date in dates], bool)
 
     def _name_axes(self, grid: Grid) -> None:
         options = [self.dims, tuple(self.frame.sizes), self.own]
@@ -174,5 +217,23 @@ def _period(frame: Frame, cases: Sequence[Hashable]) -> str | None:
     for coord in (frame.coords[dim] for dim in cases if dim in frame.coords):
         if holds_dates(coord):
             dates = coord.values[np.argsort(date_keys(coord))[[0, -1]]]
-            return "/".join(str(date)[:19].replace(" ", "T") for date in dates)
+            return "/".join(map(_stamp, dates))
     return None
+
+
+def _stamp(date: Any) -> str:
+    return str(date)[:19].replace(" ", "T")
+
+
+def name_of(array: Any) -> str | None:
+    """The name that the user gave to a DataArray or a Series."""
+    name = array.name if isinstance(array, xr.DataArray | pd.Series) else None
+    return name if isinstance(name, str) and not _NO_NAME.fullmatch(name) else None
+
+
+def warn_if_renamed(fitted: str | None, array: Any, what: str) -> None:
+    if fitted and (name := name_of(array)) not in (None, fitted):
+        report.warn(
+            f"the calibration is for the {what} {fitted!r}, and this one is {name!r}; calibrate "
+            "on it, or rename it if it is the same quantity"
+        )

@@ -27,6 +27,8 @@ class Score:
     """No score is smaller."""
     in_units: bool = False
     """Whether the score has the forecast's units."""
+    floored: bool = False
+    """Whether the score divides by a spread, which `FLOOR` bounds."""
 
     def values(self, view: Any, y: Array, alpha: float) -> Array:
         """The score at each point."""
@@ -37,8 +39,13 @@ class Score:
         return [self.values(view, y, alpha)]
 
     def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
-        """(lower, upper), or (included,), from one cutoff for each tail."""
+        """(lower, upper), or (included, defined), from one cutoff for each tail."""
         raise NotImplementedError
+
+    def floor_votes(self, view: Any) -> Array:
+        """1 where the spread is under the floor and −1 above. 0, as on a dry day, has no say."""
+        spread = np.maximum(*view.spreads) if self.name == "uacqr_s" else view.moments[1]
+        return np.where(spread > 0, np.sign(FLOOR - spread), 0.0)
 
 
 class Margin(Score):
@@ -169,12 +176,12 @@ BUILT_IN = {
     for score in (
         Margin("absolute", ("array", *_BANDS), least=0, in_units=True),
         Margin("signed", ("array", *_BANDS), tails=2, in_units=True),
-        Margin("normalized", _DISTRIBUTIONS, least=0),
+        Margin("normalized", _DISTRIBUTIONS, least=0, floored=True),
         Margin("cqr", _BANDS, in_units=True),
-        Margin("cqr_r", _BANDS),
-        Margin("uacqr_s", ("Band",)),
+        Margin("cqr_r", _BANDS, floored=True),
+        Margin("uacqr_s", ("Band",), floored=True),
         Nested("uacqr_p", ("Band",), least=0),
-        Density("density", _DISTRIBUTIONS),
+        Density("density", _DISTRIBUTIONS, floored=True),
         LabelSet("aps", ("Categorical",), least=0),
     )
 }

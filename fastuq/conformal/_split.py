@@ -57,6 +57,11 @@ class ScoreCalibrator(Calibrator):
             return self._predict_each(forecast, groups=groups, features=features, threads=threads)
         return self._predict(self._grid(forecast), groups, features, threads)
 
+    def _score_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
+        if "scores" in block:  # From the user's own score, which needs no view.
+            return [block["scores"]]
+        return super()._score_block(viewer, context, block)
+
 
 class Split(ScoreCalibrator):
     """Split conformal regions: {y: score(forecast, y) ≤ t}.

@@ -22,6 +22,8 @@ FORMAT = 1
 _FORMAT_KEY = "fastuq_calibration_format"
 _PREFIX = "conformal_"
 _PLAIN_FIELDS = ("labelled", "kind", "units", "groups", "classes", "bands", "period")
+# A file need not have these.
+_OPTIONAL_FIELDS = ("variable", "members", "columns")
 _AXES = {
     "threshold": ("group", "tail"),
     "count": ("group",),
@@ -82,7 +84,8 @@ def _to_dataset(stored: Stored) -> xr.Dataset:
         axes = _AXES.get(name) or [f"{name}_{axis}" for axis in range(1, values.ndim)]
         dims = (*layout.own, *(_PREFIX + axis for axis in axes))
         dataset[_PREFIX + name] = dims, values.reshape(layout.shape + values.shape[1:])
-    described = {name: getattr(layout, name) for name in ("dims", "cases", "pool", *_PLAIN_FIELDS)}
+    fields = ("dims", "cases", "pool", *_PLAIN_FIELDS, *_OPTIONAL_FIELDS)
+    described = {name: getattr(layout, name) for name in fields}
     dataset = dataset.assign(stored.extras.data_vars)
     dataset.attrs = stored.extras.attrs | {
         "method": stored.method,
@@ -141,7 +144,9 @@ def from_dataset(dataset: xr.Dataset) -> Stored:
     dims, cases, pool = (tuple(described[name]) for name in ("dims", "cases", "pool"))
     sizes = dict(zip([dim for dim in dims if dim not in cases], described["sizes"], strict=True))
     frame = Frame(sizes, dict(dataset.coords.variables), dict(dataset.xindexes))
-    layout = Layout(dims, cases, pool, frame, **{name: described[name] for name in _PLAIN_FIELDS})
+    fields = {name: described[name] for name in _PLAIN_FIELDS}
+    fields |= {name: described.get(name) for name in _OPTIONAL_FIELDS}
+    layout = Layout(dims, cases, pool, frame, **fields)
     state = {}
     for name in dataset.attrs["state"].split():
         values = dataset[_PREFIX + name].transpose(*layout.own, ...).values

@@ -44,6 +44,21 @@ def test_an_update_refuses_the_regions_of_another_calibrator(other):
     assert (cal.counts == 40).all()
 
 
+def test_an_update_tells_of_the_cases_of_the_fit_and_of_new_groups():
+    members, obs = archive(33)
+    month = members.time.dt.month
+    cal = conformal.Adaptive().fit(fq.Samples(members[:31]), obs, dim="time", groups=month)
+    issued = cal.predict(fq.Samples(members[29:31]), groups=month)
+    with pytest.warns(RuntimeWarning, match=r"2 case.*2020-01-31.*counts twice"):
+        cal.update(issued, obs)
+    cal.update(issued, obs)  # A repeat counts nothing, so it has nothing to tell.
+    with pytest.warns(RuntimeWarning, match="has not seen"):
+        issued = cal.predict(fq.Samples(members[31:]), groups=month)
+    with pytest.warns(RuntimeWarning, match=r"48 observation.*fit again"):
+        cal.update(issued, obs)
+    assert (cal.counts == 33).all()
+
+
 def test_a_valid_time_is_not_taken_for_a_start():
     members, obs = archive(45)
     cal = conformal.Adaptive().fit(fq.Samples(members[:40]), obs, dim="time")
@@ -54,3 +69,61 @@ def test_a_valid_time_is_not_taken_for_a_start():
     with pytest.raises(ValueError, match="case="):
         cal.update(renamed, obs)
     assert (cal.update(renamed, obs, case=issued.time).counts[1] == 45).all()
+
+
+def reloaded(calibrator, folder):
+    calibrator.save(folder / "cal.nc")
+    return conformal.load(folder / "cal.nc")
+
+
+def test_another_member_count_or_variable_gives_a_warning(tmp_path):
+    members, obs = archive(20)
+    cal = reloaded(conformal.Split().fit(fq.Samples(members), obs, dim="time"), tmp_path)
+    with pytest.warns(RuntimeWarning, match=r"for 5 member.*has 3"):
+        cal.predict(fq.Samples(members.isel(number=slice(3))))
+    with pytest.warns(RuntimeWarning, match=r"variable 't2m'.*'d2m'"):
+        cal.predict(fq.Samples(members.rename("d2m")))
+    for values in (members.data, members.chunk().data):  # xarray names the second after its graph.
+        unnamed = xr.DataArray(values, members.coords, members.dims)
+        assert cal.predict(fq.Samples(unnamed)).upper.notnull().all()
+
+
+@pytest.mark.parametrize("wrapped", [lambda table: table, lambda table: fq.Normal(table, 1.0)])
+def test_a_table_keeps_the_order_of_its_stations(tmp_path, wrapped):
+    obs = pd.DataFrame(np.arange(1.0, 20)[:, None] * [1, 10], columns=["Oslo", "Rome"])
+    cal = reloaded(conformal.Split().fit(wrapped(0 * obs), obs, dim=0), tmp_path)
+    assert cal.predict(wrapped(0 * obs.loc[0])).upper.tolist() == [18, 180]
+    for swapped in (obs[["Rome", "Oslo"]], obs.loc[0, ["Rome", "Oslo"]]):
+        with pytest.raises(ValueError, match=r"another order: \['Oslo', 'Rome'\]"):
+            cal.predict(wrapped(swapped))
+
+
+def test_features_are_known_by_name(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 2)), np.arange(1, 301), ["u", "v"])
+    zeros, obs = 0 * table.u, table.u + 0.1 * rng.normal(size=300)
+    cal = reloaded(conformal.EpicScore().fit(zeros, obs, dim=0, features=table), tmp_path)
+    assert np.abs(cal.predict(zeros, features=table[["v", "u"]]).upper - table.u).max() < 0.5
+    for other in (table.rename(columns={"v": "w"}), table.to_numpy()):
+        with pytest.raises(ValueError, match=r"those of the calibration, \['u', 'v'\]"):
+            cal.predict(zeros, features=other)
+    cal = reloaded(conformal.EpicScore().fit(zeros, obs, dim=0, features=table.u), tmp_path)
+    with pytest.warns(RuntimeWarning, match=r"feature 'u'.*'v'"):
+        cal.predict(zeros, features=table.v)
+    with pytest.raises(ValueError, match="another order"):
+        cal.predict(zeros, features=table.u[::-1])
+
+
+@pytest.mark.parametrize("kind", [conformal.Split, conformal.EpicScore])
+@pytest.mark.parametrize("score", ["normalized", "cqr_r", "uacqr_s", "density"])
+def test_spreads_under_the_floor_give_a_warning(kind, score):
+    rng = np.random.default_rng(0)
+    wet = rng.random((200, 1)) < 0.3
+    values = wet[..., None] * rng.gamma(2, size=(200, 3, 6)) * np.array([[1], [1e-6], [1]])
+    members, obs = values[..., 1:], values[..., 0]
+    if score == "density":
+        forecast = fq.Normal(members.mean(-1), members.std(-1))
+    else:
+        forecast = fq.Band(members, 2 * members, -1) if score == "uacqr_s" else fq.Samples(members)
+    with pytest.warns(RuntimeWarning, match=r"in 1 of 3 calibration.*under 1e-05.*rescale"):
+        kind(score).fit(forecast, obs, dim=0)

@@ -204,7 +204,8 @@ def test_density_keeps_eight_pieces_and_never_none():
     lower, upper = calibrator.predict(fq.NormalMixture(mu, 0.1, 0))
     assert_allclose(lower, np.delete(mu, [2, 6]) - 0.2)
     assert_allclose(upper, np.delete(mu, [1, 5]) + 0.2)
-    lower, upper = calibrator.predict(fq.NormalMixture([1.0, 3.0], 50, 0))
+    with pytest.warns(RuntimeWarning, match="for 10 member"):
+        lower, upper = calibrator.predict(fq.NormalMixture([1.0, 3.0], 50, 0))
     assert_allclose([lower, upper], [[2, np.nan]] * 2)
 
 
@@ -256,7 +257,7 @@ def test_thresholds_agree_with_mapie(score):
 
 def test_invalid_values_are_left_out_with_one_warning():
     sigma, y = np.r_[np.ones(20), -1], np.r_[np.arange(1.0, 20), np.inf, 1000]
-    with pytest.warns(RuntimeWarning, match="obs has 1 .*sigma has 1 ") as caught:
+    with pytest.warns(RuntimeWarning, match="sigma has 1 .*obs has 1 ") as caught:
         calibrator = Split().fit(fq.Normal(0, sigma), y, dim=0)
     assert (len(caught), calibrator.thresholds) == (1, 18)
     calibrator = Split("cqr").fit(fq.Samples(np.zeros((19, 2))), y[:19], dim=0)
@@ -325,6 +326,7 @@ def test_a_failed_fit_keeps_the_calibration():
 
 
 @pytest.mark.parametrize("members", [1, 2, 4, 6, 11])
+@pytest.mark.filterwarnings("ignore:the calibration is for 3 member")
 def test_the_layout_of_members_in_memory_changes_nothing(members):
     values = 101325 + np.random.default_rng(4).normal(size=(9, 2, 600, members)).astype("f4")
     values[0, 0, 5, -1:0:-2] = np.nan

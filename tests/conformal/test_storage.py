@@ -72,7 +72,8 @@ def test_labels_survive(path, kind, shaped):
     expected = calibrator.predict(fq.Samples(new))
     xr.testing.assert_identical(loaded.predict(fq.Samples(new)), expected)
     if kind is Adaptive:
-        assert (loaded.update(expected, obs).counts == 403).all()
+        with pytest.warns(RuntimeWarning, match="3 case.*period of the fit"):
+            assert (loaded.update(expected, obs).counts == 403).all()
     if shaped is projected:
         with pytest.raises(ValueError, match="latitude"):
             loaded.predict(fq.Samples(new.assign_coords(latitude=new.latitude + 1)))
