@@ -7,6 +7,7 @@ import contextlib
 import io
 import json
 import math
+import os
 import shlex
 import signal
 import sys
@@ -15,7 +16,8 @@ import time
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 from fastuq._cli.parser import UsageError, build_parser
 
@@ -26,7 +28,29 @@ _EXPECTED = (ValueError, TypeError, OSError, ImportError, MemoryError)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0, or 1 on failure, 2 on bad usage, 128 + N after signal N."""
-    words = [str(word) for word in (sys.argv[1:] if argv is None else argv)]
+    with contextlib.redirect_stdout(_Forgiving(sys.stdout)):
+        return _main([str(word) for word in (sys.argv[1:] if argv is None else argv)])
+
+
+class _Forgiving(io.TextIOBase):
+    """A stream whose reader may leave, as `head` does. The command then goes on in silence."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        if self.stream is not None:  # Python gives None for a stream that was closed at the start.
+            try:
+                self.stream.write(text)
+                self.stream.flush()
+            except BrokenPipeError:
+                # Python flushes the stream again at exit.
+                with Path(os.devnull).open("w") as nowhere:
+                    os.dup2(nowhere.fileno(), self.stream.fileno())
+        return len(text)
+
+
+def _main(words: list[str]) -> int:
     parser = build_parser()
     try:
         args = parser.parse_args(words or ["--help"])
@@ -123,7 +147,7 @@ def _exit_code(error: BaseException) -> int:
 
 
 def _say(kind: str, text: str) -> None:
-    print(f"fastuq: {kind}: {' '.join(text.split())}", file=sys.stderr)
+    print(f"fastuq: {kind}: {' '.join(text.split())}", file=_Forgiving(sys.stderr))
 
 
 def _plain(value: Any) -> Any:

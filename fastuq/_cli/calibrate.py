@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +18,19 @@ _EXAMPLES = """
     fastuq calibrate past.nc --obs obs.nc --score-model gp --pool lat lon --features u.nc -o c.nc
     fastuq calibrate 'history/*.nc' --obs era5.zarr --method adaptive -o daily.cal.nc
 """
-SCORES = (
-    "absolute",
-    "signed",
-    "normalized",
-    "cqr",
-    "cqr_r",
-    "uacqr_s",
-    "uacqr_p",
-    "density",
-    "aps",
-)
-MODELS = ("linear", "gp", "bart", "mdn")
 _EPIC_FLAGS = ("score_model", "holdout", "no_default_features", "seed", "feature", "posterior")
+
+
+@dataclass
+class _Offered:
+    """Names from `fastuq.conformal`, read when they are needed: it is slow to import."""
+
+    attribute: str
+
+    def __iter__(self) -> Iterator[str]:
+        from fastuq import conformal
+
+        return iter(getattr(conformal, self.attribute))
 
 
 def add_parser(subparsers: Any) -> None:
@@ -48,11 +50,16 @@ def add_parser(subparsers: Any) -> None:
         help="default: epicscore where the cases suffice, else split",
     )
     add("--alpha", type=float, default=0.1, help="the share of misses to allow (default 0.1)")
-    add("--score", choices=SCORES, metavar="SCORE", help=", ".join(SCORES))
+    add("--score", choices=_Offered("SCORES"), metavar="SCORE", help="%(choices)s")
     add("--dim", **flags.MANY, help="the dimensions of the cases (default: the start time)")
     add("--pool", **flags.MANY, metavar="DIM", help="dimensions whose points share a calibration")
     add("--bounds", nargs=2, type=_bound, metavar=("LOW", "HIGH"), help="physical limits: 0 none")
-    add("--score-model", choices=MODELS, help="epicscore's model of the score (default linear)")
+    add(
+        "--score-model",
+        choices=_Offered("MODELS"),
+        metavar="MODEL",
+        help="epicscore's model of the score: %(choices)s (default linear)",
+    )
     add("--holdout", type=_holdout, metavar="N", help="epicscore: the cases, or share, to hold out")
     add(
         "--no-default-features", action="store_true", default=None, help="epicscore: only --feature"
@@ -70,13 +77,13 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from fastuq._archive import cf, destination
     from fastuq._archive.dask_inputs import as_dask
     from fastuq._archive.jobs import Job, no_fields
-    from fastuq._cli import files, predictors, running
+    from fastuq._cli import files, predictors, remembered, running
     from fastuq._core import report
 
     if args.output.suffix != ".nc":
         raise ValueError(f"{args.output}: a calibration is NetCDF, so its name must end in .nc")
     destination.check_destination(args.output, files.input_paths(args), args.overwrite)
-    subject, arguments = predictors.open_subject(args)
+    subject, arguments = predictors.open_subject(args, {})
     observed = files.observed_variables(args, subject.observed)
     (obs,) = subject.add_observations(observed)
     dims, pool = args.dim or [_case_dim(subject)], args.pool or []
@@ -97,12 +104,14 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     for message in tally.messages():
         report.warn(message)
     attrs = cf.provenance("Conformal calibration", args.command_line)
-    attrs |= predictors.remembered(args, str(observed[0].name))
-    predictors.save(calibrator, args.output, attrs)
+    attrs |= remembered.as_attribute(args, subject.name, str(observed[0].name))
+    remembered.save(calibrator, args.output, attrs)
     points = math.prod(sizes.values())
+    along = files.listed(dim for dim in sizes if dim not in (*dims, *pool))
     print(
         f"wrote {args.output}: {method}{reason}, {calibrator.score} score, alpha {args.alpha}; "
         f"{points // rows:,} calibration(s) of {cases:,} cases each"
+        + (f", along {along}" if along else "")
     )
     counted = args.scheduler is None  # Workers keep their counts, and warn in their own logs.
     return {
@@ -172,14 +181,14 @@ def _calibrator(method: str, args: argparse.Namespace, kind: type | None) -> Any
 
 
 def _bound(text: str) -> float | None:
-    found = flags.numbers([text])
-    if text.lower() != "none" and not found:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor none")
-    return found[0] if found and math.isfinite(found[0]) else None
+    try:
+        return None if text.lower() == "none" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor none") from None
 
 
 def _holdout(text: str) -> float:
-    found = flags.numbers([text])
-    if not found:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a share")
-    return int(text) if text.isdecimal() else found[0]
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a share") from None

@@ -113,8 +113,8 @@ def add_predictors(parser: argparse.ArgumentParser) -> None:
         "--features",
         **MANY,
         metavar="FILE",
-        help="files with more variables for --groups and --feature; "
-        "without either, all their variables are predictors",
+        help="files with more variables for --groups, --feature and --posterior; "
+        "without those, all their variables are predictors",
     )
     add(
         "--posterior", metavar="NAME", help="Bayesian class probabilities, for EPICSCORE on classes"

@@ -43,14 +43,15 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from fastuq._archive.jobs import Job
-    from fastuq._cli import predictors, running
+    from fastuq._cli import predictors, remembered, running
 
     output = running.checked_output(args)
     status = args.calibration.stat()
     version = (args.calibration.absolute(), status.st_mtime_ns, status.st_ino)
     calibrator = _load(*version)
-    predictors.recall(args, predictors.command_attributes(args.calibration))
-    subject, arguments = predictors.open_subject(args)
+    fitted = remembered.read_flags(args.calibration)
+    remembered.recall(args, fitted)
+    subject, arguments = predictors.open_subject(args, fitted)
     compute = functools.partial(_predict, version, arguments)
     # Points without labels are known by their position, which a region would lose.
     shared = {*subject.frame.coords, *calibrator.dims, *calibrator.pool}

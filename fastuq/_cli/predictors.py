@@ -1,36 +1,20 @@
-"""What `calibrate`, `intervals` and `update` share: one forecast, with its groups and features."""
+"""What `calibrate` and `intervals` share: one forecast, with its groups and features."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import netCDF4
 import xarray as xr
 
 from fastuq._archive import open_forecast
-from fastuq._archive.reading.guard import file_lock
 from fastuq._cli import files
 from fastuq._cli.parser import UsageError
 from fastuq._cli.recipes import Arrays, Recipe
 from fastuq._cli.subjects import Subject, find_subjects
-from fastuq._files import atomic_file, writing
 from fastuq._forecasts import Categorical
-
-_FLAGS = "fastuq_flags"
-# A calibration remembers these. Giving any flag of a group replaces that whole group.
-_REMEMBERED = (
-    ("var", "mu", "sigma", "mixture_dim", "evidential", "band", "band_dim", "class_dim"),
-    ("member_weights",),
-    ("groups",),
-    ("feature",),
-    ("posterior",),
-)
 
 
 @dataclass(frozen=True)
@@ -49,13 +33,20 @@ class Arguments:
         return given
 
 
-def open_subject(args: argparse.Namespace) -> tuple[Subject, Arguments]:
-    subject, *others = find_subjects(args, files.open_together(args), points_too=True)
+def open_subject(args: argparse.Namespace, fitted: Mapping[str, Any]) -> tuple[Subject, Arguments]:
+    """The calibration's `fitted` variable and member dimension serve where the files have them."""
+    models = files.open_together(args)
+    args.member_dim = args.member_dim or fitted.get("member_dim")
+    subjects = find_subjects(args, models, points_too=True)
+    if not args.var:
+        same = [each for each in subjects if each.name == fitted.get("forecast_var")]
+        subjects = same or [each for each in subjects if each.name != args.posterior] or subjects
+    subject, *others = subjects
     if others:
-        names = files.listed(each.name for each in (subject, *others))
+        names = files.listed(each.name for each in subjects)
         raise ValueError(f"{subject.where} holds {names}; choose one with --var")
     extra = open_forecast(args.features, chunks=None) if args.features else None
-    if extra is not None and not (args.feature or args.groups):
+    if extra is not None and not (args.feature or args.groups or args.posterior):
         args.feature = [str(name) for name in extra.data_vars]
     if args.groups:
         subject.add_lookup("groups", _find(args.groups, "--groups", subject, extra))
@@ -79,44 +70,6 @@ def _find(name: str, flag: str, subject: Subject, extra: xr.Dataset | None) -> x
             continue
     known = files.listed(dict.fromkeys(key for data in places for key in data.variables))
     raise ValueError(
-        f"{flag} {name}: {' and '.join(map(files.source_name, places))} hold only {known}; "
+        f"{flag} {name}: found only {known} in {' and '.join(map(files.source_name, places))}; "
         "--features FILE adds other files"
     )
-
-
-def remembered(args: argparse.Namespace, observed: str) -> dict[str, str]:
-    """The attribute through which later commands know how `calibrate` read its files."""
-    flags = {flag: getattr(args, flag) for group in _REMEMBERED for flag in group}
-    flags["obs_var"] = observed
-    return {_FLAGS: json.dumps({flag: value for flag, value in flags.items() if value})}
-
-
-def recall(args: argparse.Namespace, attrs: Mapping[str, Any]) -> None:
-    """Fill in the flags that were not given from those of the calibration."""
-    flags = json.loads(attrs.get(_FLAGS, "{}"))
-    for group in _REMEMBERED:
-        if not any(getattr(args, flag) for flag in group):
-            vars(args).update({flag: flags[flag] for flag in group if flag in flags})
-
-
-def observed_name(attrs: Mapping[str, Any]) -> str:
-    return str(json.loads(attrs.get(_FLAGS, "{}")).get("obs_var", "variable"))
-
-
-def command_attributes(path: Path) -> dict[str, Any]:
-    """What the commands added to a calibration file."""
-    with file_lock(), netCDF4.Dataset(path) as file:
-        return {
-            name: file.getncattr(name) for name in (_FLAGS, "history") if name in file.ncattrs()
-        }
-
-
-def save(calibrator: Any, path: Path, attrs: Mapping[str, str]) -> None:
-    """Store a calibration with these attributes, in one step."""
-    with atomic_file(path) as partial, writing(path), file_lock():
-        calibrator.save(partial)
-        with netCDF4.Dataset(partial, "a") as file:
-            kept = set(file.ncattrs()) - {"history"}
-            file.setncatts({name: value for name, value in attrs.items() if name not in kept})
-        if path.exists():
-            shutil.copymode(path, partial)

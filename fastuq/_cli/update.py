@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     from fastuq import conformal
     from fastuq._archive import cf, open_forecast, resolve_paths
-    from fastuq._cli import files, predictors
+    from fastuq._cli import files, remembered
     from fastuq._core import report
     from fastuq._files import exclusive
 
@@ -55,18 +55,19 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
                 f"{args.calibration} is a fixed calibration ({type(calibrator).__name__}); "
                 "only one from `calibrate --method adaptive` can be updated"
             )
-        attrs = predictors.command_attributes(path)
-        (obs,) = files.observed_variables(args, [predictors.observed_name(attrs)])
+        observed = remembered.read_flags(path).get("obs_var", "variable")
+        (obs,) = files.observed_variables(args, [observed])
         before, points = np.array(calibrator.thresholds), 0
         with report.collect() as tally:
             for file in resolve_paths(args.issued):
                 points += _apply(calibrator, open_forecast(file, chunks=None), obs, file)
         after = np.asarray(calibrator.thresholds)
         moved = int(np.count_nonzero((before != after) & ~np.isnan(after)))
+        attrs = remembered.attributes(path)
         lines = str(attrs.get("history", "")).splitlines()
         history = "\n".join(lines[:1] + lines[1:][-_HISTORY_LINES:])
         attrs |= cf.provenance("Conformal calibration", args.command_line, history)
-        predictors.save(calibrator, path, attrs)
+        remembered.save(calibrator, path, attrs)
     for message in tally.messages():
         report.warn(message)
     print(f"updated {args.calibration}: {moved:,} of {after.size:,} thresholds moved")

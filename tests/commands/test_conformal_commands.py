@@ -11,7 +11,6 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq import conformal
-from fastuq._cli import calibrate
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
@@ -34,9 +33,11 @@ def kth(scores, k, dims=("time",)):
     return stacked.reduce(lambda values, axis: np.sort(values, axis).take(k - 1, axis), "case")
 
 
-def test_the_flags_offer_all_that_the_library_has():
-    assert set(calibrate.SCORES) == set(conformal.SCORES)
-    assert set(calibrate.MODELS) == set(conformal.MODELS)
+def test_the_flags_offer_all_that_the_library_has(fastuq):
+    text = " ".join(fastuq.raw("calibrate --help")[1].split())
+    assert "uacqr_p, density, aps" in text
+    assert "linear, gp, bart, mdn" in text
+    assert "uacqr_p" in fastuq.error(f"{CALIBRATE} --score widest")
 
 
 def test_few_cases_take_split_conformal(fastuq):
@@ -73,6 +74,53 @@ def test_streamed_epicscore_is_the_library_s(fastuq, flags, options, pool):
     fastuq(f"{INTERVALS} --memory 100kB")
     whole = conformal.EpicScore(**options).fit(fq.Samples(x), y, dim="time", pool=pool)
     assert_close(read("i.nc").upper, whole.predict(fq.Samples(today)).upper, 1e-8)
+
+
+@pytest.mark.parametrize(("model", "library"), [("bart", "stochtree"), ("mdn", "torch")])
+def test_the_models_that_need_an_extra(fastuq, monkeypatch, model, library):
+    pytest.importorskip(library)
+    if model == "mdn":
+        monkeypatch.setattr("fastuq.conformal._models.mdn_training._MOST_CHECKS", 2)
+    x, y, today = history(9)
+    fastuq(f"{CALIBRATE} --score-model {model} --pool lat lon")
+    fastuq(f"{INTERVALS} --memory 100kB")
+    whole = conformal.EpicScore(model=model).fit(fq.Samples(x), y, dim="time", pool=("lat", "lon"))
+    assert_close(read("i.nc").upper, whole.predict(fq.Samples(today)).upper, 1e-8)
+
+
+def test_the_variable_and_an_unusual_member_dimension_are_remembered(fastuq):
+    x, y, today = history(19)
+    x.rename(number="run").to_netcdf("f.nc")
+    fastuq(f"{CALIBRATE} --member-dim run")
+    for names in ({"number": "run"}, {}):
+        xr.Dataset({"d2m": today - 5, "t2m": today}).rename(names).to_netcdf("today.nc")
+        assert not fastuq(f"{INTERVALS} --overwrite")["warnings"]
+        assert_close(read("i.nc").upper, today.mean("number") + kth(abs(x.mean("number") - y), 18))
+
+
+def test_an_ensemble_of_bands(fastuq):
+    x, y = made.field(1, 19, tree=[0, 1, 2]), made.observations(days=19)
+    xr.Dataset({"lo": x - 1, "hi": x + 1}).to_netcdf("f.nc"), y.to_netcdf("o.nc")
+    fastuq(f"{CALIBRATE} --band lo hi --band-dim tree --score uacqr_s")
+    fastuq("intervals f.nc --calibration c.nc -o i.nc --memory 200kB")
+    centre, spread = x.mean("tree"), x.std("tree", ddof=1) + 1e-5
+    assert_close(read("i.nc").upper, centre + 1 + spread * kth((abs(y - centre) - 1) / spread, 18))
+
+
+@pytest.mark.parametrize("beside", ["", "--features q.nc"])
+def test_a_posterior(fastuq, beside):
+    odds = (np.exp(made.field(seed, 19, kind=[1, 2, 3]) - 280) for seed in (1, 2))
+    p, q = ((each / each.sum("kind")).drop_attrs(deep=False) for each in odds)
+    y = (np.floor(made.observations(days=19)) % 3 + 1).drop_attrs(deep=False)
+    xr.Dataset({"p": p} if beside else {"q": q, "p": p}).to_netcdf("f.nc"), y.to_netcdf("o.nc")
+    q.rename("q").isel(kind=[2, 0, 1]).to_netcdf("q.nc")
+    fastuq(f"{CALIBRATE} --class-dim kind --posterior q --alpha 0.75 {beside}")
+    fastuq(f"intervals f.nc --calibration c.nc -o i.nc {beside}")
+    mass = q.rename(kind="other").where(p.rename(kind="other") >= p).sum("other")
+    expected = mass <= kth(mass.where(mass.kind == y).sum("kind"), 5)
+    # The last class has a mass of 1, which ties with a threshold of 1 only up to rounding.
+    assert ((read("i.nc").included == expected) | (mass > 1 - 1e-12)).all()
+    assert 0.1 < read("i.nc").included.mean() < 0.6
 
 
 def test_features_from_other_files(fastuq):
@@ -159,6 +207,8 @@ def test_refusals(fastuq):
     _, _, today = history(19)
     assert "--memory" in fastuq.error(f"{CALIBRATE} --pool lat lon --memory 20kB")
     assert "--method epicscore" in fastuq.error(f"{CALIBRATE} --method split --seed 1")
+    assert "'0,5' is neither" in fastuq.error(f"{CALIBRATE} --bounds 0,5 none")
+    assert "lower < upper" in fastuq.error(f"{CALIBRATE} --bounds nan none")
     assert "--dim day" in fastuq.error(f"{CALIBRATE} --dim day")
     assert ".nc" in fastuq.error("calibrate f.nc --obs o.nc -o c.zarr")
     fastuq(CALIBRATE)
@@ -171,6 +221,17 @@ def test_refusals(fastuq):
     assert "o.nc is not" in fastuq.error("intervals today.nc --calibration o.nc -o j.nc")
     today.assign_coords(lat=today.lat + 1).to_netcdf("today.nc")
     assert "lat" in fastuq.error(f"{INTERVALS} --overwrite")
+
+
+def test_a_reader_that_leaves_stops_nothing(fastuq, monkeypatch):
+    history(8)  # Too few cases, so there is a warning to print as well.
+    for name in ("stdout", "stderr"):
+        reader, writer = os.pipe()
+        os.close(reader)
+        monkeypatch.setattr(sys, name, os.fdopen(writer, "w"))
+    assert fastuq.raw(CALIBRATE)[0] == 0
+    sys.stdout.close(), sys.stderr.close()
+    assert (conformal.load("c.nc").counts == 8).all()
 
 
 def test_the_operational_cycle(tmp_path):
