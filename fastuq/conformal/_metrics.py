@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from fastuq._core.checks import check_weights
 from fastuq._forecasts import variable_of
 from fastuq._inputs import as_axis, is_lazy
 from fastuq._labels.attributes import dataset_attributes, field_attributes
@@ -172,8 +173,7 @@ def _weights(weights: Any, grid: Grid, dims: Sequence[Hashable]) -> Any:
 
 
 def _checked(weights: Any) -> Any:
-    if not np.all(np.isfinite(weights) & (weights >= 0)):
-        raise ValueError("weights must be finite and not negative; use 0 to leave a point out")
+    check_weights(weights)
     return weights.astype(np.float64)
 
 

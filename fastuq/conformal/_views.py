@@ -13,6 +13,7 @@ from scipy import special
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
+from fastuq._core.checks import check_weights
 from fastuq.conformal import _level_sets
 from fastuq.conformal._models import mixture_cutoff
 from fastuq.conformal._moments import sample_moments
@@ -249,8 +250,8 @@ def _sum(terms: Array) -> Array:
 
 def _shares(weights: Array | None, present: Array) -> Array:
     """Weights that sum to 1 over the terms present, and NaN where there is none."""
-    if weights is not None and not np.all(np.isfinite(weights) & (weights >= 0)):
-        raise ValueError("weights must be finite and not negative; give 0 to leave a member out")
+    if weights is not None:
+        check_weights(weights)
     kept = np.where(present, 1.0 if weights is None else weights.astype(np.float64), 0.0)
     return kept / _sum(kept)[..., None]
 
@@ -285,6 +286,5 @@ def pick(values: Array, index: Array) -> Array:
     """One entry of the last axis at each point. The points of both arrays broadcast."""
     shape = np.broadcast_shapes(values.shape[:-1], np.shape(index))
     where = np.broadcast_to(index, shape).astype(np.intp)[..., None]
-    return np.take_along_axis(np.broadcast_to(values, (*shape, values.shape[-1])), where, -1)[
-        ..., 0
-    ]
+    values = np.broadcast_to(values, (*shape, values.shape[-1]))
+    return np.take_along_axis(values, where, -1)[..., 0]

@@ -9,7 +9,17 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._inputs import Labels, as_axis, as_data, as_dim, as_dims, labelled_like, pandas_labels
+from fastuq._core.checks import check_weights
+from fastuq._inputs import (
+    Labels,
+    as_axis,
+    as_data,
+    as_dim,
+    as_dims,
+    is_lazy,
+    labelled_like,
+    pandas_labels,
+)
 from fastuq._labels.align import align_like
 from fastuq._labels.frame import Frame, describe_sizes
 
@@ -55,9 +65,10 @@ class Cases(NamedTuple):
         if weights is None:
             return self.field(np.broadcast_to(1.0, tuple(self.frame.sizes.values())))
         field = self.matched(weights, "weights")
-        if field.chunks is None and not ((field >= 0) & (field < np.inf)).all():
-            raise ValueError("weights must be finite and not negative; fill missing ones with 0")
-        return field
+        data = field.data
+        return field.copy(
+            data=data.map_blocks(_checked, meta=data) if is_lazy(data) else _checked(data)
+        )
 
     def pooled(self, dim: Any) -> list[Hashable]:
         """The dimensions named by `dim`, which are all of them for None."""
@@ -71,6 +82,11 @@ class Cases(NamedTuple):
     def coordinates(self, pooled: Sequence[Hashable], **added: Any) -> xr.Coordinates:
         """The labels of a result."""
         return Frame.of(self.frame, without=pooled).coordinates().assign(added)
+
+
+def _checked(weights: Array) -> Array:
+    check_weights(weights)
+    return weights
 
 
 def over_cases(

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array, Draws
+from fastuq._core.checks import check_weights
 from fastuq._core.report import Tally, deliver
 from fastuq._verbs import labelled, plain
 from fastuq._verbs.distances import normalised, student_terms
@@ -82,8 +83,8 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
 
 
 def _invalid(name: str, array: Array) -> Array:
-    if name == "weights" and not ((array >= 0) & np.isfinite(array)).all():
-        raise ValueError("weights must be finite and not negative")
+    if name == "weights":
+        check_weights(array)
     if name == "sigma":
         return np.asarray(np.isinf(array) | (array < 0))
     return np.asarray(np.isinf(array) | ((array <= 0) & (name in ("nu", "alpha", "beta"))))

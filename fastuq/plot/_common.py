@@ -48,6 +48,17 @@ def parts(result: Any, names: Sequence[str], source: str) -> list[xr.DataArray]:
     return [as_field(getattr(result, name), name) for name in names]
 
 
+def ends(intervals: Any) -> list[xr.DataArray]:
+    """The lower and upper ends. Without labels, only their type tells of a last axis of pieces."""
+    arrays = parts(intervals, ("lower", "upper"), "predict")
+    if isinstance(intervals, tuple):
+        from fastuq.conformal import Unions
+
+        if isinstance(intervals, Unions):
+            return [end.rename({end.dims[-1]: "piece"}) for end in arrays]
+    return arrays
+
+
 def averaged(array: xr.DataArray, keep: Sequence[Hashable]) -> tuple[xr.DataArray, str]:
     """The mean over all but `keep`, in memory, and a note that says what was averaged."""
     array = array.squeeze([d for d in array.dims if d not in keep and array.sizes[d] == 1])

@@ -24,7 +24,7 @@ def plume(
     Labelled `obs` and `forecast` may cover more, and are matched by label. `forecast` is a point
     forecast or an array of members (last, if it has no labels). An infinite end runs off the chart.
     """
-    lower, upper = (_series(end) for end in _common.parts(intervals, ("lower", "upper"), "predict"))
+    lower, upper = map(_series, _common.ends(intervals))
     frame = lower.isel(piece=0, drop=True)
     ax = ax or _common.new_axes(1, (8, 3.8))[0]
     valid = valid_time(frame)
@@ -50,8 +50,6 @@ def plume(
 
 def _series(end: xr.DataArray) -> xr.DataArray:
     """One end of the intervals as (case, piece)."""
-    if end.dims == ("dim_0", "dim_1"):
-        end = end.rename(dim_1="piece")
     along = [dim for dim in end.dims if dim != "piece" and end.sizes[dim] > 1]
     if len(along) != 1:
         raise ValueError(

@@ -84,7 +84,7 @@ def uncertainty(result: Any, *, axes: Sequence[Axes] | None = None) -> Figure:
 def width(intervals: Any, *, ax: Axes | None = None) -> Figure:
     """Map the width of intervals from `predict`, or the `width` from `evaluate`."""
     if hasattr(intervals, "lower"):
-        lower, upper = _common.parts(intervals, ("lower", "upper"), "predict")
+        lower, upper = _common.ends(intervals)
         widths = upper - lower
         if "piece" in widths.dims:
             widths = widths.sum("piece", min_count=1)

@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 from scipy import stats
@@ -77,3 +78,6 @@ def test_errors():
         pit_histogram(fq.Normal(0, 1), 0, bins=0)
     with pytest.raises(ValueError, match="not negative"):
         pit_histogram(fq.Normal(0, 1), [0, 1], weights=[1, -1])
+    lazy = pit_histogram(fq.Normal(0, 1), [0, 1], weights=da.asarray([1, -1]))
+    with pytest.raises(ValueError, match="not negative"):
+        lazy.compute()

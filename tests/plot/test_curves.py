@@ -36,6 +36,15 @@ def test_an_observation_between_two_pieces_is_outside():
     assert line(ax, "outside").get_ydata().tolist() == [2]
 
 
+def test_only_unions_have_pieces_on_a_last_plain_axis():
+    lower = np.array([[0.0, 4], [0, np.nan]])
+    unions = fq.conformal.Unions(lower, lower + 1)
+    assert line(plot.plume(unions, [2, 0.5]).axes[0], "outside").get_ydata().tolist() == [2]
+    assert plot.width(unions).axes[0].lines[0].get_ydata().tolist() == [2, 1]
+    with pytest.raises(ValueError, match="pick one place"):
+        plot.plume(fq.conformal.Intervals(*unions))
+
+
 def test_a_plume_needs_one_place():
     lower = xr.DataArray(np.zeros((2, 3)), dims=("time", "station"))
     with pytest.raises(ValueError, match="pick one place"):
