@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping
 
 import xarray as xr
 
 from fastuq._core.report import warn
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
-from fastuq._labels.planner import LOOKUP, MODEL, OBSERVED, PARAMETER, Planner, Policy
+from fastuq._labels.planner import LOOKUP, OBSERVED, PARAMETER, Planner, Policy
 from fastuq._labels.roles import is_station_dim, member_dims, role
 from fastuq._labels.selection import Selection
-from fastuq._labels.times import without_members
 from fastuq._labels.units import check_units
 
 
-def align_obs(
-    obs: xr.DataArray,
-    forecast: Labelled,
-    *,
-    without: Collection[Hashable] = (),
-    name: str = "obs",
-    quiet: bool = False,
-) -> xr.DataArray:
+def align_obs(obs: xr.DataArray, forecast: Labelled) -> xr.DataArray:
     """Observations on the forecast's labels, matched by valid time, with units checked.
 
-    `without` names the forecast's member dimensions. The result has those of the forecast's other
-    dimensions along which the observations vary. A valid time or station with no observation is
-    NaN, with a RuntimeWarning unless `quiet`. Any other mismatch is a ValueError.
+    The result has those of the forecast's dimensions along which the observations vary. A valid
+    time or station with no observation is NaN, with a RuntimeWarning. Any other mismatch is a
+    ValueError.
     """
-    check_units(forecast, obs, ("forecast", name))
-    frame = without_members(forecast, without)
-    selection = plan(obs, frame, OBSERVED, (name, "the forecast"), quiet=quiet).apply(obs.variable)
+    check_units(forecast, obs)
+    frame = Frame.of(forecast)
+    selection = plan(obs, frame, OBSERVED, ("obs", "the forecast")).apply(obs.variable)
     return _labelled(obs, selection, frame, ())
 
 
@@ -50,28 +42,8 @@ def align_like(
     """
     frame = Frame.of(target, own)
     kept = [dim for dim in own if dim in data.dims]
-    selection = plan(data, frame, policy, names, own={dim: dim for dim in kept}).apply(
-        data.variable
-    )
-    return _labelled(data, selection, frame, kept)
-
-
-def align_models(
-    arrays: Sequence[xr.DataArray], names: Sequence[str], own: Sequence[Collection[Hashable]]
-) -> list[xr.DataArray]:
-    """Several models' arrays on the labels of the first, with units checked.
-
-    `own` holds each array's member dimensions. All must cover the same points and valid times.
-    """
-    frame = without_members(arrays[0], own[0])
-    aligned = [arrays[0]]
-    for data, name, kept in zip(arrays[1:], names[1:], own[1:], strict=True):
-        check_units(arrays[0], data, (names[0], name))
-        selection = plan(
-            data, frame, MODEL, (name, names[0]), own={dim: dim for dim in kept}
-        ).apply(data.variable)
-        aligned.append(_labelled(data, selection, frame, kept))
-    return aligned
+    planner = plan(data, frame, policy, names, own={dim: dim for dim in kept})
+    return _labelled(data, planner.apply(data.variable), frame, kept)
 
 
 def align_parameters(arrays: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]:
@@ -92,7 +64,6 @@ def plan(
     names: tuple[str, str],
     *,
     own: Mapping[Hashable, Hashable] | None = None,
-    quiet: bool = False,
 ) -> Planner:
     """Match `data` to `frame`, which takes on any dimensions that `data` may add."""
     planner = Planner(data, frame, policy, names, own)
@@ -103,7 +74,7 @@ def plan(
         if policy.observed or (crossed and (policy.timed or _is_spatial(planner))):
             raise ValueError(_describe_added(planner))
         frame.extend(planner.source, planner.added)
-    for note in () if quiet else planner.notes:
+    for note in planner.notes:
         warn(note)
     return planner
 
