@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from typing import Any, Self
 
 import numpy as np
@@ -173,7 +174,11 @@ class Adaptive(ScoreCalibrator):
 
     def _issued_groups(self, issued: Any, groups: Any, grid: Grid) -> Any:
         if groups is None and self._layout.groups and _regions.has_field(issued, _GROUP):
-            return grid.numbers(issued[_GROUP], _GROUP)
+            numbers = np.nan_to_num(
+                np.asarray(grid.numbers(issued[_GROUP], _GROUP)), nan=_groups.MISSING
+            )
+            names = json.loads(issued[_GROUP].attrs.get("groups", "null")) or self._layout.groups
+            return _groups.renumbered(numbers.astype(np.intp), names, self._layout)
         numbers = _groups.matched(groups, self._layout, grid)
         return 0 if numbers is None else numbers
 
@@ -181,6 +186,7 @@ class Adaptive(ScoreCalibrator):
         if groups is None or not grid.labelled:
             return regions
         attrs = {"long_name": "place of the Mondrian group among the calibration's"}
+        attrs["groups"] = json.dumps(self._layout.groups)  # A later fit may have other groups.
         return regions.assign({_GROUP: (grid.dims, np.broadcast_to(groups, grid.shape), attrs)})
 
     def _begin(self, grid: Grid, features: Any) -> Block:

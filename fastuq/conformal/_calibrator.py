@@ -47,6 +47,11 @@ class Calibrator:
         self._state: State = {}
         self._variables: dict[Any, Any] = {}
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("score", "alpha") and vars(self).get(name, value) != value:
+            raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._OPTIONS)
         return f"{type(self).__name__}({options})"
@@ -96,6 +101,9 @@ class Calibrator:
 
     @property
     def _layout(self) -> Layout:
+        return self._require_fit()
+
+    def _require_fit(self) -> Layout:
         if self._variables:
             raise ValueError(
                 f"there is a calibration for each of the variables {list(self._variables)}; pass "

@@ -77,7 +77,8 @@ class EpicScore(Calibrator):
     @property
     def feature_names(self) -> tuple[str, ...]:
         """The columns of the X that the model was fitted on."""
-        return self._recipe.names if self._layout else ()
+        self._require_fit()
+        return self._recipe.names
 
     def fit(
         self,
@@ -120,7 +121,8 @@ class EpicScore(Calibrator):
         if self._variables and _variables.forecasts(forecast):
             shared = {"groups": groups, "features": features, "threads": threads}
             return self._predict_each(forecast, posterior=posterior, **shared)
-        if self._layout and self._discrete != (posterior is not None):
+        self._require_fit()
+        if self._discrete != (posterior is not None):
             was = "with" if self._discrete else "without"
             raise ValueError(f"the calibration was fitted {was} posterior=, so predict {was} it")
         return self._predict(self._grid_with(forecast, posterior), groups, features, threads)

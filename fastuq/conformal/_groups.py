@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._inputs import is_lazy
 from fastuq.conformal._grid import Grid
@@ -22,6 +23,11 @@ def found(groups: Any, grid: Grid, cases: Sequence[Hashable]) -> tuple[list | No
     """The labels that occur, in order, and each point's place among them."""
     if groups is None:
         return None, None
+    if isinstance(groups, str):
+        report.warn(
+            f"groups={groups!r} is one label, so all cases form one group; pass a label for each "
+            f"case, as in groups=forecast[{groups!r}]"
+        )
     labels = grid.place(groups, "groups", cases)
     if is_lazy(labels):
         import dask
@@ -47,6 +53,12 @@ def matched(groups: Any, layout: Layout, grid: Grid) -> Any:
     if layout.groups is None:
         return None
     return _numbered(grid.place(groups, "groups", layout.cases), layout.groups)
+
+
+def renumbered(numbers: Array, names: list, layout: Layout) -> Array:
+    """Places among another calibration's group `names`, as places among this one's."""
+    own = _numbers(layout.groups or [], np.array(names, object))
+    return np.append(own, [UNSEEN, MISSING])[numbers]  # These two index themselves from the end.
 
 
 def _numbered(labels: Any, names: list) -> Any:

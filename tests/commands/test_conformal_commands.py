@@ -203,6 +203,17 @@ def test_update_counts_each_observation_once(fastuq):
     assert not list(Path().glob(".*"))
 
 
+def test_issued_files_name_their_groups(fastuq):
+    _, _, today = history(60)
+    today[:1].assign_coords(time=today.time[:1] + np.timedelta64(31, "D")).to_netcdf("today.nc")
+    made.observations(days=1, first="2025-02-01").to_netcdf("new.nc")
+    fastuq(f"{CALIBRATE} --method adaptive --groups time.month --select time=2024-02")
+    fastuq(INTERVALS)
+    fastuq(f"{CALIBRATE} --method adaptive --groups time.month --overwrite")
+    fastuq("update c.nc --issued i.nc --obs new.nc")
+    assert conformal.load("c.nc").counts[0, 0].values.tolist() == [31, 29 + 1]
+
+
 def test_refusals(fastuq):
     _, _, today = history(19)
     assert "--memory" in fastuq.error(f"{CALIBRATE} --pool lat lon --memory 20kB")

@@ -59,6 +59,29 @@ def test_an_update_tells_of_the_cases_of_the_fit_and_of_new_groups():
     assert (cal.counts == 33).all()
 
 
+def test_regions_issued_before_a_new_fit_keep_their_groups():
+    members, obs = archive(101)
+    month = members.time.dt.month
+    old, new = (
+        conformal.Adaptive().fit(fq.Samples(part), obs, dim="time", groups=month)
+        for part in (members[:100], members[31:100])
+    )
+    new.update(old.predict(fq.Samples(members[100:]), groups=month), obs)
+    assert new.counts[0, 0, 0].to_series().to_dict() == {2: 29, 3: 31, 4: 9 + 1}
+
+
+def test_the_name_of_a_coordinate_is_no_group():
+    members, obs = archive(20)
+    with pytest.warns(RuntimeWarning, match=r"groups=forecast\['time.season'\]"):
+        conformal.Split().fit(fq.Samples(members), obs, dim="time", groups="time.season")
+
+
+@pytest.mark.parametrize(("name", "value"), [("alpha", 0.5), ("score", "signed")])
+def test_what_the_thresholds_mean_cannot_be_changed(name, value):
+    with pytest.raises(AttributeError, match="make a new Split"):
+        setattr(conformal.Split(), name, value)
+
+
 def test_a_valid_time_is_not_taken_for_a_start():
     members, obs = archive(45)
     cal = conformal.Adaptive().fit(fq.Samples(members[:40]), obs, dim="time")
