@@ -1,6 +1,9 @@
 """xarray and dask: labels decide, and neither chunks nor neighbours change a result."""
 
+import tracemalloc
+
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -86,6 +89,18 @@ def test_dask_gives_the_same_and_predict_stays_lazy(kind, chunks, pool):
     )
 
 
+def test_chunks_of_few_cases_are_fitted_without_holding_all_the_scores():
+    obs = np.random.default_rng(0).standard_normal((199, 90, 110), np.float32)
+    lazy = da.from_array(obs, chunks=(20, -1, -1), name=False)
+    with dask.config.set({"array.chunk-size": "512kB", "scheduler": "synchronous"}):
+        tracemalloc.start()
+        calibrator = Split().fit(da.zeros_like(lazy), lazy, dim=0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert_array_equal(calibrator.thresholds, np.sort(abs(obs), axis=0)[179])
+    assert peak < 8 * obs.size / 2
+
+
 def test_lazy_unions():
     calibrator = Split("density").fit(fq.Samples(MEMBERS), OBS.chunk(time=200), dim="time")
     found = calibrator.predict(fq.Samples(NEW.chunk(number=1, time=3)))
@@ -135,6 +150,8 @@ def test_labels_and_plain_arrays_do_not_mix():
 def test_members_passed_as_point_forecasts_get_a_warning():
     with pytest.warns(RuntimeWarning, match=r"'number'.*Samples\(forecast\)"):
         Split().fit(MEMBERS, OBS.to_dataset(name="t2m"), dim="time")
+    with pytest.warns(RuntimeWarning, match=r"'number'.*Band\(lower, upper, dim\)"):
+        Split("cqr").fit(fq.Band(MEMBERS - 1, MEMBERS + 1), OBS, dim="time")
 
 
 def test_a_dimension_may_be_named_group():
