@@ -78,8 +78,16 @@ def test_normal_decomposition(race, models, beta, points, hyp1f1_bar, loop_bar):
     )  # fmt: skip
 
 
-def test_gaussian_score(race):
-    members, obs = field(member=50, point=100_000), field(1, point=100_000)
+@pytest.mark.parametrize(
+    ("case", "spread", "bar", "operations"),
+    [
+        ("Gaussian kernel score, 50 members", 1, 20, 50 * (4 * 18 + 32)),
+        ("same, too widely spread for waves", 5, None, 1275 * 12),
+    ],
+    ids=["waves", "pairs"],
+)
+def test_gaussian_score(race, case, spread, bar, operations):
+    members, obs = spread * field(member=50, point=100_000), spread * field(1, point=100_000)
     rule = fq.GaussianKernel(np.sqrt(2))
 
     def rival():
@@ -87,10 +95,9 @@ def test_gaussian_score(race):
         return scoringrules.gksuv_ensemble(y, x, 0, estimator="fair", backend="numba")
 
     race(
-        "Gaussian kernel score, 50 members", obs.size,
-        lambda: fq.score(fq.Samples(members), obs, rule, threads=1),
-        {"scoringrules (Numba, `fair`)": (rival, 20)}, close(1e-3),
-        read=204, operations=1275 * 12,
+        case, obs.size, lambda: fq.score(fq.Samples(members), obs, rule, threads=1),
+        {"scoringrules (Numba, `fair`)": (rival, bar)}, close(1e-3),
+        read=204, operations=operations,
     )  # fmt: skip
 
 

@@ -147,5 +147,5 @@ def test_small_call(table, verb):
         "score": lambda: fq.score(fq.Samples(x), y),
         "decompose": lambda: fq.decompose(fq.Normal(mu, sigma), -1),
     }[verb]
-    took = 1e6 * min(timeit.repeat(call, number=200, repeat=9)) / 200
+    took = 1e6 * min(timeit.repeat(call, number=200, repeat=100)) / 200
     table(CHECKS, f"`{verb}` on 100 NumPy points", f"{took:.0f} µs", verdict("100 µs", took < 100))

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._labels.roles import role
-from fastuq._labels.times import time_names
+from fastuq._labels.times import holds_dates, time_names
 from fastuq._version import __version__
 
 _STORAGE = {
@@ -79,7 +79,9 @@ def _name_axes(result: xr.Dataset) -> None:
     """State what the coordinates were taken for, where their producer left that to their names."""
     times = ("time", "forecast_reference_time", "forecast_period")
     for name, standard_name in zip(time_names(result), times, strict=True):
-        if name is not None and (result[name].dtype.kind == "m" or _is_time(result[name].values)):
+        if name is not None and (
+            result[name].dtype.kind == "m" or holds_dates(result[name].variable)
+        ):
             result.variables[name].attrs.setdefault("standard_name", standard_name)
     for name, coord in result.coords.variables.items():
         if (kind := role(name, coord)) in _DEGREES:
@@ -98,7 +100,7 @@ def _fresh(name: Hashable, dataset: xr.Dataset) -> xr.Variable:
     if name in dataset.data_vars:
         return xr.Variable(variable.dims, variable.data, attrs)
     values = variable.values
-    if _is_time(values) or values.dtype.kind == "m":
+    if holds_dates(variable) or values.dtype.kind == "m":
         attrs = {key: attrs[key] for key in attrs if key not in ("units", "calendar", "dtype")}
     if name in _bounds_names(dataset):
         attrs = {}
@@ -122,17 +124,13 @@ def _bounds_names(dataset: xr.Dataset) -> set[Hashable]:
     return {coord.attrs["bounds"] for coord in dataset.coords.values() if "bounds" in coord.attrs}
 
 
-def _is_time(values: np.ndarray) -> bool:
-    return values.dtype.kind == "M" or (values.size > 0 and hasattr(values.flat[0], "calendar"))
-
-
 def _set_encodings(dataset: xr.Dataset) -> None:
     """Coordinates get no fill value, and a time shares its units with its bounds."""
     for name in dataset.coords:
         variable = dataset.variables[name]
         if variable.dtype.kind == "f" and not np.isnan(variable.values).any():
             variable.encoding["_FillValue"] = None
-        if not _is_time(variable.values):
+        if not holds_dates(variable):
             continue
         if "bounds" in variable.attrs:
             for timed in (variable, dataset.variables[variable.attrs["bounds"]]):

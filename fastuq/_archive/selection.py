@@ -10,6 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._labels.roles import role
+from fastuq._labels.times import holds_dates
 
 _DATE = re.compile(r"\d{4}(-\d\d(-\d\d(T\d\d(:\d\d(:\d\d)?)?)?)?)?")
 # In a range of dates, the dividing colon is the one before a year or at either end.
@@ -62,7 +64,7 @@ def _find(coord: xr.DataArray, item: str, request: str) -> Array:
 
 
 def _matches(coord: xr.DataArray, labels: Array, item: str) -> Array:
-    if labels.dtype.kind == "M" or hasattr(labels[0], "calendar"):
+    if holds_dates(coord.variable):
         return _match_dates(_as_text(labels), item.replace(" ", "T"))
     if labels.dtype.kind not in "fium":
         return _as_text(labels) == item
@@ -70,7 +72,7 @@ def _matches(coord: xr.DataArray, labels: Array, item: str) -> Array:
     if labels.dtype.kind == "m":
         return _between(labels / np.timedelta64(1, "h"), _hours(low), _hours(high))
     start, stop = (float(end) if end else None for end in (low, high))
-    if _is_longitude(coord) and start is not None and stop is not None:
+    if role(coord.name, coord) == "longitude" and start is not None and stop is not None:
         width = stop - start if stop >= start else (stop - start) % 360
         slack = _slack(labels)
         return (labels.astype(float) - start + slack) % 360 <= width + 2 * slack
@@ -126,14 +128,6 @@ def _as_text(labels: Array) -> Array:
     if hasattr(labels[0], "calendar"):
         return np.array([label.isoformat() for label in labels])
     return labels.astype(str)
-
-
-def _is_longitude(coord: xr.DataArray) -> bool:
-    return (
-        _full_name(str(coord.name)) == "longitude"
-        or coord.attrs.get("standard_name") == "longitude"
-        or str(coord.attrs.get("units", "")).lower() in ("degrees_east", "degree_east")
-    )
 
 
 def _as_slice(index: Array) -> slice | Array:

@@ -154,6 +154,13 @@ def test_too_many_pairs_are_refused_before_any_reading(fastuq):
     assert "pairs" in message
 
 
+def test_quadrature_counts_towards_the_limit_on_pairs(fastuq):
+    ones = (("model", "cell"), np.ones((20_000, 1)))
+    xr.Dataset({"mean": ones, "sd": ones}).to_netcdf("n.nc")
+    line = "decompose n.nc --mu mean --sigma sd --rule log --estimator bma -o u.nc"
+    assert "pairs" in fastuq.error(line)
+
+
 def test_quiet_debug_and_plain_reports(fastuq, pair):
     pair[1][:-1].to_netcdf("o.nc")
     assert fastuq.raw(f"{SCORE} -o quiet.nc --quiet") == (0, "", "")
