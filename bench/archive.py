@@ -123,16 +123,22 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def measure(job, folder, repeats):
-    """The least time and the most memory of several runs."""
-    command = [sys.executable, Path(__file__).resolve(), "--job", job]
-    runs = []
-    for _ in range(repeats):
-        (folder / "out.nc").unlink(missing_ok=True)
-        runs.append(json.loads(subprocess.check_output(command, cwd=folder)))
-    if job in ("fastuq", "xskillscore"):
-        check(folder)
-    return min(run["seconds"] for run in runs), max(run["bytes"] for run in runs)
+def measure(jobs, folder, repeats):
+    """Each job's least time and most memory. They take turns, to share the machine's noise."""
+    runs = {job: [] for job in jobs}
+    for turn in range(repeats):
+        for job in jobs:
+            if job == "xskillscore" and turn:
+                continue
+            (folder / "out.nc").unlink(missing_ok=True)
+            command = [sys.executable, Path(__file__).resolve(), "--job", job]
+            runs[job].append(json.loads(subprocess.check_output(command, cwd=folder)))
+            if job in ("fastuq", "xskillscore") and not turn:
+                check(folder)
+    return {
+        job: (min(run["seconds"] for run in own), max(run["bytes"] for run in own))
+        for job, own in runs.items()
+    }
 
 
 def check(folder):
@@ -162,7 +168,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--gigabytes", type=float, default=8, help="the least size (default 8)")
     parser.add_argument("--folder", help="where to put the temporary archive")
-    parser.add_argument("--repeats", type=int, default=2, help="runs of each job but the rival")
+    parser.add_argument("--repeats", type=int, default=4, help="runs of each job but the rival")
     parser.add_argument("--no-rival", action="store_true", help="leave xskillscore out")
     parser.add_argument("--job", choices=JOBS, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -173,9 +179,9 @@ def main():
     with tempfile.TemporaryDirectory(prefix="fastuq-archive-", dir=args.folder) as name:
         generate(Path(name), starts)
         results = {
-            (part, job): measure(job, Path(name, part), 1 if job == "xskillscore" else args.repeats)
+            (part, job): result
             for part in ("whole", "tenth")
-            for job in jobs
+            for job, result in measure(jobs, Path(name, part), args.repeats).items()
         }
     return report(results, starts)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import dask
 import numpy as np
 import xarray as xr
 
@@ -69,7 +71,8 @@ class Job:
     @cached_property
     def fields(self) -> xr.Dataset:
         """The unaveraged results, lazily. Making them checks the whole request."""
-        return self.compute({key: each.placeholder() for key, each in self.inputs.items()}, 1)
+        with dask.config.set({"array.chunk-size": sys.maxsize}):  # One task, however large.
+            return self.compute({key: each.placeholder() for key, each in self.inputs.items()}, 1)
 
     def check(self) -> None:
         """Raise whatever is wrong with the request, without reading any values."""
