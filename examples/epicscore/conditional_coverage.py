@@ -1,5 +1,7 @@
 """Coverage given x nears 1 − alpha as the calibration set grows, if the score model can learn."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import study
 from scipy import stats
@@ -10,15 +12,15 @@ ALPHA = 0.1
 GRID = np.linspace(0.0025, 0.9975, 200)
 
 
-def mean(x):
+def mean(x: np.ndarray) -> np.ndarray:
     return 2 * np.sin(6 * x)
 
 
-def noise(x):
+def noise(x: np.ndarray) -> np.ndarray:
     return 0.3 + 1.2 * np.sin(5 * x) ** 2
 
 
-def run(methods, cases, repeat):
+def run(methods: list[str], cases: int, repeat: int) -> Iterator[dict]:
     """The forecast is the true mean, so all that is left to learn is the noise."""
     rng = np.random.default_rng([cases, repeat])
     x = rng.uniform(size=cases)
@@ -44,13 +46,10 @@ def run(methods, cases, repeat):
         yield {"method": method, "error": error, "worst": coverage.min(), "mean": coverage.mean()}
 
 
-def main():
+def main() -> None:
     args = study.parse(study.parser(__doc__), quick_model="bart")
-    trials = [
-        {"cases": cases, "repeat": repeat}
-        for cases in ([250, 2000] if args.quick else [250, 1000, 4000, 16000])
-        for repeat in range(args.repeats or (2 if args.quick else 5))
-    ]
+    sizes, repeats = ([250, 2000], 2) if args.quick else ([250, 1000, 4000, 16000], 5)
+    trials = study.trials("cases", sizes, args.repeats or repeats)
     path = args.folder / "conditional-coverage.csv"
     results = study.collect(path, trials, ["split", *args.models], run)
     titles = {
@@ -58,8 +57,7 @@ def main():
         "worst": "Lowest coverage given x",
         "mean": "Marginal coverage",
     }
-    tables = {title: study.table(results, "cases", name) for name, title in titles.items()}
-    study.report(path.with_suffix(".md"), tables)
+    study.report(path.with_suffix(".md"), study.tables(results, "cases", titles))
 
 
 if __name__ == "__main__":

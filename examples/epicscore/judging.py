@@ -1,11 +1,9 @@
 """Judge intervals on a UCI test set, with outliers picked from its features alone."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
-import published
-import study
 from sklearn.manifold import TSNE
 from sklearn.neighbors import LocalOutlierFactor
 from sklearn.preprocessing import StandardScaler
@@ -27,7 +25,7 @@ class Judge:
         self.y = test.y
         self.extremes = extremes(np.load(cache)), extremes(test.X)
 
-    def __call__(self, intervals) -> dict[str, float]:
+    def __call__(self, intervals: Any) -> dict[str, float]:
         plane, features = (
             conformal.evaluate(intervals, self.y, alpha=ALPHA, dim=0, outliers=far, inliers=near)
             for far, near in self.extremes
@@ -44,22 +42,3 @@ def extremes(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rank = factor.argsort(kind="stable").argsort()
     ordinary = int(0.95 * len(X))
     return rank >= ordinary, rank < ordinary // 5
-
-
-def tables(results: pd.DataFrame, paper: dict[str, list[float]] | None) -> dict[str, pd.DataFrame]:
-    found = {
-        "Repeats": results.groupby("set", sort=False).repeat.nunique().to_frame().T,
-        "Interval score": study.table(results, "set", "interval_score"),
-    }
-    if paper:
-        found["Published interval score"] = pd.DataFrame(paper, published.SETS).T[
-            results.set.unique()
-        ]
-    titles = {
-        "coverage": "Coverage",
-        "width": "Width",
-        "outlier_coverage": "Coverage on outliers (t-SNE)",
-        "width_ratio": "Outlier-to-inlier width ratio (t-SNE)",
-        "feature_width_ratio": "Outlier-to-inlier width ratio (scaled features)",
-    }
-    return found | {title: study.table(results, "set", name) for name, title in titles.items()}

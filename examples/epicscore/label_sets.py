@@ -1,6 +1,8 @@
 """Label sets on scikit-learn's digits: APS against EPICSCORE's continuous and discrete routes."""
 
+import argparse
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 import study
@@ -14,9 +16,14 @@ from fastuq import conformal
 
 # Training share, test share and alpha. Digits are easy: only the second needs sets of many labels.
 SETTINGS = {"paper": (0.45, 0.1, 0.2), "scarce": (0.05, 0.5, 0.05)}
+TITLES = {
+    "coverage": "Coverage",
+    "width": "Mean set size",
+    "size_stratified_coverage": "Size-stratified coverage",
+}
 
 
-def run(args, methods, setting, repeat):
+def run(args: argparse.Namespace, methods: list[str], setting: str, repeat: int) -> Iterator[dict]:
     X, y = load_digits(return_X_y=True)
     X /= 16
     train_share, test_share, alpha = SETTINGS[setting]
@@ -39,38 +46,30 @@ def run(args, methods, setting, repeat):
         calibrator.fit(classes(probabilities[past]), y[past], dim=0, **fitting)
         sets = calibrator.predict(classes(probabilities[test]), **testing)
         found = conformal.evaluate(sets, y[test], alpha=alpha, dim=0)
-        names = ["coverage", "width", "size_stratified_coverage"]
-        yield {"method": method} | {name: float(getattr(found, name)) for name in names}
+        yield {"method": method} | {name: float(getattr(found, name)) for name in TITLES}
 
 
-def classes(probabilities):
+def classes(probabilities: np.ndarray) -> fq.Categorical:
     return fq.Categorical(probabilities, dim=1)
 
 
-def posterior(X, y, new, seed, draws=20):
+def posterior(
+    X: np.ndarray, y: np.ndarray, new: np.ndarray, seed: int, draws: int = 20
+) -> np.ndarray:
     """A posterior predictive by the Bayesian bootstrap: logistic regressions on random weights."""
     weights = np.random.default_rng(seed).exponential(size=(draws, len(y)))
     models = (LogisticRegression(C=10, max_iter=500).fit(X, y, sample_weight=w) for w in weights)
     return np.mean([model.predict_proba(new) for model in models], axis=0)
 
 
-def main():
+def main() -> None:
     args = study.parse(study.parser(__doc__))
-    trials = [
-        {"setting": setting, "repeat": repeat}
-        for setting in (["scarce"] if args.quick else SETTINGS)
-        for repeat in range(args.repeats or (2 if args.quick else 10))
-    ]
+    settings, repeats = (["scarce"], 2) if args.quick else (list(SETTINGS), 10)
+    trials = study.trials("setting", settings, args.repeats or repeats)
     path = args.folder / "label-sets.csv"
     methods = ["aps", "discrete", *args.models]
     results = study.collect(path, trials, methods, functools.partial(run, args))
-    titles = {
-        "coverage": "Coverage",
-        "width": "Mean set size",
-        "size_stratified_coverage": "Size-stratified coverage",
-    }
-    tables = {title: study.table(results, "setting", name) for name, title in titles.items()}
-    study.report(path.with_suffix(".md"), tables)
+    study.report(path.with_suffix(".md"), study.tables(results, "setting", TITLES))
 
 
 if __name__ == "__main__":

@@ -22,10 +22,17 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def parse(options: argparse.ArgumentParser, quick_model: str = "gp") -> argparse.Namespace:
     """The arguments, with `folder` for this run's files. Quick runs have a folder of their own."""
     args = options.parse_args()
+    if args.repeats is not None and args.repeats < 1:
+        options.error("--repeats must be at least 1")
     args.models = args.models or (["linear", quick_model] if args.quick else MODELS)
     args.folder = args.output / ("epicscore-quick" if args.quick else "epicscore")
     args.folder.mkdir(parents=True, exist_ok=True)
     return args
+
+
+def trials(name: str, values: Iterable, repeats: int) -> list[dict]:
+    """Every repeat at every value of one setting."""
+    return [{name: value, "repeat": repeat} for value in values for repeat in range(repeats)]
 
 
 def collect(
@@ -53,18 +60,20 @@ def collect(
     return pd.DataFrame(wanted)
 
 
-def table(results: pd.DataFrame, by: str, column: str, digits: int = 3) -> pd.DataFrame:
-    """Each method's "mean (two standard errors)" over the finite repeats."""
+def tables(results: pd.DataFrame, by: str, titles: dict[str, str]) -> dict[str, pd.DataFrame]:
+    """For each column that has a title, a table of the methods against the setting `by`."""
+    groups = results.groupby(["method", by], sort=False)
+    order = results.method.unique(), results[by].unique()
+    return {title: groups[name].agg(_cell).unstack().loc[order] for name, title in titles.items()}
 
-    def cell(values: pd.Series) -> str:
-        finite = values[np.isfinite(values)]
-        text = f"{finite.mean():.{digits}f}"
-        if len(finite) > 1:
-            text += f" ({2 * finite.sem():.{digits}f})"
-        return text if len(finite) == len(values) else f"{text} [{len(finite)} of {len(values)}]"
 
-    cells = results.groupby(["method", by], sort=False)[column].agg(cell).unstack()
-    return cells.loc[results.method.unique(), results[by].unique()]
+def _cell(values: pd.Series) -> str:
+    """The mean over the finite repeats, with two standard errors in brackets."""
+    finite = values[np.isfinite(values)]
+    text = f"{finite.mean():.3f}"
+    if len(finite) > 1:
+        text += f" ({2 * finite.sem():.3f})"
+    return text if len(finite) == len(values) else f"{text} [{len(finite)} of {len(values)}]"
 
 
 def report(path: Path, tables: dict[str, pd.DataFrame]) -> None:

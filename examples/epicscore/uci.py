@@ -15,7 +15,6 @@ TARGETS = {
     "cycle": "PE",
     "bike": "cnt",
 }
-SEEDS = [int(seed) for seed in np.random.RandomState(45).randint(0, 2**31 - 1, size=50)]
 
 
 class Rows(NamedTuple):
@@ -31,7 +30,7 @@ class Parts(NamedTuple):
 
 def load(name: str) -> Rows:
     """Read `uci/NAME.csv` from the folder that FASTUQ_DATA names."""
-    folder = Path(os.environ.get("FASTUQ_DATA", Path(__file__).parents[3] / "shared" / "data"))
+    folder = Path(os.environ.get("FASTUQ_DATA", "../shared/data"))
     path = folder / "uci" / f"{name}.csv"
     if not path.is_file():
         raise SystemExit(f"{path} is absent: point FASTUQ_DATA at the folder that holds uci/")
@@ -40,6 +39,11 @@ def load(name: str) -> Rows:
         table = _bike_competition_rows(table)
     target = table.pop(TARGETS[name])
     return Rows(table.to_numpy(float), target.to_numpy(float))
+
+
+def seed(repeat: int) -> int:
+    """The seed of one repeat. The first 50 are the paper's."""
+    return int(np.random.RandomState(45).randint(0, 2**31 - 1, size=repeat + 1)[-1])
 
 
 def split(rows: Rows, seed: int, calibration_seed: int | None = None) -> Parts:
