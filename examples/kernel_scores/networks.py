@@ -1,9 +1,10 @@
-"""Many small networks, trained at once as batched tensors, and the losses that train them."""
+"""Many small networks, trained at once as batched tensors, and their inputs and outputs."""
 
 import math
 from collections.abc import Callable
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -59,6 +60,13 @@ def _uniform(*shape: int, bound: float) -> Tensor:
     return torch.empty(shape).uniform_(-bound, bound).requires_grad_()
 
 
+def standardise(values: np.ndarray, train: np.ndarray) -> Tensor:
+    """Scale each column by the mean and standard deviation of the training rows."""
+    spread = values[train].std(axis=0)
+    scaled = (values - values[train].mean(axis=0)) / np.where(spread > 0, spread, 1)
+    return torch.tensor(scaled, dtype=torch.float32)
+
+
 def normal(output: Tensor) -> tuple[Tensor, Tensor]:
     """Two outputs as a mean and a standard deviation."""
     return output[..., 0], softplus(output[..., 1]) + 1e-3
@@ -68,33 +76,3 @@ def evidential(output: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Four outputs as the mu, nu, alpha and beta of a normal-inverse-gamma distribution."""
     nu, alpha, beta = (softplus(output[..., 1:]) + 1e-3).unbind(-1)
     return output[..., 0], nu, alpha + 1, beta
-
-
-def log_loss(output: Tensor, y: Tensor) -> Tensor:
-    mu, sigma = normal(output)
-    return sigma.log() + ((y - mu) / sigma) ** 2 / 2
-
-
-def squared_loss(output: Tensor, y: Tensor) -> Tensor:
-    return (y - output[..., 0]) ** 2
-
-
-def crps_loss(output: Tensor, y: Tensor) -> Tensor:
-    mu, sigma = normal(output)
-    z = (y - mu) / (sigma * math.sqrt(2))
-    return (y - mu) * z.erf() + sigma * (math.sqrt(2) * (-z * z).exp() - 1) / math.sqrt(math.pi)
-
-
-def gaussian_loss(output: Tensor, y: Tensor, gamma: float) -> Tensor:
-    """The Gaussian kernel score, less its constant."""
-    mu, sigma = normal(output)
-    to_obs, to_self = gamma**2 + 2 * sigma**2, gamma**2 + 4 * sigma**2
-    return gamma * (to_self.rsqrt() / 2 - to_obs.rsqrt() * (-((y - mu) ** 2) / to_obs).exp())
-
-
-def evidential_loss(output: Tensor, y: Tensor, penalty: Tensor) -> Tensor:
-    """The Student-t log loss, plus a penalty on evidence that goes with errors."""
-    mu, nu, alpha, beta = evidential(output)
-    scale = (beta * (1 + nu) / (nu * alpha)).sqrt()
-    predictive = torch.distributions.StudentT(2 * alpha, mu, scale, validate_args=False)
-    return penalty * (y - mu).abs() * (2 * nu + alpha) - predictive.log_prob(y)

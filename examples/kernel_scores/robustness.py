@@ -1,13 +1,15 @@
 """Add one network trained on noisy targets to an ensemble, and see how far each measure moves."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import networks
 import numpy as np
 import pandas as pd
 import torch
-from common import DATA, four_rules, report, standardise, start
+from rules import four_rules, log_loss
+from study import DATA, report, start
 
 import fastuq as fq
 
@@ -24,12 +26,12 @@ def train(name: str, steps: int, rng: np.random.Generator) -> tuple[np.ndarray, 
     """
     table = pd.read_csv(DATA / "uci" / f"{name}.csv")
     test, rows = np.split(rng.permutation(len(table)), [len(table) // 10])
-    x = standardise(table.drop(columns=DATASETS[name]).to_numpy(float), rows)
-    y = standardise(table[DATASETS[name][0]].to_numpy(float), rows)
+    x = networks.standardise(table.drop(columns=DATASETS[name]).to_numpy(float), rows)
+    y = networks.standardise(table[DATASETS[name][0]].to_numpy(float), rows)
     noise = torch.tensor([0.0] * max(SIZES) + list(NOISE))
     targets = y + noise[:, None] * torch.randn(len(noise), len(y))
     model = networks.Networks(len(noise), x.shape[1])
-    model.fit(x, targets, networks.log_loss, torch.tensor(rows), steps, rate=0.005)
+    model.fit(x, targets, log_loss, torch.tensor(rows), steps, rate=0.005)
     mu, sigma = networks.normal(model.predict(x[test]).double())
     return mu.numpy(), sigma.numpy(), table[DATASETS[name][0]].iloc[rows].std(ddof=0)
 
@@ -37,7 +39,7 @@ def train(name: str, steps: int, rng: np.random.Generator) -> tuple[np.ndarray, 
 def changes(mu: np.ndarray, sigma: np.ndarray, scale: float) -> Iterator[dict]:
     """The mean absolute percentage change in aleatoric uncertainty that each outlier causes."""
 
-    def aleatoric(members, rule, unit):
+    def aleatoric(members: list[int], rule: str | fq.GaussianKernel, unit: float) -> np.ndarray:
         return fq.decompose(fq.Normal(unit * mu[members], unit * sigma[members]), 0, rule).aleatoric
 
     for size in SIZES:
@@ -54,7 +56,7 @@ def changes(mu: np.ndarray, sigma: np.ndarray, scale: float) -> Iterator[dict]:
                 yield {"members": size, "rule": name, "noise": noise, "change": change}
 
 
-def draw(table: pd.DataFrame, path) -> None:
+def draw(table: pd.DataFrame, path: Path) -> None:
     figure, axes = plt.subplots(1, 3, figsize=(12, 3.8), sharey=True, layout="constrained")
     for ax, name in zip(axes, DATASETS, strict=True):
         table.xs((name, max(SIZES))).T.plot(

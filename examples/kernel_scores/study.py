@@ -1,15 +1,12 @@
-"""Options, output and the four rules that the kernel-score examples share."""
+"""What the kernel-score examples share: the data folder, options and printed tables."""
 
 import argparse
 import os
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 import torch
-
-import fastuq as fq
 
 DATA = Path(os.environ.get("FASTUQ_DATA", "../shared/data"))
 
@@ -22,6 +19,8 @@ def start(description: str, steps: int, quick_steps: int) -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, help=f"training steps (default {steps})")
     args = parser.parse_args()
+    if args.steps is not None and args.steps < 1:
+        parser.error("--steps must be at least 1")
     args.steps = args.steps or (quick_steps if args.quick else steps)
     if not DATA.is_dir():
         parser.error(f"there is no folder {DATA}; set FASTUQ_DATA to where the data is")
@@ -30,19 +29,6 @@ def start(description: str, steps: int, quick_steps: int) -> argparse.Namespace:
     torch.set_num_threads(1)
     plt.switch_backend("agg")
     return args
-
-
-def four_rules(gamma: float) -> dict:
-    """The paper's rules. One bandwidth serves a whole comparison."""
-    rules = {name: name for name in ("log", "squared_error", "energy")}
-    return rules | {"gaussian": fq.GaussianKernel(gamma)}
-
-
-def standardise(values: np.ndarray, train: np.ndarray) -> torch.Tensor:
-    """Scale each column by the mean and standard deviation of the training rows."""
-    spread = values[train].std(axis=0)
-    scaled = (values - values[train].mean(axis=0)) / np.where(spread > 0, spread, 1)
-    return torch.tensor(scaled, dtype=torch.float32)
 
 
 def report(title: str, table: pd.DataFrame, path: Path) -> None:
