@@ -36,8 +36,10 @@ def run(args: argparse.Namespace, methods: list[str], setting: str, repeat: int)
     for method in methods:
         if method == "aps":
             calibrator, fitting, testing = conformal.Split("aps", alpha=alpha), {}, {}
-        elif method == "discrete":
-            masses = posterior(X[train], y[train], X, repeat)
+        elif method in ("inclusive", "discrete"):
+            # With the forest as its own posterior, this is APS with the label's own mass counted.
+            own = method == "inclusive"
+            masses = probabilities if own else posterior(X[train], y[train], X, repeat)
             calibrator = conformal.EpicScore("aps", alpha=alpha)
             fitting, testing = ({"posterior": classes(masses[rows])} for rows in (past, test))
         else:
@@ -67,7 +69,7 @@ def main() -> None:
     settings, repeats = (["scarce"], 2) if args.quick else (list(SETTINGS), 10)
     trials = study.trials("setting", settings, args.repeats or repeats)
     path = args.folder / "label-sets.csv"
-    methods = ["aps", "discrete", *args.models]
+    methods = ["aps", "inclusive", "discrete", *args.models]
     results = study.collect(path, trials, methods, functools.partial(run, args))
     study.report(path.with_suffix(".md"), study.tables(results, "setting", TITLES))
 

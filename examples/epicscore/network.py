@@ -20,7 +20,7 @@ class Habits(NamedTuple):
     # Predict in training mode, so that predictions are random.
     dropout: bool = False
     # Validate in training mode, on shuffled batches of which the last is short, and keep the last
-    # weights. A lucky epoch is then hard to beat, so the rate falls and training stops too soon.
+    # weights. A lucky epoch can then be hard to beat, which lowers the rate and ends training.
     noisy_stopping: bool = False
     # Start with weights larger by √2, the output layer's too, and with random biases.
     wide_start: bool = False

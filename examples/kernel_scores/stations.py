@@ -26,15 +26,18 @@ class Task:
     scale: float
 
 
-def load(quick: bool) -> Task:
+def load(quick: bool, shuffle: bool, seed: int) -> Task:
+    """Test on the last dates or, with `shuffle`, on as many cases drawn from all dates."""
     table = pd.read_csv(DATA / "stations" / "srft.csv", na_values={"elevation": -9999})
     forecasts = table[MODELS].to_numpy()
     mean = forecasts.mean(axis=1)
     site = table.latitude, table.longitude, table.elevation.fillna(0), table.elevation.isna()
     x = np.column_stack([mean, forecasts.std(axis=1), forecasts - mean[:, None], *site])
     error = table.observation.to_numpy() - mean
-    early = table.date.rank(method="dense") <= TRAINING_DATES
-    train, test = np.flatnonzero(early), np.flatnonzero(~early)[:: 6 if quick else 1]
+    known = table.date.rank(method="dense") <= TRAINING_DATES
+    if shuffle:
+        known = np.random.default_rng(seed).permutation(known)
+    train, test = np.flatnonzero(known), np.flatnonzero(~known)[:: 6 if quick else 1]
     return Task(standardise(x, train), standardise(error, train), train, test, error[train].std())
 
 

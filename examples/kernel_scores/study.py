@@ -11,13 +11,18 @@ import torch
 DATA = Path(os.environ.get("FASTUQ_DATA", "../shared/data"))
 
 
-def start(description: str, steps: int, quick_steps: int) -> argparse.Namespace:
-    """Read the command line, make the output folder and seed PyTorch."""
+def start(description: str, steps: int, quick_steps: int, **switches: str) -> argparse.Namespace:
+    """Read the command line, make the output folder and seed PyTorch.
+
+    `switches` gives the help for each further flag of one script.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("-o", "--output", type=Path, default="example-output", metavar="DIR")
     parser.add_argument("--quick", action="store_true", help="a small run of a few seconds")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, help=f"training steps (default {steps})")
+    for name, text in switches.items():
+        parser.add_argument(f"--{name}", action="store_true", help=text)
     args = parser.parse_args()
     if args.steps is not None and args.steps < 1:
         parser.error("--steps must be at least 1")

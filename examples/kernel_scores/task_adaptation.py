@@ -11,8 +11,9 @@ GAMMAS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0)  # In standard deviations of the targe
 
 
 def main() -> None:
-    args = start(__doc__, steps=3000, quick_steps=150)
-    task = stations.load(args.quick)
+    shuffle = "draw the test cases from all dates, so that their weather is familiar"
+    args = start(__doc__, steps=3000, quick_steps=150, shuffle=shuffle)
+    task = stations.load(args.quick, args.shuffle, args.seed)
     table = retention.gains(task, args.steps, args.output / "retention.png")
     title = "Retention: 0 is random ranking and 1 the oracle; columns are the measures"
     report(title, table, args.output / "retention.csv")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -39,6 +40,25 @@ def test_regression_context(tmp_path, data_dir):
     assert results.width_ratio["split"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("rows", [51, 120], ids=["a lone last row", "several batches"])
+def test_only_the_papers_network_predicts_at_random(rows):
+    pytest.importorskip("torch")
+    network = runpy.run_path(str(EXAMPLES / "network.py"))
+    X = np.random.default_rng(0).normal(size=(rows, 2))
+    for paper in (False, True):
+        model = network["Regressor"](2, 0, 3, network["Habits"](paper, paper, paper))
+        model.fit(X, X.sum(axis=1))
+        first, second = model.predict(X), model.predict(X)
+        assert np.isfinite(first).all()
+        assert np.array_equal(first, second) != paper
+
+
+def test_seeds_are_the_papers_and_go_on_past_them():
+    seed = runpy.run_path(str(EXAMPLES / "uci.py"))["seed"]
+    assert [seed(repeat) for repeat in range(3)] == [2100288459, 1307974046, 212792963]
+    assert len({seed(repeat) for repeat in range(60)}) == 60
+
+
 def test_conditional_coverage(tmp_path):
     pytest.importorskip("stochtree")
     error = run("conditional_coverage", tmp_path).groupby(["method", "cases"]).error.mean()
@@ -62,7 +82,7 @@ def test_a_second_run_computes_only_what_is_new(tmp_path):
 
 def test_label_sets(tmp_path):
     results = run("label_sets", tmp_path).groupby("method").mean(numeric_only=True)
-    assert set(results.index) == {"aps", "discrete", "linear", "gp"}
+    assert set(results.index) == {"aps", "inclusive", "discrete", "linear", "gp"}
     assert results.coverage.between(0.91, 0.99).all()
     assert results.width.between(1, 6).all()
     assert (results.size_stratified_coverage <= results.coverage).all()

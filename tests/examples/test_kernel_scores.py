@@ -31,6 +31,7 @@ def test_epistemic_uncertainty_finds_the_sea(run, tmp_path):
     auroc = pd.read_csv(tmp_path / "ood-auroc.csv").query("model == 'ensemble'")
     assert len(auroc) == 4
     assert (auroc["epistemic map"] > 0.75).all()
+    assert (auroc["epistemic, training days"] > 0.5).all()
     crps = pd.read_csv(tmp_path / "ood-crps.csv", index_col=0).land
     assert crps["all inputs"] < crps["persistence"]
 
