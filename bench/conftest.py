@@ -46,12 +46,12 @@ def alternate(benchmark):
     Everything has run once before. One that is slow sits out the later rounds.
     """
 
-    def run(ours, others, rounds=9):
+    def run(ours, others, rounds=21):
         best, spent = dict.fromkeys(others, math.inf), dict.fromkeys(others, 0.0)
 
         def others_turn():
             for name, other in others.items():
-                if spent[name] < 2.5:
+                if spent[name] < 6:
                     took = seconds(other)
                     best[name], spent[name] = min(best[name], took), spent[name] + took
 

@@ -77,7 +77,7 @@ def test_member_count(alternate, table, count):
         return rivals.sorted_crps(members.values, obs.values, 0)
 
     close(1e-4)(ours(), rival())
-    mine, others = alternate(ours, {"numpy": rival}, rounds=5)
+    mine, others = alternate(ours, {"numpy": rival}, rounds=9)
     columns = ("Members", "CRPS, ns a member", "Against NumPy sort and dot")
     table(
         columns,

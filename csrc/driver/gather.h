@@ -1,8 +1,8 @@
 /* Read groups of points from arrays of any layout and type into vectors, one point a lane.
  *
- * An ensemble is too many streams for the hardware's prefetcher, so each read also prefetches its
- * rows for a later group. The processor tracks only a few dozen misses at once: a kernel that reads
- * a few rows, works on them and then reads more never waits for memory. */
+ * An ensemble is too many streams for the hardware's prefetcher, so whoever reads rows also
+ * prefetches them for a later group. The processor tracks only a few dozen misses at once, so a
+ * kernel with many rows does best to read a few, work on them, and then read more. */
 #pragma once
 #include "../fastuq.h"
 #include "../simd/transpose.h"
@@ -127,8 +127,11 @@ INLINE void advance(source *s, int64_t point, int64_t live) {
         seek(s, point, live);
 }
 
-/* Groups that share a cache line take turns at its rows. */
+/* Groups that share a cache line take turns at its rows. Transposed reads prefetch by themselves.
+ */
 INLINE void prefetch_rows(const source *s, int64_t first, int64_t end) {
+    if (s->step == 0 || llabs(s->step) > 8)
+        return;
     const int64_t sharing = CACHE_LINE / sizeof(vec);
     const uintptr_t at = (uintptr_t)s->data + s->ahead;
     const int64_t *offset = s->row_offset;
@@ -138,8 +141,6 @@ INLINE void prefetch_rows(const source *s, int64_t first, int64_t end) {
 }
 
 OUTLINE void read_scattered(vec *to, const source *s, int64_t first, int64_t end) {
-    if (s->step && llabs(s->step) <= 8)
-        prefetch_rows(s, first, end);
 #define READ(code, ctype)                                                                          \
     if (s->array->type == code)                                                                    \
         for (int64_t r = first; r < end; r++) {                                                    \
@@ -179,7 +180,6 @@ INLINE void read_rows(vec *to, const source *s, int64_t first, int64_t end) {
 #pragma GCC unroll 4
         for (int64_t k = 0; k < end - first; k++)
             to[k] = load(data + offset[k]);
-        prefetch_rows(s, first, end);
     } else if (s->run >= LANES && LANES > 1) {
         read_transposed(to, s, first, end);
     } else {

@@ -129,7 +129,8 @@ INLINE void read_group(group *g, const reading *all, int64_t point, int64_t live
     for (input *it = all->inputs; it < all->inputs + all->count; it++) {
         advance(&it->from, point, live);
         if (it->to)
-            read_rows(it->to, &it->from, 0, it->from.rows);
+            read_rows(it->to, &it->from, 0, it->from.rows),
+                prefetch_rows(&it->from, 0, it->from.rows);
     }
     for (int64_t k = 0; g->sigma && !g->stream && k < g->sample_rows * g->components; k++)
         g->sigma[k] = ZERO;

@@ -10,9 +10,8 @@ static void clip_finite(const fq_job *job, vec *x, int64_t size) {
         x[k] = choose(is_finite(x[k]), clipped(job, x[k]), x[k]);
 }
 
-INLINE void read_samples(const group *g, vec *to, const model *it, int64_t first, int64_t size) {
-    first += it->first - it->part_first;
-    read_rows(to, it->values, first, first + size);
+INLINE void read_samples(const group *g, vec *to, const source *s, int64_t row, int64_t size) {
+    read_rows(to, s, row, row + size);
     if (clips(g->job))
         clip_finite(g->job, to, size);
 }
@@ -35,18 +34,13 @@ INLINE vec make_keys(vec *x, const char *data, const int64_t *offset, int64_t si
     return sum[0] + sum[1];
 }
 
-/* The same for a model's samples from `first` on. */
-INLINE vec read_keys(const group *g, vec *x, const model *it, int64_t first, int64_t size,
-                     vec centre, mask *gaps) {
-    const source *s = it->values;
-    if (!s->adjacent || clips(g->job) || !s->data) {
-        read_samples(g, x, it, first, size);
-        return make_keys(x, NULL, NULL, size, centre, gaps);
-    }
-    first += it->first - it->part_first;
-    vec sum = make_keys(x, s->data, s->row_offset + first, size, centre, gaps);
-    prefetch_rows(s, first, first + size);
-    return sum;
+/* The same for a source's rows from `row` on. */
+INLINE vec read_keys(const group *g, vec *x, const source *s, int64_t row, int64_t size, vec centre,
+                     mask *gaps) {
+    if (s->adjacent && s->data && !clips(g->job))
+        return make_keys(x, s->data, s->row_offset + row, size, centre, gaps);
+    read_samples(g, x, s, row, size);
+    return make_keys(x, NULL, NULL, size, centre, gaps);
 }
 
 /* Read model m into g->x as sorted keys, and set its count and entropy. Returns the sum within it,
@@ -58,15 +52,16 @@ INLINE vec sort_model(group *g, int64_t m, vec centre, bool expect_gaps, vec *di
     accumulator total = EMPTY_SUM;
     mask gaps = NONE;
     for (int64_t first = 0; first < size; first += RUN) {
-        const int64_t run = least(RUN, size - first);
+        const int64_t run = least(RUN, size - first), row = it->first - it->part_first + first;
         vec sum = splat(NAN);
         if (!expect_gaps)
-            sum = read_keys(g, x + first, it, first, run, centre, NULL);
+            sum = read_keys(g, x + first, it->values, row, run, centre, NULL);
         if (any(~is_finite(sum))) {
-            sum = read_keys(g, x + first, it, first, run, centre, &gaps);
+            sum = read_keys(g, x + first, it->values, row, run, centre, &gaps);
             g->invalid |= is_infinite(sum);
         }
         accumulate(&total, sum);
+        prefetch_rows(it->values, row, row + run);
         sort_next(x, first, size);
     }
     const vec n = g->count[m] = to_real((integer)size - gaps), each = 1 / vmax(n, splat(1));
@@ -82,7 +77,7 @@ INLINE vec sort_model(group *g, int64_t m, vec centre, bool expect_gaps, vec *di
 static void score_shortcut(group *g, bool expect_gaps) {
     vec y = ZERO, distance;
     if (g->job->verb == FQ_SCORE)
-        read_samples(g, &y, &g->models[1], 0, 1);
+        read_samples(g, &y, g->models[1].values, 0, 1), prefetch_rows(g->models[1].values, 0, 1);
     g->missing = ~is_number(y), g->invalid = is_infinite(y);
     sort_model(g, 0, keep(is_finite(y), y), expect_gaps, &distance);
     g->pairs = distance - g->entropy[0];

@@ -67,38 +67,74 @@ INLINE void keep_smallest(vec *x, int64_t first, int64_t size) {
         vec larger = run[k];
         order(&x[RUN - 1 - k], &larger);
     }
-    merge_keys(x, RUN, RUN, false);
+    clean_run(x, RUN, 1);
 }
 
-/* The exact |a - b| behind each lane's selected, rounded one is that plus the result. Rounding
- * keeps the order, so this is the exact order statistic unless ties differ in what they lost. */
-static vec rounding_loss(const vec *a, const vec *b, int64_t n, vec selected, mask *unsettled) {
+typedef struct {
+    source value, reference;
+    vec *key;
+    vec *error;    /* [row]: |value - reference|, rounded. Null without a reference. */
+    bool shallow;  /* Every rank is among the RUN largest. */
+    bool had_gaps; /* In the last group. */
+} selection;
+
+/* The exact error behind each lane's selected, rounded one is that plus the result. Rounding keeps
+ * the order, so this is the exact order statistic unless ties differ in what they lost. */
+static vec rounding_loss(const selection *s, int64_t n, vec selected, mask *unsettled) {
     vec low = splat(INFINITY), high = -low;
-    for (int64_t k = 0; k < n; k++) {
-        vec d = a[k] - b[k];
-        mask tie = equal(vabs(d), selected);
-        if (!any(tie))
-            continue;
-        vec from_b = d - a[k], loss = (a[k] - (d - from_b)) - (b[k] + from_b); /* Knuth's two-sum */
-        loss = choose(below(d, ZERO), -loss, loss);
-        low = choose(tie, vmin(loss, low), low), high = choose(tie, vmax(loss, high), high);
+    for (int64_t first = 0; first < n; first += 64) {
+        uint64_t tied = 0; /* Rows are listed first, as a branch on each would often mispredict. */
+#pragma GCC unroll 4
+        for (int64_t k = least(64, n - first) - 1; k >= 0; k--)
+            tied = 2 * tied + any(equal(s->error[first + k], selected));
+        for (; tied; tied &= tied - 1) {
+            const int64_t k = first + __builtin_ctzll(tied);
+            vec a, b;
+            read_rows(&a, &s->value, k, k + 1), read_rows(&b, &s->reference, k, k + 1);
+            const vec d = a - b, from_b = d - a;
+            vec loss = (a - (d - from_b)) - (b + from_b); /* Knuth's two-sum */
+            loss = choose(below(d, ZERO), -loss, loss);
+            const mask tie = equal(vabs(d), selected);
+            low = choose(tie, vmin(loss, low), low), high = choose(tie, vmax(loss, high), high);
+        }
     }
     *unsettled |= below(low, high);
     return keep(equal(low, high), low);
 }
 
 /* Values are negated, since the ranks wanted are most often among the largest few. */
-INLINE vec negated_key(vec value, mask *count) {
-    *count -= is_number(value);
+INLINE vec negated_key(vec value, mask *gaps) {
+    *gaps -= ~is_number(value);
     return to_key(vmin(-value, splat(INFINITY)));
 }
 
-typedef struct {
-    source value, reference;
-    vec *a, *b; /* Their rows; null without a reference. */
-    vec *key;
-    bool shallow; /* Every rank is among the RUN largest. */
-} selection;
+/* Set the errors of `size` rows from `first` on, and their keys. */
+INLINE void read_errors(const selection *s, vec *key, int64_t first, int64_t size, mask *gaps,
+                        mask *unsettled) {
+    vec a[RUN], b[RUN], *error = s->error + first, largest = ZERO;
+    read_rows(a, &s->value, first, first + size), read_rows(b, &s->reference, first, first + size);
+    for (int64_t k = 0; k < size; k++) {
+        largest = vmax(vabs(a[k]), vmax(vabs(b[k]), largest));
+        key[k] = negated_key(error[k] = vabs(a[k] - b[k]), gaps);
+    }
+    *unsettled |= below(splat(HUGE_REAL / 4), largest);
+}
+
+/* The same in fewer steps. Returns false unless the lanes are adjacent and no error is missing or
+ * huge. */
+INLINE bool read_plain_errors(const selection *s, vec *key, int64_t first, int64_t size) {
+    if (!s->value.adjacent || !s->reference.adjacent)
+        return false;
+    const char *a = s->value.data, *b = s->reference.data;
+    const int64_t *a_row = s->value.row_offset + first, *b_row = s->reference.row_offset + first;
+    vec *error = s->error + first, sum[2] = {ZERO, ZERO};
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < size; k++) {
+        const vec d = error[k] = vabs(load(a + a_row[k]) - load(b + b_row[k])), next = sum[0] + d;
+        key[k] = to_key(-d), sum[0] = sum[1], sum[1] = next;
+    }
+    return !any(~below(sum[0] + sum[1], splat(HUGE_REAL / 4)));
+}
 
 static bool is_shallow(const fq_selection *job) {
     for (int64_t which = 0; which < job->rank_count; which++)
@@ -111,39 +147,33 @@ static bool is_shallow(const fq_selection *job) {
 }
 
 /* Read the group and sort its keys, a run at a time. Returns the count. */
-INLINE mask sort_group(const selection *s, int64_t n, mask *unsettled) {
-    mask count = NONE;
-    vec largest = ZERO;
+INLINE mask sort_group(selection *s, int64_t n, mask *unsettled) {
+    mask gaps = NONE;
     for (int64_t first = 0; first < n; first += RUN) {
         const int64_t size = least(RUN, n - first);
         vec *key = s->key + (s->shallow ? least(first, RUN) : first);
-        if (s->a) {
-            vec *a = s->a + first, *b = s->b + first;
-            read_rows(a, &s->value, first, first + size);
-            read_rows(b, &s->reference, first, first + size);
-#pragma GCC unroll 2
-            for (int64_t k = 0; k < size; k++) {
-                largest = vmax(vabs(a[k]), vmax(vabs(b[k]), largest));
-                key[k] = negated_key(vabs(a[k] - b[k]), &count);
-            }
-        } else {
+        if (!s->error) {
             read_rows(key, &s->value, first, first + size);
             for (int64_t k = 0; k < size; k++)
-                key[k] = negated_key(key[k], &count);
+                key[k] = negated_key(key[k], &gaps);
+        } else if (s->had_gaps || !read_plain_errors(s, key, first, size)) {
+            read_errors(s, key, first, size, &gaps, unsettled);
         }
+        prefetch_rows(&s->value, first, first + size);
         if (s->shallow)
             keep_smallest(s->key, first, size);
         else
             sort_next(s->key, first, n);
+        if (s->error)
+            prefetch_rows(&s->reference, first, first + size);
     }
-    *unsettled = below(splat(HUGE_REAL / 4), largest);
-    return count;
+    s->had_gaps = any(positive(to_real(gaps)));
+    return (integer)n - gaps;
 }
 
-static void select_in_group(const fq_selection *job, const selection *s, int64_t point,
-                            int64_t live) {
+static void select_in_group(const fq_selection *job, selection *s, int64_t point, int64_t live) {
     const int64_t points = point_count(&job->grid), n = job->members;
-    mask unsettled;
+    mask unsettled = NONE;
     const mask count = sort_group(s, n, &unsettled);
     for (int64_t which = 0; which < job->rank_count; which++) {
         vec selected = ZERO;
@@ -152,9 +182,9 @@ static void select_in_group(const fq_selection *job, const selection *s, int64_t
             selected[l] = rank < 1 || rank > count[l] ? out_of_range(rank)
                                                       : -from_key(s->key[count[l] - rank])[l];
         }
-        vec loss = s->a ? rounding_loss(s->a, s->b, n, selected, &unsettled) : ZERO;
+        vec loss = s->error ? rounding_loss(s, n, selected, &unsettled) : ZERO;
         for (int64_t l = 0, at = which * points + point; l < live; l++, at++)
-            if (s->a)
+            if (s->error)
                 ((double *)job->selected)[at] = (double)selected[l] + loss[l];
             else
                 ((real *)job->selected)[at] = selected[l];
@@ -178,7 +208,7 @@ static fq_status select_ranks(const fq_selection *job, int64_t start, int64_t st
             s.value = open_source(&a, &job->value, &job->grid, 1, n, 1, NULL);
         if (paired) {
             s.reference = open_source(&a, &job->reference, &job->grid, 1, n, 1, NULL);
-            s.a = take(&a, n, sizeof(vec)), s.b = take(&a, n, sizeof(vec));
+            s.error = take(&a, n, sizeof(vec));
         }
     }
     if (by_point)

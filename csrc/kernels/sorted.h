@@ -3,6 +3,7 @@
 #pragma once
 #include "../driver/group.h"
 #include "../simd/sort.h"
+#include "../simd/sort_tagged.h"
 
 /* Among the first n of `size` values. The gap after the k-th lies between k (n - k) pairs, so no
  * term is negative. */
@@ -94,6 +95,22 @@ static vec sum_weighted(group *g, const vec *x, const vec *weight, int64_t size)
     return sum_weighted_keys(key, size, true, tag, (labels){.bits = 0});
 }
 
+/* Sort the keys of models [from, to), each of which is sorted. */
+static void merge_models(group *g, int64_t from, int64_t to) {
+    if (to - from < 2)
+        return;
+    const int64_t first = g->models[from].first, end = g->models[to - 1].end;
+    if (end - first <= RUN) {
+        const vec beyond[3] = {g->x[end], g->x[end + 1], g->x[end + 2]};
+        sort_run(g->x + first, end - first);
+        g->x[end] = beyond[0], g->x[end + 1] = beyond[1], g->x[end + 2] = beyond[2];
+        return;
+    }
+    const int64_t middle = (from + to) / 2, split = g->models[middle].first;
+    merge_models(g, from, middle), merge_models(g, middle, to);
+    merge_runs(g->x + first, split - first, end - split);
+}
+
 /* A value between the lower quartile and the median of the first n, or 0 if there is none. */
 INLINE vec central_value(const vec *key, int64_t size, vec n) {
     vec found = keep(positive(n), key[0]);
@@ -121,7 +138,7 @@ static vec sum_labelled(group *g, labels code) {
             key[r] = to_key(vmin((vec)(rounded | label), splat(INFINITY)));
         }
     }
-    sort(key, g->rows);
+    merge_models(g, 0, g->model_count);
     return sum_weighted_keys(key, g->rows, false, NULL, code);
 }
 
@@ -143,7 +160,7 @@ static vec sum_pooled(group *g) {
     }
     const vec range = fullest - code.fewest;
     if (!any(weights_differ | dropped | positive(range))) {
-        sort(g->x, g->rows);
+        merge_models(g, 0, g->model_count);
         return sum_distances(g->x, g->rows, pooled) * (code.w / fullest) * (code.w / fullest);
     }
     code.step = g->model_count == 2 ? vmax(range, splat(1)) : splat(1);

@@ -1,7 +1,7 @@
 /* Sort each lane of an array of vectors by networks, which need neither branches nor shuffles.
  * The arrays hold keys: see to_key. Infinity is its own key. */
 #pragma once
-#include "vector.h"
+#include "merge.h"
 
 enum { RUN = 64 }; /* The longest straight-line network. */
 
@@ -88,83 +88,6 @@ INLINE void sort_run(vec *x, int64_t n) {
     BY_SIZE[(n - 1) / 4](x);
 }
 
-INLINE void order_with(vec *key, vec *tag, bool tagged, int i, int j) {
-    if (tagged) {
-        mask change = key_below(key[j], key[i]) & ((mask)tag[i] ^ (mask)tag[j]);
-        tag[i] = (vec)((mask)tag[i] ^ change), tag[j] = (vec)((mask)tag[j] ^ change);
-    }
-    order(&key[i], &key[j]);
-}
-
-/* `layers` layers of a bitonic merge on one set of vectors, `step` apart, in registers. The first
- * layer of a merge is `mirrored`. With `ragged`, places from n on stand for infinity. */
-INLINE void bitonic_set(vec *x, vec *tags, bool tagged, int64_t n, int64_t low, int64_t high,
-                        int64_t step, int layers, bool mirrored, bool ragged) {
-    const int size = 1 << layers;
-    vec key[8], tag[8];
-    UNROLL
-    for (int k = 0; k < size; k++) {
-        int64_t at = (k < size / 2 ? low : high) + k * step;
-        key[k] = ragged && at >= n ? splat(INFINITY) : x[at];
-        tag[k] = !tagged || (ragged && at >= n) ? ZERO : tags[at];
-    }
-    UNROLL
-    for (int layer = 0; layer < layers; layer++) {
-        int gap = size >> (layer + 1);
-        UNROLL
-        for (int k = 0; k < size; k++)
-            if (!(k & gap))
-                order_with(key, tag, tagged, k, mirrored && layer == 0 ? size - 1 - k : k + gap);
-    }
-    UNROLL
-    for (int k = 0; k < size; k++) {
-        int64_t at = (k < size / 2 ? low : high) + k * step;
-        if (ragged && at >= n)
-            continue;
-        x[at] = key[k];
-        if (tagged)
-            tags[at] = tag[k];
-    }
-}
-
-INLINE void bitonic_pass(vec *x, vec *tags, bool tagged, int64_t n, int64_t span, int layers,
-                         bool mirrored) {
-    int64_t step = span >> layers, at = 0;
-    for (; at + span <= n; at += span)
-        for (int64_t o = 0; o < step; o++)
-            bitonic_set(x, tags, tagged, n, at + o, at + (mirrored ? step - 1 - o : o), step,
-                        layers, mirrored, false);
-    for (int64_t o = 0; at < n && o < step; o++)
-        bitonic_set(x, tags, tagged, n, at + o, at + (mirrored ? step - 1 - o : o), step, layers,
-                    mirrored, true);
-}
-
-/* Sort each `span` of x: two sorted halves if `mirrored`, else a bitonic sequence. */
-INLINE void bitonic_merge(vec *x, vec *tags, bool tagged, int64_t n, int64_t span, bool mirrored) {
-    const int layers = tagged ? 2 : 3; /* As many as the registers hold. */
-    if (mirrored && span >= 1 << layers)
-        bitonic_pass(x, tags, tagged, n, span, layers, true), span >>= layers;
-    else if (mirrored)
-        bitonic_pass(x, tags, tagged, n, span, 1, true), span >>= 1;
-    for (; span >= 1 << layers; span >>= layers)
-        bitonic_pass(x, tags, tagged, n, span, layers, false);
-    if (layers > 2 && span == 4)
-        bitonic_pass(x, tags, tagged, n, span, 2, false);
-    if (span == 2)
-        bitonic_pass(x, tags, tagged, n, span, 1, false);
-}
-
-OUTLINE void merge_keys(vec *x, int64_t n, int64_t span, bool mirrored) {
-    bitonic_merge(x, NULL, false, n, span, mirrored);
-}
-
-OUTLINE void merge_tagged(vec *x, vec *tags, int64_t n, int64_t span) {
-    bitonic_merge(x, tags, true, n, span, true);
-}
-
-/* Half of the least power of two that holds n. */
-INLINE int64_t first_half(int64_t n) { return (int64_t)1 << (63 - __builtin_clzll(n - 1)); }
-
 /* One step in sorting n vectors, for each multiple of RUN in turn: sort the run from `first` on,
  * and do the merges that it completes. It overwrites x[n] up to the next multiple of 4. */
 INLINE void sort_next(vec *x, int64_t first, int64_t n) {
@@ -172,23 +95,10 @@ INLINE void sort_next(vec *x, int64_t first, int64_t n) {
     sort_run(x + first, end - first);
     for (int64_t half = RUN; half < end && (end == n || first & half); half *= 2)
         if (first & half)
-            merge_keys(x + (first & -(2 * half)), end - (first & -(2 * half)), 2 * half, true);
+            merge_runs(x + (first & -(2 * half)), half, end - (first & -half));
 }
 
 static void sort(vec *x, int64_t n) {
     for (int64_t first = 0; first < n; first += RUN)
         sort_next(x, first, n);
-}
-
-/* Sort n finite keys, and move each one's tag with it. */
-static void sort_tagged(vec *x, vec *tags, int64_t n) {
-    if (n <= 2 * RUN) {
-        for (int64_t span = 2; span < 2 * n; span *= 2)
-            merge_tagged(x, tags, n, span);
-        return;
-    }
-    int64_t half = first_half(n);
-    sort_tagged(x, tags, half);
-    sort_tagged(x + half, tags + half, n - half);
-    merge_tagged(x, tags, n, 2 * half);
 }

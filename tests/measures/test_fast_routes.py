@@ -106,6 +106,20 @@ def test_crps_decomposition_with_unequal_counts(dtype, members, counts, isa):
 
 
 @dtypes
+def test_models_of_any_sizes_are_pooled(dtype, isa):
+    rng = np.random.default_rng(5)
+    lengths = [(a, b) for a in (1, 15, 17, 64, 65, 255, 257) for b in (2, 63, 64, 100, 513, 2100)]
+    for sizes in [*lengths, *(rng.integers(1, 90, count) for count in (3, 4, 7, 12, 30))]:
+        models = [rng.normal(rng.normal(), 1, (POINTS, size)).astype(dtype) for size in sizes]
+        found = fq.decompose([fq.Samples(x, fair=False) for x in models], estimator="bma").total
+        pooled = np.concatenate(models, -1).astype(float)
+        weights = np.repeat(1 / (len(sizes) * np.array(sizes)), sizes)
+        below = weights[pooled.argsort()].astype(np.longdouble).cumsum(-1)[:, :-1]
+        expected = (np.diff(np.sort(pooled)) * below * (1 - below)).sum(-1)
+        np.testing.assert_allclose(found, expected.astype(float), rtol=BOUNDS[dtype])
+
+
+@dtypes
 def test_a_model_left_out_adds_nothing_to_the_pool(dtype, isa):
     x = np.random.default_rng(4).normal(size=(POINTS, 4, 12)).astype(dtype)
     expected = decomposition(x[:, :3], "crps", np.ones(3))

@@ -28,14 +28,19 @@ def test_order_statistics(isa, dtype, n, shares):
     np.testing.assert_array_equal(counted, count)
 
 
+@pytest.mark.parametrize("shares", [(0.9,), (0.5, 0.9)])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("missing", [0, 1e-4, 0.1])
 @pytest.mark.parametrize("digits", [1, 7])
-def test_errors_are_exact_though_float32_differences_round(isa, digits):
+def test_errors_are_exact_though_float32_differences_round(isa, digits, missing, order, shares):
     rng = np.random.default_rng(0)
-    a, b = rng.normal(size=(2, 300, 200)).round(digits).astype(np.float32)
-    a[rng.random(a.shape) < 0.1] = np.nan
-    ranks, expected, count = ranks_and_expected(np.abs(a.astype(float) - b), (0.5, 0.9))
+    a, b = (x.round(digits).astype(np.float32, order) for x in rng.normal(size=(2, 300, 200)))
+    a[rng.random(a.shape) < missing] = np.nan
+    ranks, expected, count = ranks_and_expected(np.abs(a.astype(float) - b), shares)
     selected, counted = error_statistics(a, b, ranks)
     np.testing.assert_array_equal(selected, expected)
     np.testing.assert_array_equal(counted, count)
     b[7, 3] = np.inf
+    assert error_statistics(a, b, ranks) is None
+    a[7, 3] = np.inf
     assert error_statistics(a, b, ranks) is None
