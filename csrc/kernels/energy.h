@@ -19,6 +19,7 @@ enum {
 
 INLINE vec power_series(const vec *c, int64_t terms, vec x) {
     vec square = x * x, even = ZERO, odd = ZERO;
+#pragma GCC unroll 8
     for (int64_t k = terms - 2; k >= 0; k -= 2)
         even = vfma(even, square, c[k]), odd = vfma(odd, square, c[k + 1]);
     return vfma(odd, x, even);
@@ -27,6 +28,7 @@ INLINE vec power_series(const vec *c, int64_t terms, vec x) {
 /* Clenshaw's recurrence, on the even and the odd terms at once. */
 INLINE vec chebyshev_series(const vec *c, int64_t terms, vec x) {
     vec twice = vfma(4 * x, x, splat(-2)), even[2] = {ZERO, ZERO}, odd[2] = {ZERO, ZERO};
+#pragma GCC unroll 8
     for (int64_t k = terms - 2; k >= 0; k -= 2) {
         vec e = vfma(twice, even[0], c[k] - even[1]), o = vfma(twice, odd[0], c[k + 1] - odd[1]);
         even[1] = even[0], even[0] = e, odd[1] = odd[0], odd[0] = o;
@@ -36,8 +38,8 @@ INLINE vec chebyshev_series(const vec *c, int64_t terms, vec x) {
 
 /* A row_sum in short loops, each of which the processor can overlap over many pairs. Close normals
  * take the two sums of positive terms; for the others little can cancel. */
-static vec energy_normals_sum(group *g, int64_t i, const vec *weight, int64_t first, int64_t end) {
-    const fq_fit *fits = g->job->fits;
+INLINE vec sum_with_terms(group *g, int64_t i, const vec *weight, int64_t first, int64_t end,
+                          int64_t means, int64_t widths, int64_t far) {
     const vec sigma = g->sigma[i];
     accumulator total = EMPTY_SUM;
     for (int64_t j = first; j < end; j += BLOCK) {
@@ -56,10 +58,10 @@ static vec energy_normals_sum(group *g, int64_t i, const vec *weight, int64_t fi
         for (int64_t k = 0; k < count; k++)
             scale[k] = vpow(scale[k], g->half_power);
         for (int64_t k = 0; k < count; k++)
-            shape[k] = chebyshev_series(g->series[FAR_FIT], fits[FAR_FIT].terms, t[k]);
+            shape[k] = chebyshev_series(g->series[FAR_FIT], far, t[k]);
         for (int64_t k = 0; k < count; k++) {
-            vec near = z2[k] * power_series(g->series[MEANS_FIT], fits[MEANS_FIT].terms, z2[k]) +
-                       r2[k] * power_series(g->series[WIDTHS_FIT], fits[WIDTHS_FIT].terms, r2[k]);
+            vec near = z2[k] * power_series(g->series[MEANS_FIT], means, z2[k]) +
+                       r2[k] * power_series(g->series[WIDTHS_FIT], widths, r2[k]);
             vec entropies = keep(~close[k], g->own[i] + g->own[j + k]);
             vec divergence = vfma(scale[k], choose(close[k], near, shape[k]), -entropies);
             block = vfma(weight[j + k], divergence, block);
@@ -67,6 +69,17 @@ static vec energy_normals_sum(group *g, int64_t i, const vec *weight, int64_t fi
         accumulate(&total, block);
     }
     return total.sum;
+}
+
+/* Series of the usual lengths are unrolled. */
+static vec energy_normals_sum(group *g, int64_t i, const vec *weight, int64_t first, int64_t end) {
+    enum { MEANS = BY_PRECISION(6, 14), WIDTHS = BY_PRECISION(8, 18), FAR = BY_PRECISION(16, 48) };
+    const fq_fit *fits = g->job->fits;
+    const int64_t means = fits[MEANS_FIT].terms, widths = fits[WIDTHS_FIT].terms,
+                  far = fits[FAR_FIT].terms;
+    if (means == MEANS && widths == WIDTHS && far == FAR)
+        return sum_with_terms(g, i, weight, first, end, MEANS, WIDTHS, FAR);
+    return sum_with_terms(g, i, weight, first, end, means, widths, far);
 }
 
 INLINE vec energy_kernel(const group *g, vec x, vec y) {

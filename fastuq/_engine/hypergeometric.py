@@ -16,7 +16,7 @@ import numpy as np
 from fastuq._engine.binding import Array, ffi
 
 _FAR_SHIFT = 8  # As in energy.h.
-_TERMS = {32: (6, 8, 16), 64: (14, 18, 48)}
+_TERMS = {32: (6, 8, 16), 64: (14, 18, 48)}  # The lengths that energy.h unrolls.
 
 
 def _means_series(p: float, terms: int) -> Array:
