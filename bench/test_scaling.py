@@ -4,6 +4,7 @@ import functools
 import subprocess
 import sys
 import timeit
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -20,12 +21,12 @@ GAUSSIAN = fq.GaussianKernel(2.0)
 def workload(name, spoil=lambda array: array):
     """A call that takes `threads`, on inputs that have passed through `spoil`."""
     if name.startswith("CRPS decomposition, 50"):
-        mu, sigma = normals(model=50, point=100_000)
+        mu, sigma = normals(model=50, point=250_000)
         return functools.partial(fq.decompose, fq.Normal(spoil(mu), sigma), "model")
     if name.startswith("CRPS decomposition"):
-        samples = fq.Samples(spoil(field(model=10, member=50, point=100_000)))
+        samples = fq.Samples(spoil(field(model=10, member=50, point=250_000)))
         return functools.partial(fq.decompose, samples, "model")
-    points, rule = (1_000_000, "crps") if name.startswith("CRPS") else (300_000, GAUSSIAN)
+    points, rule = 1_000_000, "crps" if name.startswith("CRPS") else GAUSSIAN
     samples = fq.Samples(spoil(field(member=50, point=points)))
     return functools.partial(fq.score, samples, field(1, point=points), rule)
 
@@ -42,10 +43,15 @@ WORKLOADS = ["CRPS, 50 members", *COMPUTE_BOUND]
 def test_two_threads(alternate, table, name):
     call = workload(name)
     assert call(threads=1).identical(call(threads=2))
-    two, others = alternate(lambda: call(threads=2), {"one": lambda: call(threads=1)})
-    gain = others["one"] / two
+    with ThreadPoolExecutor(2) as pool:
+        calls = {
+            "one": lambda: call(threads=1),
+            "apart": lambda: list(pool.map(lambda _: call(threads=1), range(2))),
+        }
+        two, others = alternate(lambda: call(threads=2), calls, rounds=15)
+    gain, machine = others["one"] / two, 2 * others["one"] / others["apart"]
     bar = verdict("at least 1.8×", gain >= 1.8) if name in COMPUTE_BOUND else ""
-    table(CHECKS, f"Two threads: {name}", f"{gain:.2f}× faster", bar)
+    table(CHECKS, f"Two threads: {name}", f"{gain:.2f}× faster ({machine:.2f}×)", bar)
 
 
 @pytest.mark.parametrize("gaps", ["1 % of members missing", "70 % mask"])
@@ -147,5 +153,5 @@ def test_small_call(table, verb):
         "score": lambda: fq.score(fq.Samples(x), y),
         "decompose": lambda: fq.decompose(fq.Normal(mu, sigma), -1),
     }[verb]
-    took = 1e6 * min(timeit.repeat(call, number=200, repeat=100)) / 200
+    took = 1e6 * min(timeit.repeat(call, number=100, repeat=1000)) / 100
     table(CHECKS, f"`{verb}` on 100 NumPy points", f"{took:.0f} µs", verdict("100 µs", took < 100))
