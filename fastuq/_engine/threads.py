@@ -99,16 +99,22 @@ def run_ranges(
             resolve_threads(threads)
         return [work(0, total)] if total else []
     workers = resolve_threads(threads)
-    # A lone worker has no load to balance, and may wait milliseconds for the GIL after each range.
-    share_ns = whole_ns if workers == 1 else max(whole_ns / 64, _SHARED_FROM_NS / 2)
-    range_ns = min(share_ns, _RANGE_NS)
-    step = multiple * math.ceil(range_ns / (item_ns * multiple))
-    ranges = [(start, min(start + step, total)) for start in range(0, total, step)]
+    ranges = list(_ranges(total, item_ns, workers, multiple))
     workers = min(workers, len(ranges), _MOST_WORKERS)
-    blocks_signals = cancel is not None and min(step, total) * item_ns > 5 * _RANGE_NS
+    blocks_signals = cancel is not None and ranges[0][1] * item_ns > 5 * _RANGE_NS
     if workers == 1 and not blocks_signals:
         return [work(*bounds) for bounds in ranges]
     return _run_on_pool(work, ranges, workers, cancel)
+
+
+def _ranges(total: int, item_ns: float, workers: int, multiple: int) -> Iterator[tuple[int, int]]:
+    """Long ranges first, as each costs a wait for the GIL; short ones last, to end together."""
+    shares, start = 1 if workers == 1 else 2 * workers, 0
+    while start < total:
+        range_ns = min(max((total - start) * item_ns / shares, _SHARED_FROM_NS / 2), _RANGE_NS)
+        stop = min(start + multiple * math.ceil(range_ns / (item_ns * multiple)), total)
+        yield start, stop
+        start = stop
 
 
 def _run_on_pool(
