@@ -37,7 +37,7 @@ INLINE vec make_keys(vec *x, const char *data, const int64_t *offset, int64_t si
 /* The same for a source's rows from `row` on. */
 INLINE vec read_keys(const group *g, vec *x, const source *s, int64_t row, int64_t size, vec centre,
                      mask *gaps) {
-    if (s->adjacent && s->data && !clips(g->job))
+    if (s->adjacent && s->data && !clips(g->job)) /* Testing `data` here hoists the loop's test. */
         return make_keys(x, s->data, s->row_offset + row, size, centre, gaps);
     read_samples(g, x, s, row, size);
     return make_keys(x, NULL, NULL, size, centre, gaps);

@@ -176,11 +176,11 @@ static void select_in_group(const fq_selection *job, selection *s, int64_t point
     mask unsettled = NONE;
     const mask count = sort_group(s, n, &unsettled);
     for (int64_t which = 0; which < job->rank_count; which++) {
-        vec selected = ZERO;
+        vec selected = ZERO; /* Keys are subtracted from 0, since negating could give -0. */
         for (int64_t l = 0; l < live; l++) {
             int64_t rank = rank_for(job, which, count[l]);
             selected[l] = rank < 1 || rank > count[l] ? out_of_range(rank)
-                                                      : -from_key(s->key[count[l] - rank])[l];
+                                                      : 0 - from_key(s->key[count[l] - rank])[l];
         }
         vec loss = s->error ? rounding_loss(s, n, selected, &unsettled) : ZERO;
         for (int64_t l = 0, at = which * points + point; l < live; l++, at++)

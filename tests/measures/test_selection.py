@@ -44,3 +44,8 @@ def test_errors_are_exact_though_float32_differences_round(isa, digits, missing,
     assert error_statistics(a, b, ranks) is None
     a[7, 3] = np.inf
     assert error_statistics(a, b, ranks) is None
+
+
+def test_a_selected_zero_is_positive(isa):
+    selected, _ = order_statistics(np.zeros((20, 9), np.float32), np.full((1, 10), 5))
+    assert not np.signbit(selected).any()
