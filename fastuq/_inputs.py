@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fastuq._core.checks import check_weights
 from fastuq._labels.frame import describe_sizes
 
 Data = Any
@@ -58,6 +59,14 @@ def is_lazy(data: Any) -> bool:
     if isinstance(data, xr.DataArray | xr.Variable):
         return data.chunks is not None
     return type(data) is not np.ndarray and hasattr(data, "dask") and hasattr(data, "map_blocks")
+
+
+def checked_weights(weights: Any) -> Any:
+    """A NumPy array of weights once it is checked, or a dask one that is checked as it is read."""
+    if is_lazy(weights):
+        return weights.map_blocks(checked_weights, meta=weights)
+    check_weights(weights)
+    return weights
 
 
 def precision(original: Any, converted: Data) -> bool | None:

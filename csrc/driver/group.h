@@ -71,6 +71,14 @@ struct group {
     mask void_result, lone_model;
 };
 
+/* Up to this many samples in all, visiting their pairs is cheaper than pooling them. */
+enum { FEW_SAMPLES = 8 };
+
+/* Whether the samples are one model and then a single one, such as an observation. */
+INLINE bool has_lone_last(const group *g) {
+    return g->sample_models == 2 && g->models[1].end - g->models[1].first == 1;
+}
+
 INLINE bool cancelled(const group *g) {
     return __atomic_load_n(&g->job->cancelled, __ATOMIC_RELAXED);
 }

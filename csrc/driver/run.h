@@ -60,7 +60,7 @@ static bool has_shortcut(const group *g) {
     for (int64_t p = 0; p < job->part_count; p++)
         fits &= !job->parts[p].weight.data;
     /* For the pooled sum to serve, see crps_samples. */
-    bool pools = g->rows > 8 && !(job->unbiased && job->parts[0].model_weight.data);
+    bool pools = g->rows > FEW_SAMPLES && !(job->unbiased && job->parts[0].model_weight.data);
     return fits && (job->verb == FQ_SCORE || job->verb == FQ_ENTROPY || pools);
 }
 

@@ -21,12 +21,12 @@ static void crps_samples(group *g) {
     const int64_t count = g->sample_models;
     /* If one model has nearly all the weight, `unbiased` would magnify that difference's rounding.
      */
-    if (g->sample_rows <= 8 || (g->job->unbiased && any(below(splat(100), g->model_bias)))) {
+    if (g->sample_rows <= FEW_SAMPLES ||
+        (g->job->unbiased && any(below(splat(100), g->model_bias)))) {
         add_pairs(g, 0, count, crps_distance_sum);
         return;
     }
     const int64_t last = g->models[count - 1].first;
-    const bool lone_last = count == 2 && g->sample_rows - last == 1;
     accumulator inside = EMPTY_SUM;
     for (int64_t m = 0; m < count; m++) {
         const int64_t first = g->models[m].first, size = g->models[m].end - first;
@@ -36,7 +36,7 @@ static void crps_samples(group *g) {
         g->entropy[m] = vfma(within, g->bias[m], within);
         accumulate(&inside, within * g->w[m] * g->w[m]);
     }
-    if (lone_last)
+    if (has_lone_last(g))
         g->pairs = g->u[last] * crps_distance_sum(g, last, g->u, 0, last);
     else if (count > 1)
         g->pairs = sum_weighted(g, g->x, g->u, g->sample_rows) - inside.sum;

@@ -107,8 +107,7 @@ static void gaussian_measure_vectors(group *g) {
 static void gaussian_measure_scalars(group *g) {
     const vec inverse = 1 / g->gamma, widest = g->gamma * RATIO_LIMIT;
     /* An observation may lie far from the members, and its pairs are few. */
-    const int64_t count = g->sample_models;
-    const int64_t dense = count - (count == 2 && g->models[1].end - g->models[1].first == 1);
+    const int64_t dense = g->sample_models - has_lone_last(g);
     const int64_t done = add_pairs_by_waves(g, dense) ? dense : 0;
     g->gamma = inverse * vsqrt(splat(LOG2_E));
     add_sample_pairs(g, done, gaussian_kernel_sum, gaussian_kernel_flat);

@@ -42,6 +42,6 @@ def load(quick: bool, shuffle: bool, seed: int) -> Task:
 
 
 def predict(model: Networks, x: torch.Tensor) -> list[fq.Normal]:
-    """One forecast, (network, case), for each ensemble among the"""
+    """One forecast, (network, case), for each ensemble among the networks."""
     mu, sigma = (part.split(MEMBERS) for part in normal(model.predict(x)))
     return [fq.Normal(*pair) for pair in zip(mu, sigma, strict=True)]

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     status = args.calibration.stat()
     version = (args.calibration.absolute(), status.st_mtime_ns, status.st_ino)
     calibrator = _load(*version)
-    fitted = remembered.read_flags(args.calibration)
+    fitted = remembered.flags_in(remembered.attributes(args.calibration))
     remembered.recall(args, fitted)
     subject, arguments = predictors.open_subject(args, fitted)
     compute = functools.partial(_predict, version, arguments)

@@ -32,9 +32,9 @@ def as_attribute(args: argparse.Namespace, forecast: str, observed: str) -> dict
     return {_FLAGS: json.dumps({flag: value for flag, value in flags.items() if value})}
 
 
-def read_flags(path: Path) -> dict[str, Any]:
+def flags_in(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """What `as_attribute` stored: nothing, in a calibration that was saved from Python."""
-    return json.loads(attributes(path).get(_FLAGS, "{}"))
+    return json.loads(attrs.get(_FLAGS, "{}"))
 
 
 def recall(args: argparse.Namespace, flags: Mapping[str, Any]) -> None:

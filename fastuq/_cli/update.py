@@ -55,7 +55,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
                 f"{args.calibration} is a fixed calibration ({type(calibrator).__name__}); "
                 "only one from `calibrate --method adaptive` can be updated"
             )
-        observed = remembered.read_flags(path).get("obs_var", "variable")
+        attrs = remembered.attributes(path)
+        observed = remembered.flags_in(attrs).get("obs_var", "variable")
         (obs,) = files.observed_variables(args, [observed])
         before, points = np.array(calibrator.thresholds), 0
         with report.collect() as tally:
@@ -63,7 +64,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
                 points += _apply(calibrator, open_forecast(file, chunks=None), obs, file)
         after = np.asarray(calibrator.thresholds)
         moved = int(np.count_nonzero((before != after) & ~np.isnan(after)))
-        attrs = remembered.attributes(path)
         lines = str(attrs.get("history", "")).splitlines()
         history = "\n".join(lines[:1] + lines[1:][-_HISTORY_LINES:])
         attrs |= cf.provenance("Conformal calibration", args.command_line, history)

@@ -33,7 +33,7 @@ def evaluate(
     """Run the engine, taking the component axis as one joint vector."""
     base = rule._base
     family = base._family
-    quadrature = family == "log" and needs_quadrature(verb, parts, rule, bma)
+    quadrature = needs_quadrature(verb, parts, rule, bma)
     bits = 32 if single_suffices(parts, rule, settings, unbiased) and not quadrature else 64
     helpers: dict[str, Any] = {}
     if family == "energy" and any(part.sigma is not None for part in parts):

@@ -78,7 +78,7 @@ def _in_passes(array: Any, points: Sequence[int]) -> Any:
     """
     longest = {axis: max(array.chunks[axis]) for axis in points}
     held = array.itemsize * math.prod(longest.get(axis, n) for axis, n in enumerate(array.shape))
-    passes = math.ceil(held / (_HELD_CHUNKS * _chunk_bytes()))
+    passes = math.ceil(held / (_HELD_CHUNKS * chunk_bytes()))
     scattered = any(n > 1 for axis, n in enumerate(array.numblocks) if axis not in longest)
     if passes < 2 or not scattered or not longest:
         return array
@@ -117,7 +117,8 @@ def _cloned(array: Any, graph: dict[Any, Any], turn: int) -> Any:
     return da.Array(tasks, renamed(array.name), array.chunks, meta=array)
 
 
-def _chunk_bytes() -> int:
+def chunk_bytes() -> int:
+    """The size that dask is set to aim for."""
     return int(parse_bytes(dask.config.get("array.chunk-size")))
 
 
@@ -150,7 +151,7 @@ def _point_chunks(arrays: list[Any], shape: tuple[int, ...], scratch_bytes: int)
         math.prod(array.shape[len(shape) :]) * (array.dtype.itemsize + scratch_bytes)
         for array in arrays
     )
-    longest = block_shape([max(own) for own in chunks], _chunk_bytes() // (point_bytes + 24))
+    longest = block_shape([max(own) for own in chunks], chunk_bytes() // (point_bytes + 24))
     return tuple(
         tuple(piece for length in lengths for piece in _cut(length, most))
         for lengths, most in zip(chunks, longest, strict=True)
@@ -170,6 +171,4 @@ def _rechunked(array: Any, points: _Chunks) -> Any:
         points[axis] if axis < len(points) and length != 1 else (length,)
         for axis, length in enumerate(array.shape)
     )
-    if not is_dask(array):
-        return da.from_array(array, chunks=chunks)
-    return array if array.chunks == chunks else array.rechunk(chunks)
+    return array.rechunk(chunks) if is_dask(array) else da.from_array(array, chunks=chunks)

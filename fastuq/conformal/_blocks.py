@@ -17,6 +17,7 @@ from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._engine.threads import run_ranges
 from fastuq._inputs import is_lazy
+from fastuq._verbs.deferred import part_of
 from fastuq.conformal._views import Context
 
 State = dict[str, Array]
@@ -176,12 +177,7 @@ def _slabs(shape: tuple[int, ...], own: Sequence[int], most: float) -> list[tupl
 
 def parts(arrays: Mapping[str, Array], slab: tuple[slice, ...]) -> dict[str, Array]:
     """Each array's part of a box of points."""
-    return {
-        name: array[
-            tuple(s if n > 1 else slice(None) for s, n in zip(slab, array.shape, strict=False))
-        ]
-        for name, array in arrays.items()
-    }
+    return {name: part_of(array, slab, array.ndim - len(slab)) for name, array in arrays.items()}
 
 
 def joined(states: Sequence[State]) -> State:

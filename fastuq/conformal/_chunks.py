@@ -13,6 +13,7 @@ import numpy as np
 
 from fastuq._core.arrays import Array
 from fastuq._inputs import is_lazy
+from fastuq._verbs.lazy import chunk_bytes
 from fastuq.conformal._blocks import (
     Derived,
     Job,
@@ -42,8 +43,7 @@ def in_chunks(
     if job.serial or not job.own:
         columns = _columns(arrays, shape, threads, derived)
         return in_slabs(job, dask.compute(columns)[0], shape, threads)
-    limit = dask.utils.parse_bytes(dask.config.get("array.chunk-size"))
-    limit //= len(arrays) + len(derived.names)
+    limit = chunk_bytes() // (len(arrays) + len(derived.names))
     given = _whole_rows(job, [*derived.inputs.values(), *arrays.values()], shape)
     tiles = _within(job, given, _PASS_CHUNKS * limit)
     if tiles == given.chunks:

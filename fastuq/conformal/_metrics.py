@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._core.checks import check_weights
 from fastuq._forecasts import variable_of
-from fastuq._inputs import as_axis, is_lazy
+from fastuq._inputs import as_axis, checked_weights
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, role
@@ -169,12 +168,7 @@ def _weights(weights: Any, grid: Grid, dims: Sequence[Hashable]) -> Any:
     placed = (
         _area(weights, grid) if isinstance(weights, str) else grid.numbers(weights, "weights", dims)
     )
-    return placed.map_blocks(_checked, meta=np.empty(0)) if is_lazy(placed) else _checked(placed)
-
-
-def _checked(weights: Any) -> Any:
-    check_weights(weights)
-    return weights.astype(np.float64)
+    return checked_weights(placed).astype(np.float64)
 
 
 def _area(weights: str, grid: Grid) -> Any:

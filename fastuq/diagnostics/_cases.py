@@ -9,14 +9,13 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._core.checks import check_weights
 from fastuq._inputs import (
     Labels,
     as_axis,
     as_data,
     as_dim,
     as_dims,
-    is_lazy,
+    checked_weights,
     labelled_like,
     pandas_labels,
 )
@@ -65,10 +64,7 @@ class Cases(NamedTuple):
         if weights is None:
             return self.field(np.broadcast_to(1.0, tuple(self.frame.sizes.values())))
         field = self.matched(weights, "weights")
-        data = field.data
-        return field.copy(
-            data=data.map_blocks(_checked, meta=data) if is_lazy(data) else _checked(data)
-        )
+        return field.copy(data=checked_weights(field.data))
 
     def pooled(self, dim: Any) -> list[Hashable]:
         """The dimensions named by `dim`, which are all of them for None."""
@@ -82,11 +78,6 @@ class Cases(NamedTuple):
     def coordinates(self, pooled: Sequence[Hashable], **added: Any) -> xr.Coordinates:
         """The labels of a result."""
         return Frame.of(self.frame, without=pooled).coordinates().assign(added)
-
-
-def _checked(weights: Array) -> Array:
-    check_weights(weights)
-    return weights
 
 
 def over_cases(

@@ -34,6 +34,11 @@ def _hinted(coord: xr.DataArray) -> bool:
     return variants or str(coord.name).lower() in ("run", "runs")
 
 
+def _marked(array: xr.DataArray) -> list[Hashable]:
+    coords = array.coords.variables
+    return [name for name, c in coords.items() if c.attrs.get("standard_name") == "realization"]
+
+
 def mark_members(array: xr.DataArray, member_dim: str | None, path: str) -> xr.DataArray:
     """Give the member dimension, and nothing else, the standard name "realization"."""
     chosen: Hashable
@@ -48,11 +53,7 @@ def mark_members(array: xr.DataArray, member_dim: str | None, path: str) -> xr.D
         )
     else:
         return array
-    marked = [
-        n
-        for n, c in array.coords.variables.items()
-        if c.attrs.get("standard_name") == "realization"
-    ]
+    marked = _marked(array)
     if marked == [chosen]:
         return array
     if chosen in array.coords:
@@ -69,8 +70,7 @@ def mark_members(array: xr.DataArray, member_dim: str | None, path: str) -> xr.D
 def member_name(array: xr.DataArray) -> Hashable | None:
     """The marked member dimension, else a scalar coordinate that labels a single member."""
     coords = array.coords.variables
-    marked = [name for name, c in coords.items() if c.attrs.get("standard_name") == "realization"]
     scalars = [
         name for name, c in coords.items() if not c.ndim and role_in(array, name) == "member"
     ]
-    return next(iter(marked + scalars), None)
+    return next(iter(_marked(array) + scalars), None)
