@@ -21,7 +21,7 @@ from fastuq._version import __version__
 
 if TYPE_CHECKING:
     from fastuq import conformal, diagnostics, plot
-    from fastuq._archive import open_forecast
+    from fastuq._reading import open_forecast
 
 __all__ = [
     "Band",
@@ -56,7 +56,7 @@ def __getattr__(name: str) -> Any:
     if name in ("conformal", "diagnostics", "plot"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "open_forecast":
-        return importlib.import_module(f"{__name__}._archive").open_forecast
+        return importlib.import_module(f"{__name__}._reading").open_forecast
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -19,8 +19,8 @@ from tqdm.dask import TqdmCallback
 
 from fastuq._archive.destination import format_size
 from fastuq._archive.executors import Cluster, Local, Resources, connect
-from fastuq._archive.inputs import Input
-from fastuq._archive.jobs import Job
+from fastuq._archive.inputs import RegionReader
+from fastuq._archive.jobs import RegionJob
 from fastuq._archive.plan import Plan, make_plan
 from fastuq._archive.regions import Shape, choose_shape, count_points
 
@@ -32,7 +32,7 @@ _COLUMN_BYTES = 8 * 3
 
 @contextlib.contextmanager
 def as_dask(
-    job: Job, resources: Resources, together: Collection[Hashable] | None = None
+    job: RegionJob, resources: Resources, together: Collection[Hashable] | None = None
 ) -> Iterator[dict[str, xr.DataArray]]:
     """The inputs, with dask set up to compute them within the memory while the block lasts.
 
@@ -55,7 +55,7 @@ def as_dask(
         yield {key: _lazy(each, plan.shape) for key, each in job.inputs.items()}
 
 
-def _plan_fit(job: Job, together: Collection[Hashable], memory: int, slots: int) -> Plan:
+def _plan_fit(job: RegionJob, together: Collection[Hashable], memory: int, slots: int) -> Plan:
     """Half the memory is for reading regions, and half for the scores of tiles of points."""
     rows = math.prod(size for dim, size in job.sizes.items() if dim in together)
     per_fit = rows * (len(job.inputs) + _COLUMNS) * _COLUMN_BYTES
@@ -73,7 +73,7 @@ def _plan_fit(job: Job, together: Collection[Hashable], memory: int, slots: int)
     return make_plan(job, memory // 2, slots, within={**job.sizes, **tile})
 
 
-def _lazy(source: Input, shape: Shape) -> xr.DataArray:
+def _lazy(source: RegionReader, shape: Shape) -> xr.DataArray:
     """Dask tasks that each read one region. Slicing dask's chunks would read them whole."""
     if not source.sizes:
         return source.load()
@@ -88,7 +88,7 @@ def _lazy(source: Input, shape: Shape) -> xr.DataArray:
     return source.labelled(values)
 
 
-def _read(source: Input, block_info: Any = None) -> np.ndarray:
+def _read(source: RegionReader, block_info: Any = None) -> np.ndarray:
     spans = block_info[None]["array-location"]
     region = {dim: slice(*span) for dim, span in zip(source.sizes, spans, strict=True)}
     return source.cut(region).load().values

@@ -12,19 +12,19 @@ import xarray as xr
 
 from fastuq._labels.align import plan
 from fastuq._labels.frame import Frame
-from fastuq._labels.planner import Policy
-from fastuq._labels.selection import Selection
+from fastuq._labels.gather import Gather
+from fastuq._labels.matcher import Policy
 
 # Reading fewer adjacent values than this from a contiguous file costs as much.
 _SHORTEST_READ = 1024
 
 
 @dataclass(frozen=True)
-class Input:
+class RegionReader:
     """Values yet to be read, on the dimensions of the job that they belong to."""
 
     name: Hashable
-    selection: Selection
+    selection: Gather
     coords: Mapping[Hashable, xr.Variable]
     attrs: Mapping[Hashable, Any]
     chunks: Mapping[Hashable, int]
@@ -36,10 +36,10 @@ class Input:
     """At most how many values are read for each one that is used."""
 
     @classmethod
-    def of(cls, array: xr.DataArray, selection: Selection | None = None) -> Input:
+    def of(cls, array: xr.DataArray, selection: Gather | None = None) -> RegionReader:
         """`array` with its own labels, or as `selection` rearranges it and without any."""
         coords = {} if selection else dict(array.coords.variables)
-        selection = selection or Selection(array.variable)
+        selection = selection or Gather(array.variable)
         stored = {} if array.encoding.get("contiguous") else array.encoding.get("preferred_chunks")
         lengths = stored or dict.fromkeys(array.dims[-1:], _SHORTEST_READ)
         chunks: dict[Hashable, int] = dict.fromkeys(selection.sizes, 1)
@@ -68,7 +68,7 @@ class Input:
         policy: Policy,
         names: tuple[str, str],
         own: Collection[Hashable] = (),
-    ) -> Input:
+    ) -> RegionReader:
         """`array` in the order of `frame`. Only the dimensions that it adds keep their labels."""
         known = set(frame.sizes)
         kept = {dim: dim for dim in own if dim in array.dims}
@@ -91,7 +91,7 @@ class Input:
         dtype = self.selection.view.dtype
         return np.dtype(float) if self.selection.gaps and dtype.kind in "iub" else dtype
 
-    def cut(self, region: Mapping[Any, Any]) -> Input:
+    def cut(self, region: Mapping[Any, Any]) -> RegionReader:
         """The part in `region`, still unread."""
 
         def part(variable: xr.Variable) -> xr.Variable:
@@ -99,7 +99,7 @@ class Input:
 
         whole = self.selection
         gathers = {dim: part(at) for dim, at in whole.gathers.items()}
-        selection = Selection(part(whole.view), gathers, [part(gap) for gap in whole.gaps])
+        selection = Gather(part(whole.view), gathers, [part(gap) for gap in whole.gaps])
         coords = {name: part(coord) for name, coord in self.coords.items()}
         return replace(self, selection=selection, coords=coords)
 
@@ -114,7 +114,7 @@ class Input:
             distinct, inverse = np.unique(at.values, return_inverse=True)
             view = view.isel({dim: distinct})
             gathers[dim] = xr.Variable(at.dims, inverse.reshape(at.shape))
-        values = Selection(xr.Variable(view.dims, view.values), gathers, self.selection.gaps).take()
+        values = Gather(xr.Variable(view.dims, view.values), gathers, self.selection.gaps).take()
         return self.labelled(values.transpose(*self.sizes).values)
 
     def placeholder(self) -> xr.DataArray:

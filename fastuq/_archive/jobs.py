@@ -13,9 +13,9 @@ import dask
 import numpy as np
 import xarray as xr
 
-from fastuq._archive import means
-from fastuq._archive.inputs import Input
-from fastuq._archive.regions import Region, Shape, Stored
+from fastuq import _aggregate
+from fastuq._archive.inputs import RegionReader
+from fastuq._archive.regions import ChunkLayout, Region, Shape
 from fastuq._core.report import Tally, collect
 
 Compute = Callable[[Mapping[str, xr.DataArray], int], xr.Dataset]
@@ -32,7 +32,7 @@ def no_fields(arrays: Mapping[str, xr.DataArray], threads: int) -> xr.Dataset:
     return xr.Dataset()
 
 
-class Piece(NamedTuple):
+class RegionResult(NamedTuple):
     fields: dict[str, xr.Variable]
     tally: Tally
     undefined: int
@@ -40,9 +40,9 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class RegionJob:
     name: str
-    inputs: Mapping[str, Input]
+    inputs: Mapping[str, RegionReader]
     """The first one carries the labels."""
     compute: Compute
     whole: frozenset[str]
@@ -87,12 +87,12 @@ class Job:
     def template(self) -> xr.Dataset:
         """The results as they are written: their labels, attributes and types."""
         self.check()
-        return means.template(self.fields, self.mean_over) if self.mean_over else self.fields
+        return _aggregate.template(self.fields, self.mean_over) if self.mean_over else self.fields
 
     @property
-    def stored(self) -> list[Stored]:
+    def stored(self) -> list[ChunkLayout]:
         return [
-            Stored(
+            ChunkLayout(
                 math.prod(each.sizes.values()) * each.dtype.itemsize,
                 {str(dim): length for dim, length in each.chunks.items()},
             )
@@ -119,29 +119,29 @@ class Job:
 
     @cached_property
     def _weights(self) -> xr.Variable:
-        return means.weights(self.fields, self.mean_over)
+        return _aggregate.weights(self.fields, self.mean_over)
 
-    def task(self, region: Region, threads: int) -> Task:
+    def task(self, region: Region, threads: int) -> RegionTask:
         inputs = {
             key: (each if self.needs_labels else replace(each, coords={})).cut(region)
             for key, each in self.inputs.items()
         }
         weights = self._weights.isel(region, missing_dims="ignore")
-        return Task(inputs, self.compute, threads, tuple(region), self.mean_over, weights)
+        return RegionTask(inputs, self.compute, threads, tuple(region), self.mean_over, weights)
 
 
 @dataclass(frozen=True)
-class Task:
+class RegionTask:
     """One region of a job. It may run in another process."""
 
-    inputs: Mapping[str, Input]
+    inputs: Mapping[str, RegionReader]
     compute: Compute
     threads: int
     dims: tuple[str, ...]
     mean_over: tuple[str, ...]
     weights: xr.Variable
 
-    def __call__(self) -> Piece:
+    def __call__(self) -> RegionResult:
         # The largest comes last. Otherwise the small ones would wait for the next region's turn at
         # the NetCDF library, and regions would all read, then all compute.
         by_size = sorted(self.inputs, key=lambda key: math.prod(self.inputs[key].sizes.values()))
@@ -151,8 +151,8 @@ class Task:
         fields = {str(name): result.variables[name] for name in result.data_vars}
         undefined = self._count_undefined(fields)
         if self.mean_over:
-            fields = means.sums(fields, self.mean_over, self.weights)
-        return Piece(fields, tally, undefined)
+            fields = _aggregate.sums(fields, self.mean_over, self.weights)
+        return RegionResult(fields, tally, undefined)
 
     def _count_undefined(self, fields: Mapping[str, xr.Variable]) -> int:
         undefined = np.array(False)

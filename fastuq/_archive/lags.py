@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from fastuq._archive.inputs import Input
+from fastuq._archive.inputs import RegionReader
+from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.lagged import lagged
-from fastuq._labels.selection import Selection, renamed
 from fastuq._labels.times import time_names
 
 
-def lagged_input(array: xr.DataArray, starts: int) -> Input:
+def lagged_input(array: xr.DataArray, starts: int) -> RegionReader:
     """What `lagged(array, starts)` holds. Lagging a table of positions says where to read it."""
     named = [name for name in time_names(array)[1:] if name is not None]
     dims = tuple(dict.fromkeys(dim for name in named for dim in array[name].dims))
@@ -30,13 +30,11 @@ def lagged_input(array: xr.DataArray, starts: int) -> Input:
     gathers = {
         sources[dim]: xr.Variable(positions.dims, at) for dim, at in zip(dims, along, strict=True)
     }
-    selection = Selection(
-        renamed(array.variable, sources), gathers, [absent] if absent.any() else []
-    )
+    selection = Gather(renamed(array.variable, sources), gathers, [absent] if absent.any() else [])
     others = {name: coord for name, coord in coords.items() if set(coord.dims).isdisjoint(dims)}
     return replace(
-        Input.of(array, selection),
+        RegionReader.of(array, selection),
         coords={**others, **positions.coords.variables},
-        chunks=Input.of(array).chunks,
+        chunks=RegionReader.of(array).chunks,
         overread=starts,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fastuq._archive.destination import format_size
-from fastuq._archive.jobs import Job
+from fastuq._archive.jobs import RegionJob
 from fastuq._archive.regions import Shape, aligned_shape, choose_shape, count_points
 
 # A larger region is no faster, and a smaller one makes finer progress.
@@ -26,7 +26,12 @@ class Plan(NamedTuple):
 
 
 def make_plan(
-    job: Job, memory: int, slots: int, shape: Shape | None = None, *, within: Shape | None = None
+    job: RegionJob,
+    memory: int,
+    slots: int,
+    shape: Shape | None = None,
+    *,
+    within: Shape | None = None,
 ) -> Plan:
     """Fit `job` into `memory` bytes, in regions no larger than `within`.
 
@@ -51,7 +56,7 @@ def make_plan(
     return Plan(shape, slots, max(1, min(_MOST_CHUNKS_AT_ONCE, spare // max(chunk, 1))))
 
 
-def _check_feasible(job: Job, memory: int) -> None:
+def _check_feasible(job: RegionJob, memory: int) -> None:
     whole = ", ".join(sorted(job.whole)) or "inputs"
     if job.cost_ns > _MOST_NS_PER_POINT:
         raise ValueError(

@@ -11,14 +11,14 @@ Shape = dict[str, int]
 Region = dict[str, slice]
 
 
-class Stored(NamedTuple):
+class ChunkLayout(NamedTuple):
     """One input's size, and the chunk lengths along its dimensions (1 where it is contiguous)."""
 
     nbytes: int
     chunks: Mapping[str, int]
 
 
-def aligned_shape(sizes: Shape, inputs: Sequence[Stored]) -> Shape:
+def aligned_shape(sizes: Shape, inputs: Sequence[ChunkLayout]) -> Shape:
     """The smallest region that holds a whole chunk of every input."""
     return {
         dim: max(1, min(size, max(stored.chunks.get(dim, 1) for stored in inputs)))
@@ -26,7 +26,7 @@ def aligned_shape(sizes: Shape, inputs: Sequence[Stored]) -> Shape:
     }
 
 
-def choose_shape(sizes: Shape, inputs: Sequence[Stored], wanted: int, most: int) -> Shape:
+def choose_shape(sizes: Shape, inputs: Sequence[ChunkLayout], wanted: int, most: int) -> Shape:
     """A region of about `wanted` points if the chunks allow, and never of more than `most`.
 
     `sizes` runs from the slowest dimension on disk to the fastest.
@@ -43,7 +43,7 @@ def choose_shape(sizes: Shape, inputs: Sequence[Stored], wanted: int, most: int)
     return shape
 
 
-def bytes_read(sizes: Shape, inputs: Sequence[Stored], shape: Shape) -> int:
+def bytes_read(sizes: Shape, inputs: Sequence[ChunkLayout], shape: Shape) -> int:
     """What a whole pass decodes, since a chunk is decoded once for each region that it meets."""
     return sum(
         stored.nbytes

@@ -14,9 +14,9 @@ import xarray as xr
 
 from fastuq._archive.cf import field_attributes, skeleton
 from fastuq._archive.destination import check_room
-from fastuq._archive.reading.guard import file_lock
 from fastuq._archive.regions import Region, Shape
 from fastuq._files import atomic_file, writing
+from fastuq._reading.lazy_array import file_lock
 
 _CHUNK_POINTS = 1 << 22
 

@@ -15,11 +15,12 @@ import xarray as xr
 import zarr
 from tqdm import tqdm
 
-from fastuq._archive import means, store
+from fastuq import _aggregate
+from fastuq._archive import zarr_sink
 from fastuq._archive.destination import check_destination
 from fastuq._archive.executors import Executor, Resources
 from fastuq._archive.fingerprint import fingerprint
-from fastuq._archive.jobs import Job
+from fastuq._archive.jobs import RegionJob
 from fastuq._archive.plan import Plan, make_plan
 from fastuq._archive.regions import Region, Shape, count_points, region_shape, tile
 from fastuq._archive.sinks import Counts, Sink, netcdf_sink
@@ -50,7 +51,7 @@ class Output:
                 f"{self.path}: --resume needs a .zarr output; NetCDF appears whole or not at all"
             )
         allowed = self.overwrite or self.resume
-        if not allowed and store.is_unfinished(self.path):
+        if not allowed and zarr_sink.is_unfinished(self.path):
             raise FileExistsError(
                 f"{self.path} is unfinished; --resume finishes it, and --overwrite starts afresh"
             )
@@ -66,7 +67,7 @@ class _Block(NamedTuple):
 
 
 def stream(
-    jobs: Sequence[Job],
+    jobs: Sequence[RegionJob],
     template: xr.Dataset,
     output: Output,
     executor: Executor,
@@ -74,9 +75,9 @@ def stream(
 ) -> dict[str, Any]:
     """Fill the fields of `template` by running `jobs`, and return the summary."""
     marks = fingerprint(output.inputs, output.options) if output.is_zarr else {}
-    earlier = store.earlier_run(output.path, marks) if output.resume else None
+    earlier = zarr_sink.earlier_run(output.path, marks) if output.resume else None
     if earlier and earlier["fastuq_status"] == "complete":
-        store.tidy(output.path)
+        zarr_sink.tidy(output.path)
         return {"output": str(output.path), "already_complete": True, "regions_done": 0}
     begun = json.loads(earlier["fastuq_regions"]) if earlier else [None] * len(jobs)
     plans = [
@@ -91,9 +92,9 @@ def stream(
     if output.is_zarr and not earlier:
         regions = json.dumps([plan.shape for plan in plans])
         marked = template.assign_attrs(fastuq_fingerprint=json.dumps(marks), fastuq_regions=regions)
-        store.create(output.path, marked, shapes)
+        zarr_sink.create(output.path, marked, shapes)
     sink = (
-        store.zarr_sink(output.path)
+        zarr_sink.zarr_sink(output.path)
         if output.is_zarr
         else netcdf_sink(output.path, template, shapes)
     )
@@ -106,7 +107,7 @@ def stream(
     return {"output": str(output.path), "variables": list(shapes), **ledger.summary()}
 
 
-def _blocks(number: int, job: Job, shape: Shape) -> Iterator[_Block]:
+def _blocks(number: int, job: RegionJob, shape: Shape) -> Iterator[_Block]:
     kept = {dim: size for dim, size in job.sizes.items() if dim not in job.mean_over}
     averaged = {dim: size for dim, size in job.sizes.items() if dim in job.mean_over}
     for index, target in enumerate(tile(kept, shape)):
@@ -115,7 +116,12 @@ def _blocks(number: int, job: Job, shape: Shape) -> Iterator[_Block]:
 
 
 def _run_job(
-    job: Job, plan: Plan, blocks: Iterator[_Block], sink: Sink, executor: Executor, ledger: _Ledger
+    job: RegionJob,
+    plan: Plan,
+    blocks: Iterator[_Block],
+    sink: Sink,
+    executor: Executor,
+    ledger: _Ledger,
 ) -> None:
     waiting = []
     for block in blocks:
@@ -135,12 +141,12 @@ def _run_job(
             for region, piece in zip(
                 block.regions, itertools.islice(pieces, len(block.regions)), strict=True
             ):
-                fields = means.add(fields, piece.fields) if fields else piece.fields
+                fields = _aggregate.add(fields, piece.fields) if fields else piece.fields
                 tally.add(piece.tally)
                 undefined += piece.undefined
                 points += ledger.advance(region)
             counts = _counts(points, undefined, tally)
-            fields = means.finish(fields) if job.mean_over else fields
+            fields = _aggregate.finish(fields) if job.mean_over else fields
             sink.write(block.name, block.target, fields, counts)
             ledger.add(counts)
 

@@ -69,7 +69,7 @@ def _main(words: list[str]) -> int:
         _say("error", _describe(error))
         return _exit_code(error)
     finally:
-        if reader := sys.modules.get("fastuq._archive.reading.guard"):
+        if reader := sys.modules.get("fastuq._reading.lazy_array"):
             reader.close_files()
     return 0
 

@@ -76,15 +76,15 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from fastuq._archive import cf, destination
     from fastuq._archive.dask_inputs import as_dask
-    from fastuq._archive.jobs import Job, no_fields
-    from fastuq._cli import files, predictors, remembered, running
+    from fastuq._archive.jobs import RegionJob, no_fields
+    from fastuq._cli import opening, predictors, running, stored_flags
     from fastuq._core import report
 
     if args.output.suffix != ".nc":
         raise ValueError(f"{args.output}: a calibration is NetCDF, so its name must end in .nc")
-    destination.check_destination(args.output, files.input_paths(args), args.overwrite)
+    destination.check_destination(args.output, opening.input_paths(args), args.overwrite)
     subject, arguments = predictors.open_subject(args, {})
-    observed = files.observed_variables(args, subject.observed)
+    observed = opening.observed_variables(args, subject.observed)
     (obs,) = subject.add_observations(observed)
     dims, pool = args.dim or [_case_dim(subject)], args.pool or []
     subject.require_dims(dims, "--dim")
@@ -96,7 +96,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     calibrator = _calibrator(method, args, subject.recipes[0].kind)
     # The pooled models are fitted in one piece, so all points' scores are in memory together.
     together = sizes if args.score_model not in (None, "linear") else [*dims, *pool]
-    job = Job(subject.where, subject.inputs, no_fields, frozenset(subject.own), scratch_bytes=100)
+    job = RegionJob(
+        subject.where, subject.inputs, no_fields, frozenset(subject.own), scratch_bytes=100
+    )
     with as_dask(job, running.resources(args), together) as arrays, report.collect() as tally:
         calibrator.fit(
             **arguments(arrays), obs=arrays[obs], dim=dims, pool=pool, threads=args.threads
@@ -104,10 +106,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     for message in tally.messages():
         report.warn(message)
     attrs = cf.provenance("Conformal calibration", args.command_line)
-    attrs |= remembered.as_attribute(args, subject.name, str(observed[0].name))
-    remembered.save(calibrator, args.output, attrs)
+    attrs |= stored_flags.as_attribute(args, subject.name, str(observed[0].name))
+    stored_flags.save(calibrator, args.output, attrs)
     points = math.prod(sizes.values())
-    along = files.listed(dim for dim in sizes if dim not in (*dims, *pool))
+    along = opening.listed(dim for dim in sizes if dim not in (*dims, *pool))
     print(
         f"wrote {args.output}: {method}{reason}, {calibrator.score} score, alpha {args.alpha}; "
         f"{points // rows:,} calibration(s) of {cases:,} cases each"

@@ -43,7 +43,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from fastuq._cli import files, measures, running, subjects
+    from fastuq._cli import forecast_inputs, measures, opening, running
 
     output = running.checked_output(args)
     rules = measures.chosen_rules(args)
@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             "an --evidential forecast has its own second level; drop --dim and --lagged"
         )
     wanted = args.dim or ("lag" if args.lagged else "model")
-    models = files.open_together(args) if args.evidential else files.open_models(args, wanted)
+    models = opening.open_together(args) if args.evidential else opening.open_models(args, wanted)
     dim = None if args.evidential or len(models) > 1 else wanted
-    found = subjects.find_subjects(args, models)
+    found = forecast_inputs.find_subjects(args, models)
     jobs = []
     for subject in found:
         _check_second_level(subject, dim)
@@ -80,7 +80,7 @@ def _check_second_level(subject: Any, dim: str | None) -> None:
 
 def _weights(args: argparse.Namespace, subject: Any, dim: str | None) -> list[float] | None:
     """The weights if they are numbers. A variable becomes the subject's input `weights`."""
-    from fastuq._cli.files import variable
+    from fastuq._cli.opening import variable
 
     if args.weights is None:
         return None

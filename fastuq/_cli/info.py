@@ -47,7 +47,7 @@ def _open(args: argparse.Namespace) -> list[xr.Dataset]:
     """The files as the other commands would see them, or one by one where they do not join."""
     import warnings
 
-    from fastuq._archive import open_forecast, resolve_paths
+    from fastuq._reading import open_forecast, resolve_paths
 
     paths = resolve_paths(args.files)
     options = {"var": args.var, "member_dim": args.member_dim, "chunks": None}
@@ -62,7 +62,7 @@ def _open(args: argparse.Namespace) -> list[xr.Dataset]:
 
 
 def _describe(data: xr.Dataset) -> dict[str, Any]:
-    from fastuq._archive.reading.paths import file_format
+    from fastuq._reading.paths import file_format
 
     files = data.encoding["sources"]
     used = {name for array in data.data_vars.values() for name in array.coords}
@@ -76,9 +76,9 @@ def _describe(data: xr.Dataset) -> dict[str, Any]:
 
 
 def _variable(array: xr.DataArray) -> dict[str, Any]:
-    from fastuq._archive import disk_chunks
-    from fastuq._archive.reading.join import is_contiguous
-    from fastuq._archive.reading.members import member_name
+    from fastuq._reading import disk_chunks
+    from fastuq._reading.join import is_contiguous
+    from fastuq._reading.members import member_name
 
     member = member_name(array)
     return {
@@ -93,7 +93,7 @@ def _variable(array: xr.DataArray) -> dict[str, Any]:
 
 
 def _coordinate(coord: xr.DataArray) -> dict[str, Any]:
-    from fastuq._archive.reading.roles import role
+    from fastuq._reading.roles import role
 
     ends: Any = coord.values.ravel()[[0, -1]] if coord.size else []
     mapping = coord.attrs.get("grid_mapping_name")

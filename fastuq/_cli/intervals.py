@@ -42,21 +42,21 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from fastuq._archive.jobs import Job
-    from fastuq._cli import predictors, remembered, running
+    from fastuq._archive.jobs import RegionJob
+    from fastuq._cli import predictors, running, stored_flags
 
     output = running.checked_output(args)
     status = args.calibration.stat()
     version = (args.calibration.absolute(), status.st_mtime_ns, status.st_ino)
     calibrator = _load(*version)
-    fitted = remembered.flags_in(remembered.attributes(args.calibration))
-    remembered.recall(args, fitted)
+    fitted = stored_flags.flags_in(stored_flags.attributes(args.calibration))
+    stored_flags.recall(args, fitted)
     subject, arguments = predictors.open_subject(args, fitted)
     compute = functools.partial(_predict, version, arguments)
     # Points without labels are known by their position, which a region would lose.
     shared = {*subject.frame.coords, *calibrator.dims, *calibrator.pool}
     whole = frozenset(subject.own | {str(d) for d in subject.frame.sizes if d not in shared})
-    job = Job(
+    job = RegionJob(
         subject.where,
         subject.inputs,
         compute,
@@ -80,7 +80,7 @@ def _predict(
 def _load(path: Path, modified: int, inode: int) -> Any:
     """Each process reads the calibration once. All of them must read the same one."""
     from fastuq import conformal
-    from fastuq._archive.reading.guard import file_lock
+    from fastuq._reading.lazy_array import file_lock
 
     with file_lock():
         calibrator = conformal.load(path)

@@ -13,12 +13,12 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq._archive.dask_inputs import as_dask
-from fastuq._archive.jobs import Job
-from fastuq._cli import files, flags
+from fastuq._archive.jobs import RegionJob
+from fastuq._cli import flags, opening
+from fastuq._cli.forecast_inputs import ForecastInputs
 from fastuq._cli.parser import UsageError
 from fastuq._cli.recipes import COMPONENT, Arrays, Recipe, joined
 from fastuq._cli.running import resources
-from fastuq._cli.subjects import Subject
 from fastuq._core import measures, report
 from fastuq._core.arrays import Distribution, Draws, Evidential, Normals
 from fastuq._core.rules import Rule, as_rule
@@ -59,7 +59,7 @@ def chosen_rules(args: argparse.Namespace) -> list[Choice]:
 
 
 @dataclass(frozen=True)
-class Score:
+class ScoreFields:
     obs_keys: tuple[str, ...]
     dim = None
 
@@ -95,7 +95,7 @@ class Decompose:
 class _Measures:
     """Every rule on one region's arrays, which are thus read once."""
 
-    verb: Score | Decompose
+    verb: ScoreFields | Decompose
     recipes: tuple[Recipe, ...]
     choices: tuple[Choice, ...]
     vector_dims: tuple[str, ...] | None
@@ -132,13 +132,13 @@ class _Measures:
 
 
 def measure_job(
-    subject: Subject,
-    verb: Score | Decompose,
+    subject: ForecastInputs,
+    verb: ScoreFields | Decompose,
     choices: Sequence[Choice],
     args: argparse.Namespace,
     *,
     prefixed: bool,
-) -> Job:
+) -> RegionJob:
     """The job, with a median heuristic worked out first where a rule needs one."""
     subject.require_dims(args.vector_dims or (), "--vector-dims")
     vector = (*(args.vector_dims or ()), *([COMPONENT] if len(subject.observed) > 1 else []))
@@ -148,7 +148,7 @@ def measure_job(
     )
     gamma = _given_gamma(subject, args)
     whole = frozenset({*subject.own, *(args.vector_dims or ()), *([verb.dim] if verb.dim else [])})
-    job = Job(
+    job = RegionJob(
         subject.where if not prefixed else f"{subject.name} of {subject.where}",
         subject.inputs,
         compute if gamma is None else replace(compute, gamma=gamma),
@@ -166,7 +166,7 @@ def measure_job(
     return replace(job, compute=replace(compute, gamma=gamma, median=True))
 
 
-def _given_gamma(subject: Subject, args: argparse.Namespace) -> Any:
+def _given_gamma(subject: ForecastInputs, args: argparse.Namespace) -> Any:
     """A number, a sweep, or None for the median. A variable becomes the input `gamma`."""
     if args.gamma in (None, ["median"]):
         return None
@@ -178,11 +178,11 @@ def _given_gamma(subject: Subject, args: argparse.Namespace) -> Any:
     if values is not None:
         return values[0]
     name = " ".join(args.gamma)
-    subject.add_lookup("gamma", files.variable(subject.source, name, "--gamma", subject.where))
+    subject.add_lookup("gamma", opening.variable(subject.source, name, "--gamma", subject.where))
     return 1.0
 
 
-def _cost_ns(subject: Subject, compute: _Measures, sweep: int) -> float:
+def _cost_ns(subject: ForecastInputs, compute: _Measures, sweep: int) -> float:
     """The time for one point, from arrays of the right form that hold no points."""
     sizes = subject.frame.sizes
     components = len(subject.observed) * math.prod(
@@ -199,7 +199,9 @@ def _cost_ns(subject: Subject, compute: _Measures, sweep: int) -> float:
             parts.append(Draws(empty) if recipe.kind is fq.Samples else Normals(empty, empty))
     verb = compute.verb
     name, bma = (
-        ("score", False) if isinstance(verb, Score) else ("decompose", verb.estimator == "bma")
+        ("score", False)
+        if isinstance(verb, ScoreFields)
+        else ("decompose", verb.estimator == "bma")
     )
     return sum(
         measures.cost_ns(name, parts, choice.rule(), bma)

@@ -46,9 +46,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from fastuq._archive import open_forecast, pick_variable, resolve_paths
     from fastuq._archive.destination import check_destination
-    from fastuq._archive.selection import select
+    from fastuq._reading import open_forecast, pick_variable, resolve_paths
+    from fastuq._reading.subset import select
 
     check_destination(args.output, resolve_paths([*args.files, *(args.obs or [])]), args.overwrite)
     prepare_drawing(args.output)
@@ -125,7 +125,7 @@ def _default_kind(data: xr.Dataset, has_obs: bool) -> str:
 
 def _draw(kind: str, data: xr.Dataset, obs: xr.DataArray | None, args: Any) -> Figure:
     from fastuq import plot
-    from fastuq._archive import pick_variable
+    from fastuq._reading import pick_variable
 
     needs_obs = kind in _DIAGNOSTICS or (kind == "coverage" and "coverage" not in data)
     if needs_obs and obs is None:

@@ -9,12 +9,12 @@ from typing import Any
 
 import xarray as xr
 
-from fastuq._archive import open_forecast
-from fastuq._cli import files
+from fastuq._cli import opening
+from fastuq._cli.forecast_inputs import ForecastInputs, find_subjects
 from fastuq._cli.parser import UsageError
 from fastuq._cli.recipes import Arrays, Recipe
-from fastuq._cli.subjects import Subject, find_subjects
 from fastuq._forecasts import Categorical
+from fastuq._reading import open_forecast
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,11 @@ class Arguments:
         return given
 
 
-def open_subject(args: argparse.Namespace, fitted: Mapping[str, Any]) -> tuple[Subject, Arguments]:
+def open_subject(
+    args: argparse.Namespace, fitted: Mapping[str, Any]
+) -> tuple[ForecastInputs, Arguments]:
     """The calibration's `fitted` variable and member dimension serve where the files have them."""
-    models = files.open_together(args)
+    models = opening.open_together(args)
     args.member_dim = args.member_dim or fitted.get("member_dim")
     subjects = find_subjects(args, models, points_too=True)
     if not args.var:
@@ -43,7 +45,7 @@ def open_subject(args: argparse.Namespace, fitted: Mapping[str, Any]) -> tuple[S
         subjects = same or [each for each in subjects if each.name != args.posterior] or subjects
     subject, *others = subjects
     if others:
-        names = files.listed(each.name for each in subjects)
+        names = opening.listed(each.name for each in subjects)
         raise ValueError(f"{subject.where} holds {names}; choose one with --var")
     extra = open_forecast(args.features, chunks=None) if args.features else None
     if extra is not None and not (args.feature or args.groups or args.posterior):
@@ -60,7 +62,7 @@ def open_subject(args: argparse.Namespace, fitted: Mapping[str, Any]) -> tuple[S
     return subject, Arguments(subject.recipes[0], tuple(args.feature or ()))
 
 
-def _find(name: str, flag: str, subject: Subject, extra: xr.Dataset | None) -> xr.DataArray:
+def _find(name: str, flag: str, subject: ForecastInputs, extra: xr.Dataset | None) -> xr.DataArray:
     """A variable or coordinate of the --features files or of the forecast, or a part of a date."""
     places = [subject.source] if extra is None else [extra, subject.source]
     for data in places:
@@ -68,8 +70,8 @@ def _find(name: str, flag: str, subject: Subject, extra: xr.Dataset | None) -> x
             return data[name]
         except (KeyError, AttributeError):
             continue
-    known = files.listed(dict.fromkeys(key for data in places for key in data.variables))
+    known = opening.listed(dict.fromkeys(key for data in places for key in data.variables))
     raise ValueError(
-        f"{flag} {name}: found only {known} in {' and '.join(map(files.source_name, places))}; "
+        f"{flag} {name}: found only {known} in {' and '.join(map(opening.source_name, places))}; "
         "--features FILE adds other files"
     )

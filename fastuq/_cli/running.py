@@ -10,9 +10,9 @@ import xarray as xr
 
 from fastuq._archive.cf import conform
 from fastuq._archive.executors import Resources, open_executor
-from fastuq._archive.jobs import Job
+from fastuq._archive.jobs import RegionJob
 from fastuq._archive.stream import Output, stream
-from fastuq._cli.files import input_paths, listed
+from fastuq._cli.opening import input_paths, listed
 
 # Flags that change no value, or that name files, which are fingerprinted themselves.
 _INCIDENTAL = {
@@ -39,7 +39,11 @@ def checked_output(args: argparse.Namespace) -> Output:
 
 
 def run_jobs(
-    jobs: Sequence[Job], source: xr.Dataset, title: str, output: Output, args: argparse.Namespace
+    jobs: Sequence[RegionJob],
+    source: xr.Dataset,
+    title: str,
+    output: Output,
+    args: argparse.Namespace,
 ) -> dict[str, Any]:
     results = xr.merge(
         [job.template for job in jobs], compat="override", join="exact", combine_attrs="override"

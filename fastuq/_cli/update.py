@@ -42,10 +42,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     import numpy as np
 
     from fastuq import conformal
-    from fastuq._archive import cf, open_forecast, resolve_paths
-    from fastuq._cli import files, remembered
+    from fastuq._archive import cf
+    from fastuq._cli import opening, stored_flags
     from fastuq._core import report
     from fastuq._files import exclusive
+    from fastuq._reading import open_forecast, resolve_paths
 
     path = args.calibration.resolve()
     with exclusive(path):
@@ -55,9 +56,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
                 f"{args.calibration} is a fixed calibration ({type(calibrator).__name__}); "
                 "only one from `calibrate --method adaptive` can be updated"
             )
-        attrs = remembered.attributes(path)
-        observed = remembered.flags_in(attrs).get("obs_var", "variable")
-        (obs,) = files.observed_variables(args, [observed])
+        attrs = stored_flags.attributes(path)
+        observed = stored_flags.flags_in(attrs).get("obs_var", "variable")
+        (obs,) = opening.observed_variables(args, [observed])
         before, points = np.array(calibrator.thresholds), 0
         with report.collect() as tally:
             for file in resolve_paths(args.issued):
@@ -67,7 +68,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         lines = str(attrs.get("history", "")).splitlines()
         history = "\n".join(lines[:1] + lines[1:][-_HISTORY_LINES:])
         attrs |= cf.provenance("Conformal calibration", args.command_line, history)
-        remembered.save(calibrator, path, attrs)
+        stored_flags.save(calibrator, path, attrs)
     for message in tally.messages():
         report.warn(message)
     print(f"updated {args.calibration}: {moved:,} of {after.size:,} thresholds moved")

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastuq._core import evidential, report
 from fastuq._core.arrays import Array, Evidential, Settings
-from fastuq._core.kernels import count
+from fastuq._core.compiled import count
 from fastuq._core.rules import Rule
 from fastuq._engine.threads import run_ranges
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastuq._core import checks, kernels, report
+from fastuq._core import checks, compiled, report
 from fastuq._core.arrays import Array, Distribution, Draws, Evidential, Normals, Settings
 from fastuq._core.rules import Rule
 from fastuq._engine.costs import point_ns
-from fastuq._engine.jobs import Part
+from fastuq._engine.kernel_call import Part
 
 
 def score(forecast: Distribution, obs: Array, rule: Rule, settings: Settings) -> Array:
@@ -75,7 +75,7 @@ def cost_ns(verb: str, parts: Sequence[Distribution], rule: Rule, bma: bool = Fa
     rows = [(part.sizes[0] * part.sizes[1], part.sigma is None) for part in models]
     components = max(part.sizes[2] for part in models)
     joint = 1 if rule.marginal else components
-    quadrature = kernels.needs_quadrature(verb, models, rule, bma)
+    quadrature = compiled.needs_quadrature(verb, models, rule, bma)
     return components / joint * point_ns(rule._base._family, rows, joint, quadrature=quadrature)
 
 
@@ -112,11 +112,11 @@ def _measure(
         parts = [_components_as_points(part) for part in parts]
         gamma = None if settings.gamma is None else settings.gamma[..., None]
         inner = settings._replace(vector=False, gamma=gamma, folds=0)
-    outcome = kernels.evaluate(verb, parts, rule, inner, bma, unbiased)
+    outcome = compiled.evaluate(verb, parts, rule, inner, bma, unbiased)
     if outcome.missing or outcome.invalid or outcome.undefined or outcome.too_few:
         wants_missing = settings.nan_policy == "raise" or report.collecting()
         report.deliver(
-            kernels.tally(verb, parts, rule, outcome, wants_missing), settings.nan_policy
+            compiled.tally(verb, parts, rule, outcome, wants_missing), settings.nan_policy
         )
     if outcome.occupied is None:
         return outcome.fields

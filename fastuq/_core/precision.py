@@ -9,7 +9,7 @@ import numpy as np
 
 from fastuq._core.arrays import Settings, exact_in_float32, stored_entries
 from fastuq._core.rules import Rule
-from fastuq._engine.jobs import Part
+from fastuq._engine.kernel_call import Part
 
 _SINGLE = np.dtype(np.float32)
 

@@ -93,7 +93,7 @@ def _broadcast_strides(form: Form, ndim: int) -> Sizes:
     return (*[0] * (ndim - len(form.shape)), *own)
 
 
-class Grid:
+class PointOrder:
     """The points of a call, walked in the order in which its largest array lies in memory.
 
     Arrays have `inner` axes after those of the points. The last `folds` axes of the points are not

@@ -8,9 +8,9 @@ import xarray as xr
 
 from fastuq._core.report import warn
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
-from fastuq._labels.planner import LOOKUP, OBSERVED, PARAMETER, Planner, Policy
+from fastuq._labels.gather import Gather
+from fastuq._labels.matcher import LOOKUP, OBSERVED, PARAMETER, Planner, Policy
 from fastuq._labels.roles import is_station_dim, member_dims, role
-from fastuq._labels.selection import Selection
 from fastuq._labels.units import check_units
 
 
@@ -108,7 +108,7 @@ def _describe_added(planner: Planner) -> str:
 
 
 def _labelled(
-    data: xr.DataArray, selection: Selection, frame: Frame, own: Collection[Hashable]
+    data: xr.DataArray, selection: Gather, frame: Frame, own: Collection[Hashable]
 ) -> xr.DataArray:
     values = selection.take().to_base_variable()
     result = Frame.of(frame, [dim for dim in frame.sizes if dim not in values.dims])

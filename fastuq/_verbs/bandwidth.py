@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fastuq._arguments import as_dims
 from fastuq._core.arrays import Draws
 from fastuq._core.rules import Rule, as_rule
 from fastuq._forecasts import Forecast, Normal
-from fastuq._inputs import as_dims
-from fastuq._verbs import labelled, plain
+from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.components import component_shape, flattened
 from fastuq._verbs.deferred import is_dask, part_of
 from fastuq._verbs.distances import atoms_of, median_distance
@@ -61,9 +61,9 @@ def median_heuristic(
         Normal(forecast, 0.0) if pooled else forecast, dim, weights, as_dims(vector_dims)
     )
     if not request.is_labelled():
-        inputs = plain.arrange(request)[0]
+        inputs = by_axis.arrange(request)[0]
     elif request.by_variable() is None:
-        inputs = labelled.arrange(request)[0]
+        inputs = by_label.arrange(request)[0]
     else:
         raise TypeError("each variable of a Dataset has its own bandwidth; select one")
     if pooled:

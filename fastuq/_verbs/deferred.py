@@ -8,14 +8,14 @@ from typing import Any
 
 import xarray as xr
 
-from fastuq._inputs import is_lazy
-from fastuq._labels.selection import Selection
+from fastuq._arguments import is_lazy
+from fastuq._labels.gather import Gather
 
 
 class Deferred:
     """`selection` with one axis for each name in `order`. Indexing by slices gives an array."""
 
-    def __init__(self, selection: Selection, order: tuple[Hashable, ...]) -> None:
+    def __init__(self, selection: Gather, order: tuple[Hashable, ...]) -> None:
         self.selection, self.order = selection, order
         sizes = selection.sizes
         self.shape = tuple(sizes.get(dim, 1) for dim in order)

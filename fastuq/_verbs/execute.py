@@ -19,7 +19,7 @@ from fastuq._verbs.request import Inputs
 _BLOCK_BYTES = 16 * 2**20
 
 
-class Job(Protocol):
+class PointFunction(Protocol):
     """Work that is independent from point to point. It is pickled for dask."""
 
     @property
@@ -38,12 +38,12 @@ class Job(Protocol):
         """The result fields for NumPy inputs with one component axis."""
 
 
-def execute(job: Job, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Any]:
+def execute(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Any]:
     """The job's fields, each of `shape`. They are dask arrays if any input is."""
     arrays = inputs.arrays()
     if set(map(type, arrays)) != {np.ndarray}:
         if any(map(is_dask, arrays)):
-            from fastuq._verbs.lazy import execute_lazily
+            from fastuq._verbs.dask_tasks import execute_lazily
 
             return execute_lazily(job, inputs, shape)
         inputs = inputs.map(lambda a: a if _gathered_bytes(a) > _BLOCK_BYTES / 8 else realized(a))
@@ -77,7 +77,9 @@ def _regions(shape: tuple[int, ...], block: tuple[int, ...]) -> Iterator[tuple[s
     return itertools.product(*cuts)
 
 
-def _in_blocks(job: Job, inputs: Inputs, shape: tuple[int, ...], point_bytes: int) -> list[Array]:
+def _in_blocks(
+    job: PointFunction, inputs: Inputs, shape: tuple[int, ...], point_bytes: int
+) -> list[Array]:
     def run(region: tuple[slice, ...]) -> Sequence[Array]:
         block = inputs.map(lambda array: part_of(array, region, inputs.core_axes))
         return job(flattened(block, keep_order=job.keep_order))

@@ -14,7 +14,7 @@ from fastuq._core.rules import Rule
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
-from fastuq._verbs import labelled, plain
+from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.bandwidth import default_bandwidth
 from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request
@@ -64,7 +64,7 @@ class Measure(NamedTuple):
 
 def plain_fields(measure: Measure, request: Request) -> list[Any]:
     """The results for arrays without labels. One point gives NumPy scalars."""
-    inputs, shape = plain.arrange(request)
+    inputs, shape = by_axis.arrange(request)
     fields = execute(measure, _completed(measure, inputs), shape)
     return list(fields) if shape else [field[()] for field in fields]
 
@@ -95,10 +95,10 @@ def _completed(measure: Measure, inputs: Inputs) -> Inputs:
 
 
 def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.Variable], Frame]:
-    inputs, frame = labelled.arrange(request)
+    inputs, frame = by_label.arrange(request)
     inputs = _completed(measure, inputs)
     results = execute(measure, inputs, tuple(frame.sizes.values()))
-    rule, source = measure.rule, labelled.subject(request)
+    rule, source = measure.rule, by_label.subject(request)
     method = _method(measure, request, inputs)
     fields = {}
     names = PARTS if measure.name == "decompose" else (measure.name,)

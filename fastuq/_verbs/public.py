@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from fastuq._arguments import as_dims
 from fastuq._core.rules import Rule, as_rule
 from fastuq._forecasts import NormalInverseGamma, Samples
-from fastuq._inputs import as_dims
 from fastuq._verbs.measure import Measure, labelled_result, plain_fields
 from fastuq._verbs.request import Request, checked, models_request
 

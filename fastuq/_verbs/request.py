@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
+from fastuq._arguments import is_labelled
 from fastuq._core.arrays import Distribution, Draws, Evidential, Normals
 from fastuq._forecasts import (
     Forecast,
@@ -16,7 +17,6 @@ from fastuq._forecasts import (
     Samples,
     variable_of,
 )
-from fastuq._inputs import is_labelled
 from fastuq._labels.attributes import fields_of
 
 _FIRST_ORDER = (Samples, Normal, NormalMixture)

@@ -5,7 +5,7 @@ from fastuq.conformal._adaptive import Adaptive
 from fastuq.conformal._epic import EpicScore
 from fastuq.conformal._loading import load
 from fastuq.conformal._metrics import Metrics, evaluate
-from fastuq.conformal._regions import Intervals, LabelSets, Unions
+from fastuq.conformal._prediction_sets import Intervals, LabelSets, Unions
 from fastuq.conformal._split import Split
 
 SCORES = tuple(_scores.BUILT_IN)

@@ -11,13 +11,15 @@ import xarray as xr
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
+from fastuq._fitting import datasets, storage
+from fastuq._fitting import groups as _groups
+from fastuq._fitting.blocks import State, StepOutput, as_rows, over_points
+from fastuq._fitting.points import Points
 from fastuq._forecasts import variable_of
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.times import time_names
-from fastuq.conformal import _groups, _ranks, _regions, _storage, _variables
-from fastuq.conformal._blocks import Output, State, as_rows, over_points
+from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._calibrator import Block, Calibrator
-from fastuq.conformal._grid import Grid
 from fastuq.conformal._ledger import Ledger
 from fastuq.conformal._split import ScoreCalibrator
 
@@ -72,7 +74,7 @@ class Adaptive(ScoreCalibrator):
         The cases given to `fit` are not on that record, so a date within their period is counted
         with a warning. A group that `fit` never saw is not learnt, and also gives a warning.
         """
-        if self._variables and (parts := _variables.regions(issued)):
+        if self._variables and (parts := datasets.regions(issued)):
             self._variables = self._variables | {
                 name: copy.copy(self._variable(name)).update(
                     part, variable_of(obs, name, "obs"), case=case, groups=groups
@@ -80,11 +82,11 @@ class Adaptive(ScoreCalibrator):
                 for name, part in parts.items()
             }
             return self
-        layout, grid = self._layout, _regions.read(issued, "issued")
+        layout, grid = self._layout, _prediction_sets.read(issued, "issued")
         if (grid.kind == "Categorical") != (layout.kind == "Categorical"):
             raise ValueError("issued must hold the kind of region that this calibration predicts")
         layout.check(grid, issued=True)
-        _regions.check_alpha(issued, self.alpha, error=True)
+        _prediction_sets.check_alpha(issued, self.alpha, error=True)
         self._check_issuer(issued)
         points = layout.locate(grid, pooled=True)
         along, labels = self._cases(grid, points, case)
@@ -92,7 +94,7 @@ class Adaptive(ScoreCalibrator):
             return self
         ledger, keys = self._ledger.opened(labels, self.window)
         arrays = grid.arrays | {"obs": grid.observed(obs)}
-        found = over_points(_regions.outcomes, arrays, grid.shape, [Output()] * 3, None)
+        found = over_points(_prediction_sets.outcomes, arrays, grid.shape, [StepOutput()] * 3, None)
         others = [axis for axis in range(len(grid.shape)) if axis not in along]
         covered, gap, group, points = (
             as_rows(np.asarray(column), grid.shape, along, others)
@@ -124,7 +126,7 @@ class Adaptive(ScoreCalibrator):
 
     def _check_issuer(self, issued: Any) -> None:
         """Another calibrator's misses do not answer to these thresholds, which would run away."""
-        stated, own = _regions.stated(issued), self._attributes()
+        stated, own = _prediction_sets.stated(issued), self._attributes()
         for name in ("conformal_method", "conformal_score"):
             if stated.get(name, own[name]) != own[name]:
                 raise ValueError(
@@ -147,7 +149,7 @@ class Adaptive(ScoreCalibrator):
             (moved == np.inf) & enough[:, None], state["largest"][own], moved
         )
 
-    def _cases(self, grid: Grid, points: Array, case: Any) -> tuple[list[int], Array]:
+    def _cases(self, grid: Points, points: Array, case: Any) -> tuple[list[int], Array]:
         """The axis of the cases, if there is one, and their labels."""
         (dim,) = self._layout.cases
         along = [a for a, size in enumerate(grid.shape) if size != points.shape[a]]
@@ -172,8 +174,8 @@ class Adaptive(ScoreCalibrator):
             raise ValueError(f"case has {labels.size} label(s), but issued holds {count} case(s)")
         return along, labels
 
-    def _issued_groups(self, issued: Any, groups: Any, grid: Grid) -> Any:
-        if groups is None and self._layout.groups and _regions.has_field(issued, _GROUP):
+    def _issued_groups(self, issued: Any, groups: Any, grid: Points) -> Any:
+        if groups is None and self._layout.groups and _prediction_sets.has_field(issued, _GROUP):
             numbers = np.nan_to_num(
                 np.asarray(grid.numbers(issued[_GROUP], _GROUP)), nan=_groups.MISSING
             )
@@ -182,14 +184,14 @@ class Adaptive(ScoreCalibrator):
         numbers = _groups.matched(groups, self._layout, grid)
         return 0 if numbers is None else numbers
 
-    def _issue(self, regions: Any, grid: Grid, groups: Array | None) -> Any:
+    def _issue(self, regions: Any, grid: Points, groups: Array | None) -> Any:
         if groups is None or not grid.labelled:
             return regions
         attrs = {"long_name": "place of the Mondrian group among the calibration's"}
         attrs["groups"] = json.dumps(self._layout.groups)  # A later fit may have other groups.
         return regions.assign({_GROUP: (grid.dims, np.broadcast_to(groups, grid.shape), attrs)})
 
-    def _begin(self, grid: Grid, features: Any) -> Block:
+    def _begin(self, grid: Points, features: Any) -> Block:
         if len(self._layout.cases) != 1:
             raise ValueError("Adaptive takes one dim, the one that runs in time; pool the others")
         self._ledger = Ledger()
@@ -209,6 +211,6 @@ class Adaptive(ScoreCalibrator):
     def _extras(self) -> xr.Dataset:
         return self._ledger.to_dataset()
 
-    def _restore(self, stored: _storage.Stored) -> None:
+    def _restore(self, stored: storage.Stored) -> None:
         super()._restore(stored)
         self._ledger = Ledger.from_dataset(stored.extras)

@@ -11,17 +11,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import xarray as xr
 
+from fastuq._arguments import is_lazy
 from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._engine.threads import resolve_threads
+from fastuq._fitting import datasets, storage
+from fastuq._fitting import groups as _groups
+from fastuq._fitting.blocks import Derived, FitStep, State, StepOutput, in_slabs, over_points
+from fastuq._fitting.domain import FitDomain
+from fastuq._fitting.points import Points
 from fastuq._forecasts import variable_of
-from fastuq._inputs import is_lazy
-from fastuq.conformal import _groups, _ranks, _regions, _storage, _users, _variables
-from fastuq.conformal._blocks import Derived, Job, Output, State, in_slabs, over_points
-from fastuq.conformal._grid import Grid
-from fastuq.conformal._layout import Layout
+from fastuq._forecasts.views import FLOOR, Context, View
+from fastuq.conformal import _custom, _prediction_sets, _ranks
 from fastuq.conformal._scores import USERS, resolve_score
-from fastuq.conformal._views import FLOOR, Context, View
 
 Dims = Hashable | Sequence[Hashable]
 Block = dict[str, Array]
@@ -40,9 +42,9 @@ class Calibrator:
         self._score = resolve_score(score)
         self.score = score
         self.alpha = _ranks.checked_alpha(alpha)
-        self.bounds = _regions.checked_bounds(bounds)
+        self.bounds = _prediction_sets.checked_bounds(bounds)
         self._level = _ranks.tail_level(self.alpha, self._score.tails)
-        self._fitted_layout: Layout | None = None
+        self._fitted_layout: FitDomain | None = None
         # Replaced, never changed in place: lazy intervals keep the state that they were made with.
         self._state: State = {}
         self._variables: dict[Any, Any] = {}
@@ -91,19 +93,19 @@ class Calibrator:
         An existing file is replaced in one step, or left as it was if writing fails.
         """
         parts = self._variables or {None: self}
-        _storage.write({name: part._stored() for name, part in parts.items()}, path)
+        storage.write({name: part._stored() for name, part in parts.items()}, path)
 
-    def _stored(self) -> _storage.Stored:
+    def _stored(self) -> storage.Stored:
         options = {name: getattr(self, name) for name in self._OPTIONS}
         if self._score is USERS:
             options["score"] = USERS.name
-        return _storage.Stored(self._METHOD, options, self._layout, self._state, self._extras())
+        return storage.Stored(self._METHOD, options, self._layout, self._state, self._extras())
 
     @property
-    def _layout(self) -> Layout:
+    def _layout(self) -> FitDomain:
         return self._require_fit()
 
-    def _require_fit(self) -> Layout:
+    def _require_fit(self) -> FitDomain:
         if self._variables:
             raise ValueError(
                 f"there is a calibration for each of the variables {list(self._variables)}; pass "
@@ -117,14 +119,14 @@ class Calibrator:
         """What a file must hold besides the options, the layout and the state."""
         return xr.Dataset()
 
-    def _restore(self, stored: _storage.Stored) -> None:
+    def _restore(self, stored: storage.Stored) -> None:
         self._fitted_layout, self._state = stored.layout, stored.state
         groups = max(1, len(stored.layout.groups or ()))
         if self._state["threshold"].shape[1:] != (groups, self._score.tails):
             raise ValueError("its thresholds do not go with its score and groups")
 
-    def _grid(self, forecast: Any) -> Grid:
-        grid = Grid.of(forecast)
+    def _grid(self, forecast: Any) -> Points:
+        grid = Points.of(forecast)
         if grid.kind not in self._score.takes:
             kinds = [kind.replace("array", "a plain array") for kind in self._score.takes]
             raise TypeError(
@@ -143,15 +145,15 @@ class Calibrator:
 
     def _fit_each(self, forecast: Any, obs: Any, **arguments: Any) -> Self:
         fitted = {}
-        for name, part in _variables.forecasts(forecast).items():
+        for name, part in datasets.forecasts(forecast).items():
             own: Any = copy.copy(self)
             fitted[name] = own.fit(part, variable_of(obs, name, "obs"), **_for(name, arguments))
         self._variables, self._fitted_layout, self._state = fitted, None, {}
         return self
 
     def _predict_each(self, forecast: Any, **arguments: Any) -> xr.Dataset:
-        parts = _variables.forecasts(forecast)
-        return _variables.join(
+        parts = datasets.forecasts(forecast)
+        return datasets.join(
             {n: self._variable(n).predict(part, **_for(n, arguments)) for n, part in parts.items()}
         )
 
@@ -164,7 +166,7 @@ class Calibrator:
 
     def _fit(
         self,
-        grid: Grid,
+        grid: Points,
         obs: Any,
         dim: Dims,
         pool: Dims,
@@ -176,23 +178,28 @@ class Calibrator:
         draft = copy.copy(self)
         draft._variables = {}
         names, numbers = _groups.found(groups, grid, grid.named(dim, "dim"))
-        layout = draft._fitted_layout = Layout.of(grid, dim, pool, names)
+        layout = draft._fitted_layout = FitDomain.of(grid, dim, pool, names)
         columns = draft._begin(grid, features)
         if numbers is not None:
             columns["group"] = numbers
         own, rows = grid.axes(layout.own), grid.axes(layout.cases + layout.pool)
-        job, scores = Job(draft._fit_rows, own, rows, draft._serial), draft._scores(grid, obs)
+        job, scores = FitStep(draft._fit_rows, own, rows, draft._serial), draft._scores(grid, obs)
         draft._state = draft._calibrate(job, columns, scores, grid.shape, threads)
         draft._finish()
         vars(self).update(vars(draft))
         return self
 
     def _calibrate(
-        self, job: Job, columns: Block, scores: Derived, shape: tuple[int, ...], threads: int | None
+        self,
+        job: FitStep,
+        columns: Block,
+        scores: Derived,
+        shape: tuple[int, ...],
+        threads: int | None,
     ) -> State:
         if not any(map(is_lazy, [*columns.values(), *scores.inputs.values()])):
             return in_slabs(job, columns, shape, threads, scores)
-        from fastuq.conformal._chunks import in_chunks
+        from fastuq._fitting.dask_blocks import in_chunks
 
         return in_chunks(job, columns, shape, threads, scores)
 
@@ -200,11 +207,11 @@ class Calibrator:
     def _serial(self) -> bool:
         return False
 
-    def _begin(self, grid: Grid, features: Any) -> Block:
+    def _begin(self, grid: Points, features: Any) -> Block:
         """Check a new fit, and give the arrays that `_fit_block` needs besides the scores."""
         return self._features(grid, features)
 
-    def _features(self, grid: Grid, features: Any) -> Block:
+    def _features(self, grid: Points, features: Any) -> Block:
         if features is not None:
             raise ValueError(
                 f"{type(self).__name__} does not use features; pass them to EpicScore, or bin "
@@ -212,9 +219,9 @@ class Calibrator:
             )
         return {}
 
-    def _scores(self, grid: Grid, obs: Any) -> Derived:
+    def _scores(self, grid: Points, obs: Any) -> Derived:
         if self._score is USERS:
-            arrays = {"scores": _users.scores(self.score, grid, obs)}
+            arrays = {"scores": _custom.scores(self.score, grid, obs)}
         else:
             arrays = {"obs": grid.observed(obs)}
         work = functools.partial(self._score_block, grid.viewer)
@@ -276,7 +283,7 @@ class Calibrator:
 
     # Predicting.
 
-    def _predict(self, grid: Grid, groups: Any, features: Any, threads: int | None) -> Any:
+    def _predict(self, grid: Points, groups: Any, features: Any, threads: int | None) -> Any:
         resolve_threads(threads)
         layout, frozen = self._layout, copy.copy(self)
         layout.check(grid)
@@ -285,16 +292,16 @@ class Calibrator:
             arrays["group"] = numbers
         if self._score is USERS:
             work = functools.partial(frozen._cutoff_block, grid.viewer)
-            (cutoff,) = over_points(work, arrays, grid.shape, [Output()], threads)
-            results = _users.region(self.score, grid, cutoff, self.bounds)
+            (cutoff,) = over_points(work, arrays, grid.shape, [StepOutput()], threads)
+            results = _custom.region(self.score, grid, cutoff, self.bounds)
         else:
             work = functools.partial(frozen._region_block, grid.viewer, grid.dtype)
-            outputs = _regions.outputs(grid, self._score)
+            outputs = _prediction_sets.outputs(grid, self._score)
             results = over_points(work, arrays, grid.shape, outputs, threads)
-        regions = _regions.package(results, grid, self._attributes())
+        regions = _prediction_sets.package(results, grid, self._attributes())
         return self._issue(regions, grid, numbers)
 
-    def _issue(self, regions: Any, grid: Grid, groups: Array | None) -> Any:
+    def _issue(self, regions: Any, grid: Points, groups: Array | None) -> Any:
         return regions
 
     def _cutoff_block(self, viewer: Any, context: Context, block: Block) -> Sequence[Array]:
@@ -305,7 +312,7 @@ class Calibrator:
     ) -> Sequence[Array]:
         view = viewer(context, block)
         region = self._score.region(view, self._cutoffs(view, context, block), self.alpha)
-        return _regions.clipped(_regions.narrowed(region, dtype), self.bounds)
+        return _prediction_sets.clipped(_prediction_sets.narrowed(region, dtype), self.bounds)
 
     def _cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
         """Each tail's cutoff of the score."""

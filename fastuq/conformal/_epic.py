@@ -13,11 +13,13 @@ import xarray as xr
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
-from fastuq.conformal import _features, _models, _storage, _users, _variables
-from fastuq.conformal._blocks import Job, State, in_slabs
+from fastuq._fitting import datasets, storage
+from fastuq._fitting import features as _features
+from fastuq._fitting.blocks import FitStep, State, in_slabs
+from fastuq._fitting.points import Points
+from fastuq._forecasts.views import Context, View
+from fastuq.conformal import _custom, _models
 from fastuq.conformal._calibrator import Block, Calibrator, Dims
-from fastuq.conformal._grid import Grid
-from fastuq.conformal._views import Context, View
 
 _MOST_HELD_OUT = 1000
 # Cutoffs are widened by these shares, on the transformed scale and then on the score's own, so
@@ -61,7 +63,7 @@ class EpicScore(Calibrator):
         seed: int = 0,
     ) -> None:
         super().__init__(score, alpha, bounds)
-        if not (model in _models.MODELS if isinstance(model, str) else _users.is_model(model)):
+        if not (model in _models.MODELS if isinstance(model, str) else _custom.is_model(model)):
             raise (ValueError if isinstance(model, str) else TypeError)(
                 f"model must be one of {', '.join(_models.MODELS)}, or an object with the methods "
                 f"fit(X, s) and predict(X), not {model!r}"
@@ -70,7 +72,7 @@ class EpicScore(Calibrator):
             raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
         self.model, self.holdout = model, _checked_holdout(holdout)
         self.default_features, self.seed = bool(default_features), int(seed)
-        self._recipe = _features.Recipe()
+        self._recipe = _features.FeatureSet()
         self._discrete = False
         self._parts: tuple[Array, ...] = ()
 
@@ -102,7 +104,7 @@ class EpicScore(Calibrator):
         score "aps": no model is fitted, and every case calibrates the posterior's mass on the
         classes that the forecast ranks at least as high as the observed one.
         """
-        if _variables.forecasts(forecast):
+        if datasets.forecasts(forecast):
             shared = {"dim": dim, "pool": pool, "groups": groups, "features": features}
             return self._fit_each(forecast, obs, posterior=posterior, threads=threads, **shared)
         grid = self._grid_with(forecast, posterior)
@@ -118,7 +120,7 @@ class EpicScore(Calibrator):
         threads: int | None = None,
     ) -> Any:
         """The regions, as from `Split.predict`. Pass the same kinds of argument as to `fit`."""
-        if self._variables and _variables.forecasts(forecast):
+        if self._variables and datasets.forecasts(forecast):
             shared = {"groups": groups, "features": features, "threads": threads}
             return self._predict_each(forecast, posterior=posterior, **shared)
         self._require_fit()
@@ -136,7 +138,7 @@ class EpicScore(Calibrator):
             )
         super().save(path)
 
-    def _grid_with(self, forecast: Any, posterior: Any) -> Grid:
+    def _grid_with(self, forecast: Any, posterior: Any) -> Points:
         grid = self._grid(forecast)
         if posterior is not None:
             if self._score.name != "aps":
@@ -148,15 +150,15 @@ class EpicScore(Calibrator):
     def _serial(self) -> bool:
         return not self._discrete and self.model != "linear"
 
-    def _begin(self, grid: Grid, features: Any) -> Block:
+    def _begin(self, grid: Points, features: Any) -> Block:
         layout = self._layout
         self._discrete = "posterior" in grid.arrays
         if self._discrete:
-            self._recipe = _features.Recipe()
+            self._recipe = _features.FeatureSet()
             return self._features(grid, features)
         if isinstance(self.model, str):
             _models.check_model(self.model, layout.size)
-        self._recipe = _features.Recipe.of(grid, layout, features, self.default_features)
+        self._recipe = _features.FeatureSet.of(grid, layout, features, self.default_features)
         self._parts = self._split(math.prod(grid.sizes[dim] for dim in layout.cases))
         return self._features(grid, features)
 
@@ -174,7 +176,7 @@ class EpicScore(Calibrator):
         order = np.random.default_rng(self.seed).permutation(cases)
         return np.sort(order[held:]), np.sort(order[:held])
 
-    def _features(self, grid: Grid, features: Any) -> Block:
+    def _features(self, grid: Points, features: Any) -> Block:
         if self._discrete and features is not None:
             raise ValueError("the discrete route fits no model; drop features= or posterior=")
         return self._recipe.columns(grid, self._layout, features)
@@ -204,7 +206,7 @@ class EpicScore(Calibrator):
         if isinstance(self.model, str):
             fitted: Any = _models.fit_model(self.model, X, s, seed=self.seed, threads=threads)
         else:
-            fitted = _users.Models.fit(self.model, X, s)
+            fitted = _custom.Models.fit(self.model, X, s)
         z = fitted.transform(*self._recipe.table(block, seasonal, second), threads)
         groups = block["group"][:, second] if "group" in block else None
         state = self._quantiles([-z, z][-self._score.tails :], groups, threads)
@@ -237,7 +239,7 @@ class EpicScore(Calibrator):
         if 0 in shape:
             return [np.empty(shape) for _ in thresholds]
         found = in_slabs(
-            Job(self._invert, own, rows, self._serial), columns, shape, context.threads
+            FitStep(self._invert, own, rows, self._serial), columns, shape, context.threads
         )
         order = own + rows
         return [
@@ -268,7 +270,7 @@ class EpicScore(Calibrator):
         }
         if isinstance(self.model, str):
             return _models.restore_model(self.model, state)
-        return _users.Models(state["objects"])
+        return _custom.Models(state["objects"])
 
     def _attributes(self) -> dict[str, Any]:
         model = self.model if isinstance(self.model, str) else "user"
@@ -278,9 +280,9 @@ class EpicScore(Calibrator):
         recipe = json.dumps(self._recipe._asdict())
         return xr.Dataset(attrs={"features": recipe, "discrete": int(self._discrete)})
 
-    def _restore(self, stored: _storage.Stored) -> None:
+    def _restore(self, stored: storage.Stored) -> None:
         super()._restore(stored)
-        self._recipe = _features.Recipe(**json.loads(stored.extras.attrs["features"]))
+        self._recipe = _features.FeatureSet(**json.loads(stored.extras.attrs["features"]))
         self._discrete = bool(stored.extras.attrs["discrete"])
         if not self._discrete:
             self._fitted(np.arange(len(self._state["seasonal"][:1])))

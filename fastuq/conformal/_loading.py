@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from fastuq._files import StrPath
-from fastuq.conformal import _storage
+from fastuq._fitting import storage
 from fastuq.conformal._adaptive import Adaptive
 from fastuq.conformal._epic import EpicScore
 from fastuq.conformal._scores import USERS, resolve_score
@@ -26,7 +26,7 @@ def load(path: StrPath, *, score: Any = None) -> Any:
     """
     if score is not None and resolve_score(score) is not USERS:
         raise TypeError("score is only for a score object of your own; the file names the others")
-    parts = {name: _built(data, path, score) for name, data in _storage.open_checked(path).items()}
+    parts = {name: _built(data, path, score) for name, data in storage.open_checked(path).items()}
     if None in parts:
         return parts[None]
     first = next(iter(parts.values()))
@@ -37,7 +37,7 @@ def load(path: StrPath, *, score: Any = None) -> Any:
 
 def _built(dataset: xr.Dataset, path: StrPath, score: Any) -> Any:
     try:
-        stored = _storage.from_dataset(dataset)
+        stored = storage.from_dataset(dataset)
         own_score = stored.options["score"] == USERS.name
         if own_score == (score is not None):
             options = stored.options | ({"score": score} if own_score else {})

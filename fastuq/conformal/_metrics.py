@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from fastuq._arguments import as_axis, checked_weights
+from fastuq._fitting import datasets
+from fastuq._fitting.blocks import StepOutput, over_points
+from fastuq._fitting.points import Points
 from fastuq._forecasts import variable_of
-from fastuq._inputs import as_axis, checked_weights
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, role
-from fastuq.conformal import _ranks, _regions, _variables
-from fastuq.conformal._blocks import Output, over_points
-from fastuq.conformal._grid import Grid
+from fastuq.conformal import _prediction_sets, _ranks
 
 _LARGEST_STRATUM = 15
 # Long names, and the power of the forecast's units.
@@ -77,21 +78,23 @@ def evaluate(
     - `count`, `infinite`: the number of pairs, and of infinite intervals among them. Those are
       never dropped: they make `width` and `interval_score` infinite.
     """
-    if parts := _variables.regions(intervals):
+    if parts := datasets.regions(intervals):
         shared = {"dim": dim, "weights": weights, "outliers": outliers, "inliers": inliers}
-        return _variables.join(
+        return datasets.join(
             {
                 name: evaluate(part, variable_of(obs, name, "obs"), alpha=alpha, **shared)
                 for name, part in parts.items()
             }
         )
-    alpha, grid = _ranks.checked_alpha(alpha), _regions.read(intervals, "intervals")
-    _regions.check_alpha(intervals, alpha, error=False)
+    alpha, grid = _ranks.checked_alpha(alpha), _prediction_sets.read(intervals, "intervals")
+    _prediction_sets.check_alpha(intervals, alpha, error=False)
     if inliers is not None and outliers is None:
         raise ValueError("inliers are only compared with outliers; pass outliers= too")
     dims = _averaged(grid, dim)
     arrays = grid.arrays | {"obs": grid.observed(obs)}
-    covered, size, gap = over_points(_regions.outcomes, arrays, grid.shape, [Output()] * 3, None)
+    covered, size, gap = over_points(
+        _prediction_sets.outcomes, arrays, grid.shape, [StepOutput()] * 3, None
+    )
     known = ~np.isnan(covered)
     mean = _Mean(np.where(known, _weights(weights, grid, dims), 0.0), tuple(grid.axes(dims)))
     found = {"coverage": mean(covered), "width": mean(size)}
@@ -151,18 +154,18 @@ def _stratified(mean: _Mean, covered: Any, size: Any, classes: int) -> Any:
     return worst
 
 
-def _averaged(grid: Grid, dim: Any) -> tuple[Hashable, ...]:
+def _averaged(grid: Points, dim: Any) -> tuple[Hashable, ...]:
     if dim is None or dim is ...:
         return grid.dims
     return grid.named(dim, "dim") if grid.labelled else _numbered(grid, dim)
 
 
-def _numbered(grid: Grid, dim: Any) -> tuple[Hashable, ...]:
+def _numbered(grid: Points, dim: Any) -> tuple[Hashable, ...]:
     axes = {as_axis(axis, len(grid.dims), "dim") for axis in np.atleast_1d(dim).tolist()}
     return tuple(grid.dims[axis] for axis in sorted(axes))
 
 
-def _weights(weights: Any, grid: Grid, dims: Sequence[Hashable]) -> Any:
+def _weights(weights: Any, grid: Points, dims: Sequence[Hashable]) -> Any:
     if weights is None:
         return 1.0
     placed = (
@@ -171,7 +174,7 @@ def _weights(weights: Any, grid: Grid, dims: Sequence[Hashable]) -> Any:
     return checked_weights(placed).astype(np.float64)
 
 
-def _area(weights: str, grid: Grid) -> Any:
+def _area(weights: str, grid: Points) -> Any:
     if weights != "area":
         raise ValueError(f"weights must be an array or 'area', not {weights!r}")
     for dim, coord in ((dim, grid.frame.coords.get(dim)) for dim in grid.dims):
@@ -182,13 +185,13 @@ def _area(weights: str, grid: Grid) -> Any:
     raise ValueError("weights='area' needs a latitude dimension; pass the cell areas as weights")
 
 
-def _mask(mask: Any, name: str, grid: Grid, dims: Sequence[Hashable]) -> Any:
+def _mask(mask: Any, name: str, grid: Points, dims: Sequence[Hashable]) -> Any:
     if (mask.dtype if hasattr(mask, "dtype") else np.asarray(mask).dtype).kind != "b":
         raise TypeError(f"{name} must be a boolean mask, not positions or numbers")
     return grid.numbers(mask, name, dims) == 1
 
 
-def _package(found: dict[str, Any], grid: Grid, dims: Sequence[Hashable], alpha: float) -> Any:
+def _package(found: dict[str, Any], grid: Points, dims: Sequence[Hashable], alpha: float) -> Any:
     if not grid.labelled:
         return Metrics(**{name: values[()] for name, values in found.items()})
     frame, source = Frame.of(grid.frame, dims), None

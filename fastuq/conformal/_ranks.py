@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastuq._core.arrays import Array
-from fastuq._engine.selection import error_statistics, order_statistics
+from fastuq._engine.order_statistics import error_statistics, order_statistics
 
 _LONGEST_TABLE = 10_000
 

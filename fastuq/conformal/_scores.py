@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastuq._core.arrays import Array
-from fastuq.conformal._views import FLOOR, pick
+from fastuq._forecasts.views import FLOOR, pick
 
 _DISTRIBUTIONS = ("Samples", "Normal", "NormalMixture", "NormalInverseGamma")
 _ROUNDING = 4 * np.finfo(np.float64).eps

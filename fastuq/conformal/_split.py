@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastuq._arguments import is_lazy
 from fastuq._core.arrays import Array
-from fastuq._inputs import is_lazy
-from fastuq.conformal import _ranks, _variables
-from fastuq.conformal._blocks import Derived, Job, State
+from fastuq._fitting import datasets
+from fastuq._fitting.blocks import Derived, FitStep, State
+from fastuq._forecasts.views import Context
+from fastuq.conformal import _ranks
 from fastuq.conformal._calibrator import Block, Calibrator, Dims
-from fastuq.conformal._views import Context
 
 
 class ScoreCalibrator(Calibrator):
@@ -39,7 +40,7 @@ class ScoreCalibrator(Calibrator):
         A case with a missing forecast, observation or group is left out at that point only. A
         point with no case left gives NaN, and one with too few a `RuntimeWarning`.
         """
-        if _variables.forecasts(forecast):
+        if datasets.forecasts(forecast):
             shared = {"dim": dim, "pool": pool, "groups": groups, "features": features}
             return self._fit_each(forecast, obs, threads=threads, **shared)
         return self._fit(self._grid(forecast), obs, dim, pool, groups, features, threads)
@@ -53,7 +54,7 @@ class ScoreCalibrator(Calibrator):
         `Dataset`, lazy if the forecast is; NumPy gives `Intervals` or `LabelSets`. A missing
         forecast gives NaN. Another grid, other units or another forecast type is a `ValueError`.
         """
-        if self._variables and _variables.forecasts(forecast):
+        if self._variables and datasets.forecasts(forecast):
             return self._predict_each(forecast, groups=groups, features=features, threads=threads)
         return self._predict(self._grid(forecast), groups, features, threads)
 
@@ -96,7 +97,12 @@ class Split(ScoreCalibrator):
         return [np.abs(errors, out=errors)]
 
     def _calibrate(
-        self, job: Job, columns: Block, scores: Derived, shape: tuple[int, ...], threads: int | None
+        self,
+        job: FitStep,
+        columns: Block,
+        scores: Derived,
+        shape: tuple[int, ...],
+        threads: int | None,
     ) -> State:
         arrays, state = scores.inputs, None
         simple = not columns and len(job.rows) == 1 and not any(map(is_lazy, arrays.values()))

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._core.arrays import Array
-from fastuq._inputs import (
+from fastuq._arguments import (
     Labels,
     as_axis,
     as_data,
@@ -19,6 +18,7 @@ from fastuq._inputs import (
     labelled_like,
     pandas_labels,
 )
+from fastuq._core.arrays import Array
 from fastuq._labels.align import align_like
 from fastuq._labels.frame import Frame, describe_sizes
 

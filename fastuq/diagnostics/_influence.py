@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fastuq._arguments import as_axis, as_dims, labelled_like
 from fastuq._core.rules import Rule, as_rule
-from fastuq._inputs import as_axis, as_dims, labelled_like
 from fastuq._labels.align import align_like
 from fastuq._labels.attributes import field_attributes
-from fastuq._labels.planner import TRUTH
+from fastuq._labels.matcher import TRUTH
 from fastuq._labels.units import check_units
 from fastuq._verbs.bandwidth import median_heuristic
-from fastuq._verbs.labelled import subject
+from fastuq._verbs.by_label import subject
 from fastuq._verbs.measure import Measure, labelled_result, plain_fields
 from fastuq._verbs.request import Request, checked, models_request
 

@@ -12,7 +12,7 @@ import xarray as xr
 from fastuq._core.arrays import Array, Draws
 from fastuq._core.checks import check_weights
 from fastuq._core.report import Tally, deliver
-from fastuq._verbs import labelled, plain
+from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.distances import normalised, student_terms
 from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request, checked
@@ -64,13 +64,13 @@ def at_each_point(
         raise TypeError("diagnostics take one variable at a time; select it from the Dataset")
     if request.is_labelled():
         request = request.narrowed()
-        inputs, frame = labelled.arrange(request)
+        inputs, frame = by_label.arrange(request)
         cases = Cases(frame, True)
     else:
-        inputs, shape = plain.arrange(request)
+        inputs, shape = by_axis.arrange(request)
         cases = Cases.numbered(shape)._replace(pandas=request.forecasts[0]._pandas)
     fields = execute(_Job(function), inputs, tuple(cases.frame.sizes.values()))
-    return [cases.field(field) for field in fields], cases, labelled.subject(request)
+    return [cases.field(field) for field in fields], cases, by_label.subject(request)
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from fastuq._arguments import as_data, pandas_labels
 from fastuq._core.arrays import Array
-from fastuq._inputs import as_data, pandas_labels
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq.diagnostics._cases import Cases, over_cases, running_sums

@@ -21,7 +21,7 @@ _RASTER_WIDTH = 720
 
 
 @dataclass(frozen=True)
-class Grid:
+class MapGrid:
     """The horizontal layout: rows and columns, cells with their own positions, or stations."""
 
     kind: Literal["mesh", "cells", "stations"]
@@ -45,7 +45,7 @@ class Grid:
         return float(np.clip(self.aspect * height / width if width else 1, 0.35, 1.4))
 
 
-def find_grid(field: xr.DataArray) -> Grid | None:
+def find_grid(field: xr.DataArray) -> MapGrid | None:
     """The field's horizontal layout, or None if it covers a single place or a line."""
     frame = Frame.of(field)
     x, y, lon, lat = (
@@ -53,20 +53,20 @@ def find_grid(field: xr.DataArray) -> Grid | None:
         for kind in ("x", "y", "longitude", "latitude")
     )
     if lon is not None and lat is not None and lon.ndim == lat.ndim == 1 and lon.dims != lat.dims:
-        return Grid("mesh", lat.dims + lon.dims, _unwrapped(lon.values), lat.values, None)
+        return MapGrid("mesh", lat.dims + lon.dims, _unwrapped(lon.values), lat.values, None)
     if x is not None and y is not None and x.ndim == y.ndim == 1 and x.dims != y.dims:
         (x_values, x_label), (y_values, y_label) = _projected(x, "x"), _projected(y, "y")
-        return Grid("mesh", y.dims + x.dims, x_values, y_values, (x_label, y_label))
+        return MapGrid("mesh", y.dims + x.dims, x_values, y_values, (x_label, y_label))
     if lon is not None and lat is not None and set(lon.dims) == set(lat.dims):
         named = role(lon.dims[0]) == "station" or with_role(frame, "station")
         sparse = lon.ndim == 1 and (named or lon.size < _FEWEST_GRID_POINTS)
         places = _unwrapped(lon.values.ravel()), lat.transpose(*lon.dims).values.ravel()
-        return Grid("stations" if sparse else "cells", lon.dims, *places, None)
+        return MapGrid("stations" if sparse else "cells", lon.dims, *places, None)
     bare = [d for d in field.dims if field.sizes[d] > 1 and role(d) in (None, "x", "y")]
     bare = [dim for dim in bare if dim not in field.coords]
     if len(bare) >= 2:
         rows, columns = (np.arange(field.sizes[dim]) for dim in bare[-2:])
-        return Grid("mesh", tuple(bare[-2:]), columns, rows, ("", ""))
+        return MapGrid("mesh", tuple(bare[-2:]), columns, rows, ("", ""))
     return None
 
 
@@ -85,7 +85,7 @@ def _unwrapped(longitudes: np.ndarray) -> np.ndarray:
     return np.where(longitudes > known[gaps.argmax()], longitudes - 360, longitudes)
 
 
-def paint(ax: Axes, grid: Grid, values: np.ndarray, **style: Any) -> ScalarMappable:
+def paint(ax: Axes, grid: MapGrid, values: np.ndarray, **style: Any) -> ScalarMappable:
     """Draw values that are laid out along `grid.dims`, and dress the axes as a map."""
     painter = {"mesh": _paint_mesh, "cells": _paint_cells, "stations": _paint_stations}[grid.kind]
     artist = painter(ax, grid, values, style)
@@ -106,14 +106,16 @@ def _degrees(value: float, signs: str) -> str:
     return f"{abs(value):g}°{'' if value in (0, -180) else signs[int(value < 0)]}"
 
 
-def _paint_mesh(ax: Axes, grid: Grid, values: np.ndarray, style: dict[str, Any]) -> ScalarMappable:
+def _paint_mesh(
+    ax: Axes, grid: MapGrid, values: np.ndarray, style: dict[str, Any]
+) -> ScalarMappable:
     rows, columns = np.argsort(grid.y), np.argsort(grid.x)
     ordered = values[np.ix_(rows, columns)]
     return ax.pcolormesh(grid.x[columns], grid.y[rows], ordered, rasterized=True, **style)
 
 
 def _paint_stations(
-    ax: Axes, grid: Grid, values: np.ndarray, style: dict[str, Any]
+    ax: Axes, grid: MapGrid, values: np.ndarray, style: dict[str, Any]
 ) -> ScalarMappable:
     size = np.clip(12000 / values.size, 5, 70)
     return ax.scatter(
@@ -121,7 +123,9 @@ def _paint_stations(
     )
 
 
-def _paint_cells(ax: Axes, grid: Grid, values: np.ndarray, style: dict[str, Any]) -> ScalarMappable:
+def _paint_cells(
+    ax: Axes, grid: MapGrid, values: np.ndarray, style: dict[str, Any]
+) -> ScalarMappable:
     """Give each pixel the value of its nearest point on the sphere, if that point is near."""
     from scipy.spatial import KDTree
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._labels.units import units_of
 from fastuq.plot import _common
-from fastuq.plot._grids import Grid, find_grid, paint
+from fastuq.plot._grids import MapGrid, find_grid, paint
 
 _MISSING = "0.88"
 _NOT_POSITIVE = "#a9c4d9"
@@ -119,7 +119,7 @@ def coverage(result: Any, *, alpha: float | None = None, ax: Axes | None = None)
     return figure
 
 
-def _map_axes(grid: Grid | None, count: int) -> list[Axes]:
+def _map_axes(grid: MapGrid | None, count: int) -> list[Axes]:
     across = 7.0 if count == 1 else 4.8
     height = 3.8 if grid is None else (across - 1.4) * grid.proportions + 0.9
     return _common.new_axes(count, (across, height))

@@ -15,7 +15,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._archive import destination, store
+from fastuq._archive import destination, zarr_sink
 from fastuq._files import locked
 from tests.commands import made
 from tests.commands.made import assert_close, read
@@ -56,7 +56,7 @@ def models(fastuq):
 
 def interrupted(fastuq, monkeypatch, line, after=2):
     """Run until the disk fills up, `after` blocks in."""
-    sync = store._ZarrSink._sync_chunks
+    sync = zarr_sink._ZarrSink._sync_chunks
     calls = iter(range(3 * after))
 
     def failing(*args):
@@ -65,7 +65,7 @@ def interrupted(fastuq, monkeypatch, line, after=2):
         return sync(*args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(store._ZarrSink, "_sync_chunks", failing)
+        patch.setattr(zarr_sink._ZarrSink, "_sync_chunks", failing)
         return fastuq.error(line)
 
 
@@ -73,10 +73,18 @@ def interrupted(fastuq, monkeypatch, line, after=2):
     ("function", "nth", "skipped"),
     [
         ("fastuq._files.replace", 1, 0),  # The empty store has not taken its name.
-        ("fastuq._archive.store._ZarrSink._sync_chunks", 2, 0),  # Two of a block's three fields.
-        ("fastuq._archive.store._ZarrSink._sync_chunks", 12, 3),  # Its data, but not its marker.
-        ("fastuq._archive.store._mark_complete", 1, "all"),
-        ("fastuq._archive.store.tidy", 1, None),
+        (
+            "fastuq._archive.zarr_sink._ZarrSink._sync_chunks",
+            2,
+            0,
+        ),  # Two fields of three.
+        (
+            "fastuq._archive.zarr_sink._ZarrSink._sync_chunks",
+            12,
+            3,
+        ),  # Data, but no marker.
+        ("fastuq._archive.zarr_sink._mark_complete", 1, "all"),
+        ("fastuq._archive.zarr_sink.tidy", 1, None),
     ],
 )
 def test_resume_after_sigkill(fastuq, models, function, nth, skipped):

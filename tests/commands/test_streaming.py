@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from fastuq._archive import regions
-from fastuq._archive.inputs import Input
+from fastuq._archive.inputs import RegionReader
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
@@ -56,8 +56,10 @@ def test_memory_is_bounded(fastuq, chunks):
 
 
 def test_several_rules_read_the_input_once(fastuq, pair, monkeypatch):
-    sizes, load = [], Input.load
-    monkeypatch.setattr(Input, "load", lambda self: sizes.append((a := load(self)).size) or a)
+    sizes, load = [], RegionReader.load
+    monkeypatch.setattr(
+        RegionReader, "load", lambda self: sizes.append((a := load(self)).size) or a
+    )
     fastuq("score f.nc --obs o.nc -o s.nc --rule crps,squared_error,energy --memory 20kB")
     assert sum(sizes) == pair[0].size + pair[1].size
 
@@ -68,7 +70,9 @@ def test_regions_cover_the_grid_once_within_the_limit():
         sizes = dict(zip("abc", map(int, rng.integers(1, 12, 3)), strict=True))
         chunks = [{dim: int(rng.integers(1, 14)) for dim in sizes} for _ in range(2)]
         wanted, most = map(int, rng.integers(1, 400, 2))
-        shape = regions.choose_shape(sizes, [regions.Stored(1, c) for c in chunks], wanted, most)
+        shape = regions.choose_shape(
+            sizes, [regions.ChunkLayout(1, c) for c in chunks], wanted, most
+        )
         covered = np.zeros(list(sizes.values()), int)
         for region in regions.tile(sizes, shape):
             covered[tuple(region.values())] += 1
@@ -79,7 +83,7 @@ def test_regions_cover_the_grid_once_within_the_limit():
 def test_regions_hold_whole_chunks_when_they_can():
     sizes, chunks = {"time": 100, "y": 90, "x": 180}, {"time": 7, "y": 30, "x": 60}
     for wanted in (1, 30_000, 500_000):
-        shape = regions.choose_shape(sizes, [regions.Stored(1, chunks)], wanted, 10**6)
+        shape = regions.choose_shape(sizes, [regions.ChunkLayout(1, chunks)], wanted, 10**6)
         assert all(shape[dim] % chunks[dim] == 0 for dim in sizes)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fastuq._engine.selection import error_statistics, order_statistics
+from fastuq._engine.order_statistics import error_statistics, order_statistics
 
 
 def ranks_and_expected(values, shares):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from fastuq._archive import disk_chunks, open_forecast, pick_variable, resolve_paths
+from fastuq._reading import disk_chunks, open_forecast, pick_variable, resolve_paths
 from tests.reading.producers import ensemble, write_all
 
 HOUR = np.timedelta64(3600 * 10**9, "ns")

@@ -12,12 +12,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fastuq._engine.mixture import mixture_cutoff, mixture_transform
 from fastuq.conformal._models.bart import Bart
 from fastuq.conformal._models.base import Fitted
 from fastuq.conformal._models.gp import GaussianProcess
 from fastuq.conformal._models.linear import Linear
 from fastuq.conformal._models.mdn import MixtureNetwork
-from fastuq.conformal._models.mixture import mixture_cutoff, mixture_transform
 
 __all__ = [
     "MODELS",

@@ -9,8 +9,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from fastuq._engine.mixture import mixture_cutoff, mixture_transform
 from fastuq._engine.threads import run_ranges
-from fastuq.conformal._models.mixture import mixture_cutoff, mixture_transform
 
 State = dict[str, np.ndarray]
 Mixture = tuple[np.ndarray, np.ndarray, np.ndarray | None]

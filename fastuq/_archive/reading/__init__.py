@@ -1,1 +1,0 @@
-"""From paths to one lazy dataset: open each file, decode it, and join the pieces."""

@@ -1,0 +1,178 @@
+"""Open the files that a command line names, and decide which of their variables it means."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Iterable, Sequence
+
+import xarray as xr
+
+from fastuq._cli.parser import UsageError
+from fastuq._labels.frame import describe_sizes
+from fastuq._labels.roles import member_dims
+from fastuq._reading import open_forecast, resolve_paths
+from fastuq._reading.roles import names_with_role
+from fastuq._reading.subset import select
+
+Models = dict[str, xr.Dataset]
+"""One dataset, or one for each model, by the name that messages use."""
+
+
+def forecast_paths(args: argparse.Namespace) -> dict[str | None, list[str]]:
+    """The files of each --model, or else all the files under the key None."""
+    if bool(args.files) == bool(args.model):
+        raise UsageError(
+            "give the forecast either as FILE... or with --model NAME=GLOB "
+            "(files come before any flag that takes several values)"
+        )
+    if args.files:
+        return {None: resolve_paths(args.files)}
+    patterns: dict[str, list[str]] = {}
+    for entry in args.model:
+        name, equals, pattern = entry.partition("=")
+        if not (name and equals and pattern):
+            raise UsageError(f"--model {entry}: write NAME=GLOB, as in ecmwf='ecmwf/*.grib'")
+        patterns.setdefault(name, []).append(pattern)
+    return {name: resolve_paths(each) for name, each in patterns.items()}
+
+
+def open_together(args: argparse.Namespace) -> Models:
+    """All the files as one dataset, with a `model` dimension if there are several models."""
+    groups = forecast_paths(args)
+    paths = groups.get(None) or {str(name): files for name, files in groups.items()}
+    data = open_forecast(paths, var=_only(args), member_dim=args.member_dim, chunks=None)
+    chosen = select(data, args.select or ())
+    if args.lagged and any(
+        chosen[lead].size < data[lead].size for lead in names_with_role(data, "lead")
+    ):
+        raise UsageError(
+            "--select cannot cut the lead times under --lagged, where earlier starts need the "
+            "longer ones; select from the output instead"
+        )
+    return {source_name(data): chosen}
+
+
+def open_models(args: argparse.Namespace, dim: str) -> Models:
+    """One dataset if `dim` is in the files. Otherwise each file, or each --model, is one model."""
+    groups = forecast_paths(args)
+    files = groups.get(None)
+    if args.lagged or (files is None and dim != "model") or (files and len(files) == 1):
+        return open_together(args)
+    models: Models = {}
+    for name, paths in ({file: [file] for file in files} if files else groups).items():
+        data = _open_one_model(paths, args)
+        if files and not models and (dim in data.dims or (dim in data.coords and dim != "model")):
+            return open_together(args)
+        models[str(name)] = data
+    if args.member_dim and not any(args.member_dim in data.dims for data in models.values()):
+        name, data = next(iter(models.items()))
+        raise ValueError(
+            f"{name} has no dimension {args.member_dim!r}; "
+            f"--member-dim must be one of {', '.join(map(str, data.dims))}"
+        )
+    return {name: select(data, args.select or ()) for name, data in models.items()}
+
+
+def _open_one_model(paths: list[str], args: argparse.Namespace) -> xr.Dataset:
+    """--member-dim applies to the models that have it: each may name its members differently."""
+    if args.member_dim:
+        with contextlib.suppress(ValueError):
+            return open_forecast(paths, var=_only(args), member_dim=args.member_dim, chunks=None)
+    return open_forecast(paths, var=_only(args), chunks=None)
+
+
+def _only(args: argparse.Namespace) -> list[str] | None:
+    """The variables to open, where --var names all that the command can need."""
+    others = (
+        "mu",
+        "evidential",
+        "band",
+        "member_weights",
+        "weights",
+        "gamma",
+        "groups",
+        "feature",
+        "posterior",
+    )
+    if any(getattr(args, flag, None) for flag in others):
+        return None
+    names = args.vector_vars or args.var
+    return None if not names or any("=" in name for name in names) else list(names)
+
+
+def source_name(data: xr.Dataset) -> str:
+    """The file that messages name for a dataset."""
+    first, *others = data.encoding.get("sources") or ["the input"]
+    return f"{first} and {len(others)} more" if others else str(first)
+
+
+def variable(data: xr.Dataset, name: str, flag: str, where: str) -> xr.DataArray:
+    """The variable `name`, or the first that exists of `name=other=...`."""
+    for option in name.split("="):
+        if option in data.data_vars or option in data.coords:
+            return data[option]
+    raise ValueError(
+        f"{where} has no variable {name!r}; {flag} must be one of {listed(data.data_vars)}"
+    )
+
+
+def ensemble_names(data: xr.Dataset) -> list[str]:
+    return [str(name) for name, array in data.data_vars.items() if member_dims(array)]
+
+
+def default_variables(models: Models, points_too: bool) -> list[str]:
+    """Without --var: the ensemble variables that every model has, or each model's only one."""
+    held = {}
+    for where, data in models.items():
+        held[where] = ensemble_names(data) or [str(n) for n in data.data_vars if points_too]
+        if not held[where]:
+            raise no_members(where, data, list(map(str, data.data_vars)))
+    first, *others = held.values()
+    if common := [name for name in first if all(name in names for names in others)]:
+        return common
+    if all(len(names) == 1 for names in held.values()):
+        return ["=".join(dict.fromkeys(names[0] for names in held.values()))]
+    described = "; ".join(f"{where} has {listed(names)}" for where, names in held.items())
+    raise ValueError(f"the models share no variable ({described}); pair them with --var NAME=OTHER")
+
+
+def no_members(where: str, data: xr.Dataset | xr.DataArray, names: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"{where}: found no member dimension for {listed(names)} among "
+        f"{describe_sizes(data.sizes)}; name it with --member-dim, or give a distribution with "
+        "--mu and --sigma"
+    )
+
+
+def observed_variables(args: argparse.Namespace, names: Sequence[str]) -> list[xr.DataArray]:
+    """The observations of each forecast variable: by --obs-var, by name, or the only ones."""
+    if args.obs_var and len(args.obs_var) != len(names):
+        raise UsageError(
+            f"--obs-var names {len(args.obs_var)} variable(s) for the forecast's {listed(names)}; "
+            "give one for each, or choose with --var"
+        )
+    data = open_forecast(args.obs, chunks=None)
+    where = source_name(data)
+    if args.obs_var:
+        return [variable(data, name, "--obs-var", where) for name in args.obs_var]
+    if all(set(name.split("=")) & set(data.data_vars) for name in names):
+        return [variable(data, name, "--obs-var", where) for name in names]
+    if len(names) == len(data.data_vars) == 1:
+        return list(data.data_vars.values())
+    raise ValueError(
+        f"{where} holds {listed(data.data_vars)}, and the forecast {listed(names)}; "
+        "pair them with --var and --obs-var"
+    )
+
+
+def input_paths(args: argparse.Namespace) -> list[str]:
+    """Every file that the command reads."""
+    paths = [path for files in forecast_paths(args).values() for path in files]
+    for flag in ("obs", "features"):
+        paths += resolve_paths(getattr(args, flag)) if getattr(args, flag, None) else []
+    return paths + ([str(args.calibration)] if hasattr(args, "calibration") else [])
+
+
+def listed(names: Iterable[object]) -> str:
+    return ", ".join(map(str, names))

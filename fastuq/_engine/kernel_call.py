@@ -1,0 +1,194 @@
+"""Run one verb under one kernel family over all points, on the thread pool."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastuq._engine import binding
+from fastuq._engine.binding import Array, Form, PointOrder, Sizes, ffi, lib
+from fastuq._engine.costs import point_ns
+from fastuq._engine.threads import run_ranges
+
+_VERBS = {
+    "score": lib.FQ_SCORE,
+    "entropy": lib.FQ_ENTROPY,
+    "divergence": lib.FQ_DIVERGENCE,
+    "decompose": lib.FQ_DECOMPOSE,
+}
+
+
+_JOB, _PARTS, _TEXT = map(ffi.typeof, ("fq_job *", "fq_part[]", "char[]"))
+_PART_BYTES = ffi.sizeof("fq_part")
+_PRESENT = ffi.new("char[1]")  # In a plan, it stands for the data of an array.
+_ARRAYS = ("value", "sigma", "weight", "model_weight")
+
+
+class Part(NamedTuple):
+    """Models of one type and size. Each array has the axes (*points, model, member, component)."""
+
+    value: Array
+    sigma: Array | None = None
+    weight: Array | None = None
+    model_weight: Array | None = None
+    fair: float = 0.0
+    is_truth: bool = False
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The numbers of models, members and components."""
+        return _core_sizes(self.value, self.sigma, self.weight)
+
+
+def _core_sizes(value: Any, *others: Any) -> Sizes:
+    sizes: Sizes = value.shape[-3:]
+    for other in others:
+        if other is not None and other.shape[-3:] != sizes:
+            sizes = np.broadcast_shapes(sizes, other.shape[-3:])
+    return sizes
+
+
+class KernelCall(NamedTuple):
+    """The fields of an fq_job that are not arrays."""
+
+    verb: str
+    family: str
+    bits: int
+    dtype: Any
+    exponent: float = 0.0
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    folds: int = 0
+    """How many of the last point axes are axes of the components."""
+    propagate: bool = False
+    bma: bool = False
+    unbiased: bool = False
+    fits: Any = None
+    kernel_sum: int = 0
+    """This and `cross_entropy` are addresses of compiled functions, or 0."""
+    cross_entropy: int = 0
+    want_occupied: bool = False
+
+
+class Outcome(NamedTuple):
+    fields: list[Array]
+    occupied: Array | None
+    missing: bool
+    invalid: bool
+    undefined: bool
+    too_few: int
+
+
+class _Plan(NamedTuple):
+    """A job without its addresses. Describing one takes longer than running a small one."""
+
+    job: Any
+    parts: Any
+    family: Any
+    """The text that `job` points to."""
+    grid: PointOrder
+    granularity: int
+    point_ns: float
+
+
+def run(
+    task: KernelCall, parts: Sequence[Part], gamma: Array | None, threads: int | None
+) -> Outcome:
+    """Compute the task's fields. `gamma` has point axes only."""
+    if len(parts) > 1:
+        parts = sorted(parts, key=_has_sigma)
+    isa = binding.isa_index()
+    forms = [(*map(_form, part[:4]), part.fair, part.is_truth) for part in parts]
+    plan = _plan(task, isa, _form(gamma), *forms)
+    grid = plan.grid
+    job, described = ffi.new(_JOB, plan.job[0]), ffi.new(_PARTS, len(parts))
+    ffi.memmove(described, plan.parts, len(parts) * _PART_BYTES)
+    job.parts = described
+    for target, part in zip(described, parts, strict=True):
+        for name, array in zip(_ARRAYS, part[:4], strict=True):
+            if array is not None:
+                getattr(target, name).data = binding.pointer(array)
+    if gamma is not None:
+        job.gamma.data = binding.pointer(gamma)
+    fields = [np.empty(grid.size, task.dtype) for _ in range(3 if task.verb == "decompose" else 1)]
+    job.out = [binding.pointer(field) for field in fields]
+    occupied = np.empty(grid.size, np.bool_) if task.want_occupied else None
+    if occupied is not None:
+        job.occupied = binding.pointer(occupied, "uint8_t")
+    statuses = run_ranges(
+        lambda start, stop: lib.fq_measure(isa, job, start, stop),
+        grid.size,
+        item_ns=plan.point_ns,
+        threads=threads,
+        multiple=plan.granularity,
+        cancel=lambda: lib.fq_cancel(job),
+    )
+    flags = too_few = 0
+    for status in statuses:
+        flags |= status.flags
+        too_few += status.too_few
+    binding.check_status(flags)
+    return Outcome(
+        [grid.arrange(field) for field in fields],
+        None if occupied is None else grid.arrange(occupied),
+        bool(flags & lib.FQ_MISSING),
+        bool(flags & lib.FQ_INVALID),
+        bool(flags & lib.FQ_UNDEFINED),
+        too_few,
+    )
+
+
+def _has_sigma(part: Part) -> bool:
+    return part.sigma is not None
+
+
+def _form(array: Array | None) -> tuple[Any, ...] | None:
+    """The fields of a Form, which is slower to make."""
+    return None if array is None else (array.shape, array.strides, array.dtype)
+
+
+@functools.lru_cache(maxsize=128)
+def _plan(
+    task: KernelCall, isa: int, gamma: tuple[Any, ...] | None, *parts: tuple[Any, ...]
+) -> _Plan:
+    """Check and describe a job. Each of `parts` is a Part with the `_form` of each array."""
+    forms = [[form and Form(*form) for form in part[:4]] for part in parts]
+    present = [form for part in forms for form in part if form]
+    shapes = [form.shape[:-3] for form in present] + ([gamma[0]] if gamma else [])
+    grid = PointOrder(shapes, max(present, key=lambda form: math.prod(form.shape)), 3, task.folds)
+    sizes = [_core_sizes(*part[:3]) for part in forms]
+    model_counts, _, component_counts = zip(*sizes, strict=True)
+    components = max(component_counts)
+    if 0 in sum(sizes, (grid.fold_count,)):
+        raise ValueError("a forecast's model, member and vector dimensions must not be empty")
+    if task.verb != "decompose" and sum(model_counts) != (1 if task.verb == "entropy" else 2):
+        raise ValueError(f"{task.verb} takes forecasts of one model each")
+    if len({part[3] is None for part in parts}) > 1:
+        raise ValueError("weights must cover every model")
+
+    job, described = ffi.new(_JOB), ffi.new(_PARTS, len(parts))
+    for target, part, own, (models, members, _) in zip(described, parts, forms, sizes, strict=True):
+        target.models, target.members, target.fair, target.is_truth = models, members, *part[4:]
+        inner = [(models, members, components)] * 2 + [(models, members, 1), (models, 1, 1)]
+        for name, form, axes in zip(_ARRAYS, own, inner, strict=True):
+            if form:
+                grid.describe(getattr(target, name), form, axes)
+                getattr(target, name).data = _PRESENT
+    if gamma:
+        grid.describe(job.gamma, Form(*gamma), ())
+    grid.fill(job.grid, job.folds)
+    family = ffi.new(_TEXT, task.family.encode())
+    job.verb, job.family, job.bits = _VERBS[task.verb], family, task.bits
+    job.components, job.part_count, job.parts = components * grid.fold_count, len(parts), described
+    job.propagate, job.bma, job.unbiased = task.propagate, task.bma, task.unbiased
+    job.exponent, (job.lower, job.upper) = task.exponent, task.bounds
+    job.out_type = binding.type_code(task.dtype)
+    job.fits = ffi.NULL if task.fits is None else task.fits
+    job.kernel_sum = ffi.cast("fq_kernel_sum", task.kernel_sum)
+    job.cross_entropy = ffi.cast("fq_cross_entropy", task.cross_entropy)
+    rows = [(m * n, own[1] is None) for (m, n, _), own in zip(sizes, forms, strict=True)]
+    cost = point_ns(task.family, rows, job.components, quadrature=bool(task.cross_entropy))
+    return _Plan(job, described, family, grid, lib.fq_granularity(isa, job), cost)

@@ -1,0 +1,1 @@
+"""A model at each point, fitted over cases: labels, blocks, dask, Datasets and storage."""

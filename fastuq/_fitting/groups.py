@@ -1,0 +1,90 @@
+"""Mondrian labels as group numbers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastuq._arguments import is_lazy
+from fastuq._core import report
+from fastuq._core.arrays import Array
+from fastuq._fitting.domain import FitDomain
+from fastuq._fitting.points import Points
+
+MISSING, UNSEEN = -1, -2
+_MOST_GROUPS = 10_000
+
+
+def found(groups: Any, grid: Points, cases: Sequence[Hashable]) -> tuple[list | None, Any]:
+    """The labels that occur, in order, and each point's place among them."""
+    if groups is None:
+        return None, None
+    if isinstance(groups, str):
+        report.warn(
+            f"groups={groups!r} is one label, so all cases form one group; pass a label for each "
+            f"case, as in groups=forecast[{groups!r}]"
+        )
+    labels = grid.place(groups, "groups", cases)
+    if is_lazy(labels):
+        import dask
+
+        chunks = labels.to_delayed().ravel()
+        distinct = set().union(*dask.compute(*map(dask.delayed(_distinct), chunks)))
+    else:
+        distinct = _distinct(labels)
+    if not 0 < len(distinct) <= _MOST_GROUPS:
+        raise ValueError(
+            f"groups has {len(distinct)} different labels; give a few, each shared by many cases "
+            "(bin a continuous quantity first, as with numpy.digitize)"
+        )
+    names = sorted(distinct, key=lambda label: (isinstance(label, str), label))
+    return names, _numbered(labels, names)
+
+
+def matched(groups: Any, layout: FitDomain, grid: Points) -> Any:
+    """Each point's place among the calibration's groups, or `MISSING`, or `UNSEEN`."""
+    if (groups is None) != (layout.groups is None):
+        was = "without" if layout.groups is None else "with"
+        raise ValueError(f"the calibration was fitted {was} groups=, so call this {was} them")
+    if layout.groups is None:
+        return None
+    return _numbered(grid.place(groups, "groups", layout.cases), layout.groups)
+
+
+def renumbered(numbers: Array, names: list, layout: FitDomain) -> Array:
+    """Places among another calibration's group `names`, as places among this one's."""
+    own = _numbers(layout.groups or [], np.array(names, object))
+    return np.append(own, [UNSEEN, MISSING])[numbers]  # These two index themselves from the end.
+
+
+def _numbered(labels: Any, names: list) -> Any:
+    if is_lazy(labels):
+        return labels.map_blocks(functools.partial(_numbers, names), meta=np.empty(0, np.int32))
+    return _numbers(names, labels)
+
+
+def _distinct(labels: Array) -> set:
+    return set(map(_plain, pd.factorize(labels.ravel())[1]))
+
+
+def _numbers(names: list, labels: Array) -> Array:
+    codes, distinct = pd.factorize(labels.ravel())
+    places = {name: place for place, name in enumerate(names)}
+    table = [*(places.get(_plain(label), UNSEEN) for label in distinct), MISSING]
+    return np.array(table, np.int32)[codes].reshape(labels.shape)
+
+
+def _plain(label: Any) -> Any:
+    """A number or a string, which compares equal to itself after a trip through a file."""
+    if isinstance(label, np.timedelta64):
+        return str(pd.Timedelta(label))
+    if isinstance(label, np.datetime64):
+        return str(pd.Timestamp(label))
+    if isinstance(label, np.floating):
+        return float(str(label))
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if isinstance(label, int | float | str) else str(label)

@@ -1,0 +1,6 @@
+"""From paths to one lazy dataset: open each file, decode it, and join the pieces."""
+
+from fastuq._reading.forecast import disk_chunks, open_forecast, pick_variable
+from fastuq._reading.paths import resolve_paths
+
+__all__ = ["disk_chunks", "open_forecast", "pick_variable", "resolve_paths"]

@@ -1,0 +1,222 @@
+"""Lay out labelled arrays: align them all, then order their axes by name."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fastuq._arguments import LABELLED, as_data, as_dim, joint_precision, labelled_like, precision
+from fastuq._core.arrays import Distribution
+from fastuq._forecasts import weights_on_dim
+from fastuq._labels.align import plan
+from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.gather import Gather, renamed
+from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, TRUTH
+from fastuq._labels.matching import identical
+from fastuq._labels.roles import TIME_ROLES, role
+from fastuq._labels.times import valid_time, valid_time_varies, without_members
+from fastuq._labels.units import check_units, units_of
+from fastuq._verbs.deferred import Deferred
+from fastuq._verbs.request import Inputs, Request, as_part, check_distinct
+
+# Private names, so that one input's members never meet another's points.
+_MEMBER, _MODEL, _COMPONENT = "(member)", "(model)", "(component)"
+_ONE_EACH = "weights needs one entry for each of the {} models"
+
+
+def arrange(request: Request) -> tuple[Inputs, Frame]:
+    """The inputs, and the dimensions and coordinates of the result."""
+    frame = _leading_frame(request)
+    _check_units(request)
+    parts = [_part(request, position, frame) for position in range(len(request.forecasts))]
+    single = joint_precision(*(forecast._single for forecast in request.forecasts))
+    obs = weights = gamma = None
+    if request.obs is not None:
+        data = labelled_like(request.obs, frame.sizes, "obs")
+        single = joint_precision(single, precision(request.obs, data))
+        obs = plan(data, frame, OBSERVED, ("obs", "the forecast")).apply(data.variable)
+        _check_components(obs.sizes, request, "obs")
+    if request.weights is not None:
+        weights = _model_weights(request, frame)
+    model = _MODEL if request.dim is None else request.dim
+    frame = without_members(frame, (model, *request.vector_dims))
+    if request.gamma is not None:
+        gamma = _bandwidth(request, frame)
+    order = (*frame.sizes, model, _MEMBER, *(request.vector_dims or [_COMPONENT]))
+    inputs = Inputs(parts, obs, weights, gamma, len(request.vector_dims) or 1, bool(single))
+    return inputs.map(lambda selection: Deferred(selection, order)), frame
+
+
+def subject(request: Request) -> xr.DataArray | None:
+    """The array whose units, name and grid mapping describe the result."""
+    found = [a for f in request.forecasts if f._labelled for a in _in_units(f)]
+    found += [request.obs] if isinstance(request.obs, xr.DataArray) else []
+    return next((data for data in found if units_of(data)), next(iter(found), None))
+
+
+def _in_units(forecast: Any) -> list[xr.DataArray]:
+    """The arrays that are in the units of the quantity."""
+    arrays = forecast._arrays()
+    return list(arrays if len(arrays) <= 2 else arrays[:1])
+
+
+def _check_units(request: Request) -> None:
+    named = {
+        request.name(i): f._arrays()[0] for i, f in enumerate(request.forecasts) if f._labelled
+    }
+    stated = [
+        (name, data) for name, data in {**named, "obs": request.obs}.items() if units_of(data)
+    ]
+    for name, data in stated[1:]:
+        check_units(stated[0][1], data, (stated[0][0], name))
+
+
+def _leading_frame(request: Request) -> Frame:
+    """The frame to which everything is matched: that of the first forecast with labels."""
+    leader = next((f for f in request.forecasts if f._labelled), None)
+    member = getattr(leader, "dim", None)
+    frame = Frame.of(request.obs) if leader is None else leader._frame()
+    if request.dim is not None:
+        as_dim(request.dim, frame.sizes, "dim")
+    for dim in request.vector_dims:
+        as_dim(dim, frame.sizes, "vector_dims")
+    check_distinct(member, request.dim, request.vector_dims)
+    if request.dim is not None and valid_time_varies(frame, request.dim):
+        raise ValueError(
+            f"valid time varies along {request.dim!r}, so its entries are forecasts of different "
+            "times and not models of one; lagged(data, starts) lines starts up by valid time"
+        )
+    return without_members(frame, (member,))
+
+
+def _part(request: Request, position: int, frame: Frame) -> Distribution:
+    forecast, name = request.forecasts[position], request.name(position)
+    member, weights = getattr(forecast, "dim", None), getattr(forecast, "weights", None)
+    arrays = [*forecast._arrays(), *([] if weights is None else [weights])]
+    if not forecast._labelled:
+        selections = _by_position(forecast, arrays, frame, name)
+    elif not any(earlier._labelled for earlier in request.forecasts[:position]):
+        selections = [Gather(renamed(a.variable, {member: _MEMBER})) for a in arrays]
+    else:
+        own = forecast._frame()
+        policy = MODEL if request.listed else TRUTH
+        planner = plan(own, frame, policy, (name, request.name(0)), own={member: _MEMBER})
+        selections = [planner.apply(a.variable, masked=i == 0) for i, a in enumerate(arrays)]
+        if request.listed:
+            discard_differences(frame, planner.source)
+    dims = {dim for selection in selections for dim in selection.sizes} - {_MEMBER}
+    _check_components(dims, request, name)
+    if weights is not None:
+        _check_no_components(selections[-1], request)
+    return as_part(forecast, selections, None if weights is None else selections.pop())
+
+
+def _by_position(forecast: Any, arrays: list[Any], frame: Frame, name: str) -> list[Gather]:
+    """A forecast without labels serves every point, or has exactly the shape of the others."""
+    member = getattr(forecast, "dim", None)
+    points = tuple(n for axis, n in enumerate(forecast._shape) if axis != member)
+    if points and points != tuple(frame.sizes.values()):
+        raise ValueError(
+            f"{name} has points of shape {points} and no labels, so it cannot be matched to "
+            f"{describe_sizes(frame.sizes)}; build it from DataArrays"
+        )
+    dims = list(frame.sizes)[: len(points)]
+    if member is not None:
+        dims.insert(member, _MEMBER)
+    return [Gather(xr.Variable(dims[len(dims) - a.ndim :], a)) for a in arrays]
+
+
+def discard_differences(frame: Frame, other: Frame) -> None:
+    """Drop the labels that describe one model only, such as its name or its start."""
+    for name, coord in list(frame.coords.items()):
+        theirs, kind = other.coords.get(name), role(name, coord)
+        if theirs is None or coord.ndim or identical(coord, theirs):
+            continue
+        if kind in TIME_ROLES and name != "valid_time" and (valid := valid_time(frame)) is not None:
+            frame.coords.setdefault("valid_time", valid)
+        if kind is None or kind == "member" or (kind in TIME_ROLES and name != "valid_time"):
+            frame.discard(name)
+
+
+def _check_components(dims: Any, request: Request, name: str) -> None:
+    if dims and (lacking := [dim for dim in request.vector_dims if dim not in dims]):
+        raise ValueError(f"{name} lacks the vector_dims {lacking}; it needs every component")
+
+
+def _check_no_components(weights: Gather, request: Request) -> None:
+    if any(weights.sizes.get(dim, 1) > 1 for dim in request.vector_dims):
+        raise ValueError(
+            "weights must not vary along vector_dims: one weight is for a whole vector"
+        )
+
+
+def _model_weights(request: Request, frame: Frame) -> Gather:
+    own: dict[Hashable, Hashable] = {}
+    if request.listed:
+        weights = _listed_weights(request.weights, len(request.forecasts), frame)
+        own = {_MODEL: _MODEL}
+    else:
+        weights = weights_on_dim(request.weights, frame.sizes, request.dim)
+    planner = plan(weights, Frame.of(frame), LOOKUP, ("weights", "the forecast"), own=own)
+    if planner.added:
+        raise ValueError(
+            f"weights has the dimension(s) {planner.added}, which the forecast lacks among "
+            f"{describe_sizes(frame.sizes)}, members aside"
+        )
+    selection = planner.apply(weights.variable)
+    _check_no_components(selection, request)
+    return selection
+
+
+def _listed_weights(given: Any, models: int, frame: Frame) -> xr.DataArray:
+    """Weights in the order of a list of models: entries of a list, or along a new dimension."""
+    if isinstance(given, Sequence) and any(isinstance(entry, LABELLED) for entry in given):
+        entries = [labelled_like(entry, frame.sizes, "weights") for entry in given]
+        weights = xr.concat(entries, _MODEL, coords="minimal", compat="override", join="exact")
+    elif isinstance(given, xr.DataArray):
+        added = plan(given, Frame.of(frame), LOOKUP, ("weights", "the forecast")).added
+        if len(added) != 1:
+            raise ValueError(
+                f"weights needs one dimension of its own, for the {models} models, but is on "
+                f"{describe_sizes(given.sizes)}"
+            )
+        weights = as_data(given, "weights").rename({added[0]: _MODEL})
+    elif isinstance(given, Mapping):
+        raise TypeError("the models of a list have no names; give weights as a list too")
+    else:
+        data = as_data(given, "weights")
+        if data.shape[:1] != (models,):
+            raise ValueError(_ONE_EACH.format(models))
+        sizes: dict[Hashable, int] = {_MODEL: models, **(frame.sizes if data.ndim > 1 else {})}
+        weights = labelled_like(data, sizes, "weights")
+    if weights.sizes.get(_MODEL) != models:
+        raise ValueError(_ONE_EACH.format(models))
+    return weights
+
+
+def _bandwidth(request: Request, frame: Frame) -> Gather:
+    """Gamma, one for all points or one each. The dimensions of a sweep come first in `frame`."""
+    gamma = as_data(request.gamma, "gamma")
+    if not isinstance(gamma, LABELLED) and gamma.ndim == 1:
+        if gamma.shape == tuple(frame.sizes.values()):
+            raise ValueError(
+                f"gamma has {gamma.size} entries and no labels, and could be a sweep or one for "
+                f"each of {describe_sizes(frame.sizes)}; pass a DataArray"
+            )
+        gamma = xr.DataArray(gamma, dims="gamma")
+    gamma = labelled_like(gamma, frame.sizes, "gamma")
+    members = [getattr(forecast, "dim", None) for forecast in request.forecasts]
+    for dim in (*members, request.dim, *request.vector_dims):
+        if dim in gamma.dims and dim not in frame.sizes:
+            raise ValueError(f"gamma must broadcast with the result, which has no {dim!r}")
+    planner = plan(gamma, frame, LOOKUP, ("gamma", "the forecast"))
+    sweep: list[Hashable] = planner.added
+    frame.sizes = {dim: frame.sizes[dim] for dim in (*sweep, *frame.sizes)}
+    if sweep and set(sweep) == set(gamma.dims) and "gamma" not in frame.coords:
+        values = xr.Coordinates({"gamma": (gamma.dims, np.asarray(gamma))})
+        frame.coords.update(values.variables)
+        frame.indexes.update(values.xindexes)
+    return planner.apply(gamma.variable)

@@ -1,0 +1,101 @@
+"""Users' own score objects and model objects."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastuq._core.arrays import Array
+from fastuq._fitting.points import Points
+from fastuq.conformal._models import mixture_cutoff, mixture_transform
+from fastuq.conformal._prediction_sets import Bounds, clipped, get_field, has_field
+from fastuq.conformal._scores import collapsed
+
+
+def scores(score: Any, grid: Points, obs: Any) -> Any:
+    """What the object gives for the forecast and the observations, once those are lined up."""
+    y = grid.observed(obs)
+    given = score.score(grid.forecast, grid.labelled_like(np.broadcast_to(y, grid.shape)))
+    return np.where(np.isnan(y), np.nan, grid.numbers(given, "the result of score()"))
+
+
+def region(score: Any, grid: Points, cutoff: Any, bounds: Bounds) -> list[Any]:
+    """The object's region, as the built-in scores give theirs."""
+    given = score.region(grid.forecast, grid.labelled_like(cutoff))
+    if grid.kind == "Categorical":
+        included = get_field(given, "included") if has_field(given, "included") else given
+        placed = grid.place_with_last(included, "the result of region()")
+        return [placed.astype(bool), ~np.isnan(cutoff)]
+    if has_field(given, "lower") and has_field(given, "upper"):
+        given = get_field(given, "lower"), get_field(given, "upper")
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise TypeError(f"region() must return (lower, upper), not {type(given).__name__}")
+    pieces = np.ndim(given[0]) > len(grid.shape)
+    place = grid.place_with_last if pieces else grid.numbers
+    lower, upper = (place(end, "the result of region()") for end in given)
+    unknown = np.isnan(cutoff)[..., None] if pieces else np.isnan(cutoff)
+    with np.errstate(invalid="ignore"):
+        ends = collapsed(np.where(unknown, np.nan, lower), upper)
+        return [end.astype(grid.dtype) for end in clipped(ends, bounds)]
+
+
+def is_model(model: Any) -> bool:
+    methods = (getattr(model, name, None) for name in ("fit", "predict"))
+    return not isinstance(model, type) and all(map(callable, methods))
+
+
+class Models:
+    """A fitted copy of the user's model for each calibration; None where it had no rows."""
+
+    def __init__(self, objects: Array) -> None:
+        self.objects = objects
+
+    @classmethod
+    def fit(cls, model: Any, X: Array, s: Array) -> Models:
+        objects = np.full(len(s), None, object)
+        for i in range(len(s)):
+            if (rows := np.isfinite(X[i]).all(-1) & np.isfinite(s[i])).any():
+                objects[i] = copy.deepcopy(model)
+                objects[i].fit(X[i][rows], s[i][rows])
+        return cls(objects)
+
+    def state(self) -> dict[str, Array]:
+        return {"objects": self.objects}
+
+    def transform(self, X: Array, s: Array, threads: int | None) -> Array:
+        return self._apply(mixture_transform, X, s)
+
+    def cutoff(self, X: Array, t: Array, threads: int | None) -> Array:
+        return self._apply(mixture_cutoff, X, t)
+
+    def _apply(self, function: Callable[..., Array], X: Array, values: Array) -> Array:
+        out = np.full(X.shape[:2], np.nan)
+        for i, model in enumerate(self.objects):
+            if model is not None and (rows := np.isfinite(X[i]).all(-1)).any():
+                terms = _mixture(model.predict(X[i][rows]), int(rows.sum()))
+                out[i, rows] = function(*terms, values[i][rows])
+        return out
+
+
+def _mixture(prediction: Any, rows: int) -> tuple[Array, Array, Array | None]:
+    """mu, sigma and weights as (rows, terms)."""
+    if type(prediction).__name__ not in ("Normal", "NormalMixture"):
+        raise TypeError(
+            "the model's predict(X) must return a Normal or a NormalMixture, not "
+            f"{type(prediction).__name__}"
+        )
+    grid = Points.of(prediction)
+    if grid.shape not in ((), (1,), (rows,)):
+        raise ValueError(
+            f"the model's predict(X) must give one distribution for each of {rows} rows, not "
+            f"the shape {grid.shape}"
+        )
+    mu, sigma = (np.asarray(grid.arrays[name]) for name in ("mu", "sigma"))
+    if not (np.isfinite(mu).all() and np.isfinite(sigma).all() and (sigma >= 0).all()):
+        raise ValueError("the model's predict(X) must give a finite mu, and a finite sigma >= 0")
+    if grid.kind == "Normal":
+        return mu[..., None], sigma[..., None], None
+    return mu, sigma, grid.arrays.get("weights")
