@@ -1,4 +1,4 @@
-"""Build the C engine: one source, compiled for each instruction set and precision."""
+"""Build the C engine: each target.c is compiled for every instruction set and precision."""
 
 import os
 import platform
@@ -27,19 +27,24 @@ def is_x86() -> bool:
 class BuildEngine(build_ext):
     def build_extension(self, ext):
         targets = TARGETS | (X86_TARGETS if is_x86() else {})
-        jobs = [(name, bits, *targets[name]) for name in targets for bits in (32, 64)]
+        jobs = [
+            (source, name, bits, *targets[name])
+            for source in sorted(Path("csrc").rglob("target.c"))
+            for name in targets
+            for bits in (32, 64)
+        ]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             ext.extra_objects = list(pool.map(lambda job: self.compile_target(*job), jobs))
         super().build_extension(ext)
 
-    def compile_target(self, name, bits, vector_bytes, flags):
+    def compile_target(self, source, name, bits, vector_bytes, flags):
         macros = [
             ("FQ_BITS", bits),
             ("FQ_VECTOR_BYTES", vector_bytes or bits // 8),
             ("FQ_TARGET", f"fq_{name}_{bits}"),
         ]
         (built,) = self.compiler.compile(
-            ["csrc/target.c"],
+            [str(source)],
             output_dir=str(Path(self.build_temp, f"{name}_{bits}")),
             macros=macros,
             extra_postargs=FLAGS + flags,

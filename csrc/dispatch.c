@@ -2,27 +2,15 @@
 #include <stddef.h>
 #include "target.h"
 
-extern const fq_target fq_scalar_32, fq_scalar_64, fq_baseline_32, fq_baseline_64;
-#ifdef __x86_64__
-extern const fq_target fq_avx2_32, fq_avx2_64, fq_avx512_32, fq_avx512_64;
-#endif
+FQ_BUILDS(fq_target, measures)
 
 enum { SCALAR, BASELINE, AVX2, AVX512 };
 
-static const struct {
-    const char *name;
-    const fq_target *single, *full;
-} ISAS[] = {
-    {"scalar", &fq_scalar_32, &fq_scalar_64},
-    {"baseline", &fq_baseline_32, &fq_baseline_64},
-#ifdef __x86_64__
-    {"avx2", &fq_avx2_32, &fq_avx2_64},
-    {"avx512", &fq_avx512_32, &fq_avx512_64},
-#endif
-};
+#define NAME_OF(isa, unused) #isa,
+static const char *const ISA_NAMES[] = {FQ_EACH_ISA(NAME_OF, )};
 
 const char *fq_isa_name(int isa) {
-    return isa >= 0 && isa < (int)(sizeof ISAS / sizeof *ISAS) ? ISAS[isa].name : NULL;
+    return isa >= 0 && isa < (int)(sizeof ISA_NAMES / sizeof *ISA_NAMES) ? ISA_NAMES[isa] : NULL;
 }
 
 int fq_isa_supported(int isa) {
@@ -37,12 +25,8 @@ int fq_isa_supported(int isa) {
     return isa == SCALAR || isa == BASELINE;
 }
 
-static const fq_target *target(int isa, int bits) {
-    return bits == 32 ? ISAS[isa].single : ISAS[isa].full;
-}
-
 static const fq_target *target_for(int isa, const fq_job *job) {
-    return target(target(isa, job->bits)->accepts(job) ? isa : SCALAR, job->bits);
+    return build_for(build_for(isa, job->bits)->accepts(job) ? isa : SCALAR, job->bits);
 }
 
 int64_t fq_granularity(int isa, const fq_job *job) {
@@ -56,5 +40,5 @@ fq_status fq_measure(int isa, const fq_job *job, int64_t start, int64_t stop) {
 void fq_cancel(fq_job *job) { __atomic_store_n(&job->cancelled, 1, __ATOMIC_RELAXED); }
 
 fq_status fq_select(int isa, const fq_selection *job, int64_t start, int64_t stop) {
-    return target(isa, job->bits)->select(job, start, stop);
+    return build_for(isa, job->bits)->select(job, start, stop);
 }

@@ -1,4 +1,4 @@
-/* All kernels, for the FQ_BITS and FQ_VECTOR_BYTES of the command line, exported as FQ_TARGET. */
+/* All kernels, for the FQ_BITS and FQ_VECTOR_BYTES of the command line. */
 #include "target.h"
 #include "driver/group.h"
 
@@ -16,4 +16,4 @@ static const family *const FAMILIES[] = {&CRPS,          &ENERGY, &GAUSSIAN,  &L
 #include "driver/run.h"
 #include "kernels/select.h"
 
-const fq_target FQ_TARGET = {accepts, granularity, measure, select_ranks};
+const fq_target FQ_EXPORT(measures) = {accepts, granularity, measure, select_ranks};

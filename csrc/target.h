@@ -2,6 +2,7 @@
 #pragma once
 #include <stdbool.h>
 #include "fastuq.h"
+#include "isas.h"
 
 typedef struct {
     /* False if the job needs the one-lane target, whose scratch is the size of one point. */
