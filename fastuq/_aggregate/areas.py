@@ -1,0 +1,205 @@
+"""The one definition of area weights: each point of a grid weighs as much as its cell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fastuq._core.arrays import Array
+from fastuq._labels.frame import Frame
+from fastuq._labels.roles import is_station_dim, role, with_role
+
+# Steps that differ by less than this share are equal. Files round their coordinates.
+_SAME_STEP = 1e-3
+# A step this many times longer than both of its neighbours is a hole in the grid, not a cell.
+_HOLE = 4
+
+
+class AreaWeights(NamedTuple):
+    """Weights on the dimensions along which they vary, and the words that describe them."""
+
+    values: xr.Variable
+    method: str
+
+
+_EQUAL = AreaWeights(xr.Variable((), 1.0), "equal")
+
+
+def area_weights(
+    frame: Frame, dims: Collection[Hashable], source: xr.Dataset | None = None
+) -> AreaWeights:
+    """Weights for a mean over `dims`, in proportion to the areas of the cells on the sphere.
+
+    Stations, and points whose positions are not given, weigh alike. `source` is the Dataset that
+    the frame came from, if there is one: only a Dataset can hold cell bounds.
+    """
+    for coord in frame.coords.values():
+        if coord.attrs.get("standard_name") == "cell_area" and set(coord.dims) & set(dims):
+            return _as_cells(coord.dims, coord.values)
+    if _axis(frame, "latitude") is not None:
+        return _rectilinear(frame, dims, source)
+    for latitude in (frame.coords[name] for name in with_role(frame, "latitude")):
+        for longitude in (frame.coords[name] for name in with_role(frame, "longitude")):
+            if set(latitude.dims) == set(longitude.dims) and set(latitude.dims) & set(dims):
+                return _pointwise(frame, latitude, longitude.transpose(*latitude.dims))
+    return _EQUAL
+
+
+def _as_cells(dims: tuple[Hashable, ...], areas: Array) -> AreaWeights:
+    areas = np.nan_to_num(areas.astype(np.float64), nan=0.0)
+    return AreaWeights(xr.Variable(dims, areas), "cell area")
+
+
+def _axis(frame: Frame, kind: str) -> Hashable | None:
+    """The coordinate of a "latitude" or "longitude" axis, plain or rotated."""
+    for name, coord in frame.coords.items():
+        rotated = name == f"r{kind[:3]}" or coord.attrs.get("standard_name") == f"grid_{kind}"
+        on_axis = coord.ndim == 1 and not is_station_dim(frame, coord.dims[0])
+        if on_axis and (rotated or role(name, coord) == kind):
+            return name
+    return None
+
+
+def _rectilinear(
+    frame: Frame, dims: Collection[Hashable], source: xr.Dataset | None
+) -> AreaWeights:
+    weights = _EQUAL
+    for kind, measure in (("latitude", _band_areas), ("longitude", _arc_lengths)):
+        name = _axis(frame, kind)
+        if name is None or frame.coords[name].dims[0] not in dims:
+            continue
+        coord = frame.coords[name]
+        centres = coord.values.astype(np.float64)
+        sizes = measure(centres, _stated_bounds(name, coord, source))
+        if sizes is not None:
+            weights = AreaWeights(weights.values * xr.Variable(coord.dims, sizes), "cell area")
+        elif kind == "latitude":
+            cosine = np.maximum(np.cos(np.deg2rad(centres)), 0)
+            weights = AreaWeights(xr.Variable(coord.dims, cosine), "cosine of latitude")
+    return weights
+
+
+def _stated_bounds(name: Hashable, coord: xr.Variable, source: xr.Dataset | None) -> Array | None:
+    """The (cell, 2) bounds of `coord`, which may be a part of the axis `name` of `source`."""
+    if source is None or name not in source.variables:
+        return None
+    whole = source.variables[name]
+    bounds = source.variables.get(whole.encoding.get("bounds") or whole.attrs.get("bounds"))
+    if bounds is None or bounds.ndim != 2 or whole.dims[0] not in bounds.dims:
+        return None
+    position = {value: index for index, value in enumerate(whole.values.tolist())}
+    if not position.keys() >= set(coord.values.tolist()):
+        return None
+    ends = bounds.transpose(whole.dims[0], ...).values.astype(np.float64)
+    return ends[[position[value] for value in coord.values.tolist()]]
+
+
+def _band_areas(latitudes: Array, bounds: Array | None) -> Array | None:
+    """The area of each latitude's band, or None if the bands are even."""
+    distinct, index, repeats = np.unique(latitudes, return_inverse=True, return_counts=True)
+    edges = _edges(distinct)[index]
+    even = _alike(np.diff(edges), latitudes) and repeats.max(initial=1) == 1
+    edges = np.clip(edges, -90, 90)
+    if bounds is not None:
+        bounds = np.clip(np.sort(bounds), -90, 90)
+        even = even and np.allclose(bounds, edges, rtol=0, atol=_SAME_STEP * np.diff(edges).max())
+        edges = bounds
+    return None if even else np.diff(np.sin(np.deg2rad(edges)))[:, 0] / repeats[index]
+
+
+def _arc_lengths(longitudes: Array, bounds: Array | None) -> Array | None:
+    """The width of each longitude's cell, or None if all are alike. 0° and 360° share one."""
+    around = np.round(longitudes, 4) % 360
+    distinct, index, repeats = np.unique(around, return_inverse=True, return_counts=True)
+    if bounds is not None:
+        widths = np.abs(np.diff(bounds)[:, 0])
+        widths = np.minimum(widths, 360 - widths)
+    elif distinct.size < 2:
+        return None
+    else:
+        gaps = np.diff(distinct, append=distinct[0] + 360)
+        first = int(gaps.argmax()) + 1
+        if gaps.max() <= 2 * np.sort(gaps)[-2]:  # The grid goes round the globe.
+            widths = ((gaps + np.roll(gaps, 1)) / 2)[index]
+        else:
+            unwrapped = np.concatenate([distinct[first:], distinct[:first] + 360])
+            widths = np.roll(np.diff(_edges(unwrapped))[:, 0], first)[index]
+    widths = widths / repeats[index]
+    return None if _alike(widths, longitudes) else widths
+
+
+def _edges(centres: Array) -> Array:
+    """The (cell, 2) edges of sorted, distinct centres, halfway between neighbours."""
+    if centres.size < 2:
+        return centres[:, None] + np.array([-0.5, 0.5])
+    steps = np.diff(centres)
+    neighbour = np.maximum(np.r_[np.inf, steps[:-1]], np.r_[steps[1:], np.inf])
+    steps = np.r_[np.nan, np.where(steps > _HOLE * neighbour, np.nan, steps), np.nan]
+    before, after = steps[:-1], steps[1:]
+    below, above = np.where(before > 0, before, after), np.where(after > 0, after, before)
+    return np.stack([centres - below / 2, centres + above / 2], axis=-1)
+
+
+def _alike(steps: Array, coordinates: Array) -> bool:
+    """Whether steps are equal but for rounding, to float32 or to GRIB 1's thousandths."""
+    if not steps.size:
+        return True
+    rounding = 4 * np.spacing(np.float32(np.abs(coordinates).max()))
+    rounding += min(1e-3, 0.05 * steps.max())
+    return bool(np.ptp(steps) <= _SAME_STEP * steps.max() + rounding)
+
+
+def _pointwise(frame: Frame, latitude: xr.Variable, longitude: xr.Variable) -> AreaWeights:
+    """Weights where each point states its own position."""
+    lat, lon = (coord.values.astype(np.float64) for coord in (latitude, longitude))
+    named = [name for name, coord in frame.coords.items() if coord.dims == latitude.dims]
+    if any(role(name, frame.coords.get(name)) == "station" for name in (*latitude.dims, *named)):
+        return _EQUAL
+    if lat.ndim == 2 and min(lat.shape) > 1:
+        areas = _mesh_areas(lat, lon)
+    else:
+        areas = _ring_areas(lat, lon) if lat.ndim == 1 else None
+    if areas is None or not np.nansum(areas) > 0:
+        return _EQUAL
+    return _as_cells(latitude.dims, areas)
+
+
+def _mesh_areas(lat: Array, lon: Array) -> Array | None:
+    """Cell areas of a projected or curvilinear grid, from the steps between its points."""
+    if np.isnan(lat + lon).any():
+        return None
+    phi, lam = np.deg2rad(lat), np.deg2rad(lon)
+    unit = np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], axis=-1)
+    steps = [np.gradient(unit, axis=k, edge_order=2 if lat.shape[k] > 2 else 1) for k in (0, 1)]
+    return np.linalg.norm(np.cross(*steps), axis=-1)
+
+
+def _ring_areas(lat: Array, lon: Array) -> Array | None:
+    """Cell areas of a list of points that lie evenly on circles of latitude, as reduced grids do.
+
+    None for any other list, such as stations, and for HEALPix, whose cells are equal.
+    """
+    rings, ring, counts = np.unique(lat, return_inverse=True, return_counts=True)
+    is_healpix = rings.size == 4 * math.sqrt(lat.size / 12) - 1
+    if rings.size < 2 or np.median(counts) < 4 or is_healpix or np.isnan(lat + lon).any():
+        return None
+    order = np.lexsort((lon % 360, ring))
+    same_ring = np.diff(ring[order]) == 0
+    gaps, ring_of_gap = np.diff(lon[order] % 360)[same_ring], ring[order][1:][same_ring]
+    spacing = np.full(rings.size, np.inf)
+    np.minimum.at(spacing, ring_of_gap, gaps)
+    if not spacing.min() > 0:
+        return None
+    multiples = gaps / spacing[ring_of_gap]
+    if np.mean(np.abs(multiples - np.round(multiples)) < 0.02) < 0.9:
+        return None
+    known = np.isfinite(spacing)
+    spacing = np.interp(rings, rings[known], spacing[known])
+    bands = _band_areas(rings, None)
+    if bands is None:
+        bands = np.maximum(np.cos(np.deg2rad(rings)), 0)
+    return (bands * spacing)[ring]

@@ -1,0 +1,83 @@
+"""Area weights against the areas of bands on the sphere, worked out by hand."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from fastuq._aggregate.areas import area_weights
+from fastuq._labels.frame import Frame
+
+
+def weights_of(coords, source=None):
+    data = xr.Dataset(coords=coords)
+    found = area_weights(Frame.of(data), list(data.dims), source)
+    return found.values / found.values.sum(), found.method
+
+
+def sine(degrees):
+    return np.sin(np.deg2rad(degrees))
+
+
+def octahedral(rows):
+    latitudes = np.rad2deg(np.arcsin(np.polynomial.legendre.leggauss(2 * rows)[0]))
+    counts = 20 + 4 * np.r_[np.arange(rows), np.arange(rows)[::-1]]
+    return np.repeat(latitudes, counts), np.concatenate([np.arange(n) * 360 / n for n in counts])
+
+
+@pytest.mark.parametrize("name", ["lat", "rlat"])
+@pytest.mark.parametrize("lon", [np.arange(0, 360, 0.1), np.r_[350:360, 0:10], [5.0], [0, 180]])
+def test_even_grids_take_the_cosine(name, lon):
+    lat = np.linspace(90, -90, 1801, dtype=np.float32)
+    weights, method = weights_of({name: lat, "lon": np.float32(lon)})
+    cosine = np.cos(np.deg2rad(lat.astype(float)))
+    assert method == "cosine of latitude"
+    np.testing.assert_allclose(weights, cosine / cosine.sum(), rtol=1e-14)
+
+
+def test_uneven_latitudes_take_their_bands():
+    weights, method = weights_of({"lat": [60.0, 20, 10, 0]})
+    bands = np.diff(sine([-5, 5, 15, 40, 80]))[::-1]
+    assert method == "cell area"
+    np.testing.assert_allclose(weights, bands / bands.sum())
+
+
+def test_a_hole_in_an_even_grid_has_no_area():
+    assert weights_of({"lat": [-61.0, -60, 10, 11]})[1] == "cosine of latitude"
+
+
+def test_stated_bounds_decide_also_for_a_part_of_the_axis():
+    bounds = ("lat", "end"), [[0, 5], [5, 25], [25, 30]]
+    source = xr.Dataset(coords={"lat": ("lat", [4, 15, 26], {"bounds": "b"}), "b": bounds})
+    weights, _ = weights_of({"lat": [26, 15]}, source)
+    np.testing.assert_allclose(weights[0], (sine(30) - sine(25)) / (sine(30) - sine(5)))
+
+
+def test_uneven_and_repeated_longitudes():
+    weights, _ = weights_of({"lat": [0.0], "lon": [-10.0, 0, 10, 30]})
+    np.testing.assert_allclose(weights[0], np.array([10, 10, 15, 20]) / 55)
+    weights, _ = weights_of({"lat": [0.0], "lon": [0.0, 90, 180, 270, 360]})
+    np.testing.assert_allclose(weights[0], [1 / 8, 1 / 4, 1 / 4, 1 / 4, 1 / 8])
+
+
+def test_an_octahedral_grid_in_any_order():
+    lat, lon = octahedral(96)
+    order = np.random.default_rng(0).permutation(lat.size)
+    weights, _ = weights_of({"lat": ("values", lat[order]), "lon": ("values", lon[order])})
+    assert float(weights[np.abs(lat[order]) < 20].sum()) == pytest.approx(0.336, abs=5e-4)
+
+
+def test_a_mercator_grid_takes_the_squared_cosine():
+    y, lon = np.meshgrid(np.linspace(0, 1.5, 60), np.linspace(170, 200, 30), indexing="ij")
+    lat = np.rad2deg(np.arctan(np.sinh(y)))
+    weights, _ = weights_of(
+        {"lat": (("y", "x"), lat), "lon": (("y", "x"), (lon + 180) % 360 - 180)}
+    )
+    exact = np.cos(np.deg2rad(lat)) ** 2
+    np.testing.assert_allclose(weights, exact / exact.sum(), rtol=2e-3)
+
+
+def test_stations_weigh_alike():
+    lat, lon = np.random.default_rng(0).uniform(0, 8, (2, 500)).round(2)
+    assert weights_of({"lat": ("point", lat), "lon": ("point", lon)})[1] == "equal"
+    lat, lon = octahedral(4)
+    assert weights_of({"lat": ("station", lat), "lon": ("station", lon)})[1] == "equal"
