@@ -1,4 +1,4 @@
-"""CF attributes for results. They are built afresh: only units and the grid mapping carry over."""
+"""CF attributes for results. Only units, the grid mapping and the time window carry over."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from typing import Any
 
 import xarray as xr
 
+from fastuq._labels.frame import WINDOW_LINK, window_link
 from fastuq._labels.units import is_temperature, raised, units_of
+from fastuq._labels.windows import with_cf_windows
 from fastuq._version import __version__
 
 
@@ -32,6 +34,8 @@ def field_attributes(
             attrs["units_metadata"] = f"temperature: {'on_scale' if on_scale else 'difference'}"
     if source is not None and (mapping := grid_mapping(source)):
         attrs["grid_mapping"] = mapping
+    if isinstance(source, xr.DataArray) and (window := window_link(source)) in source.coords:
+        attrs[WINDOW_LINK] = window
     attrs.update(
         {k: int(v) if isinstance(v, bool) else v for k, v in extra.items() if v is not None}
     )
@@ -49,7 +53,11 @@ def grid_mapping(data: xr.DataArray | xr.Variable) -> str | None:
 
 
 def fields_of(dataset: xr.Dataset) -> dict[Any, xr.DataArray]:
-    """The data variables but for cell bounds and grid mappings, which become coordinates."""
+    """The data variables but for cell bounds and grid mappings, which become coordinates.
+
+    A DataArray cannot hold bounds, so each field gets the time window that they state.
+    """
+    dataset = with_cf_windows(dataset)
     variables = dataset.variables.values()
     mappings = {grid_mapping(variable) for variable in variables} & set(dataset.data_vars)
     bounds = {v.attrs.get("bounds") or v.encoding.get("bounds") for v in variables}

@@ -12,6 +12,10 @@ import xarray as xr
 _STORAGE = frozenset(
     {"_FillValue", "missing_value", "_ChunkSizes", "bounds", "climatology", "coordinates"}
 )
+WINDOW_TITLE = "time window of the values"
+"""The `long_name` by which a window coordinate is known. See `windows.py`."""
+WINDOW_LINK = "window"
+"""The attribute in which a field names its window coordinate."""
 
 
 @dataclass
@@ -24,9 +28,16 @@ class Frame:
 
     @classmethod
     def of(cls, data: Labelled, without: Collection[Hashable] = ()) -> Frame:
-        """The frame of `data`, less the dimensions `without` and every coordinate along them."""
+        """The frame of `data`, less the dimensions `without` and every coordinate along them.
+
+        A DataArray's frame also leaves out the time windows of the other fields of its Dataset.
+        """
         if not isinstance(data, Frame):
-            data = cls(dict(data.sizes), dict(data.coords.variables), dict(data.xindexes))
+            labels = dict(data.coords.variables)
+            if isinstance(data, xr.DataArray):
+                own = window_link(data)
+                labels = {n: c for n, c in labels.items() if n == own or not is_window(c)}
+            data = cls(dict(data.sizes), labels, dict(data.xindexes))
         dropped = set(without)
         coords = {name: c for name, c in data.coords.items() if dropped.isdisjoint(c.dims)}
         return cls(
@@ -60,6 +71,20 @@ class Frame:
 
 
 Labelled = xr.DataArray | xr.Dataset | Frame
+
+
+def is_window(coord: xr.Variable | xr.DataArray) -> bool:
+    """Whether a coordinate holds time windows."""
+    return coord.attrs.get("long_name") == WINDOW_TITLE
+
+
+def window_link(field: xr.DataArray) -> str:
+    """What a field's own window coordinate is called, if it has one.
+
+    Arithmetic may drop the attribute and renaming changes the name, so either will do.
+    """
+    default = "window" if field.name is None else f"{field.name}_window"
+    return str(field.attrs.get(WINDOW_LINK, default))
 
 
 def describe_sizes(sizes: Any) -> str:

@@ -201,7 +201,7 @@ class Planner:
     def _counts(self, name: Hashable, coord: xr.Variable, timed: bool) -> bool:
         """Whether a scalar coordinate says where the values are, not where they came from."""
         kind = role(name, coord)
-        if kind == "member" or (timed and kind in TIME_ROLES):
+        if kind in ("member", "window") or (timed and kind in TIME_ROLES):
             return False
         if kind in GEOGRAPHIC_ROLES and self._names_a_station():
             return False

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import xarray as xr
 
-from fastuq._labels.frame import Frame, Labelled, describe_sizes
+from fastuq._labels.advice import advice
+from fastuq._labels.frame import WINDOW_TITLE, Frame, Labelled, describe_sizes
 
 MEMBER_NAMES = ("number", "realization", "member", "ensemble_member", "ensemble", "ens", "sample")
+MODEL_NAMES = ("model", "source_id")
 TIME_ROLES = frozenset({"time", "start", "lead"})
 GEOGRAPHIC_ROLES = frozenset({"latitude", "longitude"})
+GRID_ROLES = GEOGRAPHIC_ROLES | {"x", "y"}
+VERTICAL_ROLES = frozenset({"pressure", "height", "depth", "vertical"})
 
 _BY_STANDARD_NAME = {
     "realization": "member",
@@ -48,15 +52,27 @@ _NAMES = {
 }
 _BY_NAME = {name: role for role, names in _NAMES.items() for name in names}
 _STATION = re.compile(r"(station|site|stn|stid|location|gauge|wmo)s?(_?(id|name|code|number))?|id")
+_OTHER_MEMBER_NAMES = re.compile(
+    r"reali[sz]ations?|samples|variant_label|perturbation(_?number)?"
+    r"|(ens(emble)?_?)?(mem|mbr|members?)(_?(id|index|number))?|ens(emble)?(_?\d|_id|_index)"
+)
 _DEGREES = re.compile(r"degrees?_?(?:(n|north)|e|east)")
-_CLUES = ("standard_name", "units", "cf_role", "axis", "positive")
+_CLUES = (
+    "standard_name",
+    "units",
+    "cf_role",
+    "axis",
+    "positive",
+    "long_name",
+    "_CoordinateAxisType",
+)
 
 
 def role(name: Hashable, coord: xr.Variable | xr.DataArray | None = None) -> str | None:
     """The meaning of a coordinate, or None.
 
-    One of member, latitude, longitude, y, x, time, start, lead, station, pressure, height, depth
-    and vertical.
+    One of member, latitude, longitude, y, x, time, start, lead, station, pressure, height, depth,
+    vertical and window.
     """
     attrs = {} if coord is None else coord.attrs
     return _role(str(name).lower(), *[str(attrs.get(clue, "")) for clue in _CLUES])
@@ -64,19 +80,46 @@ def role(name: Hashable, coord: xr.Variable | xr.DataArray | None = None) -> str
 
 @functools.lru_cache(maxsize=1024)
 def _role(
-    name: str, standard_name: str, units: str, cf_role: str, axis: str, positive: str
+    name: str,
+    standard_name: str,
+    units: str,
+    cf_role: str,
+    axis: str,
+    positive: str,
+    long_name: str,
+    axis_type: str,
 ) -> str | None:
+    if long_name == WINDOW_TITLE:
+        return "window"
     if standard_name in _BY_STANDARD_NAME:
         return _BY_STANDARD_NAME[standard_name]
     if degrees := _DEGREES.fullmatch(units.lower()):
         return "latitude" if degrees[1] else "longitude"
     if name in _BY_NAME:
         return _BY_NAME[name]
-    if cf_role == "timeseries_id" or _STATION.fullmatch(name):
+    if cf_role in ("timeseries_id", "station_id") or _STATION.fullmatch(name):
         return "station"
     if axis == "Z" or positive:
         return "vertical"
+    if axis == "E" or axis_type == "Ensemble" or _OTHER_MEMBER_NAMES.fullmatch(name):
+        return "member"
     return {"T": "time", "X": "x", "Y": "y"}.get(axis)
+
+
+def role_in(data: Labelled, name: Hashable) -> str | None:
+    """The role of the coordinate or dimension `name` of `data`."""
+    return role(name, _coords(data).get(name))
+
+
+def names_with_role(data: Labelled, wanted: str) -> list[Hashable]:
+    """The dimensions, with labels or without, then the other coordinates, that have a role."""
+    coords = _coords(data)
+    names = dict.fromkeys([*data.sizes, *coords])
+    return [name for name in names if role(name, coords.get(name)) == wanted]
+
+
+def _coords(data: Labelled) -> Mapping[Hashable, xr.Variable]:
+    return data.coords if isinstance(data, Frame) else data.coords.variables
 
 
 def with_role(frame: Frame, wanted: str) -> list[Hashable]:
@@ -86,20 +129,23 @@ def with_role(frame: Frame, wanted: str) -> list[Hashable]:
 
 
 def member_dims(data: Labelled) -> list[Hashable]:
-    """The dimensions whose name or standard name says that they hold ensemble members."""
-    coords = data.coords if isinstance(data, Frame) else data.coords.variables
-    return [
+    """The dimensions that hold ensemble members. The usual names outrank the rarer spellings."""
+    coords = _coords(data)
+    usual = [
         dim
         for dim in data.sizes
-        if str(dim).lower() in MEMBER_NAMES or role(dim, coords.get(dim)) == "member"
+        if str(dim).lower() in MEMBER_NAMES
+        or (dim in coords and coords[dim].attrs.get("standard_name") == "realization")
     ]
+    return usual or [dim for dim in data.sizes if role(dim, coords.get(dim)) == "member"]
 
 
-def member_dim(data: Labelled, cure: str = "name it with dim=") -> Hashable:
+def member_dim(data: Labelled, cure: str | None = None) -> Hashable:
     """The one member dimension. With none or several, a ValueError lists the dimensions."""
     found = member_dims(data)
     if len(found) == 1:
         return found[0]
+    cure = cure or advice("name it with dim=", "name it with --member-dim")
     problem = f"{found} could each be" if found else "none has a usual name for"
     raise ValueError(
         f"of the dimensions {describe_sizes(data.sizes)}, {problem} the member dimension; {cure}"

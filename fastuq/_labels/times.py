@@ -12,10 +12,12 @@ import xarray as xr
 from fastuq._core.arrays import Array
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.roles import role, with_role
+from fastuq._labels.time_units import calendar_name, months_in, seconds_in
 from fastuq._labels.units import symbol, units_of
 
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "week": 604800, "weeks": 604800}
-_MONTHS = {"month": 1, "year": 12}
+MONTH_KEY = 31 * 86400 * 10**6
+"""How far apart `date_keys` puts the starts of successive months."""
+_ONE_SECOND = np.timedelta64(1, "s")
 _MISSING = np.iinfo(np.int64).min
 
 
@@ -132,9 +134,15 @@ def decoded(coord: xr.Variable) -> xr.Variable:
         return coord
     import cftime
 
-    calendar = str(coord.attrs.get("calendar", "standard"))
-    calendar = {"360": "360_day", "365": "365_day"}.get(calendar, calendar)
-    dates = cftime.num2date(coord.values.astype(np.float64), units, calendar)
+    unit, epoch = units.split(" since ", 1)
+    calendar = calendar_name(coord.attrs.get("calendar"))
+    numbers = coord.values.astype(np.float64)
+    if months := months_in(unit):
+        origin = np.full(coord.shape, cftime.num2date(0, f"days since {epoch}", calendar))
+        return xr.Variable(coord.dims, add_fractional_months(origin, numbers * months))
+    if (seconds := seconds_in(unit)) is None:
+        raise ValueError(f"cannot decode times in {units!r}: {unit!r} is no unit of time")
+    dates = cftime.num2date(numbers * seconds, f"seconds since {epoch}", calendar)
     return xr.Variable(coord.dims, np.asarray(dates, dtype=object))
 
 
@@ -146,7 +154,7 @@ def date_keys(coord: xr.Variable) -> Array:
         within = (values - months).astype("m8[us]").astype(np.int64)
         known = ~np.isnat(values)
         count = np.where(known, months.astype(np.int64), 0) + 1970 * 12
-        return np.where(known, count * (31 * 86400 * 10**6) + within, _MISSING)
+        return np.where(known, count * MONTH_KEY + within, _MISSING)
     return np.array([_date_key(date) for date in values.flat], np.int64).reshape(values.shape)
 
 
@@ -167,8 +175,8 @@ def lead_seconds(lead: xr.Variable) -> Array | None:
     if values.dtype.kind == "O" and all(isinstance(v, datetime.timedelta) for v in values.flat):
         values = values.astype("m8[us]")
     if values.dtype.kind == "m":
-        return np.asarray(values / np.timedelta64(1, "s"))
-    scale = _SECONDS.get(symbol(units_of(lead) or ""))
+        return np.asarray(values / _ONE_SECOND)
+    scale = seconds_in(units_of(lead))
     if scale is None or values.dtype.kind not in "iuf":
         return None
     return np.asarray(values.astype(np.float64) * scale)
@@ -187,8 +195,8 @@ def _add_lead(start: xr.Variable, lead: xr.Variable, name: Hashable) -> xr.Varia
             return xr.Variable(tuple(sizes), dates + spread(lead.values))
     elif holds_dates(start):
         if (seconds := lead_seconds(lead)) is not None:
-            return xr.Variable(tuple(sizes), _add_seconds(dates, spread(seconds)))
-        if (months := _MONTHS.get(symbol(units_of(lead) or ""))) is not None:
+            return xr.Variable(tuple(sizes), add_seconds(dates, spread(seconds)))
+        if (months := months_in(units_of(lead))) is not None:
             return xr.Variable(tuple(sizes), add_months(dates, spread(lead.values * months), name))
     raise ValueError(
         f"cannot add the lead {name!r} ({lead.dtype}, units {units_of(lead)!r}) to the start "
@@ -197,7 +205,25 @@ def _add_lead(start: xr.Variable, lead: xr.Variable, name: Hashable) -> xr.Varia
     )
 
 
-def _add_seconds(dates: Array, seconds: Array) -> Array:
+def seconds_between(first: xr.Variable, second: xr.Variable) -> Array:
+    """Seconds from `first` to `second`: dates on one calendar, or leads, of one shape."""
+    if holds_dates(first):
+        return np.asarray(np.asarray(second.values - first.values, "m8[us]") / _ONE_SECOND)
+    one, other = lead_seconds(first), lead_seconds(second)
+    assert one is not None and other is not None
+    return np.asarray(other - one)
+
+
+def month_start(dates: Array) -> Array:
+    """Midnight on the first of each date's month."""
+    if dates.dtype.kind == "M":
+        return np.asarray(dates.astype("M8[M]").astype(dates.dtype))
+    first = {"day": 1, "hour": 0, "minute": 0, "second": 0, "microsecond": 0}
+    return np.asarray(np.frompyfunc(lambda date: date.replace(**first), 1, 1)(dates))
+
+
+def add_seconds(dates: Array, seconds: Array) -> Array:
+    """Dates some seconds later, on any calendar."""
     steps = np.round(seconds * 1e6).astype("m8[us]")
     return np.asarray(dates + (steps if dates.dtype.kind == "M" else steps.astype(object)))
 
@@ -205,7 +231,7 @@ def _add_seconds(dates: Array, seconds: Array) -> Array:
 def add_months(dates: Array, months: Array, name: Hashable) -> Array:
     """Dates some calendar months later, for arrays of one shape. `name` is the lead's."""
     if getattr(dates.flat[0], "calendar", None) == "360_day":
-        return _add_seconds(dates, months.astype(np.float64) * 30 * 86400)
+        return add_seconds(dates, months.astype(np.float64) * 30 * 86400)
     if (months != np.round(months)).any():
         raise ValueError(
             f"the lead {name!r} holds fractions of a month, which have no fixed length on this "
@@ -218,6 +244,19 @@ def add_months(dates: Array, months: Array, name: Hashable) -> Array:
         day = dates.astype("M8[D]")
         return np.asarray(np.minimum(later + (day - first), last_day) + (dates - day))
     return np.asarray(np.frompyfunc(_months_later, 2, 1)(dates, months))
+
+
+def add_fractional_months(dates: Array, months: Array) -> Array:
+    """Dates some calendar months later. A fraction is that share of the month that follows."""
+    dates, months = np.broadcast_arrays(dates, months)
+    whole, fraction = np.divmod(months.ravel().astype(np.float64), 1)
+    if not whole.size:
+        return dates
+    first, second = (add_months(dates.ravel(), whole + extra, "time") for extra in (0, 1))
+    lengths = (second - first).astype("m8[s]").astype(np.float64)
+    steps = np.round(lengths * fraction).astype("m8[s]")
+    later = first + (steps if first.dtype.kind == "M" else steps.astype(object))
+    return np.asarray(later.reshape(dates.shape))
 
 
 def _months_later(date: Any, months: float) -> Any:

@@ -1,0 +1,210 @@
+"""The time window that a value covers, as when it is a total over six hours.
+
+A field's window is a coordinate of text, such as "sum over 6h" or "mean over 1 month ending +360h".
+The window ends at the valid time, or as much later as "ending" says. An empty text states nothing.
+Text survives selection, joining and every file format, and since it is relative to the valid time
+it lies along the lead alone wherever the start makes no difference.
+
+The fields of a Dataset share their coordinates, so each has its own, called `NAME_window`, and
+names it in its attribute `window`. `Frame.of` leaves out the windows of other fields.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._core.arrays import Array
+from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, is_window
+from fastuq._labels.roles import role
+from fastuq._labels.time_units import duration_seconds, duration_text
+from fastuq._labels.times import (
+    MONTH_KEY,
+    add_months,
+    date_keys,
+    decoded,
+    holds_dates,
+    lead_seconds,
+    month_start,
+    seconds_between,
+    time_names,
+)
+
+Fields = TypeVar("Fields", xr.DataArray, xr.Dataset)
+
+_TEXT = re.compile(r"(\w+) over (?:(\d+) months?|(\S+))(?: ending (\S+))?")
+_CELL_METHOD = re.compile(r"((?:\w+:\s*)+)(\w+)")
+_METHODS = {"accum": "sum", "avg": "mean", "average": "mean", "max": "maximum", "min": "minimum"}
+
+
+class Window(NamedTuple):
+    """One label of a window coordinate. Its length is in `seconds` or in `months`, never both."""
+
+    method: str
+    """As in CF's cell_methods: sum, mean, maximum and so on."""
+    seconds: float = 0.0
+    months: int = 0
+    end: float = 0.0
+    """Seconds from the valid time to the window's end."""
+
+    @classmethod
+    def parse(cls, label: object) -> Window | None:
+        """The window that a label states, if it states one."""
+        text = label.decode() if isinstance(label, bytes) else str(label)
+        if (found := _TEXT.fullmatch(text)) is None:
+            return None
+        seconds, end = (duration_seconds(part or "0s") for part in found.group(3, 4))
+        return cls(found[1], seconds, int(found[2] or 0), end)
+
+    @property
+    def extent(self) -> str:
+        """The label without its ending: "sum over 6h"."""
+        months = f"{self.months} month{'s' * (self.months > 1)}"
+        return f"{self.method} over {months if self.months else duration_text(self.seconds)}"
+
+    def __str__(self) -> str:
+        sign = "+" if self.end > 0 else ""
+        return f"{self.extent} ending {sign}{duration_text(self.end)}" if self.end else self.extent
+
+
+def window_name(data: Labelled) -> Hashable | None:
+    """The name of the window coordinate of one field, or of its frame."""
+    coords = (data if isinstance(data, Frame) else Frame.of(data)).coords
+    return next((name for name, coord in coords.items() if is_window(coord)), None)
+
+
+def window_of(data: Labelled) -> xr.Variable | None:
+    """The window coordinate of one field, or of its frame."""
+    frame = data if isinstance(data, Frame) else Frame.of(data)
+    name = window_name(frame)
+    return None if name is None else frame.coords[name]
+
+
+def parsed(window: xr.Variable) -> tuple[list[Window | None], Array]:
+    """The distinct windows of a coordinate, and in its shape the number of each label's."""
+    numbers, labels = pd.factorize(window.values.ravel(), use_na_sentinel=False)
+    return [Window.parse(label) for label in labels], numbers.reshape(window.shape)
+
+
+def with_window(data: Fields, window: xr.Variable, name: Hashable = None) -> Fields:
+    """An array, or a Dataset's field `name`, with this window in place of any that it had."""
+    if isinstance(data, xr.DataArray):
+        key = "window" if data.name is None else f"{data.name}_window"
+        stale = [name for name, coord in data.coords.variables.items() if is_window(coord)]
+        return data.drop_vars(stale).assign_coords({key: window}).assign_attrs({WINDOW_LINK: key})
+    key = f"{name}_window"
+    result = data.assign_coords({key: window})
+    result.variables[name].attrs = {**result.variables[name].attrs, WINDOW_LINK: key}
+    return result
+
+
+def window_ending(method: str, length: xr.Variable) -> xr.Variable:
+    """Windows that end at the valid time, as GRIB's step ranges do.
+
+    `length` holds durations, or numbers with a unit of time; a missing one states nothing.
+    `method` is CF's word or GRIB's stepType.
+    """
+    seconds = lead_seconds(length)
+    assert seconds is not None
+    return _coordinate(method, length.dims, seconds, 0, 0)
+
+
+def window_between(
+    method: str, begin: xr.Variable, end: xr.Variable, valid: xr.Variable
+) -> xr.Variable:
+    """Windows from `begin` to `end`, of values stamped `valid`. All are dates, or all leads."""
+    sizes = {**valid.sizes, **end.sizes, **begin.sizes}
+    begin, end, valid = (v.to_base_variable().set_dims(sizes) for v in (begin, end, valid))
+    months: Array | int = 0
+    if holds_dates(end):
+        (first, rest), (last, more) = (np.divmod(date_keys(v), MONTH_KEY) for v in (begin, end))
+        months = np.where((rest == 0) & (more == 0), last - first, 0)
+    seconds = seconds_between(begin, end)
+    return _coordinate(method, end.dims, seconds, months, seconds_between(valid, end))
+
+
+def window_of_month(method: str, valid: xr.Variable) -> xr.Variable:
+    """Windows that cover the calendar month in which each valid time lies."""
+    begin = month_start(valid.values)
+    end = add_months(begin, np.ones(begin.shape), "month")
+    return window_between(method, *(xr.Variable(valid.dims, d) for d in (begin, end)), valid)
+
+
+def _coordinate(
+    method: str, dims: tuple[Hashable, ...], seconds: Array, months: Array | int, end: Array | int
+) -> xr.Variable:
+    method = _METHODS.get(method, method)
+    rows = np.stack(np.broadcast_arrays(seconds, months, end), axis=-1).reshape(-1, 3)
+    rows[~np.isfinite(rows).all(axis=1)] = -1
+    distinct, numbers = np.unique(rows, axis=0, return_inverse=True)
+    labels = [
+        "" if length < 0 else str(Window(method, 0 if count else length, int(count), offset))
+        for length, count, offset in distinct.tolist()
+    ]
+    values = np.array(labels, str)[numbers.ravel()].reshape(np.shape(seconds))
+    return xr.Variable(dims, values, {"long_name": WINDOW_TITLE})
+
+
+def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
+    """The dataset with a window for each field whose `cell_methods` and time bounds state one."""
+    bounded = {
+        name: bounds
+        for name, coord in dataset.coords.variables.items()
+        if (bounds := coord.attrs.get("bounds") or coord.encoding.get("bounds")) in dataset
+    }
+    for name in list(dataset.data_vars) if bounded else ():
+        frame = Frame.of(dataset[name])
+        if name in bounded.values() or window_name(frame) is not None:
+            continue
+        times = time_names(frame)
+        # Bounds on a start that has a lead beside it are the span of a lagged ensemble's starts.
+        clocks = (times.valid, times.lead, times.start if times.lead is None else None)
+        clock = next((clock for clock in clocks if clock in bounded), None)
+        method = time_method(dataset.variables[name], frame)
+        if clock is None or method in (None, "point"):
+            continue
+        window = _from_bounds(str(method), frame.coords[clock], dataset.variables[bounded[clock]])
+        if window is not None:
+            dataset = with_window(dataset, window, name)
+    return dataset
+
+
+def time_method(field: xr.Variable | xr.DataArray, frame: Frame) -> str | None:
+    """What a field's attributes say was done over time: "point", "sum", "mean" and so on.
+
+    Of several methods the first counts, so a monthly mean of daily maxima is a "maximum".
+    """
+    stated = re.sub(r"\(.*?\)", "", str(field.attrs.get("cell_methods", "")))
+    for names, method in _CELL_METHOD.findall(stated):
+        for name in names.replace(":", " ").split():
+            if role(name, frame.coords.get(name)) in ("time", "start", "lead"):
+                return str(_METHODS.get(method, method))
+    if step_type := field.attrs.get("GRIB_stepType"):
+        return "point" if step_type == "instant" else _METHODS.get(step_type, step_type)
+    # CF's default for what piles up in time is the sum.
+    amount = r".*(precipitation|rainfall|snowfall)_amount|integral_wrt_time_of_.*"
+    return "sum" if re.fullmatch(amount, str(field.attrs.get("standard_name"))) else None
+
+
+def _from_bounds(method: str, clock: xr.Variable, bounds: xr.Variable) -> xr.Variable | None:
+    vertices = [dim for dim in bounds.dims if dim not in clock.dims]
+    if len(vertices) != 1 or bounds.sizes[vertices[0]] != 2 or not clock.size:
+        return None
+    inherited = {key: clock.attrs[key] for key in ("units", "calendar") if key in clock.attrs}
+    if "units" in clock.encoding:  # xarray decodes a lead, and leaves its bounds as numbers.
+        inherited.setdefault("units", clock.encoding["units"])
+    edges = decoded(xr.Variable(bounds.dims, bounds.values, {**inherited, **bounds.attrs}))
+    clock = decoded(clock)
+    if holds_dates(edges) != holds_dates(clock):
+        return None
+    if not holds_dates(edges) and any(lead_seconds(v) is None for v in (edges, clock)):
+        return None
+    begin, end = (edges.isel({vertices[0]: side}) for side in (0, 1))
+    if (seconds_between(begin, end) < 0).any():
+        begin, end = end, begin
+    return window_between(method, begin, end, clock)
