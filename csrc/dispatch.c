@@ -42,3 +42,9 @@ void fq_cancel(fq_job *job) { __atomic_store_n(&job->cancelled, 1, __ATOMIC_RELA
 fq_status fq_select(int isa, const fq_selection *job, int64_t start, int64_t stop) {
     return build_for(isa, job->bits)->select(job, start, stop);
 }
+
+fq_summary_status fq_summarise(int isa, const fq_summary *job, int64_t start, int64_t stop) {
+    const int64_t widest_vector = 64;
+    const bool fits = job->members * widest_vector <= FQ_SCRATCH_LIMIT;
+    return build_for(fits ? isa : SCALAR, job->bits)->summarise(job, start, stop);
+}

@@ -98,6 +98,27 @@ typedef struct {
     fq_array reference;
 } fq_selection;
 
+/* The statistics of each point's members. fastuq/_engine/member_statistics.py defines them. */
+typedef struct {
+    int bits;
+    fq_grid grid;
+    int64_t members, threshold_count, level_count;
+    fq_array value, weight, obs;
+    const fq_array *thresholds;
+    const double *levels;
+    double fair;
+    int roots; /* Take the members' square roots first. */
+    /* The results, each null if not wanted. The last four have rows of one value a point. */
+    double *count, *overlap, *mean, *variance, *spread, *crps, *below, *equal;
+    double *above, *quantiles, *alpha, *beta;
+} fq_summary;
+
+typedef struct {
+    int64_t flags;
+    int64_t missing, infinite, negative; /* Members. The last is counted only under `roots`. */
+    double lowest;                       /* The least of the negative ones, or 0. */
+} fq_summary_status;
+
 /* Instruction sets are numbered from 0, narrowest first. The name is null past the last one. */
 const char *fq_isa_name(int isa);
 int fq_isa_supported(int isa);
@@ -109,3 +130,4 @@ fq_status fq_measure(int isa, const fq_job *job, int64_t start, int64_t stop);
 void fq_cancel(fq_job *job);
 
 fq_status fq_select(int isa, const fq_selection *job, int64_t start, int64_t stop);
+fq_summary_status fq_summarise(int isa, const fq_summary *job, int64_t start, int64_t stop);

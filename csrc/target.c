@@ -15,5 +15,6 @@ static const family *const FAMILIES[] = {&CRPS,          &ENERGY, &GAUSSIAN,  &L
 
 #include "driver/run.h"
 #include "kernels/select.h"
+#include "kernels/summary.h"
 
-const fq_target FQ_EXPORT(measures) = {accepts, granularity, measure, select_ranks};
+const fq_target FQ_EXPORT(measures) = {accepts, granularity, measure, select_ranks, summarise};

@@ -39,6 +39,9 @@ static int64_t offset_of(const fq_grid *grid, const int64_t *stride, int64_t poi
     DO(FQ_U32, uint32_t)                                                                           \
     DO(FQ_U64, uint64_t)
 
+#define SIZE_OF(code, ctype) [code] = sizeof(ctype),
+static const int64_t TYPE_BYTES[] = {FOR_EACH_TYPE(SIZE_OF)};
+
 /* Convert `count` values, `stride` bytes apart. */
 static void convert(real *to, const char *from, fq_type type, int64_t stride, int64_t count) {
     if (type == REAL_TYPE && stride == sizeof(real)) {
@@ -68,7 +71,8 @@ typedef struct {
     const char *data;
     int64_t lane[LANES]; /* Offsets from `data`. Spare lanes repeat the last live one. */
     int64_t left, turn;  /* The points from its first to the end of their line; its number. */
-    bool adjacent;       /* The lanes' values are adjacent reals. */
+    bool packed;         /* The lanes' values are adjacent. */
+    bool adjacent;       /* They are also reals. */
 } source;
 
 /* `folds` is that of the job, or null for an array without components. */
@@ -105,15 +109,16 @@ OUTLINE void seek(source *s, int64_t point, int64_t live) {
     const int64_t first = offset_of(s->grid, s->array->stride, point);
     s->data = s->array->data + first;
     s->left = s->length - point % s->length;
-    s->adjacent = s->array->type == REAL_TYPE;
+    s->packed = true;
     for (int64_t l = 0, left = s->left, offset = 0; l < LANES; l++) {
         s->lane[l] = offset;
-        s->adjacent &= offset == l * (int64_t)sizeof(real);
+        s->packed &= offset == l * TYPE_BYTES[s->array->type];
         if (l + 1 < live && --left > 0)
             offset += s->step;
         else if (l + 1 < live)
             offset = offset_of(s->grid, s->array->stride, point + l + 1) - first, left = s->length;
     }
+    s->adjacent = s->packed && s->array->type == REAL_TYPE;
     if (live < LANES)
         s->left = 0;
 }
@@ -154,6 +159,23 @@ OUTLINE void read_scattered(vec *to, const source *s, int64_t first, int64_t end
     FOR_EACH_TYPE(READ)
 }
 
+/* Adjacent values of another type. Narrow integers go by way of int32, which has instructions. */
+OUTLINE void read_packed(vec *to, const source *s, int64_t first, int64_t end) {
+    typedef int32_t whole __attribute__((vector_size(LANES * 4)));
+    const char *data = s->data;
+    const int64_t *offset = s->row_offset + first;
+#define WIDEN(code, ctype)                                                                         \
+    if (s->array->type == code)                                                                    \
+        for (int64_t k = 0; k < end - first; k++) {                                                \
+            ctype values __attribute__((vector_size(LANES * sizeof(ctype))));                      \
+            memcpy(&values, data + offset[k], sizeof values);                                      \
+            to[k] = sizeof(ctype) < 4                                                              \
+                        ? __builtin_convertvector(__builtin_convertvector(values, whole), vec)     \
+                        : __builtin_convertvector(values, vec);                                    \
+        }
+    FOR_EACH_TYPE(WIDEN)
+}
+
 OUTLINE void read_transposed(vec *to, const source *s, int64_t first, int64_t end) {
     for (int64_t r = first, stop; r < end; r = stop) {
         stop = least(end, (r / s->run + 1) * s->run);
@@ -180,6 +202,8 @@ INLINE void read_rows(vec *to, const source *s, int64_t first, int64_t end) {
 #pragma GCC unroll 4
         for (int64_t k = 0; k < end - first; k++)
             to[k] = load(data + offset[k]);
+    } else if (s->packed && LANES > 1) {
+        read_packed(to, s, first, end);
     } else if (s->run >= LANES && LANES > 1) {
         read_transposed(to, s, first, end);
     } else {

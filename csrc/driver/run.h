@@ -1,11 +1,11 @@
 /* Run a job over a range of points: plan, gather, prepare, measure, write. */
 #pragma once
+#include "../target.h"
 #include "stream.h"
 
 enum {
-    GROUP_BYTES_LIMIT = 12 << 20, /* More scratch than this, and one lane has to do. */
-    STREAM_FROM = 64,             /* Fewer components are never streamed. */
-    SPREAD_FROM = 64,             /* Fewer rows are never spread over lanes. */
+    STREAM_FROM = 64, /* Fewer components are never streamed. */
+    SPREAD_FROM = 64, /* Fewer rows are never spread over lanes. */
 };
 
 /* What follows from the job alone, and so is the same for every range of its points. */
@@ -34,7 +34,7 @@ static bool accepts(const fq_job *job) {
     int64_t vectors =
         g.rows * ((streamed ? 0 : g.components) * (g.rows > g.sample_rows ? 2 : 1) + 6);
     return !job->kernel_sum && !job->cross_entropy &&
-           vectors * (int64_t)sizeof(vec) <= GROUP_BYTES_LIMIT;
+           vectors * (int64_t)sizeof(vec) <= FQ_SCRATCH_LIMIT;
 }
 
 static int64_t granularity(const fq_job *job) {

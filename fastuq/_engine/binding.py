@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from fastuq._engine._native import ffi, lib
 
 Array = NDArray[Any]
 Sizes = tuple[int, ...]
+CData: TypeAlias = Any  # A cffi object, whose fields the C headers declare.
 
 _TYPES = {
     np.dtype(f"{kind}{bits // 8}"): getattr(lib, f"FQ_{kind.upper()}{bits}")
@@ -79,6 +80,18 @@ def type_code(dtype: np.dtype[Any]) -> int:
     if code is None:
         raise TypeError(f"the engine takes native integers, float32 and float64, not {dtype}")
     return code
+
+
+def readable(array: Array) -> Array:
+    """The array itself if the engine reads its type in place, and else a converted copy."""
+    if array.dtype in _TYPES:
+        return array
+    if array.dtype.kind == "b":
+        return array.view(np.uint8)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"the engine takes real numbers, not {array.dtype}")
+    native = array.dtype.newbyteorder("=")
+    return array.astype(native if native in _TYPES else np.float64)
 
 
 def pointer(array: Array, ctype: str = "char") -> Any:

@@ -1,0 +1,327 @@
+/* The statistics of each point's members, from one read. A group's members stay in the first-level
+ * cache, where each statistic that is wanted takes a short pass over them. The sort comes last. */
+#pragma once
+#include "../driver/prepare.h"
+#include "crps_shortcut.h"
+
+typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
+#define WIDE(v) __builtin_convertvector(v, doubles)
+
+/* One group of points. */
+typedef struct {
+    const fq_summary *job;
+    source value, weight, obs, *thresholds;
+    int64_t points, point, live;
+    vec *x;          /* [member]. NaN if missing or of weight 0. */
+    vec *share;      /* [member]: its part of the weight, 0 if missing. Null without weights. */
+    vec y, n;        /* The observation, and the number of members. */
+    vec overlap;     /* The sum of the squared shares. */
+    vec bias;        /* overlap / (1 - overlap), or 0 with fewer than two members. */
+    vec first, rest; /* The mean is their sum: the first member, and the mean distance from it. */
+    vec blank;       /* NaN in the lanes with no member or an infinite one, else 0. */
+    bool has_gaps;
+    fq_summary_status status;
+} summary;
+
+INLINE void put_doubles(const summary *s, double *to, int64_t row, const doubles *value) {
+    to += row * s->points + s->point;
+    if (s->live == LANES)
+        memcpy(to, value, sizeof *value);
+    else
+        for (int64_t l = 0; l < s->live; l++)
+            to[l] = (*value)[l];
+}
+
+/* Write a row of a result, if it is wanted. */
+INLINE void put(const summary *s, double *to, int64_t row, vec value) {
+    const doubles wide = WIDE(value);
+    if (to)
+        put_doubles(s, to, row, &wide);
+}
+
+/* NaN where x is not finite, else 0. */
+INLINE vec blank_unless_finite(vec x) { return keep(~is_finite(x), splat(NAN)); }
+
+INLINE int64_t live_total(const summary *s, mask counts) {
+    int64_t total = 0;
+    for (int64_t l = 0; l < s->live; l++)
+        total += counts[l];
+    return total;
+}
+
+/* Negative members count as 0. Minus infinity stays, to be found as an infinite member. */
+static void take_roots(summary *s) {
+    mask negatives = NONE;
+    vec lowest = ZERO;
+    for (int64_t k = 0; k < s->job->members; k++) {
+        const vec x = s->x[k];
+        const mask negative = below(x, ZERO) & is_finite(x);
+        negatives -= negative, lowest = vmin(keep(negative, x), lowest);
+        s->x[k] = vsqrt(keep(~negative, vabs(x)));
+    }
+    if (!any(below(lowest, ZERO)))
+        return;
+    s->status.negative += live_total(s, negatives);
+    for (int l = 0; l < LANES; l++)
+        s->status.lowest = fmin(s->status.lowest, lowest[l]);
+}
+
+/* The mean of x - centre, or of its square. The flags are constants. */
+INLINE vec mean_power(const summary *s, vec centre, bool squared, bool gaps, bool weighted) {
+    const int64_t size = s->job->members;
+    const vec *x = s->x;
+    accumulator total = EMPTY_SUM;
+    for (int64_t k = 0; k < size;) {
+        vec block[2] = {ZERO, ZERO};
+#pragma GCC unroll 4
+        for (int64_t stop = least(k + BLOCK, size); k < stop; k++) {
+            vec d = gaps ? keep(is_number(x[k]), x[k] - centre) : x[k] - centre;
+            d = squared ? d * d : d; /* Not fused, so that all instruction sets agree. */
+            const vec sum = block[0] + (weighted ? d * s->share[k] : d);
+            block[0] = block[1], block[1] = sum;
+        }
+        accumulate(&total, block[0] + block[1]);
+    }
+    return weighted ? total.sum : total.sum / s->n;
+}
+
+INLINE vec central_moment(const summary *s, vec centre, bool squared) {
+    return s->share      ? mean_power(s, centre, squared, true, true)
+           : s->has_gaps ? mean_power(s, centre, squared, true, false)
+                         : mean_power(s, centre, squared, false, false);
+}
+
+/* Count the members that are missing or infinite, and weigh the others. */
+static void screen_members(summary *s) {
+    const int64_t size = s->job->members;
+    vec *x = s->x, *share = s->share, first = ZERO;
+    mask gaps = NONE, infinite = NONE, weightless = NONE;
+    for (int64_t k = size - 1; k >= 0; k--) {
+        mask present = is_number(x[k]);
+        gaps -= ~present, infinite -= is_infinite(x[k]);
+        if (share) {
+            weightless -= present & ~positive(share[k]);
+            present &= positive(share[k]);
+            x[k] = choose(present, x[k], splat(NAN)), share[k] = keep(present, share[k]);
+        }
+        first = choose(present, x[k], first);
+    }
+    const mask spoilt = positive(to_real(infinite));
+    s->first = first, s->n = to_real((integer)size - gaps - weightless);
+    s->blank = keep(spoilt | ~positive(s->n), splat(NAN));
+    s->has_gaps = any(below(s->n, splat((real)size)));
+    s->status.missing += live_total(s, gaps);
+    if (any(spoilt))
+        s->status.infinite += live_total(s, infinite);
+}
+
+/* Read the group, and find its count and mean. After a group without gaps, expect none. */
+INLINE void read_members(summary *s) {
+    const fq_summary *job = s->job;
+    advance(&s->value, s->point, s->live);
+    read_rows(s->x, &s->value, 0, job->members), prefetch_rows(&s->value, 0, job->members);
+    if (job->obs.data) {
+        advance(&s->obs, s->point, s->live);
+        read_rows(&s->y, &s->obs, 0, 1), prefetch_rows(&s->obs, 0, 1);
+    }
+    if (s->share) {
+        advance(&s->weight, s->point, s->live);
+        read_rows(s->share, &s->weight, 0, job->members);
+        prefetch_rows(&s->weight, 0, job->members);
+    }
+    if (job->roots)
+        take_roots(s);
+    bool whole = !s->share && !s->has_gaps;
+    if (whole) {
+        s->first = s->x[0], s->n = splat((real)job->members), s->blank = ZERO;
+        s->rest = mean_power(s, s->first, false, false, false);
+        whole = !any(~is_finite(s->rest));
+    }
+    if (!whole)
+        screen_members(s);
+    if (s->share) {
+        s->bias = normalise(s->share, job->members);
+        s->overlap = choose(positive(s->n - 1), 1 / (1 + 1 / s->bias), splat(1));
+    } else {
+        s->bias = keep(positive(s->n - 1), 1 / (s->n - 1)), s->overlap = 1 / s->n;
+    }
+    if (!whole && (job->mean || job->variance || job->spread))
+        s->rest = central_moment(s, s->first, false);
+}
+
+/* Flag a result that overflowed. */
+INLINE void expect_finite(summary *s, vec result, vec blank) {
+    s->status.flags |= any(is_number(blank) & ~is_finite(result)) * FQ_UNDEFINED;
+}
+
+INLINE void put_moments(summary *s) {
+    const fq_summary *job = s->job;
+    if (job->mean) {
+        const doubles mean = WIDE(s->first) + WIDE(s->rest + s->blank);
+        put_doubles(s, job->mean, 0, &mean), expect_finite(s, s->rest, s->blank);
+    }
+    if (!job->variance && !job->spread)
+        return;
+    const vec centre = s->first + s->rest, rounding = s->rest - (centre - s->first);
+    const vec squares = central_moment(s, centre, true);
+    const vec plain = vmax(squares - rounding * rounding, ZERO) + s->blank;
+    expect_finite(s, squares, s->blank);
+    put(s, job->variance, 0, plain * (1 + s->bias));
+    if (job->spread)
+        put(s, job->spread, 0, vsqrt(plain * (1 + (real)job->fair * s->bias)));
+}
+
+typedef enum { LOWER, SAME, HIGHER } comparison;
+
+INLINE mask compare(vec x, comparison how, vec y) {
+    return how == LOWER ? below(x, y) : how == SAME ? equal(x, y) : below(y, x);
+}
+
+/* How many members compare so with y. With weights, it is n times their share. */
+INLINE vec count_members(const summary *s, comparison how, vec y) {
+    const int64_t size = s->job->members;
+    const vec *x = s->x;
+    if (s->share) {
+        accumulator part = EMPTY_SUM, whole = EMPTY_SUM;
+        for (int64_t k = 0; k < size; k++) {
+            accumulate(&part, keep(compare(x[k], how, y), s->share[k]));
+            accumulate(&whole, s->share[k]);
+        }
+        return vmin(part.sum / whole.sum, splat(1)) * s->n;
+    }
+    mask found = NONE;
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < size; k++)
+        found -= compare(x[k], how, y);
+    return to_real(found);
+}
+
+INLINE void put_counts(summary *s) {
+    const fq_summary *job = s->job;
+    const vec blank = s->blank + blank_unless_finite(s->y);
+    if (job->below)
+        put(s, job->below, 0, count_members(s, LOWER, s->y) + blank);
+    if (job->equal)
+        put(s, job->equal, 0, count_members(s, SAME, s->y) + blank);
+    for (int64_t t = 0; job->above && t < job->threshold_count; t++) {
+        source *from = &s->thresholds[t];
+        vec threshold;
+        advance(from, s->point, s->live);
+        read_rows(&threshold, from, 0, 1), prefetch_rows(from, 0, 1);
+        const vec count = count_members(s, HIGHER, threshold) + s->blank;
+        put(s, job->above, t, choose(is_number(threshold), count, threshold));
+    }
+}
+
+/* Sort the members' keys. Returns their mean distance from the observation, and sets `within` to
+ * the sum over pairs, if the CRPS is wanted. */
+INLINE vec sort_members(summary *s, vec *within) {
+    const int64_t size = s->job->members;
+    const vec y = keep(is_finite(s->y), s->y), each = 1 / vmax(s->n, splat(1));
+    accumulator total = EMPTY_SUM;
+    if (s->share) {
+        for (int64_t k = 0; k < size; k++) {
+            const vec x = choose(is_finite(s->x[k]), s->x[k], s->first);
+            accumulate(&total, s->share[k] * vabs(x - y));
+            s->x[k] = to_key(x);
+        }
+        sort_tagged(s->x, s->share, size);
+        *within = sum_weighted_keys(s->x, size, true, s->share, (labels){.bits = 0});
+        return total.sum;
+    }
+    for (int64_t first = 0; first < size; first += RUN) {
+        const int64_t run = least(RUN, size - first);
+        mask gaps = NONE;
+        accumulate(&total, s->has_gaps ? make_keys(s->x + first, NULL, NULL, run, y, &gaps)
+                                       : make_keys(s->x + first, NULL, NULL, run, y, NULL));
+        sort_next(s->x, first, size);
+    }
+    if (s->job->crps)
+        *within = sum_distances(s->x, size, s->n) * each * each;
+    return total.sum * each;
+}
+
+/* Linear interpolation between the sorted members, in float64. */
+static void put_quantile(const summary *s, int64_t which) {
+    const double level = s->job->levels[which];
+    vec low = ZERO, high = ZERO;
+    doubles fraction = WIDE(ZERO);
+    for (int l = 0; l < (s->has_gaps ? LANES : 1); l++) {
+        const int64_t last = most((int64_t)s->n[l] - 1, 0), k = (int64_t)(last * level);
+        const vec *lower = s->x + k, *upper = s->x + least(k + 1, last);
+        if (s->has_gaps)
+            low[l] = (*lower)[l], high[l] = (*upper)[l], fraction[l] = last * level - k;
+        else
+            low = *lower, high = *upper, fraction += last * level - k;
+    }
+    const doubles from = WIDE(from_key(low) + s->blank);
+    const doubles quantile = from + fraction * (WIDE(from_key(high)) - from);
+    put_doubles(s, s->job->quantiles, which, &quantile);
+}
+
+/* Hersbach's (2000) bin k lies between the k-th and the next sorted member. alpha is its length
+ * below the observation, and beta its length above. The outer bins end at the observation. */
+static void put_bins(const summary *s, vec blank) {
+    const int64_t size = s->job->members;
+    vec low = vmin(from_key(s->x[0]), s->y);
+    for (int64_t k = 0; k <= size; k++) {
+        const vec next = k < size ? from_key(s->x[k]) : splat(INFINITY);
+        const vec high = choose(below(next, splat(INFINITY)), next, vmax(low, s->y));
+        const vec cut = vmin(vmax(s->y, low), high);
+        put(s, s->job->alpha, k, cut - low + blank), put(s, s->job->beta, k, high - cut + blank);
+        low = high;
+    }
+}
+
+INLINE void put_order_statistics(summary *s) {
+    const fq_summary *job = s->job;
+    const vec blank = s->blank + blank_unless_finite(s->y);
+    vec within = ZERO;
+    const vec distance = sort_members(s, &within);
+    if (job->crps) {
+        const vec crps = distance - vfma(within, (real)job->fair * s->bias, within);
+        const vec lone = keep(everywhere(job->fair > 0) & equal(s->n, splat(1)), splat(NAN));
+        put(s, job->crps, 0, crps + blank + lone), expect_finite(s, crps, blank);
+    }
+    for (int64_t which = 0; job->quantiles && which < job->level_count; which++)
+        put_quantile(s, which);
+    if (job->alpha || job->beta)
+        put_bins(s, blank);
+}
+
+static void lay_out_summary(summary *s, arena *a) {
+    const fq_summary *job = s->job;
+    s->x = take(a, job->members + 4, sizeof(vec));
+    s->value = open_source(a, &job->value, &job->grid, 1, job->members, 1, NULL);
+    s->obs = open_source(a, &job->obs, &job->grid, 1, 1, 1, NULL);
+    if (job->weight.data) {
+        s->share = take(a, job->members, sizeof(vec));
+        s->weight = open_source(a, &job->weight, &job->grid, 1, job->members, 1, NULL);
+    }
+    s->thresholds = take(a, job->threshold_count, sizeof(source));
+    for (int64_t t = 0; t < job->threshold_count; t++) {
+        const source from = open_source(a, &job->thresholds[t], &job->grid, 1, 1, 1, NULL);
+        if (s->thresholds)
+            s->thresholds[t] = from;
+    }
+}
+
+static fq_summary_status summarise(const fq_summary *job, int64_t start, int64_t stop) {
+    summary s = {.job = job, .points = point_count(&job->grid)};
+    arena a = {0};
+    lay_out_summary(&s, &a);
+    if (!open_arena(&a))
+        return (fq_summary_status){.flags = FQ_NO_MEMORY};
+    lay_out_summary(&s, &a);
+    for (s.point = start; s.point < stop; s.point += LANES) {
+        s.live = least(LANES, stop - s.point);
+        read_members(&s);
+        put(&s, job->count, 0, s.n), put(&s, job->overlap, 0, s.overlap + s.blank);
+        put_moments(&s);
+        put_counts(&s);
+        if (job->crps || job->quantiles || job->alpha || job->beta)
+            put_order_statistics(&s);
+    }
+    free(a.base);
+    return s.status;
+}
