@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -143,3 +143,13 @@ def outer(indices: list[np.ndarray]) -> tuple[Any, ...]:
     """A NumPy key for the outer product of `indices`; it gives a view where it can."""
     parts = tuple(as_slice(index) for index in indices)
     return parts if sum(isinstance(p, np.ndarray) for p in parts) < 2 else np.ix_(*indices)
+
+
+def unindexed(
+    variables: Mapping[Any, xr.Variable], coords: Container[Any], attrs: Any
+) -> xr.Dataset:
+    """A dataset without indexes, since copying them at every step would dominate opening."""
+    is_coord = {name: name in coords or v.dims == (name,) for name, v in variables.items()}
+    labels = {name: v for name, v in variables.items() if is_coord[name]}
+    fields = {name: v for name, v in variables.items() if not is_coord[name]}
+    return xr.Dataset(fields, xr.Coordinates(labels, indexes={}), attrs)

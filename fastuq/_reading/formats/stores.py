@@ -1,7 +1,6 @@
 """Open NetCDF files and Zarr stores, with missing values masked and packing undone."""
 
 import warnings
-from collections.abc import Container, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 import xarray as xr
 from xarray.conventions import decode_cf_variables
 
-from fastuq._reading.lazy_array import GuardedArray, UnreadableError, file_lock, note_use
+from fastuq._reading.lazy_array import GuardedArray, UnreadableError, file_lock, note_use, unindexed
 from fastuq._reading.paths import is_url
 
 _RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
@@ -78,16 +77,6 @@ def open_zarr(path: str) -> xr.Dataset:
 
 def _is_packed(variable: xr.Variable) -> bool:
     return "scale_factor" in variable.attrs or "add_offset" in variable.attrs
-
-
-def unindexed(
-    variables: Mapping[Any, xr.Variable], coords: Container[Any], attrs: Any
-) -> xr.Dataset:
-    """A dataset without indexes, since copying them at every step would dominate opening."""
-    is_coord = {name: name in coords or v.dims == (name,) for name, v in variables.items()}
-    labels = {name: v for name, v in variables.items() if is_coord[name]}
-    fields = {name: v for name, v in variables.items() if not is_coord[name]}
-    return xr.Dataset(fields, xr.Coordinates(labels, indexes={}), attrs)
 
 
 def _decode(raw: xr.Dataset, path: str, store: Any) -> xr.Dataset:
