@@ -1,14 +1,14 @@
-"""A job's inputs as dask arrays, for work that spans regions: a conformal fit, or a median."""
+"""A job's inputs as dask arrays, for work that spans regions: a fit, or a median."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import uuid
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import dask
 import dask.array
@@ -21,56 +21,67 @@ from fastuq._archive.destination import format_size
 from fastuq._archive.executors import Cluster, Local, Resources, connect
 from fastuq._archive.inputs import RegionReader
 from fastuq._archive.jobs import RegionJob
-from fastuq._archive.plan import Plan, make_plan
-from fastuq._archive.regions import Shape, choose_shape, count_points
+from fastuq._archive.plan import make_plan
+from fastuq._archive.regions import Shape
+from fastuq._fitting.dask_blocks import MEMORY_SETTING
 
-# A case at a point leaves its score, mean and spread and a number for each other input. They are
-# float64, and are held as computed, as joined along the cases, and as the model's matrix.
-_COLUMNS = 2
-_COLUMN_BYTES = 8 * 3
+# A column is float64, and is held as computed, as joined along the cases, and in a model's matrix.
+_COLUMN_COPIES = 3
+
+
+class FitSize(NamedTuple):
+    """The least that a fit needs in memory at once: some columns of numbers."""
+
+    rows: int
+    columns: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.columns * 8 * _COLUMN_COPIES
+
+
+def check_memory(fits: Sequence[tuple[RegionJob, FitSize]], memory: int) -> None:
+    """Refuse unless each fit has half the memory for its columns, and half for reading."""
+
+    def needed(fit: tuple[RegionJob, FitSize]) -> int:
+        job, size = fit
+        return 2 * max(size.nbytes, job.bytes_per_point + 2 * job.chunk_bytes)
+
+    job, size = largest = max(fits, key=needed)
+    if needed(largest) > memory:
+        raise ValueError(
+            f"{job.name} does not fit in --memory {format_size(memory)}: one fit has {size.rows:,} "
+            f"cases, and one chunk of the input {format_size(job.chunk_bytes)}; give --memory "
+            f"{format_size(1.01 * needed(largest))} or more, or take less with --select"
+        )
 
 
 @contextlib.contextmanager
 def as_dask(
-    job: RegionJob, resources: Resources, together: Collection[Hashable] | None = None
+    job: RegionJob, resources: Resources, fit: FitSize | None = None, folder: Path | None = None
 ) -> Iterator[dict[str, xr.DataArray]]:
     """The inputs, with dask set up to compute them within the memory while the block lasts.
 
-    A fit names `together`: the dimensions along which it needs all the scores at once.
+    A `fit` keeps half the memory for its columns. What exceeds that goes to a temporary file in
+    `folder`, unless dask's setting `temporary-directory` names another.
     """
     memory = resources.memory
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(connect(resources.scheduler)) if resources.scheduler else None
         slots = (Cluster(client) if client else Local(resources.threads)).slots
-        if together is None:
-            plan = make_plan(job, memory, slots)
-        else:
-            plan = _plan_fit(job, together, memory, slots)
-        settings = {"scheduler": client.get if client else "threads", "num_workers": plan.slots}
-        # The fit would cut larger chunks again, and so hold several tiles at once.
-        stack.enter_context(dask.config.set({**settings, "array.chunk-size": 4 * memory}))
+        plan = make_plan(job, memory // 2 if fit else memory, slots)
+        settings = {
+            "scheduler": client.get if client else "threads",
+            "num_workers": plan.slots,
+            "array.chunk-size": 4 * memory,  # The regions are planned; dask is not to cut them.
+            MEMORY_SETTING: memory // 2 // _COLUMN_COPIES,
+            "temporary-directory": dask.config.get("temporary-directory", None) or folder,
+        }
+        stack.enter_context(dask.config.set(settings))
         stack.enter_context(zarr.config.set({"async.concurrency": plan.chunks_at_once}))
         if resources.progress and not client:
             stack.enter_context(TqdmCallback(leave=False, disable=None, unit=" tasks"))
         yield {key: _lazy(each, plan.shape) for key, each in job.inputs.items()}
-
-
-def _plan_fit(job: RegionJob, together: Collection[Hashable], memory: int, slots: int) -> Plan:
-    """Half the memory is for reading regions, and half for the scores of tiles of points."""
-    rows = math.prod(size for dim, size in job.sizes.items() if dim in together)
-    per_fit = rows * (len(job.inputs) + _COLUMNS) * _COLUMN_BYTES
-    if per_fit > memory // 2:
-        raise ValueError(
-            f"{job.name} does not fit in --memory {format_size(memory)}: one fit has {rows:,} "
-            f"scores; give --memory {format_size(2.02 * per_fit)}, or take fewer with --select"
-        )
-    slots = min(slots, memory // 2 // per_fit)
-    free = {dim: size for dim, size in job.sizes.items() if dim not in together}
-    most = memory // 2 // per_fit
-    if count_points(free) > most:  # The next tile is begun while one is being fitted.
-        most = max(1, most // (slots + 1))
-    tile = choose_shape(free, job.stored, most, most)
-    return make_plan(job, memory // 2, slots, within={**job.sizes, **tile})
 
 
 def _lazy(source: RegionReader, shape: Shape) -> xr.DataArray:

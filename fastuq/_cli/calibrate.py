@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import math
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,74 +74,19 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from fastuq._archive import cf, destination
-    from fastuq._archive.dask_inputs import as_dask
-    from fastuq._archive.jobs import RegionJob, no_fields
-    from fastuq._cli import opening, predictors, running, stored_flags
-    from fastuq._core import report
+    from fastuq._cli import fitting
+    from fastuq.conformal import Split
 
-    if args.output.suffix != ".nc":
-        raise ValueError(f"{args.output}: a calibration is NetCDF, so its name must end in .nc")
-    destination.check_destination(args.output, opening.input_paths(args), args.overwrite)
-    subject, arguments = predictors.open_subject(args, {})
-    observed = opening.observed_variables(args, subject.observed)
-    (obs,) = subject.add_observations(observed)
-    dims, pool = args.dim or [_case_dim(subject)], args.pool or []
-    subject.require_dims(dims, "--dim")
-    subject.require_dims(pool, "--pool")
-    sizes = subject.frame.sizes
-    rows = math.prod(sizes[dim] for dim in {*dims, *pool})
-    cases = round(rows * subject.inputs[obs].share_present())
-    method, reason = _method(args, cases)
-    calibrator = _calibrator(method, args, subject.recipes[0].kind)
-    # The pooled models are fitted in one piece, so all points' scores are in memory together.
-    together = sizes if args.score_model not in (None, "linear") else [*dims, *pool]
-    job = RegionJob(
-        subject.where, subject.inputs, no_fields, frozenset(subject.own), scratch_bytes=100
-    )
-    with as_dask(job, running.resources(args), together) as arrays, report.collect() as tally:
-        calibrator.fit(
-            **arguments(arrays), obs=arrays[obs], dim=dims, pool=pool, threads=args.threads
-        )
-    for message in tally.messages():
-        report.warn(message)
-    attrs = cf.provenance("Conformal calibration", args.command_line)
-    attrs |= stored_flags.as_attribute(args, subject.name, str(observed[0].name))
-    stored_flags.save(calibrator, args.output, attrs)
-    points = math.prod(sizes.values())
-    along = opening.listed(dim for dim in sizes if dim not in (*dims, *pool))
+    histories = fitting.open_histories(args, Split.FORMAT)
+    method, reason = _method(args, min(history.cases for history in histories))
+    new = functools.partial(_calibrator, method, args, histories[0].forecast.recipes[0].kind)
+    summary = fitting.fit_and_save(args, histories, new)
+    score = new().score
     print(
-        f"wrote {args.output}: {method}{reason}, {calibrator.score} score, alpha {args.alpha}; "
-        f"{points // rows:,} calibration(s) of {cases:,} cases each"
-        + (f", along {along}" if along else "")
+        f"wrote {args.output}: {method}{reason}, {score} score, alpha {args.alpha}; "
+        f"{fitting.extent(histories, Split.FORMAT)}"
     )
-    counted = args.scheduler is None  # Workers keep their counts, and warn in their own logs.
-    return {
-        "output": str(args.output),
-        "method": method,
-        "score": calibrator.score,
-        "alpha": args.alpha,
-        "calibrations": points // rows,
-        "cases": cases,
-        "points": points,
-        "missing": tally.missing.total() if counted else None,
-        "invalid": tally.invalid.total() if counted else None,
-    }
-
-
-def _case_dim(subject: Any) -> str:
-    from fastuq._labels.times import time_names
-
-    names, frame = time_names(subject.frame), subject.frame
-    for name in (names.start, names.valid):
-        if name is not None and frame.coords[name].ndim == 1:
-            return str(frame.coords[name].dims[0])
-    if "time" in frame.sizes or len(frame.sizes) == 1:
-        return "time" if "time" in frame.sizes else str(next(iter(frame.sizes)))
-    raise ValueError(
-        f"{subject.where} has no dimension of dates; name the cases with --dim, "
-        f"among {', '.join(frame.sizes)}"
-    )
+    return summary | {"method": method, "score": score, "alpha": args.alpha}
 
 
 def _method(args: argparse.Namespace, cases: int) -> tuple[str, str]:

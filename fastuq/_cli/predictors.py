@@ -1,4 +1,4 @@
-"""What `calibrate` and `intervals` share: one forecast, with its groups and features."""
+"""Open forecasts for a `PointModel`, with their groups and features, to fit or to predict."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from fastuq._reading import open_forecast
 
 @dataclass(frozen=True)
 class Arguments:
-    """Makes the arguments of `fit` and `predict` from a subject's arrays."""
+    """Makes the arguments of `fit` and `predict` from the arrays of one region."""
 
     recipe: Recipe
     features: tuple[str, ...]
@@ -33,38 +33,48 @@ class Arguments:
         return given
 
 
-def open_subject(
+def open_forecasts(
     args: argparse.Namespace, fitted: Mapping[str, Any]
-) -> tuple[ForecastInputs, Arguments]:
-    """The calibration's `fitted` variable and member dimension serve where the files have them."""
+) -> list[tuple[ForecastInputs, Arguments]]:
+    """Each --var, or else the only variable.
+
+    `fitted` holds a saved model's flags, if there is one. Its variable and its member dimension
+    serve where the files have them.
+    """
     models = opening.open_together(args)
     args.member_dim = args.member_dim or fitted.get("member_dim")
-    subjects = find_subjects(args, models, points_too=True)
+    forecasts = find_subjects(args, models, points_too=True)
     if not args.var:
-        same = [each for each in subjects if each.name == fitted.get("forecast_var")]
-        subjects = same or [each for each in subjects if each.name != args.posterior] or subjects
-    subject, *others = subjects
-    if others:
-        names = opening.listed(each.name for each in subjects)
-        raise ValueError(f"{subject.where} holds {names}; choose one with --var")
+        same = [each for each in forecasts if each.name == fitted.get("forecast_var")]
+        forecasts = same or [each for each in forecasts if each.name != args.posterior] or forecasts
+        if len(forecasts) > 1:
+            names = opening.listed(each.name for each in forecasts)
+            raise ValueError(f"{forecasts[0].where} holds {names}; choose with --var")
     extra = open_forecast(args.features, chunks=None) if args.features else None
     if extra is not None and not (args.feature or args.groups or args.posterior):
         args.feature = [str(name) for name in extra.data_vars]
+    distinct = {each.name: each for each in forecasts}.values()
+    return [(each, _add_predictors(args, each, extra)) for each in distinct]
+
+
+def _add_predictors(
+    args: argparse.Namespace, forecast: ForecastInputs, extra: xr.Dataset | None
+) -> Arguments:
     if args.groups:
-        subject.add_lookup("groups", _find(args.groups, "--groups", subject, extra))
+        forecast.add_lookup("groups", _find(args.groups, "--groups", forecast, extra))
     for name in args.feature or ():
-        subject.add_lookup(f"feature.{name}", _find(name, "--feature", subject, extra))
+        forecast.add_lookup(f"feature.{name}", _find(name, "--feature", forecast, extra))
     if args.posterior:
         if not args.class_dim:
             raise UsageError("--posterior goes with --class-dim")
-        posterior = _find(args.posterior, "--posterior", subject, extra)
-        subject.add_lookup("posterior", posterior, subject.own)
-    return subject, Arguments(subject.recipes[0], tuple(args.feature or ()))
+        posterior = _find(args.posterior, "--posterior", forecast, extra)
+        forecast.add_lookup("posterior", posterior, forecast.own)
+    return Arguments(forecast.recipes[0], tuple(args.feature or ()))
 
 
-def _find(name: str, flag: str, subject: ForecastInputs, extra: xr.Dataset | None) -> xr.DataArray:
+def _find(name: str, flag: str, forecast: ForecastInputs, extra: xr.Dataset | None) -> xr.DataArray:
     """A variable or coordinate of the --features files or of the forecast, or a part of a date."""
-    places = [subject.source] if extra is None else [extra, subject.source]
+    places = [forecast.source] if extra is None else [extra, forecast.source]
     for data in places:
         try:
             return data[name]

@@ -1,6 +1,7 @@
-"""Run plain-array functions over points, on NumPy and dask alike, or over calibrations.
+"""Run functions of plain arrays over points, on NumPy and dask alike, or over fits.
 
-All the arrays of a call have the same point axes, with length 1 where they broadcast.
+All the arrays of a call have the same point axes, with length 1 where they broadcast. A *fit* is
+one set of parameters, and its *rows* are its cases times its pooled points.
 """
 
 from __future__ import annotations
@@ -21,7 +22,14 @@ from fastuq._forecasts.views import Context
 from fastuq._verbs.deferred import part_of
 
 State = dict[str, Array]
-"""Arrays whose first axis runs over calibrations."""
+"""What was fitted: arrays whose first axis runs over the fits."""
+Block = dict[str, Array]
+"""Named arrays that cover the same points or rows."""
+Box = tuple[slice, ...]
+"""A range along each axis, with its start and stop given."""
+
+NOT_FITTED = -1
+"""In place of the number of a fit, at a station that had no cases."""
 
 # Enough rows to hide Python's overhead, and few enough to stay in the cache.
 _SLAB_ROWS = 200_000
@@ -35,7 +43,7 @@ class StepOutput(NamedTuple):
 
 
 def over_points(
-    work: Callable[[Context, dict[str, Array]], Sequence[Array]],
+    work: Callable[[Context, Block], Sequence[Array]],
     arrays: Mapping[str, Any],
     shape: tuple[int, ...],
     outputs: Sequence[StepOutput],
@@ -70,7 +78,7 @@ def over_points(
 
 
 def _run(
-    work: Callable[[Context, dict[str, Array]], Sequence[Array]],
+    work: Callable[[Context, Block], Sequence[Array]],
     names: list[str],
     ndim: int,
     outputs: Sequence[StepOutput],
@@ -104,57 +112,73 @@ def _uncut(array: Any, ndim: int) -> Any:
     return array.rechunk(dict.fromkeys(range(ndim), "auto") | {ndim: -1})
 
 
-def as_rows(array: Any, shape: tuple[int, ...], own: Sequence[int], rows: Sequence[int]) -> Array:
-    """(calibrations, rows), from the axes that have their `own` calibration and the `rows` axes."""
-    sizes = [math.prod(shape[axis] for axis in axes) for axes in (own, rows)]
-    return np.broadcast_to(array, shape).transpose(*own, *rows).reshape(sizes)
+def as_rows(
+    array: Array, shape: tuple[int, ...], separate: Sequence[int], rows: Sequence[int]
+) -> Array:
+    """An array as (fits, rows): the axes `separate` become the first, and `rows` the second."""
+    sizes = [math.prod(shape[axis] for axis in axes) for axes in (separate, rows)]
+    return np.broadcast_to(array, shape).transpose(*separate, *rows).reshape(sizes)
+
+
+def state_at(values: Array, index: Array) -> Array:
+    """`values[index]` for an entry of a state, with NaN (or 0) where the index is `NOT_FITTED`."""
+    found = values[index]
+    if (absent := index == NOT_FITTED).any():
+        found[absent] = np.nan if found.dtype.kind == "f" else 0
+    return found
 
 
 class FitStep(NamedTuple):
-    """Work that treats each calibration alone."""
+    """Work that treats each fit alone, and the axes that make up the fits and their rows."""
 
-    work: Callable[[dict[str, Array], int | None], State]
-    """Takes (calibrations, rows) arrays and a thread count."""
-    own: Sequence[int]
-    """The axes along which each point has its own calibration."""
+    work: Callable[[Block, int | None], State]
+    """Takes (fits, rows) arrays and a thread count."""
+    separate: Sequence[int]
+    """The axes along which each point has its own fit."""
     rows: Sequence[int]
     serial: bool = False
-    """Keep all calibrations in one call, for work that is not known to be thread-safe."""
+    """Keep all fits in one call, for work that is not known to be thread-safe."""
 
 
-class Derived(NamedTuple):
-    """Further arrays of a job, called `names`, which `work` makes point by point from `inputs`."""
+class Columns(NamedTuple):
+    """How to reduce a forecast and its observations to the few numbers that a fit needs of them.
 
-    work: Callable[[Context, dict[str, Array]], Sequence[Array]]
-    inputs: Mapping[str, Any]
+    `work` takes any box of points of `inputs`, with all their members. It gives one array on
+    that box for each of `names`.
+    """
+
+    work: Callable[[Context, Block], Sequence[Array]]
+    inputs: Mapping[str, Array]
     names: Sequence[str]
 
 
 def in_slabs(
-    job: FitStep,
+    step: FitStep,
     arrays: Mapping[str, Array],
     shape: tuple[int, ...],
     threads: int | None,
-    derived: Derived | None = None,
+    columns: Columns | None = None,
 ) -> State:
-    """Do a job on NumPy arrays, a few calibrations at a time, so that temporaries stay small."""
-    rows = math.prod(shape[axis] for axis in job.rows)
-    slabs = _slabs(shape, job.own, math.inf if job.serial else max(1, _SLAB_ROWS // rows))
+    """Do a step on NumPy `arrays` and `columns`, a few fits at a time to keep temporaries small."""
+    rows = math.prod(shape[axis] for axis in step.rows)
+    boxes = slabs(shape, step.separate, math.inf if step.serial else max(1, _SLAB_ROWS // rows))
 
-    def run(slab: tuple[slice, ...]) -> tuple[State, report.Tally]:
-        context = Context(threads if len(slabs) == 1 else 1, report.Tally())
-        size = tuple(len(range(n)[part]) for n, part in zip(shape, slab, strict=True))
+    def run(slab: Box) -> tuple[State, report.Tally]:
+        context = Context(threads if len(boxes) == 1 else 1, report.Tally())
+        size = tuple(part.stop - part.start for part in slab)
         block = parts(arrays, slab)
         with np.errstate(all="ignore"):
-            if derived is not None:
-                made = derived.work(context, parts(derived.inputs, slab))
-                block |= dict(zip(derived.names, made, strict=True))
-            flat = {name: as_rows(part, size, job.own, job.rows) for name, part in block.items()}
-            return job.work(flat, context.threads), context.tally
+            if columns is not None:
+                made = columns.work(context, parts(columns.inputs, slab))
+                block |= dict(zip(columns.names, made, strict=True))
+            flat = {
+                name: as_rows(part, size, step.separate, step.rows) for name, part in block.items()
+            }
+            return step.work(flat, context.threads), context.tally
 
-    cost = 50.0 * math.prod(shape) / len(slabs)
+    cost = 50.0 * math.prod(shape) / len(boxes)
     runs = run_ranges(
-        lambda a, b: [*map(run, slabs[a:b])], len(slabs), item_ns=cost, threads=threads
+        lambda a, b: [*map(run, boxes[a:b])], len(boxes), item_ns=cost, threads=threads
     )
     done, tally = list(itertools.chain(*runs)), report.Tally()
     for _, counted in done:
@@ -164,21 +188,22 @@ def in_slabs(
     return joined([state for state, _ in done])
 
 
-def _slabs(shape: tuple[int, ...], own: Sequence[int], most: float) -> list[tuple[slice, ...]]:
-    """Boxes of at most `most` calibrations, which follow each other in the calibrations' order."""
-    cuts = [[slice(None)] for _ in shape]
-    for axis in reversed(own):
-        if shape[axis] > most:
-            step = math.ceil(shape[axis] / math.ceil(shape[axis] / max(1, int(most))))
-            cuts[axis] = [slice(start, start + step) for start in range(0, shape[axis], step)]
+def slabs(shape: tuple[int, ...], axes: Sequence[int], most: float) -> list[Box]:
+    """Cut `axes` into boxes of at most `most` points of those axes, which follow in C order."""
+    cuts = [[slice(0, size)] for size in shape]
+    for axis in reversed(axes):
+        if (size := shape[axis]) > most:
+            step = math.ceil(size / math.ceil(size / max(1, int(most))))
+            cuts[axis] = [slice(at, min(at + step, size)) for at in range(0, size, step)]
         most /= shape[axis]
     return list(itertools.product(*cuts))
 
 
-def parts(arrays: Mapping[str, Array], slab: tuple[slice, ...]) -> dict[str, Array]:
+def parts(arrays: Mapping[str, Array], slab: Box) -> dict[str, Array]:
     """Each array's part of a box of points."""
     return {name: part_of(array, slab, array.ndim - len(slab)) for name, array in arrays.items()}
 
 
 def joined(states: Sequence[State]) -> State:
+    """One state, from those of consecutive fits."""
     return {name: np.concatenate([state[name] for state in states]) for name in states[0]}

@@ -1,20 +1,22 @@
-"""Do a job of calibrations on dask arrays, with the rows of only some of them in memory."""
+"""Fit on dask arrays: each chunk is computed once, and the rows of only some fits are in memory."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.utils import parse_bytes
 
 from fastuq._arguments import is_lazy
 from fastuq._core.arrays import Array
 from fastuq._fitting.blocks import (
-    Derived,
+    Block,
+    Box,
+    Columns,
     FitStep,
     State,
     StepOutput,
@@ -22,86 +24,102 @@ from fastuq._fitting.blocks import (
     joined,
     over_points,
     parts,
+    slabs,
 )
-from fastuq._verbs.dask_tasks import chunk_bytes
+from fastuq._fitting.spill import Spill
 
 Shape = tuple[int, ...]
 Chunks = tuple[tuple[int, ...], ...]
 
-# The most rows that one pass over the input may leave in memory, in dask's `array.chunk-size`.
-_PASS_CHUNKS = 4
+MEMORY_SETTING = "fastuq.fit-memory"
+"""The dask setting for the most bytes of columns that a fit holds at once."""
+# Its default, in dask's `array.chunk-size`.
+_HELD_CHUNKS = 4
+_ITEM_BYTES = 8
 
 
 def in_chunks(
-    job: FitStep, arrays: Mapping[str, Any], shape: Shape, threads: int | None, derived: Derived
+    step: FitStep, arrays: Block, shape: Shape, threads: int | None, columns: Columns
 ) -> State:
     """`in_slabs`, where some of the arrays are lazy.
 
-    A calibration needs all its rows at once. So where chunks have few cases and too many points,
-    the input is read in several passes, each for a tile of the points.
+    A fit needs all its rows at once, but an archive's chunks often hold one case of all points.
+    Then the columns are gathered in memory or, if they are too large, in a temporary file.
     """
-    if job.serial or not job.own:
-        columns = _columns(arrays, shape, threads, derived)
-        return in_slabs(job, dask.compute(columns)[0], shape, threads)
-    limit = chunk_bytes() // (len(arrays) + len(derived.names))
-    given = _whole_rows(job, [*derived.inputs.values(), *arrays.values()], shape)
-    tiles = _within(job, given, _PASS_CHUNKS * limit)
-    if tiles == given.chunks:
-        return _one_pass(job, _columns(arrays, shape, threads, derived), shape, limit)
-    states = []
-    for tile in da.core.slices_from_chunks(tiles):
-        size = tuple(part.stop - part.start for part in tile)
-        own = derived._replace(inputs=parts(derived.inputs, tile))
-        states.append(
-            _one_pass(job, _columns(parts(arrays, tile), size, threads, own), size, limit)
-        )
-    return _in_order(job, states, tiles)
+    outputs = [StepOutput()] * len(columns.names)
+    made = over_points(columns.work, columns.inputs, shape, outputs, threads)
+    arrays = dict(zip(columns.names, made, strict=True)) | arrays
+    lazy = [array for array in arrays.values() if is_lazy(array)]
+    chunk_bytes = parse_bytes(dask.config.get("array.chunk-size"))
+    memory = parse_bytes(dask.config.get(MEMORY_SETTING, _HELD_CHUNKS * chunk_bytes))
+    most_values = max(1, memory // (_ITEM_BYTES * len(lazy)))
+    chunks = _common_chunks(lazy, shape)
+    if step.serial or not step.separate:
+        return in_slabs(step, dask.compute(arrays)[0], shape, threads)
+    if all(len(chunks[axis]) == 1 for axis in step.rows):
+        return _chunk_by_chunk(step, arrays, chunks)
+    if math.prod(shape) <= most_values:
+        return in_slabs(step, dask.compute(arrays)[0], shape, threads)
+    return _through_a_file(step, arrays, chunks, most_values, threads)
 
 
-def _columns(
-    arrays: Mapping[str, Any], shape: Shape, threads: int | None, derived: Derived
-) -> dict[str, Any]:
-    outputs = [StepOutput()] * len(derived.names)
-    made = over_points(derived.work, derived.inputs, shape, outputs, threads)
-    return {**dict(zip(derived.names, made, strict=True)), **arrays}
+def _common_chunks(lazy: Sequence[da.Array], shape: Shape) -> Chunks:
+    """Along each axis, the chunks of the first array that does not broadcast there."""
+    return tuple(
+        next((array.chunks[axis] for array in lazy if array.shape[axis] == size), (size,))
+        for axis, size in enumerate(shape)
+    )
 
 
-def _one_pass(job: FitStep, columns: Mapping[str, Any], shape: Shape, limit: int) -> State:
-    chunks = _within(job, _whole_rows(job, list(columns.values()), shape), limit)
-    pieces = [_cut(da.asarray(array), chunks).to_delayed().ravel() for array in columns.values()]
-    task = dask.delayed(functools.partial(_on_chunk, job, list(columns)))
+def _chunk_by_chunk(step: FitStep, arrays: Block, chunks: Chunks) -> State:
+    """Each chunk holds all the rows of its fits, so each is one task, on any scheduler."""
+    pieces = [_cut(da.asarray(array), chunks).to_delayed().ravel() for array in arrays.values()]
+    task = dask.delayed(functools.partial(_on_chunk, step, list(arrays)))
     states = dask.compute(*(task(*piece) for piece in zip(*pieces, strict=True)))
-    return _in_order(job, states, chunks)
+    lengths = [chunks[axis] for axis in step.separate]
+    sizes = [sum(each) for each in lengths]
+    numbers = np.arange(math.prod(sizes)).reshape(sizes)
+    found = [numbers[box].ravel() for box in da.core.slices_from_chunks(lengths)]
+    order = np.argsort(np.concatenate(found))
+    return {name: values[order] for name, values in joined(states).items()}
 
 
-def _on_chunk(job: FitStep, names: list[str], *arrays: Array) -> State:
-    return in_slabs(job, dict(zip(names, arrays, strict=True)), arrays[0].shape, 1)
+def _on_chunk(step: FitStep, names: list[str], *arrays: Array) -> State:
+    return in_slabs(step, dict(zip(names, arrays, strict=True)), arrays[0].shape, 1)
 
 
-def _whole_rows(job: FitStep, arrays: Sequence[Any], shape: Shape) -> Any:
-    """A stand-in for a column, whose calibrations are chunked like the first lazy array's."""
-    lazy = next(filter(is_lazy, arrays))
-    cut = [axis in job.own and lazy.shape[axis] > 1 for axis in range(len(shape))]
-    return da.empty(shape, chunks=tuple(lazy.chunks[a] if c else -1 for a, c in enumerate(cut)))
-
-
-def _within(job: FitStep, column: Any, limit: int) -> Chunks:
-    """The column's own chunks if none has more than `limit` bytes, and else fewer calibrations."""
-    if column.itemsize * math.prod(column.chunksize) > limit:
-        column = column.rechunk(dict.fromkeys(job.own, "auto"), block_size_limit=limit)
-    return column.chunks
-
-
-def _cut(array: Any, chunks: Chunks) -> Any:
+def _cut(array: da.Array, chunks: Chunks) -> da.Array:
     own = tuple(size if array.shape[axis] > 1 else (1,) for axis, size in enumerate(chunks))
     return da.broadcast_to(array.rechunk(own), tuple(map(sum, chunks)), chunks=chunks)
 
 
-def _in_order(job: FitStep, states: Sequence[State], chunks: Chunks) -> State:
-    """One state in the calibrations' order, from one for each chunk."""
-    own = [chunks[axis] for axis in job.own]
-    sizes = [sum(lengths) for lengths in own]
-    numbers = np.arange(math.prod(sizes)).reshape(sizes)
-    found = [numbers[where].ravel() for where in da.core.slices_from_chunks(own)]
-    order = np.argsort(np.concatenate(found))
-    return {name: values[order] for name, values in joined(states).items()}
+def _through_a_file(
+    step: FitStep, arrays: Block, chunks: Chunks, most_values: int, threads: int | None
+) -> State:
+    """Compute a batch of chunks at a time into a file, then fit a tile of points at a time."""
+    shape = tuple(map(sum, chunks))
+    lazy = {name: array for name, array in arrays.items() if is_lazy(array)}
+    plain = {name: array for name, array in arrays.items() if name not in lazy}
+    rows = math.prod(shape[axis] for axis in step.rows)
+    tiles = slabs(shape, step.separate, max(1, most_values // rows))
+    with Spill(tiles, dask.config.get("temporary-directory", None)) as spill:
+        for batch in _batches(chunks, most_values):
+            spill.write(batch, dask.compute(parts(lazy, batch))[0])
+        return joined([_on_tile(step, plain, spill, tile, threads) for tile in tiles])
+
+
+def _on_tile(
+    step: FitStep, plain: Mapping[str, Array], spill: Spill, tile: Box, threads: int | None
+) -> State:
+    shape = tuple(part.stop - part.start for part in tile)
+    return in_slabs(step, spill.read(tile) | parts(plain, tile), shape, threads)
+
+
+def _batches(chunks: Chunks, most_values: int) -> list[Box]:
+    """Boxes of whole chunks. Joining a box's chunks copies them, so each takes half the room."""
+    most_chunks = max(1, most_values // 2 // math.prod(map(max, chunks)))
+    edges = [np.cumsum([0, *lengths]).tolist() for lengths in chunks]
+    return [
+        tuple(slice(at[part.start], at[part.stop]) for at, part in zip(edges, box, strict=True))
+        for box in slabs(tuple(map(len, chunks)), range(len(chunks)), most_chunks)
+    ]

@@ -1,44 +1,41 @@
-"""Datasets, which get one calibration for each variable and results named `t2m_lower` and so on."""
+"""Datasets, which get one model for each variable and results named `t2m_lower` and so on."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import xarray as xr
 
-from fastuq._forecasts import Forecast
+from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.attributes import fields_of
 
-_REGION_FIELDS = ("lower", "upper", "included", "defined", "group_number")
 
-
-def forecasts(forecast: Any) -> dict[Any, Any]:
+def forecasts(forecast: object) -> dict[Hashable, Any]:
     """Each variable's forecast, or nothing if `forecast` is no Dataset and holds none."""
     if isinstance(forecast, xr.Dataset):
         if not (fields := fields_of(forecast)):
             raise ValueError("forecast is a Dataset without variables")
-        return fields
+        return dict(fields)
     return dict(forecast._variables or {}) if isinstance(forecast, Forecast) else {}
 
 
-def regions(joined: Any) -> dict[str, xr.Dataset]:
-    """The inverse of `join`, or nothing for the regions of one variable."""
-    if not isinstance(joined, xr.Dataset) or "lower" in joined or "included" in joined:
-        return {}
-    parts = [str(name).rpartition("_") for name in joined.data_vars]
-    found = {}
-    for variable in (start for start, _, end in parts if end in ("lower", "included")):
-        names = {f"{variable}_{end}": end for end in _REGION_FIELDS}
-        names = {name: end for name, end in names.items() if name in joined}
-        found[variable] = joined[list(names)].rename(names)
-    return found
+def observed(obs: object, variable: Hashable, variables: Collection[Hashable]) -> Any:
+    """The observations of one of a Dataset's variables."""
+    if len(variables) > 1 and isinstance(obs, xr.DataArray) and obs.name in variables:
+        raise ValueError(
+            f"obs is the one variable {obs.name!r}, but the forecast has {list(variables)}; select "
+            "that variable, or pass a Dataset of observations"
+        )
+    return variable_of(obs, variable, "obs")
 
 
-def join(results: Mapping[Any, xr.Dataset]) -> xr.Dataset:
+def prefixed(result: xr.Dataset, variable: Hashable) -> xr.Dataset:
+    """One variable's result, with its fields named as they are beside other variables'."""
+    return result.rename({name: f"{variable}_{name}" for name in result.data_vars})
+
+
+def join(results: Mapping[Hashable, xr.Dataset]) -> xr.Dataset:
     """One Dataset, with the attributes that all the results share."""
-    renamed = [
-        result.rename({name: f"{variable}_{name}" for name in result.data_vars})
-        for variable, result in results.items()
-    ]
+    renamed = [prefixed(result, variable) for variable, result in results.items()]
     return xr.merge(renamed, join="exact", compat="no_conflicts", combine_attrs="drop_conflicts")

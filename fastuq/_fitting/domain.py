@@ -1,10 +1,10 @@
-"""Which points were calibrated, on what kind of forecast, and how a new forecast finds them."""
+"""Which points were fitted, on what kind of forecast, and how a new forecast finds them."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ import xarray as xr
 from fastuq._arguments import joint_labels
 from fastuq._core import report
 from fastuq._core.arrays import Array
+from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points
 from fastuq._labels.align import align_like
 from fastuq._labels.frame import Frame, describe_sizes
@@ -22,7 +23,6 @@ from fastuq._labels.roles import member_dims, role
 from fastuq._labels.times import date_keys, holds_dates
 from fastuq._labels.units import check_units, units_of
 
-_NAMES = ("the calibration", "the forecast")
 _AS_ENSEMBLE = {"array": "Samples(forecast)", "Band": "Band(lower, upper, dim), or --band-dim"}
 # What xarray calls an array that has no name: by its dask token, or by a stand-in from a file.
 _NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
@@ -30,10 +30,16 @@ _NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
 
 @dataclass
 class FitDomain:
-    """Calibrations are numbered in C order over the `own` dimensions."""
+    """What a fitted model knows of its past forecasts, but for their values.
 
+    Each point along the `separate` dimensions has its own fit. The fits are numbered in C order
+    over those dimensions. The fields from `dims` on are stored in files by these names.
+    """
+
+    file_format: FileFormat
+    """The model's family, whose words the messages use."""
     dims: tuple[Hashable, ...]
-    """All the point dimensions of the calibration set."""
+    """All the point dimensions of the past forecasts."""
     cases: tuple[Hashable, ...]
     pool: tuple[Hashable, ...]
     frame: Frame
@@ -49,48 +55,66 @@ class FitDomain:
     members: int | None = None
     """The number of samples, or of a mixture's terms."""
     columns: list[str] | None = None
-    """The labels of the calibrations, where they came from a pandas table."""
+    """The labels of the fits, where they came from a pandas table."""
     _numbers: dict = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def of(cls, grid: Points, dim: Any, pool: Any, groups: list | None) -> FitDomain:
-        cases, pool = grid.named(dim, "dim"), grid.named(pool, "pool")
+    def of(
+        cls, points: Points, dim: Any, pool: Any, groups: list | None, file_format: FileFormat
+    ) -> FitDomain:
+        """For a new fit, from the user's `dim` and `pool` and the names of the groups."""
+        cases, pool = points.named(dim, "dim"), points.named(pool, "pool")
         if not cases:
-            raise ValueError("dim must name the dimension that holds the calibration cases")
+            raise ValueError("dim must name the dimension that holds the past cases")
         if both := set(cases) & set(pool):
             raise ValueError(f"{both.pop()!r} is in both dim and pool; leave it out of pool")
-        if 0 in grid.shape:
-            raise ValueError(f"there is nothing to calibrate on in {describe_sizes(grid.sizes)}")
-        frame = Frame.of(grid.frame, cases)
+        if 0 in points.shape:
+            raise ValueError(
+                f"there is nothing to {file_format.verb} on in {describe_sizes(points.sizes)}"
+            )
+        frame = Frame.of(points.frame, cases)
         for name, coord in list(frame.coords.items()):
             if coord.ndim == 0 and role(name, coord) in (None, "time", "start", "member"):
                 frame.discard(name)
             elif name not in frame.indexes:
                 frame.coords[name] = coord.compute().copy()
-        layout = cls(grid.dims, cases, pool, frame, grid.labelled, grid.kind, groups=groups)
-        layout.units, layout.period = units_of(grid.source), _period(grid.frame, cases)
-        layout.classes = grid.classes if grid.kind == "Categorical" else None
-        layout.bands = grid.terms if grid.kind == "Band" else None
-        layout.variable = name_of(grid.source)
-        layout.members = grid.terms if grid.kind in ("Samples", "NormalMixture") else None
-        own = [axis for axis in grid.pandas if (len(axis),) == layout.shape]
-        layout.columns = list(map(str, own[-1])) if own else None
-        members = [d for d in member_dims(frame) if d in layout.own and frame.sizes[d] > 1]
-        if members and grid.kind in _AS_ENSEMBLE:
+        domain = cls(
+            file_format,
+            points.dims,
+            cases,
+            pool,
+            frame,
+            points.labelled,
+            points.kind,
+            groups=groups,
+        )
+        domain.units, domain.period = units_of(points.source), _period(points.frame, cases)
+        domain.classes = points.classes if points.kind == "Categorical" else None
+        domain.bands = points.terms if points.kind == "Band" else None
+        domain.variable = name_of(points.source)
+        domain.members = points.terms if points.kind in ("Samples", "NormalMixture") else None
+        own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
+        domain.columns = list(map(str, own[-1])) if own else None
+        members = [d for d in member_dims(frame) if d in domain.separate and frame.sizes[d] > 1]
+        if members and points.kind in _AS_ENSEMBLE:
             report.warn(
-                f"each member along {members[0]!r} is calibrated alone; for intervals around the "
-                f"ensemble, pass {_AS_ENSEMBLE[grid.kind]}"
+                f"each member along {members[0]!r} is {file_format.participle} alone; to take "
+                f"them as an ensemble, pass {_AS_ENSEMBLE[points.kind]}"
             )
-        return layout
+        return domain
 
     @property
-    def own(self) -> tuple[Hashable, ...]:
-        """The dimensions along which each point has its own calibration."""
+    def noun(self) -> str:
+        return self.file_format.noun
+
+    @property
+    def separate(self) -> tuple[Hashable, ...]:
+        """The dimensions along which each point has its own fit."""
         return tuple(dim for dim in self.dims if dim not in self.cases + self.pool)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.frame.sizes[dim] for dim in self.own)
+        return tuple(self.frame.sizes[dim] for dim in self.separate)
 
     @property
     def size(self) -> int:
@@ -98,117 +122,152 @@ class FitDomain:
 
     @property
     def pooled(self) -> int:
-        """The number of points in one calibration."""
+        """The number of points in one fit."""
         return math.prod(self.frame.sizes[dim] for dim in self.pool)
 
-    def field(self, values: Array) -> Any:
-        """A copy of (calibrations, groups[, tail]) values for the user."""
-        names = [f"conformal_{name}" if name in self.dims else name for name in ("group", "tail")]
-        group, tail = names[: self.groups is not None], names[1 : values.ndim - 1]
-        values = values.reshape(self.shape + values.shape[2 - len(group) :]).copy()
+    def describe(self) -> str:
+        """One line on what was fitted, for a repr."""
+        units = f" [{self.units}]" if self.units else ""
+        words = [" of ".join(filter(None, [self.kind, self.variable])) + units]
+        words.append((self.period or "").replace("T00:00:00", "").replace("/", " to "))
+        for dims, verb in ((self.separate, "at each of"), (self.pool, "pooled over")):
+            if dims:
+                words.append(f"{verb} {describe_sizes({d: self.frame.sizes[d] for d in dims})}")
+        words.append(f"in {len(self.groups)} groups" if self.groups else "")
+        return ", ".join(filter(None, words))
+
+    def field(self, values: Array, axes: Mapping[str, Sequence | None]) -> Array | xr.DataArray:
+        """A copy of (fits, *axes) values on the separate dimensions, labelled if the forecast was.
+
+        `axes` gives each further axis its name and labels. One whose labels are None must have
+        length 1, and is dropped.
+        """
+        prefix = self.file_format.prefix
+        kept = {
+            prefix + name if name in self.dims else name: list(labels)
+            for name, labels in axes.items()
+            if labels is not None
+        }
+        values = values.reshape((*self.shape, *map(len, kept.values()))).copy()
         if not self.labelled:
             return values[()]
-        labels = {names[0]: self.groups, names[1]: ["lower", "upper"]}
         coords = Frame.of(self.frame, self.pool).coordinates()
-        result = xr.DataArray(values, coords, (*self.own, *group, *tail))
-        return result.assign_coords({dim: labels[dim] for dim in group + tail})
+        return xr.DataArray(values, coords, (*self.separate, *kept)).assign_coords(kept)
 
-    def check(self, grid: Points, *, issued: bool = False) -> None:
-        """Refuse a forecast, or `issued` regions, unlike the calibration's. Name plain axes."""
-        if not issued and grid.kind != self.kind:
+    def check_forecast(self, points: Points) -> None:
+        """Refuse a forecast of another type than the fit's, and do `check_points`."""
+        noun, verb = self.noun, self.file_format.verb
+        if points.kind != self.kind:
             raise ValueError(
-                f"the calibration is for forecasts of type {self.kind}, not {grid.kind}; pass the "
-                "same kind of forecast, or calibrate again"
+                f"the {noun} is for forecasts of type {self.kind}, not {points.kind}; pass the "
+                f"same kind of forecast, or {verb} again"
             )
-        if not issued and self.bands not in (None, grid.terms):
-            raise ValueError(f"the calibration is for {self.bands} band(s), not {grid.terms}")
-        if self.classes is not None and set(self.classes) != set(grid.classes):
+        if self.bands not in (None, points.terms):
+            raise ValueError(f"the {noun} is for {self.bands} band(s), not {points.terms}")
+        self.check_points(points)
+        # These changes may be meant, but the new errors need not be like the old ones.
+        if self.members not in (None, points.terms):
+            report.warn(
+                f"the {noun} is for {self.members} member(s), and this forecast has "
+                f"{points.terms}, so coverage may be off; {verb} on ensembles of this size"
+            )
+        self.warn_if_renamed(self.variable, points.source, "variable")
+
+    def check_points(self, points: Points) -> None:
+        """Refuse values of another quantity than the fit's. Plain axes get the fit's names."""
+        if self.classes is not None and set(self.classes) != set(points.classes):
             raise ValueError(
-                f"the calibration is for the classes {self.classes}, not {grid.classes}"
+                f"the {self.noun} is for the classes {self.classes}, not {points.classes}"
             )
-        check_units(xr.Variable((), 0, {"units": self.units}), grid.source, _NAMES)
-        if grid.labelled != self.labelled and self.own:
+        check_units(xr.Variable((), 0, {"units": self.units}), points.source, self._names)
+        if points.labelled != self.labelled and self.separate:
             was = "labelled" if self.labelled else "unlabelled"
             raise ValueError(
-                f"the calibration was fitted on {was} arrays, so its points can only be matched "
+                f"the {self.noun} was fitted on {was} arrays, so its points can only be matched "
                 f"to {was} ones"
             )
-        if not grid.labelled:
-            self._name_axes(grid)
-            self._check_columns(grid)
-        if not issued:
-            self._warn_of_changes(grid)
+        if not points.labelled:
+            self._name_axes(points)
+            self._check_columns(points)
 
-    def _check_columns(self, grid: Points) -> None:
+    @property
+    def _names(self) -> tuple[str, str]:
+        return f"the {self.noun}", "the forecast"
+
+    def _check_columns(self, points: Points) -> None:
         if self.columns is not None:
-            given = tuple(pd.Index(list(map(str, axis))) for axis in grid.pandas)
+            given = tuple(pd.Index(list(map(str, axis))) for axis in points.pandas)
             try:
-                joint_labels((pd.Index(self.columns),), given, "the calibration")
+                joint_labels((pd.Index(self.columns),), given, self._names[0])
             except ValueError:
                 raise ValueError(
-                    "pandas inputs are paired by position, and the calibration has its points in "
+                    f"pandas inputs are paired by position, and the {self.noun} has its points in "
                     f"another order: {self.columns[:20]}; use .reindex to put them in that order"
                 ) from None
 
-    def _warn_of_changes(self, grid: Points) -> None:
-        """These changes may be meant, but the new scores need not be like the calibration's."""
-        if self.members not in (None, grid.terms):
+    def warn_if_renamed(self, fitted: str | None, array: object, what: str) -> None:
+        """Warn if `array`, a "variable" or a "feature", has another name than it had in the fit."""
+        if fitted and (name := name_of(array)) not in (None, fitted):
             report.warn(
-                f"the calibration is for {self.members} member(s), and this forecast has "
-                f"{grid.terms}, so coverage may be off; calibrate on ensembles of this size"
+                f"the {self.noun} is for the {what} {fitted!r}, and this one is {name!r}; "
+                f"{self.file_format.verb} on it, or rename it if it is the same quantity"
             )
-        warn_if_renamed(self.variable, grid.source, "variable")
 
     def in_period(self, dates: Array) -> Array:
-        """Which dates lie from the first to the last of the calibration's cases."""
+        """Which dates lie from the first to the last of the fit's cases."""
         first, _, last = (self.period or "").partition("/")
         return np.array([first <= _stamp(date) <= last for date in dates], bool)
 
-    def _name_axes(self, grid: Points) -> None:
-        options = [self.dims, tuple(self.frame.sizes), self.own]
-        dims = next((dims for dims in options if len(dims) == len(grid.shape)), None)
-        if dims is None and not self.own:
+    def _name_axes(self, points: Points) -> None:
+        options = [self.dims, tuple(self.frame.sizes), self.separate]
+        dims = next((dims for dims in options if len(dims) == len(points.shape)), None)
+        if dims is None and not self.separate:
             return
         if dims is not None:
-            grid.rename(dims)
-        if dims is None or tuple(grid.sizes[dim] for dim in self.own) != self.shape:
-            wanted = [str(self.frame.sizes[dim]) if dim in self.own else "any" for dim in self.dims]
+            points.rename(dims)
+        if dims is None or tuple(points.sizes[dim] for dim in self.separate) != self.shape:
+            wanted = [
+                str(self.frame.sizes[dim]) if dim in self.separate else "any" for dim in self.dims
+            ]
             raise ValueError(
-                f"the forecast's points have shape {grid.shape}, but the calibration is for "
+                f"the forecast's points have shape {points.shape}, but the {self.noun} is for "
                 f"({', '.join(wanted)}), or for one case of that"
             )
 
-    def locate(self, grid: Points, *, pooled: bool = False) -> Array:
-        """Each point's calibration on the grid's axes or, if `pooled`, its number among all."""
-        dims = self.own + self.pool if pooled else self.own
+    def locate(self, points: Points, *, pooled: bool = False) -> Array:
+        """Each point's fit, on the axes of `points`; or if `pooled`, fit × `self.pooled` + its
+        place in the pool."""
+        dims = self.separate + self.pool if pooled else self.separate
         if dims not in self._numbers:
             shape = [self.frame.sizes[dim] for dim in dims]
             coords = Frame.of(self.frame, [] if pooled else self.pool).coordinates()
             numbers = np.arange(math.prod(shape)).reshape(shape)
             self._numbers[dims] = xr.DataArray(numbers, coords, dims)
-        found = align_like(self._numbers[dims], grid.frame, names=_NAMES)
-        extra = {dim: size for dim, size in found.sizes.items() if dim not in grid.sizes}
+        found = align_like(self._numbers[dims], points.frame, names=self._names)
+        extra = {dim: size for dim, size in found.sizes.items() if dim not in points.sizes}
         if any(size > 1 for size in extra.values()):
             raise ValueError(
-                f"the calibration differs along {describe_sizes(extra)}, but the forecast, on "
-                f"{describe_sizes(grid.sizes)}, does not say where it lies; keep those coordinates"
+                f"the {self.noun} differs along {describe_sizes(extra)}, but the forecast, on "
+                f"{describe_sizes(points.sizes)}, does not say where it lies; "
+                "keep those coordinates"
             )
-        if grid.labelled and self.labelled:
-            self._check_others(grid, found.dims)
-        return grid.laid_out(found.squeeze(list(extra)))
+        if points.labelled and self.labelled:
+            self._check_others(points, found.dims)
+        return points.laid_out(found.squeeze(list(extra)))
 
-    def _check_others(self, grid: Points, matched: Sequence[Hashable]) -> None:
+    def _check_others(self, points: Points, matched: Sequence[Hashable]) -> None:
         """A new dimension may only stand in for a case or pool dimension under another name."""
         shared = self.cases + self.pool
-        absent = [dim for dim in shared if dim not in grid.sizes]
+        absent = [dim for dim in shared if dim not in points.sizes]
         roles = {None, "time", "start", *(role(dim, self.frame.coords.get(dim)) for dim in absent)}
-        new = {d: n for d, n in grid.sizes.items() if n > 1 and d not in (*shared, *matched)}
+        new = {d: n for d, n in points.sizes.items() if n > 1 and d not in (*shared, *matched)}
         if len(new) > len(absent) or any(
-            role(d, grid.frame.coords.get(d)) not in roles for d in new
+            role(d, points.frame.coords.get(d)) not in roles for d in new
         ):
             raise ValueError(
-                f"the forecast has the dimension(s) {describe_sizes(new)}, which the calibration "
-                f"lacked among {list(self.dims)}; select along them, or calibrate with them"
+                f"the forecast has the dimension(s) {describe_sizes(new)}, which the {self.noun} "
+                f"lacked among {list(self.dims)}; select along them, or "
+                f"{self.file_format.verb} with them"
             )
 
 
@@ -229,11 +288,3 @@ def name_of(array: Any) -> str | None:
     """The name that the user gave to a DataArray or a Series."""
     name = array.name if isinstance(array, xr.DataArray | pd.Series) else None
     return name if isinstance(name, str) and not _NO_NAME.fullmatch(name) else None
-
-
-def warn_if_renamed(fitted: str | None, array: Any, what: str) -> None:
-    if fitted and (name := name_of(array)) not in (None, fitted):
-        report.warn(
-            f"the calibration is for the {what} {fitted!r}, and this one is {name!r}; calibrate "
-            "on it, or rename it if it is the same quantity"
-        )

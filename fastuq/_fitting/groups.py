@@ -1,4 +1,4 @@
-"""Mondrian labels as group numbers."""
+"""Labels that divide the cases into groups, each fitted alone, as group numbers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MISSING, UNSEEN = -1, -2
 _MOST_GROUPS = 10_000
 
 
-def found(groups: Any, grid: Points, cases: Sequence[Hashable]) -> tuple[list | None, Any]:
+def found(groups: Any, points: Points, cases: Sequence[Hashable]) -> tuple[list | None, Any]:
     """The labels that occur, in order, and each point's place among them."""
     if groups is None:
         return None, None
@@ -28,7 +28,7 @@ def found(groups: Any, grid: Points, cases: Sequence[Hashable]) -> tuple[list | 
             f"groups={groups!r} is one label, so all cases form one group; pass a label for each "
             f"case, as in groups=forecast[{groups!r}]"
         )
-    labels = grid.place(groups, "groups", cases)
+    labels = points.place(groups, "groups", cases)
     if is_lazy(labels):
         import dask
 
@@ -45,19 +45,19 @@ def found(groups: Any, grid: Points, cases: Sequence[Hashable]) -> tuple[list | 
     return names, _numbered(labels, names)
 
 
-def matched(groups: Any, layout: FitDomain, grid: Points) -> Any:
-    """Each point's place among the calibration's groups, or `MISSING`, or `UNSEEN`."""
-    if (groups is None) != (layout.groups is None):
-        was = "without" if layout.groups is None else "with"
-        raise ValueError(f"the calibration was fitted {was} groups=, so call this {was} them")
-    if layout.groups is None:
+def matched(groups: Any, domain: FitDomain, points: Points) -> Any:
+    """Each point's place among the fit's groups, or `MISSING`, or `UNSEEN`."""
+    if (groups is None) != (domain.groups is None):
+        was = "without" if domain.groups is None else "with"
+        raise ValueError(f"the {domain.noun} was fitted {was} groups=, so call this {was} them")
+    if domain.groups is None:
         return None
-    return _numbered(grid.place(groups, "groups", layout.cases), layout.groups)
+    return _numbered(points.place(groups, "groups", domain.cases), domain.groups)
 
 
-def renumbered(numbers: Array, names: list, layout: FitDomain) -> Array:
-    """Places among another calibration's group `names`, as places among this one's."""
-    own = _numbers(layout.groups or [], np.array(names, object))
+def renumbered(numbers: Array, names: list, domain: FitDomain) -> Array:
+    """Places among another fit's group `names`, as places among this one's."""
+    own = _numbers(domain.groups or [], np.array(names, object))
     return np.append(own, [UNSEEN, MISSING])[numbers]  # These two index themselves from the end.
 
 

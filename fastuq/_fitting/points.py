@@ -22,9 +22,10 @@ from fastuq._arguments import (
 )
 from fastuq._core.arrays import Array
 from fastuq._fitting import datasets
-from fastuq._forecasts import Band, Categorical, Forecast, Samples, views
+from fastuq._forecasts import Band, Forecast, Samples, views
 from fastuq._labels import matcher
 from fastuq._labels.align import align_like, align_obs
+from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.times import (
     date_keys,
@@ -45,6 +46,9 @@ _VIEWS: dict[str, Callable[..., views.View]] = {
     "Band": views.BandView,
     "Categorical": views.ClassView,
 }
+Viewer = Callable[[views.Context, Mapping[str, Array]], views.View]
+"""Makes the view of a forecast from a block of `Points.arrays`."""
+
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 _MONTH_KEYS = 31 * 86400 * 10**6
 
@@ -84,24 +88,24 @@ class Points:
     def of(cls, forecast: Any) -> Points:
         """From a forecast type, or from a plain array as a point forecast."""
         if isinstance(forecast, list | tuple) and any(isinstance(f, Forecast) for f in forecast):
-            raise TypeError("forecast is a list of models; combine them, or calibrate each alone")
+            raise TypeError("forecast is a list of models; combine them, or take each alone")
         if datasets.forecasts(forecast):
             raise TypeError("one variable is expected here, not a Dataset; select it")
         if not isinstance(forecast, Forecast):
-            grid = cls({"values": as_data(forecast, "forecast")})
-            grid.pandas = pandas_labels(forecast, (), "forecast")
-            return grid
+            points = cls({"values": as_data(forecast, "forecast")})
+            points.pandas = pandas_labels(forecast, (), "forecast")
+            return points
         arrays = dict(zip(forecast._ARRAYS, forecast._arrays(), strict=True))
         if (weights := getattr(forecast, "weights", None)) is not None:
             arrays["weights"] = weights
         frame = forecast._frame() if forecast._labelled else None
-        grid = cls(arrays, getattr(forecast, "dim", None), frame)
-        grid.kind = next(c.__name__ for c in type(forecast).__mro__ if c.__name__ in _VIEWS)
-        grid.forecast, grid.dtype = forecast, np.float32 if forecast._single else np.float64
-        grid.pandas = forecast._pandas
+        points = cls(arrays, getattr(forecast, "dim", None), frame)
+        points.kind = next(c.__name__ for c in type(forecast).__mro__ if c.__name__ in _VIEWS)
+        points.forecast, points.dtype = forecast, np.float32 if forecast._single else np.float64
+        points.pandas = forecast._pandas
         if isinstance(forecast, Band):
-            grid._add_band(forecast)
-        return grid
+            points._add_band(forecast)
+        return points
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -116,7 +120,7 @@ class Points:
         return tuple(self.sizes.values())
 
     @property
-    def viewer(self) -> Callable[[views.Context, Mapping[str, Array]], views.View]:
+    def viewer(self) -> Viewer:
         """Makes a view from a block of `arrays`. It holds no data, so tasks can carry it."""
         options = {"fair": float(self.forecast.fair)} if isinstance(self.forecast, Samples) else {}
         return functools.partial(_view, self.kind, list(self.arrays), options)
@@ -146,7 +150,7 @@ class Points:
         return [self.dims.index(dim) for dim in dims]
 
     def rename(self, dims: Sequence[Hashable]) -> None:
-        """Give unlabelled point axes the names that they had in a calibration."""
+        """Give unlabelled point axes the names that they had in a fit."""
         self.frame = Frame(dict(zip(dims, self.shape, strict=True)))
 
     def years(self) -> Array | None:
@@ -169,9 +173,13 @@ class Points:
     def observed(self, obs: Any) -> Any:
         """The observations on the point axes. Class labels become their positions."""
         if isinstance(obs, xr.Dataset):
-            if self.source is None or self.source.name not in obs.data_vars:
-                raise TypeError("obs is a Dataset but the forecast is one variable; select one")
-            obs = obs[self.source.name]
+            fields, own = fields_of(obs), getattr(self.source, "name", None)
+            if len(fields) != 1 and own not in fields:
+                raise TypeError(
+                    f"obs is a Dataset of {list(fields)} but the forecast is one variable; "
+                    "select one"
+                )
+            obs = fields[own] if own in fields else next(iter(fields.values()))
         self._check_order(obs, "obs")
         if self.kind == "Categorical":
             obs = _class_positions(obs, self.classes)
@@ -203,23 +211,15 @@ class Points:
         aligned = align_like(value, self.whole, names=(name, "the forecast"))
         return self.laid_out(aligned, own)
 
-    def add_posterior(self, posterior: Any) -> None:
-        if not isinstance(posterior, Categorical):
-            raise TypeError(f"posterior must be a Categorical, not {type(posterior).__name__}")
-        other = Points.of(posterior)
-        if other.terms != self.terms or other.labelled != self.labelled:
-            raise ValueError(
-                f"posterior must have the forecast's {self.terms} classes, and labels only if the "
-                f"forecast has; it has {other.terms}"
-            )
-        if self.labelled:
-            masses = posterior.probabilities.rename({other.last: self.last})
-            masses = self._aligned(masses, "posterior", self.whole, matcher.LOOKUP)
-            self.arrays["posterior"] = self._own(masses)
+    def add_alike(self, other: Points, name: str) -> None:
+        """Add the one array of another forecast with the same last axis, under the key `name`."""
+        (values,) = other.arrays.values()
+        if other.source is not None:
+            renamed = other.source.rename({other.last: self.last})
+            self.arrays[name] = self._own(self._aligned(renamed, name, self.whole, matcher.LOOKUP))
         else:
-            self._check_shape(other.shape, "posterior")
-            masses = other.arrays["probabilities"]
-            self.arrays["posterior"] = masses[(None,) * (len(self.shape) - len(other.shape))]
+            self._check_shape(other.shape, name)
+            self.arrays[name] = values[(None,) * (len(self.shape) - len(other.shape))]
 
     def labelled_like(self, values: Any) -> Any:
         """Values on the point axes, with the forecast's labels if it has any."""

@@ -1,10 +1,12 @@
-"""Calibrations as NetCDF files. docs/conformal.md describes the format, which is kept for ever."""
+"""Fitted models as NetCDF files. docs/conformal.md describes the format, which is kept for ever."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import numbers
-from collections.abc import Mapping
+import re
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,47 +17,55 @@ import xarray as xr
 from fastuq._files import StrPath, atomic_file, writing
 from fastuq._fitting.blocks import State
 from fastuq._fitting.domain import FitDomain
+from fastuq._fitting.file_format import FileFormat
 from fastuq._labels.attributes import dataset_attributes
 from fastuq._labels.frame import Frame
 
-FORMAT = 1
-_FORMAT_KEY = "fastuq_calibration_format"
-_PREFIX = "conformal_"
+# The fields of `FitDomain` that the attribute "layout" holds, and those that a file may lack.
 _PLAIN_FIELDS = ("labelled", "kind", "units", "groups", "classes", "bands", "period")
-# A file need not have these.
 _OPTIONAL_FIELDS = ("variable", "members", "columns")
-_AXES = {
-    "threshold": ("group", "tail"),
-    "count": ("group",),
-    "largest": ("tail",),
-}
+_FORMAT_KEY = re.compile(r"fastuq_\w+_format")
 
 
-class Stored(NamedTuple):
-    """The content of a file. `extras` holds what only one kind of calibrator has."""
+class StoredModel(NamedTuple):
+    """One variable's model, as a file holds it."""
 
     method: str
     options: dict[str, Any]
-    layout: FitDomain
+    domain: FitDomain
     state: State
     extras: xr.Dataset
+    """Variables and attributes that only this method has."""
+    version: int = 1
+    """The oldest version of the format whose readers understand all of this."""
 
 
-def write(parts: Mapping[Any, Stored], path: StrPath) -> None:
-    """One calibration, under the key None, or one for each variable, in numbered groups."""
+class WrongArgumentError(ValueError):
+    """The file is sound, but does not go with what the caller of `load` passed."""
+
+
+def write(
+    parts: Mapping[Hashable, StoredModel],
+    path: StrPath,
+    file_format: FileFormat,
+    attrs: Mapping[str, str],
+) -> None:
+    """One model, under the key None, or one for each variable, in numbered groups."""
     path = Path(path).expanduser().resolve()
     if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; give the name of a file, such as cal.nc")
+        raise IsADirectoryError(f"{path} is a folder; give the name of a file that ends in .nc")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path}: there is no folder {path.parent}; make it first")
     groups: dict[str | None, xr.Dataset] = {None: xr.Dataset()}
     if None in parts:
-        groups[None] = _to_dataset(parts[None])
+        groups[None] = _to_dataset(parts[None], file_format)
     else:
         groups[None].attrs["variables"] = json.dumps(list(parts))
-        groups |= {f"variable_{i}": _to_dataset(part) for i, part in enumerate(parts.values())}
-    groups[None].attrs |= dataset_attributes()
-    groups[None].attrs |= {"title": "Conformal calibration", _FORMAT_KEY: np.int32(FORMAT)}
+        for number, part in enumerate(parts.values()):
+            groups[f"variable_{number}"] = _to_dataset(part, file_format)
+    version = np.int32(max(part.version for part in parts.values()))
+    groups[None].attrs |= dataset_attributes() | dict(attrs)
+    groups[None].attrs |= {"title": file_format.title, file_format.key: version}
     with atomic_file(path) as partial, writing(path):
         for group, dataset in groups.items():
             encoding = _checksums(dataset)
@@ -64,8 +74,8 @@ def write(parts: Mapping[Any, Stored], path: StrPath) -> None:
             partial.chmod(path.stat().st_mode)
 
 
-def _checksums(dataset: xr.Dataset) -> dict[Any, dict[str, Any]]:
-    """Checksums everywhere, and compression for long rows: forests, networks and the ledger."""
+def _checksums(dataset: xr.Dataset) -> dict[Hashable, dict[str, Any]]:
+    """Checksums everywhere, and compression for long rows, such as forests and networks."""
     return {
         name: {"fletcher32": True, "zlib": variable.shape[-1] > 1000 or variable.dtype.kind != "f"}
         for name, variable in dataset.variables.items()
@@ -73,85 +83,136 @@ def _checksums(dataset: xr.Dataset) -> dict[Any, dict[str, Any]]:
     }
 
 
-def _to_dataset(stored: Stored) -> xr.Dataset:
-    layout = stored.layout
-    dataset = xr.Dataset(coords=layout.frame.coordinates())
+def _to_dataset(stored: StoredModel, file_format: FileFormat) -> xr.Dataset:
+    domain, prefix = stored.domain, file_format.prefix
+    dataset = xr.Dataset(coords=domain.frame.coordinates())
     stacked = [d for d in dataset.dims if isinstance(dataset.indexes.get(d), pd.MultiIndex)]
     dataset = dataset.reset_index(stacked)
     for coord in dataset.variables.values():
         coord.attrs = {k: v for k, v in coord.attrs.items() if _is_plain(v)}
     for name, values in stored.state.items():
-        axes = _AXES.get(name) or [f"{name}_{axis}" for axis in range(1, values.ndim)]
-        dims = (*layout.own, *(_PREFIX + axis for axis in axes))
-        dataset[_PREFIX + name] = dims, values.reshape(layout.shape + values.shape[1:])
+        axes = file_format.axes.get(name) or [f"{name}_{axis}" for axis in range(1, values.ndim)]
+        dims = (*domain.separate, *(prefix + axis for axis in axes[: values.ndim - 1]))
+        dataset[prefix + name] = dims, values.reshape(domain.shape + values.shape[1:])
     fields = ("dims", "cases", "pool", *_PLAIN_FIELDS, *_OPTIONAL_FIELDS)
-    described = {name: getattr(layout, name) for name in fields}
+    described = {name: getattr(domain, name) for name in fields}
     dataset = dataset.assign(stored.extras.data_vars)
     dataset.attrs = stored.extras.attrs | {
         "method": stored.method,
         "options": json.dumps(stored.options),
-        "layout": json.dumps(described | {"sizes": list(layout.frame.sizes.values())}),
+        "layout": json.dumps(described | {"sizes": list(domain.frame.sizes.values())}),
         "state": " ".join(stored.state),
     }
     return dataset
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     return isinstance(value, str | numbers.Real) and not isinstance(value, bool)
 
 
-def open_checked(path: StrPath) -> dict[Any, xr.Dataset]:
-    """The parts that `write` was given, if the file is a calibration of a format that we read."""
-    file = Path(path).expanduser()
+def read(path: StrPath, file_format: FileFormat) -> dict[Hashable, StoredModel]:
+    """The parts that `write` was given, if the file is of this format and of a version we read."""
+    file, noun = Path(path).expanduser(), file_format.noun
     if not file.is_file():
-        raise FileNotFoundError(f"{path}: there is no such calibration file")
+        raise FileNotFoundError(f"{path}: there is no such {noun} file")
     try:
         with _opened(file) as raw:
-            version, variables = raw.attrs.get(_FORMAT_KEY), raw.attrs.get("variables")
-        if isinstance(version, numbers.Integral) and version == FORMAT:
-            if variables is None:
-                return {None: _loaded(file)}
-            return {n: _loaded(file, f"variable_{i}") for i, n in enumerate(json.loads(variables))}
+            version, groups = raw.attrs.get(file_format.key), _groups(raw)
+        if not isinstance(version, numbers.Integral) or version < 1:
+            raise ValueError(
+                f"{path} is not a fastuq {noun}; give a file written by save() or "
+                f"`fastuq {file_format.verb}`"
+            )
+        if int(version) > file_format.version:
+            raise ValueError(
+                f"{path} has {noun} format {version}, newer than the {file_format.version} that "
+                "this fastuq reads; upgrade fastuq"
+            )
+        loaded = {name: _loaded(file, group) for name, group in groups.items()}
     except PermissionError:
         raise
     except (OSError, RuntimeError, AttributeError) as error:
         raise ValueError(
             f"{path} is truncated, damaged or no NetCDF file ({error}); restore it from a copy, "
-            "or calibrate again"
+            f"or {file_format.verb} again"
         ) from error
-    if isinstance(version, numbers.Integral) and int(version) > FORMAT:
+    with reading(path, file_format):
+        return {name: _from_dataset(dataset, file_format) for name, dataset in loaded.items()}
+
+
+@contextlib.contextmanager
+def reading(path: StrPath, file_format: FileFormat) -> Iterator[None]:
+    """Blame the file for any error in making sense of its content."""
+    try:
+        yield
+    except WrongArgumentError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
-            f"{path} has calibration format {version}, newer than the {FORMAT} that this fastuq "
-            "reads; upgrade fastuq"
+            f"{path} is an incomplete or altered {file_format.noun} ({type(error).__name__}: "
+            f"{error}); restore it from a copy, or {file_format.verb} again"
+        ) from error
+
+
+def describe(path: StrPath) -> list[dict[str, Any]]:
+    """What a NetCDF file says of each variable's model, of any family. Empty for other files.
+
+    The keys are title, format, method, options (such as alpha), variable, units, forecast (its
+    type), period, cases and pool (dimensions), and sizes (of all the dimensions but the cases).
+    """
+    with _opened(Path(path)) as raw:
+        attrs, groups = raw.attrs, _groups(raw)
+    key = next(filter(_FORMAT_KEY.fullmatch, map(str, attrs)), None)
+    if key is None or not {"layout", "variables"} & set(attrs):
+        return []
+    found = []
+    for name, group in groups.items():
+        with _opened(Path(path), group) as raw:
+            method, options, layout = (raw.attrs[k] for k in ("method", "options", "layout"))
+        layout = json.loads(layout)
+        found.append(
+            {"title": attrs["title"], "format": int(attrs[key]), "method": method}
+            | {"options": json.loads(options), "variable": name or layout.get("variable")}
+            | {"forecast": layout["kind"], "sizes": _sizes(layout)}
+            | {field: layout[field] for field in ("units", "period", "cases", "pool")}
         )
-    raise ValueError(
-        f"{path} is not a fastuq calibration; give a file written by save() or `fastuq calibrate`"
-    )
+    return found
+
+
+def _groups(root: xr.Dataset) -> dict[Hashable, str | None]:
+    """The NetCDF group of each variable's model."""
+    if "variables" not in root.attrs or not any(map(_FORMAT_KEY.fullmatch, map(str, root.attrs))):
+        return {None: None}
+    return {name: f"variable_{i}" for i, name in enumerate(json.loads(root.attrs["variables"]))}
 
 
 def _opened(file: Path, group: str | None = None) -> xr.Dataset:
     return xr.open_dataset(file.resolve(), engine="netcdf4", group=group, decode_cf=False)
 
 
-def _loaded(file: Path, group: str | None = None) -> xr.Dataset:
+def _loaded(file: Path, group: str | None) -> xr.Dataset:
     durations: Any = xr.coders.CFTimedeltaCoder(decode_via_units=False)
     with _opened(file, group) as raw:
         return xr.decode_cf(raw.load(), decode_timedelta=durations).load()
 
 
-def from_dataset(dataset: xr.Dataset) -> Stored:
-    described = json.loads(dataset.attrs["layout"])
-    dims, cases, pool = (tuple(described[name]) for name in ("dims", "cases", "pool"))
-    sizes = dict(zip([dim for dim in dims if dim not in cases], described["sizes"], strict=True))
-    frame = Frame(sizes, dict(dataset.coords.variables), dict(dataset.xindexes))
-    fields = {name: described[name] for name in _PLAIN_FIELDS}
-    fields |= {name: described.get(name) for name in _OPTIONAL_FIELDS}
-    layout = FitDomain(dims, cases, pool, frame, **fields)
+def _sizes(layout: Mapping[str, Any]) -> dict[Hashable, int]:
+    dims = [dim for dim in layout["dims"] if dim not in layout["cases"]]
+    return dict(zip(dims, layout["sizes"], strict=True))
+
+
+def _from_dataset(dataset: xr.Dataset, file_format: FileFormat) -> StoredModel:
+    layout = json.loads(dataset.attrs["layout"])
+    dims, cases, pool = (tuple(layout[name]) for name in ("dims", "cases", "pool"))
+    frame = Frame(_sizes(layout), dict(dataset.coords.variables), dict(dataset.xindexes))
+    fields = {name: layout[name] for name in _PLAIN_FIELDS}
+    fields |= {name: layout.get(name) for name in _OPTIONAL_FIELDS}
+    domain = FitDomain(file_format, dims, cases, pool, frame, **fields)
     state = {}
     for name in dataset.attrs["state"].split():
-        values = dataset[_PREFIX + name].transpose(*layout.own, ...).values
-        if values.shape[: len(layout.own)] != layout.shape:
-            raise ValueError(f"its {name} does not have the shape {layout.shape}")
-        state[name] = values.reshape(layout.size, *values.shape[len(layout.own) :])
+        values = dataset[file_format.prefix + name].transpose(*domain.separate, ...).values
+        if values.shape[: len(domain.shape)] != domain.shape:
+            raise ValueError(f"its {name} does not have the shape {domain.shape}")
+        state[name] = values.reshape(domain.size, *values.shape[len(domain.shape) :])
     options = json.loads(dataset.attrs["options"])
-    return Stored(dataset.attrs["method"], options, layout, state, dataset)
+    return StoredModel(dataset.attrs["method"], options, domain, state, dataset)

@@ -7,19 +7,18 @@ import json
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
-from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
-from fastuq._fitting.blocks import State, StepOutput, as_rows, over_points
+from fastuq._fitting import storage
+from fastuq._fitting.blocks import Block, State, StepOutput, as_rows, over_points
 from fastuq._fitting.points import Points
 from fastuq._forecasts import variable_of
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.times import time_names
 from fastuq.conformal import _prediction_sets, _ranks
-from fastuq.conformal._calibrator import Block, Calibrator
+from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._ledger import Ledger
 from fastuq.conformal._split import ScoreCalibrator
 
@@ -74,7 +73,7 @@ class Adaptive(ScoreCalibrator):
         The cases given to `fit` are not on that record, so a date within their period is counted
         with a warning. A group that `fit` never saw is not learnt, and also gives a warning.
         """
-        if self._variables and (parts := datasets.regions(issued)):
+        if self._variables and (parts := _prediction_sets.by_variable(issued)):
             self._variables = self._variables | {
                 name: copy.copy(self._variable(name)).update(
                     part, variable_of(obs, name, "obs"), case=case, groups=groups
@@ -82,37 +81,39 @@ class Adaptive(ScoreCalibrator):
                 for name, part in parts.items()
             }
             return self
-        layout, grid = self._layout, _prediction_sets.read(issued, "issued")
-        if (grid.kind == "Categorical") != (layout.kind == "Categorical"):
+        domain, points = self._domain, _prediction_sets.read(issued, "issued")
+        if (points.kind == "Categorical") != (domain.kind == "Categorical"):
             raise ValueError("issued must hold the kind of region that this calibration predicts")
-        layout.check(grid, issued=True)
+        domain.check_points(points)
         _prediction_sets.check_alpha(issued, self.alpha, error=True)
         self._check_issuer(issued)
-        points = layout.locate(grid, pooled=True)
-        along, labels = self._cases(grid, points, case)
-        if 0 in grid.shape:
+        numbers = domain.locate(points, pooled=True)
+        along, labels = self._cases(points, numbers, case)
+        if 0 in points.shape:
             return self
         ledger, keys = self._ledger.opened(labels, self.window)
-        arrays = grid.arrays | {"obs": grid.observed(obs)}
-        found = over_points(_prediction_sets.outcomes, arrays, grid.shape, [StepOutput()] * 3, None)
-        others = [axis for axis in range(len(grid.shape)) if axis not in along]
-        covered, gap, group, points = (
-            as_rows(np.asarray(column), grid.shape, along, others)
-            for column in (found[0], found[2], self._issued_groups(issued, groups, grid), points)
+        arrays = points.arrays | {"obs": points.observed(obs)}
+        found = over_points(
+            _prediction_sets.outcomes, arrays, points.shape, [StepOutput()] * 3, None
         )
-        first = np.zeros(points.shape[1], bool)
-        first[np.unique(points[0], return_index=True)[1]] = True
+        others = [axis for axis in range(len(points.shape)) if axis not in along]
+        covered, gap, group, numbers = (
+            as_rows(np.asarray(column), points.shape, along, others)
+            for column in (found[0], found[2], self._issued_groups(issued, groups, points), numbers)
+        )
+        first = np.zeros(numbers.shape[1], bool)
+        first[np.unique(numbers[0], return_index=True)[1]] = True
         state = {name: values.copy() for name, values in self._state.items()}
         fresh = np.zeros(len(keys), bool)
         for row in sorted(range(len(keys)), key=keys.__getitem__):
             at = np.flatnonzero(first & ~np.isnan(covered[row]) & (group[row] >= 0))
-            at = at[ledger.record(keys[row], points[row, at], layout.size * layout.pooled)]
-            where = points[row, at] // layout.pooled, group[row, at].astype(np.intp)
+            at = at[ledger.record(keys[row], numbers[row, at], domain.size * domain.pooled)]
+            where = numbers[row, at] // domain.pooled, group[row, at].astype(np.intp)
             self._move(state, where, covered[row, at], gap[row, at])
             fresh[row] = at.size > 0
-        if ledger.kind == "date" and (again := layout.in_period(labels[fresh]).sum()):
+        if ledger.kind == "date" and (again := domain.in_period(labels[fresh]).sum()):
             report.warn(
-                f"{again} case(s) lie within the period of the fit, {layout.period}, so any "
+                f"{again} case(s) lie within the period of the fit, {domain.period}, so any "
                 "observation that the fit had now counts twice; update with later cases only"
             )
         if unseen := np.count_nonzero(~np.isnan(covered) & (group == _groups.UNSEEN)):
@@ -140,7 +141,7 @@ class Adaptive(ScoreCalibrator):
         unscaled = (scale[own] == 0) & (covered == 0)
         np.maximum.at(scale, own[unscaled], np.abs(gap[unscaled]) if self._score.in_units else 1.0)
         missed = np.stack([gap < 0, gap > 0] if self._score.tails == 2 else [covered == 0], axis=-1)
-        stride = self.step * scale[own, None] / self._layout.pooled
+        stride = self.step * scale[own, None] / self._domain.pooled
         np.add.at(threshold, where, stride * (missed - float(self._level)))
         np.add.at(state["count"], where, 1)
         enough = state["count"][where] >= _ranks.cases_needed(self._level)
@@ -149,20 +150,20 @@ class Adaptive(ScoreCalibrator):
             (moved == np.inf) & enough[:, None], state["largest"][own], moved
         )
 
-    def _cases(self, grid: Points, points: Array, case: Any) -> tuple[list[int], Array]:
+    def _cases(self, points: Points, numbers: Array, case: Any) -> tuple[list[int], Array]:
         """The axis of the cases, if there is one, and their labels."""
-        (dim,) = self._layout.cases
-        along = [a for a, size in enumerate(grid.shape) if size != points.shape[a]]
+        (dim,) = self._domain.cases
+        along = [a for a, size in enumerate(points.shape) if size != numbers.shape[a]]
         if len(along) > 1:
             raise ValueError(
-                f"issued has more than one axis of cases in {describe_sizes(grid.sizes)}"
+                f"issued has more than one axis of cases in {describe_sizes(points.sizes)}"
             )
-        count = grid.shape[along[0]] if along else 1
+        count = points.shape[along[0]] if along else 1
         if case is None:
-            times = time_names(grid.frame)
+            times = time_names(points.frame)
             # Beside a lead, a valid time would pass for the start of another case.
             names = (dim, times.start, times.valid if times.lead is None else None)
-            coords = (grid.frame.coords.get(name) for name in names)
+            coords = (points.frame.coords.get(name) for name in names)
             case = next((c.values for c in coords if c is not None and c.size == count), None)
         if case is None:
             raise ValueError(
@@ -174,30 +175,30 @@ class Adaptive(ScoreCalibrator):
             raise ValueError(f"case has {labels.size} label(s), but issued holds {count} case(s)")
         return along, labels
 
-    def _issued_groups(self, issued: Any, groups: Any, grid: Points) -> Any:
-        if groups is None and self._layout.groups and _prediction_sets.has_field(issued, _GROUP):
+    def _issued_groups(self, issued: Any, groups: Any, points: Points) -> Any:
+        if groups is None and self._domain.groups and _prediction_sets.has_field(issued, _GROUP):
             numbers = np.nan_to_num(
-                np.asarray(grid.numbers(issued[_GROUP], _GROUP)), nan=_groups.MISSING
+                np.asarray(points.numbers(issued[_GROUP], _GROUP)), nan=_groups.MISSING
             )
-            names = json.loads(issued[_GROUP].attrs.get("groups", "null")) or self._layout.groups
-            return _groups.renumbered(numbers.astype(np.intp), names, self._layout)
-        numbers = _groups.matched(groups, self._layout, grid)
+            names = json.loads(issued[_GROUP].attrs.get("groups", "null")) or self._domain.groups
+            return _groups.renumbered(numbers.astype(np.intp), names, self._domain)
+        numbers = _groups.matched(groups, self._domain, points)
         return 0 if numbers is None else numbers
 
-    def _issue(self, regions: Any, grid: Points, groups: Array | None) -> Any:
-        if groups is None or not grid.labelled:
+    def _issue(self, regions: Any, points: Points, groups: Array | None) -> Any:
+        if groups is None or not points.labelled:
             return regions
         attrs = {"long_name": "place of the Mondrian group among the calibration's"}
-        attrs["groups"] = json.dumps(self._layout.groups)  # A later fit may have other groups.
-        return regions.assign({_GROUP: (grid.dims, np.broadcast_to(groups, grid.shape), attrs)})
+        attrs["groups"] = json.dumps(self._domain.groups)  # A later fit may have other groups.
+        return regions.assign({_GROUP: (points.dims, np.broadcast_to(groups, points.shape), attrs)})
 
-    def _begin(self, grid: Points, features: Any) -> Block:
-        if len(self._layout.cases) != 1:
+    def _begin(self, points: Points, features: Any) -> Block:
+        if len(self._domain.cases) != 1:
             raise ValueError("Adaptive takes one dim, the one that runs in time; pool the others")
         self._ledger = Ledger()
-        return super()._begin(grid, features)
+        return super()._begin(points, features)
 
-    def _fit_block(self, block: Block, threads: int | None) -> State:
+    def _calibrate(self, block: Block, threads: int | None) -> State:
         sides = [block[f"side{tail}"] for tail in range(self._score.tails)]
         used = np.isfinite(sides[-1]) & (block.get("group", 0) >= 0)
         scores, count = np.ascontiguousarray(np.where(used, sides[-1], 0)), used.sum(axis=1)
@@ -206,11 +207,11 @@ class Adaptive(ScoreCalibrator):
         largest = np.stack([np.where(used, side, -np.inf).max(axis=1) for side in sides], axis=-1)
         constant = np.where(used, scores, np.inf).min(axis=1) >= largest[:, -1]
         state = {"scale": np.where(constant, 0.0, scale), "largest": largest}
-        return super()._fit_block(block, threads) | state
+        return super()._calibrate(block, threads) | state
 
-    def _extras(self) -> xr.Dataset:
-        return self._ledger.to_dataset()
+    def _stored(self) -> storage.StoredModel:
+        return super()._stored()._replace(extras=self._ledger.to_dataset())
 
-    def _restore(self, stored: storage.Stored) -> None:
+    def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
         self._ledger = Ledger.from_dataset(stored.extras)

@@ -15,31 +15,31 @@ from fastuq.conformal._prediction_sets import Bounds, clipped, get_field, has_fi
 from fastuq.conformal._scores import collapsed
 
 
-def scores(score: Any, grid: Points, obs: Any) -> Any:
+def scores(score: Any, points: Points, obs: Any) -> Any:
     """What the object gives for the forecast and the observations, once those are lined up."""
-    y = grid.observed(obs)
-    given = score.score(grid.forecast, grid.labelled_like(np.broadcast_to(y, grid.shape)))
-    return np.where(np.isnan(y), np.nan, grid.numbers(given, "the result of score()"))
+    y = points.observed(obs)
+    given = score.score(points.forecast, points.labelled_like(np.broadcast_to(y, points.shape)))
+    return np.where(np.isnan(y), np.nan, points.numbers(given, "the result of score()"))
 
 
-def region(score: Any, grid: Points, cutoff: Any, bounds: Bounds) -> list[Any]:
+def region(score: Any, points: Points, cutoff: Any, bounds: Bounds) -> list[Any]:
     """The object's region, as the built-in scores give theirs."""
-    given = score.region(grid.forecast, grid.labelled_like(cutoff))
-    if grid.kind == "Categorical":
+    given = score.region(points.forecast, points.labelled_like(cutoff))
+    if points.kind == "Categorical":
         included = get_field(given, "included") if has_field(given, "included") else given
-        placed = grid.place_with_last(included, "the result of region()")
+        placed = points.place_with_last(included, "the result of region()")
         return [placed.astype(bool), ~np.isnan(cutoff)]
     if has_field(given, "lower") and has_field(given, "upper"):
         given = get_field(given, "lower"), get_field(given, "upper")
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise TypeError(f"region() must return (lower, upper), not {type(given).__name__}")
-    pieces = np.ndim(given[0]) > len(grid.shape)
-    place = grid.place_with_last if pieces else grid.numbers
+    pieces = np.ndim(given[0]) > len(points.shape)
+    place = points.place_with_last if pieces else points.numbers
     lower, upper = (place(end, "the result of region()") for end in given)
     unknown = np.isnan(cutoff)[..., None] if pieces else np.isnan(cutoff)
     with np.errstate(invalid="ignore"):
         ends = collapsed(np.where(unknown, np.nan, lower), upper)
-        return [end.astype(grid.dtype) for end in clipped(ends, bounds)]
+        return [end.astype(points.dtype) for end in clipped(ends, bounds)]
 
 
 def is_model(model: Any) -> bool:
@@ -87,15 +87,15 @@ def _mixture(prediction: Any, rows: int) -> tuple[Array, Array, Array | None]:
             "the model's predict(X) must return a Normal or a NormalMixture, not "
             f"{type(prediction).__name__}"
         )
-    grid = Points.of(prediction)
-    if grid.shape not in ((), (1,), (rows,)):
+    points = Points.of(prediction)
+    if points.shape not in ((), (1,), (rows,)):
         raise ValueError(
             f"the model's predict(X) must give one distribution for each of {rows} rows, not "
-            f"the shape {grid.shape}"
+            f"the shape {points.shape}"
         )
-    mu, sigma = (np.asarray(grid.arrays[name]) for name in ("mu", "sigma"))
+    mu, sigma = (np.asarray(points.arrays[name]) for name in ("mu", "sigma"))
     if not (np.isfinite(mu).all() and np.isfinite(sigma).all() and (sigma >= 0).all()):
         raise ValueError("the model's predict(X) must give a finite mu, and a finite sigma >= 0")
-    if grid.kind == "Normal":
+    if points.kind == "Normal":
         return mu[..., None], sigma[..., None], None
-    return mu, sigma, grid.arrays.get("weights")
+    return mu, sigma, points.arrays.get("weights")

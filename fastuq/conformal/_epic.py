@@ -15,11 +15,13 @@ from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import features as _features
-from fastuq._fitting.blocks import FitStep, State, in_slabs
+from fastuq._fitting.blocks import Block, FitStep, State, in_slabs
+from fastuq._fitting.model import Dims
 from fastuq._fitting.points import Points
+from fastuq._forecasts import Categorical
 from fastuq._forecasts.views import Context, View
 from fastuq.conformal import _custom, _models
-from fastuq.conformal._calibrator import Block, Calibrator, Dims
+from fastuq.conformal._calibrator import Calibrator
 
 _MOST_HELD_OUT = 1000
 # Cutoffs are widened by these shares, on the transformed scale and then on the score's own, so
@@ -72,15 +74,14 @@ class EpicScore(Calibrator):
             raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
         self.model, self.holdout = model, _checked_holdout(holdout)
         self.default_features, self.seed = bool(default_features), int(seed)
-        self._recipe = _features.FeatureSet()
+        self._feature_set = _features.FeatureSet()
         self._discrete = False
         self._parts: tuple[Array, ...] = ()
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         """The columns of the X that the model was fitted on."""
-        self._require_fit()
-        return self._recipe.names
+        return self._feature_set.names if self._domain else ()
 
     def fit(
         self,
@@ -104,11 +105,16 @@ class EpicScore(Calibrator):
         score "aps": no model is fitted, and every case calibrates the posterior's mass on the
         classes that the forecast ranks at least as high as the observed one.
         """
-        if datasets.forecasts(forecast):
-            shared = {"dim": dim, "pool": pool, "groups": groups, "features": features}
-            return self._fit_each(forecast, obs, posterior=posterior, threads=threads, **shared)
-        grid = self._grid_with(forecast, posterior)
-        return self._fit(grid, obs, dim, pool, groups, features, threads)
+        return self._fit(
+            forecast,
+            obs,
+            dim=dim,
+            pool=pool,
+            groups=groups,
+            features=features,
+            threads=threads,
+            posterior=posterior,
+        )
 
     def predict(
         self,
@@ -120,14 +126,13 @@ class EpicScore(Calibrator):
         threads: int | None = None,
     ) -> Any:
         """The regions, as from `Split.predict`. Pass the same kinds of argument as to `fit`."""
-        if self._variables and datasets.forecasts(forecast):
-            shared = {"groups": groups, "features": features, "threads": threads}
-            return self._predict_each(forecast, posterior=posterior, **shared)
-        self._require_fit()
-        if self._discrete != (posterior is not None):
+        given = {"groups": groups, "features": features, "posterior": posterior}
+        if results := self._for_each_variable("predict", forecast, threads=threads, **given):
+            return datasets.join(results)
+        if self._domain and self._discrete != (posterior is not None):
             was = "with" if self._discrete else "without"
             raise ValueError(f"the calibration was fitted {was} posterior=, so predict {was} it")
-        return self._predict(self._grid_with(forecast, posterior), groups, features, threads)
+        return self._predict(self._points(forecast, posterior), groups, features, threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As `Split.save`. A model object of your own cannot be stored, and is a `TypeError`."""
@@ -138,29 +143,41 @@ class EpicScore(Calibrator):
             )
         super().save(path)
 
-    def _grid_with(self, forecast: Any, posterior: Any) -> Points:
-        grid = self._grid(forecast)
+    def _points(self, forecast: Any, posterior: Any = None) -> Points:
+        points = super()._points(forecast)
         if posterior is not None:
             if self._score.name != "aps":
                 raise ValueError("posterior= is the discrete route, which needs score='aps'")
-            grid.add_posterior(posterior)
-        return grid
+            if not isinstance(posterior, Categorical):
+                raise TypeError(f"posterior must be a Categorical, not {type(posterior).__name__}")
+            other = Points.of(posterior)
+            if other.terms != points.terms or other.labelled != points.labelled:
+                raise ValueError(
+                    f"posterior must have the forecast's {points.terms} classes, and labels only "
+                    f"if the forecast has; it has {other.terms}"
+                )
+            points.add_alike(other, "posterior")
+        return points
 
     @property
     def _serial(self) -> bool:
         return not self._discrete and self.model != "linear"
 
-    def _begin(self, grid: Points, features: Any) -> Block:
-        layout = self._layout
-        self._discrete = "posterior" in grid.arrays
+    def _begin(self, points: Points, features: Any) -> Block:
+        domain = self._domain
+        self._discrete = "posterior" in points.arrays
         if self._discrete:
-            self._recipe = _features.FeatureSet()
-            return self._features(grid, features)
+            self._feature_set = _features.FeatureSet()
+            return self._features(points, features)
         if isinstance(self.model, str):
-            _models.check_model(self.model, layout.size)
-        self._recipe = _features.FeatureSet.of(grid, layout, features, self.default_features)
-        self._parts = self._split(math.prod(grid.sizes[dim] for dim in layout.cases))
-        return self._features(grid, features)
+            _models.check_model(self.model, domain.size)
+        moments = ["mean"] if points.kind == "array" else ["mean", "spread"]
+        defaults = (moments, "auto") if self.default_features else ((), False)
+        self._feature_set = _features.FeatureSet.of(points, domain, features, *defaults)
+        if not self._feature_set.names:
+            raise ValueError("default_features=False leaves no features; pass features=")
+        self._parts = self._split(math.prod(points.sizes[dim] for dim in domain.cases))
+        return self._features(points, features)
 
     def _split(self, cases: int) -> tuple[Array, Array]:
         """The cases of parts 1 and 2."""
@@ -176,44 +193,49 @@ class EpicScore(Calibrator):
         order = np.random.default_rng(self.seed).permutation(cases)
         return np.sort(order[held:]), np.sort(order[:held])
 
-    def _features(self, grid: Points, features: Any) -> Block:
+    def _features(self, points: Points, features: Any) -> Block:
         if self._discrete and features is not None:
             raise ValueError("the discrete route fits no model; drop features= or posterior=")
-        return self._recipe.columns(grid, self._layout, features)
+        return self._feature_set.columns(points, self._domain, features)
 
-    def _column_names(self) -> list[str]:
-        return super()._column_names() if self._discrete else ["s", *self._recipe.moments]
+    def _score_names(self) -> list[str]:
+        return super()._score_names() if self._discrete else ["s", *self._feature_set.moments]
 
-    def _columns(self, view: View, context: Context, block: Block) -> list[Array]:
+    def _scores(self, view: View, context: Context, block: Block) -> list[Array]:
         if self._discrete:
-            return super()._columns(view, context, block)
+            return super()._scores(view, context, block)
         if "scores" in block:
             s = context.wide("score", block["scores"])
         else:
             s = self._score.values(view, context.finite("obs", block["obs"]), self.alpha)
-        return [s, *view.moments[: len(self._recipe.moments)]]
+        return [s, *view.moments[: len(self._feature_set.moments)]]
 
-    def _fit_block(self, block: Block, threads: int | None) -> State:
+    def _calibrate(self, block: Block, threads: int | None) -> State:
         if self._discrete:
-            return super()._fit_block(block, threads)
-        pooled = np.arange(self._layout.pooled)
+            return super()._calibrate(block, threads)
+        pooled = np.arange(self._domain.pooled)
         first, second = ((part[:, None] * pooled.size + pooled).ravel() for part in self._parts)
         missing, rows = np.isnan(block["s"]), np.full(len(block["s"]), block["s"].shape[1])
-        if gaps := missing.any():
+        if missing.any():
             rows -= missing.sum(axis=1)
-        seasonal = self._recipe.spans_year(block, missing if gaps else None)
-        X, s = self._recipe.table(block, seasonal, first)
+        seasonal = self._feature_set.spans_year(block, missing)
+        X, s = self._table(block, seasonal, first)
         if isinstance(self.model, str):
             fitted: Any = _models.fit_model(self.model, X, s, seed=self.seed, threads=threads)
         else:
             fitted = _custom.Models.fit(self.model, X, s)
-        z = fitted.transform(*self._recipe.table(block, seasonal, second), threads)
+        z = fitted.transform(*self._table(block, seasonal, second), threads)
         groups = block["group"][:, second] if "group" in block else None
         state = self._quantiles([-z, z][-self._score.tails :], groups, threads)
         state["rows"] = rows
         state["threshold"][(rows > 0) & ~state["count"].any(axis=1)] = np.inf
         model = {f"model_{name}": values for name, values in fitted.state().items()}
         return state | model | {"seasonal": seasonal}
+
+    def _table(self, block: Block, seasonal: Array, rows: Array) -> tuple[Array, Array]:
+        """X and the scores, on some of the rows."""
+        X = self._feature_set.matrix(block, seasonal, rows)
+        return X, _features.stacked([block["s"]], rows)[..., 0]
 
     def _finish(self) -> None:
         self._parts = ()
@@ -230,8 +252,8 @@ class EpicScore(Calibrator):
         thresholds = super()._cutoffs(view, context, block)
         if self._discrete:
             return thresholds
-        columns = dict(zip(self._recipe.moments, view.moments, strict=False))
-        columns |= {name: block[name] for name in self._recipe.given}
+        columns = dict(zip(self._feature_set.moments, view.moments, strict=False))
+        columns |= {name: block[name] for name in self._feature_set.given}
         columns |= {f"t{tail}": t for tail, t in enumerate(thresholds)} | {"index": block["index"]}
         shape = np.broadcast_shapes(*(column.shape for column in columns.values()))
         own = [axis for axis, size in enumerate(block["index"].shape) if size > 1]
@@ -251,7 +273,7 @@ class EpicScore(Calibrator):
         """Each tail's threshold, taken back to the score's own scale."""
         index = block["index"][:, 0]
         fitted = self._fitted(index)
-        X = self._recipe.matrix(block, self._state["seasonal"][index])
+        X = self._feature_set.matrix(block, self._state["seasonal"][index])
         cutoffs = {}
         for tail, sign in enumerate((-1.0, 1.0)[-self._score.tails :]):
             t = block[f"t{tail}"]
@@ -276,13 +298,16 @@ class EpicScore(Calibrator):
         model = self.model if isinstance(self.model, str) else "user"
         return super()._attributes() | {"conformal_model": "discrete" if self._discrete else model}
 
-    def _extras(self) -> xr.Dataset:
-        recipe = json.dumps(self._recipe._asdict())
-        return xr.Dataset(attrs={"features": recipe, "discrete": int(self._discrete)})
+    def _stored(self) -> storage.StoredModel:
+        attrs = {
+            "features": json.dumps(self._feature_set._asdict()),
+            "discrete": int(self._discrete),
+        }
+        return super()._stored()._replace(extras=xr.Dataset(attrs=attrs))
 
-    def _restore(self, stored: storage.Stored) -> None:
+    def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
-        self._recipe = _features.FeatureSet(**json.loads(stored.extras.attrs["features"]))
+        self._feature_set = _features.FeatureSet(**json.loads(stored.extras.attrs["features"]))
         self._discrete = bool(stored.extras.attrs["discrete"])
         if not self._discrete:
             self._fitted(np.arange(len(self._state["seasonal"][:1])))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
-
-import xarray as xr
 
 from fastuq._files import StrPath
 from fastuq._fitting import storage
 from fastuq.conformal._adaptive import Adaptive
+from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._epic import EpicScore
 from fastuq.conformal._scores import USERS, resolve_score
 from fastuq.conformal._split import Split
@@ -26,29 +26,17 @@ def load(path: StrPath, *, score: Any = None) -> Any:
     """
     if score is not None and resolve_score(score) is not USERS:
         raise TypeError("score is only for a score object of your own; the file names the others")
-    parts = {name: _built(data, path, score) for name, data in storage.open_checked(path).items()}
-    if None in parts:
-        return parts[None]
-    first = next(iter(parts.values()))
-    whole = type(first)(**{name: getattr(first, name) for name in first._OPTIONS})
-    whole._variables = parts
-    return whole
+    return Calibrator._load(path, functools.partial(_unfitted, path, score))
 
 
-def _built(dataset: xr.Dataset, path: StrPath, score: Any) -> Any:
-    try:
-        stored = storage.from_dataset(dataset)
-        own_score = stored.options["score"] == USERS.name
-        if own_score == (score is not None):
-            options = stored.options | ({"score": score} if own_score else {})
-            calibrator = _KINDS[stored.method](**options)
-            calibrator._restore(stored)
-            return calibrator
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{path} is an incomplete or altered calibration ({type(error).__name__}: {error}); "
-            "restore it from a copy, or calibrate again"
-        ) from error
-    if own_score:
-        raise ValueError(f"{path} was made with a score object; pass it as load(path, score=...)")
-    raise ValueError(f"{path} was made with the score {stored.options['score']!r}; drop score=")
+def _unfitted(path: StrPath, score: Any, stored: storage.StoredModel) -> Calibrator:
+    own_score = stored.options["score"] == USERS.name
+    if own_score and score is None:
+        raise storage.WrongArgumentError(
+            f"{path} was made with a score object; pass it as load(path, score=...)"
+        )
+    if score is not None and not own_score:
+        raise storage.WrongArgumentError(
+            f"{path} was made with the score {stored.options['score']!r}; drop score="
+        )
+    return _KINDS[stored.method](**stored.options | ({"score": score} if own_score else {}))

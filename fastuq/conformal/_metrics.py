@@ -78,7 +78,7 @@ def evaluate(
     - `count`, `infinite`: the number of pairs, and of infinite intervals among them. Those are
       never dropped: they make `width` and `interval_score` infinite.
     """
-    if parts := datasets.regions(intervals):
+    if parts := _prediction_sets.by_variable(intervals):
         shared = {"dim": dim, "weights": weights, "outliers": outliers, "inliers": inliers}
         return datasets.join(
             {
@@ -86,31 +86,31 @@ def evaluate(
                 for name, part in parts.items()
             }
         )
-    alpha, grid = _ranks.checked_alpha(alpha), _prediction_sets.read(intervals, "intervals")
+    alpha, points = _ranks.checked_alpha(alpha), _prediction_sets.read(intervals, "intervals")
     _prediction_sets.check_alpha(intervals, alpha, error=False)
     if inliers is not None and outliers is None:
         raise ValueError("inliers are only compared with outliers; pass outliers= too")
-    dims = _averaged(grid, dim)
-    arrays = grid.arrays | {"obs": grid.observed(obs)}
+    dims = _averaged(points, dim)
+    arrays = points.arrays | {"obs": points.observed(obs)}
     covered, size, gap = over_points(
-        _prediction_sets.outcomes, arrays, grid.shape, [StepOutput()] * 3, None
+        _prediction_sets.outcomes, arrays, points.shape, [StepOutput()] * 3, None
     )
     known = ~np.isnan(covered)
-    mean = _Mean(np.where(known, _weights(weights, grid, dims), 0.0), tuple(grid.axes(dims)))
+    mean = _Mean(np.where(known, _weights(weights, points, dims), 0.0), tuple(points.axes(dims)))
     found = {"coverage": mean(covered), "width": mean(size)}
-    if grid.kind == "Categorical":
-        found["size_stratified_coverage"] = _stratified(mean, covered, size, grid.terms)
+    if points.kind == "Categorical":
+        found["size_stratified_coverage"] = _stratified(mean, covered, size, points.terms)
     else:
         found["interval_score"] = mean(size + 2 / alpha * np.abs(gap))
         found |= {"below": mean(gap < 0), "above": mean(gap > 0)}
         found["infinite"] = np.isinf(size).sum(mean.axes)
     found |= {"correlation": _correlation(mean, covered, size), "count": known.sum(mean.axes)}
     if outliers is not None:
-        odd = _mask(outliers, "outliers", grid, dims)
-        usual = ~odd if inliers is None else _mask(inliers, "inliers", grid, dims)
+        odd = _mask(outliers, "outliers", points, dims)
+        usual = ~odd if inliers is None else _mask(inliers, "inliers", points, dims)
         found["outlier_coverage"] = mean.among(odd)(covered)
         found["width_ratio"] = _ratio(mean.among(odd)(size), mean.among(usual)(size))
-    return _package(found, grid, dims, alpha)
+    return _package(found, points, dims, alpha)
 
 
 class _Mean(NamedTuple):
@@ -154,49 +154,51 @@ def _stratified(mean: _Mean, covered: Any, size: Any, classes: int) -> Any:
     return worst
 
 
-def _averaged(grid: Points, dim: Any) -> tuple[Hashable, ...]:
+def _averaged(points: Points, dim: Any) -> tuple[Hashable, ...]:
     if dim is None or dim is ...:
-        return grid.dims
-    return grid.named(dim, "dim") if grid.labelled else _numbered(grid, dim)
+        return points.dims
+    return points.named(dim, "dim") if points.labelled else _numbered(points, dim)
 
 
-def _numbered(grid: Points, dim: Any) -> tuple[Hashable, ...]:
-    axes = {as_axis(axis, len(grid.dims), "dim") for axis in np.atleast_1d(dim).tolist()}
-    return tuple(grid.dims[axis] for axis in sorted(axes))
+def _numbered(points: Points, dim: Any) -> tuple[Hashable, ...]:
+    axes = {as_axis(axis, len(points.dims), "dim") for axis in np.atleast_1d(dim).tolist()}
+    return tuple(points.dims[axis] for axis in sorted(axes))
 
 
-def _weights(weights: Any, grid: Points, dims: Sequence[Hashable]) -> Any:
+def _weights(weights: Any, points: Points, dims: Sequence[Hashable]) -> Any:
     if weights is None:
         return 1.0
     placed = (
-        _area(weights, grid) if isinstance(weights, str) else grid.numbers(weights, "weights", dims)
+        _area(weights, points)
+        if isinstance(weights, str)
+        else points.numbers(weights, "weights", dims)
     )
     return checked_weights(placed).astype(np.float64)
 
 
-def _area(weights: str, grid: Points) -> Any:
+def _area(weights: str, points: Points) -> Any:
     if weights != "area":
         raise ValueError(f"weights must be an array or 'area', not {weights!r}")
-    for dim, coord in ((dim, grid.frame.coords.get(dim)) for dim in grid.dims):
-        if coord is None or is_station_dim(grid.frame, dim):
+    for dim, coord in ((dim, points.frame.coords.get(dim)) for dim in points.dims):
+        if coord is None or is_station_dim(points.frame, dim):
             continue
         if role(dim, coord) == "latitude" or coord.attrs.get("standard_name") == "grid_latitude":
-            return np.maximum(np.cos(np.deg2rad(grid.laid_out(coord.astype(np.float64)))), 0)
+            return np.maximum(np.cos(np.deg2rad(points.laid_out(coord.astype(np.float64)))), 0)
     raise ValueError("weights='area' needs a latitude dimension; pass the cell areas as weights")
 
 
-def _mask(mask: Any, name: str, grid: Points, dims: Sequence[Hashable]) -> Any:
+def _mask(mask: Any, name: str, points: Points, dims: Sequence[Hashable]) -> Any:
     if (mask.dtype if hasattr(mask, "dtype") else np.asarray(mask).dtype).kind != "b":
         raise TypeError(f"{name} must be a boolean mask, not positions or numbers")
-    return grid.numbers(mask, name, dims) == 1
+    return points.numbers(mask, name, dims) == 1
 
 
-def _package(found: dict[str, Any], grid: Points, dims: Sequence[Hashable], alpha: float) -> Any:
-    if not grid.labelled:
+def _package(found: dict[str, Any], points: Points, dims: Sequence[Hashable], alpha: float) -> Any:
+    if not points.labelled:
         return Metrics(**{name: values[()] for name, values in found.items()})
-    frame, source = Frame.of(grid.frame, dims), None
-    if grid.source is not None and grid.kind != "Categorical":
-        source = xr.DataArray(0, attrs=grid.source.attrs | {"long_name": None})
+    frame, source = Frame.of(points.frame, dims), None
+    if points.source is not None and points.kind != "Categorical":
+        source = xr.DataArray(0, attrs=points.source.attrs | {"long_name": None})
     fields = {}
     for name, (title, power) in _TITLES.items():
         if name in found:

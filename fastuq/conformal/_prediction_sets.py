@@ -22,6 +22,8 @@ from fastuq.conformal._scores import Score
 
 Bounds = tuple[float | None, float | None] | None
 PIECE = "piece"
+GROUP_NUMBER = "group_number"
+_FIELDS = ("lower", "upper", "included", "defined", GROUP_NUMBER)
 
 
 class Intervals(NamedTuple):
@@ -73,34 +75,47 @@ def narrowed(ends: Sequence[Array], dtype: Any) -> Sequence[Array]:
     return lower, upper
 
 
-def outputs(grid: Points, score: Score) -> list[StepOutput]:
-    if grid.kind == "Categorical":
-        return [StepOutput(bool, grid.terms), StepOutput(bool)]
-    unions = score.name == "density" and grid.kind in ("Samples", "NormalMixture")
-    return [StepOutput(grid.dtype, min(grid.terms, MOST_PIECES) if unions else None)] * 2
+def outputs(points: Points, score: Score) -> list[StepOutput]:
+    if points.kind == "Categorical":
+        return [StepOutput(bool, points.terms), StepOutput(bool)]
+    unions = score.name == "density" and points.kind in ("Samples", "NormalMixture")
+    return [StepOutput(points.dtype, min(points.terms, MOST_PIECES) if unions else None)] * 2
 
 
-def package(results: Sequence[Any], grid: Points, attributes: Mapping[str, Any]) -> Any:
+def package(results: Sequence[Any], points: Points, attributes: Mapping[str, Any]) -> Any:
     """A Dataset for a labelled forecast, and otherwise a named tuple."""
-    sets, last = grid.kind == "Categorical", results[0].ndim > len(grid.shape)
-    if not grid.labelled:
+    sets, last = points.kind == "Categorical", results[0].ndim > len(points.shape)
+    if not points.labelled:
         return (LabelSets if sets else Unions if last else Intervals)(*(r[()] for r in results))
     level = f"{100 * attributes['nominal_coverage']:g} % conformal"
     if sets:
         titles = {"included": f"membership of the {level} set", "defined": "existence of the set"}
-        dims = [(*grid.dims, grid.last), grid.dims]
+        dims = [(*points.dims, points.last), points.dims]
         options: dict[str, Any] = {"unit_power": None, "flag_meanings": "no yes"}
         options["flag_values"] = np.array([0, 1], np.int8)
     else:
         titles = {end: f"{end} end of the {level} interval" for end in Intervals._fields}
-        dims = [(*grid.dims, PIECE) if last else grid.dims] * 2
+        dims = [(*points.dims, PIECE) if last else points.dims] * 2
         options = {"on_scale": True}
     fields = {
-        name: (own, values, field_attributes(grid.source, title, **options, **attributes))
+        name: (own, values, field_attributes(points.source, title, **options, **attributes))
         for (name, title), own, values in zip(titles.items(), dims, results, strict=True)
     }
-    coords = (grid.whole if sets else grid.frame).coordinates()
+    coords = (points.whole if sets else points.frame).coordinates()
     return xr.Dataset(fields, coords, dataset_attributes() | dict(attributes))
+
+
+def by_variable(joined: object) -> dict[str, xr.Dataset]:
+    """Each variable's regions, from fields such as `t2m_lower`. Nothing for one variable's."""
+    if not isinstance(joined, xr.Dataset) or "lower" in joined or "included" in joined:
+        return {}
+    parts = [str(name).rpartition("_") for name in joined.data_vars]
+    found = {}
+    for variable in (start for start, _, end in parts if end in ("lower", "included")):
+        names = {f"{variable}_{end}": end for end in _FIELDS}
+        names = {name: end for name, end in names.items() if name in joined}
+        found[variable] = joined[list(names)].rename(names)
+    return found
 
 
 def has_field(regions: Any, name: str) -> bool:
@@ -136,10 +151,10 @@ def _read_sets(regions: Any) -> Points:
     if isinstance(included, xr.DataArray):
         points = getattr(defined, "dims", included.dims[:-1])
         last = next(dim for dim in included.dims if dim not in points)
-    grid = Points({"included": included}, last)
-    grid.kind = "Categorical"
-    grid.arrays["defined"] = grid.numbers(defined, "defined")
-    return grid
+    points = Points({"included": included}, last)
+    points.kind = "Categorical"
+    points.arrays["defined"] = points.numbers(defined, "defined")
+    return points
 
 
 def outcomes(context: Context, block: Mapping[str, Array]) -> list[Array]:

@@ -10,10 +10,12 @@ import numpy as np
 from fastuq._arguments import is_lazy
 from fastuq._core.arrays import Array
 from fastuq._fitting import datasets
-from fastuq._fitting.blocks import Derived, FitStep, State
+from fastuq._fitting.blocks import Block, Columns, FitStep, State
+from fastuq._fitting.model import Dims
+from fastuq._fitting.points import Viewer
 from fastuq._forecasts.views import Context
 from fastuq.conformal import _ranks
-from fastuq.conformal._calibrator import Block, Calibrator, Dims
+from fastuq.conformal._calibrator import Calibrator
 
 
 class ScoreCalibrator(Calibrator):
@@ -40,10 +42,9 @@ class ScoreCalibrator(Calibrator):
         A case with a missing forecast, observation or group is left out at that point only. A
         point with no case left gives NaN, and one with too few a `RuntimeWarning`.
         """
-        if datasets.forecasts(forecast):
-            shared = {"dim": dim, "pool": pool, "groups": groups, "features": features}
-            return self._fit_each(forecast, obs, threads=threads, **shared)
-        return self._fit(self._grid(forecast), obs, dim, pool, groups, features, threads)
+        return self._fit(
+            forecast, obs, dim=dim, pool=pool, groups=groups, features=features, threads=threads
+        )
 
     def predict(
         self, forecast: Any, *, groups: Any = None, features: Any = None, threads: int | None = None
@@ -52,16 +53,17 @@ class ScoreCalibrator(Calibrator):
 
         Takes any subset of the calibrated labels, and a single case. A labelled forecast gives a
         `Dataset`, lazy if the forecast is; NumPy gives `Intervals` or `LabelSets`. A missing
-        forecast gives NaN. Another grid, other units or another forecast type is a `ValueError`.
+        forecast gives NaN. Another points, other units or another forecast type is a `ValueError`.
         """
-        if self._variables and datasets.forecasts(forecast):
-            return self._predict_each(forecast, groups=groups, features=features, threads=threads)
-        return self._predict(self._grid(forecast), groups, features, threads)
+        given = {"groups": groups, "features": features, "threads": threads}
+        if results := self._for_each_variable("predict", forecast, **given):
+            return datasets.join(results)
+        return self._predict(self._points(forecast), groups, features, threads)
 
-    def _score_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
+    def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
         if "scores" in block:  # From the user's own score, which needs no view.
             return [block["scores"]]
-        return super()._score_block(viewer, context, block)
+        return super()._columns(viewer, context, block)
 
 
 class Split(ScoreCalibrator):
@@ -86,30 +88,30 @@ class Split(ScoreCalibrator):
 
     def _takes_plain_errors(self, arrays: Mapping[str, Any]) -> bool:
         """Whether the score is |y − forecast| of float32 values, which float64 holds unrounded."""
-        if (self._score.name, self._layout.kind) != ("absolute", "array"):
+        if (self._score.name, self._domain.kind) != ("absolute", "array"):
             return False
         return all(array.dtype == np.float32 for array in arrays.values())
 
-    def _score_block(self, viewer: Any, context: Context, block: Block) -> list[Array]:
+    def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
         if not self._takes_plain_errors(block):
-            return super()._score_block(viewer, context, block)
+            return super()._columns(viewer, context, block)
         errors = context.wide("obs", block["obs"]) - viewer(context, block).moments[0]
         return [np.abs(errors, out=errors)]
 
-    def _calibrate(
+    def _run_fit(
         self,
-        job: FitStep,
-        columns: Block,
-        scores: Derived,
+        step: FitStep,
+        arrays: Block,
+        columns: Columns,
         shape: tuple[int, ...],
         threads: int | None,
     ) -> State:
-        arrays, state = scores.inputs, None
-        simple = not columns and len(job.rows) == 1 and not any(map(is_lazy, arrays.values()))
-        if simple and self._takes_plain_errors(arrays):
+        inputs, state = columns.inputs, None
+        simple = not arrays and len(step.rows) == 1 and not any(map(is_lazy, inputs.values()))
+        if simple and self._takes_plain_errors(inputs):
             forecast, obs = (
-                np.broadcast_to(arrays[name], shape).transpose(*job.own, *job.rows)
+                np.broadcast_to(inputs[name], shape).transpose(*step.separate, *step.rows)
                 for name in ("values", "obs")
             )
             state = _ranks.error_quantiles(forecast, obs, self._level, threads)
-        return state or super()._calibrate(job, columns, scores, shape, threads)
+        return state or super()._run_fit(step, arrays, columns, shape, threads)

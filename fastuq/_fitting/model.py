@@ -1,0 +1,279 @@
+"""The base class of every model that is fitted at each point, over past cases."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import xarray as xr
+
+from fastuq._arguments import is_lazy
+from fastuq._core.arrays import Array
+from fastuq._engine.threads import resolve_threads
+from fastuq._files import StrPath
+from fastuq._fitting import datasets, storage
+from fastuq._fitting import groups as _groups
+from fastuq._fitting.blocks import Block, Columns, FitStep, State, in_slabs
+from fastuq._fitting.domain import FitDomain
+from fastuq._fitting.file_format import FileFormat
+from fastuq._fitting.points import Points, Viewer
+from fastuq._forecasts import variable_of
+from fastuq._forecasts.views import Context
+
+Dims = Hashable | Sequence[Hashable]
+
+
+class PointModel:
+    """A model with its own parameters at each point, such as a calibrator or a regression.
+
+    This class matches labels, cuts the work into blocks, runs dask, fits each variable of a
+    Dataset, and saves and loads. A *fit* below is one set of parameters: there is one for each
+    point, or for each pool of points. Its *rows* are its cases times its pooled points, in that
+    order, so that row r belongs to case `r // domain.pooled`.
+
+    A subclass sets `FORMAT`, `_METHOD` and `_OPTIONS`, and its public `fit` calls `_fit`, which
+    then calls these methods on a copy of the model:
+
+    1. `_points` checks the forecast's type.
+    2. `_begin` gives the columns that need no forecast values, such as features.
+    3. `_columns` reduces a block of forecasts and observations to a few numbers for each point
+       and case, named by `_column_names`. Only these are kept of the members.
+    4. `_fit_block` takes all those columns as (fits, rows) arrays, and gives the state.
+    5. `_finish` sees the whole `_state`, and warns or raises.
+
+    Its `predict` first tries `_for_each_variable`. For one variable it takes `_lookups`, and runs
+    a function of a block through `blocks.over_points`, which keeps dask arrays lazy.
+    """
+
+    FORMAT: ClassVar[FileFormat]
+    _METHOD: ClassVar[str]
+    """The class's name in files and attributes."""
+    _OPTIONS: ClassVar[tuple[str, ...]]
+    """The constructor's arguments. Each is also an attribute, and is stored as JSON."""
+
+    def __init__(self) -> None:
+        self._fitted_domain: FitDomain | None = None
+        # Replaced, never changed in place: lazy results keep the state that they were made with.
+        self._state: State = {}
+        self._variables: dict[Hashable, Self] = {}
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._OPTIONS)
+        fitted = [part._domain.describe() for part in self._variables.values()]
+        if self._fitted_domain is not None:
+            fitted = [self._fitted_domain.describe()]
+        return f"{type(self).__name__}({options})" + "".join(f"\n  fitted on {f}" for f in fitted)
+
+    @property
+    def variables(self) -> dict[Hashable, Self]:
+        """After a fit on a Dataset, each variable's own model."""
+        return dict(self._variables)
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        """The dimensions that held the cases."""
+        return self._domain.cases
+
+    @property
+    def pool(self) -> tuple[Hashable, ...]:
+        """The dimensions whose points were fitted together."""
+        return self._domain.pool
+
+    def save(self, path: StrPath) -> None:
+        """Write what was fitted to a NetCDF file, which `load` reads.
+
+        An existing file is replaced in one step, or left as it was if writing fails.
+        """
+        self._save(path, {})
+
+    # What a subclass provides.
+
+    def _points(self, forecast: Any) -> Points:
+        """One variable's forecast as plain arrays. Raise here for a type that does not suit."""
+        return Points.of(forecast)
+
+    def _begin(self, points: Points, features: Any) -> Block:
+        """Start a fit, once `_domain` is set. Gives arrays that broadcast over the points' axes."""
+        return {}
+
+    def _observed(self, points: Points, obs: Any) -> Block:
+        """What `_columns` gets besides the forecast's own arrays."""
+        return {"obs": points.observed(obs)}
+
+    def _column_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
+        """One array on the block's point axes for each of `_column_names`.
+
+        `block` holds a box of `Points.arrays` and of `_observed`. `viewer(context, block)` gives
+        the forecast's moments, quantiles and density there.
+        """
+        raise NotImplementedError
+
+    def _fit_block(self, block: Block, threads: int | None) -> State:
+        """The state of some fits, each from its own rows alone, with the fits on the first axis.
+
+        `block` holds (fits, rows) views, with any strides, of the arrays of `_begin` and
+        `_columns`. With groups, "group" holds each row's group number, or `groups.MISSING`.
+        """
+        raise NotImplementedError
+
+    def _finish(self) -> None:
+        """Check the whole state of a new fit. An error leaves the user's object as it was."""
+
+    @property
+    def _serial(self) -> bool:
+        """Whether all fits must go to `_fit_block` in one call, and so be in memory together."""
+        return False
+
+    @property
+    def _most_columns(self) -> int:
+        """A bound on the number of `_column_names`, by which a command plans before it fits."""
+        return 3
+
+    def _stored(self) -> storage.StoredModel:
+        """What `save` writes. A subclass may add `extras`, and take them back in `_restore`."""
+        options = {name: getattr(self, name) for name in self._OPTIONS}
+        return storage.StoredModel(self._METHOD, options, self._domain, self._state, xr.Dataset())
+
+    def _restore(self, stored: storage.StoredModel) -> None:
+        """Take a file's state. A KeyError, TypeError or ValueError marks the file as altered."""
+        self._fitted_domain, self._state = stored.domain, stored.state
+
+    # Fitting.
+
+    def _fit(
+        self,
+        forecast: Any,
+        obs: Any,
+        *,
+        dim: Dims,
+        pool: Dims,
+        groups: Any,
+        features: Any,
+        threads: int | None,
+        **more: Any,
+    ) -> Self:
+        """Fit, and return self. For a Dataset, `fit` is called for each variable, with `more`."""
+        if parts := datasets.forecasts(forecast):
+            given = {"dim": dim, "pool": pool, "groups": groups, "features": features, **more}
+            own: dict[Hashable, Any] = {name: copy.copy(self) for name in parts}
+            for name, part in parts.items():
+                observed = datasets.observed(obs, name, parts)
+                own[name].fit(part, observed, threads=threads, **_of_variable(name, given))
+            return self._hold_variables(own)
+        resolve_threads(threads)
+        draft = copy.copy(self)
+        draft._variables = {}
+        points = draft._points(forecast, **more)
+        names, numbers = _groups.found(groups, points, points.named(dim, "dim"))
+        domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self.FORMAT)
+        arrays = draft._begin(points, features) | ({} if numbers is None else {"group": numbers})
+        columns = Columns(
+            functools.partial(draft._columns, points.viewer),
+            points.arrays | draft._observed(points, obs),
+            draft._column_names(),
+        )
+        separate, rows = points.axes(domain.separate), points.axes(domain.cases + domain.pool)
+        step = FitStep(draft._fit_block, separate, rows, draft._serial)
+        draft._state = draft._run_fit(step, arrays, columns, points.shape, threads)
+        draft._finish()
+        vars(self).update(vars(draft))
+        return self
+
+    def _run_fit(
+        self,
+        step: FitStep,
+        arrays: Block,
+        columns: Columns,
+        shape: tuple[int, ...],
+        threads: int | None,
+    ) -> State:
+        """The state of all fits, from NumPy or dask arrays."""
+        if not any(map(is_lazy, [*arrays.values(), *columns.inputs.values()])):
+            return in_slabs(step, arrays, shape, threads, columns)
+        from fastuq._fitting.dask_blocks import in_chunks
+
+        return in_chunks(step, arrays, shape, threads, columns)
+
+    def _hold_variables(self, fitted: Mapping[Hashable, Self]) -> Self:
+        """Become the model of a Dataset, whose variables have these fitted models."""
+        self._variables, self._fitted_domain, self._state = dict(fitted), None, {}
+        return self
+
+    # Predicting.
+
+    def _for_each_variable(
+        self, method: str, forecast: Any, **arguments: Any
+    ) -> dict[Hashable, Any]:
+        """The result of `method` for each variable of a Dataset, and nothing for one variable."""
+        parts = datasets.forecasts(forecast) if self._variables else {}
+        return {
+            name: getattr(self._variable(name), method)(part, **_of_variable(name, arguments))
+            for name, part in parts.items()
+        }
+
+    def _lookups(self, points: Points, groups: Any) -> Block:
+        """Check a new forecast, and give its arrays with the numbers that find its parameters.
+
+        "index" is each point's fit, for `blocks.state_at`. With groups, "group" is its group
+        number, `groups.MISSING` or `groups.UNSEEN`.
+        """
+        domain = self._domain
+        domain.check_forecast(points)
+        arrays = points.arrays | {"index": domain.locate(points)}
+        numbers = _groups.matched(groups, domain, points)
+        return arrays if numbers is None else arrays | {"group": numbers}
+
+    @property
+    def _domain(self) -> FitDomain:
+        """The points of one variable's fit. Raises if there is none."""
+        noun = self.FORMAT.noun
+        if self._variables:
+            raise ValueError(
+                f"there is a {noun} for each of the variables {list(self._variables)}; pass "
+                f"a Dataset, or take one {noun} with .variables[name]"
+            )
+        if self._fitted_domain is None:
+            raise ValueError(
+                f"this {type(self).__name__} is not {self.FORMAT.participle} yet; call fit first"
+            )
+        return self._fitted_domain
+
+    def _variable(self, name: Hashable) -> Self:
+        if name not in self._variables:
+            raise ValueError(
+                f"{name!r} was not {self.FORMAT.participle}; select from {list(self._variables)}"
+            )
+        return self._variables[name]
+
+    # Files.
+
+    def _save(self, path: StrPath, attrs: Mapping[str, str]) -> None:
+        """`save`, with further attributes for the file: a command's flags and history."""
+        parts = self._variables or {None: self}
+        stored = {name: part._stored() for name, part in parts.items()}
+        storage.write(stored, path, self.FORMAT, attrs)
+
+    @classmethod
+    def _load(cls, path: StrPath, build: Callable[[storage.StoredModel], Self]) -> Self:
+        """Open a file. `build` makes the unfitted model that its method and options describe."""
+        parts = {}
+        for name, stored in storage.read(path, cls.FORMAT).items():
+            with storage.reading(path, cls.FORMAT):
+                parts[name] = build(stored)
+                parts[name]._restore(stored)
+        if None in parts:
+            return parts[None]
+        return copy.copy(next(iter(parts.values())))._hold_variables(parts)
+
+
+def _of_variable(variable: Hashable, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """One variable's arguments. All variables share the features, which are a Dataset anyway."""
+    return {
+        name: value if name == "features" else variable_of(value, variable, name)
+        for name, value in arguments.items()
+    }
