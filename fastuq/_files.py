@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, by one writer at a time, whatever signal arrives."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import contextlib
 import errno
 import os
 import shutil
+import signal
+import threading
 import uuid
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +17,35 @@ StrPath = str | os.PathLike[str]
 
 # HDF5 reports a failed write without its cause. With less room than this, the cause is plain.
 _NO_ROOM_BYTES = 1 << 20
+# Leaves room for a prefix and an ending within the usual limit of 255 bytes.
+_LONGEST_STEM = 200
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Python's handlers of Ctrl-C and SIGTERM until the block ends.
+
+    A handler raises its exception between any two instructions of the main thread. Raised while
+    a library takes or releases a lock, it leaves the lock held, and the clean-up waits for ever.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    arrived: list[int] = []
+    handlers = {
+        int(number): handler
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if callable(handler := signal.getsignal(number))
+    }
+    try:
+        with contextlib.ExitStack() as restore:
+            for number, handler in handlers.items():
+                restore.callback(signal.signal, number, handler)
+                signal.signal(number, lambda number, _: arrived.append(number))
+            yield
+    finally:
+        for number in dict.fromkeys(arrived):
+            handlers[number](number, None)
 
 
 @contextlib.contextmanager
@@ -23,21 +55,30 @@ def atomic_file(path: StrPath) -> Iterator[Path]:
     The hidden name ends in `.partial`, so no glob for finished files matches what a kill leaves.
     """
     path = Path(path)
-    partial = hidden_name(path, "partial")
-    try:
+    with scratch_file(path) as partial:
         yield partial
         with writing(path):
             sync(partial)
             replace(partial, path)
+
+
+@contextlib.contextmanager
+def scratch_file(beside: Path) -> Iterator[Path]:
+    """Yield an unused hidden name, and remove whatever bears it when the block ends."""
+    scratch = _hidden_name(beside, f"{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
     finally:
-        remove(partial)
+        with uninterrupted():
+            remove(scratch)
 
 
 @contextlib.contextmanager
 def writing(path: StrPath) -> Iterator[None]:
-    """Name the output and the cause in any failure to write."""
+    """Wrap a call that writes: signals wait for it, and a failure names `path` and the cause."""
     try:
-        yield
+        with uninterrupted():
+            yield
     except (OSError, RuntimeError) as error:
         code, cause = getattr(error, "errno", None), getattr(error, "strerror", None) or str(error)
         with contextlib.suppress(OSError):
@@ -48,13 +89,19 @@ def writing(path: StrPath) -> Iterator[None]:
         raise OSError(code or errno.EIO, f"cannot write: {cause}", str(path)) from error
 
 
-def hidden_name(path: Path, ending: str) -> Path:
-    return path.with_name(f".{path.name[:200]}.{uuid.uuid4().hex[:8]}.{ending}")
+def _hidden_name(path: Path, ending: str) -> Path:
+    stem = os.fsencode(path.name)[:_LONGEST_STEM].decode(errors="ignore")
+    return path.with_name(f".{stem}.{ending}")
 
 
 def replace(source: Path, target: Path) -> None:
-    """Rename `source` over `target`. Either may be a folder."""
-    old = hidden_name(target, "replaced")
+    """Rename `source` over `target`, whose mode and group it takes. Either may be a folder."""
+    if target.exists() and source.is_dir() == target.is_dir():
+        with contextlib.suppress(PermissionError):  # Only a group's members may give it a file.
+            os.chown(source, -1, target.stat().st_gid)
+        with contextlib.suppress(PermissionError):  # Some file systems have no modes.
+            shutil.copymode(target, source)
+    old = _hidden_name(target, f"{uuid.uuid4().hex[:8]}.replaced")
     if os.path.lexists(target) and (source.is_dir() or target.is_dir()):
         target.rename(old)
     source.replace(target)
@@ -71,8 +118,6 @@ def remove(path: Path) -> None:
 
 def sync(path: Path) -> None:
     """Flush a file, or a folder's list of names, to the disk."""
-    if os.name == "nt":
-        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -84,35 +129,45 @@ def sync(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: Path, output: Path) -> Iterator[None]:
-    """Keep a second writer out. The system drops the lock when its holder dies."""
-    if os.name == "nt" or not path.exists():
-        yield
-        return
-    import fcntl
+def locked(path: Path) -> Iterator[None]:
+    """Be the only writer of `path`, which need not exist, or raise at once.
 
-    descriptor = os.open(path, os.O_RDONLY)
+    The lock is on a hidden file beside it, since `path` itself gets replaced and HDF5 takes locks
+    of its own. The system drops the lock when its holder dies.
+    """
+    import filelock
+
+    target = path.resolve()
+    side = _hidden_name(target if os.access(target.parent, os.W_OK) else path, "lock")
+    lock = filelock.FileLock(side, blocking=False)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # Any other failure means a file system without locks.
-            if error.errno == errno.EWOULDBLOCK:
-                raise OSError(f"{output}: another fastuq is writing it; wait for that") from None
+            with uninterrupted():
+                lock.acquire()
+        except filelock.Timeout:
+            raise OSError(f"{path}: another fastuq is writing it; wait for that") from None
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOTSUP):
+                raise
+            warnings.warn(
+                f"{path}: the file system has no locks, so nothing keeps a second writer out",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+            side.unlink(missing_ok=True)
         yield
     finally:
-        os.close(descriptor)
+        with uninterrupted():
+            if lock.is_locked:
+                # Removed while it is held: filelock does not count a lock on a removed file.
+                side.unlink(missing_ok=True)
+                lock.release()
 
 
 @contextlib.contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Lock a file that is read and then replaced. HDF5 locks the file itself, hence a side file."""
+    """Lock a file that is read and then replaced."""
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such file")
-    side = path.with_name(f".{path.name}.lock")
-    with writing(path):
-        side.touch()
-    with locked(side, path):
-        try:
-            yield
-        finally:
-            side.unlink(missing_ok=True)
+    with locked(path):
+        yield

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
 import xarray as xr
@@ -28,19 +27,21 @@ _STORAGE = {
 _DEGREES = {"latitude": "degrees_north", "longitude": "degrees_east"}
 # Attributes whose values name other variables.
 _LINKS = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "formula_terms")
+_OWN_COORDINATES = ("ancillary_variables", "window")
 
 
 def conform(result: xr.Dataset, source: xr.Dataset, title: str, command: str) -> xr.Dataset:
     """`result` with global attributes, and the bounds that `source` has for its coordinates."""
     result = result.copy()
-    for name, coord in list(result.coords.items()):
+    for name, coord in list(result.coords.variables.items()):
         theirs = source.variables.get(name)
         bounds = None if theirs is None else theirs.encoding.get("bounds")
-        if bounds in source.variables and source[name].shape == coord.shape:
+        if bounds in source.variables and source.variables[name].shape == coord.shape:
             result = result.assign_coords({bounds: source.variables[bounds].compute()})
             result.variables[name].attrs["bounds"] = bounds
     _name_axes(result)
-    variables = {name: _fresh(name, result) for name in result.variables}
+    bounds_names = _bounds_names(result)
+    variables = {name: _fresh(name, result, name in bounds_names) for name in result.variables}
     described = xr.Dataset(
         {name: variables[name] for name in result.data_vars},
         {name: variables[name] for name in result.coords},
@@ -63,16 +64,33 @@ def provenance(title: str, command: str, history: object = None) -> dict[str, st
     }
 
 
-def skeleton(template: xr.Dataset) -> xr.Dataset:
-    """The coordinates alone, as xarray should write them before any field exists."""
-    return template.drop_vars(list(template.data_vars)).reset_coords()
+def skeleton(template: xr.Dataset, streamed: Collection[str]) -> xr.Dataset:
+    """The labels alone, as xarray should write them before the `streamed` variables exist."""
+    return template.drop_vars(list(streamed)).reset_coords()
 
 
-def field_attributes(template: xr.Dataset, name: Hashable) -> dict[str, Any]:
-    """A field's attributes on disk, where they also list its auxiliary coordinates."""
-    field = template[name]
-    listed = [str(coord) for coord in field.coords if coord not in field.dims]
-    return {**field.attrs, **({"coordinates": " ".join(listed)} if listed else {})}
+def field_attributes(template: xr.Dataset) -> dict[Hashable, dict[str, object]]:
+    """Each variable's attributes on disk, where a field also lists its auxiliary coordinates.
+
+    A coordinate that belongs to one field, as its count or its window does, is listed there only.
+    """
+    found = {name: dict(variable.attrs) for name, variable in template.variables.items()}
+    fields = template.data_vars.variables
+    own = {
+        name: [str(field.attrs[key]) for key in _OWN_COORDINATES if key in field.attrs]
+        for name, field in fields.items()
+    }
+    taken = {*template.dims, *(coord for names in own.values() for coord in names)}
+    shared = [str(name) for name in template.coords if name not in taken]
+    for name, field in fields.items():
+        listed = [
+            coord
+            for coord in (*shared, *own[name])
+            if coord in template.coords and set(template.variables[coord].dims) <= set(field.dims)
+        ]
+        if listed:
+            found[name]["coordinates"] = " ".join(listed)
+    return found
 
 
 def _name_axes(result: xr.Dataset) -> None:
@@ -89,7 +107,8 @@ def _name_axes(result: xr.Dataset) -> None:
             coord.attrs.setdefault("units", _DEGREES[kind])
 
 
-def _fresh(name: Hashable, dataset: xr.Dataset) -> xr.Variable:
+def _fresh(name: Hashable, dataset: xr.Dataset, is_bounds: bool) -> xr.Variable:
+    """A variable with no encoding, and only the attributes that hold in the output."""
     variable = dataset.variables[name]
     attrs = {key: variable.encoding[key] for key in _LINKS if key in variable.encoding}
     attrs |= _storable(variable.attrs)
@@ -102,7 +121,7 @@ def _fresh(name: Hashable, dataset: xr.Dataset) -> xr.Variable:
     values = variable.values
     if holds_dates(variable) or values.dtype.kind == "m":
         attrs = {key: attrs[key] for key in attrs if key not in ("units", "calendar", "dtype")}
-    if name in _bounds_names(dataset):
+    if is_bounds:
         attrs = {}
     elif not attrs.keys() & {"long_name", "standard_name"}:
         attrs["long_name"] = str(name)
@@ -112,7 +131,7 @@ def _fresh(name: Hashable, dataset: xr.Dataset) -> xr.Variable:
     return xr.Variable(variable.dims, values, attrs, fastpath=values.dtype.kind == "O")
 
 
-def _storable(attrs: Mapping[str, Any]) -> dict[str, Any]:
+def _storable(attrs: Mapping[Hashable, object]) -> dict[Hashable, object]:
     return {
         key: int(value) if isinstance(value, bool | np.bool_) else value
         for key, value in attrs.items()
@@ -121,7 +140,8 @@ def _storable(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _bounds_names(dataset: xr.Dataset) -> set[Hashable]:
-    return {coord.attrs["bounds"] for coord in dataset.coords.values() if "bounds" in coord.attrs}
+    coords = dataset.coords.variables.values()
+    return {coord.attrs["bounds"] for coord in coords if "bounds" in coord.attrs}
 
 
 def _set_encodings(dataset: xr.Dataset) -> None:

@@ -1,18 +1,68 @@
-"""Where an output may go."""
+"""Where an output may go, and the claim that a command holds on it while it runs."""
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import json
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from fastuq._files import StrPath
+from fastuq._archive.fingerprint import state
+from fastuq._files import StrPath, atomic_file, locked
+
+
+class InputChangedError(OSError):
+    """An input is not what it was when the command began."""
+
+
+@dataclass(frozen=True)
+class Destination:
+    """An output that this process alone may write, and the inputs that it is made from."""
+
+    path: Path
+    inputs: Mapping[str, str]
+    """The state of each input before it was opened, by its path."""
+    overwrite: bool
+
+    def check_inputs(self) -> None:
+        for path, before in self.inputs.items():
+            if state(path) != before:
+                raise InputChangedError(
+                    f"{path} changed while it was being read, so {self.path} was not written; "
+                    "run the command again"
+                )
+
+    @contextlib.contextmanager
+    def replacing(self) -> Iterator[Path]:
+        """Yield a hidden name to write to. It becomes the output if no input has changed."""
+        with atomic_file(self.path) as partial:
+            yield partial
+            self.check_inputs()
+            _check_existing(self.path, self.overwrite)
+
+
+@contextlib.contextmanager
+def claim(path: StrPath, inputs: Iterable[str], *, overwrite: bool) -> Iterator[Destination]:
+    """Check and lock an output. A command enters this before it opens any input."""
+    inputs = list(inputs)
+    _check_place(path, inputs)
+    path = Path(path)
+    with locked(path):
+        _check_existing(path, overwrite)
+        yield Destination(path, {source: state(source) for source in inputs}, overwrite)
 
 
 def check_destination(path: StrPath, inputs: Iterable[StrPath], overwrite: bool) -> None:
     """Refuse an output that would harm an input or an existing file, or cannot be written."""
+    _check_place(path, inputs)
+    _check_existing(Path(path), overwrite)
+
+
+def _check_place(path: StrPath, inputs: Iterable[StrPath]) -> None:
     if "://" in str(path):
         raise ValueError(f"{path}: an output must be a local path; copy it there afterwards")
     path = Path(path)
@@ -21,14 +71,21 @@ def check_destination(path: StrPath, inputs: Iterable[StrPath], overwrite: bool)
             raise ValueError(
                 f"{path}: writing there would change the input {source}; choose another output"
             )
-    if os.path.lexists(path) and not overwrite:
-        raise FileExistsError(f"{path} exists; --overwrite replaces it")
-    if path.is_dir() and any(path.iterdir()) and not _is_store(path):
-        raise FileExistsError(f"{path} is a folder but no Zarr store, so it is never replaced")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path}: there is no folder {path.parent}; make it first")
     if not os.access(path.parent, os.W_OK | os.X_OK):
         raise PermissionError(f"{path}: no permission to write in {path.parent}")
+
+
+def _check_existing(path: Path, overwrite: bool) -> None:
+    if os.path.lexists(path) and not overwrite:
+        if is_unfinished(path):
+            raise FileExistsError(
+                f"{path} is unfinished; --resume finishes it, and --overwrite starts afresh"
+            )
+        raise FileExistsError(f"{path} exists; --overwrite replaces it")
+    if path.is_dir() and any(path.iterdir()) and not _is_store(path):
+        raise FileExistsError(f"{path} is a folder but no Zarr store, so it is never replaced")
 
 
 def _overlaps(output: Path, source: Path) -> bool:
@@ -44,6 +101,18 @@ def _overlaps(output: Path, source: Path) -> bool:
 
 def _is_store(folder: Path) -> bool:
     return (folder / "zarr.json").is_file() or (folder / ".zgroup").is_file()
+
+
+def store_attributes(path: Path) -> dict[str, object]:
+    """The root attributes of the Zarr 3 store at `path`, and none for anything else."""
+    try:
+        return dict(json.loads((path / "zarr.json").read_text())["attributes"])
+    except (OSError, ValueError, KeyError):
+        return {}
+
+
+def is_unfinished(path: Path) -> bool:
+    return store_attributes(path).get("fastuq_status") == "unfinished"
 
 
 def check_room(path: StrPath, size: int) -> None:

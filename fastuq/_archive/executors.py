@@ -5,17 +5,26 @@ from __future__ import annotations
 import contextlib
 import logging
 import pickle
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol, TypeVar
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
+from fastuq._core.report import warn
 from fastuq._engine.threads import resolve_threads
+from fastuq._files import uninterrupted
+
+if TYPE_CHECKING:
+    import distributed
 
 _T = TypeVar("_T")
+_F = TypeVar("_F", bound="_Cancellable")
 
 # More regions at once would only queue for the disk, or for the NetCDF library's lock.
 _MOST_REGIONS = 8
+_POLL_SECONDS = 0.25
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 
@@ -28,7 +37,13 @@ class Resources(NamedTuple):
     progress: bool
 
 
+class _Cancellable(Protocol):
+    def cancel(self) -> object: ...
+
+
 class Executor(Protocol):
+    """Where the tasks of a job run, each of which reads and computes one region."""
+
     slots: int
     """The most regions that one process may hold at once."""
 
@@ -54,13 +69,26 @@ class Local:
             yield from (task() for task in tasks)
             return
         with ThreadPoolExecutor(slots, thread_name_prefix="fastuq-region") as pool:
-            yield from _in_order((pool.submit(task) for task in tasks), slots + 1)
+
+            def submit(task: Callable[[], _T]) -> Future[_T]:
+                with uninterrupted():
+                    return pool.submit(task)
+
+            yield from _in_order(map(submit, tasks), _local_result, slots + 1)
+
+
+def _local_result(future: Future[_T]) -> _T:
+    """Signals are heard between waits only, where this thread holds no lock of the pool's."""
+    while True:
+        with uninterrupted():
+            if wait([future], _POLL_SECONDS).done:
+                return future.result()
 
 
 class Cluster:
     """Workers read and compute. Their results come back here, to the one writer."""
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: distributed.Client) -> None:
         self._client = client
         threads = client.nthreads().values()
         self.slots, self._total = max(threads), sum(threads)
@@ -72,26 +100,29 @@ class Cluster:
         submit = self._client.submit
         futures = (submit(_run_pickled, pickle.dumps(task), pure=False) for task in tasks)
         # With fewer slots than threads, only a short queue keeps a worker within its memory.
-        yield from _in_order(futures, 2 * self._total if slots == self.slots else slots)
+        window = 2 * self._total if slots == self.slots else slots
+        yield from _in_order(futures, lambda future: future.result(), window)
 
 
-def _run_pickled(task: bytes) -> Any:
+def _run_pickled(task: bytes) -> object:
     """Tasks travel as bytes, so that the scheduler needs neither fastuq nor the files."""
     return pickle.loads(task)()
 
 
-def _in_order(futures: Iterable[Any], window: int) -> Iterator[Any]:
-    pending: deque[Any] = deque()
+def _in_order(futures: Iterable[_F], result: Callable[[_F], _T], window: int) -> Iterator[_T]:
+    """The results in order, with at most `window` futures taken from `futures` ahead of them."""
+    pending: deque[_F] = deque()
     try:
         for future in futures:
             pending.append(future)
             if len(pending) >= window:
-                yield pending.popleft().result()
+                yield result(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield result(pending.popleft())
     finally:
-        for future in pending:
-            future.cancel()
+        with uninterrupted():
+            for future in pending:
+                future.cancel()
 
 
 @contextlib.contextmanager
@@ -104,7 +135,7 @@ def open_executor(resources: Resources) -> Iterator[Executor]:
 
 
 @contextlib.contextmanager
-def connect(address: str) -> Iterator[Any]:
+def connect(address: str) -> Iterator[distributed.Client]:
     """A client of the scheduler at `address`, once that has a worker."""
     try:
         import distributed
@@ -125,6 +156,53 @@ def connect(address: str) -> Iterator[Any]:
                 f"--scheduler {address}: no worker joined in {_WORKER_SECONDS} s; "
                 f"start one with `dask worker {address}`"
             ) from error
-        yield client
+        with _watching_workers(client, address):
+            yield client
+    except distributed.KilledWorker as error:
+        raise OSError(
+            f"--scheduler {address}: every worker that was given one of the regions died; "
+            "if they ran out of memory, lower --memory"
+        ) from error
+    except (CancelledError, distributed.comm.CommClosedError) as error:
+        raise OSError(f"--scheduler {address}: the scheduler went away") from error
     finally:
         client.close()
+
+
+@contextlib.contextmanager
+def _watching_workers(client: distributed.Client, address: str) -> Iterator[None]:
+    """End the block with an error if the cluster stays without workers. Dask would wait on."""
+    over, deserted = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        deadline = None
+        while not over.wait(4 * _POLL_SECONDS):
+            if client.nthreads():
+                deadline = None
+            elif deadline is None:
+                deadline = time.monotonic() + _WORKER_SECONDS
+                warn(f"--scheduler {address} has no worker left; waiting {_WORKER_SECONDS} s")
+            elif time.monotonic() > deadline:
+                deserted.set()
+                client.close()  # Whatever waits for a result then raises.
+                return
+
+    def watch_while_connected() -> None:
+        with contextlib.suppress(Exception):  # A lost scheduler fails the waiting thread too.
+            watch()
+
+    threading.Thread(target=watch_while_connected, name="fastuq-workers", daemon=True).start()
+    try:
+        yield
+    except Exception as error:
+        if not deserted.is_set():
+            raise
+        lost = OSError(
+            f"--scheduler {address}: the last worker died, and no other joined in "
+            f"{_WORKER_SECONDS} s; start one with `dask worker {address}`"
+        )
+        for note in getattr(error, "__notes__", ()):
+            lost.add_note(note)
+        raise lost from error
+    finally:
+        over.set()

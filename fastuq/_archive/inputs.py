@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fastuq._archive.regions import placeholder
 from fastuq._labels.align import plan
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Gather
@@ -118,11 +119,8 @@ class RegionReader:
         return self.labelled(values.transpose(*self.sizes).values)
 
     def placeholder(self) -> xr.DataArray:
-        """A dask array of this shape, from which a lazy call gives the result's form for free."""
-        import dask.array
-
-        shape = tuple(self.sizes.values())
-        return self.labelled(dask.array.ones(shape, dtype=self.dtype, chunks=shape))
+        """An array with these labels and attributes, whose values take no memory."""
+        return self.labelled(placeholder(self.sizes, self.dtype, {}).data)
 
     def labelled(self, values: Any) -> xr.DataArray:
         return xr.DataArray(

@@ -7,40 +7,42 @@ import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Generic, TypeVar
 
-import dask
 import numpy as np
 import xarray as xr
 
-from fastuq import _aggregate
 from fastuq._archive.inputs import RegionReader
-from fastuq._archive.regions import ChunkLayout, Region, Shape
+from fastuq._archive.regions import ChunkLayout, Region, Shape, placeholder
 from fastuq._core.report import Tally, collect
 
-Compute = Callable[[Mapping[str, xr.DataArray], int], xr.Dataset]
-"""From the inputs and a thread count to the fields. It must pickle, and keep dask arrays lazy."""
+_T = TypeVar("_T")
+
+Arrays = Mapping[str, xr.DataArray]
+"""A job's inputs in one region, by their keys."""
+
+Compute = Callable[[Arrays, int], xr.Dataset]
+"""From the inputs and a thread count to the fields. It must pickle."""
 
 # An input exists as read, as unpacked and as masked or reordered. A result is also averaged or
 # encoded, and waits for the writer while the next region is begun.
 _INPUT_COPIES = 3
 _OUTPUT_COPIES = 6
+_NO_POINTS = "(no points)"
 
 
-def no_fields(arrays: Mapping[str, xr.DataArray], threads: int) -> xr.Dataset:
+def no_fields(arrays: Arrays, threads: int) -> xr.Dataset:
     """The computation of a job whose inputs are read for something other than fields."""
     return xr.Dataset()
 
 
-class RegionResult(NamedTuple):
-    fields: dict[str, xr.Variable]
-    tally: Tally
-    undefined: int
-    """Points at which some result is NaN."""
-
-
 @dataclass(frozen=True)
 class RegionJob:
+    """What a command wants done at every point of a grid, which may be far larger than memory.
+
+    `stream` writes its fields to an output, and `scan` runs any other function on its regions.
+    """
+
     name: str
     inputs: Mapping[str, RegionReader]
     """The first one carries the labels."""
@@ -48,11 +50,14 @@ class RegionJob:
     whole: frozenset[str]
     """Dimensions that no region cuts: members, models and the components of a vector."""
     cost_ns: float = 0.0
+    """The time that one point takes on one thread."""
     scratch_bytes: int = 0
     """What the computation needs for each point, besides its inputs and results."""
-    mean_over: tuple[str, ...] = ()
     needs_labels: bool = False
-    """Whether a region's values depend on its coordinates. Without them, it costs less."""
+    """Whether a region's values depend on its coordinates. Without them, it costs less.
+
+    With them, `compute` must also take dask arrays, and keep them lazy.
+    """
 
     @cached_property
     def sizes(self) -> Shape:
@@ -70,24 +75,40 @@ class RegionJob:
 
     @cached_property
     def fields(self) -> xr.Dataset:
-        """The unaveraged results, lazily. Making them checks the whole request."""
+        """The results' labels, attributes and types, with placeholders as values.
+
+        Making them checks the whole request, and reads no values.
+        """
+        form = self._lazy_form() if self.needs_labels else self._empty_form()
+        fields = {}
+        for name, field in form.data_vars.variables.items():
+            sizes = {dim: size for dim, size in field.sizes.items() if dim != _NO_POINTS}
+            fields[name] = placeholder(sizes, field.dtype, field.attrs)
+        return form.assign(fields)
+
+    def _empty_form(self) -> xr.Dataset:
+        """The result for inputs that have all their labels, and one more dimension of length 0."""
+        empty = {
+            key: each.placeholder().expand_dims({_NO_POINTS: 0})
+            for key, each in self.inputs.items()
+        }
+        with collect():
+            return self.compute(empty, 1)
+
+    def _lazy_form(self) -> xr.Dataset:
+        """The result for dask arrays. A fitted model would refuse a dimension new to it."""
+        import dask.array
+
+        lazy = {}
+        for key, each in self.inputs.items():
+            shape = tuple(each.sizes.values())
+            lazy[key] = each.labelled(dask.array.ones(shape, dtype=each.dtype, chunks=shape))
         with dask.config.set({"array.chunk-size": sys.maxsize}):  # One task, however large.
-            return self.compute({key: each.placeholder() for key, each in self.inputs.items()}, 1)
+            return self.compute(lazy, 1)
 
     def check(self) -> None:
         """Raise whatever is wrong with the request, without reading any values."""
-        if unknown := [dim for dim in self.mean_over if dim not in self.sizes]:
-            raise ValueError(
-                f"--mean-over {unknown[0]}: the result for {self.name} has no such dimension; "
-                f"choose among {', '.join(self.sizes)}"
-            )
-        self.fields  # noqa: B018
-
-    @cached_property
-    def template(self) -> xr.Dataset:
-        """The results as they are written: their labels, attributes and types."""
-        self.check()
-        return _aggregate.template(self.fields, self.mean_over) if self.mean_over else self.fields
+        self.sizes, self.fields  # noqa: B018
 
     @property
     def stored(self) -> list[ChunkLayout]:
@@ -111,54 +132,46 @@ class RegionJob:
             * (_INPUT_COPIES + each.overread - 1)
             for each in self.inputs.values()
         )
-        made = sum(8 * self._per_point(field.sizes) for field in self.fields.values())
+        made = sum(8 * self._per_point(f.sizes) for f in self.fields.data_vars.variables.values())
         return read + _OUTPUT_COPIES * made + self.scratch_bytes
 
     def _per_point(self, sizes: Mapping[Hashable, int]) -> int:
         return math.prod(size for dim, size in sizes.items() if dim not in self.sizes)
 
-    @cached_property
-    def _weights(self) -> xr.Variable:
-        return _aggregate.weights(self.fields, self.mean_over)
-
-    def task(self, region: Region, threads: int) -> RegionTask:
+    def task(
+        self, region: Region, work: Callable[[Arrays, int], _T], threads: int
+    ) -> RegionTask[_T]:
         inputs = {
             key: (each if self.needs_labels else replace(each, coords={})).cut(region)
             for key, each in self.inputs.items()
         }
-        weights = self._weights.isel(region, missing_dims="ignore")
-        return RegionTask(inputs, self.compute, threads, tuple(region), self.mean_over, weights)
+        return RegionTask(inputs, work, threads)
 
 
 @dataclass(frozen=True)
-class RegionTask:
-    """One region of a job. It may run in another process."""
+class RegionTask(Generic[_T]):
+    """Reads one region's inputs and gives them to `work`. It may run in another process."""
 
     inputs: Mapping[str, RegionReader]
-    compute: Compute
+    work: Callable[[Arrays, int], _T]
     threads: int
-    dims: tuple[str, ...]
-    mean_over: tuple[str, ...]
-    weights: xr.Variable
 
-    def __call__(self) -> RegionResult:
+    def __call__(self) -> tuple[_T, Tally]:
         # The largest comes last. Otherwise the small ones would wait for the next region's turn at
         # the NetCDF library, and regions would all read, then all compute.
         by_size = sorted(self.inputs, key=lambda key: math.prod(self.inputs[key].sizes.values()))
         loaded = {key: self.inputs[key].load() for key in by_size}
         with collect() as tally:
-            result = self.compute(loaded, self.threads)
-        fields = {str(name): result.variables[name] for name in result.data_vars}
-        undefined = self._count_undefined(fields)
-        if self.mean_over:
-            fields = _aggregate.sums(fields, self.mean_over, self.weights)
-        return RegionResult(fields, tally, undefined)
+            return self.work(loaded, self.threads), tally
 
-    def _count_undefined(self, fields: Mapping[str, xr.Variable]) -> int:
-        undefined = np.array(False)
-        for field in fields.values():
-            if field.dtype.kind == "f":
-                absent = np.isnan(field.transpose(*self.dims, ...).values)
-                if absent.any():
-                    undefined = undefined | absent.all(tuple(range(len(self.dims), field.ndim)))
-        return int(np.count_nonzero(undefined))
+
+def find_gaps(fields: Mapping[str, xr.Variable], dims: tuple[str, ...]) -> xr.Variable | None:
+    """Where, along `dims`, some field is NaN throughout its other dimensions. None if nowhere."""
+    gaps = None
+    for field in fields.values():
+        if field.dtype.kind == "f":
+            absent = np.isnan(field.transpose(*dims, ...).values)
+            if absent.any():
+                absent = absent.all(tuple(range(len(dims), field.ndim)))
+                gaps = absent if gaps is None else gaps | absent
+    return None if gaps is None else xr.Variable(dims, gaps)

@@ -56,6 +56,11 @@ def make_plan(
     return Plan(shape, slots, max(1, min(_MOST_CHUNKS_AT_ONCE, spare // max(chunk, 1))))
 
 
+def least_memory(job: RegionJob) -> int:
+    """The bytes that a region of one point needs, with the chunk that it is decoded from."""
+    return job.bytes_per_point + _CHUNK_COPIES * job.chunk_bytes
+
+
 def _check_feasible(job: RegionJob, memory: int) -> None:
     whole = ", ".join(sorted(job.whole)) or "inputs"
     if job.cost_ns > _MOST_NS_PER_POINT:
@@ -64,11 +69,10 @@ def _check_feasible(job: RegionJob, memory: int) -> None:
             f"minutes, and the limit is {_MOST_NS_PER_POINT / 6e10:.0f}; take less of {whole} "
             "with --select, or a cheaper --rule"
         )
-    chunk = _CHUNK_COPIES * job.chunk_bytes
-    if job.bytes_per_point + chunk > memory:
+    if least_memory(job) > memory:
         raise ValueError(
             f"{job.name} does not fit in --memory {format_size(memory)}: one point with all its "
             f"{whole} needs {format_size(job.bytes_per_point)}, and decoding one chunk of the "
-            f"input {format_size(chunk)}; give --memory "
-            f"{format_size(1.01 * (job.bytes_per_point + chunk))} or more"
+            f"input {format_size(least_memory(job) - job.bytes_per_point)}; give --memory "
+            f"{format_size(1.01 * least_memory(job))} or more"
         )

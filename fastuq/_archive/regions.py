@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import DTypeLike
 
 Shape = dict[str, int]
 Region = dict[str, slice]
@@ -50,6 +54,14 @@ def bytes_read(sizes: Shape, inputs: Sequence[ChunkLayout], shape: Shape) -> int
         * math.prod(-(-stored.chunks.get(dim, sizes[dim]) // shape[dim]) for dim in sizes)
         for stored in inputs
     )
+
+
+def placeholder(
+    sizes: Mapping[Hashable, int], dtype: DTypeLike, attrs: Mapping[Hashable, object]
+) -> xr.Variable:
+    """A variable of any size that takes no memory, to stand for values that are not there yet."""
+    values = np.broadcast_to(np.ones((), dtype), tuple(sizes.values()))
+    return xr.Variable(tuple(sizes), values, dict(attrs))
 
 
 def count_points(shape: Mapping[str, int]) -> int:

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import netCDF4
 import numpy as np
 import xarray as xr
 
 from fastuq._archive.cf import field_attributes, skeleton
-from fastuq._archive.destination import check_room
+from fastuq._archive.counts import Counts
+from fastuq._archive.destination import Destination, check_room
 from fastuq._archive.regions import Region, Shape
-from fastuq._files import atomic_file, writing
+from fastuq._files import writing
 from fastuq._reading.lazy_array import file_lock
 
 _CHUNK_POINTS = 1 << 22
 
-Counts = dict[str, Any]
-"""A block's counts of points and of missing and invalid values, in JSON's types."""
-
 
 class Sink(Protocol):
+    """An output whose labels are written, and whose fields arrive one block at a time."""
+
     def finished(self, block: str) -> Counts | None:
         """The counts of a block that an earlier run wrote, else None."""
 
@@ -34,7 +34,7 @@ class Sink(Protocol):
         """Store one block of fields."""
 
 
-def chunk_sizes(field: xr.DataArray, shape: Shape) -> tuple[int, ...]:
+def chunk_sizes(field: xr.Variable, shape: Shape) -> tuple[int, ...]:
     """Chunks for an output field that divide its regions, so no two regions share one."""
     chunks = [max(1, shape.get(str(dim), size)) for dim, size in field.sizes.items()]
     for axis, length in enumerate(chunks):
@@ -44,34 +44,53 @@ def chunk_sizes(field: xr.DataArray, shape: Shape) -> tuple[int, ...]:
     return tuple(chunks)
 
 
-def place(dims: tuple[Any, ...], region: Region) -> tuple[slice, ...]:
-    return tuple(region.get(dim, slice(None)) for dim in dims)
+def place(dims: Iterable[Hashable], region: Region) -> tuple[slice, ...]:
+    """The index of `region` in an array on `dims`."""
+    return tuple(region.get(str(dim), slice(None)) for dim in dims)
 
 
 @contextlib.contextmanager
-def netcdf_sink(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) -> Iterator[Sink]:
-    """Stream into a hidden file, which takes the name `path` once it is whole."""
-    check_room(path, template.nbytes)
-    with atomic_file(path) as partial:
-        with writing(path):
-            skeleton(template).to_netcdf(partial, engine="netcdf4")
-            with file_lock():
-                file = netCDF4.Dataset(partial, "a")
-        try:
-            with writing(path), file_lock():
-                for name, shape in shapes.items():
-                    _declare(file, template, name, shape)
-            yield _NetCDFSink(path, file)
-        except BaseException:
-            with contextlib.suppress(OSError, RuntimeError), file_lock():
-                file.close()
-            raise
-        with writing(path), file_lock():
+def netcdf_sink(
+    destination: Destination, template: xr.Dataset, shapes: Mapping[str, Shape]
+) -> Iterator[Sink]:
+    """Stream into a hidden file, which takes the output's name once it is whole.
+
+    `shapes` names the variables that are streamed, each with the shape of its regions.
+    """
+    with (
+        destination.replacing() as partial,
+        netcdf_file(partial, destination.path, template, shapes) as sink,
+    ):
+        yield sink
+
+
+@contextlib.contextmanager
+def netcdf_file(
+    path: Path, output: Path, template: xr.Dataset, shapes: Mapping[str, Shape]
+) -> Iterator[Sink]:
+    """Stream into a new file at `path`. Errors name `output`."""
+    check_room(output, template.nbytes)
+    with writing(output), file_lock():
+        file = netCDF4.Dataset(path, "w")
+    try:
+        with writing(output), file_lock():
+            # `to_netcdf` would import dask, and distributed where that is installed.
+            skeleton(template, shapes).dump_to_store(xr.backends.NetCDF4DataStore(file, lock=False))
+            attrs = field_attributes(template)
+            for name, shape in shapes.items():
+                _declare(file, name, template.variables[name], attrs[name], shape)
+        yield _NetCDFSink(output, file)
+    except BaseException:
+        with contextlib.suppress(OSError, RuntimeError), writing(output), file_lock():
             file.close()
+        raise
+    with writing(output), file_lock():
+        file.close()
 
 
-def _declare(file: netCDF4.Dataset, template: xr.Dataset, name: str, shape: Shape) -> None:
-    field = template[name]
+def _declare(
+    file: netCDF4.Dataset, name: str, field: xr.Variable, attrs: dict[str, object], shape: Shape
+) -> None:
     for dim, size in field.sizes.items():
         if dim not in file.dimensions:
             file.createDimension(str(dim), size)
@@ -85,7 +104,7 @@ def _declare(file: netCDF4.Dataset, template: xr.Dataset, name: str, shape: Shap
         chunk_cache=1 << 16,  # Chunks are written whole, once.
     )
     variable.set_auto_maskandscale(False)
-    variable.setncatts(field_attributes(template, name) | ({"dtype": "bool"} if flags else {}))
+    variable.setncatts(attrs | ({"dtype": "bool"} if flags else {}))
 
 
 class _NetCDFSink:

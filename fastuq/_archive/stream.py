@@ -3,205 +3,132 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import xarray as xr
 import zarr
-from tqdm import tqdm
 
-from fastuq import _aggregate
 from fastuq._archive import zarr_sink
-from fastuq._archive.destination import check_destination
-from fastuq._archive.executors import Executor, Resources
-from fastuq._archive.fingerprint import fingerprint
-from fastuq._archive.jobs import RegionJob
+from fastuq._archive.blocks import Block, JobOutput
+from fastuq._archive.counts import Counts
+from fastuq._archive.destination import Destination
+from fastuq._archive.executors import Resources, open_executor
+from fastuq._archive.fingerprint import Fingerprint
 from fastuq._archive.plan import Plan, make_plan
-from fastuq._archive.regions import Region, Shape, count_points, region_shape, tile
-from fastuq._archive.sinks import Counts, Sink, netcdf_sink
-from fastuq._core.report import Tally, warn
+from fastuq._archive.progress import progress
+from fastuq._archive.regions import count_points, region_shape
+from fastuq._archive.sinks import Sink, netcdf_sink
+from fastuq._core.report import warn
 
 
 @dataclass(frozen=True)
 class Output:
-    """Where results go, and what they are made from."""
+    """Where fields go."""
 
-    path: Path
-    inputs: Sequence[str]
-    options: dict[str, Any]
-    """Everything besides the inputs that decides the values."""
-    overwrite: bool = False
+    destination: Destination
+    fingerprint: Fingerprint | None = None
+    """What a Zarr store records in order to be resumed. Other outputs have none."""
     resume: bool = False
 
     @property
-    def is_zarr(self) -> bool:
-        return self.path.suffix == ".zarr"
-
-    def check(self) -> None:
-        """Refuse now what would otherwise fail after the work."""
-        if self.path.suffix not in (".nc", ".zarr"):
-            raise ValueError(f"{self.path}: the output's name must end in .nc or .zarr")
-        if self.resume and not self.is_zarr:
-            raise ValueError(
-                f"{self.path}: --resume needs a .zarr output; NetCDF appears whole or not at all"
-            )
-        allowed = self.overwrite or self.resume
-        if not allowed and zarr_sink.is_unfinished(self.path):
-            raise FileExistsError(
-                f"{self.path} is unfinished; --resume finishes it, and --overwrite starts afresh"
-            )
-        check_destination(self.path, self.inputs, allowed)
+    def path(self) -> Path:
+        return self.destination.path
 
 
-class _Block(NamedTuple):
-    """The unit of writing: one region of the output. Only a mean has several input regions."""
+@dataclass
+class Written:
+    """What a run did. `counts` includes the runs that it resumed."""
 
-    name: str
-    target: Region
-    regions: list[Region]
+    counts: Counts = field(default_factory=Counts)
+    regions_done: int = 0
+    regions_skipped: int = 0
 
 
 def stream(
-    jobs: Sequence[RegionJob],
+    jobs: Sequence[JobOutput], template: xr.Dataset, output: Output, resources: Resources
+) -> Written | None:
+    """Fill the variables of `template` by running `jobs`. None means that nothing was left."""
+    begun = None
+    if output.resume and output.fingerprint:
+        if zarr_sink.is_complete(output.path, output.fingerprint):
+            zarr_sink.tidy(output.path)
+            return None
+        begun = zarr_sink.begun_regions(output.path, template)
+    with open_executor(resources) as executor:
+        plans = [
+            make_plan(each.job, resources.memory, executor.slots, shape)
+            for each, shape in zip(jobs, begun or [None] * len(jobs), strict=True)
+        ]
+        written, totals = Written(), [Counts() for _ in jobs]
+        with _sink(jobs, plans, template, output, fresh=begun is None) as sink:
+            waiting = [
+                _unfinished(each.blocks(number, plan.shape), sink, totals[number], written)
+                for number, (each, plan) in enumerate(zip(jobs, plans, strict=True))
+            ]
+            regions = [region for blocks in waiting for block in blocks for region in block.regions]
+            written.regions_done = len(regions)
+            points = sum(count_points(region_shape(region)) for region in regions)
+            with progress(points, resources.progress) as advance:
+                for each, plan, blocks, total in zip(jobs, plans, waiting, totals, strict=True):
+                    results = each.compute(blocks, executor, plan.slots, advance)
+                    with (
+                        contextlib.closing(results),
+                        zarr.config.set({"async.concurrency": plan.chunks_at_once}),
+                    ):
+                        for block, fields, counts in results:
+                            sink.write(block.name, block.target, fields, counts)
+                            total.add(counts)
+    for each, total in zip(jobs, totals, strict=True):
+        _warn_of_other_cases(each, total)
+        written.counts.add(total)
+    for message in written.counts.tally.messages():
+        warn(message)
+    return written
+
+
+def _sink(
+    jobs: Sequence[JobOutput],
+    plans: Sequence[Plan],
     template: xr.Dataset,
     output: Output,
-    executor: Executor,
-    resources: Resources,
-) -> dict[str, Any]:
-    """Fill the fields of `template` by running `jobs`, and return the summary."""
-    marks = fingerprint(output.inputs, output.options) if output.is_zarr else {}
-    earlier = zarr_sink.earlier_run(output.path, marks) if output.resume else None
-    if earlier and earlier["fastuq_status"] == "complete":
-        zarr_sink.tidy(output.path)
-        return {"output": str(output.path), "already_complete": True, "regions_done": 0}
-    begun = json.loads(earlier["fastuq_regions"]) if earlier else [None] * len(jobs)
-    plans = [
-        make_plan(job, resources.memory, executor.slots, shape)
-        for job, shape in zip(jobs, begun, strict=True)
-    ]
-    shapes = {
-        str(name): plan.shape
-        for job, plan in zip(jobs, plans, strict=True)
-        for name in job.template.data_vars
-    }
-    if output.is_zarr and not earlier:
-        regions = json.dumps([plan.shape for plan in plans])
-        marked = template.assign_attrs(fastuq_fingerprint=json.dumps(marks), fastuq_regions=regions)
-        zarr_sink.create(output.path, marked, shapes)
-    sink = (
-        zarr_sink.zarr_sink(output.path)
-        if output.is_zarr
-        else netcdf_sink(output.path, template, shapes)
-    )
-    points = sum(count_points(job.sizes) for job in jobs)
-    with sink as opened, _Ledger(points, resources.progress) as ledger:
-        for number, (job, plan) in enumerate(zip(jobs, plans, strict=True)):
-            _run_job(job, plan, _blocks(number, job, plan.shape), opened, executor, ledger)
-    for message in ledger.tally.messages():
-        warn(message)
-    return {"output": str(output.path), "variables": list(shapes), **ledger.summary()}
+    *,
+    fresh: bool,
+) -> contextlib.AbstractContextManager[Sink]:
+    shapes = {n: plan.shape for each, plan in zip(jobs, plans, strict=True) for n in each.names}
+    if output.fingerprint is None:
+        return netcdf_sink(output.destination, template, shapes)
+    if fresh:
+        regions = [plan.shape for plan in plans]
+        zarr_sink.create(output.path, template, shapes, output.fingerprint, regions)
+    return zarr_sink.zarr_sink(output.destination)
 
 
-def _blocks(number: int, job: RegionJob, shape: Shape) -> Iterator[_Block]:
-    kept = {dim: size for dim, size in job.sizes.items() if dim not in job.mean_over}
-    averaged = {dim: size for dim, size in job.sizes.items() if dim in job.mean_over}
-    for index, target in enumerate(tile(kept, shape)):
-        regions = [target | rest for rest in tile(averaged, shape)]
-        yield _Block(f"{number}.{index}", target, regions)
-
-
-def _run_job(
-    job: RegionJob,
-    plan: Plan,
-    blocks: Iterator[_Block],
-    sink: Sink,
-    executor: Executor,
-    ledger: _Ledger,
-) -> None:
+def _unfinished(
+    blocks: Iterable[Block], sink: Sink, total: Counts, written: Written
+) -> list[Block]:
+    """The blocks that are still to do. The others are added to `total` and `written`."""
     waiting = []
     for block in blocks:
         if counts := sink.finished(block.name):
-            ledger.skip(counts, len(block.regions))
+            total.add(counts)
+            written.regions_skipped += len(block.regions)
         else:
             waiting.append(block)
-    threads = executor.kernel_threads(plan.slots)
-    tasks = (job.task(region, threads) for block in waiting for region in block.regions)
-    with (
-        zarr.config.set({"async.concurrency": plan.chunks_at_once}),
-        contextlib.closing(executor.run(tasks, plan.slots)) as pieces,
-    ):
-        for block in waiting:
-            fields: dict[str, xr.Variable] = {}
-            tally, points, undefined = Tally(), 0, 0
-            for region, piece in zip(
-                block.regions, itertools.islice(pieces, len(block.regions)), strict=True
-            ):
-                fields = _aggregate.add(fields, piece.fields) if fields else piece.fields
-                tally.add(piece.tally)
-                undefined += piece.undefined
-                points += ledger.advance(region)
-            counts = _counts(points, undefined, tally)
-            fields = _aggregate.finish(fields) if job.mean_over else fields
-            sink.write(block.name, block.target, fields, counts)
-            ledger.add(counts)
+    return waiting
 
 
-def _counts(points: int, undefined: int, tally: Tally) -> Counts:
-    """A block's marker. Its keys are part of the store's format."""
-    return {
-        "points": points,
-        "undefined": undefined,
-        "missing": tally.missing,
-        "invalid": tally.invalid,
-        "too_few": tally.too_few,
-        "overflow": bool(tally.undefined),
-    }
-
-
-class _Ledger:
-    """The progress bar, and the counts of this run and of those that it resumes."""
-
-    def __init__(self, points: int, progress: bool) -> None:
-        self.tally = Tally()
-        self._totals = Counter(points=0, undefined=0, regions_done=0, regions_skipped=0)
-        self._bar = tqdm(
-            total=points,
-            unit=" points",
-            unit_scale=True,
-            leave=False,
-            disable=None if progress else True,  # None shows it on a terminal only.
+def _warn_of_other_cases(output: JobOutput, counts: Counts) -> None:
+    """Warn if the models' means are over different cases, and so cannot be compared."""
+    averaging = output.averaging
+    if averaging is None or (dim := averaging.model_dim) not in output.job.sizes:
+        return
+    digests = [counts.gaps[str(model)] for model in range(output.job.sizes[dim])]
+    if other := next((n for n, digest in enumerate(digests) if digest != digests[0]), None):
+        first, second = output.template[dim].values[[0, other]]
+        warn(
+            f"{output.job.name}: the cases differ along {dim!r}, as between {first} and {second}, "
+            f"so their means cannot be compared; {next(iter(averaging.counts.values()))!r} counts "
+            "the values in each. Take the common cases with --select, or use `fastuq verify`"
         )
-
-    def __enter__(self) -> _Ledger:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bar.close()
-
-    def advance(self, region: Region) -> int:
-        points = count_points(region_shape(region))
-        self._totals["regions_done"] += 1
-        self._bar.update(points)
-        return points
-
-    def skip(self, counts: Counts, regions: int) -> None:
-        self.add(counts)
-        self._totals["regions_skipped"] += regions
-        self._bar.total -= counts["points"]  # The rate and the time left are this run's.
-
-    def add(self, counts: Counts) -> None:
-        self._totals.update(points=counts["points"], undefined=counts["undefined"])
-        missing, invalid = Counter[str](counts["missing"]), Counter[str](counts["invalid"])
-        self.tally.add(Tally(missing, invalid, counts["too_few"], counts["overflow"]))
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            **self._totals,
-            "missing": self.tally.missing.total(),
-            "invalid": self.tally.invalid.total(),
-        }

@@ -11,21 +11,29 @@ import itertools
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import xarray as xr
-import zarr
 
 from fastuq import _files
+from fastuq._archive.cf import field_attributes, skeleton
+from fastuq._archive.counts import Counts
+from fastuq._archive.destination import (
+    Destination,
+    InputChangedError,
+    is_unfinished,
+    store_attributes,
+)
 from fastuq._archive.fingerprint import Fingerprint, difference
 from fastuq._archive.regions import Region, Shape
-from fastuq._archive.sinks import Counts, Sink, chunk_sizes, place
+from fastuq._archive.sinks import Sink, chunk_sizes, place
 from fastuq._core.report import warn
 
 FORMAT = 1
 _PROGRESS = ".fastuq-progress"
+_CURE = "--overwrite without --resume starts afresh"
 
 
 def staging_name(path: Path) -> Path:
@@ -33,90 +41,138 @@ def staging_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.next")
 
 
-def earlier_run(path: Path, now: Fingerprint) -> dict[str, Any] | None:
-    """The root attributes of the store to resume, or None if none was begun."""
-    working = next((place for place in (staging_name(path), path) if place.exists()), None)
-    if working is None:
-        return None
-    attrs = _attributes(working)
-    cure = "--overwrite without --resume starts afresh"
+def _working(path: Path) -> Path:
+    """The store that is being written for the output `path`."""
+    return staging_name(path) if staging_name(path).exists() else path
+
+
+def is_complete(path: Path, now: Fingerprint) -> bool:
+    """Whether an earlier run finished this job. A store that another job began is an error."""
+    if not _working(path).exists():
+        return False
+    attrs = store_attributes(_working(path))
     if "fastuq_store_format" not in attrs:
-        raise ValueError(f"{path}: cannot resume, since fastuq did not begin this store; {cure}")
-    if attrs["fastuq_store_format"] > FORMAT:
+        raise ValueError(f"{path}: cannot resume, since fastuq did not begin this store; {_CURE}")
+    if int(str(attrs["fastuq_store_format"])) > FORMAT:
         raise ValueError(
             f"{path}: the store has format {attrs['fastuq_store_format']} and this fastuq knows "
             f"up to {FORMAT}; upgrade fastuq"
         )
-    before = json.loads(attrs["fastuq_fingerprint"])
+    before = json.loads(str(attrs["fastuq_fingerprint"]))
     if change := difference(before, now):
-        raise ValueError(f"{path}: cannot resume, since {change}; {cure}")
+        raise ValueError(f"{path}: cannot resume, since {change}; {_CURE}")
     if before["version"] != now["version"] and attrs["fastuq_status"] != "complete":
         warn(
             f"{path} was begun by fastuq {before['version']}, whose regions are kept, and "
-            f"{now['version']} does the rest; {cure}"
+            f"{now['version']} does the rest; {_CURE}"
         )
-    return attrs
+    return attrs["fastuq_status"] == "complete"
 
 
-def is_unfinished(path: Path) -> bool:
-    return _attributes(path).get("fastuq_status") == "unfinished"
+def begun_regions(path: Path, template: xr.Dataset) -> list[Shape] | None:
+    """The shape of each job's regions in the unfinished store, or None if there is none to keep.
+
+    An earlier version may have laid out the same files otherwise, or weighed their means otherwise.
+    """
+    import zarr
+
+    if not _working(path).exists():
+        return None
+    group = zarr.open_group(_working(path), mode="r")
+    for name, field in template.data_vars.variables.items():
+        stored = group.get(str(name))
+        if not isinstance(stored, zarr.Array) or stored.shape != field.shape:
+            change = f"no {name!r} of the shape {field.shape}"
+        elif (method := stored.attrs.get("mean_weights")) != field.attrs.get("mean_weights"):
+            change = f"means whose weights are {method!r}, not {field.attrs['mean_weights']!r}"
+        else:
+            continue
+        warn(f"{path} was begun with {change}, so every region is done again")
+        return None
+    return list(json.loads(str(group.attrs["fastuq_regions"])))
 
 
-def _attributes(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((path / "zarr.json").read_text())["attributes"])
-    except (OSError, ValueError, KeyError):
-        return {}
+def create(
+    path: Path,
+    template: xr.Dataset,
+    shapes: Mapping[str, Shape],
+    fingerprint: Fingerprint,
+    regions: Sequence[Shape],
+) -> None:
+    """Put an empty store, marked unfinished, at `path` or beside the finished one there.
 
-
-def create(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) -> None:
-    """Put an empty store, marked unfinished, at `path` or beside the finished one there."""
-    template = template.assign_attrs(fastuq_status="unfinished", fastuq_store_format=FORMAT)
-    encoding = {
-        name: {"chunks": chunk_sizes(template[name], shape)} for name, shape in shapes.items()
-    }
-    staging = staging_name(path)
+    `shapes` has the shape of the regions by variable, and `regions` by job.
+    """
+    template = template.assign_attrs(
+        fastuq_status="unfinished",
+        fastuq_store_format=FORMAT,
+        fastuq_fingerprint=json.dumps(fingerprint),
+        fastuq_regions=json.dumps(regions),
+    )
     keep_old = os.path.lexists(path) and not is_unfinished(path)
     partial = path.with_name(f".{path.name}.partial")
-    with (
-        _files.locked(staging, path),
-        _files.locked(path, path),
-        _files.writing(path),
-    ):
+    with _files.writing(path):
         try:
             _files.remove(partial)  # Left by a kill.
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Consolidated metadata")
-                template.to_zarr(
-                    partial, compute=False, zarr_format=3, consolidated=True, encoding=encoding
-                )
+            _write_empty(partial, template, shapes)
             (partial / _PROGRESS).mkdir()
             for entry in partial.rglob("*"):
                 _files.sync(entry)
-            _files.remove(staging)
-            _files.replace(partial, staging if keep_old else path)
+            _files.remove(staging_name(path))
+            _files.replace(partial, staging_name(path) if keep_old else path)
         finally:
             _files.remove(partial)
 
 
+def _write_empty(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) -> None:
+    """Write the labels, and the metadata of arrays that read as NaN until they are written."""
+    import zarr
+
+    skeleton(template, shapes).to_zarr(path, zarr_format=3, consolidated=False)
+    group, attrs = zarr.open_group(path, mode="r+"), field_attributes(template)
+    for name, shape in shapes.items():
+        field = template.variables[name]
+        group.create_array(
+            name,
+            shape=field.shape,
+            dtype=field.dtype,
+            chunks=chunk_sizes(field, shape),
+            fill_value=np.nan if field.dtype.kind == "f" else field.dtype.type(),
+            dimension_names=[str(dim) for dim in field.dims],
+            attributes={key: np.asarray(value).tolist() for key, value in attrs[name].items()},
+        )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(path)
+
+
 @contextlib.contextmanager
-def zarr_sink(path: Path) -> Iterator[Sink]:
+def zarr_sink(destination: Destination) -> Iterator[Sink]:
     """Write into the store that `create` made, and mark it complete if the block succeeds."""
-    working = staging_name(path) if staging_name(path).exists() else path
-    with _files.locked(working, path):
+    path, working = destination.path, _working(destination.path)
+    try:
         try:
             yield _ZarrSink(path, working)
-        except BaseException as error:
-            error.add_note(f"the same command with --resume finishes {path}")
+        except Exception:
+            destination.check_inputs()  # A changed input may be the cause.
             raise
-        with _files.writing(path):
-            _mark_complete(working)
-        tidy(path)
+        destination.check_inputs()
+    except InputChangedError:
+        with _files.writing(path):  # No region can be trusted, so none may be resumed.
+            _files.remove(working / _PROGRESS)
+            _files.remove(working)
+        raise
+    except BaseException as error:
+        error.add_note(f"the same command with --resume finishes {path}")
+        raise
+    with _files.writing(path):
+        _mark_complete(working)
+    tidy(path)
 
 
 def tidy(path: Path) -> None:
     """The steps after a store is marked complete. A kill among them leaves them to do again."""
-    working = staging_name(path) if staging_name(path).exists() else path
+    working = _working(path)
     with _files.writing(path):
         if (working / _PROGRESS).exists():
             for leftover in list(working.rglob("*.partial")):
@@ -136,13 +192,15 @@ def _mark_complete(working: Path) -> None:
 
 class _ZarrSink:
     def __init__(self, path: Path, working: Path) -> None:
+        import zarr
+
         self._path, self._working = path, working
-        self._arrays: dict[str, Any] = dict(zarr.open_group(working, mode="r+").arrays())
+        self._arrays = dict(zarr.open_group(working, mode="r+").arrays())
         (working / _PROGRESS).mkdir(exist_ok=True)
 
     def finished(self, block: str) -> Counts | None:
         try:
-            return dict(json.loads(self._marker(block).read_text()))
+            return Counts.from_marker(json.loads(self._marker(block).read_text()))
         except (FileNotFoundError, ValueError):
             return None
 
@@ -151,12 +209,13 @@ class _ZarrSink:
     ) -> None:
         with _files.writing(self._path):
             for name, field in fields.items():
-                array = self._arrays[name]
-                dims = array.metadata.dimension_names or ()
+                if (array := self._arrays.get(name)) is None:
+                    continue  # The count of a mean, in a store that was begun without counts.
+                dims = getattr(array.metadata, "dimension_names", None) or ()
                 array[place(dims, region)] = field.transpose(*dims).values
                 self._sync_chunks(name, place(dims, region))
             with _files.atomic_file(self._marker(block)) as partial:
-                partial.write_text(json.dumps(counts))
+                partial.write_text(json.dumps(counts.marker()))
 
     def _marker(self, block: str) -> Path:
         return self._working / _PROGRESS / f"{block}.json"

@@ -17,9 +17,12 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-from fastuq._cli.parser import UsageError, build_parser
+import numpy as np
+
+from fastuq._cli.parser import UsageError, build_parser, overridden_flags
+from fastuq._labels.advice import advising_flags
 
 __all__ = ["main"]
 
@@ -61,24 +64,28 @@ def _main(words: list[str]) -> int:
         return int(stop.code or 0)
     args.command_line = shlex.join(["fastuq", *words])
     try:
-        with _stopping_cleanly():
+        with _stopping_cleanly(), advising_flags():
             _run(args)
     except (Exception, KeyboardInterrupt) as error:
         if args.debug:
             traceback.print_exc()
         _say("error", _describe(error))
         return _exit_code(error)
-    finally:
-        if reader := sys.modules.get("fastuq._reading.lazy_array"):
-            reader.close_files()
     return 0
 
 
 def _run(args: argparse.Namespace) -> None:
+    from fastuq._reading.lazy_array import close_files
+
     began = time.perf_counter()
     output = io.StringIO() if args.quiet or args.json else sys.stdout
     with _warning_lines(args.quiet) as warned, contextlib.redirect_stdout(output):
-        summary = args.run(args) or {}
+        for message in overridden_flags(args):
+            warnings.warn(message, stacklevel=1)
+        try:
+            summary = args.run(args) or {}
+        finally:
+            close_files()
     if args.json:
         seconds = round(time.perf_counter() - began, 3)
         summary = {"command": args.command, "seconds": seconds, **summary, "warnings": warned}
@@ -90,7 +97,7 @@ def _warning_lines(quiet: bool) -> Iterator[list[str]]:
     """Print each distinct warning once, and keep them all for the summary."""
     seen: list[str] = []
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
         text = " ".join(str(message).split())
         if text not in seen:
             seen.append(text)
@@ -116,7 +123,7 @@ def _stopping_cleanly() -> Iterator[None]:
         yield
         return
 
-    def stop(*_: Any) -> None:
+    def stop(*_: object) -> None:
         raise _Terminated
 
     before = signal.signal(signal.SIGTERM, stop)
@@ -150,7 +157,7 @@ def _say(kind: str, text: str) -> None:
     print(f"fastuq: {kind}: {' '.join(text.split())}", file=_Forgiving(sys.stderr))
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """The value in JSON's own types, which have no NaN or infinity."""
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
@@ -160,6 +167,6 @@ def _plain(value: Any) -> Any:
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, int | str):
         return value
-    if getattr(getattr(value, "dtype", None), "kind", "O") in "biuf":
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return _plain(value.tolist())
     return str(value)

@@ -45,23 +45,27 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from fastuq._cli import forecast_inputs, measures, opening, running
 
-    output = running.checked_output(args)
-    rules = measures.chosen_rules(args)
-    if args.evidential and (args.dim or args.lagged):
-        raise UsageError(
-            "an --evidential forecast has its own second level; drop --dim and --lagged"
+    with running.claimed_output(args) as output:
+        rules = measures.chosen_rules(args)
+        if args.evidential and (args.dim or args.lagged):
+            raise UsageError(
+                "an --evidential forecast has its own second level; drop --dim and --lagged"
+            )
+        wanted = args.dim or ("lag" if args.lagged else "model")
+        models = (
+            opening.open_together(args) if args.evidential else opening.open_models(args, wanted)
         )
-    wanted = args.dim or ("lag" if args.lagged else "model")
-    models = opening.open_together(args) if args.evidential else opening.open_models(args, wanted)
-    dim = None if args.evidential or len(models) > 1 else wanted
-    found = forecast_inputs.find_subjects(args, models)
-    jobs = []
-    for subject in found:
-        _check_second_level(subject, dim)
-        verb = measures.Decompose(dim, args.estimator, args.unbiased, _weights(args, subject, dim))
-        jobs.append(measures.measure_job(subject, verb, rules, args, prefixed=len(found) > 1))
-    title = "Total, aleatoric and epistemic uncertainty"
-    return running.run_jobs(jobs, found[0].source, title, output, args)
+        dim = None if args.evidential or len(models) > 1 else wanted
+        found = forecast_inputs.find_subjects(args, models)
+        jobs = []
+        for subject in found:
+            _check_second_level(subject, dim)
+            verb = measures.Decompose(
+                dim, args.estimator, args.unbiased, _weights(args, subject, dim)
+            )
+            jobs.append(measures.measure_job(subject, verb, rules, args, prefixed=len(found) > 1))
+        title = "Total, aleatoric and epistemic uncertainty"
+        return running.run_jobs(jobs, found[0].source, title, output, args)
 
 
 def _check_second_level(subject: Any, dim: str | None) -> None:

@@ -52,7 +52,7 @@ def add_forecast(parser: argparse.ArgumentParser, *, conformal: bool = False) ->
             help="true: the U-statistic (default); false: the empirical distribution; "
             "between 0 and 1: their blend",
         )
-        add("--no-fair", dest="fair", action="store_false", help="the same as --fair false")
+        add("--no-fair", dest="fair", nargs=0, const=False, help="the same as --fair false")
         parser.set_defaults(band=None, band_dim=None, class_dim=None, lagged=None)
     add(
         "--select",

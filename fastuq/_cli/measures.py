@@ -154,7 +154,6 @@ def measure_job(
         compute if gamma is None else replace(compute, gamma=gamma),
         whole,
         cost_ns=_cost_ns(subject, compute, np.size(gamma)),
-        mean_over=tuple(dict.fromkeys(args.mean_over or ())),
     )
     job.check()
     gaussian = next((choice for choice in choices if choice.name == "gaussian"), None)

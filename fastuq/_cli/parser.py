@@ -5,10 +5,16 @@ from __future__ import annotations
 import argparse
 import importlib
 import textwrap
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn, TypeAlias
 
 from fastuq._version import __version__
+
+Summary = dict[str, object]
+"""What a command reports under --json."""
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+"""What `add_parser` of each command's module is given."""
 
 _COMMANDS = (
     "demo",
@@ -36,26 +42,66 @@ class UsageError(ValueError):
     """The command line itself is wrong."""
 
 
+class _StoreOne(argparse.Action):
+    """Stores a flag's one value. A repeat wins, as in a script that overrides its own defaults.
+
+    `repeated` in the namespace gathers the values that each flag was given, for a warning.
+    """
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: str | Sequence[object] | None,
+        option_string: str | None = None,
+    ) -> None:
+        value = self.const if self.nargs == 0 else values
+        setattr(namespace, self.dest, value)
+        given = vars(namespace).setdefault("repeated", {}).setdefault(self.dest, [])
+        given.append((option_string, value))
+
+
+def overridden_flags(args: argparse.Namespace) -> list[str]:
+    """A warning for each flag that takes one value and was given several."""
+    messages = []
+    for given in getattr(args, "repeated", {}).values():
+        values = list(dict.fromkeys(str(value) for _, value in given))
+        if len(values) > 1:
+            flag, last = given[-1]
+            messages.append(
+                f"{flag} takes one value but was given {' and '.join(values)}; only {last} is used"
+            )
+    return messages
+
+
 class _Parser(argparse.ArgumentParser):
     """Takes no abbreviated flags, since a later flag could change what one means."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs["allow_abbrev"] = False
-        kwargs.setdefault("formatter_class", argparse.RawDescriptionHelpFormatter)
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self, prog: str, description: str | None = None, epilog: str | None = None, **_: object
+    ) -> None:
+        super().__init__(
+            prog,
+            description=description,
+            epilog=epilog,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        for name in (None, "store"):
+            self.register("action", name, _StoreOne)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser: argparse.ArgumentParser = _Parser(
         prog="fastuq",
         description="Uncertainty fields and calibrated intervals from ensemble forecasts.",
         epilog=_epilog(_EXAMPLES),
     )
     parser.add_argument("--version", action="version", version=f"fastuq {__version__}")
-    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    subparsers: Commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in _COMMANDS:
         importlib.import_module(f"fastuq._cli.{name}").add_parser(subparsers)
     for command in subparsers.choices.values():
@@ -64,12 +110,12 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def new_command(
-    subparsers: Any,
+    subparsers: Commands,
     name: str,
     *,
     summary: str,
     examples: str,
-    run: Callable[[argparse.Namespace], dict[str, Any] | None],
+    run: Callable[[argparse.Namespace], Mapping[str, object] | None],
 ) -> argparse.ArgumentParser:
     """Add a command whose `--help` ends with `examples`."""
     parser = subparsers.add_parser(

@@ -1,22 +1,28 @@
-"""Run a command's jobs into its output, and say what was written."""
+"""Claim a command's output, run its jobs into it, and say what was written."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import xarray as xr
 
+from fastuq._archive.blocks import JobOutput
 from fastuq._archive.cf import conform
-from fastuq._archive.executors import Resources, open_executor
+from fastuq._archive.destination import claim
+from fastuq._archive.executors import Resources
+from fastuq._archive.fingerprint import fingerprint
 from fastuq._archive.jobs import RegionJob
+from fastuq._archive.means import Averaging
 from fastuq._archive.stream import Output, stream
 from fastuq._cli.opening import input_paths, listed
+from fastuq._cli.parser import Summary
+from fastuq._labels.aliases import resolve_name
 
 # Flags that change no value, or that name files, which are fingerprinted themselves.
 _INCIDENTAL = {
-    *("run", "command_line", "quiet", "json", "debug"),
+    *("run", "command_line", "repeated", "quiet", "json", "debug"),
     *("output", "overwrite", "resume", "memory", "threads", "scheduler"),
     *("files", "obs", "features", "calibration"),
 }
@@ -26,16 +32,30 @@ def resources(args: argparse.Namespace) -> Resources:
     return Resources(args.memory, args.threads, args.scheduler, not args.quiet)
 
 
-def checked_output(args: argparse.Namespace) -> Output:
-    """The output, if it may be written. Nothing has been opened yet."""
+@contextlib.contextmanager
+def claimed_output(args: argparse.Namespace) -> Iterator[Output]:
+    """The output of `flags.add_output`, checked and locked. Enter it before opening any input."""
+    path, is_zarr = args.output, args.output.suffix == ".zarr"
+    if path.suffix not in (".nc", ".zarr"):
+        raise ValueError(f"{path}: the output's name must end in .nc or .zarr")
+    if args.resume and not is_zarr:
+        raise ValueError(
+            f"{path}: --resume needs a .zarr output; other files appear whole or not at all"
+        )
     options = {
         f"--{name.replace('_', '-')}": value
         for name, value in vars(args).items()
         if name not in _INCIDENTAL and value is not None
     }
-    output = Output(args.output, input_paths(args), options, args.overwrite, args.resume)
-    output.check()
-    return output
+    inputs = input_paths(args)
+    with claim(path, inputs, overwrite=args.overwrite or args.resume) as destination:
+        yield Output(destination, fingerprint(inputs, options) if is_zarr else None, args.resume)
+
+
+def checked_output(args: argparse.Namespace) -> Output:
+    """The output of `claimed_output`, without its lock."""
+    with claimed_output(args) as output:
+        return output
 
 
 def run_jobs(
@@ -44,23 +64,44 @@ def run_jobs(
     title: str,
     output: Output,
     args: argparse.Namespace,
-) -> dict[str, Any]:
+) -> Summary:
+    """Write the jobs' fields, or their means. `source` is the input whose labels they have."""
+    parts = [JobOutput(job, _averaging(job, source, args.mean_over)) for job in jobs]
     results = xr.merge(
-        [job.template for job in jobs], compat="override", join="exact", combine_attrs="override"
+        [part.template for part in parts], compat="override", join="exact", combine_attrs="override"
     )
     template = conform(results, source, title, args.command_line)
-    with open_executor(resources(args)) as executor:
-        summary = stream(jobs, template, output, executor, resources(args))
-    if summary.get("already_complete"):
+    written = stream(parts, template, output, resources(args))
+    if written is None:
         print(f"{output.path} is complete already")
-        return summary
-    notes = [f"{summary['points']:,} points"]
-    notes += [
-        f"{summary[kind]:,} {kind} input values" for kind in ("missing", "invalid") if summary[kind]
-    ]
-    if summary["undefined"]:
-        notes.append(f"NaN at {summary['undefined']:,} points")
-    if summary["regions_skipped"]:
-        notes.append(f"{summary['regions_skipped']:,} regions were done before")
-    print(f"wrote {output.path}: {listed(summary['variables'])} ({'; '.join(notes)})")
-    return summary
+        return {"output": str(output.path), "already_complete": True, "regions_done": 0}
+    counts, variables = written.counts, [str(name) for name in template.data_vars]
+    inputs = {"missing": counts.tally.missing.total(), "invalid": counts.tally.invalid.total()}
+    notes = [f"{counts.points:,} points"]
+    notes += [f"{number:,} {kind} input values" for kind, number in inputs.items() if number]
+    if counts.undefined:
+        notes.append(f"NaN at {counts.undefined:,} points")
+    if written.regions_skipped:
+        notes.append(f"{written.regions_skipped:,} regions were done before")
+    print(f"wrote {output.path}: {listed(variables)} ({'; '.join(notes)})")
+    return {
+        "output": str(output.path),
+        "variables": variables,
+        "points": counts.points,
+        "undefined": counts.undefined,
+        "regions_done": written.regions_done,
+        "regions_skipped": written.regions_skipped,
+        **inputs,
+    }
+
+
+def _averaging(job: RegionJob, source: xr.Dataset, names: Sequence[str] | None) -> Averaging | None:
+    if not names:
+        return None
+    dims = tuple(dict.fromkeys(str(resolve_name(job.fields, name)) for name in names))
+    if unknown := [dim for dim in dims if dim not in job.sizes]:
+        raise ValueError(
+            f"--mean-over {unknown[0]}: the result for {job.name} has no such dimension; "
+            f"choose among {listed(job.sizes)}"
+        )
+    return Averaging.of(job.fields, dims, source)

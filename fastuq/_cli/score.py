@@ -34,13 +34,15 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from fastuq._cli import forecast_inputs, measures, opening, running
 
-    output = running.checked_output(args)
-    rules = measures.chosen_rules(args)
-    found = forecast_inputs.find_subjects(args, opening.open_together(args))
-    observed = iter(opening.observed_variables(args, [n for each in found for n in each.observed]))
-    jobs = []
-    for subject in found:
-        keys = subject.add_observations([next(observed) for _ in subject.observed])
-        verb = measures.ScoreFields(keys)
-        jobs.append(measures.measure_job(subject, verb, rules, args, prefixed=len(found) > 1))
-    return running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)
+    with running.claimed_output(args) as output:
+        rules = measures.chosen_rules(args)
+        found = forecast_inputs.find_subjects(args, opening.open_together(args))
+        observed = iter(
+            opening.observed_variables(args, [n for each in found for n in each.observed])
+        )
+        jobs = []
+        for subject in found:
+            keys = subject.add_observations([next(observed) for _ in subject.observed])
+            verb = measures.ScoreFields(keys)
+            jobs.append(measures.measure_job(subject, verb, rules, args, prefixed=len(found) > 1))
+        return running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)

@@ -146,7 +146,7 @@ def test_resume_after_a_full_disk(fastuq, models, monkeypatch):
 
 def test_resumed_means(fastuq, models, monkeypatch):
     line = "decompose a.nc b.nc --memory 6kB --threads 1 --mean-over lon"
-    interrupted(fastuq, monkeypatch, f"{line} -o u.zarr", after=9)
+    interrupted(fastuq, monkeypatch, f"{line} -o u.zarr", after=18)  # Counts double the arrays.
     assert fastuq(f"{line} -o u.zarr --resume")["regions_skipped"] >= 9
     assert_close(read("u.zarr").total, made.decomposition(models)["total"].mean("lon"))
 
@@ -178,7 +178,7 @@ def test_a_store_lasts_until_its_successor_is_whole(fastuq, models, monkeypatch)
 
 def test_one_writer_at_a_time(fastuq, models, monkeypatch):
     interrupted(fastuq, monkeypatch, f"{LINE} -o u.zarr")
-    with locked(Path("u.zarr"), Path("u.zarr")):
+    with locked(Path("u.zarr")):
         for flag in ("--resume", "--overwrite"):
             assert "another fastuq" in fastuq.error(f"{LINE} -o u.zarr {flag}")
 
