@@ -53,6 +53,17 @@ def open_together(args: argparse.Namespace) -> Models:
     return {source_name(data): chosen}
 
 
+def open_each(args: argparse.Namespace) -> Models:
+    """Each --model on its own, by its name. Without --model, the files as one dataset."""
+    groups = forecast_paths(args)
+    if None in groups:
+        return open_together(args)
+    return {
+        str(name): select(_open_one_model(paths, args), args.select or ())
+        for name, paths in groups.items()
+    }
+
+
 def open_models(args: argparse.Namespace, dim: str) -> Models:
     """One dataset if `dim` is in the files. Otherwise each file, or each --model, is one model."""
     groups = forecast_paths(args)
