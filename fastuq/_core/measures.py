@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,18 @@ def cost_ns(verb: str, parts: Sequence[Distribution], rule: Rule, bma: bool = Fa
     joint = 1 if rule.marginal else components
     quadrature = compiled.needs_quadrature(verb, models, rule, bma)
     return components / joint * point_ns(rule._base._family, rows, joint, quadrature=quadrature)
+
+
+def point_cost_ns(
+    verb: str, forecasts: Sequence[tuple[Any, tuple[int, int, int]]], rule: Rule, bma: bool = False
+) -> float:
+    """`cost_ns`, from each forecast's blueprint and its numbers of models, members, components."""
+    kinds = {"Samples": (Draws, 1), "NormalInverseGamma": (Evidential, 4)}
+    parts = []
+    for blueprint, sizes in forecasts:
+        kind, arrays = kinds.get(blueprint.kind, (Normals, 2))
+        parts.append(kind(*[np.empty((0, *sizes))] * arrays))
+    return cost_ns(verb, parts, rule, bma)
 
 
 def _part(forecast: Distribution) -> Part:

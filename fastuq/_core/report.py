@@ -16,7 +16,6 @@ _REQUIREMENTS = {
     "alpha": "finite and large enough for the rule's moments to exist",
     "beta": "finite and positive",
     "probabilities": "finite and not negative",
-    "posterior": "finite and not negative",
 }
 
 
@@ -30,8 +29,11 @@ class Tally:
     """(Model, point) pairs left out because one sample is too few for the fair estimator."""
     undefined: bool = False
     """Whether valid inputs gave a result that is not finite."""
+    requirements: dict[str, str] = field(default_factory=dict)
+    """What the arguments in `invalid` must be, where that is more than finite."""
 
     def add(self, other: Tally) -> None:
+        self.requirements.update(other.requirements)
         self.missing.update(other.missing)
         self.invalid.update(other.invalid)
         self.too_few += other.too_few
@@ -41,7 +43,7 @@ class Tally:
         """The warnings that these counts call for."""
         found = []
         if self.invalid.total():
-            found.append(f"{_describe_invalid(self.invalid)}; the result is NaN at those points")
+            found.append(f"{_describe_invalid(self)}; the result is NaN at those points")
         if self.too_few:
             found.append(
                 f"in {self.too_few} case(s) a model has one sample at a point, too few for the "
@@ -77,7 +79,7 @@ def deliver(tally: Tally, nan_policy: str) -> None:
     """Raise under `nan_policy="raise"`; otherwise warn, or add to the enclosing `collect`."""
     if nan_policy == "raise":
         if tally.invalid.total():
-            raise ValueError(f"{_describe_invalid(tally.invalid)}, and nan_policy is 'raise'")
+            raise ValueError(f"{_describe_invalid(tally)}, and nan_policy is 'raise'")
         if tally.missing.total():
             counts = ", ".join(f"{name} has {n}" for name, n in tally.missing.items() if n)
             raise ValueError(
@@ -102,10 +104,11 @@ def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
 _INTERNAL = {"fastuq", "xarray", "contextlib"}
 
 
-def _describe_invalid(counts: Counter[str]) -> str:
+def _describe_invalid(tally: Tally) -> str:
+    wording = _REQUIREMENTS | tally.requirements
     return ", ".join(
         f"{name} has {n} invalid value(s) "
-        f"(must be {_REQUIREMENTS.get(name.rpartition('.')[2], 'finite')})"
-        for name, n in counts.items()
+        f"(must be {wording.get(name.rpartition('.')[2], 'finite')})"
+        for name, n in tally.invalid.items()
         if n
     )

@@ -10,11 +10,12 @@ import numpy as np
 
 from fastuq._arguments import as_dims
 from fastuq._core.arrays import Draws
+from fastuq._core.boxes import part_of
 from fastuq._core.rules import Rule, as_rule
 from fastuq._forecasts import Forecast, Normal
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.components import component_shape, flattened
-from fastuq._verbs.deferred import is_dask, part_of
+from fastuq._verbs.deferred import is_dask
 from fastuq._verbs.distances import atoms_of, median_distance
 from fastuq._verbs.request import Inputs, models_request
 

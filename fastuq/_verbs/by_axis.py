@@ -18,7 +18,7 @@ from fastuq._arguments import (
     precision,
 )
 from fastuq._core.arrays import Distribution
-from fastuq._forecasts import weights_on_axis
+from fastuq._forecasts.base import weights_on_axis
 from fastuq._verbs.request import Inputs, Request, as_part, check_distinct
 
 _Layout = tuple[int, int | None, int | None, tuple[int, ...]]

@@ -10,7 +10,7 @@ import xarray as xr
 
 from fastuq._arguments import LABELLED, as_data, as_dim, joint_precision, labelled_like, precision
 from fastuq._core.arrays import Distribution
-from fastuq._forecasts import weights_on_dim
+from fastuq._forecasts.base import weights_on_dim
 from fastuq._labels.align import plan
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather, renamed

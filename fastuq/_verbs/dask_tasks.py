@@ -14,10 +14,11 @@ from dask.core import flatten
 from dask.utils import parse_bytes
 
 from fastuq._core.arrays import Array
+from fastuq._core.boxes import box_shape
 from fastuq._core.report import collect
 from fastuq._verbs.components import flattened
 from fastuq._verbs.deferred import Deferred, is_dask, realized
-from fastuq._verbs.execute import PointFunction, block_shape
+from fastuq._verbs.execute import PointFunction
 from fastuq._verbs.request import Inputs
 
 _Chunks = tuple[tuple[int, ...], ...]
@@ -151,7 +152,7 @@ def _point_chunks(arrays: list[Any], shape: tuple[int, ...], scratch_bytes: int)
         math.prod(array.shape[len(shape) :]) * (array.dtype.itemsize + scratch_bytes)
         for array in arrays
     )
-    longest = block_shape([max(own) for own in chunks], chunk_bytes() // (point_bytes + 24))
+    longest = box_shape([max(own) for own in chunks], chunk_bytes() // (point_bytes + 24))
     return tuple(
         tuple(piece for length in lengths for piece in _cut(length, most))
         for lengths, most in zip(chunks, longest, strict=True)

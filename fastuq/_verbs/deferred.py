@@ -9,6 +9,7 @@ from typing import Any
 import xarray as xr
 
 from fastuq._arguments import is_lazy
+from fastuq._core.boxes import part_of as part_of
 from fastuq._labels.gather import Gather
 
 
@@ -40,10 +41,3 @@ def is_dask(array: Any) -> bool:
 def realized(array: Any) -> Any:
     """The whole of an input, as a NumPy or dask array."""
     return array[()] if type(array) is Deferred else array
-
-
-def part_of(array: Any, region: tuple[slice, ...], kept_axes: int) -> Any:
-    """An input's share of a region, which is given for all its axes but the last `kept_axes`."""
-    lengths = array.shape[: array.ndim - kept_axes]
-    own = region[len(region) - len(lengths) :]
-    return array[tuple(slice(None) if n == 1 else at for n, at in zip(lengths, own, strict=True))]

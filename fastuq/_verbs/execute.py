@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from fastuq._core.arrays import Array
+from fastuq._core.boxes import box_shape, boxes, part_of
 from fastuq._core.report import collect, deliver
 from fastuq._verbs.components import flattened
-from fastuq._verbs.deferred import Deferred, is_dask, part_of, realized
+from fastuq._verbs.deferred import Deferred, is_dask, realized
 from fastuq._verbs.request import Inputs
 
 # A block is gathered and masked, so up to three copies of this size exist at once.
@@ -56,25 +56,8 @@ def execute(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> Seque
     return _in_blocks(job, inputs, shape, copied // math.prod(shape) + 24)
 
 
-def block_shape(shape: Sequence[int], points: int) -> tuple[int, ...]:
-    """A block of at most `points` points, or of one, cut along the leading axes first."""
-    lengths = []
-    for length in reversed(shape):
-        lengths.append(max(1, min(length, points)))
-        points //= lengths[-1]
-    return tuple(reversed(lengths))
-
-
 def _gathered_bytes(array: Any) -> int:
     return array.selection.copied_bytes if type(array) is Deferred else 0
-
-
-def _regions(shape: tuple[int, ...], block: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
-    cuts = (
-        [slice(start, start + step) for start in range(0, length, step)]
-        for length, step in zip(shape, block, strict=True)
-    )
-    return itertools.product(*cuts)
 
 
 def _in_blocks(
@@ -86,7 +69,7 @@ def _in_blocks(
 
     fields: list[Array] = []
     with collect() as tally:
-        for region in _regions(shape, block_shape(shape, _BLOCK_BYTES // point_bytes)):
+        for region in boxes(shape, box_shape(shape, _BLOCK_BYTES // point_bytes)):
             results = run(region)
             fields = fields or [np.empty(shape, result.dtype) for result in results]
             for field, result in zip(fields, results, strict=True):

@@ -124,7 +124,9 @@ def as_part(forecast: Any, arrays: Sequence[Any], weights: Any) -> Distribution:
         return Draws(arrays[0], weights, float(forecast.fair))
     if isinstance(forecast, NormalInverseGamma):
         return Evidential(*arrays)
-    return Normals(arrays[0], arrays[1], weights)
+    if isinstance(forecast, Normal | NormalMixture):
+        return Normals(arrays[0], arrays[1], weights)
+    raise TypeError(f"the verbs do not know the forecast type {type(forecast).__name__}")
 
 
 def checked(forecast: Any, name: str) -> Any:

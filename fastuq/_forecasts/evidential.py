@@ -1,0 +1,92 @@
+"""The output of evidential regression."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastuq._arguments import Data
+from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context, Parameter
+from fastuq._core.view import Pair, View
+from fastuq._forecasts.base import Forecast
+
+
+class EvidentialView(View):
+    """The predictive distribution, Student's t with 2 alpha degrees of freedom."""
+
+    def __init__(self, context: Context, mu: Array, nu: Array, alpha: Array, beta: Array) -> None:
+        self.context, self.nu, self.alpha, self.beta = context, nu, alpha, beta
+        self.degrees, self.scale = 2 * alpha, np.sqrt(beta * (1 + nu) / (nu * alpha))
+        self.mu = np.where(np.isnan(self.scale), np.nan, mu)
+
+    @cached_property
+    def moments(self) -> Pair:
+        """They need a variance, so here an alpha of 1 or less counts as invalid."""
+        alpha = self.context.checked(Parameter("alpha", above=1), self.alpha)
+        return np.where(np.isnan(alpha), np.nan, self.mu), self.scale * np.sqrt(alpha / (alpha - 1))
+
+    def expected_error(self) -> Pair:
+        alpha = np.where(self.alpha > 1, self.alpha, np.nan)
+        return np.where(self.alpha > 0.5, self.mu, np.nan), self.scale**2 * alpha / (alpha - 1)
+
+    def cdf(self, y: Array) -> Array:
+        from scipy.special import stdtr
+
+        return stdtr(self.degrees, (y - self.mu) / self.scale)
+
+    def above(self, y: Array) -> Array:
+        from scipy.special import stdtr
+
+        return stdtr(self.degrees, (self.mu - y) / self.scale)
+
+    def quantile(self, level: Array | float) -> Array:
+        from scipy.special import stdtrit
+
+        tail = np.minimum(level, 1 - level)
+        distance = np.where(tail == 0, np.inf, -stdtrit(self.degrees, tail))
+        return self.mu + np.sign(level - 0.5) * distance * self.scale
+
+    def band(self, alpha: float) -> Pair:
+        from scipy.special import stdtrit
+
+        half = -stdtrit(self.degrees, alpha / 2) * self.scale
+        return self.mu - half, self.mu + half
+
+    def log_density(self, y: Array) -> Array:
+        from scipy.special import betaln
+
+        width = self.scale * np.sqrt(self.degrees)
+        least = np.log(width) + betaln(0.5, self.degrees / 2)
+        return -(least + (self.degrees + 1) / 2 * np.log1p(((y - self.mu) / width) ** 2))
+
+    def level_set(self, cutoff: Array) -> Pair:
+        excess = np.maximum(cutoff - self.surprise(self.mu), 0)
+        half = self.scale * np.sqrt(self.degrees * np.expm1(2 * excess / (self.degrees + 1)))
+        return self.mu - half, self.mu + half
+
+
+class NormalInverseGamma(Forecast):
+    """The output of evidential regression: σ² ~ InvGamma(alpha, beta), mean ~ N(mu, σ²/nu).
+
+    It is already a distribution over normal distributions, so `decompose` takes no `dim`.
+    """
+
+    KIND = "NormalInverseGamma"
+    PARAMETERS = (
+        Parameter("mu", "quantity"),
+        Parameter("nu", above=0),
+        Parameter("alpha", above=0),
+        Parameter("beta", above=0),
+    )
+    VIEW = EvidentialView
+    mu: Data
+    nu: Data
+    alpha: Data
+    beta: Data
+
+    def __init__(self, mu: Any, nu: Any, alpha: Any, beta: Any) -> None:
+        self._hold(mu, nu, alpha, beta)
+        self._split()

@@ -1,0 +1,171 @@
+"""Ensemble members."""
+
+from __future__ import annotations
+
+import numbers
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastuq._arguments import Data
+from fastuq._core.arrays import Array
+from fastuq._core.checks import check_weights
+from fastuq._core.parameters import Context, Parameter
+from fastuq._core.view import FLOOR, Pair, member_shares, pick, sum_members, wide
+from fastuq._engine.member_statistics import MemberStatistics, Statistic, member_statistics
+from fastuq._forecasts.base import Forecast
+from fastuq._forecasts.mixture import SmoothedView
+from fastuq._labels.roles import member_dim
+
+
+class SamplesView(SmoothedView):
+    """The members' empirical distribution. Only `surprise` and `level_set` smooth it."""
+
+    def __init__(
+        self, context: Context, values: Array, weights: Array | None = None, fair: float = 1.0
+    ) -> None:
+        if weights is not None:
+            check_weights(weights)
+            values = np.broadcast_to(values, np.broadcast_shapes(values.shape, weights.shape))
+        self.context, self.values, self.weights, self.fair = context, values, weights, float(fair)
+        self._counted = False
+
+    def statistics(
+        self, *wanted: Statistic, obs: Array | None = None, levels: tuple[float, ...] = ()
+    ) -> MemberStatistics:
+        """`member_statistics` of these members. The first call counts the infinite ones."""
+        found = member_statistics(
+            self.values,
+            wanted,
+            obs,
+            weights=self.weights,
+            fair=self.fair,
+            levels=levels,
+            precise=True,
+            threads=self.context.threads,
+        )
+        if not self._counted:
+            self.context.tally.invalid["values"] += found.infinite
+            self._counted = True
+        return found
+
+    @cached_property
+    def moments(self) -> Pair:
+        found = self.statistics("mean", "spread")
+        return found["mean"], found["spread"]
+
+    def expected_error(self) -> Pair:
+        """For N fair members, the unbiased variance times (N + 1)/N, and NaN for one."""
+        found = self.statistics("mean", "variance", "overlap")
+        overlap, fair = found["overlap"], self.fair
+        error = found["variance"] * ((1 - fair) * (1 - overlap) + fair * (1 + overlap))
+        return found["mean"], np.where(overlap < 1, error, np.nan) if fair else error
+
+    def _shares_around(self, y: Array) -> tuple[Array, Array, Array]:
+        """The shares of the members below y and at y, and the share of a typical one."""
+        largest = np.finfo(np.float64).max
+        finite = np.clip(wide(y), -largest, largest) if np.isinf(y).any() else y
+        found = self.statistics("count", "below", "equal", "overlap", obs=np.asarray(finite))
+        return found["below"] / found["count"], found["equal"] / found["count"], found["overlap"]
+
+    def cdf(self, y: Array) -> Array:
+        below, equal, _ = self._shares_around(y)
+        return np.minimum(below + equal, 1)
+
+    def below(self, y: Array) -> Array:
+        return self._shares_around(y)[0]
+
+    def pit(self, y: Array, fair: float | None = None) -> Pair:
+        """Fair members count y as one more of them. With `fair=1` that gives y's rank."""
+        below, equal, overlap = self._shares_around(y)
+        own = overlap * (self.fair if fair is None else fair)
+        return below / (1 + own), (below + equal + own) / (1 + own)
+
+    def quantile(self, level: Array | float) -> Array:
+        """Interpolated linearly between the members, as `numpy.quantile` does."""
+        if self.weights is None and np.ndim(level) == 0 and 0 <= level <= 1:
+            return self.statistics("quantiles", levels=(float(level),))["quantiles"][0]
+        ordered, middles, last = self._in_order
+        target = (1 - level) * middles[..., 0] + level * pick(middles, last)
+        return np.where(
+            np.isnan(self.moments[0]), np.nan, interpolated(middles, ordered, last, target)
+        )
+
+    def band(self, alpha: float) -> Pair:
+        if self.weights is not None:
+            return super().band(alpha)
+        lower, upper = self.statistics("quantiles", levels=(alpha / 2, 1 - alpha / 2))["quantiles"]
+        return lower, upper
+
+    @cached_property
+    def _weighted(self) -> Pair:
+        """The members, 0 where missing, and their shares."""
+        present = np.isfinite(self.values) & ~np.isinf(self.values).any(-1, keepdims=True)
+        return wide(np.where(present, self.values, 0)), member_shares(self.weights, present)
+
+    @cached_property
+    def _in_order(self) -> tuple[Array, Array, Array]:
+        """The sorted members, the middle of each one's share, and the index of the last."""
+        x, shares = self._weighted
+        x = np.where(shares > 0, x, np.nan)
+        order = np.argsort(x, axis=-1, kind="stable")
+        ordered, shares = np.take_along_axis(x, order, -1), np.take_along_axis(shares, order, -1)
+        last = np.maximum(np.count_nonzero(shares > 0, axis=-1) - 1, 0)
+        return ordered, np.cumsum(shares, -1) - shares / 2, last
+
+    def smoothed(self) -> tuple[Array, Array, Array]:
+        """A Gaussian kernel estimate with Silverman's bandwidth, 1.06 s n^(−1/5)."""
+        x, shares = self._weighted
+        bandwidth = 1.06 * self.moments[1] * sum_members(shares**2) ** 0.2
+        return x, np.maximum(bandwidth, FLOOR)[..., None], shares
+
+
+def interpolated(places: Array, values: Array, last: Array, target: Array) -> Array:
+    """`numpy.interp(target, places, values)` at each point, with the entries up to index `last`."""
+    below = np.clip(np.count_nonzero(places <= target[..., None], axis=-1) - 1, 0, last)
+    above = np.minimum(below + 1, last)
+    start, stop = pick(places, below), pick(places, above)
+    share = np.maximum(target - start, 0) / np.where(stop > start, stop - start, np.inf)
+    low = pick(values, below)
+    return low + share * (pick(values, above) - low)
+
+
+class Samples(Forecast):
+    """Ensemble members, or draws from a predictive distribution.
+
+    Args:
+        values: The members. NaN and masked entries are missing.
+        dim: The member dimension. For labelled arrays the default is the one dimension named
+            number, realization, member, ensemble_member, ensemble, ens or sample, or with the
+            standard name realization. For other arrays it is an axis number, by default -1.
+        weights: Non-negative weights, one for each member or broadcasting with `values`. They are
+            normalised at each point.
+        fair: True treats the members as draws, and estimates the measures of their distribution
+            without bias. False takes the empirical distribution. A number between blends the two.
+    """
+
+    KIND = "Samples"
+    PARAMETERS = (Parameter("values", "quantity"),)
+    VIEW = SamplesView
+    SETTINGS = ("fair",)
+    _OPTIONS = ("dim", "weights")
+    values: Data
+
+    def __init__(
+        self, values: Any, dim: Any = None, *, weights: Any = None, fair: bool | float = True
+    ) -> None:
+        if type(fair) is not bool:
+            if not isinstance(fair, numbers.Real | np.bool_):
+                raise TypeError(f"fair must be True, False or a number between, not {fair!r}")
+            if not 0 <= float(fair) <= 1:
+                raise ValueError(f"fair must be True, False or a number from 0 to 1, not {fair}")
+        self._hold(values)
+        if dim is None and self._labelled:
+            dim = member_dim(self.values)
+        elif dim is None and not self._shape:
+            raise ValueError("values is a single number; put the members along an axis")
+        self.dim = self._resolve(-1 if dim is None else dim)
+        self.weights = self._weights_along(weights, self.dim)
+        self.fair = fair
+        self._split(self.dim)
