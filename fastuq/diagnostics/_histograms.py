@@ -11,9 +11,10 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._forecasts import Samples
+from fastuq._core.view import View
+from fastuq._forecasts.samples import Samples, SamplesView
 from fastuq.diagnostics._cases import Cases, ratio
-from fastuq.diagnostics._pointwise import Mixture, as_count, at_each_point
+from fastuq.diagnostics._pointwise import as_count, at_each_point
 
 
 def rank_histogram(forecast: Samples, obs: Any, *, dim: Any = None, weights: Any = None) -> Any:
@@ -65,23 +66,13 @@ def pit_histogram(
     return _histogram(fields, cases, dim, weights, centres)
 
 
-def _rank_range(mixture: Mixture) -> tuple[Array, Array]:
-    return _pit_range(mixture._replace(fair=1.0))
+def _rank_range(view: View, y: Array) -> tuple[Array, Array]:
+    assert isinstance(view, SamplesView)
+    return view.pit(y, fair=1.0)
 
 
-def _pit_range(mixture: Mixture) -> tuple[Array, Array]:
-    error, scale, freedom, weight, fair = mixture
-    below, upto = error < 0, error <= 0
-    if fair is not None:
-        own = fair * (weight**2).sum(axis=-1)  # The weight of one member, given to the observation.
-        low, high = (weight * below).sum(axis=-1), (weight * upto).sum(axis=-1)
-        return low / (1 + own), (high + own) / (1 + own)
-    from scipy.special import ndtr, stdtr
-
-    z = -error / scale
-    smooth = ndtr(z) if np.isinf(freedom).all() else stdtr(freedom, z)
-    low, high = ((weight * np.where(scale > 0, smooth, s)).sum(axis=-1) for s in (below, upto))
-    return low, high
+def _pit_range(view: View, y: Array) -> tuple[Array, Array]:
+    return view.pit(y)
 
 
 def _histogram(

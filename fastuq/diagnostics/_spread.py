@@ -10,9 +10,10 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._core.view import View
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq.diagnostics._cases import over_cases, ratio, running_sums
-from fastuq.diagnostics._pointwise import Mixture, as_count, at_each_point
+from fastuq.diagnostics._pointwise import as_count, at_each_point
 
 _DESCRIPTIONS = {
     "spread": ("root mean variance", 1),
@@ -76,18 +77,12 @@ def spread_skill(
     return xr.Dataset(fields._asdict(), cases.coordinates(pooled, **labels), dataset_attributes())
 
 
-def _moments(mixture: Mixture) -> tuple[Array, Array]:
-    """The expected and the actual squared error of the mean."""
-    error, scale, freedom, weight, fair = mixture
-    bias = (weight * error).sum(axis=-1)
-    variance = (weight * (error - bias[..., None]) ** 2).sum(axis=-1)
-    if fair is None:
-        within = np.where(freedom > 2, scale**2 / (1 - 2 / freedom), np.nan)
-        variance = variance + (weight * within).sum(axis=-1)
-    elif fair:
-        own = (weight**2).sum(axis=-1)
-        variance = variance * (1 - fair + fair * (1 + own) / np.where(own < 1, 1 - own, np.nan))
-    return variance, np.where(np.isnan(variance), np.nan, bias**2)
+def _moments(view: View, y: Array) -> tuple[Array, Array]:
+    """The expected and the actual squared error of the mean, NaN where either is unknown."""
+    mean, expected = view.expected_error()
+    actual = (mean - y) ** 2
+    unknown = np.isnan(expected + actual)
+    return np.where(unknown, np.nan, expected), np.where(unknown, np.nan, actual)
 
 
 def _class_means(variance: Array, squared: Array, weight: Array, *, bins: int) -> Array:
