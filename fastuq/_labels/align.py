@@ -7,11 +7,13 @@ from collections.abc import Collection, Hashable, Mapping
 import xarray as xr
 
 from fastuq._core.report import warn
+from fastuq._labels.advice import advice
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.gather import Gather
 from fastuq._labels.matcher import LOOKUP, OBSERVED, PARAMETER, Planner, Policy
 from fastuq._labels.roles import is_station_dim, member_dims, role
 from fastuq._labels.units import check_units
+from fastuq._labels.windows import window_name
 
 
 def align_obs(obs: xr.DataArray, forecast: Labelled) -> xr.DataArray:
@@ -93,14 +95,19 @@ def _is_spatial(planner: Planner) -> bool:
 def _describe_added(planner: Planner) -> str:
     added = {dim: planner.source.sizes[dim] for dim in planner.added}
     if set(added) & set(member_dims(planner.source)):
-        cure = "select one member with .isel, or compare two ensembles with divergence"
+        cure = advice(
+            "select one member with .isel, or compare two ensembles with divergence",
+            "choose one member with --select",
+        )
     elif _is_spatial(planner):
-        cure = (
-            "to compare a grid with stations, take the grid at the stations first: "
-            'grid.sel(lat=stations.lat, lon=stations.lon, method="nearest")'
+        cure = "to compare a grid with stations, take the grid at the stations first: " + advice(
+            'at_sites(grid, stations, method="nearest")', "--at-sites"
         )
     else:
-        cure = "select along it or rename it, or broadcast first if every pairing is meant"
+        cure = advice(
+            "select along it or rename it, or broadcast first if every pairing is meant",
+            "choose along it with --select, or rename it in the file",
+        )
     return (
         f"{planner.name} has the dimension(s) {describe_sizes(added)}, which "
         f"{planner.target_name} lacks among {describe_sizes(planner.target.sizes)}; {cure}"
@@ -114,6 +121,8 @@ def _labelled(
     result = Frame.of(frame, [dim for dim in frame.sizes if dim not in values.dims])
     result.extend(Frame.of(data), own)
     values.attrs, values.encoding = dict(data.attrs), {}
+    if (window := window_name(result)) is not None:  # The target's, and not this array's.
+        result.discard(window)
     if "grid_mapping" in data.encoding:
         values.encoding["grid_mapping"] = data.encoding["grid_mapping"]
     labelled = xr.DataArray(values, coords=result.coordinates())

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.advice import advice
+from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matching import AMBIGUOUS, locate
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
+from fastuq._labels.window_agreement import totals_advice
+from fastuq._labels.windows import Fields, extents, with_cf_windows
 
 
-def lagged(data: Any, starts: int) -> Any:
+def lagged(data: Fields, starts: int) -> Fields:
     """Line up each start with the ones before it, by valid time, along a new `lag` dimension.
 
     Lag 0 is the forecast itself. Lag k is the forecast for the same valid time from k starts
@@ -32,12 +34,15 @@ def lagged(data: Any, starts: int) -> Any:
         not reach a valid time, its values are NaN.
 
     Raises:
-        ValueError: A dimension is missing, there are too few starts, or they share no valid time.
+        ValueError: A dimension is missing, there are too few starts, they share no valid time, or
+            their time windows differ, as those of totals from the start do (see `accumulated`).
     """
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise TypeError(f"data must be a DataArray or Dataset, not {type(data).__name__}")
     if isinstance(starts, bool) or not hasattr(starts, "__index__"):
         raise TypeError(f"starts must be the number of starts to line up, not {starts!r}")
+    if isinstance(data, xr.Dataset):
+        data = with_cf_windows(data)
     start, lead = _time_dims(data)
     count = operator.index(starts)
     if not 1 <= count <= data.sizes[start]:
@@ -48,6 +53,8 @@ def lagged(data: Any, starts: int) -> Any:
     order = _chronological(data.coords.variables[time_names(data).start])
     rows = np.stack([order[count - 1 - lag : order.size - lag] for lag in range(count)])
     columns = _matching_leads(times, rows)
+    for window in filter(is_window, Frame.of(data).coords.values()):
+        _check_windows(window, {start: data.sizes[start], lead: data.sizes[lead]}, rows, columns)
     labels = Frame.of(data.isel({start: rows[0]}))
     labels.coords.setdefault("valid_time", times[rows[0]])
 
@@ -78,11 +85,17 @@ def _time_dims(data: xr.DataArray | xr.Dataset) -> tuple[Hashable, Hashable]:
     return dims[0][0], dims[1][0]
 
 
+def _repeated(label: str) -> str:
+    return (
+        f"data holds a {label} more than once; {advice('use .drop_duplicates', 'keep one of each')}"
+    )
+
+
 def _chronological(starts: xr.Variable) -> Array:
     starts = decoded(starts)
     keys = date_keys(starts) if holds_dates(starts) else starts.values
     if np.unique(keys).size < keys.size:
-        raise ValueError("data holds a start more than once; use .drop_duplicates")
+        raise ValueError(_repeated("start"))
     return np.argsort(keys)
 
 
@@ -95,12 +108,28 @@ def _matching_leads(times: xr.Variable, rows: Array) -> Array:
         ]
     )
     if (columns == AMBIGUOUS).any():
-        raise ValueError("data holds a lead more than once; use .drop_duplicates")
+        raise ValueError(_repeated("lead"))
     if len(rows) > 1 and (columns[1:] < 0).all():
         raise ValueError(
             "no two starts share a valid time; the leads must reach from one start past the next"
         )
     return columns
+
+
+def _check_windows(
+    window: xr.Variable, sizes: dict[Hashable, int], rows: Array, columns: Array
+) -> None:
+    """Refuse totals from the start: an earlier start's total for one valid time is a longer one."""
+    labels = extents(window).set_dims({**sizes, **window.sizes}).values
+    lags = labels[rows[..., None], np.maximum(columns, 0)]
+    newest = np.broadcast_to(lags[0], lags.shape)
+    reached = (columns >= 0).reshape(columns.shape + (1,) * (lags.ndim - 3))
+    differ = reached & (lags != newest) & (lags != "") & (newest != "")
+    if differ.any():
+        raise ValueError(
+            f"the time windows of successive starts differ: a {newest[differ][0]} would be lined "
+            f"up with a {lags[differ][0]}; first put them over one, as with {totals_advice()}"
+        )
 
 
 def _gathered(

@@ -31,21 +31,37 @@ def identical(first: xr.Variable, second: xr.Variable) -> bool:
     return np.array_equal(first.values, second.values, equal_nan=first.dtype.kind in "fmM")
 
 
-def locate(wanted: xr.Variable, offered: xr.Variable, *, periodic: bool = False) -> Array:
+def locate(
+    wanted: xr.Variable, offered: xr.Variable, *, periodic: bool = False, digits: bool = False
+) -> Array:
     """For each wanted label, its flat position in `offered`, or ABSENT, or AMBIGUOUS.
 
     Real numbers match within a thousandth of the grid step or float32's rounding, and modulo 360
-    if `periodic`. Dates match across calendars, and leads and levels across units.
+    if `periodic`. Dates match across calendars, and leads and levels across units. With
+    `digits`, or for CF's station identifiers, the text "03005" matches the number 3005.
     """
     if identical(wanted, offered):
         return np.arange(wanted.size).reshape(wanted.shape)
     if not wanted.size or not offered.size:
         return np.full(wanted.shape, ABSENT)
-    keys, table = (values.ravel() for values in _comparable(wanted, offered))
+    keys, table = (values.ravel() for values in _comparable(wanted, offered, digits))
     numeric = keys.dtype.kind in "iuf" and table.dtype.kind in "iuf"
     if numeric and (periodic or not (_whole(keys) and _whole(table))):
         return _locate_near(keys, table, periodic).reshape(wanted.shape)
     return _locate_exactly(keys, table).reshape(wanted.shape)
+
+
+def same_labels(first: xr.Variable, second: xr.Variable) -> Array:
+    """Where two flat coordinates of one length agree, by the rules of `locate`."""
+    if not first.size or identical(first, second):
+        return np.ones(first.shape, bool)
+    try:
+        one, other = _comparable(first, second, digits=True)
+    except TypeError:
+        return np.zeros(first.shape, bool)
+    if one.dtype.kind in "iuf" and not (_whole(one) and _whole(other)):
+        return np.asarray(np.abs(one.astype(np.float64) - other) <= _tolerance(one, other))
+    return np.asarray(one == other)
 
 
 def same_places(first: xr.Variable, second: xr.Variable, *, periodic: bool) -> bool:
@@ -68,7 +84,7 @@ def as_slice(positions: Array) -> slice | None:
     return slice(int(positions[0]), stop if stop >= 0 else None, step)
 
 
-def _comparable(wanted: xr.Variable, offered: xr.Variable) -> tuple[Array, Array]:
+def _comparable(wanted: xr.Variable, offered: xr.Variable, digits: bool) -> tuple[Array, Array]:
     """The labels of both coordinates in one form."""
     wanted, offered = decoded(wanted), decoded(offered)
     if holds_dates(wanted) and holds_dates(offered):
@@ -85,9 +101,16 @@ def _comparable(wanted: xr.Variable, offered: xr.Variable) -> tuple[Array, Array
         for scale in _SCALES:
             if symbol(one) in scale and symbol(other) in scale:
                 return wanted.values * scale[symbol(one)], offered.values * scale[symbol(other)]
+        if all(any(symbol(units) in scale for scale in _SCALES) for units in (one, other)):
+            raise TypeError(f"one side is in {one!r}, and the other in {other!r}")
     keys, table = _text_decoded(wanted.values), _text_decoded(offered.values)
     for text, numbers in ((keys, table), (table, keys)):
         if isinstance(text.flat[0], str) and numbers.dtype.kind in "iuf":
+            if digits or "cf_role" in wanted.attrs or "cf_role" in offered.attrs:
+                read = pd.to_numeric(text.ravel().astype(object), errors="coerce")
+                if not pd.isna(read).all():
+                    read = read.reshape(text.shape)
+                    return (read, table) if text is keys else (keys, read)
             raise TypeError("one side holds text, and the other numbers")
     return keys, table
 
@@ -97,7 +120,7 @@ def _text_decoded(values: Array) -> Array:
 
 
 def _whole(values: Array) -> bool:
-    return values.dtype.kind != "f" or bool((values == np.round(values)).all())
+    return values.dtype.kind != "f" or np.array_equal(values, np.round(values), equal_nan=True)
 
 
 def _locate_exactly(keys: Array, table: Array) -> Array:

@@ -1,16 +1,119 @@
-"""Whether two fields hold the same quantity, as far as their attributes tell."""
+"""Whether two fields hold the same quantity, as far as their attributes tell.
+
+Units that differ are an error. The other attributes outlive arithmetic that makes them untrue, as
+when wind speed is worked out from a component, so a difference in those is a warning.
+"""
 
 from __future__ import annotations
 
+import re
+
 import xarray as xr
 
+from fastuq._core.report import warn
+from fastuq._labels.advice import advice
+from fastuq._labels.frame import Frame
+from fastuq._labels.time_units import duration_text
+from fastuq._labels.times import time_names, time_step
 from fastuq._labels.units import check_units
+from fastuq._labels.window_agreement import totals_advice
+from fastuq._labels.windows import parsed, time_method, window_of
+
+Field = xr.DataArray | xr.Variable
+
+# Standard names that differ only in the units that they call for, or that producers use alike.
+_SYNONYMS = (
+    r"(lwe_)?(thickness_of_)?(precipitation|rainfall)_(amount|flux|rate)",
+    r"air_pressure_at_(mean_)?sea_level",
+    r"(x|eastward)_wind",
+    r"(y|northward)_wind",
+    r"sea_surface_(foundation_|skin_|subskin_)?temperature",
+    r"(river_discharge|water_volume_transport_in_river_channel)",
+)
+# Stations report means over some minutes as the value at an instant.
+_LONGEST_INSTANT = 3600.0
 
 
 def check_quantity(
-    first: xr.DataArray | xr.Variable,
-    second: xr.DataArray | xr.Variable,
-    names: tuple[str, str] = ("forecast", "obs"),
+    first: Field | None, second: Field | None, names: tuple[str, str] = ("forecast", "obs")
 ) -> None:
-    """Raise a ValueError if two fields that are to be compared state different units."""
-    check_units(first, second, names)
+    """Compare two fields that should be of one quantity, such as a forecast and its observations.
+
+    Raises ValueError for different units. Warns of different standard names or GRIB parameters,
+    and of signs that the time windows differ where the coordinates do not state both.
+    """
+    cure = advice("convert one of them", "give --convert-units for observations")
+    check_units(first, second, names, cure=cure)
+    if not isinstance(first, Field) or not isinstance(second, Field):
+        return
+    if not first.attrs or not second.attrs:
+        return
+    for key in ("standard_name", "GRIB_shortName"):
+        one, other = (str(field.attrs.get(key, "unknown")) for field in (first, second))
+        if "unknown" not in (one, other):
+            if _family(one) != _family(other):
+                warn(
+                    f"{names[0]} has the {key} {one!r} and {names[1]} {other!r}, so they may be "
+                    "different quantities; check the variables, or correct the attribute"
+                )
+            break
+    if not isinstance(first, xr.DataArray) or not isinstance(second, xr.DataArray):
+        return
+    if doubt := _doubt_about_windows(first, second, names):
+        warn(doubt)
+
+
+def _family(name: str) -> str:
+    return next((names for names in _SYNONYMS if re.fullmatch(names, name)), name)
+
+
+def _doubt_about_windows(
+    first: xr.DataArray, second: xr.DataArray, names: tuple[str, str]
+) -> str | None:
+    if not all(
+        {"cell_methods", "GRIB_stepType", "window"} & f.attrs.keys() for f in (first, second)
+    ):
+        return None
+    frames = Frame.of(first), Frame.of(second)
+    windows = [window_of(frame) for frame in frames]
+    if all(window is not None for window in windows):
+        return None  # The matcher compares these.
+    (one, length), (other, other_length) = map(_likely_window, (first, second), frames)
+    if one is None or other is None:
+        return None
+    if one != other:
+        brief = "point" in (one, other) and (length or other_length or 0) <= _LONGEST_INSTANT
+        words = [
+            "values at an instant" if m == "point" else f"a {m} over time" for m in (one, other)
+        ]
+        return None if brief else f"{names[0]} holds {words[0]} and {names[1]} {words[1]}"
+    if length and other_length and length != other_length:
+        return (
+            f"{names[0]} seems to hold a {one} over {duration_text(length)} and {names[1]} over "
+            f"{duration_text(other_length)}; a DataArray loses its time bounds, so pass the "
+            f"Dataset or open the file with open_forecast, and see {totals_advice(other_length)}"
+        )
+    for field, frame, window, name in zip((first, second), frames, windows, names, strict=True):
+        unread = window is None and field.attrs.get("GRIB_stepType") == "accum"
+        if unread and time_names(frame).lead in frame.sizes and any(w is not None for w in windows):
+            return (
+                f"{name} holds GRIB totals without their step ranges, and those often run from the "
+                f"start; open the file with open_forecast, and see {totals_advice()}"
+            )
+    return None
+
+
+def _likely_window(field: xr.DataArray, frame: Frame) -> tuple[str | None, float | None]:
+    """A field's method over time, and the seconds that it covers if those are known and fixed.
+
+    Where a time names bounds that were left behind in the Dataset, its step stands in for them.
+    """
+    if (window := window_of(frame)) is not None:
+        stated = [each for each in parsed(window)[0] if each]
+        lengths = {each.seconds or each.months * 30 * 86400.0 for each in stated}
+        return (stated[0].method if stated else None), max(lengths, default=None)
+    method = time_method(field, frame)
+    clocks = [frame.coords[name] for name in time_names(frame) if name is not None]
+    bounded = any("bounds" in clock.attrs or "bounds" in clock.encoding for clock in clocks)
+    step = time_step(frame) if bounded and method != "point" else None
+    return method, 30 * 86400.0 if step and 28 <= step / 86400 <= 31 else step

@@ -13,6 +13,7 @@ from fastuq._labels.frame import WINDOW_TITLE, Frame, Labelled, describe_sizes
 
 MEMBER_NAMES = ("number", "realization", "member", "ensemble_member", "ensemble", "ens", "sample")
 MODEL_NAMES = ("model", "source_id")
+VALID_TIME_NAMES = ("valid_time", "validtime", "valid_date", "verifying_time", "verification_time")
 TIME_ROLES = frozenset({"time", "start", "lead"})
 GEOGRAPHIC_ROLES = frozenset({"latitude", "longitude"})
 GRID_ROLES = GEOGRAPHIC_ROLES | {"x", "y"}
@@ -37,10 +38,10 @@ _NAMES = {
     "member": MEMBER_NAMES,
     "latitude": ("lat", "latitude", "lats", "nav_lat"),
     "longitude": ("lon", "longitude", "lons", "long", "nav_lon"),
-    "time": ("time", "valid_time", "date", "datetime"),
+    "time": ("time", "date", "datetime", *VALID_TIME_NAMES),
     "start": (
         *("forecast_reference_time", "reference_time", "reftime", "init_time", "init"),
-        *("initial_time", "initialization_time", "start_time", "start"),
+        *("initial_time", "initialization_time", "start_time", "start", "indexing_time"),
     ),
     "lead": ("step", "prediction_timedelta", "lead_time", "forecast_period", "lead", "leadtime"),
     "pressure": ("level", "plev", "pressure", "pressure_level", "isobaricinhpa"),
@@ -51,7 +52,13 @@ _NAMES = {
     "x": ("x", "rlon"),
 }
 _BY_NAME = {name: role for role, names in _NAMES.items() for name in names}
-_STATION = re.compile(r"(station|site|stn|stid|location|gauge|wmo)s?(_?(id|name|code|number))?|id")
+_STATION = re.compile(
+    r"(station|site|stn|stid|location|gauge|wmo|icao|wigos)s?(_?(id|name|code|number))?|s?id"
+)
+# Names for a lead that say its unit. They are leads only if they hold numbers or durations.
+_LEAD_WITH_UNIT = re.compile(
+    r"(lead(_?time)?|step|forecast|fcst|fc)_?(minute|hour|hr|day|week|month)s?|f(hr|hour)s?"
+)
 _OTHER_MEMBER_NAMES = re.compile(
     r"reali[sz]ations?|samples|variant_label|perturbation(_?number)?"
     r"|(ens(emble)?_?)?(mem|mbr|members?)(_?(id|index|number))?|ens(emble)?(_?\d|_id|_index)"
@@ -75,12 +82,14 @@ def role(name: Hashable, coord: xr.Variable | xr.DataArray | None = None) -> str
     vertical and window.
     """
     attrs = {} if coord is None else coord.attrs
-    return _role(str(name).lower(), *[str(attrs.get(clue, "")) for clue in _CLUES])
+    counts = coord is None or coord.dtype.kind in "iufm"
+    return _role(str(name).lower(), counts, *[str(attrs.get(clue, "")) for clue in _CLUES])
 
 
 @functools.lru_cache(maxsize=1024)
 def _role(
     name: str,
+    counts: bool,
     standard_name: str,
     units: str,
     cf_role: str,
@@ -97,6 +106,8 @@ def _role(
         return "latitude" if degrees[1] else "longitude"
     if name in _BY_NAME:
         return _BY_NAME[name]
+    if counts and " since " not in units and _LEAD_WITH_UNIT.fullmatch(name):
+        return "lead"
     if cf_role in ("timeseries_id", "station_id") or _STATION.fullmatch(name):
         return "station"
     if axis == "Z" or positive:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
@@ -10,14 +11,20 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._labels.advice import advice
+from fastuq._labels.dates import add_months, add_seconds, decode_dates, encodes_dates, month_start
 from fastuq._labels.frame import Frame, Labelled
-from fastuq._labels.roles import role, with_role
-from fastuq._labels.time_units import calendar_name, months_in, seconds_in
+from fastuq._labels.roles import VALID_TIME_NAMES, role, with_role
+from fastuq._labels.time_units import months_in, seconds_in
 from fastuq._labels.units import symbol, units_of
 
 MONTH_KEY = 31 * 86400 * 10**6
 """How far apart `date_keys` puts the starts of successive months."""
 _ONE_SECOND = np.timedelta64(1, "s")
+_IN_HOURS = re.compile(r".*(hour|hr)s?", re.IGNORECASE)
+_LIKE_A_LEAD = re.compile(
+    r"(.*_)?(horizon|ahead|lead)s?(_.*)?|f(ore)?ca?st_?(step|range)s?", re.IGNORECASE
+)
 _MISSING = np.iinfo(np.int64).min
 
 
@@ -32,7 +39,7 @@ class TimeNames(NamedTuple):
 def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     """Find the time coordinates.
 
-    A lone `time` beside a lead is the start. If `observed`, it may be the valid time even so.
+    A lone `time` beside a lead is the start, but for the cases of `_is_valid_time`.
     """
     frame = data if isinstance(data, Frame) else Frame.of(data)
     starts, leads, times = (with_role(frame, kind) for kind in ("start", "lead", "time"))
@@ -43,22 +50,30 @@ def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
         if holds_dates(frame.coords[dim])
     ]
     start, lead = next(iter(starts), None), next(iter(leads), None)
-    if "valid_time" in frame.coords:
-        others = [name for name in times if name != "valid_time"]
-        return TimeNames("valid_time", next(iter(starts + others), None), lead)
+    named = (name for name in times if str(name).lower() in VALID_TIME_NAMES)
+    valid = "valid_time" if "valid_time" in frame.coords else next(named, None)
+    if valid is not None:
+        others = [name for name in times if name != valid]
+        return TimeNames(valid, next(iter(starts + others), None), lead)
     if times and start is not None:
         return TimeNames(times[0], start, lead)
     clock = times[0] if times else start if start == "time" else None
     if clock is None:
         return TimeNames(None, start, lead)
-    if lead is None or (observed and _is_valid_time(frame.coords[clock], frame.coords[lead])):
+    if lead is None or _is_valid_time(frame.coords[clock], frame.coords[lead], observed):
         return TimeNames(clock, None, lead)
     return TimeNames(None, clock, lead)
 
 
-def _is_valid_time(time: xr.Variable, lead: xr.Variable) -> bool:
-    """For observations: the lead is a scalar, or `.sel(time=start + lead)` has left a table."""
-    return lead.ndim == 0 or set(lead.dims) < set(time.dims)
+def _is_valid_time(time: xr.Variable, lead: xr.Variable, observed: bool) -> bool:
+    """Whether a lone `time` is the valid time although it has a lead beside it.
+
+    It is if its standard name says so and the lead lies along it. That of observations also is if
+    the lead is a scalar, or if `.sel(time=start + lead)` has left a table.
+    """
+    if time.attrs.get("standard_name") == "time" and set(time.dims) & set(lead.dims):
+        return True
+    return observed and (lead.ndim == 0 or set(lead.dims) < set(time.dims))
 
 
 def valid_time(data: Labelled, *, observed: bool = False) -> xr.Variable | None:
@@ -73,7 +88,53 @@ def valid_time(data: Labelled, *, observed: bool = False) -> xr.Variable | None:
         return frame.coords[names.valid]
     if names.start is None or names.lead is None:
         return None
-    return _add_lead(frame.coords[names.start], frame.coords[names.lead], names.lead)
+    start, lead = frame.coords[names.start], lead_of(frame)
+    if str(names.lead).lower() == "forecastmonth" and holds_dates(start := decoded(start)):
+        # GRIB counts from 1 for the first whole month.
+        first = month_start(start.values)
+        begun = xr.Variable(start.dims, (start.values != first).astype(int))
+        months = lead.to_base_variable() - 1 + begun
+        start, lead = (
+            xr.Variable(start.dims, first),
+            xr.Variable(months.dims, months.values, {"units": "months"}),
+        )
+    return _add_lead(start, lead, names.lead)
+
+
+def valid_dates(frame: Frame, *, observed: bool = False) -> xr.Variable | None:
+    """The valid time, decoded, if the coordinates give it as dates."""
+    try:
+        valid = valid_time(frame, observed=observed)
+    except ValueError:
+        return None
+    return valid if valid is not None and holds_dates(valid := decoded(valid)) else None
+
+
+def lead_of(frame: Frame) -> xr.Variable:
+    """The lead of a frame that has one. Beside a stated start, `fhr` and its like are in hours.
+
+    `lead_day` gets no unit in this way, since day 1 may as well be the day of the start.
+    """
+    names = time_names(frame)
+    lead = frame.coords[names.lead]
+    bare = lead.dtype.kind in "iuf" and not units_of(lead)
+    if bare and _IN_HOURS.fullmatch(str(names.lead)) and with_role(frame, "start"):
+        return xr.Variable(lead.dims, lead.values, {"units": "hours"})
+    return lead
+
+
+def time_step(frame: Frame) -> float | None:
+    """The least seconds between successive leads, or else valid times. None for a single one."""
+    names = time_names(frame)
+    if names.lead is not None and frame.coords[names.lead].size > 1:
+        seconds = lead_seconds(lead_of(frame))
+    elif (valid := valid_dates(frame)) is not None:
+        dates = valid.values[valid.notnull().values]
+        seconds = np.asarray(dates - dates[:1], "m8[us]") / _ONE_SECOND
+    else:
+        seconds = None
+    steps = np.diff(np.unique(seconds[np.isfinite(seconds)])) if seconds is not None else ()
+    return float(np.min(steps)) if len(steps) else None
 
 
 def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
@@ -90,14 +151,22 @@ def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
 def unread_lead(frame: Frame) -> Hashable | None:
     """What looks like a lead but cannot serve as one, where the valid time depends on it."""
     names = time_names(frame)
-    if names.valid in (None, "valid_time") or (names.start, names.lead) != (None, None):
+    if names.valid is None or str(names.valid).lower() in VALID_TIME_NAMES:
         return None
-    unlabelled = [d for d in frame.sizes if d not in frame.coords and role(d) == "lead"]
+    if (names.start, names.lead) != (None, None):
+        return None
+    unlabelled = [
+        dim
+        for dim in frame.sizes
+        if dim not in frame.coords and (role(dim) == "lead" or _LIKE_A_LEAD.fullmatch(str(dim)))
+    ]
     durations = [
         name
         for name, coord in frame.coords.items()
         if role(name, coord) is None
-        if coord.dtype.kind == "m" or (name in frame.sizes and lead_seconds(coord) is not None)
+        if coord.dtype.kind == "m"
+        or (name in frame.sizes and lead_seconds(coord) is not None)
+        or (coord.dtype.kind in "iuf" and _LIKE_A_LEAD.fullmatch(str(name)))
     ]
     along = set(frame.coords[names.valid].dims)
     return next((name for name in unlabelled + durations if name not in along), None)
@@ -124,26 +193,14 @@ def holds_dates(coord: xr.Variable) -> bool:
     """Whether the values are NumPy, Python or cftime dates."""
     if coord.dtype.kind != "O":
         return coord.dtype.kind == "M"
-    return coord.size > 0 and hasattr(coord.values.flat[0], "timetuple")
+    return hasattr(
+        next((label for label in coord.values.flat if label == label), None), "timetuple"
+    )
 
 
 def decoded(coord: xr.Variable) -> xr.Variable:
     """Dates for a coordinate still in "hours since ..." form. Anything else is returned as is."""
-    units = units_of(coord) or ""
-    if coord.dtype.kind not in "iuf" or " since " not in units:
-        return coord
-    import cftime
-
-    unit, epoch = units.split(" since ", 1)
-    calendar = calendar_name(coord.attrs.get("calendar"))
-    numbers = coord.values.astype(np.float64)
-    if months := months_in(unit):
-        origin = np.full(coord.shape, cftime.num2date(0, f"days since {epoch}", calendar))
-        return xr.Variable(coord.dims, add_fractional_months(origin, numbers * months))
-    if (seconds := seconds_in(unit)) is None:
-        raise ValueError(f"cannot decode times in {units!r}: {unit!r} is no unit of time")
-    dates = cftime.num2date(numbers * seconds, f"seconds since {epoch}", calendar)
-    return xr.Variable(coord.dims, np.asarray(dates, dtype=object))
+    return xr.Variable(coord.dims, decode_dates(coord)) if encodes_dates(coord) else coord
 
 
 def date_keys(coord: xr.Variable) -> Array:
@@ -201,7 +258,7 @@ def _add_lead(start: xr.Variable, lead: xr.Variable, name: Hashable) -> xr.Varia
     raise ValueError(
         f"cannot add the lead {name!r} ({lead.dtype}, units {units_of(lead)!r}) to the start "
         f"({start.dtype}); make the start dates and give the lead a 'units' attribute such as "
-        "'hours', or add a valid_time coordinate"
+        f"'hours', or add a valid_time coordinate{advice('', ' to the file')}"
     )
 
 
@@ -212,54 +269,3 @@ def seconds_between(first: xr.Variable, second: xr.Variable) -> Array:
     one, other = lead_seconds(first), lead_seconds(second)
     assert one is not None and other is not None
     return np.asarray(other - one)
-
-
-def month_start(dates: Array) -> Array:
-    """Midnight on the first of each date's month."""
-    if dates.dtype.kind == "M":
-        return np.asarray(dates.astype("M8[M]").astype(dates.dtype))
-    first = {"day": 1, "hour": 0, "minute": 0, "second": 0, "microsecond": 0}
-    return np.asarray(np.frompyfunc(lambda date: date.replace(**first), 1, 1)(dates))
-
-
-def add_seconds(dates: Array, seconds: Array) -> Array:
-    """Dates some seconds later, on any calendar."""
-    steps = np.round(seconds * 1e6).astype("m8[us]")
-    return np.asarray(dates + (steps if dates.dtype.kind == "M" else steps.astype(object)))
-
-
-def add_months(dates: Array, months: Array, name: Hashable) -> Array:
-    """Dates some calendar months later, for arrays of one shape. `name` is the lead's."""
-    if getattr(dates.flat[0], "calendar", None) == "360_day":
-        return add_seconds(dates, months.astype(np.float64) * 30 * 86400)
-    if (months != np.round(months)).any():
-        raise ValueError(
-            f"the lead {name!r} holds fractions of a month, which have no fixed length on this "
-            "calendar; add a valid_time coordinate"
-        )
-    if dates.dtype.kind == "M":
-        first = dates.astype("M8[M]")
-        later = first + months.astype(np.int64).astype("m8[M]")
-        last_day = (later + 1).astype("M8[D]") - 1
-        day = dates.astype("M8[D]")
-        return np.asarray(np.minimum(later + (day - first), last_day) + (dates - day))
-    return np.asarray(np.frompyfunc(_months_later, 2, 1)(dates, months))
-
-
-def add_fractional_months(dates: Array, months: Array) -> Array:
-    """Dates some calendar months later. A fraction is that share of the month that follows."""
-    dates, months = np.broadcast_arrays(dates, months)
-    whole, fraction = np.divmod(months.ravel().astype(np.float64), 1)
-    if not whole.size:
-        return dates
-    first, second = (add_months(dates.ravel(), whole + extra, "time") for extra in (0, 1))
-    lengths = (second - first).astype("m8[s]").astype(np.float64)
-    steps = np.round(lengths * fraction).astype("m8[s]")
-    later = first + (steps if first.dtype.kind == "M" else steps.astype(object))
-    return np.asarray(later.reshape(dates.shape))
-
-
-def _months_later(date: Any, months: float) -> Any:
-    year, month = divmod(date.year * 12 + date.month - 1 + int(months), 12)
-    first = date.replace(year=year, month=month + 1, day=1)
-    return first.replace(day=min(date.day, getattr(first, "daysinmonth", 28)))

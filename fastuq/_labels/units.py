@@ -1,11 +1,10 @@
-"""Compare spellings of units, and raise units to a power. Nothing is ever converted."""
+"""Compare spellings of units, and raise units to a power."""
 
 from __future__ import annotations
 
 import functools
 import re
 from collections import defaultdict
-from typing import Any
 
 _SPELLINGS = {
     "K": "k kelvin degk degreek degreekelvin °k",
@@ -21,7 +20,7 @@ _SPELLINGS = {
     "d": "day",
     "month": "month mon",
     "year": "year yr",
-    "kg": "kilogram",
+    "kg": "kg kilogram",
     "g": "gram",
     "Pa": "pa pascal",
     "hPa": "hpa hectopascal mb mbar millibar",
@@ -32,15 +31,18 @@ _SPELLINGS = {
     "degree": "deg degree degreetrue °",
 }
 _SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
+# Symbols in the wrong case. The case of most others matters: Mm is not mm.
+_MISCASED = {"w": "W", "j": "J", "M": "m", "MM": "mm", "S": "s", "KM": "km", "Km": "km", "H": "h"}
 _NUMBERS = frozenset({"1", "(0 - 1)", "0-1", "dimensionless", "unitless", "fraction", "-"})
 _UNSTATED = frozenset({"", "unknown", "none", "n/a", "~"})
 _TEMPERATURES = frozenset({"K", "degC", "degF"})
 _FACTOR = re.compile(r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°℃µ]+)(?:\^|\*\*)?([-+]?\d+(?:\.\d+)?)?")
+_GROUP = re.compile(r"\s*(/|per\s)?[\s.*·]*\(([^()]+)\)(?:\^|\*\*)?([-+]?\d+)?")
 _DEGREE_WORD = re.compile(r"\b(deg(?:ree)?)s?[ _]+(?=[A-Za-z])(?!per\b)", re.IGNORECASE)
 _SUPERSCRIPTS = str.maketrans("⁻¹²³", "-123")
 
 
-def units_of(data: Any) -> str | None:
+def units_of(data: object) -> str | None:
     """The stated units of a labelled array, or None."""
     units = str(getattr(data, "attrs", {}).get("units", "")).strip()
     return None if units.lower() in _UNSTATED else units
@@ -48,17 +50,33 @@ def units_of(data: Any) -> str | None:
 
 def same_units(first: str, second: str, *, difference: bool = False) -> bool:
     """Whether two strings spell one unit. As a `difference`, K and degC are the same."""
-    return first == second or _canonical(first, difference) == _canonical(second, difference)
+    if first == second:
+        return True
+    return _canonical(first, difference) == _canonical(second, difference) and not different_ratios(
+        first, second
+    )
+
+
+def different_ratios(first: str, second: str) -> bool:
+    """Whether both units are ratios, and of different things, as mol/mol and kg/kg are."""
+    one, other = ({symbol(word) for word, _ in factors(units) or ()} for units in (first, second))
+    cancelled = _canonical(first, False) == {} == _canonical(second, False)
+    return cancelled and bool(one and other) and one != other
 
 
 def check_units(
-    first: Any, second: Any, names: tuple[str, str] = ("forecast", "obs"), difference: bool = False
+    first: object,
+    second: object,
+    names: tuple[str, str] = ("forecast", "obs"),
+    difference: bool = False,
+    *,
+    cure: str = "convert one of them",
 ) -> None:
     """Raise a ValueError naming both units if two labelled arrays state different ones."""
     one, other = units_of(first), units_of(second)
     if one and other and not same_units(one, other, difference=difference):
         raise ValueError(
-            f"{names[0]} is in {one!r} but {names[1]} is in {other!r}; convert one of them, or "
+            f"{names[0]} is in {one!r} but {names[1]} is in {other!r}; {cure}, or "
             "correct its 'units' attribute if the values already agree"
         )
 
@@ -66,12 +84,12 @@ def check_units(
 def symbol(units: str) -> str:
     """The usual symbol of a simple unit: `h` for `hours`."""
     word = units.lower().replace("_", "").replace("degrees", "degree")
-    return _SYMBOLS.get(word) or _SYMBOLS.get(word.removesuffix("s")) or units
+    return _SYMBOLS.get(word) or _SYMBOLS.get(word.removesuffix("s")) or _MISCASED.get(units, units)
 
 
 def is_temperature(units: str) -> bool:
     """Whether the unit involves a temperature."""
-    return any(symbol(word) in _TEMPERATURES for word, _ in _factors(units) or ())
+    return any(symbol(word) in _TEMPERATURES for word, _ in factors(units) or ())
 
 
 def raised(units: str | None, power: float | None) -> str | None:
@@ -82,10 +100,10 @@ def raised(units: str | None, power: float | None) -> str | None:
         return None
     if power == 1:
         return units
-    factors = _factors(units)
-    if factors is None:
+    parts = factors(units)
+    if parts is None:
         return f"({units})^{power:g}"
-    return " ".join(_format(word, exponent * power) for word, exponent in factors) or "1"
+    return " ".join(_format(word, exponent * power) for word, exponent in parts) or "1"
 
 
 def _format(word: str, exponent: float) -> str:
@@ -95,28 +113,31 @@ def _format(word: str, exponent: float) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _factors(units: str) -> tuple[tuple[str, float], ...] | None:
+def factors(units: str) -> tuple[tuple[str, float], ...] | None:
     """Words and exponents, or None for anything but a plain product."""
     if units.lower() in _NUMBERS:
         return ()
     text = _DEGREE_WORD.sub(r"\1_", units.translate(_SUPERSCRIPTS))
     text = re.sub(r"^1\s*(?=/)", "", text).replace(" of water equivalent", "")
-    factors, position = [], 0
+    found: list[tuple[str, float]] = []
+    position = 0
     while position < len(text):
-        found = _FACTOR.match(text, position)
-        if found is None:
+        part = _FACTOR.match(text, position) or _GROUP.match(text, position)
+        inner = part and (factors(part[2]) if part.re is _GROUP else ((part[2], 1.0),))
+        if part is None or inner is None:
             return None
-        factors.append((found[2], float(found[3] or 1) * (-1 if found[1] else 1)))
-        position = found.end()
-    return tuple(factors)
+        power = float(part[3] or 1) * (-1 if part[1] else 1)
+        found += [(word, exponent * power) for word, exponent in inner]
+        position = part.end()
+    return tuple(found)
 
 
 def _canonical(units: str, difference: bool) -> object:
-    factors = _factors(units)
-    if factors is None:
+    parts = factors(units)
+    if parts is None:
         return "".join(units.split())
     powers: dict[str, float] = defaultdict(float)
-    for word, exponent in factors:
+    for word, exponent in parts:
         name = symbol(word)
         powers["K" if difference and name == "degC" else name] += exponent
     return {name: exponent for name, exponent in powers.items() if exponent}

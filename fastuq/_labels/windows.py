@@ -12,7 +12,7 @@ names it in its attribute `window`. `Frame.of` leaves out the windows of other f
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,17 +20,16 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, is_window
 from fastuq._labels.roles import role
 from fastuq._labels.time_units import duration_seconds, duration_text
 from fastuq._labels.times import (
     MONTH_KEY,
-    add_months,
     date_keys,
     decoded,
     holds_dates,
     lead_seconds,
-    month_start,
     seconds_between,
     time_names,
 )
@@ -89,6 +88,30 @@ def parsed(window: xr.Variable) -> tuple[list[Window | None], Array]:
     """The distinct windows of a coordinate, and in its shape the number of each label's."""
     numbers, labels = pd.factorize(window.values.ravel(), use_na_sentinel=False)
     return [Window.parse(label) for label in labels], numbers.reshape(window.shape)
+
+
+def extents(window: xr.Variable) -> xr.Variable:
+    """A window coordinate without its endings, which differ from one month to the next."""
+    windows, numbers = parsed(window)
+    labels = np.array(["" if each is None else each.extent for each in windows], str)
+    return xr.Variable(window.dims, labels[numbers], window.attrs)
+
+
+def end_offsets(window: xr.Variable) -> xr.Variable:
+    """Seconds from each valid time to the end of its window, and 0 where none is stated."""
+    windows, numbers = parsed(window)
+    return xr.Variable(
+        window.dims, np.array([each.end if each else 0.0 for each in windows])[numbers]
+    )
+
+
+def window_ends(valid: xr.Variable, window: xr.Variable) -> xr.Variable:
+    """The dates at which the windows end, for values stamped with the dates `valid`."""
+    sizes = {**valid.sizes, **window.sizes}
+    dates, seconds = (
+        v.set_dims(sizes).values for v in (valid.to_base_variable(), end_offsets(window))
+    )
+    return xr.Variable(tuple(sizes), add_seconds(dates, seconds))
 
 
 def with_window(data: Fields, window: xr.Variable, name: Hashable = None) -> Fields:
@@ -157,21 +180,26 @@ def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
         for name, coord in dataset.coords.variables.items()
         if (bounds := coord.attrs.get("bounds") or coord.encoding.get("bounds")) in dataset
     }
+    bounds = {name: dataset.variables[key] for name, key in bounded.items()}
     for name in list(dataset.data_vars) if bounded else ():
-        frame = Frame.of(dataset[name])
-        if name in bounded.values() or window_name(frame) is not None:
-            continue
-        times = time_names(frame)
-        # Bounds on a start that has a lead beside it are the span of a lagged ensemble's starts.
-        clocks = (times.valid, times.lead, times.start if times.lead is None else None)
-        clock = next((clock for clock in clocks if clock in bounded), None)
-        method = time_method(dataset.variables[name], frame)
-        if clock is None or method in (None, "point"):
-            continue
-        window = _from_bounds(str(method), frame.coords[clock], dataset.variables[bounded[clock]])
-        if window is not None:
-            dataset = with_window(dataset, window, name)
+        if name not in bounded.values() and window_name(frame := Frame.of(dataset[name])) is None:
+            window = cf_window(dataset.variables[name], frame, bounds)
+            dataset = dataset if window is None else with_window(dataset, window, name)
     return dataset
+
+
+def cf_window(
+    field: xr.Variable, frame: Frame, bounds: Mapping[Hashable, xr.Variable]
+) -> xr.Variable | None:
+    """The window that a field's `cell_methods` states with `bounds`, which are by coordinate."""
+    times = time_names(frame)
+    # Bounds on a start that has a lead beside it are the span of a lagged ensemble's starts.
+    clocks = (times.valid, times.lead, times.start if times.lead is None else None)
+    clock = next((clock for clock in clocks if clock in bounds), None)
+    method = None if clock is None else time_method(field, frame)
+    if method is None or method == "point":
+        return None
+    return _from_bounds(method, frame.coords[clock], bounds[clock])
 
 
 def time_method(field: xr.Variable | xr.DataArray, frame: Frame) -> str | None:

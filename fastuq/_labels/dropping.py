@@ -1,0 +1,194 @@
+"""Take dimensions out of a frame without losing what their labels say about the values.
+
+The members of an ensemble, and the models of a decomposition, are all of one thing. So a label
+along them is either constant, and is kept, or shows that they do not belong together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._labels.advice import advice
+from fastuq._labels.frame import Frame, Labelled, is_window
+from fastuq._labels.keys import is_level
+from fastuq._labels.matching import identical
+from fastuq._labels.roles import TIME_ROLES, role, role_in
+from fastuq._labels.sphere import FAR_KM, distance_km, position_names, unit_vectors
+from fastuq._labels.times import holds_dates, time_names, valid_time
+from fastuq._labels.window_agreement import totals_advice
+from fastuq._labels.windows import extents
+from fastuq._labels.wording import examples, if_stale
+
+
+def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
+    """The frame less the member dimensions `dims`, with the labels that all members share.
+
+    Raises ValueError if the members differ in valid time, window, level or place.
+    """
+    frame = data if isinstance(data, Frame) else Frame.of(data)
+    for dim in dims:
+        if _is_labelled_along(frame, dim):
+            check_alike(frame, dim, "members")
+            frame = _reduced(frame, dim, list(frame.coords))
+    return Frame.of(frame, dims)
+
+
+def without_dims(data: Labelled, dims: Collection[Hashable]) -> Frame:
+    """The frame of a result over `dims`. It keeps the valid time and the window, where constant."""
+    frame = data if isinstance(data, Frame) else Frame.of(data)
+    for dim in dims:
+        if _is_labelled_along(frame, dim) or role_in(frame, dim) in TIME_ROLES:
+            frame = _reduced(frame, dim, [n for n, c in frame.coords.items() if is_window(c)])
+    return Frame.of(frame, dims)
+
+
+def without_cases(data: Labelled, cases: Collection[Hashable]) -> Frame:
+    """The frame of a model fitted over `cases`. It keeps the window's length, where constant."""
+    whole = data if isinstance(data, Frame) else Frame.of(data)
+    frame = Frame.of(whole, cases)
+    for name, coord in whole.coords.items():
+        window = extents(coord) if is_window(coord) else None
+        for dim in cases:
+            window = None if window is None else _constant(window, dim)
+        if window is not None:
+            frame.coords[name] = window
+    return frame
+
+
+def check_alike(frame: Frame, dim: Hashable, entries: str) -> None:
+    """Raise a ValueError if the `entries` along `dim`, "members" or "models", are not alike.
+
+    A user who makes members of a dimension of times or places, or stacks one into them, means to
+    pool it. That is refused only if it would leave a start that passes for the valid time.
+    """
+    pooled = entries == "members" and _is_pooled(frame, dim)
+    if _valid_time_varies(frame, dim) and not (pooled and _leaves_no_start(frame, dim)):
+        cure = advice("lagged(data, starts)", "--lagged")
+        raise ValueError(
+            f"valid time varies along {dim!r}, so its entries are forecasts of different times and "
+            f"not {entries} of one; {cure} lines starts up by valid time"
+        )
+    if pooled:
+        return
+    for name, coord in frame.coords.items():
+        if name == dim or dim not in coord.dims:
+            continue
+        if is_window(coord) and _constant(coord, dim) is None:
+            raise ValueError(
+                f"the time window varies along {dim!r} ({_distinct(coord)}), "
+                f"so its entries are not {entries} of one total; first use {totals_advice()}"
+            )
+        identifies = role(name, coord) == "station" or is_level(frame, name)
+        if identifies and role_in(frame, dim) in (None, "member") and _constant(coord, dim) is None:
+            raise ValueError(
+                f"{name!r} varies along {dim!r} ({_distinct(coord)}), so "
+                f"its entries are not {entries} of one forecast; select one, or {if_stale(name)}"
+            )
+    if role_in(frame, dim) in (None, "member") and (km := _spread_km(frame, dim)) > 2 * FAR_KM:
+        raise ValueError(
+            f"the positions along {dim!r} lie up to {km:,.0f} km apart, so its entries are not "
+            f"{entries} of one forecast; select one place, or {if_stale(position_names(frame)[0])}"
+        )
+
+
+def discard_differences(frame: Frame, other: Frame) -> None:
+    """Drop from `frame` the labels that describe one model only, such as its name or its start."""
+    for name, coord in list(frame.coords.items()):
+        theirs, kind = other.coords.get(name), role(name, coord)
+        if theirs is None or coord.ndim or identical(coord, theirs):
+            continue
+        if kind in TIME_ROLES and name != "valid_time" and (valid := valid_time(frame)) is not None:
+            frame.coords.setdefault("valid_time", valid)
+        if kind is None or kind == "member" or (kind in TIME_ROLES and name != "valid_time"):
+            frame.discard(name)
+
+
+def _distinct(coord: xr.Variable) -> str:
+    return examples(pd.unique(coord.values.ravel()))
+
+
+def _is_labelled_along(frame: Frame, dim: Hashable) -> bool:
+    """Whether more than plain numbers or names of the entries lie along `dim`."""
+    return any(
+        dim in coord.dims and (name != dim or role(name, coord) == "lead")
+        for name, coord in frame.coords.items()
+    )
+
+
+def _is_pooled(frame: Frame, dim: Hashable) -> bool:
+    if dim not in frame.coords:
+        return role(dim) not in (None, "member")
+    labels = frame.coords[dim]
+    stacked = any(name != dim and frame.coords[name].dims == (dim,) for name in frame.indexes)
+    years = str(dim).lower() in ("year", "years")
+    return stacked or years or holds_dates(labels) or role(dim, labels) not in (None, "member")
+
+
+def _leaves_no_start(frame: Frame, dim: Hashable) -> bool:
+    start = time_names(frame).start
+    return start is None or dim in frame.coords[start].dims
+
+
+def _valid_time_varies(frame: Frame, dim: Hashable) -> bool:
+    """With no start, a change of lead counts."""
+    names = time_names(frame)
+    clocks = [frame.coords[name] for name in names if name is not None]
+    if all(_constant(clock, dim) is not None for clock in clocks):
+        return False
+    times = valid_time(frame)
+    if times is None and names.lead is not None:
+        times = frame.coords[names.lead]
+    return times is not None and _constant(times, dim) is None
+
+
+def _spread_km(frame: Frame, dim: Hashable) -> float:
+    """How far the entries along `dim` lie from the first. Models' grid points differ a little."""
+    coords = [frame.coords.get(name, xr.Variable((), 0.0)) for name in position_names(frame)]
+    if all(_constant(coord, dim) is not None for coord in coords):
+        return 0.0
+    sizes = {dim: frame.sizes[dim], **coords[0].sizes, **coords[1].sizes}
+    points = unit_vectors(*(c.to_base_variable().set_dims(sizes).values for c in coords))
+    return float(np.nan_to_num(distance_km(points, points[:1])).max(initial=0))
+
+
+def _constant(coord: xr.Variable, dim: Hashable) -> xr.Variable | None:
+    """The coordinate without `dim`, or None if it varies along it. Missing labels have no say."""
+    if dim not in coord.dims:
+        return coord
+    if not coord.size:
+        return None
+    values = np.moveaxis(coord.values, coord.get_axis_num(dim), 0)
+    known = ~pd.isna(values) & (values != "" if is_window(coord) else True)
+    first = np.take_along_axis(values, known.argmax(axis=0)[None], axis=0)
+    if (known & (values != first)).any():
+        return None
+    return xr.Variable([d for d in coord.dims if d != dim], first[0, ...], coord.attrs)
+
+
+def _reduced(whole: Frame, dim: Hashable, names: list[Hashable]) -> Frame:
+    """The frame less `dim`, with the valid time and those of `names` that are constant along it."""
+    frame = Frame.of(whole, [dim])
+    for name in names:
+        coord, kind = whole.coords[name], role_in(whole, name)
+        if name in frame.coords or name in whole.indexes or kind == "member":
+            continue
+        if (kind is not None or not coord.chunks) and (kept := _constant(coord, dim)) is not None:
+            frame.coords[name] = kept
+    before, after = time_names(whole), time_names(frame)
+    lost = after != before and (before.valid is None or after.valid != before.valid)
+    if lost and (valid := _stated_valid_time(whole, dim)) is not None:
+        frame.coords["valid_time"] = valid.to_base_variable()
+    return frame
+
+
+def _stated_valid_time(frame: Frame, dim: Hashable) -> xr.Variable | None:
+    """The valid time without `dim`, if it is known and constant along it."""
+    try:
+        valid = valid_time(frame)
+    except ValueError:  # A lead without units.
+        return None
+    return None if valid is None else _constant(valid, dim)

@@ -1,0 +1,176 @@
+"""Choose the labels by which one dimension of a source is paired with a target.
+
+An identifier, a level or a position outranks a running index. `agreement.py` then checks the labels
+that were not chosen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._core.arrays import Array
+from fastuq._labels.frame import Frame
+from fastuq._labels.matching import ABSENT, AMBIGUOUS, identical, locate
+from fastuq._labels.roles import (
+    GEOGRAPHIC_ROLES,
+    GRID_ROLES,
+    TIME_ROLES,
+    VERTICAL_ROLES,
+    is_station_dim,
+    role,
+    role_in,
+    with_role,
+)
+from fastuq._labels.sphere import locate_places, position_names, unit_vectors
+
+
+class Key(NamedTuple):
+    """Labels of the source (`offered`) in which those of the target (`wanted`) are looked up."""
+
+    name: Hashable
+    offered: xr.Variable
+    wanted: xr.Variable
+    partner: Hashable
+    """What the target calls them."""
+    positions: Array | None = None
+    """The result of the lookup, where choosing the key has already made it."""
+
+    @classmethod
+    def of(cls, source: Frame, name: Hashable, target: Frame, partner: Hashable) -> Key:
+        """The key of two coordinates."""
+        return cls(name, source.coords[name], target.coords[partner], partner)
+
+
+def partner_of(name: Hashable, source: Frame, target: Frame) -> Hashable | None:
+    """The target's coordinate with the same name, or else the only one with the same role."""
+    if name in target.coords:
+        return name
+    kind = role(name, source.coords[name])
+    if kind is None:
+        return None
+    found = [n for n in with_role(target, kind) if n not in source.coords]
+    dims = [n for n in found if n in target.sizes]
+    return found[0] if len(found) == 1 or len(dims) == 1 else None
+
+
+def is_running_index(name: Hashable, coord: xr.Variable) -> bool:
+    """Whether the labels merely count the entries, from 0 or 1, in any order."""
+    if coord.ndim != 1 or coord.dtype.kind not in "iuf" or not coord.size:
+        return False
+    if "cf_role" in coord.attrs or coord.attrs.get("units", "1") != "1":
+        return False
+    if role(name, coord) in GEOGRAPHIC_ROLES | TIME_ROLES:
+        return False
+    values = coord.values
+    first = values.min()
+    if first not in (0, 1) or values.max() != first + values.size - 1:
+        return False
+    return np.array_equal(np.sort(values), first + np.arange(values.size))
+
+
+def is_site_name(name: Hashable, coord: xr.Variable) -> bool:
+    """Whether a station's label is its name, which two sources may well spell differently."""
+    return "name" in str(name).lower() and "cf_role" not in coord.attrs and coord.dims != (name,)
+
+
+def is_level(frame: Frame, name: Hashable) -> bool:
+    """Whether a coordinate is a level, as against the height of the ground at each place."""
+    return role_in(frame, name) in VERTICAL_ROLES and not any(
+        is_station_dim(frame, dim) or role_in(frame, dim) in GRID_ROLES
+        for dim in frame.coords[name].dims
+    )
+
+
+def choose_key(source: Frame, target: Frame, dim: Hashable) -> Key | None:
+    """The key for a dimension of the source. None if the two sides share no labels along it."""
+    partner = partner_of(dim, source, target) if dim in source.coords else None
+    own = None if partner is None else Key.of(source, dim, target, partner)
+    along = [name for name, coord in source.coords.items() if coord.dims == (dim,)]
+    if own is not None and not _may_be_outranked(own):
+        return own
+    stated = list(_stated_keys(source, target, [name for name in along if name != dim]))
+    for key in stated:
+        trusted = key.name == key.partner or role(key.name, key.offered) != "station"
+        unique = pd.Index(key.offered.values).is_unique
+        if trusted and unique and not is_site_name(key.name, key.offered):
+            return key
+    if own is None:  # Any name for the stations will do where there is no index at all.
+        own = next((key for key in stated if role(key.name, key.offered) == "station"), None)
+        if own is not None:
+            return own
+    guesses = (*_other_identifiers(source, target, along), *_positions(source, target, dim))
+    return next((key for key in guesses if _overrules(key, own, dim)), own)
+
+
+def _may_be_outranked(key: Key) -> bool:
+    """True for a running index, and for integers of unknown meaning, which may be part of one."""
+    if key.offered.dtype.kind in "iu" and role(key.name, key.offered) is None:
+        return True
+    return is_running_index(key.name, key.offered) or is_running_index(key.partner, key.wanted)
+
+
+def _stated_keys(source: Frame, target: Frame, names: list[Hashable]) -> Iterator[Key]:
+    """Keys from the identifiers, levels and grid axes among `names`, CF's identifiers first."""
+    scattered = {role_in(source, name) for name in names} >= GEOGRAPHIC_ROLES
+    for name in sorted(names, key=lambda name: "cf_role" not in source.coords[name].attrs):
+        kind = role_in(source, name)
+        is_axis = not scattered and (kind in GEOGRAPHIC_ROLES or is_level(source, name))
+        partner = partner_of(name, source, target) if kind == "station" or is_axis else None
+        if partner is not None and (kind == "station" or target.coords[partner].ndim <= 1):
+            yield Key.of(source, name, target, partner)
+
+
+def _other_identifiers(source: Frame, target: Frame, names: list[Hashable]) -> Iterator[Key]:
+    """Every pair of station labels, whatever each side calls them."""
+    ours = [name for name in with_role(source, "station") if name in names]
+    for name in ours:
+        for partner in with_role(target, "station"):
+            key = Key.of(source, name, target, partner)
+            if is_running_index(name, key.offered) or is_running_index(partner, key.wanted):
+                continue
+            try:
+                yield key._replace(positions=locate(key.wanted, key.offered, digits=True))
+            except TypeError:
+                continue
+
+
+def _positions(source: Frame, target: Frame, dim: Hashable) -> Iterator[Key]:
+    """The key of latitude and longitude together, if both sides list scattered points."""
+    ours, theirs = (
+        [frame.coords[name] for name in position_names(frame) if name is not None]
+        for frame in (source, target)
+    )
+    if [coord.dims for coord in ours] != [(dim,), (dim,)] or len(theirs) != 2:
+        return
+    if theirs[0].ndim != 1 or theirs[0].dims != theirs[1].dims:
+        return
+    if all(map(identical, ours, theirs)):
+        positions = np.arange(ours[0].size)
+    else:
+        positions = locate_places(*(unit_vectors(a.values, b.values) for a, b in (theirs, ours)))
+    offered, wanted = (xr.Variable(a.dims, a.values + 1j * b.values) for a, b in (ours, theirs))
+    yield Key("position", offered, wanted, "position", positions)
+
+
+def _overrules(key: Key, index: Key | None, dim: Hashable) -> bool:
+    """Whether `key` finds most places, and some of them elsewhere than the running index would."""
+    assert key.positions is not None
+    found = key.positions >= 0
+    if (key.positions == AMBIGUOUS).any() or 2 * found.sum() < min(found.size, key.offered.size):
+        return False
+    by_index = np.full(found.shape, ABSENT)
+    if index is None:
+        if key.wanted.dims == (dim,) and key.wanted.size == key.offered.size:
+            by_index = np.arange(found.size)
+    elif index.wanted.dims == key.wanted.dims and _both_numbers(index):
+        by_index = locate(index.wanted, index.offered)
+    return bool((key.positions != by_index)[found].any())
+
+
+def _both_numbers(key: Key) -> bool:
+    return key.wanted.dtype.kind in "iuf" and key.offered.dtype.kind in "iuf"

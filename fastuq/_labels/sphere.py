@@ -1,0 +1,70 @@
+"""Positions on the Earth: where a frame states them, how far apart they lie, which is nearest."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from fastuq._core.arrays import Array
+from fastuq._labels.frame import Frame
+from fastuq._labels.matching import ABSENT, AMBIGUOUS
+from fastuq._labels.roles import with_role
+
+EARTH_RADIUS_KM = 6371.0
+SAME_PLACE_KM = 0.01
+"""Covers the rounding of a longitude to float32, or to four decimals."""
+FAR_KM = 100.0
+"""No site is this far from the nearest point of a 1° grid."""
+
+
+def position_names(frame: Frame) -> tuple[Hashable | None, Hashable | None]:
+    """The coordinates that hold the latitudes and the longitudes, or None."""
+    latitude, longitude = (
+        next((n for n in with_role(frame, kind) if _is_position(frame, n)), None)
+        for kind in ("latitude", "longitude")
+    )
+    return latitude, longitude
+
+
+def _is_position(frame: Frame, name: Hashable) -> bool:
+    """Cell bounds have the units of the positions, and so their role."""
+    bounds = (c.attrs.get("bounds") or c.encoding.get("bounds") for c in frame.coords.values())
+    return frame.coords[name].dtype.kind in "iuf" and name not in bounds
+
+
+def unit_vectors(latitude: Array, longitude: Array) -> Array:
+    """Points on the unit sphere, with the shape (..., 3), from degrees that broadcast."""
+    north, east = (np.radians(np.asarray(angle, np.float64)) for angle in (latitude, longitude))
+    parts = np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)
+    return np.stack(np.broadcast_arrays(*parts), axis=-1)
+
+
+def distance_km(first: Array, second: Array) -> Array:
+    """The great-circle distance between unit vectors. NaN where a position is missing."""
+    chord = np.linalg.norm(first - second, axis=-1)
+    return np.asarray(2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(chord / 2, 1)))
+
+
+def nearest(points: Array, among: Array, count: int = 1) -> tuple[Array, Array]:
+    """For each of the (n, 3) `points`, the `count` nearest rows of `among`, and their km away.
+
+    Both results have the shape (n, count). Where there is no such row the distance is infinite.
+    """
+    from scipy.spatial import KDTree
+
+    rows, km = np.zeros((len(points), count), np.intp), np.full((len(points), count), np.inf)
+    asked, known = np.isfinite(points).all(axis=1), np.flatnonzero(np.isfinite(among).all(axis=1))
+    if known.size and asked.any():
+        reach = min(count, known.size)
+        tree = KDTree(among[known], balanced_tree=False, compact_nodes=False)
+        rows[asked, :reach] = known[tree.query(points[asked], k=list(range(1, reach + 1)))[1]]
+        km[asked, :reach] = distance_km(points[asked, None], among[rows[asked, :reach]])
+    return rows, km
+
+
+def locate_places(wanted: Array, offered: Array) -> Array:
+    """For each wanted unit vector, the offered row at that very place, or ABSENT, or AMBIGUOUS."""
+    rows, km = nearest(wanted, offered, 2)
+    there = km <= SAME_PLACE_KM
+    return np.where(there[:, 1], AMBIGUOUS, np.where(there[:, 0], rows[:, 0], ABSENT))

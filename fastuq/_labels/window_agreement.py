@@ -1,0 +1,106 @@
+"""Paired values have to cover the same time window. `windows.py` says how one is held."""
+
+from __future__ import annotations
+
+import numpy as np
+import xarray as xr
+
+from fastuq._labels.advice import advice
+from fastuq._labels.dates import add_months
+from fastuq._labels.frame import Frame
+from fastuq._labels.pairs import Pairs
+from fastuq._labels.time_units import duration_text
+from fastuq._labels.times import (
+    lead_of,
+    lead_seconds,
+    seconds_between,
+    time_names,
+    time_step,
+    valid_dates,
+)
+from fastuq._labels.windows import Window, parsed, window_ends, window_name, window_of
+from fastuq._labels.wording import if_stale
+
+_DAY = 86400.0
+
+
+def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
+    """Raise where two stated windows differ. Note totals from the start that meet unstated ones.
+
+    `timed` says that the pairs have equal valid times, `by_end` that their windows end together.
+    """
+    ours, theirs = window_of(pairs.source), window_of(pairs.target)
+    if ours is None or theirs is None:
+        if timed and theirs is not None:
+            _note_uneven(pairs, pairs.target, pairs.source, (pairs.target_name, pairs.name))
+        elif timed and ours is not None:
+            _note_uneven(pairs, pairs.source, pairs.target, (pairs.name, pairs.target_name))
+        return
+    (offered, at), (wanted, their_at) = parsed(ours), parsed(theirs)
+    columns = [
+        xr.Variable(theirs.dims, their_at),
+        _month_lengths(pairs.target, theirs, offered + wanted),
+    ]
+    rows = np.stack(pairs.labels([xr.Variable(ours.dims, at)], columns), axis=-1)
+    for first, second, month_seconds in np.unique(rows, axis=0):
+        one, other = offered[int(first)], wanted[int(second)]
+        if one is None or other is None:
+            continue
+        lengths = [(w.months, w.seconds) for w in (one, other)]
+        if bool(one.months) != bool(other.months):  # 744h are one month, if that is January.
+            lengths = [(0, month_seconds if w.months == 1 else w.seconds) for w in (one, other)]
+        ends_apart = timed and not by_end and one.end != other.end
+        if one.method != other.method or lengths[0] != lengths[1] or ends_apart:
+            shown = (one, other) if ends_apart else (one.extent, other.extent)
+            raise ValueError(
+                f"the time windows differ: {pairs.target_name} holds a {shown[1]} where "
+                f"{pairs.name} holds a {shown[0]}; {_cure(one, other)}, or "
+                f"{if_stale(window_name(pairs.target))}"
+            )
+
+
+def totals_advice(seconds: float | None = None) -> str:
+    """How to make totals over one window: of `seconds`, or else of six hours as an example."""
+    length = duration_text(seconds or 6 * 3600)
+    return advice(f'accumulated(data, "{length}") (--window in a command)', f"--window {length}")
+
+
+def _cure(one: Window, other: Window) -> str:
+    if one.method == other.method and one.method in ("sum", "mean") and not one.months:
+        return f"put both over one window, as with {totals_advice(one.seconds)}"
+    return f"compare like with like ({totals_advice()} only makes totals and means)"
+
+
+def _month_lengths(frame: Frame, window: xr.Variable, windows: list[Window | None]) -> xr.Variable:
+    """The seconds in the calendar month before each window's end, where that matters, or -1."""
+    kinds = {bool(each.months) for each in windows if each}
+    valid = valid_dates(frame) if len(kinds) == 2 else None
+    if valid is None:
+        return xr.Variable((), -1)
+    ends = window_ends(valid, window)
+    begins = ends.copy(data=add_months(ends.values, np.full(ends.shape, -1), "window"))
+    return xr.Variable(ends.dims, np.nan_to_num(seconds_between(begins, ends), nan=-1))
+
+
+def _note_uneven(pairs: Pairs, stated: Frame, silent: Frame, names: tuple[str, str]) -> None:
+    """Values that state no window hardly have one that grows with the other side's lead."""
+    window = window_of(stated)
+    assert window is not None
+    windows, at = parsed(window)
+    lengths = np.array([np.nan if not w or w.months else w.seconds for w in windows])
+    distinct = np.unique(lengths[lengths > 0])
+    if not distinct.size:
+        return
+    lead = None if time_names(stated).lead is None else lead_of(stated)
+    seconds = None if lead is None else lead_seconds(lead)
+    from_start = False
+    if lead is not None and seconds is not None:
+        excess = xr.Variable(window.dims, lengths[at]) - xr.Variable(lead.dims, seconds)
+        from_start = not (np.abs(excess.values) > 0).any()
+    if distinct.size > 1 or (from_start and distinct[0] > (time_step(silent) or _DAY)):
+        spans = " to ".join(dict.fromkeys(duration_text(distinct[i]) for i in (0, -1)))
+        what = "totals that run from the start" if from_start else "windows of several lengths"
+        pairs.notes.append(
+            f"{names[0]} holds {what} ({spans}), and {names[1]} states no time window; if it "
+            f"covers a fixed one, use {totals_advice(time_step(silent))}"
+        )

@@ -1,0 +1,42 @@
+"""Labels as they appear in messages."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from fastuq._core.arrays import Array
+from fastuq._labels.advice import advice
+from fastuq._labels.time_units import duration_text
+
+
+def examples(labels: Array) -> str:
+    """The first few of a flat array of labels. A complex number is a latitude and a longitude."""
+    first = labels[:3]
+    if labels.dtype.kind == "M":
+        unit = next((u for u in ("m", "s") if (first == first.astype(f"M8[{u}]")).all()), "auto")
+        shown = list(np.datetime_as_string(first, unit))  # type: ignore[call-overload]
+    elif labels.dtype.kind == "c":
+        shown = [f"({place.real:g}, {place.imag:g})" for place in first]
+    else:
+        shown = list(pd.Index(first) if labels.dtype.kind == "m" else first)
+    return ", ".join(map(str, shown)) + (", ..." if labels.size > 3 else "")
+
+
+def nearest_time(wanted: np.datetime64, offered: Array) -> str:
+    """How far the nearest of the `offered` times is from one that is lacking, as a clause."""
+    seconds = (offered - wanted) / np.timedelta64(1, "s")
+    if np.isnan(seconds).all():
+        return ""
+    gap = float(seconds.flat[np.nanargmin(np.abs(seconds))])
+    return f" (its nearest is {duration_text(abs(gap))} {'later' if gap > 0 else 'earlier'})"
+
+
+def if_stale(name: Hashable) -> str:
+    """The cure for a label that no longer describes the values."""
+    return advice(
+        f"use .drop_vars({name!r}) if that label is wrong or does not matter",
+        f"correct {name!r} in the file if it is wrong",
+    )
