@@ -149,6 +149,7 @@ def _positions(source: Frame, target: Frame, dim: Hashable) -> Iterator[Key]:
         return
     if theirs[0].ndim != 1 or theirs[0].dims != theirs[1].dims:
         return
+    positions: Array
     if all(map(identical, ours, theirs)):
         positions = np.arange(ours[0].size)
     else:

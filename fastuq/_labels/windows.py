@@ -155,7 +155,9 @@ def window_of_month(method: str, valid: xr.Variable) -> xr.Variable:
     """Windows that cover the calendar month in which each valid time lies."""
     begin = month_start(valid.values)
     end = add_months(begin, np.ones(begin.shape), "month")
-    return window_between(method, *(xr.Variable(valid.dims, d) for d in (begin, end)), valid)
+    return window_between(
+        method, xr.Variable(valid.dims, begin), xr.Variable(valid.dims, end), valid
+    )
 
 
 def _coordinate(
