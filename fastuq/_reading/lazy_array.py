@@ -1,39 +1,54 @@
-"""What makes reading safe: one lock for the C libraries, few open files, errors with a name."""
+"""Arrays that are read on demand, and what makes reading safe: a lock, and errors with a name."""
+
+from __future__ import annotations
 
 import os
+import platform
 import threading
-from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-# HDF5 holds a chunk cache of 16 MB or more for each variable of each open file.
-_MOST_OPEN_FILES = 4
-
-_lock = threading.RLock()
-_open_files: dict[int, Any] = {}
+from fastuq._files import uninterrupted
+from fastuq._reading import decoding
+from fastuq._reading.decoding import Decode
 
 Key = tuple[int | slice | np.ndarray, ...]
+Attributes = dict[str, object]
 
 
 class UnreadableError(OSError):
     """A file is damaged or unfit to read. The message starts with its name."""
 
 
-def file_lock() -> AbstractContextManager[Any]:
-    """The lock to hold around any call into netCDF-C, HDF5 or ecCodes."""
-    return _lock
+class _Closable(Protocol):
+    def close(self) -> object: ...
+
+
+_lock = threading.RLock()
+open_files: dict[InputFile, _Closable] = {}
+"""The NetCDF inputs that are open, the least recently used first. Use it under `file_lock`."""
+
+
+@contextmanager
+def file_lock() -> Iterator[None]:
+    """Hold this around any call into netCDF-C or HDF5, which are not safe for threads."""
+    with uninterrupted(), _lock:
+        yield
 
 
 def close_files() -> None:
     """Close every NetCDF input. Each reopens when it is next read."""
-    with _lock:
-        while _open_files:
-            _open_files.popitem()[1].close()
+    with file_lock():
+        while open_files:
+            open_files.popitem()[1].close()
 
 
 def _before_fork() -> None:
@@ -48,14 +63,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def note_use(store: Any) -> None:
-    """Close the least recently used files; they reopen on demand. Call it under the lock."""
-    _open_files.pop(id(store), None)
-    _open_files[id(store)] = store
-    while len(_open_files) > _MOST_OPEN_FILES:
-        _open_files.pop(next(iter(_open_files))).close()
-
-
 @contextmanager
 def naming(path: str) -> Iterator[None]:
     """Turn whatever a format library raises into one line that names the file."""
@@ -67,86 +74,134 @@ def naming(path: str) -> Iterator[None]:
         raise type(error)(f"{path}: {error.strerror or error}") from error
     except Exception as error:
         cause = " ".join(str(getattr(error, "strerror", None) or error).split())
-        raise UnreadableError(
-            f"{path}: cannot be read, so it may be truncated or corrupt "
-            f"({cause or type(error).__name__})"
-        ) from error
+        verdict = "cannot be read, so it may be truncated or corrupt"
+        if "://" in path:
+            verdict = "cannot be fetched or decoded"
+        elif isinstance(error, OSError) and (error.errno or 0) > 0:  # netCDF-C's own are negative.
+            verdict = "cannot be read"
+        raise UnreadableError(f"{path}: {verdict} ({cause or type(error).__name__})") from error
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A local file as it was when its layout was read. Values come only from that very file."""
+
+    name: str
+    """As the user gave it, for messages."""
+    path: str
+    size: int
+    modified: int
+    inode: int
+    host: str
+
+    @classmethod
+    def at(cls, path: str | Path, name: str | None = None) -> InputFile:
+        """The file that is at `path` at this moment."""
+        found = Path(path).absolute()
+        status = found.stat()
+        stamp = (status.st_size, status.st_mtime_ns, status.st_ino, platform.node())
+        return cls(name or str(path), str(found), *stamp)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Wrap a read in this. It raises if the file is another by the end, and names any error."""
+        with naming(self.name):
+            try:
+                yield
+            finally:
+                status = Path(self.path).stat()
+                # Another machine may number the same file differently.
+                is_replaced = status.st_ino != self.inode and platform.node() == self.host
+                if is_replaced or (status.st_size, status.st_mtime_ns) != (
+                    self.size,
+                    self.modified,
+                ):
+                    raise UnreadableError(
+                        f"{self.name} has changed since it was opened; "
+                        "start again once nothing is writing to it"
+                    )
+
+    def read_into(self, buffer: np.ndarray, offset: int) -> None:
+        """Fill a contiguous array with the bytes from `offset` on. Call it under `unchanged`."""
+        with Path(self.path).open("rb") as file:
+            file.seek(offset)
+            if file.readinto(buffer.reshape(-1).view(np.uint8).data) < buffer.nbytes:
+                raise EOFError(f"it ends before byte {offset + buffer.nbytes:,}")
+
+    def read(self, offset: int, size: int) -> np.ndarray:
+        """`size` bytes from `offset` on. Call it under `unchanged`."""
+        if offset + size > self.size:
+            raise EOFError(f"it ends before byte {offset + size:,}")
+        buffer = decoding.empty([size], np.dtype(np.uint8))
+        self.read_into(buffer, offset)
+        return buffer
 
 
 class LazyArray(BackendArray):
-    """An array that is read on demand, by one index, slice or index array for each axis."""
+    """An array that is read on demand. A subclass sets `shape` and `dtype`, and has `decodes`."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    def read(self, key: Key) -> np.ndarray:
-        """Read the outer product of the indices in `key`."""
+    def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
+        """Calls that together fill `out` with the outer product of the `wanted` positions.
+
+        `wanted` has one vector for each axis, in any order and never empty, and `out` has their
+        sizes. It may be a view of a larger result. The calls may run side by side.
+        """
         raise NotImplementedError
+
+    def read(self, key: Key) -> np.ndarray:
+        """Read the outer product of one index, slice or index array for each axis."""
+        wanted = [
+            np.arange(*part.indices(size)) if isinstance(part, slice) else np.atleast_1d(part)
+            for part, size in zip(key, self.shape, strict=True)
+        ]
+        out = decoding.empty([index.size for index in wanted], self.dtype)
+        if out.size:
+            decoding.run(list(self.decodes(wanted, out)), out.nbytes)
+        return out.squeeze(tuple(i for i, k in enumerate(key) if isinstance(k, int | np.integer)))
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self.read)
 
-    def as_variable(self, dims: Any, attrs: Any, encoding: Any) -> xr.Variable:
+    def as_variable(
+        self, dims: Sequence[Hashable], attrs: Attributes, encoding: Attributes
+    ) -> xr.Variable:
         """Wrap the array so that xarray slices it without reading."""
-        lazy: Any = indexing.LazilyIndexedArray(self)
-        return xr.Variable(dims, indexing.CopyOnWriteArray(lazy), attrs, encoding)
+        lazy = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(self))  # type: ignore[arg-type]
+        return xr.Variable(dims, lazy, attrs, encoding, fastpath=True)
 
-
-class GuardedArray(LazyArray):
-    """A variable as stored. `store` is its NetCDF file, or None where no lock is needed."""
-
-    def __init__(
-        self,
-        variable: xr.Variable,
-        path: str,
-        store: Any = None,
-        clean: Callable[[np.ndarray], np.ndarray] | None = None,
-    ) -> None:
-        self.variable, self.path, self.store, self.clean = variable, path, store, clean
-        self.shape, self.dtype = variable.shape, variable.dtype
-
-    def read(self, key: Key) -> np.ndarray:
-        with naming(self.path):
-            if self.store is None:
-                values = self.variable[key].values
-            else:
-                with file_lock():
-                    note_use(self.store)
-                    values = self.variable[key].values
-        return values if self.clean is None else self.clean(values)
-
-
-def positions(key: Key, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """Spell a key out as one index array for each axis."""
-    return [
-        np.arange(*part.indices(size)) if isinstance(part, slice) else np.atleast_1d(part)
-        for part, size in zip(key, shape, strict=True)
-    ]
-
-
-def drop_indexed_axes(values: np.ndarray, key: Key) -> np.ndarray:
-    """Remove the axes that `key` indexes with a plain integer."""
-    return values.squeeze(
-        tuple(i for i, part in enumerate(key) if isinstance(part, int | np.integer))
-    )
+    @staticmethod
+    def behind(variable: xr.Variable) -> LazyArray | None:
+        """The array that `as_variable` wrapped, if `variable` is still all of it, in its order."""
+        lazy = getattr(variable._data, "array", None)
+        if not isinstance(lazy, indexing.LazilyIndexedArray):
+            return None
+        whole = all(isinstance(k, slice) and k.step in (None, 1) for k in lazy.key.tuple)
+        array = lazy.array
+        return (
+            array if whole and isinstance(array, LazyArray) and array.shape == lazy.shape else None
+        )
 
 
 def as_slice(index: np.ndarray) -> slice | np.ndarray:
     """A slice for consecutive indices, which every library reads faster."""
-    if index.size and (np.diff(index) == 1).all():
+    if index.size == 1 or (index.size and (index[1:] - index[:-1] == 1).all()):
         return slice(int(index[0]), int(index[-1]) + 1)
     return index
 
 
-def outer(indices: list[np.ndarray]) -> tuple[Any, ...]:
-    """A NumPy key for the outer product of `indices`; it gives a view where it can."""
-    parts = tuple(as_slice(index) for index in indices)
-    return parts if sum(isinstance(p, np.ndarray) for p in parts) < 2 else np.ix_(*indices)
+def outer(parts: Sequence[slice | np.ndarray]) -> tuple[slice | np.ndarray, ...]:
+    """A NumPy key for the outer product of `as_slice` results. All slices give a view."""
+    if sum(isinstance(part, np.ndarray) for part in parts) < 2:
+        return tuple(parts)
+    return np.ix_(*(np.arange(p.start, p.stop) if isinstance(p, slice) else p for p in parts))
 
 
 def unindexed(
-    variables: Mapping[Any, xr.Variable], coords: Container[Any], attrs: Any
+    variables: Mapping[Hashable, xr.Variable], coords: Container[Hashable], attrs: Attributes
 ) -> xr.Dataset:
     """A dataset without indexes, since copying them at every step would dominate opening."""
     is_coord = {name: name in coords or v.dims == (name,) for name, v in variables.items()}

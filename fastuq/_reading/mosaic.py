@@ -1,13 +1,14 @@
 """A lazy array made of tiles from several files."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from fastuq._reading import lazy_array
-from fastuq._reading.lazy_array import Key, LazyArray
+from fastuq._reading.decoding import Decode
+from fastuq._reading.lazy_array import LazyArray, as_slice, outer
 
 
 @dataclass(frozen=True)
@@ -35,35 +36,38 @@ class Mosaic(LazyArray):
         dtypes = {tile.variable.dtype for tile in tiles}
         self.dtype = np.result_type(*dtypes, *([np.float32] if self.gaps else []))
 
-    def read(self, key: Key) -> np.ndarray:
-        wanted = dict(zip(self.dims, lazy_array.positions(key, self.shape), strict=True))
-        numbers = np.unique(self.owner[np.ix_(*(wanted[dim] for dim in self.joined))])
-        if numbers.size == 1 and numbers[0] >= 0:
-            values = self._read_tile(self.tiles[numbers[0]], wanted)[1]
-            return lazy_array.drop_indexed_axes(values.astype(self.dtype, copy=False), key)
-        values = np.empty([index.size for index in wanted.values()], self.dtype)
-        if (numbers < 0).any():
-            values.fill(np.nan)
+    def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
+        by_dim = dict(zip(self.dims, wanted, strict=True))
+        numbers = np.unique(self.owner[np.ix_(*(by_dim[dim] for dim in self.joined))])
+        if numbers[0] < 0:
+            out.fill(np.nan)
         for number in numbers[numbers >= 0]:
-            target, block = self._read_tile(self.tiles[number], wanted)
-            values[lazy_array.outer(target)] = block
-        return lazy_array.drop_indexed_axes(values, key)
+            yield from self._decodes_of(self.tiles[number], by_dim, out)
 
-    def _read_tile(
-        self, tile: Tile, wanted: Mapping[Hashable, np.ndarray]
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        """The wanted values that a tile has, and their place in the result."""
-        target, source = [], {}
-        for (dim, index), size in zip(wanted.items(), self.shape, strict=True):
-            if dim in tile.places:
-                local = np.full(size, -1)
-                local[tile.places[dim]] = np.arange(tile.places[dim].size)
-                index = local[index]
-            target.append(np.flatnonzero(index >= 0))
-            if dim in tile.variable.dims:
-                source[dim] = lazy_array.as_slice(index[target[-1]])
-        part = tile.variable.isel(source)
-        sizes = {dim: index.size for dim, index in zip(self.dims, target, strict=True)}
-        values = xr.Variable(part.dims, part.values).set_dims(self.dims).values
-        shape = tuple(sizes.values())
-        return target, values if values.shape == shape else np.broadcast_to(values, shape).copy()
+    def _decodes_of(
+        self, tile: Tile, wanted: Mapping[Hashable, np.ndarray], out: np.ndarray
+    ) -> Iterator[Decode]:
+        """One tile's share of a read. It goes straight into `out` if it fills a box of that."""
+        source, target = dict(wanted), {dim: slice(0, at.size) for dim, at in wanted.items()}
+        for dim, places in tile.places.items():
+            order = np.argsort(places)
+            nearest = order[np.searchsorted(places, wanted[dim], sorter=order) % places.size]
+            held = np.flatnonzero(places[nearest] == wanted[dim])
+            source[dim], target[dim] = nearest[held], as_slice(held)
+        own, key = tile.variable.dims, outer(list(target.values()))
+        array = LazyArray.behind(tile.variable)
+        is_box = all(isinstance(part, slice) for part in key)
+        is_repeated = any(source[dim].size > 1 for dim in self.dims if dim not in own)
+        if array is not None and array.dtype == self.dtype and is_box and not is_repeated:
+            view = out[key][(*(slice(None) if dim in own else 0 for dim in self.dims), ...)]
+            order = [dim for dim in self.dims if dim in own]
+            view = view.transpose([order.index(dim) for dim in own])
+            yield from array.decodes([source[dim] for dim in own], view)
+        else:
+            part = tile.variable.isel({dim: as_slice(source[dim]) for dim in own})
+            yield partial(self._copy, part, out, key)
+
+    def _copy(
+        self, part: xr.Variable, out: np.ndarray, key: tuple[slice | np.ndarray, ...]
+    ) -> None:
+        out[key] = xr.Variable(part.dims, part.values).set_dims(self.dims).values

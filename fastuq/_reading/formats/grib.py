@@ -1,155 +1,258 @@
-"""Open GRIB files: cfgrib finds the coordinates, and messages are decoded one at a time."""
+"""Open GRIB files: lay their messages out as variables, under cfgrib's names and attributes."""
 
+from __future__ import annotations
+
+import itertools
+import math
 import warnings
 from collections import defaultdict
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
-from fastuq._reading import lazy_array
-from fastuq._reading.lazy_array import Key, LazyArray, UnreadableError
+from fastuq._labels.advice import advice
+from fastuq._labels.frame import WINDOW_LINK
+from fastuq._labels.windows import window_ending, window_of_month
+from fastuq._reading.decoding import Decode
+from fastuq._reading.formats.grib_framing import Spans
+from fastuq._reading.formats.grib_names import names_apart, plain_name
+from fastuq._reading.lazy_array import (
+    Attributes,
+    InputFile,
+    LazyArray,
+    UnreadableError,
+    as_slice,
+    outer,
+    unindexed,
+)
 
-# Messages that differ in one of these cannot share a cfgrib hypercube.
-_CUBE_KEYS = ("edition", "centre", "subCentre", "md5GridSection")
-# Control and perturbed members are one product, as are an analysis and its forecast.
-_PRODUCTS = {"cf": "", "pf": "", "cp": "", "an": "fc"}
-_GAP_BLOCK = 1 << 20
+try:
+    from cfgrib.dataset import COORD_ATTRS
+    from eccodes import CodesInternalError
+
+    from fastuq._reading.formats.grib_grid import Geography
+    from fastuq._reading.formats.grib_messages import Entry, geography, scan, values_at
+except (ImportError, RuntimeError) as error:
+    raise ImportError("reading GRIB needs the extra 'grib': pip install cfgrib eccodes") from error
+
+_K = TypeVar("_K")
+
+_NCEP = "kwbc"
 
 
 def open_grib(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
     """One lazy dataset for each hypercube of messages. Times are left as numbers.
 
-    No index file is read or written. Faults in variables that are not `wanted` are let pass.
+    No index file is read or written. A variable that cannot be laid out is an error if it is
+    `wanted` or if no other is left, and is otherwise left out.
     """
-    try:
-        from cfgrib import dataset, messages
-    except (ImportError, RuntimeError) as error:
-        raise ImportError(
-            f"{path}: reading GRIB needs the extra 'grib': pip install cfgrib eccodes"
-        ) from error
-
-    with lazy_array.file_lock():
-        _check_framing(path)
-        stream = messages.FileStream(str(Path(path).absolute()), errors="raise")
-        keys = [*dataset.compute_index_keys(), *_CUBE_KEYS]
-        index = dataset.open_fileindex(stream, indexpath="", index_keys=keys)
-        split = sorted({*dataset.DATA_ATTRIBUTES_KEYS, *_CUBE_KEYS})
-        columns = [index.index_keys.index(key) for key in split]
-        headers = dict.fromkeys(tuple(row[i] for i in columns) for row, _ in index.iter_index())
-        parts = [index.subindex(dict(zip(split, header, strict=True))) for header in headers]
-        cubes = [dataset.open_from_index(part, errors="raise") for part in parts]
-    datasets = []
-    for part, cube, name in zip(parts, cubes, _names(cubes), strict=True):
-        field = _field(cube)[1]
-        count = sum(len(ids) for _, ids in part.iter_index())
-        if wanted is None or name in wanted:
-            _check_cube(path, name, field.data, count)
-        datasets.append(_as_dataset(cube, name, path))
-    return datasets
+    file = InputFile.at(path)
+    with file.unchanged():
+        groups = _grouped(scan(file), lambda entry: entry.quantity).values()
+        series = [found for group in groups for found in _by_window(group)]
+        names = names_apart([(plain_name(attrs), attrs) for attrs, _ in series], in_one_file=True)
+        datasets: list[tuple[str, xr.Dataset]] = []
+        faults: dict[str, str] = {}
+        for name, (attrs, entries) in zip(names, series, strict=True):
+            try:
+                for cube in _by_start(entries):
+                    is_wanted = wanted is None or name in wanted
+                    datasets.append((name, _as_dataset(file, name, attrs, cube, warn=is_wanted)))
+            except (ValueError, CodesInternalError) as error:
+                faults[name] = f"{path}: {name!r} cannot be opened: {error}"
+    for name, fault in faults.items():
+        if name in (wanted or ()) or faults.keys() == set(names):
+            raise UnreadableError(fault)
+        if wanted is None:
+            warnings.warn(f"{fault}. It is left out", stacklevel=2)
+    if not names:
+        raise UnreadableError(f"{path}: it holds no GRIB message")
+    return [data for name, data in datasets if name not in faults]
 
 
-def _check_framing(path: str) -> None:
-    """Raise if a message is cut short or has lost its start, which ecCodes passes over."""
-    import eccodes
-
-    spans = list(eccodes.codes_extract_offsets_sizes(path, eccodes.CODES_PRODUCT_GRIB))
-    ends = [0, *(offset + size for offset, size in spans)]
-    starts = [*(offset for offset, _ in spans), Path(path).stat().st_size]
-    with Path(path).open("rb") as file:
-        for end, start in zip(ends, starts, strict=True):
-            file.seek(end)
-            gap = file.read(min(start - end, _GAP_BLOCK))
-            cut = gap.endswith((b"G", b"GR", b"GRI")) or b"GRIB" in gap
-            if cut or b"7777" in gap or len(gap) == _GAP_BLOCK:
-                raise UnreadableError(
-                    f"{path}: the GRIB message at byte {end:,} is truncated or corrupt; "
-                    "fetch the file again"
-                )
+def _grouped(entries: Iterable[Entry], key: Callable[[Entry], _K]) -> dict[_K, list[Entry]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[key(entry)].append(entry)
+    return groups
 
 
-def _check_cube(path: str, name: str, cube: Any, count: int) -> None:
-    fields, places = len(cube.field_id_index), int(np.prod(cube.shape[: -cube.geo_ndim]))
-    if count > fields:
-        raise UnreadableError(
-            f"{path}: {count} messages of {name!r} share {fields} combinations of member, time, "
-            "step and level; split the file with grib_copy, or choose another variable with --var"
+def _by_window(entries: list[Entry]) -> list[tuple[Attributes, list[Entry]]]:
+    """The attributes and messages of one variable, or of several if windows end together.
+
+    The plain name then has the shortest window that ends at each step. NAME_from_start has those
+    that begin at the start, and any others go by their length, as in NAME_6h.
+    """
+    quantity = entries[0].quantity
+    if not quantity.statistic or any(e.labels.window is None or e.labels.month for e in entries):
+        return [(quantity.attrs, entries)]
+    series: dict[str, list[Entry]] = defaultdict(list)
+    is_split, is_ncep = False, quantity.about.get("GRIB_centre") == _NCEP
+    for ending in _grouped(entries, lambda entry: (entry.labels.time, entry.labels.step)).values():
+        by_length = _grouped(ending, lambda entry: entry.labels.window or 0.0)
+        for length, group in by_length.items():
+            is_shortest, is_total = length == min(by_length), length == group[0].labels.step
+            copies = _grouped(group, lambda entry: entry.labels).values()
+            # NCEP writes its first buckets twice, since they are its first totals too.
+            if is_ncep and is_total and is_shortest and all(len(pair) == 2 for pair in copies):
+                series[""] += [pair[0] for pair in copies]
+                series["from_start"] += [pair[1] for pair in copies]
+                is_split = True
+                continue
+            is_split |= not is_shortest
+            if is_shortest or not is_total:
+                series["" if is_shortest else f"{length:g}h"] += group
+            if is_total:
+                series["from_start"] += group
+    if not is_split:
+        return [(quantity.attrs, entries)]
+    return [
+        (quantity.attrs | ({"GRIB_series": key} if key else {}), group)
+        for key, group in series.items()
+    ]
+
+
+def _by_start(entries: list[Entry]) -> Iterable[list[Entry]]:
+    """The messages of a variable, split by start if each start brings members of its own.
+
+    A seasonal forecast's lagged members are put under the start at which they are issued.
+    """
+    if all(entry.labels.nominal_time is not None for entry in entries):
+        issued = [e._replace(labels=e.labels._replace(time=e.labels.nominal_time)) for e in entries]
+        if len({entry.labels._replace(step=None, window=None) for entry in issued}) == len(issued):
+            return [issued]
+    runs = {(entry.labels.number, entry.labels.time) for entry in entries}
+    if len({number for number, _ in runs}) == len(runs):
+        return _grouped(entries, lambda entry: entry.labels.time).values()
+    return [entries]
+
+
+def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[float]]:
+    """Each label that the messages state, by the name of its coordinate."""
+    labels = [entry.labels for entry in entries]
+    columns = dict(zip(labels[0]._fields, zip(*labels, strict=True), strict=True))
+    lead = "step"
+    if None not in (*columns["month"], *columns["time"]):
+        # Month 1 is the first that begins no earlier than the start's day.
+        before = np.array(columns["time"], "M8[s]").astype("M8[D]") - np.timedelta64(1, "D")
+        months = np.array(columns["month"], "M8[s]").astype("M8[M]") - before.astype("M8[M]")
+        lead, columns["forecastMonth"] = "forecastMonth", tuple(months.astype(int).tolist())
+    found = {}
+    for key in ("number", "time", lead, "level", "directionNumber", "frequencyNumber"):
+        if None not in columns[key]:
+            found[str(attrs.get("GRIB_typeOfLevel", key)) if key == "level" else key] = columns[key]
+        elif any(label is not None for label in columns[key]):
+            raise ValueError(f"only some of its messages state a {key}")
+    return found
+
+
+def _as_dataset(
+    file: InputFile, name: str, attrs: Attributes, entries: list[Entry], *, warn: bool
+) -> xr.Dataset:
+    coords: dict[Hashable, xr.Variable] = {}
+    places: dict[str, np.ndarray] = {}
+    for key, column in _columns(entries, attrs).items():
+        labels, at = np.unique(column, return_inverse=True)
+        origin = "level" if key == attrs.get("GRIB_typeOfLevel") else key
+        about = {"long_name": f"original GRIB coordinate for key: {origin}({key})", "units": "1"}
+        about |= COORD_ATTRS.get(key, {})
+        if about.get("stored_direction") == "decreasing":
+            labels, at = labels[::-1], labels.size - 1 - at
+        if labels.size > 1:
+            coords[key], places[key] = xr.Variable(key, labels, about), at
+        else:
+            coords[key] = xr.Variable((), labels[0], about)
+    shape = tuple(coords[dim].size for dim in places)
+    cells = zip(*(at.tolist() for at in places.values()), strict=True) if places else [()]
+    spans = {cell: entry.spans for cell, entry in zip(cells, entries, strict=False)}
+    if len(spans) < len(entries):
+        raise ValueError(
+            f"{len(entries)} messages share {len(spans)} combinations of member, time, step and "
+            "level; split the file with grib_copy, or choose another variable with "
+            + advice("var=", "--var")
         )
-    if fields < places:
+    grid = geography(file, entries[0])
+    if warn and (absent := math.prod(shape) - len(spans)):
         warnings.warn(
-            f"{path}: {places - fields} of {places} fields of {name!r} are absent and read as NaN",
+            f"{file.name}: {absent} of {math.prod(shape)} fields of {name!r} are absent "
+            "and read as NaN",
             stacklevel=2,
         )
+    coords |= {key: coord.copy(deep=False) for key, coord in grid.coords.items()}
+    if (valid := _valid_time(coords)) is not None:
+        coords["valid_time"] = valid
+    if (window := _window(entries, coords, places)) is not None:
+        coords[f"{name}_window"] = window
+        attrs = attrs | {WINDOW_LINK: f"{name}_window"}
+    chunks = dict.fromkeys(places, 1) | grid.sizes
+    array = _Messages(file, spans, shape, grid)
+    field = array.as_variable(tuple(chunks), attrs, {"preferred_chunks": chunks})
+    return unindexed({**coords, name: field}, coords, dict(entries[0].quantity.about))
 
 
-def _field(cube: Any) -> tuple[str, Any]:
-    return next(item for item in cube.variables.items() if "GRIB_paramId" in item[1].attributes)
+def _valid_time(coords: dict[Hashable, xr.Variable]) -> xr.Variable | None:
+    """Start plus step; for a monthly statistic, the first moment of its month."""
+    start, lead = coords.get("time"), coords.get("step", coords.get("forecastMonth"))
+    if start is None or lead is None:
+        return None
+    if "step" in coords:
+        seconds = np.add.outer(start.values, 3600 * lead.values)
+    else:
+        before = (start.values.astype("M8[s]") - np.timedelta64(1, "D")).astype("M8[M]")
+        seconds = np.add.outer(before, lead.values).astype("M8[s]").astype(np.int64)
+    return xr.Variable(start.dims + lead.dims, seconds, COORD_ATTRS["valid_time"])
 
 
-def _names(cubes: list[Any]) -> list[str]:
-    """cfgrib's names, with a suffix where one name stands for several quantities."""
-    kinds = []
-    seen = defaultdict(set)
-    for name, field in map(_field, cubes):
-        level, step, product = (
-            str(field.attributes.get(f"GRIB_{key}", ""))
-            for key in ("typeOfLevel", "stepType", "dataType")
-        )
-        kind = (level, step, _PRODUCTS.get(product, product))
-        kinds.append((name, kind))
-        seen[name].add(kind)
-    names = []
-    for name, kind in kinds:
-        differing = [part for i, part in enumerate(kind) if len({k[i] for k in seen[name]}) > 1]
-        names.append("_".join([name, *filter(None, differing)]))
-    return names
-
-
-def _as_dataset(cube: Any, name: str, path: str) -> xr.Dataset:
-    field = _field(cube)[1]
-    coords = {
-        key: xr.Variable(item.dimensions, item.data, dict(item.attributes))
-        for key, item in cube.variables.items()
-        if item is not field
-    }
-    attrs = {key: value for key, value in field.attributes.items() if key != "coordinates"}
-    if attrs.get("standard_name") == "unknown":
-        del attrs["standard_name"]
-    array = _Messages(field.data, path)
-    chunks = (1,) * array.header_ndim + array.shape[array.header_ndim :]
-    encoding = {"preferred_chunks": dict(zip(field.dimensions, chunks, strict=True))}
-    variable = array.as_variable(field.dimensions, attrs, encoding)
-    about = {key: value for key, value in cube.attributes.items() if key != "history"}
-    return xr.Dataset({name: variable}, coords, about)
+def _window(
+    entries: list[Entry], coords: dict[Hashable, xr.Variable], places: dict[str, np.ndarray]
+) -> xr.Variable | None:
+    """The windows along the step, and along the start too if they differ between starts."""
+    statistic = entries[0].quantity.statistic
+    if statistic and "forecastMonth" in coords:
+        valid = coords["valid_time"]
+        return window_of_month(statistic, xr.Variable(valid.dims, valid.values.astype("M8[s]")))
+    lengths = np.array([entry.labels.window for entry in entries], float)
+    if not statistic or np.isnan(lengths).all():
+        return None
+    for keys in (["step"], ["time", "step"]):
+        dims = [dim for dim in keys if dim in places]
+        hours = np.full([coords[dim].size for dim in dims], np.nan)
+        cells = np.ravel_multi_index([places[d] for d in dims], hours.shape) if dims else [0]
+        hours.flat[cells] = lengths
+        if np.array_equal(np.broadcast_to(hours.flat[cells], lengths.shape), lengths, True):
+            return window_ending(statistic, xr.Variable(dims, hours, {"units": "hours"}))
+    raise ValueError("its members or levels cover different time windows")
 
 
 class _Messages(LazyArray):
-    """A hypercube of messages. Unlike cfgrib's own array, it holds one whole field at a time."""
+    """A hypercube of messages: the axes that label them, then those of the grid."""
 
-    def __init__(self, cube: Any, path: str) -> None:
-        self.path, self.stream = path, cube.index.fieldset
-        self.shape, self.dtype = cube.shape, np.dtype(np.float32)
-        self.header_ndim = len(cube.shape) - cube.geo_ndim
-        self.offsets = {place: ids[0] for place, ids in cube.field_id_index.items()}
-        self.missing = cube.missing_value
+    def __init__(
+        self,
+        file: InputFile,
+        spans: dict[tuple[int, ...], Spans],
+        shape: tuple[int, ...],
+        grid: Geography,
+    ) -> None:
+        self.file, self.spans, self.order, self.label_axes = file, spans, grid.order, len(shape)
+        self.shape, self.dtype = (*shape, *grid.sizes.values()), np.dtype(np.float32)
 
-    def read(self, key: Key) -> np.ndarray:
-        wanted = lazy_array.positions(key, self.shape)
-        header, region = wanted[: self.header_ndim], lazy_array.outer(wanted[self.header_ndim :])
-        values = np.full([index.size for index in wanted], np.nan, self.dtype)
-        for slot in np.ndindex(values.shape[: self.header_ndim]):
-            place = tuple(int(index[i]) for index, i in zip(header, slot, strict=True))
-            if place in self.offsets and values.size:
-                field = self._decode(self.offsets[place])[region]
-                values[slot] = np.where(field == self.missing, np.nan, field)
-        return lazy_array.drop_indexed_axes(values, key)
+    def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
+        labels = [index.tolist() for index in wanted[: self.label_axes]]
+        region = outer([as_slice(index) for index in wanted[self.label_axes :]])
+        slots = np.ndindex(out.shape[: self.label_axes])
+        for slot, cell in zip(slots, itertools.product(*labels), strict=True):
+            if cell in self.spans:
+                yield partial(self._decode, self.spans[cell], region, out[slot])
+            else:
+                out[slot] = np.nan
 
-    def _decode(self, offset: Any) -> np.ndarray:
-        from cfgrib.dataset import get_values_in_order
-
-        grid = self.shape[self.header_ndim :]
-        with lazy_array.naming(self.path), lazy_array.file_lock():
-            message = self.stream[offset]
-            message["missingValue"] = self.missing
-            return np.reshape(get_values_in_order(message, grid), grid)
+    def _decode(
+        self, spans: Spans, region: tuple[slice | np.ndarray, ...], out: np.ndarray
+    ) -> None:
+        with self.file.unchanged():
+            field = self.order.in_rows(values_at(self.file, spans))
+            out[...] = field.reshape(self.shape[self.label_axes :])[region]

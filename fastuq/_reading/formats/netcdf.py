@@ -1,15 +1,187 @@
-"""Open NetCDF files."""
+"""Open NetCDF files. netCDF4 reads the description, and the values that no fast route covers."""
 
-from pathlib import Path
+from __future__ import annotations
 
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import netCDF4
+import numpy as np
 import xarray as xr
 
-from fastuq._reading.formats import netcdf3, stores
+from fastuq._engine.unpack import Packing
+from fastuq._reading.decoding import Decode
+from fastuq._reading.formats import netcdf3, values
+from fastuq._reading.formats.chunked import Contiguous, plain_key
+from fastuq._reading.lazy_array import (
+    Attributes,
+    InputFile,
+    LazyArray,
+    UnreadableError,
+    file_lock,
+    open_files,
+)
+
+# HDF5 holds a chunk cache of 16 MB or more for each variable of each open file.
+_MOST_OPEN_FILES = 4
+# Loading h5py takes as long as netCDF-C takes to inflate this much.
+_BYTES_BEFORE_H5PY = 8 << 20
+# Below this size a chunk costs more in Python than in netCDF-C.
+_SMALLEST_CHUNK_BYTES = 1 << 14
+_MOST_INTEGERS_SEARCHED = 1 << 20
+
+_bytes_read = 0
 
 
 def open_netcdf(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
-    """Open a NetCDF 3 or 4 file lazily. Times are left as numbers."""
-    with Path(path).open("rb") as file:
-        if file.read(3) == b"CDF":
-            netcdf3.check_complete(path)
-    return [stores.open_netcdf(path)]
+    """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers."""
+    _reuse_heap()
+    file = InputFile.at(path)
+    with file.unchanged():
+        places = netcdf3.places(file)
+        with file_lock():
+            opened = _opened(file)
+            attrs = {name: stored.__dict__ for name, stored in opened.variables.items()}
+            is_axis = [stored.dimensions == (name,) for name, stored in opened.variables.items()]
+            if all(is_axis) and opened.groups:
+                raise UnreadableError(
+                    f"{path}: its variables are in the groups {', '.join(opened.groups)}; "
+                    "open one with xarray.open_dataset(path, group=...)"
+                )
+            about = opened.__dict__
+            labels = {
+                name
+                for own in (about, *attrs.values())
+                for key in ("coordinates", "bounds")
+                for name in str(own.get(key, "")).split()
+            }
+            variables: dict[Hashable, xr.Variable] = {
+                name: _variable(file, stored, attrs[name], places.get(name), name in labels)
+                for name, stored in opened.variables.items()
+            }
+        return [values.as_dataset(variables, about)]
+
+
+@cache
+def _reuse_heap() -> None:
+    """Free one large block, after which glibc recycles smaller ones and does not map each afresh.
+
+    netCDF-C takes 8 MB for each file that it opens, and faulting that in costs more than the rest.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+def _opened(file: InputFile) -> netCDF4.Dataset:
+    """The open file, from among the few that are kept. Call it under the lock."""
+    opened = open_files.pop(file, None)
+    if opened is None:
+        # HDF5 would hand out what it remembers of a file that was since rewritten in place.
+        for stale in [other for other in open_files if other.inode == file.inode]:
+            open_files.pop(stale).close()
+        opened = netCDF4.Dataset(file.path)
+        opened.set_auto_maskandscale(False)
+        opened.set_auto_chartostring(False)
+    open_files[file] = opened
+    while len(open_files) > _MOST_OPEN_FILES:
+        open_files.pop(next(iter(open_files))).close()
+    return opened
+
+
+def _variable(
+    file: InputFile,
+    stored: netCDF4.Variable,
+    attrs: Attributes,
+    place: netcdf3.Place | None,
+    is_label: bool,
+) -> xr.Variable:
+    dims = stored.dimensions
+    encoding = _encoding(stored) | {"source": file.path}
+    if "least_significant_digit" in attrs:
+        encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
+    if isinstance(stored.datatype, netCDF4.VLType) or not values.is_number(stored.dtype):
+        text = np.asarray(stored[...], object if stored.dtype is str else None)
+        if text.dtype.kind == "S" and "_FillValue" in attrs:
+            attrs["_FillValue"] = np.bytes_(attrs["_FillValue"])
+        return xr.Variable(dims, text, attrs, encoding)
+    is_axis = dims == (stored.name,)
+    unwritten = None if is_axis or not dims else _unwritten(stored, attrs)
+    where = f"{file.name}, {stored.name!r}"
+    packing = values.packing_of(stored.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis)
+    attrs, encoding = values.without_packing(attrs, encoding)
+    if is_axis or is_label or not dims:
+        numbers = values.unpacked(packing, np.asarray(stored[...]))
+        return xr.Variable(dims, numbers, attrs, encoding, fastpath=True)
+    return _Field(file, stored, packing, place).as_variable(dims, attrs, encoding)
+
+
+def _encoding(stored: netCDF4.Variable) -> Attributes:
+    """How a variable is stored, in xarray's words."""
+    encoding = {"dtype": stored.dtype, "original_shape": stored.shape, **(stored.filters() or {})}
+    chunks = stored.chunking()
+    if chunks == "contiguous":
+        encoding |= {"contiguous": True, "chunksizes": None}
+    elif chunks is not None:
+        preferred = dict(zip(stored.dimensions, chunks, strict=True))
+        encoding |= {
+            "contiguous": False,
+            "chunksizes": tuple(chunks),
+            "preferred_chunks": preferred,
+        }
+    return encoding
+
+
+def _unwritten(stored: netCDF4.Variable, attrs: Attributes) -> np.generic | None:
+    """The library's default fill value, which marks what was never written if none is stated."""
+    if "_FillValue" in attrs or stored.dtype.itemsize == 1:
+        return None
+    default = stored.dtype.type(netCDF4.default_fillvals[stored.dtype.str[1:]])
+    if "_Unsigned" in attrs and stored.dtype.kind == "i":
+        return None  # Read as unsigned, the default is an ordinary number in mid-range.
+    # Integers have no NaN. Those that may be labels or times stay integers if they are complete.
+    is_plain = stored.dtype.kind != "f" and not values.is_packed(attrs)
+    if is_plain and math.prod(stored.shape) <= _MOST_INTEGERS_SEARCHED:
+        return default if (stored[...] == default).any() else None
+    return default
+
+
+class _Field(LazyArray):
+    """A numeric variable. Its values are the same whichever route reads them."""
+
+    def __init__(
+        self,
+        file: InputFile,
+        stored: netCDF4.Variable,
+        packing: Packing,
+        place: netcdf3.Place | None,
+    ) -> None:
+        self.file, self.name, self.packing, self.place = file, stored.name, packing, place
+        self.shape, self.dtype = stored.shape, packing.dtype
+        chunks = stored.chunking()
+        if not isinstance(chunks, list):
+            chunks = self.shape[1:] if place and place.record_bytes else self.shape
+        self.chunk_bytes = math.prod(chunks) * packing.stored.itemsize
+
+    def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
+        global _bytes_read
+        if self.chunk_bytes >= _SMALLEST_CHUNK_BYTES:
+            if self.place is not None:
+                packing = replace(self.packing, stored=self.packing.stored.newbyteorder(">"))
+                offset, record_bytes = self.place
+                whole = Contiguous(self.file, offset, self.shape, packing, record_bytes)
+                return whole.decodes(wanted, out)
+            _bytes_read += max(out.nbytes, self.chunk_bytes)
+            if _bytes_read >= _BYTES_BEFORE_H5PY:
+                from fastuq._reading.formats import hdf5
+
+                if layout := hdf5.layout(self.file, self.name, self.shape, self.packing):
+                    return layout.decodes(wanted, out)
+        return [partial(self._read_plainly, wanted, out)]
+
+    def _read_plainly(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> None:
+        key, picks = plain_key(wanted)
+        with self.file.unchanged():
+            with file_lock():
+                numbers = _opened(self.file).variables[self.name][key]
+            values.unpacked(self.packing, numbers[picks], out)

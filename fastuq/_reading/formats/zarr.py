@@ -1,10 +1,205 @@
-"""Open Zarr stores."""
+"""Open Zarr stores. xarray and zarr read the description, and values that no fast route covers."""
 
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import math
+import struct
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numcodecs
+import numpy as np
 import xarray as xr
+import zarr
 
-from fastuq._reading.formats import stores
+from fastuq._engine.unpack import Packing
+from fastuq._reading import decoding
+from fastuq._reading.decoding import Decode
+from fastuq._reading.formats import values
+from fastuq._reading.formats.chunked import Share, by_chunk, plain_key
+from fastuq._reading.lazy_array import Attributes, InputFile, LazyArray, UnreadableError, naming
+
+_METADATA = ("zarr.json", ".zarray", ".zattrs")
+# Zarr 3's names for compressors that numcodecs has under the same name.
+_COMPRESSORS = ("blosc", "zstd", "gzip")
+_HTTP_ATTEMPTS = 6
 
 
 def open_zarr(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
-    """Open a Zarr store lazily. Times are left as numbers."""
-    return [stores.open_zarr(path)]
+    """Open a Zarr store lazily, unless its writer has not finished. Times are left as numbers."""
+    folder = None if "://" in path else Path(path).absolute()
+    # Noted first, so that a change while the description is being read counts as one.
+    described = {} if folder is None else _metadata_files(folder, path)
+    options = _retrying(path)
+    try:
+        # Consolidated metadata may be older than the mark.
+        group = zarr.open_group(
+            folder or path, mode="r", use_consolidated=False, storage_options=options
+        )
+    except FileNotFoundError as error:
+        raise UnreadableError(
+            f"{path}: no Zarr group is there (NetCDF and GRIB files must be local)"
+        ) from error
+    if group.attrs.get("fastuq_status") == "unfinished":
+        raise UnreadableError(
+            f"{path}: this store is unfinished; "
+            "run the command that was writing it again, with --resume"
+        )
+    version = group.metadata.zarr_format
+    group = zarr.open_group(group.store, mode="r", path=group.path, zarr_format=version)
+    store = xr.backends.ZarrStore(group, mode="r", use_zarr_fill_value_as_mask=version == 2)
+    variables: dict[Hashable, xr.Variable] = dict(store.get_variables())
+    if not variables and folder is None and group.metadata.consolidated_metadata is None:
+        raise UnreadableError(
+            f"{path}: no arrays are listed there; a store on a server that lists nothing "
+            "needs consolidated metadata (zarr.consolidate_metadata)"
+        )
+    for name, array in store.members.items():
+        if name in variables and values.is_number(array.dtype):
+            source = _Source(array, path, folder and folder / name, described.get(name, []))
+            variables[name] = _unpacking(name, variables[name], source)
+    return [values.as_dataset(variables, dict(store.get_attrs()))]
+
+
+def _metadata_files(folder: Path, name: str) -> dict[str, list[InputFile]]:
+    """For each array of a local store, the files that give its layout and packing."""
+    return {
+        array.name: [InputFile.at(array / key, name) for key in _METADATA if (array / key).exists()]
+        for array in folder.iterdir()
+        if array.is_dir()
+    }
+
+
+def _retrying(path: str) -> dict[str, object] | None:
+    """fsspec's options for a store. Its cloud file systems retry by themselves; HTTP's does not."""
+    is_http = path.startswith(("http://", "https://"))
+    return {"get_client": _http_client} if is_http and _can_retry() else None
+
+
+def _can_retry() -> bool:
+    return importlib.util.find_spec("aiohttp_retry") is not None
+
+
+async def _http_client(**options: object) -> object:
+    import aiohttp
+    from aiohttp_retry import ExponentialRetry, RetryClient
+
+    passing = {aiohttp.ClientConnectionError, aiohttp.ClientPayloadError}
+    retries = ExponentialRetry(_HTTP_ATTEMPTS, statuses={429}, exceptions=passing)  # And any 5xx.
+    return RetryClient(retry_options=retries, **options)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class _Source:
+    array: zarr.Array
+    name: str
+    """Of the store, for messages."""
+    folder: Path | None
+    """The array's own, if it is local."""
+    metadata: list[InputFile]
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Wrap a read in this. It raises if the array was described anew, and names any error."""
+        with naming(self.name), contextlib.ExitStack() as stack:
+            for file in self.metadata:
+                stack.enter_context(file.unchanged())
+            yield
+
+
+def _unpacking(name: str, raw: xr.Variable, source: _Source) -> xr.Variable:
+    attrs: Attributes = {str(key): value for key, value in raw.attrs.items()}
+    array, unwritten = source.array, None
+    if array.metadata.zarr_format == 2:
+        # xarray has put fill_value in the place of any attribute. That field also stands for
+        # chunks that are not stored, and most writers default it to 0.
+        unwritten, stated = attrs.pop("_FillValue", None), array.attrs.get("_FillValue")
+        if unwritten == 0 and (stated is not None or not values.is_packed(attrs)):
+            unwritten = None
+        if stated is not None or unwritten is not None:
+            attrs["_FillValue"] = unwritten if stated is None else stated
+    where, is_axis = f"{source.name}, {name!r}", raw.dims == (name,)
+    packing = values.packing_of(array.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis)
+    attrs, encoding = values.without_packing(attrs, {**raw.encoding, "dtype": array.dtype})
+    return _Field(source, packing).as_variable(raw.dims, attrs, encoding)
+
+
+class _Field(LazyArray):
+    """A numeric array. Its values are the same whichever route reads them."""
+
+    def __init__(self, source: _Source, packing: Packing) -> None:
+        self.source, self.packing = source, packing
+        self.shape, self.dtype = source.array.shape, packing.dtype
+        self.chunks = _local_chunks(source, packing)
+
+    def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
+        if self.chunks is None:
+            return [partial(self._read_plainly, wanted, out)]
+        return by_chunk(wanted, self.source.array.chunks, partial(self.chunks.decode, out))
+
+    def _read_plainly(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> None:
+        key, picks = plain_key(wanted)
+        with self.source.unchanged():
+            numbers = np.asarray(self.source.array.oindex[key])[picks]
+            values.unpacked(self.packing, np.asarray(numbers), out)
+
+
+def _local_chunks(source: _Source, packing: Packing) -> _LocalChunks | None:
+    """The fast route, if each chunk is a local file in C order with at most a compressor."""
+    array = source.array
+    if source.folder is None or not array.ndim or array.dtype.itemsize != packing.stored.itemsize:
+        return None
+    stated = array.metadata.to_dict()
+    if array.metadata.zarr_format == 2:
+        is_plain = not array.filters and stated["order"] == "C"
+        return _LocalChunks(source, packing, array.compressors[:1]) if is_plain else None
+    first, *rest = (codec.to_dict() for codec in array.metadata.codecs)
+    is_plain = first["name"] == "bytes" and stated["chunk_grid"]["name"] == "regular"
+    if not is_plain or stated.get("storage_transformers"):
+        return None
+    if len(rest) > 1 or any(codec["name"] not in _COMPRESSORS for codec in rest):
+        return None
+    order = ">" if first.get("configuration", {}).get("endian") == "big" else "<"
+    packing = replace(packing, stored=packing.stored.newbyteorder(order))
+    return _LocalChunks(source, packing, [numcodecs.get_codec({"id": c["name"]}) for c in rest])
+
+
+@dataclass(frozen=True)
+class _LocalChunks:
+    source: _Source
+    packing: Packing
+    compressors: Sequence[numcodecs.abc.Codec]
+    """One or none."""
+
+    def decode(self, out: np.ndarray, share: Share) -> None:
+        array, packing = self.source.array, self.packing
+        key = array.metadata.encode_chunk_key(share.position)
+        with self.source.unchanged():
+            try:
+                file = InputFile.at(f"{self.source.folder}/{key}", self.source.name)
+            except FileNotFoundError:
+                fill = np.array(0 if array.fill_value is None else array.fill_value, array.dtype)
+                share.fill(
+                    fill.astype(fill.dtype.newbyteorder(packing.stored.byteorder)), packing, out
+                )
+                return
+            with file.unchanged():
+                data = file.read(0, file.size)
+            view = share.whole_view(out, array.chunks, packing)
+            if isinstance(codec := next(iter(self.compressors), None), numcodecs.Blosc):
+                nbytes = math.prod(array.chunks) * packing.stored.itemsize
+                # Blosc trusts these two sizes in its header.
+                if struct.unpack_from("<4xI4xI", data) != (nbytes, data.size):
+                    raise ValueError(f"the chunk {key} has the wrong size")
+                if view is not None:
+                    codec.decode(data, out=view)
+                    packing.unpack(view, view)
+                    return
+                data = codec.decode(data, out=decoding.empty([nbytes], data.dtype))
+            elif codec is not None:
+                data = codec.decode(data)
+            share.place(np.frombuffer(data, np.uint8), array.chunks, packing, out)

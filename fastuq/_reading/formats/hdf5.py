@@ -1,0 +1,83 @@
+"""Where a NetCDF-4 variable's bytes lie. h5py finds them, and libdeflate inflates them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+import deflate
+import h5py
+import numpy as np
+
+from fastuq._engine.unpack import Packing
+from fastuq._reading.decoding import Decode
+from fastuq._reading.formats.chunked import Contiguous, Share, by_chunk
+from fastuq._reading.lazy_array import InputFile, file_lock
+
+_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+_PIPELINES = ([], [_SHUFFLE], [_DEFLATE], [_SHUFFLE, _DEFLATE])
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """A variable in chunks that are shuffled, deflated, both or neither."""
+
+    file: InputFile
+    shape: tuple[int, ...]
+    """Of one chunk. Those at the edges are stored whole."""
+    packing: Packing
+    filters: list[int]
+    index: np.ndarray
+    """(*chunks along each axis, 3): offset, size (0 if unwritten), mask of skipped filters."""
+    fill: np.ndarray
+    """The stored number in unwritten chunks."""
+
+    def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
+        return by_chunk(wanted, self.shape, partial(self._decode, out))
+
+    def _decode(self, out: np.ndarray, share: Share) -> None:
+        offset, size, skipped = self.index[share.position].tolist()
+        filters = [code for bit, code in enumerate(self.filters) if not skipped >> bit & 1]
+        with self.file.unchanged():
+            if not size:
+                share.fill(self.fill, self.packing, out)
+                return
+            data = self.file.read(offset, size)
+            if _DEFLATE in filters:
+                nbytes = math.prod(self.shape) * self.packing.stored.itemsize
+                data = np.frombuffer(deflate.zlib_decompress(data, nbytes), np.uint8)
+            share.place(data, self.shape, self.packing, out, shuffled=_SHUFFLE in filters)
+
+
+@lru_cache(maxsize=256)
+def layout(
+    file: InputFile, name: str, shape: tuple[int, ...], packing: Packing
+) -> Chunks | Contiguous | None:
+    """How to read a variable without HDF5, or None if it has to be left to netCDF-C."""
+    # h5py and netCDF4 may share one HDF5, so the lock covers both.
+    with file.unchanged(), file_lock(), h5py.File(file.path, "r") as opened:
+        data = opened.get(name)
+        # A variable's own extent may be less than that of its unlimited dimensions.
+        if not isinstance(data, h5py.Dataset) or data.shape != shape or opened.userblock_size:
+            return None
+        if data.dtype.itemsize != packing.stored.itemsize or data.dtype.kind not in "fiu":
+            return None
+        packing = replace(packing, stored=packing.stored.newbyteorder(data.dtype.byteorder))
+        if data.chunks is None:
+            offset = data.id.get_offset()
+            return None if offset is None else Contiguous(file, offset, shape, packing)
+        settings = data.id.get_create_plist()
+        filters = [settings.get_filter(i)[0] for i in range(settings.get_nfilters())]
+        if filters not in _PIPELINES or not hasattr(data.id, "chunk_iter"):
+            return None
+        found: list[tuple[int, ...]] = []
+        data.id.chunk_iter(
+            lambda c: found.append((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
+        )
+        chunks, fill = data.chunks, np.array(data.fillvalue, data.dtype)
+    rows = np.array(found, np.int64).reshape(-1, len(shape) + 3)
+    index = np.zeros((*-(-np.array(shape) // chunks), 3), np.int64)
+    index[tuple((rows[:, :-3] // chunks).T)] = rows[:, -3:]
+    return Chunks(file, chunks, packing, filters, index, fill)
