@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(?:([kmgt])(i)?)?(b)?", re.ASCII | re.IGNORECASE)
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 RULES = ("crps", "energy", "gaussian", "squared_error", "log", "variogram")
 
 
@@ -152,10 +154,13 @@ def add_resources(parser: argparse.ArgumentParser) -> None:
 
 def size(text: str) -> int:
     """Bytes, from 500MB, 2G or 1.5GiB."""
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt]?)(i?)b?", text.strip().lower())
-    if not match or float(match[1]) == 0 or text.strip()[-1].isdigit():
+    match = _SIZE.fullmatch(text.strip())
+    if not match or not (match[2] or match[4]):
         raise argparse.ArgumentTypeError(f"{text!r} is no size like 500MB or 2GB")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
+    unit = (1024 if match[3] else 1000) ** _POWERS[(match[2] or "").lower()]
+    if not 1 <= (amount := Decimal(match[1]) * unit) < 2**60:
+        raise argparse.ArgumentTypeError(f"{text!r} is no size from 1B to 1,000,000TB")
+    return int(amount)
 
 
 def count(text: str) -> int:

@@ -1,0 +1,64 @@
+"""Sizes, repeated flags, and the other names that flags take for a dimension."""
+
+import argparse
+import random
+from fractions import Fraction
+
+import pandas as pd
+import pytest
+
+from fastuq._cli import flags
+from tests.commands import made
+from tests.commands.made import assert_close, read
+
+UNITS = {"B": 1, "k": 10**3, "MB": 10**6, "g": 10**9, "Tb": 10**12, "KiB": 2**10, "Gi": 2**30}
+
+
+def check_sizes(trials, seed=0):
+    """A well-formed size is exact, and any other text gives a size or the one refusal."""
+    rng = random.Random(seed)
+    pieces = [*"0123456789..  kKmMgGtTiIbBe+-_,\n٣K", "inf", "nan", "9" * 400, "0" * 400]
+    for _ in range(trials):
+        whole, hundredths = rng.randrange(1, 10**4), rng.randrange(100)
+        unit, factor = rng.choice(list(UNITS.items()))
+        text = f"{whole}.{hundredths:02}{rng.choice(['', ' '])}{unit}"
+        assert flags.size(text) == int((whole + Fraction(hundredths, 100)) * factor), text
+        text = "".join(rng.choices(pieces, k=rng.randrange(7)))
+        try:
+            found = flags.size(text)
+        except argparse.ArgumentTypeError:
+            continue
+        assert 1 <= found < 2**63, text
+        assert text.strip()[-1] in "kmgtibKMGTIB", text
+
+
+def test_fuzzed_sizes():
+    check_sizes(3000)
+
+
+@pytest.mark.parametrize("text", ["", "2", "2.", "0GB", "0.1B", "5i", "5iB", "1e9B", "9" * 400 + "B"])
+def test_what_is_no_size(text):
+    with pytest.raises(argparse.ArgumentTypeError, match="no size"):
+        flags.size(text)
+
+
+def test_a_repeated_flag_wins_and_is_reported(fastuq, pair):
+    line = "score f.nc --obs o.nc -o s.nc --overwrite"
+    summary = fastuq(f"{line} --fair true --no-fair --memory 1GB --memory 1000MB")
+    (warning,) = summary["warnings"]
+    assert "--no-fair takes one value" in warning
+    assert_close(read("s.nc").score, made.score(*pair, fair=False))
+    (warning,) = fastuq(f"{line} -o t.nc")["warnings"]
+    assert "s.nc and t.nc; only t.nc" in warning
+
+
+def test_flags_take_a_dimension_by_any_of_its_names(fastuq):
+    x = made.ensemble(days=3, prediction_timedelta=pd.to_timedelta([0, 1], "D"))
+    y = made.observations(days=4)
+    x.rename(lat="latitude", lon="longitude").to_netcdf("f.nc"), y.to_netcdf("o.nc")
+    line = "score f.nc --obs o.nc --overwrite -o s.nc"
+    fastuq(f"{line} --mean-over step lon --vector-dims lat --marginal")
+    leads = [
+        made.score(x.isel(prediction_timedelta=n), y.shift(time=-n)[:3]).sum("lat") for n in (0, 1)
+    ]
+    assert_close(read("s.nc").score, ((leads[0] + leads[1]) / 2).mean("lon"))

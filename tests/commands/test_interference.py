@@ -1,0 +1,261 @@
+"""Signals, other writers, changing inputs and lost workers end in a clear error, and lose nothing."""
+
+import errno
+import fcntl
+import os
+import shutil
+import signal
+import stat
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+import xarray as xr
+from fsspec.implementations.memory import MemoryFileSystem
+
+from fastuq import _files
+from fastuq._archive import executors, sinks, zarr_sink
+from tests.commands import made
+from tests.commands.made import assert_close, read
+
+SCORE = "score f.nc --obs o.nc --memory 16kB --threads 1"
+SINKS = {"nc": sinks._NetCDFSink, "zarr": zarr_sink._ZarrSink}
+
+
+def during_write(monkeypatch, kind, action, nth=1):
+    """Do `action` just after the nth block of an output is written."""
+    write, calls = SINKS[kind].write, []
+
+    def writing(*args):
+        write(*args)
+        calls.append(None)
+        if len(calls) == nth:
+            action()
+
+    monkeypatch.setattr(SINKS[kind], "write", writing)
+
+
+def signalled_at_lock(fastuq, line, nth):
+    """Run a command, with SIGTERM arriving as xarray has just taken a lock for the nth time."""
+    taken = []
+
+    def watch(frame, event, called):
+        in_xarray = frame.f_globals["__name__"].startswith("xarray.backends")
+        if event == "c_return" and in_xarray and called.__name__ == "acquire":
+            taken.append(called.__self__)
+            if len(taken) == nth:
+                signal.raise_signal(signal.SIGTERM)
+
+    def rescue():
+        hung.append(True)
+        for lock in set(taken):
+            if lock.locked():
+                lock.release()
+
+    hung, timer = [], threading.Timer(60, rescue)
+    timer.start()
+    sys.setprofile(watch)
+    try:
+        code = fastuq.raw(line)[0]
+    finally:
+        sys.setprofile(None)
+        timer.cancel()
+    left_held = any(lock.locked() for lock in taken)
+    assert not hung
+    assert not left_held
+    return code, len(taken)
+
+
+def test_a_signal_inside_a_library_lock_hangs_nothing_and_loses_nothing(fastuq, pair):
+    fastuq("calibrate f.nc --obs o.nc --method adaptive --alpha 0.25 --select time=:2024-01-06 -o c.nc")
+    fastuq("intervals f.nc --calibration c.nc --select time=2024-01-07: -o i.nc")
+    before, line = Path("c.nc").read_bytes(), "update c.nc --issued i.nc --obs o.nc"
+    code, locks = signalled_at_lock(fastuq, line, 0)
+    assert code == 0
+    assert locks > 4
+    for nth in np.linspace(1, locks, 5, dtype=int):
+        Path("c.nc").write_bytes(before)
+        assert signalled_at_lock(fastuq, line, nth)[0] == 143
+        assert Path("c.nc").read_bytes() == before
+        assert not list(Path().glob(".*"))
+
+
+def test_signals_wait_for_the_outermost_block():
+    reached = []
+    with pytest.raises(KeyboardInterrupt), _files.uninterrupted():
+        with _files.uninterrupted():
+            signal.raise_signal(signal.SIGINT)
+        reached.append("the end")
+    assert reached == ["the end"]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def replace_keeping_size_and_time():
+    (made.observations() + 1).assign_attrs(made.KELVIN).to_netcdf("new.nc")
+    shutil.copystat("o.nc", "new.nc")
+    Path("new.nc").replace("o.nc")
+
+
+def overwrite_keeping_size_and_time():
+    status = Path("o.nc").stat()
+    time.sleep(0.02)  # The file system's clock ticks every few milliseconds.
+    with Path("o.nc").open("r+b") as file:
+        file.seek(file.read().index(made.observations().values.tobytes()))
+        file.write(bytes(8))
+    os.utime("o.nc", ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize("kind", SINKS)
+@pytest.mark.parametrize("change", [replace_keeping_size_and_time, overwrite_keeping_size_and_time])
+def test_an_input_that_changes_is_noticed(fastuq, pair, monkeypatch, kind, change):
+    during_write(monkeypatch, kind, change)
+    assert "o.nc changed" in fastuq.error(f"{SCORE} -o s.{kind}")
+    assert sorted(path.name for path in Path().iterdir()) == ["f.nc", "o.nc"]
+
+
+def test_a_changed_chunk_leaves_the_old_store(fastuq, pair, monkeypatch):
+    pair[1].to_zarr("o.zarr", consolidated=False)
+    line = "score f.nc --obs o.zarr -o s.zarr --overwrite"
+    fastuq(line)
+    during_write(monkeypatch, "zarr", lambda: next(Path("o.zarr/t2m/c").rglob("0/0/0")).unlink())
+    assert "o.zarr changed" in fastuq.error(f"{line} --no-fair")
+    assert_close(read("s.zarr").score, made.score(*pair))
+
+
+@pytest.mark.parametrize("kind", SINKS)
+@pytest.mark.parametrize("flag", ["", "--overwrite"])
+def test_a_second_writer_is_refused(fastuq, pair, monkeypatch, kind, flag):
+    errors = []
+    second = f"{SCORE} -o s.{kind} --no-fair {flag}"
+    during_write(monkeypatch, kind, lambda: errors.append(fastuq.error(second)))
+    fastuq(f"{SCORE} -o s.{kind} {flag}")
+    assert "another fastuq" in errors[0]
+    assert_close(read(f"s.{kind}").score, made.score(*pair))
+    assert not list(Path().glob(".*"))
+
+
+def test_a_calibration_that_is_being_updated_is_not_replaced(fastuq, pair):
+    line = "calibrate f.nc --obs o.nc --method adaptive --alpha 0.25 --overwrite -o"
+    fastuq(f"{line} c.nc")
+    Path("link.nc").symlink_to("c.nc")
+    with _files.locked(Path("c.nc")):
+        for other in (f"{line} c.nc", f"{line} link.nc", "update c.nc --issued f.nc --obs o.nc"):
+            assert "another fastuq" in fastuq.error(other)
+
+
+def test_a_file_that_appears_meanwhile_is_kept(fastuq, pair, monkeypatch):
+    during_write(monkeypatch, "nc", lambda: Path("s.nc").write_text("mine"))
+    assert "--overwrite" in fastuq.error(f"{SCORE} -o s.nc")
+    assert Path("s.nc").read_text() == "mine"
+
+
+def test_a_lock_has_one_holder(tmp_path):
+    holders, most = [], []
+
+    def contend(_):
+        for _ in range(100):
+            try:
+                with _files.locked(tmp_path / "out.nc"):
+                    holders.append(None)
+                    time.sleep(1e-4)
+                    most.append(len(holders))
+                    holders.pop()
+            except OSError as error:
+                assert "another fastuq" in str(error)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(contend, range(4)))
+    assert set(most) == {1}
+
+
+def test_locks_hold_where_they_need_a_writable_descriptor(tmp_path, monkeypatch):
+    flock = fcntl.flock
+
+    def as_on_nfs(descriptor, operation):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        flock(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", as_on_nfs)
+    path = tmp_path / "out.nc"
+    with _files.locked(path), pytest.raises(OSError, match="another"), _files.locked(path):
+        pass
+
+
+def test_a_file_system_without_locks_is_reported(fastuq, pair, monkeypatch):
+    def no_locks(descriptor, operation):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    (warning,) = fastuq(f"{SCORE} -o s.nc")["warnings"]
+    assert "no locks" in warning
+    assert not list(Path().glob(".*"))
+
+
+@pytest.mark.parametrize(("name", "mode"), [("s.nc", 0o640), ("s.zarr", 0o750)])
+def test_a_replaced_output_keeps_its_mode(fastuq, pair, name, mode):
+    fastuq(f"score f.nc --obs o.nc -o {name}")
+    Path(name).chmod(mode)
+    fastuq(f"score f.nc --obs o.nc -o {name} --overwrite")
+    assert stat.S_IMODE(Path(name).stat().st_mode) == mode
+
+
+def disk_fills():
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_unfinished_regions_read_as_nan(fastuq, pair, monkeypatch):
+    during_write(monkeypatch, "zarr", disk_fills)
+    fastuq.error(f"{SCORE} -o s.zarr")
+    found = read("s.zarr").score
+    assert found[-1].isnull().all()
+    assert_close(found[0], made.score(*pair)[0])
+
+
+class Unlistable(MemoryFileSystem):
+    """Objects can be fetched by name and no more, as from a plain web server."""
+
+    protocol = "unlistable"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("unlistable://"))
+
+    def find(self, *args, **kwargs):
+        raise PermissionError("listing is forbidden")
+
+
+def test_a_store_that_cannot_be_listed_is_known_by_its_metadata(fastuq, pair, monkeypatch):
+    fsspec.register_implementation("unlistable", Unlistable, clobber=True)
+    pair[1].to_zarr("memory://unlisted.zarr", zarr_format=2, mode="w")
+    line = "score f.nc --obs unlistable://unlisted.zarr --memory 16kB --threads 1 --resume"
+    with monkeypatch.context() as patch:
+        during_write(patch, "zarr", disk_fills)
+        assert "No space" in fastuq.error(f"{line} -o s.zarr")
+    shutil.copytree("s.zarr", "t.zarr")
+    assert fastuq(f"{line} -o s.zarr")["regions_skipped"] == 1
+    assert_close(read("s.zarr").score, made.score(*pair))
+    xr.Dataset({"t2m": pair[1] + 1}).to_zarr("memory://unlisted.zarr", zarr_format=2, mode="w")
+    assert "inputs have changed" in fastuq.error(f"{line} -o t.zarr")
+
+
+@pytest.mark.parametrize("lost", ["worker", "scheduler"])
+def test_losing_the_cluster_ends_the_run(fastuq, pair, monkeypatch, lost):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(executors, "_WORKER_SECONDS", 0.5)
+    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 2)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as cluster:
+        part = next(iter(cluster.workers.values())) if lost == "worker" else cluster.scheduler
+        with monkeypatch.context() as patch:
+            during_write(patch, "zarr", lambda: cluster.sync(part.close))
+            message = fastuq.error(f"{SCORE} -o s.zarr --scheduler {cluster.scheduler_address}")
+    assert lost in message
+    assert "--resume" in message
+    assert fastuq(f"{SCORE} -o s.zarr --resume")["regions_skipped"] >= 1
+    assert_close(read("s.zarr").score, made.score(*pair))
