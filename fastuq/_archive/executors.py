@@ -197,12 +197,9 @@ def _watching_workers(client: distributed.Client, address: str) -> Iterator[None
     except Exception as error:
         if not deserted.is_set():
             raise
-        lost = OSError(
+        raise OSError(
             f"--scheduler {address}: the last worker died, and no other joined in "
             f"{_WORKER_SECONDS} s; start one with `dask worker {address}`"
-        )
-        for note in getattr(error, "__notes__", ()):
-            lost.add_note(note)
-        raise lost from error
+        ) from error
     finally:
         over.set()

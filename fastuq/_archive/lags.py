@@ -21,7 +21,9 @@ def lagged_input(array: xr.DataArray, starts: int) -> RegionReader:
     shape = tuple(array.sizes[dim] for dim in dims)
     coords = array.coords.variables
     timed = {name: coord for name, coord in coords.items() if set(coord.dims) <= set(dims)}
-    table = xr.DataArray(np.arange(np.prod(shape), dtype=float).reshape(shape), timed, dims)
+    table = xr.DataArray(
+        np.arange(np.prod(shape), dtype=float).reshape(shape), timed, dims, array.name, array.attrs
+    )
     positions = lagged(table, starts)
     absent = positions.isnull().variable
     # Any position will do under the mask. The newest start's is read in any case.

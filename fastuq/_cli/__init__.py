@@ -144,7 +144,8 @@ def _describe(error: BaseException) -> str:
         text = str(error)
     else:
         text = f"{type(error).__name__}: {error} (--debug shows the traceback)"
-    return "; ".join([text, *getattr(error, "__notes__", [])])
+    notes = [note for each in (error, error.__cause__) for note in getattr(each, "__notes__", [])]
+    return "; ".join(dict.fromkeys([text, *notes]))
 
 
 def _exit_code(error: BaseException) -> int:

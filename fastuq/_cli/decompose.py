@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
-from fastuq._cli.parser import UsageError, new_command
+from fastuq._cli.parser import Commands, Summary, UsageError, new_command
+
+if TYPE_CHECKING:
+    from fastuq._cli.forecast_inputs import ForecastInputs
+    from fastuq._cli.opening import Models
+    from fastuq._forecasts.base import Blueprint
 
 _EXAMPLES = """
     fastuq decompose ecmwf.nc gefs.nc --dim model -o u.nc
@@ -15,9 +20,11 @@ _EXAMPLES = """
     fastuq decompose 'runs/*.nc' --lagged 3 --mean-over time -o u.nc
     fastuq decompose a.nc b.nc --vector-vars u10 v10 --rule energy -o wind.nc
 """
+# Where --dim is not given. `predict` writes a fit's refits along the second.
+_MODEL_DIMS = ("model", "refit")
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Commands) -> None:
     parser = new_command(
         subparsers,
         "decompose",
@@ -42,39 +49,66 @@ def add_parser(subparsers: Any) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
-    from fastuq._cli import forecast_inputs, measures, opening, running
+def run(args: argparse.Namespace) -> Summary:
+    from fastuq._cli import forecast_inputs, measures, running
 
     with running.claimed_output(args) as output:
         rules = measures.chosen_rules(args)
-        if args.evidential and (args.dim or args.lagged):
-            raise UsageError(
-                "an --evidential forecast has its own second level; drop --dim and --lagged"
-            )
-        wanted = args.dim or ("lag" if args.lagged else "model")
-        models = (
-            opening.open_together(args) if args.evidential else opening.open_models(args, wanted)
-        )
-        dim = None if args.evidential or len(models) > 1 else wanted
-        found = forecast_inputs.find_subjects(args, models)
+        models = _open_models(args)
+        found = forecast_inputs.find_forecasts(args, models)
         jobs = []
-        for subject in found:
-            _check_second_level(subject, dim)
-            verb = measures.Decompose(
-                dim, args.estimator, args.unbiased, _weights(args, subject, dim)
+        for forecast in found:
+            dim = _model_dim(forecast, args)
+            call = measures.DecomposeCall(
+                tuple(forecast.recipes),
+                measures.vector_dims(forecast, args),
+                args.nan_policy,
+                dim,
+                args.estimator,
+                args.unbiased,
+                _weights(args, forecast, dim),
             )
-            jobs.append(measures.measure_job(subject, verb, rules, args, prefixed=len(found) > 1))
+            jobs.append(measures.measure_job(forecast, call, rules, args, prefixed=len(found) > 1))
         title = "Total, aleatoric and epistemic uncertainty"
         return running.run_jobs(jobs, found[0].source, title, output, args)
 
 
-def _check_second_level(subject: Any, dim: str | None) -> None:
-    if dim is None or dim in subject.frame.sizes:
-        return
+def _open_models(args: argparse.Namespace) -> Models:
+    """Each file or --model is one model, unless the flags or the files say where the models are."""
+    from fastuq._cli import opening
+    from fastuq._cli.distribution_flags import named_distribution
+
+    named = named_distribution(args)
+    if named and _has_second_level(named.blueprint):
+        return opening.open_together(args)
+    return opening.open_models(args, args.dim or ("lag" if args.lagged else "model"))
+
+
+def _has_second_level(blueprint: Blueprint | None) -> bool:
+    return blueprint is not None and blueprint.kind == "NormalInverseGamma"
+
+
+def _model_dim(forecast: ForecastInputs, args: argparse.Namespace) -> str | None:
+    """The dimension of models, or None where the forecast has another second level."""
+    from fastuq._labels.aliases import resolve_name
+
+    if len(forecast.recipes) > 1:
+        return None
+    if _has_second_level(forecast.recipes[0].blueprint):
+        if args.dim or args.lagged:
+            raise UsageError(
+                "an --evidential forecast has its own second level; drop --dim and --lagged"
+            )
+        return None
+    sizes = forecast.frame.sizes
+    default = "lag" if args.lagged else next((d for d in _MODEL_DIMS if d in sizes), "model")
+    dim = str(resolve_name(forecast.frame, args.dim or default))
+    if dim in sizes:
+        return dim
     problem = (
-        f"--dim {dim} holds the members of {subject.where}"
-        if dim in subject.own
-        else f"{subject.where} has no dimension {dim!r} among {', '.join(subject.frame.sizes)}"
+        f"--dim {dim} holds the members of {forecast.where}"
+        if dim in forecast.own
+        else f"{forecast.where} has no dimension {dim!r} among {', '.join(map(str, sizes))}"
     )
     raise ValueError(
         f"{problem}, and one ensemble alone has no epistemic part; give several models' files, "
@@ -82,8 +116,10 @@ def _check_second_level(subject: Any, dim: str | None) -> None:
     )
 
 
-def _weights(args: argparse.Namespace, subject: Any, dim: str | None) -> list[float] | None:
-    """The weights if they are numbers. A variable becomes the subject's input `weights`."""
+def _weights(
+    args: argparse.Namespace, forecast: ForecastInputs, dim: str | None
+) -> list[float] | None:
+    """The weights if they are numbers. A variable becomes the forecast's input `weights`."""
     from fastuq._cli.opening import variable
 
     if args.weights is None:
@@ -92,7 +128,6 @@ def _weights(args: argparse.Namespace, subject: Any, dim: str | None) -> list[fl
         return listed
     if dim is None:
         raise UsageError("where each file is one model, --weights takes numbers, such as 2,1")
-    subject.add_lookup(
-        "weights", variable(subject.source, args.weights, "--weights", subject.where)
-    )
+    weights = variable(forecast.source, args.weights, "--weights", forecast.where)
+    forecast.add_lookup("weights", weights)
     return None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(?:([kmgt])(i)?)?(b)?", re.ASCII | re.IGNORECASE)
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -40,6 +41,13 @@ def add_forecast(parser: argparse.ArgumentParser, *, conformal: bool = False) ->
         metavar=("MU", "NU", "ALPHA", "BETA"),
         help="the variables of a normal-inverse-gamma forecast",
     )
+    add(
+        "--distribution",
+        nargs="+",
+        metavar=("NAME", "VAR"),
+        help="any forecast type, the variables of its parameters, and its settings: "
+        "logistic loc scale, or censored-normal mu sigma lower=0",
+    )
     if conformal:
         add("--band", nargs=2, metavar=("LOWER", "UPPER"), help="a forecast of two quantiles")
         add("--band-dim", metavar="DIM", help="with --band: an ensemble of bands")
@@ -64,9 +72,11 @@ def add_forecast(parser: argparse.ArgumentParser, *, conformal: bool = False) ->
     )
 
 
-def add_observations(parser: argparse.ArgumentParser) -> None:
+def add_observations(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     group = parser.add_argument_group("the observations")
-    group.add_argument("--obs", **MANY, required=True, metavar="FILE", help="paths, globs or URLs")
+    group.add_argument(
+        "--obs", **MANY, required=required, metavar="FILE", help="paths, globs or URLs"
+    )
     group.add_argument(
         "--obs-var", **NAMES, help="the observed variable, once for each forecast variable"
     )
@@ -197,5 +207,16 @@ def _fairness(text: str) -> bool | float:
     return bool(blend[0]) if blend[0] in (0, 1) else blend[0]
 
 
-MANY: dict[str, Any] = {"action": "extend", "nargs": "+"}
-NAMES: dict[str, Any] = {"action": "extend", "type": _names, "metavar": "NAME"}
+class _Many(TypedDict):
+    action: str
+    nargs: str
+
+
+class _Names(TypedDict):
+    action: str
+    type: Callable[[str], list[str]]
+    metavar: str
+
+
+MANY: _Many = {"action": "extend", "nargs": "+"}
+NAMES: _Names = {"action": "extend", "type": _names, "metavar": "NAME"}

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 from collections.abc import Iterable, Sequence
 
 import xarray as xr
 
 from fastuq._cli.parser import UsageError
-from fastuq._labels.frame import describe_sizes
-from fastuq._labels.roles import member_dims
+from fastuq._forecasts.stored import stored_forecasts
+from fastuq._labels.aliases import resolve_name
+from fastuq._labels.frame import Labelled, describe_sizes
+from fastuq._labels.roles import names_with_role
 from fastuq._reading import open_forecast, resolve_paths
-from fastuq._reading.roles import names_with_role
 from fastuq._reading.subset import select
 
 Models = dict[str, xr.Dataset]
@@ -41,7 +43,7 @@ def open_together(args: argparse.Namespace) -> Models:
     """All the files as one dataset, with a `model` dimension if there are several models."""
     groups = forecast_paths(args)
     paths = groups.get(None) or {str(name): files for name, files in groups.items()}
-    data = open_forecast(paths, var=_only(args), member_dim=args.member_dim, chunks=None)
+    data = _open_forecast(paths, args, args.member_dim)
     chosen = select(data, args.select or ())
     if args.lagged and any(
         chosen[lead].size < data[lead].size for lead in names_with_role(data, "lead")
@@ -89,13 +91,30 @@ def _open_one_model(paths: list[str], args: argparse.Namespace) -> xr.Dataset:
     """--member-dim applies to the models that have it: each may name its members differently."""
     if args.member_dim:
         with contextlib.suppress(ValueError):
-            return open_forecast(paths, var=_only(args), member_dim=args.member_dim, chunks=None)
-    return open_forecast(paths, var=_only(args), chunks=None)
+            return _open_forecast(paths, args, args.member_dim)
+    return _open_forecast(paths, args, None)
+
+
+def _open_forecast(
+    paths: list[str] | dict[str, list[str]], args: argparse.Namespace, member_dim: str | None
+) -> xr.Dataset:
+    """Only the variables of --var, unless it names a distribution that is stored in several."""
+    opener = functools.partial(open_forecast, paths, member_dim=member_dim, chunks=None)
+    only = _only(args)
+    try:
+        return opener(var=only)
+    except ValueError:
+        if only:
+            with contextlib.suppress(ValueError):
+                if set(only) & set(stored_forecasts(data := opener())):
+                    return data
+        raise
 
 
 def _only(args: argparse.Namespace) -> list[str] | None:
     """The variables to open, where --var names all that the command can need."""
     others = (
+        "distribution",
         "mu",
         "evidential",
         "band",
@@ -128,32 +147,15 @@ def variable(data: xr.Dataset, name: str, flag: str, where: str) -> xr.DataArray
     )
 
 
-def ensemble_names(data: xr.Dataset) -> list[str]:
-    return [str(name) for name, array in data.data_vars.items() if member_dims(array)]
-
-
-def default_variables(models: Models, points_too: bool) -> list[str]:
-    """Without --var: the ensemble variables that every model has, or each model's only one."""
-    held = {}
-    for where, data in models.items():
-        held[where] = ensemble_names(data) or [str(n) for n in data.data_vars if points_too]
-        if not held[where]:
-            raise no_members(where, data, list(map(str, data.data_vars)))
-    first, *others = held.values()
-    if common := [name for name in first if all(name in names for names in others)]:
-        return common
-    if all(len(names) == 1 for names in held.values()):
-        return ["=".join(dict.fromkeys(names[0] for names in held.values()))]
-    described = "; ".join(f"{where} has {listed(names)}" for where, names in held.items())
-    raise ValueError(f"the models share no variable ({described}); pair them with --var NAME=OTHER")
-
-
-def no_members(where: str, data: xr.Dataset | xr.DataArray, names: Sequence[str]) -> ValueError:
-    return ValueError(
-        f"{where}: found no member dimension for {listed(names)} among "
-        f"{describe_sizes(data.sizes)}; name it with --member-dim, or give a distribution with "
-        "--mu and --sigma"
-    )
+def dimensions(names: Iterable[str], data: Labelled, flag: str, where: str) -> list[str]:
+    """What `data` calls the dimensions that `flag` names, each once."""
+    dims = [str(resolve_name(data, name)) for name in names]
+    for dim in dims:
+        if dim not in data.sizes:
+            raise ValueError(
+                f"{flag} {dim}: {where} has the dimensions {describe_sizes(data.sizes)}"
+            )
+    return list(dict.fromkeys(dims))
 
 
 def observed_variables(args: argparse.Namespace, names: Sequence[str]) -> list[xr.DataArray]:

@@ -2,43 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import xarray as xr
 
-from fastuq._forecasts import Samples
+from fastuq._archive.jobs import Arrays
+from fastuq._forecasts.base import Blueprint, Forecast
 
 COMPONENT = "component"
 """The dimension along which several variables become one vector."""
 
-Arrays = Mapping[str, xr.DataArray]
-
 
 @dataclass(frozen=True)
 class Recipe:
-    """One model's forecast type, and the keys of its arrays."""
+    """One model's forecast type, and the keys of its arrays among a job's inputs."""
 
-    kind: type | None
+    blueprint: Blueprint | None
     """None for a point forecast."""
     keys: tuple[str, ...]
-    options: Mapping[str, Any] = field(default_factory=dict)
-    weights_key: str | None = None
+    """One for each parameter, or the components of the only parameter."""
+    dim: str | None = None
+    """The dimension of members, terms, levels or classes."""
+    weights: str | tuple[float, ...] | None = None
+    """The weights along `dim`: the key of an array, or the numbers themselves."""
+
+    @property
+    def kind(self) -> type[Forecast] | None:
+        return None if self.blueprint is None else self.blueprint.type
 
     @property
     def own(self) -> tuple[str, ...]:
-        """The dimension of members, terms or classes, if there is one."""
-        return (self.options["dim"],) if "dim" in self.options else ()
+        """`dim`, if there is one."""
+        return () if self.dim is None else (self.dim,)
 
-    def build(self, arrays: Arrays) -> Any:
-        if self.kind is None:
-            return arrays[self.keys[0]]
+    def build(self, arrays: Arrays) -> Forecast | xr.DataArray:
         given = [arrays[key] for key in self.keys]
-        if self.kind is Samples:
+        if self.blueprint is None:
+            return given[0]
+        if len(self.blueprint.parameters) == 1:
             given = [joined(given)]
-        weights = {"weights": arrays[self.weights_key]} if self.weights_key else {}
-        return self.kind(*given, **self.options, **weights)
+        weights = arrays[self.weights] if isinstance(self.weights, str) else self.weights
+        return self.blueprint.build(given, self.dim, weights)
+
+    def quantity(self, arrays: Arrays) -> xr.DataArray:
+        """An array with the name, units and window of what is forecast."""
+        given = [arrays[key] for key in self.keys]
+        if self.blueprint is None:
+            return given[0]
+        return self.blueprint.build(given[: len(self.blueprint.parameters)], self.dim)._quantity()
 
 
 def joined(components: Sequence[xr.DataArray]) -> xr.DataArray:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from fastuq._cli import flags
-from fastuq._cli.parser import new_command
+from fastuq._cli.parser import Commands, Summary, new_command
 
 _EXAMPLES = """
     fastuq score forecast.grib --obs era5.nc -o crps.nc
@@ -16,7 +15,7 @@ _EXAMPLES = """
 """
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Commands) -> None:
     parser = new_command(
         subparsers,
         "score",
@@ -31,18 +30,18 @@ def add_parser(subparsers: Any) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
+def run(args: argparse.Namespace) -> Summary:
     from fastuq._cli import forecast_inputs, measures, opening, running
 
     with running.claimed_output(args) as output:
         rules = measures.chosen_rules(args)
-        found = forecast_inputs.find_subjects(args, opening.open_together(args))
-        observed = iter(
-            opening.observed_variables(args, [n for each in found for n in each.observed])
-        )
+        found = forecast_inputs.find_forecasts(args, opening.open_together(args))
+        names = [name for forecast in found for name in forecast.observed]
+        observed = iter(opening.observed_variables(args, names))
         jobs = []
-        for subject in found:
-            keys = subject.add_observations([next(observed) for _ in subject.observed])
-            verb = measures.ScoreFields(keys)
-            jobs.append(measures.measure_job(subject, verb, rules, args, prefixed=len(found) > 1))
+        for forecast in found:
+            keys = forecast.add_observations([next(observed) for _ in forecast.observed])
+            vector = measures.vector_dims(forecast, args)
+            call = measures.ScoreCall(tuple(forecast.recipes), vector, args.nan_policy, keys)
+            jobs.append(measures.measure_job(forecast, call, rules, args, prefixed=len(found) > 1))
         return running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)

@@ -36,7 +36,9 @@ def test_fuzzed_sizes():
     check_sizes(3000)
 
 
-@pytest.mark.parametrize("text", ["", "2", "2.", "0GB", "0.1B", "5i", "5iB", "1e9B", "9" * 400 + "B"])
+@pytest.mark.parametrize(
+    "text", ["", "2", "2.", "0GB", "0.1B", "5i", "5iB", "1e9B", "9" * 400 + "B"]
+)
 def test_what_is_no_size(text):
     with pytest.raises(argparse.ArgumentTypeError, match="no size"):
         flags.size(text)

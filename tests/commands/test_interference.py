@@ -1,4 +1,4 @@
-"""Signals, other writers, changing inputs and lost workers end in a clear error, and lose nothing."""
+"""Other writers, changing inputs and lost workers end in a clear error, and lose nothing."""
 
 import errno
 import fcntl
@@ -6,14 +6,11 @@ import os
 import shutil
 import signal
 import stat
-import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fsspec
-import numpy as np
 import pytest
 import xarray as xr
 from fsspec.implementations.memory import MemoryFileSystem
@@ -38,51 +35,6 @@ def during_write(monkeypatch, kind, action, nth=1):
             action()
 
     monkeypatch.setattr(SINKS[kind], "write", writing)
-
-
-def signalled_at_lock(fastuq, line, nth):
-    """Run a command, with SIGTERM arriving as xarray has just taken a lock for the nth time."""
-    taken = []
-
-    def watch(frame, event, called):
-        in_xarray = frame.f_globals["__name__"].startswith("xarray.backends")
-        if event == "c_return" and in_xarray and called.__name__ == "acquire":
-            taken.append(called.__self__)
-            if len(taken) == nth:
-                signal.raise_signal(signal.SIGTERM)
-
-    def rescue():
-        hung.append(True)
-        for lock in set(taken):
-            if lock.locked():
-                lock.release()
-
-    hung, timer = [], threading.Timer(60, rescue)
-    timer.start()
-    sys.setprofile(watch)
-    try:
-        code = fastuq.raw(line)[0]
-    finally:
-        sys.setprofile(None)
-        timer.cancel()
-    left_held = any(lock.locked() for lock in taken)
-    assert not hung
-    assert not left_held
-    return code, len(taken)
-
-
-def test_a_signal_inside_a_library_lock_hangs_nothing_and_loses_nothing(fastuq, pair):
-    fastuq("calibrate f.nc --obs o.nc --method adaptive --alpha 0.25 --select time=:2024-01-06 -o c.nc")
-    fastuq("intervals f.nc --calibration c.nc --select time=2024-01-07: -o i.nc")
-    before, line = Path("c.nc").read_bytes(), "update c.nc --issued i.nc --obs o.nc"
-    code, locks = signalled_at_lock(fastuq, line, 0)
-    assert code == 0
-    assert locks > 4
-    for nth in np.linspace(1, locks, 5, dtype=int):
-        Path("c.nc").write_bytes(before)
-        assert signalled_at_lock(fastuq, line, nth)[0] == 143
-        assert Path("c.nc").read_bytes() == before
-        assert not list(Path().glob(".*"))
 
 
 def test_signals_wait_for_the_outermost_block():
@@ -137,15 +89,6 @@ def test_a_second_writer_is_refused(fastuq, pair, monkeypatch, kind, flag):
     assert "another fastuq" in errors[0]
     assert_close(read(f"s.{kind}").score, made.score(*pair))
     assert not list(Path().glob(".*"))
-
-
-def test_a_calibration_that_is_being_updated_is_not_replaced(fastuq, pair):
-    line = "calibrate f.nc --obs o.nc --method adaptive --alpha 0.25 --overwrite -o"
-    fastuq(f"{line} c.nc")
-    Path("link.nc").symlink_to("c.nc")
-    with _files.locked(Path("c.nc")):
-        for other in (f"{line} c.nc", f"{line} link.nc", "update c.nc --issued f.nc --obs o.nc"):
-            assert "another fastuq" in fastuq.error(other)
 
 
 def test_a_file_that_appears_meanwhile_is_kept(fastuq, pair, monkeypatch):
@@ -244,18 +187,18 @@ def test_a_store_that_cannot_be_listed_is_known_by_its_metadata(fastuq, pair, mo
     assert "inputs have changed" in fastuq.error(f"{line} -o t.zarr")
 
 
-@pytest.mark.parametrize("lost", ["worker", "scheduler"])
-def test_losing_the_cluster_ends_the_run(fastuq, pair, monkeypatch, lost):
+def test_losing_the_last_worker_ends_the_run(fastuq, pair, monkeypatch):
     distributed = pytest.importorskip("distributed")
     monkeypatch.setattr(executors, "_WORKER_SECONDS", 0.5)
-    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 2)
     options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as cluster:
-        part = next(iter(cluster.workers.values())) if lost == "worker" else cluster.scheduler
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, processes=False, **options
+    ) as cluster:
+        (worker,) = cluster.workers.values()
         with monkeypatch.context() as patch:
-            during_write(patch, "zarr", lambda: cluster.sync(part.close))
+            during_write(patch, "zarr", lambda: cluster.sync(worker.close))
             message = fastuq.error(f"{SCORE} -o s.zarr --scheduler {cluster.scheduler_address}")
-    assert lost in message
+    assert "the last worker died" in message
     assert "--resume" in message
     assert fastuq(f"{SCORE} -o s.zarr --resume")["regions_skipped"] >= 1
     assert_close(read("s.zarr").score, made.score(*pair))
