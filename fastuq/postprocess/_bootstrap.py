@@ -1,0 +1,64 @@
+"""The case weights of refits: a Bayesian bootstrap over blocks of consecutive cases."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from fastuq._core.arrays import Array
+from fastuq._fitting.points import Points
+from fastuq._labels.advice import advice
+from fastuq._labels.times import date_keys, holds_dates, time_names
+
+_LEAST_BLOCKS = 3
+
+
+def case_order(points: Points, cases: Sequence[Hashable]) -> Array:
+    """Each case's place in time, from 0 up. Cases of one date share a place.
+
+    The cases are in C order over their dimensions. Without dates, that order is the answer.
+    """
+    frame, sizes = points.frame, {dim: points.sizes[dim] for dim in cases}
+    times = time_names(frame)
+    for name in (times.start, times.valid, *cases):
+        coord = frame.coords.get(name)
+        if coord is not None and set(coord.dims) <= set(cases) and holds_dates(coord):
+            dates, places = np.unique(date_keys(coord.set_dims(sizes)), return_inverse=True)
+            if len(dates) >= _LEAST_BLOCKS:
+                return places.ravel()
+    return np.arange(math.prod(sizes.values()))
+
+
+def block_length(block: int | Literal["auto"], places: int) -> int:
+    """The number of places in a block.
+
+    "auto" is the root of their number, which balances the correlation that is lost between blocks
+    against the noise of having few. It does not look at the values, since a point's result would
+    then depend on the other points.
+    """
+    if block == "auto":
+        return max(1, min(round(math.sqrt(places)), places // _LEAST_BLOCKS))
+    if places // block < _LEAST_BLOCKS:
+        raise ValueError(
+            f"blocks of {block} cut {places} cases into fewer than {_LEAST_BLOCKS}, which leaves "
+            f"nothing to resample; lower {advice('block=', '--block')}, or leave it out"
+        )
+    return block
+
+
+def refit_weights(order: Array, length: int, refits: int, seed: int) -> Array:
+    """(refits, cases) weights with a mean of 1. More refits keep the earlier ones."""
+    places = int(order.max()) + 1
+    blocks = max(places // length, _LEAST_BLOCKS)
+    # Under Dirichlet weights of this concentration, the variance of a weighted mean of B
+    # independent blocks is unbiased for that of their mean. With 1 it is (B − 1)/(B + 1) of that.
+    concentration = (blocks - 2) / blocks
+    rng, weights = np.random.default_rng(seed), np.empty((refits, len(order)))
+    for row in weights:
+        # Each refit cuts the circle of cases at other places, so no boundary is special.
+        block_of = (order + rng.integers(places)) % places * blocks // places
+        row[:] = rng.gamma(concentration, size=blocks)[block_of]
+    return weights / weights.mean(axis=1, keepdims=True)

@@ -1,0 +1,142 @@
+"""Ensemble copula coupling: calibrated members in the rank order of a raw ensemble."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._arguments import Data
+from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
+from fastuq._engine.threads import resolve_threads
+from fastuq._fitting import datasets
+from fastuq._fitting.blocks import Block, StepOutput, over_points
+from fastuq._fitting.points import Points
+from fastuq._forecasts import Blueprint, Forecast, Samples, variable_of
+from fastuq._labels.attributes import field_attributes
+
+
+def couple(
+    forecast: Forecast, raw: Samples, *, seed: int = 0, threads: int | None = None
+) -> Samples:
+    """Members that have the distribution of `forecast`, and the rank order of `raw`'s members.
+
+    At each point the k-th smallest of M raw members becomes the forecast's quantile at
+    (k − ½) / M. Fields and trajectories thus keep the raw ensemble's patterns, which independent
+    draws would lose. A missing member stays missing, and M counts the others.
+
+    Ties among raw members, as on dry days, are broken at random. The outcome depends only on
+    `seed` and on the labels of the point and the member, so chunks and subsets do not change it.
+
+    The result has `raw`'s dimensions and is lazy if an input is. Its members are quantiles and not
+    draws, so it has `fair=False`.
+    """
+    if not isinstance(raw, Samples):
+        raise TypeError(f"raw must be the ensemble, as Samples(values), not {type(raw).__name__}")
+    if not isinstance(forecast, Forecast) or not forecast._blueprint.offers("quantile"):
+        raise TypeError(
+            "forecast must be a distribution, such as what Emos.predict gives, not "
+            f"{type(forecast).__name__}"
+        )
+    if raw.weights is not None:
+        raise ValueError("coupling needs members of equal weight; pass raw without weights")
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**64:
+        raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
+    resolve_threads(threads)
+    if parts := datasets.forecasts(forecast):
+        members = {
+            name: _members(part, variable_of(raw, name, "raw"), seed, threads)
+            for name, part in parts.items()
+        }
+        return Samples(xr.Dataset(members), raw.dim, fair=False)
+    if datasets.forecasts(raw):
+        raw = variable_of(raw, forecast._quantity().name, "raw")
+    return Samples(_members(forecast, raw, seed, threads), raw.dim, fair=False)
+
+
+def _members(forecast: Forecast, raw: Samples, seed: int, threads: int | None) -> Data:
+    """One variable's coupled members, laid out like the raw ones."""
+    points = Points.of(raw)
+    if forecast._labelled and not points.labelled:
+        raise TypeError("forecast has labels but raw has none; pass the ensemble as a DataArray")
+    keys = {dim: _label_keys(points, dim) for dim in points.whole.sizes}
+    member_keys = keys.pop(points.last)
+    arrays = {"raw": points.arrays["values"]} | _parameters(forecast, points)
+    arrays |= {f"key {k}": points.laid_out(xr.Variable([d], keys[d])) for k, d in enumerate(keys)}
+    for name, coord in points.frame.coords.items():
+        if coord.ndim == 0:  # A date or a place counts the same as a dimension and when selected.
+            member_keys = member_keys + _hashed(name, coord.values.reshape(1))
+    work = functools.partial(_couple_block, forecast._blueprint, member_keys, np.uint64(seed))
+    output = StepOutput(np.float32 if forecast._single else np.float64, points.terms)
+    (members,) = over_points(work, arrays, points.shape, [output], threads)
+    members = np.moveaxis(members, -1, list(points.whole.sizes).index(points.last))
+    if not points.labelled:
+        return members
+    source = forecast._quantity() if forecast._labelled else raw.values
+    attrs = field_attributes(source, "calibrated members", on_scale=True)
+    coupled = xr.DataArray(members, raw.values.coords, raw.values.dims, attrs=attrs)
+    coupled.name = source.name
+    return coupled
+
+
+def _parameters(forecast: Forecast, points: Points) -> Block:
+    """The forecast's arrays on the raw ensemble's points, with any members of its own last."""
+    own = Points.of(forecast)
+    if not forecast._labelled:
+        points._check_shape(own.shape, "forecast")
+        added = (None,) * (len(points.shape) - len(own.shape))
+        return {name: array[added] for name, array in own.arrays.items()}
+    placed = {}
+    for name, array in own.arrays.items():
+        shape = own.shape if own.last is None else (*own.shape, own.terms)
+        dims = own.dims if own.last is None else (*own.dims, "terms of the forecast")
+        field = xr.DataArray(np.broadcast_to(array, shape), own.frame.coordinates(), dims)
+        place = points.place if own.last is None else points.place_with_last
+        placed[name] = place(field, "forecast")
+    return placed
+
+
+def _label_keys(points: Points, dim: Hashable) -> Array:
+    """A random-looking number for each label of a dimension, or else for each position."""
+    labels = points.whole.coords.get(dim)
+    return _hashed(dim, np.arange(points.whole.sizes[dim]) if labels is None else labels.values)
+
+
+def _hashed(name: Hashable, labels: Array) -> Array:
+    texts = np.array([f"{name}={label}" for label in labels.tolist()], object)
+    return pd.util.hash_array(texts, categorize=False)
+
+
+def _couple_block(
+    blueprint: Blueprint, member_keys: Array, seed: np.uint64, context: Context, block: Block
+) -> Sequence[Array]:
+    point_keys = sum((block[name] for name in block if name.startswith("key ")), np.uint64(0))
+    raw = context.finite("raw", block["raw"])
+    levels = _levels(raw, np.broadcast_to(point_keys, raw.shape[:-1]), member_keys, seed)
+    # An axis for the levels follows the points, and comes before the forecast's own members.
+    parameters = {
+        name: np.expand_dims(array, raw.ndim - 1)
+        for name, array in block.items()
+        if name != "raw" and not name.startswith("key ")
+    }
+    members = blueprint.view(context, parameters).quantile(levels)
+    return [np.where(np.isnan(raw), np.nan, members)]
+
+
+def _levels(raw: Array, point_keys: Array, member_keys: Array, seed: np.uint64) -> Array:
+    """Each member's level, (rank + ½) / count, from (*points, members) values."""
+    order = np.argsort(raw, axis=-1)
+    ordered = np.take_along_axis(raw, order, -1)
+    tied = (ordered[..., 1:] == ordered[..., :-1]).any(axis=-1)
+    keys = pd.util.hash_array((point_keys[tied][:, None] + member_keys).ravel())
+    lots = pd.util.hash_array(keys ^ seed).reshape(-1, len(member_keys))
+    order[tied] = np.lexsort((lots, raw[tied]), axis=-1)
+    ranks = np.empty(raw.shape)
+    np.put_along_axis(ranks, order, np.arange(raw.shape[-1]) + 0.5, -1)
+    count = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
+    return np.where(ranks < count, ranks / count, 0.5)

@@ -1,0 +1,146 @@
+"""The distribution that `Emos` predicts: its options, its transform and its forecast type."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+import numpy as np
+import xarray as xr
+
+from fastuq._arguments import Data
+from fastuq._core.arrays import Array
+from fastuq._engine.emos import Family, Loss, Objective
+from fastuq._forecasts import Forecast, forecast_type
+from fastuq._labels.advice import advice
+from fastuq._labels.attributes import field_attributes
+
+Bounds = tuple[float | None, float | None]
+
+
+class Distribution(NamedTuple):
+    """A family on the data's own scale or on its square root. The bounds are on the data's."""
+
+    family: Family
+    lower: float
+    upper: float
+    truncated: bool
+    on_roots: bool
+
+    @classmethod
+    def of(
+        cls, family: Family, censor: Bounds | None, truncate: Bounds | None, transform: str | None
+    ) -> Distribution:
+        """From the options of `Emos`, whose bounds have been through `checked_bounds`."""
+        check_choice("family", family, get_args(Family))
+        check_choice("transform", transform, (None, "sqrt"))
+        if censor and truncate:
+            raise ValueError(
+                "censor and truncate exclude each other: censor where observations can lie on a "
+                "bound, as dry days do, and truncate where they cannot"
+            )
+        lower, upper = censor or truncate or (None, None)
+        if transform == "sqrt":
+            if (lower is not None and lower < 0) or (upper is not None and upper <= 0):
+                raise ValueError(
+                    f"the bounds {(lower, upper)} do not suit square roots, which need values "
+                    "from 0 up"
+                )
+            lower = lower or 0.0
+        return cls(
+            family,
+            -math.inf if lower is None else lower,
+            math.inf if upper is None else upper,
+            truncated=bool(truncate),
+            on_roots=transform == "sqrt",
+        )
+
+    @property
+    def fitted_bounds(self) -> tuple[float, float]:
+        """The bounds on the scale of the fit."""
+        if self.on_roots:
+            return math.sqrt(self.lower), math.sqrt(self.upper)
+        return self.lower, self.upper
+
+    def objective(self, loss: Loss) -> Objective:
+        return Objective(self.family, loss, *self.fitted_bounds, self.truncated)
+
+    def fitted_obs(self, obs: Array) -> Array:
+        """Floating-point observations, finite or NaN, on the scale of the fit."""
+        # In float32, a value on a bound such as 0.1 is rounded to one side of it.
+        stored = np.array([self.lower, self.upper]).astype(obs.dtype)
+        if self.lower > -math.inf and (lowest := _extreme(np.fmin, obs)) < stored[0]:
+            if self.on_roots and lowest < 0:
+                raise negative_roots("obs", lowest)
+            raise self._beyond(lowest, "below", self.lower)
+        if self.upper < math.inf and (highest := _extreme(np.fmax, obs)) > stored[1]:
+            raise self._beyond(highest, "above", self.upper)
+        on_bounds = [
+            (obs == rounded, bound)
+            for rounded, bound in zip(stored, (self.lower, self.upper), strict=True)
+            if float(rounded) != bound
+        ]
+        for where, bound in on_bounds:
+            obs = np.where(where, np.float64(bound), obs.astype(np.float64))
+        return np.sqrt(obs, dtype=np.float64) if self.on_roots else obs
+
+    def _beyond(self, value: float, side: str, bound: float) -> ValueError:
+        option, noun = ("truncate", "truncation") if self.truncated else ("censor", "censoring")
+        return ValueError(
+            f"obs holds {value:g}, which is {side} the {noun} point {bound:g}; clip the "
+            "observations to it, mask a fill value, or change "
+            + advice(f"{option}=", f"--{option}")
+        )
+
+    def attributes(self, source: xr.DataArray | None) -> list[dict[str, object]]:
+        """Those of the location and of the scale, for a forecast of `source`."""
+        power = 0.5 if self.on_roots else 1
+        location = field_attributes(source, "location", unit_power=power, on_scale=True)
+        # The location stands for the quantity: results are named after it, and checked by it.
+        del location["long_name"]
+        if source is not None:
+            location |= {k: source.attrs[k] for k in ("long_name",) if k in source.attrs}
+        return [location, field_attributes(source, "scale", unit_power=power)]
+
+    def forecast(self, location: Data, scale: Data) -> Forecast:
+        forecast = forecast_type(self.family.title())(location, scale)
+        if self.fitted_bounds != (-math.inf, math.inf):
+            bounded = forecast_type("Truncated" if self.truncated else "Censored")
+            forecast = bounded(forecast, *self.fitted_bounds)
+        return forecast_type("Squared")(forecast) if self.on_roots else forecast
+
+
+def negative_roots(name: str, lowest: float) -> ValueError:
+    return ValueError(
+        f"{name} holds negative values, such as {lowest:g}, which have no square root; clip them "
+        f"to 0, mask a fill value, or drop {advice('transform=', '--transform')}"
+    )
+
+
+def check_choice(name: str, value: object, choices: Sequence[str | None]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def checked_bounds(name: str, bounds: object) -> Bounds | None:
+    """A pair of floats, with None for an open side; or None if both are open."""
+    if bounds is None:
+        return None
+    if not (
+        isinstance(bounds, tuple | list | np.ndarray)
+        and len(bounds) == 2
+        and all(end is None or isinstance(end, numbers.Real) for end in bounds)
+    ):
+        raise TypeError(f"{name} must be a pair of bounds such as (0, None), not {bounds!r}")
+    lower = -math.inf if bounds[0] is None else float(bounds[0])
+    upper = math.inf if bounds[1] is None else float(bounds[1])
+    if not lower < upper:
+        raise ValueError(f"{name} must have its lower bound below its upper, not {bounds!r}")
+    ends = (lower if lower > -math.inf else None, upper if upper < math.inf else None)
+    return None if ends == (None, None) else ends
+
+
+def _extreme(pick: np.ufunc, values: Array) -> float:
+    return float(pick.reduce(values, axis=None, initial=np.nan))
