@@ -53,7 +53,7 @@ def without_cases(data: Labelled, cases: Collection[Hashable]) -> Frame:
     for name, coord in whole.coords.items():
         window = extents(coord) if is_window(coord) else None
         for dim in cases:
-            window = None if window is None else _constant(window, dim)
+            window = None if window is None else constant_along(window, dim)
         if window is not None:
             frame.coords[name] = window
     return frame
@@ -77,13 +77,17 @@ def check_alike(frame: Frame, dim: Hashable, entries: str) -> None:
     for name, coord in frame.coords.items():
         if name == dim or dim not in coord.dims:
             continue
-        if is_window(coord) and _constant(coord, dim) is None:
+        if is_window(coord) and constant_along(coord, dim) is None:
             raise ValueError(
                 f"the time window varies along {dim!r} ({_distinct(coord)}), "
                 f"so its entries are not {entries} of one total; first use {totals_advice()}"
             )
         identifies = role(name, coord) == "station" or is_level(frame, name)
-        if identifies and role_in(frame, dim) in (None, "member") and _constant(coord, dim) is None:
+        if (
+            identifies
+            and role_in(frame, dim) in (None, "member")
+            and constant_along(coord, dim) is None
+        ):
             raise ValueError(
                 f"{name!r} varies along {dim!r} ({_distinct(coord)}), so "
                 f"its entries are not {entries} of one forecast; select one, or {if_stale(name)}"
@@ -137,25 +141,25 @@ def _valid_time_varies(frame: Frame, dim: Hashable) -> bool:
     """With no start, a change of lead counts."""
     names = time_names(frame)
     clocks = [frame.coords[name] for name in names if name is not None]
-    if all(_constant(clock, dim) is not None for clock in clocks):
+    if all(constant_along(clock, dim) is not None for clock in clocks):
         return False
     times = valid_time(frame)
     if times is None and names.lead is not None:
         times = frame.coords[names.lead]
-    return times is not None and _constant(times, dim) is None
+    return times is not None and constant_along(times, dim) is None
 
 
 def _spread_km(frame: Frame, dim: Hashable) -> float:
     """How far the entries along `dim` lie from the first. Models' grid points differ a little."""
     coords = [frame.coords.get(name, xr.Variable((), 0.0)) for name in position_names(frame)]
-    if all(_constant(coord, dim) is not None for coord in coords):
+    if all(constant_along(coord, dim) is not None for coord in coords):
         return 0.0
     sizes = {dim: frame.sizes[dim], **coords[0].sizes, **coords[1].sizes}
     points = unit_vectors(*(c.to_base_variable().set_dims(sizes).values for c in coords))
     return float(np.nan_to_num(distance_km(points, points[:1])).max(initial=0))
 
 
-def _constant(coord: xr.Variable, dim: Hashable) -> xr.Variable | None:
+def constant_along(coord: xr.Variable, dim: Hashable) -> xr.Variable | None:
     """The coordinate without `dim`, or None if it varies along it. Missing labels have no say."""
     if dim not in coord.dims:
         return coord
@@ -176,7 +180,9 @@ def _reduced(whole: Frame, dim: Hashable, names: list[Hashable]) -> Frame:
         coord, kind = whole.coords[name], role_in(whole, name)
         if name in frame.coords or name in whole.indexes or kind == "member":
             continue
-        if (kind is not None or not coord.chunks) and (kept := _constant(coord, dim)) is not None:
+        if (kind is not None or not coord.chunks) and (
+            kept := constant_along(coord, dim)
+        ) is not None:
             frame.coords[name] = kept
     before, after = time_names(whole), time_names(frame)
     lost = after != before and (before.valid is None or after.valid != before.valid)
@@ -191,4 +197,4 @@ def _stated_valid_time(frame: Frame, dim: Hashable) -> xr.Variable | None:
         valid = valid_time(frame)
     except ValueError:  # A lead without units.
         return None
-    return None if valid is None else _constant(valid, dim)
+    return None if valid is None else constant_along(valid, dim)

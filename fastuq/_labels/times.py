@@ -129,8 +129,7 @@ def time_step(frame: Frame) -> float | None:
     if names.lead is not None and frame.coords[names.lead].size > 1:
         seconds = lead_seconds(lead_of(frame))
     elif (valid := valid_dates(frame)) is not None:
-        dates = valid.values[valid.notnull().values]
-        seconds = np.asarray(dates - dates[:1], "m8[us]") / _ONE_SECOND
+        seconds = seconds_since_first(valid)
     else:
         seconds = None
     steps = np.diff(np.unique(seconds[np.isfinite(seconds)])) if seconds is not None else ()
@@ -269,3 +268,11 @@ def seconds_between(first: xr.Variable, second: xr.Variable) -> Array:
     one, other = lead_seconds(first), lead_seconds(second)
     assert one is not None and other is not None
     return np.asarray(other - one)
+
+
+def seconds_since_first(dates: xr.Variable) -> Array:
+    """Seconds from the first date that is not missing to each, in their shape. NaN if missing."""
+    known = dates.notnull().values
+    values, seconds = dates.values[known], np.full(dates.shape, np.nan)
+    seconds[known] = np.asarray(values - values[:1], "m8[us]") / _ONE_SECOND
+    return seconds

@@ -134,7 +134,7 @@ def window_ending(method: str, length: xr.Variable) -> xr.Variable:
     """
     seconds = lead_seconds(length)
     assert seconds is not None
-    return _coordinate(method, length.dims, seconds, 0, 0)
+    return window_coordinate(method, length.dims, seconds, 0, 0)
 
 
 def window_between(
@@ -148,7 +148,7 @@ def window_between(
         (first, rest), (last, more) = (np.divmod(date_keys(v), MONTH_KEY) for v in (begin, end))
         months = np.where((rest == 0) & (more == 0), last - first, 0)
     seconds = seconds_between(begin, end)
-    return _coordinate(method, end.dims, seconds, months, seconds_between(valid, end))
+    return window_coordinate(method, end.dims, seconds, months, seconds_between(valid, end))
 
 
 def window_of_month(method: str, valid: xr.Variable) -> xr.Variable:
@@ -160,18 +160,24 @@ def window_of_month(method: str, valid: xr.Variable) -> xr.Variable:
     )
 
 
-def _coordinate(
-    method: str, dims: tuple[Hashable, ...], seconds: Array, months: Array | int, end: Array | int
+def window_coordinate(
+    method: str,
+    dims: tuple[Hashable, ...],
+    seconds: Array | float,
+    months: Array | int,
+    end: Array | float,
 ) -> xr.Variable:
+    """A window coordinate from the fields of `Window`, as arrays that broadcast."""
     method = _METHODS.get(method, method)
-    rows = np.stack(np.broadcast_arrays(seconds, months, end), axis=-1).reshape(-1, 3)
+    columns = np.broadcast_arrays(seconds, months, end)
+    rows = np.stack(columns, axis=-1).reshape(-1, 3)
     rows[~np.isfinite(rows).all(axis=1)] = -1
     distinct, numbers = np.unique(rows, axis=0, return_inverse=True)
     labels = [
         "" if length < 0 else str(Window(method, 0 if count else length, int(count), offset))
         for length, count, offset in distinct.tolist()
     ]
-    values = np.array(labels, str)[numbers.ravel()].reshape(np.shape(seconds))
+    values = np.array(labels, str)[numbers.ravel()].reshape(columns[0].shape)
     return xr.Variable(dims, values, {"long_name": WINDOW_TITLE})
 
 

@@ -1,0 +1,1 @@
+"""The steps that come before pairing: one time window, the grid at sites, and one unit."""

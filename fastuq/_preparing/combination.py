@@ -1,0 +1,220 @@
+"""Values that are each a weighted sum of a few of a source's, worked out no sooner than need be.
+
+Every preparing step is one of these. A total over a window is a difference or a sum along time, and
+a value at a site is a mean of the grid points around it. A `Combination` holds the positions and
+weights, which come from coordinates alone, and applies them to the three kinds of array:
+
+- NumPy: at once.
+- dask: as further tasks.
+- unread from a file, as the commands hold their inputs: when a part of the result is read.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from fastuq._core.arrays import Array
+from fastuq._core.boxes import box_shape, boxes
+from fastuq._labels.gather import Gather, renamed
+from fastuq._labels.matching import as_slice
+
+TERM = "(term)"
+"""The dimension along which positions and weights list the terms of each sum."""
+
+_SLAB_BYTES = 16 << 20
+# Packing moves a total by less than this share of itself.
+_PACKING_ERROR = 1e-3
+
+Positions = dict[Hashable, xr.Variable]
+Take = Callable[[Positions], xr.Variable]
+
+
+@dataclass(frozen=True)
+class Combination:
+    """How to make each value of a result from those of a source."""
+
+    positions: Positions
+    """For each source dimension that is consumed, positions along it, on the dims of `weights`."""
+    weights: xr.Variable
+    """On (TERM, *dimensions of the result). A weight of 0 leaves its term out, even a NaN."""
+    absent: xr.Variable
+    """True where the result is NaN."""
+    fold: np.ufunc = np.add
+    """What joins the weighted terms."""
+    offset: float = 0.0
+    noise: float | None = None
+    """If given, a difference of positive totals that is negative by less than this, or than the
+    error of packing, becomes 0."""
+
+    def apply(self, source: xr.Variable) -> xr.Variable:
+        """The result, as lazy as `source` is, without attributes."""
+        sizes = self._sizes(source)
+        dtype = np.dtype(np.float32 if source.dtype == np.float32 else np.float64)
+        names = {dim: f"{dim} (source)" for dim in self.positions}
+        plan = replace(self, positions={names[dim]: at for dim, at in self.positions.items()})
+        view = renamed(source, names)
+        if source.chunks is not None or source._in_memory:
+            values = plan.evaluate(lambda at: Gather(view, at).take(), dtype)
+            return xr.Variable(tuple(sizes), values.transpose(*sizes).data)
+        stored = (
+            {} if source.encoding.get("contiguous") else source.encoding.get("preferred_chunks")
+        )
+        chunks = {names.get(dim, dim): n for dim, n in (stored or {}).items() if dim in source.dims}
+        unread = _Unread(view, source.dims, plan, sizes, dtype, chunks)
+        data = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(unread))  # type: ignore[arg-type]
+        return xr.Variable(tuple(sizes), data, encoding=unread.costs(source))
+
+    def evaluate(self, take: Take, dtype: np.dtype) -> xr.Variable:
+        """Join the terms. `take` gives the source's values at the positions of one."""
+        total = taken_off = signed = None
+        for term in range(self.weights.sizes[TERM]):
+            weight = self.weights.isel({TERM: term}).astype(dtype)
+            values = take({dim: at.isel({TERM: term}) for dim, at in self.positions.items()})
+            values = values.to_base_variable().astype(dtype, copy=False)
+            if self.noise is not None:
+                signed = values < 0 if signed is None else signed | (values < 0)
+            if self.fold is np.add and (weight != 1).any():
+                values = (values if weight.all() else values.where(weight != 0, 0)) * weight
+            if self.noise is not None and (weight < 0).any():
+                part = values.where(weight < 0, 0)
+                taken_off = -part if taken_off is None else taken_off - part
+            total = values if total is None else self.fold(total, values)
+        assert total is not None
+        if taken_off is not None and signed is not None:
+            limit = np.maximum(taken_off * _PACKING_ERROR, self.noise or 0.0)
+            total = total.where(signed | ~((total < 0) & (-total <= limit)), 0)
+        total = total + self.offset if self.offset else total
+        return total.where(~self.absent) if self.absent.any() else total
+
+    def cut(self, region: Mapping[Hashable, slice | Array]) -> Combination:
+        """The combination that makes a region of the result."""
+
+        def part(variable: xr.Variable) -> xr.Variable:
+            return variable.isel(region, missing_dims="ignore")
+
+        positions = {dim: part(at) for dim, at in self.positions.items()}
+        return replace(
+            self, positions=positions, weights=part(self.weights), absent=part(self.absent)
+        )
+
+    def _sizes(self, source: xr.Variable) -> dict[Hashable, int]:
+        """The result's dimensions. New ones stand where the consumed ones stood."""
+        new = {
+            dim: size
+            for dim, size in self.weights.sizes.items()
+            if dim != TERM and (dim not in source.dims or dim in self.positions)
+        }
+        sizes: dict[Hashable, int] = {}
+        for dim, size in source.sizes.items():
+            sizes.update(new if dim in self.positions else {dim: size})
+        return sizes
+
+
+class _Unread(BackendArray):
+    """A combination of a source in a file. A read goes through the source a slab at a time."""
+
+    def __init__(
+        self,
+        source: xr.Variable,
+        dims: tuple[Hashable, ...],
+        combination: Combination,
+        sizes: dict[Hashable, int],
+        dtype: np.dtype,
+        chunks: dict[Hashable, int],
+    ) -> None:
+        """`dims` are the source's before renaming, and `chunks` what its file decodes at once."""
+        self.source, self.combination, self.chunks = source, combination, chunks
+        self.dims, self.shape, self.dtype = tuple(sizes), tuple(sizes.values()), dtype
+        self.scattered = not set(dims) <= set(sizes)
+        """Whether the terms lie anywhere in a grid, as against near each value in time."""
+
+    def costs(self, source: xr.Variable) -> dict[str, object]:
+        """The encoding from which the commands plan their regions and their memory."""
+        terms, consumed = self.combination.weights.sizes[TERM], self.combination.positions
+        own = dict(zip(source.dims, self.source.dims, strict=True))
+        chunks = {
+            dim: self.chunks.get(own[dim], 1) if dim in own else size
+            for dim, size in zip(self.dims, self.shape, strict=True)
+        }
+        held = {dim: self.chunks.get(dim, 1) for dim in self.source.dims}
+        if self.scattered:
+            held |= {dim: self.source.sizes[dim] for dim in consumed}
+        slab = min(_SLAB_BYTES, self.source.nbytes) if consumed else 0
+        chunk_bytes = max(slab, math.prod(held.values()) * self.source.dtype.itemsize)
+        return {
+            **({"preferred_chunks": chunks} if self.chunks else {}),
+            "chunk_bytes": max(chunk_bytes, source.encoding.get("chunk_bytes", 0)),
+            "overread": source.encoding.get("overread", 1) + (1 if terms == 1 else 4),
+        }
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Array:
+        support = indexing.IndexingSupport.OUTER
+        return np.asarray(indexing.explicit_indexing_adapter(key, self.shape, support, self._read))
+
+    def _read(self, key: tuple[int | slice | Array, ...]) -> Array:
+        single = [not isinstance(part, slice) and np.ndim(part) == 0 for part in key]
+        region = {
+            dim: part if isinstance(part, slice) else np.atleast_1d(part)
+            for dim, part in zip(self.dims, key, strict=True)
+        }
+        shape = [
+            np.arange(n)[part].size for n, part in zip(self.shape, region.values(), strict=True)
+        ]
+        result = xr.Variable(self.dims, np.empty(shape, self.dtype))
+        if result.size:
+            source = self.source.isel(region, missing_dims="ignore")
+            self._fill(result, source, self.combination.cut(region))
+        return result.values.squeeze(tuple(np.flatnonzero(single)))
+
+    def _fill(self, result: xr.Variable, source: xr.Variable, combination: Combination) -> None:
+        """Work out all of `result`, from a source and a combination that are cut to it."""
+        passive = [dim for dim in source.dims if dim not in combination.positions]
+        span = math.prod(self._cover(at).size for at in combination.positions.values())
+        units = [min(self.chunks.get(dim, 1), source.sizes[dim]) for dim in passive]
+        counts = [-(-source.sizes[dim] // unit) for dim, unit in zip(passive, units, strict=True)]
+        most = _SLAB_BYTES // (span * math.prod(units) * source.dtype.itemsize)
+        lengths = [n * unit for n, unit in zip(box_shape(counts, most), units, strict=True)]
+        for box in boxes([source.sizes[dim] for dim in passive], lengths):
+            slab = dict(zip(passive, box, strict=True))
+            part = combination.cut(slab)
+            values = part.evaluate(self._reader(source.isel(slab), part.positions), self.dtype)
+            result.values[tuple(slab.get(dim, slice(None)) for dim in self.dims)] = (
+                values.transpose(*self.dims).values
+            )
+
+    def _reader(self, source: xr.Variable, positions: Positions) -> Take:
+        """What takes a term from `source`. All terms share one read, unless that would be large."""
+        at = next(iter(positions.values()), None)
+        if at is None or self.scattered or np.unique(at.values).size <= 2 * at[0].size:
+            return self._loaded(source, positions)
+        return lambda term: self._loaded(source, term)(term)
+
+    def _loaded(self, source: xr.Variable, positions: Positions) -> Take:
+        """Read what `positions` reach, and return what takes any of them from that."""
+        covers = {dim: self._cover(at) for dim, at in positions.items()}
+        reads = {dim: as_slice(cover) or cover for dim, cover in covers.items()}
+        block = xr.Variable(source.dims, source.isel(reads).values)
+
+        def take(term: Positions) -> xr.Variable:
+            within = {dim: xr.Variable(at.dims, np.searchsorted(covers[dim], at.values)) for dim, at in term.items()}
+            return Gather(block, within).take()
+
+        return take
+
+    def _cover(self, at: xr.Variable) -> Array:
+        """The positions to read. Scattered points are read faster as the block that holds them."""
+        if self.scattered:
+            return np.arange(at.values.min(), at.values.max() + 1)
+        return np.unique(at.values)
+
+
+def with_values(field: xr.DataArray, values: xr.Variable, labels: xr.Coordinates) -> xr.DataArray:
+    """`values` under the name of `field`. Unlike DataArray(), this keeps their encoding."""
+    return xr.Dataset({"(values)": values}, labels)["(values)"].rename(field.name)
