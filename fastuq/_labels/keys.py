@@ -80,7 +80,9 @@ def is_site_name(name: Hashable, coord: xr.Variable) -> bool:
 
 def is_level(frame: Frame, name: Hashable) -> bool:
     """Whether a coordinate is a level, as against the height of the ground at each place."""
-    return role_in(frame, name) in VERTICAL_ROLES and not any(
+    if (kind := role_in(frame, name)) == "pressure":
+        return True
+    return kind in VERTICAL_ROLES and not any(
         is_station_dim(frame, dim) or role_in(frame, dim) in GRID_ROLES
         for dim in frame.coords[name].dims
     )
@@ -116,12 +118,15 @@ def _may_be_outranked(key: Key) -> bool:
 
 def _stated_keys(source: Frame, target: Frame, names: list[Hashable]) -> Iterator[Key]:
     """Keys from the identifiers, levels and grid axes among `names`, CF's identifiers first."""
-    scattered = {role_in(source, name) for name in names} >= GEOGRAPHIC_ROLES
     for name in sorted(names, key=lambda name: "cf_role" not in source.coords[name].attrs):
         kind = role_in(source, name)
-        is_axis = not scattered and (kind in GEOGRAPHIC_ROLES or is_level(source, name))
-        partner = partner_of(name, source, target) if kind == "station" or is_axis else None
-        if partner is not None and (kind == "station" or target.coords[partner].ndim <= 1):
+        if kind != "station" and kind not in GEOGRAPHIC_ROLES and not is_level(source, name):
+            continue
+        if (partner := partner_of(name, source, target)) is None:
+            continue
+        sides = ((source, source.coords[name].dims), (target, target.coords[partner].dims))
+        lists_sites = any(is_station_dim(frame, dim) for frame, dims in sides for dim in dims)
+        if kind == "station" or not (lists_sites or target.coords[partner].ndim > 1):
             yield Key.of(source, name, target, partner)
 
 

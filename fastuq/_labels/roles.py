@@ -13,7 +13,10 @@ from fastuq._labels.frame import WINDOW_TITLE, Frame, Labelled, describe_sizes
 
 MEMBER_NAMES = ("number", "realization", "member", "ensemble_member", "ensemble", "ens", "sample")
 MODEL_NAMES = ("model", "source_id")
-VALID_TIME_NAMES = ("valid_time", "validtime", "valid_date", "verifying_time", "verification_time")
+VALID_TIME_NAMES = (
+    *("valid_time", "validtime", "valid_date", "validdate", "valid_dttm"),
+    *("verifying_time", "verification_time"),
+)
 TIME_ROLES = frozenset({"time", "start", "lead"})
 GEOGRAPHIC_ROLES = frozenset({"latitude", "longitude"})
 GRID_ROLES = GEOGRAPHIC_ROLES | {"x", "y"}
@@ -38,10 +41,14 @@ _NAMES = {
     "member": MEMBER_NAMES,
     "latitude": ("lat", "latitude", "lats", "nav_lat"),
     "longitude": ("lon", "longitude", "lons", "long", "nav_lon"),
-    "time": ("time", "date", "datetime", *VALID_TIME_NAMES),
+    "time": (
+        *("time", "date", "datetime", "date_time", "timestamp", "obs_time", "observation_time"),
+        *VALID_TIME_NAMES,
+    ),
     "start": (
         *("forecast_reference_time", "reference_time", "reftime", "init_time", "init"),
         *("initial_time", "initialization_time", "start_time", "start", "indexing_time"),
+        *("init_date", "issue_time", "issue_date", "fcdate", "fcst_dttm", "base_time"),
     ),
     "lead": ("step", "prediction_timedelta", "lead_time", "forecast_period", "lead", "leadtime"),
     "pressure": ("level", "plev", "pressure", "pressure_level", "isobaricinhpa"),
@@ -53,7 +60,7 @@ _NAMES = {
 }
 _BY_NAME = {name: role for role, names in _NAMES.items() for name in names}
 _STATION = re.compile(
-    r"(station|site|stn|stid|location|gauge|wmo|icao|wigos)s?(_?(id|name|code|number))?|s?id"
+    r"(station|site|stn|stid|location|gauge|wmo|icao|wigos)s?(_?(id|name|code|number|no))?|s?id"
 )
 # Names for a lead that say its unit. They are leads only if they hold numbers or durations.
 _LEAD_WITH_UNIT = re.compile(

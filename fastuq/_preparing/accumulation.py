@@ -121,7 +121,7 @@ def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArr
             held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
             warn(
                 f"no {method} over {duration_text(seconds)} can be made from {_title(field)} "
- f"({held}); it is all NaN"
+                f"({held}); it is all NaN"
             )
         values = combination.apply(values)
         values.attrs = dict(field.attrs)

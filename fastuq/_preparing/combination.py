@@ -203,7 +203,10 @@ class _Unread(BackendArray):
         block = xr.Variable(source.dims, source.isel(reads).values)
 
         def take(term: Positions) -> xr.Variable:
-            within = {dim: xr.Variable(at.dims, np.searchsorted(covers[dim], at.values)) for dim, at in term.items()}
+            within = {
+                dim: xr.Variable(at.dims, np.searchsorted(covers[dim], at.values))
+                for dim, at in term.items()
+            }
             return Gather(block, within).take()
 
         return take

@@ -178,9 +178,7 @@ def _followed(
         track, forecast, own=places.sizes, names=("the sites", "the forecast"), policy=PREDICTOR
     )
     if extra := [dim for dim in aligned.dims if dim not in {**forecast.sizes, **places.sizes}]:
-        raise ValueError(
-            f"the sites move along {extra[0]!r}, but the forecast has no valid time"
-        )
+        raise ValueError(f"the sites move along {extra[0]!r}, but the forecast has no valid time")
     return aligned.variable
 
 
