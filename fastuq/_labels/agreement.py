@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._labels.advice import advice
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.keys import is_level, is_running_index, is_site_name, partner_of
 from fastuq._labels.matching import ABSENT, locate, same_labels, same_places
@@ -23,7 +22,7 @@ from fastuq._labels.sphere import (
     position_names,
     unit_vectors,
 )
-from fastuq._labels.wording import examples, if_stale
+from fastuq._labels.wording import at_sites_advice, examples, if_stale
 
 # Two programs' latitudes for one grid differ by this much through their rounding and datum.
 _SAME_GRID_KM = 1.0
@@ -127,7 +126,8 @@ def _check_axis(pairs: Pairs, name: Hashable) -> None:
     partner = partner_of(name, pairs.source, pairs.target)
     if partner is None or (name in pairs.source.sizes and _was_outranked(pairs, name, partner)):
         return
-    if any(is_station_dim(pairs.source, dim) for dim in pairs.source.coords[name].dims):
+    of_sites = any(is_station_dim(pairs.source, dim) for dim in pairs.source.coords[name].dims)
+    if of_sites and not is_level(pairs.source, name):
         return  # A site's x and y are those of its nearest grid point, as often as not.
     one, other = _differences(pairs, name, partner)
     if one.size:
@@ -168,6 +168,10 @@ def _check_positions(pairs: Pairs) -> bool:
         unlabelled = one.ndim and set(one.dims) == set(other.dims) <= pairs.by_position
         if unlabelled and not same_places(one.transpose(*other.dims), other, periodic=axis == 1):
             raise ValueError(_different_grids(pairs, names[axis], other))
+    if len(shared) == 2 and _is_grid(target, theirs) and sum(c.size for c in ours) == 2:
+        raise ValueError(
+            f"{pairs.name} is for one site, and {pairs.target_name} for a grid; {at_sites_advice()}"
+        )
     columns = pairs.labels(ours, theirs)
     halves = columns[: len(shared)], columns[len(shared) :]
     if all(map(np.array_equal, *halves)):
@@ -222,10 +226,9 @@ def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array) -> None:
             "to different sites; correct the labels or the positions of one side"
         )
     if far := int((km > FAR_KM).sum()):
-        cure = advice("at_sites(forecast, obs) takes", "--at-sites takes")
         pairs.notes.append(
             f"{pairs.both} put {far} of the {km.size} paired position(s) far apart, by up to "
-            f"{np.nanmax(km):,.0f} km; {cure} a grid at the sites, whatever its range of longitudes"
+            f"{np.nanmax(km):,.0f} km; {at_sites_advice()}"
         )
 
 

@@ -14,6 +14,7 @@ from fastuq._labels.matcher import LOOKUP, OBSERVED, PARAMETER, Planner, Policy
 from fastuq._labels.roles import is_station_dim, member_dims, role
 from fastuq._labels.units import check_units
 from fastuq._labels.windows import window_name
+from fastuq._labels.wording import at_sites_advice
 
 
 def align_obs(obs: xr.DataArray, forecast: Labelled) -> xr.DataArray:
@@ -100,9 +101,7 @@ def _describe_added(planner: Planner) -> str:
             "choose one member with --select",
         )
     elif _is_spatial(planner):
-        cure = "to compare a grid with stations, take the grid at the stations first: " + advice(
-            'at_sites(grid, stations, method="nearest")', "--at-sites"
-        )
+        cure = at_sites_advice()
     else:
         cure = advice(
             "select along it or rename it, or broadcast first if every pairing is meant",

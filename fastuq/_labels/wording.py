@@ -40,3 +40,9 @@ def if_stale(name: Hashable) -> str:
         f"use .drop_vars({name!r}) if that label is wrong or does not matter",
         f"correct {name!r} in the file if it is wrong",
     )
+
+
+def at_sites_advice() -> str:
+    """The cure for a grid that meets stations."""
+    step = advice('at_sites(grid, stations, method="nearest")', "--at-sites")
+    return f"to compare a grid with stations, take the grid at the stations with {step}"

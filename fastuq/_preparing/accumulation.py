@@ -175,7 +175,7 @@ def _assumed_lengths(field: xr.DataArray, leads: Array, since: str | None) -> Ar
     if since == "previous":
         raise ValueError(f"{_title(field)} has one lead, so the one before is unknown")
     lost = advice(
-        " (a DataArray loses its time bounds, and cfgrib its step ranges; open_forecast keeps them)",
+        " (open_forecast keeps the time bounds and GRIB step ranges that a DataArray lacks)",
         "",
     )
     raise ValueError(
