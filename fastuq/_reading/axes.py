@@ -1,130 +1,157 @@
-"""Work out along which coordinates the pieces of a variable are split."""
+"""Work out along which coordinates the pieces of a variable are split, and where each one goes."""
 
-import re
-from collections.abc import Hashable, Iterable, Sequence
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fastuq._labels.frame import describe_sizes
+from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role
+from fastuq._labels.times import holds_dates
 from fastuq._reading.members import member_name
-from fastuq._reading.roles import TIME_ROLES, role, role_in
-from fastuq._reading.source import Piece
+from fastuq._reading.pieces import Coords, Piece, same_values
 
-_MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cpemr])?[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
-
-
-def labels_of(piece: Piece, name: Hashable) -> np.ndarray:
-    """A piece's labels along a dimension, or its scalar label, as a vector."""
-    return piece.array.coords.variables[name].values.reshape(-1)
+Places = Mapping[Hashable, np.ndarray]
+"""For each axis of a join, the positions along it of one piece's labels."""
 
 
-def _signatures(pieces: Sequence[Piece], name: Hashable) -> list[tuple[Any, ...]]:
-    # NaN must equal itself here.
-    return [tuple(x if x == x else None for x in labels_of(p, name).tolist()) for p in pieces]
+@dataclass
+class Placement:
+    """The axes along which some pieces are joined."""
+
+    pieces: Sequence[Piece]
+    labels: Coords = field(default_factory=dict)
+    """For each axis, the labels of all the pieces together."""
+    places: dict[Hashable, list[np.ndarray]] = field(default_factory=dict)
+    """For each axis, a vector for each piece: the positions of its labels among `labels`."""
+
+    def add(self, name: Hashable) -> None:
+        """Make an axis of a dimension or a scalar coordinate."""
+        self.labels[name], self.places[name] = join_labels(name, self.pieces)
+
+    def of_piece(self, number: int) -> Places:
+        return {name: places[number] for name, places in self.places.items()}
+
+    def first_clash(
+        self, kinds: Iterable[tuple[int, int]], axes: Sequence[Hashable] | None = None
+    ) -> tuple[int, int] | None:
+        """The first two pieces of different kinds that claim one cell of `axes`, or of all axes.
+
+        `kinds` has a pair for each piece to consider: its number, and a number for its kind.
+        """
+        axes = list(self.labels) if axes is None else axes
+        owner = np.full([self.labels[axis].size for axis in axes], -1, np.int32)
+        kind_of = np.full(len(self.pieces) + 1, -1)
+        for number, kind in kinds:
+            cells = np.ix_(*(self.places[axis][number] for axis in axes))
+            before = np.ravel(owner[cells])
+            if (others := before[(before >= 0) & (kind_of[before] != kind)]).size:
+                return int(others[0]), number
+            owner[cells], kind_of[number] = number, kind
+        return None
+
+    def first_overlap(self, numbers: Iterable[int] | None = None) -> tuple[int, int] | None:
+        """The first two pieces that claim one cell, among those with these `numbers` or all."""
+        return self.first_clash((n, n) for n in numbers or range(len(self.pieces)))
+
+    def determines(self, axes: Sequence[Hashable], name: Hashable) -> bool:
+        """Whether the pieces that share a cell of `axes` all agree on the scalar `name`."""
+        labels = np.concatenate([piece.labels(name) for piece in self.pieces], dtype=object)
+        return self.first_clash(enumerate(pd.factorize(labels)[0]), axes) is None
 
 
-def _is_function(values: Iterable[Any], arguments: Iterable[Any]) -> bool:
-    seen: dict[Any, Any] = {}
-    return all(seen.setdefault(a, v) == v for a, v in zip(arguments, values, strict=True))
+def place(pieces: Sequence[Piece], *, lagged: bool = False) -> Placement:
+    """Make axes of the dimensions whose labels differ, and of the scalars that differ freely.
 
-
-def split_axes(pieces: Sequence[Piece]) -> list[Hashable]:
-    """The dimensions whose labels differ, and the scalar coordinates that must become dimensions.
-
-    A scalar that follows from the others, as valid time does from start and lead, is not an axis.
+    A scalar that follows from the other axes, as valid time does from start and lead, is no axis.
+    Nor are the start and the lead of a `lagged` ensemble, which follow from its members.
     """
-    dims = list(dict.fromkeys(dim for piece in pieces for dim in piece.array.dims))
-    axes = [dim for dim in dims if _dimension_differs(pieces, dim)]
-    first = pieces[0].array
-    scalars = {
-        name: _signatures(pieces, name)
-        for name in first.coords
-        if all(name in p.array.coords and not p.array.coords.variables[name].ndim for p in pieces)
-    }
-    differing = [name for name, values in scalars.items() if len(set(values)) > 1]
-    member = member_name(first)
-    axes += [name for name in differing if name == member or role_in(first, name) == "model"]
-    differing = [name for name in differing if name not in axes]
-    if _is_lagged(pieces, member, axes, differing):
-        differing = [name for name in differing if role_in(first, name) not in ("start", "lead")]
-    order = {name: i for i, name in enumerate(TIME_ROLES)}
-    for name in sorted(
-        differing, key=lambda name: order.get(str(role_in(first, name)), len(order))
-    ):
-        # Members that are valid at different times are not one ensemble.
-        is_time = role_in(first, name) in TIME_ROLES
-        known = [a for a in axes if not is_time or (a != member and role_in(first, a) != "model")]
-        columns = [_signatures(pieces, axis) for axis in known]
-        arguments = zip(*columns, strict=True) if columns else [()] * len(pieces)
-        if not _is_function(scalars[name], arguments):
-            axes.append(name)
-    return axes
+    first = pieces[0]
+    placement = Placement(pieces)
+    for dim in dict.fromkeys(dim for piece in pieces for dim in piece.dims):
+        if _dimension_differs(pieces, dim):
+            placement.add(dim)
+    member = member_name(first.frame)
+    ranks = [member, *MODEL_NAMES, first.times.start, first.times.lead, first.times.valid]
+    scalars = [name for name in first.coords if _scalar_differs(pieces, name)]
+    scalars.sort(
+        key=lambda n: (ranks.index(n) if n in ranks else len(ranks), first.role(n) != "station")
+    )
+    for name in scalars:
+        if lagged and name in (first.times.start, first.times.lead):
+            continue
+        if not placement.determines(_may_follow(name, first, placement.labels), name):
+            placement.add(name)
+    return placement
 
 
-def _is_lagged(
-    pieces: Sequence[Piece], member: Hashable, axes: list[Hashable], differing: list[Hashable]
-) -> bool:
-    """Whether each start brings members of its own, for valid times that all the starts share."""
-    first = pieces[0].array
-    starts = [name for name in differing if role_in(first, name) == "start"]
-    valid = [name for name in first.coords if role_in(first, name) == "time"]
-    if member not in axes or not starts or not valid:
+def _may_follow(name: Hashable, piece: Piece, axes: Coords) -> list[Hashable]:
+    """The axes along which a scalar may vary as a mere coordinate.
+
+    A time follows only from other times: files for several leads are not told apart by their
+    stations, and members that are valid at different times are not one ensemble.
+    """
+    if name == member_name(piece.frame) or name in MODEL_NAMES:
+        return []
+    if name in (piece.times.start, piece.times.lead):
+        return [axis for axis in axes if axis == piece.times.valid or axis in _clocks(piece)]
+    if piece.role(name) in TIME_ROLES:
+        return [a for a in axes if piece.role(a) in TIME_ROLES or holds_dates(axes[a])]
+    return list(axes)
+
+
+def _clocks(piece: Piece) -> list[Hashable]:
+    """The dimensions of dates, along which a file's one start or one lead may change."""
+    return [dim for dim in piece.dims if dim in piece.coords and holds_dates(piece.coords[dim])]
+
+
+def _scalar_differs(pieces: Sequence[Piece], name: Hashable) -> bool:
+    if pieces[0].role(name) == "window":
         return False
-    if any(valid[0] not in p.array.coords for p in pieces) or first[valid[0]].dims not in (
-        (),
-        (valid[0],),
-    ):
+    if not all(name in piece.coords and not piece.coords[name].ndim for piece in pieces):
         return False
-    members = _signatures(pieces, member)
-    times: dict[Any, set[Any]] = {}
-    for group, labels in zip(members, _signatures(pieces, valid[0]), strict=True):
-        times.setdefault(group, set()).update(labels)
-    shared = set.intersection(*times.values())
-    return bool(shared) and _is_function(_signatures(pieces, starts[0]), members)
+    return not all(same_values(piece.coords[name], pieces[0].coords[name]) for piece in pieces)
 
 
 def _dimension_differs(pieces: Sequence[Piece], dim: Hashable) -> bool:
-    having = next(piece for piece in pieces if dim in piece.array.dims)
-    if all(dim in piece.array.coords for piece in pieces):
+    having = next(piece for piece in pieces if dim in piece.dims)
+    if all(dim in piece.coords for piece in pieces):
         for piece in pieces:
-            if piece.array[dim].dims not in ((), (dim,)):
-                raise ValueError(_unlike(having, piece))
-        same = all(dim in piece.array.dims for piece in pieces) and all(
-            piece.array.indexes[dim].equals(having.array.indexes[dim]) for piece in pieces
-        )
-        return not same
+            if piece.coords[dim].dims not in ((), (dim,)):
+                raise _unlike(having, piece)
+        return not all(same_values(piece.coords[dim], having.coords[dim]) for piece in pieces)
     for piece in pieces:
-        if piece.array.sizes.get(dim) != having.array.sizes[dim]:
-            raise ValueError(_unlike(having, piece))
+        if piece.frame.sizes.get(dim) != having.frame.sizes[dim]:
+            raise _unlike(having, piece)
     return False
 
 
-def _unlike(one: Piece, other: Piece) -> str:
-    shapes = [", ".join(f"{d}: {n}" for d, n in p.array.sizes.items()) for p in (one, other)]
-    return (
-        f"{one.path} and {other.path} cannot be joined: {one.array.name!r} is ({shapes[0]}) in one "
-        f"and ({shapes[1]}) in the other; open them separately"
+def _unlike(one: Piece, other: Piece) -> ValueError:
+    return ValueError(
+        f"{one.path} and {other.path} cannot be joined: {one.name!r} is "
+        f"{describe_sizes(one.frame.sizes)} in one and {describe_sizes(other.frame.sizes)} in the "
+        "other; open them separately"
     )
 
 
-def join_labels(
-    name: Hashable, coords: Sequence[xr.Variable], paths: Sequence[str]
-) -> tuple[xr.Variable, list[np.ndarray]]:
-    """The union of several sets of labels, and the place of each set in it.
+def join_labels(name: Hashable, pieces: Sequence[Piece]) -> tuple[xr.Variable, list[np.ndarray]]:
+    """The union of the pieces' labels, and the positions of each piece's in it.
 
-    Names keep their first order. Numbers and times are sorted, downwards if the first set is.
+    Names keep their first order. Numbers and times are sorted, downwards if the longest set is.
     """
-    parts = [coord.values.reshape(-1) for coord in coords]
+    first = pieces[0].coords[name]
+    parts = [piece.labels(name) for piece in pieces]
     try:
         if len({"f" if part.dtype.kind in "iu" else part.dtype.kind for part in parts}) > 1:
-            if role(name, coords[0]) != "member":
+            if role(name, first) != "member":
                 raise TypeError("labels of several types")
             parts = [part.astype(str) for part in parts]
         codes, labels = pd.factorize(np.concatenate(parts), use_na_sentinel=False)
-        if labels.dtype.kind != "U" and not isinstance(labels[0], str):
+        if labels.size and labels.dtype.kind != "U" and not isinstance(labels[0], str):
             order = np.argsort(labels)
             longest = max(parts, key=len)
             if longest.size > 1 and (longest[1:] < longest[:-1]).all():
@@ -132,46 +159,13 @@ def join_labels(
             codes, labels = np.argsort(order)[codes], labels[order]
     except TypeError as error:
         raise ValueError(
-            f"{paths[0]} and the other files label {name!r} with different types or calendars; "
-            "open them separately"
+            f"{pieces[0].path} and the other files label {name!r} with different types or "
+            "calendars; open them separately"
         ) from error
     places = np.split(codes, np.cumsum([part.size for part in parts])[:-1])
-    for place, path in zip(places, paths, strict=True):
-        if np.unique(place).size < place.size:
-            raise ValueError(f"{path}: labels of {name!r} repeat, so it cannot be joined to others")
-    return xr.Variable([name], labels, coords[0].attrs, coords[0].encoding), places
-
-
-def first_overlap(places: Sequence[Sequence[np.ndarray]]) -> tuple[int, int] | None:
-    """The first two pieces that claim one cell, given each piece's places along each axis."""
-    shape = [max(int(p.max(initial=0)) for p in axis) + 1 for axis in zip(*places, strict=True)]
-    owner = np.full(shape, -1, np.int32)
-    for number, place in enumerate(places):
-        cells = np.ix_(*place)
-        if (other := int(np.max(owner[cells], initial=-1))) >= 0:
-            return other, number
-        owner[cells] = number
-    return None
-
-
-def name_variants(paths: Sequence[str]) -> list[list[str]]:
-    """Ways of labelling files by the parts of their names that differ, the shortest first."""
-    names = [str(Path(path).with_suffix("")) for path in paths]
-    variants = []
-    for separators in (r"[/\\]", r"[/\\.]", r"[/\\._]", r"[/\\._-]"):
-        words = [re.split(separators, name) for name in names]
-        if len(set(map(len, words))) == 1:
-            variants += [list(column) for column in zip(*words, strict=True)]
-    variants += [[Path(name).name for name in names], [str(Path(name).parent) for name in names]]
-    variants += [names, list(paths)]
-    # Ties go to the earlier separators, which keep names such as "ACCESS1-3" whole.
-    return sorted((v for v in variants if len(set(v)) > 1), key=lambda v: (len(set(v)), _length(v)))
-
-
-def _length(labels: list[str]) -> int:
-    return sum(label.count(mark) for label in labels for mark in "/\\._")
-
-
-def look_like_members(labels: Iterable[str]) -> bool:
-    """Whether labels from file names read as members: mem01, p03, r1i1p1f1."""
-    return all(re.fullmatch(_MEMBER_TAG, label.lower()) for label in labels)
+    for positions, piece in zip(places, pieces, strict=True):
+        if positions.size > 1 and np.unique(positions).size < positions.size:
+            raise ValueError(
+                f"{piece.path}: labels of {name!r} repeat, so it cannot be joined to others"
+            )
+    return xr.Variable([name], labels, first.attrs, first.encoding), places

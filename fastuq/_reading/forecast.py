@@ -3,19 +3,27 @@
 import uuid
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 import xarray as xr
 
-from fastuq._reading.join import is_contiguous, join, with_label
+from fastuq._labels.advice import advice
+from fastuq._labels.frame import Frame
+from fastuq._reading.chunking import auto_chunks
+from fastuq._reading.formats import ReadOptions
+from fastuq._reading.formats.grib_names import names_apart
+from fastuq._reading.join import join
 from fastuq._reading.lazy_array import close_files
 from fastuq._reading.members import mark_members, member_name
 from fastuq._reading.merge import merge
 from fastuq._reading.paths import Paths, resolve_paths
-from fastuq._reading.source import Piece, open_source, split
+from fastuq._reading.pieces import Coords, Piece
+from fastuq._reading.repeats import with_label
+from fastuq._reading.source import Source, open_sources
+from fastuq._reading.tables.options import TableOptions, checked_table_options
 
-_CHUNK_BYTES = 64 << 20
+ChunkSize = int | str | tuple[int, ...] | None
+Chunks = Literal["auto"] | int | Mapping[str, ChunkSize] | None
 
 
 def open_forecast(
@@ -23,14 +31,15 @@ def open_forecast(
     *,
     var: str | Sequence[str] | None = None,
     member_dim: str | None = None,
-    chunks: Any = "auto",
+    table: TableOptions | None = None,
+    chunks: Chunks = "auto",
 ) -> xr.Dataset:
-    """Open forecasts or observations as one lazy dataset. Nothing is written anywhere.
+    """Open forecasts or observations as one lazy dataset. Nothing is written beside them.
 
     Parameters
     ----------
     paths
-        A NetCDF or GRIB file, a Zarr store (local, or an fsspec URL), a glob, or a list of
+        A NetCDF, GRIB or CSV file, a Zarr store (local, or an fsspec URL), a glob, or a list of
         these. Files are joined by their labels, whether they are split by time, member or level.
         Files that repeat the same labels are stacked along a new dimension: `member` if they are
         single runs named like members, else `model`. A dict `{name: paths}` states the models.
@@ -38,10 +47,15 @@ def open_forecast(
         The variable or variables to open. By default, all.
     member_dim
         The dimension that holds the members, where it cannot be told. If the files are single
-        runs, it names the dimension along which they are stacked.
+        runs, it names the dimension along which they are stacked. In a table, it is the column
+        that says which member a row is for.
+    table
+        How to read CSV files, where their columns do not speak for themselves:
+        `{"time": "Datum", "members": "GFS:UKMO", "units": "K"}`. See `TableOptions`.
     chunks
-        `"auto"` gives dask arrays whose chunks hold all the members. `None` gives arrays that
-        read just what is sliced from them, without dask. Anything else goes to `Dataset.chunk`.
+        `"auto"` gives dask arrays whose chunks hold all the members, and whole stored chunks.
+        `None` gives arrays that read just what is sliced from them, without dask. A number or a
+        dict by dimension goes to `DataArray.chunk`.
 
     Returns
     -------
@@ -58,79 +72,94 @@ def open_forecast(
         The files are ambiguous or do not fit together. The message says what settles it.
     """
     wanted = None if var is None else [var] if isinstance(var, str) else list(var)
-    groups: Mapping[Any, Any] = paths if isinstance(paths, Mapping) else {None: paths}
+    if wanted == []:
+        raise ValueError("var is empty: name a variable, or pass None for all")
+    groups = dict(paths) if isinstance(paths, Mapping) else {None: paths}
+    files = [(model, path) for model, group in groups.items() for path in resolve_paths(group)]
+    if not files:
+        raise ValueError("paths is empty: give at least one file")
+    options = ReadOptions(wanted, member_dim, checked_table_options(table or {}))
     try:
-        opened = [
-            (model, path, part)
-            for model, group in groups.items()
-            for path in resolve_paths(group)
-            for part in open_source(path, wanted)
-        ]
+        opened = open_sources([path for _, path in files], options)
     finally:
         close_files()
-    names = _variables([(path, part) for _, path, part in opened], wanted)
-    joined = {}
-    for name in names:
-        models: dict[Any, list[Piece]] = {model: [] for model in groups}
-        for model, path, part in opened:
-            if name in part.data_vars:
-                models[model].append(_marked(split(part, name, path), member_dim))
-        joined[name] = _marked(_join_models(name, models, member_dim), member_dim)
-    data = merge(joined)
-    if member_dim is not None and member_dim not in data.dims:
+    sources = [(m, source) for (m, _), each in zip(files, opened, strict=True) for source in each]
+    joined = {
+        name: mark_members(_join_models(name, models, list(groups), member_dim), member_dim)
+        for name, models in _pieces(sources, wanted, member_dim).items()
+    }
+    fields, coords = merge(joined)
+    dims = list(dict.fromkeys(dim for field in fields.values() for dim in field.dims))
+    if member_dim is not None and member_dim not in dims:
         raise ValueError(
-            f"{opened[0][1]} has no dimension {member_dim!r}; "
-            f"--member-dim must be one of {', '.join(map(str, data.dims))}"
+            f"{files[0][1]} has no dimension {member_dim!r}; "
+            f"{advice('member_dim', '--member-dim')} must be one of {', '.join(map(str, dims))}"
         )
-    data.attrs = _common_attributes([part.attrs for _, _, part in opened])
-    data.encoding["sources"] = list(dict.fromkeys(path for _, path, _ in opened))
+    if chunks is not None:
+        fields = _chunked(fields, coords, dims, chunks)
+    data = xr.Dataset(fields, coords, _common_attributes([source.attrs for _, source in sources]))
+    data.encoding["sources"] = list(dict.fromkeys(path for _, path in files))
     data.set_close(close_files)
-    return data if chunks is None else _chunked(data, chunks)
+    return data
 
 
-def _marked(piece: Piece, member_dim: str | None) -> Piece:
-    return replace(piece, array=mark_members(piece.array, member_dim, piece.path))
+def _pieces(
+    sources: Sequence[tuple[Hashable, Source]], wanted: list[str] | None, member_dim: str | None
+) -> dict[str, dict[Hashable, list[Piece]]]:
+    """The pieces of each variable to open, by model: None, unless the caller named models."""
+    fields = [(model, source, key) for model, source in sources for key in source.fields]
+    names = names_apart([(key, {**s.attrs, **s.fields[key].attrs}) for _, s, key in fields])
+    held: dict[str, list[str]] = {source.path: [] for _, source in sources}
+    for (_, source, _), name in zip(fields, names, strict=True):
+        held[source.path].append(name)
+    _check_variables(held, wanted)
+    found: dict[str, dict[Hashable, list[Piece]]] = {name: {} for name in wanted or names}
+    for (model, source, key), name in zip(fields, names, strict=True):
+        if name in found:
+            piece = mark_members(source.piece(key, name), member_dim)
+            found[name].setdefault(model, []).append(piece)
+    return found
 
 
-def _join_models(name: str, models: dict[Any, list[Piece]], member_dim: str | None) -> Piece:
-    if None in models:
-        return join(models[None], member_dim)
-    for model, pieces in models.items():
-        if not pieces:
-            raise ValueError(f"the model {model!r} has no variable {name!r}; choose one with --var")
-    whole = [with_label(join(p, member_dim), "model", str(model)) for model, p in models.items()]
-    return join(whole, member_dim)
-
-
-def _variables(opened: list[tuple[str, xr.Dataset]], wanted: list[str] | None) -> list[str]:
-    """The variables to open. Each must be somewhere, and a file that holds none gets a warning."""
-    held: dict[str, list[str]] = {}
-    for path, part in opened:
-        held.setdefault(path, []).extend(map(str, part.data_vars))
-    if not held:
-        raise ValueError("paths is empty: give at least one file")
-    present = list(dict.fromkeys(name for names in held.values() for name in names))
-    first = next(iter(held))
+def _check_variables(held: Mapping[str, list[str]], wanted: list[str] | None) -> None:
+    """Each wanted variable must be in some file, and a file that holds none gets a warning."""
     for path, names in held.items():
         if not names:
             raise ValueError(f"{path} holds no fields, only coordinates")
+    present = dict.fromkeys(name for names in held.values() for name in names)
     for name in wanted or ():
         if name not in present:
             raise ValueError(
-                f"{first} has no variable {name!r}; --var must be one of {', '.join(present)}"
+                f"{next(iter(held))} has no variable {name!r}; "
+                f"{advice('var', '--var')} must be one of {', '.join(present)}"
             )
-    if wanted == []:
-        raise ValueError("var is empty: name a variable, or pass None for all")
-    if wanted and (idle := [path for path, names in held.items() if not set(wanted) & set(names)]):
+    if wanted and (idle := [path for path, names in held.items() if set(wanted).isdisjoint(names)]):
         warnings.warn(
             f"{len(idle)} of {len(held)} files lack {' and '.join(map(repr, wanted))} and are left "
             f"out, such as {idle[0]}, which holds {', '.join(dict.fromkeys(held[idle[0]]))}",
-            stacklevel=3,
+            stacklevel=4,
         )
-    return wanted or present
 
 
-def _common_attributes(attrs: list[dict[Any, Any]]) -> dict[Any, Any]:
+def _join_models(
+    name: str,
+    pieces: Mapping[Hashable, list[Piece]],
+    models: Sequence[Hashable],
+    member_dim: str | None,
+) -> Piece:
+    if None in pieces:
+        return join(pieces[None], member_dim)
+    for model in models:
+        if model not in pieces:
+            raise ValueError(
+                f"the model {model!r} has no variable {name!r}; "
+                f"choose one with {advice('var=', '--var')}"
+            )
+    whole = [with_label(join(pieces[m], member_dim), "model", str(m)) for m in models]
+    return join(whole, member_dim)
+
+
+def _common_attributes(attrs: list[Mapping[Hashable, object]]) -> dict[Hashable, object]:
     return {
         key: value
         for key, value in attrs[0].items()
@@ -138,39 +167,26 @@ def _common_attributes(attrs: list[dict[Any, Any]]) -> dict[Any, Any]:
     }
 
 
-def _chunked(data: xr.Dataset, chunks: Any) -> xr.Dataset:
-    from dask.array.core import normalize_chunks
-
+def _chunked(
+    fields: Mapping[str, xr.Variable], coords: Coords, dims: list[Hashable], chunks: Chunks
+) -> dict[str, xr.Variable]:
+    """The fields as dask arrays."""
+    if isinstance(chunks, Mapping) and (unknown := [dim for dim in chunks if dim not in dims]):
+        raise ValueError(f"chunks names {unknown}, but the dimensions are {dims}")
     token = uuid.uuid4().hex  # Hashing the readers instead would be slow.
-    for name, array in data.data_vars.items():
-        sizes = chunks
-        if isinstance(chunks, str) and chunks == "auto":
-            stored = disk_chunks(array)
-            if is_contiguous(array):  # Cut the slowest axes first.
-                stored = dict.fromkeys(array.dims[:-2], 1) | dict(list(stored.items())[-2:])
-            whole = (member_name(array), "model")
-            found = normalize_chunks(
-                tuple(-1 if dim in whole else "auto" for dim in array.dims),
-                array.shape,
-                limit=_CHUNK_BYTES,
-                dtype=array.dtype,
-                previous_chunks=tuple(max(size, 1) for size in stored.values()),
-            )
-            sizes = dict(zip(array.dims, found, strict=True))
-        elif isinstance(chunks, Mapping):
-            if unknown := [dim for dim in chunks if dim not in data.dims]:
-                raise ValueError(
-                    f"chunks names {unknown}, but the dimensions are {list(data.dims)}"
-                )
-            sizes = {dim: size for dim, size in chunks.items() if dim in array.dims}
-        data[name] = xr.Dataset({name: array.variable}).chunk(sizes, token=token)[name].variable
-    return data
-
-
-def disk_chunks(array: xr.DataArray) -> dict[Hashable, int]:
-    """The block that is decoded as a whole, by dimension; the whole array if it is contiguous."""
-    stored = array.encoding.get("preferred_chunks", {})
-    return {dim: min(stored.get(dim, size), size) for dim, size in array.sizes.items()}
+    axes = {dim: coords[dim] for dim in dims if dim in coords}
+    result = {}
+    for name, field in fields.items():
+        sizes: Mapping[Hashable, ChunkSize]
+        if isinstance(chunks, Mapping):
+            sizes = {dim: size for dim, size in chunks.items() if dim in field.dims}
+        elif chunks == "auto":
+            own = Frame({}, {dim: axes[dim] for dim in field.dims if dim in axes})
+            sizes = auto_chunks(field, (member_name(own), "model"))
+        else:
+            sizes = dict.fromkeys(field.dims, chunks)
+        result[name] = field.chunk(sizes, name=f"open_forecast-{name}-{token}")
+    return result
 
 
 def pick_variable(data: xr.Dataset, flag: str = "--var") -> str:

@@ -1,102 +1,140 @@
-"""Bring the pieces of one variable to common names and grid labels, or say why not."""
+"""Bring the pieces of one variable to common names and labels, or say why they do not fit."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 import xarray as xr
 
-from fastuq._labels.gather import renamed
+from fastuq._labels.agreement import _conflict as mapping_conflict
+from fastuq._labels.keys import is_running_index
 from fastuq._labels.matching import locate
-from fastuq._labels.times import holds_dates
+from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, names_with_role
 from fastuq._labels.units import same_units, units_of
 from fastuq._reading.members import member_name
-from fastuq._reading.roles import GRID_ROLES, names_with_role, role_in
-from fastuq._reading.source import Piece
+from fastuq._reading.pieces import Piece, same_values
+from fastuq._reading.source import station_identifiers
+
+_RENAMED_ROLES = ("start", "lead", "time", "station", *sorted(GRID_ROLES | VERTICAL_ROLES))
 
 
 def harmonise(pieces: list[Piece]) -> list[Piece]:
     """Give every piece the names and grid labels of the one with most dimensions."""
-    lead = max(pieces, key=lambda piece: piece.array.ndim)
-    result = []
+    model = max(pieces, key=lambda piece: len(piece.dims))
+    pieces = [_snap_grid(_rename(piece, model), model) for piece in pieces]
     for piece in pieces:
-        if piece is not lead:
-            _check_units(piece, lead)
-            piece = replace(piece, array=_snap_grid(_rename(piece.array, lead.array), lead.array))
-        result.append(piece)
-    return _label_control(result)
+        _check_units(piece, model)
+        _check_times(piece, model)
+        _check_levels(piece, model)
+        _check_projection(piece, model)
+    return _label_control(_by_identifier(pieces))
 
 
-def _check_units(piece: Piece, lead: Piece) -> None:
-    ours, theirs = units_of(piece.array), units_of(lead.array)
-    if ours and theirs and not same_units(ours, theirs):
+def _rename(piece: Piece, like: Piece) -> Piece:
+    taken = {None, *piece.dims, *piece.coords}
+    if taken.issuperset([*like.dims, *like.coords]):
+        return piece
+    pairs = [(member_name(piece.frame), member_name(like.frame))]
+    for kind in _RENAMED_ROLES:
+        ours, theirs = names_with_role(piece.frame, kind), names_with_role(like.frame, kind)
+        if len(ours) == len(theirs) == 1:
+            pairs.append((ours[0], theirs[0]))
+    return piece.renamed({old: new for old, new in pairs if old is not None and new not in taken})
+
+
+def _snap_grid(piece: Piece, like: Piece) -> Piece:
+    """Take `like`'s labels where they differ only by precision, unit or a turn of longitude."""
+    for dim in piece.dims:
+        if dim not in piece.coords or dim not in like.coords or dim not in like.dims:
+            continue
+        ours, theirs = piece.coords[dim], like.coords[dim]
+        if ours.dtype.kind != "f" or theirs.dtype.kind != "f" or same_values(ours, theirs):
+            continue
+        found = locate(ours, theirs, periodic=like.role(dim) == "longitude")
+        if (found >= 0).all():
+            piece = piece.with_coords({dim: theirs[found]})
+    return piece
+
+
+def _check_units(piece: Piece, like: Piece) -> None:
+    """Of the values, and of the levels and leads, which are joined as plain numbers."""
+    pairs = {piece.name: (piece.variable, like.variable)} | {
+        str(name): (coord, like.coords[name])
+        for name, coord in piece.coords.items()
+        if name in like.coords and piece.role(name) in (*VERTICAL_ROLES, "lead")
+    }
+    for name, (one, other) in pairs.items():
+        ours, theirs = units_of(one), units_of(other)
+        if ours and theirs and not same_units(ours, theirs):
+            raise ValueError(
+                f"{piece.path} has {name!r} in {ours}, but {like.path} has it in {theirs}; "
+                "convert one of them"
+            )
+
+
+def _check_times(piece: Piece, like: Piece) -> None:
+    """A label that only some files have is dropped, which must not change any valid time."""
+    ours, theirs = piece.times, like.times
+    if ours == theirs or (ours.valid is not None and ours.valid == theirs.valid):
+        return
+    if ours[1:] == theirs[1:] and None not in ours[1:]:
+        return
+    stated = [" and ".join(repr(name) for name in t if name) or "nothing" for t in (ours, theirs)]
+    raise ValueError(
+        f"{piece.path} and {like.path} cannot be joined: one gives the time of {piece.name!r} by "
+        f"{stated[0]}, and the other by {stated[1]}; open them separately"
+    )
+
+
+def _check_levels(piece: Piece, like: Piece) -> None:
+    ours, theirs = ([n for n in p.coords if p.role(n) in VERTICAL_ROLES] for p in (piece, like))
+    if ours and theirs and set(ours).isdisjoint(theirs):
         raise ValueError(
-            f"{piece.path} has {piece.array.name!r} in {ours}, but {lead.path} has it in "
-            f"{theirs}; convert one of them"
+            f"{piece.path} has {piece.name!r} on levels of {ours[0]!r}, but {like.path} on levels "
+            f"of {theirs[0]!r}; open them separately, or rename the variable in one of them"
         )
 
 
-def _rename(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
-    taken = {None, *array.dims, *array.coords}
-    if taken.issuperset([*like.dims, *like.coords]):
-        return array
-    pairs = [(member_name(array), member_name(like))]
-    for role in ("start", "lead", "time", *GRID_ROLES):
-        ours, theirs = names_with_role(array, role), names_with_role(like, role)
-        if len(ours) == len(theirs) == 1:
-            pairs.append((ours[0], theirs[0]))
-    names = {old: new for old, new in pairs if old is not None and new not in taken}
-    return array.rename(names) if names else array
+def _check_projection(piece: Piece, like: Piece) -> None:
+    """Equal x and y are other places under another projection."""
+    ours, theirs = (
+        next((c.attrs for c in p.coords.values() if "grid_mapping_name" in c.attrs), {})
+        for p in (piece, like)
+    )
+    if conflict := mapping_conflict(ours, theirs):
+        raise ValueError(
+            f"{piece.path} and {like.path} are on different grids ({conflict}); "
+            "regrid one of them first"
+        )
 
 
-def _snap_grid(array: xr.DataArray, like: xr.DataArray) -> xr.DataArray:
-    """Take `like`'s labels where they differ only by precision or by a turn of longitude."""
-    own, other = array.indexes, like.indexes
-    for dim in array.dims:
-        if dim not in own or dim not in other:
+def different_grids(one: Piece, other: Piece, name: Hashable) -> ValueError:
+    """The error for two files whose points lie in other places."""
+    return ValueError(
+        f"{one.path} and {other.path} are on different grids ({name!r} differs); "
+        "regrid one of them first"
+    )
+
+
+def _by_identifier(pieces: list[Piece]) -> list[Piece]:
+    """Label stations by their identifiers, where each file merely numbers its own."""
+    for dim in station_identifiers(pieces[0].coords):
+        if not all(dim in p.coords and is_running_index(dim, p.coords[dim]) for p in pieces):
             continue
-        ours, theirs = own[dim], other[dim]
-        if ours.dtype.kind != "f" or theirs.dtype.kind != "f" or ours.equals(theirs):
-            continue
-        periodic = role_in(like, dim) == "longitude"
-        found = locate(array[dim].variable, like[dim].variable, periodic=periodic)
-        if (found >= 0).all():
-            array = array.assign_coords({dim: like[dim].variable[found]})
-    return array
-
-
-def by_lead(pieces: list[Piece]) -> list[Piece] | None:
-    """Runs from several starts, indexed by lead in place of valid time; None for anything else."""
-    starts, times = (names_with_role(pieces[0].array, role) for role in ("start", "time"))
-    if len(starts) != 1 or not times:
-        return None
-    start, time = starts[0], times[0]
-    arrays = [piece.array for piece in pieces]
-    if not all(start in a.coords and a[start].size == 1 and time in a.indexes for a in arrays):
-        return None
-    if len({a[start].item() for a in arrays}) == 1 or not holds_dates(arrays[0][time].variable):
-        return None
-    lead = next(iter(names_with_role(arrays[0], "lead")), "forecast_period")
-    result = []
-    for piece, array in zip(pieces, arrays, strict=True):
-        leads = (array[time].values - array[start].values.ravel()).astype("m8[ns]")
-        array = array.assign_coords({lead: (time, leads, {"standard_name": "forecast_period"})})
-        if start not in array.dims:
-            array = array.assign_coords({start: array[start].variable.squeeze()})
-        bounds = {key: renamed(cell, {time: lead}) for key, cell in piece.bounds.items()}
-        result.append(Piece(array.swap_dims({time: lead}), piece.path, bounds))
-    return result
+        found = [station_identifiers(piece.coords) for piece in pieces]
+        if all(dim in ids for ids in found) and not all(
+            same_values(ids[dim], found[0][dim]) for ids in found
+        ):
+            pieces = [p.with_coords({dim: ids[dim]}) for p, ids in zip(pieces, found, strict=True)]
+    return pieces
 
 
 def _label_control(pieces: list[Piece]) -> list[Piece]:
     """Converters drop the member label of a control run. It is 0, if the others leave 0 free."""
-    names: list[Hashable | None] = [member_name(piece.array) for piece in pieces]
-    labelled = [p.array[name] for p, name in zip(pieces, names, strict=True) if name is not None]
+    names = [member_name(piece.frame) for piece in pieces]
+    labelled = [(n, p.coords[n]) for p, n in zip(pieces, names, strict=True) if n is not None]
     if len(labelled) in (0, len(pieces)):
         return pieces
-    if any(labels.dtype.kind not in "fiu" or (labels == 0).any() for labels in labelled):
+    if any(labels.dtype.kind not in "fiu" or (labels.values == 0).any() for _, labels in labelled):
         return pieces
-    zero = xr.Variable((), labelled[0].dtype.type(0), labelled[0].attrs)
-    return [
-        piece if name else replace(piece, array=piece.array.assign_coords({labelled[0].name: zero}))
-        for piece, name in zip(pieces, names, strict=True)
-    ]
+    member, labels = labelled[0]
+    zero = {member: xr.Variable((), labels.dtype.type(0), labels.attrs)}
+    return [p if name else p.with_coords(zero) for p, name in zip(pieces, names, strict=True)]

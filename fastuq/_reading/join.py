@@ -2,19 +2,20 @@
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from fastuq._reading import axes
-from fastuq._reading.harmonise import by_lead, harmonise
-from fastuq._reading.members import member_name
+from fastuq._labels.frame import WINDOW_LINK
+from fastuq._labels.roles import GRID_ROLES, MODEL_NAMES, role
+from fastuq._reading.axes import Placement, Places, place
+from fastuq._reading.chunking import is_contiguous as is_contiguous
+from fastuq._reading.chunking import joined_encoding
+from fastuq._reading.harmonise import different_grids, harmonise
 from fastuq._reading.mosaic import Mosaic, Tile
-from fastuq._reading.roles import GRID_ROLES, role, role_in
-from fastuq._reading.source import Piece
-
-Places = Mapping[Hashable, np.ndarray]
+from fastuq._reading.pieces import Coords, Piece, is_stated, same_values, with_gaps
+from fastuq._reading.repeats import label_by_file
+from fastuq._reading.runs import as_lagged_ensemble, by_lead
 
 
 def join(pieces: list[Piece], member_dim: str | None) -> Piece:
@@ -22,174 +23,101 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
     if len(pieces) == 1:
         return pieces[0]
     pieces = harmonise(pieces)
-    labels, places = _place(pieces)
-    if _overlap(places) and (runs := by_lead(pieces)):
-        pieces = runs
-        labels, places = _place(pieces)
-    if overlap := _overlap(places):
-        pieces = _label_by_file(pieces, places, member_dim, overlap)
-        labels, places = _place(pieces)
-    _check_grid(pieces, labels, places)
-    joined, gaps = assemble(pieces, labels, places)
-    if gaps and not any(role(name, coord) == "model" for name, coord in labels.items()):
+    lagged = as_lagged_ensemble(pieces)
+    placement = place(lagged or pieces, lagged=bool(lagged))
+    if runs := by_lead(placement):
+        placement = place(runs)
+    if overlap := placement.first_overlap():
+        placement = place(label_by_file(placement, overlap, member_dim), lagged=bool(lagged))
+    _check_grid(placement)
+    joined, gaps = assemble(placement)
+    if gaps and placement.labels.keys().isdisjoint(MODEL_NAMES):
         warnings.warn(
             f"{pieces[0].path} and the other files leave out {gaps} combinations of "
-            f"{', '.join(map(str, labels))} for {joined.array.name!r}; they read as NaN",
+            f"{', '.join(map(str, placement.labels))} for {joined.name!r}; they read as NaN",
             stacklevel=4,
         )
     return joined
 
 
-def with_label(piece: Piece, name: str, label: str, **attrs: str) -> Piece:
-    """Give a piece a scalar label, along which it can be joined to others."""
-    if name in piece.array.dims:
-        raise ValueError(f"{piece.path} already has a dimension {name!r}; open it on its own")
-    return replace(piece, array=piece.array.assign_coords({name: ((), label, attrs)}))
-
-
-def _place(pieces: Sequence[Piece]) -> tuple[dict[Hashable, xr.Variable], list[Places]]:
-    paths = [piece.path for piece in pieces]
-    labels = {}
-    places: list[dict[Hashable, np.ndarray]] = [{} for _ in pieces]
-    for name in axes.split_axes(pieces):
-        coords = [piece.array.coords.variables[name] for piece in pieces]
-        labels[name], found = axes.join_labels(name, coords, paths)
-        for place, index in zip(places, found, strict=True):
-            place[name] = index
-    return labels, list(places)
-
-
-def _overlap(places: Sequence[Places]) -> tuple[int, int] | None:
-    return axes.first_overlap([list(place.values()) for place in places])
-
-
-def _label_by_file(
-    pieces: list[Piece], places: list[Places], member_dim: str | None, overlap: tuple[int, int]
-) -> list[Piece]:
-    """Label the pieces with the part of their file's name that tells the repeats apart."""
-    first = pieces[0].array
-    member = member_name(first)
-    for dim in first.dims:
-        if dim not in first.coords and role(dim, None) == "time":
-            raise ValueError(
-                f"{pieces[0].path} has no labels along {dim!r}, so the files could be periods or "
-                "models; add the times, or name the models with --model NAME=GLOB"
-            )
-    for names in axes.name_variants([piece.path for piece in pieces]):
-        groups: dict[str, list[Places]] = {}
-        for name, place in zip(names, places, strict=True):
-            groups.setdefault(name, []).append(place)
-        if not _are_alternatives(list(groups.values()), member, first):
-            continue
-        if member is None and (member_dim or axes.look_like_members(groups)):
-            dim, attrs = member_dim or "member", {"standard_name": "realization"}
-        else:
-            dim, attrs = "model", {}
-        if dim not in first.coords:
-            return [with_label(p, dim, n, **attrs) for p, n in zip(pieces, names, strict=True)]
-    one, other = (pieces[number].path for number in overlap)
-    raise ValueError(
-        f"{one} and {other} overlap: both hold {first.name!r} for some of the same labels. Leave "
-        "one out or, if they are different models, name them with --model NAME=GLOB "
-        "({name: paths} in Python)"
-    )
-
-
-def _are_alternatives(groups: list[list[Places]], member: Hashable, first: xr.DataArray) -> bool:
-    """Whether no group overlaps itself, and all cover the same cases with members of their own."""
-    if any(_overlap(group) for group in groups):
-        return False
-    # A difference of grid has its own message.
-    cases = [a for a in groups[0][0] if a != member and role_in(first, a) not in GRID_ROLES]
-    return all(
-        len({frozenset(np.concatenate([place[axis] for place in group])) for group in groups}) == 1
-        for axis in cases
-    )
-
-
-def _check_grid(
-    pieces: Sequence[Piece], labels: Mapping[Hashable, xr.Variable], places: Sequence[Places]
-) -> None:
+def _check_grid(placement: Placement) -> None:
     """Files may be tiles of one grid, but two grids are never merged into a sparse third."""
+    pieces, labels = placement.pieces, placement.labels
     grid = [name for name, coord in labels.items() if role(name, coord) in GRID_ROLES]
-    covered: dict[tuple[bytes, ...], int] = {}
+    if not grid:
+        return
+    places = [placement.of_piece(number) for number in range(len(pieces))]
     cases = [
-        tuple(np.sort(index).tobytes() for name, index in place.items() if name not in grid)
-        for place in places
+        tuple(np.sort(index).tobytes() for name, index in each.items() if name not in grid)
+        for each in places
     ]
-    for case, place in zip(cases, places, strict=True):
-        covered[case] = covered.get(case, 0) + int(np.prod([place[name].size for name in grid]))
+    covered = dict.fromkeys(cases, 0)
+    for case, each in zip(cases, places, strict=True):
+        covered[case] += int(np.prod([each[name].size for name in grid]))
     whole = np.prod([labels[name].size for name in grid])
     for case, piece in zip(cases, pieces, strict=True):
         if covered[case] < whole:
-            other = pieces[piece is pieces[0]]
-            raise ValueError(_different_grids(piece, other, grid[0]))
+            raise different_grids(piece, pieces[piece is pieces[0]], grid[0])
 
 
-def _different_grids(one: Piece, other: Piece, name: Hashable) -> str:
-    return (
-        f"{one.path} and {other.path} are on different grids ({name!r} differs); "
-        "regrid one of them first"
-    )
-
-
-def assemble(
-    pieces: Sequence[Piece], labels: Mapping[Hashable, xr.Variable], places: Sequence[Places]
-) -> tuple[Piece, int]:
-    """Lay pieces out along `labels`. Also gives the number of cells that none of them fills."""
-    lead = max(pieces, key=lambda piece: piece.array.ndim).array
-    new = [name for name in labels if name not in lead.dims]
-    new.sort(key=lambda name: role(name, labels[name]) != "model")
-    sizes = {d: labels[d].size if d in labels else lead.sizes[d] for d in (*new, *lead.dims)}
-    tiles = [Tile(p.array.variable, place) for p, place in zip(pieces, places, strict=True)]
-    mosaic = Mosaic(tiles, sizes)
-    chunks = dict.fromkeys(new, 1) | dict(lead.sizes) | lead.encoding.get("preferred_chunks", {})
-    encoding = {
-        "preferred_chunks": {dim: chunks[dim] for dim in sizes},
-        "contiguous": is_contiguous(lead),
+def assemble(placement: Placement) -> tuple[Piece, int]:
+    """The pieces as one, and the number of cells along the joined axes that none of them fills."""
+    pieces, labels = placement.pieces, placement.labels
+    model = max(pieces, key=lambda piece: len(piece.dims))
+    new = sorted((n for n in labels if n not in model.dims), key=lambda n: n not in MODEL_NAMES)
+    sizes = {
+        d: labels[d].size if d in labels else model.frame.sizes[d] for d in (*new, *model.dims)
     }
-    variable = mosaic.as_variable(tuple(sizes), lead.attrs, encoding)
+    places = [placement.of_piece(number) for number in range(len(pieces))]
+    tiles = [Tile(piece.variable, each) for piece, each in zip(pieces, places, strict=True)]
+    mosaic = Mosaic(tiles, sizes)
+    coords = _joined_coords(placement, places, {d: sizes[d] for d in sizes if d in labels})
+    link = {WINDOW_LINK: model.window_name} if model.window_name in coords else {}
+    encoding = joined_encoding(model.variable, tiles, sizes)
+    variable = mosaic.as_variable(tuple(sizes), {**model.variable.attrs, **link}, encoding)
+    bounds = {name: coords.pop(name) for name in pieces[0].bounds if name in coords}
+    return Piece(model.name, variable, coords, pieces[0].path, bounds), mosaic.gaps
 
-    described = [{**piece.array.coords.variables, **piece.bounds} for piece in pieces]
-    coords = dict(labels)
+
+def _joined_coords(
+    placement: Placement, places: Sequence[Places], joined: Mapping[Hashable, int]
+) -> Coords:
+    """The labels of the axes, and the other coordinates and bounds that all the pieces have."""
+    pieces, coords = placement.pieces, dict(placement.labels)
+    described = [piece.coords | piece.bounds for piece in pieces]
+    window = pieces[0].window_name
+    if stated := next((each for each in described if window in each), None):
+        unstated = xr.Variable((), "", stated[window].attrs)
+        described = [{window: unstated} | each for each in described]
     for name in described[0]:
-        if name not in labels and all(name in each for each in described):
+        if name not in coords and all(name in each for each in described):
             parts = [each[name] for each in described]
-            coord = _join_coordinate(parts, places, {d: sizes[d] for d in sizes if d in labels})
+            coord = _join_coordinate(parts, places, joined)
             _check_position(name, coord, parts, pieces)
             if coord is not None:
                 coords[name] = coord
-    bounds = {name: coords.pop(name) for name in pieces[0].bounds if name in coords}
-    array = xr.Dataset({lead.name: variable}, coords)[lead.name]
-    return Piece(array, pieces[0].path, bounds), mosaic.gaps
-
-
-def is_contiguous(array: xr.DataArray) -> bool:
-    """Whether any slice can be read without decoding what lies around it."""
-    return array.encoding.get("contiguous", "preferred_chunks" not in array.encoding)
+    return coords
 
 
 def _check_position(
     name: Hashable, coord: xr.Variable | None, parts: list[xr.Variable], pieces: Sequence[Piece]
 ) -> None:
     """Points without labels are joined by position, so they must lie in the same places."""
-    bare = [dim for dim in parts[0].dims if dim not in pieces[0].array.coords]
+    bare = [dim for dim in parts[0].dims if dim not in pieces[0].coords]
     if (
         bare
         and role(name, parts[0]) in GRID_ROLES
         and (coord is None or coord.ndim > parts[0].ndim)
     ):
         odd = next(i for i, part in enumerate(parts) if not _same(part, parts[0]))
-        raise ValueError(_different_grids(pieces[0], pieces[odd], name))
+        raise different_grids(pieces[0], pieces[odd], name)
 
 
 def _same(one: xr.Variable, other: xr.Variable) -> bool:
-    if set(one.dims) != set(other.dims):
-        return False
-    other = other.transpose(*one.dims)
+    """Whether two coordinates agree, to the precision of the less precise one."""
     if one.dtype != other.dtype and one.dtype.kind == other.dtype.kind == "f":
         one, other = one.astype(np.float32), other.astype(np.float32)
-    return one.equals(other)
+    return same_values(one, other)
 
 
 def _join_coordinate(
@@ -199,13 +127,12 @@ def _join_coordinate(
     own = list(dict.fromkeys(dim for part in parts for dim in part.dims))
     if not joined.keys() & set(own) and all(_same(part, parts[0]) for part in parts[1:]):
         return parts[0]
-    extra = [dim for dim in joined if dim not in own]
-    best = _spread(parts, places, joined, [*extra, *own])
+    best, extra = None, [dim for dim in joined if dim not in own]
     for dim in list(extra):
         fewer = [other for other in extra if other != dim]
         if (simpler := _spread(parts, places, joined, [*fewer, *own])) is not None:
             best, extra = simpler, fewer
-    return best
+    return _spread(parts, places, joined, [*extra, *own]) if best is None else best
 
 
 def _spread(
@@ -216,19 +143,18 @@ def _spread(
 ) -> xr.Variable | None:
     """The parts laid out over `dims`; None where two of them disagree about a cell."""
     sizes = {dim: size for part in parts for dim, size in part.sizes.items()} | dict(joined)
-    shape = [sizes[dim] for dim in dims]
+    whole = {dim: np.arange(sizes[dim]) for dim in dims}
     try:
-        values = np.zeros(shape, np.result_type(*{part.dtype for part in parts}))
+        values = np.zeros([sizes[d] for d in dims], np.result_type(*{p.dtype for p in parts}))
     except TypeError:
         return None
-    filled = np.zeros(shape, bool)
-    for part, place in zip(parts, places, strict=True):
-        cells = np.ix_(*(place.get(dim, np.arange(sizes[dim])) for dim in dims))
-        old, new = values[cells], part.to_base_variable().set_dims(dims).values
-        if (filled[cells] & (old != new) & (old == old)).any():
+    filled = np.zeros(values.shape, bool)
+    for part, each in zip(parts, places, strict=True):
+        cells = np.ix_(*(each.get(dim, whole[dim]) for dim in dims))
+        axes = sorted(range(part.ndim), key=lambda axis: dims.index(part.dims[axis]))
+        new = part.values.transpose(axes).reshape([part.sizes.get(dim, 1) for dim in dims])
+        old, seen = values[cells], filled[cells]
+        if (seen & (old != new) & (old == old) & (new == new)).any():
             return None
-        values[cells], filled[cells] = new, True
-    variable = xr.Variable(dims, values, parts[0].attrs)
-    if not filled.all():
-        variable = variable.where(xr.Variable(dims, filled))
-    return xr.Variable(dims, variable.values, parts[0].attrs, parts[0].encoding)
+        values[cells], filled[cells] = np.where(seen & ~is_stated(new), old, new), True
+    return xr.Variable(dims, with_gaps(values, filled), parts[0].attrs, parts[0].encoding)

@@ -6,71 +6,70 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from fastuq._reading.roles import role_in
+from fastuq._labels.advice import advice
+from fastuq._labels.frame import Labelled
+from fastuq._labels.roles import role
+from fastuq._labels.times import holds_dates
+from fastuq._reading.pieces import Piece, with_attrs
+
+_VARIANT = re.compile(r"r\d+i\d+p\d+(f\d+)?")
 
 
-def _candidates(array: xr.DataArray) -> list[Hashable]:
+def _candidates(piece: Piece) -> list[Hashable]:
     """The dimensions that could hold members, by the strongest kind of evidence there is."""
-    named = [dim for dim in array.dims if role_in(array, dim) == "member"]
-    labelled = [
-        coord.dims[0]
-        for name, coord in array.coords.variables.items()
-        if coord.ndim == 1
-        and coord.attrs.get("standard_name") == "realization"
-        and role_in(array, coord.dims[0]) is None
-        and name not in array.dims
-    ]
-    described = (dim for dim in array.dims if role_in(array, dim) is None and _hinted(array[dim]))
-    found = named or labelled or list(described)
-    return [dim for dim in found if array.sizes[dim] > 1] or found[:1]
+    free = [dim for dim in piece.dims if piece.role(dim) is None]
+    marked = [piece.coords[name].dims for name in _marked(piece.frame)]
+    found = (
+        [dim for dim in piece.dims if piece.role(dim) == "member"]
+        or [dim for dim in free if (dim,) in marked]
+        or [dim for dim in free if _hinted(dim, piece.coords.get(dim))]
+    )
+    return [dim for dim in found if piece.frame.sizes[dim] > 1] or found[:1]
 
 
-def _hinted(coord: xr.DataArray) -> bool:
-    if coord.dtype.kind == "M" or isinstance(coord.to_index(), xr.CFTimeIndex):
+def _hinted(dim: Hashable, coord: xr.Variable | None) -> bool:
+    is_run = str(dim).lower() in ("run", "runs")
+    if coord is None:
+        return is_run
+    if holds_dates(coord):
         return False  # A "run" may also be a start time.
     if re.search(r"ensemble.?member|reali[sz]ation", str(coord.attrs.get("long_name")).lower()):
         return True
-    variants = all(re.fullmatch(r"r\d+i\d+p\d+(f\d+)?", str(label)) for label in coord.values)
-    return variants or str(coord.name).lower() in ("run", "runs")
+    return is_run or all(_VARIANT.fullmatch(str(label)) for label in coord.values)
 
 
-def _marked(array: xr.DataArray) -> list[Hashable]:
-    coords = array.coords.variables
-    return [name for name, c in coords.items() if c.attrs.get("standard_name") == "realization"]
+def _marked(data: Labelled) -> list[Hashable]:
+    return [
+        name for name, c in data.coords.items() if c.attrs.get("standard_name") == "realization"
+    ]
 
 
-def mark_members(array: xr.DataArray, member_dim: str | None, path: str) -> xr.DataArray:
+def mark_members(piece: Piece, member_dim: str | None) -> Piece:
     """Give the member dimension, and nothing else, the standard name "realization"."""
     chosen: Hashable
-    if member_dim is not None and (member_dim in array.dims or member_dim in array.coords):
+    if member_dim is not None and (member_dim in piece.dims or member_dim in piece.coords):
         chosen = member_dim
-    elif len(found := _candidates(array)) == 1:
+    elif len(found := _candidates(piece)) == 1:
         chosen = found[0]
     elif found:
         raise ValueError(
-            f"{path}: the members of {array.name!r} could lie along "
-            f"{' or '.join(map(repr, found))}; choose with --member-dim (member_dim= in Python)"
+            f"{piece.path}: the members of {piece.name!r} could lie along "
+            f"{' or '.join(map(repr, found))}; choose with {advice('member_dim=', '--member-dim')}"
         )
     else:
-        return array
-    marked = _marked(array)
+        return piece
+    marked = _marked(piece.frame)
     if marked == [chosen]:
-        return array
-    if chosen in array.coords:
-        array = array.copy(deep=False)
-    else:
-        array = array.assign_coords({chosen: np.arange(array.sizes[chosen])})
-    coords = array.coords.variables
-    for name in marked:
-        del coords[name].attrs["standard_name"]
-    coords[chosen].attrs["standard_name"] = "realization"
-    return array
+        return piece
+    labels = piece.coords.get(chosen)
+    if labels is None:
+        labels = xr.Variable([chosen], np.arange(piece.frame.sizes[chosen]))
+    changed = {name: with_attrs(piece.coords[name], {"standard_name": None}) for name in marked}
+    changed[chosen] = with_attrs(labels, {"standard_name": "realization"})
+    return piece.with_coords(changed)
 
 
-def member_name(array: xr.DataArray) -> Hashable | None:
+def member_name(data: Labelled) -> Hashable | None:
     """The marked member dimension, else a scalar coordinate that labels a single member."""
-    coords = array.coords.variables
-    scalars = [
-        name for name, c in coords.items() if not c.ndim and role_in(array, name) == "member"
-    ]
-    return next(iter(_marked(array) + scalars), None)
+    scalars = (n for n, c in data.coords.items() if not c.ndim and role(n, c) == "member")
+    return next(iter(_marked(data)), None) or next(scalars, None)

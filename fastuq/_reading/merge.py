@@ -6,92 +6,102 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from fastuq._reading.axes import join_labels
+from fastuq._labels.advice import advice
+from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, role
+from fastuq._reading.axes import Placement, join_labels
 from fastuq._reading.join import assemble
-from fastuq._reading.roles import GRID_ROLES, TIME_ROLES, role, role_in
-from fastuq._reading.source import Piece
+from fastuq._reading.pieces import Coords, Piece, is_stated, same_values, with_attrs
 
 
-def merge(pieces: Mapping[str, Piece]) -> xr.Dataset:
-    """Widen each variable, with NaN, to the labels of all.
+def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
+    """The fields and the coordinates of one dataset. Each field is widened, with NaN, to fit.
 
     A dataset's scalar coordinates apply to every variable, so one that belongs to some variables
     only, such as the height of the 2 m temperature, becomes their attribute.
     """
     pieces = dict(pieces)
-    for name in dict.fromkeys(name for p in pieces.values() for name in p.array.coords):
-        having = {key: p for key, p in pieces.items() if name in p.array.coords}
-        coords = [piece.array.coords.variables[name] for piece in having.values()]
-        agree = all(coord.equals(coords[0]) for coord in coords)
-        first = next(iter(having.values())).array
-        if len({role(name, coord) for coord in coords}) > 1:
-            raise ValueError(_conflict(pieces, name))
+    owners: dict[Hashable, list[str]] = {}
+    for key, piece in pieces.items():
+        for name in piece.coords:
+            owners.setdefault(name, []).append(key)
+    for name, keys in owners.items():
+        having = [pieces[key] for key in keys if name in pieces[key].coords]
+        coords = [piece.coords[name] for piece in having]
+        kinds = {role(name, coord) for coord in coords}
+        if len(kinds) > 1:
+            raise _conflict(pieces, name)
+        agree = all(same_values(coord, coords[0]) for coord in coords)
         is_axis = any(coord.dims == (name,) for coord in coords)
-        if not agree and (is_axis or role_in(first, name) in ("start", "lead", "member")):
-            if role_in(first, name) in GRID_ROLES or any(
-                c.dims not in ((), (name,)) for c in coords
-            ):
-                raise ValueError(_conflict(pieces, name))
+        if not agree and (is_axis or kinds & {"start", "lead", "member"}):
+            if kinds & GRID_ROLES or any(c.dims not in ((), (name,)) for c in coords):
+                raise _conflict(pieces, name)
             pieces |= _widen(having, name)
-        elif not any(coord.ndim for coord in coords) and role_in(first, name) not in TIME_ROLES:
+        elif not any(coord.ndim for coord in coords) and not kinds & {*TIME_ROLES, "window"}:
             is_shared = agree and len(having) == len(pieces)
-            if not is_shared and not _is_mapping(coords[0]):
-                pieces |= {key: _to_attribute(piece, name) for key, piece in having.items()}
-    return _as_dataset(pieces)
+            if not is_shared and not any(map(_is_mapping, coords)):
+                pieces |= {piece.name: _to_attribute(piece, name) for piece in having}
+    return {key: piece.variable for key, piece in pieces.items()}, _common_coords(pieces)
 
 
 def _is_mapping(coord: xr.Variable) -> bool:
     return "grid_mapping_name" in coord.attrs or "crs_wkt" in coord.attrs
 
 
-def _conflict(pieces: Mapping[str, Piece], name: Hashable) -> str:
-    return (
+def _conflict(pieces: Mapping[str, Piece], name: Hashable) -> ValueError:
+    return ValueError(
         f"{next(iter(pieces.values())).path}: the variables {', '.join(pieces)} differ in "
-        f"{name!r}; choose among them with --var (var= in Python)"
+        f"{name!r}; choose among them with {advice('var=', '--var')}"
     )
 
 
-def _widen(pieces: Mapping[str, Piece], name: Hashable) -> dict[str, Piece]:
-    coords = [piece.array.coords.variables[name] for piece in pieces.values()]
-    labels, places = join_labels(name, coords, [piece.path for piece in pieces.values()])
+def _widen(pieces: list[Piece], name: Hashable) -> dict[str, Piece]:
+    labels, places = join_labels(name, pieces)
     return {
-        key: assemble([piece], {name: labels}, [{name: place}])[0]
-        for (key, piece), coord, place in zip(pieces.items(), coords, places, strict=True)
-        if not coord.equals(labels)
+        piece.name: assemble(Placement([piece], {name: labels}, {name: [positions]}))[0]
+        for piece, positions in zip(pieces, places, strict=True)
+        if not same_values(piece.coords[name], labels)
     }
 
 
 def _to_attribute(piece: Piece, name: Hashable) -> Piece:
-    value = piece.array[name].values
+    value = piece.coords[name].values
     label = value.item() if value.dtype.kind in "fiu" else str(value)
-    return replace(piece, array=piece.array.drop_vars([name]).assign_attrs({str(name): label}))
+    coords = {key: coord for key, coord in piece.coords.items() if key != name}
+    return replace(piece, variable=with_attrs(piece.variable, {str(name): label}), coords=coords)
 
 
-def _as_dataset(pieces: Mapping[str, Piece]) -> xr.Dataset:
-    coords: dict[Hashable, xr.Variable] = {}
+def _common_coords(pieces: Mapping[str, Piece]) -> Coords:
+    coords: Coords = {}
     sizes: dict[Hashable, int] = {}
     for piece in pieces.values():
-        for dim, size in piece.array.sizes.items():
+        for dim, size in piece.frame.sizes.items():
             if sizes.setdefault(dim, size) != size:
-                raise ValueError(_conflict(pieces, dim))
-        for name, coord in {**piece.array.coords.variables, **piece.bounds}.items():
-            if not coords.setdefault(name, coord).equals(coord):
+                raise _conflict(pieces, dim)
+        for name, coord in (piece.coords | piece.bounds).items():
+            if not same_values(coords.setdefault(name, coord), coord):
                 coords[name] = _reconcile(pieces, name, coords[name], coord)
-    return xr.Dataset({key: piece.array.variable for key, piece in pieces.items()}, coords)
+    return coords
 
 
 def _reconcile(
     pieces: Mapping[str, Piece], name: Hashable, one: xr.Variable, other: xr.Variable
 ) -> xr.Variable:
-    """One secondary coordinate from two. Only valid time may differ: it is start plus lead."""
+    """One secondary coordinate from two, which must agree wherever both state a label.
+
+    Valid time is the exception, since widening leaves it behind: it is start plus lead.
+    """
     for piece in pieces.values():
-        array = piece.array
-        parts = [array[c].variable for c in array.coords if role_in(array, c) in ("start", "lead")]
-        if name in array.coords and role_in(array, name) == "time" and len(parts) == 2:
+        parts = [c for key, c in piece.coords.items() if piece.role(key) in ("start", "lead")]
+        if name in piece.coords and piece.role(name) == "time" and len(parts) == 2:
             start, lead = sorted(parts, key=lambda part: part.dtype.kind == "m")
-            if np.issubdtype(lead.dtype, np.timedelta64):
-                valid = start.to_base_variable() + lead.to_base_variable()
+            if lead.dtype.kind == "m":
+                valid = start + lead
                 return xr.Variable(valid.dims, valid.values, one.attrs)
-    if one.broadcast_equals(other):
-        return max(one, other, key=lambda coord: coord.ndim)
-    raise ValueError(_conflict(pieces, name))
+    kinds = {one.dtype.kind, other.dtype.kind}
+    if len(kinds) == 1 or kinds <= set("fiu"):
+        sizes = {**max(one, other, key=lambda coord: coord.ndim).sizes, **one.sizes, **other.sizes}
+        first, second = (coord.set_dims(sizes).values for coord in (one, other))
+        if not (is_stated(first) & is_stated(second) & (first != second)).any():
+            values = np.where(is_stated(first), first, second)
+            return xr.Variable(tuple(sizes), values, one.attrs, one.encoding)
+    raise _conflict(pieces, name)

@@ -1,21 +1,15 @@
-"""Expand paths and patterns, and tell formats apart by content."""
+"""Expand paths and patterns into a list of files and stores."""
 
 import glob
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-Format = Literal["NetCDF 3", "NetCDF 4", "Zarr", "GRIB"]
 
 # Wide patterns catch the index files that GRIB tools leave beside their inputs.
 _SIDECARS = (".idx", ".index", ".md5", ".sha256")
-_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
-# HDF5 allows a user block before its signature, and GRIB a bulletin header.
-_HDF5_OFFSETS = (0, 512, 1024, 2048)
-_HEAD_BYTES = 4096
 
 
 def is_url(path: str) -> bool:
@@ -67,24 +61,8 @@ def _natural_order(path: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path))]
 
 
-def file_format(path: str) -> Format:
-    """Name the format of a file or store from its first bytes, whatever its suffix."""
-    if is_url(path):
-        return "Zarr"
-    if Path(path).is_dir():
-        if any((Path(path) / marker).exists() for marker in _ZARR_MARKERS):
-            return "Zarr"
-        raise OSError(
-            f"{path}: this folder is not a Zarr group; for the files in it, "
-            f"give a pattern such as '{Path(path) / '*.nc'}'"
-        )
-    with Path(path).open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
-        return "NetCDF 3"
-    if any(head.startswith(b"\x89HDF", offset) for offset in _HDF5_OFFSETS):
-        return "NetCDF 4"
-    if re.search(rb"GRIB...[\x01\x02]", head, re.DOTALL):
-        return "GRIB"
-    cause = "not a NetCDF or GRIB file, or its start is corrupt" if head else "the file is empty"
-    raise OSError(f"{path}: {cause}")
+def file_format(path: str) -> str:
+    """The name of a file's format."""
+    from fastuq._reading import formats
+
+    return formats.file_format(path).name

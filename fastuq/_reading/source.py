@@ -1,83 +1,122 @@
-"""One file as a list of lazy, decoded and labelled pieces."""
+"""Open files side by side, and take their fields out as lazy, labelled pieces."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from fastuq._engine.threads import resolve_threads
+from fastuq._labels.frame import WINDOW_LINK, is_window
+from fastuq._labels.roles import role
 from fastuq._labels.times import holds_dates
-from fastuq._reading.formats import grib, netcdf3, stores
+from fastuq._labels.windows import cf_window
+from fastuq._reading.formats import ReadOptions, file_format
 from fastuq._reading.lazy_array import naming
-from fastuq._reading.paths import file_format
-from fastuq._reading.roles import role
-from fastuq._reading.times import decode_times
+from fastuq._reading.pieces import Coords, Piece, same_values, with_attrs
+from fastuq._reading.ragged import RAGGED_ATTRIBUTES, by_station_and_time
+from fastuq._reading.time_coords import decode_times
 
 _COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
+_DESCRIBING_ATTRIBUTES = frozenset({"cf_role", "grid_mapping_name", *RAGGED_ATTRIBUTES})
 _STATION_ROLES = ("timeseries_id", "station_id")
 _STATION_NAMES = ("station_id", "station_name", "site_id", "wmo_id")
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Part of a variable, with the file that it lies in and the cell bounds of its coordinates."""
+class Source:
+    """The lazy fields of a file, or of one group of its GRIB messages, with their labels."""
 
-    array: xr.DataArray
     path: str
-    bounds: dict[str, xr.Variable] = field(default_factory=dict)
+    fields: dict[str, xr.Variable]
+    coords: Coords
+    """Decoded and in memory. Cell bounds are among them."""
+    attrs: Mapping[Hashable, object]
+
+    def piece(self, key: str, name: str) -> Piece:
+        """The field `key` under the name `name`, with the coordinates that apply to it."""
+        variable = self.fields[key]
+        dims = set(variable.dims)
+        coords = {n: c for n, c in self.coords.items() if dims >= set(c.dims) and not is_window(c)}
+        bounds = {n: self.coords[c.encoding["bounds"]] for n, c in coords.items() if c.encoding}
+        named = {coords[n].encoding["bounds"]: cells for n, cells in bounds.items()}
+        piece = Piece(name, variable, coords, self.path, named)
+        window = self.coords.get(str(variable.attrs.get(WINDOW_LINK)))
+        if window is None or not is_window(window):
+            window = cf_window(variable, piece.frame, bounds) if bounds else None
+        if window is None:
+            return piece
+        linked = with_attrs(variable, {WINDOW_LINK: piece.window_name})
+        return replace(piece, variable=linked, coords={**coords, piece.window_name: window})
 
 
-def open_source(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
-    """Open one file or store. Coordinates are read, and fields are not."""
-    kind = file_format(path)
+def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[Source]]:
+    """The sources in each file. Of several faults, that of the first file is raised."""
+    shared: Coords = {}
+    threads = min(len(paths), resolve_threads())
+    if threads < 2:
+        return [_open(path, options, shared) for path in paths]
+    with ThreadPoolExecutor(threads, "fastuq-open") as pool:
+        return list(pool.map(lambda path: _open(path, options, shared), paths))
+
+
+def _open(path: str, options: ReadOptions, shared: Coords) -> list[Source]:
+    reader = file_format(path).open
     with naming(path):
-        if kind == "NetCDF 3":
-            netcdf3.check_complete(path)
-        if kind == "GRIB":
-            parts = grib.open_grib(path, wanted)
-        else:
-            parts = [stores.open_zarr(path) if kind == "Zarr" else stores.open_netcdf(path)]
-        decoded = [decode_times(_find_coordinates(part), path) for part in parts]
-    return [_label_times(_label_stations(_indexed(part))) for part in decoded]
+        return [_source(data, path, options.wanted, shared) for data in reader(path, options)]
 
 
-def split(data: xr.Dataset, name: str, path: str) -> Piece:
-    """Take one variable from an opened file."""
-    array = data[name]
-    named = (coord.encoding.get("bounds") for coord in array.coords.variables.values())
-    return Piece(array, path, {key: data.variables[key] for key in named if key in data.variables})
+def _source(data: xr.Dataset, path: str, wanted: list[str] | None, shared: Coords) -> Source:
+    variables = dict(data.variables)
+    described = _coordinate_names(variables, set(data.coords))
+    fields = {str(name): v for name, v in variables.items() if name not in described}
+    chosen = [field for name, field in fields.items() if wanted is None or name in wanted]
+    needed = _needed({name: variables[name] for name in described}, chosen or [*fields.values()])
+    coords = decode_times({name: _loaded(variables[name]) for name in needed}, fields, path)
+    fields, coords = by_station_and_time(fields, _label_stations(coords), path)
+    coords = {name: _share(name, coord, shared) for name, coord in _label_times(coords).items()}
+    return Source(path, fields, coords, data.attrs)
 
 
-def _find_coordinates(data: xr.Dataset) -> xr.Dataset:
-    """Make coordinates of all that describes the fields, whether or not the file says so."""
-    variables = data.variables
-    described = set()
+def _coordinate_names(variables: Coords, stated: set[Hashable]) -> list[Hashable]:
+    """All that describes the fields, whether or not the file says so.
+
+    This also moves each link to cell bounds from a variable's attributes to its encoding.
+    """
+    most_dims = max((v.ndim for name, v in variables.items() if name not in stated), default=0)
+    found = set(stated)
     for name, variable in variables.items():
-        described.update(str(variable.attrs.get("grid_mapping", "")).replace(":", " ").split())
-        if name not in data.coords and _describes(name, variable, data):
-            described.add(str(name))
+        found.update(str(variable.attrs.get("grid_mapping", "")).replace(":", " ").split())
+        if name not in stated and _describes(str(name), variable, variable.ndim < most_dims):
+            found.add(name)
         bounds = variable.attrs.pop("bounds", None) or variable.attrs.pop("climatology", None)
-        if bounds in variables:
-            described.add(bounds)
+        if isinstance(bounds, str) and bounds in variables:
+            found.add(bounds)
             variable.encoding["bounds"] = bounds
-            for key in {"units", "calendar"} & variable.attrs.keys():
-                variables[bounds].attrs.setdefault(key, variable.attrs[key])
-    described.update(map(str, data.coords))
-    loaded = {name: _loaded(v) if name in described else v for name, v in variables.items()}
-    return stores.unindexed(loaded, described, data.attrs)
+    return [name for name in variables if name in found]
 
 
-def _indexed(data: xr.Dataset) -> xr.Dataset:
-    return xr.Dataset(dict(data.data_vars.variables), dict(data.coords.variables), data.attrs)
-
-
-def _describes(name: object, variable: xr.Variable, data: xr.Dataset) -> bool:
-    if variable.dtype.kind in "SUOT" or {"cf_role", "grid_mapping_name"} & variable.attrs.keys():
+def _describes(name: str, variable: xr.Variable, is_smaller: bool) -> bool:
+    """Whether a variable that the file lists as data is a coordinate."""
+    if variable.dtype.kind in "SUOT" or _DESCRIBING_ATTRIBUTES & variable.attrs.keys():
         return True
-    if name in _STATION_NAMES or str(name).endswith(("_bnds", "_bounds")):
+    if name in _STATION_NAMES or name.endswith(("_bnds", "_bounds")):
         return True
-    smaller = any(variable.ndim < other.ndim for other in data.data_vars.values())
-    dated = " since " in str(variable.attrs.get("units"))
-    return smaller and (dated or role(str(name), variable) in _COORDINATE_ROLES)
+    if " since " in str(variable.attrs.get("units")):
+        return is_smaller or role(name, variable) == "time"
+    return is_smaller and role(name, variable) in _COORDINATE_ROLES
+
+
+def _needed(coords: Coords, fields: list[xr.Variable]) -> list[Hashable]:
+    """The coordinates that label these fields, and their bounds. The others are never read."""
+    if any(RAGGED_ATTRIBUTES & coord.attrs.keys() for coord in coords.values()):
+        return list(coords)
+    dims = {dim for field in fields for dim in field.dims}
+    own = {name: coord for name, coord in coords.items() if dims >= set(coord.dims)}
+    bounds = {coord.encoding.get("bounds") for coord in own.values()}
+    return [name for name in coords if name in own or name in bounds]
 
 
 def _loaded(variable: xr.Variable) -> xr.Variable:
@@ -93,24 +132,41 @@ def _loaded(variable: xr.Variable) -> xr.Variable:
     return xr.Variable(variable.dims, values, variable.attrs, encoding)
 
 
-def _label_stations(data: xr.Dataset) -> xr.Dataset:
-    """Label a bare station dimension with its identifiers, so that files match by station."""
-    coords = data.coords.variables
+def _share(name: Hashable, coord: xr.Variable, shared: Coords) -> xr.Variable:
+    """Keep one copy of labels that file after file repeats, such as a grid's latitudes."""
+    if not coord.ndim:
+        return coord
+    last = shared.setdefault(name, coord)
+    if (last.dims, last.dtype) == (coord.dims, coord.dtype) and same_values(last, coord):
+        coord.data = last.data
+    shared[name] = coord
+    return coord
+
+
+def station_identifiers(coords: Coords) -> dict[Hashable, xr.Variable]:
+    """For each dimension of stations, the best coordinate that tells them all apart."""
     stated = [name for name, c in coords.items() if c.attrs.get("cf_role") in _STATION_ROLES]
+    found: dict[Hashable, xr.Variable] = {}
     for name in [*stated, *(name for name in _STATION_NAMES if name in coords)]:
         ids = coords[name]
-        if ids.ndim == 1 and ids.dims[0] not in data.coords and ids.to_index().is_unique:
-            data = data.assign_coords({ids.dims[0]: ids.values})
-    return data
+        if ids.ndim == 1 and ids.dims[0] not in found and pd.Index(ids.values).is_unique:
+            found[ids.dims[0]] = xr.Variable(ids.dims, ids.values)
+    return found
 
 
-def _label_times(data: xr.Dataset) -> xr.Dataset:
+def _label_stations(coords: Coords) -> Coords:
+    """Label a bare station dimension with its identifiers, so that files match by station."""
+    return coords | {d: ids for d, ids in station_identifiers(coords).items() if d not in coords}
+
+
+def _label_times(coords: Coords) -> Coords:
     """Label a bare time dimension with the dates along it, as WRF's `Time` needs."""
-    for dim in data.dims:
-        if dim not in data.coords and role(dim, None) == "time":
-            along = [
-                c for c in data.coords.variables.values() if c.dims == (dim,) and holds_dates(c)
-            ]
-            if len(along) == 1:
-                data = data.assign_coords({dim: along[0].values})
-    return data
+    along: dict[Hashable, list[xr.Variable]] = {}
+    for coord in coords.values():
+        if coord.ndim == 1 and coord.dims[0] not in coords and holds_dates(coord):
+            along.setdefault(coord.dims[0], []).append(coord)
+    return coords | {
+        dim: xr.Variable([dim], dates[0].values)
+        for dim, dates in along.items()
+        if len(dates) == 1 and role(dim) == "time"
+    }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Sequence
 
@@ -10,13 +11,15 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._labels.aliases import resolve_name
 from fastuq._labels.roles import role
+from fastuq._labels.time_units import duration_seconds
 from fastuq._labels.times import holds_dates
+from fastuq._reading.lazy_array import as_slice
 
 _DATE = re.compile(r"\d{4}(-\d\d(-\d\d(T\d\d(:\d\d(:\d\d)?)?)?)?)?")
 # In a range of dates, the dividing colon is the one before a year or at either end.
 _DATE_RANGE = re.compile(r"^:|:(?=\d{4}|$)")
-_SHORT_NAMES = {"lat": "latitude", "lon": "longitude"}
 
 
 def select(data: xr.Dataset, requests: Sequence[str]) -> xr.Dataset:
@@ -27,40 +30,53 @@ def select(data: xr.Dataset, requests: Sequence[str]) -> xr.Dataset:
             raise ValueError(f"--select {request}: write NAME=VALUE, NAME=A,B or NAME=LOW:HIGH")
         coord = _coordinate(data, name)
         keep = np.zeros(coord.size, bool)
-        for item in wanted.split(","):
-            keep |= _find(coord, item.strip(), request)
+        is_one_label = coord.dtype.kind in "OU" and wanted in coord.values
+        for item in [wanted] if is_one_label else split_items(wanted):
+            keep |= _find(coord, item, request)
         if coord.ndim:
-            data = data.isel({coord.dims[0]: _as_slice(np.flatnonzero(keep))})
+            data = data.isel({coord.dims[0]: as_slice(np.flatnonzero(keep))})
     return data
 
 
+def split_items(text: str) -> list[str]:
+    """The items of "A,B". As in a table, one with a comma in it stands in quotation marks."""
+    try:
+        return [item.strip() for item in next(csv.reader([text], skipinitialspace=True))] or [""]
+    except csv.Error as error:
+        raise ValueError(f"{text!r} is no list such as A,B: {error}") from error
+
+
 def _coordinate(data: xr.Dataset, name: str) -> xr.DataArray:
-    usable = [str(key) for key in dict.fromkeys([*data.dims, *data.coords]) if data[key].ndim < 2]
-    alike = [key for key in usable if _full_name(key) == _full_name(name)]
-    if name not in usable and len(alike) != 1:
-        raise ValueError(
-            f"--select {name}: there is no such one-dimensional coordinate; "
-            f"choose among {', '.join(usable)}"
-        )
-    return data[name if name in usable else alike[0]]
-
-
-def _full_name(name: str) -> str:
-    return _SHORT_NAMES.get(name.lower(), name.lower())
+    usable = [dim for dim in data.dims if dim not in data.coords]
+    usable += [key for key, coord in data.coords.variables.items() if coord.ndim < 2]
+    alike = [key for key in usable if str(key).lower() == name.lower()]
+    for found in (name, alike[0] if len(alike) == 1 else resolve_name(data, name)):
+        if found in usable:
+            return data[found]
+    raise ValueError(
+        f"--select {name}: there is no such one-dimensional coordinate; "
+        f"choose among {', '.join(map(str, usable))}"
+    )
 
 
 def _find(coord: xr.DataArray, item: str, request: str) -> Array:
-    labels = np.atleast_1d(coord.values)
+    if not coord.size:
+        raise ValueError(f"--select {request}: {coord.name} has no labels")
     try:
-        found = _matches(coord, labels, item)
+        found = matching_labels(coord, item).ravel()
     except ValueError as error:
         raise ValueError(f"--select {request}: {error}") from error
     if not found.any():
-        first, last = _as_text(labels[[0, -1]])
+        first, last = _as_text(coord.values.ravel()[[0, -1]])
         raise ValueError(
             f"--select {request}: no label matches {item}; {coord.name} runs from {first} to {last}"
         )
     return found
+
+
+def matching_labels(coord: xr.DataArray, item: str) -> Array:
+    """Where a coordinate of any shape has the value `item`, or lies in the range LOW:HIGH."""
+    return np.reshape(_matches(coord, coord.values.ravel(), item), coord.shape)
 
 
 def _matches(coord: xr.DataArray, labels: Array, item: str) -> Array:
@@ -108,7 +124,11 @@ def _hours(text: str) -> float | None:
     try:
         return float(text)
     except ValueError:
-        return float(pd.Timedelta(re.sub(r"(?<=\d)d\b", "D", text)) / pd.Timedelta(hours=1))
+        pass
+    try:
+        return duration_seconds(text) / 3600
+    except ValueError:  # Such as 1d12h.
+        return float(pd.Timedelta(re.sub(r"(?<=\d)d(?![a-z])", "D", text)) / pd.Timedelta(hours=1))
 
 
 def _match_dates(labels: Array, item: str) -> Array:
@@ -128,9 +148,3 @@ def _as_text(labels: Array) -> Array:
     if hasattr(labels[0], "calendar"):
         return np.array([label.isoformat() for label in labels])
     return labels.astype(str)
-
-
-def _as_slice(index: Array) -> slice | Array:
-    if index[-1] - index[0] + 1 == index.size:
-        return slice(int(index[0]), int(index[-1]) + 1)
-    return index

@@ -1,0 +1,119 @@
+"""The unit in which files are joined: the part of one variable that one file holds."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from fastuq._labels.frame import Frame
+from fastuq._labels.gather import renamed
+from fastuq._labels.roles import role
+from fastuq._labels.times import TimeNames, time_names
+
+Coords = dict[Hashable, xr.Variable]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A lazy field with its labels, or several such joined into one.
+
+    This is a DataArray without indexes, whose upkeep would cost more than opening the file does.
+    Pieces share their coordinates with one another, so a coordinate is replaced, never changed.
+    """
+
+    name: str
+    variable: xr.Variable
+    coords: Coords
+    """In memory. One with cell bounds names them in its `encoding["bounds"]`."""
+    path: str
+    """The file that messages name."""
+    bounds: Coords = field(default_factory=dict)
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame(dict(self.variable.sizes), self.coords)
+
+    @cached_property
+    def times(self) -> TimeNames:
+        return time_names(self.frame)
+
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        return self.variable.dims
+
+    @property
+    def window_name(self) -> str:
+        """What the coordinate of its time windows is called, if it has one."""
+        return f"{self.name}_window"
+
+    def role(self, name: Hashable) -> str | None:
+        """The role of one of its coordinates or dimensions."""
+        return role(name, self.coords.get(name))
+
+    def labels(self, name: Hashable) -> np.ndarray:
+        """The values of a coordinate as a vector, also where it is a scalar."""
+        return self.coords[name].values.reshape(-1)
+
+    def with_coords(self, coords: Mapping[Hashable, xr.Variable]) -> Piece:
+        """The piece with coordinates added or replaced."""
+        return replace(self, coords={**self.coords, **coords})
+
+    def renamed(self, names: Mapping[Hashable, Hashable]) -> Piece:
+        """The piece with other names for some dimensions, and for the coordinates so called."""
+        moved = self.with_dims(names)
+        return replace(moved, coords={names.get(n, n): c for n, c in moved.coords.items()})
+
+    def with_dims(self, names: Mapping[Hashable, Hashable]) -> Piece:
+        """The piece with other names for some dimensions. Its coordinates keep theirs."""
+        variable = renamed(self.variable, names)
+        if stored := variable.encoding.get("preferred_chunks"):
+            chunks = {names.get(dim, dim): size for dim, size in stored.items()}
+            variable.encoding = {**variable.encoding, "preferred_chunks": chunks}
+        coords, bounds = (
+            {name: renamed(coord, names) for name, coord in each.items()}
+            for each in (self.coords, self.bounds)
+        )
+        return Piece(self.name, variable, coords, self.path, bounds)
+
+
+def with_attrs(variable: xr.Variable, attrs: Mapping[str, object]) -> xr.Variable:
+    """The same values, unread, with attributes added or replaced. None removes one."""
+    result = variable.to_base_variable()
+    result.attrs = {k: v for k, v in {**variable.attrs, **attrs}.items() if v is not None}
+    return result
+
+
+def same_values(one: xr.Variable, other: xr.Variable) -> bool:
+    """Whether two coordinates are equal, in any order of dimensions. NaN equals NaN."""
+    if one.dims != other.dims:
+        if set(one.dims) != set(other.dims):
+            return False
+        other = other.transpose(*one.dims)
+    first, second = one.values, other.values
+    if first is second:
+        return True
+    kinds = {first.dtype.kind, second.dtype.kind}
+    if first.shape != second.shape or not (len(kinds) == 1 or kinds <= set("fiu")):
+        return False
+    try:
+        return bool(((first == second) | ((first != first) & (second != second))).all())
+    except TypeError:  # Dates on different calendars.
+        return False
+
+
+def is_stated(values: np.ndarray) -> np.ndarray:
+    """Where labels are not missing: NaN, NaT and empty text state nothing."""
+    return np.asarray(values != "" if values.dtype.kind == "U" else values == values)
+
+
+def with_gaps(values: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """`values` where `filled`, and elsewhere whatever stands for a missing label of their type."""
+    if filled.all():
+        return values
+    kind = values.dtype.kind
+    missing = "" if kind == "U" else np.array("NaT", values.dtype) if kind in "mM" else np.nan
+    return np.where(filled, values, missing)

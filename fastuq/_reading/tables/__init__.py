@@ -1,0 +1,1 @@
+"""Tables (CSV) as forecasts, observations and output."""

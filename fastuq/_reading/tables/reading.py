@@ -1,0 +1,160 @@
+"""Open a table as lazy fields on the dimensions that its columns of labels give."""
+
+import re
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+import xarray as xr
+
+from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE
+from fastuq._labels.roles import VERTICAL_ROLES, role
+from fastuq._reading.lazy_array import unindexed
+from fastuq._reading.pieces import Coords
+from fastuq._reading.tables.columns import member_numbers, word
+from fastuq._reading.tables.layout import (
+    ROW,
+    Labels,
+    Layout,
+    column_labels,
+    dimension_coords,
+    lay_out,
+)
+from fastuq._reading.tables.options import TableOptions, entries
+from fastuq._reading.tables.parsing import Numbers, Table, parse
+from fastuq._reading.tables.spill import Spill
+from fastuq._reading.tables.time_columns import window_label
+
+_OBSERVED = re.compile(r"(.*_)?(obs|observations?|observed|truth)(_.*)?")
+_MEMBER = "member"
+
+
+def open_table(
+    path: str, options: TableOptions, member_dim: str | None, spill: Spill
+) -> list[xr.Dataset]:
+    """One dataset for each variable whose members are columns, and one for all the others."""
+    table = parse(path, options, member_dim, spill)
+    layout = lay_out(table)
+    coords, plain = _described(table, layout)
+    members = {name for each in table.columns.ensembles.values() for name in each}
+    for name in table.columns.values:
+        if name not in members and name not in table.text:
+            plain[name] = _rows_of(table, [name]).isel({_MEMBER: 0})
+    if not plain and not members:
+        raise table.columns.error(f"no column holds numbers; it has {table.columns.listed()}")
+    groups: list[tuple[dict[str, xr.Variable], Coords]] = []
+    for name, columns in table.columns.ensembles.items():
+        labels = xr.Variable(
+            [_MEMBER], member_numbers(columns) or columns, {"standard_name": "realization"}
+        )
+        groups.append(({name: _rows_of(table, columns)}, {_MEMBER: labels}))
+    groups += [(plain, {})] if plain else []
+    units = _stated_units(table, [name for fields, _ in groups for name in fields])
+    datasets = []
+    for fields, own in groups:
+        variables: Coords = {}
+        for name, rows in fields.items():
+            field = _spread(table, layout, name, rows)
+            field.attrs |= {"units": units[name]} if name in units else {}
+            if (window := _window(table, layout, name)) is not None:
+                field.attrs[WINDOW_LINK] = f"{name}_window"
+                own[f"{name}_window"] = window
+            variables[name] = field
+        datasets.append(unindexed(variables | coords | own, coords | own, {}))
+    return datasets
+
+
+def _rows_of(table: Table, columns: list[str]) -> xr.Variable:
+    """Columns of numbers as a lazy (row, member) variable, with the units of their header."""
+    units = {table.columns.units[name] for name in columns if name in table.columns.units}
+    if len(units) > 1:
+        raise table.columns.error(f"its members are in different units, {' and '.join(units)}")
+    attrs: dict[str, object] = {"units": units.pop()} if units else {}
+    return Numbers(table, columns).as_variable((ROW, _MEMBER), attrs, {})
+
+
+def _described(table: Table, layout: Layout) -> tuple[Coords, dict[str, xr.Variable]]:
+    """The coordinates; and, by row, the variables whose names might have been dimensions'."""
+    columns, coords, variables = table.columns, dimension_coords(layout), {}
+    station = [name for name in [columns.labels.get("station")] if name]
+    for name, labels in layout.others.items():
+        along = station if role(name, xr.Variable((), 0, labels.attrs)) != "time" else []
+        coords[name] = layout.coordinate(labels, along)
+    for name in columns.facts:
+        coords[name] = layout.coordinate(column_labels(table, name), station)
+    for name in [*columns.possible_dims, *columns.values]:
+        if name in layout.dims or name not in table.text:
+            continue
+        labels, kind = column_labels(table, name), role(word(name))
+        is_level = kind in VERTICAL_ROLES and labels.distinct.size == 1 < table.length
+        if labels.distinct.dtype.kind != "U" and not is_level and kind not in ("time", "start"):
+            variables[name] = xr.Variable([ROW], labels.values.astype(np.float64), labels.attrs)
+        elif kind not in ("time", "start"):
+            # Remarks on single rows are left out, and so is an `id` that numbers the rows.
+            coord = layout.coordinate(labels)
+            if coord.ndim <= (kind != "station"):
+                coords[name] = coord
+    return coords, variables
+
+
+def _spread(table: Table, layout: Layout, name: str, rows: xr.Variable) -> xr.Variable:
+    """A variable on the table's dimensions. Observations repeated for each member lose that one."""
+    dims = list(layout.dims)
+    if not dims:
+        return rows.isel({ROW: 0})
+    others = [dim for dim in dims if dim != table.columns.labels.get("member")]
+    if others and others != dims and _OBSERVED.fullmatch(word(name)) and name not in table.faults:
+        once = layout.rows(others).spread(rows)
+        values = once.values
+        if all(
+            np.array_equal(
+                values[tuple(layout.dims[dim].codes[part] for dim in others)],
+                rows[part].values,
+                equal_nan=True,
+            )
+            for part in _slabs(table.length)
+        ):
+            return once
+    return layout.rows(dims).spread(rows)
+
+
+def _slabs(length: int, size: int = 1 << 18) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, length, size))
+
+
+def _stated_units(table: Table, names: list[str]) -> dict[str, str]:
+    """By variable, the units that the options give, or else a column of units for a lone one."""
+    units = {}
+    is_lone = sum(not _OBSERVED.fullmatch(word(name)) for name in names) < 2
+    for column, text in table.text.items():
+        if is_lone and word(column) in ("unit", "units") and len(text.categories) == 1:
+            units = dict.fromkeys(names, str(text.categories[0]))
+    for entry in sorted(entries(table.options, "units"), key=lambda entry: "=" in entry):
+        name, _, unit = entry.rpartition("=")
+        if name and name not in names:
+            raise table.columns.error(
+                f"the option units names {name!r}, but the variables are {', '.join(names)}"
+            )
+        units |= dict.fromkeys([name] if name else names, unit)
+    return units
+
+
+def _window(table: Table, layout: Layout, name: Hashable) -> xr.Variable | None:
+    """The time window of a variable: as the options say, or its own column's, or the table's."""
+    attrs, stated = {"long_name": WINDOW_TITLE}, table.options.get("window")
+    spelling = "such as 6h, for totals, or 'mean over 24h'"
+    if stated is not None and stated not in table.columns.windows:
+        if (label := window_label(stated)) is None:
+            raise table.columns.error(
+                f"the option window is neither a column nor a window {spelling}"
+            )
+        return xr.Variable((), label, attrs)
+    words = {word(column): column for column in table.columns.windows}
+    column = stated or words.get(word(f"{name}_window")) or words.get("window")
+    if column is None:
+        return None
+    labels = [window_label(text) for text in table.text[column].categories]
+    if None in labels:
+        raise table.cell_error(column, labels.index(None), f"which is no window {spelling}")
+    return layout.coordinate(
+        Labels.of_column(table.text[column].codes, np.array(labels, str), attrs)
+    )
