@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fastuq._core.rules import (
     Energy,
@@ -20,8 +20,12 @@ from fastuq._verbs.public import Decomposition, decompose, divergence, entropy, 
 from fastuq._version import __version__
 
 if TYPE_CHECKING:
-    from fastuq import conformal, diagnostics, plot
+    from fastuq import conformal, diagnostics, plot, postprocess
+    from fastuq._preparing.accumulation import accumulated
+    from fastuq._preparing.sites import at_sites
     from fastuq._reading import open_forecast
+    from fastuq._verify.merging import merge_reports
+    from fastuq._verify.public import verify
 
 __all__ = [
     "Band",
@@ -38,6 +42,8 @@ __all__ = [
     "ThresholdWeighted",
     "Variogram",
     "__version__",
+    "accumulated",
+    "at_sites",
     "conformal",
     "decompose",
     "diagnostics",
@@ -45,19 +51,33 @@ __all__ = [
     "entropy",
     "lagged",
     "median_heuristic",
+    "merge_reports",
     "open_forecast",
     "plot",
+    "postprocess",
     "score",
+    "verify",
 ]
 
+# What is imported at its first use, because it is large or has heavy dependencies.
+_SUBPACKAGES = ("conformal", "diagnostics", "plot", "postprocess")
+_FUNCTIONS = {
+    "accumulated": "_preparing.accumulation",
+    "at_sites": "_preparing.sites",
+    "merge_reports": "_verify.merging",
+    "open_forecast": "_reading",
+    "verify": "_verify.public",
+}
 
-def __getattr__(name: str) -> Any:
-    """Import the parts with heavy dependencies when they are first used."""
-    if name in ("conformal", "diagnostics", "plot"):
-        return importlib.import_module(f"{__name__}.{name}")
-    if name == "open_forecast":
-        return importlib.import_module(f"{__name__}._reading").open_forecast
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+if not TYPE_CHECKING:  # A type checker would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name in _FUNCTIONS:
+            return getattr(importlib.import_module(f"{__name__}.{_FUNCTIONS[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
