@@ -21,7 +21,7 @@ from fastuq._archive.destination import format_size
 from fastuq._archive.executors import Cluster, Local, Resources, connect
 from fastuq._archive.inputs import RegionReader
 from fastuq._archive.jobs import RegionJob
-from fastuq._archive.plan import make_plan
+from fastuq._archive.plan import least_memory, make_plan
 from fastuq._archive.regions import Shape
 from fastuq._fitting.dask_blocks import MEMORY_SETTING
 
@@ -45,7 +45,7 @@ def check_memory(fits: Sequence[tuple[RegionJob, FitSize]], memory: int) -> None
 
     def needed(fit: tuple[RegionJob, FitSize]) -> int:
         job, size = fit
-        return 2 * max(size.nbytes, job.bytes_per_point + 2 * job.chunk_bytes)
+        return 2 * max(size.nbytes, least_memory(job))
 
     job, size = largest = max(fits, key=needed)
     if needed(largest) > memory:

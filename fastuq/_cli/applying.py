@@ -5,15 +5,18 @@ from __future__ import annotations
 import argparse
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from fastuq._archive.jobs import RegionJob
+from fastuq._archive.inputs import RegionReader
+from fastuq._archive.jobs import Arrays, RegionJob
 from fastuq._cli import predictors, running, stored_flags
+from fastuq._cli.forecast_inputs import ForecastInputs
+from fastuq._cli.parser import Summary
 from fastuq._fitting import datasets
 from fastuq._fitting.model import PointModel
 from fastuq._reading.lazy_array import file_lock
@@ -22,6 +25,9 @@ Load = Callable[[Path], PointModel]
 Predict = Callable[..., xr.Dataset]
 """Called as `predict(model, forecast=..., groups=..., threads=...)`, with `features` if the model
 has any, for one variable and region. It must pickle, and keep dask arrays lazy."""
+
+# The keys, among a job's inputs, of the results of `PointModel._locate`.
+_LOCATED = {False: "fit numbers", True: "pool places"}
 
 
 def apply_saved(
@@ -32,43 +38,44 @@ def apply_saved(
     *,
     title: str,
     scratch_bytes: Callable[[Any], int],
-) -> dict[str, Any]:
+) -> Summary:
     """Write `predict` of the model at `path` to -o, and give the command's summary.
 
     The forecast is read with the flags that the file remembers. If the file holds several
     variables, the fields are named `t2m_lower` and so on. `scratch_bytes(model)` is what
     `predict` needs for each point, besides its inputs and results.
     """
-    output = running.checked_output(args)
-    status = path.stat()
-    saved = _SavedModel(load, path.absolute(), status.st_mtime_ns, status.st_ino)
-    whole_model = _loaded(saved)
-    fitted = stored_flags.flags_in(stored_flags.attributes(path))
-    stored_flags.recall(args, fitted)
-    if whole_model.variables and not args.var:
-        args.var = [str(name) for name in whole_model.variables]
-    opened, jobs = predictors.open_forecasts(args, fitted), []
-    if len(opened) > 1 and not whole_model.variables:
-        raise ValueError(f"{path} is for one variable; give --var once")
-    for forecast, arguments in opened:
-        variable = forecast.name if whole_model.variables else None
-        model = whole_model if variable is None else whole_model._variable(variable)
-        # Points without labels are known by their position, which a region would lose.
-        sizes, shared = forecast.frame.sizes, {*forecast.frame.coords, *model.dims, *model.pool}
-        whole = frozenset(forecast.own | {str(dim) for dim in sizes if dim not in shared})
-        scratch = scratch_bytes(model) * math.prod(sizes.get(dim, 1) for dim in whole)
-        compute = functools.partial(_compute, saved, variable, predict, arguments)
-        jobs.append(
-            RegionJob(
-                forecast.where,
-                forecast.inputs,
-                compute,
-                whole,
-                needs_labels=True,
-                scratch_bytes=scratch,
-            )
-        )
-    return running.run_jobs(jobs, opened[0][0].source, title, output, args)
+    with running.claimed_output(args) as output:
+        status = path.stat()
+        saved = _SavedModel(load, path.absolute(), status.st_mtime_ns, status.st_ino)
+        variables = _loaded(saved).variables
+        fitted = stored_flags.flags_in(stored_flags.attributes(path))
+        stored_flags.recall(args, fitted)
+        if variables and not args.var:
+            args.var = [str(name) for name in variables]
+        opened = predictors.open_forecasts(args, fitted)
+        if len(opened) > 1 and not variables:
+            raise ValueError(f"{path} is for one variable; give --var once")
+        jobs = []
+        for forecast, arguments in opened:
+            compute = _Compute(saved, forecast.name if variables else None, predict, arguments)
+            jobs.append(_job(forecast, compute, scratch_bytes(compute.model)))
+        return running.run_jobs(jobs, opened[0][0].source, title, output, args)
+
+
+def _job(forecast: ForecastInputs, compute: _Compute, scratch_bytes: int) -> RegionJob:
+    model, inputs, sizes = compute.model, dict(forecast.inputs), forecast.frame.sizes
+    labels = forecast.recipes[0].build({key: each.placeholder() for key, each in inputs.items()})
+    for pooled, numbers in model._locate(labels).items():
+        numbers.encoding["preferred_chunks"] = dict.fromkeys(numbers.dims, 1)
+        inputs[_LOCATED[pooled]] = RegionReader.of(numbers)
+    # Unfinished stores record their regions, which never cut a dimension without labels.
+    shared = {*forecast.frame.coords, *model.dims, *model.pool}
+    whole = frozenset(forecast.own | {str(dim) for dim in sizes if dim not in shared})
+    scratch = scratch_bytes * math.prod(sizes.get(dim, 1) for dim in whole)
+    return RegionJob(
+        forecast.where, inputs, compute, whole, needs_labels=True, scratch_bytes=scratch
+    )
 
 
 @dataclass(frozen=True)
@@ -91,14 +98,22 @@ def _loaded(saved: _SavedModel) -> PointModel:
     return model
 
 
-def _compute(
-    saved: _SavedModel,
-    variable: Hashable | None,
-    predict: Predict,
-    arguments: predictors.Arguments,
-    arrays: Mapping[str, xr.DataArray],
-    threads: int,
-) -> xr.Dataset:
-    model = _loaded(saved) if variable is None else _loaded(saved)._variable(variable)
-    fields = predict(model, **arguments(arrays), threads=threads)
-    return fields if variable is None else datasets.prefixed(fields, variable)
+@dataclass(frozen=True)
+class _Compute:
+    """One variable's fields in a region."""
+
+    saved: _SavedModel
+    variable: str | None
+    """None if the file holds one variable."""
+    predict: Predict
+    arguments: predictors.Arguments
+
+    @property
+    def model(self) -> PointModel:
+        whole = _loaded(self.saved)
+        return whole if self.variable is None else whole._variable(self.variable)
+
+    def __call__(self, arrays: Arrays, threads: int) -> xr.Dataset:
+        located = {pooled: arrays[key] for pooled, key in _LOCATED.items() if key in arrays}
+        fields = self.predict(self.model._at(located), **self.arguments(arrays), threads=threads)
+        return fields if self.variable is None else datasets.prefixed(fields, self.variable)

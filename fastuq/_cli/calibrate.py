@@ -10,15 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from fastuq._cli import flags
-from fastuq._cli.parser import UsageError, new_command
+from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 _EXAMPLES = """
     fastuq calibrate 'history/*.nc' --obs era5.zarr -o t2m.cal.nc
-    fastuq calibrate rain.nc --obs obs.nc --score cqr --bounds 0 none --groups time.season -o c.nc
+    fastuq calibrate rain.nc --obs obs.nc --score normalized --bounds 0 none -o rain.cal.nc
     fastuq calibrate past.nc --obs obs.nc --score-model gp --pool lat lon --features u.nc -o c.nc
+    fastuq calibrate flow.nc --obs gauges.nc --alpha 0.5,0.1 --joint step -o flow.cal.nc
     fastuq calibrate 'history/*.nc' --obs era5.zarr --method adaptive -o daily.cal.nc
 """
-_EPIC_FLAGS = ("score_model", "holdout", "no_default_features", "seed", "feature", "posterior")
+_EPIC_FLAGS = (
+    "score_model",
+    "holdout",
+    "no_default_features",
+    "seed",
+    "feature",
+    "posterior",
+    "no_own_mass",
+)
 
 
 @dataclass
@@ -33,7 +42,7 @@ class _Offered:
         return iter(getattr(conformal, self.attribute))
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Commands) -> None:
     parser = new_command(
         subparsers,
         "calibrate",
@@ -49,10 +58,17 @@ def add_parser(subparsers: Any) -> None:
         choices=("split", "epicscore", "adaptive"),
         help="default: epicscore where the cases suffice, else split",
     )
-    add("--alpha", type=float, default=0.1, help="the share of misses to allow (default 0.1)")
+    add(
+        "--alpha",
+        action="extend",
+        type=_levels,
+        metavar="ALPHA",
+        help="the share of misses to allow (default 0.1); repeat it, or write 0.5,0.1, for several",
+    )
     add("--score", choices=_Offered("SCORES"), metavar="SCORE", help="%(choices)s")
     add("--dim", **flags.MANY, help="the dimensions of the cases (default: the start time)")
     add("--pool", **flags.MANY, metavar="DIM", help="dimensions whose points share a calibration")
+    add("--joint", **flags.MANY, metavar="DIM", help="dimensions to cover at once, such as step")
     add("--bounds", nargs=2, type=_bound, metavar=("LOW", "HIGH"), help="physical limits: 0 none")
     add(
         "--score-model",
@@ -65,6 +81,9 @@ def add_parser(subparsers: Any) -> None:
         "--no-default-features", action="store_true", default=None, help="epicscore: only --feature"
     )
     add("--seed", type=int, help="epicscore: fixes the split and the fit (default 0)")
+    add(
+        "--no-own-mass", action="store_true", default=None, help="with --posterior: no set is empty"
+    )
     add("--step", type=float, help="adaptive: how fast thresholds move (default 0.1)")
     flags.add_predictors(parser)
     add = parser.add_argument_group("the output").add_argument
@@ -73,20 +92,26 @@ def add_parser(subparsers: Any) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
-    from fastuq._cli import fitting
+def run(args: argparse.Namespace) -> Summary:
+    from fastuq._cli import fitting, opening
     from fastuq.conformal import Split
 
-    histories = fitting.open_histories(args, Split.FORMAT)
-    method, reason = _method(args, min(history.cases for history in histories))
-    new = functools.partial(_calibrator, method, args, histories[0].forecast.recipes[0].kind)
-    summary = fitting.fit_and_save(args, histories, new)
-    score = new().score
+    if args.no_own_mass and not args.posterior:
+        raise UsageError("--no-own-mass goes with --posterior")
+    with fitting.open_archive(args, Split.FORMAT) as archive:
+        method, reason = _method(args, archive.cases)
+        for forecast in (history.forecast for history in archive.histories):
+            joint = opening.dimensions(args.joint or (), forecast.frame, "--joint", forecast.where)
+        new = functools.partial(_calibrator, method, args, forecast.recipes[0].kind)
+        summary = archive.fit_and_save(new, together=joint, joint=joint)
+    score, alpha = new().score, new().alpha
+    levels = opening.listed(alpha) if isinstance(alpha, tuple) else alpha
+    jointly = f", jointly along {opening.listed(joint)}" if joint else ""
     print(
-        f"wrote {args.output}: {method}{reason}, {score} score, alpha {args.alpha}; "
-        f"{fitting.extent(histories, Split.FORMAT)}"
+        f"wrote {args.output}: {method}{reason}, {score} score, alpha {levels}{jointly}; "
+        f"{archive.extent}"
     )
-    return summary | {"method": method, "score": score, "alpha": args.alpha}
+    return summary | {"method": method, "score": score, "alpha": alpha}
 
 
 def _method(args: argparse.Namespace, cases: int) -> tuple[str, str]:
@@ -109,9 +134,11 @@ def _calibrator(method: str, args: argparse.Namespace, kind: type | None) -> Any
     from fastuq import Band, Categorical, conformal
 
     natural = "cqr" if kind is Band else "aps" if kind is Categorical else None
+    alphas = list(dict.fromkeys(args.alpha or [0.1]))
     options = {
         "score": args.score or natural,
-        "alpha": args.alpha,
+        "alpha": alphas if len(alphas) > 1 else alphas[0],
+        "own_mass": False if args.no_own_mass else None,
         "bounds": args.bounds and tuple(args.bounds),
         "model": args.score_model,
         "holdout": args.holdout,
@@ -125,6 +152,12 @@ def _calibrator(method: str, args: argparse.Namespace, kind: type | None) -> Any
         "adaptive": conformal.Adaptive,
     }
     return kinds[method](**{name: value for name, value in options.items() if value is not None})
+
+
+def _levels(text: str) -> list[float]:
+    if (levels := flags.numbers([text])) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is no number like 0.1, or list like 0.5,0.1")
+    return levels
 
 
 def _bound(text: str) -> float | None:

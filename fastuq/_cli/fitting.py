@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
-from fastuq._archive import cf, destination
+from fastuq._archive import cf
 from fastuq._archive.dask_inputs import FitSize, as_dask, check_memory
+from fastuq._archive.destination import Destination, claim
 from fastuq._archive.jobs import RegionJob, no_fields
 from fastuq._cli import opening, predictors, running, stored_flags
 from fastuq._cli.forecast_inputs import ForecastInputs
+from fastuq._cli.parser import Summary
 from fastuq._core import report
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.model import PointModel
@@ -48,81 +51,100 @@ class History(NamedTuple):
         return {str(dim): sizes[dim] for dim in sizes if dim not in (*self.dims, *self.pool)}
 
 
-def open_histories(args: argparse.Namespace, file_format: FileFormat) -> list[History]:
-    """Check -o, and open each variable that the flags name, with its --dim and --pool."""
+@contextlib.contextmanager
+def open_archive(args: argparse.Namespace, file_format: FileFormat) -> Iterator[Archive]:
+    """Claim -o while the block lasts, and open each variable that the flags name."""
     if args.output.suffix != ".nc":
         raise ValueError(
             f"{args.output}: a {file_format.noun} is NetCDF, so its name must end in .nc"
         )
-    destination.check_destination(args.output, opening.input_paths(args), args.overwrite)
-    opened = predictors.open_forecasts(args, {})
-    names = [name for forecast, _ in opened for name in forecast.observed]
-    histories = []
-    for (forecast, arguments), obs in zip(
-        opened, opening.observed_variables(args, names), strict=True
-    ):
-        (key,) = forecast.add_observations([obs])
-        dims, pool = args.dim or [_case_dim(forecast)], args.pool or []
-        forecast.require_dims(dims, "--dim")
-        forecast.require_dims(pool, "--pool")
-        histories.append(History(forecast, arguments, key, dims, pool))
-    return histories
+    with claim(args.output, opening.input_paths(args), overwrite=args.overwrite) as destination:
+        opened = predictors.open_forecasts(args, {})
+        names = [name for forecast, _ in opened for name in forecast.observed]
+        histories = []
+        for (forecast, arguments), obs in zip(
+            opened, opening.observed_variables(args, names), strict=True
+        ):
+            (key,) = forecast.add_observations([obs])
+            frame, where = forecast.frame, forecast.where
+            dims = opening.dimensions(args.dim or [_case_dim(forecast)], frame, "--dim", where)
+            pool = opening.dimensions(args.pool or (), frame, "--pool", where)
+            histories.append(History(forecast, arguments, key, dims, pool))
+        yield Archive(args, file_format, destination, histories)
 
 
-def fit_and_save(
-    args: argparse.Namespace,
-    histories: Sequence[History],
-    new_model: Callable[[], PointModel],
-    *,
-    together: Collection[str] = (),
-    **options: Any,
-) -> dict[str, Any]:
-    """Fit a `new_model()` on each history, write them to -o, and give the command's summary.
+class Archive(NamedTuple):
+    """What a command is to fit on, and where the result goes."""
 
-    `options` go to the model's `fit`. `together` names dimensions, besides the cases and the
-    pool, along which one call of the model's `_fit_block` needs all the points.
-    """
-    resources, model = running.resources(args), new_model()
-    jobs = [_job(history) for history in histories]
-    sizes = [_size(history, model, together) for history in histories]
-    check_memory(list(zip(jobs, sizes, strict=True)), resources.memory)
-    fitted: dict[Any, Any] = {history.forecast.name: new_model() for history in histories}
-    with report.collect() as tally:
-        for history, job, size in zip(histories, jobs, sizes, strict=True):
-            with as_dask(job, resources, size, args.output.resolve().parent) as arrays:
-                fitted[history.forecast.name].fit(
-                    **history.arguments(arrays),
-                    **options,
-                    obs=arrays[history.obs_key],
-                    dim=history.dims,
-                    pool=history.pool,
-                    threads=args.threads,
-                )
-    for message in tally.messages():
-        report.warn(message)
-    model = model._hold_variables(fitted) if len(fitted) > 1 else fitted.popitem()[1]
-    observed = {h.forecast.name: str(h.forecast.inputs[h.obs_key].name) for h in histories}
-    attrs = cf.provenance(model.FORMAT.title, args.command_line)
-    stored_flags.save(model, args.output, attrs | stored_flags.as_attribute(args, observed))
-    counted = args.scheduler is None  # Workers keep their counts, and warn in their own logs.
-    return {
-        "output": str(args.output),
-        f"{model.FORMAT.noun}s": sum(math.prod(h.separate.values()) for h in histories),
-        "cases": min(history.cases for history in histories),
-        "points": sum(math.prod(h.forecast.frame.sizes.values()) for h in histories),
-        "missing": tally.missing.total() if counted else None,
-        "invalid": tally.invalid.total() if counted else None,
-    }
+    args: argparse.Namespace
+    file_format: FileFormat
+    destination: Destination
+    histories: list[History]
 
+    @property
+    def cases(self) -> int:
+        """The least of the histories' `cases`."""
+        return min(history.cases for history in self.histories)
 
-def extent(histories: Sequence[History], file_format: FileFormat) -> str:
-    """How much was fitted, for the line that a command prints."""
-    fits = sum(math.prod(history.separate.values()) for history in histories)
-    words = f"{fits:,} {file_format.noun}(s) of {min(h.cases for h in histories):,} cases each"
-    if along := dict.fromkeys(dim for history in histories for dim in history.separate):
-        words += f", along {opening.listed(along)}"
-    names = opening.listed(history.forecast.name for history in histories)
-    return f"{words}, for {names}" if len(histories) > 1 else words
+    @property
+    def fits(self) -> int:
+        return sum(math.prod(history.separate.values()) for history in self.histories)
+
+    @property
+    def extent(self) -> str:
+        """How much is fitted, for the line that a command prints."""
+        words = f"{self.fits:,} {self.file_format.noun}(s) of {self.cases:,} cases each"
+        if along := dict.fromkeys(dim for history in self.histories for dim in history.separate):
+            words += f", along {opening.listed(along)}"
+        names = opening.listed(history.forecast.name for history in self.histories)
+        return f"{words}, for {names}" if len(self.histories) > 1 else words
+
+    def fit_and_save(
+        self,
+        new_model: Callable[[], PointModel],
+        *,
+        together: Collection[str] = (),
+        **options: object,
+    ) -> Summary:
+        """Fit a `new_model()` on each history, write them to -o, and give the command's summary.
+
+        `options` go to the model's `fit`. `together` names dimensions, besides the cases and the
+        pool, along which one call of the model's `_fit_block` needs all the points.
+        """
+        args, histories = self.args, self.histories
+        resources, model = running.resources(args), new_model()
+        jobs = [_job(history) for history in histories]
+        sizes = [_size(history, model, together) for history in histories]
+        check_memory(list(zip(jobs, sizes, strict=True)), resources.memory)
+        fitted: dict[Hashable, Any] = {history.forecast.name: new_model() for history in histories}
+        with report.collect() as tally:
+            for history, job, size in zip(histories, jobs, sizes, strict=True):
+                with as_dask(job, resources, size, args.output.resolve().parent) as arrays:
+                    fitted[history.forecast.name].fit(
+                        **history.arguments(arrays),
+                        **options,
+                        obs=arrays[history.obs_key],
+                        dim=history.dims,
+                        pool=history.pool,
+                        threads=args.threads,
+                    )
+        for message in tally.messages():
+            report.warn(message)
+        model = model._hold_variables(fitted) if len(fitted) > 1 else fitted.popitem()[1]
+        observed = {h.forecast.name: str(h.forecast.inputs[h.obs_key].name) for h in histories}
+        attrs = cf.provenance(self.file_format.title, args.command_line)
+        stored_flags.save(
+            model, self.destination, attrs | stored_flags.as_attribute(args, observed)
+        )
+        counted = args.scheduler is None  # Workers keep their counts, and warn in their own logs.
+        return {
+            "output": str(args.output),
+            f"{self.file_format.noun}s": self.fits,
+            "cases": self.cases,
+            "points": sum(math.prod(h.forecast.frame.sizes.values()) for h in histories),
+            "missing": tally.missing.total() if counted else None,
+            "invalid": tally.invalid.total() if counted else None,
+        }
 
 
 def _job(history: History) -> RegionJob:

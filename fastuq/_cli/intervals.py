@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from fastuq._cli import flags
-from fastuq._cli.parser import new_command
+from fastuq._cli.parser import Commands, Summary, new_command
 
 _EXAMPLES = """
     fastuq intervals today.grib --calibration t2m.cal.nc -o intervals.nc
     fastuq intervals 'runs/*.nc' --calibration t2m.cal.nc --features u.nc -o all.zarr --resume
 """
-# Features, cutoffs and the point's share of the fitted model, in float64.
+# For each level: features, cutoffs and the point's share of the fitted model, in float64.
 _SCRATCH_BYTES = 1500
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Commands) -> None:
     parser = new_command(
         subparsers,
         "intervals",
@@ -38,7 +38,7 @@ def add_parser(subparsers: Any) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
+def run(args: argparse.Namespace) -> Summary:
     from fastuq import conformal
     from fastuq._cli.applying import apply_saved
 
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         conformal.load,
         _predict,
         title="Conformal prediction regions",
-        scratch_bytes=lambda calibrator: _SCRATCH_BYTES,
+        scratch_bytes=lambda calibrator: _SCRATCH_BYTES * len(calibrator._alphas),
     )
 
 

@@ -25,7 +25,10 @@ class Arguments:
     features: tuple[str, ...]
 
     def __call__(self, arrays: Arrays) -> dict[str, Any]:
-        given = {"forecast": self.recipe.build(arrays), "groups": arrays.get("groups")}
+        given: dict[str, Any] = {
+            "forecast": self.recipe.build(arrays),
+            "groups": arrays.get("groups"),
+        }
         if self.features:
             given["features"] = {name: arrays[f"feature.{name}"] for name in self.features}
         if "posterior" in arrays:

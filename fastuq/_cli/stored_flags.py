@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import netCDF4
 
+from fastuq._archive.destination import Destination
+from fastuq._files import uninterrupted, writing
 from fastuq._fitting.model import PointModel
 from fastuq._reading.lazy_array import file_lock
 
 _FLAGS = "fastuq_flags"
 # A file remembers these. Giving any flag of a group replaces that whole group.
 _REMEMBERED = (
-    ("var", "mu", "sigma", "mixture_dim", "evidential", "band", "band_dim", "class_dim"),
+    (
+        "var",
+        "mu",
+        "sigma",
+        "mixture_dim",
+        "evidential",
+        "distribution",
+        "band",
+        "band_dim",
+        "class_dim",
+    ),
     ("member_weights",),
     ("groups",),
     ("feature",),
@@ -40,6 +52,13 @@ def flags_in(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return json.loads(attrs.get(_FLAGS, "{}"))
 
 
+def observed_names(flags: Mapping[str, Any], variables: Sequence[Hashable]) -> list[str]:
+    """What the fit's observations were called: for each variable, or for [None] if it has one."""
+    if variables == [None]:
+        return [flags.get("obs_var", "variable")]
+    return [flags.get("obs_vars", {}).get(name, str(name)) for name in variables]
+
+
 def recall(args: argparse.Namespace, flags: Mapping[str, Any]) -> None:
     """Fill in the flags that were not given from those of the fit."""
     for group in _REMEMBERED:
@@ -49,13 +68,13 @@ def recall(args: argparse.Namespace, flags: Mapping[str, Any]) -> None:
 
 def attributes(path: Path) -> dict[str, Any]:
     """What the commands added to a fitted model's file."""
-    with file_lock(), netCDF4.Dataset(path) as file:
+    with uninterrupted(), file_lock(), netCDF4.Dataset(path) as file:
         return {
             name: file.getncattr(name) for name in (_FLAGS, "history") if name in file.ncattrs()
         }
 
 
-def save(model: PointModel, path: Path, attrs: Mapping[str, str]) -> None:
+def save(model: PointModel, destination: Destination, attrs: Mapping[str, str]) -> None:
     """Store a fitted model with these attributes, in one step."""
-    with file_lock():
-        model._save(path, attrs)
+    with destination.replacing() as partial, writing(destination.path), file_lock():
+        model._save(partial, attrs)

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
-from fastuq._cli.parser import new_command
+from fastuq._cli.parser import Commands, Summary, new_command
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from fastuq.conformal import Adaptive
 
 _EXAMPLES = """
     fastuq update daily.cal.nc --issued intervals/2024-06-01.nc --obs obs/2024-06-02.nc
@@ -15,9 +21,11 @@ _EXAMPLES = """
 """
 # A job that runs for years would otherwise grow its history without end.
 _HISTORY_LINES = 20
+# For each point and level: how its region fared, and the numbers that find its threshold.
+_SCRATCH_BYTES = 250
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Commands) -> None:
     parser = new_command(
         subparsers,
         "update",
@@ -36,20 +44,28 @@ def add_parser(subparsers: Any) -> None:
         help="what `intervals` wrote; repeating an update changes nothing",
     )
     flags.add_observations(parser)
+    parser.add_argument(
+        "--memory",
+        type=flags.size,
+        default="2GB",
+        metavar="SIZE",
+        help="the most data to hold, besides the calibration (default 2GB)",
+    )
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
+def run(args: argparse.Namespace) -> Summary:
     import numpy as np
 
     from fastuq import conformal
-    from fastuq._archive import cf
+    from fastuq._archive import cf, destination
     from fastuq._cli import opening, stored_flags
     from fastuq._core import report
-    from fastuq._files import exclusive
-    from fastuq._reading import open_forecast, resolve_paths
+    from fastuq._reading import resolve_paths
 
-    path = args.calibration.resolve()
-    with exclusive(path):
+    path, files = args.calibration.resolve(), resolve_paths(args.issued)
+    if not path.is_file():
+        raise FileNotFoundError(f"{args.calibration}: no such file")
+    with destination.claim(path, [*files, *resolve_paths(args.obs)], overwrite=True) as claimed:
         calibrator = conformal.load(path)
         if not isinstance(calibrator, conformal.Adaptive):
             raise ValueError(
@@ -57,21 +73,24 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
                 "only one from `calibrate --method adaptive` can be updated"
             )
         attrs = stored_flags.attributes(path)
-        observed = stored_flags.flags_in(attrs).get("obs_var", "variable")
-        (obs,) = opening.observed_variables(args, [observed])
-        before, points = np.array(calibrator.thresholds), 0
+        parts = calibrator.variables or {None: calibrator}
+        names = stored_flags.observed_names(stored_flags.flags_in(attrs), list(parts))
+        observed = dict(zip(parts, opening.observed_variables(args, names), strict=True))
+        points = moved = thresholds = 0
         with report.collect() as tally:
-            for file in resolve_paths(args.issued):
-                points += _apply(calibrator, open_forecast(file, chunks=None), obs, file)
-        after = np.asarray(calibrator.thresholds)
-        moved = int(np.count_nonzero((before != after) & ~np.isnan(after)))
+            for variable, part in parts.items():
+                before = part._state["threshold"]
+                points += _update(part, variable, files, observed[variable], args)
+                after = part._state["threshold"]
+                moved += int(np.count_nonzero((before != after) & ~np.isnan(after)))
+                thresholds += after.size
         lines = str(attrs.get("history", "")).splitlines()
         history = "\n".join(lines[:1] + lines[1:][-_HISTORY_LINES:])
-        attrs |= cf.provenance("Conformal calibration", args.command_line, history)
-        stored_flags.save(calibrator, path, attrs)
+        attrs |= cf.provenance(calibrator.FORMAT.title, args.command_line, history)
+        stored_flags.save(calibrator, claimed, attrs)
     for message in tally.messages():
         report.warn(message)
-    print(f"updated {args.calibration}: {moved:,} of {after.size:,} thresholds moved")
+    print(f"updated {args.calibration}: {moved:,} of {thresholds:,} thresholds moved")
     return {
         "output": str(args.calibration),
         "points": points,
@@ -81,13 +100,77 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _apply(calibrator: Any, issued: Any, obs: Any, file: str) -> int:
-    """Update with one file of issued regions, and return its number of points."""
-    names = [name for name in ("lower", "included") if name in issued.data_vars]
-    if not names:
-        raise ValueError(f"{file} holds no intervals; --issued takes what `intervals` wrote")
+def _update(
+    calibrator: Adaptive,
+    variable: object,
+    files: list[str],
+    obs: xr.DataArray,
+    args: argparse.Namespace,
+) -> int:
+    """Update one variable's calibrator with all the files, and give their number of values."""
+    from fastuq._reading import open_forecast
+    from fastuq.conformal import _prediction_sets
+
+    begun: list[tuple[str, int]] = []
+
+    def parts() -> Iterator[tuple[xr.Dataset, xr.DataArray]]:
+        for file in files:
+            issued = open_forecast(file, chunks=None)
+            if variable is not None:
+                issued = _prediction_sets.by_variable(issued).get(str(variable), issued)
+            if not (names := [name for name in ("lower", "included") if name in issued]):
+                of = "" if variable is None else f" of {variable}"
+                raise ValueError(
+                    f"{file} holds no intervals{of}; --issued takes what `intervals` wrote"
+                )
+            begun.append((file, issued[names[0]].size))
+            yield from _regions(calibrator, issued, file, obs, args)
+
     try:
-        calibrator.update(issued.load(), obs)
+        calibrator._update_in_parts(parts())
     except ValueError as error:
-        raise ValueError(f"{file}: {error}; the calibration is unchanged") from error
-    return int(issued[names[0]].size)
+        where = "" if not begun or any(map(str(error).startswith, files)) else f"{begun[-1][0]}: "
+        raise ValueError(f"{where}{error}; the calibration is unchanged") from error
+    return sum(size for _, size in begun)
+
+
+def _regions(
+    calibrator: Adaptive, issued: xr.Dataset, file: str, obs: xr.DataArray, args: argparse.Namespace
+) -> Iterator[tuple[xr.Dataset, xr.DataArray]]:
+    """A file's prediction sets with their observations, in parts that fit in --memory.
+
+    Each point meets its cases in the order of time, and a part holds whole pools.
+    """
+    import math
+
+    import xarray as xr
+
+    from fastuq._archive.inputs import RegionReader
+    from fastuq._archive.jobs import RegionJob, no_fields
+    from fastuq._archive.plan import make_plan
+    from fastuq._archive.regions import tile
+    from fastuq._labels.frame import Frame
+    from fastuq._labels.matcher import OBSERVED
+    from fastuq.conformal._prediction_sets import FIELDS, LEVEL, PIECE
+
+    (case,) = calibrator.dims
+    if case in issued.indexes and not issued.indexes[case].is_monotonic_increasing:
+        issued = issued.sortby(case)
+    fields = {name: issued[name] for name in FIELDS if name in issued}
+    first = next(iter(fields.values()))
+    classes = set(first.dims) - set(fields.get("defined", first).dims)
+    own = {LEVEL, PIECE, *classes} & set(first.dims)
+    inputs = {name: RegionReader.of(field) for name, field in fields.items()}
+    names = (f"the observed {obs.name!r}", file)
+    inputs["obs"] = RegionReader.matched(obs, Frame.of(first, own), OBSERVED, names)
+    # Points without labels are known by their position, which a region would lose.
+    unlabelled = {dim for dim in first.dims if dim not in first.coords}
+    whole = own | unlabelled | (set(calibrator.pool) & set(first.dims))
+    scratch = _SCRATCH_BYTES * math.prod(first.sizes[dim] for dim in whole)
+    job = RegionJob(file, inputs, no_fields, frozenset(map(str, whole)), scratch_bytes=scratch)
+    if not first.size:
+        return
+    for region in tile(job.sizes, make_plan(job, args.memory, 1).shape):
+        loaded = {name: reader.cut(region).load() for name, reader in inputs.items()}
+        observed = loaded.pop("obs")
+        yield xr.Dataset(loaded), observed

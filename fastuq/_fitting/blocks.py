@@ -10,51 +10,62 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastuq._arguments import is_lazy
 from fastuq._core import report
 from fastuq._core.arrays import Array
+from fastuq._core.boxes import Box, box_shape, boxes, part_of
+from fastuq._core.parameters import Context
 from fastuq._engine.threads import run_ranges
-from fastuq._forecasts.views import Context
-from fastuq._verbs.deferred import part_of
+
+if TYPE_CHECKING:
+    import dask.array
+
+_T = TypeVar("_T")
 
 State = dict[str, Array]
 """What was fitted: arrays whose first axis runs over the fits."""
 Block = dict[str, Array]
 """Named arrays that cover the same points or rows."""
-Box = tuple[slice, ...]
-"""A range along each axis, with its start and stop given."""
 
 NOT_FITTED = -1
 """In place of the number of a fit, at a station that had no cases."""
 
 # Enough rows to hide Python's overhead, and few enough to stay in the cache.
 _SLAB_ROWS = 200_000
+_BOX_POINTS = 50_000
 
 
 class StepOutput(NamedTuple):
     """A result's dtype, and the length of its own last axis if it has one."""
 
-    dtype: Any = np.float64
+    dtype: DTypeLike = np.float64
     last: int | None = None
 
 
 def over_points(
     work: Callable[[Context, Block], Sequence[Array]],
-    arrays: Mapping[str, Any],
+    arrays: Mapping[str, Array],
     shape: tuple[int, ...],
     outputs: Sequence[StepOutput],
     threads: int | None,
-) -> list[Any]:
-    """`work` on whole arrays or, lazily and with one thread a task, on their chunks.
+    *,
+    whole: bool = False,
+) -> list[Array]:
+    """The `outputs` of `work`, which treats each point alone, at all the points of `shape`.
 
-    An array with one axis more than `shape` is never cut along that last axis.
+    An array with one axis more than `shape` is never cut along that last axis. Dask arrays give
+    dask arrays, with a task for each chunk. NumPy arrays are cut into boxes that stay in the cache
+    and run side by side, unless `whole` is set.
     """
     lazy = any(map(is_lazy, arrays.values()))
-    task = functools.partial(_run, work, list(arrays), len(shape), outputs, 1 if lazy else threads)
+    task = functools.partial(
+        _run, work, list(arrays), len(shape), outputs, whole, 1 if lazy else threads
+    )
     if lazy:
         import dask.array as da
 
@@ -82,30 +93,53 @@ def _run(
     names: list[str],
     ndim: int,
     outputs: Sequence[StepOutput],
+    whole: bool,
     threads: int | None,
     *arrays: Array,
-) -> Any:
-    context = Context(threads, report.Tally())
-    shape = np.broadcast_shapes(*(np.shape(array)[:ndim] for array in arrays))
+) -> Array | tuple[Array, ...]:
+    shape = (1, *np.broadcast_shapes(*(np.shape(array)[:ndim] for array in arrays)))
     # With a leading axis, not even a single point decays to a scalar.
-    block = {name: np.asarray(array)[None] for name, array in zip(names, arrays, strict=True)}
-    with np.errstate(all="ignore"):
-        results = tuple(
-            _widened(
-                result[0, ...].astype(out.dtype, copy=False),
-                shape if out.last is None else (*shape, out.last),
-            )
-            for result, out in zip(work(context, block), outputs, strict=True)
-        )
-    report.deliver(context.tally, "omit")
-    return results if len(results) > 1 else results[0]
+    given = {name: np.asarray(array)[None] for name, array in zip(names, arrays, strict=True)}
+    results = [np.empty((*shape, out.last) if out.last else shape, out.dtype) for out in outputs]
+    in_one = whole or math.prod(shape) <= _BOX_POINTS
+    cuts = (
+        [(slice(None),) * len(shape)] if in_one else [*boxes(shape, box_shape(shape, _BOX_POINTS))]
+    )
+
+    def run(context: Context, box: Box) -> None:
+        for result, values in zip(results, work(context, parts(given, box)), strict=True):
+            result[box] = values
+
+    _side_by_side(run, cuts, math.prod(shape), threads)
+    return tuple(each[0, ...] for each in results) if len(results) > 1 else results[0][0, ...]
 
 
-def _widened(array: Any, shape: tuple[int, ...]) -> Any:
+def _side_by_side(
+    run: Callable[[Context, Box], _T], cuts: Sequence[Box], values: int, threads: int | None
+) -> list[_T]:
+    """`run` on each of the boxes that share these many values, and report the invalid ones."""
+
+    def counted(box: Box) -> tuple[_T, report.Tally]:
+        context = Context(threads if len(cuts) == 1 else 1, report.Tally())
+        with np.errstate(all="ignore"):
+            return run(context, box), context.tally
+
+    cost = 50.0 * values / len(cuts)
+    runs = run_ranges(
+        lambda a, b: [*map(counted, cuts[a:b])], len(cuts), item_ns=cost, threads=threads
+    )
+    done, tally = list(itertools.chain(*runs)), report.Tally()
+    for _, each in done:
+        tally.add(each)  # An array that broadcasts over the boxes is counted in each of them.
+    report.deliver(tally, "omit")
+    return [result for result, _ in done]
+
+
+def _widened(array: Array, shape: tuple[int, ...]) -> Array:
     return array if array.shape == shape else np.broadcast_to(array, shape).copy()
 
 
-def _uncut(array: Any, ndim: int) -> Any:
+def _uncut(array: dask.array.Array, ndim: int) -> dask.array.Array:
     """Join the chunks of the axis after the points, and cut the points to make up for it."""
     if array.ndim == ndim or array.numblocks[-1] == 1:
         return array
@@ -120,11 +154,13 @@ def as_rows(
     return np.broadcast_to(array, shape).transpose(*separate, *rows).reshape(sizes)
 
 
-def state_at(values: Array, index: Array) -> Array:
-    """`values[index]` for an entry of a state, with NaN (or 0) where the index is `NOT_FITTED`."""
-    found = values[index]
+def state_at(values: Array, index: Array, *more: Array) -> Array:
+    """`values[index, *more]` of an entry of a state, with NaN (or 0) where it is `NOT_FITTED`."""
+    found = values[index, *more]
     if (absent := index == NOT_FITTED).any():
-        found[absent] = np.nan if found.dtype.kind == "f" else 0
+        found[np.broadcast_to(absent, np.broadcast(index, *more).shape)] = (
+            np.nan if found.dtype.kind == "f" else 0
+        )
     return found
 
 
@@ -161,31 +197,17 @@ def in_slabs(
 ) -> State:
     """Do a step on NumPy `arrays` and `columns`, a few fits at a time to keep temporaries small."""
     rows = math.prod(shape[axis] for axis in step.rows)
-    boxes = slabs(shape, step.separate, math.inf if step.serial else max(1, _SLAB_ROWS // rows))
+    cuts = slabs(shape, step.separate, math.inf if step.serial else max(1, _SLAB_ROWS // rows))
 
-    def run(slab: Box) -> tuple[State, report.Tally]:
-        context = Context(threads if len(boxes) == 1 else 1, report.Tally())
-        size = tuple(part.stop - part.start for part in slab)
-        block = parts(arrays, slab)
-        with np.errstate(all="ignore"):
-            if columns is not None:
-                made = columns.work(context, parts(columns.inputs, slab))
-                block |= dict(zip(columns.names, made, strict=True))
-            flat = {
-                name: as_rows(part, size, step.separate, step.rows) for name, part in block.items()
-            }
-            return step.work(flat, context.threads), context.tally
+    def run(context: Context, slab: Box) -> State:
+        size, block = tuple(part.stop - part.start for part in slab), parts(arrays, slab)
+        if columns is not None:
+            made = columns.work(context, parts(columns.inputs, slab))
+            block |= dict(zip(columns.names, made, strict=True))
+        flat = {name: as_rows(x, size, step.separate, step.rows) for name, x in block.items()}
+        return step.work(flat, context.threads)
 
-    cost = 50.0 * math.prod(shape) / len(boxes)
-    runs = run_ranges(
-        lambda a, b: [*map(run, boxes[a:b])], len(boxes), item_ns=cost, threads=threads
-    )
-    done, tally = list(itertools.chain(*runs)), report.Tally()
-    for _, counted in done:
-        tally.add(counted)
-    # An array that broadcasts over the slabs is counted in each of them.
-    report.deliver(tally, "omit")
-    return joined([state for state, _ in done])
+    return joined(_side_by_side(run, cuts, math.prod(shape), threads))
 
 
 def slabs(shape: tuple[int, ...], axes: Sequence[int], most: float) -> list[Box]:

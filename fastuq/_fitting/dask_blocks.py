@@ -49,7 +49,7 @@ def in_chunks(
     outputs = [StepOutput()] * len(columns.names)
     made = over_points(columns.work, columns.inputs, shape, outputs, threads)
     arrays = dict(zip(columns.names, made, strict=True)) | arrays
-    lazy = [array for array in arrays.values() if is_lazy(array)]
+    lazy = [da.asarray(array) for array in arrays.values() if is_lazy(array)]
     chunk_bytes = parse_bytes(dask.config.get("array.chunk-size"))
     memory = parse_bytes(dask.config.get(MEMORY_SETTING, _HELD_CHUNKS * chunk_bytes))
     most_values = max(1, memory // (_ITEM_BYTES * len(lazy)))

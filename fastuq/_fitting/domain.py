@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,15 +14,20 @@ import xarray as xr
 from fastuq._arguments import joint_labels
 from fastuq._core import report
 from fastuq._core.arrays import Array
+from fastuq._fitting.blocks import NOT_FITTED
+from fastuq._fitting.cases import period_of, refuse_repeats
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points
-from fastuq._labels.align import align_like
+from fastuq._forecasts.band import BandView
+from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.matcher import FITTED, Planner
+from fastuq._labels.quantity import check_quantity
 from fastuq._labels.roles import member_dims, role
-from fastuq._labels.times import date_keys, holds_dates
-from fastuq._labels.units import check_units, units_of
+from fastuq._labels.units import units_of
 
 _AS_ENSEMBLE = {"array": "Samples(forecast)", "Band": "Band(lower, upper, dim), or --band-dim"}
+_QUANTITY_NAMES = ("standard_name", "GRIB_shortName")
 # What xarray calls an array that has no name: by its dask token, or by a stand-in from a file.
 _NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
 
@@ -33,7 +37,7 @@ class FitDomain:
     """What a fitted model knows of its past forecasts, but for their values.
 
     Each point along the `separate` dimensions has its own fit. The fits are numbered in C order
-    over those dimensions. The fields from `dims` on are stored in files by these names.
+    over those dimensions. The fields from `dims` to `quantity` are stored by these names.
     """
 
     file_format: FileFormat
@@ -56,11 +60,14 @@ class FitDomain:
     """The number of samples, or of a mixture's terms."""
     columns: list[str] | None = None
     """The labels of the fits, where they came from a pandas table."""
-    _numbers: dict = field(default_factory=dict, repr=False, compare=False)
+    quantity: dict[str, str] | None = None
+    """The attributes that name what was forecast, such as its standard name."""
+    located: Mapping[bool, xr.DataArray] = field(default_factory=dict, repr=False, compare=False)
+    """Results of `locate`, by `pooled`, for a region of a forecast that was matched as a whole."""
 
     @classmethod
     def of(
-        cls, points: Points, dim: Any, pool: Any, groups: list | None, file_format: FileFormat
+        cls, points: Points, dim: object, pool: object, groups: list | None, file_format: FileFormat
     ) -> FitDomain:
         """For a new fit, from the user's `dim` and `pool` and the names of the groups."""
         cases, pool = points.named(dim, "dim"), points.named(pool, "pool")
@@ -72,9 +79,10 @@ class FitDomain:
             raise ValueError(
                 f"there is nothing to {file_format.verb} on in {describe_sizes(points.sizes)}"
             )
-        frame = Frame.of(points.frame, cases)
+        refuse_repeats(points.frame, cases)
+        frame = without_cases(points.frame, cases)
         for name, coord in list(frame.coords.items()):
-            if coord.ndim == 0 and role(name, coord) in (None, "time", "start", "member"):
+            if _is_incidental(name, coord):
                 frame.discard(name)
             elif name not in frame.indexes:
                 frame.coords[name] = coord.compute().copy()
@@ -88,11 +96,12 @@ class FitDomain:
             points.kind,
             groups=groups,
         )
-        domain.units, domain.period = units_of(points.source), _period(points.frame, cases)
-        domain.classes = points.classes if points.kind == "Categorical" else None
-        domain.bands = points.terms if points.kind == "Band" else None
-        domain.variable = name_of(points.source)
-        domain.members = points.terms if points.kind in ("Samples", "NormalMixture") else None
+        domain.units, domain.period = units_of(points.source), period_of(points.frame, cases)
+        domain.classes = points.classes if points.has_classes else None
+        domain.bands = points.terms if issubclass(points.view_type, BandView) else None
+        domain.variable, attrs = name_of(points.source), getattr(points.source, "attrs", {})
+        domain.quantity = {key: str(attrs[key]) for key in _QUANTITY_NAMES if key in attrs} or None
+        domain.members = points.terms if points.last is not None and points.offers("cdf") else None
         own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
         domain.columns = list(map(str, own[-1])) if own else None
         members = [d for d in member_dims(frame) if d in domain.separate and frame.sizes[d] > 1]
@@ -124,6 +133,10 @@ class FitDomain:
     def pooled(self) -> int:
         """The number of points in one fit."""
         return math.prod(self.frame.sizes[dim] for dim in self.pool)
+
+    def rows_of(self, cases: Array) -> Array:
+        """The numbers of the rows that belong to these cases, in any one fit."""
+        return (cases[:, None] * self.pooled + np.arange(self.pooled)).ravel()
 
     def describe(self) -> str:
         """One line on what was fitted, for a repr."""
@@ -179,7 +192,8 @@ class FitDomain:
             raise ValueError(
                 f"the {self.noun} is for the classes {self.classes}, not {points.classes}"
             )
-        check_units(xr.Variable((), 0, {"units": self.units}), points.source, self._names)
+        fitted = xr.Variable((), 0, {"units": self.units, **(self.quantity or {})})
+        check_quantity(fitted, points.source, self._names)
         if points.labelled != self.labelled and self.separate:
             was = "labelled" if self.labelled else "unlabelled"
             raise ValueError(
@@ -213,11 +227,6 @@ class FitDomain:
                 f"{self.file_format.verb} on it, or rename it if it is the same quantity"
             )
 
-    def in_period(self, dates: Array) -> Array:
-        """Which dates lie from the first to the last of the fit's cases."""
-        first, _, last = (self.period or "").partition("/")
-        return np.array([first <= _stamp(date) <= last for date in dates], bool)
-
     def _name_axes(self, points: Points) -> None:
         options = [self.dims, tuple(self.frame.sizes), self.separate]
         dims = next((dims for dims in options if len(dims) == len(points.shape)), None)
@@ -234,16 +243,24 @@ class FitDomain:
                 f"({', '.join(wanted)}), or for one case of that"
             )
 
-    def locate(self, points: Points, *, pooled: bool = False) -> Array:
-        """Each point's fit, on the axes of `points`; or if `pooled`, fit × `self.pooled` + its
-        place in the pool."""
+    def locate(self, points: Points, *, pooled: bool = False, quiet: bool = False) -> Array:
+        """The number of each point's fit, on the axes of `points`.
+
+        If `pooled`, it is that number × `self.pooled` + the point's place in the pool. A station
+        that had no cases gets `NOT_FITTED`, with a warning unless `quiet`. Any other point, level
+        or time window that was not fitted is a ValueError.
+        """
+        if pooled in self.located:
+            return points.laid_out(self.located[pooled])
         dims = self.separate + self.pool if pooled else self.separate
-        if dims not in self._numbers:
-            shape = [self.frame.sizes[dim] for dim in dims]
-            coords = Frame.of(self.frame, [] if pooled else self.pool).coordinates()
-            numbers = np.arange(math.prod(shape)).reshape(shape)
-            self._numbers[dims] = xr.DataArray(numbers, coords, dims)
-        found = align_like(self._numbers[dims], points.frame, names=self._names)
+        frame = without_cases(self.frame, () if pooled else self.pool)
+        planner = Planner(frame, Frame.of(points.frame), FITTED, self._names)
+        planner.run()
+        for note in () if quiet else planner.notes:
+            report.warn(note)
+        shape = [self.frame.sizes[dim] for dim in dims]
+        found = planner.apply(xr.Variable(dims, np.arange(math.prod(shape)).reshape(shape))).take()
+        found = found.fillna(NOT_FITTED).astype(np.intp) if found.dtype.kind == "f" else found
         extra = {dim: size for dim, size in found.sizes.items() if dim not in points.sizes}
         if any(size > 1 for size in extra.values()):
             raise ValueError(
@@ -271,20 +288,13 @@ class FitDomain:
             )
 
 
-def _period(frame: Frame, cases: Sequence[Hashable]) -> str | None:
-    """The first and the last date of the cases."""
-    for coord in (frame.coords[dim] for dim in cases if dim in frame.coords):
-        if holds_dates(coord):
-            dates = coord.values[np.argsort(date_keys(coord))[[0, -1]]]
-            return "/".join(map(_stamp, dates))
-    return None
+def _is_incidental(name: Hashable, coord: xr.Variable) -> bool:
+    """Whether a coordinate tells where past forecasts came from, and not what or where they are."""
+    unknown = role(name, coord) is None and "grid_mapping_name" not in coord.attrs
+    return coord.ndim == 0 and (unknown or role(name, coord) in ("time", "start", "member"))
 
 
-def _stamp(date: Any) -> str:
-    return str(date)[:19].replace(" ", "T")
-
-
-def name_of(array: Any) -> str | None:
+def name_of(array: object) -> str | None:
     """The name that the user gave to a DataArray or a Series."""
     name = array.name if isinstance(array, xr.DataArray | pd.Series) else None
     return name if isinstance(name, str) and not _NO_NAME.fullmatch(name) else None

@@ -128,7 +128,7 @@ def stacked(columns: Sequence[Array], rows: Array | None) -> Array:
         elif column.strides[0] == 0:
             table[:, i] = column[0, rows]
         else:
-            from fastuq._fitting.take_rows import take_rows  # Numba is slow to import.
+            from fastuq._engine.take_rows import take_rows  # Numba is slow to import.
 
             take_rows(column.astype(np.float64, copy=False), rows, table, i)
     return table.transpose(0, 2, 1)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from fastuq._arguments import is_lazy
 from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._files import StrPath
 from fastuq._fitting import datasets, storage
@@ -19,10 +23,16 @@ from fastuq._fitting.blocks import Block, Columns, FitStep, State, in_slabs
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points, Viewer
-from fastuq._forecasts import variable_of
-from fastuq._forecasts.views import Context
+from fastuq._forecasts import Forecast, variable_of
 
 Dims = Hashable | Sequence[Hashable]
+"""One dimension or several: names, or axis numbers for unlabelled arrays."""
+Forecasts = Forecast | xr.DataArray | xr.Dataset | ArrayLike
+"""A forecast type, or plain values as a point forecast."""
+Observations = xr.DataArray | xr.Dataset | ArrayLike
+Labels = xr.DataArray | xr.Dataset | ArrayLike
+"""The group of each case, or of each case and point."""
+Features = xr.DataArray | xr.Dataset | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
 
 
 class PointModel:
@@ -61,10 +71,13 @@ class PointModel:
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._OPTIONS)
-        fitted = [part._domain.describe() for part in self._variables.values()]
-        if self._fitted_domain is not None:
-            fitted = [self._fitted_domain.describe()]
-        return f"{type(self).__name__}({options})" + "".join(f"\n  fitted on {f}" for f in fitted)
+        parts = [self] if self._fitted_domain else self._variables.values()
+        lines = [f"  fitted on {part._describe()}" for part in parts]
+        return "\n".join([f"{type(self).__name__}({options})", *lines])
+
+    def _describe(self) -> str:
+        """What one variable's model was fitted on, for the repr."""
+        return self._domain.describe()
 
     @property
     def variables(self) -> dict[Hashable, Self]:
@@ -90,15 +103,15 @@ class PointModel:
 
     # What a subclass provides.
 
-    def _points(self, forecast: Any) -> Points:
+    def _points(self, forecast: object) -> Points:
         """One variable's forecast as plain arrays. Raise here for a type that does not suit."""
         return Points.of(forecast)
 
-    def _begin(self, points: Points, features: Any) -> Block:
+    def _begin(self, points: Points, features: object) -> Block:
         """Start a fit, once `_domain` is set. Gives arrays that broadcast over the points' axes."""
         return {}
 
-    def _observed(self, points: Points, obs: Any) -> Block:
+    def _observed(self, points: Points, obs: object) -> Block:
         """What `_columns` gets besides the forecast's own arrays."""
         return {"obs": points.observed(obs)}
 
@@ -134,6 +147,11 @@ class PointModel:
         """A bound on the number of `_column_names`, by which a command plans before it fits."""
         return 3
 
+    @property
+    def _uses_pool_places(self) -> bool:
+        """Whether predicting calls `locate(points, pooled=True)`, for something at each place."""
+        return False
+
     def _stored(self) -> storage.StoredModel:
         """What `save` writes. A subclass may add `extras`, and take them back in `_restore`."""
         options = {name: getattr(self, name) for name in self._OPTIONS}
@@ -147,17 +165,17 @@ class PointModel:
 
     def _fit(
         self,
-        forecast: Any,
-        obs: Any,
+        forecast: object,
+        obs: object,
         *,
         dim: Dims,
         pool: Dims,
-        groups: Any,
-        features: Any,
+        groups: object,
+        features: object,
         threads: int | None,
-        **more: Any,
+        **more: object,
     ) -> Self:
-        """Fit, and return self. For a Dataset, `fit` is called for each variable, with `more`."""
+        """Fit, and return self. `more` holds other keywords of `fit`, which `_begin` must take."""
         if parts := datasets.forecasts(forecast):
             given = {"dim": dim, "pool": pool, "groups": groups, "features": features, **more}
             own: dict[Hashable, Any] = {name: copy.copy(self) for name in parts}
@@ -168,10 +186,12 @@ class PointModel:
         resolve_threads(threads)
         draft = copy.copy(self)
         draft._variables = {}
-        points = draft._points(forecast, **more)
+        points = draft._points(forecast)
         names, numbers = _groups.found(groups, points, points.named(dim, "dim"))
         domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self.FORMAT)
-        arrays = draft._begin(points, features) | ({} if numbers is None else {"group": numbers})
+        arrays = draft._begin(points, features, **more) | (
+            {} if numbers is None else {"group": numbers}
+        )
         columns = Columns(
             functools.partial(draft._columns, points.viewer),
             points.arrays | draft._observed(points, obs),
@@ -207,7 +227,7 @@ class PointModel:
     # Predicting.
 
     def _for_each_variable(
-        self, method: str, forecast: Any, **arguments: Any
+        self, method: str, forecast: object, **arguments: object
     ) -> dict[Hashable, Any]:
         """The result of `method` for each variable of a Dataset, and nothing for one variable."""
         parts = datasets.forecasts(forecast) if self._variables else {}
@@ -216,7 +236,7 @@ class PointModel:
             for name, part in parts.items()
         }
 
-    def _lookups(self, points: Points, groups: Any) -> Block:
+    def _lookups(self, points: Points, groups: object) -> Block:
         """Check a new forecast, and give its arrays with the numbers that find its parameters.
 
         "index" is each point's fit, for `blocks.state_at`. With groups, "group" is its group
@@ -227,6 +247,27 @@ class PointModel:
         arrays = points.arrays | {"index": domain.locate(points)}
         numbers = _groups.matched(groups, domain, points)
         return arrays if numbers is None else arrays | {"group": numbers}
+
+    def _locate(self, forecast: object) -> dict[bool, xr.DataArray]:
+        """Match a labelled forecast's points once, for `_at`. No values are read."""
+        domain, points = self._domain, self._points(forecast)
+        domain.check_forecast(points)
+        found = {}
+        for pooled in {False, self._uses_pool_places}:
+            numbers = xr.DataArray(
+                domain.locate(points, pooled=pooled, quiet=pooled), dims=points.dims
+            )
+            found[pooled] = numbers.squeeze([dim for dim in points.dims if numbers.sizes[dim] == 1])
+        return found
+
+    def _at(self, located: Mapping[bool, xr.DataArray]) -> Self:
+        """A copy that predicts for one region of a forecast, given that region of `_locate`.
+
+        Matching each region's labels anew would take time in proportion to all the points.
+        """
+        pinned = copy.copy(self)
+        pinned._fitted_domain = dataclasses.replace(self._domain, located=located)
+        return pinned
 
     @property
     def _domain(self) -> FitDomain:
@@ -254,9 +295,8 @@ class PointModel:
 
     def _save(self, path: StrPath, attrs: Mapping[str, str]) -> None:
         """`save`, with further attributes for the file: a command's flags and history."""
-        parts = self._variables or {None: self}
-        stored = {name: part._stored() for name, part in parts.items()}
-        storage.write(stored, path, self.FORMAT, attrs)
+        stored = {name: part._stored() for name, part in self._variables.items()}
+        storage.write(stored or {None: self._stored()}, path, self.FORMAT, attrs)
 
     @classmethod
     def _load(cls, path: StrPath, build: Callable[[storage.StoredModel], Self]) -> Self:

@@ -21,32 +21,29 @@ from fastuq._arguments import (
     pandas_labels,
 )
 from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
+from fastuq._core.view import View
 from fastuq._fitting import datasets
-from fastuq._forecasts import Band, Forecast, Samples, views
+from fastuq._forecasts import Band, Forecast
+from fastuq._forecasts.base import Blueprint
+from fastuq._forecasts.categorical import ClassView
+from fastuq._forecasts.point import PointView
 from fastuq._labels import matcher
 from fastuq._labels.align import align_like, align_obs
 from fastuq._labels.attributes import fields_of
+from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.quantity import check_quantity
 from fastuq._labels.times import (
     date_keys,
     decoded,
     holds_dates,
     time_names,
     valid_time,
-    without_members,
 )
 from fastuq._labels.units import check_units
 
-_VIEWS: dict[str, Callable[..., views.View]] = {
-    "array": views.PointView,
-    "Samples": views.SamplesView,
-    "Normal": views.NormalView,
-    "NormalMixture": views.MixtureView,
-    "NormalInverseGamma": views.EvidentialView,
-    "Band": views.BandView,
-    "Categorical": views.ClassView,
-}
-Viewer = Callable[[views.Context, Mapping[str, Array]], views.View]
+Viewer = Callable[[Context, Mapping[str, Array]], View]
 """Makes the view of a forecast from a block of `Points.arrays`."""
 
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
@@ -67,7 +64,9 @@ class Points:
         leader = next(iter(arrays.values()))
         self.labelled = isinstance(leader, xr.DataArray)
         self.source: xr.DataArray | None = leader if self.labelled else None
-        self.kind, self.last = "array", last
+        self.last = last
+        self.blueprint: Blueprint | None = None
+        """The forecast's type, or None for plain values."""
         self.forecast: Any = leader
         self.pandas: Labels = ()
         self.dtype: Any = np.float32 if leader.dtype == np.float32 else np.float64
@@ -95,12 +94,15 @@ class Points:
             points = cls({"values": as_data(forecast, "forecast")})
             points.pandas = pandas_labels(forecast, (), "forecast")
             return points
-        arrays = dict(zip(forecast._ARRAYS, forecast._arrays(), strict=True))
-        if (weights := getattr(forecast, "weights", None)) is not None:
-            arrays["weights"] = weights
-        frame = forecast._frame() if forecast._labelled else None
-        points = cls(arrays, getattr(forecast, "dim", None), frame)
-        points.kind = next(c.__name__ for c in type(forecast).__mro__ if c.__name__ in _VIEWS)
+        blueprint = forecast._blueprint
+        arrays = {p.name: x for p, x in zip(blueprint.parameters, forecast._arrays(), strict=True)}
+        if forecast.weights is not None:
+            arrays["weights"] = forecast.weights
+        points = cls(arrays, forecast.dim, forecast._frame() if forecast._labelled else None)
+        points.blueprint, points.source = (
+            blueprint,
+            forecast._quantity() if points.labelled else None,
+        )
         points.forecast, points.dtype = forecast, np.float32 if forecast._single else np.float64
         points.pandas = forecast._pandas
         if isinstance(forecast, Band):
@@ -120,10 +122,27 @@ class Points:
         return tuple(self.sizes.values())
 
     @property
+    def kind(self) -> str:
+        """The forecast's type, as files name it."""
+        return self.blueprint.kind if self.blueprint else "array"
+
+    @property
+    def view_type(self) -> type[View]:
+        return self.blueprint.view_type if self.blueprint else PointView
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the last axis holds classes, and the observations their labels."""
+        return issubclass(self.view_type, ClassView)
+
+    def offers(self, function: str) -> bool:
+        """Whether the forecast's view has that function, such as "cdf"."""
+        return self.blueprint.offers(function) if self.blueprint else function == "moments"
+
+    @property
     def viewer(self) -> Viewer:
         """Makes a view from a block of `arrays`. It holds no data, so tasks can carry it."""
-        options = {"fair": float(self.forecast.fair)} if isinstance(self.forecast, Samples) else {}
-        return functools.partial(_view, self.kind, list(self.arrays), options)
+        return functools.partial(_view, self.blueprint, list(self.arrays))
 
     @property
     def classes(self) -> list:
@@ -181,12 +200,12 @@ class Points:
                 )
             obs = fields[own] if own in fields else next(iter(fields.values()))
         self._check_order(obs, "obs")
-        if self.kind == "Categorical":
+        if self.has_classes:
             obs = _class_positions(obs, self.classes)
         if not self.labelled:
             return self._broadcast(_bare(as_data(obs, "obs")), "obs", ())
         obs = labelled_like(obs, self.sizes, "obs")
-        check_units(self.source, obs)
+        check_quantity(self.source, obs)
         return self.laid_out(align_obs(obs, self.frame))
 
     def numbers(self, value: Any, name: str, cases: Sequence[Hashable] = ()) -> Any:
@@ -200,7 +219,7 @@ class Points:
             return self._broadcast(_bare(value), name, cases)
         # What lies along the forecast's own starts belongs to the start, not to the valid time.
         start = time_names(self.frame).start
-        policy = matcher.LOOKUP if start in value.coords else matcher.TRUTH
+        policy = matcher.LOOKUP if start in value.coords else matcher.PREDICTOR
         return self.laid_out(self._aligned(value, name, self.frame, policy))
 
     def place_with_last(self, value: Any, name: str) -> Any:
@@ -310,9 +329,11 @@ class Points:
 
 
 def _view(
-    kind: str, names: list[str], options: dict, context: views.Context, block: Mapping[str, Array]
-) -> views.View:
-    return _VIEWS[kind](context, **{name: block[name] for name in names}, **options)
+    blueprint: Blueprint | None, names: list[str], context: Context, block: Mapping[str, Array]
+) -> View:
+    if blueprint is None:
+        return PointView(context, block["values"])
+    return blueprint.view(context, {name: block[name] for name in names})
 
 
 def _bare(value: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._files import StrPath, atomic_file, writing
+from fastuq._files import StrPath, atomic_file, uninterrupted, writing
 from fastuq._fitting.blocks import State
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
@@ -23,7 +23,7 @@ from fastuq._labels.frame import Frame
 
 # The fields of `FitDomain` that the attribute "layout" holds, and those that a file may lack.
 _PLAIN_FIELDS = ("labelled", "kind", "units", "groups", "classes", "bands", "period")
-_OPTIONAL_FIELDS = ("variable", "members", "columns")
+_OPTIONAL_FIELDS = ("variable", "members", "columns", "quantity")
 _FORMAT_KEY = re.compile(r"fastuq_\w+_format")
 
 
@@ -70,8 +70,6 @@ def write(
         for group, dataset in groups.items():
             encoding = _checksums(dataset)
             dataset.to_netcdf(partial, "a" if group else "w", "NETCDF4", group, "netcdf4", encoding)
-        if path.exists():
-            partial.chmod(path.stat().st_mode)
 
 
 def _checksums(dataset: xr.Dataset) -> dict[Hashable, dict[str, Any]]:
@@ -106,7 +104,10 @@ def _to_dataset(stored: StoredModel, file_format: FileFormat) -> xr.Dataset:
     return dataset
 
 
-def _is_plain(value: object) -> bool:
+def _is_plain(value: Any) -> bool:
+    """Whether NetCDF can hold an attribute: text, or numbers such as a projection's parallels."""
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
+        return np.size(value) > 0 and all(isinstance(v, numbers.Real) for v in value)
     return isinstance(value, str | numbers.Real) and not isinstance(value, bool)
 
 
@@ -116,7 +117,7 @@ def read(path: StrPath, file_format: FileFormat) -> dict[Hashable, StoredModel]:
     if not file.is_file():
         raise FileNotFoundError(f"{path}: there is no such {noun} file")
     try:
-        with _opened(file) as raw:
+        with uninterrupted(), _opened(file) as raw:
             version, groups = raw.attrs.get(file_format.key), _groups(raw)
         if not isinstance(version, numbers.Integral) or version < 1:
             raise ValueError(
@@ -192,7 +193,7 @@ def _opened(file: Path, group: str | None = None) -> xr.Dataset:
 
 def _loaded(file: Path, group: str | None) -> xr.Dataset:
     durations: Any = xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    with _opened(file, group) as raw:
+    with uninterrupted(), _opened(file, group) as raw:
         return xr.decode_cf(raw.load(), decode_timedelta=durations).load()
 
 

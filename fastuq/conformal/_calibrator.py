@@ -1,34 +1,49 @@
-"""What every calibrator shares: reading its inputs, fitting by blocks, and making regions."""
+"""What every calibrator shares: scores into thresholds, and thresholds into regions."""
 
 from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Sequence
+import itertools
+import json
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from fractions import Fraction
 from typing import Any, ClassVar
 
 import numpy as np
+import xarray as xr
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
+from fastuq._core.view import View, wide
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import groups as _groups
 from fastuq._fitting import storage
-from fastuq._fitting.blocks import Block, State, StepOutput, over_points, state_at
+from fastuq._fitting.blocks import Block, Columns, FitStep, State, StepOutput, over_points, state_at
 from fastuq._fitting.file_format import FileFormat
-from fastuq._fitting.model import PointModel
+from fastuq._fitting.model import Dims, PointModel
 from fastuq._fitting.points import Points, Viewer
-from fastuq._forecasts.views import FLOOR, Context, View
-from fastuq.conformal import _custom, _prediction_sets, _ranks
-from fastuq.conformal._scores import USERS, resolve_score
+from fastuq.conformal import _custom, _joint, _prediction_sets, _ranks
+from fastuq.conformal._bounds import Limits, checked_bounds, rounded_outwards
+from fastuq.conformal._fit_checks import FitChecks
+from fastuq.conformal._prediction_sets import LEVEL, Regions
+from fastuq.conformal._scores import USERS, Margin, ScoreName, ScoreObject, resolve_score
 
 
 class Calibrator(PointModel):
-    """The base of `Split`, `EpicScore` and `Adaptive`."""
+    """The base of `Split`, `EpicScore` and `Adaptive`.
+
+    The state holds "threshold" as (calibrations, groups, edges) and "count" as (calibrations,
+    groups). An *edge* is one tail of one level, and the tails vary fastest. A subclass names its
+    score columns in `_score_names`, makes them in `_scores`, and takes thresholds from them in
+    `_calibrate`. `_cutoffs` gives the cutoff of each edge for a new forecast.
+    """
 
     FORMAT = FileFormat(
         key="fastuq_calibration_format",
-        version=1,
+        version=2,
         title="Conformal calibration",
         prefix="conformal_",
         axes={"threshold": ("group", "tail"), "count": ("group",), "largest": ("tail",)},
@@ -38,68 +53,114 @@ class Calibrator(PointModel):
     )
     _OPTIONS: ClassVar[tuple[str, ...]] = ("score", "alpha", "bounds")
     _TOO_FEW: ClassVar[str] = "their regions are infinite"
+    _WHOLE: ClassVar[bool] = False
+    """Whether `_cutoffs` wants all the points of a call at once."""
 
-    def __init__(self, score: Any, alpha: float, bounds: Any) -> None:
+    def __init__(
+        self,
+        score: ScoreName | ScoreObject,
+        alpha: float | Sequence[float],
+        bounds: Sequence[float | None] | None,
+    ) -> None:
         super().__init__()
         self._score = resolve_score(score)
         self.score = score
-        self.alpha = _ranks.checked_alpha(alpha)
-        self.bounds = _prediction_sets.checked_bounds(bounds)
-        self._level = _ranks.tail_level(self.alpha, self._score.tails)
+        self.alpha = _ranks.checked_alphas(alpha)
+        self.bounds = checked_bounds(bounds)
+        self._alphas = self.alpha if isinstance(self.alpha, tuple) else (self.alpha,)
+        self._joint: tuple[Hashable, ...] = ()
+        self._float32_obs = False
+        self._checks = FitChecks(self._score)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in ("score", "alpha") and vars(self).get(name, value) != value:
             raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
         super().__setattr__(name, value)
 
     @property
-    def thresholds(self) -> Any:
-        """The calibrated quantile of each calibration, then of each `group` if there are groups.
+    def thresholds(self) -> Array | xr.DataArray:
+        """The calibrated quantile of each calibration, then of each `group` and each `alpha`.
 
         The signed score adds a last dimension, `tail`: the margins below and above the centre.
         """
         tails = ("lower", "upper") if self._score.tails == 2 else None
-        axes = {"group": self._domain.groups, "tail": tails}
+        axes = {"group": self._domain.groups, LEVEL: self._listed_alphas, "tail": tails}
         return self._domain.field(self._state["threshold"], axes)
 
     @property
-    def counts(self) -> Any:
+    def counts(self) -> Array | xr.DataArray:
         """The number of scores behind each threshold, after missing values."""
         return self._domain.field(self._state["count"], {"group": self._domain.groups})
 
+    @property
+    def joint(self) -> tuple[Hashable, ...]:
+        """The dimensions along which all points are covered at once."""
+        return self._joint if self._domain else ()
+
+    @property
+    def _listed_alphas(self) -> tuple[float, ...] | None:
+        """The levels, if results have a dimension for them."""
+        return self.alpha if isinstance(self.alpha, tuple) else None
+
+    @property
+    def _edge_levels(self) -> list[Fraction]:
+        """The share of misses at which each edge's threshold is taken."""
+        tails = self._score.tails
+        shares = 1 if self._joint else tails  # A joint maximum is also taken over the tails.
+        return [_ranks.tail_level(alpha, shares) for alpha in self._alphas for _ in range(tails)]
+
+    @property
+    def _score_alphas(self) -> tuple[float, ...]:
+        """The levels that have scores of their own. Most scores are the same for all."""
+        return self._alphas if self._score.uses_alpha else self._alphas[:1]
+
+    def _limits(self, float32: bool) -> Limits | None:
+        return Limits.of(self.bounds, float32 or self._float32_obs)
+
+    def _describe(self) -> str:
+        joint = f", jointly along {', '.join(map(str, self._joint))}" if self._joint else ""
+        return super()._describe() + joint
+
     def _stored(self) -> storage.StoredModel:
         stored = super()._stored()
-        return stored._replace(options=stored.options | {"score": self._score.name})
+        attrs: dict[str, Any] = {"joint": json.dumps(self._joint)} if self._joint else {}
+        return stored._replace(
+            options=stored.options | {"score": self._score.name},
+            extras=xr.Dataset(attrs=attrs | {"float32_obs": int(self._float32_obs)}),
+            version=2 if self._joint or self._listed_alphas else 1,
+        )
 
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
+        self._joint = tuple(json.loads(stored.extras.attrs.get("joint", "[]")))
+        self._float32_obs = bool(stored.extras.attrs.get("float32_obs", 0))
         groups = max(1, len(stored.domain.groups or ()))
-        if self._state["threshold"].shape[1:] != (groups, self._score.tails):
-            raise ValueError("its thresholds do not go with its score and groups")
+        if self._state["threshold"].shape[1:] != (groups, len(self._edge_levels)):
+            raise ValueError("its thresholds do not go with its score, levels and groups")
 
-    def _points(self, forecast: Any) -> Points:
+    def _points(self, forecast: object) -> Points:
         points = Points.of(forecast)
-        if points.kind not in self._score.takes:
-            kinds = [kind.replace("array", "a plain array") for kind in self._score.takes]
-            raise TypeError(
-                f"score {self._score.name!r} needs a forecast of type {' or '.join(kinds)}, "
-                f"not {points.kind.replace('array', 'a plain array')}"
-            )
-        if self._score.name.startswith("uacqr") and points.terms < 2:
-            raise ValueError(
-                f"score {self._score.name!r} needs an ensemble of bands: Band(lower, upper, dim)"
-            )
-        if points.kind == "Categorical" and self.bounds is not None:
+        self._score.check(points)
+        if points.has_classes and self.bounds is not None:
             raise ValueError("bounds clip intervals, and do not apply to label sets; drop them")
+        if (
+            self._listed_alphas
+            and points.labelled
+            and LEVEL in {*points.dims, *points.whole.coords}
+        ):
+            raise ValueError(f"the levels lie along {LEVEL!r}, which the forecast has; rename it")
         return points
 
     # Fitting.
 
-    def _begin(self, points: Points, features: Any) -> Block:
-        """Check a new fit, and give the arrays that `_fit_block` needs besides the scores."""
+    def _begin(self, points: Points, features: object, *, joint: Dims = ()) -> Block:
+        self._joint = points.named(joint, "joint")
+        if shared := [dim for dim in self._joint if dim not in self._domain.separate]:
+            raise ValueError(f"{shared[0]!r} is in joint, and in dim or pool; leave it out of one")
         return self._features(points, features)
 
-    def _features(self, points: Points, features: Any) -> Block:
+    def _features(self, points: Points, features: object) -> Block:
+        """The columns that come from `features`, to fit or to predict."""
         if features is not None:
             raise ValueError(
                 f"{type(self).__name__} does not use features; pass them to EpicScore, or bin "
@@ -107,47 +168,101 @@ class Calibrator(PointModel):
             )
         return {}
 
-    def _observed(self, points: Points, obs: Any) -> Block:
+    def _observed(self, points: Points, obs: object) -> Block:
+        y = points.observed(obs)
+        self._float32_obs = y.dtype == np.float32
+        limits = self._limits(points.dtype == np.float32)
+        self._checks = FitChecks.of(self._score, points, limits, self._constant_cutoffs)
         if self._score is USERS:
-            return {"scores": _custom.scores(self.score, points, obs)}
-        return super()._observed(points, obs)
+            return {"obs": y, "scores": _custom.scores(self.score, points, y)}
+        return {"obs": y}
 
     @property
-    def _floored(self) -> bool:
-        """Student's t has a positive scale of its own, so its density takes no floor."""
-        exact = (self._score.name, self._domain.kind) == ("density", "NormalInverseGamma")
-        return self._score.floored and not exact
+    def _constant_cutoffs(self) -> bool:
+        """Whether each point's cutoff is the quantile of its own scores, whatever the forecast."""
+        return not self._joint
+
+    @property
+    def _most_columns(self) -> int:
+        return len(self._score_alphas) * self._score.tails + 2 + (self.bounds is not None)
 
     def _column_names(self) -> list[str]:
-        return self._score_names() + ["floor_votes"] * self._floored
+        return self._score_names() + self._checks.names
 
     def _score_names(self) -> list[str]:
-        return [f"side{tail}" for tail in range(self._score.tails)]
+        return [f"side{i}" for i in range(len(self._score_alphas) * self._score.tails)]
 
     def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
         view = viewer(context, block)
-        columns = self._scores(view, context, block)
-        return [*columns, self._score.floor_votes(view)] if self._floored else columns
+        return self._scores(view, context, block) + self._checks.columns(view, block["obs"])
 
     def _scores(self, view: View, context: Context, block: Block) -> list[Array]:
         """The arrays that `_score_names` names."""
-        return self._score.sides(view, context.wide("obs", block["obs"]), self.alpha)
+        if "scores" in block:
+            return [block["scores"]]
+        y = context.wide("obs", block["obs"])
+        return [side for alpha in self._score_alphas for side in self._score.sides(view, y, alpha)]
+
+    def _run_fit(
+        self,
+        step: FitStep,
+        arrays: Block,
+        columns: Columns,
+        shape: tuple[int, ...],
+        threads: int | None,
+    ) -> State:
+        if not self._joint:
+            return super()._run_fit(step, arrays, columns, shape, threads)
+        axes = sorted(map(self._domain.dims.index, self._joint))
+        state = super()._run_fit(_joint.in_sets(step, axes, shape), arrays, columns, shape, threads)
+        return _joint.in_fit_order(state, step, axes, shape)
 
     def _fit_block(self, block: Block, threads: int | None) -> State:
-        state = self._calibrate(block, threads)
-        return state | {"floored": block["floor_votes"].sum(axis=1) > 0} if self._floored else state
+        state, tails = self._calibrate(block, threads), self._score.tails
+        checked = tails * int(np.argmin(self._alphas))
+        sides = self._sides(block)[:tails] if self._checks.better_score else []
+        return state | self._checks.counts(block, sides, state["threshold"][..., checked:])
+
+    def _sides(self, block: Block) -> list[Array]:
+        """Each edge's scores."""
+        sides = [block[name] for name in self._score_names()]
+        return sides * (len(self._edge_levels) // len(sides))
 
     def _calibrate(self, block: Block, threads: int | None) -> State:
-        sides = [block[f"side{tail}"] for tail in range(self._score.tails)]
-        return self._quantiles(sides, block.get("group"), threads)
+        """The state of a block of calibrations."""
+        sides, groups = self._sides(block), block.get("group")
+        if not self._joint:
+            return self._quantiles(sides, groups, threads)
+        cases = sides[0].shape[1] // self._domain.pooled
+        first, second = map(self._domain.rows_of, _ranks.split_cases(cases, cases - cases // 3, 0))
+        scalings = [_joint.Scaling(s[:, first], self._score.least, self._width) for s in sides]
+        scaled = [each.applied(s[:, second]) for each, s in zip(scalings, sides, strict=True)]
+        state = self._quantiles(scaled, None if groups is None else groups[:, second], threads)
+        for edge, scaling in enumerate(scalings):
+            state["threshold"][..., edge] = scaling.undone(state["threshold"][..., edge])
+        return state
+
+    @property
+    def _width(self) -> int:
+        """The number of calibrations that are covered together."""
+        return math.prod(self._domain.frame.sizes[dim] for dim in self._joint)
 
     def _quantiles(self, sides: list[Array], groups: Array | None, threads: int | None) -> State:
-        n_groups = len(self._domain.groups or [None])
-        return _ranks.conformal_quantiles(sides, groups, n_groups, self._level, threads)
+        """ "threshold" and "count", from each edge's scores. Joint ones must be on one scale."""
+        n_groups, levels = len(self._domain.groups or [None]), self._edge_levels
+        if not self._joint:
+            return _ranks.conformal_quantiles(sides, groups, n_groups, levels, threads)
+        tails, width = self._score.tails, self._width
+        largest = [_joint.largest(sides[i : i + tails], width) for i in range(0, len(sides), tails)]
+        groups = None if groups is None else _joint.groups_of_sets(groups, width)
+        state = _ranks.conformal_quantiles(largest, groups, n_groups, levels[::tails], threads)
+        state = {name: values.repeat(width, axis=0) for name, values in state.items()}
+        unobserved = np.isnan(sides[0]).all(axis=1)
+        state["threshold"][unobserved], state["count"][unobserved] = np.nan, 0
+        return state | {"threshold": state["threshold"].repeat(tails, axis=2)}
 
     def _finish(self) -> None:
-        """Warn of thresholds that rest on too few scores, or on spreads that the floor hides."""
-        count, needed = self._state["count"], _ranks.cases_needed(self._level)
+        count, needed = self._state["count"], _ranks.cases_needed(min(self._edge_levels))
         known = ~np.isnan(self._state["threshold"][..., 0])
         if not known.any():
             raise ValueError(
@@ -157,70 +272,117 @@ class Calibrator(PointModel):
         if (short := known & (count < needed)).any():
             report.warn(
                 f"{short.sum()} of {short.size} threshold(s) rest on too few scores (as few as "
-                f"{count[short].min()}), so {self._TOO_FEW}: alpha={self.alpha} needs n >= "
+                f"{count[short].min()}), so {self._TOO_FEW}: alpha={min(self._alphas)} needs n >= "
                 f"{needed} here. Add cases, pool points or merge groups"
             )
-        if (floored := self._state.pop("floored", np.zeros(1, bool))).any():
-            report.warn(
-                f"in {floored.sum()} of {floored.size} calibration(s) most spreads are under "
-                f"{FLOOR:g}, the floor of the score {self._score.name!r}. Coverage holds, but the "
-                "regions will hardly follow the spread: rescale the forecast and the observations, "
-                "as from kg m-2 s-1 to mm a day"
-            )
+        self._checks.warn(self._state, min(self._alphas))
 
     # Predicting.
 
-    def _predict(self, points: Points, groups: Any, features: Any, threads: int | None) -> Any:
+    def _predict(
+        self, points: Points, groups: object, features: object, threads: int | None
+    ) -> Regions:
         resolve_threads(threads)
         frozen = copy.copy(self)
         arrays = self._lookups(points, groups) | self._features(points, features)
         if self._score is USERS:
-            work = functools.partial(frozen._cutoff_block, points.viewer)
-            (cutoff,) = over_points(work, arrays, points.shape, [StepOutput()], threads)
-            results = _custom.region(self.score, points, cutoff, self.bounds)
+            results = frozen._users_regions(points, arrays, threads)
         else:
             work = functools.partial(frozen._region_block, points.viewer, points.dtype)
-            outputs = _prediction_sets.outputs(points, self._score)
-            results = over_points(work, arrays, points.shape, outputs, threads)
-        regions = _prediction_sets.package(results, points, self._attributes())
+            outputs = _prediction_sets.outputs(points, self._score) * len(self._alphas)
+            results = over_points(work, arrays, points.shape, outputs, threads, whole=self._WHOLE)
+        regions = _prediction_sets.package(results, points, self._attributes(), self._listed_alphas)
         return self._issue(regions, points, arrays.get("group"))
 
-    def _issue(self, regions: Any, points: Points, groups: Array | None) -> Any:
+    def _users_regions(self, points: Points, arrays: Block, threads: int | None) -> list[Array]:
+        """As from `_region_block`. A score object takes the whole forecast, not blocks of it."""
+        work = functools.partial(self._cutoff_block, points.viewer)
+        outputs = [StepOutput()] * len(self._alphas)
+        cutoffs = over_points(work, arrays, points.shape, outputs, threads, whole=self._WHOLE)
+        found = [end for cutoff in cutoffs for end in _custom.region(self.score, points, cutoff)]
+        if points.has_classes:
+            return found
+        pieces = found[0].shape[-1] if found[0].ndim > len(points.shape) else None
+        ends = {str(number): end for number, end in enumerate(found)}
+        outputs = [StepOutput(points.dtype, pieces)] * len(ends)
+        finish = functools.partial(self._finish_block, points.dtype)
+        return over_points(finish, ends, points.shape, outputs, threads)
+
+    def _issue(self, regions: Regions, points: Points, groups: Array | None) -> Regions:
+        """The regions as the user gets them."""
         return regions
 
-    def _cutoff_block(self, viewer: Any, context: Context, block: Block) -> Sequence[Array]:
-        return self._cutoffs(viewer(context, block), context, block)
+    def _cutoff_block(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
+        return self._nested_cutoffs(viewer(context, block), context, block)
+
+    def _finish_block(self, dtype: type, context: Context, block: Block) -> list[Array]:
+        ends = [wide(end) for end in block.values()]
+        return self._within_limits(zip(ends[::2], ends[1::2], strict=True), dtype)
 
     def _region_block(
-        self, viewer: Any, dtype: Any, context: Context, block: Block
-    ) -> Sequence[Array]:
-        view = viewer(context, block)
-        region = self._score.region(view, self._cutoffs(view, context, block), self.alpha)
-        return _prediction_sets.clipped(_prediction_sets.narrowed(region, dtype), self.bounds)
+        self, viewer: Viewer, dtype: type, context: Context, block: Block
+    ) -> list[Array]:
+        """The two arrays of each level's region."""
+        view, tails = viewer(context, block), self._score.tails
+        cutoffs = self._nested_cutoffs(view, context, block)
+        regions = [
+            self._score.region(view, cutoffs[tails * i : tails * (i + 1)], alpha)
+            for i, alpha in enumerate(self._alphas)
+        ]
+        if regions[0][0].dtype == bool:
+            return [part for region in regions for part in region]
+        if isinstance(self._score, Margin):  # Bands may cross, and collapsed intervals lie apart.
+            for inner, outer in self._level_pairs():
+                (low, high), (lower, upper) = regions[inner], regions[outer]
+                regions[outer] = np.minimum(low, lower), np.maximum(high, upper)
+        return self._within_limits(regions, dtype)
+
+    def _within_limits(self, regions: Iterable[Sequence[Array]], dtype: type) -> list[Array]:
+        """The ends of the intervals in turn, within the bounds and in `dtype`."""
+        limits = self._limits(dtype == np.float32)
+        clipped = map(limits.clipped, regions) if limits else regions
+        return [end for region in clipped for end in rounded_outwards(region, dtype)]
+
+    def _level_pairs(self) -> list[tuple[int, int]]:
+        """Each level with the next wider one, from the narrowest on."""
+        order = np.argsort(self._alphas)[::-1].tolist()
+        return list(itertools.pairwise(order))
+
+    def _nested_cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
+        """`_cutoffs`, each at least as large as that of any narrower level with the same score."""
+        cutoffs, tails = self._cutoffs(view, context, block), self._score.tails
+        for inner, outer in () if self._score.uses_alpha else self._level_pairs():
+            for tail in range(tails):
+                own = tails * outer + tail
+                cutoffs[own] = np.maximum(cutoffs[own], cutoffs[tails * inner + tail])
+        return cutoffs
 
     def _cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
-        """Each tail's cutoff of the score."""
+        """Each edge's cutoff of the score."""
         index, table = block["index"], self._state["threshold"]
         if "group" not in block:
-            return [state_at(table[:, 0, tail], index) for tail in range(self._score.tails)]
+            return [state_at(table[:, 0, edge], index) for edge in range(table.shape[2])]
         group = block["group"]
         if (group == _groups.UNSEEN).any():
             report.warn(
-                "some forecasts are in a group that the calibration has not seen, so their "
-                f"regions are infinite: fit again, with n >= {_ranks.cases_needed(self._level)} "
+                "some forecasts are in a group that the calibration has not seen, so their regions "
+                f"are infinite: fit again, with n >= {_ranks.cases_needed(min(self._edge_levels))} "
                 "cases of each group"
             )
-        found = [table[index, np.maximum(group, 0), tail] for tail in range(self._score.tails)]
+        found = state_at(table, index, np.maximum(group, 0))
         instead = np.where(group == _groups.UNSEEN, np.inf, np.nan)
-        return [np.where((group >= 0) | np.isnan(t), t, instead) for t in found]
+        return [np.where((group >= 0) | np.isnan(t), t, instead) for t in np.moveaxis(found, -1, 0)]
 
-    def _attributes(self) -> dict[str, Any]:
-        """How the regions were made."""
-        attributes = {
+    def _attributes(self) -> dict[str, str | float]:
+        """How the regions were made. Several levels are a coordinate instead."""
+        attrs: dict[str, str | float] = {
             "conformal_method": self._METHOD,
             "conformal_score": self._score.name,
-            "alpha": self.alpha,
-            "nominal_coverage": float(1 - _ranks.tail_level(self.alpha, 1)),
         }
+        if not isinstance(self.alpha, tuple):
+            attrs["alpha"] = self.alpha
+            attrs["nominal_coverage"] = float(1 - _ranks.tail_level(self.alpha, 1))
+        if self._joint:
+            attrs["conformal_joint"] = " ".join(map(str, self._joint))
         period = self._domain.period
-        return attributes | ({"calibration_period": period} if period else {})
+        return attrs | ({"calibration_period": period} if period else {})

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastuq._core.arrays import Array
 from fastuq._fitting.points import Points
+from fastuq._forecasts import Normal, NormalMixture
 from fastuq.conformal._models import mixture_cutoff, mixture_transform
-from fastuq.conformal._prediction_sets import Bounds, clipped, get_field, has_field
+from fastuq.conformal._prediction_sets import get_field, has_field
 from fastuq.conformal._scores import collapsed
 
 
-def scores(score: Any, points: Points, obs: Any) -> Any:
-    """What the object gives for the forecast and the observations, once those are lined up."""
-    y = points.observed(obs)
+def scores(score: Any, points: Points, y: Array) -> Array:
+    """What the object gives for the forecast and the observations, which lie on its points."""
     given = score.score(points.forecast, points.labelled_like(np.broadcast_to(y, points.shape)))
     return np.where(np.isnan(y), np.nan, points.numbers(given, "the result of score()"))
 
 
-def region(score: Any, points: Points, cutoff: Any, bounds: Bounds) -> list[Any]:
+def region(score: Any, points: Points, cutoff: Array) -> list[Array]:
     """The object's region, as the built-in scores give theirs."""
     given = score.region(points.forecast, points.labelled_like(cutoff))
-    if points.kind == "Categorical":
+    if points.has_classes:
         included = get_field(given, "included") if has_field(given, "included") else given
         placed = points.place_with_last(included, "the result of region()")
         return [placed.astype(bool), ~np.isnan(cutoff)]
@@ -38,11 +38,17 @@ def region(score: Any, points: Points, cutoff: Any, bounds: Bounds) -> list[Any]
     lower, upper = (place(end, "the result of region()") for end in given)
     unknown = np.isnan(cutoff)[..., None] if pieces else np.isnan(cutoff)
     with np.errstate(invalid="ignore"):
-        ends = collapsed(np.where(unknown, np.nan, lower), upper)
-        return [end.astype(points.dtype) for end in clipped(ends, bounds)]
+        return [*collapsed(np.where(unknown, np.nan, lower), upper)]
 
 
-def is_model(model: Any) -> bool:
+class ModelObject(Protocol):
+    """The user's own model of the score. X is (rows, features), and s holds their scores."""
+
+    def fit(self, X: Array, s: Array, /) -> object: ...
+    def predict(self, X: Array, /) -> Normal | NormalMixture: ...
+
+
+def is_model(model: object) -> bool:
     methods = (getattr(model, name, None) for name in ("fit", "predict"))
     return not isinstance(model, type) and all(map(callable, methods))
 
@@ -82,7 +88,7 @@ class Models:
 
 def _mixture(prediction: Any, rows: int) -> tuple[Array, Array, Array | None]:
     """mu, sigma and weights as (rows, terms)."""
-    if type(prediction).__name__ not in ("Normal", "NormalMixture"):
+    if not isinstance(prediction, Normal | NormalMixture):
         raise TypeError(
             "the model's predict(X) must return a Normal or a NormalMixture, not "
             f"{type(prediction).__name__}"
@@ -96,6 +102,6 @@ def _mixture(prediction: Any, rows: int) -> tuple[Array, Array, Array | None]:
     mu, sigma = (np.asarray(points.arrays[name]) for name in ("mu", "sigma"))
     if not (np.isfinite(mu).all() and np.isfinite(sigma).all() and (sigma >= 0).all()):
         raise ValueError("the model's predict(X) must give a finite mu, and a finite sigma >= 0")
-    if points.kind == "Normal":
+    if points.last is None:
         return mu[..., None], sigma[..., None], None
     return mu, sigma, points.arrays.get("weights")

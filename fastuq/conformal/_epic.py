@@ -5,23 +5,30 @@ from __future__ import annotations
 import json
 import math
 import numbers
-import os
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
 
 import numpy as np
-import xarray as xr
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
+from fastuq._core.view import View
+from fastuq._files import StrPath
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import features as _features
 from fastuq._fitting.blocks import Block, FitStep, State, in_slabs
-from fastuq._fitting.model import Dims
+from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Categorical
-from fastuq._forecasts.views import Context, View
-from fastuq.conformal import _custom, _models
+from fastuq.conformal import _custom, _models, _ranks
 from fastuq.conformal._calibrator import Calibrator
+from fastuq.conformal._custom import ModelObject
+from fastuq.conformal._prediction_sets import Regions
+from fastuq.conformal._scores import LabelSet, ScoreName, ScoreObject
+
+ModelName = Literal["linear", "gp", "bart", "mdn"]
 
 _MOST_HELD_OUT = 1000
 # Cutoffs are widened by these shares, on the transformed scale and then on the score's own, so
@@ -45,24 +52,27 @@ class EpicScore(Calibrator):
     `holdout` is the size of part 2, as a number of cases or a share; the default is 30 %, and at
     most 1,000 cases. The default features are the forecast's mean and spread and, where the cases
     span a year, the sine and cosine of the day of year. `seed` fixes the split and the model's fit.
+    `own_mass=False` is for the discrete route: see `fit`.
     """
 
     MIN_CASES = 200
     """A calibration with fewer rows than this gets a warning: `Split` is then usually better."""
 
     _METHOD = "epicscore"
-    _OPTIONS = (*Calibrator._OPTIONS, "model", "holdout", "default_features", "seed")
+    _OPTIONS = (*Calibrator._OPTIONS, "model", "holdout", "default_features", "seed", "own_mass")
+    _WHOLE = True
 
     def __init__(
         self,
-        score: Any = "signed",
+        score: ScoreName | ScoreObject = "signed",
         *,
-        model: Any = "linear",
-        alpha: float = 0.1,
-        bounds: Any = None,
+        model: ModelName | ModelObject = "linear",
+        alpha: float | Sequence[float] = 0.1,
+        bounds: Sequence[float | None] | None = None,
         holdout: float | None = None,
         default_features: bool = True,
         seed: int = 0,
+        own_mass: bool = True,
     ) -> None:
         super().__init__(score, alpha, bounds)
         if not (model in _models.MODELS if isinstance(model, str) else _custom.is_model(model)):
@@ -74,6 +84,9 @@ class EpicScore(Calibrator):
             raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
         self.model, self.holdout = model, _checked_holdout(holdout)
         self.default_features, self.seed = bool(default_features), int(seed)
+        self.own_mass = bool(own_mass)
+        if isinstance(self._score, LabelSet):
+            self._score = replace(self._score, own_mass=self.own_mass)
         self._feature_set = _features.FeatureSet()
         self._discrete = False
         self._parts: tuple[Array, ...] = ()
@@ -85,14 +98,15 @@ class EpicScore(Calibrator):
 
     def fit(
         self,
-        forecast: Any,
-        obs: Any,
+        forecast: Forecasts,
+        obs: Observations,
         *,
         dim: Dims,
         pool: Dims = (),
-        groups: Any = None,
-        features: Any = None,
-        posterior: Any = None,
+        groups: Labels | None = None,
+        features: Features | None = None,
+        posterior: Categorical | None = None,
+        joint: Dims = (),
         threads: int | None = None,
     ) -> Self:
         """Calibrate as `Split.fit` does, and return the calibrator.
@@ -103,7 +117,8 @@ class EpicScore(Calibrator):
 
         `posterior`, a `Categorical` from a Bayesian classifier, takes the discrete route with the
         score "aps": no model is fitted, and every case calibrates the posterior's mass on the
-        classes that the forecast ranks at least as high as the observed one.
+        classes that the forecast ranks at least as high as the observed one. With `own_mass=False`
+        it is the mass on those ranked higher, and no set is empty.
         """
         return self._fit(
             forecast,
@@ -114,17 +129,18 @@ class EpicScore(Calibrator):
             features=features,
             threads=threads,
             posterior=posterior,
+            joint=joint,
         )
 
     def predict(
         self,
-        forecast: Any,
+        forecast: Forecasts,
         *,
-        groups: Any = None,
-        features: Any = None,
-        posterior: Any = None,
+        groups: Labels | None = None,
+        features: Features | None = None,
+        posterior: Categorical | None = None,
         threads: int | None = None,
-    ) -> Any:
+    ) -> Regions:
         """The regions, as from `Split.predict`. Pass the same kinds of argument as to `fit`."""
         given = {"groups": groups, "features": features, "posterior": posterior}
         if results := self._for_each_variable("predict", forecast, threads=threads, **given):
@@ -132,9 +148,11 @@ class EpicScore(Calibrator):
         if self._domain and self._discrete != (posterior is not None):
             was = "with" if self._discrete else "without"
             raise ValueError(f"the calibration was fitted {was} posterior=, so predict {was} it")
-        return self._predict(self._points(forecast, posterior), groups, features, threads)
+        points = self._points(forecast)
+        self._add_posterior(points, posterior)
+        return self._predict(points, groups, features, threads)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: StrPath) -> None:
         """As `Split.save`. A model object of your own cannot be stored, and is a `TypeError`."""
         if not isinstance(self.model, str):
             raise TypeError(
@@ -143,41 +161,57 @@ class EpicScore(Calibrator):
             )
         super().save(path)
 
-    def _points(self, forecast: Any, posterior: Any = None) -> Points:
-        points = super()._points(forecast)
-        if posterior is not None:
-            if self._score.name != "aps":
-                raise ValueError("posterior= is the discrete route, which needs score='aps'")
-            if not isinstance(posterior, Categorical):
-                raise TypeError(f"posterior must be a Categorical, not {type(posterior).__name__}")
-            other = Points.of(posterior)
-            if other.terms != points.terms or other.labelled != points.labelled:
-                raise ValueError(
-                    f"posterior must have the forecast's {points.terms} classes, and labels only "
-                    f"if the forecast has; it has {other.terms}"
-                )
-            points.add_alike(other, "posterior")
-        return points
+    def _add_posterior(self, points: Points, posterior: Categorical | None) -> None:
+        if posterior is None:
+            if not self.own_mass:
+                raise ValueError("own_mass=False is for the discrete route; pass posterior=")
+            return
+        if self._score.name != "aps":
+            raise ValueError("posterior= is the discrete route, which needs score='aps'")
+        if not isinstance(posterior, Categorical):
+            raise TypeError(f"posterior must be a Categorical, not {type(posterior).__name__}")
+        other = Points.of(posterior)
+        if other.terms != points.terms or other.labelled != points.labelled:
+            raise ValueError(
+                f"posterior must have the forecast's {points.terms} classes, and labels only if "
+                f"the forecast has; it has {other.terms}"
+            )
+        points.add_alike(other, "posterior")
+
+    @property
+    def _constant_cutoffs(self) -> bool:
+        return False
+
+    @property
+    def _most_columns(self) -> int:
+        return len(self._score_alphas) + 3 + (self.bounds is not None)
 
     @property
     def _serial(self) -> bool:
         return not self._discrete and self.model != "linear"
 
-    def _begin(self, points: Points, features: Any) -> Block:
-        domain = self._domain
-        self._discrete = "posterior" in points.arrays
+    def _begin(
+        self,
+        points: Points,
+        features: object,
+        *,
+        joint: Dims = (),
+        posterior: Categorical | None = None,
+    ) -> Block:
+        self._add_posterior(points, posterior)
+        domain, self._discrete = self._domain, posterior is not None
         if self._discrete:
             self._feature_set = _features.FeatureSet()
-            return self._features(points, features)
+            return super()._begin(points, features, joint=joint)
         if isinstance(self.model, str):
             _models.check_model(self.model, domain.size)
-        moments = ["mean"] if points.kind == "array" else ["mean", "spread"]
+        moments = ["mean"] if points.blueprint is None else ["mean", "spread"]
         defaults = (moments, "auto") if self.default_features else ((), False)
         self._feature_set = _features.FeatureSet.of(points, domain, features, *defaults)
         if not self._feature_set.names:
             raise ValueError("default_features=False leaves no features; pass features=")
         self._parts = self._split(math.prod(points.sizes[dim] for dim in domain.cases))
-        return self._features(points, features)
+        return super()._begin(points, features, joint=joint)
 
     def _split(self, cases: int) -> tuple[Array, Array]:
         """The cases of parts 1 and 2."""
@@ -190,52 +224,55 @@ class EpicScore(Calibrator):
                 f"a holdout of {held} leaves none of the {cases} case(s) to fit the model on; "
                 "lower holdout, add cases, or use Split"
             )
-        order = np.random.default_rng(self.seed).permutation(cases)
-        return np.sort(order[held:]), np.sort(order[:held])
+        return _ranks.split_cases(cases, held, self.seed)
 
-    def _features(self, points: Points, features: Any) -> Block:
+    def _features(self, points: Points, features: object) -> Block:
         if self._discrete and features is not None:
             raise ValueError("the discrete route fits no model; drop features= or posterior=")
         return self._feature_set.columns(points, self._domain, features)
 
     def _score_names(self) -> list[str]:
-        return super()._score_names() if self._discrete else ["s", *self._feature_set.moments]
+        if self._discrete:
+            return super()._score_names()
+        return [*(f"s{i}" for i in range(len(self._score_alphas))), *self._feature_set.moments]
 
     def _scores(self, view: View, context: Context, block: Block) -> list[Array]:
         if self._discrete:
             return super()._scores(view, context, block)
         if "scores" in block:
-            s = context.wide("score", block["scores"])
+            scores = [context.wide("score", block["scores"])]
         else:
-            s = self._score.values(view, context.finite("obs", block["obs"]), self.alpha)
-        return [s, *view.moments[: len(self._feature_set.moments)]]
+            y = context.finite("obs", block["obs"])
+            scores = [self._score.values(view, y, alpha) for alpha in self._score_alphas]
+        return [*scores, *view.moments[: len(self._feature_set.moments)]]
 
     def _calibrate(self, block: Block, threads: int | None) -> State:
+        """Adds "rows", "seasonal", and a model's arrays for each level that has its own score."""
         if self._discrete:
             return super()._calibrate(block, threads)
-        pooled = np.arange(self._domain.pooled)
-        first, second = ((part[:, None] * pooled.size + pooled).ravel() for part in self._parts)
-        missing, rows = np.isnan(block["s"]), np.full(len(block["s"]), block["s"].shape[1])
+        first, second = map(self._domain.rows_of, self._parts)
+        missing = np.isnan(block["s0"])
+        rows = np.full(len(missing), missing.shape[1])
         if missing.any():
             rows -= missing.sum(axis=1)
         seasonal = self._feature_set.spans_year(block, missing)
-        X, s = self._table(block, seasonal, first)
-        if isinstance(self.model, str):
-            fitted: Any = _models.fit_model(self.model, X, s, seed=self.seed, threads=threads)
-        else:
-            fitted = _custom.Models.fit(self.model, X, s)
-        z = fitted.transform(*self._table(block, seasonal, second), threads)
-        groups = block["group"][:, second] if "group" in block else None
-        state = self._quantiles([-z, z][-self._score.tails :], groups, threads)
-        state["rows"] = rows
+        X1, X2 = (self._feature_set.matrix(block, seasonal, part) for part in (first, second))
+        state, sides = {"rows": rows, "seasonal": seasonal}, []
+        for i in range(len(self._score_alphas)):
+            s1, s2 = (_features.stacked([block[f"s{i}"]], at)[..., 0] for at in (first, second))
+            if isinstance(self.model, str):
+                fitted: Any = _models.fit_model(self.model, X1, s1, seed=self.seed, threads=threads)
+            else:
+                fitted = _custom.Models.fit(self.model, X1, s1)
+            z = fitted.transform(X2, s2, threads)
+            sides += [-z, z] if self._score.tails == 2 else [z]
+            state |= {_prefix(i) + name: values for name, values in fitted.state().items()}
+        sides *= len(self._edge_levels) // len(sides)
+        state |= self._quantiles(
+            sides, block["group"][:, second] if "group" in block else None, threads
+        )
         state["threshold"][(rows > 0) & ~state["count"].any(axis=1)] = np.inf
-        model = {f"model_{name}": values for name, values in fitted.state().items()}
-        return state | model | {"seasonal": seasonal}
-
-    def _table(self, block: Block, seasonal: Array, rows: Array) -> tuple[Array, Array]:
-        """X and the scores, on some of the rows."""
-        X = self._feature_set.matrix(block, seasonal, rows)
-        return X, _features.stacked([block["s"]], rows)[..., 0]
+        return state
 
     def _finish(self) -> None:
         self._parts = ()
@@ -254,7 +291,7 @@ class EpicScore(Calibrator):
             return thresholds
         columns = dict(zip(self._feature_set.moments, view.moments, strict=False))
         columns |= {name: block[name] for name in self._feature_set.given}
-        columns |= {f"t{tail}": t for tail, t in enumerate(thresholds)} | {"index": block["index"]}
+        columns |= {f"t{edge}": t for edge, t in enumerate(thresholds)} | {"index": block["index"]}
         shape = np.broadcast_shapes(*(column.shape for column in columns.values()))
         own = [axis for axis, size in enumerate(block["index"].shape) if size > 1]
         rows = [axis for axis in range(len(shape)) if axis not in own]
@@ -270,31 +307,32 @@ class EpicScore(Calibrator):
         ]
 
     def _invert(self, block: Block, threads: int | None) -> State:
-        """Each tail's threshold, taken back to the score's own scale."""
-        index = block["index"][:, 0]
-        fitted = self._fitted(index)
+        """Each edge's threshold, taken back to the score's own scale."""
+        index, tails = block["index"][:, 0], self._score.tails
+        models = [self._fitted(i, index) for i in range(len(self._score_alphas))]
         X = self._feature_set.matrix(block, self._state["seasonal"][index])
         cutoffs = {}
-        for tail, sign in enumerate((-1.0, 1.0)[-self._score.tails :]):
-            t = block[f"t{tail}"]
+        for edge in range(len(self._edge_levels)):
+            fitted, t = models[edge // tails % len(models)], block[f"t{edge}"]
+            sign = -1.0 if tails == 2 and edge % 2 == 0 else 1.0
             cutoff = sign * fitted.cutoff(X, sign * (t + _SLACK * (1 + np.abs(t))), threads)
             cutoff += _ROUNDING * np.abs(cutoff)
             if (unbounded := t == np.inf).any():  # Also where the rows were too few for a model.
                 cutoff[unbounded & np.isfinite(X).all(-1)] = np.inf
-            cutoffs[f"c{tail}"] = cutoff
+            cutoffs[f"c{edge}"] = cutoff
         return cutoffs
 
-    def _fitted(self, index: Array) -> Any:
+    def _fitted(self, level: int, index: Array) -> _models.Fitted | _custom.Models:
         state = {
-            name.removeprefix("model_"): values[index]
+            name.removeprefix(_prefix(level)): values[index]
             for name, values in self._state.items()
-            if name.startswith("model_")
+            if name.startswith(_prefix(level))
         }
         if isinstance(self.model, str):
             return _models.restore_model(self.model, state)
         return _custom.Models(state["objects"])
 
-    def _attributes(self) -> dict[str, Any]:
+    def _attributes(self) -> dict[str, str | float]:
         model = self.model if isinstance(self.model, str) else "user"
         return super()._attributes() | {"conformal_model": "discrete" if self._discrete else model}
 
@@ -303,17 +341,28 @@ class EpicScore(Calibrator):
             "features": json.dumps(self._feature_set._asdict()),
             "discrete": int(self._discrete),
         }
-        return super()._stored()._replace(extras=xr.Dataset(attrs=attrs))
+        stored = super()._stored()
+        stored = stored._replace(extras=stored.extras.assign_attrs(attrs))
+        if not self.own_mass:
+            return stored._replace(version=2)
+        del stored.options["own_mass"]  # Format 1 has no such option.
+        return stored
 
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
         self._feature_set = _features.FeatureSet(**json.loads(stored.extras.attrs["features"]))
         self._discrete = bool(stored.extras.attrs["discrete"])
         if not self._discrete:
-            self._fitted(np.arange(len(self._state["seasonal"][:1])))
+            for level in range(len(self._score_alphas)):
+                self._fitted(level, np.arange(len(self._state["seasonal"][:1])))
 
 
-def _checked_holdout(holdout: Any) -> float | None:
+def _prefix(level: int) -> str:
+    """What the names of a level's model start with in the state."""
+    return f"model{level or ''}_"
+
+
+def _checked_holdout(holdout: object) -> float | None:
     if holdout is None:
         return None
     if isinstance(holdout, int | np.integer) and not isinstance(holdout, bool) and holdout >= 1:

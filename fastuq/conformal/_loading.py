@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from fastuq._files import StrPath
 from fastuq._fitting import storage
 from fastuq.conformal._adaptive import Adaptive
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._epic import EpicScore
-from fastuq.conformal._scores import USERS, resolve_score
+from fastuq.conformal._scores import USERS, ScoreObject, resolve_score
 from fastuq.conformal._split import Split
 
 _KINDS = {kind._METHOD: kind for kind in (Split, EpicScore, Adaptive)}
 
 
-def load(path: StrPath, *, score: Any = None) -> Any:
+def load(path: StrPath, *, score: ScoreObject | None = None) -> Split | EpicScore | Adaptive:
     """The `Split`, `EpicScore` or `Adaptive` that `save` wrote. It gives identical regions.
 
     A file holds numbers and text only, and loading it runs no code from it. So a calibration made
@@ -26,10 +25,12 @@ def load(path: StrPath, *, score: Any = None) -> Any:
     """
     if score is not None and resolve_score(score) is not USERS:
         raise TypeError("score is only for a score object of your own; the file names the others")
-    return Calibrator._load(path, functools.partial(_unfitted, path, score))
+    loaded = Calibrator._load(path, functools.partial(_unfitted, path, score))
+    assert isinstance(loaded, Split | EpicScore | Adaptive)
+    return loaded
 
 
-def _unfitted(path: StrPath, score: Any, stored: storage.StoredModel) -> Calibrator:
+def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredModel) -> Calibrator:
     own_score = stored.options["score"] == USERS.name
     if own_score and score is None:
         raise storage.WrongArgumentError(
@@ -39,4 +40,6 @@ def _unfitted(path: StrPath, score: Any, stored: storage.StoredModel) -> Calibra
         raise storage.WrongArgumentError(
             f"{path} was made with the score {stored.options['score']!r}; drop score="
         )
-    return _KINDS[stored.method](**stored.options | ({"score": score} if own_score else {}))
+    if own_score:
+        stored.options["score"] = score
+    return _KINDS[stored.method](**stored.options)

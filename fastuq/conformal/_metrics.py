@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from fastuq._aggregate.areas import area_weights
+from fastuq._aggregate.sums import Sums
 from fastuq._arguments import as_axis, checked_weights
+from fastuq._core import report
+from fastuq._core.arrays import Array
 from fastuq._fitting import datasets
 from fastuq._fitting.blocks import StepOutput, over_points
+from fastuq._fitting.model import Dims, Observations
 from fastuq._fitting.points import Points
-from fastuq._forecasts import variable_of
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, role
 from fastuq.conformal import _prediction_sets, _ranks
+from fastuq.conformal._prediction_sets import LEVEL, Intervals, Issued, LabelSets
 
 _LARGEST_STRATUM = 15
 # Long names, and the power of the forecast's units.
@@ -32,39 +38,72 @@ _TITLES = {
     "width_ratio": ("ratio of mean widths on outliers and inliers", 0),
     "count": ("number of verified regions", 0),
     "infinite": ("number of infinite intervals", 0),
+    "collapsed": ("number of intervals that are a single point", 0),
+    "joint_coverage": ("share of cases covered at all the joint points", 0),
 }
 
 
 class Metrics(NamedTuple):
     """The result of `evaluate` for NumPy input. A metric that does not apply is None."""
 
-    coverage: Any
-    width: Any
-    interval_score: Any = None
-    below: Any = None
-    above: Any = None
-    correlation: Any = None
-    size_stratified_coverage: Any = None
-    outlier_coverage: Any = None
-    width_ratio: Any = None
-    count: Any = None  # type: ignore[assignment]
-    infinite: Any = None
+    coverage: Array
+    width: Array
+    interval_score: Array | None = None
+    below: Array | None = None
+    above: Array | None = None
+    correlation: Array | None = None
+    size_stratified_coverage: Array | None = None
+    outlier_coverage: Array | None = None
+    width_ratio: Array | None = None
+    count: Array | None = None  # type: ignore[assignment]
+    infinite: Array | None = None
+    collapsed: Array | None = None
+    joint_coverage: Array | None = None
 
 
+class _Options(TypedDict, total=False):
+    """The keywords of `evaluate`."""
+
+    alpha: float | Sequence[float] | None
+    dim: Dims | None
+    weights: xr.DataArray | ArrayLike | Literal["area"] | None
+    outliers: xr.DataArray | ArrayLike | None
+    inliers: xr.DataArray | ArrayLike | None
+    joint: Dims
+
+
+@overload
 def evaluate(
-    intervals: Any,
-    obs: Any,
+    intervals: xr.Dataset | tuple[xr.DataArray, xr.DataArray],
+    obs: Observations,
+    **options: Unpack[_Options],
+) -> xr.Dataset: ...
+@overload
+def evaluate(
+    intervals: Intervals | LabelSets, obs: Observations, **options: Unpack[_Options]
+) -> Metrics: ...
+@overload
+def evaluate(
+    intervals: Issued, obs: Observations, **options: Unpack[_Options]
+) -> xr.Dataset | Metrics: ...
+def evaluate(
+    intervals: Issued,
+    obs: Observations,
     *,
-    alpha: float,
-    dim: Any = None,
-    weights: Any = None,
-    outliers: Any = None,
-    inliers: Any = None,
-) -> Any:
+    alpha: float | Sequence[float] | None = None,
+    dim: Dims | None = None,
+    weights: xr.DataArray | ArrayLike | Literal["area"] | None = None,
+    outliers: xr.DataArray | ArrayLike | None = None,
+    inliers: xr.DataArray | ArrayLike | None = None,
+    joint: Dims = (),
+) -> xr.Dataset | Metrics:
     """Verify a result of `predict`, or a (lower, upper) pair, against observations.
 
+    `alpha` is their level, which labelled regions state themselves. Several levels lie along the
+    first axis, and are never averaged unless `dim` says so.
+
     Means are taken over `dim`: by default over everything, and with `()` over nothing. `weights`
-    broadcast with the regions; "area" takes the cosine of latitude. A pair with a missing region or
+    broadcast with the regions; "area" takes the areas of the cells. A pair with a missing region or
     observation is left out, and a mean of nothing is NaN. Labelled input gives a `Dataset`, lazy if
     an input is, and NumPy gives `Metrics`.
 
@@ -77,20 +116,28 @@ def evaluate(
       their mean width over that of `inliers` (by default, all the rest).
     - `count`, `infinite`: the number of pairs, and of infinite intervals among them. Those are
       never dropped: they make `width` and `interval_score` infinite.
+    - `collapsed`: the number of intervals of no width, as where one was inverted or beyond a bound.
+    - `joint_coverage`: given `joint`, dimensions among `dim`, the share of the cases in which all
+      the observations along those are inside.
     """
     if parts := _prediction_sets.by_variable(intervals):
-        shared = {"dim": dim, "weights": weights, "outliers": outliers, "inliers": inliers}
+        shared: _Options = {"alpha": alpha, "dim": dim, "weights": weights, "joint": joint}
+        shared |= {"outliers": outliers, "inliers": inliers}
         return datasets.join(
             {
-                name: evaluate(part, variable_of(obs, name, "obs"), alpha=alpha, **shared)
-                for name, part in parts.items()
+                n: evaluate(part, datasets.observed(obs, n, parts), **shared)
+                for n, part in parts.items()
             }
         )
-    alpha, points = _ranks.checked_alpha(alpha), _prediction_sets.read(intervals, "intervals")
-    _prediction_sets.check_alpha(intervals, alpha, error=False)
+    points = _prediction_sets.read(intervals, "intervals")
+    alpha, along = _levels(intervals, points, alpha)
     if inliers is not None and outliers is None:
         raise ValueError("inliers are only compared with outliers; pass outliers= too")
-    dims = _averaged(points, dim)
+    dims = (
+        [d for d in points.dims if d != along]
+        if dim is None or dim is ...
+        else _named(points, dim, "dim")
+    )
     arrays = points.arrays | {"obs": points.observed(obs)}
     covered, size, gap = over_points(
         _prediction_sets.outcomes, arrays, points.shape, [StepOutput()] * 3, None
@@ -98,12 +145,18 @@ def evaluate(
     known = ~np.isnan(covered)
     mean = _Mean(np.where(known, _weights(weights, points, dims), 0.0), tuple(points.axes(dims)))
     found = {"coverage": mean(covered), "width": mean(size)}
-    if points.kind == "Categorical":
+    if points.has_classes:
         found["size_stratified_coverage"] = _stratified(mean, covered, size, points.terms)
     else:
-        found["interval_score"] = mean(size + 2 / alpha * np.abs(gap))
+        levels = np.reshape(alpha, [-1 if each == along else 1 for each in points.dims])
+        found["interval_score"] = mean(size + 2 / levels * np.abs(gap))
         found |= {"below": mean(gap < 0), "above": mean(gap > 0)}
         found["infinite"] = np.isinf(size).sum(mean.axes)
+        found["collapsed"] = (size == 0).sum(mean.axes)
+    if together := _named(points, joint, "joint"):
+        if not set(together) <= set(dims):
+            raise ValueError("the dimensions in joint must be among those that dim averages")
+        found["joint_coverage"] = _joint_coverage(mean, covered, tuple(points.axes(together)))
     found |= {"correlation": _correlation(mean, covered, size), "count": known.sum(mean.axes)}
     if outliers is not None:
         odd = _mask(outliers, "outliers", points, dims)
@@ -113,95 +166,125 @@ def evaluate(
     return _package(found, points, dims, alpha)
 
 
-class _Mean(NamedTuple):
-    """Weighted means that raise no floating-point warning, so that they can stay lazy."""
+def _levels(
+    regions: Issued, points: Points, alpha: float | Sequence[float] | None
+) -> tuple[float | tuple[float, ...], Hashable | None]:
+    """The level or levels, and the dimension along which several lie."""
+    if alpha is None and (alpha := _prediction_sets.stated_alpha(regions)) is None:
+        raise TypeError("these regions do not state their level; pass alpha=, such as 0.1")
+    alpha, stated = _ranks.checked_alphas(alpha), _prediction_sets.stated_alpha(regions)
+    if complaint := _prediction_sets.other_alpha(regions, alpha):
+        if isinstance(alpha, tuple) or isinstance(stated, tuple):
+            raise ValueError(f"{complaint}; leave alpha out, or select with .sel(alpha=...)")
+        report.warn(complaint)
+    if not isinstance(alpha, tuple):
+        return alpha, None
+    along = LEVEL if points.labelled else next(iter(points.dims), None)
+    if points.sizes.get(along) != len(alpha):
+        raise ValueError(
+            f"alpha lists {len(alpha)} levels, which must lie along a first axis 'alpha'"
+        )
+    return alpha, along
 
-    weights: Any
+
+class _Mean(NamedTuple):
+    """Weighted means over fixed axes. The weights are 0 for the pairs that are left out."""
+
+    weights: Array
     axes: tuple[int, ...]
 
-    def __call__(self, values: Any, keepdims: bool = False) -> Any:
-        terms = self.weights * np.where(self.weights > 0, values, 0)
-        return _ratio(*(x.sum(self.axes, keepdims=keepdims) for x in (terms, self.weights)))
+    def __call__(self, values: Array, keepdims: bool = False) -> Array:
+        return Sums.of(values, self.weights, self.axes, keepdims=keepdims).mean()
 
-    def among(self, mask: Any) -> _Mean:
+    def among(self, mask: Array) -> _Mean:
         return _Mean(np.where(mask, self.weights, 0.0), self.axes)
 
-    def varies(self, values: Any) -> Any:
+    def varies(self, values: Array) -> Array:
         if 0 in self.weights.shape:
-            return False
+            return np.array(False)
         least = np.where(self.weights > 0, values, np.inf).min(self.axes)
         most = np.where(self.weights > 0, values, -np.inf).max(self.axes)
         return least < most
 
 
-def _ratio(top: Any, bottom: Any) -> Any:
+def _ratio(top: Array, bottom: Array) -> Array:
     return top / np.where((bottom > 0) & np.isfinite(bottom), bottom, np.nan)
 
 
-def _correlation(mean: _Mean, covered: Any, size: Any) -> Any:
+def _correlation(mean: _Mean, covered: Array, size: Array) -> Array:
+    finite = ~(np.isinf(size) & (mean.weights > 0)).any(mean.axes)
     size = np.where(np.isinf(size), np.nan, size)
     c, w = (values - mean(values, keepdims=True) for values in (covered, size))
     # Widths that differ only by the rounding of their ends are constant.
-    varies = mean.varies(covered) & (mean(w * w) > (1e-4 * mean(size)) ** 2)
+    varies = finite & mean.varies(covered) & (mean(w * w) > (1e-4 * mean(size)) ** 2)
     return _ratio(np.abs(mean(c * w)), np.where(varies, np.sqrt(mean(c * c) * mean(w * w)), 0))
 
 
-def _stratified(mean: _Mean, covered: Any, size: Any, classes: int) -> Any:
+def _stratified(mean: _Mean, covered: Array, size: Array, classes: int) -> Array:
     """Empty sets, which never cover, join the sets of one label."""
-    stratum, worst = np.clip(size, 1, _LARGEST_STRATUM), np.nan
+    stratum, worst = np.clip(size, 1, _LARGEST_STRATUM), np.array(np.nan)
     for labels in range(1, min(classes, _LARGEST_STRATUM) + 1):
         worst = np.fmin(worst, mean.among(stratum == labels)(covered))
     return worst
 
 
-def _averaged(points: Points, dim: Any) -> tuple[Hashable, ...]:
-    if dim is None or dim is ...:
-        return points.dims
-    return points.named(dim, "dim") if points.labelled else _numbered(points, dim)
+def _joint_coverage(mean: _Mean, covered: Array, axes: tuple[int, ...]) -> Array:
+    """A case weighs as much as its points do on average."""
+    used = mean.weights > 0
+    weights = mean.weights.sum(axes, keepdims=True) / np.maximum(used.sum(axes, keepdims=True), 1)
+    return _Mean(weights, mean.axes)(~(used & (covered == 0)).any(axes, keepdims=True))
 
 
-def _numbered(points: Points, dim: Any) -> tuple[Hashable, ...]:
-    axes = {as_axis(axis, len(points.dims), "dim") for axis in np.atleast_1d(dim).tolist()}
+def _named(points: Points, dim: Any, argument: str) -> tuple[Hashable, ...]:
+    if points.labelled:
+        return points.named(dim, argument)
+    axes = {as_axis(axis, len(points.dims), argument) for axis in np.atleast_1d(dim).tolist()}
     return tuple(points.dims[axis] for axis in sorted(axes))
 
 
-def _weights(weights: Any, points: Points, dims: Sequence[Hashable]) -> Any:
+def _weights(weights: Any, points: Points, dims: Sequence[Hashable]) -> Array:
     if weights is None:
-        return 1.0
+        return np.array(1.0)
     placed = (
-        _area(weights, points)
+        _area(weights, points, dims)
         if isinstance(weights, str)
         else points.numbers(weights, "weights", dims)
     )
     return checked_weights(placed).astype(np.float64)
 
 
-def _area(weights: str, points: Points) -> Any:
+def _area(weights: str, points: Points, dims: Sequence[Hashable]) -> Array:
     if weights != "area":
         raise ValueError(f"weights must be an array or 'area', not {weights!r}")
-    for dim, coord in ((dim, points.frame.coords.get(dim)) for dim in points.dims):
-        if coord is None or is_station_dim(points.frame, dim):
-            continue
-        if role(dim, coord) == "latitude" or coord.attrs.get("standard_name") == "grid_latitude":
-            return np.maximum(np.cos(np.deg2rad(points.laid_out(coord.astype(np.float64)))), 0)
-    raise ValueError("weights='area' needs a latitude dimension; pass the cell areas as weights")
+    frame = points.frame
+    areas = area_weights(frame, dims)
+    placed = any(role(name, coord) == "latitude" for name, coord in frame.coords.items())
+    placed = placed or any(is_station_dim(frame, dim) for dim in frame.sizes)
+    if not (placed or area_weights(frame, points.dims).values.ndim):
+        raise ValueError("weights='area' needs latitudes; pass the cell areas as weights")
+    return points.laid_out(areas.values)
 
 
-def _mask(mask: Any, name: str, points: Points, dims: Sequence[Hashable]) -> Any:
+def _mask(mask: Any, name: str, points: Points, dims: Sequence[Hashable]) -> Array:
     if (mask.dtype if hasattr(mask, "dtype") else np.asarray(mask).dtype).kind != "b":
         raise TypeError(f"{name} must be a boolean mask, not positions or numbers")
     return points.numbers(mask, name, dims) == 1
 
 
-def _package(found: dict[str, Any], points: Points, dims: Sequence[Hashable], alpha: float) -> Any:
+def _package(
+    found: dict[str, Any],
+    points: Points,
+    dims: Sequence[Hashable],
+    alpha: float | tuple[float, ...],
+) -> xr.Dataset | Metrics:
     if not points.labelled:
         return Metrics(**{name: values[()] for name, values in found.items()})
     frame, source = Frame.of(points.frame, dims), None
-    if points.source is not None and points.kind != "Categorical":
+    if points.source is not None and not points.has_classes:
         source = xr.DataArray(0, attrs=points.source.attrs | {"long_name": None})
-    fields = {}
+    fields, level = {}, {} if isinstance(alpha, tuple) else {"alpha": alpha}
     for name, (title, power) in _TITLES.items():
         if name in found:
             attrs = field_attributes(source, title, unit_power=0 if source is None else power)
-            fields[name] = tuple(frame.sizes), found[name], attrs | {"alpha": alpha}
+            fields[name] = tuple(frame.sizes), found[name], attrs | level
     return xr.Dataset(fields, frame.coordinates(), dataset_attributes())

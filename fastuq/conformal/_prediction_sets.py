@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from fastuq._arguments import as_data
-from fastuq._core import report
 from fastuq._core.arrays import Array
-from fastuq._engine.level_sets import MOST_PIECES
+from fastuq._core.parameters import Context
+from fastuq._core.view import pick
 from fastuq._fitting.blocks import StepOutput
 from fastuq._fitting.points import Points
-from fastuq._forecasts import Band
-from fastuq._forecasts.views import Context, pick
+from fastuq._forecasts import Band, Categorical
+from fastuq._forecasts.base import Blueprint
 from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq.conformal._ranks import checked_alpha, checked_alphas
 from fastuq.conformal._scores import Score
 
-Bounds = tuple[float | None, float | None] | None
+LEVEL = "alpha"
 PIECE = "piece"
 GROUP_NUMBER = "group_number"
-_FIELDS = ("lower", "upper", "included", "defined", GROUP_NUMBER)
+FIELDS = ("lower", "upper", "included", "defined", GROUP_NUMBER)
 
 
 class Intervals(NamedTuple):
@@ -46,63 +47,54 @@ class LabelSets(NamedTuple):
     defined: Array
 
 
-def checked_bounds(bounds: Any) -> Bounds:
-    if bounds is None:
-        return None
-    ends = list(bounds) if np.iterable(bounds) else []
-    if len(ends) != 2 or not all(end is None or isinstance(end, numbers.Real) for end in ends):
-        raise TypeError(f"bounds must be two numbers or None, such as (0, None), not {bounds!r}")
-    low, high = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
-    if not low < high:
-        raise ValueError(f"bounds must be (lower, upper) with lower < upper, not {bounds!r}")
-    return None if np.isinf(low) else float(low), None if np.isinf(high) else float(high)
-
-
-def clipped(ends: Sequence[Any], bounds: Bounds) -> Sequence[Any]:
-    """The region within the bounds. Pieces wholly beyond one collapse onto it."""
-    if bounds is None or bounds == (None, None):
-        return ends
-    return [np.clip(end, *bounds) for end in ends]
-
-
-def narrowed(ends: Sequence[Array], dtype: Any) -> Sequence[Array]:
-    """The ends in `dtype`, rounded outwards so that the interval loses no value."""
-    if dtype == np.float64 or ends[0].dtype == bool:
-        return ends
-    (low, high), (lower, upper) = ends, (end.astype(dtype) for end in ends)
-    np.nextafter(lower, dtype(-np.inf), out=lower, where=lower > low)
-    np.nextafter(upper, dtype(np.inf), out=upper, where=upper < high)
-    return lower, upper
+Regions = xr.Dataset | Intervals | LabelSets
+"""What `predict` gives."""
+Issued = Regions | Mapping[str, ArrayLike] | Sequence[ArrayLike]
+"""That, or the two ends of intervals."""
 
 
 def outputs(points: Points, score: Score) -> list[StepOutput]:
-    if points.kind == "Categorical":
+    """The two arrays of one level's regions."""
+    if points.has_classes:
         return [StepOutput(bool, points.terms), StepOutput(bool)]
-    unions = score.name == "density" and points.kind in ("Samples", "NormalMixture")
-    return [StepOutput(points.dtype, min(points.terms, MOST_PIECES) if unions else None)] * 2
+    pieces = points.view_type.pieces(points.terms) if score.name == "density" else None
+    return [StepOutput(points.dtype, pieces)] * 2
 
 
-def package(results: Sequence[Any], points: Points, attributes: Mapping[str, Any]) -> Any:
-    """A Dataset for a labelled forecast, and otherwise a named tuple."""
-    sets, last = points.kind == "Categorical", results[0].ndim > len(points.shape)
+def package(
+    results: Sequence[Array],
+    points: Points,
+    attributes: Mapping[str, Any],
+    alphas: Sequence[float] | None,
+) -> Regions:
+    """A Dataset for a labelled forecast, and otherwise a named tuple.
+
+    `results` holds two arrays for each level. With `alphas`, those lie along a new first axis.
+    """
+    sets, last = points.has_classes, results[0].ndim > len(points.shape)
+    if alphas:
+        results = [np.stack(results[0::2]), np.stack(results[1::2])]
     if not points.labelled:
         return (LabelSets if sets else Unions if last else Intervals)(*(r[()] for r in results))
-    level = f"{100 * attributes['nominal_coverage']:g} % conformal"
+    level = "conformal" if alphas else f"{100 * attributes['nominal_coverage']:g} % conformal"
+    leading = (LEVEL, *points.dims) if alphas else points.dims
     if sets:
         titles = {"included": f"membership of the {level} set", "defined": "existence of the set"}
-        dims = [(*points.dims, points.last), points.dims]
+        dims = [(*leading, points.last), leading]
         options: dict[str, Any] = {"unit_power": None, "flag_meanings": "no yes"}
         options["flag_values"] = np.array([0, 1], np.int8)
     else:
         titles = {end: f"{end} end of the {level} interval" for end in Intervals._fields}
-        dims = [(*points.dims, PIECE) if last else points.dims] * 2
+        dims = [(*leading, PIECE) if last else leading] * 2
         options = {"on_scale": True}
     fields = {
         name: (own, values, field_attributes(points.source, title, **options, **attributes))
         for (name, title), own, values in zip(titles.items(), dims, results, strict=True)
     }
     coords = (points.whole if sets else points.frame).coordinates()
-    return xr.Dataset(fields, coords, dataset_attributes() | dict(attributes))
+    regions = xr.Dataset(fields, coords, dataset_attributes() | dict(attributes))
+    about = {"long_name": "share of observations that the region may miss", "units": "1"}
+    return regions.assign_coords({LEVEL: (LEVEL, list(alphas), about)}) if alphas else regions
 
 
 def by_variable(joined: object) -> dict[str, xr.Dataset]:
@@ -112,7 +104,7 @@ def by_variable(joined: object) -> dict[str, xr.Dataset]:
     parts = [str(name).rpartition("_") for name in joined.data_vars]
     found = {}
     for variable in (start for start, _, end in parts if end in ("lower", "included")):
-        names = {f"{variable}_{end}": end for end in _FIELDS}
+        names = {f"{variable}_{end}": end for end in FIELDS}
         names = {name: end for name, end in names.items() if name in joined}
         found[variable] = joined[list(names)].rename(names)
     return found
@@ -152,7 +144,7 @@ def _read_sets(regions: Any) -> Points:
         points = getattr(defined, "dims", included.dims[:-1])
         last = next(dim for dim in included.dims if dim not in points)
     points = Points({"included": included}, last)
-    points.kind = "Categorical"
+    points.blueprint = Blueprint(Categorical)
     points.arrays["defined"] = points.numbers(defined, "defined")
     return points
 
@@ -173,17 +165,45 @@ def outcomes(context: Context, block: Mapping[str, Array]) -> list[Array]:
     return [np.where(np.isnan(nearest), np.nan, values) for values in found]
 
 
-def stated(regions: Any) -> Mapping[str, Any]:
+def _first_field(regions: Any) -> Any:
+    names = [name for name in ("lower", "included") if has_field(regions, name)]
+    return get_field(regions, names[0]) if names else None
+
+
+def stated(regions: Issued) -> Mapping[str, Any]:
     """What the attributes of regions say about how they were made."""
-    names = (name for name in ("lower", "included") if has_field(regions, name))
-    return getattr(next((get_field(regions, name) for name in names), None), "attrs", {})
+    return getattr(_first_field(regions), "attrs", {})
 
 
-def check_alpha(regions: Any, alpha: float, error: bool) -> None:
-    """Object to regions whose attributes say that they were made for another alpha."""
-    made_for = stated(regions).get("alpha", alpha)
-    if not np.isclose(made_for, alpha, rtol=1e-6, atol=0):
-        message = f"the regions were made for alpha={made_for}, but alpha is {alpha} here"
-        if error:
-            raise ValueError(f"{message}; pass the ones that this calibration issued")
-        report.warn(message)
+def stated_alpha(regions: Issued) -> float | tuple[float, ...] | None:
+    """The level that labelled regions were made for, or those along their dimension of levels."""
+    field = _first_field(regions)
+    if "alpha" in stated(regions):
+        return checked_alpha(stated(regions)["alpha"])
+    if "conformal_method" in stated(regions) and LEVEL in field.coords:
+        return checked_alphas(field[LEVEL].values[()])
+    return None
+
+
+def other_alpha(regions: Issued, alpha: float | tuple[float, ...]) -> str | None:
+    """The complaint, if the regions say that they were made for another level."""
+    made_for = stated_alpha(regions)
+    if made_for is None or (
+        np.size(made_for) == np.size(alpha) and np.allclose(made_for, alpha, rtol=1e-6, atol=0)
+    ):
+        return None
+    return f"the regions were made for alpha={made_for}, but alpha is {alpha} here"
+
+
+def at_levels(regions: Any, alpha: float | tuple[float, ...]) -> list[Issued]:
+    """The regions of each level of the calibration that issued them."""
+    held = regions.indexes.get(LEVEL, ()) if isinstance(regions, xr.Dataset) else ()
+    if isinstance(alpha, tuple) and set(held) == set(alpha):
+        return [regions.sel({LEVEL: level}, drop=True) for level in alpha]
+    if complaint := other_alpha(regions, alpha):
+        raise ValueError(f"{complaint}; pass the ones that this calibration issued")
+    if not isinstance(alpha, tuple):
+        return [regions]
+    if not isinstance(regions, tuple) or any(np.shape(x)[:1] != (len(alpha),) for x in regions):
+        raise ValueError(f"issued must hold the levels {alpha}, as the result of predict does")
+    return [getattr(regions, "_make", tuple)(level) for level in zip(*regions, strict=True)]

@@ -7,7 +7,6 @@ import math
 import numbers
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +16,29 @@ from fastuq._engine.order_statistics import error_statistics, order_statistics
 _LONGEST_TABLE = 10_000
 
 
-def checked_alpha(alpha: Any) -> float:
+def checked_alpha(alpha: object) -> float:
     """The miscoverage as the float nearest to the decimal that the user typed."""
     if isinstance(alpha, bool) or not isinstance(alpha, numbers.Real):
-        raise TypeError(f"alpha must be one number, such as 0.1 for 90 % coverage, not {alpha!r}")
+        raise TypeError(f"alpha must be a number, such as 0.1 for 90 % coverage, not {alpha!r}")
     if not 0 < float(alpha) < 1:
         raise ValueError(f"alpha must lie between 0 and 1 (0.1 gives 90 % coverage), not {alpha}")
     return float(str(alpha)) if isinstance(alpha, np.floating) else float(alpha)
+
+
+def checked_alphas(alpha: object) -> float | tuple[float, ...]:
+    """One level as a number, or a list of them as a tuple."""
+    if isinstance(alpha, str) or not np.iterable(alpha):
+        return checked_alpha(alpha)
+    alphas = tuple(map(checked_alpha, getattr(alpha, "values", alpha)))
+    if not alphas or len(set(alphas)) < len(alphas):
+        raise ValueError(f"alpha must list one or more different levels, not {list(alphas)}")
+    return alphas
+
+
+def split_cases(cases: int, held: int, seed: int) -> tuple[Array, Array]:
+    """The numbers of the cases in two random parts, of which the second has `held`."""
+    order = np.random.default_rng(seed).permutation(cases)
+    return np.sort(order[held:]), np.sort(order[:held])
 
 
 def tail_level(alpha: float, tails: int) -> Fraction:
@@ -75,22 +90,22 @@ def conformal_quantiles(
     sides: Sequence[Array],
     groups: Array | None,
     n_groups: int,
-    level: Fraction,
+    levels: Sequence[Fraction],
     threads: int | None,
 ) -> dict[str, Array]:
-    """`threshold` (calibrations, groups, tails) and `count` (calibrations, groups).
+    """`threshold` (calibrations, groups, edges) and `count` (calibrations, groups).
 
-    Each of `sides` holds one tail's scores as (calibrations, rows). `groups` holds group numbers
-    in that shape. A threshold is infinite where the rows are too few, and NaN with none at all.
+    Each of `sides` holds the scores for one of `levels`, as (calibrations, rows). `groups` holds
+    group numbers in that shape. A threshold is infinite with too few rows, and NaN with none.
     """
     calibrations = len(sides[0])
     threshold = np.empty((calibrations, n_groups, len(sides)))
     count = np.empty((calibrations, n_groups), np.int64)
     for group in range(n_groups):
-        for tail, scores in enumerate(sides):
+        for edge, (scores, level) in enumerate(zip(sides, levels, strict=True)):
             own = scores if groups is None else np.where(groups == group, scores, np.nan)
             selected, count[:, group] = order_statistics(own, _rank_table(own, level), threads)
-            threshold[:, group, tail] = selected[0]
+            threshold[:, group, edge] = selected[0]
     return _state(threshold, count)
 
 

@@ -2,17 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from fastuq._core.arrays import Array
-from fastuq._forecasts.views import FLOOR, pick
+from fastuq._core.view import FLOOR, pick
+from fastuq._fitting.points import Points
+from fastuq._forecasts.band import BandView
 
-_DISTRIBUTIONS = ("Samples", "Normal", "NormalMixture", "NormalInverseGamma")
+ScoreName = Literal[
+    "absolute", "signed", "normalized", "cqr", "cqr_r", "uacqr_s", "uacqr_p", "density", "aps"
+]
+
 _ROUNDING = 4 * np.finfo(np.float64).eps
+
+
+class ScoreObject(Protocol):
+    """The user's own score. It gets the forecast as it was passed, and arrays on its points."""
+
+    def score(self, forecast: Any, obs: Any, /) -> object: ...
+    def region(self, forecast: Any, cutoff: Any, /) -> object: ...
+
+
+class _Need(NamedTuple):
+    """What a score asks of a forecast, in words and as a test."""
+
+    words: str
+    is_met: Callable[[Points], bool]
+
+
+_NOTHING = _Need("anything", lambda points: True)
+_MEAN = _Need("a forecast of numbers", lambda p: p.offers("moments") and not p.has_classes)
+_SPREAD = _Need("a distribution, such as Samples or Normal", lambda p: p.offers("cdf"))
+_BAND = _Need("a distribution or a Band", lambda p: p.offers("quantile") or p.offers("band"))
+_BANDS = _Need(
+    "an ensemble of bands, Band(lower, upper, dim)",
+    lambda p: issubclass(p.view_type, BandView),
+)
+_DENSITY = _Need("a distribution with sets of highest density", lambda p: p.offers("level_set"))
+_CLASSES = _Need("a Categorical", lambda p: p.has_classes)
 
 
 @dataclass(frozen=True)
@@ -20,8 +51,6 @@ class Score:
     """A score and the region {y: score ≤ cutoff} that goes with it."""
 
     name: str
-    takes: tuple[str, ...]
-    """The forecast types that it can score."""
     tails: int = 1
     least: float = -np.inf
     """No score is smaller."""
@@ -29,6 +58,21 @@ class Score:
     """Whether the score has the forecast's units."""
     floored: bool = False
     """Whether the score divides by a spread, which `FLOOR` bounds."""
+    uses_alpha: bool = False
+    """Whether the score itself depends on the level, through the forecast's quantiles."""
+
+    def __reduce__(self) -> str | tuple:
+        """`USERS` is known by its identity, which copies and pickles must keep."""
+        return "USERS" if self is USERS else (type(self), astuple(self))
+
+    def check(self, points: Points) -> None:
+        """Raise unless this score applies to that forecast."""
+        need = _NEEDS[self.name]
+        if not need.is_met(points):
+            given = points.kind if points.blueprint else "a plain array"
+            raise TypeError(f"score {self.name!r} needs {need.words}, not {given}")
+        if need is _BANDS and points.terms < 2:
+            raise ValueError(f"score {self.name!r} needs {need.words}")
 
     def values(self, view: Any, y: Array, alpha: float) -> Array:
         """The score at each point."""
@@ -138,28 +182,34 @@ class Density(Score):
         return view.level_set(cutoffs[0] + margin)
 
 
+@dataclass(frozen=True)
 class LabelSet(Score):
     """APS: the probability of the classes that are strictly more probable than y.
 
-    With a posterior, the score is its mass on the classes at least as probable as y.
+    With a posterior, the score is its mass on those classes and, if `own_mass` is set, on the
+    classes exactly as probable as y too.
     """
+
+    own_mass: bool = True
 
     def values(self, view: Any, y: Array, alpha: float) -> Array:
         known = ~np.isnan(y)
-        return np.where(known, pick(_class_scores(view), np.where(known, y, 0)), np.nan)
+        return np.where(
+            known, pick(_class_scores(view, self.own_mass), np.where(known, y, 0)), np.nan
+        )
 
     def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
-        scores = _class_scores(view)
+        scores = _class_scores(view, self.own_mass)
         return scores <= cutoffs[0][..., None], ~np.isnan(scores[..., 0] + cutoffs[0])
 
 
-def _class_scores(view: Any) -> Array:
+def _class_scores(view: Any, own_mass: bool) -> Array:
     own = view.probabilities
     p, masses = np.broadcast_arrays(own, own if view.masses is None else view.masses)
     order = np.lexsort((masses, -p), axis=-1)
     p, total = np.take_along_axis(p, order, -1), np.take_along_axis(masses, order, -1).cumsum(-1)
     differs, edge = p[..., 1:] != p[..., :-1], np.ones_like(p[..., :1], bool)
-    if view.masses is None:  # Tied classes share the mass before the first of them.
+    if view.masses is None or not own_mass:  # Tied classes share the mass before the first of them.
         before = np.where(differs, total[..., :-1], 0)
         ranked = np.maximum.accumulate(np.concatenate([0.0 * edge, before], -1), -1)
     else:  # Tied classes share the mass up to the last of them.
@@ -170,26 +220,24 @@ def _class_scores(view: Any) -> Array:
     return np.where(np.isnan(total[..., -1:] + p[..., -1:]), np.nan, scores)
 
 
-_BANDS = (*_DISTRIBUTIONS, "Band")
-BUILT_IN = {
-    score.name: score
-    for score in (
-        Margin("absolute", ("array", *_BANDS), least=0, in_units=True),
-        Margin("signed", ("array", *_BANDS), tails=2, in_units=True),
-        Margin("normalized", _DISTRIBUTIONS, least=0, floored=True),
-        Margin("cqr", _BANDS, in_units=True),
-        Margin("cqr_r", _BANDS, floored=True),
-        Margin("uacqr_s", ("Band",), floored=True),
-        Nested("uacqr_p", ("Band",), least=0),
-        Density("density", _DISTRIBUTIONS, floored=True),
-        LabelSet("aps", ("Categorical",), least=0),
-    )
-}
-USERS = Score("user", ("array", *_BANDS, "Categorical"))
+_TABLE = (
+    (Margin("absolute", least=0, in_units=True), _MEAN),
+    (Margin("signed", tails=2, in_units=True), _MEAN),
+    (Margin("normalized", least=0, floored=True), _SPREAD),
+    (Margin("cqr", in_units=True, uses_alpha=True), _BAND),
+    (Margin("cqr_r", floored=True, uses_alpha=True), _BAND),
+    (Margin("uacqr_s", floored=True), _BANDS),
+    (Nested("uacqr_p", least=0), _BANDS),
+    (Density("density", floored=True), _DENSITY),
+    (LabelSet("aps", least=0), _CLASSES),
+)
+BUILT_IN = {score.name: score for score, _ in _TABLE}
+_NEEDS = {score.name: need for score, need in _TABLE} | {"user": _NOTHING}
+USERS = Score("user")
 """Stands for a score object of the user's, which works on whole forecasts and not on views."""
 
 
-def resolve_score(score: Any) -> Score:
+def resolve_score(score: object) -> Score:
     """The built-in score of that name, or `USERS` for an object with the two methods."""
     if isinstance(score, str):
         if score not in BUILT_IN:

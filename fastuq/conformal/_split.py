@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
 from fastuq._arguments import is_lazy
 from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
 from fastuq._fitting import datasets
 from fastuq._fitting.blocks import Block, Columns, FitStep, State
-from fastuq._fitting.model import Dims
+from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations
 from fastuq._fitting.points import Viewer
-from fastuq._forecasts.views import Context
 from fastuq.conformal import _ranks
 from fastuq.conformal._calibrator import Calibrator
+from fastuq.conformal._prediction_sets import Regions
+from fastuq.conformal._scores import ScoreName, ScoreObject
 
 
 class ScoreCalibrator(Calibrator):
@@ -23,13 +25,14 @@ class ScoreCalibrator(Calibrator):
 
     def fit(
         self,
-        forecast: Any,
-        obs: Any,
+        forecast: Forecasts,
+        obs: Observations,
         *,
         dim: Dims,
         pool: Dims = (),
-        groups: Any = None,
-        features: Any = None,
+        groups: Labels | None = None,
+        features: Features | None = None,
+        joint: Dims = (),
         threads: int | None = None,
     ) -> Self:
         """Calibrate on past forecasts and their observations, and return the calibrator.
@@ -39,16 +42,32 @@ class ScoreCalibrator(Calibrator):
         Mondrian labels that broadcast with the forecast; each gets its own threshold. `features`
         are for `EpicScore` only. Lazy inputs are computed, a chunk at a time.
 
+        `joint` names dimensions, such as the lead, along which one region is to hold all the
+        observations at once. A random third of the cases then scales each point's score, and the
+        rest calibrate the largest scaled score.
+
         A case with a missing forecast, observation or group is left out at that point only. A
         point with no case left gives NaN, and one with too few a `RuntimeWarning`.
         """
         return self._fit(
-            forecast, obs, dim=dim, pool=pool, groups=groups, features=features, threads=threads
+            forecast,
+            obs,
+            dim=dim,
+            pool=pool,
+            joint=joint,
+            groups=groups,
+            features=features,
+            threads=threads,
         )
 
     def predict(
-        self, forecast: Any, *, groups: Any = None, features: Any = None, threads: int | None = None
-    ) -> Any:
+        self,
+        forecast: Forecasts,
+        *,
+        groups: Labels | None = None,
+        features: Features | None = None,
+        threads: int | None = None,
+    ) -> Regions:
         """The regions for new forecasts, in their units: `lower` and `upper`, or `included`.
 
         Takes any subset of the calibrated labels, and a single case. A labelled forecast gives a
@@ -59,11 +78,6 @@ class ScoreCalibrator(Calibrator):
         if results := self._for_each_variable("predict", forecast, **given):
             return datasets.join(results)
         return self._predict(self._points(forecast), groups, features, threads)
-
-    def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
-        if "scores" in block:  # From the user's own score, which needs no view.
-            return [block["scores"]]
-        return super()._columns(viewer, context, block)
 
 
 class Split(ScoreCalibrator):
@@ -78,17 +92,24 @@ class Split(ScoreCalibrator):
     average over the pooled points, and their dependence can cost up to 1/(cases + 1).
 
     `score` is one of `SCORES`, or an object with `score(forecast, obs)` and
-    `region(forecast, cutoff)`. `bounds=(0, None)` clips intervals to physical limits.
+    `region(forecast, cutoff)`. `bounds=(0, None)` clips intervals to physical limits. A list for
+    `alpha` gives nested regions along a first dimension `alpha`.
     """
 
     _METHOD = "split"
 
-    def __init__(self, score: Any = "absolute", *, alpha: float = 0.1, bounds: Any = None) -> None:
+    def __init__(
+        self,
+        score: ScoreName | ScoreObject = "absolute",
+        *,
+        alpha: float | Sequence[float] = 0.1,
+        bounds: Sequence[float | None] | None = None,
+    ) -> None:
         super().__init__(score, alpha, bounds)
 
-    def _takes_plain_errors(self, arrays: Mapping[str, Any]) -> bool:
+    def _takes_plain_errors(self, arrays: Mapping[str, Array]) -> bool:
         """Whether the score is |y − forecast| of float32 values, which float64 holds unrounded."""
-        if (self._score.name, self._domain.kind) != ("absolute", "array"):
+        if (self._score.name, self._domain.kind) != ("absolute", "array") or self._checks.names:
             return False
         return all(array.dtype == np.float32 for array in arrays.values())
 
@@ -108,10 +129,10 @@ class Split(ScoreCalibrator):
     ) -> State:
         inputs, state = columns.inputs, None
         simple = not arrays and len(step.rows) == 1 and not any(map(is_lazy, inputs.values()))
-        if simple and self._takes_plain_errors(inputs):
+        if simple and not (self._joint or self._listed_alphas) and self._takes_plain_errors(inputs):
             forecast, obs = (
                 np.broadcast_to(inputs[name], shape).transpose(*step.separate, *step.rows)
                 for name in ("values", "obs")
             )
-            state = _ranks.error_quantiles(forecast, obs, self._level, threads)
+            state = _ranks.error_quantiles(forecast, obs, self._edge_levels[0], threads)
         return state or super()._run_fit(step, arrays, columns, shape, threads)

@@ -291,7 +291,9 @@ ZEROS = np.zeros((20, 20))
     ("call", "error", "message"),
     [
         (lambda: Split(alpha=90), ValueError, "between 0 and 1"),
-        (lambda: Split(alpha=[0.1, 0.2]), TypeError, "one number"),
+        (lambda: Split(alpha=["0.1"]), TypeError, "a number"),
+        (lambda: Split(alpha=[0.1, 0.1]), ValueError, "different levels"),
+        (lambda: Split(alpha=[]), ValueError, "one or more"),
         (lambda: Split("residual"), ValueError, "choose from absolute"),
         (lambda: Split(len), TypeError, "region"),
         (lambda: Split(bounds=(1, 0)), ValueError, "lower < upper"),

@@ -42,6 +42,7 @@ def test_the_default_epicscore(data_dir, name, bar):
         ("rain.csv", "cqr", (8.022, 0.929)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*highest spread")
 def test_split_matches_an_independent_implementation(data_dir, name, score, expected):
     assert verified(Split(score), *halves(data_dir, name)) == pytest.approx(expected, abs=1e-3)
 

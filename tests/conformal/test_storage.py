@@ -134,7 +134,7 @@ def test_a_flipped_bit_in_a_threshold(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda file: file.setncattr("fastuq_calibration_format", 2), "newer.*upgrade"),
+        (lambda file: file.setncattr("fastuq_calibration_format", 3), "newer.*upgrade"),
         (lambda file: file.delncattr("fastuq_calibration_format"), "not a fastuq calibration"),
         (lambda file: file.renameVariable("conformal_threshold", "x"), "incomplete"),
         (lambda file: file.setncattr("method", "other"), "incomplete"),

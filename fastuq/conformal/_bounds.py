@@ -1,0 +1,78 @@
+"""Physical limits of intervals, and rounding that never takes a value out of one."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastuq._core.arrays import Array
+
+Bounds = tuple[float | None, float | None]
+
+
+def checked_bounds(bounds: Sequence[float | None] | None) -> Bounds | None:
+    if bounds is None:
+        return None
+    ends = list(bounds) if np.iterable(bounds) else []
+    if len(ends) != 2 or not all(end is None or isinstance(end, numbers.Real) for end in ends):
+        raise TypeError(f"bounds must be two numbers or None, such as (0, None), not {bounds!r}")
+    low, high = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
+    if not low < high:
+        raise ValueError(f"bounds must be (lower, upper) with lower < upper, not {bounds!r}")
+    return None if np.isinf(low) else float(low), None if np.isinf(high) else float(high)
+
+
+class Limits(NamedTuple):
+    """Bounds as the ranges of an interval's two ends.
+
+    An observation on the bound 0.1 is another number in float32 than in float64. So where either
+    side is float32, an end on a bound takes the outer of the two, and the interval holds both.
+    """
+
+    bounds: Bounds
+    of_lower: tuple[float, float]
+    of_upper: tuple[float, float]
+
+    @classmethod
+    def of(cls, bounds: Sequence[float | None] | None, float32: bool) -> Limits | None:
+        """None where there is no bound."""
+        low, high = checked = checked_bounds(bounds) or (None, None)
+        if low is None and high is None:
+            return None
+        exact = np.array([-np.inf if low is None else low, np.inf if high is None else high])
+        with np.errstate(over="ignore"):
+            near = exact.astype(np.float32) if float32 else exact
+        down, up = np.minimum(exact, near).tolist(), np.maximum(exact, near).tolist()
+        return cls(checked, tuple(down), tuple(up))
+
+    def clipped(self, ends: Sequence[Array]) -> list[Array]:
+        """The region within the bounds. Pieces wholly beyond one collapse onto it."""
+        return [np.clip(ends[0], *self.of_lower), np.clip(ends[1], *self.of_upper)]
+
+    def beyond(self, obs: Array) -> Array:
+        """Which finite observations no interval can hold."""
+        return np.isfinite(obs) & ((obs < self.of_lower[0]) | (obs > self.of_upper[1]))
+
+
+def rounded_outwards(ends: Sequence[Array], dtype: DTypeLike) -> Sequence[Array]:
+    """Float64 lower and upper ends in `dtype`, such that the interval loses no value."""
+    if dtype == np.float64:
+        return ends
+    with np.errstate(over="ignore"):
+        (low, high), (lower, upper) = ends, (end.astype(np.float32) for end in ends)
+    return _next(lower, lower > low, -1), _next(upper, upper < high, 1)
+
+
+def _next(values: Array, where: Array, direction: int) -> Array:
+    """Float32 values, moved in place to their neighbours below (−1) or above (1).
+
+    Neighbours are consecutive integers, which is many times quicker than a masked `nextafter`. A
+    value that was rounded has the sign of the exact one, so no step crosses zero.
+    """
+    bits = values.view(np.int32)
+    bits += where * (((bits >> 31) | 1) * direction)
+    return values

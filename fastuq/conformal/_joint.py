@@ -1,0 +1,97 @@
+"""Thresholds that hold at all the points along some dimensions at once.
+
+The arrays are (calibrations, rows), and each run of `width` calibrations is one joint set, such as
+the leads at one station.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fastuq._core.arrays import Array
+from fastuq._fitting.blocks import Block, FitStep, State
+
+# Cutoffs are widened by this share, so that no rounding drops a score that ties with the maximum.
+_ROUNDING = 1e-14
+
+
+def in_sets(step: FitStep, axes: Sequence[int], shape: tuple[int, ...]) -> FitStep:
+    """A step that gets whole joint sets, along `axes`. Its state needs `in_fit_order`."""
+    width = math.prod(shape[axis] for axis in axes)
+    separate = [axis for axis in step.separate if axis not in axes]
+    return FitStep(_Unfolded(step.work, width), separate, [*axes, *step.rows], step.serial)
+
+
+class _Unfolded:
+    """Does `work` on (calibrations, rows) when given (sets, width × rows)."""
+
+    def __init__(self, work: Callable[[Block, int | None], State], width: int) -> None:
+        self.work, self.width = work, width
+
+    def __call__(self, block: Block, threads: int | None) -> State:
+        unfolded = {name: x.reshape(len(x) * self.width, -1) for name, x in block.items()}
+        state = self.work(unfolded, threads)
+        return {name: x.reshape(-1, self.width, *x.shape[1:]) for name, x in state.items()}
+
+
+def in_fit_order(state: State, step: FitStep, axes: Sequence[int], shape: tuple[int, ...]) -> State:
+    """The (sets, width, ...) state from `in_sets(step, axes, shape)`, as that of `step` itself."""
+    held = [*(axis for axis in step.separate if axis not in axes), *axes]
+    numbers = np.arange(math.prod(shape[axis] for axis in held)).reshape([shape[a] for a in held])
+    order = numbers.transpose(np.argsort(held)).ravel()
+    return {name: x.reshape(len(order), *x.shape[2:])[order] for name, x in state.items()}
+
+
+def largest(scores: Sequence[Array], width: int) -> Array:
+    """Each row's largest score over a set and the tails, as (sets, rows). NaN is skipped."""
+    each = [np.fmax.reduce(tail.reshape(-1, width, tail.shape[1]), axis=1) for tail in scores]
+    return np.fmax.reduce(each, axis=0)
+
+
+def groups_of_sets(groups: Array, width: int) -> Array:
+    """Group numbers as (sets, rows)."""
+    groups = groups.reshape(-1, width, groups.shape[1])
+    if (groups != groups[:, :1]).any():
+        raise ValueError(
+            "groups varies along the joint dimensions, but points that are covered together must "
+            "be in one group; label each case, as by the season of its start"
+        )
+    return groups[:, 0]
+
+
+class Scaling:
+    """Each point's centre and scale of one tail's scores, which make the points comparable.
+
+    A point whose scores do not tell them takes the mean scale and centre of its set.
+    """
+
+    def __init__(self, scores: Array, least: float, width: int) -> None:
+        known = np.isfinite(scores)
+        if math.isfinite(least):
+            centre = np.full(len(scores), float(least))
+        else:
+            centre = _filled(_mean(scores, known), width, 0.0)
+        scale = _mean(np.abs(scores - centre[:, None]), known)
+        varies = scale > _ROUNDING * np.abs(centre)
+        self.centre, self.scale = centre, _filled(np.where(varies, scale, np.nan), width, 1.0)
+
+    def applied(self, scores: Array) -> Array:
+        return (scores - self.centre[:, None]) / self.scale[:, None]
+
+    def undone(self, thresholds: Array) -> Array:
+        """Scaled (calibrations, groups) thresholds, on the scale of the score."""
+        centre, margin = self.centre[:, None], thresholds * self.scale[:, None]
+        return centre + margin + _ROUNDING * (np.abs(centre) + np.abs(margin))
+
+
+def _mean(values: Array, known: Array) -> Array:
+    return np.ascontiguousarray(np.where(known, values, 0)).sum(axis=1) / known.sum(axis=1)
+
+
+def _filled(values: Array, width: int, default: float) -> Array:
+    sets = values.reshape(-1, width)
+    mean = np.nan_to_num(_mean(sets, ~np.isnan(sets)), nan=default)
+    return np.where(np.isnan(sets), mean[:, None], sets).ravel()

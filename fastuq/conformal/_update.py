@@ -1,0 +1,242 @@
+"""One update of an adaptive calibration: judge the issued regions, and move the thresholds."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastuq._core import report
+from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
+from fastuq._engine.quantile_tracking import SIGMA_PER_DISTANCE, Tracks, track
+from fastuq._fitting import groups as _groups
+from fastuq._fitting.blocks import NOT_FITTED, Block, State, StepOutput, as_rows, over_points
+from fastuq._fitting.cases import in_period
+from fastuq._fitting.points import Points
+from fastuq._labels.frame import describe_sizes
+from fastuq._labels.times import time_names
+from fastuq.conformal import _prediction_sets, _ranks
+from fastuq.conformal._bounds import Limits
+from fastuq.conformal._calibrator import Calibrator
+from fastuq.conformal._ledger import Ledger
+from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued
+from fastuq.conformal._scores import USERS
+
+# σ starts at no more than this multiple of the margin between the forecast and the interval's end.
+_MOST_SIGMA_PER_MARGIN = 3
+
+
+class _Outcomes(NamedTuple):
+    """How the regions of one level fared, as (cases, points) arrays. NaN marks an unknown pair."""
+
+    obs: Array
+    gap: Array
+    """Its distance from the region: below 0 under it, and above 0 for any other miss."""
+    above_lower: Array
+    below_upper: Array
+    """Its distances from the two ends, where those are not held by a bound."""
+
+
+class Update:
+    """Works on copies of a calibrator's state and ledger, which `finish` hands over."""
+
+    def __init__(self, calibrator: Calibrator, ledger: Ledger, step: float, window: int) -> None:
+        self._calibrator, self._domain, self._score = (
+            calibrator,
+            calibrator._domain,
+            calibrator._score,
+        )
+        self._ledger, self._step, self._window = ledger, step, window
+        self._state = {name: values.copy() for name, values in calibrator._state.items()}
+        if Tracks._fields[0] not in self._state:
+            self._state |= self._first_tracks()
+        self._counted_twice: set[object] = set()
+        self._odd: Counter[str] = Counter()
+
+    def _first_tracks(self) -> State:
+        """A file's σ may have been blown up by an outlier, which leaves the threshold sound."""
+        threshold, tails = self._state["threshold"], self._score.tails
+        tracks = {name: np.zeros(threshold.shape) for name in Tracks._fields}
+        if tails == 2 or self._score.least == 0:
+            margin = threshold.reshape(*threshold.shape[:2], -1, tails).mean(axis=-1)
+            most, sigma = _MOST_SIGMA_PER_MARGIN * margin, self._sigma[:, None]
+            usual = np.where((most > 0) & (most < sigma), most / SIGMA_PER_DISTANCE, 0.0)
+            tracks["usual_distance"] = usual.repeat(tails, axis=-1)
+        return tracks
+
+    @property
+    def _sigma(self) -> Array:
+        """A view of the fit's σ, as (calibrations, levels)."""
+        return self._state["scale"].reshape(self._domain.size, -1)
+
+    def add(self, issued: Issued, obs: object, case: ArrayLike | None, groups: object) -> None:
+        """Count these regions, as `Adaptive.update` describes."""
+        domain = self._domain
+        levels = [
+            self._read(each) for each in _prediction_sets.at_levels(issued, self._calibrator.alpha)
+        ]
+        points = levels[0]
+        numbers = domain.locate(points, pooled=True)
+        along, labels = self._cases(points, numbers, case)
+        if 0 in points.shape:
+            return
+        self._ledger, keys = self._ledger.opened(labels, self._window)
+        others = [axis for axis in range(len(points.shape)) if axis not in along]
+
+        def by_case(array: Array) -> Array:
+            return as_rows(np.asarray(array), points.shape, along, others)
+
+        y, limits = points.observed(obs), self._calibrator._limits(points.dtype == np.float32)
+        judge = functools.partial(_judged, limits)
+        outcomes = []
+        for level in levels:
+            found = over_points(
+                judge, level.arrays | {"obs": y}, points.shape, [StepOutput()] * 4, None
+            )
+            outcomes.append(_Outcomes(*map(by_case, found)))
+        group, numbers = by_case(self._groups(issued, groups, points)), by_case(numbers)[0]
+        known = np.all([~np.isnan(level.gap) for level in outcomes], axis=0)
+        self._odd["unseen"] += int((known & (group == _groups.UNSEEN)).sum())
+        distinct = np.unique(numbers, return_index=True)[1]
+        distinct = distinct[numbers[distinct] != NOT_FITTED]
+        for row in sorted(range(len(keys)), key=keys.__getitem__):
+            at = distinct[known[row, distinct] & (group[row, distinct] >= 0)]
+            at = at[self._ledger.record(keys[row], numbers[at], domain.size * domain.pooled)]
+            fresh = [_Outcomes(*(column[row, at] for column in level)) for level in outcomes]
+            self._move(numbers[at] // domain.pooled, group[row, at].astype(np.intp), fresh)
+            self._odd["beyond"] += int(limits.beyond(fresh[0].obs).sum()) if limits else 0
+            if at.size and self._ledger.kind == "date" and in_period(labels[row], domain.period):
+                self._counted_twice.add(keys[row])
+
+    def finish(self) -> tuple[State, Ledger]:
+        """Warn of what was doubtful, and give the new state and ledger."""
+        if self._counted_twice:
+            report.warn(
+                f"{len(self._counted_twice)} case(s) lie within the period of the fit, "
+                f"{self._domain.period}, so any observation that the fit had counts twice; update "
+                "with later cases only"
+            )
+        if self._odd["unseen"]:
+            report.warn(
+                f"{self._odd['unseen']} observation(s) are in a group that the fit did not see. "
+                "Updates add no group, so its regions stay infinite; fit again, with cases of that "
+                "group"
+            )
+        if self._odd["beyond"]:
+            report.warn(
+                f"{self._odd['beyond']} observation(s) lie beyond the bounds "
+                f"{self._calibrator.bounds}, where no interval reaches, and were counted as lying "
+                "on them; clip the observations to the bounds, or mask fill values"
+            )
+        self._ledger.trim(self._window)
+        return self._state, self._ledger
+
+    def _read(self, issued: Issued) -> Points:
+        """One level's regions. Another calibrator's misses would make the thresholds run away."""
+        points = _prediction_sets.read(issued, "issued")
+        if points.has_classes != (self._domain.classes is not None):
+            raise ValueError("issued must hold the kind of region that this calibration predicts")
+        self._domain.check_points(points)
+        stated, own = _prediction_sets.stated(issued), self._calibrator._attributes()
+        for name in ("conformal_method", "conformal_score"):
+            if stated.get(name, own[name]) != own[name]:
+                raise ValueError(
+                    f"issued was made with {name}={stated[name]!r}, not {own[name]!r}; pass the "
+                    "regions that this calibration issued"
+                )
+        return points
+
+    def _move(self, calibration: Array, group: Array, outcomes: list[_Outcomes]) -> None:
+        """Count one case's observations, each given with its calibration and group."""
+        state, score, tails = self._state, self._score, self._score.tails
+        _, n_groups, edges = state["threshold"].shape
+        threshold = state["threshold"].reshape(-1)
+        tracks = Tracks(*(state[name].reshape(-1) for name in Tracks._fields))
+        np.add.at(state["count"], (calibration, group), 1)
+        count = state["count"][calibration, group]
+        for edge, level in enumerate(self._calibrator._edge_levels):
+            obs, gap, *distances = outcomes[edge // tails]
+            # Scores that never varied give no step. The first miss then sets one.
+            sigma = self._sigma[:, edge // tails]
+            first = (sigma[calibration] == 0) & (gap != 0)
+            np.maximum.at(sigma, calibration[first], np.abs(gap[first]) if score.in_units else 1.0)
+            cells = (calibration * n_groups + group) * edges + edge
+            missed = gap != 0 if tails == 1 else gap > 0 if edge % 2 else gap < 0
+            if score.in_units:
+                distance = np.abs(distances[edge % 2] if tails == 2 else np.fmin(*distances))
+            else:
+                distance = self._distance_without_units(threshold[cells])
+            share = 1 / self._domain.pooled
+            given = cells, sigma[calibration], missed, distance, obs
+            track(threshold, tracks, *given, self._step, float(level), share)
+            moved = np.maximum(threshold[cells], score.least)
+            ready = (moved == np.inf) & (count >= _ranks.cases_needed(level))
+            threshold[cells] = np.where(ready, state["largest"][calibration, edge], moved)
+
+    def _distance_without_units(self, threshold: Array) -> Array:
+        """An issued region does not tell such a score. This stands for its usual distance."""
+        if self._score is USERS:
+            return np.full(threshold.shape, np.nan)
+        size = np.ones(threshold.shape) if self._score.name == "density" else np.abs(threshold)
+        return SIGMA_PER_DISTANCE * np.maximum(size, 1)
+
+    def _cases(
+        self, points: Points, numbers: Array, case: ArrayLike | None
+    ) -> tuple[list[int], Array]:
+        """The axis of the cases, if there is one, and their labels."""
+        (dim,) = self._domain.cases
+        along = [axis for axis, size in enumerate(points.shape) if size != numbers.shape[axis]]
+        if len(along) > 1:
+            raise ValueError(
+                f"issued has more than one axis of cases in {describe_sizes(points.sizes)}"
+            )
+        count = points.shape[along[0]] if along else 1
+        if case is None:
+            times = time_names(points.frame)
+            # Beside a lead, a valid time would pass for the start of another case.
+            names = (dim, times.start, times.valid if times.lead is None else None)
+            coords = (points.frame.coords.get(name) for name in names)
+            case = next((c.values for c in coords if c is not None and c.size == count), None)
+        if case is None:
+            raise ValueError(
+                f"issued has no {dim!r} labels, so a repeated update could not be told from a new "
+                "one; name its cases with case=, such as a date or a day number"
+            )
+        labels = np.asarray(case).ravel()
+        if labels.size != count:
+            raise ValueError(f"case has {labels.size} label(s), but issued holds {count} case(s)")
+        return along, labels
+
+    def _groups(self, issued: Issued, groups: object, points: Points) -> Array:
+        """Each point's group number: from `groups`, or else as the regions state it."""
+        if (
+            groups is None
+            and self._domain.groups
+            and _prediction_sets.has_field(issued, GROUP_NUMBER)
+        ):
+            field = _prediction_sets.get_field(issued, GROUP_NUMBER)
+            numbers = np.asarray(points.numbers(field, GROUP_NUMBER))
+            names = json.loads(field.attrs.get("groups", "null")) or self._domain.groups
+            numbers = np.nan_to_num(numbers, nan=_groups.MISSING).astype(np.intp)
+            return _groups.renumbered(numbers, names, self._domain)
+        numbers = _groups.matched(groups, self._domain, points)
+        return np.array(0) if numbers is None else numbers
+
+
+def _judged(limits: Limits | None, context: Context, block: Block) -> list[Array]:
+    """The fields of `_Outcomes`, for a block of regions and observations."""
+    obs = context.wide("obs", block["obs"])
+    y = obs if limits is None else np.clip(obs, limits.of_lower[0], limits.of_upper[1])
+    covered, _, gap = _prediction_sets.outcomes(context, block | {"obs": y})
+    if "lower" not in block:
+        return [obs, 1 - covered, covered * np.nan, covered * np.nan]
+    lower, upper = block["lower"][..., 0], block["upper"][..., 0]
+    if limits is not None:
+        lower = np.where(lower > limits.of_upper[0], lower, np.nan)
+        upper = np.where(upper < limits.of_lower[1], upper, np.nan)
+    return [obs, gap, y - lower, upper - y]
