@@ -16,6 +16,7 @@ from fastuq._archive.counts import Counts
 from fastuq._archive.executors import Executor
 from fastuq._archive.jobs import Arrays, Compute, RegionJob, find_gaps
 from fastuq._archive.means import Averaging, FieldSums, added
+from fastuq._archive.plan import Plan
 from fastuq._archive.regions import Region, Shape, count_points, region_shape, tile
 
 
@@ -58,14 +59,17 @@ class JobOutput:
         self,
         blocks: Sequence[Block],
         executor: Executor,
-        slots: int,
+        plan: Plan,
         advance: Callable[[Region], object],
     ) -> Generator[tuple[Block, dict[str, xr.Variable], Counts]]:
-        """Each block with its variables and counts, in order, from `slots` regions at a time."""
-        threads = executor.kernel_threads(slots)
+        """Each block with its variables and counts, in order."""
+        threads = executor.kernel_threads(plan.slots)
         regions = (region for block in blocks for region in block.regions)
-        tasks = (self.job.task(region, self._work(region), threads) for region in regions)
-        with contextlib.closing(executor.run(tasks, slots)) as results:
+        tasks = (
+            self.job.task(region, self._work(region), threads, plan.chunks_at_once)
+            for region in regions
+        )
+        with contextlib.closing(executor.run(tasks, plan.slots)) as results:
             for block in blocks:
                 counts, sums = Counts(), dict[str, FieldSums]()
                 own = itertools.islice(results, len(block.regions))

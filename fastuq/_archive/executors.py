@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound="_Cancellable")
 
-# More regions at once would only queue for the disk, or for the NetCDF library's lock.
-_MOST_REGIONS = 8
+# Each region takes a few milliseconds of Python, so more of them at once would only queue for
+# the interpreter. Further threads decode and compute within a region.
+_MOST_REGIONS = 16
 _POLL_SECONDS = 0.25
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60

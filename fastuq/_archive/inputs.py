@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from fastuq._archive.regions import placeholder
+from fastuq._core.arrays import Array
 from fastuq._labels.align import plan
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Gather
@@ -27,7 +27,7 @@ class RegionReader:
     name: Hashable
     selection: Gather
     coords: Mapping[Hashable, xr.Variable]
-    attrs: Mapping[Hashable, Any]
+    attrs: Mapping[Hashable, object]
     chunks: Mapping[Hashable, int]
     chunk_bytes: int
     """The size of the largest piece that is decoded as a whole."""
@@ -57,8 +57,9 @@ class RegionReader:
             coords,
             array.attrs,
             chunks,
-            chunk_bytes,
+            array.encoding.get("chunk_bytes", chunk_bytes),
             tuple(dict.fromkeys([*order, *selection.sizes])),
+            array.encoding.get("overread", 1),
         )
 
     @classmethod
@@ -92,7 +93,16 @@ class RegionReader:
         dtype = self.selection.view.dtype
         return np.dtype(float) if self.selection.gaps and dtype.kind in "iub" else dtype
 
-    def cut(self, region: Mapping[Any, Any]) -> RegionReader:
+    @property
+    def copies(self) -> int:
+        """At most how many times a region's values are in memory at once.
+
+        They are read, and may be copied once by the reader or the computation, and once more if
+        they are gathered or masked.
+        """
+        return self.overread + 1 + bool(self.selection.gathers or self.selection.gaps)
+
+    def cut(self, region: Mapping[str, slice]) -> RegionReader:
         """The part in `region`, still unread."""
 
         def part(variable: xr.Variable) -> xr.Variable:
@@ -122,7 +132,7 @@ class RegionReader:
         """An array with these labels and attributes, whose values take no memory."""
         return self.labelled(placeholder(self.sizes, self.dtype, {}).data)
 
-    def labelled(self, values: Any) -> xr.DataArray:
+    def labelled(self, values: Array) -> xr.DataArray:
         return xr.DataArray(
             values, dict(self.coords), tuple(self.sizes), self.name, dict(self.attrs)
         )

@@ -15,6 +15,7 @@ import xarray as xr
 from fastuq._archive.inputs import RegionReader
 from fastuq._archive.regions import ChunkLayout, Region, Shape, placeholder
 from fastuq._core.report import Tally, collect
+from fastuq._reading.decoding import decoding
 
 _T = TypeVar("_T")
 
@@ -24,9 +25,7 @@ Arrays = Mapping[str, xr.DataArray]
 Compute = Callable[[Arrays, int], xr.Dataset]
 """From the inputs and a thread count to the fields. It must pickle."""
 
-# An input exists as read, as unpacked and as masked or reordered. A result is also averaged or
-# encoded, and waits for the writer while the next region is begun.
-_INPUT_COPIES = 3
+# A result is also averaged or encoded, and waits for the writer while the next region is begun.
 _OUTPUT_COPIES = 6
 _NO_POINTS = "(no points)"
 
@@ -127,9 +126,7 @@ class RegionJob:
     @cached_property
     def bytes_per_point(self) -> int:
         read = sum(
-            self._per_point(each.sizes)
-            * max(each.dtype.itemsize, 4)
-            * (_INPUT_COPIES + each.overread - 1)
+            self._per_point(each.sizes) * max(each.dtype.itemsize, 4) * each.copies
             for each in self.inputs.values()
         )
         made = sum(8 * self._per_point(f.sizes) for f in self.fields.data_vars.variables.values())
@@ -139,13 +136,13 @@ class RegionJob:
         return math.prod(size for dim, size in sizes.items() if dim not in self.sizes)
 
     def task(
-        self, region: Region, work: Callable[[Arrays, int], _T], threads: int
+        self, region: Region, work: Callable[[Arrays, int], _T], threads: int, chunks_at_once: int
     ) -> RegionTask[_T]:
         inputs = {
             key: (each if self.needs_labels else replace(each, coords={})).cut(region)
             for key, each in self.inputs.items()
         }
-        return RegionTask(inputs, work, threads)
+        return RegionTask(inputs, work, threads, min(threads, chunks_at_once))
 
 
 @dataclass(frozen=True)
@@ -155,12 +152,11 @@ class RegionTask(Generic[_T]):
     inputs: Mapping[str, RegionReader]
     work: Callable[[Arrays, int], _T]
     threads: int
+    decoding_threads: int
 
     def __call__(self) -> tuple[_T, Tally]:
-        # The largest comes last. Otherwise the small ones would wait for the next region's turn at
-        # the NetCDF library, and regions would all read, then all compute.
-        by_size = sorted(self.inputs, key=lambda key: math.prod(self.inputs[key].sizes.values()))
-        loaded = {key: self.inputs[key].load() for key in by_size}
+        with decoding(self.decoding_threads):
+            loaded = {key: each.load() for key, each in self.inputs.items()}
         with collect() as tally:
             return self.work(loaded, self.threads), tally
 

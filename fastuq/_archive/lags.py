@@ -38,5 +38,5 @@ def lagged_input(array: xr.DataArray, starts: int) -> RegionReader:
         RegionReader.of(array, selection),
         coords={**others, **positions.coords.variables},
         chunks=RegionReader.of(array).chunks,
-        overread=starts,
+        overread=starts * array.encoding.get("overread", 1),
     )

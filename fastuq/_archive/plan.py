@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from fastuq._archive.destination import format_size
@@ -14,7 +15,7 @@ _WANTED_NS = 2e10
 _MOST_NS_PER_POINT = 6e11
 # A chunk being decoded exists compressed and uncompressed.
 _CHUNK_COPIES = 2
-_MOST_CHUNKS_AT_ONCE = 8
+_MOST_CHUNKS_AT_ONCE = 64
 
 
 class Plan(NamedTuple):
@@ -52,7 +53,8 @@ def make_plan(
     if shape is None:
         wanted = min(_WANTED_BYTES / per_point, _WANTED_NS / max(job.cost_ns, 1))
         shape = choose_shape(sizes, job.stored, int(wanted), (room - chunk) // per_point)
-    spare = room - count_points(shape) * per_point
+    slots = min(slots, math.prod(-(-size // shape[dim]) for dim, size in job.sizes.items()))
+    spare = memory // slots - count_points(shape) * per_point
     return Plan(shape, slots, max(1, min(_MOST_CHUNKS_AT_ONCE, spare // max(chunk, 1))))
 
 

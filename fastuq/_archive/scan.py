@@ -35,7 +35,10 @@ def scan(
     ):
         plan = make_plan(job, resources.memory, executor.slots)
         threads = executor.kernel_threads(plan.slots)
-        tasks = (job.task(each, work_in(each), threads) for each in tile(job.sizes, plan.shape))
+        tasks = (
+            job.task(each, work_in(each), threads, plan.chunks_at_once)
+            for each in tile(job.sizes, plan.shape)
+        )
         with contextlib.closing(executor.run(tasks, plan.slots)) as results:
             for region, (result, tally) in zip(tile(job.sizes, plan.shape), results, strict=True):
                 receive(region, result)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import xarray as xr
-import zarr
 
 from fastuq._archive import zarr_sink
 from fastuq._archive.blocks import Block, JobOutput
@@ -72,11 +71,9 @@ def stream(
             points = sum(count_points(region_shape(region)) for region in regions)
             with progress(points, resources.progress) as advance:
                 for each, plan, blocks, total in zip(jobs, plans, waiting, totals, strict=True):
-                    results = each.compute(blocks, executor, plan.slots, advance)
-                    with (
-                        contextlib.closing(results),
-                        zarr.config.set({"async.concurrency": plan.chunks_at_once}),
-                    ):
+                    with contextlib.closing(
+                        each.compute(blocks, executor, plan, advance)
+                    ) as results:
                         for block, fields, counts in results:
                             sink.write(block.name, block.target, fields, counts)
                             total.add(counts)
