@@ -22,6 +22,7 @@ from typing import TextIO
 import numpy as np
 
 from fastuq._cli.parser import UsageError, build_parser, overridden_flags
+from fastuq._cli.startup import prepare_process
 from fastuq._labels.advice import advising_flags
 
 __all__ = ["main"]
@@ -32,7 +33,8 @@ _EXPECTED = (ValueError, TypeError, OSError, ImportError, MemoryError)
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0, or 1 on failure, 2 on bad usage, 128 + N after signal N."""
     with contextlib.redirect_stdout(_Forgiving(sys.stdout)):
-        return _main([str(word) for word in (sys.argv[1:] if argv is None else argv)])
+        words = [str(word) for word in (sys.argv[1:] if argv is None else argv)]
+        return _main(words, is_program=argv is None)
 
 
 class _Forgiving(io.TextIOBase):
@@ -53,7 +55,7 @@ class _Forgiving(io.TextIOBase):
         return len(text)
 
 
-def _main(words: list[str]) -> int:
+def _main(words: list[str], *, is_program: bool) -> int:
     parser = build_parser()
     try:
         args = parser.parse_args(words or ["--help"])
@@ -62,6 +64,8 @@ def _main(words: list[str]) -> int:
         return 2
     except SystemExit as stop:  # --help and --version
         return int(stop.code or 0)
+    if is_program:
+        prepare_process()
     args.command_line = shlex.join(["fastuq", *words])
     try:
         with _stopping_cleanly(), advising_flags():
