@@ -76,9 +76,15 @@ def scratch_file(beside: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def writing(path: StrPath) -> Iterator[None]:
     """Wrap a call that writes: signals wait for it, and a failure names `path` and the cause."""
+    with naming_failures(path), uninterrupted():
+        yield
+
+
+@contextlib.contextmanager
+def naming_failures(path: StrPath) -> Iterator[None]:
+    """Name the output and the cause in any failure to write."""
     try:
-        with uninterrupted():
-            yield
+        yield
     except (OSError, RuntimeError) as error:
         code, cause = getattr(error, "errno", None), getattr(error, "strerror", None) or str(error)
         with contextlib.suppress(OSError):

@@ -145,17 +145,24 @@ def _bounds_names(dataset: xr.Dataset) -> set[Hashable]:
 
 
 def _set_encodings(dataset: xr.Dataset) -> None:
-    """Coordinates get no fill value, and a time shares its units with its bounds."""
+    """Coordinates get no fill value, and a time or a lead shares its units with its bounds."""
+    bounds_names = _bounds_names(dataset)
     for name in dataset.coords:
         variable = dataset.variables[name]
         if variable.dtype.kind == "f" and not np.isnan(variable.values).any():
             variable.encoding["_FillValue"] = None
+        if variable.dtype.kind == "m" and "bounds" in variable.attrs:
+            timed = (variable, dataset.variables[variable.attrs["bounds"]])
+            hours = np.concatenate([each.values.ravel() for each in timed]) / np.timedelta64(1, "h")
+            units = "seconds" if (hours % 1 > 0).any() else "hours"
+            for each in timed:
+                each.encoding.update(units=units, dtype="float64", _FillValue=None)
         if not holds_dates(variable):
             continue
         if "bounds" in variable.attrs:
-            for timed in (variable, dataset.variables[variable.attrs["bounds"]]):
-                timed.encoding.update(
+            for each in (variable, dataset.variables[variable.attrs["bounds"]]):
+                each.encoding.update(
                     units="seconds since 1970-01-01", dtype="float64", _FillValue=None
                 )
-        if variable.dtype.kind == "M" and name not in _bounds_names(dataset):
+        if variable.dtype.kind == "M" and name not in bounds_names:
             variable.attrs.setdefault("units_metadata", "leap_seconds: none")

@@ -88,6 +88,20 @@ def netcdf_file(
         file.close()
 
 
+@contextlib.contextmanager
+def written_variables(path: Path) -> Iterator[Mapping[str, xr.Variable]]:
+    """The unread variables of a file from `netcdf_file`. Other threads' reads need `file_lock`."""
+    with file_lock():
+        file = netCDF4.Dataset(path)
+    try:
+        with file_lock():
+            variables = xr.backends.NetCDF4DataStore(file, lock=False).get_variables()
+        yield variables
+    finally:
+        with file_lock():
+            file.close()
+
+
 def _declare(
     file: netCDF4.Dataset, name: str, field: xr.Variable, attrs: dict[str, object], shape: Shape
 ) -> None:

@@ -19,6 +19,7 @@ from fastuq._archive.plan import Plan, make_plan
 from fastuq._archive.progress import progress
 from fastuq._archive.regions import count_points, region_shape
 from fastuq._archive.sinks import Sink, netcdf_sink
+from fastuq._archive.table_sink import Recording, filled, table_sink
 from fastuq._core.report import warn
 
 
@@ -43,12 +44,22 @@ class Written:
     counts: Counts = field(default_factory=Counts)
     regions_done: int = 0
     regions_skipped: int = 0
+    values: xr.Dataset | None = None
+    """The output itself, if that was asked for and this run computed all of it."""
 
 
 def stream(
-    jobs: Sequence[JobOutput], template: xr.Dataset, output: Output, resources: Resources
+    jobs: Sequence[JobOutput],
+    template: xr.Dataset,
+    output: Output,
+    resources: Resources,
+    *,
+    keep: bool = False,
 ) -> Written | None:
-    """Fill the variables of `template` by running `jobs`. None means that nothing was left."""
+    """Fill the variables of `template` by running `jobs`. None means that nothing was left.
+
+    `keep` also holds the whole output in memory, and so suits a small one only.
+    """
     begun = None
     if output.resume and output.fingerprint:
         if zarr_sink.is_complete(output.path, output.fingerprint):
@@ -61,7 +72,10 @@ def stream(
             for each, shape in zip(jobs, begun or [None] * len(jobs), strict=True)
         ]
         written, totals = Written(), [Counts() for _ in jobs]
-        with _sink(jobs, plans, template, output, fresh=begun is None) as sink:
+        with _sink(jobs, plans, template, output, fresh=begun is None) as opened:
+            sink = Recording(
+                opened, template, [name for each in jobs for name in each.names if keep]
+            )
             waiting = [
                 _unfinished(each.blocks(number, plan.shape), sink, totals[number], written)
                 for number, (each, plan) in enumerate(zip(jobs, plans, strict=True))
@@ -77,6 +91,8 @@ def stream(
                         for block, fields, counts in results:
                             sink.write(block.name, block.target, fields, counts)
                             total.add(counts)
+    if keep and not written.regions_skipped:
+        written.values = filled(template, sink.values)
     for each, total in zip(jobs, totals, strict=True):
         _warn_of_other_cases(each, total)
         written.counts.add(total)
@@ -95,7 +111,8 @@ def _sink(
 ) -> contextlib.AbstractContextManager[Sink]:
     shapes = {n: plan.shape for each, plan in zip(jobs, plans, strict=True) for n in each.names}
     if output.fingerprint is None:
-        return netcdf_sink(output.destination, template, shapes)
+        whole = table_sink if output.path.suffix == ".csv" else netcdf_sink
+        return whole(output.destination, template, shapes)
     if fresh:
         regions = [plan.shape for plan in plans]
         zarr_sink.create(output.path, template, shapes, output.fingerprint, regions)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import TypedDict
 
+from fastuq._labels.time_units import duration_seconds
+
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(?:([kmgt])(i)?)?(b)?", re.ASCII | re.IGNORECASE)
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 RULES = ("crps", "energy", "gaussian", "squared_error", "log", "variogram")
 
 
-def add_forecast(parser: argparse.ArgumentParser, *, conformal: bool = False) -> None:
+def add_forecast(
+    parser: argparse.ArgumentParser, *, conformal: bool = False, fitted: bool = False
+) -> None:
+    """The flags of a forecast that is scored, or else calibrated (`conformal`) or `fitted`."""
     parser.add_argument(
-        "files", nargs="*", metavar="FILE", help="NetCDF, GRIB or Zarr: paths, globs or URLs"
+        "files", nargs="*", metavar="FILE", help="NetCDF, GRIB, Zarr or CSV: paths, globs or URLs"
     )
     group = parser.add_argument_group("the forecast")
     add = group.add_argument
@@ -52,7 +58,10 @@ def add_forecast(parser: argparse.ArgumentParser, *, conformal: bool = False) ->
         add("--band", nargs=2, metavar=("LOWER", "UPPER"), help="a forecast of two quantiles")
         add("--band-dim", metavar="DIM", help="with --band: an ensemble of bands")
         add("--class-dim", metavar="DIM", help="the variable is class probabilities along DIM")
-        parser.set_defaults(fair=True, lagged=None, vector_vars=None)
+    else:
+        parser.set_defaults(band=None, band_dim=None, class_dim=None)
+    if conformal or fitted:
+        parser.set_defaults(fair=True, vector_vars=None)
     else:
         add(
             "--fair",
@@ -63,16 +72,56 @@ def add_forecast(parser: argparse.ArgumentParser, *, conformal: bool = False) ->
             "between 0 and 1: their blend",
         )
         add("--no-fair", dest="fair", nargs=0, const=False, help="the same as --fair false")
-        parser.set_defaults(band=None, band_dim=None, class_dim=None, lagged=None)
+    parser.set_defaults(lagged=None)
     add(
         "--select",
         **MANY,
         metavar="NAME=LABELS",
         help="take a part: lat=30:60, time=2024-01:2024-03, level=500,850, step=24h",
     )
+    add_table(group)
+    add_window(group)
 
 
-def add_observations(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+def add_table(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--table",
+        action="append",
+        metavar="KEY=VALUE",
+        help="how to read CSV tables; repeatable. time=, start=, lead=, station=, latitude=, "
+        "longitude= and dims= name columns; members=A,B or 'P*' or FIRST:LAST; also units, window, "
+        "lead_units, missing, date_format, separator, decimal, encoding and skip_rows",
+    )
+
+
+def add_window(parser: argparse._ActionsContainer) -> None:
+    add = parser.add_argument
+    add(
+        "--window",
+        type=duration,
+        metavar="LENGTH",
+        help="make totals over this time, such as 6h, of forecasts and observations alike",
+    )
+    add(
+        "--window-from",
+        choices=("start", "previous"),
+        help="with --window: unlabelled totals run from the start, or from the lead before",
+    )
+
+
+def add_sites(parser: argparse._ActionsContainer, whose: str = "fitted") -> None:
+    parser.add_argument(
+        "--at-sites",
+        nargs="?",
+        const="nearest",
+        choices=("nearest", "bilinear"),
+        help=f"take a gridded forecast at the {whose} stations (default nearest)",
+    )
+
+
+def add_observations(
+    parser: argparse.ArgumentParser, *, required: bool = True, sites: bool = True
+) -> None:
     group = parser.add_argument_group("the observations")
     group.add_argument(
         "--obs", **MANY, required=required, metavar="FILE", help="paths, globs or URLs"
@@ -80,6 +129,14 @@ def add_observations(parser: argparse.ArgumentParser, *, required: bool = True) 
     group.add_argument(
         "--obs-var", **NAMES, help="the observed variable, once for each forecast variable"
     )
+    group.add_argument(
+        "--obs-table", action="append", metavar="KEY=VALUE", help="as --table, for the observations"
+    )
+    group.add_argument(
+        "--convert-units", action="store_true", help="convert them into the forecast's units"
+    )
+    if sites:
+        add_sites(group, "observations'")
 
 
 def add_rule(parser: argparse.ArgumentParser) -> None:
@@ -113,29 +170,39 @@ def add_rule(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_predictors(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what else the calibration knows").add_argument
+def add_predictors(parser: argparse.ArgumentParser, *, conformal: bool = True) -> None:
+    noun = "calibration" if conformal else "fit"
+    add = parser.add_argument_group(f"what else the {noun} knows").add_argument
     add(
         "--groups",
         metavar="NAME",
-        help="Mondrian labels: a variable or coordinate, or a part of a date such as time.season",
+        help=f"a {noun} for each label of a variable, a coordinate, or a part of a date such as "
+        "time.season",
     )
-    add("--feature", **NAMES, help="a variable that is a predictor for EPICSCORE; repeatable")
+    whose = " for EPICSCORE" if conformal else ""
+    add("--feature", **NAMES, help=f"a variable that is a further predictor{whose}; repeatable")
     add(
         "--features",
         **MANY,
         metavar="FILE",
-        help="files with more variables for --groups, --feature and --posterior; "
-        "without those, all their variables are predictors",
+        help="files with more variables for the flags of this group; "
+        "without those flags, all their variables are predictors",
     )
-    add(
-        "--posterior", metavar="NAME", help="Bayesian class probabilities, for EPICSCORE on classes"
-    )
+    if conformal:
+        add(
+            "--posterior",
+            metavar="NAME",
+            help="Bayesian class probabilities, for EPICSCORE on classes",
+        )
+    else:
+        parser.set_defaults(posterior=None)
 
 
 def add_output(parser: argparse.ArgumentParser, *, means: bool = True) -> None:
     add = parser.add_argument_group("the output").add_argument
-    add("-o", "--output", type=Path, required=True, metavar="OUT", help="ends in .nc or .zarr")
+    add(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="ends in .nc, .zarr or .csv"
+    )
     add("--overwrite", action="store_true", help="replace OUT if it exists")
     add("--resume", action="store_true", help="finish a .zarr that was interrupted")
     if means:
@@ -177,6 +244,21 @@ def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 1 up")
     return int(text)
+
+
+def duration(text: str) -> str:
+    """The text itself, if it is a length of time."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if duration_seconds(text) > 0:
+            return text
+    raise argparse.ArgumentTypeError(f"{text!r} is no length of time like 6h or 1d")
+
+
+def bound(text: str) -> float | None:
+    try:
+        return None if text.lower() == "none" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor none") from None
 
 
 def numbers(words: list[str]) -> list[float] | None:

@@ -20,6 +20,7 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR
 from fastuq._labels.quantity import check_quantity
 from fastuq._labels.times import time_names
+from fastuq._labels.units import units_of
 
 
 @dataclass
@@ -42,6 +43,7 @@ class ForecastInputs:
     """A placeholder with the name, units and window of what is forecast."""
     arrays: dict[str, xr.DataArray] = field(default_factory=dict)
     """The models' arrays by their keys, unread and each on its own labels."""
+    convert_units: bool = False
 
     @property
     def own(self) -> set[str]:
@@ -52,13 +54,22 @@ class ForecastInputs:
         """The forecast's own names for the dimensions that `flag` names."""
         return opening.dimensions(names, self.frame, flag, self.where)
 
+    def prepared_observations(self, components: Sequence[xr.DataArray]) -> list[xr.DataArray]:
+        """The observations of each component, converted if that was asked for, and checked."""
+        if self.convert_units:
+            from fastuq._preparing.conversion import converted
+
+            components = [converted(obs, units_of(self.quantity)) for obs in components]
+        others = [self.arrays[key] for key in self.recipes[0].keys[1 : len(components)]]
+        for quantity, obs in zip([self.quantity, *others], components, strict=True):
+            check_quantity(quantity, obs, (self.where, f"the observed {obs.name!r}"))
+        return list(components)
+
     def add_observations(self, components: Sequence[xr.DataArray]) -> tuple[str, ...]:
         """Read the observations with the forecast, and return their keys."""
         keys = tuple(f"obs.{number}" for number in range(len(components)))
-        for number, (key, obs) in enumerate(zip(keys, components, strict=True)):
+        for key, obs in zip(keys, self.prepared_observations(components), strict=True):
             names = (f"the observed {obs.name!r}", self.where)
-            own = self.inputs[self.recipes[0].keys[number]].placeholder() if number else None
-            check_quantity(self.quantity if own is None else own, obs, names[::-1])
             self.inputs[key] = RegionReader.matched(obs, Frame.of(self.frame), OBSERVED, names)
         return keys
 
@@ -155,6 +166,7 @@ def _forecast(
 ) -> ForecastInputs:
     """A model that has the variables of `named` has that distribution, and the others `names`."""
     forecast = ForecastInputs(name, models[0].where, models[0].data, names)
+    forecast.convert_units = getattr(args, "convert_units", False)
     having = [model for model in models if named and named.variables[0] in model.data]
     weighted = False
     for model in models:

@@ -3,81 +3,155 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import TypedDict
 
-from fastuq._cli.parser import new_command
+import numpy as np
+import xarray as xr
+
+from fastuq._cli import flags
+from fastuq._cli.parser import Commands, Summary, new_command
+from fastuq._labels.roles import role
 from fastuq._version import __version__
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _EXAMPLES = """
     fastuq info
     fastuq info forecast.grib
+    fastuq info t2m.cal.nc
     fastuq info 'runs/*.nc' --json
 """
 _ROLE_NAMES = {"member": "members", "start": "start time", "lead": "lead time"}
 
 
-def add_parser(subparsers: Any) -> None:
+class _Variable(TypedDict):
+    long_name: str | None
+    units: str | None
+    dtype: str
+    sizes: dict[Hashable, int]
+    bytes: int
+    member_dim: Hashable | None
+    chunks: dict[Hashable, int] | None
+
+
+class _Coordinate(TypedDict):
+    role: str | None
+    dims: list[Hashable]
+    range: list[str]
+    units: str | None
+    calendar: str | None
+
+
+class _Dataset(TypedDict):
+    """What --json says of files that join into one dataset."""
+
+    files: list[str]
+    formats: list[str]
+    variables: dict[str, _Variable]
+    coordinates: dict[str, _Coordinate]
+
+
+def add_parser(subparsers: Commands) -> None:
     summary = "show what files hold, and the instruction set and threads in use"
     parser = new_command(subparsers, "info", summary=summary, examples=_EXAMPLES, run=run)
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="shown as one dataset, if they join into one")
     add("--var", action="append", metavar="NAME", help="show this variable only; repeatable")
     add("--member-dim", metavar="NAME", help="the dimension of members, where its name is unusual")
+    flags.add_table(parser)
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
+def run(args: argparse.Namespace) -> Summary:
     from fastuq._engine import binding
     from fastuq._engine.threads import resolve_threads
+    from fastuq._reading import resolve_paths
 
-    datasets = [_describe(data) for data in _open(args)] if args.files else []
+    models = {path: _models(path) for path in (resolve_paths(args.files) if args.files else [])}
+    fields = [path for path, found in models.items() if not found]
+    datasets = [_describe(data) for data in _open(fields, args)] if fields else []
     isa, supported, threads = binding.active_isa(), binding.supported_isas(), resolve_threads()
     print(f"fastuq {__version__}")
     print(f"instruction set: {isa} (this machine has {', '.join(supported)})")
     print(f"threads: {threads}")
     for dataset in datasets:
         _show(dataset)
+    fitted = [{"file": path, **model} for path, found in models.items() for model in found]
+    for model in fitted:
+        _show_model(model)
     machine = {"isa": isa, "supported_isas": list(supported), "threads": threads}
-    return {"version": __version__, **machine, "datasets": datasets}
+    return {"version": __version__, **machine, "datasets": datasets, "models": fitted}
 
 
-def _open(args: argparse.Namespace) -> list[xr.Dataset]:
+def _models(path: str) -> list[Summary]:
+    """Each variable's model, if the file is a calibration or a fit."""
+    from fastuq._fitting.storage import describe
+    from fastuq._reading.formats import file_format
+    from fastuq._reading.lazy_array import file_lock, naming
+
+    if file_format(path).name != "NetCDF 4":
+        return []
+    with naming(path), file_lock():
+        return describe(path)
+
+
+def _show_model(model: Mapping[str, object]) -> None:
+    from fastuq._labels.frame import describe_sizes
+
+    units = f" [{model['units']}]" if model["units"] else ""
+    rows = {"method": model["method"]}
+    if isinstance(options := model["options"], dict):
+        if "alpha" in options:
+            alphas = np.atleast_1d(options["alpha"])
+            rows["level"] = ", ".join(f"{100 * (1 - a):g} % (alpha {a:g})" for a in alphas)
+        stated = {name: v for name, v in options.items() if name != "alpha" and v is not None}
+        rows["options"] = ", ".join(f"{name} {value}" for name, value in stated.items())
+    rows["forecast"] = f"{model['forecast']} of {model['variable'] or 'one variable'}{units}"
+    for row, key, joint in (
+        ("period", "period", " to "),
+        ("cases", "cases", ", "),
+        ("pooled", "pool", ", "),
+    ):
+        if isinstance(words := model[key], list):
+            rows[row] = joint.join(label_text(word) for word in words)
+    rows["points"] = describe_sizes(model["sizes"]) if model["sizes"] else "one"
+    print(f"\n{model['file']} ({model['title']}, format {model['format']})")
+    for row, text in rows.items():
+        if text:
+            print(f"  {row:9} {text}")
+
+
+def _open(paths: list[str], args: argparse.Namespace) -> list[xr.Dataset]:
     """The files as the other commands would see them, or one by one where they do not join."""
-    import warnings
+    from fastuq._cli.opening import open_files
 
-    from fastuq._reading import open_forecast, resolve_paths
-
-    paths = resolve_paths(args.files)
-    options = {"var": args.var, "member_dim": args.member_dim, "chunks": None}
+    options = {"var": args.var, "member_dim": args.member_dim}
     try:
-        return [open_forecast(paths, **options)]
+        return [open_files(paths, args.table, **options)]
     except ValueError as error:
         if len(paths) == 1:
             raise
-        datasets = [open_forecast(path, **options) for path in paths]
+        datasets = [open_files([path], args.table, **options) for path in paths]
         warnings.warn(f"the files are shown one by one, since: {error}", stacklevel=1)
         return datasets
 
 
-def _describe(data: xr.Dataset) -> dict[str, Any]:
-    from fastuq._reading.paths import file_format
+def _describe(data: xr.Dataset) -> _Dataset:
+    from fastuq._reading.formats import file_format
 
     files = data.encoding["sources"]
     used = {name for array in data.data_vars.values() for name in array.coords}
     coords = {str(name): _coordinate(data[name]) for name in data.coords if name in used}
     return {
         "files": files,
-        "formats": sorted({file_format(path) for path in files}),
+        "formats": sorted({file_format(path).name for path in files}),
         "variables": {str(name): _variable(array) for name, array in data.data_vars.items()},
         "coordinates": coords,
     }
 
 
-def _variable(array: xr.DataArray) -> dict[str, Any]:
+def _variable(array: xr.DataArray) -> _Variable:
     from fastuq._reading import disk_chunks
-    from fastuq._reading.join import is_contiguous
+    from fastuq._reading.chunking import is_contiguous
     from fastuq._reading.members import member_name
 
     member = member_name(array)
@@ -92,23 +166,20 @@ def _variable(array: xr.DataArray) -> dict[str, Any]:
     }
 
 
-def _coordinate(coord: xr.DataArray) -> dict[str, Any]:
-    from fastuq._reading.roles import role
-
-    ends: Any = coord.values.ravel()[[0, -1]] if coord.size else []
+def _coordinate(coord: xr.DataArray) -> _Coordinate:
+    ends = coord.values.ravel()[[0, -1] if coord.size else []]
     mapping = coord.attrs.get("grid_mapping_name")
     return {
         "role": "projection" if mapping else role(coord.name, coord.variable),
         "dims": list(coord.dims),
-        "range": [mapping] if mapping else list(dict.fromkeys(map(_label, ends))),
+        "range": [mapping] if mapping else list(dict.fromkeys(map(label_text, ends))),
         "units": coord.attrs.get("units"),
         "calendar": getattr(ends[0], "calendar", None) if coord.size else None,
     }
 
 
-def _label(value: Any) -> str:
-    import numpy as np
-
+def label_text(value: object) -> str:
+    """A coordinate's label as people write it."""
     if isinstance(value, np.timedelta64):
         return f"{value / np.timedelta64(1, 'h'):g} h"
     if isinstance(value, np.datetime64) or hasattr(value, "calendar"):
@@ -116,7 +187,7 @@ def _label(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, np.floating) else str(value)
 
 
-def _show(dataset: dict[str, Any]) -> None:
+def _show(dataset: _Dataset) -> None:
     from fastuq._archive.destination import format_size
 
     first, *others = dataset["files"]
@@ -138,13 +209,13 @@ def _show(dataset: dict[str, Any]) -> None:
     rows = [_row(name, about) for name, about in dataset["coordinates"].items()]
     if rows:
         print("  coordinates")
-    for name, role, labels in rows:
-        print(f"    {name:{max(len(row[0]) for row in rows)}}  {role:10}  {labels}")
+    for name, meaning, labels in rows:
+        print(f"    {name:{max(len(row[0]) for row in rows)}}  {meaning:10}  {labels}")
 
 
-def _row(name: str, about: dict[str, Any]) -> tuple[str, str, str]:
-    along = "" if about["dims"] in ([], [name]) else f"({', '.join(about['dims'])})"
+def _row(name: str, about: _Coordinate) -> tuple[str, str, str]:
+    along = "" if about["dims"] in ([], [name]) else f"({', '.join(map(str, about['dims']))})"
     units = None if about["units"] in ("1", "unitless") else about["units"]
     calendar = about["calendar"] and f"({about['calendar']} calendar)"
     labels = " ".join(filter(None, [" to ".join(about["range"]), units, calendar]))
-    return name + along, _ROLE_NAMES.get(about["role"], about["role"] or ""), labels
+    return name + along, _ROLE_NAMES.get(about["role"] or "", about["role"] or ""), labels

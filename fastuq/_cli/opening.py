@@ -5,20 +5,25 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 
 import xarray as xr
 
 from fastuq._cli.parser import UsageError
+from fastuq._cli.preparing import prepared, windowed_observations
 from fastuq._forecasts.stored import stored_forecasts
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Labelled, describe_sizes
 from fastuq._labels.roles import names_with_role
 from fastuq._reading import open_forecast, resolve_paths
 from fastuq._reading.subset import select
+from fastuq._reading.tables.options import parse_table_options
 
 Models = dict[str, xr.Dataset]
 """One dataset, or one for each model, by the name that messages use."""
+
+_OBSERVED_NAMES = ("obs", "observation", "observations", "observed")
 
 
 def forecast_paths(args: argparse.Namespace) -> dict[str | None, list[str]]:
@@ -39,11 +44,14 @@ def forecast_paths(args: argparse.Namespace) -> dict[str | None, list[str]]:
     return {name: resolve_paths(each) for name, each in patterns.items()}
 
 
-def open_together(args: argparse.Namespace) -> Models:
-    """All the files as one dataset, with a `model` dimension if there are several models."""
+def open_together(args: argparse.Namespace, sites: xr.Dataset | None = None) -> Models:
+    """All the files as one dataset, with a `model` dimension if there are several models.
+
+    `sites` has the stations for --at-sites, in a command that reads no observations.
+    """
     groups = forecast_paths(args)
     paths = groups.get(None) or {str(name): files for name, files in groups.items()}
-    data = _open_forecast(paths, args, args.member_dim)
+    data = prepared(_open_forecast(paths, args, args.member_dim), args, _sites(args, sites))
     chosen = select(data, args.select or ())
     if args.lagged and any(
         chosen[lead].size < data[lead].size for lead in names_with_role(data, "lead")
@@ -60,10 +68,9 @@ def open_each(args: argparse.Namespace) -> Models:
     groups = forecast_paths(args)
     if None in groups:
         return open_together(args)
-    return {
-        str(name): select(_open_one_model(paths, args), args.select or ())
-        for name, paths in groups.items()
-    }
+    return _finished(
+        {str(name): _open_one_model(paths, args) for name, paths in groups.items()}, args
+    )
 
 
 def open_models(args: argparse.Namespace, dim: str) -> Models:
@@ -84,7 +91,23 @@ def open_models(args: argparse.Namespace, dim: str) -> Models:
             f"{name} has no dimension {args.member_dim!r}; "
             f"--member-dim must be one of {', '.join(map(str, data.dims))}"
         )
-    return {name: select(data, args.select or ()) for name, data in models.items()}
+    return _finished(models, args)
+
+
+def _finished(models: Models, args: argparse.Namespace) -> Models:
+    sites = _sites(args, None)
+    return {
+        name: select(prepared(data, args, sites), args.select or ())
+        for name, data in models.items()
+    }
+
+
+def _sites(args: argparse.Namespace, fitted: xr.Dataset | None) -> xr.Dataset | None:
+    if not getattr(args, "at_sites", None):
+        return None
+    if fitted is None and not getattr(args, "obs", None):
+        raise UsageError("--at-sites takes its stations from --obs")
+    return open_observations(args) if fitted is None else fitted
 
 
 def _open_one_model(paths: list[str], args: argparse.Namespace) -> xr.Dataset:
@@ -99,7 +122,7 @@ def _open_forecast(
     paths: list[str] | dict[str, list[str]], args: argparse.Namespace, member_dim: str | None
 ) -> xr.Dataset:
     """Only the variables of --var, unless it names a distribution that is stored in several."""
-    opener = functools.partial(open_forecast, paths, member_dim=member_dim, chunks=None)
+    opener = functools.partial(open_files, paths, args.table, member_dim=member_dim)
     only = _only(args)
     try:
         return opener(var=only)
@@ -109,6 +132,18 @@ def _open_forecast(
                 if set(only) & set(stored_forecasts(data := opener())):
                     return data
         raise
+
+
+def open_files(
+    paths: Sequence[str] | Mapping[str, Sequence[str]],
+    table: Sequence[str] | None,
+    *,
+    var: Sequence[str] | None = None,
+    member_dim: str | None = None,
+) -> xr.Dataset:
+    """Open files without dask. `table` holds the values of --table or --obs-table."""
+    options = parse_table_options(table)
+    return open_forecast(paths, var=var, member_dim=member_dim, table=options, chunks=None)
 
 
 def _only(args: argparse.Namespace) -> list[str] | None:
@@ -158,21 +193,47 @@ def dimensions(names: Iterable[str], data: Labelled, flag: str, where: str) -> l
     return list(dict.fromkeys(dims))
 
 
+def open_observations(args: argparse.Namespace) -> xr.Dataset:
+    """The files of --obs. A table that holds the forecast too is read as --table says."""
+    table = args.obs_table or (args.table if _holds_forecast(args) else None)
+    return open_files(args.obs, table)
+
+
+def _holds_forecast(args: argparse.Namespace) -> bool:
+    """Whether a file of --obs is also one of the forecast's."""
+    if not (getattr(args, "files", None) or getattr(args, "model", None)):
+        return False
+    forecasts = {os.path.realpath(p) for paths in forecast_paths(args).values() for p in paths}
+    return not forecasts.isdisjoint(map(os.path.realpath, resolve_paths(args.obs)))
+
+
 def observed_variables(args: argparse.Namespace, names: Sequence[str]) -> list[xr.DataArray]:
-    """The observations of each forecast variable: by --obs-var, by name, or the only ones."""
+    """The observations of each forecast variable, over --window."""
     if args.obs_var and len(args.obs_var) != len(names):
         raise UsageError(
             f"--obs-var names {len(args.obs_var)} variable(s) for the forecast's {listed(names)}; "
             "give one for each, or choose with --var"
         )
-    data = open_forecast(args.obs, chunks=None)
+    data = open_observations(args)
     where = source_name(data)
-    if args.obs_var:
-        return [variable(data, name, "--obs-var", where) for name in args.obs_var]
-    if all(set(name.split("=")) & set(data.data_vars) for name in names):
-        return [variable(data, name, "--obs-var", where) for name in names]
+    chosen = args.obs_var or _observed_names(data, names, shared=_holds_forecast(args))
+    return [windowed_observations(variable(data, n, "--obs-var", where), args) for n in chosen]
+
+
+def _observed_names(data: xr.Dataset, names: Sequence[str], *, shared: bool) -> Sequence[str]:
+    """The forecast's own names, the variable that is called "obs", or the only variable.
+
+    In a file that is `shared` with the forecast, the forecast's names are the forecast itself.
+    """
+    called = [str(name) for name in data.data_vars if str(name).lower() in _OBSERVED_NAMES]
+    by_name = all(data.data_vars.keys() & set(name.split("=")) for name in names)
+    if by_name and (not shared or len(data.data_vars) == len(names)):
+        return names
+    if len(called) == len(names) == 1:
+        return called
     if len(names) == len(data.data_vars) == 1:
-        return list(data.data_vars.values())
+        return list(map(str, data.data_vars))
+    where = source_name(data)
     raise ValueError(
         f"{where} holds {listed(data.data_vars)}, and the forecast {listed(names)}; "
         "pair them with --var and --obs-var"
@@ -184,7 +245,7 @@ def input_paths(args: argparse.Namespace) -> list[str]:
     paths = [path for files in forecast_paths(args).values() for path in files]
     for flag in ("obs", "features"):
         paths += resolve_paths(getattr(args, flag)) if getattr(args, flag, None) else []
-    return paths + ([str(args.calibration)] if hasattr(args, "calibration") else [])
+    return paths + [str(getattr(args, flag)) for flag in ("calibration", "fit") if flag in args]
 
 
 def listed(names: Iterable[object]) -> str:

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import xarray as xr
 
 from fastuq._archive.blocks import JobOutput
@@ -16,6 +17,7 @@ from fastuq._archive.fingerprint import fingerprint
 from fastuq._archive.jobs import RegionJob
 from fastuq._archive.means import Averaging
 from fastuq._archive.stream import Output, stream
+from fastuq._cli.info import label_text
 from fastuq._cli.opening import input_paths, listed
 from fastuq._cli.parser import Summary
 from fastuq._labels.aliases import resolve_name
@@ -24,8 +26,9 @@ from fastuq._labels.aliases import resolve_name
 _INCIDENTAL = {
     *("run", "command_line", "repeated", "quiet", "json", "debug"),
     *("output", "overwrite", "resume", "memory", "threads", "scheduler"),
-    *("files", "obs", "features", "calibration"),
+    *("files", "obs", "features", "calibration", "fit"),
 }
+_MOST_PRINTED = 48
 
 
 def resources(args: argparse.Namespace) -> Resources:
@@ -36,8 +39,8 @@ def resources(args: argparse.Namespace) -> Resources:
 def claimed_output(args: argparse.Namespace) -> Iterator[Output]:
     """The output of `flags.add_output`, checked and locked. Enter it before opening any input."""
     path, is_zarr = args.output, args.output.suffix == ".zarr"
-    if path.suffix not in (".nc", ".zarr"):
-        raise ValueError(f"{path}: the output's name must end in .nc or .zarr")
+    if path.suffix not in (".nc", ".zarr", ".csv"):
+        raise ValueError(f"{path}: the output's name must end in .nc, .zarr or .csv")
     if args.resume and not is_zarr:
         raise ValueError(
             f"{path}: --resume needs a .zarr output; other files appear whole or not at all"
@@ -71,7 +74,9 @@ def run_jobs(
         [part.template for part in parts], compat="override", join="exact", combine_attrs="override"
     )
     template = conform(results, source, title, args.command_line)
-    written = stream(parts, template, output, resources(args))
+    sizes = [field.size for field in template.data_vars.variables.values()]
+    few = bool(args.mean_over) and sum(sizes) <= _MOST_PRINTED
+    written = stream(parts, template, output, resources(args), keep=few)
     if written is None:
         print(f"{output.path} is complete already")
         return {"output": str(output.path), "already_complete": True, "regions_done": 0}
@@ -84,6 +89,7 @@ def run_jobs(
     if written.regions_skipped:
         notes.append(f"{written.regions_skipped:,} regions were done before")
     print(f"wrote {output.path}: {listed(variables)} ({'; '.join(notes)})")
+    means = {} if written.values is None else {"means": _print_means(written.values, parts)}
     return {
         "output": str(output.path),
         "variables": variables,
@@ -92,7 +98,26 @@ def run_jobs(
         "regions_done": written.regions_done,
         "regions_skipped": written.regions_skipped,
         **inputs,
+        **means,
     }
+
+
+def _print_means(means: xr.Dataset, parts: Sequence[JobOutput]) -> list[Summary]:
+    """Print a line for each mean, and return the same as records."""
+    records: list[Summary] = []
+    for name, count in (pair for p in parts if p.averaging for pair in p.averaging.counts.items()):
+        field = means[name]
+        for index in np.ndindex(field.shape):
+            at = {
+                str(dim): label_text(field[dim].values[position])
+                for dim, position in zip(field.dims, index, strict=True)
+            }
+            mean, terms = field.values[index], means[count].values[index]
+            records.append({"variable": name, "at": at, "mean": mean, "count": terms})
+            where = "".join(f", {dim} {label}" for dim, label in at.items())
+            units = "" if field.attrs.get("units", "1") == "1" else f" {field.attrs['units']}"
+            print(f"  {name}{where}: {mean:.6g}{units} (mean of {terms:,})")
+    return records
 
 
 def _averaging(job: RegionJob, source: xr.Dataset, names: Sequence[str] | None) -> Averaging | None:

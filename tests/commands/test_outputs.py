@@ -124,7 +124,7 @@ def test_bad_requests_get_one_line_and_write_nothing(fastuq, pair, line, words):
 
 
 def test_bad_outputs_and_units(fastuq, pair):
-    assert ".nc or .zarr" in fastuq.error(f"{SCORE} -o s.csv")
+    assert ".nc, .zarr or .csv" in fastuq.error(f"{SCORE} -o s.grib")
     assert "no folder" in fastuq.error(f"{SCORE} -o absent/s.nc")
     pair[1].assign_attrs(units="degC").to_netcdf("o.nc")
     assert re.search("K.*degC", fastuq.error(f"{SCORE} -o s.nc"))

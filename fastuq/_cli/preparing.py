@@ -1,0 +1,61 @@
+"""--window and --at-sites: the steps between opening a forecast and pairing it. All are lazy."""
+
+from __future__ import annotations
+
+import argparse
+
+import xarray as xr
+
+from fastuq._cli.distribution_flags import named_distribution
+from fastuq._cli.parser import UsageError
+from fastuq._forecasts.stored import stored_forecasts
+from fastuq._labels.roles import member_dims
+
+
+def prepared(data: xr.Dataset, args: argparse.Namespace, sites: xr.Dataset | None) -> xr.Dataset:
+    """A whole forecast over the window and at the sites that the flags ask for.
+
+    It comes before --select, since a total over a window may need the lead before it.
+    """
+    encoding = data.encoding
+    if _window(args):
+        from fastuq._preparing.accumulation import accumulated
+
+        others = data.data_vars.keys() - _forecast_values(data, args)
+        windowed = accumulated(data.drop_vars(others), args.window, since=args.window_from)
+        data = windowed.assign({name: data.variables[name] for name in sorted(others, key=str)})
+    if sites is not None:
+        from fastuq._preparing.sites import at_sites
+
+        data = at_sites(data, sites, args.at_sites)
+    data.encoding = encoding
+    return data
+
+
+def windowed_observations(obs: xr.DataArray, args: argparse.Namespace) -> xr.DataArray:
+    if not _window(args):
+        return obs
+    from fastuq._preparing.accumulation import accumulated
+
+    return accumulated(obs, args.window, since=args.window_from)
+
+
+def _window(args: argparse.Namespace) -> str | None:
+    if getattr(args, "window_from", None) and not args.window:
+        raise UsageError("--window-from goes with --window")
+    return getattr(args, "window", None)
+
+
+def _forecast_values(data: xr.Dataset, args: argparse.Namespace) -> set[str]:
+    """The variables that hold the forecast's own values. Parameters and weights do not add up."""
+    named = named_distribution(args)
+    spared = {"mu", "sigma", args.member_weights, getattr(args, "weights", None)}
+    spared |= {name for stored in stored_forecasts(data).values() for name in stored.variables}
+    spared |= {n for each in (named.variables if named else ()) for n in each.split("=")}
+    fields = {str(name): field for name, field in data.data_vars.items() if name not in spared}
+    if args.class_dim:
+        return set()
+    if asked := args.vector_vars or args.var:
+        return fields.keys() & {name for each in asked for name in each.split("=")}
+    ensembles = {name for name, field in fields.items() if member_dims(field)}
+    return ensembles or (set() if len(fields) < len(data.data_vars) else set(fields))
