@@ -1,116 +1,104 @@
-"""Stream a generated archive: peak memory and time of the CRPS job, beside its rivals.
+"""Race `fastuq score` against a bare decoding loop and xskillscore, on archives as they are stored.
 
-    python bench/archive.py [--gigabytes 8] [--folder DIR]
+    python bench/archive.py [--kinds zlib ccsds ...] [--gigabytes 3] [--folder DIR]
 
-The archive is one uncompressed float32 NetCDF file for each start, read from the page cache if the
-machine can hold it. That makes reading as cheap as it gets, and the ratio as hard as it gets. Each
-job runs in a process of its own. Its time leaves out imports, and its memory does not.
+Each job runs in a process of its own, on input in the page cache. It first runs on a tiny archive
+of the same kind, so its time leaves out imports; the row for start-up counts them. The jobs take
+turns, each one's best time counts, and their answers are compared before any is reported.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import xarray as xr
+from archive_kinds import KINDS
 
-MEMBERS, LATITUDES, LONGITUDES = 50, 361, 720
-START_BYTES = 4 * MEMBERS * LATITUDES * LONGITUDES
-MEMORY = "1GB"
+import fastuq as fq
+from fastuq._cli import main as fastuq_main
+from fastuq._engine.threads import usable_cpus
 
-
-def generate(folder, starts):
-    """The whole archive, and links to its first tenth."""
-    rng = np.random.default_rng(0)
-    grid = {"lat": np.linspace(90, -90, LATITUDES), "lon": np.arange(LONGITUDES) / 2}
-    days = pd.date_range("2020-01-01", periods=starts)
-    noise = rng.standard_normal((1, MEMBERS, LATITUDES, LONGITUDES), np.float32)
-    obs = 280 + rng.standard_normal((starts, LATITUDES, LONGITUDES), np.float32)
-    for part, count in (("whole", starts), ("tenth", starts // 10)):
-        (folder / part).mkdir()
-        coords = {"time": days[:count], **grid}
-        xr.DataArray(obs[:count], coords, list(coords), "t2m").to_netcdf(folder / part / "obs.nc")
-    for number in range(starts):
-        coords = {"time": days[number : number + 1], "number": np.arange(MEMBERS), **grid}
-        values = noise * np.float32(1 + number / starts) + np.float32(280)
-        path = folder / "whole" / f"run{number:04}.nc"
-        xr.DataArray(values, coords, list(coords), "t2m").to_netcdf(path)
-        if number < starts // 10:
-            (folder / "tenth" / path.name).hardlink_to(path)
-    os.sync()
+COMMANDS = {
+    "score": "score --no-fair -o score.nc",
+    "calibrate": "calibrate --method split --score cqr --alpha 0.5 -o calibrate.nc",
+    "verify": "verify -o verify.nc",
+}
+# Only `score` is raced on every kind.
+OTHER_COMMANDS_ON = "zlib"
+STARTUP = "startup"
+STARTUP_BAR, CALIBRATE_BAR = 1.6, 2
 
 
-def prepare_fastuq():
-    import fastuq._cli.measures  # noqa: F401
-    from fastuq._cli import main
-
-    line = f"score run*.nc --obs obs.nc --no-fair --memory {MEMORY} -o out.nc --overwrite --quiet"
-
-    def run():
-        if main(line.split()):
-            sys.exit(1)
-
-    return run
+def command_line(name, archive):
+    inputs = [archive.pattern, "--obs", archive.observations]
+    verb, *options = COMMANDS[name].split()
+    return [verb, *inputs, *options, "--overwrite", "--quiet"]
 
 
-def prepare_pipeline():
-    """The same command, its arithmetic replaced by a copy of one member."""
-    from fastuq._core import measures
+def run_bare(archive):
+    """Each thread decodes a block into its own buffer and scores it. No labels, and no output."""
+    observed, own = archive.observed(), threading.local()
 
-    measures.score = lambda forecast, obs, rule, settings: forecast.values[..., 0, 0, 0].copy()
-    return prepare_fastuq()
+    def score(block):
+        if not hasattr(own, "buffer"):
+            own.buffer = np.empty(archive.block_shape, np.float32)
+        archive.decode(block, own.buffer)
+        return fq.score(fq.Samples(own.buffer, 0, fair=False), observed(block), threads=1)
 
-
-def prepare_xarray():
-    """Plain xarray: read and decode each file, and write one member."""
-    import netCDF4  # noqa: F401
-
-    def run():
-        with xr.open_dataarray("obs.nc") as obs:
-            result = obs.load()
-        for number, path in enumerate(sorted(Path().glob("run*.nc"))):
-            result.data[number] = xr.load_dataarray(path).data[0, 0]
-        result.to_netcdf("out.nc")
-        with Path("out.nc").open("rb") as file:
-            os.fsync(file.fileno())
-
-    return run
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        return list(pool.map(score, range(archive.blocks)))
 
 
-def prepare_xskillscore():
+def run_xskillscore(archive):
     import xskillscore
 
-    def run():
-        runs = xr.open_mfdataset(sorted(Path().glob("run*.nc"))).t2m
-        obs = xr.open_dataarray("obs.nc", chunks={"time": 1})
-        crps = xskillscore.crps_ensemble(obs, runs, member_dim="number", dim=[])
-        crps.astype("f4").rename("score").to_netcdf("out.nc")
-
-    return run
+    runs, obs = archive.with_xarray()
+    crps = xskillscore.crps_ensemble(obs, runs, member_dim="number", dim=[])
+    crps.astype("f4").rename("score").to_netcdf(archive.folder / "xskillscore.nc")
 
 
-JOBS = {
-    "fastuq": ("`fastuq score`", prepare_fastuq),
-    "pipeline": ("the same, without the arithmetic", prepare_pipeline),
-    "xarray": ("xarray: read, decode and write only", prepare_xarray),
-    "xskillscore": ("xskillscore on dask", prepare_xskillscore),
-}
+def run(job, archive):
+    if job in ("bare", "xskillscore"):
+        return run_bare(archive) if job == "bare" else run_xskillscore(archive)
+    with contextlib.chdir(archive.folder), contextlib.redirect_stdout(sys.stderr):
+        if fastuq_main(command_line(job, archive)):
+            sys.exit(1)
+    return None
 
 
-def run_here(job):
-    import dask.array  # noqa: F401 - xarray would import it on first use.
+def time_here(job, archive, tiny, check):
+    run(job, tiny)
+    began, cpu = time.perf_counter(), time.process_time()
+    result = run(job, archive)
+    measured = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
+    print(json.dumps(measured | {"bytes": peak_bytes()}))
+    if job == "bare" and check:
+        compare(archive, np.array(result))
 
-    run = JOBS[job][1]()
-    began = time.perf_counter()
-    run()
-    print(json.dumps({"seconds": time.perf_counter() - began, "bytes": peak_bytes()}))
+
+def compare(archive, bare):
+    """The bare loop against the CRPS over all pairs, and the other jobs against the bare loop."""
+    members, block = np.empty(archive.block_shape, np.float32), archive.blocks - 1
+    archive.decode(block, members)
+    x, y = members[..., ::40].astype(float), archive.observed()(block)[..., ::40]
+    crps = np.abs(x - y).mean(0) - sum(np.abs(x - each).mean(0) for each in x) / len(x) / 2
+    np.testing.assert_allclose(bare[block][..., ::40], crps, rtol=1e-4)
+    for name, tolerance in {"score.nc": 0, "xskillscore.nc": 1e-3}.items():
+        if (archive.folder / name).exists():
+            with xr.open_dataset(archive.folder / name, decode_timedelta=True) as out:
+                found = archive.blockwise(out.score)
+            if not all(np.abs(a - b).max() <= tolerance for a, b in zip(found, bare, strict=True)):
+                sys.exit(f"{archive.folder / name} differs from the bare loop's result")
 
 
 def peak_bytes():
@@ -123,67 +111,127 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def measure(jobs, folder, repeats):
-    """Each job's least time and most memory. They take turns, to share the machine's noise."""
-    runs = {job: [] for job in jobs}
-    for turn in range(repeats):
-        for job in jobs:
-            if job == "xskillscore" and turn:
-                continue
-            (folder / "out.nc").unlink(missing_ok=True)
-            command = [sys.executable, Path(__file__).resolve(), "--job", job]
-            runs[job].append(json.loads(subprocess.check_output(command, cwd=folder)))
-            if job in ("fastuq", "xskillscore") and not turn:
-                check(folder)
-    return {
-        job: (min(run["seconds"] for run in own), max(run["bytes"] for run in own))
-        for job, own in runs.items()
-    }
+def archives(kind, args):
+    """The archive of the size that was asked for, and a tiny one. They are written if absent."""
+    starts = math.ceil(args.gigabytes * 1e9 / KINDS[kind](None, 1).nbytes)
+    whole = KINDS[kind](args.folder / f"{kind}-{starts}", starts)
+    tiny = KINDS[kind](args.folder / f"{kind}-tiny", 4, members=10, rows=19)
+    for archive in (whole, tiny):
+        if not (archive.folder / "complete").exists():
+            archive.folder.mkdir(parents=True)
+            archive.write()
+            (archive.folder / "complete").touch()
+    return whole, tiny
 
 
-def check(folder):
-    """Compare one row of every start with the CRPS over all pairs."""
-    with xr.open_dataset(folder / "out.nc") as out, xr.open_dataarray(folder / "obs.nc") as obs:
-        for number, path in enumerate(sorted(folder.glob("run*.nc"))):
-            row = 7 * number % LATITUDES
-            with xr.open_dataarray(path) as run:
-                x = run[0, :, row, ::9].values.astype(float)
-            y = obs[number, row, ::9].values
-            crps = np.abs(x - y).mean(0) - np.abs(x - x[:, None]).mean((0, 1)) / 2
-            np.testing.assert_allclose(out.score[number, row, ::9], crps, rtol=1e-4)
+def stored_files(archive):
+    found = [
+        path for top in archive.folder.glob(archive.pattern) for path in (top, *top.rglob("*"))
+    ]
+    return [path for path in found if path.is_file()]
 
 
-def report(results, starts):
-    print("| Job | Input, GB | Seconds | To no arithmetic | To plain xarray | Peak memory, GB |")
-    print("|---|---|---|---|---|---|")
-    for (part, job), (seconds, peak) in results.items():
-        size = START_BYTES * (starts if part == "whole" else starts // 10) / 1e9
-        ratios = [f"{seconds / results[part, base][0]:.2f}×" for base in ("pipeline", "xarray")]
-        cells = (JOBS[job][0], f"{size:.2f}", f"{seconds:.2f}", *ratios, f"{peak / 1e9:.2f}")
-        print(f"| {' | '.join(cells)} |")
-    print(f"\nAt `--memory {MEMORY}`. The xarray loop joins no labels, and holds its output whole.")
+def race(kind, args):
+    """Each job's best run. The bare loop goes last, since it checks the others' results."""
+    archive = archives(kind, args)[0]
+    for path in stored_files(archive):
+        path.read_bytes()
+    others = [name for name in args.commands if kind == OTHER_COMMANDS_ON]
+    runs = {job: [] for job in [*["xskillscore"] * args.rival, "score", *others, "bare"]}
+    for turn in range(args.repeats):
+        for job in runs:
+            if job != "xskillscore" or not turn:
+                own = f"--kinds {kind} --gigabytes {args.gigabytes} --job {job}".split()
+                line = [
+                    sys.executable,
+                    __file__,
+                    "--folder",
+                    args.folder,
+                    *own,
+                    *["--check"] * (not turn),
+                ]
+                runs[job].append(json.loads(subprocess.check_output(line)))
+        for job in runs:
+            (archive.folder / f"{job}.nc").unlink(missing_ok=True)
+    return archive, {job: min(own, key=lambda r: r["seconds"]) for job, own in runs.items()}
+
+
+def race_startup(args):
+    """Whole processes: the command on one small file, and Python importing what reads it."""
+    archive = KINDS["zlib"](args.folder / STARTUP, 1, members=10, rows=19)
+    archive.folder.mkdir(parents=True, exist_ok=True)
+    archive.write()
+    lines = [["-m", "fastuq", *command_line("score", archive)], ["-c", "import xarray, netCDF4"]]
+    best = [math.inf, math.inf]
+    for _ in range(2 * args.repeats):
+        for side, line in enumerate(lines):
+            began = time.perf_counter()
+            subprocess.run([sys.executable, *line], cwd=archive.folder, check=True)
+            best[side] = min(best[side], time.perf_counter() - began)
+    return best
+
+
+def ratio(seconds, other, bar):
+    missed = " **missed**" if bar and seconds / other > bar else ""
+    return [f"{seconds / other:.2f}×", f"{bar:g}×{missed}" if bar else ""]
+
+
+def row(*cells):
+    print(f"| {' | '.join(f'{c:.2f}' if isinstance(c, float) else c for c in cells)} |", flush=True)
+
+
+def report(args):
+    titles = ["Input", "Decoded, GB", "Stored, GB", "Command, s", "Bare loop, s", "Ratio", "Bar"]
+    titles += ["xskillscore, s", "Command's CPU, s", "Command's memory, GB"]
+    row(*titles)
+    row(*["---"] * len(titles))
+    notes = []
+    for kind in (kind for kind in args.kinds if kind != STARTUP):
+        archive, best = race(kind, args)
+        score, bare = best["score"], best["bare"]["seconds"]
+        sizes = archive.nbytes / 1e9, sum(p.stat().st_size for p in stored_files(archive)) / 1e9
+        times = score["seconds"], bare, *ratio(score["seconds"], bare, archive.bar)
+        rival = best["xskillscore"]["seconds"] if args.rival else ""
+        row(archive.__doc__, *sizes, *times, rival, score["cpu"], score["bytes"] / 1e9)
+        for name in (name for name in args.commands if name in best):
+            bar = CALIBRATE_BAR if name == "calibrate" else None
+            pair = best[name]["seconds"], score["seconds"]
+            notes.append((f"`{name}`, on {kind}", pair[0], "`score`", pair[1], *ratio(*pair, bar)))
+    if STARTUP in args.kinds:
+        ours, theirs = race_startup(args)
+        against = "`import xarray, netCDF4`"
+        notes.append(("One small file", ours, against, theirs, *ratio(ours, theirs, STARTUP_BAR)))
+    if notes:
+        print()
+        for cells in [
+            ("Job", "Seconds", "Against", "Seconds", "Ratio", "Bar"),
+            ["---"] * 6,
+            *notes,
+        ]:
+            row(*cells)
 
 
 def main():
+    everything, others = [*KINDS, STARTUP], list(COMMANDS)[1:]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--gigabytes", type=float, default=8, help="the least size (default 8)")
-    parser.add_argument("--folder", help="where to put the temporary archive")
-    parser.add_argument("--repeats", type=int, default=4, help="runs of each job but the rival")
-    parser.add_argument("--no-rival", action="store_true", help="leave xskillscore out")
-    parser.add_argument("--job", choices=JOBS, help=argparse.SUPPRESS)
+    add = parser.add_argument
+    add("--kinds", nargs="+", choices=everything, default=everything, help="default: all")
+    add("--gigabytes", type=float, default=3, help="the least decoded size of each (default 3)")
+    add("--folder", type=Path, help="keep the archives here, and use those that are there")
+    add("--repeats", type=int, default=3, help="runs of each job but xskillscore; 0 only writes")
+    add("--commands", nargs="*", choices=others, default=others, help="to time beside score")
+    add("--no-rival", dest="rival", action="store_false", help="leave xskillscore out")
+    add("--job", help=argparse.SUPPRESS)
+    add("--check", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.job:
-        return run_here(args.job)
-    starts = 10 * math.ceil(args.gigabytes * 1e9 / START_BYTES / 10)
-    jobs = [job for job in JOBS if not (args.no_rival and job == "xskillscore")]
-    with tempfile.TemporaryDirectory(prefix="fastuq-archive-", dir=args.folder) as name:
-        generate(Path(name), starts)
-        results = {
-            (part, job): result
-            for part in ("whole", "tenth")
-            for job, result in measure(jobs, Path(name, part), args.repeats).items()
-        }
-    return report(results, starts)
+        return time_here(args.job, *archives(args.kinds[0], args), args.check)
+    with tempfile.TemporaryDirectory(prefix="fastuq-archive-") as temporary:
+        args.folder = (args.folder or Path(temporary)).absolute()
+        for kind in set(args.kinds) - {STARTUP}:
+            archives(kind, args)
+        os.sync()
+        return report(args) if args.repeats else None
 
 
 if __name__ == "__main__":
