@@ -9,7 +9,7 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Se
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -20,6 +20,9 @@ from fastuq._files import uninterrupted
 from fastuq._reading import decoding
 from fastuq._reading.decoding import Decode
 
+if TYPE_CHECKING:
+    import netCDF4
+
 Key = tuple[int | slice | np.ndarray, ...]
 Attributes = dict[str, object]
 
@@ -28,12 +31,8 @@ class UnreadableError(OSError):
     """A file is damaged or unfit to read. The message starts with its name."""
 
 
-class _Closable(Protocol):
-    def close(self) -> object: ...
-
-
 _lock = threading.RLock()
-open_files: dict[InputFile, _Closable] = {}
+open_files: dict[InputFile, netCDF4.Dataset] = {}
 """The NetCDF inputs that are open, the least recently used first. Use it under `file_lock`."""
 
 

@@ -48,7 +48,8 @@ class Mosaic(LazyArray):
         self, tile: Tile, wanted: Mapping[Hashable, np.ndarray], out: np.ndarray
     ) -> Iterator[Decode]:
         """One tile's share of a read. It goes straight into `out` if it fills a box of that."""
-        source, target = dict(wanted), {dim: slice(0, at.size) for dim, at in wanted.items()}
+        source = dict(wanted)
+        target: dict[Hashable, slice | np.ndarray] = {d: slice(0, source[d].size) for d in source}
         for dim, places in tile.places.items():
             order = np.argsort(places)
             nearest = order[np.searchsorted(places, wanted[dim], sorter=order) % places.size]
@@ -60,8 +61,8 @@ class Mosaic(LazyArray):
         is_repeated = any(source[dim].size > 1 for dim in self.dims if dim not in own)
         if array is not None and array.dtype == self.dtype and is_box and not is_repeated:
             view = out[key][(*(slice(None) if dim in own else 0 for dim in self.dims), ...)]
-            order = [dim for dim in self.dims if dim in own]
-            view = view.transpose([order.index(dim) for dim in own])
+            kept = [dim for dim in self.dims if dim in own]
+            view = view.transpose([kept.index(dim) for dim in own])
             yield from array.decodes([source[dim] for dim in own], view)
         else:
             part = tile.variable.isel({dim: as_slice(source[dim]) for dim in own})

@@ -97,6 +97,7 @@ def fast_reads(monkeypatch):
         monkeypatch.setattr(chunked.Share, name, counted)
     monkeypatch.setattr(netcdf, "_BYTES_BEFORE_H5PY", 0)
     monkeypatch.setattr(decoding, "_RECYCLED_FROM_BYTES", 1)
+    monkeypatch.setattr(zarr_reader, "_BATCH_BYTES", 2000)
     monkeypatch.setattr(chunked, "_RUN_BYTES", 300)
     monkeypatch.setattr(chunked, "_GAP_BYTES", 40)
     return counts

@@ -140,7 +140,7 @@ def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[floa
         before = np.array(columns["time"], "M8[s]").astype("M8[D]") - np.timedelta64(1, "D")
         months = np.array(columns["month"], "M8[s]").astype("M8[M]") - before.astype("M8[M]")
         lead, columns["forecastMonth"] = "forecastMonth", tuple(months.astype(int).tolist())
-    found = {}
+    found: dict[str, Sequence[float]] = {}
     for key in ("number", "time", lead, "level", "directionNumber", "frequencyNumber"):
         if None not in columns[key]:
             found[str(attrs.get("GRIB_typeOfLevel", key)) if key == "level" else key] = columns[key]

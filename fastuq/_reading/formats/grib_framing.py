@@ -35,6 +35,11 @@ _ECMWF, _ECMWF_ENSEMBLES = 98, (1, 30, 36)
 # The sections that may follow each one in GRIB 2. After 7 comes the end, or a further field.
 _NEXT = {0: (1,), 1: (2, 3), 2: (3,), 3: (4,), 4: (5,), 5: (6,), 6: (7,), 7: (2, 3, 4)}
 _OWN_BITMAP, _EARLIER_BITMAP = 0, 254
+_COMPLEX_PACKINGS = (2, 3)
+
+
+class _DamageError(Exception):
+    """The bytes at hand are not what the format requires."""
 
 
 class Framed(NamedTuple):
@@ -54,15 +59,15 @@ def framed_fields(file: InputFile) -> Iterator[Framed]:
         try:
             while (found := _next_message(stream, offset)) is not None:
                 offset = found
-                is_first_edition = _read(stream, offset, 8)[7] == 1
-                size, fields = (_edition_1 if is_first_edition else _edition_2)(
-                    stream, offset, file
-                )
+                if _read(stream, offset, 8)[7] == 1:
+                    size, fields = _edition_1(stream, offset)
+                else:
+                    size, fields = _edition_2(stream, offset, file.size)
                 if _read(stream, offset + size - 4, 4) != _END:
-                    raise EOFError
+                    raise _DamageError
                 yield from fields
                 offset += size
-        except (EOFError, IndexError, struct.error) as error:
+        except (_DamageError, IndexError, struct.error) as error:
             raise UnreadableError(
                 f"{file.name}: the GRIB message at byte {offset:,} is truncated or corrupt; "
                 "fetch the file again"
@@ -81,7 +86,7 @@ def message_at(file: InputFile, spans: Spans) -> memoryview:
 def _read(stream: BinaryIO, offset: int, size: int) -> bytes:
     stream.seek(offset)
     if len(data := stream.read(size)) < size:
-        raise EOFError
+        raise _DamageError
     return data
 
 
@@ -96,7 +101,7 @@ def _next_message(stream: BinaryIO, offset: int) -> int | None:
             if is_remnant or b"GRIB\0" in gap or (gap and _CUT_START.search(gap[-8:])):
                 break
             return offset + len(gap) if found else None
-    raise EOFError
+    raise _DamageError
 
 
 def seconds_since_1970(year: int, month: int, day: int, hour: int, minute: int) -> int | None:
@@ -107,9 +112,11 @@ def seconds_since_1970(year: int, month: int, day: int, hour: int, minute: int) 
         return None
 
 
-def _edition_1(stream: BinaryIO, offset: int, file: InputFile) -> tuple[int, list[Framed]]:
-    def length_at(at: int) -> int:
-        return int.from_bytes(_read(stream, at, 3))
+def _edition_1(stream: BinaryIO, offset: int) -> tuple[int, list[Framed]]:
+    def length_at(at: int, least: int = 6) -> int:
+        if (length := int.from_bytes(_read(stream, at, 3))) < least:
+            raise _DamageError
+        return length
 
     size, at = length_at(offset + 4), offset + 8
     product = bytearray(_read(stream, at, length_at(at)))
@@ -117,11 +124,11 @@ def _edition_1(stream: BinaryIO, offset: int, file: InputFile) -> tuple[int, lis
     grid = _read(stream, at, length_at(at)) if product[7] & 0x80 else b""
     at += len(grid)
     at += length_at(at) if product[7] & 0x40 else 0  # The bitmap.
-    data_bytes = length_at(at)
+    data_bytes = length_at(at, 0)
     if size & 0x800000 and data_bytes < 120:  # ECMWF's way of stating more than 8 MB.
         size = (size & 0x7FFFFF) * 120 - data_bytes + 4
     if at + data_bytes + 4 > offset + size:
-        raise EOFError
+        raise _DamageError
     start = seconds_since_1970(100 * (product[24] - 1) + product[12], *product[13:17])
     product[12:17], product[24], product[26:28] = bytes(5), 0, bytes(2)  # The last is a scale.
     member = None
@@ -130,33 +137,46 @@ def _edition_1(stream: BinaryIO, offset: int, file: InputFile) -> tuple[int, lis
     return size, [Framed(((offset, size),), b"\1" + product + grid, start, member)]
 
 
-def _edition_2(stream: BinaryIO, offset: int, file: InputFile) -> tuple[int, list[Framed]]:
+def _edition_2(stream: BinaryIO, offset: int, file_size: int) -> tuple[int, list[Framed]]:
     discipline, size = struct.unpack(">6xBxQ", _read(stream, offset, 16))
     at, end = offset + 16, offset + size - 4
-    if offset + size > file.size:
-        raise EOFError
+    if offset + size > file_size:
+        raise _DamageError
     spans, sections, fields = {0: (offset, 16)}, {2: b""}, []
     number, bitmap = 0, None
     while at < end:
         length, following = struct.unpack(">IB", _read(stream, at, 5))
         if following not in _NEXT[number] or not 5 <= length <= end - at:
-            raise EOFError
+            raise _DamageError
         number, spans[following] = following, (at, length)
-        if number <= 4:
+        if number <= 5:
             sections[number] = _read(stream, at, length)
         elif number == 6 and (kind := _read(stream, at + 5, 1)[0]) == _OWN_BITMAP:
             bitmap = spans[6]
         elif number == 6 and kind == _EARLIER_BITMAP:
             if bitmap is None:
-                raise EOFError
+                raise _DamageError
             spans[6] = bitmap
         elif number == 7:
+            _check_packing(sections[3], sections[5])
             parts = (*(spans[n] for n in sorted(spans)), (end, 4))
             fields.append(_framed_2(parts, discipline, sections))
         at += length
     if number != 7:
-        raise EOFError
+        raise _DamageError
     return size, fields if len(fields) > 1 else [fields[0]._replace(spans=((offset, size),))]
+
+
+def _check_packing(grid: bytes, packing: bytes) -> None:
+    """Refuse the impossible counts and widths on which ecCodes would end the whole process."""
+    points, count = int.from_bytes(grid[6:10]), int.from_bytes(packing[5:9])
+    is_sound = count <= points
+    if int.from_bytes(packing[9:11]) in _COMPLEX_PACKINGS:
+        groups, widths = int.from_bytes(packing[31:35]), [packing[at] for at in (19, 35, 36, 46)]
+        extra_bytes = packing[48] if len(packing) > 48 else 0
+        is_sound &= groups <= max(count, 1) and max(widths) <= 64 and extra_bytes <= 8
+    if not is_sound:
+        raise _DamageError
 
 
 def _framed_2(spans: Spans, discipline: int, sections: dict[int, bytes]) -> Framed:

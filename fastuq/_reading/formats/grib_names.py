@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-Field = tuple[str, Mapping[Hashable, object]]
+Described = Mapping[str, object] | Mapping[Hashable, object]
+Field = tuple[str, Described]
 """A variable's name and attributes."""
 
 # Keys that tell quantities apart although ecCodes gives them one name, and their suffixes.
@@ -26,7 +27,7 @@ _PRODUCTS = {"cf": "", "pf": "", "cp": "", "an": "fc"}
 _WITHIN_A_FILE = ("stepType", "dataType")
 
 
-def plain_name(attrs: Mapping[Hashable, object]) -> str:
+def plain_name(attrs: Described) -> str:
     """The name that cfgrib gives."""
     name = attrs.get("GRIB_cfVarName", "unknown")
     return str(attrs.get("GRIB_shortName", name) if name in ("unknown", "undef") else name)
@@ -59,7 +60,7 @@ def names_apart(fields: Sequence[Field], *, in_one_file: bool = False) -> list[s
     return names
 
 
-def _suffixes(attrs: Mapping[Hashable, object]) -> dict[str, str]:
+def _suffixes(attrs: Described) -> dict[str, str]:
     forms = dict.fromkeys(("typeOfLevel", "stepType", "dataType"), "{}") | DISTINCTIONS
     found = {
         key: form.format(attrs[f"GRIB_{key}"]) if f"GRIB_{key}" in attrs else ""

@@ -17,7 +17,7 @@ from fastuq._reading.formats.chunked import Contiguous, Share, by_chunk
 from fastuq._reading.lazy_array import InputFile, file_lock
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
-_PIPELINES = ([], [_SHUFFLE], [_DEFLATE], [_SHUFFLE, _DEFLATE])
+_PIPELINES: list[list[int]] = [[], [_SHUFFLE], [_DEFLATE], [_SHUFFLE, _DEFLATE]]
 
 
 @dataclass(frozen=True)

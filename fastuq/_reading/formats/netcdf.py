@@ -57,10 +57,12 @@ def open_netcdf(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
                 for key in ("coordinates", "bounds")
                 for name in str(own.get(key, "")).split()
             }
-            variables: dict[Hashable, xr.Variable] = {
-                name: _variable(file, stored, attrs[name], places.get(name), name in labels)
-                for name, stored in opened.variables.items()
-            }
+            variables: dict[Hashable, xr.Variable] = {}
+            for name, stored in opened.variables.items():
+                where = f"{path}, {name!r}" if wanted is None or name in wanted else ""
+                variables[name] = _variable(
+                    file, stored, attrs[name], places.get(name), where, is_label=name in labels
+                )
         return [values.as_dataset(variables, about)]
 
 
@@ -94,6 +96,8 @@ def _variable(
     stored: netCDF4.Variable,
     attrs: Attributes,
     place: netcdf3.Place | None,
+    where: str,
+    *,
     is_label: bool,
 ) -> xr.Variable:
     dims = stored.dimensions
@@ -107,7 +111,6 @@ def _variable(
         return xr.Variable(dims, text, attrs, encoding)
     is_axis = dims == (stored.name,)
     unwritten = None if is_axis or not dims else _unwritten(stored, attrs)
-    where = f"{file.name}, {stored.name!r}"
     packing = values.packing_of(stored.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis)
     attrs, encoding = values.without_packing(attrs, encoding)
     if is_axis or is_label or not dims:
@@ -158,10 +161,10 @@ class _Field(LazyArray):
     ) -> None:
         self.file, self.name, self.packing, self.place = file, stored.name, packing, place
         self.shape, self.dtype = stored.shape, packing.dtype
-        chunks = stored.chunking()
-        if not isinstance(chunks, list):
-            chunks = self.shape[1:] if place and place.record_bytes else self.shape
-        self.chunk_bytes = math.prod(chunks) * packing.stored.itemsize
+        piece = self.shape[1:] if place and place.record_bytes else self.shape
+        if isinstance(chunks := stored.chunking(), list):
+            piece = tuple(chunks)
+        self.chunk_bytes = math.prod(piece) * packing.stored.itemsize
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
         global _bytes_read

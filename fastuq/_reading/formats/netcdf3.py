@@ -117,7 +117,3 @@ class _Header:
         self._count()  # The stored size, which overflows for large variables.
         nbytes = item_bytes * math.prod(length for length in shape if length)
         return _Variable(name, self._integer(self.offset_bytes), nbytes, shape[:1] == [0])
-
-
-def check_complete(path: str) -> None:
-    places(InputFile.at(path))

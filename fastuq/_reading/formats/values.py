@@ -35,16 +35,17 @@ def packing_of(
     """How numbers stored as `dtype` become values. Every route of reading asks here.
 
     `unwritten` is one more stored number that means "missing". An axis keeps labels outside its
-    valid range, which is often that of another convention. `where` names the variable in warnings.
+    valid range, which is often that of another convention. `where` names the variable in warnings,
+    and is empty for one that was not asked for.
     """
     sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower(), dtype.kind)
     stored = dtype if dtype.kind == "f" else np.dtype(dtype.str.replace(dtype.kind, sign))
     stated = [attrs.get("_FillValue"), attrs.get("missing_value"), unwritten]
     fills = {fill for value in stated for fill in _numbers(value, stored) if not math.isnan(fill)}
-    scale = _numbers(attrs.get("scale_factor", 1), np.dtype(float))[0]
-    offset = _numbers(attrs.get("add_offset", 0), np.dtype(float))[0]
-    if not math.isfinite(scale + offset):
-        raise ValueError("a scale_factor or add_offset is not a number")
+    scale = _number(attrs.get("scale_factor", 1), np.dtype(float))
+    offset = _number(attrs.get("add_offset", 0), np.dtype(float))
+    if not math.isfinite(scale + offset) and where:
+        warnings.warn(f"{where}: its scale_factor or add_offset is no number", stacklevel=2)
     lower, upper = -math.inf, math.inf
     if not is_axis:
         lower, upper = _valid_range(attrs, stored, scale, offset, where)
@@ -53,6 +54,10 @@ def packing_of(
         stored = np.dtype(np.float32)
     result = _value_type(stored, attrs, can_be_missing)
     return Packing(stored, result, tuple(sorted(fills)), lower, upper, scale, offset)
+
+
+def _number(value: object, stored: np.dtype) -> float:
+    return next(iter(_numbers(value, stored)), math.nan)
 
 
 def _numbers(value: object, stored: np.dtype) -> list[float]:
@@ -83,7 +88,7 @@ def _valid_range(
     stated = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
     if not isinstance(stated, list | np.ndarray) or len(stated) != 2:
         return -math.inf, math.inf
-    limits = np.array([[*_numbers(limit, stored), math.nan][0] for limit in stated])
+    limits = np.array([_number(limit, stored) for limit in stated])
     if stored.kind == "f":
         return _or_infinite(limits)
     least, most = np.iinfo(stored).min, np.iinfo(stored).max
@@ -96,7 +101,7 @@ def _valid_range(
         if not could_be_stored or not ((as_values < least - 1) | (as_values > most + 1)).any():
             lower, upper = low, high
         elif low <= most and high >= least:
-            if max(low, least) < lower or min(high, most) > upper:
+            if where and (max(low, least) < lower or min(high, most) > upper):
                 warnings.warn(
                     f"{where}: its valid range, {lower:g} to {upper:g}, could be of the packed "
                     "numbers or of the values; whatever either allows is kept",
@@ -137,7 +142,12 @@ def without_packing(attrs: Attributes, encoding: Attributes) -> tuple[Attributes
 
 def as_dataset(variables: Mapping[Hashable, xr.Variable], attrs: Attributes) -> xr.Dataset:
     """A file's unpacked variables, with characters joined into text and coordinates marked."""
-    decoded, attrs, coords = decode_cf_variables(
-        variables, attrs, decode_times=False, decode_timedelta=False
-    )
-    return unindexed(decoded, coords, attrs)
+    if any(v.dtype.kind not in "fiu" or v.attrs.get("dtype") == "bool" for v in variables.values()):
+        options = {"decode_times": False, "decode_timedelta": False, "decode_coords": False}
+        variables = decode_cf_variables(variables, {}, **options)[0]  # type: ignore[arg-type]
+    coords = set(str(attrs.pop("coordinates", "")).split())
+    for variable in variables.values():
+        if "coordinates" in variable.attrs:
+            variable.encoding["coordinates"] = variable.attrs.pop("coordinates")
+            coords.update(str(variable.encoding["coordinates"]).split())
+    return unindexed(variables, coords, attrs)

@@ -15,18 +15,31 @@ import numcodecs
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, ZstdCodec
 
 from fastuq._engine.unpack import Packing
 from fastuq._reading import decoding
 from fastuq._reading.decoding import Decode
 from fastuq._reading.formats import values
 from fastuq._reading.formats.chunked import Share, by_chunk, plain_key
-from fastuq._reading.lazy_array import Attributes, InputFile, LazyArray, UnreadableError, naming
+from fastuq._reading.lazy_array import (
+    Attributes,
+    InputFile,
+    LazyArray,
+    UnreadableError,
+    naming,
+    outer,
+)
 
 _METADATA = ("zarr.json", ".zarray", ".zattrs")
-# Zarr 3's names for compressors that numcodecs has under the same name.
-_COMPRESSORS = ("blosc", "zstd", "gzip")
+# Zarr 3's compressors, and numcodecs' for the same bytes.
+_COMPRESSORS: dict[type, type] = {
+    BloscCodec: numcodecs.Blosc,
+    ZstdCodec: numcodecs.Zstd,
+    GzipCodec: numcodecs.GZip,
+}
 _HTTP_ATTEMPTS = 6
+_BATCH_BYTES = 16 << 20
 
 
 def open_zarr(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
@@ -59,9 +72,10 @@ def open_zarr(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
             "needs consolidated metadata (zarr.consolidate_metadata)"
         )
     for name, array in store.members.items():
-        if name in variables and values.is_number(array.dtype):
+        if isinstance(array, zarr.Array) and values.is_number(array.dtype):
             source = _Source(array, path, folder and folder / name, described.get(name, []))
-            variables[name] = _unpacking(name, variables[name], source)
+            where = f"{path}, {name!r}" if wanted is None or name in wanted else ""
+            variables[name] = _unpacking(variables[name], source, where)
     return [values.as_dataset(variables, dict(store.get_attrs()))]
 
 
@@ -77,18 +91,15 @@ def _metadata_files(folder: Path, name: str) -> dict[str, list[InputFile]]:
 def _retrying(path: str) -> dict[str, object] | None:
     """fsspec's options for a store. Its cloud file systems retry by themselves; HTTP's does not."""
     is_http = path.startswith(("http://", "https://"))
-    return {"get_client": _http_client} if is_http and _can_retry() else None
-
-
-def _can_retry() -> bool:
-    return importlib.util.find_spec("aiohttp_retry") is not None
+    can_retry = is_http and importlib.util.find_spec("aiohttp_retry") is not None
+    return {"get_client": _http_client} if can_retry else None
 
 
 async def _http_client(**options: object) -> object:
     import aiohttp
     from aiohttp_retry import ExponentialRetry, RetryClient
 
-    passing = {aiohttp.ClientConnectionError, aiohttp.ClientPayloadError}
+    passing: set[type[Exception]] = {aiohttp.ClientConnectionError, aiohttp.ClientPayloadError}
     retries = ExponentialRetry(_HTTP_ATTEMPTS, statuses={429}, exceptions=passing)  # And any 5xx.
     return RetryClient(retry_options=retries, **options)  # type: ignore[arg-type]
 
@@ -111,7 +122,7 @@ class _Source:
             yield
 
 
-def _unpacking(name: str, raw: xr.Variable, source: _Source) -> xr.Variable:
+def _unpacking(raw: xr.Variable, source: _Source, where: str) -> xr.Variable:
     attrs: Attributes = {str(key): value for key, value in raw.attrs.items()}
     array, unwritten = source.array, None
     if array.metadata.zarr_format == 2:
@@ -122,7 +133,7 @@ def _unpacking(name: str, raw: xr.Variable, source: _Source) -> xr.Variable:
             unwritten = None
         if stated is not None or unwritten is not None:
             attrs["_FillValue"] = unwritten if stated is None else stated
-    where, is_axis = f"{source.name}, {name!r}", raw.dims == (name,)
+    is_axis = raw.dims == (array.basename,)
     packing = values.packing_of(array.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis)
     attrs, encoding = values.without_packing(attrs, {**raw.encoding, "dtype": array.dtype})
     return _Field(source, packing).as_variable(raw.dims, attrs, encoding)
@@ -137,15 +148,24 @@ class _Field(LazyArray):
         self.chunks = _local_chunks(source, packing)
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
-        if self.chunks is None:
-            return [partial(self._read_plainly, wanted, out)]
-        return by_chunk(wanted, self.source.array.chunks, partial(self.chunks.decode, out))
+        array = self.source.array
+        if self.chunks is not None:
+            return by_chunk(wanted, array.chunks, partial(self.chunks.decode, out))
+        if not wanted:
+            return [partial(self._read_plainly, (), out, Share((), [], []))]
+        # zarr fetches and decodes all the chunks of a call together, so a call gets few of them.
+        batch = list(array.chunks)
+        for axis in reversed(range(array.ndim)):
+            room = _BATCH_BYTES // (math.prod(batch) * array.dtype.itemsize)
+            batch[axis] *= max(1, min(room, -(-self.shape[axis] // batch[axis])))
+        return by_chunk(wanted, batch, partial(self._read_plainly, batch, out))
 
-    def _read_plainly(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> None:
-        key, picks = plain_key(wanted)
+    def _read_plainly(self, batch: Sequence[int], out: np.ndarray, share: Share) -> None:
+        corners = zip(share.position, batch, share.source, strict=True)
+        key, picks = plain_key([n * length + np.r_[part] for n, length, part in corners])
         with self.source.unchanged():
-            numbers = np.asarray(self.source.array.oindex[key])[picks]
-            values.unpacked(self.packing, np.asarray(numbers), out)
+            numbers = np.asarray(np.asarray(self.source.array.oindex[key])[picks])
+            out[outer(share.target)] = values.unpacked(self.packing, numbers)
 
 
 def _local_chunks(source: _Source, packing: Packing) -> _LocalChunks | None:
@@ -153,19 +173,17 @@ def _local_chunks(source: _Source, packing: Packing) -> _LocalChunks | None:
     array = source.array
     if source.folder is None or not array.ndim or array.dtype.itemsize != packing.stored.itemsize:
         return None
-    stated = array.metadata.to_dict()
     if array.metadata.zarr_format == 2:
-        is_plain = not array.filters and stated["order"] == "C"
+        is_plain = not array.filters and array.order == "C"
         return _LocalChunks(source, packing, array.compressors[:1]) if is_plain else None
-    first, *rest = (codec.to_dict() for codec in array.metadata.codecs)
-    is_plain = first["name"] == "bytes" and stated["chunk_grid"]["name"] == "regular"
-    if not is_plain or stated.get("storage_transformers"):
+    serializer, kinds = array.serializer, [type(codec) for codec in array.compressors]
+    if array.shards or array.filters or not isinstance(serializer, BytesCodec):
         return None
-    if len(rest) > 1 or any(codec["name"] not in _COMPRESSORS for codec in rest):
+    if len(kinds) > 1 or any(kind not in _COMPRESSORS for kind in kinds):
         return None
-    order = ">" if first.get("configuration", {}).get("endian") == "big" else "<"
-    packing = replace(packing, stored=packing.stored.newbyteorder(order))
-    return _LocalChunks(source, packing, [numcodecs.get_codec({"id": c["name"]}) for c in rest])
+    is_big = getattr(serializer.endian, "value", serializer.endian) == "big"
+    packing = replace(packing, stored=packing.stored.newbyteorder(">" if is_big else "<"))
+    return _LocalChunks(source, packing, [_COMPRESSORS[kind]() for kind in kinds])
 
 
 @dataclass(frozen=True)
@@ -193,7 +211,7 @@ class _LocalChunks:
             if isinstance(codec := next(iter(self.compressors), None), numcodecs.Blosc):
                 nbytes = math.prod(array.chunks) * packing.stored.itemsize
                 # Blosc trusts these two sizes in its header.
-                if struct.unpack_from("<4xI4xI", data) != (nbytes, data.size):
+                if struct.unpack_from("<4xI4xI", data.data) != (nbytes, data.size):
                     raise ValueError(f"the chunk {key} has the wrong size")
                 if view is not None:
                     codec.decode(data, out=view)

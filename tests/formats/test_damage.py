@@ -1,0 +1,206 @@
+"""A damaged input is an error that names the file, never wrong numbers."""
+
+import os
+
+import h5py
+import netCDF4
+import numcodecs
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+from fastuq._reading import open_forecast
+from fastuq._reading.formats import netcdf
+from tests.reading.producers import ensemble, write_grib
+
+
+def assert_refused(path):
+    with pytest.raises(OSError, match=path.name) as caught:
+        open_forecast(path).load()
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("kind", ["3_CLASSIC", "3_64BIT_OFFSET", "3_64BIT_DATA", "4"])
+@pytest.mark.parametrize("record_variables", [0, 1, 2])
+def test_truncated_netcdf(tmp_path, kind, record_variables):
+    path, values = tmp_path / "whole.nc", np.arange(1, 16).reshape(5, 3)
+    with netCDF4.Dataset(path, "w", format=f"NETCDF{kind}") as file:
+        file.title = "odd length"
+        file.createDimension("t", None if record_variables else 5)
+        file.createDimension("x", 3)
+        for name in "ab"[: max(record_variables, 1)]:
+            file.createVariable(name, "i2", ("t", "x"))[:] = values
+    np.testing.assert_array_equal(open_forecast(path).a, values)
+    content = path.read_bytes()
+    for size in (0, 3, 30, len(content) // 2, len(content) - 3):
+        (tmp_path / f"cut{size}.nc").write_bytes(content[:size])
+        assert_refused(tmp_path / f"cut{size}.nc")
+
+
+def test_corrupt_compressed_chunk(tmp_path):
+    path = tmp_path / "f.nc"
+    ensemble(50, 50).to_netcdf(path, encoding={"t2m": {"zlib": True}})
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 64] = bytes(64)
+    path.write_bytes(content)
+    assert_refused(path)
+
+
+def test_corrupt_zarr_chunk(tmp_path):
+    path = tmp_path / "f.zarr"
+    ensemble().to_zarr(path, zarr_format=2)
+    (path / "t2m" / "0.0.0.0").write_bytes(b"not a chunk")
+    assert_refused(path)
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+def test_damaged_grib(tmp_path, edition):
+    messages = [({"step": step}, np.arange(12.0)) for step in range(3)]
+    content = write_grib(tmp_path / "whole.grib", messages, edition).read_bytes()
+    second, third = len(content) // 3, 2 * len(content) // 3
+    damaged = [
+        content[: third + 2],
+        content[: third + 50],
+        content[:-1],
+        content[:second] + b"XXXX" + content[second + 4 :],
+        content[: second + 50] + content[third:],
+    ]
+    for number, data in enumerate(damaged):
+        (tmp_path / f"bad{number}.grib").write_bytes(data)
+        assert_refused(tmp_path / f"bad{number}.grib")
+    (tmp_path / "padded.grib").write_bytes(b"HEADER\r\n" + content + bytes(40))
+    assert open_forecast(tmp_path / "padded.grib").sizes["step"] == 3
+
+
+def test_grib_with_absent_or_repeated_messages(tmp_path):
+    messages = [({"step": s, "number": n}, np.ones(12)) for s in (0, 6) for n in (1, 2)]
+    with pytest.warns(UserWarning, match=r"short\.grib: 1 of 4 fields"):
+        (found,) = open_forecast(write_grib(tmp_path / "short.grib", messages[:3])).values()
+    assert int(found.count()) == 36
+    assert_refused(write_grib(tmp_path / "twice.grib", messages + messages[:1]))
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_unfinished_store(tmp_path, version):
+    path = tmp_path / "f.zarr"
+    ensemble().to_zarr(path, zarr_format=version)
+    zarr.open_group(path, use_consolidated=False).attrs["fastuq_status"] = "unfinished"
+    with pytest.raises(OSError, match=r"f\.zarr.*unfinished.*--resume"):
+        open_forecast(path)
+
+
+def test_things_that_are_not_forecasts(tmp_path):
+    (tmp_path / "page.nc").write_text("<html>404</html>")
+    (tmp_path / "folder").mkdir()
+    for name in ("page.nc", "folder", "absent.nc", "absent*"):
+        assert_refused(tmp_path / name)
+
+
+def large_ensemble(seed=0):
+    """Large enough for the fast routes, once they are told not to wait for more."""
+    values = np.random.default_rng(seed).normal(280 + seed, 3, (3, 80, 120)).astype("f4")
+    return xr.DataArray(values, dims=("member", "y", "x"), name="t2m")
+
+
+@pytest.fixture
+def fast_routes(monkeypatch):
+    monkeypatch.setattr(netcdf, "_BYTES_BEFORE_H5PY", 0)
+
+
+def test_corrupt_chunk_on_the_fast_route(tmp_path, fast_routes):
+    path = tmp_path / "f.nc"
+    large_ensemble().to_netcdf(path, encoding={"t2m": {"zlib": True, "chunksizes": (1, 80, 120)}})
+    with h5py.File(path) as file:
+        chunk = file["t2m"].id.get_chunk_info(1)
+    content = bytearray(path.read_bytes())
+    content[chunk.byte_offset + chunk.size // 2] ^= 1
+    path.write_bytes(content)
+    np.testing.assert_array_equal(open_forecast(path, chunks=None).t2m[0], large_ensemble()[0])
+    assert_refused(path)
+
+
+@pytest.mark.parametrize("codec", [numcodecs.Blosc(), numcodecs.Zstd(), numcodecs.Zlib(), None])
+def test_zarr_chunk_of_the_wrong_length(tmp_path, codec):
+    path = tmp_path / "f.zarr"
+    encoding = {"t2m": {"compressors": codec and [codec], "chunks": (1, 80, 120)}}
+    large_ensemble().to_zarr(path, zarr_format=2, encoding=encoding)
+    chunk, half = path / "t2m" / "1.0.0", large_ensemble().values[0, :40].tobytes()
+    for content in (chunk.read_bytes()[:-9], codec.encode(half) if codec else half, b""):
+        chunk.write_bytes(content)
+        assert_refused(path)
+
+
+@pytest.mark.parametrize("how", ["renamed over", "renamed over, as old", "rewritten"])
+@pytest.mark.parametrize("kind", ["small", "contiguous", "zlib", "classic", "grib", "zarr"])
+def test_an_input_that_changes_is_not_read_with_its_old_packing(tmp_path, kind, how, fast_routes):
+    def write(path, seed):
+        packed = {
+            "dtype": "i2",
+            "scale_factor": 0.01,
+            "add_offset": 280.0 + seed,
+            "_FillValue": -32768,
+        }
+        data = large_ensemble(seed)[:, : 2 if kind == "small" else None]
+        if kind == "grib":
+            write_grib(path, [({"step": 6}, np.arange(12.0) + seed)])
+        elif kind == "zarr":
+            data.to_zarr(path, zarr_format=2, encoding={"t2m": packed}, mode="w")
+        else:
+            options = {"format": "NETCDF3_CLASSIC"} if kind == "classic" else {}
+            data.to_netcdf(path, encoding={"t2m": packed | {"zlib": kind == "zlib"}}, **options)
+
+    path, new = tmp_path / "input", tmp_path / "new"
+    write(path, 0)
+    (opened,) = open_forecast(path, chunks=None).values()
+    before = opened.values
+    write(new, 5)
+    for source in sorted(new.rglob("*")) if kind == "zarr" else [new]:
+        target = path / source.relative_to(new)
+        if source.is_file() and how == "rewritten":
+            target.write_bytes(source.read_bytes())
+            os.utime(target, (0, target.stat().st_mtime + 1))  # Clocks may be coarse.
+        elif source.is_file():
+            if how.endswith("as old"):
+                os.utime(source, ns=(0, target.stat().st_mtime_ns))
+            source.replace(target)
+    with pytest.raises(OSError, match="input has changed since it was opened"):
+        opened.load()
+    (again,) = open_forecast(path).values()
+    assert float(again.mean()) == pytest.approx(before.mean() + 5, abs=0.5)
+
+
+def mutations(content, count):
+    """Copies with a byte or two changed, mostly to an extreme."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        changed = bytearray(content)
+        for at in rng.integers(0, len(content), rng.integers(1, 3)):
+            changed[at] = rng.choice([0, 127, 128, 255, rng.integers(256)])
+        yield changed
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["CLASSIC", "64BIT_DATA", 1, 2])
+def test_a_damaged_header_is_read_or_refused_by_name(tmp_path, kind):
+    whole = tmp_path / "whole"
+    if kind in (1, 2):
+        write_grib(whole, [({"step": step}, np.arange(12.0)) for step in (0, 6)], kind)
+    else:
+        with netCDF4.Dataset(whole, "w", format=f"NETCDF3_{kind}") as file:
+            file.createDimension("t", None)
+            file.createDimension("x", 3)
+            for name in "ab":
+                file.createVariable(name, "i2", ("t", "x"))[:] = np.ones((2, 3))
+                file[name].units = "K"
+    content, refused = whole.read_bytes(), 0
+    for number, changed in enumerate(mutations(content, 100)):
+        path = tmp_path / f"changed{number}"
+        path.write_bytes(changed)
+        try:
+            assert open_forecast(path, chunks=None).load().nbytes < 10_000
+        except (OSError, ValueError) as error:
+            refused += 1
+            assert path.name in str(error)
+    assert 10 < refused < 90
