@@ -90,6 +90,8 @@ static void convert(fq_type type, const tile *restrict numbers, tile *restrict t
         CASE(FQ_U16, u16);
         CASE(FQ_U32, u32);
         CASE(FQ_U64, u64);
+    default: /* The caller widens any other type. */
+        break;
     }
 }
 
