@@ -16,6 +16,8 @@ from fastuq._labels.frame import describe_sizes
 Data = Any
 """A NumPy or dask array, a DataArray or a Dataset."""
 
+ArrayInput = Any
+
 Labels = tuple[pd.Index, ...]
 """The indexes and columns that pandas arguments came with."""
 

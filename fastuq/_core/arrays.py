@@ -15,34 +15,6 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-class Draws(NamedTuple):
-    """Samples. `weights` has a component axis of length 1, and need not sum to 1."""
-
-    values: Array
-    weights: Array | None = None
-    fair: float = 1.0
-
-
-class Normals(NamedTuple):
-    """Normal mixtures, whose members are the mixture's terms. A plain normal has one member."""
-
-    mu: Array
-    sigma: Array
-    weights: Array | None = None
-
-
-class Evidential(NamedTuple):
-    """Normal-inverse-gamma parameters. The model and member axes have length 1."""
-
-    mu: Array
-    nu: Array
-    alpha: Array
-    beta: Array
-
-
-Distribution = Draws | Normals | Evidential
-
-
 class Settings(NamedTuple):
     """What a verb needs besides its arrays and its rule."""
 

@@ -13,14 +13,23 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._core.arrays import Array, Evidential
+from fastuq._core.arrays import Array
 
 # From here up, 14 terms of the asymptotic series of a log gamma ratio are exact to rounding.
 _SERIES_FROM = 12.0
 _SERIES_TERMS = 14
+_UNKNOWN = "a NormalInverseGamma has no closed form under the rule {!r}"
+
+
+class Evidential(NamedTuple):
+    mu: Array
+    nu: Array
+    alpha: Array
+    beta: Array
 
 
 def least_alpha(family: str, exponent: float | None, verb: str, estimator: str | None) -> float:
@@ -47,9 +56,11 @@ def decompose(
         aleatoric, epistemic = _energy_parts(p, _half(exponent))
     elif family == "gaussian":
         aleatoric, epistemic = _gaussian_parts(p, gamma)
-    else:
+    elif family == "squared_error":
         aleatoric = p.beta / (p.alpha - 1)
         epistemic = aleatoric / p.nu
+    else:
+        raise ValueError(_UNKNOWN.format(family))
     return aleatoric, 2 * epistemic if estimator == "pairwise" else epistemic
 
 
@@ -79,10 +90,12 @@ def score(
         return peak + (p.alpha + 0.5) * _log1p_square(error / width)
     if family == "energy":
         distance = _energy_distance(p.alpha, _half(exponent), error, width)
-    else:
+    elif family == "gaussian":
         from fastuq._engine.variance_quadrature import gaussian_distance
 
         distance = gaussian_distance(_plain(p.alpha), (width / gamma) ** 2, error / gamma)
+    else:
+        raise ValueError(_UNKNOWN.format(family))
     return distance - entropy(p, family, exponent=exponent, gamma=gamma)
 
 

@@ -1,43 +1,41 @@
-"""The four verbs on plain arrays, in the layout that arrays.py describes."""
+"""The four verbs on plain arrays, in the layout that arrays.py describes.
+
+A call goes to the C engine if all its forecasts are samples or normal terms under its rule, and to
+parametric.py otherwise.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from fastuq._core import checks, compiled, report
-from fastuq._core.arrays import Array, Distribution, Draws, Evidential, Normals, Settings
+from fastuq._core import call_checks, compiled, parametric, report
+from fastuq._core.arrays import Array, Settings
+from fastuq._core.checks import check_weights
+from fastuq._core.distribution import Described, Distribution
 from fastuq._core.rules import Rule
+from fastuq._core.view import VerbCall
 from fastuq._engine.costs import point_ns
-from fastuq._engine.kernel_call import Part
+from fastuq._engine.kernel_call import Outcome, Part
 
 
 def score(forecast: Distribution, obs: Array, rule: Rule, settings: Settings) -> Array:
     """S(P, y), for `obs` with the axes (*points, component)."""
-    checks.check_call("score", [forecast], rule, settings, False)
-    if isinstance(forecast, Evidential):
-        return _evidential("score", forecast, obs, rule, settings)[0]
-    observed = Part(obs[..., None, None, :], is_truth=True)
-    return _measure("score", [_part(forecast), observed], rule, settings)[0]
+    return _measure(VerbCall.of("score", rule, settings.vector), [forecast], settings, obs)[0]
 
 
 def entropy(forecast: Distribution, rule: Rule, settings: Settings) -> Array:
     """H(P)."""
-    checks.check_call("entropy", [forecast], rule, settings, False)
-    if isinstance(forecast, Evidential):
-        return _evidential("entropy", forecast, None, rule, settings)[0]
-    return _measure("entropy", [_part(forecast)], rule, settings)[0]
+    return _measure(VerbCall.of("entropy", rule, settings.vector), [forecast], settings)[0]
 
 
 def divergence(
     forecast: Distribution, truth: Distribution, rule: Rule, settings: Settings
 ) -> Array:
     """D(P, Q)."""
-    checks.check_call("divergence", [forecast, truth], rule, settings, False)
-    parts = [_part(forecast), _part(truth)._replace(is_truth=True)]
-    return _measure("divergence", parts, rule, settings)[0]
+    call = VerbCall.of("divergence", rule, settings.vector)
+    return _measure(call, [forecast, truth], settings)[0]
 
 
 def decompose(
@@ -50,90 +48,104 @@ def decompose(
     unbiased: bool = False,
 ) -> tuple[Array, Array, Array]:
     """Total, aleatoric and epistemic uncertainty. `weights` has the axes (*points, all models)."""
-    bma = estimator == "bma"
-    checks.check_call("decompose", parts, rule, settings, bma)
-    if isinstance(parts[0], Evidential):
-        checks.check_estimator(estimator, unbiased, rule, None)
-        if weights is not None:
-            raise ValueError("a NormalInverseGamma has no models to weigh: leave weights out")
-        fields = _evidential("decompose", parts[0], None, rule, settings, estimator)
-    else:
-        models = [_part(part) for part in parts]
-        checks.check_estimator(estimator, unbiased, rule, sum(part.sizes[0] for part in models))
-        if weights is not None:
-            models = _share_out(weights, models)
-        fields = _measure("decompose", models, rule, settings, bma, unbiased)
-    return fields[0], fields[1], fields[2]
-
-
-def cost_ns(verb: str, parts: Sequence[Distribution], rule: Rule, bma: bool = False) -> float:
-    """A rough cost of one point on one thread."""
-    if isinstance(parts[0], Evidential):
-        from fastuq._core import evidential_fields
-
-        return evidential_fields.point_ns(rule) * parts[0].mu.shape[-1]
-    models = [_part(part) for part in parts]
-    rows = [(part.sizes[0] * part.sizes[1], part.sigma is None) for part in models]
-    components = max(part.sizes[2] for part in models)
-    joint = 1 if rule.marginal else components
-    quadrature = compiled.needs_quadrature(verb, models, rule, bma)
-    return components / joint * point_ns(rule._base._family, rows, joint, quadrature=quadrature)
+    first, models = parts[0].blueprint, sum(part.arrays[0].shape[-3] for part in parts)
+    second_order = first.view_type.SECOND_ORDER
+    call_checks.check_estimator(estimator, unbiased, rule, first.kind if second_order else models)
+    if weights is not None:
+        if weights.shape[-1:] != (models,):
+            raise ValueError(f"weights must have one entry for each of the {models} models")
+        check_weights(weights, 1)
+    call = VerbCall.of("decompose", rule, settings.vector, estimator == "bma", bool(unbiased))
+    total, aleatoric, epistemic = _measure(call, parts, settings, weights=weights)
+    return total, aleatoric, epistemic
 
 
 def point_cost_ns(
-    verb: str, forecasts: Sequence[tuple[Any, tuple[int, int, int]]], rule: Rule, bma: bool = False
+    verb: str,
+    forecasts: Sequence[tuple[Described, tuple[int, int, int]]],
+    rule: Rule,
+    bma: bool = False,
 ) -> float:
-    """`cost_ns`, from each forecast's blueprint and its numbers of models, members, components."""
-    kinds = {"Samples": (Draws, 1), "NormalInverseGamma": (Evidential, 4)}
-    parts = []
-    for blueprint, sizes in forecasts:
-        kind, arrays = kinds.get(blueprint.kind, (Normals, 2))
-        parts.append(kind(*[np.empty((0, *sizes))] * arrays))
-    return cost_ns(verb, parts, rule, bma)
-
-
-def _part(forecast: Distribution) -> Part:
-    if isinstance(forecast, Draws):
-        return Part(forecast.values, None, forecast.weights, None, float(forecast.fair))
-    assert isinstance(forecast, Normals)
-    return Part(forecast.mu, forecast.sigma, forecast.weights)
-
-
-def _share_out(weights: Array, parts: Sequence[Part]) -> list[Part]:
-    """Give each part the weights of its models."""
-    ends = np.cumsum([part.sizes[0] for part in parts])
-    if weights.shape[-1:] != (ends[-1],):
-        raise ValueError(f"weights must have one entry for each of the {ends[-1]} models")
-    checks.check_weights(weights, 1)
-    shares = np.split(weights, ends[:-1], axis=-1)
-    return [
-        part._replace(model_weight=share[..., None, None])
-        for part, share in zip(parts, shares, strict=True)
+    """A rough cost of one point on one thread, from each forecast's blueprint and its numbers of
+    models, members and components."""
+    components = max(sizes[2] for _, sizes in forecasts)
+    call = VerbCall.of(verb, rule, components > 1, bma)
+    found = [
+        Distribution(blueprint, (np.empty((0, *sizes)),) * len(blueprint.parameters)).rows(call)
+        for blueprint, sizes in forecasts
     ]
+    parts = [part for part in found if part is not None]
+    if len(parts) < len(found):
+        views = [(blueprint.view_type, sizes[0]) for blueprint, sizes in forecasts]
+        return components * parametric.point_ns(call, views)
+    rows = [(part.sizes[0] * part.sizes[1], part.sigma is None) for part in parts]
+    joint = 1 if rule.marginal else components
+    quadrature = compiled.needs_quadrature(verb, parts, rule, bma)
+    return components / joint * point_ns(call.family, rows, joint, quadrature=quadrature)
 
 
 def _measure(
-    verb: str,
-    parts: Sequence[Part],
-    rule: Rule,
+    call: VerbCall,
+    parts: Sequence[Distribution],
     settings: Settings,
-    bma: bool = False,
-    unbiased: bool = False,
+    obs: Array | None = None,
+    weights: Array | None = None,
 ) -> list[Array]:
+    call_checks.check_call(call, parts, settings)
+    rows = [own for part in parts if (own := part.rows(call)) is not None]
+    if len(rows) == len(parts):
+        outcome = _in_engine(call, rows, settings, obs, weights)
+    else:
+        call_checks.check_on_views(call, parts)
+        outcome = parametric.evaluate(call, parts, obs, weights, settings)
+        if _is_troubled(outcome):
+            report.deliver(parametric.tally(call, parts, obs, outcome), settings.nan_policy)
+        if not settings.vector:
+            return [field[..., 0] for field in outcome.fields]
+    if outcome.occupied is None:
+        return outcome.fields
+    return _sum_components(outcome.fields, outcome.occupied, settings)
+
+
+def _is_troubled(outcome: Outcome) -> bool:
+    return bool(outcome.missing or outcome.invalid or outcome.undefined or outcome.too_few)
+
+
+def _in_engine(
+    call: VerbCall, parts: list[Part], settings: Settings, obs: Array | None, weights: Array | None
+) -> Outcome:
+    verb, rule = call.verb, call.rule
+    if call.joint:
+        for part in (part for part in parts if part.sigma is not None):
+            call_checks.check_normal_vectors(call, part.sizes[1])
+    if obs is not None:
+        parts.append(Part(obs[..., None, None, :], is_truth=True))
+    elif verb == "divergence":
+        parts[1] = parts[1]._replace(is_truth=True)
+    elif weights is not None:
+        parts = _share_out(weights, parts)
     inner = settings
     if rule.marginal:
         parts = [_components_as_points(part) for part in parts]
         gamma = None if settings.gamma is None else settings.gamma[..., None]
         inner = settings._replace(vector=False, gamma=gamma, folds=0)
-    outcome = compiled.evaluate(verb, parts, rule, inner, bma, unbiased)
-    if outcome.missing or outcome.invalid or outcome.undefined or outcome.too_few:
+    outcome = compiled.evaluate(verb, parts, rule, inner, call.bma, call.unbiased)
+    if _is_troubled(outcome):
         wants_missing = settings.nan_policy == "raise" or report.collecting()
         report.deliver(
             compiled.tally(verb, parts, rule, outcome, wants_missing), settings.nan_policy
         )
-    if outcome.occupied is None:
-        return outcome.fields
-    return _sum_components(outcome.fields, outcome.occupied, settings)
+    return outcome
+
+
+def _share_out(weights: Array, parts: Sequence[Part]) -> list[Part]:
+    """Give each part the weights of its models."""
+    ends = np.cumsum([part.sizes[0] for part in parts])
+    shares = np.split(weights, ends[:-1], axis=-1)
+    return [
+        part._replace(model_weight=share[..., None, None])
+        for part, share in zip(parts, shares, strict=True)
+    ]
 
 
 def _components_as_points(part: Part) -> Part:
@@ -150,18 +162,3 @@ def _sum_components(fields: Sequence[Array], occupied: Array, settings: Settings
     counted = occupied if settings.nan_policy == "omit" else True
     sums = (field.sum(axes, np.float64, where=counted) for field in fields)
     return [np.where(occupied.any(axes), total, np.nan).astype(settings.dtype) for total in sums]
-
-
-def _evidential(
-    verb: str,
-    forecast: Evidential,
-    obs: Array | None,
-    rule: Rule,
-    settings: Settings,
-    estimator: str = "pairwise",
-) -> list[Array]:
-    from fastuq._core.evidential_fields import evaluate
-
-    fields, occupied, found = evaluate(verb, forecast, obs, rule, settings, estimator)
-    report.deliver(found, settings.nan_policy)
-    return _sum_components(fields, occupied, settings)

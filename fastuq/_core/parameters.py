@@ -51,6 +51,8 @@ class Context:
 
     threads: int | None
     tally: report.Tally
+    trusted: bool = False
+    """Whether the caller deals with invalid values itself, so that `checked` need not look."""
 
     def invalid(self, name: str, bad: Array) -> Array:
         """Count the entries that `bad` marks, and return it."""
@@ -62,7 +64,9 @@ class Context:
         values = np.asarray(values)
         if values.dtype != np.float32:
             values = values.astype(np.float64, copy=False)
-        if parameter.all_valid(values) or not (bad := parameter.invalid(values)).any():
+        if self.trusted or parameter.all_valid(values):
+            return values
+        if not (bad := parameter.invalid(values)).any():
             return values
         self.tally.requirements[parameter.name] = parameter.requirement
         return np.where(self.invalid(parameter.name, bad), np.nan, values)

@@ -10,13 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-_REQUIREMENTS = {
-    "sigma": "finite and not negative (positive for the log rule)",
-    "nu": "finite and positive",
-    "alpha": "finite and large enough for the rule's moments to exist",
-    "beta": "finite and positive",
-    "probabilities": "finite and not negative",
-}
+_REQUIREMENTS = {"sigma": "finite and not negative (positive for the log rule)"}
 
 
 @dataclass
@@ -52,7 +46,7 @@ class Tally:
         if self.undefined:
             found.append(
                 "some results are not finite though their inputs are: they overflow the dtype, "
-                "or a Kernel's function failed there"
+                "the forecast gives what happened no probability, or a Kernel's function failed"
             )
         return found
 
@@ -105,10 +99,11 @@ _INTERNAL = {"fastuq", "xarray", "contextlib"}
 
 
 def _describe_invalid(tally: Tally) -> str:
-    wording = _REQUIREMENTS | tally.requirements
+    def requirement(name: str) -> str:
+        return tally.requirements.get(name) or _REQUIREMENTS.get(name.rpartition(".")[2], "finite")
+
     return ", ".join(
-        f"{name} has {n} invalid value(s) "
-        f"(must be {wording.get(name.rpartition('.')[2], 'finite')})"
+        f"{name} has {n} invalid value(s) (must be {requirement(name)})"
         for name, n in tally.invalid.items()
         if n
     )

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -254,6 +254,10 @@ class _Wrapper(Rule):
     def _base(self) -> Rule:
         return self.rule._base
 
+    @property
+    def _takes_normals(self) -> bool:  # type: ignore[override]
+        return self.rule._takes_normals
+
     def parameters(self) -> dict[str, Any]:
         return self.rule.parameters()
 
@@ -278,21 +282,16 @@ class Marginal(_Wrapper):
     def marginal(self) -> bool:
         return True
 
-    @property
-    def _takes_normals(self) -> bool:  # type: ignore[override]
-        return self.rule._takes_normals
-
 
 @dataclass(frozen=True, init=False)
 class ThresholdWeighted(_Wrapper):
     """A kernel rule on values clipped to [lower, upper], which weighs that range alone.
 
-    `ThresholdWeighted("crps", lower=20)` is the threshold-weighted CRPS above 20. Samples only.
+    `ThresholdWeighted("crps", lower=20)` is the threshold-weighted CRPS above 20.
     """
 
     lower: float
     upper: float
-    _takes_normals = False
 
     def __init__(self, rule: str | Rule, lower: float = -math.inf, upper: float = math.inf) -> None:
         super().__init__(rule)
@@ -333,6 +332,8 @@ _NAMED: dict[str, Rule] = {
     "squared_error": _SquaredError(),
     "log": _Log(),
 }
+RULE_NAMES = tuple(_NAMED)
+RuleName = Literal["crps", "energy", "gaussian", "squared_error", "log"]
 
 
 def as_rule(rule: str | Rule) -> Rule:

@@ -2,19 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import ClassVar, NoReturn
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
 from fastuq._core.arrays import Array
 from fastuq._core.checks import check_weights
 from fastuq._core.parameters import Context, Parameter
+from fastuq._core.rules import Rule
+from fastuq._engine.kernel_call import Part
 
 FLOOR = 1e-5
 """The least scale that a conformity score divides by, in the forecast's units."""
 
+# Twelve nodes integrate two of the cells between these levels to 1e-12, for normal and logistic
+# shapes. The tails beyond them hold 1e-14.
+_LOG_ODDS = np.array([1.5, 3.5, 6.5, 10.5, 16, 23, 32])
+KNOT_LEVELS = 1 / (1 + np.exp(np.concatenate([_LOG_ODDS[::-1], [0], -_LOG_ODDS])))
+STAND_INS = 64
+
 Pair = tuple[Array, Array]
+Setting = float | tuple[float, ...]
+
+
+class VerbCall(NamedTuple):
+    """What is asked of a forecast: one verb under one rule."""
+
+    verb: str
+    rule: Rule
+    family: str
+    """The rule's kernel family, such as "crps", whatever wraps it."""
+    clips: bool
+    """Whether the rule clips values to its bounds first."""
+    joint: bool
+    """Whether the rule takes the components as one vector."""
+    bma: bool
+    unbiased: bool
+
+    @classmethod
+    def of(
+        cls, verb: str, rule: Rule, vector: bool, bma: bool = False, unbiased: bool = False
+    ) -> VerbCall:
+        clips, joint = rule.bounds != (-math.inf, math.inf), vector and not rule.marginal
+        return cls(verb, rule, rule._base._family, clips, joint, bma, unbiased)
+
+
+ClosedForm = Callable[[Any, VerbCall, Array | None, Array | None], Sequence[Array]]
+"""(view, call, obs, gamma) to the verb's fields: one, or total, aleatoric and epistemic. Results at
+invalid points are discarded. Where a result is NaN at a valid point, quadrature takes over."""
 
 
 class View:
@@ -34,6 +71,17 @@ class View:
     FLOORED: ClassVar[bool] = False
     """Whether `surprise` raises a spread below `FLOOR` to it."""
 
+    SAMPLED: ClassVar[bool] = False
+    """Whether the distribution is a set of values, so that it has no density."""
+    SECOND_ORDER: ClassVar[bool] = False
+    """Whether it is a distribution over forecasts, which `decompose` takes without models."""
+    ROOTED: ClassVar[bool] = False
+    """Whether its functions are smooth in √x, and not in x, near 0."""
+    CLOSED_FORMS: ClassVar[Mapping[tuple[str, str], ClosedForm]] = {}
+    """By verb and kernel family. Each must heed `VerbCall.clips`. The rest is by quadrature."""
+
+    atoms: tuple[float, ...] = ()
+    """The places at which every forecast of the block has a point mass."""
     kind = "forecast"
     """What messages call the forecast. `Blueprint.view` sets it."""
 
@@ -49,6 +97,27 @@ class View:
     def pieces(cls, members: int) -> int | None:
         """The length of the last axis that `level_set` adds, or None if it gives one interval."""
         return None
+
+    @classmethod
+    def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
+        """The parameter, with a narrower range if the verb and rule need one."""
+        return parameter
+
+    @classmethod
+    def rows(
+        cls,
+        call: VerbCall,
+        arrays: Sequence[Array],
+        weights: Array | None,
+        settings: Mapping[str, Setting],
+    ) -> Part | None:
+        """The forecast as samples or normal terms, if the C engine can answer `call` from those."""
+        return None
+
+    @classmethod
+    def closed_form_ns(cls, call: VerbCall) -> float:
+        """A rough cost of one point's closed form."""
+        return 100.0
 
     @property
     def moments(self) -> Pair:
@@ -80,9 +149,14 @@ class View:
         """The least x with P(X ≤ x) ≥ level."""
         self._lacks("quantiles")
 
+    def quantiles(self, levels: Sequence[float]) -> Sequence[Array]:
+        """`quantile` at each level."""
+        return [self.quantile(level) for level in levels]
+
     def band(self, alpha: float) -> Pair:
         """The alpha/2 and 1 − alpha/2 quantiles."""
-        return self.quantile(alpha / 2), self.quantile(1 - alpha / 2)
+        lower, upper = self.quantiles((alpha / 2, 1 - alpha / 2))
+        return lower, upper
 
     def log_density(self, y: Array) -> Array:
         """The logarithm of the density at y, or of the probability if y has a point mass."""
@@ -95,6 +169,32 @@ class View:
     def level_set(self, cutoff: Array) -> Pair:
         """The ends of the set on which the surprise is at most `cutoff`. See `pieces`."""
         self._lacks("sets of highest density")
+
+    def knots(self) -> Array:
+        """For quadrature: ascending places that trace the shape, as (*points, set, knot). A mixture
+        has a set for each term."""
+        return self._quantiles_last(KNOT_LEVELS)[..., None, :]
+
+    def kinks(self) -> Array:
+        """For quadrature: where the CDF or the density jumps, as (*points, kink); NaN for none."""
+        return self._quantiles_last(np.array([0.0, 1.0]))
+
+    def fair_excess(self) -> Array:
+        """By what share a kernel entropy exceeds that of the distribution which `cdf` describes."""
+        return np.zeros(())
+
+    def measurable(self) -> Array:
+        """False where there are values, but too few for an entropy."""
+        return np.ones((), np.bool_)
+
+    def stand_ins(self) -> tuple[Array, Array, Array]:
+        """For the median heuristic to draw from: the centres, scales and degrees of freedom of
+        Student t terms along a last axis. They weigh alike, or as the forecast's members do."""
+        centres = self._quantiles_last((np.arange(STAND_INS) + 0.5) / STAND_INS)
+        return centres, np.zeros(()), np.full((), np.inf)
+
+    def _quantiles_last(self, levels: Array) -> Array:
+        return np.stack(np.broadcast_arrays(*self.quantiles(levels.tolist())), axis=-1)
 
     def _lacks(self, what: str) -> NoReturn:
         raise TypeError(f"a {self.kind} has no {what}")

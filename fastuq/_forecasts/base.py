@@ -23,13 +23,11 @@ from fastuq._arguments import (
 )
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
-from fastuq._core.view import MembersView, View
+from fastuq._core.view import MembersView, Setting, View
 from fastuq._labels.align import align_like, align_parameters
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.units import check_units, units_of
-
-Setting = float | tuple[float, ...]
 
 _TYPES: dict[str, type[Forecast]] = {}
 

@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastuq._arguments import Data
+from fastuq._core import evidential
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
-from fastuq._core.view import Pair, View
+from fastuq._core.view import Pair, VerbCall, View, wide
 from fastuq._forecasts.base import Forecast
 
 
 class EvidentialView(View):
     """The predictive distribution, Student's t with 2 alpha degrees of freedom."""
 
+    SECOND_ORDER = True
+
     def __init__(self, context: Context, mu: Array, nu: Array, alpha: Array, beta: Array) -> None:
         self.context, self.nu, self.alpha, self.beta = context, nu, alpha, beta
         self.degrees, self.scale = 2 * alpha, np.sqrt(beta * (1 + nu) / (nu * alpha))
         self.mu = np.where(np.isnan(self.scale), np.nan, mu)
+
+    @classmethod
+    def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
+        """The rule's moments must exist."""
+        if parameter.name != "alpha":
+            return parameter
+        exponent, estimator = call.rule._base._exponent, _estimator(call)
+        least = evidential.least_alpha(_family(call), exponent, call.verb, estimator)
+        return parameter._replace(above=least)
+
+    @classmethod
+    def closed_form_ns(cls, call: VerbCall) -> float:
+        return 20_000.0 if call.family == "gaussian" else 1000.0
 
     @cached_property
     def moments(self) -> Pair:
@@ -66,6 +83,47 @@ class EvidentialView(View):
         excess = np.maximum(cutoff - self.surprise(self.mu), 0)
         half = self.scale * np.sqrt(self.degrees * np.expm1(2 * excess / (self.degrees + 1)))
         return self.mu - half, self.mu + half
+
+    def stand_ins(self) -> tuple[Array, Array, Array]:
+        return self.mu[..., None], self.scale[..., None], self.degrees[..., None]
+
+    def _exact(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+        """The closed forms of _core/evidential.py, which take valid points only."""
+        given = (self.mu, self.nu, self.alpha, self.beta, obs, gamma)
+        arrays = np.broadcast_arrays(*(wide(0 if array is None else array) for array in given))
+        valid = np.isfinite(arrays).all(axis=0) & (self.nu > 0) & (self.beta > 0)
+        valid &= self.alpha > self.domain(Parameter("alpha"), call).above
+        *parameters, y, gamma = (array[valid] for array in arrays)
+        forecast, family = evidential.Evidential(*parameters), _family(call)
+        exponent = call.rule._base._exponent
+        if call.verb == "score":
+            found = [evidential.score(forecast, y, family, exponent=exponent, gamma=gamma)]
+        elif call.verb == "entropy":
+            found = [evidential.entropy(forecast, family, exponent=exponent, gamma=gamma)]
+        else:
+            aleatoric, epistemic = evidential.decompose(
+                forecast, family, exponent=exponent, gamma=gamma, estimator=_estimator(call)
+            )
+            found = [aleatoric + epistemic, aleatoric, epistemic]
+        fields = np.full((len(found), *valid.shape), np.nan)
+        fields[:, valid] = found
+        return list(fields)
+
+    CLOSED_FORMS = dict.fromkeys(
+        itertools.product(
+            ("score", "entropy", "decompose"),
+            ("crps", "energy", "gaussian", "squared_error", "log"),
+        ),
+        _exact,
+    )
+
+
+def _family(call: VerbCall) -> str:
+    return "energy" if call.family == "crps" else call.family
+
+
+def _estimator(call: VerbCall) -> str:
+    return "bma" if call.bma else "pairwise"
 
 
 class NormalInverseGamma(Forecast):

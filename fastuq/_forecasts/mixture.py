@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +10,20 @@ import numpy as np
 
 from fastuq._arguments import Data
 from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.view import FLOOR, MembersView, Pair, member_shares, sum_members, wide
+from fastuq._core.parameters import Context, Parameter
+from fastuq._core.view import (
+    FLOOR,
+    MembersView,
+    Pair,
+    Setting,
+    VerbCall,
+    member_shares,
+    sum_members,
+    wide,
+)
+from fastuq._engine.kernel_call import Part
 from fastuq._forecasts.base import Forecast
-from fastuq._forecasts.normal import Normal, NormalView
+from fastuq._forecasts.normal import Normal, NormalView, normal_rows
 
 
 class SmoothedView(MembersView):
@@ -51,8 +62,23 @@ class MixtureView(SmoothedView):
         bad = bad | context.invalid("sigma", np.isinf(sigma) | (sigma < 0))
         present = ~(np.isnan(mu) | np.isnan(sigma) | bad.any(-1, keepdims=True))
         self.context, self.shares = context, member_shares(weights, present)
+        self.weights = weights
         self.mu, self.sigma = np.where(present, mu, 0), np.where(present, sigma, 0)
         self._terms = NormalView(context, self.mu, self.sigma)
+
+    @classmethod
+    def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
+        return NormalView.domain(parameter, call)
+
+    @classmethod
+    def rows(
+        cls,
+        call: VerbCall,
+        arrays: Sequence[Array],
+        weights: Array | None,
+        settings: Mapping[str, Setting],
+    ) -> Part | None:
+        return normal_rows(call, arrays, weights)
 
     @cached_property
     def moments(self) -> Pair:
@@ -83,6 +109,20 @@ class MixtureView(SmoothedView):
 
         terms, z = (self.mu, self.sigma, self.shares), ndtri(alpha / 2)
         return mixture_cutoff(*terms, z), mixture_cutoff(*terms, -z)
+
+    def log_density(self, y: Array) -> Array:
+        """Terms with a sigma of 0 are left out: they are `kinks`."""
+        logs = self._terms.log_density(y[..., None]) + np.log(self.shares)
+        return np.logaddexp.reduce(np.where(self.sigma > 0, logs, -np.inf), axis=-1)
+
+    def knots(self) -> Array:
+        return np.where(self.shares[..., None] > 0, self._terms.knots()[..., 0, :], np.nan)
+
+    def kinks(self) -> Array:
+        return np.where((self.shares > 0) & (self.sigma == 0), self.mu, np.nan)
+
+    def stand_ins(self) -> tuple[Array, Array, Array]:
+        return np.where(self.shares > 0, self.mu, np.nan), self.sigma, np.full((), np.inf)
 
     def smoothed(self) -> tuple[Array, Array, Array]:
         return self.mu, np.maximum(self.sigma, FLOOR), self.shares

@@ -2,65 +2,98 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fastuq._arguments import Data
+from fastuq._arguments import ArrayInput, Data
 from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context, Parameter
-from fastuq._core.view import FLOOR, Pair, View
+from fastuq._core.parameters import Parameter
+from fastuq._core.view import FLOOR, Setting, VerbCall
+from fastuq._engine.kernel_call import Part
 from fastuq._forecasts.base import Forecast
+from fastuq._forecasts.location_scale import LocationScaleView
 
 
-class NormalView(View):
-    FLOORED = True
+def normal_rows(call: VerbCall, arrays: Sequence[Array], weights: Array | None) -> Part | None:
+    """The C engine takes normal terms under every rule that does not clip them."""
+    return None if call.clips else Part(arrays[0], arrays[1], weights)
 
-    def __init__(self, context: Context, mu: Array, sigma: Array) -> None:
-        self.mu, self.scale = np.where(np.isnan(sigma), np.nan, mu), sigma
 
-    @property
-    def moments(self) -> Pair:
-        return self.mu, self.scale
+class NormalView(LocationScaleView):
+    STANDARD = "normal"
+    DEVIATION = 1.0
 
-    def _standard(self, y: Array, at_mass: float) -> Array:
-        z = (y - self.mu) / self.scale
-        return np.where((self.scale == 0) & (y == self.mu), at_mass, z)
+    @classmethod
+    def rows(
+        cls,
+        call: VerbCall,
+        arrays: Sequence[Array],
+        weights: Array | None,
+        settings: Mapping[str, Setting],
+    ) -> Part | None:
+        return normal_rows(call, arrays, weights)
 
-    def cdf(self, y: Array) -> Array:
+    @staticmethod
+    def standard_above(z: Array) -> Array:
         from scipy.special import ndtr
 
-        return ndtr(self._standard(y, np.inf))
+        return ndtr(-z)
 
-    def below(self, y: Array) -> Array:
-        from scipy.special import ndtr
-
-        return ndtr(self._standard(y, -np.inf))
-
-    def above(self, y: Array) -> Array:
-        from scipy.special import ndtr
-
-        return ndtr(-self._standard(y, np.inf))
-
-    def quantile(self, level: Array | float) -> Array:
+    @staticmethod
+    def standard_quantile(level: Array | float) -> Array:
         from scipy.special import ndtri
 
-        return self.mu + ndtri(level) * self.scale
+        return ndtri(level)
 
-    def band(self, alpha: float) -> Pair:
-        from scipy.special import ndtri
+    @staticmethod
+    def standard_surprise(z: Array) -> Array:
+        return 0.5 * z**2 + 0.5 * math.log(2 * math.pi)
 
-        half = -ndtri(alpha / 2) * self.scale
-        return self.mu - half, self.mu + half
+    @staticmethod
+    def standard_slope(z: Array) -> Array:
+        return z
+
+    @staticmethod
+    def standard_reach(rise: Array) -> Array:
+        return np.sqrt(2 * rise)
+
+    @staticmethod
+    def log_hazard(z: Array) -> Array:
+        return -np.log(_mills_ratio(z))
+
+    @staticmethod
+    def log_tail(start: Array, t: Array) -> Array:
+        return np.log(_mills_ratio(start + t) / _mills_ratio(start)) - t * (start + t / 2)
+
+    @staticmethod
+    def tail_offset(start: Array, log_tail: Array) -> Array:
+        """Far out, the inverse CDF less `start` cancels, and Newton steps restore the digits."""
+        from scipy.special import log_ndtr, ndtri_exp
+
+        t = np.maximum(-ndtri_exp(log_ndtr(-start) + log_tail) - start, 0)
+        if (far := start > 10).any():
+            t = np.where(far, -2 * log_tail / (np.sqrt(start**2 - 2 * log_tail) + start), t)
+            for _ in range(3):
+                step = (NormalView.log_tail(start, t) - log_tail) * _mills_ratio(start + t)
+                t = np.where(far, t + step, t)
+        return t
 
     def surprise(self, y: Array) -> Array:
-        sigma = np.maximum(self.moments[1], FLOOR)
-        return 0.5 * ((y - self.moments[0]) / sigma) ** 2 + np.log(np.sqrt(2 * np.pi) * sigma)
+        """In this very order of operations, so that scores tie with those in saved calibrations."""
+        sigma = np.maximum(self.scale, FLOOR)
+        return 0.5 * ((y - self.mu) / sigma) ** 2 + np.log(np.sqrt(2 * np.pi) * sigma)
 
-    def level_set(self, cutoff: Array) -> Pair:
-        mu, sigma = self.moments[0], np.maximum(self.moments[1], FLOOR)
-        half = sigma * np.sqrt(2 * np.maximum(cutoff - self.surprise(mu), 0))
-        return mu - half, mu + half
+    def stand_ins(self) -> tuple[Array, Array, Array]:
+        return self.mu[..., None], self.scale[..., None], np.full((), np.inf)
+
+
+def _mills_ratio(z: Array) -> Array:
+    """P(Z > z) over the density."""
+    from scipy.special import erfcx
+
+    return math.sqrt(math.pi / 2) * erfcx(z / math.sqrt(2))
 
 
 class Normal(Forecast):
@@ -75,6 +108,6 @@ class Normal(Forecast):
     mu: Data
     sigma: Data
 
-    def __init__(self, mu: Any, sigma: Any) -> None:
+    def __init__(self, mu: ArrayInput, sigma: ArrayInput) -> None:
         self._hold(mu, sigma)
         self._split()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,15 +13,30 @@ from fastuq._arguments import Data
 from fastuq._core.arrays import Array
 from fastuq._core.checks import check_weights
 from fastuq._core.parameters import Context, Parameter
-from fastuq._core.view import FLOOR, Pair, member_shares, pick, sum_members, wide
+from fastuq._core.report import warn
+from fastuq._core.view import (
+    FLOOR,
+    KNOT_LEVELS,
+    Pair,
+    Setting,
+    VerbCall,
+    member_shares,
+    pick,
+    sum_members,
+    wide,
+)
+from fastuq._engine.kernel_call import Part
 from fastuq._engine.member_statistics import MemberStatistics, Statistic, member_statistics
 from fastuq._forecasts.base import Forecast
 from fastuq._forecasts.mixture import SmoothedView
+from fastuq._labels.advice import advice
 from fastuq._labels.roles import member_dim
 
 
 class SamplesView(SmoothedView):
     """The members' empirical distribution. Only `surprise` and `level_set` smooth it."""
+
+    SAMPLED = True
 
     def __init__(
         self, context: Context, values: Array, weights: Array | None = None, fair: float = 1.0
@@ -30,21 +46,41 @@ class SamplesView(SmoothedView):
             values = np.broadcast_to(values, np.broadcast_shapes(values.shape, weights.shape))
         self.context, self.values, self.weights, self.fair = context, values, weights, float(fair)
         self._counted = False
+        self._kept = MemberStatistics()
 
-    def statistics(
-        self, *wanted: Statistic, obs: Array | None = None, levels: tuple[float, ...] = ()
+    @classmethod
+    def rows(
+        cls,
+        call: VerbCall,
+        arrays: Sequence[Array],
+        weights: Array | None,
+        settings: Mapping[str, Setting],
+    ) -> Part | None:
+        return Part(arrays[0], None, weights, None, float(settings["fair"]))  # type: ignore[arg-type]
+
+    def read_once(
+        self,
+        wanted: Sequence[Statistic],
+        obs: Array | None = None,
+        thresholds: Sequence[Array | float] = (),
     ) -> MemberStatistics:
-        """`member_statistics` of these members. The first call counts the infinite ones."""
-        found = member_statistics(
-            self.values,
-            wanted,
-            obs,
-            weights=self.weights,
-            fair=self.fair,
-            levels=levels,
-            precise=True,
-            threads=self.context.threads,
-        )
+        """`member_statistics` in the members' own precision, for a caller with one `obs`. Later
+        functions of this view use them, and do not read the members again if they suffice."""
+        self._kept = self._read(wanted, obs, thresholds=thresholds)
+        return self._kept
+
+    def statistics(self, *wanted: Statistic, obs: Array | None = None) -> MemberStatistics:
+        """`member_statistics` of these members, in float64."""
+        if all(name in self._kept for name in wanted):
+            return self._kept
+        return self._read(wanted, obs, precise=True)
+
+    def _read(
+        self, wanted: Sequence[Statistic], obs: Array | None = None, **options: Any
+    ) -> MemberStatistics:
+        """The first reading counts the infinite members."""
+        options |= {"weights": self.weights, "fair": self.fair, "threads": self.context.threads}
+        found = member_statistics(self.values, wanted, obs, **options)
         if not self._counted:
             self.context.tally.invalid["values"] += found.infinite
             self._counted = True
@@ -59,44 +95,68 @@ class SamplesView(SmoothedView):
         """For N fair members, the unbiased variance times (N + 1)/N, and NaN for one."""
         found = self.statistics("mean", "variance", "overlap")
         overlap, fair = found["overlap"], self.fair
+        if self.weights is None and not found.missing and self.values.shape[-1] > 1:
+            factor = 1 + (2 * fair - 1) / self.values.shape[-1]
+            return found["mean"], found["variance"] * factor
         error = found["variance"] * ((1 - fair) * (1 - overlap) + fair * (1 + overlap))
         return found["mean"], np.where(overlap < 1, error, np.nan) if fair else error
 
-    def _shares_around(self, y: Array) -> tuple[Array, Array, Array]:
-        """The shares of the members below y and at y, and the share of a typical one."""
-        largest = np.finfo(np.float64).max
-        finite = np.clip(wide(y), -largest, largest) if np.isinf(y).any() else y
-        found = self.statistics("count", "below", "equal", "overlap", obs=np.asarray(finite))
-        return found["below"] / found["count"], found["equal"] / found["count"], found["overlap"]
+    def _around(self, y: Array) -> tuple[Array, Array, Array, Array]:
+        """How many members lie below y and at y, how many there are, and a typical one's share."""
+        if y.ndim == 0 or np.isinf(y).any():
+            # One number takes the members' type, as in NumPy: float32's 0.1 is not above 0.1.
+            kind = np.float32 if self.values.dtype == np.float32 and not y.ndim else np.float64
+            y = np.asarray(np.clip(wide(y), -np.finfo(kind).max, np.finfo(kind).max), kind)
+        found = self.statistics("count", "below", "equal", "overlap", obs=y)
+        return found["below"], found["equal"], found["count"], found["overlap"]
 
     def cdf(self, y: Array) -> Array:
-        below, equal, _ = self._shares_around(y)
-        return np.minimum(below + equal, 1)
+        below, equal, count, _ = self._around(y)
+        return np.minimum((below + equal) / count, 1)
 
     def below(self, y: Array) -> Array:
-        return self._shares_around(y)[0]
+        below, _, count, _ = self._around(y)
+        return np.minimum(below / count, 1)
+
+    def above(self, y: Array) -> Array:
+        below, equal, count, _ = self._around(y)
+        share = (count - below - equal) / count
+        return np.where(share < 1e-14, 0, share)  # Weighted counts are rounded.
 
     def pit(self, y: Array, fair: float | None = None) -> Pair:
         """Fair members count y as one more of them. With `fair=1` that gives y's rank."""
-        below, equal, overlap = self._shares_around(y)
+        below, equal, count, overlap = self._around(y)
         own = overlap * (self.fair if fair is None else fair)
-        return below / (1 + own), (below + equal + own) / (1 + own)
+        return below / count / (1 + own), ((below + equal) / count + own) / (1 + own)
 
     def quantile(self, level: Array | float) -> Array:
         """Interpolated linearly between the members, as `numpy.quantile` does."""
-        if self.weights is None and np.ndim(level) == 0 and 0 <= level <= 1:
-            return self.statistics("quantiles", levels=(float(level),))["quantiles"][0]
         ordered, middles, last = self._in_order
         target = (1 - level) * middles[..., 0] + level * pick(middles, last)
         return np.where(
             np.isnan(self.moments[0]), np.nan, interpolated(middles, ordered, last, target)
         )
 
-    def band(self, alpha: float) -> Pair:
+    def quantiles(self, levels: Sequence[float]) -> Sequence[Array]:
         if self.weights is not None:
-            return super().band(alpha)
-        lower, upper = self.statistics("quantiles", levels=(alpha / 2, 1 - alpha / 2))["quantiles"]
-        return lower, upper
+            return super().quantiles(levels)
+        return list(self._read(["quantiles"], levels=levels, precise=True)["quantiles"])
+
+    def knots(self) -> Array:
+        return np.empty((*self.values.shape[:-1], 0, KNOT_LEVELS.size))
+
+    def kinks(self) -> Array:
+        return wide(self.values)
+
+    def fair_excess(self) -> Array:
+        overlap = self.statistics("overlap")["overlap"]
+        return self.fair * np.where(overlap < 1, overlap / (1 - overlap), 0)
+
+    def measurable(self) -> Array:
+        return self.statistics("count")["count"] > (self.fair > 0)
+
+    def stand_ins(self) -> tuple[Array, Array, Array]:
+        return self.values, np.zeros(()), np.full((), np.inf)
 
     @cached_property
     def _weighted(self) -> Pair:
@@ -129,6 +189,11 @@ def interpolated(places: Array, values: Array, last: Array, target: Array) -> Ar
     share = np.maximum(target - start, 0) / np.where(stop > start, stop - start, np.inf)
     low = pick(values, below)
     return low + share * (pick(values, above) - low)
+
+
+def level_unit(name: Hashable) -> int | None:
+    """For a dimension or coordinate named for quantile levels, the level that stands for 1."""
+    return {"quantile": 1, "percentile": 100}.get(str(name).lower().removesuffix("s"))
 
 
 class Samples(Forecast):
@@ -168,4 +233,11 @@ class Samples(Forecast):
         self.dim = self._resolve(-1 if dim is None else dim)
         self.weights = self._weights_along(weights, self.dim)
         self.fair = fair
+        if self._labelled and fair and self._variables is None and level_unit(self.dim):
+            warn(
+                f"the members lie along {self.dim!r}, but quantiles are no random draws, and the "
+                "fair score favours those that are far too wide; "
+                + advice("pass Quantiles(values)", "give --fair false"),
+                UserWarning,
+            )
         self._split(self.dim)

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from fastuq._arguments import as_dims
-from fastuq._core.arrays import Draws
 from fastuq._core.boxes import part_of
+from fastuq._core.distribution import Distribution
 from fastuq._core.rules import Rule, as_rule
-from fastuq._forecasts import Forecast, Normal
+from fastuq._forecasts import Blueprint, Forecast, Normal, Samples
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.components import component_shape, flattened
 from fastuq._verbs.deferred import is_dask
-from fastuq._verbs.distances import atoms_of, median_distance
+from fastuq._verbs.distances import atoms_of, median_distance, term_count
 from fastuq._verbs.request import Inputs, models_request
 
 _MOST_POINTS = 2**14
@@ -24,6 +24,7 @@ _MOST_VALUES = 2**19
 _MOST_COMPONENTS = 2**12
 _FEWEST_POINTS = 4
 _ATTEMPTS = 4
+_OBSERVED = Blueprint(Samples)
 
 
 def median_heuristic(
@@ -68,7 +69,7 @@ def median_heuristic(
     else:
         raise TypeError("each variable of a Dataset has its own bandwidth; select one")
     if pooled:
-        inputs = inputs._replace(parts=[Draws(inputs.parts[0][0])])
+        inputs = inputs._replace(parts=[Distribution(_OBSERVED, inputs.parts[0].arrays[:1])])
     return _estimate(inputs, pooled, as_rule("gaussian" if rule is None else rule), seed)
 
 
@@ -81,7 +82,7 @@ def default_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
             f"as in GaussianKernel(gamma=median_heuristic({source}))"
         )
     if verb == "score":
-        inputs = inputs._replace(parts=[Draws(inputs.obs)], obs=None)
+        inputs = inputs._replace(parts=[Distribution(_OBSERVED, (inputs.obs,))], obs=None)
     elif verb == "divergence":
         inputs = inputs._replace(parts=inputs.parts[1:])
     return _estimate(inputs, verb == "score", rule, 0)
@@ -109,7 +110,7 @@ def _subsample(inputs: Inputs, seed: int) -> tuple[Inputs, float, bool]:
     points = np.broadcast_shapes(*(array.shape[:-core] for array in arrays))
     components = component_shape(inputs)
     across, kept = _lattice(components, _MOST_COMPONENTS, seed)
-    values = kept * sum(math.prod(part[0].shape[-core : 2 - core]) for part in inputs.parts)
+    values = kept * sum(term_count(part, core) for part in inputs.parts)
     most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_VALUES // max(values, 1)))
     along, taken = _lattice(points, most, seed)
     region = (*along, slice(None), slice(None), *across)

@@ -17,9 +17,9 @@ from fastuq._arguments import (
     pandas_labels,
     precision,
 )
-from fastuq._core.arrays import Distribution
+from fastuq._core.distribution import Distribution
 from fastuq._forecasts.base import weights_on_axis
-from fastuq._verbs.request import Inputs, Request, as_part, check_distinct
+from fastuq._verbs.request import Inputs, Request, check_distinct
 
 _Layout = tuple[int, int | None, int | None, tuple[int, ...]]
 """The number of axes, and which hold the models, the members and the components."""
@@ -40,12 +40,12 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
         labels = joint_labels(forecast._pandas, labels, request.name(position))
     obs = weights = gamma = None
     if request.obs is not None:
-        obs = as_data(request.obs, "obs")
+        obs = as_data(request.obs, request.obs_name)
         if labels:
-            pandas_labels(request.obs, labels, "obs")
+            pandas_labels(request.obs, labels, request.obs_name)
         single = joint_precision(single, precision(request.obs, obs))
         obs = _observations(obs, layout, width, shapes["forecast"][0])
-        shapes["obs"] = obs.shape[: -2 - width], obs.shape[-width:]
+        shapes[request.obs_name] = obs.shape[: -2 - width], obs.shape[-width:]
     if request.gamma is not None:
         gamma = _unlabelled(request.gamma, "gamma")
         shapes["gamma"] = gamma.shape, (1,) * width
@@ -58,7 +58,7 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
 
 
 def _layout_of(forecast: Any, request: Request) -> _Layout:
-    ndim, member = len(forecast._shape), getattr(forecast, "dim", None)
+    ndim, member = len(forecast._shape), forecast.dim
     if request.dim is None and not request.vector_dims:
         return ndim, None, member, ()
     if not ndim and request.dim is None and len(request.forecasts) > 1:
@@ -93,10 +93,11 @@ def _split(shape: tuple[int, ...], layout: _Layout, width: int) -> _Shapes:
 
 
 def _part(forecast: Any, layout: _Layout, width: int) -> Distribution:
-    weights = getattr(forecast, "weights", None)
+    weights = forecast.weights
     if weights is not None:
         weights = _same_for_components(_laid_out(weights, layout, width), width)
-    return as_part(forecast, [_laid_out(a, layout, width) for a in forecast._arrays()], weights)
+    arrays = tuple([_laid_out(array, layout, width) for array in forecast._arrays()])
+    return Distribution(forecast._blueprint, arrays, weights)
 
 
 def _same_for_components(weights: Any, width: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -9,18 +10,17 @@ import numpy as np
 import xarray as xr
 
 from fastuq._arguments import LABELLED, as_data, as_dim, joint_precision, labelled_like, precision
-from fastuq._core.arrays import Distribution
+from fastuq._core.distribution import Distribution
 from fastuq._forecasts.base import weights_on_dim
 from fastuq._labels.align import plan
+from fastuq._labels.dropping import check_alike, discard_differences, without_dims, without_members
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, TRUTH
-from fastuq._labels.matching import identical
-from fastuq._labels.roles import TIME_ROLES, role
-from fastuq._labels.times import valid_time, valid_time_varies, without_members
+from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, TRUTH
+from fastuq._labels.quantity import check_quantity
 from fastuq._labels.units import check_units, units_of
 from fastuq._verbs.deferred import Deferred
-from fastuq._verbs.request import Inputs, Request, as_part, check_distinct
+from fastuq._verbs.request import Inputs, Request, check_distinct
 
 # Private names, so that one input's members never meet another's points.
 _MEMBER, _MODEL, _COMPONENT = "(member)", "(model)", "(component)"
@@ -30,19 +30,20 @@ _ONE_EACH = "weights needs one entry for each of the {} models"
 def arrange(request: Request) -> tuple[Inputs, Frame]:
     """The inputs, and the dimensions and coordinates of the result."""
     frame = _leading_frame(request)
-    _check_units(request)
+    _check_quantities(request)
     parts = [_part(request, position, frame) for position in range(len(request.forecasts))]
     single = joint_precision(*(forecast._single for forecast in request.forecasts))
     obs = weights = gamma = None
     if request.obs is not None:
-        data = labelled_like(request.obs, frame.sizes, "obs")
+        name, policy = request.obs_name, OBSERVED if request.obs_name == "obs" else PREDICTOR
+        data = labelled_like(request.obs, frame.sizes, name)
         single = joint_precision(single, precision(request.obs, data))
-        obs = plan(data, frame, OBSERVED, ("obs", "the forecast")).apply(data.variable)
-        _check_components(obs.sizes, request, "obs")
+        obs = plan(data, frame, policy, (name, "the forecast")).apply(data.variable)
+        _check_components(obs.sizes, request, name)
     if request.weights is not None:
         weights = _model_weights(request, frame)
     model = _MODEL if request.dim is None else request.dim
-    frame = without_members(frame, (model, *request.vector_dims))
+    frame = without_dims(frame, (model, *request.vector_dims))
     if request.gamma is not None:
         gamma = _bandwidth(request, frame)
     order = (*frame.sizes, model, _MEMBER, *(request.vector_dims or [_COMPONENT]))
@@ -52,26 +53,20 @@ def arrange(request: Request) -> tuple[Inputs, Frame]:
 
 def subject(request: Request) -> xr.DataArray | None:
     """The array whose units, name and grid mapping describe the result."""
-    found = [a for f in request.forecasts if f._labelled for a in _in_units(f)]
-    found += [request.obs] if isinstance(request.obs, xr.DataArray) else []
+    found = [forecast._quantity() for forecast in request.forecasts if forecast._labelled]
+    if isinstance(request.obs, xr.DataArray) and request.obs_name == "obs":
+        found.append(request.obs)
     return next((data for data in found if units_of(data)), next(iter(found), None))
 
 
-def _in_units(forecast: Any) -> list[xr.DataArray]:
-    """The arrays that are in the units of the quantity."""
-    arrays = forecast._arrays()
-    return list(arrays if len(arrays) <= 2 else arrays[:1])
-
-
-def _check_units(request: Request) -> None:
-    named = {
-        request.name(i): f._arrays()[0] for i, f in enumerate(request.forecasts) if f._labelled
-    }
-    stated = [
-        (name, data) for name, data in {**named, "obs": request.obs}.items() if units_of(data)
-    ]
-    for name, data in stated[1:]:
-        check_units(stated[0][1], data, (stated[0][0], name))
+def _check_quantities(request: Request) -> None:
+    named = {request.name(i): f._quantity() for i, f in enumerate(request.forecasts) if f._labelled}
+    if isinstance(request.obs, xr.DataArray) and request.obs_name == "obs":
+        named["obs"] = request.obs
+    elif request.obs_name != "levels":
+        check_units(named.get("forecast"), request.obs, ("forecast", request.obs_name))
+    for first, second in itertools.combinations(named, 2):
+        check_quantity(named[first], named[second], (first, second))
 
 
 def _leading_frame(request: Request) -> Frame:
@@ -84,17 +79,14 @@ def _leading_frame(request: Request) -> Frame:
     for dim in request.vector_dims:
         as_dim(dim, frame.sizes, "vector_dims")
     check_distinct(member, request.dim, request.vector_dims)
-    if request.dim is not None and valid_time_varies(frame, request.dim):
-        raise ValueError(
-            f"valid time varies along {request.dim!r}, so its entries are forecasts of different "
-            "times and not models of one; lagged(data, starts) lines starts up by valid time"
-        )
+    if request.dim is not None:
+        check_alike(frame, request.dim, "models")
     return without_members(frame, (member,))
 
 
 def _part(request: Request, position: int, frame: Frame) -> Distribution:
     forecast, name = request.forecasts[position], request.name(position)
-    member, weights = getattr(forecast, "dim", None), getattr(forecast, "weights", None)
+    member, weights = forecast.dim, forecast.weights
     arrays = [*forecast._arrays(), *([] if weights is None else [weights])]
     if not forecast._labelled:
         selections = _by_position(forecast, arrays, frame, name)
@@ -111,12 +103,13 @@ def _part(request: Request, position: int, frame: Frame) -> Distribution:
     _check_components(dims, request, name)
     if weights is not None:
         _check_no_components(selections[-1], request)
-    return as_part(forecast, selections, None if weights is None else selections.pop())
+    member_weights = None if weights is None else selections.pop()
+    return Distribution(forecast._blueprint, tuple(selections), member_weights)
 
 
 def _by_position(forecast: Any, arrays: list[Any], frame: Frame, name: str) -> list[Gather]:
     """A forecast without labels serves every point, or has exactly the shape of the others."""
-    member = getattr(forecast, "dim", None)
+    member = forecast.dim
     points = tuple(n for axis, n in enumerate(forecast._shape) if axis != member)
     if points and points != tuple(frame.sizes.values()):
         raise ValueError(
@@ -127,18 +120,6 @@ def _by_position(forecast: Any, arrays: list[Any], frame: Frame, name: str) -> l
     if member is not None:
         dims.insert(member, _MEMBER)
     return [Gather(xr.Variable(dims[len(dims) - a.ndim :], a)) for a in arrays]
-
-
-def discard_differences(frame: Frame, other: Frame) -> None:
-    """Drop the labels that describe one model only, such as its name or its start."""
-    for name, coord in list(frame.coords.items()):
-        theirs, kind = other.coords.get(name), role(name, coord)
-        if theirs is None or coord.ndim or identical(coord, theirs):
-            continue
-        if kind in TIME_ROLES and name != "valid_time" and (valid := valid_time(frame)) is not None:
-            frame.coords.setdefault("valid_time", valid)
-        if kind is None or kind == "member" or (kind in TIME_ROLES and name != "valid_time"):
-            frame.discard(name)
 
 
 def _check_components(dims: Any, request: Request, name: str) -> None:
@@ -208,7 +189,7 @@ def _bandwidth(request: Request, frame: Frame) -> Gather:
             )
         gamma = xr.DataArray(gamma, dims="gamma")
     gamma = labelled_like(gamma, frame.sizes, "gamma")
-    members = [getattr(forecast, "dim", None) for forecast in request.forecasts]
+    members = [forecast.dim for forecast in request.forecasts]
     for dim in (*members, request.dim, *request.vector_dims):
         if dim in gamma.dims and dim not in frame.sizes:
             raise ValueError(f"gamma must broadcast with the result, which has no {dim!r}")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from fastuq._core.arrays import Array, Distribution, Draws, Evidential, Normals, exact_in_float32
+from fastuq._core.arrays import Array, exact_in_float32
+from fastuq._core.distribution import Distribution
 from fastuq._verbs.request import Inputs
 
 _LONG_RUN = 16
@@ -31,7 +31,7 @@ def flattened(inputs: Inputs, *, keep_order: bool = False, fold: bool = True) ->
         return inputs
     order = list(range(-width, 0))
     if not keep_order:
-        order.sort(key=lambda axis: -abs(parts[0][0].strides[axis]))
+        order.sort(key=lambda axis: -abs(parts[0].arrays[0].strides[axis]))
     runs = _runs(inputs.arrays(), components, order) if fold else [order]
     lengths = [math.prod(components[axis] for axis in run) for run in runs]
     # The engine reads long vectors a run at a time.
@@ -50,15 +50,10 @@ def flattened(inputs: Inputs, *, keep_order: bool = False, fold: bool = True) ->
 def component_shape(inputs: Inputs) -> tuple[int, ...]:
     """The lengths of the component axes."""
     width = inputs.component_axes
-    shapes = {a.shape[-width:] for part in inputs.parts for a in parameters(part)}
+    shapes = {a.shape[-width:] for part in inputs.parts for a in part.arrays}
     if inputs.obs is not None:
         shapes.add(inputs.obs.shape[-width:])
     return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-
-
-def parameters(part: Distribution) -> tuple[Any, ...]:
-    """The arrays of a forecast, weights aside."""
-    return part[:1] if type(part) is Draws else part[:2] if type(part) is Normals else part
 
 
 def _runs(arrays: list[Array], components: tuple[int, ...], order: list[int]) -> list[list[int]]:
@@ -85,12 +80,12 @@ def _is_ready(inputs: Inputs) -> bool:
     obs = inputs.obs
     if obs is not None and obs.size == 1:
         return False
-    components = (inputs.parts[0][0] if obs is None else obs).shape[-1]
+    components = (inputs.parts[0].arrays[0] if obs is None else obs).shape[-1]
     for part in inputs.parts:
-        core = (*part[0].shape[-3:-1], components)
-        if getattr(part, "weights", None) is not None:
+        core = (*part.arrays[0].shape[-3:-1], components)
+        if part.weights is not None:
             return False
-        for array in parameters(part):
+        for array in part.arrays:
             if array.size == 1 or array.shape[-3:] != core:
                 return False
     return True
@@ -98,18 +93,14 @@ def _is_ready(inputs: Inputs) -> bool:
 
 def _filled(part: Distribution, components: tuple[int, ...], single: bool) -> Distribution:
     start = -2 - len(components)
-    own = parameters(part)
-    weights = None if isinstance(part, Evidential) else part.weights
+    own = part.arrays
+    weights = part.weights
     shapes = {a.shape[start : start + 2] for a in (own if weights is None else (*own, weights))}
     core = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    arrays = [_stretched(array, core + components, single) for array in own]
-    if isinstance(part, Evidential):
-        return Evidential(*arrays)
+    arrays = tuple(_stretched(array, core + components, single) for array in own)
     if weights is not None:
         weights = _stretched(weights, core + (1,) * len(components), False)
-    if isinstance(part, Draws):
-        return Draws(arrays[0], weights, part.fair)
-    return Normals(arrays[0], arrays[1], weights)
+    return Distribution(part.blueprint, arrays, weights)
 
 
 def _stretched(array: Array, core: tuple[int, ...], single: bool) -> Array:

@@ -129,7 +129,7 @@ def _padded(array: Any, ndim: int) -> Any:
 
 def _rehearse(job: PointFunction, inputs: Inputs) -> Sequence[Array]:
     """Run the job on no points, with the true weights and bandwidth where they are in memory."""
-    options = [inputs.weights, inputs.gamma, *(getattr(p, "weights", None) for p in inputs.parts)]
+    options = [inputs.weights, inputs.gamma, *(part.weights for part in inputs.parts)]
 
     def stand_in(array: Any) -> Array:
         if isinstance(array, np.ndarray) and any(array is option for option in options):

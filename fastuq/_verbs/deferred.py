@@ -9,7 +9,6 @@ from typing import Any
 import xarray as xr
 
 from fastuq._arguments import is_lazy
-from fastuq._core.boxes import part_of as part_of
 from fastuq._labels.gather import Gather
 
 

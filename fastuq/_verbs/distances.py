@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._core.arrays import Array, Distribution, Draws, Normals
+from fastuq._core.arrays import Array
+from fastuq._core.distribution import Distribution
+from fastuq._core.parameters import Context
+from fastuq._core.report import Tally
+from fastuq._core.view import STAND_INS, View
 from fastuq._verbs.request import Inputs
 
 _MOST_PAIRS = 2**18
@@ -34,7 +38,7 @@ def atoms_of(inputs: Inputs, *, marginal: bool, pooled: bool) -> Atoms:
     points = np.broadcast_shapes(*(array.shape[:-3] for array in inputs.arrays()))
     pieces, first = [], 0
     for part in inputs.parts:
-        models = part[0].shape[-3]
+        models = part.arrays[0].shape[-3]
         share = 1.0 if inputs.weights is None else inputs.weights[..., first : first + models, :, :]
         pieces.append(_part_atoms(part, points, share, marginal, pooled))
         first += models
@@ -66,22 +70,30 @@ def median_distance(
     return _median(distance, weight) or _median(distance[distance > 0], weight[distance > 0])
 
 
-def student_terms(part: Distribution) -> tuple[Array, Array, Array]:
-    """Centre, scale and degrees of freedom. The scale is NaN where a parameter is invalid."""
-    if isinstance(part, Draws):
-        return part.values, np.zeros(()), np.full((), np.inf)
-    if isinstance(part, Normals):
-        return part.mu, np.where(part.sigma >= 0, part.sigma, np.nan), np.full((), np.inf)
-    nu, alpha, beta = (np.where((a > 0) & (a < np.inf), a, np.nan).astype(float) for a in part[1:])
-    return part.mu, np.sqrt(beta * (1 + nu) / (nu * alpha)), 2 * alpha
+def term_count(part: Distribution, core_axes: int) -> int:
+    """How many terms a forecast has at one point, in all its models."""
+    models, members = part.arrays[0].shape[-core_axes : 2 - core_axes]
+    return int(models * (STAND_INS if _by_quantiles(part) else members))
+
+
+def _by_quantiles(part: Distribution) -> bool:
+    return part.blueprint.view_type.stand_ins is View.stand_ins
+
+
+def _terms(part: Distribution) -> list[Array]:
+    """The centres, scales, degrees of freedom and weights, laid out as the forecast's arrays."""
+    with np.errstate(all="ignore"):
+        view = part.map(lambda array: array.swapaxes(-1, -2)).view(Context(1, Tally()))
+        weights = getattr(view, "weights", None)
+        terms = np.broadcast_arrays(*view.stand_ins(), 1.0 if weights is None else weights)
+    return [array.swapaxes(-1, -2) for array in terms]
 
 
 def _part_atoms(
     part: Distribution, points: tuple[int, ...], share: Array | float, marginal: bool, pooled: bool
 ) -> Atoms:
-    shape = (*points, *part[0].shape[-3:])
-    member_weights = getattr(part, "weights", None)
-    given = (*student_terms(part), 1.0 if member_weights is None else member_weights, share)
+    given = (*_terms(part), share)
+    shape = (*points, *given[0].shape[-3:])
     arrays = [np.broadcast_to(np.asarray(a, np.float64), shape) for a in given]
     if pooled:
         arrays = [a.reshape(1, 1, int(np.prod(points)), shape[-1]) for a in arrays]
@@ -102,7 +114,7 @@ def _part_atoms(
         np.where(known, a, fill).reshape(*flat, core[2])
         for a, fill in ((center, 0.0), (scale, 0.0), (freedom, np.inf))
     )
-    once = np.full(flat[1], isinstance(part, Draws))
+    once = np.full(flat[1], part.blueprint.view_type.SAMPLED or _by_quantiles(part))
     return Atoms(center, scale, freedom, weight.reshape(flat), once)
 
 

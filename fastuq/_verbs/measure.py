@@ -10,7 +10,7 @@ import xarray as xr
 
 from fastuq._core import measures
 from fastuq._core.arrays import Array, Settings
-from fastuq._core.rules import Rule
+from fastuq._core.rules import Kernel, Rule
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
@@ -36,7 +36,7 @@ class Measure(NamedTuple):
 
     @property
     def keep_order(self) -> bool:
-        return self.vector and self.rule.name.endswith("kernel")
+        return self.vector and isinstance(self.rule._base, Kernel)
 
     def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
         # dask runs tasks side by side, so each takes one thread unless the user said otherwise.
@@ -119,7 +119,7 @@ def _method(measure: Measure, request: Request, inputs: Inputs) -> dict[str, Any
         method["gamma"] = float(request.gamma) if np.ndim(request.gamma) == 0 else "varies"
     if measure.name == "decompose":
         method.update(estimator=measure.estimator, unbiased=bool(measure.unbiased))
-    if fair := [float(f.fair) for f in request.forecasts if hasattr(f, "fair")]:
+    if fair := [float(f.fair) for f in request.forecasts if "fair" in f.SETTINGS]:
         method["fair"] = fair[0] if len(set(fair)) == 1 else fair
     if request.vector_dims:
         method["vector_dims"] = " ".join(map(str, request.vector_dims))

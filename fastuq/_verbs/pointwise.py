@@ -12,10 +12,8 @@ from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.report import Tally, deliver
 from fastuq._core.view import View
-from fastuq._forecasts import Blueprint
 from fastuq._labels.frame import Frame
 from fastuq._verbs import by_axis, by_label
-from fastuq._verbs.components import parameters
 from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request
 
@@ -42,35 +40,36 @@ class _OnViews(NamedTuple):
     """A `ViewFunction` as the `PointFunction` that `execute` runs."""
 
     function: ViewFunction
-    blueprint: Blueprint
     threads: int | None
+    engine_only: bool
     name: str = "pointwise"
     nan_policy: str = "omit"
     keep_order: bool = False
-    scratch_bytes: int = 24
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 2 if self.engine_only else 24
 
     def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
-        part, blueprint = inputs.parts[0], self.blueprint
         context = Context((self.threads or 1) if in_task else self.threads, Tally())
-        arrays = {p.name: a for p, a in zip(blueprint.parameters, parameters(part), strict=True)}
-        if (weights := getattr(part, "weights", None)) is not None:
-            arrays["weights"] = weights
-        members = slice(None) if blueprint.has_members else 0
         obs = np.full((), np.nan) if inputs.obs is None else inputs.obs[..., 0, 0, 0]
         shape = np.broadcast_shapes(*(array.shape[:-3] for array in inputs.arrays()))
         with np.errstate(all="ignore"):
-            view = blueprint.view(context, {k: a[..., 0, members, 0] for k, a in arrays.items()})
-            fields = self.function(view, context.wide("obs", obs))
+            view = inputs.parts[0].map(lambda array: array[..., 0, :, 0]).view(context)
+            obs = context.finite("obs", obs) if self.engine_only else context.wide("obs", obs)
+            fields = list(map(np.asarray, self.function(view, obs)))
         deliver(context.tally, self.nan_policy)
-        return [np.array(np.broadcast_to(field, shape)) for field in fields]
+        return [f if f.shape == shape else np.broadcast_to(f, shape).copy() for f in fields]
 
 
 def at_each_point(
-    function: ViewFunction, request: Request, threads: int | None = None
+    function: ViewFunction, request: Request, threads: int | None = None, engine_only: bool = False
 ) -> PointFields:
     """Run `function` for a request of one forecast of one variable, and perhaps observations.
 
-    Invalid parameters and infinite observations become NaN, with a warning.
+    Invalid parameters and infinite observations become NaN, with a warning. `engine_only` is for a
+    function that leaves the members to the C engine: blocks are larger, and float32 observations
+    stay so.
     """
     frame = source = None
     if request.is_labelled():
@@ -79,5 +78,5 @@ def at_each_point(
         shape, source = tuple(frame.sizes.values()), by_label.subject(request)
     else:
         inputs, shape = by_axis.arrange(request)
-    work = _OnViews(function, request.forecasts[0]._blueprint, threads)
+    work = _OnViews(function, threads, engine_only)
     return PointFields(execute(work, inputs, shape), shape, frame, source, inputs.single)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from fastuq._arguments import as_dims
 from fastuq._core.rules import Rule, as_rule
-from fastuq._forecasts import NormalInverseGamma, Samples
 from fastuq._verbs.measure import Measure, labelled_result, plain_fields
 from fastuq._verbs.request import Request, checked, models_request
 
@@ -137,8 +136,8 @@ def decompose(
     """
     rule, dims = as_rule(rule), as_dims(vector_dims)
     request = models_request(forecast, dim, weights, dims)._replace(gamma=rule.bandwidth)
-    if dim is None and not request.listed and not isinstance(forecast, NormalInverseGamma):
-        raise ValueError(_ONE_ENSEMBLE if isinstance(forecast, Samples) else _ONE_DISTRIBUTION)
+    if dim is None and not request.listed and not forecast.VIEW.SECOND_ORDER:
+        raise ValueError(_ONE_ENSEMBLE if forecast.VIEW.SAMPLED else _ONE_DISTRIBUTION)
     measure = Measure("decompose", rule, bool(dims), nan_policy, threads, estimator, unbiased)
     if request.is_labelled():
         return labelled_result(measure, request)

@@ -8,19 +8,10 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from fastuq._arguments import is_labelled
-from fastuq._core.arrays import Distribution, Draws, Evidential, Normals
-from fastuq._forecasts import (
-    Forecast,
-    Normal,
-    NormalInverseGamma,
-    NormalMixture,
-    Samples,
-    variable_of,
-)
+from fastuq._core.distribution import Distribution
+from fastuq._core.view import View
+from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.attributes import fields_of
-
-_FIRST_ORDER = (Samples, Normal, NormalMixture)
-_SCORABLE = (*_FIRST_ORDER, NormalInverseGamma)
 
 
 class Request(NamedTuple):
@@ -35,6 +26,8 @@ class Request(NamedTuple):
     gamma: Any = None
     listed: bool = False
     """Whether `forecasts` are the models of a list."""
+    obs_name: str = "obs"
+    """What messages call `obs`. Thresholds and levels take its place under their own names."""
 
     def name(self, position: int) -> str:
         """What messages call one of the forecasts."""
@@ -79,7 +72,7 @@ class Request(NamedTuple):
     def _for_variable(self, name: Hashable) -> Request:
         return self._replace(
             forecasts=[variable_of(f, name, self.name(i)) for i, f in enumerate(self.forecasts)],
-            obs=variable_of(self.obs, name, "obs"),
+            obs=variable_of(self.obs, name, self.obs_name),
             weights=variable_of(self.weights, name, "weights"),
             gamma=variable_of(self.gamma, name, "gamma"),
         )
@@ -104,38 +97,28 @@ class Inputs(NamedTuple):
 
     def arrays(self) -> list[Any]:
         """Every array, in the order in which `map` visits them."""
-        groups = (*self.parts, (self.obs, self.weights, self.gamma))
-        return [a for group in groups for a in group if a is not None and type(a) is not float]
+        found = [array for part in self.parts for array in (*part.arrays, part.weights)]
+        return [a for a in (*found, self.obs, self.weights, self.gamma) if a is not None]
 
     def map(self, change: Callable[[Any], Any]) -> Inputs:
         """The same structure, with each array changed."""
-
-        def changed(value: Any) -> Any:
-            return value if value is None or type(value) is float else change(value)
-
-        parts = [type(part)(*map(changed, part)) for part in self.parts]
-        obs, weights, gamma = map(changed, (self.obs, self.weights, self.gamma))
+        parts = [part.map(change) for part in self.parts]
+        obs, weights, gamma = (None if a is None else change(a) for a in self[1:4])
         return Inputs(parts, obs, weights, gamma, self.component_axes, self.single, self.folds)
-
-
-def as_part(forecast: Any, arrays: Sequence[Any], weights: Any) -> Distribution:
-    """The core's form of a forecast, from its arrays and member weights once they are laid out."""
-    if isinstance(forecast, Samples):
-        return Draws(arrays[0], weights, float(forecast.fair))
-    if isinstance(forecast, NormalInverseGamma):
-        return Evidential(*arrays)
-    if isinstance(forecast, Normal | NormalMixture):
-        return Normals(arrays[0], arrays[1], weights)
-    raise TypeError(f"the verbs do not know the forecast type {type(forecast).__name__}")
 
 
 def checked(forecast: Any, name: str) -> Any:
     """`forecast`, if the verbs can take it."""
-    if isinstance(forecast, _SCORABLE):
-        return forecast
     kind = type(forecast).__name__
     if isinstance(forecast, Forecast):
-        raise TypeError(f"{name} is a {kind}, which is for fastuq.conformal; it has no score here")
+        if forecast.VIEW.cdf is not View.cdf or forecast.VIEW.CLOSED_FORMS:
+            return forecast
+        if not hasattr(forecast, "KIND"):
+            raise TypeError(f"{name} is a {kind}, which declares no KIND and is no forecast type")
+        raise TypeError(
+            f"{name} is a {kind}, which has no distribution, and so no score; it is for "
+            "fastuq.conformal"
+        )
     if _is_model_list(forecast):
         raise TypeError(
             f"{name} is a list of models, which only decompose takes; pass each in turn"
@@ -152,17 +135,18 @@ def models_request(forecast: Any, dim: Any, weights: Any, vector_dims: tuple[Any
         if dim is not None:
             raise ValueError("each entry of a list is one model, so dim must be left out")
         for position, model in enumerate(forecast):
-            if not isinstance(model, _FIRST_ORDER):
+            if not isinstance(model, Forecast) or model.VIEW.SECOND_ORDER:
                 raise TypeError(
-                    f"forecast[{position}] must be Samples, Normal or NormalMixture, not "
-                    f"{type(model).__name__}"
+                    f"forecast[{position}] must be Samples, Normal or another single distribution, "
+                    f"not {type(model).__name__}"
                 )
+            checked(model, f"forecast[{position}]")
         return Request(forecast, vector_dims, weights=weights, listed=True)
     if isinstance(forecast, list | tuple) and not forecast:
         raise ValueError("forecast is an empty list; pass at least two models")
     checked(forecast, "forecast")
-    if isinstance(forecast, NormalInverseGamma) and (dim is not None or weights is not None):
-        raise ValueError("NormalInverseGamma is already second order: leave out dim and weights")
+    if forecast.VIEW.SECOND_ORDER and (dim is not None or weights is not None):
+        raise ValueError(f"{forecast.KIND} is already second order: leave out dim and weights")
     if dim is None and weights is not None:
         raise ValueError("weights are for models; name their dimension with dim=")
     return Request((forecast,), vector_dims, dim=dim, weights=weights)

@@ -65,7 +65,7 @@ def test_tasks_are_bounded_and_take_one_thread(monkeypatch):
     seen, entropy = [], measures.entropy
 
     def watched(forecast, rule, settings):
-        seen.append((forecast.values.nbytes, settings.threads))
+        seen.append((forecast.arrays[0].nbytes, settings.threads))
         return entropy(forecast, rule, settings)
 
     monkeypatch.setattr(measures, "entropy", watched)

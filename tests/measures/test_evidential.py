@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastuq._core import evidential
-from fastuq._core.arrays import Evidential
+from fastuq._core.evidential import Evidential
 from tests.reference import evidential as reference
 from tests.reference import rules
 

@@ -1,0 +1,24 @@
+/* Closed forms of normal and logistic distributions, whole, censored or truncated. */
+#pragma once
+#include <stdint.h>
+
+enum fq_standard { FQ_STANDARD_NORMAL, FQ_STANDARD_LOGISTIC };
+
+/* `count` distributions. The arrays are contiguous, and hold floats of `bits` bits. */
+typedef struct {
+    int bits;      /* 32 or 64. */
+    int standard;  /* An fq_standard. */
+    int truncated; /* Whether the tails are cut off. Otherwise they become point masses. */
+    int64_t count;
+    const void *mu, *scale; /* Finite or NaN. A scale is not negative, and 0 is a point mass. */
+    double lower, upper;    /* lower <= upper, and less if truncated. Either may be infinite. */
+} fq_bounded;
+
+/* The CRPS at `obs`, or the entropy under the CRPS if `obs` is NULL. The result is NaN where an
+ * input is, and where the bounds are so close that the closed form would cancel. */
+void fq_bounded_crps(int isa, const fq_bounded *job, const void *obs, void *out);
+
+/* E (X - m)^k for k = 1 to 4, in four rows of `count`. X is truncated, and m is mu clipped to the
+ * bounds. `nodes` and `weights` are a Gauss-Legendre rule of `order` points on [0, 1]. */
+void fq_truncated_moments(int isa, const fq_bounded *job, const double *nodes,
+                          const double *weights, int order, void *out);

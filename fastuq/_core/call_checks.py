@@ -1,0 +1,115 @@
+"""Which rules, forecasts and options go together, and what to use where they do not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastuq._core.arrays import Array, Settings
+from fastuq._core.checks import check_weights
+from fastuq._core.distribution import Distribution
+from fastuq._core.rules import Rule
+from fastuq._core.view import VerbCall
+
+_NAN_POLICIES = ("omit", "propagate", "raise")
+_USE_MARGINAL = "use Marginal(rule), which sums the rule over the components"
+_DISTRIBUTION_FAMILIES = ("crps", "gaussian", "squared_error", "log")
+
+
+def check_call(call: VerbCall, parts: Sequence[Distribution], settings: Settings) -> None:
+    """Raise unless the call has a meaning."""
+    if settings.nan_policy not in _NAN_POLICIES:
+        raise ValueError(f"nan_policy must be one of {_NAN_POLICIES}, not {settings.nan_policy!r}")
+    rule = call.rule
+    if not settings.vector and (rule.marginal or rule._base._needs_vector):
+        raise ValueError(f"the {rule.title} needs vector_dims: the dimensions of the components")
+    if rule.uses_bandwidth:
+        _check_gamma(settings.gamma)
+    for part in parts:
+        if part.weights is not None:
+            check_weights(part.weights, 3 + settings.folds)
+        if part.blueprint.view_type.SAMPLED:
+            _check_samples(part, call)
+        elif not rule._takes_normals:
+            raise ValueError(
+                f"the {rule.title} is defined for Samples only: draw samples from the forecast, "
+                "or use 'crps', 'energy', 'gaussian', 'squared_error' or 'log'"
+            )
+
+
+def _check_samples(part: Distribution, call: VerbCall) -> None:
+    if call.family == "log":
+        raise ValueError(
+            f"the log rule needs a density, and {part.blueprint.kind} have none: use 'crps' or "
+            "'gaussian', or fit a Normal or NormalMixture"
+        )
+    if part.arrays[0].shape[-2] == 1 and dict(part.blueprint.settings).get("fair"):
+        raise ValueError("the fair estimator needs two members, and there is one: pass fair=False")
+
+
+def check_normal_vectors(call: VerbCall, terms: int) -> None:
+    """For a joint rule on normal mixtures of so many terms, which go to the C engine."""
+    if call.family in ("crps", "energy"):
+        raise ValueError(f"the joint energy score of normals has no closed form: {_USE_MARGINAL}")
+    if call.family == "log" and (call.bma or (terms > 1 and call.verb != "score")):
+        raise ValueError(
+            f"the log rule's entropy of a mixture of vectors has no closed form: {_USE_MARGINAL}"
+        )
+
+
+def check_on_views(call: VerbCall, parts: Sequence[Distribution]) -> None:
+    """For a call that the C engine cannot take, so that parametric.py computes it."""
+    part = next(part for part in parts if part.rows(call) is None)
+    kind, view_type, title = part.blueprint.kind, part.blueprint.view_type, call.rule.title
+    closed = len(parts) == 1 and (call.verb, call.family) in view_type.CLOSED_FORMS
+    for other in (each.blueprint for each in parts if each.blueprint.view_type.SECOND_ORDER):
+        if call.verb == "divergence":
+            raise ValueError(
+                f"divergence does not take a {other.kind}, which is a distribution over "
+                "forecasts: use score, entropy or decompose, or compare Normal forecasts"
+            )
+        if not closed or call.clips:
+            raise ValueError(
+                f"the {title} is defined for Samples only, not a {kind}: draw samples from it"
+            )
+    if not closed and call.family not in _DISTRIBUTION_FAMILIES:
+        raise ValueError(
+            f"the {title} of a {kind} is not available: use 'crps', 'gaussian', 'squared_error' "
+            "or 'log', or draw samples from the forecast"
+        )
+    if call.joint and not _is_sum_over_components(call, parts):
+        raise ValueError(f"the joint {title} of a {kind} has no closed form: {_USE_MARGINAL}")
+
+
+def _is_sum_over_components(call: VerbCall, parts: Sequence[Distribution]) -> bool:
+    """Components are independent, unless they share members or a second-order forecast's draw."""
+    if any(part.blueprint.has_members for part in parts):
+        return False
+    shared = parts[0].blueprint.view_type.SECOND_ORDER and call.verb != "decompose"
+    return call.family == "squared_error" or (call.family == "log" and not (call.bma or shared))
+
+
+def check_estimator(estimator: str, unbiased: bool, rule: Rule, models: int | str) -> None:
+    """`models` is their number, or the name of a type that is second order by itself."""
+    if estimator not in ("pairwise", "bma"):
+        raise ValueError(f"estimator must be 'pairwise' or 'bma', not {estimator!r}")
+    if not isinstance(unbiased, bool | np.bool_):
+        raise TypeError(f"unbiased must be True or False, not {unbiased!r}")
+    if not unbiased:
+        return
+    if isinstance(models, str):
+        raise ValueError(f"a {models} is decomposed exactly: pass unbiased=False")
+    if models < 2:
+        raise ValueError("unbiased=True needs two models, and there is one")
+    if estimator == "bma" and rule._base._family == "log":
+        raise ValueError(
+            "the log rule's BMA has no unbiased form: pass unbiased=False or estimator='pairwise'"
+        )
+
+
+def _check_gamma(gamma: Array | None) -> None:
+    if gamma is None:
+        raise ValueError("the Gaussian kernel needs gamma: pass GaussianKernel(gamma)")
+    if gamma.size and not 0 < gamma.min() <= gamma.max() < np.inf:
+        raise ValueError("gamma must be positive and finite everywhere")

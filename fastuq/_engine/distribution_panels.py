@@ -1,0 +1,89 @@
+"""The loops of quadrature over distributions: where its panels lie, and the sums over one."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastuq._engine.binding import Array
+from fastuq._engine.jit import jit
+
+
+@jit
+def place_panels(
+    knots: Array, kinks: Array, lower: float, upper: float, widest: Array, most: int, edges: Array
+) -> Array:
+    """Cover each point's knots and kinks, as far as they lie from `lower` to `upper`, with panels.
+
+    `knots` is (point, set, knot), ascending in each set, and no panel spans more than two cells of
+    any set. `kinks` is (point, kink), and each is an edge. NaN and infinite entries are ignored. No
+    panel is wider than the point's `widest`.
+
+    Returns the number of panels at each point, or `most` + 1 if that is more. `edges` is
+    (edge, point), and gets as many edges as fit. The last one is repeated to fill it.
+    """
+    counts = np.zeros(len(knots), np.int64)
+    for point in range(len(knots)):
+        first, last = _range(knots[point], kinks[point])
+        x, last = min(max(first, lower), upper), min(last, upper)
+        if first > last:
+            x = last = 0.0
+        count = 0
+        while x < last and count <= most:
+            if count < len(edges):
+                edges[count, point] = x
+            x = _next_edge(knots[point], kinks[point], x, min(last, x + widest[point]))
+            count += 1
+        edges[count:, point] = x
+        counts[point] = count
+    return counts
+
+
+@jit
+def _range(knots: Array, kinks: Array) -> tuple[float, float]:
+    first, last = math.inf, -math.inf
+    for row in knots:
+        for value in (row[0], row[-1]):
+            if math.isfinite(value):
+                first, last = min(first, value), max(last, value)
+    for value in kinks:
+        if math.isfinite(value):
+            first, last = min(first, value), max(last, value)
+    return first, last
+
+
+@jit
+def _next_edge(knots: Array, kinks: Array, x: float, edge: float) -> float:
+    for row in knots:
+        for k in range(len(row)):
+            if row[k] > x:
+                second = row[min(k + 1, len(row) - 1)]
+                if x < second < edge:
+                    edge = second
+                break
+    for value in kinks:
+        if x < value < edge:
+            edge = value
+    return edge
+
+
+@jit
+def add_crps_panel(above: Array, shares: Array, dx: Array, entropies: Array, spread: Array) -> None:
+    """Add one panel to the integrals of S (1 − S) for each model, and of S's variance among them.
+
+    `above` is S = P(X > x) as (node, model, point), and `dx` the weights as (node, point). `shares`
+    and `entropies` are (model, point), and `spread` is (point,). A model of share 0 is ignored.
+    """
+    nodes, models, points = above.shape
+    mean = np.empty(points)
+    for node in range(nodes):
+        mean[:] = 0.0
+        for m in range(models):
+            for p in range(points):
+                mean[p] += shares[m, p] * above[node, m, p] if shares[m, p] > 0 else 0.0
+        for m in range(models):
+            for p in range(points):
+                s = above[node, m, p] if shares[m, p] > 0 else 0.0
+                entropies[m, p] += dx[node, p] * s * (1 - s)
+                spread[p] += dx[node, p] * shares[m, p] * (s - mean[p]) ** 2

@@ -1,0 +1,195 @@
+"""quantile and probability."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._arguments import ArrayInput, as_data, is_labelled, is_lazy
+from fastuq._core.arrays import Array
+from fastuq._core.view import View
+from fastuq._forecasts import Forecast, variable_of
+from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._verbs.pointwise import PointFields, at_each_point
+from fastuq._verbs.request import Request, checked
+
+_TITLES = {
+    "levels": "quantile",
+    "above": "probability of a value above the threshold",
+    "below": "probability of a value below the threshold",
+}
+
+
+def quantile(forecast: Forecast, levels: ArrayInput, *, threads: int | None = None) -> Any:
+    """The forecast's quantiles at every point, in its units.
+
+    `Samples` are interpolated linearly, as by `numpy.quantile`. `Quantiles` are interpolated
+    between their levels, and give their outermost values beyond them.
+
+    Args:
+        forecast: Any forecast type that has a distribution.
+        levels: Probabilities from 0 to 1. A list adds a first dimension `quantile`. A DataArray, or
+            an array of two or more axes, gives each point its own level.
+        threads: As for `score`.
+
+    Returns:
+        NumPy for NumPy and xarray for xarray, lazy if an input is. It is NaN where the forecast is
+        missing, and with a warning where it is invalid.
+    """
+    return _answer(forecast, "levels", levels, threads)
+
+
+def probability(
+    forecast: Forecast,
+    *,
+    above: ArrayInput | None = None,
+    below: ArrayInput | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The probability, at every point, of a value above a threshold, below one, or between two.
+
+    Both are strict, so `above=0` is the chance of any rain. For `Samples` it is the share of the
+    members.
+
+    Args:
+        forecast: Any forecast type that has a distribution.
+        above, below: A number, or a field that is matched as observations are. A list adds a first
+            dimension `threshold`. Without labels, a NumPy array of one axis is a list, unless it
+            has the very shape of the forecast's points. With both, at most one may be a list.
+        threads: As for `score`.
+
+    Returns:
+        As for `quantile`.
+    """
+    if above is None and below is None:
+        raise TypeError("give a threshold, as in probability(forecast, above=10) or below=0")
+    given = {name: v for name, v in (("above", above), ("below", below)) if v is not None}
+    found = [_answer(forecast, name, value, threads) for name, value in given.items()]
+    return found[0] if len(found) == 1 else _between(forecast, given, *found)
+
+
+def _between(forecast: Forecast, given: dict[str, ArrayInput], above: Any, below: Any) -> Any:
+    """P(a < X < b) = P(X > a) + P(X < b) − 1, unless the range is empty."""
+    if all(_entries(forecast, name, value) is not None for name, value in given.items()):
+        raise ValueError("above and below are both lists; give one of them as a single threshold")
+    between = (above + below - 1).clip(0, 1)
+    if isinstance(between, xr.DataArray):
+        pairs = [(between, above)]
+    else:
+        pairs = [(between[name], above[name]) for name in getattr(between, "data_vars", ())]
+    for field, own in pairs:
+        title = own.attrs["long_name"].replace(_TITLES["above"], "probability of a range", 1)
+        field.attrs = {**own.attrs, "long_name": title, **_stated(given)}
+    return between
+
+
+def _answer(forecast: Forecast, argument: str, value: ArrayInput, threads: int | None) -> Any:
+    """`argument` is "levels", "above" or "below", and says what is asked."""
+    if checked(forecast, "forecast")._variables is not None:
+        fields = {
+            name: _answer(one, argument, variable_of(value, name, argument), threads)
+            for name, one in forecast._variables.items()  # type: ignore[union-attr]
+        }
+        return xr.Dataset(fields, attrs=dataset_attributes())
+    entries = _entries(forecast, argument, value)
+    wanted = [value] if entries is None else entries
+    numbers = None
+    if all(np.ndim(e) == 0 and not is_labelled(e) and not is_lazy(e) for e in wanted):
+        numbers = _numbers(wanted, argument)
+        requests = [Request((forecast,))]
+    else:
+        requests = [Request((forecast,), obs=entry, obs_name=argument) for entry in wanted]
+    work = functools.partial(_on_view, argument, numbers)
+    found = [at_each_point(work, request, threads) for request in requests]
+    dtype = np.float32 if found[0].single else np.float64
+    fields = [field.astype(dtype, copy=False) for each in found for field in each.fields]
+    if len({(each.shape, each.frame is None) for each in found}) > 1:
+        raise ValueError(f"the entries of {argument} give results of different shapes")
+    values = fields[0] if entries is None else np.stack(fields)
+    if found[0].frame is None:
+        return values[()]
+    return _labelled(values, found[0], argument, numbers, entries is not None)
+
+
+def _entries(forecast: Forecast, argument: str, value: ArrayInput) -> list[Any] | None:
+    """The entries of an argument that is a list, and None for a single number or field."""
+    if isinstance(value, pd.Index | range) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        sizes = forecast._sizes if forecast._labelled else dict(enumerate(forecast._shape))
+        points = [length for dim, length in sizes.items() if dim != forecast.dim]
+        if argument != "levels" and isinstance(value, np.ndarray) and points == [len(value)]:
+            if not forecast._labelled:
+                return None
+            raise ValueError(
+                f"{argument} has {len(value)} entries and no labels, and could be a list or one "
+                "threshold for each point; pass a list or a DataArray"
+            )
+    elif not isinstance(value, list | tuple):
+        return None
+    if not len(value):
+        raise ValueError(f"{argument} is empty")
+    return list(value)
+
+
+def _numbers(entries: Sequence[Any], argument: str) -> tuple[float, ...]:
+    numbers = tuple(float(as_data(entry, argument)) for entry in entries)
+    if np.isnan(numbers).any():
+        raise ValueError(f"{argument} must be numbers, not NaN")
+    if argument == "levels":
+        _check_levels(np.array(numbers))
+    return numbers
+
+
+def _check_levels(levels: Array) -> None:
+    if (outside := (levels < 0) | (levels > 1)).any():
+        raise ValueError(
+            f"levels must be probabilities from 0 to 1, not {levels[outside][0]:g}; divide "
+            "percentiles by 100"
+        )
+
+
+def _on_view(
+    argument: str, numbers: tuple[float, ...] | None, view: View, field: Array
+) -> Sequence[Array]:
+    """One result for each of the `numbers`, or else one for the field."""
+    if argument != "levels":
+        function = view.above if argument == "above" else view.below
+        return [function(np.asarray(threshold)) for threshold in numbers or [field]]
+    if numbers is not None:
+        return view.quantiles(numbers)
+    _check_levels(field)
+    return [np.where(np.isnan(field), np.nan, view.quantile(field))]
+
+
+def _stated(given: dict[str, Any]) -> dict[str, float]:
+    """Single numbers go into the attributes. As coordinates they would keep results apart."""
+    return {name: float(value) for name, value in given.items() if isinstance(value, Real)}
+
+
+def _labelled(
+    values: Any, found: PointFields, argument: str, numbers: tuple[float, ...] | None, listed: bool
+) -> xr.DataArray:
+    assert found.frame is not None
+    source, quantiles = found.source, argument == "levels"
+    dims, coords = tuple(found.frame.sizes), found.frame.coordinates()
+    attrs = field_attributes(source, _TITLES[argument], unit_power=int(quantiles), on_scale=True)
+    if listed:
+        dim = "quantile" if quantiles else "threshold"
+        if dim in dims:
+            raise ValueError(f"the forecast has a dimension {dim!r} already; rename it")
+        dims = (dim, *dims)
+        if numbers is not None:
+            label = {"long_name": "quantile level", "units": "1"}
+            if not quantiles:
+                label = field_attributes(source, "threshold", on_scale=True)
+                label = {k: label[k] for k in ("long_name", "units") if k in label}
+            coords = coords.assign({dim: xr.Variable(dim, list(numbers), label)})
+    elif numbers is not None:
+        attrs["quantile" if quantiles else argument] = numbers[0]
+    name = getattr(source, "name", None) if quantiles else "probability"
+    return xr.DataArray(values, coords, dims, attrs=attrs).rename(name)
