@@ -13,9 +13,22 @@ from fastuq._core.rules import (
     ThresholdWeighted,
     Variogram,
 )
-from fastuq._forecasts import Band, Categorical, Normal, NormalInverseGamma, NormalMixture, Samples
+from fastuq._forecasts import (
+    Band,
+    Categorical,
+    Censored,
+    Logistic,
+    Normal,
+    NormalInverseGamma,
+    NormalMixture,
+    Quantiles,
+    Samples,
+    Squared,
+    Truncated,
+)
 from fastuq._labels.lagged import lagged
 from fastuq._verbs.bandwidth import median_heuristic
+from fastuq._verbs.probabilities import probability, quantile
 from fastuq._verbs.public import Decomposition, decompose, divergence, entropy, score
 from fastuq._version import __version__
 
@@ -30,16 +43,21 @@ if TYPE_CHECKING:
 __all__ = [
     "Band",
     "Categorical",
+    "Censored",
     "Decomposition",
     "Energy",
     "GaussianKernel",
     "Kernel",
+    "Logistic",
     "Marginal",
     "Normal",
     "NormalInverseGamma",
     "NormalMixture",
+    "Quantiles",
     "Samples",
+    "Squared",
     "ThresholdWeighted",
+    "Truncated",
     "Variogram",
     "__version__",
     "accumulated",
@@ -55,6 +73,8 @@ __all__ = [
     "open_forecast",
     "plot",
     "postprocess",
+    "probability",
+    "quantile",
     "score",
     "verify",
 ]
