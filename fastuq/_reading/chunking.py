@@ -2,12 +2,19 @@
 
 import itertools
 import math
+import uuid
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 import xarray as xr
 
+from fastuq._labels.frame import Frame
+from fastuq._reading.members import member_name
 from fastuq._reading.mosaic import Tile
+
+ChunkSize = int | str | tuple[int, ...] | None
+Chunks = Literal["auto"] | int | Mapping[str, ChunkSize]
 
 _CHUNK_BYTES = 64 << 20
 # To keep the members together a chunk may grow this far, or to the size of one stored block.
@@ -55,18 +62,42 @@ def _free_cuts(tiles: Sequence[Tile], dim: Hashable, size: int) -> list[int]:
     return [int(cut) for cut in np.flatnonzero(np.cumsum(spanning)[:-1] == 0)]
 
 
-def auto_chunks(field: xr.Variable, whole: Collection[Hashable]) -> dict[Hashable, tuple[int, ...]]:
-    """Chunks of about 64 MB, made of whole stored blocks, that span the dimensions `whole`.
+def chunked(
+    data: xr.Dataset, chunks: Chunks = "auto", chunk_bytes: int | None = None
+) -> xr.Dataset:
+    """A lazily indexed dataset with its fields as dask arrays. `chunk_bytes` bounds "auto"."""
+    if isinstance(chunks, Mapping) and (unknown := [dim for dim in chunks if dim not in data.dims]):
+        raise ValueError(f"chunks names {unknown}, but the dimensions are {list(data.dims)}")
+    token = uuid.uuid4().hex  # Hashing the readers instead would be slow.
+    axes = {dim: data.variables[dim] for dim in data.dims if dim in data.coords}
+    fields = {}
+    for name, field in data.data_vars.variables.items():
+        sizes: Mapping[Hashable, ChunkSize]
+        if isinstance(chunks, Mapping):
+            sizes = {dim: size for dim, size in chunks.items() if dim in field.dims}
+        elif chunks == "auto":
+            own = Frame({}, {dim: axes[dim] for dim in field.dims if dim in axes})
+            sizes = auto_chunks(field, (member_name(own), "model"), chunk_bytes)
+        else:
+            sizes = dict.fromkeys(field.dims, chunks)
+        fields[name] = field.chunk(sizes, name=f"open_forecast-{name}-{token}")
+    return data.assign(fields)
+
+
+def auto_chunks(
+    field: xr.Variable, whole: Collection[Hashable], chunk_bytes: int | None = None
+) -> dict[Hashable, tuple[int, ...]]:
+    """Chunks of about 64 MB or `chunk_bytes` that hold whole blocks and all of the dims `whole`.
 
     A block is cut only where all the members' blocks together would be too large a chunk.
     """
     if not field.size:
         return {dim: (size,) for dim, size in field.sizes.items()}
     stored = dict.fromkeys(field.dims, 1) if is_contiguous(field) else disk_chunks(field)
-    cuts = {
-        dim: field.encoding.get(_EDGES, {}).get(dim) or [*range(0, size, stored[dim]), size]
-        for dim, size in field.sizes.items()
-    }
+    cuts = {dim: [*range(0, size, stored[dim]), size] for dim, size in field.sizes.items()}
+    for dim, edges in field.encoding.get(_EDGES, {}).items():
+        if edges[-1] == field.sizes.get(dim):  # Otherwise part of it has been selected.
+            cuts[dim] = edges
     cuts |= {dim: [0, field.sizes[dim]] for dim in whole if dim in cuts}
     lengths = {dim: int(np.diff(edges).max()) for dim, edges in cuts.items()}
 
@@ -74,13 +105,13 @@ def auto_chunks(field: xr.Variable, whole: Collection[Hashable]) -> dict[Hashabl
         return math.prod(shape.values()) * int(field.dtype.itemsize)
 
     free = [dim for dim in field.dims if dim not in whole]
-    most = max(_MOST_CHUNK_BYTES, nbytes(stored))
+    most = max(2 * chunk_bytes if chunk_bytes else _MOST_CHUNK_BYTES, nbytes(stored))
     for dim in free:  # Cut the slowest dimensions first, and grow along the fastest.
         if nbytes(lengths) > most:
             lengths[dim] = max(lengths[dim] * most // nbytes(lengths), 1)
             cuts[dim] = list(range(field.sizes[dim] + 1))
     for dim in reversed(free):
-        longest = max(lengths[dim] * _CHUNK_BYTES // nbytes(lengths), lengths[dim])
+        longest = max(lengths[dim] * (chunk_bytes or _CHUNK_BYTES) // nbytes(lengths), lengths[dim])
         cuts[dim] = _thinned(cuts[dim], longest)
         lengths[dim] = int(np.diff(cuts[dim]).max())
     return {dim: tuple(np.diff(edges).tolist()) for dim, edges in cuts.items()}

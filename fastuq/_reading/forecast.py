@@ -1,15 +1,12 @@
 """`open_forecast`, and what the commands ask of its result."""
 
-import uuid
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Literal
 
 import xarray as xr
 
 from fastuq._labels.advice import advice
-from fastuq._labels.frame import Frame
-from fastuq._reading.chunking import auto_chunks
+from fastuq._reading.chunking import Chunks, chunked
 from fastuq._reading.formats import ReadOptions
 from fastuq._reading.formats.grib_names import names_apart
 from fastuq._reading.join import join
@@ -17,13 +14,10 @@ from fastuq._reading.lazy_array import close_files
 from fastuq._reading.members import mark_members, member_name
 from fastuq._reading.merge import merge
 from fastuq._reading.paths import Paths, resolve_paths
-from fastuq._reading.pieces import Coords, Piece
+from fastuq._reading.pieces import Piece
 from fastuq._reading.repeats import with_label
 from fastuq._reading.source import Source, open_sources
 from fastuq._reading.tables.options import TableOptions, checked_table_options
-
-ChunkSize = int | str | tuple[int, ...] | None
-Chunks = Literal["auto"] | int | Mapping[str, ChunkSize] | None
 
 
 def open_forecast(
@@ -32,7 +26,7 @@ def open_forecast(
     var: str | Sequence[str] | None = None,
     member_dim: str | None = None,
     table: TableOptions | None = None,
-    chunks: Chunks = "auto",
+    chunks: Chunks | None = "auto",
 ) -> xr.Dataset:
     """Open forecasts or observations as one lazy dataset. Nothing is written beside them.
 
@@ -95,9 +89,9 @@ def open_forecast(
             f"{files[0][1]} has no dimension {member_dim!r}; "
             f"{advice('member_dim', '--member-dim')} must be one of {', '.join(map(str, dims))}"
         )
-    if chunks is not None:
-        fields = _chunked(fields, coords, dims, chunks)
     data = xr.Dataset(fields, coords, _common_attributes([source.attrs for _, source in sources]))
+    if chunks is not None:
+        data = chunked(data, chunks)
     data.encoding["sources"] = list(dict.fromkeys(path for _, path in files))
     data.set_close(close_files)
     return data
@@ -165,28 +159,6 @@ def _common_attributes(attrs: list[Mapping[Hashable, object]]) -> dict[Hashable,
         for key, value in attrs[0].items()
         if all(str(other.get(key)) == str(value) for other in attrs[1:])
     }
-
-
-def _chunked(
-    fields: Mapping[str, xr.Variable], coords: Coords, dims: list[Hashable], chunks: Chunks
-) -> dict[str, xr.Variable]:
-    """The fields as dask arrays."""
-    if isinstance(chunks, Mapping) and (unknown := [dim for dim in chunks if dim not in dims]):
-        raise ValueError(f"chunks names {unknown}, but the dimensions are {dims}")
-    token = uuid.uuid4().hex  # Hashing the readers instead would be slow.
-    axes = {dim: coords[dim] for dim in dims if dim in coords}
-    result = {}
-    for name, field in fields.items():
-        sizes: Mapping[Hashable, ChunkSize]
-        if isinstance(chunks, Mapping):
-            sizes = {dim: size for dim, size in chunks.items() if dim in field.dims}
-        elif chunks == "auto":
-            own = Frame({}, {dim: axes[dim] for dim in field.dims if dim in axes})
-            sizes = auto_chunks(field, (member_name(own), "model"))
-        else:
-            sizes = dict.fromkeys(field.dims, chunks)
-        result[name] = field.chunk(sizes, name=f"open_forecast-{name}-{token}")
-    return result
 
 
 def pick_variable(data: xr.Dataset, flag: str = "--var") -> str:

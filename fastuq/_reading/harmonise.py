@@ -5,13 +5,12 @@ from collections.abc import Hashable
 import xarray as xr
 
 from fastuq._labels.agreement import _conflict as mapping_conflict
-from fastuq._labels.keys import is_running_index
 from fastuq._labels.matching import locate
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, names_with_role
 from fastuq._labels.units import same_units, units_of
 from fastuq._reading.members import member_name
 from fastuq._reading.pieces import Piece, same_values
-from fastuq._reading.source import station_identifiers
+from fastuq._reading.sites import identify_sites
 
 _RENAMED_ROLES = ("start", "lead", "time", "station", *sorted(GRID_ROLES | VERTICAL_ROLES))
 
@@ -25,7 +24,7 @@ def harmonise(pieces: list[Piece]) -> list[Piece]:
         _check_times(piece, model)
         _check_levels(piece, model)
         _check_projection(piece, model)
-    return _label_control(_by_identifier(pieces))
+    return _label_control(identify_sites(pieces))
 
 
 def _rename(piece: Piece, like: Piece) -> Piece:
@@ -112,19 +111,6 @@ def different_grids(one: Piece, other: Piece, name: Hashable) -> ValueError:
         f"{one.path} and {other.path} are on different grids ({name!r} differs); "
         "regrid one of them first"
     )
-
-
-def _by_identifier(pieces: list[Piece]) -> list[Piece]:
-    """Label stations by their identifiers, where each file merely numbers its own."""
-    for dim in station_identifiers(pieces[0].coords):
-        if not all(dim in p.coords and is_running_index(dim, p.coords[dim]) for p in pieces):
-            continue
-        found = [station_identifiers(piece.coords) for piece in pieces]
-        if all(dim in ids for ids in found) and not all(
-            same_values(ids[dim], found[0][dim]) for ids in found
-        ):
-            pieces = [p.with_coords({dim: ids[dim]}) for p, ids in zip(pieces, found, strict=True)]
-    return pieces
 
 
 def _label_control(pieces: list[Piece]) -> list[Piece]:

@@ -9,13 +9,13 @@ import xarray as xr
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.roles import GRID_ROLES, MODEL_NAMES, role
 from fastuq._reading.axes import Placement, Places, place
-from fastuq._reading.chunking import is_contiguous as is_contiguous
 from fastuq._reading.chunking import joined_encoding
 from fastuq._reading.harmonise import different_grids, harmonise
 from fastuq._reading.mosaic import Mosaic, Tile
 from fastuq._reading.pieces import Coords, Piece, is_stated, same_values, with_gaps
 from fastuq._reading.repeats import label_by_file
 from fastuq._reading.runs import as_lagged_ensemble, by_lead
+from fastuq._reading.sites import is_grid_axis
 
 
 def join(pieces: list[Piece], member_dim: str | None) -> Piece:
@@ -43,7 +43,7 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
 def _check_grid(placement: Placement) -> None:
     """Files may be tiles of one grid, but two grids are never merged into a sparse third."""
     pieces, labels = placement.pieces, placement.labels
-    grid = [name for name, coord in labels.items() if role(name, coord) in GRID_ROLES]
+    grid = [name for name in labels if is_grid_axis(pieces[0], name)]
     if not grid:
         return
     places = [placement.of_piece(number) for number in range(len(pieces))]

@@ -59,10 +59,3 @@ def _expand_url(pattern: str) -> list[str]:
 
 def _natural_order(path: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path))]
-
-
-def file_format(path: str) -> str:
-    """The name of a file's format."""
-    from fastuq._reading import formats
-
-    return formats.file_format(path).name

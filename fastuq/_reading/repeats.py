@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from fastuq._labels.advice import advice
-from fastuq._labels.roles import GRID_ROLES, role
+from fastuq._labels.roles import role
 from fastuq._reading.axes import Placement
 from fastuq._reading.members import member_name
 from fastuq._reading.pieces import Piece
+from fastuq._reading.sites import is_grid_axis
 
 _MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cpemr])?[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
 
@@ -104,7 +105,7 @@ def _are_alternatives(placement: Placement, groups: list[list[int]], member: Has
         if axis == member:
             if not _are_whole_ensembles([placement.labels[axis].values[at] for at in held]):
                 return False
-        elif placement.pieces[0].role(axis) not in GRID_ROLES:  # Grids have their own message.
+        elif not is_grid_axis(placement.pieces[0], axis):  # Grids have their own message.
             return False
     return True
 

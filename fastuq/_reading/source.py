@@ -1,11 +1,11 @@
 """Open files side by side, and take their fields out as lazy, labelled pieces."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from fastuq._engine.threads import resolve_threads
@@ -13,16 +13,15 @@ from fastuq._labels.frame import WINDOW_LINK, is_window
 from fastuq._labels.roles import role
 from fastuq._labels.times import holds_dates
 from fastuq._labels.windows import cf_window
-from fastuq._reading.formats import ReadOptions, file_format
+from fastuq._reading.formats import Format, ReadOptions, file_format
 from fastuq._reading.lazy_array import naming
 from fastuq._reading.pieces import Coords, Piece, same_values, with_attrs
 from fastuq._reading.ragged import RAGGED_ATTRIBUTES, by_station_and_time
+from fastuq._reading.sites import STATION_NAMES, label_stations
 from fastuq._reading.time_coords import decode_times
 
 _COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
 _DESCRIBING_ATTRIBUTES = frozenset({"cf_role", "grid_mapping_name", *RAGGED_ATTRIBUTES})
-_STATION_ROLES = ("timeseries_id", "station_id")
-_STATION_NAMES = ("station_id", "station_name", "site_id", "wmo_id")
 
 
 @dataclass(frozen=True)
@@ -55,17 +54,29 @@ class Source:
 def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[Source]]:
     """The sources in each file. Of several faults, that of the first file is raised."""
     shared: Coords = {}
+
+    def opened(path: str, kind: Format) -> list[Source]:
+        with naming(path):
+            return [
+                _source(data, path, options.wanted, shared) for data in kind.open(path, options)
+            ]
+
+    def begun(path: str) -> Callable[[], list[Source]]:
+        """Do what gains from another thread, and return the rest for the calling one."""
+        kind = file_format(path)
+        if not kind.side_by_side:
+            return partial(opened, path, kind)
+        sources = opened(path, kind)
+        return lambda: sources
+
     threads = min(len(paths), resolve_threads())
     if threads < 2:
-        return [_open(path, options, shared) for path in paths]
-    with ThreadPoolExecutor(threads, "fastuq-open") as pool:
-        return list(pool.map(lambda path: _open(path, options, shared), paths))
-
-
-def _open(path: str, options: ReadOptions, shared: Coords) -> list[Source]:
-    reader = file_format(path).open
-    with naming(path):
-        return [_source(data, path, options.wanted, shared) for data in reader(path, options)]
+        return [begun(path)() for path in paths]
+    pool = ThreadPoolExecutor(threads, "fastuq-open")
+    try:
+        return [finish() for finish in pool.map(begun, paths)]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _source(data: xr.Dataset, path: str, wanted: list[str] | None, shared: Coords) -> Source:
@@ -75,7 +86,7 @@ def _source(data: xr.Dataset, path: str, wanted: list[str] | None, shared: Coord
     chosen = [field for name, field in fields.items() if wanted is None or name in wanted]
     needed = _needed({name: variables[name] for name in described}, chosen or [*fields.values()])
     coords = decode_times({name: _loaded(variables[name]) for name in needed}, fields, path)
-    fields, coords = by_station_and_time(fields, _label_stations(coords), path)
+    fields, coords = by_station_and_time(fields, label_stations(coords), path)
     coords = {name: _share(name, coord, shared) for name, coord in _label_times(coords).items()}
     return Source(path, fields, coords, data.attrs)
 
@@ -102,7 +113,7 @@ def _describes(name: str, variable: xr.Variable, is_smaller: bool) -> bool:
     """Whether a variable that the file lists as data is a coordinate."""
     if variable.dtype.kind in "SUOT" or _DESCRIBING_ATTRIBUTES & variable.attrs.keys():
         return True
-    if name in _STATION_NAMES or name.endswith(("_bnds", "_bounds")):
+    if name in STATION_NAMES or name.endswith(("_bnds", "_bounds")):
         return True
     if " since " in str(variable.attrs.get("units")):
         return is_smaller or role(name, variable) == "time"
@@ -121,7 +132,7 @@ def _needed(coords: Coords, fields: list[xr.Variable]) -> list[Hashable]:
 
 def _loaded(variable: xr.Variable) -> xr.Variable:
     """A coordinate in memory, with text as text, and free of the file's packing and codecs."""
-    values = variable.values
+    values = np.asarray(variable.values)
     if values.dtype.kind in "SOT" and values.size:
         texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.flat]
         if all(isinstance(text, str) for text in texts):
@@ -129,7 +140,7 @@ def _loaded(variable: xr.Variable) -> xr.Variable:
     if "grid_mapping_name" in variable.attrs and not variable.ndim:
         values = np.array(0, np.int32)  # Only its attributes mean anything.
     encoding = {key: value for key, value in variable.encoding.items() if key == "bounds"}
-    return xr.Variable(variable.dims, values, variable.attrs, encoding)
+    return xr.Variable(variable.dims, values, variable.attrs, encoding, fastpath=True)
 
 
 def _share(name: Hashable, coord: xr.Variable, shared: Coords) -> xr.Variable:
@@ -138,25 +149,9 @@ def _share(name: Hashable, coord: xr.Variable, shared: Coords) -> xr.Variable:
         return coord
     last = shared.setdefault(name, coord)
     if (last.dims, last.dtype) == (coord.dims, coord.dtype) and same_values(last, coord):
-        coord.data = last.data
+        coord = xr.Variable(coord.dims, last.values, coord.attrs, coord.encoding, fastpath=True)
     shared[name] = coord
     return coord
-
-
-def station_identifiers(coords: Coords) -> dict[Hashable, xr.Variable]:
-    """For each dimension of stations, the best coordinate that tells them all apart."""
-    stated = [name for name, c in coords.items() if c.attrs.get("cf_role") in _STATION_ROLES]
-    found: dict[Hashable, xr.Variable] = {}
-    for name in [*stated, *(name for name in _STATION_NAMES if name in coords)]:
-        ids = coords[name]
-        if ids.ndim == 1 and ids.dims[0] not in found and pd.Index(ids.values).is_unique:
-            found[ids.dims[0]] = xr.Variable(ids.dims, ids.values)
-    return found
-
-
-def _label_stations(coords: Coords) -> Coords:
-    """Label a bare station dimension with its identifiers, so that files match by station."""
-    return coords | {d: ids for d, ids in station_identifiers(coords).items() if d not in coords}
 
 
 def _label_times(coords: Coords) -> Coords:

@@ -74,7 +74,8 @@ def _decoded(name: Hashable, coord: xr.Variable, is_lead: bool, path: str) -> xr
         ) from error
     spent = ("units", "calendar", "dtype")
     attrs = {key: value for key, value in coord.attrs.items() if key not in spent}
-    return xr.Variable(coord.dims, values, attrs, coord.encoding)
+    # Without `fastpath`, xarray passes times through pandas, which costs more than decoding them.
+    return xr.Variable(coord.dims, values, attrs, coord.encoding, fastpath=True)
 
 
 def _durations(numbers: np.ndarray, unit_seconds: float) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 A reader returns lazy Datasets without indexes: one for a file, or several if its fields lie on
 different axes. It masks and unpacks values, and may leave times as numbers with units. Everything
-else, from finding the members to joining files, is the same for all formats. Readers are called
+else, from finding the members to joining files, is the same for all formats. Readers may be called
 from several threads at once.
 """
 
@@ -43,6 +43,8 @@ class Format(NamedTuple):
     recognises: Callable[[str, bytes], bool]
     """Gets the path and the file's first bytes, which are empty for a folder or a URL."""
     open: Callable[[str, ReadOptions], list[xr.Dataset]]
+    side_by_side: bool = True
+    """False where files open under one lock, for which threads would only compete."""
 
 
 def _is_zarr(path: str, head: bytes) -> bool:
@@ -80,11 +82,13 @@ FORMATS = (
         "NetCDF 3",
         lambda _, head: head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"),
         _open_netcdf,
+        side_by_side=False,
     ),
     Format(
         "NetCDF 4",
         lambda _, head: any(head.startswith(b"\x89HDF", offset) for offset in _HDF5_OFFSETS),
         _open_netcdf,
+        side_by_side=False,
     ),
     Format(
         "GRIB",

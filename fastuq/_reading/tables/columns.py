@@ -221,7 +221,9 @@ def _numbered_ensembles(names: list[str]) -> dict[str, list[str]]:
         first = min(numbers.values())
         is_whole = sorted(numbers.values()) == list(range(first, first + len(numbers)))
         if first < 2 and len(numbers) > 1 and is_whole:
-            ensembles[_ensemble_name([*numbers], [*names, *ensembles])] = list(numbers)
+            ensembles[_ensemble_name([*numbers], [*names, *ensembles])] = sorted(
+                numbers, key=numbers.__getitem__
+            )
     return ensembles
 
 

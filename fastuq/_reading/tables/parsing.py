@@ -129,15 +129,15 @@ def title_advice(header_line: int) -> str:
 
 def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame]:
     columns, names = table.columns, [*table.columns.names, _SPARE]
-    missing = [*MISSING, *items(table.options, "missing")]
+    values, missing = set(columns.values), [*MISSING, *items(table.options, "missing")]
     try:
         with pd.read_csv(
             file,
             sep=separator,
             header=None,
             names=names,
-            dtype={name: "category" for name in names if name not in columns.values},
-            na_values={name: missing if name in columns.values else [""] for name in names},
+            dtype={name: object for name in names if name not in values},
+            na_values={name: missing if name in values else [""] for name in names},
             keep_default_na=False,
             decimal=table.options.get("decimal", "."),
             skipinitialspace=True,
@@ -176,7 +176,7 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], spill: Spill) -> None
         table.blank_rows += (table.length + np.cumsum(~is_blank)[is_blank]).tolist()
         block = block[~is_blank]
         for name, parts in text.items():
-            parts.append(_stripped(block[name].array))
+            parts.append(_categories(block[name]))
         numbers = np.empty((len(block), len(values)))
         for position, name in enumerate(values):
             numbers[:, position], words = _numbers(table, block[name], name)
@@ -201,22 +201,20 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], spill: Spill) -> None
         )
 
 
-def _stripped(column: pd.Categorical) -> pd.Categorical:
-    """The column with categories in order of appearance, and no spaces around them."""
-    used = pd.unique(column.codes[column.codes >= 0])
-    texts = [unescaped(str(text).strip()) or None for text in column.categories[used].tolist()]
+def _categories(cells: pd.Series) -> pd.Categorical:
+    """Cells as text with no spaces around it. The categories are in order of appearance."""
+    codes, distinct = pd.factorize(cells.to_numpy())
+    texts = [unescaped(str(text).strip()) or None for text in distinct]
     numbers, categories = pd.factorize(np.array(texts, object))
-    lookup = np.full(len(column.categories) + 1, -1)
-    lookup[used] = numbers
-    return pd.Categorical.from_codes(lookup[column.codes], pd.Index(categories, dtype=object))
+    return pd.Categorical.from_codes(np.append(numbers, -1)[codes], pd.Index(categories, object))
 
 
 def _numbers(table: Table, cells: pd.Series, name: str) -> tuple[np.ndarray, pd.Categorical | None]:
     """One block of a column as numbers, and as text too if nothing in it looks like a number."""
     if cells.dtype.kind in "fiub":
         numbers = cells.to_numpy(np.float64)
-        return numbers, _stripped(pd.Categorical(numbers)) if np.isnan(numbers).all() else None
-    words = _stripped(pd.Categorical(cells))
+        return numbers, _categories(cells) if np.isnan(numbers).all() else None
+    words = _categories(cells)
     parsed, is_wrong = as_numbers(words.categories, table.options)
     if name not in table.faults and is_wrong.any():
         category = int(is_wrong.argmax())
@@ -247,4 +245,6 @@ def no_number(cell: str) -> str:
         return (
             f"which is no number; if that is a decimal comma, say so with {option('decimal', ',')}"
         )
+    if _LIKE_A_NUMBER.fullmatch(cell):
+        return "which is no plain number; write it as in -1234.5, with no units or separators"
     return f"which is no number; if it marks a missing value, say so with {option('missing', cell)}"

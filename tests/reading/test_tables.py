@@ -1,0 +1,335 @@
+"""Tables as people keep them open as the arrays that they spell out, or are refused by name."""
+
+import copy
+import csv
+import gzip
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fastuq as fq
+from fastuq._labels.advice import advising_flags
+from fastuq._reading.tables import parsing, spill, writing
+from fastuq._reading.tables.options import parse_table_options
+from fastuq._reading.tables.writing import write_table
+
+NAN = np.nan
+CLEAN = """\
+date,station,lat,lon,obs,m1,m2
+2024-01-13,00433,52.5,13.25,3.5,2.25,4.5
+2024-01-13,NA,51.0,-3.75,-1.5,0.5,
+2024-02-02,00433,52.5,13.25,1204.5,1200.25,1210.5
+"""
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def open_text(text, name="t.csv", member_dim=None, **table):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return fq.open_forecast(tmp_path / name, table=table, member_dim=member_dim).load()
+
+    return open_text
+
+
+def dates(*texts):
+    return np.array(texts, "M8[ns]")
+
+
+def assert_clean(data):
+    assert data.m.dims == ("date", "station", "member")
+    np.testing.assert_array_equal(data.date, dates("2024-01-13", "2024-02-02"))
+    assert data.station.values.tolist() == ["00433", "NA"]
+    assert (data.lon.dims, data.lon.values.tolist()) == (("station",), [13.25, -3.75])
+    np.testing.assert_array_equal(data.obs, [[3.5, -1.5], [1204.5, NAN]])
+    members = [[[2.25, 4.5], [0.5, NAN]], [[1200.25, 1210.5], [NAN, NAN]]]
+    np.testing.assert_array_equal(data.m, members)
+    assert fq.Samples(data.m).dim == "member"
+
+
+def each_line(change):
+    return "".join(change(line) + "\n" for line in CLEAN.splitlines())
+
+
+def dated(first, second):
+    return CLEAN.replace("2024-01-13", first).replace("2024-02-02", second)
+
+
+SAVED = {
+    "clean": (CLEAN, {}),
+    "semicolons": (CLEAN.replace(",", ";"), {}),
+    "tabs": (CLEAN.replace(",", "\t"), {}),
+    "spaces": (CLEAN.replace(",\n", ",NA\n").replace(",", "   "), {"separator": "space"}),
+    "padded": (CLEAN.replace(",", " , "), {}),
+    "quoted": (each_line(lambda line: '"' + line.replace(",", '","') + '"'), {}),
+    "Windows": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+    "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "blank rows": ("\n" + CLEAN.replace("\n", "\n\n,,,\n"), {}),
+    "a comma after each row": (each_line(lambda line: line + ","), {}),
+    "numbered rows": (each_line(lambda s: ("," if s[0] == "d" else f"{len(s)},") + s), {}),
+    "title": ("Gauges, 2024\n\n" + CLEAN, {"skip_rows": 1}),
+    "decimal commas": (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+    "marker": (CLEAN.replace(",\n", ",-9999.0\n"), {"missing": -9999}),
+    "true minus": (CLEAN.replace(",-", ",−"), {}),
+    "digits": (dated("20240113", "20240202"), {}),
+    "digits with hours": (dated("2024011300", "2024020200"), {}),
+    "day first": (dated("13.01.2024", "02.02.2024"), {}),
+    "month first": (dated("1/13/2024", "2/2/2024"), {}),
+    "month's name": (dated("13 Jan 2024", "2 Feb 2024"), {}),
+    "offsets": (dated("2024-01-13T01:00+01:00", "2024-02-02T00:00Z"), {}),
+    "local time": (dated("2024-01-13 01:00", "2024-02-02 01:00"), {"time_zone": "Europe/Berlin"}),
+    "short years": (dated("13/01/24", "02/02/24"), {"date_format": "%d/%m/%y"}),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_way_of_saving_gives_the_same(opened, form):
+    text, options = SAVED[form]
+    assert_clean(opened(text, **options))
+
+
+def test_compressed(opened):
+    assert_clean(opened(gzip.compress(CLEAN.encode()), "t.csv.gz"))
+
+
+REFUSED = {
+    "line 1, 'Gauges', is no header.*skip_rows": "Gauges\n" + CLEAN,
+    "line 2 has more cells.*skip_rows": "Gauges, 2024\n" + CLEAN,
+    "no column says when or where.*'Datum'.*'time'": "Datum,v\n2024-01-01,1\n2024-01-02,2\n",
+    "line 4 has more cells": CLEAN.replace("1204.5", "1,204.5"),
+    "line 2 has more cells than": CLEAN.replace("3.5,", "3,5,"),
+    "line 2 has '52,5' in 'lat'.*decimal": CLEAN.replace(",", ";").replace(".", ","),
+    "line 5 has 'trace' in 'obs'.*missing": CLEAN.replace("\n2024-02", "\n\n2024-02").replace(
+        "1204.5", "trace"
+    ),
+    "line 2 has '3.5 mm' in 'v'": "date,v\n2024-01-01,3.5 mm\n",
+    "'01/03/2024'.*day or the month.*date_format": dated("01/03/2024", "02/03/2024"),
+    "'45304'.*not plainly a date": dated("45304", "45324"),
+    "'13/01/24'.*not plainly a date": dated("13/01/24", "02/02/24"),
+    "line 4 has '2024-02-30'.*no date like": dated("2024-01-13", "2024-02-30"),
+    "line 4 has '2024022'": dated("20240113", "2024022"),
+    "every time a zone, or none": dated("2024-01-13T01:00+01:00", "2024-02-02T00:00"),
+    "are in CET.*time_zone": CLEAN.replace("date", "date (CET)"),
+    "line 5 has 'Total'": CLEAN + "Total,,,,9,9,9\n",
+    "line 4 has no time": CLEAN.replace("2024-02-02", ""),
+    "line 3 has an empty cell in 'station'": CLEAN.replace("NA", ""),
+    "lines 2 and 4 have the same 'date' and 'station'": dated("2024-01-13", "2024-01-13"),
+    "same 'date'.*'dims': 'what'": "date,what,v\n2024-01-01,a,1\n2024-01-01,b,2\n",
+    "two columns called 'm1'": CLEAN.replace("m2", "m1"),
+    "not in the encoding utf-8.*cp1252": CLEAN.replace("NA", "Köln").encode("cp1252"),
+    "quotation mark is never closed": CLEAN.replace("NA", '"NA'),
+    "no rows": "date,v\n",
+    "no column holds numbers": "date,v\n2024-01-01,a\n",
+    "could be the start or the time.*'start': 'date'": "date,lead,v\n2024-01-01,6h,1\n",
+    "without a unit of time.*lead_units": "start,lead_day,v\n2024-01-01,1,1\n",
+    "periods that end at 'end_time'": "start_time,end_time,v\n2024-01-01,2024-01-02,1\n",
+    "both 'date' and 'hour' give a time of day": "date,hour,v\n2024-01-01T06:00,6,1\n",
+    "members are both": "date,member,m1,m2\n2024-01-01,0,1,2\n",
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_is_malformed_or_ambiguous_is_refused(opened, cause):
+    with pytest.raises(ValueError, match=rf"t\.csv: .*{cause}"):
+        opened(REFUSED[cause])
+
+
+def test_commands_are_advised_their_flags(opened):
+    with advising_flags(), pytest.raises(ValueError, match="--table lead_units=hours"):
+        opened("start,lead,v\n2024-01-01,6,1\n")
+
+
+def test_a_bad_cell_blocks_only_its_own_column(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN.replace("2.25", "oops"))
+    data = fq.open_forecast(tmp_path / "t.csv")
+    assert float(data.obs.max()) == 1204.5
+    with pytest.raises(ValueError, match="line 2 has 'oops' in 'm1'"):
+        data.m.load()
+
+
+def test_a_likely_marker_of_missing_values_gets_a_warning(opened):
+    with pytest.warns(UserWarning, match=r"'obs' holds -9999.*'missing'"):
+        opened(CLEAN.replace("3.5", "-9999"))
+
+
+@pytest.mark.parametrize(
+    ("header", "members", "expected"),
+    [
+        ("P2,P1,CTR", None, {"P": [2, 1], "CTR": 3}),
+        ("t2m_member_0,t2m_member_1,obs", None, {"t2m": [1, 2], "obs": 3}),
+        ("member_1,member_2,member_3", None, {"forecast": [1, 2, 3]}),
+        ("day1,day2,day3", None, {"day1": 1, "day2": 2, "day3": 3}),
+        ("p10,p50,p90", None, {"p10": 1, "p50": 2, "p90": 3}),
+        ("P1,P2,CTR", "CTR,P*", {"forecast": [3, 1, 2]}),
+        ("GFS,JMA,obs", "t=GFS:JMA", {"t": [1, 2], "obs": 3}),
+        ("u_1,u_2,obs", ["u_*"], {"u": [1, 2], "obs": 3}),
+        ("u1,u2,v1", ["u=u*", "v=v*"], {"u": [1, 2], "v": [3, NAN]}),
+    ],
+)
+def test_members_in_columns(opened, header, members, expected):
+    data = opened(f"date,{header}\n2024-01-01,1,2,3\n", members=members)
+    np.testing.assert_equal({name: array.values[0] for name, array in data.items()}, expected)
+
+
+@pytest.mark.parametrize(("column", "member_dim"), [("member", None), ("k", "k")])
+def test_members_in_a_column_share_their_observation(opened, column, member_dim):
+    rows = [f"2024-01-0{day},{k},{day + 2 * k},{day}" for day in (2, 1) for k in (1, 0)]
+    data = opened("\n".join([f"time,{column},fc,obs", *rows]), member_dim=member_dim)
+    assert data.fc.values.tolist() == [[1, 3], [2, 4]]
+    assert data.obs.values.tolist() == [1, 2]
+    assert fq.score(fq.Samples(data.fc, fair=False), data.obs).values.tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "options"),
+    [
+        ("start,lead", "2024-01-01,30h", {}),
+        ("init_time,lead_hours", "2024010100,30", {}),
+        ("start,fhr", "2024-01-01,30", {}),
+        ("start,lead (days)", "2024-01-01,1.25", {}),
+        ("start,step", "2024-01-01,1 days 06:00:00", {}),
+        ("start,step", "2024-01-01,P1DT6H", {}),
+        ("start,lead", "2024-01-01,30", {"lead_units": "hours"}),
+        ("start,time", "2024-01-01,2024-01-02 06:00", {}),
+        ("time,step,valid_time", "2024-01-01,30,2024-01-02 06:00", {}),
+        ("valid_time,lead", "2024-01-02 06:00,30h", {}),
+        ("date,lead", "2024-01-02 06:00,30h", {"time": "date"}),
+        ("date,lead", "2024-01-01,30h", {"start": "date"}),
+        ("issued", "2024-01-01", {"start": "issued", "lead": "30h"}),
+        ("date,hour", "2024-01-02,6", {}),
+        ("Date,Time", "2024-01-02,06:00", {}),
+        ("year,month,day,hour", "2024,1,2,6", {}),
+        ("Tag,Stunde", "2024-01-02,0600", {"time": "Tag,Stunde"}),
+    ],
+)
+def test_a_forecast_meets_the_observation_at_its_valid_time(opened, header, cells, options):
+    forecast = opened(f"{header},m1,m2\n{cells},30,30\n", **options).m
+    times = np.datetime64("2024-01-01", "ns") + np.arange(72).astype("m8[h]")
+    hours = xr.DataArray(np.arange(72.0), {"time": times})
+    assert fq.score(fq.Samples(forecast), hours).values.ravel().tolist() == [0]
+
+
+def test_positions_make_a_grid_or_a_list_of_sites(opened):
+    rows = ["time,lat,lon,v", *(f"2024-01-01,{y},{x},{y + x}" for y in (20, 10) for x in (1, 2))]
+    assert opened("\n".join(rows)).v.values.tolist() == [[[11, 12], [21, 22]]]
+    sites = opened("\n".join(rows[:-1])).v
+    assert sites.dims == ("time", "site")
+    np.testing.assert_array_equal(sites[0], sites.lat + sites.lon)
+
+
+def test_a_ship_keeps_each_position_that_it_had(opened):
+    data = opened(CLEAN.replace("52.5,13.25,1204", "53.5,13.25,1204"))
+    np.testing.assert_array_equal(data.lat, [[52.5, 51], [53.5, NAN]])
+    assert data.lon.dims == ("station",)
+
+
+def test_a_column_is_a_dimension_only_if_it_tells_rows_apart(opened):
+    text = "id,date,level,pressure,t\n1,2024-01-01,500,1001,1\n2,2024-01-02,{},1002,2\n"
+    gauge = opened(text.format(501))
+    assert {name: array.dims for name, array in gauge.items()} == dict.fromkeys(
+        ("level", "pressure", "t"), ("date",)
+    )
+    assert opened(text.format(500)).t.level == 500
+    levels = opened("date,level,pressure,t\n2024-01-01,850,1001,1\n2024-01-01,500,1002,2\n")
+    assert levels.t.sel(level=[500, 850]).values.tolist() == [[2, 1]]
+
+
+def test_units_and_windows_are_held_against_the_forecast(opened):
+    obs = opened("date,rain (mm)\n2024-01-01,2\n", window="6h").rain
+    same = opened("date,window,m1,m2\n2024-01-01,sum over 6h,2,2\n", units="mm").m
+    assert fq.score(fq.Samples(same), obs).values.tolist() == [0]
+    with pytest.raises(ValueError, match=r"12h.*6h|6h.*12h"):
+        fq.score(fq.Samples(opened("date,window,m1,m2\n2024-01-01,12h,2,2\n").m), obs)
+    with pytest.raises(ValueError, match=r"'m'.*'mm'"):
+        fq.score(fq.Samples(opened("date,unit,m1,m2\n2024-01-01,m,2,2\n").m), obs)
+
+
+def test_daily_tables_whose_stations_come_and_go(tmp_path):
+    header, *rows = CLEAN.splitlines()
+    (tmp_path / "1.csv").write_text("\n".join([header, *rows[:2]]))
+    (tmp_path / "2.csv").write_text("\n".join([header, rows[2]]))
+    with pytest.warns(UserWarning, match="leave out 1"):
+        assert_clean(fq.open_forecast(tmp_path / "*.csv").load())
+
+
+def test_a_table_beyond_the_memory_bound_reads_any_slice(tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "_MEMORY_BYTES", 500)
+    monkeypatch.setattr(parsing, "_BLOCK_CELLS", 100)
+    rng = np.random.default_rng(0)
+    coords = {"time": pd.date_range("2024", periods=9), "site": list("abcde"), "member": [0, 1]}
+    whole = xr.DataArray(rng.integers(0, 99, (9, 5, 2)) / 4, coords, name="v")
+    rows = whole.to_dataframe().sample(frac=1, random_state=0)
+    rows.to_csv(tmp_path / "t.csv")
+    found = fq.open_forecast(tmp_path / "t.csv", chunks=None).v.sel(site=list("abcde"))
+    for each in (found, pickle.loads(pickle.dumps(found)), copy.deepcopy(found)):
+        for key in ({}, {"time": [7, 0, 0], "member": 1}, {"site": 3, "time": slice(8, 2, -2)}):
+            np.testing.assert_array_equal(each.isel(key), whole.isel(key))
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        (["tim=date"], "no table option 'tim'"),
+        (["date"], "KEY=VALUE"),
+        (["station=a", "station=b"], "given 2 times"),
+        (["skip-rows=-1"], "number of lines"),
+        (["separator=;;"], "one character"),
+        (["encoding=klingon"], "no encoding"),
+        (["time=Datum"], "names the column 'Datum'.*'date'"),
+        (["members=x*"], r"names the column 'x\*'"),
+        (["time=date", "station=date"], "two meanings"),
+        (["units=rain=mm"], "names 'rain'"),
+        (["window=6"], "neither a column nor a window"),
+        (["time_zone=Mars"], "zone 'Mars'"),
+    ],
+)
+def test_wrong_options(opened, flags, problem):
+    with pytest.raises(ValueError, match=problem):
+        opened(CLEAN, **parse_table_options(flags))
+
+
+def test_what_is_written_is_read_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "_SLAB_CELLS", 40)
+    names = ["007", "Washington, DC", 'the "old" one', "=1+1", "'=x", "Köln"]
+    coords = {
+        "time": dates("2024-01-01", "2024-01-01T12"),
+        "step": np.array([90, 360], "m8[m]").astype("m8[ns]"),
+        "station": names,
+        "model": ["a", "b"],
+        "lat": ("station", np.arange(6.0) - 3),
+    }
+    values = np.arange(48, dtype="f4").reshape(2, 2, 6, 2) / 8 - 1
+    values[1, 1, 1, 1] = NAN
+    data = xr.Dataset({"crps": (list(coords)[:4], values)}, coords)
+    write_table(data, tmp_path / "out.csv")
+    found = fq.open_forecast(tmp_path / "out.csv").load()
+    xr.testing.assert_equal(found.drop_vars("valid_time"), data)
+    np.testing.assert_array_equal(found.valid_time, data.time + data.step)
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    names = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "plain"]
+    data = xr.Dataset({"=v": ("station", np.full(6, -1.5))}, {"station": names})
+    write_table(data, tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["station", "'=v"]
+    assert rows == [*([f"'{name}", "-1.5"] for name in names[:-1]), ["plain", "-1.5"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "var", "members", "obs"),
+    [
+        ("Magdeburg", {}, "forc", slice("forc.1", "forc.50"), "obs"),
+        ("rain", {}, "P", slice("P1", "P50"), "obs"),
+        ("srft", {"members": "CMCG:UKMO"}, "forecast", slice("CMCG", "UKMO"), "observation"),
+    ],
+)
+def test_real_station_tables(data_dir, name, options, var, members, obs):
+    path = data_dir / "stations" / f"{name}.csv"
+    data, rows = fq.open_forecast(path, table=options, chunks=None), pd.read_csv(path)
+    found = fq.score(fq.Samples(data[var]), data[obs])
+    expected = fq.score(fq.Samples(rows.loc[:, members].to_numpy(), dim=1), rows[obs].to_numpy())
+    np.testing.assert_allclose(np.sort(found.values, None)[: len(rows)], np.sort(expected))
