@@ -168,12 +168,3 @@ def locked(path: Path) -> Iterator[None]:
                 # Removed while it is held: filelock does not count a lock on a removed file.
                 side.unlink(missing_ok=True)
                 lock.release()
-
-
-@contextlib.contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Lock a file that is read and then replaced."""
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: no such file")
-    with locked(path):
-        yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from fastuq._forecasts.base import Blueprint
 
 _EXAMPLES = """
-    fastuq decompose ecmwf.nc gefs.nc --dim model -o u.nc
+    fastuq decompose ecmwf.nc gefs.nc --dim model --anomalies -o u.nc
     fastuq decompose --model ecmwf='ecmwf/*.grib' --model gefs='gefs/*.nc' -o u.zarr --resume
     fastuq decompose nets.nc --mu mean --sigma sd --dim network --rule crps,log -o u.nc
     fastuq decompose 'runs/*.nc' --lagged 3 --mean-over time -o u.nc
@@ -44,15 +45,20 @@ def add_parser(subparsers: Commands) -> None:
         "--weights", metavar="W", help="the models' weights: numbers like 2,1, or a variable's name"
     )
     add("--unbiased", action="store_true", help="treat the models as draws from all models")
+    add(
+        "--anomalies",
+        action="store_true",
+        help="first take out each model's own mean over members and starts, and so its bias",
+    )
     flags.add_rule(parser)
     flags.add_output(parser)
     flags.add_resources(parser)
 
 
 def run(args: argparse.Namespace) -> Summary:
-    from fastuq._cli import forecast_inputs, measures, running
+    from fastuq._cli import anomalies, forecast_inputs, measures, running
 
-    with running.claimed_output(args) as output:
+    with running.claimed_output(args) as output, contextlib.ExitStack() as means:
         rules = measures.chosen_rules(args)
         models = _open_models(args)
         found = forecast_inputs.find_forecasts(args, models)
@@ -67,8 +73,17 @@ def run(args: argparse.Namespace) -> Summary:
                 args.estimator,
                 args.unbiased,
                 _weights(args, forecast, dim),
+                args.anomalies,
             )
             jobs.append(measures.measure_job(forecast, call, rules, args, prefixed=len(found) > 1))
+        if args.anomalies:
+            jobs = [
+                means.enter_context(
+                    anomalies.centred(job, each, output.path, running.resources(args))
+                )
+                for job, each in zip(jobs, found, strict=True)
+            ]
+        jobs = [measures.with_bandwidth(job, args) for job in jobs]
         title = "Total, aleatoric and epistemic uncertainty"
         return running.run_jobs(jobs, found[0].source, title, output, args)
 

@@ -103,10 +103,11 @@ class DecomposeCall(_Call):
     unbiased: bool
     weights: Sequence[float] | None
     """The models' weights, unless they are the input `weights`."""
+    anomalies: bool
     name = "decompose"
 
     def __call__(self, arrays: Arrays, rule: Rule, threads: int) -> xr.Dataset:
-        return fq.decompose(
+        result = fq.decompose(
             self._forecast(arrays),
             self.dim,
             rule,
@@ -117,6 +118,10 @@ class DecomposeCall(_Call):
             nan_policy=self.nan_policy,
             threads=threads,
         )
+        if self.anomalies:
+            for field in result.data_vars.variables.values():
+                field.attrs["anomalies"] = "from each model's own mean over members and starts"
+        return result
 
     def bandwidth(self, arrays: Arrays, rule: Rule) -> float:
         return fq.median_heuristic(
@@ -142,7 +147,7 @@ class _EveryRule:
     gamma: Bandwidth = 1.0
     """The bandwidth, unless it is the input `gamma`."""
     median: bool = False
-    """Whether the bandwidth came from the median heuristic."""
+    """Whether the bandwidth comes from the median heuristic."""
 
     def __call__(self, arrays: Arrays, threads: int) -> xr.Dataset:
         gamma = arrays.get("gamma", self.gamma)
@@ -181,26 +186,33 @@ def measure_job(
     *,
     prefixed: bool,
 ) -> RegionJob:
-    """The job, with a median heuristic worked out first where a rule needs one."""
+    """The job, checked. It reads no values, so `with_bandwidth` must follow."""
     compute = _EveryRule(call, tuple(choices), f"{forecast.name}_" if prefixed else "")
     gamma = _given_gamma(forecast, args)
     whole = {*forecast.own, *(call.vector_dims or ()), *([call.dim] if call.dim else [])}
     job = RegionJob(
         forecast.where if not prefixed else f"{forecast.name} of {forecast.where}",
         forecast.inputs,
-        compute if gamma is None else replace(compute, gamma=gamma),
+        replace(compute, median=True) if gamma is None else replace(compute, gamma=gamma),
         frozenset(whole),
         cost_ns=_cost_ns(forecast, compute, 1 if gamma is None else np.size(gamma)),
     )
     job.check()
-    gaussian = next((choice for choice in choices if choice.name == "gaussian"), None)
-    if gaussian is None or gamma is not None:
+    return job
+
+
+def with_bandwidth(job: RegionJob, args: argparse.Namespace) -> RegionJob:
+    """A `measure_job` with its median heuristic worked out, if a rule needs one."""
+    compute = job.compute
+    assert isinstance(compute, _EveryRule)
+    gaussian = next((choice for choice in compute.choices if choice.name == "gaussian"), None)
+    if gaussian is None or not compute.median:
         return job
     from fastuq._archive.dask_inputs import as_dask
 
     with as_dask(job, resources(args)) as arrays:
-        gamma = call.bandwidth(arrays, gaussian.rule())
-    return replace(job, compute=replace(compute, gamma=gamma, median=True))
+        gamma = compute.call.bandwidth(arrays, gaussian.rule())
+    return replace(job, compute=replace(compute, gamma=gamma))
 
 
 def _given_gamma(forecast: ForecastInputs, args: argparse.Namespace) -> Bandwidth | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib
+import importlib.util
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn, TypeAlias
@@ -21,6 +21,9 @@ _COMMANDS = (
     "info",
     "decompose",
     "score",
+    "verify",
+    "fit",
+    "predict",
     "calibrate",
     "intervals",
     "update",
@@ -103,7 +106,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fastuq {__version__}")
     subparsers: Commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in _COMMANDS:
-        importlib.import_module(f"fastuq._cli.{name}").add_parser(subparsers)
+        if importlib.util.find_spec(f"fastuq._cli.{name}"):
+            importlib.import_module(f"fastuq._cli.{name}").add_parser(subparsers)
     for command in subparsers.choices.values():
         _add_reporting(command)
     return parser

@@ -37,7 +37,8 @@ class Recipe:
         return () if self.dim is None else (self.dim,)
 
     def build(self, arrays: Arrays) -> Forecast | xr.DataArray:
-        given = [arrays[key] for key in self.keys]
+        """The forecast. An array whose `mean_key` is among `arrays` has that mean taken out."""
+        given = [_less(arrays[key], arrays.get(mean_key(key))) for key in self.keys]
         if self.blueprint is None:
             return given[0]
         if len(self.blueprint.parameters) == 1:
@@ -51,6 +52,18 @@ class Recipe:
         if self.blueprint is None:
             return given[0]
         return self.blueprint.build(given[: len(self.blueprint.parameters)], self.dim)._quantity()
+
+
+def mean_key(key: str) -> str:
+    """The key of the mean over members and starts, for the array with this `key`."""
+    return f"mean of {key}"
+
+
+def _less(array: xr.DataArray, mean: xr.DataArray | None) -> xr.DataArray:
+    if mean is None:
+        return array
+    anomaly = array.variable - mean.variable
+    return xr.DataArray(anomaly.data, array.coords, anomaly.dims, array.name, array.attrs)
 
 
 def joined(components: Sequence[xr.DataArray]) -> xr.DataArray:

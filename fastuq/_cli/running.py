@@ -55,12 +55,6 @@ def claimed_output(args: argparse.Namespace) -> Iterator[Output]:
         yield Output(destination, fingerprint(inputs, options) if is_zarr else None, args.resume)
 
 
-def checked_output(args: argparse.Namespace) -> Output:
-    """The output of `claimed_output`, without its lock."""
-    with claimed_output(args) as output:
-        return output
-
-
 def run_jobs(
     jobs: Sequence[RegionJob],
     source: xr.Dataset,

@@ -44,4 +44,5 @@ def run(args: argparse.Namespace) -> Summary:
             vector = measures.vector_dims(forecast, args)
             call = measures.ScoreCall(tuple(forecast.recipes), vector, args.nan_policy, keys)
             jobs.append(measures.measure_job(forecast, call, rules, args, prefixed=len(found) > 1))
+        jobs = [measures.with_bandwidth(job, args) for job in jobs]
         return running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)

@@ -16,25 +16,12 @@ import xarray as xr
 from fsspec.implementations.memory import MemoryFileSystem
 
 from fastuq import _files
-from fastuq._archive import executors, sinks, zarr_sink
+from fastuq._archive import executors
 from tests.commands import made
+from tests.commands.interference import SINKS, disk_fills, during_write
 from tests.commands.made import assert_close, read
 
 SCORE = "score f.nc --obs o.nc --memory 16kB --threads 1"
-SINKS = {"nc": sinks._NetCDFSink, "zarr": zarr_sink._ZarrSink}
-
-
-def during_write(monkeypatch, kind, action, nth=1):
-    """Do `action` just after the nth block of an output is written."""
-    write, calls = SINKS[kind].write, []
-
-    def writing(*args):
-        write(*args)
-        calls.append(None)
-        if len(calls) == nth:
-            action()
-
-    monkeypatch.setattr(SINKS[kind], "write", writing)
 
 
 def test_signals_wait_for_the_outermost_block():
@@ -146,10 +133,6 @@ def test_a_replaced_output_keeps_its_mode(fastuq, pair, name, mode):
     Path(name).chmod(mode)
     fastuq(f"score f.nc --obs o.nc -o {name} --overwrite")
     assert stat.S_IMODE(Path(name).stat().st_mode) == mode
-
-
-def disk_fills():
-    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def test_unfinished_regions_read_as_nan(fastuq, pair, monkeypatch):
