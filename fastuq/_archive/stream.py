@@ -65,7 +65,7 @@ def stream(
         if zarr_sink.is_complete(output.path, output.fingerprint):
             zarr_sink.tidy(output.path)
             return None
-        begun = zarr_sink.begun_regions(output.path, template)
+        begun = zarr_sink.begun_regions(output.path, template, [each.job.sizes for each in jobs])
     with open_executor(resources) as executor:
         plans = [
             make_plan(each.job, resources.memory, executor.slots, shape)
@@ -116,7 +116,7 @@ def _sink(
     if fresh:
         regions = [plan.shape for plan in plans]
         zarr_sink.create(output.path, template, shapes, output.fingerprint, regions)
-    return zarr_sink.zarr_sink(output.destination)
+    return zarr_sink.zarr_sink(output.destination, shapes)
 
 
 def _unfinished(

@@ -11,7 +11,7 @@ import itertools
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -69,27 +69,38 @@ def is_complete(path: Path, now: Fingerprint) -> bool:
     return attrs["fastuq_status"] == "complete"
 
 
-def begun_regions(path: Path, template: xr.Dataset) -> list[Shape] | None:
+def begun_regions(path: Path, template: xr.Dataset, grids: Sequence[Shape]) -> list[Shape] | None:
     """The shape of each job's regions in the unfinished store, or None if there is none to keep.
 
-    An earlier version may have laid out the same files otherwise, or weighed their means otherwise.
+    `grids` has each job's sizes, whose order numbers the regions.
     """
-    import zarr
-
     if not _working(path).exists():
         return None
-    group = zarr.open_group(_working(path), mode="r")
-    for name, field in template.data_vars.variables.items():
-        stored = group.get(str(name))
-        if not isinstance(stored, zarr.Array) or stored.shape != field.shape:
-            change = f"no {name!r} of the shape {field.shape}"
-        elif (method := stored.attrs.get("mean_weights")) != field.attrs.get("mean_weights"):
-            change = f"means whose weights are {method!r}, not {field.attrs['mean_weights']!r}"
-        else:
-            continue
+    regions = json.loads(str(store_attributes(_working(path))["fastuq_regions"]))
+    same_order = list(map(list, regions)) == list(map(list, grids))
+    if change := _other_layout(_working(path), template) if same_order else "other dimensions":
         warn(f"{path} was begun with {change}, so every region is done again")
         return None
-    return list(json.loads(str(group.attrs["fastuq_regions"])))
+    return list(regions)
+
+
+def _other_layout(working: Path, template: xr.Dataset) -> str | None:
+    """How an earlier version laid out the same files otherwise, or weighed means otherwise."""
+    import zarr
+
+    group = zarr.open_group(working, mode="r")
+    for name, variable in template.variables.items():
+        is_axis = name in template.dims and variable.dtype.kind in "fiu"
+        if not (is_axis or name in template.data_vars):
+            continue
+        stored = group.get(str(name))
+        if not isinstance(stored, zarr.Array) or stored.shape != variable.shape:
+            return f"no {name!r} of the shape {variable.shape}"
+        if is_axis and not np.array_equal(np.asarray(stored[:]), variable.values, equal_nan=True):
+            return f"other labels along {name!r}"
+        if (method := stored.attrs.get("mean_weights")) != variable.attrs.get("mean_weights"):
+            return f"means whose weights are {method!r}, not {variable.attrs['mean_weights']!r}"
+    return None
 
 
 def create(
@@ -147,12 +158,12 @@ def _write_empty(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) 
 
 
 @contextlib.contextmanager
-def zarr_sink(destination: Destination) -> Iterator[Sink]:
-    """Write into the store that `create` made, and mark it complete if the block succeeds."""
+def zarr_sink(destination: Destination, names: Iterable[str]) -> Iterator[Sink]:
+    """Write the arrays `names` of the store that `create` made, and then mark it complete."""
     path, working = destination.path, _working(destination.path)
     try:
         try:
-            yield _ZarrSink(path, working)
+            yield _ZarrSink(path, working, names)
         except Exception:
             destination.check_inputs()  # A changed input may be the cause.
             raise
@@ -191,11 +202,14 @@ def _mark_complete(working: Path) -> None:
 
 
 class _ZarrSink:
-    def __init__(self, path: Path, working: Path) -> None:
+    def __init__(self, path: Path, working: Path, names: Iterable[str]) -> None:
         import zarr
 
         self._path, self._working = path, working
-        self._arrays = dict(zarr.open_group(working, mode="r+").arrays())
+        group = zarr.open_group(working, mode="r+")
+        # A store that was begun without the counts of its means goes on without them.
+        found = {name: group.get(name) for name in names}
+        self._arrays = {name: a for name, a in found.items() if isinstance(a, zarr.Array)}
         (working / _PROGRESS).mkdir(exist_ok=True)
 
     def finished(self, block: str) -> Counts | None:
@@ -210,7 +224,7 @@ class _ZarrSink:
         with _files.writing(self._path):
             for name, field in fields.items():
                 if (array := self._arrays.get(name)) is None:
-                    continue  # The count of a mean, in a store that was begun without counts.
+                    continue
                 dims = getattr(array.metadata, "dimension_names", None) or ()
                 array[place(dims, region)] = field.transpose(*dims).values
                 self._sync_chunks(name, place(dims, region))
