@@ -12,6 +12,7 @@ from fastuq._labels.matching import ABSENT, identical, locate
 from fastuq._labels.roles import role_in
 from fastuq._labels.times import TimeNames, decoded, holds_dates, lead_of, unread_lead, valid_time
 from fastuq._labels.windows import end_offsets, window_ends, window_of
+from fastuq._labels.wording import if_stale
 
 _VALID = "valid time"
 
@@ -97,6 +98,11 @@ def doubt_about_times(
     forecast: Frame, ours: TimeNames, theirs: TimeNames, names: tuple[str, str]
 ) -> list[str]:
     """The warning due, if any, where a forecast's valid time rests on a guess."""
+    if None not in theirs and _contradicts_itself(forecast, theirs):
+        return [
+            f"{theirs.valid!r} of {names[1]} is not its start {theirs.start!r} plus its lead "
+            f"{theirs.lead!r}, and is what meets {names[0]}; {if_stale(theirs.valid)}"
+        ]
     clock = theirs.start if theirs.valid is None else theirs.valid
     if clock is None or clock == "valid_time":
         return []
@@ -117,3 +123,21 @@ def doubt_about_times(
                 "give it the standard name 'forecast_reference_time'"
             ]
     return []
+
+
+def _contradicts_itself(forecast: Frame, names: TimeNames) -> bool:
+    """Whether a stated valid time is not start plus lead, as after one of them was shifted by hand.
+
+    A value over a window may be stamped anywhere in it, and so is let pass.
+    """
+    valid, start, lead = (forecast.coords[name].to_base_variable() for name in names)
+    if (
+        valid.dtype.kind + start.dtype.kind + lead.dtype.kind != "MMm"
+        or window_of(forecast) is not None
+    ):
+        return False
+    sizes = {**valid.sizes, **start.sizes, **lead.sizes}
+    stated, begun, elapsed = (coord.set_dims(sizes).values for coord in (valid, start, lead))
+    return bool(
+        (abs(stated - begun - elapsed) > np.timedelta64(1, "s")).any() and (stated != begun).any()
+    )

@@ -1,0 +1,41 @@
+"""However the two sides are written down, a call pairs them rightly, or says that it cannot.
+
+FASTUQ_PAIRING_CASES sets the number of seeded cases in each test, for a longer run.
+"""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.pairing.rewriting import Case
+
+pytest.importorskip("eccodes")
+
+CASES = int(os.environ.get("FASTUQ_PAIRING_CASES", "40"))
+
+
+def cases(folder, first_seed):
+    for seed in range(first_seed, first_seed + CASES):
+        (folder / "case").mkdir()
+        yield Case(seed, folder / "case")
+        shutil.rmtree(folder / "case")
+
+
+def test_a_perfect_forecast_scores_zero_or_is_refused_or_doubted(tmp_path):
+    silent = 0
+    for case in cases(tmp_path, 0):
+        scores, said = case.outcome()
+        if not said:
+            silent += 1
+            assert scores.size * 2 == case.forecast.size, case
+            assert np.abs(scores).max() < 0.01, case
+    # Refusing everything would pass the above.
+    assert silent > 0.7 * CASES
+
+
+def test_one_shifted_label_never_passes_in_silence(tmp_path):
+    for case in cases(tmp_path, 10**6):
+        case.shift_one_label()
+        assert case.outcome()[1], case

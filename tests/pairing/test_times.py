@@ -1,0 +1,139 @@
+"""When a value is valid, and which quantity it is."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import fastuq as fq
+from tests.pairing.builders import START, errors, hours, same, series
+
+OBS = series(range(5), time=START + hours(0, 6, 12, 18, 24))
+START_NAME = {"standard_name": "forecast_reference_time"}
+
+
+def members(*labels, value=2.0):
+    return xr.concat([xr.DataArray(value, each) for each in labels], "member", coords="all")
+
+
+@pytest.mark.parametrize(
+    "forecast",
+    [
+        members(*[{"time": START, "step": hours(12)[0]}] * 2),
+        members(*[{"time": START, "valid_time": START + hours(12)[0]}] * 2),
+        members(*({"time": START + h, "step": hours(12)[0] - h} for h in hours(0, 6))),
+    ],
+)
+def test_a_valid_time_that_all_members_share_counts(forecast):
+    same(fq.score(fq.Samples(forecast), OBS), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("step", hours(6, 12)),
+        ("valid_time", START + hours(6, 12)),
+        ("level", [500, 850]),
+        ("station", ["a", "b"]),
+        ("lat", [10.0, 50.0]),
+    ],
+)
+def test_members_of_different_things_are_refused(name, labels):
+    forecast = members(*({"time": START, name: label} for label in labels))
+    with pytest.raises(ValueError, match="along 'member'"):
+        fq.score(fq.Samples(forecast), OBS)
+
+
+def test_any_label_that_all_members_share_selects():
+    obs = series([9, 2], "level", level=[500, 850])
+    same(fq.score(fq.Samples(members({"level": 850}, {"level": 850})), obs), 0)
+    with pytest.raises(ValueError, match="lacks 700"):
+        fq.score(fq.Samples(members({"level": 700}, {"level": 700})), obs)
+
+
+def test_times_may_be_pooled_on_purpose_but_not_into_a_start():
+    same(fq.score(fq.Samples(OBS[:2], dim="time", fair=False), 0), 0.25)
+    leads = series([1, 2], "step", step=hours(6, 12), time=START)
+    with pytest.raises(ValueError, match="valid time varies along 'step'"):
+        fq.score(fq.Samples(leads, dim="step"), OBS)
+
+
+def test_a_lead_along_a_stated_time_is_not_added_again():
+    time = ("time", START + hours(6, 12), {"standard_name": "time"})
+    forecast = series([1, 2], time=time, forecast_period=hours(6, 12))
+    same(errors(forecast, OBS), 0)
+    with pytest.warns(RuntimeWarning, match="taken for the start"):
+        errors(forecast[0], OBS)
+
+
+@pytest.mark.parametrize("name", ["fhr", "forecast_hour", "lead_hour", "lead_day", "horizon"])
+@pytest.mark.parametrize("scalar", [False, True])
+def test_a_bare_number_of_hours_or_days_is_never_ignored(name, scalar):
+    forecast = series([1, 2], name, **{name: [6, 12]}, time=START)
+    with pytest.raises(ValueError, match=name):
+        errors(forecast[0] if scalar else forecast, OBS)
+
+
+def test_hours_beside_a_stated_start_are_read_and_days_pair_with_days():
+    same(errors(series([1, 2], "fhr", fhr=[6, 12], init_time=START), OBS), 0)
+    table = xr.DataArray([[1.0, 2], [3, 4]], {"start": START + hours(0, 24), "lead_day": [1, 2]})
+    same(errors(table[:, 1:], table[::-1]), 0)
+
+
+@pytest.mark.parametrize("name", ["time", "forecast_reference_time"])
+def test_a_start_that_has_lost_its_lead_is_doubted(name):
+    forecast = xr.DataArray(0.0, {name: ((), START, START_NAME)})
+    with pytest.warns(RuntimeWarning, match="its start.*no lead"):
+        errors(forecast, OBS[0])
+
+
+def test_a_valid_time_that_is_not_start_plus_lead_is_doubted():
+    forecast = series(
+        [1, 2], "step", step=hours(6, 12), time=START, valid_time=START + hours(6, 12)
+    )
+    same(errors(forecast, OBS), 0)
+    with pytest.warns(RuntimeWarning, match="not its start"):
+        errors(forecast.assign_coords(step=hours(12, 18)), OBS)
+
+
+def test_observations_may_call_their_time_a_reference_time():
+    obs = OBS.assign_coords(time=OBS.time.assign_attrs(START_NAME))
+    same(errors(series([1, 2], "step", step=hours(6, 12), time=START), obs), 0)
+
+
+def test_observations_a_little_late_show_by_how_much():
+    with pytest.warns(RuntimeWarning, match="00:00:38.*38s later"):
+        errors(OBS, OBS.assign_coords(time=OBS.time + np.timedelta64(38, "s")))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "match"),
+    [
+        ("Kg/m^2/s", "kg m-2 s-1", True),
+        ("kg/(m2 s)", "kg m-2 s-1", True),
+        ("kg (m2 s)-1", "KG/M2/S", True),
+        ("w/m2", "W m**-2", True),
+        ("kg/kg", "1", True),
+        ("kg kg**-1", "kg/kg", True),
+        ("mol/mol", "kg/kg", False),
+        ("m3 m-3", "kg/kg", False),
+        ("kg/(m2 s)", "kg m-2 s", False),
+    ],
+)
+def test_spellings_of_units(one, other, match):
+    forecast, obs = (OBS.assign_attrs(units=units) for units in (one, other))
+    if match:
+        same(errors(forecast, obs), 0)
+    else:
+        with pytest.raises(ValueError, match="convert"):
+            errors(forecast, obs)
+
+
+def test_another_quantity_or_kind_of_level_is_doubted():
+    def named(name):
+        return OBS.assign_attrs(standard_name=name)
+
+    with pytest.warns(RuntimeWarning, match="air_temperature.*dew_point_temperature"):
+        errors(named("air_temperature"), named("dew_point_temperature"))
+    same(errors(named("precipitation_amount"), named("lwe_thickness_of_precipitation_amount")), 0)
+    with pytest.warns(RuntimeWarning, match="kinds of level"):
+        errors(OBS.assign_coords(isobaricInhPa=850), OBS.assign_coords(height=2))

@@ -1,0 +1,141 @@
+"""A value's time window is part of what it is."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fastuq as fq
+from tests.pairing.builders import START, bounded, ensemble, errors, hours, run, same, series
+
+FROM_START = run([2, 4], [(0, 6), (0, 12)])
+SIX_HOURLY = bounded([2, 2], [(0, 6), (6, 12)])
+BUCKETS = run([3, 6, 3, 6], [(0, 3), (0, 6), (6, 9), (6, 12)])
+THREE_HOURLY = bounded([3] * 4, [(0, 3), (3, 6), (6, 9), (9, 12)])
+
+
+def scored(forecast, obs):
+    return fq.score(fq.Samples(forecast), obs)["tp"]
+
+
+@pytest.mark.parametrize(
+    ("forecast", "obs", "window", "both"),
+    [(FROM_START, SIX_HOURLY, "6h", "12h.*6h"), (BUCKETS, THREE_HOURLY, "3h", "6h.*3h")],
+)
+def test_windows_that_differ_are_refused_until_they_are_made_one(forecast, obs, window, both):
+    with pytest.raises(ValueError, match=f"{both}.*--window"):
+        scored(forecast, obs)
+    same(scored(fq.accumulated(forecast, window), fq.accumulated(obs, window)), 0)
+
+
+def test_hourly_sums_against_six_hourly_ones():
+    hourly = ensemble(bounded([1] * 12, [(h, h + 1) for h in range(12)]))
+    hourly["time_bnds"] = hourly.time_bnds[0]
+    with pytest.raises(ValueError, match=r"1h.*6h"):
+        scored(hourly.isel(time=[5, 11]), SIX_HOURLY)
+    same(scored(fq.accumulated(hourly, "6h").isel(time=[5, 11]), SIX_HOURLY), [4, 4])
+
+
+def test_a_window_survives_selection_arithmetic_and_renaming():
+    rain = fq.accumulated(FROM_START, "12h").tp
+    for forecast in (rain.isel(step=1), (rain * 2).drop_attrs(deep=False), rain.rename("rain")):
+        with pytest.raises(ValueError, match=r"12h.*6h"):
+            fq.score(fq.Samples(forecast), SIX_HOURLY)
+
+
+def test_each_field_of_a_dataset_has_its_own_window():
+    forecast = fq.accumulated(
+        FROM_START.assign(t=FROM_START.tp.assign_attrs(cell_methods="step: point")), "6h"
+    )
+    obs = bounded([2, 4], [(5.9, 6), (11.9, 12)], "mean")
+    result = fq.score(fq.Samples(forecast.t), obs)
+    same(result, 0)
+    assert "tp_window" not in result.coords
+
+
+def test_totals_from_the_start_against_observations_that_state_nothing():
+    obs = SIX_HOURLY.tp.drop_attrs()
+    for forecast in (FROM_START, FROM_START.isel(step=1)):
+        with pytest.warns(RuntimeWarning, match="run from the start"):
+            scored(forecast, obs)
+    same(scored(FROM_START.isel(step=0), obs), 0)
+    same(scored(fq.accumulated(FROM_START, "6h"), obs), 0)
+
+
+@pytest.mark.parametrize("stamp", [0, 0.5, 1])
+def test_windows_meet_wherever_in_them_the_time_is_stamped(stamp):
+    days = [(0, 24), (24, 48), (48, 72)]
+    same(scored(run([5, 7], days[:2], "mean"), bounded([5, 7, 9], days, "mean", stamp)), 0)
+
+
+def test_days_that_begin_at_other_hours_and_other_statistics_are_refused():
+    forecast = run([5], [(0, 24)], "maximum")
+    with pytest.raises(ValueError, match=r"ending \+6h"):
+        scored(forecast, bounded([5], [(6, 30)], "maximum", stamp=0.75))
+    with pytest.raises(ValueError, match=r"maximum over 24h.*minimum over 24h"):
+        scored(forecast, bounded([5], [(0, 24)], "minimum"))
+
+
+def test_calendar_months_meet_on_any_calendar():
+    def monthly(calendar, stamp):
+        edges = xr.date_range("2023-01-01", periods=4, freq="MS", calendar=calendar).values
+        time = edges[:-1] + (edges[1:] - edges[:-1]) * stamp
+        return xr.Dataset(
+            {
+                "tp": ("time", [1.0, 2, 3], {"cell_methods": "area: mean time: mean"}),
+                "bnds": (("time", "nv"), np.stack([edges[:-1], edges[1:]], 1)),
+            },
+            {"time": ("time", time, {"bounds": "bnds"})},
+        )
+
+    forecast = monthly("360_day", 1)
+    forecast["tp"] = ensemble(forecast.tp)
+    same(scored(forecast, monthly("standard", 0)), 0)
+    same(scored(run([1], [(0, 744)], "mean"), bounded([1], [(0, 744)], "mean", 0)), 0)
+    with pytest.raises(ValueError, match=r"720h.*1 month"):
+        scored(run([1], [(24, 744)], "mean"), bounded([1], [(0, 744)], "mean"))
+
+
+def test_a_seasonal_forecast_meets_its_own_month():
+    starts = pd.to_datetime(["2024-01-01", "2024-01-16"])
+    forecast = xr.DataArray([[1.0, 2], [2, 3]], {"time": starts, "forecastMonth": [1, 2]})
+    same(errors(forecast, series([1, 2, 3], time=pd.date_range(START, periods=3, freq="MS"))), 0)
+
+
+def test_lagged_totals_need_one_window():
+    runs = run([6, 12, 18], [(0, 6), (0, 12), (0, 18)], starts=[0, 6])
+    with pytest.raises(ValueError, match=r"sum over 6h.*sum over 12h.*--window"):
+        fq.lagged(runs, 2)
+    lags = fq.lagged(fq.accumulated(runs, "6h").tp, 2).isel(step=[0, 1])
+    same(fq.decompose(fq.Samples(lags), dim="lag").epistemic, 0)
+
+
+def test_members_and_models_share_a_window():
+    twelve, six = (fq.accumulated(FROM_START, window).tp[:, 1] for window in ("12h", "6h"))
+    with pytest.raises(ValueError, match="windows differ"):
+        fq.decompose([fq.Samples(twelve), fq.Samples(six)])
+    for dim in ("member", "model"):
+        joined = xr.concat([twelve, six], dim, coords="different", compat="equals")
+        with pytest.raises(ValueError, match=f"window varies along '{dim}'"):
+            fq.decompose(fq.Samples(joined), dim=dim) if dim == "model" else fq.entropy(
+                fq.Samples(joined)
+            )
+
+
+@pytest.mark.parametrize("store", ["out.nc", "out.zarr"])
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore::FutureWarning")
+def test_a_window_is_written_and_read_back(store, tmp_path):
+    result = scored(fq.accumulated(FROM_START, "6h"), SIX_HOURLY).to_dataset()
+    path = tmp_path / store
+    result.to_netcdf(path) if store.endswith("nc") else result.to_zarr(path)
+    for opened in (xr.open_dataset(path, decode_timedelta=True), fq.open_forecast(path)):
+        with pytest.raises(ValueError, match=r"6h.*3h"):
+            errors(opened.tp, THREE_HOURLY)
+
+
+def test_arrays_that_left_their_bounds_behind_are_doubted():
+    with pytest.warns(RuntimeWarning, match=r"6h.*3h.*pass the Dataset"):
+        fq.score(fq.Samples(FROM_START.tp), THREE_HOURLY.tp)
+    instant = series([1], time=START + hours(24), attrs={"GRIB_stepType": "instant"})
+    with pytest.warns(RuntimeWarning, match="at an instant.*a mean"):
+        errors(instant, bounded([1], [(0, 24)], "mean"))
