@@ -240,7 +240,7 @@ def _check_grid_mappings(pairs: Pairs) -> None:
         [coord.attrs for coord in frame.coords.values() if "grid_mapping_name" in coord.attrs]
         for frame in (pairs.source, pairs.target)
     )
-    conflicts = [_conflict(one, other) for one in ours for other in theirs]
+    conflicts = [mapping_conflict(one, other) for one in ours for other in theirs]
     if conflicts and all(conflicts):
         raise ValueError(
             f"{pairs.both} have different grid mappings ({conflicts[0]}), so equal x and y are "
@@ -248,7 +248,7 @@ def _check_grid_mappings(pairs: Pairs) -> None:
         )
 
 
-def _conflict(one: dict[str, object], other: dict[str, object]) -> str | None:
+def mapping_conflict(one: dict[str, object], other: dict[str, object]) -> str | None:
     """The first parameter in which two grid mappings differ, with both values."""
     for key in sorted((one.keys() & other.keys()) - _FIGURE):
         first, second = np.asarray(one[key]), np.asarray(other[key])
@@ -261,3 +261,6 @@ def _conflict(one: dict[str, object], other: dict[str, object]) -> str | None:
         if differ:
             return f"{key} {one[key]} against {other[key]}"
     return None
+
+
+_conflict = mapping_conflict

@@ -6,6 +6,7 @@ wrong pairing has a score above 0.
 
 import contextlib
 import itertools
+import traceback
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +37,12 @@ WINDOWS = {
     "buckets": lambda end: (end - 1) % 12 + 1,
     "6h": lambda end: 6 + 0 * end,
 }
+
+
+def _is_refusal(error):
+    """Whether fastuq raised the error on purpose, as against stumbling over the input."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    return Path(fq.__file__).parent in Path(last.filename).parents and last.line.startswith("raise")
 
 
 @dataclass
@@ -125,6 +132,8 @@ class Case:
             try:
                 scores, said = self._command(*sides) if by_command else (self._library(*sides), "")
             except (ValueError, OSError) as error:
+                if not _is_refusal(error):
+                    raise
                 return None, str(error)
         doubts = [str(w.message) for w in caught if w.category is RuntimeWarning]
         return scores, " ".join([*doubts, said]).strip()
@@ -144,7 +153,7 @@ class Case:
         if code:
             return None, said
         with xr.open_dataset(out, decode_timedelta=True) as result:
-            (name,) = (name for name in result.data_vars if str(name).endswith("crps"))
+            (name,) = (name for name in result.data_vars if "rule" in result[name].attrs)
             return result[name].values, said
 
     def _stored(self, data, side):
