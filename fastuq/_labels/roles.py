@@ -80,6 +80,7 @@ _CLUES = (
     "long_name",
     "_CoordinateAxisType",
 )
+_NO_CLUES = ("",) * len(_CLUES)
 
 
 def role(name: Hashable, coord: xr.Variable | xr.DataArray | None = None) -> str | None:
@@ -90,7 +91,8 @@ def role(name: Hashable, coord: xr.Variable | xr.DataArray | None = None) -> str
     """
     attrs = {} if coord is None else coord.attrs
     counts = coord is None or coord.dtype.kind in "iufm"
-    return _role(str(name).lower(), counts, *[str(attrs.get(clue, "")) for clue in _CLUES])
+    clues = map(str, map(attrs.get, _CLUES, _NO_CLUES)) if attrs else _NO_CLUES
+    return _role(str(name).lower(), counts, *clues)
 
 
 @functools.lru_cache(maxsize=1024)
