@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,17 +136,6 @@ def time_step(frame: Frame) -> float | None:
     return float(np.min(steps)) if len(steps) else None
 
 
-def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
-    """The frame less `dims`. It keeps its valid time where only the start lay along them."""
-    whole = data if isinstance(data, Frame) else Frame.of(data)
-    frame = Frame.of(whole, dims)
-    if whole.coords.keys() - frame.coords.keys() - set(dims):
-        valid = time_names(whole).valid
-        if valid in frame.coords and time_names(frame).valid != valid:
-            frame.coords["valid_time"] = frame.coords[valid].to_base_variable()
-    return frame
-
-
 def unread_lead(frame: Frame) -> Hashable | None:
     """What looks like a lead but cannot serve as one, where the valid time depends on it."""
     names = time_names(frame)
@@ -169,23 +158,6 @@ def unread_lead(frame: Frame) -> Hashable | None:
     ]
     along = set(frame.coords[names.valid].dims)
     return next((name for name in unlabelled + durations if name not in along), None)
-
-
-def valid_time_varies(data: Labelled, dim: Hashable) -> bool:
-    """Whether valid time changes along `dim`. With no start, a change of lead counts."""
-    frame = Frame.of(data)
-    names = time_names(frame)
-    if not any(dim in frame.coords[name].dims for name in names if name is not None):
-        return False
-    times = valid_time(frame)
-    if times is None and names.lead is not None:
-        times = frame.coords[names.lead]
-    if times is None or dim not in times.dims:
-        return False
-    values = np.moveaxis(times.values, times.get_axis_num(dim), 0)
-    known = values == values
-    first = np.take_along_axis(values, known.argmax(axis=0)[None], axis=0)
-    return bool((known & (values != first)).any())
 
 
 def holds_dates(coord: xr.Variable) -> bool:
