@@ -115,13 +115,30 @@ static void mask_and_scale(const fq_packing *p, tile *t) {
         EACH(i) t->value[i] += offset;
 }
 
+/* Whether a whole tile of floats, stored as they are wanted, needs no change. Most need none. */
+static int is_finished(const fq_packing *p, const char *stored) {
+    const real lower = (real)p->lower, upper = (real)p->upper;
+    const real fill = p->fill_count ? (real)p->fills[0] : (real)__builtin_nan("");
+    real_bits missing = 0;
+    EACH(i) {
+        real x;
+        memcpy(&x, stored + i * sizeof x, sizeof x);
+        missing |= -(real_bits)((x < lower) | (x > upper) | (x == fill));
+    }
+    return !missing;
+}
+
 static void unpack(const fq_packing *p, const char *stored, char *out, int64_t count) {
     tile numbers = {0}, converted;
     const int is_converted = p->bits && p->type != (FQ_BITS == 32 ? FQ_F32 : FQ_F64);
     const size_t out_width = p->bits ? sizeof(real) : (size_t)p->width;
     tile *values = is_converted ? &converted : &numbers;
+    const int only_masks = stored == out && p->bits && !is_converted && !p->swapped &&
+                           p->scale == 1 && p->offset == 0 && p->fill_count < 2;
     for (int64_t first = 0; first < count; first += TILE) {
         const int used = count - first < TILE ? (int)(count - first) : TILE;
+        if (only_masks && used == TILE && is_finished(p, stored + first * out_width))
+            continue;
         load(p, (const uint8_t *)stored, count, first, used, &numbers);
         if (is_converted)
             convert(p->type, &numbers, values);

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import platform
 import threading
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -25,6 +25,15 @@ if TYPE_CHECKING:
 
 Key = tuple[int | slice | np.ndarray, ...]
 Attributes = dict[str, object]
+
+
+class Contents(NamedTuple):
+    """What a reader finds in a file: a Dataset's parts, without the cost of making one."""
+
+    variables: Mapping[Hashable, xr.Variable]
+    coords: Collection[Hashable]
+    """The names of those that the file marks as coordinates."""
+    attrs: Mapping[str, object]
 
 
 class UnreadableError(OSError):
@@ -101,6 +110,17 @@ class InputFile:
         stamp = (status.st_size, status.st_mtime_ns, status.st_ino, platform.node())
         return cls(name or str(path), str(found), *stamp)
 
+    def check(self) -> None:
+        """Raise if the file is no longer the one that was opened."""
+        status = os.stat(self.path)  # noqa: PTH116 - this runs for every chunk
+        # Another machine may number the same file differently.
+        is_replaced = status.st_ino != self.inode and platform.node() == self.host
+        if is_replaced or (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+            raise UnreadableError(
+                f"{self.name} has changed since it was opened; "
+                "start again once nothing is writing to it"
+            )
+
     @contextmanager
     def unchanged(self) -> Iterator[None]:
         """Wrap a read in this. It raises if the file is another by the end, and names any error."""
@@ -108,24 +128,18 @@ class InputFile:
             try:
                 yield
             finally:
-                status = Path(self.path).stat()
-                # Another machine may number the same file differently.
-                is_replaced = status.st_ino != self.inode and platform.node() == self.host
-                if is_replaced or (status.st_size, status.st_mtime_ns) != (
-                    self.size,
-                    self.modified,
-                ):
-                    raise UnreadableError(
-                        f"{self.name} has changed since it was opened; "
-                        "start again once nothing is writing to it"
-                    )
+                self.check()
 
     def read_into(self, buffer: np.ndarray, offset: int) -> None:
         """Fill a contiguous array with the bytes from `offset` on. Call it under `unchanged`."""
-        with Path(self.path).open("rb") as file:
-            file.seek(offset)
-            if file.readinto(buffer.reshape(-1).view(np.uint8).data) < buffer.nbytes:
-                raise EOFError(f"it ends before byte {offset + buffer.nbytes:,}")
+        rest, descriptor = buffer.reshape(-1).view(np.uint8).data, os.open(self.path, os.O_RDONLY)
+        try:
+            while rest:
+                if not (count := os.preadv(descriptor, [rest], offset)):
+                    raise EOFError(f"it ends before byte {offset + len(rest):,}")
+                rest, offset = rest[count:], offset + count
+        finally:
+            os.close(descriptor)
 
     def read(self, offset: int, size: int) -> np.ndarray:
         """`size` bytes from `offset` on. Call it under `unchanged`."""
@@ -200,10 +214,6 @@ def outer(parts: Sequence[slice | np.ndarray]) -> tuple[slice | np.ndarray, ...]
 
 
 def unindexed(
-    variables: Mapping[Hashable, xr.Variable], coords: Container[Hashable], attrs: Attributes
-) -> xr.Dataset:
-    """A dataset without indexes, since copying them at every step would dominate opening."""
-    is_coord = {name: name in coords or v.dims == (name,) for name, v in variables.items()}
-    labels = {name: v for name, v in variables.items() if is_coord[name]}
-    fields = {name: v for name, v in variables.items() if not is_coord[name]}
-    return xr.Dataset(fields, xr.Coordinates(labels, indexes={}), attrs)
+    variables: Mapping[Hashable, xr.Variable], coords: Collection[Hashable], attrs: Attributes
+) -> Contents:
+    return Contents(variables, list(coords), attrs)

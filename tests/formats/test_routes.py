@@ -202,6 +202,15 @@ def test_the_engine_unpacks_as_numpy_does(isa):
                     assert out.tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")])
+def test_the_engine_masks_in_place(isa, dtype):
+    values = np.ones(3000, dtype)
+    values[[0, 1023, 2100, 2999]] = 7, -1, 10, 7
+    Packing(dtype, dtype, (7,), 0, 9).unpack(values, values)
+    assert np.flatnonzero(values != 1).tolist() == [0, 1023, 2100, 2999]
+    assert np.isnan(values).sum() == 4
+
+
 def test_memory_is_reused_only_once_no_view_of_it_is_left():
     def address(array):
         return array.__array_interface__["data"][0]

@@ -15,7 +15,7 @@ from fastuq._reading.decoding import Decode
 from fastuq._reading.lazy_array import InputFile, Key, as_slice, outer
 
 # Uncompressed data is read in runs that stay in the cache until they are masked.
-_RUN_BYTES = 1 << 20
+_RUN_BYTES = 4 << 20
 # Reading this many unwanted bytes costs as much as one more call.
 _GAP_BYTES = 1 << 17
 _MOST_GROWTH = 2

@@ -21,12 +21,12 @@ from fastuq._reading.formats.grib_framing import Spans
 from fastuq._reading.formats.grib_names import names_apart, plain_name
 from fastuq._reading.lazy_array import (
     Attributes,
+    Contents,
     InputFile,
     LazyArray,
     UnreadableError,
     as_slice,
     outer,
-    unindexed,
 )
 
 try:
@@ -43,8 +43,8 @@ _K = TypeVar("_K")
 _NCEP = "kwbc"
 
 
-def open_grib(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
-    """One lazy dataset for each hypercube of messages. Times are left as numbers.
+def open_grib(path: str, wanted: list[str] | None) -> list[Contents]:
+    """One lazy variable for each hypercube of messages. Times are left as numbers.
 
     No index file is read or written. A variable that cannot be laid out is an error if it is
     `wanted` or if no other is left, and is otherwise left out.
@@ -54,13 +54,13 @@ def open_grib(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
         groups = _grouped(scan(file), lambda entry: entry.quantity).values()
         series = [found for group in groups for found in _by_window(group)]
         names = names_apart([(plain_name(attrs), attrs) for attrs, _ in series], in_one_file=True)
-        datasets: list[tuple[str, xr.Dataset]] = []
+        cubes: list[tuple[str, Contents]] = []
         faults: dict[str, str] = {}
         for name, (attrs, entries) in zip(names, series, strict=True):
             try:
                 for cube in _by_start(entries):
                     is_wanted = wanted is None or name in wanted
-                    datasets.append((name, _as_dataset(file, name, attrs, cube, warn=is_wanted)))
+                    cubes.append((name, _hypercube(file, name, attrs, cube, warn=is_wanted)))
             except (ValueError, CodesInternalError) as error:
                 faults[name] = f"{path}: {name!r} cannot be opened: {error}"
     for name, fault in faults.items():
@@ -70,7 +70,7 @@ def open_grib(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
             warnings.warn(f"{fault}. It is left out", stacklevel=2)
     if not names:
         raise UnreadableError(f"{path}: it holds no GRIB message")
-    return [data for name, data in datasets if name not in faults]
+    return [data for name, data in cubes if name not in faults]
 
 
 def _grouped(entries: Iterable[Entry], key: Callable[[Entry], _K]) -> dict[_K, list[Entry]]:
@@ -149,9 +149,9 @@ def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[floa
     return found
 
 
-def _as_dataset(
+def _hypercube(
     file: InputFile, name: str, attrs: Attributes, entries: list[Entry], *, warn: bool
-) -> xr.Dataset:
+) -> Contents:
     coords: dict[Hashable, xr.Variable] = {}
     places: dict[str, np.ndarray] = {}
     for key, column in _columns(entries, attrs).items():
@@ -190,7 +190,7 @@ def _as_dataset(
     chunks = dict.fromkeys(places, 1) | grid.sizes
     array = _Messages(file, spans, shape, grid)
     field = array.as_variable(tuple(chunks), attrs, {"preferred_chunks": chunks})
-    return unindexed({**coords, name: field}, coords, dict(entries[0].quantity.about))
+    return Contents({**coords, name: field}, list(coords), dict(entries[0].quantity.about))
 
 
 def _valid_time(coords: dict[Hashable, xr.Variable]) -> xr.Variable | None:

@@ -17,6 +17,7 @@ from fastuq._reading.formats import netcdf3, values
 from fastuq._reading.formats.chunked import Contiguous, plain_key
 from fastuq._reading.lazy_array import (
     Attributes,
+    Contents,
     InputFile,
     LazyArray,
     UnreadableError,
@@ -35,7 +36,7 @@ _MOST_INTEGERS_SEARCHED = 1 << 20
 _bytes_read = 0
 
 
-def open_netcdf(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
+def open_netcdf(path: str, wanted: list[str] | None) -> list[Contents]:
     """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers."""
     _reuse_heap()
     file = InputFile.at(path)
@@ -63,7 +64,7 @@ def open_netcdf(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
                 variables[name] = _variable(
                     file, stored, attrs[name], places.get(name), where, is_label=name in labels
                 )
-        return [values.as_dataset(variables, about)]
+        return [values.contents(variables, about)]
 
 
 @cache

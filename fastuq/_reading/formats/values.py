@@ -9,7 +9,7 @@ import xarray as xr
 from xarray.conventions import decode_cf_variables
 
 from fastuq._engine.unpack import Packing
-from fastuq._reading.lazy_array import Attributes, unindexed
+from fastuq._reading.lazy_array import Attributes, Contents
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
 _ENCODING = ("_FillValue", "missing_value", "_Unsigned", "scale_factor", "add_offset")
@@ -42,12 +42,12 @@ def packing_of(
     stored = dtype if dtype.kind == "f" else np.dtype(dtype.str.replace(dtype.kind, sign))
     stated = [attrs.get("_FillValue"), attrs.get("missing_value"), unwritten]
     fills = {fill for value in stated for fill in _numbers(value, stored) if not math.isnan(fill)}
-    scale = _number(attrs.get("scale_factor", 1), np.dtype(float))
-    offset = _number(attrs.get("add_offset", 0), np.dtype(float))
+    scale = _number(attrs["scale_factor"], np.dtype(float)) if "scale_factor" in attrs else 1
+    offset = _number(attrs["add_offset"], np.dtype(float)) if "add_offset" in attrs else 0
     if not math.isfinite(scale + offset) and where:
         warnings.warn(f"{where}: its scale_factor or add_offset is no number", stacklevel=2)
     lower, upper = -math.inf, math.inf
-    if not is_axis:
+    if not is_axis and any(key in attrs for key in _RANGE):
         lower, upper = _valid_range(attrs, stored, scale, offset, where)
     can_be_missing = bool(fills) or (lower, upper) != (-math.inf, math.inf)
     if stored.kind == "f" and stored.itemsize == 2:  # `unpacked` widens these for the engine.
@@ -66,8 +66,10 @@ def _numbers(value: object, stored: np.dtype) -> list[float]:
     A float32 1e20 does not equal a float64 1e20, nor the text "1e20". An unsigned variable's
     attributes may be written as signed, so that -1 is its greatest number, and the reverse.
     """
+    if value is None:
+        return []
     try:
-        numbers = np.ravel(np.asarray([] if value is None else value, np.float64))
+        numbers = np.ravel(np.asarray(value, np.float64))
     except ValueError:
         return [math.nan]
     if stored.kind == "f":
@@ -140,7 +142,7 @@ def without_packing(attrs: Attributes, encoding: Attributes) -> tuple[Attributes
     return kept, encoding | {key: attrs[key] for key in _ENCODING if key in attrs}
 
 
-def as_dataset(variables: Mapping[Hashable, xr.Variable], attrs: Attributes) -> xr.Dataset:
+def contents(variables: Mapping[Hashable, xr.Variable], attrs: Attributes) -> Contents:
     """A file's unpacked variables, with characters joined into text and coordinates marked."""
     if any(v.dtype.kind not in "fiu" or v.attrs.get("dtype") == "bool" for v in variables.values()):
         options = {"decode_times": False, "decode_timedelta": False, "decode_coords": False}
@@ -150,4 +152,5 @@ def as_dataset(variables: Mapping[Hashable, xr.Variable], attrs: Attributes) -> 
         if "coordinates" in variable.attrs:
             variable.encoding["coordinates"] = variable.attrs.pop("coordinates")
             coords.update(str(variable.encoding["coordinates"]).split())
-    return unindexed(variables, coords, attrs)
+    marked = [name for name, v in variables.items() if name in coords or v.dims == (name,)]
+    return Contents(variables, marked, attrs)

@@ -24,6 +24,7 @@ from fastuq._reading.formats import values
 from fastuq._reading.formats.chunked import Share, by_chunk, plain_key
 from fastuq._reading.lazy_array import (
     Attributes,
+    Contents,
     InputFile,
     LazyArray,
     UnreadableError,
@@ -42,7 +43,7 @@ _HTTP_ATTEMPTS = 6
 _BATCH_BYTES = 16 << 20
 
 
-def open_zarr(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
+def open_zarr(path: str, wanted: list[str] | None) -> list[Contents]:
     """Open a Zarr store lazily, unless its writer has not finished. Times are left as numbers."""
     folder = None if "://" in path else Path(path).absolute()
     # Noted first, so that a change while the description is being read counts as one.
@@ -76,7 +77,7 @@ def open_zarr(path: str, wanted: list[str] | None) -> list[xr.Dataset]:
             source = _Source(array, path, folder and folder / name, described.get(name, []))
             where = f"{path}, {name!r}" if wanted is None or name in wanted else ""
             variables[name] = _unpacking(variables[name], source, where)
-    return [values.as_dataset(variables, dict(store.get_attrs()))]
+    return [values.contents(variables, dict(store.get_attrs()))]
 
 
 def _metadata_files(folder: Path, name: str) -> dict[str, list[InputFile]]:
@@ -116,10 +117,12 @@ class _Source:
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
         """Wrap a read in this. It raises if the array was described anew, and names any error."""
-        with naming(self.name), contextlib.ExitStack() as stack:
-            for file in self.metadata:
-                stack.enter_context(file.unchanged())
-            yield
+        with naming(self.name):
+            try:
+                yield
+            finally:
+                for file in self.metadata:
+                    file.check()
 
 
 def _unpacking(raw: xr.Variable, source: _Source, where: str) -> xr.Variable:
