@@ -25,7 +25,7 @@ from fastuq._fitting.blocks import Block, Columns, FitStep, State, StepOutput, o
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.model import Dims, PointModel
 from fastuq._fitting.points import Points, Viewer
-from fastuq.conformal import _custom, _joint, _prediction_sets, _ranks
+from fastuq.conformal import _custom, _joint, _pickles, _prediction_sets, _ranks
 from fastuq.conformal._bounds import Limits, checked_bounds, rounded_outwards
 from fastuq.conformal._fit_checks import FitChecks
 from fastuq.conformal._prediction_sets import LEVEL, Regions
@@ -76,6 +76,12 @@ class Calibrator(PointModel):
         if name in ("score", "alpha") and vars(self).get(name, value) != value:
             raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
         super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fitted_layout" in state:
+            options = {name: state[name] for name in self._OPTIONS if name in state}
+            state = vars(type(self)(**options)) | _pickles.fitted_attributes(state, self.FORMAT)
+        vars(self).update(state)
 
     @property
     def thresholds(self) -> Array | xr.DataArray:

@@ -22,6 +22,8 @@ from fastuq.conformal._scores import Score
 # A calibration's cases of high spread are this share of its cases. They are badly covered if the
 # odds of a miss are that many times those asked for, and coverage is that far short.
 _HIGH_SHARE, _BAD_ODDS, _BAD_SHORTFALL = 0.1, 4.0, 0.1
+# A high spread is also this many times the median, and so differs by more than rounding.
+_LEAST_RATIO = 1.1
 # The least number of standard errors. Neighbouring points err together, so at most that many
 # points count as independent.
 _STANDARD_ERRORS, _INDEPENDENT_POINTS = 4.0, 4
@@ -105,8 +107,9 @@ def _high_spread_misses(
     """For each calibration, the number of its cases of high spread and of the misses among them."""
     known = ~np.isnan(sides[0]) & (groups >= 0)
     spread = np.where(known, spread, np.nan)
-    rank = np.maximum(np.ceil((1 - _HIGH_SHARE) * known.sum(axis=1)).astype(int) - 1, 0)
-    high = spread > np.take_along_axis(np.sort(spread, axis=1), rank[:, None], axis=1)
+    ranks = np.ceil(known.sum(axis=1)[:, None] * [0.5, 1 - _HIGH_SHARE]).astype(int)
+    median, top = np.take_along_axis(np.sort(spread, axis=1), np.maximum(ranks - 1, 0), axis=1).T
+    high = spread > np.maximum(top, _LEAST_RATIO * median)[:, None]
     own = threshold[np.arange(len(threshold))[:, None], np.maximum(groups, 0)]
     missed = np.any([side > own[..., tail] for tail, side in enumerate(sides)], axis=0)
     return np.stack([high.sum(axis=1), (high & missed).sum(axis=1)], axis=1)

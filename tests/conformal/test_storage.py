@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastuq as fq
 from fastuq.conformal import Adaptive, EpicScore, Split, load
-from tests.conformal import format1
+from tests.conformal import format1, format2
 from tests.conformal.cases import SCORES, archive, simulate
 from tests.conformal.test_coverage import Backwards, Overshoot
 
@@ -175,3 +175,41 @@ def test_users_objects_are_never_stored(path):
         load(path)
     with pytest.raises(TypeError, match="cannot be stored"):
         EpicScore(model=Backwards()).fit(forecast, obs, dim=0).save(path)
+
+
+@pytest.mark.parametrize("name", format2.CASES)
+def test_format_2_opens_for_ever(name, path):
+    forecast, _, keywords = format2.new(name)
+    calibrator = load(format2.FOLDER / f"{name}.nc")
+    found = calibrator.predict(forecast, **keywords)
+    assert_allclose(format2.values(found), np.loadtxt(format2.FOLDER / f"{name}.txt"), rtol=1e-8)
+    calibrator.save(path)
+    xr.testing.assert_identical(load(path).predict(forecast, **keywords), found)
+    assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 2
+
+
+def test_format_1_is_updated_and_stays_format_1(path):
+    forecast, _, keywords = format1.inputs("adaptive", np.array([203]))
+    calibrator = load(format1.FOLDER / "adaptive.nc")
+    issued = calibrator.predict(forecast, **keywords)
+    calibrator.update(issued, issued.upper.copy(data=issued.upper.values + 0.1)).save(path)
+    sigma = xr.load_dataset(format1.FOLDER / "adaptive.nc").conformal_scale
+    moved = load(path).predict(forecast, **keywords).upper - issued.upper
+    assert_allclose(moved[0], 0.1 * sigma * 0.95)
+    assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 1
+
+
+def test_pickles_of_version_0_1():
+    """The file holds a Split, an EpicScore with `Backwards`, and an Adaptive, and their regions."""
+    new = fq.Normal(np.array([0.0, 1]), np.array([1.0, 2]))
+    pickled = pickle.loads(format1.FOLDER.with_name("version_0_1.pickle").read_bytes())
+    for calibrator, regions in pickled:
+        assert_allclose(calibrator.predict(new), regions, rtol=1e-10)
+    assert calibrator.update(calibrator.predict(new), [0, 0], case=[2, 3]).counts == 203
+
+
+def test_a_score_object_survives_a_pickle():
+    forecast, obs = simulate("cqr", (50,), 0)
+    calibrator = Split(Overshoot()).fit(forecast, obs, dim=0)
+    copy = pickle.loads(pickle.dumps(calibrator))
+    assert_array_equal(copy.predict(forecast), calibrator.predict(forecast))
