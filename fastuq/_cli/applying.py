@@ -53,7 +53,9 @@ def apply_saved(
         stored_flags.recall(args, fitted)
         if variables and not args.var:
             args.var = [str(name) for name in variables]
-        opened = predictors.open_forecasts(args, fitted)
+        first = next(iter(variables.values()), _loaded(saved))
+        sites = xr.Dataset(coords=first._domain.frame.coordinates())
+        opened = predictors.open_forecasts(args, fitted, sites)
         if len(opened) > 1 and not variables:
             raise ValueError(f"{path} is for one variable; give --var once")
         jobs = []

@@ -69,7 +69,13 @@ def add_parser(subparsers: Commands) -> None:
     add("--dim", **flags.MANY, help="the dimensions of the cases (default: the start time)")
     add("--pool", **flags.MANY, metavar="DIM", help="dimensions whose points share a calibration")
     add("--joint", **flags.MANY, metavar="DIM", help="dimensions to cover at once, such as step")
-    add("--bounds", nargs=2, type=_bound, metavar=("LOW", "HIGH"), help="physical limits: 0 none")
+    add(
+        "--bounds",
+        nargs=2,
+        type=flags.bound,
+        metavar=("LOW", "HIGH"),
+        help="physical limits: 0 none",
+    )
     add(
         "--score-model",
         choices=_Offered("MODELS"),
@@ -158,13 +164,6 @@ def _levels(text: str) -> list[float]:
     if (levels := flags.numbers([text])) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is no number like 0.1, or list like 0.5,0.1")
     return levels
-
-
-def _bound(text: str) -> float | None:
-    try:
-        return None if text.lower() == "none" else float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor none") from None
 
 
 def _holdout(text: str) -> float:

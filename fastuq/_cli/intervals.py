@@ -33,6 +33,7 @@ def add_parser(subparsers: Commands) -> None:
         metavar="CAL.nc",
         help="from `calibrate`, whose forecast flags it remembers",
     )
+    flags.add_sites(parser, "calibration's")
     flags.add_predictors(parser)
     flags.add_output(parser, means=False)
     flags.add_resources(parser)

@@ -14,7 +14,9 @@ from fastuq._cli.forecast_inputs import ForecastInputs, find_subjects
 from fastuq._cli.parser import UsageError
 from fastuq._cli.recipes import Arrays, Recipe
 from fastuq._forecasts import Categorical
-from fastuq._reading import open_forecast
+from fastuq._labels.frame import Frame
+from fastuq._labels.sphere import position_names
+from fastuq._reading.formats import file_format
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,14 @@ class Arguments:
 
 
 def open_forecasts(
-    args: argparse.Namespace, fitted: Mapping[str, Any]
+    args: argparse.Namespace, fitted: Mapping[str, Any], sites: xr.Dataset | None = None
 ) -> list[tuple[ForecastInputs, Arguments]]:
     """Each --var, or else the only variable.
 
     `fitted` holds a saved model's flags, if there is one. Its variable and its member dimension
-    serve where the files have them.
+    serve where the files have them. `sites` holds its labels, for --at-sites.
     """
-    models = opening.open_together(args)
+    models = opening.open_together(args, sites)
     args.member_dim = args.member_dim or fitted.get("member_dim")
     forecasts = find_subjects(args, models, points_too=True)
     if not args.var:
@@ -52,12 +54,27 @@ def open_forecasts(
         forecasts = same or [each for each in forecasts if each.name != args.posterior] or forecasts
         if len(forecasts) > 1:
             names = opening.listed(each.name for each in forecasts)
-            raise ValueError(f"{forecasts[0].where} holds {names}; choose with --var")
-    extra = open_forecast(args.features, chunks=None) if args.features else None
+            is_table = file_format(forecasts[0].source.encoding["sources"][0]).name == "CSV"
+            table = ", or name the members' columns with --table members=A,B,..." * is_table
+            raise ValueError(f"{forecasts[0].where} holds {names}; choose with --var{table}")
+    extra = _open_features(args, forecasts[0].source) if args.features else None
     if extra is not None and not (args.feature or args.groups or args.posterior):
         args.feature = [str(name) for name in extra.data_vars]
     distinct = {each.name: each for each in forecasts}.values()
     return [(each, _add_predictors(args, each, extra)) for each in distinct]
+
+
+def _open_features(args: argparse.Namespace, forecast: xr.Dataset) -> xr.Dataset:
+    """The files of --features. Under --at-sites, a grid is taken where the forecast was."""
+    data = opening.open_files(args.features, None)
+    positions = [data[name] for name in position_names(Frame.of(data)) if name is not None]
+    if getattr(args, "at_sites", None) and len({d for each in positions for d in each.dims}) > 1:
+        from fastuq import at_sites
+
+        sited = at_sites(data, forecast, args.at_sites)
+        sited.encoding = data.encoding
+        return sited
+    return data
 
 
 def _add_predictors(

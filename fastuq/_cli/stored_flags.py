@@ -19,20 +19,19 @@ _FLAGS = "fastuq_flags"
 # A file remembers these. Giving any flag of a group replaces that whole group.
 _REMEMBERED = (
     (
-        "var",
-        "mu",
-        "sigma",
-        "mixture_dim",
-        "evidential",
-        "distribution",
-        "band",
-        "band_dim",
-        "class_dim",
+        *("var", "mu", "sigma", "mixture_dim", "evidential", "distribution"),
+        *("band", "band_dim", "class_dim"),
     ),
     ("member_weights",),
     ("groups",),
     ("feature",),
     ("posterior",),
+    ("table",),
+    ("window",),
+    ("window_from",),
+    ("at_sites",),
+    ("obs_table",),
+    ("convert_units",),
 )
 
 
@@ -40,6 +39,9 @@ def as_attribute(args: argparse.Namespace, observed: Mapping[str, str]) -> dict[
     """The flags of a fit, and the name of the `observed` variable for each forecast variable."""
     flags = {flag: getattr(args, flag, None) for group in _REMEMBERED for flag in group}
     flags["member_dim"] = args.member_dim
+    if not args.obs_table and args.table and set(args.obs) & set(args.files):
+        # Later observations may come in a table of their own, without the members.
+        flags["obs_table"] = [entry for entry in args.table if not entry.startswith("members=")]
     if len(observed) == 1:
         ((flags["forecast_var"], flags["obs_var"]),) = observed.items()
     else:

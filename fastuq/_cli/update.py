@@ -43,7 +43,8 @@ def add_parser(subparsers: Commands) -> None:
         metavar="FILE",
         help="what `intervals` wrote; repeating an update changes nothing",
     )
-    flags.add_observations(parser)
+    flags.add_observations(parser, sites=False)
+    flags.add_window(parser)
     parser.add_argument(
         "--memory",
         type=flags.size,
@@ -74,7 +75,9 @@ def run(args: argparse.Namespace) -> Summary:
             )
         attrs = stored_flags.attributes(path)
         parts = calibrator.variables or {None: calibrator}
-        names = stored_flags.observed_names(stored_flags.flags_in(attrs), list(parts))
+        fitted = stored_flags.flags_in(attrs)
+        stored_flags.recall(args, fitted)
+        names = stored_flags.observed_names(fitted, list(parts))
         observed = dict(zip(parts, opening.observed_variables(args, names), strict=True))
         points = moved = thresholds = 0
         with report.collect() as tally:
@@ -111,6 +114,10 @@ def _update(
     from fastuq._reading import open_forecast
     from fastuq.conformal import _prediction_sets
 
+    if args.convert_units:
+        from fastuq._preparing.conversion import converted
+
+        obs = converted(obs, calibrator._domain.units)
     begun: list[tuple[str, int]] = []
 
     def parts() -> Iterator[tuple[xr.Dataset, xr.DataArray]]:

@@ -1,11 +1,13 @@
 """calibrate, intervals and update."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -256,3 +258,126 @@ def test_the_operational_cycle(tmp_path):
     assert (first.upper > first.lower).all()
     assert not np.allclose(first.upper - first.lower, (second.upper - second.lower).values)
     assert (tmp_path / "intervals.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_several_variables(fastuq):
+    x, y, today = history(19)
+    xr.Dataset({"t2m": x, "d2m": 2 * x, "other": x}).to_netcdf("f.nc")
+    xr.Dataset({"tas": y, "tdps": 2 * y}).to_netcdf("o.nc")
+    xr.Dataset({"d2m": 2 * today, "t2m": today}).to_netcdf("today.nc")
+    flags = "--var t2m --var d2m --obs-var tas,tdps --method adaptive"
+    assert fastuq(f"{CALIBRATE} {flags}")["calibrations"] == 48
+    fastuq(f"{INTERVALS} --memory 100kB")
+    upper = today.mean("number") + kth(abs(x.mean("number") - y), 18)
+    assert_close(read("i.nc").t2m_upper, upper)
+    assert_close(read("i.nc").d2m_upper, 2 * upper)
+    xr.Dataset({"tas": upper[:1] + 1, "tdps": upper[:1] * np.nan}).to_netcdf("new.nc")
+    assert fastuq("update c.nc --issued i.nc --obs new.nc")["thresholds_moved"] == 24
+    assert fastuq(f"{INTERVALS} --var d2m --overwrite")["variables"] == ["d2m_lower", "d2m_upper"]
+
+
+def test_levels_and_joint_sets(fastuq):
+    x, y, today = history(40)
+    summary = fastuq(f"{CALIBRATE} --alpha 0.5 --alpha 0.2,0.1 --joint longitude --memory 100kB")
+    assert summary["alpha"] == [0.5, 0.2, 0.1]
+    fastuq(f"{INTERVALS} --memory 100kB")
+    whole = conformal.Split(alpha=[0.5, 0.2, 0.1]).fit(fq.Samples(x), y, dim="time", joint="lon")
+    assert_close(read("i.nc").upper, whole.predict(fq.Samples(today)).upper)
+
+
+@pytest.mark.parametrize("flags", ["", "--pool lat lon", "--joint lat lon", "--var t2m,d2m"])
+@pytest.mark.parametrize("chunks", [(1, 5, 4, 6), (19, 5, 4, 6)])
+def test_the_memory_that_is_advised_suffices(fastuq, flags, chunks):
+    x, y = made.ensemble(days=19), made.observations(days=19)
+    both = xr.Dataset({"t2m": x, "d2m": x.astype("f4")} if "var" in flags else {"t2m": x})
+    both.to_netcdf("f.nc", encoding={name: {"chunksizes": chunks} for name in both})
+    xr.Dataset({"t2m": y, "d2m": y}).to_netcdf("o.nc")
+    advice = re.search(
+        r"give --memory (\S+) (\w+)", fastuq.error(f"{CALIBRATE} {flags} --memory 1kB")
+    )
+    fastuq(f"{CALIBRATE} {flags} --memory {advice[1]}{advice[2]}")
+    assert sorted(path.name for path in Path().iterdir()) == ["c.nc", "f.nc", "o.nc"]
+
+
+@pytest.mark.parametrize("flags", ["", "--pool lon --groups time.month", "--alpha 0.5,0.1"])
+def test_an_update_does_not_depend_on_the_memory(fastuq, flags):
+    _, _, today = history(19)
+    today.isel(time=slice(None, None, -1)).to_netcdf("today.nc")
+    obs = made.observations(first="2025-01-01")
+    obs.to_netcdf("new.nc")
+    fastuq(f"{CALIBRATE} --method adaptive {flags}")
+    fastuq(INTERVALS)
+    whole = conformal.load("c.nc").update(read("i.nc"), obs)
+    fastuq("update c.nc --issued i.nc --obs new.nc --memory 10kB")
+    xr.testing.assert_identical(conformal.load("c.nc").thresholds, whole.thresholds)
+    assert "--memory" in fastuq.error("update c.nc --issued i.nc --obs new.nc --memory 100B")
+
+
+def test_a_calibration_has_one_writer(fastuq, monkeypatch):
+    history(19)
+    fastuq(f"{CALIBRATE} --method adaptive")
+    fastuq(INTERVALS)
+    made.observations(first="2025-01-01").to_netcdf("new.nc")
+    refusals, update = [], conformal.Adaptive._update_in_parts
+
+    def meanwhile(self, parts):
+        command = [sys.executable, "-m", "fastuq", *CALIBRATE.split(), "--overwrite"]
+        refusals.append(subprocess.run(command, capture_output=True, text=True).stderr)
+        return update(self, parts)
+
+    monkeypatch.setattr(conformal.Adaptive, "_update_in_parts", meanwhile)
+    fastuq("update c.nc --issued i.nc --obs new.nc")
+    assert "another fastuq is writing it" in refusals[0]
+    assert (conformal.load("c.nc").counts == 19 + 8).all()
+
+
+def test_a_new_station_gives_one_warning(fastuq):
+    def listed(data):
+        places = data.stack(station=["lat", "lon"]).reset_index("station")
+        return places.assign_coords(station=[f"s{number}" for number in range(24)])
+
+    x, y, today = map(listed, history(19))
+    x[..., 2:].to_netcdf("f.nc"), y.to_netcdf("o.nc"), today[..., ::-1].to_netcdf("today.nc")
+    fastuq(CALIBRATE)
+    summary = fastuq(f"{INTERVALS} --memory 20kB")
+    assert summary["regions_done"] > 8
+    assert ["lacks s1, s0" in warning for warning in summary["warnings"]] == [True]
+    upper = today.mean("number") + kth(abs(x.mean("number") - y), 18)
+    assert_close(read("i.nc").upper, upper.where(upper.station.isin(x.station[2:]))[..., ::-1])
+
+
+def test_windows_sites_units_and_tables_are_remembered(fastuq):
+    """Totals from the start on a grid, in m, against a table of 6 h sums at two sites, in mm."""
+    sums = abs(made.ensemble(days=20, step=pd.to_timedelta([6, 12], "h")) - 280) / 1000
+    totals = sums.cumsum("step").assign_attrs(units="m").rename("tp")
+    totals[:19].to_netcdf("f.nc"), totals[19:].to_netcdf("today.nc")
+    sites = xr.Dataset({"lat": ("id", [40, 20]), "lon": ("id", [300, 60])}, {"id": ["07", "11"]})
+    mean = sums.mean("number").sel(sites)
+    errors = np.arange(1.0, 21)[:, None, None] + xr.zeros_like(mean).transpose("time", ...)
+    table = (1000 * mean + errors).to_dataframe("rain").reset_index()
+    table = table.assign(when=table.time + table.step, lon=(table.lon + 180) % 360 - 180)
+    table[["when", "id", "lat", "lon", "rain"]].to_csv("o.csv", index=False)
+    read_as = " ".join(
+        f"--obs-table {x}" for x in ("time=when", "station=id", "units=mm", "window=6h")
+    )
+    flags = f"--window 6h --window-from start --at-sites --convert-units {read_as}"
+    fastuq(f"calibrate f.nc --obs o.csv -o c.nc --method adaptive {flags}")
+    assert not fastuq(INTERVALS)["warnings"]
+    np.testing.assert_allclose(read("i.nc").upper, mean[19:] + 0.018)
+    assert fastuq("update c.nc --issued i.nc --obs o.csv")["thresholds_moved"] == 4
+    np.testing.assert_allclose(
+        conformal.load("c.nc").thresholds, 0.018 + 0.1 * 0.9 * np.arange(19).std(ddof=1) / 1000
+    )
+    assert "sum over 6h" in fastuq.error(f"{INTERVALS} --window 12h --overwrite")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"), [("Magdeburg", ""), ("rain", ""), ("srft", "--table members=CMCG:UKMO")]
+)
+def test_real_tables(fastuq, data_dir, name, flags):
+    table = data_dir / "stations" / f"{name}.csv"
+    fastuq(f"calibrate {table} --obs {table} -o c.nc --method split --score cqr {flags}")
+    fastuq(f"intervals {table} --calibration c.nc -o i.nc")
+    options = {"table": {"members": "CMCG:UKMO"}} if flags else {}
+    obs = fq.open_forecast(str(table), **options)["observation" if flags else "obs"]
+    assert 0.9 <= conformal.evaluate(read("i.nc"), obs).coverage < 0.95
