@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from fastuq._core.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, role, with_role
+
+Weights = Literal["area"] | xr.DataArray | ArrayLike | None
+"""The `weights` of a mean, as users give them."""
 
 # Steps that differ by less than this share are equal. Files round their coordinates.
 _SAME_STEP = 1e-3

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from fastuq._aggregate.areas import Weights, area_weights
 from fastuq._arguments import (
     Labels,
     as_axis,
@@ -22,6 +24,10 @@ from fastuq._core.arrays import Array
 from fastuq._labels.align import align_like
 from fastuq._labels.frame import Frame, describe_sizes
 
+Field = xr.DataArray | xr.Dataset | ArrayLike
+Dims = Hashable | Sequence[Hashable] | None
+"""Names of dimensions, or numbers of axes. None stands for all."""
+
 
 class Cases(NamedTuple):
     """The dimensions of some fields, and whether the user gave labels."""
@@ -34,11 +40,11 @@ class Cases(NamedTuple):
     def numbered(cls, shape: Sequence[int]) -> Cases:
         return cls(Frame({f"axis {axis}": length for axis, length in enumerate(shape)}), False)
 
-    def field(self, values: Any) -> xr.Variable:
+    def field(self, values: ArrayLike) -> xr.Variable:
         """An array that has the shape of the cases."""
         return xr.Variable(tuple(self.frame.sizes), values)
 
-    def matched(self, value: Any, name: str) -> xr.Variable:
+    def matched(self, value: Field, name: str) -> xr.Variable:
         """Another argument, aligned with the cases and broadcast over them."""
         sizes = self.frame.sizes
         if not self.labelled:
@@ -59,14 +65,20 @@ class Cases(NamedTuple):
             )
         return data.variable.set_dims(sizes)
 
-    def weights(self, weights: Any) -> xr.Variable:
-        """A weight for each case."""
+    def weights(self, weights: Weights, pooled: Sequence[Hashable]) -> xr.Variable:
+        """A weight for each case, in a mean over the dimensions `pooled`."""
         if weights is None:
             return self.field(np.broadcast_to(1.0, tuple(self.frame.sizes.values())))
+        if isinstance(weights, str):
+            if weights != "area":
+                raise ValueError(f"weights must be an array or 'area', not {weights!r}")
+            if not self.labelled:
+                raise ValueError("weights='area' needs latitudes; pass a DataArray, or the areas")
+            return area_weights(self.frame, pooled).values.set_dims(self.frame.sizes)
         field = self.matched(weights, "weights")
         return field.copy(data=checked_weights(field.data))
 
-    def pooled(self, dim: Any) -> list[Hashable]:
+    def pooled(self, dim: Dims) -> list[Hashable]:
         """The dimensions named by `dim`, which are all of them for None."""
         names = list(self.frame.sizes)
         if dim is None or dim is ...:
@@ -75,7 +87,7 @@ class Cases(NamedTuple):
             return list(dict.fromkeys(as_dim(d, self.frame.sizes, "dim") for d in as_dims(dim)))
         return list(dict.fromkeys(names[as_axis(d, len(names), "dim")] for d in as_dims(dim)))
 
-    def coordinates(self, pooled: Sequence[Hashable], **added: Any) -> xr.Coordinates:
+    def coordinates(self, pooled: Sequence[Hashable], **added: object) -> xr.Coordinates:
         """The labels of a result."""
         return Frame.of(self.frame, without=pooled).coordinates().assign(added)
 
@@ -144,7 +156,7 @@ def running_sums(key: Array, values: Sequence[Array], weight: Array, shares: Arr
     return np.stack([(first + part * step) / total for first, step in sums], axis=1)
 
 
-def ratio(top: Any, bottom: Any) -> Any:
+def ratio(top: xr.Variable, bottom: xr.Variable) -> xr.Variable:
     """`top / bottom`, with NaN and no warning where `bottom` is 0."""
     return top / bottom.where(bottom != 0)
 

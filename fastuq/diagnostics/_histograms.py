@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from fastuq._aggregate.areas import Weights
+from fastuq._aggregate.cells import Cells, Ranges
+from fastuq._aggregate.ranks import Ranks, rank_codes
 from fastuq._core.arrays import Array
 from fastuq._core.view import View
+from fastuq._forecasts import Forecast
 from fastuq._forecasts.samples import Samples, SamplesView
-from fastuq.diagnostics._cases import Cases, ratio
+from fastuq.diagnostics._cases import Dims, Field, ratio
 from fastuq.diagnostics._pointwise import as_count, at_each_point
+from fastuq.diagnostics._pooling import pooled_sums
 
 
-def rank_histogram(forecast: Samples, obs: Any, *, dim: Any = None, weights: Any = None) -> Any:
+def rank_histogram(
+    forecast: Samples,
+    obs: Field,
+    *,
+    dim: Dims = None,
+    weights: Weights = None,
+    threads: int | None = None,
+) -> xr.DataArray | Array:
     """How often the observation takes each rank among the members. Flat means calibrated.
 
     An observation that ties with t members gives 1/(t + 1) to each rank that it could have, so dry
@@ -29,7 +38,8 @@ def rank_histogram(forecast: Samples, obs: Any, *, dim: Any = None, weights: Any
         forecast: `Samples` without member weights.
         obs: The observations, matched as for `score`.
         dim: The dimensions to pool, by default all. Axis numbers are those of the field of scores.
-        weights: A weight for each case, such as its area.
+        weights: A weight for each case, or "area".
+        threads: As for `score`.
 
     Returns:
         Frequencies that sum to 1 along a last dimension `rank`, from 1 (below every member) to the
@@ -41,15 +51,20 @@ def rank_histogram(forecast: Samples, obs: Any, *, dim: Any = None, weights: Any
         )
     if forecast.weights is not None:
         raise ValueError("members with weights have no ranks; use pit_histogram")
-    fields, cases, _ = at_each_point(_rank_range, forecast, obs)
-    members = forecast._sizes[forecast.dim] if forecast._labelled else forecast._shape[forecast.dim]
+    members = _member_count(forecast)
     ranks = xr.Variable("rank", np.arange(1, members + 2), {"long_name": "rank of the observation"})
-    return _histogram(fields, cases, dim, weights, ranks)
+    return _histogram(forecast, obs, ranks, 1.0, dim, weights, threads)
 
 
 def pit_histogram(
-    forecast: Any, obs: Any, *, bins: int = 10, dim: Any = None, weights: Any = None
-) -> Any:
+    forecast: Forecast,
+    obs: Field,
+    *,
+    bins: int = 10,
+    dim: Dims = None,
+    weights: Weights = None,
+    threads: int | None = None,
+) -> xr.DataArray | Array:
     """The histogram of the probability integral transform F(y). Flat means calibrated.
 
     Where the forecast has a point mass at the observation, the case is shared evenly from F(y−) to
@@ -60,74 +75,57 @@ def pit_histogram(
     `bins` equal bins. The other arguments and missing values are as for `rank_histogram`.
     """
     bins = as_count(bins, "bins")
-    fields, cases, _ = at_each_point(_pit_range, forecast, obs)
     attrs = {"long_name": "probability integral transform", "units": "1"}
     centres = xr.Variable("pit", (np.arange(bins) + 0.5) / bins, attrs)
-    return _histogram(fields, cases, dim, weights, centres)
+    return _histogram(forecast, obs, centres, None, dim, weights, threads)
 
 
-def _rank_range(view: View, y: Array) -> tuple[Array, Array]:
+def _histogram(
+    forecast: Forecast,
+    obs: Field,
+    labels: xr.Variable,
+    fair: float | None,
+    dim: Dims,
+    weights: Weights,
+    threads: int | None,
+) -> xr.DataArray | Array:
+    """Frequencies in the bins `labels`. `fair`, if given, replaces an ensemble's own."""
+    name, bins = str(labels.dims[0]), labels.size
+    if isinstance(forecast, Samples) and forecast.weights is None:
+        fields, cases, _ = at_each_point(_rank_codes, forecast, obs, threads, engine_only=True)
+        fair = float(forecast.fair) if fair is None else fair
+        add_up = functools.partial(
+            _add_ranks, members=_member_count(forecast), fair=fair, bins=bins
+        )
+    else:
+        fields, cases, _ = at_each_point(_pit_range, forecast, obs, threads)
+        add_up = functools.partial(_add_ranges, bins=bins)
+    pooled = cases.pooled(dim)
+    counts = pooled_sums(add_up, fields, cases.weights(weights, pooled), pooled, (name, bins))
+    frequency = ratio(counts, counts.sum(name))
+    if not cases.labelled:
+        return frequency.data
+    frequency.attrs = {"long_name": "relative frequency", "units": "1"}
+    coords = cases.coordinates(pooled, **{name: labels})
+    return xr.DataArray(frequency, coords, name="frequency")
+
+
+def _member_count(forecast: Samples) -> int:
+    return forecast._sizes[forecast.dim] if forecast._labelled else forecast._shape[forecast.dim]
+
+
+def _rank_codes(view: View, y: Array) -> tuple[Array]:
     assert isinstance(view, SamplesView)
-    return view.pit(y, fair=1.0)
+    return (rank_codes(view.read_once(("below", "equal", "count"), y), view.values.shape[-1]),)
 
 
 def _pit_range(view: View, y: Array) -> tuple[Array, Array]:
     return view.pit(y)
 
 
-def _histogram(
-    ranges: Sequence[xr.Variable], cases: Cases, dim: Any, weights: Any, labels: xr.Variable
-) -> Any:
-    pooled, name = cases.pooled(dim), str(labels.dims[0])
-    kept: list[Hashable] = [d for d in cases.frame.sizes if d not in pooled]
-    arrays = [f.transpose(*kept, *pooled).data for f in (*ranges, cases.weights(weights))]
-    count = functools.partial(_block_counts, kept=len(kept), bins=labels.size)
-    if all(isinstance(array, np.ndarray) for array in arrays):
-        partial = count(*arrays)
-    else:
-        import dask.array as da
-
-        chunks = next(array.chunks for array in arrays if not isinstance(array, np.ndarray))
-        ones = [(1,) * len(lengths) for lengths in chunks[len(kept) :]]
-        partial = da.map_blocks(
-            count,
-            *(da.asarray(array).rechunk(chunks) for array in arrays),
-            chunks=(*chunks[: len(kept)], *ones, (labels.size,)),
-            new_axis=len(chunks),
-            meta=np.empty((0,) * (len(chunks) + 1)),
-        )
-    counts = xr.Variable((*kept, name), partial.sum(axis=tuple(range(len(kept), partial.ndim - 1))))
-    frequency = ratio(counts, counts.sum(name))
-    if not cases.labelled:
-        return frequency.data
-    frequency.attrs = {"long_name": "relative frequency", "units": "1"}
-    return xr.DataArray(frequency, cases.coordinates(pooled, **{name: labels}), name="frequency")
+def _add_ranks(cells: Cells, codes: Array, *, members: int, fair: float, bins: int) -> Array:
+    return Ranks(codes, members, fair, bins, ("bin",)).add_up(cells)
 
 
-def _block_counts(low: Array, high: Array, weight: Array, *, kept: int, bins: int) -> Array:
-    """The weight in each bin, for each index of the first `kept` axes. The others get length 1."""
-    rows = math.prod(low.shape[:kept])
-    known = ~np.isnan(low)
-    row = np.arange(rows).reshape(low.shape[:kept] + (1,) * (low.ndim - kept))
-    offset, weight = np.broadcast_to(row, low.shape)[known] * bins, weight[known]
-    start, stop = (_snapped(edge[known] * bins) for edge in (low, high))
-    first = np.minimum(start.astype(np.intp), bins - 1)
-    last = np.clip(np.ceil(stop).astype(np.intp) - 1, first, bins - 1)
-
-    def added(position: Array, amount: Array) -> Array:
-        return np.bincount(offset + position, amount, rows * bins).reshape(rows, bins)
-
-    several = last > first
-    density = weight * several / np.where(several, stop - start, 1.0)
-    counts = added(first, np.where(several, density * (first + 1 - start), weight))
-    counts = counts + added(last, density * (stop - last))
-    inner = density * (last > first + 1)
-    steps = added(np.minimum(first + 1, last), inner) - added(last, inner)
-    counts = counts + np.maximum(np.cumsum(steps, axis=-1), 0)
-    return counts.reshape(*row.shape, bins).astype(np.float64)
-
-
-def _snapped(position: Array) -> Array:
-    """Keep rounding from leaking a rank's weight into its neighbour."""
-    edge = np.round(position)
-    return np.where(np.abs(position - edge) < 1e-9, edge, position)
+def _add_ranges(cells: Cells, low: Array, high: Array, *, bins: int) -> Array:
+    return Ranges(low, high, bins, ("bin",)).add_up(cells)

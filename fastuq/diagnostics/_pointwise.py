@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import SupportsIndex
 
 import xarray as xr
 
+from fastuq._forecasts import Forecast
 from fastuq._verbs import pointwise
 from fastuq._verbs.request import Request, checked
-from fastuq.diagnostics._cases import Cases
+from fastuq.diagnostics._cases import Cases, Field
 
 
 def at_each_point(
-    function: pointwise.ViewFunction, forecast: Any, obs: Any
+    function: pointwise.ViewFunction,
+    forecast: Forecast,
+    obs: Field,
+    threads: int | None,
+    *,
+    engine_only: bool = False,
 ) -> tuple[list[xr.Variable], Cases, xr.DataArray | None]:
     """The function's fields, their dimensions, and the array that has their units."""
     if obs is None:
@@ -21,7 +27,7 @@ def at_each_point(
     request = Request((checked(forecast, "forecast"),), obs=obs)
     if request.by_variable() is not None:
         raise TypeError("diagnostics take one variable at a time; select it from the Dataset")
-    found = pointwise.at_each_point(function, request)
+    found = pointwise.at_each_point(function, request, threads, engine_only=engine_only)
     if found.frame is None:
         cases = Cases.numbered(found.shape)._replace(pandas=forecast._pandas)
     else:
@@ -29,7 +35,7 @@ def at_each_point(
     return [cases.field(field) for field in found.fields], cases, found.source
 
 
-def as_count(value: Any, name: str, least: int = 1) -> int:
+def as_count(value: SupportsIndex, name: str, least: int = 1) -> int:
     """A whole number from `least` up."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}")

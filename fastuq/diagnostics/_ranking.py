@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from fastuq._arguments import as_data, pandas_labels
+from fastuq._aggregate.areas import Weights
+from fastuq._arguments import Data, as_data, pandas_labels
 from fastuq._core.arrays import Array
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
-from fastuq.diagnostics._cases import Cases, over_cases, running_sums
+from fastuq.diagnostics._cases import Cases, Dims, Field, over_cases, running_sums
 from fastuq.diagnostics._pointwise import as_count
 
 _CURVES = {
@@ -26,16 +28,21 @@ _CURVES = {
 class RetentionCurve(NamedTuple):
     """The result of `retention_curve` for arrays without labels."""
 
-    retained: Any
-    loss: Any
-    oracle: Any
-    random: Any
-    area: Any
+    retained: Array
+    loss: Array
+    oracle: Array
+    random: Array
+    area: Array
 
 
 def retention_curve(
-    loss: Any, uncertainty: Any, *, fractions: Any = None, dim: Any = None, weights: Any = None
-) -> Any:
+    loss: Field,
+    uncertainty: Field,
+    *,
+    fractions: ArrayLike | None = None,
+    dim: Dims = None,
+    weights: Weights = None,
+) -> xr.Dataset | RetentionCurve:
     """The mean loss over the most certain cases, as more and more cases are retained.
 
     A useful uncertainty gives a curve that rises, from near `oracle`, which sorts by the loss
@@ -47,7 +54,7 @@ def retention_curve(
         uncertainty: A field that is matched or broadcast to `loss`.
         fractions: The shares of cases to retain, in (0, 1]. The default is 0.01, 0.02, ..., 1.
         dim: The dimensions to pool, by default all.
-        weights: A weight for each case, such as its area.
+        weights: A weight for each case, or "area".
 
     Returns:
         `loss`, `oracle` and `random` along a last dimension `retained`, and `area`, the mean of the
@@ -63,7 +70,10 @@ def retention_curve(
     fields = (cases.matched(data, "loss"), cases.matched(uncertainty, "uncertainty"))
     added: dict[Hashable, int] = {"(curve)": len(_CURVES), "retained": shares.size}
     table = over_cases(
-        functools.partial(_curves, shares=shares), (*fields, cases.weights(weights)), pooled, added
+        functools.partial(_curves, shares=shares),
+        (*fields, cases.weights(weights, pooled)),
+        pooled,
+        added,
     )
     curves = {name: table[..., position, :] for position, name in enumerate(_CURVES)}
     curves["area"] = curves["loss"].mean("retained", skipna=False)
@@ -75,7 +85,9 @@ def retention_curve(
     return xr.Dataset(curves, cases.coordinates(pooled, retained=retained), dataset_attributes())
 
 
-def most_uncertain(uncertainty: Any, count: int, *, exclude: Any = None) -> Any:
+def most_uncertain(
+    uncertainty: Field, count: int, *, exclude: Field | None = None
+) -> xr.DataArray | Array | tuple[Array, ...]:
     """The `count` most uncertain cases, most uncertain first: those to label next.
 
     In active learning, pass the epistemic part, which more data can reduce. Missing cases and those
@@ -104,7 +116,7 @@ def most_uncertain(uncertainty: Any, count: int, *, exclude: Any = None) -> Any:
     return field.isel(picks)
 
 
-def _cases_of(value: Any, name: str) -> tuple[Any, Cases]:
+def _cases_of(value: Field, name: str) -> tuple[Data, Cases]:
     data = as_data(value, name)
     if isinstance(data, xr.Dataset):
         raise TypeError(f"{name} is a Dataset; select one of {list(data.data_vars)}")

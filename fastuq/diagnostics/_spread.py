@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from fastuq._aggregate.areas import Weights
+from fastuq._aggregate.cells import Cells, Values
 from fastuq._core.arrays import Array
 from fastuq._core.view import View
+from fastuq._forecasts import Forecast
+from fastuq._forecasts.samples import Samples, SamplesView
 from fastuq._labels.attributes import dataset_attributes, field_attributes
-from fastuq.diagnostics._cases import over_cases, ratio, running_sums
+from fastuq.diagnostics._cases import Dims, Field, over_cases, ratio, running_sums
 from fastuq.diagnostics._pointwise import as_count, at_each_point
+from fastuq.diagnostics._pooling import pooled_sums
 
 _DESCRIPTIONS = {
     "spread": ("root mean variance", 1),
@@ -26,15 +31,21 @@ _DESCRIPTIONS = {
 class SpreadSkill(NamedTuple):
     """The result of `spread_skill` for arrays without labels."""
 
-    spread: Any
-    rmse: Any
-    ratio: Any
-    count: Any  # type: ignore[assignment]
+    spread: Array
+    rmse: Array
+    ratio: Array
+    count: Array  # type: ignore[assignment]
 
 
 def spread_skill(
-    forecast: Any, obs: Any, *, dim: Any = None, bins: int | None = None, weights: Any = None
-) -> Any:
+    forecast: Forecast,
+    obs: Field,
+    *,
+    dim: Dims = None,
+    bins: int | None = None,
+    weights: Weights = None,
+    threads: int | None = None,
+) -> xr.Dataset | SpreadSkill:
     """The forecast's spread beside the error of its mean. A ratio below 1 means overconfident.
 
     `spread` is the root of the mean variance, and `rmse` the root mean squared error, both in the
@@ -47,42 +58,53 @@ def spread_skill(
         dim: The dimensions to pool, by default all. Axis numbers are those of the field of scores.
         bins: Sort the cases by spread into this many classes of equal weight, along a last
             dimension `bin`. Cases of equal spread are shared between classes.
-        weights: A weight for each case, such as its area.
+        weights: A weight for each case, or "area".
+        threads: As for `score`.
 
     Returns:
         `spread`, `rmse`, `ratio` and `count`: a Dataset for xarray, and a named tuple otherwise.
     """
-    (variance, squared), cases, source = at_each_point(_moments, forecast, obs)
-    pooled, weight = cases.pooled(dim), cases.weights(weights)
-    used = variance.notnull() & (weight > 0)
-    labels: dict[str, Any] = {}
+    in_engine = isinstance(forecast, Samples)
+    moments, cases, source = at_each_point(_moments, forecast, obs, threads, engine_only=in_engine)
+    pooled = cases.pooled(dim)
+    weight = cases.weights(weights, pooled)
+    sums = pooled_sums(_add_moments, moments, weight, pooled, ("(sum)", 4))
+    count = sums[..., 3].astype(np.int64)
+    labels: dict[str, Array] = {}
     if bins is None:
-        weight = weight.where(used, 0)
-        means = [ratio((f * weight).sum(pooled), weight.sum(pooled)) for f in (variance, squared)]
-        count = used.sum(pooled)
+        means = [ratio(sums[..., column], sums[..., 2]) for column in (0, 1)]
     else:
         bins = as_count(bins, "bins")
         added: dict[Hashable, int] = {"(moment)": 2, "bin": bins}
         classes = functools.partial(_class_means, bins=bins)
-        table = over_cases(classes, (variance, squared, weight), pooled, added)
+        table = over_cases(classes, (*moments, weight), pooled, added)
         means = [table[..., 0, :], table[..., 1, :]]
-        count = used.sum(pooled) * xr.Variable("bin", np.full(bins, 1 / bins))
+        count = count * xr.Variable("bin", np.full(bins, 1 / bins))
         labels["bin"] = np.arange(bins)
     spread, rmse = (mean**0.5 for mean in means)
-    fields = SpreadSkill(spread, rmse, ratio(spread, rmse), count)
+    fields = spread, rmse, ratio(spread, rmse), count
     if not cases.labelled:
         return SpreadSkill(*(field.data[()] for field in fields))
     for field, (title, power) in zip(fields, _DESCRIPTIONS.values(), strict=True):
         field.attrs = field_attributes(source, title, unit_power=power)
-    return xr.Dataset(fields._asdict(), cases.coordinates(pooled, **labels), dataset_attributes())
+    named = dict(zip(SpreadSkill._fields, fields, strict=True))
+    return xr.Dataset(named, cases.coordinates(pooled, **labels), dataset_attributes())
 
 
 def _moments(view: View, y: Array) -> tuple[Array, Array]:
-    """The expected and the actual squared error of the mean, NaN where either is unknown."""
+    """The expected squared error of the mean, NaN where either is unknown, and the actual one."""
+    if isinstance(view, SamplesView):
+        view.read_once(("mean", "variance", "overlap"))
     mean, expected = view.expected_error()
-    actual = (mean - y) ** 2
-    unknown = np.isnan(expected + actual)
-    return np.where(unknown, np.nan, expected), np.where(unknown, np.nan, actual)
+    actual = np.square(mean - y)
+    unknown = np.isnan(actual)
+    return np.where(unknown, np.nan, expected) if unknown.any() else expected, actual
+
+
+def _add_moments(cells: Cells, expected: Array, actual: Array) -> Array:
+    """The weighted sums of both moments, the weight and the count."""
+    sums = [Values(moment).add_up(cells) for moment in (expected, actual)]
+    return np.stack([*sums, cells.total(cells.weights), cells.counts()])
 
 
 def _class_means(variance: Array, squared: Array, weight: Array, *, bins: int) -> Array:
