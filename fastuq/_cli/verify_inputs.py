@@ -1,0 +1,207 @@
+"""Open what `fastuq verify` names, and sum it region by region."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import re
+from collections.abc import Mapping, Sequence
+
+import xarray as xr
+
+from fastuq._aggregate.areas import Weights
+from fastuq._archive.destination import format_size
+from fastuq._archive.inputs import RegionReader
+from fastuq._archive.jobs import Arrays, RegionJob, no_fields
+from fastuq._archive.regions import Region
+from fastuq._archive.scan import scan
+from fastuq._cli import flags, opening, running
+from fastuq._cli.forecast_inputs import find_forecasts
+from fastuq._cli.parser import UsageError
+from fastuq._core.rules import GaussianKernel, Rule
+from fastuq._labels.attributes import fields_of
+from fastuq._labels.gather import Gather
+from fastuq._labels.units import units_of
+from fastuq._preparing.conversion import converted
+from fastuq._reading import open_forecast, resolve_paths
+from fastuq._reading.subset import split_items
+from fastuq._verify.entries import (
+    Contest,
+    Entry,
+    by_model,
+    entry_of,
+    interval_prefixes,
+    intervals_entry,
+    title_of,
+)
+from fastuq._verify.options import DEFAULT_METRICS, Options, Threshold
+from fastuq._verify.regions import REGION, Selection, masks_by_name
+from fastuq._verify.report import as_dataset
+from fastuq._verify.run import VariableRun
+from fastuq._verify.summing import Totals, Verification
+
+# The sums exist as totals, as a Dataset, and in the arithmetic of the results.
+_TABLE_COPIES = 4
+_NEXT_COORDINATE = re.compile(r",(?=\w+=)")
+
+
+def input_paths(args: argparse.Namespace) -> list[str]:
+    """Every file that the command reads."""
+    if args.merge:
+        return [path for pattern in args.merge for path in resolve_paths(pattern)]
+    fields = [word for word in args.threshold or () if flags.numbers([word]) is None]
+    fields += [args.regions] if args.regions else []
+    fields += [args.case_weights] if args.case_weights not in (None, "area", "none") else []
+    return opening.input_paths(args) + (resolve_paths(fields) if fields else [])
+
+
+def verified(args: argparse.Namespace) -> xr.Dataset:
+    """The report of the forecasts and observations that the flags name."""
+    options, opened = _options(args), opening.open_each(args)
+    models = {name: _variables(args, name, data) for name, data in opened.items()}
+    variables, runs = _paired(models), {}
+    # The observations may go by the variable's name in any model.
+    observed = opening.observed_variables(args, ["=".join(dict.fromkeys(n)) for n in variables])
+    for names, obs in zip(variables, observed, strict=True):
+        entries = {
+            model if args.model else None: models[model][name]
+            for model, name in zip(models, names, strict=True)
+        }
+        if args.convert_units:
+            obs = converted(obs, units_of(next(iter(entries.values())).quantity))
+        prefix = f"{names[0].partition('=')[0]}_" if len(variables) > 1 else ""
+        runs[prefix] = VariableRun(
+            Contest(by_model(entries), obs), options, next(iter(opened.values()))
+        )
+    held = _TABLE_COPIES * sum(run.table_bytes for run in runs.values())
+    if 2 * held > args.memory:
+        raise ValueError(
+            f"the report itself needs --memory {format_size(2.02 * held)}; give that, average more "
+            "with --over, or drop the sums of each start with --confidence none"
+        )
+    return as_dataset(
+        {prefix: run.report(_totals(run, args, held)) for prefix, run in runs.items()}
+    )
+
+
+def _variables(args: argparse.Namespace, model: str, data: xr.Dataset) -> dict[str, Entry]:
+    """One model's forecasts, unread, by the names of their variables as --var gives them."""
+    if prefixes := interval_prefixes(data):
+        named = {
+            prefix.rstrip("_") or (args.var or ["intervals"])[0]: prefix for prefix in prefixes
+        }
+        return {
+            name: intervals_entry(data, named[name])
+            for name in named
+            if name in (args.var or named)
+        }
+    title = title_of(model) if args.model else model
+    return {
+        each.observed[0]: entry_of(each.recipes[0].build(each.arrays), title)
+        for each in find_forecasts(args, {model: data}, points_too=True)
+    }
+
+
+def _paired(models: Mapping[str, Mapping[str, Entry]]) -> list[list[str]]:
+    """For each variable to verify, its name in every model."""
+    first, *others = models.values()
+    if common := [name for name in first if all(name in each for each in others)]:
+        return [[name] * len(models) for name in common]
+    if all(len(each) == 1 for each in models.values()):
+        return [[name for each in models.values() for name in each]]
+    held = "; ".join(f"{model} has {opening.listed(each)}" for model, each in models.items())
+    raise ValueError(f"the models share no variable ({held}); pair them with --var NAME=OTHER")
+
+
+def _totals(run: VariableRun, args: argparse.Namespace, held_bytes: int) -> Totals:
+    work, totals = run.verification, Totals()
+    readers = {key: RegionReader.of(*source) for key, source in run.sources.items()}
+    dims = {str(dim) for reader in readers.values() for dim in reader.sizes}
+    members = frozenset(dims - set(work.averaging.sizes))
+    cost_ns = 50.0 * sum(max(model.members, 1) for model in work.models)
+    job = RegionJob("the forecast", readers, no_fields, members, cost_ns=cost_ns)
+    resources = running.resources(args)._replace(memory=args.memory - held_bytes)
+
+    def work_in(region: Region) -> functools.partial[Totals]:
+        return functools.partial(_region_totals, work.cut(region))  # type: ignore[arg-type]
+
+    scan(job, work_in, lambda region, part: work.add(totals, part, region), resources)  # type: ignore[arg-type]
+    return totals
+
+
+def _region_totals(work: Verification, arrays: Arrays, threads: int) -> Totals:
+    return work({key: Gather(array.variable) for key, array in arrays.items()}, threads)
+
+
+def _options(args: argparse.Namespace) -> Options:
+    names = [name for word in args.metric or () for name in word.split(",")]
+    if args.threshold and not names:
+        names = [*DEFAULT_METRICS, "brier"]
+    if args.gamma is not None and "gaussian" not in names:
+        raise UsageError("--gamma goes with --metric gaussian")
+    metrics: list[str | Rule] = [
+        GaussianKernel(args.gamma) if name == "gaussian" else name for name in names
+    ]
+    return Options(
+        metrics or DEFAULT_METRICS,
+        args.over,
+        _regions(args) or None,
+        args.by,
+        _weights(args.case_weights or "area"),
+        _thresholds(args.threshold) if args.threshold else None,
+        args.reference,
+        _confidence(args.confidence or "0.95"),
+    )
+
+
+def _confidence(text: str) -> float | None:
+    if text.lower() == "none":
+        return None
+    if (level := flags.numbers([text])) is None or len(level) > 1:
+        raise UsageError(f"--confidence {text}: give a level such as 0.95, or none")
+    return level[0]
+
+
+def _weights(word: str) -> Weights:
+    return "area" if word == "area" else None if word == "none" else _only_field(word, "--weights")
+
+
+def _thresholds(words: Sequence[str]) -> list[Threshold] | xr.DataArray:
+    if len(words) == 1 and flags.numbers(list(words)) is None:
+        return _only_field(words[0], "--threshold")
+    found: list[Threshold] = []
+    for word in words:
+        listed = flags.numbers([word])
+        found += [_only_field(word, "--threshold")] if listed is None else listed
+    return found
+
+
+def _only_field(path: str, flag: str) -> xr.DataArray:
+    fields = fields_of(open_forecast(path, chunks=None))
+    if len(fields) != 1:
+        raise ValueError(
+            f"{flag} {path}: the file must hold one variable, not {opening.listed(fields)}"
+        )
+    return next(iter(fields.values()))
+
+
+def _regions(args: argparse.Namespace) -> dict[str, Selection | xr.DataArray]:
+    named: list[tuple[str, Selection | xr.DataArray]] = list(map(_region, args.region or ()))
+    if args.regions:
+        for name, masks in fields_of(open_forecast(args.regions, chunks=None)).items():
+            named += masks_by_name(masks).items() if REGION in masks.dims else [(str(name), masks)]
+    if len(dict(named)) < len(named):
+        raise UsageError(
+            f"two regions have the same name, among {opening.listed(n for n, _ in named)}"
+        )
+    return dict(named)
+
+
+def _region(text: str) -> tuple[str, Selection]:
+    name, _, labels = text.partition(":")
+    parts = [part.partition("=") for part in _NEXT_COORDINATE.split(labels) if labels]
+    if not name or "=" in name or not all(key and wanted for key, _, wanted in parts):
+        raise UsageError(f"--region {text}: write NAME:COORDINATE=LABELS, as in north:lat=20:90")
+    if len({key for key, _, _ in parts}) < len(parts):
+        raise UsageError(f"--region {text}: name each coordinate once, as in lat=0:10,50:60")
+    return name, {key: split_items(wanted) for key, _, wanted in parts}

@@ -1,0 +1,1 @@
+"""`verify`: from forecasts and observations to a report, in one pass over the members."""

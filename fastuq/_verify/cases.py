@@ -1,0 +1,256 @@
+"""One model's forecasts on a block of points, beside the observations: what metrics ask of them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastuq._aggregate.cells import Ranges, Summand
+from fastuq._aggregate.ranks import Ranks, rank_codes
+from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
+from fastuq._core.report import collect
+from fastuq._core.rules import Rule
+from fastuq._core.view import View
+from fastuq._forecasts import Blueprint, Forecast, Samples
+from fastuq._forecasts.samples import SamplesView
+from fastuq._verbs.public import decompose, score
+from fastuq._verify.metrics import Metric
+
+
+class Block(NamedTuple):
+    """The inputs on a box of points. Each array has an axis for each axis of `shape`, of length 1
+    where it does not vary, and a forecast with members has them on one more, last axis."""
+
+    arrays: Mapping[str, Array]
+    obs: Array
+    thresholds: Sequence[Array | float]
+    shape: tuple[int, ...]
+    context: Context
+
+
+class Contestant(NamedTuple):
+    """One of the forecasts that are verified, without its arrays."""
+
+    title: str
+    """What messages call it."""
+    blueprint: Blueprint | None
+    """None for intervals, whose arrays are lower, upper and perhaps alpha."""
+    keys: Mapping[str, str]
+    """For each parameter, and for any member "weights", the key of its input."""
+    own: tuple[Hashable, ...]
+    """The dimension of its members, terms or pieces, if it has one."""
+    members: int
+    """How many members of equal weight it has; 0 if it is no such ensemble."""
+
+    @property
+    def fair(self) -> float:
+        """An ensemble's choice of estimator, and 0 for other forecasts."""
+        fair = 0.0 if self.blueprint is None else dict(self.blueprint.settings).get("fair", 0.0)
+        return 0.0 if isinstance(fair, tuple) else float(fair)
+
+    def cases(self, block: Block, metrics: Sequence[Metric]) -> Cases:
+        """Its cases on a block, of which the statistics of `metrics` will be asked."""
+        if self.blueprint is None:
+            return IntervalCases(self, block)
+        if self.blueprint.type is Samples:
+            return EnsembleCases(self, block, metrics)
+        return Cases(self, block)
+
+
+class Cases:
+    """Any forecast type, through its view. All results have the points, flattened, on their last
+    axis, and are NaN where the forecast or the observation is missing."""
+
+    def __init__(self, model: Contestant, block: Block) -> None:
+        self.model, self.block, self.members = model, block, model.members
+        self.arrays = {name: block.arrays[key] for name, key in model.keys.items()}
+
+    def statistics(self, metrics: Sequence[Metric]) -> dict[str, Summand]:
+        """The statistics of all the metrics, by name."""
+        found: dict[str, Summand] = {}
+        for metric in metrics:
+            try:
+                found.update(metric.statistics(self))
+            except (TypeError, ValueError) as error:
+                raise ValueError(
+                    f"{self.model.title} cannot give the metric {metric.name!r}: {error}"
+                ) from error
+        return found
+
+    def _flat(self, values: Array) -> Array:
+        return np.broadcast_to(values, self.block.shape).ravel()
+
+    @property
+    def _blueprint(self) -> Blueprint:
+        if self.model.blueprint is None:
+            raise TypeError("intervals have only coverage, width and interval_score")
+        return self.model.blueprint
+
+    @cached_property
+    def _view(self) -> View:
+        return self._blueprint.view(self.block.context, self.arrays)
+
+    def forecast(self) -> Forecast:
+        """The forecast on the block, for the verbs."""
+        arrays = [self.arrays[parameter.name] for parameter in self._blueprint.parameters]
+        return self._blueprint.build(
+            arrays, -1 if self.model.own else None, self.arrays.get("weights")
+        )
+
+    def score(self, rule: Rule) -> Array:
+        with collect() as tally:
+            scores = score(self.forecast(), self.block.obs, rule, threads=1)
+        whole = self.block.context.tally
+        whole.invalid |= tally.invalid  # The view, and other rules, meet the same values.
+        whole.too_few, whole.undefined = (
+            max(whole.too_few, tally.too_few),
+            whole.undefined | tally.undefined,
+        )
+        return self._flat(scores)
+
+    @cached_property
+    def error(self) -> Array:
+        """The forecast's mean less the observation."""
+        return self._flat(self._view.moments[0] - self.block.obs)
+
+    @cached_property
+    def squared_error(self) -> Array:
+        return self.error * self.error
+
+    @cached_property
+    def variance(self) -> Array:
+        """The squared error that the forecast expects of its mean."""
+        return self._flat(self._where_observed(self._view.expected_error()[1]))
+
+    def _where_observed(self, values: Array) -> Array:
+        missing = np.isnan(self.block.obs)
+        return np.where(missing, np.nan, values) if missing.any() else values
+
+    def pit(self, bins: int, dim: str) -> Summand:
+        low, high = self._view.pit(self.block.obs.astype(np.float64))
+        return Ranges(self._flat(low), self._flat(high), bins, (dim,))
+
+    def _probabilities_above(self) -> Sequence[Array]:
+        return [self._view.above(np.asarray(limit, np.float64)) for limit in self.block.thresholds]
+
+    def exceedances(self) -> tuple[Array, Array]:
+        """For each threshold, the probability of exceeding it, and 1 where that happened."""
+        happened = [self._flat(self.block.obs > limit) for limit in self.block.thresholds]
+        chances = [self._flat(self._where_observed(each)) for each in self._probabilities_above()]
+        return np.stack(chances), np.stack(happened)
+
+    def ranks(self, dim: str) -> Summand:
+        raise TypeError("ranks need Samples of equal weight; 'pit' takes any distribution")
+
+    def bin_lengths(self) -> tuple[Array, Array]:
+        """For each of Hersbach's bins, its length below and above the observation."""
+        raise TypeError("the parts of the CRPS need Samples of equal weight")
+
+    @property
+    def interval_outcomes(self) -> Mapping[str, Array]:
+        raise TypeError("it is for intervals, as a calibration predicts them")
+
+    def uncertainty(self) -> Sequence[Array]:
+        raise TypeError("it describes several models together")
+
+
+class EnsembleCases(Cases):
+    """Samples. Their members are read once, in C, for all the metrics together."""
+
+    def __init__(self, model: Contestant, block: Block, metrics: Sequence[Metric]) -> None:
+        super().__init__(model, block)
+        view, wanted = self._view, [need for metric in metrics for need in metric.needs]
+        assert isinstance(view, SamplesView)
+        if not model.members:
+            wanted = [need for need in wanted if need not in ("alpha", "beta")]
+        limits = block.thresholds if "above" in wanted else ()
+        self._found = view.read_once(wanted or ["count"], block.obs, limits)
+        may_be_alone = self._found.missing or view.values.shape[-1] == 1
+        if view.fair and may_be_alone and "overlap" in wanted:
+            block.context.tally.too_few += int(np.count_nonzero(self._found["overlap"] == 1))
+
+    def score(self, rule: Rule) -> Array:
+        return self._flat(self._found["crps"]) if rule.name == "crps" else super().score(rule)
+
+    @cached_property
+    def error(self) -> Array:
+        return self._flat(self._found["mean"] - self.block.obs)
+
+    def _probabilities_above(self) -> Sequence[Array]:
+        return list(self._found["above"] / self._found["count"])
+
+    @cached_property
+    def _rank_codes(self) -> Array:
+        return self._flat(rank_codes(self._found, self.members))
+
+    def pit(self, bins: int, dim: str) -> Summand:
+        if not self.members:
+            return super().pit(bins, dim)
+        return Ranks(self._rank_codes, self.members, self.model.fair, bins, (dim,))
+
+    def ranks(self, dim: str) -> Summand:
+        if not self.members:
+            return super().ranks(dim)
+        return Ranks(self._rank_codes, self.members, 1.0, self.members + 1, (dim,))
+
+    def bin_lengths(self) -> tuple[Array, Array]:
+        if not self.members:
+            return super().bin_lengths()
+        found, bins = self._found, self.members + 1
+        below, above = (
+            np.broadcast_to(found[name], (bins, *self.block.shape)).reshape(bins, -1)
+            for name in ("alpha", "beta")
+        )
+        if not found.missing:
+            return below, above
+        below, above, count = below.copy(), above.copy(), self._flat(found["count"])
+        for present in np.unique(count[(count > 0) & (count < self.members)]).astype(int):
+            shares, points = _bin_shares(present, self.members), count == present
+            below[:, points] = shares @ below[: present + 1, points]
+            above[:, points] = shares[::-1, ::-1] @ above[: present + 1, points]
+        return below, above
+
+
+def _bin_shares(present: int, members: int) -> Array:
+    """How the bins of an incomplete ensemble are shared among those of the whole, as (whole, own).
+
+    A length below the observation adds its bin's probability squared to the CRPS. Each bin is
+    split between the two nearest of the whole so that this stays the same.
+    """
+    own, whole = ((np.arange(count + 1) / count) ** 2 for count in (present, members))
+    return np.stack([np.interp(own, whole, row) for row in np.eye(members + 1)])
+
+
+class IntervalCases(Cases):
+    """Intervals, or unions of them, as a calibration predicts them."""
+
+    @cached_property
+    def interval_outcomes(self) -> Mapping[str, Array]:
+        from fastuq.conformal._prediction_sets import outcomes
+
+        covered, width, gap = outcomes(self.block.context, {**self.arrays, "obs": self.block.obs})
+        found = {"coverage": covered, "width": width}
+        if "alpha" in self.arrays:
+            found["interval_score"] = width + 2 / self.arrays["alpha"][..., 0] * np.abs(gap)
+        return {name: self._flat(values) for name, values in found.items()}
+
+
+class ModelsTogether(Cases):
+    """All the models' cases, for what is measured across them."""
+
+    def __init__(self, each: Sequence[Cases]) -> None:
+        self.model, self.block = each[0].model._replace(title="the forecast"), each[0].block
+        self._each = each
+
+    def uncertainty(self) -> Sequence[Array]:
+        """Total, aleatoric and epistemic uncertainty under the CRPS."""
+        models = [cases.forecast() for cases in self._each]
+        if len(models) == 1 and models[0].KIND != "NormalInverseGamma":
+            raise TypeError("one model alone has no epistemic part; verify several together")
+        with collect():  # Each model's own statistics count its invalid values.
+            parts = decompose(models if len(models) > 1 else models[0], threads=1)
+        return [self._flat(self._where_observed(part)) for part in parts]

@@ -1,0 +1,222 @@
+"""The user's forecasts, one variable at a time, each as labelled arrays and a blueprint."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import xarray as xr
+
+from fastuq._arguments import as_data, joint_labels, labelled_like, pandas_labels
+from fastuq._core.arrays import Array
+from fastuq._forecasts import Band, Blueprint, Forecast, Samples, variable_of
+from fastuq._forecasts.stored import from_dataset
+from fastuq._labels.attributes import fields_of
+from fastuq._labels.frame import Frame
+from fastuq._labels.roles import member_dims
+from fastuq._verbs.request import checked
+from fastuq._verify.report import MODEL
+
+Verified = Forecast | xr.DataArray | xr.Dataset
+"""A forecast type; a point forecast; or a Dataset of intervals, parameters or point forecasts."""
+
+_PIECE, _MEMBER = "piece", "(member)"
+_POINT = Blueprint(Samples, (("fair", False),))
+
+
+class Entry(NamedTuple):
+    """One model's forecast of one variable. `Contestant` says what the arrays are."""
+
+    blueprint: Blueprint | None
+    arrays: dict[str, xr.DataArray]
+    own: Hashable | None
+    """The dimension of members, which a point forecast lacks though it is named."""
+    quantity: xr.DataArray
+    """It has the name and the units of what is forecast."""
+
+    def frame(self) -> Frame:
+        """The dimensions and coordinates of all its arrays, members included."""
+        leader, *others = sorted(self.arrays.values(), key=lambda array: -array.ndim)
+        frame = Frame.of(leader)
+        for array in others:
+            frame.extend(Frame.of(array), [dim for dim in array.dims if dim not in frame.sizes])
+        return frame
+
+
+class Contest(NamedTuple):
+    """The models of one variable and its observations. A lone forecast has the name None."""
+
+    entries: dict[str | None, Entry]
+    obs: xr.DataArray
+
+
+def contests(forecasts: Verified | Mapping[str, Verified], obs: object) -> dict[str, Contest]:
+    """What is to be verified, by the prefix of its results: "t2m_", or "" for arrays."""
+    named: Mapping[str | None, Verified] = {None: forecasts}  # type: ignore[dict-item]
+    if isinstance(forecasts, Mapping) and not isinstance(forecasts, xr.Dataset):
+        named = {str(name): forecast for name, forecast in forecasts.items()}
+    if not named:
+        raise ValueError("forecasts is empty; pass at least one")
+    if obs is None:
+        raise TypeError("obs must be an array of numbers, not None")
+    models = {name: _by_variable(each, title_of(name), obs) for name, each in named.items()}
+    _check_pandas_order(named, obs)
+    several = [set(each) for each in models.values() if None not in each]
+    if len(several) < len(models):
+        return {"": _contest({name: _only(each, name) for name, each in models.items()}, obs, None)}
+    variables = [
+        name for name in next(iter(models.values())) if all(name in each for each in several)
+    ]
+    if not variables:
+        held = "; ".join(f"{name} has {', '.join(map(str, each))}" for name, each in models.items())
+        raise ValueError(f"the models share no variable ({held}); rename them")
+    if len(variables) > 1 and not isinstance(obs, xr.Dataset):
+        raise ValueError(f"the forecast has the variables {variables}, so obs must be a Dataset")
+    return {
+        f"{variable}_": _contest(
+            {name: each[variable] for name, each in models.items()}, obs, variable
+        )
+        for variable in variables
+    }
+
+
+def title_of(model: str | None) -> str:
+    """What messages call a model."""
+    return "the forecast" if model is None else f"the model {model!r}"
+
+
+def entry_of(forecast: Forecast | xr.DataArray, title: str) -> Entry:
+    """A labelled forecast of one variable, or a DataArray as a point forecast."""
+    if isinstance(forecast, xr.DataArray):
+        if found := member_dims(forecast):
+            raise TypeError(
+                f"{title} has members along {found[0]!r}; wrap it, as in Samples(members)"
+            )
+        return Entry(_POINT, {"values": as_data(forecast, title)}, _MEMBER, forecast)
+    if isinstance(forecast, Band) and forecast.dim is None:
+        return intervals_entry(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))
+    blueprint = checked(forecast, title)._blueprint
+    arrays = {
+        p.name: array for p, array in zip(blueprint.parameters, forecast._arrays(), strict=True)
+    }
+    arrays |= {} if forecast.weights is None else {"weights": forecast.weights}
+    return Entry(blueprint, arrays, forecast.dim, forecast._quantity())
+
+
+def intervals_entry(data: xr.Dataset, prefix: str = "") -> Entry:
+    """Intervals as `predict` gives them, with the alpha that they state."""
+    arrays = {end: data[prefix + end] for end in ("lower", "upper")}
+    stated = {**data.attrs, **arrays["lower"].attrs, **data.coords}.get("alpha")
+    if stated is not None:
+        arrays["alpha"] = xr.DataArray(stated)
+    quantity = arrays["lower"].copy(deep=False).rename(prefix.rstrip("_") or None)
+    quantity.attrs.pop("long_name", None)
+    return Entry(None, arrays, _PIECE, quantity)
+
+
+def interval_prefixes(data: xr.Dataset) -> list[str]:
+    """ "" if the Dataset has `lower` and `upper`, "t2m_" if it has `t2m_lower` and `t2m_upper`."""
+    ends = (
+        str(name).removesuffix("lower") for name in data.data_vars if str(name).endswith("lower")
+    )
+    return [prefix for prefix in ends if f"{prefix}upper" in data.data_vars]
+
+
+def by_model(entries: dict[str | None, Entry]) -> dict[str | None, Entry]:
+    """The entries, or the models along a lone forecast's dimension `model`."""
+    for name, entry in entries.items():
+        frame = entry.frame()
+        if MODEL not in frame.sizes or entry.own == MODEL:
+            continue
+        if name is not None:
+            raise ValueError(f"{title_of(name)} has a dimension {MODEL!r} of its own; rename it")
+        labels = frame.coords[MODEL].values if MODEL in frame.coords else range(frame.sizes[MODEL])
+        if len(set(map(str, labels))) < len(labels):
+            raise ValueError(f"two models have the same name, among {list(map(str, labels))}")
+        return {str(label): _one_model(entry, at) for at, label in enumerate(labels)}
+    return entries
+
+
+def _one_model(entry: Entry, position: int) -> Entry:
+    def part(array: xr.DataArray) -> xr.DataArray:
+        return array.isel({MODEL: position}, drop=True, missing_dims="ignore")
+
+    return entry._replace(arrays={name: part(array) for name, array in entry.arrays.items()})
+
+
+def _by_variable(forecast: object, title: str, obs: object) -> dict[Hashable | None, Entry]:
+    """One model's entries by variable, or under None if it was not given as a Dataset."""
+    if isinstance(forecast, xr.Dataset):
+        if prefixes := interval_prefixes(forecast):
+            return {
+                prefix.rstrip("_") or None: intervals_entry(forecast, prefix) for prefix in prefixes
+            }
+        parts: Mapping[Hashable, Forecast | xr.DataArray] = from_dataset(forecast) or fields_of(
+            forecast
+        )  # type: ignore[assignment]
+        return {name: entry_of(part, title) for name, part in parts.items()}
+    if isinstance(forecast, xr.DataArray):
+        return {None: entry_of(forecast, title)}
+    if not isinstance(forecast, Band):
+        forecast = checked(forecast, title)
+    assert isinstance(forecast, Forecast)
+    if forecast._variables is not None:
+        return {name: entry_of(part, title) for name, part in forecast._variables.items()}
+    return {None: entry_of(forecast if forecast._labelled else _with_dims(forecast, obs), title)}
+
+
+def _only(variables: Mapping[Hashable | None, Entry], model: str | None) -> Entry:
+    if len(variables) > 1:
+        raise ValueError(
+            f"{title_of(model)} has the variables {list(variables)}, but another is one array; "
+            "select that variable"
+        )
+    return next(iter(variables.values()))
+
+
+def _contest(entries: dict[str | None, Entry], obs: object, variable: Hashable | None) -> Contest:
+    leader = next(iter(entries.values()))
+    if isinstance(obs, xr.Dataset):
+        options = list(fields_of(obs))
+        lone = len(options) == 1 and variable is None
+        obs = variable_of(obs, options[0] if lone else variable or leader.quantity.name, "obs")
+    frame = Frame.of(leader.frame(), [leader.own])
+    if not isinstance(obs, xr.DataArray) and not frame.coords:
+        obs = _on_last_dims(as_data(obs, "obs"), frame.sizes, "obs")
+    return Contest(by_model(entries), labelled_like(obs, frame.sizes, "obs"))
+
+
+def _with_dims(forecast: Forecast, obs: object) -> Forecast:
+    """A forecast of plain arrays on the observations' dimensions, or on dim_0, dim_1 and so on."""
+    points = [length for axis, length in enumerate(forecast._shape) if axis != forecast.dim]
+    dims: list[Hashable] = [f"dim_{axis}" for axis in range(len(points))]
+    coords = None
+    if isinstance(obs, xr.DataArray) and obs.shape == tuple(points):
+        dims, coords = list(obs.dims), obs.coords
+    if forecast.dim is not None:
+        dims.insert(forecast.dim, _MEMBER)
+    sizes = dict(zip(dims, forecast._shape, strict=True))
+    first, *others = (_on_last_dims(array, sizes, "forecast") for array in forecast._arrays())
+    first = xr.DataArray(first.variable.set_dims(sizes), coords)
+    weights = (
+        None if forecast.weights is None else _on_last_dims(forecast.weights, sizes, "weights")
+    )
+    own = None if forecast.dim is None else _MEMBER
+    return forecast._blueprint.build([first, *others], own, weights)
+
+
+def _on_last_dims(values: Array, sizes: Mapping[Hashable, int], name: str) -> xr.DataArray:
+    """A plain array that broadcasts with `sizes` as NumPy's do, without its axes of length 1."""
+    shape = tuple(sizes.values())
+    pairs = zip(values.shape[::-1], shape[::-1], strict=False)
+    if values.ndim > len(shape) or any(own not in (1, full) for own, full in pairs):
+        raise ValueError(f"{name} has shape {values.shape}, which does not broadcast to {shape}")
+    array = xr.DataArray(values, dims=list(sizes)[len(sizes) - values.ndim :])
+    return array.squeeze([dim for dim in array.dims if array.sizes[dim] != sizes[dim]])
+
+
+def _check_pandas_order(forecasts: Mapping[str | None, Verified], obs: object) -> None:
+    labels = pandas_labels(obs, (), "obs")
+    for name, forecast in forecasts.items():
+        if isinstance(forecast, Forecast):
+            labels = joint_labels(forecast._pandas, labels, title_of(name))

@@ -1,0 +1,110 @@
+"""Put the models, the observations and the other large inputs on the first model's points."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import xarray as xr
+
+from fastuq._forecasts import Blueprint, Samples
+from fastuq._labels.align import plan
+from fastuq._labels.dropping import discard_differences, without_members
+from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.gather import Gather, renamed
+from fastuq._labels.matcher import LOOKUP, OBSERVED, PREDICTOR, SHARED_CASES, Planner
+from fastuq._labels.quantity import check_quantity
+from fastuq._labels.times import time_names
+from fastuq._labels.units import check_units
+from fastuq._verify.cases import Contestant
+from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
+from fastuq._verify.entries import Contest, Entry, title_of
+from fastuq._verify.summing import OBS
+
+
+class Source(NamedTuple):
+    """An input as the user gave it, and how to take it at the verified points. Nothing is read."""
+
+    array: xr.DataArray
+    gather: Gather
+
+
+class Matched:
+    """The inputs of one variable on common labels: `sources` by key, on the points of `frame`."""
+
+    def __init__(self, contest: Contest) -> None:
+        self.sources: dict[str, Source] = {}
+        self.models: list[Contestant] = []
+        self.unshared = 0
+        """Cases of a later model that have no label among the first one's."""
+        (first_name, self.leader), *_ = contest.entries.items()
+        self._title = title_of(first_name)
+        self.frame = without_members(self.leader.frame(), [self.leader.own])
+        if empty := [dim for dim, size in self.frame.sizes.items() if not size]:
+            raise ValueError(f"{self._title} holds no values: its dimension {empty[0]!r} is empty")
+        for name, entry in contest.entries.items():
+            self._add_model(entry, title_of(name))
+        self._obs = contest.obs
+        check_quantity(self.leader.quantity, self._obs, (self._title, "obs"))
+        matched = plan(self._obs, Frame.of(self.frame), OBSERVED, ("obs", self._title))
+        self.sources[OBS] = Source(self._obs, matched.apply(self._obs.variable))
+
+    def _add_model(self, entry: Entry, title: str) -> None:
+        number, whole = len(self.models), entry.frame()
+        # Private names, so that one model's members never meet another's.
+        own: dict[Hashable, Hashable] = (
+            {} if entry.own is None else {entry.own: f"(member {number})"}
+        )
+        if number:
+            check_quantity(self.leader.quantity, entry.quantity, (self._title, title))
+            matched = self._match_model(whole, own, title)
+        keys = {name: f"{number}.{name}" for name in entry.arrays}
+        for name, array in entry.arrays.items():
+            if number:
+                gather = matched.apply(array.variable, masked=name not in ("weights", "alpha"))
+            else:
+                gather = Gather(renamed(array.variable, own))
+            self.sources[keys[name]] = Source(array, gather)
+        is_ensemble = entry.blueprint and entry.blueprint.type is Samples and "weights" not in keys
+        members = whole.sizes.get(entry.own, 1) if is_ensemble else 0
+        self.models.append(Contestant(title, entry.blueprint, keys, tuple(own.values()), members))
+
+    def _match_model(self, whole: Frame, own: dict[Hashable, Hashable], title: str) -> Planner:
+        before = dict(self.frame.sizes)
+        matched = plan(whole, self.frame, SHARED_CASES, (title, self._title), own=own)
+        gaps = matched.apply(xr.Variable((), 0.0)).gaps
+        absent = functools.reduce(operator.or_, gaps, xr.Variable((), False))
+        if absent.all():
+            raise ValueError(
+                f"{title} and {self._title} have no case in common: their labels, on "
+                f"{describe_sizes(matched.source.sizes)} and {describe_sizes(before)}, never meet"
+            )
+        shared = round(math.prod(self.frame.sizes.values()) * (1 - float(absent.mean())))
+        self.unshared = max(self.unshared, math.prod(matched.source.sizes.values()) - shared)
+        discard_differences(self.frame, matched.source)
+        return matched
+
+    def add_field(self, key: str, field: xr.DataArray, title: str, *, in_units: bool) -> None:
+        """Read `field` with the forecasts: start by start if it has starts, else by valid time."""
+        if in_units:
+            check_units(self.leader.quantity, field, (self._title, title))
+        policy = LOOKUP if time_names(self.frame).lead in field.coords else PREDICTOR
+        matched = plan(field, Frame.of(self.frame), policy, (title, self._title))
+        if matched.added:
+            raise ValueError(
+                f"{title} has the dimension(s) {matched.added}, which {self._title} lacks among "
+                f"{describe_sizes(self.frame.sizes)}"
+            )
+        self.sources[key] = Source(field, matched.apply(field.variable))
+
+    def add_climatology(self) -> Contestant:
+        """Read the other years' observations too, as one more ensemble."""
+        frame = climatology_frame(self.frame, self._obs)
+        matched = Planner(self._obs, frame, OBSERVED, ("obs", CLIMATOLOGY))
+        matched.run()  # Its notes would tell of the padding.
+        self.sources[CLIMATOLOGY] = Source(self._obs, matched.apply(self._obs.variable))
+        keys, fair = {"values": CLIMATOLOGY}, Blueprint(Samples, (("fair", True),))
+        return Contestant(CLIMATOLOGY, fair, keys, (PAST_DAY,), frame.sizes[PAST_DAY])

@@ -1,0 +1,119 @@
+"""Add up the reports of separate runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+
+import numpy as np
+import xarray as xr
+
+from fastuq._verify.groups import in_order
+from fastuq._verify.regions import REGION
+from fastuq._verify.report import (
+    MODEL,
+    START,
+    Method,
+    VariableReport,
+    as_dataset,
+    from_dataset,
+    warn_of_few_starts,
+)
+
+
+def merge_reports(reports: Iterable[xr.Dataset]) -> xr.Dataset:
+    """The report of one run over all the starts of several reports, such as monthly ones.
+
+    Leads, groups and stations that only some reports have are kept. Confidence intervals are
+    worked out afresh from the whole series of starts.
+
+    Raises:
+        ValueError: A start is in two reports, or they differ in their models, metrics, regions,
+            thresholds, weights, units or reference.
+    """
+    if isinstance(reports, xr.Dataset):
+        raise TypeError("reports must be a list of the Datasets that verify gave, not one Dataset")
+    return merged({f"reports[{number}]": table for number, table in enumerate(reports)})
+
+
+def merged(tables: Mapping[str, xr.Dataset]) -> xr.Dataset:
+    """`merge_reports` of reports by the names that messages call them."""
+    if not tables:
+        raise ValueError("there is no report to merge")
+    reports = {name: from_dataset(table, name) for name, table in tables.items()}
+    (first_name, first), *others = reports.items()
+    for name, report in others:
+        if report.keys() != first.keys():
+            ours, theirs = ([prefix.rstrip("_") for prefix in each] for each in (first, report))
+            raise ValueError(f"{first_name} verifies the variables {ours}, and {name} {theirs}")
+    variables = {
+        prefix: _added({name: report[prefix] for name, report in reports.items()})
+        for prefix in first
+    }
+    for total in variables.values():
+        warn_of_few_starts(total)
+    return as_dataset(variables)
+
+
+def _added(reports: Mapping[str, VariableReport]) -> VariableReport:
+    (first_name, (method, total)), *others = reports.items()
+    for name, report in others:
+        _check_same_method(method, report.method, (first_name, name))
+    _check_distinct_starts({name: report.sums for name, report in reports.items()})
+    for name, report in others:
+        total = _sum_of(total, report.sums, (first_name, name))
+    order = {dim: in_order(total[dim].values) for dim in method.groups}
+    order |= {MODEL: np.array(method.models)} if method.models else {}
+    order |= {REGION: np.array(list(method.regions))} if method.regions else {}
+    order = {
+        dim: labels[np.isin(labels, total[dim])]
+        for dim, labels in order.items()
+        if dim in total.dims
+    }
+    return VariableReport(method, total.sel(order).sortby(START))
+
+
+def _check_same_method(ours: Method, theirs: Method, names: tuple[str, str]) -> None:
+    for (key, mine), other in zip(asdict(ours).items(), asdict(theirs).values(), strict=True):
+        if key != "quantity" and mine != other:
+            raise ValueError(
+                f"cannot merge reports whose {key.replace('_', ' ')} differ: {names[0]} has "
+                f"{mine}, and {names[1]} has {other}"
+            )
+
+
+def _check_distinct_starts(sums: Mapping[str, xr.Dataset]) -> None:
+    seen: dict[object, str] = {}
+    for name, each in sums.items():
+        if START not in each.coords:
+            raise ValueError(
+                f"{name} was made from a forecast with no start times, so nothing shows that its "
+                "cases differ from the other reports'"
+            )
+        for start in each.indexes[START]:
+            if seen.setdefault(start, name) != name:
+                raise ValueError(
+                    f"the start {start} is in both {seen[start]} and {name}, and would count twice"
+                )
+
+
+def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.Dataset:
+    differing = {
+        d for d in {*ours.sizes, *theirs.sizes} if (d in ours.sizes) != (d in theirs.sizes)
+    }
+    if differing or set(ours.data_vars) != set(theirs.data_vars):
+        what = sorted(map(str, differing or set(ours.data_vars) ^ set(theirs.data_vars)))
+        raise ValueError(f"cannot merge {names[0]} and {names[1]}: only one of them has {what}")
+    try:
+        zeros = dict.fromkeys(ours.data_vars, 0.0)
+        ours, theirs = xr.align(ours, theirs, join="outer", fill_value=zeros)
+        labels = [each.coords.to_dataset() for each in (ours, theirs)]
+        coords = xr.merge(labels, join="exact", compat="no_conflicts").coords
+    except ValueError as error:
+        raise ValueError(
+            f"cannot merge {names[0]} and {names[1]}, whose labels disagree: "
+            f"{str(error).partition('. ')[0]}"
+        ) from error
+    with np.errstate(invalid="ignore"):
+        sums = {name: ours.variables[name] + theirs.variables[name] for name in ours.data_vars}
+    return xr.Dataset(sums, coords)

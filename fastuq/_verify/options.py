@@ -1,0 +1,112 @@
+"""The arguments of `verify`, and the metrics that they name."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from fastuq._aggregate.areas import Weights
+from fastuq._core.rules import RULE_NAMES, Rule, as_rule
+from fastuq._labels.advice import advice
+from fastuq._verify.groups import By
+from fastuq._verify.metrics import INTERVAL_METRICS, METRICS, THRESHOLD, MeanScore, Metric
+from fastuq._verify.regions import Regions
+
+DEFAULT_METRICS = ("crps", "bias", "rmse", "spread", "spread_skill")
+
+Threshold = float | xr.DataArray
+Thresholds = Threshold | Sequence[Threshold] | Mapping[str, Threshold] | ArrayLike
+
+
+@dataclass(frozen=True)
+class Options:
+    """All but the forecasts and the observations, as `verify` describes them."""
+
+    metrics: str | Rule | Sequence[str | Rule] = DEFAULT_METRICS
+    over: Hashable | Sequence[Hashable] | None = None
+    regions: Regions | None = None
+    by: By | None = None
+    weights: Weights = "area"
+    thresholds: Thresholds | None = None
+    reference: str | None = None
+    confidence: float | None = 0.95
+
+    def __post_init__(self) -> None:
+        level = self.confidence
+        if level is not None and not (isinstance(level, numbers.Real) and 0 < level < 1):
+            raise ValueError(f"confidence must lie between 0 and 1, as 0.95 does, not {level!r}")
+        if isinstance(self.weights, str) and self.weights != "area":
+            raise ValueError(f"weights must be 'area', None or an array, not {self.weights!r}")
+        has_brier = METRICS["brier"] in self.chosen_metrics(intervals=False)
+        flag = advice("thresholds=", "--threshold")
+        if has_brier and self.thresholds is None:
+            raise ValueError(f"the metric 'brier' needs the values to exceed: give {flag}")
+        if self.thresholds is not None and not has_brier:
+            raise ValueError(f"{flag} is for the metric 'brier'; add that to the metrics")
+
+    def chosen_metrics(self, *, intervals: bool) -> list[Metric]:
+        """The metrics, each once. If the forecasts are `intervals`, they have their own default."""
+        if intervals and self.metrics is DEFAULT_METRICS:
+            return list(INTERVAL_METRICS)
+        given = [self.metrics] if isinstance(self.metrics, str | Rule) else self.metrics
+        found: dict[str, Metric] = {}
+        for metric in map(_metric, given):
+            if found.setdefault(metric.name, metric) != metric:
+                raise ValueError(
+                    f"two of the metrics are rules called {metric.name!r}; verify them separately"
+                )
+        if not found:
+            raise ValueError("metrics is empty; name at least one")
+        return list(found.values())
+
+    def labelled_thresholds(self) -> tuple[list[Threshold], xr.Variable | None]:
+        """The thresholds and their labels, which have no dimension for a single threshold."""
+        given = self.thresholds
+        if given is None:
+            return [], None
+        if isinstance(given, xr.DataArray):
+            own = next((d for d in (THRESHOLD, "quantile", "percentile") if d in given.dims), None)
+            if own is None:
+                return [given], xr.Variable((), str(given.name or "field"))
+            fields = [given.isel({own: at}, drop=True) for at in range(given.sizes[own])]
+            return list(fields), xr.Variable(THRESHOLD, given[own].values)
+        if isinstance(given, numbers.Real):
+            return [_threshold(given)], xr.Variable((), float(given))
+        if isinstance(given, Mapping):
+            limits, labels = [_threshold(each) for each in given.values()], np.array(list(given))
+        else:
+            limits = [_threshold(each) for each in given]  # type: ignore[union-attr]
+            names = [
+                each if isinstance(each, float) else str(each.name or f"field {at}")
+                for at, each in enumerate(limits)
+            ]
+            labels = np.array(names)
+        if not limits or np.unique(labels).size < labels.size:
+            raise ValueError(
+                f"thresholds must be one or more, all different, not {labels.tolist()}"
+            )
+        return limits, xr.Variable(THRESHOLD, labels)
+
+
+def _metric(given: str | Rule) -> Metric:
+    if isinstance(given, str) and given in METRICS:
+        return METRICS[given]
+    if isinstance(given, str) and given not in RULE_NAMES:
+        raise ValueError(
+            f"unknown metric {given!r}: choose among {', '.join([*RULE_NAMES, *METRICS])}"
+        )
+    rule = as_rule(given)
+    return MeanScore(rule.name, rule.title, rule.unit_power, rule)
+
+
+def _threshold(given: object) -> Threshold:
+    if isinstance(given, xr.DataArray):
+        return given
+    if not isinstance(given, numbers.Real) or not np.isfinite(float(given)):
+        raise ValueError(f"a threshold must be a finite number or a DataArray, not {given!r}")
+    return float(given)

@@ -1,0 +1,184 @@
+"""Overlapping regions, split into atoms: the sets of points that lie in exactly the same regions.
+
+Each point is summed once, into its atom, and a region's sum is that of its few atoms. So many
+regions cost little more than one.
+"""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+from collections.abc import Collection, Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from fastuq._core.arrays import Array
+from fastuq._labels.advice import advice
+from fastuq._labels.aliases import resolve_name
+from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._reading.subset import matching_labels
+from fastuq._verify.lookup import on_frame
+
+REGION = "region"
+Selection = Mapping[str, object]
+"""For each coordinate: a label, a slice of labels with both ends, or a list of those."""
+Regions = Mapping[str, Selection | xr.DataArray | ArrayLike | None] | xr.DataArray | xr.Dataset
+
+
+class Atoms(NamedTuple):
+    """The atom of each point, and the atoms of each region."""
+
+    of_point: xr.Variable
+    """On the dimensions along which some region varies."""
+    membership: Array
+    """Boolean, as (atom, region)."""
+    definitions: dict[str, str]
+    """For each region's name, a text that is equal for equal regions. Merging compares them."""
+
+    def to_regions(self, sums: Array) -> Array:
+        """Sums by atom, on the last axis, as sums by region."""
+        regions, atoms = np.nonzero(self.membership.T)
+        firsts = np.searchsorted(regions, np.arange(self.membership.shape[1]))
+        with np.errstate(invalid="ignore"):
+            return np.add.reduceat(sums[..., atoms], firsts, axis=-1)
+
+
+def find_atoms(regions: Regions | None, frame: Frame, over: Collection[Hashable]) -> Atoms:
+    """Lay the regions on the points of `frame`. Without regions, all points form one atom."""
+    if regions is None:
+        return Atoms(xr.Variable((), 0), np.ones((1, 1), bool), {})
+    given = _by_name(regions)
+    masks = [_checked_mask(name, region, frame, over) for name, region in given.items()]
+    sizes = {dim: n for dim, n in frame.sizes.items() if any(dim in mask.dims for mask in masks)}
+    flat = [mask.set_dims(sizes).values.ravel() for mask in masks]
+    # Masks change at few points, so only the first point of each unchanged run is looked at.
+    changes = np.zeros(flat[0].size, bool)
+    changes[0] = True
+    for mask in flat:
+        changes[1:] |= mask[1:] != mask[:-1]
+    starts = np.flatnonzero(changes)
+    table = np.stack([mask[starts] for mask in flat], axis=1)
+    packed = np.packbits(table, axis=1)
+    _, firsts, atom = np.unique(
+        packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
+    )
+    index = np.repeat(atom.astype(np.int32), np.diff(starts, append=changes.size))
+    return Atoms(
+        xr.Variable(tuple(sizes), index.reshape(tuple(sizes.values()))),
+        table[firsts],
+        {name: _definition(region) for name, region in given.items()},
+    )
+
+
+def masks_by_name(masks: xr.DataArray) -> dict[str, xr.DataArray]:
+    """The masks along the dimension `region`."""
+    if REGION not in masks.dims:
+        raise ValueError(
+            f"the masks have the dimensions {describe_sizes(masks.sizes)}, and none is "
+            f"{REGION!r}; for one mask, pass {{name: mask}}"
+        )
+    names = list(map(str, masks[REGION].values.tolist()))
+    if len(set(names)) < len(names):
+        raise ValueError(f"two regions have the same name, among {names}")
+    return {name: masks.isel({REGION: at}, drop=True) for at, name in enumerate(names)}
+
+
+def _by_name(regions: Regions) -> Mapping[str, object]:
+    if not isinstance(regions, xr.DataArray | Mapping):
+        raise TypeError(
+            "regions must map names to selections or masks, or be masks along a dimension "
+            f"{REGION!r}, not {type(regions).__name__}"
+        )
+    given = masks_by_name(regions) if isinstance(regions, xr.DataArray) else regions
+    if not len(given):
+        raise ValueError("regions is empty; leave it out to verify all points together")
+    return {str(name): region for name, region in given.items()}
+
+
+def _checked_mask(
+    name: str, region: object, frame: Frame, over: Collection[Hashable]
+) -> xr.Variable:
+    if region is None or isinstance(region, Mapping):
+        mask = _selected(name, region or {}, frame)
+    else:
+        mask = on_frame(region, frame, f"the region {name!r}")
+        if mask.dtype.kind != "b":
+            values = mask.values
+            if values.dtype.kind not in "iuf" or np.any(
+                (values != 0) & (values != 1) & (values == values)
+            ):
+                raise ValueError(
+                    f"the region {name!r} must be a mask of true and false, or 1 and 0; compare it "
+                    "with a limit first. For numbered classes of points, use "
+                    + advice("by=", "--by")
+                )
+            mask = xr.Variable(mask.dims, values == 1)
+    if not mask.values.any():
+        raise ValueError(f"the region {name!r} is empty: none of the forecast's points lies in it")
+    if mask.dims and not set(mask.dims) & set(over):
+        raise ValueError(
+            f"the region {name!r} varies along {list(mask.dims)}, which are not averaged; add them "
+            f"to {advice('over=', '--over')}, or leave out the regions"
+        )
+    return mask
+
+
+def _selected(name: str, selection: Selection, frame: Frame) -> xr.Variable:
+    mask = xr.Variable((), True)
+    for key, wanted in selection.items():
+        own = resolve_name(frame, key)
+        if own not in frame.coords:
+            raise ValueError(
+                f"the region {name!r} selects by {key!r}, but the forecast's coordinates are "
+                f"{', '.join(map(str, frame.coords)) or 'none'}"
+            )
+        coord = xr.DataArray(frame.coords[own].to_base_variable(), name=own)
+        try:
+            inside = np.any([matching_labels(coord, item) for item in _items(wanted)], axis=0)
+        except ValueError as error:
+            raise ValueError(f"the region {name!r}, {key}: {error}") from error
+        if not inside.any():
+            labels = np.sort(coord.values, axis=None)
+            raise ValueError(
+                f"the region {name!r} is empty: no {own} matches {','.join(_items(wanted))}, "
+                f"among labels from {labels[0]} to {labels[-1]}"
+            )
+        mask = mask & xr.Variable(coord.dims, np.reshape(inside, coord.shape))
+    return mask
+
+
+def _items(wanted: object) -> list[str]:
+    """A selection of labels in the words of --select, which thus decides what it means."""
+    if isinstance(wanted, tuple) and len(wanted) == 2:
+        raise TypeError(
+            f"{wanted} could be a range or two labels; write slice{wanted} or {list(wanted)}"
+        )
+    if isinstance(wanted, slice):
+        if wanted.step is not None:
+            raise ValueError(f"a region's slice takes no step: {wanted}")
+        return [f"{_text(wanted.start)}:{_text(wanted.stop)}"]
+    if np.ndim(wanted):  # type: ignore[arg-type]
+        return [item for each in np.asarray(wanted, object).flat for item in _items(each)]
+    return [_text(wanted)]
+
+
+def _text(label: object) -> str:
+    if isinstance(label, np.timedelta64 | datetime.timedelta):
+        return str(pd.Timedelta(label) / pd.Timedelta(hours=1))
+    if isinstance(label, datetime.datetime):
+        return label.isoformat(timespec="seconds")
+    if isinstance(label, np.datetime64):
+        return str(label)[:19]
+    return "" if label is None else str(label)
+
+
+def _definition(region: object) -> str:
+    if region is None or isinstance(region, Mapping):
+        pairs = (region or {}).items()
+        return ",".join(f"{key}={','.join(_items(wanted))}" for key, wanted in pairs)
+    bits = np.packbits(np.asarray(region) == np.asarray(region).dtype.type(1))
+    return f"mask {hashlib.sha256(bits.tobytes()).hexdigest()[:16]}"

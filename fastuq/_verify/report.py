@@ -1,0 +1,215 @@
+"""A report: the sums of each variable, what they are sums of, and the results that follow.
+
+The results are always worked out from the sums, so a merged report is made like any other. In the
+Dataset, the sums are the variables `sum_STATISTIC` and, for each start, `start_sum_STATISTIC`. The
+attribute `fastuq_report` holds each variable's `Method` as JSON. These names are a stored format.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fastuq._aggregate.sums import Sums
+from fastuq._core.report import warn
+from fastuq._labels.advice import advice
+from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._verify.climatology import CLIMATOLOGY
+from fastuq._verify.metrics import METRICS, MeanScore, Metric, Result, Skill
+from fastuq._verify.significance import FEWEST_STARTS, ratio_factor
+
+FORMAT = 1
+FORMAT_KEY, METHODS_KEY = "fastuq_report_format", "fastuq_report"
+MODEL, START = "model", "verified_start"
+SUM, START_SUM = "sum_", "start_sum_"
+
+
+@dataclass(frozen=True)
+class Method:
+    """How one variable was verified. Only reports of one method add up."""
+
+    quantity: str | None
+    units: str | None
+    metrics: list[str]
+    rules: dict[str, tuple[str, float | None, str]]
+    """For the metrics that are rules: the title, the power of the units, and the parameters."""
+    models: list[str] | None
+    """None for a single forecast, whose report has no dimension of models."""
+    members: list[int]
+    """Each model's number of members, if a metric has a bin for each."""
+    fair: list[float]
+    """Each model's choice of estimator, as `Samples` takes it."""
+    over: list[str]
+    """The averaged dimensions besides that of the starts."""
+    weights: str
+    regions: dict[str, str]
+    groups: dict[str, str]
+    thresholds: list[str]
+    reference: str | None
+    confidence: float | None
+    grid_mapping: str | None = None
+
+    def chosen_metrics(self) -> list[Metric]:
+        return [
+            MeanScore(name, *self.rules[name][:2]) if name in self.rules else METRICS[name]
+            for name in self.metrics
+        ]
+
+
+class VariableReport(NamedTuple):
+    """One variable's sums, under their names without a prefix."""
+
+    method: Method
+    sums: xr.Dataset
+
+    def mean(self, statistic: str) -> xr.DataArray:
+        total, weight = xr.broadcast(self.total(statistic), self.total("weight"))
+        return total.copy(data=Sums(total.values, weight.values, weight.values).mean())
+
+    def total(self, statistic: str) -> xr.DataArray:
+        return self.sums[SUM + statistic]
+
+    def members(self) -> xr.DataArray:
+        members = xr.DataArray(self.method.members, dims=MODEL)
+        return members if self.method.models else members.squeeze(MODEL)
+
+
+def as_dataset(variables: Mapping[str, VariableReport]) -> xr.Dataset:
+    """The report that users get. `variables` are by the prefix of their names, such as "t2m_"."""
+    parts = []
+    for prefix, report in variables.items():
+        part = xr.Dataset(_results(report), report.sums.coords).assign(report.sums.data_vars)
+        parts.append(part.rename_vars({name: f"{prefix}{name}" for name in part.data_vars}))
+    table = parts[0]
+    if len(parts) > 1:
+        sums = {name: 0 for part in parts for name in part.data_vars if SUM in str(name)}
+        table = xr.merge(parts, join="outer", compat="no_conflicts", fill_value=sums)
+    methods = {prefix: asdict(report.method) for prefix, report in variables.items()}
+    table.attrs = dataset_attributes() | {FORMAT_KEY: FORMAT, METHODS_KEY: json.dumps(methods)}
+    return table
+
+
+def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
+    """The inverse of `as_dataset`. `name` is what messages call the report."""
+    if not isinstance(table, xr.Dataset) or FORMAT_KEY not in table.attrs:
+        raise ValueError(f"{name} is no report of {advice('verify', '`fastuq verify`')}")
+    if table.attrs[FORMAT_KEY] != FORMAT:
+        raise ValueError(
+            f"{name} has report format {table.attrs[FORMAT_KEY]}, and this fastuq reads format "
+            f"{FORMAT}; upgrade fastuq"
+        )
+    variables = {}
+    for prefix, fields in json.loads(table.attrs[METHODS_KEY]).items():
+        fields["rules"] = {name: tuple(rule) for name, rule in fields["rules"].items()}
+        own = [
+            n for n in map(str, table.data_vars) if n.startswith((prefix + SUM, prefix + START_SUM))
+        ]
+        if f"{prefix}{SUM}weight" not in own:
+            raise ValueError(f"{name} has lost its variables {prefix}{SUM}*, which hold the sums")
+        sums = table[own].rename_vars({name: name.removeprefix(prefix) for name in own})
+        if START in table.coords:
+            sums = sums.assign_coords({START: table[START].variable})
+        variables[prefix] = VariableReport(Method(**fields), sums.load())
+    return variables
+
+
+def results_of(table: xr.Dataset) -> xr.Dataset:
+    """A report without its sums."""
+    prefixes = json.loads(table.attrs.get(METHODS_KEY, '{"": null}'))
+    starts = tuple(prefix + kind for prefix in prefixes for kind in (SUM, START_SUM))
+    return table[[name for name in table.data_vars if not str(name).startswith(starts)]]
+
+
+def _results(report: VariableReport) -> dict[str, xr.DataArray]:
+    method, found, skills = report.method, dict[str, Result](), set[str]()
+    for metric in method.chosen_metrics():
+        with np.errstate(all="ignore"):
+            found |= metric.finish(report)
+            for name, skill in metric.skills().items() if method.reference else ():
+                found |= _skill_results(report, name, skill, found[name])
+                skills |= {f"{name}_skill{end}" for end in ("", "_lower", "_upper")}
+    count = report.total("count").astype(np.int64)
+    if method.models:
+        count = count.expand_dims({MODEL: method.models}).copy()
+    found["count"] = Result(count, "number of cases")
+    stated = {"units": method.units, "grid_mapping": method.grid_mapping}
+    source = xr.DataArray(0, name=method.quantity, attrs={k: v for k, v in stated.items() if v})
+    results = {}
+    for name, (values, title, power) in found.items():
+        results[name] = _in_report_order(values, report.total("weight").dims)
+        results[name].attrs = field_attributes(
+            source, title, unit_power=power, mean_weights=method.weights
+        )
+    return results
+
+
+def _in_report_order(values: xr.DataArray, cells: Sequence[object]) -> xr.DataArray:
+    first = [dim for dim in (MODEL, *cells) if dim in values.dims]
+    return values.transpose(*first, ...).copy(deep=False)
+
+
+def _skill_results(
+    report: VariableReport, name: str, skill: Skill, own: Result
+) -> dict[str, Result]:
+    """1 − score / reference, and its confidence interval."""
+    method, sums = report.method, report.sums
+    is_model = method.reference in (method.models or ())
+
+    def of_reference(kind: str) -> xr.DataArray:
+        if is_model:
+            return sums[kind + skill.statistic].sel({MODEL: method.reference}, drop=True)
+        return sums[f"{kind}{CLIMATOLOGY}_{skill.statistic}"]
+
+    score, reference = report.total(skill.statistic), of_reference(SUM)
+    if ((reference < 0) | (score < 0)).any():
+        warn(
+            f"{name} is negative in places, where a ratio of scores means nothing: its skill is NaN"
+        )
+    ratio = score.where(score >= 0) / reference.where(reference > 0)
+    title = f"skill against {method.reference} in the {own.title}"
+    found = {f"{name}_skill": Result(1 - ratio**skill.power, title)}
+    if not is_model:
+        values = report.mean(f"{CLIMATOLOGY}_{skill.statistic}") ** skill.power
+        found[f"{name}_{CLIMATOLOGY}"] = Result(
+            values, f"climatology's {own.title}", own.unit_power
+        )
+    if method.confidence is None:
+        return found
+    factor = xr.full_like(ratio, np.nan)
+    if START_SUM + "count" in sums:
+        series = (
+            sums[START_SUM + skill.statistic],
+            of_reference(START_SUM),
+            sums[START_SUM + "count"] > 0,
+        )
+        options = {"confidence": method.confidence}
+        factor = xr.apply_ufunc(
+            ratio_factor, *series, input_core_dims=[[START]] * 3, kwargs=options
+        )
+    for end, bound in (("lower", ratio * factor), ("upper", ratio / factor)):
+        level = f"{end} end of the {100 * method.confidence:g} % interval for the {title}"
+        found[f"{name}_skill_{end}"] = Result(1 - bound**skill.power, level)
+    return found
+
+
+def warn_of_few_starts(report: VariableReport) -> None:
+    """Say why confidence intervals that were asked for are NaN."""
+    method, sums = report.method, report.sums
+    if method.reference is None or method.confidence is None:
+        return
+    if not any(metric.skills() for metric in method.chosen_metrics()):
+        return
+    if START_SUM + "count" not in sums:
+        warn("the skill has no confidence interval, since it is not a mean over several starts")
+        return
+    starts = (sums[START_SUM + "count"] > 0).sum(START)
+    if (few := starts.values[(starts.values > 0) & (starts.values < FEWEST_STARTS)]).size:
+        warn(
+            f"too few starts for a confidence interval: {few.size:,} of {starts.size:,} means have "
+            f"at most {few.max()}, and an interval needs {FEWEST_STARTS}, so theirs are NaN"
+        )

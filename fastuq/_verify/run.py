@@ -1,0 +1,280 @@
+"""One variable's verification, from the options to its sums. Callers supply the reading."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from fastuq._aggregate.areas import area_weights
+from fastuq._arguments import as_data
+from fastuq._core.report import warn
+from fastuq._core.rules import GaussianKernel
+from fastuq._labels.advice import advice
+from fastuq._labels.aliases import resolve_name
+from fastuq._labels.attributes import grid_mapping
+from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.gather import Gather
+from fastuq._labels.roles import role
+from fastuq._labels.units import units_of
+from fastuq._verbs.bandwidth import median_heuristic
+from fastuq._verify.averaging import Averaging, default_over, is_place, start_name
+from fastuq._verify.climatology import CLIMATOLOGY
+from fastuq._verify.entries import Contest
+from fastuq._verify.groups import find_groupings
+from fastuq._verify.lookup import as_labelled
+from fastuq._verify.matching import Matched
+from fastuq._verify.metrics import MeanScore, Metric
+from fastuq._verify.options import Options
+from fastuq._verify.regions import REGION, find_atoms
+from fastuq._verify.report import (
+    MODEL,
+    START,
+    START_SUM,
+    SUM,
+    Method,
+    VariableReport,
+    warn_of_few_starts,
+)
+from fastuq._verify.summing import COUNT, OBS, WEIGHTS, SumKey, Totals, Verification
+
+
+class VariableRun:
+    """Checks the whole request without reading any value, and later labels the sums.
+
+    The caller applies `verification` to the gathers of `sources`, all at once or box by box, and
+    hands the totals to `report`. `cells` is the Dataset that may hold the grid's cell bounds.
+    """
+
+    def __init__(self, contest: Contest, options: Options, cells: xr.Dataset | None = None) -> None:
+        self._options, self._matched = options, Matched(contest)
+        self._names = None if None in contest.entries else list(map(str, contest.entries))
+        self.sources, frame = self._matched.sources, self._matched.frame
+        self._over = _averaged_dims(options.over, frame)
+        self._start = start_name(frame)
+        averaging, weighting = self._averaging(frame, cells)
+        limits, self._threshold_labels = options.labelled_thresholds()
+        intervals = all(entry.blueprint is None for entry in contest.entries.values())
+        metrics = map(self._with_bandwidth, options.chosen_metrics(intervals=intervals))
+        start_dim = self._start_dim(frame)
+        wants_series = options.reference is not None and options.confidence is not None
+        self.verification = Verification(
+            tuple(self._matched.models),
+            tuple(metrics),
+            averaging,
+            tuple(self._threshold(number, limit) for number, limit in enumerate(limits)),
+            self._matched.add_climatology() if self._wants_climatology() else None,
+            start_dim,
+            wants_series and start_dim in self._over,
+        )
+        self.table_bytes = self._rehearse()
+        """The size of the sums."""
+        self._method = self._describe(weighting)
+
+    def _averaging(self, frame: Frame, cells: xr.Dataset | None) -> tuple[Averaging, str]:
+        options = self._options
+        areas, weighting = xr.Variable((), 1.0), "equal"
+        if isinstance(options.weights, str):
+            areas, weighting = area_weights(frame, self._over, cells)
+        elif options.weights is not None:
+            given = as_data(as_labelled(options.weights, frame, "weights"), "weights")
+            self._matched.add_field(WEIGHTS, given, "weights", in_units=False)
+            weighting = "given"
+        kept = tuple(dim for dim in frame.sizes if dim not in self._over)
+        groupings = find_groupings(options.by, frame)
+        added = [each.dim for each in groupings] + [REGION] * (options.regions is not None)
+        for dim in added:
+            if dim in (*kept, MODEL) or added.count(dim) > 1:
+                raise ValueError(
+                    f"the report would have two dimensions {dim!r}; group by it only once"
+                )
+        atoms = find_atoms(options.regions, frame, self._over)
+        return Averaging(dict(frame.sizes), kept, tuple(groupings), atoms, areas), weighting
+
+    def _start_dim(self, frame: Frame) -> Hashable | None:
+        """The dimension of starts. Without dates, it is the first averaged one that is no place."""
+        if self._start is not None:
+            return next(iter(frame.coords[self._start].dims), None)
+        return next((dim for dim in self._over if not is_place(frame, dim)), None)
+
+    def _threshold(self, number: int, limit: float | xr.DataArray) -> float | str:
+        if isinstance(limit, float):
+            return limit
+        key = f"threshold {number}"
+        self._matched.add_field(key, as_data(limit, "thresholds"), "the threshold", in_units=True)
+        return key
+
+    def _wants_climatology(self) -> bool:
+        reference, names = self._options.reference, self._names or []
+        if reference is None or reference in names:
+            return False
+        if reference != CLIMATOLOGY:
+            choices = ", ".join(map(repr, [*names, CLIMATOLOGY]))
+            raise ValueError(f"the reference {reference!r} is no model; choose among {choices}")
+        return True
+
+    def _with_bandwidth(self, metric: Metric) -> Metric:
+        """A Gaussian rule needs one bandwidth for all blocks: that of the pooled observations."""
+        if (
+            not isinstance(metric, MeanScore)
+            or metric.rule is None
+            or not metric.rule.uses_bandwidth
+        ):
+            return metric
+        if isinstance(metric.rule, GaussianKernel) and metric.rule.bandwidth is None:
+            obs = self.sources[OBS].gather
+            lazy = replace(obs, view=obs.view.chunk("auto")) if obs.view.nbytes > 2**26 else obs
+            return replace(metric, rule=GaussianKernel(median_heuristic(xr.DataArray(lazy.take()))))
+        if metric.rule.bandwidth is None or np.ndim(metric.rule.bandwidth):
+            raise ValueError(f"the metric {metric.name!r} needs one number as its gamma")
+        return metric
+
+    def _rehearse(self) -> int:
+        """Sum one made-up point, which raises if a model cannot give a metric."""
+        sizes = self.verification.averaging.sizes
+        box = dict.fromkeys(sizes, slice(0, 1))
+        inputs = {}
+        for key, (_, gather) in self.sources.items():
+            shape = [1 if dim in sizes else size for dim, size in gather.sizes.items()]
+            inputs[key] = Gather(xr.Variable(tuple(gather.sizes), np.ones(shape)))
+        whole = self.verification.averaging
+        return sum(
+            8
+            * math.prod(sums.shape[: len(key.own_dims)])
+            * math.prod(whole.shape)
+            * (sizes[self.verification.start_dim] if key.by_start else 1)
+            for key, sums in self.verification.cut(box)(inputs).sums.items()
+        )
+
+    def _describe(self, weighting: str) -> Method:
+        work, quantity = self.verification, self._matched.leader.quantity
+        frame, labels = self._matched.frame, self._threshold_labels
+        has_map = any(is_place(frame, dim) for dim in work.averaging.kept)
+        name = quantity.attrs.get("long_name") or quantity.name
+        return Method(
+            quantity=None if name is None else str(name),
+            units=units_of(quantity) or units_of(self.sources[OBS].array),
+            metrics=[metric.name for metric in work.metrics],
+            rules={
+                each.name: (each.title, each.unit_power, str(each.rule.parameters()))
+                for each in work.metrics
+                if isinstance(each, MeanScore) and each.rule
+            },
+            models=self._names,
+            members=[
+                m.members for m in work.models if any(each.by_member for each in work.metrics)
+            ],
+            fair=[model.fair for model in work.models],
+            over=[str(dim) for dim in self._over if dim != work.start_dim or self._start is None],
+            weights=weighting,
+            regions=work.averaging.atoms.definitions,
+            groups={each.dim: each.definition for each in work.averaging.groupings},
+            thresholds=[] if labels is None else list(map(str, labels.values.flat)),
+            reference=self._options.reference,
+            confidence=self._options.confidence,
+            grid_mapping=grid_mapping(quantity) if has_map else None,
+        )
+
+    def report(self, totals: Totals) -> VariableReport:
+        """The labelled sums, once what was left out has been reported."""
+        for message in totals.tally.messages():
+            warn(message)
+        left_out = totals.left_out + self._matched.unshared
+        several = len(self.verification.models) > 1 or self.verification.climatology
+        if not totals.sums[SumKey(COUNT)].any():
+            raise ValueError(
+                "the models have no case in common: wherever one has a value, another has none"
+                if several and totals.left_out
+                else "there is no case to verify: no point has an observation, a weight and a "
+                "forecast that gives every metric"
+            )
+        if left_out:
+            warn(f"{left_out:,} case(s) are left out for every model, since one model lacks them")
+        report = VariableReport(self._method, self._labelled(totals))
+        warn_of_few_starts(report)
+        return report
+
+    def _labelled(self, totals: Totals) -> xr.Dataset:
+        work, frame = self.verification, self._matched.frame
+        cells = (*work.averaging.kept, *(each.dim for each in work.averaging.groupings), REGION)
+        by_name: dict[str, list[xr.Variable]] = {}
+        for key, sums in totals.sums.items():
+            dims = (*key.own_dims, *[START] * key.by_start, *cells)
+            dims, sums = (dims, sums) if key.model is None else ((MODEL, *dims), sums[None])
+            name = (START_SUM if key.by_start else SUM) + key.statistic
+            by_name.setdefault(name, []).append(xr.Variable(dims, sums))
+        table = xr.Dataset({name: _stacked(parts) for name, parts in by_name.items()})
+        if self._start is not None:
+            table = self._with_starts(table, frame.coords[self._start], sorted(totals.starts))
+        unwanted = {MODEL: not self._names, REGION: not self._method.regions}
+        if (labels := self._threshold_labels) is not None:
+            unwanted["threshold"] = not labels.ndim
+        table = table.isel(
+            {dim: 0 for dim, drop in unwanted.items() if drop}, missing_dims="ignore"
+        )
+        return table.assign_coords(self._coordinates())
+
+    def _with_starts(self, table: xr.Dataset, starts: xr.Variable, used: list[int]) -> xr.Dataset:
+        """Name the starts that have cases, in order. A lone start is a series of one."""
+        options = self._options
+        if not starts.ndim and options.reference is not None and options.confidence is not None:
+            for name in self.verification.series_statistics:
+                table[START_SUM + name] = table[SUM + name].expand_dims(START)
+        table = table.isel({START: used}, missing_dims="ignore")
+        labels = xr.Variable(
+            START, starts.values.ravel()[used], {"long_name": "starts in the sums"}
+        )
+        return table.assign_coords({START: labels}).sortby(START)
+
+    def _coordinates(self) -> xr.Coordinates:
+        frame = Frame.of(self._matched.frame, self._over)
+        if self._start in frame.coords and not frame.coords[self._start].ndim:
+            for name, coord in list(frame.coords.items()):  # Reports of other starts will differ.
+                if role(name, coord) in ("start", "time"):
+                    frame.discard(name)
+        frame.discard(MODEL)
+        added: dict[Hashable, object] = {
+            each.dim: each.labels for each in self.verification.averaging.groupings
+        }
+        added |= {MODEL: self._names} if self._names else {}
+        added |= {REGION: list(self._method.regions)} if self._method.regions else {}
+        if self._threshold_labels is not None:
+            added["threshold"] = labels = self._threshold_labels.copy()
+            if self._method.units and all(
+                isinstance(t, float) for t in self.verification.thresholds
+            ):
+                labels.attrs["units"] = self._method.units
+        return frame.coordinates().assign(added)
+
+
+def _averaged_dims(over: Hashable | Sequence[Hashable] | None, frame: Frame) -> list[Hashable]:
+    if over is None:
+        return default_over(frame)
+    dims = list(frame.sizes)
+    if over is ...:
+        return dims
+    found = []
+    for name in over if isinstance(over, Sequence) and not isinstance(over, str) else [over]:
+        if isinstance(name, int) and not frame.coords and -len(dims) <= name < len(dims):
+            name = dims[name]
+        found.append(resolve_name(frame, name))
+        if found[-1] not in dims and not (
+            found[-1] in frame.coords and not frame.coords[found[-1]].ndim
+        ):
+            raise ValueError(
+                f"{advice('over=', '--over ')}{name}: the forecast's points have the dimensions "
+                f"{describe_sizes(frame.sizes)}"
+            )
+    return [dim for dim in dims if dim in found]
+
+
+def _stacked(models: Sequence[xr.Variable]) -> xr.Variable:
+    """The models' sums side by side. Those with fewer bins than another get empty ones."""
+    if len(models) == 1:
+        return models[0]
+    shape = np.max([each.shape for each in models], axis=0)
+    padded = [np.pad(each.values, [(0, n) for n in shape - each.shape]) for each in models]
+    return xr.Variable(models[0].dims, np.concatenate(padded))

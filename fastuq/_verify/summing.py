@@ -1,0 +1,219 @@
+"""The one pass: cut the points into blocks, find each block's statistics, and add them up."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastuq._aggregate.cells import Summand
+from fastuq._arguments import checked_weights
+from fastuq._core.arrays import Array
+from fastuq._core.boxes import box_shape, boxes
+from fastuq._core.parameters import Context
+from fastuq._core.report import Tally, collect
+from fastuq._engine.threads import resolve_threads, run_ranges
+from fastuq._labels.gather import Gather
+from fastuq._verify.averaging import Averaging, Box
+from fastuq._verify.cases import Block, Contestant, ModelsTogether
+from fastuq._verify.climatology import CLIMATOLOGY
+from fastuq._verify.metrics import Metric
+
+OBS, WEIGHTS = "obs", "weights"
+WEIGHT, COUNT = "weight", "count"
+
+# A block's temporary arrays should stay in the processor's cache, yet outweigh Python's share.
+_BLOCK_BYTES = 12 << 20
+_FEWEST_BLOCK_POINTS = 2048
+_BLOCKS_PER_THREAD = 16
+
+
+class SumKey(NamedTuple):
+    """What one array of sums holds."""
+
+    statistic: str
+    model: int | None = None
+    """None for what the models share."""
+    by_start: bool = False
+    own_dims: tuple[str, ...] = ()
+
+
+@dataclass
+class Totals:
+    """The sums over some points, each as (*own_dims, [start], *kept, *groups, region)."""
+
+    sums: dict[SumKey, Array] = field(default_factory=dict)
+    starts: set[int] = field(default_factory=set)
+    """The positions of the starts that have cases."""
+    left_out: int = 0
+    """Observed cases that some model has and another lacks."""
+    tally: Tally = field(default_factory=Tally)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """All that is to be summed for one variable. It is pickled for other processes.
+
+    Its inputs are named by the models' keys, by `thresholds`, and by `OBS` and `WEIGHTS`.
+    """
+
+    models: tuple[Contestant, ...]
+    metrics: tuple[Metric, ...]
+    averaging: Averaging
+    thresholds: tuple[float | str, ...] = ()
+    """Numbers, and the keys of fields."""
+    climatology: Contestant | None = None
+    start_dim: Hashable | None = None
+    keeps_series: bool = False
+    """Whether the scores of each start are kept too, for confidence intervals."""
+
+    def cut(self, box: Box) -> Verification:
+        return replace(self, averaging=self.averaging.cut(box))
+
+    @property
+    def _contestants(self) -> tuple[Contestant, ...]:
+        return self.models if self.climatology is None else (*self.models, self.climatology)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """About how much temporary memory one point of a block takes."""
+        binned = any("alpha" in metric.needs for metric in self.metrics)
+        each = (
+            64 + 56 * len(self.thresholds) + binned * 32 * model.members
+            for model in self._contestants
+        )
+        return 32 + sum(each)
+
+    def __call__(self, inputs: Mapping[str, Gather], threads: int | None = 1) -> Totals:
+        """The sums over all the points. They do not depend on the number of threads."""
+        sizes = self.averaging.sizes
+        points = max(1, math.prod(sizes.values()))
+        copied = sum(gather.copied_bytes for gather in inputs.values()) // points
+        most = max(_FEWEST_BLOCK_POINTS, _BLOCK_BYTES // (self.scratch_bytes + copied))
+        shape = tuple(sizes.values())
+        blocks = [
+            dict(zip(sizes, box, strict=True)) for box in boxes(shape, box_shape(shape, most))
+        ]
+        totals, batch = Totals(), _BLOCKS_PER_THREAD * resolve_threads(threads)
+
+        def work(some: Sequence[Box]) -> list[Totals]:
+            return [self.cut(box)._block_totals(inputs, box) for box in some]
+
+        for first in range(0, len(blocks), batch):
+            some = blocks[first : first + batch]
+            found = run_ranges(
+                lambda start, stop, some=some: work(some[start:stop]),  # type: ignore[misc]
+                len(some),
+                item_ns=40.0 * min(most, points),
+                threads=threads,
+            )
+            for box, part in zip(some, (part for parts in found for part in parts), strict=True):
+                self.add(totals, part, box)
+        return totals
+
+    def add(self, totals: Totals, part: Totals, box: Box) -> None:
+        """Add to `totals`, which are for all the points, the sums over those in `box`."""
+        for key, sums in part.sums.items():
+            averaging = self._averaging(key.by_start)
+            own = sums.shape[: len(key.own_dims)]
+            if key not in totals.sums:
+                totals.sums[key] = np.zeros((*own, *averaging.shape))
+            place = (*[slice(None)] * len(own), *(box[dim] for dim in averaging.kept))
+            with np.errstate(invalid="ignore"):
+                totals.sums[key][place] += sums
+        first = 0 if self.start_dim is None else box[self.start_dim].start
+        totals.starts.update(first + start for start in part.starts)
+        totals.left_out += part.left_out
+        totals.tally.add(part.tally)
+
+    def _own(self, key: str) -> tuple[Hashable, ...]:
+        """The dimension of members that an input has, or stands without."""
+        found = (model.own for model in self._contestants if key in model.keys.values())
+        return next(found, ())
+
+    def _averaging(self, by_start: bool) -> Averaging:
+        return self.averaging.keeping(self.start_dim) if by_start else self.averaging
+
+    def _block_totals(self, inputs: Mapping[str, Gather], box: Box) -> Totals:
+        arrays = {
+            key: self.averaging.laid_out(gather.take(box), *self._own(key))
+            for key, gather in inputs.items()
+        }
+        given = checked_weights(arrays[WEIGHTS]) if WEIGHTS in arrays else None
+        weights = self.averaging.weights(given)
+        with collect() as tally, np.errstate(all="ignore"):
+            summands = self._summands(arrays, Context(1, tally))
+        weights, left_out = _on_common_cases(summands, weights)
+        sums = self._tables(summands, weights, by_start=False)
+        if self.keeps_series:
+            kept = {
+                key: s for key, s in summands.items() if key.statistic in self.series_statistics
+            }
+            sums |= self._tables(kept, weights, by_start=True)
+        return Totals(sums, self._starts_with_cases(weights), left_out, tally)
+
+    def _starts_with_cases(self, weights: Array) -> set[int]:
+        sizes = self.averaging.sizes
+        others = tuple(axis for axis, dim in enumerate(sizes) if dim != self.start_dim)
+        return set(
+            np.flatnonzero((weights > 0).reshape(tuple(sizes.values())).any(others)).tolist()
+        )
+
+    def _summands(self, arrays: Mapping[str, Array], context: Context) -> dict[SumKey, Summand]:
+        limits = [arrays[each] if isinstance(each, str) else each for each in self.thresholds]
+        shape = tuple(self.averaging.sizes.values())
+        block = Block(arrays, context.finite("obs", arrays[OBS]), limits, shape, context)
+        single = [metric for metric in self.metrics if not metric.across_models]
+        together = [metric for metric in self.metrics if metric.across_models]
+        each = [model.cases(block, single) for model in self.models]
+        found = {
+            SumKey(name, number): summand
+            for number, cases in enumerate(each)
+            for name, summand in cases.statistics(single).items()
+        }
+        shared = ModelsTogether(each).statistics(together)
+        if self.climatology is not None:
+            scores = [metric for metric in single if metric.skills()]
+            usual = self.climatology.cases(block, scores).statistics(scores)
+            shared |= {f"{CLIMATOLOGY}_{name}": usual[name] for name in self._scores}
+        return found | {SumKey(name): summand for name, summand in shared.items()}
+
+    @property
+    def _scores(self) -> list[str]:
+        """The statistics whose means have a skill."""
+        return [skill.statistic for metric in self.metrics for skill in metric.skills().values()]
+
+    @property
+    def series_statistics(self) -> list[str]:
+        """Those that confidence intervals need start by start."""
+        usual = [f"{CLIMATOLOGY}_{name}" for name in self._scores if self.climatology]
+        return [COUNT, *self._scores, *usual]
+
+    def _tables(
+        self, summands: Mapping[SumKey, Summand], weights: Array, *, by_start: bool
+    ) -> dict[SumKey, Array]:
+        averaging = self._averaging(by_start)
+        cells = averaging.cells(weights)
+        sums = {SumKey(COUNT, by_start=by_start): cells.counts()}
+        if not by_start:
+            sums[SumKey(WEIGHT)] = cells.total(weights)
+        for key, summand in summands.items():
+            sums[key._replace(by_start=by_start, own_dims=summand.dims)] = summand.add_up(cells)
+        return {key: averaging.table(each) for key, each in sums.items()}
+
+
+def _on_common_cases(summands: Mapping[SumKey, Summand], weights: Array) -> tuple[Array, int]:
+    """The weights with 0 wherever a statistic is undefined, and how many of those a model has."""
+    lacking: dict[int | None, Array] = {}
+    for key, summand in summands.items():
+        lacking[key.model] = lacking.get(key.model, False) | summand.undefined()
+    some_lack = functools.reduce(np.logical_or, lacking.values())
+    if not some_lack.any():
+        return weights, 0
+    all_lack = functools.reduce(np.logical_and, lacking.values())
+    left_out = np.count_nonzero(some_lack & ~all_lack & (weights > 0))
+    return np.where(some_lack, 0.0, weights), int(left_out)

@@ -1,0 +1,262 @@
+"""Regions, groups, weights, common cases, skill, and sums that add up."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy.signal import lfilter
+
+import fastuq as fq
+from fastuq._verify import summing
+from tests.verify import made
+from tests.verify.made import assert_same, mean
+
+REGIONS = {
+    "globe": {},
+    "north": {"latitude": slice(60, 0)},
+    "atlantic": {"lat": slice(-30, 30), "lon": slice(-60, 0)},
+    "two": {"lon": [60, 180]},
+}
+METRICS = ["crps", "bias", "rmse", "spread_skill", "crps_parts", "brier", "rank", "pit"]
+OPTIONS = {"regions": REGIONS, "by": "time.year", "thresholds": [0, 1], "reference": "a"}
+
+
+def samples(models):
+    return {name: fq.Samples(members) for name, members in models.items()}
+
+
+@pytest.fixture(scope="module")
+def archive():
+    models, obs = made.archive()
+    return models, obs, {name: made.crps(x, made.observed(obs, x)) for name, x in models.items()}
+
+
+def test_overlapping_regions_and_groups(archive):
+    models, obs, crps = archive
+    land = (obs[0] > 0).drop_vars("time")
+    regions = REGIONS | {"land": land.astype(int).isel(lon=slice(None, None, -1)).T}
+    table = fq.verify(samples(models), obs, regions=regions, by="time.season")
+    assert table.season.values.tolist() == ["DJF", "MAM", "JJA"]
+    field = crps["b"]
+    masks = {
+        "globe": True,
+        "north": field.lat >= 0,
+        "atlantic": (abs(field.lat) <= 30) & field.lon.isin([0, 300]),
+        "two": field.lon.isin([60, 180]),
+        "land": land,
+    }
+    for region, mask in masks.items():
+        for season, part in field.where(mask).groupby("time.season"):
+            found = table.sel(model="b", region=region, season=season)
+            assert_same(found.crps, mean(part))
+            assert_same(found["count"], part.count(["time", "lat", "lon"]))
+
+
+def test_masks_along_a_dimension_and_stations_by_position(archive):
+    models, obs, crps = archive
+    points = {"lat": ("station", [0.0, 30, 60]), "lon": ("station", [300.0, 0, 120])}
+    points = xr.Dataset(coords={"station": ["x", "y", "z"], **points})
+    x, y, field = (
+        each.sel(lat=points.lat, lon=points.lon) for each in (models["a"], obs, crps["a"])
+    )
+    masks = xr.DataArray([[1, 1, 0]], {"region": ["atlantic"], "station": ["y", "x", "z"]})
+    for regions in (
+        masks,
+        {"atlantic": REGIONS["atlantic"]},
+        {"atlantic": {"station": ["x", "y"]}},
+    ):
+        table = fq.verify(fq.Samples(x), y, regions=regions)
+        assert_same(
+            table.crps.squeeze("region"), field.sel(station=["x", "y"]).mean(["time", "station"])
+        )
+
+
+def test_over_weights_and_groups_by_valid_time(archive):
+    models, obs, crps = archive
+    forecast, field = fq.Samples(models["a"]), crps["a"]
+    assert_same(fq.verify(forecast, obs, over="time").crps, field.mean("time"))
+    assert_same(fq.verify(forecast, obs, over=[]).crps, field)
+    weights = 1 + abs(field.lon)
+    table = fq.verify(forecast, obs, over=["longitude", "prediction_timedelta"], weights=weights)
+    assert_same(table.crps, field.weighted(weights).mean(["lon", "step"]))
+    table = fq.verify(forecast, obs, by="valid_time.month")
+    february = (field.time + field.step).dt.month == 2
+    assert_same(table.crps.sel(month=2), mean(field.where(february)))
+
+
+def test_models_meet_on_the_same_cases(archive):
+    models, obs, crps = archive
+    a = models["a"].isel(time=slice(0, 20))
+    b = models["b"].isel(time=slice(4, 24)).where(lambda x: (x.lat != 60) | (x.lon != 0))
+    with pytest.warns(RuntimeWarning, match=f"{8 * 2 * 30 + 16 * 2} case.* left out for every"):
+        table = fq.verify({"a": fq.Samples(a), "b": fq.Samples(b)}, obs)
+    common = b.notnull().all("member").isel(time=slice(16))
+    for name in models:
+        assert_same(table.crps.sel(model=name), mean(crps[name].where(common)))
+    assert (table["count"] == 16 * 29).all()
+
+
+def test_datasets_and_a_dimension_of_models(archive):
+    models, obs, _ = archive
+    x = xr.concat([models["a"][:, :, :5], models["b"]], pd.Index(["a", "b"], name="model"))
+    forecast, truth = (xr.Dataset({"t": each, "twice": 2 * each}) for each in (x, obs))
+    table = fq.verify(fq.Samples(forecast), truth, reference="a")
+    expected = mean(made.crps(x, made.observed(obs, x)))
+    assert_same(table.twice_crps, 2 * expected)
+    assert_same(table.t_crps_skill, 1 - expected / expected.sel(model="a"))
+
+
+def test_skill_against_climatology():
+    rng = np.random.default_rng(0)
+    times = pd.date_range("2001-01-01", "2003-12-31", freq="12h")
+    obs = xr.DataArray(rng.normal(size=times.size) + 5 * (times.hour == 12), {"time": times})
+    y = obs.sel(time="2002-07-16")
+    x = y + xr.DataArray(rng.normal(size=(2, 6)), dims=("time", "member"))
+    with pytest.warns(RuntimeWarning, match="too few starts"):
+        table = fq.verify(fq.Samples(x), obs, "crps", reference="climatology")
+    usual = []
+    for value in y:
+        near = (times.month == 7) & (times.year != 2002) & (times.hour == int(value.time.dt.hour))
+        near &= times.day < 31  # The 60 nearest, of which the earlier days come first.
+        usual.append(float(made.crps(xr.DataArray(obs.values[near], dims="member"), value)))
+    assert table.crps_climatology == pytest.approx(np.mean(usual))
+    assert table.crps_skill == pytest.approx(1 - made.crps(x, y).mean() / np.mean(usual))
+    assert table.crps_skill_lower.isnull()
+
+
+@pytest.mark.parametrize("starts", [60, 365])
+@pytest.mark.parametrize("correlation", [0, 0.5, 0.8])
+def test_equal_models_are_seldom_called_different(correlation, starts):
+    rng, trials = np.random.default_rng(starts), 1000
+    noise = rng.normal(size=(2, trials, starts + 50))
+    errors = lfilter([1], [1, -correlation], noise)[..., 50:]
+    coords = {"trial": range(trials), "time": pd.date_range("2020", periods=starts)}
+    models = {name: xr.DataArray(each, coords) for name, each in zip("ab", errors, strict=True)}
+    table = fq.verify(models, xr.zeros_like(models["a"]), "crps", reference="a").sel(model="b")
+    different = (table.crps_skill_lower > 0) | (table.crps_skill_upper < 0)
+    assert 0.02 <= different.mean() <= 0.09
+
+
+def test_a_real_difference_is_found(archive):
+    models, obs, _ = archive
+    table = fq.verify(
+        {"a": fq.Samples(models["a"]), "b": fq.Samples(models["a"] + 1)}, obs, reference="a"
+    )
+    worse = table.sel(model="b")
+    for name in ("crps", "rmse"):
+        lower, skill, upper = (worse[f"{name}_skill{end}"] for end in ("_lower", "", "_upper"))
+        assert ((lower < skill) & (skill < upper) & (upper < 0)).all()
+
+
+@pytest.fixture(scope="module")
+def single():
+    models, obs = made.archive(starts=48, dtype=np.float32)
+    models["a"][3, 0, :3, 2, 2] = np.nan
+    return models, obs, fq.verify(samples(models), obs, METRICS, **OPTIONS, threads=1)
+
+
+def assert_equal_reports(found, expected):
+    xr.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-13)
+
+
+def test_chunks_blocks_and_threads_change_nothing(single, monkeypatch):
+    models, obs, whole = single
+    lazy = {"a": models["a"].chunk(time=17, member=4), "b": models["b"].chunk(lat=2)}
+    assert_equal_reports(fq.verify(samples(lazy), obs.chunk(time=200), METRICS, **OPTIONS), whole)
+    monkeypatch.setattr(summing, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(summing, "_FEWEST_BLOCK_POINTS", 250)
+    one, three = (fq.verify(samples(models), obs, METRICS, **OPTIONS, threads=n) for n in (1, 3))
+    assert_equal_reports(one, whole)
+    xr.testing.assert_identical(one, three)
+
+
+def test_merged_reports_equal_one_run(single):
+    models, obs, whole = single
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "too few starts")
+        reports = [
+            fq.verify(
+                samples({n: x.isel(time=part) for n, x in models.items()}), obs, METRICS, **OPTIONS
+            )
+            for part in (slice(40, None), slice(1, 39, 2), 39, slice(0, 39, 2))
+        ]
+        merged = fq.merge_reports([fq.merge_reports(reports[:2]), *reports[2:]])
+    assert_equal_reports(merged, whole)
+    with pytest.raises(ValueError, match=r"start 2020-01-01.* both reports\[0\] and reports\[1\]"):
+        fq.merge_reports([whole, reports[3]])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"regions": {"north": {"lat": slice(30, 60)}}}, "regions differ"),
+        ({"weights": None}, "weights differ"),
+        ({"metrics": ["crps"]}, "metrics differ"),
+    ],
+)
+def test_unlike_reports_are_not_merged(archive, change, message):
+    models, obs, _ = archive
+    options = {"regions": {"north": {"lat": slice(0, 60)}}}
+    first = fq.verify(fq.Samples(models["a"][:12]), obs, **options)
+    second = fq.verify(fq.Samples(models["a"][12:]), obs, **options | change)
+    with pytest.raises(ValueError, match=message):
+        fq.merge_reports([first, second])
+
+
+def test_reports_of_different_levels_are_not_merged(archive):
+    models, obs, _ = archive
+    reports = [
+        fq.verify(fq.Samples(models["a"][part].assign_coords(level=level)), obs)
+        for part, level in ((slice(12), 500), (slice(12, None), 850))
+    ]
+    with pytest.raises(ValueError, match=r"labels disagree.*level"):
+        fq.merge_reports(reports)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"regions": {"arctic": {"lat": slice(80, 90)}}},
+            "'arctic' is empty: no lat matches 80:90",
+        ),
+        ({"regions": {"none": xr.DataArray(False)}}, "'none' is empty"),
+        ({"regions": {"half": xr.DataArray(0.5)}}, "'half' must be a mask"),
+        ({"regions": {"x": {"height": 2}}}, "selects by 'height'"),
+        ({"metrics": ["crsp"]}, "unknown metric 'crsp': choose among crps"),
+        ({"metrics": ["log"]}, "model 'a' cannot give the metric 'log'"),
+        ({"metrics": ["coverage"]}, "'coverage': it is for intervals"),
+        ({"metrics": ["brier"]}, "thresholds="),
+        ({"thresholds": 1}, "for the metric 'brier'"),
+        ({"reference": "c"}, "'c' is no model; choose among 'a', 'b', 'climatology'"),
+        ({"reference": "climatology"}, "needs observations from other years"),
+        ({"by": "time.moon"}, "one of year, season"),
+        ({"by": "step"}, "two dimensions 'step'"),
+        ({"over": "height"}, "over=height"),
+        ({"confidence": 95}, "between 0 and 1"),
+        ({"weights": xr.DataArray(-1.0)}, "weights"),
+    ],
+)
+def test_bad_requests_name_their_cause(archive, options, message):
+    models, obs, _ = archive
+    with pytest.raises(ValueError, match=message):
+        fq.verify(samples(models), obs, **options)
+
+
+def test_bad_forecasts_name_their_cause(archive):
+    models, obs, _ = archive
+    a, b = models.values()
+    with pytest.raises(ValueError, match="in common"):
+        fq.verify({"a": fq.Samples(a[:5]), "b": fq.Samples(b[5:])}, obs)
+    with pytest.raises(ValueError, match="in common"):
+        fq.verify({"a": fq.Samples(a.where(a.lat > 0)), "b": fq.Samples(b.where(b.lat < 0))}, obs)
+    with pytest.raises(ValueError, match="'rank': ranks need Samples"):
+        fq.verify(fq.Normal(a.mean("member"), 1), obs, "rank")
+    with pytest.raises(ValueError, match="one model alone"):
+        fq.verify(fq.Samples(a), obs, "uncertainty")
+    with pytest.raises(TypeError, match="wrap it"):
+        fq.verify(a, obs)
+    with pytest.raises(ValueError, match="units"):
+        fq.verify({"a": fq.Samples(a), "b": fq.Samples(b.assign_attrs(units="degC"))}, obs)
