@@ -1,3 +1,4 @@
+import importlib.util
 import os
 from pathlib import Path
 
@@ -12,6 +13,22 @@ def data_dir():
     if not folder.is_dir():
         pytest.skip("the real forecast files are absent: point FASTUQ_DATA at them")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def made_up_coastlines(tmp_path_factory):
+    """Give cartopy one island, at 10° to 12° E and 70° to 72° N, so that it fetches nothing."""
+    folder = tmp_path_factory.mktemp("cartopy")
+    os.environ["CARTOPY_DATA_DIR"] = str(folder)
+    if importlib.util.find_spec("cartopy"):
+        import shapefile
+
+        for scale in ("10m", "50m", "110m"):
+            path = folder / "shapefiles/natural_earth/physical" / f"ne_{scale}_coastline"
+            with shapefile.Writer(path) as coasts:
+                coasts.field("name")
+                coasts.record("island")
+                coasts.line([[(10, 70), (12, 70), (12, 72), (10, 72), (10, 70)]])
 
 
 def pytest_generate_tests(metafunc):

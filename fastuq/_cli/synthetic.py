@@ -1,6 +1,7 @@
-"""Made-up temperature forecasts for the demo, with uncertainty whose sources are known."""
+"""Made-up forecasts for the demo and the tutorials, with faults whose sources are known."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 MODELS = ("A", "B", "C", "D")
@@ -8,6 +9,20 @@ MEMBERS = 10
 DAYS = 180
 LATITUDES = np.arange(35.0, 70.1, 0.75)
 LONGITUDES = np.arange(-30.0, 35.1, 0.75)
+_SYSTEM_STARTS = 120
+# The name, the position, and how much wetter it is than the model knows.
+_STATIONS = (
+    ("Bergen", 60.4, 5.3, 1.5),
+    ("Bordeaux", 44.8, -0.6, 1.1),
+    ("Dublin", 53.3, -6.3, 1.1),
+    ("Glasgow", 55.9, -4.3, 1.3),
+    ("Hamburg", 53.6, 10.0, 1.0),
+    ("Madrid", 40.4, -3.7, 0.7),
+    ("Milan", 45.5, 9.2, 1.2),
+    ("Paris", 48.9, 2.4, 0.9),
+    ("Stockholm", 59.3, 18.1, 0.8),
+    ("Vienna", 48.2, 16.4, 0.9),
+)
 
 
 def make_forecast(seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
@@ -34,6 +49,68 @@ def make_forecast(seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
     members *= spread.astype(np.float32)
     members += means[:, None].astype(np.float32)
     return _labelled(members), _labelled(observed.astype(np.float32))
+
+
+def make_systems(obs: xr.DataArray, seed: int = 1) -> dict[str, xr.DataArray]:
+    """Two systems' forecasts of `obs`, a start each day and five leads, on a coarser grid.
+
+    The new one's errors grow more slowly, so it wins at longer leads. But it is too warm in the
+    north, where it loses at short ones.
+    """
+    rng = np.random.default_rng(seed)
+    leads = xr.DataArray(np.arange(1, 6) * np.timedelta64(24, "h"), dims="step").astype("m8[ns]")
+    starts = obs.time[:_SYSTEM_STARTS]
+    coarse = obs.isel(latitude=slice(None, None, 3), longitude=slice(None, None, 3))
+    truth = coarse.rename(time="valid_time").sel(valid_time=starts + leads).drop_vars("valid_time")
+    truth = truth.assign_coords(
+        step=leads, time=starts.assign_attrs(standard_name="forecast_reference_time")
+    )
+    days = xr.DataArray(np.arange(1, 6), dims="step")
+    warmth = {"old": 0, "new": 0.9 * (truth.latitude > 55)}
+
+    def weather_error() -> xr.DataArray:
+        maps = _patterns(rng, (leads.size, starts.size), 3)[..., ::3, ::3]
+        return xr.DataArray(maps, dims=("step", "time", "latitude", "longitude"))
+
+    shared, systems = weather_error(), {}
+    for name, size in (("old", 0.55 + 0.45 * days), ("new", 0.7 + 0.3 * days)):
+        draws = rng.standard_normal((*truth.shape, 8), np.float32)
+        scatter = xr.DataArray(draws, dims=(*truth.dims, "member"))
+        members = (
+            truth + warmth[name] + size * (0.8 * shared + 0.6 * weather_error() + 0.8 * scatter)
+        )
+        members = members.transpose("time", "step", "member", ...).astype(np.float32)
+        systems[name] = members.rename(obs.name).assign_attrs(obs.attrs)
+    return systems
+
+
+def make_rain(seed: int = 2) -> pd.DataFrame:
+    """Three years of daily rain at stations, in mm: a row for each day and station.
+
+    Like real ensembles, the members drizzle on dry days, scatter too little, and miss a part of
+    the rain at the wetter stations.
+    """
+    rng = np.random.default_rng(seed)
+    days = pd.date_range("2001-01-01", "2003-12-31")
+    names, latitudes, longitudes, wetness = map(np.array, zip(*_STATIONS, strict=True))
+    shape = days.size, names.size
+    # On the scale of square roots, where rain is close to a censored logistic distribution.
+    signal = 0.2 + 1.1 * (
+        0.7 * rng.standard_normal((days.size, 1)) + 0.7 * rng.standard_normal(shape)
+    )
+    doubt = np.exp(rng.normal(-1.1, 0.3, shape) + 0.2 * signal)
+    observed = np.maximum(wetness * signal - 0.3 + doubt * rng.logistic(size=shape), 0) ** 2
+    scatter = 0.5 * doubt[..., None] * rng.logistic(size=(*shape, MEMBERS))
+    members = np.maximum(signal[..., None] + 0.3 + scatter, 0) ** 2
+    places = {"station": names, "latitude": latitudes, "longitude": longitudes}
+    return pd.DataFrame(
+        {
+            "date": days.repeat(names.size),
+            **{name: np.tile(values, days.size) for name, values in places.items()},
+            "obs": observed.ravel().round(1),
+            **{f"rain{k + 1}": members[..., k].ravel().round(2) for k in range(MEMBERS)},
+        }
+    )
 
 
 def _bump(distance: np.ndarray) -> np.ndarray:

@@ -1,30 +1,36 @@
 """A place's interval plume, and the charts of `fastuq.diagnostics`."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
+from fastuq._labels.advice import advice
 from fastuq._labels.align import align_like, align_obs
 from fastuq._labels.roles import TIME_ROLES, member_dims, role
 from fastuq._labels.times import valid_time
 from fastuq._labels.units import units_of
 from fastuq.plot import _common
-from fastuq.plot._common import BLUE, GREY, RED
+from fastuq.plot._common import BLUE, GREY, RED, Plottable, Results
 
 
 def plume(
-    intervals: Any, obs: Any = None, *, forecast: Any = None, ax: Axes | None = None
+    intervals: Results,
+    obs: Plottable | None = None,
+    *,
+    forecast: Plottable | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """Draw one place's intervals against time, with observations outside them in red.
 
-    Select the place first: `intervals` may vary along one dimension only, besides `piece`.
+    Select the place first: `intervals` may vary along one dimension only, besides `piece`, and
+    `alpha`, whose levels are drawn within each other. Outside then means outside the widest.
     Labelled `obs` and `forecast` may cover more, and are matched by label. `forecast` is a point
     forecast or an array of members (last, if it has no labels). An infinite end runs off the chart.
     """
-    lower, upper = map(_series, _common.ends(intervals))
+    bands = _by_level(intervals)
+    _, lower, upper = bands[0]
     frame = lower.isel(piece=0, drop=True)
     ax = ax or _common.new_axes(1, (8, 3.8))[0]
     valid = valid_time(frame)
@@ -34,7 +40,9 @@ def plume(
     )
     if forecast is not None:
         members = _beside(forecast, frame, "forecast")
-        lines = ax.plot(x, members, color=GREY, linewidth=0.5 if members.shape[1] > 1 else 1.2)
+        count = members.shape[1]  # Members lie faintly under the band, however many they are.
+        width, opacity = (0.5, min(0.5, 4 / count)) if count > 1 else (1.2, 1)
+        lines = ax.plot(x, members, color=GREY, linewidth=width, alpha=opacity, zorder=0)
         lines[0].set_label("forecast")
     if obs is not None:
         y = _beside(obs, frame, "obs")[:, 0]
@@ -42,9 +50,14 @@ def plume(
         outside = ~inside & lower.notnull().any("piece").values & ~np.isnan(y)
         ax.plot(x[~outside], y[~outside], "o", color="black", markersize=2.5, label="observed")
         ax.plot(x[outside], y[outside], "o", color=RED, markersize=4, label="outside")
-    _draw_bands(ax, x, lower.values, upper.values, _interval_label(intervals, lower))
+    limits = _value_limits(ax, lower.values, upper.values)
+    for name, *band in bands:
+        _draw_band(ax, x, *(end.values.clip(*limits) for end in band), label=name)
+    ax.set_ylim(limits)
     ax.set_ylabel(units_of(lower) or "")
-    ax.legend(frameon=False, fontsize="small", ncols=4, loc="upper left", columnspacing=1)
+    box = ax.legend(frameon=False, fontsize="small", ncols=4, loc="upper left", columnspacing=1)
+    for line in box.get_lines():
+        line.set_alpha(1)
     return _common.tidy(ax, _place(frame))
 
 
@@ -54,7 +67,7 @@ def _series(end: xr.DataArray) -> xr.DataArray:
     if len(along) != 1:
         raise ValueError(
             f"a plume needs intervals along one dimension, but these have {dict(end.sizes)}; "
-            "pick one place with .sel (--select on the command line)"
+            f"pick one place with {advice('.sel', '--select')}"
         )
     end = end.squeeze([dim for dim in end.dims if dim not in (*along, "piece")])
     return (
@@ -62,7 +75,7 @@ def _series(end: xr.DataArray) -> xr.DataArray:
     )
 
 
-def _beside(values: Any, frame: xr.DataArray, name: str) -> np.ndarray:
+def _beside(values: Plottable, frame: xr.DataArray, name: str) -> np.ndarray:
     """Values on the cases of `frame`, as (case, series)."""
     if isinstance(values, xr.DataArray):
         if name == "obs":
@@ -76,25 +89,42 @@ def _beside(values: Any, frame: xr.DataArray, name: str) -> np.ndarray:
     return values.reshape(frame.size, -1)
 
 
-def _draw_bands(ax: Axes, x: np.ndarray, lower: np.ndarray, upper: np.ndarray, label: str) -> None:
+def _value_limits(ax: Axes, lower: np.ndarray, upper: np.ndarray) -> tuple[float, float]:
     drawn = [np.asarray(line.get_ydata(), float) for line in ax.lines]
     values = np.concatenate([lower.ravel(), upper.ravel(), *drawn])
     values = values[np.isfinite(values)]
     bottom, top = (values.min(), values.max()) if values.size else (0, 1)
     span = top - bottom or 1
-    bottom, top = bottom - 0.05 * span, top + 0.18 * span  # The legend lies above the data.
-    lower, upper = lower.clip(bottom, top), upper.clip(bottom, top)
-    style: dict[str, Any] = {"color": BLUE, "alpha": 0.3, "label": label, "zorder": 0}
+    return bottom - 0.05 * span, top + 0.18 * span  # The legend lies above the data.
+
+
+def _draw_band(
+    ax: Axes, x: np.ndarray, lower: np.ndarray, upper: np.ndarray, *, label: str
+) -> None:
+    tint = to_rgba(BLUE, 0.3)
     if lower.shape[1] == 1:
-        ax.fill_between(x, lower[:, 0], upper[:, 0], linewidth=0, **style)
+        edges = lower[:, 0], upper[:, 0]
+        ax.fill_between(x, *edges, facecolor=tint, edgecolor=BLUE, linewidth=0.6, label=label)
     else:  # Pieces of neighbouring cases need not correspond, so they are not joined.
-        ax.vlines(np.repeat(x, lower.shape[1]), lower.ravel(), upper.ravel(), linewidth=3, **style)
-    ax.set_ylim(bottom, top)
+        x = np.repeat(x, lower.shape[1])
+        ax.vlines(x, lower.ravel(), upper.ravel(), [tint], linewidth=3, label=label, zorder=1)
 
 
-def _interval_label(intervals: Any, lower: xr.DataArray) -> str:
-    alpha = lower.attrs.get("alpha", getattr(intervals, "attrs", {}).get("alpha"))
-    return "interval" if alpha is None else f"{100 * (1 - alpha):g} % interval"
+def _by_level(intervals: Results) -> list[tuple[str, xr.DataArray, xr.DataArray]]:
+    """The name and the two ends of each level's intervals, the widest first."""
+    lower, upper = _common.ends(intervals)
+    if "alpha" in lower.dims:
+        levels = [(a, lower.sel(alpha=a), upper.sel(alpha=a)) for a in np.sort(lower.alpha.values)]
+    else:
+        levels = [(_common.stated_alpha(intervals, lower), lower, upper)]
+    return [
+        (
+            "interval" if alpha is None else f"{100 * (1 - alpha):g} % interval",
+            _series(a),
+            _series(b),
+        )
+        for alpha, a, b in levels
+    ]
 
 
 def _place(frame: xr.DataArray) -> str:
@@ -106,7 +136,7 @@ def _place(frame: xr.DataArray) -> str:
     return f"Intervals at {', '.join(labels)}" if labels else "Intervals"
 
 
-def rank_histogram(frequencies: Any, *, ax: Axes | None = None) -> Figure:
+def rank_histogram(frequencies: Plottable, *, ax: Axes | None = None) -> Figure:
     """Draw `diagnostics.rank_histogram`. A ∪ shape means too little spread, a slope bias."""
     heights, ax = _bars(frequencies, "rank", ax)
     ax.bar(np.arange(1, heights.size + 1), heights, width=0.9, color=BLUE)
@@ -115,7 +145,7 @@ def rank_histogram(frequencies: Any, *, ax: Axes | None = None) -> Figure:
     return _common.tidy(ax, "Rank histogram")
 
 
-def pit_histogram(frequencies: Any, *, ax: Axes | None = None) -> Figure:
+def pit_histogram(frequencies: Plottable, *, ax: Axes | None = None) -> Figure:
     """Draw `diagnostics.pit_histogram`. It is flat for a calibrated forecast."""
     heights, ax = _bars(frequencies, "pit", ax)
     centres = (np.arange(heights.size) + 0.5) / heights.size
@@ -129,7 +159,7 @@ def _along(values: xr.DataArray, dim: str) -> xr.DataArray:
     return _common.averaged(values, [dim if dim in values.dims else values.dims[-1]])[0]
 
 
-def _bars(frequencies: Any, dim: str, ax: Axes | None) -> tuple[np.ndarray, Axes]:
+def _bars(frequencies: Plottable, dim: str, ax: Axes | None) -> tuple[np.ndarray, Axes]:
     heights = _along(_common.as_field(frequencies, "frequencies"), dim).values
     ax = ax or _common.new_axes()[0]
     ax.axhline(1 / heights.size, color="black", linestyle="--", linewidth=1, label="calibrated")
@@ -138,14 +168,14 @@ def _bars(frequencies: Any, dim: str, ax: Axes | None) -> tuple[np.ndarray, Axes
     return heights, ax
 
 
-def retention_curve(curve: Any, *, ax: Axes | None = None, label: str | None = None) -> Figure:
+def retention_curve(curve: Results, *, ax: Axes | None = None, label: str | None = None) -> Figure:
     """Draw `diagnostics.retention_curve` between its oracle and random choice.
 
     To compare measures of uncertainty, call it again with the same `ax` and another `label`.
     """
     arrays = _common.parts(curve, ("loss", "oracle", "random"), "diagnostics.retention_curve")
     loss, oracle, random = (_along(a.broadcast_like(arrays[0]), "retained") for a in arrays)
-    retained = np.asarray(curve.retained)
+    retained = _common.parts(curve, ("retained",), "diagnostics.retention_curve")[0].values
     ax = ax or _common.new_axes()[0]
     if not ax.lines:
         ax.plot(retained, random, color=GREY, linestyle="--", linewidth=1, label="random")
@@ -153,11 +183,11 @@ def retention_curve(curve: Any, *, ax: Axes | None = None, label: str | None = N
     ax.plot(retained, loss, label=label or "by uncertainty")
     ax.set(xlabel="share of cases kept, most certain first", xlim=(0, 1))
     ax.set_ylabel(_common.with_units("mean loss", loss))
-    ax.legend(frameon=False, fontsize="small")
+    _common.legend(ax, ax.lines)
     return _common.tidy(ax, "Retention curve")
 
 
-def spread_skill(result: Any, *, ax: Axes | None = None) -> Figure:
+def spread_skill(result: Results, *, ax: Axes | None = None) -> Figure:
     """Draw `diagnostics.spread_skill`, a point for each bin or lead. The diagonal is ideal."""
     spread, rmse = _common.parts(result, ("spread", "rmse"), "diagnostics.spread_skill")
     x, y = spread.values.ravel(), rmse.transpose(*spread.dims).values.ravel()

@@ -1,23 +1,31 @@
 """Find where a field's values lie, and paint them there."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Colormap, Normalize
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import role, with_role
 from fastuq._labels.units import symbol, units_of
-from fastuq.plot._common import with_units
+from fastuq.plot._common import GREY, plain_labels, with_units
 
 # Unnamed points are taken for a grid, not for stations, from this number up.
 _FEWEST_GRID_POINTS = 3000
 _RASTER_WIDTH = 720
+
+
+class Colouring(TypedDict):
+    """How values become colours."""
+
+    cmap: Colormap
+    norm: Normalize
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,10 @@ class MapGrid:
     x: np.ndarray
     y: np.ndarray
     labels: tuple[str, str] | None  # None for longitude and latitude.
+    projection: Mapping[str, object] | None = None
+    """For a projected grid, the attributes of its CF grid mapping."""
+    unit: float = 1.0
+    """One unit of x and y, in the projection's metres or degrees."""
 
     @property
     def aspect(self) -> float:
@@ -56,7 +68,10 @@ def find_grid(field: xr.DataArray) -> MapGrid | None:
         return MapGrid("mesh", lat.dims + lon.dims, _unwrapped(lon.values), lat.values, None)
     if x is not None and y is not None and x.ndim == y.ndim == 1 and x.dims != y.dims:
         (x_values, x_label), (y_values, y_label) = _projected(x, "x"), _projected(y, "y")
-        return MapGrid("mesh", y.dims + x.dims, x_values, y_values, (x_label, y_label))
+        mappings = (c.attrs for c in field.coords.values() if "grid_mapping_name" in c.attrs)
+        unit = 1000.0 if symbol(units_of(x) or "") in ("m", "km") else 1.0
+        labels, projection = (x_label, y_label), next(mappings, None)
+        return MapGrid("mesh", y.dims + x.dims, x_values, y_values, labels, projection, unit)
     if lon is not None and lat is not None and set(lon.dims) == set(lat.dims):
         named = role(lon.dims[0]) == "station" or with_role(frame, "station")
         sparse = lon.ndim == 1 and (named or lon.size < _FEWEST_GRID_POINTS)
@@ -85,7 +100,9 @@ def _unwrapped(longitudes: np.ndarray) -> np.ndarray:
     return np.where(longitudes > known[gaps.argmax()], longitudes - 360, longitudes)
 
 
-def paint(ax: Axes, grid: MapGrid, values: np.ndarray, **style: Any) -> ScalarMappable:
+def paint(
+    ax: Axes, grid: MapGrid, values: np.ndarray, **style: Unpack[Colouring]
+) -> ScalarMappable:
     """Draw values that are laid out along `grid.dims`, and dress the axes as a map."""
     painter = {"mesh": _paint_mesh, "cells": _paint_cells, "stations": _paint_stations}[grid.kind]
     artist = painter(ax, grid, values, style)
@@ -98,6 +115,7 @@ def paint(ax: Axes, grid: MapGrid, values: np.ndarray, **style: Any) -> ScalarMa
     else:
         ax.locator_params(nbins=5)
         ax.set(xlabel=grid.labels[0], ylabel=grid.labels[1])
+        plain_labels(ax)
     return artist
 
 
@@ -106,26 +124,27 @@ def _degrees(value: float, signs: str) -> str:
     return f"{abs(value):g}°{'' if value in (0, -180) else signs[int(value < 0)]}"
 
 
-def _paint_mesh(
-    ax: Axes, grid: MapGrid, values: np.ndarray, style: dict[str, Any]
-) -> ScalarMappable:
+def _paint_mesh(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> ScalarMappable:
     rows, columns = np.argsort(grid.y), np.argsort(grid.x)
     ordered = values[np.ix_(rows, columns)]
     return ax.pcolormesh(grid.x[columns], grid.y[rows], ordered, rasterized=True, **style)
 
 
 def _paint_stations(
-    ax: Axes, grid: MapGrid, values: np.ndarray, style: dict[str, Any]
+    ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring
 ) -> ScalarMappable:
-    size = np.clip(12000 / values.size, 5, 70)
-    return ax.scatter(
-        grid.x, grid.y, size, values, plotnonfinite=True, edgecolors="0.3", linewidths=0.2, **style
+    """Dots, and small crosses for stations with no value, which a colour would not set apart."""
+    size, known = np.clip(12000 / values.size, 5, 70), ~np.isnan(values)
+    x, y = grid.x, grid.y
+    dots = ax.scatter(
+        x[known], y[known], size, values[known], edgecolors="0.3", linewidths=0.2, zorder=3, **style
     )
+    if not known.all():
+        ax.scatter(x[~known], y[~known], size / 2, GREY, marker="x", linewidths=0.5, zorder=2)
+    return dots
 
 
-def _paint_cells(
-    ax: Axes, grid: MapGrid, values: np.ndarray, style: dict[str, Any]
-) -> ScalarMappable:
+def _paint_cells(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> ScalarMappable:
     """Give each pixel the value of its nearest point on the sphere, if that point is near."""
     from scipy.spatial import KDTree
 
