@@ -1,18 +1,21 @@
-"""The default EpicScore on a grid, against the same algorithm looped over points in NumPy.
+"""Calibrators on one thread.
 
-Both sides use one thread, start from the same ensemble, and end with each point's thresholds.
+The default EpicScore races the same algorithm looped over points in NumPy. Both sides start from
+the same ensemble, and end with each point's thresholds. Split("cqr") races the CRPS.
 """
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 
 import fastuq as fq
 from bench.conftest import figure, verdict
-from fastuq.conformal import EpicScore
+from fastuq.conformal import EpicScore, Split
 
 CASES, MEMBERS, GRID = 365, 10, (160, 220)
-LEAST_RATIO = 20
+LEAST_RATIO, MOST_CRPS_TIMES = 20, 3
+CQR_COLUMNS = ("Case", "ns a case", "CRPS, ns", "Ratio", "Bar")
 COLUMNS = ("Case", "fastuq, s", "NumPy loop, s", "Ratio", "Bar")
 
 
@@ -86,3 +89,25 @@ def test_default_fit(alternate, table):
     case = f"`EpicScore.fit`, {GRID[0]} × {GRID[1]} points, {CASES} cases, {MEMBERS} members"
     bar = verdict(f"{LEAST_RATIO}×", ratio >= LEAST_RATIO)
     table(COLUMNS, case, figure(ours), figure(theirs["NumPy loop"]), f"{figure(ratio)}×", bar)
+
+
+@pytest.mark.parametrize("call", ["fit", "predict"])
+def test_split_cqr(alternate, table, call):
+    """The band needs the members' order, as the CRPS does, and so should cost little more."""
+    rng = np.random.default_rng(0)
+    members = rng.standard_normal((100, 50, 20_000), np.float32)
+    obs = rng.standard_normal((100, 20_000), np.float32)
+    forecast = fq.Samples(members, 1)
+    fitted = Split("cqr").fit(forecast, obs, dim=0)
+    low, high = np.quantile(members[..., :50].astype(float), [0.05, 0.95], axis=1)
+    expected = np.sort(np.maximum(low - obs[:, :50], obs[:, :50] - high), axis=0)[90]
+    np.testing.assert_allclose(fitted.thresholds[:50], expected, atol=1e-12)
+    calls = {
+        "fit": lambda: Split("cqr").fit(forecast, obs, dim=0, threads=1),
+        "predict": lambda: fitted.predict(forecast, threads=1),
+    }
+    ours, theirs = alternate(calls[call], {"CRPS": lambda: fq.score(forecast, obs, threads=1)}, 7)
+    times = [figure(1e9 * seconds / obs.size) for seconds in (ours, theirs["CRPS"])]
+    ratio = ours / theirs["CRPS"]
+    bar = verdict(f"at most {MOST_CRPS_TIMES}×", ratio <= MOST_CRPS_TIMES)
+    table(CQR_COLUMNS, f'`Split("cqr").{call}`, 50 members', *times, f"{figure(ratio)}×", bar)

@@ -14,7 +14,6 @@ import dask
 import dask.array
 import numpy as np
 import xarray as xr
-import zarr
 from tqdm.dask import TqdmCallback
 
 from fastuq._archive.destination import format_size
@@ -24,6 +23,7 @@ from fastuq._archive.jobs import RegionJob
 from fastuq._archive.plan import least_memory, make_plan
 from fastuq._archive.regions import Shape
 from fastuq._fitting.dask_blocks import MEMORY_SETTING
+from fastuq._reading.decoding import decoding
 
 # A column is float64, and is held as computed, as joined along the cases, and in a model's matrix.
 _COLUMN_COPIES = 3
@@ -68,8 +68,8 @@ def as_dask(
     memory = resources.memory
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(connect(resources.scheduler)) if resources.scheduler else None
-        slots = (Cluster(client) if client else Local(resources.threads)).slots
-        plan = make_plan(job, memory // 2 if fit else memory, slots)
+        executor = Cluster(client) if client else Local(resources.threads)
+        plan = make_plan(job, memory // 2 if fit else memory, executor.slots)
         settings = {
             "scheduler": client.get if client else "threads",
             "num_workers": plan.slots,
@@ -78,20 +78,20 @@ def as_dask(
             "temporary-directory": dask.config.get("temporary-directory", None) or folder,
         }
         stack.enter_context(dask.config.set(settings))
-        stack.enter_context(zarr.config.set({"async.concurrency": plan.chunks_at_once}))
         if resources.progress and not client:
             stack.enter_context(TqdmCallback(leave=False, disable=None, unit=" tasks"))
-        yield {key: _lazy(each, plan.shape) for key, each in job.inputs.items()}
+        threads = min(executor.kernel_threads(plan.slots), plan.chunks_at_once)
+        yield {key: _lazy(each, plan.shape, threads) for key, each in job.inputs.items()}
 
 
-def _lazy(source: RegionReader, shape: Shape) -> xr.DataArray:
+def _lazy(source: RegionReader, shape: Shape, threads: int) -> xr.DataArray:
     """Dask tasks that each read one region. Slicing dask's chunks would read them whole."""
     if not source.sizes:
         return source.load()
     lengths = tuple(shape.get(str(dim), size) for dim, size in source.sizes.items())
     chunks = dask.array.core.normalize_chunks(lengths, tuple(source.sizes.values()))
     values = dask.array.map_blocks(
-        functools.partial(_read, replace(source, coords={})),
+        functools.partial(_read, replace(source, coords={}), threads),
         name=f"read-{uuid.uuid4().hex}",
         chunks=chunks,
         meta=np.empty((0,) * len(chunks), source.dtype),
@@ -99,7 +99,8 @@ def _lazy(source: RegionReader, shape: Shape) -> xr.DataArray:
     return source.labelled(values)
 
 
-def _read(source: RegionReader, block_info: Any = None) -> np.ndarray:
+def _read(source: RegionReader, threads: int, block_info: Any = None) -> np.ndarray:
     spans = block_info[None]["array-location"]
     region = {dim: slice(*span) for dim, span in zip(source.sizes, spans, strict=True)}
-    return source.cut(region).load().values
+    with decoding(threads):
+        return source.cut(region).load().values
