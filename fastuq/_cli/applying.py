@@ -38,12 +38,14 @@ def apply_saved(
     *,
     title: str,
     scratch_bytes: Callable[[Any], int],
+    names_fields: bool = False,
 ) -> Summary:
     """Write `predict` of the model at `path` to -o, and give the command's summary.
 
     The forecast is read with the flags that the file remembers. If the file holds several
-    variables, the fields are named `t2m_lower` and so on. `scratch_bytes(model)` is what
-    `predict` needs for each point, besides its inputs and results.
+    variables, the fields are named `t2m_lower` and so on. With `names_fields`, `predict` gets the
+    variable's `name` and names them itself. `scratch_bytes(model)` is what `predict` needs for each
+    point, besides its inputs and results.
     """
     with running.claimed_output(args) as output:
         status = path.stat()
@@ -60,7 +62,9 @@ def apply_saved(
             raise ValueError(f"{path} is for one variable; give --var once")
         jobs = []
         for forecast, arguments in opened:
-            compute = _Compute(saved, forecast.name if variables else None, predict, arguments)
+            own = functools.partial(predict, name=forecast.name) if names_fields else predict
+            variable = forecast.name if variables else None
+            compute = _Compute(saved, variable, own, arguments, None if names_fields else variable)
             jobs.append(_job(forecast, compute, scratch_bytes(compute.model)))
         return running.run_jobs(jobs, opened[0][0].source, title, output, args)
 
@@ -109,6 +113,7 @@ class _Compute:
     """None if the file holds one variable."""
     predict: Predict
     arguments: predictors.Arguments
+    prefix: str | None
 
     @property
     def model(self) -> PointModel:
@@ -118,4 +123,4 @@ class _Compute:
     def __call__(self, arrays: Arrays, threads: int) -> xr.Dataset:
         located = {pooled: arrays[key] for pooled, key in _LOCATED.items() if key in arrays}
         fields = self.predict(self.model._at(located), **self.arguments(arrays), threads=threads)
-        return fields if self.variable is None else datasets.prefixed(fields, self.variable)
+        return fields if self.prefix is None else datasets.prefixed(fields, self.prefix)
