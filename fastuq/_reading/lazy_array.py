@@ -164,12 +164,13 @@ class LazyArray(BackendArray):
         """
         raise NotImplementedError
 
+    def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
+        """An array that is the same at the `wanted` positions, and may be smaller to pickle."""
+        return self
+
     def read(self, key: Key) -> np.ndarray:
         """Read the outer product of one index, slice or index array for each axis."""
-        wanted = [
-            np.arange(*part.indices(size)) if isinstance(part, slice) else np.atleast_1d(part)
-            for part, size in zip(key, self.shape, strict=True)
-        ]
+        wanted = _positions(key, self.shape)
         out = decoding.empty([index.size for index in wanted], self.dtype)
         if out.size:
             decoding.run(list(self.decodes(wanted, out)), out.nbytes)
@@ -183,7 +184,7 @@ class LazyArray(BackendArray):
         self, dims: Sequence[Hashable], attrs: Attributes, encoding: Attributes
     ) -> xr.Variable:
         """Wrap the array so that xarray slices it without reading."""
-        lazy = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(self))  # type: ignore[arg-type]
+        lazy = indexing.CopyOnWriteArray(_Slice(self))  # type: ignore[arg-type]
         return xr.Variable(dims, lazy, attrs, encoding, fastpath=True)
 
     @staticmethod
@@ -197,6 +198,22 @@ class LazyArray(BackendArray):
         return (
             array if whole and isinstance(array, LazyArray) and array.shape == lazy.shape else None
         )
+
+
+class _Slice(indexing.LazilyIndexedArray):
+    """A slice yet to be read. Sent to a worker, it takes along only the files that it touches."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[type, tuple[LazyArray, indexing.ExplicitIndexer]]:
+        return _Slice, (self.array.only(_positions(self.key.tuple, self.array.shape)), self.key)
+
+
+def _positions(key: Key, shape: tuple[int, ...]) -> list[np.ndarray]:
+    return [
+        np.arange(*part.indices(size)) if isinstance(part, slice) else np.atleast_1d(part) % size
+        for part, size in zip(key, shape, strict=True)
+    ]
 
 
 def as_slice(index: np.ndarray) -> slice | np.ndarray:

@@ -1,14 +1,18 @@
 """A lazy array made of tiles from several files."""
 
+import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import xarray as xr
 
 from fastuq._reading.decoding import Decode
 from fastuq._reading.lazy_array import LazyArray, as_slice, outer
+
+Wanted = Mapping[Hashable, np.ndarray]
+"""Positions along each dimension."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,17 @@ class Tile:
 
     variable: xr.Variable
     places: Mapping[Hashable, np.ndarray]
+
+    def share(self, wanted: Wanted) -> tuple[Wanted, list[slice | np.ndarray]]:
+        """Of positions in the whole, where the tile has its own, and which of them those are."""
+        source = dict(wanted)
+        target: dict[Hashable, slice | np.ndarray] = {d: slice(0, source[d].size) for d in source}
+        for dim, places in self.places.items():
+            order = np.argsort(places)
+            nearest = order[np.searchsorted(places, wanted[dim], sorter=order) % places.size]
+            held = np.flatnonzero(places[nearest] == wanted[dim])
+            source[dim], target[dim] = nearest[held], as_slice(held)
+        return source, list(target.values())
 
 
 class Mosaic(LazyArray):
@@ -28,34 +43,50 @@ class Mosaic(LazyArray):
 
     def __init__(self, tiles: Sequence[Tile], sizes: Mapping[Hashable, int]) -> None:
         self.tiles, self.dims, self.shape = tiles, tuple(sizes), tuple(sizes.values())
-        self.joined = [dim for dim in self.dims if dim in tiles[0].places]
-        self.owner = np.full([sizes[dim] for dim in self.joined], -1, np.int32)
-        for number, tile in enumerate(tiles):
-            self.owner[np.ix_(*(tile.places[dim] for dim in self.joined))] = number
-        self.gaps = int((self.owner < 0).sum())
+        self.joined = {dim: size for dim, size in sizes.items() if dim in tiles[0].places}
+        self.gaps = int((self._owner < 0).sum())
         dtypes = {tile.variable.dtype for tile in tiles}
         self.dtype = np.result_type(*dtypes, *([np.float32] if self.gaps else []))
 
+    @cached_property
+    def _owner(self) -> np.ndarray:
+        """Over the joined dimensions, the number of the tile that holds each cell, or -1."""
+        owner = np.full(list(self.joined.values()), -1, np.int32)
+        for number, tile in enumerate(self.tiles):
+            owner[np.ix_(*(tile.places[dim] for dim in self.joined))] = number
+        return owner
+
+    def _touched(self, wanted: Wanted) -> tuple[list[Tile], bool]:
+        """The tiles that hold some of these positions, and whether some lie in none."""
+        numbers = np.unique(self._owner[np.ix_(*(wanted[dim] for dim in self.joined))])
+        return [self.tiles[number] for number in numbers[numbers >= 0]], bool((numbers < 0).any())
+
+    def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
+        by_dim = dict(zip(self.dims, wanted, strict=True))
+        tiles = []
+        for tile in self._touched(by_dim)[0]:
+            variable, source = tile.variable, tile.share(by_dim)[0]
+            if (array := LazyArray.behind(variable)) is not None:
+                array = array.only([source[dim] for dim in variable.dims])
+                variable = array.as_variable(variable.dims, {}, {})
+            tiles.append(Tile(variable, tile.places))
+        fewer = copy.copy(self)
+        fewer.tiles = tiles
+        del fewer._owner
+        return fewer
+
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
         by_dim = dict(zip(self.dims, wanted, strict=True))
-        numbers = np.unique(self.owner[np.ix_(*(by_dim[dim] for dim in self.joined))])
-        if numbers[0] < 0:
+        tiles, has_gaps = self._touched(by_dim)
+        if has_gaps:
             out.fill(np.nan)
-        for number in numbers[numbers >= 0]:
-            yield from self._decodes_of(self.tiles[number], by_dim, out)
+        for tile in tiles:
+            yield from self._decodes_of(tile, by_dim, out)
 
-    def _decodes_of(
-        self, tile: Tile, wanted: Mapping[Hashable, np.ndarray], out: np.ndarray
-    ) -> Iterator[Decode]:
+    def _decodes_of(self, tile: Tile, wanted: Wanted, out: np.ndarray) -> Iterator[Decode]:
         """One tile's share of a read. It goes straight into `out` if it fills a box of that."""
-        source = dict(wanted)
-        target: dict[Hashable, slice | np.ndarray] = {d: slice(0, source[d].size) for d in source}
-        for dim, places in tile.places.items():
-            order = np.argsort(places)
-            nearest = order[np.searchsorted(places, wanted[dim], sorter=order) % places.size]
-            held = np.flatnonzero(places[nearest] == wanted[dim])
-            source[dim], target[dim] = nearest[held], as_slice(held)
-        own, key = tile.variable.dims, outer(list(target.values()))
+        source, target = tile.share(wanted)
+        own, key = tile.variable.dims, outer(target)
         array = LazyArray.behind(tile.variable)
         is_box = all(isinstance(part, slice) for part in key)
         is_repeated = any(source[dim].size > 1 for dim in self.dims if dim not in own)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import warnings
@@ -239,6 +240,14 @@ class _Messages(LazyArray):
     ) -> None:
         self.file, self.spans, self.order, self.label_axes = file, spans, grid.order, len(shape)
         self.shape, self.dtype = (*shape, *grid.sizes.values()), np.dtype(np.float32)
+
+    def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
+        labels = [index.tolist() for index in wanted[: self.label_axes]]
+        if math.prod(map(len, labels)) >= len(self.spans):
+            return self
+        fewer = copy.copy(self)
+        fewer.spans = {c: self.spans[c] for c in itertools.product(*labels) if c in self.spans}
+        return fewer
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
         labels = [index.tolist() for index in wanted[: self.label_axes]]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -56,27 +58,35 @@ def layout(
     file: InputFile, name: str, shape: tuple[int, ...], packing: Packing
 ) -> Chunks | Contiguous | None:
     """How to read a variable without HDF5, or None if it has to be left to netCDF-C."""
-    # h5py and netCDF4 may share one HDF5, so the lock covers both.
-    with file.unchanged(), file_lock(), h5py.File(file.path, "r") as opened:
-        data = opened.get(name)
-        # A variable's own extent may be less than that of its unlimited dimensions.
-        if not isinstance(data, h5py.Dataset) or data.shape != shape or opened.userblock_size:
-            return None
-        if data.dtype.itemsize != packing.stored.itemsize or data.dtype.kind not in "fiu":
-            return None
-        packing = replace(packing, stored=packing.stored.newbyteorder(data.dtype.byteorder))
-        if data.chunks is None:
-            offset = data.id.get_offset()
-            return None if offset is None else Contiguous(file, offset, shape, packing)
-        settings = data.id.get_create_plist()
-        filters = [settings.get_filter(i)[0] for i in range(settings.get_nfilters())]
-        if filters not in _PIPELINES or not hasattr(data.id, "chunk_iter"):
-            return None
-        found: list[tuple[int, ...]] = []
-        data.id.chunk_iter(
-            lambda c: found.append((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
-        )
-        chunks, fill = data.chunks, np.array(data.fillvalue, data.dtype)
+    # h5py and netCDF4 may share one HDF5, so the lock covers both. If the file is damaged,
+    # netCDF-C will say so.
+    with file.unchanged(), file_lock(), contextlib.suppress(OSError, KeyError, RuntimeError):
+        opened = h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY)
+        with contextlib.closing(opened):
+            # A block of the user's before the file moves the offsets in some versions of HDF5.
+            if not opened.get_create_plist().get_userblock():
+                return _layout_of(h5py.h5d.open(opened, name.encode()), file, shape, packing)
+    return None
+
+
+def _layout_of(
+    data: h5py.h5d.DatasetID, file: InputFile, shape: tuple[int, ...], packing: Packing
+) -> Chunks | Contiguous | None:
+    dtype, settings = data.dtype, data.get_create_plist()
+    # A variable's own extent may be less than that of its unlimited dimensions.
+    if data.shape != shape or dtype.itemsize != packing.stored.itemsize or dtype.kind not in "fiu":
+        return None
+    packing = replace(packing, stored=packing.stored.newbyteorder(dtype.byteorder))
+    if settings.get_layout() != h5py.h5d.CHUNKED:
+        offset = data.get_offset()
+        return None if offset is None else Contiguous(file, offset, shape, packing)
+    filters = [settings.get_filter(i)[0] for i in range(settings.get_nfilters())]
+    if filters not in _PIPELINES or not hasattr(data, "chunk_iter"):
+        return None
+    found: list[tuple[int, ...]] = []
+    data.chunk_iter(lambda c: found.append((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask)))
+    chunks, fill = settings.get_chunk(), np.zeros(1, dtype)
+    settings.get_fill_value(fill)
     rows = np.array(found, np.int64).reshape(-1, len(shape) + 3)
     index = np.zeros((*-(-np.array(shape) // chunks), 3), np.int64)
     index[tuple((rows[:, :-3] // chunks).T)] = rows[:, -3:]
