@@ -30,7 +30,7 @@ def make_forecast(seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
 
     Members scatter most along a storm track, which is aleatoric uncertainty. Models disagree over
     a mountain range and near the ice edge, which is epistemic. As in real ensembles, the members
-    scatter less than the observations do.
+    scatter less than the observations do, and each model has a bias.
     """
     rng = np.random.default_rng(seed)
     lon, lat = np.meshgrid(LONGITUDES, LATITUDES)
@@ -43,7 +43,7 @@ def make_forecast(seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
     season = -5 * np.cos(2 * np.pi * np.arange(DAYS) / 365)[:, None, None]
     weather = 286 - 0.55 * (lat - 45) - 7 * mountains + season + 2 * _patterns(rng, (DAYS,), 4)
     observed = weather + np.hypot(1.7 * spread, disagreement) * _patterns(rng, (DAYS,), 0)
-    biases = np.linspace(-1, 1, len(MODELS))[:, None, None, None]
+    biases = np.linspace(0.2, 2.2, len(MODELS))[:, None, None, None]
     means = weather + disagreement * (biases + 0.6 * _patterns(rng, (len(MODELS), DAYS), 0))
     members = rng.standard_normal((len(MODELS), MEMBERS, *weather.shape), np.float32)
     members *= spread.astype(np.float32)

@@ -108,9 +108,7 @@ def _checked_mask(
         mask = on_frame(region, frame, f"the region {name!r}")
         if mask.dtype.kind != "b":
             values = mask.values
-            if values.dtype.kind not in "iuf" or np.any(
-                (values != 0) & (values != 1) & (values == values)
-            ):
+            if not np.isin(values[values == values], (0, 1)).all():
                 raise ValueError(
                     f"the region {name!r} must be a mask of true and false, or 1 and 0; compare it "
                     "with a limit first. For numbered classes of points, use "
