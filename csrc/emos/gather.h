@@ -5,43 +5,71 @@
 #pragma once
 #include "batch.h"
 
-typedef float narrow __attribute__((vector_size(LANES * 4)));
+/* A vector's lanes as doubles fill one or two registers, its parts. Compilers handle those far
+ * better than one `wide`. */
+enum { PARTS = FQ_BITS == 32 && LANES > 1 ? 2 : 1, PART_LANES = LANES / PARTS };
+typedef double part __attribute__((vector_size(PART_LANES * 8)));
+typedef uint64_t part_bits __attribute__((vector_size(PART_LANES * 8)));
+typedef float part_as_floats __attribute__((vector_size(PART_LANES * 4)));
+typedef real part_as_reals __attribute__((vector_size(PART_LANES * sizeof(real))));
 
 enum { PREFETCH_ROWS = 8 };
 /* In standard units. A bound this far away has no effect, and its powers cannot overflow. */
 #define FARTHEST_BOUND ((real)1e7)
-
-INLINE double value_at(const char *address, fq_type type) {
-    return type == FQ_F32 ? *(const float *)address : *(const double *)address;
-}
 
 /* How many lanes of a column's vector v have a fit and a row. */
 INLINE int64_t lanes_in_use(const batch *b, int64_t v) {
     return b->alone ? least(LANES, b->job->cases * b->job->sites - v * LANES) : b->fits;
 }
 
-INLINE void fetch(const batch *b, const fq_emos_column *c, int64_t v, wide *out) {
-    int64_t used = lanes_in_use(b, v), lane_step = b->alone ? c->row_stride : c->fit_stride;
-    int64_t row_step = b->alone ? LANES * c->row_stride : c->row_stride;
-    const char *at = c->data + b->first * c->fit_stride + v * row_step;
-    if (lane_step == 0) {
-        *out = value_at(at, c->type) - (wide){0};
-    } else if (used == LANES && c->type == FQ_F64 && lane_step == sizeof(double)) {
-        memcpy(out, at, sizeof *out);
-    } else if (used == LANES && c->type == FQ_F32 && lane_step == sizeof(float)) {
-        narrow values;
-        memcpy(&values, at, sizeof values);
-        *out = __builtin_convertvector(values, wide);
-    } else {
-        double values[LANES] = {0};
-        for (int l = 0; l < used; l++)
-            values[l] = value_at(at + l * lane_step, c->type);
-        memcpy(out, values, sizeof values);
+/* One of the caller's arrays, and where it goes. The steps are in bytes. */
+typedef struct {
+    const char *data;
+    fq_type type;
+    int64_t lane_step, vector_step;
+    vec *column;
+    standard *units;
+} input;
+
+static input input_of(const batch *b, const fq_emos_column *c, vec *column, standard *units) {
+    const char *data = c->data + b->first * c->fit_stride;
+    return b->alone ? (input){data, c->type, c->row_stride, LANES * c->row_stride, column, units}
+                    : (input){data, c->type, c->fit_stride, c->row_stride, column, units};
+}
+
+INLINE double value_at(const char *address, fq_type type) {
+    return type == FQ_F32 ? *(const float *)address : *(const double *)address;
+}
+
+/* Part p of an input's vector v, in which `used` lanes are in use. The others repeat the last.
+ * `type` is a constant. */
+INLINE part fetch_as(fq_type type, const input *in, int64_t v, int p, int64_t used) {
+    const char *at = in->data + v * in->vector_step;
+    int64_t first = p * PART_LANES, step = in->lane_step;
+    part values = {0};
+    if (used == LANES && step == (type == FQ_F32 ? 4 : 8)) {
+        __builtin_prefetch(at + first * step + PREFETCH_ROWS * in->vector_step);
+        part_as_floats floats;
+        if (type == FQ_F64)
+            return memcpy(&values, at + first * step, sizeof values), values;
+        memcpy(&floats, at + first * step, sizeof floats);
+        return __builtin_convertvector(floats, part);
     }
-    if (v + PREFETCH_ROWS < b->length) {
-        __builtin_prefetch(at + PREFETCH_ROWS * row_step);
-        __builtin_prefetch(at + PREFETCH_ROWS * row_step + (used - 1) * lane_step * !b->alone);
-    }
+    if (step == 0)
+        return value_at(at, type) - values;
+    UNROLL
+    for (int l = 0; l < PART_LANES; l++)
+        values[l] = value_at(at + least(first + l, used - 1) * step, type);
+    return values;
+}
+
+INLINE part fetch(const input *in, int64_t v, int p, int64_t used) {
+    return in->type == FQ_F32 ? fetch_as(FQ_F32, in, v, p, used) : fetch_as(FQ_F64, in, v, p, used);
+}
+
+INLINE void store_part(vec *to, int p, part values) {
+    part_as_reals rounded = __builtin_convertvector(values, part_as_reals);
+    memcpy((real *)to + p * PART_LANES, &rounded, sizeof rounded);
 }
 
 static void total_wide(const batch *b, wide *sums) {
@@ -53,57 +81,58 @@ static void total_wide(const batch *b, wide *sums) {
     *sums = all - (wide){0};
 }
 
-/* One of the caller's arrays, and where it goes. */
-typedef struct {
-    const fq_emos_column *source;
-    vec *column;
-    standard *units;
-} input;
-
 static int list_inputs(batch *b, input *inputs) {
     const fq_emos_job *job = b->job;
+    vec **location = b->sums[LOCATION].column;
     int count = 0;
-    inputs[count++] = (input){&job->obs, b->obs, &b->units[0]};
-    inputs[count++] = (input){&job->mean, b->sums[LOCATION].column[1], &b->units[1]};
+    inputs[count++] = input_of(b, &job->obs, b->obs, &b->units[0]);
+    inputs[count++] = input_of(b, &job->mean, location[1], &b->units[1]);
     if (job->spread.data)
-        inputs[count++] = (input){&job->spread, b->sums[LOG_SCALE].column[1], &b->units[2]};
+        inputs[count++] = input_of(b, &job->spread, b->sums[LOG_SCALE].column[1], &b->units[2]);
     for (int j = 2; j < b->terms; j++)
-        inputs[count++] =
-            (input){&job->features[j - 2], b->sums[LOCATION].column[j], &b->units[j + 1]};
+        inputs[count++] = input_of(b, &job->features[j - 2], location[j], &b->units[j + 1]);
     if (job->years.data)
-        inputs[count++] = (input){&job->years, b->years, &b->units[b->terms + 1]};
+        inputs[count++] = input_of(b, &job->years, b->years, &b->units[b->terms + 1]);
     return count;
 }
 
 /* Mark the rows that are finite in every input. Over those, an input's origin is its mean, and its
  * unit is its mean magnitude. */
 static void survey(batch *b, const input *inputs, int count) {
-    wide values[MAX_INPUTS], rows = {0};
-    for (int k = 0; k < count; k++)
-        inputs[k].units->origin = inputs[k].units->unit = (wide){0};
+    part values[MAX_INPUTS], sums[MAX_INPUTS][PARTS], magnitudes[MAX_INPUTS][PARTS];
+    part counts[PARTS] = {{0}}, one = 1 - (part){0};
+    memset(sums, 0, count * sizeof *sums), memset(magnitudes, 0, count * sizeof *magnitudes);
     for (int64_t v = 0; v < b->length; v++) {
-        wide zero_if_finite = {0};
-        for (int k = 0; k < count; k++) {
-            fetch(b, inputs[k].source, v, &values[k]);
-            zero_if_finite += values[k] - values[k];
-        }
-        mask present = is_number(__builtin_convertvector(zero_if_finite, vec)) &
-                       below(lane_numbers(), splat((real)lanes_in_use(b, v)));
-        b->present[v] = keep(present, splat(1));
-        rows += __builtin_convertvector(b->present[v], wide);
-        wide_mask kept = __builtin_convertvector(present, wide_mask);
-        for (int k = 0; k < count; k++) {
-            wide_mask value = (wide_mask)values[k] & kept;
-            inputs[k].units->origin += (wide)value;
-            inputs[k].units->unit += (wide)(value & INT64_MAX);
+        int64_t used = lanes_in_use(b, v);
+        UNROLL
+        for (int p = 0; p < PARTS; p++) {
+            part zero_or_nan = {0};
+            for (int k = 0; k < count; k++) {
+                part x = values[k] = fetch(&inputs[k], v, p, used);
+                zero_or_nan += x - x;
+            }
+            /* Only NaN has the exponent's top bit set. */
+            part_bits kept = ((part_bits)zero_or_nan >> 62 & 1) - 1;
+            for (int64_t l = most(used - p * PART_LANES, 0); l < PART_LANES; l++)
+                kept[l] = 0;
+            part present = (part)((part_bits)one & kept);
+            store_part(b->present + v, p, present);
+            counts[p] += present;
+            for (int k = 0; k < count; k++) {
+                part_bits x = (part_bits)values[k] & kept;
+                sums[k][p] += (part)x, magnitudes[k][p] += (part)(x & INT64_MAX);
+            }
         }
     }
+    wide rows;
+    memcpy(&rows, counts, sizeof rows);
     total_wide(b, &rows);
     b->count = __builtin_convertvector(rows, vec);
     for (int l = 0; l < b->fits; l++)
         b->job->rows_used[b->first + l] = (int64_t)rows[l];
     for (int k = 0; k < count; k++) {
         standard *s = inputs[k].units;
+        memcpy(&s->origin, sums[k], sizeof(wide)), memcpy(&s->unit, magnitudes[k], sizeof(wide));
         total_wide(b, &s->origin), total_wide(b, &s->unit);
         for (int l = 0; l < LANES; l++) {
             bool sized = s->unit[l] > rows[l] * DBL_MIN;
@@ -113,19 +142,27 @@ static void survey(batch *b, const input *inputs, int count) {
     }
 }
 
+static void standardise(const batch *b, input in) {
+    wide inverse = 1 / in.units->unit;
+    part origins[PARTS], inverses[PARTS];
+    memcpy(origins, &in.units->origin, sizeof origins), memcpy(inverses, &inverse, sizeof inverses);
+    for (int64_t v = 0; v < b->length; v++) {
+        int64_t used = lanes_in_use(b, v);
+        UNROLL
+        for (int p = 0; p < PARTS; p++)
+            store_part(in.column + v, p, (fetch(&in, v, p, used) - origins[p]) * inverses[p]);
+    }
+    for (int64_t v = 0; v < b->length; v++)
+        in.column[v] = keep(positive(b->present[v]), in.column[v]);
+}
+
 static void gather(batch *b) {
     input inputs[MAX_INPUTS];
     int count = list_inputs(b, inputs);
     survey(b, inputs, count);
     b->units[2].origin = (wide){0}; /* The spread stays positive, for its logarithm. */
-    for (const input *in = inputs; in < inputs + count; in++) {
-        wide origin = in->units->origin, inverse = 1 / in->units->unit, values;
-        for (int64_t v = 0; v < b->length; v++) {
-            fetch(b, in->source, v, &values);
-            vec rounded = __builtin_convertvector((values - origin) * inverse, vec);
-            in->column[v] = keep(positive(b->present[v]), rounded);
-        }
-    }
+    for (int k = 0; k < count; k++)
+        standardise(b, inputs[k]);
     /* By the same arithmetic as the observations, so that those on a bound stay on it. */
     wide origin = b->units[0].origin, inverse = 1 / b->units[0].unit;
     b->limits = (bounds){isfinite(b->job->lower), isfinite(b->job->upper),

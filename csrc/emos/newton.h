@@ -6,21 +6,21 @@
 #pragma once
 #include "evaluate.h"
 
-enum { MOST_PASSES = 100, MOST_DAMPINGS = 24 };
+enum { MOST_PASSES = 100, MOST_ATTEMPTS = 24 };
 #define LEAST_DAMPING ((real)(1. / 256))
 
-/* These three are shares of the loss, for the gain that a step promises. Under CLOSE, and if the
- * step is under SHORT_STEP, it is the last: it leaves an error of about its own square, and needs
- * no check. Under NOISE no gain can be seen. A fit that ends there has converged if its last full
- * step promised under NEGLIGIBLE. */
-#define CLOSE ((real)1e-5)
+/* These two are shares of the loss, for the gain that a step promises. Under CLOSE, and if the step
+ * is under SHORT_STEP, it is the last: it leaves an error of about its own square, and needs no
+ * check. Under NOISE no gain can be seen. A fit that ends there, or runs out of passes in an
+ * endless valley, has converged if its last full step promised under CLOSE. */
+#define CLOSE ((real)1e-4)
 #define NOISE ((real)BY_PRECISION(1e-7, 1e-10))
-#define NEGLIGIBLE ((real)1e-4)
-#define SHORT_STEP ((real)0.02)
+#define SHORT_STEP ((real)0.03)
 
-/* Factorise the damped Hessian as L L', keeping the inverses of L's diagonal. Gives the lanes in
- * which it is positive definite. */
-static mask factorise(batch *b, vec damping) {
+/* Factorise the damped Hessian as L L', with the entries that join the two sums multiplied by
+ * `coupling`, and keeping the inverses of L's diagonal. Gives the lanes in which it is positive
+ * definite. */
+static mask factorise(batch *b, vec damping, vec coupling) {
     int size = 2 * b->terms;
     const vec *hessian = b->best.hessian;
     vec largest[2] = {ZERO, ZERO}, *factor = b->factor;
@@ -32,6 +32,8 @@ static mask factorise(batch *b, vec damping) {
     for (int i = 0; i < size; i++) {
         for (int j = 0; j <= i; j++) {
             vec entry = hessian[i * size + j];
+            if (j < b->terms && b->terms <= i)
+                entry *= coupling;
             for (int k = 0; k < j; k++)
                 entry -= factor[i * size + k] * factor[j * size + k];
             if (j < i) {
@@ -86,6 +88,21 @@ static void adopt_trial(batch *b, mask lanes) {
 
 INLINE vec raised(vec damping) { return vmax(4 * damping, splat(LEAST_DAMPING)); }
 
+/* Factorise a positive definite stand-in for the Hessian. Loosening the tie between the location
+ * and the scale comes first: unlike damping, it keeps what is known of each. Gives the lanes that
+ * needed neither. */
+static mask factorise_somehow(batch *b, vec *damping, mask active) {
+    vec coupling = splat(1);
+    for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+        mask indefinite = active & ~factorise(b, *damping, coupling);
+        if (!any(indefinite))
+            break;
+        *damping = choose(indefinite & ~positive(coupling), raised(*damping), *damping);
+        coupling = choose(indefinite, vmax(coupling - (real)0.5, ZERO), coupling);
+    }
+    return equal(coupling, splat(1)) & ~positive(*damping);
+}
+
 /* Improve the best coefficients in the `active` lanes, and give those that converged. */
 static mask minimise(batch *b, mask active) {
     int size = 2 * b->terms;
@@ -93,9 +110,7 @@ static mask minimise(batch *b, mask active) {
     mask converged = NONE, moved = active;
     evaluate(b, &b->best);
     for (int pass = 1; pass < MOST_PASSES; pass++) {
-        mask indefinite;
-        for (int k = 0; any(indefinite = active & ~factorise(b, damping)) && k < MOST_DAMPINGS; k++)
-            damping = choose(indefinite, raised(damping), damping);
+        mask plain = factorise_somehow(b, &damping, active);
         vec gain = solve(b), length = longest(b->step, size);
         active &= is_finite(gain);
         /* A log score's value has no natural zero. */
@@ -105,10 +120,9 @@ static mask minimise(batch *b, mask active) {
         /* The log scale moves by 1 at most, as its exponential is far from quadratic. */
         vec overshoot = vmax(length / reach, longest(b->step + b->terms, b->terms));
         vec share = 1 / vmax(overshoot, splat(1));
-        mask last = active & ~positive(damping) & below(gain, splat(CLOSE)) &
-                    below(length, splat(SHORT_STEP));
+        mask last = active & plain & below(gain, splat(CLOSE)) & below(length, splat(SHORT_STEP));
         mask stalled = active & below(gain * share, splat(NOISE));
-        converged |= last | (stalled & below(promised, splat(NEGLIGIBLE)));
+        converged |= last | (stalled & below(promised, splat(CLOSE)));
         active &= ~(last | stalled);
         for (int i = 0; i < size; i++) {
             best[i] += keep(last, b->step[i]);
@@ -125,5 +139,5 @@ static mask minimise(batch *b, mask active) {
         damping = choose(moved, keep(below(splat(LEAST_DAMPING), damping), damping / 16),
                          raised(damping));
     }
-    return converged | (active & below(promised, splat(CLOSE))); /* Some valleys have no end. */
+    return converged | (active & below(promised, splat(CLOSE)));
 }

@@ -163,12 +163,21 @@ static void rescale(batch *b, vec scale) {
     multiply(b, b->obs, inverse);
     b->limits.lower = vmax(b->limits.lower * inverse, splat(-FARTHEST_BOUND));
     b->limits.upper = vmin(b->limits.upper * inverse, splat(FARTHEST_BOUND));
-    for (int j = 0; j < b->terms; j++) {
+    for (int j = 0; j < b->terms; j++)
         b->start[j] *= inverse;
-        b->start[b->terms + j] = ZERO;
-    }
     b->start[b->terms] = choose(positive(scale), ZERO, splat(-INFINITY));
     b->units[0].unit /= __builtin_convertvector(inverse, wide);
+}
+
+/* Start the log scale's slopes at those of the absolute errors, relative to their mean. That is
+ * exact for normally distributed predictors, and so is the intercept's correction. */
+static void start_log_scale(batch *b, const vec *errors, vec mean_error) {
+    vec *start = b->start + b->terms;
+    for (int j = 1; j < b->terms; j++) {
+        vec slope = mean_product(b, errors, b->sums[LOG_SCALE].column[j]) / mean_error;
+        start[j] = keep(~(b->shrunk | b->exact), vmin(vmax(slope, splat(-0.5)), splat(0.5)));
+        start[0] -= start[j] * start[j] * (real)0.5;
+    }
 }
 
 /* At a strength of 1, the prior's standard deviations are 1 for the slope on the mean and 1/2 for
@@ -201,13 +210,16 @@ static void prepare(batch *b) {
     b->shrunk = positive(strength);
 
     /* Where most rows are censored, only the others show how large the scale is. */
-    const vec *residual = start_location(b);
+    vec *errors = start_location(b);
     vec of_all = ZERO, of_inside = ZERO;
-    for (int64_t v = 0; v < b->length; v++)
-        of_all += vabs(residual[v]), of_inside += uncensored(b, v) * vabs(residual[v]);
-    vec error = vmax(total(b, of_all) / vmax(b->count, splat(1)),
-                     total(b, of_inside) / vmax(inside, splat(1)));
+    for (int64_t v = 0; v < b->length; v++) {
+        errors[v] = vabs(errors[v]);
+        of_all += errors[v], of_inside += uncensored(b, v) * errors[v];
+    }
+    vec mean_error = total(b, of_all) / vmax(b->count, splat(1));
+    vec error = vmax(mean_error, total(b, of_inside) / vmax(inside, splat(1)));
     b->exact = b->constant | below(error, EXACT * deviation);
     rescale(b, error / mean_deviation(b->job->family));
+    start_log_scale(b, errors, mean_error);
     set_prior(b, strength);
 }

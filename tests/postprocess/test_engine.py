@@ -129,3 +129,19 @@ def test_a_gross_outlier_hardly_moves_a_fit_by_the_crps(isa):
     fit = regress(Objective(), Training(y, m, s))
     assert (fit.outcome == Outcome.CONVERGED).all()
     np.testing.assert_allclose(fit.coefficients, clean.coefficients, atol=0.06)
+
+
+@pytest.mark.parametrize("loss", ["crps", "log"])
+def test_scales_that_span_orders_of_magnitude(isa, loss):
+    rng, objective = np.random.default_rng(4), Objective("normal", loss)
+    m = np.exp(rng.normal(0, 2.5, (64, 365)))
+    y, s = m * rng.normal(1, 0.1, m.shape), m * 0.05 * np.exp(rng.normal(0, 0.2, m.shape))
+    fit = regress(objective, Training(y, m, s))
+    assert (fit.outcome == Outcome.CONVERGED).all()
+    for k in range(len(y)):
+        log_s = floored_log(s[k])
+        found, true = (
+            oracle.mean_loss(objective, coefficients, y[k], m[k], log_s)
+            for coefficients in (fit.coefficients[k], [0, 1, np.log(2), 1])
+        )
+        assert found < true
