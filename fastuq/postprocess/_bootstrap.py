@@ -14,6 +14,8 @@ from fastuq._labels.advice import advice
 from fastuq._labels.times import date_keys, holds_dates, time_names
 
 _LEAST_BLOCKS = 3
+_HIGHEST_POWER = 16.0
+_HALVINGS = 14
 
 
 def case_order(points: Points, cases: Sequence[Hashable]) -> Array:
@@ -53,12 +55,23 @@ def refit_weights(order: Array, length: int, refits: int, seed: int) -> Array:
     """(refits, cases) weights with a mean of 1. More refits keep the earlier ones."""
     places = int(order.max()) + 1
     blocks = max(places // length, _LEAST_BLOCKS)
-    # Under Dirichlet weights of this concentration, the variance of a weighted mean of B
-    # independent blocks is unbiased for that of their mean. With 1 it is (B − 1)/(B + 1) of that.
-    concentration = (blocks - 2) / blocks
     rng, weights = np.random.default_rng(seed), np.empty((refits, len(order)))
     for row in weights:
         # Each refit cuts the circle of cases at other places, so no boundary is special.
         block_of = (order + rng.integers(places)) % places * blocks // places
-        row[:] = rng.gamma(concentration, size=blocks)[block_of]
+        row[:] = _with_unit_variance(rng.exponential(size=blocks))[block_of]
     return weights / weights.mean(axis=1, keepdims=True)
+
+
+def _with_unit_variance(draws: Array) -> Array:
+    """The power of positive draws that has a variance of 1 once its mean is 1.
+
+    The variance of a weighted mean of independent blocks is then unbiased for that of their mean.
+    With B plain exponential weights it is (B − 1)/(B + 1) of that, and varies with the seed.
+    """
+    draws, low, high = draws / draws.max(), 0.0, _HIGHEST_POWER
+    for _ in range(_HALVINGS):
+        power = (low + high) / 2
+        weights = draws**power / np.mean(draws**power)
+        low, high = (power, high) if weights.var() < 1 else (low, power)
+    return weights

@@ -10,10 +10,9 @@ from typing import NamedTuple, get_args
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import Data
 from fastuq._core.arrays import Array
 from fastuq._engine.emos import Family, Loss, Objective
-from fastuq._forecasts import Forecast, forecast_type
+from fastuq._forecasts import Blueprint, Censored, Logistic, Normal, Squared, Truncated
 from fastuq._labels.advice import advice
 from fastuq._labels.attributes import field_attributes
 
@@ -64,6 +63,18 @@ class Distribution(NamedTuple):
             return math.sqrt(self.lower), math.sqrt(self.upper)
         return self.lower, self.upper
 
+    @property
+    def largest_scale(self) -> float | None:
+        """The limit of a predicted scale, which is an exponential and can explode for new inputs.
+
+        It is a multiple of the past observations' range, or of the forecast's spread if that is
+        larger. A truncated distribution is narrower than its scale, and between two bounds it
+        needs no limit.
+        """
+        if not self.truncated:
+            return 2.0
+        return 5.0 if math.isinf(self.upper - self.lower) else None
+
     def objective(self, loss: Loss) -> Objective:
         return Objective(self.family, loss, *self.fitted_bounds, self.truncated)
 
@@ -104,12 +115,15 @@ class Distribution(NamedTuple):
             location |= {k: source.attrs[k] for k in ("long_name",) if k in source.attrs}
         return [location, field_attributes(source, "scale", unit_power=power)]
 
-    def forecast(self, location: Data, scale: Data) -> Forecast:
-        forecast = forecast_type(self.family.title())(location, scale)
-        if self.fitted_bounds != (-math.inf, math.inf):
-            bounded = forecast_type("Truncated" if self.truncated else "Censored")
-            forecast = bounded(forecast, *self.fitted_bounds)
-        return forecast_type("Squared")(forecast) if self.on_roots else forecast
+    @property
+    def blueprint(self) -> Blueprint:
+        """The forecast type, whose two parameters are the location and the scale."""
+        blueprint = Blueprint(Normal if self.family == "normal" else Logistic)
+        lower, upper = self.fitted_bounds
+        if (lower, upper) != (-math.inf, math.inf):
+            bounded = Truncated if self.truncated else Censored
+            blueprint = Blueprint(bounded, (("lower", lower), ("upper", upper)), blueprint)
+        return Blueprint(Squared, (), blueprint) if self.on_roots else blueprint
 
 
 def negative_roots(name: str, lowest: float) -> ValueError:

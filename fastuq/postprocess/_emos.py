@@ -7,11 +7,12 @@ import functools
 import json
 import numbers
 from collections.abc import Hashable
-from typing import Any, Literal, Self, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 import xarray as xr
 
+from fastuq._arguments import Data
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._engine.emos import MOST_FEATURES, Family, Loss, Outcome
@@ -21,7 +22,7 @@ from fastuq._fitting import storage
 from fastuq._fitting.blocks import Block, State, StepOutput, over_points
 from fastuq._fitting.features import _YEAR, FeatureSet
 from fastuq._fitting.file_format import FileFormat
-from fastuq._fitting.model import Dims, PointModel
+from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations, PointModel
 from fastuq._fitting.points import Points, Viewer
 from fastuq._forecasts import Forecast
 from fastuq._labels.advice import advice
@@ -116,12 +117,10 @@ class Emos(PointModel):
             raise AttributeError(f"{name} is fixed; make a new Emos and fit it")
         super().__setattr__(name, value)
 
-    def __repr__(self) -> str:
-        if self._fitted_domain is None:
-            return super().__repr__()
+    def _describe(self) -> str:
         found = np.bincount(self._state["status"][..., 0].ravel(), minlength=len(Outcome))
         ends = [f"{found[o]} {o.name.lower().replace('_', ' ')}" for o in Outcome if found[o]]
-        lines = [super().__repr__(), f"predictors: {', '.join(self._features.names)}"]
+        lines = [super()._describe(), f"predictors: {', '.join(self._features.names)}"]
         lines.append(f"fits: {', '.join(ends)}; up to {self._state['count'].max()} cases each")
         if self.refits:
             lines.append(f"refits: {self.refits}, on blocks of {self._block_length}")
@@ -129,13 +128,13 @@ class Emos(PointModel):
 
     def fit(
         self,
-        forecast: Any,
-        obs: Any,
+        forecast: Forecasts,
+        obs: Observations,
         *,
         dim: Dims,
         pool: Dims = (),
-        groups: Any = None,
-        features: Any = None,
+        groups: Labels | None = None,
+        features: Features | None = None,
         threads: int | None = None,
     ) -> Self:
         """Fit on past forecasts and their observations, and return the model.
@@ -156,7 +155,12 @@ class Emos(PointModel):
         )
 
     def predict(
-        self, forecast: Any, *, groups: Any = None, features: Any = None, threads: int | None = None
+        self,
+        forecast: Forecasts,
+        *,
+        groups: Labels | None = None,
+        features: Features | None = None,
+        threads: int | None = None,
     ) -> Forecast:
         """The calibrated distributions for new forecasts, which every verb takes.
 
@@ -165,11 +169,17 @@ class Emos(PointModel):
         case. A missing forecast gives NaN. Another grid, other units or another forecast type is a
         `ValueError`.
         """
-        given = {"groups": groups, "features": features, "threads": threads}
-        return self._distribution.forecast(*self._parameters(forecast, refitted=False, **given))
+        return self._distribution.blueprint.build(
+            self._parameters(forecast, False, groups, features, threads)
+        )
 
     def predict_refits(
-        self, forecast: Any, *, groups: Any = None, features: Any = None, threads: int | None = None
+        self,
+        forecast: Forecasts,
+        *,
+        groups: Labels | None = None,
+        features: Features | None = None,
+        threads: int | None = None,
     ) -> Forecast:
         """`predict` for each refit, along a new first dimension, "refit" (or axis 0).
 
@@ -179,11 +189,12 @@ class Emos(PointModel):
         if not self.refits:
             cure = advice("make it with Emos(refits=20)", "fit again with --refits 20")
             raise ValueError(f"this model has no refits; {cure}")
-        given = {"groups": groups, "features": features, "threads": threads}
-        return self._distribution.forecast(*self._parameters(forecast, refitted=True, **given))
+        return self._distribution.blueprint.build(
+            self._parameters(forecast, True, groups, features, threads)
+        )
 
     @property
-    def coefficients(self) -> Any:
+    def coefficients(self) -> Array | xr.DataArray:
         """Each fit's coefficients, along a last dimension, "coefficient".
 
         They are "a", "b", "c" and "d", then "location_NAME" for the season and each feature, then
@@ -198,12 +209,12 @@ class Emos(PointModel):
         return domain.field(np.concatenate(parts, axis=-1), axes)
 
     @property
-    def counts(self) -> Any:
+    def counts(self) -> Array | xr.DataArray:
         """The number of cases behind each fit, after missing values."""
         return self._domain.field(self._state["count"], {"group": self._domain.groups})
 
     @property
-    def status(self) -> Any:
+    def status(self) -> Array | xr.DataArray:
         """How each fit ended, as text.
 
         "converged"; "shrunk" by a prior, as few cases were uncensored or distinct; "exact", for
@@ -215,10 +226,10 @@ class Emos(PointModel):
 
     # What `PointModel` calls.
 
-    def _points(self, forecast: Any) -> Points:
+    def _points(self, forecast: object) -> Points:
         points = Points.of(forecast)
         if points.kind not in _prediction.WITH_VALUES:
-            if not forecast._blueprint.offers("cdf"):
+            if not points.offers("cdf"):
                 raise TypeError(
                     f"Emos needs Samples, a distribution or a point forecast, not {points.kind}"
                 )
@@ -229,7 +240,15 @@ class Emos(PointModel):
                 )
         return points
 
-    def _begin(self, points: Points, features: Any) -> Block:
+    @property
+    def _most_columns(self) -> int:
+        return 8  # With the season's, and the engine's own copies of a pooled fit's.
+
+    @property
+    def _uses_pool_places(self) -> bool:
+        return self.offsets
+
+    def _begin(self, points: Points, features: object) -> Block:
         domain = self._domain
         if self.offsets and not domain.pool:
             raise ValueError(
@@ -301,8 +320,13 @@ class Emos(PointModel):
     # Predicting.
 
     def _parameters(
-        self, forecast: Any, *, refitted: bool, groups: Any, features: Any, threads: int | None
-    ) -> list[Any]:
+        self,
+        forecast: Forecasts,
+        refitted: bool,
+        groups: Labels | None,
+        features: Features | None,
+        threads: int | None,
+    ) -> list[Data]:
         """The location and the scale, as plain arrays, DataArrays or Datasets."""
         given = {"refitted": refitted, "groups": groups, "features": features, "threads": threads}
         if each := self._for_each_variable("_parameters", forecast, **given):
@@ -313,7 +337,7 @@ class Emos(PointModel):
             raise ValueError(f"the forecast already has a dimension {REFIT_DIM!r}; rename it")
         arrays = self._lookups(points, groups) | self._features.columns(points, domain, features)
         if self.offsets:
-            arrays["site"] = domain.locate(points, pooled=True)
+            arrays["site"] = domain.locate(points, pooled=True, quiet=True)
         work = functools.partial(copy.copy(self)._predict_block, points.viewer, refitted)
         outputs = [StepOutput(points.dtype, self.refits if refitted else None)] * 2
         results = over_points(work, arrays, points.shape, outputs, threads)
@@ -336,7 +360,9 @@ class Emos(PointModel):
         features = [context.finite("features", block[key]) for key in self._features.given]
         versions = slice(1, None) if refitted else slice(1)
         moments = self._moments(viewer, context, block)
-        results = _prediction.location_and_scale(self._state, versions, block, moments, features)
+        results = _prediction.location_and_scale(
+            self._state, versions, block, moments, features, self._distribution.largest_scale
+        )
         return results if refitted else [result[..., 0] for result in results]
 
 

@@ -19,9 +19,6 @@ from fastuq.postprocess._distribution import negative_roots
 
 WITH_VALUES = ("array", "Samples")
 """The kinds of forecast that hold values of the quantity, of which square roots can be taken."""
-# The scale is an exponential, which can explode beyond the past cases. It is held to this many
-# times the range of the past observations, or the forecast's own spread if that is larger.
-_LARGEST_SCALE = 5
 
 
 def moments(
@@ -51,11 +48,17 @@ def moments(
 
 
 def location_and_scale(
-    state: State, versions: slice, block: Block, moments: Sequence[Array], features: Sequence[Array]
+    state: State,
+    versions: slice,
+    block: Block,
+    moments: Sequence[Array],
+    features: Sequence[Array],
+    largest_scale: float | None,
 ) -> list[Array]:
     """The parameters at a block's points, with a last axis for the chosen versions of the fits.
 
     `block` holds what `PointModel._lookups` gives and, with offsets, each point's "site".
+    `Distribution.largest_scale` explains the last argument.
     """
     group = block.get("group", np.zeros_like(block["index"]))
     if (group == groups.UNSEEN).any():
@@ -79,9 +82,10 @@ def location_and_scale(
     mean, *spread = moments
     log_spread = np.log(np.maximum(spread[0], state_at(flat["floor"], cell))) if spread else None
     location, scale = linear(0, [mean, *features]), np.exp(linear(1, [log_spread, *features]))
-    extent = state_at(flat["range"], cell)
-    extent = np.maximum(extent, spread[0]) if spread else extent
-    scale = np.minimum(scale, _LARGEST_SCALE * extent[..., None])
+    if largest_scale is not None:
+        extent = state_at(flat["range"], cell)
+        extent = np.maximum(extent, spread[0]) if spread else extent
+        scale = np.minimum(scale, largest_scale * extent[..., None])
     if "offsets" in state:
         site, offsets = block["site"], flat["offsets"][:, versions]
         own = offsets[cell, :, site % offsets.shape[-1]]

@@ -122,10 +122,9 @@ def check_state(state: State, redundant: Array, user_features: Sequence[str]) ->
             )
         if dropped.any():
             report.warn(f"in {dropped.sum()} of {dropped.size} fit(s), which leave it out, {cause}")
-    if (failed := status == Outcome.NOT_CONVERGED).any():
-        refits = f", nor did {failed[..., 1:].sum()} refit(s)" if status.shape[-1] > 1 else ""
+    if (failed := status[..., 0] == Outcome.NOT_CONVERGED).any():
         report.warn(
-            f"{failed[..., 0].sum()} of {few.size} fit(s) did not converge{refits}; they keep the "
-            "best coefficients that were found. If many observations are exactly equal, as on dry "
+            f"{failed.sum()} of {failed.size} fit(s) did not converge, and keep the best "
+            "coefficients that were found. If many observations are exactly equal, as on dry "
             f"days, give that value to {advice('censor=', '--censor')}"
         )

@@ -1,0 +1,126 @@
+"""Emos at every point of a grid, against SciPy's BFGS with analytic gradients at each point."""
+
+import functools
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import optimize, special
+
+import fastuq as fq
+from bench.conftest import figure, verdict
+from fastuq.postprocess import Emos
+
+GRID, CASES, MEMBERS = (160, 220), 365, 10
+RIVAL_POINTS = 60
+COLUMNS = ("Emos", "All points, s", "A point, µs", "SciPy, µs", "Ratio", "Bar", "Excess loss")
+REFIT_COLUMNS = ("Emos with 20 refits", "All points, s", "In fits", "Bar", "Memory, MB", "Bar")
+
+
+@functools.lru_cache(maxsize=1)
+def history(censored):
+    """float32 members and observations, as an archive stores them."""
+    rng = np.random.default_rng(0)
+    centre = 3 * rng.standard_normal((CASES, *GRID), np.float32)
+    sigma = np.exp(0.4 * rng.standard_normal(centre.shape, np.float32))
+    obs = centre + sigma * rng.standard_normal(centre.shape, np.float32)
+    # Days share their members' noise, shifted along the grid, which is much quicker to draw.
+    noise = 0.6 * rng.standard_normal((MEMBERS, GRID[0] + CASES, GRID[1]), np.float32)
+    members = np.empty((CASES, MEMBERS, *GRID), np.float32)
+    for day in range(CASES):
+        members[day] = centre[day] + 0.5 + sigma[day] * noise[:, day : day + GRID[0]]
+    if censored:
+        np.maximum(members, 0, out=members), np.maximum(obs, 0, out=obs)
+    time = {"time": pd.date_range("2021-01-01", periods=CASES)}
+    forecast = xr.DataArray(members, time, ("time", "member", "y", "x"))
+    return fq.Samples(forecast), xr.DataArray(obs, time, ("time", "y", "x"))
+
+
+def normal_crps(mu, scale, y):
+    """The loss, and its derivatives by the location and the log scale."""
+    z = (y - mu) / scale
+    slope = 2 * special.ndtr(z) - 1
+    by_log_scale = scale * (np.sqrt(2 / np.pi) * np.exp(-z * z / 2) - 1 / np.sqrt(np.pi))
+    return (y - mu) * slope + by_log_scale, -slope, by_log_scale
+
+
+def censored_logistic_crps(mu, scale, y):
+    z, bound = (y - mu) / scale, -mu / scale
+    dry = special.expit(bound)
+    loss = scale * (2 * np.logaddexp(0, z) - z - 1 - np.logaddexp(0, bound) + dry)
+    slope = 2 * special.expit(z) - 1
+    return loss, dry**2 - slope, loss - scale * (z * slope - bound * dry**2)
+
+
+def mean_loss(coefficients, crps, location, log_scale, y):
+    first, second = coefficients.reshape(2, -1)
+    loss, by_location, by_log_scale = crps(first @ location, np.exp(second @ log_scale), y)
+    return loss.mean(), np.concatenate([location @ by_location, log_scale @ by_log_scale]) / len(y)
+
+
+def problems(forecast, obs, crps, seasonal):
+    """The arguments of `mean_loss` at the first points of the grid."""
+    angle = 2 * np.pi * np.arange(CASES) / 365
+    season = [np.sin(angle), np.cos(angle)] if seasonal else []
+    for x in range(RIVAL_POINTS):
+        members = forecast.values.values[:, :, 0, x].astype(np.float64)
+        m, s, ones = members.mean(1), members.std(1, ddof=1), np.ones(CASES)
+        log_s = np.log(np.maximum(s, 0.02 * s.mean()))
+        y = obs.values[:, 0, x].astype(np.float64)
+        yield crps, np.array([ones, m, *season]), np.array([ones, log_s, *season]), y
+
+
+def scipy_loss(crps, location, log_scale, y):
+    start = np.zeros((2, len(location)))
+    start[0] = np.linalg.lstsq(location.T, y, rcond=None)[0]
+    start[1, 0] = np.log(np.std(y - start[0] @ location))
+    arguments = (crps, location, log_scale, y)
+    return optimize.minimize(mean_loss, start.ravel(), arguments, "BFGS", jac=True).fun
+
+
+def build(censored, **options):
+    return Emos("logistic", censor=(0, None), **options) if censored else Emos(**options)
+
+
+@pytest.mark.parametrize("task", ["plain", "seasonal", "refits"])
+@pytest.mark.parametrize("censored", [False, True], ids=["normal", "censored"])
+def test_emos(alternate, table, censored, task):
+    forecast, obs = history(censored)
+    name = "censored logistic" if censored else "normal"
+
+    def fit(**options):
+        model = build(censored, seasonal=task == "seasonal", **options)
+        return model.fit(forecast, obs, dim="time", threads=1)
+
+    if task == "refits":
+        tracemalloc.start()
+        fit(refits=20)
+        memory = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        ours, others = alternate(lambda: fit(refits=20), {"fit": fit}, rounds=2)
+        cost = ours / others["fit"]
+        row = (
+            figure(cost),
+            verdict("15", cost <= 15),
+            figure(memory),
+            verdict("500", memory < 500),
+        )
+        table(REFIT_COLUMNS, name, figure(ours), *row)
+        return
+
+    crps = censored_logistic_crps if censored else normal_crps
+    points = list(problems(forecast, obs, crps, task == "seasonal"))
+    found = fit().coefficients.values[0, :RIVAL_POINTS]
+    by_sum = found[:, [0, 1, 4, 5, 2, 3, 6, 7]] if task == "seasonal" else found
+    excess = max(
+        mean_loss(own, *point)[0] / scipy_loss(*point) - 1
+        for own, point in zip(by_sum, points, strict=True)
+    )
+    assert excess < 1e-6
+    ours, others = alternate(fit, {"scipy": lambda: [scipy_loss(*p) for p in points]}, rounds=3)
+    each, rival = 1e6 * ours / np.prod(GRID), 1e6 * others["scipy"] / RIVAL_POINTS
+    bar = 50 if censored else 100
+    shown = (f"{figure(rival / each)}×", verdict(f"{bar}×", rival / each >= bar), f"{excess:.0e}")
+    table(COLUMNS, f"{name}, {task}", figure(ours), figure(each), figure(rival), *shown)

@@ -1,0 +1,138 @@
+"""`fastuq fit` and `fastuq predict`, against the library."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fastuq as fq
+from fastuq import postprocess
+from tests.commands.conftest import fastuq  # noqa: F401
+from tests.postprocess import histories
+
+RAIN = "--family logistic --censor 0 none --transform sqrt"
+
+
+@pytest.fixture
+def run(fastuq):  # noqa: F811
+    return fastuq
+
+
+def written(x, y, cases=150):
+    """Write past.nc, new.nc and obs.nc, and give the past and the new members."""
+    past, new = x.isel(time=slice(cases)), x.isel(time=slice(cases, None))
+    for name, data in {"past": past, "new": new, "obs": y}.items():
+        data.to_netcdf(f"{name}.nc")
+    return fq.Samples(past), fq.Samples(new)
+
+
+def test_every_field_is_the_librarys(run):
+    x, y = histories.rain(days=156)
+    past, new = written(x, y)
+    summary = run(f"fit past.nc --obs obs.nc {RAIN} --refits 4 --block 5 --seed 3 -o fit.nc")
+    assert (summary["fits"], summary["distribution"]) == (4, "Squared(Censored(Logistic))")
+    asked = "--quantiles 0.9 0.1 --above 0,5 --below 1 --uncertainty --members --seed 2"
+    run(f"predict new.nc --fit fit.nc {asked} -o out.nc")
+
+    model = postprocess.Emos(
+        "logistic", censor=(0, None), transform="sqrt", refits=4, block=5, seed=3
+    )
+    rain = model.fit(past, y, dim="time").predict(new)
+    parts = fq.decompose(model.predict_refits(new), "refit", estimator="bma", unbiased=True)
+    expected = {
+        "mu": rain.forecast.forecast.mu,
+        "scale": rain.forecast.forecast.scale,
+        "quantile": fq.quantile(rain, [0.1, 0.9]),
+        "probability_above": fq.probability(rain, above=[0, 5]),
+        "probability_below": fq.probability(rain, below=[1]),
+        "members": postprocess.couple(rain, new, seed=2).values,
+        **parts,
+    }
+    out = xr.load_dataset("out.nc")
+    assert set(out.data_vars) == {f"tp_{name}" for name in expected}
+    for name, field in expected.items():
+        np.testing.assert_allclose(out[f"tp_{name}"], field, rtol=1e-12, err_msg=name)
+        assert out[f"tp_{name}"].units == field.units
+
+    run("score out.nc --obs obs.nc -o crps.nc")
+    (crps,) = xr.load_dataset("crps.nc").data_vars.values()
+    np.testing.assert_allclose(crps, fq.score(rain, y))
+
+
+def test_the_other_commands_read_the_result_with_no_flags(run):
+    written(*histories.rain(days=190, stations=2))
+    run("fit past.nc --obs obs.nc --family logistic --censor 0 none --refits 3 -o fit.nc")
+    run("predict new.nc --fit fit.nc --quantiles 0.5 --members --uncertainty -o out.zarr")
+    assert run("calibrate out.zarr --obs obs.nc --score cqr -o cal.nc")["calibrations"] == 2
+    run("verify out.zarr --obs obs.nc -o report.nc")
+    run("predict new.nc --fit fit.nc --each-refit -o refits.nc")
+    run("decompose refits.nc --estimator bma --unbiased -o parts.nc")
+    parts, out = xr.load_dataset("parts.nc"), xr.open_zarr("out.zarr")
+    (epistemic,) = (field for name, field in parts.items() if name.endswith("epistemic"))
+    np.testing.assert_allclose(epistemic, out.tp_epistemic)
+
+
+def test_a_small_memory_changes_nothing(run):
+    x, y = histories.rain(days=110, stations=600, members=5)
+    past, new = written(x, y, 100)
+    run(f"fit past.nc --obs obs.nc {RAIN} --memory 2MB -o fit.nc")
+    summary = run("predict new.nc --fit fit.nc --members --memory 2MB -o out.nc")
+    assert summary["regions_done"] > 2
+    model = postprocess.Emos("logistic", censor=(0, None), transform="sqrt").fit(
+        past, y, dim="time"
+    )
+    np.testing.assert_array_equal(postprocess.load("fit.nc").coefficients, model.coefficients)
+    members = postprocess.couple(model.predict(new), new).values
+    np.testing.assert_array_equal(xr.load_dataset("out.nc").tp_members, members)
+
+
+def test_several_variables_with_groups_and_features(run):
+    (x, y), (u, v) = histories.temperature(), histories.temperature(seed=1)
+    x, y = xr.Dataset({"a": x, "b": u}), xr.Dataset({"a": y, "b": v})
+    past, new = written(x, y)
+    wind = v.copy(data=np.random.default_rng(2).normal(size=v.shape)).drop_attrs()
+    xr.Dataset({"wind": wind, "calm": (v > 285).astype(int)}).to_netcdf("more.nc")
+    more = "--features more.nc"
+    run(f"fit past.nc --obs obs.nc --var a,b {more} --feature wind --groups calm -o fit.nc")
+    run(f"predict new.nc --fit fit.nc {more} --quantiles 0.5 -o out.nc")
+    given = {"features": {"wind": wind}, "groups": (v > 285).astype(int)}
+    expected = postprocess.Emos().fit(past, y, dim="time", **given).predict(new, **given)
+    out = xr.load_dataset("out.nc")
+    np.testing.assert_allclose(out.b_sigma, expected.sigma.b)
+    np.testing.assert_allclose(out.a_quantile[0], expected.mu.a)
+
+
+def test_tables_in_and_out_with_a_new_station(run):
+    x, y = histories.temperature(days=14, stations=30, members=3)
+    y = y + np.linspace(-2, 2, 30)
+    table = x.to_dataset("member").rename(dict(enumerate(["m1", "m2", "m3"]))).assign(obs=y)
+    table.isel(time=slice(12), station=slice(1, None)).to_dataframe().to_csv("past.csv")
+    table.isel(time=slice(12, None)).to_dataframe().to_csv("new.csv")
+    run("fit past.csv --obs past.csv --pool station --offsets -o fit.nc")
+    run("predict new.csv --fit fit.nc --quantiles 0.5 -o out.csv")
+    out = pd.read_csv("out.csv", parse_dates=["time"]).set_index(["time", "station"]).to_xarray()
+    model = postprocess.Emos(offsets=True).fit(
+        fq.Samples(x[:12, 1:]), y[:12], dim="time", pool="station"
+    )
+    (mu,) = (field for name, field in out.items() if name.endswith("_mu"))
+    np.testing.assert_allclose(
+        mu.sel(station=x.station), model.predict(fq.Samples(x[12:])).mu, rtol=1e-6
+    )
+
+
+def test_refusals(run):
+    x, y = histories.rain()
+    written(x, y)
+    fit = "fit past.nc --obs obs.nc -o fit.nc"
+    assert "--censor" in run.error(f"{fit} --censor 1 none")
+    assert "not allowed with" in run.error(f"{fit} --censor 0 none --truncate 0 none")
+    assert "--offsets goes with --pool" in run.error(f"{fit} --offsets")
+    assert "--block goes with --refits" in run.error(f"{fit} --block 5")
+    assert "too few cases" in run.error(f"{fit} --select time=2020-01-01:2020-01-05")
+    run(f"{fit} --censor 0 none")
+    predict = "predict new.nc --fit fit.nc -o out.nc"
+    assert "fit again with --refits" in run.error(f"{predict} --uncertainty")
+    assert "levels between 0 and 1" in run.error(f"{predict} --quantiles 90")
+    assert "finite numbers" in run.error(f"{predict} --above wet")
+    x.assign_attrs(units="K").to_netcdf("new.nc")
+    assert "'K'" in run.error(predict)

@@ -1,0 +1,57 @@
+"""Saved fits."""
+
+import netCDF4
+import numpy as np
+import pytest
+
+import fastuq as fq
+from fastuq import conformal, postprocess
+from tests.postprocess import format1, histories
+
+
+@pytest.mark.parametrize("name", format1.CASES)
+def test_format_1_gives_the_forecasts_that_it_gave(name):
+    model = postprocess.load(format1.FOLDER / f"{name}.nc")
+    expected = np.loadtxt(format1.FOLDER / f"{name}.txt").ravel()
+    np.testing.assert_allclose(format1.parameters(model, name), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", format1.CASES)
+def test_a_loaded_fit_is_the_one_that_was_saved(name, tmp_path):
+    (model, pool), (forecast, obs, keywords) = (
+        format1.CASES[name],
+        format1.inputs(name, format1.PAST),
+    )
+    model.fit(forecast, obs, dim="time", pool=pool, **keywords).save(tmp_path / "fit.nc")
+    loaded = postprocess.load(tmp_path / "fit.nc")
+    assert repr(loaded) == repr(model)
+    np.testing.assert_array_equal(format1.parameters(loaded, name), format1.parameters(model, name))
+
+
+def test_points_without_a_scale_or_without_cases_survive(tmp_path):
+    x, y = (array.values for array in histories.rain())
+    y[:, 0], y[:, 1] = 0, np.nan
+    model = postprocess.Emos(censor=(0, None)).fit(fq.Samples(x), y, dim=0)
+    model.save(tmp_path / "fit.nc")
+    loaded = postprocess.load(tmp_path / "fit.nc")
+    np.testing.assert_array_equal(loaded.coefficients, model.coefficients)
+    assert list(loaded.status) == ["exact", "too_few", "converged", "converged"]
+
+
+def test_foreign_newer_and_altered_files_are_refused(tmp_path):
+    x, y = histories.temperature()
+    path = tmp_path / "fit.nc"
+    conformal.Split().fit(x.mean("member"), y, dim="time").save(path)
+    with pytest.raises(ValueError, match="not a fastuq fit"):
+        postprocess.load(path)
+    postprocess.Emos().fit(fq.Samples(x), y, dim="time").save(path)
+    with pytest.raises(ValueError, match="not a fastuq calibration"):
+        conformal.load(path)
+    with netCDF4.Dataset(path, "a") as file:
+        file.options = file.options.replace('"refits": 0', '"refits": 5')
+    with pytest.raises(ValueError, match="do not go with its options"):
+        postprocess.load(path)
+    with netCDF4.Dataset(path, "a") as file:
+        file.fastuq_emos_format = np.int32(2)
+    with pytest.raises(ValueError, match="upgrade fastuq"):
+        postprocess.load(path)
