@@ -12,7 +12,10 @@ from setuptools.command.build_ext import build_ext
 
 # Name: vector bytes (0 is one lane) and compiler flags. csrc/dispatch.c lists the same targets.
 TARGETS = {"scalar": (0, []), "baseline": (16, [])}
-X86_TARGETS = {"avx2": (32, ["-mavx2", "-mfma"]), "avx512": (64, ["-mavx512f", "-mavx512dq"])}
+X86_TARGETS = {
+    "avx2": (32, ["-mavx2", "-mfma", "-mf16c"]),
+    "avx512": (64, ["-mavx512f", "-mavx512dq", "-mf16c"]),
+}
 FLAGS = ["-std=c11", "-O2", "-g0", "-ffp-contract=off", "-fno-fast-math", "-fno-math-errno"]
 FLAGS += ["-fno-strict-aliasing", "-fvisibility=hidden", "-Wall", "-Wextra"]
 

@@ -1,6 +1,9 @@
 /* Choose a compiled target at run time. This file is built for the baseline instruction set. */
 #include <stddef.h>
 #include "target.h"
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 FQ_BUILDS(fq_target, measures)
 
@@ -17,8 +20,10 @@ int fq_isa_supported(int isa) {
 #ifdef __x86_64__
     /* These also ask whether the operating system saves the wide registers. */
     __builtin_cpu_init();
+    unsigned a, b, c, d;
     if (isa == AVX2)
-        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+               __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
     if (isa == AVX512)
         return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
 #endif
@@ -26,7 +31,8 @@ int fq_isa_supported(int isa) {
 }
 
 static const fq_target *target_for(int isa, const fq_job *job) {
-    return build_for(build_for(isa, job->bits)->accepts(job) ? isa : SCALAR, job->bits);
+    const int bits = sorts_in_single(job) ? 32 : job->bits;
+    return build_for(build_for(isa, bits)->accepts(job) ? isa : SCALAR, bits);
 }
 
 int64_t fq_granularity(int isa, const fq_job *job) {

@@ -15,7 +15,8 @@ typedef enum {
     FQ_U8,
     FQ_U16,
     FQ_U32,
-    FQ_U64
+    FQ_U64,
+    FQ_F16
 } fq_type;
 typedef enum { FQ_SCORE, FQ_ENTROPY, FQ_DIVERGENCE, FQ_DECOMPOSE } fq_verb;
 
@@ -109,7 +110,7 @@ typedef struct {
     double fair;
     int roots; /* Take the members' square roots first. */
     /* The results, each null if not wanted. The last four have rows of one value a point. */
-    double *count, *overlap, *mean, *variance, *spread, *crps, *below, *equal;
+    double *count, *overlap, *mean, *error, *variance, *spread, *crps, *below, *equal;
     double *above, *quantiles, *alpha, *beta;
 } fq_summary;
 

@@ -1,10 +1,30 @@
 /* What target.c exports each time that it is compiled: once per instruction set and precision. */
 #pragma once
+#include <math.h>
 #include <stdbool.h>
+#include <string.h>
 #include "fastuq.h"
 #include "isas.h"
 
 enum { FQ_SCRATCH_LIMIT = 12 << 20 }; /* More bytes than this, and one lane has to do. */
+
+/* Whether the job is for kernels/crps_score.h, which visits the pairs of weighted members. */
+static inline bool is_crps_score(const fq_job *job) {
+    const fq_part *forecast = &job->parts[0], *obs = forecast + 1;
+    return job->verb == FQ_SCORE && strcmp(job->family, "crps") == 0 && job->components == 1 &&
+           obs->members == 1 && !obs->sigma.data && !obs->weight.data &&
+           (!forecast->weight.data || forecast->members <= 128);
+}
+
+/* Whether the 32-bit build can run such a job though it asks for 64: see score_narrow. */
+static inline bool sorts_in_single(const fq_job *job) {
+    const fq_part *forecast = &job->parts[0];
+    const fq_type type = forecast->value.type;
+    const bool exact = type == FQ_F16 || type == FQ_F32 || type == FQ_I8 || type == FQ_I16 ||
+                       type == FQ_U8 || type == FQ_U16;
+    return exact && is_crps_score(job) && !forecast->weight.data && forecast->members <= 1024 &&
+           job->out_type == FQ_F64 && job->lower == -INFINITY && job->upper == INFINITY;
+}
 
 typedef struct {
     /* False if the job needs the one-lane target, whose scratch is the size of one point. */

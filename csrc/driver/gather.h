@@ -5,13 +5,12 @@
  * kernel with many rows does best to read a few, work on them, and then read more. */
 #pragma once
 #include "../fastuq.h"
+#include "../simd/convert.h"
 #include "../simd/transpose.h"
 #include "arena.h"
 
 /* A source prefetches about AHEAD_BYTES in all, and from 2 to 16 cache lines along a row. */
 enum { AHEAD_BYTES = 48 << 10, LEAST_LINES_AHEAD = 2, MOST_LINES_AHEAD = 16 };
-
-INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 static int64_t point_count(const fq_grid *grid) {
     int64_t points = 1;
@@ -27,43 +26,12 @@ static int64_t offset_of(const fq_grid *grid, const int64_t *stride, int64_t poi
     return offset;
 }
 
-#define FOR_EACH_TYPE(DO)                                                                          \
-    DO(FQ_F32, float)                                                                              \
-    DO(FQ_F64, double)                                                                             \
-    DO(FQ_I8, int8_t)                                                                              \
-    DO(FQ_I16, int16_t)                                                                            \
-    DO(FQ_I32, int32_t)                                                                            \
-    DO(FQ_I64, int64_t)                                                                            \
-    DO(FQ_U8, uint8_t)                                                                             \
-    DO(FQ_U16, uint16_t)                                                                           \
-    DO(FQ_U32, uint32_t)                                                                           \
-    DO(FQ_U64, uint64_t)
-
-#define SIZE_OF(code, ctype) [code] = sizeof(ctype),
-static const int64_t TYPE_BYTES[] = {FOR_EACH_TYPE(SIZE_OF)};
-
-/* Convert `count` values, `stride` bytes apart. */
-static void convert(real *to, const char *from, fq_type type, int64_t stride, int64_t count) {
-    if (type == REAL_TYPE && stride == sizeof(real)) {
-        memcpy(to, from, count * sizeof(real));
-        return;
-    }
-#define CONVERT(code, ctype)                                                                       \
-    if (type == code)                                                                              \
-        for (int64_t k = 0; k < count; k++) {                                                      \
-            ctype value;                                                                           \
-            memcpy(&value, from + k * stride, sizeof value);                                       \
-            to[k] = (real)value;                                                                   \
-        }
-    FOR_EACH_TYPE(CONVERT)
-}
-
 /* One array's values at a point, as `rows` rows: models x members x components. */
 typedef struct {
     const fq_array *array;
     const fq_grid *grid;
     int64_t rows, *row_offset;
-    int64_t run;          /* Rows come in runs of this many adjacent reals. */
+    int64_t run;          /* Rows come in runs of this many adjacent values. */
     int64_t length, step; /* Points come in lines of this many, this many bytes apart. */
     uintptr_t ahead;      /* From a value to the one that is prefetched with it. */
 
@@ -71,6 +39,7 @@ typedef struct {
     const char *data;
     int64_t lane[LANES]; /* Offsets from `data`. Spare lanes repeat the last live one. */
     int64_t left, turn;  /* The points from its first to the end of their line; its number. */
+    bool uniform;        /* The lanes share one value. */
     bool packed;         /* The lanes' values are adjacent. */
     bool adjacent;       /* They are also reals. */
 } source;
@@ -81,8 +50,8 @@ static source open_source(arena *a, const fq_array *array, const fq_grid *grid, 
     source s = {array, grid, .rows = models * members * components, .run = 1, .length = 1};
     const int64_t fold_count = folds ? point_count(folds) : 1;
     const int64_t size[3] = {models, members, components / fold_count};
-    for (int axis = 2; axis >= (fold_count > 1 ? 2 : 0) && array->type == REAL_TYPE; axis--) {
-        if (size[axis] > 1 && array->inner[axis] != s.run * (int64_t)sizeof(real))
+    for (int axis = 2; axis >= (fold_count > 1 ? 2 : 0); axis--) {
+        if (size[axis] > 1 && array->inner[axis] != s.run * TYPE_BYTES[array->type])
             break;
         s.run *= size[axis];
     }
@@ -91,9 +60,11 @@ static source open_source(arena *a, const fq_array *array, const fq_grid *grid, 
         s.length *= grid->shape[d];
     const int64_t lines = AHEAD_BYTES / CACHE_LINE / s.rows;
     const int64_t bytes = CACHE_LINE * least(most(lines, LEAST_LINES_AHEAD), MOST_LINES_AHEAD);
-    s.ahead = s.step * (s.run >= LANES ? 2 * LANES : bytes / (int64_t)sizeof(real));
+    s.ahead = s.step * (s.run >= LANES ? 2 * LANES : bytes / TYPE_BYTES[array->type]);
 
-    int64_t *to = s.row_offset = take(a, s.rows, sizeof(int64_t));
+    int64_t *to = s.row_offset = take(a, s.rows + 3, sizeof(int64_t));
+    if (to) /* A sort prefetches whole fours of rows. */
+        memset(to + s.rows, 0, 3 * sizeof(int64_t));
     for (int64_t m = 0; to && m < models; m++)
         for (int64_t n = 0; n < members; n++)
             for (int64_t fold = 0; fold < fold_count; fold++) {
@@ -109,9 +80,10 @@ OUTLINE void seek(source *s, int64_t point, int64_t live) {
     const int64_t first = offset_of(s->grid, s->array->stride, point);
     s->data = s->array->data + first;
     s->left = s->length - point % s->length;
-    s->packed = true;
+    s->uniform = s->packed = true;
     for (int64_t l = 0, left = s->left, offset = 0; l < LANES; l++) {
         s->lane[l] = offset;
+        s->uniform &= offset == 0;
         s->packed &= offset == l * TYPE_BYTES[s->array->type];
         if (l + 1 < live && --left > 0)
             offset += s->step;
@@ -132,10 +104,26 @@ INLINE void advance(source *s, int64_t point, int64_t live) {
         seek(s, point, live);
 }
 
+/* Whether the next points' values are close enough for a prefetch of each row to cover a group. */
+INLINE bool is_dense(const source *s) { return s->step != 0 && llabs(s->step) <= 8; }
+
+/* What a sort should prefetch in place of prefetch_rows. */
+INLINE row_places rows_ahead(const source *s) {
+    return (row_places){(uintptr_t)s->data + (is_dense(s) ? s->ahead : 0), s->row_offset};
+}
+
+/* The places of `count` vectors of scratch. */
+static inline row_places places_in(arena *a, const vec *x, int64_t count) {
+    int64_t *offset = take(a, count, sizeof(int64_t));
+    for (int64_t k = 0; offset && k < count; k++)
+        offset[k] = k * sizeof(vec);
+    return (row_places){(uintptr_t)x, offset};
+}
+
 /* Groups that share a cache line take turns at its rows. Transposed reads prefetch by themselves.
  */
 INLINE void prefetch_rows(const source *s, int64_t first, int64_t end) {
-    if (s->step == 0 || llabs(s->step) > 8)
+    if (!is_dense(s))
         return;
     const int64_t sharing = CACHE_LINE / sizeof(vec);
     const uintptr_t at = (uintptr_t)s->data + s->ahead;
@@ -150,47 +138,79 @@ OUTLINE void read_scattered(vec *to, const source *s, int64_t first, int64_t end
     if (s->array->type == code)                                                                    \
         for (int64_t r = first; r < end; r++) {                                                    \
             const char *from = s->data + s->row_offset[r];                                         \
-            ctype value;                                                                           \
             real *lanes = (real *)(to + r - first);                                                \
+            if (s->uniform) {                                                                      \
+                to[r - first] = splat((real)load_one(from, code));                                 \
+                continue;                                                                          \
+            }                                                                                      \
             UNROLL                                                                                 \
             for (int l = 0; l < LANES; l++)                                                        \
-                memcpy(&value, from + s->lane[l], sizeof value), lanes[l] = (real)value;           \
+                lanes[l] = (real)load_one(from + s->lane[l], code);                                \
         }
     FOR_EACH_TYPE(READ)
 }
 
-/* Adjacent values of another type. Narrow integers go by way of int32, which has instructions. */
-OUTLINE void read_packed(vec *to, const source *s, int64_t first, int64_t end) {
-    typedef int32_t whole __attribute__((vector_size(LANES * 4)));
-    const char *data = s->data;
-    const int64_t *offset = s->row_offset + first;
-#define WIDEN(code, ctype)                                                                         \
+/* The group's first row, unrounded. */
+static inline void read_doubles(double *to, const source *s) {
+#define READ_DOUBLES(code, ctype)                                                                  \
     if (s->array->type == code)                                                                    \
-        for (int64_t k = 0; k < end - first; k++) {                                                \
-            ctype values __attribute__((vector_size(LANES * sizeof(ctype))));                      \
-            memcpy(&values, data + offset[k], sizeof values);                                      \
-            to[k] = sizeof(ctype) < 4                                                              \
-                        ? __builtin_convertvector(__builtin_convertvector(values, whole), vec)     \
-                        : __builtin_convertvector(values, vec);                                    \
-        }
+        for (int l = 0; l < LANES; l++)                                                            \
+            to[l] = load_one(s->data + s->lane[l], code);
+    FOR_EACH_TYPE(READ_DOUBLES)
+}
+
+/* LANES adjacent values of any type from each of `count` offsets. */
+OUTLINE void read_packed(vec *to, fq_type type, const char *data, const int64_t *offset,
+                         int64_t count) {
+#define WIDEN(code, ctype)                                                                         \
+    if (type == code)                                                                              \
+        for (int64_t k = 0; k < count; k++)                                                        \
+            to[k] = load_adjacent(data + offset[k], code);
     FOR_EACH_TYPE(WIDEN)
 }
 
+/* `count` rows, at least one tile of them, that are adjacent reals in each lane. */
+INLINE void transpose_reals(vec *to, const char *from, const int64_t *lane, int64_t count) {
+    for (int64_t k = 0; k < count; k += TILE) {
+        const int64_t at = least(k, count - TILE);
+        load_tile(to + at, from + at * sizeof(real), lane);
+    }
+}
+
+/* The same for at least LANES rows of another type, which are converted a square at a time. */
+INLINE void transpose_converted(vec *to, const char *from, const source *s, int64_t count) {
+    const fq_type type = s->array->type;
+    int64_t in_square[LANES];
+    UNROLL
+    for (int l = 0; l < LANES; l++)
+        in_square[l] = l * sizeof(vec);
+    for (int64_t k = 0; k < count; k += LANES) {
+        const int64_t at = least(k, count - LANES);
+        vec square[LANES];
+        read_packed(square, type, from + at * TYPE_BYTES[type], s->lane, LANES);
+        transpose_reals(to + at, (const char *)square, in_square, LANES);
+    }
+}
+
+INLINE int64_t shortest_transposed(const source *s) {
+    return s->array->type == REAL_TYPE ? TILE : LANES;
+}
+
 OUTLINE void read_transposed(vec *to, const source *s, int64_t first, int64_t end) {
-    for (int64_t r = first, stop; r < end; r = stop) {
-        stop = least(end, (r / s->run + 1) * s->run);
-        if (stop - r < LANES) {
+    for (int64_t r = first, stop = first - first % s->run; r < end; r = stop) {
+        stop = least(end, stop + s->run);
+        if (stop - r < shortest_transposed(s)) {
             read_scattered(to + r - first, s, r, stop);
             continue;
         }
         const char *from = s->data + s->row_offset[r];
-        for (int64_t k = 0; k < stop - r; k += LANES) {
-            const int64_t at = least(k, stop - r - LANES);
-            if (k * sizeof(real) % CACHE_LINE == 0)
-                for (int l = 0; l < LANES; l++)
-                    prefetch((uintptr_t)from + s->ahead + s->lane[l] + at * sizeof(real));
-            load_transposed(to + r - first + at, from + at * sizeof(real), s->lane);
-        }
+        for (int64_t at = 0; at < (stop - r) * TYPE_BYTES[s->array->type]; at += CACHE_LINE)
+            for (int l = 0; l < LANES; l++)
+                prefetch((uintptr_t)from + s->ahead + s->lane[l] + at);
+        if (s->array->type == REAL_TYPE)
+            transpose_reals(to + r - first, from, s->lane, stop - r);
+        else
+            transpose_converted(to + r - first, from, s, stop - r);
     }
 }
 
@@ -203,8 +223,8 @@ INLINE void read_rows(vec *to, const source *s, int64_t first, int64_t end) {
         for (int64_t k = 0; k < end - first; k++)
             to[k] = load(data + offset[k]);
     } else if (s->packed && LANES > 1) {
-        read_packed(to, s, first, end);
-    } else if (s->run >= LANES && LANES > 1) {
+        read_packed(to, s->array->type, s->data, s->row_offset + first, end - first);
+    } else if (s->run >= shortest_transposed(s) && !s->uniform) {
         read_transposed(to, s, first, end);
     } else {
         read_scattered(to, s, first, end);

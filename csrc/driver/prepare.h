@@ -47,6 +47,14 @@ static void clip(const fq_job *job, vec *x, int64_t count) {
             x[k] = clipped(job, x[k]);
 }
 
+/* Read `count` rows from `row` on. Clip the finite values, and leave the others to be found. */
+INLINE void read_clipped(const fq_job *job, vec *x, const source *s, int64_t row, int64_t count) {
+    read_rows(x, s, row, row + count);
+    if (clips(job))
+        for (int64_t k = 0; k < count; k++)
+            x[k] = choose(is_finite(x[k]), clipped(job, x[k]), x[k]);
+}
+
 /* Clean the group's values, and leave in g->u a 1 for each row that is whole, else 0. */
 static void screen(group *g) {
     const int64_t n = g->components, rows = g->rows, sample_rows = g->sample_rows;

@@ -61,7 +61,7 @@ static bool has_shortcut(const group *g) {
         fits &= !job->parts[p].weight.data;
     /* For the pooled sum to serve, see crps_samples. */
     bool pools = g->rows > FEW_SAMPLES && !(job->unbiased && job->parts[0].model_weight.data);
-    return fits && (job->verb == FQ_SCORE || job->verb == FQ_ENTROPY || pools);
+    return fits && (job->verb == FQ_ENTROPY || pools);
 }
 
 static const source *add_input(reading *all, arena *a, const fq_job *job, const fq_array *array,
@@ -156,17 +156,6 @@ INLINE void measure_group(group *g, const reading *all, int64_t point, vec resul
     result[1] = aleatoric.sum * g->unit * g->unit;
     result[2] = epistemic * g->unit * g->unit;
     result[0] = result[1] + result[2];
-}
-
-INLINE void write_result(const fq_job *job, int which, int64_t point, int64_t live, vec value) {
-    if (job->out_type == REAL_TYPE && live == LANES)
-        memcpy((real *)job->out[which] + point, &value, sizeof value);
-    else
-        for (int64_t l = 0; l < live; l++)
-            if (job->out_type == FQ_F32)
-                ((float *)job->out[which])[point + l] = (float)value[l];
-            else
-                ((double *)job->out[which])[point + l] = value[l];
 }
 
 /* Spare lanes repeat a live point, so only counts need to leave them out. */

@@ -58,9 +58,9 @@ static void select_by_point(const fq_selection *job, real *x, int64_t start, int
 
 /* Like sort_next, but only the RUN smallest vectors end up sorted, at the front. Every run but the
  * first lies just after them. */
-INLINE void keep_smallest(vec *x, int64_t first, int64_t size) {
+INLINE void keep_smallest(vec *x, int64_t first, int64_t size, row_places next) {
     vec *run = first ? x + RUN : x;
-    sort_run(run, size);
+    sort_run(run, size, next);
     if (!first)
         return;
     for (int64_t k = 0; k < size; k++) {
@@ -159,11 +159,11 @@ INLINE mask sort_group(selection *s, int64_t n, mask *unsettled) {
         } else if (s->had_gaps || !read_plain_errors(s, key, first, size)) {
             read_errors(s, key, first, size, &gaps, unsettled);
         }
-        prefetch_rows(&s->value, first, first + size);
+        const row_places next = rows_from(rows_ahead(&s->value), first);
         if (s->shallow)
-            keep_smallest(s->key, first, size);
+            keep_smallest(s->key, first, size, next);
         else
-            sort_next(s->key, first, n);
+            sort_next(s->key, first, n, next);
         if (s->error)
             prefetch_rows(&s->reference, first, first + size);
     }

@@ -102,7 +102,7 @@ static void merge_models(group *g, int64_t from, int64_t to) {
     const int64_t first = g->models[from].first, end = g->models[to - 1].end;
     if (end - first <= RUN) {
         const vec beyond[3] = {g->x[end], g->x[end + 1], g->x[end + 2]};
-        sort_run(g->x + first, end - first);
+        sort_run(g->x + first, end - first, NO_ROWS);
         g->x[end] = beyond[0], g->x[end + 1] = beyond[1], g->x[end + 2] = beyond[2];
         return;
     }

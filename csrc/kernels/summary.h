@@ -2,7 +2,8 @@
  * cache, where each statistic that is wanted takes a short pass over them. The sort comes last. */
 #pragma once
 #include "../driver/prepare.h"
-#include "crps_shortcut.h"
+#include "errors.h"
+#include "sorted.h"
 
 typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
 #define WIDE(v) __builtin_convertvector(v, doubles)
@@ -12,7 +13,9 @@ typedef struct {
     const fq_summary *job;
     source value, weight, obs, *thresholds;
     int64_t points, point, live;
-    vec *x;          /* [member]. NaN if missing or of weight 0. */
+    vec *x; /* [member]. NaN if missing or of weight 0. */
+    row_places in_x;
+    vec *key;        /* [member]: scratch for sorting. */
     vec *share;      /* [member]: its part of the weight, 0 if missing. Null without weights. */
     vec y, n;        /* The observation, and the number of members. */
     vec overlap;     /* The sum of the squared shares. */
@@ -22,6 +25,8 @@ typedef struct {
     bool has_gaps;
     fq_summary_status status;
 } summary;
+
+INLINE bool wants_order(const fq_summary *job) { return job->quantiles || job->alpha || job->beta; }
 
 INLINE void put_doubles(const summary *s, double *to, int64_t row, const doubles *value) {
     to += row * s->points + s->point;
@@ -119,7 +124,9 @@ static void screen_members(summary *s) {
 INLINE void read_members(summary *s) {
     const fq_summary *job = s->job;
     advance(&s->value, s->point, s->live);
-    read_rows(s->x, &s->value, 0, job->members), prefetch_rows(&s->value, 0, job->members);
+    read_rows(s->x, &s->value, 0, job->members);
+    if (s->share || !(job->crps || wants_order(job))) /* Else the sort prefetches. */
+        prefetch_rows(&s->value, 0, job->members);
     if (job->obs.data) {
         advance(&s->obs, s->point, s->live);
         read_rows(&s->y, &s->obs, 0, 1), prefetch_rows(&s->obs, 0, 1);
@@ -145,7 +152,7 @@ INLINE void read_members(summary *s) {
     } else {
         s->bias = keep(positive(s->n - 1), 1 / (s->n - 1)), s->overlap = 1 / s->n;
     }
-    if (!whole && (job->mean || job->variance || job->spread))
+    if (!whole && (job->mean || job->error || job->variance || job->spread))
         s->rest = central_moment(s, s->first, false);
 }
 
@@ -160,11 +167,17 @@ INLINE void put_moments(summary *s) {
         const doubles mean = WIDE(s->first) + WIDE(s->rest + s->blank);
         put_doubles(s, job->mean, 0, &mean), expect_finite(s, s->rest, s->blank);
     }
+    if (job->error) {
+        const vec blank = s->blank + blank_unless_finite(s->y);
+        const doubles error = (WIDE(s->first) - WIDE(s->y)) + WIDE(s->rest + blank);
+        put_doubles(s, job->error, 0, &error), expect_finite(s, s->rest, blank);
+    }
     if (!job->variance && !job->spread)
         return;
     const vec centre = s->first + s->rest, rounding = s->rest - (centre - s->first);
     const vec squares = central_moment(s, centre, true);
-    const vec plain = vmax(squares - rounding * rounding, ZERO) + s->blank;
+    const vec plain =
+        vmax(squares - rounding * rounding, ZERO) + blank_unless_finite(squares) + s->blank;
     expect_finite(s, squares, s->blank);
     put(s, job->variance, 0, plain * (1 + s->bias));
     if (job->spread)
@@ -213,32 +226,29 @@ INLINE void put_counts(summary *s) {
     }
 }
 
-/* Sort the members' keys. Returns their mean distance from the observation, and sets `within` to
- * the sum over pairs, if the CRPS is wanted. */
-INLINE vec sort_members(summary *s, vec *within) {
+/* It leaves the shares in another order. */
+static vec weighted_crps(const summary *s, vec y) {
     const int64_t size = s->job->members;
-    const vec y = keep(is_finite(s->y), s->y), each = 1 / vmax(s->n, splat(1));
-    accumulator total = EMPTY_SUM;
-    if (s->share) {
-        for (int64_t k = 0; k < size; k++) {
-            const vec x = choose(is_finite(s->x[k]), s->x[k], s->first);
-            accumulate(&total, s->share[k] * vabs(x - y));
-            s->x[k] = to_key(x);
-        }
-        sort_tagged(s->x, s->share, size);
-        *within = sum_weighted_keys(s->x, size, true, s->share, (labels){.bits = 0});
-        return total.sum;
+    accumulator distance = EMPTY_SUM;
+    for (int64_t k = 0; k < size; k++) {
+        const vec x = choose(is_finite(s->x[k]), s->x[k], s->first);
+        accumulate(&distance, s->share[k] * vabs(x - y));
+        s->key[k] = to_key(x);
     }
-    for (int64_t first = 0; first < size; first += RUN) {
-        const int64_t run = least(RUN, size - first);
-        mask gaps = NONE;
-        accumulate(&total, s->has_gaps ? make_keys(s->x + first, NULL, NULL, run, y, &gaps)
-                                       : make_keys(s->x + first, NULL, NULL, run, y, NULL));
-        sort_next(s->x, first, size);
-    }
-    if (s->job->crps)
-        *within = sum_distances(s->x, size, s->n) * each * each;
-    return total.sum * each;
+    sort_tagged(s->key, s->share, size);
+    const vec within = sum_weighted_keys(s->key, size, true, s->share, (labels){.bits = 0});
+    return distance.sum - vfma(within, (real)s->job->fair * s->bias, within);
+}
+
+INLINE void put_crps(summary *s) {
+    const fq_summary *job = s->job;
+    const vec y = keep(is_finite(s->y), s->y), blank = s->blank + blank_unless_finite(s->y);
+    const row_places next = rows_ahead(&s->value);
+    const vec crps =
+        s->share ? weighted_crps(s, y)
+                 : crps_of(sum_errors(s->key, s->in_x, job->members, y, next), (real)job->fair);
+    const vec lone = keep(everywhere(job->fair > 0) & equal(s->n, splat(1)), splat(NAN));
+    put(s, job->crps, 0, crps + blank + lone), expect_finite(s, crps, blank);
 }
 
 /* Linear interpolation between the sorted members, in float64. */
@@ -248,7 +258,7 @@ static void put_quantile(const summary *s, int64_t which) {
     doubles fraction = WIDE(ZERO);
     for (int l = 0; l < (s->has_gaps ? LANES : 1); l++) {
         const int64_t last = most((int64_t)s->n[l] - 1, 0), k = (int64_t)(last * level);
-        const vec *lower = s->x + k, *upper = s->x + least(k + 1, last);
+        const vec *lower = s->key + k, *upper = s->key + least(k + 1, last);
         if (s->has_gaps)
             low[l] = (*lower)[l], high[l] = (*upper)[l], fraction[l] = last * level - k;
         else
@@ -263,9 +273,9 @@ static void put_quantile(const summary *s, int64_t which) {
  * below the observation, and beta its length above. The outer bins end at the observation. */
 static void put_bins(const summary *s, vec blank) {
     const int64_t size = s->job->members;
-    vec low = vmin(from_key(s->x[0]), s->y);
+    vec low = vmin(from_key(s->key[0]), s->y);
     for (int64_t k = 0; k <= size; k++) {
-        const vec next = k < size ? from_key(s->x[k]) : splat(INFINITY);
+        const vec next = k < size ? from_key(s->key[k]) : splat(INFINITY);
         const vec high = choose(below(next, splat(INFINITY)), next, vmax(low, s->y));
         const vec cut = vmin(vmax(s->y, low), high);
         put(s, s->job->alpha, k, cut - low + blank), put(s, s->job->beta, k, high - cut + blank);
@@ -273,25 +283,24 @@ static void put_bins(const summary *s, vec blank) {
     }
 }
 
-INLINE void put_order_statistics(summary *s) {
+static void put_order_statistics(summary *s) {
     const fq_summary *job = s->job;
-    const vec blank = s->blank + blank_unless_finite(s->y);
-    vec within = ZERO;
-    const vec distance = sort_members(s, &within);
-    if (job->crps) {
-        const vec crps = distance - vfma(within, (real)job->fair * s->bias, within);
-        const vec lone = keep(everywhere(job->fair > 0) & equal(s->n, splat(1)), splat(NAN));
-        put(s, job->crps, 0, crps + blank + lone), expect_finite(s, crps, blank);
+    for (int64_t first = 0; first < job->members; first += RUN) {
+#pragma GCC unroll 4
+        for (int64_t k = first; k < least(first + RUN, job->members); k++)
+            s->key[k] = to_key(vmin(s->x[k], splat(INFINITY)));
+        sort_next(s->key, first, job->members, rows_from(rows_ahead(&s->value), first));
     }
     for (int64_t which = 0; job->quantiles && which < job->level_count; which++)
         put_quantile(s, which);
     if (job->alpha || job->beta)
-        put_bins(s, blank);
+        put_bins(s, s->blank + blank_unless_finite(s->y));
 }
 
 static void lay_out_summary(summary *s, arena *a) {
     const fq_summary *job = s->job;
-    s->x = take(a, job->members + 4, sizeof(vec));
+    s->x = take(a, job->members, sizeof(vec)), s->key = take(a, job->members + 3, sizeof(vec));
+    s->in_x = places_in(a, s->x, job->members);
     s->value = open_source(a, &job->value, &job->grid, 1, job->members, 1, NULL);
     s->obs = open_source(a, &job->obs, &job->grid, 1, 1, 1, NULL);
     if (job->weight.data) {
@@ -319,7 +328,9 @@ static fq_summary_status summarise(const fq_summary *job, int64_t start, int64_t
         put(&s, job->count, 0, s.n), put(&s, job->overlap, 0, s.overlap + s.blank);
         put_moments(&s);
         put_counts(&s);
-        if (job->crps || job->quantiles || job->alpha || job->beta)
+        if (job->crps)
+            put_crps(&s);
+        if (wants_order(job))
             put_order_statistics(&s);
     }
     free(a.base);

@@ -1,6 +1,6 @@
 /* A bitonic sort of finite keys that moves a tag with each, lane by lane. */
 #pragma once
-#include "vector.h"
+#include "keys.h"
 
 INLINE void order_tagged(vec *key, vec *tag, int i, int j) {
     mask change = key_below(key[j], key[i]) & ((mask)tag[i] ^ (mask)tag[j]);

@@ -1,38 +1,45 @@
-/* Load a LANES x LANES block and transpose it: out[k][l] is the k-th value at base + offset[l]. */
+/* load_tile transposes TILE values from each lane's place: out[k][l] is the k-th value at
+ * base + offset[l]. */
 #pragma once
 #include "vector.h"
 
-#if defined(X86) && FQ_VECTOR_BYTES == 32
-/* AVX2 shuffles within halves cheaply, so the loads do the crossing. */
-INLINE vec load_halves(const char *low, const char *high) {
-    __m256 v = _mm256_castps128_ps256(_mm_loadu_ps((const float *)low));
-    return (vec)_mm256_insertf128_ps(v, _mm_loadu_ps((const float *)high), 1);
+#if defined(X86) && FQ_VECTOR_BYTES > 16
+/* Shuffles within 16 bytes are cheap, so the loads do the crossing. */
+enum { TILE = 16 / sizeof(real) };
+
+INLINE vec load_pieces(const char *base, const int64_t *offset) {
+#define PIECE(k) _mm_loadu_ps((const float *)(base + offset[k * TILE]))
+#if FQ_VECTOR_BYTES == 32
+    return (vec)_mm256_insertf128_ps(_mm256_castps128_ps256(PIECE(0)), PIECE(1), 1);
+#else
+    __m512 v = _mm512_insertf32x4(_mm512_castps128_ps512(PIECE(0)), PIECE(1), 1);
+    return (vec)_mm512_insertf32x4(_mm512_insertf32x4(v, PIECE(2), 2), PIECE(3), 3);
+#endif
 }
 
-INLINE void load_transposed(vec *out, const char *base, const int64_t *offset) {
+INLINE void load_tile(vec *out, const char *base, const int64_t *offset) {
+    vec r[TILE];
     UNROLL
-    for (int half = 0; half < 2; half++, base += 16, out += LANES / 2) {
-        vec r[LANES / 2];
-        UNROLL
-        for (int l = 0; l < LANES / 2; l++)
-            r[l] = load_halves(base + offset[l], base + offset[l + LANES / 2]);
-        vec a = X86(unpacklo)(r[0], r[1]), b = X86(unpackhi)(r[0], r[1]);
+    for (int l = 0; l < TILE; l++)
+        r[l] = load_pieces(base, offset + l);
+    vec a = X86(unpacklo)(r[0], r[1]), b = X86(unpackhi)(r[0], r[1]);
 #if FQ_BITS == 32
-        vec c = X86(unpacklo)(r[2], r[3]), d = X86(unpackhi)(r[2], r[3]);
-        out[0] = _mm256_shuffle_ps(a, c, 0x44), out[1] = _mm256_shuffle_ps(a, c, 0xee);
-        out[2] = _mm256_shuffle_ps(b, d, 0x44), out[3] = _mm256_shuffle_ps(b, d, 0xee);
+    vec c = X86(unpacklo)(r[2], r[3]), d = X86(unpackhi)(r[2], r[3]);
+    out[0] = X86(shuffle)(a, c, 0x44), out[1] = X86(shuffle)(a, c, 0xee);
+    out[2] = X86(shuffle)(b, d, 0x44), out[3] = X86(shuffle)(b, d, 0xee);
 #else
-        out[0] = a, out[1] = b;
+    out[0] = a, out[1] = b;
 #endif
-    }
 }
 
 #elif LANES == 1
-INLINE void load_transposed(vec *out, const char *base, const int64_t *offset) {
+enum { TILE = 1 };
+INLINE void load_tile(vec *out, const char *base, const int64_t *offset) {
     *out = load(base + *offset);
 }
 
 #else
+enum { TILE = LANES };
 #define ZIP_2(k) k, k + LANES
 #define ZIP_4(k) ZIP_2(k), ZIP_2(k + 1)
 #define ZIP_8(k) ZIP_4(k), ZIP_4(k + 2)
@@ -53,7 +60,7 @@ INLINE void load_transposed(vec *out, const char *base, const int64_t *offset) {
 #endif
 
 /* log2(LANES) perfect shuffles make a transpose. */
-INLINE void load_transposed(vec *out, const char *base, const int64_t *offset) {
+INLINE void load_tile(vec *out, const char *base, const int64_t *offset) {
     vec r[LANES], zipped[LANES];
     UNROLL
     for (int l = 0; l < LANES; l++)
@@ -84,7 +91,9 @@ INLINE void lane_sums(real *total, const vec *v, int count) {
         offset[l] = l * sizeof(vec);
     for (; k + LANES <= count; k += LANES) {
         vec columns[LANES];
-        load_transposed(columns, (const char *)(v + k), offset);
+        UNROLL
+        for (int l = 0; l < LANES; l += TILE)
+            load_tile(columns + l, (const char *)(v + k) + l * sizeof(real), offset);
         UNROLL
         for (int l = 1; l < LANES; l++)
             columns[0] += columns[l];

@@ -41,6 +41,7 @@ typedef natural bits __attribute__((vector_size(FQ_VECTOR_BYTES)));
 
 #if FQ_VECTOR_BYTES == 64 && defined(__AVX512F__)
 #define X86(name) BY_PRECISION(_mm512_##name##_ps, _mm512_##name##_pd)
+#define SIGNS(v) BY_PRECISION(_mm512_movepi32_mask, _mm512_movepi64_mask)((__m512i)(v))
 #elif FQ_VECTOR_BYTES == 32 && defined(__AVX2__)
 #define X86(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
 #elif FQ_VECTOR_BYTES == 16 && defined(__SSE2__)
@@ -52,6 +53,18 @@ typedef natural bits __attribute__((vector_size(FQ_VECTOR_BYTES)));
 #ifdef X86
 #include <immintrin.h>
 #endif
+
+/* Keep two vectors in registers here, and the steps that made them in the order written. Left to
+ * itself, the compiler reorders a long network so that it spills twice as much. */
+#if defined(X86)
+#define PIN(a, b) __asm__ volatile("" : "+v"(a), "+v"(b))
+#elif defined(NEON)
+#define PIN(a, b) __asm__ volatile("" : "+w"(a), "+w"(b))
+#else
+#define PIN(a, b)
+#endif
+
+INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -67,6 +80,15 @@ INLINE vec load(const void *from) {
     memcpy(&v, from, sizeof v);
     return v;
 }
+
+/* Row k is at base + offset[k]. Rows that are only prefetched need not exist. */
+typedef struct {
+    uintptr_t base;
+    const int64_t *offset;
+} row_places;
+
+INLINE vec load_row(row_places x, int64_t k) { return load((const void *)(x.base + x.offset[k])); }
+INLINE row_places rows_from(row_places x, int64_t k) { return (row_places){x.base, x.offset + k}; }
 
 INLINE vec keep(mask m, vec a) { return (vec)(m & (mask)a); }
 
@@ -112,39 +134,17 @@ INLINE vec vmax(vec a, vec b) {
 #endif
 }
 
-/* Sorting works on keys, which stand for values other than NaN. With AVX2, minima and maxima of
- * integers are the faster, so a key is an integer in the order of its value. */
-#if defined(X86) && FQ_VECTOR_BYTES == 32 && FQ_BITS == 32
-#define INTEGER_KEYS
-#endif
-
-INLINE vec to_key(vec x) {
-#ifdef INTEGER_KEYS
-    return _mm256_blendv_ps(x, (vec)(0x80000000u - (bits)x), x);
+/* x - y where x is a number, which adds 1 to `count`, and 0 where it is NaN. */
+INLINE vec difference_if_number(vec x, vec y, mask *count) {
+#if defined(X86) && FQ_VECTOR_BYTES == 64
+    const __mmask16 number = BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(x, x, _CMP_ORD_Q);
+    const __m512i n = (__m512i)*count, all = (__m512i)~NONE;
+    *count = (mask)BY_PRECISION(_mm512_mask_sub_epi32, _mm512_mask_sub_epi64)(n, number, n, all);
+    return X86(maskz_sub)(number, x, y);
 #else
-    return x;
-#endif
-}
-INLINE vec from_key(vec key) { return to_key(key); }
-
-INLINE mask key_below(vec a, vec b) {
-#ifdef INTEGER_KEYS
-    return (mask)a < (mask)b;
-#else
-    return below(a, b);
-#endif
-}
-
-/* Put two vectors of keys in order, lane by lane. */
-INLINE void order(vec *low, vec *high) {
-    vec a = *low, b = *high;
-#if defined(INTEGER_KEYS)
-    *low = (vec)_mm256_min_epi32((__m256i)a, (__m256i)b);
-    *high = (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
-#elif defined(NEON)
-    *low = NEON(vminq)(a, b), *high = NEON(vmaxq)(a, b);
-#else
-    *low = vmin(a, b), *high = vmax(a, b);
+    const mask number = is_number(x);
+    *count -= number;
+    return keep(number, x - y);
 #endif
 }
 
@@ -174,6 +174,8 @@ INLINE vec vsqrt(vec a) {
 INLINE bool any(mask m) {
 #if defined(X86) && FQ_VECTOR_BYTES < 64
     return X86(movemask)((vec)m) != 0;
+#elif defined(X86)
+    return SIGNS(m) != 0;
 #else
     integer found = 0;
     for (int l = 0; l < LANES; l++)

@@ -18,7 +18,7 @@ CData: TypeAlias = Any  # A cffi object, whose fields the C headers declare.
 
 _TYPES = {
     np.dtype(f"{kind}{bits // 8}"): getattr(lib, f"FQ_{kind.upper()}{bits}")
-    for kind, sizes in {"f": (32, 64), "i": (8, 16, 32, 64), "u": (8, 16, 32, 64)}.items()
+    for kind, sizes in {"f": (16, 32, 64), "i": (8, 16, 32, 64), "u": (8, 16, 32, 64)}.items()
     for bits in sizes
 }
 
@@ -78,7 +78,9 @@ def active_isa() -> str:
 def type_code(dtype: np.dtype[Any]) -> int:
     code: int | None = _TYPES.get(dtype)
     if code is None:
-        raise TypeError(f"the engine takes native integers, float32 and float64, not {dtype}")
+        raise TypeError(
+            f"the engine takes native integers and floats of up to 64 bits, not {dtype}"
+        )
     return code
 
 

@@ -13,11 +13,11 @@ from fastuq._engine.binding import Array, CData, Form, PointOrder, ffi, lib
 from fastuq._engine.threads import run_ranges
 
 Statistic = Literal[
-    "count", "overlap", "mean", "variance", "spread", "crps", "below", "equal",
+    "count", "overlap", "mean", "error", "variance", "spread", "crps", "below", "equal",
     "above", "quantiles", "alpha", "beta",
 ]  # fmt: skip
 
-_NEED_OBS = frozenset({"crps", "below", "equal", "alpha", "beta"})
+_NEED_OBS = frozenset({"error", "crps", "below", "equal", "alpha", "beta"})
 _UNWEIGHTED_ONLY = frozenset({"quantiles", "alpha", "beta"})
 _SUMMARY, _ARRAYS, _DOUBLES = map(ffi.typeof, ("fq_summary *", "fq_array[]", "double[]"))
 
@@ -57,6 +57,7 @@ def member_statistics(
     count      n, the members that are not NaN and have a positive weight
     overlap    the sum of their squared shares of the weight: 1 / n without weights
     mean
+    error      the mean less the observation, taken before the mean is rounded
     variance   with the divisor n − 1, or 1 − overlap under weights; 0 for one member
     spread     the root of fair × that variance + (1 − fair) × the one with the divisor n
     crps       as `score` gives it, so NaN for one member unless `fair` is 0
@@ -71,6 +72,7 @@ def member_statistics(
     All but `count` are NaN at a point with no member or an infinite one. Those that use the
     observation are NaN where it is not finite, and `above` is NaN where its threshold is.
     Only crps, quantiles, alpha and beta sort. The last three take no weights.
+    A point's results depend on no other point, on no layout and on no thread count.
 
     Args:
         members: Real numbers of any type and layout.
@@ -97,15 +99,8 @@ def member_statistics(
     job.thresholds, job.fair, job.roots = described, fair, roots
     if precise:
         job.bits = 64
-    flat = {name: np.empty(shape) for name, shape in zip(names, plan.shapes, strict=True)}
-    for name, array in flat.items():
-        setattr(job, name, ffi.from_buffer(_DOUBLES, array))
     found = MemberStatistics()
-    if job.members:
-        _run(job, plan, threads, found)
-    else:
-        for name, array in flat.items():
-            array.fill(0 if name == "count" else np.nan)
+    flat = _run(job, plan, threads, found)
     found.update((name, plan.grid.arrange(array)) for name, array in flat.items())
     return found
 
@@ -124,8 +119,8 @@ class _Plan(NamedTuple):
     thresholds: CData
     levels: CData
     grid: PointOrder
-    shapes: list[tuple[int, ...]]
-    """Of each result, with the points as one axis."""
+    shapes: list[tuple[Statistic, tuple[int, ...]]]
+    """Each result's name and shape, with the points as one axis."""
     point_ns: float
 
 
@@ -161,7 +156,7 @@ def _plan(
 
     bins = members + 1
     rows = {"above": len(thresholds), "quantiles": len(levels), "alpha": bins, "beta": bins}
-    shapes = [(rows[name], grid.size) if name in rows else (grid.size,) for name in names]
+    shapes = [(name, (rows[name], grid.size) if name in rows else (grid.size,)) for name in names]
     point_ns = 5 + members / 2 + sum(rows.get(name, 1) for name in names)
     return _Plan(job, described, stored_levels, grid, shapes, point_ns)
 
@@ -189,22 +184,31 @@ def _members_last(form: Form, axis: int, ndim: int) -> Form:
     return Form(tuple(shape), tuple(strides), form.dtype)
 
 
-def _run(job: CData, plan: _Plan, threads: int | None, found: MemberStatistics) -> None:
-    isa = binding.isa_index()
-    statuses = run_ranges(
+def _run(
+    job: CData, plan: _Plan, threads: int | None, found: MemberStatistics
+) -> dict[Statistic, Array]:
+    """The results, with the points as one axis. What the members hold is added to `found`."""
+    if not job.members:
+        return {name: np.full(n, 0.0 if name == "count" else np.nan) for name, n in plan.shapes}
+    results = {name: np.empty(shape) for name, shape in plan.shapes}
+    for name, array in results.items():
+        setattr(job, name, ffi.from_buffer(_DOUBLES, array))
+    isa, flags = binding.isa_index(), 0
+    for status in run_ranges(
         lambda start, stop: lib.fq_summarise(isa, job, start, stop),
         plan.grid.size,
         item_ns=plan.point_ns,
         threads=threads,
         multiple=16,
-    )
-    if job.bits == 32 and any(status.flags & lib.FQ_UNDEFINED for status in statuses):
-        job.bits = 64  # A sum overflowed float32.
-        _run(job, plan, threads, found)
-        return
-    for status in statuses:
-        binding.check_status(status.flags)
+    ):
+        flags |= status.flags
         found.missing += status.missing
         found.infinite += status.infinite
         found.negative += status.negative
         found.lowest = min(found.lowest, status.lowest)
+    binding.check_status(flags)
+    if flags & lib.FQ_UNDEFINED and job.bits == 32:  # A sum overflowed float32 somewhere.
+        job.bits = 64
+        for name, wide in _run(job, plan, threads, MemberStatistics()).items():
+            np.copyto(results[name], wide, where=~np.isfinite(results[name]))
+    return results

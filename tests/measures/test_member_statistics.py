@@ -39,7 +39,11 @@ def by_definition(x, y, w, thresholds, fair):
         found["crps"] = w @ np.abs(x - y) - pairs * (1 + fair * bias) / 2
     edges = np.array([min(x.min(), y), *np.sort(x), *[max(x.max(), y)] * (size + 1 - n)])
     found["alpha"], found["beta"] = np.diff(np.minimum(edges, y)), np.diff(np.maximum(edges, y))
-    return found | {"below": n * w[x < y].sum(), "equal": n * w[x == y].sum()}
+    return found | {
+        "error": math.fsum(w * (x - y)),
+        "below": n * w[x < y].sum(),
+        "equal": n * w[x == y].sum(),
+    }
 
 
 def check(found, x, y, w, thresholds, fair, tolerance):
@@ -71,9 +75,11 @@ def test_every_statistic(isa, members, fair, dtype, tolerance):
     found = member_statistics(x, ALL, y, **options)
     check(found, x, y, np.ones(x.shape), thresholds, fair, tolerance)
     assert (found.missing, found.infinite) == (np.isnan(x).sum(), np.isinf(x).sum())
-    for name in ALL:  # Neither the layout nor the other statistics change one.
-        alone = member_statistics(x.copy("C"), [name], y, **options)
-        np.testing.assert_array_equal(alone[name], found[name])
+    mixed = np.random.default_rng(0).permutation(len(x))
+    options["thresholds"] = [t[mixed] if t.ndim else t for t in thresholds]
+    for name in ALL:  # Neither the layout, the neighbours nor the other statistics change one.
+        alone = member_statistics(x[mixed].copy("C"), [name], y[mixed], **options)
+        np.testing.assert_array_equal(alone[name], found[name][..., mixed])
 
 
 @pytest.mark.parametrize("shape", [(13,), (70, 13)])
@@ -115,6 +121,8 @@ def test_float32_moments_survive_outliers_and_overflow(isa):
         x[:10, 0] = outlier
         found = member_statistics(x, ["variance"])
         np.testing.assert_allclose(found["variance"], x.astype(float).var(1, ddof=1), 2e-6)
+        apart = member_statistics(x[10:], ["variance"])
+        np.testing.assert_array_equal(found["variance"][10:], apart["variance"])
 
 
 def test_roots(isa):

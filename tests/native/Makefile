@@ -17,7 +17,7 @@ aarch64_TARGETS := scalar baseline
 
 scalar_FLAGS := '-DFQ_VECTOR_BYTES=(FQ_BITS / 8)'
 baseline_FLAGS := -DFQ_VECTOR_BYTES=16
-avx2_FLAGS := -DFQ_VECTOR_BYTES=32 -mavx2 -mfma
+avx2_FLAGS := -DFQ_VECTOR_BYTES=32 -mavx2 -mfma -mf16c
 avx512_FLAGS := -DFQ_VECTOR_BYTES=64
 
 .PHONY: all sanitized aarch64
