@@ -38,6 +38,8 @@ def documented():
 
 
 TABLE = documented()
+# Clipped normals go by quadrature, and tests/forecast_types has their reference.
+BY_QUADRATURE = set(itertools.product(["ThresholdWeighted(rule)"], [False], KINDS[1:3]))
 
 
 def rule_for(name, vector):
@@ -51,7 +53,7 @@ def cure(name, vector, kind, verb):
     if name in ("Marginal(rule)", "Variogram(p)") and not vector:
         return "vector_dims" if kind == "Samples" else "vector_dims|Samples"
     if name in ("Kernel(function)", "ThresholdWeighted(rule)", "Variogram(p)"):
-        return "Samples"
+        return "Samples|Marginal" if name == "ThresholdWeighted(rule)" else "Samples"
     return "crps|Normal" if kind == "Samples" else "Marginal"
 
 
@@ -59,7 +61,7 @@ def test_the_table_is_complete():
     assert set(TABLE) == set(itertools.product(RULES, (False, True), KINDS))
 
 
-@pytest.mark.parametrize(("name", "vector", "kind"), TABLE)
+@pytest.mark.parametrize(("name", "vector", "kind"), [c for c in TABLE if c not in BY_QUADRATURE])
 def test_each_cell_matches_the_reference_or_gives_its_error(name, vector, kind, isa):
     points = 1 if kind == "NormalInverseGamma" else 2
     forecast = draw(kind, (points, 3, 3, 2 if vector else 1))
@@ -80,6 +82,7 @@ def test_types_and_sizes_mix(name, vector, isa):
         draw("Samples", (2, 1, 3, components), 3, weighted=True, fair=False),
         draw("NormalMixture", (2, 1, 2, components), 4, weighted=True),
     ]
+    pool = [f for f in pool if (name, vector, f.kind) not in BY_QUADRATURE]
     calls = []
     for verb in ("divergence", "pairwise", "bma"):
         able = [f for f in pool if verb in TABLE[name, vector, f.kind]]
