@@ -41,9 +41,9 @@ def joined_encoding(
     Files of unequal length, such as months, make blocks of unequal size. So for the joined
     dimensions the encoding also lists the positions at which a cut passes through no block.
     """
-    stored = disk_chunks(model)
+    stored = dict(model.sizes) | model.encoding.get("preferred_chunks", {})
     encoding: dict[str, object] = {
-        "preferred_chunks": {dim: stored.get(dim, 1) for dim in sizes},
+        "preferred_chunks": {dim: max(stored.get(dim, 1), 1) for dim in sizes},
         "contiguous": is_contiguous(model),
     }
     if not is_contiguous(model):

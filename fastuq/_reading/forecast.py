@@ -153,7 +153,7 @@ def _join_models(
     return join(whole, member_dim)
 
 
-def _common_attributes(attrs: list[Mapping[Hashable, object]]) -> dict[Hashable, object]:
+def _common_attributes(attrs: list[Mapping[str, object]]) -> dict[str, object]:
     return {
         key: value
         for key, value in attrs[0].items()

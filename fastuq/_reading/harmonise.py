@@ -1,18 +1,22 @@
 """Bring the pieces of one variable to common names and labels, or say why they do not fit."""
 
+import itertools
 from collections.abc import Hashable
 
 import xarray as xr
 
-from fastuq._labels.agreement import _conflict as mapping_conflict
+from fastuq._core.report import warn
+from fastuq._labels.agreement import mapping_conflict
+from fastuq._labels.keys import is_level
 from fastuq._labels.matching import locate
+from fastuq._labels.quantity import check_quantity
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, names_with_role
 from fastuq._labels.units import same_units, units_of
 from fastuq._reading.members import member_name
 from fastuq._reading.pieces import Piece, same_values
 from fastuq._reading.sites import identify_sites
 
-_RENAMED_ROLES = ("start", "lead", "time", "station", *sorted(GRID_ROLES | VERTICAL_ROLES))
+_RENAMED_ROLES = ("station", *sorted(GRID_ROLES | VERTICAL_ROLES))
 
 
 def harmonise(pieces: list[Piece]) -> list[Piece]:
@@ -22,8 +26,10 @@ def harmonise(pieces: list[Piece]) -> list[Piece]:
     for piece in pieces:
         _check_units(piece, model)
         _check_times(piece, model)
-        _check_levels(piece, model)
         _check_projection(piece, model)
+    _check_levels(pieces)
+    for piece in {str(p.variable.attrs.get("standard_name")): p for p in pieces}.values():
+        check_quantity(piece.variable, model.variable, (piece.path, model.path))
     return _label_control(identify_sites(pieces))
 
 
@@ -32,6 +38,7 @@ def _rename(piece: Piece, like: Piece) -> Piece:
     if taken.issuperset([*like.dims, *like.coords]):
         return piece
     pairs = [(member_name(piece.frame), member_name(like.frame))]
+    pairs += zip(piece.times, like.times, strict=True)
     for kind in _RENAMED_ROLES:
         ours, theirs = names_with_role(piece.frame, kind), names_with_role(like.frame, kind)
         if len(ours) == len(theirs) == 1:
@@ -83,13 +90,24 @@ def _check_times(piece: Piece, like: Piece) -> None:
     )
 
 
-def _check_levels(piece: Piece, like: Piece) -> None:
-    ours, theirs = ([n for n in p.coords if p.role(n) in VERTICAL_ROLES] for p in (piece, like))
-    if ours and theirs and set(ours).isdisjoint(theirs):
-        raise ValueError(
-            f"{piece.path} has {piece.name!r} on levels of {ours[0]!r}, but {like.path} on levels "
-            f"of {theirs[0]!r}; open them separately, or rename the variable in one of them"
+def _check_levels(pieces: list[Piece]) -> None:
+    """Levels that not all the files have are dropped. A mere height, as of 2 m, is often unsaid."""
+    kinds = {
+        frozenset(piece.role(name) for name in piece.coords if is_level(piece.frame, name)): piece
+        for piece in pieces
+    }
+    for (ours, one), (theirs, other) in itertools.permutations(kinds.items(), 2):
+        if not ours or not ours.isdisjoint(theirs) or (ours == {"height"} and not theirs):
+            continue
+        first, second = (
+            next((f"levels of {n!r}" for n in p.coords if is_level(p.frame, n)), "no stated level")
+            for p in (one, other)
         )
+        problem = f"{one.path} has {one.name!r} on {first}, but {other.path} on {second}"
+        if theirs and "vertical" not in ours | theirs:
+            raise ValueError(f"{problem}; open them separately, or rename one of the variables")
+        warn(f"{problem}; they are joined as if they were on one")
+        return
 
 
 def _check_projection(piece: Piece, like: Piece) -> None:

@@ -1,12 +1,13 @@
 """Files that hold the same labels: tell them apart by their names, as members or as models."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
+from fastuq._core.report import warn
 from fastuq._labels.advice import advice
 from fastuq._labels.roles import role
 from fastuq._reading.axes import Placement
@@ -56,6 +57,11 @@ def label_by_file(
         else:
             dim, attrs = "model", {}
         if dim not in first.coords:
+            if member_dim is None and _read_as_times(groups):
+                warn(
+                    f"{one.path} and {other.path} state the same times, so they are joined along "
+                    f"{dim!r}; if their names give leads or dates, add those as coordinates"
+                )
             return [with_label(p, dim, n, **attrs) for p, n in zip(pieces, names, strict=True)]
     raise ValueError(
         f"{one.path} and {other.path} overlap: both hold {first.name!r} for some of the same "
@@ -141,3 +147,12 @@ def _length(labels: list[str]) -> int:
 def _reads_as_member(label: str) -> bool:
     """Whether part of a file's name reads as a member: mem01, p03, r1i1p1f1."""
     return re.fullmatch(_MEMBER_TAG, label.lower()) is not None
+
+
+def _read_as_times(labels: Collection[str]) -> bool:
+    """Whether parts of files' names read as dates or as leads: 2024010100, f006, 12h, 006."""
+    if all(
+        re.fullmatch(r"\d{8}(\d\d)?|\d{4}-\d\d-\d\d|f\d{3}|(fhr|step|lead)\d+|\d+h", x) for x in labels
+    ):
+        return True
+    return all(label.isdecimal() and int(label) % 3 == 0 for label in labels)

@@ -14,7 +14,7 @@ from fastuq._labels.roles import role
 from fastuq._labels.times import holds_dates
 from fastuq._labels.windows import cf_window
 from fastuq._reading.formats import Format, ReadOptions, file_format
-from fastuq._reading.lazy_array import naming
+from fastuq._reading.lazy_array import Contents, naming
 from fastuq._reading.pieces import Coords, Piece, same_values, with_attrs
 from fastuq._reading.ragged import RAGGED_ATTRIBUTES, by_station_and_time
 from fastuq._reading.sites import STATION_NAMES, label_stations
@@ -32,7 +32,7 @@ class Source:
     fields: dict[str, xr.Variable]
     coords: Coords
     """Decoded and in memory. Cell bounds are among them."""
-    attrs: Mapping[Hashable, object]
+    attrs: Mapping[str, object]
 
     def piece(self, key: str, name: str) -> Piece:
         """The field `key` under the name `name`, with the coordinates that apply to it."""
@@ -79,7 +79,7 @@ def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[Source
         pool.shutdown(cancel_futures=True)
 
 
-def _source(data: xr.Dataset, path: str, wanted: list[str] | None, shared: Coords) -> Source:
+def _source(data: Contents, path: str, wanted: list[str] | None, shared: Coords) -> Source:
     variables = dict(data.variables)
     described = _coordinate_names(variables, set(data.coords))
     fields = {str(name): v for name, v in variables.items() if name not in described}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import re
 from collections.abc import Sequence
@@ -40,10 +41,8 @@ def select(data: xr.Dataset, requests: Sequence[str]) -> xr.Dataset:
 
 def split_items(text: str) -> list[str]:
     """The items of "A,B". As in a table, one with a comma in it stands in quotation marks."""
-    try:
-        return [item.strip() for item in next(csv.reader([text], skipinitialspace=True))] or [""]
-    except csv.Error as error:
-        raise ValueError(f"{text!r} is no list such as A,B: {error}") from error
+    line = " ".join(text.splitlines())
+    return [item.strip() for item in next(csv.reader([line], skipinitialspace=True))] or [""]
 
 
 def _coordinate(data: xr.Dataset, name: str) -> xr.DataArray:
@@ -64,7 +63,7 @@ def _find(coord: xr.DataArray, item: str, request: str) -> Array:
         raise ValueError(f"--select {request}: {coord.name} has no labels")
     try:
         found = matching_labels(coord, item).ravel()
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"--select {request}: {error}") from error
     if not found.any():
         first, last = _as_text(coord.values.ravel()[[0, -1]])
@@ -121,14 +120,12 @@ def _hours(text: str) -> float | None:
     """A duration such as 36h or 2d. A bare number is in hours."""
     if not text:
         return None
-    try:
+    with contextlib.suppress(ValueError):
         return float(text)
-    except ValueError:
-        pass
-    try:
+    with contextlib.suppress(ValueError):
         return duration_seconds(text) / 3600
-    except ValueError:  # Such as 1d12h.
-        return float(pd.Timedelta(re.sub(r"(?<=\d)d(?![a-z])", "D", text)) / pd.Timedelta(hours=1))
+    compound = re.sub(r"(?<![a-z])d(?![a-z])", "D", text)  # Such as 1d12h.
+    return float(pd.Timedelta(compound) / pd.Timedelta(hours=1))
 
 
 def _match_dates(labels: Array, item: str) -> Array:

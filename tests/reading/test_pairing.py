@@ -141,7 +141,7 @@ MISFITS = {
     "overlap.*member 0": lambda a: (a[:, 0], a),
     "overlap.*such as member 0": lambda a: (a[:, :1], a),
     "overlap.*member 2": lambda a: (a[:, :3], a[:, 2:]),
-    "levels of 'plev'.*levels of 'height'": lambda a: (
+    "levels of 'height'.*levels of 'plev'": lambda a: (
         at_level(a, "height", 2, "m"),
         at_level(a, "plev", 500, "hPa"),
     ),
@@ -150,6 +150,10 @@ MISFITS = {
         at_level(a[3:], "plev", 50000, "Pa"),
     ),
     "gives the time of 't2m' by": lambda a: (a[:3], a[3:].assign_coords(step=6 * HOUR)),
+    "by 'valid_time' and 'step'": lambda a: (
+        a[:3].assign_coords(step=6 * HOUR),
+        a[3:].assign_coords(step=6 * HOUR).rename(time="valid_time"),
+    ),
     "different grids.*pole": lambda a: (rotated(a[:3], 40.0), rotated(a[3:], 50.0)),
     "sum over 6h.*sum over 12h": lambda a: (summed(a, 6), summed(a, 12)),
 }
@@ -159,6 +163,35 @@ MISFITS = {
 def test_parts_of_different_things_are_refused(tmp_path, cause):
     with pytest.raises(ValueError, match=cause):
         opened(tmp_path, MISFITS[cause](ensemble()))
+
+
+DOUBTS = {
+    "on no stated level": lambda a: {"a.nc": a.assign_coords(level=500), "b.nc": a},
+    "different quantities": lambda a: {
+        "a.nc": a[:3].assign_attrs(standard_name="air_temperature"),
+        "b.nc": a[3:].assign_attrs(standard_name="dew_point_temperature"),
+    },
+    "along 'member'; if their names give leads": lambda a: {
+        f"run_{lead:03}.nc": a[0, 0].drop_vars("member") for lead in (6, 12, 18)
+    },
+}
+
+
+@pytest.mark.parametrize("doubt", DOUBTS)
+def test_a_doubtful_join_gets_a_warning(tmp_path, doubt):
+    with pytest.warns(RuntimeWarning, match=doubt):
+        open_forecast(write_all(tmp_path, DOUBTS[doubt](ensemble())))
+
+
+def test_a_file_with_no_times_adds_nothing(tmp_path):
+    assert_same(opened(tmp_path, [ensemble()[:0], ensemble()]).t2m, ensemble())
+
+
+def test_variables_at_different_stations(tmp_path):
+    whole = runs()[0, 0].assign_coords(lat=("station", [1.0, 2, 3]))
+    found = opened(tmp_path, [whole[:2], whole[1:].rename("u")])
+    assert found.lat.values.tolist() == [1, 2, 3]
+    np.testing.assert_array_equal(found.to_dataarray(), [[601, 602, NAN], [NAN, 602, 603]])
 
 
 def test_a_grib_name_on_two_kinds_of_level_in_two_files(tmp_path):

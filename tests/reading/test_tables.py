@@ -275,7 +275,7 @@ def test_a_table_beyond_the_memory_bound_reads_any_slice(tmp_path, monkeypatch):
         (["date"], "KEY=VALUE"),
         (["station=a", "station=b"], "given 2 times"),
         (["skip-rows=-1"], "number of lines"),
-        (["separator=;;"], "one character"),
+        (["separator=;;"], "one plain character"),
         (["encoding=klingon"], "no encoding"),
         (["time=Datum"], "names the column 'Datum'.*'date'"),
         (["members=x*"], r"names the column 'x\*'"),

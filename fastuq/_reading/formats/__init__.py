@@ -1,7 +1,7 @@
 """The file formats: how each is recognised, and which function opens it.
 
-A reader returns lazy Datasets without indexes: one for a file, or several if its fields lie on
-different axes. It masks and unpacks values, and may leave times as numbers with units. Everything
+A reader returns the `Contents` of a file: one, or several if its lazy fields lie on different
+axes. It masks and unpacks values, and may leave times as numbers with units. Everything
 else, from finding the members to joining files, is the same for all formats. Readers may be called
 from several threads at once.
 """
@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import xarray as xr
-
+from fastuq._reading.lazy_array import Contents
 from fastuq._reading.paths import is_url
 from fastuq._reading.tables.options import TableOptions
 from fastuq._reading.tables.spill import Spill
@@ -42,7 +41,7 @@ class Format(NamedTuple):
     name: str
     recognises: Callable[[str, bytes], bool]
     """Gets the path and the file's first bytes, which are empty for a folder or a URL."""
-    open: Callable[[str, ReadOptions], list[xr.Dataset]]
+    open: Callable[[str, ReadOptions], list[Contents]]
     side_by_side: bool = True
     """False where files open under one lock, for which threads would only compete."""
 
@@ -52,25 +51,25 @@ def _is_zarr(path: str, head: bytes) -> bool:
 
 
 # Each reader is imported when it is first needed, and with it the library of its format.
-def _open_netcdf(path: str, options: ReadOptions) -> list[xr.Dataset]:
+def _open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
     from fastuq._reading.formats.netcdf import open_netcdf
 
     return open_netcdf(path, options.wanted)
 
 
-def _open_grib(path: str, options: ReadOptions) -> list[xr.Dataset]:
+def _open_grib(path: str, options: ReadOptions) -> list[Contents]:
     from fastuq._reading.formats.grib import open_grib
 
     return open_grib(path, options.wanted)
 
 
-def _open_zarr(path: str, options: ReadOptions) -> list[xr.Dataset]:
+def _open_zarr(path: str, options: ReadOptions) -> list[Contents]:
     from fastuq._reading.formats.zarr import open_zarr
 
     return open_zarr(path, options.wanted)
 
 
-def _open_table(path: str, options: ReadOptions) -> list[xr.Dataset]:
+def _open_table(path: str, options: ReadOptions) -> list[Contents]:
     from fastuq._reading.tables.reading import open_table
 
     return open_table(path, options.table, options.member_dim, options.spill)

@@ -1,6 +1,6 @@
 """What a caller can say about a table, and the error that says which option to give."""
 
-import codecs
+import re
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, cast
 
@@ -106,10 +106,10 @@ def checked_table_options(options: Mapping[str, object]) -> TableOptions:
         spelt = {"tab": "\t", "\\t": "\t", "space": " "}
         checked["separator"] = spelt.get(str(checked["separator"]), checked["separator"])
     for key in ("separator", "decimal"):
-        if len(str(checked.get(key, ","))) != 1:
-            raise ValueError(f"{key} must be one character, not {checked[key]!r}")
+        if not re.fullmatch(r"[\t !#-~]", str(checked.get(key, ","))):
+            raise ValueError(f"{key} must be one plain character, not {checked[key]!r}")
     try:
-        codecs.lookup(str(checked.get("encoding", "utf-8")))
-    except LookupError:
+        "".encode(str(checked.get("encoding", "utf-8")))
+    except (LookupError, ValueError):
         raise ValueError(f"there is no encoding {checked['encoding']!r}") from None
     return cast(TableOptions, checked)

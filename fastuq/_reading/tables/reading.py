@@ -8,7 +8,7 @@ import xarray as xr
 
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE
 from fastuq._labels.roles import VERTICAL_ROLES, role
-from fastuq._reading.lazy_array import unindexed
+from fastuq._reading.lazy_array import Contents
 from fastuq._reading.pieces import Coords
 from fastuq._reading.tables.columns import member_numbers, word
 from fastuq._reading.tables.layout import (
@@ -30,8 +30,8 @@ _MEMBER = "member"
 
 def open_table(
     path: str, options: TableOptions, member_dim: str | None, spill: Spill
-) -> list[xr.Dataset]:
-    """One dataset for each variable whose members are columns, and one for all the others."""
+) -> list[Contents]:
+    """The contents of each variable whose members are columns, and of all the others together."""
     table = parse(path, options, member_dim, spill)
     layout = lay_out(table)
     coords, plain = _described(table, layout)
@@ -49,7 +49,7 @@ def open_table(
         groups.append(({name: _rows_of(table, columns)}, {_MEMBER: labels}))
     groups += [(plain, {})] if plain else []
     units = _stated_units(table, [name for fields, _ in groups for name in fields])
-    datasets = []
+    parts = []
     for fields, own in groups:
         variables: Coords = {}
         for name, rows in fields.items():
@@ -59,8 +59,8 @@ def open_table(
                 field.attrs[WINDOW_LINK] = f"{name}_window"
                 own[f"{name}_window"] = window
             variables[name] = field
-        datasets.append(unindexed(variables | coords | own, coords | own, {}))
-    return datasets
+        parts.append(Contents(variables | coords | own, {*coords, *own}, {}))
+    return parts
 
 
 def _rows_of(table: Table, columns: list[str]) -> xr.Variable:
