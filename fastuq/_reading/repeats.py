@@ -16,6 +16,7 @@ from fastuq._reading.pieces import Piece
 from fastuq._reading.sites import is_grid_axis
 
 _MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cpemr])?[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
+_TIME_TAG = r"\d{8}(\d\d)?|\d{4}-\d\d-\d\d|f\d{3}|(fhr|step|lead)\d+|\d+h"
 
 
 def with_label(piece: Piece, name: str, label: str, **attrs: str) -> Piece:
@@ -151,8 +152,6 @@ def _reads_as_member(label: str) -> bool:
 
 def _read_as_times(labels: Collection[str]) -> bool:
     """Whether parts of files' names read as dates or as leads: 2024010100, f006, 12h, 006."""
-    if all(
-        re.fullmatch(r"\d{8}(\d\d)?|\d{4}-\d\d-\d\d|f\d{3}|(fhr|step|lead)\d+|\d+h", x) for x in labels
-    ):
+    if all(re.fullmatch(_TIME_TAG, label) for label in labels):
         return True
     return all(label.isdecimal() and int(label) % 3 == 0 for label in labels)

@@ -309,6 +309,20 @@ def test_what_is_written_is_read_back(tmp_path, monkeypatch):
     np.testing.assert_array_equal(found.valid_time, data.time + data.step)
 
 
+def test_roles_that_only_attributes_gave_survive_writing(tmp_path):
+    coords = {
+        "S": ("S", dates("2024-01-01", "2024-02-01"), {"standard_name": "forecast_reference_time"}),
+        "L": ("L", [1, 2], {"standard_name": "forecast_period", "units": "months"}),
+        "Y": ("Y", [5.0], {"units": "degrees_north"}),
+    }
+    data = xr.Dataset({"v": (("S", "L", "Y"), [[[1.0], [2]], [[3], [4]]])}, coords)
+    write_table(data, tmp_path / "out.csv")
+    found = fq.open_forecast(tmp_path / "out.csv").load()
+    assert found.v.sel(start="2024-02-01", lead=1) == 3
+    assert found.valid_time.dt.month.values.tolist() == [[2, 3], [3, 4]]
+    assert found.latitude == 5
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     names = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "plain"]
     data = xr.Dataset({"=v": ("station", np.full(6, -1.5))}, {"station": names})

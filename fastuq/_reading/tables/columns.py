@@ -17,7 +17,17 @@ _MEMBER_WORDS = ("", "m", "p", "e", "f", "fc", "forc", "fcst", "forecast", "pf",
 _DATE_PARTS = ("year", "month", "day", "hour", "minute")
 _SITE_FACTS = ("elevation", "elev", "alt", "altitude", "station_height", "station_altitude")
 # These name a dimension in some tables, fastuq's own among them, and a variable in others.
-_POSSIBLE_DIMS = (*MODEL_NAMES, "id", "alpha", "quantile", "percentile", "threshold", "rule", "lag")
+_POSSIBLE_DIMS = (
+    *MODEL_NAMES,
+    "id",
+    "alpha",
+    "quantile",
+    "percentile",
+    "threshold",
+    "rule",
+    "lag",
+    "surface",
+)
 
 
 @dataclass
@@ -174,7 +184,7 @@ def _find_labels(columns: Columns, free: list[str]) -> None:
         kind = role(key.removesuffix("_h"))
         if key == "window" or key.endswith("_window"):
             columns.windows.append(name)
-        elif key in _SITE_FACTS:
+        elif key in _SITE_FACTS or key.endswith("_elevation"):
             columns.facts.append(name)
         elif key in _POSSIBLE_DIMS or kind in (*VERTICAL_ROLES, "x", "y"):
             columns.possible_dims.append(name)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE
-from fastuq._labels.roles import VERTICAL_ROLES, role
+from fastuq._labels.roles import role
 from fastuq._reading.lazy_array import Contents
 from fastuq._reading.pieces import Coords
 from fastuq._reading.tables.columns import member_numbers, word
@@ -85,14 +85,14 @@ def _described(table: Table, layout: Layout) -> tuple[Coords, dict[str, xr.Varia
         if name in layout.dims or name not in table.text:
             continue
         labels, kind = column_labels(table, name), role(word(name))
-        is_level = kind in VERTICAL_ROLES and labels.distinct.size == 1 < table.length
-        if labels.distinct.dtype.kind != "U" and not is_level and kind not in ("time", "start"):
+        if kind in ("time", "start"):  # Times that the options passed over.
+            continue
+        is_constant = labels.distinct.size == 1 < table.length and (labels.codes == 0).all()
+        if labels.distinct.dtype.kind != "U" and not is_constant:
             variables[name] = xr.Variable([ROW], labels.values.astype(np.float64), labels.attrs)
-        elif kind not in ("time", "start"):
-            # Remarks on single rows are left out, and so is an `id` that numbers the rows.
-            coord = layout.coordinate(labels)
-            if coord.ndim <= (kind != "station"):
-                coords[name] = coord
+        # Remarks on single rows are left out, and so is an `id` that numbers the rows.
+        elif (coord := layout.coordinate(labels)).ndim <= (0 if kind == "station" else 1):
+            coords[name] = coord
     return coords, variables
 
 

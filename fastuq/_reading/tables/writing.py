@@ -11,10 +11,14 @@ import xarray as xr
 
 from fastuq._core.boxes import box_shape, boxes
 from fastuq._labels.frame import WINDOW_LINK, Frame, is_window
-from fastuq._labels.time_units import duration_text
+from fastuq._labels.roles import role
+from fastuq._labels.time_units import duration_text, months_in
 from fastuq._labels.times import lead_seconds, time_names, valid_dates
+from fastuq._labels.units import units_of
+from fastuq._reading.tables.columns import word
 
 _SLAB_CELLS = 1 << 17
+_NAMED_ROLES = ("time", "start", "lead", "member", "station", "latitude", "longitude")
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA = re.compile(r"'*\s*[-=+@]")
 
@@ -71,7 +75,19 @@ def _label_columns(data: xr.Dataset, sizes: dict[Hashable, int]) -> dict[str, xr
     for name, field in data.data_vars.variables.items():
         if (window := field.attrs.get(WINDOW_LINK)) in coords:
             labels[f"{name}_window"] = coords[window]
-    return {str(name): _spelt(coord) for name, coord in labels.items()}
+    taken = {*labels, *data.data_vars}
+    return {_title(name, coord, taken): _spelt(coord) for name, coord in labels.items()}
+
+
+def _title(name: Hashable, coord: xr.Variable, taken: set[Hashable]) -> str:
+    """A column's title, which says its role where only attributes did: `S` becomes `start`."""
+    kind, title = role(name, coord), str(name)
+    if kind in _NAMED_ROLES and role(word(title)) not in (kind, "time") and kind not in taken:
+        title = str(kind)
+        taken.add(kind)
+    return (
+        f"{title} ({units_of(coord)})" if kind == "lead" and months_in(units_of(coord)) else title
+    )
 
 
 def _spelt(coord: xr.Variable) -> xr.Variable:
