@@ -11,9 +11,16 @@ import xarray as xr
 from fastuq._core.arrays import Array
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.keys import is_level, is_running_index, is_site_name, partner_of
-from fastuq._labels.matching import ABSENT, locate, same_labels, same_places
+from fastuq._labels.matching import same_labels, same_places
 from fastuq._labels.pairs import Pairs
-from fastuq._labels.roles import TIME_ROLES, is_station_dim, names_with_role, role_in, with_role
+from fastuq._labels.roles import (
+    TIME_ROLES,
+    VERTICAL_ROLES,
+    is_station_dim,
+    names_with_role,
+    role_in,
+    with_role,
+)
 from fastuq._labels.sphere import (
     FAR_KM,
     SAME_PLACE_KM,
@@ -40,10 +47,10 @@ def check_agreement(pairs: Pairs) -> None:
         kind = role_in(source, name)
         if kind == "station":
             _check_identifier(pairs, name)
-        elif kind in ("x", "y") or is_level(source, name):
+        elif is_level(source, name) or (kind in ("x", "y") and not _is_of_sites(source, coord)):
             _check_axis(pairs, name)
-        elif kind is None and coord.ndim == 1 and name not in source.sizes:
-            _note_other_order(pairs, name)
+        elif kind in (None, "x", "y", *VERTICAL_ROLES) and name not in source.sizes:
+            _note_other_labels(pairs, name)
     if not _check_positions(pairs):
         _check_grid_mappings(pairs)
 
@@ -126,9 +133,6 @@ def _check_axis(pairs: Pairs, name: Hashable) -> None:
     partner = partner_of(name, pairs.source, pairs.target)
     if partner is None or (name in pairs.source.sizes and _was_outranked(pairs, name, partner)):
         return
-    of_sites = any(is_station_dim(pairs.source, dim) for dim in pairs.source.coords[name].dims)
-    if of_sites and not is_level(pairs.source, name):
-        return  # A site's x and y are those of its nearest grid point, as often as not.
     one, other = _differences(pairs, name, partner)
     if one.size:
         raise ValueError(
@@ -136,23 +140,30 @@ def _check_axis(pairs: Pairs, name: Hashable) -> None:
         )
 
 
-def _note_other_order(pairs: Pairs, name: Hashable) -> None:
-    """Labels of unknown meaning may differ, but the same ones in another order are a bad sign."""
+def _is_of_sites(frame: Frame, coord: xr.Variable) -> bool:
+    return any(is_station_dim(frame, dim) for dim in coord.dims)
+
+
+def _note_other_labels(pairs: Pairs, name: Hashable) -> None:
+    """Doubt a pairing by a running index, or by order, that a label of unknown meaning belies.
+
+    Such labels may well differ, as a site's height does from its grid point's. But the same ones in
+    another order are a bad sign, and so is any difference in the text that goes with sites.
+    """
     ours, theirs = pairs.source.coords[name], pairs.target.coords.get(name)
-    if theirs is None or theirs.ndim != 1 or ours.chunks or theirs.chunks:
-        return
-    if ours.dtype.kind not in "iuUSOTM" or ours.dtype.kind != theirs.dtype.kind:
+    if theirs is None or (ours.ndim, theirs.ndim) != (1, 1) or ours.chunks or theirs.chunks:
         return
     dim = ours.dims[0]
     counted = dim in pairs.matched and is_running_index(dim, pairs.source.coords[dim])
-    if counted or dim in pairs.by_position:
-        one, other = _differences(pairs, name, name)
-        found = locate(xr.Variable("pair", other), xr.Variable("pair", one))
-        if one.size and (found != ABSENT).all():
-            pairs.notes.append(
-                f"{_describe(pairs, name, one, other)}; put them in one order, or make {name!r} "
-                "the labels of its dimension"
-            )
+    if not counted and dim not in pairs.by_position:
+        return
+    one, other = _differences(pairs, name, name)
+    named = one.dtype.kind in "USOT" and _is_of_sites(pairs.source, ours)
+    if one.size and (named or pd.Index(other).isin(one).all()):
+        pairs.notes.append(
+            f"{_describe(pairs, name, one, other)}; put them in one order, or make {name!r} the "
+            "labels of its dimension"
+        )
 
 
 def _check_positions(pairs: Pairs) -> bool:

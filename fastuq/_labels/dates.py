@@ -11,14 +11,12 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._labels.time_units import calendar_name, months_in, seconds_in
+from fastuq._labels.time_units import LONGEST_SECONDS, calendar_name, months_in, seconds_in
 
 _SINCE = re.compile(" since ", re.IGNORECASE)
 _ABSOLUTE = "day as %Y%m%d"
 _PLAIN_EPOCH = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.0+)?)?)?Z?")
 _NUMPY_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
-# datetime64[ns] reaches a little over this many seconds either side of 1970.
-_NUMPY_REACH = 9.2e9
 _NAT = np.iinfo(np.int64).min
 
 
@@ -66,7 +64,7 @@ def _relative(numbers: Array, units: str, calendar: str) -> Array:
     # xarray takes a millisecond for each coordinate, which adds up over thousands of files.
     if calendar in _NUMPY_CALENDARS and _PLAIN_EPOCH.fullmatch(epoch) and epoch >= "1600":
         since_1970 = seconds + pd.Timestamp(epoch).timestamp()
-        if ((np.abs(since_1970) < _NUMPY_REACH) & (seconds % 1 == 0)).all():
+        if ((np.abs(since_1970) < LONGEST_SECONDS) & (seconds % 1 == 0)).all():
             return since_1970.astype(np.int64).astype("M8[s]").astype("M8[ns]")
     return _by_xarray(seconds, f"seconds since {epoch}", calendar)
 
@@ -121,6 +119,8 @@ def add_months(dates: Array, months: Array, name: Hashable) -> Array:
         first = dates.astype("M8[M]")
         later = first + months.astype(np.int64).astype("m8[M]")
         last_day = (later + 1).astype("M8[D]") - 1
+        if (later.astype(dates.dtype).astype("M8[M]") != later)[~np.isnat(later)].any():
+            raise OverflowError(f"{name!r} holds months that lead beyond the range of dates")
         day = dates.astype("M8[D]")
         return np.asarray(np.minimum(later + (day - first), last_day) + (dates - day))
     return np.asarray(np.frompyfunc(_months_later, 2, 1)(dates, months))

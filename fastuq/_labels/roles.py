@@ -10,6 +10,7 @@ import xarray as xr
 
 from fastuq._labels.advice import advice
 from fastuq._labels.frame import WINDOW_TITLE, Frame, Labelled, describe_sizes
+from fastuq._labels.units import symbol
 
 MEMBER_NAMES = ("number", "realization", "member", "ensemble_member", "ensemble", "ens", "sample")
 MODEL_NAMES = ("model", "source_id")
@@ -17,6 +18,16 @@ VALID_TIME_NAMES = (
     *("valid_time", "validtime", "valid_date", "validdate", "valid_dttm"),
     *("verifying_time", "verification_time"),
 )
+LOOSE_TIME_NAMES = (
+    "date_time",
+    "timestamp",
+    "obs_time",
+    "observation_time",
+    "valid_date",
+    "validdate",
+)
+LOOSE_START_NAMES = ("init_date", "issue_time", "issue_date", "fcdate", "fcst_dttm", "base_time")
+"""Tables head their times with these. Beside a usual name they may be mere notes."""
 TIME_ROLES = frozenset({"time", "start", "lead"})
 GEOGRAPHIC_ROLES = frozenset({"latitude", "longitude"})
 GRID_ROLES = GEOGRAPHIC_ROLES | {"x", "y"}
@@ -41,17 +52,17 @@ _NAMES = {
     "member": MEMBER_NAMES,
     "latitude": ("lat", "latitude", "lats", "nav_lat"),
     "longitude": ("lon", "longitude", "lons", "long", "nav_lon"),
-    "time": (
-        *("time", "date", "datetime", "date_time", "timestamp", "obs_time", "observation_time"),
-        *VALID_TIME_NAMES,
-    ),
+    "time": ("time", "date", "datetime", *VALID_TIME_NAMES, *LOOSE_TIME_NAMES),
     "start": (
         *("forecast_reference_time", "reference_time", "reftime", "init_time", "init"),
         *("initial_time", "initialization_time", "start_time", "start", "indexing_time"),
-        *("init_date", "issue_time", "issue_date", "fcdate", "fcst_dttm", "base_time"),
+        *LOOSE_START_NAMES,
     ),
     "lead": ("step", "prediction_timedelta", "lead_time", "forecast_period", "lead", "leadtime"),
-    "pressure": ("level", "plev", "pressure", "pressure_level", "isobaricinhpa"),
+    "pressure": (
+        *("level", "plev", "pressure", "pressure_level"),
+        *("isobaricinhpa", "isobaricinpa", "isobaric", "levelist"),
+    ),
     "height": ("height", "heightaboveground"),
     "depth": ("depth",),
     "vertical": ("lev", "z", "altitude", "hybrid", "model_level"),
@@ -113,13 +124,16 @@ def _role(
         return _BY_STANDARD_NAME[standard_name]
     if degrees := _DEGREES.fullmatch(units.lower()):
         return "latitude" if degrees[1] else "longitude"
+    vertical = _BY_NAME.get(name) == "vertical" or axis == "Z" or positive
+    if vertical and symbol(units) in ("Pa", "hPa"):
+        return "pressure"
     if name in _BY_NAME:
         return _BY_NAME[name]
     if counts and " since " not in units and _LEAD_WITH_UNIT.fullmatch(name):
         return "lead"
     if cf_role in ("timeseries_id", "station_id") or _STATION.fullmatch(name):
         return "station"
-    if axis == "Z" or positive:
+    if vertical:
         return "vertical"
     if axis == "E" or axis_type == "Ensemble" or _OTHER_MEMBER_NAMES.fullmatch(name):
         return "member"

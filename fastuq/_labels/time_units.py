@@ -32,6 +32,9 @@ _CALENDARS = {
 }
 _AMOUNT = re.compile(r"([-+]?\d+(?:\.\d*)?)\s*([A-Za-z_]+)")
 
+LONGEST_SECONDS = 9.2e9
+"""NumPy's times in nanoseconds reach a little over this far either side of 1970."""
+
 Duration = str | datetime.timedelta | np.timedelta64
 
 
@@ -68,4 +71,6 @@ def duration_seconds(duration: Duration) -> float:
     found = _AMOUNT.fullmatch(duration.strip()) if isinstance(duration, str) else None
     if found is None or (size := seconds_in(found[2])) is None:
         raise ValueError(f"{duration!r} is not a fixed duration such as 6h, 30min or 1d")
-    return float(found[1]) * size
+    if abs(seconds := float(found[1]) * size) > LONGEST_SECONDS:
+        raise ValueError(f"the duration {duration!r} is longer than 290 years")
+    return seconds

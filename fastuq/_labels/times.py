@@ -14,7 +14,13 @@ from fastuq._core.arrays import Array
 from fastuq._labels.advice import advice
 from fastuq._labels.dates import add_months, add_seconds, decode_dates, encodes_dates, month_start
 from fastuq._labels.frame import Frame, Labelled
-from fastuq._labels.roles import VALID_TIME_NAMES, role, with_role
+from fastuq._labels.roles import (
+    LOOSE_START_NAMES,
+    LOOSE_TIME_NAMES,
+    VALID_TIME_NAMES,
+    role,
+    with_role,
+)
 from fastuq._labels.time_units import months_in, seconds_in
 from fastuq._labels.units import symbol, units_of
 
@@ -43,13 +49,19 @@ def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     """
     frame = data if isinstance(data, Frame) else Frame.of(data)
     starts, leads, times = (with_role(frame, kind) for kind in ("start", "lead", "time"))
-    times = times or [
+    notes = [name for name in times if _is_loose(frame, name, LOOSE_TIME_NAMES)]
+    times = [name for name in times if name not in notes] or [
         dim
         for dim in frame.sizes
         if dim in frame.coords and role(dim, frame.coords[dim]) is None
         if holds_dates(frame.coords[dim])
     ]
+    times = times or ([] if starts and leads else notes)
     start, lead = next(iter(starts), None), next(iter(leads), None)
+    if times and lead is not None and _is_loose(frame, start, LOOSE_START_NAMES):
+        # If neither moves with the lead, `time` is the start, and this tells when it was sent out.
+        dated = {*frame.coords[times[0]].dims, *frame.coords[start].dims}
+        starts, start = (starts, start) if dated >= set(frame.coords[lead].dims) else ([], None)
     named = (name for name in times if str(name).lower() in VALID_TIME_NAMES)
     valid = "valid_time" if "valid_time" in frame.coords else next(named, None)
     if valid is not None:
@@ -63,6 +75,13 @@ def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     if lead is None or _is_valid_time(frame.coords[clock], frame.coords[lead], observed):
         return TimeNames(clock, None, lead)
     return TimeNames(None, clock, lead)
+
+
+def _is_loose(frame: Frame, name: Hashable, loose: tuple[str, ...]) -> bool:
+    """Whether nothing but one of the `loose` names says that a coordinate is the values' time."""
+    if str(name).lower() not in loose or name in frame.sizes:
+        return False
+    return "standard_name" not in frame.coords[name].attrs
 
 
 def _is_valid_time(time: xr.Variable, lead: xr.Variable, observed: bool) -> bool:

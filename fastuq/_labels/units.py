@@ -36,8 +36,10 @@ _MISCASED = {"w": "W", "j": "J", "M": "m", "MM": "mm", "S": "s", "KM": "km", "Km
 _NUMBERS = frozenset({"1", "(0 - 1)", "0-1", "dimensionless", "unitless", "fraction", "-"})
 _UNSTATED = frozenset({"", "unknown", "none", "n/a", "~"})
 _TEMPERATURES = frozenset({"K", "degC", "degF"})
-_FACTOR = re.compile(r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°℃µ]+)(?:\^|\*\*)?([-+]?\d+(?:\.\d+)?)?")
-_GROUP = re.compile(r"\s*(/|per\s)?[\s.*·]*\(([^()]+)\)(?:\^|\*\*)?([-+]?\d+)?")
+_FACTOR = re.compile(
+    r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°℃µ]+)(?:\^|\*\*)?([-+]?\d{1,3}(?:\.\d{1,9})?)?"
+)
+_GROUP = re.compile(r"\s*(/|per\s)?[\s.*·]*\(([^()]+)\)(?:\^|\*\*)?([-+]?\d{1,3})?")
 _DEGREE_WORD = re.compile(r"\b(deg(?:ree)?)s?[ _]+(?=[A-Za-z])(?!per\b)", re.IGNORECASE)
 _SUPERSCRIPTS = str.maketrans("⁻¹²³", "-123")
 

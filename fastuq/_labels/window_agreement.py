@@ -22,6 +22,7 @@ from fastuq._labels.windows import Window, parsed, window_ends, window_name, win
 from fastuq._labels.wording import if_stale
 
 _DAY = 86400.0
+_SHORTEST_MONTH = 28 * _DAY
 
 
 def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
@@ -83,11 +84,11 @@ def _month_lengths(frame: Frame, window: xr.Variable, windows: list[Window | Non
 
 
 def _note_uneven(pairs: Pairs, stated: Frame, silent: Frame, names: tuple[str, str]) -> None:
-    """Values that state no window hardly have one that grows with the other side's lead."""
+    """Values that state no window hardly have one that varies, or that outlasts their step."""
     window = window_of(stated)
     assert window is not None
     windows, at = parsed(window)
-    lengths = np.array([np.nan if not w or w.months else w.seconds for w in windows])
+    lengths = np.array([w.seconds + w.months * _SHORTEST_MONTH if w else np.nan for w in windows])
     distinct = np.unique(lengths[lengths > 0])
     if not distinct.size:
         return
@@ -97,10 +98,18 @@ def _note_uneven(pairs: Pairs, stated: Frame, silent: Frame, names: tuple[str, s
     if lead is not None and seconds is not None:
         excess = xr.Variable(window.dims, lengths[at]) - xr.Variable(lead.dims, seconds)
         from_start = not (np.abs(excess.values) > 0).any()
-    if distinct.size > 1 or (from_start and distinct[0] > (time_step(silent) or _DAY)):
-        spans = " to ".join(dict.fromkeys(duration_text(distinct[i]) for i in (0, -1)))
-        what = "totals that run from the start" if from_start else "windows of several lengths"
-        pairs.notes.append(
-            f"{names[0]} holds {what} ({spans}), and {names[1]} states no time window; if it "
-            f"covers a fixed one, use {totals_advice(time_step(silent))}"
-        )
+    step = time_step(silent)
+    spans = " to ".join(dict.fromkeys(duration_text(distinct[i]) for i in (0, -1)))
+    if from_start and (distinct.size > 1 or distinct[0] > (step or _DAY)):
+        what = f"totals that run from the start ({spans})"
+    elif distinct.size > 1:
+        what = f"windows of several lengths ({spans})"
+    elif step is not None and distinct[0] > step:
+        extent = next(each.extent for each in windows if each and (each.seconds or each.months))
+        what = f"a {extent}, longer than the other side's step of {duration_text(step)}"
+    else:
+        return
+    pairs.notes.append(
+        f"{names[0]} holds {what}, and {names[1]} states no time window; to put both over one, "
+        f"use {totals_advice(step)}"
+    )

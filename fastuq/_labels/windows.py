@@ -36,7 +36,7 @@ from fastuq._labels.times import (
 
 Fields = TypeVar("Fields", xr.DataArray, xr.Dataset)
 
-_TEXT = re.compile(r"(\w+) over (?:(\d+) months?|(\S+))(?: ending (\S+))?")
+_TEXT = re.compile(r"(\w+) over (?:(\d+) months?|([\d.]+[a-z]+))(?: ending ([-+][\d.]+[a-z]+))?")
 _CELL_METHOD = re.compile(r"((?:\w+:\s*)+)(\w+)")
 _METHODS = {"accum": "sum", "avg": "mean", "average": "mean", "max": "maximum", "min": "minimum"}
 

@@ -79,8 +79,11 @@ def accumulated(
     if isinstance(data, xr.DataArray):
         return _without_time_bounds(_field(data, seconds, since))
     result = _without_time_bounds(with_cf_windows(data))
-    for name, field in list(result.data_vars.items()):
-        if field.dtype.kind in "iuf" and (made := _field(field, seconds, since)) is not field:
+    fields = {name: field for name, field in result.data_vars.items() if field.dtype.kind in "iuf"}
+    # A file that states some fields' windows would state the others', if they had any.
+    windowed = {name: field for name, field in fields.items() if window_of(field) is not None}
+    for name, field in (windowed if windowed and since is None else fields).items():
+        if (made := _field(field, seconds, since)) is not field:
             stated = window_of(made)
             assert stated is not None
             result = with_window(result.assign({name: made.variable}), stated, name)

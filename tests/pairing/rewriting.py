@@ -5,7 +5,9 @@ wrong pairing has a score above 0.
 """
 
 import contextlib
+import io
 import itertools
+import json
 import traceback
 import warnings
 from dataclasses import dataclass, field
@@ -144,14 +146,14 @@ class Case:
         return fq.score(fq.Samples(forecast), obs)[self.name].values
 
     def _command(self, forecast, obs):
-        out, log = self.folder / "out.nc", self.folder / "log"
-        line = ["score", *forecast, "--obs", *obs, "-o", str(out), "--quiet"]
-        with log.open("w") as stream, contextlib.redirect_stderr(stream):
+        out, printed, errors = self.folder / "out.nc", io.StringIO(), io.StringIO()
+        line = ["score", *forecast, "--obs", *obs, "-o", str(out), "--json"]
+        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(errors):
             code = main(line + ["--window", "6h"] * self.accumulates)
-        said = log.read_text()
-        assert "--debug" not in said, said
+        assert "--debug" not in errors.getvalue(), errors.getvalue()
         if code:
-            return None, said
+            return None, errors.getvalue()
+        said = " ".join(json.loads(printed.getvalue())["warnings"])
         with xr.open_dataset(out, decode_timedelta=True) as result:
             (name,) = (name for name in result.data_vars if "rule" in result[name].attrs)
             return result[name].values, said

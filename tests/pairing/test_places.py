@@ -85,9 +85,17 @@ def test_what_sources_state_differently_about_one_site_is_let_pass():
     same(errors(forecast, obs[::-1]), 0)
 
 
-def test_other_labels_in_another_order_are_doubted():
-    with pytest.warns(RuntimeWarning, match="different 'basin'"):
-        errors(sites([0, 1], basin=["Rhine", "Po"]), sites([1, 0], basin=["Rhine", "Po"]))
+@pytest.mark.parametrize("dim", ["station", "point"])
+@pytest.mark.parametrize("labels", [{"basin": ["Rhine", "Po"]}, {"elevation": [3.5, 80.0]}])
+def test_other_labels_in_another_order_are_doubted(dim, labels):
+    with pytest.warns(RuntimeWarning, match="have different"):
+        errors(sites([0, 1], dim, **labels), sites([1, 0], dim, **labels))
+
+
+def test_levels_are_compared_under_any_name():
+    forecast = series([1], "x").assign_coords(lev=((), 500, {"units": "hPa"}))
+    with pytest.raises(ValueError, match="lacks 500"):
+        errors(forecast, series([1], "x").assign_coords(plev=((), 85000, {"units": "Pa"})))
 
 
 def test_cases_that_are_paired_by_time_still_have_a_station_and_a_level():

@@ -95,6 +95,14 @@ def test_a_valid_time_that_is_not_start_plus_lead_is_doubted():
         errors(forecast.assign_coords(step=hours(12, 18)), OBS)
 
 
+def test_times_that_are_mere_notes_are_not_taken_for_the_start_or_the_valid_time():
+    noted = START + hours(1)[0]
+    for labels in ({"time": START, "issue_time": noted}, {"init_time": START, "timestamp": noted}):
+        same(errors(series([1, 2], "step", step=hours(6, 12), **labels), OBS), 0)
+    table = series([1, 2], time=START + hours(6, 12), step=hours(6, 12), issue_time=START)
+    same(errors(table, OBS), 0)
+
+
 def test_observations_may_call_their_time_a_reference_time():
     obs = OBS.assign_coords(time=OBS.time.assign_attrs(START_NAME))
     same(errors(series([1, 2], "step", step=hours(6, 12), time=START), obs), 0)

@@ -62,6 +62,12 @@ def test_totals_from_the_start_against_observations_that_state_nothing():
     same(scored(fq.accumulated(FROM_START, "6h"), obs), 0)
 
 
+def test_a_window_longer_than_the_step_of_values_that_state_none():
+    hourly = series(range(13), time=START + hours(*range(13)))
+    with pytest.warns(RuntimeWarning, match="sum over 6h, longer.*1h"):
+        scored(run([2], [(6, 12)]), hourly)
+
+
 @pytest.mark.parametrize("stamp", [0, 0.5, 1])
 def test_windows_meet_wherever_in_them_the_time_is_stamped(stamp):
     days = [(0, 24), (24, 48), (48, 72)]
