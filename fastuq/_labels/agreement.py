@@ -272,6 +272,3 @@ def mapping_conflict(one: dict[str, object], other: dict[str, object]) -> str | 
         if differ:
             return f"{key} {one[key]} against {other[key]}"
     return None
-
-
-_conflict = mapping_conflict

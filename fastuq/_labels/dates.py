@@ -84,9 +84,9 @@ def _by_xarray(numbers: Array, units: str, calendar: str) -> Array:
 def _absolute(numbers: Array) -> Array:
     """CDO's absolute axis, where 20240131.5 is noon on 31 January 2024."""
     days, fraction = np.divmod(numbers.astype(np.float64), 1)
-    years, rest = np.divmod(days.astype(np.int64), 10000)
-    if ((years < 1678) | (years >= 2262)).any():
+    if ((days < 1678_0000) | (days >= 2262_0000)).any():
         raise OverflowError("the years must lie between 1678 and 2261")
+    years, rest = np.divmod(days.astype(np.int64), 10000)
     months = ((years - 1970) * 12 + rest // 100 - 1).astype("M8[M]")
     seconds = np.round((rest % 100 - 1 + fraction) * 86400).astype("m8[s]")
     return np.asarray((months + seconds).astype("M8[ns]"))

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._labels.times import date_keys, decoded, holds_dates, lead_seconds
+from fastuq._labels.times import date_keys, decoded, holds_dates, in_utc, lead_seconds
 from fastuq._labels.units import same_units, symbol, units_of
 
 ABSENT = -1
@@ -22,6 +22,7 @@ def identical(first: xr.Variable, second: xr.Variable) -> bool:
     """Whether two coordinates hold the same labels in the same order."""
     if first is second:
         return True
+    first, second = in_utc(first), in_utc(second)
     if first.shape != second.shape or first.dtype.kind != second.dtype.kind:
         return False
     if units_of(first) != units_of(second):

@@ -51,7 +51,7 @@ def check_quantity(
     for key in ("standard_name", "GRIB_shortName"):
         one, other = (str(field.attrs.get(key, "unknown")) for field in (first, second))
         if "unknown" not in (one, other):
-            if _family(one) != _family(other):
+            if _family(one) != _family(other) and not _is_misspelt(one, other):
                 warn(
                     f"{names[0]} has the {key} {one!r} and {names[1]} {other!r}, so they may be "
                     "different quantities; check the variables, or correct the attribute"
@@ -65,6 +65,14 @@ def check_quantity(
 
 def _family(name: str) -> str:
     return next((names for names in _SYNONYMS if re.fullmatch(names, name)), name)
+
+
+def _is_misspelt(one: str, other: str) -> bool:
+    """Whether one name is the other less a letter, as is NMME's `lwe_pecipitation_rate`."""
+    short, long = sorted((one, other), key=len)
+    return len(short) > 12 and any(
+        long[:i] + long[i + 1 :] == short and long[i].isalpha() for i in range(len(long))
+    )
 
 
 def _doubt_about_windows(

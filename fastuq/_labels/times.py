@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
@@ -104,7 +105,7 @@ def valid_time(data: Labelled, *, observed: bool = False) -> xr.Variable | None:
     frame = data if isinstance(data, Frame) else Frame.of(data)
     names = time_names(frame, observed=observed)
     if names.valid is not None:
-        return frame.coords[names.valid]
+        return in_utc(frame.coords[names.valid])
     if names.start is None or names.lead is None:
         return None
     start, lead = frame.coords[names.start], lead_of(frame)
@@ -188,14 +189,21 @@ def holds_dates(coord: xr.Variable) -> bool:
     )
 
 
+def in_utc(coord: xr.Variable) -> xr.Variable:
+    """NumPy's dates for a pandas index with a time zone. Anything else is returned as is."""
+    if not isinstance(coord.dtype, pd.DatetimeTZDtype) or coord.ndim != 1:
+        return coord
+    return xr.Variable(coord.dims, coord.to_index().tz_convert(None).to_numpy(), coord.attrs)
+
+
 def decoded(coord: xr.Variable) -> xr.Variable:
-    """Dates for a coordinate still in "hours since ..." form. Anything else is returned as is."""
-    return xr.Variable(coord.dims, decode_dates(coord)) if encodes_dates(coord) else coord
+    """Plain dates for a coordinate in "hours since ..." form or in a time zone. Else the same."""
+    return xr.Variable(coord.dims, decode_dates(coord)) if encodes_dates(coord) else in_utc(coord)
 
 
 def date_keys(coord: xr.Variable) -> Array:
     """Integers that order dates, equal where the date and time of day are, on any calendar."""
-    values = coord.values
+    values = in_utc(coord).values
     if values.dtype.kind == "M":
         months = values.astype("M8[M]")
         within = (values - months).astype("m8[us]").astype(np.int64)

@@ -55,7 +55,7 @@ def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
             shown = (one, other) if ends_apart else (one.extent, other.extent)
             raise ValueError(
                 f"the time windows differ: {pairs.target_name} holds a {shown[1]} where "
-                f"{pairs.name} holds a {shown[0]}; {_cure(one, other)}, or "
+                f"{pairs.name} holds a {shown[0]}; {_cure(offered, wanted)}, or "
                 f"{if_stale(window_name(pairs.target))}"
             )
 
@@ -66,10 +66,14 @@ def totals_advice(seconds: float | None = None) -> str:
     return advice(f'accumulated(data, "{length}") (--window in a command)', f"--window {length}")
 
 
-def _cure(one: Window, other: Window) -> str:
-    if one.method == other.method and one.method in ("sum", "mean") and not one.months:
-        return f"put both over one window, as with {totals_advice(one.seconds)}"
-    return f"compare like with like ({totals_advice()} only makes totals and means)"
+def _cure(*sides: list[Window | None]) -> str:
+    """Advise the longest window that a side keeps throughout: the other's may add up to it."""
+    stated = [[each for each in side if each] for side in sides]
+    if len({each.method for side in stated for each in side}) > 1:
+        return "compare like with like (--window makes no total from a mean or an extreme)"
+    lengths = [{each.seconds for each in side} for side in stated]
+    fixed = [side.pop() for side in lengths if len(side) == 1]
+    return f"put both over one window, as with {totals_advice(max(fixed, default=None))}"
 
 
 def _month_lengths(frame: Frame, window: xr.Variable, windows: list[Window | None]) -> xr.Variable:

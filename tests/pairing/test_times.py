@@ -108,6 +108,13 @@ def test_observations_may_call_their_time_a_reference_time():
     same(errors(series([1, 2], "step", step=hours(6, 12), time=START), obs), 0)
 
 
+def test_times_in_a_time_zone_meet_in_utc():
+    local = OBS.assign_coords(time=OBS.indexes["time"].tz_localize("UTC").tz_convert("Asia/Tokyo"))
+    same(errors(series([1, 2], "step", step=hours(6, 12), time=START), local), 0)
+    same(errors(local, local[::-1]), 0)
+    same(errors(local, local), 0)
+
+
 def test_observations_a_little_late_show_by_how_much():
     with pytest.warns(RuntimeWarning, match="00:00:38.*38s later"):
         errors(OBS, OBS.assign_coords(time=OBS.time + np.timedelta64(38, "s")))
