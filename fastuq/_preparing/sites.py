@@ -52,7 +52,8 @@ def at_sites(
         raise TypeError(f"data must be a DataArray or Dataset, not {type(data).__name__}")
     if method not in ("nearest", "bilinear"):
         raise ValueError(f"method must be 'nearest' or 'bilinear', not {method!r}")
-    data = _with_positions(data)
+    if isinstance(data, xr.Dataset):
+        data = _with_positions(data)
     frame = Frame.of(data)
     grid = [frame.coords[name] for name in _positions(frame, "the forecast")]
     grid_dims = list(dict.fromkeys(dim for coord in grid for dim in coord.dims))
@@ -91,10 +92,8 @@ def at_sites(
     return xr.Dataset(fields, labels, data.attrs)
 
 
-def _with_positions(data: Fields) -> Fields:
+def _with_positions(data: xr.Dataset) -> xr.Dataset:
     """Files often hold latitudes, longitudes and identifiers as plain variables."""
-    if isinstance(data, xr.DataArray):
-        return data
     fields = data.data_vars.variables
     bounds = {variable.attrs.get("bounds") for variable in data.variables.values()}
     wanted = GEOGRAPHIC_ROLES | {"station"}
@@ -126,7 +125,7 @@ def _site_labels(sites: Sites, forecast: Frame) -> Frame:
         raise TypeError(
             f"sites must be a DataArray, Dataset or DataFrame, not {type(sites).__name__}"
         )
-    whole = Frame.of(_with_positions(sites))
+    whole = Frame.of(_with_positions(sites) if isinstance(sites, xr.Dataset) else sites)
     names = _positions(whole, "the sites")
     clocks = {
         dim for name in time_names(whole) if name is not None for dim in whole.coords[name].dims
