@@ -55,6 +55,19 @@ def test_as_netcdf4_python_reads_them(tmp_path, numbers, dtype, attrs, expected)
         np.testing.assert_allclose(file["v"][:].astype(float).filled(NAN), expected, rtol=1e-15)
 
 
+@pytest.mark.parametrize(
+    ("numbers", "dtype", "attrs"),
+    [
+        ([1, 2, 3], "i2", {"scale_factor": 0.5}),
+        ([1, 2, 3], "i4", {}),
+        ([1, 2, 3, 9], "i1", {"valid_max": np.int8(3)}),
+    ],
+)
+def test_missing_values_survive_being_written_again(tmp_path, numbers, dtype, attrs):
+    open_forecast(write(tmp_path / "f.nc", numbers, dtype, attrs)).to_netcdf(tmp_path / "g.nc")
+    assert xr.load_dataarray(tmp_path / "g.nc").isnull().values.tolist() == [0, 0, 0, 1]
+
+
 def test_a_range_that_could_be_packed_or_not_discards_nothing_that_either_allows(tmp_path):
     attrs = {"scale_factor": 0.01, "valid_range": [0.0, 1000.0]}
     with pytest.warns(UserWarning, match="could be of the packed numbers or of the values"):

@@ -224,7 +224,8 @@ def _statistic(message: Message, attrs: Attributes) -> str | None:
             str(attrs.get("GRIB_dataType")), "avg"
         )
     # In edition 1, ECMWF marks its totals since the start as instants.
-    return "accum" if _get(message, "stepTypeForConversion") == "accum" else None
+    is_total = step_type == "instant" and _get(message, "stepTypeForConversion") == "accum"
+    return "accum" if is_total else None
 
 
 def _date(message: Message, date_key: str, time_key: str) -> int | None:

@@ -60,6 +60,8 @@ def open_netcdf(path: str, wanted: list[str] | None) -> list[Contents]:
             }
             variables: dict[Hashable, xr.Variable] = {}
             for name, stored in opened.variables.items():
+                if isinstance(stored.datatype, netCDF4.VLType) and stored.dtype is not str:
+                    continue  # Lists of varying length are no field.
                 where = f"{path}, {name!r}" if wanted is None or name in wanted else ""
                 variables[name] = _variable(
                     file, stored, attrs[name], places.get(name), where, is_label=name in labels
@@ -105,7 +107,7 @@ def _variable(
     encoding = _encoding(stored) | {"source": file.path}
     if "least_significant_digit" in attrs:
         encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
-    if isinstance(stored.datatype, netCDF4.VLType) or not values.is_number(stored.dtype):
+    if not values.is_number(stored.dtype):
         text = np.asarray(stored[...], object if stored.dtype is str else None)
         if text.dtype.kind == "S" and "_FillValue" in attrs:
             attrs["_FillValue"] = np.bytes_(attrs["_FillValue"])
@@ -113,7 +115,7 @@ def _variable(
     is_axis = dims == (stored.name,)
     unwritten = None if is_axis or not dims else _unwritten(stored, attrs)
     packing = values.packing_of(stored.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis)
-    attrs, encoding = values.without_packing(attrs, encoding)
+    attrs, encoding = values.without_packing(attrs, encoding, packing)
     if is_axis or is_label or not dims:
         numbers = values.unpacked(packing, np.asarray(stored[...]))
         return xr.Variable(dims, numbers, attrs, encoding, fastpath=True)

@@ -136,10 +136,19 @@ def unpacked(packing: Packing, numbers: np.ndarray, out: np.ndarray | None = Non
     return out
 
 
-def without_packing(attrs: Attributes, encoding: Attributes) -> tuple[Attributes, Attributes]:
-    """The attributes and the encoding of a variable once its values are unpacked."""
+def without_packing(
+    attrs: Attributes, encoding: Attributes, packing: Packing
+) -> tuple[Attributes, Attributes]:
+    """The attributes of a variable once it is unpacked, and the encoding that packs it again."""
     kept = {key: value for key, value in attrs.items() if key not in (*_RANGE, *_ENCODING)}
-    return kept, encoding | {key: attrs[key] for key in _ENCODING if key in attrs}
+    encoding = encoding | {key: attrs[key] for key in _ENCODING if key in attrs}
+    if "_FillValue" not in attrs and "missing_value" not in attrs:
+        invalid = [
+            limit for limit in (packing.lower - 1, packing.upper + 1) if math.isfinite(limit)
+        ]
+        fills = [*packing.fills, *(invalid if packing.stored.kind != "f" else [])]
+        encoding |= {"_FillValue": fills[0]} if fills else {}
+    return kept, encoding
 
 
 def contents(variables: Mapping[Hashable, xr.Variable], attrs: Attributes) -> Contents:

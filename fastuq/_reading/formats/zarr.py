@@ -138,7 +138,7 @@ def _unpacking(raw: xr.Variable, source: _Source, where: str) -> xr.Variable:
             attrs["_FillValue"] = unwritten if stated is None else stated
     is_axis = raw.dims == (array.basename,)
     packing = values.packing_of(array.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis)
-    attrs, encoding = values.without_packing(attrs, {**raw.encoding, "dtype": array.dtype})
+    attrs, encoding = values.without_packing(attrs, {**raw.encoding, "dtype": array.dtype}, packing)
     return _Field(source, packing).as_variable(raw.dims, attrs, encoding)
 
 
