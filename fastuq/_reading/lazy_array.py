@@ -228,9 +228,3 @@ def outer(parts: Sequence[slice | np.ndarray]) -> tuple[slice | np.ndarray, ...]
     if sum(isinstance(part, np.ndarray) for part in parts) < 2:
         return tuple(parts)
     return np.ix_(*(np.arange(p.start, p.stop) if isinstance(p, slice) else p for p in parts))
-
-
-def unindexed(
-    variables: Mapping[Hashable, xr.Variable], coords: Collection[Hashable], attrs: Attributes
-) -> Contents:
-    return Contents(variables, list(coords), attrs)

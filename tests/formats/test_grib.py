@@ -142,6 +142,21 @@ def test_percentiles_and_probabilities_are_told_apart(tmp_path):
     assert found == {"t_above_273.5": 2735, "t_above_300": 3000}
 
 
+def test_layers_that_share_their_top(tmp_path):
+    def soil(top, bottom):
+        sides = {"First": top, "Second": bottom}
+        keys = {f"typeOf{side}FixedSurface": 106 for side in sides}
+        keys |= {f"scaleFactorOf{side}FixedSurface": 2 for side in sides}
+        keys |= {f"scaledValueOf{side}FixedSurface": depth for side, depth in sides.items()}
+        return message(bottom, **keys)
+
+    assert means(open_forecast(written(tmp_path / "f", soil(0, 10), soil(10, 40)))) == {
+        "t": [10, 40]
+    }
+    found = means(open_forecast(written(tmp_path / "g", soil(0, 10), soil(0, 200))))
+    assert found == {"t_to_0.1": 10, "t_to_2": 200}
+
+
 def test_gases_under_one_name(data_dir):
     path = data_dir / "formats" / "chem-cams.grib"
     data = open_forecast(path)

@@ -5,11 +5,12 @@ from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import pytest
 import xarray as xr
 
 from fastuq._reading import open_forecast
-from fastuq._reading.formats import zarr as zarr_reader
+from fastuq._reading.formats import zarr_remote
 from tests.reading.producers import ensemble
 
 pytest.importorskip("aiohttp_retry")
@@ -50,7 +51,8 @@ def test_a_passing_503_is_retried(tmp_path, served, version, keys):
 
 
 def test_a_lasting_503_is_not_called_corrupt(tmp_path, served, monkeypatch):
-    monkeypatch.setattr(zarr_reader, "_HTTP_ATTEMPTS", 2)
+    monkeypatch.setattr(zarr_remote, "_HTTP_ATTEMPTS", 2)
+    fsspec.get_filesystem_class("http").clear_instance_cache()
     url, failures = served
     ensemble().to_zarr(tmp_path / "f.zarr", zarr_format=2)
     failures["/f.zarr/t2m/0.0.0.0"] = 100

@@ -40,6 +40,8 @@ except (ImportError, RuntimeError) as error:
     raise ImportError("reading GRIB needs the extra 'grib': pip install cfgrib eccodes") from error
 
 _K = TypeVar("_K")
+Series = tuple[Attributes, list[Entry]]
+"""The attributes and the messages of one variable."""
 
 _NCEP = "kwbc"
 
@@ -53,14 +55,15 @@ def open_grib(path: str, wanted: list[str] | None) -> list[Contents]:
     file = InputFile.at(path)
     with file.unchanged():
         groups = _grouped(scan(file), lambda entry: entry.quantity).values()
-        series = [found for group in groups for found in _by_window(group)]
+        series = [s for group in groups for layer in _by_layer(group) for s in _by_window(*layer)]
         names = names_apart([(plain_name(attrs), attrs) for attrs, _ in series], in_one_file=True)
         cubes: list[tuple[str, Contents]] = []
         faults: dict[str, str] = {}
         for name, (attrs, entries) in zip(names, series, strict=True):
+            # Other files may yet lengthen its name.
+            is_wanted = wanted is None or any(f"{w}_".startswith(f"{name}_") for w in wanted)
             try:
                 for cube in _by_start(entries):
-                    is_wanted = wanted is None or name in wanted
                     cubes.append((name, _hypercube(file, name, attrs, cube, warn=is_wanted)))
             except (ValueError, CodesInternalError) as error:
                 faults[name] = f"{path}: {name!r} cannot be opened: {error}"
@@ -81,15 +84,25 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], _K]) -> dict[_K, l
     return groups
 
 
-def _by_window(entries: list[Entry]) -> list[tuple[Attributes, list[Entry]]]:
-    """The attributes and messages of one variable, or of several if windows end together.
+def _by_layer(entries: list[Entry]) -> list[Series]:
+    """One variable, or one for each bottom if layers that share their top would meet."""
+    attrs = entries[0].quantity.attrs
+    layers = {(entry.labels.level, entry.labels.bottom) for entry in entries}
+    if len({top for top, _ in layers}) == len(layers):
+        return [(attrs, entries)]
+    groups = _grouped(entries, lambda entry: entry.labels.bottom or 0.0)
+    return [(attrs | {"GRIB_layerBottom": bottom}, group) for bottom, group in groups.items()]
+
+
+def _by_window(attrs: Attributes, entries: list[Entry]) -> list[Series]:
+    """One variable, or several if different windows end together.
 
     The plain name then has the shortest window that ends at each step. NAME_from_start has those
     that begin at the start, and any others go by their length, as in NAME_6h.
     """
     quantity = entries[0].quantity
     if not quantity.statistic or any(e.labels.window is None or e.labels.month for e in entries):
-        return [(quantity.attrs, entries)]
+        return [(attrs, entries)]
     series: dict[str, list[Entry]] = defaultdict(list)
     is_split, is_ncep = False, quantity.about.get("GRIB_centre") == _NCEP
     for ending in _grouped(entries, lambda entry: (entry.labels.time, entry.labels.step)).values():
@@ -109,11 +122,8 @@ def _by_window(entries: list[Entry]) -> list[tuple[Attributes, list[Entry]]]:
             if is_total:
                 series["from_start"] += group
     if not is_split:
-        return [(quantity.attrs, entries)]
-    return [
-        (quantity.attrs | ({"GRIB_series": key} if key else {}), group)
-        for key, group in series.items()
-    ]
+        return [(attrs, entries)]
+    return [(attrs | ({"GRIB_series": key} if key else {}), group) for key, group in series.items()]
 
 
 def _by_start(entries: list[Entry]) -> Iterable[list[Entry]]:

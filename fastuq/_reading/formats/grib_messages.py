@@ -76,6 +76,8 @@ class Labels(NamedTuple):
     level: float | None
     directionNumber: int | None
     frequencyNumber: int | None
+    bottom: float | None
+    """The other side of a layer."""
     window: float | None
     """Its length, in hours."""
     month: int | None = None
@@ -168,6 +170,10 @@ def _integer(message: Message, key: str) -> int | None:
     return value if isinstance(value := _get(message, f"{key}:int"), int) else None
 
 
+def _real(message: Message, key: str) -> float | None:
+    return value if isinstance(value := _get(message, f"{key}:float"), float) else None
+
+
 def _stated(message: Message, keys: list[str]) -> Attributes:
     return {f"GRIB_{key}": value for key in keys if (value := _get(message, key)) is not None}
 
@@ -252,14 +258,14 @@ def _labels(message: Message, quantity: Quantity) -> tuple[Labels, bool]:
     # A statistic of no length, later than the start, has left its window out.
     if quantity.statistic and begin is not None and end is not None and (begin < end or not end):
         window = end - begin
-    level = _get(message, "level:float")
     labels = Labels(
         _integer(message, "number"),
         time,
         end,
-        level if isinstance(level, float) else None,
+        _real(message, "level"),
         _integer(message, "directionNumber"),
         _integer(message, "frequencyNumber"),
+        _real(message, "bottomLevel"),
         window,
         month,
         None if month is None else _date(message, "indexingDate", "indexingTime"),

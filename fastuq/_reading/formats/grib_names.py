@@ -7,7 +7,8 @@ Described = Mapping[str, object] | Mapping[Hashable, object]
 Field = tuple[str, Described]
 """A variable's name and attributes."""
 
-# Keys that tell quantities apart although ecCodes gives them one name, and their suffixes.
+# Attributes that tell quantities apart although ecCodes gives them one name, and their suffixes.
+# Most are ecCodes' own keys. The readers add the others.
 DISTINCTIONS = {
     "parameterCode": "{}",
     "surfaceCode": "level{}",
@@ -19,6 +20,7 @@ DISTINCTIONS = {
     "percentileValue": "p{}",
     "probability": "{}",
     "tileIndex": "tile{}",
+    "layerBottom": "to_{:g}",
     "series": "{}",
 }
 # Control and perturbed members are one product, as are an analysis and its forecast.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import math
 import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -22,6 +21,7 @@ from fastuq._reading import decoding
 from fastuq._reading.decoding import Decode
 from fastuq._reading.formats import values
 from fastuq._reading.formats.chunked import Share, by_chunk, plain_key
+from fastuq._reading.formats.zarr_remote import storage_options
 from fastuq._reading.lazy_array import (
     Attributes,
     Contents,
@@ -39,7 +39,6 @@ _COMPRESSORS: dict[type, type] = {
     ZstdCodec: numcodecs.Zstd,
     GzipCodec: numcodecs.GZip,
 }
-_HTTP_ATTEMPTS = 6
 _BATCH_BYTES = 16 << 20
 
 
@@ -48,7 +47,7 @@ def open_zarr(path: str, wanted: list[str] | None) -> list[Contents]:
     folder = None if "://" in path else Path(path).absolute()
     # Noted first, so that a change while the description is being read counts as one.
     described = {} if folder is None else _metadata_files(folder, path)
-    options = _retrying(path)
+    options = storage_options(path) or None
     try:
         # Consolidated metadata may be older than the mark.
         group = zarr.open_group(
@@ -87,22 +86,6 @@ def _metadata_files(folder: Path, name: str) -> dict[str, list[InputFile]]:
         for array in folder.iterdir()
         if array.is_dir()
     }
-
-
-def _retrying(path: str) -> dict[str, object] | None:
-    """fsspec's options for a store. Its cloud file systems retry by themselves; HTTP's does not."""
-    is_http = path.startswith(("http://", "https://"))
-    can_retry = is_http and importlib.util.find_spec("aiohttp_retry") is not None
-    return {"get_client": _http_client} if can_retry else None
-
-
-async def _http_client(**options: object) -> object:
-    import aiohttp
-    from aiohttp_retry import ExponentialRetry, RetryClient
-
-    passing: set[type[Exception]] = {aiohttp.ClientConnectionError, aiohttp.ClientPayloadError}
-    retries = ExponentialRetry(_HTTP_ATTEMPTS, statuses={429}, exceptions=passing)  # And any 5xx.
-    return RetryClient(retry_options=retries, **options)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
