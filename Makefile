@@ -32,6 +32,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # An editable install compiles the engine afresh. One empty file for each extra records when.
-$(INSTALLED)/%: $(BUILD_INPUTS) | $(BIN)/pip
-	$(BIN)/pip install --editable '.$(filter-out [base],[$*])'
-	@mkdir -p $(INSTALLED) && cd $(INSTALLED) && touch base $* $(subst $(comma), ,$*)
+$(INSTALLED)/base: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --editable .
+	@mkdir -p $(INSTALLED) && touch $@
+
+# Asked for by name, the copy that is installed satisfies pip, which only adds the extras.
+$(INSTALLED)/%: $(INSTALLED)/base
+	$(BIN)/pip install 'fastuq[$*]'
+	@cd $(INSTALLED) && touch $* $(subst $(comma), ,$*)

@@ -107,8 +107,11 @@ def make_rain(seed: int = 2) -> pd.DataFrame:
         {
             "date": days.repeat(names.size),
             **{name: np.tile(values, days.size) for name, values in places.items()},
-            "obs": observed.ravel().round(1),
-            **{f"rain{k + 1}": members[..., k].ravel().round(2) for k in range(MEMBERS)},
+            "obs (mm)": observed.ravel().round(1),
+            **{
+                f"rain_member_{k + 1} (mm)": members[..., k].ravel().round(2)
+                for k in range(MEMBERS)
+            },
         }
     )
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
+from collections.abc import Hashable
+
 import pandas as pd
 import xarray as xr
 
@@ -32,26 +34,33 @@ def as_records(table: xr.Dataset) -> list[dict[object, object]]:
 
 
 def as_text(table: xr.Dataset) -> str:
-    """The results but for histograms, with each skill beside its interval."""
+    """The results but for histograms. Those with other dimensions form tables of their own."""
     results = results_of(table)
     bins = _bin_dims(results)
-    results = results.drop_dims(bins)
-    lines = int(np.prod(list(results.sizes.values())))
-    if lines > _MOST_LINES:
+    by_dims: dict[frozenset[Hashable], list[Hashable]] = {}
+    for name, field in results.drop_dims(bins).data_vars.items():
+        by_dims.setdefault(frozenset(field.dims), []).append(name)
+    notes = ["histograms and bins are in the file that -o writes, and in --json"] if bins else []
+    return "\n\n".join([*(_one_table(results[names]) for names in by_dims.values()), *notes])
+
+
+def _one_table(results: xr.Dataset) -> str:
+    """Results on the same dimensions, with each skill beside its interval."""
+    if (lines := math.prod(results.sizes.values())) > _MOST_LINES:
         sizes = " × ".join(f"{size} {dim}" for dim, size in results.sizes.items())
-        return f"the table has {lines:,} rows ({sizes}), too many to print; -o or --json gives them"
+        return f"{lines:,} rows ({sizes}) are too many to print; -o or --json gives them"
     rows = _rows(results)
     for name, field in results.data_vars.items():
-        is_skill = "reference" in field.attrs
-        form = "{:+.3f}" if is_skill else "{:,}" if field.dtype.kind == "i" else "{:#.4g}"
+        reference = field.attrs.get("reference")
+        form = "{:+.3f}" if reference else "{:,}" if field.dtype.kind == "i" else "{:#.4g}"
         rows[name] = [form.format(value) if value == value else "-" for value in rows[name]]
-    for name in [
-        str(name).removesuffix("_lower") for name in rows if str(name).endswith("_skill_lower")
-    ]:
-        lower, upper = rows.pop(f"{name}_lower"), rows.pop(f"{name}_upper")
-        rows[name] += (" [" + lower + ", " + upper + "]").where(lower != "-", "")
-    note = "\nhistograms and bins are in the file that -o writes, and in --json" if bins else ""
-    return str(rows.to_string(index=False)) + note
+        if reference and "model" in rows:
+            rows.loc[rows["model"] == reference, name] = "-"
+    for name in results.data_vars:
+        if f"{name}_lower" in rows:
+            lower, upper = rows.pop(f"{name}_lower"), rows.pop(f"{name}_upper")
+            rows[name] += (" [" + lower + ", " + upper + "]").where(lower != "-", "")
+    return str(rows.to_string(index=False))
 
 
 def _bin_dims(results: xr.Dataset) -> list[str]:

@@ -178,7 +178,7 @@ class EnsembleCases(Cases):
 
     @cached_property
     def error(self) -> Array:
-        return self._flat(self._found["mean"] - self.block.obs)
+        return self._flat(self._found["error"])
 
     def _probabilities_above(self) -> Sequence[Array]:
         return list(self._found["above"] / self._found["count"])

@@ -102,7 +102,7 @@ class MeanScore(Metric):
 
 
 class Bias(Metric):
-    name, needs = "bias", ("mean",)
+    name, needs = "bias", ("error",)
 
     def statistics(self, cases: Cases) -> Mapping[str, Summand]:
         return {"error": Values(cases.error)}
@@ -112,7 +112,7 @@ class Bias(Metric):
 
 
 class MeanAbsoluteError(Metric):
-    name, needs = "mae", ("mean",)
+    name, needs = "mae", ("error",)
 
     def statistics(self, cases: Cases) -> Mapping[str, Summand]:
         return {"absolute_error": Values(np.abs(cases.error))}
@@ -125,7 +125,7 @@ class MeanAbsoluteError(Metric):
 
 
 class RootMeanSquaredError(Metric):
-    name, needs = "rmse", ("mean",)
+    name, needs = "rmse", ("error",)
 
     def statistics(self, cases: Cases) -> Mapping[str, Summand]:
         return {"squared_error": Values(cases.squared_error)}
@@ -149,7 +149,7 @@ class Spread(Metric):
 
 
 class SpreadAgainstSkill(Metric):
-    name, needs = "spread_skill", ("mean", "variance", "overlap")
+    name, needs = "spread_skill", ("error", "mean", "variance", "overlap")
 
     def statistics(self, cases: Cases) -> Mapping[str, Summand]:
         return {"variance": Values(cases.variance), "squared_error": Values(cases.squared_error)}

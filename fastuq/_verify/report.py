@@ -145,6 +145,9 @@ def _results(report: VariableReport) -> dict[str, xr.DataArray]:
         results[name].attrs = field_attributes(
             source, title, unit_power=power, mean_weights=method.weights
         )
+        if name in skills:
+            against = {"reference": method.reference, "confidence": method.confidence}
+            results[name].attrs |= {key: value for key, value in against.items() if value}
     return results
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from fastuq._aggregate.areas import area_weights
@@ -152,6 +153,9 @@ def axis_values(ax: Axes, coord: xr.DataArray) -> np.ndarray:
         values, title = (
             values / np.timedelta64(24 if unit == "days" else 1, "h"),
             f"{coord.name} ({unit})",
+        )
+        ax.xaxis.set_major_locator(
+            MaxNLocator(7, steps=[1, 1.2, 2.4, 4.8, 6, 10] if unit == "h" else None)
         )
     elif values.dtype.kind not in "fiu":  # Names, or dates of a calendar that matplotlib lacks.
         ticks = np.unique(np.linspace(0, values.size - 1, 5).round().astype(int))

@@ -137,7 +137,7 @@ def reliability(report: xr.Dataset, metric: str = "brier", *, ax: Axes | None = 
     kept = [dim for dim in count.dims if dim in ("model", "threshold")]
     pooled = [dim for dim in count.dims if dim not in kept and dim != "probability_bin"]
     # Ensembles have a bin for each member, which are too many to read.
-    tenth = (forecast * 10).round()
+    tenth = (forecast * 10 + 1e-6).round()  # Rounding must not split 0.75 in two.
     weights = xr.concat([count.where(tenth == step, 0) for step in range(11)], "tenth")
     cases = weights.sum([*pooled, "probability_bin"])
     x, y = (

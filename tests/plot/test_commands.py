@@ -69,6 +69,47 @@ def test_plot_draws_what_suits(fastuq, arguments, kind):
     assert plt.imread("p.png")[..., :3].std() > 0.05
 
 
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figures that the commands save."""
+    figures, close = [], plt.close
+    monkeypatch.setattr(plt, "close", lambda figure: figures.append(figure) or close(figure))
+    return figures
+
+
+def test_a_score_has_a_line_for_each_model(fastuq, drawn):
+    fastuq(
+        "score --model one=forecast.nc --model two=forecast.nc --obs obs.nc --mean-over lat lon -o s.nc"
+    )
+    fastuq("plot s.nc --title $5_and_$6 -o p.png")
+    lines, expected = drawn[0].axes[0].lines, xr.load_dataarray("s.nc")
+    assert [line.get_label() for line in lines] == ["one", "two"]
+    np.testing.assert_allclose(lines[1].get_ydata(), expected.sel(model="two"))
+
+
+def test_little_memory_gives_the_same_map_and_thins_a_sorted_curve(fastuq, drawn):
+    fastuq("plot band.nc --obs obs.nc --memory 20kB -o p.png")
+    np.testing.assert_array_equal(drawn[0].axes[0].collections[0].get_array(), 1)
+    summary = fastuq("plot forecast.nc --obs obs.nc --kind retention --memory 40kB -o q.png")
+    assert "evenly spaced cases among 240" in summary["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind"),
+    [
+        ("", "scorecard"),
+        ("--var rmse", "scores"),
+        ("--kind reliability", "reliability"),
+        ("--kind rank", "rank"),
+    ],
+)
+def test_plot_draws_reports(fastuq, flags, kind):
+    models = "--model one=forecast.nc --model two=forecast.nc --reference one"
+    metrics = "--metric crps,rmse,brier,rank --threshold 280"
+    fastuq(f"verify {models} --obs obs.nc {metrics} --region all --region one:lon=90 -o r.nc")
+    assert fastuq(f"plot r.nc {flags} -o p.png")["kind"] == kind
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -89,6 +130,7 @@ def test_plot_errors(fastuq, tmp_path, arguments, message):
 def test_demo(fastuq, tmp_path):
     summary = fastuq("demo")
     assert summary["raw_coverage"] < 0.8
+    assert summary["crps"] < summary["raw_crps"]
     assert summary["coverage"] == pytest.approx(0.9, abs=0.01)
     folder = tmp_path / "fastuq-demo"
     result, intervals, obs = (

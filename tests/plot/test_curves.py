@@ -73,3 +73,12 @@ def test_diagnostics(labelled):
 
     ax = plot.spread_skill(fq.diagnostics.spread_skill(forecast, obs)).axes[0]
     np.testing.assert_allclose(ax.lines[-1].get_ydata(), np.sqrt((1.5**2 + 0.5**2 + 7**2) / 4))
+
+
+def test_a_plume_nests_its_levels_above_the_members():
+    half = xr.DataArray([1.0, 2], {"alpha": [0.5, 0.1]}) * xr.DataArray(np.ones(3), dims="case")
+    intervals = xr.Dataset({"lower": -half, "upper": half})
+    ax = plot.plume(intervals, [0, 1.5, 3], forecast=np.zeros((3, 50))).axes[0]
+    assert [band.get_label() for band in ax.collections] == ["90 % interval", "50 % interval"]
+    assert line(ax, "outside").get_ydata().tolist() == [3]
+    assert all(line(ax, "forecast").get_zorder() < band.get_zorder() for band in ax.collections)

@@ -126,3 +126,62 @@ def test_coverage_is_neutral_at_its_target():
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_each_model_has_a_map_on_one_scale():
+    both = xr.concat([regular(), 2 * regular()], xr.Variable("model", ["a", "b"]))
+    first, second = plot.field(both).axes
+    assert [ax.get_title("left") for ax in (first, second)] == ["a", "b"]
+    assert painted(first).get_clim() == painted(second).get_clim() == (1, 24)
+    assert_shows(second, 0, 51, 10)
+
+
+def test_probabilities_run_from_0_to_1():
+    chances = xr.concat(
+        [regular() / 20, regular() / 40], xr.Variable("threshold", [1, 10], {"units": "mm"})
+    )
+    ax = plot.probability(chances).axes[1]
+    assert (ax.get_title("left"), painted(ax).get_clim()) == ("threshold 10 mm", (0, 1))
+    assert_shows(ax, 0, 51, 5 / 40)
+
+
+def test_a_missing_station_is_no_dot():
+    places = {"lat": ("station", [50.0, 51, 52]), "lon": ("station", [0.0, 1, 2])}
+    ax = plot.coverage(xr.DataArray([0.9, np.nan, 0.9], places, "station"), alpha=0.1).axes[0]
+    dots, crosses = (each.get_offsets().tolist() for each in ax.collections)
+    assert (dots, crosses) == ([[0, 50], [2, 52]], [[1, 51]])
+    assert "1 with no value" in ax.texts[0].get_text()
+
+
+def test_users_text_is_no_formula():
+    text = r"$\\nothing{$"
+    named = regular().assign_attrs(units=text, long_name=text).expand_dims(model=[text, "_b"])
+    plot.field(named).canvas.draw()
+    figure = plot.field(
+        named.isel(lat=0, drop=True).rename(lon=text).assign_coords({text: [text] * 4})
+    )
+    figure.canvas.draw()
+    assert [each.get_text() for each in figure.axes[0].get_legend().get_texts()] == [text, "_b"]
+
+
+def coast(figure):
+    points = figure.axes[0].lines[0].get_xydata()
+    return points[np.isfinite(points[:, 0])]
+
+
+def test_coastlines_in_degrees_and_in_a_projection():
+    pytest.importorskip("cartopy")
+    around = xr.DataArray(np.ones((3, 3)), {"lat": [69.0, 71, 73], "lon": [369.0, 371, 373]})
+    assert coast(plot.field(around))[:3].tolist() == [[370, 70], [372, 70], [372, 72]]
+    assert not plot.field(around, coastlines=False).axes[0].lines
+
+    mapping = {
+        "grid_mapping_name": "orthographic",
+        "latitude_of_projection_origin": 70.0,
+        "longitude_of_projection_origin": 10.0,
+        "earth_radius": 6e6,
+    }
+    axes = {name: (name, [-3e5, 0, 3e5], {"units": "m"}) for name in "yx"}
+    projected = xr.DataArray(np.ones((3, 3)), {**axes, "crs": ((), 0, mapping)}, ("y", "x"))
+    expected = [[0, 0], [0, 6000 * np.sin(np.deg2rad(2))]]
+    np.testing.assert_allclose(coast(plot.field(projected))[[0, 3]], expected, atol=1e-6)
