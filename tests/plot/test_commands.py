@@ -78,9 +78,8 @@ def drawn(monkeypatch):
 
 
 def test_a_score_has_a_line_for_each_model(fastuq, drawn):
-    fastuq(
-        "score --model one=forecast.nc --model two=forecast.nc --obs obs.nc --mean-over lat lon -o s.nc"
-    )
+    models = "--model one=forecast.nc --model two=forecast.nc"
+    fastuq(f"score {models} --obs obs.nc --mean-over lat lon -o s.nc")
     fastuq("plot s.nc --title $5_and_$6 -o p.png")
     lines, expected = drawn[0].axes[0].lines, xr.load_dataarray("s.nc")
     assert [line.get_label() for line in lines] == ["one", "two"]
