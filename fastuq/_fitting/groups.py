@@ -14,6 +14,7 @@ from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.points import Points
+from fastuq._labels.advice import advice
 
 MISSING, UNSEEN = -1, -2
 _MOST_GROUPS = 10_000
@@ -49,7 +50,8 @@ def matched(groups: Any, domain: FitDomain, points: Points) -> Any:
     """Each point's place among the fit's groups, or `MISSING`, or `UNSEEN`."""
     if (groups is None) != (domain.groups is None):
         was = "without" if domain.groups is None else "with"
-        raise ValueError(f"the {domain.noun} was fitted {was} groups=, so call this {was} them")
+        groups = advice("groups=", "--groups")
+        raise ValueError(f"the {domain.noun} was fitted {was} {groups}, so call this {was} them")
     if domain.groups is None:
         return None
     return _numbered(points.place(groups, "groups", domain.cases), domain.groups)

@@ -17,6 +17,7 @@ from fastuq._fitting import datasets, storage
 from fastuq._fitting.blocks import Block, State
 from fastuq._fitting.model import Dims, Labels, Observations
 from fastuq._fitting.points import Points
+from fastuq._labels.advice import advice
 from fastuq.conformal import _prediction_sets
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._ledger import Ledger
@@ -123,7 +124,8 @@ class Adaptive(ScoreCalibrator):
         if points.named(joint, "joint"):
             raise ValueError(
                 "Adaptive moves each point's threshold alone, so it cannot cover points jointly; "
-                "use Split or EpicScore, and calibrate again from time to time"
+                f"use {advice('Split or EpicScore', '--method split')}, and calibrate again "
+                "from time to time"
             )
         self._ledger = Ledger()
         return super()._begin(points, features)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import itertools
 import json
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -28,6 +27,7 @@ from fastuq._fitting.points import Points, Viewer
 from fastuq.conformal import _custom, _joint, _pickles, _prediction_sets, _ranks
 from fastuq.conformal._bounds import Limits, checked_bounds, rounded_outwards
 from fastuq.conformal._fit_checks import FitChecks
+from fastuq.conformal._nesting import nested_cutoffs, nested_intervals
 from fastuq.conformal._prediction_sets import LEVEL, Regions
 from fastuq.conformal._scores import USERS, Margin, ScoreName, ScoreObject, resolve_score
 
@@ -258,14 +258,7 @@ class Calibrator(PointModel):
         n_groups, levels = len(self._domain.groups or [None]), self._edge_levels
         if not self._joint:
             return _ranks.conformal_quantiles(sides, groups, n_groups, levels, threads)
-        tails, width = self._score.tails, self._width
-        largest = [_joint.largest(sides[i : i + tails], width) for i in range(0, len(sides), tails)]
-        groups = None if groups is None else _joint.groups_of_sets(groups, width)
-        state = _ranks.conformal_quantiles(largest, groups, n_groups, levels[::tails], threads)
-        state = {name: values.repeat(width, axis=0) for name, values in state.items()}
-        unobserved = np.isnan(sides[0]).all(axis=1)
-        state["threshold"][unobserved], state["count"][unobserved] = np.nan, 0
-        return state | {"threshold": state["threshold"].repeat(tails, axis=2)}
+        return _joint.quantiles(sides, groups, n_groups, levels, self._score.tails, self._width)
 
     def _finish(self) -> None:
         count, needed = self._state["count"], _ranks.cases_needed(min(self._edge_levels))
@@ -281,6 +274,14 @@ class Calibrator(PointModel):
                 f"{count[short].min()}), so {self._TOO_FEW}: alpha={min(self._alphas)} needs n >= "
                 f"{needed} here. Add cases, pool points or merge groups"
             )
+        if (endless := np.isposinf(self._state["threshold"]).any(axis=2) & (count >= needed)).any():
+            report.warn(
+                f"{endless.sum()} of {endless.size} threshold(s) are infinite, because too many "
+                "observations have an infinite score, as those do that the forecast rules out; "
+                "check the forecast's bounds"
+            )
+        if self._joint:
+            _joint.warn_of_gaps(self._state)
         self._checks.warn(self._state, min(self._alphas))
 
     # Predicting.
@@ -337,10 +338,8 @@ class Calibrator(PointModel):
         ]
         if regions[0][0].dtype == bool:
             return [part for region in regions for part in region]
-        if isinstance(self._score, Margin):  # Bands may cross, and collapsed intervals lie apart.
-            for inner, outer in self._level_pairs():
-                (low, high), (lower, upper) = regions[inner], regions[outer]
-                regions[outer] = np.minimum(low, lower), np.maximum(high, upper)
+        if isinstance(self._score, Margin):
+            regions = nested_intervals(regions, self._alphas)
         return self._within_limits(regions, dtype)
 
     def _within_limits(self, regions: Iterable[Sequence[Array]], dtype: type) -> list[Array]:
@@ -349,19 +348,9 @@ class Calibrator(PointModel):
         clipped = map(limits.clipped, regions) if limits else regions
         return [end for region in clipped for end in rounded_outwards(region, dtype)]
 
-    def _level_pairs(self) -> list[tuple[int, int]]:
-        """Each level with the next wider one, from the narrowest on."""
-        order = np.argsort(self._alphas)[::-1].tolist()
-        return list(itertools.pairwise(order))
-
     def _nested_cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
-        """`_cutoffs`, each at least as large as that of any narrower level with the same score."""
-        cutoffs, tails = self._cutoffs(view, context, block), self._score.tails
-        for inner, outer in () if self._score.uses_alpha else self._level_pairs():
-            for tail in range(tails):
-                own = tails * outer + tail
-                cutoffs[own] = np.maximum(cutoffs[own], cutoffs[tails * inner + tail])
-        return cutoffs
+        cutoffs = self._cutoffs(view, context, block)
+        return cutoffs if self._score.uses_alpha else nested_cutoffs(cutoffs, self._alphas)
 
     def _cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
         """Each edge's cutoff of the score."""

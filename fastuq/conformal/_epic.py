@@ -22,6 +22,7 @@ from fastuq._fitting.blocks import Block, FitStep, State, in_slabs
 from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Categorical
+from fastuq._labels.advice import advice
 from fastuq.conformal import _custom, _models, _ranks
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._custom import ModelObject
@@ -282,7 +283,8 @@ class EpicScore(Calibrator):
             report.warn(
                 f"EpicScore needs a few hundred cases for each calibration, and {few.sum()} of "
                 f"{few.size} have fewer than {self.MIN_CASES} (as few as {rows[few].min()}). "
-                "Coverage holds, but intervals will be erratic: use Split, or pool points",
+                "Coverage holds, but intervals will be erratic: "
+                + advice("use Split, or pool points", "give --method split, or --pool"),
             )
 
     def _cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:

@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 
 import numpy as np
 
+from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._fitting.blocks import Block, FitStep, State
+from fastuq.conformal._ranks import conformal_quantiles
 
 # Cutoffs are widened by this share, so that no rounding drops a score that ties with the maximum.
 _ROUNDING = 1e-14
+_MOST_GAPS = 0.1
 
 
 def in_sets(step: FitStep, axes: Sequence[int], shape: tuple[int, ...]) -> FitStep:
@@ -45,13 +49,49 @@ def in_fit_order(state: State, step: FitStep, axes: Sequence[int], shape: tuple[
     return {name: x.reshape(len(order), *x.shape[2:])[order] for name, x in state.items()}
 
 
-def largest(scores: Sequence[Array], width: int) -> Array:
+def quantiles(
+    sides: Sequence[Array],
+    groups: Array | None,
+    n_groups: int,
+    levels: Sequence[Fraction],
+    tails: int,
+    width: int,
+) -> State:
+    """`conformal_quantiles` of the largest score in each set, for each of its points and tails.
+
+    The state also gets "gaps", for `warn_of_gaps`.
+    """
+    largest = [_largest(sides[i : i + tails], width) for i in range(0, len(sides), tails)]
+    groups = None if groups is None else _groups_of_sets(groups, width)
+    state = conformal_quantiles(largest, groups, n_groups, levels[::tails], 1)
+    threshold = state["threshold"].repeat(width, axis=0).repeat(tails, axis=2)
+    count, scored = state["count"].repeat(width, axis=0), (~np.isnan(sides[0])).sum(axis=1)
+    threshold[scored == 0], count[scored == 0] = np.nan, 0
+    cases = (~np.isnan(largest[0])).sum(axis=1).repeat(width)
+    return {
+        "threshold": threshold,
+        "count": count,
+        "gaps": np.where(scored, 1 - scored / cases, np.nan),
+    }
+
+
+def warn_of_gaps(state: State) -> None:
+    """Take each point's share of missing scores out of the state, and warn if they are many."""
+    if (share := np.nanmean(state.pop("gaps"))) > _MOST_GAPS:
+        report.warn(
+            f"{share:.0%} of the scores along the joint dimensions are missing. The regions cover "
+            "cases with such gaps, and will cover complete ones less often; calibrate on complete "
+            "cases if those matter"
+        )
+
+
+def _largest(scores: Sequence[Array], width: int) -> Array:
     """Each row's largest score over a set and the tails, as (sets, rows). NaN is skipped."""
     each = [np.fmax.reduce(tail.reshape(-1, width, tail.shape[1]), axis=1) for tail in scores]
     return np.fmax.reduce(each, axis=0)
 
 
-def groups_of_sets(groups: Array, width: int) -> Array:
+def _groups_of_sets(groups: Array, width: int) -> Array:
     """Group numbers as (sets, rows)."""
     groups = groups.reshape(-1, width, groups.shape[1])
     if (groups != groups[:, :1]).any():

@@ -29,7 +29,7 @@ def checked_alphas(alpha: object) -> float | tuple[float, ...]:
     """One level as a number, or a list of them as a tuple."""
     if isinstance(alpha, str) or not np.iterable(alpha):
         return checked_alpha(alpha)
-    alphas = tuple(map(checked_alpha, getattr(alpha, "values", alpha)))
+    alphas = tuple(map(checked_alpha, np.asarray(alpha) if hasattr(alpha, "dtype") else alpha))
     if not alphas or len(set(alphas)) < len(alphas):
         raise ValueError(f"alpha must list one or more different levels, not {list(alphas)}")
     return alphas

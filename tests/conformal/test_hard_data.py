@@ -109,6 +109,12 @@ def test_a_fit_counts_observations_beyond_the_bounds(kind):
         kind(bounds=(0, None)).fit(np.ones(200, "f4"), obs, dim=0)
 
 
+def test_observations_that_the_forecast_rules_out():
+    forecast = fq.Censored(fq.Normal(np.zeros(100), 1), lower=0)
+    with pytest.warns(RuntimeWarning, match=r"1 of 1 threshold.* infinite score"):
+        Split("density").fit(forecast, PAST[:, 0], dim=0)
+
+
 def test_collapsed_intervals_are_counted():
     assert evaluate(([0, 1, 2, np.nan], [0, 2, 2, np.nan]), 0, alpha=0.1).collapsed == 2
 

@@ -122,6 +122,12 @@ def test_joint_with_dry_and_unobserved_points():
     assert upper[0] < upper[1] < upper[3] < 20
 
 
+def test_joint_cases_with_many_gaps_give_a_warning():
+    obs = np.where(np.arange(300).reshape(60, 5) % 4 == 0, np.nan, 1.0)
+    with pytest.warns(RuntimeWarning, match=r"2\d% of the scores along the joint"):
+        Split().fit(np.zeros((60, 5)), obs, dim=0, joint=1)
+
+
 def test_joint_refusals():
     forecast = fq.Samples(MEMBERS)
     with pytest.raises(ValueError, match="cannot cover points jointly"):
