@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from fastuq._core.checks import check_weights
+from fastuq._core.report import warn
 from fastuq._labels.frame import describe_sizes
 
 Data = Any
 """A NumPy or dask array, a DataArray or a Dataset."""
 
-ArrayInput = Any
+ArrayInput = ArrayLike | xr.DataArray | xr.Dataset
+"""What users may pass as an array. Dask arrays, pandas objects and tensors are `ArrayLike`."""
+
+PlainInput = np.ndarray | np.generic | float | Sequence[Any]
+"""Those of them whose results are NumPy arrays."""
+
+Dims = Hashable | Sequence[Hashable] | None
+"""No dimension, one or several: names for labelled arrays, and axis numbers for others."""
+
+WeightsInput = ArrayInput | Mapping[Any, float] | None
+
+# What a forecast was built from, so that type checkers know what its results are.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Held = typing_extensions.TypeVar("Held", covariant=True, default=Any)
+else:
+    Held = TypeVar("Held", covariant=True)
 
 Labels = tuple[pd.Index, ...]
 """The indexes and columns that pandas arguments came with."""
@@ -25,12 +45,15 @@ LABELLED = (xr.DataArray, xr.Dataset)
 _READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
 
 
-def as_data(value: Any, name: str) -> Data:
+def as_data(value: Any, name: str, *, halves: bool = False) -> Data:
     """`value` with a native real dtype and NaN for masked entries. Labels and laziness are kept.
 
     Raises TypeError or ValueError, naming the argument `name`, if it does not hold real numbers.
+    With `halves`, float16 stays as it is: the engine reads it, but NumPy would compute in it.
     """
     if type(value) is np.ndarray and value.dtype in _READABLE:
+        return value
+    if halves and type(value) in (np.ndarray, xr.DataArray) and value.dtype == np.float16:
         return value
     if type(value) in (float, int):
         return np.array(value, np.float64)
@@ -147,6 +170,21 @@ def as_dims(dims: Any) -> tuple[Any, ...]:
     return tuple(dims) if np.iterable(dims) and not isinstance(dims, str) else (dims,)
 
 
+def warn_if_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Warn where two plain arrays have an axis of one length in different places, so that
+    broadcasting pairs each entry of one with every entry of the other."""
+    for (first, one), (second, other) in itertools.combinations(shapes.items(), 2):
+        pairs = list(itertools.zip_longest(one[::-1], other[::-1], fillvalue=1))
+        crossed = {n for n, m in pairs if m == 1 < n} & {m for n, m in pairs if n == 1 < m}
+        if crossed:
+            warn(
+                f"{first} has points of shape {one} and {second} of shape {other}, so each of the "
+                f"{max(crossed)} entries of one meets all those of the other. To pair them one to "
+                "one, squeeze out the axis of length 1; if all pairs are meant, broadcast first"
+            )
+            return
+
+
 def labelled_like(value: Any, sizes: Mapping[Hashable, int], name: str) -> xr.DataArray:
     """`value` beside labelled arrays: a DataArray, a number, or an array of exactly their shape.
 
@@ -202,6 +240,11 @@ def _as_numpy(value: Any, name: str) -> Any:
 def _from_tensor(tensor: Any, name: str) -> Any:
     if tensor.device.type != "cpu":
         raise TypeError(f"{name} is a tensor on {tensor.device}; move it with .cpu()")
+    if tensor.requires_grad:
+        warn(
+            f"{name} is a tensor that requires a gradient, but results are NumPy arrays and carry "
+            "none, so a loss made from them trains nothing; pass tensor.detach() to only evaluate"
+        )
     tensor = tensor.detach()
     if tensor.is_floating_point() and tensor.element_size() < 4:
         tensor = tensor.double()

@@ -52,46 +52,47 @@ class Panels:
         kinks = [by_row(view.kinks(), shape, 1) for view, shape in pairs]
         kinks += [step[:, None] for step in steps]
         places = [*filter(math.isfinite, breaks), *[0.0] * self.rooted]
-        if places or (graded and self.rooted):
+        if places:
+            grading = _GRADING if graded and self.rooted else np.empty(0)
             ends = self.knots.reshape(len(self.knots), -1)
             first, last = (pick.reduce(ends, axis=1, keepdims=True) for pick in (np.fmin, np.fmax))
-            inner = np.hstack([np.tile(places, (len(ends), 1)), last * _GRADING[: 99 * graded]])
+            inner = np.hstack([np.tile(places, (len(ends), 1)), last * grading])
             kinks.append(np.where((first < inner) & (inner < last), inner, np.nan))
         self.kinks = np.ascontiguousarray(np.concatenate(kinks, axis=1), np.float64)
 
-    def counts(self, widest: Array, most: int) -> Array:
-        """How many panels, none wider than its `widest`, each row needs; up to `most` + 1."""
-        return self._place(_UNLIMITED, widest, most, 0)[0]
+    def counts(self, fine: Array, most: int) -> Array:
+        """How many panels each row needs, up to `most` + 1. See `place_panels` for `fine`."""
+        return self._place(_UNLIMITED, fine, most, 0)[0]
 
     def each(self, limits: tuple[float, float] = _UNLIMITED) -> Iterator[tuple[Array, Array]]:
         """Panel by panel within `limits`, the nodes as (node, 1, row) and weights as (node, row).
 
         A row that has no panel left gets weights of 0.
         """
-        edges = self._edges(limits, np.full(len(self.knots), math.inf))
+        edges = self._edges(limits, np.full((len(self.knots), 3), math.inf))
         for start, stop in itertools.pairwise(edges):
             x, dx = self._rule(start[None], stop[None], _ORDER)
             yield x[:, None], dx
 
-    def nodes(self, widest: Array, order: int) -> tuple[Array, Array]:
+    def nodes(self, fine: Array, order: int) -> tuple[Array, Array]:
         """The nodes and weights of all panels at once, as (node, row)."""
-        edges = self._edges(_UNLIMITED, widest)
+        edges = self._edges(_UNLIMITED, fine)
         x, dx = self._rule(edges[:-1, None], edges[1:, None], order)
-        return x.reshape(-1, len(widest)), dx.reshape(-1, len(widest))
+        return x.reshape(-1, len(fine)), dx.reshape(-1, len(fine))
 
     def _place(
-        self, limits: tuple[float, float], widest: Array, most: int, room: int
+        self, limits: tuple[float, float], fine: Array, most: int, room: int
     ) -> tuple[Array, Array]:
         from fastuq._engine.distribution_panels import place_panels
 
         edges = np.empty((room, len(self.knots)))
-        return place_panels(self.knots, self.kinks, *limits, widest, most, edges), edges
+        return place_panels(self.knots, self.kinks, *limits, fine, most, edges), edges
 
-    def _edges(self, limits: tuple[float, float], widest: Array) -> Array:
-        counts, edges = self._place(limits, widest, _ANY_NUMBER, 32)
+    def _edges(self, limits: tuple[float, float], fine: Array) -> Array:
+        counts, edges = self._place(limits, fine, _ANY_NUMBER, 32)
         needed = int(counts.max()) + 1
         if needed > len(edges):
-            edges = self._place(limits, widest, _ANY_NUMBER, needed)[1]
+            edges = self._place(limits, fine, _ANY_NUMBER, needed)[1]
         return edges[:needed]
 
     def _rule(self, start: Array, stop: Array, order: int) -> tuple[Array, Array]:

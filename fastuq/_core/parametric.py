@@ -18,7 +18,7 @@ from fastuq._core.compiled import count
 from fastuq._core.distribution import Distribution
 from fastuq._core.parameters import Context, Parameter
 from fastuq._core.quadrature import Batch
-from fastuq._core.view import VerbCall
+from fastuq._core.view import VerbCall, View
 from fastuq._engine.kernel_call import Outcome
 from fastuq._engine.threads import run_ranges
 
@@ -27,7 +27,7 @@ _MOST_VALUES = 2**18
 _OBS = Parameter("obs")
 
 
-def point_ns(call: VerbCall, forecasts: Sequence[tuple[type, int]]) -> float:
+def point_ns(call: VerbCall, forecasts: Sequence[tuple[type[View], int]]) -> float:
     """A rough cost of one point and component, from each forecast's view type and its models."""
     view_type, models = forecasts[0][0], sum(models for _, models in forecasts)
     if models == 1 and (call.verb, call.family) in view_type.CLOSED_FORMS:
@@ -77,8 +77,14 @@ def evaluate(
         threads=settings.threads,
     )
     found = [outcome for outcomes in ranges for outcome in outcomes]
-    flags = (any(getattr(each, flag) for each in found) for flag in Outcome._fields[2:5])
-    return Outcome(fields, occupied, *flags, sum(each.too_few for each in found))  # type: ignore[call-arg,arg-type]
+    return Outcome(
+        fields,
+        occupied,
+        missing=any(each.missing for each in found),
+        invalid=any(each.invalid for each in found),
+        undefined=any(each.undefined for each in found),
+        too_few=sum(each.too_few for each in found),
+    )
 
 
 def tally(
@@ -111,7 +117,7 @@ def _arguments(
 
 def _models_first(array: Array, box: tuple[int, ...]) -> Array:
     """From (*points, model, member), where the points broadcast to `box`, to a `Batch`'s axes."""
-    if array.dtype.kind != "f":
+    if array.dtype not in (np.float32, np.float64):
         array = array.astype(np.float64)
     flat = np.broadcast_to(array, box + array.shape[-2:]).reshape(math.prod(box), *array.shape[-2:])
     return flat.transpose(1, 0, 2)
@@ -135,7 +141,7 @@ def _measure(call: VerbCall, batch: Batch, nan_policy: str) -> Outcome:
     usable = ~invalid & ~(missing if nan_policy != "omit" else gaps[-1].reshape(-1))
     found = _measure_present(call, batch, present, usable)
     return found._replace(
-        occupied=present[: 1 if call.verb == "divergence" else None].any(axis=0),
+        occupied=np.asarray(present.any(axis=0)),
         missing=bool(missing.any()),
         invalid=bool(invalid.any()),
     )
@@ -174,9 +180,8 @@ def _measure_present(call: VerbCall, batch: Batch, present: Array, usable: Array
         found = quadrature.evaluate(call, batch.take(rest), present[:, rest])
         for field, values in zip(fields, found, strict=True):
             field[rest] = values
-    several = present.sum(axis=0) > 1 if batch.models > 1 else np.True_
-    if call.verb == "decompose" and not view_type.SECOND_ORDER:
-        several = several & (batch.models > 1)
-        fields[0], fields[2] = (np.where(several, fields[k], np.nan) for k in (0, 2))
-    undefined = (usable & several & ~np.isfinite(fields[0])).any()
+    if call.verb == "decompose" and batch.models > 1:
+        usable = usable & (present.sum(axis=0) > 1)
+        fields[0], fields[2] = (np.where(usable, fields[k], np.nan) for k in (0, 2))
+    undefined = (usable & ~np.isfinite(fields[0])).any()
     return Outcome(fields, None, False, False, bool(undefined), too_few)

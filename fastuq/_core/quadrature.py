@@ -11,7 +11,6 @@ so models may lie far apart or differ in scale by any factor. parametric.py call
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -29,7 +28,10 @@ _CACHED_VALUES = 2**11
 _MOST_NODES = 2**20
 # A panel of `_KERNEL_ORDER` nodes integrates the Gaussian kernel over this many bandwidths.
 _KERNEL_ORDER, _KERNEL_WIDTH = 16, 4.0
-_MOST_KERNEL_PANELS = 2**11
+_MOST_KERNEL_PANELS = 2**12
+# Beyond this many bandwidths the kernel is 1. Beyond these knots, a tail holds 3e-5 of a model,
+# so the error of coarse panels between two tails is below 1e-10.
+_KERNEL_REACH, _BULK = 6.0, [3, -4]
 
 
 class Batch(NamedTuple):
@@ -177,26 +179,43 @@ def _log_densities(views: Sequence[View], batch: Batch) -> Iterator[tuple[Array,
 def _through_engine(call: VerbCall, batch: Batch, shares: Array) -> list[Array]:
     """Points go to the engine in groups that need about as many nodes."""
     if call.family == "squared_error" and not call.clips:
-        return _run_engine(call, batch, shares, _as_normals)
-    needed = np.zeros(batch.points, np.int64)
-    for part, view in zip(batch.parts, batch.views(), strict=True):
+        return _run_engine(call, batch, shares, None)
+    views, needed = batch.views(), np.ones(batch.points, np.int64)
+    fine = _fine_range(call, batch, views)
+    for part, view in zip(batch.parts, views, strict=True):
         if _own_rows(call, part) is None:
-            panels, widest = _own_panels(part, view, call, batch.gamma)
-            counts = panels.counts(widest, _MOST_KERNEL_PANELS).reshape(-1, batch.points)
+            panels, by_row = _own_panels(call, part, view, fine)
+            counts = panels.counts(by_row, _MOST_KERNEL_PANELS).reshape(-1, batch.points)
             needed = np.maximum(needed, counts.max(axis=0))
-    fields = np.full((3 if call.verb == "decompose" else 1, batch.points), np.nan)
-    if beyond := np.count_nonzero(needed > _MOST_KERNEL_PANELS):
+    if needed.max() > _MOST_KERNEL_PANELS:
         raise ValueError(
-            f"gamma is too small for quadrature at {beyond} or more point(s), where the forecast's "
-            "range is thousands of times wider; use a larger gamma, or 'crps'"
+            "gamma is too small for quadrature: at some point the forecasts span over 10,000 times "
+            "gamma; use a larger gamma, or 'crps'"
         )
-    sizes = 2 ** np.ceil(2 * np.log2(np.maximum(needed, 1))) / 1
-    for size in np.unique(sizes):
-        group = np.flatnonzero(sizes == size)
-        step = max(_MOST_NODES // (batch.models * _KERNEL_ORDER * math.ceil(size**0.5)), 1)
-        for points in (group[start : start + step] for start in range(0, group.size, step)):
-            fields[:, points] = _run_engine(call, batch.take(points), shares[:, points], _as_nodes)
+    fields = np.empty((3 if call.verb == "decompose" else 1, batch.points))
+    octaves = np.ceil(np.log2(needed))
+    for octave in np.unique(octaves):
+        group = np.flatnonzero(octaves == octave)
+        step = max(_MOST_NODES // (batch.models * _KERNEL_ORDER * 2 ** int(octave)), 1)
+        for at in (group[start : start + step] for start in range(0, group.size, step)):
+            fields[:, at] = _run_engine(call, batch.take(at), shares[:, at], fine[at])
     return list(fields)
+
+
+def _fine_range(call: VerbCall, batch: Batch, views: Sequence[View]) -> Array:
+    """Where panels must resolve the kernel, as `place_panels` takes it: near the bulk of any
+    model, and near the observation."""
+    if batch.gamma is None:
+        return np.full((batch.points, 3), np.inf)
+    places = [] if batch.obs is None else [batch.obs[0]]
+    for part, view in zip(batch.parts, views, strict=True):
+        own = view.kinks()[..., None] if view.SAMPLED else view.knots()[..., _BULK]
+        own = np.broadcast_to(own, (*part.arrays[0].shape[:2], *own.shape[-2:]))
+        places.append(own.swapaxes(0, 1).reshape(batch.points, -1))
+    every, gamma = np.clip(np.hstack(places), *call.rule.bounds), wide(batch.gamma[0, :, 0])
+    start, stop = np.fmin.reduce(every, axis=1), np.fmax.reduce(every, axis=1)
+    reach = _KERNEL_REACH * gamma
+    return np.column_stack([start - reach, stop + reach, _KERNEL_WIDTH * gamma])
 
 
 def _own_rows(call: VerbCall, part: Distribution) -> Part | None:
@@ -208,13 +227,13 @@ def _engine_axes(array: Array) -> Array:
     return array.transpose(1, 0, 2)[..., None]
 
 
-_Conversion = Callable[[Distribution, View, VerbCall, Array | None], Part]
-
-
-def _run_engine(call: VerbCall, batch: Batch, shares: Array, convert: _Conversion) -> list[Array]:
+def _run_engine(call: VerbCall, batch: Batch, shares: Array, fine: Array | None) -> list[Array]:
+    """Parts that the engine does not know become nodes, or normals if `fine` is None."""
     rows, first = [], 0
     for part, view in zip(batch.parts, batch.views(), strict=True):
-        own = _own_rows(call, part) or convert(part, view, call, batch.gamma)
+        own = _own_rows(call, part)
+        if own is None:
+            own = _as_normals(part, view) if fine is None else _as_nodes(call, part, view, fine)
         last = first + len(part.arrays[0])
         if call.verb == "decompose":
             own = own._replace(model_weight=_engine_axes(shares[first:last, :, None]))
@@ -227,30 +246,30 @@ def _run_engine(call: VerbCall, batch: Batch, shares: Array, convert: _Conversio
     return compiled.evaluate(call.verb, rows, call.rule, settings, call.bma, call.unbiased).fields
 
 
-def _as_normals(part: Distribution, view: View, call: VerbCall, gamma: Array | None) -> Part:
+def _as_normals(part: Distribution, view: View) -> Part:
     shape = part.arrays[0].shape[:2]
-    return Part(*(_engine_axes(np.broadcast_to(a, shape)[..., None]) for a in view.moments))  # type: ignore[arg-type]
+    mean, spread = (_engine_axes(np.broadcast_to(each, shape)[..., None]) for each in view.moments)
+    return Part(mean, spread)
 
 
 def _own_panels(
-    part: Distribution, view: View, call: VerbCall, gamma: Array | None
+    call: VerbCall, part: Distribution, view: View, fine: Array
 ) -> tuple[Panels, Array]:
-    """Panels for each model and point on its own, and the greatest width of each one's panels."""
+    """Panels with a row for each model at each point, and `fine` for those rows."""
     shape = part.arrays[0].shape[:2]
-    widest = np.inf if gamma is None else _KERNEL_WIDTH * wide(gamma[..., 0])
     panels = Panels([view], [shape], breaks=call.rule.bounds, shared=False)
-    return panels, np.broadcast_to(widest, shape).flatten()
+    return panels, np.tile(fine, (shape[0], 1))
 
 
-def _as_nodes(part: Distribution, view: View, call: VerbCall, gamma: Array | None) -> Part:
+def _as_nodes(call: VerbCall, part: Distribution, view: View, fine: Array) -> Part:
     """Each model as weighted samples: its point masses, and the nodes of its density."""
     shape = part.arrays[0].shape[:2]
-    panels, widest = _own_panels(part, view, call, gamma)
-    x, dx = (a.reshape(-1, *shape) for a in panels.nodes(widest, _KERNEL_ORDER))
+    panels, by_row = _own_panels(call, part, view, fine)
+    x, dx = (array.reshape(-1, *shape) for array in panels.nodes(by_row, _KERNEL_ORDER))
     kinks = np.sort(panels.kinks.T, axis=0).reshape(-1, *shape)
     distinct = np.isfinite(kinks) & (np.diff(kinks, axis=0, prepend=np.nan) != 0)
     atoms = np.where(distinct, view.cdf(kinks) - view.below(kinks), 0)
     masses = np.concatenate([atoms, np.exp(view.log_density(x)) * dx])
     values = np.where(masses > 0, np.concatenate([kinks, x]), np.nan)
-    values, masses = (a.transpose(2, 1, 0)[..., None] for a in (values, np.fmax(masses, 0)))
-    return Part(values, weight=np.where(np.isnan(values), 0, masses))
+    values, masses = (array.transpose(2, 1, 0)[..., None] for array in (values, masses))
+    return Part(values, weight=np.where(masses > 0, masses, 0))

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+RuleName = Literal["crps", "energy", "gaussian", "squared_error", "log"]
+
 
 class Rule:
     """Base of the scoring rules. It is not meant to be subclassed outside this package."""
@@ -227,7 +229,7 @@ class Kernel(Rule):
 class _Wrapper(Rule):
     rule: Rule
 
-    def __init__(self, rule: str | Rule) -> None:
+    def __init__(self, rule: RuleName | Rule) -> None:
         object.__setattr__(self, "rule", as_rule(rule))
 
     @property
@@ -265,7 +267,7 @@ class _Wrapper(Rule):
 class Marginal(_Wrapper):
     """The sum of a one-variable rule over the components in `vector_dims`: blind to dependence."""
 
-    def __init__(self, rule: str | Rule = "crps") -> None:
+    def __init__(self, rule: RuleName | Rule = "crps") -> None:
         super().__init__(rule)
         if self._base._needs_vector:
             raise ValueError(f"{self._base!r} compares components, so it has no Marginal form")
@@ -293,7 +295,9 @@ class ThresholdWeighted(_Wrapper):
     lower: float
     upper: float
 
-    def __init__(self, rule: str | Rule, lower: float = -math.inf, upper: float = math.inf) -> None:
+    def __init__(
+        self, rule: RuleName | Rule, lower: float = -math.inf, upper: float = math.inf
+    ) -> None:
         super().__init__(rule)
         object.__setattr__(self, "lower", _number(lower, "lower"))
         object.__setattr__(self, "upper", _number(upper, "upper"))
@@ -333,7 +337,6 @@ _NAMED: dict[str, Rule] = {
     "log": _Log(),
 }
 RULE_NAMES = tuple(_NAMED)
-RuleName = Literal["crps", "energy", "gaussian", "squared_error", "log"]
 
 
 def as_rule(rule: str | Rule) -> Rule:

@@ -12,13 +12,13 @@ from fastuq._engine.jit import jit
 
 @jit
 def place_panels(
-    knots: Array, kinks: Array, lower: float, upper: float, widest: Array, most: int, edges: Array
+    knots: Array, kinks: Array, lower: float, upper: float, fine: Array, most: int, edges: Array
 ) -> Array:
     """Cover each point's knots and kinks, as far as they lie from `lower` to `upper`, with panels.
 
     `knots` is (point, set, knot), ascending in each set, and no panel spans more than two cells of
-    any set. `kinks` is (point, kink), and each is an edge. NaN and infinite entries are ignored. No
-    panel is wider than the point's `widest`.
+    any set. `kinks` is (point, kink), and each is an edge. NaN and infinite entries are ignored.
+    `fine` is (point, 3): from where, to where, and the greatest width of the panels in that range.
 
     Returns the number of panels at each point, or `most` + 1 if that is more. `edges` is
     (edge, point), and gets as many edges as fit. The last one is repeated to fill it.
@@ -33,7 +33,9 @@ def place_panels(
         while x < last and count <= most:
             if count < len(edges):
                 edges[count, point] = x
-            x = _next_edge(knots[point], kinks[point], x, min(last, x + widest[point]))
+            start, stop, widest = fine[point]
+            limit = min(last, max(x + widest, start)) if x < stop else last
+            x = _next_edge(knots[point], kinks[point], x, limit)
             count += 1
         edges[count:, point] = x
         counts[point] = count

@@ -67,7 +67,7 @@ def _single_suffices(forecast: Bounded, arrays: list[Array]) -> bool:
 
 def _contiguous(arrays: list[Array], dtype: type[np.floating]) -> list[Array]:
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    return [np.require(np.broadcast_to(array, shape), dtype, "CA") for array in arrays]
+    return [np.require(np.broadcast_to(array, shape), dtype, ["C", "A"]) for array in arrays]
 
 
 def _job(forecast: Bounded, mu: Array, scale: Array) -> object:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
-from fastuq._arguments import Data
+from fastuq._arguments import Data, Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
 from fastuq._core.view import MembersView, Pair
@@ -50,7 +50,7 @@ def _over_members(context: Context, name: str, ends: Array) -> Pair:
     return found["mean"], found["spread"]
 
 
-class Band(Forecast):
+class Band(Forecast[Held]):
     """A lower and an upper quantile forecast, for conformal calibration.
 
     `dim` holds an ensemble of bands. `center` is then the band of the full model, by default the
@@ -65,7 +65,12 @@ class Band(Forecast):
     upper: Data
 
     def __init__(
-        self, lower: Any, upper: Any, dim: Any = None, *, center: Band | None = None
+        self,
+        lower: Held | float,
+        upper: Held | float,
+        dim: Hashable | None = None,
+        *,
+        center: Band | None = None,
     ) -> None:
         self._hold(lower, upper)
         self.dim = None if dim is None else self._resolve(dim)

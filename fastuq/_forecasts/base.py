@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,7 @@ import xarray as xr
 from fastuq._arguments import (
     LABELLED,
     Data,
+    Held,
     Labels,
     as_axis,
     as_data,
@@ -20,6 +22,7 @@ from fastuq._arguments import (
     labelled_like,
     pandas_labels,
     precision,
+    warn_if_crossed,
 )
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
@@ -55,7 +58,7 @@ class Blueprint(NamedTuple):
         return self.type.PARAMETERS if self.inner is None else self.inner.parameters
 
     @property
-    def view_type(self) -> type[View]:
+    def view_type(self) -> builtins.type[View]:
         return self.type.VIEW
 
     @property
@@ -102,7 +105,7 @@ def forecast_types() -> list[type[Forecast]]:
     return list(_TYPES.values())
 
 
-class Forecast:
+class Forecast(Generic[Held]):
     """The base of the forecast types. A forecast's arrays are all plain, or all labelled alike.
 
     A type declares the class attributes below. Its `__init__` takes the parameters in their order,
@@ -139,6 +142,7 @@ class Forecast:
     """For Datasets, a forecast for each variable."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls._ARRAYS = tuple(parameter.name for parameter in cls.PARAMETERS)
         if "KIND" in vars(cls):
             _TYPES[cls.KIND] = cls
@@ -171,7 +175,7 @@ class Forecast:
         """Convert, check and store the arrays."""
         arrays, self._single, self._labelled = {}, None, False
         for name, value in zip(self._ARRAYS, given, strict=True):
-            arrays[name] = data = as_data(value, name)
+            arrays[name] = data = as_data(value, name, halves=self.VIEW.SAMPLED)
             self._single = joint_precision(self._single, precision(value, data))
             self._labelled = self._labelled or is_labelled(data)
             if data is not value:
@@ -292,10 +296,12 @@ def _broadcast_shape(arrays: dict[str, Data]) -> tuple[int, ...]:
     if len(shapes) < 2:
         return shapes.pop() if shapes else ()
     try:
-        return np.broadcast_shapes(*shapes)
+        shape = np.broadcast_shapes(*shapes)
     except ValueError:
         listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise ValueError(f"the shapes do not broadcast together: {listed}") from None
+    warn_if_crossed({name: array.shape for name, array in arrays.items()})
+    return shape
 
 
 def _aligned(

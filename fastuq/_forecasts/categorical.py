@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from fastuq._arguments import Data
+from fastuq._arguments import Data, Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
 from fastuq._core.view import MembersView, Pair, sum_members, wide
@@ -36,7 +36,7 @@ def _normalised(context: Context, name: str, probabilities: Array) -> Array:
     return p / np.where(context.invalid(name, total == 0), np.nan, total)
 
 
-class Categorical(Forecast):
+class Categorical(Forecast[Held]):
     """Class probabilities along `dim`, for conformal label sets."""
 
     KIND = "Categorical"
@@ -45,7 +45,7 @@ class Categorical(Forecast):
     _OPTIONS = ("dim",)
     probabilities: Data
 
-    def __init__(self, probabilities: Any, dim: Any) -> None:
+    def __init__(self, probabilities: Held, dim: Hashable) -> None:
         self._hold(probabilities)
         self.dim = self._resolve(dim)
         self._split(self.dim)

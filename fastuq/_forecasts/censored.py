@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastuq._arguments import Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.view import Pair, VerbCall
@@ -90,7 +91,7 @@ class CensoredView(BoundedView):
     CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
 
 
-class Censored(BetweenBounds):
+class Censored(BetweenBounds[Held]):
     """A `Normal` or `Logistic` forecast whose values are clipped to [`lower`, `upper`].
 
     The tails beyond the bounds become point masses on them, so `Censored(forecast, 0)` gives a dry

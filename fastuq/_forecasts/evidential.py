@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import itertools
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from fastuq._arguments import Data
+from fastuq._arguments import Data, Held
 from fastuq._core import evidential
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
@@ -126,7 +125,7 @@ def _estimator(call: VerbCall) -> str:
     return "bma" if call.bma else "pairwise"
 
 
-class NormalInverseGamma(Forecast):
+class NormalInverseGamma(Forecast[Held]):
     """The output of evidential regression: σ² ~ InvGamma(alpha, beta), mean ~ N(mu, σ²/nu).
 
     It is already a distribution over normal distributions, so `decompose` takes no `dim`.
@@ -145,6 +144,8 @@ class NormalInverseGamma(Forecast):
     alpha: Data
     beta: Data
 
-    def __init__(self, mu: Any, nu: Any, alpha: Any, beta: Any) -> None:
+    def __init__(
+        self, mu: Held | float, nu: Held | float, alpha: Held | float, beta: Held | float
+    ) -> None:
         self._hold(mu, nu, alpha, beta)
         self._split()

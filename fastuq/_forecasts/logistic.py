@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fastuq._arguments import ArrayInput, Data
+from fastuq._arguments import Data, Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Parameter
 from fastuq._forecasts.base import Forecast
@@ -50,7 +50,7 @@ class LogisticView(LocationScaleView):
         return -np.log1p(np.exp(-z))
 
 
-class Logistic(Forecast):
+class Logistic(Forecast[Held]):
     """Logistic distributions with mean `mu`, whose CDF is 1 / (1 + exp((mu − x) / scale)).
 
     The two arrays broadcast. The standard deviation is π/√3 times `scale`. A `scale` of 0 is a
@@ -63,6 +63,6 @@ class Logistic(Forecast):
     mu: Data
     scale: Data
 
-    def __init__(self, mu: ArrayInput, scale: ArrayInput) -> None:
+    def __init__(self, mu: Held | float, scale: Held | float) -> None:
         self._hold(mu, scale)
         self._split()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from fastuq._arguments import Data
+from fastuq._arguments import Data, Held, WeightsInput
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
 from fastuq._core.view import (
@@ -128,7 +127,7 @@ class MixtureView(SmoothedView):
         return self.mu, np.maximum(self.sigma, FLOOR), self.shares
 
 
-class NormalMixture(Forecast):
+class NormalMixture(Forecast[Held]):
     """Mixtures of normal distributions, whose terms lie along `dim`.
 
     This is also the model average of an ensemble of normal forecasts, for scoring it. `weights`
@@ -142,7 +141,9 @@ class NormalMixture(Forecast):
     mu: Data
     sigma: Data
 
-    def __init__(self, mu: Any, sigma: Any, dim: Any, *, weights: Any = None) -> None:
+    def __init__(
+        self, mu: Held | float, sigma: Held | float, dim: Hashable, *, weights: WeightsInput = None
+    ) -> None:
         self._hold(mu, sigma)
         self.dim = self._resolve(dim)
         self.weights = self._weights_along(weights, self.dim)

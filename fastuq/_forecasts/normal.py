@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fastuq._arguments import ArrayInput, Data
+from fastuq._arguments import Data, Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Parameter
 from fastuq._core.view import FLOOR, Setting, VerbCall
@@ -96,7 +96,7 @@ def _mills_ratio(z: Array) -> Array:
     return math.sqrt(math.pi / 2) * erfcx(z / math.sqrt(2))
 
 
-class Normal(Forecast):
+class Normal(Forecast[Held]):
     """Normal distributions with mean `mu` and standard deviation `sigma`, which broadcast.
 
     A `sigma` of 0 is a point mass. A negative one gives NaN and a warning when it is used.
@@ -108,6 +108,6 @@ class Normal(Forecast):
     mu: Data
     sigma: Data
 
-    def __init__(self, mu: ArrayInput, sigma: ArrayInput) -> None:
+    def __init__(self, mu: Held | float, sigma: Held | float) -> None:
         self._hold(mu, sigma)
         self._split()

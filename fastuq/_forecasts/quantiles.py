@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import ArrayInput, Data
+from fastuq._arguments import ArrayInput, Data, Held, is_labelled
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
 from fastuq._core.view import Setting, VerbCall, member_shares, sum_members, wide
 from fastuq._engine.kernel_call import Part
 from fastuq._forecasts.base import Forecast
-from fastuq._forecasts.samples import SamplesView, interpolated, level_unit
+from fastuq._forecasts.samples import SamplesView, interpolated, level_dims, level_unit
 from fastuq._labels.frame import describe_sizes
 
 
@@ -59,13 +59,13 @@ class QuantilesView(SamplesView):
             values, y = np.clip(values, *call.rule.bounds), np.clip(y, *call.rule.bounds)
         known = ~np.isnan(values)
         losses = np.where(known, (y - values) * (self.levels - (y < values)), 0)
-        shares = member_shares(self.weights, known.all(keepdims=True) if known.all() else known)
+        shares = member_shares(self.weights, np.ones(1, np.bool_) if known.all() else known)
         return [2 * sum_members(shares * losses)]
 
     CLOSED_FORMS: ClassVar = {("score", "crps"): _pinball}
 
 
-class Quantiles(Forecast):
+class Quantiles(Forecast[Held]):
     """Quantiles at several levels, as quantile regression and many weather services give them.
 
     Each level k has a weight w_k: the width of its cell, which reaches halfway to the neighbouring
@@ -87,7 +87,7 @@ class Quantiles(Forecast):
     values: Data
 
     def __init__(
-        self, values: ArrayInput, dim: Hashable | None = None, *, levels: ArrayInput | None = None
+        self, values: Held, dim: Hashable | None = None, *, levels: ArrayInput | None = None
     ) -> None:
         self._hold(values)
         if not self._labelled and not self._shape:
@@ -102,13 +102,8 @@ class Quantiles(Forecast):
         self._split(self.dim)
 
 
-def _level_coordinates(data: xr.DataArray | xr.Dataset) -> list[xr.DataArray]:
-    return [c for name, c in data.coords.items() if c.ndim == 1 and level_unit(name)]
-
-
 def _level_dim(data: xr.DataArray | xr.Dataset) -> Hashable:
-    dims = {dim for dim in data.sizes if level_unit(dim)}
-    dims |= {coord.dims[0] for coord in _level_coordinates(data)}
+    dims = level_dims(data)
     if len(dims) != 1:
         raise ValueError(
             f"the quantiles' dimension is not plain from {describe_sizes(data.sizes)}: name it "
@@ -118,8 +113,8 @@ def _level_dim(data: xr.DataArray | xr.Dataset) -> Hashable:
 
 
 def _stated_levels(data: Data, dim: Hashable) -> Array:
-    labelled = isinstance(data, xr.DataArray | xr.Dataset)
-    found = [c for c in _level_coordinates(data) if c.dims == (dim,)] if labelled else []
+    coords = data.coords.items() if is_labelled(data) else ()
+    found = [coord for name, coord in coords if coord.dims == (dim,) and level_unit(name)]
     if not found:
         raise ValueError(
             "the quantiles' levels are not stated: pass levels=, or give labelled values a "

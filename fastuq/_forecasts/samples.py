@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from fastuq._arguments import Data
+from fastuq._arguments import Data, Held, WeightsInput
 from fastuq._core.arrays import Array
 from fastuq._core.checks import check_weights
 from fastuq._core.parameters import Context, Parameter
@@ -30,7 +31,7 @@ from fastuq._engine.member_statistics import MemberStatistics, Statistic, member
 from fastuq._forecasts.base import Forecast
 from fastuq._forecasts.mixture import SmoothedView
 from fastuq._labels.advice import advice
-from fastuq._labels.roles import member_dim
+from fastuq._labels.roles import member_dim, member_dims
 
 
 class SamplesView(SmoothedView):
@@ -140,7 +141,7 @@ class SamplesView(SmoothedView):
     def quantiles(self, levels: Sequence[float]) -> Sequence[Array]:
         if self.weights is not None:
             return super().quantiles(levels)
-        return list(self._read(["quantiles"], levels=levels, precise=True)["quantiles"])
+        return list(self._read(["quantiles"], levels=levels)["quantiles"])
 
     def knots(self) -> Array:
         return np.empty((*self.values.shape[:-1], 0, KNOT_LEVELS.size))
@@ -193,10 +194,19 @@ def interpolated(places: Array, values: Array, last: Array, target: Array) -> Ar
 
 def level_unit(name: Hashable) -> int | None:
     """For a dimension or coordinate named for quantile levels, the level that stands for 1."""
-    return {"quantile": 1, "percentile": 100}.get(str(name).lower().removesuffix("s"))
+    words = str(name).lower()
+    return 100 if "percentile" in words else 1 if "quantile" in words else None
 
 
-class Samples(Forecast):
+def level_dims(data: xr.DataArray | xr.Dataset) -> set[Hashable]:
+    """The dimensions that hold quantile levels, by their own names or their coordinates'."""
+    named = {
+        c.dims[0] for name, c in data.coords.variables.items() if c.ndim == 1 and level_unit(name)
+    }
+    return named | set(filter(level_unit, data.sizes))
+
+
+class Samples(Forecast[Held]):
     """Ensemble members, or draws from a predictive distribution.
 
     Args:
@@ -218,7 +228,12 @@ class Samples(Forecast):
     values: Data
 
     def __init__(
-        self, values: Any, dim: Any = None, *, weights: Any = None, fair: bool | float = True
+        self,
+        values: Held,
+        dim: Hashable | None = None,
+        *,
+        weights: WeightsInput = None,
+        fair: bool | float = True,
     ) -> None:
         if type(fair) is not bool:
             if not isinstance(fair, numbers.Real | np.bool_):
@@ -227,17 +242,23 @@ class Samples(Forecast):
                 raise ValueError(f"fair must be True, False or a number from 0 to 1, not {fair}")
         self._hold(values)
         if dim is None and self._labelled:
+            if level_dims(self.values) and not member_dims(self.values):
+                raise ValueError("values holds quantiles and no members: pass Quantiles(values)")
             dim = member_dim(self.values)
         elif dim is None and not self._shape:
             raise ValueError("values is a single number; put the members along an axis")
         self.dim = self._resolve(-1 if dim is None else dim)
         self.weights = self._weights_along(weights, self.dim)
         self.fair = fair
-        if self._labelled and fair and self._variables is None and level_unit(self.dim):
+        if (
+            self._labelled
+            and fair
+            and self._variables is None
+            and self.dim in level_dims(self.values)
+        ):
             warn(
                 f"the members lie along {self.dim!r}, but quantiles are no random draws, and the "
                 "fair score favours those that are far too wide; "
-                + advice("pass Quantiles(values)", "give --fair false"),
-                UserWarning,
+                + advice("pass Quantiles(values)", "give --fair false")
             )
         self._split(self.dim)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
+from fastuq._arguments import Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.view import Pair
@@ -87,7 +88,7 @@ class SquaredView(BoundedView):
         return m * (m + 2 * first) + second, np.sqrt(np.maximum(variance, 0))
 
 
-class Squared(Wrapper):
+class Squared(Wrapper[Held]):
     """The square of a forecast that is never negative: what a fit on square roots predicts.
 
     `forecast` is `Censored` or `Truncated` with a `lower` of 0 or more. Its parameters and bounds
@@ -97,7 +98,7 @@ class Squared(Wrapper):
     KIND = "Squared"
     VIEW = SquaredView
 
-    def __init__(self, forecast: Forecast) -> None:
+    def __init__(self, forecast: Forecast[Held]) -> None:
         if not isinstance(forecast, BetweenBounds):
             raise TypeError(
                 f"Squared takes a forecast that is never negative, not a {type(forecast).__name__}:"

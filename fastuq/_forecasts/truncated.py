@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastuq._arguments import Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.view import Pair, VerbCall
@@ -122,7 +123,7 @@ def landmarks_of(
     return start, start, mode, np.minimum(mode + reach, view.upper)
 
 
-class Truncated(BetweenBounds):
+class Truncated(BetweenBounds[Held]):
     """A `Normal` or `Logistic` forecast, given that it lies from `lower` to `upper`.
 
     The tails beyond the bounds are cut off, and the rest is scaled up to a probability of 1. This

@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import Data
+from fastuq._arguments import Data, Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Parameter
 from fastuq._core.view import Pair, VerbCall, View
@@ -21,7 +21,7 @@ _HALVINGS = 64
 _ROUNDING = 4 * np.finfo(np.float64).eps
 
 
-class Wrapper(Forecast):
+class Wrapper(Forecast[Held]):
     """A forecast that changes the distribution of `forecast`, and holds no arrays of its own."""
 
     forecast: Forecast
@@ -54,13 +54,16 @@ class Wrapper(Forecast):
         return self.forecast._quantity()
 
 
-class BetweenBounds(Wrapper):
+class BetweenBounds(Wrapper[Held]):
     """A `Normal` or `Logistic` forecast that is kept between two numbers."""
 
     SETTINGS = ("lower", "upper")
 
     def __init__(
-        self, forecast: Forecast, lower: float | None = -math.inf, upper: float | None = math.inf
+        self,
+        forecast: Forecast[Held],
+        lower: float | None = -math.inf,
+        upper: float | None = math.inf,
     ) -> None:
         if not (isinstance(forecast, Forecast) and issubclass(forecast.VIEW, LocationScaleView)):
             raise TypeError(
@@ -136,7 +139,7 @@ class BoundedView(View):
         def inside(y: Array) -> Array:
             return self.smooth_surprise(y) <= cutoff
 
-        pieces = [
+        pieces: list[tuple[Array, Array | float, Array | float]] = [
             (inside(start), start, boundary(inside, start, trough)),
             (inside(peak), boundary(inside, peak, trough), boundary(inside, peak, end)),
             *((self.surprise(np.asarray(place)) <= cutoff, place, place) for place in self.atoms),

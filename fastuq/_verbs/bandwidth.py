@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from fastuq._arguments import as_dims
+from fastuq._arguments import ArrayInput, Dims, WeightsInput, as_dims
 from fastuq._core.boxes import part_of
 from fastuq._core.distribution import Distribution
-from fastuq._core.rules import Rule, as_rule
+from fastuq._core.rules import Rule, RuleName, as_rule
 from fastuq._forecasts import Blueprint, Forecast, Normal, Samples
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.components import component_shape, flattened
@@ -28,12 +27,12 @@ _OBSERVED = Blueprint(Samples)
 
 
 def median_heuristic(
-    forecast: Any,
-    dim: Any = None,
+    forecast: Forecast | Sequence[Forecast] | ArrayInput,
+    dim: Hashable | None = None,
     *,
-    vector_dims: Any = None,
-    weights: Any = None,
-    rule: str | Rule | None = None,
+    vector_dims: Dims = None,
+    weights: WeightsInput = None,
+    rule: RuleName | Rule | None = None,
     seed: int = 0,
 ) -> float:
     """A bandwidth γ for `GaussianKernel`: the median distance between two distinct draws.

@@ -16,6 +16,7 @@ from fastuq._arguments import (
     joint_precision,
     pandas_labels,
     precision,
+    warn_if_crossed,
 )
 from fastuq._core.distribution import Distribution
 from fastuq._forecasts.base import weights_on_axis
@@ -141,7 +142,9 @@ def _result_shape(shapes: dict[str, _Shapes], vector: bool) -> tuple[int, ...]:
         if vector:
             np.broadcast_shapes(*(components for _, components in shapes.values()))
         distinct = {points for points, _ in shapes.values()} - {()}
-        return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+        if len(distinct) == 1:
+            return distinct.pop()
+        shape = np.broadcast_shapes(*distinct)
     except ValueError:
         listed = ", ".join(
             f"{name} {points}" + (f" with components {components}" if vector else "")
@@ -151,6 +154,8 @@ def _result_shape(shapes: dict[str, _Shapes], vector: bool) -> tuple[int, ...]:
             f"the shapes do not broadcast, once member and model axes are set aside: {listed}; "
             "check dim, and the order of the axes"
         ) from None
+    warn_if_crossed({name: points for name, (points, _) in shapes.items() if name != "gamma"})
+    return shape
 
 
 def _model_weights(request: Request, layout: _Layout, shape: tuple[int, ...], width: int) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -11,19 +12,23 @@ import xarray as xr
 
 from fastuq._arguments import LABELLED, as_data, as_dim, joint_precision, labelled_like, precision
 from fastuq._core.distribution import Distribution
+from fastuq._core.report import warn
 from fastuq._forecasts.base import weights_on_dim
+from fastuq._labels.advice import advice
 from fastuq._labels.align import plan
 from fastuq._labels.dropping import check_alike, discard_differences, without_dims, without_members
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, TRUTH
+from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, TRUTH, Policy
 from fastuq._labels.quantity import check_quantity
+from fastuq._labels.times import valid_time
 from fastuq._labels.units import check_units, units_of
 from fastuq._verbs.deferred import Deferred
 from fastuq._verbs.request import Inputs, Request, check_distinct
 
 # Private names, so that one input's members never meet another's points.
 _MEMBER, _MODEL, _COMPONENT = "(member)", "(model)", "(component)"
+_CIRCULAR = re.compile(r"\b(direction|azimuth|bearing|heading)\b", re.IGNORECASE)
 _ONE_EACH = "weights needs one entry for each of the {} models"
 
 
@@ -35,10 +40,12 @@ def arrange(request: Request) -> tuple[Inputs, Frame]:
     single = joint_precision(*(forecast._single for forecast in request.forecasts))
     obs = weights = gamma = None
     if request.obs is not None:
-        name, policy = request.obs_name, OBSERVED if request.obs_name == "obs" else PREDICTOR
+        name = request.obs_name
         data = labelled_like(request.obs, frame.sizes, name)
         single = joint_precision(single, precision(request.obs, data))
-        obs = plan(data, frame, policy, (name, "the forecast")).apply(data.variable)
+        obs = plan(data, frame, _obs_policy(name, data), (name, "the forecast")).apply(
+            data.variable
+        )
         _check_components(obs.sizes, request, name)
     if request.weights is not None:
         weights = _model_weights(request, frame)
@@ -57,6 +64,26 @@ def subject(request: Request) -> xr.DataArray | None:
     if isinstance(request.obs, xr.DataArray) and request.obs_name == "obs":
         found.append(request.obs)
     return next((data for data in found if units_of(data)), next(iter(found), None))
+
+
+def _obs_policy(name: str, data: xr.DataArray) -> Policy:
+    """Thresholds that have times go by valid time. Others, and levels, may add dimensions."""
+    if name == "obs":
+        return OBSERVED
+    return LOOKUP if name == "levels" or valid_time(Frame.of(data)) is None else PREDICTOR
+
+
+def warn_if_circular(source: xr.DataArray | None) -> None:
+    """Warn if the quantity's attributes say that it is a direction or another angle that wraps."""
+    attrs = {} if source is None else source.attrs
+    names = f"{attrs.get('standard_name', '')} {attrs.get('long_name', '')}".replace("_", " ")
+    units = units_of(source) or "degree"
+    if _CIRCULAR.search(names) and units.lower().startswith(("deg", "rad", "°")):
+        warn(
+            "the values are directions, but are taken to lie on a line, so 355° and 5° are 350° "
+            "apart; use two components (u and v, or sine and cosine)"
+            + advice(" with vector_dims, or a circular Kernel", " with --vector-vars")
+        )
 
 
 def _check_quantities(request: Request) -> None:

@@ -9,17 +9,16 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from dask._task_spec import DataNode, convert_legacy_graph
-from dask.core import flatten
+from dask.base import tokenize
 from dask.utils import parse_bytes
 
 from fastuq._core.arrays import Array
-from fastuq._core.boxes import box_shape
+from fastuq._core.boxes import Box, box_shape
 from fastuq._core.report import collect
+from fastuq._labels.gather import Gather
 from fastuq._verbs.components import flattened
 from fastuq._verbs.deferred import Deferred, is_dask, realized
-from fastuq._verbs.execute import PointFunction
-from fastuq._verbs.request import Inputs
+from fastuq._verbs.request import Inputs, PointFunction
 
 _Chunks = tuple[tuple[int, ...], ...]
 _SMALL = 2**16
@@ -31,6 +30,7 @@ class _Task:
 
     def __init__(self, job: PointFunction, inputs: Inputs) -> None:
         self.job, self.structure = job, inputs.map(lambda _: True)
+        self.__name__ = f"fastuq-{job.name}"  # Dask names the tasks after it.
 
     def __call__(self, *blocks: Array) -> Array:
         """The fields along the model axis. The other core axes stay, with length 1."""
@@ -53,7 +53,6 @@ def execute_lazily(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -
         *(_rechunked(array, chunks) for array in arrays),
         chunks=(*chunks, (len(empty),), *[(1,)] * (core - 1)),
         meta=np.empty((0,) * (len(shape) + core), empty[0].dtype),
-        token=f"fastuq-{job.name}",
     )
     return [result[(..., position, *[0] * (core - 1))] for position in range(len(empty))]
 
@@ -62,6 +61,8 @@ def _unread(array: Any, core: int) -> Any:
     """An input as an array, with nothing large read or gathered yet."""
     if type(array) is not Deferred:
         return _in_passes(array, range(array.ndim - core)) if is_dask(array) else array
+    if array.selection.copied_bytes and dask.config.get("array.query-planning", None):
+        return _from_slices(_GatheredInTasks(array), "auto", tokenize(array.selection, array.order))
     view = array.selection.view.to_base_variable()
     if is_dask(array):
         points = [axis for axis, dim in enumerate(view.dims) if dim not in array.order[-core:]]
@@ -72,50 +73,71 @@ def _unread(array: Any, core: int) -> Any:
 
 
 def _in_passes(array: Any, points: Sequence[int]) -> Any:
-    """Cut long chunks of single members into slabs, each from its own copy of the graph.
+    """The array in slabs that hold every member, if its chunks are long runs of single members.
 
-    Rechunking alone would hold a whole chunk of every member at once. Dask turns each slice of a
-    stored array into a smaller read, and otherwise makes the chunk again for each pass.
+    Rechunking alone would hold a whole chunk of every member at once. `points` are the axes that
+    may be cut.
     """
-    longest = {axis: max(array.chunks[axis]) for axis in points}
-    held = array.itemsize * math.prod(longest.get(axis, n) for axis, n in enumerate(array.shape))
-    passes = math.ceil(held / (_HELD_CHUNKS * chunk_bytes()))
-    scattered = any(n > 1 for axis, n in enumerate(array.numblocks) if axis not in longest)
-    if passes < 2 or not scattered or not longest:
+    longest = [max(array.chunks[axis]) for axis in points]
+    others = [axis for axis in range(array.ndim) if axis not in points]
+    point_bytes = array.dtype.itemsize * math.prod(array.shape[axis] for axis in others)
+    scattered = any(array.numblocks[axis] > 1 for axis in others)
+    fits = point_bytes * math.prod(longest) <= _HELD_CHUNKS * chunk_bytes()
+    if fits or not scattered or not longest or _needs_cluster(array):
         return array
-    axis = next((a for a in longest if longest[a] >= passes), max(longest, key=longest.__getitem__))
-    step = math.ceil(longest[axis] / passes)
-    graph = dict(array.dask)
-    if any(hasattr(value, "client") for value in graph.values()):
-        return array  # Futures: a cluster holds the chunks already.
-    graph = convert_legacy_graph(graph)
-    copies = [_cloned(array, graph, turn) for turn in range(math.ceil(longest[axis] / step))]
-    slabs, start = [], 0
-    for length in array.chunks[axis]:
-        for copy, offset in zip(copies, range(0, length, step), strict=False):
-            at = slice(start + offset, start + min(offset + step, length))
-            slabs.append(copy[(*[slice(None)] * axis, at)].map_blocks(np.copy))
-        start += length
-    return da.concatenate(slabs, axis)
+    slab = box_shape(longest, _HELD_CHUNKS // 2 * chunk_bytes() // point_bytes)
+    chunks: list[tuple[int, ...]] = [(length,) for length in array.shape]
+    for axis, most in zip(points, slab, strict=True):
+        chunks[axis] = tuple(piece for length in array.chunks[axis] for piece in _cut(length, most))
+    return _from_slices(_Recomputed(array), tuple(chunks), tokenize(array.name, chunks))
 
 
-def _cloned(array: Any, graph: dict[Any, Any], turn: int) -> Any:
-    """The same array from tasks of its own. Dask's `clone` breaks graphs that are materialised."""
+def _from_slices(source: _Recomputed, chunks: _Chunks | str, token: str) -> Any:
+    meta = np.empty((0,) * source.ndim, source.dtype)
+    return da.from_array(source, chunks, name=f"fastuq-input-{token}", meta=meta, fancy=False)
 
-    def renamed(key: Any) -> Any:
-        return (renamed(key[0]), *key[1:]) if isinstance(key, tuple) else f"pass{turn}-{key}"
 
-    # Data stays shared, but the array's own chunks need keys under its new name.
-    own = set(flatten(array.__dask_keys__()))
-    keys = {
-        key: renamed(key) if key in own or not isinstance(node, DataNode) else key
-        for key, node in graph.items()
-    }
-    tasks = {
-        keys[key]: node.substitute({old: keys[old] for old in node.dependencies}, key=keys[key])
-        for key, node in graph.items()
-    }
-    return da.Array(tasks, renamed(array.name), array.chunks, meta=array)
+class _Recomputed:
+    """A dask array that computes each slice on its own, so that no chunk outlives a slab.
+
+    Dask turns a slice of a stored chunk into a smaller read, and makes any other chunk again.
+    """
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
+
+    def __getitem__(self, box: Box) -> Array:
+        # A slice is a view, which would keep its whole chunk in memory.
+        pieces = self.array[box].map_blocks(np.copy, dtype=self.dtype)
+        return np.asarray(pieces.compute(scheduler="synchronous"))
+
+
+class _GatheredInTasks(_Recomputed):
+    """A `Deferred` input whose slices are each gathered in NumPy, from the range that they need.
+
+    Under query planning, dask arrays cannot be indexed by positions, reshaped or masked.
+    """
+
+    def __init__(self, array: Deferred) -> None:
+        super().__init__(array)
+        if array.selection.gaps and array.dtype.kind != "f":
+            self.dtype = np.dtype(np.float64)
+
+    def __getitem__(self, box: Box) -> Array:
+        selection, region = self.array.selection, dict(zip(self.array.order, box, strict=False))
+        at = {d: v.isel(region, missing_dims="ignore") for d, v in selection.gathers.items()}
+        ranges = {dim: slice(int(v.min()), int(v.max()) + 1) for dim, v in at.items()}
+        view = selection.view.isel(region | ranges, missing_dims="ignore")
+        gathers = {dim: positions - ranges[dim].start for dim, positions in at.items()}
+        gaps = [gap.isel(region, missing_dims="ignore") for gap in selection.gaps]
+        read = Gather(view.compute(scheduler="synchronous"), gathers, gaps)
+        return np.asarray(realized(Deferred(read, self.array.order)))
+
+
+def _needs_cluster(array: Any) -> bool:
+    """Whether the graph holds futures or a peer-to-peer rechunk. A cluster spills those to disk."""
+    tasks = dict(array.__dask_graph__()).values()
+    return any(type(task).__module__.startswith("distributed.") for task in tasks)
 
 
 def chunk_bytes() -> int:
@@ -143,7 +165,7 @@ def _rehearse(job: PointFunction, inputs: Inputs) -> Sequence[Array]:
 
 def _point_chunks(arrays: list[Any], shape: tuple[int, ...], scratch_bytes: int) -> _Chunks:
     """The chunks of the largest input, cut further until a task's inputs fit dask's chunk size."""
-    lazy = sorted(filter(is_dask, arrays), key=lambda array: -array.nbytes)
+    lazy = sorted(filter(is_dask, arrays), key=lambda array: -array.size * array.dtype.itemsize)
     chunks = [
         next((array.chunks[axis] for array in lazy if array.shape[axis] == length), (length,))
         for axis, length in enumerate(shape)

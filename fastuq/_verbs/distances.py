@@ -92,7 +92,7 @@ def _terms(part: Distribution) -> list[Array]:
 def _part_atoms(
     part: Distribution, points: tuple[int, ...], share: Array | float, marginal: bool, pooled: bool
 ) -> Atoms:
-    given = (*_terms(part), share)
+    given = [*_terms(part), np.asarray(share)]
     shape = (*points, *given[0].shape[-3:])
     arrays = [np.broadcast_to(np.asarray(a, np.float64), shape) for a in given]
     if pooled:

@@ -1,10 +1,10 @@
-"""Run a job over all points: at once, in blocks where it needs copies, or as dask tasks."""
+"""Run a `PointFunction` on all points: at once, in blocks if it needs copies, or as dask tasks."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -13,29 +13,10 @@ from fastuq._core.boxes import box_shape, boxes, part_of
 from fastuq._core.report import collect, deliver
 from fastuq._verbs.components import flattened
 from fastuq._verbs.deferred import Deferred, is_dask, realized
-from fastuq._verbs.request import Inputs
+from fastuq._verbs.request import Inputs, PointFunction
 
 # A block is gathered and masked, so up to three copies of this size exist at once.
 _BLOCK_BYTES = 16 * 2**20
-
-
-class PointFunction(Protocol):
-    """Work that is independent from point to point. It is pickled for dask."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def nan_policy(self) -> str: ...
-    @property
-    def keep_order(self) -> bool:
-        """Whether the order of the components matters."""
-
-    @property
-    def scratch_bytes(self) -> int:
-        """Temporary memory for each input value, beyond a fixed amount."""
-
-    def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
-        """The result fields for NumPy inputs with one component axis."""
 
 
 def execute(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Any]:

@@ -23,7 +23,7 @@ PARTS = ("total", "aleatoric", "epistemic")
 
 
 class Measure(NamedTuple):
-    """A verb with its options. Called on arrays, it is a `Job`."""
+    """A verb with its options. It is the `PointFunction` that `execute` runs."""
 
     name: str
     rule: Rule
@@ -99,6 +99,8 @@ def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.V
     inputs = _completed(measure, inputs)
     results = execute(measure, inputs, tuple(frame.sizes.values()))
     rule, source = measure.rule, by_label.subject(request)
+    if not isinstance(rule._base, Kernel):
+        by_label.warn_if_circular(source)
     method = _method(measure, request, inputs)
     fields = {}
     names = PARTS if measure.name == "decompose" else (measure.name,)

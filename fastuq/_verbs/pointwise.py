@@ -76,6 +76,8 @@ def at_each_point(
         request = request.narrowed()
         inputs, frame = by_label.arrange(request)
         shape, source = tuple(frame.sizes.values()), by_label.subject(request)
+        if request.obs_name in ("obs", "levels"):
+            by_label.warn_if_circular(source)
     else:
         inputs, shape = by_axis.arrange(request)
     work = _OnViews(function, threads, engine_only)

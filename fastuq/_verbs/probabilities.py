@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._arguments import ArrayInput, as_data, is_labelled, is_lazy
+from fastuq._arguments import ArrayInput, PlainInput, as_data, is_labelled, is_lazy
 from fastuq._core.arrays import Array
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast, variable_of
@@ -26,6 +26,22 @@ _TITLES = {
 }
 
 
+@overload
+def quantile(
+    forecast: Forecast[xr.Dataset], levels: ArrayInput, *, threads: int | None = ...
+) -> xr.Dataset: ...
+@overload
+def quantile(
+    forecast: Forecast[xr.DataArray], levels: ArrayInput, *, threads: int | None = ...
+) -> xr.DataArray: ...
+@overload
+def quantile(
+    forecast: Forecast[PlainInput], levels: PlainInput, *, threads: int | None = ...
+) -> Array: ...
+@overload
+def quantile(
+    forecast: Forecast[object], levels: ArrayInput, *, threads: int | None = ...
+) -> Any: ...
 def quantile(forecast: Forecast, levels: ArrayInput, *, threads: int | None = None) -> Any:
     """The forecast's quantiles at every point, in its units.
 
@@ -45,6 +61,38 @@ def quantile(forecast: Forecast, levels: ArrayInput, *, threads: int | None = No
     return _answer(forecast, "levels", levels, threads)
 
 
+@overload
+def probability(
+    forecast: Forecast[xr.Dataset],
+    *,
+    above: ArrayInput | None = ...,
+    below: ArrayInput | None = ...,
+    threads: int | None = ...,
+) -> xr.Dataset: ...
+@overload
+def probability(
+    forecast: Forecast[xr.DataArray],
+    *,
+    above: ArrayInput | None = ...,
+    below: ArrayInput | None = ...,
+    threads: int | None = ...,
+) -> xr.DataArray: ...
+@overload
+def probability(
+    forecast: Forecast[PlainInput],
+    *,
+    above: PlainInput | None = ...,
+    below: PlainInput | None = ...,
+    threads: int | None = ...,
+) -> Array: ...
+@overload
+def probability(
+    forecast: Forecast[object],
+    *,
+    above: ArrayInput | None = ...,
+    below: ArrayInput | None = ...,
+    threads: int | None = ...,
+) -> Any: ...
 def probability(
     forecast: Forecast,
     *,
@@ -78,7 +126,7 @@ def _between(forecast: Forecast, given: dict[str, ArrayInput], above: Any, below
     """P(a < X < b) = P(X > a) + P(X < b) − 1, unless the range is empty."""
     if all(_entries(forecast, name, value) is not None for name, value in given.items()):
         raise ValueError("above and below are both lists; give one of them as a single threshold")
-    between = (above + below - 1).clip(0, 1)
+    between = np.maximum(above + below - 1, 0)
     if isinstance(between, xr.DataArray):
         pairs = [(between, above)]
     else:
@@ -91,18 +139,18 @@ def _between(forecast: Forecast, given: dict[str, ArrayInput], above: Any, below
 
 def _answer(forecast: Forecast, argument: str, value: ArrayInput, threads: int | None) -> Any:
     """`argument` is "levels", "above" or "below", and says what is asked."""
-    if checked(forecast, "forecast")._variables is not None:
-        fields = {
+    if (variables := checked(forecast, "forecast")._variables) is not None:
+        answers = {
             name: _answer(one, argument, variable_of(value, name, argument), threads)
-            for name, one in forecast._variables.items()  # type: ignore[union-attr]
+            for name, one in variables.items()
         }
-        return xr.Dataset(fields, attrs=dataset_attributes())
+        return xr.Dataset(answers, attrs=dataset_attributes())
     entries = _entries(forecast, argument, value)
     wanted = [value] if entries is None else entries
     numbers = None
     if all(np.ndim(e) == 0 and not is_labelled(e) and not is_lazy(e) for e in wanted):
         numbers = _numbers(wanted, argument)
-        requests = [Request((forecast,))]
+        requests = [Request((forecast,), obs_name=argument)]
     else:
         requests = [Request((forecast,), obs=entry, obs_name=argument) for entry in wanted]
     work = functools.partial(_on_view, argument, numbers)
@@ -111,10 +159,18 @@ def _answer(forecast: Forecast, argument: str, value: ArrayInput, threads: int |
     fields = [field.astype(dtype, copy=False) for each in found for field in each.fields]
     if len({(each.shape, each.frame is None) for each in found}) > 1:
         raise ValueError(f"the entries of {argument} give results of different shapes")
-    values = fields[0] if entries is None else np.stack(fields)
+    values = fields[0] if entries is None else _stacked(fields)
     if found[0].frame is None:
         return values[()]
     return _labelled(values, found[0], argument, numbers, entries is not None)
+
+
+def _stacked(fields: Sequence[Any]) -> Any:
+    if not any(map(is_lazy, fields)):
+        return np.stack(fields)
+    import dask.array as da
+
+    return da.stack(fields)
 
 
 def _entries(forecast: Forecast, argument: str, value: ArrayInput) -> list[Any] | None:

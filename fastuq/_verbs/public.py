@@ -2,29 +2,87 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
-from fastuq._arguments import as_dims
-from fastuq._core.rules import Rule, as_rule
+import xarray as xr
+
+from fastuq._arguments import ArrayInput, Dims, PlainInput, WeightsInput, as_dims
+from fastuq._core.arrays import Array
+from fastuq._core.rules import Rule, RuleName, as_rule
+from fastuq._forecasts import Forecast
 from fastuq._verbs.measure import Measure, labelled_result, plain_fields
 from fastuq._verbs.request import Request, checked, models_request
+
+NanPolicy = Literal["omit", "propagate", "raise"]
+Estimator = Literal["pairwise", "bma"]
+_Labelled = Forecast[xr.DataArray | xr.Dataset]
+
+
+class _Options(TypedDict, total=False):
+    """The keyword arguments that the verbs share, for their overloads."""
+
+    vector_dims: Dims
+    nan_policy: NanPolicy
+    threads: int | None
+
+
+class _ModelOptions(_Options, total=False):
+    estimator: Estimator
+    weights: WeightsInput
+    unbiased: bool
 
 
 class Decomposition(NamedTuple):
     """The result of `decompose` for arrays without labels."""
 
-    total: Any
-    aleatoric: Any
-    epistemic: Any
+    total: Array
+    aleatoric: Array
+    epistemic: Array
 
 
+@overload
 def score(
-    forecast: Any,
-    obs: Any,
-    rule: str | Rule = "crps",
+    forecast: Forecast[xr.Dataset],
+    obs: ArrayInput,
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> xr.Dataset: ...
+@overload
+def score(
+    forecast: Forecast[xr.DataArray],
+    obs: ArrayInput,
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> xr.DataArray: ...
+@overload
+def score(
+    forecast: Forecast[PlainInput],
+    obs: xr.DataArray,
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> xr.DataArray: ...
+@overload
+def score(
+    forecast: Forecast[PlainInput],
+    obs: PlainInput,
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> Array: ...
+@overload
+def score(
+    forecast: Forecast[object],
+    obs: ArrayInput,
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> Any: ...
+def score(
+    forecast: Forecast,
+    obs: ArrayInput,
+    rule: RuleName | Rule = "crps",
     *,
-    vector_dims: Any = None,
-    nan_policy: str = "omit",
+    vector_dims: Dims = None,
+    nan_policy: NanPolicy = "omit",
     threads: int | None = None,
 ) -> Any:
     """The score S(P, y) at every point. Lower is better.
@@ -34,7 +92,7 @@ def score(
     square, and the Gaussian and log scores have none.
 
     Args:
-        forecast: `Samples`, `Normal`, `NormalMixture` or `NormalInverseGamma`.
+        forecast: Any forecast type that has a distribution, such as `Samples` or `Normal`.
         obs: The observations. With labels, they are matched to the forecast's valid time and
             coordinates. Without, they broadcast with the forecast less its member axis.
         rule: "crps", "energy", "gaussian", "squared_error", "log" or a rule object. "gaussian"
@@ -60,12 +118,28 @@ def score(
     return _field(Measure("score", rule, bool(dims), nan_policy, threads), request)
 
 
+@overload
 def entropy(
-    forecast: Any,
-    rule: str | Rule = "crps",
+    forecast: Forecast[xr.Dataset], rule: RuleName | Rule = ..., **options: Unpack[_Options]
+) -> xr.Dataset: ...
+@overload
+def entropy(
+    forecast: Forecast[xr.DataArray], rule: RuleName | Rule = ..., **options: Unpack[_Options]
+) -> xr.DataArray: ...
+@overload
+def entropy(
+    forecast: Forecast[PlainInput], rule: RuleName | Rule = ..., **options: Unpack[_Options]
+) -> Array: ...
+@overload
+def entropy(
+    forecast: Forecast[object], rule: RuleName | Rule = ..., **options: Unpack[_Options]
+) -> Any: ...
+def entropy(
+    forecast: Forecast,
+    rule: RuleName | Rule = "crps",
     *,
-    vector_dims: Any = None,
-    nan_policy: str = "omit",
+    vector_dims: Dims = None,
+    nan_policy: NanPolicy = "omit",
     threads: int | None = None,
 ) -> Any:
     """The entropy H(P) at every point: the score that the forecast expects of itself.
@@ -79,13 +153,41 @@ def entropy(
     return _field(Measure("entropy", rule, bool(dims), nan_policy, threads), request)
 
 
+@overload
 def divergence(
-    forecast: Any,
-    truth: Any,
-    rule: str | Rule = "crps",
+    forecast: Forecast[xr.Dataset],
+    truth: Forecast[object],
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> xr.Dataset: ...
+@overload
+def divergence(
+    forecast: Forecast[xr.DataArray],
+    truth: Forecast[object],
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> xr.DataArray: ...
+@overload
+def divergence(
+    forecast: Forecast[PlainInput],
+    truth: Forecast[PlainInput],
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> Array: ...
+@overload
+def divergence(
+    forecast: Forecast[object],
+    truth: Forecast[object],
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_Options],
+) -> Any: ...
+def divergence(
+    forecast: Forecast,
+    truth: Forecast,
+    rule: RuleName | Rule = "crps",
     *,
-    vector_dims: Any = None,
-    nan_policy: str = "omit",
+    vector_dims: Dims = None,
+    nan_policy: NanPolicy = "omit",
     threads: int | None = None,
 ) -> Any:
     """The divergence D(P, Q) at every point: the score lost by forecasting P when Q is true.
@@ -101,16 +203,37 @@ def divergence(
     return _field(Measure("divergence", rule, bool(dims), nan_policy, threads), request)
 
 
+@overload
 def decompose(
-    forecast: Any,
-    dim: Any = None,
-    rule: str | Rule = "crps",
+    forecast: _Labelled | Sequence[_Labelled],
+    dim: Hashable | None = ...,
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_ModelOptions],
+) -> xr.Dataset: ...
+@overload
+def decompose(
+    forecast: Forecast[PlainInput] | Sequence[Forecast[PlainInput]],
+    dim: Hashable | None = ...,
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_ModelOptions],
+) -> Decomposition: ...
+@overload
+def decompose(
+    forecast: Forecast[object] | Sequence[Forecast[object]],
+    dim: Hashable | None = ...,
+    rule: RuleName | Rule = ...,
+    **options: Unpack[_ModelOptions],
+) -> Any: ...
+def decompose(
+    forecast: Forecast | Sequence[Forecast],
+    dim: Hashable | None = None,
+    rule: RuleName | Rule = "crps",
     *,
-    estimator: str = "pairwise",
-    weights: Any = None,
+    estimator: Estimator = "pairwise",
+    weights: WeightsInput = None,
     unbiased: bool = False,
-    vector_dims: Any = None,
-    nan_policy: str = "omit",
+    vector_dims: Dims = None,
+    nan_policy: NanPolicy = "omit",
     threads: int | None = None,
 ) -> Any:
     """Total, aleatoric and epistemic uncertainty of several models, at every point.
@@ -120,8 +243,8 @@ def decompose(
     one is left, epistemic and total are NaN.
 
     Args:
-        forecast: A forecast with its models along `dim`; a list of `Samples`, `Normal` and
-            `NormalMixture`, one for each model; or a `NormalInverseGamma`.
+        forecast: A forecast with its models along `dim`; a list of forecasts of any types, one
+            for each model; or a `NormalInverseGamma`.
         dim: The dimension of the models, or its axis number in the forecast's own arrays.
         estimator: "pairwise", or "bma" for the entropy of the model average less the aleatoric
             part. For kernel rules that is half the pairwise value.
@@ -136,8 +259,9 @@ def decompose(
     """
     rule, dims = as_rule(rule), as_dims(vector_dims)
     request = models_request(forecast, dim, weights, dims)._replace(gamma=rule.bandwidth)
-    if dim is None and not request.listed and not forecast.VIEW.SECOND_ORDER:
-        raise ValueError(_ONE_ENSEMBLE if forecast.VIEW.SAMPLED else _ONE_DISTRIBUTION)
+    view_type = request.forecasts[0].VIEW
+    if dim is None and not request.listed and not view_type.SECOND_ORDER:
+        raise ValueError(_ONE_ENSEMBLE if view_type.SAMPLED else _ONE_DISTRIBUTION)
     measure = Measure("decompose", rule, bool(dims), nan_policy, threads, estimator, unbiased)
     if request.is_labelled():
         return labelled_result(measure, request)

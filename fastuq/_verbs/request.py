@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import xarray as xr
 
 from fastuq._arguments import is_labelled
+from fastuq._core.arrays import Array
 from fastuq._core.distribution import Distribution
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast, variable_of
@@ -105,6 +106,25 @@ class Inputs(NamedTuple):
         parts = [part.map(change) for part in self.parts]
         obs, weights, gamma = (None if a is None else change(a) for a in self[1:4])
         return Inputs(parts, obs, weights, gamma, self.component_axes, self.single, self.folds)
+
+
+class PointFunction(Protocol):
+    """Work that is independent from point to point. It is pickled for dask."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def nan_policy(self) -> str: ...
+    @property
+    def keep_order(self) -> bool:
+        """Whether the order of the components matters."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Temporary memory for each input value, beyond a fixed amount."""
+
+    def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
+        """The result fields for NumPy inputs with one component axis."""
 
 
 def checked(forecast: Any, name: str) -> Any:

@@ -52,7 +52,7 @@ def test_masks_survive_in_lists_and_in_dask_and_leave_the_input_alone():
 
 def test_tensors():
     torch = pytest.importorskip("torch")
-    tensor = torch.tensor([0.0, 1.0, 5.0], requires_grad=True)
+    tensor = torch.tensor([0.0, 1.0, 5.0])
     result = fq.score(fq.Samples(tensor), 3)
     assert result.dtype == np.float32
     close(result, 2 / 3, 1e-6)

@@ -1,4 +1,8 @@
+import os
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -144,6 +148,38 @@ def test_long_chunks_of_one_member_are_read_in_slabs():
     close(result, crps(values.values.transpose(1, 2, 0), 0.0))
     assert sum(reads) == values.size
     assert max(reads) * 8 * 10 <= 4 * 8192
+
+
+def test_a_peer_to_peer_rechunk_stays_on_the_cluster():
+    distributed = pytest.importorskip("distributed")
+    values = field(ens=4, x=300).values
+    options = {"n_workers": 1, "processes": False, "dashboard_address": None}
+    with distributed.Client(**options), dask.config.set({"array.chunk-size": "1KiB"}):
+        members = da.from_array(values, chunks=(4, 100)).rechunk((1, 300), method="p2p")
+        close(fq.score(fq.Samples(members, 0), 0.0).compute(), crps(values.T, 0.0))
+
+
+PLANNED = """
+import dask, fastuq as fq
+from tests.labels.support import close, days, field, leads
+
+values = field(ens=4, time=days(3), step=leads(1, 2), x=range(30))
+obs = field(1, time=days(4), x=range(30)).roll(x=7, roll_coords=True)
+for call in (
+    lambda x, y: fq.score(fq.Samples(x), y),
+    lambda x, y: fq.decompose(fq.Logistic(x, 1), "ens").total,
+    lambda x, y: fq.probability(fq.Samples(x), above=[y, y + 1]),
+):
+    with dask.config.set({"array.chunk-size": "1KiB"}):
+        close(call(values.chunk(ens=1), obs.chunk(time=3)).data.compute(), call(values, obs))
+"""
+
+
+def test_under_query_planning():
+    environment = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    command, root = [sys.executable, "-c", PLANNED], Path(__file__).parents[2]
+    done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_on_a_cluster():

@@ -1,0 +1,70 @@
+"""The parametric types' CRPS against scoringrules, and the cost of their quadrature."""
+
+import numpy as np
+import pytest
+import scoringrules as sr
+
+import fastuq as fq
+from bench.conftest import figure
+
+POINTS = 1_000_000
+QUADRATURE = ("By quadrature", "µs a point")
+
+
+def bounded(wrapper, family):
+    return lambda mu, scale: wrapper(family(mu, scale), 0)
+
+
+# Ours, theirs, their lower bound, and the bar.
+CASES = {
+    "Logistic": (fq.Logistic, sr.crps_logistic, (), 5),
+    "Censored logistic": (bounded(fq.Censored, fq.Logistic), sr.crps_clogistic, (0.0,), 5),
+    "Censored normal": (bounded(fq.Censored, fq.Normal), sr.crps_cnormal, (0.0,), 5),
+    "Truncated logistic": (bounded(fq.Truncated, fq.Logistic), sr.crps_tlogistic, (0.0,), None),
+    "Truncated normal": (bounded(fq.Truncated, fq.Normal), sr.crps_tnormal, (0.0,), None),
+}
+
+
+def inputs(shape, dtype=np.float64):
+    rng = np.random.default_rng(0)
+    arrays = rng.uniform(-1, 3, shape), rng.uniform(0.5, 2, shape), rng.uniform(0, 4, shape)
+    return [array.astype(dtype) for array in arrays]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", CASES)
+def test_crps(race, name, dtype):
+    make, rival, bound, bar = CASES[name]
+    mu, scale, obs = inputs(POINTS, dtype)
+
+    def theirs():
+        with np.errstate(all="ignore"):
+            return rival(obs, mu, scale, *bound, backend="numpy")
+
+    race(
+        f"{name} CRPS, {dtype}",
+        POINTS,
+        lambda: fq.score(make(mu, scale), obs, threads=1),
+        {"scoringrules": (theirs, bar)},
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-2 if dtype == "float32" else 1e-8),
+        read=3 * mu.itemsize,
+        operations=30,
+        itemsize=mu.itemsize,
+    )
+
+
+@pytest.mark.parametrize("case", ["score", "decompose, 20 refits", "Gaussian kernel score"])
+def test_quadrature(benchmark, table, case):
+    points = 20_000 if case == "score" else 1000
+    mu, scale, obs = inputs(points)
+    if case.startswith("decompose"):
+        mu = mu + np.random.default_rng(1).normal(0, 0.1, (20, points))
+    rain = fq.Squared(fq.Censored(fq.Logistic(mu, scale / 2), 0))
+    call = {
+        "score": lambda: fq.score(rain, obs, threads=1),
+        "decompose, 20 refits": lambda: fq.decompose(rain, 0, threads=1),
+        "Gaussian kernel score": lambda: fq.score(rain, obs, fq.GaussianKernel(3), threads=1),
+    }[case]
+    benchmark.pedantic(call, rounds=3, warmup_rounds=1)
+    took = figure(1e6 * benchmark.stats.stats.min / points)
+    table(QUADRATURE, f"Squared censored logistic: {case}", took)

@@ -1,0 +1,175 @@
+"""The parametric types against published values, scoringrules and an independent quadrature."""
+
+import functools
+
+import mpmath as mp
+import numpy as np
+import pytest
+
+import fastuq as fq
+from tests.forecast_types.oracle import INF, Law
+
+FAMILIES = ("normal", "logistic")
+RAIN = fq.Censored(fq.Logistic(0.3, 1.2), 0)
+
+
+@pytest.fixture(autouse=True)
+def digits():
+    with mp.workdps(18):
+        yield
+
+
+def close(found, expected, rtol, atol=0):
+    np.testing.assert_allclose(
+        np.array(found, float), np.array(expected, float), rtol=rtol, atol=atol
+    )
+
+
+@pytest.mark.parametrize(
+    ("forecast", "obs", "expected"),
+    [
+        (fq.Logistic(0.3, 1.2), 1, 0.5642212131),
+        (RAIN, 1, 0.3984821082),
+        (RAIN, 0, 0.3165155028),
+        (fq.Squared(RAIN), 1, 0.6862893123),
+        (fq.Censored(fq.Normal(0.3, 1.2), 0), 1, 0.3597511503),
+        (fq.Truncated(fq.Normal(0, 1), -1, 2), 0.5, 0.2372870408),
+        (fq.Truncated(fq.Normal(-40, 1), 0), 0.05, 0.0192836924),
+    ],
+)
+def test_worked_values(forecast, obs, expected, isa):
+    close(fq.score(forecast, obs), expected, 0, 6e-11)
+
+
+def test_scoringrules_agrees():
+    sr = pytest.importorskip("scoringrules")
+    rng = np.random.default_rng(0)
+    mu, scale, y = rng.normal(size=37), rng.uniform(0.5, 2, 37), rng.uniform(-0.9, 1.9, 37)
+    normal, logistic = fq.Normal(mu, scale), fq.Logistic(mu, scale)
+    for forecast, rule, rival, bounds in [
+        (logistic, "crps", sr.crps_logistic, ()),
+        (logistic, "log", sr.logs_logistic, ()),
+        (fq.Censored(logistic, -1, 2), "crps", sr.crps_clogistic, (-1.0, 2.0)),
+        (fq.Censored(normal, -1, 2), "crps", sr.crps_cnormal, (-1.0, 2.0)),
+        (fq.Truncated(logistic, -1, 2), "crps", sr.crps_tlogistic, (-1.0, 2.0)),
+        (fq.Truncated(normal, -1, 2), "crps", sr.crps_tnormal, (-1.0, 2.0)),
+        (fq.Truncated(normal, -1, 2), "log", sr.logs_tnormal, (-1.0, 2.0)),
+    ]:
+        close(fq.score(forecast, y, rule), rival(y, mu, scale, *bounds, backend="numpy"), 1e-9)
+    levels = (np.arange(10) + 0.5) / 10
+    values = np.sort(rng.normal(size=(37, 10)))
+    expected = sr.crps_quantile(y, values, levels, backend="numpy")
+    close(fq.score(fq.Quantiles(values, levels=levels), y), expected, 1e-13)
+
+
+# Each number is exact in float32.
+CLOSED = [
+    (Law("logistic", 101325, 0.5), 101324.25),
+    (Law("logistic", 0.25, 1.5, 0), -2),
+    (Law("logistic", -30, 1, 0), 0),
+    (Law("logistic", 5, 2, -1, 2), 0.5),
+    (Law("logistic", -300, 1, 0, 2, "truncated"), 0.25),
+    (Law("normal", -8, 1, 0), 0),
+    (Law("normal", 9, 1, -INF, 1), 1 - 2**-20),
+    (Law("normal", 0, 1, 0.125, 0.125 + 2**-14), 0.125),
+    (Law("normal", -4096, 1, 0, INF, "truncated"), 2**-13),
+    (Law("normal", 0, 1, 0.125, 0.375, "truncated"), 0.25),
+    (Law("normal", 0, 1, -0.0625, 0.0625, "truncated"), 3),
+]
+
+
+@functools.cache
+def exact(law, y):
+    return law.crps(y), law.entropy()
+
+
+@pytest.mark.parametrize(("law", "y"), CLOSED)
+@pytest.mark.parametrize(("dtype", "bound"), [(np.float64, 1e-11), (np.float32, 1e-5)])
+def test_closed_forms_far_into_the_tails(law, y, dtype, bound, isa):
+    forecast = law.forecast(np.full(19, law.mu, dtype), np.full(19, law.scale, dtype))
+    found = fq.score(forecast, np.full(19, y, dtype)), fq.entropy(forecast)
+    assert found[0].dtype == found[1].dtype == dtype
+    close(np.transpose(found), [exact(law, y)] * 19, bound)
+
+
+SHAPES = [
+    Law("logistic", 0.3, 1.2),
+    Law("normal", 0.3, 1.2, 0, 2),
+    Law("normal", -2, 1, 0, INF, "truncated"),
+    Law("logistic", 0.3, 0.6, 0, squared=True),
+    Law("normal", 2, 0.5, 0.5, 3, "truncated", squared=True),
+]
+
+
+@pytest.mark.parametrize("law", SHAPES)
+def test_every_rule_of_one_forecast(law):
+    forecast, y = law.forecast(), 0.8
+    close([fq.score(forecast, y), fq.entropy(forecast)], exact(law, y), 1e-9)
+    clipped = fq.ThresholdWeighted("crps", 0.5, 1.5)
+    close(fq.score(forecast, 0.1, clipped), law.crps(0.1, (0.5, 1.5)), 1e-9)
+    close(fq.score(forecast, y, "log"), -law.log_density(y), 1e-12)
+    close(fq.entropy(forecast, "log"), -law.mean_of(law.log_density), 1e-9)
+    close(fq.probability(forecast, above=y), law.above(y), 1e-13)
+    close(fq.probability(forecast, below=y), law.cdf(y), 1e-13)
+    close(law.cdf(float(fq.quantile(forecast, 0.9))), 0.9, 1e-13)
+    mean = law.mean_of(lambda x: x)
+    close(fq.score(forecast, y, "squared_error"), (mean - y) ** 2, 1e-12)
+    close(fq.entropy(forecast, "squared_error"), law.mean_of(lambda x: (x - mean) ** 2), 1e-12)
+
+
+def mean_kernel(first, second, gamma):
+    return first[1] @ -np.expm1(-(((first[0][:, None] - second[0]) / gamma) ** 2)) @ second[1]
+
+
+@pytest.mark.parametrize("law", SHAPES)
+@pytest.mark.parametrize("gamma", [0.3, 30])
+def test_the_gaussian_kernel(law, gamma):
+    forecast, nodes, rule = law.forecast(), law.nodes(), fq.GaussianKernel(gamma)
+    entropy = mean_kernel(nodes, nodes, gamma) / 2
+    close(fq.entropy(forecast, rule), entropy, 1e-8)
+    for y in (0.8, 9.0):
+        distance = mean_kernel(nodes, (np.array([y]), np.ones(1)), gamma)
+        close(fq.score(forecast, y, rule), distance - entropy, 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (SHAPES[0], Law("normal", 50, 1e-4)),
+        (SHAPES[1], SHAPES[3]),
+        (SHAPES[3], Law("logistic", 0.3 + 1e-5, 0.6, 0, squared=True)),
+    ],
+)
+def test_divergences_of_models_far_apart_and_nearly_equal(first, second):
+    close(fq.divergence(first.forecast(), second.forecast()), first.divergence(second), 1e-8)
+
+
+def test_the_log_divergence_counts_point_masses():
+    model, truth = (Law("logistic", mu, s, 0, squared=True) for mu, s in ((1, 0.3), (0.2, 1)))
+    expected = truth.mean_of(lambda x: truth.log_density(x) - model.log_density(x))
+    close(fq.divergence(model.forecast(), truth.forecast(), "log"), expected, 1e-9)
+
+
+def test_small_probabilities_keep_their_digits():
+    for law, y in [
+        (Law("normal", -100, 1, 0, INF, "truncated"), 1.0),
+        (Law("logistic", -200, 1, 0), 0.0),
+        (Law("normal", 1, 0.5, 0, squared=True), 100.0),
+    ]:
+        close(fq.probability(law.forecast(), above=y), law.above(y), 1e-12)
+    far = Law("normal", -1e4, 1, 0, INF, "truncated")
+    with mp.workdps(40):
+        close(far.cdf(float(fq.quantile(far.forecast(), 0.3))), 0.3, 1e-12)
+    close(fq.score(fq.Censored(fq.Normal(50, 1), 0), 0, "log"), -mp.log(mp.ncdf(-50)), 1e-14)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+@pytest.mark.parametrize("law", SHAPES)
+def test_units_only_scale_the_result(law, unit):
+    scaled = Law(
+        law.family, *(unit * v for v in (law.mu, law.scale, law.lower, law.upper)), law.how
+    )
+    forecast, size = scaled.forecast(), unit
+    if law.squared:
+        forecast, size = fq.Squared(forecast), unit**2
+    close(fq.score(forecast, 0.8 * size) / size, exact(law, 0.8)[0], 1e-9)
