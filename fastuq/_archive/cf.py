@@ -110,8 +110,9 @@ def _name_axes(result: xr.Dataset) -> None:
 def _fresh(name: Hashable, dataset: xr.Dataset, is_bounds: bool) -> xr.Variable:
     """A variable with no encoding, and only the attributes that hold in the output."""
     variable = dataset.variables[name]
-    attrs = {key: variable.encoding[key] for key in _LINKS if key in variable.encoding}
-    attrs |= _storable(variable.attrs)
+    attrs = _storable({key: variable.encoding.get(key) for key in _LINKS}) | _storable(
+        variable.attrs
+    )
     for key in _LINKS:
         named = [word for word in str(attrs.get(key, "")).split() if not word.endswith(":")]
         if any(word not in dataset.variables for word in named):

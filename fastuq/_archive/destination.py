@@ -56,13 +56,8 @@ def claim(path: StrPath, inputs: Iterable[str], *, overwrite: bool) -> Iterator[
         yield Destination(path, {source: state(source) for source in inputs}, overwrite)
 
 
-def check_destination(path: StrPath, inputs: Iterable[StrPath], overwrite: bool) -> None:
-    """Refuse an output that would harm an input or an existing file, or cannot be written."""
-    _check_place(path, inputs)
-    _check_existing(Path(path), overwrite)
-
-
 def _check_place(path: StrPath, inputs: Iterable[StrPath]) -> None:
+    """Refuse an output that would harm an input, or cannot be written."""
     if "://" in str(path):
         raise ValueError(f"{path}: an output must be a local path; copy it there afterwards")
     path = Path(path)

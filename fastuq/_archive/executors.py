@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, cast
 
 from fastuq._core.report import warn
 from fastuq._engine.threads import resolve_threads
@@ -102,7 +102,7 @@ class Cluster:
         futures = (submit(_run_pickled, pickle.dumps(task), pure=False) for task in tasks)
         # With fewer slots than threads, only a short queue keeps a worker within its memory.
         window = 2 * self._total if slots == self.slots else slots
-        yield from _in_order(futures, lambda future: future.result(), window)
+        yield from _in_order(futures, lambda future: cast("_T", future.result()), window)
 
 
 def _run_pickled(task: bytes) -> object:

@@ -102,7 +102,7 @@ class RegionReader:
         """
         return self.overread + 1 + bool(self.selection.gathers or self.selection.gaps)
 
-    def cut(self, region: Mapping[str, slice]) -> RegionReader:
+    def cut(self, region: Mapping[str, slice] | Mapping[Hashable, slice]) -> RegionReader:
         """The part in `region`, still unread."""
 
         def part(variable: xr.Variable) -> xr.Variable:

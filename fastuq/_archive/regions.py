@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from fastuq._core.boxes import boxes
+
 Shape = dict[str, int]
 Region = dict[str, slice]
+_Name = TypeVar("_Name", bound=Hashable)
 
 
 class ChunkLayout(NamedTuple):
@@ -57,7 +59,7 @@ def bytes_read(sizes: Shape, inputs: Sequence[ChunkLayout], shape: Shape) -> int
 
 
 def placeholder(
-    sizes: Mapping[Hashable, int], dtype: DTypeLike, attrs: Mapping[Hashable, object]
+    sizes: Mapping[Hashable, int], dtype: DTypeLike, attrs: Mapping[_Name, object]
 ) -> xr.Variable:
     """A variable of any size that takes no memory, to stand for values that are not there yet."""
     values = np.broadcast_to(np.ones((), dtype), tuple(sizes.values()))
@@ -74,8 +76,5 @@ def region_shape(region: Region) -> Shape:
 
 def tile(sizes: Shape, shape: Shape) -> Iterator[Region]:
     """The regions that cover `sizes`, the last dimension varying fastest."""
-    cuts = [
-        [slice(start, min(start + shape[dim], size)) for start in range(0, size, shape[dim])]
-        for dim, size in sizes.items()
-    ]
-    return (dict(zip(sizes, parts, strict=True)) for parts in itertools.product(*cuts))
+    cut = boxes(list(sizes.values()), [shape[dim] for dim in sizes])
+    return (dict(zip(sizes, box, strict=True)) for box in cut)

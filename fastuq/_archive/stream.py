@@ -68,8 +68,8 @@ def stream(
         begun = zarr_sink.begun_regions(output.path, template, [each.job.sizes for each in jobs])
     with open_executor(resources) as executor:
         plans = [
-            make_plan(each.job, resources.memory, executor.slots, shape)
-            for each, shape in zip(jobs, begun or [None] * len(jobs), strict=True)
+            make_plan(each.job, resources.memory, executor.slots, begun[number] if begun else None)
+            for number, each in enumerate(jobs)
         ]
         written, totals = Written(), [Counts() for _ in jobs]
         with _sink(jobs, plans, template, output, fresh=begun is None) as opened:

@@ -100,7 +100,7 @@ def _open_models(args: argparse.Namespace) -> Models:
 
 
 def _has_second_level(blueprint: Blueprint | None) -> bool:
-    return blueprint is not None and blueprint.kind == "NormalInverseGamma"
+    return blueprint is not None and blueprint.view_type.SECOND_ORDER
 
 
 def _model_dim(forecast: ForecastInputs, args: argparse.Namespace) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import inspect
 import re
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def _check_flags(args: argparse.Namespace) -> None:
 def _spelt_out(name: str, *words: str) -> NamedDistribution:
     """From the words of `--distribution censored-logistic mu scale lower=0`."""
     layers, flag = _layers(name), f"--distribution {name}"
-    known = {"dim", *(setting for layer in layers for setting in layer.SETTINGS)}
+    known = {"dim", *(setting for layer in layers for setting in layer.SETTINGS)} - {"fair"}
     pairs = [word.partition("=") for word in words]
     settings = {key: text for key, equals, text in pairs if equals and key in known}
     variables = [
@@ -78,8 +79,11 @@ def _spelt_out(name: str, *words: str) -> NamedDistribution:
         wanted = " ".join(parameter.name.upper() for parameter in blueprint.parameters)
         optional = " ".join(f"{key}=X" for key in sorted(known - {"dim"}))
         raise UsageError(f"{flag} takes the variables {wanted} {optional}".strip())
-    if "dim" in settings and "dim" not in layers[-1]._OPTIONS:
+    dim = inspect.signature(layers[-1]).parameters.get("dim")
+    if dim is None and "dim" in settings:
         raise UsageError(f"{flag} has no members or terms, so it takes no dim=")
+    if dim is not None and dim.default is dim.empty and "dim" not in settings:
+        raise UsageError(f"{flag} needs dim=DIM, the dimension of its terms or classes")
     return NamedDistribution(blueprint, variables, settings.get("dim"), flag, f"{flag} dim=")
 
 

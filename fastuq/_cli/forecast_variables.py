@@ -13,12 +13,16 @@ from fastuq._cli import opening
 from fastuq._cli.distribution_flags import NamedDistribution
 from fastuq._cli.flags import numbers
 from fastuq._cli.recipes import COMPONENT
-from fastuq._forecasts import Categorical, Samples
+from fastuq._forecasts import Categorical, Quantiles, Samples
 from fastuq._forecasts.base import Blueprint
+from fastuq._forecasts.samples import level_unit
 from fastuq._forecasts.stored import StoredForecast, stored_forecasts
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units
+
+# Without --distribution, these take each level of a file of quantiles for a point forecast.
+_LEVEL_BY_LEVEL = ("calibrate", "intervals")
 
 
 class ModelVariables(NamedTuple):
@@ -40,9 +44,13 @@ class ModelData:
         self.stored = stored_forecasts(data)
 
     def default_names(self, points_too: bool) -> list[str]:
-        """Without --var: the stored distributions, else the ensembles, else perhaps everything."""
+        """Without --var: stored distributions, else ensembles, else quantiles, else perhaps all."""
         fields = self.data.data_vars
-        names = list(self.stored) or [str(n) for n, field in fields.items() if member_dims(field)]
+        names = (
+            list(self.stored)
+            or [str(name) for name, field in fields.items() if member_dims(field)]
+            or [str(name) for name, field in fields.items() if _has_levels(field)]
+        )
         if not (names or points_too):
             raise self._no_members(self.data, list(map(str, fields)))
         return names or list(map(str, fields))
@@ -54,7 +62,9 @@ class ModelData:
         if dim is not None:
             together = xr.Dataset({n: array.variable for n, array in enumerate(arrays)})
             (dim,) = opening.dimensions([dim], together, named.dim_flag, self.where)
-        if named.blueprint.type is Samples:
+        if (
+            named.blueprint.type is Samples
+        ):  # Its setting and its dimension have flags of their own.
             return self._ensemble(arrays, dim or args.member_dim, args)
         return _settled(ModelVariables(named.blueprint, arrays, dim))
 
@@ -78,8 +88,11 @@ class ModelData:
         if args.class_dim:
             (dim,) = opening.dimensions([args.class_dim], first, "--class-dim", self.where)
             return ModelVariables(Blueprint(Categorical), arrays, dim)
-        if points_too and not (args.member_dim in first.dims or member_dims(first)):
-            return ModelVariables(None, arrays)
+        if not (args.member_dim in first.dims or member_dims(first)):
+            if _has_levels(first) and args.command not in _LEVEL_BY_LEVEL:
+                return _settled(ModelVariables(Blueprint(Quantiles), arrays))
+            if points_too:
+                return ModelVariables(None, arrays)
         return self._ensemble(arrays, args.member_dim, args)
 
     def member_weights(self, text: str) -> xr.DataArray | tuple[float, ...]:
@@ -113,10 +126,17 @@ class ModelData:
         )
 
 
+def _has_levels(field: xr.DataArray) -> bool:
+    """Whether a dimension, or a coordinate along one, is named for the levels of quantiles."""
+    along = [name for name, coord in field.coords.variables.items() if coord.ndim == 1]
+    return any(map(level_unit, (*field.dims, *along)))
+
+
 def _settled(found: ModelVariables) -> ModelVariables:
     """With what the type reads from the labels, such as its dimension. Regions have no labels."""
     assert found.blueprint is not None
-    arrays = [RegionReader.of(array).placeholder() for array in found.arrays]
+    leading = found.arrays[: len(found.blueprint.parameters)]
+    arrays = [RegionReader.of(array).placeholder() for array in leading]
     forecast = found.blueprint.build(arrays, found.dim)
     dim = None if forecast.dim is None else str(forecast.dim)
     return found._replace(blueprint=forecast._blueprint, dim=dim)

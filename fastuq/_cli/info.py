@@ -106,13 +106,11 @@ def _show_model(model: Mapping[str, object]) -> None:
         stated = {name: v for name, v in options.items() if name != "alpha" and v is not None}
         rows["options"] = ", ".join(f"{name} {value}" for name, value in stated.items())
     rows["forecast"] = f"{model['forecast']} of {model['variable'] or 'one variable'}{units}"
-    for row, key, joint in (
-        ("period", "period", " to "),
-        ("cases", "cases", ", "),
-        ("pooled", "pool", ", "),
-    ):
-        if isinstance(words := model[key], list):
-            rows[row] = joint.join(label_text(word) for word in words)
+    ends = str(model["period"] or "").split("/")
+    rows["period"] = " to ".join(end[:16].replace("T", " ").removesuffix(" 00:00") for end in ends)
+    for row, dims in (("cases", model["cases"]), ("pooled", model["pool"])):
+        if isinstance(dims, list) and dims:
+            rows[row] = f"along {', '.join(dims)}"
     rows["points"] = describe_sizes(model["sizes"]) if model["sizes"] else "one"
     print(f"\n{model['file']} ({model['title']}, format {model['format']})")
     for row, text in rows.items():

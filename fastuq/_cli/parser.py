@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
+import importlib
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn, TypeAlias
@@ -106,8 +106,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fastuq {__version__}")
     subparsers: Commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in _COMMANDS:
-        if importlib.util.find_spec(f"fastuq._cli.{name}"):
-            importlib.import_module(f"fastuq._cli.{name}").add_parser(subparsers)
+        importlib.import_module(f"fastuq._cli.{name}").add_parser(subparsers)
     for command in subparsers.choices.values():
         _add_reporting(command)
     return parser

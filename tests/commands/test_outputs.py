@@ -198,8 +198,11 @@ def test_every_help_has_examples_that_parse():
 
 
 def test_every_flag_is_documented():
-    page = (ROOT / "docs" / "commands.md").read_text()
-    for subparser in commands()[1].values():
+    own_pages = {"verify": "verification", "plot": "plotting"}
+    own_pages |= dict.fromkeys(["fit", "predict"], "postprocessing")
+    for name, subparser in commands()[1].items():
+        pages = {"commands", own_pages.get(name, "commands")}
+        page = "".join((ROOT / "docs" / f"{each}.md").read_text() for each in pages)
         for flag in subparser._option_string_actions:
             assert not flag.startswith("--") or re.search(rf"{flag}\b(?!-)", page), flag
 
