@@ -61,11 +61,10 @@ def _check_place(path: StrPath, inputs: Iterable[StrPath]) -> None:
     if "://" in str(path):
         raise ValueError(f"{path}: an output must be a local path; copy it there afterwards")
     path = Path(path)
-    for source in inputs:
-        if _overlaps(path, Path(str(source).removeprefix("file://"))):
-            raise ValueError(
-                f"{path}: writing there would change the input {source}; choose another output"
-            )
+    if (source := _overlapping(path, inputs)) is not None:
+        raise ValueError(
+            f"{path}: writing there would change the input {source}; choose another output"
+        )
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path}: there is no folder {path.parent}; make it first")
     if not os.access(path.parent, os.W_OK | os.X_OK):
@@ -83,15 +82,20 @@ def _check_existing(path: Path, overwrite: bool) -> None:
         raise FileExistsError(f"{path} is a folder but no Zarr store, so it is never replaced")
 
 
-def _overlaps(output: Path, source: Path) -> bool:
-    """Whether one is the other, under any name, or lies inside it."""
-    if not source.exists():
-        return False
-    if output.exists() and any(map(output.samefile, source.resolve().parents)):
-        return True
-    return any(
-        place.exists() and place.samefile(source) for place in (output, *output.resolve().parents)
-    )
+def _overlapping(output: Path, inputs: Iterable[StrPath]) -> StrPath | None:
+    """An input that is the output under any name, or that holds it, or lies inside it."""
+    own = _inodes([output])
+    around = own | _inodes(output.resolve().parents)
+    for source in inputs:
+        place = Path(str(source).removeprefix("file://"))
+        inside = output.is_dir() and place.exists() and own & _inodes(place.resolve().parents)
+        if inside or around & _inodes([place]):
+            return source
+    return None
+
+
+def _inodes(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    return {(status.st_dev, status.st_ino) for status in (p.stat() for p in paths if p.exists())}
 
 
 def _is_store(folder: Path) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
+from fastuq._reading.formats.zarr_remote import storage_options
 from fastuq._version import __version__
 
 _ZARR_METADATA = ("zarr.json", ".zmetadata", ".zgroup", ".zattrs")
@@ -104,7 +105,7 @@ def _local_files(path: str) -> Iterator[tuple[str, os.stat_result]]:
 def _remote_entries(url: str) -> Iterator[list[str]]:
     import fsspec
 
-    system, root = fsspec.core.url_to_fs(url)
+    system, root = fsspec.core.url_to_fs(url, **storage_options(url))
     yield [url]
     try:
         listing = system.find(root, detail=True)
@@ -117,7 +118,7 @@ def _remote_entries(url: str) -> Iterator[list[str]]:
 def _remote_metadata(url: str) -> Iterator[object]:
     import fsspec
 
-    system, root = fsspec.core.url_to_fs(url)
+    system, root = fsspec.core.url_to_fs(url, **storage_options(url))
     for name in _ZARR_METADATA:
         # A server that hides its listing answers "forbidden" for what is absent.
         with contextlib.suppress(FileNotFoundError, PermissionError):

@@ -10,7 +10,7 @@ from fastuq._archive.jobs import RegionJob
 from fastuq._archive.regions import Shape, aligned_shape, choose_shape, count_points
 
 # A larger region is no faster, and a smaller one makes finer progress.
-_WANTED_BYTES = 200e6
+_WANTED_BYTES = 400e6
 _WANTED_NS = 2e10
 _MOST_NS_PER_POINT = 6e11
 # A chunk being decoded exists compressed and uncompressed.
