@@ -41,7 +41,7 @@ class History(NamedTuple):
 
     @property
     def cases(self) -> int:
-        """About how many rows of one fit have an observation."""
+        """How many rows of one fit have an observation, as far as the labels tell."""
         return round(self.rows * self.forecast.inputs[self.obs_key].share_present())
 
     @property
@@ -93,7 +93,7 @@ class Archive(NamedTuple):
     @property
     def extent(self) -> str:
         """How much is fitted, for the line that a command prints."""
-        words = f"{self.fits:,} {self.file_format.noun}(s) of {self.cases:,} cases each"
+        words = f"{self.fits:,} {self.file_format.noun}(s) of up to {self.cases:,} cases each"
         if along := dict.fromkeys(dim for history in self.histories for dim in history.separate):
             words += f", along {opening.listed(along)}"
         names = opening.listed(history.forecast.name for history in self.histories)
