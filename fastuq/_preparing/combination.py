@@ -43,7 +43,8 @@ class Combination:
     positions: Positions
     """For each source dimension that is consumed, positions along it, on the dims of `weights`."""
     weights: xr.Variable
-    """On (TERM, *dimensions of the result). A weight of 0 leaves its term out, even a NaN."""
+    """On (TERM, *dimensions of the result). The first term never has a negative weight. One
+    with the weight 0 has to repeat the position of one that counts, or its NaN would spread."""
     absent: xr.Variable
     """True where the result is NaN."""
     fold: np.ufunc = np.add
@@ -73,23 +74,28 @@ class Combination:
 
     def evaluate(self, take: Take, dtype: np.dtype) -> xr.Variable:
         """Join the terms. `take` gives the source's values at the positions of one."""
-        total = taken_off = signed = None
+        total = taken_off = None
         for term in range(self.weights.sizes[TERM]):
             weight = self.weights.isel({TERM: term}).astype(dtype)
             values = take({dim: at.isel({TERM: term}) for dim, at in self.positions.items()})
             values = values.to_base_variable().astype(dtype, copy=False)
-            if self.noise is not None:
-                signed = values < 0 if signed is None else signed | (values < 0)
-            if self.fold is np.add and (weight != 1).any():
-                values = (values if weight.all() else values.where(weight != 0, 0)) * weight
             if self.noise is not None and (weight < 0).any():
-                part = values.where(weight < 0, 0)
-                taken_off = -part if taken_off is None else taken_off - part
+                part = _weighted(values, -weight.clip(max=0))
+                taken_off = part if taken_off is None else taken_off + part
+                if not (weight := weight.clip(min=0)).any():
+                    continue
+            values = _weighted(values, weight) if self.fold is np.add else values
             total = values if total is None else self.fold(total, values)
         assert total is not None
-        if taken_off is not None and signed is not None:
-            limit = np.maximum(taken_off * _PACKING_ERROR, self.noise or 0.0)
-            total = total.where(signed | ~((total < 0) & (-total <= limit)), 0)
+        if taken_off is not None:
+            total = xr.apply_ufunc(
+                _difference,
+                total,
+                taken_off,
+                kwargs={"noise": self.noise},
+                dask="parallelized",
+                output_dtypes=[dtype],
+            )
         total = total + self.offset if self.offset else total
         return total.where(~self.absent) if self.absent.any() else total
 
@@ -117,6 +123,22 @@ class Combination:
         return sizes
 
 
+def _weighted(values: xr.Variable, weight: xr.Variable) -> xr.Variable:
+    return values if (weight == 1).all() else values * weight
+
+
+def _difference(added: Array, taken_off: Array, noise: float) -> Array:
+    """`added - taken_off`, or 0 where only the packing of two positive totals makes it negative."""
+    result = np.asarray(added - taken_off)
+    if (negative := result < 0).any():
+        first, second = (
+            np.broadcast_to(part, result.shape)[negative] for part in (added, taken_off)
+        )
+        small = (first >= 0) & (second - first <= np.maximum(second * _PACKING_ERROR, noise))
+        result[negative] = np.where(small, 0, first - second)
+    return result
+
+
 class _Unread(BackendArray):
     """A combination of a source in a file. A read goes through the source a slab at a time."""
 
@@ -132,6 +154,8 @@ class _Unread(BackendArray):
         """`dims` are the source's before renaming, and `chunks` what its file decodes at once."""
         self.source, self.combination, self.chunks = source, combination, chunks
         self.dims, self.shape, self.dtype = tuple(sizes), tuple(sizes.values()), dtype
+        self.overread = int(source.encoding.get("overread", 1))
+        """How many values the source holds for each that it gives, if it is a combination too."""
         self.scattered = not set(dims) <= set(sizes)
         """Whether the terms lie anywhere in a grid, as against near each value in time."""
 
@@ -151,7 +175,7 @@ class _Unread(BackendArray):
         return {
             **({"preferred_chunks": chunks} if self.chunks else {}),
             "chunk_bytes": max(chunk_bytes, source.encoding.get("chunk_bytes", 0)),
-            "overread": source.encoding.get("overread", 1) + (1 if terms == 1 else 4),
+            "overread": self.overread + (1 if terms == 1 else 4),
         }
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Array:
@@ -179,7 +203,7 @@ class _Unread(BackendArray):
         span = math.prod(self._cover(at).size for at in combination.positions.values())
         units = [min(self.chunks.get(dim, 1), source.sizes[dim]) for dim in passive]
         counts = [-(-source.sizes[dim] // unit) for dim, unit in zip(passive, units, strict=True)]
-        most = _SLAB_BYTES // (span * math.prod(units) * source.dtype.itemsize)
+        most = _SLAB_BYTES // (self.overread * span * math.prod(units) * source.dtype.itemsize)
         lengths = [n * unit for n, unit in zip(box_shape(counts, most), units, strict=True)]
         for box in boxes([source.sizes[dim] for dim in passive], lengths):
             slab = dict(zip(passive, box, strict=True))

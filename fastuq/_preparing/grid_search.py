@@ -70,7 +70,10 @@ def rectilinear(
         np.stack([columns.below, columns.above, columns.below, columns.above]),
     )
     weights = np.stack([(1 - up) * (1 - right), (1 - up) * right, up * (1 - right), up * right])
-    return Stencil(positions, weights, outside)
+    # A site on a grid line does not need the points beyond it, which may be missing.
+    heaviest = weights.argmax(axis=0)[None]
+    needed = (np.where(weights > 0, at, np.take_along_axis(at, heaviest, 0)) for at in positions)
+    return Stencil(tuple(needed), weights, outside)
 
 
 def _bracket(axis: Array, sites: Array) -> _Bracket:
