@@ -16,7 +16,7 @@ from fastuq._reading.merge import merge
 from fastuq._reading.paths import Paths, resolve_paths
 from fastuq._reading.pieces import Piece
 from fastuq._reading.repeats import with_label
-from fastuq._reading.source import Source, open_sources
+from fastuq._reading.source import FileFields, open_sources
 from fastuq._reading.tables.options import TableOptions, checked_table_options
 
 
@@ -98,7 +98,7 @@ def open_forecast(
 
 
 def _pieces(
-    sources: Sequence[tuple[Hashable, Source]], wanted: list[str] | None, member_dim: str | None
+    sources: Sequence[tuple[Hashable, FileFields]], wanted: list[str] | None, member_dim: str | None
 ) -> dict[str, dict[Hashable, list[Piece]]]:
     """The pieces of each variable to open, by model: None, unless the caller named models."""
     fields = [(model, source, key) for model, source in sources for key in source.fields]

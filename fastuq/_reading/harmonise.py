@@ -14,7 +14,7 @@ from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, names_with_role
 from fastuq._labels.units import same_units, units_of
 from fastuq._reading.members import member_name
 from fastuq._reading.pieces import Piece, same_values
-from fastuq._reading.sites import identify_sites
+from fastuq._reading.site_labels import identify_sites
 
 _RENAMED_ROLES = ("station", *sorted(GRID_ROLES | VERTICAL_ROLES))
 

@@ -15,7 +15,7 @@ from fastuq._reading.mosaic import Mosaic, Tile
 from fastuq._reading.pieces import Coords, Piece, is_stated, same_values, with_gaps
 from fastuq._reading.repeats import label_by_file
 from fastuq._reading.runs import as_lagged_ensemble, by_lead
-from fastuq._reading.sites import is_grid_axis
+from fastuq._reading.site_labels import is_grid_axis
 
 
 def join(pieces: list[Piece], member_dim: str | None) -> Piece:

@@ -53,7 +53,9 @@ def _expand(entry: str) -> list[str]:
 def _expand_url(pattern: str) -> list[str]:
     import fsspec
 
-    filesystem, path = fsspec.url_to_fs(pattern)
+    from fastuq._reading.formats.zarr_remote import storage_options
+
+    filesystem, path = fsspec.url_to_fs(pattern, **storage_options(pattern))
     return [filesystem.unstrip_protocol(match) for match in filesystem.glob(path)]
 
 

@@ -13,7 +13,7 @@ from fastuq._labels.roles import role
 from fastuq._reading.axes import Placement
 from fastuq._reading.members import member_name
 from fastuq._reading.pieces import Piece
-from fastuq._reading.sites import is_grid_axis
+from fastuq._reading.site_labels import is_grid_axis
 
 _MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cpemr])?[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
 _TIME_TAG = r"\d{8}(\d\d)?|\d{4}-\d\d-\d\d|f\d{3}|(fhr|step|lead)\d+|\d+h"

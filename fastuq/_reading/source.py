@@ -17,7 +17,7 @@ from fastuq._reading.formats import Format, ReadOptions, file_format
 from fastuq._reading.lazy_array import Contents, naming
 from fastuq._reading.pieces import Coords, Piece, same_values, with_attrs
 from fastuq._reading.ragged import RAGGED_ATTRIBUTES, by_station_and_time
-from fastuq._reading.sites import STATION_NAMES, label_stations
+from fastuq._reading.site_labels import STATION_NAMES, label_stations
 from fastuq._reading.time_coords import decode_times
 
 _COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
@@ -25,7 +25,7 @@ _DESCRIBING_ATTRIBUTES = frozenset({"cf_role", "grid_mapping_name", *RAGGED_ATTR
 
 
 @dataclass(frozen=True)
-class Source:
+class FileFields:
     """The lazy fields of a file, or of one group of its GRIB messages, with their labels."""
 
     path: str
@@ -51,17 +51,17 @@ class Source:
         return replace(piece, variable=linked, coords={**coords, piece.window_name: window})
 
 
-def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[Source]]:
+def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[FileFields]]:
     """The sources in each file. Of several faults, that of the first file is raised."""
     shared: Coords = {}
 
-    def opened(path: str, kind: Format) -> list[Source]:
+    def opened(path: str, kind: Format) -> list[FileFields]:
         with naming(path):
             return [
                 _source(data, path, options.wanted, shared) for data in kind.open(path, options)
             ]
 
-    def begun(path: str) -> Callable[[], list[Source]]:
+    def begun(path: str) -> Callable[[], list[FileFields]]:
         """Do what gains from another thread, and return the rest for the calling one."""
         kind = file_format(path)
         if not kind.side_by_side:
@@ -79,7 +79,7 @@ def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[Source
         pool.shutdown(cancel_futures=True)
 
 
-def _source(data: Contents, path: str, wanted: list[str] | None, shared: Coords) -> Source:
+def _source(data: Contents, path: str, wanted: list[str] | None, shared: Coords) -> FileFields:
     variables = dict(data.variables)
     described = _coordinate_names(variables, set(data.coords))
     fields = {str(name): v for name, v in variables.items() if name not in described}
@@ -88,7 +88,7 @@ def _source(data: Contents, path: str, wanted: list[str] | None, shared: Coords)
     coords = decode_times({name: _loaded(variables[name]) for name in needed}, fields, path)
     fields, coords = by_station_and_time(fields, label_stations(coords), path)
     coords = {name: _share(name, coord, shared) for name, coord in _label_times(coords).items()}
-    return Source(path, fields, coords, data.attrs)
+    return FileFields(path, fields, coords, data.attrs)
 
 
 def _coordinate_names(variables: Coords, stated: set[Hashable]) -> list[Hashable]:

@@ -88,6 +88,8 @@ def _matches(coord: xr.DataArray, labels: Array, item: str) -> Array:
         return _between(labels / np.timedelta64(1, "h"), _hours(low), _hours(high))
     start, stop = (float(end) if end else None for end in (low, high))
     if role(coord.name, coord) == "longitude" and start is not None and stop is not None:
+        if not np.isfinite(stop - start):
+            return _between(labels, start, stop)
         width = stop - start if stop >= start else (stop - start) % 360
         slack = _slack(labels)
         return (labels.astype(float) - start + slack) % 360 <= width + 2 * slack

@@ -12,7 +12,7 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq._labels.advice import advising_flags
-from fastuq._reading.tables import parsing, spill, writing
+from fastuq._reading.tables import number_store, parsing, writing
 from fastuq._reading.tables.options import parse_table_options
 from fastuq._reading.tables.writing import write_table
 
@@ -117,6 +117,7 @@ REFUSED = {
     "line 3 has an empty cell in 'station'": CLEAN.replace("NA", ""),
     "lines 2 and 4 have the same 'date' and 'station'": dated("2024-01-13", "2024-01-13"),
     "same 'date'.*'dims': 'what'": "date,what,v\n2024-01-01,a,1\n2024-01-01,b,2\n",
+    "lines 3 and 4 have the same 'date';": "id,date,v\n1,20240101,1\n2,20240102,1\n3,20240102,1\n",
     "two columns called 'm1'": CLEAN.replace("m2", "m1"),
     "not in the encoding utf-8.*cp1252": CLEAN.replace("NA", "Köln").encode("cp1252"),
     "quotation mark is never closed": CLEAN.replace("NA", '"NA'),
@@ -124,8 +125,10 @@ REFUSED = {
     "no column holds numbers": "date,v\n2024-01-01,a\n",
     "could be the start or the time.*'start': 'date'": "date,lead,v\n2024-01-01,6h,1\n",
     "without a unit of time.*lead_units": "start,lead_day,v\n2024-01-01,1,1\n",
-    "periods that end at 'end_time'": "start_time,end_time,v\n2024-01-01,2024-01-02,1\n",
-    "both 'date' and 'hour' give a time of day": "date,hour,v\n2024-01-01T06:00,6,1\n",
+    "'start_time' and 'end_time' could each be": "start_time,end_time,v\n2024-01-01,2024-01-02,1\n",
+    "'date' and 'target_date' could each be": "date,target_date,v\n20240101,20240102,1\n",
+    "'date' and 'hour' give different times": "date,hour,v\n2024-01-01T06:00,7,1\n",
+    "'152.5' in 'lat', which is no latitude": CLEAN.replace("52.5", "152.5"),
     "members are both": "date,member,m1,m2\n2024-01-01,0,1,2\n",
 }
 
@@ -199,6 +202,11 @@ def test_members_in_a_column_share_their_observation(opened, column, member_dim)
         ("date,lead", "2024-01-01,30h", {"start": "date"}),
         ("issued", "2024-01-01", {"start": "issued", "lead": "30h"}),
         ("date,hour", "2024-01-02,6", {}),
+        ("time,hour", "2024-01-02T06:00,6", {}),
+        ("init_date,init_hour,lead", "2024-01-01,12,18h", {}),
+        ("init_date,init_time,valid_date,valid_time", "2024-01-01,12:00,2024-01-02,06:00", {}),
+        ("date,target", "2024-01-01,2024-01-02T06", {"time": "target"}),
+        ("time", "1/2/2024 6:00 AM", {"date_format": "%m/%d/%Y %I:%M %p"}),
         ("Date,Time", "2024-01-02,06:00", {}),
         ("year,month,day,hour", "2024,1,2,6", {}),
         ("Tag,Stunde", "2024-01-02,0600", {"time": "Tag,Stunde"}),
@@ -236,6 +244,22 @@ def test_a_column_is_a_dimension_only_if_it_tells_rows_apart(opened):
     assert levels.t.sel(level=[500, 850]).values.tolist() == [[2, 1]]
 
 
+def test_a_column_can_be_declared_a_variable(opened):
+    data = opened("date,gauge\n2024-01-01,1.5\n", variables="gauge")
+    assert data.gauge.values.tolist() == [1.5]
+
+
+@pytest.mark.parametrize("first", ["12:00 AM", "1:00 AM", "12:00 PM", "01:00 PM"])
+def test_a_twelve_hour_clock_is_read_rightly_or_refused(opened, first):
+    try:
+        data = opened(f"time,v\n1/13/2024 {first},1\n1/14/2024 12:00 AM,2\n1/14/2024 3:00 PM,3\n")
+    except ValueError as error:
+        assert "date" in str(error)
+    else:
+        hour = {"12:00 AM": 0, "1:00 AM": 1, "12:00 PM": 12, "01:00 PM": 13}[first]
+        assert data.time.dt.hour.values.tolist() == [hour, 0, 15]
+
+
 def test_units_and_windows_are_held_against_the_forecast(opened):
     obs = opened("date,rain (mm)\n2024-01-01,2\n", window="6h").rain
     same = opened("date,window,m1,m2\n2024-01-01,sum over 6h,2,2\n", units="mm").m
@@ -255,7 +279,7 @@ def test_daily_tables_whose_stations_come_and_go(tmp_path):
 
 
 def test_a_table_beyond_the_memory_bound_reads_any_slice(tmp_path, monkeypatch):
-    monkeypatch.setattr(spill, "_MEMORY_BYTES", 500)
+    monkeypatch.setattr(number_store, "_MEMORY_BYTES", 500)
     monkeypatch.setattr(parsing, "_BLOCK_CELLS", 100)
     rng = np.random.default_rng(0)
     coords = {"time": pd.date_range("2024", periods=9), "site": list("abcde"), "member": [0, 1]}

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from fastuq._reading.lazy_array import Contents
 from fastuq._reading.paths import is_url
+from fastuq._reading.tables.number_store import NumberStore
 from fastuq._reading.tables.options import TableOptions
-from fastuq._reading.tables.spill import Spill
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
 # HDF5 allows a user block before its signature, and GRIB a bulletin header.
@@ -32,7 +32,7 @@ class ReadOptions:
     """The variables to open, or None for all. A fault in any other is no error."""
     member_dim: str | None = None
     table: TableOptions = field(default_factory=TableOptions)
-    spill: Spill = field(default_factory=Spill)
+    store: NumberStore = field(default_factory=NumberStore)
 
 
 class Format(NamedTuple):
@@ -72,7 +72,7 @@ def _open_zarr(path: str, options: ReadOptions) -> list[Contents]:
 def _open_table(path: str, options: ReadOptions) -> list[Contents]:
     from fastuq._reading.tables.reading import open_table
 
-    return open_table(path, options.table, options.member_dim, options.spill)
+    return open_table(path, options.table, options.member_dim, options.store)
 
 
 # The first that recognises a file opens it. Tables come last, since they have no signature.

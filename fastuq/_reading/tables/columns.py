@@ -31,7 +31,7 @@ _POSSIBLE_DIMS = (
 
 
 @dataclass
-class Columns:
+class TableColumns:
     """The columns of one table by what they hold. Each is called by its name less any units."""
 
     path: str
@@ -86,7 +86,7 @@ def word(name: str) -> str:
 
 def classify(
     path: str, header: Sequence[str], options: TableOptions, member_dim: str | None
-) -> Columns:
+) -> TableColumns:
     """The meaning of each column: as `options` state it, or else as its name says."""
     columns = _named_columns(path, header)
     columns.time, columns.start, columns.dims = (
@@ -102,7 +102,12 @@ def classify(
     if options.get("window") in columns.names:
         columns.windows.append(options["window"])
     columns.ensembles = _stated_ensembles(columns, entries(options, "members"))
-    taken = [*columns.described, *(name for each in columns.ensembles.values() for name in each)]
+    variables = [columns.named(name, "variables") for name in items(options, "variables")]
+    taken = [
+        *columns.described,
+        *variables,
+        *(name for each in columns.ensembles.values() for name in each),
+    ]
     if twice := [name for name, count in Counter(taken).items() if count > 1]:
         raise columns.error(f"the options give the column {twice[0]!r} two meanings")
     free = [n for n, title in zip(columns.names, header, strict=True) if title and n not in taken]
@@ -113,7 +118,7 @@ def classify(
     _find_times(columns, free)
     _find_labels(columns, free)
     described = set(columns.described)
-    columns.values = [*members, *(name for name in free if name not in described)]
+    columns.values = [*members, *variables, *(name for name in free if name not in described)]
     if columns.ensembles and "member" in columns.labels:
         raise columns.error(
             f"members are both in the column {columns.labels['member']!r} and in columns such as "
@@ -123,14 +128,14 @@ def classify(
     return columns
 
 
-def _named_columns(path: str, header: Sequence[str]) -> Columns:
+def _named_columns(path: str, header: Sequence[str]) -> TableColumns:
     """Split titles such as "rain (mm)" into name and units, unless two would then be one name."""
     titles = [title or f"column {number}" for number, title in enumerate(header, 1)]
     if twice := [title for title, count in Counter(titles).items() if count > 1]:
         raise TableError(f"{path}: the header has two columns called {twice[0]!r}; rename one")
     found = [_WITH_UNITS.fullmatch(title) for title in titles]
     bare = Counter(each[1] if each else title for each, title in zip(found, titles, strict=True))
-    columns = Columns(path, [], {})
+    columns = TableColumns(path, [], {})
     for title, each in zip(titles, found, strict=True):
         if each and bare[each[1]] == 1:
             title = each[1]
@@ -139,43 +144,45 @@ def _named_columns(path: str, header: Sequence[str]) -> Columns:
     return columns
 
 
-def _find_times(columns: Columns, free: list[str]) -> None:
+def _find_times(columns: TableColumns, free: list[str]) -> None:
     """The columns of start and valid time that no option names."""
     words = {word(name): name for name in free}
-    times = [name for name in free if role(word(name)) == "time"]
-    valid = [name for name in times if word(name) in VALID_TIME_NAMES]
-    if not columns.start:
-        columns.start = [name for name in free if role(word(name)) == "start"][:1]
-        if len(valid) == 1 and not columns.time and "time" in words and len(times) == 2:
-            columns.start = columns.start or [words["time"]]  # As cfgrib and fastuq write them.
-        ends = [name for name in free if word(name).split("_")[0] == "end"]
-        if columns.start and ends and not (columns.time or times):
+    times, starts = (_with_role(words, kind) for kind in ("time", "start"))
+    if not columns.time and len(times) == 2:
+        valid = [key for key in times if key in VALID_TIME_NAMES]
+        if len(valid) == 1 and "time" in times and not (starts or columns.start):
+            starts = ["time"]  # As cfgrib and fastuq write them.
+        times = valid or times
+    for key, found, stated in (("time", times, columns.time), ("start", starts, columns.start)):
+        if len(found) > 1 and not stated:
+            one, other = (words[each] for each in found[:2])
             raise columns.error(
-                f"its rows seem to be periods that end at {ends[0]!r}; say so with "
-                f"{option('time', ends[0])}, and give their length with the option window"
+                f"{one!r} and {other!r} could each be a row's {key}; choose with {option(key, one)}"
             )
-    times = [name for name in times if name not in columns.start]
-    if columns.time:
-        return
-    clock = [
-        words[key] for key in ("time", "hour") if key in words and words[key] not in columns.start
-    ]
-    if len(valid) == 1:
-        columns.time = valid
-    elif "date" in words and clock and set(times) <= {words["date"], clock[0]}:
-        columns.time = [words["date"], clock[0]]
-    elif len(times) > 1:
-        raise columns.error(
-            f"{times[0]!r} and {times[1]!r} could each be the time that a row is for; "
-            f"choose with {option('time', times[0])}"
-        )
-    elif times:
-        columns.time = times
-    elif {"year", "month"} <= words.keys():
+    is_lone = len(times + starts) == 1 and not (columns.time or columns.start)
+    if starts and not columns.start:
+        columns.start = _with_clock(words, starts[0], is_lone)
+    if times and not columns.time:
+        columns.time = _with_clock(words, times[0], is_lone)
+    elif not (columns.time or columns.start) and {"year", "month"} <= words.keys():
         columns.time = [words[part] for part in _DATE_PARTS if part in words]
 
 
-def _find_labels(columns: Columns, free: list[str]) -> None:
+def _with_role(words: dict[str, str], kind: str) -> list[str]:
+    """The words for times of one kind, less those like `init_time` that go with an `init_date`."""
+    found = [key for key in words if role(key) == kind]
+    return [k for k in found if not (k.endswith("time") and f"{k[:-4]}date" in found)]
+
+
+def _with_clock(words: dict[str, str], key: str, is_lone: bool) -> list[str]:
+    """A column of dates, and that of their times of day if there is one: `init_hour`, say."""
+    stem = key.removesuffix("date").removesuffix("time")
+    clocks = [f"{stem}time"] * key.endswith("date") + [f"{stem}hour", f"{stem}_hour"]
+    clocks += ["hour"] * is_lone
+    return [words[key], *[words[clock] for clock in clocks if clock in words][:1]]
+
+
+def _find_labels(columns: TableColumns, free: list[str]) -> None:
     """Sort the remaining columns by the roles that their names have."""
     free = [name for name in free if name not in columns.described]
     # A station's identifier comes before its name.
@@ -199,7 +206,7 @@ def _find_labels(columns: Columns, free: list[str]) -> None:
             columns.possible_dims.append(name)
 
 
-def _stated_ensembles(columns: Columns, stated: list[str]) -> dict[str, list[str]]:
+def _stated_ensembles(columns: TableColumns, stated: list[str]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for entry in stated:
         name, _, patterns = ("", "", entry) if entry in columns.names else entry.rpartition("=")
@@ -208,7 +215,7 @@ def _stated_ensembles(columns: Columns, stated: list[str]) -> dict[str, list[str
     return {name or _ensemble_name(each, columns.names): each for name, each in groups.items()}
 
 
-def _matching(columns: Columns, item: str) -> list[str]:
+def _matching(columns: TableColumns, item: str) -> list[str]:
     """The columns that a name, a pattern or FIRST:LAST stands for."""
     if item not in columns.names:
         if matches := [name for name in columns.names if fnmatchcase(name, item)]:

@@ -25,6 +25,8 @@ class TableOptions(TypedDict, total=False):
     longitude: str
     dims: str | Sequence[str]
     """Further columns that tell rows apart. Each becomes a dimension."""
+    variables: str | Sequence[str]
+    """Columns that hold values though their names say otherwise, such as "gauge"."""
     members: str | Sequence[str]
     """The columns that are members: names, patterns such as "P*", or ranges such as "GFS:UKMO".
 
@@ -48,7 +50,7 @@ class TableOptions(TypedDict, total=False):
 
 
 _KEYS = tuple(TableOptions.__annotations__)
-_REPEATABLE = ("time", "start", "dims", "members", "units", "missing")
+_REPEATABLE = ("time", "start", "dims", "variables", "members", "units", "missing")
 
 
 class TableError(UnreadableError, ValueError):

@@ -1,4 +1,4 @@
-"""Read a table once, in blocks of rows: its labels as categories, its numbers into a spill."""
+"""Read a table once, in blocks of rows: its labels as categories, its numbers into a store."""
 
 import csv
 import itertools
@@ -15,15 +15,15 @@ from pandas.api.types import union_categoricals
 
 from fastuq._reading.decoding import Decode
 from fastuq._reading.lazy_array import LazyArray
-from fastuq._reading.tables.columns import Columns, classify
+from fastuq._reading.tables.columns import TableColumns, classify
+from fastuq._reading.tables.number_store import NumberStore, StoredBlock
 from fastuq._reading.tables.options import TableError, TableOptions, items, option
-from fastuq._reading.tables.spill import Spill, Spilled
 from fastuq._reading.tables.writing import unescaped
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 _BLOCK_CELLS = 1 << 18
 _SNIFFED_CHARACTERS = 2000
-_SENTINELS = (-999, -999.9, -9999, -9999.9, -99999, -32768, 999.9, 9999, 9999.9, 99999)
+_SENTINELS = (-999, -999.9, -9999, -9999.9, -99999, -32768, 9999, 9999.9)
 _LIKE_A_NUMBER = re.compile(r"[-+−<>~(]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?[^\d.,' ]{0,8}")
 # A column that no header has. It takes the first cell too many, which pandas might drop unsaid.
 _SPARE = "\n"
@@ -33,14 +33,14 @@ _SPARE = "\n"
 class Table:
     """A parsed table. Blank rows are left out, and all else is in the order of the file."""
 
-    columns: Columns
+    columns: TableColumns
     options: TableOptions
     header_line: int
     length: int = 0
     """The number of rows."""
     text: dict[str, pd.Categorical] = field(default_factory=dict)
     """The columns that hold labels or other text, stripped. An empty cell is missing."""
-    blocks: list[np.ndarray | Spilled] = field(default_factory=list)
+    blocks: list[np.ndarray | StoredBlock] = field(default_factory=list)
     """The columns `columns.values`, as a (rows, columns) matrix for each block of rows."""
     faults: dict[str, str] = field(default_factory=dict)
     """For a column of numbers with a cell that is none, the error to give when it is read."""
@@ -83,7 +83,7 @@ class Numbers(LazyArray):
             ]
 
 
-def parse(path: str, options: TableOptions, member_dim: str | None, spill: Spill) -> Table:
+def parse(path: str, options: TableOptions, member_dim: str | None, store: NumberStore) -> Table:
     """Read a file, which may be compressed."""
     import fsspec
 
@@ -93,7 +93,7 @@ def parse(path: str, options: TableOptions, member_dim: str | None, spill: Spill
         with fsspec.filesystem("file").open(path, "rt", **opening) as file:
             header_line, separator, header = _header(file, path, options)
             table = Table(classify(path, header, options, member_dim), options, header_line)
-            _collect(table, _blocks(file, separator, table), spill)
+            _collect(table, _blocks(file, separator, table), store)
     except UnicodeError as error:
         raise TableError(
             f"{path}: its text is not in the encoding {encoding}; save it as UTF-8, or name its "
@@ -165,7 +165,7 @@ def _too_many_cells(table: Table, number: int) -> TableError:
     )
 
 
-def _collect(table: Table, blocks: Iterator[pd.DataFrame], spill: Spill) -> None:
+def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -> None:
     values = table.columns.values
     text: dict[str, list[pd.Categorical]] = {name: [] for name in table.columns.described}
     # Of the columns taken for numbers: their text, until they show a number; and the markers seen.
@@ -186,7 +186,7 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], spill: Spill) -> None
                 maybe_text[name].append(words)
         for row, position in np.argwhere(np.isin(numbers, _SENTINELS))[:1]:
             sentinels.setdefault(values[position], numbers[row, position])
-        table.blocks.append(spill.keep(numbers))
+        table.blocks.append(store.keep(numbers))
         table.length += len(block)
     if not table.length:
         raise table.columns.error("the table has a header but no rows")

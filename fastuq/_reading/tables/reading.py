@@ -11,17 +11,11 @@ from fastuq._labels.roles import role
 from fastuq._reading.lazy_array import Contents
 from fastuq._reading.pieces import Coords
 from fastuq._reading.tables.columns import member_numbers, word
-from fastuq._reading.tables.layout import (
-    ROW,
-    Labels,
-    Layout,
-    column_labels,
-    dimension_coords,
-    lay_out,
-)
+from fastuq._reading.tables.dimensions import column_labels, lay_out
+from fastuq._reading.tables.layout import ROW, Layout, RowLabels, dimension_coords
+from fastuq._reading.tables.number_store import NumberStore
 from fastuq._reading.tables.options import TableOptions, entries
 from fastuq._reading.tables.parsing import Numbers, Table, parse
-from fastuq._reading.tables.spill import Spill
 from fastuq._reading.tables.time_columns import window_label
 
 _OBSERVED = re.compile(r"(.*_)?(obs|observations?|observed|truth)(_.*)?")
@@ -29,10 +23,10 @@ _MEMBER = "member"
 
 
 def open_table(
-    path: str, options: TableOptions, member_dim: str | None, spill: Spill
+    path: str, options: TableOptions, member_dim: str | None, store: NumberStore
 ) -> list[Contents]:
     """The contents of each variable whose members are columns, and of all the others together."""
-    table = parse(path, options, member_dim, spill)
+    table = parse(path, options, member_dim, store)
     layout = lay_out(table)
     coords, plain = _described(table, layout)
     members = {name for each in table.columns.ensembles.values() for name in each}
@@ -76,9 +70,10 @@ def _described(table: Table, layout: Layout) -> tuple[Coords, dict[str, xr.Varia
     """The coordinates; and, by row, the variables whose names might have been dimensions'."""
     columns, coords, variables = table.columns, dimension_coords(layout), {}
     station = [name for name in [columns.labels.get("station")] if name]
+    times = [dim for dim, coord in coords.items() if role(dim, coord) in ("start", "lead")]
     for name, labels in layout.others.items():
-        along = station if role(name, xr.Variable((), 0, labels.attrs)) != "time" else []
-        coords[name] = layout.coordinate(labels, along)
+        is_valid_time = labels.distinct.dtype.kind == "M"
+        coords[name] = layout.coordinate(labels, times if is_valid_time else station)
     for name in columns.facts:
         coords[name] = layout.coordinate(column_labels(table, name), station)
     for name in [*columns.possible_dims, *columns.values]:
@@ -91,8 +86,8 @@ def _described(table: Table, layout: Layout) -> tuple[Coords, dict[str, xr.Varia
         if labels.distinct.dtype.kind != "U" and not is_constant:
             variables[name] = xr.Variable([ROW], labels.values.astype(np.float64), labels.attrs)
         # Remarks on single rows are left out, and so is an `id` that numbers the rows.
-        elif (coord := layout.coordinate(labels)).ndim <= (0 if kind == "station" else 1):
-            coords[name] = coord
+        elif len(layout.dims_of(labels)) <= (0 if kind == "station" else 1):
+            coords[name] = layout.coordinate(labels)
     return coords, variables
 
 
@@ -156,5 +151,5 @@ def _window(table: Table, layout: Layout, name: Hashable) -> xr.Variable | None:
     if None in labels:
         raise table.cell_error(column, labels.index(None), f"which is no window {spelling}")
     return layout.coordinate(
-        Labels.of_column(table.text[column].codes, np.array(labels, str), attrs)
+        RowLabels.of_column(table.text[column].codes, np.array(labels, str), attrs)
     )

@@ -33,12 +33,15 @@ def dates_of(table: Table, names: list[str]) -> np.ndarray:
     dates, has_zone = _parsed_dates(table, names[0])
     rows = np.append(dates, _NAT)[table.text[names[0]].codes]
     if len(names) == 2:
-        if (dates != dates.astype("M8[D]"))[~np.isnat(dates)].any():
-            raise table.columns.error(
-                f"both {names[0]!r} and {names[1]!r} give a time of day; "
-                f"choose with {option('time', names[0])}"
-            )
-        rows = rows + _times_of_day(table, names[1])
+        days, clock = rows.astype("M8[D]"), _times_of_day(table, names[1])
+        if (rows > days).any():  # Then the hour can only repeat what the dates say.
+            if (np.abs(rows - days - clock) >= np.timedelta64(1, "h")).any():
+                raise table.columns.error(
+                    f"{names[0]!r} and {names[1]!r} give different times of day; "
+                    f"choose with {option('time', names[0])}"
+                )
+        else:
+            rows = rows + clock
     return rows if has_zone else _in_utc(table, names, rows)
 
 
@@ -77,7 +80,7 @@ def _spellings(text: str) -> list[str]:
     """The formats that a date like this one may have."""
     if text.isdecimal():
         return [_DIGITS[len(text)]] if len(text) in _DIGITS else []
-    if re.match(r"\d{4}[-/]\d|\d{8}T", text):
+    if re.match(r"\d{4}[-/.]\d|\d{8}T", text):
         return ["ISO8601"]
     with warnings.catch_warnings():  # It warns where the day can only be in the other place.
         warnings.filterwarnings("ignore", "Parsing dates in")

@@ -13,7 +13,7 @@ import numpy as np
 _MEMORY_BYTES = 16 << 20
 
 
-class Spill:
+class NumberStore:
     """Shared by the tables of one call, so that its bound holds however many they are.
 
     The file has no name, and goes when the last array that reads from it does.
@@ -24,7 +24,7 @@ class Spill:
         self.file: IO[bytes] | None = None
         self.lock = threading.Lock()
 
-    def keep(self, block: np.ndarray) -> "np.ndarray | Spilled":
+    def keep(self, block: np.ndarray) -> "np.ndarray | StoredBlock":
         """Something that `np.asarray` turns back into `block`, a float64 matrix."""
         with self.lock:
             if self.held + block.nbytes <= _MEMORY_BYTES:
@@ -36,24 +36,24 @@ class Spill:
             offset = self.file.tell()
             self.file.write(block.tobytes())
             self.file.flush()
-            return Spilled(self, offset, block.shape)
+            return StoredBlock(self, offset, block.shape)
 
 
 @dataclass(frozen=True)
-class Spilled:
-    """A matrix in a spill file. It is pickled as its values, since the file is this process's."""
+class StoredBlock:
+    """A matrix in the temporary file. It pickles as its values, since the file has no name."""
 
-    spill: Spill
+    store: NumberStore
     offset: int
     shape: tuple[int, ...]
 
     def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
-        assert self.spill.file is not None
-        data = os.pread(self.spill.file.fileno(), 8 * self.shape[0] * self.shape[1], self.offset)
+        assert self.store.file is not None
+        data = os.pread(self.store.file.fileno(), 8 * self.shape[0] * self.shape[1], self.offset)
         return np.frombuffer(data).reshape(self.shape)
 
     def __reduce__(self) -> tuple[Callable[..., np.ndarray], tuple[np.ndarray]]:
         return np.asarray, (np.asarray(self),)
 
-    def __deepcopy__(self, memo: object) -> "Spilled":
+    def __deepcopy__(self, memo: object) -> "StoredBlock":
         return self
