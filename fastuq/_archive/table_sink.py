@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import xarray as xr
@@ -13,6 +13,7 @@ from fastuq._archive.destination import Destination
 from fastuq._archive.regions import Region, Shape
 from fastuq._archive.sinks import Sink, netcdf_file, place, written_variables
 from fastuq._files import naming_failures, scratch_file
+from fastuq._labels.frame import Frame
 
 
 @contextlib.contextmanager
@@ -30,7 +31,34 @@ def table_sink(
         with netcdf_file(scratch, path, template, shapes) as sink:
             yield sink
         with written_variables(scratch) as stored, naming_failures(path):
-            write_table(filled(template, {name: stored[name] for name in shapes}), partial)
+            data = filled(template, {name: stored[name] for name in shapes})
+            write_table(_in_columns(data, {dim for s in shapes.values() for dim in s}), partial)
+
+
+def _in_columns(data: xr.Dataset, grid: Collection[str]) -> xr.Dataset:
+    """Give a field one column for each label of a dimension that other fields lack.
+
+    Rows would hold every combination of quantiles, thresholds and members. The dimensions of the
+    `grid` always make rows.
+    """
+    fields = data.data_vars.variables
+    spread = {
+        dim
+        for field in fields.values()
+        for dim in field.dims
+        if dim not in grid and any(dim not in other.dims for other in fields.values())
+    }
+    columns = {}
+    for name, field in fields.items():
+        dims = [dim for dim in field.dims if dim in spread]
+        for index in np.ndindex(*(field.sizes[dim] for dim in dims)):
+            at = dict(zip(dims, index, strict=True))
+            labels = [data[dim].values[position] for dim, position in at.items()]
+            words = [
+                str(x).removesuffix(".0") if isinstance(x, np.floating) else str(x) for x in labels
+            ]
+            columns["_".join([str(name), *words])] = field.isel(at)
+    return xr.Dataset(columns, Frame.of(data, spread).coords, data.attrs) if spread else data
 
 
 def filled(template: xr.Dataset, values: Mapping[str, xr.Variable]) -> xr.Dataset:

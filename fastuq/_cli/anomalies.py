@@ -46,7 +46,8 @@ def centred(
     )
     with scratch_file(output) as path:
         _write_means(forecast, path, output, resources)
-        (means,) = open_netcdf(str(path), None)
+        (contents,) = open_netcdf(str(path), None)
+        means = xr.Dataset(contents.variables)
         inputs = {mean_key(key): RegionReader.of(means[mean_key(key)]) for key in keys}
         scratch = job.scratch_bytes + 8 * members
         yield replace(job, inputs={**job.inputs, **inputs}, scratch_bytes=scratch)

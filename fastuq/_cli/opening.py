@@ -15,7 +15,7 @@ from fastuq._cli.preparing import prepared, windowed_observations
 from fastuq._forecasts.stored import stored_forecasts
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Labelled, describe_sizes
-from fastuq._labels.roles import names_with_role
+from fastuq._labels.roles import member_dims, names_with_role
 from fastuq._reading import open_forecast, resolve_paths
 from fastuq._reading.subset import select
 from fastuq._reading.tables.options import parse_table_options
@@ -221,18 +221,32 @@ def observed_variables(args: argparse.Namespace, names: Sequence[str]) -> list[x
 
 
 def _observed_names(data: xr.Dataset, names: Sequence[str], *, shared: bool) -> Sequence[str]:
-    """The forecast's own names, the variable that is called "obs", or the only variable.
+    """The forecast's own names, or variables that are named as observations, or the only one.
 
-    In a file that is `shared` with the forecast, the forecast's names are the forecast itself.
+    A variable with the forecast's name is itself a forecast if it has members, or if its file is
+    `shared` with the forecast. It then yields to one that is named as observations.
     """
-    called = [str(name) for name in data.data_vars if str(name).lower() in _OBSERVED_NAMES]
-    by_name = all(data.data_vars.keys() & set(name.split("=")) for name in names)
-    if by_name and (not shared or len(data.data_vars) == len(names)):
-        return names
-    if len(called) == len(names) == 1:
-        return called
-    if len(names) == len(data.data_vars) == 1:
-        return list(map(str, data.data_vars))
+    held = {str(name).lower(): str(name) for name in data.data_vars}
+
+    def observed(name: str) -> str | None:
+        options = name.split("=")
+        same = next((option for option in options if option in data.data_vars), None)
+        if same and not shared and all(data.sizes[d] == 1 for d in member_dims(data[same])):
+            return same
+        spellings = [f"{o}_{word}".lower() for o in options for word in _OBSERVED_NAMES]
+        spellings += [f"{word}_{o}".lower() for o in options for word in _OBSERVED_NAMES]
+        found = [held[spelling] for spelling in spellings if spelling in held]
+        if not found and len(names) == 1:
+            found = [held[word] for word in _OBSERVED_NAMES if word in held]
+        if len(found) == 1:
+            return found[0]
+        if len(data.data_vars) == len(names) == 1:
+            return next(iter(held.values()))
+        return None if shared and len(data.data_vars) > len(names) else same
+
+    chosen = [found for found in map(observed, names) if found is not None]
+    if len(chosen) == len(names):
+        return chosen
     where = source_name(data)
     raise ValueError(
         f"{where} holds {listed(data.data_vars)}, and the forecast {listed(names)}; "

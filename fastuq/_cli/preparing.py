@@ -13,21 +13,21 @@ from fastuq._labels.roles import member_dims
 
 
 def prepared(data: xr.Dataset, args: argparse.Namespace, sites: xr.Dataset | None) -> xr.Dataset:
-    """A whole forecast over the window and at the sites that the flags ask for.
+    """A whole forecast at the sites and over the window that the flags ask for.
 
     It comes before --select, since a total over a window may need the lead before it.
     """
     encoding = data.encoding
+    if sites is not None:
+        from fastuq._preparing.sites import at_sites
+
+        data = at_sites(data, sites, args.at_sites)
     if _window(args):
         from fastuq._preparing.accumulation import accumulated
 
         others = data.data_vars.keys() - _forecast_values(data, args)
         windowed = accumulated(data.drop_vars(others), args.window, since=args.window_from)
         data = windowed.assign({name: data.variables[name] for name in sorted(others, key=str)})
-    if sites is not None:
-        from fastuq._preparing.sites import at_sites
-
-        data = at_sites(data, sites, args.at_sites)
     data.encoding = encoding
     return data
 

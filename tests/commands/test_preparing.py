@@ -139,3 +139,24 @@ def test_one_table_holds_the_members_and_the_observations(fastuq):
     assert "--table members" in fastuq.error("score t.csv --obs t.csv --table separator=; -o s.nc")
     fastuq(f"score t.csv --obs t.csv {flags} -o s.nc")
     np.testing.assert_allclose(read("s.nc").score, [2, 0])
+
+
+def test_a_prediction_is_one_row_a_day_and_is_scored_against_its_own_table(fastuq):
+    rng = np.random.default_rng(0)
+    signal = rng.normal(0, 3, (60, 1))
+    table = pd.DataFrame(signal + rng.normal(size=(60, 4)), columns=["P1", "P2", "P3", "obs"])
+    table.set_index(pd.date_range("2024", periods=60, name="date")).to_csv("t.csv")
+    fastuq("fit t.csv --obs t.csv -o f.nc")
+    line = "predict t.csv --fit f.nc --quantiles 0.1 0.9 --above 0 1 2 -o"
+    fastuq(f"{line} p.csv"), fastuq(f"{line} p.nc")
+    rows, fields = pd.read_csv("p.csv"), read("p.nc")
+    assert len(rows) == 60
+    np.testing.assert_allclose(rows["P_quantile_0.9"], fields.P_quantile.sel(quantile=0.9))
+    fastuq("score p.nc --obs t.csv --rule squared_error -o s.nc")
+    assert_close(read("s.nc").score, (fields.P_mu - table.obs.values) ** 2)
+
+
+def test_observations_are_found_by_a_name_like_the_forecasts(fastuq, pair):
+    xr.Dataset({"t2m": pair[0], "t2m_obs": pair[1], "obs": pair[1] + 1}).to_netcdf("both.nc")
+    fastuq("score f.nc --obs both.nc -o s.nc")
+    assert_close(read("s.nc").score, made.score(*pair))
