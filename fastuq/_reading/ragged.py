@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._labels.frame import Frame
+from fastuq._labels.frame import WINDOW_LINK, Frame
 from fastuq._labels.roles import is_station_dim, role
 from fastuq._labels.times import holds_dates, time_names
+from fastuq._labels.windows import cf_window
 from fastuq._reading.lazy_array import UnreadableError
-from fastuq._reading.pieces import Coords, with_gaps
+from fastuq._reading.pieces import Coords, with_attrs, with_gaps
 from fastuq._reading.rows import Rows
 
 RAGGED_ATTRIBUTES = frozenset({"sample_dimension", "instance_dimension"})
@@ -52,6 +53,7 @@ def by_station_and_time(fields: Fields, coords: Coords, path: str) -> tuple[Fiel
         station = stations[0]
         numbers = xr.Variable([station], np.arange(frame.sizes[station]))
         owners = numbers.set_dims(dict(coords[time].sizes))
+    fields, coords = _with_windows(fields, Frame(frame.sizes, coords), time)
     return _laid_out(fields, coords, time, station, owners, frame.sizes[station], path)
 
 
@@ -79,6 +81,23 @@ def _for_each_report(coords: Coords, station: Hashable, owners: xr.Variable) -> 
     }
 
 
+def _with_windows(fields: Fields, frame: Frame, time: Hashable) -> tuple[Fields, Coords]:
+    """The time bounds as each field's window, since they may differ from station to station."""
+    fields, coords = dict(fields), dict(frame.coords)
+    bounds = coords.pop(coords[time].encoding.get("bounds"), None)
+    if bounds is None:
+        return fields, coords
+    for name, field in fields.items():
+        if (window := cf_window(field, frame, {time: bounds})) is not None:
+            stated = np.unique(window.values[window.values != ""])
+            is_constant = stated.size == 1
+            coords[f"{name}_window"] = (
+                xr.Variable((), stated[0], window.attrs) if is_constant else window
+            )
+            fields[name] = with_attrs(field, {WINDOW_LINK: f"{name}_window"})
+    return fields, coords
+
+
 def _laid_out(
     fields: Fields,
     coords: Coords,
@@ -104,7 +123,7 @@ def _laid_out(
     for name, coord in coords.items():
         if name != time and set(coord.dims) >= set(dates.dims):
             result[name] = _spread_labels(rows, coord)
-    result[time] = xr.Variable([time], labels, dates.attrs, dates.encoding)
+    result[time] = xr.Variable([time], labels, dates.attrs)
     return {
         name: rows.spread(field) if set(field.dims) >= set(dates.dims) else field
         for name, field in fields.items()
@@ -112,9 +131,9 @@ def _laid_out(
 
 
 def _spread_labels(rows: Rows, coord: xr.Variable) -> xr.Variable:
-    """A coordinate of the reports, such as their time bounds or a ship's position."""
+    """A coordinate of the reports, such as a ship's position."""
     flat = xr.Variable(coord.dims, np.arange(coord.size, dtype=np.float64).reshape(coord.shape))
     spread = rows.spread(flat)
     numbers = np.nan_to_num(spread.values, nan=-1).astype(np.int64)
     values = with_gaps(coord.values.ravel()[numbers], numbers >= 0)
-    return xr.Variable(spread.dims, values, coord.attrs, coord.encoding)
+    return xr.Variable(spread.dims, values, coord.attrs)

@@ -20,8 +20,9 @@ def as_lagged_ensemble(pieces: Sequence[Piece]) -> list[Piece] | None:
         return None
     if any(piece.coords[start].ndim or piece.coords[valid].ndim > 1 for piece in pieces):
         return None
-    if all(same_values(piece.coords[start], pieces[0].coords[start]) for piece in pieces):
-        return None
+    for name in (start, member):
+        if all(same_values(piece.coords[name], pieces[0].coords[name]) for piece in pieces):
+            return None
     by_member = Placement(pieces)
     by_member.add(member)
     if not by_member.determines([member], start):

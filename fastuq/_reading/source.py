@@ -97,6 +97,8 @@ def _coordinate_names(variables: Coords, stated: set[Hashable]) -> list[Hashable
     This also moves each link to cell bounds from a variable's attributes to its encoding.
     """
     most_dims = max((v.ndim for name, v in variables.items() if name not in stated), default=0)
+    if any(RAGGED_ATTRIBUTES & variable.attrs.keys() for variable in variables.values()):
+        most_dims += 1  # The reports' one dimension stands for two.
     found = set(stated)
     for name, variable in variables.items():
         found.update(str(variable.attrs.get("grid_mapping", "")).replace(":", " ").split())

@@ -293,6 +293,20 @@ def test_each_station_of_a_ragged_file_gets_its_own_reports(tmp_path, form):
         open_forecast(ragged_file(tmp_path / "g.nc", form, (0, 6, 6, 6, 18)))
 
 
+def test_ragged_reports_keep_their_windows_and_positions(tmp_path):
+    with netCDF4.Dataset(ragged_file(tmp_path / "f.nc", "counted"), "a") as file:
+        file.createDimension("nv", 2)
+        ends = file["time"][:]
+        file.createVariable("time_bnds", "f8", ("obs", "nv"))[:] = np.c_[
+            ends - [6, 6, 1, 1, 1], ends
+        ]
+        file.createVariable("lat", "f8", "station")[:] = [50, 51]
+        file["time"].bounds, file["rain"].cell_methods = "time_bnds", "time: sum"
+    rain = open_forecast(tmp_path / "f.nc").rain
+    assert rain.lat.values.tolist() == [50, 51]
+    assert rain.rain_window[:, 1].values.tolist() == ["sum over 6h", "sum over 1h"]
+
+
 def test_counts_beyond_the_reports_are_refused(tmp_path):
     with netCDF4.Dataset(ragged_file(tmp_path / "f.nc", "counted"), "a") as file:
         file["row_size"][:] = [2, 2**30]
