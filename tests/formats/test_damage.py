@@ -124,10 +124,11 @@ def test_corrupt_chunk_on_the_fast_route(tmp_path, fast_routes):
 @pytest.mark.parametrize("codec", [numcodecs.Blosc(), numcodecs.Zstd(), numcodecs.Zlib(), None])
 def test_zarr_chunk_of_the_wrong_length(tmp_path, codec):
     path = tmp_path / "f.zarr"
-    encoding = {"t2m": {"compressors": codec and [codec], "chunks": (1, 80, 120)}}
+    encoding = {"t2m": {"compressors": codec and [codec], "chunks": (2, 80, 120)}}
     large_ensemble().to_zarr(path, zarr_format=2, encoding=encoding)
-    chunk, half = path / "t2m" / "1.0.0", large_ensemble().values[0, :40].tobytes()
-    for content in (chunk.read_bytes()[:-9], codec.encode(half) if codec else half, b""):
+    xr.testing.assert_equal(open_forecast(path).t2m.drop_vars("member"), large_ensemble())
+    chunk, short = path / "t2m" / "0.0.0", large_ensemble().values[:2, :79].tobytes()
+    for content in (chunk.read_bytes()[:-9], codec.encode(short) if codec else short, b""):
         chunk.write_bytes(content)
         assert_refused(path)
 

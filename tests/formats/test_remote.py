@@ -1,5 +1,7 @@
 """Zarr over HTTP, from a server of the test's own that fails as real ones do."""
 
+import subprocess
+import sys
 import threading
 from collections import Counter
 from functools import partial
@@ -65,3 +67,23 @@ def test_a_store_that_lists_nothing_needs_consolidated_metadata(tmp_path, served
     ensemble().to_zarr(tmp_path / "f.zarr", zarr_format=2, consolidated=False)
     with pytest.raises(OSError, match=r"f\.zarr.*consolidated metadata"):
         open_forecast(f"{served[0]}/f.zarr")
+
+
+def test_a_command_outlasts_a_503_at_every_address_and_ends_quietly(tmp_path, served):
+    url, failures = served
+    ensemble().to_zarr(tmp_path / "f.zarr", zarr_format=2)
+    failures.update(f"/{path.relative_to(tmp_path)}" for path in tmp_path.rglob("*"))
+    ensemble().isel(member=0, drop=True).to_netcdf(tmp_path / "obs.nc")
+    line = [
+        "-m",
+        "fastuq",
+        "score",
+        f"{url}/f.zarr",
+        "--obs",
+        "obs.nc",
+        "-o",
+        "out.zarr",
+        "--quiet",
+    ]
+    done = subprocess.run([sys.executable, *line], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -7,6 +7,7 @@ import os
 import pickle
 from collections import Counter
 
+import deflate
 import netCDF4
 import numcodecs
 import numpy as np
@@ -139,6 +140,18 @@ def test_netcdf(tmp_path, monkeypatch, fast_reads):
         check(rng, lambda key: read(key, 0), lambda key: read(key, np.inf), numbers, attrs, box)
         path.unlink()
     assert min(fast_reads[name] for name in ("place", "fill", "whole_view")) > SEEDS / 4
+
+
+def test_a_loop_over_thin_slices_inflates_each_chunk_once(tmp_path, monkeypatch, fast_reads):
+    values = np.random.default_rng(0).random((20, 40, 40), "f4")
+    encoding = {"v": {"zlib": True, "chunksizes": (10, 20, 40)}}
+    xr.DataArray(values, name="v").to_netcdf(tmp_path / "f.nc", encoding=encoding)
+    calls, inflate = [], deflate.zlib_decompress
+    monkeypatch.setattr(deflate, "zlib_decompress", lambda *args: calls.append(1) or inflate(*args))
+    with decoding.decoding(1):
+        found = [part.values for part in open_forecast(tmp_path / "f.nc", chunks=None).v]
+    np.testing.assert_array_equal(found, values)
+    assert len(calls) == 4
 
 
 def write_zarr(rng, path, numbers, attrs, box, chunks):

@@ -33,6 +33,11 @@ class Share(NamedTuple):
     target: list[slice | np.ndarray]
     """Where they go along each axis of the result."""
 
+    @property
+    def size(self) -> int:
+        """How many values it gives."""
+        return math.prod(p.stop - p.start if isinstance(p, slice) else p.size for p in self.source)
+
     def view(self, out: np.ndarray) -> np.ndarray | None:
         """The part of the result that it fills, if that is a box."""
         is_box = all(isinstance(part, slice) for part in self.target)

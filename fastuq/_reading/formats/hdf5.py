@@ -20,6 +20,20 @@ from fastuq._reading.lazy_array import InputFile, file_lock
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _PIPELINES: list[list[int]] = [[], [_SHUFFLE], [_DEFLATE], [_SHUFFLE, _DEFLATE]]
+# Chunks of which a read used little are kept, as HDF5 keeps them, for a loop over thin slices.
+_RECENT_BYTES, _MOST_RECENT = 16 << 20, 256
+_recent: dict[tuple[InputFile, int], np.ndarray] = {}
+
+
+def _remember(place: tuple[InputFile, int], data: np.ndarray) -> None:
+    """Threads may call this together: each step on the dictionary is atomic."""
+    if data.nbytes <= _RECENT_BYTES:
+        _recent[place] = data
+        kept = 0
+        for count, (key, chunk) in enumerate(reversed(_recent.copy().items())):
+            kept += chunk.nbytes
+            if kept > _RECENT_BYTES or count >= _MOST_RECENT:
+                _recent.pop(key, None)
 
 
 @dataclass(frozen=True)
@@ -46,10 +60,15 @@ class Chunks:
             if not size:
                 share.fill(self.fill, self.packing, out)
                 return
-            data = self.file.read(offset, size)
-            if _DEFLATE in filters:
+            data: np.ndarray | None
+            if _DEFLATE not in filters:
+                data = self.file.read(offset, size)
+            elif (data := _recent.get((self.file, offset))) is None:
                 nbytes = math.prod(self.shape) * self.packing.stored.itemsize
-                data = np.frombuffer(deflate.zlib_decompress(data, nbytes), np.uint8)
+                inflated = deflate.zlib_decompress(self.file.read(offset, size), nbytes)
+                data = np.frombuffer(inflated, np.uint8)
+                if 2 * share.size <= math.prod(self.shape):
+                    _remember((self.file, offset), data)
             share.place(data, self.shape, self.packing, out, shuffled=_SHUFFLE in filters)
 
 

@@ -34,6 +34,7 @@ _SMALLEST_CHUNK_BYTES = 1 << 14
 _MOST_INTEGERS_SEARCHED = 1 << 20
 
 _bytes_read = 0
+_cached: dict[tuple[InputFile, str], None] = {}
 
 
 def open_netcdf(path: str, wanted: list[str] | None) -> list[Contents]:
@@ -92,6 +93,18 @@ def _opened(file: InputFile) -> netCDF4.Dataset:
     while len(open_files) > _MOST_OPEN_FILES:
         open_files.pop(next(iter(open_files))).close()
     return opened
+
+
+def _cached_variable(file: InputFile, name: str) -> netCDF4.Variable:
+    """A variable to read, under the lock. Only the last few keep their chunk caches."""
+    _cached.pop((file, name), None)
+    _cached[file, name] = None
+    if len(_cached) > _MOST_OPEN_FILES:
+        other, other_name = oldest = next(iter(_cached))
+        del _cached[oldest]
+        if other in open_files and open_files[other].data_model.startswith("NETCDF4"):
+            open_files[other].variables[other_name].set_var_chunk_cache()  # This empties it.
+    return _opened(file).variables[name]
 
 
 def _variable(
@@ -189,5 +202,5 @@ class _Field(LazyArray):
         key, picks = plain_key(wanted)
         with self.file.unchanged():
             with file_lock():
-                numbers = _opened(self.file).variables[self.name][key]
+                numbers = _cached_variable(self.file, self.name)[key]
             values.unpacked(self.packing, numbers[picks], out)

@@ -7,9 +7,10 @@ import math
 import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
+import deflate
 import numcodecs
 import numpy as np
 import xarray as xr
@@ -39,6 +40,7 @@ _COMPRESSORS: dict[type, type] = {
     ZstdCodec: numcodecs.Zstd,
     GzipCodec: numcodecs.GZip,
 }
+_INFLATERS = {numcodecs.Zlib: deflate.zlib_decompress, numcodecs.GZip: deflate.gzip_decompress}
 _BATCH_BYTES = 16 << 20
 
 
@@ -179,6 +181,10 @@ class _LocalChunks:
     compressors: Sequence[numcodecs.abc.Codec]
     """One or none."""
 
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.array.chunks
+
     def decode(self, out: np.ndarray, share: Share) -> None:
         array, packing = self.source.array, self.packing
         key = array.metadata.encode_chunk_key(share.position)
@@ -186,24 +192,45 @@ class _LocalChunks:
             try:
                 file = InputFile.at(f"{self.source.folder}/{key}", self.source.name)
             except FileNotFoundError:
-                fill = np.array(0 if array.fill_value is None else array.fill_value, array.dtype)
+                dtype = array.dtype.newbyteorder(packing.stored.byteorder)
                 share.fill(
-                    fill.astype(fill.dtype.newbyteorder(packing.stored.byteorder)), packing, out
+                    np.array(0 if array.fill_value is None else array.fill_value, dtype),
+                    packing,
+                    out,
                 )
                 return
             with file.unchanged():
                 data = file.read(0, file.size)
-            view = share.whole_view(out, array.chunks, packing)
-            if isinstance(codec := next(iter(self.compressors), None), numcodecs.Blosc):
-                nbytes = math.prod(array.chunks) * packing.stored.itemsize
-                # Blosc trusts these two sizes in its header.
-                if struct.unpack_from("<4xI4xI", data.data) != (nbytes, data.size):
-                    raise ValueError(f"the chunk {key} has the wrong size")
-                if view is not None:
-                    codec.decode(data, out=view)
-                    packing.unpack(view, view)
-                    return
-                data = codec.decode(data, out=decoding.empty([nbytes], data.dtype))
-            elif codec is not None:
-                data = codec.decode(data)
-            share.place(np.frombuffer(data, np.uint8), array.chunks, packing, out)
+            view = share.whole_view(out, self.shape, packing)
+            for codec in self.compressors:
+                data = _decompressed(
+                    codec, data, math.prod(self.shape) * array.dtype.itemsize, view
+                )
+            if data is view:
+                packing.unpack(view, view)
+            else:
+                share.place(data, self.shape, packing, out)
+
+
+def _decompressed(
+    codec: numcodecs.abc.Codec, data: np.ndarray, nbytes: int, out: np.ndarray | None
+) -> np.ndarray:
+    """A chunk that should have `nbytes`: `out` if the codec could fill that, and else its bytes."""
+    if inflate := _INFLATERS.get(type(codec)):
+        return np.frombuffer(inflate(data, nbytes), np.uint8)
+    # numcodecs would let a short chunk fill part of `out`, and Blosc would read past a cut one.
+    if isinstance(codec, numcodecs.Blosc):
+        if struct.unpack_from("<4xI4xI", data.data) != (nbytes, data.size):
+            raise ValueError("a chunk has the wrong size")
+    elif not isinstance(codec, numcodecs.Zstd) or _zstd_size(data[:18].tobytes()) != nbytes:
+        return np.frombuffer(codec.decode(data), np.uint8)
+    out = decoding.empty([nbytes], data.dtype) if out is None else out
+    codec.decode(data, out=out)
+    return out
+
+
+def _zstd_size(header: bytes) -> int:
+    """The size that a Zstandard frame states in four or eight bytes, and otherwise 0."""
+    width, is_one_segment, dictionary = header[4] >> 6, header[4] >> 5 & 1, header[4] & 3
+    at = 6 - is_one_segment + (0, 1, 2, 4)[dictionary]
+    return int.from_bytes(header[at : at + (0, 0, 4, 8)[width]], "little")
