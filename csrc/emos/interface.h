@@ -50,7 +50,7 @@ typedef struct {
     int64_t feature_count;
     const fq_emos_column *features;
     /* Optional: the time in years. The first two features are then the season's sine and cosine,
-     * which a fit uses only if its rows span `year` or more. */
+     * which a fit uses only if it has enough rows, and they span `year` or more. */
     fq_emos_column years;
     double year;
     double floor_share; /* The least spread, as a share of the fit's mean spread. */

@@ -1,8 +1,8 @@
 /* Newton's method with the exact Hessian, in every lane at once.
  *
- * The losses are not convex. So a multiple of the diagonal is added where the Hessian is not
- * positive definite, a step may not exceed a `reach`, and one that raises the loss is taken back.
- * A lane that has finished stays as it is while the others go on. */
+ * The losses are not convex. So the Hessian is altered where it is not positive definite, a step
+ * may not exceed a `reach`, and one that raises the loss is taken back. A lane that has finished
+ * stays as it is while the others go on. */
 #pragma once
 #include "evaluate.h"
 
@@ -18,7 +18,7 @@ enum { MOST_PASSES = 100, MOST_ATTEMPTS = 24 };
 #define SHORT_STEP ((real)0.03)
 
 /* Factorise the damped Hessian as L L', with the entries that join the two sums multiplied by
- * `coupling`, and keeping the inverses of L's diagonal. Gives the lanes in which it is positive
+ * `coupling`. L's diagonal is kept as its inverse. Gives the lanes in which it is positive
  * definite. */
 static mask factorise(batch *b, vec damping, vec coupling) {
     int size = 2 * b->terms;

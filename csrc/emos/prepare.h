@@ -84,11 +84,12 @@ static mask orthonormalise(const batch *b, design *d, int j, vec least) {
     return ~kept;
 }
 
-/* Gives each fit's number of coefficients. */
+/* Gives each fit's number of coefficients, without those of a season that it does not use. */
 static vec prepare_designs(batch *b) {
     design *location = &b->sums[LOCATION], *log_scale = &b->sums[LOG_SCALE];
     int season_terms = b->years ? 2 : 0;
-    mask seasonal = spans_year(b);
+    vec coefficients = splat((real)(2 * b->terms - !b->job->spread.data));
+    mask seasonal = spans_year(b) & ~below(b->count, (real)FQ_EMOS_LEAST_ROWS * coefficients);
     take_log_spread(b);
     orthonormalise(b, location, 1, splat(ROUNDING));
     orthonormalise(b, log_scale, 1, splat(LEAST_LOG_SPREAD));
@@ -102,8 +103,9 @@ static vec prepare_designs(batch *b) {
         b->redundant[j - 2] = orthonormalise(b, location, j, least);
         b->redundant[j - 2] |= orthonormalise(b, log_scale, j, least);
     }
-    int always = 2 * (b->terms - season_terms) - !b->job->spread.data;
-    return (real)always + keep(seasonal, splat((real)(2 * season_terms)));
+    for (int k = 0; k < season_terms; k++)
+        coefficients -= keep(b->redundant[k], splat(2));
+    return coefficients;
 }
 
 /* 1 in the rows whose observation is not censored, and else 0. */

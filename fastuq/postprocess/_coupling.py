@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import numbers
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -19,6 +18,7 @@ from fastuq._fitting.blocks import Block, StepOutput, over_points
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Blueprint, Forecast, Samples, variable_of
 from fastuq._labels.attributes import field_attributes
+from fastuq.postprocess._options import checked_whole
 
 
 def couple(
@@ -45,8 +45,7 @@ def couple(
         )
     if raw.weights is not None:
         raise ValueError("coupling needs members of equal weight; pass raw without weights")
-    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**64:
-        raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
+    seed = checked_whole("seed", seed, 0) % 2**64
     resolve_threads(threads)
     if parts := datasets.forecasts(forecast):
         members = {

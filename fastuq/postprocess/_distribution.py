@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
-from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -15,8 +13,7 @@ from fastuq._engine.emos import Family, Loss, Objective
 from fastuq._forecasts import Blueprint, Censored, Logistic, Normal, Squared, Truncated
 from fastuq._labels.advice import advice
 from fastuq._labels.attributes import field_attributes
-
-Bounds = tuple[float | None, float | None]
+from fastuq.postprocess._options import Bounds, check_choice
 
 
 class Distribution(NamedTuple):
@@ -105,14 +102,14 @@ class Distribution(NamedTuple):
             + advice(f"{option}=", f"--{option}")
         )
 
-    def attributes(self, source: xr.DataArray | None) -> list[dict[str, object]]:
+    def attributes(self, source: xr.DataArray) -> list[dict[str, object]]:
         """Those of the location and of the scale, for a forecast of `source`."""
         power = 0.5 if self.on_roots else 1
         location = field_attributes(source, "location", unit_power=power, on_scale=True)
         # The location stands for the quantity: results are named after it, and checked by it.
         del location["long_name"]
-        if source is not None:
-            location |= {k: source.attrs[k] for k in ("long_name",) if k in source.attrs}
+        kept = ["long_name"] if self.on_roots else ["long_name", "standard_name"]
+        location |= {key: source.attrs[key] for key in kept if key in source.attrs}
         return [location, field_attributes(source, "scale", unit_power=power)]
 
     @property
@@ -131,29 +128,6 @@ def negative_roots(name: str, lowest: float) -> ValueError:
         f"{name} holds negative values, such as {lowest:g}, which have no square root; clip them "
         f"to 0, mask a fill value, or drop {advice('transform=', '--transform')}"
     )
-
-
-def check_choice(name: str, value: object, choices: Sequence[str | None]) -> None:
-    if not (value is None or isinstance(value, str)) or value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
-
-
-def checked_bounds(name: str, bounds: object) -> Bounds | None:
-    """A pair of floats, with None for an open side; or None if both are open."""
-    if bounds is None:
-        return None
-    if not (
-        isinstance(bounds, tuple | list | np.ndarray)
-        and len(bounds) == 2
-        and all(end is None or isinstance(end, numbers.Real) for end in bounds)
-    ):
-        raise TypeError(f"{name} must be a pair of bounds such as (0, None), not {bounds!r}")
-    lower = -math.inf if bounds[0] is None else float(bounds[0])
-    upper = math.inf if bounds[1] is None else float(bounds[1])
-    if not lower < upper:
-        raise ValueError(f"{name} must have its lower bound below its upper, not {bounds!r}")
-    ends = (lower if lower > -math.inf else None, upper if upper < math.inf else None)
-    return None if ends == (None, None) else ends
 
 
 def _extreme(pick: np.ufunc, values: Array) -> float:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import json
-import numbers
-from collections.abc import Hashable
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -26,9 +24,15 @@ from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observation
 from fastuq._fitting.points import Points, Viewer
 from fastuq._forecasts import Forecast
 from fastuq._labels.advice import advice
-from fastuq._labels.frame import Frame
 from fastuq.postprocess import _bootstrap, _prediction
-from fastuq.postprocess._distribution import Bounds, Distribution, check_choice, checked_bounds
+from fastuq.postprocess._distribution import Distribution
+from fastuq.postprocess._options import (
+    Bounds,
+    check_choice,
+    checked_bounds,
+    checked_flag,
+    checked_whole,
+)
 from fastuq.postprocess._training import Trainer, check_state
 
 REFIT_DIM = "refit"
@@ -104,12 +108,14 @@ class Emos(PointModel):
         self.truncate = checked_bounds("truncate", truncate)
         self._distribution = Distribution.of(family, self.censor, self.truncate, transform)
         check_choice("loss", loss, get_args(Loss))
-        self.seasonal = seasonal if seasonal == "auto" else _flag("seasonal", seasonal, "'auto', ")
-        self.offsets = _flag("offsets", offsets)
-        self.refits, self.seed = _whole("refits", refits, 0), _whole("seed", seed, 0)
+        self.seasonal = (
+            seasonal if seasonal == "auto" else checked_flag("seasonal", seasonal, "'auto', ")
+        )
+        self.offsets = checked_flag("offsets", offsets)
+        self.refits, self.seed = checked_whole("refits", refits, 0), checked_whole("seed", seed, 0)
         if self.refits == 1:
             raise ValueError("one refit has no spread; refits must be 0, or 2 or more, such as 20")
-        self.block = block if block == "auto" else _whole("block", block, 1, "'auto' or ")
+        self.block = block if block == "auto" else checked_whole("block", block, 1, "'auto' or ")
         self._block_length: int | None = None
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -302,10 +308,8 @@ class Emos(PointModel):
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
         fitted, domain = json.loads(stored.extras.attrs["fitted"]), stored.domain
-        self._features, self._block_length = (
-            FeatureSet(**fitted["features"]),
-            fitted["block_length"],
-        )
+        self._features = FeatureSet(**fitted["features"])
+        self._block_length = fitted["block_length"]
         fits, versions = (domain.size, len(domain.groups or [None])), 1 + self.refits
         shapes = {
             "coefficients": (*fits, versions, 2, 2 + len(self._features.given)),
@@ -341,17 +345,18 @@ class Emos(PointModel):
         work = functools.partial(copy.copy(self)._predict_block, points.viewer, refitted)
         outputs = [StepOutput(points.dtype, self.refits if refitted else None)] * 2
         results = over_points(work, arrays, points.shape, outputs, threads)
-        frame = points.frame
         if refitted:
             results = [np.moveaxis(result, -1, 0) for result in results]
-        if not points.labelled:
+        if points.source is None:
             return results
-        name = None if points.source is None else points.source.name
+        dims = (REFIT_DIM, *points.dims) if refitted else points.dims
+        coords, attributes = (
+            points.frame.coordinates(),
+            self._distribution.attributes(points.source),
+        )
         return [
-            _labelled(result, frame, name, attrs)
-            for result, attrs in zip(
-                results, self._distribution.attributes(points.source), strict=True
-            )
+            xr.DataArray(result, coords, dims, attrs=attrs).rename(points.source.name)
+            for result, attrs in zip(results, attributes, strict=True)
         ]
 
     def _predict_block(
@@ -373,25 +378,3 @@ def load(path: StrPath) -> Emos:
     a truncated, damaged or foreign file, or one from a newer format.
     """
     return Emos._load(path, lambda stored: Emos(**stored.options))
-
-
-def _labelled(values: Array, frame: Frame, name: Hashable, attrs: dict) -> xr.DataArray:
-    """Values on the frame's dimensions, after a first axis of refits if they have one."""
-    refits = [REFIT_DIM] * (values.ndim - len(frame.sizes))
-    field = xr.DataArray(values, frame.coordinates(), [*refits, *frame.sizes], attrs=attrs)
-    field.name = name
-    return field
-
-
-def _flag(name: str, value: object, other: str = "") -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be {other}True or False, not {value!r}")
-    return bool(value)
-
-
-def _whole(name: str, value: object, least: int, other: str = "") -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be {other}a whole number, not {value!r}")
-    if int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return int(value)

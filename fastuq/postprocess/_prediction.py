@@ -42,7 +42,7 @@ def moments(
     if found.negative:
         raise negative_roots("the forecast", found.lowest)
     context.tally.invalid["values"] += found.infinite
-    if found.missing or weights is not None:
+    if found.missing or weights is not None or (kind == "Samples" and members.shape[-1] == 1):
         found["spread"][compute(["count"])["count"] < 2] = np.nan
     return [found["mean"], found["spread"]]
 

@@ -127,6 +127,17 @@ def test_the_season_is_used_where_the_cases_span_a_year():
     assert fitted(x[:300], y[:300], Emos(seasonal=True)).coefficients.sizes["coefficient"] == 8
 
 
+def test_a_season_that_cannot_be_fitted_costs_no_cases():
+    x, y = histories.temperature(days=30)
+    yearly = {"time": xr.date_range("1990-01-01", periods=30, freq="YS")}
+    monthly = {"time": xr.date_range("1990-01-01", periods=14, freq="MS")}
+    for cases, dates in ((30, yearly), (14, monthly)):
+        model = fitted(x[:cases].assign_coords(dates), y[:cases].assign_coords(dates))
+        assert (model.coefficients[:, 4:] == 0).all()
+        plain = fitted(x[:cases], y[:cases]).coefficients
+        np.testing.assert_allclose(model.coefficients[:, :4], plain, atol=1e-4)
+
+
 def test_features_join_both_sums():
     x, y = histories.temperature(days=3000, stations=1)
     rng = np.random.default_rng(1)
@@ -222,6 +233,8 @@ def test_missing_members_are_left_out_but_one_is_no_ensemble():
     model = fitted(x, y)
     assert list(model.counts) == [199, 200, 200, 200]
     assert list(model.predict(fq.Samples(x)).mu[:2, 0].isnull()) == [True, False]
+    with pytest.warns(RuntimeWarning, match="is for 8 member"):
+        assert model.predict(fq.Samples(x[..., :1])).sigma.isnull().all()
 
 
 def test_single_precision_observations_lie_on_a_bound_that_they_round():
