@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._archive.inputs import RegionReader
+from fastuq._labels.frame import describe_sizes
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.lagged import lagged
 from fastuq._labels.times import time_names
@@ -19,6 +20,13 @@ def lagged_input(array: xr.DataArray, starts: int) -> RegionReader:
     named = [name for name in time_names(array)[1:] if name is not None]
     dims = tuple(dict.fromkeys(dim for name in named for dim in array[name].dims))
     shape = tuple(array.sizes[dim] for dim in dims)
+    if len(dims) != 2:
+        raise ValueError(
+            f"--lagged needs a dimension of starts and one of leads, such as time and step, but "
+            f"{array.name} is on {describe_sizes(array.sizes)}"
+        )
+    if starts > shape[0]:
+        raise ValueError(f"--lagged {starts}: {array.name} has only {shape[0]} starts")
     coords = array.coords.variables
     timed = {name: coord for name, coord in coords.items() if set(coord.dims) <= set(dims)}
     table = xr.DataArray(

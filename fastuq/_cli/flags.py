@@ -130,6 +130,12 @@ def add_observations(
         "--obs-var", **NAMES, help="the observed variable, once for each forecast variable"
     )
     group.add_argument(
+        "--obs-select",
+        **MANY,
+        metavar="NAME=LABELS",
+        help="as --select, for the observations; a single label drops its dimension",
+    )
+    group.add_argument(
         "--obs-table", action="append", metavar="KEY=VALUE", help="as --table, for the observations"
     )
     group.add_argument(

@@ -175,7 +175,7 @@ def _forecast(
         else:
             found = model.variables(names, args, points_too)
         if args.member_weights and found.blueprint and "weights" in found.blueprint.type._OPTIONS:
-            found = found._replace(weights=model.member_weights(args.member_weights))
+            found = model.weighted(found, args.member_weights)
             weighted = True
         forecast.add_model(found, model.where, args.lagged)
     if args.member_weights and not weighted:

@@ -95,10 +95,18 @@ class ModelData:
                 return ModelVariables(None, arrays)
         return self._ensemble(arrays, args.member_dim, args)
 
-    def member_weights(self, text: str) -> xr.DataArray | tuple[float, ...]:
-        """What --member-weights names or lists."""
+    def weighted(self, found: ModelVariables, text: str) -> ModelVariables:
+        """`found` with the weights that --member-weights names or lists."""
         listed = numbers([text])
-        return self._variable(text, "--member-weights") if listed is None else tuple(listed)
+        if listed is None:
+            return found._replace(weights=self._variable(text, "--member-weights"))
+        members = max(array.sizes.get(found.dim, 1) for array in found.arrays)
+        if len(listed) != members:
+            raise ValueError(
+                f"--member-weights lists {len(listed)} numbers, but {self.where} has {members} "
+                f"along {found.dim!r}"
+            )
+        return found._replace(weights=tuple(listed))
 
     def _ensemble(
         self, arrays: Sequence[xr.DataArray], dim: str | None, args: argparse.Namespace

@@ -196,7 +196,13 @@ def dimensions(names: Iterable[str], data: Labelled, flag: str, where: str) -> l
 def open_observations(args: argparse.Namespace) -> xr.Dataset:
     """The files of --obs. A table that holds the forecast too is read as --table says."""
     table = args.obs_table or (args.table if _holds_forecast(args) else None)
-    return open_files(args.obs, table)
+    data = open_files(args.obs, table)
+    try:
+        chosen = select(data, args.obs_select or ())
+    except ValueError as error:
+        raise ValueError(str(error).replace("--select", "--obs-select", 1)) from error
+    single = [dim for dim, size in chosen.sizes.items() if size == 1 < data.sizes[dim]]
+    return chosen.isel(dict.fromkeys(single, 0)) if single else chosen
 
 
 def _holds_forecast(args: argparse.Namespace) -> bool:

@@ -64,3 +64,11 @@ def test_flags_take_a_dimension_by_any_of_its_names(fastuq):
         made.score(x.isel(prediction_timedelta=n), y.shift(time=-n)[:3]).sum("lat") for n in (0, 1)
     ]
     assert_close(read("s.nc").score, ((leads[0] + leads[1]) / 2).mean("lon"))
+
+
+def test_one_level_and_one_member_of_the_observations(fastuq, pair):
+    analyses = made.ensemble(7, level=[500, 850])
+    analyses.to_netcdf("a.nc")
+    fastuq("score f.nc --obs a.nc --obs-select level=850 number=3 -o s.nc")
+    y = analyses.sel(level=850, number=3, drop=True)
+    assert_close(read("s.nc").score, made.score(pair[0], y))

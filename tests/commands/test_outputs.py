@@ -110,11 +110,15 @@ def test_existing_outputs_and_inputs_are_safe(fastuq, pair):
         (f"{SCORE} --select lat=70:80", "70:80 60.0"),
         (f"{SCORE} --select time=yesterday", "date"),
         (f"{SCORE} --select number=0", "fair"),
+        (f"{SCORE} --member-weights 1,2", "--member-weights 5"),
+        (f"{SCORE} --obs-select level=1", "--obs-select level lat"),
+        (f"{SCORE} --window 6", "--window 6h"),
+        (f"{SCORE} --window-from start", "--window"),
         ("decompose f.nc", "f.nc epistemic"),
         ("decompose f.nc --dim number", "f.nc epistemic"),
         ("decompose --model a", "NAME=GLOB"),
         ("decompose --model a=f.nc --model b=f.nc --weights 1,2,3", "weights"),
-        ("decompose f.nc --lagged 2", "lead"),
+        ("decompose f.nc --lagged 2", "--lagged lead"),
     ],
 )
 def test_bad_requests_get_one_line_and_write_nothing(fastuq, pair, line, words):
