@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 
 from fastuq._labels.advice import advice
+from fastuq._labels.dropping import check_alike
 from fastuq._labels.frame import Labelled
-from fastuq._labels.roles import role
+from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._labels.times import holds_dates
 from fastuq._reading.pieces import Piece, with_attrs
 
@@ -60,6 +61,14 @@ def mark_members(piece: Piece, member_dim: str | None) -> Piece:
         return piece
     marked = _marked(piece.frame)
     if marked == [chosen]:
+        return piece
+    # The mark hides what the labels meant, so this is the last chance to see that they are times.
+    if piece.role(chosen) in TIME_ROLES and chosen in piece.dims:
+        try:
+            check_alike(piece.frame, chosen, "members")
+        except ValueError as error:
+            raise ValueError(f"{piece.path}: {error}") from None
+    elif piece.role(chosen) == "lead":  # One of several files, which are checked once joined.
         return piece
     labels = piece.coords.get(chosen)
     if labels is None:

@@ -183,6 +183,18 @@ def test_a_doubtful_join_gets_a_warning(tmp_path, doubt):
         open_forecast(write_all(tmp_path, DOUBTS[doubt](ensemble())))
 
 
+@pytest.mark.parametrize("parts", [[runs()], list(runs().transpose("step", ...))])
+def test_leads_cannot_be_declared_members(tmp_path, parts):
+    pattern = write_all(tmp_path, {f"{i}.nc": part for i, part in enumerate(parts)})
+    with pytest.raises(ValueError, match=r"0\.nc: valid time varies along 'step'"):
+        open_forecast(pattern, member_dim="step")
+
+
+def test_past_times_can_be_the_members_of_a_climatology(tmp_path):
+    ensemble()[:, 0].drop_vars("member").to_netcdf(tmp_path / "f.nc")
+    assert fq.Samples(open_forecast(tmp_path / "f.nc", member_dim="time").t2m).dim == "time"
+
+
 def test_a_file_with_no_times_adds_nothing(tmp_path):
     assert_same(opened(tmp_path, [ensemble()[:0], ensemble()]).t2m, ensemble())
 
