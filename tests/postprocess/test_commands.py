@@ -136,3 +136,29 @@ def test_refusals(run):
     assert "finite numbers" in run.error(f"{predict} --above wet")
     x.assign_attrs(units="K").to_netcdf("new.nc")
     assert "'K'" in run.error(predict)
+
+
+def test_models_are_compared_without_their_biases(run):
+    x, y = histories.temperature(days=60)
+    x.to_netcdf("a.nc"), x.copy(data=x - 5).to_netcdf("b.nc"), y.to_netcdf("obs.nc")
+    models = "--model a=a.nc --model b=b.nc"
+    assert run(f"fit {models} --obs obs.nc -o fit.nc")["fits"] == 8
+    run(f"predict {models} --fit fit.nc -o out.nc")
+    run("decompose out.nc -o parts.nc")
+    parts = xr.load_dataset("parts.nc")
+    (epistemic,) = (field for name, field in parts.items() if name.endswith("epistemic"))
+    assert epistemic.max() < 1e-6
+
+
+def test_a_grid_is_fitted_at_stations_in_other_units(run):
+    x, y = histories.temperature(days=60)
+    lat, lon = [50.0, 50.0, 51.0, 51.0], [4.0, 5.0, 4.0, 5.0]
+    places = {"lat": ("station", lat), "lon": ("station", lon)}
+    x.assign_coords(places).set_index(station=["lat", "lon"]).unstack().to_netcdf("grid.nc")
+    (y - 273.15).assign_attrs(units="degC").assign_coords(places).to_netcdf("obs.nc")
+    run("fit grid.nc --obs obs.nc --at-sites nearest --convert-units -o fit.nc")
+    run("predict grid.nc --fit fit.nc -o out.nc")
+    expected = postprocess.Emos().fit(fq.Samples(x), y, dim="time").predict(fq.Samples(x))
+    xr.testing.assert_allclose(
+        xr.load_dataset("out.nc").t2m_mu.reset_coords(drop=True).transpose("time", ...), expected.mu
+    )
