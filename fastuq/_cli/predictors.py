@@ -10,7 +10,7 @@ from typing import Any
 import xarray as xr
 
 from fastuq._cli import opening
-from fastuq._cli.forecast_inputs import ForecastInputs, find_subjects
+from fastuq._cli.forecast_inputs import ForecastInputs, find_forecasts
 from fastuq._cli.parser import UsageError
 from fastuq._cli.recipes import Arrays, Recipe
 from fastuq._forecasts import Categorical
@@ -48,7 +48,7 @@ def open_forecasts(
     """
     models = opening.open_together(args, sites)
     args.member_dim = args.member_dim or fitted.get("member_dim")
-    forecasts = find_subjects(args, models, points_too=True)
+    forecasts = find_forecasts(args, models, points_too=True)
     if not args.var:
         same = [each for each in forecasts if each.name == fitted.get("forecast_var")]
         forecasts = same or [each for each in forecasts if each.name != args.posterior] or forecasts

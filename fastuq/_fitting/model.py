@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias, TypedDict
 
 import pandas as pd
 import xarray as xr
@@ -29,10 +29,19 @@ Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""
 Forecasts = Forecast | xr.DataArray | xr.Dataset | ArrayLike
 """A forecast type, or plain values as a point forecast."""
+LabelledForecasts = Forecast[xr.DataArray | xr.Dataset] | xr.DataArray | xr.Dataset
 Observations = xr.DataArray | xr.Dataset | ArrayLike
 Labels = xr.DataArray | xr.Dataset | ArrayLike
 """The group of each case, or of each case and point."""
-Features = xr.DataArray | xr.Dataset | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
+Features: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
+
+
+class PredictOptions(TypedDict, total=False):
+    """The keywords of `predict`, for its overloads."""
+
+    groups: Labels | None
+    features: Features | None
+    threads: int | None
 
 
 class PointModel:

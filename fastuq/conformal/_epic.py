@@ -7,10 +7,12 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, Unpack, overload
 
 import numpy as np
+import xarray as xr
 
+from fastuq._arguments import PlainInput
 from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
@@ -19,14 +21,22 @@ from fastuq._files import StrPath
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import features as _features
 from fastuq._fitting.blocks import Block, FitStep, State, in_slabs
-from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations
+from fastuq._fitting.model import (
+    Dims,
+    Features,
+    Forecasts,
+    LabelledForecasts,
+    Labels,
+    Observations,
+    PredictOptions,
+)
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Categorical
 from fastuq._labels.advice import advice
 from fastuq.conformal import _custom, _models, _ranks
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._custom import ModelObject
-from fastuq.conformal._prediction_sets import Regions
+from fastuq.conformal._prediction_sets import Intervals, LabelSets, Regions
 from fastuq.conformal._scores import LabelSet, ScoreName, ScoreObject
 
 ModelName = Literal["linear", "gp", "bart", "mdn"]
@@ -35,6 +45,10 @@ _MOST_HELD_OUT = 1000
 # Cutoffs are widened by these shares, on the transformed scale and then on the score's own, so
 # that no rounding on the way there and back drops a score that ties with the threshold.
 _SLACK, _ROUNDING = 1e-10, 1e-14
+
+
+class _PredictOptions(PredictOptions, total=False):
+    posterior: Categorical | None
 
 
 class EpicScore(Calibrator):
@@ -133,6 +147,16 @@ class EpicScore(Calibrator):
             joint=joint,
         )
 
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, forecast: LabelledForecasts, **options: Unpack[_PredictOptions]
+    ) -> xr.Dataset: ...
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, forecast: Categorical[PlainInput], **options: Unpack[_PredictOptions]
+    ) -> LabelSets: ...
+    @overload
+    def predict(self, forecast: Forecasts, **options: Unpack[_PredictOptions]) -> Intervals: ...
     def predict(
         self,
         forecast: Forecasts,

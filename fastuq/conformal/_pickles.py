@@ -13,7 +13,10 @@ from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.features import FeatureSet
 from fastuq._fitting.file_format import FileFormat
 
-_RENAMED = {"_layout": {"Layout": SimpleNamespace}, "_features": {"Recipe": FeatureSet}}
+_RENAMED: dict[str, dict[str, type]] = {
+    "_layout": {"Layout": SimpleNamespace},
+    "_features": {"Recipe": FeatureSet},
+}
 
 
 def register_old_modules() -> None:

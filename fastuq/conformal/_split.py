@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Self, Unpack, overload
 
 import numpy as np
+import xarray as xr
 
-from fastuq._arguments import is_lazy
+from fastuq._arguments import PlainInput, is_lazy
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._fitting import datasets
 from fastuq._fitting.blocks import Block, Columns, FitStep, State
-from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations
+from fastuq._fitting.model import (
+    Dims,
+    Features,
+    Forecasts,
+    LabelledForecasts,
+    Labels,
+    Observations,
+    PredictOptions,
+)
 from fastuq._fitting.points import Viewer
+from fastuq._forecasts import Categorical
 from fastuq.conformal import _ranks
 from fastuq.conformal._calibrator import Calibrator
-from fastuq.conformal._prediction_sets import Regions
+from fastuq.conformal._prediction_sets import Intervals, LabelSets, Regions
 from fastuq.conformal._scores import ScoreName, ScoreObject
 
 
@@ -60,6 +70,16 @@ class ScoreCalibrator(Calibrator):
             threads=threads,
         )
 
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, forecast: LabelledForecasts, **options: Unpack[PredictOptions]
+    ) -> xr.Dataset: ...
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, forecast: Categorical[PlainInput], **options: Unpack[PredictOptions]
+    ) -> LabelSets: ...
+    @overload
+    def predict(self, forecast: Forecasts, **options: Unpack[PredictOptions]) -> Intervals: ...
     def predict(
         self,
         forecast: Forecasts,
