@@ -24,7 +24,7 @@ from fastuq._reading.lazy_array import file_lock
 Load = Callable[[Path], PointModel]
 Predict = Callable[..., xr.Dataset]
 """Called as `predict(model, forecast=..., groups=..., threads=...)`, with `features` if the model
-has any, for one variable and region. It must pickle, and keep dask arrays lazy."""
+has any, for one variable and region. It must pickle, and take arrays without points."""
 
 # The keys, among a job's inputs, of the results of `PointModel._locate`.
 _LOCATED = {False: "fit numbers", True: "pool places"}
