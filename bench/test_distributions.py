@@ -7,7 +7,7 @@ import scoringrules as sr
 import fastuq as fq
 from bench.conftest import figure
 
-POINTS = 1_000_000
+SIZES = {"a year of fields": 160 * 220 * 365, "in cache": 500_000}
 QUADRATURE = ("By quadrature", "µs a point")
 
 
@@ -15,12 +15,17 @@ def bounded(wrapper, family):
     return lambda mu, scale: wrapper(family(mu, scale), 0)
 
 
-# Ours, theirs, their lower bound, and the bar.
+# Ours, theirs, their bounds, and the bar. Their logistic gives NaN without an upper bound.
 CASES = {
     "Logistic": (fq.Logistic, sr.crps_logistic, (), 5),
-    "Censored logistic": (bounded(fq.Censored, fq.Logistic), sr.crps_clogistic, (0.0,), 5),
+    "Censored logistic": (bounded(fq.Censored, fq.Logistic), sr.crps_clogistic, (0.0, 60.0), 5),
     "Censored normal": (bounded(fq.Censored, fq.Normal), sr.crps_cnormal, (0.0,), 5),
-    "Truncated logistic": (bounded(fq.Truncated, fq.Logistic), sr.crps_tlogistic, (0.0,), None),
+    "Truncated logistic": (
+        bounded(fq.Truncated, fq.Logistic),
+        sr.crps_tlogistic,
+        (0.0, 60.0),
+        None,
+    ),
     "Truncated normal": (bounded(fq.Truncated, fq.Normal), sr.crps_tnormal, (0.0,), None),
 }
 
@@ -32,21 +37,23 @@ def inputs(shape, dtype=np.float64):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", CASES)
-def test_crps(race, name, dtype):
+@pytest.mark.parametrize(
+    ("name", "size"), [("Logistic", "a year of fields"), *((name, "in cache") for name in CASES)]
+)
+def test_crps(race, name, size, dtype):
     make, rival, bound, bar = CASES[name]
-    mu, scale, obs = inputs(POINTS, dtype)
+    mu, scale, obs = inputs(SIZES[size], dtype)
 
     def theirs():
         with np.errstate(all="ignore"):
             return rival(obs, mu, scale, *bound, backend="numpy")
 
     race(
-        f"{name} CRPS, {dtype}",
-        POINTS,
+        f"{name} CRPS, {dtype}, {size}",
+        SIZES[size],
         lambda: fq.score(make(mu, scale), obs, threads=1),
         {"scoringrules": (theirs, bar)},
-        lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-2 if dtype == "float32" else 1e-8),
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3 if dtype == "float32" else 1e-9),
         read=3 * mu.itemsize,
         operations=30,
         itemsize=mu.itemsize,

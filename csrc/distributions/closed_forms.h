@@ -43,8 +43,8 @@ INLINE vec unless_narrow(const bounded *d, vec result) {
     return choose(below(splat(width > 0 ? 1000 * width : INFINITY), d->scale), splat(NAN), result);
 }
 
-INLINE vec whole_crps(const bounded *d, vec y) {
-    tail at = plain_tail(d->logistic, standardised(y - d->mu, d->scale));
+/* Without bounds. `at` is the tail beyond y. */
+INLINE vec whole_crps(const bounded *d, vec y, tail at) {
     return vabs(y - d->mu) + d->scale * (2 * at.integral - whole_entropy(d));
 }
 

@@ -3,8 +3,8 @@
 
 FQ_BUILDS(fq_distributions_target, distributions)
 
-void fq_bounded_crps(int isa, const fq_bounded *job, const void *obs, void *out) {
-    build_for(isa, job->bits)->crps(job, obs, out);
+int fq_bounded_crps(int isa, const fq_bounded *job, const void *obs, void *out) {
+    return build_for(isa, job->bits)->crps(job, obs, out);
 }
 
 void fq_truncated_moments(int isa, const fq_bounded *job, const double *nodes,

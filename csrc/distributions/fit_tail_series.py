@@ -1,7 +1,8 @@
 """Rewrite tail_series.h: Chebyshev fits of the tails' smooth factors, with their measured errors.
 
-An error is the largest relative one at 2,000 points of [-1, 1], against mpmath at 80 digits, with
-the coefficients rounded and the polynomial evaluated exactly. It needs mpmath and clang-format.
+An error is the largest relative one at 2,000 points of the range, against mpmath at 80 digits,
+with the coefficients rounded and the polynomial evaluated exactly.
+It needs mpmath and clang-format.
 """
 
 import subprocess
@@ -28,35 +29,35 @@ def normal(which: int) -> Function:
     return factor
 
 
-def logistic(squared: bool) -> Function:
-    def factor(w: mp.mpf) -> mp.mpf:
-        e = (w + 1) / 2
-        return (mp.log1p(e) - e / (1 + e)) / e**2 if squared else mp.log1p(e) / e
-
-    return factor
+def logistic(w: mp.mpf) -> mp.mpf:
+    s = mp.sqrt(w)
+    return (mp.atanh(s) - s) / s**3
 
 
-# Name: what it stands for, the function of w, and the numbers of terms in float32 and float64.
+# Name: what it stands for, the function of w, its range, and the terms in float32 and float64.
 SERIES = {
-    "NORMAL_MASS": ("S(x) / (d r)", normal(0), 11, 25),
-    "NORMAL_INTEGRAL": ("The integral of S / (d r^2)", normal(1), 12, 26),
-    "NORMAL_SQUARE_INTEGRAL": ("The integral of S^2 / (d^2 r^3)", normal(2), 14, 29),
-    "LOGISTIC_INTEGRAL": ("The integral of S / e", logistic(False), 9, 21),
-    "LOGISTIC_SQUARE_INTEGRAL": ("The integral of S^2 / e^2", logistic(True), 11, 23),
+    "NORMAL_MASS": ("S(x) / (d r)", normal(0), (-1, 1), 11, 25),
+    "NORMAL_INTEGRAL": ("The integral of S / (d r^2)", normal(1), (-1, 1), 12, 26),
+    "NORMAL_SQUARE_INTEGRAL": ("The integral of S^2 / (d^2 r^3)", normal(2), (-1, 1), 14, 28),
+    "ATANH_REST": ("(atanh(s) - s) / s^3", logistic, (0, 1 / 9), 4, 9),
 }
 HEAD = f"""/* Written by fit_tail_series.py, which says how the errors are measured. Each is a
  * polynomial in w, lowest power first, for x >= 0. S(x) = P(X > x), and integrals run from x up.
  * Normal: r = 1 / (x + NORMAL_PIVOT), w = 1 - 2 NORMAL_PIVOT r, and d = exp(-x^2 / 2).
- * Logistic: e = exp(-x), and w = 2 e - 1. */
+ * Logistic: w = s^2, for s from 0 to 1/3. */
 #pragma once
 #define NORMAL_PIVOT {PIVOT}
 #if FQ_BITS == 32"""
 
 
-def declaration(name: str, meaning: str, function: Function, terms: int, kind: type) -> str:
-    end = 1 - mp.mpf(1e-9)  # The factors have only limits at the ends.
-    rounded = [float(kind(c)) for c in mp.chebyfit(function, [-end, end], terms)]
-    points = map(mp.mpf, np.linspace(-1, 1, 2002)[1:-1])
+def declaration(name: str, kind: type) -> str:
+    meaning, function, (start, stop), *terms = SERIES[name]
+    inside = [
+        start + mp.mpf(1e-9),
+        stop - mp.mpf(1e-9),
+    ]  # The factors have only limits at the ends.
+    rounded = [float(kind(c)) for c in mp.chebyfit(function, inside, terms[kind is np.float64])]
+    points = map(mp.mpf, np.linspace(start, stop, 2002)[1:-1])
     error, at = max((abs(mp.polyval(rounded, w) / function(w) - 1), w) for w in points)
     listed = ", ".join(c.hex().replace("0000000p", "p") for c in reversed(rounded))
     return (
@@ -68,9 +69,7 @@ def declaration(name: str, meaning: str, function: Function, terms: int, kind: t
 if __name__ == "__main__":
     lines = [HEAD]
     for kind, end in ((np.float32, "#else"), (np.float64, "#endif\n")):
-        for name, (meaning, function, *terms) in SERIES.items():
-            lines.append(declaration(name, meaning, function, terms[kind is np.float64], kind))
-        lines.append(end)
+        lines += [*(declaration(name, kind) for name in SERIES), end]
     header = Path(__file__).with_name("tail_series.h")
     header.write_text("\n".join(lines))
     subprocess.run(["clang-format", "-i", header], check=True)

@@ -10,13 +10,14 @@ typedef struct {
     int standard;  /* An fq_standard. */
     int truncated; /* Whether the tails are cut off. Otherwise they become point masses. */
     int64_t count;
-    const void *mu, *scale; /* Finite or NaN. A scale is not negative, and 0 is a point mass. */
+    const void *mu, *scale; /* A scale of 0 is a point mass. */
     double lower, upper;    /* lower <= upper, and less if truncated. Either may be infinite. */
 } fq_bounded;
 
-/* The CRPS at `obs`, or the entropy under the CRPS if `obs` is NULL. The result is NaN where an
- * input is, and where the bounds are so close that the closed form would cancel. */
-void fq_bounded_crps(int isa, const fq_bounded *job, const void *obs, void *out);
+/* The CRPS at `obs`, or the entropy under the CRPS if `obs` is NULL. The result is not finite where
+ * an input is not, where a scale is negative, and where the bounds are so close that the closed
+ * form would cancel. Returns whether all results are finite. */
+int fq_bounded_crps(int isa, const fq_bounded *job, const void *obs, void *out);
 
 /* E (X - m)^k for k = 1 to 4, in four rows of `count`. X is truncated, and m is mu clipped to the
  * bounds. `nodes` and `weights` are a Gauss-Legendre rule of `order` points on [0, 1]. */

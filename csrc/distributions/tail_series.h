@@ -1,7 +1,7 @@
 /* Written by fit_tail_series.py, which says how the errors are measured. Each is a
  * polynomial in w, lowest power first, for x >= 0. S(x) = P(X > x), and integrals run from x up.
  * Normal: r = 1 / (x + NORMAL_PIVOT), w = 1 - 2 NORMAL_PIVOT r, and d = exp(-x^2 / 2).
- * Logistic: e = exp(-x), and w = 2 e - 1. */
+ * Logistic: w = s^2, for s from 0 to 1/3. */
 #pragma once
 #define NORMAL_PIVOT 4
 #if FQ_BITS == 32
@@ -18,14 +18,8 @@ static const real NORMAL_SQUARE_INTEGRAL[] = {
     0x1.0d9c50p-1,  -0x1.3a63c8p+0, 0x1.ac2f32p+0,  -0x1.a5ce70p+0, 0x1.3fa6b2p+0,
     -0x1.7851c4p-1, 0x1.4d46e0p-2,  -0x1.89818ap-4, 0x1.23b636p-7,  0x1.e4dfb4p-8,
     -0x1.d73516p-9, 0x1.75f384p-13, 0x1.4f2e1ep-12, -0x1.2d638ep-14};
-/* The integral of S / e: relative error 6.6e-08, at w = 0.940. */
-static const real LOGISTIC_INTEGRAL[] = {0x1.9f323ep-1,  -0x1.27738ap-3,  0x1.0f9592p-5,
-                                         -0x1.155854p-7, 0x1.2c0976p-9,   -0x1.4b7432p-11,
-                                         0x1.7d67d6p-13, -0x1.18cf7cp-14, 0x1.4ff1bap-16};
-/* The integral of S^2 / e^2: relative error 4.5e-08, at w = 0.999. */
-static const real LOGISTIC_SQUARE_INTEGRAL[] = {
-    0x1.2773a6p-2,  -0x1.0f95bap-3,  0x1.9fe110p-5,  -0x1.2be876p-6,  0x1.a4d15ep-8, -0x1.238b6ep-9,
-    0x1.8f3d8ep-11, -0x1.025468p-12, 0x1.5e52c2p-14, -0x1.57e18ap-15, 0x1.cf3a34p-17};
+/* (atanh(s) - s) / s^3: relative error 4.2e-07, at w = 0.056. */
+static const real ATANH_REST[] = {0x1.55554cp-2, 0x1.99ad6cp-3, 0x1.21249ap-3, 0x1.12f598p-3};
 #else
 /* S(x) / (d r): relative error 6.5e-17, at w = 0.809. */
 static const real NORMAL_MASS[] = {
@@ -45,30 +39,17 @@ static const real NORMAL_INTEGRAL[] = {
     0x1.e8fe96420c878p-18, -0x1.4a7ed708ac818p-20, -0x1.01f85ba3efc4bp-19, -0x1.546364d3b8e9ep-23,
     0x1.be0bc071067f9p-22, 0x1.135ea62fa3a7fp-23,  -0x1.146d54a7822dap-24, -0x1.257036e6f71fcp-25,
     0x1.6952ee8430243p-28, 0x1.10112c6effc61p-28};
-/* The integral of S^2 / (d^2 r^3): relative error 2.4e-15, at w = 0.999. */
+/* The integral of S^2 / (d^2 r^3): relative error 3.3e-15, at w = 0.999. */
 static const real NORMAL_SQUARE_INTEGRAL[] = {
-    0x1.0d9c508cf998ap-1,   -0x1.3a63c850d6a78p+0,  0x1.ac2f2d8619e50p+0,   -0x1.a5ce6d8432193p+0,
-    0x1.3fa707ce7ef2cp+0,   -0x1.78522755b2b4ap-1,  0x1.4d3ecf020a154p-2,   -0x1.896e839faae7dp-4,
-    0x1.269e072a88ba4p-7,   0x1.e15f13d01dc60p-8,   -0x1.e881f3674c59ap-9,  0x1.11d0bbf5c838cp-12,
-    0x1.b6c7d9687c5c7p-12,  -0x1.243947ee10746p-13, -0x1.fe733816b90bbp-16, 0x1.bcc24ff0d2721p-16,
-    0x1.788a9e4503553p-21,  -0x1.255c66931ef6ep-18, 0x1.37a100ef86879p-22,  0x1.86ae1373a6300p-21,
-    -0x1.4f0a8315cb944p-24, -0x1.0f2fc60694c0fp-23, 0x1.b787b68cf8a27p-27,  0x1.712c3d861878ep-26,
-    -0x1.7abaa3c80dccdp-30, -0x1.9f362b264a6a7p-29, 0x1.054b6294f0507p-34,  0x1.0b7889e61f58ep-32,
-    0x1.1f97c1c84ad56p-38};
-/* The integral of S / e: relative error 2.0e-17, at w = 0.956. */
-static const real LOGISTIC_INTEGRAL[] = {
-    0x1.9f323ecbf984cp-1,  -0x1.2773a5da90bd5p-3,  0x1.0f95b3dc0a12ap-5,  -0x1.1540afd54c993p-7,
-    0x1.2bec9fba50fb6p-9,  -0x1.50abf6ca8389dp-11, 0x1.83c50b0fd64f8p-13, -0x1.c72c64467e5a7p-15,
-    0x1.0f11916785073p-16, -0x1.469c50e0815f9p-18, 0x1.8d3fc5df82433p-20, -0x1.e6fd223469c27p-22,
-    0x1.2c70bed1f3c6ap-23, -0x1.740e66426668fp-25, 0x1.cfdf64ff11290p-27, -0x1.2a015e6eb7bd9p-28,
-    0x1.76b09d6be6b15p-30, -0x1.780c59553751ap-32, 0x1.da6d71bfa9e3fp-34, -0x1.41ce925d6af3cp-34,
-    0x1.9a004c7c0a5c6p-36};
-/* The integral of S^2 / e^2: relative error 2.2e-16, at w = 0.991. */
-static const real LOGISTIC_SQUARE_INTEGRAL[] = {
-    0x1.2773a5da90bdap-2,  -0x1.0f95b3dc0a134p-3,  0x1.9fe107bff0988p-5,  -0x1.2bec9fba4e938p-6,
-    0x1.a4d6f47fb8dadp-8,  -0x1.22d3c84e37b05p-9,  0x1.8e46d6a150f33p-11, -0x1.0f119075220e8p-12,
-    0x1.6f701897f6002p-14, -0x1.f0901d4a4d7d1p-16, 0x1.4ec6703034d84p-17, -0x1.c29cb1a894332p-19,
-    0x1.2edbbfcab21aep-20, -0x1.96d0377d4cf16p-22, 0x1.10e24a3d4d9a4p-23, -0x1.6bc637adee5b9p-25,
-    0x1.e7636c4b7f7b0p-27, -0x1.58b1ff795cde3p-28, 0x1.cd589213b367cp-30, -0x1.9b20ebd4b837dp-32,
-    0x1.1317db2e79944p-33, -0x1.00e70a943aac3p-33, 0x1.575df1c50f266p-35};
+    0x1.0d9c508cf998ap-1,   -0x1.3a63c850d6a78p+0,  0x1.ac2f2d8619e50p+0,   -0x1.a5ce6d8432190p+0,
+    0x1.3fa707ce7ef27p+0,   -0x1.78522755b2bfcp-1,  0x1.4d3ecf020a2ffp-2,   -0x1.896e839fa51a5p-4,
+    0x1.269e072a5d3d8p-7,   0x1.e15f13ccb420dp-8,   -0x1.e881f361fb679p-9,  0x1.11d0bd36657e6p-12,
+    0x1.b6c7d8907d0e3p-12,  -0x1.243951a9f6756p-13, -0x1.fe730979549a8p-16, 0x1.bcc31f0ee70cbp-16,
+    0x1.787c93d900adfp-21,  -0x1.25626212a242ap-18, 0x1.37d0ba24dfa5fp-22,  0x1.86eb84a0c04d1p-21,
+    -0x1.4fee63e1dc18cp-24, -0x1.1006b1ea287b1p-23, 0x1.bd5f928a4bed0p-27,  0x1.74fd1d55d170bp-26,
+    -0x1.93d560fb9c6cfp-30, -0x1.a95ee93283310p-29, 0x1.846aac88d8c27p-34,  0x1.177e421b630d1p-32};
+/* (atanh(s) - s) / s^3: relative error 4.8e-15, at w = 0.108. */
+static const real ATANH_REST[] = {0x1.5555555555571p-2, 0x1.9999999986411p-3, 0x1.24924936a6751p-3,
+                                  0x1.c71c64ce7c388p-4, 0x1.745f69c23ede8p-4, 0x1.3ad83c420987ap-4,
+                                  0x1.1487294b4726ep-4, 0x1.a6d1085249c6bp-5, 0x1.59830f1ea8659p-4};
 #endif

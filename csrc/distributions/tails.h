@@ -9,7 +9,7 @@
 #define FARTHEST ((real)BY_PRECISION(1e5, 1e40))
 
 INLINE vec standardised(vec distance, vec scale) {
-    return vmin(vabs(distance) / scale, splat(FARTHEST));
+    return vmin(vabs(distance / scale), splat(FARTHEST));
 }
 
 /* exp(-x) for x >= 0. */
@@ -20,14 +20,19 @@ typedef struct {
     vec mass, integral, square_integral;
 } tail;
 
+/* With e = exp(-x), the logistic's S is e / (1 + e). Its integral is log(1 + e) = 2 atanh(s) for
+ * s = e / (2 + e), and that of S^2 is the difference of the two. Here `decay` is e, scaled. */
+INLINE tail logistic_tail(vec decay, vec e) {
+    vec half = 1 / (2 + e), s = e * half, rest = s * POLYNOMIAL(s * s, ATANH_REST);
+    vec mass = decay / (1 + e), scaled = decay * half;
+    return (tail){mass, 2 * scaled * vfma(s, rest, splat(1)), scaled * (2 * scaled * rest + mass)};
+}
+
 /* The tail at x = from + t, for from, t >= 0. S is multiplied by exp(from^2 / 2) for the normal and
  * by exp(from) for the logistic, so that it cannot underflow at t = 0. */
 INLINE tail tail_at(bool logistic, vec from, vec t) {
-    if (logistic) {
-        vec decay = exp_minus(t), e = exp_minus(from + t), w = 2 * e - 1;
-        return (tail){decay / (1 + e), decay * POLYNOMIAL(w, LOGISTIC_INTEGRAL),
-                      decay * decay * POLYNOMIAL(w, LOGISTIC_SQUARE_INTEGRAL)};
-    }
+    if (logistic)
+        return logistic_tail(exp_minus(t), exp_minus(from + t));
     vec r = 1 / (from + t + NORMAL_PIVOT), w = 1 - 2 * NORMAL_PIVOT * r;
     vec decay = r * exp_minus(t * (from + t / 2));
     return (tail){decay * POLYNOMIAL(w, NORMAL_MASS), decay * r * POLYNOMIAL(w, NORMAL_INTEGRAL),

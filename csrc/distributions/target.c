@@ -2,18 +2,21 @@
 #include "target.h"
 #include "closed_forms.h"
 
-/* The lanes from `start`, or as many as the array has left, followed by ones. */
+/* The lanes from `start`, or as many as the array has left, followed by zeros. */
 INLINE vec read_lanes(const fq_bounded *job, const void *array, int64_t start) {
     if (start + LANES <= job->count)
         return load((const real *)array + start);
-    vec v = splat(1);
+    vec v = ZERO;
     memcpy(&v, (const real *)array + start, (size_t)(job->count - start) * sizeof(real));
     return v;
 }
 
-/* Clipping drops a NaN, so `poison`, which is 0 or NaN, brings it back. */
-INLINE void write_lanes(const fq_bounded *job, real *array, int64_t start, vec v, vec poison) {
-    v += poison;
+/* NaN for a negative scale and for a mu that is not finite, which clipping would hide. */
+INLINE vec if_valid(const bounded *d, vec result) {
+    return (vec)((mask)result | below(d->scale, ZERO) | ~is_finite(d->mu));
+}
+
+INLINE void write_lanes(const fq_bounded *job, real *array, int64_t start, vec v) {
     if (start + LANES <= job->count)
         memcpy(array + start, &v, sizeof v);
     else
@@ -30,26 +33,57 @@ INLINE bounded read_bounded(const fq_bounded *job, bool logistic, int64_t start)
     return d;
 }
 
-INLINE void crps_of(const fq_bounded job, bool logistic, const void *obs, real *out) {
-    bool whole = job.lower == -INFINITY && job.upper == INFINITY;
-    for (int64_t start = 0; start < job.count; start += LANES) {
+/* The plain logistic's CRPS is so short that it would wait on its own chain of steps. So a run of
+ * vectors goes through each step in turn. Returns 0 if all results are finite, and else NaN. */
+enum { RUN = 8 };
+INLINE vec logistic_run(const fq_bounded *job, const real *obs, int64_t start, real *out) {
+    const real *mu = (const real *)job->mu + start, *scale = (const real *)job->scale + start;
+    vec e[RUN], poison = ZERO;
+    obs += start, out += start;
+    UNROLL
+    for (int k = 0; k < RUN; k++)
+        e[k] = standardised(load(obs + k * LANES) - load(mu + k * LANES), load(scale + k * LANES));
+    UNROLL
+    for (int k = 0; k < RUN; k++)
+        e[k] = exp_minus(e[k]);
+    UNROLL
+    for (int k = 0; k < RUN; k++) {
+        bounded d = {
+            .logistic = true, .mu = load(mu + k * LANES), .scale = load(scale + k * LANES)};
+        vec result = whole_crps(&d, load(obs + k * LANES), logistic_tail(e[k], e[k]));
+        result = (vec)((mask)result | below(d.scale, ZERO));
+        memcpy(out + k * LANES, &result, sizeof result);
+        poison = vfma(result, ZERO, poison);
+    }
+    return poison;
+}
+
+INLINE int crps_of(const fq_bounded job, bool logistic, const void *obs, real *out) {
+    bool whole = obs && job.lower == -INFINITY && job.upper == INFINITY;
+    int64_t start = 0;
+    vec poison = ZERO;
+    for (; whole && logistic && start + RUN * LANES <= job.count; start += RUN * LANES)
+        poison += logistic_run(&job, obs, start, out);
+    for (; start < job.count; start += LANES) {
         bounded d = read_bounded(&job, logistic, start);
         vec y = obs ? read_lanes(&job, obs, start) : ZERO, result;
-        if (whole && obs)
-            result = whole_crps(&d, y);
+        if (whole)
+            result = whole_crps(&d, y, plain_tail(logistic, standardised(y - d.mu, d.scale)));
         else if (job.truncated)
             result = truncated_measure(&d, y, obs != NULL);
         else
             result = obs ? censored_crps(&d, y) : censored_entropy(&d);
-        write_lanes(&job, out, start, result, d.mu - d.mu);
+        result = if_valid(&d, result);
+        write_lanes(&job, out, start, result);
+        poison = vfma(result, ZERO, poison);
     }
+    return !any(~is_number(poison));
 }
 
-static void crps(const fq_bounded *job, const void *obs, void *out) {
+static int crps(const fq_bounded *job, const void *obs, void *out) {
     if (job->standard == FQ_STANDARD_LOGISTIC)
-        crps_of(*job, true, obs, out);
-    else
-        crps_of(*job, false, obs, out);
+        return crps_of(*job, true, obs, out);
+    return crps_of(*job, false, obs, out);
 }
 
 static void moments(const fq_bounded *job, const double *nodes, const double *weights, int order,
@@ -59,7 +93,7 @@ static void moments(const fq_bounded *job, const double *nodes, const double *we
         vec found[4];
         truncated_moments(&d, nodes, weights, order, found);
         for (int k = 0; k < 4; k++)
-            write_lanes(job, (real *)out + k * job->count, start, found[k], d.mu - d.mu);
+            write_lanes(job, (real *)out + k * job->count, start, if_valid(&d, found[k]));
     }
 }
 

@@ -4,7 +4,7 @@
 #include "interface.h"
 
 typedef struct {
-    void (*crps)(const fq_bounded *job, const void *obs, void *out);
+    int (*crps)(const fq_bounded *job, const void *obs, void *out);
     void (*moments)(const fq_bounded *job, const double *nodes, const double *weights, int order,
                     void *out);
 } fq_distributions_target;

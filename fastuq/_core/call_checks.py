@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array, Settings
 from fastuq._core.checks import check_weights
 from fastuq._core.distribution import Distribution
@@ -13,7 +14,6 @@ from fastuq._core.rules import Rule
 from fastuq._core.view import VerbCall
 
 _NAN_POLICIES = ("omit", "propagate", "raise")
-_USE_MARGINAL = "use Marginal(rule), which sums the rule over the components"
 _DISTRIBUTION_FAMILIES = ("crps", "gaussian", "squared_error", "log")
 
 
@@ -38,23 +38,28 @@ def check_call(call: VerbCall, parts: Sequence[Distribution], settings: Settings
             )
 
 
+def _use_marginal() -> str:
+    return f"use {advice('Marginal(rule)', '--marginal')}, which sums the rule over the components"
+
+
 def _check_samples(part: Distribution, call: VerbCall) -> None:
     if call.family == "log":
         raise ValueError(
             f"the log rule needs a density, and {part.blueprint.kind} have none: use 'crps' or "
-            "'gaussian', or fit a Normal or NormalMixture"
+            f"'gaussian', or {advice('fit a Normal or NormalMixture', 'run fastuq fit')}"
         )
     if part.arrays[0].shape[-2] == 1 and dict(part.blueprint.settings).get("fair"):
-        raise ValueError("the fair estimator needs two members, and there is one: pass fair=False")
+        cure = advice("pass fair=False", "give --no-fair")
+        raise ValueError(f"the fair estimator needs two members, and there is one: {cure}")
 
 
 def check_normal_vectors(call: VerbCall, terms: int) -> None:
     """For a joint rule on normal mixtures of so many terms, which go to the C engine."""
     if call.family in ("crps", "energy"):
-        raise ValueError(f"the joint energy score of normals has no closed form: {_USE_MARGINAL}")
+        raise ValueError(f"the joint energy score of normals has no closed form: {_use_marginal()}")
     if call.family == "log" and (call.bma or (terms > 1 and call.verb != "score")):
         raise ValueError(
-            f"the log rule's entropy of a mixture of vectors has no closed form: {_USE_MARGINAL}"
+            f"the log rule's entropy of a mixture of vectors has no closed form: {_use_marginal()}"
         )
 
 
@@ -79,7 +84,7 @@ def check_on_views(call: VerbCall, parts: Sequence[Distribution]) -> None:
             "or 'log', or draw samples from the forecast"
         )
     if call.joint and not _is_sum_over_components(call, parts):
-        raise ValueError(f"the joint {title} of a {kind} has no closed form: {_USE_MARGINAL}")
+        raise ValueError(f"the joint {title} of a {kind} has no closed form: {_use_marginal()}")
 
 
 def _is_sum_over_components(call: VerbCall, parts: Sequence[Distribution]) -> bool:

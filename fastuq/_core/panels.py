@@ -15,8 +15,9 @@ from fastuq._engine.distributions import gauss_legendre
 _ORDER = 12
 _UNLIMITED = (-math.inf, math.inf)
 _ANY_NUMBER = 2**62
-# The density of a square has a pole at 0. These shares of its range grade the panels towards it.
-_GRADING = 16.0 ** -np.arange(1, 23)
+# The density of a square has a pole at 0. Panels shrink towards it by these shares of the widest
+# range, down to `_GRADED_TO` of the narrowest.
+_GRADING, _GRADED_TO = 16.0 ** -np.arange(1, 100), 1e-26
 
 
 class Panels:
@@ -53,11 +54,15 @@ class Panels:
         kinks += [step[:, None] for step in steps]
         places = [*filter(math.isfinite, breaks), *[0.0] * self.rooted]
         if places:
-            grading = _GRADING if graded and self.rooted else np.empty(0)
-            ends = self.knots.reshape(len(self.knots), -1)
-            first, last = (pick.reduce(ends, axis=1, keepdims=True) for pick in (np.fmin, np.fmax))
-            inner = np.hstack([np.tile(places, (len(ends), 1)), last * grading])
+            first = np.fmin.reduce(self.knots[..., 0], axis=1, keepdims=True)
+            last = np.fmax.reduce(self.knots[..., -1], axis=1, keepdims=True)
+            inner = np.tile(places, (len(last), 1))
+            if graded and self.rooted:
+                narrowest = np.fmin.reduce(np.abs(self.knots[..., -1]), axis=1, keepdims=True)
+                grading = last * _GRADING
+                inner = np.hstack([inner, np.where(grading > _GRADED_TO * narrowest, grading, 0)])
             kinks.append(np.where((first < inner) & (inner < last), inner, np.nan))
+        self.order = 2 * _ORDER if graded else _ORDER
         self.kinks = np.ascontiguousarray(np.concatenate(kinks, axis=1), np.float64)
 
     def counts(self, fine: Array, most: int) -> Array:
@@ -71,7 +76,7 @@ class Panels:
         """
         edges = self._edges(limits, np.full((len(self.knots), 3), math.inf))
         for start, stop in itertools.pairwise(edges):
-            x, dx = self._rule(start[None], stop[None], _ORDER)
+            x, dx = self._rule(start[None], stop[None], self.order)
             yield x[:, None], dx
 
     def nodes(self, fine: Array, order: int) -> tuple[Array, Array]:

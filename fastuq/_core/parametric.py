@@ -22,8 +22,9 @@ from fastuq._core.view import VerbCall, View
 from fastuq._engine.kernel_call import Outcome
 from fastuq._engine.threads import run_ranges
 
-_BOX_NS = 5e6
+_BOX_NS = 2e7
 _MOST_VALUES = 2**18
+_FLOATS = (np.float32, np.float64)
 _OBS = Parameter("obs")
 
 
@@ -49,15 +50,21 @@ def evaluate(
     weights = None if weights is None else weights[..., None, :, None]
     whole = Batch(parts, None if obs is None else obs[..., None, None], gamma, weights)
     shape = np.broadcast_shapes(*(array.shape[:-2] for array in whole.arrays()))
-    fields = [np.empty(shape, settings.dtype) for _ in range(3 if call.verb == "decompose" else 1)]
     occupied = np.ones(shape, np.bool_) if settings.vector else None
+    context = Context(settings.threads, report.Tally(), trusted=True)
+    fields = _all_at_once(call, whole, context, settings)
+    if fields and not context.tally.undefined:
+        return Outcome(fields, occupied, False, False, False, 0)
+    attempted, wanted = bool(fields), 3 if call.verb == "decompose" else 1
+    fields = fields or [np.empty(shape, settings.dtype) for _ in range(wanted)]
 
     sizes = [part.arrays[0].shape[-2:] for part in parts]
     cost = point_ns(
         call, [(p.blueprint.view_type, n[0]) for p, n in zip(parts, sizes, strict=True)]
     )
     points = min(_MOST_VALUES // max(sum(map(math.prod, sizes)), 1), max(int(_BOX_NS / cost), 16))
-    pending = list(boxes(shape, box_shape(shape, points)))
+    cut = boxes(shape, box_shape(shape, points))
+    pending = [box for box in cut if not (attempted and np.isfinite(fields[0][box]).all())]
 
     def run_box(box: Box) -> Outcome:
         own = tuple(at.stop - at.start for at in box)
@@ -115,9 +122,27 @@ def _arguments(
         yield len(parts), _OBS, obs
 
 
+def _all_at_once(call: VerbCall, whole: Batch, context: Context, settings: Settings) -> list[Array]:
+    """The field from a compiled closed form with no check before it, or no field if there is none.
+
+    `whole` has the axes (*points, model, member).
+    """
+    part = whole.parts[0]
+    view_type = part.blueprint.view_type
+    closed_form = view_type.CLOSED_FORMS.get((call.verb, call.family))
+    if closed_form is None or not view_type.COMPILED or call.clips:
+        return []
+    if any(array.dtype not in _FLOATS for array in part.arrays):
+        return []
+    view = part.view(context)
+    (field,) = closed_form(view, call, None if whole.obs is None else whole.obs[..., 0], None)
+    with np.errstate(over="ignore"):
+        return [field[..., 0].astype(settings.dtype, copy=False)]
+
+
 def _models_first(array: Array, box: tuple[int, ...]) -> Array:
     """From (*points, model, member), where the points broadcast to `box`, to a `Batch`'s axes."""
-    if array.dtype not in (np.float32, np.float64):
+    if array.dtype not in _FLOATS:
         array = array.astype(np.float64)
     flat = np.broadcast_to(array, box + array.shape[-2:]).reshape(math.prod(box), *array.shape[-2:])
     return flat.transpose(1, 0, 2)

@@ -24,7 +24,7 @@ from fastuq._core.parameters import Context
 from fastuq._core.view import VerbCall, View, wide
 from fastuq._engine.kernel_call import Part
 
-_CACHED_VALUES = 2**11
+_CACHED_VALUES = 2**12
 _MOST_NODES = 2**20
 # A panel of `_KERNEL_ORDER` nodes integrates the Gaussian kernel over this many bandwidths.
 _KERNEL_ORDER, _KERNEL_WIDTH = 16, 4.0
@@ -81,7 +81,7 @@ def joined(values: Sequence[Array], batch: Batch) -> Array:
         np.broadcast_to(each, (*lead, *part.arrays[0].shape[:2]))
         for each, part in zip(values, batch.parts, strict=True)
     ]
-    return np.concatenate(full, axis=-2)
+    return full[0] if len(full) == 1 else np.concatenate(full, axis=-2)
 
 
 def evaluate(call: VerbCall, batch: Batch, present: Array) -> list[Array]:
@@ -132,7 +132,7 @@ def _crps(call: VerbCall, batch: Batch, shares: Array) -> list[Array]:
         above = joined([view.above(x) for view in views], batch)
         if obs is not None:
             above = np.concatenate([above, x < obs], axis=1)
-        add_crps_panel(np.ascontiguousarray(above), shares, dx, entropies, spread)
+        add_crps_panel(np.array(above, order="C"), shares, dx, entropies, spread)
     if obs is not None:
         return [4 * spread]
     excess = entropies * joined([view.fair_excess() for view in views], batch)

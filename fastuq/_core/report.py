@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from fastuq._core.advice import advice
+
 _REQUIREMENTS = {"sigma": "finite and not negative (positive for the log rule)"}
 
 
@@ -41,7 +43,8 @@ class Tally:
         if self.too_few:
             found.append(
                 f"in {self.too_few} case(s) a model has one sample at a point, too few for the "
-                "fair estimator, and is left out there; fair=False keeps it"
+                "fair estimator, and is left out there; "
+                + advice("fair=False keeps it", "--no-fair keeps it")
             )
         if self.undefined:
             found.append(
@@ -72,12 +75,13 @@ def collecting() -> bool:
 def deliver(tally: Tally, nan_policy: str) -> None:
     """Raise under `nan_policy="raise"`; otherwise warn, or add to the enclosing `collect`."""
     if nan_policy == "raise":
+        policy = advice("nan_policy", "--nan-policy")
         if tally.invalid.total():
-            raise ValueError(f"{_describe_invalid(tally)}, and nan_policy is 'raise'")
+            raise ValueError(f"{_describe_invalid(tally)}, and {policy} is 'raise'")
         if tally.missing.total():
             counts = ", ".join(f"{name} has {n}" for name, n in tally.missing.items() if n)
             raise ValueError(
-                f"{counts} missing value(s), and nan_policy is 'raise'; 'omit' leaves them out"
+                f"{counts} missing value(s), and {policy} is 'raise'; 'omit' leaves them out"
             )
     total = _collector.get()
     if total is not None:

@@ -79,6 +79,9 @@ class View:
     """Whether its functions are smooth in √x, and not in x, near 0."""
     CLOSED_FORMS: ClassVar[Mapping[tuple[str, str], ClosedForm]] = {}
     """By verb and kernel family. Each must heed `VerbCall.clips`. The rest is by quadrature."""
+    COMPILED: ClassVar[bool] = False
+    """Whether the closed forms take whole unchecked arrays, on the context's threads. A result
+    is then not finite wherever an input is missing or invalid, and sets the tally's `undefined`."""
 
     atoms: tuple[float, ...] = ()
     """The places at which every forecast of the block has a point mass."""
@@ -117,7 +120,7 @@ class View:
     @classmethod
     def closed_form_ns(cls, call: VerbCall) -> float:
         """A rough cost of one point's closed form."""
-        return 100.0
+        return 10.0 if cls.COMPILED else 100.0
 
     @property
     def moments(self) -> Pair:

@@ -16,7 +16,7 @@ def place_panels(
 ) -> Array:
     """Cover each point's knots and kinks, as far as they lie from `lower` to `upper`, with panels.
 
-    `knots` is (point, set, knot), ascending in each set, and no panel spans more than two cells of
+    `knots` is (point, set, knot), ascending in each set, and no panel is longer than two cells of
     any set. `kinks` is (point, kink), and each is an edge. NaN and infinite entries are ignored.
     `fine` is (point, 3): from where, to where, and the greatest width of the panels in that range.
 
@@ -57,17 +57,31 @@ def _range(knots: Array, kinks: Array) -> tuple[float, float]:
 
 @jit
 def _next_edge(knots: Array, kinks: Array, x: float, edge: float) -> float:
-    for row in knots:
-        for k in range(len(row)):
-            if row[k] > x:
-                second = row[min(k + 1, len(row) - 1)]
-                if x < second < edge:
-                    edge = second
-                break
+    last = knots.shape[1] - 1
+    for row in range(len(knots)):
+        if not x < knots[row, last]:
+            continue
+        k = 0
+        while k < last and knots[row, k] <= x:
+            k += 1
+        # Two cells on: as far into cell k + 2 as x is into cell k, which ends at knot k.
+        ahead = _knot(knots[row], k + 1)
+        if k > 0:
+            share = (x - knots[row, k - 1]) / (knots[row, k] - knots[row, k - 1])
+            ahead += share * (_knot(knots[row], k + 2) - ahead)
+        if x < ahead < edge:
+            edge = ahead
     for value in kinks:
         if x < value < edge:
             edge = value
     return edge
+
+
+@jit
+def _knot(row: Array, k: int) -> float:
+    """Beyond the last knot, further cells are as long as the last."""
+    last = len(row) - 1
+    return float(row[k] if k <= last else row[last] + (k - last) * (row[last] - row[last - 1]))
 
 
 @jit

@@ -10,14 +10,16 @@ import numpy as np
 from fastuq._engine import binding
 from fastuq._engine._native import ffi, lib
 from fastuq._engine.binding import Array
+from fastuq._engine.threads import run_ranges
 
 _STANDARDS = {"normal": lib.FQ_STANDARD_NORMAL, "logistic": lib.FQ_STANDARD_LOGISTIC}
 _JOB = ffi.typeof("fq_bounded *")
 _MOMENT_NODES = 12
+_BUFFERED = 2**15
 
 
 class Bounded(NamedTuple):
-    """Distributions whose `mu` and `scale` broadcast. Both are finite or NaN, and scale ≥ 0."""
+    """Distributions whose `mu` and `scale` broadcast."""
 
     standard: Literal["normal", "logistic"]
     mu: Array
@@ -28,20 +30,54 @@ class Bounded(NamedTuple):
     """Whether the tails beyond the bounds are cut off. Otherwise they become point masses."""
 
 
-def crps(forecast: Bounded, obs: Array | None) -> Array:
-    """The CRPS at `obs`, or its entropy for None. NaN where the bounds are too close for it."""
+def crps(forecast: Bounded, obs: Array | None, threads: int | None) -> tuple[Array, bool]:
+    """The CRPS at `obs`, or its entropy for None, for arrays of any real type and layout.
+
+    It is not finite where an input is missing or invalid, or the bounds are too close for it.
+    The second result says whether all of it is finite.
+    """
     arrays = [forecast.mu, forecast.scale, *([] if obs is None else [obs])]
     dtype = np.float32 if _single_suffices(forecast, arrays) else np.float64
-    mu, scale, *observed = _contiguous(arrays, dtype)
-    out, job = np.empty(mu.shape, dtype), _job(forecast, mu, scale)
-    at = binding.pointer(observed[0]) if observed else ffi.NULL
-    lib.fq_bounded_crps(binding.isa_index(), job, at, binding.pointer(out))
-    return out
+    stored = np.float32 if all(array.dtype == np.float32 for array in arrays) else np.float64
+    out = np.empty(np.broadcast(*arrays).shape, stored)
+    ready = all(
+        (a.shape, a.dtype) == (out.shape, dtype) and a.flags.c_contiguous and a.flags.aligned
+        for a in arrays
+    )
+
+    def run(*buffers: Array) -> bool:
+        mu, scale, *rest = map(np.ascontiguousarray, buffers)
+        at = ffi.NULL if obs is None else binding.pointer(rest[0])
+        job = _job(forecast, mu, scale)
+        return bool(lib.fq_bounded_crps(binding.isa_index(), job, at, binding.pointer(rest[-1])))
+
+    def work(start: int, stop: int) -> bool:
+        if ready:
+            return run(*(array.reshape(-1)[start:stop] for array in (*arrays, out)))
+        with _in_buffers(arrays, out, dtype) as walk:
+            walk.iterrange = start, stop
+            return all([run(*buffers) for buffers in walk])  # noqa: C419 (each must run)
+
+    finite = run_ranges(work, out.size, item_ns=4.0, threads=threads, multiple=_BUFFERED)
+    return out, all(finite)
+
+
+def _in_buffers(arrays: list[Array], out: Array, dtype: type[np.floating]) -> np.nditer:
+    """An iterator over contiguous runs of `dtype` of all the arrays, and of `out` last."""
+    return np.nditer(
+        [*arrays, out],
+        ["external_loop", "buffered", "ranged", "delay_bufalloc"],
+        [["readonly", "aligned"]] * len(arrays) + [["writeonly", "contig"]],
+        [dtype] * (len(arrays) + 1),
+        casting="same_kind",
+        buffersize=_BUFFERED,
+    )
 
 
 def truncated_moments(forecast: Bounded) -> Array:
     """E (X − m)^k for k = 1 to 4 along a first axis, where m is mu clipped to the bounds."""
-    mu, scale = _contiguous([forecast.mu, forecast.scale], np.float64)
+    arrays = np.broadcast_arrays(forecast.mu, forecast.scale)
+    mu, scale = (np.array(array, np.float64, order="C") for array in arrays)
     out, job = np.empty((4, *mu.shape)), _job(forecast, mu, scale)
     nodes, weights = (ffi.from_buffer("double[]", a) for a in gauss_legendre(_MOMENT_NODES))
     isa = binding.isa_index()
@@ -63,11 +99,6 @@ def _single_suffices(forecast: Bounded, arrays: list[Array]) -> bool:
         return False
     exact = all(abs(bound) < 1e38 and float(np.float32(bound)) == bound for bound in finite)
     return exact and all(array.dtype == np.float32 for array in arrays)
-
-
-def _contiguous(arrays: list[Array], dtype: type[np.floating]) -> list[Array]:
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    return [np.require(np.broadcast_to(array, shape), dtype, ["C", "A"]) for array in arrays]
 
 
 def _job(forecast: Bounded, mu: Array, scale: Array) -> object:

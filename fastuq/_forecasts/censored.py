@@ -18,6 +18,7 @@ from fastuq._forecasts.wrapper import BetweenBounds, BoundedView
 
 
 class CensoredView(BoundedView):
+    COMPILED = True
     PIECES = 3
 
     def __init__(
@@ -55,6 +56,9 @@ class CensoredView(BoundedView):
     def knots(self) -> Array:
         """Those of the part between the bounds, which may be a tiny share of the whole."""
         return self._between.knots()
+
+    def kinks(self) -> Array:
+        return self._between.kinks()
 
     def smooth_surprise(self, y: Array) -> Array:
         return -with_point_masses(self.inner.log_density(y), self.inner.scale, y - self.mode)

@@ -19,6 +19,7 @@ class LocationScaleView(View):
     """mu + scale × Z. A scale of 0 is a point mass. A subclass gives the functions of Z."""
 
     FLOORED = True
+    COMPILED = True
     STANDARD: ClassVar[Literal["normal", "logistic"]]
     """The C engine's name for Z."""
     DEVIATION: ClassVar[float]
@@ -63,8 +64,14 @@ class LocationScaleView(View):
         """log of the density over P(Z > z), for z ≥ 0."""
         raise NotImplementedError
 
+    @staticmethod
+    def knot_offsets(start: Array) -> Array:
+        """Offsets from `start`, both ways along a last axis, at which the density has fallen as it
+        has at the quantiles `KNOT_LEVELS`."""
+        raise NotImplementedError
+
     def __init__(self, context: Context, mu: Array, scale: Array) -> None:
-        self._given = mu, scale
+        self.context, self._given = context, (mu, scale)
 
     @classmethod
     def prepared(
@@ -80,13 +87,9 @@ class LocationScaleView(View):
         needs_density = call.family == "log" and parameter.least == 0
         return parameter._replace(above=0) if needs_density else parameter
 
-    @classmethod
-    def closed_form_ns(cls, call: VerbCall) -> float:
-        return 10.0
-
     @cached_property
     def scale(self) -> Array:
-        return wide(self._given[1])
+        return np.abs(wide(self._given[1]))  # A scale of −0 would turn the tails round.
 
     @cached_property
     def mu(self) -> Array:
@@ -141,6 +144,12 @@ class LocationScaleView(View):
         half = np.maximum(self.scale, FLOOR) * self.standard_reach(rise)
         return self.mu - half, self.mu + half
 
+    def compiled_crps(self, bounded: distributions.Bounded, obs: Array | None) -> Array:
+        """The closed form, with the note in the context that `COMPILED` promises."""
+        field, finite = distributions.crps(bounded, obs, self.context.threads)
+        self.context.tally.undefined |= not finite
+        return field
+
     def censored_crps(
         self, call: VerbCall, obs: Array | None, lower: float = -math.inf, upper: float = math.inf
     ) -> Array:
@@ -148,7 +157,7 @@ class LocationScaleView(View):
         if call.clips:
             lower, upper = (float(np.clip(end, *call.rule.bounds)) for end in (lower, upper))
             obs = None if obs is None else np.clip(wide(obs), *call.rule.bounds)
-        return distributions.crps(self.bounded(lower, upper), obs)
+        return self.compiled_crps(self.bounded(lower, upper), obs)
 
     def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         return [self.censored_crps(call, obs)]

@@ -9,6 +9,7 @@ import numpy as np
 from fastuq._arguments import Data, Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Parameter
+from fastuq._core.view import KNOT_LEVELS
 from fastuq._forecasts.base import Forecast
 from fastuq._forecasts.location_scale import LocationScaleView
 
@@ -48,6 +49,10 @@ class LogisticView(LocationScaleView):
     @staticmethod
     def log_hazard(z: Array) -> Array:
         return -np.log1p(np.exp(-z))
+
+    @staticmethod
+    def knot_offsets(start: Array) -> Array:
+        return LogisticView.standard_quantile(KNOT_LEVELS)
 
 
 class Logistic(Forecast[Held]):

@@ -10,7 +10,7 @@ import numpy as np
 from fastuq._arguments import Data, Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Parameter
-from fastuq._core.view import FLOOR, Setting, VerbCall
+from fastuq._core.view import FLOOR, KNOT_LEVELS, Setting, VerbCall
 from fastuq._engine.kernel_call import Part
 from fastuq._forecasts.base import Forecast
 from fastuq._forecasts.location_scale import LocationScaleView
@@ -79,6 +79,11 @@ class NormalView(LocationScaleView):
                 step = (NormalView.log_tail(start, t) - log_tail) * _mills_ratio(start + t)
                 t = np.where(far, t + step, t)
         return t
+
+    @staticmethod
+    def knot_offsets(start: Array) -> Array:
+        z = NormalView.standard_quantile(KNOT_LEVELS)
+        return np.where(z == 0, 0, z * np.abs(z) / (np.hypot(start, z) + start))
 
     def surprise(self, y: Array) -> Array:
         """In this very order of operations, so that scores tie with those in saved calibrations."""

@@ -259,6 +259,9 @@ class Samples(Forecast[Held]):
             warn(
                 f"the members lie along {self.dim!r}, but quantiles are no random draws, and the "
                 "fair score favours those that are far too wide; "
-                + advice("pass Quantiles(values)", "give --fair false")
+                + advice(
+                    "pass Quantiles(values)",
+                    "drop --member-dim, or give --distribution quantiles VAR",
+                )
             )
         self._split(self.dim)

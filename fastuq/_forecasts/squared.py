@@ -47,6 +47,9 @@ class SquaredView(BoundedView):
     def knots(self) -> Array:
         return self.inner.knots() ** 2
 
+    def kinks(self) -> Array:
+        return self.inner.kinks() ** 2
+
     def _log_stretch(self, root: Array) -> Array:
         """The logarithm of the square's derivative, or 0 for a point mass."""
         return np.where((self._base.scale > 0) & (root >= 0), np.log(2 * root), 0)

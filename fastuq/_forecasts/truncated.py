@@ -22,6 +22,7 @@ class TruncatedView(BoundedView):
     """Everything is measured outwards from the mode, which is mu clipped to the bounds, and
     relative to the tail beyond the mode. So nothing underflows, however far off mu lies."""
 
+    COMPILED = True
     PIECES = None
 
     def __init__(
@@ -88,6 +89,15 @@ class TruncatedView(BoundedView):
         x = np.where(level == 0, self.lower, np.where(level == 1, self.upper, x))
         return np.where(self.inner.scale > 0, x, self.mode + 0 * level) + 0 * self.mode
 
+    def knots(self) -> Array:
+        offsets = self.inner.knot_offsets(self._start[..., None]) * self.inner.scale[..., None]
+        return np.clip(self.mode[..., None] + offsets, self.lower, self.upper)[..., None, :]
+
+    def kinks(self) -> Array:
+        """The bounds, or the place of a point mass."""
+        ends = np.array([self.lower, self.upper])
+        return np.where(self.inner.scale[..., None] > 0, ends, self.mode[..., None])
+
     def smooth_surprise(self, y: Array) -> Array:
         inner, t = self.inner, self._standardised(y - self.mode)
         log_density = inner.log_hazard(self._start + t) + inner.log_tail(self._start, t)
@@ -109,7 +119,8 @@ class TruncatedView(BoundedView):
     def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         if call.clips:
             return [np.full((), np.nan)]
-        return [distributions.crps(self.inner.bounded(self.lower, self.upper, True), obs)]
+        bounded = self.inner.bounded(self.lower, self.upper, truncated=True)
+        return [self.inner.compiled_crps(bounded, obs)]
 
     CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
 

@@ -98,10 +98,6 @@ class BoundedView(View):
         return LocationScaleView.domain(parameter, call)
 
     @classmethod
-    def closed_form_ns(cls, call: VerbCall) -> float:
-        return 15.0
-
-    @classmethod
     def pieces(cls, members: int) -> int | None:
         return cls.PIECES
 

@@ -173,3 +173,27 @@ def test_units_only_scale_the_result(law, unit):
     if law.squared:
         forecast, size = fq.Squared(forecast), unit**2
     close(fq.score(forecast, 0.8 * size) / size, exact(law, 0.8)[0], 1e-9)
+
+
+def scattered(points):
+    """Means and scales of three models, from nearly equal to far apart and unlike in scale."""
+    rng = np.random.default_rng(0)
+    apart = 10 ** rng.uniform(-3, 0.7, points)
+    return rng.normal(size=(3, points)) * 5 * apart, np.exp(rng.normal(size=(3, points)) * apart)
+
+
+@pytest.mark.parametrize("rule", ["crps", "log"])
+def test_quadrature_of_scattered_models_matches_the_normal_closed_forms(rule):
+    normal = fq.Normal(*scattered(2000))
+    found, expected = (fq.decompose(f, 0, rule) for f in (fq.Censored(normal), normal))
+    size = np.maximum(np.abs(expected.total), rule == "log")
+    assert (np.abs(np.subtract(found, expected)) / size).max() < 1e-9
+
+
+@pytest.mark.parametrize("family", [fq.Normal, fq.Logistic])
+@pytest.mark.parametrize("wrapper", [fq.Censored, fq.Truncated])
+def test_quadrature_of_scattered_models_matches_the_bounded_closed_forms(family, wrapper):
+    forecast = wrapper(family(*scattered(2000)), 0, 7)
+    parts = fq.decompose(forecast, 0)
+    error = np.abs(parts.aleatoric - fq.entropy(forecast).mean(0))
+    assert (error <= 1e-9 * parts.total + 1e-15).all()

@@ -114,6 +114,26 @@ def test_invalid_points_warn_and_spoil_no_other(rule):
         fq.score(fq.Logistic(MU, 1), np.nan, rule, nan_policy="raise")
 
 
+@pytest.mark.parametrize("wrapper", [lambda forecast, _: forecast, fq.Censored, fq.Truncated])
+def test_compiled_forms_take_any_layout_and_notice_every_bad_value(wrapper, isa):
+    mu, scale, obs = np.abs(np.random.default_rng(0).normal(size=(3, 300, 400)))
+    expected = fq.score(wrapper(fq.Logistic(mu, scale[:, :1]), 0), obs.round())[::-2].T
+    turned = wrapper(fq.Logistic(mu[::-2].T, scale[::-2, 0]), 0)
+    close(fq.score(turned, obs.round().astype(np.int16)[::-2].T, threads=2), expected, 1e-15)
+    for name, array, value in [
+        ("mu", mu, -np.inf),
+        ("scale", scale, np.inf),
+        ("scale", scale, -1),
+        ("obs", obs, -np.inf),
+    ]:
+        array[7, 7], before = value, array[7, 7]
+        with pytest.warns(RuntimeWarning, match=f"{name} has 1 invalid"):
+            found = fq.score(wrapper(fq.Logistic(mu[:9], scale[:9]), 0), obs[:9])
+        assert np.argwhere(np.isnan(found)).tolist() == [[7, 7]]
+        array[7, 7] = before
+    assert fq.score(wrapper(fq.Logistic(1, -0.0), 0), 3) == 2
+
+
 def test_an_impossible_observation_has_an_infinite_log_score():
     with pytest.warns(RuntimeWarning, match="no probability"):
         assert fq.score(fq.Censored(fq.Logistic(1, 1), 0), -1, "log") == np.inf
