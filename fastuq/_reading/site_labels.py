@@ -1,6 +1,6 @@
 """Label lists of sites so that files join by site: by identifier, or else by position."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,14 @@ STATION_NAMES = ("station_id", "station_name", "site_id", "wmo_id")
 _STATION_ROLES = ("timeseries_id", "station_id")
 
 
-def _identifiers(coords: Coords) -> dict[Hashable, xr.Variable]:
-    """For each dimension of stations, the best coordinate that tells them all apart."""
+def _identifiers(coords: Coords, others: Iterable[Hashable] = ()) -> dict[Hashable, xr.Variable]:
+    """For each dimension of stations, the best coordinate that tells them all apart.
+
+    CF's identifiers come first, then those with the usual names, then `others`.
+    """
     stated = [name for name, c in coords.items() if c.attrs.get("cf_role") in _STATION_ROLES]
     found: dict[Hashable, xr.Variable] = {}
-    for name in [*stated, *(name for name in STATION_NAMES if name in coords)]:
+    for name in [*stated, *(name for name in STATION_NAMES if name in coords), *others]:
         ids = coords[name]
         if ids.ndim == 1 and ids.dims[0] not in found and pd.Index(ids.values).is_unique:
             found[ids.dims[0]] = xr.Variable(ids.dims, ids.values)
@@ -49,7 +52,8 @@ def _by_identifier(pieces: list[Piece], dim: Hashable) -> list[Piece] | None:
     """The pieces with their identifiers as the labels of `dim`. None if any lacks them."""
     found = []
     for piece in pieces:
-        if (ids := _identifiers(piece.coords).get(dim)) is None:
+        others = [name for name in piece.coords if name != dim and piece.role(name) == "station"]
+        if (ids := _identifiers(piece.coords, others).get(dim)) is None:
             return None
         found.append(ids)
     if all(same_values(ids, found[0]) for ids in found):

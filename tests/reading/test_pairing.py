@@ -90,14 +90,15 @@ def test_any_split_in_any_order_gives_the_whole(tmp_path, seed):
     assert_same(opened(tmp_path, [parts[i] for i in rng.permutation(len(parts))]).t, whole)
 
 
-def test_identifiers_outrank_each_file_s_own_numbering(tmp_path):
+@pytest.mark.parametrize(("name", "attrs"), [("code", {"cf_role": "timeseries_id"}), ("stid", {})])
+def test_identifiers_outrank_each_file_s_own_numbering(tmp_path, name, attrs):
     def day(start, stations):
-        run = runs([start], stations=stations)[0, 0].rename(station="wmo_id")
-        run.wmo_id.attrs["cf_role"] = "timeseries_id"
-        return run.swap_dims(wmo_id="spot_index").assign_coords(spot_index=[0, 1, 2])
+        run = runs([start], stations=stations)[0, 0].rename(station=name)
+        run[name].attrs = attrs
+        return run.swap_dims({name: "spot_index"}).assign_coords(spot_index=[0, 1, 2])
 
     found = opened(tmp_path, [day(0, "ABC"), day(12, "CAB")]).t
-    assert found.wmo_id.values.tolist() == ["A", "B", "C"]
+    assert found[name].values.tolist() == ["A", "B", "C"]
     np.testing.assert_array_equal(found, runs()[:, 0])
 
 

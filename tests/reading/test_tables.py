@@ -139,6 +139,14 @@ def test_what_is_malformed_or_ambiguous_is_refused(opened, cause):
         opened(REFUSED[cause])
 
 
+def test_damage_far_into_a_table_is_named(opened):
+    rows = "station,v\n" + "".join(f"{number},1\n" for number in range(50_000))
+    with pytest.raises(ValueError, match="not in the encoding"):
+        opened(rows.encode() + b"K\xf6ln,1\n")
+    with pytest.raises(OSError, match=r"t\.csv\.gz.*truncated"):
+        opened(gzip.compress(rows.encode())[:-100], "t.csv.gz")
+
+
 def test_commands_are_advised_their_flags(opened):
     with advising_flags(), pytest.raises(ValueError, match="--table lead_units=hours"):
         opened("start,lead,v\n2024-01-01,6,1\n")

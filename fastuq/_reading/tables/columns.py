@@ -119,11 +119,12 @@ def classify(
     _find_labels(columns, free)
     described = set(columns.described)
     columns.values = [*members, *variables, *(name for name in free if name not in described)]
-    if columns.ensembles and "member" in columns.labels:
+    in_a_column = "member" if "member" in columns.dims else columns.labels.get("member")
+    if columns.ensembles and in_a_column:
         raise columns.error(
-            f"members are both in the column {columns.labels['member']!r} and in columns such as "
-            f"{next(iter(members))!r}; make the first a dimension of its own with "
-            f"{option('dims', columns.labels['member'])}"
+            f"members are both in the column {in_a_column!r} and in columns such as "
+            f"{next(iter(members))!r}; rename the first, or name the others as with "
+            f"{option('variables', ','.join(list(members)[:2]))}"
         )
     return columns
 

@@ -78,9 +78,8 @@ class Numbers(LazyArray):
         owners = np.searchsorted(self.edges, rows, "right") - 1
         for owner in np.unique(owners):
             own = owners == owner
-            out[own] = np.asarray(self.blocks[owner])[
-                np.ix_(rows[own] - self.edges[owner], columns)
-            ]
+            cells = np.ix_(rows[own] - self.edges[owner], columns)
+            out[own] = np.asarray(self.blocks[owner])[cells]
 
 
 def parse(path: str, options: TableOptions, member_dim: str | None, store: NumberStore) -> Table:
@@ -154,7 +153,9 @@ def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame
     except pd.errors.ParserError as error:
         if found := re.search(r"fields in line (\d+)", str(error)):
             raise _too_many_cells(table, int(found[1])) from error
-        raise columns.error(f"a quotation mark is never closed ({str(error).strip()})") from error
+        if "EOF inside string" in str(error):
+            raise columns.error(f"a quotation mark is never closed ({error})") from error
+        raise
 
 
 def _too_many_cells(table: Table, number: int) -> TableError:
