@@ -27,7 +27,7 @@ _LOSSES = {"crps": lib.FQ_EMOS_CRPS, "log": lib.FQ_EMOS_LOG}
 _SITE_SUMS = np.dtype([(name, "f8") for name, _ in ffi.typeof("fq_emos_site").fields])
 
 
-class Outcome(enum.IntEnum):
+class FitStatus(enum.IntEnum):
     """How a fit ended. csrc/emos/interface.h explains each."""
 
     CONVERGED = lib.FQ_EMOS_CONVERGED

@@ -16,7 +16,7 @@ from fastuq._labels.attributes import field_attributes
 from fastuq.postprocess._options import Bounds, check_choice
 
 
-class Distribution(NamedTuple):
+class PredictedFamily(NamedTuple):
     """A family on the data's own scale or on its square root. The bounds are on the data's."""
 
     family: Family
@@ -28,7 +28,7 @@ class Distribution(NamedTuple):
     @classmethod
     def of(
         cls, family: Family, censor: Bounds | None, truncate: Bounds | None, transform: str | None
-    ) -> Distribution:
+    ) -> PredictedFamily:
         """From the options of `Emos`, whose bounds have been through `checked_bounds`."""
         check_choice("family", family, get_args(Family))
         check_choice("transform", transform, (None, "sqrt"))

@@ -13,7 +13,7 @@ import xarray as xr
 from fastuq._arguments import Data
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
-from fastuq._engine.emos import MOST_FEATURES, Family, Loss, Outcome
+from fastuq._engine.emos import MOST_FEATURES, Family, FitStatus, Loss
 from fastuq._engine.threads import resolve_threads
 from fastuq._files import StrPath
 from fastuq._fitting import storage
@@ -25,7 +25,7 @@ from fastuq._fitting.points import Points, Viewer
 from fastuq._forecasts import Forecast
 from fastuq._labels.advice import advice
 from fastuq.postprocess import _bootstrap, _prediction
-from fastuq.postprocess._distribution import Distribution
+from fastuq.postprocess._distribution import PredictedFamily
 from fastuq.postprocess._options import (
     Bounds,
     check_choice,
@@ -106,7 +106,7 @@ class Emos(PointModel):
         self.family, self.transform, self.loss = family, transform, loss
         self.censor = checked_bounds("censor", censor)
         self.truncate = checked_bounds("truncate", truncate)
-        self._distribution = Distribution.of(family, self.censor, self.truncate, transform)
+        self._distribution = PredictedFamily.of(family, self.censor, self.truncate, transform)
         check_choice("loss", loss, get_args(Loss))
         self.seasonal = (
             seasonal if seasonal == "auto" else checked_flag("seasonal", seasonal, "'auto', ")
@@ -124,8 +124,8 @@ class Emos(PointModel):
         super().__setattr__(name, value)
 
     def _describe(self) -> str:
-        found = np.bincount(self._state["status"][..., 0].ravel(), minlength=len(Outcome))
-        ends = [f"{found[o]} {o.name.lower().replace('_', ' ')}" for o in Outcome if found[o]]
+        found = np.bincount(self._state["status"][..., 0].ravel(), minlength=len(FitStatus))
+        ends = [f"{found[o]} {o.name.lower().replace('_', ' ')}" for o in FitStatus if found[o]]
         lines = [super()._describe(), f"predictors: {', '.join(self._features.names)}"]
         lines.append(f"fits: {', '.join(ends)}; up to {self._state['count'].max()} cases each")
         if self.refits:
@@ -227,7 +227,7 @@ class Emos(PointModel):
         observations that are constant or linear in the predictors; "not_converged"; or "too_few",
         with NaN.
         """
-        domain, names = self._domain, np.array([outcome.name.lower() for outcome in Outcome])
+        domain, names = self._domain, np.array([outcome.name.lower() for outcome in FitStatus])
         return domain.field(names[self._state["status"][..., 0]], {"group": domain.groups})
 
     # What `PointModel` calls.

@@ -58,7 +58,7 @@ def location_and_scale(
     """The parameters at a block's points, with a last axis for the chosen versions of the fits.
 
     `block` holds what `PointModel._lookups` gives and, with offsets, each point's "site".
-    `Distribution.largest_scale` explains the last argument.
+    `PredictedFamily.largest_scale` explains the last argument.
     """
     group = block.get("group", np.zeros_like(block["index"]))
     if (group == groups.UNSEEN).any():

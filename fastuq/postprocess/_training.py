@@ -18,7 +18,7 @@ import numpy as np
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
-from fastuq._engine.emos import LEAST_ROWS, Objective, Outcome, Training, regress
+from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regress
 from fastuq._fitting.blocks import Block, State
 from fastuq._labels.advice import advice
 from fastuq.postprocess._offsets import regress_with_offsets
@@ -92,7 +92,7 @@ def _at_rows(column: Array, rows: Array) -> Array:
 def check_state(state: State, redundant: Array, user_features: Sequence[str]) -> None:
     """Raise if nothing could be fitted, and warn of the fits that fell short."""
     count, status = state["count"], state["status"]
-    few = status[..., 0] == Outcome.TOO_FEW
+    few = status[..., 0] == FitStatus.TOO_FEW
     if not count.any():
         raise ValueError(
             "no case has both a forecast and an observation (and its group and features), so "
@@ -122,7 +122,7 @@ def check_state(state: State, redundant: Array, user_features: Sequence[str]) ->
             )
         if dropped.any():
             report.warn(f"in {dropped.sum()} of {dropped.size} fit(s), which leave it out, {cause}")
-    if (failed := status[..., 0] == Outcome.NOT_CONVERGED).any():
+    if (failed := status[..., 0] == FitStatus.NOT_CONVERGED).any():
         report.warn(
             f"{failed.sum()} of {failed.size} fit(s) did not converge, and keep the best "
             "coefficients that were found. If many observations are exactly equal, as on dry "

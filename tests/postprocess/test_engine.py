@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from fastuq._engine.emos import FLOOR_SHARE, Objective, Outcome, Training, regress
+from fastuq._engine.emos import FLOOR_SHARE, FitStatus, Objective, Training, regress
 from tests.postprocess import oracle
 
 BOUNDS = {
@@ -42,7 +42,7 @@ def test_every_objective_reaches_scipys_optimum(isa, family, loss, bounds):
     # Repeating the rows changes no optimum, and puts the lanes across them.
     for repeats in (1, 17):
         fit = regress(objective, Training(*(np.tile(a, (1, repeats)) for a in (y, m, s))))
-        assert fit.outcome[0, 0] == Outcome.CONVERGED
+        assert fit.outcome[0, 0] == FitStatus.CONVERGED
         assert oracle.mean_loss(objective, fit.coefficients, y, m, floored_log(s)) < lowest + 1e-6
         np.testing.assert_allclose(fit.coefficients[0, 0], expected, atol=1e-2)
 
@@ -118,7 +118,7 @@ def test_truncation_far_in_the_tail_fits_exponential_data(isa, family, loss):
     # The best exponential distribution is the limit as the location goes to minus infinity.
     mean = y.mean()
     limit = 1 + np.log(mean) if loss == "log" else np.mean(y + mean * (2 * np.exp(-y / mean) - 1.5))
-    assert fit.outcome[0, 0] == Outcome.CONVERGED
+    assert fit.outcome[0, 0] == FitStatus.CONVERGED
     assert oracle.mean_loss(objective, fit.coefficients, y[0], m[0], 0 * s[0]) < 1.003 * limit
 
 
@@ -127,7 +127,7 @@ def test_a_gross_outlier_hardly_moves_a_fit_by_the_crps(isa):
     clean = regress(Objective(), Training(y, m, s))
     y[:, 7] = -9999
     fit = regress(Objective(), Training(y, m, s))
-    assert (fit.outcome == Outcome.CONVERGED).all()
+    assert (fit.outcome == FitStatus.CONVERGED).all()
     np.testing.assert_allclose(fit.coefficients, clean.coefficients, atol=0.06)
 
 
@@ -137,7 +137,7 @@ def test_scales_that_span_orders_of_magnitude(isa, loss):
     m = np.exp(rng.normal(0, 2.5, (64, 365)))
     y, s = m * rng.normal(1, 0.1, m.shape), m * 0.05 * np.exp(rng.normal(0, 0.2, m.shape))
     fit = regress(objective, Training(y, m, s))
-    assert (fit.outcome == Outcome.CONVERGED).all()
+    assert (fit.outcome == FitStatus.CONVERGED).all()
     for k in range(len(y)):
         log_s = floored_log(s[k])
         found, true = (
