@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -53,10 +52,7 @@ class RegionJob:
     scratch_bytes: int = 0
     """What the computation needs for each point, besides its inputs and results."""
     needs_labels: bool = False
-    """Whether a region's values depend on its coordinates. Without them, it costs less.
-
-    With them, `compute` must also take dask arrays, and keep them lazy.
-    """
+    """Whether a region's values depend on its coordinates. Without them, it costs less."""
 
     @cached_property
     def sizes(self) -> Shape:
@@ -76,34 +72,20 @@ class RegionJob:
     def fields(self) -> xr.Dataset:
         """The results' labels, attributes and types, with placeholders as values.
 
-        Making them checks the whole request, and reads no values.
+        They come from `compute` on inputs that have all their labels, and one more dimension of
+        length 0. That checks the whole request, and reads no values.
         """
-        form = self._lazy_form() if self.needs_labels else self._empty_form()
-        fields = {}
-        for name, field in form.data_vars.variables.items():
-            sizes = {dim: size for dim, size in field.sizes.items() if dim != _NO_POINTS}
-            fields[name] = placeholder(sizes, field.dtype, field.attrs)
-        return form.assign(fields)
-
-    def _empty_form(self) -> xr.Dataset:
-        """The result for inputs that have all their labels, and one more dimension of length 0."""
         empty = {
             key: each.placeholder().expand_dims({_NO_POINTS: 0})
             for key, each in self.inputs.items()
         }
         with collect():
-            return self.compute(empty, 1)
-
-    def _lazy_form(self) -> xr.Dataset:
-        """The result for dask arrays. A fitted model would refuse a dimension new to it."""
-        import dask.array
-
-        lazy = {}
-        for key, each in self.inputs.items():
-            shape = tuple(each.sizes.values())
-            lazy[key] = each.labelled(dask.array.ones(shape, dtype=each.dtype, chunks=shape))
-        with dask.config.set({"array.chunk-size": sys.maxsize}):  # One task, however large.
-            return self.compute(lazy, 1)
+            form = self.compute(empty, 1)
+        fields = {}
+        for name, field in form.data_vars.variables.items():
+            sizes = {dim: size for dim, size in field.sizes.items() if dim != _NO_POINTS}
+            fields[name] = placeholder(sizes, field.dtype, field.attrs)
+        return form.assign(fields)
 
     def check(self) -> None:
         """Raise whatever is wrong with the request, without reading any values."""

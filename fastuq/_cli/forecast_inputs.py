@@ -153,9 +153,6 @@ def find_forecasts(
     ]
 
 
-find_subjects = find_forecasts
-
-
 def _forecast(
     name: str,
     names: list[str],
