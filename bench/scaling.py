@@ -4,7 +4,8 @@
 
 The inputs are compressed NetCDF with a chunk for each member's map. Each command runs in a process
 of its own: on a tiny archive, so that imports and compilation are left out of its time, then on the
-small one and on the large one. The memory is the peak of that whole process.
+small one and on the large one. The memory is the peak of that whole process. Its limit is
+--memory, the overhead of Python and its libraries, and what is held whole: labels and saved models.
 """
 
 import argparse
@@ -95,6 +96,12 @@ def run_in_turn(command, folders):
     print(json.dumps([seconds, 1024 * int(status["VmHWM"].split()[0])]))
 
 
+def memory_limit(command, folder, stations):
+    files = [word.split("=")[-1] for word in COMMANDS[command].split() if word.endswith(".nc")]
+    models = sum((folder / name).stat().st_size for name in {"cal.nc", "fit.nc"} & set(files))
+    return MEMORY + OVERHEAD + models + len(files) * stations * sys.getsizeof("S000000")
+
+
 def verdict(text, met):
     return text if met else f"{text} **missed**"
 
@@ -122,8 +129,9 @@ def main():
                 child = [sys.executable, __file__, "--child", command, *folders]
                 done = subprocess.run(child, check=True, stdout=subprocess.PIPE)
                 (_, before, after), peak = json.loads(done.stdout)
-                met = (after / before <= MOST_RATIO, peak <= MEMORY + OVERHEAD)
-                figures = (f"{after / before:.1f}", f"{peak / 1e6:.0f}")
+                limit = memory_limit(command, folders[-1], large[1])
+                met = (after / before <= MOST_RATIO, peak <= limit)
+                figures = (f"{after / before:.1f}", f"{peak / 1e6:.0f} of {limit / 1e6:.0f}")
                 cells = [
                     axis,
                     command,

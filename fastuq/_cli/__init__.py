@@ -23,7 +23,7 @@ import numpy as np
 
 from fastuq._cli.parser import UsageError, build_parser, overridden_flags
 from fastuq._cli.startup import prepare_process
-from fastuq._labels.advice import advising_flags
+from fastuq._core.advice import advising_flags
 
 __all__ = ["main"]
 
