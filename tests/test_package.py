@@ -1,9 +1,12 @@
 """The package as a whole: what importing it loads, its layers, and its environment."""
 
 import ast
+import graphlib
 import os
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import fastuq
@@ -40,19 +43,26 @@ def python(code, folder, **environment):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def imported_parts(path):
-    """The parts of the package that a file imports, also inside functions."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        names = []
+def imported_names(path, typing=True):
+    """The modules and names that a file imports, also inside functions."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    if not typing:
+        tree.body = [n for n in tree.body if not ast.unparse(n).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{path} has a relative import"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        for name in names:
-            package, part, *_ = [*name.split("."), ""]
-            if package == "fastuq":
-                yield part if part in LAYER else "__init__"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from [node.module] * (node.module != "fastuq")
+
+
+def imported_parts(path):
+    """The parts of the package that a file imports."""
+    for name in imported_names(path):
+        package, part, *_ = [*name.split("."), ""]
+        if package == "fastuq":
+            yield part if part in LAYER else "__init__"
 
 
 def test_import_loads_no_heavy_library(tmp_path):
@@ -72,6 +82,37 @@ def test_imports_follow_the_layers():
         if own != "__init__":  # It names the later layers for type checkers, and loads them lazily.
             against += [(name, part) for part in imported_parts(path) if LAYER[part] > LAYER[own]]
     assert against == []
+
+
+def test_modules_import_in_no_circle():
+    """Imports inside functions count too, and those for type checkers alone do not."""
+    modules = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+        if path.stem != "__init__"
+    }
+    graph = {
+        name: set(imported_names(path, typing=False)) & set(modules)
+        for name, path in modules.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules)
+
+
+def test_no_two_public_classes_of_modules_share_a_name():
+    names = Counter(
+        node.name
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.parse(path.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_reference_lists_every_public_name():
+    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
+    parts = (fastuq, fastuq.conformal, fastuq.diagnostics, fastuq.plot, fastuq.postprocess)
+    names = {name for part in parts for name in part.__all__} - {"__version__"}
+    assert [name for name in sorted(names) if not re.search(rf"[`.]{name}\b", page)] == []
 
 
 def test_unknown_instruction_set_is_refused_with_the_choices(tmp_path):

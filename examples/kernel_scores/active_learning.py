@@ -17,8 +17,13 @@ import fastuq as fq
 def run(
     task: Task, gammas: Sequence[float], rounds: int, steps: int, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """Test CRPS in K as cases are added: an ensemble for each bandwidth, and one at random."""
-    strategies, batch = [*gammas, "random"], 64
+    """Test CRPS in K as cases are added: an ensemble for each strategy.
+
+    For each bandwidth, one takes the most uncertain cases, and one draws cases in proportion to
+    their uncertainty, since the top ones may be near-duplicates. The last draws at random.
+    """
+    strategies = {f"{way} {gamma:g}": gamma for way in ("top", "drawn") for gamma in gammas}
+    strategies, batch = strategies | {"random": None}, 64
     model = Networks(len(strategies) * MEMBERS, task.x.shape[1])
     known = np.tile(rng.choice(task.train, 200, replace=False), (len(strategies), 1))
     history = {}
@@ -38,11 +43,15 @@ def run(
             if strategy == "random":
                 interest = rng.random(offered.size)
             else:
-                interest = fq.decompose(forecast, 0, fq.GaussianKernel(strategy)).epistemic
+                interest = fq.decompose(
+                    forecast, 0, fq.GaussianKernel(strategies[strategy])
+                ).epistemic
+            if strategy.startswith("drawn"):  # The largest of these form a weighted sample.
+                interest = interest / rng.exponential(size=offered.size)
             new = ~np.isin(offered, have)
             chosen.append(offered[new][np.argsort(interest[new])[-batch:]])
         known = np.hstack([known, chosen])
-    return pd.DataFrame(history, index=strategies).T.rename_axis("cases")
+    return pd.DataFrame(history, index=list(strategies)).T.rename_axis("cases")
 
 
 def summary(runs: pd.DataFrame) -> pd.DataFrame:
@@ -51,12 +60,12 @@ def summary(runs: pd.DataFrame) -> pd.DataFrame:
     gaps = last.sub(last["random"], axis=0)
     columns = {"first": curves.iloc[0], "mean": curves.mean(), "last": last.mean()}
     columns |= {"last − random": gaps.mean(), "standard error": gaps.sem()}
-    return pd.DataFrame(columns).rename_axis("gamma")
+    return pd.DataFrame(columns).rename_axis("strategy and gamma")
 
 
 def draw(runs: pd.DataFrame, path: Path) -> None:
     curves = runs.groupby("cases").mean()
     figure, ax = plt.subplots(layout="constrained")
-    curves.drop(columns="random").add_prefix("γ = ").plot(ax=ax, colormap="viridis")
+    curves.drop(columns="random").plot(ax=ax, colormap="viridis")
     curves["random"].plot(ax=ax, color="black", style="--", legend=True, ylabel="test CRPS (K)")
     figure.savefig(path, dpi=100)

@@ -13,7 +13,7 @@ LAGS = (1, 3, 6, 12, 18, 24)  # hours
 def load() -> tuple[xr.DataArray, xr.DataArray]:
     """The 2 m temperature, and the land fraction on its grid."""
     t2m = fq.open_forecast(DATA / "land_sea" / "era5-2mt-2019-03-uk.grib").t2m.load()
-    t2m = t2m.reset_coords(drop=True)
+    t2m = t2m.reset_coords(drop=True).assign_coords(time=t2m.valid_time.values)
     return t2m, on_grid("FR-LAND", t2m)
 
 

@@ -11,7 +11,9 @@ import torch
 DATA = Path(os.environ.get("FASTUQ_DATA", "../shared/data"))
 
 
-def start(description: str, steps: int, quick_steps: int, **switches: str) -> argparse.Namespace:
+def start(
+    description: str, steps: int | None, quick_steps: int, **switches: str
+) -> argparse.Namespace:
     """Read the command line, make the output folder and seed PyTorch.
 
     `switches` gives the help for each further flag of one script.
@@ -20,7 +22,9 @@ def start(description: str, steps: int, quick_steps: int, **switches: str) -> ar
     parser.add_argument("-o", "--output", type=Path, default="example-output", metavar="DIR")
     parser.add_argument("--quick", action="store_true", help="a small run of a few seconds")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, help=f"training steps (default {steps})")
+    parser.add_argument(
+        "--steps", type=int, help=f"training steps (default {steps or 'validated'})"
+    )
     for name, text in switches.items():
         parser.add_argument(f"--{name}", action="store_true", help=text)
     args = parser.parse_args()

@@ -27,7 +27,7 @@ from fastuq._reading import open_forecast, resolve_paths
 from fastuq._reading.subset import split_items
 from fastuq._verify.entries import (
     Contest,
-    Entry,
+    ModelArrays,
     by_model,
     entry_of,
     interval_prefixes,
@@ -37,8 +37,8 @@ from fastuq._verify.entries import (
 from fastuq._verify.options import DEFAULT_METRICS, Options, Threshold
 from fastuq._verify.regions import REGION, Selection, masks_by_name
 from fastuq._verify.report import as_dataset
-from fastuq._verify.run import VariableRun
 from fastuq._verify.summing import Totals, Verification
+from fastuq._verify.variable_run import VariableRun
 
 # The sums exist as totals, as a Dataset, and in the arithmetic of the results.
 _TABLE_COPIES = 4
@@ -84,7 +84,7 @@ def verified(args: argparse.Namespace) -> xr.Dataset:
     )
 
 
-def _variables(args: argparse.Namespace, model: str, data: xr.Dataset) -> dict[str, Entry]:
+def _variables(args: argparse.Namespace, model: str, data: xr.Dataset) -> dict[str, ModelArrays]:
     """One model's forecasts, unread, by the names of their variables as --var gives them."""
     if prefixes := interval_prefixes(data):
         named = {
@@ -102,7 +102,7 @@ def _variables(args: argparse.Namespace, model: str, data: xr.Dataset) -> dict[s
     }
 
 
-def _paired(models: Mapping[str, Mapping[str, Entry]]) -> list[list[str]]:
+def _paired(models: Mapping[str, Mapping[str, ModelArrays]]) -> list[list[str]]:
     """For each variable to verify, its name in every model."""
     first, *others = models.values()
     if common := [name for name in first if all(name in each for each in others)]:

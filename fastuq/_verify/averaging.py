@@ -15,14 +15,14 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.times import time_names
 from fastuq._verify.groups import Grouping
-from fastuq._verify.regions import Atoms
+from fastuq._verify.regions import RegionAtoms
 
 Box = Mapping[Hashable, slice]
 """A part of the points: a slice along each of their dimensions."""
 
 
 @dataclass(frozen=True)
-class Averaging:
+class ReportCells:
     """The cells of a report, for all the points or for a box of them.
 
     A cell is one label of each kept dimension, one group of each grouping, and one region.
@@ -31,17 +31,17 @@ class Averaging:
     sizes: Mapping[Hashable, int]
     kept: tuple[Hashable, ...]
     groupings: tuple[Grouping, ...]
-    atoms: Atoms
+    atoms: RegionAtoms
     areas: xr.Variable
 
-    def cut(self, box: Box) -> Averaging:
+    def cut(self, box: Box) -> ReportCells:
         """The same for the points in `box`."""
 
         def part(variable: xr.Variable) -> xr.Variable:
             index = tuple(box[dim] for dim in variable.dims)
             return xr.Variable(variable.dims, variable.values[index])
 
-        return Averaging(
+        return ReportCells(
             {dim: box[dim].stop - box[dim].start for dim in self.sizes},
             self.kept,
             tuple(each._replace(position=part(each.position)) for each in self.groupings),
@@ -49,7 +49,7 @@ class Averaging:
             part(self.areas),
         )
 
-    def keeping(self, dim: Hashable) -> Averaging:
+    def keeping(self, dim: Hashable) -> ReportCells:
         """The same with one more dimension kept, which comes first."""
         return replace(self, kept=(dim, *self.kept))
 

@@ -21,7 +21,7 @@ from fastuq._verbs.public import decompose, score
 from fastuq._verify.metrics import Metric
 
 
-class Block(NamedTuple):
+class BlockInputs(NamedTuple):
     """The inputs on a box of points. Each array has an axis for each axis of `shape`, of length 1
     where it does not vary, and a forecast with members has them on one more, last axis."""
 
@@ -52,20 +52,20 @@ class Contestant(NamedTuple):
         fair = 0.0 if self.blueprint is None else dict(self.blueprint.settings).get("fair", 0.0)
         return 0.0 if isinstance(fair, tuple) else float(fair)
 
-    def cases(self, block: Block, metrics: Sequence[Metric]) -> Cases:
+    def cases(self, block: BlockInputs, metrics: Sequence[Metric]) -> ModelCases:
         """Its cases on a block, of which the statistics of `metrics` will be asked."""
         if self.blueprint is None:
             return IntervalCases(self, block)
         if self.blueprint.type is Samples:
             return EnsembleCases(self, block, metrics)
-        return Cases(self, block)
+        return ModelCases(self, block)
 
 
-class Cases:
+class ModelCases:
     """Any forecast type, through its view. All results have the points, flattened, on their last
     axis, and are NaN where the forecast or the observation is missing."""
 
-    def __init__(self, model: Contestant, block: Block) -> None:
+    def __init__(self, model: Contestant, block: BlockInputs) -> None:
         self.model, self.block, self.members = model, block, model.members
         self.arrays = {name: block.arrays[key] for name, key in model.keys.items()}
 
@@ -158,10 +158,10 @@ class Cases:
         raise TypeError("it describes several models together")
 
 
-class EnsembleCases(Cases):
+class EnsembleCases(ModelCases):
     """Samples. Their members are read once, in C, for all the metrics together."""
 
-    def __init__(self, model: Contestant, block: Block, metrics: Sequence[Metric]) -> None:
+    def __init__(self, model: Contestant, block: BlockInputs, metrics: Sequence[Metric]) -> None:
         super().__init__(model, block)
         view, wanted = self._view, [need for metric in metrics for need in metric.needs]
         assert isinstance(view, SamplesView)
@@ -225,7 +225,7 @@ def _bin_shares(present: int, members: int) -> Array:
     return np.stack([np.interp(own, whole, row) for row in np.eye(members + 1)])
 
 
-class IntervalCases(Cases):
+class IntervalCases(ModelCases):
     """Intervals, or unions of them, as a calibration predicts them."""
 
     @cached_property
@@ -239,10 +239,10 @@ class IntervalCases(Cases):
         return {name: self._flat(values) for name, values in found.items()}
 
 
-class ModelsTogether(Cases):
+class ModelsTogether(ModelCases):
     """All the models' cases, for what is measured across them."""
 
-    def __init__(self, each: Sequence[Cases]) -> None:
+    def __init__(self, each: Sequence[ModelCases]) -> None:
         self.model, self.block = each[0].model._replace(title="the forecast"), each[0].block
         self._each = each
 

@@ -24,7 +24,7 @@ _PIECE, _MEMBER = "piece", "(member)"
 _POINT = Blueprint(Samples, (("fair", False),))
 
 
-class Entry(NamedTuple):
+class ModelArrays(NamedTuple):
     """One model's forecast of one variable. `Contestant` says what the arrays are."""
 
     blueprint: Blueprint | None
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 class Contest(NamedTuple):
     """The models of one variable and its observations. A lone forecast has the name None."""
 
-    entries: dict[str | None, Entry]
+    entries: dict[str | None, ModelArrays]
     obs: xr.DataArray
 
 
@@ -85,14 +85,14 @@ def title_of(model: str | None) -> str:
     return "the forecast" if model is None else f"the model {model!r}"
 
 
-def entry_of(forecast: Forecast | xr.DataArray, title: str) -> Entry:
+def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ModelArrays:
     """A labelled forecast of one variable, or a DataArray as a point forecast."""
     if isinstance(forecast, xr.DataArray):
         if found := member_dims(forecast):
             raise TypeError(
                 f"{title} has members along {found[0]!r}; wrap it, as in Samples(members)"
             )
-        return Entry(_POINT, {"values": as_data(forecast, title)}, _MEMBER, forecast)
+        return ModelArrays(_POINT, {"values": as_data(forecast, title)}, _MEMBER, forecast)
     if isinstance(forecast, Band) and forecast.dim is None:
         return intervals_entry(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))
     blueprint = checked(forecast, title)._blueprint
@@ -100,10 +100,10 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> Entry:
         p.name: array for p, array in zip(blueprint.parameters, forecast._arrays(), strict=True)
     }
     arrays |= {} if forecast.weights is None else {"weights": forecast.weights}
-    return Entry(blueprint, arrays, forecast.dim, forecast._quantity())
+    return ModelArrays(blueprint, arrays, forecast.dim, forecast._quantity())
 
 
-def intervals_entry(data: xr.Dataset, prefix: str = "") -> Entry:
+def intervals_entry(data: xr.Dataset, prefix: str = "") -> ModelArrays:
     """Intervals as `predict` gives them, with the alpha that they state."""
     arrays = {end: data[prefix + end] for end in ("lower", "upper")}
     stated = {**data.attrs, **arrays["lower"].attrs, **data.coords}.get("alpha")
@@ -111,7 +111,7 @@ def intervals_entry(data: xr.Dataset, prefix: str = "") -> Entry:
         arrays["alpha"] = xr.DataArray(stated)
     quantity = arrays["lower"].copy(deep=False).rename(prefix.rstrip("_") or None)
     quantity.attrs.pop("long_name", None)
-    return Entry(None, arrays, _PIECE, quantity)
+    return ModelArrays(None, arrays, _PIECE, quantity)
 
 
 def interval_prefixes(data: xr.Dataset) -> list[str]:
@@ -122,7 +122,7 @@ def interval_prefixes(data: xr.Dataset) -> list[str]:
     return [prefix for prefix in ends if f"{prefix}upper" in data.data_vars]
 
 
-def by_model(entries: dict[str | None, Entry]) -> dict[str | None, Entry]:
+def by_model(entries: dict[str | None, ModelArrays]) -> dict[str | None, ModelArrays]:
     """The entries, or the models along a lone forecast's dimension `model`."""
     for name, entry in entries.items():
         frame = entry.frame()
@@ -137,14 +137,14 @@ def by_model(entries: dict[str | None, Entry]) -> dict[str | None, Entry]:
     return entries
 
 
-def _one_model(entry: Entry, position: int) -> Entry:
+def _one_model(entry: ModelArrays, position: int) -> ModelArrays:
     def part(array: xr.DataArray) -> xr.DataArray:
         return array.isel({MODEL: position}, drop=True, missing_dims="ignore")
 
     return entry._replace(arrays={name: part(array) for name, array in entry.arrays.items()})
 
 
-def _by_variable(forecast: object, title: str, obs: object) -> dict[Hashable | None, Entry]:
+def _by_variable(forecast: object, title: str, obs: object) -> dict[Hashable | None, ModelArrays]:
     """One model's entries by variable, or under None if it was not given as a Dataset."""
     if isinstance(forecast, xr.Dataset):
         if prefixes := interval_prefixes(forecast):
@@ -165,7 +165,7 @@ def _by_variable(forecast: object, title: str, obs: object) -> dict[Hashable | N
     return {None: entry_of(forecast if forecast._labelled else _with_dims(forecast, obs), title)}
 
 
-def _only(variables: Mapping[Hashable | None, Entry], model: str | None) -> Entry:
+def _only(variables: Mapping[Hashable | None, ModelArrays], model: str | None) -> ModelArrays:
     if len(variables) > 1:
         raise ValueError(
             f"{title_of(model)} has the variables {list(variables)}, but another is one array; "
@@ -174,7 +174,9 @@ def _only(variables: Mapping[Hashable | None, Entry], model: str | None) -> Entr
     return next(iter(variables.values()))
 
 
-def _contest(entries: dict[str | None, Entry], obs: object, variable: Hashable | None) -> Contest:
+def _contest(
+    entries: dict[str | None, ModelArrays], obs: object, variable: Hashable | None
+) -> Contest:
     leader = next(iter(entries.values()))
     if isinstance(obs, xr.Dataset):
         options = list(fields_of(obs))

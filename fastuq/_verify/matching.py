@@ -21,7 +21,7 @@ from fastuq._labels.times import time_names
 from fastuq._labels.units import check_units
 from fastuq._verify.cases import Contestant
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
-from fastuq._verify.entries import Contest, Entry, title_of
+from fastuq._verify.entries import Contest, ModelArrays, title_of
 from fastuq._verify.summing import OBS
 
 
@@ -52,7 +52,7 @@ class Matched:
         matched = plan(self._obs, Frame.of(self.frame), OBSERVED, ("obs", self._title))
         self.sources[OBS] = Source(self._obs, matched.apply(self._obs.variable))
 
-    def _add_model(self, entry: Entry, title: str) -> None:
+    def _add_model(self, entry: ModelArrays, title: str) -> None:
         number, whole = len(self.models), entry.frame()
         # Private names, so that one model's members never meet another's.
         own: dict[Hashable, Hashable] = (

@@ -20,7 +20,7 @@ from fastuq._aggregate.cells import Binned, Summand, Values
 if TYPE_CHECKING:
     from fastuq._core.rules import Rule
     from fastuq._engine.member_statistics import Statistic
-    from fastuq._verify.cases import Cases
+    from fastuq._verify.cases import ModelCases
 
 THRESHOLD = "threshold"
 RANK_BIN, PIT_BIN, PROBABILITY_BIN, _CRPS_BIN = "rank_bin", "pit_bin", "probability_bin", "crps_bin"
@@ -64,7 +64,7 @@ class Metric:
     across_models: ClassVar[bool] = False
     """Whether it describes the models together, and not each one."""
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         """What the points of one model's block add up. The names are part of a report's format."""
         raise NotImplementedError
 
@@ -90,7 +90,7 @@ class MeanScore(Metric):
     def needs(self) -> tuple[Statistic, ...]:  # type: ignore[override]
         return ("crps", "overlap") if self.name == "crps" else ()
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         assert self.rule is not None
         return {f"{self.name}_score": Values(cases.score(self.rule))}
 
@@ -104,7 +104,7 @@ class MeanScore(Metric):
 class Bias(Metric):
     name, needs = "bias", ("error",)
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"error": Values(cases.error)}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -114,7 +114,7 @@ class Bias(Metric):
 class MeanAbsoluteError(Metric):
     name, needs = "mae", ("error",)
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"absolute_error": Values(np.abs(cases.error))}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -127,7 +127,7 @@ class MeanAbsoluteError(Metric):
 class RootMeanSquaredError(Metric):
     name, needs = "rmse", ("error",)
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"squared_error": Values(cases.squared_error)}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -141,7 +141,7 @@ class RootMeanSquaredError(Metric):
 class Spread(Metric):
     name, needs = "spread", ("mean", "variance", "overlap")
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"variance": Values(cases.variance)}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -151,7 +151,7 @@ class Spread(Metric):
 class SpreadAgainstSkill(Metric):
     name, needs = "spread_skill", ("error", "mean", "variance", "overlap")
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"variance": Values(cases.variance), "squared_error": Values(cases.squared_error)}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -164,7 +164,7 @@ class CrpsParts(Metric):
 
     name, needs, by_member = "crps_parts", ("alpha", "beta", "count"), True
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         below, above = cases.bin_lengths()
         return {
             "length_below": Values(below, (_CRPS_BIN,)),
@@ -200,7 +200,7 @@ class Brier(Metric):
 
     name, needs, by_member = "brier", ("above", "count"), True
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         probability, happened = cases.exceedances()
         steps = cases.members or _PROBABILITY_STEPS
         where = np.round(probability * steps), steps + 1, (THRESHOLD, PROBABILITY_BIN)
@@ -238,7 +238,7 @@ class Brier(Metric):
 class RankHistogram(Metric):
     name, needs, by_member = "rank", ("below", "equal", "count"), True
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"rank_share": cases.ranks(RANK_BIN)}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -251,7 +251,7 @@ class RankHistogram(Metric):
 class PitHistogram(Metric):
     name, needs = "pit", ("below", "equal", "count", "overlap")
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"pit_share": cases.pit(_PIT_BINS, PIT_BIN)}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -266,7 +266,7 @@ class Uncertainty(Metric):
     name, across_models = "uncertainty", True
     _PARTS = ("total", "aleatoric", "epistemic")
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return dict(zip(self._PARTS, map(Values, cases.uncertainty()), strict=True))
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -283,7 +283,7 @@ class IntervalMetric(Metric):
     title: str
     unit_power: float
 
-    def statistics(self, cases: Cases) -> Mapping[str, Summand]:
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         if self.name not in cases.interval_outcomes:
             raise TypeError("its intervals do not state their alpha")
         return {self.name: Values(cases.interval_outcomes[self.name])}

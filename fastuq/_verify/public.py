@@ -15,8 +15,8 @@ from fastuq._verify.groups import By
 from fastuq._verify.options import DEFAULT_METRICS, Options, Thresholds
 from fastuq._verify.regions import Regions
 from fastuq._verify.report import as_dataset
-from fastuq._verify.run import VariableRun
 from fastuq._verify.summing import Totals
+from fastuq._verify.variable_run import VariableRun
 
 
 def verify(

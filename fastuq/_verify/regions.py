@@ -29,7 +29,7 @@ Selection = Mapping[str, object]
 Regions = Mapping[str, Selection | xr.DataArray | ArrayLike | None] | xr.DataArray | xr.Dataset
 
 
-class Atoms(NamedTuple):
+class RegionAtoms(NamedTuple):
     """The atom of each point, and the atoms of each region."""
 
     of_point: xr.Variable
@@ -47,10 +47,10 @@ class Atoms(NamedTuple):
             return np.add.reduceat(sums[..., atoms], firsts, axis=-1)
 
 
-def find_atoms(regions: Regions | None, frame: Frame, over: Collection[Hashable]) -> Atoms:
+def find_atoms(regions: Regions | None, frame: Frame, over: Collection[Hashable]) -> RegionAtoms:
     """Lay the regions on the points of `frame`. Without regions, all points form one atom."""
     if regions is None:
-        return Atoms(xr.Variable((), 0), np.ones((1, 1), bool), {})
+        return RegionAtoms(xr.Variable((), 0), np.ones((1, 1), bool), {})
     given = _by_name(regions)
     masks = [_checked_mask(name, region, frame, over) for name, region in given.items()]
     sizes = {dim: n for dim, n in frame.sizes.items() if any(dim in mask.dims for mask in masks)}
@@ -67,7 +67,7 @@ def find_atoms(regions: Regions | None, frame: Frame, over: Collection[Hashable]
         packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
     )
     index = np.repeat(atom.astype(np.int32), np.diff(starts, append=changes.size))
-    return Atoms(
+    return RegionAtoms(
         xr.Variable(tuple(sizes), index.reshape(tuple(sizes.values()))),
         table[firsts],
         {name: _definition(region) for name, region in given.items()},

@@ -18,8 +18,8 @@ from fastuq._core.parameters import Context
 from fastuq._core.report import Tally, collect
 from fastuq._engine.threads import resolve_threads, run_ranges
 from fastuq._labels.gather import Gather
-from fastuq._verify.averaging import Averaging, Box
-from fastuq._verify.cases import Block, Contestant, ModelsTogether
+from fastuq._verify.averaging import Box, ReportCells
+from fastuq._verify.cases import BlockInputs, Contestant, ModelsTogether
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.metrics import Metric
 
@@ -63,7 +63,7 @@ class Verification:
 
     models: tuple[Contestant, ...]
     metrics: tuple[Metric, ...]
-    averaging: Averaging
+    averaging: ReportCells
     thresholds: tuple[float | str, ...] = ()
     """Numbers, and the keys of fields."""
     climatology: Contestant | None = None
@@ -135,7 +135,7 @@ class Verification:
         found = (model.own for model in self._contestants if key in model.keys.values())
         return next(found, ())
 
-    def _averaging(self, by_start: bool) -> Averaging:
+    def _averaging(self, by_start: bool) -> ReportCells:
         return self.averaging.keeping(self.start_dim) if by_start else self.averaging
 
     def _block_totals(self, inputs: Mapping[str, Gather], box: Box) -> Totals:
@@ -166,7 +166,7 @@ class Verification:
     def _summands(self, arrays: Mapping[str, Array], context: Context) -> dict[SumKey, Summand]:
         limits = [arrays[each] if isinstance(each, str) else each for each in self.thresholds]
         shape = tuple(self.averaging.sizes.values())
-        block = Block(arrays, context.finite("obs", arrays[OBS]), limits, shape, context)
+        block = BlockInputs(arrays, context.finite("obs", arrays[OBS]), limits, shape, context)
         single = [metric for metric in self.metrics if not metric.across_models]
         together = [metric for metric in self.metrics if metric.across_models]
         each = [model.cases(block, single) for model in self.models]

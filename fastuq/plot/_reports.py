@@ -105,7 +105,7 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
     figure.colorbar(
         cells,
         ax=axes,
-        format=PercentFormatter(1),
+        format=PercentFormatter(1, decimals=0 if reach > 0.05 else 1),
         label="skill",
         extend="both",
         aspect=max(rows, 8),

@@ -21,7 +21,7 @@ from fastuq._labels.gather import Gather
 from fastuq._labels.roles import role
 from fastuq._labels.units import units_of
 from fastuq._verbs.bandwidth import median_heuristic
-from fastuq._verify.averaging import Averaging, default_over, is_place, start_name
+from fastuq._verify.averaging import ReportCells, default_over, is_place, start_name
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.entries import Contest
 from fastuq._verify.groups import find_groupings
@@ -74,7 +74,7 @@ class VariableRun:
         """The size of the sums."""
         self._method = self._describe(weighting)
 
-    def _averaging(self, frame: Frame, cells: xr.Dataset | None) -> tuple[Averaging, str]:
+    def _averaging(self, frame: Frame, cells: xr.Dataset | None) -> tuple[ReportCells, str]:
         options = self._options
         areas, weighting = xr.Variable((), 1.0), "equal"
         if isinstance(options.weights, str):
@@ -92,7 +92,7 @@ class VariableRun:
                     f"the report would have two dimensions {dim!r}; group by it only once"
                 )
         atoms = find_atoms(options.regions, frame, self._over)
-        return Averaging(dict(frame.sizes), kept, tuple(groupings), atoms, areas), weighting
+        return ReportCells(dict(frame.sizes), kept, tuple(groupings), atoms, areas), weighting
 
     def _start_dim(self, frame: Frame) -> Hashable | None:
         """The dimension of starts. Without dates, it is the first averaged one that is no place."""
