@@ -18,6 +18,23 @@ INLINE vec clipped(const bounded *d, vec x) {
 /* The entropy of the whole standard distribution: the integral of S (1 - S). */
 INLINE real whole_entropy(const bounded *d) { return d->logistic ? 1 : RSQRT_PI; }
 
+/* Without bounds, the logistic's CRPS is |y - mu| + scale (2 log(1 + e) - 1), where e = 2^-t and t
+ * is |y - mu| / (scale ln 2). It needs e to absolute accuracy only. These are its three steps. */
+
+INLINE vec logistic_exponent(vec mu, vec scale, vec y) { return vabs((y - mu) * LOG2_E / scale); }
+
+/* s = e / (2 + e), so that log(1 + e) = 2 atanh(s). */
+INLINE vec logistic_argument(vec t) {
+    reduced r = reduce_exp2(t);
+    vec e = vfma(r.scale * r.f, POLYNOMIAL(r.f, EXP2_SHORT), r.scale);
+    return e / (2 + e);
+}
+
+INLINE vec logistic_crps(vec mu, vec scale, vec y, vec s) {
+    vec square = s * s, atanh = vfma(s * square, POLYNOMIAL(square, ATANH_REST), s);
+    return vfma(scale, vfma(atanh, splat(4), splat(-1)), vabs(y - mu));
+}
+
 /* Censored. */
 
 /* The integral of S^2 from x up, where `inward` says that x < 0. For such an x it lacks the terms
@@ -41,11 +58,6 @@ INLINE vec squares_to(const bounded *d, real bound, tail at_z, mask z_inward, ma
 INLINE vec unless_narrow(const bounded *d, vec result) {
     real width = d->upper - d->lower;
     return choose(below(splat(width > 0 ? 1000 * width : INFINITY), d->scale), splat(NAN), result);
-}
-
-/* Without bounds. `at` is the tail beyond y. */
-INLINE vec whole_crps(const bounded *d, vec y, tail at) {
-    return vabs(y - d->mu) + d->scale * (2 * at.integral - whole_entropy(d));
 }
 
 INLINE vec censored_crps(const bounded *d, vec y) {

@@ -38,37 +38,36 @@ INLINE bounded read_bounded(const fq_bounded *job, bool logistic, int64_t start)
 enum { RUN = 8 };
 INLINE vec logistic_run(const fq_bounded *job, const real *obs, int64_t start, real *out) {
     const real *mu = (const real *)job->mu + start, *scale = (const real *)job->scale + start;
-    vec e[RUN], poison = ZERO;
+    vec step[RUN], poison = ZERO;
     obs += start, out += start;
     UNROLL
-    for (int k = 0; k < RUN; k++)
-        e[k] = standardised(load(obs + k * LANES) - load(mu + k * LANES), load(scale + k * LANES));
+    for (int k = 0, at = 0; k < RUN; k++, at += LANES)
+        step[k] = logistic_exponent(load(mu + at), load(scale + at), load(obs + at));
     UNROLL
     for (int k = 0; k < RUN; k++)
-        e[k] = exp_minus(e[k]);
+        step[k] = logistic_argument(step[k]);
     UNROLL
-    for (int k = 0; k < RUN; k++) {
-        bounded d = {
-            .logistic = true, .mu = load(mu + k * LANES), .scale = load(scale + k * LANES)};
-        vec result = whole_crps(&d, load(obs + k * LANES), logistic_tail(e[k], e[k]));
-        result = (vec)((mask)result | below(d.scale, ZERO));
-        memcpy(out + k * LANES, &result, sizeof result);
+    for (int k = 0, at = 0; k < RUN; k++, at += LANES) {
+        vec result = logistic_crps(load(mu + at), load(scale + at), load(obs + at), step[k]);
+        result = choose(below(load(scale + at), ZERO), splat(NAN), result);
+        memcpy(out + at, &result, sizeof result);
         poison = vfma(result, ZERO, poison);
     }
     return poison;
 }
 
 INLINE int crps_of(const fq_bounded job, bool logistic, const void *obs, real *out) {
-    bool whole = obs && job.lower == -INFINITY && job.upper == INFINITY;
+    bool whole = logistic && obs && job.lower == -INFINITY && job.upper == INFINITY;
     int64_t start = 0;
     vec poison = ZERO;
-    for (; whole && logistic && start + RUN * LANES <= job.count; start += RUN * LANES)
+    for (; whole && start + RUN * LANES <= job.count; start += RUN * LANES)
         poison += logistic_run(&job, obs, start, out);
     for (; start < job.count; start += LANES) {
         bounded d = read_bounded(&job, logistic, start);
         vec y = obs ? read_lanes(&job, obs, start) : ZERO, result;
         if (whole)
-            result = whole_crps(&d, y, plain_tail(logistic, standardised(y - d.mu, d.scale)));
+            result = logistic_crps(d.mu, d.scale, y,
+                                   logistic_argument(logistic_exponent(d.mu, d.scale, y)));
         else if (job.truncated)
             result = truncated_measure(&d, y, obs != NULL);
         else

@@ -86,10 +86,10 @@ def exact(law, y):
 @pytest.mark.parametrize(("law", "y"), CLOSED)
 @pytest.mark.parametrize(("dtype", "bound"), [(np.float64, 1e-11), (np.float32, 1e-5)])
 def test_closed_forms_far_into_the_tails(law, y, dtype, bound, isa):
-    forecast = law.forecast(np.full(19, law.mu, dtype), np.full(19, law.scale, dtype))
-    found = fq.score(forecast, np.full(19, y, dtype)), fq.entropy(forecast)
+    forecast = law.forecast(np.full(149, law.mu, dtype), np.full(149, law.scale, dtype))
+    found = fq.score(forecast, np.full(149, y, dtype)), fq.entropy(forecast)
     assert found[0].dtype == found[1].dtype == dtype
-    close(np.transpose(found), [exact(law, y)] * 19, bound)
+    close(np.transpose(found), [exact(law, y)] * 149, bound)
 
 
 SHAPES = [
