@@ -98,15 +98,10 @@ def _may_follow(name: Hashable, piece: Piece, axes: Coords) -> list[Hashable]:
     if name == member_name(piece.frame) or name in MODEL_NAMES:
         return []
     if name in (piece.times.start, piece.times.lead):
-        return [axis for axis in axes if axis == piece.times.valid or axis in _clocks(piece)]
+        return [axis for axis in axes if axis in piece.dims and holds_dates(axes[axis])]
     if piece.role(name) in TIME_ROLES:
         return [a for a in axes if piece.role(a) in TIME_ROLES or holds_dates(axes[a])]
     return list(axes)
-
-
-def _clocks(piece: Piece) -> list[Hashable]:
-    """The dimensions of dates, along which a file's one start or one lead may change."""
-    return [dim for dim in piece.dims if dim in piece.coords and holds_dates(piece.coords[dim])]
 
 
 def _scalar_differs(pieces: Sequence[Piece], name: Hashable) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import re
 from collections.abc import Sequence
@@ -14,7 +13,6 @@ import xarray as xr
 from fastuq._core.arrays import Array
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.roles import role
-from fastuq._labels.time_units import duration_seconds
 from fastuq._labels.times import holds_dates
 from fastuq._reading.lazy_array import as_slice
 
@@ -122,12 +120,11 @@ def _hours(text: str) -> float | None:
     """A duration such as 36h or 2d. A bare number is in hours."""
     if not text:
         return None
-    with contextlib.suppress(ValueError):
+    try:
         return float(text)
-    with contextlib.suppress(ValueError):
-        return duration_seconds(text) / 3600
-    compound = re.sub(r"(?<![a-z])d(?![a-z])", "D", text)  # Such as 1d12h.
-    return float(pd.Timedelta(compound) / pd.Timedelta(hours=1))
+    except ValueError:
+        spelt = re.sub(r"(?<![a-z])d(?![a-z])", "D", text)
+        return float(pd.Timedelta(spelt) / pd.Timedelta(hours=1))
 
 
 def _match_dates(labels: Array, item: str) -> Array:

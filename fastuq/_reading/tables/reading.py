@@ -1,7 +1,7 @@
 """Open a table as lazy fields on the dimensions that its columns of labels give."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
@@ -99,21 +99,10 @@ def _spread(table: Table, layout: Layout, name: str, rows: xr.Variable) -> xr.Va
     others = [dim for dim in dims if dim != table.columns.labels.get("member")]
     if others and others != dims and _OBSERVED.fullmatch(word(name)) and name not in table.faults:
         once = layout.rows(others).spread(rows)
-        values = once.values
-        if all(
-            np.array_equal(
-                values[tuple(layout.dims[dim].codes[part] for dim in others)],
-                rows[part].values,
-                equal_nan=True,
-            )
-            for part in _slabs(table.length)
-        ):
+        cells = tuple(layout.dims[dim].codes for dim in others)
+        if np.array_equal(once.values[cells], rows.values, equal_nan=True):
             return once
     return layout.rows(dims).spread(rows)
-
-
-def _slabs(length: int, size: int = 1 << 18) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, length, size))
 
 
 def _stated_units(table: Table, names: list[str]) -> dict[str, str]:
