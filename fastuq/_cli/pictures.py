@@ -61,7 +61,7 @@ def draw(args: argparse.Namespace) -> tuple[Figure, str]:
     chunk_bytes = min(args.memory // (_CHUNK_COPIES * threads), _MOST_CHUNK_BYTES)
     everything = argparse.Namespace(**vars(args) | {"var": None})  # --var may be a mere prefix.
     (data,) = opening.open_together(everything).values()
-    data = _chosen(chunked(data, chunk_bytes), args)
+    data = _chosen(chunked(data, chunk_bytes=chunk_bytes), args)
     obs = _observations(data, args, chunk_bytes) if args.obs else None
     kind = args.kind or _default_kind(data, obs is not None)
     with dask.config.set({"num_workers": threads, "array.chunk-size": chunk_bytes}):
@@ -76,7 +76,7 @@ def _observations(data: xr.Dataset, args: argparse.Namespace, chunk_bytes: int) 
     if args.convert_units:
         quantities = [each._quantity() for each in stored.values()] or data.values()
         obs = converted(obs, next(filter(None, map(units_of, quantities)), None))
-    return chunked(obs.to_dataset(), chunk_bytes)[obs.name]
+    return chunked(obs.to_dataset(), chunk_bytes=chunk_bytes)[obs.name]
 
 
 def _of_report(report: xr.Dataset, args: argparse.Namespace) -> tuple[Figure, str]:

@@ -21,7 +21,7 @@ Verified = Forecast | xr.DataArray | xr.Dataset
 """A forecast type; a point forecast; or a Dataset of intervals, parameters or point forecasts."""
 
 _PIECE, _MEMBER = "piece", "(member)"
-_POINT = Blueprint(Samples, (("fair", False),))
+POINT_FORECAST = Blueprint(Samples, (("fair", False),))
 
 
 class ModelArrays(NamedTuple):
@@ -55,6 +55,10 @@ def contests(forecasts: Verified | Mapping[str, Verified], obs: object) -> dict[
     named: Mapping[str | None, Verified] = {None: forecasts}  # type: ignore[dict-item]
     if isinstance(forecasts, Mapping) and not isinstance(forecasts, xr.Dataset):
         named = {str(name): forecast for name, forecast in forecasts.items()}
+    if isinstance(forecasts, list):
+        raise TypeError(
+            "forecasts is a list; name the models in a dict, as {'old': ..., 'new': ...}"
+        )
     if not named:
         raise ValueError("forecasts is empty; pass at least one")
     if obs is None:
@@ -92,7 +96,7 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ModelArrays:
             raise TypeError(
                 f"{title} has members along {found[0]!r}; wrap it, as in Samples(members)"
             )
-        return ModelArrays(_POINT, {"values": as_data(forecast, title)}, _MEMBER, forecast)
+        return ModelArrays(POINT_FORECAST, {"values": as_data(forecast, title)}, _MEMBER, forecast)
     if isinstance(forecast, Band) and forecast.dim is None:
         return intervals_entry(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))
     blueprint = checked(forecast, title)._blueprint

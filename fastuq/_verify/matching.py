@@ -1,4 +1,4 @@
-"""Put the models, the observations and the other large inputs on the first model's points."""
+"""Put the models, the observations and the other large inputs on the points of one model."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from fastuq._labels.times import time_names
 from fastuq._labels.units import check_units
 from fastuq._verify.cases import Contestant
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
-from fastuq._verify.entries import Contest, ModelArrays, title_of
+from fastuq._verify.entries import POINT_FORECAST, Contest, ModelArrays, title_of
+from fastuq._verify.lookup import plan_within
 from fastuq._verify.summing import OBS
 
 
@@ -33,57 +34,65 @@ class Source(NamedTuple):
 
 
 class Matched:
-    """The inputs of one variable on common labels: `sources` by key, on the points of `frame`."""
+    """The inputs of one variable on common labels: `sources` by key, on the points of `frame`.
+
+    Those are the points of the `leader`, the first of the models that have the most dimensions.
+    """
 
     def __init__(self, contest: Contest) -> None:
         self.sources: dict[str, Source] = {}
-        self.models: list[Contestant] = []
         self.unshared = 0
-        """Cases of a later model that have no label among the first one's."""
-        (first_name, self.leader), *_ = contest.entries.items()
-        self._title = title_of(first_name)
-        self.frame = without_members(self.leader.frame(), [self.leader.own])
+        """Cases of another model that have no label among the leader's."""
+        frames = {name: without_members(e.frame(), [e.own]) for name, e in contest.entries.items()}
+        first = max(frames, key=lambda name: len(frames[name].sizes))
+        self.leader, self.frame, self._title = (
+            contest.entries[first],
+            frames[first],
+            title_of(first),
+        )
         if empty := [dim for dim, size in self.frame.sizes.items() if not size]:
             raise ValueError(f"{self._title} holds no values: its dimension {empty[0]!r} is empty")
-        for name, entry in contest.entries.items():
-            self._add_model(entry, title_of(name))
+        self.models = [
+            self._add_model(number, entry, title_of(name), leads=name == first)
+            for number, (name, entry) in enumerate(contest.entries.items())
+        ]
         self._obs = contest.obs
         check_quantity(self.leader.quantity, self._obs, (self._title, "obs"))
         matched = plan(self._obs, Frame.of(self.frame), OBSERVED, ("obs", self._title))
         self.sources[OBS] = Source(self._obs, matched.apply(self._obs.variable))
 
-    def _add_model(self, entry: ModelArrays, title: str) -> None:
-        number, whole = len(self.models), entry.frame()
-        # Private names, so that one model's members never meet another's.
-        own: dict[Hashable, Hashable] = (
-            {} if entry.own is None else {entry.own: f"(member {number})"}
-        )
-        if number:
+    def _add_model(self, number: int, entry: ModelArrays, title: str, *, leads: bool) -> Contestant:
+        whole, blueprint = entry.frame(), entry.blueprint
+        # A private name, so that one model's members never meet another's.
+        own: dict[Hashable, Hashable] = {entry.own: f"(member {number})"} if entry.own else {}
+        if not leads:
             check_quantity(self.leader.quantity, entry.quantity, (self._title, title))
             matched = self._match_model(whole, own, title)
         keys = {name: f"{number}.{name}" for name in entry.arrays}
         for name, array in entry.arrays.items():
-            if number:
-                gather = matched.apply(array.variable, masked=name not in ("weights", "alpha"))
-            else:
+            if leads:
                 gather = Gather(renamed(array.variable, own))
+            else:
+                gather = matched.apply(array.variable, masked=name not in ("weights", "alpha"))
             self.sources[keys[name]] = Source(array, gather)
-        is_ensemble = entry.blueprint and entry.blueprint.type is Samples and "weights" not in keys
+        is_ensemble = blueprint and blueprint.type is Samples and "weights" not in keys
         members = whole.sizes.get(entry.own, 1) if is_ensemble else 0
-        self.models.append(Contestant(title, entry.blueprint, keys, tuple(own.values()), members))
+        blueprint = POINT_FORECAST if members == 1 else blueprint
+        return Contestant(title, blueprint, keys, tuple(own.values()), members)
 
     def _match_model(self, whole: Frame, own: dict[Hashable, Hashable], title: str) -> Planner:
-        before = dict(self.frame.sizes)
-        matched = plan(whole, self.frame, SHARED_CASES, (title, self._title), own=own)
+        matched = plan_within(whole, self.frame, SHARED_CASES, (title, self._title), own)
         gaps = matched.apply(xr.Variable((), 0.0)).gaps
         absent = functools.reduce(operator.or_, gaps, xr.Variable((), False))
         if absent.all():
             raise ValueError(
                 f"{title} and {self._title} have no case in common: their labels, on "
-                f"{describe_sizes(matched.source.sizes)} and {describe_sizes(before)}, never meet"
+                f"{describe_sizes(matched.source.sizes)} and {describe_sizes(self.frame.sizes)}, "
+                "never meet"
             )
-        shared = round(math.prod(self.frame.sizes.values()) * (1 - float(absent.mean())))
-        self.unshared = max(self.unshared, math.prod(matched.source.sizes.values()) - shared)
+        if len(matched.source.sizes) == len(self.frame.sizes):
+            shared = round(math.prod(self.frame.sizes.values()) * (1 - float(absent.mean())))
+            self.unshared = max(self.unshared, math.prod(matched.source.sizes.values()) - shared)
         discard_differences(self.frame, matched.source)
         return matched
 
@@ -92,12 +101,7 @@ class Matched:
         if in_units:
             check_units(self.leader.quantity, field, (self._title, title))
         policy = LOOKUP if time_names(self.frame).lead in field.coords else PREDICTOR
-        matched = plan(field, Frame.of(self.frame), policy, (title, self._title))
-        if matched.added:
-            raise ValueError(
-                f"{title} has the dimension(s) {matched.added}, which {self._title} lacks among "
-                f"{describe_sizes(self.frame.sizes)}"
-            )
+        matched = plan_within(field, self.frame, policy, (title, self._title))
         self.sources[key] = Source(field, matched.apply(field.variable))
 
     def add_climatology(self) -> Contestant:

@@ -104,6 +104,8 @@ def _checked_mask(
 ) -> xr.Variable:
     if region is None or isinstance(region, Mapping):
         mask = _selected(name, region or {}, frame)
+    elif isinstance(region, str):
+        raise TypeError(f"the region {name!r} is text; write it as {{'lat': slice(35, 75)}}")
     else:
         mask = on_frame(region, frame, f"the region {name!r}")
         if mask.dtype.kind != "b":

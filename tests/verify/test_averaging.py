@@ -35,7 +35,7 @@ def archive():
 
 def test_overlapping_regions_and_groups(archive):
     models, obs, crps = archive
-    land = (obs[0] > 0).drop_vars("time")
+    land = obs[0] > 0
     regions = REGIONS | {"land": land.astype(int).isel(lon=slice(None, None, -1)).T}
     table = fq.verify(samples(models), obs, regions=regions, by="time.season")
     assert table.season.values.tolist() == ["DJF", "MAM", "JJA"]
@@ -45,7 +45,7 @@ def test_overlapping_regions_and_groups(archive):
         "north": field.lat >= 0,
         "atlantic": (abs(field.lat) <= 30) & field.lon.isin([0, 300]),
         "two": field.lon.isin([60, 180]),
-        "land": land,
+        "land": land.drop_vars("time"),
     }
     for region, mask in masks.items():
         for season, part in field.where(mask).groupby("time.season"):
@@ -96,6 +96,16 @@ def test_models_meet_on_the_same_cases(archive):
     for name in models:
         assert_same(table.crps.sel(model=name), mean(crps[name].where(common)))
     assert (table["count"] == 16 * 29).all()
+
+
+def test_a_forecast_without_leads_meets_every_lead_whichever_comes_first(archive):
+    models, obs, crps = archive
+    one = fq.Samples(models["a"].isel(member=[0]))
+    table = fq.verify({"flat": obs + 1, "a": fq.Samples(models["a"]), "one": one}, obs, "crps")
+    assert_same(table.crps.sel(model="a"), mean(crps["a"]))
+    np.testing.assert_allclose(table.crps.sel(model="flat"), [1, 1])
+    error = abs(models["a"].isel(member=0) - made.observed(obs, models["a"]))
+    assert_same(table.crps.sel(model="one"), mean(error))
 
 
 def test_datasets_and_a_dimension_of_models(archive):
