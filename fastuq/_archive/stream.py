@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,9 +17,9 @@ from fastuq._archive.executors import Resources, open_executor
 from fastuq._archive.fingerprint import Fingerprint
 from fastuq._archive.plan import Plan, make_plan
 from fastuq._archive.progress import progress
-from fastuq._archive.regions import count_points, region_shape
-from fastuq._archive.sinks import Sink, netcdf_sink
-from fastuq._archive.table_sink import Recording, filled, table_sink
+from fastuq._archive.regions import Region, count_points, region_shape
+from fastuq._archive.sinks import Sink, netcdf_sink, place
+from fastuq._archive.table_sink import table_sink
 from fastuq._core.report import warn
 
 
@@ -71,11 +71,9 @@ def stream(
             make_plan(each.job, resources.memory, executor.slots, begun[number] if begun else None)
             for number, each in enumerate(jobs)
         ]
+        kept = template.copy(deep=True) if keep else None
         written, totals = Written(), [Counts() for _ in jobs]
-        with _sink(jobs, plans, template, output, fresh=begun is None) as opened:
-            sink = Recording(
-                opened, template, [name for each in jobs for name in each.names if keep]
-            )
+        with _sink(jobs, plans, template, output, fresh=begun is None) as sink:
             waiting = [
                 _unfinished(each.blocks(number, plan.shape), sink, totals[number], written)
                 for number, (each, plan) in enumerate(zip(jobs, plans, strict=True))
@@ -85,14 +83,14 @@ def stream(
             points = sum(count_points(region_shape(region)) for region in regions)
             with progress(points, resources.progress) as advance:
                 for each, plan, blocks, total in zip(jobs, plans, waiting, totals, strict=True):
-                    with contextlib.closing(
-                        each.compute(blocks, executor, plan, advance)
-                    ) as results:
+                    results = each.compute(blocks, executor, plan, advance)
+                    with contextlib.closing(results):
                         for block, fields, counts in results:
                             sink.write(block.name, block.target, fields, counts)
                             total.add(counts)
-    if keep and not written.regions_skipped:
-        written.values = filled(template, sink.values)
+                            if kept is not None:
+                                _copy_into(kept, block.target, fields)
+    written.values = None if written.regions_skipped else kept
     for each, total in zip(jobs, totals, strict=True):
         _warn_of_other_cases(each, total)
         written.counts.add(total)
@@ -131,6 +129,12 @@ def _unfinished(
         else:
             waiting.append(block)
     return waiting
+
+
+def _copy_into(kept: xr.Dataset, region: Region, fields: Mapping[str, xr.Variable]) -> None:
+    for name, variable in fields.items():
+        whole = kept.variables[name]
+        whole.values[place(whole.dims, region)] = variable.transpose(*whole.dims).values
 
 
 def _warn_of_other_cases(output: JobOutput, counts: Counts) -> None:

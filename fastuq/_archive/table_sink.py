@@ -1,4 +1,4 @@
-"""The CSV output, and the copy in memory from which a few means are printed."""
+"""The CSV output."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 import xarray as xr
 
-from fastuq._archive.counts import Counts
 from fastuq._archive.destination import Destination
-from fastuq._archive.regions import Region, Shape
-from fastuq._archive.sinks import Sink, netcdf_file, place, written_variables
+from fastuq._archive.regions import Shape
+from fastuq._archive.sinks import Sink, netcdf_file, written_variables
 from fastuq._files import naming_failures, scratch_file
 from fastuq._labels.frame import Frame
 
@@ -31,7 +30,7 @@ def table_sink(
         with netcdf_file(scratch, path, template, shapes) as sink:
             yield sink
         with written_variables(scratch) as stored, naming_failures(path):
-            data = filled(template, {name: stored[name] for name in shapes})
+            data = _filled(template, {name: stored[name] for name in shapes})
             write_table(_in_columns(data, {dim for s in shapes.values() for dim in s}), partial)
 
 
@@ -61,7 +60,7 @@ def _in_columns(data: xr.Dataset, grid: Collection[str]) -> xr.Dataset:
     return xr.Dataset(columns, Frame.of(data, spread).coords, data.attrs) if spread else data
 
 
-def filled(template: xr.Dataset, values: Mapping[str, xr.Variable]) -> xr.Dataset:
+def _filled(template: xr.Dataset, values: Mapping[str, xr.Variable]) -> xr.Dataset:
     """`template` with these variables, which stay unread, in place of its placeholders."""
     variables = dict(template.variables)
     for name, variable in values.items():
@@ -69,25 +68,3 @@ def filled(template: xr.Dataset, values: Mapping[str, xr.Variable]) -> xr.Datase
         variables[name].attrs = template.variables[name].attrs
     fields = {name: variables[name] for name in template.data_vars}
     return xr.Dataset(fields, {name: variables[name] for name in template.coords}, template.attrs)
-
-
-class Recording:
-    """A sink that passes blocks on, and keeps the variables `names` of a small output."""
-
-    def __init__(self, sink: Sink, template: xr.Dataset, names: list[str]) -> None:
-        self._sink = sink
-        self.values = {
-            name: template.variables[name].copy(data=np.array(template.variables[name]))
-            for name in names
-        }
-
-    def finished(self, block: str) -> Counts | None:
-        return self._sink.finished(block)
-
-    def write(
-        self, block: str, region: Region, fields: Mapping[str, xr.Variable], counts: Counts
-    ) -> None:
-        self._sink.write(block, region, fields, counts)
-        for name in fields.keys() & self.values.keys():
-            kept = self.values[name]
-            kept.values[place(kept.dims, region)] = fields[name].transpose(*kept.dims).values

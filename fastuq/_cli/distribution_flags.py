@@ -7,9 +7,12 @@ import inspect
 import re
 from typing import NamedTuple
 
+import xarray as xr
+
 from fastuq._cli.flags import numbers
 from fastuq._cli.parser import UsageError
 from fastuq._forecasts.base import Blueprint, Forecast, Setting, forecast_type, forecast_types
+from fastuq._forecasts.samples import level_unit
 
 
 class NamedDistribution(NamedTuple):
@@ -39,6 +42,12 @@ def named_distribution(args: argparse.Namespace) -> NamedDistribution | None:
     else:
         return None
     return NamedDistribution(Blueprint(forecast_type(short[0])), *short[1:])
+
+
+def has_levels(field: xr.DataArray) -> bool:
+    """Whether a dimension, or a coordinate along one, is named for the levels of quantiles."""
+    along = [name for name, coord in field.coords.variables.items() if coord.ndim == 1]
+    return any(map(level_unit, (*field.dims, *along)))
 
 
 def _check_flags(args: argparse.Namespace) -> None:

@@ -10,12 +10,11 @@ import xarray as xr
 
 from fastuq._archive.inputs import RegionReader
 from fastuq._cli import opening
-from fastuq._cli.distribution_flags import NamedDistribution
+from fastuq._cli.distribution_flags import NamedDistribution, has_levels
 from fastuq._cli.flags import numbers
 from fastuq._cli.recipes import COMPONENT
 from fastuq._forecasts import Categorical, Quantiles, Samples
 from fastuq._forecasts.base import Blueprint
-from fastuq._forecasts.samples import level_unit
 from fastuq._forecasts.stored import StoredForecast, stored_forecasts
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.roles import member_dim, member_dims
@@ -49,7 +48,7 @@ class ModelData:
         names = (
             list(self.stored)
             or [str(name) for name, field in fields.items() if member_dims(field)]
-            or [str(name) for name, field in fields.items() if _has_levels(field)]
+            or [str(name) for name, field in fields.items() if has_levels(field)]
         )
         if not (names or points_too):
             raise self._no_members(self.data, list(map(str, fields)))
@@ -89,7 +88,7 @@ class ModelData:
             (dim,) = opening.dimensions([args.class_dim], first, "--class-dim", self.where)
             return ModelVariables(Blueprint(Categorical), arrays, dim)
         if not (args.member_dim in first.dims or member_dims(first)):
-            if _has_levels(first) and args.command not in _LEVEL_BY_LEVEL:
+            if has_levels(first) and args.command not in _LEVEL_BY_LEVEL:
                 return _settled(ModelVariables(Blueprint(Quantiles), arrays))
             if points_too:
                 return ModelVariables(None, arrays)
@@ -132,12 +131,6 @@ class ModelData:
             f"{describe_sizes(data.sizes)}; name it with --member-dim, or a table's columns with "
             "--table members=A,B,C, or give a distribution with --mu and --sigma or --distribution"
         )
-
-
-def _has_levels(field: xr.DataArray) -> bool:
-    """Whether a dimension, or a coordinate along one, is named for the levels of quantiles."""
-    along = [name for name, coord in field.coords.variables.items() if coord.ndim == 1]
-    return any(map(level_unit, (*field.dims, *along)))
 
 
 def _settled(found: ModelVariables) -> ModelVariables:

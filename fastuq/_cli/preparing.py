@@ -6,7 +6,7 @@ import argparse
 
 import xarray as xr
 
-from fastuq._cli.distribution_flags import named_distribution
+from fastuq._cli.distribution_flags import has_levels, named_distribution
 from fastuq._cli.parser import UsageError
 from fastuq._forecasts.stored import stored_forecasts
 from fastuq._labels.roles import member_dims
@@ -26,6 +26,11 @@ def prepared(data: xr.Dataset, args: argparse.Namespace, sites: xr.Dataset | Non
         from fastuq._preparing.accumulation import accumulated
 
         others = data.data_vars.keys() - _forecast_values(data, args)
+        if args.window_from == "start" and len(others) == len(data.data_vars):
+            raise ValueError(
+                "--window-from start needs members or a point forecast; a distribution of totals "
+                "does not give the distribution of their difference"
+            )
         windowed = accumulated(data.drop_vars(others), args.window, since=args.window_from)
         data = windowed.assign({name: data.variables[name] for name in sorted(others, key=str)})
     data.encoding = encoding
@@ -47,12 +52,16 @@ def _window(args: argparse.Namespace) -> str | None:
 
 
 def _forecast_values(data: xr.Dataset, args: argparse.Namespace) -> set[str]:
-    """The variables that hold the forecast's own values. Parameters and weights do not add up."""
+    """The variables that hold the forecast's own values. Parameters and quantiles do not add up."""
     named = named_distribution(args)
-    spared = {"mu", "sigma", args.member_weights, getattr(args, "weights", None)}
+    spared = {"mu", "sigma", "lower", "upper", args.member_weights, getattr(args, "weights", None)}
     spared |= {name for stored in stored_forecasts(data).values() for name in stored.variables}
     spared |= {n for each in (named.variables if named else ()) for n in each.split("=")}
-    fields = {str(name): field for name, field in data.data_vars.items() if name not in spared}
+    fields = {
+        str(name): field
+        for name, field in data.data_vars.items()
+        if name not in spared and not has_levels(field)
+    }
     if args.class_dim:
         return set()
     if asked := args.vector_vars or args.var:

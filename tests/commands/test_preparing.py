@@ -160,3 +160,11 @@ def test_observations_are_found_by_a_name_like_the_forecasts(fastuq, pair):
     xr.Dataset({"t2m": pair[0], "t2m_obs": pair[1], "obs": pair[1] + 1}).to_netcdf("both.nc")
     fastuq("score f.nc --obs both.nc -o s.nc")
     assert_close(read("s.nc").score, made.score(*pair))
+
+
+def test_quantiles_of_totals_are_never_taken_apart(fastuq, rain, gauges):
+    totals = xr.load_dataset("f.nc").rename(number="quantile")
+    totals.assign_coords(quantile=[0.1, 0.3, 0.5, 0.7, 0.9]).to_netcdf("q.nc")
+    line = "score q.nc --obs o.csv --obs-table window=6h --at-sites --window 6h -o s.nc"
+    assert "12h" in fastuq.error(line)
+    assert "needs members" in fastuq.error(f"{line} --window-from start")
