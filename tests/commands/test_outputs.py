@@ -208,8 +208,9 @@ def test_every_flag_is_documented():
     for name, subparser in commands()[1].items():
         pages = {"commands", own_pages.get(name, "commands")}
         page = "".join((ROOT / "docs" / f"{each}.md").read_text() for each in pages)
-        for flag in subparser._option_string_actions:
-            assert not flag.startswith("--") or re.search(rf"{flag}\b(?!-)", page), flag
+        for action in subparser._actions:
+            spellings = "|".join(action.option_strings)
+            assert re.search(rf"({spellings})\b(?!-)", page), spellings
 
 
 def test_many_netcdf_files_on_threads(fastuq, pair):
