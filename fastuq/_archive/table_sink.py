@@ -30,7 +30,10 @@ def table_sink(
         with netcdf_file(scratch, path, template, shapes) as sink:
             yield sink
         with written_variables(scratch) as stored, naming_failures(path):
-            data = _filled(template, {name: stored[name] for name in shapes})
+            fields = {name: stored[name].copy(deep=False) for name in shapes}
+            for name, field in fields.items():
+                field.attrs = template.variables[name].attrs
+            data = template.drop_vars(shapes).assign(fields)
             write_table(_in_columns(data, {dim for s in shapes.values() for dim in s}), partial)
 
 
@@ -58,13 +61,3 @@ def _in_columns(data: xr.Dataset, grid: Collection[str]) -> xr.Dataset:
             ]
             columns["_".join([str(name), *words])] = field.isel(at)
     return xr.Dataset(columns, Frame.of(data, spread).coords, data.attrs) if spread else data
-
-
-def _filled(template: xr.Dataset, values: Mapping[str, xr.Variable]) -> xr.Dataset:
-    """`template` with these variables, which stay unread, in place of its placeholders."""
-    variables = dict(template.variables)
-    for name, variable in values.items():
-        variables[name] = variable.copy(deep=False)
-        variables[name].attrs = template.variables[name].attrs
-    fields = {name: variables[name] for name in template.data_vars}
-    return xr.Dataset(fields, {name: variables[name] for name in template.coords}, template.attrs)

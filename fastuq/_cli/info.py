@@ -165,14 +165,15 @@ def _variable(array: xr.DataArray) -> _Variable:
 
 
 def _coordinate(coord: xr.DataArray) -> _Coordinate:
-    ends = coord.values.ravel()[[0, -1] if coord.size else []]
+    known = coord.values[coord.notnull().values]
+    ends = known[[0, -1] if known.size else []]
     mapping = coord.attrs.get("grid_mapping_name")
     return {
         "role": "projection" if mapping else role(coord.name, coord.variable),
         "dims": list(coord.dims),
         "range": [mapping] if mapping else list(dict.fromkeys(map(label_text, ends))),
         "units": coord.attrs.get("units"),
-        "calendar": getattr(ends[0], "calendar", None) if coord.size else None,
+        "calendar": getattr(ends[0], "calendar", None) if known.size else None,
     }
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -92,3 +93,11 @@ def test_old_means_resume_unless_they_were_weighed_otherwise(fastuq, pair, weigh
     expected = made.score(*pair).weighted(np.cos(np.deg2rad(pair[0].lat))).mean(["lat", "lon"])
     assert (found[:kept] == -1).all()
     assert_close(found[kept:], expected[kept:])
+
+
+def test_a_table_of_means_has_every_count(fastuq, pair):
+    line = "score f.nc --obs o.nc --mean-over time lat lon --rule gaussian,crps --gamma 1 2.5"
+    fastuq(f"{line} -o m.csv")
+    (row,) = pd.read_csv("m.csv").to_dict("records")
+    assert row["gaussian_score_count_2.5"] == row["crps_score_count"] == 192
+    assert row["gaussian_score_1"] > row["gaussian_score_2.5"]
