@@ -10,6 +10,7 @@ turns, each one's best time counts, and their answers are compared before any is
 import argparse
 import contextlib
 import json
+import logging
 import math
 import os
 import subprocess
@@ -32,9 +33,10 @@ COMMANDS = {
     "score": "score --no-fair -o score.nc",
     "calibrate": "calibrate --method split --score cqr --alpha 0.5 -o calibrate.nc",
     "verify": "verify -o verify.nc",
+    "cluster": "score --no-fair -o cluster.nc",
 }
-# Only `score` is raced on every kind.
-OTHER_COMMANDS_ON = "zlib"
+# Jobs that are timed beside `score`, each on one kind of archive.
+BESIDE = {"calibrate": "zlib", "verify": "zlib", "open": "ccsds", "cluster": "ccsds"}
 STARTUP = "startup"
 STARTUP_BAR, CALIBRATE_BAR = 1.6, 2
 
@@ -67,20 +69,38 @@ def run_xskillscore(archive):
     crps.astype("f4").rename("score").to_netcdf(archive.folder / "xskillscore.nc")
 
 
-def run(job, archive):
-    if job in ("bare", "xskillscore"):
-        return run_bare(archive) if job == "bare" else run_xskillscore(archive)
+def run(job, archive, *flags):
+    if job == "bare":
+        return run_bare(archive)
+    if job == "xskillscore":
+        return run_xskillscore(archive)
+    if job == "open":
+        return fq.open_forecast(archive.folder / archive.pattern, chunks=None)
     with contextlib.chdir(archive.folder), contextlib.redirect_stdout(sys.stderr):
-        if fastuq_main(command_line(job, archive)):
+        if fastuq_main([*command_line(job, archive), *flags]):
             sys.exit(1)
     return None
 
 
+@contextlib.contextmanager
+def flags_for(job):
+    """The job "cluster" gets a scheduler and workers in other processes, a thread for each CPU."""
+    if job != "cluster":
+        yield []
+        return
+    from distributed import SubprocessCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
+    with SubprocessCluster(n_workers=1, threads_per_worker=usable_cpus(), **local) as cluster:
+        yield ["--scheduler", cluster.scheduler_address]
+
+
 def time_here(job, archive, tiny, check):
-    run(job, tiny)
-    began, cpu = time.perf_counter(), time.process_time()
-    result = run(job, archive)
-    measured = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
+    with flags_for(job) as flags:
+        run(job, tiny, *flags)
+        began, cpu = time.perf_counter(), time.process_time()
+        result = run(job, archive, *flags)
+        measured = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
     print(json.dumps(measured | {"bytes": peak_bytes()}))
     if job == "bare" and check:
         compare(archive, np.array(result))
@@ -93,7 +113,7 @@ def compare(archive, bare):
     x, y = members[..., ::40].astype(float), archive.observed()(block)[..., ::40]
     crps = np.abs(x - y).mean(0) - sum(np.abs(x - each).mean(0) for each in x) / len(x) / 2
     np.testing.assert_allclose(bare[block][..., ::40], crps, rtol=1e-4)
-    for name, tolerance in {"score.nc": 0, "xskillscore.nc": 1e-3}.items():
+    for name, tolerance in {"score.nc": 0, "cluster.nc": 0, "xskillscore.nc": 1e-3}.items():
         if (archive.folder / name).exists():
             with xr.open_dataset(archive.folder / name, decode_timedelta=True) as out:
                 found = archive.blockwise(out.score)
@@ -136,7 +156,7 @@ def race(kind, args):
     archive = archives(kind, args)[0]
     for path in stored_files(archive):
         path.read_bytes()
-    others = [name for name in args.commands if kind == OTHER_COMMANDS_ON]
+    others = [name for name in args.beside if BESIDE[name] == kind]
     runs = {job: [] for job in [*["xskillscore"] * args.rival, "score", *others, "bare"]}
     for turn in range(args.repeats):
         for job in runs:
@@ -193,33 +213,30 @@ def report(args):
         times = score["seconds"], bare, *ratio(score["seconds"], bare, archive.bar)
         rival = best["xskillscore"]["seconds"] if args.rival else ""
         row(archive.__doc__, *sizes, *times, rival, score["cpu"], score["bytes"] / 1e9)
-        for name in (name for name in args.commands if name in best):
-            bar = CALIBRATE_BAR if name == "calibrate" else None
-            pair = best[name]["seconds"], score["seconds"]
-            notes.append((f"`{name}`, on {kind}", pair[0], "`score`", pair[1], *ratio(*pair, bar)))
+        for name in (name for name in args.beside if name in best):
+            seconds, bar = best[name]["seconds"], CALIBRATE_BAR if name == "calibrate" else None
+            against = "`score`", score["seconds"], *ratio(seconds, score["seconds"], bar)
+            notes.append((f"{name}, on {kind}", seconds, *against, best[name]["cpu"]))
     if STARTUP in args.kinds:
         ours, theirs = race_startup(args)
-        against = "`import xarray, netCDF4`"
-        notes.append(("One small file", ours, against, theirs, *ratio(ours, theirs, STARTUP_BAR)))
+        against = "`import xarray, netCDF4`", theirs, *ratio(ours, theirs, STARTUP_BAR)
+        notes.append(("one small file", ours, *against, ""))
     if notes:
         print()
-        for cells in [
-            ("Job", "Seconds", "Against", "Seconds", "Ratio", "Bar"),
-            ["---"] * 6,
-            *notes,
-        ]:
+        titles = ["Job", "Seconds", "Against", "Seconds", "Ratio", "Bar", "Job's own CPU, s"]
+        for cells in [titles, ["---"] * len(titles), *notes]:
             row(*cells)
 
 
 def main():
-    everything, others = [*KINDS, STARTUP], list(COMMANDS)[1:]
+    everything, others = [*KINDS, STARTUP], list(BESIDE)
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--kinds", nargs="+", choices=everything, default=everything, help="default: all")
     add("--gigabytes", type=float, default=3, help="the least decoded size of each (default 3)")
     add("--folder", type=Path, help="keep the archives here, and use those that are there")
     add("--repeats", type=int, default=3, help="runs of each job but xskillscore; 0 only writes")
-    add("--commands", nargs="*", choices=others, default=others, help="to time beside score")
+    add("--beside", nargs="*", choices=others, default=others, help="to time beside score")
     add("--no-rival", dest="rival", action="store_false", help="leave xskillscore out")
     add("--job", help=argparse.SUPPRESS)
     add("--check", action="store_true", help=argparse.SUPPRESS)
