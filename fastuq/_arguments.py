@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from fastuq._core.arrays import Array
 from fastuq._core.checks import check_weights
 from fastuq._core.report import warn
 from fastuq._labels.frame import describe_sizes
@@ -45,7 +46,7 @@ LABELLED = (xr.DataArray, xr.Dataset)
 _READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
 
 
-def as_data(value: Any, name: str, *, halves: bool = False) -> Data:
+def as_data(value: Data, name: str, *, halves: bool = False) -> Data:
     """`value` with a native real dtype and NaN for masked entries. Labels and laziness are kept.
 
     Raises TypeError or ValueError, naming the argument `name`, if it does not hold real numbers.
@@ -74,19 +75,19 @@ def as_data(value: Any, name: str, *, halves: bool = False) -> Data:
     return _real(_as_numpy(value, name), name)
 
 
-def is_labelled(data: Any) -> bool:
+def is_labelled(data: object) -> bool:
     """Whether `data` is a DataArray or a Dataset. Checking for those is slow, so NumPy is first."""
     return type(data) is not np.ndarray and isinstance(data, LABELLED)
 
 
-def is_lazy(data: Any) -> bool:
+def is_lazy(data: object) -> bool:
     """Whether `data` is, or holds, a dask array."""
     if isinstance(data, xr.DataArray | xr.Variable):
         return data.chunks is not None
     return type(data) is not np.ndarray and hasattr(data, "dask") and hasattr(data, "map_blocks")
 
 
-def checked_weights(weights: Any) -> Any:
+def checked_weights(weights: Data) -> Data:
     """A NumPy array of weights once it is checked, or a dask one that is checked as it is read."""
     if is_lazy(weights):
         return weights.map_blocks(checked_weights, meta=weights)
@@ -94,7 +95,7 @@ def checked_weights(weights: Any) -> Any:
     return weights
 
 
-def precision(original: Any, converted: Data) -> bool | None:
+def precision(original: object, converted: Data) -> bool | None:
     """True for float32, False for other dtypes, and None for a Python number, which has no say."""
     if type(original) is not np.ndarray and (
         type(original) in (float, int, bool) or isinstance(converted, xr.Dataset)
@@ -108,7 +109,7 @@ def joint_precision(*precisions: bool | None) -> bool | None:
     return False if False in precisions else True if True in precisions else None
 
 
-def pandas_labels(value: Any, earlier: Labels, name: str) -> Labels:
+def pandas_labels(value: object, earlier: Labels, name: str) -> Labels:
     """The labels of the `earlier` arguments, with the index and columns of a pandas `value`.
 
     Plain arrays are paired by position, so a label in another place than before is a ValueError.
@@ -156,7 +157,7 @@ def as_axis(axis: Any, ndim: int, name: str) -> int:
     return int(axis % ndim)
 
 
-def as_dim(dim: Any, sizes: Mapping[Hashable, int], name: str) -> Hashable:
+def as_dim(dim: object, sizes: Mapping[Hashable, int], name: str) -> Hashable:
     """`dim`, checked to be one of the named dimensions."""
     if not isinstance(dim, Hashable) or dim not in sizes:
         raise ValueError(f"{name}={dim!r} is not one of the dimensions {describe_sizes(sizes)}")
@@ -185,7 +186,7 @@ def warn_if_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
             return
 
 
-def labelled_like(value: Any, sizes: Mapping[Hashable, int], name: str) -> xr.DataArray:
+def labelled_like(value: object, sizes: Mapping[Hashable, int], name: str) -> xr.DataArray:
     """`value` beside labelled arrays: a DataArray, a number, or an array of exactly their shape.
 
     A mapping or a pandas Series along one dimension brings its own labels, as does a time series.
@@ -216,7 +217,7 @@ def labelled_like(value: Any, sizes: Mapping[Hashable, int], name: str) -> xr.Da
     return labelled
 
 
-def _as_numpy(value: Any, name: str) -> Any:
+def _as_numpy(value: object, name: str) -> Array:
     if value is None or isinstance(value, Mapping | set):
         raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}")
     if isinstance(value, np.ndarray):
@@ -237,7 +238,7 @@ def _as_numpy(value: Any, name: str) -> Any:
         ) from error
 
 
-def _from_tensor(tensor: Any, name: str) -> Any:
+def _from_tensor(tensor: Any, name: str) -> Array:
     if tensor.device.type != "cpu":
         raise TypeError(f"{name} is a tensor on {tensor.device}; move it with .cpu()")
     if tensor.requires_grad:
@@ -251,15 +252,15 @@ def _from_tensor(tensor: Any, name: str) -> Any:
     return tensor.resolve_conj().resolve_neg().numpy()
 
 
-def _masked_dtype(dtype: Any) -> Any:
+def _masked_dtype(dtype: np.dtype[np.generic]) -> type[np.floating]:
     return np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64
 
 
-def _block_as(block: Any, name: str, dtype: Any) -> Any:
+def _block_as(block: Array, name: str, dtype: type[np.floating]) -> Array:
     return _real(block, name).astype(dtype, copy=False)
 
 
-def _real(array: Any, name: str) -> Any:
+def _real(array: Data, name: str) -> Array:
     if np.ma.is_masked(array):
         filled = _real(array.filled(0), name).astype(_masked_dtype(array.dtype), copy=False)
         filled[np.ma.getmaskarray(array)] = np.nan

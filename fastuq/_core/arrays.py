@@ -18,7 +18,7 @@ Array = NDArray[Any]
 class Settings(NamedTuple):
     """What a verb needs besides its arrays and its rule."""
 
-    dtype: Any
+    dtype: np.dtype[np.floating]
     """The result's dtype. Arithmetic is in float64 if this or any input but a weight is wider
     than float32."""
     vector: bool = False

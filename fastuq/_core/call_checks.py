@@ -10,11 +10,11 @@ from fastuq._core.advice import advice
 from fastuq._core.arrays import Array, Settings
 from fastuq._core.checks import check_weights
 from fastuq._core.distribution import Distribution
+from fastuq._core.quadrature import ROUTES
 from fastuq._core.rules import Rule
 from fastuq._core.view import VerbCall
 
 _NAN_POLICIES = ("omit", "propagate", "raise")
-_DISTRIBUTION_FAMILIES = ("crps", "gaussian", "squared_error", "log")
 
 
 def check_call(call: VerbCall, parts: Sequence[Distribution], settings: Settings) -> None:
@@ -75,10 +75,8 @@ def check_on_views(call: VerbCall, parts: Sequence[Distribution]) -> None:
                 "forecasts: use score, entropy or decompose, or compare Normal forecasts"
             )
         if not closed or call.clips:
-            raise ValueError(
-                f"the {title} is defined for Samples only, not a {kind}: draw samples from it"
-            )
-    if not closed and call.family not in _DISTRIBUTION_FAMILIES:
+            raise ValueError(f"the {title} of a {kind} is not available: draw Samples from it")
+    if not closed and call.family not in ROUTES:
         raise ValueError(
             f"the {title} of a {kind} is not available: use 'crps', 'gaussian', 'squared_error' "
             "or 'log', or draw samples from the forecast"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
@@ -30,16 +30,17 @@ class Described(Protocol):
 class Distribution(NamedTuple):
     """A forecast's arrays, with the axes (*points, model, member, component) of arrays.py.
 
-    Until the verbs hand it to the core, an array may also be lazy or not yet gathered.
+    Until the verbs hand it to the core, an array may be a stand-in with the same shape, dtype and
+    slicing: a dask array, or labelled values that are still to be gathered.
     """
 
     blueprint: Described
-    arrays: tuple[Any, ...]
+    arrays: tuple[Array, ...]
     """One for each of the blueprint's parameters."""
-    weights: Any = None
+    weights: Array | None = None
     """The members' weights. They have a component axis of length 1, and need not sum to 1."""
 
-    def map(self, change: Callable[[Any], Any]) -> Distribution:
+    def map(self, change: Callable[[Array], Array]) -> Distribution:
         """The same forecast with each array changed, the weights last."""
         arrays = tuple(map(change, self.arrays))
         weights = None if self.weights is None else change(self.weights)

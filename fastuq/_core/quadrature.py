@@ -86,12 +86,7 @@ def joined(values: Sequence[Array], batch: Batch) -> Array:
 
 def evaluate(call: VerbCall, batch: Batch, present: Array) -> list[Array]:
     """The verb's fields at valid points. `present`, (model, point), marks the models to use."""
-    route = {
-        "crps": _crps,
-        "log": _log,
-        "gaussian": _through_engine,
-        "squared_error": _through_engine,
-    }[call.family]
+    route = ROUTES[call.family]
     weights = present * (1.0 if batch.weights is None else wide(batch.weights[..., 0]))
     shares = weights / _sum_in_order(weights)
     step = max(_CACHED_VALUES // batch.models, 1)
@@ -112,7 +107,8 @@ def _weighted(shares: Array, values: Array) -> Array:
 
 def _decomposed(call: VerbCall, shares: Array, entropies: Array, epistemic: Array) -> list[Array]:
     if call.unbiased:
-        epistemic = epistemic / _weighted(shares, 1 - shares)
+        # 1 − Σ w² as a sum over pairs, which does not cancel when one model dominates.
+        epistemic = epistemic / (2 * _sum_in_order(shares[1:] * np.cumsum(shares[:-1], axis=0)))
     aleatoric = _weighted(shares, entropies)
     return [aleatoric + epistemic, aleatoric, epistemic]
 
@@ -273,3 +269,7 @@ def _as_nodes(call: VerbCall, part: Distribution, view: View, fine: Array) -> Pa
     values = np.where(masses > 0, np.concatenate([kinks, x]), np.nan)
     values, masses = (array.transpose(2, 1, 0)[..., None] for array in (values, masses))
     return Part(values, weight=np.where(masses > 0, masses, 0))
+
+
+ROUTES = {"crps": _crps, "log": _log, "gaussian": _through_engine, "squared_error": _through_engine}
+"""How each kernel family is integrated. call_checks.py refuses the others."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 RuleName = Literal["crps", "energy", "gaussian", "squared_error", "log"]
 
@@ -40,7 +41,7 @@ class Rule:
         return False
 
     @property
-    def bandwidth(self) -> Any:
+    def bandwidth(self) -> ArrayLike | None:
         """The Gaussian kernel's gamma, or None where the median heuristic is to supply it."""
         return None
 
@@ -54,7 +55,7 @@ class Rule:
         """Whether the rule is summed over the components of a vector."""
         return False
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         """The scalar parameters, for a result's attributes."""
         return {}
 
@@ -98,7 +99,7 @@ class Energy(Rule):
     def _exponent(self) -> float:
         return self.beta
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         return {"beta": self.beta}
 
 
@@ -111,7 +112,7 @@ class _Crps(Energy):
     def title(self) -> str:
         return "continuous ranked probability score"
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         return {}
 
     def __repr__(self) -> str:
@@ -126,14 +127,15 @@ class GaussianKernel(Rule):
     result: one per point, or a sweep. None takes the median heuristic.
     """
 
-    gamma: Any = None
+    gamma: ArrayLike | None = None
     _family = "gaussian"
 
     def __post_init__(self) -> None:
         if self.gamma is None or np.ndim(self.gamma) > 0 or hasattr(self.gamma, "dims"):
             return  # An array may be lazy; the verbs check its values.
-        object.__setattr__(self, "gamma", _number(np.asarray(self.gamma).item(), "gamma"))
-        if not 0 < self.gamma < math.inf:
+        gamma = _number(np.asarray(self.gamma).item(), "gamma")
+        object.__setattr__(self, "gamma", gamma)
+        if not 0 < gamma < math.inf:
             raise ValueError(f"gamma must be positive and finite, not {self.gamma}")
 
     @property
@@ -145,7 +147,7 @@ class GaussianKernel(Rule):
         return True
 
     @property
-    def bandwidth(self) -> Any:
+    def bandwidth(self) -> ArrayLike | None:
         return self.gamma
 
 
@@ -196,7 +198,7 @@ class Variogram(Rule):
     def _exponent(self) -> float:
         return self.p
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         return {"p": self.p}
 
 
@@ -221,7 +223,7 @@ class Kernel(Rule):
     def unit_power(self) -> None:
         return None
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         return {"function": getattr(self.function, "__name__", "function")}
 
 
@@ -241,7 +243,7 @@ class _Wrapper(Rule):
         return self.rule.uses_bandwidth
 
     @property
-    def bandwidth(self) -> Any:
+    def bandwidth(self) -> ArrayLike | None:
         return self.rule.bandwidth
 
     @property
@@ -260,7 +262,7 @@ class _Wrapper(Rule):
     def _takes_normals(self) -> bool:  # type: ignore[override]
         return self.rule._takes_normals
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         return self.rule.parameters()
 
 
@@ -319,11 +321,11 @@ class ThresholdWeighted(_Wrapper):
         lower, upper = self.rule.bounds
         return (max(lower, self.lower), min(upper, self.upper))
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         return self.rule.parameters() | dict(zip(("lower", "upper"), self.bounds, strict=True))
 
 
-def _number(value: Any, name: str) -> float:
+def _number(value: object, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     return float(value)

@@ -55,7 +55,7 @@ def crps(forecast: Bounded, obs: Array | None, threads: int | None) -> tuple[Arr
         if ready:
             return run(*(array.reshape(-1)[start:stop] for array in (*arrays, out)))
         with _in_buffers(arrays, out, dtype) as walk:
-            walk.iterrange = start, stop
+            walk.iterrange = start, stop  # type: ignore[misc]
             return all([run(*buffers) for buffers in walk])  # noqa: C419 (each must run)
 
     finite = run_ranges(work, out.size, item_ns=4.0, threads=threads, multiple=_BUFFERED)
@@ -64,7 +64,7 @@ def crps(forecast: Bounded, obs: Array | None, threads: int | None) -> tuple[Arr
 
 def _in_buffers(arrays: list[Array], out: Array, dtype: type[np.floating]) -> np.nditer:
     """An iterator over contiguous runs of `dtype` of all the arrays, and of `out` last."""
-    return np.nditer(
+    return np.nditer(  # type: ignore[call-overload]
         [*arrays, out],
         ["external_loop", "buffered", "ranged", "delay_bufalloc"],
         [["readonly", "aligned"]] * len(arrays) + [["writeonly", "contig"]],

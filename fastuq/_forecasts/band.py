@@ -59,7 +59,7 @@ class Band(Forecast[Held]):
 
     KIND = "Band"
     PARAMETERS = (Parameter("lower", "quantity"), Parameter("upper", "quantity"))
-    VIEW = BandView
+    _VIEW = BandView
     _OPTIONS = ("dim", "center")
     lower: Data
     upper: Data

@@ -14,6 +14,7 @@ from fastuq._arguments import (
     Data,
     Held,
     Labels,
+    WeightsInput,
     as_axis,
     as_data,
     as_dim,
@@ -59,7 +60,7 @@ class Blueprint(NamedTuple):
 
     @property
     def view_type(self) -> builtins.type[View]:
-        return self.type.VIEW
+        return self.type._VIEW
 
     @property
     def has_members(self) -> bool:
@@ -116,14 +117,14 @@ class Forecast(Generic[Held]):
     """The type's name in files. It never changes."""
     PARAMETERS: ClassVar[tuple[Parameter, ...]] = ()
     """Its arrays, which become attributes. The first gives results their name and units."""
-    VIEW: ClassVar[type[View]] = View
+    _VIEW: ClassVar[type[View]] = View
     """Its mathematics."""
     SETTINGS: ClassVar[tuple[str, ...]] = ()
     """The arguments of `__init__` that are numbers for the whole forecast. The view gets them."""
     _OPTIONS: ClassVar[tuple[str, ...]] = ()
     """Its other arguments, such as `dim` and `weights`."""
     _ARRAYS: ClassVar[tuple[str, ...]]
-    """The names of the parameters."""
+    """The names of the parameters, filled in from `PARAMETERS`."""
 
     dim: Any = None
     """The dimension or axis of the members, terms or classes, if the type has one."""
@@ -171,11 +172,11 @@ class Forecast(Generic[Held]):
         in_units = [data for parameter, data in arrays if parameter.units] or self._arrays()
         return next((data for data in in_units if units_of(data)), in_units[0])
 
-    def _hold(self, *given: Any) -> None:
+    def _hold(self, *given: object) -> None:
         """Convert, check and store the arrays."""
         arrays, self._single, self._labelled = {}, None, False
         for name, value in zip(self._ARRAYS, given, strict=True):
-            arrays[name] = data = as_data(value, name, halves=self.VIEW.SAMPLED)
+            arrays[name] = data = as_data(value, name, halves=self._VIEW.SAMPLED)
             self._single = joint_precision(self._single, precision(value, data))
             self._labelled = self._labelled or is_labelled(data)
             if data is not value:
@@ -204,18 +205,18 @@ class Forecast(Generic[Held]):
                 frame.extend(Frame.of(data), added)
         return frame
 
-    def _resolve(self, dim: Any) -> Any:
+    def _resolve(self, dim: Hashable) -> Hashable:
         if self._labelled:
             return as_dim(dim, self._sizes, "dim")
         return as_axis(dim, len(self._shape), "dim")
 
-    def _weights_along(self, weights: Any, dim: Any) -> Data | None:
+    def _weights_along(self, weights: WeightsInput, dim: Hashable) -> Data | None:
         """Weights that broadcast with the arrays. One-dimensional ones lie along `dim`."""
         if weights is None or self._variables is not None:
             return weights
         if not self._labelled:
             pandas_labels(weights, self._pandas, "weights")
-            return weights_on_axis(weights, self._shape, dim)
+            return weights_on_axis(weights, self._shape, as_axis(dim, len(self._shape), "dim"))
         weights = weights_on_dim(weights, self._sizes, dim)
         weights = align_like(weights, self._frame(), names=("weights", "the forecast"))
         if extra := [d for d in weights.dims if d not in self._sizes]:
@@ -256,9 +257,9 @@ def variable_of(value: Any, variable: Hashable, name: str) -> Any:
     return options[variable]
 
 
-def weights_on_axis(weights: Any, shape: tuple[int, ...], axis: int) -> Data:
+def weights_on_axis(given_weights: WeightsInput, shape: tuple[int, ...], axis: int) -> Data:
     """Plain weights with one axis for each of `shape`."""
-    weights = as_data(weights, "weights")
+    weights = as_data(given_weights, "weights")
     if isinstance(weights, LABELLED):
         if weights.ndim != 1:
             raise TypeError("weights has labels but the forecast has none; pass weights.values")
@@ -276,10 +277,12 @@ def weights_on_axis(weights: Any, shape: tuple[int, ...], axis: int) -> Data:
     return weights
 
 
-def weights_on_dim(weights: Any, sizes: Mapping[Hashable, int], dim: Hashable) -> xr.DataArray:
+def weights_on_dim(
+    given: WeightsInput, sizes: Mapping[Hashable, int], dim: Hashable
+) -> xr.DataArray:
     """Labelled weights that vary along `dim`."""
-    along_dim = isinstance(weights, Mapping) or np.ndim(weights) == 1
-    weights = labelled_like(weights, {dim: sizes[dim]} if along_dim else sizes, "weights")
+    along_dim = isinstance(given, Mapping) or np.ndim(given) == 1  # type: ignore[arg-type]
+    weights = labelled_like(given, {dim: sizes[dim]} if along_dim else sizes, "weights")
     if dim not in weights.dims:
         raise ValueError(
             f"weights must vary along {dim!r}, but is on {describe_sizes(weights.sizes)}"
@@ -305,7 +308,7 @@ def _broadcast_shape(arrays: dict[str, Data]) -> tuple[int, ...]:
 
 
 def _aligned(
-    parameters: Sequence[Parameter], arrays: dict[str, Data], given: Sequence[Any]
+    parameters: Sequence[Parameter], arrays: dict[str, Data], given: Sequence[object]
 ) -> dict[str, Data]:
     """Every array as a DataArray, on the labels of the one with most dimensions."""
     if len(arrays) == 1:

@@ -41,7 +41,7 @@ class Categorical(Forecast[Held]):
 
     KIND = "Categorical"
     PARAMETERS = (Parameter("probabilities", least=0),)
-    VIEW = ClassView
+    _VIEW = ClassView
     _OPTIONS = ("dim",)
     probabilities: Data
 

@@ -104,4 +104,4 @@ class Censored(BetweenBounds[Held]):
     """
 
     KIND = "Censored"
-    VIEW = CensoredView
+    _VIEW = CensoredView

@@ -138,7 +138,7 @@ class NormalInverseGamma(Forecast[Held]):
         Parameter("alpha", above=0),
         Parameter("beta", above=0),
     )
-    VIEW = EvidentialView
+    _VIEW = EvidentialView
     mu: Data
     nu: Data
     alpha: Data

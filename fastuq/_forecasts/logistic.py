@@ -64,7 +64,7 @@ class Logistic(Forecast[Held]):
 
     KIND = "Logistic"
     PARAMETERS = (Parameter("mu", "quantity"), Parameter("scale", "difference", least=0))
-    VIEW = LogisticView
+    _VIEW = LogisticView
     mu: Data
     scale: Data
 

@@ -136,7 +136,7 @@ class NormalMixture(Forecast[Held]):
 
     KIND = "NormalMixture"
     PARAMETERS = Normal.PARAMETERS
-    VIEW = MixtureView
+    _VIEW = MixtureView
     _OPTIONS = ("dim", "weights")
     mu: Data
     sigma: Data

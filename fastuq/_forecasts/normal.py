@@ -109,7 +109,7 @@ class Normal(Forecast[Held]):
 
     KIND = "Normal"
     PARAMETERS = (Parameter("mu", "quantity"), Parameter("sigma", "difference", least=0))
-    VIEW = NormalView
+    _VIEW = NormalView
     mu: Data
     sigma: Data
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
@@ -81,7 +81,7 @@ class Quantiles(Forecast[Held]):
 
     KIND = "Quantiles"
     PARAMETERS = (Parameter("values", "quantity"),)
-    VIEW = QuantilesView
+    _VIEW = QuantilesView
     SETTINGS = ("levels",)
     _OPTIONS = ("dim",)
     values: Data
@@ -130,7 +130,7 @@ def _stated_levels(data: Data, dim: Hashable) -> Array:
     return levels / (100 if in_percent else 1)
 
 
-def _decimal(levels: Any) -> Array:
+def _decimal(levels: ArrayInput) -> Array:
     """In float64, with the float32 nearest to 0.1 taken as 0.1."""
     levels = np.asarray(levels)
     try:

@@ -222,7 +222,7 @@ class Samples(Forecast[Held]):
 
     KIND = "Samples"
     PARAMETERS = (Parameter("values", "quantity"),)
-    VIEW = SamplesView
+    _VIEW = SamplesView
     SETTINGS = ("fair",)
     _OPTIONS = ("dim", "weights")
     values: Data

@@ -99,7 +99,7 @@ class Squared(Wrapper[Held]):
     """
 
     KIND = "Squared"
-    VIEW = SquaredView
+    _VIEW = SquaredView
 
     def __init__(self, forecast: Forecast[Held]) -> None:
         if not isinstance(forecast, BetweenBounds):

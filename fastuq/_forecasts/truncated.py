@@ -143,4 +143,4 @@ class Truncated(BetweenBounds[Held]):
     """
 
     KIND = "Truncated"
-    VIEW = TruncatedView
+    _VIEW = TruncatedView

@@ -65,7 +65,7 @@ class BetweenBounds(Wrapper[Held]):
         lower: float | None = -math.inf,
         upper: float | None = math.inf,
     ) -> None:
-        if not (isinstance(forecast, Forecast) and issubclass(forecast.VIEW, LocationScaleView)):
+        if not (isinstance(forecast, Forecast) and issubclass(forecast._VIEW, LocationScaleView)):
             raise TypeError(
                 f"{self.KIND} takes a Normal or a Logistic, not {type(forecast).__name__}"
             )

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from fastuq._arguments import ArrayInput, Dims, WeightsInput, as_dims
+from fastuq._arguments import ArrayInput, Data, Dims, WeightsInput, as_dims
 from fastuq._core.boxes import part_of
 from fastuq._core.distribution import Distribution
 from fastuq._core.rules import Rule, RuleName, as_rule
@@ -80,7 +80,7 @@ def default_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
             "the median heuristic would have to compute lazy inputs now; give gamma explicitly, "
             f"as in GaussianKernel(gamma=median_heuristic({source}))"
         )
-    if verb == "score":
+    if inputs.obs is not None:
         inputs = inputs._replace(parts=[Distribution(_OBSERVED, (inputs.obs,))], obs=None)
     elif verb == "divergence":
         inputs = inputs._replace(parts=inputs.parts[1:])
@@ -125,7 +125,8 @@ def _computed(inputs: Inputs) -> Inputs:
     import dask
 
     # A slice is a view, which would keep its whole chunk in memory.
-    wanted = [a.map_blocks(np.copy) if is_dask(a) else a for a in inputs.arrays()]
+    arrays: list[Data] = inputs.arrays()
+    wanted = [a.map_blocks(np.copy) if is_dask(a) else a for a in arrays]
     supply = iter(dask.compute(*wanted))
     return inputs.map(lambda _: next(supply))
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
 from fastuq._arguments import (
     LABELLED,
     Labels,
+    WeightsInput,
     as_axis,
     as_data,
     joint_labels,
@@ -18,7 +19,9 @@ from fastuq._arguments import (
     precision,
     warn_if_crossed,
 )
+from fastuq._core.arrays import Array
 from fastuq._core.distribution import Distribution
+from fastuq._forecasts import Forecast
 from fastuq._forecasts.base import weights_on_axis
 from fastuq._verbs.request import Inputs, Request, check_distinct
 
@@ -58,7 +61,7 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
     return Inputs(parts, obs, weights, gamma, width, bool(single)), shape
 
 
-def _layout_of(forecast: Any, request: Request) -> _Layout:
+def _layout_of(forecast: Forecast, request: Request) -> _Layout:
     ndim, member = len(forecast._shape), forecast.dim
     if request.dim is None and not request.vector_dims:
         return ndim, None, member, ()
@@ -71,7 +74,9 @@ def _layout_of(forecast: Any, request: Request) -> _Layout:
 
 
 @functools.lru_cache(maxsize=256)
-def _recipe(own_ndim: int, layout: _Layout, width: int) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+def _reordering(
+    own_ndim: int, layout: _Layout, width: int
+) -> tuple[tuple[EllipsisType | None, ...], tuple[int, ...]]:
     """The index that adds the axes which an array lacks, and the order of all its axes then."""
     ndim, model, member, vector = layout
     core = [model, member, *(vector or [None] * width)]
@@ -81,8 +86,8 @@ def _recipe(own_ndim: int, layout: _Layout, width: int) -> tuple[tuple[Any, ...]
     return (*[None] * (ndim - own_ndim), ..., *[None] * core.count(None)), tuple(order)
 
 
-def _laid_out(array: Any, layout: _Layout, width: int) -> Any:
-    index, order = _recipe(array.ndim, layout, width)
+def _laid_out(array: Array, layout: _Layout, width: int) -> Array:
+    index, order = _reordering(array.ndim, layout, width)
     return array[index].transpose(order)
 
 
@@ -93,7 +98,7 @@ def _split(shape: tuple[int, ...], layout: _Layout, width: int) -> _Shapes:
     return points, tuple(shape[axis] for axis in vector) or (1,) * width
 
 
-def _part(forecast: Any, layout: _Layout, width: int) -> Distribution:
+def _part(forecast: Forecast, layout: _Layout, width: int) -> Distribution:
     weights = forecast.weights
     if weights is not None:
         weights = _same_for_components(_laid_out(weights, layout, width), width)
@@ -101,7 +106,7 @@ def _part(forecast: Any, layout: _Layout, width: int) -> Distribution:
     return Distribution(forecast._blueprint, arrays, weights)
 
 
-def _same_for_components(weights: Any, width: int) -> Any:
+def _same_for_components(weights: Array, width: int) -> Array:
     if weights.shape[-width:] != (1,) * width:
         raise ValueError(
             "weights must not vary along vector_dims: one weight is for a whole vector"
@@ -109,7 +114,7 @@ def _same_for_components(weights: Any, width: int) -> Any:
     return weights
 
 
-def _observations(obs: Any, layout: _Layout, width: int, points: tuple[int, ...]) -> Any:
+def _observations(obs: Array, layout: _Layout, width: int, points: tuple[int, ...]) -> Array:
     """Observations are shaped like the forecast without its member axis."""
     ndim, _, member, vector = layout
     if not vector:
@@ -130,7 +135,7 @@ def _observations(obs: Any, layout: _Layout, width: int, points: tuple[int, ...]
     return _laid_out(obs, (own + extra, None, None, shifted), width)
 
 
-def _unlabelled(value: Any, name: str) -> Any:
+def _unlabelled(value: object, name: str) -> Array:
     data = as_data(value, name)
     return data.data if isinstance(data, LABELLED) else data
 
@@ -158,7 +163,7 @@ def _result_shape(shapes: dict[str, _Shapes], vector: bool) -> tuple[int, ...]:
     return shape
 
 
-def _model_weights(request: Request, layout: _Layout, shape: tuple[int, ...], width: int) -> Any:
+def _model_weights(request: Request, layout: _Layout, shape: tuple[int, ...], width: int) -> Array:
     if request.listed:
         weights = _listed_weights(request.weights, len(request.forecasts), shape)
         return _laid_out(weights, (weights.ndim, 0, None, ()), width)
@@ -174,7 +179,7 @@ def _model_weights(request: Request, layout: _Layout, shape: tuple[int, ...], wi
     return _same_for_components(_laid_out(weights, layout, width), width)
 
 
-def _listed_weights(given: Any, models: int, shape: tuple[int, ...]) -> Any:
+def _listed_weights(given: WeightsInput, models: int, shape: tuple[int, ...]) -> Array:
     """One entry for each model of a list, each a number or an array that broadcasts."""
     if isinstance(given, list | tuple) and given:
         entries = [_unlabelled(entry, "weights") for entry in given]

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import LABELLED, as_data, as_dim, joint_precision, labelled_like, precision
+from fastuq._arguments import (
+    LABELLED,
+    Data,
+    WeightsInput,
+    as_data,
+    as_dim,
+    joint_precision,
+    labelled_like,
+    precision,
+)
+from fastuq._core.arrays import Array
 from fastuq._core.distribution import Distribution
 from fastuq._core.report import warn
+from fastuq._forecasts import Forecast
 from fastuq._forecasts.base import weights_on_dim
 from fastuq._labels.advice import advice
 from fastuq._labels.align import plan
@@ -38,7 +49,10 @@ def arrange(request: Request) -> tuple[Inputs, Frame]:
     _check_quantities(request)
     parts = [_part(request, position, frame) for position in range(len(request.forecasts))]
     single = joint_precision(*(forecast._single for forecast in request.forecasts))
-    obs = weights = gamma = None
+    # Each input is a `Gather` until the last line, when the order of the axes is known.
+    obs: Data = None
+    weights: Data = None
+    gamma: Data = None
     if request.obs is not None:
         name = request.obs_name
         data = labelled_like(request.obs, frame.sizes, name)
@@ -99,8 +113,8 @@ def _check_quantities(request: Request) -> None:
 def _leading_frame(request: Request) -> Frame:
     """The frame to which everything is matched: that of the first forecast with labels."""
     leader = next((f for f in request.forecasts if f._labelled), None)
-    member = getattr(leader, "dim", None)
-    frame = Frame.of(request.obs) if leader is None else leader._frame()
+    member = None if leader is None else leader.dim
+    frame = Frame.of(cast(xr.DataArray, request.obs)) if leader is None else leader._frame()
     if request.dim is not None:
         as_dim(request.dim, frame.sizes, "dim")
     for dim in request.vector_dims:
@@ -130,11 +144,11 @@ def _part(request: Request, position: int, frame: Frame) -> Distribution:
     _check_components(dims, request, name)
     if weights is not None:
         _check_no_components(selections[-1], request)
-    member_weights = None if weights is None else selections.pop()
-    return Distribution(forecast._blueprint, tuple(selections), member_weights)
+    member_weights: Data = None if weights is None else selections.pop()
+    return Distribution(forecast._blueprint, cast(Data, tuple(selections)), member_weights)
 
 
-def _by_position(forecast: Any, arrays: list[Any], frame: Frame, name: str) -> list[Gather]:
+def _by_position(forecast: Forecast, arrays: list[Array], frame: Frame, name: str) -> list[Gather]:
     """A forecast without labels serves every point, or has exactly the shape of the others."""
     member = forecast.dim
     points = tuple(n for axis, n in enumerate(forecast._shape) if axis != member)
@@ -149,7 +163,7 @@ def _by_position(forecast: Any, arrays: list[Any], frame: Frame, name: str) -> l
     return [Gather(xr.Variable(dims[len(dims) - a.ndim :], a)) for a in arrays]
 
 
-def _check_components(dims: Any, request: Request, name: str) -> None:
+def _check_components(dims: Collection[Hashable], request: Request, name: str) -> None:
     if dims and (lacking := [dim for dim in request.vector_dims if dim not in dims]):
         raise ValueError(f"{name} lacks the vector_dims {lacking}; it needs every component")
 
@@ -179,7 +193,7 @@ def _model_weights(request: Request, frame: Frame) -> Gather:
     return selection
 
 
-def _listed_weights(given: Any, models: int, frame: Frame) -> xr.DataArray:
+def _listed_weights(given: WeightsInput, models: int, frame: Frame) -> xr.DataArray:
     """Weights in the order of a list of models: entries of a list, or along a new dimension."""
     if isinstance(given, Sequence) and any(isinstance(entry, LABELLED) for entry in given):
         entries = [labelled_like(entry, frame.sizes, "weights") for entry in given]

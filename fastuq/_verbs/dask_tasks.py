@@ -1,10 +1,9 @@
-"""Run a job as dask tasks, each with every model, member and component of a block of points."""
+"""Run a `PointFunction` as dask tasks, each with all the values of a block of points."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import dask
 import dask.array as da
@@ -12,6 +11,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.utils import parse_bytes
 
+from fastuq._arguments import Data
 from fastuq._core.arrays import Array
 from fastuq._core.boxes import Box, box_shape
 from fastuq._core.report import collect
@@ -41,7 +41,7 @@ class _Task:
         return stacked[(..., *[None] * (inputs.core_axes - 1))]
 
 
-def execute_lazily(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> list[Any]:
+def execute_lazily(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> list[Array]:
     """The job's fields as dask arrays. Whatever can be checked without reading is checked now."""
     core = inputs.core_axes
     inputs = inputs.map(lambda array: _padded(_unread(array, core), len(shape) + core))
@@ -57,7 +57,7 @@ def execute_lazily(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -
     return [result[(..., position, *[0] * (core - 1))] for position in range(len(empty))]
 
 
-def _unread(array: Any, core: int) -> Any:
+def _unread(array: Data, core: int) -> Data:
     """An input as an array, with nothing large read or gathered yet."""
     if type(array) is not Deferred:
         return _in_passes(array, range(array.ndim - core)) if is_dask(array) else array
@@ -72,7 +72,7 @@ def _unread(array: Any, core: int) -> Any:
     return realized(array.with_view(view))
 
 
-def _in_passes(array: Any, points: Sequence[int]) -> Any:
+def _in_passes(array: da.Array, points: Sequence[int]) -> Data:
     """The array in slabs that hold every member, if its chunks are long runs of single members.
 
     Rechunking alone would hold a whole chunk of every member at once. `points` are the axes that
@@ -92,7 +92,7 @@ def _in_passes(array: Any, points: Sequence[int]) -> Any:
     return _from_slices(_Recomputed(array), tuple(chunks), tokenize(array.name, chunks))
 
 
-def _from_slices(source: _Recomputed, chunks: _Chunks | str, token: str) -> Any:
+def _from_slices(source: _Recomputed, chunks: _Chunks | str, token: str) -> da.Array:
     meta = np.empty((0,) * source.ndim, source.dtype)
     return da.from_array(source, chunks, name=f"fastuq-input-{token}", meta=meta, fancy=False)
 
@@ -103,8 +103,9 @@ class _Recomputed:
     Dask turns a slice of a stored chunk into a smaller read, and makes any other chunk again.
     """
 
-    def __init__(self, array: Any) -> None:
-        self.array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
+    def __init__(self, array: da.Array | Deferred) -> None:
+        self.array: Data = array
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
 
     def __getitem__(self, box: Box) -> Array:
         # A slice is a view, which would keep its whole chunk in memory.
@@ -134,7 +135,7 @@ class _GatheredInTasks(_Recomputed):
         return np.asarray(realized(Deferred(read, self.array.order)))
 
 
-def _needs_cluster(array: Any) -> bool:
+def _needs_cluster(array: da.Array) -> bool:
     """Whether the graph holds futures or a peer-to-peer rechunk. A cluster spills those to disk."""
     tasks = dict(array.__dask_graph__()).values()
     return any(type(task).__module__.startswith("distributed.") for task in tasks)
@@ -145,7 +146,7 @@ def chunk_bytes() -> int:
     return int(parse_bytes(dask.config.get("array.chunk-size")))
 
 
-def _padded(array: Any, ndim: int) -> Any:
+def _padded(array: Array, ndim: int) -> Array:
     return array[(*[None] * (ndim - array.ndim), ...)] if array.ndim < ndim else array
 
 
@@ -153,7 +154,7 @@ def _rehearse(job: PointFunction, inputs: Inputs) -> Sequence[Array]:
     """Run the job on no points, with the true weights and bandwidth where they are in memory."""
     options = [inputs.weights, inputs.gamma, *(part.weights for part in inputs.parts)]
 
-    def stand_in(array: Any) -> Array:
+    def stand_in(array: Array) -> Array:
         if isinstance(array, np.ndarray) and any(array is option for option in options):
             return array[None]
         points = (1,) * (array.ndim - inputs.core_axes)
@@ -163,7 +164,7 @@ def _rehearse(job: PointFunction, inputs: Inputs) -> Sequence[Array]:
         return job(flattened(inputs.map(stand_in)), in_task=True)
 
 
-def _point_chunks(arrays: list[Any], shape: tuple[int, ...], scratch_bytes: int) -> _Chunks:
+def _point_chunks(arrays: list[Data], shape: tuple[int, ...], scratch_bytes: int) -> _Chunks:
     """The chunks of the largest input, cut further until a task's inputs fit dask's chunk size."""
     lazy = sorted(filter(is_dask, arrays), key=lambda array: -array.size * array.dtype.itemsize)
     chunks = [
@@ -189,7 +190,7 @@ def _cut(length: int, most: int) -> list[int]:
     return [min(step, length - start) for start in range(0, length, step)]
 
 
-def _rechunked(array: Any, points: _Chunks) -> Any:
+def _rechunked(array: Data, points: _Chunks) -> da.Array:
     chunks = tuple(
         points[axis] if axis < len(points) and length != 1 else (length,)
         for axis, length in enumerate(array.shape)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any
 
 import xarray as xr
 
 from fastuq._arguments import is_lazy
+from fastuq._core.arrays import Array
 from fastuq._labels.gather import Gather
 
 
 class Deferred:
-    """`selection` with one axis for each name in `order`. Indexing by slices gives an array."""
+    """`selection` with one axis for each name in `order`, of length 1 where it lacks that one.
+
+    by_label.py makes it. Indexing by slices gathers that part, as a NumPy or dask array.
+    """
 
     def __init__(self, selection: Gather, order: tuple[Hashable, ...]) -> None:
         self.selection, self.order = selection, order
@@ -21,22 +24,22 @@ class Deferred:
         self.shape = tuple(sizes.get(dim, 1) for dim in order)
         self.ndim, self.dtype = len(order), selection.view.dtype
 
-    def __getitem__(self, slices: tuple[slice, ...]) -> Any:
+    def __getitem__(self, slices: tuple[slice, ...]) -> Array:
         values = self.selection.take(dict(zip(self.order, slices, strict=False)))
         present = [values.dims.index(dim) for dim in self.order if dim in values.dims]
         index = tuple(slice(None) if dim in values.dims else None for dim in self.order)
         return values.data.transpose(present)[index]
 
     def with_view(self, view: xr.Variable) -> Deferred:
-        """The same selection from the same values, held in another way."""
+        """This input with its source replaced by a copy that is chunked for dask."""
         return Deferred(dataclasses.replace(self.selection, view=view), self.order)
 
 
-def is_dask(array: Any) -> bool:
+def is_dask(array: Array | Deferred) -> bool:
     """Whether an input is backed by dask."""
-    return is_lazy(array.selection.view if type(array) is Deferred else array)
+    return is_lazy(array.selection.view if isinstance(array, Deferred) else array)
 
 
-def realized(array: Any) -> Any:
+def realized(array: Array | Deferred) -> Array:
     """The whole of an input, as a NumPy or dask array."""
-    return array[()] if type(array) is Deferred else array
+    return array[()] if isinstance(array, Deferred) else array

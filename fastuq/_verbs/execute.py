@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from fastuq._verbs.request import Inputs, PointFunction
 _BLOCK_BYTES = 16 * 2**20
 
 
-def execute(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Any]:
+def execute(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Array]:
     """The job's fields, each of `shape`. They are dask arrays if any input is."""
     arrays = inputs.arrays()
     if set(map(type, arrays)) != {np.ndarray}:
@@ -37,8 +36,8 @@ def execute(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> Seque
     return _in_blocks(job, inputs, shape, copied // math.prod(shape) + 24)
 
 
-def _gathered_bytes(array: Any) -> int:
-    return array.selection.copied_bytes if type(array) is Deferred else 0
+def _gathered_bytes(array: Array | Deferred) -> int:
+    return array.selection.copied_bytes if isinstance(array, Deferred) else 0
 
 
 def _in_blocks(

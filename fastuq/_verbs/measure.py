@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from fastuq._arguments import Data
 from fastuq._core import measures
 from fastuq._core.arrays import Array, Settings
 from fastuq._core.rules import Kernel, Rule
@@ -50,7 +51,7 @@ class Measure(NamedTuple):
             inputs.folds,
         )
         parts, rule = inputs.parts, self.rule
-        if self.name == "score":
+        if inputs.obs is not None:
             return (measures.score(parts[0], inputs.obs[..., 0, 0, :], rule, settings),)
         if self.name == "entropy":
             return (measures.entropy(parts[0], rule, settings),)
@@ -62,14 +63,14 @@ class Measure(NamedTuple):
         )
 
 
-def plain_fields(measure: Measure, request: Request) -> list[Any]:
+def plain_fields(measure: Measure, request: Request) -> list[Array]:
     """The results for arrays without labels. One point gives NumPy scalars."""
     inputs, shape = by_axis.arrange(request)
     fields = execute(measure, _completed(measure, inputs), shape)
     return list(fields) if shape else [field[()] for field in fields]
 
 
-def labelled_result(measure: Measure, request: Request) -> Any:
+def labelled_result(measure: Measure, request: Request) -> Data:
     """A DataArray, or a Dataset for `decompose` and for a Dataset input."""
     requests = request.by_variable()
     if requests is None:
@@ -106,22 +107,28 @@ def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.V
     names = PARTS if measure.name == "decompose" else (measure.name,)
     for name, values in zip(names, results, strict=True):
         what = f"{name} uncertainty" if name in PARTS else name
-        attrs = field_attributes(source, what, unit_power=rule.unit_power, **method)
+        attrs = field_attributes(source, what, unit_power=rule.unit_power)
         attrs["long_name"] += f" ({rule.title})"
+        attrs.update(method)
         fields[name] = xr.Variable(tuple(frame.sizes), values, attrs)
     return fields, frame
 
 
-def _method(measure: Measure, request: Request, inputs: Inputs) -> dict[str, Any]:
+def _method(
+    measure: Measure, request: Request, inputs: Inputs
+) -> dict[str, float | str | list[float]]:
     """The attributes that say how a field was computed."""
-    method = {"rule": measure.rule.name, **measure.rule.parameters()}
+    method: dict[str, float | str | list[float]] = {
+        "rule": measure.rule.name,
+        **measure.rule.parameters(),
+    }
     if request.gamma is None and inputs.gamma is not None:
         method.update(gamma=inputs.gamma.item(), gamma_source="median heuristic")
     elif request.gamma is not None:
         method["gamma"] = float(request.gamma) if np.ndim(request.gamma) == 0 else "varies"
     if measure.name == "decompose":
-        method.update(estimator=measure.estimator, unbiased=bool(measure.unbiased))
-    if fair := [float(f.fair) for f in request.forecasts if "fair" in f.SETTINGS]:
+        method.update(estimator=measure.estimator, unbiased=int(measure.unbiased))
+    if fair := [float(f.fair) for f in request.forecasts if hasattr(f, "fair")]:
         method["fair"] = fair[0] if len(set(fair)) == 1 else fair
     if request.vector_dims:
         method["vector_dims"] = " ".join(map(str, request.vector_dims))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -25,7 +25,7 @@ Its results broadcast to the block's points. For dask, it must be possible to pi
 class PointFields(NamedTuple):
     """The results of a `ViewFunction` over all points."""
 
-    fields: Sequence[Any]
+    fields: Sequence[Array]
     """NumPy or dask arrays of `shape`."""
     shape: tuple[int, ...]
     frame: Frame | None

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._arguments import ArrayInput, PlainInput, as_data, is_labelled, is_lazy
+from fastuq._arguments import ArrayInput, Data, PlainInput, as_data, is_labelled, is_lazy
 from fastuq._core.arrays import Array
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast, variable_of
@@ -21,8 +20,8 @@ from fastuq._verbs.request import Request, checked
 
 _TITLES = {
     "levels": "quantile",
-    "above": "probability of a value above the threshold",
-    "below": "probability of a value below the threshold",
+    "above": "probability of higher values",
+    "below": "probability of lower values",
 }
 
 
@@ -122,7 +121,7 @@ def probability(
     return found[0] if len(found) == 1 else _between(forecast, given, *found)
 
 
-def _between(forecast: Forecast, given: dict[str, ArrayInput], above: Any, below: Any) -> Any:
+def _between(forecast: Forecast, given: dict[str, ArrayInput], above: Data, below: Data) -> Data:
     """P(a < X < b) = P(X > a) + P(X < b) − 1, unless the range is empty."""
     if all(_entries(forecast, name, value) is not None for name, value in given.items()):
         raise ValueError("above and below are both lists; give one of them as a single threshold")
@@ -137,7 +136,7 @@ def _between(forecast: Forecast, given: dict[str, ArrayInput], above: Any, below
     return between
 
 
-def _answer(forecast: Forecast, argument: str, value: ArrayInput, threads: int | None) -> Any:
+def _answer(forecast: Forecast, argument: str, value: ArrayInput, threads: int | None) -> Data:
     """`argument` is "levels", "above" or "below", and says what is asked."""
     if (variables := checked(forecast, "forecast")._variables) is not None:
         answers = {
@@ -165,7 +164,7 @@ def _answer(forecast: Forecast, argument: str, value: ArrayInput, threads: int |
     return _labelled(values, found[0], argument, numbers, entries is not None)
 
 
-def _stacked(fields: Sequence[Any]) -> Any:
+def _stacked(fields: Sequence[Array]) -> Array:
     if not any(map(is_lazy, fields)):
         return np.stack(fields)
     import dask.array as da
@@ -173,8 +172,10 @@ def _stacked(fields: Sequence[Any]) -> Any:
     return da.stack(fields)
 
 
-def _entries(forecast: Forecast, argument: str, value: ArrayInput) -> list[Any] | None:
+def _entries(forecast: Forecast, argument: str, value: ArrayInput) -> list[ArrayInput] | None:
     """The entries of an argument that is a list, and None for a single number or field."""
+    if argument == "levels" and isinstance(value, pd.Series):
+        value = value.to_numpy()
     if isinstance(value, pd.Index | range) or (isinstance(value, np.ndarray) and value.ndim == 1):
         sizes = forecast._sizes if forecast._labelled else dict(enumerate(forecast._shape))
         points = [length for dim, length in sizes.items() if dim != forecast.dim]
@@ -192,7 +193,7 @@ def _entries(forecast: Forecast, argument: str, value: ArrayInput) -> list[Any] 
     return list(value)
 
 
-def _numbers(entries: Sequence[Any], argument: str) -> tuple[float, ...]:
+def _numbers(entries: Sequence[ArrayInput], argument: str) -> tuple[float, ...]:
     numbers = tuple(float(as_data(entry, argument)) for entry in entries)
     if np.isnan(numbers).any():
         raise ValueError(f"{argument} must be numbers, not NaN")
@@ -222,13 +223,17 @@ def _on_view(
     return [np.where(np.isnan(field), np.nan, view.quantile(field))]
 
 
-def _stated(given: dict[str, Any]) -> dict[str, float]:
+def _stated(given: dict[str, ArrayInput]) -> dict[str, float]:
     """Single numbers go into the attributes. As coordinates they would keep results apart."""
-    return {name: float(value) for name, value in given.items() if isinstance(value, Real)}
+    return {name: float(v) for name, v in given.items() if isinstance(v, int | float | np.number)}
 
 
 def _labelled(
-    values: Any, found: PointFields, argument: str, numbers: tuple[float, ...] | None, listed: bool
+    values: Array,
+    found: PointFields,
+    argument: str,
+    numbers: tuple[float, ...] | None,
+    listed: bool,
 ) -> xr.DataArray:
     assert found.frame is not None
     source, quantiles = found.source, argument == "levels"

@@ -259,7 +259,7 @@ def decompose(
     """
     rule, dims = as_rule(rule), as_dims(vector_dims)
     request = models_request(forecast, dim, weights, dims)._replace(gamma=rule.bandwidth)
-    view_type = request.forecasts[0].VIEW
+    view_type = request.forecasts[0]._VIEW
     if dim is None and not request.listed and not view_type.SECOND_ORDER:
         raise ValueError(_ONE_ENSEMBLE if view_type.SAMPLED else _ONE_DISTRIBUTION)
     measure = Measure("decompose", rule, bool(dims), nan_policy, threads, estimator, unbiased)

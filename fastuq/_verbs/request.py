@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeGuard, cast
 
 import xarray as xr
 
-from fastuq._arguments import is_labelled
+from fastuq._arguments import Data, WeightsInput, is_labelled
 from fastuq._core.arrays import Array
 from fastuq._core.distribution import Distribution
 from fastuq._core.view import View
@@ -18,13 +18,13 @@ from fastuq._labels.attributes import fields_of
 class Request(NamedTuple):
     """The arguments of one call that hold or name arrays."""
 
-    forecasts: Sequence[Any]
+    forecasts: Sequence[Forecast]
     """One forecast, the models of a list, or a forecast and the truth."""
-    vector_dims: tuple[Any, ...] = ()
-    obs: Any = None
-    dim: Any = None
-    weights: Any = None
-    gamma: Any = None
+    vector_dims: tuple[Hashable, ...] = ()
+    obs: Data | None = None
+    dim: Hashable | None = None
+    weights: WeightsInput = None
+    gamma: Data = None
     listed: bool = False
     """Whether `forecasts` are the models of a list."""
     obs_name: str = "obs"
@@ -60,15 +60,17 @@ class Request(NamedTuple):
         obs, truth = self.obs, self.forecasts[-1]
         if not isinstance(obs, xr.Dataset) and truth._variables is None:
             return self
-        options = list(truth._variables or fields_of(obs))
+        options = list(truth._variables or fields_of(cast(xr.Dataset, obs)))
         own = getattr(self.forecasts[0]._arrays()[0], "name", None)
         return self._for_variable(options[0] if len(options) == 1 else own)
 
-    def _dims(self) -> tuple[Any, ...]:
+    def _dims(self) -> tuple[Hashable, ...]:
         return self.vector_dims if self.dim is None else (self.dim, *self.vector_dims)
 
-    def _has_dims(self, forecast: Any, variable: Hashable) -> bool:
-        return all(dim in forecast._variables[variable]._sizes for dim in self._dims())
+    def _has_dims(self, forecast: Forecast, variable: Hashable) -> bool:
+        return all(
+            dim in variable_of(forecast, variable, "forecast")._sizes for dim in self._dims()
+        )
 
     def _for_variable(self, name: Hashable) -> Request:
         return self._replace(
@@ -83,9 +85,9 @@ class Inputs(NamedTuple):
     """Arrays with the axes (*points, model, member, *components), of length 1 where absent."""
 
     parts: Sequence[Distribution]
-    obs: Any
-    weights: Any
-    gamma: Any
+    obs: Array | None
+    weights: Array | None
+    gamma: Array | None
     component_axes: int
     single: bool
     """Whether the result is float32."""
@@ -96,12 +98,12 @@ class Inputs(NamedTuple):
     def core_axes(self) -> int:
         return 2 + self.component_axes
 
-    def arrays(self) -> list[Any]:
+    def arrays(self) -> list[Array]:
         """Every array, in the order in which `map` visits them."""
         found = [array for part in self.parts for array in (*part.arrays, part.weights)]
         return [a for a in (*found, self.obs, self.weights, self.gamma) if a is not None]
 
-    def map(self, change: Callable[[Any], Any]) -> Inputs:
+    def map(self, change: Callable[[Data], Data]) -> Inputs:
         """The same structure, with each array changed."""
         parts = [part.map(change) for part in self.parts]
         obs, weights, gamma = (None if a is None else change(a) for a in self[1:4])
@@ -127,11 +129,11 @@ class PointFunction(Protocol):
         """The result fields for NumPy inputs with one component axis."""
 
 
-def checked(forecast: Any, name: str) -> Any:
+def checked(forecast: object, name: str) -> Forecast:
     """`forecast`, if the verbs can take it."""
     kind = type(forecast).__name__
     if isinstance(forecast, Forecast):
-        if forecast.VIEW.cdf is not View.cdf or forecast.VIEW.CLOSED_FORMS:
+        if forecast._VIEW.cdf is not View.cdf or forecast._VIEW.CLOSED_FORMS:
             return forecast
         if not hasattr(forecast, "KIND"):
             raise TypeError(f"{name} is a {kind}, which declares no KIND and is no forecast type")
@@ -149,13 +151,15 @@ def checked(forecast: Any, name: str) -> Any:
     )
 
 
-def models_request(forecast: Any, dim: Any, weights: Any, vector_dims: tuple[Any, ...]) -> Request:
+def models_request(
+    forecast: object, dim: Hashable | None, weights: WeightsInput, vector_dims: tuple[Hashable, ...]
+) -> Request:
     """The request for several models: a list, or one forecast with its models along `dim`."""
     if _is_model_list(forecast):
         if dim is not None:
             raise ValueError("each entry of a list is one model, so dim must be left out")
         for position, model in enumerate(forecast):
-            if not isinstance(model, Forecast) or model.VIEW.SECOND_ORDER:
+            if not isinstance(model, Forecast) or model._VIEW.SECOND_ORDER:
                 raise TypeError(
                     f"forecast[{position}] must be Samples, Normal or another single distribution, "
                     f"not {type(model).__name__}"
@@ -164,15 +168,15 @@ def models_request(forecast: Any, dim: Any, weights: Any, vector_dims: tuple[Any
         return Request(forecast, vector_dims, weights=weights, listed=True)
     if isinstance(forecast, list | tuple) and not forecast:
         raise ValueError("forecast is an empty list; pass at least two models")
-    checked(forecast, "forecast")
-    if forecast.VIEW.SECOND_ORDER and (dim is not None or weights is not None):
+    forecast = checked(forecast, "forecast")
+    if forecast._VIEW.SECOND_ORDER and (dim is not None or weights is not None):
         raise ValueError(f"{forecast.KIND} is already second order: leave out dim and weights")
     if dim is None and weights is not None:
         raise ValueError("weights are for models; name their dimension with dim=")
     return Request((forecast,), vector_dims, dim=dim, weights=weights)
 
 
-def check_distinct(member: Any, model: Any, vector_dims: Sequence[Any]) -> None:
+def check_distinct(member: Hashable, model: Hashable, vector_dims: Sequence[Hashable]) -> None:
     """A dimension can hold members, models or components, but only one of them."""
     if model is not None and model == member:
         raise ValueError(
@@ -186,5 +190,5 @@ def check_distinct(member: Any, model: Any, vector_dims: Sequence[Any]) -> None:
         )
 
 
-def _is_model_list(value: Any) -> bool:
+def _is_model_list(value: object) -> TypeGuard[Sequence[Forecast]]:
     return isinstance(value, list | tuple) and any(isinstance(item, Forecast) for item in value)

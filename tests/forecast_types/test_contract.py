@@ -34,7 +34,7 @@ class UniformView(View):
 class Uniform(Forecast):
     KIND = "Uniform"
     PARAMETERS = (Parameter("start", "quantity"), Parameter("width", "difference", above=0))
-    VIEW = UniformView
+    _VIEW = UniformView
 
     def __init__(self, start, width):
         self._hold(start, width)

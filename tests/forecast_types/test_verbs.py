@@ -46,6 +46,11 @@ def test_models_weights_and_gaps_are_as_in_the_engine(rule, nan_policy):
         close(call(wrapped), call(fq.Normal), 1e-8)
 
 
+def test_one_dominant_model():
+    options = {"weights": [1, 1e-20, 1e-19], "unbiased": True}
+    close(*(fq.decompose(make(MU, SCALE), 0, **options) for make in (wrapped, fq.Normal)))
+
+
 @pytest.mark.parametrize("rule", ["squared_error", "log"])
 def test_joint_rules_that_are_sums(rule):
     found, expected = (
