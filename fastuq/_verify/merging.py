@@ -75,10 +75,10 @@ def _added(reports: Mapping[str, VariableReport]) -> VariableReport:
 
 def _check_same_method(ours: Method, theirs: Method, names: tuple[str, str]) -> None:
     for (key, mine), other in zip(asdict(ours).items(), asdict(theirs).values(), strict=True):
-        if key != "quantity" and mine != other:
+        if mine != other:
             raise ValueError(
-                f"cannot merge reports whose {key.replace('_', ' ')} differ: {names[0]} has "
-                f"{mine}, and {names[1]} has {other}"
+                f"cannot merge reports that differ in their {key.replace('_', ' ')}: "
+                f"{names[0]} has {mine}, and {names[1]} has {other}"
             )
 
 

@@ -46,6 +46,7 @@ class Method:
     """Each model's choice of estimator, as `Samples` takes it."""
     over: list[str]
     """The averaged dimensions besides that of the starts."""
+    grid: list[str]
     weights: str
     regions: dict[str, str]
     groups: dict[str, str]

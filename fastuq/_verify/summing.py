@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -95,25 +96,24 @@ class Verification:
         copied = sum(gather.copied_bytes for gather in inputs.values()) // points
         most = max(_FEWEST_BLOCK_POINTS, _BLOCK_BYTES // (self.scratch_bytes + copied))
         shape = tuple(sizes.values())
-        blocks = [
+        blocks = (
             dict(zip(sizes, box, strict=True)) for box in boxes(shape, box_shape(shape, most))
-        ]
-        totals, batch = Totals(), _BLOCKS_PER_THREAD * resolve_threads(threads)
-
-        def work(some: Sequence[Box]) -> list[Totals]:
-            return [self.cut(box)._block_totals(inputs, box) for box in some]
-
-        for first in range(0, len(blocks), batch):
-            some = blocks[first : first + batch]
-            found = run_ranges(
-                lambda start, stop, some=some: work(some[start:stop]),  # type: ignore[misc]
-                len(some),
-                item_ns=40.0 * min(most, points),
-                threads=threads,
-            )
-            for box, part in zip(some, (part for parts in found for part in parts), strict=True):
+        )
+        totals, workers, each = Totals(), resolve_threads(threads), 1
+        while some := list(itertools.islice(blocks, workers * each)):
+            work = functools.partial(self._range_totals, inputs, some)
+            found = run_ranges(work, len(some), item_ns=40.0 * min(most, points), threads=threads)
+            for box, part in zip(some, itertools.chain(*found), strict=True):
                 self.add(totals, part, box)
+            # The sums of a batch wait to be added in order, and those of maps are large.
+            held = sum(sums.nbytes for sums in found[0][0].sums.values())
+            each = min(max(_BLOCK_BYTES // held, 1), _BLOCKS_PER_THREAD)
         return totals
+
+    def _range_totals(
+        self, inputs: Mapping[str, Gather], blocks: Sequence[Box], start: int, stop: int
+    ) -> list[Totals]:
+        return [self.cut(box)._block_totals(inputs, box) for box in blocks[start:stop]]
 
     def add(self, totals: Totals, part: Totals, box: Box) -> None:
         """Add to `totals`, which are for all the points, the sums over those in `box`."""

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._aggregate.areas import area_weights
@@ -18,13 +19,14 @@ from fastuq._labels.aliases import resolve_name
 from fastuq._labels.attributes import grid_mapping
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather
-from fastuq._labels.roles import role
+from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
 from fastuq._verbs.bandwidth import median_heuristic
 from fastuq._verify.averaging import ReportCells, default_over, is_place, start_name
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.entries import Contest
 from fastuq._verify.groups import find_groupings
+from fastuq._verify.labelling import labelled_sums
 from fastuq._verify.lookup import as_labelled
 from fastuq._verify.matching import Matched
 from fastuq._verify.metrics import MeanScore, Metric
@@ -32,9 +34,6 @@ from fastuq._verify.options import Options
 from fastuq._verify.regions import REGION, find_atoms
 from fastuq._verify.report import (
     MODEL,
-    START,
-    START_SUM,
-    SUM,
     Method,
     VariableReport,
     warn_of_few_starts,
@@ -73,6 +72,9 @@ class VariableRun:
         self.table_bytes = self._rehearse()
         """The size of the sums."""
         self._method = self._describe(weighting)
+        are_numbers = all(isinstance(limit, float) for limit in limits)
+        if self._threshold_labels is not None and self._method.units and are_numbers:
+            self._threshold_labels.attrs["units"] = self._method.units
 
     def _averaging(self, frame: Frame, cells: xr.Dataset | None) -> tuple[ReportCells, str]:
         options = self._options
@@ -96,9 +98,15 @@ class VariableRun:
 
     def _start_dim(self, frame: Frame) -> Hashable | None:
         """The dimension of starts. Without dates, it is the first averaged one that is no place."""
-        if self._start is not None:
-            return next(iter(frame.coords[self._start].dims), None)
-        return next((dim for dim in self._over if not is_place(frame, dim)), None)
+        if self._start is None:
+            return next((dim for dim in self._over if not is_place(frame, dim)), None)
+        starts = pd.Index(frame.coords[self._start].values.ravel())
+        if starts.has_duplicates:
+            raise ValueError(
+                f"the forecast holds the start {starts[starts.duplicated()][0]} more than once, "
+                "and its cases would count twice"
+            )
+        return next(iter(frame.coords[self._start].dims), None)
 
     def _threshold(self, number: int, limit: float | xr.DataArray) -> float | str:
         if isinstance(limit, float):
@@ -118,11 +126,7 @@ class VariableRun:
 
     def _with_bandwidth(self, metric: Metric) -> Metric:
         """A Gaussian rule needs one bandwidth for all blocks: that of the pooled observations."""
-        if (
-            not isinstance(metric, MeanScore)
-            or metric.rule is None
-            or not metric.rule.uses_bandwidth
-        ):
+        if not (isinstance(metric, MeanScore) and metric.rule and metric.rule.uses_bandwidth):
             return metric
         if isinstance(metric.rule, GaussianKernel) and metric.rule.bandwidth is None:
             obs = self.sources[OBS].gather
@@ -169,6 +173,7 @@ class VariableRun:
             ],
             fair=[model.fair for model in work.models],
             over=[str(dim) for dim in self._over if dim != work.start_dim or self._start is None],
+            grid=_describe_grid(frame, self._over),
             weights=weighting,
             regions=work.averaging.atoms.definitions,
             groups={each.dim: each.definition for each in work.averaging.groupings},
@@ -193,61 +198,11 @@ class VariableRun:
             )
         if left_out:
             warn(f"{left_out:,} case(s) are left out for every model, since one model lacks them")
-        report = VariableReport(self._method, self._labelled(totals))
+        work, frame = self.verification, self._matched.frame
+        sums = labelled_sums(totals, work, self._method, frame, self._threshold_labels)
+        report = VariableReport(self._method, sums)
         warn_of_few_starts(report)
         return report
-
-    def _labelled(self, totals: Totals) -> xr.Dataset:
-        work, frame = self.verification, self._matched.frame
-        cells = (*work.averaging.kept, *(each.dim for each in work.averaging.groupings), REGION)
-        by_name: dict[str, list[xr.Variable]] = {}
-        for key, sums in totals.sums.items():
-            dims = (*key.own_dims, *[START] * key.by_start, *cells)
-            dims, sums = (dims, sums) if key.model is None else ((MODEL, *dims), sums[None])
-            name = (START_SUM if key.by_start else SUM) + key.statistic
-            by_name.setdefault(name, []).append(xr.Variable(dims, sums))
-        table = xr.Dataset({name: _stacked(parts) for name, parts in by_name.items()})
-        if self._start is not None:
-            table = self._with_starts(table, frame.coords[self._start], sorted(totals.starts))
-        unwanted = {MODEL: not self._names, REGION: not self._method.regions}
-        if (labels := self._threshold_labels) is not None:
-            unwanted["threshold"] = not labels.ndim
-        table = table.isel(
-            {dim: 0 for dim, drop in unwanted.items() if drop}, missing_dims="ignore"
-        )
-        return table.assign_coords(self._coordinates())
-
-    def _with_starts(self, table: xr.Dataset, starts: xr.Variable, used: list[int]) -> xr.Dataset:
-        """Name the starts that have cases, in order. A lone start is a series of one."""
-        options = self._options
-        if not starts.ndim and options.reference is not None and options.confidence is not None:
-            for name in self.verification.series_statistics:
-                table[START_SUM + name] = table[SUM + name].expand_dims(START)
-        table = table.isel({START: used}, missing_dims="ignore")
-        labels = xr.Variable(
-            START, starts.values.ravel()[used], {"long_name": "starts in the sums"}
-        )
-        return table.assign_coords({START: labels}).sortby(START)
-
-    def _coordinates(self) -> xr.Coordinates:
-        frame = Frame.of(self._matched.frame, self._over)
-        if self._start in frame.coords and not frame.coords[self._start].ndim:
-            for name, coord in list(frame.coords.items()):  # Reports of other starts will differ.
-                if role(name, coord) in ("start", "time"):
-                    frame.discard(name)
-        frame.discard(MODEL)
-        added: dict[Hashable, object] = {
-            each.dim: each.labels for each in self.verification.averaging.groupings
-        }
-        added |= {MODEL: self._names} if self._names else {}
-        added |= {REGION: list(self._method.regions)} if self._method.regions else {}
-        if self._threshold_labels is not None:
-            added["threshold"] = labels = self._threshold_labels.copy()
-            if self._method.units and all(
-                isinstance(t, float) for t in self.verification.thresholds
-            ):
-                labels.attrs["units"] = self._method.units
-        return frame.coordinates().assign(added)
 
 
 def _averaged_dims(over: Hashable | Sequence[Hashable] | None, frame: Frame) -> list[Hashable]:
@@ -261,9 +216,8 @@ def _averaged_dims(over: Hashable | Sequence[Hashable] | None, frame: Frame) -> 
         if isinstance(name, int) and not frame.coords and -len(dims) <= name < len(dims):
             name = dims[name]
         found.append(resolve_name(frame, name))
-        if found[-1] not in dims and not (
-            found[-1] in frame.coords and not frame.coords[found[-1]].ndim
-        ):
+        is_scalar = found[-1] in frame.coords and not frame.coords[found[-1]].ndim
+        if found[-1] not in dims and not is_scalar:
             raise ValueError(
                 f"{advice('over=', '--over ')}{name}: the forecast's points have the dimensions "
                 f"{describe_sizes(frame.sizes)}"
@@ -271,10 +225,10 @@ def _averaged_dims(over: Hashable | Sequence[Hashable] | None, frame: Frame) -> 
     return [dim for dim in dims if dim in found]
 
 
-def _stacked(models: Sequence[xr.Variable]) -> xr.Variable:
-    """The models' sums side by side. Those with fewer bins than another get empty ones."""
-    if len(models) == 1:
-        return models[0]
-    shape = np.max([each.shape for each in models], axis=0)
-    padded = [np.pad(each.values, [(0, n) for n in shape - each.shape]) for each in models]
-    return xr.Variable(models[0].dims, np.concatenate(padded))
+def _describe_grid(frame: Frame, over: Sequence[Hashable]) -> list[str]:
+    """The extent of each averaged axis of a grid. Stations may come and go, and have none."""
+    return sorted(
+        f"{role(dim, axis)}: {axis.size} from {axis.values.min():.3f} to {axis.values.max():.3f}"
+        for dim, axis in frame.coords.items()
+        if dim in over and role(dim, axis) in GRID_ROLES and not is_station_dim(frame, dim)
+    )

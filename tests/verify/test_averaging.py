@@ -201,9 +201,9 @@ def test_merged_reports_equal_one_run(single):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"regions": {"north": {"lat": slice(30, 60)}}}, "regions differ"),
-        ({"weights": None}, "weights differ"),
-        ({"metrics": ["crps"]}, "metrics differ"),
+        ({"regions": {"north": {"lat": slice(30, 60)}}}, "their regions"),
+        ({"weights": None}, "their weights"),
+        ({"metrics": ["crps"]}, "their metrics"),
     ],
 )
 def test_unlike_reports_are_not_merged(archive, change, message):
@@ -213,6 +213,14 @@ def test_unlike_reports_are_not_merged(archive, change, message):
     second = fq.verify(fq.Samples(models["a"][12:]), obs, **options | change)
     with pytest.raises(ValueError, match=message):
         fq.merge_reports([first, second])
+
+
+def test_reports_of_other_grids_or_quantities_are_not_merged(archive):
+    models, obs, _ = archive
+    first, later = fq.verify(fq.Samples(models["a"][:12]), obs), models["a"][12:]
+    for other, message in ((later.sel(lat=[0, 30]), "grid"), (later.rename("d2m"), "quantity")):
+        with pytest.raises(ValueError, match=f"differ in their {message}"):
+            fq.merge_reports([first, fq.verify(fq.Samples(other), obs)])
 
 
 def test_reports_of_different_levels_are_not_merged(archive):
@@ -266,6 +274,8 @@ def test_bad_forecasts_name_their_cause(archive):
         fq.verify(fq.Normal(a.mean("member"), 1), obs, "rank")
     with pytest.raises(ValueError, match="one model alone"):
         fq.verify(fq.Samples(a), obs, "uncertainty")
+    with pytest.raises(ValueError, match="would count twice"):
+        fq.verify(fq.Samples(a[[0, 1, 0]]), obs)
     with pytest.raises(TypeError, match="wrap it"):
         fq.verify(a, obs)
     with pytest.raises(ValueError, match="units"):
