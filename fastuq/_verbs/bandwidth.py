@@ -1,4 +1,7 @@
-"""The median heuristic: which inputs it looks at, and the bounded part of them that it reads."""
+"""The median heuristic for the Gaussian kernel's bandwidth.
+
+This file chooses the input and reads a subsample of bounded size. distances.py takes its median.
+"""
 
 from __future__ import annotations
 

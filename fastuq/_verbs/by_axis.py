@@ -77,7 +77,7 @@ def _layout_of(forecast: Forecast, request: Request) -> _Layout:
 def _reordering(
     own_ndim: int, layout: _Layout, width: int
 ) -> tuple[tuple[EllipsisType | None, ...], tuple[int, ...]]:
-    """The index that adds the axes which an array lacks, and the order of all its axes then."""
+    """An index and then a transposition, which give an array the axes of `Inputs`."""
     ndim, model, member, vector = layout
     core = [model, member, *(vector or [None] * width)]
     fresh = iter(range(ndim, ndim + len(core)))

@@ -149,7 +149,7 @@ def _part(request: Request, position: int, frame: Frame) -> Distribution:
 
 
 def _by_position(forecast: Forecast, arrays: list[Array], frame: Frame, name: str) -> list[Gather]:
-    """A forecast without labels serves every point, or has exactly the shape of the others."""
+    """Name the axes of an unlabelled forecast: a single one, or one of exactly `frame`'s shape."""
     member = forecast.dim
     points = tuple(n for axis, n in enumerate(forecast._shape) if axis != member)
     if points and points != tuple(frame.sizes.values()):

@@ -1,4 +1,8 @@
-"""The last step before the core: one component axis, and full lengths on the core axes."""
+"""The last step before the core, which `execute` takes for each block of NumPy arrays.
+
+The axes of `vector_dims` become one component axis, and every array of a forecast is broadcast to
+the same numbers of models, members and components.
+"""
 
 from __future__ import annotations
 
@@ -70,13 +74,13 @@ def _runs(arrays: list[Array], components: tuple[int, ...], order: list[int]) ->
 
 
 def _joins(array: Array, outer: int, inner: int) -> bool:
-    """Weights and bandwidths have length 1 along all the axes."""
+    """Whether two axes can be reshaped into one without a copy. Those of length 1 always can."""
     length = array.shape[inner]
     return length == 1 or array.strides[outer] == array.strides[inner] * length
 
 
 def _is_ready(inputs: Inputs) -> bool:
-    """Whether there is nothing to stretch or narrow, as in most calls."""
+    """Whether no array needs broadcasting or a narrower type, as in most calls."""
     obs = inputs.obs
     if obs is not None and obs.size == 1:
         return False

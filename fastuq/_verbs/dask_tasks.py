@@ -26,14 +26,14 @@ _HELD_CHUNKS = 4
 
 
 class _Task:
-    """The job with the structure of its inputs, waiting for a block of each array."""
+    """What dask calls with one chunk of each of `Inputs.arrays`. It holds no data itself."""
 
     def __init__(self, job: PointFunction, inputs: Inputs) -> None:
         self.job, self.structure = job, inputs.map(lambda _: True)
         self.__name__ = f"fastuq-{job.name}"  # Dask names the tasks after it.
 
     def __call__(self, *blocks: Array) -> Array:
-        """The fields along the model axis. The other core axes stay, with length 1."""
+        """The results as (*points, field, 1, ..., 1), with as many axes as a chunk has."""
         supply = iter(blocks)
         inputs = self.structure.map(lambda _: np.asarray(next(supply)))
         fields = self.job(flattened(inputs, keep_order=self.job.keep_order), in_task=True)
@@ -58,7 +58,7 @@ def execute_lazily(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -
 
 
 def _unread(array: Data, core: int) -> Data:
-    """An input as an array, with nothing large read or gathered yet."""
+    """A laid-out input as a dask array, or as a NumPy array if it is small or needs no copy."""
     if type(array) is not Deferred:
         return _in_passes(array, range(array.ndim - core)) if is_dask(array) else array
     if array.selection.copied_bytes and dask.config.get("array.query-planning", None):
@@ -151,7 +151,10 @@ def _padded(array: Array, ndim: int) -> Array:
 
 
 def _rehearse(job: PointFunction, inputs: Inputs) -> Sequence[Array]:
-    """Run the job on no points, with the true weights and bandwidth where they are in memory."""
+    """Run the job on no points, to raise its errors now and to learn its results' types.
+
+    Weights and bandwidths that are in memory are passed as they are, so that they get checked.
+    """
     options = [inputs.weights, inputs.gamma, *(part.weights for part in inputs.parts)]
 
     def stand_in(array: Array) -> Array:

@@ -88,7 +88,7 @@ def labelled_result(measure: Measure, request: Request) -> Data:
 
 
 def _completed(measure: Measure, inputs: Inputs) -> Inputs:
-    """The inputs with a bandwidth, which no single block of points could choose."""
+    """Add the median heuristic's bandwidth if the rule lacks one, before points are cut up."""
     if inputs.gamma is not None or not measure.rule.uses_bandwidth:
         return inputs
     gamma = default_bandwidth(measure.name, inputs, measure.rule)

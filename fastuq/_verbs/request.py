@@ -82,7 +82,10 @@ class Request(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """Arrays with the axes (*points, model, member, *components), of length 1 where absent."""
+    """A request's arrays as by_axis.py or by_label.py laid them out, for `execute`.
+
+    Each has the axes (*points, model, member, *components), with length 1 where it lacks one.
+    """
 
     parts: Sequence[Distribution]
     obs: Array | None
@@ -92,7 +95,7 @@ class Inputs(NamedTuple):
     single: bool
     """Whether the result is float32."""
     folds: int = 0
-    """See `Settings`."""
+    """How many of the last point axes are further axes of components: see `Settings.folds`."""
 
     @property
     def core_axes(self) -> int:
