@@ -11,8 +11,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._aggregate.areas import Weights
+from fastuq._core.advice import advice
 from fastuq._core.rules import RULE_NAMES, Rule, as_rule
-from fastuq._labels.advice import advice
 from fastuq._verify.groups import By
 from fastuq._verify.metrics import INTERVAL_METRICS, METRICS, THRESHOLD, MeanScore, Metric
 from fastuq._verify.regions import Regions

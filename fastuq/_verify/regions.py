@@ -16,8 +16,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
-from fastuq._labels.advice import advice
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._reading.subset import matching_labels

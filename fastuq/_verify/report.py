@@ -16,8 +16,8 @@ import numpy as np
 import xarray as xr
 
 from fastuq._aggregate.sums import Sums
+from fastuq._core.advice import advice
 from fastuq._core.report import warn
-from fastuq._labels.advice import advice
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.metrics import METRICS, MeanScore, Metric, Result, Skill

@@ -12,9 +12,9 @@ import xarray as xr
 
 from fastuq._aggregate.areas import area_weights
 from fastuq._arguments import as_data
+from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._core.rules import GaussianKernel
-from fastuq._labels.advice import advice
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.attributes import grid_mapping
 from fastuq._labels.frame import Frame, describe_sizes

@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from fastuq._labels.advice import advice
+from fastuq._core.advice import advice
 from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._verify.report import results_of
 from fastuq.plot import _common
