@@ -1,4 +1,4 @@
-/* Checks of csrc/fastuq.h's interface against plain loops, for builds that Python cannot load. */
+/* Checks of the C libraries' interfaces against plain loops, for builds that Python cannot load. */
 #pragma once
 #include <math.h>
 #include <stdbool.h>
@@ -11,6 +11,15 @@
 
 /* Inputs repeat after this many points, which spares the reference and divides no vector width. */
 enum { PERIOD = 7 };
+enum { TYPES = FQ_F16 + 1 };
+
+typedef struct {
+    int cases, failures;
+} tally;
+
+/* The Makefile lists the checks. Each has the file of its name. */
+#define DECLARE_CHECK(name) void check_##name(tally *);
+FOR_EACH_CHECK(DECLARE_CHECK)
 
 /* main.c */
 bool runnable(int isa);
@@ -30,6 +39,8 @@ typedef struct {
 
 typedef enum { VALUES, WIDTHS, WEIGHTS } content;
 
+bool is_float(fq_type);
+int ascending(const void *a, const void *b); /* For qsort on doubles. */
 fq_grid grid_of(int64_t points);
 table draw_table(content, fq_type, int64_t models, int64_t members, int64_t components);
 double *entry(const table *, int64_t point, int64_t model, int64_t member, int64_t component);
@@ -64,17 +75,10 @@ answer solve(const problem *, int64_t point);
 
 /* helpers.c: what Python supplies to a job. */
 const fq_fit *energy_fits(void);
+void kernel_values(const double *x, const double *y, double *out, int64_t count);
 double kernel_sum(const double *x, const double *own, const double *weight, int64_t i,
                   int64_t first, int64_t last, int64_t components);
 double cross_entropy(const double *mu, const double *sigma, const double *weight, int64_t p,
                      int64_t p_end, int64_t q, int64_t q_end);
 double mean_distance(double mean, double variance);
 double normal_cross_entropy(double mu, double sigma, double nu, double tau);
-
-/* measures.c and selection.c */
-typedef struct {
-    int cases, failures;
-} tally;
-
-void check_measures(tally *);
-void check_selection(tally *);

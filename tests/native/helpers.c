@@ -53,6 +53,11 @@ double kernel_sum(const double *x, const double *own, const double *weight, int6
     return total;
 }
 
+void kernel_values(const double *x, const double *y, double *out, int64_t count) {
+    for (int64_t k = 0; k < count; k++)
+        out[k] = fabs(x[k] - y[k]) + x[k] + y[k];
+}
+
 /* In place of a quadrature, the mean cross-entropy of the terms: exact for single normals. */
 double cross_entropy(const double *mu, const double *sigma, const double *weight, int64_t p,
                      int64_t p_end, int64_t q, int64_t q_end) {

@@ -1,4 +1,5 @@
-/* Usage: check [ISA]. The argument names a target to run although the processor lacks it. */
+/* Usage: check [ISA [NAME]]. ISA is a target to run although the processor may lack it, and NAME is
+ * the one check to run. */
 #include "check.h"
 
 static const char *emulated = "";
@@ -27,12 +28,14 @@ int main(int argc, char **argv) {
         emulated = argv[1];
     setbuf(stdout, NULL); /* A sanitizer ends the program without flushing. */
     tally total = {0};
-    check_selection(&total);
-    check_measures(&total);
+#define RUN_CHECK(name)                                                                            \
+    if (argc < 3 || strcmp(argv[2], #name) == 0)                                                   \
+        check_##name(&total);
+    FOR_EACH_CHECK(RUN_CHECK)
     printf("%d cases, %d failures, on", total.cases, total.failures);
     for (int isa = 0; fq_isa_name(isa); isa++)
         if (runnable(isa))
             printf(" %s", fq_isa_name(isa));
     printf("\n");
-    return total.failures > 0;
+    return total.failures > 0 || total.cases == 0;
 }

@@ -76,7 +76,8 @@ static void choose_options(problem *it, bool normal) {
     job->propagate = below(6) == 0;
     job->exponent = normal || it->family == CRPS ? 1 : EXPONENTS[below(LENGTH(EXPONENTS))];
     job->fits = it->family == ENERGY && normal ? energy_fits() : NULL;
-    job->kernel_sum = it->family == USER ? kernel_sum : NULL;
+    job->kernel_values = it->family == USER && job->components == 1 ? kernel_values : NULL;
+    job->kernel_sum = it->family == USER && job->components > 1 ? kernel_sum : NULL;
     if (it->family == GAUSSIAN) {
         it->gamma = draw_table(WIDTHS, FQ_F32, 1, 1, 1);
         for (int64_t k = 0; k < it->gamma.period; k++)
@@ -163,19 +164,19 @@ static void check_problem(tally *total, family rule, fq_verb verb, sizes size, l
     it.job = (fq_job){.verb = verb, .family = NAMES[rule], .grid = grid_of(size.points)};
     it.job.components = size.components, it.job.parts = it.parts;
     const bool normal = rule == LOG || (takes_normals(rule, size.components) && below(3) == 0);
-    const fq_type type = below(8) ? FQ_F32 : FQ_I8 + below(8);
+    const fq_type type = below(4) ? FQ_F32 : FQ_I8 + below(TYPES - FQ_I8);
     add_parts(&it, size, normal, type);
     choose_options(&it, normal);
-    if (type == FQ_F32 && below(2))
+    if (is_float(type) && below(2))
         damage(&it);
     answer wanted[PERIOD];
     for (int64_t point = 0; point < PERIOD && point < size.points; point++)
         wanted[point] = solve(&it, point);
 
-    for (int bits = it.job.kernel_sum || it.job.cross_entropy ? 64 : 32; bits <= 64; bits += 32) {
+    for (int bits = rule == USER || it.job.cross_entropy ? 64 : 32; bits <= 64; bits += 32) {
         const fq_type real = bits == 32 || below(6) == 0 ? FQ_F32 : FQ_F64;
         it.job.bits = bits, it.job.out_type = real;
-        store_inputs(&it, type == FQ_F32 ? real : type, real, how);
+        store_inputs(&it, type == FQ_F32 && below(4) ? real : type, real, how);
         fold(&it);
         total->cases++;
         for (int isa = 0; fq_isa_name(isa); isa++) {
@@ -226,6 +227,8 @@ static void check_sorting(tally *total) {
     static const int LARGE[] = {95, 96, 97, 127, 128, 129, 191, 193, 255, 256, 257};
     for (int members = 1; members <= 70; members++)
         check_verbs(total, CRPS, (sizes){16 + below(3), members, 1});
+    for (int members = 1; members <= 140; members++)
+        check_problem(total, CRPS, FQ_SCORE, (sizes){33, members, 1}, members % LAYOUTS);
     for (int k = 0; k < LENGTH(LARGE); k++)
         check_verbs(total, CRPS, (sizes){1 + below(3), LARGE[k], 1});
 }

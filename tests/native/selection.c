@@ -3,10 +3,6 @@
 
 enum { RANKS = 3 };
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 typedef struct {
     table sorted; /* Each point's numbers, in order at the front of its row. */
     int64_t counts[PERIOD];

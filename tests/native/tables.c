@@ -10,7 +10,13 @@ static const int ORDER[LAYOUTS][AXES] = {
     [POINTS_BETWEEN] = {COMPONENT, COLUMN, MEMBER, ROW, MODEL},
     [STRIDED] = {MEMBER, COLUMN, COMPONENT, ROW, MODEL},
 };
-static const int64_t TYPE_SIZE[] = {4, 8, 1, 2, 4, 8, 1, 2, 4, 8};
+static const int64_t TYPE_SIZE[] = {4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 2};
+
+bool is_float(fq_type type) { return type == FQ_F16 || type == FQ_F32 || type == FQ_F64; }
+
+int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
 
 /* As in the Python binding, a grid has no axis of length 1. */
 fq_grid grid_of(int64_t points) {
@@ -23,7 +29,7 @@ fq_grid grid_of(int64_t points) {
 /* Exact in the type, and coarse enough for ties. */
 static double draw(content what, fq_type type) {
     if (what == VALUES)
-        return type >= FQ_U8 ? below(9) : type >= FQ_I8 ? below(9) - 4 : below(1024) / 128.0 - 4;
+        return is_float(type) ? below(1024) / 128.0 - 4 : type >= FQ_U8 ? below(9) : below(9) - 4;
     return what == WEIGHTS && below(6) == 0 ? 0 : 0.25 + below(128) / 64.0;
 }
 
@@ -51,11 +57,22 @@ void scatter(table *t, double value, double share) {
             t->values[k] = value;
 }
 
+/* For a value that float16 holds exactly, and that is not subnormal there. */
+static uint16_t half_bits(double value) {
+    if (!isfinite(value) || value == 0)
+        return isnan(value) ? 0x7e00 : value == 0 ? 0 : value > 0 ? 0x7c00 : 0xfc00;
+    int exponent;
+    const double fraction = frexp(fabs(value), &exponent);
+    return (value < 0) << 15 | (exponent + 14) << 10 | (int)(fraction * 2048 - 1024);
+}
+
 static void write_value(void *to, fq_type type, double value) {
     if (type == FQ_F32)
         *(float *)to = (float)value;
     else if (type == FQ_F64)
         *(double *)to = value;
+    else if (type == FQ_F16)
+        *(uint16_t *)to = half_bits(value);
     else /* Every platform that is checked puts the low bytes first. */
         memcpy(to, &(int64_t){(int64_t)value}, TYPE_SIZE[type]);
 }
