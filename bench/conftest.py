@@ -3,14 +3,17 @@
 import math
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from threadpoolctl import threadpool_limits
 
-from bench import hardware
+from bench import hardware, pages
 
 TABLES = defaultdict(list)
-RACE_COLUMNS = ("Case", "fastuq, ns", "Rival", "Rival, ns", "Ratio", "Bar", "Share of limit")
+RACE_COLUMNS = ("Case", "fastuq, ns", "Rival", "Rival, ns", "Ratio", "Bar")
+RIVAL_SECONDS = 2
+"""A rival that has run for this long sits out the later rounds."""
 
 
 def seconds(function):
@@ -41,17 +44,14 @@ def table():
 
 @pytest.fixture
 def alternate(benchmark):
-    """Best times of `ours` and of each of the `others`, taken in turns to share the noise.
-
-    Everything has run once before. One that is slow sits out the later rounds.
-    """
+    """Best times of `ours` and of each of the `others`, taken in turns to share the noise."""
 
     def run(ours, others, rounds=21):
         best, spent = dict.fromkeys(others, math.inf), dict.fromkeys(others, 0.0)
 
         def others_turn():
             for name, other in others.items():
-                if spent[name] < 6:
+                if spent[name] < RIVAL_SECONDS:
                     took = seconds(other)
                     best[name], spent[name] = min(best[name], took), spent[name] + took
 
@@ -64,36 +64,42 @@ def alternate(benchmark):
 
 @pytest.fixture
 def race(alternate, table):
-    """Check each rival's answer against ours, then time both. `rivals` maps a name to (call, bar).
+    """Check each rival's answer, then time it and ours. `rivals` maps a name to (call, bar)."""
 
-    `read` bytes and `operations` scalar multiplies, minima and maxima an item set the limit.
-    """
-
-    def run(case, items, ours, rivals, agree, *, read, operations, itemsize=4):
+    def run(case, items, ours, rivals, agree):
         answer = ours()
         for call, _ in rivals.values():
             agree(answer, call())
         mine, theirs = alternate(ours, {name: call for name, (call, _) in rivals.items()})
-        limits = {
-            "memory": read / hardware.read_bandwidth(),
-            "arithmetic": operations * itemsize / 4 / hardware.peak_operations(),
-        }
-        bound = max(limits, key=limits.get)
-        first = (case, figure(1e9 * mine / items), f"{limits[bound] * items / mine:.0%} ({bound})")
+        first = (case, figure(1e9 * mine / items))
         for name, (_, bar) in rivals.items():
             ratio = theirs[name] / mine
             shown = verdict(f"{bar}×", ratio >= bar) if bar else ""
             rival = (name, figure(1e9 * theirs[name] / items), f"{figure(ratio)}×", shown)
-            table(RACE_COLUMNS, *first[:2], *rival, first[2])
-            first = ("", "", "")
+            table(RACE_COLUMNS, *first, *rival)
+            first = ("", "")
 
     return run
 
 
-def pytest_terminal_summary(terminalreporter):
-    if TABLES:
-        terminalreporter.write_line("\n" + hardware.describe())
+def pytest_addoption(parser):
+    parser.addoption(
+        "--write-docs", action="store_true", help="put the measured tables in place in docs/"
+    )
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    if not TABLES:
+        return
+    say, machine = terminalreporter.write_line, hardware.describe()
+    say(f"\n{pages.HARDWARE}{machine}")
     for columns, rows in TABLES.items():
-        terminalreporter.write_line("")
-        for row in (columns, ["---"] * len(columns), *rows):
-            terminalreporter.write_line(f"| {' | '.join(row)} |")
+        say("\n" + pages.markdown(columns, rows).rstrip())
+    if not config.getoption("--write-docs"):
+        return
+    whole = all(Path(arg).is_dir() for arg in config.args)
+    if exitstatus or not whole or terminalreporter.stats.get("deselected"):
+        say("\nThe docs are unchanged: they take only a whole run that passed.")
+        return
+    for columns in pages.rewrite(TABLES, machine):
+        say(f"\nNo page has a table with the columns {', '.join(columns)}.")

@@ -1,6 +1,5 @@
-"""What one core of this machine can do, measured."""
+"""The machine and the libraries of a run."""
 
-import functools
 import platform
 import timeit
 from importlib.metadata import version
@@ -14,7 +13,6 @@ from fastuq._engine import binding, threads
 LIBRARIES = ("numpy", "scipy", "numba", "scoringrules", "properscoring", "scores", "xskillscore")
 
 
-@functools.cache
 def read_bandwidth():
     """Bytes a second that one core reads from memory: the faster of a dot product and a maximum."""
     data = np.ones((2, 64_000_000), np.float32)
@@ -23,21 +21,12 @@ def read_bandwidth():
         return data.nbytes / min(min(timeit.repeat(read, number=1, repeat=7)) for read in readers)
 
 
-@functools.cache
-def peak_operations():
-    """float32 multiply-adds a second in a large BLAS product, which runs near the core's peak."""
-    square = np.ones((1536, 1536), np.float32)
-    with threadpool_limits(1):
-        return len(square) ** 3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=9))
-
-
 def describe():
     cpu = cpuinfo.get_cpu_info()
     return (
         f"{cpu['brand_raw']} (family {cpu.get('family')}, model {cpu.get('model')}), "
         f"{threads.usable_cpus()} cores, {binding.active_isa()}. One core reads "
-        f"{read_bandwidth() / 1e9:.1f} GB/s and does {peak_operations() / 1e9:.1f} G float32 "
-        f"multiply-adds a second. Python {platform.python_version()}, "
+        f"{read_bandwidth() / 1e9:.1f} GB/s. Python {platform.python_version()}, "
         + ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
         + "."
     )

@@ -25,9 +25,3 @@ def close(tolerance):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(ours).mean())
 
     return agree
-
-
-def exchanges(members):
-    """About the comparators in Batcher's sorting network."""
-    depth = np.log2(members)
-    return members * (depth**2 - depth + 4) / 4 - 1

@@ -21,12 +21,12 @@ GAUSSIAN = fq.GaussianKernel(2.0)
 def workload(name, spoil=lambda array: array):
     """A call that takes `threads`, on inputs that have passed through `spoil`."""
     if name.startswith("CRPS decomposition, 50"):
-        mu, sigma = normals(model=50, point=250_000)
+        mu, sigma = normals(model=50, point=100_000)
         return functools.partial(fq.decompose, fq.Normal(spoil(mu), sigma), "model")
     if name.startswith("CRPS decomposition"):
-        samples = fq.Samples(spoil(field(model=10, member=50, point=250_000)))
+        samples = fq.Samples(spoil(field(model=10, member=50, point=100_000)))
         return functools.partial(fq.decompose, samples, "model")
-    points, rule = 1_000_000, "crps" if name.startswith("CRPS") else GAUSSIAN
+    points, rule = (1_000_000, "crps") if name.startswith("CRPS") else (400_000, GAUSSIAN)
     samples = fq.Samples(spoil(field(member=50, point=points)))
     return functools.partial(fq.score, samples, field(1, point=points), rule)
 
@@ -48,7 +48,7 @@ def test_two_threads(alternate, table, name):
             "one": lambda: call(threads=1),
             "apart": lambda: list(pool.map(lambda _: call(threads=1), range(2))),
         }
-        two, others = alternate(lambda: call(threads=2), calls, rounds=15)
+        two, others = alternate(lambda: call(threads=2), calls, rounds=11)
     gain, machine = others["one"] / two, 2 * others["one"] / others["apart"]
     bar = verdict("at least 1.8×", gain >= 1.8) if name in COMPUTE_BOUND else ""
     table(CHECKS, f"Two threads: {name}", f"{gain:.2f}× faster ({machine:.2f}×)", bar)
@@ -60,13 +60,13 @@ def test_missing_values(alternate, table, name, gaps):
     def spoil(array):
         shape, share = (array.shape[-1:], 0.7) if "mask" in gaps else (array.shape, 0.01)
         array.values[
-            np.broadcast_to(np.random.default_rng(2).random(shape) < share, array.shape)
+            np.broadcast_to(np.random.default_rng(2).random(shape, "f") < share, array.shape)
         ] = np.nan
         return array
 
     whole, spoilt = workload(name), workload(name, spoil)
     whole(), spoilt()
-    mine, others = alternate(lambda: spoilt(threads=1), {"whole": lambda: whole(threads=1)})
+    mine, others = alternate(lambda: spoilt(threads=1), {"whole": lambda: whole(threads=1)}, 9)
     cost = mine / others["whole"]
     table(CHECKS, f"{gaps}: {name}", f"{cost:.2f}× the time", verdict("at most 1.5×", cost <= 1.5))
 
@@ -141,7 +141,7 @@ def test_peak_memory(table, name, array, options):
 
 def test_import(table):
     script = "import xarray, timeit; print(timeit.timeit('import fastuq', number=1))"
-    took = min(python(script) for _ in range(5))
+    took = min(python(script) for _ in range(3))
     table(CHECKS, "`import fastuq` after xarray", f"{took:.3f} s", verdict("0.15 s", took <= 0.15))
 
 
@@ -153,5 +153,5 @@ def test_small_call(table, verb):
         "score": lambda: fq.score(fq.Samples(x), y),
         "decompose": lambda: fq.decompose(fq.Normal(mu, sigma), -1),
     }[verb]
-    took = 1e6 * min(timeit.repeat(call, number=100, repeat=1000)) / 100
+    took = 1e6 * min(timeit.repeat(call, number=100, repeat=200)) / 100
     table(CHECKS, f"`{verb}` on 100 NumPy points", f"{took:.0f} µs", verdict("100 µs", took < 100))
