@@ -51,7 +51,10 @@ typedef struct {
     double coefficient[FQ_FIT_TERMS];
 } fq_fit;
 
-/* Sum over first <= j < last of weight[j] (k(x_i, x_j) - own[i] / 2 - own[j] / 2). */
+/* A kernel of two numbers: out[k] = k(x[k], y[k]). */
+typedef void (*fq_kernel_values)(const double *x, const double *y, double *out, int64_t count);
+/* A kernel of two vectors: the sum over first <= j < last of weight[j] (k(x_i, x_j) - own[i] / 2 -
+ * own[j] / 2). */
 typedef double (*fq_kernel_sum)(const double *x, const double *own, const double *weight, int64_t i,
                                 int64_t first, int64_t last, int64_t components);
 /* -E_Q log p, where P and Q are the mixtures of the terms [p, p_end) and [q, q_end). */
@@ -72,6 +75,7 @@ typedef struct {
     double exponent, lower, upper;
     fq_array gamma;
     const fq_fit *fits; /* Null, or FQ_FITS of them. */
+    fq_kernel_values kernel_values;
     fq_kernel_sum kernel_sum;
     fq_cross_entropy cross_entropy;
     fq_type out_type;

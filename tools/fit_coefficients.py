@@ -1,11 +1,11 @@
-"""Fit the approximations in csrc/ and write csrc/simd/coefficients.h.
+"""Fit the approximations in csrc/ and write coefficients.h and mills_series.h in csrc/simd.
 
-Run `python tools/fit_coefficients.py`, then clang-format the header. Each fit minimises the
+Run `python tools/fit_coefficients.py`, then clang-format both. Each fit minimises the
 largest relative error by Lawson's reweighted least squares in 50-digit arithmetic. The error that
 it records is measured on 2,000 points after rounding the coefficients, in exact arithmetic.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import mpmath as mp
@@ -51,6 +51,11 @@ def crps_shape(u: mp.mpf) -> mp.mpf:
     return (z * mp.erf(z / mp.sqrt(2)) + mp.sqrt(2 / mp.pi) * mp.expm1(-u / 2)) / u
 
 
+def mills_shape(u: mp.mpf) -> mp.mpf:
+    x = 4 * (1 + u) / (1 - u)
+    return (x + 4) * mp.erfc(x / mp.sqrt(2)) / 2 / mp.npdf(x)
+
+
 def table(name: str, formula: str, function: Function, domain: tuple, degrees: tuple, bits: int):
     rounded = np.float32 if bits == 32 else np.float64
     top, bottom = ([float(rounded(float(c))) for c in cs] for cs in fit(function, *domain, degrees))
@@ -94,20 +99,28 @@ def tables(bits: int):
     )  # fmt: skip
 
 
-def main() -> None:
+def mills_table(bits: int):
+    yield from table(
+        "MILLS_SERIES", "With x = (z - 4) / (z + 4), (z + 4) Q(z) / phi(z)", mills_shape,
+        (-1, 1), (9 if bits == 32 else 22, 0), bits,
+    )  # fmt: skip
+
+
+def write(name: str, contents: Callable[[int], Iterable[str]]) -> None:
     lines = [
         "/* Written by tools/fit_coefficients.py, which says how the errors are measured. Lowest",
         " * power first; NAME_BELOW is a denominator. tests/measures checks the end results. */",
         "#pragma once",
         "#if FQ_BITS == 32",
-        *tables(32),
+        *contents(32),
         "#else",
-        *tables(64),
+        *contents(64),
         "#endif",
     ]
-    target = Path(__file__).resolve().parents[1] / "csrc" / "simd" / "coefficients.h"
+    target = Path(__file__).resolve().parents[1] / "csrc" / "simd" / name
     target.write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    write("coefficients.h", tables)
+    write("mills_series.h", mills_table)

@@ -88,8 +88,9 @@ def steps(size: int) -> list[str]:
 
 
 def source() -> str:
-    text = HEADER + "#define FOR_EACH_NETWORK(DO) \\\n"
-    text += _continued([f"DO({size})" for size in SIZES])
+    text = HEADER + "#define FOR_EACH_SHORT_NETWORK(DO) \\\n"
+    text += _continued([f"DO({size})" for size in SIZES if size <= 16])
+    text += "#define FOR_EACH_NETWORK(DO) \\\n" + _continued([f"DO({size})" for size in SIZES])
     for size in SIZES:
         text += f"\n#define NETWORK_{size}(L, X, S, P) \\\n" + _continued(steps(size))
     return text

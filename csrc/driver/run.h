@@ -33,7 +33,8 @@ static bool accepts(const fq_job *job) {
     group g = describe(job, &streamed);
     int64_t vectors =
         g.rows * ((streamed ? 0 : g.components) * (g.rows > g.sample_rows ? 2 : 1) + 6);
-    return !job->kernel_sum && !job->cross_entropy &&
+    const bool few = 2 * point_count(&job->grid) <= LANES;
+    return !(job->kernel_values && few) && !job->kernel_sum && !job->cross_entropy &&
            vectors * (int64_t)sizeof(vec) <= FQ_SCRATCH_LIMIT;
 }
 

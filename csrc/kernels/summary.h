@@ -18,7 +18,6 @@ typedef struct {
     vec *key;        /* [member]: scratch for sorting. */
     vec *share;      /* [member]: its part of the weight, 0 if missing. Null without weights. */
     vec y, n;        /* The observation, and the number of members. */
-    vec overlap;     /* The sum of the squared shares. */
     vec bias;        /* overlap / (1 - overlap), or 0 with fewer than two members. */
     vec first, rest; /* The mean is their sum: the first member, and the mean distance from it. */
     vec blank;       /* NaN in the lanes with no member or an infinite one, else 0. */
@@ -146,14 +145,19 @@ INLINE void read_members(summary *s) {
     }
     if (!whole)
         screen_members(s);
-    if (s->share) {
-        s->bias = normalise(s->share, job->members);
-        s->overlap = choose(positive(s->n - 1), 1 / (1 + 1 / s->bias), splat(1));
-    } else {
-        s->bias = keep(positive(s->n - 1), 1 / (s->n - 1)), s->overlap = 1 / s->n;
-    }
+    s->bias =
+        s->share ? normalise(s->share, job->members) : keep(positive(s->n - 1), 1 / (s->n - 1));
     if (!whole && (job->mean || job->error || job->variance || job->spread))
         s->rest = central_moment(s, s->first, false);
+}
+
+INLINE void put_count(const summary *s) {
+    put(s, s->job->count, 0, s->n);
+    if (!s->job->overlap)
+        return;
+    const vec effective = s->share ? choose(positive(s->bias), 1 + 1 / s->bias, splat(1)) : s->n;
+    const doubles overlap = 1 / WIDE(effective + s->blank);
+    put_doubles(s, s->job->overlap, 0, &overlap);
 }
 
 /* Flag a result that overflowed. */
@@ -209,7 +213,7 @@ INLINE vec count_members(const summary *s, comparison how, vec y) {
     return to_real(found);
 }
 
-INLINE void put_counts(summary *s) {
+INLINE void put_ranks(summary *s) {
     const fq_summary *job = s->job;
     const vec blank = s->blank + blank_unless_finite(s->y);
     if (job->below)
@@ -325,9 +329,9 @@ static fq_summary_status summarise(const fq_summary *job, int64_t start, int64_t
     for (s.point = start; s.point < stop; s.point += LANES) {
         s.live = least(LANES, stop - s.point);
         read_members(&s);
-        put(&s, job->count, 0, s.n), put(&s, job->overlap, 0, s.overlap + s.blank);
+        put_count(&s);
         put_moments(&s);
-        put_counts(&s);
+        put_ranks(&s);
         if (job->crps)
             put_crps(&s);
         if (wants_order(job))

@@ -5,6 +5,8 @@
  *     P(k)        prefetch row k. These are spread evenly among the exchanges. */
 #pragma once
 /* clang-format off */
+#define FOR_EACH_SHORT_NETWORK(DO) \
+    DO(4) DO(8) DO(12) DO(16)
 #define FOR_EACH_NETWORK(DO) \
     DO(4) DO(8) DO(12) DO(16) DO(20) DO(24) DO(28) DO(32) DO(36) DO(40) DO(44) DO(48) DO(52) \
     DO(56) DO(60) DO(64)

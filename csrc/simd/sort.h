@@ -22,15 +22,28 @@ static const int64_t NO_OFFSETS[RUN];
         enum { WIRES = n };                                                                        \
         NETWORK_##n(LOAD_WIRE, EXCHANGE_WIRES, STORE_WIRES, PREFETCH_ROW)                          \
     }
-FOR_EACH_NETWORK(DEFINE_NETWORK)
+
+/* The long networks are slow to compile, so the builds that hardly anyone runs go without. */
+#if LANES == 1 || (defined(X86) && FQ_VECTOR_BYTES == 16)
+#define FOR_EACH_BUILT_NETWORK FOR_EACH_SHORT_NETWORK
+#else
+#define FOR_EACH_BUILT_NETWORK FOR_EACH_NETWORK
+#endif
+FOR_EACH_BUILT_NETWORK(DEFINE_NETWORK)
+#define LIST_NETWORK(n) sort_##n,
+static void (*const NETWORKS[])(vec *, row_places) = {FOR_EACH_BUILT_NETWORK(LIST_NETWORK)};
 
 /* Sort 1 to RUN vectors. It overwrites x[n] up to the next multiple of 4. */
-INLINE void sort_run(vec *x, int64_t n, row_places next) {
-#define LIST_NETWORK(n) sort_##n,
-    static void (*const BY_SIZE[])(vec *, row_places) = {FOR_EACH_NETWORK(LIST_NETWORK)};
+static inline void sort_run(vec *x, int64_t n, row_places next) {
+    if (4 * LENGTH(NETWORKS) < RUN && n > 4 * LENGTH(NETWORKS)) {
+        const int64_t half = n > 32 ? 32 : 16;
+        sort_run(x, half, next), sort_run(x + half, n - half, rows_from(next, half));
+        merge_runs(x, half, n - half);
+        return;
+    }
     for (int64_t i = n; i % 4; i++)
         x[i] = splat(INFINITY);
-    BY_SIZE[(n - 1) / 4](x, next);
+    NETWORKS[(n - 1) / 4](x, next);
 }
 
 /* One step in sorting n vectors, for each multiple of RUN in turn: sort the run from `first` on,

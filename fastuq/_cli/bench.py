@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,11 @@ _EXAMPLES = """
     fastuq bench
     fastuq bench --members 11 --dtype float64 --threads 4 --json
 """
+_Case = Callable[[int], object]
+"""A call that takes the number of threads."""
 _MODELS = 10
+_SECONDS_A_CASE = 0.3
+_LEAST_ROUNDS = 4
 
 
 def add_parser(subparsers: Any) -> None:
@@ -26,8 +32,6 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    import timeit
-
     from fastuq._engine.binding import active_isa
     from fastuq._engine.threads import resolve_threads
 
@@ -39,8 +43,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     results = []
     for case, call in _cases(args.points, args.members, args.dtype).items():
         line = f"{case:44}"
-        for count in counts:
-            best = min(timeit.repeat(lambda: call(count), number=1, repeat=4))  # noqa: B023
+        for count, best in _best_seconds(call, counts).items():
             results.append(
                 {"case": case, "threads": count, "points_per_second": args.points / best}
             )
@@ -49,7 +52,20 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     return {"isa": active_isa(), "dtype": args.dtype, "results": results}
 
 
-def _cases(points: int, members: int, dtype: Any) -> dict[str, Callable[[int], Any]]:
+def _best_seconds(call: _Case, counts: list[int]) -> dict[int, float]:
+    """The best time at each thread count. They take turns, for many rounds if a call is short."""
+    best = dict.fromkeys(counts, math.inf)
+    rounds, deadline = 0, time.perf_counter() + _SECONDS_A_CASE
+    while rounds < _LEAST_ROUNDS or time.perf_counter() < deadline:
+        for count in counts:
+            start = time.perf_counter()
+            call(count)
+            best[count] = min(best[count], time.perf_counter() - start)
+        rounds += 1
+    return best
+
+
+def _cases(points: int, members: int, dtype: str) -> dict[str, _Case]:
     import numpy as np
 
     import fastuq as fq
@@ -60,10 +76,10 @@ def _cases(points: int, members: int, dtype: Any) -> dict[str, Callable[[int], A
     shape = (_MODELS, points)
     normals = fq.Normal(rng.standard_normal(shape, dtype), 0.5 + rng.random(shape, dtype))
 
-    def score(rule: Any) -> Callable[[int], Any]:
+    def score(rule: str | fq.Rule) -> _Case:
         return lambda threads: fq.score(samples, obs, rule, threads=threads)
 
-    def decompose(rule: Any) -> Callable[[int], Any]:
+    def decompose(rule: str | fq.Rule) -> _Case:
         return lambda threads: fq.decompose(normals, 0, rule, threads=threads)
 
     return {

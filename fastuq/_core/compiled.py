@@ -41,10 +41,10 @@ def evaluate(
 
         helpers["fits"] = energy_fits(base._exponent, bits)
     elif isinstance(base, Kernel):
-        from fastuq._engine.user_kernel import kernel_sum
+        from fastuq._engine.user_kernel import compiled_loop
 
-        compiled = kernel_sum(base.function, settings.vector, _components(parts[0], settings))
-        helpers["kernel_sum"] = compiled.address
+        compiled = compiled_loop(base.function, settings.vector, _components(parts[0], settings))
+        helpers["kernel_sum" if settings.vector else "kernel_values"] = compiled.address
     elif quadrature:
         from fastuq._engine.log_callback import cross_entropy_function
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 # Of one pair of rows at one point, in ns: (samples, normals).
-_PAIR_NS = {"crps": (0.0, 1.0), "energy": (0.8, 3.0), "gaussian": (0.3, 1.5), "kernel": (3.0, 0.0)}
+_PAIR_NS = {"crps": (0.0, 1.0), "energy": (0.8, 3.0), "gaussian": (0.3, 1.5), "kernel": (2.0, 0.0)}
 
 
 def point_ns(
@@ -25,5 +25,6 @@ def point_ns(
         each = 0.0 if linear else of_samples if family == "kernel" else 0.05 + (rows > samples)
         return components * rows * (1 + each * rows / 2) + (not linear) * rows**2 / 4
     pairs = (samples**2 * of_samples + (rows**2 - samples**2) * of_normals) / 2
-    sorting = samples * math.log2(samples + 1) ** 2 / 60 if family == "crps" else 0
-    return 5 + rows / 2 + pairs + sorting
+    if family == "crps":
+        return 2 + rows / 5 + pairs + samples * math.log2(samples + 1) ** 2 / 150
+    return 5 + rows / 2 + pairs

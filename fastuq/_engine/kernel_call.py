@@ -67,8 +67,9 @@ class KernelCall(NamedTuple):
     bma: bool = False
     unbiased: bool = False
     fits: Any = None
+    kernel_values: int = 0
+    """This and the next two are addresses of compiled functions, or 0."""
     kernel_sum: int = 0
-    """This and `cross_entropy` are addresses of compiled functions, or 0."""
     cross_entropy: int = 0
     want_occupied: bool = False
 
@@ -187,6 +188,7 @@ def _plan(
     job.exponent, (job.lower, job.upper) = task.exponent, task.bounds
     job.out_type = binding.type_code(task.dtype)
     job.fits = ffi.NULL if task.fits is None else task.fits
+    job.kernel_values = ffi.cast("fq_kernel_values", task.kernel_values)
     job.kernel_sum = ffi.cast("fq_kernel_sum", task.kernel_sum)
     job.cross_entropy = ffi.cast("fq_cross_entropy", task.cross_entropy)
     rows = [(m * n, own[1] is None) for (m, n, _), own in zip(sizes, forms, strict=True)]

@@ -42,21 +42,6 @@ _NARROWEST = 1e-13
 
 
 @jit
-def log_density(mu: Vector, sigma: Vector, w: Vector, y: float) -> float:
-    """log p(y), which stays finite far into the tails."""
-    top, total = -np.inf, 0.0
-    for i in range(mu.size):
-        if w[i] > 0:
-            z = (y - mu[i]) / sigma[i]
-            term = math.log(w[i] / sigma[i]) - 0.5 * z * z
-            if term > top:
-                top, total = term, total * math.exp(top - term) + 1.0
-            elif term > -np.inf:
-                total += math.exp(term - top)
-    return top + np.log(total) - _LOG_ROOT_TWO_PI
-
-
-@jit
 def cross_entropy(
     mu_p: Vector, sigma_p: Vector, w_p: Vector, mu_q: Vector, sigma_q: Vector, w_q: Vector
 ) -> float:
@@ -142,16 +127,32 @@ def _masses(
         reach = math.sqrt(-2 * math.log(floor)) / h
         first = int(min(max(centre - reach, 0.0), count))
         last = int(min(max(centre + reach, 0.0), count))
-        height, decay = terms[i, 2] * h / math.sqrt(2 * math.pi), math.exp(-h * h)
+        height = terms[i, 2] * h / math.sqrt(2 * math.pi)
         for start in range(first, last, _RESTART):
-            z = (start - centre) * h
-            mass, ratio = height * math.exp(-0.5 * z * z), math.exp(-h * (z + 0.5 * h))
-            run = masses[start : min(start + _RESTART, last)]
-            for k in range(run.size):
-                run[k] += mass
-                mass *= ratio
-                ratio *= decay
+            _add_gaussian(
+                masses[start : min(start + _RESTART, last)], height, (start - centre) * h, h
+            )
     return masses
+
+
+@jit
+def _add_gaussian(run: Vector, height: float, z: float, h: float) -> None:
+    """Add height exp(-(z + k h)² / 2) to each run[k].
+
+    The ratio of neighbours changes by a constant factor. The even and the odd places have a
+    recurrence each, which the processor overlaps.
+    """
+    decay, ratio = math.exp(-h * h), math.exp(-h * (z + 0.5 * h))
+    even = height * math.exp(-0.5 * z * z)
+    odd, even_ratio = even * ratio, ratio * ratio * decay
+    odd_ratio, decay = even_ratio * decay**2, decay**4
+    for k in range(run.size // 2):
+        run[2 * k] += even
+        run[2 * k + 1] += odd
+        even, odd = even * even_ratio, odd * odd_ratio
+        even_ratio, odd_ratio = even_ratio * decay, odd_ratio * decay
+    if run.size % 2:
+        run[-1] += even
 
 
 @jit

@@ -101,10 +101,10 @@ def run_ranges(
     workers = resolve_threads(threads)
     ranges = list(_ranges(total, item_ns, workers, multiple))
     workers = min(workers, len(ranges), _MOST_WORKERS)
-    blocks_signals = cancel is not None and ranges[0][1] * item_ns > 5 * _RANGE_NS
+    blocks_signals = ranges[0][1] * item_ns > 5 * _RANGE_NS and (workers > 1 or cancel is not None)
     if workers == 1 and not blocks_signals:
         return [work(*bounds) for bounds in ranges]
-    return _run_on_pool(work, ranges, workers, cancel)
+    return _run_on_pool(work, ranges, workers, cancel, caller_works=not blocks_signals)
 
 
 def _ranges(total: int, item_ns: float, workers: int, multiple: int) -> Iterator[tuple[int, int]]:
@@ -122,7 +122,11 @@ def _run_on_pool(
     ranges: list[tuple[int, int]],
     workers: int,
     cancel: Callable[[], None] | None,
+    *,
+    caller_works: bool,
 ) -> list[_T]:
+    """The caller is one of the workers if it can be. Were it to sleep, the system would at times
+    wake two workers on one core, and leave them there for all of a short call."""
     pending = list(reversed(ranges))
     results: dict[tuple[int, int], _T] = {}
 
@@ -132,12 +136,18 @@ def _run_on_pool(
                 bounds = pending.pop()
             except IndexError:
                 return
-            results[bounds] = work(*bounds)
+            try:
+                results[bounds] = work(*bounds)
+            except BaseException:
+                pending.clear()
+                raise
 
     futures = []
     try:
-        for _ in range(workers):
+        for _ in range(workers - caller_works):
             futures.append(_shared_pool().submit(drain))
+        if caller_works:
+            drain()
         for future in wait(futures, return_when=FIRST_EXCEPTION).done:
             future.result()
     except BaseException:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Hashable, Iterator
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numba
@@ -15,11 +15,15 @@ from numba import types
 from numba.core.errors import NumbaError
 
 _POINTER = types.CPointer(types.float64)
+_KERNEL_VALUES = types.void(_POINTER, _POINTER, _POINTER, types.int64)
 _KERNEL_SUM = types.float64(_POINTER, _POINTER, _POINTER, *[types.int64] * 4)
 
 
-def kernel_sum(function: Callable[[Any, Any], float], vector: bool, components: int) -> Any:
-    """An fq_kernel_sum for the function. Keep it alive while its `address` is in use."""
+def compiled_loop(function: Callable[[Any, Any], float], vector: bool, components: int) -> Any:
+    """The function's fq_kernel_sum if it takes vectors, and else its fq_kernel_values.
+
+    Keep it alive while its `address` is in use.
+    """
     kernel, compiled = _compile(function, vector, _captured(function))
     _check_distance_like(kernel, (components,) if vector else ())
     return compiled
@@ -31,8 +35,9 @@ def _captured(function: Any) -> tuple[Any, ...]:
     if not inspect.isfunction(plain):
         return ()
     values = [cell.cell_contents for cell in plain.__closure__ or ()]
-    values += [plain.__globals__.get(name) for name in _names(plain.__code__)]
-    return tuple(map(_snapshot, [*values, plain.__defaults__]))
+    names = tuple(dict.fromkeys(_names(plain.__code__)))
+    values += [plain.__globals__.get(name) for name in names]
+    return tuple(_snapshot(value, names) for value in [*values, plain.__defaults__])
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -42,12 +47,19 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(value: object, names: tuple[str, ...], within: tuple[object, ...] = ()) -> Hashable:
+    """Something that changes whenever `value` does, as a function that uses `names` sees it.
+
+    `within` holds the modules through which it was reached, since modules can import each other.
+    """
+    if isinstance(value, ModuleType) and value not in within:
+        read = [vars(value)[name] for name in names if name in vars(value)]
+        return value, *(_snapshot(each, names, (*within, value)) for each in read)
     if isinstance(value, tuple):
-        return tuple(map(_snapshot, value))
-    if isinstance(value, np.ndarray):
+        return type(value), *(_snapshot(each, names, within) for each in value)
+    if isinstance(value, np.ndarray | np.generic):
         return value.shape, value.dtype, value.tobytes()
-    return value if isinstance(value, Hashable) else id(value)
+    return type(value), value if isinstance(value, Hashable) else id(value)
 
 
 @functools.lru_cache(maxsize=128)
@@ -67,8 +79,9 @@ def _compile(
             f"Numba cannot compile the Kernel's function {plain.__name__!r} as one of {taking} "
             f"that returns a number. Use arithmetic, math and NumPy only. Numba says:\n{error}"
         ) from None
-    loop = _vector_loop(kernel) if vector else _scalar_loop(kernel)
-    return kernel, numba.cfunc(_KERNEL_SUM, error_model="numpy")(_guarded(numba.njit(loop)))
+    if vector:
+        return kernel, numba.cfunc(_KERNEL_SUM, error_model="numpy")(_vector_loop(kernel))
+    return kernel, numba.cfunc(_KERNEL_VALUES, error_model="numpy")(_scalar_loop(kernel))
 
 
 def _two_arguments(function: Callable[..., float]) -> Callable[..., float]:
@@ -79,18 +92,26 @@ def _two_arguments(function: Callable[..., float]) -> Callable[..., float]:
     return lambda x, y: inner(x, y)
 
 
-def _scalar_loop(kernel: Any) -> Callable[..., float]:
-    def loop(x: Any, own: Any, weight: Any, i: int, first: int, last: int, size: int) -> float:
-        total = 0.0
-        for j in range(first, last):
-            if weight[j] > 0:
-                total += weight[j] * (kernel(x[i], x[j]) - (own[i] + own[j]) / 2)
-        return total
+def _scalar_loop(kernel: Any) -> Callable[..., None]:
+    """An fq_kernel_values, which LLVM can vectorise. An exception cannot pass through C."""
+
+    @numba.njit
+    def guarded(x: float, y: float) -> float:
+        try:
+            return float(kernel(x, y))
+        except Exception:
+            return math.nan
+
+    def loop(x: Any, y: Any, out: Any, count: int) -> None:
+        for k in range(count):
+            out[k] = guarded(x[k], y[k])
 
     return loop
 
 
 def _vector_loop(kernel: Any) -> Callable[..., float]:
+    """An fq_kernel_sum. An exception would otherwise read as a sum of 0."""
+
     def loop(x: Any, own: Any, weight: Any, i: int, first: int, last: int, size: int) -> float:
         rows = numba.carray(x, (max(i + 1, last), size))
         total = 0.0
@@ -99,15 +120,11 @@ def _vector_loop(kernel: Any) -> Callable[..., float]:
                 total += weight[j] * (kernel(rows[i], rows[j]) - (own[i] + own[j]) / 2)
         return total
 
-    return loop
-
-
-def _guarded(loop: Any) -> Callable[..., float]:
-    """An exception cannot pass through C, and would otherwise read as a sum of 0."""
+    compiled = numba.njit(loop)
 
     def guarded(x: Any, own: Any, weight: Any, i: int, first: int, last: int, size: int) -> float:
         try:
-            return loop(x, own, weight, i, first, last, size)
+            return compiled(x, own, weight, i, first, last, size)
         except Exception:
             return math.nan
 

@@ -12,7 +12,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from fastuq._engine.jit import jit
+from fastuq._engine.jit import jit, jit_sum
 
 Vector = NDArray[np.float64]
 
@@ -36,12 +36,17 @@ def gaussian_halves(alpha: Vector, k: Vector, inflation: Vector) -> tuple[Vector
         for i in range(count):
             own += w[i] * _saturate(2 * x[i])
             x[i] = min(x[i] * inflation[point], _SATURATED)
-            row = 0.5 * w[i] * _saturate(2 * x[i])
-            for j in range(i):
-                row += w[j] * _saturate(x[i] + x[j])
-            pairs += w[i] * row
+            pairs += w[i] * (0.5 * w[i] * _saturate(2 * x[i]) + _earlier_pairs(x, w, i))
         within[point], across[point] = 0.5 * own, pairs
     return within, across
+
+
+@jit_sum
+def _earlier_pairs(x: Vector, w: Vector, i: int) -> float:
+    total = 0.0
+    for j in range(i):
+        total += w[j] * _saturate(x[i] + x[j])
+    return total
 
 
 @jit

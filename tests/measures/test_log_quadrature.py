@@ -4,7 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-from fastuq._engine.log_quadrature import cross_entropy, log_density
+from fastuq._engine.log_quadrature import cross_entropy
 from tests.reference import mixtures
 
 # The spread of the means, and of the sigmas and the weights in decades.
@@ -54,8 +54,6 @@ def test_terms_without_weight_are_skipped():
     p = np.array([[1e9, 0.0, 2.0], [1e-9, 1.0, 0.5], [0.0, 0.4, 0.6]])
     kept = terms(*p[:, 1:])
     assert cross_entropy(*p, *p) == pytest.approx(float(mixtures.cross_entropy(kept, kept)), 1e-9)
-    for y in (0.3, 1e9, -1e4):
-        assert log_density(*p, y) == pytest.approx(float(mixtures.log_density(kept, y)), 1e-14)
 
 
 def test_no_spike_is_too_narrow_to_be_found():

@@ -74,6 +74,7 @@ def test_every_statistic(isa, members, fair, dtype, tolerance):
     options = {"fair": fair, "thresholds": thresholds, "levels": LEVELS}
     found = member_statistics(x, ALL, y, **options)
     check(found, x, y, np.ones(x.shape), thresholds, fair, tolerance)
+    assert (found["overlap"][:32] == 1 / members).all()
     assert (found.missing, found.infinite) == (np.isnan(x).sum(), np.isinf(x).sum())
     mixed = np.random.default_rng(0).permutation(len(x))
     options["thresholds"] = [t[mixed] if t.ndim else t for t in thresholds]

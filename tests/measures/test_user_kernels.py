@@ -1,6 +1,7 @@
 """Kernels that users write."""
 
 import math
+import types
 
 import numba
 import numpy as np
@@ -78,4 +79,16 @@ def test_a_changed_outside_value_is_not_stale():
     factor = 3.0
     assert fq.score(forecast, 3.0, rule) == pytest.approx(2)
     table[0] = 2.0
+    assert fq.score(forecast, 3.0, rule) == pytest.approx(4)
+
+
+def test_a_changed_module_attribute_is_not_stale():
+    settings, inner = types.ModuleType("settings"), types.ModuleType("inner")
+    settings.factor, settings.inner, inner.settings, inner.table = 1.0, inner, settings, np.ones(1)
+    rule = fq.Kernel(lambda x, y: settings.factor * settings.inner.table[0] * abs(x - y))
+    forecast = fq.Samples([0.0, 1.0, 5.0])
+    assert fq.score(forecast, 3.0, rule) == pytest.approx(2 / 3)
+    settings.factor = 3.0
+    assert fq.score(forecast, 3.0, rule) == pytest.approx(2)
+    inner.table[0] = 2.0
     assert fq.score(forecast, 3.0, rule) == pytest.approx(4)
