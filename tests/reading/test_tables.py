@@ -72,6 +72,7 @@ SAVED = {
     "title": ("Gauges, 2024\n\n" + CLEAN, {"skip_rows": 1}),
     "decimal commas": (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
     "marker": (CLEAN.replace(",\n", ",-9999.0\n"), {"missing": -9999}),
+    "padded with NUL": (CLEAN.replace("00433", "00433\0", 1), {}),
     "true minus": (CLEAN.replace(",-", ",−"), {}),
     "digits": (dated("20240113", "20240202"), {}),
     "digits with hours": (dated("2024011300", "2024020200"), {}),

@@ -205,7 +205,7 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -
 def _categories(cells: pd.Series) -> pd.Categorical:
     """Cells as text with no spaces around it. The categories are in order of appearance."""
     codes, distinct = pd.factorize(cells.to_numpy())
-    texts = [unescaped(str(text).strip()) or None for text in distinct]
+    texts = [unescaped(str(text).replace("\0", "").strip()) or None for text in distinct]
     numbers, categories = pd.factorize(np.array(texts, object))
     return pd.Categorical.from_codes(np.append(numbers, -1)[codes], pd.Index(categories, object))
 
