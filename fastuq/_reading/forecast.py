@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import xarray as xr
 
-from fastuq._labels.advice import advice
+from fastuq._core.advice import advice
 from fastuq._reading.chunking import Chunks, chunked
 from fastuq._reading.formats import ReadOptions
 from fastuq._reading.formats.grib_names import names_apart

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.advice import advice
+from fastuq._core.advice import advice
 from fastuq._labels.dropping import check_alike
 from fastuq._labels.frame import Labelled
 from fastuq._labels.roles import TIME_ROLES, role

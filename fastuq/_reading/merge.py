@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.advice import advice
+from fastuq._core.advice import advice
 from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, role
 from fastuq._reading.axes import Placement, join_labels
 from fastuq._reading.join import assemble

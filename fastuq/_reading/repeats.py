@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.report import warn
-from fastuq._labels.advice import advice
 from fastuq._labels.roles import role
 from fastuq._reading.axes import Placement
 from fastuq._reading.members import member_name

@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._labels.advice import advising_flags
+from fastuq._core.advice import advising_flags
 from fastuq._reading.tables import number_store, parsing, writing
 from fastuq._reading.tables.options import parse_table_options
 from fastuq._reading.tables.writing import write_table

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, cast
 
-from fastuq._labels.advice import advice
+from fastuq._core.advice import advice
 from fastuq._reading.lazy_array import UnreadableError
 from fastuq._reading.subset import split_items
 
