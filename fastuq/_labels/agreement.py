@@ -33,6 +33,8 @@ from fastuq._labels.wording import at_sites_advice, examples, if_stale
 
 # Two programs' latitudes for one grid differ by this much through their rounding and datum.
 _SAME_GRID_KM = 1.0
+_ROUNDING = 5e-5
+"""Degrees by which storing a position as float32 may move it."""
 # Parameters of a grid mapping that describe the Earth, which producers round and state freely.
 _FIGURE = frozenset({"earth_radius", "semi_major_axis", "semi_minor_axis", "inverse_flattening"})
 _NO_IDENTIFIER = ("", "none", "nan", "-9999", "-99999")
@@ -185,7 +187,7 @@ def _check_positions(pairs: Pairs) -> bool:
         )
     columns = pairs.labels(ours, theirs)
     halves = columns[: len(shared)], columns[len(shared) :]
-    if all(map(np.array_equal, *halves)):
+    if not any((abs(one - other) > _ROUNDING).any() for one, other in zip(*halves, strict=True)):
         return True
     here, there = (_vectors(dict(zip(shared, half, strict=True))) for half in halves)
     km = distance_km(here, there)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Hashable, Mapping
 
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.report import warn
-from fastuq._labels.advice import advice
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.gather import Gather
 from fastuq._labels.matcher import LOOKUP, OBSERVED, PARAMETER, Planner, Policy
@@ -95,17 +95,18 @@ def _is_spatial(planner: Planner) -> bool:
 
 def _describe_added(planner: Planner) -> str:
     added = {dim: planner.source.sizes[dim] for dim in planner.added}
+    flag = "--obs-select" if planner.policy.observed else "--select"
     if set(added) & set(member_dims(planner.source)):
         cure = advice(
             "select one member with .isel, or compare two ensembles with divergence",
-            "choose one member with --select",
+            f"choose one member with {flag}",
         )
     elif _is_spatial(planner):
         cure = at_sites_advice()
     else:
         cure = advice(
             "select along it or rename it, or broadcast first if every pairing is meant",
-            "choose along it with --select, or rename it in the file",
+            f"choose along it with {flag}, or rename it in the file",
         )
     return (
         f"{planner.name} has the dimension(s) {describe_sizes(added)}, which "

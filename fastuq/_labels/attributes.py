@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import xarray as xr
@@ -18,7 +19,7 @@ def field_attributes(
     *,
     unit_power: float | None = 1,
     on_scale: bool = False,
-    **extra: Any,
+    **extra: object,
 ) -> dict[str, Any]:
     """Attributes for a field derived from `source`, in its units to the power `unit_power`.
 
@@ -42,7 +43,7 @@ def field_attributes(
     return attrs
 
 
-def dataset_attributes() -> dict[str, Any]:
+def dataset_attributes() -> dict[str, str]:
     """Global attributes of a result."""
     return {"Conventions": "CF-1.11", "source": f"fastuq {__version__}"}
 
@@ -52,7 +53,7 @@ def grid_mapping(data: xr.DataArray | xr.Variable) -> str | None:
     return data.attrs.get("grid_mapping") or data.encoding.get("grid_mapping")
 
 
-def fields_of(dataset: xr.Dataset) -> dict[Any, xr.DataArray]:
+def fields_of(dataset: xr.Dataset) -> dict[Hashable, xr.DataArray]:
     """The data variables but for cell bounds and grid mappings, which become coordinates.
 
     A DataArray cannot hold bounds, so each field gets the time window that they state.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,6 +54,8 @@ def whole_seconds(seconds: Array) -> Array:
 def _relative(numbers: Array, units: str, calendar: str) -> Array:
     unit, epoch = _SINCE.split(units, maxsplit=1)
     if months := months_in(unit):
+        if float(np.abs(numbers).max()) * months > 1e7:
+            raise OverflowError("the months lead beyond the range of dates")
         origin = _by_xarray(np.zeros(1), f"days since {epoch}", calendar)
         return add_fractional_months(origin, numbers.astype(np.float64) * months)
     if (size := seconds_in(unit)) is None:
@@ -139,7 +141,8 @@ def add_fractional_months(dates: Array, months: Array) -> Array:
     return np.asarray(later.reshape(dates.shape))
 
 
-def _months_later(date: Any, months: float) -> Any:
+def _months_later(date: datetime.datetime, months: float) -> datetime.datetime:
+    """For one of Python's dates, or of cftime's, which act alike."""
     year, month = divmod(date.year * 12 + date.month - 1 + int(months), 12)
     first = date.replace(year=year, month=month + 1, day=1)
     return first.replace(day=min(date.day, getattr(first, "daysinmonth", 28)))

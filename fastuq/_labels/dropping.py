@@ -12,16 +12,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._labels.advice import advice
+from fastuq._core.advice import advice
+from fastuq._core.report import warn
 from fastuq._labels.frame import Frame, Labelled, is_window
 from fastuq._labels.keys import is_level
 from fastuq._labels.matching import identical
-from fastuq._labels.roles import TIME_ROLES, role, role_in
+from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role, role_in
 from fastuq._labels.sphere import FAR_KM, distance_km, position_names, unit_vectors
 from fastuq._labels.times import holds_dates, time_names, valid_time
+from fastuq._labels.units import units_of
 from fastuq._labels.window_agreement import totals_advice
 from fastuq._labels.windows import extents
 from fastuq._labels.wording import examples, if_stale
+
+# Names of stations and levels that people also give to a member's number or a network's size.
+_ALSO_OF_MODELS = ("id", "sid", "depth", "z")
 
 
 def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
@@ -63,40 +68,51 @@ def check_alike(frame: Frame, dim: Hashable, entries: str) -> None:
     """Raise a ValueError if the `entries` along `dim`, "members" or "models", are not alike.
 
     A user who makes members of a dimension of times or places, or stacks one into them, means to
-    pool it. That is refused only if it would leave a start that passes for the valid time.
+    pool it. One who names a dimension of unknown meaning may, and gets a warning. Neither is let
+    pass if it would leave a start that passes for the valid time.
     """
     pooled = entries == "members" and _is_pooled(frame, dim)
-    if _valid_time_varies(frame, dim) and not (pooled and _leaves_no_start(frame, dim)):
-        cure = advice("lagged(data, starts)", "--lagged")
-        raise ValueError(
+    known = role_in(frame, dim) == "member" or dim in MODEL_NAMES
+    if _valid_time_varies(frame, dim, entries):
+        problem = (
             f"valid time varies along {dim!r}, so its entries are forecasts of different times and "
-            f"not {entries} of one; {cure} lines starts up by valid time"
+            f"not {entries} of one; {advice('lagged(data, starts)', '--lagged')} lines starts up "
+            "by valid time"
         )
+        if entries == "models" or (known and not pooled) or not _leaves_no_start(frame, dim):
+            raise ValueError(problem)
+        if not pooled:
+            warn(problem)
     if pooled:
         return
-    for name, coord in frame.coords.items():
-        if name == dim or dim not in coord.dims:
-            continue
-        if is_window(coord) and constant_along(coord, dim) is None:
+    for coord in filter(is_window, frame.coords.values()):
+        if constant_along(coord, dim) is None:
             raise ValueError(
-                f"the time window varies along {dim!r} ({_distinct(coord)}), "
-                f"so its entries are not {entries} of one total; first use {totals_advice()}"
+                f"the time window varies along {dim!r} ({_distinct(coord)}), so its entries are "
+                f"not {entries} of one total; first use {totals_advice()}"
             )
-        identifies = role(name, coord) == "station" or is_level(frame, name)
-        if (
-            identifies
-            and role_in(frame, dim) in (None, "member")
-            and constant_along(coord, dim) is None
-        ):
-            raise ValueError(
-                f"{name!r} varies along {dim!r} ({_distinct(coord)}), so "
-                f"its entries are not {entries} of one forecast; select one, or {if_stale(name)}"
-            )
-    if role_in(frame, dim) in (None, "member") and (km := _spread_km(frame, dim)) > 2 * FAR_KM:
-        raise ValueError(
-            f"the positions along {dim!r} lie up to {km:,.0f} km apart, so its entries are not "
-            f"{entries} of one forecast; select one place, or {if_stale(position_names(frame)[0])}"
+    if role_in(frame, dim) in (None, "member") and (name := _varying_place(frame, dim)):
+        problem = (
+            f"{name!r} varies along {dim!r} ({_distinct(frame.coords[name])}), so its entries are "
+            f"not {entries} of one forecast; select one, or {if_stale(name)}"
         )
+        if known:
+            raise ValueError(problem)
+        warn(problem)
+
+
+def _varying_place(frame: Frame, dim: Hashable) -> Hashable | None:
+    """The level, station or position that differs along `dim`, if one does."""
+    for name, coord in frame.coords.items():
+        if name == dim or (name in _ALSO_OF_MODELS and not coord.attrs):
+            continue
+        identifies = role(name, coord) == "station" or is_level(frame, name)
+        if identifies and constant_along(coord, dim) is None:
+            return name
+    if _spread_km(frame, dim) <= 2 * FAR_KM:
+        return None
+    stated = (name for name in position_names(frame) if name is not None)
+    return next(name for name in stated if constant_along(frame.coords[name], dim) is None)
 
 
 def discard_differences(frame: Frame, other: Frame) -> None:
@@ -137,8 +153,8 @@ def _leaves_no_start(frame: Frame, dim: Hashable) -> bool:
     return start is None or dim in frame.coords[start].dims
 
 
-def _valid_time_varies(frame: Frame, dim: Hashable) -> bool:
-    """With no start, a change of lead counts."""
+def _valid_time_varies(frame: Frame, dim: Hashable, entries: str) -> bool:
+    """With no start, a change of lead counts, unless the members' `step` is one of training."""
     names = time_names(frame)
     clocks = [frame.coords[name] for name in names if name is not None]
     if all(constant_along(clock, dim) is not None for clock in clocks):
@@ -146,6 +162,8 @@ def _valid_time_varies(frame: Frame, dim: Hashable) -> bool:
     times = valid_time(frame)
     if times is None and names.lead is not None:
         times = frame.coords[names.lead]
+        if entries == "members" and times.dtype.kind != "m" and not units_of(times):
+            return False
     return times is not None and constant_along(times, dim) is None
 
 

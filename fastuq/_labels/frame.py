@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 import xarray as xr
+
+Name = TypeVar("Name", bound=Hashable)
 
 # Attributes that describe how a file stored a coordinate, or name a variable that results lack.
 _STORAGE = frozenset(
@@ -24,7 +26,7 @@ class Frame:
 
     sizes: dict[Hashable, int] = field(default_factory=dict)
     coords: dict[Hashable, xr.Variable] = field(default_factory=dict)
-    indexes: dict[Hashable, Any] = field(default_factory=dict)
+    indexes: dict[Hashable, xr.Index] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Labelled, without: Collection[Hashable] = ()) -> Frame:
@@ -87,6 +89,6 @@ def window_link(field: xr.DataArray) -> str:
     return str(field.attrs.get(WINDOW_LINK, default))
 
 
-def describe_sizes(sizes: Any) -> str:
+def describe_sizes(sizes: Mapping[Name, int]) -> str:
     """Dimensions as they appear in messages: `(time: 3, lat: 2)`."""
     return "(" + ", ".join(f"{dim}: {size}" for dim, size in sizes.items()) + ")"

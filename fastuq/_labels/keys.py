@@ -169,7 +169,7 @@ def _overrules(key: Key, index: Key | None, dim: Hashable) -> bool:
     found = key.positions >= 0
     if (key.positions == AMBIGUOUS).any() or 2 * found.sum() < min(found.size, key.offered.size):
         return False
-    by_index = np.full(found.shape, ABSENT)
+    by_index: Array = np.full(found.shape, ABSENT)
     if index is None:
         if key.wanted.dims == (dim,) and key.wanted.size == key.offered.size:
             by_index = np.arange(found.size)

@@ -8,8 +8,8 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
-from fastuq._labels.advice import advice
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matching import AMBIGUOUS, locate
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
-from fastuq._labels.advice import advice
 from fastuq._labels.agreement import check_agreement, note_kinds_of_level
 from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, Labelled
@@ -45,7 +45,7 @@ class Policy(NamedTuple):
     same_quantity: bool = False
     """The source is of the target's quantity, so their time windows have to agree."""
     partial: bool = False
-    """Any labels but a grid's may be lacking, without a warning, so long as some are shared."""
+    """Any labels but a grid's may be lacking, without a warning."""
 
 
 OBSERVED = Policy(timed=True, gaps=True, observed=True, same_quantity=True)
@@ -240,7 +240,7 @@ class Planner:
 
     def _handle_absent(self, key: Key, absent: Array, may_lack: bool) -> None:
         name, offered, wanted, _, _ = key
-        if self.policy.partial and not absent.all() and role(name, offered) not in GRID_ROLES:
+        if self.policy.partial and offered.size and role(name, offered) not in GRID_ROLES:
             self._gaps.append(xr.Variable(wanted.dims, absent))
             return
         lacking = wanted.values[absent]

@@ -10,8 +10,8 @@ import re
 
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.report import warn
-from fastuq._labels.advice import advice
 from fastuq._labels.frame import Frame
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import time_names, time_step

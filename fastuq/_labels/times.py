@@ -5,14 +5,14 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
-from fastuq._labels.advice import advice
 from fastuq._labels.dates import add_months, add_seconds, decode_dates, encodes_dates, month_start
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.roles import (
@@ -213,7 +213,7 @@ def date_keys(coord: xr.Variable) -> Array:
     return np.array([_date_key(date) for date in values.flat], np.int64).reshape(values.shape)
 
 
-def _date_key(date: Any) -> int:
+def _date_key(date: datetime.datetime) -> int:
     if not hasattr(date, "timetuple") or date != date:
         return _MISSING
     if getattr(date, "tzinfo", None) is not None:

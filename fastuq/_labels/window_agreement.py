@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.advice import advice
+from fastuq._core.advice import advice
 from fastuq._labels.dates import add_months
 from fastuq._labels.frame import Frame
 from fastuq._labels.pairs import Pairs

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.report import warn
-from fastuq._labels.advice import advice
 from fastuq._labels.frame import Frame
 from fastuq._labels.time_units import Duration, duration_seconds, duration_text
 from fastuq._labels.times import (

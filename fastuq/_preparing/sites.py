@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.report import warn
-from fastuq._labels.advice import advice
 from fastuq._labels.align import align_like
 from fastuq._labels.dropping import constant_along
 from fastuq._labels.frame import Frame, describe_sizes, is_window

@@ -43,6 +43,17 @@ def test_members_of_different_things_are_refused(name, labels):
         fq.score(fq.Samples(forecast), OBS)
 
 
+def test_labels_of_a_network_s_snapshots_are_no_times_or_places():
+    snapshots = series([1, 1], "member", step=[100, 200], depth=[4, 8], id=["a", "b"])
+    same(fq.score(fq.Samples(snapshots), 1), 0)
+
+
+def test_members_along_a_dimension_of_unknown_meaning_may_differ_with_a_warning():
+    for labels in ({"time": START + hours(0, 24)}, {"station": ["a", "b"]}):
+        with pytest.warns(RuntimeWarning, match="varies along 'analogue'"):
+            same(fq.score(fq.Samples(series([1, 1], "analogue", **labels), dim="analogue"), 1), 0)
+
+
 def test_any_label_that_all_members_share_selects():
     obs = series([9, 2], "level", level=[500, 850])
     same(fq.score(fq.Samples(members({"level": 850}, {"level": 850})), obs), 0)
