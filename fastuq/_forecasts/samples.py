@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._arguments import Data, Held, WeightsInput
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.checks import check_weights
 from fastuq._core.parameters import Context, Parameter
@@ -30,7 +31,6 @@ from fastuq._engine.kernel_call import Part
 from fastuq._engine.member_statistics import MemberStatistics, Statistic, member_statistics
 from fastuq._forecasts.base import Forecast
 from fastuq._forecasts.mixture import SmoothedView
-from fastuq._labels.advice import advice
 from fastuq._labels.roles import member_dim, member_dims
 
 

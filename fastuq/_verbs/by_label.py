@@ -20,12 +20,12 @@ from fastuq._arguments import (
     labelled_like,
     precision,
 )
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.distribution import Distribution
 from fastuq._core.report import warn
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.base import weights_on_dim
-from fastuq._labels.advice import advice
 from fastuq._labels.align import plan
 from fastuq._labels.dropping import check_alike, discard_differences, without_dims, without_members
 from fastuq._labels.frame import Frame, describe_sizes
