@@ -7,10 +7,13 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command
+
+if TYPE_CHECKING:
+    from fastuq.conformal._calibrator import Calibrator
 
 _EXAMPLES = """
     fastuq calibrate 'history/*.nc' --obs era5.zarr -o t2m.cal.nc
@@ -104,7 +107,7 @@ def run(args: argparse.Namespace) -> Summary:
 
     if args.no_own_mass and not args.posterior:
         raise UsageError("--no-own-mass goes with --posterior")
-    with fitting.open_archive(args, Split.FORMAT) as archive:
+    with fitting.open_archive(args, Split._FORMAT) as archive:
         method, reason = _method(args, archive.cases)
         for forecast in (history.forecast for history in archive.histories):
             joint = opening.dimensions(args.joint or (), forecast.frame, "--joint", forecast.where)
@@ -136,7 +139,7 @@ def _method(args: argparse.Namespace, cases: int) -> tuple[str, str]:
     return "split", f" (epicscore needs {EpicScore.MIN_CASES} cases)"
 
 
-def _calibrator(method: str, args: argparse.Namespace, kind: type | None) -> Any:
+def _calibrator(method: str, args: argparse.Namespace, kind: type | None) -> Calibrator:
     from fastuq import Band, Categorical, conformal
 
     natural = "cqr" if kind is Band else "aps" if kind is Categorical else None

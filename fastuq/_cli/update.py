@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -79,17 +79,19 @@ def run(args: argparse.Namespace) -> Summary:
         stored_flags.recall(args, fitted)
         names = stored_flags.observed_names(fitted, list(parts))
         observed = dict(zip(parts, opening.observed_variables(args, names), strict=True))
+        issued = {file: _by_variable(file) for file in files}
         points = moved = thresholds = 0
         with report.collect() as tally:
             for variable, part in parts.items():
                 before = part._state["threshold"]
-                points += _update(part, variable, files, observed[variable], args)
+                own = {file: _part(each, variable, file) for file, each in issued.items()}
+                points += _update(part, own, observed[variable], args)
                 after = part._state["threshold"]
                 moved += int(np.count_nonzero((before != after) & ~np.isnan(after)))
                 thresholds += after.size
         lines = str(attrs.get("history", "")).splitlines()
         history = "\n".join(lines[:1] + lines[1:][-_HISTORY_LINES:])
-        attrs |= cf.provenance(calibrator.FORMAT.title, args.command_line, history)
+        attrs |= cf.provenance(calibrator._FORMAT.title, args.command_line, history)
         stored_flags.save(calibrator, claimed, attrs)
     for message in tally.messages():
         report.warn(message)
@@ -103,42 +105,42 @@ def run(args: argparse.Namespace) -> Summary:
     }
 
 
-def _update(
-    calibrator: Adaptive,
-    variable: object,
-    files: list[str],
-    obs: xr.DataArray,
-    args: argparse.Namespace,
-) -> int:
-    """Update one variable's calibrator with all the files, and give their number of values."""
+def _by_variable(file: str) -> dict[Hashable, xr.Dataset]:
+    """A file's prediction sets, unread: by variable, or under None if the fields name none."""
     from fastuq._reading import open_forecast
-    from fastuq.conformal import _prediction_sets
+    from fastuq.conformal._prediction_sets import by_variable
 
+    issued = open_forecast(file, chunks=None)
+    return by_variable(issued) or {None: issued}
+
+
+def _part(issued: dict[Hashable, xr.Dataset], variable: Hashable, file: str) -> xr.Dataset:
+    if variable not in issued or not {"lower", "included"} & set(issued[variable]):
+        of = "" if variable is None else f" of {variable}"
+        raise ValueError(f"{file} holds no intervals{of}; --issued takes what `intervals` wrote")
+    return issued[variable]
+
+
+def _update(
+    calibrator: Adaptive, issued: dict[str, xr.Dataset], obs: xr.DataArray, args: argparse.Namespace
+) -> int:
+    """Update one variable's calibrator with each file's sets, and give their number of values."""
     if args.convert_units:
         from fastuq._preparing.conversion import converted
 
         obs = converted(obs, calibrator._domain.units)
-    begun: list[tuple[str, int]] = []
+    begun: list[str] = []
 
     def parts() -> Iterator[tuple[xr.Dataset, xr.DataArray]]:
-        for file in files:
-            issued = open_forecast(file, chunks=None)
-            if variable is not None:
-                issued = _prediction_sets.by_variable(issued).get(str(variable), issued)
-            if not (names := [name for name in ("lower", "included") if name in issued]):
-                of = "" if variable is None else f" of {variable}"
-                raise ValueError(
-                    f"{file} holds no intervals{of}; --issued takes what `intervals` wrote"
-                )
-            begun.append((file, issued[names[0]].size))
-            yield from _regions(calibrator, issued, file, obs, args)
+        for file, sets in issued.items():
+            begun.append(file)
+            yield from _regions(calibrator, sets, file, obs, args)
 
     try:
         calibrator._update_in_parts(parts())
     except ValueError as error:
-        where = "" if not begun or any(map(str(error).startswith, files)) else f"{begun[-1][0]}: "
-        raise ValueError(f"{where}{error}; the calibration is unchanged") from error
-    return sum(size for _, size in begun)
+        raise ValueError(f"{begun[-1]}: {error}; the calibration is unchanged") from error
+    return sum(sets["lower" if "lower" in sets else "included"].size for sets in issued.values())
 
 
 def _regions(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ class FeatureSet(NamedTuple):
         cls,
         points: Points,
         domain: FitDomain,
-        features: Any,
+        features: object,
         moments: Sequence[str],
         seasonal: bool | Literal["auto"],
     ) -> FeatureSet:
@@ -63,7 +63,7 @@ class FeatureSet(NamedTuple):
         """The keys, in a block, of the columns that do not come from the forecast's values."""
         return [*(_SEASON if self.seasonal else ()), *(f"x_{name}" for name in self.users)]
 
-    def columns(self, points: Points, domain: FitDomain, features: Any) -> dict[str, Any]:
+    def columns(self, points: Points, domain: FitDomain, features: object) -> dict[str, Array]:
         """The `given` columns on the points's axes, and the time in `years` if it is used."""
         if isinstance(features, pd.Series) and set(map(str, features.index)) == set(self.users):
             features = features.to_dict()  # One row of a DataFrame.
@@ -153,7 +153,7 @@ def _user_columns(features: Any, points: Points, domain: FitDomain) -> dict[str,
     return {str(name): features[name] for name in features}
 
 
-def _separated(features: xr.DataArray, points: Points) -> Mapping[Any, xr.DataArray]:
+def _separated(features: xr.DataArray, points: Points) -> Mapping[Hashable, xr.DataArray]:
     """One feature, or several along a dimension named `feature`."""
     if "feature" not in features.dims or "feature" in points.dims:
         return {"0": features}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,14 +12,16 @@ from fastuq._arguments import is_lazy
 from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._fitting.domain import FitDomain
-from fastuq._fitting.points import Points
+from fastuq._fitting.points import Points, by_blocks
 from fastuq._labels.advice import advice
 
 MISSING, UNSEEN = -1, -2
 _MOST_GROUPS = 10_000
 
 
-def found(groups: Any, points: Points, cases: Sequence[Hashable]) -> tuple[list | None, Any]:
+def found(
+    groups: object, points: Points, cases: Sequence[Hashable]
+) -> tuple[list | None, Array | None]:
     """The labels that occur, in order, and each point's place among them."""
     if groups is None:
         return None, None
@@ -31,9 +32,9 @@ def found(groups: Any, points: Points, cases: Sequence[Hashable]) -> tuple[list 
         )
     labels = points.place(groups, "groups", cases)
     if is_lazy(labels):
-        import dask
+        import dask.array
 
-        chunks = labels.to_delayed().ravel()
+        chunks = dask.array.asarray(labels).to_delayed().ravel()
         distinct = set().union(*dask.compute(*map(dask.delayed(_distinct), chunks)))
     else:
         distinct = _distinct(labels)
@@ -46,7 +47,7 @@ def found(groups: Any, points: Points, cases: Sequence[Hashable]) -> tuple[list 
     return names, _numbered(labels, names)
 
 
-def matched(groups: Any, domain: FitDomain, points: Points) -> Any:
+def matched(groups: object, domain: FitDomain, points: Points) -> Array | None:
     """Each point's place among the fit's groups, or `MISSING`, or `UNSEEN`."""
     if (groups is None) != (domain.groups is None):
         was = "without" if domain.groups is None else "with"
@@ -63,10 +64,8 @@ def renumbered(numbers: Array, names: list, domain: FitDomain) -> Array:
     return np.append(own, [UNSEEN, MISSING])[numbers]  # These two index themselves from the end.
 
 
-def _numbered(labels: Any, names: list) -> Any:
-    if is_lazy(labels):
-        return labels.map_blocks(functools.partial(_numbers, names), meta=np.empty(0, np.int32))
-    return _numbers(names, labels)
+def _numbered(labels: Array, names: list) -> Array:
+    return by_blocks(functools.partial(_numbers, names), labels, np.int32)
 
 
 def _distinct(labels: Array) -> set:
@@ -80,7 +79,7 @@ def _numbers(names: list, labels: Array) -> Array:
     return np.array(table, np.int32)[codes].reshape(labels.shape)
 
 
-def _plain(label: Any) -> Any:
+def _plain(label: object) -> int | float | str:
     """A number or a string, which compares equal to itself after a trip through a file."""
     if isinstance(label, np.timedelta64):
         return str(pd.Timedelta(label))

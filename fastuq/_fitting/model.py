@@ -24,6 +24,7 @@ from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points, Viewer
 from fastuq._forecasts import Forecast, variable_of
+from fastuq._verbs.by_label import warn_if_circular
 
 Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""
@@ -52,7 +53,7 @@ class PointModel:
     point, or for each pool of points. Its *rows* are its cases times its pooled points, in that
     order, so that row r belongs to case `r // domain.pooled`.
 
-    A subclass sets `FORMAT`, `_METHOD` and `_OPTIONS`, and its public `fit` calls `_fit`, which
+    A subclass sets `_FORMAT`, `_METHOD` and `_OPTIONS`, and its public `fit` calls `_fit`, which
     then calls these methods on a copy of the model:
 
     1. `_points` checks the forecast's type.
@@ -66,11 +67,15 @@ class PointModel:
     a function of a block through `blocks.over_points`, which keeps dask arrays lazy.
     """
 
-    FORMAT: ClassVar[FileFormat]
+    _FORMAT: ClassVar[FileFormat]
     _METHOD: ClassVar[str]
     """The class's name in files and attributes."""
     _OPTIONS: ClassVar[tuple[str, ...]]
     """The constructor's arguments. Each is also an attribute, and is stored as JSON."""
+
+    def __init_subclass__(cls) -> None:
+        if "FORMAT" in vars(cls):
+            cls._FORMAT = vars(cls)["FORMAT"]
 
     def __init__(self) -> None:
         self._fitted_domain: FitDomain | None = None
@@ -196,8 +201,9 @@ class PointModel:
         draft = copy.copy(self)
         draft._variables = {}
         points = draft._points(forecast)
+        warn_if_circular(points.source)
         names, numbers = _groups.found(groups, points, points.named(dim, "dim"))
-        domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self.FORMAT)
+        domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self._FORMAT)
         arrays = draft._begin(points, features, **more) | (
             {} if numbers is None else {"group": numbers}
         )
@@ -281,7 +287,7 @@ class PointModel:
     @property
     def _domain(self) -> FitDomain:
         """The points of one variable's fit. Raises if there is none."""
-        noun = self.FORMAT.noun
+        noun = self._FORMAT.noun
         if self._variables:
             raise ValueError(
                 f"there is a {noun} for each of the variables {list(self._variables)}; pass "
@@ -289,14 +295,14 @@ class PointModel:
             )
         if self._fitted_domain is None:
             raise ValueError(
-                f"this {type(self).__name__} is not {self.FORMAT.participle} yet; call fit first"
+                f"this {type(self).__name__} is not {self._FORMAT.participle} yet; call fit first"
             )
         return self._fitted_domain
 
     def _variable(self, name: Hashable) -> Self:
         if name not in self._variables:
             raise ValueError(
-                f"{name!r} was not {self.FORMAT.participle}; select from {list(self._variables)}"
+                f"{name!r} was not {self._FORMAT.participle}; select from {list(self._variables)}"
             )
         return self._variables[name]
 
@@ -305,14 +311,14 @@ class PointModel:
     def _save(self, path: StrPath, attrs: Mapping[str, str]) -> None:
         """`save`, with further attributes for the file: a command's flags and history."""
         stored = {name: part._stored() for name, part in self._variables.items()}
-        storage.write(stored or {None: self._stored()}, path, self.FORMAT, attrs)
+        storage.write(stored or {None: self._stored()}, path, self._FORMAT, attrs)
 
     @classmethod
     def _load(cls, path: StrPath, build: Callable[[storage.StoredModel], Self]) -> Self:
         """Open a file. `build` makes the unfitted model that its method and options describe."""
         parts = {}
-        for name, stored in storage.read(path, cls.FORMAT).items():
-            with storage.reading(path, cls.FORMAT):
+        for name, stored in storage.read(path, cls._FORMAT).items():
+            with storage.reading(path, cls._FORMAT):
                 parts[name] = build(stored)
                 parts[name]._restore(stored)
         if None in parts:

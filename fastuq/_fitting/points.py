@@ -84,7 +84,7 @@ class Points:
         self.arrays = {name: self._own(array) for name, array in arrays.items()}
 
     @classmethod
-    def of(cls, forecast: Any) -> Points:
+    def of(cls, forecast: object) -> Points:
         """From a forecast type, or from a plain array as a point forecast."""
         if isinstance(forecast, list | tuple) and any(isinstance(f, Forecast) for f in forecast):
             raise TypeError("forecast is a list of models; combine them, or take each alone")
@@ -150,7 +150,7 @@ class Points:
         labels = self.whole.coords.get(self.last)
         return list(range(self.terms)) if labels is None else labels.values.tolist()
 
-    def named(self, dims: Any, argument: str) -> tuple[Hashable, ...]:
+    def named(self, dims: object, argument: str) -> tuple[Hashable, ...]:
         """The point dimensions that the user means, by name or by axis number."""
         every = tuple(self.whole.sizes)
         found = tuple(
@@ -189,7 +189,7 @@ class Points:
 
     # Other arguments.
 
-    def observed(self, obs: Any) -> Any:
+    def observed(self, obs: object) -> Array:
         """The observations on the point axes. Class labels become their positions."""
         if isinstance(obs, xr.Dataset):
             fields, own = fields_of(obs), getattr(self.source, "name", None)
@@ -208,11 +208,11 @@ class Points:
         check_quantity(self.source, obs)
         return self.laid_out(align_obs(obs, self.frame))
 
-    def numbers(self, value: Any, name: str, cases: Sequence[Hashable] = ()) -> Any:
+    def numbers(self, value: object, name: str, cases: Sequence[Hashable] = ()) -> Array:
         """`place`, for real numbers."""
         return self.place(as_data(self._indexed(value, name, cases), name), name, cases)
 
-    def place(self, value: Any, name: str, cases: Sequence[Hashable] = ()) -> Any:
+    def place(self, value: object, name: str, cases: Sequence[Hashable] = ()) -> Array:
         """An argument on the point axes. One without labels may hold one value for each case."""
         value = self._indexed(value, name, cases)
         if not (self.labelled and isinstance(value, xr.DataArray)):
@@ -222,7 +222,7 @@ class Points:
         policy = matcher.LOOKUP if start in value.coords else matcher.PREDICTOR
         return self.laid_out(self._aligned(value, name, self.frame, policy))
 
-    def place_with_last(self, value: Any, name: str) -> Any:
+    def place_with_last(self, value: Any, name: str) -> Array:
         """An argument with one axis besides the points: its own, or the forecast's last."""
         if not (self.labelled and isinstance(value, xr.DataArray)):
             return np.broadcast_to(_bare(value), (*self.shape, np.shape(value)[-1]))
@@ -240,23 +240,23 @@ class Points:
             self._check_shape(other.shape, name)
             self.arrays[name] = values[(None,) * (len(self.shape) - len(other.shape))]
 
-    def labelled_like(self, values: Any) -> Any:
+    def labelled_like(self, values: Array) -> Array | xr.DataArray:
         """Values on the point axes, with the forecast's labels if it has any."""
         if not self.labelled:
             return values
         return xr.DataArray(values, self.frame.coordinates(), self.dims).rename(None)
 
-    def laid_out(self, data: xr.DataArray | xr.Variable, last: Sequence[Hashable] = ()) -> Any:
+    def laid_out(self, data: xr.DataArray | xr.Variable, last: Sequence[Hashable] = ()) -> Array:
         """The array of aligned data, on the point axes and then `last`."""
         dims = (*self.dims, *last)
         ordered = data.transpose(*(dim for dim in dims if dim in data.dims)).data
         return ordered[(*(slice(None) if dim in data.dims else None for dim in dims), ...)]
 
-    def _check_order(self, value: Any, name: str) -> None:
+    def _check_order(self, value: object, name: str) -> None:
         if not self.labelled:
             self.pandas = pandas_labels(value, self.pandas, name)
 
-    def _indexed(self, value: Any, name: str, cases: Sequence[Hashable]) -> Any:
+    def _indexed(self, value: object, name: str, cases: Sequence[Hashable]) -> object:
         """Beside a labelled forecast, the index of a pandas Series labels the cases."""
         self._check_order(value, name)
         if not (self.labelled and isinstance(value, pd.Series)):
@@ -266,7 +266,7 @@ class Points:
             return value
         return xr.DataArray(value.to_numpy(), {dims[0]: value.index.to_numpy()}, dims)
 
-    def _own(self, array: Any) -> Any:
+    def _own(self, array: Any) -> Array:
         if not self.labelled:
             array = xr.Variable(
                 tuple(self.whole.sizes)[len(self.whole.sizes) - array.ndim :], array
@@ -296,7 +296,7 @@ class Points:
             )
         return aligned.squeeze(list(extra))
 
-    def _broadcast(self, array: Any, name: str, cases: Sequence[Hashable]) -> Any:
+    def _broadcast(self, array: Any, name: str, cases: Sequence[Hashable]) -> Array:
         """By NumPy's rules, unless the shape is that of the cases alone."""
         along = [size if dim in cases else 1 for dim, size in self.sizes.items()]
         of_cases = tuple(size for dim, size in self.sizes.items() if dim in cases)
@@ -336,7 +336,16 @@ def _view(
     return blueprint.view(context, {name: block[name] for name in names})
 
 
-def _bare(value: Any) -> Any:
+def by_blocks(function: Callable[[Array], Array], values: Any, dtype: type) -> Array:
+    """An elementwise function of a NumPy array or, lazily, of a dask array."""
+    return (
+        values.map_blocks(function, meta=np.empty(0, dtype))
+        if is_lazy(values)
+        else function(values)
+    )
+
+
+def _bare(value: Any) -> Array:
     """An array of any dtype without its labels, and with None where it was masked."""
     if isinstance(value, xr.DataArray):
         return value.data
@@ -345,9 +354,9 @@ def _bare(value: Any) -> Any:
     return value if is_lazy(value) else np.asarray(value)
 
 
-def _class_positions(obs: Any, classes: list) -> Any:
+def _class_positions(obs: object, classes: list) -> Array | xr.DataArray:
     labels, find = _bare(obs), functools.partial(_positions, classes)
-    found = labels.map_blocks(find, meta=np.empty(0)) if is_lazy(labels) else find(labels)
+    found = by_blocks(find, labels, np.float64)
     return obs.copy(data=found).drop_attrs(deep=False) if isinstance(obs, xr.DataArray) else found
 
 

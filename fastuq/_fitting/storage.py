@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -56,20 +57,20 @@ def write(
         raise IsADirectoryError(f"{path} is a folder; give the name of a file that ends in .nc")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path}: there is no folder {path.parent}; make it first")
-    groups: dict[str | None, xr.Dataset] = {None: xr.Dataset()}
-    if None in parts:
-        groups[None] = _to_dataset(parts[None], file_format)
-    else:
-        groups[None].attrs["variables"] = json.dumps(list(parts))
-        for number, part in enumerate(parts.values()):
-            groups[f"variable_{number}"] = _to_dataset(part, file_format)
+    datasets = [_to_dataset(part, file_format) for part in parts.values()]
+    root = (
+        datasets.pop() if None in parts else xr.Dataset(attrs={"variables": json.dumps([*parts])})
+    )
     version = np.int32(max(part.version for part in parts.values()))
-    groups[None].attrs |= dataset_attributes() | dict(attrs)
-    groups[None].attrs |= {"title": file_format.title, file_format.key: version}
+    root.attrs |= dataset_attributes() | dict(attrs)
+    root.attrs |= {"title": file_format.title, file_format.key: version}
     with atomic_file(path) as partial, writing(path):
-        for group, dataset in groups.items():
-            encoding = _checksums(dataset)
-            dataset.to_netcdf(partial, "a" if group else "w", "NETCDF4", group, "netcdf4", encoding)
+        root.to_netcdf(partial, "w", "NETCDF4", None, "netcdf4", _checksums(root))
+        # Opening a file reads all its groups, so it is opened once for them all.
+        with netCDF4.Dataset(partial, "a") as file:
+            for number, dataset in enumerate(datasets):
+                store = xr.backends.NetCDF4DataStore(file.createGroup(f"variable_{number}"))
+                dataset.dump_to_store(store, encoding=_checksums(dataset))
 
 
 def _checksums(dataset: xr.Dataset) -> dict[Hashable, dict[str, Any]]:
@@ -117,28 +118,31 @@ def read(path: StrPath, file_format: FileFormat) -> dict[Hashable, StoredModel]:
     if not file.is_file():
         raise FileNotFoundError(f"{path}: there is no such {noun} file")
     try:
-        with uninterrupted(), _opened(file) as raw:
-            version, groups = raw.attrs.get(file_format.key), _groups(raw)
-        if not isinstance(version, numbers.Integral) or version < 1:
-            raise ValueError(
-                f"{path} is not a fastuq {noun}; give a file written by save() or "
-                f"`fastuq {file_format.verb}`"
-            )
-        if int(version) > file_format.version:
-            raise ValueError(
-                f"{path} has {noun} format {version}, newer than the {file_format.version} that "
-                "this fastuq reads; upgrade fastuq"
-            )
-        loaded = {name: _loaded(file, group) for name, group in groups.items()}
+        with uninterrupted(), netCDF4.Dataset(file) as root:
+            _check_version(vars(root).get(file_format.key), path, file_format)
+            loaded = {name: _loaded(group) for name, group in _groups(root).items()}
     except PermissionError:
         raise
-    except (OSError, RuntimeError, AttributeError) as error:
+    except (OSError, RuntimeError, AttributeError, IndexError) as error:
         raise ValueError(
             f"{path} is truncated, damaged or no NetCDF file ({error}); restore it from a copy, "
             f"or {file_format.verb} again"
         ) from error
     with reading(path, file_format):
         return {name: _from_dataset(dataset, file_format) for name, dataset in loaded.items()}
+
+
+def _check_version(version: object, path: StrPath, file_format: FileFormat) -> None:
+    if not isinstance(version, numbers.Integral) or version < 1:
+        raise ValueError(
+            f"{path} is not a fastuq {file_format.noun}; give a file written by save() or "
+            f"`fastuq {file_format.verb}`"
+        )
+    if int(version) > file_format.version:
+        raise ValueError(
+            f"{path} has {file_format.noun} format {version}, newer than the {file_format.version} "
+            "that this fastuq reads; upgrade fastuq"
+        )
 
 
 @contextlib.contextmanager
@@ -161,16 +165,15 @@ def describe(path: StrPath) -> list[dict[str, Any]]:
     The keys are title, format, method, options (such as alpha), variable, units, forecast (its
     type), period, cases and pool (dimensions), and sizes (of all the dimensions but the cases).
     """
-    with _opened(Path(path)) as raw:
-        attrs, groups = raw.attrs, _groups(raw)
-    key = next(filter(_FORMAT_KEY.fullmatch, map(str, attrs)), None)
-    if key is None or not {"layout", "variables"} & set(attrs):
-        return []
+    with uninterrupted(), netCDF4.Dataset(path) as root:
+        attrs = vars(root)
+        key = next(filter(_FORMAT_KEY.fullmatch, attrs), None)
+        if key is None or not {"layout", "variables"} & set(attrs):
+            return []
+        groups = {name: vars(group) for name, group in _groups(root).items()}
     found = []
-    for name, group in groups.items():
-        with _opened(Path(path), group) as raw:
-            method, options, layout = (raw.attrs[k] for k in ("method", "options", "layout"))
-        layout = json.loads(layout)
+    for name, own in groups.items():
+        method, options, layout = own["method"], own["options"], json.loads(own["layout"])
         found.append(
             {"title": attrs["title"], "format": int(attrs[key]), "method": method}
             | {"options": json.loads(options), "variable": name or layout.get("variable")}
@@ -180,21 +183,19 @@ def describe(path: StrPath) -> list[dict[str, Any]]:
     return found
 
 
-def _groups(root: xr.Dataset) -> dict[Hashable, str | None]:
+def _groups(root: netCDF4.Dataset) -> dict[Hashable, netCDF4.Dataset]:
     """The NetCDF group of each variable's model."""
-    if "variables" not in root.attrs or not any(map(_FORMAT_KEY.fullmatch, map(str, root.attrs))):
-        return {None: None}
-    return {name: f"variable_{i}" for i, name in enumerate(json.loads(root.attrs["variables"]))}
+    if "variables" not in root.ncattrs():
+        return {None: root}
+    names = json.loads(root.getncattr("variables"))
+    return {name: root[f"variable_{number}"] for number, name in enumerate(names)}
 
 
-def _opened(file: Path, group: str | None = None) -> xr.Dataset:
-    return xr.open_dataset(file.resolve(), engine="netcdf4", group=group, decode_cf=False)
-
-
-def _loaded(file: Path, group: str | None) -> xr.Dataset:
-    durations: Any = xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    with uninterrupted(), _opened(file, group) as raw:
-        return xr.decode_cf(raw.load(), decode_timedelta=durations).load()
+def _loaded(group: netCDF4.Dataset) -> xr.Dataset:
+    durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+    dataset = xr.open_dataset(xr.backends.NetCDF4DataStore(group), decode_timedelta=durations)
+    dataset.set_close(None)  # The caller closes the whole file.
+    return dataset.load()
 
 
 def _sizes(layout: Mapping[str, Any]) -> dict[Hashable, int]:

@@ -1,14 +1,12 @@
 """Conformal intervals and label sets, calibrated at every point of a grid, or on a plain table."""
 
-from fastuq.conformal import _models, _pickles, _scores
+from fastuq.conformal import _models, _scores
 from fastuq.conformal._adaptive import Adaptive
 from fastuq.conformal._epic import EpicScore
 from fastuq.conformal._loading import load
 from fastuq.conformal._metrics import Metrics, evaluate
 from fastuq.conformal._prediction_sets import Intervals, LabelSets, Unions
 from fastuq.conformal._split import Split
-
-_pickles.register_old_modules()
 
 SCORES = tuple(_scores.BUILT_IN)
 """The names of the built-in scores."""

@@ -41,7 +41,7 @@ class Calibrator(PointModel):
     `_calibrate`. `_cutoffs` gives the cutoff of each edge for a new forecast.
     """
 
-    FORMAT = FileFormat(
+    _FORMAT = FileFormat(
         key="fastuq_calibration_format",
         version=2,
         title="Conformal calibration",
@@ -80,7 +80,7 @@ class Calibrator(PointModel):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_fitted_layout" in state:
             options = {name: state[name] for name in self._OPTIONS if name in state}
-            state = vars(type(self)(**options)) | _pickles.fitted_attributes(state, self.FORMAT)
+            state = vars(type(self)(**options)) | _pickles.fitted_attributes(state, self._FORMAT)
         vars(self).update(state)
 
     @property

@@ -242,7 +242,7 @@ def _named(points: Points, dim: Any, argument: str) -> tuple[Hashable, ...]:
     return tuple(points.dims[axis] for axis in sorted(axes))
 
 
-def _weights(weights: Any, points: Points, dims: Sequence[Hashable]) -> Array:
+def _weights(weights: object, points: Points, dims: Sequence[Hashable]) -> Array:
     if weights is None:
         return np.array(1.0)
     placed = (
@@ -272,7 +272,7 @@ def _mask(mask: Any, name: str, points: Points, dims: Sequence[Hashable]) -> Arr
 
 
 def _package(
-    found: dict[str, Any],
+    found: dict[str, Array],
     points: Points,
     dims: Sequence[Hashable],
     alpha: float | tuple[float, ...],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,12 +97,12 @@ def package(
     return regions.assign_coords({LEVEL: (LEVEL, list(alphas), about)}) if alphas else regions
 
 
-def by_variable(joined: object) -> dict[str, xr.Dataset]:
+def by_variable(joined: object) -> dict[Hashable, xr.Dataset]:
     """Each variable's regions, from fields such as `t2m_lower`. Nothing for one variable's."""
     if not isinstance(joined, xr.Dataset) or "lower" in joined or "included" in joined:
         return {}
     parts = [str(name).rpartition("_") for name in joined.data_vars]
-    found = {}
+    found: dict[Hashable, xr.Dataset] = {}
     for variable in (start for start, _, end in parts if end in ("lower", "included")):
         names = {f"{variable}_{end}": end for end in FIELDS}
         names = {name: end for name, end in names.items() if name in joined}

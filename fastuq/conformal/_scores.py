@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from fastuq._core.arrays import Array
-from fastuq._core.view import FLOOR, pick
+from fastuq._core.view import FLOOR, View, pick
 from fastuq._fitting.points import Points
 from fastuq._forecasts.band import BandView
+from fastuq._forecasts.categorical import ClassView
 
 ScoreName = Literal[
     "absolute", "signed", "normalized", "cqr", "cqr_r", "uacqr_s", "uacqr_p", "density", "aps"
@@ -74,28 +75,28 @@ class Score:
         if need is _BANDS and points.terms < 2:
             raise ValueError(f"score {self.name!r} needs {need.words}")
 
-    def values(self, view: Any, y: Array, alpha: float) -> Array:
+    def values(self, view: View, y: Array, alpha: float) -> Array:
         """The score at each point."""
         raise NotImplementedError
 
-    def sides(self, view: Any, y: Array, alpha: float) -> list[Array]:
+    def sides(self, view: View, y: Array, alpha: float) -> list[Array]:
         """One score for each tail, rounded so that the region at that cutoff does hold y."""
         return [self.values(view, y, alpha)]
 
-    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+    def region(self, view: View, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
         """(lower, upper), or (included, defined), from one cutoff for each tail."""
         raise NotImplementedError
 
-    def floor_votes(self, view: Any) -> Array:
+    def floor_votes(self, view: View) -> Array:
         """1 where the spread is under the floor and −1 above. 0, as on a dry day, has no say."""
-        spread = np.maximum(*view.spreads) if self.name == "uacqr_s" else view.moments[1]
+        spread = np.maximum(*_bands(view).spreads) if self.name == "uacqr_s" else view.moments[1]
         return np.where(spread > 0, np.sign(FLOOR - spread), 0.0)
 
 
 class Margin(Score):
     """max((low − y)/below, (y − high)/above), with the region [low − c below, high + c above]."""
 
-    def edges(self, view: Any, alpha: float) -> tuple[Array, Array, Any, Any]:
+    def edges(self, view: View, alpha: float) -> tuple[Array, Array, Array | None, Array | None]:
         """low, high, below and above. A scale of None is 1."""
         if self.name in ("absolute", "signed", "normalized"):
             mean, spread = view.moments
@@ -103,17 +104,18 @@ class Margin(Score):
             return mean, mean, scale, scale
         low, high = view.band(alpha)
         if self.name == "uacqr_s":
-            return low, high, view.spreads[0] + FLOOR, view.spreads[1] + FLOOR
+            below, above = _bands(view).spreads
+            return low, high, below + FLOOR, above + FLOOR
         scale = np.maximum(high - low, 0) + FLOOR if self.name == "cqr_r" else None
         return low, high, scale, scale
 
-    def values(self, view: Any, y: Array, alpha: float) -> Array:
+    def values(self, view: View, y: Array, alpha: float) -> Array:
         low, high, below, above = self.edges(view, alpha)
         if self.tails == 2:
             return y - high
         return np.maximum(_over(low - y, below), _over(y - high, above))
 
-    def sides(self, view: Any, y: Array, alpha: float) -> list[Array]:
+    def sides(self, view: View, y: Array, alpha: float) -> list[Array]:
         low, high, below, above = self.edges(view, alpha)
         sides = [_over(low - y, below), _over(y - high, above)]
         if self.tails == 1:
@@ -127,10 +129,15 @@ class Margin(Score):
                 side += at * (_ROUNDING * np.abs(side))
         return sides
 
-    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+    def region(self, view: View, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
         low, high, below, above = self.edges(view, alpha)
         lower, upper = low - _times(cutoffs[0], below), high + _times(cutoffs[-1], above)
         return collapsed(lower, upper)
+
+
+def _bands(view: View) -> BandView:
+    assert isinstance(view, BandView)
+    return view
 
 
 def _over(values: Array, scale: Array | None) -> Array:
@@ -153,12 +160,14 @@ def collapsed(lower: Array, upper: Array) -> tuple[Array, Array]:
 class Nested(Score):
     """UACQR-P: how many of an ensemble's bands, narrowest ends first, leave y out."""
 
-    def values(self, view: Any, y: Array, alpha: float) -> Array:
+    def values(self, view: View, y: Array, alpha: float) -> Array:
+        view = _bands(view)
         lower, upper = view.members
         rank = np.maximum((lower > y[..., None]).sum(-1), (upper < y[..., None]).sum(-1))
         return np.where(np.isnan(y + view.spreads[0] + view.spreads[1]), np.nan, rank)
 
-    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+    def region(self, view: View, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+        view = _bands(view)
         unknown = np.isnan(cutoffs[0] + view.spreads[0] + view.spreads[1])
         rank = np.where(unknown, 0, np.maximum(np.floor(cutoffs[0]), 0))
         ends = []
@@ -173,10 +182,10 @@ class Nested(Score):
 class Density(Score):
     """−log f(y), whose regions are the sets of highest density."""
 
-    def values(self, view: Any, y: Array, alpha: float) -> Array:
+    def values(self, view: View, y: Array, alpha: float) -> Array:
         return view.surprise(y)
 
-    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+    def region(self, view: View, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
         # The margin keeps tied scores inside, whatever the logarithms round to.
         margin = np.where(np.isfinite(cutoffs[0]), 1e-13 * (1 + np.abs(cutoffs[0])), 0)
         return view.level_set(cutoffs[0] + margin)
@@ -192,18 +201,19 @@ class LabelSet(Score):
 
     own_mass: bool = True
 
-    def values(self, view: Any, y: Array, alpha: float) -> Array:
+    def values(self, view: View, y: Array, alpha: float) -> Array:
         known = ~np.isnan(y)
         return np.where(
             known, pick(_class_scores(view, self.own_mass), np.where(known, y, 0)), np.nan
         )
 
-    def region(self, view: Any, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
+    def region(self, view: View, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
         scores = _class_scores(view, self.own_mass)
         return scores <= cutoffs[0][..., None], ~np.isnan(scores[..., 0] + cutoffs[0])
 
 
-def _class_scores(view: Any, own_mass: bool) -> Array:
+def _class_scores(view: View, own_mass: bool) -> Array:
+    assert isinstance(view, ClassView)
     own = view.probabilities
     p, masses = np.broadcast_arrays(own, own if view.masses is None else view.masses)
     order = np.lexsort((masses, -p), axis=-1)

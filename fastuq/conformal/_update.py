@@ -224,8 +224,8 @@ class Update:
             names = json.loads(field.attrs.get("groups", "null")) or self._domain.groups
             numbers = np.nan_to_num(numbers, nan=_groups.MISSING).astype(np.intp)
             return _groups.renumbered(numbers, names, self._domain)
-        numbers = _groups.matched(groups, self._domain, points)
-        return np.array(0) if numbers is None else numbers
+        given = _groups.matched(groups, self._domain, points)
+        return np.array(0) if given is None else given
 
 
 def _judged(limits: Limits | None, context: Context, block: Block) -> list[Array]:

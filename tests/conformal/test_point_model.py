@@ -21,7 +21,7 @@ MEMBERS, OBS = archive(24)
 class Debiased(PointModel):
     """The forecast's mean, less its mean error."""
 
-    FORMAT = FileFormat("fastuq_bias_format", 1, "Bias", "bias_", {}, "bias", "debias", "debiased")
+    _FORMAT = FileFormat("fastuq_bias_format", 1, "Bias", "bias_", {}, "bias", "debias", "debiased")
     _METHOD, _OPTIONS = "mean", ()
 
     def fit(self, forecast, obs, *, dim, pool=(), groups=None, features=None, threads=None):

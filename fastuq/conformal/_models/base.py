@@ -15,6 +15,8 @@ from fastuq._engine.threads import run_ranges
 State = dict[str, np.ndarray]
 Mixture = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 """Means, standard deviations and weights (None: equal), with the terms on the last axis."""
+LEAST_NETWORK_SIGMA = 1e-3
+"""What the mixture network adds to each standardised sigma, in training and in prediction."""
 
 
 class Fitted(ABC):

@@ -6,10 +6,8 @@ import numpy as np
 from scipy import special
 
 from fastuq._engine.dot import matmul
-from fastuq.conformal._models.base import Mixture, State
+from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA, Mixture, State
 from fastuq.conformal._models.pooled import Pooled
-
-LEAST_SIGMA = 1e-3
 
 
 class MixtureNetwork(Pooled):
@@ -17,7 +15,7 @@ class MixtureNetwork(Pooled):
 
     A hidden layer i is `(relu(h @ weight_i + bias_i) * gain_i + shift_i) * mask_i[pass]`, where the
     gain and shift hold the frozen batch normalisation and the dropout scaling. Layer 3 is linear.
-    Its thirds are the logits of the weights, the means, and softplus⁻¹(sigma − LEAST_SIGMA).
+    Its thirds are the weights' logits, the means, and softplus⁻¹(sigma − LEAST_NETWORK_SIGMA).
     """
 
     library = "torch"
@@ -43,6 +41,6 @@ class MixtureNetwork(Pooled):
             h = np.maximum(matmul(h, state[f"weight_{i}"]) + state[f"bias_{i}"], 0.0)
             h = (h * state[f"gain_{i}"] + state[f"shift_{i}"]) * state[f"mask_{i}"]
         logits, mu, raw = np.split(matmul(h, state["weight_3"]) + state["bias_3"], 3, axis=-1)
-        sigma = np.logaddexp(0.0, raw) + LEAST_SIGMA
+        sigma = np.logaddexp(0.0, raw) + LEAST_NETWORK_SIGMA
         weights = special.softmax(logits, axis=-1)
         return mu.reshape(len(x), -1), sigma.reshape(len(x), -1), weights.reshape(len(x), -1)

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastuq.conformal._models.base import State
-from fastuq.conformal._models.mdn import LEAST_SIGMA
+from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA, State
 
 _COMPONENTS = 3
 _WIDTH = 64
@@ -43,7 +42,7 @@ class Network(nn.Module):
     def log_density(self, x: torch.Tensor, s: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
         """Up to a constant."""
         logits, mu, raw = self(x, masks).chunk(3, dim=1)
-        sigma = nn.functional.softplus(raw) + LEAST_SIGMA
+        sigma = nn.functional.softplus(raw) + LEAST_NETWORK_SIGMA
         terms = logits.log_softmax(1) - sigma.log() - 0.5 * ((s[:, None] - mu) / sigma).square()
         return terms.logsumexp(1)
 
