@@ -1,5 +1,5 @@
-"""Pickles of version 0.1 name this class: see _pickles.py."""
+"""Pickles of version 0.1 name this class, which held a `FitDomain`'s fields: see _pickles.py."""
 
+from argparse import Namespace
 
-class Layout:
-    """The fields of a `FitDomain`."""
+Layout = Namespace
