@@ -1,8 +1,9 @@
 /* What the losses need to know of the standard normal and logistic distributions. Both are
  * symmetric, so upper tails say everything. `family` is a constant wherever these are inlined. */
 #pragma once
+#include "../simd/elementary.h"
+#include "../simd/mills_series.h"
 #include "interface.h"
-#include "mills.h"
 
 #define RSQRT_2PI (RSQRT_PI / SQRT2)
 
@@ -11,6 +12,12 @@ INLINE vec vlog(vec x) { return vlog2(x) * LN2; }
 
 /* exp(-x), flushed to 0 while products of it are still normal numbers, which are the fast ones. */
 INLINE vec decay(vec x) { return keep(below(x, splat(BY_PRECISION(28, 140))), vexp(-x)); }
+
+/* Q(x) / phi(x) for x >= 0, where Q is the normal probability above x and phi the density. */
+INLINE vec mills_ratio(vec x) {
+    vec t = 1 / (x + 4);
+    return t * POLYNOMIAL(vfma(t, splat(-8), splat(1)), MILLS_SERIES);
+}
 
 /* The tail above t, with S the probability of exceeding a value.
  *

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._fitting.points import Points
-from fastuq._labels.advice import advice
 from fastuq._labels.times import date_keys, holds_dates, time_names
 
 _LEAST_BLOCKS = 3

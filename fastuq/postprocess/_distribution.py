@@ -8,10 +8,10 @@ from typing import NamedTuple, get_args
 import numpy as np
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._engine.emos import Family, Loss, Objective
 from fastuq._forecasts import Blueprint, Censored, Logistic, Normal, Squared, Truncated
-from fastuq._labels.advice import advice
 from fastuq._labels.attributes import field_attributes
 from fastuq.postprocess._options import Bounds, check_choice
 

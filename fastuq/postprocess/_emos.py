@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._arguments import Data
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._engine.emos import MOST_FEATURES, Family, FitStatus, Loss
@@ -23,7 +24,6 @@ from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations, PointModel
 from fastuq._fitting.points import Points, Viewer
 from fastuq._forecasts import Forecast
-from fastuq._labels.advice import advice
 from fastuq.postprocess import _bootstrap, _prediction
 from fastuq.postprocess._distribution import PredictedFamily
 from fastuq.postprocess._options import (

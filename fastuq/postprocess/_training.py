@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastuq._core import report
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regress
 from fastuq._fitting.blocks import Block, State
-from fastuq._labels.advice import advice
 from fastuq.postprocess._offsets import regress_with_offsets
 
 
