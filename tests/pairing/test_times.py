@@ -163,3 +163,11 @@ def test_another_quantity_or_kind_of_level_is_doubted():
     same(errors(named("precipitation_amount"), named("lwe_thickness_of_precipitation_amount")), 0)
     with pytest.warns(RuntimeWarning, match="kinds of level"):
         errors(OBS.assign_coords(isobaricInhPa=850), OBS.assign_coords(height=2))
+
+
+def test_a_control_that_is_also_among_the_members_is_not_a_second_model(tmp_path):
+    everyone = series([1, 2, 3], "number", number=[0, 1, 2]).rename("t")
+    everyone.to_netcdf(tmp_path / "all.nc")
+    everyone[0].to_netcdf(tmp_path / "control.nc")
+    with pytest.raises(ValueError, match="overlap"):
+        fq.open_forecast([tmp_path / "control.nc", tmp_path / "all.nc"])
