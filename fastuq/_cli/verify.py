@@ -88,7 +88,8 @@ def run(args: argparse.Namespace) -> Summary:
         table = merged_files(inputs) if args.merge else verify_inputs.verified(args)
         if destination is not None:
             verify_output.write(table, destination, args.command_line)
-    print(verify_output.as_text(table))
+    if not (args.quiet or args.json):
+        print(verify_output.as_text(table))
     if args.output:
         print(f"wrote {args.output}")
     results = verify_output.as_records(table) if args.json else None

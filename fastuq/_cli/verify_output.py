@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -17,6 +17,8 @@ from fastuq._verify.report import results_of
 
 _MOST_LINES = 200
 
+Fields = Mapping[Hashable, xr.Variable]
+
 
 def write(table: xr.Dataset, destination: Destination, command: str) -> None:
     """NetCDF holds the whole report. A CSV table holds the results, a row for each mean."""
@@ -28,39 +30,43 @@ def write(table: xr.Dataset, destination: Destination, command: str) -> None:
             write_table(_bins_as_columns(table), partial)
 
 
-def as_records(table: xr.Dataset) -> list[dict[object, object]]:
+def as_records(table: xr.Dataset) -> list[dict[Hashable, object]]:
     """The rows of the CSV table, for JSON."""
-    return list(_rows(_bins_as_columns(table)).to_dict("records"))
+    results = _bins_as_columns(table)
+    return list(pd.DataFrame(_columns(results, results.data_vars.variables)).to_dict("records"))
 
 
 def as_text(table: xr.Dataset) -> str:
     """The results but for histograms. Those with other dimensions form tables of their own."""
     results = results_of(table)
     bins = _bin_dims(results)
-    by_dims: dict[frozenset[Hashable], list[Hashable]] = {}
-    for name, field in results.drop_dims(bins).data_vars.items():
-        by_dims.setdefault(frozenset(field.dims), []).append(name)
+    by_dims: dict[frozenset[Hashable], dict[Hashable, xr.Variable]] = {}
+    for name, field in results.drop_dims(bins).data_vars.variables.items():
+        by_dims.setdefault(frozenset(field.dims), {})[name] = field
     notes = ["histograms and bins are in the file that -o writes, and in --json"] if bins else []
-    return "\n\n".join([*(_one_table(results[names]) for names in by_dims.values()), *notes])
+    return "\n\n".join([*(_one_table(results, fields) for fields in by_dims.values()), *notes])
 
 
-def _one_table(results: xr.Dataset) -> str:
+def _one_table(results: xr.Dataset, fields: Fields) -> str:
     """Results on the same dimensions, with each skill beside its interval."""
-    if (lines := math.prod(results.sizes.values())) > _MOST_LINES:
-        sizes = " × ".join(f"{size} {dim}" for dim, size in results.sizes.items())
-        return f"{lines:,} rows ({sizes}) are too many to print; -o or --json gives them"
-    rows = _rows(results)
-    for name, field in results.data_vars.items():
+    first = next(iter(fields.values()))
+    if first.size > _MOST_LINES:
+        sizes = " × ".join(f"{size} {dim}" for dim, size in first.sizes.items())
+        return f"{first.size:,} rows ({sizes}) are too many to print; -o or --json gives them"
+    columns = _columns(results, fields)
+    for name, field in fields.items():
         reference = field.attrs.get("reference")
         form = "{:+.3f}" if reference else "{:,}" if field.dtype.kind == "i" else "{:#.4g}"
-        rows[name] = [form.format(value) if value == value else "-" for value in rows[name]]
-        if reference and "model" in rows:
-            rows.loc[rows["model"] == reference, name] = "-"
-    for name in results.data_vars:
-        if f"{name}_lower" in rows:
-            lower, upper = rows.pop(f"{name}_lower"), rows.pop(f"{name}_upper")
-            rows[name] += (" [" + lower + ", " + upper + "]").where(lower != "-", "")
-    return str(rows.to_string(index=False))
+        texts = [form.format(value) if value == value else "-" for value in columns[name]]
+        is_reference = columns.get("model") == reference if reference else False
+        columns[name] = np.where(is_reference, "-", texts)
+    for name in fields:
+        if f"{name}_lower" in columns:
+            lower, upper = columns.pop(f"{name}_lower"), columns.pop(f"{name}_upper")
+            columns[name] = columns[name] + np.where(
+                lower == "-", "", " [" + lower + ", " + upper + "]"
+            )
+    return str(pd.DataFrame(columns).to_string(index=False))
 
 
 def _bin_dims(results: xr.Dataset) -> list[str]:
@@ -72,21 +78,25 @@ def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:
     results = results_of(table)
     bins = _bin_dims(results)
     columns = {
-        f"{name}_{number + 1}": field.isel({dim: number}, drop=True)
-        for name, field in results.data_vars.items()
+        f"{name}_{number + 1}": field.isel({dim: number})
+        for name, field in results.data_vars.variables.items()
         for dim in set(bins) & set(field.dims)
         for number in range(field.sizes[dim])
     }
     return results.drop_dims(bins).assign(columns)
 
 
-def _rows(results: xr.Dataset) -> pd.DataFrame:
-    """A row for each mean: its labels, with leads as text such as 24h, and then the results."""
-    results = results.reset_coords(drop=True)
-    dims = list(dict.fromkeys(dim for field in results.data_vars.values() for dim in field.dims))
-    if not dims:
-        return pd.DataFrame({name: [field.item()] for name, field in results.data_vars.items()})
-    rows = results.to_dataframe(sorted(dims, key=lambda dim: dim == "model")).reset_index()
-    for dim in (dim for dim in dims if rows[dim].dtype.kind == "m"):
-        rows[dim] = list(map(duration_text, rows[dim].dt.total_seconds()))
-    return rows
+def _columns(results: xr.Dataset, fields: Fields) -> dict[Hashable, np.ndarray]:
+    """A row for each mean: its labels, with leads as text such as 24h, and then the fields."""
+    sizes = {dim: size for field in fields.values() for dim, size in field.sizes.items()}
+    sizes = dict(sorted(sizes.items(), key=lambda pair: pair[0] == "model"))
+    labels = {dim: xr.Variable(dim, _readable(results[dim].values)) for dim in sizes}
+    return {
+        name: each.set_dims(sizes).values.ravel() for name, each in {**labels, **fields}.items()
+    }
+
+
+def _readable(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind == "m":
+        return np.array(list(map(duration_text, labels / np.timedelta64(1, "s"))))
+    return labels
