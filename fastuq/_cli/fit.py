@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> Summary:
     options["seasonal"] = _SEASONAL.get(args.seasonal)
     new = functools.partial(Emos, **{k: v for k, v in options.items() if v is not None})
     kind = new()._distribution.blueprint.kind
-    with fitting.open_archive(args, Emos.FORMAT) as archive:
+    with fitting.open_archive(args, Emos._FORMAT) as archive:
         summary = archive.fit_and_save(new)
     refits = f", {args.refits} refits" if args.refits else ""
     print(f"wrote {args.output}: {kind}{refits}; {archive.extent}")

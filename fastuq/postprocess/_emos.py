@@ -61,7 +61,7 @@ class Emos(PointModel):
         seed: Fixes the weights.
     """
 
-    FORMAT = FileFormat(
+    _FORMAT = FileFormat(
         key="fastuq_emos_format",
         version=1,
         title="Ensemble model output statistics",
