@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
-from fastuq._labels.advice import advice
 from fastuq._labels.frame import Frame
 from fastuq._labels.times import date_keys, holds_dates
 

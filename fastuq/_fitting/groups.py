@@ -10,10 +10,10 @@ import pandas as pd
 
 from fastuq._arguments import is_lazy
 from fastuq._core import report
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.points import Points, by_blocks
-from fastuq._labels.advice import advice
 
 MISSING, UNSEEN = -1, -2
 _MOST_GROUPS = 10_000

@@ -68,9 +68,23 @@ def write(
         root.to_netcdf(partial, "w", "NETCDF4", None, "netcdf4", _checksums(root))
         # Opening a file reads all its groups, so it is opened once for them all.
         with netCDF4.Dataset(partial, "a") as file:
+            writer = _LateWriter()
             for number, dataset in enumerate(datasets):
                 store = xr.backends.NetCDF4DataStore(file.createGroup(f"variable_{number}"))
-                dataset.dump_to_store(store, encoding=_checksums(dataset))
+                dataset.dump_to_store(store, encoding=_checksums(dataset), writer=writer)
+            for values, variable in writer.waiting:
+                variable[...] = values
+
+
+class _LateWriter:
+    """Holds values back while variables are defined. NetCDF goes through the whole file at each
+    change from defining to writing."""
+
+    def __init__(self) -> None:
+        self.waiting: list[tuple[np.ndarray, netCDF4.Variable]] = []
+
+    def add(self, source: np.ndarray, target: netCDF4.Variable) -> None:
+        self.waiting.append((source, target))
 
 
 def _checksums(dataset: xr.Dataset) -> dict[Hashable, dict[str, Any]]:

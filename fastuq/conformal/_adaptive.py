@@ -11,13 +11,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting import datasets, storage
 from fastuq._fitting.blocks import Block, State
 from fastuq._fitting.model import Dims, Labels, Observations
 from fastuq._fitting.points import Points
-from fastuq._labels.advice import advice
 from fastuq.conformal import _prediction_sets
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._ledger import Ledger

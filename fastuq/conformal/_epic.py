@@ -14,6 +14,7 @@ import xarray as xr
 
 from fastuq._arguments import PlainInput
 from fastuq._core import report
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.view import View
@@ -32,7 +33,6 @@ from fastuq._fitting.model import (
 )
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Categorical
-from fastuq._labels.advice import advice
 from fastuq.conformal import _custom, _models, _ranks
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._custom import ModelObject

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastuq._core import report
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.view import FLOOR, View
 from fastuq._fitting.blocks import Block, State
 from fastuq._fitting.points import Points
-from fastuq._labels.advice import advice
 from fastuq.conformal._bounds import Limits
 from fastuq.conformal._scores import Score
 
