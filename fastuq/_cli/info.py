@@ -111,7 +111,8 @@ def _show_model(model: Mapping[str, object]) -> None:
     for row, dims in (("cases", model["cases"]), ("pooled", model["pool"])):
         if isinstance(dims, list) and dims:
             rows[row] = f"along {', '.join(dims)}"
-    rows["points"] = describe_sizes(model["sizes"]) if model["sizes"] else "one"
+    sizes = model["sizes"]
+    rows["points"] = describe_sizes(sizes) if isinstance(sizes, dict) and sizes else "one"
     print(f"\n{model['file']} ({model['title']}, format {model['format']})")
     for row, text in rows.items():
         if text:

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import shutil
 import signal
 import stat
@@ -53,7 +54,7 @@ def overwrite_keeping_size_and_time():
 @pytest.mark.parametrize("change", [replace_keeping_size_and_time, overwrite_keeping_size_and_time])
 def test_an_input_that_changes_is_noticed(fastuq, pair, monkeypatch, kind, change):
     during_write(monkeypatch, kind, change)
-    assert "o.nc changed" in fastuq.error(f"{SCORE} -o s.{kind}")
+    assert re.search("o.nc (has )?changed", fastuq.error(f"{SCORE} -o s.{kind}"))
     assert sorted(path.name for path in Path().iterdir()) == ["f.nc", "o.nc"]
 
 

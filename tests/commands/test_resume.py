@@ -20,7 +20,7 @@ from fastuq._files import locked
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
-LINE = "decompose a.nc b.nc --memory 25kB --threads 1"
+LINE = "decompose a.nc b.nc --memory 18kB --threads 1"
 # Runs a command, and sends itself a signal just before the nth call of a function.
 VICTIM = """
 import itertools, os, pkgutil, resource, sys

@@ -194,3 +194,12 @@ def test_an_error_on_a_worker_is_one_line(fastuq, pair, cluster):
     pair[0].where(pair[0].lat > 0).to_netcdf("f.nc")
     remote = f"--scheduler {cluster.scheduler_address}"
     assert "missing" in fastuq.error(f"score f.nc --obs o.nc -o s.nc --nan-policy raise {remote}")
+
+
+def test_a_cluster_reads_the_means_of_the_first_pass(fastuq, cluster):
+    models = [made.ensemble(seed) for seed in (1, 2)]
+    models[0].to_netcdf("a.nc"), models[1].to_netcdf("b.nc")
+    remote = f"--memory 30kB --scheduler {cluster.scheduler_address}"
+    fastuq(f"decompose a.nc b.nc --anomalies -o u.nc {remote}")
+    expected = made.decomposition([x - x.mean(["number", "time"]) for x in models])
+    assert_close(read("u.nc").epistemic, expected["epistemic"])
