@@ -73,10 +73,6 @@ class PointModel:
     _OPTIONS: ClassVar[tuple[str, ...]]
     """The constructor's arguments. Each is also an attribute, and is stored as JSON."""
 
-    def __init_subclass__(cls) -> None:
-        if "FORMAT" in vars(cls):
-            cls._FORMAT = vars(cls)["FORMAT"]
-
     def __init__(self) -> None:
         self._fitted_domain: FitDomain | None = None
         # Replaced, never changed in place: lazy results keep the state that they were made with.
