@@ -13,6 +13,9 @@ from bench.inputs import GLOBE, close, field, normals
 from fastuq import conformal
 from fastuq._engine.binding import active_isa
 
+# scoringrules 0.10 needs the backend named, and 0.12 would rather it were not.
+pytestmark = pytest.mark.filterwarnings("ignore:Passing backend:DeprecationWarning")
+
 AVX512_BAR = 28
 """Against properscoring, in float32 with the members first."""
 

@@ -16,14 +16,17 @@ static inline bool is_crps_score(const fq_job *job) {
            (!forecast->weight.data || forecast->members <= 128);
 }
 
+static inline bool fits_float(fq_type type) {
+    return type == FQ_F16 || type == FQ_F32 || type == FQ_I8 || type == FQ_I16 || type == FQ_U8 ||
+           type == FQ_U16;
+}
+
 /* Whether the 32-bit build can run such a job though it asks for 64: see score_narrow. */
 static inline bool sorts_in_single(const fq_job *job) {
     const fq_part *forecast = &job->parts[0];
-    const fq_type type = forecast->value.type;
-    const bool exact = type == FQ_F16 || type == FQ_F32 || type == FQ_I8 || type == FQ_I16 ||
-                       type == FQ_U8 || type == FQ_U16;
-    return exact && is_crps_score(job) && !forecast->weight.data && forecast->members <= 1024 &&
-           job->out_type == FQ_F64 && job->lower == -INFINITY && job->upper == INFINITY;
+    return fits_float(forecast->value.type) && is_crps_score(job) && !forecast->weight.data &&
+           forecast->members <= 1024 && job->out_type == FQ_F64 && job->lower == -INFINITY &&
+           job->upper == INFINITY;
 }
 
 typedef struct {

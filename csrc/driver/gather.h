@@ -10,7 +10,7 @@
 #include "arena.h"
 
 /* A source prefetches about AHEAD_BYTES in all, and from 2 to 16 cache lines along a row. */
-enum { AHEAD_BYTES = 48 << 10, LEAST_LINES_AHEAD = 2, MOST_LINES_AHEAD = 16 };
+enum { AHEAD_BYTES = 24 << 10, LEAST_LINES_AHEAD = 2, MOST_LINES_AHEAD = 16 };
 
 static int64_t point_count(const fq_grid *grid) {
     int64_t points = 1;
@@ -148,15 +148,6 @@ OUTLINE void read_scattered(vec *to, const source *s, int64_t first, int64_t end
                 lanes[l] = (real)load_one(from + s->lane[l], code);                                \
         }
     FOR_EACH_TYPE(READ)
-}
-
-/* The group's first row, unrounded. */
-static inline void read_doubles(double *to, const source *s) {
-#define READ_DOUBLES(code, ctype)                                                                  \
-    if (s->array->type == code)                                                                    \
-        for (int l = 0; l < LANES; l++)                                                            \
-            to[l] = load_one(s->data + s->lane[l], code);
-    FOR_EACH_TYPE(READ_DOUBLES)
 }
 
 /* LANES adjacent values of any type from each of `count` offsets. */

@@ -2,6 +2,7 @@
  * points, since the driver's work for a group would take as long as sorting 16 members. */
 #pragma once
 #include "../driver/prepare.h"
+#include "../target.h"
 #include "errors.h"
 
 typedef struct {
@@ -119,65 +120,125 @@ static screening score_weighted(const scoring *s) {
 }
 
 #if FQ_BITS == 32
-/* For half the lanes: the sum of |d|, and that of d times the middle rank less its own. */
-INLINE void sum_wide(const vec *x, int64_t size, int half, wide_half y, wide_half n, bool gaps,
-                     wide_half *distance, wide_half *tilted) {
-    wide_half rank = (n - 1) / 2, sum = {0}, tilt = {0};
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < size; k++, rank -= 1) {
-        wide_mask d = (wide_mask)(widen_half(x + k, half) - y);
-        if (gaps)
-            d &= (wide_mask)(rank > n / -2);
-        sum += (wide_half)(d & INT64_MAX), tilt += rank * (wide_half)d;
+/* The group's first row, unrounded. */
+INLINE void read_wide(wide_half *to, const source *s) {
+    if (fits_float(s->array->type)) {
+        vec y;
+        read_rows(&y, s, 0, 1);
+        UNROLL
+        for (int half = 0; half < HALVES; half++)
+            to[half] = widen_half(y, half);
+    } else if (s->packed && s->array->type == FQ_F64) {
+        memcpy(to, s->data, LANES * sizeof(double));
+    } else {
+        for (int l = 0; l < LANES; l++)
+            ((double *)to)[l] = load_one(s->data + s->lane[l], s->array->type);
     }
-    *distance = sum, *tilted = tilt;
+}
+
+/* Make keys of the rows from `first` to `end`, of a constant type, and count those present. */
+INLINE void narrow_keys(vec *key, row_places x, fq_type type, int64_t first, int64_t end,
+                        mask *present) {
+    const bool floats = type == FQ_F16 || type == FQ_F32;
+    mask count = floats ? *present : *present + (integer)(end - first);
+#pragma GCC unroll 4
+    for (int64_t k = first; k < end; k++) {
+        const vec value = load_adjacent((const char *)(x.base + x.offset[k]), type);
+        key[k] = to_key(floats ? infinite_unless_number(value, &count) : value);
+    }
+    *present = count;
+}
+
+/* Leave the members' sorted keys in s->x, with the missing ones last, and return their count. */
+INLINE mask sort_narrow(const scoring *s) {
+    const source *from = &s->value;
+    const fq_type type = from->array->type;
+    const bool in_place = from->packed && (type == FQ_F16 || type == FQ_I16);
+    const row_places x =
+        in_place ? (row_places){(uintptr_t)from->data, from->row_offset} : place_members(s);
+    mask present = NONE;
+    for (int64_t first = 0; first < s->size; first += RUN) {
+        const int64_t end = least(first + RUN, s->size);
+        if (!in_place)
+            narrow_keys(s->x, x, FQ_F32, first, end, &present);
+        else if (type == FQ_F16)
+            narrow_keys(s->x, x, FQ_F16, first, end, &present);
+        else
+            narrow_keys(s->x, x, FQ_I16, first, end, &present);
+        sort_next(s->x, first, s->size, rows_from(rows_ahead(from), first));
+    }
+    return present;
+}
+
+typedef struct {
+    wide_half distance; /* sum |d| */
+    wide_half tilted;   /* sum ((n - 1) / 2 - k) d_k */
+} wide_sums;
+
+/* Of the first n sorted keys. `gaps` is a constant, which changes only the speed. */
+INLINE void sum_wide(wide_sums *sums, const scoring *s, const wide_half *y, vec n, bool gaps) {
+    wide_half rank[HALVES], limit[HALVES];
+    UNROLL
+    for (int half = 0; half < HALVES; half++) {
+        limit[half] = widen_half(n, half) / -2, rank[half] = -0.5 - limit[half];
+        sums[half] = (wide_sums){{0}, {0}};
+    }
+    const vec *key = s->x;
+    for (int64_t k = 0; k < s->size; k++) {
+        const vec x = from_key(key[k]);
+        UNROLL
+        for (int half = 0; half < HALVES; half++) {
+            wide_mask d = (wide_mask)(widen_half(x, half) - y[half]);
+            if (gaps)
+                d &= (wide_mask)(rank[half] > limit[half]);
+            /* The sum is written as a product so that it goes to the less busy pipes. */
+            sums[half].distance =
+                wide_fma((wide_half)(d & INT64_MAX), (wide_half){0} + 1, sums[half].distance);
+            sums[half].tilted = wide_fma(rank[gaps ? half : 0], (wide_half)d, sums[half].tilted);
+        }
+        UNROLL
+        for (int half = 0; half < HALVES; half++)
+            rank[half] -= 1;
+    }
 }
 
 /* A float64 score of members that float32 holds exactly: they are sorted in that, twice as many at
- * once. S of errors.h is (n - 1) / 2 sum |d| + sum ((n - 1) / 2 - k) d_k. */
+ * once. S of errors.h is (n - 1) / 2 `distance` + `tilted`. */
 static screening score_narrow(const scoring *s) {
-    screening found = {.present = NONE};
-    const int64_t size = s->size;
-    const row_places x = place_members(s), next = rows_ahead(&s->value);
-    vec *sorted = s->x;
-    for (int64_t first = 0; first < size; first += RUN) {
-#pragma GCC unroll 4
-        for (int64_t k = first; k < least(first + RUN, size); k++) {
-            const vec value = load_row(x, k);
-            found.present -= is_number(value), sorted[k] = to_key(vmin(value, splat(INFINITY)));
-        }
-        sort_next(sorted, first, size, rows_from(next, first));
-    }
-#pragma GCC unroll 4
-    for (int64_t k = 0; k < size; k++)
-        sorted[k] = from_key(sorted[k]);
-
-    const vec count = to_real(found.used = found.present), n = vmax(count, splat(1));
-    const vec others = vmax(n - 1, splat(1));
-    const bool gaps = any(below(count, splat((real)size)));
-    const double fair = s->job->parts[0].fair;
+    screening found;
     wide_half y[HALVES] = {{0}}, crps[HALVES];
-    wide_half unless_finite[2][HALVES]; /* 0 or NaN */
-    read_doubles((double *)y, &s->obs);
+    read_wide(y, &s->obs);
     found.no_obs = ~is_number(narrow_halves(y));
+    UNROLL
+    for (int half = 0; half < HALVES; half++)
+        y[half] = (wide_half)((wide_mask)y[half] & (wide_mask)(y[half] == y[half]));
+
+    const vec count = to_real(found.used = found.present = sort_narrow(s));
+    wide_sums sums[HALVES];
+    if (any(below(count, splat((real)s->size))))
+        sum_wide(sums, s, y, count, true);
+    else
+        sum_wide(sums, s, y, count, false);
+
+    const double fair = s->job->parts[0].fair;
+    wide_half unless_finite[2][HALVES]; /* 0 or NaN */
+    UNROLL
     for (int half = 0; half < HALVES; half++) {
-        const wide_half obs = (wide_half)((wide_mask)y[half] & (wide_mask)(y[half] == y[half]));
-        const wide_half members = widen_half(&count, half), all = widen_half(&n, half);
-        const wide_half rest = widen_half(&others, half);
-        wide_half distance, tilted;
-        if (gaps)
-            sum_wide(sorted, size, half, obs, members, true, &distance, &tilted);
-        else
-            sum_wide(sorted, size, half, obs, members, false, &distance, &tilted);
-        const wide_half twice_s = (all - 1) * distance + 2 * tilted;
-        crps[half] = ((1 - fair) * rest * distance + (rest + fair) * twice_s) / (all * all * rest);
-        unless_finite[0][half] = distance * 0 + obs * 0, unless_finite[1][half] = crps[half] * 0;
+        const wide_half n = widen_half(vmax(count, splat(1)), half);
+        const wide_half others = widen_half(vmax(count - 1, splat(1)), half);
+        const wide_half distance = sums[half].distance;
+        const wide_half twice_s = (n - 1) * distance + 2 * sums[half].tilted;
+        crps[half] =
+            ((1 - fair) * others * distance + (others + fair) * twice_s) / (n * n * others);
+        unless_finite[0][half] = distance * 0 + y[half] * 0,
+        unless_finite[1][half] = crps[half] * 0;
     }
     found.invalid = ~is_number(narrow_halves(unless_finite[0]));
     found.undefined = ~is_number(narrow_halves(unless_finite[1]));
     const vec blank = keep(unscored(s, found), splat(NAN));
+    UNROLL
     for (int half = 0; half < HALVES; half++)
-        crps[half] += widen_half(&blank, half);
+        crps[half] += widen_half(blank, half);
     double *out = (double *)s->job->out[0] + s->point;
     if (s->live == LANES)
         memcpy(out, crps, sizeof crps);

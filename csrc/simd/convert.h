@@ -33,7 +33,6 @@ INLINE float from_half(uint16_t half) {
 #endif
 }
 
-/* One value. `type` is a constant. */
 INLINE double load_one(const char *from, fq_type type) {
 #define LOAD_ONE(code, ctype)                                                                      \
     if (type == code) {                                                                            \
@@ -111,24 +110,41 @@ enum { HALVES = LANES > 1 ? 2 : 1, HALF = LANES / HALVES };
 typedef double wide_half __attribute__((vector_size(HALF * sizeof(double))));
 typedef int64_t wide_mask __attribute__((vector_size(HALF * sizeof(double))));
 
-INLINE wide_half widen_half(const vec *v, int which) {
-    const float *from = (const float *)v + which * HALF;
+/* `which` is a constant. */
+INLINE wide_half widen_half(vec v, int which) {
 #if defined(X86) && FQ_VECTOR_BYTES == 64
-    return _mm512_cvtps_pd(_mm256_load_ps(from));
+    return _mm512_cvtps_pd(which ? _mm512_extractf32x8_ps(v, 1) : _mm512_castps512_ps256(v));
 #elif defined(X86) && FQ_VECTOR_BYTES == 32
-    return _mm256_cvtps_pd(_mm_load_ps(from));
+    return _mm256_cvtps_pd(which ? _mm256_extractf128_ps(v, 1) : _mm256_castps256_ps128(v));
 #else
     wide_half wide;
     for (int l = 0; l < HALF; l++)
-        wide[l] = from[l];
+        wide[l] = v[which * HALF + l];
     return wide;
 #endif
 }
 
+INLINE wide_half wide_fma(wide_half a, wide_half b, wide_half c) {
+#if defined(X86) && FQ_VECTOR_BYTES == 64
+    return _mm512_fmadd_pd(a, b, c);
+#elif defined(X86) && FQ_VECTOR_BYTES == 32
+    return _mm256_fmadd_pd(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
 INLINE vec narrow_halves(const wide_half *halves) {
+#if defined(X86) && FQ_VECTOR_BYTES == 64
+    const __m512 low = _mm512_castps256_ps512(_mm512_cvtpd_ps(halves[0]));
+    return _mm512_insertf32x8(low, _mm512_cvtpd_ps(halves[1]), 1);
+#elif defined(X86) && FQ_VECTOR_BYTES == 32
+    return _mm256_set_m128(_mm256_cvtpd_ps(halves[1]), _mm256_cvtpd_ps(halves[0]));
+#else
     vec v;
     for (int l = 0; l < LANES; l++)
         v[l] = (float)((const double *)halves)[l];
     return v;
+#endif
 }
 #endif

@@ -30,6 +30,12 @@ INLINE vec from_key(vec key) {
 #endif
 }
 
+/* x where it is a number, which adds 1 to `count`, and infinity where it is NaN. */
+INLINE vec infinite_unless_number(vec x, mask *count) {
+    difference_if_number(x, ZERO, count); /* For the count alone. */
+    return vmin(x, splat(INFINITY));
+}
+
 #ifdef KEYS
 INLINE mask key_below(vec a, vec b) { return (mask)a < (mask)b; }
 INLINE vec key_min(vec a, vec b) { return (vec)KEYS(min)((keys)a, (keys)b); }
