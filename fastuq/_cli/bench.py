@@ -6,9 +6,9 @@ import argparse
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Literal
 
-from fastuq._cli.parser import new_command
+from fastuq._cli.parser import Commands, Summary, new_command
 
 _EXAMPLES = """
     fastuq bench
@@ -21,7 +21,7 @@ _SECONDS_A_CASE = 0.3
 _LEAST_ROUNDS = 4
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: Commands) -> None:
     summary = "measure throughput on this machine, on synthetic forecasts in memory"
     parser = new_command(subparsers, "bench", summary=summary, examples=_EXAMPLES, run=run)
     add = parser.add_argument
@@ -31,7 +31,7 @@ def add_parser(subparsers: Any) -> None:
     add("--threads", type=int, help="threads to compare with one (default: all)")
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
+def run(args: argparse.Namespace) -> Summary:
     from fastuq._engine.binding import active_isa
     from fastuq._engine.threads import resolve_threads
 
@@ -65,10 +65,11 @@ def _best_seconds(call: _Case, counts: list[int]) -> dict[int, float]:
     return best
 
 
-def _cases(points: int, members: int, dtype: str) -> dict[str, _Case]:
+def _cases(points: int, members: int, dtype: Literal["float32", "float64"]) -> dict[str, _Case]:
     import numpy as np
 
     import fastuq as fq
+    from fastuq._core.rules import Rule, RuleName
 
     rng = np.random.default_rng(0)
     samples = fq.Samples(rng.standard_normal((members, points), dtype), 0)
@@ -76,10 +77,10 @@ def _cases(points: int, members: int, dtype: str) -> dict[str, _Case]:
     shape = (_MODELS, points)
     normals = fq.Normal(rng.standard_normal(shape, dtype), 0.5 + rng.random(shape, dtype))
 
-    def score(rule: str | fq.Rule) -> _Case:
+    def score(rule: RuleName | Rule) -> _Case:
         return lambda threads: fq.score(samples, obs, rule, threads=threads)
 
-    def decompose(rule: str | fq.Rule) -> _Case:
+    def decompose(rule: RuleName | Rule) -> _Case:
         return lambda threads: fq.decompose(normals, 0, rule, threads=threads)
 
     return {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -35,20 +34,20 @@ def evaluate(
     family = base._family
     quadrature = needs_quadrature(verb, parts, rule, bma)
     bits = 32 if single_suffices(parts, rule, settings, unbiased) and not quadrature else 64
-    helpers: dict[str, Any] = {}
+    fits, kernel, cross_entropy = None, None, None
     if family == "energy" and any(part.sigma is not None for part in parts):
         from fastuq._engine.hypergeometric import energy_fits
 
-        helpers["fits"] = energy_fits(base._exponent, bits)
+        fits = energy_fits(base._exponent, bits)
     elif isinstance(base, Kernel):
         from fastuq._engine.user_kernel import compiled_loop
 
         compiled = compiled_loop(base.function, settings.vector, _components(parts[0], settings))
-        helpers["kernel_sum" if settings.vector else "kernel_values"] = compiled.address
+        kernel = compiled.address
     elif quadrature:
         from fastuq._engine.log_callback import cross_entropy_function
 
-        helpers["cross_entropy"] = cross_entropy_function().address
+        cross_entropy = cross_entropy_function().address
     task = KernelCall(
         verb,
         family,
@@ -61,7 +60,10 @@ def evaluate(
         bma,
         bool(unbiased),
         want_occupied=rule.marginal,
-        **helpers,
+        fits=fits,
+        kernel_values=None if settings.vector else kernel,
+        kernel_sum=kernel if settings.vector else None,
+        cross_entropy=cross_entropy,
     )
     return kernel_call.run(
         task, parts, settings.gamma if rule.uses_bandwidth else None, settings.threads

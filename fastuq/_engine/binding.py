@@ -31,7 +31,7 @@ class Form(NamedTuple):
 
     shape: Sizes
     strides: Sizes
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.generic]
 
     @classmethod
     def of(cls, array: Array) -> Form:
@@ -75,7 +75,7 @@ def active_isa() -> str:
     return _ISAS[isa_index()]
 
 
-def type_code(dtype: np.dtype[Any]) -> int:
+def type_code(dtype: np.dtype[np.generic]) -> int:
     code: int | None = _TYPES.get(dtype)
     if code is None:
         raise TypeError(
@@ -96,7 +96,7 @@ def readable(array: Array) -> Array:
     return array.astype(native if native in _TYPES else np.float64)
 
 
-def pointer(array: Array, ctype: str = "char") -> Any:
+def pointer(array: Array, ctype: str = "char") -> CData:
     """The address of an array's first element. The caller keeps the array alive."""
     if array.flags.c_contiguous:
         return ffi.from_buffer(_BUFFERS[ctype], array)
@@ -130,13 +130,13 @@ class PointOrder:
         )
         self._walked = [self.shape[axis] for axis in self._axes]
 
-    def fill(self, points: Any, folds: Any = None) -> None:
+    def fill(self, points: CData, folds: CData = None) -> None:
         """Describe the points, and the folds, in an fq_grid each."""
         points.ndim, points.shape = len(self._axes), self._walked
         if folds is not None:
             folds.ndim, folds.shape = len(self._folds), [self._whole[axis] for axis in self._folds]
 
-    def describe(self, target: Any, form: Form, inner: Sizes) -> None:
+    def describe(self, target: CData, form: Form, inner: Sizes) -> None:
         """Fill an fq_array, but for its data, with a form that broadcasts to (*points, *inner)."""
         wanted = self._whole + inner
         pairs = zip(reversed(form.shape), reversed(wanted), strict=False)

@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
-from fastuq._engine.binding import Array, ffi
+from fastuq._engine.binding import Array, CData, ffi
 
 _FAR_SHIFT = 8  # As in energy.h.
 _TERMS = {32: (6, 8, 16), 64: (14, 18, 48)}  # The lengths that energy.h unrolls.
@@ -56,7 +55,7 @@ def _confluent(p: float, x: float) -> float:
 
 
 @functools.lru_cache(maxsize=64)
-def energy_fits(beta: float, bits: int) -> Any:
+def energy_fits(beta: float, bits: int) -> CData:
     """The four fq_fit of the energy family."""
     p = beta / 2
     c = 2**p * math.gamma(p + 0.5) / math.sqrt(math.pi)

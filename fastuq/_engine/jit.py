@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Protocol, TypeAlias, TypeVar, cast
 
 import numba
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_F = TypeVar("_F", bound=Callable[..., object])
+
+
+Doubles: TypeAlias = "ctypes._Pointer[ctypes.c_double]"
+"""What a compiled function gets for a C array."""
+
+
+class Callback(Protocol):
+    """A compiled function that C can call. Keep it alive while its address is in use."""
+
+    @property
+    def address(self) -> int | None: ...
 
 
 def jit(function: _F) -> _F:
@@ -20,9 +33,9 @@ def jit_sum(function: _F) -> _F:
     return _compiled(function, fastmath={"reassoc"})
 
 
-def _compiled(function: _F, **options: object) -> _F:
-    options |= {"nogil": True, "error_model": "numpy"}
+def _compiled(function: _F, fastmath: bool | set[str] = False) -> _F:
+    njit = functools.partial(numba.njit, nogil=True, error_model="numpy", fastmath=fastmath)
     try:
-        return cast(_F, numba.njit(cache=True, **options)(function))
+        return cast(_F, njit(cache=True)(function))
     except RuntimeError:  # Numba found no folder that it may write to.
-        return cast(_F, numba.njit(**options)(function))
+        return cast(_F, njit()(function))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastuq._engine import binding
-from fastuq._engine.binding import Array, Form, PointOrder, Sizes, ffi, lib
+from fastuq._engine.binding import Array, CData, Form, PointOrder, Sizes, ffi, lib
 from fastuq._engine.costs import point_ns
 from fastuq._engine.threads import run_ranges
 
@@ -26,6 +26,9 @@ _JOB, _PARTS, _TEXT = map(ffi.typeof, ("fq_job *", "fq_part[]", "char[]"))
 _PART_BYTES = ffi.sizeof("fq_part")
 _PRESENT = ffi.new("char[1]")  # In a plan, it stands for the data of an array.
 _ARRAYS = ("value", "sigma", "weight", "model_weight")
+_FormFields = tuple[Sizes, Sizes, np.dtype[np.generic]]
+_PartForms = tuple[tuple[_FormFields | None, ...], float, bool]
+"""The forms of a Part's four arrays, its `fair` and its `is_truth`."""
 
 
 class Part(NamedTuple):
@@ -44,7 +47,7 @@ class Part(NamedTuple):
         return _core_sizes(self.value, self.sigma, self.weight)
 
 
-def _core_sizes(value: Any, *others: Any) -> Sizes:
+def _core_sizes(value: Array | Form, *others: Array | Form | None) -> Sizes:
     sizes: Sizes = value.shape[-3:]
     for other in others:
         if other is not None and other.shape[-3:] != sizes:
@@ -58,7 +61,7 @@ class KernelCall(NamedTuple):
     verb: str
     family: str
     bits: int
-    dtype: Any
+    dtype: np.dtype[np.generic]
     exponent: float = 0.0
     bounds: tuple[float, float] = (-math.inf, math.inf)
     folds: int = 0
@@ -66,11 +69,11 @@ class KernelCall(NamedTuple):
     propagate: bool = False
     bma: bool = False
     unbiased: bool = False
-    fits: Any = None
-    kernel_values: int = 0
-    """This and the next two are addresses of compiled functions, or 0."""
-    kernel_sum: int = 0
-    cross_entropy: int = 0
+    fits: CData = None
+    kernel_values: int | None = None
+    """This and the next two are addresses of compiled functions."""
+    kernel_sum: int | None = None
+    cross_entropy: int | None = None
     want_occupied: bool = False
 
 
@@ -86,9 +89,9 @@ class Outcome(NamedTuple):
 class _Plan(NamedTuple):
     """A job without its addresses. Describing one takes longer than running a small one."""
 
-    job: Any
-    parts: Any
-    family: Any
+    job: CData
+    parts: CData
+    family: CData
     """The text that `job` points to."""
     grid: PointOrder
     granularity: int
@@ -102,7 +105,7 @@ def run(
     if len(parts) > 1:
         parts = sorted(parts, key=_has_sigma)
     isa = binding.isa_index()
-    forms = [(*map(_form, part[:4]), part.fair, part.is_truth) for part in parts]
+    forms = [(tuple(map(_form, part[:4])), part.fair, part.is_truth) for part in parts]
     plan = _plan(task, isa, _form(gamma), *forms)
     grid = plan.grid
     job, described = ffi.new(_JOB, plan.job[0]), ffi.new(_PARTS, len(parts))
@@ -146,33 +149,31 @@ def _has_sigma(part: Part) -> bool:
     return part.sigma is not None
 
 
-def _form(array: Array | None) -> tuple[Any, ...] | None:
+def _form(array: Array | None) -> _FormFields | None:
     """The fields of a Form, which is slower to make."""
     return None if array is None else (array.shape, array.strides, array.dtype)
 
 
 @functools.lru_cache(maxsize=128)
-def _plan(
-    task: KernelCall, isa: int, gamma: tuple[Any, ...] | None, *parts: tuple[Any, ...]
-) -> _Plan:
-    """Check and describe a job. Each of `parts` is a Part with the `_form` of each array."""
-    forms = [[form and Form(*form) for form in part[:4]] for part in parts]
+def _plan(task: KernelCall, isa: int, gamma: _FormFields | None, *parts: _PartForms) -> _Plan:
+    """Check and describe a job."""
+    forms = [[Form(*form) if form else None for form in part[0]] for part in parts]
     present = [form for part in forms for form in part if form]
     shapes = [form.shape[:-3] for form in present] + ([gamma[0]] if gamma else [])
     grid = PointOrder(shapes, max(present, key=lambda form: math.prod(form.shape)), 3, task.folds)
-    sizes = [_core_sizes(*part[:3]) for part in forms]
+    sizes = [_core_sizes(*filter(None, part[:3])) for part in forms]
     model_counts, _, component_counts = zip(*sizes, strict=True)
     components = max(component_counts)
     if 0 in sum(sizes, (grid.fold_count,)):
         raise ValueError("a forecast's model, member and vector dimensions must not be empty")
     if task.verb != "decompose" and sum(model_counts) != (1 if task.verb == "entropy" else 2):
         raise ValueError(f"{task.verb} takes forecasts of one model each")
-    if len({part[3] is None for part in parts}) > 1:
+    if len({part[3] is None for part in forms}) > 1:
         raise ValueError("weights must cover every model")
 
     job, described = ffi.new(_JOB), ffi.new(_PARTS, len(parts))
     for target, part, own, (models, members, _) in zip(described, parts, forms, sizes, strict=True):
-        target.models, target.members, target.fair, target.is_truth = models, members, *part[4:]
+        target.models, target.members, target.fair, target.is_truth = models, members, *part[1:]
         inner = [(models, members, components)] * 2 + [(models, members, 1), (models, 1, 1)]
         for name, form, axes in zip(_ARRAYS, own, inner, strict=True):
             if form:
@@ -188,9 +189,9 @@ def _plan(
     job.exponent, (job.lower, job.upper) = task.exponent, task.bounds
     job.out_type = binding.type_code(task.dtype)
     job.fits = ffi.NULL if task.fits is None else task.fits
-    job.kernel_values = ffi.cast("fq_kernel_values", task.kernel_values)
-    job.kernel_sum = ffi.cast("fq_kernel_sum", task.kernel_sum)
-    job.cross_entropy = ffi.cast("fq_cross_entropy", task.cross_entropy)
+    job.kernel_values = ffi.cast("fq_kernel_values", task.kernel_values or 0)
+    job.kernel_sum = ffi.cast("fq_kernel_sum", task.kernel_sum or 0)
+    job.cross_entropy = ffi.cast("fq_cross_entropy", task.cross_entropy or 0)
     rows = [(m * n, own[1] is None) for (m, n, _), own in zip(sizes, forms, strict=True)]
     cost = point_ns(task.family, rows, job.components, quadrature=bool(task.cross_entropy))
     return _Plan(job, described, family, grid, lib.fq_granularity(isa, job), cost)

@@ -119,7 +119,7 @@ class _Plan(NamedTuple):
     thresholds: CData
     levels: CData
     grid: PointOrder
-    shapes: list[tuple[Statistic, tuple[int, ...]]]
+    shapes: Sequence[tuple[Statistic, tuple[int, ...]]]
     """Each result's name and shape, with the points as one axis."""
     point_ns: float
 

@@ -7,29 +7,30 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, ModuleType
-from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 from numba.core.errors import NumbaError
 
+from fastuq._engine.jit import Callback, Doubles
+
+KernelFunction = Callable[..., float]
+"""Of two numbers, or of two vectors."""
+
 _POINTER = types.CPointer(types.float64)
 _KERNEL_VALUES = types.void(_POINTER, _POINTER, _POINTER, types.int64)
 _KERNEL_SUM = types.float64(_POINTER, _POINTER, _POINTER, *[types.int64] * 4)
 
 
-def compiled_loop(function: Callable[[Any, Any], float], vector: bool, components: int) -> Any:
-    """The function's fq_kernel_sum if it takes vectors, and else its fq_kernel_values.
-
-    Keep it alive while its `address` is in use.
-    """
+def compiled_loop(function: KernelFunction, vector: bool, components: int) -> Callback:
+    """The function's fq_kernel_sum if it takes vectors, and else its fq_kernel_values."""
     kernel, compiled = _compile(function, vector, _captured(function))
     _check_distance_like(kernel, (components,) if vector else ())
     return compiled
 
 
-def _captured(function: Any) -> tuple[Any, ...]:
+def _captured(function: KernelFunction) -> tuple[Hashable, ...]:
     """The outside values that a function reads, which Numba freezes into the compiled code."""
     plain = getattr(function, "py_func", function)
     if not inspect.isfunction(plain):
@@ -64,8 +65,8 @@ def _snapshot(value: object, names: tuple[str, ...], within: tuple[object, ...] 
 
 @functools.lru_cache(maxsize=128)
 def _compile(
-    function: Callable[[Any, Any], float], vector: bool, captured: tuple[Any, ...]
-) -> tuple[Any, Any]:
+    function: KernelFunction, vector: bool, captured: tuple[Hashable, ...]
+) -> tuple[KernelFunction, Callback]:
     argument = types.Array(types.float64, 1, "C", readonly=True) if vector else types.float64
     plain = getattr(function, "py_func", function)
     taking = "two vectors" if vector else "two numbers"
@@ -92,7 +93,7 @@ def _two_arguments(function: Callable[..., float]) -> Callable[..., float]:
     return lambda x, y: inner(x, y)
 
 
-def _scalar_loop(kernel: Any) -> Callable[..., None]:
+def _scalar_loop(kernel: KernelFunction) -> Callable[..., None]:
     """An fq_kernel_values, which LLVM can vectorise. An exception cannot pass through C."""
 
     @numba.njit
@@ -102,17 +103,19 @@ def _scalar_loop(kernel: Any) -> Callable[..., None]:
         except Exception:
             return math.nan
 
-    def loop(x: Any, y: Any, out: Any, count: int) -> None:
+    def loop(x: Doubles, y: Doubles, out: Doubles, count: int) -> None:
         for k in range(count):
             out[k] = guarded(x[k], y[k])
 
     return loop
 
 
-def _vector_loop(kernel: Any) -> Callable[..., float]:
+def _vector_loop(kernel: KernelFunction) -> Callable[..., float]:
     """An fq_kernel_sum. An exception would otherwise read as a sum of 0."""
 
-    def loop(x: Any, own: Any, weight: Any, i: int, first: int, last: int, size: int) -> float:
+    def loop(
+        x: Doubles, own: Doubles, weight: Doubles, i: int, first: int, last: int, size: int
+    ) -> float:
         rows = numba.carray(x, (max(i + 1, last), size))
         total = 0.0
         for j in range(first, last):
@@ -122,7 +125,9 @@ def _vector_loop(kernel: Any) -> Callable[..., float]:
 
     compiled = numba.njit(loop)
 
-    def guarded(x: Any, own: Any, weight: Any, i: int, first: int, last: int, size: int) -> float:
+    def guarded(
+        x: Doubles, own: Doubles, weight: Doubles, i: int, first: int, last: int, size: int
+    ) -> float:
         try:
             return compiled(x, own, weight, i, first, last, size)
         except Exception:
@@ -132,7 +137,7 @@ def _vector_loop(kernel: Any) -> Callable[..., float]:
 
 
 @functools.lru_cache(maxsize=128)
-def _check_distance_like(kernel: Any, shape: tuple[int, ...]) -> None:
+def _check_distance_like(kernel: KernelFunction, shape: tuple[int, ...]) -> None:
     """Try pairs at several scales. A pair outside the function's domain tells nothing."""
     rng = np.random.default_rng(0)
     signs = set()
