@@ -10,6 +10,7 @@ import xarray as xr
 
 from fastuq._archive.cf import conform
 from fastuq._archive.destination import Destination
+from fastuq._archive.sinks import Counts, netcdf_sink
 from fastuq._files import writing
 from fastuq._labels.time_units import duration_text
 from fastuq._reading.tables.writing import write_table
@@ -22,12 +23,17 @@ Fields = Mapping[Hashable, xr.Variable]
 
 def write(table: xr.Dataset, destination: Destination, command: str) -> None:
     """NetCDF holds the whole report. A CSV table holds the results, a row for each mean."""
-    with destination.replacing() as partial, writing(destination.path):
-        if destination.path.suffix == ".nc":
-            described = conform(table, table, "Verification report", command)
-            described.to_netcdf(partial, engine="netcdf4")
-        else:
+    if destination.path.suffix == ".csv":
+        with destination.replacing() as partial, writing(destination.path):
             write_table(_bins_as_columns(table), partial)
+        return
+    described = conform(table, table, "Verification report", command)
+    fields = {str(name): field for name, field in described.data_vars.variables.items()}
+    shapes = {
+        name: {str(dim): n for dim, n in field.sizes.items()} for name, field in fields.items()
+    }
+    with netcdf_sink(destination, described, shapes) as sink:
+        sink.write("", {}, fields, Counts())
 
 
 def as_records(table: xr.Dataset) -> list[dict[Hashable, object]]:
