@@ -8,7 +8,7 @@ import numbers
 import re
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import netCDF4
 import numpy as np
@@ -76,14 +76,18 @@ def write(
                 variable[...] = values
 
 
+class _Target(Protocol):
+    def __setitem__(self, key: object, values: np.ndarray, /) -> None: ...
+
+
 class _LateWriter:
     """Holds values back while variables are defined. NetCDF goes through the whole file at each
     change from defining to writing."""
 
     def __init__(self) -> None:
-        self.waiting: list[tuple[np.ndarray, netCDF4.Variable]] = []
+        self.waiting: list[tuple[np.ndarray, _Target]] = []
 
-    def add(self, source: np.ndarray, target: netCDF4.Variable) -> None:
+    def add(self, source: np.ndarray, target: _Target) -> None:
         self.waiting.append((source, target))
 
 
