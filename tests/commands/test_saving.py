@@ -10,19 +10,23 @@ import numpy as np
 from fastuq import _files
 
 
-def signalled_at_lock(fastuq, line, nth):
-    """Run a command, with SIGTERM arriving as xarray has just taken a lock for the nth time."""
-    taken = []
+def signalled_in_xarray(fastuq, line, nth):
+    """Run a command, with SIGTERM arriving after the nth C call of xarray's file code.
+
+    Returns the exit code, the number of such calls, and which of them took a lock.
+    """
+    calls, taken = [], {}
 
     def watch(frame, event, called):
-        in_xarray = frame.f_globals["__name__"].startswith("xarray.backends")
-        if event == "c_return" and in_xarray and called.__name__ == "acquire":
-            taken.append(called.__self__)
-            if len(taken) == nth:
+        if event == "c_return" and frame.f_globals["__name__"].startswith("xarray.backends"):
+            calls.append(None)
+            if called.__name__ == "acquire":
+                taken[len(calls)] = called.__self__
+            if len(calls) == nth:
                 signal.raise_signal(signal.SIGTERM)
 
     def rescue():
-        held.extend(lock for lock in set(taken) if lock.locked())
+        held.extend(lock for lock in set(taken.values()) if lock.locked())
         for lock in held:
             lock.release()
 
@@ -36,21 +40,22 @@ def signalled_at_lock(fastuq, line, nth):
         timer.cancel()
     rescue()
     assert not held
-    return code, len(taken)
+    return code, len(calls), list(taken)
 
 
-def test_a_signal_inside_a_library_lock_hangs_nothing_and_loses_nothing(fastuq, pair):
+def test_a_signal_while_files_are_handled_hangs_nothing_and_loses_nothing(fastuq, pair):
     fastuq(
         "calibrate f.nc --obs o.nc --method adaptive --alpha 0.25 --select time=:2024-01-06 -o c.nc"
     )
     fastuq("intervals f.nc --calibration c.nc --select time=2024-01-07: -o i.nc")
     before, line = Path("c.nc").read_bytes(), "update c.nc --issued i.nc --obs o.nc"
-    code, locks = signalled_at_lock(fastuq, line, 0)
+    fastuq(line)  # Imports make calls too.
+    Path("c.nc").write_bytes(before)
+    code, calls, locks = signalled_in_xarray(fastuq, line, 0)
     assert code == 0
-    assert locks > 4
-    for nth in np.linspace(1, locks, 5, dtype=int):
+    for nth in [*np.linspace(1, calls, 5, dtype=int), *locks[:2], *locks[-1:]]:
         Path("c.nc").write_bytes(before)
-        assert signalled_at_lock(fastuq, line, nth)[0] == 143
+        assert signalled_in_xarray(fastuq, line, nth)[0] == 143
         assert Path("c.nc").read_bytes() == before
         assert not list(Path().glob(".*"))
 
