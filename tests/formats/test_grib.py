@@ -177,6 +177,15 @@ def test_one_awkward_variable_does_not_block_the_others(tmp_path):
         open_forecast(path, var="q")
 
 
+def test_a_grid_that_eccodes_does_not_know_blocks_only_its_own_variable(tmp_path):
+    odd = bytearray(message(2, shortName="q"))
+    grid_section = 16 + int.from_bytes(odd[16:20])
+    assert odd[grid_section + 4] == 3
+    odd[grid_section + 12 : grid_section + 14] = (40999).to_bytes(2)
+    with pytest.warns(UserWarning, match="'q' cannot be opened: ecCodes does not know its grid"):
+        assert means(open_forecast(written(tmp_path / "f", message(1), odd))) == {"t": 1}
+
+
 @pytest.mark.parametrize(
     "header", [b"****0000017777****\n", b"\x01\r\r\n7777\r\r\nHTXA50 KWBC 251200 GRIB\r\r\n"]
 )

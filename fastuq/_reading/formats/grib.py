@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.advice import advice
+from fastuq._core.advice import advice
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.windows import window_ending, window_of_month
 from fastuq._reading.decoding import Decode

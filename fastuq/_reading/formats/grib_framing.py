@@ -14,8 +14,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
-
 from fastuq._reading.lazy_array import InputFile, UnreadableError
 
 Spans = tuple[tuple[int, int], ...]
@@ -74,13 +72,13 @@ def framed_fields(file: InputFile) -> Iterator[Framed]:
             ) from error
 
 
-def message_at(file: InputFile, spans: Spans) -> memoryview:
+def message_at(file: InputFile, spans: Spans) -> bytes:
     """One field as a message of its own. Call it under `file.unchanged`."""
-    if len(spans) == 1:
-        return file.read(*spans[0]).data
-    message = np.concatenate([file.read(*span) for span in spans])
-    struct.pack_into(">Q", message.data, 8, message.size)
-    return message.data
+    with Path(file.path).open("rb") as stream:
+        message = b"".join(_read(stream, *span) for span in spans)
+    if len(spans) > 1:
+        return message[:8] + len(message).to_bytes(8) + message[16:]
+    return message
 
 
 def _read(stream: BinaryIO, offset: int, size: int) -> bytes:

@@ -43,7 +43,9 @@ class Geography(NamedTuple):
 
 def geography_of(message: Message) -> Geography:
     """cfgrib's dimensions and coordinates, placed as the GRIB tables define the scanning mode."""
-    kind, count = message["gridType"], message["numberOfPoints"]
+    if (kind := message.get("gridType")) is None:
+        raise ValueError("ecCodes does not know its grid")
+    count = message["numberOfPoints"]
     rows, columns = message.get("Ny", 0), message.get("Nx", 0)
     by_column = bool(message.get("jPointsAreConsecutive"))
     alternates = bool(message.get("alternativeRowScanning"))
