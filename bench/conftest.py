@@ -12,7 +12,7 @@ from bench import hardware, pages
 
 TABLES = defaultdict(list)
 RACE_COLUMNS = ("Case", "fastuq, ns", "Rival", "Rival, ns", "Ratio", "Bar")
-RIVAL_SECONDS = 2
+RIVAL_SECONDS = 1.2
 """A rival that has run for this long sits out the later rounds."""
 
 

@@ -34,6 +34,8 @@ typedef struct {
     int64_t run;          /* Rows come in runs of this many adjacent values. */
     int64_t length, step; /* Points come in lines of this many, this many bytes apart. */
     uintptr_t ahead;      /* From a value to the one that is prefetched with it. */
+    /* [row]: places that together cover a group, less `ahead`. Null if no such places do. */
+    const int64_t *cover;
 
     /* The current group. */
     const char *data;
@@ -73,6 +75,15 @@ static source open_source(arena *a, const fq_array *array, const fq_grid *grid, 
                 for (int64_t c = 0; c < size[2]; c++)
                     *to++ = first + c * array->inner[2];
             }
+
+    const int64_t size_of = TYPE_BYTES[array->type];
+    if (s.step != 0 && llabs(s.step) <= 8) {
+        s.cover = s.row_offset;
+    } else if (s.run == s.rows && s.step == s.rows * size_of) { /* A group is one stretch. */
+        s.cover = to = take(a, s.rows + 3, sizeof(int64_t));
+        for (int64_t r = 0; to && r < s.rows + 3; r++)
+            to[r] = r * LANES * size_of;
+    }
     return s;
 }
 
@@ -104,12 +115,10 @@ INLINE void advance(source *s, int64_t point, int64_t live) {
         seek(s, point, live);
 }
 
-/* Whether the next points' values are close enough for a prefetch of each row to cover a group. */
-INLINE bool is_dense(const source *s) { return s->step != 0 && llabs(s->step) <= 8; }
-
 /* What a sort should prefetch in place of prefetch_rows. */
 INLINE row_places rows_ahead(const source *s) {
-    return (row_places){(uintptr_t)s->data + (is_dense(s) ? s->ahead : 0), s->row_offset};
+    const uintptr_t here = (uintptr_t)s->data;
+    return s->cover ? (row_places){here + s->ahead, s->cover} : (row_places){here, s->row_offset};
 }
 
 /* The places of `count` vectors of scratch. */
@@ -120,14 +129,15 @@ static inline row_places places_in(arena *a, const vec *x, int64_t count) {
     return (row_places){(uintptr_t)x, offset};
 }
 
-/* Groups that share a cache line take turns at its rows. Transposed reads prefetch by themselves.
+/* Groups that share a cache line take turns at its rows. Without a cover, transposed reads
+ * prefetch.
  */
 INLINE void prefetch_rows(const source *s, int64_t first, int64_t end) {
-    if (!is_dense(s))
+    if (!s->cover)
         return;
     const int64_t sharing = CACHE_LINE / sizeof(vec);
     const uintptr_t at = (uintptr_t)s->data + s->ahead;
-    const int64_t *offset = s->row_offset;
+    const int64_t *offset = s->cover;
 #pragma GCC unroll 4
     for (int64_t r = first + (s->turn & (sharing - 1)); r < end; r += sharing)
         prefetch(at + offset[r]);
@@ -195,7 +205,8 @@ OUTLINE void read_transposed(vec *to, const source *s, int64_t first, int64_t en
             continue;
         }
         const char *from = s->data + s->row_offset[r];
-        for (int64_t at = 0; at < (stop - r) * TYPE_BYTES[s->array->type]; at += CACHE_LINE)
+        const int64_t unfetched = s->cover ? 0 : (stop - r) * TYPE_BYTES[s->array->type];
+        for (int64_t at = 0; at < unfetched; at += CACHE_LINE)
             for (int l = 0; l < LANES; l++)
                 prefetch((uintptr_t)from + s->ahead + s->lane[l] + at);
         if (s->array->type == REAL_TYPE)
