@@ -43,8 +43,8 @@ _TITLES = {
 }
 
 
-class Metrics(NamedTuple):
-    """The result of `evaluate` for NumPy input. A metric that does not apply is None."""
+class _MetricsTuple(NamedTuple):
+    """The items of `Metrics`. Programs unpack them, so none may be added."""
 
     coverage: Array
     width: Array
@@ -57,6 +57,14 @@ class Metrics(NamedTuple):
     width_ratio: Array | None = None
     count: Array | None = None  # type: ignore[assignment]
     infinite: Array | None = None
+
+
+class Metrics(_MetricsTuple):
+    """The result of `evaluate` for NumPy input. A metric that does not apply is None.
+
+    It is a named tuple, but `collapsed` and `joint_coverage` are attributes only.
+    """
+
     collapsed: Array | None = None
     joint_coverage: Array | None = None
 
@@ -278,7 +286,10 @@ def _package(
     alpha: float | tuple[float, ...],
 ) -> xr.Dataset | Metrics:
     if not points.labelled:
-        return Metrics(**{name: values[()] for name, values in found.items()})
+        named = {name: values[()] for name, values in found.items()}
+        metrics = Metrics(**{name: named.pop(name) for name in found if name in Metrics._fields})
+        vars(metrics).update(named)
+        return metrics
     frame, source = Frame.of(points.frame, dims), None
     if points.source is not None and not points.has_classes:
         source = xr.DataArray(0, attrs=points.source.attrs | {"long_name": None})
