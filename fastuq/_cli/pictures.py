@@ -208,7 +208,7 @@ def _forecast(data: xr.Dataset, var: str | None) -> Forecast:
 
 def _diagnostic(kind: str, forecast: Forecast, obs: xr.DataArray, memory: int) -> Figure:
     if kind == "rank":
-        return plot.rank_histogram(diagnostics.rank_histogram(forecast, obs))  # type: ignore[arg-type]
+        return plot.rank_histogram(diagnostics.rank_histogram(forecast, obs))  # type: ignore[call-overload]
     if kind == "pit":
         return plot.pit_histogram(diagnostics.pit_histogram(forecast, obs))
     forecast = _thinned(forecast, memory // _SORTED_CASE_BYTES)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -12,12 +13,23 @@ from numpy.typing import ArrayLike
 
 from fastuq._aggregate.areas import Weights
 from fastuq._core.advice import advice
-from fastuq._core.rules import RULE_NAMES, Rule, as_rule
+from fastuq._core.rules import RULE_NAMES, Rule, RuleName, as_rule
 from fastuq._verify.groups import By
 from fastuq._verify.metrics import INTERVAL_METRICS, METRICS, THRESHOLD, MeanScore, Metric
 from fastuq._verify.regions import Regions
 
-DEFAULT_METRICS = ("crps", "bias", "rmse", "spread", "spread_skill")
+MetricName = Literal[
+    "bias", "mae", "rmse", "spread", "spread_skill", "crps_parts", "brier", "rank", "pit",
+    "uncertainty", "coverage", "width", "interval_score",
+]  # fmt: skip
+MetricsInput = RuleName | MetricName | Rule | Sequence[RuleName | MetricName | Rule]
+DEFAULT_METRICS: Sequence[RuleName | MetricName] = (
+    "crps",
+    "bias",
+    "rmse",
+    "spread",
+    "spread_skill",
+)
 
 Threshold = float | xr.DataArray
 Thresholds = Threshold | Sequence[Threshold] | Mapping[str, Threshold] | ArrayLike

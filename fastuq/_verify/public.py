@@ -8,11 +8,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._aggregate.areas import Weights
-from fastuq._core.rules import Rule
 from fastuq._engine.threads import resolve_threads
 from fastuq._verify.entries import Verified, contests
 from fastuq._verify.groups import By
-from fastuq._verify.options import DEFAULT_METRICS, Options, Thresholds
+from fastuq._verify.options import DEFAULT_METRICS, MetricsInput, Options, Thresholds
 from fastuq._verify.regions import Regions
 from fastuq._verify.report import as_dataset
 from fastuq._verify.summing import Totals
@@ -22,7 +21,7 @@ from fastuq._verify.variable_run import VariableRun
 def verify(
     forecasts: Verified | Mapping[str, Verified],
     obs: xr.DataArray | xr.Dataset | ArrayLike,
-    metrics: str | Rule | Sequence[str | Rule] = DEFAULT_METRICS,
+    metrics: MetricsInput = DEFAULT_METRICS,
     *,
     over: Hashable | Sequence[Hashable] | None = None,
     regions: Regions | None = None,

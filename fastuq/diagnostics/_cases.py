@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from fastuq._aggregate.areas import Weights, area_weights
 from fastuq._arguments import (
+    ArrayInput,
+    Dims,
     Labels,
     as_axis,
     as_data,
@@ -24,9 +26,13 @@ from fastuq._core.arrays import Array
 from fastuq._labels.align import align_like
 from fastuq._labels.frame import Frame, describe_sizes
 
-Field = xr.DataArray | xr.Dataset | ArrayLike
-Dims = Hashable | Sequence[Hashable] | None
-"""Names of dimensions, or numbers of axes. None stands for all."""
+
+class Pooling(TypedDict, total=False):
+    """The keyword arguments that the diagnostics share, for their overloads."""
+
+    dim: Dims
+    weights: Weights
+    threads: int | None
 
 
 class Cases(NamedTuple):
@@ -44,7 +50,7 @@ class Cases(NamedTuple):
         """An array that has the shape of the cases."""
         return xr.Variable(tuple(self.frame.sizes), values)
 
-    def matched(self, value: Field, name: str) -> xr.Variable:
+    def matched(self, value: ArrayInput, name: str) -> xr.Variable:
         """Another argument, aligned with the cases and broadcast over them."""
         sizes = self.frame.sizes
         if not self.labelled:

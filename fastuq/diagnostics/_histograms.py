@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Unpack, overload
 
 import numpy as np
 import xarray as xr
@@ -10,18 +11,31 @@ import xarray as xr
 from fastuq._aggregate.areas import Weights
 from fastuq._aggregate.cells import Cells, Ranges
 from fastuq._aggregate.ranks import Ranks, rank_codes
+from fastuq._arguments import ArrayInput, Dims, PlainInput
 from fastuq._core.arrays import Array
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.samples import Samples, SamplesView
-from fastuq.diagnostics._cases import Dims, Field, ratio
+from fastuq.diagnostics._cases import Pooling, ratio
 from fastuq.diagnostics._pointwise import as_count, at_each_point
 from fastuq.diagnostics._pooling import pooled_sums
 
 
+@overload
+def rank_histogram(
+    forecast: Samples[xr.DataArray], obs: ArrayInput, **options: Unpack[Pooling]
+) -> xr.DataArray: ...
+@overload
+def rank_histogram(
+    forecast: Samples[PlainInput], obs: PlainInput, **options: Unpack[Pooling]
+) -> Array: ...
+@overload
+def rank_histogram(
+    forecast: Samples[object], obs: ArrayInput, **options: Unpack[Pooling]
+) -> xr.DataArray | Array: ...
 def rank_histogram(
     forecast: Samples,
-    obs: Field,
+    obs: ArrayInput,
     *,
     dim: Dims = None,
     weights: Weights = None,
@@ -56,9 +70,25 @@ def rank_histogram(
     return _histogram(forecast, obs, ranks, 1.0, dim, weights, threads)
 
 
+@overload
+def pit_histogram(
+    forecast: Forecast[xr.DataArray],
+    obs: ArrayInput,
+    *,
+    bins: int = ...,
+    **options: Unpack[Pooling],
+) -> xr.DataArray: ...
+@overload
+def pit_histogram(
+    forecast: Forecast[PlainInput], obs: PlainInput, *, bins: int = ..., **options: Unpack[Pooling]
+) -> Array: ...
+@overload
+def pit_histogram(
+    forecast: Forecast[object], obs: ArrayInput, *, bins: int = ..., **options: Unpack[Pooling]
+) -> xr.DataArray | Array: ...
 def pit_histogram(
     forecast: Forecast,
-    obs: Field,
+    obs: ArrayInput,
     *,
     bins: int = 10,
     dim: Dims = None,
@@ -82,7 +112,7 @@ def pit_histogram(
 
 def _histogram(
     forecast: Forecast,
-    obs: Field,
+    obs: ArrayInput,
     labels: xr.Variable,
     fair: float | None,
     dim: Dims,

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import as_axis, as_dims, labelled_like
-from fastuq._core.rules import Rule, as_rule
+from fastuq._arguments import Dims, WeightsInput, as_axis, as_dims, labelled_like
+from fastuq._core.arrays import Array
+from fastuq._core.rules import Rule, RuleName, as_rule
+from fastuq._forecasts import Forecast
 from fastuq._labels.align import align_like
 from fastuq._labels.attributes import field_attributes
 from fastuq._labels.matcher import TRUTH
@@ -16,20 +18,21 @@ from fastuq._labels.units import check_units
 from fastuq._verbs.bandwidth import median_heuristic
 from fastuq._verbs.by_label import subject
 from fastuq._verbs.measure import Measure, labelled_result, plain_fields
+from fastuq._verbs.public import NanPolicy
 from fastuq._verbs.request import Request, checked, models_request
 
 
 def outlier_influence(
-    forecast: Any,
-    outlier: Any = None,
-    dim: Any = None,
-    rule: str | Rule = "crps",
+    forecast: Forecast | Sequence[Forecast],
+    outlier: Forecast | None = None,
+    dim: Hashable | None = None,
+    rule: RuleName | Rule = "crps",
     *,
-    weights: Any = None,
-    vector_dims: Any = None,
-    nan_policy: str = "omit",
+    weights: WeightsInput = None,
+    vector_dims: Dims = None,
+    nan_policy: NanPolicy = "omit",
     threads: int | None = None,
-) -> Any:
+) -> xr.DataArray | Array:
     """The influence function of aleatoric uncertainty: H(outlier) − Σ w_m H(P_m).
 
     Giving the outlier a weight ε changes the aleatoric part by exactly ε times this, in the same
@@ -62,7 +65,7 @@ def outlier_influence(
     return influence(measure, request, singles, outlier is None)
 
 
-def _plain(measure: Measure, request: Request, singles: list[Request], own: bool) -> Any:
+def _plain(measure: Measure, request: Request, singles: list[Request], own: bool) -> Array:
     if singles[0].is_labelled():
         raise TypeError("outlier has labels but forecast has none; give both or neither")
     aleatoric = plain_fields(measure, request)[1]
@@ -80,7 +83,9 @@ def _plain(measure: Measure, request: Request, singles: list[Request], own: bool
     return entropies[0] - np.expand_dims(aleatoric, -1 - len(after))
 
 
-def _labelled(measure: Measure, request: Request, singles: list[Request], own: bool) -> Any:
+def _labelled(
+    measure: Measure, request: Request, singles: list[Request], own: bool
+) -> xr.DataArray:
     aleatoric, source = labelled_result(measure, request).aleatoric, subject(request)
     entropy_of = measure._replace(name="entropy")
     fields = []

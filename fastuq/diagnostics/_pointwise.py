@@ -7,16 +7,17 @@ from typing import SupportsIndex
 
 import xarray as xr
 
+from fastuq._arguments import ArrayInput
 from fastuq._forecasts import Forecast
 from fastuq._verbs import pointwise
 from fastuq._verbs.request import Request, checked
-from fastuq.diagnostics._cases import Cases, Field
+from fastuq.diagnostics._cases import Cases
 
 
 def at_each_point(
     function: pointwise.ViewFunction,
     forecast: Forecast,
-    obs: Field,
+    obs: ArrayInput,
     threads: int | None,
     *,
     engine_only: bool = False,

@@ -11,11 +11,11 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._aggregate.areas import Weights
-from fastuq._arguments import Data, as_data, pandas_labels
+from fastuq._arguments import ArrayInput, Data, Dims, as_data, pandas_labels
 from fastuq._core.arrays import Array
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
-from fastuq.diagnostics._cases import Cases, Dims, Field, over_cases, running_sums
+from fastuq.diagnostics._cases import Cases, over_cases, running_sums
 from fastuq.diagnostics._pointwise import as_count
 
 _CURVES = {
@@ -36,8 +36,8 @@ class RetentionCurve(NamedTuple):
 
 
 def retention_curve(
-    loss: Field,
-    uncertainty: Field,
+    loss: ArrayInput,
+    uncertainty: ArrayInput,
     *,
     fractions: ArrayLike | None = None,
     dim: Dims = None,
@@ -86,7 +86,7 @@ def retention_curve(
 
 
 def most_uncertain(
-    uncertainty: Field, count: int, *, exclude: Field | None = None
+    uncertainty: ArrayInput, count: int, *, exclude: ArrayInput | None = None
 ) -> xr.DataArray | Array | tuple[Array, ...]:
     """The `count` most uncertain cases, most uncertain first: those to label next.
 
@@ -116,7 +116,7 @@ def most_uncertain(
     return field.isel(picks)
 
 
-def _cases_of(value: Field, name: str) -> tuple[Data, Cases]:
+def _cases_of(value: ArrayInput, name: str) -> tuple[Data, Cases]:
     data = as_data(value, name)
     if isinstance(data, xr.Dataset):
         raise TypeError(f"{name} is a Dataset; select one of {list(data.data_vars)}")

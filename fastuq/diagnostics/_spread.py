@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import NamedTuple, Unpack, overload
 
 import numpy as np
 import xarray as xr
 
 from fastuq._aggregate.areas import Weights
 from fastuq._aggregate.cells import Cells, Values
+from fastuq._arguments import ArrayInput, Dims, PlainInput
 from fastuq._core.arrays import Array
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.samples import Samples, SamplesView
 from fastuq._labels.attributes import dataset_attributes, field_attributes
-from fastuq.diagnostics._cases import Dims, Field, over_cases, ratio, running_sums
+from fastuq.diagnostics._cases import Pooling, over_cases, ratio, running_sums
 from fastuq.diagnostics._pointwise import as_count, at_each_point
 from fastuq.diagnostics._pooling import pooled_sums
 
@@ -37,9 +38,33 @@ class SpreadSkill(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
+@overload
+def spread_skill(
+    forecast: Forecast[xr.DataArray],
+    obs: ArrayInput,
+    *,
+    bins: int | None = ...,
+    **options: Unpack[Pooling],
+) -> xr.Dataset: ...
+@overload
+def spread_skill(
+    forecast: Forecast[PlainInput],
+    obs: PlainInput,
+    *,
+    bins: int | None = ...,
+    **options: Unpack[Pooling],
+) -> SpreadSkill: ...
+@overload
+def spread_skill(
+    forecast: Forecast[object],
+    obs: ArrayInput,
+    *,
+    bins: int | None = ...,
+    **options: Unpack[Pooling],
+) -> xr.Dataset | SpreadSkill: ...
 def spread_skill(
     forecast: Forecast,
-    obs: Field,
+    obs: ArrayInput,
     *,
     dim: Dims = None,
     bins: int | None = None,
