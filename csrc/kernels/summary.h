@@ -66,8 +66,9 @@ static void take_roots(summary *s) {
     if (!any(below(lowest, ZERO)))
         return;
     s->status.negative += live_total(s, negatives);
-    for (int l = 0; l < LANES; l++)
-        s->status.lowest = fmin(s->status.lowest, lowest[l]);
+    for (int l = 0; l < LANES; l++) /* GCC 12 for aarch64 crashes on a loop of fmin. */
+        if (lowest[l] < s->status.lowest)
+            s->status.lowest = lowest[l];
 }
 
 /* The mean of x - centre, or of its square. The flags are constants. */
