@@ -85,7 +85,8 @@ def naming(path: str) -> Iterator[None]:
         verdict = "cannot be read, so it may be truncated or corrupt"
         if "://" in path:
             verdict = "cannot be fetched or decoded"
-        elif isinstance(error, OSError) and (error.errno or 0) > 0:  # netCDF-C's own are negative.
+        elif isinstance(error, TypeError) or (getattr(error, "errno", None) or 0) > 0:
+            # The system's error numbers are positive, and netCDF-C's own are negative.
             verdict = "cannot be read"
         raise UnreadableError(f"{path}: {verdict} ({cause or type(error).__name__})") from error
 

@@ -21,7 +21,7 @@ def message(values=1.0, sample="regular_ll_sfc_grib2", grid=GRID, **keys):
     """The bytes of one message. NaN goes in the bitmap."""
     handle = eccodes.codes_grib_new_from_samples(sample)
     values = np.full(12, values, float) if np.isscalar(values) else np.ravel(values).astype(float)
-    gaps = {"bitmapPresent": 1, "missingValue": 1e20} if np.isnan(values).any() else {}
+    gaps = {"missingValue": 1e20} | ({"bitmapPresent": 1} if np.isnan(values).any() else {})
     packing = keys.pop("packingType", None)
     for key, value in (grid | {"bitsPerValue": 16} | keys | gaps).items():
         eccodes.codes_set(handle, key, value)

@@ -2,7 +2,6 @@
 
 import os
 
-import h5py
 import netCDF4
 import numcodecs
 import numpy as np
@@ -112,6 +111,8 @@ def fast_routes(monkeypatch):
 def test_corrupt_chunk_on_the_fast_route(tmp_path, fast_routes):
     path = tmp_path / "f.nc"
     large_ensemble().to_netcdf(path, encoding={"t2m": {"zlib": True, "chunksizes": (1, 80, 120)}})
+    import h5py  # After netCDF4, as in fastuq: some of their wheels clash in the other order.
+
     with h5py.File(path) as file:
         chunk = file["t2m"].id.get_chunk_info(1)
     content = bytearray(path.read_bytes())

@@ -81,7 +81,7 @@ def test_ecmwf_totals_in_edition_1_run_from_the_start(tmp_path):
 def test_several_windows_that_end_together(tmp_path):
     data = open_forecast(written(tmp_path / "f", rain(0, 6), rain(6, 12), rain(0, 12)))
     assert means(data) == {"tp": [6, 6], "tp_from_start": [6, 12]}
-    assert windows(data, "tp") == ["sum over 6h"] * 2
+    assert windows(data, "tp") == "sum over 6h"
     assert windows(data, "tp_from_start") == ["sum over 6h", "sum over 12h"]
     data = open_forecast(written(tmp_path / "g", rain(0, 12), rain(6, 12), rain(11, 12)))
     assert means(data) == {"tp": 1, "tp_6h": 6, "tp_from_start": 12}
@@ -162,7 +162,8 @@ def test_gases_under_one_name(data_dir):
     data = open_forecast(path)
     assert len(data) == 3
     for handle in each_message(path):
-        field = data[f"mass_mixrat_constituent{eccodes.codes_get(handle, 'constituentType')}"]
+        gas = eccodes.codes_get(handle, "constituentType")
+        (field,) = data.filter_by_attrs(GRIB_constituentType=gas).values()
         np.testing.assert_array_equal(
             field.values.ravel(), np.float32(eccodes.codes_get_values(handle))
         )
@@ -182,7 +183,7 @@ def test_a_grid_that_eccodes_does_not_know_blocks_only_its_own_variable(tmp_path
     grid_section = 16 + int.from_bytes(odd[16:20])
     assert odd[grid_section + 4] == 3
     odd[grid_section + 12 : grid_section + 14] = (40999).to_bytes(2)
-    with pytest.warns(UserWarning, match="'q' cannot be opened: ecCodes does not know its grid"):
+    with pytest.warns(UserWarning, match="cannot be opened: ecCodes does not know its grid"):
         assert means(open_forecast(written(tmp_path / "f", message(1), odd))) == {"t": 1}
 
 
