@@ -16,7 +16,7 @@ from fastuq._forecasts.stored import stored_forecasts
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Labelled, describe_sizes
 from fastuq._labels.roles import member_dims, names_with_role
-from fastuq._reading import open_forecast, resolve_paths
+from fastuq._reading import open_fields, resolve_paths
 from fastuq._reading.subset import select
 from fastuq._reading.tables.options import parse_table_options
 
@@ -143,7 +143,7 @@ def open_files(
 ) -> xr.Dataset:
     """Open files without dask. `table` holds the values of --table or --obs-table."""
     options = parse_table_options(table)
-    return open_forecast(paths, var=var, member_dim=member_dim, table=options, chunks=None)
+    return open_fields(paths, var=var, member_dim=member_dim, table=options)
 
 
 def _only(args: argparse.Namespace) -> list[str] | None:

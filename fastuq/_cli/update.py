@@ -107,10 +107,10 @@ def run(args: argparse.Namespace) -> Summary:
 
 def _by_variable(file: str) -> dict[Hashable, xr.Dataset]:
     """A file's prediction sets, unread: by variable, or under None if the fields name none."""
-    from fastuq._reading import open_forecast
+    from fastuq._reading import open_fields
     from fastuq.conformal._prediction_sets import by_variable
 
-    issued = open_forecast(file, chunks=None)
+    issued = open_fields(file)
     return by_variable(issued) or {None: issued}
 
 

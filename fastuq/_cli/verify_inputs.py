@@ -23,7 +23,7 @@ from fastuq._labels.attributes import fields_of
 from fastuq._labels.gather import Gather
 from fastuq._labels.units import units_of
 from fastuq._preparing.conversion import converted
-from fastuq._reading import open_forecast, resolve_paths
+from fastuq._reading import open_fields, resolve_paths
 from fastuq._reading.subset import split_items
 from fastuq._verify.entries import (
     Contest,
@@ -177,7 +177,7 @@ def _thresholds(words: Sequence[str]) -> list[Threshold] | xr.DataArray:
 
 
 def _only_field(path: str, flag: str) -> xr.DataArray:
-    fields = fields_of(open_forecast(path, chunks=None))
+    fields = fields_of(open_fields(path))
     if len(fields) != 1:
         raise ValueError(
             f"{flag} {path}: the file must hold one variable, not {opening.listed(fields)}"
@@ -188,7 +188,7 @@ def _only_field(path: str, flag: str) -> xr.DataArray:
 def _regions(args: argparse.Namespace) -> dict[str, Selection | xr.DataArray]:
     named: list[tuple[str, Selection | xr.DataArray]] = list(map(_region, args.region or ()))
     if args.regions:
-        for name, masks in fields_of(open_forecast(args.regions, chunks=None)).items():
+        for name, masks in fields_of(open_fields(args.regions)).items():
             named += masks_by_name(masks).items() if REGION in masks.dims else [(str(name), masks)]
     if len(dict(named)) < len(named):
         raise UsageError(

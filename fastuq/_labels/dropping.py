@@ -21,7 +21,7 @@ from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role, role_in
 from fastuq._labels.sphere import FAR_KM, distance_km, position_names, unit_vectors
 from fastuq._labels.times import holds_dates, time_names, valid_time
 from fastuq._labels.units import units_of
-from fastuq._labels.window_agreement import totals_advice
+from fastuq._labels.window_agreement import reject_window, totals_advice
 from fastuq._labels.windows import extents
 from fastuq._labels.wording import examples, if_stale
 
@@ -87,9 +87,10 @@ def check_alike(frame: Frame, dim: Hashable, entries: str) -> None:
         return
     for coord in filter(is_window, frame.coords.values()):
         if constant_along(coord, dim) is None:
-            raise ValueError(
+            reject_window(
+                coord,
                 f"the time window varies along {dim!r} ({_distinct(coord)}), so its entries are "
-                f"not {entries} of one total; first use {totals_advice()}"
+                f"not {entries} of one total; first use {totals_advice()}",
             )
     if role_in(frame, dim) in (None, "member") and (name := _varying_place(frame, dim)):
         problem = (

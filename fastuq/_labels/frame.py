@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import xarray as xr
 
+from fastuq._labels.staleness import confirm
+
 Name = TypeVar("Name", bound=Hashable)
 
 # Attributes that describe how a file stored a coordinate, or name a variable that results lack.
@@ -39,6 +41,9 @@ class Frame:
             if isinstance(data, xr.DataArray):
                 own = window_link(data)
                 labels = {n: c for n, c in labels.items() if n == own or not is_window(c)}
+                confirm(labels, [data.variable])
+            else:
+                confirm(labels, data.data_vars.variables.values())
             data = cls(dict(data.sizes), labels, dict(data.xindexes))
         dropped = set(without)
         coords = {name: c for name, c in data.coords.items() if dropped.isdisjoint(c.dims)}

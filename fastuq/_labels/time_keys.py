@@ -10,6 +10,7 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.keys import Key
 from fastuq._labels.matching import ABSENT, identical, locate
 from fastuq._labels.roles import role_in
+from fastuq._labels.staleness import is_provisional
 from fastuq._labels.times import TimeNames, decoded, holds_dates, lead_of, unread_lead, valid_time
 from fastuq._labels.windows import end_offsets, window_ends, window_of
 from fastuq._labels.wording import if_stale
@@ -54,9 +55,9 @@ def time_keys(
 
 
 def _windows_stamped_apart(source: Frame, target: Frame) -> tuple[xr.Variable, xr.Variable] | None:
-    """Both windows, unless equal valid times are sure to mean equal ends."""
+    """Both windows, if they are firm and equal valid times may mean different ends."""
     ours, theirs = window_of(source), window_of(target)
-    if ours is None or theirs is None:
+    if ours is None or theirs is None or is_provisional(ours) or is_provisional(theirs):
         return None
     offsets = np.concatenate([end_offsets(window).values.ravel() for window in (ours, theirs)])
     return (ours, theirs) if np.unique(offsets).size > 1 else None

@@ -6,9 +6,11 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
+from fastuq._core.report import warn
 from fastuq._labels.dates import add_months
 from fastuq._labels.frame import Frame
 from fastuq._labels.pairs import Pairs
+from fastuq._labels.staleness import is_provisional
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import (
     lead_of,
@@ -28,6 +30,7 @@ _SHORTEST_MONTH = 28 * _DAY
 def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
     """Raise where two stated windows differ. Note totals from the start that meet unstated ones.
 
+    A difference is only noted if one of the windows is provisional.
     `timed` says that the pairs have equal valid times, `by_end` that their windows end together.
     """
     ours, theirs = window_of(pairs.source), window_of(pairs.target)
@@ -53,11 +56,23 @@ def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
         ends_apart = timed and not by_end and one.end != other.end
         if one.method != other.method or lengths[0] != lengths[1] or ends_apart:
             shown = (one, other) if ends_apart else (one.extent, other.extent)
-            raise ValueError(
+            doubted = pairs.source if is_provisional(ours) else pairs.target
+            problem = (
                 f"the time windows differ: {pairs.target_name} holds a {shown[1]} where "
                 f"{pairs.name} holds a {shown[0]}; {_cure(offered, wanted)}, or "
-                f"{if_stale(window_name(pairs.target))}"
+                f"{if_stale(window_name(doubted))}"
             )
+            if not is_provisional(ours) and not is_provisional(theirs):
+                raise ValueError(problem)
+            pairs.notes.append(problem)
+            return
+
+
+def reject_window(window: xr.Variable, problem: str) -> None:
+    """Raise a ValueError, or only warn if the window coordinate may be out of date."""
+    if not is_provisional(window):
+        raise ValueError(problem)
+    warn(f"{problem}, or drop the window's coordinate if it is out of date")
 
 
 def totals_advice(seconds: float | None = None) -> str:

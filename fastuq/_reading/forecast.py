@@ -3,9 +3,13 @@
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 
+import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
+from fastuq._labels.frame import WINDOW_LINK, is_window
+from fastuq._labels.staleness import watch
+from fastuq._labels.times import time_names
 from fastuq._reading.chunking import Chunks, chunked
 from fastuq._reading.formats import ReadOptions
 from fastuq._reading.formats.grib_names import names_apart
@@ -65,6 +69,34 @@ def open_forecast(
     ValueError
         The files are ambiguous or do not fit together. The message says what settles it.
     """
+    data = open_fields(paths, var=var, member_dim=member_dim, table=table, chunks=chunks)
+    _prepare_windows_for_xarray(data)
+    return data
+
+
+def _prepare_windows_for_xarray(data: xr.Dataset) -> None:
+    """Have the time windows watched for staleness, and make the constant ones scalars."""
+    stated = {name for name, coord in data.coords.variables.items() if is_window(coord)}
+    links = {name: str(v.attrs.get(WINDOW_LINK)) for name, v in data.data_vars.variables.items()}
+    windows = {name: link for name, link in links.items() if link in stated}
+    if not windows:
+        return
+    for name in stated:
+        # xarray's coarsen fails on text along its dimension, and leaves a scalar alone.
+        if (window := data.variables[name]).ndim and np.unique(window.values).size == 1:
+            data.coords[name] = window.isel(dict.fromkeys(window.dims, 0))
+    watch(data, windows, [name for name in time_names(data) if name is not None])
+
+
+def open_fields(
+    paths: Paths | Mapping[str, Paths],
+    *,
+    var: str | Sequence[str] | None = None,
+    member_dim: str | None = None,
+    table: TableOptions | None = None,
+    chunks: Chunks | None = None,
+) -> xr.Dataset:
+    """`open_forecast` for the commands, where no user's code can outdate a time window."""
     wanted = None if var is None else [var] if isinstance(var, str) else list(var)
     if wanted == []:
         raise ValueError("var is empty: name a variable, or pass None for all")

@@ -1,0 +1,77 @@
+"""A window that was read from a file refuses a call only while it is sure to hold."""
+
+import pytest
+import xarray as xr
+
+import fastuq as fq
+from tests.pairing.builders import bounded, ensemble, hours, run, same
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:Variable time has")
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def through_a_file(data, name):
+        data.to_netcdf(tmp_path / name)
+        return fq.open_forecast(tmp_path / name).tp
+
+    return through_a_file
+
+
+@pytest.fixture
+def totals(opened):
+    """1 mm an hour, from starts six hours apart."""
+    return opened(run([6, 12, 18], [(0, 6), (0, 12), (0, 18)], starts=[0, 6]), "totals.nc")
+
+
+@pytest.fixture
+def obs(opened):
+    return opened(bounded([6] * 4, [(h, h + 6) for h in range(0, 24, 6)]), "obs.nc")
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda rain: rain,
+        lambda rain: rain.isel(step=[1], time=0).compute(),
+        lambda rain: rain.sortby("time", ascending=False).transpose().chunk(step=1),
+        lambda rain: rain.rename("rain").assign_attrs(long_name="rain"),
+    ],
+)
+def test_selection_leaves_a_window_firm(totals, obs, keep):
+    with pytest.raises(ValueError, match=r"12h.*6h"):
+        fq.score(fq.Samples(keep(totals)), obs)
+
+
+def test_totals_that_were_differenced_by_hand_are_scored(totals, obs, opened):
+    six_hourly = totals.diff("step")
+    for forecast in (six_hourly, opened(six_hourly, "differenced.nc")):
+        with pytest.warns(RuntimeWarning, match=r"12h.*6h.*drop_vars\('tp_window'\)"):
+            same(fq.score(fq.Samples(forecast), obs), 0)
+    same(fq.score(fq.Samples(six_hourly.drop_vars("tp_window")), obs), 0)
+
+
+def test_totals_that_were_differenced_by_hand_are_lagged_and_pooled(totals):
+    with pytest.raises(ValueError, match="successive starts"):
+        fq.lagged(totals, 2)
+    six_hourly = totals.diff("step")
+    with pytest.warns(RuntimeWarning, match="successive starts"):
+        same(fq.lagged(six_hourly, 2).isel(step=0), 6)
+    runs = [six_hourly.isel(time=0, step=1), six_hourly.isel(time=1, step=0)]
+    members = xr.concat(runs, "member", coords="different", compat="equals")
+    with pytest.warns(RuntimeWarning, match="window varies"):
+        same(fq.entropy(fq.Samples(members)), 0)
+
+
+def test_stamps_that_were_moved_by_hand_are_not_moved_again(opened):
+    ranges = [(0, 6), (6, 12), (12, 18)]
+    forecast = ensemble(opened(bounded([1, 2, 3], ranges), "forecast.nc"))
+    obs = opened(bounded([1, 2, 3], ranges, stamp=0), "obs.nc")
+    same(fq.score(fq.Samples(forecast), obs), 0)
+    with pytest.warns(RuntimeWarning, match=r"ending \+6h"):
+        same(fq.score(fq.Samples(forecast), obs.assign_coords(time=obs.time + hours(6))), 0)
+
+
+def test_windows_that_agree_need_no_warning_after_arithmetic(obs):
+    same(fq.score(fq.Samples(ensemble(obs * 2)), obs), 6)
+    same(obs.coarsen(time=2).sum(), 12)
