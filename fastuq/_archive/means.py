@@ -7,13 +7,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._aggregate.areas import area_weights
 from fastuq._aggregate.sums import Sums
 from fastuq._archive.regions import Region, Shape, placeholder
+from fastuq._core.report import warn
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import MODEL_NAMES, is_station_dim, role
+from fastuq._labels.times import holds_dates
 
 
 class FieldSums(NamedTuple):
@@ -39,6 +42,8 @@ class Averaging:
     def of(cls, fields: xr.Dataset, dims: tuple[str, ...], source: xr.Dataset | None) -> Averaging:
         """For `fields` on the whole grid. `source` is the input, which may hold cell bounds."""
         frame = Frame.of(fields)
+        for dim in dims:
+            _warn_of_repeated_cases(frame, dim)
         counts = {str(name): f"{name}_count" for name in fields.data_vars}
         if list(counts) == ["score"] and "count" not in {*frame.sizes, *frame.coords}:
             counts = {"score": "count"}
@@ -101,6 +106,18 @@ class Averaging:
 
 def added(first: Mapping[str, FieldSums], second: Mapping[str, FieldSums]) -> dict[str, FieldSums]:
     return {name: FieldSums(dims, sums + second[name].sums) for name, (dims, sums) in first.items()}
+
+
+def _warn_of_repeated_cases(frame: Frame, dim: Hashable) -> None:
+    """Warn if a date occurs twice along `dim`, with no other label to tell the two apart."""
+    if dim not in frame.coords or not holds_dates(frame.coords[dim]):
+        return
+    labels = pd.DataFrame({n: c.values for n, c in frame.coords.items() if c.dims == (dim,)})
+    if (repeated := labels[dim][labels.duplicated()]).size:
+        warn(
+            f"{repeated.size} case(s) along {dim!r} are repeated, such as {repeated.iloc[0]}, and "
+            "count twice in the mean; give each once"
+        )
 
 
 def _holds_models(frame: Frame, dim: Hashable) -> bool:

@@ -24,7 +24,7 @@ from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points, Viewer
 from fastuq._forecasts import Forecast, variable_of
-from fastuq._verbs.by_label import warn_if_circular
+from fastuq._labels.quantity import warn_if_circular
 
 Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""

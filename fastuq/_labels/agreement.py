@@ -26,6 +26,7 @@ from fastuq._labels.sphere import (
     SAME_PLACE_KM,
     distance_km,
     locate_places,
+    nearest,
     position_names,
     unit_vectors,
 )
@@ -146,6 +147,11 @@ def _is_of_sites(frame: Frame, coord: xr.Variable) -> bool:
     return any(is_station_dim(frame, dim) for dim in coord.dims)
 
 
+def _is_paired_by_order(pairs: Pairs, dim: Hashable) -> bool:
+    counted = dim in pairs.matched and is_running_index(dim, pairs.source.coords[dim])
+    return counted or dim in pairs.by_position
+
+
 def _note_other_labels(pairs: Pairs, name: Hashable) -> None:
     """Doubt a pairing by a running index, or by order, that a label of unknown meaning belies.
 
@@ -155,9 +161,7 @@ def _note_other_labels(pairs: Pairs, name: Hashable) -> None:
     ours, theirs = pairs.source.coords[name], pairs.target.coords.get(name)
     if theirs is None or (ours.ndim, theirs.ndim) != (1, 1) or ours.chunks or theirs.chunks:
         return
-    dim = ours.dims[0]
-    counted = dim in pairs.matched and is_running_index(dim, pairs.source.coords[dim])
-    if not counted and dim not in pairs.by_position:
+    if not _is_paired_by_order(pairs, ours.dims[0]):
         return
     one, other = _differences(pairs, name, name)
     named = one.dtype.kind in "USOT" and _is_of_sites(pairs.source, ours)
@@ -192,7 +196,8 @@ def _check_positions(pairs: Pairs) -> bool:
     here, there = (_vectors(dict(zip(shared, half, strict=True))) for half in halves)
     km = distance_km(here, there)
     if not _is_grid(source, ours):
-        _check_sites(pairs, here, there, km)
+        listed = [dim for dim in ours[0].dims if role_in(source, dim) not in TIME_ROLES]
+        _check_sites(pairs, here, there, km, any(_is_paired_by_order(pairs, d) for d in listed))
     elif (km > _grid_tolerance(_vectors(_on_common_dims(shared, theirs)))).any():
         raise ValueError(_different_grids(pairs, names[shared[0]], theirs[0]))
     return True
@@ -230,7 +235,7 @@ def _different_grids(pairs: Pairs, name: Hashable, coord: xr.Variable) -> str:
     )
 
 
-def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array) -> None:
+def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array, by_order: bool) -> None:
     """A forecast for a site is often labelled with its grid point, so being near is enough."""
     moved = km > SAME_PLACE_KM
     if moved.sum() > 1 and 2 * (locate_places(there[moved], here[moved]) >= 0).sum() > moved.sum():
@@ -243,6 +248,13 @@ def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array) -> None:
             f"{pairs.both} put {far} of the {km.size} paired position(s) far apart, by up to "
             f"{np.nanmax(km):,.0f} km; {at_sites_advice()}"
         )
+    elif by_order and moved.sum() > 1:
+        closest = nearest(here[moved], there)[1][:, 0]
+        if (strays := int((km[moved] > 2 * closest + SAME_PLACE_KM).sum())) > 1:
+            pairs.notes.append(
+                f"{pairs.both} are paired in the order of their sites, but {strays} of these lie "
+                "much nearer to another than to their partner; give both sides station identifiers"
+            )
 
 
 def _check_grid_mappings(pairs: Pairs) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from fastuq._labels.frame import WINDOW_LINK, window_link
+from fastuq._labels.roles import place_labels
 from fastuq._labels.units import is_temperature, raised, units_of
 from fastuq._labels.windows import with_cf_windows
 from fastuq._version import __version__
@@ -54,7 +55,7 @@ def grid_mapping(data: xr.DataArray | xr.Variable) -> str | None:
 
 
 def fields_of(dataset: xr.Dataset) -> dict[Hashable, xr.DataArray]:
-    """The data variables but for cell bounds and grid mappings, which become coordinates.
+    """The data variables but for cell bounds. Grid mappings and places become their coordinates.
 
     A DataArray cannot hold bounds, so each field gets the time window that they state.
     """
@@ -62,8 +63,8 @@ def fields_of(dataset: xr.Dataset) -> dict[Hashable, xr.DataArray]:
     variables = dataset.variables.values()
     mappings = {grid_mapping(variable) for variable in variables} & set(dataset.data_vars)
     bounds = {v.attrs.get("bounds") or v.encoding.get("bounds") for v in variables}
-    if mappings:
-        dataset = dataset.set_coords(mappings)
+    if labels := [*mappings, *place_labels(dataset.variables, dataset.data_vars)]:
+        dataset = dataset.set_coords(labels)
     return {
         name: field
         for name, field in dataset.data_vars.items()

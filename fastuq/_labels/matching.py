@@ -117,7 +117,10 @@ def _comparable(wanted: xr.Variable, offered: xr.Variable, digits: bool) -> tupl
 
 
 def _text_decoded(values: Array) -> Array:
-    return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+    """Bytes as text, without the spaces that fill a NetCDF file's array of characters."""
+    if values.dtype.kind != "S":
+        return values
+    return np.asarray(np.char.strip(np.char.decode(values, "utf-8", "replace")))
 
 
 def _whole(values: Array) -> bool:

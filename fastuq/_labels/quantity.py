@@ -15,7 +15,7 @@ from fastuq._core.report import warn
 from fastuq._labels.frame import Frame
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import time_names, time_step
-from fastuq._labels.units import check_units
+from fastuq._labels.units import check_units, units_of
 from fastuq._labels.window_agreement import totals_advice
 from fastuq._labels.windows import parsed, time_method, window_of
 
@@ -32,6 +32,7 @@ _SYNONYMS = (
 )
 # Stations report means over some minutes as the value at an instant.
 _LONGEST_INSTANT = 3600.0
+_CIRCULAR = re.compile(r"\b(direction|azimuth|bearing|heading|degrees? true)\b", re.IGNORECASE)
 
 
 def check_quantity(
@@ -46,8 +47,6 @@ def check_quantity(
     check_units(first, second, names, cure=cure)
     if not isinstance(first, Field) or not isinstance(second, Field):
         return
-    if not first.attrs or not second.attrs:
-        return
     for key in ("standard_name", "GRIB_shortName"):
         one, other = (str(field.attrs.get(key, "unknown")) for field in (first, second))
         if "unknown" not in (one, other):
@@ -59,8 +58,25 @@ def check_quantity(
             break
     if not isinstance(first, xr.DataArray) or not isinstance(second, xr.DataArray):
         return
-    if doubt := _doubt_about_windows(first, second, names):
+    if doubt := _doubt_about_windows(first, second, names) or _doubt_about_grib_totals(
+        first, second, names
+    ):
         warn(doubt)
+
+
+def warn_if_circular(source: Field | None) -> None:
+    """Warn if the quantity's attributes say that it is a direction or another angle that wraps."""
+    attrs = {} if source is None else source.attrs
+    names = f"{attrs.get('standard_name', '')} {attrs.get('long_name', '')}"
+    units = units_of(source) or "degree"
+    if _CIRCULAR.search(f"{names} {units}".replace("_", " ")) and units.lower().startswith(
+        ("deg", "rad", "°")
+    ):
+        warn(
+            "the values are directions, but are taken to lie on a line, so 355° and 5° are 350° "
+            "apart; use two components (u and v, or sine and cosine)"
+            + advice(" with vector_dims, or a circular Kernel", " with --vector-vars")
+        )
 
 
 def _family(name: str) -> str:
@@ -101,12 +117,25 @@ def _doubt_about_windows(
             f"{duration_text(other_length)}; a DataArray loses its time bounds, so pass the "
             f"Dataset or open the file with open_forecast, and see {totals_advice(other_length)}"
         )
-    for field, frame, window, name in zip((first, second), frames, windows, names, strict=True):
-        unread = window is None and field.attrs.get("GRIB_stepType") == "accum"
-        if unread and time_names(frame).lead in frame.sizes and any(w is not None for w in windows):
+    return None
+
+
+def _doubt_about_grib_totals(
+    first: xr.DataArray, second: xr.DataArray, names: tuple[str, str]
+) -> str | None:
+    """cfgrib, and NetCDF files made with it, say that values are totals but not since when."""
+    for field, other, name in zip((first, second), (second, first), names, strict=True):
+        if field.attrs.get("GRIB_stepType") != "accum" or window_of(field) is not None:
+            continue
+        own, theirs = (time_names(each).lead in each.sizes for each in (field, other))
+        if own and (not theirs or window_of(other) is not None):
+            cure = advice(
+                f"open the file with open_forecast, and see {totals_advice()}",
+                "say what they hold with --window and --window-from",
+            )
             return (
                 f"{name} holds GRIB totals without their step ranges, and those often run from the "
-                f"start; open the file with open_forecast, and see {totals_advice()}"
+                f"start; {cure}"
             )
     return None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 import xarray as xr
 
@@ -190,3 +190,22 @@ def is_station_dim(frame: Frame, dim: Hashable) -> bool:
     """Whether `dim` lists sites: by its name, or by a latitude and longitude along it alone."""
     roles = {role(name, coord) for name, coord in frame.coords.items() if coord.dims == (dim,)}
     return "station" in roles or role(dim) == "station" or roles >= GEOGRAPHIC_ROLES
+
+
+def place_labels(
+    variables: Mapping[Hashable, xr.Variable], fields: Iterable[Hashable]
+) -> list[Hashable]:
+    """Those of a file's `fields` that in truth say where the others are: positions and identifiers.
+
+    A position along times or members may be what is forecast, as in a storm's track, and a float
+    called `gauge` is a measurement. Those stay fields, as do positions with nothing beside them.
+    """
+    roles = {name: role(name, variables[name]) for name in fields}
+    moving = TIME_ROLES | {"member"}
+    found = [
+        name
+        for name, kind in roles.items()
+        if kind in GEOGRAPHIC_ROLES or (kind == "station" and variables[name].dtype.kind != "f")
+        if not any(role(dim, variables.get(dim)) in moving for dim in variables[name].dims)
+    ]
+    return found if len(found) < len(roles) else []

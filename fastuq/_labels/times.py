@@ -30,7 +30,9 @@ MONTH_KEY = 31 * 86400 * 10**6
 _ONE_SECOND = np.timedelta64(1, "s")
 _IN_HOURS = re.compile(r".*(hour|hr)s?", re.IGNORECASE)
 _LIKE_A_LEAD = re.compile(
-    r"(.*_)?(horizon|ahead|lead)s?(_.*)?|f(ore)?ca?st_?(step|range)s?", re.IGNORECASE
+    r"(.*_)?(horizon|ahead|lead)s?(_.*)?|f[ht]|[fl]time|lt"
+    r"|f(ore)?ca?st_?(step|range|time|length|offset|period|hour|day)s?",
+    re.IGNORECASE,
 )
 _MISSING = np.iinfo(np.int64).min
 
@@ -174,10 +176,15 @@ def unread_lead(frame: Frame) -> Hashable | None:
         if role(name, coord) is None
         if coord.dtype.kind == "m"
         or (name in frame.sizes and lead_seconds(coord) is not None)
-        or (coord.dtype.kind in "iuf" and _LIKE_A_LEAD.fullmatch(str(name)))
+        or (coord.dtype.kind in "iuf" and _is_called_a_lead(name, coord))
     ]
     along = set(frame.coords[names.valid].dims)
     return next((name for name in unlabelled + durations if name not in along), None)
+
+
+def _is_called_a_lead(name: Hashable, coord: xr.Variable) -> bool:
+    titles = str(name), str(coord.attrs.get("long_name", "")).replace(" ", "_")
+    return any(map(_LIKE_A_LEAD.fullmatch, titles))
 
 
 def holds_dates(coord: xr.Variable) -> bool:

@@ -15,6 +15,7 @@ from fastuq._labels.align import align_like
 from fastuq._labels.dropping import constant_along
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matcher import PREDICTOR
+from fastuq._labels.quantity import warn_if_circular
 from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, role, role_in
 from fastuq._labels.sphere import position_names
 from fastuq._labels.times import time_names
@@ -72,6 +73,8 @@ def at_sites(
     kept.indexes = {**places.indexes, **kept.indexes}
 
     def taken(field: xr.Variable) -> xr.Variable:
+        if method == "bilinear":
+            warn_if_circular(field)
         values = combination.apply(field)
         values.attrs = {
             key: value

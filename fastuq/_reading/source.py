@@ -10,7 +10,7 @@ import xarray as xr
 
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.frame import WINDOW_LINK, is_window
-from fastuq._labels.roles import role
+from fastuq._labels.roles import place_labels, role
 from fastuq._labels.times import holds_dates
 from fastuq._labels.windows import cf_window
 from fastuq._reading.formats import Format, ReadOptions, file_format
@@ -108,6 +108,7 @@ def _coordinate_names(variables: Coords, stated: set[Hashable]) -> list[Hashable
         if isinstance(bounds, str) and bounds in variables:
             found.add(bounds)
             variable.encoding["bounds"] = bounds
+    found.update(place_labels(variables, variables.keys() - found))
     return [name for name in variables if name in found]
 
 

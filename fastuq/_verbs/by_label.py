@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import cast
 
@@ -20,10 +19,8 @@ from fastuq._arguments import (
     labelled_like,
     precision,
 )
-from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.distribution import Distribution
-from fastuq._core.report import warn
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.base import weights_on_dim
 from fastuq._labels.align import plan
@@ -39,7 +36,6 @@ from fastuq._verbs.request import Inputs, Request, check_distinct
 
 # Private names, so that one input's members never meet another's points.
 _MEMBER, _MODEL, _COMPONENT = "(member)", "(model)", "(component)"
-_CIRCULAR = re.compile(r"\b(direction|azimuth|bearing|heading)\b", re.IGNORECASE)
 _ONE_EACH = "weights needs one entry for each of the {} models"
 
 
@@ -85,19 +81,6 @@ def _obs_policy(name: str, data: xr.DataArray) -> Policy:
     if name == "obs":
         return OBSERVED
     return LOOKUP if name == "levels" or valid_time(Frame.of(data)) is None else PREDICTOR
-
-
-def warn_if_circular(source: xr.DataArray | None) -> None:
-    """Warn if the quantity's attributes say that it is a direction or another angle that wraps."""
-    attrs = {} if source is None else source.attrs
-    names = f"{attrs.get('standard_name', '')} {attrs.get('long_name', '')}".replace("_", " ")
-    units = units_of(source) or "degree"
-    if _CIRCULAR.search(names) and units.lower().startswith(("deg", "rad", "°")):
-        warn(
-            "the values are directions, but are taken to lie on a line, so 355° and 5° are 350° "
-            "apart; use two components (u and v, or sine and cosine)"
-            + advice(" with vector_dims, or a circular Kernel", " with --vector-vars")
-        )
 
 
 def _check_quantities(request: Request) -> None:

@@ -46,6 +46,8 @@ class Table:
     """For a column of numbers with a cell that is none, the error to give when it is read."""
     blank_rows: list[int] = field(default_factory=list)
     """For each blank row, how many rows come before it."""
+    has_empty_end: bool = False
+    """Whether the last column has a gap, which is also how pandas shows a row that is too short."""
 
     def line(self, row: int) -> int:
         """The line of the file on which a row stands."""
@@ -93,6 +95,9 @@ def parse(path: str, options: TableOptions, member_dim: str | None, store: Numbe
             header_line, separator, header = _header(file, path, options)
             table = Table(classify(path, header, options, member_dim), options, header_line)
             _collect(table, _blocks(file, separator, table), store)
+            if table.has_empty_end:
+                file.seek(0)
+                _warn_of_short_rows(file, separator, table)
     except UnicodeError as error:
         raise TableError(
             f"{path}: its text is not in the encoding {encoding}; save it as UTF-8, or name its "
@@ -158,6 +163,22 @@ def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame
         raise
 
 
+def _warn_of_short_rows(file: TextIO, separator: str, table: Table) -> None:
+    """Some programs leave out empty cells at a row's end. Left out elsewhere, they shift values."""
+    lines = itertools.islice(file, table.header_line - 1, None)
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    width = max(number for number, title in enumerate(next(rows), 1) if title.strip())
+    for row in rows:
+        if len(row) < width and "".join(row).strip():
+            warnings.warn(
+                f"{table.columns.path}: line {table.header_line - 1 + rows.line_num} has "
+                f"{len(row)} cells and the header {width}. Such rows are taken to lack their last "
+                "cells; if they lack others, their values are in the wrong columns",
+                stacklevel=2,
+            )
+            return
+
+
 def _too_many_cells(table: Table, number: int) -> TableError:
     return table.columns.error(
         f"line {table.header_line + number} has more cells than the header, "
@@ -176,6 +197,7 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -
         is_blank = block.isna().all(axis=1).to_numpy()
         table.blank_rows += (table.length + np.cumsum(~is_blank)[is_blank]).tolist()
         block = block[~is_blank]
+        table.has_empty_end |= bool(block[table.columns.names[-1]].isna().any())
         for name, parts in text.items():
             parts.append(_categories(block[name]))
         numbers = np.empty((len(block), len(values)))
