@@ -54,9 +54,6 @@ def test_crps(race, name, size, dtype):
         lambda: fq.score(make(mu, scale), obs, threads=1),
         {"scoringrules": (theirs, bar)},
         lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3 if dtype == "float32" else 1e-9),
-        read=3 * mu.itemsize,
-        operations=30,
-        itemsize=mu.itemsize,
     )
 
 
