@@ -8,6 +8,7 @@ turns, each one's best time counts, and their answers are compared before any is
 """
 
 import argparse
+import compileall
 import contextlib
 import json
 import logging
@@ -32,13 +33,14 @@ from fastuq._engine.threads import usable_cpus
 COMMANDS = {
     "score": "score --no-fair -o score.nc",
     "calibrate": "calibrate --method split --score cqr --alpha 0.5 -o calibrate.nc",
-    "verify": "verify -o verify.nc",
+    "verify": "verify --regions regions.nc -o verify.nc",
     "cluster": "score --no-fair -o cluster.nc",
 }
 # Jobs that are timed beside `score`, each on one kind of archive.
 BESIDE = {"calibrate": "zlib", "verify": "zlib", "open": "ccsds", "cluster": "ccsds"}
 STARTUP = "startup"
-STARTUP_BAR, CALIBRATE_BAR = 1.6, 2
+STARTUP_BAR = 1.6
+BARS_TO_SCORE = {"calibrate": 2, "verify": 1.2}
 
 
 def command_line(name, archive):
@@ -50,6 +52,7 @@ def command_line(name, archive):
 def run_bare(archive):
     """Each thread decodes a block into its own buffer and scores it. No labels, and no output."""
     observed, own = archive.observed(), threading.local()
+    np.empty(31 << 20, np.uint8)  # As fastuq does, so that glibc recycles the decoders' blocks.
 
     def score(block):
         if not hasattr(own, "buffer"):
@@ -181,6 +184,7 @@ def race_startup(args):
     archive = KINDS["zlib"](args.folder / STARTUP, 1, members=10, rows=19)
     archive.folder.mkdir(parents=True, exist_ok=True)
     archive.write()
+    compileall.compile_dir(fq.__path__[0], quiet=1)  # As pip does, which an editable install skips.
     lines = [["-m", "fastuq", *command_line("score", archive)], ["-c", "import xarray, netCDF4"]]
     best = [math.inf, math.inf]
     for _ in range(2 * args.repeats):
@@ -214,7 +218,7 @@ def report(args):
         rival = best["xskillscore"]["seconds"] if args.rival else ""
         row(archive.__doc__, *sizes, *times, rival, score["cpu"], score["bytes"] / 1e9)
         for name in (name for name in args.beside if name in best):
-            seconds, bar = best[name]["seconds"], CALIBRATE_BAR if name == "calibrate" else None
+            seconds, bar = best[name]["seconds"], BARS_TO_SCORE.get(name)
             against = "`score`", score["seconds"], *ratio(seconds, score["seconds"], bar)
             notes.append((f"{name}, on {kind}", seconds, *against, best[name]["cpu"]))
     if STARTUP in args.kinds:

@@ -90,8 +90,19 @@ class Archive:
         maps = smooth_maps(7, self.rows, self.columns, 1)[np.arange(len(times)) % 7]
         return xr.DataArray(maps, {"time": times, **self.grid}, name="t2m", attrs={"units": "K"})
 
+    def regions(self):
+        """The masks of 34 boxes of 40° × 90°, which overlap."""
+        grid = xr.Dataset(coords=self.grid)
+        corners = np.random.default_rng(0).integers((-70, 45), (70, 315), (34, 2))
+        masks = {
+            f"box{number}": (abs(grid.latitude - lat) <= 20) & (abs(grid.longitude - lon) <= 45)
+            for number, (lat, lon) in enumerate(corners)
+        }
+        return grid.assign(masks).astype("i1")
+
     def write(self):
         self.truth(self.days).to_netcdf(self.folder / self.observations)
+        self.regions().to_netcdf(self.folder / "regions.nc")
         for start in range(self.starts):
             self.write_start(start)
 
