@@ -136,14 +136,16 @@ def _open(paths: list[str], args: argparse.Namespace) -> list[xr.Dataset]:
 
 def _describe(data: xr.Dataset) -> _Dataset:
     from fastuq._reading.formats import file_format
+    from fastuq._verify.report import FORMAT_KEY, results_of
 
     files = data.encoding["sources"]
     used = {name for array in data.data_vars.values() for name in array.coords}
     coords = {str(name): _coordinate(data[name]) for name in data.coords if name in used}
+    shown = results_of(data) if FORMAT_KEY in data.attrs else data
     return {
         "files": files,
         "formats": sorted({file_format(path).name for path in files}),
-        "variables": {str(name): _variable(array) for name, array in data.data_vars.items()},
+        "variables": {str(name): _variable(array) for name, array in shown.data_vars.items()},
         "coordinates": coords,
     }
 
@@ -168,6 +170,8 @@ def _variable(array: xr.DataArray) -> _Variable:
 def _coordinate(coord: xr.DataArray) -> _Coordinate:
     known = coord.values[coord.notnull().values]
     ends = known[[0, -1] if known.size else []]
+    if known.size and coord.dims != (coord.name,) and known.dtype.kind in "fiumM":
+        ends = np.sort(known)[[0, -1]]  # Stations' latitudes, for one, are in no order.
     mapping = coord.attrs.get("grid_mapping_name")
     return {
         "role": "projection" if mapping else role(coord.name, coord.variable),

@@ -7,7 +7,7 @@ import contextlib
 from pathlib import Path
 
 from fastuq._cli import flags
-from fastuq._cli.parser import Commands, Summary, UsageError, new_command
+from fastuq._cli.parser import Commands, Summary, UsageError, build_parser, new_command
 
 _EXAMPLES = """
     fastuq verify 'runs/*.grib' --obs era5.zarr
@@ -21,10 +21,10 @@ _METRICS = (
     "uncertainty; for intervals coverage, width or interval_score "
     "(default: crps,bias,rmse,spread,spread_skill)"
 )
-# What --merge cannot change, since the reports were made with them.
-_SETTLED = (
-    *("files", "model", "obs", "var", "select", "metric", "over", "region", "regions", "by"),
-    *("case_weights", "threshold", "reference", "confidence", "window", "gamma"),
+# All other flags shape a report, and --merge cannot change how the reports were made.
+_WITH_MERGE = (
+    *("merge", "output", "overwrite", "memory", "threads", "scheduler", "quiet", "json", "debug"),
+    *("command", "command_line", "run", "repeated"),
 )
 
 
@@ -47,7 +47,12 @@ def add_parser(subparsers: Commands) -> None:
         metavar="FILE",
         help="masks: a variable for each region, or one along a dimension `region`",
     )
-    add("--by", **flags.MANY, metavar="LABEL", help="group the cases, as by time.season")
+    add(
+        "--by",
+        **flags.MANY,
+        metavar="LABEL",
+        help="groups: as time.season, or a file of labels",
+    )
     add(
         "--weights",
         dest="case_weights",
@@ -101,10 +106,14 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise ValueError(f"{args.output}: a report's name must end in .nc or .csv")
     if not args.merge and not args.obs:
         raise UsageError("give the observations with --obs, or reports with --merge")
-    if args.merge and (
-        given := [name for name in _SETTLED if getattr(args, name) not in (None, [])]
-    ):
-        flag = "a forecast" if given[0] == "files" else f"--{given[0].removeprefix('case_')}"
-        raise UsageError(
-            f"--merge adds up reports as they were made, so it does not go with {flag}"
-        )
+    if args.confidence and not (args.reference or args.merge):
+        raise UsageError("--confidence is that of the skill's interval, so it needs --reference")
+    if args.merge:
+        defaults = vars(build_parser().parse_args(["verify"]))
+        for name, value in vars(args).items():
+            if name not in _WITH_MERGE and value != defaults.get(name):
+                flag = "--" + name.removeprefix("case_").replace("_", "-")
+                raise UsageError(
+                    "--merge adds up reports as they were made, so it does not go with "
+                    + ("a forecast" if name == "files" else flag)
+                )

@@ -6,6 +6,7 @@ import argparse
 import functools
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import xarray as xr
 
@@ -50,6 +51,7 @@ def input_paths(args: argparse.Namespace) -> list[str]:
     if args.merge:
         return [path for pattern in args.merge for path in resolve_paths(pattern)]
     fields = [word for word in args.threshold or () if flags.numbers([word]) is None]
+    fields += filter(_is_file, args.by or ())
     fields += [args.regions] if args.regions else []
     fields += [args.case_weights] if args.case_weights not in (None, "area", "none") else []
     return opening.input_paths(args) + (resolve_paths(fields) if fields else [])
@@ -134,7 +136,7 @@ def _region_totals(work: Verification, arrays: Arrays, threads: int) -> Totals:
 
 
 def _options(args: argparse.Namespace) -> Options:
-    names = [name for word in args.metric or () for name in word.split(",")]
+    names = _listed(args.metric or ())
     if args.threshold and not names:
         names = [*DEFAULT_METRICS, "brier"]
     if args.gamma is not None and "gaussian" not in names:
@@ -144,14 +146,30 @@ def _options(args: argparse.Namespace) -> Options:
     ]
     return Options(
         metrics or DEFAULT_METRICS,
-        args.over,
+        args.over and _listed(args.over),
         _regions(args) or None,
-        args.by,
+        _groups(args.by or ()),
         _weights(args.case_weights or "area"),
         _thresholds(args.threshold) if args.threshold else None,
         args.reference,
         _confidence(args.confidence or "0.95"),
     )
+
+
+def _listed(words: Sequence[str]) -> list[str]:
+    return [name for word in words for name in word.split(",")]
+
+
+def _is_file(word: str) -> bool:
+    """Whether --by names a file. A bare word is a coordinate, even beside a folder of that name."""
+    return "://" in word or (bool(Path(word).suffix) and Path(word).exists())
+
+
+def _groups(words: Sequence[str]) -> list[str | xr.DataArray]:
+    found: list[str | xr.DataArray] = []
+    for word in words:
+        found += [_only_field(word, "--by")] if _is_file(word) else _listed([word])
+    return found
 
 
 def _confidence(text: str) -> float | None:

@@ -14,6 +14,7 @@ from fastuq._archive.sinks import Counts, netcdf_sink
 from fastuq._files import writing
 from fastuq._labels.time_units import duration_text
 from fastuq._reading.tables.writing import write_table
+from fastuq._verify.metrics import BINS
 from fastuq._verify.report import results_of
 
 _MOST_LINES = 200
@@ -76,7 +77,7 @@ def _one_table(results: xr.Dataset, fields: Fields) -> str:
 
 
 def _bin_dims(results: xr.Dataset) -> list[str]:
-    return [str(dim) for dim in results.dims if str(dim).endswith("_bin")]
+    return [dim for dim in BINS if dim in results.dims]
 
 
 def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import xarray as xr
 
 from fastuq._arguments import as_data, joint_labels, labelled_like, pandas_labels
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._forecasts import Band, Blueprint, Forecast, Samples, variable_of
 from fastuq._forecasts.stored import from_dataset
@@ -96,10 +97,12 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ModelArrays:
             raise TypeError(
                 f"{title} has members along {found[0]!r}; wrap it, as in Samples(members)"
             )
+        _check_is_forecast(forecast, title)
         return ModelArrays(POINT_FORECAST, {"values": as_data(forecast, title)}, _MEMBER, forecast)
     if isinstance(forecast, Band) and forecast.dim is None:
         return intervals_entry(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))
     blueprint = checked(forecast, title)._blueprint
+    _check_is_forecast(forecast._quantity(), title)
     arrays = {
         p.name: array for p, array in zip(blueprint.parameters, forecast._arrays(), strict=True)
     }
@@ -107,11 +110,22 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ModelArrays:
     return ModelArrays(blueprint, arrays, forecast.dim, forecast._quantity())
 
 
+def _check_is_forecast(quantity: xr.DataArray, title: str) -> None:
+    """Fields of scores and of uncertainty have the forecast's units, but name their rule."""
+    if "rule" in quantity.attrs:
+        metric = advice("the metric 'uncertainty'", "--metric uncertainty")
+        raise ValueError(
+            f"{title} is a field of scores or of uncertainty ({quantity.name}), and no forecast; "
+            f"verify the models themselves, with {metric} for the means of their uncertainty"
+        )
+
+
 def intervals_entry(data: xr.Dataset, prefix: str = "") -> ModelArrays:
     """Intervals as `predict` gives them, with the alpha that they state."""
     arrays = {end: data[prefix + end] for end in ("lower", "upper")}
     stated = {**data.attrs, **arrays["lower"].attrs, **data.coords}.get("alpha")
-    if stated is not None:
+    if stated is not None:  # As a label, it keeps other levels from being compared or merged.
+        arrays = {end: array.assign_coords(alpha=stated) for end, array in arrays.items()}
         arrays["alpha"] = xr.DataArray(stated)
     quantity = arrays["lower"].copy(deep=False).rename(prefix.rstrip("_") or None)
     quantity.attrs.pop("long_name", None)

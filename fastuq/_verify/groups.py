@@ -13,7 +13,7 @@ from fastuq._core.arrays import Array
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame
 from fastuq._labels.times import holds_dates, valid_time
-from fastuq._verify.lookup import on_frame
+from fastuq._verify.lookup import Lookup
 
 By = str | xr.DataArray | Sequence[str | xr.DataArray]
 
@@ -31,10 +31,10 @@ class Grouping(NamedTuple):
     definition: str
 
 
-def find_groupings(by: By | None, frame: Frame) -> list[Grouping]:
+def find_groupings(by: By | None, lookup: Lookup) -> list[Grouping]:
     """A grouping for each of the user's labels."""
     given = [] if by is None else [by] if isinstance(by, str | xr.DataArray) else list(by)
-    return [_grouping(each, frame) for each in given]
+    return [_grouping(each, lookup) for each in given]
 
 
 def in_order(labels: Array) -> Array:
@@ -44,12 +44,12 @@ def in_order(labels: Array) -> Array:
     return np.sort(labels)
 
 
-def _grouping(by: str | xr.DataArray, frame: Frame) -> Grouping:
+def _grouping(by: str | xr.DataArray, lookup: Lookup) -> Grouping:
     if isinstance(by, xr.DataArray):
         dim = definition = str(by.name or "group")
-        values = on_frame(by, frame, f"the groups {dim!r}")
+        values = lookup.values(by, f"the grouping {dim!r}")
     elif isinstance(by, str):
-        definition, (dim, values) = by, _named(by, frame)
+        definition, (dim, values) = by, _named(by, lookup.frame)
     else:
         raise TypeError(f"by must be a label's name or a DataArray, not {type(by).__name__}")
     flat = values.values.ravel()

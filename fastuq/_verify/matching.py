@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 import xarray as xr
 
+from fastuq._arguments import as_data
 from fastuq._forecasts import Blueprint, Samples
 from fastuq._labels.align import plan
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.matcher import LOOKUP, OBSERVED, PREDICTOR, SHARED_CASES, Planner
+from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Planner
 from fastuq._labels.quantity import check_quantity
-from fastuq._labels.times import time_names
 from fastuq._labels.units import check_units
 from fastuq._verify.cases import Contestant
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
 from fastuq._verify.entries import POINT_FORECAST, Contest, ModelArrays, title_of
-from fastuq._verify.lookup import plan_within
+from fastuq._verify.lookup import Lookup, plan_within
 from fastuq._verify.summing import OBS
 
 
@@ -56,7 +56,7 @@ class Matched:
             self._add_model(number, entry, title_of(name), leads=name == first)
             for number, (name, entry) in enumerate(contest.entries.items())
         ]
-        self._obs = contest.obs
+        self._obs, self.lookup = contest.obs, Lookup(self.frame, contest.obs)
         check_quantity(self.leader.quantity, self._obs, (self._title, "obs"))
         matched = plan(self._obs, Frame.of(self.frame), OBSERVED, ("obs", self._title))
         self.sources[OBS] = Source(self._obs, matched.apply(self._obs.variable))
@@ -67,6 +67,7 @@ class Matched:
         own: dict[Hashable, Hashable] = {entry.own: f"(member {number})"} if entry.own else {}
         if not leads:
             check_quantity(self.leader.quantity, entry.quantity, (self._title, title))
+            self._check_alpha(entry, title)
             matched = self._match_model(whole, own, title)
         keys = {name: f"{number}.{name}" for name in entry.arrays}
         for name, array in entry.arrays.items():
@@ -80,15 +81,26 @@ class Matched:
         blueprint = POINT_FORECAST if members == 1 else blueprint
         return Contestant(title, blueprint, keys, tuple(own.values()), members)
 
+    def _check_alpha(self, entry: ModelArrays, title: str) -> None:
+        """Several levels are matched by label, like leads. Single ones must be the same."""
+        ours, theirs = (each.arrays.get("alpha") for each in (self.leader, entry))
+        if ours is None or theirs is None or ours.ndim or theirs.ndim:
+            return
+        if not math.isclose(ours, theirs, rel_tol=1e-6):
+            raise ValueError(
+                f"{self._title} has intervals for alpha {float(ours):g} and {title} for "
+                f"{float(theirs):g}, whose scores do not compare; verify them separately"
+            )
+
     def _match_model(self, whole: Frame, own: dict[Hashable, Hashable], title: str) -> Planner:
         matched = plan_within(whole, self.frame, SHARED_CASES, (title, self._title), own)
         gaps = matched.apply(xr.Variable((), 0.0)).gaps
         absent = functools.reduce(operator.or_, gaps, xr.Variable((), False))
         if absent.all():
             raise ValueError(
-                f"{title} and {self._title} have no case in common: their labels, on "
+                f"{title} and {self._title} have no case in common: on "
                 f"{describe_sizes(matched.source.sizes)} and {describe_sizes(self.frame.sizes)}, "
-                "never meet"
+                "they share no start, no lead, no level or no station"
             )
         if len(matched.source.sizes) == len(self.frame.sizes):
             shared = round(math.prod(self.frame.sizes.values()) * (1 - float(absent.mean())))
@@ -96,13 +108,12 @@ class Matched:
         discard_differences(self.frame, matched.source)
         return matched
 
-    def add_field(self, key: str, field: xr.DataArray, title: str, *, in_units: bool) -> None:
-        """Read `field` with the forecasts: start by start if it has starts, else by valid time."""
+    def add_field(self, key: str, value: object, title: str, *, in_units: bool) -> None:
+        """Read weights or a threshold with the forecasts, block by block."""
+        field = as_data(self.lookup.labelled(value, title), title)
         if in_units:
             check_units(self.leader.quantity, field, (self._title, title))
-        policy = LOOKUP if time_names(self.frame).lead in field.coords else PREDICTOR
-        matched = plan_within(field, self.frame, policy, (title, self._title))
-        self.sources[key] = Source(field, matched.apply(field.variable))
+        self.sources[key] = Source(field, self.lookup.gather(field, title))
 
     def add_climatology(self) -> Contestant:
         """Read the other years' observations too, as one more ensemble."""

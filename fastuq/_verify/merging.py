@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import asdict
 
 import numpy as np
 import xarray as xr
 
+from fastuq._labels.frame import Frame
+from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
+from fastuq._labels.units import units_of
 from fastuq._verify.groups import in_order
 from fastuq._verify.regions import REGION
 from fastuq._verify.report import (
     MODEL,
     START,
+    SUM,
     Method,
     VariableReport,
     as_dataset,
@@ -59,25 +63,30 @@ def _added(reports: Mapping[str, VariableReport]) -> VariableReport:
     (first_name, (method, total)), *others = reports.items()
     for name, report in others:
         _check_same_method(method, report.method, (first_name, name))
+    for name, report in reports.items():
+        if set(method.models or ()) - set(report.sums.indexes.get(MODEL, ())):
+            raise ValueError(f"{name} has lost some of its models {method.models}; merge it whole")
     _check_distinct_starts({name: report.sums for name, report in reports.items()})
     for name, report in others:
         total = _sum_of(total, report.sums, (first_name, name))
     order = {dim: in_order(total[dim].values) for dim in method.groups}
     order |= {MODEL: np.array(method.models)} if method.models else {}
     order |= {REGION: np.array(list(method.regions))} if method.regions else {}
-    order = {
-        dim: labels[np.isin(labels, total[dim])]
-        for dim, labels in order.items()
-        if dim in total.dims
-    }
-    return VariableReport(method, total.sel(order).sortby(START))
+    for dim in order.keys() & total.sizes.keys():  # Not `sel`, which takes booleans for a mask.
+        positions = total.indexes[dim].get_indexer(order[dim])
+        total = total.isel({dim: positions[positions >= 0]})
+    return VariableReport(method, total.sortby(START))
 
 
 def _check_same_method(ours: Method, theirs: Method, names: tuple[str, str]) -> None:
     for (key, mine), other in zip(asdict(ours).items(), asdict(theirs).values(), strict=True):
         if mine != other:
+            what = f"their {key.replace('_', ' ')}"
+            if key == "fields":
+                what = next(title for title in mine | other if mine.get(title) != other.get(title))
+                mine, other = mine.get(what), other.get(what)
             raise ValueError(
-                f"cannot merge reports that differ in their {key.replace('_', ' ')}: "
+                f"cannot merge reports that differ in {what}: "
                 f"{names[0]} has {mine}, and {names[1]} has {other}"
             )
 
@@ -104,6 +113,9 @@ def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.
     if differing or set(ours.data_vars) != set(theirs.data_vars):
         what = sorted(map(str, differing or set(ours.data_vars) ^ set(theirs.data_vars)))
         raise ValueError(f"cannot merge {names[0]} and {names[1]}: only one of them has {what}")
+    for dim in ours.sizes:
+        if problem := _mismatch(ours, theirs, dim):
+            raise ValueError(f"cannot merge {names[0]} and {names[1]}: their {dim!r} {problem}")
     try:
         zeros = dict.fromkeys(ours.data_vars, 0.0)
         ours, theirs = xr.align(ours, theirs, join="outer", fill_value=zeros)
@@ -117,3 +129,18 @@ def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.
     with np.errstate(invalid="ignore"):
         sums = {name: ours.variables[name] + theirs.variables[name] for name in ours.data_vars}
     return xr.Dataset(sums, coords)
+
+
+def _mismatch(ours: xr.Dataset, theirs: xr.Dataset, dim: Hashable) -> str:
+    """Why the sums along `dim` do not add up, if they do not.
+
+    A label that one report lacks counts as having no cases there. That is right for leads, groups
+    and stations, but not for a grid, nor for thresholds and bins, which share one sum of weights.
+    """
+    mine, other = ours[dim], theirs[dim]
+    kinds = ({"i": "f", "u": "f", "U": "O"}.get(x.dtype.kind, x.dtype.kind) for x in (mine, other))
+    if len(set(kinds)) > 1 or len({units_of(mine), units_of(other)} - {None}) > 1:
+        return "labels are of different types or units"
+    is_grid = role(dim, mine.variable) in GRID_ROLES and not is_station_dim(Frame.of(ours), dim)
+    must_agree = is_grid or dim not in (*ours[SUM + "weight"].dims, START)
+    return "labels differ" if must_agree and set(mine.values) != set(other.values) else ""

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 THRESHOLD = "threshold"
 RANK_BIN, PIT_BIN, PROBABILITY_BIN, _CRPS_BIN = "rank_bin", "pit_bin", "probability_bin", "crps_bin"
+BINS = RANK_BIN, PIT_BIN, PROBABILITY_BIN
+"""The dimensions of the results that are histograms or diagrams."""
 _PIT_BINS = 10
 # Probabilities that come from no ensemble are sorted to the nearest twentieth.
 _PROBABILITY_STEPS = 20

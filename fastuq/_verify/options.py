@@ -15,7 +15,7 @@ from fastuq._aggregate.areas import Weights
 from fastuq._core.advice import advice
 from fastuq._core.rules import RULE_NAMES, Rule, RuleName, as_rule
 from fastuq._verify.groups import By
-from fastuq._verify.metrics import INTERVAL_METRICS, METRICS, THRESHOLD, MeanScore, Metric
+from fastuq._verify.metrics import METRICS, THRESHOLD, MeanScore, Metric
 from fastuq._verify.regions import Regions
 
 MetricName = Literal[
@@ -51,20 +51,19 @@ class Options:
     def __post_init__(self) -> None:
         level = self.confidence
         if level is not None and not (isinstance(level, numbers.Real) and 0 < level < 1):
-            raise ValueError(f"confidence must lie between 0 and 1, as 0.95 does, not {level!r}")
+            flag = advice("confidence", "--confidence")
+            raise ValueError(f"{flag} must lie between 0 and 1, as 0.95 does, not {level!r}")
         if isinstance(self.weights, str) and self.weights != "area":
             raise ValueError(f"weights must be 'area', None or an array, not {self.weights!r}")
-        has_brier = METRICS["brier"] in self.chosen_metrics(intervals=False)
+        has_brier = METRICS["brier"] in self.chosen_metrics()
         flag = advice("thresholds=", "--threshold")
         if has_brier and self.thresholds is None:
             raise ValueError(f"the metric 'brier' needs the values to exceed: give {flag}")
         if self.thresholds is not None and not has_brier:
             raise ValueError(f"{flag} is for the metric 'brier'; add that to the metrics")
 
-    def chosen_metrics(self, *, intervals: bool) -> list[Metric]:
-        """The metrics, each once. If the forecasts are `intervals`, they have their own default."""
-        if intervals and self.metrics is DEFAULT_METRICS:
-            return list(INTERVAL_METRICS)
+    def chosen_metrics(self) -> list[Metric]:
+        """The metrics, each once."""
         given = [self.metrics] if isinstance(self.metrics, str | Rule) else self.metrics
         found: dict[str, Metric] = {}
         for metric in map(_metric, given):

@@ -7,7 +7,8 @@ regions cost little more than one.
 from __future__ import annotations
 
 import datetime
-import hashlib
+import functools
+import operator
 from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from fastuq._core.arrays import Array
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._reading.subset import matching_labels
-from fastuq._verify.lookup import on_frame
+from fastuq._verify.lookup import Lookup
 
 REGION = "region"
 Selection = Mapping[str, object]
@@ -47,12 +48,18 @@ class RegionAtoms(NamedTuple):
             return np.add.reduceat(sums[..., atoms], firsts, axis=-1)
 
 
-def find_atoms(regions: Regions | None, frame: Frame, over: Collection[Hashable]) -> RegionAtoms:
-    """Lay the regions on the points of `frame`. Without regions, all points form one atom."""
+def find_atoms(regions: Regions | None, lookup: Lookup, over: Collection[Hashable]) -> RegionAtoms:
+    """Lay the regions on the points. Without regions, all points form one atom."""
     if regions is None:
         return RegionAtoms(xr.Variable((), 0), np.ones((1, 1), bool), {})
-    given = _by_name(regions)
-    masks = [_checked_mask(name, region, frame, over) for name, region in given.items()]
+    given, frame = _by_name(regions), lookup.frame
+    selector, masks = _Selector(frame), []
+    for name, region in given.items():
+        if region is None or isinstance(region, Mapping):
+            masks.append(selector.mask(name, region or {}))
+        else:
+            masks.append(_given_mask(name, region, lookup))
+        _check_mask(name, masks[-1], over)
     sizes = {dim: n for dim, n in frame.sizes.items() if any(dim in mask.dims for mask in masks)}
     flat = [mask.set_dims(sizes).values.ravel() for mask in masks]
     # Masks change at few points, so only the first point of each unchanged run is looked at.
@@ -99,24 +106,22 @@ def _by_name(regions: Regions) -> Mapping[str, object]:
     return {str(name): region for name, region in given.items()}
 
 
-def _checked_mask(
-    name: str, region: object, frame: Frame, over: Collection[Hashable]
-) -> xr.Variable:
-    if region is None or isinstance(region, Mapping):
-        mask = _selected(name, region or {}, frame)
-    elif isinstance(region, str):
+def _given_mask(name: str, region: object, lookup: Lookup) -> xr.Variable:
+    if isinstance(region, str):
         raise TypeError(f"the region {name!r} is text; write it as {{'lat': slice(35, 75)}}")
-    else:
-        mask = on_frame(region, frame, f"the region {name!r}")
-        if mask.dtype.kind != "b":
-            values = mask.values
-            if not np.isin(values[values == values], (0, 1)).all():
-                raise ValueError(
-                    f"the region {name!r} must be a mask of true and false, or 1 and 0; compare it "
-                    "with a limit first. For numbered classes of points, use "
-                    + advice("by=", "--by")
-                )
-            mask = xr.Variable(mask.dims, values == 1)
+    mask = lookup.values(region, f"the region {name!r}")
+    if mask.dtype.kind == "b":
+        return mask
+    values = mask.values
+    if not np.isin(values[values == values], (0, 1)).all():
+        raise ValueError(
+            f"the region {name!r} must be a mask of true and false, or 1 and 0; compare it with a "
+            f"limit first. For numbered classes of points, use {advice('by=', '--by FILE')}"
+        )
+    return xr.Variable(mask.dims, values == 1)
+
+
+def _check_mask(name: str, mask: xr.Variable, over: Collection[Hashable]) -> None:
     if not mask.values.any():
         raise ValueError(f"the region {name!r} is empty: none of the forecast's points lies in it")
     if mask.dims and not set(mask.dims) & set(over):
@@ -124,31 +129,50 @@ def _checked_mask(
             f"the region {name!r} varies along {list(mask.dims)}, which are not averaged; add them "
             f"to {advice('over=', '--over')}, or leave out the regions"
         )
-    return mask
 
 
-def _selected(name: str, selection: Selection, frame: Frame) -> xr.Variable:
-    mask = xr.Variable((), True)
-    for key, wanted in selection.items():
-        own = resolve_name(frame, key)
-        if own not in frame.coords:
+class _Selector:
+    """Turns selections into masks. Each coordinate's distinct labels are found only once."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._distinct = functools.cache(self._find_distinct)
+
+    def mask(self, name: str, selection: Selection) -> xr.Variable:
+        masks = [self._along(name, key, _items(wanted)) for key, wanted in selection.items()]
+        return functools.reduce(operator.and_, masks) if masks else xr.Variable((), True)
+
+    def _along(self, name: str, key: str, items: list[str]) -> xr.Variable:
+        if (found := self._distinct(key)) is None:
             raise ValueError(
                 f"the region {name!r} selects by {key!r}, but the forecast's coordinates are "
-                f"{', '.join(map(str, frame.coords)) or 'none'}"
+                f"{', '.join(map(str, self._frame.coords)) or 'none'}"
             )
-        coord = xr.DataArray(frame.coords[own].to_base_variable(), name=own)
+        labels, position = found
         try:
-            inside = np.any([matching_labels(coord, item) for item in _items(wanted)], axis=0)
+            inside = np.any([matching_labels(labels, item) for item in items], axis=0)
         except ValueError as error:
             raise ValueError(f"the region {name!r}, {key}: {error}") from error
         if not inside.any():
-            labels = np.sort(coord.values, axis=None)
+            known = np.sort(labels.values[labels.notnull().values])
+            extent = f", among labels from {known[0]} to {known[-1]}" if known.size else ""
             raise ValueError(
-                f"the region {name!r} is empty: no {own} matches {','.join(_items(wanted))}, "
-                f"among labels from {labels[0]} to {labels[-1]}"
+                f"the region {name!r} is empty: no {labels.name} matches {','.join(items)}{extent}"
             )
-        mask = mask & xr.Variable(coord.dims, np.reshape(inside, coord.shape))
-    return mask
+        return xr.Variable(position.dims, inside[position.values])
+
+    def _find_distinct(self, key: str) -> tuple[xr.DataArray, xr.Variable] | None:
+        """A coordinate's labels, and each point's position among them."""
+        own = resolve_name(self._frame, key)
+        if (coord := self._frame.coords.get(own)) is None:
+            return None
+        labels, position = coord.values.ravel(), np.arange(coord.size)
+        if labels.dtype.kind in "fiu":
+            labels, position = np.unique(labels, return_inverse=True)
+        return (
+            xr.DataArray(labels, name=own, attrs=coord.attrs),
+            xr.Variable(coord.dims, position.reshape(coord.shape)),
+        )
 
 
 def _items(wanted: object) -> list[str]:
@@ -180,5 +204,4 @@ def _definition(region: object) -> str:
     if region is None or isinstance(region, Mapping):
         pairs = (region or {}).items()
         return ",".join(f"{key}={','.join(_items(wanted))}" for key, wanted in pairs)
-    bits = np.packbits(np.asarray(region) == np.asarray(region).dtype.type(1))
-    return f"mask {hashlib.sha256(bits.tobytes()).hexdigest()[:16]}"
+    return "mask"

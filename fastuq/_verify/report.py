@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.sums import Sums
 from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
@@ -54,6 +53,8 @@ class Method:
     reference: str | None
     confidence: float | None
     grid_mapping: str | None = None
+    fields: dict[str, str] = field(default_factory=dict)
+    """The fingerprints of the masks, groups, weights and thresholds that were given as arrays."""
 
     def chosen_metrics(self) -> list[Metric]:
         return [
@@ -69,8 +70,8 @@ class VariableReport(NamedTuple):
     sums: xr.Dataset
 
     def mean(self, statistic: str) -> xr.DataArray:
-        total, weight = xr.broadcast(self.total(statistic), self.total("weight"))
-        return total.copy(data=Sums(total.values, weight.values, weight.values).mean())
+        total, weight = self.total(statistic), self.total("weight").variable
+        return total.copy(data=(total.variable / weight.where(weight > 0)).values)
 
     def total(self, statistic: str) -> xr.DataArray:
         return self.sums[SUM + statistic]
@@ -214,6 +215,6 @@ def warn_of_few_starts(report: VariableReport) -> None:
     starts = (sums[START_SUM + "count"] > 0).sum(START)
     if (few := starts.values[(starts.values > 0) & (starts.values < FEWEST_STARTS)]).size:
         warn(
-            f"too few starts for a confidence interval: {few.size:,} of {starts.size:,} means have "
-            f"at most {few.max()}, and an interval needs {FEWEST_STARTS}, so theirs are NaN"
+            f"too few starts for a confidence interval: {few.size:,} of {starts.size:,} means are "
+            f"over {few.max()} or fewer, and an interval needs {FEWEST_STARTS}, so theirs are NaN"
         )

@@ -11,7 +11,6 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._aggregate.areas import area_weights
-from fastuq._arguments import as_data
 from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._core.rules import GaussianKernel
@@ -27,22 +26,16 @@ from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.entries import Contest
 from fastuq._verify.groups import find_groupings
 from fastuq._verify.labelling import labelled_sums
-from fastuq._verify.lookup import as_labelled
 from fastuq._verify.matching import Matched
-from fastuq._verify.metrics import MeanScore, Metric
-from fastuq._verify.options import Options
+from fastuq._verify.metrics import BINS, INTERVAL_METRICS, THRESHOLD, MeanScore, Metric
+from fastuq._verify.options import DEFAULT_METRICS, Options
 from fastuq._verify.regions import REGION, find_atoms
-from fastuq._verify.report import (
-    MODEL,
-    Method,
-    VariableReport,
-    warn_of_few_starts,
-)
+from fastuq._verify.report import MODEL, Method, VariableReport, warn_of_few_starts
 from fastuq._verify.summing import COUNT, OBS, WEIGHTS, SumKey, Totals, Verification
 
 
 class VariableRun:
-    """Checks the whole request without reading any value, and later labels the sums.
+    """Checks the whole request without reading a forecast, and later labels the sums.
 
     The caller applies `verification` to the gathers of `sources`, all at once or box by box, and
     hands the totals to `report`. `cells` is the Dataset that may hold the grid's cell bounds.
@@ -56,8 +49,7 @@ class VariableRun:
         self._start = start_name(frame)
         averaging, weighting = self._averaging(frame, cells)
         limits, self._threshold_labels = options.labelled_thresholds()
-        intervals = all(entry.blueprint is None for entry in contest.entries.values())
-        metrics = map(self._with_bandwidth, options.chosen_metrics(intervals=intervals))
+        metrics = map(self._with_bandwidth, _metrics(options, contest))
         start_dim = self._start_dim(frame)
         wants_series = options.reference is not None and options.confidence is not None
         self.verification = Verification(
@@ -82,18 +74,19 @@ class VariableRun:
         if isinstance(options.weights, str):
             areas, weighting = area_weights(frame, self._over, cells)
         elif options.weights is not None:
-            given = as_data(as_labelled(options.weights, frame, "weights"), "weights")
-            self._matched.add_field(WEIGHTS, given, "weights", in_units=False)
+            self._matched.add_field(WEIGHTS, options.weights, "weights", in_units=False)
             weighting = "given"
         kept = tuple(dim for dim in frame.sizes if dim not in self._over)
-        groupings = find_groupings(options.by, frame)
+        groupings = find_groupings(options.by, self._matched.lookup)
         added = [each.dim for each in groupings] + [REGION] * (options.regions is not None)
         for dim in added:
-            if dim in (*kept, MODEL) or added.count(dim) > 1:
+            if dim in kept or added.count(dim) > 1:
                 raise ValueError(
                     f"the report would have two dimensions {dim!r}; group by it only once"
                 )
-        atoms = find_atoms(options.regions, frame, self._over)
+            if dim in (MODEL, THRESHOLD, COUNT, *BINS, *(m.name for m in options.chosen_metrics())):
+                raise ValueError(f"the report needs the name {dim!r} itself; rename the groups")
+        atoms = find_atoms(options.regions, self._matched.lookup, self._over)
         return ReportCells(dict(frame.sizes), kept, tuple(groupings), atoms, areas), weighting
 
     def _start_dim(self, frame: Frame) -> Hashable | None:
@@ -112,7 +105,8 @@ class VariableRun:
         if isinstance(limit, float):
             return limit
         key = f"threshold {number}"
-        self._matched.add_field(key, as_data(limit, "thresholds"), "the threshold", in_units=True)
+        title = f"threshold {number + 1}" if number else "the threshold"
+        self._matched.add_field(key, limit, title, in_units=True)
         return key
 
     def _wants_climatology(self) -> bool:
@@ -181,6 +175,7 @@ class VariableRun:
             reference=self._options.reference,
             confidence=self._options.confidence,
             grid_mapping=grid_mapping(quantity) if has_map else None,
+            fields=self._matched.lookup.fingerprints,
         )
 
     def report(self, totals: Totals) -> VariableReport:
@@ -203,6 +198,15 @@ class VariableRun:
         report = VariableReport(self._method, sums)
         warn_of_few_starts(report)
         return report
+
+
+def _metrics(options: Options, contest: Contest) -> Sequence[Metric]:
+    """Those asked for. The default for intervals is all of their own that they can give."""
+    entries = contest.entries.values()
+    if options.metrics is not DEFAULT_METRICS or any(entry.blueprint for entry in entries):
+        return options.chosen_metrics()
+    has_alpha = all("alpha" in entry.arrays for entry in entries)
+    return [each for each in INTERVAL_METRICS if has_alpha or each.name != "interval_score"]
 
 
 def _averaged_dims(over: Hashable | Sequence[Hashable] | None, frame: Frame) -> list[Hashable]:

@@ -86,6 +86,21 @@ def test_over_weights_and_groups_by_valid_time(archive):
     assert_same(table.crps.sel(month=2), mean(field.where(february)))
 
 
+def test_arrays_in_time_meet_the_forecast_as_their_source_does(archive):
+    models, obs, crps = archive
+    x, field = models["a"], crps["a"]
+    warm = mean(field.where(made.observed(obs, x) > 0))
+    for mask in (obs > 0, (obs[1:] > 0).rename(time="valid_time")):
+        assert_same(fq.verify(fq.Samples(x), obs, regions={"warm": mask}).crps[:, 0], warm)
+        assert_same(fq.verify(fq.Samples(x), obs, by=mask.rename("w")).crps.sel(w=True), warm)
+    months, later = field.time.dt.month, obs.time.dt.month.rename(time="init_time")
+    for weights in (months, later):
+        table = fq.verify(fq.Samples(x), obs, weights=weights)
+        assert_same(table.crps, field.weighted(months).mean(["time", "lat", "lon"]))
+    with pytest.raises(ValueError, match="could be the start or the valid time"):
+        fq.verify(fq.Samples(x), obs, by=obs[1:] > 0)
+
+
 def test_models_meet_on_the_same_cases(archive):
     models, obs, crps = archive
     a = models["a"].isel(time=slice(0, 20))
@@ -215,6 +230,59 @@ def test_unlike_reports_are_not_merged(archive, change, message):
         fq.merge_reports([first, second])
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (lambda field: {"weights": field}, "in weights"),
+        (lambda field: {"metrics": "brier", "thresholds": field}, "in the threshold"),
+        (lambda field: {"regions": {"land": field > 0.5}}, "in the region 'land'"),
+        (lambda field: {"by": field > 0.5}, "in the grouping"),
+    ],
+)
+def test_reports_merge_only_if_made_with_equal_fields(archive, options, message):
+    models, obs, _ = archive
+    field, x = abs(obs[0]), models["a"]
+    first = fq.verify(fq.Samples(x[:12]), obs, **options(field))
+    same, other = (
+        fq.verify(fq.Samples(x[12:]), obs, **options(each)) for each in (field.T, abs(obs[1]))
+    )
+    whole = fq.verify(fq.Samples(x), obs, **options(field))
+    assert_equal_reports(fq.merge_reports([first, same]), whole)
+    with pytest.raises(ValueError, match=f"differ {message}"):
+        fq.merge_reports([first, other])
+
+
+def test_sums_that_do_not_line_up_are_not_merged(archive):
+    models, obs, _ = archive
+
+    def report(part, **labels):
+        forecasts = {name: x[part].assign_coords(labels) for name, x in models.items()}
+        return fq.verify(samples(forecasts), obs, "brier", thresholds=[0, 1], over="time")
+
+    later = slice(12, None)
+    first, second = report(slice(12)), report(later)
+    for other, message in (
+        (second.sel(model=["b"]), "lost some of its models"),
+        (second.sel(threshold=[1]), "'threshold' labels differ"),
+        (report(later, lon=(obs.lon + 180) % 360 - 180), "'lon' labels differ"),
+        (report(later, step=("step", [24, 48], {"units": "hours"})), "different types"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            fq.merge_reports([first, other])
+
+
+def test_intervals_of_different_levels_are_not_mixed(archive):
+    models, obs, _ = archive
+    ends = xr.Dataset({"lower": models["a"].min("member"), "upper": models["a"].max("member")})
+    assert "interval_score" not in fq.verify(ends, obs)
+    wide, narrow = ends.assign_attrs(alpha=0.1), ends.assign_attrs(alpha=0.5)
+    with pytest.raises(ValueError, match=r"alpha 0\.1 and the model 'b' for 0\.5"):
+        fq.verify({"a": wide, "b": narrow}, obs)
+    halves = wide.isel(time=slice(12)), narrow.isel(time=slice(12, None))
+    with pytest.raises(ValueError, match=r"labels disagree.*alpha"):
+        fq.merge_reports([fq.verify(half, obs) for half in halves])
+
+
 def test_reports_of_other_grids_or_quantities_are_not_merged(archive):
     models, obs, _ = archive
     first, later = fq.verify(fq.Samples(models["a"][:12]), obs), models["a"][12:]
@@ -252,6 +320,7 @@ def test_reports_of_different_levels_are_not_merged(archive):
         ({"reference": "climatology"}, "needs observations from other years"),
         ({"by": "time.moon"}, "one of year, season"),
         ({"by": "step"}, "two dimensions 'step'"),
+        ({"by": xr.DataArray(1, name="crps")}, "needs the name 'crps'"),
         ({"over": "height"}, "over=height"),
         ({"confidence": 95}, "between 0 and 1"),
         ({"weights": xr.DataArray(-1.0)}, "weights"),
@@ -276,6 +345,8 @@ def test_bad_forecasts_name_their_cause(archive):
         fq.verify(fq.Samples(a), obs, "uncertainty")
     with pytest.raises(ValueError, match="would count twice"):
         fq.verify(fq.Samples(a[[0, 1, 0]]), obs)
+    with pytest.raises(ValueError, match="no forecast; verify the models"):
+        fq.verify(fq.decompose([fq.Samples(a), fq.Samples(b)]).epistemic, obs)
     with pytest.raises(TypeError, match="wrap it"):
         fq.verify(a, obs)
     with pytest.raises(ValueError, match="units"):

@@ -70,6 +70,20 @@ def test_files_of_masks_weights_and_thresholds(fastuq, crps):
     assert found.threshold.values.tolist() == ["0.0", "w"]
 
 
+def test_groups_from_a_file(fastuq, crps):
+    field = crps["a"]
+    (field.lon // 120).astype(int).drop_attrs().rename("zone_bin").to_netcdf("zones.nc")
+    rows = fastuq("verify a.nc --obs o.nc --by zones.nc --over time,step,lat,lon")["results"]
+    assert [row["zone_bin"] for row in rows] == [0, 1, 2]
+    assert rows[1]["crps"] == pytest.approx(float(mean(field.sel(lon=[120, 180])).mean()))
+
+
+def test_info_shows_a_reports_results_and_not_its_sums(fastuq, crps):
+    fastuq(f"verify {MODELS} --metric bias -o r.nc")
+    (about,) = fastuq("info r.nc")["datasets"]
+    assert list(about["variables"]) == ["bias", "count"]
+
+
 def test_merged_files_equal_one_run(fastuq, crps):
     line = f"verify {MODELS} --metric crps,rmse,crps_parts --region north:lat=0:90"
     line += " --by time.season --reference a"
@@ -82,6 +96,7 @@ def test_merged_files_equal_one_run(fastuq, crps):
     assert "twice" in fastuq.error("verify --merge part1.nc part1.nc")
     assert "no .nc report" in fastuq.error("verify --merge whole.nc o.nc")
     assert "--reference" in fastuq.error("verify --merge whole.nc --reference b")
+    assert "--fair" in fastuq.error("verify --merge whole.nc --no-fair")
 
 
 def test_what_intervals_and_predict_wrote(fastuq, crps):
@@ -117,6 +132,7 @@ def test_on_a_cluster(fastuq, crps):
         ("--metric width", "for intervals"),
         ("--over height", "--over height"),
         ("--over time --reference a --memory 100kB", "--confidence none"),
+        ("--confidence 0.9", "needs --reference"),
         ("-o r.zarr", ".nc or .csv"),
         ("-o o.nc --overwrite", "input"),
     ],
