@@ -6,6 +6,7 @@ import argparse
 import math
 
 import dask
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -36,6 +37,8 @@ _ENDS = ("lower", "upper")
 _CHUNK_COPIES = 100
 _MOST_CHUNK_BYTES = 16 << 20
 _MOST_THREADS = 4
+# A report of more stations than this is drawn as a map, and not with a row or a panel for each.
+_MOST_STATION_PANELS = 16
 # What each case takes in the pictures that sort all cases.
 _SORTED_CASE_BYTES = 400
 
@@ -80,18 +83,8 @@ def _observations(data: xr.Dataset, args: argparse.Namespace, chunk_bytes: int) 
 
 
 def _of_report(report: xr.Dataset, args: argparse.Namespace) -> tuple[Figure, str]:
-    has_skill = any("reference" in field.attrs for field in report.values())
     name = args.var or str(next(iter(report.data_vars)))
-    has_map = name in report and "station" not in report.dims and find_grid(report[name])
-    kind = args.kind or (
-        "map" if has_map else "scorecard" if has_skill and not args.var else "scores"
-    )
-    if (
-        kind in ("scores", "map")
-        and name in report
-        and {"rank_bin", "pit_bin"} & set(report[name].dims)
-    ):
-        kind = "rank" if "rank_bin" in report[name].dims else "pit"
+    kind = args.kind or _default_for_report(report, name, chosen=bool(args.var))
     if kind == "scorecard":
         return plot.scorecard(report, args.var and args.var.split(",")), kind
     if kind == "scores":
@@ -99,14 +92,37 @@ def _of_report(report: xr.Dataset, args: argparse.Namespace) -> tuple[Figure, st
     if kind == "reliability":
         return plot.reliability(report, args.var or "brier"), kind
     name = name if kind == "map" else args.var or kind
-    if kind not in ("map", "rank", "pit") or name not in report:
+    if name not in report or (kind != "map" and f"{kind}_bin" not in report[name].dims):
         raise ValueError(
-            f"this report cannot give --kind {kind}: it holds {opening.listed(report.data_vars)}"
+            f"this report cannot give --kind {kind} of {name}: it holds "
+            f"{opening.listed(report.data_vars)}"
         )
-    if kind == "map":
-        return plot.field(report[name], log=args.log, coastlines=not args.no_coastlines), kind
-    shares = report[name].rename({f"{kind}_bin": kind})
-    return (plot.rank_histogram if kind == "rank" else plot.pit_histogram)(shares), kind
+    values = report[name]
+    if kind != "map":
+        return (plot.rank_histogram if kind == "rank" else plot.pit_histogram)(values), kind
+    coasts, is_skill = not args.no_coastlines, "reference" in values.attrs
+    if args.log or not (is_skill or name.split("_")[-1] == "bias") or not find_grid(values):
+        return plot.field(values, log=args.log, coastlines=coasts), kind
+    if is_skill and values.sizes.get("model", 1) > 1:
+        values = values.drop_sel(model=values.attrs["reference"], errors="ignore")
+        if values.sizes["model"] == 1:
+            values = values.assign_attrs(long_name=f"{values.model.item()}: {values.long_name}")
+    # The sign matters, so 0 is white, and blue is better or too low.
+    reach = float(abs(values).where(np.isfinite(values)).fillna(0).quantile(0.98)) or 1.0
+    colours = "RdBu" if is_skill else "RdBu_r"
+    return plot.field(values, limits=(-reach, reach), cmap=colours, coastlines=coasts), kind
+
+
+def _default_for_report(report: xr.Dataset, name: str, *, chosen: bool) -> str:
+    if name in report:
+        for kind in ("rank", "pit"):
+            if f"{kind}_bin" in report[name].dims:
+                return kind
+        grid = find_grid(report[name])
+        if grid and (grid.kind != "stations" or grid.x.size > _MOST_STATION_PANELS):
+            return "map"
+    has_skill = any("reference" in field.attrs for field in report.values())
+    return "scorecard" if has_skill and not chosen else "scores"
 
 
 def _chosen(data: xr.Dataset, args: argparse.Namespace) -> xr.Dataset:

@@ -31,6 +31,7 @@ Results = xr.Dataset | tuple[object, ...]
 # A mean over one of these would mix things that are meant to be compared.
 _COMPARED = ("model", "region", "threshold", "threshold_below", "quantile", "alpha")
 _MOST_SERIES = 16
+_MOST_NAMES = 40
 
 
 def new_axes(count: int = 1, size: tuple[float, float] = (6.4, 4.2)) -> list[Axes]:
@@ -44,8 +45,13 @@ def new_axes(count: int = 1, size: tuple[float, float] = (6.4, 4.2)) -> list[Axe
 
 
 def compared_dims(array: xr.DataArray) -> list[Hashable]:
-    """The dimensions, such as `model`, whose entries each get a line or a panel."""
-    return [dim for dim in array.dims if dim in _COMPARED and array.sizes[dim] > 1]
+    """The dimensions, such as `model`, whose entries each get a line or a panel, while they fit."""
+    found, count = [], 1
+    for dim in _COMPARED:
+        if array.sizes.get(dim, 1) > 1 and count * array.sizes[dim] <= _MOST_SERIES:
+            found.append(dim)
+            count *= array.sizes[dim]
+    return [dim for dim in array.dims if dim in found]
 
 
 def series(array: xr.DataArray, dims: Sequence[Hashable]) -> list[tuple[str, dict[Hashable, int]]]:
@@ -158,17 +164,26 @@ def axis_values(ax: Axes, coord: xr.DataArray) -> np.ndarray:
             MaxNLocator(7, steps=[1, 1.2, 2.4, 4.8, 6, 10] if unit == "h" else None)
         )
     elif values.dtype.kind not in "fiu":  # Names, or dates of a calendar that matplotlib lacks.
-        ticks = np.unique(np.linspace(0, values.size - 1, 5).round().astype(int))
+        shown = 5 if values.size > _MOST_NAMES or hasattr(values[0], "calendar") else values.size
+        ticks = np.unique(np.linspace(0, values.size - 1, shown).round().astype(int))
         names = [str(value).removesuffix(" 00:00:00") for value in values[ticks]]
-        ax.set_xticks(ticks, names, parse_math=False)
+        ax.set_xticks(ticks, names, rotation=90 if shown > 5 else 0, parse_math=False)
         values = np.arange(values.size)
     ax.set_xlabel("" if str(coord.name).startswith("dim_") else title)
     return values
 
 
-def tidy(ax: Axes, title: str) -> Figure:
+def set_titles(ax: Axes, title: str, notes: Sequence[str] = ()) -> None:
+    """The title, and below it in small print what the picture would otherwise hide."""
+    note = "; ".join(filter(None, notes))
+    ax.set_title(title, loc="left", fontsize="medium", pad=15 if note else 6, parse_math=False)
+    place = (0, 1), (0, 4), "axes fraction", "offset points"
+    ax.annotate(note, *place, size="x-small", color="0.35", parse_math=False)
+
+
+def tidy(ax: Axes, title: str, notes: Sequence[str] = ()) -> Figure:
     """Finish a chart that is not a map."""
-    ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
+    set_titles(ax, title, notes)
     plain_labels(ax)
     ax.spines[["top", "right"]].set_visible(False)
     return figure_of(ax)

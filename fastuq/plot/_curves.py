@@ -137,21 +137,24 @@ def _place(frame: xr.DataArray) -> str:
 
 
 def rank_histogram(frequencies: Plottable, *, ax: Axes | None = None) -> Figure:
-    """Draw `diagnostics.rank_histogram`. A ∪ shape means too little spread, a slope bias."""
-    heights, ax = _bars(frequencies, "rank", ax)
-    ax.bar(np.arange(1, heights.size + 1), heights, width=0.9, color=BLUE)
-    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    ax.set_xlabel("rank of the observation")
-    return _common.tidy(ax, "Rank histogram")
+    """Draw `diagnostics.rank_histogram`. A ∪ shape means too little spread, a slope bias.
+
+    Without `ax`, each model and region gets a panel. Other dimensions are averaged.
+    """
+    for each, heights in _histograms(frequencies, "rank", "Rank histogram", ax):
+        each.bar(np.arange(1, heights.size + 1), heights, width=0.9, color=BLUE)
+        each.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        each.set_xlabel("rank of the observation")
+    return _common.figure_of(each)
 
 
 def pit_histogram(frequencies: Plottable, *, ax: Axes | None = None) -> Figure:
-    """Draw `diagnostics.pit_histogram`. It is flat for a calibrated forecast."""
-    heights, ax = _bars(frequencies, "pit", ax)
-    centres = (np.arange(heights.size) + 0.5) / heights.size
-    ax.bar(centres, heights, width=0.94 / heights.size, color=BLUE)
-    ax.set(xlabel="forecast probability below the observation", xlim=(0, 1))
-    return _common.tidy(ax, "PIT histogram")
+    """Draw `diagnostics.pit_histogram`, in panels as for ranks. Flat means calibrated."""
+    for each, heights in _histograms(frequencies, "pit", "PIT histogram", ax):
+        centres = (np.arange(heights.size) + 0.5) / heights.size
+        each.bar(centres, heights, width=0.94 / heights.size, color=BLUE)
+        each.set(xlabel="forecast probability below the observation", xlim=(0, 1))
+    return _common.figure_of(each)
 
 
 def _along(values: xr.DataArray, dim: str) -> xr.DataArray:
@@ -159,13 +162,27 @@ def _along(values: xr.DataArray, dim: str) -> xr.DataArray:
     return _common.averaged(values, [dim if dim in values.dims else values.dims[-1]])[0]
 
 
-def _bars(frequencies: Plottable, dim: str, ax: Axes | None) -> tuple[np.ndarray, Axes]:
-    heights = _along(_common.as_field(frequencies, "frequencies"), dim).values
-    ax = ax or _common.new_axes()[0]
-    ax.axhline(1 / heights.size, color="black", linestyle="--", linewidth=1, label="calibrated")
-    ax.set(ylabel="relative frequency", ymargin=0.15)
-    ax.legend(frameon=False, loc="upper center")
-    return heights, ax
+def _histograms(
+    frequencies: Plottable, dim: str, title: str, ax: Axes | None
+) -> list[tuple[Axes, np.ndarray]]:
+    """For each panel, its dressed axes and the heights of its bars."""
+    array = _common.as_field(frequencies, "frequencies")
+    array = array.rename({f"{dim}_bin": dim}) if f"{dim}_bin" in array.dims else array
+    compared = _common.compared_dims(array) if ax is None else []
+    panels = _common.series(array, compared)
+    array, note = _common.averaged(array, [*compared, dim if dim in array.dims else array.dims[-1]])
+    axes = [ax] if ax else _common.new_axes(len(panels), (4.4, 3.2) if compared else (6.4, 4.2))
+    found = []
+    for each, (name, place) in zip(axes, panels, strict=True):
+        heights = array.isel(place).values
+        if not np.isnan(heights).all():  # A report pads the ranks of its smaller ensembles.
+            heights = heights[~np.isnan(heights)]
+        each.axhline(1 / heights.size, color="black", ls="--", linewidth=1, label="calibrated")
+        each.set(ylabel="relative frequency", ymargin=0.15)
+        each.legend(frameon=False, loc="upper center")
+        _common.tidy(each, ", ".join(filter(None, [title, name])), [note])
+        found.append((each, heights))
+    return found
 
 
 def retention_curve(curve: Results, *, ax: Axes | None = None, label: str | None = None) -> Figure:

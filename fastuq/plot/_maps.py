@@ -37,7 +37,9 @@ def field(
 ) -> Figure:
     """Map one field; without a grid, draw it as a line along time or its longest dimension.
 
-    Models, thresholds, quantiles and levels of alpha each get a line, or without `ax` a map.
+    Models, thresholds, quantiles and levels of alpha each get a line, or without `ax` a map, up to
+    16 in all. Other dimensions are averaged, and a note names them.
+
     Missing values are grey, and missing stations are crosses. `limits` are the ends of the colour
     scale, by default the 0.5th and 99.5th percentiles. With `log`, values of 0 or less are pale
     blue and their share is stated. Coastlines need cartopy, and are left out without it.
@@ -57,7 +59,7 @@ def field(
     axes = [ax] if ax else _map_axes(grid, len(panels))
     for each, (name, place) in zip(axes, panels, strict=True):
         notes = _map(each, grid, array.isel(place), cmap, scale)
-        _set_titles(each, name or title, [note, *notes])
+        _common.set_titles(each, name or title, [note, *notes])
         if coastlines:
             draw_coastlines(each, grid)
     figure = _common.figure_of(axes[0])
@@ -202,22 +204,6 @@ def _colour_bar(ax: Axes, artist: ScalarMappable, extend: str, units: str | None
         bar.ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def _set_titles(ax: Axes, title: str, notes: Sequence[str]) -> None:
-    """The title, and below it in small print what the picture would otherwise hide."""
-    note = "; ".join(filter(None, notes))
-    ax.set_title(title, loc="left", fontsize="medium", pad=15 if note else 6, parse_math=False)
-    ax.annotate(
-        note,
-        (0, 1),
-        (0, 4),
-        "axes fraction",
-        "offset points",
-        size="x-small",
-        color="0.35",
-        parse_math=False,
-    )
-
-
 def _lines(
     ax: Axes, array: xr.DataArray, title: str, log: bool, limits: tuple[float, float] | None
 ) -> Figure:
@@ -245,6 +231,4 @@ def _lines(
     if limits:
         ax.set_ylim(limits)
     ax.set_ylabel(units_of(array) or "")
-    figure = _common.tidy(ax, "")
-    _set_titles(ax, title, notes)
-    return figure
+    return _common.tidy(ax, title, notes)

@@ -24,7 +24,7 @@ def scores(report: xr.Dataset, metric: str | None = None, *, ax: Axes | None = N
 
     `metric` is one of the report's variables, by default the first. A skill gets its interval.
     """
-    results = results_of(report)
+    results = _with_cases(report)
     name = metric or str(next(iter(results.data_vars)))
     array = _result(results, name)
     along = _along(array)
@@ -62,7 +62,7 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
     Blue is better than the reference and red is worse. A triangle marks a real difference, one
     whose confidence interval excludes 0. `metrics` are scores such as "crps"; by default, all.
     """
-    results = results_of(report)
+    results = _with_cases(report)
     skills = _skills(results, metrics)
     along = _along(next(iter(skills.values())), required=False)
     reference = next(iter(skills.values())).attrs["reference"]
@@ -118,6 +118,8 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
         if level is None
         else f"▲ better, ▼ worse, at {100 * level:g} % confidence; the rest may be chance"
     )
+    if np.isnan(values[:, 0]).any():
+        note += "\ngrey: no case, or a reference score of 0"
     figure.supxlabel(note, fontsize="small", color="0.35")
     return figure
 
@@ -174,6 +176,18 @@ def reliability(report: xr.Dataset, metric: str = "brier", *, ax: Axes | None = 
             each, ", ".join(filter(None, ["Reliability", heading or _lone_threshold(results)]))
         )
     return _common.figure_of(axes[0])
+
+
+def _with_cases(report: xr.Dataset) -> xr.Dataset:
+    """The results, less the leads that some model lacks, at which every line would break."""
+    results = results_of(report)
+    counts = [field for name, field in results.items() if str(name).split("_")[-1] == "count"]
+    for dim in results.dims:
+        along = [count for count in counts if dim in count.dims]
+        if along and role(dim, results.coords.get(dim)) == "lead":
+            used = np.any([(n > 0).any(set(n.dims) - {dim}) for n in along], axis=0)
+            results = results.isel({dim: used}) if used.any() else results
+    return results
 
 
 def _lone_threshold(results: xr.Dataset) -> str:

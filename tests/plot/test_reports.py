@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import fastuq as fq
 from fastuq import plot
@@ -45,6 +46,37 @@ def test_a_reliability_diagram_pools_the_leads():
         [0.5, 0.5],
         [1, 1],
     ]
+
+
+def test_each_model_has_its_own_histogram():
+    low, high = np.array([[1.0, 2, 3]] * 4), np.array([[-1.0, -2]] * 4)
+    report = fq.verify({"low": fq.Samples(low), "high": fq.Samples(high)}, np.zeros(4), "rank")
+    axes = plot.rank_histogram(report["rank"]).axes
+    assert [[bar.get_height() for bar in ax.patches] for ax in axes] == [[1, 0, 0, 0], [0, 0, 1]]
+    assert axes[1].get_title("left") == "Rank histogram, high"
+
+
+def test_leads_that_a_model_lacks_are_not_drawn():
+    models, obs = made.archive()
+    forecasts = {"a": fq.Samples(models["a"]), "b": fq.Samples(models["b"].isel(step=[1]))}
+    with pytest.warns(RuntimeWarning, match="left out"):
+        report = fq.verify(forecasts, obs, "crps", reference="a")
+    (ax, _) = plot.scorecard(report).axes
+    assert ax.images[0].get_array().shape == (1, 1)
+
+
+def test_every_region_on_an_axis_is_named():
+    models, obs = made.archive()
+    regions = {f"at {lon:g}": {"lon": lon} for lon in made.LONGITUDES}
+    report = fq.verify(fq.Samples(models["a"]), obs, over=..., regions=regions)
+    assert [text.get_text() for text in plot.scores(report).axes[0].get_xticklabels()] == [*regions]
+
+
+def test_more_models_than_panels_are_averaged_with_a_note():
+    values = xr.DataArray(np.arange(80.0).reshape(20, 2, 2), dims=("model", "y", "x"))
+    ax = plot.field(values).axes[0]
+    np.testing.assert_allclose(ax.collections[0].get_array(), values.mean("model"))
+    assert ax.texts[0].get_text() == "mean over model"
 
 
 def test_errors(report):
