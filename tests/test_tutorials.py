@@ -1,10 +1,17 @@
-"""The tutorials' commands run on the demo's files, and print what the pages say."""
+"""The tutorials' commands run on the demo's files, and print what the pages say.
+
+Their figures for real data are worked out again where those files are at hand.
+"""
 
 import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
+from scipy import stats
 
 from fastuq._cli import main
 
@@ -44,3 +51,83 @@ def test_tutorial(page, demo_folder, monkeypatch, capsys):
         assert any(agrees(line, each) for each in printed.splitlines()), line
     for picture in re.findall(r"!\[.*\]\((.+)\)", page.read_text(encoding="utf-8")):
         assert (demo_folder / picture).exists()
+
+
+def run(*lines):
+    for line in lines:
+        assert main([*shlex.split(line), "--quiet"]) == 0
+
+
+def assert_quoted(page, *phrases):
+    text = (DOCS / f"tutorial-{page}.md").read_text(encoding="utf-8").replace("−", "-")
+    assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+def ensemble_crps(members, obs, *, fair=True):
+    """The mean CRPS of (case, member) values."""
+    count = members.shape[1]
+    pairs = abs(members[:, None] - members[..., None]).sum(axis=(1, 2))
+    return np.mean(abs(members - obs[:, None]).mean(axis=1) - pairs / (2 * count * (count - fair)))
+
+
+def squared_crps(roots, obs):
+    """The mean CRPS of the squares of a distribution censored at 0, from its quantile scores."""
+    levels = (np.arange(2000)[:, None] + 0.5) / 2000
+    quantiles = np.maximum(roots.ppf(levels), 0) ** 2
+    return 2 * np.mean(((obs < quantiles) - levels) * (quantiles - obs))
+
+
+def test_frankfurt_rain(data_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rain.csv").symlink_to(data_dir / "stations" / "rain.csv")
+    run(
+        "fit rain.csv --obs rain.csv --select date=2007:2009 --family logistic --censor 0 none"
+        " --transform sqrt -o fit.nc",
+        "predict rain.csv --select date=2010:2011 --fit fit.nc -o middle.nc",
+        "predict rain.csv --select date=2012: --fit fit.nc -o later.nc",
+        "calibrate middle.nc --obs rain.csv --method split --score cqr --bounds 0 none -o cal.nc",
+        "intervals later.nc --calibration cal.nc -o intervals.nc",
+        "verify --model raw=rain.csv --model fitted=later.nc --obs rain.csv --select date=2012:"
+        " --metric crps,brier --threshold 0 -o report.csv",
+    )
+    rows = pd.read_csv("rain.csv").query("date >= '2012'")
+    members, obs = rows.filter(regex=r"^P\d+$").to_numpy(), rows.obs.to_numpy()
+    fitted, ends = xr.load_dataset("later.nc"), xr.load_dataset("intervals.nc")
+    roots = stats.logistic(fitted.P_mu.values, fitted.P_scale.values)
+    crps = ensemble_crps(members, obs), squared_crps(roots, obs)
+    brier = [np.mean((p - (obs > 0)) ** 2) for p in ((members > 0).mean(axis=1), roots.sf(0))]
+    report = pd.read_csv("report.csv")
+    np.testing.assert_allclose([report.crps, report.brier], [crps, brier], rtol=1e-4)
+    assert_quoted(
+        "rain",
+        f"{obs.size:,} days",
+        "from {:.3f} to {:.3f} mm".format(*crps),
+        "from {:.2f} to {:.2f}".format(*brier),
+        f"covered {float(((ends.lower <= obs) & (obs <= ends.upper)).mean()):.2f}",
+    )
+
+
+def test_glofas_scorecard(data_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for kind in ("reforecast", "reanalysis"):
+        Path(f"{kind}.nc").symlink_to(next((data_dir / "glofas").glob(f"*{kind}_G0518.nc")))
+    (commands,) = blocks(DOCS / "tutorial-scorecard.md", "console")
+    lines = [line.removeprefix("$ fastuq") for line in commands.replace("\\\n", "").splitlines()]
+    run(*lines, lines[-1].replace("glofas.nc", "plain.nc --no-fair"))
+    raw, fitted, truth = (
+        xr.load_dataset(f"{name}.nc", decode_timedelta=True)
+        for name in ("reforecast", "fitted", "reanalysis")
+    )
+    truth = pd.Series(truth.dis24.values.ravel(), truth.valid_time.values)
+    for name, title, fair in (("glofas", "fair", True), ("plain", "plain", False)):
+        report, cells = xr.load_dataset(f"{name}.nc", decode_timedelta=True), []
+        for step in pd.to_timedelta([1, 10, 30], "D"):
+            ours, found = fitted.sel(step=step), report.sel(step=step, model="fitted")
+            members = raw.dis24.sel(step=step, time=ours.time).squeeze().transpose("time", ...)
+            obs = truth[ours.time.values + step].to_numpy(float)
+            roots = stats.norm(ours.dis24_mu.values.ravel(), ours.dis24_sigma.values.ravel())
+            reference = ensemble_crps(members.values.astype(float), obs, fair=fair)
+            skill = [float(found[f"crps_skill{end}"]) for end in ("", "_lower", "_upper")]
+            assert skill[0] == pytest.approx(1 - squared_crps(roots, obs) / reference, abs=1e-3)
+            cells.append("{:+.2f} [{:+.2f}, {:+.2f}]".format(*skill))
+        assert_quoted("scorecard", f"{title} CRPS | {' | '.join(cells)} |")
