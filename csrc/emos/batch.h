@@ -47,8 +47,9 @@ typedef struct {
     design sums[2];
     standard units[MAX_INPUTS]; /* Of the observation, the mean, the spread and the features. */
     standard log_spread_units;
+    vec least_log_spread; /* In those units. */
     bounds limits;
-    vec count, total_weight;
+    vec count;
 
     /* The fit starts from `start`, and a normal prior pulls it back there. */
     vec *start, *precision;
@@ -74,6 +75,11 @@ static vec mean_product(const batch *b, const vec *x, const vec *y) {
         accumulate(&all, (v < to ? vfma(x[v], y[v], even) : even) + odd);
     }
     return total(b, all.sum) / vmax(b->count, splat(1));
+}
+
+static void multiply(const batch *b, vec *x, vec factor) {
+    for (int64_t v = 0; v < b->length; v++)
+        x[v] *= factor;
 }
 
 static void lay_out(batch *b, arena *a) {

@@ -170,18 +170,23 @@ static void gather(batch *b) {
                          __builtin_convertvector((b->job->upper - origin) * inverse, vec)};
 }
 
-/* Fill the weight column for a version of the fits. */
+/* Fill the weight column for a version of the fits, with a mean of 1 over each fit's rows. */
 static void weigh(batch *b, int64_t version) {
     const fq_emos_job *job = b->job;
-    const double *weights = version ? job->weights + (version - 1) * job->cases : NULL;
     memcpy(b->weight, b->present, b->length * sizeof(vec));
-    for (int64_t c = 0; weights && c < job->cases; c++)
+    if (version == 0)
+        return;
+    const double *weights = job->weights + (version - 1) * job->cases;
+    for (int64_t c = 0; c < job->cases; c++)
         for (int64_t row = c * job->sites; row < (c + 1) * job->sites; row++)
             if (b->alone)
                 ((real *)b->weight)[row] *= (real)weights[c];
             else
                 b->weight[row] *= (real)weights[c];
-    b->total_weight = b->count * mean_product(b, b->weight, b->present);
+    multiply(b, b->weight, 1 / vmax(mean_product(b, b->weight, b->present), splat(TINY)));
+    vec square = mean_product(b, b->weight, b->weight);
+    for (int l = 0; l < b->fits; l++)
+        job->weight_variance[(b->first + l) * job->versions + version] = square[l] - 1;
 }
 
 /* Fill the offset column of a fit that is alone, in the observations' standard units. */

@@ -57,17 +57,18 @@ typedef struct {
 
     /* Version 0 of a fit weighs its cases equally. The others are refits from that optimum. */
     int64_t versions;
-    const double *weights; /* [versions - 1][cases], positive, with a mean near 1. */
+    const double *weights; /* [versions - 1][cases], positive. Only their ratios matter. */
     const double *offsets; /* Optional: [fits][versions][sites], added to the location. */
 
     /* [fits][versions][2][2 + feature_count]: for the location and then the log scale, the
      * intercept, the slope on the mean or on the log spread, and those on the features. */
     double *coefficients;
-    double *floor;      /* [fits] */
+    double *floor;      /* [fits]: the least spread that a forecast may use. */
     double *range;      /* [fits]: the greatest observation less the least. */
     int64_t *rows_used; /* [fits] */
     uint8_t *outcome;   /* [fits][versions] */
-    /* The caller zeroes these two. */
+    /* The caller zeroes these three. */
+    double *weight_variance; /* [fits][versions]: over the rows used, once their mean is 1. */
     uint64_t *redundant;     /* [fits]: bit k if feature k adds nothing to those before it. */
     fq_emos_site *site_sums; /* [fits][versions][sites], written if there are offsets. */
 } fq_emos_job;

@@ -114,7 +114,7 @@ static mask minimise(batch *b, mask active) {
         vec gain = solve(b), length = longest(b->step, size);
         active &= is_finite(gain);
         /* A log score's value has no natural zero. */
-        gain /= b->job->loss == FQ_EMOS_CRPS ? vmax(b->best.loss, splat(TINY)) : b->total_weight;
+        gain /= b->job->loss == FQ_EMOS_CRPS ? vmax(b->best.loss, splat(TINY)) : b->count;
         promised = choose(moved, gain * (1 + damping), promised);
 
         /* The log scale moves by 1 at most, as its exponential is far from quadratic. */

@@ -30,24 +30,6 @@ static void subtract(const batch *b, vec *x, vec factor, const vec *y) {
         x[v] = vfma(-factor, y[v], x[v]);
 }
 
-static void multiply(const batch *b, vec *x, vec factor) {
-    for (int64_t v = 0; v < b->length; v++)
-        x[v] *= factor;
-}
-
-static void take_log_spread(batch *b) {
-    vec *column = b->sums[LOG_SCALE].column[1], floor = splat((real)b->job->floor_share);
-    bool given = b->job->spread.data != NULL;
-    for (int64_t v = 0; v < b->length; v++)
-        column[v] = given ? b->present[v] * vlog(vmax(column[v], floor)) : ZERO;
-    for (int l = 0; l < LANES; l++) {
-        double mean = given ? b->units[2].unit[l] : 1;
-        b->log_spread_units.origin[l] = log(mean), b->log_spread_units.unit[l] = 1;
-        if (l < b->fits)
-            b->job->floor[b->first + l] = b->job->floor_share * mean;
-    }
-}
-
 /* Each fit's least and greatest value of a gathered column. */
 static void find_ends(const batch *b, const vec *column, vec *least, vec *greatest) {
     vec low = ZERO, high = ZERO; /* Rows that are left out hold 0, which is the mean. */
@@ -56,6 +38,18 @@ static void find_ends(const batch *b, const vec *column, vec *least, vec *greate
     for (int l = 0; b->alone && l < LANES; l++)
         low = vmin(low, splat(low[l])), high = vmax(high, splat(high[l]));
     *least = low, *greatest = high;
+}
+
+static void take_log_spread(batch *b) {
+    vec *column = b->sums[LOG_SCALE].column[1], floor = splat((real)b->job->floor_share), greatest;
+    bool given = b->job->spread.data != NULL;
+    for (int64_t v = 0; v < b->length; v++)
+        column[v] = given ? b->present[v] * vlog(vmax(column[v], floor)) : ZERO;
+    find_ends(b, column, &b->least_log_spread, &greatest);
+    for (int l = 0; l < LANES; l++) {
+        double mean = given ? b->units[2].unit[l] : 1;
+        b->log_spread_units.origin[l] = log(mean), b->log_spread_units.unit[l] = 1;
+    }
 }
 
 /* The fits whose rows span a year. */

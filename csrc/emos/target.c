@@ -41,6 +41,19 @@ static void write_sum(const batch *b, int64_t version, int s) {
     }
 }
 
+/* Where the scale falls as the spread grows, a spread far below all those of the fit would give a
+ * huge one. The floor is then the least spread that the fit has seen, which changes no row of it.
+ */
+static void write_floors(const batch *b) {
+    const fq_emos_job *job = b->job;
+    for (int l = 0; l < b->fits; l++) {
+        int64_t fit = b->first + l;
+        double slope = job->coefficients[(2 * fit * job->versions + LOG_SCALE) * b->terms + 1];
+        double share = slope < 0 ? exp(b->least_log_spread[l]) : job->floor_share;
+        job->floor[fit] = share * (job->spread.data ? b->units[2].unit[l] : 1);
+    }
+}
+
 static fq_emos_outcome outcome_of(const batch *b, mask converged, int l) {
     if (b->too_few[l])
         return FQ_EMOS_TOO_FEW;
@@ -75,6 +88,7 @@ static void fit_batch(batch *b) {
         for (int l = 0; l < b->fits; l++)
             job->outcome[place + l * job->versions] = outcome_of(b, converged, l);
     }
+    write_floors(b);
     for (int l = 0; l < b->fits; l++)
         for (int k = 0; k < job->feature_count; k++)
             job->redundant[b->first + l] |= (uint64_t)(b->redundant[k][l] != 0) << k;

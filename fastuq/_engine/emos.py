@@ -72,7 +72,7 @@ class Regression(NamedTuple):
     """(fits, versions, 2, 2 + features). For the location and then the log scale: the intercept,
     the slope on the mean or on log max(spread, floor), and the slopes on the features."""
     floor: Array
-    """(fits,)"""
+    """(fits,): FLOOR_SHARE of the mean spread, or the least spread if its slope is negative."""
     range: Array
     """(fits,): the greatest observation less the least."""
     rows_used: Array
@@ -81,6 +81,8 @@ class Regression(NamedTuple):
     """(fits, versions)"""
     redundant: Array
     """(fits, features): whether a feature adds nothing to the predictors before it."""
+    weight_variance: Array
+    """(fits, versions): the variance of the weights of the rows used, once their mean is 1."""
     site_sums: Array
     """(fits, versions, sites), with offsets only: records with the fields of `fq_emos_site`."""
 
@@ -95,7 +97,7 @@ def regress(
     """Minimise each fit's loss. A fit's result depends on its own rows alone.
 
     Args:
-        weights: (refits, cases), positive and with a mean near 1. All fits share them.
+        weights: (refits, cases), positive. All fits share them.
         offsets: (fits, 1 + refits, sites): known shifts of the location.
     """
     fits, rows = data.obs.shape
@@ -134,6 +136,7 @@ def regress(
         "rows_used": np.empty(fits, np.int64),
         "outcome": np.empty((fits, versions), np.uint8),
         "redundant": np.zeros(fits, np.uint64),
+        "weight_variance": np.zeros((fits, versions)),
         "site_sums": np.zeros(site_shape, _SITE_SUMS),
     }
     if offsets is not None:

@@ -10,12 +10,16 @@ import numpy as np
 
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
+from fastuq._engine.emos import FitStatus
+from fastuq._fitting.blocks import State
 from fastuq._fitting.points import Points
 from fastuq._labels.times import date_keys, holds_dates, time_names
 
 _LEAST_BLOCKS = 3
 _HIGHEST_POWER = 16.0
 _HALVINGS = 14
+# A fit's refits are stretched if its weights vary less than the first, and void under the second.
+_FULL_VARIANCE, _LEAST_VARIANCE = 0.9, 0.01
 
 
 def case_order(points: Points, cases: Sequence[Hashable]) -> Array:
@@ -52,7 +56,7 @@ def block_length(block: int | Literal["auto"], places: int) -> int:
 
 
 def refit_weights(order: Array, length: int, refits: int, seed: int) -> Array:
-    """(refits, cases) weights with a mean of 1. More refits keep the earlier ones."""
+    """(refits, cases) weights. More refits keep the earlier ones."""
     places = int(order.max()) + 1
     blocks = max(places // length, _LEAST_BLOCKS)
     rng, weights = np.random.default_rng(seed), np.empty((refits, len(order)))
@@ -60,7 +64,26 @@ def refit_weights(order: Array, length: int, refits: int, seed: int) -> Array:
         # Each refit cuts the circle of cases at other places, so no boundary is special.
         block_of = (order + rng.integers(places)) % places * blocks // places
         row[:] = _with_unit_variance(rng.exponential(size=blocks))[block_of]
-    return weights / weights.mean(axis=1, keepdims=True)
+    return weights
+
+
+def stretch_refits(state: State, weight_variance: Array) -> None:
+    """Give back, in place, the spread that refits lack where a fit's cases cover few blocks.
+
+    That happens at a station with a short record, and in a small group. The refits' variance about
+    the fit is proportional to `weight_variance`, the (fits, versions) variance of the weights over
+    the fit's own cases, which should be 1. If all those cases share a weight, the refits are NaN.
+    """
+    status, variance = state["status"], weight_variance[:, 1:].mean(axis=1)
+    short = ~np.isin(status[:, 0], (FitStatus.EXACT, FitStatus.TOO_FEW)) & (
+        variance < _FULL_VARIANCE
+    )
+    void = short & (variance < _LEAST_VARIANCE)
+    status[void, 1:] = FitStatus.TOO_FEW
+    factor = np.where(void, np.nan, variance)[short] ** -0.5
+    for name in state.keys() & {"coefficients", "offsets"}:
+        fit, refits = state[name][short, :1], state[name][short, 1:]
+        state[name][short, 1:] = fit + ((refits - fit).T * factor).T
 
 
 def _with_unit_variance(draws: Array) -> Array:

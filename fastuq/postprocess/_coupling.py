@@ -31,7 +31,7 @@ def couple(
     draws would lose. A missing member stays missing, and M counts the others.
 
     Ties among raw members, as on dry days, are broken at random. The outcome depends only on
-    `seed` and on the labels of the point and the member, so chunks and subsets do not change it.
+    `seed` and on the labels of the point and the member, so chunks and slices do not change it.
 
     The result has `raw`'s dimensions and is lazy if an input is. Its members are quantiles and not
     draws, so it has `fair=False`.
@@ -96,7 +96,7 @@ def _parameters(forecast: Forecast, points: Points) -> Block:
         dims = own.dims if own.last is None else (*own.dims, "terms of the forecast")
         field = xr.DataArray(np.broadcast_to(array, shape), own.frame.coordinates(), dims)
         place = points.place if own.last is None else points.place_with_last
-        placed[name] = place(field, "forecast")
+        placed[name] = place(field, "the calibrated forecast")
     return placed
 
 

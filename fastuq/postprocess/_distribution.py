@@ -60,17 +60,16 @@ class PredictedFamily(NamedTuple):
             return math.sqrt(self.lower), math.sqrt(self.upper)
         return self.lower, self.upper
 
-    @property
-    def largest_scale(self) -> float | None:
+    def largest_scale(self, extent: Array) -> Array:
         """The limit of a predicted scale, which is an exponential and can explode for new inputs.
 
-        It is a multiple of the past observations' range, or of the forecast's spread if that is
-        larger. A truncated distribution is narrower than its scale, and between two bounds it
-        needs no limit.
+        `extent` is the past observations' range, or the forecast's spread if that is larger. A
+        truncated distribution is narrower than its scale, so its limit is higher. There is none
+        where two bounds already hold the forecast to twice the extent: cloud cover that is mostly
+        0 or 1 needs a scale of many times its range.
         """
-        if not self.truncated:
-            return 2.0
-        return 5.0 if math.isinf(self.upper - self.lower) else None
+        lower, upper = self.fitted_bounds
+        return np.where(upper - lower <= 2 * extent, np.inf, (5 if self.truncated else 1) * extent)
 
     def objective(self, loss: Loss) -> Objective:
         return Objective(self.family, loss, *self.fitted_bounds, self.truncated)

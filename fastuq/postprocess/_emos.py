@@ -129,7 +129,11 @@ class Emos(PointModel):
         lines = [super()._describe(), f"predictors: {', '.join(self._features.names)}"]
         lines.append(f"fits: {', '.join(ends)}; up to {self._state['count'].max()} cases each")
         if self.refits:
-            lines.append(f"refits: {self.refits}, on blocks of {self._block_length}")
+            failed = np.count_nonzero(self._state["status"][..., 1:] == FitStatus.NOT_CONVERGED)
+            lines.append(
+                f"refits: {self.refits}, on blocks of {self._block_length}"
+                + (f"; {failed} not converged" if failed else "")
+            )
         return "\n  ".join(lines)
 
     def fit(
@@ -299,11 +303,12 @@ class Emos(PointModel):
 
     def _finish(self) -> None:
         del self._trainer
-        check_state(self._state, self._state.pop("redundant"), self._features.users)
+        check_state(self._state, self._features.users)
 
     def _stored(self) -> storage.StoredModel:
+        stored = super()._stored()
         fitted = {"features": self._features._asdict(), "block_length": self._block_length}
-        return super()._stored()._replace(extras=xr.Dataset(attrs={"fitted": json.dumps(fitted)}))
+        return stored._replace(extras=xr.Dataset(attrs={"fitted": json.dumps(fitted)}))
 
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
@@ -366,7 +371,7 @@ class Emos(PointModel):
         versions = slice(1, None) if refitted else slice(1)
         moments = self._moments(viewer, context, block)
         results = _prediction.location_and_scale(
-            self._state, versions, block, moments, features, self._distribution.largest_scale
+            self._state, versions, block, moments, features, self._distribution
         )
         return results if refitted else [result[..., 0] for result in results]
 

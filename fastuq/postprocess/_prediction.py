@@ -15,7 +15,7 @@ from fastuq._engine.member_statistics import member_statistics
 from fastuq._fitting import groups
 from fastuq._fitting.blocks import NOT_FITTED, Block, State, state_at
 from fastuq._fitting.points import Viewer
-from fastuq.postprocess._distribution import negative_roots
+from fastuq.postprocess._distribution import PredictedFamily, negative_roots
 
 WITH_VALUES = ("array", "Samples")
 """The kinds of forecast that hold values of the quantity, of which square roots can be taken."""
@@ -53,12 +53,11 @@ def location_and_scale(
     block: Block,
     moments: Sequence[Array],
     features: Sequence[Array],
-    largest_scale: float | None,
+    family: PredictedFamily,
 ) -> list[Array]:
     """The parameters at a block's points, with a last axis for the chosen versions of the fits.
 
     `block` holds what `PointModel._lookups` gives and, with offsets, each point's "site".
-    `PredictedFamily.largest_scale` explains the last argument.
     """
     group = block.get("group", np.zeros_like(block["index"]))
     if (group == groups.UNSEEN).any():
@@ -82,10 +81,9 @@ def location_and_scale(
     mean, *spread = moments
     log_spread = np.log(np.maximum(spread[0], state_at(flat["floor"], cell))) if spread else None
     location, scale = linear(0, [mean, *features]), np.exp(linear(1, [log_spread, *features]))
-    if largest_scale is not None:
-        extent = state_at(flat["range"], cell)
-        extent = np.maximum(extent, spread[0]) if spread else extent
-        scale = np.minimum(scale, largest_scale * extent[..., None])
+    extent = state_at(flat["range"], cell)
+    extent = np.maximum(extent, spread[0]) if spread else extent
+    scale = np.minimum(scale, family.largest_scale(extent)[..., None])
     if "offsets" in state:
         site, offsets = block["site"], flat["offsets"][:, versions]
         own = offsets[cell, :, site % offsets.shape[-1]]

@@ -21,7 +21,11 @@ from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regress
 from fastuq._fitting.blocks import Block, State
+from fastuq.postprocess._bootstrap import stretch_refits
 from fastuq.postprocess._offsets import regress_with_offsets
+
+_PILED_SHARE = 0.1
+"""With more of its observations on a bound, a truncated distribution does not suit a point."""
 
 
 class Trainer(NamedTuple):
@@ -38,7 +42,7 @@ class Trainer(NamedTuple):
     """(refits, cases)"""
 
     def fit(self, block: Block, threads: int | None) -> State:
-        """The state, and an entry "redundant" for `check_state`, from (fits, rows) columns."""
+        """The state, and two entries that `check_state` takes out, from (fits, rows) columns."""
         if "group" in block:
             states = [self._fit_group(block, group, threads) for group in range(self.groups)]
         else:
@@ -53,8 +57,6 @@ class Trainer(NamedTuple):
         own = {name: _at_rows(column, rows) for name, column in block.items()}
         own["obs"] = np.where(_at_rows(inside, rows), own["obs"], np.nan)
         weights = None if self.weights is None else self.weights[:, cases]
-        if weights is not None:
-            weights = weights / weights.mean(axis=1, keepdims=True)
         return self._fit_rows(own, weights, threads)
 
     def _fit_rows(self, block: Block, weights: Array | None, threads: int | None) -> State:
@@ -72,14 +74,25 @@ class Trainer(NamedTuple):
             fit, state["offsets"] = regress_with_offsets(self.objective, data, weights, threads)
         else:
             fit = regress(self.objective, data, weights, threads=threads)
-        return state | {
+        state |= {
             "coefficients": fit.coefficients,
             "floor": fit.floor,
             "range": fit.range,
             "count": fit.rows_used,
             "status": fit.outcome,
             "redundant": fit.redundant,
+            "piled": self._piled(data.obs),
         }
+        if weights is not None:
+            stretch_refits(state, fit.weight_variance)
+        return state
+
+    def _piled(self, obs: Array) -> Array:
+        """Which fits have many observations on a truncation bound."""
+        if not self.objective.truncated:
+            return np.zeros(len(obs), bool)
+        on_bound = (obs == self.objective.lower) | (obs == self.objective.upper)
+        return on_bound.sum(axis=1) > _PILED_SHARE * np.isfinite(obs).sum(axis=1)
 
 
 def _at_rows(column: Array, rows: Array) -> Array:
@@ -89,9 +102,10 @@ def _at_rows(column: Array, rows: Array) -> Array:
     return column.T[rows].T
 
 
-def check_state(state: State, redundant: Array, user_features: Sequence[str]) -> None:
+def check_state(state: State, user_features: Sequence[str]) -> None:
     """Raise if nothing could be fitted, and warn of the fits that fell short."""
     count, status = state["count"], state["status"]
+    redundant, piled = state.pop("redundant"), state.pop("piled")
     few = status[..., 0] == FitStatus.TOO_FEW
     if not count.any():
         raise ValueError(
@@ -122,9 +136,29 @@ def check_state(state: State, redundant: Array, user_features: Sequence[str]) ->
             )
         if dropped.any():
             report.warn(f"in {dropped.sum()} of {dropped.size} fit(s), which leave it out, {cause}")
-    if (failed := status[..., 0] == FitStatus.NOT_CONVERGED).any():
+    if (piled := piled & ~few).any():
         report.warn(
-            f"{failed.sum()} of {failed.size} fit(s) did not converge, and keep the best "
-            "coefficients that were found. If many observations are exactly equal, as on dry "
-            f"days, give that value to {advice('censor=', '--censor')}"
+            f"in {piled.sum()} of {piled.size} fit(s), over {_PILED_SHARE:.0%} of the observations "
+            "lie on a truncation bound, which has no probability, so the coefficients may be "
+            f"arbitrary; give the bounds to {advice('censor=', '--censor')} instead"
+        )
+    if (void := ~few & (status == FitStatus.TOO_FEW).any(axis=-1)).any():
+        report.warn(
+            f"the cases of {void.sum()} of {void.size} fit(s) lie within one block, so their "
+            f"refits are NaN; add cases, or lower {advice('block=', '--block')}"
+        )
+    _warn_if_not_converged(status == FitStatus.NOT_CONVERGED)
+
+
+def _warn_if_not_converged(failed: Array) -> None:
+    counts = [
+        f"{part.sum()} of {part.size} {noun}(s)"
+        for noun, part in (("fit", failed[..., 0]), ("refit", failed[..., 1:]))
+        if part.any()
+    ]
+    if counts:
+        report.warn(
+            f"{' and '.join(counts)} did not converge, and keep the best coefficients that were "
+            "found. That happens where many cases are forecast exactly. If those are dry days, "
+            f"or others on a bound, {advice('censor=', '--censor')} should name it"
         )

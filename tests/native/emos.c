@@ -66,6 +66,7 @@ static bool finds_the_slope(int isa, int variant, int64_t fits, int64_t sites) {
     job.floor = allocate(fits, sizeof(double)), job.range = allocate(fits, sizeof(double));
     job.rows_used = allocate(fits, sizeof(int64_t)), job.outcome = allocate(all, 1);
     job.redundant = calloc(fits, sizeof(uint64_t));
+    job.weight_variance = calloc(all, sizeof(double));
 
     bool right = fq_emos_fit(isa, &job, 0, fits) == 0;
     for (int64_t k = 0; k < all; k++)
@@ -74,9 +75,9 @@ static bool finds_the_slope(int isa, int variant, int64_t fits, int64_t sites) {
     for (int k = 0; k < job.feature_count; k++)
         free((void *)features[k].data);
     const void *owned[] = {
-        mean,      obs,           job.obs.data, job.mean.data, job.spread.data,  job.years.data,
-        features,  job.weights,   job.offsets,  job.site_sums, job.coefficients, job.floor,
-        job.range, job.rows_used, job.outcome,  job.redundant};
+        mean,      obs,           job.obs.data, job.mean.data, job.spread.data,    job.years.data,
+        features,  job.weights,   job.offsets,  job.site_sums, job.coefficients,   job.floor,
+        job.range, job.rows_used, job.outcome,  job.redundant, job.weight_variance};
     for (int k = 0; k < LENGTH(owned); k++)
         free((void *)owned[k]);
     return right;

@@ -22,11 +22,12 @@ def ensemble(m, log_s):
     return fq.Samples(members), fq.Normal(0.5 + 0.9 * m, np.exp(0.2 + 0.6 * log_s))
 
 
-def epistemic_and_lost(cases, correlation=0.0, *, points=400, shift=0.0, **options):
+def epistemic_and_lost(cases, correlation=0.0, *, points=400, shift=0.0, unobserved=0, **options):
     """Their means over `points` independent histories, for new forecasts whose mean lies `shift`
-    standard deviations from the usual."""
+    standard deviations from the usual. Each history ends with `unobserved` further forecasts."""
     rng = np.random.default_rng(cases)
-    m, log_s, error = (weather(rng, cases, points, correlation) for _ in range(3))
+    m, log_s, error = (weather(rng, cases + unobserved, points, correlation) for _ in range(3))
+    error[cases:] = np.nan
     past, truth = ensemble(3 * m, 0.4 * log_s)
     model = Emos(**{"refits": 20} | options).fit(past, truth.mu + truth.sigma * error, dim=0)
     m, log_s = rng.normal(size=(2, 20, points))

@@ -1,6 +1,7 @@
 """Emos through its public calls."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -203,6 +204,37 @@ def test_models_lose_their_bias_before_they_are_compared():
     assert fq.decompose(calibrated, "model").epistemic.max() < 1e-6
 
 
+def test_a_spread_below_all_past_ones_does_not_inflate_the_scale():
+    x, _ = histories.temperature(stations=1)
+    m, s = x.mean("member"), x.std("member", ddof=1)
+    y = m + np.random.default_rng(1).normal(size=m.shape) / s
+    model = fitted(x, y.assign_attrs(units="K"))
+    _, _, c, d = model.coefficients.values[0]
+    assert d < -0.5
+    agreeing = fq.Samples(x.copy(data=np.full(x.shape, 285.0)))
+    np.testing.assert_allclose(model.predict(agreeing).sigma, np.exp(c) * s.min().item() ** d, 1e-5)
+
+
+def test_the_scale_is_held_to_the_range_of_the_observations():
+    x, y = histories.temperature(stations=1)
+    cloud = y.copy(data=np.random.default_rng(1).uniform(size=y.shape)).drop_attrs()
+    y = y.copy(data=x.mean("member") + (y - x.mean("member") + 2) * np.exp(cloud))
+    model = fitted(x, y, features={"cloud": cloud})
+    sigma = model.predict(fq.Samples(x), features={"cloud": cloud + 100}).sigma
+    np.testing.assert_allclose(sigma, np.ptp(y.values), rtol=1e-6)
+
+
+def test_between_two_bounds_the_scale_may_exceed_the_range():
+    rng = np.random.default_rng(0)
+    m = rng.uniform(size=20_000)
+    truth = fq.Censored(fq.Normal(20 * m - 10, 5.0), 0, 1)
+    cloud = np.clip(rng.normal(20 * m - 10, 5.0), 0, 1)
+    forecast = Emos(censor=(0, 1)).fit(m, cloud, dim=0).predict(m)
+    np.testing.assert_allclose(
+        fq.probability(forecast, above=0.5), fq.probability(truth, above=0.5), atol=0.02
+    )
+
+
 @pytest.mark.filterwarnings("ignore:.*did not converge")
 @pytest.mark.parametrize("options", [{}, {"loss": "log"}, {"censor": (0, None)}, RAIN])
 def test_awkward_points_are_tame_and_spoil_no_other(options):
@@ -249,9 +281,9 @@ def test_single_precision_observations_lie_on_a_bound_that_they_round():
 def test_fits_that_do_not_converge_are_counted():
     x, _ = histories.temperature()
     kinked = np.maximum(x.mean("member"), 287)
-    with pytest.warns(RuntimeWarning, match="4 of 4 fit.s. did not converge"):
-        model = fitted(x, kinked, Emos(censor=(287, None), loss="log"))
-    assert "4 not converged" in repr(model)
+    with pytest.warns(RuntimeWarning, match="4 of 4 fit.s. and . of 8 refit.s. did not converge"):
+        model = fitted(x, kinked, Emos(censor=(287, None), loss="log", refits=2))
+    assert re.search(r"fits: 4 not converged.*\n.*refits: .*; . not converged", repr(model))
     np.testing.assert_allclose(median(model.predict(fq.Samples(x))), kinked, atol=0.01)
 
 
@@ -266,6 +298,20 @@ def test_the_epistemic_part_is_the_score_that_is_lost(cases):
 def test_automatic_blocks_allow_for_correlated_days():
     assert np.divide(*epistemic_and_lost(200, 0.6)) > 0.55
     assert np.divide(*epistemic_and_lost(200, 0.6, block=1)) < 0.5
+
+
+def test_a_short_record_in_a_long_archive_keeps_its_epistemic_part():
+    assert 0.7 < np.divide(*epistemic_and_lost(40, unobserved=2000)) < 1.4
+
+
+@pytest.mark.parametrize("offsets", [False, True])
+def test_refits_are_missing_where_all_cases_share_a_weight(offsets):
+    x, y = histories.temperature(days=40, stations=30)
+    first = x.time == x.time[0]
+    with pytest.warns(RuntimeWarning, match="1 of 2 fit.s. lie within one block"):
+        model = fitted(x, y, Emos(refits=3, offsets=offsets), pool="station", groups=first)
+    assert model.predict(fq.Samples(x), groups=first).mu.notnull().all()
+    assert (model.predict_refits(fq.Samples(x), groups=first).mu.isnull() == first).all()
 
 
 def test_the_seed_fixes_the_refits():

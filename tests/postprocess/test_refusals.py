@@ -63,6 +63,18 @@ def test_negative_values_under_the_root(pair):
     assert model.coefficients.identical(before)
 
 
+def test_dry_days_on_a_truncation_bound(pair):
+    x, y = pair
+    y[:, 0] += 0.1
+    with pytest.warns(RuntimeWarning, match="in 3 of 4 fit.s., over 10% .* censor="):
+        Emos(truncate=(0, None)).fit(fq.Samples(x), y, dim="time")
+
+
+def test_saving_before_fitting(tmp_path):
+    with pytest.raises(ValueError, match="not fitted yet"):
+        Emos().save(tmp_path / "fit.nc")
+
+
 def test_too_few_cases(pair):
     x, y = pair
     with pytest.raises(ValueError, match="too few cases to fit on, 7 at most"):

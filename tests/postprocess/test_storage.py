@@ -16,6 +16,7 @@ def test_format_1_gives_the_forecasts_that_it_gave(name):
     np.testing.assert_allclose(format1.parameters(model, name), expected, rtol=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:.*lie on a truncation bound")
 @pytest.mark.parametrize("name", format1.CASES)
 def test_a_loaded_fit_is_the_one_that_was_saved(name, tmp_path):
     (model, pool), (forecast, obs, keywords) = (
