@@ -19,9 +19,10 @@ _EXAMPLES = """
     fastuq decompose --model ecmwf='ecmwf/*.grib' --model gefs='gefs/*.nc' -o u.zarr --resume
     fastuq decompose nets.nc --mu mean --sigma sd --dim network --rule crps,log -o u.nc
     fastuq decompose 'runs/*.nc' --lagged 3 --mean-over time -o u.nc
+    fastuq decompose refits.nc --estimator bma --unbiased --rule crps,log -o u.nc
     fastuq decompose a.nc b.nc --vector-vars u10 v10 --rule energy -o wind.nc
 """
-# Where --dim is not given. `predict` writes a fit's refits along the second.
+# Where --dim is not given. `predict --each-refit` writes along the second.
 _MODEL_DIMS = ("model", "refit")
 
 
@@ -37,7 +38,8 @@ def add_parser(subparsers: Commands) -> None:
     add = parser.add_argument_group("the decomposition").add_argument
     add(
         "--dim",
-        help="the dimension of models (default model); if the files lack it, each is one model",
+        help="the dimension of models (default model, or else refit); if the files lack it, each "
+        "is one model",
     )
     add("--lagged", type=flags.count, metavar="N", help="take the last N starts as the models")
     add("--estimator", choices=("pairwise", "bma"), default="pairwise", help="default pairwise")
@@ -120,6 +122,17 @@ def _model_dim(forecast: ForecastInputs, args: argparse.Namespace) -> str | None
     dim = str(resolve_name(forecast.frame, args.dim or default))
     if dim in sizes:
         return dim
+    if dim not in forecast.own and not (args.dim or args.lagged) and _is_from_predict(forecast):
+        epistemic = f"{forecast.name}_epistemic"
+        cure = (
+            f"that of its refits is already there, as {epistemic}"
+            if epistemic in forecast.source
+            else "after `fit --refits 20`, `predict --uncertainty` writes that of the refits"
+        )
+        raise ValueError(
+            f"{forecast.where} holds one distribution at each point, which alone has no epistemic "
+            f"part; {cure}. To decompose the refits here, write them with `predict --each-refit`"
+        )
     problem = (
         f"--dim {dim} holds the members of {forecast.where}"
         if dim in forecast.own
@@ -129,6 +142,12 @@ def _model_dim(forecast: ForecastInputs, args: argparse.Namespace) -> str | None
         f"{problem}, and one ensemble alone has no epistemic part; give several models' files, "
         "name their dimension with --dim, or compare starts with --lagged"
     )
+
+
+def _is_from_predict(forecast: ForecastInputs) -> bool:
+    from fastuq._forecasts.stored import stored_forecasts
+
+    return forecast.name in stored_forecasts(forecast.source)
 
 
 def _weights(

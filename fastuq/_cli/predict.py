@@ -48,7 +48,8 @@ def add_parser(subparsers: Commands) -> None:
     add(
         "--each-refit",
         action="store_true",
-        help="write each refit's parameters in place of the fit's, for `decompose`",
+        help="write each refit's parameters in place of the fit's, for `decompose` under any "
+        "rule; with --estimator bma --unbiased that gives what --uncertainty does",
     )
     flags.add_output(parser, means=False)
     flags.add_resources(parser)

@@ -65,6 +65,7 @@ def test_the_other_commands_read_the_result_with_no_flags(run):
     run("predict new.nc --fit fit.nc --quantiles 0.5 --members --uncertainty -o out.zarr")
     assert run("calibrate out.zarr --obs obs.nc --score cqr -o cal.nc")["calibrations"] == 2
     run("verify out.zarr --obs obs.nc -o report.nc")
+    assert "already there, as tp_epistemic" in run.error("decompose out.zarr -o parts.nc")
     run("predict new.nc --fit fit.nc --each-refit -o refits.nc")
     run("decompose refits.nc --estimator bma --unbiased -o parts.nc")
     parts, out = xr.load_dataset("parts.nc"), xr.open_zarr("out.zarr")
@@ -134,6 +135,8 @@ def test_refusals(run):
     assert "fit again with --refits" in run.error(f"{predict} --uncertainty")
     assert "levels between 0 and 1" in run.error(f"{predict} --quantiles 90")
     assert "finite numbers" in run.error(f"{predict} --above wet")
+    run("predict new.nc --fit fit.nc -o plain.nc")
+    assert "`predict --uncertainty` writes" in run.error("decompose plain.nc -o parts.nc")
     x.assign_attrs(units="K").to_netcdf("new.nc")
     assert "'K'" in run.error(predict)
 
@@ -162,3 +165,20 @@ def test_a_grid_is_fitted_at_stations_in_other_units(run):
     xr.testing.assert_allclose(
         xr.load_dataset("out.nc").t2m_mu.reset_coords(drop=True).transpose("time", ...), expected.mu
     )
+
+
+def test_predict_remembers_the_window(run):
+    x, y = histories.rain(days=61)
+    leads = pd.to_timedelta([0, 12, 24], "h")
+    totals = x * xr.DataArray([0, 0.3, 1], {"step": leads})
+    totals.rename("tp").assign_attrs(units="mm").to_netcdf("running.nc")
+    y = y.assign_coords(time=y.time + leads[-1])
+    y.to_netcdf("obs.nc")
+    run("fit running.nc --obs obs.nc --window 24h --window-from start --censor 0 none -o fit.nc")
+    run("predict running.nc --fit fit.nc -o out.nc")
+    model = postprocess.Emos(censor=(0, None)).fit(fq.Samples(x.values), y.values, dim=0)
+    mu = xr.load_dataset("out.nc").tp_mu
+    np.testing.assert_allclose(
+        mu.isel(step=2), model.predict(fq.Samples(x.values)).forecast.mu, atol=1e-6
+    )
+    assert mu.isel(step=[0, 1]).isnull().all()
