@@ -86,7 +86,7 @@ class Blueprint(NamedTuple):
         self, arrays: Sequence[Data], dim: Hashable | None = None, weights: Data | None = None
     ) -> Forecast:
         """A forecast like the one described, from one array for each of `parameters`."""
-        given: dict[str, Any] = dict(self.settings)
+        given: dict[str, object] = dict(self.settings)
         if self.inner is not None:
             arrays = [self.inner.build(arrays, dim, weights)]
         else:
@@ -242,10 +242,10 @@ class Forecast(Generic[Held]):
             self._variables[name] = _TYPES[self.KIND](**picked)
 
 
-def variable_of(value: Any, variable: Hashable, name: str) -> Any:
+def variable_of(value: object, variable: Hashable, name: str) -> Data:
     """The part of an argument that goes with one variable: all of it, unless it holds several."""
     if isinstance(value, Forecast) and value._variables is not None:
-        options: Mapping[Hashable, Any] = value._variables
+        options: Mapping[Hashable, object] = value._variables
     elif isinstance(value, xr.Dataset):
         options = fields_of(value)
     else:

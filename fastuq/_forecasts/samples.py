@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -77,11 +76,26 @@ class SamplesView(SmoothedView):
         return self._read(wanted, obs, precise=True)
 
     def _read(
-        self, wanted: Sequence[Statistic], obs: Array | None = None, **options: Any
+        self,
+        wanted: Sequence[Statistic],
+        obs: Array | None = None,
+        *,
+        thresholds: Sequence[Array | float] = (),
+        levels: Sequence[float] = (),
+        precise: bool = False,
     ) -> MemberStatistics:
         """The first reading counts the infinite members."""
-        options |= {"weights": self.weights, "fair": self.fair, "threads": self.context.threads}
-        found = member_statistics(self.values, wanted, obs, **options)
+        found = member_statistics(
+            self.values,
+            wanted,
+            obs,
+            weights=self.weights,
+            fair=self.fair,
+            thresholds=thresholds,
+            levels=levels,
+            precise=precise,
+            threads=self.context.threads,
+        )
         if not self._counted:
             self.context.tally.invalid["values"] += found.infinite
             self._counted = True

@@ -43,6 +43,7 @@ class _OnViews(NamedTuple):
     function: ViewFunction
     threads: int | None
     engine_only: bool
+    obs_name: str
     name: str = "pointwise"
     nan_policy: str = "omit"
     keep_order: bool = False
@@ -57,7 +58,7 @@ class _OnViews(NamedTuple):
         shape = np.broadcast_shapes(*(array.shape[:-3] for array in inputs.arrays()))
         with np.errstate(all="ignore"):
             view = inputs.parts[0].map(lambda array: array[..., 0, :, 0]).view(context)
-            obs = context.finite("obs", obs) if self.engine_only else context.wide("obs", obs)
+            obs = (context.finite if self.engine_only else context.wide)(self.obs_name, obs)
             fields = list(map(np.asarray, self.function(view, obs)))
         deliver(context.tally, self.nan_policy)
         return [f if f.shape == shape else np.broadcast_to(f, shape).copy() for f in fields]
@@ -81,5 +82,5 @@ def at_each_point(
             warn_if_circular(source)
     else:
         inputs, shape = by_axis.arrange(request)
-    work = _OnViews(function, threads, engine_only)
+    work = _OnViews(function, threads, engine_only, request.obs_name)
     return PointFields(execute(work, inputs, shape), shape, frame, source, inputs.single)
