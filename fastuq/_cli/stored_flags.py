@@ -13,7 +13,7 @@ import netCDF4
 from fastuq._archive.destination import Destination
 from fastuq._files import uninterrupted, writing
 from fastuq._fitting.model import PointModel
-from fastuq._reading.lazy_array import file_lock
+from fastuq._reading.lazy_array import close_files, file_lock
 
 _FLAGS = "fastuq_flags"
 # A file remembers these. Giving any flag of a group replaces that whole group.
@@ -78,5 +78,6 @@ def attributes(path: Path) -> dict[str, Any]:
 
 def save(model: PointModel, destination: Destination, attrs: Mapping[str, str]) -> None:
     """Store a fitted model with these attributes, in one step."""
+    close_files()  # NetCDF holds memory for each variable of each open file.
     with destination.replacing() as partial, writing(destination.path), file_lock():
         model._save(partial, attrs)

@@ -64,7 +64,7 @@ def write(
     version = np.int32(max(part.version for part in parts.values()))
     root.attrs |= dataset_attributes() | dict(attrs)
     root.attrs |= {"title": file_format.title, file_format.key: version}
-    with atomic_file(path) as partial, writing(path):
+    with atomic_file(path) as partial, writing(path), _no_chunk_cache():
         root.to_netcdf(partial, "w", "NETCDF4", None, "netcdf4", _checksums(root))
         # Opening a file reads all its groups, so it is opened once for them all.
         with netCDF4.Dataset(partial, "a") as file:
@@ -74,6 +74,17 @@ def write(
                 dataset.dump_to_store(store, encoding=_checksums(dataset), writer=writer)
             for values, variable in writer.waiting:
                 variable[...] = values
+
+
+@contextlib.contextmanager
+def _no_chunk_cache() -> Iterator[None]:
+    """Arrays are read and written whole, so NetCDF's cache would only hold a copy of each."""
+    before = netCDF4.get_chunk_cache()
+    netCDF4.set_chunk_cache(size=0, nelems=1)
+    try:
+        yield
+    finally:
+        netCDF4.set_chunk_cache(*before)
 
 
 class _Target(Protocol):
@@ -136,9 +147,9 @@ def read(path: StrPath, file_format: FileFormat) -> dict[Hashable, StoredModel]:
     if not file.is_file():
         raise FileNotFoundError(f"{path}: there is no such {noun} file")
     try:
-        with uninterrupted(), netCDF4.Dataset(file) as root:
+        with uninterrupted(), _no_chunk_cache(), netCDF4.Dataset(file) as root:
             _check_version(vars(root).get(file_format.key), path, file_format)
-            loaded = {name: _loaded(group) for name, group in _groups(root).items()}
+            loaded = dict(_loaded_groups(root))
     except PermissionError:
         raise
     except (OSError, RuntimeError, AttributeError, IndexError) as error:
@@ -209,11 +220,15 @@ def _groups(root: netCDF4.Dataset) -> dict[Hashable, netCDF4.Dataset]:
     return {name: root[f"variable_{number}"] for number, name in enumerate(names)}
 
 
-def _loaded(group: netCDF4.Dataset) -> xr.Dataset:
-    durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    dataset = xr.open_dataset(xr.backends.NetCDF4DataStore(group), decode_timedelta=durations)
-    dataset.set_close(None)  # The caller closes the whole file.
-    return dataset.load()
+def _loaded_groups(root: netCDF4.Dataset) -> Iterator[tuple[Hashable, xr.Dataset]]:
+    """Each variable's group, in memory. Those at the same points share one copy of the labels."""
+    durations, labels = xr.coders.CFTimedeltaCoder(decode_via_units=False), xr.Coordinates()
+    for name, group in _groups(root).items():
+        dataset = xr.open_dataset(xr.backends.NetCDF4DataStore(group), decode_timedelta=durations)
+        dataset.set_close(None)  # The caller closes the whole file.
+        if not dataset.load().coords.identical(labels):
+            labels = dataset.coords
+        yield name, dataset.assign_coords(labels)
 
 
 def _sizes(layout: Mapping[str, Any]) -> dict[Hashable, int]:

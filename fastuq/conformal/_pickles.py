@@ -1,7 +1,7 @@
 """Open calibrators that version 0.1 pickled, which was the only way to keep a user's own model.
 
-Those pickles hold attributes by other names. They also name the modules _layout and _features,
-which exist for them alone.
+Those pickles hold attributes by other names. They and pickled results also name the modules
+_layout, _features and _regions, which exist for them alone.
 """
 
 from __future__ import annotations

@@ -208,6 +208,21 @@ def test_pickles_of_version_0_1():
     assert calibrator.update(calibrator.predict(new), [0, 0], case=[2, 3]).counts == 203
 
 
+@pytest.mark.parametrize("name", ["Intervals", "Unions", "LabelSets"])
+def test_pickled_results_of_version_0_1_find_their_class(name):
+    reference = f"cfastuq.conformal._regions\n{name}\n.".encode()
+    assert pickle.loads(reference) is getattr(fq.conformal, name)
+
+
+def test_each_variable_keeps_its_own_labels(path):
+    values = np.arange(60.0).reshape(20, 3)
+    a, b = (xr.DataArray(values, {dim: [5, 6, 7]}, ("time", dim)) for dim in "xy")
+    fields = xr.Dataset({"a": a, "b": b, "c": 2 * b})
+    Split().fit(0 * fields, fields, dim="time").save(path)
+    for name, part in load(path).variables.items():
+        xr.testing.assert_equal(part.thresholds, fields[name].isel(time=18))
+
+
 def test_a_score_object_survives_a_pickle():
     forecast, obs = simulate("cqr", (50,), 0)
     calibrator = Split(Overshoot()).fit(forecast, obs, dim=0)
