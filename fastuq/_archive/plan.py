@@ -16,6 +16,8 @@ _MOST_NS_PER_POINT = 6e11
 # A chunk being decoded exists compressed and uncompressed.
 _CHUNK_COPIES = 2
 _MOST_CHUNKS_AT_ONCE = 64
+# With nothing to decompress, a region of less memory than this takes most of its time in Python.
+_LEAST_SHARE_BYTES = 50_000_000
 
 
 class Plan(NamedTuple):
@@ -56,6 +58,11 @@ def make_plan(
     slots = min(slots, math.prod(-(-size // shape[dim]) for dim, size in job.sizes.items()))
     spare = memory // slots - count_points(shape) * per_point
     return Plan(shape, slots, max(1, min(_MOST_CHUNKS_AT_ONCE, spare // max(chunk, 1))))
+
+
+def useful_slots(job: RegionJob, memory: int, slots: int) -> int:
+    """How many of one process's `slots` gain any time. More would queue for the interpreter."""
+    return slots if job.chunk_bytes else max(1, min(slots, memory // _LEAST_SHARE_BYTES))
 
 
 def least_memory(job: RegionJob) -> int:

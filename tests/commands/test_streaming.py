@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from fastuq._archive import regions
+from fastuq._archive import plan, regions
 from fastuq._archive.inputs import RegionReader
 from tests.commands import made
 from tests.commands.made import assert_close, read
@@ -203,3 +203,11 @@ def test_a_cluster_reads_the_means_of_the_first_pass(fastuq, cluster):
     fastuq(f"decompose a.nc b.nc --anomalies -o u.nc {remote}")
     expected = made.decomposition([x - x.mean(["number", "time"]) for x in models])
     assert_close(read("u.nc").epistemic, expected["epistemic"])
+
+
+def test_a_small_memory_is_not_shared_among_threads(fastuq, pair, monkeypatch):
+    line = "score f.nc --obs o.nc -o s.nc --overwrite --memory 16kB --threads"
+    alone = fastuq(f"{line} 1")["regions_done"]
+    monkeypatch.setattr(plan, "_LEAST_SHARE_BYTES", 10_000)
+    assert fastuq(f"{line} 4")["regions_done"] == alone
+    assert_close(read("s.nc").score, made.score(*pair))
