@@ -7,7 +7,7 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,17 +24,29 @@ class Destination:
     """An output that this process alone may write, and the inputs that it is made from."""
 
     path: Path
-    inputs: Mapping[str, str]
+    inputs: dict[str, str]
     """The state of each input before it was opened, by its path."""
     overwrite: bool
 
+    def watch(self, path: StrPath) -> None:
+        """Count one more file among the inputs. Call this before opening it."""
+        self.inputs[str(path)] = state(str(path))
+
+    def release(self, path: StrPath) -> None:
+        """Check an input that has been read whole. From now on it may change."""
+        self._check_input(str(path))
+        del self.inputs[str(path)]
+
     def check_inputs(self) -> None:
-        for path, before in self.inputs.items():
-            if state(path) != before:
-                raise InputChangedError(
-                    f"{path} changed while it was being read, so {self.path} was not written; "
-                    "run the command again"
-                )
+        for path in self.inputs:
+            self._check_input(path)
+
+    def _check_input(self, path: str) -> None:
+        if state(path) != self.inputs[path]:
+            raise InputChangedError(
+                f"{path} changed while it was being read, so {self.path} was not written; "
+                "run the command again"
+            )
 
     @contextlib.contextmanager
     def replacing(self) -> Iterator[Path]:

@@ -73,8 +73,9 @@ def _main(words: list[str], *, is_program: bool) -> int:
     except (Exception, KeyboardInterrupt) as error:
         if args.debug:
             traceback.print_exc()
-        _say("error", _describe(error))
-        return _exit_code(error)
+        cause = _interruption(error) or error
+        _say("error", _describe(cause))
+        return _exit_code(cause)
     return 0
 
 
@@ -135,6 +136,13 @@ def _stopping_cleanly() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def _interruption(error: BaseException | None) -> BaseException | None:
+    """The signal behind an error, if any: a library that is stopped halfway may fail to tidy up."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error
 
 
 def _describe(error: BaseException) -> str:

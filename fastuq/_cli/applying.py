@@ -52,6 +52,7 @@ def apply_saved(
         saved = _SavedModel(load, path.absolute(), status.st_mtime_ns, status.st_ino)
         variables = _loaded(saved).variables
         fitted = stored_flags.flags_in(stored_flags.attributes(path))
+        output.destination.release(path)  # A nightly update may now replace it.
         stored_flags.recall(args, fitted)
         if variables and not args.var:
             args.var = [str(name) for name in variables]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -63,10 +63,11 @@ def run(args: argparse.Namespace) -> Summary:
     from fastuq._core import report
     from fastuq._reading import resolve_paths
 
-    path, files = args.calibration.resolve(), resolve_paths(args.issued)
-    if not path.is_file():
+    if not (path := args.calibration.resolve()).is_file():
         raise FileNotFoundError(f"{args.calibration}: no such file")
+    files = resolve_paths(args.issued)
     with destination.claim(path, [*files, *resolve_paths(args.obs)], overwrite=True) as claimed:
+        claimed.watch(path)  # Python's `save` and `cp` take no lock.
         calibrator = conformal.load(path)
         if not isinstance(calibrator, conformal.Adaptive):
             raise ValueError(
@@ -75,17 +76,16 @@ def run(args: argparse.Namespace) -> Summary:
             )
         attrs = stored_flags.attributes(path)
         parts = calibrator.variables or {None: calibrator}
+        issued = _issued(files, list(parts))
         fitted = stored_flags.flags_in(attrs)
         stored_flags.recall(args, fitted)
-        names = stored_flags.observed_names(fitted, list(parts))
-        observed = dict(zip(parts, opening.observed_variables(args, names), strict=True))
-        issued = {file: _by_variable(file) for file in files}
+        observed = opening.observed_variables(args, stored_flags.observed_names(fitted, [*issued]))
         points = moved = thresholds = 0
         with report.collect() as tally:
-            for variable, part in parts.items():
+            for (variable, own), obs in zip(issued.items(), observed, strict=True):
+                part = parts[variable]
                 before = part._state["threshold"]
-                own = {file: _part(each, variable, file) for file, each in issued.items()}
-                points += _update(part, own, observed[variable], args)
+                points += _update(part, own, obs, args)
                 after = part._state["threshold"]
                 moved += int(np.count_nonzero((before != after) & ~np.isnan(after)))
                 thresholds += after.size
@@ -105,20 +105,29 @@ def run(args: argparse.Namespace) -> Summary:
     }
 
 
-def _by_variable(file: str) -> dict[Hashable, xr.Dataset]:
-    """A file's prediction sets, unread: by variable, or under None if the fields name none."""
+def _issued(
+    files: Sequence[str], variables: Sequence[Hashable]
+) -> dict[Hashable, dict[str, xr.Dataset]]:
+    """The unread prediction sets, by variable and then by file. A file may lack some variables.
+
+    `variables` is [None] for a calibration of one variable, whose fields name none.
+    """
     from fastuq._reading import open_fields
     from fastuq.conformal._prediction_sets import by_variable
 
-    issued = open_fields(file)
-    return by_variable(issued) or {None: issued}
-
-
-def _part(issued: dict[Hashable, xr.Dataset], variable: Hashable, file: str) -> xr.Dataset:
-    if variable not in issued or not {"lower", "included"} & set(issued[variable]):
-        of = "" if variable is None else f" of {variable}"
-        raise ValueError(f"{file} holds no intervals{of}; --issued takes what `intervals` wrote")
-    return issued[variable]
+    found: dict[Hashable, dict[str, xr.Dataset]] = {variable: {} for variable in variables}
+    for file in files:
+        fields = open_fields(file)
+        held = {None: fields} if {"lower", "included"} & set(fields) else by_variable(fields)
+        if not held.keys() & found.keys():
+            of = "" if variables == [None] else f" of {' or '.join(map(str, variables))}"
+            form = ", as .nc or .zarr" if file.endswith(".csv") else ""
+            raise ValueError(
+                f"{file} holds no intervals{of}; --issued takes what `intervals` wrote{form}"
+            )
+        for variable in held.keys() & found.keys():
+            found[variable][file] = held[variable]
+    return {variable: sets for variable, sets in found.items() if sets}
 
 
 def _update(
@@ -176,7 +185,7 @@ def _regions(
     unlabelled = {dim for dim in first.dims if dim not in first.coords}
     whole = own | unlabelled | (set(calibrator.pool) & set(first.dims))
     scratch = _SCRATCH_BYTES * math.prod(first.sizes[dim] for dim in whole)
-    job = RegionJob(file, inputs, no_fields, frozenset(map(str, whole)), scratch_bytes=scratch)
+    job = RegionJob("it", inputs, no_fields, frozenset(map(str, whole)), scratch_bytes=scratch)
     if not first.size:
         return
     for region in tile(job.sizes, make_plan(job, args.memory, 1).shape):

@@ -7,7 +7,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self, Unpack, overload
+from typing import Literal, Self, Unpack, overload
 
 import numpy as np
 import xarray as xr
@@ -172,7 +172,8 @@ class EpicScore(Calibrator):
             return datasets.join(results)
         if self._domain and self._discrete != (posterior is not None):
             was = "with" if self._discrete else "without"
-            raise ValueError(f"the calibration was fitted {was} posterior=, so predict {was} it")
+            given_as = advice("posterior=", "--posterior")
+            raise ValueError(f"the calibration was fitted {was} {given_as}, so predict {was} it")
         points = self._points(forecast)
         self._add_posterior(points, posterior)
         return self._predict(points, groups, features, threads)
@@ -192,7 +193,10 @@ class EpicScore(Calibrator):
                 raise ValueError("own_mass=False is for the discrete route; pass posterior=")
             return
         if self._score.name != "aps":
-            raise ValueError("posterior= is the discrete route, which needs score='aps'")
+            raise ValueError(
+                f"{advice('posterior=', '--posterior')} is the discrete route, which needs "
+                + advice("score='aps'", "--score aps")
+            )
         if not isinstance(posterior, Categorical):
             raise TypeError(f"posterior must be a Categorical, not {type(posterior).__name__}")
         other = Points.of(posterior)
@@ -234,7 +238,10 @@ class EpicScore(Calibrator):
         defaults = (moments, "auto") if self.default_features else ((), False)
         self._feature_set = _features.FeatureSet.of(points, domain, features, *defaults)
         if not self._feature_set.names:
-            raise ValueError("default_features=False leaves no features; pass features=")
+            raise ValueError(
+                f"{advice('default_features=False', '--no-default-features')} leaves no features; "
+                + advice("pass features=", "give --feature")
+            )
         self._parts = self._split(math.prod(points.sizes[dim] for dim in domain.cases))
         return super()._begin(points, features, joint=joint)
 
@@ -247,13 +254,15 @@ class EpicScore(Calibrator):
         if held >= cases:
             raise ValueError(
                 f"a holdout of {held} leaves none of the {cases} case(s) to fit the model on; "
-                "lower holdout, add cases, or use Split"
+                f"lower {advice('holdout', '--holdout')}, add cases, or use "
+                + advice("Split", "--method split")
             )
         return _ranks.split_cases(cases, held, self.seed)
 
     def _features(self, points: Points, features: object) -> Block:
         if self._discrete and features is not None:
-            raise ValueError("the discrete route fits no model; drop features= or posterior=")
+            either = advice("features= or posterior=", "--feature or --posterior")
+            raise ValueError(f"the discrete route fits no model; drop {either}")
         return self._feature_set.columns(points, self._domain, features)
 
     def _score_names(self) -> list[str]:
@@ -285,8 +294,9 @@ class EpicScore(Calibrator):
         state, sides = {"rows": rows, "seasonal": seasonal}, []
         for i in range(len(self._score_alphas)):
             s1, s2 = (_features.stacked([block[f"s{i}"]], at)[..., 0] for at in (first, second))
+            fitted: _models.Fitted | _custom.Models
             if isinstance(self.model, str):
-                fitted: Any = _models.fit_model(self.model, X1, s1, seed=self.seed, threads=threads)
+                fitted = _models.fit_model(self.model, X1, s1, seed=self.seed, threads=threads)
             else:
                 fitted = _custom.Models.fit(self.model, X1, s1)
             z = fitted.transform(X2, s2, threads)

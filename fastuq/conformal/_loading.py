@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from fastuq._core.advice import advice
 from fastuq._files import StrPath
 from fastuq._fitting import storage
 from fastuq.conformal._adaptive import Adaptive
@@ -34,7 +35,8 @@ def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredMo
     own_score = stored.options["score"] == USERS.name
     if own_score and score is None:
         raise storage.WrongArgumentError(
-            f"{path} was made with a score object; pass it as load(path, score=...)"
+            f"{path} was made with a score object; "
+            + advice("pass it as load(path, score=...)", "only Python can apply it")
         )
     if score is not None and not own_score:
         raise storage.WrongArgumentError(

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.view import FLOOR, View, pick
 from fastuq._fitting.points import Points
@@ -24,6 +25,7 @@ _ROUNDING = 4 * np.finfo(np.float64).eps
 class ScoreObject(Protocol):
     """The user's own score. It gets the forecast as it was passed, and arrays on its points."""
 
+    # `Any`, so that a user may annotate these with the one type that the object is meant for.
     def score(self, forecast: Any, obs: Any, /) -> object: ...
     def region(self, forecast: Any, cutoff: Any, /) -> object: ...
 
@@ -33,6 +35,8 @@ class _Need(NamedTuple):
 
     words: str
     is_met: Callable[[Points], bool]
+    flags: str = ""
+    """The words for a command's user, where they differ."""
 
 
 _NOTHING = _Need("anything", lambda points: True)
@@ -42,9 +46,10 @@ _BAND = _Need("a distribution or a Band", lambda p: p.offers("quantile") or p.of
 _BANDS = _Need(
     "an ensemble of bands, Band(lower, upper, dim)",
     lambda p: issubclass(p.view_type, BandView),
+    "an ensemble of bands (--band with --band-dim)",
 )
 _DENSITY = _Need("a distribution with sets of highest density", lambda p: p.offers("level_set"))
-_CLASSES = _Need("a Categorical", lambda p: p.has_classes)
+_CLASSES = _Need("a Categorical", lambda p: p.has_classes, "class probabilities (--class-dim)")
 
 
 @dataclass(frozen=True)
@@ -69,11 +74,12 @@ class Score:
     def check(self, points: Points) -> None:
         """Raise unless this score applies to that forecast."""
         need = _NEEDS[self.name]
+        words = advice(need.words, need.flags or need.words)
         if not need.is_met(points):
             given = points.kind if points.blueprint else "a plain array"
-            raise TypeError(f"score {self.name!r} needs {need.words}, not {given}")
+            raise TypeError(f"score {self.name!r} needs {words}, not {given}")
         if need is _BANDS and points.terms < 2:
-            raise ValueError(f"score {self.name!r} needs {need.words}")
+            raise ValueError(f"score {self.name!r} needs {words}")
 
     def values(self, view: View, y: Array, alpha: float) -> Array:
         """The score at each point."""

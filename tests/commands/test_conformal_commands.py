@@ -274,6 +274,24 @@ def test_several_variables(fastuq):
     xr.Dataset({"tas": upper[:1] + 1, "tdps": upper[:1] * np.nan}).to_netcdf("new.nc")
     assert fastuq("update c.nc --issued i.nc --obs new.nc")["thresholds_moved"] == 24
     assert fastuq(f"{INTERVALS} --var d2m --overwrite")["variables"] == ["d2m_lower", "d2m_upper"]
+    xr.Dataset({"tdps": 2 * upper[:1] + 1}).to_netcdf("new.nc")
+    assert fastuq("update c.nc --issued i.nc --obs new.nc")["thresholds_moved"] == 24
+    fastuq(f"{INTERVALS} --overwrite")
+    assert (read("i.nc").d2m_upper > 2 * upper).all()
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--holdout 900", "--method split"),
+        ("--no-default-features", "give --feature"),
+        ("--score aps", "--class-dim"),
+        ("--score uacqr_s", "--band-dim"),
+    ],
+)
+def test_errors_advise_flags(fastuq, flags, advice):
+    history(19)
+    assert advice in fastuq.error(f"{CALIBRATE} {flags}")
 
 
 def test_levels_and_joint_sets(fastuq):

@@ -18,6 +18,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from fastuq import _files
 from fastuq._archive import executors
+from fastuq.conformal._update import Update
 from tests.commands import made
 from tests.commands.interference import SINKS, disk_fills, during_write
 from tests.commands.made import assert_close, read
@@ -186,3 +187,42 @@ def test_losing_the_last_worker_ends_the_run(fastuq, pair, monkeypatch):
     assert "--resume" in message
     assert fastuq(f"{SCORE} -o s.zarr --resume")["regions_skipped"] >= 1
     assert_close(read("s.zarr").score, made.score(*pair))
+
+
+def test_a_clean_up_that_fails_does_not_hide_the_signal(fastuq, pair, monkeypatch):
+    def stopped_halfway():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            raise AttributeError("what the library had yet to set up")
+
+    during_write(monkeypatch, "nc", stopped_halfway)
+    assert fastuq.raw(f"{SCORE} -o s.nc") == (143, "", "fastuq: error: interrupted\n")
+
+
+@pytest.fixture
+def calibrations(fastuq, pair):
+    """c.nc with its intervals i.nc, and another calibration, other.nc."""
+    line = "calibrate f.nc --obs o.nc --method adaptive"
+    fastuq(f"{line} --alpha 0.5 -o c.nc"), fastuq(f"{line} --alpha 0.2 -o other.nc")
+    fastuq("intervals f.nc --calibration c.nc -o i.nc")
+
+
+def test_an_update_does_not_undo_a_copy_made_meanwhile(fastuq, calibrations, monkeypatch):
+    finish = Update.finish
+
+    def copying(self):
+        shutil.copy("other.nc", "c.nc")
+        return finish(self)
+
+    monkeypatch.setattr(Update, "finish", copying)
+    assert "c.nc changed" in fastuq.error("update c.nc --issued i.nc --obs o.nc")
+    assert Path("c.nc").read_bytes() == Path("other.nc").read_bytes()
+
+
+@pytest.mark.parametrize("kind", SINKS)
+def test_intervals_outlast_a_replaced_calibration(fastuq, calibrations, monkeypatch, kind):
+    during_write(monkeypatch, kind, lambda: Path("other.nc").replace("c.nc"))
+    line = f"intervals f.nc --calibration c.nc --memory 100kB --threads 1 -o late.{kind}"
+    assert fastuq(line)["regions_done"] > 1
+    assert_close(read(f"late.{kind}").upper, read("i.nc").upper)
