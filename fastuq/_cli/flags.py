@@ -89,8 +89,9 @@ def add_table(parser: argparse._ActionsContainer) -> None:
         action="append",
         metavar="KEY=VALUE",
         help="how to read CSV tables; repeatable. time=, start=, lead=, station=, latitude=, "
-        "longitude= and dims= name columns; members=A,B or 'P*' or FIRST:LAST; also units, window, "
-        "lead_units, missing, date_format, separator, decimal, encoding and skip_rows",
+        "longitude=, dims= and variables= name columns; members=A,B or 'P*' or FIRST:LAST; also "
+        "units, window, lead_units, missing, date_format, time_zone, separator, decimal, encoding "
+        "and skip_rows",
     )
 
 

@@ -10,6 +10,7 @@ from fastuq._cli.distribution_flags import has_levels, named_distribution
 from fastuq._cli.parser import UsageError
 from fastuq._forecasts.stored import stored_forecasts
 from fastuq._labels.roles import member_dims
+from fastuq._labels.times import time_names
 
 
 def prepared(data: xr.Dataset, args: argparse.Namespace, sites: xr.Dataset | None) -> xr.Dataset:
@@ -42,7 +43,10 @@ def windowed_observations(obs: xr.DataArray, args: argparse.Namespace) -> xr.Dat
         return obs
     from fastuq._preparing.accumulation import accumulated
 
-    return accumulated(obs, args.window, since=args.window_from)
+    # A plain series has no start, so there `start` speaks of the forecast alone.
+    is_series = time_names(obs)[1:] == (None, None)
+    since = None if is_series and args.window_from == "start" else args.window_from
+    return accumulated(obs, args.window, since=since)
 
 
 def _window(args: argparse.Namespace) -> str | None:

@@ -10,7 +10,13 @@ import xarray as xr
 
 from fastuq._core.arrays import Array
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.keys import is_level, is_running_index, is_site_name, partner_of
+from fastuq._labels.keys import (
+    identifies_entries,
+    is_level,
+    is_running_index,
+    is_site_name,
+    partner_of,
+)
 from fastuq._labels.matching import same_labels, same_places
 from fastuq._labels.pairs import Pairs
 from fastuq._labels.roles import (
@@ -156,7 +162,7 @@ def _note_other_labels(pairs: Pairs, name: Hashable) -> None:
     """Doubt a pairing by a running index, or by order, that a label of unknown meaning belies.
 
     Such labels may well differ, as a site's height does from its grid point's. But the same ones in
-    another order are a bad sign, and so is any difference in the text that goes with sites.
+    another order are a bad sign, and so is any difference in names or in the text of sites.
     """
     ours, theirs = pairs.source.coords[name], pairs.target.coords.get(name)
     if theirs is None or (ours.ndim, theirs.ndim) != (1, 1) or ours.chunks or theirs.chunks:
@@ -165,7 +171,7 @@ def _note_other_labels(pairs: Pairs, name: Hashable) -> None:
         return
     one, other = _differences(pairs, name, name)
     named = one.dtype.kind in "USOT" and _is_of_sites(pairs.source, ours)
-    if one.size and (named or pd.Index(other).isin(one).all()):
+    if one.size and (named or identifies_entries(name, ours) or pd.Index(other).isin(one).all()):
         pairs.notes.append(
             f"{_describe(pairs, name, one, other)}; put them in one order, or make {name!r} the "
             "labels of its dimension"

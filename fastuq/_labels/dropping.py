@@ -19,7 +19,7 @@ from fastuq._labels.keys import is_level
 from fastuq._labels.matching import identical
 from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role, role_in
 from fastuq._labels.sphere import FAR_KM, distance_km, position_names, unit_vectors
-from fastuq._labels.times import holds_dates, time_names, valid_time
+from fastuq._labels.times import holds_dates, possible_leads, time_names, valid_time
 from fastuq._labels.units import units_of
 from fastuq._labels.window_agreement import reject_window, totals_advice
 from fastuq._labels.windows import extents
@@ -85,6 +85,12 @@ def check_alike(frame: Frame, dim: Hashable, entries: str) -> None:
             warn(problem)
     if pooled:
         return
+    for lead in possible_leads(frame):
+        if lead != dim and lead in frame.coords and constant_along(frame.coords[lead], dim) is None:
+            warn(
+                f"{lead!r} varies along {dim!r} ({_distinct(frame.coords[lead])}); if it is a "
+                f"lead, the entries are forecasts of different times and not {entries} of one"
+            )
     for coord in filter(is_window, frame.coords.values()):
         if constant_along(coord, dim) is None:
             reject_window(

@@ -6,6 +6,8 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._labels.staleness import confirm
@@ -71,7 +73,7 @@ class Frame:
         """Coordinates for a result. They share their values, and inherit no encoding."""
         fresh = {}
         for name, coord in self.coords.items():
-            fresh[name] = coord.copy(deep=False)
+            fresh[name] = _result_window(coord) if is_window(coord) else coord.copy(deep=False)
             fresh[name].encoding = {}
             fresh[name].attrs = {k: v for k, v in coord.attrs.items() if k not in _STORAGE}
         return xr.Coordinates(fresh, self.indexes)
@@ -81,8 +83,38 @@ Labelled = xr.DataArray | xr.Dataset | Frame
 
 
 def is_window(coord: xr.Variable | xr.DataArray) -> bool:
-    """Whether a coordinate holds time windows."""
-    return coord.attrs.get("long_name") == WINDOW_TITLE
+    """Whether a coordinate holds time windows. One that xarray has averaged to NaN does not."""
+    return coord.attrs.get("long_name") == WINDOW_TITLE and coord.dtype.kind != "f"
+
+
+class _WindowLabel(str):
+    """Text that averages to NaN.
+
+    xarray's `.coarsen` averages every coordinate along its dimension, and fails on plain text.
+    """
+
+    __slots__ = ()
+
+    def __float__(self) -> float:
+        return np.nan
+
+
+def coarsenable(window: xr.Variable) -> xr.Variable:
+    """The same window coordinate, in the form that `.coarsen` turns into NaN."""
+    if not window.ndim:
+        return window.copy(deep=False)
+    numbers, distinct = pd.factorize(window.values.ravel())
+    labels = np.array([*map(_WindowLabel, distinct), _WindowLabel()], object)
+    values = labels[numbers].reshape(window.shape)
+    return xr.Variable(window.dims, values, window.attrs, fastpath=True)
+
+
+def _result_window(window: xr.Variable) -> xr.Variable:
+    """A constant window becomes a scalar, which `.coarsen` also accepts from a file."""
+    labels = pd.unique(window.values.ravel())
+    return (
+        xr.Variable((), str(labels[0]), window.attrs) if labels.size == 1 else coarsenable(window)
+    )
 
 
 def window_link(field: xr.DataArray) -> str:

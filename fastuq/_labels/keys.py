@@ -6,6 +6,7 @@ that were not chosen.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from fastuq._labels.roles import (
     with_role,
 )
 from fastuq._labels.sphere import locate_places, position_names, unit_vectors
+
+_IDENTIFIER = re.compile(r".*(id|code|year)s?", re.IGNORECASE)
 
 
 class Key(NamedTuple):
@@ -76,6 +79,12 @@ def is_running_index(name: Hashable, coord: xr.Variable) -> bool:
 def is_site_name(name: Hashable, coord: xr.Variable) -> bool:
     """Whether a station's label is its name, which two sources may well spell differently."""
     return "name" in str(name).lower() and "cf_role" not in coord.attrs and coord.dims != (name,)
+
+
+def identifies_entries(name: Hashable, coord: xr.Variable) -> bool:
+    """Whether a label of unknown meaning tells a list's entries apart, as names and dates do."""
+    numbered = coord.dtype.kind in "iu" and _IDENTIFIER.fullmatch(str(name)) is not None
+    return (numbered or coord.dtype.kind in "USOTM") and pd.Index(coord.values).is_unique
 
 
 def is_level(frame: Frame, name: Hashable) -> bool:

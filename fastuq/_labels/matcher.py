@@ -28,7 +28,7 @@ from fastuq._labels.roles import (
 from fastuq._labels.time_keys import check_lead_is_read, doubt_about_times, time_keys
 from fastuq._labels.times import time_names
 from fastuq._labels.window_agreement import check_windows
-from fastuq._labels.wording import examples, if_stale, nearest_time
+from fastuq._labels.wording import at_sites_advice, examples, if_stale, nearest_time
 
 
 class Policy(NamedTuple):
@@ -137,7 +137,7 @@ class Planner:
         theirs = time_names(self.target)
         if observed:
             check_lead_is_read(self.source, self.target, ours, theirs, names)
-            self.notes += doubt_about_times(self.target, ours, theirs, names)
+            self.notes += doubt_about_times(self.source, self.target, ours, theirs, names)
         keys, by_end = time_keys(
             self.source, self.target, ours, theirs, observed, self.policy.same_quantity
         )
@@ -259,6 +259,8 @@ class Planner:
         cure = f"select the common labels with {_select_advice()}, or regrid first"
         if name in self.source.coords and offered.ndim == 0:
             cure = f"select the same {name}, or {if_stale(name)}"
+            if role(name, offered) in GEOGRAPHIC_ROLES:
+                cure += f"; {at_sites_advice()}"
         raise ValueError(f"{problem}. Points are never dropped or interpolated: {cure}")
 
     def _select(self, dim: Hashable, at: xr.Variable, alone: bool) -> None:

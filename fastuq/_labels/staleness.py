@@ -2,9 +2,12 @@
 
 xarray leaves coordinates on the result of `.diff` or `.rolling`, so a window that was read from a
 file can outlive the values that it was read with. But it drops the `encoding` of whatever it
-computes. So `open_forecast` calls its windows provisional, and leaves a token in the encoding of
-each field and of each time. While the tokens last, the window is firm. A firm window can refuse a
-call or move a pairing, and a provisional one only gives warnings.
+computes. So `open_forecast` marks its windows as provisional, and leaves a token in the encoding of
+each field and of each time. `confirm` lifts the mark as far as the tokens have lasted:
+
+- All are left: the window is firm, and can refuse a call.
+- Those of the times are left: it still says where values end, but its length only gives warnings.
+- Otherwise it only gives warnings.
 """
 
 from __future__ import annotations
@@ -14,6 +17,8 @@ from collections.abc import Hashable, Iterable, Mapping
 import xarray as xr
 
 _PROVISIONAL = "provisional"
+_ANY_PART = "holds for the values as they were opened"
+_LENGTH_ONLY = "its length holds for the values as they were opened"
 _TOKEN = "as_opened"
 
 
@@ -22,25 +27,32 @@ def is_provisional(window: xr.Variable) -> bool:
     return _PROVISIONAL in window.attrs
 
 
+def has_firm_end(window: xr.Variable) -> bool:
+    """Whether a window coordinate of a `Frame` can be trusted to say when each value ends."""
+    return window.attrs.get(_PROVISIONAL) in (None, _LENGTH_ONLY)
+
+
 def watch(data: xr.Dataset, windows: Mapping[Hashable, Hashable], times: list[Hashable]) -> None:
     """Leave the tokens in `data`. `windows` names the window coordinate of each field with one."""
     variables = data.variables
     for field, window in windows.items():
-        # One that is provisional already was written to a file after who knows what.
+        # One that is provisional already was computed with before it was written to this file.
         if not is_provisional(variables[window]):
-            variables[window].attrs = {
-                **variables[window].attrs,
-                _PROVISIONAL: "holds for the values as they were opened",
-            }
-            variables[field].encoding[_TOKEN] = (window, *times)
+            variables[window].attrs = {**variables[window].attrs, _PROVISIONAL: _ANY_PART}
+            variables[window].encoding[_TOKEN] = tuple(times)
+            variables[field].encoding[_TOKEN] = window
             for name in times:
                 variables[name].encoding[_TOKEN] = True
 
 
 def confirm(coords: dict[Hashable, xr.Variable], fields: Iterable[xr.Variable]) -> None:
-    """Make firm, in `coords`, the window of each field that has kept its tokens."""
-    for field in fields:
-        window, *times = field.encoding.get(_TOKEN, [None])
-        if window in coords and all(_TOKEN in coords[n].encoding for n in times if n in coords):
-            firm = coords[window] = coords[window].copy(deep=False)
-            firm.attrs = {key: value for key, value in firm.attrs.items() if key != _PROVISIONAL}
+    """Replace, in `coords`, each watched window with one that says how far it can be trusted."""
+    untouched = {field.encoding.get(_TOKEN) for field in fields}
+    for name, window in list(coords.items()):
+        if not is_provisional(window) or _TOKEN not in window.encoding:
+            continue
+        if all(_TOKEN in coords[n].encoding for n in window.encoding[_TOKEN] if n in coords):
+            coords[name] = window.copy(deep=False)
+            coords[name].attrs[_PROVISIONAL] = _LENGTH_ONLY
+            if name in untouched:
+                del coords[name].attrs[_PROVISIONAL]

@@ -10,8 +10,16 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.keys import Key
 from fastuq._labels.matching import ABSENT, identical, locate
 from fastuq._labels.roles import role_in
-from fastuq._labels.staleness import is_provisional
-from fastuq._labels.times import TimeNames, decoded, holds_dates, lead_of, unread_lead, valid_time
+from fastuq._labels.staleness import has_firm_end
+from fastuq._labels.times import (
+    TimeNames,
+    decoded,
+    holds_dates,
+    lead_of,
+    possible_leads,
+    unread_lead,
+    valid_time,
+)
 from fastuq._labels.windows import end_offsets, window_ends, window_of
 from fastuq._labels.wording import if_stale
 
@@ -55,9 +63,9 @@ def time_keys(
 
 
 def _windows_stamped_apart(source: Frame, target: Frame) -> tuple[xr.Variable, xr.Variable] | None:
-    """Both windows, if they are firm and equal valid times may mean different ends."""
+    """Both windows, if their ends are firm and equal valid times may mean different ends."""
     ours, theirs = window_of(source), window_of(target)
-    if ours is None or theirs is None or is_provisional(ours) or is_provisional(theirs):
+    if ours is None or theirs is None or not (has_firm_end(ours) and has_firm_end(theirs)):
         return None
     offsets = np.concatenate([end_offsets(window).values.ravel() for window in (ours, theirs)])
     return (ours, theirs) if np.unique(offsets).size > 1 else None
@@ -96,13 +104,27 @@ def check_lead_is_read(
 
 
 def doubt_about_times(
-    forecast: Frame, ours: TimeNames, theirs: TimeNames, names: tuple[str, str]
+    obs: Frame, forecast: Frame, ours: TimeNames, theirs: TimeNames, names: tuple[str, str]
 ) -> list[str]:
     """The warning due, if any, where a forecast's valid time rests on a guess."""
     if None not in theirs and _contradicts_itself(forecast, theirs):
         return [
             f"{theirs.valid!r} of {names[1]} is not its start {theirs.start!r} plus its lead "
             f"{theirs.lead!r}, and is what meets {names[0]}; {if_stale(theirs.valid)}"
+        ]
+    for lead in possible_leads(forecast):
+        dims = forecast.coords[lead].dims if lead in forecast.coords else (lead,)
+        if dims[0] not in obs.sizes:
+            return [
+                f"every {lead!r} of {names[1]} meets {names[0]} at {theirs.valid!r}; if it is a "
+                f"lead, name it 'step' and label it with durations, and if not, name "
+                f"{theirs.valid!r} valid_time"
+            ]
+    leads_alone = theirs[:2] == (None, None) and forecast.sizes.get(theirs.lead, 0) > 1
+    if leads_alone and ours.valid is not None and theirs.lead not in obs.sizes:
+        return [
+            f"{names[1]} has no start, so every {theirs.lead!r} meets {names[0]} at the same "
+            "time; keep its start or its valid_time"
         ]
     clock = theirs.start if theirs.valid is None else theirs.valid
     if clock is None or clock == "valid_time":

@@ -34,6 +34,12 @@ _LIKE_A_LEAD = re.compile(
     r"|f(ore)?ca?st_?(step|range|time|length|offset|period|hour|day)s?",
     re.IGNORECASE,
 )
+# Words that leads go by in some files, and other things in others.
+_PERHAPS_A_LEAD = re.compile(
+    r"(time_?|end)?(step|offset)s?(range)?|horizon|(f_?)?(minute|hour|hr|day|week|month)s?"
+    r"|tau|l?dt|fxx|l",
+    re.IGNORECASE,
+)
 _MISSING = np.iinfo(np.int64).min
 
 
@@ -160,10 +166,7 @@ def time_step(frame: Frame) -> float | None:
 
 def unread_lead(frame: Frame) -> Hashable | None:
     """What looks like a lead but cannot serve as one, where the valid time depends on it."""
-    names = time_names(frame)
-    if names.valid is None or str(names.valid).lower() in VALID_TIME_NAMES:
-        return None
-    if (names.start, names.lead) != (None, None):
+    if (time := _lone_time(frame)) is None:
         return None
     unlabelled = [
         dim
@@ -178,8 +181,30 @@ def unread_lead(frame: Frame) -> Hashable | None:
         or (name in frame.sizes and lead_seconds(coord) is not None)
         or (coord.dtype.kind in "iuf" and _is_called_a_lead(name, coord))
     ]
-    along = set(frame.coords[names.valid].dims)
-    return next((name for name in unlabelled + durations if name not in along), None)
+    return next((name for name in unlabelled + durations if name not in time.dims), None)
+
+
+def possible_leads(frame: Frame) -> list[Hashable]:
+    """The labels that vary beside a lone time and, by their names, may or may not be leads."""
+    if (time := _lone_time(frame)) is None:
+        return []
+    sizes = {name: coord.sizes for name, coord in frame.coords.items()}
+    sizes |= {dim: {dim: size} for dim, size in frame.sizes.items()}
+    return [
+        name
+        for name, own in sizes.items()
+        if _PERHAPS_A_LEAD.fullmatch(str(name)) and role(name, frame.coords.get(name)) is None
+        if len(own) == 1 and max(own.values()) > 1
+        if own.keys().isdisjoint(time.dims) or pd.unique(time.values.ravel()).size == 1
+    ]
+
+
+def _lone_time(frame: Frame) -> xr.Variable | None:
+    """The only time coordinate, if it could be the start as well as the valid time."""
+    valid, start, lead = time_names(frame)
+    if valid is None or str(valid).lower() in VALID_TIME_NAMES or (start, lead) != (None, None):
+        return None
+    return frame.coords[valid]
 
 
 def _is_called_a_lead(name: Hashable, coord: xr.Variable) -> bool:

@@ -22,6 +22,7 @@ _SPELLINGS = {
     "year": "year yr",
     "kg": "kg kilogram",
     "g": "gram",
+    "ug": "µg μg microgram",
     "Pa": "pa pascal",
     "hPa": "hpa hectopascal mb mbar millibar",
     "W": "watt",
@@ -37,7 +38,7 @@ _NUMBERS = frozenset({"1", "(0 - 1)", "0-1", "dimensionless", "unitless", "fract
 _UNSTATED = frozenset({"", "unknown", "none", "n/a", "~"})
 _TEMPERATURES = frozenset({"K", "degC", "degF"})
 _FACTOR = re.compile(
-    r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°℃µ]+)(?:\^|\*\*)?([-+]?\d{1,3}(?:\.\d{1,9})?)?"
+    r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°℃µμ]+)(?:\^|\*\*)?([-+]?\d{1,3}(?:\.\d{1,9})?)?"
 )
 _GROUP = re.compile(r"\s*(/|per\s)?[\s.*·]*\(([^()]+)\)(?:\^|\*\*)?([-+]?\d{1,3})?")
 _DEGREE_WORD = re.compile(r"\b(deg(?:ree)?)s?[ _]+(?=[A-Za-z])(?!per\b)", re.IGNORECASE)

@@ -21,7 +21,7 @@ import xarray as xr
 
 from fastuq._core.arrays import Array
 from fastuq._labels.dates import add_months, add_seconds, month_start
-from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, is_window
+from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, coarsenable, is_window
 from fastuq._labels.roles import role
 from fastuq._labels.time_units import duration_seconds, duration_text
 from fastuq._labels.times import (
@@ -116,6 +116,7 @@ def window_ends(valid: xr.Variable, window: xr.Variable) -> xr.Variable:
 
 def with_window(data: Fields, window: xr.Variable, name: Hashable = None) -> Fields:
     """An array, or a Dataset's field `name`, with this window in place of any that it had."""
+    window = coarsenable(window)
     if isinstance(data, xr.DataArray):
         key = "window" if data.name is None else f"{data.name}_window"
         stale = [name for name, coord in data.coords.variables.items() if is_window(coord)]

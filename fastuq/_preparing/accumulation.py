@@ -8,30 +8,24 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
 from fastuq._core.report import warn
-from fastuq._labels.frame import Frame
+from fastuq._labels.staleness import is_provisional
 from fastuq._labels.time_units import Duration, duration_seconds, duration_text
-from fastuq._labels.times import (
-    time_names,
-    time_step,
-)
-from fastuq._labels.units import same_units, units_of
+from fastuq._labels.times import time_names
 from fastuq._labels.windows import (
     Fields,
     end_offsets,
     parsed,
-    time_method,
     window_coordinate,
-    window_ending,
+    window_name,
     window_of,
     with_cf_windows,
     with_window,
 )
+from fastuq._labels.wording import if_stale
+from fastuq._preparing.assumed_windows import assumed_window
 from fastuq._preparing.combination import with_values
-from fastuq._preparing.window_terms import FOLDS, fixed_leads, title, window_combination
-
-_NEVER_TOTALS = ("K", "degC", "degF", "Pa", "hPa", "m s-1", "knot", "%", "degree")
+from fastuq._preparing.window_terms import FOLDS, frame_with_lead, title, window_combination
 
 
 def accumulated(
@@ -90,10 +84,10 @@ def _without_time_bounds(data: Fields) -> Fields:
 
 
 def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArray:
-    frame = Frame.of(field)
+    frame = frame_with_lead(field)
     stated = window_of(frame)
     if stated is None or not any(parsed(stated)[0]):
-        stated = _assumed_window(field, frame, seconds, since)
+        stated = assumed_window(field, frame, seconds, since)
     if stated is None or not field.size:
         return field
     windows, numbers = parsed(stated)
@@ -109,8 +103,15 @@ def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArr
     values = field.variable
     if not (lengths == seconds).all():
         combination = window_combination(field, frame, lengths, ends, method, seconds)
+        held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
+        if is_provisional(stated):
+            warn(
+                f"{title(field)} may have been changed since its time windows were read, and is "
+                f"taken to hold them still ({held}), which is wrong after .diff or .rolling; "
+                f"{advice('call accumulated before computing with it, or ', '')}"
+                f"{if_stale(window_name(frame))}"
+            )
         if combination.absent.all():
-            held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
             warn(
                 f"no {method} over {duration_text(seconds)} can be made from {title(field)} "
                 f"({held}); it is all NaN"
@@ -121,57 +122,3 @@ def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArr
             values.encoding["grid_mapping"] = field.encoding["grid_mapping"]
     result = with_values(field, values, field.coords)
     return with_window(result, window_coordinate(method, ends.dims, seconds, 0, ends.values))
-
-
-def _assumed_window(
-    field: xr.DataArray, frame: Frame, seconds: float, since: str | None
-) -> xr.Variable | None:
-    """The window of a field that states none, or None if it is no total, mean or extreme."""
-    method, units = time_method(field, frame), units_of(field) or ""
-    names = time_names(frame)
-    if method == "point" or names == (None, None, None):
-        return None
-    if method is None and any(same_units(units, other) for other in _NEVER_TOTALS):
-        return None
-    clock = frame.coords[next(name for name in (names.lead, *names) if name is not None)]
-    leads = np.zeros(()) if names.lead is None else fixed_leads(frame)
-    step = time_step(frame)
-    lengths = np.full(clock.shape, seconds)
-    if (leads > 0).any() and not (leads == seconds).all():
-        lengths = _assumed_lengths(field, leads, since)
-    elif since == "previous" and step is not None and not (leads > 0).any():
-        lengths[...] = step
-    elif step is not None and step < seconds:
-        warn(
-            f"{title(field)} states no time window and is taken to hold totals over "
-            f"{duration_text(seconds)}, though its values lie {duration_text(step)} apart; if "
-            f"each runs from the one before, give {_since_advice('previous')}"
-        )
-    return window_ending(method or "sum", xr.Variable(clock.dims, lengths, {"units": "s"}))
-
-
-def _assumed_lengths(field: xr.DataArray, leads: Array, since: str | None) -> Array:
-    if since == "start":
-        return leads
-    distinct = np.unique(leads)
-    if since == "previous" and distinct.size > 1:
-        steps = np.diff(distinct)
-        # The leads may have been selected from some way into the forecast.
-        return np.asarray(
-            np.r_[min(distinct[0], steps[0]), steps][np.searchsorted(distinct, leads)]
-        )
-    if since == "previous":
-        raise ValueError(f"{title(field)} has one lead, so the one before is unknown")
-    lost = advice(
-        " (open_forecast keeps the time bounds and GRIB step ranges that a DataArray lacks)",
-        "",
-    )
-    raise ValueError(
-        f"{title(field)} does not state what time its values cover{lost}; give "
-        f"{_since_advice('start')} for totals since the start, or {_since_advice('previous')} for "
-        "totals since the lead before"
-    )
-
-
-def _since_advice(value: str) -> str:
-    return advice(f'since="{value}"', f"--window-from {value}")

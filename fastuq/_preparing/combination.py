@@ -61,7 +61,8 @@ class Combination:
         names = {dim: f"{dim} (source)" for dim in self.positions}
         plan = replace(self, positions={names[dim]: at for dim, at in self.positions.items()})
         view = renamed(source, names)
-        if source.chunks is not None or source._in_memory:
+        # xarray has no public test for this. Without it, the unread route serves NumPy arrays too.
+        if source.chunks is not None or getattr(source, "_in_memory", False):
             values = plan.evaluate(lambda at: Gather(view, at).take(), dtype)
             return xr.Variable(tuple(sizes), values.transpose(*sizes).data)
         stored = (

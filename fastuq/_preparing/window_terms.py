@@ -12,8 +12,11 @@ from fastuq._core.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import member_dims
 from fastuq._labels.times import (
+    decoded,
+    holds_dates,
     lead_of,
     lead_seconds,
+    seconds_between,
     seconds_since_first,
     time_names,
     valid_dates,
@@ -31,6 +34,21 @@ _TICKS = 1000
 def title(field: xr.DataArray) -> str:
     """What messages call a field."""
     return "the data" if field.name is None else repr(field.name)
+
+
+def frame_with_lead(field: xr.DataArray) -> Frame:
+    """The field's frame. If it has a start and valid times but no lead, that is worked out."""
+    frame = Frame.of(field)
+    names, valid = time_names(frame), valid_dates(frame)
+    if names.lead is None and names.start is not None and valid is not None:
+        start = decoded(frame.coords[names.start])
+        if holds_dates(start):
+            sizes = {**start.sizes, **valid.sizes}
+            seconds = seconds_between(
+                *(v.to_base_variable().set_dims(sizes) for v in (start, valid))
+            )
+            frame.coords["forecast_period"] = xr.Variable(tuple(sizes), seconds, {"units": "s"})
+    return frame
 
 
 def fixed_leads(frame: Frame) -> Array:

@@ -3,11 +3,10 @@
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 
-import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
-from fastuq._labels.frame import WINDOW_LINK, is_window
+from fastuq._labels.frame import WINDOW_LINK, coarsenable, is_window
 from fastuq._labels.staleness import watch
 from fastuq._labels.times import time_names
 from fastuq._reading.chunking import Chunks, chunked
@@ -75,16 +74,13 @@ def open_forecast(
 
 
 def _prepare_windows_for_xarray(data: xr.Dataset) -> None:
-    """Have the time windows watched for staleness, and make the constant ones scalars."""
+    """Have the time windows watched for staleness, and let `.coarsen` pass over them."""
     stated = {name for name, coord in data.coords.variables.items() if is_window(coord)}
     links = {name: str(v.attrs.get(WINDOW_LINK)) for name, v in data.data_vars.variables.items()}
     windows = {name: link for name, link in links.items() if link in stated}
     if not windows:
         return
-    for name in stated:
-        # xarray's coarsen fails on text along its dimension, and leaves a scalar alone.
-        if (window := data.variables[name]).ndim and np.unique(window.values).size == 1:
-            data.coords[name] = window.isel(dict.fromkeys(window.dims, 0))
+    data.coords.update({name: coarsenable(data.variables[name]) for name in stated})
     watch(data, windows, [name for name in time_names(data) if name is not None])
 
 

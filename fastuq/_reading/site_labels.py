@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._labels.keys import is_running_index
-from fastuq._labels.roles import GEOGRAPHIC_ROLES, GRID_ROLES
+from fastuq._core.report import warn
+from fastuq._labels.keys import identifies_entries, is_running_index
+from fastuq._labels.roles import GEOGRAPHIC_ROLES, GRID_ROLES, VERTICAL_ROLES
 from fastuq._reading.pieces import Coords, Piece, same_values
 
 STATION_NAMES = ("station_id", "station_name", "site_id", "wmo_id")
@@ -37,8 +38,33 @@ def identify_sites(pieces: list[Piece]) -> list[Piece]:
     """The pieces of one variable, relabelled where each file merely counts its own sites."""
     for dim in pieces[0].dims:
         if all(_is_numbered(piece, dim) for piece in pieces):
-            pieces = _by_identifier(pieces, dim) or _by_position(pieces, dim) or pieces
+            if identified := _by_identifier(pieces, dim) or _by_position(pieces, dim):
+                pieces = identified
+            elif pieces[0].role(dim) not in ("member", "time", "start", "lead"):
+                _doubt_order(pieces, dim)
     return pieces
+
+
+def _doubt_order(pieces: list[Piece], dim: Hashable) -> None:
+    """Warn if files that are joined in the order of `dim` have a label in different orders."""
+    first = pieces[0]
+    for name, coord in first.coords.items():
+        kind = first.role(name)
+        if name == dim or coord.dims != (dim,) or kind not in (None, "x", "y", *VERTICAL_ROLES):
+            continue
+        for piece in pieces[1:]:
+            other = piece.coords.get(name, coord)
+            if other.sizes != coord.sizes or same_values(coord, other):
+                continue
+            differ = coord.values != other.values
+            moved = pd.Index(other.values[differ]).isin(coord.values[differ])
+            if moved.all() or (moved.any() and identifies_entries(name, coord)):
+                warn(
+                    f"{first.path} and {piece.path} are joined in the order of {dim!r}, but have "
+                    f"{name!r} in different orders; make that the labels of its dimension, or give "
+                    "it the attribute cf_role='timeseries_id'"
+                )
+                return
 
 
 def _is_numbered(piece: Piece, dim: Hashable) -> bool:

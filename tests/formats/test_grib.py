@@ -81,7 +81,7 @@ def test_ecmwf_totals_in_edition_1_run_from_the_start(tmp_path):
 def test_several_windows_that_end_together(tmp_path):
     data = open_forecast(written(tmp_path / "f", rain(0, 6), rain(6, 12), rain(0, 12)))
     assert means(data) == {"tp": [6, 6], "tp_from_start": [6, 12]}
-    assert windows(data, "tp") == "sum over 6h"
+    assert windows(data, "tp") == ["sum over 6h"] * 2
     assert windows(data, "tp_from_start") == ["sum over 6h", "sum over 12h"]
     data = open_forecast(written(tmp_path / "g", rain(0, 12), rain(6, 12), rain(11, 12)))
     assert means(data) == {"tp": 1, "tp_6h": 6, "tp_from_start": 12}

@@ -95,3 +95,67 @@ def test_a_row_with_too_few_cells_is_reported(tmp_path, name, pack):
     (tmp_path / name).write_bytes(pack(whole + b"2024-01-03,,2,3\n"))
     with pytest.warns(UserWarning, match="line 7 has 4 cells and the header 5"):
         fq.open_forecast(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["tau", "hour", "fxx", "steps"])
+def test_what_may_be_a_lead_is_doubted(name):
+    forecast = series([6, 12], name, time=START, **{name: [6, 12]})
+    obs = series([0, 6, 12], time=START + hours(0, 6, 12))
+    with pytest.warns(RuntimeWarning, match=f"every '{name}' of the forecast meets obs at 'time'"):
+        errors(forecast, obs)
+    same(errors(forecast.rename(time="valid_time"), obs), [6, 12])
+    with pytest.warns(RuntimeWarning, match=f"'{name}' varies along 'member'"):
+        members = xr.concat(list(forecast), "member", coords="all")
+        fq.entropy(fq.Samples(members.drop_indexes(name, errors="ignore")))
+
+
+def test_leads_without_a_start_are_doubted():
+    obs = series([6], time=START + hours(6))[0]
+    with pytest.warns(RuntimeWarning, match="has no start"):
+        errors(series([6, 12], "step", step=hours(6, 12)), obs)
+
+
+@pytest.mark.parametrize(
+    ("name", "ours", "theirs"), [("basin", ["a", "b"], ["b", "c"]), ("rivid", [11, 12], [12, 13])]
+)
+def test_entries_in_one_order_that_are_named_otherwise_are_doubted(tmp_path, name, ours, theirs):
+    one, other = (series([1, 2], "i", **{name: labels}).rename("v") for labels in (ours, theirs))
+    with pytest.warns(RuntimeWarning, match=f"different '{name}' labels"):
+        errors(one, other)
+    for day, data in enumerate((one, other)):
+        data.assign_coords(time=START + hours(24 * day)[0]).to_netcdf(tmp_path / f"{day}.nc")
+    with pytest.warns(RuntimeWarning, match=f"'{name}' in different orders"):
+        fq.open_forecast(tmp_path / "*.nc")
+
+
+def test_totals_by_valid_time_run_from_their_reference_time():
+    totals = series([2, 5, 9], time=START + hours(6, 12, 18))
+    with pytest.warns(RuntimeWarning, match="no lead and no start"):
+        fq.accumulated(totals, "6h", since="start")
+    totals = totals.assign_coords(forecast_reference_time=START)
+    same(fq.accumulated(totals, "6h", since="start"), [2, 3, 4])
+    with pytest.raises(ValueError, match="does not state what time"):
+        fq.accumulated(totals, "6h")
+
+
+@pytest.mark.parametrize(
+    ("title", "expected"), [("Total precipitation", [2, 3]), ("Snow depth", [2, 5])]
+)
+def test_totals_that_are_marked_as_instants(title, expected):
+    attrs = {"GRIB_stepType": "instant", "units": "m", "long_name": title}
+    field = series([2, 5], "step", attrs, step=hours(6, 12), time=START)
+    same(fq.accumulated(field, "6h", since="start"), expected)
+
+
+@pytest.mark.parametrize("units", ["mm/h", "W m-2", "m3 s-1"])
+def test_rates_are_not_added_up_in_silence(units):
+    rate = series([1, 3], "time", {"units": units}, time=START + hours(6, 12))
+    with pytest.warns(RuntimeWarning, match="like a rate"):
+        fq.accumulated(rate, "12h", since="previous")
+    means = rate.assign_attrs(cell_methods="time: mean")
+    same(fq.accumulated(means, "12h", since="previous"), [np.nan, 2])
+
+
+def test_daily_values_are_not_taken_for_six_hourly_ones_in_silence():
+    with pytest.warns(RuntimeWarning, match="lie 24h apart"):
+        fq.accumulated(series([1, 2], time=START + hours(0, 24)), "6h")

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from tests.pairing.builders import bounded, ensemble, hours, run, same
+from tests.pairing.builders import START, bounded, ensemble, hours, run, same, series
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:Variable time has")
 
@@ -75,3 +75,30 @@ def test_stamps_that_were_moved_by_hand_are_not_moved_again(opened):
 def test_windows_that_agree_need_no_warning_after_arithmetic(obs):
     same(fq.score(fq.Samples(ensemble(obs * 2)), obs), 6)
     same(obs.coarsen(time=2).sum(), 12)
+
+
+def test_arithmetic_leaves_values_paired_by_their_ends(opened):
+    ranges = [(0, 6), (6, 12), (12, 18)]
+    forecast = ensemble(opened(bounded([2, 4, 6], ranges), "forecast.nc"))
+    obs = opened(bounded([1, 2, 3], ranges, stamp=0), "obs.nc")
+    same(fq.score(fq.Samples(forecast), obs * 2), 0)
+
+
+def test_totals_that_may_have_been_differenced_are_not_differenced_again_in_silence(totals):
+    with pytest.warns(RuntimeWarning, match="may have been changed"):
+        fq.accumulated(totals.diff("step"), "6h")
+    same(fq.accumulated(totals, "6h"), 6)
+
+
+def test_coarsening_takes_a_varying_window_away(totals, opened):
+    coarse = totals.coarsen(step=3).max()
+    same(coarse, 18)
+    later = series([18, 18], time=START + hours(12, 18))
+    for forecast in (coarse, opened(coarse, "coarse.nc")):
+        same(fq.score(fq.Samples(forecast), later), 0)
+    same(fq.entropy(fq.Samples(totals)).coarsen(step=3).mean(), 0)
+
+
+def test_a_result_with_one_window_can_be_coarsened_from_its_file(obs, tmp_path):
+    fq.score(fq.Samples(ensemble(obs * 2)), obs).to_netcdf(tmp_path / "crps.nc")
+    same(xr.load_dataarray(tmp_path / "crps.nc").coarsen(time=2).mean(), 6)
