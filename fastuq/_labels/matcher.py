@@ -100,6 +100,8 @@ class Planner:
                 partner = partner_of(name, self.source, self.target)
                 if partner is not None and self._is_axis(partner):
                     self._match(Key.of(self.source, name, self.target, partner))
+        if self.policy.observed:
+            self._note_shared_reports()
         pairs = Pairs(
             Frame.of(self.source, self.added),
             self.target,
@@ -142,8 +144,33 @@ class Planner:
             self.source, self.target, ours, theirs, observed, self.policy.same_quantity
         )
         for key in keys:
-            self._match(key, may_lack=key.name == "valid time")
+            is_valid_time = key.name == "valid time"
+            self._match(self._site_by_site(key) if is_valid_time else key, is_valid_time)
         return bool(keys), by_end
+
+    def _site_by_site(self, key: Key) -> Key:
+        """For times on (station, report), the key that looks among each station's own reports."""
+        sites = [dim for dim in key.offered.dims if is_station_dim(self.source, dim)]
+        theirs = [dim for dim in self.target.sizes if is_station_dim(self.target, dim)]
+        if (key.offered.ndim, len(sites)) != (2, 1) or set(theirs) & set(key.wanted.dims):
+            return key
+        dim = sites[0]
+        self._match_dim(dim, timed=True)
+        if dim in self.added:  # The target has no stations, so the time alone has to tell.
+            self.added.remove(dim)
+            return key
+        numbers = xr.Variable([dim], np.arange(self.source.sizes[dim]))
+        rows = self.apply(numbers, masked=False).take()
+        # The stations are now gathered together with the reports.
+        self._views.pop(dim, None)
+        self._gathers.pop(self._names.pop(dim, None), None)
+        offered = key.offered.transpose(dim, ...)
+        wanted = key.wanted.to_base_variable().set_dims({**rows.sizes, **key.wanted.sizes})
+        positions = np.empty(wanted.shape, np.intp)
+        for at, row in np.ndenumerate(rows.values):
+            found = self._locate(key._replace(offered=offered[row]))
+            positions[at] = np.where(found == ABSENT, ABSENT, row * offered.shape[1] + found)
+        return key._replace(offered=offered, wanted=wanted, positions=positions)
 
     def _match_dim(self, dim: Hashable, timed: bool) -> None:
         size = self.source.sizes[dim]
@@ -166,6 +193,18 @@ class Planner:
             self._views[dim] = 0
         else:
             self.added.append(dim)
+
+    def _note_shared_reports(self) -> None:
+        """Doubt observations that say nothing of stations, and so would serve for all of them."""
+        if not self.source.sizes or self.added:
+            return
+        for dim in self.target.sizes.keys() - self.covered():
+            if self.target.sizes[dim] > 1 and is_station_dim(self.target, dim):
+                ragged = advice("; open a ragged station file with open_forecast", "")
+                self.notes.append(
+                    f"{self.name} does not vary along {dim!r}, so every site of "
+                    f"{self.target_name} meets the same values{ragged}"
+                )
 
     def _is_axis(self, name: Hashable) -> bool:
         """False for the latitudes of scattered points: to look those up would be to regrid."""

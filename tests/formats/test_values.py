@@ -112,3 +112,12 @@ def test_zarr_2_has_two_places_for_a_fill_value(tmp_path, dtype, fill_value, att
     array[:] = [0, -9999, 1]
     array.attrs.update(attrs | {"_ARRAY_DIMENSIONS": ["x"]})
     np.testing.assert_array_equal(open_forecast(tmp_path / "f.zarr").v, expected)
+
+
+def test_unwritten_unsigned_numbers_are_missing(tmp_path):
+    with netCDF4.Dataset(tmp_path / "f.nc", "w") as file:
+        file.createDimension("p", 3)
+        stored = file.createVariable("v", "i2", "p")
+        stored[:2] = [1, -2]
+        stored.setncattr("_Unsigned", "true")
+    np.testing.assert_array_equal(open_forecast(tmp_path / "f.nc").v, [1, 65534, np.nan])

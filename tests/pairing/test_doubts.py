@@ -159,3 +159,28 @@ def test_rates_are_not_added_up_in_silence(units):
 def test_daily_values_are_not_taken_for_six_hourly_ones_in_silence():
     with pytest.warns(RuntimeWarning, match="lie 24h apart"):
         fq.accumulated(series([1, 2], time=START + hours(0, 24)), "6h")
+
+
+@pytest.mark.parametrize("chunks", [None, 1])
+@pytest.mark.filterwarnings("ignore:obs has nothing")
+def test_each_station_meets_its_own_reports(chunks):
+    times = START + hours(0, 6, 12, 6, 18, 0).reshape(2, 3)
+    times[1, 2] = np.datetime64("NaT")
+    coords = {"station": ["a", "b"], "time": (("station", "obs"), times)}
+    obs = xr.DataArray([[1.0, 2, 3], [20, 40, np.nan]], coords, ("station", "obs"))
+    obs = obs if chunks is None else obs.chunk(chunks)
+    forecast = xr.DataArray(
+        np.zeros((3, 3)), {"station": ["b", "c", "a"], "step": hours(6, 12, 18)}
+    )
+    forecast = forecast.assign_coords(time=START)
+    expected = [[20, np.nan, 40], [np.nan] * 3, [2, 3, np.nan]]
+    same(errors(forecast, obs), expected)
+    same(errors(forecast, obs.T), expected)
+    same(errors(forecast[0], obs), expected[0])
+    same(errors(forecast[[2, 0]], obs), [expected[2], expected[0]])
+
+
+def test_reports_that_have_lost_their_stations_are_doubted():
+    forecast = xr.DataArray(np.zeros((2, 2)), {"station": ["a", "b"], "time": START + hours(0, 6)})
+    with pytest.warns(RuntimeWarning, match="every site of the forecast meets the same"):
+        errors(forecast, series([1, 2], "obs", time=START + hours(0, 6)))

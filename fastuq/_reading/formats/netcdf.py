@@ -156,8 +156,6 @@ def _unwritten(stored: netCDF4.Variable, attrs: Attributes) -> np.generic | None
     if "_FillValue" in attrs or stored.dtype.itemsize == 1:
         return None
     default = stored.dtype.type(netCDF4.default_fillvals[stored.dtype.str[1:]])
-    if "_Unsigned" in attrs and stored.dtype.kind == "i":
-        return None  # Read as unsigned, the default is an ordinary number in mid-range.
     # Integers have no NaN. Those that may be labels or times stay integers if they are complete.
     is_plain = stored.dtype.kind != "f" and not values.is_packed(attrs)
     if is_plain and math.prod(stored.shape) <= _MOST_INTEGERS_SEARCHED:
