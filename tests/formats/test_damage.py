@@ -173,6 +173,9 @@ def test_an_input_that_changes_is_not_read_with_its_old_packing(tmp_path, kind, 
     assert float(again.mean()) == pytest.approx(before.mean() + 5, abs=0.5)
 
 
+CASES = int(os.environ.get("FASTUQ_FUZZ_CASES", 100))
+
+
 def mutations(content, count):
     """Copies with a byte or two changed, mostly to an extreme."""
     rng = np.random.default_rng(0)
@@ -197,7 +200,7 @@ def test_a_damaged_header_is_read_or_refused_by_name(tmp_path, kind):
                 file.createVariable(name, "i2", ("t", "x"))[:] = np.ones((2, 3))
                 file[name].units = "K"
     content, refused = whole.read_bytes(), 0
-    for number, changed in enumerate(mutations(content, 100)):
+    for number, changed in enumerate(mutations(content, CASES)):
         path = tmp_path / f"changed{number}"
         path.write_bytes(changed)
         try:
@@ -205,4 +208,4 @@ def test_a_damaged_header_is_read_or_refused_by_name(tmp_path, kind):
         except (OSError, ValueError) as error:
             refused += 1
             assert path.name in str(error)
-    assert 10 < refused < 90
+    assert 0.1 < refused / CASES < 0.9

@@ -162,7 +162,6 @@ def test_daily_values_are_not_taken_for_six_hourly_ones_in_silence():
 
 
 @pytest.mark.parametrize("chunks", [None, 1])
-@pytest.mark.filterwarnings("ignore:obs has nothing")
 def test_each_station_meets_its_own_reports(chunks):
     times = START + hours(0, 6, 12, 6, 18, 0).reshape(2, 3)
     times[1, 2] = np.datetime64("NaT")
@@ -174,10 +173,10 @@ def test_each_station_meets_its_own_reports(chunks):
     )
     forecast = forecast.assign_coords(time=START)
     expected = [[20, np.nan, 40], [np.nan] * 3, [2, 3, np.nan]]
-    same(errors(forecast, obs), expected)
-    same(errors(forecast, obs.T), expected)
-    same(errors(forecast[0], obs), expected[0])
-    same(errors(forecast[[2, 0]], obs), [expected[2], expected[0]])
+    for stations in (slice(None), 0, [2, 0]):
+        for reports in (obs, obs.T):
+            with pytest.warns(RuntimeWarning, match="obs has nothing"):
+                same(errors(forecast[stations], reports), np.array(expected)[stations])
 
 
 def test_reports_that_have_lost_their_stations_are_doubted():
