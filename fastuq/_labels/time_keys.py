@@ -112,11 +112,11 @@ def doubt_about_times(
             f"{theirs.valid!r} of {names[1]} is not its start {theirs.start!r} plus its lead "
             f"{theirs.lead!r}, and is what meets {names[0]}; {if_stale(theirs.valid)}"
         ]
-    for lead in possible_leads(forecast):
-        dims = forecast.coords[lead].dims if lead in forecast.coords else (lead,)
+    for name in possible_leads(forecast):
+        dims = forecast.coords[name].dims if name in forecast.coords else (name,)
         if dims[0] not in obs.sizes:
             return [
-                f"every {lead!r} of {names[1]} meets {names[0]} at {theirs.valid!r}; if it is a "
+                f"every {name!r} of {names[1]} meets {names[0]} at {theirs.valid!r}; if it is a "
                 f"lead, name it 'step' and label it with durations, and if not, name "
                 f"{theirs.valid!r} valid_time"
             ]
