@@ -94,7 +94,7 @@ def _of_report(report: xr.Dataset, args: argparse.Namespace) -> tuple[Figure, st
     name = name if kind == "map" else args.var or kind
     if name not in report or (kind != "map" and f"{kind}_bin" not in report[name].dims):
         raise ValueError(
-            f"this report cannot give --kind {kind} of {name}: it holds "
+            f"this report cannot give --kind {kind} of {name!r}; --var chooses among "
             f"{opening.listed(report.data_vars)}"
         )
     values = report[name]

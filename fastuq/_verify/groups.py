@@ -15,7 +15,8 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.times import holds_dates, valid_time
 from fastuq._verify.lookup import Lookup
 
-By = str | xr.DataArray | Sequence[str | xr.DataArray]
+Labels = str | xr.DataArray | np.ndarray
+By = Labels | Sequence[Labels]
 
 _SEASONS = ("DJF", "MAM", "JJA", "SON")
 _DATE_PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour")
@@ -33,7 +34,7 @@ class Grouping(NamedTuple):
 
 def find_groupings(by: By | None, lookup: Lookup) -> list[Grouping]:
     """A grouping for each of the user's labels."""
-    given = [] if by is None else [by] if isinstance(by, str | xr.DataArray) else list(by)
+    given = [] if by is None else [by] if isinstance(by, Labels) else list(by)
     return [_grouping(each, lookup) for each in given]
 
 
@@ -44,14 +45,14 @@ def in_order(labels: Array) -> Array:
     return np.sort(labels)
 
 
-def _grouping(by: str | xr.DataArray, lookup: Lookup) -> Grouping:
-    if isinstance(by, xr.DataArray):
-        dim = definition = str(by.name or "group")
+def _grouping(by: Labels, lookup: Lookup) -> Grouping:
+    if isinstance(by, xr.DataArray | np.ndarray):
+        dim = definition = str(getattr(by, "name", None) or "group")
         values = lookup.values(by, f"the grouping {dim!r}")
     elif isinstance(by, str):
         definition, (dim, values) = by, _named(by, lookup.frame)
     else:
-        raise TypeError(f"by must be a label's name or a DataArray, not {type(by).__name__}")
+        raise TypeError(f"by must be a label's name or an array, not {type(by).__name__}")
     flat = values.values.ravel()
     known = pd.unique(flat[pd.notna(flat)])
     if not known.size:

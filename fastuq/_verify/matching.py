@@ -8,6 +8,7 @@ import operator
 from collections.abc import Hashable
 from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
 from fastuq._arguments import as_data
@@ -82,14 +83,14 @@ class Matched:
         return Contestant(title, blueprint, keys, tuple(own.values()), members)
 
     def _check_alpha(self, entry: ModelArrays, title: str) -> None:
-        """Several levels are matched by label, like leads. Single ones must be the same."""
+        """Dimensions of levels are matched by label, like leads. A single level must be shared."""
         ours, theirs = (each.arrays.get("alpha") for each in (self.leader, entry))
-        if ours is None or theirs is None or ours.ndim or theirs.ndim:
+        if ours is None or theirs is None or (ours.ndim and theirs.ndim):
             return
-        if not math.isclose(ours, theirs, rel_tol=1e-6):
+        if not np.allclose(ours.values, theirs.values, rtol=1e-6):
             raise ValueError(
-                f"{self._title} has intervals for alpha {float(ours):g} and {title} for "
-                f"{float(theirs):g}, whose scores do not compare; verify them separately"
+                f"{self._title} has intervals for alpha {ours.values} and {title} for "
+                f"{theirs.values}, whose scores do not compare; verify one level at a time"
             )
 
     def _match_model(self, whole: Frame, own: dict[Hashable, Hashable], title: str) -> Planner:

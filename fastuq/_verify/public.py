@@ -50,7 +50,7 @@ def verify(
         regions: A mapping from names to selections, as `{"lat": slice(35, 75)}`, or to masks; or
             masks along a dimension `region`. They may overlap.
         by: Labels by which to group the cases: a coordinate's name, a part of a date such as
-            "time.season", a DataArray, or a list of these.
+            "time.season", an array, or a list of these.
         weights: "area", under which stations weigh alike; None; or an array.
         thresholds: For "brier": a number or a field, or a list or mapping of them.
         reference: A model's name, or "climatology": the other years' observations near the same

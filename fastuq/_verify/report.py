@@ -54,7 +54,8 @@ class Method:
     confidence: float | None
     grid_mapping: str | None = None
     fields: dict[str, str] = field(default_factory=dict)
-    """The fingerprints of the masks, groups, weights and thresholds that were given as arrays."""
+    """Fingerprints of the masks, groups, weights and thresholds that were given as arrays, and
+    the time windows of averaged leads."""
 
     def chosen_metrics(self) -> list[Metric]:
         return [
@@ -215,6 +216,6 @@ def warn_of_few_starts(report: VariableReport) -> None:
     starts = (sums[START_SUM + "count"] > 0).sum(START)
     if (few := starts.values[(starts.values > 0) & (starts.values < FEWEST_STARTS)]).size:
         warn(
-            f"too few starts for a confidence interval: {few.size:,} of {starts.size:,} means are "
-            f"over {few.max()} or fewer, and an interval needs {FEWEST_STARTS}, so theirs are NaN"
+            f"too few starts for a confidence interval, which needs {FEWEST_STARTS}: it is NaN for "
+            f"{few.size:,} of {starts.size:,} means, which have at most {few.max()}"
         )

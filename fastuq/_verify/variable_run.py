@@ -20,6 +20,7 @@ from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
+from fastuq._labels.windows import extents, window_of
 from fastuq._verbs.bandwidth import median_heuristic
 from fastuq._verify.averaging import ReportCells, default_over, is_place, start_name
 from fastuq._verify.climatology import CLIMATOLOGY
@@ -175,8 +176,15 @@ class VariableRun:
             reference=self._options.reference,
             confidence=self._options.confidence,
             grid_mapping=grid_mapping(quantity) if has_map else None,
-            fields=self._matched.lookup.fingerprints,
+            fields=self._matched.lookup.fingerprints | self._averaged_windows(),
         )
+
+    def _averaged_windows(self) -> dict[str, str]:
+        """What each value is a total or mean over, if the report's labels will not say so."""
+        window = window_of(self._matched.frame)
+        if window is None or not set(window.dims) & set(self._over):
+            return {}
+        return {"the time window": ", ".join(np.unique(extents(window).values))}
 
     def report(self, totals: Totals) -> VariableReport:
         """The labelled sums, once what was left out has been reported."""

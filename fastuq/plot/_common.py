@@ -160,9 +160,8 @@ def axis_values(ax: Axes, coord: xr.DataArray) -> np.ndarray:
             values / np.timedelta64(24 if unit == "days" else 1, "h"),
             f"{coord.name} ({unit})",
         )
-        ax.xaxis.set_major_locator(
-            MaxNLocator(7, steps=[1, 1.2, 2.4, 4.8, 6, 10] if unit == "h" else None)
-        )
+        steps = [1, 1.2, 2.4, 4.8, 6, 10] if unit == "h" else None
+        ax.xaxis.set_major_locator(MaxNLocator(7, steps=steps, integer=True))
     elif values.dtype.kind not in "fiu":  # Names, or dates of a calendar that matplotlib lacks.
         shown = 5 if values.size > _MOST_NAMES or hasattr(values[0], "calendar") else values.size
         ticks = np.unique(np.linspace(0, values.size - 1, shown).round().astype(int))

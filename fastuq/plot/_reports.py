@@ -172,9 +172,8 @@ def reliability(report: xr.Dataset, metric: str = "brier", *, ax: Axes | None = 
             ylabel="observed frequency",
         )
         _common.legend(each, drawn, "upper left")
-        _common.tidy(
-            each, ", ".join(filter(None, ["Reliability", heading or _lone_threshold(results)]))
-        )
+        title = ", ".join(filter(None, ["Reliability", heading or _lone_threshold(results)]))
+        _common.tidy(each, title, [f"pooled over {', '.join(map(str, pooled))}"] if pooled else [])
     return _common.figure_of(axes[0])
 
 

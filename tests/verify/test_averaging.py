@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.signal import lfilter
 
 import fastuq as fq
+from fastuq._labels.windows import window_coordinate
 from fastuq._verify import summing
 from tests.verify import made
 from tests.verify.made import assert_same, mean
@@ -84,6 +85,22 @@ def test_over_weights_and_groups_by_valid_time(archive):
     table = fq.verify(forecast, obs, by="valid_time.month")
     february = (field.time + field.step).dt.month == 2
     assert_same(table.crps.sel(month=2), mean(field.where(february)))
+
+
+def test_plain_arrays_are_grouped_by_a_plain_array():
+    table = fq.verify(fq.Normal(np.arange(4.0), 1), np.zeros(4), "bias", by=np.array([7, 3, 7, 3]))
+    assert table.bias.to_series().to_dict() == {3: 2, 7: 1}
+
+
+def test_totals_over_different_windows_are_not_merged(archive):
+    models, obs, _ = archive
+    reports = []
+    for part, hours in ((slice(12), 6), (slice(12, None), 24)):
+        window = window_coordinate("sum", ("step",), np.full(2, 3600.0 * hours), 0, 0.0)
+        x = models["a"][part].assign_coords(t2m_window=window)
+        reports.append(fq.verify(fq.Samples(x), obs, over=...))
+    with pytest.raises(ValueError, match="differ in the time window"):
+        fq.merge_reports(reports)
 
 
 def test_arrays_in_time_meet_the_forecast_as_their_source_does(archive):
@@ -278,6 +295,9 @@ def test_intervals_of_different_levels_are_not_mixed(archive):
     wide, narrow = ends.assign_attrs(alpha=0.1), ends.assign_attrs(alpha=0.5)
     with pytest.raises(ValueError, match=r"alpha 0\.1 and the model 'b' for 0\.5"):
         fq.verify({"a": wide, "b": narrow}, obs)
+    both = xr.concat([ends, ends], pd.Index([0.1, 0.5], name="alpha"))
+    with pytest.raises(ValueError, match="one level at a time"):
+        fq.verify({"a": both, "b": narrow}, obs)
     halves = wide.isel(time=slice(12)), narrow.isel(time=slice(12, None))
     with pytest.raises(ValueError, match=r"labels disagree.*alpha"):
         fq.merge_reports([fq.verify(half, obs) for half in halves])
