@@ -73,10 +73,20 @@ class Frame:
         """Coordinates for a result. They share their values, and inherit no encoding."""
         fresh = {}
         for name, coord in self.coords.items():
-            fresh[name] = _result_window(coord) if is_window(coord) else coord.copy(deep=False)
+            fresh[name] = self._window(coord) if is_window(coord) else coord.copy(deep=False)
             fresh[name].encoding = {}
             fresh[name].attrs = {k: v for k, v in coord.attrs.items() if k not in _STORAGE}
         return xr.Coordinates(fresh, self.indexes)
+
+    def _window(self, window: xr.Variable) -> xr.Variable:
+        """A series' constant window as a scalar, which `.coarsen` also accepts from a file.
+
+        One along leads stays there, since results for other leads may be merged with this one.
+        """
+        dated = all(d in self.coords and self.coords[d].dtype.kind in "MO" for d in window.dims)
+        if dated and window.size > 1 and pd.unique(window.values.ravel()).size == 1:
+            return xr.Variable((), str(window.values.flat[0]), window.attrs)
+        return coarsenable(window)
 
 
 Labelled = xr.DataArray | xr.Dataset | Frame
@@ -107,14 +117,6 @@ def coarsenable(window: xr.Variable) -> xr.Variable:
     labels = np.array([*map(_WindowLabel, distinct), _WindowLabel()], object)
     values = labels[numbers].reshape(window.shape)
     return xr.Variable(window.dims, values, window.attrs, fastpath=True)
-
-
-def _result_window(window: xr.Variable) -> xr.Variable:
-    """A constant window becomes a scalar, which `.coarsen` also accepts from a file."""
-    labels = pd.unique(window.values.ravel())
-    return (
-        xr.Variable((), str(labels[0]), window.attrs) if labels.size == 1 else coarsenable(window)
-    )
 
 
 def window_link(field: xr.DataArray) -> str:

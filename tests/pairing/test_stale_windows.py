@@ -102,3 +102,10 @@ def test_coarsening_takes_a_varying_window_away(totals, opened):
 def test_a_result_with_one_window_can_be_coarsened_from_its_file(obs, tmp_path):
     fq.score(fq.Samples(ensemble(obs * 2)), obs).to_netcdf(tmp_path / "crps.nc")
     same(xr.load_dataarray(tmp_path / "crps.nc").coarsen(time=2).mean(), 6)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_results_for_different_leads_merge(totals):
+    parts = [fq.entropy(fq.Samples(totals.isel(step=at))) for at in ([0], [0, 1])]
+    merged = xr.merge(parts, join="outer", compat="no_conflicts")
+    assert merged.tp_window.values.tolist() == ["sum over 6h", "sum over 12h"]
