@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from fastuq._core.report import warn
 from fastuq._labels.frame import describe_sizes
 
 Data = Any
-"""A NumPy or dask array, a DataArray or a Dataset."""
+"""A NumPy or dask array, a DataArray or a Dataset. Only private code passes these around."""
 
 ArrayInput = ArrayLike | xr.DataArray | xr.Dataset
 """What users may pass as an array. Dask arrays, pandas objects and tensors are `ArrayLike`."""
@@ -143,10 +143,10 @@ def _displaced(first: pd.Index, second: pd.Index) -> bool:
     return bool((first[shared].to_numpy(object) != second[shared].to_numpy(object)).any())
 
 
-def as_axis(axis: Any, ndim: int, name: str) -> int:
+def as_axis(axis: object, ndim: int, name: str) -> int:
     """An axis number counted from 0."""
     if type(axis) is not int:
-        if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        if isinstance(axis, bool) or not isinstance(axis, SupportsIndex):
             raise TypeError(
                 f"{name} must be an axis number for arrays without labels, not {axis!r}; pass a "
                 "DataArray to use names"
@@ -164,7 +164,7 @@ def as_dim(dim: object, sizes: Mapping[Hashable, int], name: str) -> Hashable:
     return dim
 
 
-def as_dims(dims: Any) -> tuple[Any, ...]:
+def as_dims(dims: object) -> tuple[Hashable, ...]:
     """None, one dimension or several, as a tuple."""
     if dims is None:
         return ()

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask
 import dask.array
@@ -99,7 +99,11 @@ def _lazy(source: RegionReader, shape: Shape, threads: int) -> xr.DataArray:
     return source.labelled(values)
 
 
-def _read(source: RegionReader, threads: int, block_info: Any = None) -> np.ndarray:
+def _read(
+    source: RegionReader,
+    threads: int,
+    block_info: Mapping[None, Mapping[str, Sequence[tuple[int, int]]]],
+) -> np.ndarray:
     spans = block_info[None]["array-location"]
     region = {dim: slice(*span) for dim, span in zip(source.sizes, spans, strict=True)}
     with decoding(threads):

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
 import xarray as xr
 
@@ -21,7 +21,8 @@ from fastuq._fitting import datasets
 from fastuq._fitting.model import PointModel
 from fastuq._reading.lazy_array import file_lock
 
-Load = Callable[[Path], PointModel]
+_Model = TypeVar("_Model", bound=PointModel)
+
 Predict = Callable[..., xr.Dataset]
 """Called as `predict(model, forecast=..., groups=..., threads=...)`, with `features` if the model
 has any, for one variable and region. It must pickle, and take arrays without points."""
@@ -33,11 +34,11 @@ _LOCATED = {False: "fit numbers", True: "pool places"}
 def apply_saved(
     args: argparse.Namespace,
     path: Path,
-    load: Load,
+    load: Callable[[Path], _Model],
     predict: Predict,
     *,
     title: str,
-    scratch_bytes: Callable[[Any], int],
+    scratch_bytes: Callable[[_Model], int],
     names_fields: bool = False,
 ) -> Summary:
     """Write `predict` of the model at `path` to -o, and give the command's summary.
@@ -66,7 +67,7 @@ def apply_saved(
             own = functools.partial(predict, name=forecast.name) if names_fields else predict
             variable = forecast.name if variables else None
             compute = _Compute(saved, variable, own, arguments, None if names_fields else variable)
-            jobs.append(_job(forecast, compute, scratch_bytes(compute.model)))
+            jobs.append(_job(forecast, compute, scratch_bytes(cast("_Model", compute.model))))
         return running.run_jobs(jobs, opened[0][0].source, title, output, args)
 
 
@@ -89,7 +90,7 @@ def _job(forecast: ForecastInputs, compute: _Compute, scratch_bytes: int) -> Reg
 class _SavedModel:
     """One version of a file. This, and not the model, travels to a cluster's workers."""
 
-    load: Load
+    load: Callable[[Path], PointModel]
     path: Path
     modified: int
     inode: int

@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastuq._archive import cf
 from fastuq._archive.dask_inputs import FitSize, as_dask, check_memory
@@ -116,7 +116,7 @@ class Archive(NamedTuple):
         jobs = [_job(history) for history in histories]
         sizes = [_size(history, model, together) for history in histories]
         check_memory(list(zip(jobs, sizes, strict=True)), resources.memory)
-        fitted: dict[Hashable, Any] = {history.forecast.name: new_model() for history in histories}
+        fitted: dict[Hashable, PointModel] = {h.forecast.name: new_model() for h in histories}
         with report.collect() as tally:
             for history, job, size in zip(histories, jobs, sizes, strict=True):
                 with as_dask(job, resources, size, args.output.resolve().parent) as arrays:

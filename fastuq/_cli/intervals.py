@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
 from fastuq._cli.parser import Commands, Summary, new_command
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    import xarray as xr
+
+    from fastuq.conformal import Adaptive, EpicScore, Split
 
 _EXAMPLES = """
     fastuq intervals today.grib --calibration t2m.cal.nc -o intervals.nc
@@ -53,5 +60,6 @@ def run(args: argparse.Namespace) -> Summary:
     )
 
 
-def _predict(calibrator: Any, **arguments: Any) -> Any:
-    return calibrator.predict(**arguments)
+def _predict(calibrator: Split | EpicScore | Adaptive, **arguments: object) -> xr.Dataset:
+    predict: Callable[..., xr.Dataset] = calibrator.predict
+    return predict(**arguments)

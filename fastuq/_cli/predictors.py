@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import xarray as xr
 
@@ -26,8 +25,8 @@ class Arguments:
     recipe: Recipe
     features: tuple[str, ...]
 
-    def __call__(self, arrays: Arrays) -> dict[str, Any]:
-        given: dict[str, Any] = {
+    def __call__(self, arrays: Arrays) -> dict[str, object]:
+        given: dict[str, object] = {
             "forecast": self.recipe.build(arrays),
             "groups": arrays.get("groups"),
         }
@@ -39,7 +38,7 @@ class Arguments:
 
 
 def open_forecasts(
-    args: argparse.Namespace, fitted: Mapping[str, Any], sites: xr.Dataset | None = None
+    args: argparse.Namespace, fitted: Mapping[str, object], sites: xr.Dataset | None = None
 ) -> list[tuple[ForecastInputs, Arguments]]:
     """Each --var, or else the only variable.
 

@@ -6,7 +6,6 @@ import argparse
 import json
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import netCDF4
 
@@ -49,26 +48,27 @@ def as_attribute(args: argparse.Namespace, observed: Mapping[str, str]) -> dict[
     return {_FLAGS: json.dumps({flag: value for flag, value in flags.items() if value})}
 
 
-def flags_in(attrs: Mapping[str, Any]) -> dict[str, Any]:
+def flags_in(attrs: Mapping[str, str]) -> dict[str, object]:
     """What `as_attribute` stored: nothing, in a file that was saved from Python."""
     return json.loads(attrs.get(_FLAGS, "{}"))
 
 
-def observed_names(flags: Mapping[str, Any], variables: Sequence[Hashable]) -> list[str]:
+def observed_names(flags: Mapping[str, object], variables: Sequence[Hashable]) -> list[str]:
     """What the fit's observations were called: for each variable, or for [None] if it has one."""
     if variables == [None]:
-        return [flags.get("obs_var", "variable")]
-    return [flags.get("obs_vars", {}).get(name, str(name)) for name in variables]
+        return [str(flags.get("obs_var", "variable"))]
+    names = flags.get("obs_vars")
+    return [names[name] if isinstance(names, dict) else str(name) for name in variables]
 
 
-def recall(args: argparse.Namespace, flags: Mapping[str, Any]) -> None:
+def recall(args: argparse.Namespace, flags: Mapping[str, object]) -> None:
     """Fill in the flags that were not given from those of the fit."""
     for group in _REMEMBERED:
         if not any(getattr(args, flag, None) for flag in group):
             vars(args).update({flag: flags[flag] for flag in group if flag in flags})
 
 
-def attributes(path: Path) -> dict[str, Any]:
+def attributes(path: Path) -> dict[str, str]:
     """What the commands added to a fitted model's file."""
     with uninterrupted(), file_lock(), netCDF4.Dataset(path) as file:
         return {

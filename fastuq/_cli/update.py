@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> Summary:
                 after = part._state["threshold"]
                 moved += int(np.count_nonzero((before != after) & ~np.isnan(after)))
                 thresholds += after.size
-        lines = str(attrs.get("history", "")).splitlines()
+        lines = attrs.get("history", "").splitlines()
         history = "\n".join(lines[:1] + lines[1:][-_HISTORY_LINES:])
         attrs |= cf.provenance(calibrator._FORMAT.title, args.command_line, history)
         stored_flags.save(calibrator, claimed, attrs)
@@ -118,7 +118,9 @@ def _issued(
     found: dict[Hashable, dict[str, xr.Dataset]] = {variable: {} for variable in variables}
     for file in files:
         fields = open_fields(file)
-        held = {None: fields} if {"lower", "included"} & set(fields) else by_variable(fields)
+        held = by_variable(fields)
+        if {"lower", "included"} & set(fields):
+            held[None] = fields
         if not held.keys() & found.keys():
             of = "" if variables == [None] else f" of {' or '.join(map(str, variables))}"
             form = ", as .nc or .zarr" if file.endswith(".csv") else ""

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
-from typing import Any
+from typing import TypeVar, overload
 
 import xarray as xr
 
 from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.attributes import fields_of
 
+_T = TypeVar("_T")
 
-def forecasts(forecast: object) -> dict[Hashable, Any]:
+
+@overload
+def forecasts(forecast: Forecast) -> Mapping[Hashable, Forecast]: ...
+@overload
+def forecasts(forecast: object) -> Mapping[Hashable, Forecast | xr.DataArray]: ...
+def forecasts(forecast: object) -> Mapping[Hashable, Forecast | xr.DataArray]:
     """Each variable's forecast, or nothing if `forecast` is no Dataset and holds none."""
     if isinstance(forecast, xr.Dataset):
         if not (fields := fields_of(forecast)):
@@ -20,7 +26,7 @@ def forecasts(forecast: object) -> dict[Hashable, Any]:
     return dict(forecast._variables or {}) if isinstance(forecast, Forecast) else {}
 
 
-def observed(obs: object, variable: Hashable, variables: Collection[Hashable]) -> Any:
+def observed(obs: _T, variable: Hashable, variables: Collection[Hashable]) -> _T | xr.DataArray:
     """The observations of one of a Dataset's variables."""
     if len(variables) > 1 and isinstance(obs, xr.DataArray) and obs.name in variables:
         raise ValueError(

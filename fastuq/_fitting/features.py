@@ -138,7 +138,7 @@ def _span(years: Array) -> Array:
     return np.fmax.reduce(years, axis=1) - np.fmin.reduce(years, axis=1)
 
 
-def _user_columns(features: Any, points: Points, domain: FitDomain) -> dict[str, Any]:
+def _user_columns(features: Any, points: Points, domain: FitDomain) -> dict[str, object]:
     """Each of the user's features, by name or else by number."""
     if features is None:
         return {}

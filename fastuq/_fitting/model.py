@@ -72,6 +72,8 @@ class PointModel:
     """The class's name in files and attributes."""
     _OPTIONS: ClassVar[tuple[str, ...]]
     """The constructor's arguments. Each is also an attribute, and is stored as JSON."""
+    fit: Callable[..., Self]
+    """The subclass's public method, which takes keywords of its own."""
 
     def __init__(self) -> None:
         self._fitted_domain: FitDomain | None = None
@@ -188,7 +190,7 @@ class PointModel:
         """Fit, and return self. `more` holds other keywords of `fit`, which `_begin` must take."""
         if parts := datasets.forecasts(forecast):
             given = {"dim": dim, "pool": pool, "groups": groups, "features": features, **more}
-            own: dict[Hashable, Any] = {name: copy.copy(self) for name in parts}
+            own = {name: copy.copy(self) for name in parts}
             for name, part in parts.items():
                 observed = datasets.observed(obs, name, parts)
                 own[name].fit(part, observed, threads=threads, **_of_variable(name, given))
@@ -322,7 +324,7 @@ class PointModel:
         return copy.copy(next(iter(parts.values())))._hold_variables(parts)
 
 
-def _of_variable(variable: Hashable, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _of_variable(variable: Hashable, arguments: Mapping[str, object]) -> dict[str, object]:
     """One variable's arguments. All variables share the features, which are a Dataset anyway."""
     return {
         name: value if name == "features" else variable_of(value, variable, name)

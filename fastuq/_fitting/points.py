@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fastuq._arguments import (
+    Data,
     Labels,
     as_axis,
     as_data,
@@ -58,24 +58,27 @@ class Points:
     """
 
     def __init__(
-        self, arrays: Mapping[str, Any], last: Any = None, frame: Frame | None = None
+        self,
+        arrays: Mapping[str, Array | xr.DataArray],
+        last: Hashable = None,
+        frame: Frame | None = None,
     ) -> None:
         """From aligned DataArrays, or plain arrays. `last` is a dimension or an axis number."""
         leader = next(iter(arrays.values()))
         self.labelled = isinstance(leader, xr.DataArray)
-        self.source: xr.DataArray | None = leader if self.labelled else None
+        self.source = leader if isinstance(leader, xr.DataArray) else None
         self.last = last
         self.blueprint: Blueprint | None = None
         """The forecast's type, or None for plain values."""
-        self.forecast: Any = leader
+        self.forecast: Forecast | Array | xr.DataArray = leader
         self.pandas: Labels = ()
-        self.dtype: Any = np.float32 if leader.dtype == np.float32 else np.float64
-        if self.labelled:
-            self.whole = frame or Frame.of(leader)
+        self.dtype: type[np.floating] = np.float32 if leader.dtype == np.float32 else np.float64
+        if self.source is not None:
+            self.whole = frame or Frame.of(self.source)
         else:
             shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
             names = [f"axis_{i}" for i in range(len(shape) - (last is not None))]
-            if last is not None:
+            if isinstance(last, int):
                 names.insert(last, "last")
                 self.last = "last"
             self.whole = Frame(dict(zip(names, shape, strict=True)))
@@ -222,10 +225,10 @@ class Points:
         policy = matcher.LOOKUP if start in value.coords else matcher.PREDICTOR
         return self.laid_out(self._aligned(value, name, self.frame, policy))
 
-    def place_with_last(self, value: Any, name: str) -> Array:
+    def place_with_last(self, value: object, name: str) -> Array:
         """An argument with one axis besides the points: its own, or the forecast's last."""
         if not (self.labelled and isinstance(value, xr.DataArray)):
-            return np.broadcast_to(_bare(value), (*self.shape, np.shape(value)[-1]))
+            return np.broadcast_to(bare := _bare(value), (*self.shape, bare.shape[-1]))
         own = [dim for dim in value.dims if dim not in self.sizes][:1]
         aligned = align_like(value, self.whole, names=(name, "the forecast"))
         return self.laid_out(aligned, own)
@@ -266,15 +269,13 @@ class Points:
             return value
         return xr.DataArray(value.to_numpy(), {dims[0]: value.index.to_numpy()}, dims)
 
-    def _own(self, array: Any) -> Array:
-        if not self.labelled:
-            array = xr.Variable(
-                tuple(self.whole.sizes)[len(self.whole.sizes) - array.ndim :], array
-            )
+    def _own(self, array: Array | xr.DataArray) -> Array:
+        dims = tuple(self.whole.sizes)[len(self.whole.sizes) - array.ndim :]
+        named = array if isinstance(array, xr.DataArray) else xr.Variable(dims, array)
         if self.last is None:
-            return self.laid_out(array)
-        array = self.laid_out(array, [self.last])
-        return np.broadcast_to(array, (*array.shape[:-1], self.terms))
+            return self.laid_out(named)
+        values = self.laid_out(named, [self.last])
+        return np.broadcast_to(values, (*values.shape[:-1], self.terms))
 
     def _add_band(self, band: Band) -> None:
         if band.dim is None:
@@ -296,7 +297,7 @@ class Points:
             )
         return aligned.squeeze(list(extra))
 
-    def _broadcast(self, array: Any, name: str, cases: Sequence[Hashable]) -> Array:
+    def _broadcast(self, array: Array, name: str, cases: Sequence[Hashable]) -> Array:
         """By NumPy's rules, unless the shape is that of the cases alone."""
         along = [size if dim in cases else 1 for dim, size in self.sizes.items()]
         of_cases = tuple(size for dim, size in self.sizes.items() if dim in cases)
@@ -336,7 +337,7 @@ def _view(
     return blueprint.view(context, {name: block[name] for name in names})
 
 
-def by_blocks(function: Callable[[Array], Array], values: Any, dtype: type) -> Array:
+def by_blocks(function: Callable[[Array], Array], values: Data, dtype: type) -> Array:
     """An elementwise function of a NumPy array or, lazily, of a dask array."""
     return (
         values.map_blocks(function, meta=np.empty(0, dtype))
@@ -345,7 +346,7 @@ def by_blocks(function: Callable[[Array], Array], values: Any, dtype: type) -> A
     )
 
 
-def _bare(value: Any) -> Array:
+def _bare(value: Data) -> Array:
     """An array of any dtype without its labels, and with None where it was masked."""
     if isinstance(value, xr.DataArray):
         return value.data

@@ -102,7 +102,7 @@ class _LateWriter:
         self.waiting.append((source, target))
 
 
-def _checksums(dataset: xr.Dataset) -> dict[Hashable, dict[str, Any]]:
+def _checksums(dataset: xr.Dataset) -> dict[Hashable, dict[str, bool]]:
     """Checksums everywhere, and compression for long rows, such as forests and networks."""
     return {
         name: {"fletcher32": True, "zlib": variable.shape[-1] > 1000 or variable.dtype.kind != "f"}
@@ -134,10 +134,10 @@ def _to_dataset(stored: StoredModel, file_format: FileFormat) -> xr.Dataset:
     return dataset
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     """Whether NetCDF can hold an attribute: text, or numbers such as a projection's parallels."""
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
-        return np.size(value) > 0 and all(isinstance(v, numbers.Real) for v in value)
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        return len(value) > 0 and all(isinstance(v, numbers.Real) for v in value)
     return isinstance(value, str | numbers.Real) and not isinstance(value, bool)
 
 
@@ -188,7 +188,7 @@ def reading(path: StrPath, file_format: FileFormat) -> Iterator[None]:
         ) from error
 
 
-def describe(path: StrPath) -> list[dict[str, Any]]:
+def describe(path: StrPath) -> list[dict[str, object]]:
     """What a NetCDF file says of each variable's model, of any family. Empty for other files.
 
     The keys are title, format, method, options (such as alpha), variable, units, forecast (its
@@ -222,7 +222,7 @@ def _groups(root: netCDF4.Dataset) -> dict[Hashable, netCDF4.Dataset]:
 
 def _loaded_groups(root: netCDF4.Dataset) -> Iterator[tuple[Hashable, xr.Dataset]]:
     """Each variable's group, in memory. Those at the same points share one copy of the labels."""
-    durations, labels = xr.coders.CFTimedeltaCoder(decode_via_units=False), xr.Coordinates()
+    durations, labels = xr.coders.CFTimedeltaCoder(decode_via_units=False), xr.Dataset().coords
     for name, group in _groups(root).items():
         dataset = xr.open_dataset(xr.backends.NetCDF4DataStore(group), decode_timedelta=durations)
         dataset.set_close(None)  # The caller closes the whole file.

@@ -6,9 +6,9 @@ import copy
 import functools
 import json
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
@@ -77,10 +77,11 @@ class Calibrator(PointModel):
             raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
         super().__setattr__(name, value)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         if "_fitted_layout" in state:
-            options = {name: state[name] for name in self._OPTIONS if name in state}
-            state = vars(type(self)(**options)) | _pickles.fitted_attributes(state, self._FORMAT)
+            new: Callable[..., Calibrator] = type(self)
+            unfitted = new(**{name: state[name] for name in self._OPTIONS if name in state})
+            state = vars(unfitted) | _pickles.fitted_attributes(state, self._FORMAT)
         vars(self).update(state)
 
     @property
@@ -102,6 +103,11 @@ class Calibrator(PointModel):
     def joint(self) -> tuple[Hashable, ...]:
         """The dimensions along which all points are covered at once."""
         return self._joint if self._domain else ()
+
+    @property
+    def _own_score(self) -> ScoreObject:
+        assert not isinstance(self.score, str)
+        return self.score
 
     @property
     def _listed_alphas(self) -> tuple[float, ...] | None:
@@ -129,7 +135,7 @@ class Calibrator(PointModel):
 
     def _stored(self) -> storage.StoredModel:
         stored = super()._stored()
-        attrs: dict[str, Any] = {"joint": json.dumps(self._joint)} if self._joint else {}
+        attrs: dict[str, object] = {"joint": json.dumps(self._joint)} if self._joint else {}
         return stored._replace(
             options=stored.options | {"score": self._score.name},
             extras=xr.Dataset(attrs=attrs | {"float32_obs": int(self._float32_obs)}),
@@ -180,7 +186,7 @@ class Calibrator(PointModel):
         limits = self._limits(points.dtype == np.float32)
         self._checks = FitChecks.of(self._score, points, limits, self._constant_cutoffs)
         if self._score is USERS:
-            return {"obs": y, "scores": _custom.scores(self.score, points, y)}
+            return {"obs": y, "scores": _custom.scores(self._own_score, points, y)}
         return {"obs": y}
 
     @property
@@ -306,7 +312,9 @@ class Calibrator(PointModel):
         work = functools.partial(self._cutoff_block, points.viewer)
         outputs = [StepOutput()] * len(self._alphas)
         cutoffs = over_points(work, arrays, points.shape, outputs, threads, whole=self._WHOLE)
-        found = [end for cutoff in cutoffs for end in _custom.region(self.score, points, cutoff)]
+        found = [
+            end for cutoff in cutoffs for end in _custom.region(self._own_score, points, cutoff)
+        ]
         if points.has_classes:
             return found
         pieces = found[0].shape[-1] if found[0].ndim > len(points.shape) else None

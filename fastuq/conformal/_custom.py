@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -13,16 +13,16 @@ from fastuq._fitting.points import Points
 from fastuq._forecasts import Normal, NormalMixture
 from fastuq.conformal._models import mixture_cutoff, mixture_transform
 from fastuq.conformal._prediction_sets import get_field, has_field
-from fastuq.conformal._scores import collapsed
+from fastuq.conformal._scores import ScoreObject, collapsed
 
 
-def scores(score: Any, points: Points, y: Array) -> Array:
+def scores(score: ScoreObject, points: Points, y: Array) -> Array:
     """What the object gives for the forecast and the observations, which lie on its points."""
     given = score.score(points.forecast, points.labelled_like(np.broadcast_to(y, points.shape)))
     return np.where(np.isnan(y), np.nan, points.numbers(given, "the result of score()"))
 
 
-def region(score: Any, points: Points, cutoff: Array) -> list[Array]:
+def region(score: ScoreObject, points: Points, cutoff: Array) -> list[Array]:
     """The object's region, as the built-in scores give theirs."""
     given = score.region(points.forecast, points.labelled_like(cutoff))
     if points.has_classes:
@@ -60,7 +60,7 @@ class Models:
         self.objects = objects
 
     @classmethod
-    def fit(cls, model: Any, X: Array, s: Array) -> Models:
+    def fit(cls, model: ModelObject, X: Array, s: Array) -> Models:
         objects = np.full(len(s), None, object)
         for i in range(len(s)):
             if (rows := np.isfinite(X[i]).all(-1) & np.isfinite(s[i])).any():
@@ -86,7 +86,7 @@ class Models:
         return out
 
 
-def _mixture(prediction: Any, rows: int) -> tuple[Array, Array, Array | None]:
+def _mixture(prediction: object, rows: int) -> tuple[Array, Array, Array | None]:
     """mu, sigma and weights as (rows, terms)."""
     if not isinstance(prediction, Normal | NormalMixture):
         raise TypeError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
+from typing import Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 import xarray as xr
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastuq._aggregate.areas import area_weights
 from fastuq._aggregate.sums import Sums
-from fastuq._arguments import as_axis, checked_weights
+from fastuq._arguments import as_axis, as_dims, checked_weights
 from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._fitting import datasets
@@ -22,7 +22,7 @@ from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, role
 from fastuq.conformal import _prediction_sets, _ranks
-from fastuq.conformal._prediction_sets import LEVEL, Intervals, Issued, LabelSets
+from fastuq.conformal._prediction_sets import LEVEL, Issued
 
 _LARGEST_STRATUM = 15
 # Long names, and the power of the forecast's units.
@@ -88,7 +88,7 @@ def evaluate(
 ) -> xr.Dataset: ...
 @overload
 def evaluate(
-    intervals: Intervals | LabelSets, obs: Observations, **options: Unpack[_Options]
+    intervals: tuple[Array, Array], obs: Observations, **options: Unpack[_Options]
 ) -> Metrics: ...
 @overload
 def evaluate(
@@ -243,10 +243,10 @@ def _joint_coverage(mean: _Mean, covered: Array, axes: tuple[int, ...]) -> Array
     return _Mean(weights, mean.axes)(~(used & (covered == 0)).any(axes, keepdims=True))
 
 
-def _named(points: Points, dim: Any, argument: str) -> tuple[Hashable, ...]:
+def _named(points: Points, dim: Dims, argument: str) -> tuple[Hashable, ...]:
     if points.labelled:
         return points.named(dim, argument)
-    axes = {as_axis(axis, len(points.dims), argument) for axis in np.atleast_1d(dim).tolist()}
+    axes = {as_axis(axis, len(points.dims), argument) for axis in as_dims(dim)}
     return tuple(points.dims[axis] for axis in sorted(axes))
 
 
@@ -273,7 +273,9 @@ def _area(weights: str, points: Points, dims: Sequence[Hashable]) -> Array:
     return points.laid_out(areas.values)
 
 
-def _mask(mask: Any, name: str, points: Points, dims: Sequence[Hashable]) -> Array:
+def _mask(
+    mask: xr.DataArray | ArrayLike, name: str, points: Points, dims: Sequence[Hashable]
+) -> Array:
     if (mask.dtype if hasattr(mask, "dtype") else np.asarray(mask).dtype).kind != "b":
         raise TypeError(f"{name} must be a boolean mask, not positions or numbers")
     return points.numbers(mask, name, dims) == 1

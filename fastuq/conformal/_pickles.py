@@ -6,13 +6,11 @@ _layout, _features and _regions, which exist for them alone.
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
 
 
-def fitted_attributes(pickled: dict[str, Any], file_format: FileFormat) -> dict[str, Any]:
+def fitted_attributes(pickled: dict[str, object], file_format: FileFormat) -> dict[str, object]:
     """What a calibrator of version 0.1 had fitted, by the attributes' present names."""
     names = {"_recipe": "_feature_set"}
     kept = ("_state", "_variables", "_recipe", "_discrete", "_ledger")

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._arguments import as_data
+from fastuq._arguments import Data, as_data
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.view import pick
@@ -64,7 +64,7 @@ def outputs(points: Points, score: Score) -> list[StepOutput]:
 def package(
     results: Sequence[Array],
     points: Points,
-    attributes: Mapping[str, Any],
+    attributes: Mapping[str, str | float],
     alphas: Sequence[float] | None,
 ) -> Regions:
     """A Dataset for a labelled forecast, and otherwise a named tuple.
@@ -76,7 +76,9 @@ def package(
         results = [np.stack(results[0::2]), np.stack(results[1::2])]
     if not points.labelled:
         return (LabelSets if sets else Unions if last else Intervals)(*(r[()] for r in results))
-    level = "conformal" if alphas else f"{100 * attributes['nominal_coverage']:g} % conformal"
+    level = (
+        "conformal" if alphas else f"{100 * float(attributes['nominal_coverage']):g} % conformal"
+    )
     leading = (LEVEL, *points.dims) if alphas else points.dims
     if sets:
         titles = {"included": f"membership of the {level} set", "defined": "existence of the set"}
@@ -87,8 +89,9 @@ def package(
         titles = {end: f"{end} end of the {level} interval" for end in Intervals._fields}
         dims = [(*leading, PIECE) if last else leading] * 2
         options = {"on_scale": True}
+    options |= attributes
     fields = {
-        name: (own, values, field_attributes(points.source, title, **options, **attributes))
+        name: (own, values, field_attributes(points.source, title, **options))
         for (name, title), own, values in zip(titles.items(), dims, results, strict=True)
     }
     coords = (points.whole if sets else points.frame).coordinates()
@@ -110,15 +113,15 @@ def by_variable(joined: object) -> dict[Hashable, xr.Dataset]:
     return found
 
 
-def has_field(regions: Any, name: str) -> bool:
+def has_field(regions: object, name: str) -> bool:
     return name in regions if isinstance(regions, Mapping) else hasattr(regions, name)
 
 
-def get_field(regions: Any, name: str) -> Any:
+def get_field(regions: object, name: str) -> Data:
     return regions[name] if isinstance(regions, Mapping) else getattr(regions, name)
 
 
-def read(regions: Any, name: str) -> Points:
+def read(regions: Issued, name: str) -> Points:
     """Regions from `predict`, also after a trip through a file, or a (lower, upper) pair."""
     if has_field(regions, "included"):
         return _read_sets(regions)
@@ -130,16 +133,16 @@ def read(regions: Any, name: str) -> Points:
         raise TypeError(
             f"{name} must have lower and upper, or included, as the result of predict has"
         )
-    pieces: Any = -1 if isinstance(regions, Unions) else None
+    pieces = -1 if isinstance(regions, Unions) else None
     return Points.of(
         Band(ends[0], ends[1], PIECE if PIECE in getattr(ends[0], "dims", ()) else pieces)
     )
 
 
-def _read_sets(regions: Any) -> Points:
+def _read_sets(regions: Issued) -> Points:
     included = as_data(get_field(regions, "included"), "included")
     defined = get_field(regions, "defined") if has_field(regions, "defined") else True
-    last: Any = included.ndim - 1
+    last: Hashable = included.ndim - 1
     if isinstance(included, xr.DataArray):
         points = getattr(defined, "dims", included.dims[:-1])
         last = next(dim for dim in included.dims if dim not in points)
@@ -165,12 +168,12 @@ def outcomes(context: Context, block: Mapping[str, Array]) -> list[Array]:
     return [np.where(np.isnan(nearest), np.nan, values) for values in found]
 
 
-def _first_field(regions: Any) -> Any:
+def _first_field(regions: Issued) -> Data:
     names = [name for name in ("lower", "included") if has_field(regions, name)]
     return get_field(regions, names[0]) if names else None
 
 
-def stated(regions: Issued) -> Mapping[str, Any]:
+def stated(regions: Issued) -> Mapping[str, object]:
     """What the attributes of regions say about how they were made."""
     return getattr(_first_field(regions), "attrs", {})
 
@@ -195,10 +198,13 @@ def other_alpha(regions: Issued, alpha: float | tuple[float, ...]) -> str | None
     return f"the regions were made for alpha={made_for}, but alpha is {alpha} here"
 
 
-def at_levels(regions: Any, alpha: float | tuple[float, ...]) -> list[Issued]:
+def at_levels(regions: Issued, alpha: float | tuple[float, ...]) -> list[Issued]:
     """The regions of each level of the calibration that issued them."""
-    held = regions.indexes.get(LEVEL, ()) if isinstance(regions, xr.Dataset) else ()
-    if isinstance(alpha, tuple) and set(held) == set(alpha):
+    if (
+        isinstance(regions, xr.Dataset)
+        and isinstance(alpha, tuple)
+        and set(regions.indexes.get(LEVEL, ())) == set(alpha)
+    ):
         return [regions.sel({LEVEL: level}, drop=True) for level in alpha]
     if complaint := other_alpha(regions, alpha):
         raise ValueError(f"{complaint}; pass the ones that this calibration issued")

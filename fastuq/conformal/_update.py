@@ -46,11 +46,8 @@ class Update:
     """Works on copies of a calibrator's state and ledger, which `finish` hands over."""
 
     def __init__(self, calibrator: Calibrator, ledger: Ledger, step: float, window: int) -> None:
-        self._calibrator, self._domain, self._score = (
-            calibrator,
-            calibrator._domain,
-            calibrator._score,
-        )
+        self._calibrator = calibrator
+        self._domain, self._score = calibrator._domain, calibrator._score
         self._ledger, self._step, self._window = ledger, step, window
         self._state = {name: values.copy() for name, values in calibrator._state.items()}
         if Tracks._fields[0] not in self._state:

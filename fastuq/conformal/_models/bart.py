@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastuq._engine.forest import sum_trees
 from fastuq.conformal._models.base import Mixture, State
 from fastuq.conformal._models.pooled import Pooled
+
+if TYPE_CHECKING:
+    from stochtree import BARTModel, ForestContainer
 
 _MEAN_TREES = 50
 _VARIANCE_TREES = 20
@@ -44,7 +47,7 @@ class Bart(Pooled):
         return mean, np.exp(0.5 * np.ascontiguousarray(log_variance)), None
 
 
-def sample(x: np.ndarray, s: np.ndarray, seed: int) -> Any:
+def sample(x: np.ndarray, s: np.ndarray, seed: int) -> BARTModel:
     """A sampled `stochtree.BARTModel` whose forests need no further scaling."""
     from stochtree import BARTModel
 
@@ -71,7 +74,7 @@ def sample(x: np.ndarray, s: np.ndarray, seed: int) -> Any:
     return model
 
 
-def export(model: Any) -> State:
+def export(model: BARTModel) -> State:
     """The model's trees as plain arrays."""
     containers = (model.forest_container_mean, model.forest_container_variance)
     return {
@@ -81,7 +84,7 @@ def export(model: Any) -> State:
     }
 
 
-def _flatten(container: Any) -> tuple[np.ndarray, ...]:
+def _flatten(container: ForestContainer) -> tuple[np.ndarray, ...]:
     feature: list[int] = []
     value: list[float] = []
     right: list[int] = []
