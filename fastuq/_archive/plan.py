@@ -62,7 +62,10 @@ def make_plan(
 
 def useful_slots(job: RegionJob, memory: int, slots: int) -> int:
     """How many of one process's `slots` gain any time. More would queue for the interpreter."""
-    return slots if job.chunk_bytes else max(1, min(slots, memory // _LEAST_SHARE_BYTES))
+    is_small = count_points(job.sizes) * job.bytes_per_point < _LEAST_SHARE_BYTES
+    if job.chunk_bytes or is_small:
+        return slots
+    return max(1, min(slots, memory // _LEAST_SHARE_BYTES))
 
 
 def least_memory(job: RegionJob) -> int:

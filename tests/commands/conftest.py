@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from fastuq._archive import plan
 from fastuq._cli import main
 from tests.commands import made
 
@@ -38,7 +37,6 @@ class Command:
 @pytest.fixture
 def fastuq(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plan, "_LEAST_SHARE_BYTES", 1)  # Even these tiny regions run side by side.
     return Command(capsys)
 
 
