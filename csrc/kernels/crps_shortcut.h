@@ -65,6 +65,7 @@ static void crps_shortcut(group *g) {
         return;
     }
     weigh_models(g);
+    g->too_few &= g->occupied; /* Where nothing is forecast, a lone sample of the truth is moot. */
     accumulator inside = EMPTY_SUM;
     for (int64_t m = 0; m < g->model_count; m++)
         accumulate(&inside, within[m] * g->w[m] * g->w[m]);

@@ -176,3 +176,11 @@ def test_evidential_parameters_out_of_range(rule, argument, value):
 def test_an_unknown_policy_is_an_error():
     with pytest.raises(ValueError, match="nan_policy"):
         fq.score(fq.Samples([0, 1]), 0, nan_policy="skip")
+
+
+@pytest.mark.parametrize("rule", ["crps", "squared_error"])
+def test_a_lone_sample_is_not_reported_where_nothing_is_forecast(rule):
+    forecast, truth = np.ones((18, 40)), np.ones((18, 2))
+    forecast[0] = truth[0, 0] = NAN
+    found = fq.divergence(fq.Samples(forecast), fq.Samples(truth), rule)
+    np.testing.assert_array_equal(found, [NAN] + [0] * 17)
