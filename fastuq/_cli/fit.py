@@ -11,8 +11,7 @@ from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 _EXAMPLES = """
     fastuq fit 'history/*.nc' --obs era5.zarr --refits 20 -o t2m.fit.nc
-    fastuq fit 'history/*.grib' --obs radar.zarr --family logistic --censor 0 none \\
-        --transform sqrt -o rain.fit.nc
+    fastuq fit rain.nc --obs obs.nc --family logistic --censor 0 none --transform sqrt -o fit.nc
     fastuq fit wind.nc --obs stations.csv --truncate 0 none --pool station --offsets -o wind.fit.nc
 """
 _SEASONAL = {"auto": "auto", "true": True, "false": False}

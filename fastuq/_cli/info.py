@@ -69,6 +69,7 @@ def run(args: argparse.Namespace) -> Summary:
     models = {path: _models(path) for path in (resolve_paths(args.files) if args.files else [])}
     fields = [path for path, found in models.items() if not found]
     datasets = [_describe(data) for data in _open(fields, args)] if fields else []
+    stored = [_describe(_open([path], args)[0]) for path in models if args.json and models[path]]
     isa, supported, threads = binding.active_isa(), binding.supported_isas(), resolve_threads()
     print(f"fastuq {__version__}")
     print(f"instruction set: {isa} (this machine has {', '.join(supported)})")
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> Summary:
     for model in fitted:
         _show_model(model)
     machine = {"isa": isa, "supported_isas": list(supported), "threads": threads}
-    return {"version": __version__, **machine, "datasets": datasets, "models": fitted}
+    return {"version": __version__, **machine, "datasets": datasets + stored, "models": fitted}
 
 
 def _models(path: str) -> list[Summary]:

@@ -11,8 +11,8 @@ from fastuq._cli.parser import Commands, Summary, UsageError, build_parser, new_
 
 _EXAMPLES = """
     fastuq verify 'runs/*.grib' --obs era5.zarr
-    fastuq verify --model ifs='ifs/*.grib' --model ai=ai.zarr --obs era5.zarr \\
-        --region europe:lat=35:75,lon=-12.5:42.5 --reference ifs -o report.nc
+    fastuq verify --model ifs='ifs/*.grib' --model ai=ai.zarr --obs era5.zarr --reference ifs
+    fastuq verify ai.zarr --obs era5.zarr --region europe:lat=35:75,lon=-12.5:42.5 -o report.nc
     fastuq verify rain.nc --obs gauges.csv --metric crps,brier --threshold 1 10 --by time.season
     fastuq verify --merge jan.nc feb.nc -o winter.nc
 """

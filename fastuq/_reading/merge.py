@@ -50,7 +50,7 @@ def _is_mapping(coord: xr.Variable) -> bool:
 def _conflict(pieces: Mapping[str, Piece], name: Hashable) -> ValueError:
     return ValueError(
         f"{next(iter(pieces.values())).path}: the variables {', '.join(pieces)} differ in "
-        f"{name!r}; choose among them with {advice('var=', '--var')}"
+        f"{name!r}; choose among them with {advice('var= (--var in a command)', '--var')}"
     )
 
 

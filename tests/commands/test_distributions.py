@@ -89,5 +89,7 @@ def test_info_describes_a_calibration(fastuq, pair):
     said = " ".join(fastuq.raw("info c.nc")[1].split())
     for words in ("method split", "level 75 %", "period 2024-01-01 to 2024-01-08", "along lon"):
         assert words in said
-    (model,) = fastuq("info c.nc f.nc")["models"]
+    about = fastuq("info c.nc f.nc")
+    assert sorted(each["files"] for each in about["datasets"]) == [["c.nc"], ["f.nc"]]
+    (model,) = about["models"]
     assert (model["file"], model["options"]["alpha"]) == ("c.nc", 0.25)

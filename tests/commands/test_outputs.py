@@ -195,8 +195,7 @@ def commands():
 def test_every_help_has_examples_that_parse():
     parser, subparsers = commands()
     for name, subparser in {"": parser, **subparsers}.items():
-        text = subparser.format_help().replace("\\\n", "")
-        examples = re.findall(rf"^ +fastuq ({name}.*)$", text, re.MULTILINE)
+        examples = re.findall(rf"^ +fastuq ({name}.*)$", subparser.format_help(), re.MULTILINE)
         assert examples, name
         for example in examples:
             parser.parse_args(shlex.split(example, comments=True))
