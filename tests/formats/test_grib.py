@@ -242,7 +242,9 @@ def test_values_are_those_of_eccodes(tmp_path, packing, bits, gaps):
     keys = {"bitsPerValue": min(bits, 16) if packing == "jpeg" else bits}
     path = written(tmp_path / "f", message(values, packingType=f"grid_{packing}", **keys))
     found = open_forecast(path, chunks=None).t.values
-    np.testing.assert_array_equal(np.isnan(found), np.isnan(values))
+    assert np.isnan(found[np.isnan(values)]).all()
+    # ecCodes says where the gaps are, since version 2.39 packs a value near 9999 as one more.
     for handle in each_message(path):
+        eccodes.codes_set(handle, "missingValue", -1)
         expected = np.float32(eccodes.codes_get_values(handle)).reshape(3, 4)
-        np.testing.assert_array_equal(found[~np.isnan(values)], expected[~np.isnan(values)])
+        np.testing.assert_array_equal(found, np.where(expected == -1, np.nan, expected))

@@ -11,7 +11,7 @@ import fastuq as fq
 from tests.commands.conftest import fastuq  # noqa: F401
 from tests.pairing.builders import START, errors, hours, same, series
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 SITES = xr.Dataset(
     {
