@@ -54,14 +54,9 @@ OUTLINE void sum_errors_in_passes(error_sums *sums, vec *key, row_places x, int6
     *sums = (error_sums){distance.sum, same_side.sum, count};
 }
 
-/* The same in one straight line, which never stores the keys. It pays with AVX-512's 32 registers
- * and its slow stores, and with AVX2 while the keys fit in its 16. */
-#if FQ_VECTOR_BYTES == 64
-#define FOR_EACH_STRAIGHT_LINE FOR_EACH_NETWORK
-#elif FQ_VECTOR_BYTES == 32
-#define FOR_EACH_STRAIGHT_LINE FOR_EACH_SHORT_NETWORK
-#endif
-#ifdef FOR_EACH_STRAIGHT_LINE
+/* The same in one straight line, which never stores the keys. It is slow to compile, so only the
+ * builds for AVX2 and AVX-512 have it. */
+#if FQ_VECTOR_BYTES >= 32
 #define READ_ERROR(w)                                                                              \
     vec wire_##w = ZERO;                                                                           \
     if (w < WIRES - 3 || w < size) {                                                               \
@@ -81,18 +76,18 @@ OUTLINE void sum_errors_in_passes(error_sums *sums, vec *key, row_places x, int6
         NETWORK_##n(READ_ERROR, EXCHANGE_WIRES, ADD_ENDS, PREFETCH_ROW) *sums =                    \
             (error_sums){all.distance, all.outer + all.inner, count};                              \
     }
-FOR_EACH_STRAIGHT_LINE(DEFINE_ERROR_SUMS)
+FOR_EACH_NETWORK(DEFINE_ERROR_SUMS)
 #endif
 
 /* Of `size` members x and a finite y, while prefetching `next`. `key` is scratch of size + 3
  * vectors, and may be where x lies. An infinite member makes `distance` infinite or NaN. */
 INLINE error_sums sum_errors(vec *key, row_places x, int64_t size, vec y, row_places next) {
     error_sums sums;
-#ifdef FOR_EACH_STRAIGHT_LINE
+#if FQ_VECTOR_BYTES >= 32
 #define LIST_ERROR_SUMS(n) sum_errors_##n,
     static void (*const BY_SIZE[])(error_sums *, row_places, int64_t, vec,
-                                   row_places) = {FOR_EACH_STRAIGHT_LINE(LIST_ERROR_SUMS)};
-    if (size <= 4 * LENGTH(BY_SIZE)) {
+                                   row_places) = {FOR_EACH_NETWORK(LIST_ERROR_SUMS)};
+    if (size <= RUN) {
         BY_SIZE[(size - 1) / 4](&sums, x, size, y, next);
         return sums;
     }
