@@ -189,6 +189,7 @@ class Simple(Archive):
 
     bar = 1.5
     packing = "grid_simple"
+    unpack = staticmethod(eccodes.codes_get_float_array)
 
     @cached_property
     def messages(self):
@@ -228,7 +229,7 @@ class Simple(Archive):
             for member in out:
                 size = int.from_bytes(os.pread(file.fileno(), 8, offset + 8))
                 handle = eccodes.codes_new_from_message(os.pread(file.fileno(), size, offset))
-                member.reshape(-1)[:] = eccodes.codes_get_float_array(handle, "values")
+                member.reshape(-1)[:] = self.unpack(handle, "values")
                 eccodes.codes_release(handle)
                 offset += size
 
@@ -250,6 +251,7 @@ class Complex(Simple):
 
     bar = 1.3
     packing = "grid_complex_spatial_differencing"
+    unpack = staticmethod(eccodes.codes_get_double_array)  # It is the quicker for this packing.
 
 
 class Zarr(Archive):
