@@ -60,7 +60,7 @@ class Lookup:
 
     def values(self, value: object, title: str) -> xr.Variable:
         """`value` in memory, on the dimensions of the points along which it varies."""
-        found = self.gather(self.labelled(value, title), title).take()
+        found = self.gather(self.labelled(value, title).compute(), title).take()
         return xr.Variable(found.dims, found.values)
 
     def _dim_of_starts(self, field: xr.DataArray, title: str) -> Hashable | None:
@@ -116,7 +116,8 @@ def _fingerprint(field: xr.DataArray) -> str:
     digest = hashlib.sha256()
     for values in (field.values, *(field[dim].values for dim in field.dims)):
         if values.dtype.kind in "fiub":
-            digest.update(np.nan_to_num(values.astype(np.float32), nan=np.inf).tobytes())
+            # A NaN has many bit patterns. fmin turns each into infinity.
+            digest.update(np.fmin(values, np.inf, dtype=np.float32, order="C").data)
         else:
             digest.update("\0".join(map(str, values.flat)).encode())
     return f"values {digest.hexdigest()[:16]}"

@@ -113,7 +113,7 @@ def _given_mask(name: str, region: object, lookup: Lookup) -> xr.Variable:
     if mask.dtype.kind == "b":
         return mask
     values = mask.values
-    if not np.isin(values[values == values], (0, 1)).all():
+    if ((values != 0) & (values != 1) & (values == values)).any():
         raise ValueError(
             f"the region {name!r} must be a mask of true and false, or 1 and 0; compare it with a "
             f"limit first. For numbered classes of points, use {advice('by=', '--by FILE')}"
