@@ -64,14 +64,16 @@ def check_quantity(
         warn(doubt)
 
 
-def warn_if_circular(source: Field | None) -> None:
-    """Warn if the quantity's attributes say that it is a direction or another angle that wraps."""
-    attrs = {} if source is None else source.attrs
-    names = f"{attrs.get('standard_name', '')} {attrs.get('long_name', '')}"
-    units = units_of(source) or "degree"
-    if _CIRCULAR.search(f"{names} {units}".replace("_", " ")) and units.lower().startswith(
-        ("deg", "rad", "°")
-    ):
+def _is_circular(field: Field) -> bool:
+    words = (field.attrs.get(key, "") for key in ("standard_name", "long_name"))
+    units = units_of(field) or "degree"
+    described = " ".join(map(str, (*words, units))).replace("_", " ")
+    return bool(_CIRCULAR.search(described)) and units.lower().startswith(("deg", "rad", "°"))
+
+
+def warn_if_circular(*sides: object) -> None:
+    """Warn if any side's attributes say that it is a direction or another angle that wraps."""
+    if any(isinstance(side, Field) and _is_circular(side) for side in sides):
         warn(
             "the values are directions, but are taken to lie on a line, so 355° and 5° are 350° "
             "apart; use two components (u and v, or sine and cosine)"

@@ -102,7 +102,7 @@ def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.V
     results = execute(measure, inputs, tuple(frame.sizes.values()))
     rule, source = measure.rule, by_label.subject(request)
     if not isinstance(rule._base, Kernel):
-        warn_if_circular(source)
+        warn_if_circular(source, request.obs)
     method = _method(measure, request, inputs)
     fields = {}
     names = PARTS if measure.name == "decompose" else (measure.name,)

@@ -79,7 +79,7 @@ def at_each_point(
         inputs, frame = by_label.arrange(request)
         shape, source = tuple(frame.sizes.values()), by_label.subject(request)
         if request.obs_name in ("obs", "levels"):
-            warn_if_circular(source)
+            warn_if_circular(source, request.obs)
     else:
         inputs, shape = by_axis.arrange(request)
     work = _OnViews(function, threads, engine_only, request.obs_name)

@@ -79,6 +79,12 @@ def test_directions_are_known_by_grib_units_and_doubted_when_interpolated():
         fq.at_sites(grid, pd.DataFrame({"lat": [0.5], "lon": [0.5]}), "bilinear")
 
 
+def test_directions_are_doubted_if_only_the_observations_say_so():
+    obs = series([5], attrs={"standard_name": "wind_from_direction"})
+    with pytest.warns(RuntimeWarning, match="directions"):
+        errors(series([355]), obs)
+
+
 def test_a_start_that_counts_twice_in_a_mean_is_reported(fastuq):  # noqa: F811
     obs = series([1, 2], time=START + hours(0, 24)).rename("v")
     obs.to_netcdf("obs.nc")
