@@ -93,6 +93,8 @@ def flags_for(job):
         return
     from distributed import SubprocessCluster
 
+    # As docs/operations.md advises. Only the processes that start from here on are affected.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_="33554432", MALLOC_TRIM_THRESHOLD_="67108864")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
     with SubprocessCluster(n_workers=1, threads_per_worker=usable_cpus(), **local) as cluster:
         yield ["--scheduler", cluster.scheduler_address]

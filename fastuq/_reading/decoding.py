@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 
@@ -59,6 +60,16 @@ def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     return root.reshape(shape)
 
 
+@cache
+def reuse_heap() -> None:
+    """Free one large block, after which glibc recycles smaller ones and does not map each afresh.
+
+    netCDF-C takes 8 MB for each file that it opens, and ecCodes several copies of each message.
+    Faulting those in can cost as much as the work that is done in them.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 def run(decodes: Sequence[Decode], nbytes: int) -> None:
     """Call each of `decodes`, which together fill `nbytes`, on the threads that this read has."""
 
@@ -66,6 +77,7 @@ def run(decodes: Sequence[Decode], nbytes: int) -> None:
         for decode in decodes[start:stop]:
             decode()
 
+    reuse_heap()
     threads = _state.threads
     if threads is None and threading.current_thread() is not threading.main_thread():
         threads = 1

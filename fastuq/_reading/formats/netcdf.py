@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import netCDF4
 import numpy as np
 import xarray as xr
 
 from fastuq._engine.unpack import Packing
-from fastuq._reading.decoding import Decode
+from fastuq._reading.decoding import Decode, reuse_heap
 from fastuq._reading.formats import netcdf3, values
 from fastuq._reading.formats.chunked import Contiguous, plain_key
 from fastuq._reading.lazy_array import (
@@ -39,7 +39,7 @@ _cached: dict[tuple[InputFile, str], None] = {}
 
 def open_netcdf(path: str, wanted: list[str] | None) -> list[Contents]:
     """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers."""
-    _reuse_heap()
+    reuse_heap()
     file = InputFile.at(path)
     with file.unchanged():
         places = netcdf3.places(file)
@@ -68,15 +68,6 @@ def open_netcdf(path: str, wanted: list[str] | None) -> list[Contents]:
                     file, stored, attrs[name], places.get(name), where, is_label=name in labels
                 )
         return [values.contents(variables, about)]
-
-
-@cache
-def _reuse_heap() -> None:
-    """Free one large block, after which glibc recycles smaller ones and does not map each afresh.
-
-    netCDF-C takes 8 MB for each file that it opens, and faulting that in costs more than the rest.
-    """
-    np.empty(31 << 20, np.uint8)
 
 
 def _opened(file: InputFile) -> netCDF4.Dataset:
