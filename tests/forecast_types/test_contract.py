@@ -83,6 +83,11 @@ MAKERS = {
     "Quantiles": lambda c: fq.Quantiles(spread_out(c, LEVELS).assign_coords(quantile=LEVELS)),
     "Uniform": lambda c: Uniform(c, 2),
 }
+# These are no distributions of a number, and serve conformal calibration alone.
+CONFORMAL_ONLY = {
+    "Band": lambda c: fq.Band(c - 1, c + 1),
+    "Categorical": lambda c: fq.Categorical(xr.concat([c**2, 0 * c + 1], "label"), "label"),
+}
 every_type = pytest.mark.parametrize("kind", MAKERS)
 
 
@@ -97,7 +102,7 @@ def close(found, expected, rtol=1e-12):
 
 
 def test_no_type_is_left_out():
-    assert {kind.KIND for kind in forecast_types()} == {*MAKERS, "Band", "Categorical"}
+    assert {kind.KIND for kind in forecast_types()} == {*MAKERS, *CONFORMAL_ONLY}
 
 
 def test_the_toy_has_the_textbook_values():
@@ -209,6 +214,45 @@ def test_commands_read_stored_parameters_without_flags(kind, tmp_path, monkeypat
     close(xr.load_dataarray("score.nc"), fq.score(forecast, obs))
     expected = fq.conformal.Split("cqr").fit(forecast, obs, dim="time").predict(forecast)
     close(xr.load_dataset("intervals.nc").upper, expected.upper)
+
+
+@pytest.mark.parametrize("kind", CONFORMAL_ONLY)
+@pytest.mark.parametrize(
+    "consumer",
+    [
+        fq.score,
+        fq.diagnostics.pit_histogram,
+        fq.diagnostics.spread_skill,
+        lambda forecast, _: fq.entropy(forecast),
+        lambda forecast, _: fq.divergence(forecast, forecast),
+        lambda forecast, _: fq.decompose([forecast, forecast]),
+        lambda forecast, _: fq.quantile(forecast, [0.5]),
+        lambda forecast, _: fq.probability(forecast, above=0),
+    ],
+)
+def test_what_is_no_distribution_is_refused_by_name(kind, consumer):
+    with pytest.raises((TypeError, ValueError), match=kind):
+        consumer(CONFORMAL_ONLY[kind](CENTRE), CENTRE)
+
+
+def test_verify_takes_a_band_as_intervals_and_refuses_classes():
+    obs = CENTRE + 4 * CHANCE
+    report = fq.verify(CONFORMAL_ONLY["Band"](CENTRE), obs, over=("time", "site"), weights=None)
+    close([report.coverage, report.width], [(CHANCE <= 0.25).mean(), 2])
+    with pytest.raises((TypeError, ValueError), match="Categorical"):
+        fq.verify(CONFORMAL_ONLY["Categorical"](CENTRE), obs)
+
+
+@pytest.mark.filterwarnings("ignore:the tenth of the cases")
+@pytest.mark.parametrize(("kind", "score"), [("Band", "cqr"), ("Categorical", "aps")])
+def test_what_is_no_distribution_is_calibrated(kind, score):
+    forecast, obs = CONFORMAL_ONLY[kind](CENTRE), (CHANCE > 0.5).astype(int)
+    regions = fq.conformal.Split(score, alpha=0.2).fit(forecast, obs, dim="time").predict(forecast)
+    if kind == "Band":
+        inside = (regions.lower <= obs) & (obs <= regions.upper)
+    else:
+        inside = regions.included.isel(label=obs)
+    assert (abs(inside.mean("time") - 0.805) <= 0.005).all()
 
 
 def test_damaged_parameter_files_say_what_is_wrong():
