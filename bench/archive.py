@@ -29,6 +29,7 @@ from archive_kinds import KINDS
 import fastuq as fq
 from fastuq._cli import main as fastuq_main
 from fastuq._engine.threads import usable_cpus
+from fastuq._reading.decoding import reuse_heap
 
 COMMANDS = {
     "score": "score --no-fair -o score.nc",
@@ -52,7 +53,7 @@ def command_line(name, archive):
 def run_bare(archive):
     """Each thread decodes a block into its own buffer and scores it. No labels, and no output."""
     observed, own = archive.observed(), threading.local()
-    np.empty(31 << 20, np.uint8)  # As fastuq does, so that glibc recycles the decoders' blocks.
+    reuse_heap()  # The command has this gain, so its yardstick must too.
 
     def score(block):
         if not hasattr(own, "buffer"):

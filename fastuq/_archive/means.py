@@ -112,10 +112,9 @@ def _warn_of_repeated_cases(frame: Frame, dim: Hashable) -> None:
     """Warn if a date occurs twice along `dim`, with no other label to tell the two apart."""
     if dim not in frame.coords or not holds_dates(frame.coords[dim]):
         return
-    labels = pd.DataFrame({n: c.values for n, c in frame.coords.items() if c.dims == (dim,)})
-    if (repeated := labels[dim][labels.duplicated()]).size:
+    if (repeated := pd.Index(frame.coords[dim].values[frame.repeats(dim)])).size:
         warn(
-            f"{repeated.size} case(s) along {dim!r} are repeated, such as {repeated.iloc[0]}, and "
+            f"{repeated.size} case(s) along {dim!r} are repeated, such as {repeated[0]}, and "
             "count twice in the mean; give each once"
         )
 

@@ -19,8 +19,7 @@ def refuse_repeats(frame: Frame, cases: Sequence[Hashable]) -> None:
         along = [coord for coord in frame.coords.values() if coord.dims == (dim,)]
         if not (dates := [coord.values for coord in along if holds_dates(coord)]):
             continue
-        labels = pd.DataFrame({number: coord.values for number, coord in enumerate(along)})
-        if (again := labels.duplicated().to_numpy() & ~pd.isna(dates[0])).any():
+        if (again := frame.repeats(dim) & ~pd.isna(dates[0])).any():
             cure = advice(f"keep one of each with .drop_duplicates({dim!r})", "give each once")
             raise ValueError(
                 f"{again.sum()} case(s) along {dim!r} are repeated, such as "

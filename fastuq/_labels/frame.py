@@ -69,6 +69,11 @@ class Frame:
         self.coords.pop(name, None)
         self.indexes.pop(name, None)
 
+    def repeats(self, dim: Hashable) -> np.ndarray:
+        """Which entries along `dim` agree with an earlier one in every label along it alone."""
+        along = [coord.values for coord in self.coords.values() if coord.dims == (dim,)]
+        return np.asarray(pd.DataFrame(dict(enumerate(along))).duplicated())
+
     def coordinates(self) -> xr.Coordinates:
         """Coordinates for a result. They share their values, and inherit no encoding."""
         fresh = {}

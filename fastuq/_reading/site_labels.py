@@ -8,7 +8,7 @@ import xarray as xr
 
 from fastuq._core.report import warn
 from fastuq._labels.keys import identifies_entries, is_running_index
-from fastuq._labels.roles import GEOGRAPHIC_ROLES, GRID_ROLES, VERTICAL_ROLES
+from fastuq._labels.roles import GEOGRAPHIC_ROLES, GRID_ROLES, TIME_ROLES, VERTICAL_ROLES
 from fastuq._reading.pieces import Coords, Piece, same_values
 
 STATION_NAMES = ("station_id", "station_name", "site_id", "wmo_id")
@@ -40,7 +40,7 @@ def identify_sites(pieces: list[Piece]) -> list[Piece]:
         if all(_is_numbered(piece, dim) for piece in pieces):
             if identified := _by_identifier(pieces, dim) or _by_position(pieces, dim):
                 pieces = identified
-            elif pieces[0].role(dim) not in ("member", "time", "start", "lead"):
+            elif pieces[0].role(dim) not in ("member", *TIME_ROLES):
                 _doubt_order(pieces, dim)
     return pieces
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from fastuq._aggregate.sums import Sums
 from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
@@ -71,8 +72,9 @@ class VariableReport(NamedTuple):
     sums: xr.Dataset
 
     def mean(self, statistic: str) -> xr.DataArray:
-        total, weight = self.total(statistic), self.total("weight").variable
-        return total.copy(data=(total.variable / weight.where(weight > 0)).values)
+        total = self.total(statistic)
+        weight = self.total("weight").variable.set_dims(dict(total.sizes)).values
+        return total.copy(data=Sums(total.values, weight, weight).mean())
 
     def total(self, statistic: str) -> xr.DataArray:
         return self.sums[SUM + statistic]
