@@ -16,7 +16,7 @@ from fastuq._core.view import View
 from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._verbs.pointwise import PointFields, at_each_point
-from fastuq._verbs.public import Field
+from fastuq._verbs.public import VerbResult
 from fastuq._verbs.request import Request, checked
 
 _TITLES = {
@@ -42,7 +42,7 @@ def quantile(
 def quantile(
     forecast: Forecast[object], levels: ArrayInput, *, threads: int | None = ...
 ) -> Any: ...
-def quantile(forecast: Forecast, levels: ArrayInput, *, threads: int | None = None) -> Field:
+def quantile(forecast: Forecast, levels: ArrayInput, *, threads: int | None = None) -> VerbResult:
     """The forecast's quantiles at every point, in its units.
 
     `Samples` are interpolated linearly, as by `numpy.quantile`. `Quantiles` are interpolated
@@ -99,7 +99,7 @@ def probability(
     above: ArrayInput | None = None,
     below: ArrayInput | None = None,
     threads: int | None = None,
-) -> Field:
+) -> VerbResult:
     """The probability, at every point, of a value above a threshold, below one, or between two.
 
     Both are strict, so `above=0` is the chance of any rain. For `Samples` it is the share of the

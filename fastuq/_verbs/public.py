@@ -16,7 +16,7 @@ from fastuq._verbs.request import Request, checked, models_request
 
 NanPolicy = Literal["omit", "propagate", "raise"]
 Estimator = Literal["pairwise", "bma"]
-Field = Array | xr.DataArray | xr.Dataset
+VerbResult = Array | xr.DataArray | xr.Dataset
 """A verb's result. Where the arguments' types do not tell which, the last overload gives `Any`."""
 _Labelled = Forecast[xr.DataArray | xr.Dataset]
 
@@ -86,7 +86,7 @@ def score(
     vector_dims: Dims = None,
     nan_policy: NanPolicy = "omit",
     threads: int | None = None,
-) -> Field:
+) -> VerbResult:
     """The score S(P, y) at every point. Lower is better.
 
     For a kernel rule, S(P, y) = E k(X, y) − E k(X, X')/2 with X and X' drawn from P. For the log
@@ -143,7 +143,7 @@ def entropy(
     vector_dims: Dims = None,
     nan_policy: NanPolicy = "omit",
     threads: int | None = None,
-) -> Field:
+) -> VerbResult:
     """The entropy H(P) at every point: the score that the forecast expects of itself.
 
     For a kernel rule, H(P) = E k(X, X')/2. For "squared_error" that is the variance, and "log"
@@ -191,7 +191,7 @@ def divergence(
     vector_dims: Dims = None,
     nan_policy: NanPolicy = "omit",
     threads: int | None = None,
-) -> Field:
+) -> VerbResult:
     """The divergence D(P, Q) at every point: the score lost by forecasting P when Q is true.
 
     For a kernel rule, D(P, Q) = E k(X, Y) − H(P) − H(Q), which fair samples can make negative by
@@ -281,7 +281,7 @@ _ONE_DISTRIBUTION = (
 )
 
 
-def _field(measure: Measure, request: Request) -> Field:
+def _field(measure: Measure, request: Request) -> VerbResult:
     if request.is_labelled():
         return labelled_result(measure, request)
     return plain_fields(measure, request)[0]

@@ -15,8 +15,8 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.times import holds_dates, valid_time
 from fastuq._verify.lookup import Lookup
 
-Labels = str | xr.DataArray | np.ndarray
-By = Labels | Sequence[Labels]
+GroupLabels = str | xr.DataArray | np.ndarray
+By = GroupLabels | Sequence[GroupLabels]
 
 _SEASONS = ("DJF", "MAM", "JJA", "SON")
 _DATE_PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour")
@@ -34,7 +34,7 @@ class Grouping(NamedTuple):
 
 def find_groupings(by: By | None, lookup: Lookup) -> list[Grouping]:
     """A grouping for each of the user's labels."""
-    given = [] if by is None else [by] if isinstance(by, Labels) else list(by)
+    given = [] if by is None else [by] if isinstance(by, GroupLabels) else list(by)
     return [_grouping(each, lookup) for each in given]
 
 
@@ -45,7 +45,7 @@ def in_order(labels: Array) -> Array:
     return np.sort(labels)
 
 
-def _grouping(by: Labels, lookup: Lookup) -> Grouping:
+def _grouping(by: GroupLabels, lookup: Lookup) -> Grouping:
     if isinstance(by, xr.DataArray | np.ndarray):
         dim = definition = str(getattr(by, "name", None) or "group")
         values = lookup.values(by, f"the grouping {dim!r}")
