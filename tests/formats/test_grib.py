@@ -183,7 +183,8 @@ def test_a_grid_that_eccodes_does_not_know_blocks_only_its_own_variable(tmp_path
     grid_section = 16 + int.from_bytes(odd[16:20])
     assert odd[grid_section + 4] == 3
     odd[grid_section + 12 : grid_section + 14] = (40999).to_bytes(2)
-    with pytest.warns(UserWarning, match="cannot be opened: ecCodes does not know its grid"):
+    cause = "'unknown' cannot be opened: ecCodes does not know its grid"
+    with pytest.warns(UserWarning, match=cause):
         assert means(open_forecast(written(tmp_path / "f", message(1), odd))) == {"t": 1}
 
 
@@ -242,8 +243,9 @@ def test_values_are_those_of_eccodes(tmp_path, packing, bits, gaps):
     keys = {"bitsPerValue": min(bits, 16) if packing == "jpeg" else bits}
     path = written(tmp_path / "f", message(values, packingType=f"grid_{packing}", **keys))
     found = open_forecast(path, chunks=None).t.values
-    assert np.isnan(found[np.isnan(values)]).all()
-    # ecCodes says where the gaps are, since version 2.39 packs a value near 9999 as one more.
+    # ecCodes 2.39 packs a value this near to 9999 as a gap, so there its reading alone counts.
+    clear = ~(abs(values - 9999) <= 0.1)
+    np.testing.assert_array_equal(np.isnan(found[clear]), np.isnan(values[clear]))
     for handle in each_message(path):
         eccodes.codes_set(handle, "missingValue", -1)
         expected = np.float32(eccodes.codes_get_values(handle)).reshape(3, 4)
