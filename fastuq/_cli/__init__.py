@@ -21,7 +21,7 @@ from typing import TextIO
 
 import numpy as np
 
-from fastuq._cli.parser import UsageError, build_parser, overridden_flags
+from fastuq._cli.parser import UsageError, build_parser, overridden_flags, shielded
 from fastuq._cli.startup import prepare_process
 from fastuq._core.advice import advising_flags
 
@@ -58,7 +58,7 @@ class _Forgiving(io.TextIOBase):
 def _main(words: list[str], *, is_program: bool) -> int:
     parser = build_parser()
     try:
-        args = parser.parse_args(words or ["--help"])
+        args = parser.parse_args([*map(shielded, words)] or ["--help"])
     except UsageError as error:
         _say("error", str(error))
         return 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn, TypeAlias
@@ -39,6 +40,9 @@ _EXAMPLES = """
     fastuq calibrate 'history/*.nc' --obs era5.zarr -o t2m.cal.nc
     fastuq intervals today.nc --calibration t2m.cal.nc -o intervals.nc
 """
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+(?:e[-+]?\d+)?|inf|infinity)"
+_NEGATIVE = re.compile(rf"(?=-)(?!-\d*\.?\d+$){_NUMBER}(?:[,:](?:{_NUMBER})?)*", re.IGNORECASE)
 
 
 class UsageError(ValueError):
@@ -97,6 +101,18 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
 
+def shielded(word: str) -> str:
+    """A word that argparse will take for a value, if it is a negative number or a list of numbers.
+
+    By itself it knows -1 and -0.5, but takes -1e-3, -inf and -1,2 for flags.
+    """
+    return f" {word}" if _NEGATIVE.fullmatch(word) else word
+
+
+def _unshielded(word: str) -> str:
+    return word[1:] if word[:1] == " " and _NEGATIVE.fullmatch(word[1:]) else word
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = _Parser(
         prog="fastuq",
@@ -109,6 +125,7 @@ def build_parser() -> argparse.ArgumentParser:
         importlib.import_module(f"fastuq._cli.{name}").add_parser(subparsers)
     for command in subparsers.choices.values():
         _add_reporting(command)
+        command.register("type", None, _unshielded)
     return parser
 
 

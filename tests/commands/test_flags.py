@@ -1,13 +1,16 @@
 """Sizes, repeated flags, and the other names that flags take for a dimension."""
 
 import argparse
+import math
 import random
 from fractions import Fraction
 
 import pandas as pd
 import pytest
 
+from fastuq import conformal
 from fastuq._cli import flags
+from fastuq._cli.parser import build_parser, shielded
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
@@ -42,6 +45,20 @@ def test_fuzzed_sizes():
 def test_what_is_no_size(text):
     with pytest.raises(argparse.ArgumentTypeError, match="no size"):
         flags.size(text)
+
+
+@pytest.mark.parametrize("word", ["-1e-3", "-1.E+2", "-.5e1", "-inf", "-2", "-2.5"])
+def test_negative_numbers_are_values(fastuq, pair, word):
+    fastuq(f"calibrate f.nc --obs o.nc --alpha 0.5 --bounds {word} none -o c.nc")
+    lower = conformal.load("c.nc").bounds[0]
+    assert (-math.inf if lower is None else lower) == float(word)
+
+
+def test_negative_lists_and_ranges_are_values(fastuq, pair):
+    assert "-10:5" in fastuq.error("score f.nc --obs o.nc --select -10:5 -o s.nc")
+    line = "predict f.nc --fit fit.nc --above -0.5,2 -1e3 -o p.nc"
+    args = build_parser().parse_args([*map(shielded, line.split())])
+    assert args.above == ["-0.5,2", "-1e3"]
 
 
 def test_a_repeated_flag_wins_and_is_reported(fastuq, pair):
