@@ -73,7 +73,9 @@ def _common_chunks(lazy: Sequence[da.Array], shape: Shape) -> Chunks:
 
 def _chunk_by_chunk(step: FitStep, arrays: Block, chunks: Chunks) -> State:
     """Each chunk holds all the rows of its fits, so each is one task, on any scheduler."""
-    pieces = [_cut(da.asarray(array), chunks).to_delayed().ravel() for array in arrays.values()]
+    # Optimised one by one, each column's graph would get its own copy of the work that they share.
+    cut = [_cut(da.asarray(array), chunks) for array in arrays.values()]
+    pieces = [array.to_delayed(optimize_graph=False).ravel() for array in cut]
     task = dask.delayed(functools.partial(_on_chunk, step, list(arrays)))
     states = dask.compute(*(task(*piece) for piece in zip(*pieces, strict=True)))
     lengths = [chunks[axis] for axis in step.separate]

@@ -68,6 +68,15 @@ def test_a_new_model_gets_labels_datasets_dask_and_files(tmp_path):
         conformal.load(tmp_path / "bias.nc")
 
 
+@pytest.mark.parametrize("chunks", [{"time": -1}, {"time": -1, "lat": 1}, {"time": 7}])
+def test_the_columns_of_a_chunk_are_made_once(chunks):
+    members = MEMBERS.copy()
+    members[(0,) * members.ndim] = np.inf
+    with pytest.warns(RuntimeWarning, match="values has 1 invalid") as warned:
+        conformal.Split("signed").fit(fq.Samples(members.chunk(chunks)), OBS, dim="time")
+    assert len(warned) == 1
+
+
 @pytest.mark.parametrize("memory", [500, 3000, 10**6])
 @pytest.mark.parametrize("chunks", [{"time": 1}, {"time": 7, "lat": 2, "step": 1}])
 def test_each_chunk_is_computed_once_however_little_the_memory(tmp_path, memory, chunks):
