@@ -3,6 +3,7 @@
 An observation moves a threshold by step × σ × (missed − level). σ is the standard deviation of the
 fit's scores, held within `_SIGMA_RANGE` times the usual distance of observations from the
 interval's end. So steady data keep their first σ, and any other change of size is followed.
+Where the fit's scores never varied, σ comes from the first misses.
 
 Coverage does not rest on σ being right. While the misses exceed their share by more than
 `_MOST_DEBT`, the threshold never falls, σ is at the top of its range, and each miss raises that
@@ -68,14 +69,20 @@ def track(
     """
     for i in range(len(cells)):
         cell, miss = cells[i], missed[i]
-        if not (sigma[i] > 0 and abs(threshold[cell]) < np.inf):
+        if not (sigma[i] >= 0 and abs(threshold[cell]) < np.inf):
             continue
         usual, debt = tracks.usual_distance[cell], tracks.debt[cell]
+        in_debt, known = debt > _MOST_DEBT, 0 < distance[i] < np.inf
         if usual == 0:
             usual = sigma[i] / SIGMA_PER_DISTANCE
-        in_debt, known = debt > _MOST_DEBT, 0 < distance[i] < np.inf
+        if usual == 0 and miss and known:
+            usual = _first_sigma(tracks, cell, distance[i], obs[i], in_debt) / SIGMA_PER_DISTANCE
+        if usual == 0:
+            tracks.debt[cell] = max(debt + weight * (miss - level), 0.0)
+            continue
         least, most = _SIGMA_RANGE[0] * usual, _SIGMA_RANGE[1] * usual
-        stride = step * (most if in_debt else min(max(sigma[i], least), most))
+        own = sigma[i] if sigma[i] > 0 else SIGMA_PER_DISTANCE * usual
+        stride = step * (most if in_debt else min(max(own, least), most))
         if miss or not in_debt:
             threshold[cell] += weight * stride * (miss - level)
         if known and not miss and debt < -_CALM:
@@ -94,6 +101,20 @@ def track(
             usual = max(usual, tracks.far_second[cell])
             threshold[cell] += tracks.far_second[cell]
         tracks.usual_distance[cell] = usual
+
+
+@jit
+def _first_sigma(tracks: Tracks, cell: int, distance: float, obs: float, in_debt: bool) -> float:
+    """Count a miss of a threshold that has no σ yet, and give its σ, or 0 to wait.
+
+    One value may be a fill value, however often it comes. So σ is the smaller distance of two
+    different observations, unless the one value comes too often for the coverage to hold.
+    """
+    first = tracks.far_largest[cell]
+    if first > 0 and (obs != tracks.far_obs[cell] or in_debt):
+        return min(first, distance)
+    tracks.far_largest[cell], tracks.far_obs[cell] = distance, obs
+    return 0.0
 
 
 @jit

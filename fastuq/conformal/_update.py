@@ -158,10 +158,9 @@ class Update:
         count = state["count"][calibration, group]
         for edge, level in enumerate(self._calibrator._edge_levels):
             obs, gap, *distances = outcomes[edge // tails]
-            # Scores that never varied give no step. The first miss then sets one.
             sigma = self._sigma[:, edge // tails]
-            first = (sigma[calibration] == 0) & (gap != 0)
-            np.maximum.at(sigma, calibration[first], np.abs(gap[first]) if score.in_units else 1.0)
+            if not score.in_units:  # Scores that never varied give no step, but 1 suits these.
+                sigma[calibration[(sigma[calibration] == 0) & (gap != 0)]] = 1.0
             cells = (calibration * n_groups + group) * edges + edge
             missed = gap != 0 if tails == 1 else gap > 0 if edge % 2 else gap < 0
             if score.in_units:

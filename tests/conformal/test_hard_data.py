@@ -46,6 +46,20 @@ def test_a_fill_value_in_the_fit():
     assert widths.mean() == pytest.approx(NORMAL_WIDTH, rel=0.05)
 
 
+@pytest.mark.parametrize("score", ["absolute", "signed"])
+@pytest.mark.parametrize("fill", [-9999, 1e20])
+def test_fill_values_as_the_first_misses_where_nothing_ever_varied(score, fill):
+    obs = np.concatenate([np.full((5, POINTS), fill), 0 * YEAR[:10], YEAR])
+    covered, widths = cycle(Adaptive(score).fit(0 * PAST, 0 * PAST, dim=0), obs)
+    assert widths.max() < 3 * NORMAL_WIDTH
+    assert covered[15:].mean() >= 0.85
+
+
+def test_one_value_that_keeps_missing_is_covered_in_the_end():
+    covered, _ = cycle(Adaptive().fit(0 * PAST, 0 * PAST, dim=0), 0 * YEAR + 5)
+    assert covered.mean() >= 0.85
+
+
 def test_a_file_whose_step_was_blown_up_recovers(tmp_path):
     Adaptive().fit(0 * PAST, PAST, dim=0).save(tmp_path / "a.nc")
     stored = xr.load_dataset(tmp_path / "a.nc")
