@@ -138,6 +138,15 @@ class FitDomain:
         """The numbers of the rows that belong to these cases, in any one fit."""
         return (cases[:, None] * self.pooled + np.arange(self.pooled)).ravel()
 
+    def place(self, fit: int) -> str:
+        """Where the fit of this number lies, as " at lat=50.0, lon=4.0", or "" if it is alone."""
+        coords = self.frame.coords
+        labels = [
+            f"{dim}={coords[dim].to_index()[at] if dim in coords else at}"
+            for dim, at in zip(self.separate, np.unravel_index(fit, self.shape), strict=True)
+        ]
+        return f" at {', '.join(labels)}" if labels else ""
+
     def describe(self) -> str:
         """One line on what was fitted, for a repr."""
         units = f" [{self.units}]" if self.units else ""

@@ -15,6 +15,9 @@ from fastuq._forecasts import Blueprint, Censored, Logistic, Normal, Squared, Tr
 from fastuq._labels.attributes import field_attributes
 from fastuq.postprocess._options import Bounds, check_choice
 
+_QUANTILE_99 = {"normal": 2.326, "logistic": 4.595}
+_MOST_ROOT_REACH = 1.5
+
 
 class PredictedFamily(NamedTuple):
     """A family on the data's own scale or on its square root. The bounds are on the data's."""
@@ -60,16 +63,24 @@ class PredictedFamily(NamedTuple):
             return math.sqrt(self.lower), math.sqrt(self.upper)
         return self.lower, self.upper
 
-    def largest_scale(self, extent: Array) -> Array:
+    def largest_scale(self, location: Array, past: Array, mean: Array, spread: Array) -> Array:
         """The limit of a predicted scale, which is an exponential and can explode for new inputs.
 
-        `extent` is the past observations' range, or the forecast's spread if that is larger. A
-        truncated distribution is narrower than its scale, so its limit is higher. There is none
-        where two bounds already hold the forecast to twice the extent: cloud cover that is mostly
+        It is the range of the `past` observations, or the raw forecast's spread if that is larger.
+        A truncated distribution is narrower than its scale, so its limit is higher. There is none
+        where two bounds already hold the forecast to twice that extent: cloud cover that is mostly
         0 or 1 needs a scale of many times its range.
+
+        Squaring would turn such a scale into absurd amounts. So on roots, the 99 % quantile also
+        stays within reach of the location, or of the lower bound if the location is below that.
         """
-        lower, upper = self.fitted_bounds
-        return np.where(upper - lower <= 2 * extent, np.inf, (5 if self.truncated else 1) * extent)
+        (lower, upper), extent = self.fitted_bounds, np.maximum(past, spread)
+        limit = (5 if self.truncated else 1) * extent
+        if self.on_roots:
+            reach = _MOST_ROOT_REACH * np.maximum(past, mean + 2 * spread)
+            reach = reach + np.maximum(lower - location, 0)
+            limit = np.minimum(limit, reach / _QUANTILE_99[self.family])
+        return np.where(upper - lower <= 2 * extent, np.inf, limit)
 
     def objective(self, loss: Loss) -> Objective:
         return Objective(self.family, loss, *self.fitted_bounds, self.truncated)

@@ -33,7 +33,7 @@ from fastuq.postprocess._options import (
     checked_flag,
     checked_whole,
 )
-from fastuq.postprocess._training import Trainer, check_state
+from fastuq.postprocess._training import Trainer, check_state, survey_inputs, warn_of_strays
 
 REFIT_DIM = "refit"
 
@@ -157,8 +157,9 @@ class Emos(PointModel):
 
         A case with a missing forecast, observation, feature or group is left out at that point
         only. `status` tells how each fit ended, and a `RuntimeWarning` counts those that fell
-        short. Observations beyond a bound, negative values under the square root, too few cases
-        everywhere and a feature that is collinear everywhere are a `ValueError`.
+        short or seem to hold a fill value. Observations beyond a bound, negative values under the
+        square root, too few cases everywhere and a feature that is collinear everywhere are a
+        `ValueError`.
         """
         return self._fit(
             forecast, obs, dim=dim, pool=pool, groups=groups, features=features, threads=threads
@@ -299,10 +300,12 @@ class Emos(PointModel):
         return _prediction.moments(self._domain.kind, on_roots, viewer, context, block)[:count]
 
     def _fit_block(self, block: Block, threads: int | None) -> State:
-        return self._trainer.fit(block, threads)
+        surveys = survey_inputs(block, self._features.users, self._distribution.on_roots)
+        return self._trainer.fit(block, threads) | surveys
 
     def _finish(self) -> None:
         del self._trainer
+        warn_of_strays(self._state, self._domain, self._features.users, self._distribution.on_roots)
         check_state(self._state, self._features.users)
 
     def _stored(self) -> storage.StoredModel:

@@ -81,12 +81,11 @@ def location_and_scale(
     mean, *spread = moments
     log_spread = np.log(np.maximum(spread[0], state_at(flat["floor"], cell))) if spread else None
     location, scale = linear(0, [mean, *features]), np.exp(linear(1, [log_spread, *features]))
-    extent = state_at(flat["range"], cell)
-    extent = np.maximum(extent, spread[0]) if spread else extent
-    scale = np.minimum(scale, family.largest_scale(extent)[..., None])
     if "offsets" in state:
         site, offsets = block["site"], flat["offsets"][:, versions]
         own = offsets[cell, :, site % offsets.shape[-1]]
         location = location + np.where((site != NOT_FITTED)[..., None], own, 0)
+    sizes = state_at(flat["range"], cell), mean, spread[0] if spread else np.zeros(())
+    scale = np.minimum(scale, family.largest_scale(location, *(x[..., None] for x in sizes)))
     missing = np.isnan(location) | np.isnan(scale)
     return [np.where(missing, np.nan, location), np.where(missing, np.nan, scale)]

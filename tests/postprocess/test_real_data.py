@@ -48,6 +48,28 @@ def test_reference_fits(data_dir, name, options, coefficients, crps):
         np.testing.assert_allclose(model.coefficients, coefficients, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*did not converge")
+@pytest.mark.parametrize("loss", ["crps", "log"])
+def test_a_month_of_rain_gives_no_absurd_quantiles(data_dir, loss):
+    x, y = (array.values for array in station(data_dir / "stations" / "rain.csv", "P"))
+    days = np.arange(230)[:, None] + np.arange(0, 3000, 17)
+    past, later = days[:30], days[30:]
+    model = Emos(**ROOTS, loss=loss).fit(fq.Samples(x[past]), y[past], dim=0)
+    high = fq.quantile(model.predict(fq.Samples(x[later])), 0.99)
+    assert (high < 6 * np.maximum(y[past].max(axis=0), x.max(axis=1)[later])).all()
+    assert (y[later] <= high).mean() > 0.97
+
+
+@pytest.mark.filterwarnings("ignore:.*did not converge")
+@pytest.mark.parametrize("options", [RAIN, ROOTS])
+@pytest.mark.parametrize("days", [30, 365])
+def test_real_storms_are_not_taken_for_fill_values(data_dir, options, days):
+    x, y = (array.values for array in station(data_dir / "stations" / "rain.csv", "P"))
+    for first in range(0, len(y) - days, days):  # Any warning fails the test.
+        cases = slice(first, first + days)
+        assert Emos(**options).fit(fq.Samples(x[cases]), y[cases], dim=0).counts == days
+
+
 def test_short_histories_gain_from_offsets(data_dir):
     table = pd.read_csv(data_dir / "stations" / "srft.csv").drop_duplicates(["date", "station"])
     data = table.set_index(["date", "station"]).to_xarray()
