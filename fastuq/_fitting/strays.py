@@ -33,32 +33,39 @@ def survey(column: Array, *, squared: bool = False, used: Sequence[Array] = ()) 
     def sized(values: Array) -> Array:
         return np.square(values, dtype=np.float64) if squared else values.astype(np.float64)
 
-    # Most fits are cleared by their ends and a few rows, which give a lower bound of the reach.
+    # Most fits are cleared at little cost: two of their rows differ by a fair part of their range.
+    low, high = map(sized, _ends(column))
     sample = sized(column[:, :: max(1, column.shape[1] // _SAMPLED_ROWS)])
-    value, farthest, reach, _ = _measured(sample, *map(sized, _ends(column)))
+    steps, extent = np.abs(np.diff(sample, axis=1)), (high - low)[:, None]
+    cleared = ((steps >= 2 / _FAR * extent) & (steps <= _ORDINARY_SHARE * extent)).any(axis=1)
+    value, farthest = _farther(low, high, np.add(*_ends(sample)) / 2)
     found = np.stack([value, farthest, farthest], axis=1)
-    if (unclear := np.flatnonzero(farthest > _FAR * reach)).size:
+    if (unclear := np.flatnonzero(~cleared & (low < high))).size:
         rows = sized(column[unclear])
         for other in used:
             rows[np.isnan(other[unclear])] = np.nan
-        value, farthest, reach, share = _measured(rows, *_ends(rows))
-        alone = (farthest > _FAR * reach) & (share >= 0.5)
-        found[unclear] = np.stack([value, farthest, np.where(alone, reach, farthest)], axis=1)
+        found[unclear] = _survey_in_full(rows)
     return found
+
+
+def _survey_in_full(rows: Array) -> Array:
+    (median,), count = order_statistics(rows, np.arange(rows.shape[1] + 1)[None] // 2 + 1, 1)
+    value, farthest = _farther(*_ends(rows), median)
+    distances = np.abs(rows - median[:, None])
+    ordinary = distances <= _ORDINARY_SHARE * farthest[:, None]
+    reach = np.where(ordinary, distances, 0).max(axis=1)
+    alone = (farthest > _FAR * reach) & (2 * ordinary.sum(axis=1) >= count)
+    return np.stack([value, farthest, np.where(alone, reach, farthest)], axis=1)
 
 
 def _ends(rows: Array) -> tuple[Array, Array]:
     return np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)
 
 
-def _measured(rows: Array, low: Array, high: Array) -> tuple[Array, Array, Array, Array]:
-    """The farther end, its distance, the reach, and the share of the rows that are ordinary."""
-    (median,), count = order_statistics(rows, np.arange(rows.shape[1] + 1)[None] // 2 + 1, 1)
-    value = np.where(high - median < median - low, low, high)
-    farthest, distances = np.abs(value - median), np.abs(rows - median[:, None])
-    ordinary = distances <= _ORDINARY_SHARE * farthest[:, None]
-    reach = np.where(ordinary, distances, 0).max(axis=1)
-    return value, farthest, reach, ordinary.sum(axis=1) / count
+def _farther(low: Array, high: Array, centre: Array) -> tuple[Array, Array]:
+    """The end that is farther from the centre, and its distance."""
+    value = np.where(high - centre < centre - low, low, high)
+    return value, np.abs(value - centre)
 
 
 def warn(domain: FitDomain, subject: str, found: Array, witness: Array | None = None) -> bool:
