@@ -77,9 +77,10 @@ def warn(domain: FitDomain, subject: str, found: Array, witness: Array | None = 
         return False
     stray = np.flatnonzero(farthest > _FAR * np.maximum(reach, np.median(varying)))
     if stray.size:
+        whose = f" of {domain.variable!r}" if domain.variable else ""
         report.warn(
-            f"in {stray.size} of {len(found)} {domain.noun}(s), {subject} lies far from all the "
-            f"others, such as {value[stray[0]]:g}{domain.place(stray[0])}. One such value can "
-            f"ruin a {domain.noun}; mask it if it is a fill value or a fault"
+            f"in {stray.size} of {len(found)} {domain.noun}(s){whose}, {subject} lies far from all "
+            f"the others, such as {value[stray[0]]:g}{domain.place(stray[0])}. One such value "
+            f"can ruin a {domain.noun}; mask it if it is a fill value or a fault"
         )
     return bool(stray.size)

@@ -232,7 +232,7 @@ class Calibrator(PointModel):
     def _fit_block(self, block: Block, threads: int | None) -> State:
         state, tails = self._calibrate(block, threads), self._score.tails
         checked = tails * int(np.argmin(self._alphas))
-        sides = self._sides(block)[:tails] if self._checks.better_score else []
+        sides = [block[name] for name in self._score_names()[:tails]]
         return state | self._checks.counts(block, sides, state["threshold"][..., checked:])
 
     def _sides(self, block: Block) -> list[Array]:
@@ -288,7 +288,7 @@ class Calibrator(PointModel):
             )
         if self._joint:
             _joint.warn_of_gaps(self._state)
-        self._checks.warn(self._state, min(self._alphas))
+        self._checks.warn(self._state, self._domain, min(self._alphas))
 
     # Predicting.
 

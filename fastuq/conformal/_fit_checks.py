@@ -14,7 +14,9 @@ from fastuq._core import report
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.view import FLOOR, View
+from fastuq._fitting import strays
 from fastuq._fitting.blocks import Block, State
+from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.points import Points
 from fastuq.conformal._bounds import Limits
 from fastuq.conformal._scores import Score
@@ -41,6 +43,8 @@ class FitChecks:
     better_score: str | None = None
     """If the thresholds ignore the forecast's spread, a score that follows it."""
     limits: Limits | None = None
+    swayed: bool = False
+    """Whether the thresholds use the sizes of scores in the data's units, and not only ranks."""
 
     @classmethod
     def of(cls, score: Score, points: Points, limits: Limits | None, constant: bool) -> FitChecks:
@@ -48,7 +52,9 @@ class FitChecks:
         floor = score.floored and (score.name != "density" or points.view_type.FLOORED)
         ignored = constant and score.name in ("absolute", "signed") and points.blueprint is not None
         better = "normalized" if points.offers("cdf") else "cqr"
-        return cls(score, floor, better if ignored else None, limits)
+        return cls(
+            score, floor, better if ignored else None, limits, score.in_units and not constant
+        )
 
     @property
     def names(self) -> list[str]:
@@ -63,7 +69,7 @@ class FitChecks:
 
     def counts(self, block: Block, sides: list[Array], threshold: Array) -> State:
         """From the columns, each tail's scores, and (calibrations, groups, tails) thresholds."""
-        counts = {}
+        counts = {"strays": strays.survey(sides[0])} if self.swayed else {}
         if self.floor:
             counts["floored"] = block["floor_votes"].sum(axis=1) > 0
         if self.limits:
@@ -77,8 +83,10 @@ class FitChecks:
             )
         return counts
 
-    def warn(self, state: State, alpha: float) -> None:
+    def warn(self, state: State, domain: FitDomain, alpha: float) -> None:
         """Take the entries of `counts` out of the whole state, and warn of what they show."""
+        if self.swayed:
+            strays.warn(domain, "a forecast's error", np.abs(state.pop("strays")))
         if self.floor and (floored := state.pop("floored")).any():
             report.warn(
                 f"in {floored.sum()} of {floored.size} calibration(s) most spreads are under "

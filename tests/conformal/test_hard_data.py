@@ -60,6 +60,15 @@ def test_one_value_that_keeps_missing_is_covered_in_the_end():
     assert covered.mean() >= 0.85
 
 
+@pytest.mark.parametrize("score", ["absolute", "signed", "cqr"])
+@pytest.mark.parametrize(("kind", "joint"), [(Split, 1), (EpicScore, ()), (EpicScore, 1)])
+def test_a_fill_value_is_named_where_more_than_ranks_count(kind, joint, score):
+    obs = YEAR.copy()
+    obs[5, 3] = -9999
+    with pytest.warns(RuntimeWarning, match=r"in 1 of 40 .* error .* such as 999\d.* at .*=3"):
+        kind(score).fit(fq.Normal(0 * YEAR, 1), obs, dim=0, joint=joint)
+
+
 def test_a_file_whose_step_was_blown_up_recovers(tmp_path):
     Adaptive().fit(0 * PAST, PAST, dim=0).save(tmp_path / "a.nc")
     stored = xr.load_dataset(tmp_path / "a.nc")
