@@ -347,6 +347,11 @@ class Emos(PointModel):
         domain, points = self._domain, self._points(forecast)
         if refitted and REFIT_DIM in points.dims:
             raise ValueError(f"the forecast already has a dimension {REFIT_DIM!r}; rename it")
+        if points.kind == "Samples" and points.terms == 1 and "spread" in self._features.moments:
+            raise ValueError(
+                "the fit uses the members' spread, and one member has none; pass the whole "
+                "ensemble, or fit on single members"
+            )
         arrays = self._lookups(points, groups) | self._features.columns(points, domain, features)
         if self.offsets:
             arrays["site"] = domain.locate(points, pooled=True, quiet=True)

@@ -162,6 +162,13 @@ def check_state(state: State, user_features: Sequence[str]) -> None:
             )
         if dropped.any():
             report.warn(f"in {dropped.sum()} of {dropped.size} fit(s), which leave it out, {cause}")
+    foretold = (status[..., 0] == FitStatus.EXACT) & (state["range"] > 0)
+    if user_features and foretold.any():
+        report.warn(
+            f"in {foretold.sum()} of {foretold.size} fit(s), the predictors give each observation "
+            "exactly, so the forecasts will have no spread; check that no feature is made from "
+            "the observations"
+        )
     if (piled := piled & ~few).any():
         report.warn(
             f"in {piled.sum()} of {piled.size} fit(s), over {_PILED_SHARE:.0%} of the observations "

@@ -265,8 +265,8 @@ def test_missing_members_are_left_out_but_one_is_no_ensemble():
     model = fitted(x, y)
     assert list(model.counts) == [199, 200, 200, 200]
     assert list(model.predict(fq.Samples(x)).mu[:2, 0].isnull()) == [True, False]
-    with pytest.warns(RuntimeWarning, match="is for 8 member"):
-        assert model.predict(fq.Samples(x[..., :1])).sigma.isnull().all()
+    with pytest.raises(ValueError, match="one member has none"):
+        model.predict(fq.Samples(x[..., :1]))
 
 
 def test_single_precision_observations_lie_on_a_bound_that_they_round():

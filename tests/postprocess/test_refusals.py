@@ -140,7 +140,9 @@ ROOTS = {"censor": (0, None), "transform": "sqrt"}
 )
 def test_fill_values_are_named(history, options, fill, unit):
     def fit(x, y, message):
-        with pytest.warns(RuntimeWarning, match=f"in 1 of 4 fit.s., {message} at station=s2"):
+        with pytest.warns(
+            RuntimeWarning, match=f"in 1 of 4 fit.s. of '...?', {message} at station=s2"
+        ):
             Emos(**options).fit(fq.Samples(x * unit), y * unit, dim="time")
 
     x, y = history()
@@ -164,3 +166,11 @@ def test_fill_values_at_a_dry_point_in_a_feature_and_in_an_unused_case():
         Emos(**ROOTS).fit(fq.Samples(x.chunk(station=1)), y, dim="time", features={"u": feature})
     found = [re.search(r"as (\S+) at station=(..)", str(each.message)) for each in warned]
     assert [match.groups() for match in found if match] == [("9999", "s0"), ("-999", "s1")]
+
+
+def test_the_observations_as_a_feature(pair):
+    x, y = pair
+    y[:, 0] = 0
+    with pytest.warns(RuntimeWarning) as warned:
+        Emos().fit(fq.Samples(x), y, dim="time", features={"u": 2 * y})
+    assert any("in 3 of 4 fit(s), the predictors give" in str(each.message) for each in warned)
