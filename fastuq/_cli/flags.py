@@ -27,10 +27,11 @@ def add_forecast(
     group = parser.add_argument_group("the forecast")
     add = group.add_argument
     add("--model", action="append", metavar="NAME=GLOB", help="one model's files; repeatable")
+    default = "the only forecast" if conformal or fitted else "every ensemble"
     add(
         "--var",
         **NAMES,
-        help="a variable (default: every ensemble); repeatable; t2m=tas gives it two names",
+        help=f"a variable (default: {default}); repeatable; t2m=tas gives it two names",
     )
     add("--member-dim", metavar="NAME", help="the dimension of members, where its name is unusual")
     add(

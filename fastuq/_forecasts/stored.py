@@ -19,11 +19,14 @@ from typing import NamedTuple
 
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._forecasts.base import Blueprint, Forecast, forecast_type
 from fastuq._labels.attributes import dataset_attributes, fields_of
 from fastuq._labels.frame import WINDOW_LINK, window_link
 
 _MARKS = ("forecast_of", "forecast_parameter", "forecast_type", "forecast_dim")
+MEMBER_KIND = "member_kind"
+"""An attribute that is "quantiles" on members that are not random draws."""
 
 
 class StoredForecast(NamedTuple):
@@ -101,6 +104,7 @@ def _described(name: str, variables: dict[str, Hashable], dataset: xr.Dataset) -
         raise ValueError(
             f"{name!r} is a {blueprint.kind} forecast, but its parameter {lacking[0]} is not in "
             f"the data; it was written as {name}_{lacking[0]}"
+            + advice("", f". In a whole file, --var {name} takes all the parameters")
         )
     own = tuple(variables[parameter.name] for parameter in blueprint.parameters)
     return StoredForecast(name, blueprint, own, attrs.get("forecast_dim"), variables.get("weights"))

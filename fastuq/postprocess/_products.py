@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import xarray as xr
 
 from fastuq._forecasts import Forecast, Samples
-from fastuq._forecasts.stored import to_dataset
+from fastuq._forecasts.stored import MEMBER_KIND, to_dataset
 from fastuq._verbs.probabilities import probability, quantile
 from fastuq._verbs.public import decompose
 from fastuq.postprocess._coupling import couple
@@ -71,5 +71,6 @@ class Products:
         if self.members:
             if not isinstance(forecast, Samples):
                 raise ValueError("--members needs a raw ensemble, whose rank order it follows")
-            fields["members"] = couple(calibrated, forecast, seed=self.seed, threads=threads).values
+            coupled = couple(calibrated, forecast, seed=self.seed, threads=threads)
+            fields["members"] = coupled.values.assign_attrs({MEMBER_KIND: "quantiles"})
         return to_dataset(stored, name).assign({f"{name}_{key}": f for key, f in fields.items()})

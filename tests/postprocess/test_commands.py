@@ -182,3 +182,14 @@ def test_predict_remembers_the_window(run):
         mu.isel(step=2), model.predict(fq.Samples(x.values)).forecast.mu, atol=1e-6
     )
     assert mu.isel(step=[0, 1]).isnull().all()
+
+
+def test_parts_of_a_prediction_that_would_be_misread(run):
+    written(*histories.rain(days=156))
+    run(f"fit past.nc --obs obs.nc {RAIN} -o fit.nc")
+    run("predict new.nc --fit fit.nc --members -o out.nc")
+    for command in ("score", "verify"):
+        line = f"{command} out.nc --obs obs.nc --overwrite -o s.nc --var tp_members"
+        assert any("give --no-fair" in text for text in run(line)["warnings"])
+        assert not run(f"{line} --no-fair")["warnings"]
+    assert "--var tp takes all" in run.error("score out.nc --obs obs.nc -o t.nc --var tp_mu")
