@@ -7,10 +7,10 @@ from typing import Any
 
 import xarray as xr
 
-from fastuq._labels.frame import WINDOW_LINK, window_link
+from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, is_window, window_link
 from fastuq._labels.roles import place_labels
 from fastuq._labels.units import is_temperature, raised, units_of
-from fastuq._labels.windows import with_cf_windows
+from fastuq._labels.windows import Fields, parsed, window_of, with_cf_windows
 from fastuq._version import __version__
 
 
@@ -42,6 +42,24 @@ def field_attributes(
         {k: int(v) if isinstance(v, bool) else v for k, v in extra.items() if v is not None}
     )
     return attrs
+
+
+def noting_windows(result: Fields) -> Fields:
+    """A score or another statistic, with its time windows as an attribute in place of a coordinate.
+
+    Nothing is paired with it again, and a coordinate of text would get in xarray's way: it cannot
+    be averaged, and results over different windows could not share a Dataset.
+    """
+    names = [name for name, coord in result.coords.variables.items() if is_window(coord)]
+    if not names:
+        return result
+    for field in [result] if isinstance(result, xr.DataArray) else result.data_vars.values():
+        if (window := window_of(field)) is not None:
+            stated = [each for each in parsed(window)[0] if each]
+            labels = map(str, stated) if len(stated) == 1 else (each.extent for each in stated)
+            field.attrs[WINDOW_NOTE] = ", ".join(dict.fromkeys(labels))
+        field.attrs.pop(WINDOW_LINK, None)
+    return result.drop_vars(names)
 
 
 def dataset_attributes() -> dict[str, str]:

@@ -22,6 +22,8 @@ WINDOW_TITLE = "time window of the values"
 """The `long_name` by which a window coordinate is known. See `windows.py`."""
 WINDOW_LINK = "window"
 """The attribute in which a field names its window coordinate."""
+WINDOW_NOTE = "time_window"
+"""The attribute in which a score or another statistic lists its windows, having no coordinate."""
 
 
 @dataclass
@@ -42,6 +44,8 @@ class Frame:
             labels = dict(data.coords.variables)
             if isinstance(data, xr.DataArray):
                 own = window_link(data)
+                if own not in labels and "variable" in labels:
+                    labels |= _stacked_windows(labels, own)
                 labels = {n: c for n, c in labels.items() if n == own or not is_window(c)}
                 confirm(labels, [data.variable])
             else:
@@ -100,6 +104,21 @@ Labelled = xr.DataArray | xr.Dataset | Frame
 def is_window(coord: xr.Variable | xr.DataArray) -> bool:
     """Whether a coordinate holds time windows. One that xarray has averaged to NaN does not."""
     return coord.attrs.get("long_name") == WINDOW_TITLE and coord.dtype.kind != "f"
+
+
+def _stacked_windows(
+    labels: Mapping[Hashable, xr.Variable], name: Hashable
+) -> dict[Hashable, xr.Variable]:
+    """One window `name` from those of the fields that `Dataset.to_dataarray` has stacked."""
+    fields = labels["variable"]
+    windows = [labels.get(f"{field}_window") for field in fields.values.flat]
+    stated = [window for window in windows if window is not None and is_window(window)]
+    if not stated or fields.ndim > 1:
+        return {}
+    sizes = {dim: size for window in stated for dim, size in window.sizes.items()}
+    parts = [(xr.Variable((), "") if w is None else w).set_dims(sizes).values for w in windows]
+    values = np.array(parts, str).reshape(fields.shape + tuple(sizes.values()))
+    return {name: xr.Variable((*fields.dims, *sizes), values, stated[0].attrs)}
 
 
 class _WindowLabel(str):

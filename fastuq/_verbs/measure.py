@@ -13,7 +13,7 @@ from fastuq._core import measures
 from fastuq._core.arrays import Array, Settings
 from fastuq._core.rules import Kernel, Rule
 from fastuq._engine.threads import resolve_threads
-from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._labels.quantity import warn_if_circular
 from fastuq._verbs import by_axis, by_label
@@ -77,14 +77,15 @@ def labelled_result(measure: Measure, request: Request) -> Data:
     if requests is None:
         fields, frame = _labelled_fields(measure, request.narrowed())
         if measure.name == "decompose":
-            return xr.Dataset(fields, frame.coordinates(), dataset_attributes())
-        return xr.DataArray(fields[measure.name], frame.coordinates(), name=measure.name)
+            return noting_windows(xr.Dataset(fields, frame.coordinates(), dataset_attributes()))
+        only = xr.DataArray(fields[measure.name], frame.coordinates(), name=measure.name)
+        return noting_windows(only)
     variables: dict[Hashable, xr.DataArray] = {}
     for variable, one in requests.items():
         fields, frame = _labelled_fields(measure, one)
         for name, field in fields.items():
             key = f"{variable}_{name}" if measure.name == "decompose" else variable
-            variables[key] = xr.DataArray(field, frame.coordinates())
+            variables[key] = noting_windows(xr.DataArray(field, frame.coordinates()))
     return xr.Dataset(variables, attrs=dataset_attributes())
 
 

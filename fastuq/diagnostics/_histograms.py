@@ -16,6 +16,7 @@ from fastuq._core.arrays import Array
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.samples import Samples, SamplesView
+from fastuq._labels.attributes import noting_windows
 from fastuq.diagnostics._cases import Pooling, ratio
 from fastuq.diagnostics._pointwise import as_count, at_each_point
 from fastuq.diagnostics._pooling import pooled_sums
@@ -137,7 +138,7 @@ def _histogram(
         return frequency.data
     frequency.attrs = {"long_name": "relative frequency", "units": "1"}
     coords = cases.coordinates(pooled, **{name: labels})
-    return xr.DataArray(frequency, coords, name="frequency")
+    return noting_windows(xr.DataArray(frequency, coords, name="frequency"))
 
 
 def _member_count(forecast: Samples) -> int:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from fastuq._aggregate.areas import Weights
 from fastuq._arguments import ArrayInput, Data, Dims, as_data, pandas_labels
 from fastuq._core.arrays import Array
-from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq.diagnostics._cases import Cases, over_cases, running_sums
 from fastuq.diagnostics._pointwise import as_count
@@ -82,7 +82,8 @@ def retention_curve(
     for name, curve in curves.items():
         curve.attrs = field_attributes(data, _CURVES.get(name, "area under the retention curve"))
     retained = ("retained", shares, {"long_name": "share of cases retained", "units": "1"})
-    return xr.Dataset(curves, cases.coordinates(pooled, retained=retained), dataset_attributes())
+    result = xr.Dataset(curves, cases.coordinates(pooled, retained=retained), dataset_attributes())
+    return noting_windows(result)
 
 
 def most_uncertain(

@@ -16,7 +16,7 @@ from fastuq._core.arrays import Array
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.samples import Samples, SamplesView
-from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq.diagnostics._cases import Pooling, over_cases, ratio, running_sums
 from fastuq.diagnostics._pointwise import as_count, at_each_point
 from fastuq.diagnostics._pooling import pooled_sums
@@ -113,7 +113,8 @@ def spread_skill(
     for field, (title, power) in zip(fields, _DESCRIPTIONS.values(), strict=True):
         field.attrs = field_attributes(source, title, unit_power=power)
     named = dict(zip(SpreadSkill._fields, fields, strict=True))
-    return xr.Dataset(named, cases.coordinates(pooled, **labels), dataset_attributes())
+    result = xr.Dataset(named, cases.coordinates(pooled, **labels), dataset_attributes())
+    return noting_windows(result)
 
 
 def _moments(view: View, y: Array) -> tuple[Array, Array]:

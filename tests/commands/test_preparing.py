@@ -103,7 +103,7 @@ def test_totals_on_a_grid_meet_a_table_of_gauges(fastuq, rain, gauges):
     expected = made.score(x, y).transpose("time", "step", "station")
     np.testing.assert_allclose(table.score, expected.values.ravel())
     assert set(table.index.levels[2]) == {"007", "'=B"}
-    assert set(table.score_window) == {"sum over 6h"}
+    assert set(table.window) == {"sum over 6h"}
 
 
 def test_lagged_totals_need_a_window(fastuq, rain):
@@ -120,7 +120,7 @@ def test_an_output_keeps_its_window_with_bounds_in_the_units_of_the_lead(fastuq,
     with xr.open_dataset(f"u.{kind}", decode_cf=False) as raw:
         assert raw.step.units == raw[raw.step.bounds].attrs.get("units", "hours") == "hours"
         np.testing.assert_array_equal(raw[raw.step.bounds], [[0, 6], [0, 12], [0, 18], [0, 24]])
-        assert list(raw[raw.total.window].values)[:2] == ["sum over 6h", "sum over 12h"]
+        assert raw.total.time_window == "sum over 6h, sum over 12h, sum over 18h, sum over 24h"
 
 
 def test_a_table_does_not_depend_on_the_regions(fastuq, pair):

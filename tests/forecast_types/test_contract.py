@@ -159,8 +159,9 @@ def test_results_keep_the_time_window(kind):
     attrs = {"long_name": "time window of the values"}
     centre = CENTRE[:3].assign_coords(tp_window=((), "sum over 6h", attrs))
     forecast = from_dataset(to_dataset(MAKERS[kind](centre)))["tp"]
-    for result in (fq.score(forecast, 1.0), fq.quantile(forecast, [0.5])):
-        assert result[result.attrs["window"]] == "sum over 6h"
+    assert fq.score(forecast, 1.0).attrs["time_window"] == "sum over 6h"
+    median = fq.quantile(forecast, [0.5])
+    assert median[median.attrs["window"]] == "sum over 6h"
     with pytest.raises(ValueError, match="3h"):
         fq.score(forecast, centre.assign_coords(tp_window=((), "sum over 3h", attrs)))
 

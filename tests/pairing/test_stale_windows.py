@@ -99,13 +99,34 @@ def test_coarsening_takes_a_varying_window_away(totals, opened):
     same(fq.entropy(fq.Samples(totals)).coarsen(step=3).mean(), 0)
 
 
-def test_a_result_with_one_window_can_be_coarsened_from_its_file(obs, tmp_path):
-    fq.score(fq.Samples(ensemble(obs * 2)), obs).to_netcdf(tmp_path / "crps.nc")
-    same(xr.load_dataarray(tmp_path / "crps.nc").coarsen(time=2).mean(), 6)
+def test_quantiles_over_one_window_can_be_coarsened_from_their_file(obs, tmp_path):
+    fq.quantile(fq.Samples(ensemble(obs * 2)), 0.5).to_netcdf(tmp_path / "median.nc")
+    same(xr.load_dataarray(tmp_path / "median.nc").coarsen(time=2).mean(), 12)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_results_for_different_leads_merge(totals):
-    parts = [fq.entropy(fq.Samples(totals.isel(step=at))) for at in ([0], [0, 1])]
-    merged = xr.merge(parts, join="outer", compat="no_conflicts")
-    assert merged.tp_window.values.tolist() == ["sum over 6h", "sum over 12h"]
+def test_statistics_name_their_windows_and_leave_xarray_free(totals, opened, tmp_path):
+    hourly = opened(run([1, 1, 1], [(5, 6), (11, 12), (17, 18)], starts=[0, 6]), "hourly.nc")
+    scores = {"a": fq.score(fq.Samples(totals), 0.0), "b": fq.score(fq.Samples(hourly), 0.0)}
+    xr.Dataset(scores).to_netcdf(tmp_path / "both.nc")
+    both = xr.load_dataset(tmp_path / "both.nc")
+    assert both.a.time_window == "sum over 6h, sum over 12h, sum over 18h"
+    assert both.b.time_window == "sum over 1h"
+    same(both.coarsen(step=3).mean().a, 12)
+    same(both.to_dataframe().groupby("step").mean().a, [6, 12, 18])
+    for others in (
+        fq.decompose([fq.Samples(hourly)] * 2),
+        fq.entropy(fq.Samples(hourly.to_dataset())),
+        fq.diagnostics.spread_skill(fq.Samples(hourly), 0.0, dim="time"),
+    ):
+        assert "tp_window" not in others.coords
+        assert {field.time_window for field in others.values()} == {"sum over 1h"}
+
+
+def test_stacked_variables_keep_their_windows(totals, obs):
+    x, y = (side.to_dataset().assign(t=1.0).to_dataarray() for side in (totals, obs))
+    for pick in ({}, {"variable": "tp"}):
+        with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
+            fq.score(fq.Samples(x.sel(pick)), y.sel(pick))
+    same(fq.score(fq.Samples(x.sel(variable="t")), y.sel(variable="t")), 0)
+    with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
+        fq.score(fq.Samples(x), y, fq.Energy(), vector_dims="variable")

@@ -131,7 +131,8 @@ def test_members_and_models_share_a_window():
 @pytest.mark.parametrize("store", ["out.nc", "out.zarr"])
 @pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore::FutureWarning")
 def test_a_window_is_written_and_read_back(store, tmp_path):
-    result = scored(fq.accumulated(FROM_START, "6h"), SIX_HOURLY).to_dataset()
+    totals = fq.Samples(fq.accumulated(FROM_START, "6h").tp)
+    result = fq.quantile(totals, 0.5).to_dataset(name="tp")
     path = tmp_path / store
     result.to_netcdf(path) if store.endswith("nc") else result.to_zarr(path)
     for opened in (xr.open_dataset(path, decode_timedelta=True), fq.open_forecast(path)):

@@ -10,11 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.boxes import box_shape, boxes
-from fastuq._labels.frame import WINDOW_LINK, Frame, is_window
+from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, Frame, is_window
 from fastuq._labels.roles import role
 from fastuq._labels.time_units import duration_text, months_in
 from fastuq._labels.times import lead_seconds, time_names, valid_dates
 from fastuq._labels.units import units_of
+from fastuq._labels.windows import Window
 from fastuq._reading.tables.columns import word
 
 _SLAB_CELLS = 1 << 17
@@ -72,9 +73,16 @@ def _label_columns(data: xr.Dataset, sizes: dict[Hashable, int]) -> dict[str, xr
     times = time_names(frame)
     if times.valid is None and times.lead in labels and (valid := valid_dates(frame)) is not None:
         labels["valid_time"] = valid
+    windows = {}
     for name, field in data.data_vars.variables.items():
-        if (window := field.attrs.get(WINDOW_LINK)) in coords:
-            labels[f"{name}_window"] = coords[window]
+        if (link := field.attrs.get(WINDOW_LINK)) in coords:
+            windows[f"{name}_window"] = coords[link]
+        elif Window.parse(note := field.attrs.get(WINDOW_NOTE)):
+            windows[f"{name}_window"] = xr.Variable((), note)
+    first = next(iter(windows.values()), None)
+    if first is not None and sum(map(first.equals, windows.values())) == len(data.data_vars):
+        windows = {"window": first}
+    labels |= windows.items()
     taken = {*labels, *data.data_vars}
     return {_title(name, coord, taken): _spelt(coord) for name, coord in labels.items()}
 
