@@ -1,23 +1,28 @@
 """Whether two fields hold the same quantity, as far as their attributes tell.
 
-Units that differ are an error. The other attributes outlive arithmetic that makes them untrue, as
-when wind speed is worked out from a component, so a difference in those is a warning.
+Units or pressures that differ are an error. The other attributes outlive arithmetic that makes them
+untrue, as when wind speed is worked out from a component, so a difference in those is a warning.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Hashable
 
+import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.frame import Frame
+from fastuq._labels.keys import is_level
+from fastuq._labels.roles import role
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import time_names, time_step
 from fastuq._labels.units import check_units, units_of
 from fastuq._labels.window_agreement import totals_advice
 from fastuq._labels.windows import parsed, time_method, window_of
+from fastuq._labels.wording import examples
 
 Field = xr.DataArray | xr.Variable
 
@@ -32,6 +37,10 @@ _SYNONYMS = (
 )
 # Stations report means over some minutes as the value at an instant.
 _LONGEST_INSTANT = 3600.0
+# GRIB's kinds of level in the free atmosphere, which every centre and edition tells apart.
+_ALOFT = re.compile(
+    r"isobaric|hybrid|generalVertical|sigma|theta|potentialVorticity|tropopause|maxWind"
+)
 _CIRCULAR = re.compile(r"\b(direction|azimuth|bearing|heading|degrees? true)\b", re.IGNORECASE)
 
 
@@ -40,8 +49,9 @@ def check_quantity(
 ) -> None:
     """Compare two fields that should be of one quantity, such as a forecast and its observations.
 
-    Raises ValueError for different units. Warns of different standard names or GRIB parameters,
-    and of signs that the time windows differ where the coordinates do not state both.
+    Raises ValueError for different units or pressure levels. Warns of different standard names or
+    GRIB parameters, of packed numbers, and of signs that the levels or the time windows differ
+    where the coordinates do not state both.
     """
     cure = advice("convert one of them", "give --convert-units for observations")
     check_units(first, second, names, cure=cure)
@@ -56,12 +66,68 @@ def check_quantity(
                     "different quantities; check the variables, or correct the attribute"
                 )
             break
+    _check_levels(first, second, names)
+    _check_levels(second, first, names[::-1])
+    kinds = [field.attrs.get("GRIB_typeOfLevel") for field in (first, second)]
+    if all(kinds) and level_family(kinds[0]) != level_family(kinds[1]):
+        warn(
+            f"{names[0]} has the GRIB_typeOfLevel {kinds[0]!r} and {names[1]} {kinds[1]!r}, which "
+            "are different kinds of level; check the variables, or correct the attribute"
+        )
+    for field, name in zip((first, second), names, strict=True):
+        scale, offset = field.attrs.get("scale_factor", 1), field.attrs.get("add_offset", 0)
+        if field.dtype.kind in "iu" and (np.any(scale != 1) or np.any(offset != 0)):
+            warn(f"{name} still holds packed integers; open its file with mask_and_scale=True")
     if not isinstance(first, xr.DataArray) or not isinstance(second, xr.DataArray):
         return
     if doubt := _doubt_about_windows(first, second, names) or _doubt_about_grib_totals(
         first, second, names
     ):
         warn(doubt)
+
+
+def level_family(type_of_level: object) -> str | None:
+    """What a GRIB kind of level is aloft, such as "isobaric". None for those near the ground.
+
+    Producers put one quantity on several of the latter: 2 m temperature is at the surface, or not.
+    """
+    return found[0] if (found := _ALOFT.match(str(type_of_level))) else None
+
+
+def level_attributes(field: Field) -> dict[Hashable, float]:
+    """The level that a field holds as an attribute, since others in its Dataset lie elsewhere."""
+    kind = field.attrs.get("GRIB_typeOfLevel")
+    return {
+        name: float(value)
+        for name, value in field.attrs.items()
+        if isinstance(value, int | float | np.integer | np.floating)
+        if name == kind or role(name) in ("pressure", "height", "depth")
+    }
+
+
+def _check_levels(field: Field, other: Field, names: tuple[str, str]) -> None:
+    """Compare a level among the attributes of `field` with any like it that `other` states."""
+    for name, level in level_attributes(field).items():
+        stated = {key: (role(key), np.array([at])) for key, at in level_attributes(other).items()}
+        if isinstance(other, xr.DataArray):
+            frame = Frame.of(other)
+            stated |= {
+                key: (role(key, coord), coord.values.ravel())
+                for key, coord in frame.coords.items()
+                if (key == name or is_level(frame, key)) and coord.dtype.kind in "iuf"
+                if coord.ndim < 2
+            }
+        for key, (kind, levels) in stated.items():
+            # The attribute has no units, so Pa may meet hPa, and cm may meet m.
+            same = np.isclose(levels[:, None], [level, level * 100, level / 100]).any(axis=1)
+            if (key == name or (kind and kind == role(name))) and not same.all():
+                problem = (
+                    f"{names[0]} is at {name} {level:g}, by its attribute, and {names[1]} at {key} "
+                    f"{examples(levels[~same])}; select the same level, or correct the attribute"
+                )
+                if level_family(name) == "isobaric":
+                    raise ValueError(problem)
+                warn(problem)
 
 
 def _is_circular(field: Field) -> bool:

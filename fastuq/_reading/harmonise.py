@@ -9,7 +9,7 @@ from fastuq._core.report import warn
 from fastuq._labels.agreement import mapping_conflict
 from fastuq._labels.keys import is_level
 from fastuq._labels.matching import locate
-from fastuq._labels.quantity import check_quantity
+from fastuq._labels.quantity import check_quantity, level_attributes
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, names_with_role
 from fastuq._labels.units import same_units, units_of
 from fastuq._reading.members import member_name
@@ -28,7 +28,11 @@ def harmonise(pieces: list[Piece]) -> list[Piece]:
         _check_times(piece, model)
         _check_projection(piece, model)
     _check_levels(pieces)
-    for piece in {str(p.variable.attrs.get("standard_name")): p for p in pieces}.values():
+    distinct = {
+        (str(p.variable.attrs.get("standard_name")), *level_attributes(p.variable).items()): p
+        for p in pieces
+    }
+    for piece in distinct.values():
         check_quantity(piece.variable, model.variable, (piece.path, model.path))
     return _label_control(identify_sites(pieces))
 

@@ -250,3 +250,16 @@ def test_values_are_those_of_eccodes(tmp_path, packing, bits, gaps):
         eccodes.codes_set(handle, "missingValue", -1)
         expected = np.float32(eccodes.codes_get_values(handle)).reshape(3, 4)
         np.testing.assert_array_equal(found, np.where(expected == -1, np.nan, expected))
+
+
+@pytest.mark.parametrize("origin", [{"sample": "regular_ll_sfc_grib1"}, {"centre": 7}])
+def test_levels_aloft_part_the_files_of_any_two_producers(tmp_path, origin):
+    def opened(ours, theirs):
+        first = written(tmp_path / "a", message(1, **origin, **ours, dataDate=20240101))
+        return open_forecast([first, written(tmp_path / "b", message(2, **theirs))])
+
+    aloft = {"paramId": 130, "typeOfLevel": "isobaricInhPa", "level": 500}
+    data = opened({"paramId": 130, "typeOfLevel": "surface"}, aloft)
+    assert [data[name].max() for name in ("t_surface", "t_isobaricInhPa")] == [1, 2]
+    assert means(opened(aloft, aloft)) == {"t": [2, 1]}
+    assert means(opened({"paramId": 167}, {"paramId": 167})) == {"t2m": [2, 1]}

@@ -189,3 +189,57 @@ def test_reports_that_have_lost_their_stations_are_doubted():
     forecast = xr.DataArray(np.zeros((2, 2)), {"station": ["a", "b"], "time": START + hours(0, 6)})
     with pytest.warns(RuntimeWarning, match="every site of the forecast meets the same"):
         errors(forecast, series([1, 2], "obs", time=START + hours(0, 6)))
+
+
+def grib_at(path, kind, level, **keys):
+    """Two members of `t` on one level, beside a 2 m temperature."""
+    from tests.formats.messages import message, written
+
+    fields = {"paramId": 130, "typeOfLevel": kind, "level": level}, {"paramId": 167}
+    ensemble = [{"productDefinitionTemplateNumber": 1, "number": n} for n in (0, 1)]
+    members = [{}] if path.stem == "obs" else ensemble
+    return written(path, *(message(**m, **field, **keys) for field in fields for m in members))
+
+
+def test_a_level_counts_although_other_variables_lie_elsewhere(tmp_path, fastuq):  # noqa: F811
+    forecast = fq.Samples(fq.open_forecast(grib_at(tmp_path / "f.grib", "isobaricInhPa", 500)).t)
+    obs = grib_at(tmp_path / "obs.grib", "isobaricInhPa", 850)
+    for opened in (fq.open_forecast(obs), fq.open_forecast(obs, var="t")):
+        with pytest.raises(ValueError, match=r"500.*850"):
+            fq.score(forecast, opened.t)
+    assert "850" in fastuq.error(f"score {tmp_path / 'f.grib'} --obs {obs} -o s.nc")
+    plev = {"units": "Pa", "standard_name": "air_pressure"}
+    same(fq.score(forecast, xr.DataArray(1.0, {"plev": ((), 50000, plev)})), 0)
+    with pytest.raises(ValueError, match=r"500.*85000"):
+        fq.score(forecast, xr.DataArray(1.0, {"plev": ((), 85000, plev)}))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (("heightAboveGround", 80), ("heightAboveGround", 30)),
+        (("hybrid", 100), ("hybrid", 90)),
+        (("isobaricInhPa", 100), ("hybrid", 100)),
+        (("theta", 330), ("surface", 0)),
+    ],
+)
+def test_other_levels_of_grib_fields_are_doubted(tmp_path, ours, theirs):
+    forecast = fq.Samples(fq.open_forecast(grib_at(tmp_path / "f.grib", *ours)).t)
+    with pytest.warns(RuntimeWarning, match=f"{ours[0]}.*{theirs[0]}"):
+        fq.score(forecast, fq.open_forecast(grib_at(tmp_path / "obs.grib", *theirs)).t)
+    same(fq.score(forecast, fq.open_forecast(grib_at(tmp_path / "obs.grib", *ours)).t), 0)
+
+
+def test_files_whose_levels_are_attributes_are_not_joined(tmp_path):
+    for step, level in ((6, 500), (12, 850)):
+        source = grib_at(tmp_path / f"{step}.grib", "isobaricInhPa", level, step=step)
+        fq.open_forecast(source).to_netcdf(tmp_path / f"{step}.nc")
+    with pytest.raises(ValueError, match=r"850.*500|500.*850"):
+        fq.open_forecast(tmp_path / "*.nc")
+
+
+def test_numbers_that_were_never_unpacked_are_doubted():
+    packed = xr.DataArray([100, 200], dims="n", attrs={"scale_factor": 0.01})
+    with pytest.warns(RuntimeWarning, match="packed"):
+        errors(series([1, 2], "n"), packed)
+    same(errors(series([1, 2], "n"), packed.copy(data=packed.values / 100)), 0)

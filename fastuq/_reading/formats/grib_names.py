@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
+from fastuq._labels.quantity import level_family
+
 Described = Mapping[str, object] | Mapping[Hashable, object]
 Field = tuple[str, Described]
 """A variable's name and attributes."""
@@ -39,10 +41,11 @@ def names_apart(fields: Sequence[Field], *, in_one_file: bool = False) -> list[s
     """The fields' names, with a suffix for each key in which fields of one name differ.
 
     Only fields with the same GRIB_centre and GRIB_edition among their attributes are compared,
-    since producers describe one quantity in different ways. Other fields keep their names.
+    since producers describe one quantity in different ways. A level aloft is the exception, which
+    counts between any two. Other fields keep their names.
     """
     names = [name for name, _ in fields]
-    groups = defaultdict(list)
+    groups, families = defaultdict(list), defaultdict(set)
     for number, (name, attrs) in enumerate(fields):
         if "GRIB_paramId" in attrs:
             plain, suffixes = plain_name(attrs), _suffixes(attrs)
@@ -51,8 +54,11 @@ def names_apart(fields: Sequence[Field], *, in_one_file: bool = False) -> list[s
             if name == _joined(plain, suffixes, used):  # Otherwise somebody chose it.
                 origin = attrs.get("GRIB_centre"), attrs.get("GRIB_edition")
                 groups[plain, origin].append((number, suffixes, used))
+                if suffixes["typeOfLevel"]:
+                    families[plain].add(level_family(suffixes["typeOfLevel"]))
     for (plain, _), group in groups.items():
         keys = {key for *_, used in group for key in used}
+        keys |= {"typeOfLevel"} if len(families[plain]) > 1 else set()
         for key in group[0][1]:
             differs = len({suffixes[key] for _, suffixes, _ in group}) > 1
             if differs and (in_one_file or key not in _WITHIN_A_FILE):
