@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._core.arrays import Array
+from fastuq._labels.dropping import with_fixed_positions
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, role, with_role
 
@@ -44,6 +45,7 @@ def area_weights(
     for coord in frame.coords.values():
         if coord.attrs.get("standard_name") == "cell_area" and set(coord.dims) & set(dims):
             return _as_cells(coord.dims, coord.values)
+    frame = with_fixed_positions(frame)
     if _axis(frame, "latitude") is not None:
         return _rectilinear(frame, dims, source)
     for latitude in (frame.coords[name] for name in with_role(frame, "latitude")):

@@ -23,6 +23,7 @@ from fastuq._labels.roles import (
     TIME_ROLES,
     VERTICAL_ROLES,
     is_station_dim,
+    lists_cases,
     names_with_role,
     role_in,
     with_role,
@@ -31,6 +32,7 @@ from fastuq._labels.sphere import (
     FAR_KM,
     SAME_PLACE_KM,
     distance_km,
+    in_degrees,
     locate_places,
     nearest,
     position_names,
@@ -44,6 +46,7 @@ _ROUNDING = 5e-5
 """Degrees by which storing a position as float32 may move it."""
 # Parameters of a grid mapping that describe the Earth, which producers round and state freely.
 _FIGURE = frozenset({"earth_radius", "semi_major_axis", "semi_minor_axis", "inverse_flattening"})
+_MAPPING_WORDS = ("grid_mapping_name", "healpix_order", "indexing_scheme")
 _NO_IDENTIFIER = ("", "none", "nan", "-9999", "-99999")
 
 
@@ -185,8 +188,8 @@ def _check_positions(pairs: Pairs) -> bool:
     shared = [axis for axis in (0, 1) if None not in (names[axis], partners[axis])]
     if "position" in pairs.matched or all(names[axis] in pairs.matched for axis in shared):
         return bool(shared)
-    ours = [source.coords[names[axis]] for axis in shared]
-    theirs = [target.coords[partners[axis]] for axis in shared]
+    ours = [in_degrees(source.coords[names[axis]]) for axis in shared]
+    theirs = [in_degrees(target.coords[partners[axis]]) for axis in shared]
     for axis, one, other in zip(shared, ours, theirs, strict=True):
         unlabelled = one.ndim and set(one.dims) == set(other.dims) <= pairs.by_position
         if unlabelled and not same_places(one.transpose(*other.dims), other, periodic=axis == 1):
@@ -221,9 +224,8 @@ def _on_common_dims(axes: list[int], coords: list[xr.Variable]) -> dict[int, Arr
 
 
 def _is_grid(frame: Frame, positions: list[xr.Variable]) -> bool:
-    dims = {dim for coord in positions for dim in coord.dims}
-    tracked = any(is_station_dim(frame, dim) or role_in(frame, dim) in TIME_ROLES for dim in dims)
-    return len(dims) > 1 and not tracked
+    dims = {dim for coord in positions for dim in coord.dims if not lists_cases(frame, dim)}
+    return len(dims) > 1 and not any(is_station_dim(frame, dim) for dim in dims)
 
 
 def _grid_tolerance(grid: Array) -> float:
@@ -264,17 +266,18 @@ def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array, by_order: b
 
 
 def _check_grid_mappings(pairs: Pairs) -> None:
-    """Equal x and y are the same place only under one projection."""
-    if not any(names_with_role(pairs.source, kind) for kind in ("x", "y")):
-        return
+    """Equal x and y, or cells of HEALPix, are the same place only under one grid mapping."""
     ours, theirs = (
         [coord.attrs for coord in frame.coords.values() if "grid_mapping_name" in coord.attrs]
         for frame in (pairs.source, pairs.target)
     )
+    numbered = any(mapping["grid_mapping_name"] == "healpix" for mapping in ours)
+    if not numbered and not any(names_with_role(pairs.source, kind) for kind in ("x", "y")):
+        return
     conflicts = [mapping_conflict(one, other) for one in ours for other in theirs]
     if conflicts and all(conflicts):
         raise ValueError(
-            f"{pairs.both} have different grid mappings ({conflicts[0]}), so equal x and y are "
+            f"{pairs.both} have different grid mappings ({conflicts[0]}), so equal labels are "
             "different places; put them on one grid"
         )
 
@@ -288,7 +291,8 @@ def mapping_conflict(one: dict[str, object], other: dict[str, object]) -> str | 
             gaps = (gaps + 180) % 360 - 180 if "longitude" in key else gaps
             differ = np.abs(gaps).max() > 1e-4 + 1e-6 * np.abs(first).max()
         else:
-            differ = key == "grid_mapping_name" and one[key] != other[key]
+            words = {str(side[key]).replace("nested", "nest") for side in (one, other)}
+            differ = key in _MAPPING_WORDS and len(words) > 1
         if differ:
             return f"{key} {one[key]} against {other[key]}"
     return None

@@ -17,8 +17,15 @@ from fastuq._core.report import warn
 from fastuq._labels.frame import Frame, Labelled, is_window
 from fastuq._labels.keys import is_level
 from fastuq._labels.matching import identical
-from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role, role_in
-from fastuq._labels.sphere import FAR_KM, distance_km, position_names, unit_vectors
+from fastuq._labels.roles import (
+    GEOGRAPHIC_ROLES,
+    MODEL_NAMES,
+    TIME_ROLES,
+    lists_cases,
+    role,
+    role_in,
+)
+from fastuq._labels.sphere import FAR_KM, distance_km, in_degrees, position_names, unit_vectors
 from fastuq._labels.times import holds_dates, possible_leads, time_names, valid_time
 from fastuq._labels.units import units_of
 from fastuq._labels.window_agreement import reject_window, totals_advice
@@ -62,6 +69,20 @@ def without_cases(data: Labelled, cases: Collection[Hashable]) -> Frame:
         if window is not None:
             frame.coords[name] = window
     return frame
+
+
+def with_fixed_positions(frame: Frame) -> Frame:
+    """The frame with its positions in degrees, and once only where each time repeats them.
+
+    WRF writes its grid for every time, and so does `xr.concat`.
+    """
+    fixed = Frame.of(frame)
+    for name, coord in frame.coords.items():
+        if role(name, coord) in GEOGRAPHIC_ROLES:
+            for dim in [dim for dim in coord.dims if coord.ndim > 1 and lists_cases(frame, dim)]:
+                coord = coord if (once := constant_along(coord, dim)) is None else once
+            fixed.coords[name] = in_degrees(coord)
+    return fixed
 
 
 def check_alike(frame: Frame, dim: Hashable, entries: str) -> None:
@@ -180,7 +201,9 @@ def _spread_km(frame: Frame, dim: Hashable) -> float:
     if all(constant_along(coord, dim) is not None for coord in coords):
         return 0.0
     sizes = {dim: frame.sizes[dim], **coords[0].sizes, **coords[1].sizes}
-    points = unit_vectors(*(c.to_base_variable().set_dims(sizes).values for c in coords))
+    points = unit_vectors(
+        *(in_degrees(c).to_base_variable().set_dims(sizes).values for c in coords)
+    )
     return float(np.nan_to_num(distance_km(points, points[:1])).max(initial=0))
 
 

@@ -27,7 +27,7 @@ from fastuq._labels.roles import (
     role_in,
     with_role,
 )
-from fastuq._labels.sphere import locate_places, position_names, unit_vectors
+from fastuq._labels.sphere import in_degrees, locate_places, position_names, unit_vectors
 
 _IDENTIFIER = re.compile(r".*(id|code|year)s?", re.IGNORECASE)
 
@@ -156,7 +156,7 @@ def _other_identifiers(source: Frame, target: Frame, names: list[Hashable]) -> I
 def _positions(source: Frame, target: Frame, dim: Hashable) -> Iterator[Key]:
     """The key of latitude and longitude together, if both sides list scattered points."""
     ours, theirs = (
-        [frame.coords[name] for name in position_names(frame) if name is not None]
+        [in_degrees(frame.coords[name]) for name in position_names(frame) if name is not None]
         for frame in (source, target)
     )
     if [coord.dims for coord in ours] != [(dim,), (dim,)] or len(theirs) != 2:

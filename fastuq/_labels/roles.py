@@ -192,6 +192,11 @@ def is_station_dim(frame: Frame, dim: Hashable) -> bool:
     return "station" in roles or role(dim) == "station" or roles >= GEOGRAPHIC_ROLES
 
 
+def lists_cases(frame: Frame, dim: Hashable) -> bool:
+    """Whether `dim` is one of times, members or models, and so no part of a grid."""
+    return dim in MODEL_NAMES or role_in(frame, dim) in (*TIME_ROLES, "member")
+
+
 def place_labels(
     variables: Mapping[Hashable, xr.Variable], fields: Iterable[Hashable]
 ) -> list[Hashable]:

@@ -14,6 +14,9 @@ from fastuq._labels.sphere import SAME_PLACE_KM, distance_km, nearest, unit_vect
 
 _ROUNDING = 1e-4
 """Degrees by which a site may miss a grid line through the rounding of either."""
+_NEIGHBOURS = 33
+"""So many points of a square grid lie within about three steps of one."""
+_SAMPLE = 101
 
 
 class Stencil(NamedTuple):
@@ -113,18 +116,23 @@ def scattered(latitudes: Array, longitudes: Array, north: Array, east: Array) ->
     """The nearest point of a curvilinear grid, or of a list of points, with arrays of one shape."""
     grid = unit_vectors(latitudes, longitudes)
     points, sites = grid.reshape(-1, 3), unit_vectors(north, east)
-    if latitudes.ndim == 2 and min(latitudes.shape) > 1:
-        rows, km = nearest(sites, points)
-        at = np.unravel_index(rows[:, 0], latitudes.shape)
-        reach = 0.55 * _cell_diagonal(grid, *at)
-    else:
-        # With no cells to go by, the ring of the eight next points stands in for one.
-        rows, km = nearest(sites, points, 9)
-        at = np.unravel_index(rows[:, 0], latitudes.shape)
-        ring = distance_km(points[rows], points[rows[:, :1]])
-        reach = 0.75 * np.where(np.isfinite(km), ring, 0).max(axis=1)
+    rows, km = nearest(sites, points)
+    at = np.unravel_index(rows[:, 0], latitudes.shape)
+    has_cells = latitudes.ndim == 2 and min(latitudes.shape) > 1
+    reach = 0.55 * (_cell_diagonal(grid, *at) if has_cells else _spacing(points, rows[:, 0]))
     outside = ~(km[:, 0] <= np.fmax(reach, SAME_PLACE_KM))
     return Stencil(tuple(each[None] for each in at), np.ones((1, north.size)), outside)
+
+
+def _spacing(points: Array, rows: Array) -> Array:
+    """About three grid steps, in km, at some rows of a list of (n, 3) points.
+
+    It is never less than is usual in the list, since points crowd along their circles near a pole.
+    """
+    usual = np.linspace(0, len(points) - 1, _SAMPLE).astype(int)
+    km = nearest(points[np.r_[rows, usual]], points, _NEIGHBOURS)[1]
+    radius = np.where(np.isfinite(km), km, 0).max(axis=1)
+    return np.asarray(np.maximum(radius[:-_SAMPLE], np.median(radius[-_SAMPLE:])))
 
 
 def _cell_diagonal(grid: Array, row: Array, column: Array) -> Array:

@@ -12,13 +12,14 @@ import xarray as xr
 from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.align import align_like
-from fastuq._labels.dropping import constant_along
+from fastuq._labels.dropping import constant_along, with_fixed_positions
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matcher import PREDICTOR
 from fastuq._labels.quantity import warn_if_circular
-from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, role, role_in
-from fastuq._labels.sphere import position_names
+from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, lists_cases, role, role_in
+from fastuq._labels.sphere import in_degrees, position_names
 from fastuq._labels.times import time_names
+from fastuq._labels.units import units_of
 from fastuq._labels.windows import Fields
 from fastuq._labels.wording import examples
 from fastuq._preparing.combination import TERM, Combination, with_values
@@ -55,12 +56,17 @@ def at_sites(
         raise ValueError(f"method must be 'nearest' or 'bilinear', not {method!r}")
     if isinstance(data, xr.Dataset):
         data = _with_positions(data)
-    frame = Frame.of(data)
+    frame = with_fixed_positions(Frame.of(data))
     grid = [frame.coords[name] for name in _positions(frame, "the forecast")]
     grid_dims = list(dict.fromkeys(dim for coord in grid for dim in coord.dims))
     if not all(coord.ndim and coord.size for coord in grid):
         raise ValueError(
             "the forecast has a single latitude or longitude, and no grid to take sites from"
+        )
+    if moving := [dim for dim in grid_dims if lists_cases(frame, dim)]:
+        raise ValueError(
+            f"the forecast's latitudes and longitudes change along {moving[0]!r}; take the sites "
+            "from one grid at a time"
         )
     kept = Frame.of(frame, grid_dims)
     for name, coord in list(kept.coords.items()):
@@ -116,6 +122,12 @@ def _positions(frame: Frame, subject: str) -> tuple[Hashable, Hashable]:
         raise ValueError(
             f"{latitude!r} of {subject} holds values beyond 90°; latitudes must be in degrees, "
             "not swapped with the longitudes, and NaN where they are unknown"
+        )
+    east = frame.coords[longitude]
+    if (units_of(east) or "").lower().endswith(("west", "_w")) and (east.values > 0).any():
+        raise ValueError(
+            f"{longitude!r} of {subject} is in {units_of(east)}, which files use for either sign; "
+            "give it in degrees_east"
         )
     return latitude, longitude
 
@@ -187,7 +199,7 @@ def _followed(
 def _combination(
     grid: list[xr.Variable], grid_dims: list[Hashable], places: Frame, method: str
 ) -> Combination:
-    coords = [places.coords[name].to_base_variable() for name in position_names(places)]
+    coords = [in_degrees(places.coords[n]).to_base_variable() for n in position_names(places)]
     sizes = {**coords[0].sizes, **coords[1].sizes}
     north, east = (coord.set_dims(sizes).values.astype(np.float64).ravel() for coord in coords)
     if grid[0].ndim == grid[1].ndim == 1 and len(grid_dims) == 2:

@@ -141,3 +141,30 @@ def test_a_site_west_of_greenwich_that_was_selected_at_longitude_0(which):
         errors(picked[which], obs[which])
     with pytest.raises(ValueError, match="at_sites"):
         errors(grid, obs)
+
+
+def test_a_grid_that_each_time_repeats_is_compared_as_a_grid():
+    dims = ("Time", "south_north", "west_east")
+    north, east = np.mgrid[50:53, 5:8][:, None].astype(float)
+    labels = {"lat": (dims, north), "lon": (dims, east), "XTIME": ("Time", [START])}
+    wrf = xr.DataArray(north, labels, dims)
+    same(errors(wrf, wrf), 0)
+    with pytest.raises(ValueError, match="one grid"):
+        errors(wrf, wrf.assign_coords(lat=(dims, north + 0.5)))
+
+
+def test_positions_in_radians_pair_with_degrees():
+    forecast = sites([0, 1, 2], lat=np.radians(LAT), lon=np.radians(LON))
+    for name in ("lat", "lon"):
+        forecast[name].attrs["units"] = "radian"
+    same(errors(forecast, sites([2, 0, 1], lat=LAT, lon=LON)), 0)
+
+
+def test_healpix_cells_in_another_order_are_other_places():
+    def cells(order):
+        mapping = {"grid_mapping_name": "healpix", "healpix_nside": 2, "healpix_order": order}
+        return series(range(48), "cell", crs=((), 0, mapping))
+
+    same(errors(cells("nest"), cells("nested")), 0)
+    with pytest.raises(ValueError, match="ring against nest"):
+        errors(cells("nest"), cells("ring"))

@@ -226,3 +226,45 @@ def test_lazy_data_stays_lazy_and_gives_the_same(layout, chunks, tmp_path, monke
         for part in ({"step": 4, "station": [7, 2]}, {"time": 1, "step": slice(3, 6)}, {}):
             xr.testing.assert_allclose(lazy.isel(part).compute(), wanted.isel(part))
     assert wanted.dtype == lazy.dtype == np.float32
+
+
+def listed(north, east):
+    """A list of points, each of which holds its latitude."""
+    return series(north, "values", lat=north, lon=east)
+
+
+def test_sites_in_a_hole_of_a_list_of_points():
+    north, east = np.mgrid[-10:10, 0:20].astype(float)
+    land = (abs(north) > 4) | (abs(east - 10) > 4)
+    sites = pd.DataFrame({"lat": [0, 0.5, -2.5, -4.4, 7.4], "lon": [10, 9, 10, 10, 3.5]})
+    with pytest.warns(RuntimeWarning, match="3 of the 5"):
+        found = fq.at_sites(listed(north[land], east[land]), sites)
+    same(found, [np.nan, np.nan, np.nan, -5, 7])
+
+
+@pytest.mark.parametrize("counts", [np.full(60, 120), 20 + 4 * np.r_[0:30, 29:-1:-1]])
+def test_a_global_list_of_points_has_no_holes(counts):
+    north = np.repeat(np.linspace(88.5, -88.5, 60), counts)
+    grid = listed(north, np.concatenate([np.arange(n) * 360 / n for n in counts]))
+    rng = np.random.default_rng(0)
+    sites = pd.DataFrame({"lat": rng.uniform(-87, 87, 2000), "lon": rng.uniform(0, 360, 2000)})
+    assert abs(fq.at_sites(grid, sites) - sites.lat.to_numpy()).max() < 3
+
+
+def test_a_grid_in_radians_and_one_that_each_time_repeats():
+    north, east = np.mgrid[50:53, 5:8].astype(float)
+    site = pd.DataFrame({"lat": [51.1], "lon": [7.0]})
+    icon = listed(north.ravel(), east.ravel())
+    for name in ("lat", "lon"):
+        icon[name] = np.radians(icon[name]).assign_attrs(units="radian")
+    same(fq.at_sites(icon, site), 51)
+    dims = ("Time", "south_north", "west_east")
+    positions = {"lat": (dims, [north, north]), "lon": (dims, [east, east])}
+    wrf = xr.DataArray([north, north + 100], positions, dims)
+    same(fq.at_sites(wrf, site), [51, 151])
+    with pytest.raises(ValueError, match="change along 'Time'"):
+        fq.at_sites(wrf.assign_coords(lat=(dims, [north, north + 1])), site)
+    with pytest.raises(ValueError, match="degrees_east"):
+        fq.at_sites(
+            icon, series([0], "site", lat=[51], lon=("site", [7], {"units": "degrees_west"}))
+        )

@@ -81,3 +81,13 @@ def test_stations_weigh_alike():
     assert weights_of({"lat": ("point", lat), "lon": ("point", lon)})[1] == "equal"
     lat, lon = octahedral(4)
     assert weights_of({"lat": ("station", lat), "lon": ("station", lon)})[1] == "equal"
+
+
+def test_positions_in_radians_and_those_that_each_time_repeats():
+    found, _ = weights_of({"lat": ("lat", np.radians([0, 60]), {"units": "radians"})})
+    np.testing.assert_allclose(found, [2 / 3, 1 / 3])
+    north, east = np.mgrid[59:62, 0:3][:, None].astype(float)
+    dims = ("Time", "south_north", "west_east")
+    found, _ = weights_of({"lat": (dims, north), "lon": (dims, east)})
+    cosine = np.cos(np.radians(north[0]))
+    np.testing.assert_allclose(found, cosine / cosine.sum(), rtol=1e-3)
