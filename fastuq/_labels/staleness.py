@@ -19,6 +19,7 @@ import xarray as xr
 _PROVISIONAL = "provisional"
 _ANY_PART = "holds for the values as they were opened"
 _LENGTH_ONLY = "its length holds for the values as they were opened"
+_LOOSE_BOUNDS = "its length may differ from what the file states"
 _TOKEN = "as_opened"
 
 
@@ -29,7 +30,12 @@ def is_provisional(window: xr.Variable) -> bool:
 
 def has_firm_end(window: xr.Variable) -> bool:
     """Whether a window coordinate of a `Frame` can be trusted to say when each value ends."""
-    return window.attrs.get(_PROVISIONAL) in (None, _LENGTH_ONLY)
+    return window.attrs.get(_PROVISIONAL) in (None, _LENGTH_ONLY, _LOOSE_BOUNDS)
+
+
+def doubt_length(window: xr.Variable) -> None:
+    """Mark a new window coordinate as one whose length and method only give warnings."""
+    window.attrs[_PROVISIONAL] = _LOOSE_BOUNDS
 
 
 def watch(data: xr.Dataset, windows: Mapping[Hashable, Hashable], times: list[Hashable]) -> None:

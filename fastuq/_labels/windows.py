@@ -23,6 +23,7 @@ from fastuq._core.arrays import Array
 from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, coarsenable, is_window
 from fastuq._labels.roles import role
+from fastuq._labels.staleness import doubt_length
 from fastuq._labels.time_units import duration_seconds, duration_text
 from fastuq._labels.times import (
     MONTH_KEY,
@@ -33,11 +34,13 @@ from fastuq._labels.times import (
     seconds_between,
     time_names,
 )
+from fastuq._labels.units import same_units, units_of
 
 Fields = TypeVar("Fields", xr.DataArray, xr.Dataset)
 
 _TEXT = re.compile(r"(\w+) over (?:(\d+) months?|([\d.]+[a-z]+))(?: ending ([-+][\d.]+[a-z]+))?")
 _CELL_METHOD = re.compile(r"((?:\w+:\s*)+)(\w+)")
+_HALF_HOUR, _DAY = 1800.0, 86400.0
 _METHODS = {"accum": "sum", "avg": "mean", "average": "mean", "max": "maximum", "min": "minimum"}
 
 
@@ -208,7 +211,12 @@ def cf_window(
     method = None if clock is None else time_method(field, frame)
     if method is None or method == "point":
         return None
-    return _from_bounds(method, frame.coords[clock], bounds[clock])
+    window = _from_bounds(method, frame.coords[clock], bounds[clock])
+    # In mm/day, a day's total is also its mean, and producers call it either.
+    is_daily_total = method == "sum" and same_units(units_of(field) or "1", "mm/day")
+    if window is not None and is_daily_total and (extents(window) == "sum over 24h").all():
+        doubt_length(window)
+    return window
 
 
 def time_method(field: xr.Variable | xr.DataArray, frame: Frame) -> str | None:
@@ -244,4 +252,35 @@ def _from_bounds(method: str, clock: xr.Variable, bounds: xr.Variable) -> xr.Var
     begin, end = (edges.isel({vertices[0]: side}) for side in (0, 1))
     if (seconds_between(begin, end) < 0).any():
         begin, end = end, begin
-    return window_between(method, begin, end, clock)
+    if not holds_dates(edges):
+        return window_between(method, begin, end, clock)
+    begin, end = _closed(begin, end)
+    window = window_between(method, begin, end, clock)
+    if _are_samples(begin, end):
+        doubt_length(window)
+    return window
+
+
+def _closed(begin: xr.Variable, end: xr.Variable) -> tuple[xr.Variable, xr.Variable]:
+    """Bounds with the second or minute put back that some leave out, as in 00:00 to 23:59:59."""
+    seconds = seconds_between(begin, end)
+    missing = -seconds % _HALF_HOUR
+    missing = np.where((missing <= 60) & (seconds > 0), missing, 0)
+    if not missing.any():
+        return begin, end
+    starts_late = date_keys(begin) % round(_HALF_HOUR * 1e6) == np.round(missing * 1e6)
+    earlier = np.where(starts_late, missing, 0)
+    return (
+        xr.Variable(begin.dims, add_seconds(begin.values, -earlier)),
+        xr.Variable(end.dims, add_seconds(end.values, missing - earlier)),
+    )
+
+
+def _are_samples(begin: xr.Variable, end: xr.Variable) -> bool:
+    """Whether bounds look like the first and last sample of days or months, as CDO writes them."""
+    seconds = seconds_between(begin, end)
+    next_day = xr.Variable(end.dims, add_seconds(end.values, np.full(end.shape, _DAY)))
+    on_the_first = [date_keys(edge) % MONTH_KEY < _DAY * 1e6 for edge in (begin, next_day)]
+    months = on_the_first[0] & on_the_first[1] & (seconds > _DAY)
+    days = (seconds >= 0.75 * _DAY) & (seconds < _DAY)
+    return bool((days | months).mean() > 0.5)

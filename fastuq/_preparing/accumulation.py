@@ -106,8 +106,9 @@ def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArr
         held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
         if is_provisional(stated):
             warn(
-                f"{title(field)} may have been changed since its time windows were read, and is "
-                f"taken to hold them still ({held}), which is wrong after .diff or .rolling; "
+                f"{title(field)} may have been changed since its time windows were read, or "
+                f"state them loosely, and is taken to hold them ({held}), which is wrong after "
+                ".diff or .rolling; "
                 f"{advice('call accumulated before computing with it, or ', '')}"
                 f"{if_stale(window_name(frame))}"
             )

@@ -146,3 +146,35 @@ def test_arrays_that_left_their_bounds_behind_are_doubted():
     instant = series([1], time=START + hours(24), attrs={"GRIB_stepType": "instant"})
     with pytest.warns(RuntimeWarning, match="at an instant.*a mean"):
         errors(instant, bounded([1], [(0, 24)], "mean"))
+
+
+@pytest.mark.parametrize("lacking", [(0, 1), (0, 0.001), (0, 60), (1, 0), (60, 0)])
+def test_bounds_that_leave_out_their_last_instant(lacking):
+    days = bounded([1, 2], [(0, 24), (24, 48)], "mean")
+    obs = bounded([1, 2], [(0, 24), (24, 48)], "mean", stamp=0)
+    obs["time_bnds"] = obs.time_bnds + pd.to_timedelta([lacking[0], -lacking[1]], "s").to_numpy()
+    same(scored(days.assign(tp=ensemble(days.tp)), obs), 0)
+
+
+@pytest.mark.parametrize(
+    ("whole", "sampled"),
+    [
+        ([(0, 24), (24, 48)], [(0, 23), (24, 47)]),
+        ([(0, 24), (24, 48)], [(0, 18), (24, 42)]),
+        ([(0, 744), (744, 1440)], [(0, 720), (744, 1416)]),
+    ],
+)
+def test_bounds_that_are_the_first_and_last_sample_only_warn(whole, sampled):
+    forecast, obs = (bounded([1, 2], ranges, "mean", stamp=0) for ranges in (whole, sampled))
+    with pytest.warns(RuntimeWarning, match="windows differ"):
+        same(scored(forecast.assign(tp=ensemble(forecast.tp)), obs), 0)
+
+
+def test_a_daily_total_in_mm_per_day_may_meet_a_mean():
+    forecast, obs = (bounded([1], [(0, 24)], method) for method in ("mean", "sum"))
+    forecast = forecast.assign(tp=ensemble(forecast.tp))
+    with pytest.raises(ValueError, match="windows differ"):
+        scored(forecast, obs)
+    forecast.tp.attrs["units"], obs.tp.attrs["units"] = "mm d-1", "mm/day"
+    with pytest.warns(RuntimeWarning, match="windows differ"):
+        same(scored(forecast, obs), 0)
