@@ -38,6 +38,7 @@ from fastuq._labels.sphere import (
     position_names,
     unit_vectors,
 )
+from fastuq._labels.times import time_names
 from fastuq._labels.wording import at_sites_advice, examples, if_stale
 
 # Two programs' latitudes for one grid differ by this much through their rounding and datum.
@@ -59,7 +60,11 @@ def check_agreement(pairs: Pairs) -> None:
         kind = role_in(source, name)
         if kind == "station":
             _check_identifier(pairs, name)
-        elif is_level(source, name) or (kind in ("x", "y") and not _is_of_sites(source, coord)):
+        elif (
+            (kind == "time" and _are_durations_matched(pairs))
+            or is_level(source, name)
+            or (kind in ("x", "y") and not _is_of_sites(source, coord))
+        ):
             _check_axis(pairs, name)
         elif kind in (None, "x", "y", *VERTICAL_ROLES) and name not in source.sizes:
             _note_other_labels(pairs, name)
@@ -150,6 +155,12 @@ def _check_axis(pairs: Pairs, name: Hashable) -> None:
         raise ValueError(
             f"{_describe(pairs, name, one, other)}; select the same {name}, or {if_stale(name)}"
         )
+
+
+def _are_durations_matched(pairs: Pairs) -> bool:
+    """Whether `time` counts from the start, as GraphCast's does, so that no date paired it."""
+    valid = time_names(pairs.source).valid
+    return valid is not None and pairs.source.coords[valid].dtype.kind == "m"
 
 
 def _is_of_sites(frame: Frame, coord: xr.Variable) -> bool:

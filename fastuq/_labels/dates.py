@@ -11,11 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._core.report import warn
 from fastuq._labels.time_units import LONGEST_SECONDS, calendar_name, months_in, seconds_in
 
 _SINCE = re.compile(" since ", re.IGNORECASE)
 _ABSOLUTE = "day as %Y%m%d"
 _PLAIN_EPOCH = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.0+)?)?)?Z?")
+OTHER_ZONE = re.compile(r"(?!GMT$|UT$)[A-Z]{1,3}T|ME[S]?Z|(UTC|GMT) ?[-+].*|(?i:local.*)")
+"""Names of time zones other than UTC. Most are ambiguous, so none is read."""
 _NUMPY_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 _NAT = np.iinfo(np.int64).min
 
@@ -53,6 +56,8 @@ def whole_seconds(seconds: Array) -> Array:
 
 def _relative(numbers: Array, units: str, calendar: str) -> Array:
     unit, epoch = _SINCE.split(units, maxsplit=1)
+    if OTHER_ZONE.fullmatch(zone := epoch.split()[-1]):
+        warn(f"times in {units!r} may be read as UTC; give an offset such as +01:00 for {zone}")
     if months := months_in(unit):
         if float(np.abs(numbers).max()) * months > 1e7:
             raise OverflowError("the months lead beyond the range of dates")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -9,7 +11,7 @@ import xarray as xr
 from fastuq._labels.frame import Frame
 from fastuq._labels.keys import Key
 from fastuq._labels.matching import ABSENT, identical, locate
-from fastuq._labels.roles import role_in
+from fastuq._labels.roles import MODEL_NAMES, is_station_dim, role_in
 from fastuq._labels.staleness import has_firm_end
 from fastuq._labels.times import (
     TimeNames,
@@ -120,6 +122,11 @@ def doubt_about_times(
                 f"lead, name it 'step' and label it with durations, and if not, name "
                 f"{theirs.valid!r} valid_time"
             ]
+    if ours.valid is not None and (name := _unread_dates(obs, forecast, theirs)) is not None:
+        return [
+            f"{name!r} of {names[1]} holds dates that take no part in the pairing with {names[0]}; "
+            "name it valid_time or start, if it is that"
+        ]
     leads_alone = theirs[:2] == (None, None) and forecast.sizes.get(theirs.lead, 0) > 1
     if leads_alone and ours.valid is not None and theirs.lead not in obs.sizes:
         return [
@@ -146,6 +153,17 @@ def doubt_about_times(
                 "give it the standard name 'forecast_reference_time'"
             ]
     return []
+
+
+def _unread_dates(obs: Frame, forecast: Frame, names: TimeNames) -> Hashable | None:
+    """Dates of unknown meaning that vary where the forecast's times do not, as a hindcast's may."""
+    timed = {dim for name in names if name is not None for dim in forecast.coords[name].dims}
+    for name, coord in forecast.coords.items():
+        if coord.ndim == 1 and coord.size > 1 and name not in obs.coords and holds_dates(coord):
+            dim = coord.dims[0]
+            if dim not in (*timed, *MODEL_NAMES) and not is_station_dim(forecast, dim):
+                return name
+    return None
 
 
 def _contradicts_itself(forecast: Frame, names: TimeNames) -> bool:

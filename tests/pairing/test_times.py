@@ -171,3 +171,35 @@ def test_a_control_that_is_also_among_the_members_is_not_a_second_model(tmp_path
     everyone[0].to_netcdf(tmp_path / "control.nc")
     with pytest.raises(ValueError, match="overlap"):
         fq.open_forecast([tmp_path / "control.nc", tmp_path / "all.nc"])
+
+
+def test_dates_that_take_no_part_in_the_pairing_are_doubted():
+    years = np.array(["2020-01-01", "2021-01-01"], "M8[ns]")
+    hindcast = series([1, 1], "hdate", hdate=years, time=START, step=hours(6)[0])
+    with pytest.warns(RuntimeWarning, match="'hdate'.*no part"):
+        errors(hindcast, OBS)
+    with pytest.warns(RuntimeWarning, match="'when'.*no part"):
+        errors(series([1, 2], "case", when=years), series([1, 2], "case", time=years[::-1]))
+
+
+def test_dates_beside_a_time_of_durations_have_to_agree():
+    def run(*valid):
+        dates = (("batch", "time"), [START + hours(*valid)])
+        return xr.DataArray([[1.0, 2.0]], {"time": hours(6, 12), "datetime": dates}, dates[0])
+
+    same(errors(run(6, 12), run(6, 12)), 0)
+    same(errors(run(6, 12).drop_vars("datetime"), run(6, 12)), 0)
+    with pytest.raises(ValueError, match="'datetime'"):
+        errors(run(6, 12), run(0, 6))
+
+
+def test_a_time_zone_by_name_is_not_passed_over():
+    def obs(zone):
+        units = {"units": f"hours since 2024-01-01 01:00 {zone}"}
+        return series([0, 1], time=("time", [0, 1], units))
+
+    forecast = series([1], time=START + hours(1))
+    same(errors(forecast, obs("+01:00")), 0)
+    same(errors(forecast, obs("UTC")), 1)
+    with pytest.warns(RuntimeWarning, match="CET"):
+        errors(forecast, obs("CET"))

@@ -380,3 +380,21 @@ def test_real_station_tables(data_dir, name, options, var, members, obs):
     found = fq.score(fq.Samples(data[var]), data[obs])
     expected = fq.score(fq.Samples(rows.loc[:, members].to_numpy(), dim=1), rows[obs].to_numpy())
     np.testing.assert_allclose(np.sort(found.values, None)[: len(rows)], np.sort(expected))
+
+
+@pytest.mark.parametrize(("column", "zone"), [("tz_cd", "EST"), ("timezone", "America/New_York")])
+def test_a_column_of_time_zones_is_not_passed_over(opened, column, zone):
+    text = f"datetime,{column},flow\n2024-01-01 01:00,{zone},1\n2024-01-01 02:00,{zone},2\n"
+    with pytest.raises(ValueError, match=f"{zone}.*time_zone"):
+        opened(text)
+    found = opened(text, time_zone="America/New_York").datetime
+    np.testing.assert_array_equal(found, dates("2024-01-01T06", "2024-01-01T07"))
+    for in_utc in (text.replace(zone, "UTC"), text.replace("datetime", "datetime (UTC)")):
+        assert opened(in_utc).datetime.values[0] == np.datetime64("2024-01-01T01")
+
+
+def test_rows_in_different_units(opened):
+    text = "date,value,units\n2024-01-01,1,degC\n2024-01-02,35.6,degF\n"
+    with pytest.warns(RuntimeWarning, match="degC and degF"):
+        opened(text)
+    assert opened(text.replace("degF", "degree_Celsius")).value.attrs["units"] == "degC"

@@ -6,8 +6,10 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
+from fastuq._core.report import warn
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE
 from fastuq._labels.roles import role
+from fastuq._labels.units import same_units
 from fastuq._reading.lazy_array import Contents
 from fastuq._reading.pieces import Coords
 from fastuq._reading.tables.columns import member_numbers, word
@@ -110,8 +112,15 @@ def _stated_units(table: Table, names: list[str]) -> dict[str, str]:
     units = {}
     is_lone = sum(not _OBSERVED.fullmatch(word(name)) for name in names) < 2
     for column, text in table.text.items():
-        if is_lone and word(column) in ("unit", "units") and len(text.categories) == 1:
-            units = dict.fromkeys(names, str(text.categories[0]))
+        if is_lone and word(column) in ("unit", "units") and len(text.categories):
+            first, *others = map(str, text.categories)
+            if odd := next((other for other in others if not same_units(first, other)), None):
+                warn(
+                    f"{table.columns.path}: its rows are in different units, such as {first} and "
+                    f"{odd}, and are read as if in one; select or convert them first"
+                )
+            else:
+                units = dict.fromkeys(names, first)
     for entry in sorted(entries(table.options, "units"), key=lambda entry: "=" in entry):
         name, _, unit = entry.rpartition("=")
         if name and name not in names:

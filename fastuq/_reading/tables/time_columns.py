@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from fastuq._labels.dates import whole_seconds
+from fastuq._labels.dates import OTHER_ZONE, whole_seconds
 from fastuq._labels.time_units import duration_seconds, months_in, seconds_in
 from fastuq._labels.windows import Window
 from fastuq._reading.tables.columns import word
@@ -17,7 +17,8 @@ from fastuq._reading.tables.parsing import MISSING, Table, as_numbers
 
 _DIGITS = {4: "%Y", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _OFFSET = re.compile(r"[T ]\d\d.*(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
-_OTHER_ZONE = re.compile(r"(?!GMT$)[A-Z]{1,3}T|ME[S]?Z|(UTC|GMT) ?[-+].*|(?i:local.*)")
+_ZONES = re.compile(r"tz(_cd)?|time_?zone")
+_REGION = re.compile(r"(?!Etc/)[A-Z][a-z]+/.+")
 _CLOCK = re.compile(r"(\d\d?)(?::?(\d\d)(?::(\d\d))?)?\s?(?:Z|UTC)?")
 _NAT = np.datetime64("NaT", "ns")
 
@@ -129,10 +130,14 @@ def _from_parts(table: Table, names: list[str]) -> np.ndarray:
 def _in_utc(table: Table, names: list[str], dates: np.ndarray) -> np.ndarray:
     zone = table.options.get("time_zone")
     if zone is None:
-        for name in names:
-            if _OTHER_ZONE.fullmatch(stated := table.columns.units.get(name, "")):
+        zones = [table.columns.units.get(name, "") for name in names]
+        if "utc" not in " ".join(names + zones).lower():
+            columns = (text for name, text in table.text.items() if _ZONES.fullmatch(word(name)))
+            zones += [str(each) for text in columns for each in text.categories]
+        for stated in zones:
+            if OTHER_ZONE.fullmatch(stated) or _REGION.fullmatch(stated):
                 raise table.columns.error(
-                    f"the times in {name!r} are in {stated}; name their zone, as with "
+                    f"the times in {names[0]!r} are in {stated}; name their zone, as with "
                     f"{option('time_zone', 'Europe/Berlin')}"
                 )
         return dates
