@@ -35,14 +35,18 @@ def make_plan(
     shape: Shape | None = None,
     *,
     within: Shape | None = None,
+    local: bool = False,
 ) -> Plan:
     """Fit `job` into `memory` bytes, in regions no larger than `within`.
 
-    A resumed job passes the `shape` that it began with.
+    A resumed job passes the `shape` that it began with. With `local`, the `slots` are threads of
+    this process, of which only those are used that would not queue for the interpreter.
     """
     _check_feasible(job, memory)
     sizes = within or job.sizes
     per_point, chunk = job.bytes_per_point, _CHUNK_COPIES * job.chunk_bytes
+    if local and not chunk and count_points(sizes) * per_point >= _LEAST_SHARE_BYTES:
+        slots = min(slots, memory // _LEAST_SHARE_BYTES)
     # Whole chunks matter more than overlap: a chunk cut in two is decoded twice.
     least = count_points(shape or aligned_shape(sizes, job.stored)) * per_point + chunk
     if shape is not None and least > memory:
@@ -58,14 +62,6 @@ def make_plan(
     slots = min(slots, math.prod(-(-size // shape[dim]) for dim, size in job.sizes.items()))
     spare = memory // slots - count_points(shape) * per_point
     return Plan(shape, slots, max(1, min(_MOST_CHUNKS_AT_ONCE, spare // max(chunk, 1))))
-
-
-def useful_slots(job: RegionJob, memory: int, slots: int) -> int:
-    """How many of one process's `slots` gain any time. More would queue for the interpreter."""
-    is_small = count_points(job.sizes) * job.bytes_per_point < _LEAST_SHARE_BYTES
-    if job.chunk_bytes or is_small:
-        return slots
-    return max(1, min(slots, memory // _LEAST_SHARE_BYTES))
 
 
 def least_memory(job: RegionJob) -> int:

@@ -15,7 +15,7 @@ from fastuq._archive.counts import Counts
 from fastuq._archive.destination import Destination
 from fastuq._archive.executors import Resources, open_executor
 from fastuq._archive.fingerprint import Fingerprint
-from fastuq._archive.plan import Plan, make_plan, useful_slots
+from fastuq._archive.plan import Plan, make_plan
 from fastuq._archive.progress import progress
 from fastuq._archive.regions import Region, count_points, region_shape
 from fastuq._archive.sinks import Sink, netcdf_sink, place
@@ -67,12 +67,11 @@ def stream(
             return None
         begun = zarr_sink.begun_regions(output.path, template, [each.job.sizes for each in jobs])
     with open_executor(resources) as executor:
-        plans = []
-        for number, each in enumerate(jobs):
-            memory, slots = resources.memory, executor.slots
-            if resources.scheduler is None:
-                slots = useful_slots(each.job, memory, slots)
-            plans.append(make_plan(each.job, memory, slots, begun[number] if begun else None))
+        memory, slots, local = resources.memory, executor.slots, resources.scheduler is None
+        plans = [
+            make_plan(each.job, memory, slots, begun[number] if begun else None, local=local)
+            for number, each in enumerate(jobs)
+        ]
         kept = template.copy(deep=True) if keep else None
         written, totals = Written(), [Counts() for _ in jobs]
         with _sink(jobs, plans, template, output, fresh=begun is None) as sink:

@@ -198,19 +198,19 @@ def lists_cases(frame: Frame, dim: Hashable) -> bool:
 
 
 def place_labels(
-    variables: Mapping[Hashable, xr.Variable], fields: Iterable[Hashable]
+    variables: Mapping[Hashable, xr.Variable], fields: Iterable[Hashable], *, needed: bool = False
 ) -> list[Hashable]:
     """Those of a file's `fields` that in truth say where the others are: positions and identifiers.
 
-    A position along times or members may be what is forecast, as in a storm's track, and a float
-    called `gauge` is a measurement. Those stay fields, as do positions with nothing beside them.
+    A float called `gauge` is a measurement. Unless positions are `needed`, those along times or
+    members stay fields, since a storm's track is forecast, as do those with nothing beside them.
     """
     roles = {name: role(name, variables[name]) for name in fields}
-    moving = TIME_ROLES | {"member"}
+    moving = () if needed else (*TIME_ROLES, "member")
     found = [
         name
         for name, kind in roles.items()
         if kind in GEOGRAPHIC_ROLES or (kind == "station" and variables[name].dtype.kind != "f")
         if not any(role(dim, variables.get(dim)) in moving for dim in variables[name].dims)
     ]
-    return found if len(found) < len(roles) else []
+    return found if needed or len(found) < len(roles) else []

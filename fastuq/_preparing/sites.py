@@ -16,7 +16,14 @@ from fastuq._labels.dropping import constant_along, with_fixed_positions
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matcher import PREDICTOR
 from fastuq._labels.quantity import warn_if_circular
-from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, lists_cases, role, role_in
+from fastuq._labels.roles import (
+    GEOGRAPHIC_ROLES,
+    TIME_ROLES,
+    lists_cases,
+    place_labels,
+    role,
+    role_in,
+)
 from fastuq._labels.sphere import in_degrees, position_names
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
@@ -102,13 +109,7 @@ def at_sites(
 
 
 def _with_positions(data: xr.Dataset) -> xr.Dataset:
-    """Files often hold latitudes, longitudes and identifiers as plain variables."""
-    fields = data.data_vars.variables
-    bounds = {variable.attrs.get("bounds") for variable in data.variables.values()}
-    wanted = GEOGRAPHIC_ROLES | {"station"}
-    return data.set_coords(
-        [n for n, v in fields.items() if role(n, v) in wanted and n not in bounds]
-    )
+    return data.set_coords(place_labels(data.variables, data.data_vars, needed=True))
 
 
 def _positions(frame: Frame, subject: str) -> tuple[Hashable, Hashable]:
