@@ -44,8 +44,8 @@ class Frame:
             labels = dict(data.coords.variables)
             if isinstance(data, xr.DataArray):
                 own = window_link(data)
-                if own not in labels and "variable" in labels:
-                    labels |= _stacked_windows(labels, own)
+                if own not in labels and (stacked := _stacked_window(labels)):
+                    own, labels[stacked[0]] = stacked
                 labels = {n: c for n, c in labels.items() if n == own or not is_window(c)}
                 confirm(labels, [data.variable])
             else:
@@ -106,19 +106,19 @@ def is_window(coord: xr.Variable | xr.DataArray) -> bool:
     return coord.attrs.get("long_name") == WINDOW_TITLE and coord.dtype.kind != "f"
 
 
-def _stacked_windows(
-    labels: Mapping[Hashable, xr.Variable], name: Hashable
-) -> dict[Hashable, xr.Variable]:
-    """One window `name` from those of the fields that `Dataset.to_dataarray` has stacked."""
-    fields = labels["variable"]
-    windows = [labels.get(f"{field}_window") for field in fields.values.flat]
-    stated = [window for window in windows if window is not None and is_window(window)]
-    if not stated or fields.ndim > 1:
-        return {}
-    sizes = {dim: size for window in stated for dim, size in window.sizes.items()}
-    parts = [(xr.Variable((), "") if w is None else w).set_dims(sizes).values for w in windows]
+def _stacked_window(labels: Mapping[Hashable, xr.Variable]) -> tuple[str, xr.Variable] | None:
+    """One window for the fields that `Dataset.to_dataarray` has stacked, named as the first's."""
+    if (fields := labels.get("variable")) is None:
+        return None
+    names = [f"{field}_window" for field in fields.values.flat]
+    stated = {name: labels[name] for name in names if name in labels and is_window(labels[name])}
+    sizes = {dim: size for window in stated.values() for dim, size in window.sizes.items()}
+    if not stated or sizes.keys() & set(fields.dims):
+        return None
+    parts = [stated.get(name, xr.Variable((), "")).set_dims(sizes).values for name in names]
     values = np.array(parts, str).reshape(fields.shape + tuple(sizes.values()))
-    return {name: xr.Variable((*fields.dims, *sizes), values, stated[0].attrs)}
+    first = next(iter(stated))
+    return first, xr.Variable((*fields.dims, *sizes), values, stated[first].attrs)
 
 
 class _WindowLabel(str):

@@ -114,8 +114,8 @@ def _check_levels(field: Field, other: Field, names: tuple[str, str]) -> None:
             stated |= {
                 key: (role(key, coord), coord.values.ravel())
                 for key, coord in frame.coords.items()
-                if (key == name or is_level(frame, key)) and coord.dtype.kind in "iuf"
-                if coord.ndim < 2
+                if is_level(frame, key) or (key == name and role(key, coord) is None)
+                if coord.dtype.kind in "iuf" and coord.ndim < 2
             }
         for key, (kind, levels) in stated.items():
             # The attribute has no units, so Pa may meet hPa, and cm may meet m.

@@ -53,7 +53,7 @@ def watch(data: xr.Dataset, windows: Mapping[Hashable, Hashable], times: list[Ha
 
 def confirm(coords: dict[Hashable, xr.Variable], fields: Iterable[xr.Variable]) -> None:
     """Replace, in `coords`, each watched window with one that says how far it can be trusted."""
-    untouched = {field.encoding.get(_TOKEN) for field in fields}
+    untouched = {field.encoding.get(_TOKEN) for field in fields if not _is_difference(field)}
     for name, window in list(coords.items()):
         if not is_provisional(window) or _TOKEN not in window.encoding:
             continue
@@ -62,3 +62,14 @@ def confirm(coords: dict[Hashable, xr.Variable], fields: Iterable[xr.Variable]) 
             coords[name].attrs[_PROVISIONAL] = _LENGTH_ONLY
             if name in untouched:
                 del coords[name].attrs[_PROVISIONAL]
+
+
+def _is_difference(field: xr.Variable) -> bool:
+    """Whether a field with a token comes from a lazy subtraction, as its dask graph shows.
+
+    `xr.concat` keeps the encoding of its first part, and people join a first total to differences.
+    """
+    if _TOKEN not in field.encoding or not field.chunks:
+        return False
+    layers = getattr(field.data.__dask_graph__(), "layers", ())
+    return any(str(layer).startswith("sub") for layer in layers)

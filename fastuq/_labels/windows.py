@@ -22,7 +22,7 @@ import xarray as xr
 from fastuq._core.arrays import Array
 from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, coarsenable, is_window
-from fastuq._labels.roles import role
+from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._labels.staleness import doubt_length
 from fastuq._labels.time_units import duration_seconds, duration_text
 from fastuq._labels.times import (
@@ -209,12 +209,18 @@ def cf_window(
     clocks = (times.valid, times.lead, times.start if times.lead is None else None)
     clock = next((clock for clock in clocks if clock in bounds), None)
     method = None if clock is None else time_method(field, frame)
-    if method is None or method == "point":
+    # The bounds of a climatology span all its years.
+    is_climatology = "over years" in str(field.attrs.get("cell_methods"))
+    if method is None or method == "point" or is_climatology:
         return None
     window = _from_bounds(method, frame.coords[clock], bounds[clock])
-    # In mm/day, a day's total is also its mean, and producers call it either.
-    is_daily_total = method == "sum" and same_units(units_of(field) or "1", "mm/day")
-    if window is not None and is_daily_total and (extents(window) == "sum over 24h").all():
+    # Only a run's first total covers no time. Elsewhere such bounds merely repeat the stamps.
+    if window is None or (times.lead is None and (window == f"{method} over 0h").all()):
+        return None
+    # Producers name a mean of maxima by either method, and so too a day's total in mm/day.
+    per_day = method == "sum" and same_units(units_of(field) or "1", "mm/day")
+    is_nested = len(set(_time_methods(field, frame))) > 1
+    if is_nested or (per_day and (extents(window) == "sum over 24h").all()):
         doubt_length(window)
     return window
 
@@ -224,16 +230,23 @@ def time_method(field: xr.Variable | xr.DataArray, frame: Frame) -> str | None:
 
     Of several methods the first counts, so a monthly mean of daily maxima is a "maximum".
     """
-    stated = re.sub(r"\(.*?\)", "", str(field.attrs.get("cell_methods", "")))
-    for names, method in _CELL_METHOD.findall(stated):
-        for name in names.replace(":", " ").split():
-            if role(name, frame.coords.get(name)) in ("time", "start", "lead"):
-                return str(_METHODS.get(method, method))
+    if stated := _time_methods(field, frame):
+        return stated[0]
     if step_type := field.attrs.get("GRIB_stepType"):
         return "point" if step_type == "instant" else _METHODS.get(step_type, step_type)
     # CF's default for what piles up in time is the sum.
     amount = r".*(precipitation|rainfall|snowfall)_amount|integral_wrt_time_of_.*"
     return "sum" if re.fullmatch(amount, str(field.attrs.get("standard_name"))) else None
+
+
+def _time_methods(field: xr.Variable | xr.DataArray, frame: Frame) -> list[str]:
+    stated = re.sub(r"\(.*?\)", "", str(field.attrs.get("cell_methods", "")))
+    return [
+        _METHODS.get(method, method)
+        for names, method in _CELL_METHOD.findall(stated)
+        for name in names.replace(":", " ").split()
+        if role(name, frame.coords.get(name)) in TIME_ROLES
+    ]
 
 
 def _from_bounds(method: str, clock: xr.Variable, bounds: xr.Variable) -> xr.Variable | None:

@@ -243,3 +243,8 @@ def test_numbers_that_were_never_unpacked_are_doubted():
     with pytest.warns(RuntimeWarning, match="packed"):
         errors(series([1, 2], "n"), packed)
     same(errors(series([1, 2], "n"), packed.copy(data=packed.values / 100)), 0)
+
+
+def test_the_heights_of_stations_are_no_level():
+    forecast = series([1, 2], "station", {"height": 2.0})
+    same(errors(forecast, series([1, 2], "station", height=[100.0, 200.0])), 0)

@@ -51,6 +51,14 @@ def test_totals_that_were_differenced_by_hand_are_scored(totals, obs, opened):
     same(fq.score(fq.Samples(six_hourly.drop_vars("tp_window")), obs), 0)
 
 
+def test_differences_that_were_joined_to_the_first_total_are_scored(totals, obs):
+    joined = xr.concat([totals.isel(step=[0]), totals.diff("step")], "step")
+    totals -= totals.shift(step=1, fill_value=0)
+    for forecast in (joined, totals):
+        with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
+            same(fq.score(fq.Samples(forecast), obs), 0)
+
+
 def test_totals_that_were_differenced_by_hand_are_lagged_and_pooled(totals):
     with pytest.raises(ValueError, match="successive starts"):
         fq.lagged(totals, 2)
@@ -125,7 +133,7 @@ def test_statistics_name_their_windows_and_leave_xarray_free(totals, opened, tmp
 def test_stacked_variables_keep_their_windows(totals, obs):
     x, y = (side.to_dataset().assign(t=1.0).to_dataarray() for side in (totals, obs))
     for pick in ({}, {"variable": "tp"}):
-        with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
+        with pytest.warns(RuntimeWarning, match=r"12h.*6h.*drop_vars\('tp_window'\)"):
             fq.score(fq.Samples(x.sel(pick)), y.sel(pick))
     same(fq.score(fq.Samples(x.sel(variable="t")), y.sel(variable="t")), 0)
     with pytest.warns(RuntimeWarning, match=r"12h.*6h"):

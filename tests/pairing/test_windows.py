@@ -178,3 +178,20 @@ def test_a_daily_total_in_mm_per_day_may_meet_a_mean():
     forecast.tp.attrs["units"], obs.tp.attrs["units"] = "mm d-1", "mm/day"
     with pytest.warns(RuntimeWarning, match="windows differ"):
         same(scored(forecast, obs), 0)
+
+
+def test_a_mean_of_daily_maxima_may_meet_a_mean():
+    months = [(0, 744), (744, 1440)]
+    forecast = bounded([1, 2], months, "maximum within days time: mean over days")
+    with pytest.warns(RuntimeWarning, match="maximum over 1 month.*mean over 1 month"):
+        same(scored(forecast.assign(tp=ensemble(forecast.tp)), bounded([1, 2], months, "mean")), 0)
+
+
+def test_bounds_that_repeat_the_stamps_are_no_window():
+    same(scored(run([1, 2], [(0, 6), (6, 12)]), bounded([1, 2], [(6, 6), (12, 12)])), 0)
+
+
+def test_the_years_of_a_climatology_are_no_window():
+    method = "mean within years time: mean over years"
+    normal = bounded([1], [(-8760, 744)], method)
+    same(scored(normal.assign(tp=ensemble(normal.tp)), bounded([1], [(0, 744)], "mean")), 0)
