@@ -4,6 +4,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
+from fastuq._reading.tables.writing import write_table
 from tests.pairing.builders import START, bounded, ensemble, hours, run, same, series
 
 pytestmark = pytest.mark.filterwarnings("ignore:Variable time has")
@@ -138,3 +139,9 @@ def test_stacked_variables_keep_their_windows(totals, obs):
     same(fq.score(fq.Samples(x.sel(variable="t")), y.sel(variable="t")), 0)
     with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
         fq.score(fq.Samples(x), y, fq.Energy(), vector_dims="variable")
+
+
+def test_a_table_states_a_shared_window_once(obs, tmp_path):
+    write_table(fq.decompose([fq.Samples(ensemble(obs))] * 2), tmp_path / "parts.csv")
+    assert (tmp_path / "parts.csv").read_text().startswith("time,window,total,aleatoric,epistemic")
+    assert set(fq.open_forecast(tmp_path / "parts.csv").total_window.values.flat) == {"sum over 6h"}
