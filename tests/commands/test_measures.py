@@ -9,7 +9,7 @@ from scipy import stats
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
-SMALL = "--memory 12kB"
+SMALL = "--memory 12kB --threads 2"
 
 
 def gaussian(gamma):
