@@ -18,9 +18,12 @@ from fastuq._cli.recipes import Recipe
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR
-from fastuq._labels.quantity import check_quantity
+from fastuq._labels.quantity import check_quantity, warn_if_circular
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
+
+# The attributes by which `check_quantity` doubts that two fields hold one quantity.
+_COMPARED = ("standard_name", "GRIB_shortName", "GRIB_stepType", "cell_methods")
 
 
 @dataclass
@@ -70,7 +73,8 @@ class ForecastInputs:
         keys = tuple(f"obs.{number}" for number in range(len(components)))
         for key, obs in zip(keys, self.prepared_observations(components), strict=True):
             names = (f"the observed {obs.name!r}", self.where)
-            self.inputs[key] = RegionReader.matched(obs, Frame.of(self.frame), OBSERVED, names)
+            read = RegionReader.matched(obs, Frame.of(self.frame), OBSERVED, names)
+            self.inputs[key] = _compared(read)
         return keys
 
     def add_lookup(self, key: str, array: xr.DataArray, own: Collection[Hashable] = ()) -> str:
@@ -114,7 +118,8 @@ class ForecastInputs:
         check_quantity(self.quantity, recipe.quantity(forms), (self.where, where))
         for key, array in arrays.items():
             names = (where, self.where)
-            self.inputs[key] = RegionReader.matched(array, self.frame, MODEL, names, recipe.own)
+            read = RegionReader.matched(array, self.frame, MODEL, names, recipe.own)
+            self.inputs[key] = _compared(read)
         before = set(self.frame.coords)
         discard_differences(self.frame, without_members(forms[recipe.keys[0]], recipe.own))
         gone, new = before - set(self.frame.coords), set(self.frame.coords) - before
@@ -123,6 +128,12 @@ class ForecastInputs:
             coords = {name: coord for name, coord in read.coords.items() if name not in gone}
             coords |= {name: self.frame.coords[name] for name in new}
             self.inputs[key] = replace(read, coords=coords)
+
+
+def _compared(read: RegionReader) -> RegionReader:
+    """An input that was compared with the forecast by name, so the library need not warn again."""
+    warn_if_circular(xr.Variable((), 0, read.attrs))
+    return replace(read, attrs={k: v for k, v in read.attrs.items() if k not in _COMPARED})
 
 
 def find_forecasts(

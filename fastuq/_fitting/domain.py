@@ -201,8 +201,7 @@ class FitDomain:
             raise ValueError(
                 f"the {self.noun} is for the classes {self.classes}, not {points.classes}"
             )
-        fitted = xr.Variable((), 0, {"units": self.units, **(self.quantity or {})})
-        check_quantity(fitted, points.source, self._names)
+        self.check_quantity(points.source, "the forecast")
         if points.labelled != self.labelled and self.separate:
             was = "labelled" if self.labelled else "unlabelled"
             raise ValueError(
@@ -212,6 +211,11 @@ class FitDomain:
         if not points.labelled:
             self._name_axes(points)
             self._check_columns(points)
+
+    def check_quantity(self, field: xr.DataArray | None, name: str) -> None:
+        """Refuse other units than the fit's, and warn of another standard name."""
+        fitted = xr.Variable((), 0, {"units": self.units, **(self.quantity or {})})
+        check_quantity(fitted, field, (self._names[0], name))
 
     @property
     def _names(self) -> tuple[str, str]:

@@ -8,6 +8,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._core import report
@@ -89,6 +90,8 @@ class Update:
             return as_rows(np.asarray(array), points.shape, along, others)
 
         y, limits = points.observed(obs), self._calibrator._limits(points.dtype == np.float32)
+        if isinstance(obs, xr.DataArray):  # The regions do not say of which quantity they are.
+            domain.check_quantity(obs, "obs")
         judge = functools.partial(_judged, limits)
         outcomes = []
         for level in levels:

@@ -193,3 +193,25 @@ def test_parts_of_a_prediction_that_would_be_misread(run):
         assert any("give --no-fair" in text for text in run(line)["warnings"])
         assert not run(f"{line} --no-fair")["warnings"]
     assert "--var tp takes all" in run.error("score out.nc --obs obs.nc -o t.nc --var tp_mu")
+
+
+@pytest.mark.parametrize(
+    ("key", "one", "other"),
+    [
+        ("standard_name", "air_temperature", "dew_point_temperature"),
+        ("cell_methods", "time: mean", "time: maximum"),
+    ],
+)
+def test_another_quantity_is_reported_once(run, key, one, other):
+    x, y = histories.temperature()
+    written(x.assign_attrs({key: one}), y.assign_attrs({key: other}))
+    x[:150].assign_attrs({key: other}).to_netcdf("other.nc")
+    lines = [f"{name} past.nc --obs obs.nc" for name in ("fit", "score", "verify")]
+    lines += ["decompose past.nc other.nc", "calibrate past.nc --obs obs.nc --method adaptive"]
+    for line in lines:
+        (warning,) = run(f"{line} -o out.nc --overwrite")["warnings"]
+        assert other.split()[-1] in warning
+    if key == "standard_name":
+        run("intervals new.nc --calibration out.nc -o issued.nc")
+        (warning,) = run("update out.nc --issued issued.nc --obs obs.nc")["warnings"]
+        assert other in warning
