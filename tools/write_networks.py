@@ -16,10 +16,10 @@ SIDE_BY_SIDE = 14
 LOAD_AHEAD = 12
 HEADER = """\
 /* Written by tools/write_networks.py. NETWORK_n lists the steps that sort n values:
- *     L(w)        load value w into wire w
+ *     L(w)        load value w into wire w, from w = 0 up
  *     X(a, b)     leave the lesser of two wires in a, and the greater in b
  *     S(k, a, b)  wires a and b are done: they hold the k-th values from both ends, from k = 0 up
- *     P(k)        prefetch row k. These are spread evenly among the exchanges. */
+ *     P(k)        prefetch row k, from k = 0 up. These are spread evenly among the exchanges. */
 #pragma once
 /* clang-format off */
 """
@@ -68,6 +68,11 @@ def steps(size: int) -> list[str]:
         depth = {wire: min(rank, size - 1 - rank) for rank, wire in enumerate(ordered)}
         last = slice(1 - size // 2, None)
         exchanges[last] = sorted(exchanges[last], key=lambda pair: min(depth[w] for w in pair))
+    # Any numbering of the wires sorts. Number them as they are needed, so that loads go in order.
+    needed = dict.fromkeys(wire for pair in exchanges for wire in pair)
+    number = {wire: rank for rank, wire in enumerate(needed)}
+    exchanges = [(number[a], number[b]) for a, b in exchanges]
+    ordered = [number[wire] for wire in ordered]
     last_use = {wire: index for index, pair in enumerate(exchanges) for wire in pair}
     listed, loaded, done, prefetched = [], set(), 0, 0
     for index, (a, b) in enumerate(exchanges):

@@ -11,6 +11,8 @@
 
 /* A source prefetches about AHEAD_BYTES in all, and from 2 to 16 cache lines along a row. */
 enum { AHEAD_BYTES = 24 << 10, LEAST_LINES_AHEAD = 2, MOST_LINES_AHEAD = 16 };
+/* A line of points is short if all its rows fit in this part of the second-level cache. */
+enum { SHORT_LINE_BYTES = 160 << 10 };
 
 static int64_t point_count(const fq_grid *grid) {
     int64_t points = 1;
@@ -36,6 +38,7 @@ typedef struct {
     uintptr_t ahead;      /* From a value to the one that is prefetched with it. */
     /* [row]: places that together cover a group, less `ahead`. Null if no such places do. */
     const int64_t *cover;
+    int64_t cover_stride; /* From the place for one member to that for the next. */
 
     /* The current group. */
     const char *data;
@@ -58,15 +61,18 @@ static source open_source(arena *a, const fq_array *array, const fq_grid *grid, 
         s.run *= size[axis];
     }
     s.step = grid->ndim ? array->stride[grid->ndim - 1] : 0;
-    for (int64_t d = grid->ndim - 1; d >= 0 && array->stride[d] == s.step * s.length; d--)
-        s.length *= grid->shape[d];
+    int64_t outer = grid->ndim - 1; /* Becomes the axis that leads from one line to the next. */
+    for (; outer >= 0 && array->stride[outer] == s.step * s.length; outer--)
+        s.length *= grid->shape[outer];
     const int64_t lines = AHEAD_BYTES / CACHE_LINE / s.rows;
     const int64_t bytes = CACHE_LINE * least(most(lines, LEAST_LINES_AHEAD), MOST_LINES_AHEAD);
     s.ahead = s.step * (s.run >= LANES ? 2 * LANES : bytes / TYPE_BYTES[array->type]);
+    /* What lies beyond the end of a short line, as in a crop, is never read. The next line is. */
+    const int64_t line_bytes = llabs(s.step) * s.length;
+    if (outer >= 0 && array->stride[outer] && line_bytes && line_bytes * s.rows <= SHORT_LINE_BYTES)
+        s.ahead = array->stride[outer] * (1 + llabs((int64_t)s.ahead) / line_bytes);
 
-    int64_t *to = s.row_offset = take(a, s.rows + 3, sizeof(int64_t));
-    if (to) /* A sort prefetches whole fours of rows. */
-        memset(to + s.rows, 0, 3 * sizeof(int64_t));
+    int64_t *to = s.row_offset = take(a, s.rows, sizeof(int64_t));
     for (int64_t m = 0; to && m < models; m++)
         for (int64_t n = 0; n < members; n++)
             for (int64_t fold = 0; fold < fold_count; fold++) {
@@ -78,11 +84,12 @@ static source open_source(arena *a, const fq_array *array, const fq_grid *grid, 
 
     const int64_t size_of = TYPE_BYTES[array->type];
     if (s.step != 0 && llabs(s.step) <= 8) {
-        s.cover = s.row_offset;
+        s.cover = s.row_offset, s.cover_stride = array->inner[1];
     } else if (s.run == s.rows && s.step == s.rows * size_of) { /* A group is one stretch. */
-        s.cover = to = take(a, s.rows + 3, sizeof(int64_t));
-        for (int64_t r = 0; to && r < s.rows + 3; r++)
-            to[r] = r * LANES * size_of;
+        s.cover = to = take(a, s.rows, sizeof(int64_t));
+        s.cover_stride = LANES * size_of;
+        for (int64_t r = 0; to && r < s.rows; r++)
+            to[r] = r * s.cover_stride;
     }
     return s;
 }
@@ -115,18 +122,16 @@ INLINE void advance(source *s, int64_t point, int64_t live) {
         seek(s, point, live);
 }
 
-/* What a sort should prefetch in place of prefetch_rows. */
-INLINE row_places rows_ahead(const source *s) {
-    const uintptr_t here = (uintptr_t)s->data;
-    return s->cover ? (row_places){here + s->ahead, s->cover} : (row_places){here, s->row_offset};
+/* The current group's members where they lie, for a source of one model and one component. */
+INLINE row_places rows_here(const source *s) {
+    return (row_places){(uintptr_t)s->data, s->array->inner[1]};
 }
 
-/* The places of `count` vectors of scratch. */
-static inline row_places places_in(arena *a, const vec *x, int64_t count) {
-    int64_t *offset = take(a, count, sizeof(int64_t));
-    for (int64_t k = 0; offset && k < count; k++)
-        offset[k] = k * sizeof(vec);
-    return (row_places){(uintptr_t)x, offset};
+/* What a sort of one model's members, from `row` on, should prefetch in place of prefetch_rows. */
+INLINE row_places rows_ahead(const source *s, int64_t row) {
+    const uintptr_t here = (uintptr_t)s->data;
+    return s->cover ? (row_places){here + s->ahead + s->cover[row], s->cover_stride}
+                    : (row_places){here, 0};
 }
 
 /* Groups that share a cache line take turns at its rows. Without a cover, transposed reads

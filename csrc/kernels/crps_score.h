@@ -10,8 +10,7 @@ typedef struct {
     source value, weight, obs;
     int64_t size, point, live;
     real fair;
-    vec *x; /* [member] */
-    row_places in_x;
+    vec *x;             /* [member] */
     vec *given, *share; /* [member]: the weights as read, and as used. Null without weights. */
 } scoring;
 
@@ -41,9 +40,9 @@ INLINE vec read_obs(const scoring *s, screening *found) {
 /* Where the members are as reals: in the caller's array if they can be. */
 INLINE row_places place_members(const scoring *s) {
     if (s->value.adjacent && !clips(s->job))
-        return (row_places){(uintptr_t)s->value.data, s->value.row_offset};
+        return rows_here(&s->value);
     read_clipped(s->job, s->x, &s->value, 0, s->size);
-    return s->in_x;
+    return rows_in(s->x);
 }
 
 INLINE void write_scores(const scoring *s, screening *found, vec crps) {
@@ -54,7 +53,8 @@ INLINE void write_scores(const scoring *s, screening *found, vec crps) {
 INLINE screening score_equal(const scoring *s) {
     screening found;
     const vec y = read_obs(s, &found);
-    const error_sums sums = sum_errors(s->x, place_members(s), s->size, y, rows_ahead(&s->value));
+    const error_sums sums =
+        sum_errors(s->x, place_members(s), s->size, y, rows_ahead(&s->value, 0));
     found.present = found.used = sums.count, found.invalid |= ~is_finite(sums.distance);
     write_scores(s, &found, crps_of(sums, s->fair));
     return found;
@@ -67,7 +67,7 @@ INLINE vec sum_maxima(const vec *d, const vec *w, int64_t size, row_places next)
         vec own[4], sum[4] = {ZERO, ZERO, ZERO, ZERO};
         UNROLL
         for (int k = 0; k < 4; k++) {
-            own[k] = d[i + k], prefetch(next.base + next.offset[i + k]);
+            own[k] = d[i + k], prefetch(row_at(next, i + k));
             UNROLL
             for (int j = 0; j < k; j++)
                 sum[k] = vfma(w[i + j], vmax(own[k], own[j]), sum[k]);
@@ -112,7 +112,7 @@ static screening score_weighted(const scoring *s) {
         ends += vfma(error, earlier, share * earlier_errors);
         earlier += share, earlier_errors += error, distance += vabs(error);
     }
-    const vec within = 2 * sum_maxima(d, w, padded, rows_ahead(&s->value)) - ends;
+    const vec within = 2 * sum_maxima(d, w, padded, rows_ahead(&s->value, 0)) - ends;
     const vec bias = keep(positive(pairs), s->fair * squares / (2 * pairs));
     found.invalid |= ~is_finite(distance);
     write_scores(s, &found, distance - vfma(within, bias, within));
@@ -143,7 +143,7 @@ INLINE void narrow_keys(vec *key, row_places x, fq_type type, int64_t first, int
     mask count = floats ? *present : *present + (integer)(end - first);
 #pragma GCC unroll 4
     for (int64_t k = first; k < end; k++) {
-        const vec value = load_adjacent((const char *)(x.base + x.offset[k]), type);
+        const vec value = load_adjacent((const char *)row_at(x, k), type);
         key[k] = to_key(floats ? infinite_unless_number(value, &count) : value);
     }
     *present = count;
@@ -154,8 +154,7 @@ INLINE mask sort_narrow(const scoring *s) {
     const source *from = &s->value;
     const fq_type type = from->array->type;
     const bool in_place = from->packed && (type == FQ_F16 || type == FQ_I16);
-    const row_places x =
-        in_place ? (row_places){(uintptr_t)from->data, from->row_offset} : place_members(s);
+    const row_places x = in_place ? rows_here(from) : place_members(s);
     mask present = NONE;
     for (int64_t first = 0; first < s->size; first += RUN) {
         const int64_t end = least(first + RUN, s->size);
@@ -165,7 +164,7 @@ INLINE mask sort_narrow(const scoring *s) {
             narrow_keys(s->x, x, FQ_F16, first, end, &present);
         else
             narrow_keys(s->x, x, FQ_I16, first, end, &present);
-        sort_next(s->x, first, s->size, rows_from(rows_ahead(from), first));
+        sort_next(s->x, first, s->size, rows_ahead(from, first));
     }
     return present;
 }
@@ -184,6 +183,7 @@ INLINE void sum_wide(wide_sums *sums, const scoring *s, const wide_half *y, vec 
         sums[half] = (wide_sums){{0}, {0}};
     }
     const vec *key = s->x;
+#pragma GCC unroll 4
     for (int64_t k = 0; k < s->size; k++) {
         const vec x = from_key(key[k]);
         UNROLL
@@ -254,7 +254,6 @@ static void lay_out_scoring(scoring *s, arena *a) {
     const fq_part *forecast = &s->job->parts[0];
     const fq_grid *grid = &s->job->grid;
     s->x = take(a, s->size + 3, sizeof(vec));
-    s->in_x = places_in(a, s->x, s->size);
     s->value = open_source(a, &forecast->value, grid, 1, s->size, 1, NULL);
     s->obs = open_source(a, &s->job->parts[1].value, grid, 1, 1, 1, NULL);
     if (forecast->weight.data) {

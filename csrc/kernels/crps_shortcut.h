@@ -42,7 +42,7 @@ INLINE vec sort_model(group *g, int64_t m, bool expect_gaps) {
         const int64_t run = least(RUN, size - first), row = it->first - it->part_first + first;
         if (expect_gaps || any(~is_finite(read_keys(g, x + first, it->values, row, run, NULL))))
             g->invalid |= is_infinite(read_keys(g, x + first, it->values, row, run, &gaps));
-        sort_next(x, first, size, rows_from(rows_ahead(it->values), row));
+        sort_next(x, first, size, rows_ahead(it->values, row));
     }
     const vec n = g->count[m] = to_real((integer)size - gaps), each = 1 / vmax(n, splat(1));
     const vec within = sum_distances(x, size, n) * each * each;

@@ -60,7 +60,7 @@ OUTLINE void sum_errors_in_passes(error_sums *sums, vec *key, row_places x, int6
 #define READ_ERROR(w)                                                                              \
     vec wire_##w = ZERO;                                                                           \
     if (w < WIRES - 3 || w < size) {                                                               \
-        wire_##w = load_row(x, w);                                                                 \
+        wire_##w = load((const void *)walk_to_row(&x, w));                                         \
         PIN(wire_##w, count);                                                                      \
         wire_##w = to_key(difference_if_number(wire_##w, y, &count));                              \
     }

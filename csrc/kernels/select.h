@@ -159,7 +159,7 @@ INLINE mask sort_group(selection *s, int64_t n, mask *unsettled) {
         } else if (s->had_gaps || !read_plain_errors(s, key, first, size)) {
             read_errors(s, key, first, size, &gaps, unsettled);
         }
-        const row_places next = rows_from(rows_ahead(&s->value), first);
+        const row_places next = rows_ahead(&s->value, first);
         if (s->shallow)
             keep_smallest(s->key, first, size, next);
         else

@@ -1,5 +1,5 @@
 /* The statistics of each point's members, from one read. A group's members stay in the first-level
- * cache, where each statistic that is wanted takes a short pass over them. The sort comes last. */
+ * cache, where each statistic that is wanted takes a short pass over them. */
 #pragma once
 #include "../driver/prepare.h"
 #include "errors.h"
@@ -13,14 +13,14 @@ typedef struct {
     const fq_summary *job;
     source value, weight, obs, *thresholds;
     int64_t points, point, live;
-    vec *x; /* [member]. NaN if missing or of weight 0. */
-    row_places in_x;
-    vec *key;        /* [member]: scratch for sorting. */
-    vec *share;      /* [member]: its part of the weight, 0 if missing. Null without weights. */
-    vec y, n;        /* The observation, and the number of members. */
-    vec bias;        /* overlap / (1 - overlap), or 0 with fewer than two members. */
-    vec first, rest; /* The mean is their sum: the first member, and the mean distance from it. */
-    vec blank;       /* NaN in the lanes with no member or an infinite one, else 0. */
+    vec *x;            /* [member]. NaN if missing or of weight 0. */
+    vec *key;          /* [member]: scratch for sorting. */
+    vec *share;        /* [member]: its part of the weight, 0 if missing. Null without weights. */
+    vec y, n;          /* The observation, and the number of members. */
+    vec bias;          /* overlap / (1 - overlap), or 0 with fewer than two members. */
+    vec first, rest;   /* The mean is their sum: the first member, and the mean distance from it. */
+    vec blank;         /* NaN in the lanes with no member or an infinite one, else 0. */
+    error_sums errors; /* For the CRPS without weights. */
     bool has_gaps;
     fq_summary_status status;
 } summary;
@@ -120,17 +120,26 @@ static void screen_members(summary *s) {
         s->status.infinite += live_total(s, infinite);
 }
 
+INLINE void sum_own_errors(summary *s, row_places members) {
+    const vec y = keep(is_finite(s->y), s->y);
+    s->errors = sum_errors(s->key, members, s->job->members, y, rows_ahead(&s->value, 0));
+}
+
 /* Read the group, and find its count and mean. After a group without gaps, expect none. */
 INLINE void read_members(summary *s) {
     const fq_summary *job = s->job;
     advance(&s->value, s->point, s->live);
-    read_rows(s->x, &s->value, 0, job->members);
-    if (s->share || !(job->crps || wants_order(job))) /* Else the sort prefetches. */
-        prefetch_rows(&s->value, 0, job->members);
     if (job->obs.data) {
         advance(&s->obs, s->point, s->live);
         read_rows(&s->y, &s->obs, 0, 1), prefetch_rows(&s->obs, 0, 1);
     }
+    /* The sort hides the wait for memory, so it reads the members first where it can. */
+    const bool sums_errors = job->crps && !s->share, in_place = s->value.adjacent && !job->roots;
+    if (sums_errors && in_place)
+        sum_own_errors(s, rows_here(&s->value));
+    read_rows(s->x, &s->value, 0, job->members);
+    if (s->share || !(job->crps || wants_order(job))) /* Else the sort prefetches. */
+        prefetch_rows(&s->value, 0, job->members);
     if (s->share) {
         advance(&s->weight, s->point, s->live);
         read_rows(s->share, &s->weight, 0, job->members);
@@ -138,6 +147,8 @@ INLINE void read_members(summary *s) {
     }
     if (job->roots)
         take_roots(s);
+    if (sums_errors && !in_place)
+        sum_own_errors(s, rows_in(s->x));
     bool whole = !s->share && !s->has_gaps;
     if (whole) {
         s->first = s->x[0], s->n = splat((real)job->members), s->blank = ZERO;
@@ -248,10 +259,7 @@ static vec weighted_crps(const summary *s, vec y) {
 INLINE void put_crps(summary *s) {
     const fq_summary *job = s->job;
     const vec y = keep(is_finite(s->y), s->y), blank = s->blank + blank_unless_finite(s->y);
-    const row_places next = rows_ahead(&s->value);
-    const vec crps =
-        s->share ? weighted_crps(s, y)
-                 : crps_of(sum_errors(s->key, s->in_x, job->members, y, next), (real)job->fair);
+    const vec crps = s->share ? weighted_crps(s, y) : crps_of(s->errors, (real)job->fair);
     const vec lone = keep(everywhere(job->fair > 0) & equal(s->n, splat(1)), splat(NAN));
     put(s, job->crps, 0, crps + blank + lone), expect_finite(s, crps, blank);
 }
@@ -294,7 +302,7 @@ static void put_order_statistics(summary *s) {
 #pragma GCC unroll 4
         for (int64_t k = first; k < least(first + RUN, job->members); k++)
             s->key[k] = to_key(vmin(s->x[k], splat(INFINITY)));
-        sort_next(s->key, first, job->members, rows_from(rows_ahead(&s->value), first));
+        sort_next(s->key, first, job->members, rows_ahead(&s->value, first));
     }
     for (int64_t which = 0; job->quantiles && which < job->level_count; which++)
         put_quantile(s, which);
@@ -305,7 +313,6 @@ static void put_order_statistics(summary *s) {
 static void lay_out_summary(summary *s, arena *a) {
     const fq_summary *job = s->job;
     s->x = take(a, job->members, sizeof(vec)), s->key = take(a, job->members + 3, sizeof(vec));
-    s->in_x = places_in(a, s->x, job->members);
     s->value = open_source(a, &job->value, &job->grid, 1, job->members, 1, NULL);
     s->obs = open_source(a, &job->obs, &job->grid, 1, 1, 1, NULL);
     if (job->weight.data) {

@@ -63,11 +63,16 @@ INLINE vec load_adjacent(const char *from, fq_type type) {
 #else
 #define FROM_FLOATS(v) X86(cvtps)(v)
 #endif
-    if (type == FQ_F16 || type == FQ_I16 || type == FQ_U16) {
+    if (type == FQ_F16) {
         memcpy(&shorts, from, 2 * LANES);
-        return type == FQ_F16   ? FROM_FLOATS(BY_LANES(cvtph_ps)(shorts))
-               : type == FQ_I16 ? X86(cvtepi32)(BY_LANES(cvtepi16_epi32)(shorts))
-                                : X86(cvtepi32)(BY_LANES(cvtepu16_epi32)(shorts));
+        vec widened = FROM_FLOATS(BY_LANES(cvtph_ps)(shorts));
+        __asm__("" : "+v"(widened)); /* Or Clang compares the halves themselves, one by one. */
+        return widened;
+    }
+    if (type == FQ_I16 || type == FQ_U16) {
+        memcpy(&shorts, from, 2 * LANES);
+        return X86(cvtepi32)(type == FQ_I16 ? BY_LANES(cvtepi16_epi32)(shorts)
+                                            : BY_LANES(cvtepu16_epi32)(shorts));
     }
     if (type == FQ_I8 || type == FQ_U8) {
         __m128i bytes = {0};

@@ -14,8 +14,10 @@ typedef __m256i keys;
 
 INLINE vec to_key(vec x) {
 #if defined(KEYS) && FQ_VECTOR_BYTES == 64
-    const keys k = (keys)x;
-    return (vec)KEYS(mask_sub)(k, SIGNS(x), (keys)splat(-(real)0), k);
+    const keys k = (keys)x, sign = (keys)splat(-(real)0);
+    const __mmask16 negative =
+        BY_PRECISION(_mm512_test_epi32_mask, _mm512_test_epi64_mask)(k, sign);
+    return (vec)KEYS(mask_sub)(k, negative, sign, k);
 #elif defined(KEYS)
     return (vec)_mm256_sign_epi32((keys)vabs(x), (keys)x);
 #else
@@ -25,8 +27,10 @@ INLINE vec to_key(vec x) {
 INLINE vec from_key(vec key) {
 #if defined(KEYS) && FQ_VECTOR_BYTES == 32
     return _mm256_blendv_ps(key, (vec)(0x80000000u - (bits)key), key);
+#elif defined(KEYS)
+    return (vec)((bits)KEYS(abs)((keys)key) | ((bits)key & (bits)splat(-(real)0)));
 #else
-    return to_key(key);
+    return key;
 #endif
 }
 

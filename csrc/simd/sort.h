@@ -8,15 +8,13 @@ enum { RUN = 64 }; /* The longest straight-line network. */
 
 /* A sort prefetches `next`, a row for each key, up to the next multiple of 4. Spread out like this
  * prefetches cost nothing, whereas a burst of them stalls the processor. */
-static const int64_t NO_OFFSETS[RUN];
-#define NO_ROWS ((row_places){(uintptr_t)NO_OFFSETS, NO_OFFSETS})
+static const char ANY_PLACE;
+#define NO_ROWS ((row_places){(uintptr_t)&ANY_PLACE, 0})
 
 #define LOAD_WIRE(w) vec wire_##w = x[w];
-#define EXCHANGE_WIRES(a, b)                                                                       \
-    order_by(a % 2, &wire_##a, &wire_##b);                                                         \
-    PIN(wire_##a, wire_##b);
+#define EXCHANGE_WIRES(a, b) order_by(a % 2, &wire_##a, &wire_##b);
 #define STORE_WIRES(k, low, high) x[k] = wire_##low, x[WIRES - 1 - k] = wire_##high;
-#define PREFETCH_ROW(k) prefetch(next.base + next.offset[k]);
+#define PREFETCH_ROW(k) prefetch(walk_to_row(&next, k));
 #define DEFINE_NETWORK(n)                                                                          \
     static void sort_##n(vec *x, row_places next) {                                                \
         enum { WIRES = n };                                                                        \

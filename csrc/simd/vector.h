@@ -55,7 +55,7 @@ typedef natural bits __attribute__((vector_size(FQ_VECTOR_BYTES)));
 #endif
 
 /* Keep two vectors in registers here, and the steps that made them in the order written. Left to
- * itself, the compiler reorders a long network so that it spills twice as much. */
+ * itself, the compiler moves a long network's loads and sums so that it spills twice as much. */
 #if defined(X86)
 #define PIN(a, b) __asm__ volatile("" : "+v"(a), "+v"(b))
 #elif defined(NEON)
@@ -81,14 +81,27 @@ INLINE vec load(const void *from) {
     return v;
 }
 
-/* Row k is at base + offset[k]. Rows that are only prefetched need not exist. */
+/* Evenly spaced rows, `stride` bytes apart. Rows that are only prefetched need not exist. */
 typedef struct {
-    uintptr_t base;
-    const int64_t *offset;
+    uintptr_t base, stride;
 } row_places;
 
-INLINE vec load_row(row_places x, int64_t k) { return load((const void *)(x.base + x.offset[k])); }
-INLINE row_places rows_from(row_places x, int64_t k) { return (row_places){x.base, x.offset + k}; }
+INLINE row_places rows_in(const vec *x) { return (row_places){(uintptr_t)x, sizeof(vec)}; }
+INLINE uintptr_t row_at(row_places x, int64_t k) { return x.base + k * x.stride; }
+INLINE vec load_row(row_places x, int64_t k) { return load((const void *)row_at(x, k)); }
+INLINE row_places rows_from(row_places x, int64_t k) {
+    return (row_places){row_at(x, k), x.stride};
+}
+
+/* Row k's place, in straight-line code that asks for each of k = 0, 1, 2, ... in turn. One addition
+ * serves three rows. Without the barrier, the compiler computes every place first and spills them.
+ */
+INLINE uintptr_t walk_to_row(row_places *x, int k) {
+    if (k > 0 && k % 3 == 0)
+        x->base = row_at(*x, 3);
+    __asm__ volatile("" : "+r"(x->base));
+    return row_at(*x, k % 3);
+}
 
 INLINE vec keep(mask m, vec a) { return (vec)(m & (mask)a); }
 
