@@ -186,14 +186,16 @@ def warn_if_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
             return
 
 
-def labelled_like(value: object, sizes: Mapping[Hashable, int], name: str) -> xr.DataArray:
+def labelled_like(
+    value: object, sizes: Mapping[Hashable, int], name: str, *, halves: bool = False
+) -> xr.DataArray:
     """`value` beside labelled arrays: a DataArray, a number, or an array of exactly their shape.
 
     A mapping or a pandas Series along one dimension brings its own labels, as does a time series.
     """
     if isinstance(value, Mapping) and not isinstance(value, xr.Dataset):
         value = pd.Series(value)
-    data = as_data(value, name)
+    data = as_data(value, name, halves=halves)
     if isinstance(data, xr.DataArray):
         return data
     if isinstance(data, xr.Dataset):

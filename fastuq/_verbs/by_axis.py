@@ -44,7 +44,7 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
         labels = joint_labels(forecast._pandas, labels, request.name(position))
     obs = weights = gamma = None
     if request.obs is not None:
-        obs = as_data(request.obs, request.obs_name)
+        obs = as_data(request.obs, request.obs_name, halves=request.engine_reads_obs)
         if labels:
             pandas_labels(request.obs, labels, request.obs_name)
         single = joint_precision(single, precision(request.obs, obs))

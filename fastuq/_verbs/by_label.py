@@ -51,7 +51,7 @@ def arrange(request: Request) -> tuple[Inputs, Frame]:
     gamma: Data = None
     if request.obs is not None:
         name = request.obs_name
-        data = labelled_like(request.obs, frame.sizes, name)
+        data = labelled_like(request.obs, frame.sizes, name, halves=request.engine_reads_obs)
         single = joint_precision(single, precision(request.obs, data))
         obs = plan(data, frame, _obs_policy(name, data), (name, "the forecast")).apply(
             data.variable

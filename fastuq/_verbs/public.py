@@ -116,7 +116,8 @@ def score(
     if obs is None:
         raise TypeError("obs must be an array of numbers, not None")
     rule, dims = as_rule(rule), as_dims(vector_dims)
-    request = Request((checked(forecast, "forecast"),), dims, obs, gamma=rule.bandwidth)
+    sampled = checked(forecast, "forecast")._VIEW.SAMPLED
+    request = Request((forecast,), dims, obs, gamma=rule.bandwidth, engine_reads_obs=sampled)
     return _field(Measure("score", rule, bool(dims), nan_policy, threads), request)
 
 

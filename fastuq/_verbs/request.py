@@ -29,6 +29,8 @@ class Request(NamedTuple):
     """Whether `forecasts` are the models of a list."""
     obs_name: str = "obs"
     """What messages call `obs`. Thresholds and levels take its place under their own names."""
+    engine_reads_obs: bool = False
+    """Whether `obs` goes straight to the C engine, which reads float16 as it is."""
 
     def name(self, position: int) -> str:
         """What messages call one of the forecasts."""

@@ -223,12 +223,29 @@ def test_float16_members_are_read_in_place():
     assert fq.Samples(halves).values is halves
     for call in (
         lambda x: fq.score(fq.Samples(x), OBS, "gaussian"),
+        lambda x: fq.score(fq.Samples(MEMBERS), x[:, 0], "gaussian"),
         lambda x: fq.quantile(fq.Samples(x, weights=[1, 2, 3, 4, 5]), 0.3),
         lambda x: fq.probability(fq.Samples(x), above=0.1),
         lambda x: fq.score(fq.Quantiles(x, levels=[0.1, 0.3, 0.5, 0.7, 0.9]), OBS),
         lambda x: fq.divergence(fq.Samples(x), fq.Logistic(OBS, 1)),
     ):
         close(call(halves), call(halves.astype(float)), 1e-13)
+
+
+@pytest.mark.parametrize("rule", ["crps", fq.GaussianKernel(2), "squared_error"])
+def test_float16_observations_score_as_their_exact_values(rule):
+    halves = xr.DataArray(OBS.astype(np.float16), coords={"x": np.arange(6)})
+    members = xr.DataArray(MEMBERS, {"x": np.arange(6)}, ("x", "member"))
+    for forecast, obs in (
+        (fq.Samples(MEMBERS), halves.values),
+        (fq.Samples(members), halves[::-1]),
+        (fq.Samples(members), halves.chunk(x=2)),
+        (fq.Normal(members[:, 0], 1), halves),
+        (fq.Logistic(members[:, 0], 1), halves),
+    ):
+        found = fq.score(forecast, obs, rule)
+        assert found.dtype == np.float64
+        close(found, fq.score(forecast, obs.astype(float), rule), 1e-13)
 
 
 def test_labelled_thresholds_and_levels():
