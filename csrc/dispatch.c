@@ -54,3 +54,8 @@ fq_summary_status fq_summarise(int isa, const fq_summary *job, int64_t start, in
     const bool fits = job->members * widest_vector <= FQ_SCRATCH_LIMIT;
     return build_for(fits ? isa : SCALAR, job->bits)->summarise(job, start, stop);
 }
+
+void fq_sum_cells(int isa, const fq_runs *runs, const double *terms, const double *weights,
+                  double *sums) {
+    build_for(isa, 64)->sum_cells(runs, terms, weights, sums);
+}

@@ -124,6 +124,12 @@ typedef struct {
     double lowest;                       /* The least of the negative ones, or 0. */
 } fq_summary_status;
 
+/* Run r is the points from edges[r] up to edges[r + 1], which all belong to cells[r]. */
+typedef struct {
+    int64_t count;
+    const int64_t *edges, *cells;
+} fq_runs;
+
 /* Instruction sets are numbered from 0, narrowest first. The name is null past the last one. */
 const char *fq_isa_name(int isa);
 int fq_isa_supported(int isa);
@@ -136,3 +142,6 @@ void fq_cancel(fq_job *job);
 
 fq_status fq_select(int isa, const fq_selection *job, int64_t start, int64_t stop);
 fq_summary_status fq_summarise(int isa, const fq_summary *job, int64_t start, int64_t stop);
+/* Add each point's term, times its weight unless `weights` is null, to the sum of its cell. */
+void fq_sum_cells(int isa, const fq_runs *runs, const double *terms, const double *weights,
+                  double *sums);

@@ -36,4 +36,6 @@ typedef struct {
     fq_status (*measure)(const fq_job *job, int64_t start, int64_t stop);
     fq_status (*select)(const fq_selection *job, int64_t start, int64_t stop);
     fq_summary_status (*summarise)(const fq_summary *job, int64_t start, int64_t stop);
+    void (*sum_cells)(const fq_runs *runs, const double *terms, const double *weights,
+                      double *sums);
 } fq_target;

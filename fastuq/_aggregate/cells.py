@@ -8,7 +8,6 @@ block, flattened, on their last axis.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -16,6 +15,7 @@ from typing import Protocol
 import numpy as np
 
 from fastuq._core.arrays import Array
+from fastuq._engine.cell_sums import CellRuns
 
 
 class Cells:
@@ -27,9 +27,8 @@ class Cells:
         self._all_used = bool(self.used.all())
 
     @cached_property
-    def _run_starts(self) -> Array:
-        """Neighbours mostly share a cell, and a run of them is summed far faster than singly."""
-        return np.r_[0, np.flatnonzero(self.index[1:] != self.index[:-1]) + 1][: self.index.size]
+    def _runs(self) -> CellRuns:
+        return CellRuns(self.index, self.size)
 
     def masked(self, values: Array) -> Array:
         """The values, with 0 at the points that are left out, where they may be NaN."""
@@ -37,20 +36,17 @@ class Cells:
 
     def total(self, terms: Array) -> Array:
         """The plain sum in each cell of (..., point) terms, as (..., cell)."""
-        starts = self._run_starts
-        with np.errstate(invalid="ignore"):  # Infinities of both signs.
-            runs = np.add.reduceat(terms, starts, axis=-1, dtype=np.float64)
-        rows = math.prod(terms.shape[:-1])
-        slots = np.arange(rows)[:, None] * self.size + self.index[starts]
-        sums = np.bincount(slots.ravel(), runs.ravel(), rows * self.size)
-        return sums.reshape(*terms.shape[:-1], self.size)
+        return self._runs.sums(terms)
+
+    def weighted_total(self, values: Array) -> Array:
+        """The same of the values times the weights, over the points that are used."""
+        return self._runs.sums(values, self.weights)
 
     def counts(self) -> Array:
         """How many points are used in each cell."""
         if not self._all_used:
             return self.total(self.used)
-        lengths = np.diff(self._run_starts, append=self.index.size)
-        return np.bincount(self.index[self._run_starts], lengths, self.size)
+        return np.bincount(self._runs.cells, np.diff(self._runs.edges), self.size)
 
 
 class Summand(Protocol):
@@ -78,7 +74,7 @@ class Values:
         return np.asarray(missing.any(tuple(range(len(self.dims))))) if self.dims else missing
 
     def add_up(self, cells: Cells) -> Array:
-        return cells.total(cells.masked(self.values) * cells.weights)
+        return cells.weighted_total(self.values)
 
 
 @dataclass(frozen=True)

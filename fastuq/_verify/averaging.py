@@ -57,7 +57,7 @@ class ReportCells:
     def shape(self) -> tuple[int, ...]:
         """Of a table of sums: (*kept, *groups, region)."""
         groups = (each.labels.size for each in self.groupings)
-        return (*(self.sizes[dim] for dim in self.kept), *groups, self.atoms.membership.shape[1])
+        return (*(self.sizes[dim] for dim in self.kept), *groups, self.atoms.firsts.size)
 
     def laid_out(self, variable: xr.Variable, *own: Hashable) -> Array:
         """The values with an axis for each dimension of the points, then `own`; 1 where absent."""
@@ -87,7 +87,7 @@ class ReportCells:
             )
         for grouping in self.groupings:
             index = index * grouping.labels.size + np.maximum(self.laid_out(grouping.position), 0)
-        atoms = len(self.atoms.membership)
+        atoms = self.atoms.size
         size = math.prod(self.shape[:-1]) * atoms
         kind = np.int32 if size < 2**31 else np.intp
         index = (index * atoms).astype(kind) + self.laid_out(self.atoms.of_point)

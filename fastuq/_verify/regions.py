@@ -35,23 +35,25 @@ class RegionAtoms(NamedTuple):
 
     of_point: xr.Variable
     """On the dimensions along which some region varies."""
-    membership: Array
-    """Boolean, as (atom, region)."""
+    size: int
+    """The number of atoms."""
+    of_regions: Array
+    """The atoms of the first region, then those of the second, and so on."""
+    firsts: Array
+    """Where each region's atoms begin among those."""
     definitions: dict[str, str]
     """For each region's name, a text that is equal for equal regions. Merging compares them."""
 
     def to_regions(self, sums: Array) -> Array:
         """Sums by atom, on the last axis, as sums by region."""
-        regions, atoms = np.nonzero(self.membership.T)
-        firsts = np.searchsorted(regions, np.arange(self.membership.shape[1]))
         with np.errstate(invalid="ignore"):
-            return np.add.reduceat(sums[..., atoms], firsts, axis=-1)
+            return np.add.reduceat(sums[..., self.of_regions], self.firsts, axis=-1)
 
 
 def find_atoms(regions: Regions | None, lookup: Lookup, over: Collection[Hashable]) -> RegionAtoms:
     """Lay the regions on the points. Without regions, all points form one atom."""
     if regions is None:
-        return RegionAtoms(xr.Variable((), 0), np.ones((1, 1), bool), {})
+        return RegionAtoms(xr.Variable((), 0), 1, np.zeros(1, int), np.zeros(1, int), {})
     given, frame = _by_name(regions), lookup.frame
     selector, masks = _Selector(frame), []
     for name, region in given.items():
@@ -74,9 +76,12 @@ def find_atoms(regions: Regions | None, lookup: Lookup, over: Collection[Hashabl
         packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
     )
     index = np.repeat(atom.astype(np.int32), np.diff(starts, append=changes.size))
+    in_region, of_regions = np.nonzero(table[firsts].T)
     return RegionAtoms(
         xr.Variable(tuple(sizes), index.reshape(tuple(sizes.values()))),
-        table[firsts],
+        firsts.size,
+        of_regions,
+        np.searchsorted(in_region, np.arange(len(masks))),
         {name: _definition(region) for name, region in given.items()},
     )
 

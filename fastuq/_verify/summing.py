@@ -210,7 +210,8 @@ def _on_common_cases(summands: Mapping[SumKey, Summand], weights: Array) -> tupl
     """The weights with 0 wherever a statistic is undefined, and how many of those a model has."""
     lacking: dict[int | None, Array] = {}
     for key, summand in summands.items():
-        lacking[key.model] = lacking.get(key.model, False) | summand.undefined()
+        undefined = summand.undefined()
+        lacking[key.model] = lacking[key.model] | undefined if key.model in lacking else undefined
     some_lack = functools.reduce(np.logical_or, lacking.values())
     if not some_lack.any():
         return weights, 0

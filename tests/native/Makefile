@@ -3,13 +3,13 @@
 #              or with AVX512= on the command line, the 64-byte width is built without it.
 #   aarch64    the NEON build, under QEMU.
 # Every csrc/*/target.c is built. A file LIBRARY.c here defines check_LIBRARY, which main.c calls.
-# ONLY=LIBRARY runs one library's checks, or ONLY=measures, selection or summary.
+# ONLY=LIBRARY runs one library's checks, or ONLY=measures, selection, summary or cell_sums.
 BUILD ?= ../../build/native
 AVX512 ?= $(shell grep -qw avx512dq /proc/cpuinfo && echo -mavx512f -mavx512dq -mf16c)
 
 CSRC := ../../csrc
 LIBRARIES := $(patsubst $(CSRC)/%/target.c,%,$(wildcard $(CSRC)/*/target.c))
-CHECKS := selection summary measures $(basename $(wildcard $(LIBRARIES:=.c)))
+CHECKS := cell_sums selection summary measures $(basename $(wildcard $(LIBRARIES:=.c)))
 SHARED := $(wildcard $(CSRC)/*.h $(CSRC)/simd/*.h $(CSRC)/driver/*.h)
 FLAGS := -std=c11 -ffp-contract=off -fno-math-errno -fno-strict-aliasing -Wall -Wextra -Werror
 
