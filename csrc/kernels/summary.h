@@ -71,8 +71,9 @@ static void take_roots(summary *s) {
             s->status.lowest = lowest[l];
 }
 
-/* The mean of x - centre, or of its square. The flags are constants. */
-INLINE vec mean_power(const summary *s, vec centre, bool squared, bool gaps, bool weighted) {
+/* The mean of gain (x - centre), or of its square. `gain` and the flags are constants. */
+INLINE vec mean_power(const summary *s, vec centre, real gain, bool squared, bool gaps,
+                      bool weighted) {
     const int64_t size = s->job->members;
     const vec *x = s->x;
     accumulator total = EMPTY_SUM;
@@ -80,7 +81,7 @@ INLINE vec mean_power(const summary *s, vec centre, bool squared, bool gaps, boo
         vec block[2] = {ZERO, ZERO};
 #pragma GCC unroll 4
         for (int64_t stop = least(k + BLOCK, size); k < stop; k++) {
-            vec d = gaps ? keep(is_number(x[k]), x[k] - centre) : x[k] - centre;
+            vec d = gain * (gaps ? keep(is_number(x[k]), x[k] - centre) : x[k] - centre);
             d = squared ? d * d : d; /* Not fused, so that all instruction sets agree. */
             const vec sum = block[0] + (weighted ? d * s->share[k] : d);
             block[0] = block[1], block[1] = sum;
@@ -91,9 +92,9 @@ INLINE vec mean_power(const summary *s, vec centre, bool squared, bool gaps, boo
 }
 
 INLINE vec central_moment(const summary *s, vec centre, bool squared) {
-    return s->share      ? mean_power(s, centre, squared, true, true)
-           : s->has_gaps ? mean_power(s, centre, squared, true, false)
-                         : mean_power(s, centre, squared, false, false);
+    return s->share      ? mean_power(s, centre, 1, squared, true, true)
+           : s->has_gaps ? mean_power(s, centre, 1, squared, true, false)
+                         : mean_power(s, centre, 1, squared, false, false);
 }
 
 /* Count the members that are missing or infinite, and weigh the others. */
@@ -152,7 +153,7 @@ INLINE void read_members(summary *s) {
     bool whole = !s->share && !s->has_gaps;
     if (whole) {
         s->first = s->x[0], s->n = splat((real)job->members), s->blank = ZERO;
-        s->rest = mean_power(s, s->first, false, false, false);
+        s->rest = mean_power(s, s->first, 1, false, false, false);
         whole = !any(~is_finite(s->rest));
     }
     if (!whole)
@@ -177,6 +178,29 @@ INLINE void expect_finite(summary *s, vec result, vec blank) {
     s->status.flags |= any(is_number(blank) & ~is_finite(result)) * FQ_UNDEFINED;
 }
 
+/* Write the variance and the spread, from the one with the divisor n, in multiples of unit^2. */
+INLINE void put_variance(const summary *s, vec plain, const doubles *unit) {
+    const fq_summary *job = s->job;
+    if (job->variance) {
+        const doubles variance = WIDE(plain * (1 + s->bias)) * *unit * *unit;
+        put_doubles(s, job->variance, 0, &variance);
+    }
+    if (job->spread) {
+        const doubles spread = WIDE(vsqrt(plain * (1 + (real)job->fair * s->bias))) * *unit;
+        put_doubles(s, job->spread, 0, &spread);
+    }
+}
+
+/* The squares of float32 differences under 1e-19 underflow. So a variance below FAINT is found
+ * again, from differences that are multiplied by GAIN. */
+#define FAINT 0x1p-100f
+#define GAIN 0x1p100f
+OUTLINE void put_faint_variance(const summary *s, vec plain, mask faint, vec centre, vec rounding) {
+    const vec squares = mean_power(s, centre, GAIN, true, true, false), off = GAIN * rounding;
+    const doubles unit = WIDE(choose(faint, splat(1 / GAIN), splat(1)));
+    put_variance(s, choose(faint, vmax(squares - off * off, ZERO), plain), &unit);
+}
+
 INLINE void put_moments(summary *s) {
     const fq_summary *job = s->job;
     if (job->mean) {
@@ -195,9 +219,12 @@ INLINE void put_moments(summary *s) {
     const vec plain =
         vmax(squares - rounding * rounding, ZERO) + blank_unless_finite(squares) + s->blank;
     expect_finite(s, squares, s->blank);
-    put(s, job->variance, 0, plain * (1 + s->bias));
-    if (job->spread)
-        put(s, job->spread, 0, vsqrt(plain * (1 + (real)job->fair * s->bias)));
+    const mask faint = below(squares + s->blank, splat(FAINT));
+    const doubles one = WIDE(splat(1));
+    if (FQ_BITS == 32 && any(faint))
+        put_faint_variance(s, plain, faint, centre, rounding);
+    else
+        put_variance(s, plain, &one);
 }
 
 typedef enum { LOWER, SAME, HIGHER } comparison;

@@ -126,6 +126,19 @@ def test_float32_moments_survive_outliers_and_overflow(isa):
         np.testing.assert_array_equal(found["variance"][10:], apart["variance"])
 
 
+@pytest.mark.parametrize("size", [1e-14, 1e-16, 1e-19, 1e-23, 1e-30])
+def test_float32_moments_of_tiny_values_do_not_underflow(isa, size):
+    x = np.random.default_rng(5).normal(3, 1, (40, 11)).astype(np.float32)
+    x[::2] *= np.float32(size)
+    x[4], x[6, 0] = x[4, 0], np.nan
+    found = member_statistics(x, ["variance", "spread"])
+    expected = np.nanvar(x.astype(float), axis=1, ddof=1)
+    np.testing.assert_allclose(found["variance"], expected, 2e-6)
+    np.testing.assert_allclose(found["spread"], np.sqrt(expected), 2e-6)
+    apart = member_statistics(x[1::2], ["variance"])
+    np.testing.assert_array_equal(found["variance"][1::2], apart["variance"])
+
+
 def test_roots(isa):
     x = np.random.default_rng(4).gamma(1, size=(21, 9))
     x[3, 2], x[20, 0], x[5, 5], x[6, 6] = -1e-9, -2, np.nan, -np.inf
