@@ -14,8 +14,8 @@ from fastuq._engine.jit import jit
 
 LANES = 16
 _intrinsic: Any = intrinsic  # Its annotations do not drop the typing context from calls.
-# The sums of a Gram matrix of this many lines just about fit in the registers, four lanes each.
-_GRAM_LINES, _GRAM_LANES = 6, 4
+# The sums of a Gram matrix of this many lines just about fit in the registers, a vector each.
+_GRAM_LINES, _GRAM_LANES = 6, 8
 _MATRIX = types.Array(types.float64, 2, "C")
 
 

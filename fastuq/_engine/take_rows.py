@@ -7,16 +7,11 @@ import numpy as np
 from fastuq._engine.binding import Array
 from fastuq._engine.jit import jit
 
-# Fits that are copied together: neighbours often share a cache line.
-_TILE = 32
-
 
 @jit
 def take_rows(column: Array, rows: Array, table: Array, i: int) -> None:
     """table[:, i] = column[:, rows]."""
-    for first in range(0, len(column), _TILE):
-        tile = column[first : first + _TILE]
+    for fit in range(len(column)):
+        source, target = column[fit], table[fit, i]
         for r in range(len(rows)):
-            row = np.uint64(rows[r])
-            for c in range(len(tile)):
-                table[np.uint64(first + c), np.uint64(i), r] = tile[c, row]
+            target[r] = source[np.uint64(rows[r])]  # Unsigned, to spare the test for a negative.
