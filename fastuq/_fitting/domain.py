@@ -22,12 +22,12 @@ from fastuq._forecasts.band import BandView
 from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import FITTED, Planner
-from fastuq._labels.quantity import check_quantity
+from fastuq._labels.quantity import check_quantity, level_attributes
 from fastuq._labels.roles import member_dims, role
 from fastuq._labels.units import units_of
 
 _AS_ENSEMBLE = {"array": "Samples(forecast)", "Band": "Band(lower, upper, dim), or --band-dim"}
-_QUANTITY_NAMES = ("standard_name", "GRIB_shortName")
+_QUANTITY_NAMES = ("standard_name", "GRIB_shortName", "GRIB_typeOfLevel")
 # What xarray calls an array that has no name: by its dask token, or by a stand-in from a file.
 _NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
 
@@ -60,8 +60,8 @@ class FitDomain:
     """The number of samples, or of a mixture's terms."""
     columns: list[str] | None = None
     """The labels of the fits, where they came from a pandas table."""
-    quantity: dict[str, str] | None = None
-    """The attributes that name what was forecast, such as its standard name."""
+    quantity: dict[str, str | float] | None = None
+    """The attributes that say what was forecast, such as its standard name or its level."""
     located: Mapping[bool, xr.DataArray] = field(default_factory=dict, repr=False, compare=False)
     """Results of `locate`, by `pooled`, for a region of a forecast that was matched as a whole."""
 
@@ -99,8 +99,7 @@ class FitDomain:
         domain.units, domain.period = units_of(points.source), period_of(points.frame, cases)
         domain.classes = points.classes if points.has_classes else None
         domain.bands = points.terms if issubclass(points.view_type, BandView) else None
-        domain.variable, attrs = name_of(points.source), getattr(points.source, "attrs", {})
-        domain.quantity = {key: str(attrs[key]) for key in _QUANTITY_NAMES if key in attrs} or None
+        domain.variable, domain.quantity = name_of(points.source), _quantity_of(points.source)
         domain.members = points.terms if points.last is not None and points.offers("cdf") else None
         own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
         domain.columns = list(map(str, own[-1])) if own else None
@@ -213,7 +212,7 @@ class FitDomain:
             self._check_columns(points)
 
     def check_quantity(self, field: xr.DataArray | None, name: str) -> None:
-        """Refuse other units than the fit's, and warn of another standard name."""
+        """Refuse other units or another level than the fit's, and warn of another standard name."""
         fitted = xr.Variable((), 0, {"units": self.units, **(self.quantity or {})})
         check_quantity(fitted, field, (self._names[0], name))
 
@@ -299,6 +298,14 @@ class FitDomain:
                 f"lacked among {list(self.dims)}; select along them, or "
                 f"{self.file_format.verb} with them"
             )
+
+
+def _quantity_of(source: object) -> dict[str, str | float] | None:
+    if not isinstance(source, xr.DataArray):
+        return None
+    names = {key: str(source.attrs[key]) for key in _QUANTITY_NAMES if key in source.attrs}
+    levels = {str(key): level for key, level in level_attributes(source).items()}
+    return {**names, **levels} or None
 
 
 def _is_incidental(name: Hashable, coord: xr.Variable) -> bool:

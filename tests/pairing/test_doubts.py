@@ -238,6 +238,24 @@ def test_files_whose_levels_are_attributes_are_not_joined(tmp_path):
         fq.open_forecast(tmp_path / "*.nc")
 
 
+@pytest.mark.parametrize(
+    ("model", "load"),
+    [(fq.conformal.Split, fq.conformal.load), (fq.postprocess.Emos, fq.postprocess.load)],
+)
+def test_a_saved_model_keeps_a_level_that_is_an_attribute(tmp_path, model, load):
+    def at(level):
+        values = np.random.default_rng(level).normal(size=(60, 5))
+        attrs = {"GRIB_typeOfLevel": "isobaricInhPa", "isobaricInhPa": level}
+        return xr.DataArray(values, dims=("time", "member"), attrs=attrs)
+
+    past = at(500)
+    model().fit(fq.Samples(past[:, 1:]), past[:, 0], dim="time").save(tmp_path / "model.nc")
+    loaded = load(tmp_path / "model.nc")
+    loaded.predict(fq.Samples(past[:, :4]))
+    with pytest.raises(ValueError, match=r"isobaricInhPa 500.*850"):
+        loaded.predict(fq.Samples(at(850)[:, :4]))
+
+
 def test_numbers_that_were_never_unpacked_are_doubted():
     packed = xr.DataArray([100, 200], dims="n", attrs={"scale_factor": 0.01})
     with pytest.warns(RuntimeWarning, match="packed"):
