@@ -18,9 +18,10 @@ from fastuq._fitting import datasets
 from fastuq._fitting.blocks import StepOutput, over_points
 from fastuq._fitting.model import Dims, Observations
 from fastuq._fitting.points import Points
-from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, role
+from fastuq._labels.windows import window_name
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Issued
 
@@ -298,6 +299,9 @@ def _package(
     fields, level = {}, {} if isinstance(alpha, tuple) else {"alpha": alpha}
     for name, (title, power) in _TITLES.items():
         if name in found:
-            attrs = field_attributes(source, title, unit_power=0 if source is None else power)
+            unit_power = 0 if source is None else power
+            attrs = field_attributes(
+                source, title, unit_power=unit_power, window=window_name(frame)
+            )
             fields[name] = tuple(frame.sizes), found[name], attrs | level
-    return xr.Dataset(fields, frame.coordinates(), dataset_attributes())
+    return noting_windows(xr.Dataset(fields, frame.coordinates(), dataset_attributes()))

@@ -122,10 +122,12 @@ def test_statistics_name_their_windows_and_leave_xarray_free(totals, opened, tmp
     assert both.b.time_window == "sum over 1h"
     same(both.coarsen(step=3).mean().a, 12)
     same(both.to_dataframe().groupby("step").mean().a, [6, 12, 18])
+    calibration = fq.conformal.Split(alpha=0.5).fit(hourly[{"member": 0}], 0.0, dim="time")
     for others in (
         fq.decompose([fq.Samples(hourly)] * 2),
         fq.entropy(fq.Samples(hourly.to_dataset())),
         fq.diagnostics.spread_skill(fq.Samples(hourly), 0.0, dim="time"),
+        fq.conformal.evaluate(calibration.predict(hourly[{"member": 0}]), 0.0, dim="time"),
     ):
         assert "tp_window" not in others.coords
         assert {field.time_window for field in others.values()} == {"sum over 1h"}
