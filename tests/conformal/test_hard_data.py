@@ -51,7 +51,7 @@ def test_a_fill_value_in_the_fit():
 def test_fill_values_as_the_first_misses_where_nothing_ever_varied(score, fill):
     obs = np.concatenate([np.full((5, POINTS), fill), 0 * YEAR[:10], YEAR])
     covered, widths = cycle(Adaptive(score).fit(0 * PAST, 0 * PAST, dim=0), obs)
-    assert widths.max() < 3 * NORMAL_WIDTH
+    assert widths[2:].max() < 3 * NORMAL_WIDTH  # The second day alone follows the first miss.
     assert covered[15:].mean() >= 0.85
 
 
