@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -20,8 +21,10 @@ from fastuq._labels.keys import (
 from fastuq._labels.matching import same_labels, same_places
 from fastuq._labels.pairs import Pairs
 from fastuq._labels.roles import (
+    PROJECTION_TEXTS,
     TIME_ROLES,
     VERTICAL_ROLES,
+    is_grid_mapping,
     is_station_dim,
     lists_cases,
     names_with_role,
@@ -48,6 +51,8 @@ _ROUNDING = 5e-5
 # Parameters of a grid mapping that describe the Earth, which producers round and state freely.
 _FIGURE = frozenset({"earth_radius", "semi_major_axis", "semi_minor_axis", "inverse_flattening"})
 _MAPPING_WORDS = ("grid_mapping_name", "healpix_order", "indexing_scheme")
+# A projection's own code stands alone, or ends its WKT. Those further in are of its parts.
+_EPSG_CODE = re.compile(r'(?:epsg:|^)(\d+)$|(?:authority|id)\["epsg","?(\d+)"?\]\]$')
 _NO_IDENTIFIER = ("", "none", "nan", "-9999", "-99999")
 
 
@@ -279,10 +284,10 @@ def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array, by_order: b
 def _check_grid_mappings(pairs: Pairs) -> None:
     """Equal x and y, or cells of HEALPix, are the same place only under one grid mapping."""
     ours, theirs = (
-        [coord.attrs for coord in frame.coords.values() if "grid_mapping_name" in coord.attrs]
+        [coord.attrs for coord in frame.coords.values() if is_grid_mapping(coord)]
         for frame in (pairs.source, pairs.target)
     )
-    numbered = any(mapping["grid_mapping_name"] == "healpix" for mapping in ours)
+    numbered = any(mapping.get("grid_mapping_name") == "healpix" for mapping in ours)
     if not numbered and not any(names_with_role(pairs.source, kind) for kind in ("x", "y")):
         return
     conflicts = [mapping_conflict(one, other) for one in ours for other in theirs]
@@ -291,6 +296,34 @@ def _check_grid_mappings(pairs: Pairs) -> None:
             f"{pairs.both} have different grid mappings ({conflicts[0]}), so equal labels are "
             "different places; put them on one grid"
         )
+    doubts = [mapping_doubt(one, other) for one in ours for other in theirs]
+    if doubts and all(doubts):
+        pairs.notes.append(f"{pairs.both} {doubts[0]}")
+
+
+def mapping_doubt(one: dict[str, object], other: dict[str, object]) -> str | None:
+    """What to say of two grid mappings that share neither CF's parameters, a text nor a code.
+
+    One projection has many spellings, so texts that differ prove nothing.
+    """
+    if not one or not other or "grid_mapping_name" in one.keys() & other.keys():
+        return None
+    if not _spellings(one).isdisjoint(_spellings(other)):
+        return None
+    first, second = (
+        next(str(side[key]) for key in (*PROJECTION_TEXTS, "grid_mapping_name") if key in side)
+        for side in (one, other)
+    )
+    return (
+        f"describe their projections differently ({first[:50]!r} against {second[:50]!r}), so "
+        "equal x and y may be different places; check that they are on one grid"
+    )
+
+
+def _spellings(mapping: dict[str, object]) -> set[str]:
+    """A grid mapping's texts without spaces or capitals, and the EPSG codes that they give."""
+    texts = {"".join(str(mapping[k]).lower().split()) for k in PROJECTION_TEXTS if k in mapping}
+    return texts | {code[1] or code[2] for code in map(_EPSG_CODE.search, texts) if code}
 
 
 def mapping_conflict(one: dict[str, object], other: dict[str, object]) -> str | None:

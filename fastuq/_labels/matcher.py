@@ -21,6 +21,7 @@ from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     GRID_ROLES,
     TIME_ROLES,
+    is_grid_mapping,
     is_station_dim,
     role,
     with_role,
@@ -222,8 +223,7 @@ class Planner:
             return False
         if not self.policy.observed:
             return kind is not None
-        describes_grid = "grid_mapping_name" in coord.attrs or "crs_wkt" in coord.attrs
-        return kind != "lead" and name != "expver" and not describes_grid
+        return kind != "lead" and name != "expver" and not is_grid_mapping(coord)
 
     def _names_a_station(self) -> bool:
         stations = with_role(self.source, "station")

@@ -32,6 +32,8 @@ TIME_ROLES = frozenset({"time", "start", "lead"})
 GEOGRAPHIC_ROLES = frozenset({"latitude", "longitude"})
 GRID_ROLES = GEOGRAPHIC_ROLES | {"x", "y"}
 VERTICAL_ROLES = frozenset({"pressure", "height", "depth", "vertical"})
+PROJECTION_TEXTS = ("crs_wkt", "spatial_ref", "proj4", "proj4_params", "proj4text", "epsg_code")
+"""The attributes in which a grid mapping spells out its projection."""
 
 _BY_STANDARD_NAME = {
     "realization": "member",
@@ -184,6 +186,12 @@ def member_dim(data: Labelled, cure: str | None = None) -> Hashable:
     raise ValueError(
         f"of the dimensions {describe_sizes(data.sizes)}, {problem} the member dimension; {cure}"
     )
+
+
+def is_grid_mapping(coord: xr.Variable) -> bool:
+    """Whether a coordinate describes a projection, by CF's parameters or by a text such as WKT."""
+    spelt_out = not coord.ndim and not coord.attrs.keys().isdisjoint(PROJECTION_TEXTS)
+    return spelt_out or "grid_mapping_name" in coord.attrs
 
 
 def is_station_dim(frame: Frame, dim: Hashable) -> bool:

@@ -19,6 +19,7 @@ from fastuq._labels.quantity import warn_if_circular
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     TIME_ROLES,
+    is_grid_mapping,
     lists_cases,
     place_labels,
     role,
@@ -77,7 +78,7 @@ def at_sites(
         )
     kept = Frame.of(frame, grid_dims)
     for name, coord in list(kept.coords.items()):
-        if "grid_mapping_name" in coord.attrs or "crs_wkt" in coord.attrs:
+        if is_grid_mapping(coord):
             kept.discard(name)
     places = _site_labels(sites, kept)
     combination = _combination(grid, grid_dims, places, method)
@@ -103,7 +104,7 @@ def at_sites(
         name: taken(field) if set(grid_dims) <= set(field.dims) else field
         for name, field in data.data_vars.variables.items()
         if set(grid_dims) <= set(field.dims) or set(grid_dims).isdisjoint(field.dims)
-        if "grid_mapping_name" not in field.attrs
+        if not is_grid_mapping(field)
     }
     return xr.Dataset(fields, labels, data.attrs)
 

@@ -6,11 +6,12 @@ from collections.abc import Hashable
 import xarray as xr
 
 from fastuq._core.report import warn
-from fastuq._labels.agreement import mapping_conflict
+from fastuq._labels.agreement import mapping_conflict, mapping_doubt
 from fastuq._labels.keys import is_level
 from fastuq._labels.matching import locate
 from fastuq._labels.quantity import check_quantity, level_attributes
-from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, names_with_role
+from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_grid_mapping, names_with_role
+from fastuq._labels.sphere import position_names
 from fastuq._labels.units import same_units, units_of
 from fastuq._reading.members import member_name
 from fastuq._reading.pieces import Piece, same_values
@@ -26,7 +27,7 @@ def harmonise(pieces: list[Piece]) -> list[Piece]:
     for piece in pieces:
         _check_units(piece, model)
         _check_times(piece, model)
-        _check_projection(piece, model)
+    _check_projections(pieces)
     _check_levels(pieces)
     distinct = {
         (str(p.variable.attrs.get("standard_name")), *level_attributes(p.variable).items()): p
@@ -114,17 +115,24 @@ def _check_levels(pieces: list[Piece]) -> None:
         return
 
 
-def _check_projection(piece: Piece, like: Piece) -> None:
+def _check_projections(pieces: list[Piece]) -> None:
     """Equal x and y are other places under another projection."""
-    ours, theirs = (
-        next((c.attrs for c in p.coords.values() if "grid_mapping_name" in c.attrs), {})
-        for p in (piece, like)
-    )
-    if conflict := mapping_conflict(ours, theirs):
-        raise ValueError(
-            f"{piece.path} and {like.path} are on different grids ({conflict}); "
-            "regrid one of them first"
-        )
+    stated = [
+        (piece, mapping.attrs)
+        for piece in pieces
+        if (mapping := next(filter(is_grid_mapping, piece.coords.values()), None)) is not None
+    ]
+    doubts = []
+    for (one, ours), (other, theirs) in itertools.pairwise(stated):
+        if conflict := mapping_conflict(theirs, ours):
+            raise ValueError(
+                f"{other.path} and {one.path} are on different grids ({conflict}); "
+                "regrid one of them first"
+            )
+        if (doubt := mapping_doubt(ours, theirs)) and None in position_names(one.frame):
+            doubts.append(f"{one.path} and {other.path} {doubt}")
+    if doubts:
+        warn(doubts[0])
 
 
 def different_grids(one: Piece, other: Piece, name: Hashable) -> ValueError:

@@ -7,7 +7,9 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
-from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, role
+from fastuq._core.report import warn
+from fastuq._labels.agreement import mapping_conflict, mapping_doubt
+from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, is_grid_mapping, role
 from fastuq._reading.axes import Placement, join_labels
 from fastuq._reading.join import assemble
 from fastuq._reading.pieces import Coords, Piece, is_stated, same_values, with_attrs
@@ -30,6 +32,12 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
         kinds = {role(name, coord) for coord in coords}
         if len(kinds) > 1:
             raise _conflict(pieces, name)
+        if any(map(is_grid_mapping, coords)):  # Only the first is kept.
+            for piece, coord in zip(having[1:], coords[1:], strict=True):
+                if mapping_conflict(coord.attrs, coords[0].attrs):
+                    raise _conflict(pieces, name)
+                if doubt := mapping_doubt(coord.attrs, coords[0].attrs):
+                    warn(f"{piece.name!r} and {having[0].name!r} {doubt}")
         agree = all(same_values(coord, coords[0]) for coord in coords)
         is_axis = any(coord.dims == (name,) for coord in coords)
         if not agree and (is_axis or kinds & {"start", "lead", "member"}):
@@ -38,13 +46,9 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
             pieces |= _widen(having, name)
         elif not any(coord.ndim for coord in coords) and not kinds & {*TIME_ROLES, "window"}:
             is_shared = agree and len(having) == len(pieces)
-            if not is_shared and not any(map(_is_mapping, coords)):
+            if not is_shared and not any(map(is_grid_mapping, coords)):
                 pieces |= {piece.name: _to_attribute(piece, name) for piece in having}
     return {key: piece.variable for key, piece in pieces.items()}, _common_coords(pieces)
-
-
-def _is_mapping(coord: xr.Variable) -> bool:
-    return "grid_mapping_name" in coord.attrs or "crs_wkt" in coord.attrs
 
 
 def _conflict(pieces: Mapping[str, Piece], name: Hashable) -> ValueError:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.frame import WINDOW_LINK, is_window
-from fastuq._labels.roles import place_labels, role
+from fastuq._labels.roles import is_grid_mapping, place_labels, role
 from fastuq._labels.times import holds_dates
 from fastuq._labels.windows import cf_window
 from fastuq._reading.formats import Format, ReadOptions, file_format
@@ -21,7 +21,7 @@ from fastuq._reading.site_labels import STATION_NAMES, label_stations
 from fastuq._reading.time_coords import decode_times
 
 _COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
-_DESCRIBING_ATTRIBUTES = frozenset({"cf_role", "grid_mapping_name", *RAGGED_ATTRIBUTES})
+_DESCRIBING_ATTRIBUTES = frozenset({"cf_role", *RAGGED_ATTRIBUTES})
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _describes(name: str, variable: xr.Variable, is_smaller: bool) -> bool:
     """Whether a variable that the file lists as data is a coordinate."""
     if variable.dtype.kind in "SUOT" or _DESCRIBING_ATTRIBUTES & variable.attrs.keys():
         return True
-    if name in STATION_NAMES or name.endswith(("_bnds", "_bounds")):
+    if is_grid_mapping(variable) or name in STATION_NAMES or name.endswith(("_bnds", "_bounds")):
         return True
     if " since " in str(variable.attrs.get("units")):
         return is_smaller or role(name, variable) == "time"
@@ -140,7 +140,7 @@ def _loaded(variable: xr.Variable) -> xr.Variable:
         texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.flat]
         if all(isinstance(text, str) for text in texts):
             values = np.array([text.strip() for text in texts], dtype=str).reshape(values.shape)
-    if "grid_mapping_name" in variable.attrs and not variable.ndim:
+    if is_grid_mapping(variable) and not variable.ndim:
         values = np.array(0, np.int32)  # Only its attributes mean anything.
     encoding = {key: value for key, value in variable.encoding.items() if key == "bounds"}
     return xr.Variable(variable.dims, values, variable.attrs, encoding, fastpath=True)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from fastuq._core.boxes import box_shape, boxes
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, Frame, is_window
-from fastuq._labels.roles import role
+from fastuq._labels.roles import is_grid_mapping, role
 from fastuq._labels.time_units import duration_text, months_in
 from fastuq._labels.times import lead_seconds, time_names, valid_dates
 from fastuq._labels.units import units_of
@@ -64,7 +64,7 @@ def _label_columns(data: xr.Dataset, sizes: dict[Hashable, int]) -> dict[str, xr
     coords = {
         name: coord.to_base_variable()
         for name, coord in data.coords.variables.items()
-        if set(coord.dims) <= sizes.keys() and "grid_mapping_name" not in coord.attrs
+        if set(coord.dims) <= sizes.keys() and not is_grid_mapping(coord)
     }
     numbered = {dim: xr.Variable([dim], np.arange(size)) for dim, size in sizes.items()}
     labels = numbered | {name: coord for name, coord in coords.items() if not is_window(coord)}
