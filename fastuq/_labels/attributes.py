@@ -1,4 +1,4 @@
-"""CF attributes for results. Only units, the grid mapping and the time window carry over."""
+"""CF attributes for results. Only units, the grid mapping, layers and windows carry over."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, is_window, window_link
+from fastuq._labels.layers import LAYERS
 from fastuq._labels.roles import place_labels
 from fastuq._labels.units import is_temperature, raised, units_of
 from fastuq._labels.windows import Fields, parsed, window_of, with_cf_windows
@@ -38,6 +39,8 @@ def field_attributes(
         attrs["grid_mapping"] = mapping
     if isinstance(source, xr.DataArray) and (window := window_link(source)) in source.coords:
         attrs[WINDOW_LINK] = window
+    if on_scale and source is not None and LAYERS in source.attrs:
+        attrs[LAYERS] = source.attrs[LAYERS]
     attrs.update(
         {k: int(v) if isinstance(v, bool) else v for k, v in extra.items() if v is not None}
     )

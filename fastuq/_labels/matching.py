@@ -15,7 +15,7 @@ AMBIGUOUS = -2
 
 _STEP_FRACTION = 1e-3
 _FLOAT32_ROUNDING = float(np.finfo(np.float32).eps)
-_SCALES = ({"Pa": 1.0, "hPa": 100.0}, {"m": 1.0, "km": 1000.0, "cm": 0.01})
+LEVEL_SCALES = ({"Pa": 1.0, "hPa": 100.0}, {"m": 1.0, "km": 1000.0, "cm": 0.01})
 
 
 def identical(first: xr.Variable, second: xr.Variable) -> bool:
@@ -99,10 +99,10 @@ def _comparable(wanted: xr.Variable, offered: xr.Variable, digits: bool) -> tupl
         raise TypeError("one side holds durations, and the other states no unit of time")
     one, other = units_of(wanted), units_of(offered)
     if one and other and not same_units(one, other):
-        for scale in _SCALES:
+        for scale in LEVEL_SCALES:
             if symbol(one) in scale and symbol(other) in scale:
                 return wanted.values * scale[symbol(one)], offered.values * scale[symbol(other)]
-        if all(any(symbol(units) in scale for scale in _SCALES) for units in (one, other)):
+        if all(any(symbol(units) in scale for scale in LEVEL_SCALES) for units in (one, other)):
             raise TypeError(f"one side is in {one!r}, and the other in {other!r}")
     keys, table = _text_decoded(wanted.values), _text_decoded(offered.values)
     for text, numbers in ((keys, table), (table, keys)):

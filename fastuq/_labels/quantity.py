@@ -1,7 +1,7 @@
 """Whether two fields hold the same quantity, as far as their attributes tell.
 
-Units or pressures that differ are an error. The other attributes outlive arithmetic that makes them
-untrue, as when wind speed is worked out from a component, so a difference in those is a warning.
+Units, pressures or layers that differ are an error. The other attributes outlive arithmetic that
+makes them untrue, as when wind speed is worked out from a component, so they only give warnings.
 """
 
 from __future__ import annotations
@@ -16,12 +16,21 @@ from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.frame import Frame
 from fastuq._labels.keys import is_level
+from fastuq._labels.layers import check_layers
 from fastuq._labels.roles import role
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import time_names, time_step
 from fastuq._labels.units import check_units, units_of
 from fastuq._labels.window_agreement import totals_advice
-from fastuq._labels.windows import parsed, time_method, window_of
+from fastuq._labels.windows import (
+    Window,
+    cell_methods,
+    listed_spans,
+    parsed,
+    spans_of,
+    time_method,
+    window_of,
+)
 from fastuq._labels.wording import examples
 
 Field = xr.DataArray | xr.Variable
@@ -49,9 +58,9 @@ def check_quantity(
 ) -> None:
     """Compare two fields that should be of one quantity, such as a forecast and its observations.
 
-    Raises ValueError for different units or pressure levels. Warns of different standard names or
-    GRIB parameters, of packed numbers, and of signs that the levels or the time windows differ
-    where the coordinates do not state both.
+    Raises ValueError for different units, pressure levels or layers. Warns of different standard
+    names or GRIB parameters, of packed numbers, and of signs that the levels or the time windows
+    differ where the coordinates do not state both.
     """
     cure = advice("convert one of them", "give --convert-units for observations")
     check_units(first, second, names, cure=cure)
@@ -66,6 +75,7 @@ def check_quantity(
                     "different quantities; check the variables, or correct the attribute"
                 )
             break
+    check_layers(first, second, names)
     _check_levels(first, second, names)
     _check_levels(second, first, names[::-1])
     kinds = [field.attrs.get("GRIB_typeOfLevel") for field in (first, second)]
@@ -78,12 +88,33 @@ def check_quantity(
         scale, offset = field.attrs.get("scale_factor", 1), field.attrs.get("add_offset", 0)
         if field.dtype.kind in "iu" and (np.any(scale != 1) or np.any(offset != 0)):
             warn(f"{name} still holds packed integers; open its file with mask_and_scale=True")
-    if not isinstance(first, xr.DataArray) or not isinstance(second, xr.DataArray):
-        return
-    if doubt := _doubt_about_windows(first, second, names) or _doubt_about_grib_totals(
-        first, second, names
-    ):
+    doubt = None
+    if isinstance(first, xr.DataArray) and isinstance(second, xr.DataArray):
+        doubt = _doubt_about_windows(first, second, names)
+        doubt = doubt or _doubt_about_grib_totals(first, second, names)
+    if doubt := doubt or _doubt_about_extremes(first, second, names):
         warn(doubt)
+
+
+def are_opposite_extremes(first: Field, second: Field) -> bool:
+    """Whether one field's `cell_methods` name a maximum and the other's a minimum, anywhere."""
+    one, other = (
+        {method for _, method in cell_methods(field)} & {"maximum", "minimum"}
+        for field in (first, second)
+    )
+    return len(one) == len(other) == 1 and one != other
+
+
+def _doubt_about_extremes(first: Field, second: Field, names: tuple[str, str]) -> str | None:
+    if not are_opposite_extremes(first, second):
+        return None
+    windows = [window_of(field) for field in (first, second) if isinstance(field, xr.DataArray)]
+    if len({w.method for each in windows if each is not None for w in parsed(each)[0] if w}) > 1:
+        return None  # The matcher compares these.
+    return (
+        f"{names[0]} has the cell_methods {first.attrs['cell_methods']!r} and {names[1]} "
+        f"{second.attrs['cell_methods']!r}; check the variables, or correct the attribute"
+    )
 
 
 def level_family(type_of_level: object) -> str | None:
@@ -163,7 +194,9 @@ def _doubt_about_windows(
     first: xr.DataArray, second: xr.DataArray, names: tuple[str, str]
 ) -> str | None:
     if not all(
-        {"cell_methods", "GRIB_stepType", "window"} & f.attrs.keys() for f in (first, second)
+        {"cell_methods", "GRIB_stepType", "window"} & field.attrs.keys()
+        or any(map(_names_bounds, field.coords.variables.values()))
+        for field in (first, second)
     ):
         return None
     frames = Frame.of(first), Frame.of(second)
@@ -172,7 +205,18 @@ def _doubt_about_windows(
         return None  # The matcher compares these.
     (one, length), (other, other_length) = map(_likely_window, (first, second), frames)
     if one is None or other is None:
-        return None
+        spans = _spans(first, frames[0]), _spans(second, frames[1])
+        agree = spans[0] == spans[1] if all(spans) else length == other_length
+        if agree or not length or not other_length:
+            return None
+        shown = [
+            examples(np.array([*map(str, sorted(each or [Window("values", seconds)]))]))
+            for each, seconds in zip(spans, (length, other_length), strict=True)
+        ]
+        return (
+            f"going by their time bounds, {names[0]} holds {shown[0]} and {names[1]} {shown[1]}; "
+            "say what was done over them with cell_methods, such as 'time: sum' or 'time: point'"
+        )
     if one != other:
         brief = "point" in (one, other) and (length or other_length or 0) <= _LONGEST_INSTANT
         words = [
@@ -218,7 +262,22 @@ def _likely_window(field: xr.DataArray, frame: Frame) -> tuple[str | None, float
         lengths = {each.seconds or each.months * 30 * 86400.0 for each in stated}
         return (stated[0].method if stated else None), max(lengths, default=None)
     method = time_method(field, frame)
-    clocks = [frame.coords[name] for name in time_names(frame) if name is not None]
-    bounded = any("bounds" in clock.attrs or "bounds" in clock.encoding for clock in clocks)
-    step = time_step(frame) if bounded and method != "point" else None
+    if spans := _spans(field, frame):
+        return method, max(each.seconds or each.months * 30 * 86400.0 for each in spans)
+    step = time_step(frame) if _has_time_bounds(frame) and method != "point" else None
     return method, 30 * 86400.0 if step and 28 <= step / 86400 <= 31 else step
+
+
+def _spans(field: xr.DataArray, frame: Frame) -> set[Window]:
+    """What a field's window or time bounds cover. Times that were resampled name no bounds."""
+    if (window := window_of(frame)) is not None:
+        return spans_of(parsed(window)[0])
+    return listed_spans(field) if _has_time_bounds(frame) else set()
+
+
+def _has_time_bounds(frame: Frame) -> bool:
+    return any(_names_bounds(frame.coords[name]) for name in time_names(frame) if name is not None)
+
+
+def _names_bounds(coord: xr.Variable) -> bool:
+    return "bounds" in coord.attrs or "bounds" in coord.encoding

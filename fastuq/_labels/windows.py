@@ -12,7 +12,7 @@ names it in its attribute `window`. `Frame.of` leaves out the windows of other f
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ import xarray as xr
 from fastuq._core.arrays import Array
 from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, coarsenable, is_window
+from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._labels.staleness import doubt_length
 from fastuq._labels.time_units import duration_seconds, duration_text
@@ -38,6 +39,9 @@ from fastuq._labels.units import same_units, units_of
 
 Fields = TypeVar("Fields", xr.DataArray, xr.Dataset)
 
+TIME_BOUNDS = "time_bounds_cover"
+"""The attribute that lists what a field's time bounds cover, if no method makes them a window."""
+_MOST_LISTED = 200
 _TEXT = re.compile(r"(\w+) over (?:(\d+) months?|([\d.]+[a-z]+))(?: ending ([-+][\d.]+[a-z]+))?")
 _CELL_METHOD = re.compile(r"((?:\w+:\s*)+)(\w+)")
 _HALF_HOUR, _DAY = 1800.0, 86400.0
@@ -186,7 +190,7 @@ def window_coordinate(
 
 
 def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
-    """The dataset with a window for each field whose `cell_methods` and time bounds state one."""
+    """The dataset with what its bounds state of each field: a window, and `bounds_attributes`."""
     bounded = {
         name: bounds
         for name, coord in dataset.coords.variables.items()
@@ -194,20 +198,59 @@ def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
     }
     bounds = {name: dataset.variables[key] for name, key in bounded.items()}
     for name in list(dataset.data_vars) if bounded else ():
-        if name not in bounded.values() and window_name(frame := Frame.of(dataset[name])) is None:
-            window = cf_window(dataset.variables[name], frame, bounds)
-            dataset = dataset if window is None else with_window(dataset, window, name)
+        if name in bounded.values():
+            continue
+        field, frame = dataset.variables[name], Frame.of(dataset[name])
+        if attrs := bounds_attributes(field, frame, bounds):
+            dataset = dataset.copy(deep=False)
+            dataset.variables[name].attrs.update(attrs)
+        if window_name(frame) is None and (window := cf_window(field, frame, bounds)) is not None:
+            dataset = with_window(dataset, window, name)
     return dataset
+
+
+def bounds_attributes(
+    field: xr.Variable, frame: Frame, bounds: Mapping[Hashable, xr.Variable]
+) -> dict[str, str]:
+    """A field's layers, and what its time bounds cover if it does not say what was done over them.
+
+    Values at an instant are given such bounds too, so they are no window and only give warnings.
+    """
+    attrs = {LAYERS: cf_layers(dict(cell_methods(field)), frame, bounds)}
+    clock = _bounded_clock(frame, bounds)
+    if clock is not None and time_method(field, frame) is None:
+        window = _from_bounds("values", frame.coords[clock], bounds[clock])
+        spans = [] if window is None else spans_of(parsed(window)[0])
+        attrs[TIME_BOUNDS] = ", ".join(map(str, sorted(spans)[:_MOST_LISTED]))
+    return {key: text for key, text in attrs.items() if text}
+
+
+def spans_of(windows: Iterable[Window | None]) -> set[Window]:
+    """The windows that have a length, without their methods or the varying endings of months."""
+    return {
+        each._replace(method="values", end=0.0 if each.months else each.end)
+        for each in windows
+        if each and (each.seconds or each.months)
+    }
+
+
+def listed_spans(field: xr.Variable | xr.DataArray) -> set[Window]:
+    """What a field's time bounds cover, by its attribute `TIME_BOUNDS`."""
+    return spans_of(map(Window.parse, str(field.attrs.get(TIME_BOUNDS)).split(", ")))
+
+
+def _bounded_clock(frame: Frame, bounds: Mapping[Hashable, xr.Variable]) -> Hashable | None:
+    times = time_names(frame)
+    # Bounds on a start that has a lead beside it are the span of a lagged ensemble's starts.
+    clocks = (times.valid, times.lead, times.start if times.lead is None else None)
+    return next((clock for clock in clocks if clock in bounds), None)
 
 
 def cf_window(
     field: xr.Variable, frame: Frame, bounds: Mapping[Hashable, xr.Variable]
 ) -> xr.Variable | None:
     """The window that a field's `cell_methods` states with `bounds`, which are by coordinate."""
-    times = time_names(frame)
-    # Bounds on a start that has a lead beside it are the span of a lagged ensemble's starts.
-    clocks = (times.valid, times.lead, times.start if times.lead is None else None)
-    clock = next((clock for clock in clocks if clock in bounds), None)
+    clock = _bounded_clock(frame, bounds)
     method = None if clock is None else time_method(field, frame)
     # The bounds of a climatology span all its years.
     is_climatology = "over years" in str(field.attrs.get("cell_methods"))
@@ -215,11 +258,11 @@ def cf_window(
         return None
     window = _from_bounds(method, frame.coords[clock], bounds[clock])
     # Only a run's first total covers no time. Elsewhere such bounds merely repeat the stamps.
-    if window is None or (times.lead is None and (window == f"{method} over 0h").all()):
+    if window is None or (time_names(frame).lead is None and (window == f"{method} over 0h").all()):
         return None
     # Producers name a mean of maxima by either method, and so too a day's total in mm/day.
     per_day = method == "sum" and same_units(units_of(field) or "1", "mm/day")
-    is_nested = len(set(_time_methods(field, frame))) > 1
+    is_nested = len(set(time_methods(field, frame))) > 1
     if is_nested or (per_day and (extents(window) == "sum over 24h").all()):
         doubt_length(window)
     return window
@@ -230,7 +273,7 @@ def time_method(field: xr.Variable | xr.DataArray, frame: Frame) -> str | None:
 
     Of several methods the first counts, so a monthly mean of daily maxima is a "maximum".
     """
-    if stated := _time_methods(field, frame):
+    if stated := time_methods(field, frame):
         return stated[0]
     if step_type := field.attrs.get("GRIB_stepType"):
         return "point" if step_type == "instant" else _METHODS.get(step_type, step_type)
@@ -239,13 +282,19 @@ def time_method(field: xr.Variable | xr.DataArray, frame: Frame) -> str | None:
     return "sum" if re.fullmatch(amount, str(field.attrs.get("standard_name"))) else None
 
 
-def _time_methods(field: xr.Variable | xr.DataArray, frame: Frame) -> list[str]:
+def time_methods(field: xr.Variable | xr.DataArray, frame: Frame) -> list[str]:
+    """The `cell_methods` that apply to a time, in the order in which they were applied."""
+    stated = cell_methods(field)
+    return [method for name, method in stated if role(name, frame.coords.get(name)) in TIME_ROLES]
+
+
+def cell_methods(field: xr.Variable | xr.DataArray) -> list[tuple[str, str]]:
+    """Each name in a field's `cell_methods`, with its method."""
     stated = re.sub(r"\(.*?\)", "", str(field.attrs.get("cell_methods", "")))
     return [
-        _METHODS.get(method, method)
+        (name, _METHODS.get(method, method))
         for names, method in _CELL_METHOD.findall(stated)
         for name in names.replace(":", " ").split()
-        if role(name, frame.coords.get(name)) in TIME_ROLES
     ]
 
 

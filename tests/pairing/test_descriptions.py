@@ -5,17 +5,16 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from tests.commands.conftest import fastuq
-from tests.pairing.builders import START, bounded, ensemble, errors, hours, run, same, series
+from tests.commands.conftest import fastuq  # noqa: F401
+from tests.pairing.builders import START, bounded, ensemble, errors, hours, same, series
 
 
 @pytest.fixture
 def opened(tmp_path):
+    names = iter("abcdefghijklmnopqrstuvwxyz")
+
     def through_files(*parts):
-        paths = [
-            tmp_path / f"{chr(97 + len(list(tmp_path.iterdir())) + n)}.nc"
-            for n in range(len(parts))
-        ]
+        paths = [tmp_path / f"{next(names)}.nc" for _ in parts]
         for part, path in zip(parts, paths, strict=True):
             part.to_netcdf(path)
         return fq.open_forecast(paths)
@@ -75,3 +74,154 @@ def test_spellings_of_one_projection(opened, other):
 def test_positions_settle_what_the_texts_of_projections_leave_open():
     places = {"lat": (("y", "x"), [[50, 50], [51, 51]]), "lon": (("y", "x"), [[8, 9], [8, 9]])}
     same(errors(*(projected(crs_wkt=utm(32, c)).assign_coords(places) for c in (True, False))), 0)
+
+
+def layered(*layers, name="depth", units="m", **attrs):
+    """`t` on layers that are labelled by their tops, and whose values are their numbers."""
+    level = (name, [top for top, _ in layers], {"bounds": "edges", "units": units})
+    field = (name, np.arange(len(layers), dtype=float), attrs)
+    return xr.Dataset({"t": field, "edges": ((name, "nv"), np.array(layers, float))}, {name: level})
+
+
+def test_layers_with_one_top_and_other_bottoms(opened):
+    shallow, deep = layered((0, 0.1), (1, 2)), layered((0, 0.4), (1, 2))
+    forecast = ensemble(opened(shallow).t)
+    for call in (
+        lambda: fq.score(fq.Samples(shallow.assign(t=ensemble(shallow.t))), deep),
+        lambda: fq.score(fq.Samples(forecast), opened(deep).t),
+        lambda: fq.score(fq.Samples(forecast[:, 0]), opened(deep).t * 1),
+        lambda: fq.score(fq.Samples(forecast), opened(deep.isel(depth=1), deep.isel(depth=0)).t),
+        lambda: fq.decompose([fq.Samples(forecast), fq.Samples(ensemble(opened(deep).t))]),
+        lambda: opened(layered((5, 6)), shallow, deep),
+    ):
+        with pytest.raises(ValueError, match=r"layers differ.*0 to 0\.4 m"):
+            call()
+    same(fq.score(fq.Samples(forecast[:, 1]), opened(deep).t), 0)
+    same(fq.score(fq.Samples(forecast.mean("depth")), opened(deep).t.mean("depth")), 0)
+    same(fq.score(fq.Samples(forecast), opened(layered((0, 10), (100, 200), units="cm")).t), 0)
+    assert "layer_bounds" not in deep.t.attrs
+
+
+def test_bounds_of_pressures_are_layers_only_with_a_method(opened):
+    def scored(**attrs):
+        sides = (layered((500, p), name="plev", units="hPa", **attrs) for p in (600, 700))
+        return errors(*(opened(side).t for side in sides))
+
+    same(scored(cell_methods="plev: point"), 0)
+    with pytest.warns(RuntimeWarning, match="layers differ"):
+        same(scored(), 0)
+    with pytest.raises(ValueError, match="layers differ"):
+        scored(cell_methods="plev: mean")
+
+
+def test_grib_layers(tmp_path):
+    from tests.formats.messages import message, written
+
+    def layer(top, bottom, kind=106, scale=2, **keys):
+        for side, depth in {"First": top, "Second": bottom}.items():
+            keys[f"typeOf{side}FixedSurface"] = kind
+            keys[f"scaleFactorOf{side}FixedSurface"] = scale
+            keys[f"scaledValueOf{side}FixedSurface"] = depth
+        return message(**keys)
+
+    def read(*messages):
+        return fq.open_forecast(written(tmp_path / f"{hash(messages)}.grib", *messages))
+
+    def first_edition(bottom):
+        keys = {"indicatorOfTypeOfLevel": 112, "topLevel": 0, "bottomLevel": bottom}
+        return read(message(sample="regular_ll_sfc_grib1", paramId=130, **keys))
+
+    shallow = read(layer(0, 10)).t
+    both = read(layer(0, 10), layer(0, 200))
+    same(errors(shallow, both["t_to_0.1"]), 0)
+    same(errors(shallow, read(layer(0, 10), layer(10, 40)).t), 0)
+    for bottom in (10, 255):  # The second leaves it open.
+        same(
+            errors(
+                shallow,
+                first_edition(bottom).t.assign_coords(time=shallow.time).drop_vars("valid_time"),
+            ),
+            0,
+        )
+    for one, other in (
+        (shallow, read(layer(0, 200)).t),
+        (shallow, both.t_to_2),
+        (shallow, first_edition(7).t),
+        (read(layer(0, 3, 151, 0)).t, read(layer(2, 3, 151, 0)).t),
+    ):
+        with pytest.raises(ValueError, match="layers differ"):
+            errors(one, other)
+    with pytest.raises(ValueError, match="layers differ"):
+        fq.decompose([fq.Samples(ensemble(read(layer(n, n + 1, 151, 0)).t)) for n in (0, 1)])
+
+
+def without_method(length, stamp=1):
+    data = bounded(
+        [1, 2], [(end - length * stamp, end + length * (1 - stamp)) for end in (6, 12)], stamp=stamp
+    )
+    del data.tp.attrs["cell_methods"]
+    return data
+
+
+@pytest.mark.filterwarnings("ignore:Variable time has")
+def test_time_bounds_without_a_method(opened):
+    six = without_method(6)
+    forecast = six.assign(tp=ensemble(six.tp))
+    same(fq.score(fq.Samples(forecast), six).tp, 0)
+    for other in (
+        without_method(1),
+        without_method(6, stamp=0),
+        bounded([1, 2], [(5, 6), (11, 12)]),
+    ):
+        with pytest.warns(RuntimeWarning, match="time bounds.*values over 6h"):
+            same(fq.score(fq.Samples(forecast), other).tp, 0)
+        with pytest.warns(RuntimeWarning, match="time bounds.*values over 6h"):
+            same(errors(opened(six).tp, opened(other).tp), 0)
+    with pytest.warns(RuntimeWarning, match="time bounds"):
+        opened(six, without_method(1))
+    with pytest.warns(RuntimeWarning, match="time bounds"):
+        fq.accumulated(without_method(1), "6h")
+    hourly = bounded([0] * 5 + [1] + [0] * 5 + [2], [(h, h + 1) for h in range(12)])
+    del hourly.tp.attrs["cell_methods"]
+    with pytest.warns(RuntimeWarning, match="time bounds"):
+        errors(six.tp, hourly.tp)
+    summed = opened(hourly).tp.resample(time="6h", closed="right", label="right").sum()
+    same(errors(opened(six).tp, summed), 0)
+    hourly.tp.attrs["cell_methods"] = "time: point"
+    same(errors(opened(six).tp, opened(hourly).tp), 0)
+
+
+def daily(methods, day=0):
+    return series([1], attrs={"cell_methods": methods}, time=START + hours(24 * day)).rename("t")
+
+
+@pytest.mark.parametrize("form", ["time: {}", "day: {}", "time: mean time: {} over days"])
+def test_maxima_and_minima_without_bounds(opened, form):
+    highs, lows = form.format("maximum"), form.format("minimum")
+    with pytest.warns(RuntimeWarning, match="maximum.*minimum"):
+        errors(daily(highs), daily(lows))
+    for day in (0, 1):
+        with pytest.raises(ValueError, match=r"maximum.*minimum"):
+            opened(daily(highs), daily(lows, day))
+    assert opened(daily(highs), daily(f"area: mean {highs}", 1)).time.size == 2
+
+
+def test_files_with_other_methods(opened):
+    with pytest.raises(ValueError, match=r"maximum.*mean"):
+        opened(daily("time: maximum"), daily("time: mean", 1))
+    for methods in ("time: sum", "time: point", "time: maximum time: mean"):
+        with pytest.warns(RuntimeWarning, match="joined as if"):
+            opened(daily("time: mean"), daily(methods, 1))
+
+
+@pytest.mark.filterwarnings("ignore:Variable time has")
+def test_commands_compare_layers_and_time_bounds(fastuq):  # noqa: F811
+    def scored(forecast, obs, name):
+        forecast.assign({name: ensemble(forecast[name])}).to_netcdf("f.nc")
+        obs.to_netcdf("o.nc")
+        return fastuq.raw(f"score f.nc --obs o.nc -o {name}.nc")
+
+    code, _, err = scored(layered((0, 0.1)), layered((0, 2)), "t")
+    assert code and "layers differ" in err
+    code, _, err = scored(without_method(6), without_method(1), "tp")
+    assert not code and err.count("going by their time bounds") == 1

@@ -16,6 +16,7 @@ import xarray as xr
 
 from fastuq._core.advice import advice
 from fastuq._labels.frame import WINDOW_LINK
+from fastuq._labels.layers import LAYERS, layers_text
 from fastuq._labels.windows import window_ending, window_of_month
 from fastuq._reading.decoding import Decode
 from fastuq._reading.formats.grib_framing import Spans
@@ -44,6 +45,8 @@ Series = tuple[Attributes, list[Entry]]
 """The attributes and the messages of one variable."""
 
 _NCEP = "kwbc"
+_MISSING = 2**31 - 1
+"""What ecCodes gives for a side of a layer that a message leaves open."""
 
 
 def open_grib(path: str, wanted: list[str] | None) -> list[Contents]:
@@ -89,9 +92,26 @@ def _by_layer(entries: list[Entry]) -> list[Series]:
     attrs = entries[0].quantity.attrs
     layers = {(entry.labels.level, entry.labels.bottom) for entry in entries}
     if len({top for top, _ in layers}) == len(layers):
-        return [(attrs, entries)]
+        return [(attrs | _layers(entries), entries)]
     groups = _grouped(entries, lambda entry: entry.labels.bottom or 0.0)
-    return [(attrs | {"GRIB_layerBottom": bottom}, group) for bottom, group in groups.items()]
+    return [
+        (attrs | _layers(group) | {"GRIB_layerBottom": bottom}, group)
+        for bottom, group in groups.items()
+    ]
+
+
+def _layers(entries: list[Entry]) -> Attributes:
+    """The attribute that lists a variable's layers, if its levels are layers."""
+    quantity, units = entries[0].quantity, ""
+    if str(quantity.attrs.get("GRIB_typeOfLevel")).startswith("depth"):
+        units = "cm" if quantity.about.get("GRIB_edition") == 1 else "m"
+    layers = sorted(
+        (level, level, bottom)
+        for level, bottom in {(entry.labels.level, entry.labels.bottom) for entry in entries}
+        if level is not None and bottom is not None and level != bottom
+        if max(abs(level), abs(bottom)) < _MISSING
+    )
+    return {LAYERS: layers_text(layers, units)} if layers else {}
 
 
 def _by_window(attrs: Attributes, entries: list[Entry]) -> list[Series]:

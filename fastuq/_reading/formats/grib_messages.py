@@ -258,14 +258,17 @@ def _labels(message: Message, quantity: Quantity) -> tuple[Labels, bool]:
     # A statistic of no length, later than the start, has left its window out.
     if quantity.statistic and begin is not None and end is not None and (begin < end or not end):
         window = end - begin
+    level, bottom = _real(message, "level"), _real(message, "bottomLevel")
+    if level == bottom and str(quantity.attrs.get("GRIB_typeOfLevel")).endswith("Layer"):
+        bottom = _real(message, "topLevel")  # ECMWF's soil layers go by their bottoms.
     labels = Labels(
         _integer(message, "number"),
         time,
         end,
-        _real(message, "level"),
+        level,
         _integer(message, "directionNumber"),
         _integer(message, "frequencyNumber"),
-        _real(message, "bottomLevel"),
+        bottom,
         window,
         month,
         None if month is None else _date(message, "indexingDate", "indexingTime"),

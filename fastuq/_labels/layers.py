@@ -1,0 +1,111 @@
+"""The top and bottom of the layers that a field's levels stand for, as in soil or the sea.
+
+A DataArray cannot hold bounds, and the fields of a Dataset share their level labels, though one
+may mean 0 to 10 cm by a label and another 0 to 2 m. So each field lists its layers in an attribute,
+by label: "0 to 0.1 m at 0.05, 0.1 to 0.4 m at 0.25". That holds whichever levels are selected.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Real
+
+import numpy as np
+import xarray as xr
+
+from fastuq._core.arrays import Array
+from fastuq._core.report import warn
+from fastuq._labels.frame import Frame
+from fastuq._labels.matching import LEVEL_SCALES
+from fastuq._labels.roles import VERTICAL_ROLES, role
+from fastuq._labels.units import symbol, units_of
+
+LAYERS = "layer_bounds"
+"""The attribute that lists a field's layers."""
+_PERHAPS = "perhaps "
+_NUMBER = r"(-?\d[\d.e+-]*)"
+_ENTRY = re.compile(rf"({_PERHAPS})?{_NUMBER} to {_NUMBER} ?(.*?) at {_NUMBER}")
+
+
+def layers_text(layers: Iterable[Iterable[float]], units: str, *, sure: bool = True) -> str:
+    """The attribute for layers that are each given as a level's label and its two bounds."""
+    prefix, suffix = "" if sure else _PERHAPS, "" if units in ("", "1") else f" {units}"
+    return ", ".join(
+        f"{prefix}{min(bounds):g} to {max(bounds):g}{suffix} at {level:g}"
+        for level, *bounds in layers
+        if np.isfinite([level, *bounds]).all() and min(bounds) < max(bounds)
+    )
+
+
+def cf_layers(
+    methods: Mapping[str, str], frame: Frame, bounds: Mapping[Hashable, xr.Variable]
+) -> str:
+    """The attribute for a field with these cell `methods` and `bounds`, both by coordinate.
+
+    Pressures and heights are often given bounds although the values are at the levels themselves.
+    So those count for sure only with a method, and depths unless the method is "point".
+    """
+    for name, cells in bounds.items():
+        level = frame.coords.get(name)
+        if level is None or (kind := role(name, level)) not in VERTICAL_ROLES or level.ndim > 1:
+            continue
+        method = methods.get(str(name)) or methods.get(level.attrs.get("standard_name", ""))
+        numeric = {level.dtype.kind, cells.dtype.kind} <= set("iuf")
+        if method != "point" and numeric and cells.size == 2 * level.size:
+            edges = cells.transpose(*level.dims, ...).values.reshape(-1, 2)
+            units = units_of(level) or ""
+            down = level.attrs.get("positive") == "down" and symbol(units) in LEVEL_SCALES[1]
+            rows = np.column_stack([level.values.ravel(), edges]).tolist()
+            return layers_text(rows, units, sure=bool(method) or kind == "depth" or down)
+    return ""
+
+
+def check_layers(
+    first: xr.DataArray | xr.Variable, second: xr.DataArray | xr.Variable, names: tuple[str, str]
+) -> None:
+    """Raise a ValueError if two fields mean different layers by one level, or by their only one."""
+    if LAYERS not in first.attrs or LAYERS not in second.attrs:
+        return
+    (ours, units, one), (theirs, their_units, other) = _held(first), _held(second)
+    agree = np.isclose(one[:, None], other, rtol=1e-4)
+    labelled = isinstance(first, xr.DataArray) and isinstance(second, xr.DataArray)
+    meet = agree[..., 0] | (labelled and len(ours) == len(theirs) == 1)
+    for i, j in np.argwhere(meet & ~agree[..., 1:].all(axis=-1)):
+        if units[i] == their_units[j]:
+            problem = (
+                f"the layers differ: {names[0]} holds {ours[i][0]} and {names[1]} {theirs[j][0]}; "
+                f"compare the same layer or, if that is meant, remove the level's bounds or the "
+                f"attribute {LAYERS!r}"
+            )
+            if not ours[i][1] and not theirs[j][1]:
+                raise ValueError(problem)
+            warn(problem)
+            return
+
+
+def _held(field: xr.DataArray | xr.Variable) -> tuple[list[re.Match[str]], list[str], Array]:
+    """The entries for the levels that a field still has, their base units, and numbers in those.
+
+    The numbers are a row for each entry: its level and its two bounds.
+    """
+    entries = [*filter(None, map(_ENTRY.fullmatch, str(field.attrs[LAYERS]).split(", ")))]
+    if isinstance(field, xr.DataArray):
+        # A level that a Dataset's other fields do not share is an attribute.
+        stated = {n: xr.Variable((), v) for n, v in field.attrs.items() if isinstance(v, Real)}
+        levels = [
+            level
+            for name, coord in (stated | dict(field.coords.variables)).items()
+            if role(name, coord) in VERTICAL_ROLES or name == field.attrs.get("GRIB_typeOfLevel")
+            if coord.dtype.kind in "iuf" and coord.ndim < 2
+            for level in coord.values.flat
+        ]
+        entries = [each for each in entries if np.isclose(float(each[5]), levels).any()]
+    units, rows = [], []
+    for entry in entries:
+        unit = symbol(entry[4])
+        scales = next((each for each in LEVEL_SCALES if unit in each), {unit: 1.0})
+        level, *edges = (float(number) * scales[unit] for number in entry.group(5, 2, 3))
+        units.append(next(iter(scales)))
+        rows.append([level, *sorted(map(abs, edges))])  # Some count depths upwards.
+    return entries, units, np.reshape(rows, (-1, 3))
