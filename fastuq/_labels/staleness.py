@@ -8,12 +8,17 @@ each field and of each time. `confirm` lifts the mark as far as the tokens have 
 - All are left: the window is firm, and can refuse a call.
 - Those of the times are left: it still says where values end, but its length only gives warnings.
 - Otherwise it only gives warnings.
+
+Assigning to values in memory leaves every token. So a window also remembers where those values
+are, and `window_agreement.may_be_stale` looks at them before it refuses a call.
 """
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Hashable, Iterable, Mapping
 
+import numpy as np
 import xarray as xr
 
 _PROVISIONAL = "provisional"
@@ -21,6 +26,7 @@ _ANY_PART = "holds for the values as they were opened"
 _LENGTH_ONLY = "its length holds for the values as they were opened"
 _LOOSE_BOUNDS = "its length may differ from what the file states"
 _TOKEN = "as_opened"
+_FIELD = "field_in_memory"
 
 
 def is_provisional(window: xr.Variable) -> bool:
@@ -62,6 +68,33 @@ def confirm(coords: dict[Hashable, xr.Variable], fields: Iterable[xr.Variable]) 
             coords[name].attrs[_PROVISIONAL] = _LENGTH_ONLY
             if name in untouched:
                 del coords[name].attrs[_PROVISIONAL]
+
+
+class _FieldReference:
+    """Leads to a field in memory, without keeping its values alive or copying them when pickled."""
+
+    def __init__(self, field: xr.Variable, coords: Mapping[Hashable, xr.Variable]) -> None:
+        self.values = weakref.ref(field.data)
+        self.dims, self.attrs, self.coords = field.dims, field.attrs, dict(coords)
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()
+
+
+def remember_field(coords: dict[Hashable, xr.Variable], name: Hashable, field: xr.Variable) -> None:
+    """Replace the window `name` in `coords` with one that leads to `field`, if it is in memory."""
+    if name in coords and coords[name].ndim and isinstance(field._data, np.ndarray):
+        reference = _FieldReference(field, {n: c for n, c in coords.items() if n != name})
+        coords[name] = coords[name].copy(deep=False)
+        coords[name].encoding[_FIELD] = reference
+
+
+def remembered_field(window: xr.Variable) -> tuple[xr.Variable, dict[Hashable, xr.Variable]] | None:
+    """The field in memory that a window coordinate of a `Frame` describes, and its coordinates."""
+    reference = window.encoding.get(_FIELD)
+    if reference is None or (values := reference.values()) is None:
+        return None
+    return xr.Variable(reference.dims, values, reference.attrs), reference.coords
 
 
 def _is_difference(field: xr.Variable) -> bool:

@@ -1,9 +1,14 @@
 """A window that was read from a file refuses a call only while it is sure to hold."""
 
+import pickle
+import weakref
+
+import numpy as np
 import pytest
 import xarray as xr
 
 import fastuq as fq
+from fastuq._labels.frame import Frame
 from fastuq._reading.tables.writing import write_table
 from tests.pairing.builders import START, bounded, ensemble, hours, run, same, series
 
@@ -58,6 +63,54 @@ def test_differences_that_were_joined_to_the_first_total_are_scored(totals, obs)
     for forecast in (joined, totals):
         with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
             same(fq.score(fq.Samples(forecast), obs), 0)
+
+
+FROM_START = [(0, 6), (0, 12), (0, 18)]
+SIX_HOURLY = [(0, 6), (6, 12), (12, 18)]
+
+
+def test_totals_that_were_differenced_in_memory_are_scored(opened):
+    whole = run([5, 6, 9], FROM_START)
+    obs = opened(bounded([5, 1, 3], SIX_HOURLY), "obs.nc")
+    rain = opened(whole, "totals.nc").load()
+    with pytest.raises(ValueError, match=r"12h.*6h"):
+        fq.score(fq.Samples(rain), obs)
+    copied = rain.copy(data=np.diff(rain.values, prepend=0))
+    rain.values[:, 1:] -= rain.values[:, :-1].copy()
+    whole["tp"] = whole.tp.copy(data=copied.values)
+    for forecast in (copied, rain, rain.transpose()):
+        with pytest.warns(RuntimeWarning, match=r"12h.*6h.*drop_vars\('tp_window'\)"):
+            same(fq.score(fq.Samples(forecast), obs), 0)
+    with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
+        same(fq.score(fq.Samples(whole), obs.to_dataset()).tp, 0)
+    with pytest.warns(RuntimeWarning, match="may have been changed"):
+        fq.accumulated(copied, "6h")
+
+
+@pytest.mark.parametrize(
+    ("values", "ranges", "name"),
+    [
+        ([5, 4.9, 9], FROM_START, "tp"),  # Packing.
+        ([500, 498, 900], FROM_START, "tp"),
+        ([5, -9999, np.nan], FROM_START, "tp"),
+        ([5, 1, 3], FROM_START, "evaporation"),  # Dew takes from it.
+        ([5, 9, 1], [(0, 6), (0, 12), (12, 18)], "tp"),  # A bucket is emptied.
+        ([9, 6, 5], FROM_START[::-1], "tp"),
+    ],
+)
+def test_totals_that_may_fall_are_still_refused(opened, tmp_path, values, ranges, name):
+    run(values, ranges).rename(tp=name).to_netcdf(tmp_path / "totals.nc")
+    forecast = fq.open_forecast(tmp_path / "totals.nc")[name].load()
+    with pytest.raises(ValueError, match="windows differ"):
+        fq.score(fq.Samples(forecast), opened(bounded([5, 1, 3], SIX_HOURLY), "obs.nc"))
+
+
+def test_a_frame_neither_keeps_nor_pickles_the_values(totals):
+    rain = totals.expand_dims(point=10_000).compute().copy()
+    frame, values = Frame.of(rain), weakref.ref(rain.values)
+    assert len(pickle.dumps(frame)) < rain.nbytes / 10
+    del rain
+    assert values() is None
 
 
 def test_totals_that_were_differenced_by_hand_are_lagged_and_pooled(totals):
