@@ -21,6 +21,7 @@ from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     MODEL_NAMES,
     TIME_ROLES,
+    is_grib_level,
     lists_cases,
     role,
     role_in,
@@ -134,7 +135,7 @@ def _varying_place(frame: Frame, dim: Hashable) -> Hashable | None:
     for name, coord in frame.coords.items():
         if name == dim or (name in _ALSO_OF_MODELS and not coord.attrs):
             continue
-        identifies = role(name, coord) == "station" or is_level(frame, name)
+        identifies = role(name, coord) == "station" or is_level(frame, name) or is_grib_level(coord)
         if identifies and constant_along(coord, dim) is None:
             return name
     if _spread_km(frame, dim) <= 2 * FAR_KM:

@@ -21,6 +21,7 @@ from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     GRID_ROLES,
     TIME_ROLES,
+    is_grib_level,
     is_grid_mapping,
     is_station_dim,
     role,
@@ -222,7 +223,7 @@ class Planner:
         if kind in GEOGRAPHIC_ROLES and self._names_a_station():
             return False
         if not self.policy.observed:
-            return kind is not None
+            return kind is not None or (self.policy.same_quantity and is_grib_level(coord))
         return kind != "lead" and name != "expver" and not is_grid_mapping(coord)
 
     def _names_a_station(self) -> bool:

@@ -44,6 +44,11 @@ _SYNONYMS = (
     r"sea_surface_(foundation_|skin_|subskin_)?temperature",
     r"(river_discharge|water_volume_transport_in_river_channel)",
 )
+# Attributes that tell apart quantities of one name: a flux's sign, a gas, an unnamed parameter.
+_QUALIFIERS = (
+    *("positive", "GRIB_parameterCode", "GRIB_constituentType", "GRIB_aerosolType"),
+    *("GRIB_scaledValueOfFirstSize", "GRIB_scaledValueOfFirstWavelength"),
+)
 # Stations report means over some minutes as the value at an instant.
 _LONGEST_INSTANT = 3600.0
 # GRIB's kinds of level in the free atmosphere, which every centre and edition tells apart.
@@ -75,6 +80,13 @@ def check_quantity(
                     "different quantities; check the variables, or correct the attribute"
                 )
             break
+    for key in _QUALIFIERS:
+        one, other = (str(field.attrs.get(key, "")).lower() for field in (first, second))
+        if one and other and one != other:
+            warn(
+                f"{names[0]} has the attribute {key}={one} and {names[1]} {key}={other}, so they "
+                "may be different quantities; check the variables, or correct the attribute"
+            )
     check_layers(first, second, names)
     _check_levels(first, second, names)
     _check_levels(second, first, names[::-1])

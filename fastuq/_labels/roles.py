@@ -188,6 +188,11 @@ def member_dim(data: Labelled, cure: str | None = None) -> Hashable:
     )
 
 
+def is_grib_level(coord: xr.Variable) -> bool:
+    """Whether a coordinate is a GRIB level. Kinds such as theta or soilLayer have no role."""
+    return str(coord.attrs.get("long_name")).startswith("original GRIB coordinate for key: level(")
+
+
 def is_grid_mapping(coord: xr.Variable) -> bool:
     """Whether a coordinate describes a projection, by CF's parameters or by a text such as WKT."""
     spelt_out = not coord.ndim and not coord.attrs.keys().isdisjoint(PROJECTION_TEXTS)

@@ -35,6 +35,13 @@ def harmonise(pieces: list[Piece]) -> list[Piece]:
         check_layers(one.variable, other.variable, (one.path, other.path))
     for one, other in _pairs_that_differ(pieces, "cell_methods"):
         _check_methods(one, other)
+    for one, other in _pairs_that_differ(pieces, "GRIB_stepType"):
+        first, second = (piece.variable.attrs["GRIB_stepType"] for piece in (one, other))
+        if "instant" not in (first, second):  # As a maximum's step 0 is.
+            warn(
+                f"{one.name!r} has the GRIB_stepType {first!r} in {one.path}, but {second!r} in "
+                f"{other.path}; they are joined as if they held one quantity"
+            )
     distinct = {
         (str(p.variable.attrs.get("standard_name")), *level_attributes(p.variable).items()): p
         for p in pieces

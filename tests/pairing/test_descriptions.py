@@ -225,3 +225,39 @@ def test_commands_compare_layers_and_time_bounds(fastuq):  # noqa: F811
     assert code and "layers differ" in err
     code, _, err = scored(without_method(6), without_method(1), "tp")
     assert not code and err.count("going by their time bounds") == 1
+
+
+@pytest.mark.parametrize("kind", ["theta", "depthBelowSea", "soil"])
+def test_models_and_members_on_other_grib_levels(tmp_path, kind):
+    from tests.formats.messages import message, written
+
+    one, other = (
+        fq.open_forecast(written(tmp_path / f"{n}.grib", message(typeOfLevel=kind, level=n))).t
+        for n in (1, 2)
+    )
+    with pytest.raises(ValueError, match=kind):
+        fq.decompose([fq.Samples(ensemble(one)), fq.Samples(ensemble(other))])
+    with pytest.raises(ValueError, match=kind):
+        fq.entropy(fq.Samples(xr.concat([one, other], "member", coords="all")))
+    same(fq.decompose([fq.Samples(ensemble(one))] * 2).total, 0)
+
+
+def test_grib_files_of_maxima_and_of_minima(tmp_path):
+    from tests.formats.messages import message, written
+
+    def extreme(code, steps):
+        keys = {"productDefinitionTemplateNumber": 8, "typeOfStatisticalProcessing": code}
+        keys |= {"parameterCategory": 19, "parameterNumber": 250}  # ecCodes names others apart.
+        return written(tmp_path / f"{code}.grib", message(**keys, stepRange=steps))
+
+    with pytest.warns(RuntimeWarning, match="'max'.*'min'"):
+        fq.open_forecast([extreme(2, "0-6"), extreme(3, "6-12")])
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [("positive", ["up", "down"]), ("GRIB_parameterCode", ["0_1_250", "0_1_251"])],
+)
+def test_quantities_of_one_name_that_an_attribute_tells_apart(key, values):
+    with pytest.warns(RuntimeWarning, match=key):
+        errors(*(series([1], attrs={key: value}) for value in values))
