@@ -16,7 +16,7 @@ PAST_DAY = "(past day)"
 _MOST_DAYS_APART = 15
 _MOST_MEMBERS = 60
 # `date_keys` counts microseconds on a calendar whose months all have 31 days.
-_DAY, _YEAR_DAYS = 86400 * 10**6, 12 * 31
+DAY_KEY, _YEAR_DAYS = 86400 * 10**6, 12 * 31
 
 
 def climatology_frame(frame: Frame, obs: xr.DataArray) -> Frame:
@@ -58,9 +58,9 @@ def _nearest_days(keys: np.ndarray, target: int) -> np.ndarray:
     """Positions among the sorted `keys` of the members for one valid time."""
     if not keys.size or target == np.iinfo(np.int64).min:
         return np.empty(0, np.intp)
-    first, last = ((int(key) - target) // (_DAY * _YEAR_DAYS) for key in keys[[0, -1]])
+    first, last = ((int(key) - target) // (DAY_KEY * _YEAR_DAYS) for key in keys[[0, -1]])
     years = np.array([year for year in range(first, last + 2) if year], np.int64)
     offsets = np.array(sorted(range(-_MOST_DAYS_APART, _MOST_DAYS_APART + 1), key=abs))
-    candidates = target + _DAY * (offsets[:, None] + _YEAR_DAYS * years).ravel()
+    candidates = target + DAY_KEY * (offsets[:, None] + _YEAR_DAYS * years).ravel()
     positions = np.searchsorted(keys, candidates).clip(max=keys.size - 1)
     return np.sort(positions[keys[positions] == candidates][:_MOST_MEMBERS])

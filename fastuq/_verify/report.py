@@ -8,7 +8,7 @@ attribute `fastuq_report` holds each variable's `Method` as JSON. These names ar
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
@@ -19,7 +19,8 @@ from fastuq._aggregate.sums import Sums
 from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
-from fastuq._verify.climatology import CLIMATOLOGY
+from fastuq._labels.times import date_keys, holds_dates
+from fastuq._verify.climatology import CLIMATOLOGY, DAY_KEY
 from fastuq._verify.metrics import METRICS, MeanScore, Metric, Result, Skill
 from fastuq._verify.significance import FEWEST_STARTS, ratio_factor
 
@@ -78,6 +79,22 @@ class VariableReport(NamedTuple):
 
     def total(self, statistic: str) -> xr.DataArray:
         return self.sums[SUM + statistic]
+
+    def series(self, statistic: str) -> xr.DataArray:
+        """The sums of each day's starts, in order along `START`.
+
+        Errors often follow the time of day, so that a start resembles the one a day before more
+        than its neighbour. The lag-one correlation of single starts would miss that.
+        """
+        sums = self.sums[START_SUM + statistic]
+        if START not in sums.coords or not holds_dates(sums[START].variable):
+            return sums
+        days = date_keys(sums[START].variable) // DAY_KEY
+        firsts = np.flatnonzero(np.diff(days, prepend=days[0] - 1))
+        if firsts.size == days.size:
+            return sums
+        daily = np.add.reduceat(sums.values, firsts, axis=sums.get_axis_num(START))
+        return sums.isel({START: firsts}).copy(data=daily)
 
     def members(self) -> xr.DataArray:
         members = xr.DataArray(self.method.members, dims=MODEL)
@@ -168,12 +185,12 @@ def _skill_results(
     method, sums = report.method, report.sums
     is_model = method.reference in (method.models or ())
 
-    def of_reference(kind: str) -> xr.DataArray:
+    def of_reference(sums_of: Callable[[str], xr.DataArray]) -> xr.DataArray:
         if is_model:
-            return sums[kind + skill.statistic].sel({MODEL: method.reference}, drop=True)
-        return sums[f"{kind}{CLIMATOLOGY}_{skill.statistic}"]
+            return sums_of(skill.statistic).sel({MODEL: method.reference}, drop=True)
+        return sums_of(f"{CLIMATOLOGY}_{skill.statistic}")
 
-    score, reference = report.total(skill.statistic), of_reference(SUM)
+    score, reference = report.total(skill.statistic), of_reference(report.total)
     if ((reference < 0) | (score < 0)).any():
         warn(
             f"{name} is negative in places, where a ratio of scores means nothing: its skill is NaN"
@@ -191,9 +208,9 @@ def _skill_results(
     factor = xr.full_like(ratio, np.nan)
     if START_SUM + "count" in sums:
         series = (
-            sums[START_SUM + skill.statistic],
-            of_reference(START_SUM),
-            sums[START_SUM + "count"] > 0,
+            report.series(skill.statistic),
+            of_reference(report.series),
+            report.series("count") > 0,
         )
         options = {"confidence": method.confidence}
         factor = xr.apply_ufunc(
@@ -215,9 +232,10 @@ def warn_of_few_starts(report: VariableReport) -> None:
     if START_SUM + "count" not in sums:
         warn("the skill has no confidence interval, since it is not a mean over several starts")
         return
-    starts = (sums[START_SUM + "count"] > 0).sum(START)
+    starts = (report.series("count") > 0).sum(START)
     if (few := starts.values[(starts.values > 0) & (starts.values < FEWEST_STARTS)]).size:
         warn(
-            f"too few starts for a confidence interval, which needs {FEWEST_STARTS}: it is NaN for "
-            f"{few.size:,} of {starts.size:,} means, which have at most {few.max()}"
+            f"too few starts for a confidence interval, which needs {FEWEST_STARTS} on different "
+            f"days: it is NaN for {few.size:,} of {starts.size:,} means, which have at most "
+            f"{few.max()}"
         )

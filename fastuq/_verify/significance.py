@@ -15,7 +15,8 @@ def ratio_factor(scores: Array, reference: Array, present: Array, confidence: fl
     """The factor by which the ratio Σ scores / Σ reference may be off. NaN with too few starts.
 
     The arrays broadcast, with the starts in order on their last axis. `scores` and `reference` are
-    each start's weighted sums, and `present` marks the starts that have cases.
+    each start's weighted sums, and `present` marks the starts that have cases. The starts of one
+    day are given as one.
 
     To first order, the error of the ratio's logarithm is the sum of a paired series: each start's
     share of the scores less its share of the reference. That series is taken as AR(1). Its lag-one

@@ -181,6 +181,28 @@ def test_equal_models_are_seldom_called_different(correlation, starts):
     assert 0.02 <= different.mean() <= 0.09
 
 
+@pytest.mark.parametrize("daily", [2, 4])
+def test_errors_that_persist_by_time_of_day_are_seldom_called_different(daily):
+    days, trials = 60, 1000
+    noise = np.random.default_rng(daily).normal(size=(2, trials, days + 50, daily))
+    errors = lfilter([1], [1, -0.8], noise, axis=2)[:, :, 50:].reshape(2, trials, -1)
+    starts = pd.date_range("2020", periods=days * daily, freq=f"{24 // daily}h")
+    coords = {"trial": range(trials), "time": starts}
+    models = {name: xr.DataArray(each, coords) for name, each in zip("ab", errors, strict=True)}
+    obs = xr.zeros_like(models["a"])
+    table = fq.verify(models, obs, "crps", reference="a").sel(model="b")
+    assert 0.02 <= ((table.crps_skill_lower > 0) | (table.crps_skill_upper < 0)).mean() <= 0.09
+
+    # The cut falls within a day.
+    first, rest = (
+        {n: x[:, cut] for n, x in models.items()} for cut in (slice(17), slice(17, None))
+    )
+    with pytest.warns(RuntimeWarning, match="10 on different days"):
+        early = fq.verify(first, obs, "crps", reference="a")
+    merged = fq.merge_reports([fq.verify(rest, obs, "crps", reference="a"), early])
+    assert_same(merged.crps_skill_lower.sel(model="b"), table.crps_skill_lower)
+
+
 def test_a_real_difference_is_found(archive):
     models, obs, _ = archive
     table = fq.verify(
