@@ -40,7 +40,7 @@ def add_parser(subparsers: Commands) -> None:
         "--region",
         action="append",
         metavar="NAME:LABELS",
-        help="as europe:lat=35:75,lon=-12.5:42.5, or a name alone for all points; repeatable",
+        help="as europe:lat=35:75,lon=-12.5:42.5, or `all` or `globe` for all points; repeatable",
     )
     add(
         "--regions",

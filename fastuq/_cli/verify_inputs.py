@@ -30,9 +30,11 @@ from fastuq._verify.entries import (
     Contest,
     ModelArrays,
     by_model,
+    check_one_quantity,
     entry_of,
     interval_prefixes,
     intervals_entry,
+    shared_variables,
     title_of,
 )
 from fastuq._verify.options import DEFAULT_METRICS, Options, Threshold
@@ -43,6 +45,7 @@ from fastuq._verify.variable_run import VariableRun
 
 # The sums exist as totals, as a Dataset, and in the arithmetic of the results.
 _TABLE_COPIES = 4
+_EVERYWHERE = ("all", "globe", "global")
 _NEXT_COORDINATE = re.compile(r",(?=\w+=)")
 
 
@@ -50,18 +53,28 @@ def input_paths(args: argparse.Namespace) -> list[str]:
     """Every file that the command reads."""
     if args.merge:
         return [path for pattern in args.merge for path in resolve_paths(pattern)]
-    fields = [word for word in args.threshold or () if flags.numbers([word]) is None]
-    fields += filter(_is_file, args.by or ())
-    fields += [args.regions] if args.regions else []
-    fields += [args.case_weights] if args.case_weights not in (None, "area", "none") else []
-    return opening.input_paths(args) + (resolve_paths(fields) if fields else [])
+    fields = {
+        "--threshold takes numbers or files": [
+            word for word in args.threshold or () if flags.numbers([word]) is None
+        ],
+        "--by takes labels or files": list(filter(_is_file, args.by or ())),
+        "--regions takes a file of masks, and --region a selection": [args.regions],
+        "--weights takes area, none or a file": {args.case_weights} - {"area", "none"},
+    }
+    paths = opening.input_paths(args)
+    for usage, words in fields.items():
+        try:
+            paths += [path for word in words if word for path in resolve_paths(word)]
+        except FileNotFoundError as error:
+            raise FileNotFoundError(f"{error}; {usage}") from error
+    return paths
 
 
 def verified(args: argparse.Namespace) -> xr.Dataset:
     """The report of the forecasts and observations that the flags name."""
     options, opened = _options(args), opening.open_each(args)
     models = {name: _variables(args, name, data) for name, data in opened.items()}
-    variables, runs = _paired(models), {}
+    variables, runs = _paired(args, models), {}
     # The observations may go by the variable's name in any model.
     observed = opening.observed_variables(args, ["=".join(dict.fromkeys(n)) for n in variables])
     for names, obs in zip(variables, observed, strict=True):
@@ -77,9 +90,12 @@ def verified(args: argparse.Namespace) -> xr.Dataset:
         )
     held = _TABLE_COPIES * sum(run.table_bytes for run in runs.values())
     if 2 * held > args.memory:
+        has_series = any(run.verification.keeps_series for run in runs.values())
         raise ValueError(
-            f"the report itself needs --memory {format_size(2.02 * held)}; give that, average more "
-            "with --over, or drop the sums of each start with --confidence none"
+            f"the report itself needs --memory {format_size(2.02 * held)}; give that, or average "
+            "more with --over"
+            + ", or drop the sums of each start with --confidence none"
+            * has_series
         )
     return as_dataset(
         {prefix: run.report(_totals(run, args, held)) for prefix, run in runs.items()}
@@ -104,13 +120,17 @@ def _variables(args: argparse.Namespace, model: str, data: xr.Dataset) -> dict[s
     }
 
 
-def _paired(models: Mapping[str, Mapping[str, ModelArrays]]) -> list[list[str]]:
+def _paired(
+    args: argparse.Namespace, models: Mapping[str, Mapping[str, ModelArrays]]
+) -> list[list[str]]:
     """For each variable to verify, its name in every model."""
-    first, *others = models.values()
-    if common := [name for name in first if all(name in each for each in others)]:
+    if common := shared_variables(list(models.values())):
         return [[name] * len(models) for name in common]
     if all(len(each) == 1 for each in models.values()):
-        return [[name for each in models.values() for name in each]]
+        names = [name for each in models.values() for name in each]
+        if not args.obs_var:
+            check_one_quantity(names, opening.open_observations(args))
+        return [names]
     held = "; ".join(f"{model} has {opening.listed(each)}" for model, each in models.items())
     raise ValueError(f"the models share no variable ({held}); pair them with --var NAME=OTHER")
 
@@ -216,10 +236,15 @@ def _regions(args: argparse.Namespace) -> dict[str, Selection | xr.DataArray]:
 
 
 def _region(text: str) -> tuple[str, Selection]:
-    name, _, labels = text.partition(":")
+    name, colon, labels = text.partition(":")
     parts = [part.partition("=") for part in _NEXT_COORDINATE.split(labels) if labels]
     if not name or "=" in name or not all(key and wanted for key, _, wanted in parts):
         raise UsageError(f"--region {text}: write NAME:COORDINATE=LABELS, as in north:lat=20:90")
+    if not colon and name.lower() not in _EVERYWHERE:
+        raise UsageError(
+            f"--region {text}: fastuq knows no region by name; write {name}:lat=LOW:HIGH,lon=WEST:"
+            f"EAST, or {name}: for all points"
+        )
     if len({key for key, _, _ in parts}) < len(parts):
         raise UsageError(f"--region {text}: name each coordinate once, as in lat=0:10,50:60")
     return name, {key: split_items(wanted) for key, _, wanted in parts}

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import xarray as xr
 
 from fastuq._arguments import as_data, joint_labels, labelled_like, pandas_labels
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
+from fastuq._core.report import warn
 from fastuq._forecasts import Band, Blueprint, Forecast, Samples, variable_of
 from fastuq._forecasts.stored import from_dataset
 from fastuq._labels.attributes import fields_of
@@ -21,6 +22,7 @@ from fastuq._verify.report import MODEL
 Verified = Forecast | xr.DataArray | xr.Dataset
 """A forecast type; a point forecast; or a Dataset of intervals, parameters or point forecasts."""
 
+_Name = TypeVar("_Name", bound=Hashable)
 _PIECE, _MEMBER = "piece", "(member)"
 POINT_FORECAST = Blueprint(Samples, (("fair", False),))
 
@@ -66,13 +68,12 @@ def contests(forecasts: Verified | Mapping[str, Verified], obs: object) -> dict[
         raise TypeError("obs must be an array of numbers, not None")
     models = {name: _by_variable(each, title_of(name), obs) for name, each in named.items()}
     _check_pandas_order(named, obs)
-    several = [set(each) for each in models.values() if None not in each]
-    if len(several) < len(models):
-        return {"": _contest({name: _only(each, name) for name, each in models.items()}, obs, None)}
-    variables = [
-        name for name in next(iter(models.values())) if all(name in each for each in several)
-    ]
-    if not variables:
+    if any(None in each for each in models.values()):
+        entries = {name: _only(each, name) for name, each in models.items()}
+        if isinstance(obs, xr.Dataset):
+            check_one_quantity([entry.quantity.name for entry in entries.values()], obs)
+        return {"": _contest(entries, obs, None)}
+    if not (variables := shared_variables(list(models.values()))):
         held = "; ".join(f"{name} has {', '.join(map(str, each))}" for name, each in models.items())
         raise ValueError(f"the models share no variable ({held}); rename them")
     if len(variables) > 1 and not isinstance(obs, xr.Dataset):
@@ -83,6 +84,25 @@ def contests(forecasts: Verified | Mapping[str, Verified], obs: object) -> dict[
         )
         for variable in variables
     }
+
+
+def shared_variables(models: Sequence[Collection[_Name]]) -> list[_Name]:
+    """The variables that every model has, with a warning if others are thus left out."""
+    names = dict.fromkeys(name for each in models for name in each)
+    shared = [name for name in names if all(name in each for each in models)]
+    if shared and (others := [str(name) for name in names if name not in shared]):
+        warn(f"the variable(s) {', '.join(others)} are left out, since one model lacks them")
+    return shared
+
+
+def check_one_quantity(names: Iterable[Hashable], obs: xr.Dataset) -> None:
+    """Models may call one quantity by several names, but not by those of two observed ones."""
+    if len(observed := {str(name) for name in names if name in obs.data_vars}) > 1:
+        cure = advice("select it", "give --obs-var")
+        raise ValueError(
+            f"the models forecast {' and '.join(sorted(observed))}, which are different variables "
+            f"of the observations; if they are one quantity, {cure}"
+        )
 
 
 def title_of(model: str | None) -> str:
@@ -146,9 +166,12 @@ def by_model(entries: dict[str | None, ModelArrays]) -> dict[str | None, ModelAr
         frame = entry.frame()
         if MODEL not in frame.sizes or entry.own == MODEL:
             continue
-        if name is not None:
-            raise ValueError(f"{title_of(name)} has a dimension {MODEL!r} of its own; rename it")
         labels = frame.coords[MODEL].values if MODEL in frame.coords else range(frame.sizes[MODEL])
+        if name is not None:
+            raise ValueError(
+                f"{title_of(name)} itself holds the models {', '.join(map(str, labels))}, along a "
+                f"dimension {MODEL!r} or as files of the same cases; give each its own name"
+            )
         if len(set(map(str, labels))) < len(labels):
             raise ValueError(f"two models have the same name, among {list(map(str, labels))}")
         return {str(label): _one_model(entry, at) for at, label in enumerate(labels)}

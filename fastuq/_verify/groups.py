@@ -13,13 +13,12 @@ from fastuq._core.arrays import Array
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame
 from fastuq._labels.times import holds_dates, valid_time
-from fastuq._verify.lookup import Lookup
+from fastuq._verify.lookup import DATE_PARTS, Lookup
 
 GroupLabels = str | xr.DataArray | np.ndarray
 By = GroupLabels | Sequence[GroupLabels]
 
 _SEASONS = ("DJF", "MAM", "JJA", "SON")
-_DATE_PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour")
 
 
 class Grouping(NamedTuple):
@@ -71,14 +70,16 @@ def _named(by: str, frame: Frame) -> tuple[str, xr.Variable]:
         raise ValueError(
             f"cannot group by {by!r}: the forecast has no coordinate {name!r}, only "
             f"{', '.join(map(str, frame.coords)) or 'none'}"
+            + f"; write time.{name} or valid_time.{name}"
+            * (name in DATE_PARTS)
         )
     coord = coord.to_base_variable()
     if not part:
         return str(own), coord
-    if part not in _DATE_PARTS or not holds_dates(coord):
+    if part not in DATE_PARTS or not holds_dates(coord):
         raise ValueError(
             f"cannot group by {by!r}: after the name of a coordinate of dates must come one of "
-            f"{', '.join(_DATE_PARTS)}"
+            f"{', '.join(DATE_PARTS)}"
         )
     dates = xr.DataArray(coord.values.ravel())
     known = dates.notnull().values

@@ -15,6 +15,8 @@ from fastuq._labels.matcher import LOOKUP, PREDICTOR, Planner, Policy
 from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._labels.times import time_names
 
+DATE_PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour")
+
 
 class Lookup:
     """Matches arrays by label to the points of `frame`, all by one rule for their times."""
@@ -48,6 +50,12 @@ class Lookup:
 
     def gather(self, field: xr.DataArray, title: str) -> Gather:
         """How to take a `labelled` field at the points. Only one that is fixed in time is read."""
+        for part in DATE_PARTS:
+            if field.sizes.get(part, 1) > 1 and part not in {*self.frame.sizes, *self.frame.coords}:
+                raise ValueError(
+                    f"{title} varies by {part}, and needs dates; give it those of the "
+                    f"observations, as xarray's field.sel({part}=obs.time.dt.{part}) does"
+                )
         self.fingerprints[title] = _fingerprint(field)
         names, policy = time_names(self.frame), PREDICTOR
         renames: dict[Hashable, Hashable] = {}

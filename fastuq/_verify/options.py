@@ -85,7 +85,7 @@ class Options:
             if own is None:
                 return [given], xr.Variable((), str(given.name or "field"))
             fields = [given.isel({own: at}, drop=True) for at in range(given.sizes[own])]
-            return list(fields), xr.Variable(THRESHOLD, given[own].values)
+            return list(fields), xr.Variable(THRESHOLD, given[own].values, {"long_name": own})
         if isinstance(given, numbers.Real):
             return [_threshold(given)], xr.Variable((), float(given))
         if isinstance(given, Mapping):

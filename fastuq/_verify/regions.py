@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
+from fastuq._core.report import warn
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._reading.subset import matching_labels
@@ -155,15 +156,19 @@ class _Selector:
             )
         labels, position = found
         try:
-            inside = np.any([matching_labels(labels, item) for item in items], axis=0)
+            matches = {item: matching_labels(labels, item) for item in items}
         except ValueError as error:
             raise ValueError(f"the region {name!r}, {key}: {error}") from error
+        inside = np.any(list(matches.values()), axis=0)
         if not inside.any():
             known = np.sort(labels.values[labels.notnull().values])
             extent = f", among labels from {known[0]} to {known[-1]}" if known.size else ""
             raise ValueError(
                 f"the region {name!r} is empty: no {labels.name} matches {','.join(items)}{extent}"
             )
+        # No error, since stations come and go, and each month's run names the same ones.
+        if unmet := [item for item, found in matches.items() if not found.any()]:
+            warn(f"the region {name!r} goes without {key} {', '.join(unmet)}: no label matches")
         return xr.Variable(position.dims, inside[position.values])
 
     def _find_distinct(self, key: str) -> tuple[xr.DataArray, xr.Variable] | None:

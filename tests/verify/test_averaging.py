@@ -361,6 +361,7 @@ def test_reports_of_different_levels_are_not_merged(archive):
         ({"reference": "c"}, "'c' is no model; choose among 'a', 'b', 'climatology'"),
         ({"reference": "climatology"}, "needs observations from other years"),
         ({"by": "time.moon"}, "one of year, season"),
+        ({"weights": xr.DataArray(np.ones(12), dims="month")}, "varies by month, and needs dates"),
         ({"by": "step"}, "two dimensions 'step'"),
         ({"by": xr.DataArray(1, name="crps")}, "needs the name 'crps'"),
         ({"over": "height"}, "over=height"),
@@ -372,6 +373,19 @@ def test_bad_requests_name_their_cause(archive, options, message):
     models, obs, _ = archive
     with pytest.raises(ValueError, match=message):
         fq.verify(samples(models), obs, **options)
+
+
+def test_what_a_request_names_in_vain_is_reported(archive):
+    models, obs, crps = archive
+    with pytest.warns(RuntimeWarning, match="'two' goes without lon 61"):
+        table = fq.verify(fq.Samples(models["a"]), obs, regions={"two": {"lon": [0, 61]}})
+    assert_same(table.crps.sel(region="two"), mean(crps["a"].sel(lon=[0])))
+
+    both, observed = (xr.Dataset({"t2m": each, "d2m": each}) for each in (models["a"], obs))
+    with pytest.warns(RuntimeWarning, match="d2m are left out"):
+        fq.verify(samples({"a": both[["t2m"]], "b": both}), observed)
+    with pytest.raises(ValueError, match="d2m and t2m, which are different variables"):
+        fq.verify(samples({"a": both.t2m, "b": both.d2m}), observed)
 
 
 def test_bad_forecasts_name_their_cause(archive):

@@ -126,7 +126,12 @@ def test_on_a_cluster(fastuq, crps):
     [
         ("--region arctic:lat=80:90", "'arctic' is empty"),
         ("--region lat=0:10", "NAME:COORDINATE=LABELS"),
-        ("--region a --region a:lat=0", "same name"),
+        ("--region a: --region a:lat=0", "same name"),
+        ("--region europe", "knows no region by name"),
+        ("--regions europe", "--region a selection"),
+        ("--weights cos", "--weights takes area"),
+        ("--threshold 1mm", "--threshold takes numbers"),
+        ("--by season", "write time.season"),
         ("--metric crsp", "unknown metric"),
         ("--metric brier", "--threshold"),
         ("--metric width", "for intervals"),
@@ -139,6 +144,21 @@ def test_on_a_cluster(fastuq, crps):
 )
 def test_errors(fastuq, crps, flags, message):
     assert message in fastuq.error(f"verify {MODELS} {flags}")
+
+
+def test_models_of_two_observed_variables_are_not_compared(fastuq, crps):
+    obs = xr.load_dataarray("o.nc")
+    xr.Dataset({"t2m": obs, "2t": obs + 1}).to_netcdf("two.nc")
+    line = "verify --model a=a.nc --model b=b.zarr --obs two.nc"
+    assert "2t and t2m, which are different variables" in fastuq.error(line)
+    fastuq(f"{line} --obs-var t2m -o r.nc")
+    assert_same(report("r.nc").crps.sel(model="b"), mean(crps["b"]))
+
+
+def test_one_name_for_two_models_is_refused(fastuq, crps):
+    xr.load_dataset("a.nc", decode_timedelta=True).to_netcdf("c.nc")
+    message = fastuq.error("verify --model x=a.nc --model x=c.nc --obs o.nc")
+    assert "'x' itself holds the models a, c" in message
 
 
 def test_format_1_merges(fastuq, crps):
