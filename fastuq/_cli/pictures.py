@@ -84,7 +84,7 @@ def _observations(data: xr.Dataset, args: argparse.Namespace, chunk_bytes: int) 
 
 def _of_report(report: xr.Dataset, args: argparse.Namespace) -> tuple[Figure, str]:
     name = args.var or str(next(iter(report.data_vars)))
-    kind = args.kind or _default_for_report(report, name, chosen=bool(args.var))
+    kind = args.kind or _default_for_report(report, name, chosen=bool(args.var) and "," not in name)
     if kind == "scorecard":
         return plot.scorecard(report, args.var and args.var.split(",")), kind
     if kind == "scores":

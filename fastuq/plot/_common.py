@@ -10,6 +10,7 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
@@ -77,6 +78,8 @@ def label(coord: xr.DataArray, position: int) -> str:
         return str(value)
     units = units_of(coord)
     name = "below" if coord.name == "threshold_below" else coord.name
+    if coord.attrs.get("long_name") in ("quantile", "percentile"):  # Thresholds that are fields.
+        name = coord.attrs["long_name"]
     return f"{name} {value:g}" + (f" {units}" if units and units != "1" else "")
 
 
@@ -84,7 +87,9 @@ def legend(
     ax: Axes, handles: Sequence[Artist], corner: Literal["best", "upper left"] = "best"
 ) -> None:
     """A legend that shows every label as it is, even one that starts with an underscore."""
-    box = ax.legend(handles, ["-"] * len(handles), frameon=False, fontsize="small", loc=corner)
+    # Without a frame, the sample of a series of dots would pass for one of its points.
+    framed = any(isinstance(each, Line2D) and each.get_linestyle() == "None" for each in handles)
+    box = ax.legend(handles, ["-"] * len(handles), frameon=framed, fontsize="small", loc=corner)
     for text, handle in zip(box.get_texts(), handles, strict=True):
         text.set(text=str(handle.get_label()), parse_math=False)
 

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+import textwrap
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import xarray as xr
@@ -13,6 +14,7 @@ from matplotlib.ticker import PercentFormatter
 
 from fastuq._core.advice import advice
 from fastuq._labels.roles import TIME_ROLES, role
+from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.report import results_of
 from fastuq.plot import _common
 
@@ -22,34 +24,48 @@ _MOST_ROWS, _MOST_COLUMNS = 150, 80
 def scores(report: xr.Dataset, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
     """Draw one result against lead: a line for each model, a panel for each region or group.
 
-    `metric` is one of the report's variables, by default the first. A skill gets its interval.
+    `metric` is one of the report's variables, by default the first. A skill gets its interval, and
+    a score that of climatology, if that was the reference.
     """
     results = _with_cases(report)
     name = metric or str(next(iter(results.data_vars)))
+    along = _along(_result(results, name))
+    is_ordered = results[along].dtype.kind in "fiumM"
+    if is_ordered and along in results.coords:
+        results = results.sortby(along)
     array = _result(results, name)
-    along = _along(array)
     lines = [dim for dim in array.dims if dim != along and (dim == "model" or ax is not None)]
     panels = _common.series(array, [dim for dim in array.dims if dim not in (along, *lines)])
     axes = [ax] if ax else _common.new_axes(len(panels), (6.4, 4.2) if len(panels) == 1 else (4, 3))
     title = str(array.attrs.get("long_name", name))
     for each, (heading, panel) in zip(axes, panels, strict=True):
         x, drawn = _common.axis_values(each, array[along]), []
-        style = "-" if x.size > 60 else ".-" if array[along].dtype.kind in "fiumM" else "o"
-        coloured = zip(_common.series(array, lines), itertools.cycle(_common.SERIES_COLOURS))
-        for (label, line), colour in coloured:
-            drawn += each.plot(x, array.isel(panel | line), style, color=colour, label=label)
+        is_line = is_ordered or x.size > 60
+        for (label, line), (colour, dashes) in zip(
+            _common.series(array, lines), _looks(), strict=False
+        ):
+            style = "." * (x.size <= 60) + dashes if is_line else "o" if dashes == "-" else "s"
+            values = array.isel(panel | line)
+            drawn += each.plot(x, values, style, color=colour, label=label or "forecast")
             if f"{name}_lower" in results:
                 lower, upper = (
                     results[f"{name}_{end}"].isel(panel | line, missing_dims="ignore").squeeze()
                     for end in ("lower", "upper")
                 )
-                each.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
-        if lines and each is axes[0]:
+                if is_line:
+                    each.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
+                else:
+                    each.vlines(x, lower, upper, color=colour, alpha=0.4, linewidth=3)
+        if f"{name}_{CLIMATOLOGY}" in results and set(lines) <= {"model"}:
+            usual = _result(results, f"{name}_{CLIMATOLOGY}").isel(panel).variable
+            usual = usual.set_dims({along: x.size})
+            drawn += each.plot(x, usual, "k:" if is_line else "kx", label=CLIMATOLOGY)
+        if (lines or len(drawn) > 1) and each is axes[0]:
             _common.legend(each, drawn)
         if each is not axes[0]:
             each.sharey(axes[0])
         each.set_ylabel(_common.with_units(name, array))
-        _common.tidy(each, heading or _sentence(title))
+        _common.tidy(each, textwrap.fill(heading, 36) or _sentence(title), _single_labels(array))
     figure = _common.figure_of(axes[0])
     if len(panels) > 1:
         figure.suptitle(_sentence(title), parse_math=False)
@@ -60,17 +76,23 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
     """Draw each model's skill against the reference: a column for each lead, a row for the rest.
 
     Blue is better than the reference and red is worse. A triangle marks a real difference, one
-    whose confidence interval excludes 0. `metrics` are scores such as "crps"; by default, all.
+    whose confidence interval excludes 0, and a question mark a skill that has no interval.
+    `metrics` are scores such as "crps"; by default, all.
     """
     results = _with_cases(report)
     skills = _skills(results, metrics)
-    along = _along(next(iter(skills.values())), required=False)
-    reference = next(iter(skills.values())).attrs["reference"]
+    first = next(iter(skills.values()))
+    unshared = {dim for dim in first.dims for each in skills.values() if dim not in each.dims}
+    along = _along(first.isel(dict.fromkeys(unshared, 0)), required=False)
+    reference, level = first.attrs["reference"], first.attrs.get("confidence")
     models = [m for m in results.indexes.get("model", [None]) if m != reference]
     if not models:
         raise ValueError(f"the report has no model besides its reference {reference!r}")
+    labels = [_single_labels(each) for each in skills.values()]
+    notes = [label for label in labels[0] if all(label in each for each in labels)]
     cards = [
-        _card(results if m is None else results.sel(model=m), list(skills), along) for m in models
+        _card(results if m is None else results.sel(model=m), list(skills), along, notes)
+        for m in models
     ]
     names, values = cards[0][0], np.stack([card[1] for card in cards])
     rows, columns = values.shape[-2:]
@@ -81,9 +103,14 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
         )
     finite = np.abs(values[:, 0][np.isfinite(values[:, 0])])
     reach = max(float(np.percentile(finite, 90)), 0.01) if finite.size else 0.1
-    size = 1.6 + 0.07 * max(map(len, names)) + max(0.36 * columns, 2), 1.7 + 0.27 * rows
+    width = max(0.36 * columns, 2)
+    size = 1.6 + 0.07 * max(map(len, names)) + width, 1.7 + 0.27 * rows
+    untested = ~np.isnan(values[:, 0]) & np.isnan(values[:, 1]) & (level is not None)
     axes = _common.new_axes(len(models), size)
-    for ax, model, (skill, lower, upper) in zip(axes, models, values, strict=True):
+    for ax, model, (skill, lower, upper), unknown in zip(
+        axes, models, values, untested, strict=True
+    ):
+        skill = np.where(np.isneginf(skill), -reach, skill)  # imshow takes infinity for missing.
         cells = ax.imshow(skill, "RdBu", Normalize(-reach, reach), aspect="auto")
         cells.set_cmap(cells.get_cmap().with_extremes(bad="0.55"))
         for real, marker, meaning in ((lower > 0, "^", "better"), (upper < 0, "v", "worse")):
@@ -98,9 +125,12 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
                 linewidths=0.6,
                 label=meaning,
             )
+        for down, across in np.argwhere(unknown):
+            ink = "white" if abs(skill[down, across]) > 0.6 * reach else "black"
+            ax.text(across, down, "?", color=ink, size="small", ha="center", va="center")
         _dress_card(ax, names, None if along is None else results[along])
         title = f"{model or 'The forecast'} against {reference}"
-        ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
+        _common.set_titles(ax, textwrap.fill(title, int(16 * width)), notes)
     figure = _common.figure_of(axes[0])
     figure.colorbar(
         cells,
@@ -112,14 +142,15 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
         fraction=0.05,
         pad=0.02,
     )
-    level = next(iter(skills.values())).attrs.get("confidence")
     note = (
         "no test of the differences was made"
         if level is None
         else f"▲ better, ▼ worse, at {100 * level:g} % confidence; the rest may be chance"
     )
+    if untested.any():
+        note += "\n?: not tested, for too few starts or an infinite score"
     if np.isnan(values[:, 0]).any():
-        note += "\ngrey: no case, or a reference score of 0"
+        note += "\ngrey: no case, a negative score, or a reference score of 0"
     figure.supxlabel(note, fontsize="small", color="0.35")
     return figure
 
@@ -150,13 +181,13 @@ def reliability(report: xr.Dataset, metric: str = "brier", *, ax: Axes | None = 
     axes = [ax] if ax else _common.new_axes(len(panels), (4.6, 4.5))
     for each, (heading, panel) in zip(axes, panels, strict=True):
         drawn = each.plot([0, 1], [0, 1], "k--", linewidth=1, label="calibrated")
-        for (label, line), colour in zip(
-            _common.series(count, lines), itertools.cycle(_common.SERIES_COLOURS)
+        for (label, line), (colour, dashes) in zip(
+            _common.series(count, lines), _looks(), strict=False
         ):
             at = panel | line
             used = cases.isel(at).values > 0
             points = x.isel(at).values[used], y.isel(at).values[used]
-            drawn += each.plot(*points, color=colour, label=label or "forecast")
+            drawn += each.plot(*points, dashes, color=colour, label=label or "forecast")
             each.scatter(
                 *points,
                 6 + 300 * cases.isel(at).values[used] / max(int(cases.isel(at).sum()), 1),
@@ -172,8 +203,9 @@ def reliability(report: xr.Dataset, metric: str = "brier", *, ax: Axes | None = 
             ylabel="observed frequency",
         )
         _common.legend(each, drawn, "upper left")
-        title = ", ".join(filter(None, ["Reliability", heading or _lone_threshold(results)]))
-        _common.tidy(each, title, [f"pooled over {', '.join(map(str, pooled))}"] if pooled else [])
+        notes = [f"pooled over {', '.join(map(str, pooled))}"] if pooled else []
+        title = ", ".join(filter(None, ["Reliability", heading]))
+        _common.tidy(each, title, [*_single_labels(count), *notes])
     return _common.figure_of(axes[0])
 
 
@@ -189,13 +221,18 @@ def _with_cases(report: xr.Dataset) -> xr.Dataset:
     return results
 
 
-def _lone_threshold(results: xr.Dataset) -> str:
-    limit = results.coords.get("threshold")
-    return (
-        ""
-        if limit is None or limit.size > 1
-        else _common.label(limit.expand_dims("one") if not limit.ndim else limit, 0)
-    )
+def _single_labels(result: xr.DataArray) -> list[str]:
+    """The one lead, region, level and so on that a whole picture is of, and that no axis names."""
+    return [
+        _common.label(coord.expand_dims("one"), 0)
+        for coord in result.coords.values()
+        if not coord.ndim and not {"grid_mapping_name", "crs_wkt"} & set(coord.attrs)
+    ]
+
+
+def _looks() -> Iterator[tuple[str, str]]:
+    """A colour and a line style for each series, so that no two look alike."""
+    return ((colour, dashes) for dashes in ("-", "-.") for colour in _common.SERIES_COLOURS)
 
 
 def _result(results: xr.Dataset, name: str) -> xr.DataArray:
@@ -204,6 +241,8 @@ def _result(results: xr.Dataset, name: str) -> xr.DataArray:
             f"the report has no {name!r}, only {', '.join(map(str, results.data_vars))}"
         )
     array = results[name]
+    if "brier" not in name and "threshold" not in array.dims:  # A lone one labels every result.
+        array = array.drop_vars("threshold", errors="ignore")
     return array.squeeze([dim for dim in array.dims if array.sizes[dim] == 1 and dim != "model"])
 
 
@@ -241,9 +280,12 @@ def _skills(results: xr.Dataset, metrics: Sequence[str] | None) -> dict[str, xr.
 
 
 def _card(
-    results: xr.Dataset, metrics: Sequence[str], along: Hashable | None
+    results: xr.Dataset, metrics: Sequence[str], along: Hashable | None, notes: Sequence[str]
 ) -> tuple[list[str], np.ndarray]:
-    """One model's row names, and its skill, lower and upper ends as (3, row, column)."""
+    """One model's row names, and its skill, lower and upper ends as (3, row, column).
+
+    The names leave out the labels that `notes` give for all rows.
+    """
     names, blocks = [], []
     for metric in metrics:
         skill = _result(results, f"{metric}_skill")
@@ -258,7 +300,12 @@ def _card(
             labels = [
                 [_common.label(skill[dim], at) for at in range(skill.sizes[dim])] for dim in rows
             ]
-            names += [", ".join([metric, *each]) for each in itertools.product(*labels)]
+            own = [
+                each
+                for each in _single_labels(skill.drop_vars("model", errors="ignore"))
+                if each not in notes
+            ]
+            names += [", ".join([metric, *own, *each]) for each in itertools.product(*labels)]
     return names, np.concatenate(blocks, axis=1)
 
 

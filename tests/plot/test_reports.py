@@ -79,6 +79,62 @@ def test_more_models_than_panels_are_averaged_with_a_note():
     assert ax.texts[0].get_text() == "mean over model"
 
 
+@pytest.mark.parametrize("draw", [plot.scorecard, plot.scores])
+def test_a_picture_of_one_lead_says_which(report, draw):
+    ax = draw(report.isel(step=[1])).axes[0]
+    assert ax.texts[-1].get_text() == "48h"
+
+
+def test_thresholds_at_quantiles_are_not_labelled_as_values():
+    models, obs = made.archive()
+    limits = obs.quantile([0.5, 0.9], "time")
+    report = fq.verify(fq.Samples(models["a"]), obs, "brier", thresholds=limits)
+    assert plot.reliability(report).axes[1].get_title("left") == "Reliability, quantile 0.9"
+
+
+def test_a_scorecard_tells_untested_cells_from_those_that_may_be_chance():
+    models, obs = made.archive()
+    forecasts = {name: fq.Samples(members) for name, members in models.items()}
+    with pytest.warns(RuntimeWarning, match="too few starts"):  # The quarters have 10, 9 and 5.
+        report = fq.verify(forecasts, obs, "crps", by="time.quarter", reference="a")
+    ax = plot.scorecard(report).axes[0]
+    marked = {text.get_position() for text in ax.texts if text.get_text() == "?"}
+    assert marked == {(0, 1), (1, 1), (0, 2), (1, 2)}
+
+
+def test_a_scorecard_of_variables_with_different_dimensions():
+    models, obs = made.archive()
+    both = {
+        name: xr.Dataset({"z": x.expand_dims(level=[500, 850]), "t2m": x})
+        for name, x in {**models, "obs": obs}.items()
+    }
+    forecasts = {name: fq.Samples(both[name].isel(step=0)) for name in models}
+    report = fq.verify(forecasts, both["obs"], "crps", reference="a")
+
+    def rows(part):
+        return [text.get_text() for text in plot.scorecard(part).axes[0].get_yticklabels()]
+
+    assert rows(report) == ["z_crps, level 500", "z_crps, level 850", "t2m_crps"]
+    assert rows(report.isel(level=[1])) == ["z_crps, level 850", "t2m_crps"]
+
+
+def test_lines_run_in_order_of_lead_and_never_look_alike():
+    models, obs = made.archive()
+    backwards = models["a"].isel(step=[1, 0])
+    report = fq.verify({f"m{n}": fq.Samples(backwards + n) for n in range(10)}, obs, "bias")
+    lines = plot.scores(report).axes[0].lines
+    assert lines[0].get_xdata().tolist() == [24, 48]
+    assert len({(line.get_color(), line.get_linestyle()) for line in lines}) == 10
+
+
+def test_scores_show_climatology_where_it_is_the_reference():
+    models, obs = made.archive(starts=72)
+    report = fq.verify(fq.Samples(models["a"][2:30]), obs, "crps", reference="climatology")
+    np.testing.assert_array_equal(
+        plot.scores(report).axes[0].lines[1].get_ydata(), report.crps_climatology
+    )
+
+
 def test_errors(report):
     with pytest.raises(ValueError, match="no 'bias', only crps"):
         plot.scores(report, "bias")
