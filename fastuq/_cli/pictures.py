@@ -26,7 +26,7 @@ from fastuq._reading.subset import select
 from fastuq._verbs.public import entropy, score
 from fastuq._verify.files import is_report, merged_files, read_report
 from fastuq._verify.report import results_of
-from fastuq.plot._common import stated_alpha
+from fastuq.plot._common import compared_dims, stated_alpha
 from fastuq.plot._grids import find_grid
 
 _DIAGNOSTICS = ("rank", "pit", "spread-skill", "retention")
@@ -99,6 +99,10 @@ def _of_report(report: xr.Dataset, args: argparse.Namespace) -> tuple[Figure, st
         )
     values = report[name]
     if kind != "map":
+        # The picture averages leads and groups, and one of few cases must not weigh like the rest.
+        count = report[name.removesuffix(kind) + "count"].where(values.notnull())
+        pooled = set(values.dims) - {*compared_dims(values), f"{kind}_bin"}
+        values = values * (count / count.mean(pooled))
         return (plot.rank_histogram if kind == "rank" else plot.pit_histogram)(values), kind
     coasts, is_skill = not args.no_coastlines, "reference" in values.attrs
     if args.log or not (is_skill or name.split("_")[-1] == "bias") or not find_grid(values):

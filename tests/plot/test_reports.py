@@ -6,6 +6,8 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq import plot
+from fastuq._cli.parser import build_parser
+from fastuq._cli.pictures import draw
 from tests.verify import made
 
 
@@ -79,9 +81,9 @@ def test_more_models_than_panels_are_averaged_with_a_note():
     assert ax.texts[0].get_text() == "mean over model"
 
 
-@pytest.mark.parametrize("draw", [plot.scorecard, plot.scores])
-def test_a_picture_of_one_lead_says_which(report, draw):
-    ax = draw(report.isel(step=[1])).axes[0]
+@pytest.mark.parametrize("picture", [plot.scorecard, plot.scores])
+def test_a_picture_of_one_lead_says_which(report, picture):
+    ax = picture(report.isel(step=[1])).axes[0]
     assert ax.texts[-1].get_text() == "48h"
 
 
@@ -132,6 +134,16 @@ def test_scores_show_climatology_where_it_is_the_reference():
     report = fq.verify(fq.Samples(models["a"][2:30]), obs, "crps", reference="climatology")
     np.testing.assert_array_equal(
         plot.scores(report).axes[0].lines[1].get_ydata(), report.crps_climatology
+    )
+
+
+def test_the_command_pools_histograms_by_their_cases(tmp_path):
+    members = xr.DataArray([[1.0, 2]] * 3 + [[-1.0, -2]], dims=("case", "member"))
+    report = fq.verify(fq.Samples(members), np.zeros(4), "rank", by=np.array([0, 0, 0, 1]))
+    report.to_netcdf(tmp_path / "r.nc")
+    figure, _ = draw(build_parser().parse_args(["plot", str(tmp_path / "r.nc"), "-o", "p.png"]))
+    np.testing.assert_allclose(
+        [bar.get_height() for bar in figure.axes[0].patches], [0.75, 0, 0.25]
     )
 
 
