@@ -22,12 +22,11 @@ from fastuq._forecasts.band import BandView
 from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import FITTED, Planner
-from fastuq._labels.quantity import check_quantity, level_attributes
-from fastuq._labels.roles import member_dims, role
+from fastuq._labels.quantity import check_quantity, quantity_attributes
+from fastuq._labels.roles import is_grib_level, is_grid_mapping, member_dims, role
 from fastuq._labels.units import units_of
 
 _AS_ENSEMBLE = {"array": "Samples(forecast)", "Band": "Band(lower, upper, dim), or --band-dim"}
-_QUANTITY_NAMES = ("standard_name", "GRIB_shortName", "GRIB_typeOfLevel")
 # What xarray calls an array that has no name: by its dask token, or by a stand-in from a file.
 _NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
 
@@ -99,7 +98,9 @@ class FitDomain:
         domain.units, domain.period = units_of(points.source), period_of(points.frame, cases)
         domain.classes = points.classes if points.has_classes else None
         domain.bands = points.terms if issubclass(points.view_type, BandView) else None
-        domain.variable, domain.quantity = name_of(points.source), _quantity_of(points.source)
+        domain.variable = name_of(points.source)
+        if isinstance(points.source, xr.DataArray):
+            domain.quantity = quantity_attributes(points.source) or None
         domain.members = points.terms if points.last is not None and points.offers("cdf") else None
         own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
         domain.columns = list(map(str, own[-1])) if own else None
@@ -300,17 +301,9 @@ class FitDomain:
             )
 
 
-def _quantity_of(source: object) -> dict[str, str | float] | None:
-    if not isinstance(source, xr.DataArray):
-        return None
-    names = {key: str(source.attrs[key]) for key in _QUANTITY_NAMES if key in source.attrs}
-    levels = {str(key): level for key, level in level_attributes(source).items()}
-    return {**names, **levels} or None
-
-
 def _is_incidental(name: Hashable, coord: xr.Variable) -> bool:
     """Whether a coordinate tells where past forecasts came from, and not what or where they are."""
-    unknown = role(name, coord) is None and "grid_mapping_name" not in coord.attrs
+    unknown = role(name, coord) is None and not is_grid_mapping(coord) and not is_grib_level(coord)
     return coord.ndim == 0 and (unknown or role(name, coord) in ("time", "start", "member"))
 
 

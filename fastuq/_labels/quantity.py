@@ -16,7 +16,7 @@ from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.frame import Frame
 from fastuq._labels.keys import is_level
-from fastuq._labels.layers import check_layers
+from fastuq._labels.layers import LAYERS, check_layers
 from fastuq._labels.roles import role
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import time_names, time_step
@@ -49,6 +49,8 @@ _QUALIFIERS = (
     *("positive", "GRIB_parameterCode", "GRIB_constituentType", "GRIB_aerosolType"),
     *("GRIB_scaledValueOfFirstSize", "GRIB_scaledValueOfFirstWavelength"),
 )
+DOUBTED = ("standard_name", "GRIB_shortName", "GRIB_stepType", "cell_methods", *_QUALIFIERS)
+"""The attributes by which `check_quantity` doubts that two fields hold one quantity."""
 # Stations report means over some minutes as the value at an instant.
 _LONGEST_INSTANT = 3600.0
 # GRIB's kinds of level in the free atmosphere, which every centre and edition tells apart.
@@ -146,6 +148,13 @@ def level_attributes(field: Field) -> dict[Hashable, float]:
         if isinstance(value, int | float | np.integer | np.floating)
         if name == kind or role(name) in ("pressure", "height", "depth")
     }
+
+
+def quantity_attributes(field: Field) -> dict[str, str | float]:
+    """The attributes but the units that `check_quantity` compares, for a saved model to keep."""
+    keys = (*DOUBTED, "GRIB_typeOfLevel", LAYERS)
+    texts = {key: str(field.attrs[key]) for key in keys if key in field.attrs}
+    return {**texts, **{str(key): level for key, level in level_attributes(field).items()}}
 
 
 def _check_levels(field: Field, other: Field, names: tuple[str, str]) -> None:

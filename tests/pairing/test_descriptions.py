@@ -261,3 +261,23 @@ def test_grib_files_of_maxima_and_of_minima(tmp_path):
 def test_quantities_of_one_name_that_an_attribute_tells_apart(key, values):
     with pytest.warns(RuntimeWarning, match=key):
         errors(*(series([1], attrs={key: value}) for value in values))
+
+
+def test_saved_calibrations_keep_layers_projections_and_extremes(opened, tmp_path):
+    def saved(field):
+        past = field.drop_vars("time", errors="ignore").expand_dims(case=20)
+        fq.conformal.Split().fit(past, past, dim="case").save(tmp_path / "cal.nc")
+        calibration = fq.conformal.load(tmp_path / "cal.nc")
+        same(calibration.predict(field).lower, field)
+        return calibration
+
+    with pytest.raises(ValueError, match="layers differ"):
+        saved(opened(layered((0, 0.1), (1, 2))).t).predict(opened(layered((0, 0.4), (1, 2))).t)
+    with pytest.warns(RuntimeWarning, match="projections differently"):
+        saved(projected(crs_wkt=utm(32))).predict(projected(crs_wkt=utm(33)))
+    highest, lowest = (
+        xr.DataArray([1.0, 2.0], dims="n", attrs={"cell_methods": f"time: {method}"})
+        for method in ("maximum", "minimum")
+    )
+    with pytest.warns(RuntimeWarning, match="maximum.*minimum"):
+        saved(highest).predict(lowest)
