@@ -69,7 +69,7 @@ def check_quantity(
     names or GRIB parameters, of packed numbers, and of signs that the levels or the time windows
     differ where the coordinates do not state both.
     """
-    cure = advice("convert one of them", "give --convert-units for observations")
+    cure = "convert one of them" + advice("", " (for observations, give --convert-units)")
     check_units(first, second, names, cure=cure)
     if not isinstance(first, Field) or not isinstance(second, Field):
         return
