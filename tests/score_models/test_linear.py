@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fastuq._engine import linear_model
 from fastuq.conformal._models import fit_model, linear
 
 
@@ -13,7 +14,7 @@ def reference(X, s, new):
     A, y = design(X), (s - s.mean()) / s.std()
     scale = np.ones(len(y))
     for _ in range(8):
-        covariance = np.linalg.inv(A.T @ np.diag(scale**-2) @ A + np.eye(A.shape[1]))
+        covariance = np.linalg.inv((A.T / scale**2) @ A + np.eye(A.shape[1]))
         b = covariance @ A.T @ (y / scale**2)
         g = covariance @ A.T @ (np.sqrt(np.pi / 2) * np.abs(y - A @ b) / scale**2)
         scale = np.maximum(A @ g, 0.05)
@@ -27,9 +28,9 @@ def sample(rng, count, rows, width):
     return X, 3 * X[..., 0] + (0.2 + X[..., -1]) * rng.normal(size=(count, rows))
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 9])
-@pytest.mark.parametrize("rows", [15, 16, 17, 255])
-def test_matches_plain_linear_algebra(rows, width):
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 7, 9])
+@pytest.mark.parametrize("rows", [15, 16, 17, 255, 2741])
+def test_matches_plain_linear_algebra(isa, rows, width):
     rng = np.random.default_rng(rows)
     X, s = sample(rng, 3, rows, width)
     X[1, 2, 0], s[1, 5], s[2, -1] = np.nan, np.nan, np.inf
@@ -67,6 +68,25 @@ def test_layout_precision_and_threads_change_no_bit():
     X.flags.writeable = s.flags.writeable = False
     for name, array in fit_model("linear", X, s, threads=3).state().items():
         np.testing.assert_array_equal(array, plain[name])
+
+
+@pytest.mark.parametrize("rows", [101, 3001])
+def test_a_fit_does_not_depend_on_its_neighbours(isa, rows):
+    X, s = sample(np.random.default_rng(5), 11, rows, 2)
+    s[0], s[4, 2:], s[6, :40], X[7] = np.nan, np.nan, np.nan, 1e300 * X[7]
+    together = fit_model("linear", X, s).state()
+    assert np.isnan(together["mean"][[0, 4]]).all()
+    for c in (1, 6, 10):
+        for name, alone in fit_model("linear", X[[c]], s[[c]]).state().items():
+            assert np.isfinite(alone).all()
+            np.testing.assert_array_equal(together[name][c], alone[0])
+
+
+def test_arrays_that_c_cannot_take_are_refused():
+    state = [np.empty((2, size)) for size in (2, 2, 2, 2, 3)]
+    for scores in (np.ones((2, 4)), np.ones((2, 5), np.float32), np.ones((5, 2)).T):
+        with pytest.raises(ValueError, match="scores must be a contiguous float64 array"):
+            linear_model.fit(np.ones((2, 1, 5)), scores, *state)
 
 
 def test_units_of_the_features_and_the_score_do_not_matter():

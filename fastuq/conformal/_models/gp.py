@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from fastuq._engine.dot import matmul
+from fastuq._engine.matmul import matmul
 from fastuq.conformal._models.base import Mixture, State
 from fastuq.conformal._models.pooled import Pooled
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from fastuq._engine.dot import matmul
+from fastuq._engine.matmul import matmul
 from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA, Mixture, State
 from fastuq.conformal._models.pooled import Pooled
 
