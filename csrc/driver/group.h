@@ -85,14 +85,16 @@ INLINE bool is_cancelled(const fq_job *job) {
 INLINE bool cancelled(const group *g) { return is_cancelled(g->job); }
 
 INLINE void write_result(const fq_job *job, int which, int64_t point, int64_t live, vec value) {
-    if (job->out_type == REAL_TYPE && live == LANES)
-        memcpy((real *)job->out[which] + point, &value, sizeof value);
-    else
+    if (job->out_type == REAL_TYPE && live == LANES) {
+        real *to = (real *)job->out[which] + point;
+        memcpy(to, &value, sizeof value), prefetch_results(to, sizeof value);
+    } else {
         for (int64_t l = 0; l < live; l++)
             if (job->out_type == FQ_F32)
                 ((float *)job->out[which])[point + l] = (float)value[l];
             else
                 ((double *)job->out[which])[point + l] = value[l];
+    }
 }
 
 /* Multiply all values by a power of two so that squares neither overflow nor underflow, for a rule

@@ -240,6 +240,7 @@ static screening score_narrow(const scoring *s) {
     for (int half = 0; half < HALVES; half++)
         crps[half] += widen_half(blank, half);
     double *out = (double *)s->job->out[0] + s->point;
+    prefetch_results(out, sizeof crps);
     if (s->live == LANES)
         memcpy(out, crps, sizeof crps);
     else

@@ -29,6 +29,7 @@ INLINE bool wants_order(const fq_summary *job) { return job->quantiles || job->a
 
 INLINE void put_doubles(const summary *s, double *to, int64_t row, const doubles *value) {
     to += row * s->points + s->point;
+    prefetch_results(to, sizeof *value);
     if (s->live == LANES)
         memcpy(to, value, sizeof *value);
     else

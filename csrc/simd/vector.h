@@ -66,6 +66,13 @@ typedef natural bits __attribute__((vector_size(FQ_VECTOR_BYTES)));
 
 INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
+/* Fetch the place of a later group's results, given this group's. Among the members' many streams,
+ * the hardware loses track of these, and stores that wait for memory hold up the next group. */
+INLINE void prefetch_results(const void *place, int bytes) {
+    for (int at = 0; at < bytes; at += 64)
+        __builtin_prefetch((const void *)((uintptr_t)place + 512 + at), 1, 3);
+}
+
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t round_up(int64_t n, int64_t step) { return (n + step - 1) / step * step; }
