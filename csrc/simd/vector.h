@@ -64,7 +64,7 @@ typedef natural bits __attribute__((vector_size(FQ_VECTOR_BYTES)));
 #define PIN(a, b)
 #endif
 
-INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 3); }
 
 /* Fetch the place of a later group's results, given this group's. Among the members' many streams,
  * the hardware loses track of these, and stores that wait for memory hold up the next group. */
