@@ -242,7 +242,7 @@ def main():
     add("--kinds", nargs="+", choices=everything, default=everything, help="default: all")
     add("--gigabytes", type=float, default=3, help="the least decoded size of each (default 3)")
     add("--folder", type=Path, help="keep the archives here, and use those that are there")
-    add("--repeats", type=int, default=3, help="runs of each job but xskillscore; 0 only writes")
+    add("--repeats", type=int, default=5, help="runs of each job but xskillscore; 0 only writes")
     add("--beside", nargs="*", choices=others, default=others, help="to time beside score")
     add("--no-rival", dest="rival", action="store_false", help="leave xskillscore out")
     add("--job", help=argparse.SUPPRESS)
