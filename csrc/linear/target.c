@@ -213,15 +213,18 @@ INLINE void fit_batch(batch *b, int64_t first, int count, int64_t terms, bool in
 }
 
 static void fit_some(batch *b, int64_t first, int count) {
-#define IN_REGISTERS(n)                                                                            \
-    case n:                                                                                        \
-        fit_batch(b, first, count, n, true);                                                       \
-        break;
-    switch (b->terms) {
-        IN_REGISTERS(2)
-        IN_REGISTERS(3) IN_REGISTERS(4) IN_REGISTERS(5) IN_REGISTERS(6) IN_REGISTERS(7)
-            IN_REGISTERS(8) default : fit_batch(b, first, count, b->terms, false);
-    }
+#define IF_TERMS(n)                                                                                \
+    if (b->terms == n)                                                                             \
+    fit_batch(b, first, count, n, true)
+    IF_TERMS(2);
+    IF_TERMS(3);
+    IF_TERMS(4);
+    IF_TERMS(5);
+    IF_TERMS(6);
+    IF_TERMS(7);
+    IF_TERMS(8);
+    if (b->terms < 2 || b->terms > MOST_TERMS_IN_REGISTERS)
+        fit_batch(b, first, count, b->terms, false);
 }
 
 static void put(double *to, int64_t calibration, const vec *from, int lane, int64_t size) {
