@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
+from xarray.backends.locks import NETCDFC_LOCK
 from xarray.core import indexing
 
 from fastuq._files import uninterrupted
@@ -42,7 +43,7 @@ class UnreadableError(OSError):
 
 _lock = threading.RLock()
 open_files: dict[InputFile, netCDF4.Dataset] = {}
-"""The NetCDF inputs that are open, the least recently used first. Use it under `file_lock`."""
+"""The NetCDF inputs that are open, the least recently used first. Use it under `input_lock`."""
 
 
 @contextmanager
@@ -52,9 +53,20 @@ def file_lock() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def input_lock() -> Iterator[None]:
+    """`file_lock` for the reading of NetCDF inputs, which also keeps xarray out of netCDF-C.
+
+    Under dask, `to_netcdf` writes one chunk while another thread reads the next. xarray's lock is
+    not reentrant, so neither this function nor xarray's file code may be called under it.
+    """
+    with file_lock(), NETCDFC_LOCK:
+        yield
+
+
 def close_files() -> None:
     """Close every NetCDF input. Each reopens when it is next read."""
-    with file_lock():
+    with input_lock():
         while open_files:
             open_files.popitem()[1].close()
 

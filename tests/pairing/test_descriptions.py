@@ -86,10 +86,12 @@ def layered(*layers, name="depth", units="m", **attrs):
 def test_layers_with_one_top_and_other_bottoms(opened):
     shallow, deep = layered((0, 0.1), (1, 2)), layered((0, 0.4), (1, 2))
     forecast = ensemble(opened(shallow).t)
+    with xr.set_options(keep_attrs=True):  # Older versions of xarray need to be told.
+        computed = opened(deep).t * 1
     for call in (
         lambda: fq.score(fq.Samples(shallow.assign(t=ensemble(shallow.t))), deep),
         lambda: fq.score(fq.Samples(forecast), opened(deep).t),
-        lambda: fq.score(fq.Samples(forecast[:, 0]), opened(deep).t * 1),
+        lambda: fq.score(fq.Samples(forecast[:, 0]), computed),
         lambda: fq.score(fq.Samples(forecast), opened(deep.isel(depth=1), deep.isel(depth=0)).t),
         lambda: fq.decompose([fq.Samples(forecast), fq.Samples(ensemble(opened(deep).t))]),
         lambda: opened(layered((5, 6)), shallow, deep),

@@ -16,7 +16,7 @@ import numpy as np
 from fastuq._engine.unpack import Packing
 from fastuq._reading.decoding import Decode
 from fastuq._reading.formats.chunked import Contiguous, Share, by_chunk
-from fastuq._reading.lazy_array import InputFile, file_lock
+from fastuq._reading.lazy_array import InputFile, input_lock
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _PIPELINES: list[list[int]] = [[], [_SHUFFLE], [_DEFLATE], [_SHUFFLE, _DEFLATE]]
@@ -79,7 +79,7 @@ def layout(
     """How to read a variable without HDF5, or None if it has to be left to netCDF-C."""
     # h5py and netCDF4 may share one HDF5, so the lock covers both. If the file is damaged,
     # netCDF-C will say so.
-    with file.unchanged(), file_lock(), contextlib.suppress(OSError, KeyError, RuntimeError):
+    with file.unchanged(), input_lock(), contextlib.suppress(OSError, KeyError, RuntimeError):
         opened = h5py.h5f.open(os.fsencode(file.path), h5py.h5f.ACC_RDONLY)
         with contextlib.closing(opened):
             # A block of the user's before the file moves the offsets in some versions of HDF5.

@@ -21,7 +21,7 @@ from fastuq._reading.lazy_array import (
     InputFile,
     LazyArray,
     UnreadableError,
-    file_lock,
+    input_lock,
     open_files,
 )
 
@@ -43,7 +43,7 @@ def open_netcdf(path: str, wanted: list[str] | None) -> list[Contents]:
     file = InputFile.at(path)
     with file.unchanged():
         places = netcdf3.places(file)
-        with file_lock():
+        with input_lock():
             opened = _opened(file)
             attrs = {name: stored.__dict__ for name, stored in opened.variables.items()}
             is_axis = [stored.dimensions == (name,) for name, stored in opened.variables.items()]
@@ -190,6 +190,6 @@ class _Field(LazyArray):
     def _read_plainly(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> None:
         key, picks = plain_key(wanted)
         with self.file.unchanged():
-            with file_lock():
+            with input_lock():
                 numbers = _cached_variable(self.file, self.name)[key]
             values.unpacked(self.packing, numbers[picks], out)
