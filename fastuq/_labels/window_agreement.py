@@ -108,8 +108,9 @@ def _totals_fall(window: xr.Variable) -> bool:
     described = " ".join(str(field.attrs.get(key)) for key in keys).replace("_", " ")
     units = (units_of(field) or "").removesuffix(" of water equivalent")
     noise = next((fall for unit, fall in _PACKING_FALLS.items() if same_units(units, unit)), None)
-    growing = _growing_windows(window, Frame(dict(field.sizes), coords))
-    if noise is None or growing is None or not _NEVER_NEGATIVE.search(described):
+    if noise is None or not _NEVER_NEGATIVE.search(described):
+        return False
+    if (growing := _growing_windows(window, Frame(dict(field.sizes), coords))) is None:
         return False
     dim, grows = growing
     for at in range(grows.sizes[dim]):

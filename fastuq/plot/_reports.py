@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fastuq._core.advice import advice
-from fastuq._labels.roles import TIME_ROLES, role
+from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, role
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.report import results_of
 from fastuq.plot import _common
@@ -226,7 +226,7 @@ def _single_labels(result: xr.DataArray) -> list[str]:
     return [
         _common.label(coord.expand_dims("one"), 0)
         for coord in result.coords.values()
-        if not coord.ndim and not {"grid_mapping_name", "crs_wkt"} & set(coord.attrs)
+        if not coord.ndim and not is_grid_mapping(coord.variable)
     ]
 
 
