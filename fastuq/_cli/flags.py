@@ -67,10 +67,9 @@ def add_forecast(
         add(
             "--fair",
             type=_fairness,
-            default=True,
             metavar="F",
-            help="true: the U-statistic (default); false: the empirical distribution; "
-            "between 0 and 1: their blend",
+            help="true: the U-statistic; false: the empirical distribution; between 0 and 1: their "
+            "blend (default: true, but false for quantiles, and in verify beside other forecasts)",
         )
         add("--no-fair", dest="fair", nargs=0, const=False, help="the same as --fair false")
     parser.set_defaults(lagged=None)

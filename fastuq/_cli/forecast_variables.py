@@ -13,17 +13,16 @@ from fastuq._cli import opening
 from fastuq._cli.distribution_flags import NamedDistribution, has_levels
 from fastuq._cli.flags import numbers
 from fastuq._cli.recipes import COMPONENT
-from fastuq._core.report import warn
 from fastuq._forecasts import Categorical, Quantiles, Samples
 from fastuq._forecasts.base import Blueprint
-from fastuq._forecasts.stored import MEMBER_KIND, StoredForecast, stored_forecasts
+from fastuq._forecasts.samples import are_quantiles
+from fastuq._forecasts.stored import StoredForecast, stored_forecasts
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units
 
 # Without --distribution, these take each level of a file of quantiles for a point forecast.
 _LEVEL_BY_LEVEL = ("calibrate", "intervals")
-_SCORING = ("score", "decompose", "verify")
 
 
 class ModelVariables(NamedTuple):
@@ -116,13 +115,10 @@ class ModelData:
             if not member_dims(arrays[0]):
                 raise self._no_members(arrays[0], [str(array.name) for array in arrays])
             dim = str(member_dim(arrays[0], f"choose with --member-dim for {self.where}"))
-        spaced = arrays[0].attrs.get(MEMBER_KIND) == "quantiles"
-        if spaced and args.fair and args.command in _SCORING:
-            warn(
-                f"the members of {arrays[0].name!r} are quantiles and not random draws, so their "
-                "fair scores are too low; give --no-fair"
-            )
-        return ModelVariables(Blueprint(Samples, (("fair", args.fair),)), arrays, dim)
+        # Regions have no labels, so what those say about the members is settled here.
+        fair = False if args.fair is None and are_quantiles(arrays[0], dim) else args.fair
+        settings = () if fair is None else (("fair", fair),)
+        return ModelVariables(Blueprint(Samples, settings), arrays, dim)
 
     def _stored(self, stored: StoredForecast) -> ModelVariables:
         arrays = [self.data[variable].rename(stored.name) for variable in stored.variables]

@@ -50,6 +50,7 @@ def claimed_output(args: argparse.Namespace) -> Iterator[Output]:
         for name, value in vars(args).items()
         if name not in _INCIDENTAL and value is not None
     }
+    options.setdefault("--fair", True)  # The store's format always records it.
     inputs = input_paths(args)
     with claim(path, inputs, overwrite=args.overwrite or args.resume) as destination:
         yield Output(destination, fingerprint(inputs, options) if is_zarr else None, args.resume)

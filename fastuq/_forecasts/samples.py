@@ -10,11 +10,9 @@ import numpy as np
 import xarray as xr
 
 from fastuq._arguments import Data, Held, WeightsInput
-from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.checks import check_weights
 from fastuq._core.parameters import Context, Parameter
-from fastuq._core.report import warn
 from fastuq._core.view import (
     FLOOR,
     KNOT_LEVELS,
@@ -31,6 +29,9 @@ from fastuq._engine.member_statistics import MemberStatistics, Statistic, member
 from fastuq._forecasts.base import Forecast
 from fastuq._forecasts.mixture import SmoothedView
 from fastuq._labels.roles import member_dim, member_dims
+
+MEMBER_KIND = "member_kind"
+"""An attribute that is "quantiles" on members that are not random draws."""
 
 
 class SamplesView(SmoothedView):
@@ -56,7 +57,7 @@ class SamplesView(SmoothedView):
         weights: Array | None,
         settings: Mapping[str, Setting],
     ) -> Part | None:
-        return Part(arrays[0], None, weights, None, float(settings["fair"]))  # type: ignore[arg-type]
+        return Part(arrays[0], None, weights, None, float(settings.get("fair", True)))  # type: ignore[arg-type]
 
     def read_once(
         self,
@@ -220,6 +221,16 @@ def level_dims(data: xr.DataArray | xr.Dataset) -> set[Hashable]:
     return named | set(filter(level_unit, data.sizes))
 
 
+def are_quantiles(values: Data, dim: Hashable) -> bool:
+    """Whether the labels say that the members along `dim` are quantiles, and not random draws."""
+    if isinstance(values, xr.Dataset):
+        fields = [field for field in values.data_vars.values() if dim in field.dims]
+        return all(are_quantiles(field, dim) for field in fields)
+    if not isinstance(values, xr.DataArray):
+        return False
+    return values.attrs.get(MEMBER_KIND) == "quantiles" or dim in level_dims(values)
+
+
 class Samples(Forecast[Held]):
     """Ensemble members, or draws from a predictive distribution.
 
@@ -232,6 +243,8 @@ class Samples(Forecast[Held]):
             normalised at each point.
         fair: True treats the members as draws, and estimates the measures of their distribution
             without bias. False takes the empirical distribution. A number between blends the two.
+            The default is True, but for members that are labelled as quantiles, and in `verify`
+            beside a forecast that is no ensemble.
     """
 
     KIND = "Samples"
@@ -240,6 +253,8 @@ class Samples(Forecast[Held]):
     SETTINGS = ("fair",)
     _OPTIONS = ("dim", "weights")
     values: Data
+    fair: bool | float
+    _fair_is_stated: bool
 
     def __init__(
         self,
@@ -247,9 +262,9 @@ class Samples(Forecast[Held]):
         dim: Hashable | None = None,
         *,
         weights: WeightsInput = None,
-        fair: bool | float = True,
+        fair: bool | float | None = None,
     ) -> None:
-        if type(fair) is not bool:
+        if fair is not None and type(fair) is not bool:
             if not isinstance(fair, numbers.Real | np.bool_):
                 raise TypeError(f"fair must be True, False or a number between, not {fair!r}")
             if not 0 <= float(fair) <= 1:
@@ -263,19 +278,8 @@ class Samples(Forecast[Held]):
             raise ValueError("values is a single number; put the members along an axis")
         self.dim = self._resolve(-1 if dim is None else dim)
         self.weights = self._weights_along(weights, self.dim)
-        self.fair = fair
-        if (
-            self._labelled
-            and fair
-            and self._variables is None
-            and self.dim in level_dims(self.values)
-        ):
-            warn(
-                f"the members lie along {self.dim!r}, but quantiles are no random draws, and the "
-                "fair score favours those that are far too wide; "
-                + advice(
-                    "pass Quantiles(values)",
-                    "drop --member-dim, or give --distribution quantiles VAR",
-                )
-            )
+        self._fair_is_stated = fair is not None
+        self.fair = fair  # type: ignore[assignment]  # Each variable gets its own default.
         self._split(self.dim)
+        if fair is None:
+            self.fair = not (self._labelled and are_quantiles(self.values, self.dim))

@@ -25,8 +25,6 @@ from fastuq._labels.attributes import dataset_attributes, fields_of
 from fastuq._labels.frame import WINDOW_LINK, window_link
 
 _MARKS = ("forecast_of", "forecast_parameter", "forecast_type", "forecast_dim")
-MEMBER_KIND = "member_kind"
-"""An attribute that is "quantiles" on members that are not random draws."""
 
 
 class StoredForecast(NamedTuple):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import xarray as xr
 
 from fastuq._forecasts import Forecast, Samples
-from fastuq._forecasts.stored import MEMBER_KIND, to_dataset
+from fastuq._forecasts.samples import MEMBER_KIND
+from fastuq._forecasts.stored import to_dataset
 from fastuq._verbs.probabilities import probability, quantile
 from fastuq._verbs.public import decompose
 from fastuq.postprocess._coupling import couple

@@ -279,12 +279,18 @@ def test_axes_that_cross_warn():
 
 
 @pytest.mark.parametrize("name", ["quantile", "percentile", "Quantiles", "quantile_level"])
-def test_quantiles_as_fair_members_warn(name):
+def test_members_that_are_quantiles_are_scored_as_issued(name):
     along = xr.DataArray(OBS, dims=name)
     beside = xr.DataArray(OBS, dims="k", coords={name: ("k", np.arange(6))})
-    warns("Quantiles", lambda: fq.Samples(along, name))
-    warns("Quantiles", lambda: fq.Samples(beside.to_dataset(name="t"), "k"))
-    fq.Samples(along, name, fair=False)
+    draws = xr.DataArray(OBS, dims="member")
+    marked = draws.assign_attrs(member_kind="quantiles")
+    pairs = abs(OBS - OBS[:, None]).sum()
+    plain, fair = (abs(OBS).mean() - pairs / (2 * 6 * others) for others in (6, 5))
+    close(fq.score(fq.Samples(along, name), 0.0), plain)
+    close(fq.score(fq.Samples(beside.to_dataset(name="t"), "k"), 0.0).t, plain)
+    close(fq.score(fq.Samples(marked, fair=True), 0.0), fair)
+    both = fq.score(fq.Samples(xr.Dataset({"marked": marked, "draws": draws})), 0.0)
+    close([both.marked, both.draws], [plain, fair])
     with pytest.raises(ValueError, match="Quantiles"):
         fq.Samples(along)
 

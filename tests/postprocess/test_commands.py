@@ -188,10 +188,12 @@ def test_parts_of_a_prediction_that_would_be_misread(run):
     written(*histories.rain(days=156))
     run(f"fit past.nc --obs obs.nc {RAIN} -o fit.nc")
     run("predict new.nc --fit fit.nc --members -o out.nc")
-    for command in ("score", "verify"):
-        line = f"{command} out.nc --obs obs.nc --overwrite -o s.nc --var tp_members"
-        assert any("give --no-fair" in text for text in run(line)["warnings"])
-        assert not run(f"{line} --no-fair")["warnings"]
+    for command, name in (("score", "score"), ("verify", "crps")):
+        line, means = f"{command} out.nc --obs obs.nc --overwrite -o s.nc --var tp_members", []
+        for flag in ("", "--no-fair", "--fair true"):
+            assert not run(f"{line} {flag}")["warnings"]
+            means.append(float(xr.load_dataset("s.nc")[name].mean()))
+        assert means[0] == means[1] > means[2]
     assert "--var tp takes all" in run.error("score out.nc --obs obs.nc -o t.nc --var tp_mu")
 
 
