@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.sums import Sums
 from fastuq._archive.blocks import JobOutput
 from fastuq._archive.executors import Resources, open_executor
 from fastuq._archive.inputs import RegionReader
@@ -24,8 +23,8 @@ from fastuq._archive.sinks import netcdf_file
 from fastuq._cli.forecast_inputs import ForecastInputs
 from fastuq._cli.recipes import Recipe, mean_key
 from fastuq._files import scratch_file
-from fastuq._labels.times import time_names
 from fastuq._reading.formats.netcdf import open_netcdf
+from fastuq._verbs.anomalies import location, member_sums, start_dim
 
 # The first pass holds a mask, and weights and products in float64, for each member.
 _SUMMING_BYTES = 32
@@ -56,24 +55,16 @@ def centred(
 def _locations(recipe: Recipe, forecast: ForecastInputs) -> tuple[str, ...]:
     """The keys of the arrays that move when a model's whole distribution does."""
     assert recipe.blueprint is not None
-    moving = [parameter.units == "quantity" for parameter in recipe.blueprint.parameters]
-    if recipe.blueprint.inner is not None or sum(moving) != 1:
+    if (position := location(recipe.blueprint)) is None:
         raise ValueError(
             f"--anomalies cannot shift {forecast.name}, a {recipe.blueprint.kind} forecast"
         )
-    return recipe.keys if len(moving) == 1 else (recipe.keys[moving.index(True)],)
+    return recipe.keys if len(recipe.blueprint.parameters) == 1 else (recipe.keys[position],)
 
 
 def _start_dim(forecast: ForecastInputs) -> str:
-    frame, names = forecast.frame, time_names(forecast.frame)
-    for name in (names.start, names.valid):
-        if name is not None and frame.coords[name].ndim == 1 and frame.coords[name].size > 1:
-            return str(frame.coords[name].dims[0])
-        if name is not None:
-            break
-    else:
-        if frame.sizes.get("time", 0) > 1:
-            return "time"
+    if (dim := start_dim(forecast.frame)) is not None:
+        return str(dim)
     raise ValueError(
         f"--anomalies takes each model's mean over its starts, but {forecast.where} has no "
         "dimension of several starts"
@@ -100,11 +91,12 @@ class _MemberSums:
             for key in keys:
                 sizes = starts | dict(arrays[key].sizes) | dict(weights.sizes)
                 values, spread = (each.set_dims(sizes) for each in (arrays[key].variable, weights))
-                valid = np.where(np.isinf(values.values), np.nan, values.values)
-                sums = Sums.of(valid, spread.values, values.get_axis_num(recipe.own))
+                axes = values.get_axis_num(recipe.own)
+                sums = member_sums(values.values, spread.values if weights.ndim else None, axes)
                 dims = [dim for dim in sizes if dim != recipe.dim]
-                fields[f"{key} total"] = xr.Variable(dims, sums.total, {"long_name": "sum"})
-                fields[f"{key} weight"] = xr.Variable(dims, sums.weight, {"long_name": "weight"})
+                for name, found in zip(("total", "weight"), sums, strict=True):
+                    attrs = {"long_name": name}
+                    fields[f"{key} {name}"] = xr.Variable(dims, found.squeeze(axes), attrs)
         return xr.Dataset(fields)
 
 

@@ -22,6 +22,7 @@ from fastuq._core import report
 from fastuq._core.measures import point_cost_ns
 from fastuq._core.rules import Rule, as_rule
 from fastuq._forecasts.base import Forecast
+from fastuq._verbs import anomalies
 
 Bandwidth = float | xr.DataArray
 
@@ -120,7 +121,7 @@ class DecomposeCall(_Call):
         )
         if self.anomalies:
             for field in result.data_vars.variables.values():
-                field.attrs["anomalies"] = "from each model's own mean over members and starts"
+                field.attrs.update(anomalies.ATTRIBUTE)
         return result
 
     def bandwidth(self, arrays: Arrays, rule: Rule) -> float:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
+import numpy as np
 import xarray as xr
 
 from fastuq._arguments import ArrayInput, Dims, PlainInput, WeightsInput, as_dims
 from fastuq._core.arrays import Array
 from fastuq._core.rules import Rule, RuleName, as_rule
 from fastuq._forecasts import Forecast
+from fastuq._verbs.anomalies import ATTRIBUTE, centred
 from fastuq._verbs.measure import Measure, labelled_result, plain_fields
 from fastuq._verbs.request import Request, checked, models_request
 
@@ -33,6 +35,7 @@ class _ModelOptions(_Options, total=False):
     estimator: Estimator
     weights: WeightsInput
     unbiased: bool
+    anomalies: bool | Hashable
 
 
 class Decomposition(NamedTuple):
@@ -235,6 +238,7 @@ def decompose(
     estimator: Estimator = "pairwise",
     weights: WeightsInput = None,
     unbiased: bool = False,
+    anomalies: bool | Hashable = False,
     vector_dims: Dims = None,
     nan_policy: NanPolicy = "omit",
     threads: int | None = None,
@@ -253,6 +257,9 @@ def decompose(
             part. For kernel rules that is half the pairwise value.
         weights: The models' weights: one each, or one each at every point.
         unbiased: Treat the models as draws, and divide the epistemic part by 1 − Σ w_m².
+        anomalies: True first subtracts each model's own mean over its members and starts, so that
+            its bias does not count as epistemic. Where labels do not show which dimension holds
+            the starts, give its name or axis number in place of True.
 
     The other arguments, units and errors are as for `score`.
 
@@ -266,9 +273,16 @@ def decompose(
     if dim is None and not request.listed and not view_type.SECOND_ORDER:
         raise ValueError(_ONE_ENSEMBLE if view_type.SAMPLED else _ONE_DISTRIBUTION)
     measure = Measure("decompose", rule, bool(dims), nan_policy, threads, estimator, unbiased)
-    if request.is_labelled():
-        return labelled_result(measure, request)
-    return Decomposition(*plain_fields(measure, request))
+    starts = bool(anomalies) if isinstance(anomalies, np.bool_ | None) else anomalies
+    if starts is not False:
+        request = centred(request, starts)
+    if not request.is_labelled():
+        return Decomposition(*plain_fields(measure, request))
+    result = labelled_result(measure, request)
+    if starts is not False:
+        for field in result.data_vars.variables.values():
+            field.attrs.update(ATTRIBUTE)
+    return result
 
 
 _ONE_ENSEMBLE = (
