@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from fastuq._core.arrays import Array
 from fastuq._labels.dropping import with_fixed_positions
 from fastuq._labels.frame import Frame
-from fastuq._labels.roles import is_station_dim, role, with_role
+from fastuq._labels.roles import is_station_dim, lists_cases, role, with_role
 
 Weights = Literal["area"] | xr.DataArray | ArrayLike | None
 """The `weights` of a mean, as users give them."""
@@ -34,6 +34,15 @@ class AreaWeights(NamedTuple):
 _EQUAL = AreaWeights(xr.Variable((), 1.0), "equal")
 
 
+def named_weights(
+    name: str | None, frame: Frame, dims: Collection[Hashable], source: xr.Dataset | None = None
+) -> AreaWeights:
+    """The weights that a user asks for by name: "area", or None for equal ones."""
+    if name not in ("area", None):
+        raise ValueError(f"weights must be 'area', None or an array, not {name!r}")
+    return _EQUAL if name is None else area_weights(frame, dims, source)
+
+
 def area_weights(
     frame: Frame, dims: Collection[Hashable], source: xr.Dataset | None = None
 ) -> AreaWeights:
@@ -52,7 +61,8 @@ def area_weights(
         for longitude in (frame.coords[name] for name in with_role(frame, "longitude")):
             if set(latitude.dims) == set(longitude.dims) and set(latitude.dims) & set(dims):
                 return _pointwise(frame, latitude, longitude.transpose(*latitude.dims))
-    return _EQUAL
+    # One circle of latitude. Longitudes that are not an axis's own labels may be those of stations.
+    return _rectilinear(frame, dims, source) if _axis(frame, "longitude") in frame.sizes else _EQUAL
 
 
 def _as_cells(dims: tuple[Hashable, ...], areas: Array) -> AreaWeights:
@@ -65,9 +75,16 @@ def _axis(frame: Frame, kind: str) -> Hashable | None:
     for name, coord in frame.coords.items():
         rotated = name == f"r{kind[:3]}" or coord.attrs.get("standard_name") == f"grid_{kind}"
         on_axis = coord.ndim == 1 and not is_station_dim(frame, coord.dims[0])
-        if on_axis and (rotated or role(name, coord) == kind):
-            return name
+        if on_axis and (rotated or role(name, coord) == kind) and _holds_angles(coord, kind):
+            return None if lists_cases(frame, coord.dims[0]) else name
     return None
+
+
+def _holds_angles(coord: xr.Variable, kind: str) -> bool:
+    """Whether the labels can be degrees. Names and row numbers beyond the pole are none."""
+    if coord.dtype.kind not in "iuf" or not coord.size:
+        return False
+    return bool(np.abs(coord.values).max() < (90.01 if kind == "latitude" else np.inf))
 
 
 def _rectilinear(
@@ -119,7 +136,7 @@ def _band_areas(latitudes: Array, bounds: Array | None) -> Array | None:
 
 def _arc_lengths(longitudes: Array, bounds: Array | None) -> Array | None:
     """The width of each longitude's cell, or None if all are alike. 0° and 360° share one."""
-    around = np.round(longitudes, 4) % 360
+    around = _around(longitudes)
     distinct, index, repeats = np.unique(around, return_inverse=True, return_counts=True)
     if bounds is not None:
         widths = np.abs(np.diff(bounds)[:, 0])
@@ -136,6 +153,11 @@ def _arc_lengths(longitudes: Array, bounds: Array | None) -> Array | None:
             widths = np.roll(np.diff(_edges(unwrapped))[:, 0], first)[index]
     widths = widths / repeats[index]
     return None if _alike(widths, longitudes) else widths
+
+
+def _around(longitudes: Array) -> Array:
+    """Longitudes from 0 up to 360, rounded so that those of one place are equal."""
+    return np.round(longitudes % 360, 4) % 360
 
 
 def _edges(centres: Array) -> Array:
@@ -161,6 +183,8 @@ def _alike(steps: Array, coordinates: Array) -> bool:
 
 def _pointwise(frame: Frame, latitude: xr.Variable, longitude: xr.Variable) -> AreaWeights:
     """Weights where each point states its own position."""
+    if not {latitude.dtype.kind, longitude.dtype.kind} <= set("iuf"):
+        return _EQUAL
     lat, lon = (coord.values.astype(np.float64) for coord in (latitude, longitude))
     named = [name for name, coord in frame.coords.items() if coord.dims == latitude.dims]
     if any(role(name, frame.coords.get(name)) == "station" for name in (*latitude.dims, *named)):
@@ -181,7 +205,12 @@ def _mesh_areas(lat: Array, lon: Array) -> Array | None:
     phi, lam = np.deg2rad(lat), np.deg2rad(lon)
     unit = np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], axis=-1)
     steps = [np.gradient(unit, axis=k, edge_order=2 if lat.shape[k] > 2 else 1) for k in (0, 1)]
-    return np.linalg.norm(np.cross(*steps), axis=-1)
+    areas = np.linalg.norm(np.cross(*steps), axis=-1)
+    for points, own in ((unit, areas), (unit.swapaxes(0, 1), areas.T)):
+        # Where the last row repeats the first, as 360° does 0°, the two share one cell.
+        seam, step = (np.linalg.norm(points[k] - points[0], axis=-1) for k in (-1, 1))
+        own[[0, -1]] /= 1 + (seam < 0.01 * step)
+    return areas
 
 
 def _ring_areas(lat: Array, lon: Array) -> Array | None:
@@ -193,12 +222,16 @@ def _ring_areas(lat: Array, lon: Array) -> Array | None:
     is_healpix = rings.size == 4 * math.sqrt(lat.size / 12) - 1
     if rings.size < 2 or np.median(counts) < 4 or is_healpix or np.isnan(lat + lon).any():
         return None
-    order = np.lexsort((lon % 360, ring))
-    same_ring = np.diff(ring[order]) == 0
-    gaps, ring_of_gap = np.diff(lon[order] % 360)[same_ring], ring[order][1:][same_ring]
+    order = np.lexsort((_around(lon), ring))
+    same_ring, gaps = np.diff(ring[order]) == 0, np.diff(_around(lon)[order])
+    # One place under two longitudes, such as 0° and 360°, has one cell.
+    repeated = same_ring & (gaps == 0) & (np.abs(np.diff(lon[order])) > 180)
+    shares = np.empty(lat.size)
+    shares[order] = 1 / (1 + (np.r_[False, repeated] | np.r_[repeated, False]))
+    gaps, ring_of_gap = gaps[same_ring & ~repeated], ring[order][1:][same_ring & ~repeated]
     spacing = np.full(rings.size, np.inf)
     np.minimum.at(spacing, ring_of_gap, gaps)
-    if not spacing.min() > 0:
+    if not (gaps.size and spacing.min() > 0):
         return None
     multiples = gaps / spacing[ring_of_gap]
     if np.mean(np.abs(multiples - np.round(multiples)) < 0.02) < 0.9:
@@ -208,4 +241,4 @@ def _ring_areas(lat: Array, lon: Array) -> Array | None:
     bands = _band_areas(rings, None)
     if bands is None:
         bands = np.maximum(np.cos(np.deg2rad(rings)), 0)
-    return (bands * spacing)[ring]
+    return (bands * spacing)[ring] * shares

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -83,7 +82,7 @@ class JobOutput:
 
     def _work(self, region: Region) -> _RegionWork:
         averaging = self.averaging.cut(region) if self.averaging else None
-        return _RegionWork(self.job.compute, region, self.job.sizes, averaging)
+        return _RegionWork(self.job.compute, region, averaging)
 
 
 class _RegionResult(NamedTuple):
@@ -96,21 +95,21 @@ class _RegionResult(NamedTuple):
 
 @dataclass(frozen=True)
 class _RegionWork:
-    """Turns the arrays of `region`, a part of a grid of `sizes`, into its result. It pickles."""
+    """Turns the arrays of `region` into its result. It pickles."""
 
     compute: Compute
     region: Region
-    sizes: Shape
     averaging: Averaging | None
 
     def __call__(self, arrays: Arrays, threads: int) -> _RegionResult:
         result = self.compute(arrays, threads)
         fields = {str(name): field for name, field in result.data_vars.variables.items()}
-        counts = Counts(count_points(region_shape(self.region)))
-        if (gaps := find_gaps(fields, tuple(self.region))) is not None:
+        models = self.averaging.models if self.averaging else ()
+        shape = region_shape(self.region) | {dim: result.sizes[dim] for dim in models}
+        counts = Counts(count_points(shape))
+        if (gaps := find_gaps(fields, tuple(shape))) is not None:
             counts.undefined = int(gaps.values.sum())
-            if self.averaging:
-                counts.gaps = Counter(self.averaging.gap_digests(gaps, self.region, self.sizes))
-        if self.averaging:
-            return _RegionResult({}, self.averaging.sums(fields), counts)
-        return _RegionResult(fields, {}, counts)
+        if not self.averaging:
+            return _RegionResult(fields, {}, counts)
+        sums, counts.unshared = self.averaging.sums(fields)
+        return _RegionResult({}, sums, counts)

@@ -18,7 +18,7 @@ class Marker(TypedDict):
     invalid: dict[str, int]
     too_few: int
     overflow: bool
-    gaps: NotRequired[dict[str, int]]
+    unshared: NotRequired[int]
 
 
 @dataclass
@@ -29,14 +29,14 @@ class Counts:
     undefined: int = 0
     """Points at which some result is NaN."""
     tally: Tally = field(default_factory=Tally)
-    gaps: Counter[str] = field(default_factory=Counter)
-    """The sums of `Averaging.gap_digests`."""
+    unshared: int = 0
+    """Results that a mean leaves out because another model has none there."""
 
     def add(self, other: Counts) -> None:
         self.points += other.points
         self.undefined += other.undefined
         self.tally.add(other.tally)
-        self.gaps.update(other.gaps)
+        self.unshared += other.unshared
 
     def marker(self) -> Marker:
         return Marker(
@@ -46,11 +46,11 @@ class Counts:
             invalid=self.tally.invalid,
             too_few=self.tally.too_few,
             overflow=bool(self.tally.undefined),
-            gaps=self.gaps,
+            unshared=self.unshared,
         )
 
     @classmethod
     def from_marker(cls, marker: Marker) -> Counts:
         missing, invalid = Counter(marker["missing"]), Counter(marker["invalid"])
         tally = Tally(missing, invalid, marker["too_few"], marker["overflow"])
-        return cls(marker["points"], marker["undefined"], tally, Counter(marker.get("gaps", {})))
+        return cls(marker["points"], marker["undefined"], tally, marker.get("unshared", 0))

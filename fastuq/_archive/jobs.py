@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -90,6 +90,14 @@ class RegionJob:
     def check(self) -> None:
         """Raise whatever is wrong with the request, without reading any values."""
         self.sizes, self.fields  # noqa: B018
+
+    def uncut(self, dims: Collection[str]) -> RegionJob:
+        """The same job, in regions that hold all of each of `dims`."""
+        if not dims:
+            return self
+        each = math.prod(self.sizes[dim] for dim in dims)
+        cost, scratch = self.cost_ns * each, self.scratch_bytes * each
+        return replace(self, whole=self.whole | set(dims), cost_ns=cost, scratch_bytes=scratch)
 
     @property
     def stored(self) -> list[ChunkLayout]:

@@ -92,8 +92,7 @@ def stream(
                             if kept is not None:
                                 _copy_into(kept, block.target, fields)
     written.values = None if written.regions_skipped else kept
-    for each, total in zip(jobs, totals, strict=True):
-        _warn_of_other_cases(each, total)
+    for total in totals:
         written.counts.add(total)
     for message in written.counts.tally.messages():
         warn(message)
@@ -136,18 +135,3 @@ def _copy_into(kept: xr.Dataset, region: Region, fields: Mapping[str, xr.Variabl
     for name, variable in fields.items():
         whole = kept.variables[name]
         whole.values[place(whole.dims, region)] = variable.transpose(*whole.dims).values
-
-
-def _warn_of_other_cases(output: JobOutput, counts: Counts) -> None:
-    """Warn if the models' means are over different cases, and so cannot be compared."""
-    averaging = output.averaging
-    if averaging is None or (dim := averaging.model_dim) not in output.job.sizes:
-        return
-    digests = [counts.gaps[str(model)] for model in range(output.job.sizes[dim])]
-    if other := next((n for n, digest in enumerate(digests) if digest != digests[0]), None):
-        first, second = output.template[dim].values[[0, other]]
-        warn(
-            f"{output.job.name}: the cases differ along {dim!r}, as between {first} and {second}, "
-            f"so their means cannot be compared; {next(iter(averaging.counts.values()))!r} counts "
-            "the values in each. Take the common cases with --select, or use `fastuq verify`"
-        )

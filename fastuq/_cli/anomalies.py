@@ -114,7 +114,7 @@ def _write_means(forecast: ForecastInputs, path: Path, output: Path, resources: 
         frozenset(forecast.own),
         scratch_bytes=_SUMMING_BYTES * members,
     )
-    sums = JobOutput(job, Averaging.of(job.fields, (start,), None))
+    sums = JobOutput(job, Averaging.of(job.fields, (start,), weights=None))
     template = xr.Dataset()
     for key in keys:
         dtype = np.result_type(inputs[key].dtype, np.float32)

@@ -219,6 +219,11 @@ def add_output(parser: argparse.ArgumentParser, *, means: bool = True) -> None:
             metavar="DIM",
             help="write means over these dimensions, weighted by area, in place of every field",
         )
+        add(
+            "--mean-weights",
+            choices=("area", "none"),
+            help="area (the default; stations weigh alike), or none for equal weights",
+        )
     else:
         parser.set_defaults(mean_over=None)
 

@@ -15,12 +15,13 @@ from fastuq._archive.destination import claim
 from fastuq._archive.executors import Resources
 from fastuq._archive.fingerprint import fingerprint
 from fastuq._archive.jobs import RegionJob
-from fastuq._archive.means import Averaging
+from fastuq._archive.means import Averaging, model_dims
 from fastuq._archive.stream import Output, stream
 from fastuq._cli.info import label_text
 from fastuq._cli.opening import input_paths, listed
 from fastuq._cli.parser import Summary
 from fastuq._labels.aliases import resolve_name
+from fastuq._labels.frame import Frame
 
 # Flags that change no value, or that name files, which are fingerprinted themselves.
 _INCIDENTAL = {
@@ -64,7 +65,7 @@ def run_jobs(
     args: argparse.Namespace,
 ) -> Summary:
     """Write the jobs' fields, or their means. `source` is the input whose labels they have."""
-    parts = [JobOutput(job, _averaging(job, source, args.mean_over)) for job in jobs]
+    parts = [_as_written(job, source, args) for job in jobs]
     results = xr.merge(
         [part.template for part in parts], compat="override", join="exact", combine_attrs="override"
     )
@@ -81,6 +82,9 @@ def run_jobs(
     notes += [f"{number:,} {kind} input values" for kind, number in inputs.items() if number]
     if counts.undefined:
         notes.append(f"NaN at {counts.undefined:,} points")
+    if counts.unshared:
+        notes.append(f"{counts.unshared:,} results left out, where another model has none")
+        inputs["unshared"] = counts.unshared
     if written.regions_skipped:
         notes.append(f"{written.regions_skipped:,} regions were done before")
     print(f"wrote {output.path}: {listed(variables)} ({'; '.join(notes)})")
@@ -115,13 +119,22 @@ def _print_means(means: xr.Dataset, parts: Sequence[JobOutput]) -> list[Summary]
     return records
 
 
-def _averaging(job: RegionJob, source: xr.Dataset, names: Sequence[str] | None) -> Averaging | None:
-    if not names:
-        return None
+def mean_weights(args: argparse.Namespace) -> str | None:
+    """--mean-weights, as `named_weights` takes it."""
+    return None if args.mean_weights == "none" else "area"
+
+
+def _as_written(job: RegionJob, source: xr.Dataset, args: argparse.Namespace) -> JobOutput:
+    if not (names := args.mean_over):
+        return JobOutput(job)
     dims = tuple(dict.fromkeys(str(resolve_name(job.fields, name)) for name in names))
     if unknown := [dim for dim in dims if dim not in job.sizes]:
         raise ValueError(
             f"--mean-over {unknown[0]}: the result for {job.name} has no such dimension; "
             f"choose among {listed(job.sizes)}"
         )
-    return Averaging.of(job.fields, dims, source)
+    obs = job.inputs.get("obs.0")
+    kept = [dim for dim in job.sizes if dim not in dims]
+    models = model_dims(Frame.of(job.fields), kept, None if obs is None else obs.sizes)
+    averaging = Averaging.of(job.fields, dims, source, mean_weights(args), models)
+    return JobOutput(job.uncut(models), averaging)

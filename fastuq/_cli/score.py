@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from fastuq._cli import flags
-from fastuq._cli.parser import Commands, Summary, new_command
+from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 _EXAMPLES = """
     fastuq score forecast.grib --obs era5.nc -o crps.nc
@@ -33,6 +33,8 @@ def add_parser(subparsers: Commands) -> None:
 def run(args: argparse.Namespace) -> Summary:
     from fastuq._cli import forecast_inputs, measures, opening, running
 
+    if args.mean_weights and not args.mean_over:
+        raise UsageError("--mean-weights goes with --mean-over")
     with running.claimed_output(args) as output:
         rules = measures.chosen_rules(args)
         found = forecast_inputs.find_forecasts(args, opening.open_together(args))

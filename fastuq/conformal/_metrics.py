@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Literal, NamedTuple, TypedDict, Unpack, overload
+from typing import NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.areas import area_weights
+from fastuq._aggregate.areas import Weights, named_weights
 from fastuq._aggregate.sums import Sums
 from fastuq._arguments import as_axis, as_dims, checked_weights
 from fastuq._core import report
@@ -20,7 +20,6 @@ from fastuq._fitting.model import Dims, Observations
 from fastuq._fitting.points import Points
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
-from fastuq._labels.roles import is_station_dim, role
 from fastuq._labels.windows import window_name
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Issued
@@ -75,7 +74,7 @@ class _Options(TypedDict, total=False):
 
     alpha: float | Sequence[float] | None
     dim: Dims | None
-    weights: xr.DataArray | ArrayLike | Literal["area"] | None
+    weights: Weights
     outliers: xr.DataArray | ArrayLike | None
     inliers: xr.DataArray | ArrayLike | None
     joint: Dims
@@ -101,7 +100,7 @@ def evaluate(
     *,
     alpha: float | Sequence[float] | None = None,
     dim: Dims | None = None,
-    weights: xr.DataArray | ArrayLike | Literal["area"] | None = None,
+    weights: Weights = "area",
     outliers: xr.DataArray | ArrayLike | None = None,
     inliers: xr.DataArray | ArrayLike | None = None,
     joint: Dims = (),
@@ -111,10 +110,11 @@ def evaluate(
     `alpha` is their level, which labelled regions state themselves. Several levels lie along the
     first axis, and are never averaged unless `dim` says so.
 
-    Means are taken over `dim`: by default over everything, and with `()` over nothing. `weights`
-    broadcast with the regions; "area" takes the areas of the cells. A pair with a missing region or
-    observation is left out, and a mean of nothing is NaN. Labelled input gives a `Dataset`, lazy if
-    an input is, and NumPy gives `Metrics`.
+    Means are taken over `dim`: by default over everything, and with `()` over nothing. A grid's
+    points weigh as their areas, as in `verify`. `weights` may instead be None, for equal weights,
+    or an array that broadcasts with the regions. A pair with a missing region or observation is
+    left out, and a mean of nothing is NaN. Labelled input gives a `Dataset`, lazy if an input is,
+    and NumPy gives `Metrics`.
 
     - `coverage`: the share of observations inside, ends included; `below` and `above` the rest.
     - `width`: the mean length, in the forecast's units, or the mean number of labels.
@@ -152,7 +152,8 @@ def evaluate(
         _prediction_sets.outcomes, arrays, points.shape, [StepOutput()] * 3, None
     )
     known = ~np.isnan(covered)
-    mean = _Mean(np.where(known, _weights(weights, points, dims), 0.0), tuple(points.axes(dims)))
+    placed, weighting = _weights(weights, points, dims)
+    mean = _Mean(np.where(known, placed, 0.0), tuple(points.axes(dims)))
     found = {"coverage": mean(covered), "width": mean(size)}
     if points.has_classes:
         found["size_stratified_coverage"] = _stratified(mean, covered, size, points.terms)
@@ -172,7 +173,7 @@ def evaluate(
         usual = ~odd if inliers is None else _mask(inliers, "inliers", points, dims)
         found["outlier_coverage"] = mean.among(odd)(covered)
         found["width_ratio"] = _ratio(mean.among(odd)(size), mean.among(usual)(size))
-    return _package(found, points, dims, alpha)
+    return _package(found, points, dims, alpha, weighting)
 
 
 def _levels(
@@ -251,27 +252,12 @@ def _named(points: Points, dim: Dims, argument: str) -> tuple[Hashable, ...]:
     return tuple(points.dims[axis] for axis in sorted(axes))
 
 
-def _weights(weights: object, points: Points, dims: Sequence[Hashable]) -> Array:
-    if weights is None:
-        return np.array(1.0)
-    placed = (
-        _area(weights, points, dims)
-        if isinstance(weights, str)
-        else points.numbers(weights, "weights", dims)
-    )
-    return checked_weights(placed).astype(np.float64)
-
-
-def _area(weights: str, points: Points, dims: Sequence[Hashable]) -> Array:
-    if weights != "area":
-        raise ValueError(f"weights must be an array or 'area', not {weights!r}")
-    frame = points.frame
-    areas = area_weights(frame, dims)
-    placed = any(role(name, coord) == "latitude" for name, coord in frame.coords.items())
-    placed = placed or any(is_station_dim(frame, dim) for dim in frame.sizes)
-    if not (placed or area_weights(frame, points.dims).values.ndim):
-        raise ValueError("weights='area' needs latitudes; pass the cell areas as weights")
-    return points.laid_out(areas.values)
+def _weights(weights: Weights, points: Points, dims: Sequence[Hashable]) -> tuple[Array, str]:
+    """The weights on the axes of the points, and the words that describe them."""
+    if weights is None or isinstance(weights, str):
+        values, method = named_weights(weights, points.frame, dims)
+        return points.laid_out(values), method
+    return checked_weights(points.numbers(weights, "weights", dims)).astype(np.float64), "given"
 
 
 def _mask(
@@ -287,6 +273,7 @@ def _package(
     points: Points,
     dims: Sequence[Hashable],
     alpha: float | tuple[float, ...],
+    weighting: str,
 ) -> xr.Dataset | Metrics:
     if not points.labelled:
         named = {name: values[()] for name, values in found.items()}
@@ -303,5 +290,7 @@ def _package(
             attrs = field_attributes(
                 source, title, unit_power=unit_power, window=window_name(frame)
             )
+            if dims and name not in ("count", "infinite", "collapsed"):
+                attrs["mean_weights"] = weighting
             fields[name] = tuple(frame.sizes), found[name], attrs | level
     return noting_windows(xr.Dataset(fields, frame.coordinates(), dataset_attributes()))

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.areas import Weights, area_weights
+from fastuq._aggregate.areas import Weights, named_weights
 from fastuq._arguments import (
     ArrayInput,
     Dims,
@@ -71,18 +71,13 @@ class Cases(NamedTuple):
             )
         return data.variable.set_dims(sizes)
 
-    def weights(self, weights: Weights, pooled: Sequence[Hashable]) -> xr.Variable:
-        """A weight for each case, in a mean over the dimensions `pooled`."""
-        if weights is None:
-            return self.field(np.broadcast_to(1.0, tuple(self.frame.sizes.values())))
-        if isinstance(weights, str):
-            if weights != "area":
-                raise ValueError(f"weights must be an array or 'area', not {weights!r}")
-            if not self.labelled:
-                raise ValueError("weights='area' needs latitudes; pass a DataArray, or the areas")
-            return area_weights(self.frame, pooled).values.set_dims(self.frame.sizes)
+    def weights(self, weights: Weights, pooled: Sequence[Hashable]) -> tuple[xr.Variable, str]:
+        """A weight for each case in a mean over `pooled`, and the words that describe them."""
+        if weights is None or isinstance(weights, str):
+            values, method = named_weights(weights, self.frame, pooled)
+            return values.set_dims(self.frame.sizes), method
         field = self.matched(weights, "weights")
-        return field.copy(data=checked_weights(field.data))
+        return field.copy(data=checked_weights(field.data)), "given"
 
     def pooled(self, dim: Dims) -> list[Hashable]:
         """The dimensions named by `dim`, which are all of them for None."""

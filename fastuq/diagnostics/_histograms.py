@@ -39,7 +39,7 @@ def rank_histogram(
     obs: ArrayInput,
     *,
     dim: Dims = None,
-    weights: Weights = None,
+    weights: Weights = "area",
     threads: int | None = None,
 ) -> xr.DataArray | Array:
     """How often the observation takes each rank among the members. Flat means calibrated.
@@ -53,7 +53,7 @@ def rank_histogram(
         forecast: `Samples` without member weights.
         obs: The observations, matched as for `score`.
         dim: The dimensions to pool, by default all. Axis numbers are those of the field of scores.
-        weights: A weight for each case, or "area".
+        weights: "area", as in `verify`; None for equal weights; or a weight for each case.
         threads: As for `score`.
 
     Returns:
@@ -93,7 +93,7 @@ def pit_histogram(
     *,
     bins: int = 10,
     dim: Dims = None,
-    weights: Weights = None,
+    weights: Weights = "area",
     threads: int | None = None,
 ) -> xr.DataArray | Array:
     """The histogram of the probability integral transform F(y). Flat means calibrated.
@@ -132,11 +132,12 @@ def _histogram(
         fields, cases, _ = at_each_point(_pit_range, forecast, obs, threads)
         add_up = functools.partial(_add_ranges, bins=bins)
     pooled = cases.pooled(dim)
-    counts = pooled_sums(add_up, fields, cases.weights(weights, pooled), pooled, (name, bins))
+    weight, weighting = cases.weights(weights, pooled)
+    counts = pooled_sums(add_up, fields, weight, pooled, (name, bins))
     frequency = ratio(counts, counts.sum(name))
     if not cases.labelled:
         return frequency.data
-    frequency.attrs = {"long_name": "relative frequency", "units": "1"}
+    frequency.attrs = {"long_name": "relative frequency", "units": "1", "mean_weights": weighting}
     coords = cases.coordinates(pooled, **{name: labels})
     return noting_windows(xr.DataArray(frequency, coords, name="frequency"))
 

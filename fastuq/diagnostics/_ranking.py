@@ -41,7 +41,7 @@ def retention_curve(
     *,
     fractions: ArrayLike | None = None,
     dim: Dims = None,
-    weights: Weights = None,
+    weights: Weights = "area",
 ) -> xr.Dataset | RetentionCurve:
     """The mean loss over the most certain cases, as more and more cases are retained.
 
@@ -54,7 +54,7 @@ def retention_curve(
         uncertainty: A field that is matched or broadcast to `loss`.
         fractions: The shares of cases to retain, in (0, 1]. The default is 0.01, 0.02, ..., 1.
         dim: The dimensions to pool, by default all.
-        weights: A weight for each case, or "area".
+        weights: "area", as in `verify`; None for equal weights; or a weight for each case.
 
     Returns:
         `loss`, `oracle` and `random` along a last dimension `retained`, and `area`, the mean of the
@@ -69,18 +69,15 @@ def retention_curve(
     pooled = cases.pooled(dim)
     fields = (cases.matched(data, "loss"), cases.matched(uncertainty, "uncertainty"))
     added: dict[Hashable, int] = {"(curve)": len(_CURVES), "retained": shares.size}
-    table = over_cases(
-        functools.partial(_curves, shares=shares),
-        (*fields, cases.weights(weights, pooled)),
-        pooled,
-        added,
-    )
+    weight, weighting = cases.weights(weights, pooled)
+    table = over_cases(functools.partial(_curves, shares=shares), (*fields, weight), pooled, added)
     curves = {name: table[..., position, :] for position, name in enumerate(_CURVES)}
     curves["area"] = curves["loss"].mean("retained", skipna=False)
     if not cases.labelled:
         return RetentionCurve(shares, *(curve.data[()] for curve in curves.values()))
     for name, curve in curves.items():
         curve.attrs = field_attributes(data, _CURVES.get(name, "area under the retention curve"))
+        curve.attrs["mean_weights"] = weighting
     retained = ("retained", shares, {"long_name": "share of cases retained", "units": "1"})
     result = xr.Dataset(curves, cases.coordinates(pooled, retained=retained), dataset_attributes())
     return noting_windows(result)

@@ -68,7 +68,7 @@ def spread_skill(
     *,
     dim: Dims = None,
     bins: int | None = None,
-    weights: Weights = None,
+    weights: Weights = "area",
     threads: int | None = None,
 ) -> xr.Dataset | SpreadSkill:
     """The forecast's spread beside the error of its mean. A ratio below 1 means overconfident.
@@ -83,7 +83,7 @@ def spread_skill(
         dim: The dimensions to pool, by default all. Axis numbers are those of the field of scores.
         bins: Sort the cases by spread into this many classes of equal weight, along a last
             dimension `bin`. Cases of equal spread are shared between classes.
-        weights: A weight for each case, or "area".
+        weights: "area", as in `verify`; None for equal weights; or a weight for each case.
         threads: As for `score`.
 
     Returns:
@@ -92,7 +92,7 @@ def spread_skill(
     in_engine = isinstance(forecast, Samples)
     moments, cases, source = at_each_point(_moments, forecast, obs, threads, engine_only=in_engine)
     pooled = cases.pooled(dim)
-    weight = cases.weights(weights, pooled)
+    weight, weighting = cases.weights(weights, pooled)
     sums = pooled_sums(_add_moments, moments, weight, pooled, ("(sum)", 4))
     count = sums[..., 3].astype(np.int64)
     labels: dict[str, Array] = {}
@@ -112,6 +112,8 @@ def spread_skill(
         return SpreadSkill(*(field.data[()] for field in fields))
     for field, (title, power) in zip(fields, _DESCRIPTIONS.values(), strict=True):
         field.attrs = field_attributes(source, title, unit_power=power)
+        if field is not count:
+            field.attrs["mean_weights"] = weighting
     named = dict(zip(SpreadSkill._fields, fields, strict=True))
     result = xr.Dataset(named, cases.coordinates(pooled, **labels), dataset_attributes())
     return noting_windows(result)

@@ -20,19 +20,39 @@ def save_models(x, first, second):
     x.isel(time=first).to_netcdf("a.nc"), x.isel(time=second).to_netcdf("b.nc")
 
 
+def area_mean(field):
+    return field.weighted(np.cos(np.deg2rad(field.lat))).mean(["time", "lat", "lon"])
+
+
 @pytest.mark.parametrize(
-    ("first", "second", "counts"),
-    [(slice(8), slice(4), [192, 96]), (slice(6), slice(2, 8), [144, 144])],
+    ("first", "second", "common", "unshared"),
+    [(slice(8), slice(4), slice(4), 96), (slice(6), slice(2, 8), slice(2, 6), 96)],
 )
 @pytest.mark.parametrize("memory", ["6kB", "1GB"])
-def test_models_with_other_cases_get_a_warning(fastuq, pair, first, second, counts, memory):
+def test_models_are_averaged_on_common_cases(fastuq, pair, first, second, common, unshared, memory):
     save_models(pair[0], first, second)
-    warnings = fastuq(f"{LINE} --memory {memory} -o m.nc")["warnings"]
-    assert sum("the cases differ along 'model'" in warning for warning in warnings) == 1
-    assert list(xr.load_dataarray("m.nc")["count"]) == counts
+    summary = fastuq(f"{LINE} --memory {memory} -o m.nc")
+    found = xr.load_dataarray("m.nc")
+    np.testing.assert_allclose(found, [area_mean(made.score(*pair).isel(time=common))] * 2)
+    assert list(found["count"]) == [96, 96]
+    assert found.mean_cases == "those common to every model"
+    assert (summary["points"], summary["undefined"], summary["unshared"]) == (384, 96, unshared)
+    assert not any("cases differ" in warning for warning in summary["warnings"])
 
 
-def test_cases_that_all_models_lack_get_none(fastuq, pair):
+@pytest.mark.parametrize("labels", [["a", "b"], [1, 2]])
+def test_forecasts_that_share_their_observations_are_models_by_any_name(fastuq, labels):
+    x, y = made.ensemble(centre=labels), made.observations(centre=labels)
+    x[:3, :, 1] = np.nan
+    x.to_netcdf("f.nc"), y.to_netcdf("own.nc"), y.isel(centre=0, drop=True).to_netcdf("one.nc")
+    fastuq("score f.nc --obs one.nc --mean-over time lat lon -o one-mean.nc")
+    expected = made.score(x, y.isel(centre=0, drop=True))[3:]
+    assert_close(read("one-mean.nc").score, area_mean(expected))
+    fastuq("score f.nc --obs own.nc --mean-over time lat lon -o own-mean.nc")
+    assert_close(read("own-mean.nc").score, area_mean(made.score(x, y)))
+
+
+def test_cases_that_all_models_lack_are_just_left_out(fastuq, pair):
     save_models(pair[0], slice(8), slice(8))
     pair[1].where(pair[1] > 279).to_netcdf("o.nc")
     assert fastuq(f"{LINE} --memory 6kB -o m.zarr")["warnings"] == []
@@ -46,7 +66,8 @@ def test_a_resumed_run_knows_the_cases_of_the_first(fastuq, pair, monkeypatch):
         fastuq.error(f"{LINE} --memory 6kB -o m.zarr")
     summary = fastuq(f"{LINE} -o m.zarr --resume")
     assert summary["regions_skipped"] > 0
-    assert any("the cases differ" in warning for warning in summary["warnings"])
+    assert summary["unshared"] == 96
+    np.testing.assert_allclose(read("m.zarr").score, [area_mean(made.score(*pair)[:4])] * 2)
 
 
 def test_few_means_are_printed(fastuq, pair):

@@ -79,7 +79,7 @@ def test_fields_and_area_means():
         ((UPPER, LOWER), {}, ValueError, "swapped"),
         (LOWER, {}, TypeError, "lower and upper"),
         ((LOWER, UPPER), {"weights": -UPPER}, ValueError, "not negative"),
-        ((LOWER, UPPER), {"weights": "area"}, ValueError, "latitude"),
+        ((LOWER, UPPER), {"weights": "cosine"}, ValueError, "'area', None"),
         ((LOWER, UPPER), {"outliers": [1, 2]}, TypeError, "boolean"),
         ((LOWER, UPPER), {"inliers": OBS > 0}, ValueError, "outliers="),
     ],

@@ -139,6 +139,7 @@ def test_demo(fastuq, tmp_path):
     assert "Synthetic" in result.title
     np.testing.assert_allclose(result.total, result.aleatoric + result.epistemic, rtol=1e-5)
     inside = (intervals.lower <= obs.t2m) & (obs.t2m <= intervals.upper)
+    inside = inside.weighted(np.cos(np.deg2rad(obs.latitude)))
     assert float(inside.mean()) == pytest.approx(summary["coverage"], abs=1e-6)
     assert plt.imread(folder / "demo.png").shape[1] > 1000
 

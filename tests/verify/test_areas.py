@@ -59,6 +59,37 @@ def test_uneven_and_repeated_longitudes():
     np.testing.assert_allclose(weights[0], [1 / 8, 1 / 4, 1 / 4, 1 / 4, 1 / 8])
 
 
+@pytest.mark.parametrize("first", [0, -180, 0.05, -0.1])
+@pytest.mark.parametrize("layout", ["alone", "one latitude", "axes", "mesh", "list"])
+def test_a_place_under_two_longitudes_counts_once(first, layout):
+    lon, lat = first + np.arange(0, 361, 10.0), np.array([-10.0, 10])
+    north, east = np.meshgrid(lat, lon, indexing="ij")
+    coords = {
+        "alone": {"lon": lon},
+        "one latitude": {"lon": lon, "lat": 50.0},
+        "axes": {"lat": lat, "lon": lon},
+        "mesh": {"lat": (("y", "x"), north), "lon": (("y", "x"), east)},
+        "list": {"lat": ("values", north.ravel()), "lon": ("values", east.ravel())},
+    }[layout]
+    by_longitude = weights_of(coords)[0].values.reshape(-1, lon.size).sum(0)
+    expected = np.r_[0.5, np.ones(35), 0.5] / 36
+    # A mesh's areas come from finite differences, which are one-sided at its edges.
+    np.testing.assert_allclose(by_longitude, expected, rtol=0.02 if layout == "mesh" else 1e-9)
+
+
+@pytest.mark.parametrize(
+    "coords",
+    [
+        {"lat": ["north", "south"]},
+        {"lat": np.arange(180)},
+        {"lat": ("time", [0.0, 10, 60])},
+        {"lon": ("point", [0.0, 10, 60])},
+    ],
+)
+def test_labels_that_are_no_grid_weigh_alike(coords):
+    assert weights_of(coords)[1] == "equal"
+
+
 def test_an_octahedral_grid_in_any_order():
     lat, lon = octahedral(96)
     order = np.random.default_rng(0).permutation(lat.size)
