@@ -14,7 +14,7 @@ import fastuq
 PACKAGE = Path(fastuq.__file__).parent
 # A module imports only from its own layer and those before it. `__init__` is `import fastuq`.
 LAYERS = [
-    {"_version", "_files"},
+    {"_version", "_files", "_netcdf_lock"},
     {"_engine"},
     {"_core"},
     {"_labels"},

@@ -17,7 +17,7 @@ from fastuq._archive.counts import Counts
 from fastuq._archive.destination import Destination, check_room
 from fastuq._archive.regions import Region, Shape
 from fastuq._files import writing
-from fastuq._reading.lazy_array import file_lock
+from fastuq._netcdf_lock import file_lock
 
 _CHUNK_POINTS = 1 << 22
 

@@ -80,7 +80,7 @@ def _main(words: list[str], *, is_program: bool) -> int:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from fastuq._reading.lazy_array import close_files
+    from fastuq._netcdf_lock import close_files
 
     began = time.perf_counter()
     output = io.StringIO() if args.quiet or args.json else sys.stdout

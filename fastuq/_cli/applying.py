@@ -19,7 +19,6 @@ from fastuq._cli.forecast_inputs import ForecastInputs
 from fastuq._cli.parser import Summary
 from fastuq._fitting import datasets
 from fastuq._fitting.model import PointModel
-from fastuq._reading.lazy_array import file_lock
 
 _Model = TypeVar("_Model", bound=PointModel)
 
@@ -99,8 +98,7 @@ class _SavedModel:
 @functools.lru_cache(maxsize=1)
 def _loaded(saved: _SavedModel) -> PointModel:
     """Each process reads the file once. All of them must read the same one."""
-    with file_lock():
-        model = saved.load(saved.path)
+    model = saved.load(saved.path)
     if saved.path.stat().st_mtime_ns != saved.modified:
         raise OSError(f"{saved.path} changed while it was in use; run the command again")
     return model

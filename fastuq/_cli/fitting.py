@@ -142,7 +142,7 @@ class Archive(NamedTuple):
             f"{self.file_format.noun}s": self.fits,
             "cases": self.cases,
             "points": sum(math.prod(h.forecast.frame.sizes.values()) for h in histories),
-            "missing": tally.missing.total() if counted else None,
+            "missing": int((tally.missing + tally.left_out).total()) if counted else None,
             "invalid": tally.invalid.total() if counted else None,
         }
 

@@ -86,8 +86,9 @@ def run(args: argparse.Namespace) -> Summary:
 def _models(path: str) -> list[Summary]:
     """Each variable's model, if the file is a calibration or a fit."""
     from fastuq._fitting.storage import describe
+    from fastuq._netcdf_lock import file_lock
     from fastuq._reading.formats import file_format
-    from fastuq._reading.lazy_array import file_lock, naming
+    from fastuq._reading.lazy_array import naming
 
     if file_format(path).name != "NetCDF 4":
         return []

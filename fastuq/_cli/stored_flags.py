@@ -10,9 +10,9 @@ from pathlib import Path
 import netCDF4
 
 from fastuq._archive.destination import Destination
-from fastuq._files import uninterrupted, writing
+from fastuq._files import writing
 from fastuq._fitting.model import PointModel
-from fastuq._reading.lazy_array import close_files, file_lock
+from fastuq._netcdf_lock import close_files, file_lock
 
 _FLAGS = "fastuq_flags"
 # A file remembers these. Giving any flag of a group replaces that whole group.
@@ -70,7 +70,7 @@ def recall(args: argparse.Namespace, flags: Mapping[str, object]) -> None:
 
 def attributes(path: Path) -> dict[str, str]:
     """What the commands added to a fitted model's file."""
-    with uninterrupted(), file_lock(), netCDF4.Dataset(path) as file:
+    with file_lock(), netCDF4.Dataset(path) as file:
         return {
             name: file.getncattr(name) for name in (_FLAGS, "history") if name in file.ncattrs()
         }
@@ -79,5 +79,5 @@ def attributes(path: Path) -> dict[str, str]:
 def save(model: PointModel, destination: Destination, attrs: Mapping[str, str]) -> None:
     """Store a fitted model with these attributes, in one step."""
     close_files()  # NetCDF holds memory for each variable of each open file.
-    with destination.replacing() as partial, writing(destination.path), file_lock():
+    with destination.replacing() as partial, writing(destination.path):
         model._save(partial, attrs)

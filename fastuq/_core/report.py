@@ -27,17 +27,20 @@ class Tally:
     """Whether valid inputs gave a result that is not finite."""
     requirements: dict[str, str] = field(default_factory=dict)
     """What the arguments in `invalid` must be, where that is more than finite."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """Values that a model took as missing, by the words that say which, after their number."""
 
     def add(self, other: Tally) -> None:
         self.requirements.update(other.requirements)
         self.missing.update(other.missing)
         self.invalid.update(other.invalid)
+        self.left_out.update(other.left_out)
         self.too_few += other.too_few
         self.undefined |= other.undefined
 
     def messages(self) -> list[str]:
         """The warnings that these counts call for."""
-        found = []
+        found = [f"{n} {which}, and are taken as missing" for which, n in self.left_out.items()]
         if self.invalid.total():
             found.append(f"{_describe_invalid(self)}; the result is NaN at those points")
         if self.too_few:

@@ -38,6 +38,7 @@ NOT_FITTED = -1
 # Enough rows to hide Python's overhead, and few enough to stay in the cache.
 _SLAB_ROWS = 200_000
 _BOX_POINTS = 50_000
+_CACHED_VALUES = 1 << 17
 
 
 class StepOutput(NamedTuple):
@@ -69,7 +70,7 @@ def over_points(
     if lazy:
         import dask.array as da
 
-        given = [_uncut(da.asarray(array), len(shape)) for array in arrays.values()]
+        given = [uncut(da.asarray(array), len(shape)) for array in arrays.values()]
         ins = [f"(in{i})" if array.ndim > len(shape) else "()" for i, array in enumerate(given)]
         outs = ["()" if out.last is None else f"(out{i})" for i, out in enumerate(outputs)]
         metas = tuple(np.empty(0, out.dtype) for out in outputs)
@@ -139,11 +140,36 @@ def _widened(array: Array, shape: tuple[int, ...]) -> Array:
     return array if array.shape == shape else np.broadcast_to(array, shape).copy()
 
 
-def _uncut(array: dask.array.Array, ndim: int) -> dask.array.Array:
+def uncut(array: dask.array.Array, ndim: int) -> dask.array.Array:
     """Join the chunks of the axis after the points, and cut the points to make up for it."""
     if array.ndim == ndim or array.numblocks[-1] == 1:
         return array
     return array.rechunk(dict.fromkeys(range(ndim), "auto") | {ndim: -1})
+
+
+def of_each_box(
+    function: Callable[[Array], _T], array: Array, threads: int | None
+) -> list[tuple[Box, _T]]:
+    """`function` of each chunk of a dask array, or of boxes of a NumPy array that fit the cache."""
+    if is_lazy(array):
+        import dask
+        import dask.array as da
+
+        lazy = da.asarray(array)
+        results = dask.compute(*map(dask.delayed(function), lazy.to_delayed().ravel()))
+        return list(zip(da.core.slices_from_chunks(lazy.chunks), results, strict=True))
+    if array.size <= _CACHED_VALUES:
+        return [((slice(None),) * array.ndim, function(array))]
+    order, lengths = np.argsort(np.abs(array.strides))[::-1], np.empty(array.ndim, int)
+    lengths[order] = box_shape([array.shape[axis] for axis in order], _CACHED_VALUES)
+    cuts = list(boxes(array.shape, lengths.tolist()))
+    runs = run_ranges(
+        lambda start, stop: [(box, function(array[box])) for box in cuts[start:stop]],
+        len(cuts),
+        item_ns=0.2 * _CACHED_VALUES,
+        threads=threads,
+    )
+    return list(itertools.chain(*runs))
 
 
 def as_rows(

@@ -18,11 +18,14 @@ from fastuq._fitting.blocks import NOT_FITTED
 from fastuq._fitting.cases import period_of, refuse_repeats
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points
+from fastuq._fitting.screening import Screen
+from fastuq._fitting.support import Bounds, Support
 from fastuq._forecasts.band import BandView
 from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import FITTED, Planner
 from fastuq._labels.quantity import check_quantity, quantity_attributes
+from fastuq._labels.quantity_table import QuantityKind, quantity_of
 from fastuq._labels.roles import is_grib_level, is_grid_mapping, member_dims, role
 from fastuq._labels.units import units_of
 
@@ -36,7 +39,7 @@ class FitDomain:
     """What a fitted model knows of its past forecasts, but for their values.
 
     Each point along the `separate` dimensions has its own fit. The fits are numbered in C order
-    over those dimensions. The fields from `dims` to `quantity` are stored by these names.
+    over those dimensions. The fields from `dims` to `support` are stored by these names.
     """
 
     file_format: FileFormat
@@ -61,6 +64,7 @@ class FitDomain:
     """The labels of the fits, where they came from a pandas table."""
     quantity: dict[str, str | float] | None = None
     """The attributes that say what was forecast, such as its standard name or its level."""
+    support: Support = Support()  # noqa: RUF009 - a tuple
     located: Mapping[bool, xr.DataArray] = field(default_factory=dict, repr=False, compare=False)
     """Results of `locate`, by `pooled`, for a region of a forecast that was matched as a whole."""
 
@@ -117,6 +121,19 @@ class FitDomain:
         return self.file_format.noun
 
     @property
+    def table_row(self) -> QuantityKind:
+        """What the table of quantities says of the variable."""
+        return quantity_of({"units": self.units, **(self.quantity or {})})
+
+    @property
+    def bounds(self) -> Bounds | None:
+        """The variable's own bounds, if the model looked for them and found any."""
+        return (self.support.lower, self.support.upper) if self.support.source else None
+
+    def screen(self, threads: int | None) -> Screen:
+        return Screen(self.support, self.table_row.markers, threads)
+
+    @property
     def separate(self) -> tuple[Hashable, ...]:
         """The dimensions along which each point has its own fit."""
         return tuple(dim for dim in self.dims if dim not in self.cases + self.pool)
@@ -151,6 +168,7 @@ class FitDomain:
         """One line on what was fitted, for a repr."""
         units = f" [{self.units}]" if self.units else ""
         words = [" of ".join(filter(None, [self.kind, self.variable])) + units]
+        words.append(self.support.describe() if self.bounds else "")
         words.append((self.period or "").replace("T00:00:00", "").replace("/", " to "))
         for dims, verb in ((self.separate, "at each of"), (self.pool, "pooled over")):
             if dims:

@@ -12,6 +12,9 @@ import xarray as xr
 from fastuq._core.arrays import Array
 from fastuq._fitting.domain import FitDomain, name_of
 from fastuq._fitting.points import Points
+from fastuq._fitting.screening import Screen
+from fastuq._fitting.support import Support
+from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.units import check_units, units_of
 
 # Cases span a year if they cover this share of one, so that 365 daily starts with a few gaps do.
@@ -78,7 +81,9 @@ class FeatureSet(NamedTuple):
         for name, values in users.items():
             fitted = xr.Variable((), 0, {"units": (self.units or {}).get(name)})
             check_units(fitted, values, (f"the {domain.noun}'s feature {name!r}", "this one"))
-            columns[f"x_{name}"] = points.numbers(values, f"feature {name!r}", domain.cases)
+            screen = Screen(Support(), quantity_of(getattr(values, "attrs", {})).markers, 1)
+            placed = points.numbers(values, f"feature {name!r}", domain.cases)
+            columns[f"x_{name}"] = screen.obs(placed)
         if not self.seasonal:
             return columns
         years = points.years()

@@ -23,6 +23,7 @@ from fastuq._fitting.blocks import Block, Columns, FitStep, State, in_slabs
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points, Viewer
+from fastuq._fitting.support import Bounds, Support, Survey, found_support, given_support
 from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.quantity import warn_if_circular
 
@@ -57,6 +58,7 @@ class PointModel:
     then calls these methods on a copy of the model:
 
     1. `_points` checks the forecast's type.
+       The variable's bounds are then decided, and the inputs screened: see `Screen`.
     2. `_begin` gives the columns that need no forecast values, such as features.
     3. `_columns` reduces a block of forecasts and observations to a few numbers for each point
        and case, named by `_column_names`. Only these are kept of the members.
@@ -123,9 +125,9 @@ class PointModel:
         """Start a fit, once `_domain` is set. Gives arrays that broadcast over the points' axes."""
         return {}
 
-    def _observed(self, points: Points, obs: object) -> Block:
-        """What `_columns` gets besides the forecast's own arrays."""
-        return {"obs": points.observed(obs)}
+    def _observed(self, points: Points, obs: Array) -> Block:
+        """What `_columns` gets besides the forecast's own arrays, from the screened `obs`."""
+        return {"obs": obs}
 
     def _column_names(self) -> list[str]:
         raise NotImplementedError
@@ -148,6 +150,16 @@ class PointModel:
 
     def _finish(self) -> None:
         """Check the whole state of a new fit. An error leaves the user's object as it was."""
+
+    @property
+    def _finds_bounds(self) -> bool:
+        """Whether to find the variable's bounds, which `_begin` then has in `_domain.bounds`."""
+        return False
+
+    @property
+    def _given_bounds(self) -> Bounds | None:
+        """The user's bounds, on which observations are put that noise has moved beyond them."""
+        return None
 
     @property
     def _serial(self) -> bool:
@@ -202,12 +214,17 @@ class PointModel:
         warn_if_circular(points.source)
         names, numbers = _groups.found(groups, points, points.named(dim, "dim"))
         domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self._FORMAT)
+        observed = points.observed(obs)
+        if not points.has_classes:
+            domain.support = draft._support(points, observed, threads)
+            screen = domain.screen(threads)
+            observed, points.arrays = screen.obs(observed), screen.forecast(points)
         arrays = draft._begin(points, features, **more) | (
             {} if numbers is None else {"group": numbers}
         )
         columns = Columns(
             functools.partial(draft._columns, points.viewer),
-            points.arrays | draft._observed(points, obs),
+            points.arrays | draft._observed(points, observed),
             draft._column_names(),
         )
         separate, rows = points.axes(domain.separate), points.axes(domain.cases + domain.pool)
@@ -216,6 +233,17 @@ class PointModel:
         draft._finish()
         vars(self).update(vars(draft))
         return self
+
+    def _support(self, points: Points, obs: Array, threads: int | None) -> Support:
+        """The variable's bounds. The observations are read only if those depend on them."""
+        quantity, given = self._domain.table_row, self._given_bounds
+        if given is None and (quantity.is_unbounded or not self._finds_bounds):
+            return Support()
+        seen = Survey.of(obs, points.axes(self._domain.cases), quantity.markers, threads)
+        if given is not None:
+            return given_support(given, seen)
+        values = points.arrays["values"] if points.has_values else None
+        return found_support(quantity, seen, obs, values, threads)
 
     def _run_fit(
         self,
@@ -249,7 +277,7 @@ class PointModel:
             for name, part in parts.items()
         }
 
-    def _lookups(self, points: Points, groups: object) -> Block:
+    def _lookups(self, points: Points, groups: object, threads: int | None = None) -> Block:
         """Check a new forecast, and give its arrays with the numbers that find its parameters.
 
         "index" is each point's fit, for `blocks.state_at`. With groups, "group" is its group
@@ -257,7 +285,7 @@ class PointModel:
         """
         domain = self._domain
         domain.check_forecast(points)
-        arrays = points.arrays | {"index": domain.locate(points)}
+        arrays = domain.screen(threads).forecast(points) | {"index": domain.locate(points)}
         numbers = _groups.matched(groups, domain, points)
         return arrays if numbers is None else arrays | {"group": numbers}
 

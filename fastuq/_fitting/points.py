@@ -134,6 +134,11 @@ class Points:
         return self.blueprint.view_type if self.blueprint else PointView
 
     @property
+    def has_values(self) -> bool:
+        """Whether the forecast is members or single values of the quantity, under "values"."""
+        return self.kind in ("array", "Samples")
+
+    @property
     def has_classes(self) -> bool:
         """Whether the last axis holds classes, and the observations their labels."""
         return issubclass(self.view_type, ClassView)

@@ -15,12 +15,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._files import StrPath, atomic_file, uninterrupted, writing
+from fastuq._files import StrPath, atomic_file, writing
 from fastuq._fitting.blocks import State
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
+from fastuq._fitting.support import Support
 from fastuq._labels.attributes import dataset_attributes
 from fastuq._labels.frame import Frame
+from fastuq._netcdf_lock import input_lock
 
 # The fields of `FitDomain` that the attribute "layout" holds, and those that a file may lack.
 _PLAIN_FIELDS = ("labelled", "kind", "units", "groups", "classes", "bands", "period")
@@ -64,27 +66,31 @@ def write(
     version = np.int32(max(part.version for part in parts.values()))
     root.attrs |= dataset_attributes() | dict(attrs)
     root.attrs |= {"title": file_format.title, file_format.key: version}
-    with atomic_file(path) as partial, writing(path), _no_chunk_cache():
-        root.to_netcdf(partial, "w", "NETCDF4", None, "netcdf4", _checksums(root))
-        # Opening a file reads all its groups, so it is opened once for them all.
-        with netCDF4.Dataset(partial, "a") as file:
-            writer = _LateWriter()
-            for number, dataset in enumerate(datasets):
-                store = xr.backends.NetCDF4DataStore(file.createGroup(f"variable_{number}"))
-                dataset.dump_to_store(store, encoding=_checksums(dataset), writer=writer)
-            for values, variable in writer.waiting:
-                variable[...] = values
+    with (
+        atomic_file(path) as partial,
+        writing(path),
+        _alone_in_netcdf(),
+        netCDF4.Dataset(partial, "w") as file,
+    ):
+        writer = _LateWriter()
+        groups = [file.createGroup(f"variable_{number}") for number in range(len(datasets))]
+        for group, dataset in zip([file, *groups], [root, *datasets], strict=True):
+            store = xr.backends.NetCDF4DataStore(group, lock=False)
+            dataset.dump_to_store(store, encoding=_checksums(dataset), writer=writer)
+        for values, variable in writer.waiting:
+            variable[...] = values
 
 
 @contextlib.contextmanager
-def _no_chunk_cache() -> Iterator[None]:
-    """Arrays are read and written whole, so NetCDF's cache would only hold a copy of each."""
-    before = netCDF4.get_chunk_cache()
-    netCDF4.set_chunk_cache(size=0, nelems=1)
-    try:
-        yield
-    finally:
-        netCDF4.set_chunk_cache(*before)
+def _alone_in_netcdf() -> Iterator[None]:
+    """Take the lock, and turn off NetCDF's cache, which would only hold a copy of each array."""
+    with input_lock():
+        before = netCDF4.get_chunk_cache()
+        netCDF4.set_chunk_cache(size=0, nelems=1)
+        try:
+            yield
+        finally:
+            netCDF4.set_chunk_cache(*before)
 
 
 class _Target(Protocol):
@@ -124,6 +130,7 @@ def _to_dataset(stored: StoredModel, file_format: FileFormat) -> xr.Dataset:
         dataset[prefix + name] = dims, values.reshape(domain.shape + values.shape[1:])
     fields = ("dims", "cases", "pool", *_PLAIN_FIELDS, *_OPTIONAL_FIELDS)
     described = {name: getattr(domain, name) for name in fields}
+    described["support"] = domain.support._asdict()
     dataset = dataset.assign(stored.extras.data_vars)
     dataset.attrs = stored.extras.attrs | {
         "method": stored.method,
@@ -147,7 +154,7 @@ def read(path: StrPath, file_format: FileFormat) -> dict[Hashable, StoredModel]:
     if not file.is_file():
         raise FileNotFoundError(f"{path}: there is no such {noun} file")
     try:
-        with uninterrupted(), _no_chunk_cache(), netCDF4.Dataset(file) as root:
+        with _alone_in_netcdf(), netCDF4.Dataset(file) as root:
             _check_version(vars(root).get(file_format.key), path, file_format)
             loaded = dict(_loaded_groups(root))
     except PermissionError:
@@ -194,7 +201,7 @@ def describe(path: StrPath) -> list[dict[str, object]]:
     The keys are title, format, method, options (such as alpha), variable, units, forecast (its
     type), period, cases and pool (dimensions), and sizes (of all the dimensions but the cases).
     """
-    with uninterrupted(), netCDF4.Dataset(path) as root:
+    with input_lock(), netCDF4.Dataset(path) as root:
         attrs = vars(root)
         key = next(filter(_FORMAT_KEY.fullmatch, attrs), None)
         if key is None or not {"layout", "variables"} & set(attrs):
@@ -224,7 +231,8 @@ def _loaded_groups(root: netCDF4.Dataset) -> Iterator[tuple[Hashable, xr.Dataset
     """Each variable's group, in memory. Those at the same points share one copy of the labels."""
     durations, labels = xr.coders.CFTimedeltaCoder(decode_via_units=False), xr.Dataset().coords
     for name, group in _groups(root).items():
-        dataset = xr.open_dataset(xr.backends.NetCDF4DataStore(group), decode_timedelta=durations)
+        store = xr.backends.NetCDF4DataStore(group, lock=False)
+        dataset = xr.open_dataset(store, decode_timedelta=durations)
         dataset.set_close(None)  # The caller closes the whole file.
         if not dataset.load().coords.identical(labels):
             labels = dataset.coords
@@ -242,6 +250,7 @@ def _from_dataset(dataset: xr.Dataset, file_format: FileFormat) -> StoredModel:
     frame = Frame(_sizes(layout), dict(dataset.coords.variables), dict(dataset.xindexes))
     fields = {name: layout[name] for name in _PLAIN_FIELDS}
     fields |= {name: layout.get(name) for name in _OPTIONAL_FIELDS}
+    fields["support"] = Support(**layout.get("support", {}))
     domain = FitDomain(file_format, dims, cases, pool, frame, **fields)
     state = {}
     for name in dataset.attrs["state"].split():

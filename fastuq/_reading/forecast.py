@@ -9,11 +9,11 @@ from fastuq._core.advice import advice
 from fastuq._labels.frame import WINDOW_LINK, coarsenable, is_window
 from fastuq._labels.staleness import watch
 from fastuq._labels.times import time_names
+from fastuq._netcdf_lock import close_files
 from fastuq._reading.chunking import Chunks, chunked
 from fastuq._reading.formats import ReadOptions
 from fastuq._reading.formats.grib_names import names_apart
 from fastuq._reading.join import join
-from fastuq._reading.lazy_array import close_files
 from fastuq._reading.members import mark_members, member_name
 from fastuq._reading.merge import merge
 from fastuq._reading.paths import Paths, resolve_paths

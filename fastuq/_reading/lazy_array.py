@@ -1,28 +1,22 @@
-"""Arrays that are read on demand, and what makes reading safe: a lock, and errors with a name."""
+"""Arrays that are read on demand, and what makes reading safe: errors with a name."""
 
 from __future__ import annotations
 
 import os
 import platform
-import threading
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
-from xarray.backends.locks import NETCDFC_LOCK
 from xarray.core import indexing
 
-from fastuq._files import uninterrupted
 from fastuq._reading import decoding
 from fastuq._reading.decoding import Decode
-
-if TYPE_CHECKING:
-    import netCDF4
 
 Key = tuple[int | slice | np.ndarray, ...]
 Attributes = dict[str, object]
@@ -39,48 +33,6 @@ class Contents(NamedTuple):
 
 class UnreadableError(OSError):
     """A file is damaged or unfit to read. The message starts with its name."""
-
-
-_lock = threading.RLock()
-open_files: dict[InputFile, netCDF4.Dataset] = {}
-"""The NetCDF inputs that are open, the least recently used first. Use it under `input_lock`."""
-
-
-@contextmanager
-def file_lock() -> Iterator[None]:
-    """Hold this around any call into netCDF-C or HDF5, which are not safe for threads."""
-    with uninterrupted(), _lock:
-        yield
-
-
-@contextmanager
-def input_lock() -> Iterator[None]:
-    """`file_lock` for the reading of NetCDF inputs, which also keeps xarray out of netCDF-C.
-
-    Under dask, `to_netcdf` writes one chunk while another thread reads the next. xarray's lock is
-    not reentrant, so neither this function nor xarray's file code may be called under it.
-    """
-    with file_lock(), NETCDFC_LOCK:
-        yield
-
-
-def close_files() -> None:
-    """Close every NetCDF input. Each reopens when it is next read."""
-    with input_lock():
-        while open_files:
-            open_files.popitem()[1].close()
-
-
-def _before_fork() -> None:
-    """Keep a child from inheriting a half-finished read, or a file position that it shares."""
-    _lock.acquire()
-    close_files()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 @contextmanager

@@ -180,8 +180,7 @@ class Calibrator(PointModel):
             )
         return {}
 
-    def _observed(self, points: Points, obs: object) -> Block:
-        y = points.observed(obs)
+    def _observed(self, points: Points, y: Array) -> Block:
         self._float32_obs = y.dtype == np.float32
         limits = self._limits(points.dtype == np.float32)
         self._checks = FitChecks.of(self._score, points, limits, self._constant_cutoffs)

@@ -33,7 +33,7 @@ from fastuq.postprocess._options import (
     checked_flag,
     checked_whole,
 )
-from fastuq.postprocess._training import Trainer, check_state, survey_inputs, warn_of_strays
+from fastuq.postprocess._training import Trainer, check_state
 
 REFIT_DIM = "refit"
 
@@ -300,12 +300,10 @@ class Emos(PointModel):
         return _prediction.moments(self._domain.kind, on_roots, viewer, context, block)[:count]
 
     def _fit_block(self, block: Block, threads: int | None) -> State:
-        surveys = survey_inputs(block, self._features.users, self._distribution.on_roots)
-        return self._trainer.fit(block, threads) | surveys
+        return self._trainer.fit(block, threads)
 
     def _finish(self) -> None:
         del self._trainer
-        warn_of_strays(self._state, self._domain, self._features.users, self._distribution.on_roots)
         check_state(self._state, self._features.users)
 
     def _stored(self) -> storage.StoredModel:

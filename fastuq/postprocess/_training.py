@@ -20,9 +20,7 @@ from fastuq._core import report
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regress
-from fastuq._fitting import strays
 from fastuq._fitting.blocks import Block, State
-from fastuq._fitting.domain import FitDomain
 from fastuq.postprocess._bootstrap import stretch_refits
 from fastuq.postprocess._offsets import regress_with_offsets
 
@@ -102,30 +100,6 @@ def _at_rows(column: Array, rows: Array) -> Array:
     if column.strides[0] == 0:
         return np.broadcast_to(column[0, rows], (len(column), len(rows)))
     return column.T[rows].T
-
-
-def survey_inputs(block: Block, user_features: Sequence[str], on_roots: bool) -> State:
-    """The entries of the state that `warn_of_strays` takes out again."""
-    used = [block["obs"], block["mean"]]
-    keys = ["obs", "mean", "spread", *(f"x_{name}" for name in user_features)]
-    # The spread stays a root, so that cases with few and with many bad members stay alike.
-    return {
-        f"strays_{key}": strays.survey(block[key], squared=on_roots and key in keys[:2], used=used)
-        for key in keys
-        if key in block
-    }
-
-
-def warn_of_strays(
-    state: State, domain: FitDomain, user_features: Sequence[str], on_roots: bool
-) -> None:
-    obs, mean = state.pop("strays_obs"), state.pop("strays_mean")
-    spread = state.pop("strays_spread", None)
-    strays.warn(domain, "an observation", obs, mean)
-    if not strays.warn(domain, "a forecast's mean", mean, obs) and spread is not None:
-        strays.warn(domain, "the members' spread", spread, np.sqrt(abs(obs)) if on_roots else obs)
-    for name in user_features:
-        strays.warn(domain, f"a value of the feature {name!r}", state.pop(f"strays_x_{name}"))
 
 
 def check_state(state: State, user_features: Sequence[str]) -> None:

@@ -39,7 +39,7 @@ def test_rain_after_a_dry_season_with_one_trace(score):
 
 
 def test_a_fill_value_in_the_fit():
-    past = np.where(np.arange(100)[:, None] == 5, -9999, PAST)
+    past = np.where(np.arange(100)[:, None] == 5, -8888, PAST)
     covered, widths = cycle(Adaptive().fit(0 * past, past, dim=0), YEAR)
     print(f"coverage {covered.mean():.3f}, width {widths.mean():.2f}")
     assert covered.mean() == pytest.approx(0.9, abs=0.01)
@@ -65,7 +65,7 @@ def test_one_value_that_keeps_missing_is_covered_in_the_end():
 def test_a_fill_value_is_named_where_more_than_ranks_count(kind, joint, score):
     obs = YEAR.copy()
     obs[5, 3] = -9999
-    with pytest.warns(RuntimeWarning, match=r"in 1 of 40 .* error .* such as 999\d.* at .*=3"):
+    with pytest.warns(RuntimeWarning, match="1 value.s. are markers such as -9999"):
         kind(score).fit(fq.Normal(0 * YEAR, 1), obs, dim=0, joint=joint)
 
 

@@ -149,12 +149,11 @@ def test_foreign_newer_and_altered_files(path, change, message):
 
 
 def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
-    def fail(self, target, *args, **kwargs):
-        target.write_bytes(b"half")
+    def fail(*args, **kwargs):
         raise RuntimeError("NetCDF: HDF error")
 
     calibrator, before = load(path), path.read_bytes()
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", fail)
+    monkeypatch.setattr(xr.Dataset, "dump_to_store", fail)
     with pytest.raises(OSError, match="cannot write"):
         calibrator.save(path)
     with pytest.raises(IsADirectoryError):

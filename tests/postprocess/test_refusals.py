@@ -1,7 +1,5 @@
 """Bad input gets a message that names the cause."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -125,47 +123,6 @@ def test_another_grid_units_or_type_at_predict(pair):
 
 
 ROOTS = {"censor": (0, None), "transform": "sqrt"}
-
-
-@pytest.mark.filterwarnings("ignore:.*did not converge")
-@pytest.mark.parametrize("unit", [1, 1e-6])
-@pytest.mark.parametrize(
-    ("history", "options", "fill"),
-    [
-        (histories.temperature, {}, -9999),
-        (histories.temperature, {"loss": "log"}, 1e20),
-        (histories.rain, {"censor": (0, None)}, 9999),
-        (histories.rain, ROOTS, 1e20),
-    ],
-)
-def test_fill_values_are_named(history, options, fill, unit):
-    def fit(x, y, message):
-        with pytest.warns(
-            RuntimeWarning, match=f"in 1 of 4 fit.s. of '...?', {message} at station=s2"
-        ):
-            Emos(**options).fit(fq.Samples(x * unit), y * unit, dim="time")
-
-    x, y = history()
-    for cases in ([5], slice(None, None, 3)):
-        bad = y.copy()
-        bad[cases, 2] = fill
-        fit(x, bad, "an observation .* " + re.escape(f"{fill * unit:g}"))
-    for members in ([1], [8], [1, 2, 5]):
-        bad = x.copy()
-        for case, count in enumerate(members):
-            bad[5 + case, 2, :count] = fill
-        fit(bad, y, "(a forecast's mean|the members' spread) .*")
-
-
-def test_fill_values_at_a_dry_point_in_a_feature_and_in_an_unused_case():
-    x, y = histories.rain()
-    x[:, 0], y[:, 0] = 0, 0
-    feature = y.copy(data=np.random.default_rng(1).normal(size=y.shape)).drop_attrs()
-    y[9, 0], feature[3, 1], x[7, 3], y[7, 3] = 9999, -999, 1e20, np.nan
-    with pytest.warns(RuntimeWarning) as warned:
-        Emos(**ROOTS).fit(fq.Samples(x.chunk(station=1)), y, dim="time", features={"u": feature})
-    found = [re.search(r"as (\S+) at station=(..)", str(each.message)) for each in warned]
-    assert [match.groups() for match in found if match] == [("9999", "s0"), ("-999", "s1")]
 
 
 def test_the_observations_as_a_feature(pair):

@@ -1,5 +1,8 @@
 """Saved fits."""
 
+import subprocess
+import sys
+
 import netCDF4
 import numpy as np
 import pytest
@@ -56,3 +59,30 @@ def test_foreign_newer_and_altered_files_are_refused(tmp_path):
         file.fastuq_emos_format = np.int32(2)
     with pytest.raises(ValueError, match="upgrade fastuq"):
         postprocess.load(path)
+
+
+THREADS = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, fastuq as fq
+from fastuq import conformal, postprocess
+
+def work(number):
+    rng, path = np.random.default_rng(number), f"{sys.argv[1]}/{number}.nc"
+    x, y = fq.Samples(rng.normal(size=(80, 30, 5))), rng.normal(size=(80, 30))
+    family, new = (postprocess, postprocess.Emos) if number % 2 else (conformal, conformal.Split)
+    model = new().fit(x, y, dim=0)
+    for _ in range(15):
+        model.save(path)
+        assert repr(family.load(path)) == repr(model)
+
+sys.setswitchinterval(1e-5)
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(work, range(4)))
+"""
+
+
+def test_threads_save_and_load_side_by_side(tmp_path):
+    """In a process of its own, since two threads in netCDF-C kill the interpreter."""
+    done = subprocess.run([sys.executable, "-c", THREADS, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -22,6 +22,7 @@ from cfgrib.dataset import (
 )
 
 from fastuq._labels.times import add_months
+from fastuq._netcdf_lock import file_lock
 from fastuq._reading.formats.grib_framing import (
     Framed,
     Spans,
@@ -31,7 +32,7 @@ from fastuq._reading.formats.grib_framing import (
 )
 from fastuq._reading.formats.grib_grid import Geography, geography_of
 from fastuq._reading.formats.grib_names import DISTINCTIONS
-from fastuq._reading.lazy_array import Attributes, InputFile, file_lock
+from fastuq._reading.lazy_array import Attributes, InputFile
 
 # Statistics over one span of time. The others are nested, such as a mean of daily totals.
 _STATISTICS = ("accum", "avg", "max", "min", "diff", "rms", "sd")

@@ -14,9 +14,10 @@ import h5py
 import numpy as np
 
 from fastuq._engine.unpack import Packing
+from fastuq._netcdf_lock import input_lock
 from fastuq._reading.decoding import Decode
 from fastuq._reading.formats.chunked import Contiguous, Share, by_chunk
-from fastuq._reading.lazy_array import InputFile, input_lock
+from fastuq._reading.lazy_array import InputFile
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _PIPELINES: list[list[int]] = [[], [_SHUFFLE], [_DEFLATE], [_SHUFFLE, _DEFLATE]]

@@ -1,0 +1,137 @@
+"""Decide a variable's bounds, once for a fit, from the table of quantities and its past cases."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastuq._core.arrays import Array
+from fastuq._fitting.blocks import of_each_box
+from fastuq._labels.quantity_table import QuantityKind, is_marker, may_hold_marker
+
+Bounds = tuple[float | None, float | None]
+
+_NOISE_SHARE = 0.05
+"""Packing and differencing move a value by less than this share of the mean observation."""
+_FEW_SHARE, _FEW = 0.01, 2
+"""Up to this share of the observations, or this number, may be faults beyond a true bound."""
+_LEAST_ZEROS, _ZEROS_PER_FAULT = 2, 20
+"""Exact zeros show a bound that nothing states, if they far outnumber the negative values."""
+_POINT_MASS_SHARE = 0.05
+"""With this share of the observations exactly on it, a bound is as sure as a stated one."""
+
+
+class Support(NamedTuple):
+    """A variable's bounds, and how far beyond them a value still counts as on them.
+
+    The fields are stored in files by these names.
+    """
+
+    lower: float | None = None
+    upper: float | None = None
+    obs_slack: float = 0.0
+    forecast_slack: float | None = None
+    """None for any distance."""
+    source: str | None = None
+    """Where the bounds were found: in the "attributes" or the "cases". None for the user's own."""
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.lower is None else self.lower,
+            math.inf if self.upper is None else self.upper,
+        )
+
+    def describe(self) -> str:
+        top = "up" if self.upper is None else f"to {self.upper:g}"
+        return f"from {self.lower:g} {top} by its {self.source}"
+
+
+class Survey(NamedTuple):
+    """What the observations hold, with markers taken as missing."""
+
+    observed: Array
+    """Whether each case has any observation. Axes other than the cases' have length 1."""
+    values: int
+    zeros: int
+    lowest: float
+    highest: float
+    mean_positive: float
+    """The mean, with negative values taken as 0."""
+
+    @classmethod
+    def of(
+        cls, obs: Array, case_axes: Sequence[int], markers: Sequence[float], threads: int | None
+    ) -> Survey:
+        """From one pass over NumPy or dask observations."""
+        others = tuple(axis for axis in range(obs.ndim) if axis not in case_axes)
+        observed = np.zeros([1 if axis in others else n for axis, n in enumerate(obs.shape)], bool)
+        found = of_each_box(functools.partial(_survey_box, others, markers), obs, threads)
+        for box, (present, _) in found:
+            cases = tuple(slice(None) if axis in others else at for axis, at in enumerate(box))
+            observed[cases] |= present
+        counts, zeros, lowest, highest, totals = np.array([row for _, (_, row) in found]).T
+        values = int(counts.sum())
+        ends = float(lowest.min()), float(highest.max())
+        return cls(observed, values, int(zeros.sum()), *ends, float(totals.sum() / max(values, 1)))
+
+
+def _survey_box(
+    others: tuple[int, ...], markers: Sequence[float], obs: Array
+) -> tuple[Array, Array]:
+    present = np.isfinite(obs)
+    if may_hold_marker(obs, markers):
+        present &= ~is_marker(obs, markers)
+    kept = obs if present.all() else obs[present]
+    ends = (kept.min(), kept.max()) if kept.size else (math.inf, -math.inf)
+    total = np.maximum(kept, 0).sum(dtype=np.float64)
+    row = np.array([kept.size, np.count_nonzero(kept == 0), *ends, total], np.float64)
+    return np.asarray(present.any(axis=others, keepdims=True)), row
+
+
+def found_support(
+    quantity: QuantityKind, seen: Survey, obs: Array, forecast: Array | None, threads: int | None
+) -> Support:
+    """The bounds that the table gives or the zeros suggest, as far as the data bear them out.
+
+    `forecast` holds the members or the single values, if the forecast has such.
+    """
+    slack, is_stated = _NOISE_SHARE * seen.mean_positive, quantity.lower is not None
+    if quantity.is_unbounded or not (is_stated or seen.zeros >= _LEAST_ZEROS):
+        return Support()
+    lower, upper = float(quantity.lower or 0), quantity.upper
+    is_named = is_stated and not quantity.is_likely
+    faults = max(_FEW, _FEW_SHARE * seen.values)
+    if not is_named:
+        faults = min(faults, max(seen.zeros - _LEAST_ZEROS, 0) // _ZEROS_PER_FAULT)
+
+    def often_beyond(array: Array, low: float, high: float) -> bool:
+        count = functools.partial(_count_beyond, quantity.markers, low - slack, high + slack)
+        return sum(each for _, each in of_each_box(count, array, threads)) > faults
+
+    if seen.lowest < lower - slack and often_beyond(obs, lower, math.inf):
+        return Support()
+    if upper is not None and seen.highest > upper + slack and often_beyond(obs, -math.inf, upper):
+        upper = None
+    source = "attributes" if is_stated else "cases"
+    if is_named or seen.zeros >= _POINT_MASS_SHARE * seen.values:
+        # Models do give some negative rain, or a humidity of 105 %, and mean the bound by it.
+        return Support(lower, upper, slack, max(seen.highest - lower, 0) or None, source)
+    if forecast is not None and often_beyond(forecast, lower, math.inf):
+        return Support()
+    return Support(lower, upper, slack, slack, source)
+
+
+def given_support(bounds: Bounds, seen: Survey) -> Support:
+    """The user's bounds, with the slack that noise needs."""
+    slack = _NOISE_SHARE * min(seen.mean_positive, max(seen.highest - seen.lowest, 0))
+    return Support(*bounds, slack, slack or None)
+
+
+def _count_beyond(markers: Sequence[float], low: float, high: float, values: Array) -> int:
+    beyond = values[(values < low) | (values > high)]
+    return int((np.isfinite(beyond) & ~is_marker(beyond, markers)).sum())
