@@ -63,11 +63,11 @@ def assert_quoted(page, *phrases):
     assert [phrase for phrase in phrases if phrase not in text] == []
 
 
-def ensemble_crps(members, obs, *, fair=True):
-    """The mean CRPS of (case, member) values."""
+def ensemble_crps(members, obs):
+    """The mean CRPS of (case, member) values, as issued."""
     count = members.shape[1]
     pairs = abs(members[:, None] - members[..., None]).sum(axis=(1, 2))
-    return np.mean(abs(members - obs[:, None]).mean(axis=1) - pairs / (2 * count * (count - fair)))
+    return np.mean(abs(members - obs[:, None]).mean(axis=1) - pairs / (2 * count**2))
 
 
 def squared_crps(roots, obs):
@@ -113,21 +113,20 @@ def test_glofas_scorecard(data_dir, tmp_path, monkeypatch):
         Path(f"{kind}.nc").symlink_to(next((data_dir / "glofas").glob(f"*{kind}_G0518.nc")))
     (commands,) = blocks(DOCS / "tutorial-scorecard.md", "console")
     lines = [line.removeprefix("$ fastuq") for line in commands.replace("\\\n", "").splitlines()]
-    run(*lines, lines[-1].replace("glofas.nc", "plain.nc --no-fair"))
+    run(*lines)
     raw, fitted, truth = (
         xr.load_dataset(f"{name}.nc", decode_timedelta=True)
         for name in ("reforecast", "fitted", "reanalysis")
     )
     truth = pd.Series(truth.dis24.values.ravel(), truth.valid_time.values)
-    for name, title, fair in (("glofas", "fair", True), ("plain", "plain", False)):
-        report, cells = xr.load_dataset(f"{name}.nc", decode_timedelta=True), []
-        for step in pd.to_timedelta([1, 10, 30], "D"):
-            ours, found = fitted.sel(step=step), report.sel(step=step, model="fitted")
-            members = raw.dis24.sel(step=step, time=ours.time).squeeze().transpose("time", ...)
-            obs = truth[ours.time.values + step].to_numpy(float)
-            roots = stats.norm(ours.dis24_mu.values.ravel(), ours.dis24_sigma.values.ravel())
-            reference = ensemble_crps(members.values.astype(float), obs, fair=fair)
-            skill = [float(found[f"crps_skill{end}"]) for end in ("", "_lower", "_upper")]
-            assert skill[0] == pytest.approx(1 - squared_crps(roots, obs) / reference, abs=1e-3)
-            cells.append("{:+.2f} [{:+.2f}, {:+.2f}]".format(*skill))
-        assert_quoted("scorecard", f"{title} CRPS | {' | '.join(cells)} |")
+    report, cells = xr.load_dataset("glofas.nc", decode_timedelta=True), []
+    for step in pd.to_timedelta([1, 10, 30], "D"):
+        ours, found = fitted.sel(step=step), report.sel(step=step, model="fitted")
+        members = raw.dis24.sel(step=step, time=ours.time).squeeze().transpose("time", ...)
+        obs = truth[ours.time.values + step].to_numpy(float)
+        roots = stats.norm(ours.dis24_mu.values.ravel(), ours.dis24_sigma.values.ravel())
+        reference = ensemble_crps(members.values.astype(float), obs)
+        skill = [float(found[f"crps_skill{end}"]) for end in ("", "_lower", "_upper")]
+        assert skill[0] == pytest.approx(1 - squared_crps(roots, obs) / reference, abs=1e-3)
+        cells.append("{:+.2f} [{:+.2f}, {:+.2f}]".format(*skill))
+    assert_quoted("scorecard", f"CRPS | {' | '.join(cells)} |")

@@ -147,7 +147,8 @@ def add_observations(
 
 
 def add_rule(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the rule").add_argument
+    group = parser.add_argument_group("the rule")
+    add = group.add_argument
     add(
         "--rule",
         action="extend",
@@ -169,7 +170,11 @@ def add_rule(parser: argparse.ArgumentParser) -> None:
     add("--vector-dims", **MANY, metavar="DIM", help="dimensions that form one vector")
     add("--vector-vars", **MANY, metavar="NAME", help="variables that form one vector, as u v")
     add("--marginal", action="store_true", help="apply the rule to each component, and add up")
-    add(
+    add_nan_policy(group)
+
+
+def add_nan_policy(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
         "--nan-policy",
         choices=("omit", "propagate", "raise"),
         default="omit",

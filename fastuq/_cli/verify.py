@@ -33,7 +33,8 @@ def add_parser(subparsers: Commands) -> None:
     parser = new_command(subparsers, "verify", summary=summary, examples=_EXAMPLES, run=run)
     flags.add_forecast(parser)
     flags.add_observations(parser, required=False)
-    add = parser.add_argument_group("the report").add_argument
+    group = parser.add_argument_group("the report")
+    add = group.add_argument
     add("--metric", "--metrics", **flags.MANY, metavar="NAME", help=_METRICS)
     add("--over", **flags.MANY, metavar="DIM", help="what to average (default: starts and places)")
     add(
@@ -73,6 +74,7 @@ def add_parser(subparsers: Commands) -> None:
         metavar="LEVEL",
         help="of the skill's interval (default 0.95); none saves the memory for each start's sums",
     )
+    flags.add_nan_policy(group)
     add("--merge", **flags.MANY, metavar="REPORT", help="add up earlier reports, and read no more")
     add = parser.add_argument_group("the output").add_argument
     add("-o", "--output", type=Path, metavar="OUT", help=".nc, which merges and plots, or .csv")
@@ -85,6 +87,7 @@ def run(args: argparse.Namespace) -> Summary:
     from fastuq._archive.destination import claim
     from fastuq._cli import verify_inputs, verify_output
     from fastuq._verify.files import merged_files
+    from fastuq._verify.report import COMPARISON_KEY
 
     _check_flags(args)
     inputs = verify_inputs.input_paths(args)
@@ -98,7 +101,8 @@ def run(args: argparse.Namespace) -> Summary:
     if args.output:
         print(f"wrote {args.output}")
     results = verify_output.as_records(table) if args.json else None
-    return {"output": args.output and str(args.output), "results": results}
+    output = args.output and str(args.output)
+    return {"output": output, COMPARISON_KEY: table.attrs[COMPARISON_KEY], "results": results}
 
 
 def _check_flags(args: argparse.Namespace) -> None:

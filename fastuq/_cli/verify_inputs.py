@@ -173,6 +173,7 @@ def _options(args: argparse.Namespace) -> Options:
         _thresholds(args.threshold) if args.threshold else None,
         args.reference,
         _confidence(args.confidence or "0.95"),
+        args.nan_policy,
     )
 
 

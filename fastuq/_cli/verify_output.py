@@ -14,8 +14,8 @@ from fastuq._archive.sinks import Counts, netcdf_sink
 from fastuq._files import writing
 from fastuq._labels.time_units import duration_text
 from fastuq._reading.tables.writing import write_table
-from fastuq._verify.metrics import BINS
-from fastuq._verify.report import results_of
+from fastuq._verify.metrics import BINS, MEMBERS
+from fastuq._verify.report import COMPARISON_KEY, results_of
 
 _MOST_LINES = 200
 
@@ -44,14 +44,15 @@ def as_records(table: xr.Dataset) -> list[dict[Hashable, object]]:
 
 
 def as_text(table: xr.Dataset) -> str:
-    """The results but for histograms. Those with other dimensions form tables of their own."""
+    """How the models were compared, and a table for each set of dimensions but histograms."""
     results = results_of(table)
     bins = _bin_dims(results)
     by_dims: dict[frozenset[Hashable], dict[Hashable, xr.Variable]] = {}
     for name, field in results.drop_dims(bins).data_vars.variables.items():
         by_dims.setdefault(frozenset(field.dims), {})[name] = field
     notes = ["histograms and bins are in the file that -o writes, and in --json"] if bins else []
-    return "\n\n".join([*(_one_table(results, fields) for fields in by_dims.values()), *notes])
+    tables = [_one_table(results, fields) for fields in by_dims.values()]
+    return "\n\n".join([table.attrs[COMPARISON_KEY], *tables, *notes])
 
 
 def _one_table(results: xr.Dataset, fields: Fields) -> str:
@@ -64,6 +65,8 @@ def _one_table(results: xr.Dataset, fields: Fields) -> str:
     for name, field in fields.items():
         reference = field.attrs.get("reference")
         form = "{:+.3f}" if reference else "{:,}" if field.dtype.kind == "i" else "{:#.4g}"
+        if str(name).split("_")[-1] == MEMBERS:
+            form = "{:.4g}"
         texts = [form.format(value) if value == value else "-" for value in columns[name]]
         is_reference = columns.get("model") == reference if reference else False
         columns[name] = np.where(is_reference, "-", texts)

@@ -15,7 +15,7 @@ from fastuq._core.parameters import Context
 from fastuq._core.report import collect
 from fastuq._core.rules import Rule
 from fastuq._core.view import View
-from fastuq._forecasts import Blueprint, Forecast, Samples
+from fastuq._forecasts import Blueprint, Forecast, Quantiles, Samples
 from fastuq._forecasts.samples import SamplesView
 from fastuq._verbs.public import decompose, score
 from fastuq._verify.metrics import Metric
@@ -45,6 +45,19 @@ class Contestant(NamedTuple):
     """The dimension of its members, terms or pieces, if it has one."""
     members: int
     """How many members of equal weight it has; 0 if it is no such ensemble."""
+    fair_is_stated: bool = False
+    levels: tuple[float, ...] = ()
+    """The levels of the quantiles by which it is compared, or none if it is scored whole."""
+
+    @property
+    def is_ensemble(self) -> bool:
+        return self.blueprint is not None and self.blueprint.type is Samples and self.members != 1
+
+    @property
+    def own_levels(self) -> tuple[float, ...]:
+        """The levels at which it was issued, if it is `Quantiles`."""
+        levels = () if self.blueprint is None else dict(self.blueprint.settings).get("levels")
+        return levels if isinstance(levels, tuple) else ()
 
     @property
     def fair(self) -> float:
@@ -57,8 +70,10 @@ class Contestant(NamedTuple):
         if self.blueprint is None:
             return IntervalCases(self, block)
         if self.blueprint.type is Samples:
-            return EnsembleCases(self, block, metrics)
-        return ModelCases(self, block)
+            cases: ModelCases = EnsembleCases(self, block, () if self.levels else metrics)
+        else:
+            cases = ModelCases(self, block)
+        return QuantileCases(cases) if self.levels else cases
 
 
 class ModelCases:
@@ -112,6 +127,15 @@ class ModelCases:
         )
         return self._flat(scores)
 
+    def quantiles(self, levels: Sequence[float]) -> Sequence[Array]:
+        """The quantile at each level, in the shape of the forecast's points."""
+        return self._view.quantiles(levels)
+
+    @property
+    def members_present(self) -> Array:
+        """How many members each point has."""
+        raise TypeError("it is no ensemble")
+
     @cached_property
     def error(self) -> Array:
         """The forecast's mean less the observation."""
@@ -143,6 +167,10 @@ class ModelCases:
         chances = [self._flat(self._where_observed(each)) for each in self._probabilities_above()]
         return np.stack(chances), np.stack(happened)
 
+    def fair_brier(self, plain: Array, probability: Array) -> Array:
+        """The Brier score under the model's estimator, from the plain one of `probability`."""
+        return plain
+
     def ranks(self, dim: str) -> Summand:
         raise TypeError("ranks need Samples of equal weight; 'pit' takes any distribution")
 
@@ -168,7 +196,7 @@ class EnsembleCases(ModelCases):
         if not model.members:
             wanted = [need for need in wanted if need not in ("alpha", "beta")]
         limits = block.thresholds if "above" in wanted else ()
-        self._found = view.read_once(wanted or ["count"], block.obs, limits)
+        self._found = view.read_once([*wanted, "count"], block.obs, limits)
         may_be_alone = self._found.missing or view.values.shape[-1] == 1
         if view.fair and may_be_alone and "overlap" in wanted:
             block.context.tally.too_few += int(np.count_nonzero(self._found["overlap"] == 1))
@@ -177,8 +205,25 @@ class EnsembleCases(ModelCases):
         return self._flat(self._found["crps"]) if rule.name == "crps" else super().score(rule)
 
     @cached_property
+    def members_present(self) -> Array:
+        return self._flat(self._found["count"])
+
+    @cached_property
     def error(self) -> Array:
         return self._flat(self._found["error"])
+
+    def fair_brier(self, plain: Array, probability: Array) -> Array:
+        """Less p (1 − p) / (M − 1), the variance of a share of M members. NaN for one member."""
+        if not self.model.fair:
+            return plain
+        overlap: Array = np.asarray(1 / max(self.members, 1))
+        if self._found.missing or not self.members:
+            overlap = self._flat(self._found["overlap"])
+        score = probability - 1
+        score *= probability
+        score *= np.where(overlap < 1, self.model.fair * overlap / (1 - overlap), np.nan)
+        score += plain
+        return score
 
     def _probabilities_above(self) -> Sequence[Array]:
         return list(self._found["above"] / self._found["count"])
@@ -223,6 +268,36 @@ def _bin_shares(present: int, members: int) -> Array:
     """
     own, whole = ((np.arange(count + 1) / count) ** 2 for count in (present, members))
     return np.stack([np.interp(own, whole, row) for row in np.eye(members + 1)])
+
+
+class QuantileCases(ModelCases):
+    """A forecast of any type, reduced to its quantiles at the model's `levels`."""
+
+    def __init__(self, whole: ModelCases) -> None:
+        model, self.block, self._whole = whole.model, whole.block, whole
+        blueprint = Blueprint(Quantiles, (("levels", model.levels),))
+        self.model, self.members = model._replace(blueprint=blueprint, own=("level",)), 0
+        if model.own_levels:
+            nearest = np.abs(np.subtract.outer(model.own_levels, model.levels)).argmin(axis=0)
+            values = whole.arrays["values"][..., nearest]
+        else:
+            try:
+                values = np.stack(np.broadcast_arrays(*whole.quantiles(model.levels)), axis=-1)
+            except TypeError as error:
+                raise ValueError(f"{model.title} cannot meet Quantiles: {error}") from error
+            if all(x.dtype == np.float32 for key, x in whole.arrays.items() if key != "weights"):
+                values = values.astype(np.float32)  # A threshold takes the data's precision.
+        # A case that lacks a level would be scored at other levels than the other models are.
+        self.arrays = {"values": all_or_none(values, np.isnan(values))}
+
+    @property
+    def members_present(self) -> Array:
+        return self._whole.members_present
+
+
+def all_or_none(values: Array, missing: Array) -> Array:
+    """The values, with NaN all along the last axis wherever one of them is `missing`."""
+    return np.where(missing.any(-1, keepdims=True), np.nan, values) if missing.any() else values
 
 
 class IntervalCases(ModelCases):

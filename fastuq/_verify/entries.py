@@ -24,7 +24,8 @@ Verified = Forecast | xr.DataArray | xr.Dataset
 
 _Name = TypeVar("_Name", bound=Hashable)
 _PIECE, _MEMBER = "piece", "(member)"
-POINT_FORECAST = Blueprint(Samples, (("fair", False),))
+AS_ISSUED = Blueprint(Samples, (("fair", False),))
+"""Members that are themselves the distribution. A point forecast is one such member."""
 
 
 class ModelArrays(NamedTuple):
@@ -36,6 +37,7 @@ class ModelArrays(NamedTuple):
     """The dimension of members, which a point forecast lacks though it is named."""
     quantity: xr.DataArray
     """It has the name and the units of what is forecast."""
+    fair_is_stated: bool = False
 
     def frame(self) -> Frame:
         """The dimensions and coordinates of all its arrays, members included."""
@@ -118,7 +120,7 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ModelArrays:
                 f"{title} has members along {found[0]!r}; wrap it, as in Samples(members)"
             )
         _check_is_forecast(forecast, title)
-        return ModelArrays(POINT_FORECAST, {"values": as_data(forecast, title)}, _MEMBER, forecast)
+        return ModelArrays(AS_ISSUED, {"values": as_data(forecast, title)}, _MEMBER, forecast)
     if isinstance(forecast, Band) and forecast.dim is None:
         return intervals_entry(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))
     blueprint = checked(forecast, title)._blueprint
@@ -127,7 +129,13 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ModelArrays:
         p.name: array for p, array in zip(blueprint.parameters, forecast._arrays(), strict=True)
     }
     arrays |= {} if forecast.weights is None else {"weights": forecast.weights}
-    return ModelArrays(blueprint, arrays, forecast.dim, forecast._quantity())
+    return ModelArrays(
+        blueprint, arrays, forecast.dim, forecast._quantity(), _states_fair(forecast)
+    )
+
+
+def _states_fair(forecast: Forecast) -> bool:
+    return isinstance(forecast, Samples) and forecast._fair_is_stated
 
 
 def _check_is_forecast(quantity: xr.DataArray, title: str) -> None:
@@ -203,7 +211,8 @@ def _by_variable(forecast: object, title: str, obs: object) -> dict[Hashable | N
     assert isinstance(forecast, Forecast)
     if forecast._variables is not None:
         return {name: entry_of(part, title) for name, part in forecast._variables.items()}
-    return {None: entry_of(forecast if forecast._labelled else _with_dims(forecast, obs), title)}
+    entry = entry_of(forecast if forecast._labelled else _with_dims(forecast, obs), title)
+    return {None: entry._replace(fair_is_stated=_states_fair(forecast))}
 
 
 def _only(variables: Mapping[Hashable | None, ModelArrays], model: str | None) -> ModelArrays:

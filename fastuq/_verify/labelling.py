@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import xarray as xr
@@ -25,13 +25,13 @@ def labelled_sums(
     """
     cells = work.averaging
     cell_dims = (*cells.kept, *(each.dim for each in cells.groupings), REGION)
-    by_name: dict[str, list[xr.Variable]] = {}
+    by_name: dict[str, dict[int | None, xr.Variable]] = {}
     for key, sums in totals.sums.items():
         dims = (*key.own_dims, *[START] * key.by_start, *cell_dims)
         dims, sums = (dims, sums) if key.model is None else ((MODEL, *dims), sums[None])
         name = (START_SUM if key.by_start else SUM) + key.statistic
-        by_name.setdefault(name, []).append(xr.Variable(dims, sums))
-    table = xr.Dataset({name: _stacked(parts) for name, parts in by_name.items()})
+        by_name.setdefault(name, {})[key.model] = xr.Variable(dims, sums)
+    table = xr.Dataset({name: _stacked(parts, len(work.models)) for name, parts in by_name.items()})
     if (start := start_name(frame)) is not None:
         if not frame.coords[start].ndim and method.reference and method.confidence:
             for name in work.series_statistics:  # A lone start is a series of one.
@@ -63,10 +63,12 @@ def _kept_labels(frame: Frame, cells: ReportCells) -> xr.Coordinates:
     return kept.coordinates()
 
 
-def _stacked(models: Sequence[xr.Variable]) -> xr.Variable:
-    """The models' sums side by side. Those with fewer bins than another get empty ones."""
-    if len(models) == 1:
-        return models[0]
-    shape = np.max([each.shape for each in models], axis=0)
-    padded = [np.pad(each.values, [(0, n) for n in shape - each.shape]) for each in models]
-    return xr.Variable(models[0].dims, np.concatenate(padded))
+def _stacked(sums: Mapping[int | None, xr.Variable], models: int) -> xr.Variable:
+    """The models' sums side by side, with 0 for the statistics and the bins that one lacks."""
+    first = next(iter(sums.values()))
+    if None in sums or models == 1:
+        return first
+    stacked = np.zeros((models, *np.max([each.shape[1:] for each in sums.values()], axis=0)))
+    for model, each in sums.items():
+        stacked[(model, *map(slice, each.shape[1:]))] = each.values[0]
+    return xr.Variable(first.dims, stacked)

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._arguments import as_data
-from fastuq._forecasts import Blueprint, Samples
+from fastuq._forecasts import Samples
 from fastuq._labels.align import plan
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame, describe_sizes
@@ -22,9 +22,9 @@ from fastuq._labels.quantity import check_quantity
 from fastuq._labels.units import check_units
 from fastuq._verify.cases import Contestant
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
-from fastuq._verify.entries import POINT_FORECAST, Contest, ModelArrays, title_of
+from fastuq._verify.entries import AS_ISSUED, Contest, ModelArrays, title_of
 from fastuq._verify.lookup import Lookup, plan_within
-from fastuq._verify.summing import OBS
+from fastuq._verify.summing import OBS, Climatology
 
 
 class Source(NamedTuple):
@@ -79,8 +79,10 @@ class Matched:
             self.sources[keys[name]] = Source(array, gather)
         is_ensemble = blueprint and blueprint.type is Samples and "weights" not in keys
         members = whole.sizes.get(entry.own, 1) if is_ensemble else 0
-        blueprint = POINT_FORECAST if members == 1 else blueprint
-        return Contestant(title, blueprint, keys, tuple(own.values()), members)
+        blueprint = AS_ISSUED if members == 1 else blueprint
+        return Contestant(
+            title, blueprint, keys, tuple(own.values()), members, entry.fair_is_stated
+        )
 
     def _check_alpha(self, entry: ModelArrays, title: str) -> None:
         """Dimensions of levels are matched by label, like leads. A single level must be shared."""
@@ -116,11 +118,12 @@ class Matched:
             check_units(self.leader.quantity, field, (self._title, title))
         self.sources[key] = Source(field, self.lookup.gather(field, title))
 
-    def add_climatology(self) -> Contestant:
+    def add_climatology(self, levels: tuple[float, ...]) -> Climatology:
         """Read the other years' observations too, as one more ensemble."""
-        frame = climatology_frame(self.frame, self._obs)
+        frame, days_a_year = climatology_frame(self.frame, self._obs)
         matched = Planner(self._obs, frame, OBSERVED, ("obs", CLIMATOLOGY))
         matched.run()  # Its notes would tell of the padding.
         self.sources[CLIMATOLOGY] = Source(self._obs, matched.apply(self._obs.variable))
-        keys, fair = {"values": CLIMATOLOGY}, Blueprint(Samples, (("fair", True),))
-        return Contestant(CLIMATOLOGY, fair, keys, (PAST_DAY,), frame.sizes[PAST_DAY])
+        keys, members = {"values": CLIMATOLOGY}, frame.sizes[PAST_DAY]
+        ensemble = Contestant(CLIMATOLOGY, AS_ISSUED, keys, (PAST_DAY,), members, levels=levels)
+        return Climatology(ensemble, days_a_year)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
 from fastuq._verify.groups import in_order
+from fastuq._verify.metrics import MEMBERS
 from fastuq._verify.regions import REGION
 from fastuq._verify.report import (
     MODEL,
@@ -33,7 +35,7 @@ def merge_reports(reports: Iterable[xr.Dataset]) -> xr.Dataset:
 
     Raises:
         ValueError: A start is in two reports, or they differ in their models, metrics, regions,
-            thresholds, weights, units or reference.
+            thresholds, weights, units or reference, or in how the models were made comparable.
     """
     if isinstance(reports, xr.Dataset):
         raise TypeError("reports must be a list of the Datasets that verify gave, not one Dataset")
@@ -60,6 +62,8 @@ def merged(tables: Mapping[str, xr.Dataset]) -> xr.Dataset:
 
 
 def _added(reports: Mapping[str, VariableReport]) -> VariableReport:
+    if len({report.method.sums_format for report in reports.values()}) > 1:
+        reports = _in_one_format(reports)
     (first_name, (method, total)), *others = reports.items()
     for name, report in others:
         _check_same_method(method, report.method, (first_name, name))
@@ -78,6 +82,30 @@ def _added(reports: Mapping[str, VariableReport]) -> VariableReport:
     return VariableReport(method, total.sortby(START))
 
 
+def _in_one_format(reports: Mapping[str, VariableReport]) -> dict[str, VariableReport]:
+    """Reports of formats 1 and 2 as format 2, unless their sums mean different things."""
+    old = next(name for name, each in reports.items() if each.method.sums_format == 1)
+    new = next(each.method for each in reports.values() if each.method.sums_format > 1)
+    is_compared = len(new.fair) > 1 or new.has_climatology
+    changes = {
+        "its Brier score is not the fair one": "brier" in new.metrics and any(new.fair),
+        "its climatology is corrected in another way": new.has_climatology,
+        "it does not score quantiles in the same way": new.levels
+        and (is_compared or {"brier", "pit"} & set(new.metrics)),
+    }
+    if change := next((text for text, applies in changes.items() if applies), None):
+        raise ValueError(
+            f"cannot merge {old} with a newer report: it has format 1, so {change}; verify its "
+            "starts again, or merge the older and the newer reports separately"
+        )
+    merged_as = {}
+    for name, (method, sums) in reports.items():
+        if method.sums_format == 1:
+            method = replace(method, levels=new.levels, sums_format=new.sums_format)
+        merged_as[name] = VariableReport(method, sums)
+    return merged_as
+
+
 def _check_same_method(ours: Method, theirs: Method, names: tuple[str, str]) -> None:
     for (key, mine), other in zip(asdict(ours).items(), asdict(theirs).values(), strict=True):
         if mine != other:
@@ -88,6 +116,8 @@ def _check_same_method(ours: Method, theirs: Method, names: tuple[str, str]) -> 
             raise ValueError(
                 f"cannot merge reports that differ in {what}: "
                 f"{names[0]} has {mine}, and {names[1]} has {other}"
+                + f"; give both runs the same {advice('fair=', '--fair')}"
+                * (key == "fair")
             )
 
 
@@ -107,6 +137,8 @@ def _check_distinct_starts(sums: Mapping[str, xr.Dataset]) -> None:
 
 
 def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.Dataset:
+    if not all(SUM + MEMBERS in each for each in (ours, theirs)):  # Format 1 did not count them.
+        ours, theirs = (each.drop_vars(SUM + MEMBERS, errors="ignore") for each in (ours, theirs))
     differing = {
         d for d in {*ours.sizes, *theirs.sizes} if (d in ours.sizes) != (d in theirs.sizes)
     }

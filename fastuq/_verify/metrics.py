@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fastuq._engine.member_statistics import Statistic
     from fastuq._verify.cases import ModelCases
 
-THRESHOLD = "threshold"
+THRESHOLD, MEMBERS = "threshold", "members"
 RANK_BIN, PIT_BIN, PROBABILITY_BIN, _CRPS_BIN = "rank_bin", "pit_bin", "probability_bin", "crps_bin"
 BINS = RANK_BIN, PIT_BIN, PROBABILITY_BIN
 """The dimensions of the results that are histograms or diagrams."""
@@ -44,6 +44,8 @@ class Skill(NamedTuple):
 
     statistic: str
     power: float = 1.0
+    climatology_title: str | None = None
+    """What the score is called for climatology, if that is scored in another way."""
 
 
 class Means(Protocol):
@@ -63,6 +65,8 @@ class Metric:
     """What the engine must find among an ensemble's members, in its one read of them."""
     by_member: ClassVar[bool] = False
     """Whether its sums have a bin for each member, and so add up only for equal ensembles."""
+    follows_fair: ClassVar[bool] = False
+    """Whether a fair ensemble's scores are corrected for its size."""
     across_models: ClassVar[bool] = False
     """Whether it describes the models together, and not each one."""
 
@@ -87,6 +91,7 @@ class MeanScore(Metric):
     title: str
     unit_power: float | None
     rule: Rule | None = None
+    follows_fair = True
 
     @property
     def needs(self) -> tuple[Statistic, ...]:  # type: ignore[override]
@@ -123,7 +128,7 @@ class MeanAbsoluteError(Metric):
         return {"mae": Result(means.mean("absolute_error"), "mean absolute error of the mean", 1)}
 
     def skills(self) -> Mapping[str, Skill]:
-        return {"mae": Skill("absolute_error")}
+        return {"mae": Skill("absolute_error", 1, "mean absolute error of the median")}
 
 
 class RootMeanSquaredError(Metric):
@@ -200,14 +205,16 @@ class CrpsParts(Metric):
 class Brier(Metric):
     """The Brier score of exceeding each threshold, Murphy's parts, and the reliability diagram."""
 
-    name, needs, by_member = "brier", ("above", "count"), True
+    name, needs, by_member, follows_fair = "brier", ("above", "count", "overlap"), True, True
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         probability, happened = cases.exceedances()
         steps = cases.members or _PROBABILITY_STEPS
         where = np.round(probability * steps), steps + 1, (THRESHOLD, PROBABILITY_BIN)
+        plain = (probability - happened) ** 2
         return {
-            "brier_score": Values((probability - happened) ** 2, (THRESHOLD,)),
+            "brier_score": Values(cases.fair_brier(plain, probability), (THRESHOLD,)),
+            "plain_brier_score": Values(plain, (THRESHOLD,)),
             "bin_cases": Binned(*where),
             "bin_weight": Binned(*where, np.ones(probability.shape[-1])),
             "bin_probability": Binned(*where, probability),
@@ -215,19 +222,21 @@ class Brier(Metric):
         }
 
     def finish(self, means: Means) -> Mapping[str, Result]:
-        score, share = means.mean("brier_score"), means.mean("bin_weight")
+        score, plain = means.mean("brier_score"), means.mean("plain_brier_score")
+        share = means.mean("bin_weight")
         forecast = _ratio(means.mean("bin_probability"), share)
         observed = _ratio(means.mean("bin_events"), share)
         reliability = (share * (forecast - observed) ** 2).sum(PROBABILITY_BIN, min_count=1)
         rate = means.mean("bin_events").sum(PROBABILITY_BIN, min_count=1)
         uncertainty = rate * (1 - rate)
         # Differences of probability within a bin count as resolution, so that the parts add up.
-        resolution = reliability + uncertainty - score
+        resolution = reliability + uncertainty - plain
         return {
             "brier": Result(score, "Brier score"),
             "brier_reliability": Result(reliability, "reliability part of the Brier score"),
             "brier_resolution": Result(resolution, "resolution part of the Brier score"),
             "brier_uncertainty": Result(uncertainty, "uncertainty part of the Brier score"),
+            "brier_correction": Result(plain - score, "part of the Brier score due to few members"),
             "brier_forecast": Result(forecast, "mean forecast probability in the bin"),
             "brier_observed": Result(observed, "observed frequency in the bin"),
             "brier_count": Result(means.total("bin_cases").astype(np.int64), "cases in the bin"),

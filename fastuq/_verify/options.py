@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from fastuq._aggregate.areas import Weights
 from fastuq._core.advice import advice
 from fastuq._core.rules import RULE_NAMES, Rule, RuleName, as_rule
+from fastuq._verbs.public import NanPolicy
 from fastuq._verify.groups import By
 from fastuq._verify.metrics import METRICS, THRESHOLD, MeanScore, Metric
 from fastuq._verify.regions import Regions
@@ -47,6 +48,7 @@ class Options:
     thresholds: Thresholds | None = None
     reference: str | None = None
     confidence: float | None = 0.95
+    nan_policy: NanPolicy = "omit"
 
     def __post_init__(self) -> None:
         level = self.confidence
@@ -55,6 +57,8 @@ class Options:
             raise ValueError(f"{flag} must lie between 0 and 1, as 0.95 does, not {level!r}")
         if isinstance(self.weights, str) and self.weights != "area":
             raise ValueError(f"weights must be 'area', None or an array, not {self.weights!r}")
+        if self.nan_policy not in (policies := get_args(NanPolicy)):
+            raise ValueError(f"nan_policy must be one of {policies}, not {self.nan_policy!r}")
         has_brier = METRICS["brier"] in self.chosen_metrics()
         flag = advice("thresholds=", "--threshold")
         if has_brier and self.thresholds is None:

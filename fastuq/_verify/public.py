@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from fastuq._aggregate.areas import Weights
 from fastuq._engine.threads import resolve_threads
+from fastuq._reading.decoding import reuse_heap
+from fastuq._verbs.public import NanPolicy
 from fastuq._verify.entries import Verified, contests
 from fastuq._verify.groups import By
 from fastuq._verify.options import DEFAULT_METRICS, MetricsInput, Options, Thresholds
@@ -30,12 +32,17 @@ def verify(
     thresholds: Thresholds | None = None,
     reference: str | None = None,
     confidence: float | None = 0.95,
+    nan_policy: NanPolicy = "omit",
     threads: int | None = None,
 ) -> xr.Dataset:
     """Mean scores by model, lead, region and group, with skill and its confidence interval.
 
     The members are read once, however many metrics and regions there are. Models meet on the same
     cases: a case that one of them lacks is left out for all, and a warning says how many.
+
+    They meet on the same terms too, which the report's attribute `comparison` states. Beside a
+    forecast that is no ensemble, ensembles are scored as issued unless their `fair` was given.
+    Beside `Quantiles`, every forecast is reduced to its quantiles at the shared levels.
 
     Args:
         forecasts: A forecast of any type, a DataArray as a point forecast, or intervals from
@@ -58,18 +65,23 @@ def verify(
             `NAME_skill_lower` and `NAME_skill_upper`.
         confidence: The level of those intervals, which allow for correlation from start to start.
             None leaves them out, and with them the sums of each start.
+        nan_policy: "omit" scores the members that are present, "propagate" leaves out a case that
+            lacks one, and "raise" refuses any missing member or observation.
         threads: The most threads to use. The default is every usable CPU, or one in a dask task.
 
     Returns:
-        A Dataset in memory, in float64: the results, `count`, and the sums that `merge_reports`
-        adds up. For Datasets the names are `t2m_crps` and so on.
+        A Dataset in memory, in float64: the results, `count`, the ensembles' mean number of
+        `members`, and the sums that `merge_reports` adds up. For Datasets the names are `t2m_crps`
+        and so on.
 
     Raises:
         ValueError: Labels or units do not fit, a region is empty, the models have no case in
             common, or a metric is unknown or cannot be had from a forecast's type.
     """
     resolve_threads(threads)
-    options = Options(metrics, over, regions, by, weights, thresholds, reference, confidence)
+    options = Options(
+        metrics, over, regions, by, weights, thresholds, reference, confidence, nan_policy
+    )
     runs = {prefix: VariableRun(each, options) for prefix, each in contests(forecasts, obs).items()}
     return as_dataset({prefix: run.report(_totals(run, threads)) for prefix, run in runs.items()})
 
@@ -77,6 +89,7 @@ def verify(
 def _totals(run: VariableRun, threads: int | None) -> Totals:
     inputs = {key: source.gather for key, source in run.sources.items()}
     if all(gather.view.chunks is None for gather in inputs.values()):
+        reuse_heap()
         return run.verification(inputs, threads)
     from fastuq._verify.dask_inputs import sum_lazily
 

@@ -21,11 +21,12 @@ from fastuq._core.report import warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.times import date_keys, holds_dates
 from fastuq._verify.climatology import CLIMATOLOGY, DAY_KEY
-from fastuq._verify.metrics import METRICS, MeanScore, Metric, Result, Skill
+from fastuq._verify.metrics import MEMBERS, METRICS, MeanScore, Metric, Result, Skill
 from fastuq._verify.significance import FEWEST_STARTS, ratio_factor
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY, METHODS_KEY = "fastuq_report_format", "fastuq_report"
+COMPARISON_KEY = "comparison"
 MODEL, START = "model", "verified_start"
 SUM, START_SUM = "sum_", "start_sum_"
 
@@ -58,12 +59,50 @@ class Method:
     fields: dict[str, str] = field(default_factory=dict)
     """Fingerprints of the masks, groups, weights and thresholds that were given as arrays, and
     the time windows of averaged leads."""
+    levels: list[float] = field(default_factory=list)
+    """Those of the quantiles that were scored. Format 1 did not record them."""
+    whole_ensembles: bool = False
+    """Whether a case was left out if a member was missing."""
+    sums_format: int = FORMAT
+    """The format under which the sums were made. It stays 1 when such reports are merged."""
+
+    @property
+    def has_climatology(self) -> bool:
+        """Whether the reference is the other years' observations, and no model of that name."""
+        return self.reference is not None and self.reference not in (self.models or ())
+
+    def comparison(self) -> str:
+        """In words, how the forecasts were made comparable."""
+        sentences = [_estimators(self.fair, self.models or ())]
+        if self.levels:
+            levels = ", ".join(f"{level:g}" for level in self.levels)
+            sentences.append(f"Only the quantiles at {levels} count; crps is their quantile score.")
+        if self.has_climatology and self.sums_format > 1:
+            sentences.append("Climatology is corrected for its size.")
+        if self.whole_ensembles:
+            sentences.append("Cases that lack a member are left out.")
+        if self.sums_format == 1 and (self.has_climatology or "brier" in self.metrics):
+            sentences.append(
+                "The sums are of format 1, which corrects only a rule's score for size."
+            )
+        return " ".join(sentences)
 
     def chosen_metrics(self) -> list[Metric]:
         return [
             MeanScore(name, *self.rules[name][:2]) if name in self.rules else METRICS[name]
             for name in self.metrics
         ]
+
+
+def _estimators(fair: Sequence[float], models: Sequence[str]) -> str:
+    def how(share: float) -> str:
+        known = {0.0: "as issued", 1.0: "as if with endless members (fair)"}
+        return known.get(share, f"with fair={share:g}")
+
+    if len(set(fair)) == 1:
+        return f"{'Ensembles' if fair[0] else 'Forecasts'} are scored {how(fair[0])}."
+    each = (f"{model} {how(share)}" for model, share in zip(models, fair, strict=True))
+    return f"The models are scored in different ways: {', '.join(each)}."
 
 
 class VariableReport(NamedTuple):
@@ -113,6 +152,10 @@ def as_dataset(variables: Mapping[str, VariableReport]) -> xr.Dataset:
         table = xr.merge(parts, join="outer", compat="no_conflicts", fill_value=sums)
     methods = {prefix: asdict(report.method) for prefix, report in variables.items()}
     table.attrs = dataset_attributes() | {FORMAT_KEY: FORMAT, METHODS_KEY: json.dumps(methods)}
+    words = {prefix.rstrip("_"): each.method.comparison() for prefix, each in variables.items()}
+    distinct = set(words.values())
+    lines = distinct if len(distinct) == 1 else [f"{name}: {text}" for name, text in words.items()]
+    table.attrs[COMPARISON_KEY] = "\n".join(lines)
     return table
 
 
@@ -120,9 +163,9 @@ def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
     """The inverse of `as_dataset`. `name` is what messages call the report."""
     if not isinstance(table, xr.Dataset) or FORMAT_KEY not in table.attrs:
         raise ValueError(f"{name} is no report of {advice('verify', '`fastuq verify`')}")
-    if table.attrs[FORMAT_KEY] != FORMAT:
+    if table.attrs[FORMAT_KEY] not in range(1, FORMAT + 1):
         raise ValueError(
-            f"{name} has report format {table.attrs[FORMAT_KEY]}, and this fastuq reads format "
+            f"{name} has report format {table.attrs[FORMAT_KEY]}, and this fastuq reads up to "
             f"{FORMAT}; upgrade fastuq"
         )
     variables = {}
@@ -136,6 +179,10 @@ def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
         sums = table[own].rename_vars({name: name.removeprefix(prefix) for name in own})
         if START in table.coords:
             sums = sums.assign_coords({START: table[START].variable})
+        if table.attrs[FORMAT_KEY] == 1:
+            fields["sums_format"] = 1
+            if SUM + "brier_score" in sums:
+                sums[SUM + "plain_brier_score"] = sums[SUM + "brier_score"]
         variables[prefix] = VariableReport(Method(**fields), sums.load())
     return variables
 
@@ -158,6 +205,9 @@ def _results(report: VariableReport) -> dict[str, xr.DataArray]:
     count = report.total("count").astype(np.int64)
     if method.models:
         count = count.expand_dims({MODEL: method.models}).copy()
+    if SUM + MEMBERS in report.sums:
+        members = report.mean(MEMBERS)
+        found[MEMBERS] = Result(members.where(members > 0), "mean number of members")
     found["count"] = Result(count, "number of cases")
     stated = {"units": method.units, "grid_mapping": method.grid_mapping}
     source = xr.DataArray(0, name=method.quantity, attrs={k: v for k, v in stated.items() if v})
@@ -183,7 +233,7 @@ def _skill_results(
 ) -> dict[str, Result]:
     """1 − score / reference, and its confidence interval."""
     method, sums = report.method, report.sums
-    is_model = method.reference in (method.models or ())
+    is_model = not method.has_climatology
 
     def of_reference(sums_of: Callable[[str], xr.DataArray]) -> xr.DataArray:
         if is_model:
@@ -200,9 +250,8 @@ def _skill_results(
     found = {f"{name}_skill": Result(1 - ratio**skill.power, title)}
     if not is_model:
         values = report.mean(f"{CLIMATOLOGY}_{skill.statistic}") ** skill.power
-        found[f"{name}_{CLIMATOLOGY}"] = Result(
-            values, f"climatology's {own.title}", own.unit_power
-        )
+        usual = (method.sums_format > 1 and skill.climatology_title) or own.title
+        found[f"{name}_{CLIMATOLOGY}"] = Result(values, f"climatology's {usual}", own.unit_power)
     if method.confidence is None:
         return found
     factor = xr.full_like(ratio, np.nan)

@@ -11,18 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._aggregate.cells import Summand
+from fastuq._aggregate.cells import Summand, Values
 from fastuq._arguments import checked_weights
 from fastuq._core.arrays import Array
 from fastuq._core.boxes import box_shape, boxes
 from fastuq._core.parameters import Context
-from fastuq._core.report import Tally, collect
+from fastuq._core.report import Tally, collect, deliver
 from fastuq._engine.threads import resolve_threads, run_ranges
 from fastuq._labels.gather import Gather
 from fastuq._verify.averaging import Box, ReportCells
-from fastuq._verify.cases import BlockInputs, Contestant, ModelsTogether
+from fastuq._verify.cases import BlockInputs, Contestant, ModelsTogether, all_or_none
 from fastuq._verify.climatology import CLIMATOLOGY
-from fastuq._verify.metrics import Metric
+from fastuq._verify.metrics import MEMBERS, Metric
+from fastuq._verify.size_correction import climatology_scores, fair_at_levels
 
 OBS, WEIGHTS = "obs", "weights"
 WEIGHT, COUNT = "weight", "count"
@@ -41,6 +42,13 @@ class SumKey(NamedTuple):
     """None for what the models share."""
     by_start: bool = False
     own_dims: tuple[str, ...] = ()
+
+
+class Climatology(NamedTuple):
+    """The other years' observations as an ensemble, with `days_a_year` members for each year."""
+
+    ensemble: Contestant
+    days_a_year: int
 
 
 @dataclass
@@ -67,27 +75,36 @@ class Verification:
     averaging: ReportCells
     thresholds: tuple[float | str, ...] = ()
     """Numbers, and the keys of fields."""
-    climatology: Contestant | None = None
+    climatology: Climatology | None = None
     start_dim: Hashable | None = None
     keeps_series: bool = False
     """Whether the scores of each start are kept too, for confidence intervals."""
+    nan_policy: str = "omit"
 
     def cut(self, box: Box) -> Verification:
         return replace(self, averaging=self.averaging.cut(box))
 
     @property
     def _contestants(self) -> tuple[Contestant, ...]:
-        return self.models if self.climatology is None else (*self.models, self.climatology)
+        return (*self.models, self.climatology.ensemble) if self.climatology else self.models
 
     @property
     def scratch_bytes(self) -> int:
         """About how much temporary memory one point of a block takes."""
         binned = any("alpha" in metric.needs for metric in self.metrics)
         each = (
-            64 + 56 * len(self.thresholds) + binned * 32 * model.members
+            (64 + 56 * len(self.thresholds)) * (1 + self._groups(model))
+            + binned * 32 * model.members
+            + 64 * len(model.levels)
             for model in self._contestants
         )
         return 32 + sum(each)
+
+    def _groups(self, model: Contestant) -> int:
+        """How many groups of a model's members are scored, to correct for its size."""
+        if self.climatology and model is self.climatology.ensemble:
+            return model.members // self.climatology.days_a_year
+        return model.members if model.levels and model.fair else 0
 
     def __call__(self, inputs: Mapping[str, Gather], threads: int | None = 1) -> Totals:
         """The sums over all the points. They do not depend on the number of threads."""
@@ -143,6 +160,8 @@ class Verification:
             key: self.averaging.laid_out(gather.take(box), *self._own(key))
             for key, gather in inputs.items()
         }
+        if self.nan_policy != "omit":
+            arrays |= self._complete_ensembles(arrays)
         given = checked_weights(arrays[WEIGHTS]) if WEIGHTS in arrays else None
         weights = self.averaging.weights(given)
         with collect() as tally, np.errstate(all="ignore"):
@@ -155,6 +174,23 @@ class Verification:
             }
             sums |= self._tables(kept, weights, by_start=True)
         return Totals(sums, self._starts_with_cases(weights), left_out, tally)
+
+    def _complete_ensembles(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The models' arrays, with no members where one is missing. Under "raise", none may be."""
+        tally, complete = Tally(), {}
+        tally.missing["obs"] = int(np.count_nonzero(np.isnan(arrays[OBS])))
+        for model in self.models:
+            weights = arrays.get(model.keys.get("weights", ""), np.ones(()))
+            for key in (key for name, key in model.keys.items() if name != "weights"):
+                missing: Array = np.isnan(arrays[key]) & (weights > 0)
+                if model.blueprint is None:  # NaN also stands for a piece that a union lacks.
+                    missing = missing.all(-1, keepdims=True)
+                elif model.own:
+                    complete[key] = all_or_none(arrays[key], missing)
+                tally.missing[model.title] += int(np.count_nonzero(missing))
+        if self.nan_policy == "raise":
+            deliver(tally, self.nan_policy)
+        return complete
 
     def _starts_with_cases(self, weights: Array) -> set[int]:
         sizes = self.averaging.sizes
@@ -170,16 +206,17 @@ class Verification:
         single = [metric for metric in self.metrics if not metric.across_models]
         together = [metric for metric in self.metrics if metric.across_models]
         each = [model.cases(block, single) for model in self.models]
-        found = {
-            SumKey(name, number): summand
-            for number, cases in enumerate(each)
-            for name, summand in cases.statistics(single).items()
-        }
+        found: dict[SumKey, Summand] = {}
+        for number, (model, cases) in enumerate(zip(self.models, each, strict=True)):
+            own = fair_at_levels(model, block, cases.statistics(single), single)
+            if model.is_ensemble:
+                own[MEMBERS] = Values(cases.members_present)
+            found |= {SumKey(name, number): summand for name, summand in own.items()}
         shared = ModelsTogether(each).statistics(together)
-        if self.climatology is not None:
-            scores = [metric for metric in single if metric.skills()]
-            usual = self.climatology.cases(block, scores).statistics(scores)
-            shared |= {f"{CLIMATOLOGY}_{name}": usual[name] for name in self._scores}
+        if self.climatology is not None and self._scores:
+            ensemble, days_a_year = self.climatology
+            usual = climatology_scores(ensemble, block, single, days_a_year)
+            shared |= {f"{CLIMATOLOGY}_{name}": summand for name, summand in usual.items()}
         return found | {SumKey(name): summand for name, summand in shared.items()}
 
     @property

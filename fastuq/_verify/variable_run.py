@@ -24,11 +24,12 @@ from fastuq._labels.windows import extents, window_of
 from fastuq._verbs.bandwidth import median_heuristic
 from fastuq._verify.averaging import ReportCells, default_over, is_place, start_name
 from fastuq._verify.climatology import CLIMATOLOGY
+from fastuq._verify.comparison import on_equal_terms
 from fastuq._verify.entries import Contest
 from fastuq._verify.groups import find_groupings
 from fastuq._verify.labelling import labelled_sums
 from fastuq._verify.matching import Matched
-from fastuq._verify.metrics import BINS, INTERVAL_METRICS, THRESHOLD, MeanScore, Metric
+from fastuq._verify.metrics import BINS, INTERVAL_METRICS, MEMBERS, THRESHOLD, MeanScore, Metric
 from fastuq._verify.options import DEFAULT_METRICS, Options
 from fastuq._verify.regions import REGION, find_atoms
 from fastuq._verify.report import MODEL, Method, VariableReport, warn_of_few_starts
@@ -53,14 +54,17 @@ class VariableRun:
         metrics = map(self._with_bandwidth, _metrics(options, contest))
         start_dim = self._start_dim(frame)
         wants_series = options.reference is not None and options.confidence is not None
+        with_climatology = self._wants_climatology()
+        models = on_equal_terms(self._matched.models, with_climatology=with_climatology)
         self.verification = Verification(
-            tuple(self._matched.models),
+            tuple(models),
             tuple(metrics),
             averaging,
             tuple(self._threshold(number, limit) for number, limit in enumerate(limits)),
-            self._matched.add_climatology() if self._wants_climatology() else None,
+            self._matched.add_climatology(models[0].levels) if with_climatology else None,
             start_dim,
             wants_series and start_dim in self._over,
+            options.nan_policy,
         )
         self.table_bytes = self._rehearse()
         """The size of the sums."""
@@ -80,12 +84,20 @@ class VariableRun:
         kept = tuple(dim for dim in frame.sizes if dim not in self._over)
         groupings = find_groupings(options.by, self._matched.lookup)
         added = [each.dim for each in groupings] + [REGION] * (options.regions is not None)
+        taken = (
+            MODEL,
+            THRESHOLD,
+            COUNT,
+            MEMBERS,
+            *BINS,
+            *(m.name for m in options.chosen_metrics()),
+        )
         for dim in added:
             if dim in kept or added.count(dim) > 1:
                 raise ValueError(
                     f"the report would have two dimensions {dim!r}; group by it only once"
                 )
-            if dim in (MODEL, THRESHOLD, COUNT, *BINS, *(m.name for m in options.chosen_metrics())):
+            if dim in taken:
                 raise ValueError(f"the report needs the name {dim!r} itself; rename the groups")
         atoms = find_atoms(options.regions, self._matched.lookup, self._over)
         return ReportCells(dict(frame.sizes), kept, tuple(groupings), atoms, areas), weighting
@@ -153,6 +165,7 @@ class VariableRun:
         frame, labels = self._matched.frame, self._threshold_labels
         has_map = any(is_place(frame, dim) for dim in work.averaging.kept)
         name = quantity.attrs.get("long_name") or quantity.name
+        first = work.models[0]
         return Method(
             quantity=None if name is None else str(name),
             units=units_of(quantity) or units_of(self.sources[OBS].array),
@@ -177,6 +190,8 @@ class VariableRun:
             confidence=self._options.confidence,
             grid_mapping=grid_mapping(quantity) if has_map else None,
             fields=self._matched.lookup.fingerprints | self._averaged_windows(),
+            levels=[round(level, 6) for level in first.levels or sorted(first.own_levels)],
+            whole_ensembles=work.nan_policy == "propagate",
         )
 
     def _averaged_windows(self) -> dict[str, str]:

@@ -21,6 +21,7 @@ REGIONS = {
     "two": {"lon": [60, 180]},
 }
 METRICS = ["crps", "bias", "rmse", "spread_skill", "crps_parts", "brier", "rank", "pit"]
+SKILLED = ["crps", "rmse", "brier"]
 OPTIONS = {"regions": REGIONS, "by": "time.year", "thresholds": [0, 1], "reference": "a"}
 
 
@@ -131,10 +132,11 @@ def test_models_meet_on_the_same_cases(archive):
 
 
 def test_a_forecast_without_leads_meets_every_lead_whichever_comes_first(archive):
-    models, obs, crps = archive
+    models, obs, _ = archive
     one = fq.Samples(models["a"].isel(member=[0]))
     table = fq.verify({"flat": obs + 1, "a": fq.Samples(models["a"]), "one": one}, obs, "crps")
-    assert_same(table.crps.sel(model="a"), mean(crps["a"]))
+    plain = made.crps(models["a"], made.observed(obs, models["a"]), fair=False)
+    assert_same(table.crps.sel(model="a"), mean(plain))
     np.testing.assert_allclose(table.crps.sel(model="flat"), [1, 1])
     error = abs(models["a"].isel(member=0) - made.observed(obs, models["a"]))
     assert_same(table.crps.sel(model="one"), mean(error))
@@ -157,14 +159,20 @@ def test_skill_against_climatology():
     y = obs.sel(time="2002-07-16")
     x = y + xr.DataArray(rng.normal(size=(2, 6)), dims=("time", "member"))
     with pytest.warns(RuntimeWarning, match="too few starts"):
-        table = fq.verify(fq.Samples(x), obs, "crps", reference="climatology")
+        table = fq.verify(fq.Samples(x), obs, SKILLED, thresholds=0.2, reference="climatology")
     usual = []
     for value in y:
         near = (times.month == 7) & (times.year != 2002) & (times.hour == int(value.time.dt.hour))
         near &= times.day < 31  # The 60 nearest, of which the earlier days come first.
-        usual.append(float(made.crps(xr.DataArray(obs.values[near], dims="member"), value)))
-    assert table.crps_climatology == pytest.approx(np.mean(usual))
-    assert table.crps_skill == pytest.approx(1 - made.crps(x, y).mean() / np.mean(usual))
+        # Only the days of different years are independent draws.
+        first, second = errors = obs.values[near].reshape(2, 30) - value.item()
+        events = (obs.values[near].reshape(2, 30) > 0.2) - float(value > 0.2)
+        crps = abs(errors).mean() - abs(first - second[:, None]).mean() / 2
+        usual.append([crps, errors.mean(axis=1).prod(), events.mean(axis=1).prod()])
+    expected = np.mean(usual, axis=0)
+    found = [table.crps_climatology, table.rmse_climatology**2, table.brier_climatology]
+    np.testing.assert_allclose(found, expected)
+    assert table.crps_skill == pytest.approx(1 - made.crps(x, y).mean() / expected[0])
     assert table.crps_skill_lower.isnull()
 
 
@@ -179,6 +187,34 @@ def test_equal_models_are_seldom_called_different(correlation, starts):
     table = fq.verify(models, xr.zeros_like(models["a"]), "crps", reference="a").sel(model="b")
     different = (table.crps_skill_lower > 0) | (table.crps_skill_upper < 0)
     assert 0.02 <= different.mean() <= 0.09
+
+
+@pytest.mark.parametrize(
+    ("starts", "correlation", "share"),
+    [(365, 0.9, 0.2), (365, 0.9, 0.5), (365, 0.8, 0.1), (150, 0.85, 0.2), (1000, 0.97, 0.2)],
+)
+def test_slow_swings_under_daily_noise_are_seldom_called_a_difference(starts, correlation, share):
+    """`share` of the scores' variance is AR(1). The second half of the trials has gaps."""
+    rng, trials = np.random.default_rng(starts), 1000
+    slow, quick = rng.normal(size=(2, 2, trials, starts + 150))
+    slow = lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], slow)
+    errors = 10 + (np.sqrt(share) * slow + np.sqrt(1 - share) * quick)[..., 150:]
+    coords = {"trial": range(trials), "time": pd.date_range("2020", periods=starts)}
+    models = {name: xr.DataArray(each, coords) for name, each in zip("ab", errors, strict=True)}
+    obs = xr.zeros_like(models["a"])
+    obs = obs.where((rng.random(obs.shape) > 0.1) | (obs.trial < trials / 2).values[:, None])
+    table = fq.verify(models, obs, "crps", reference="a").sel(model="b")
+    assert 0.02 <= ((table.crps_skill_lower > 0) | (table.crps_skill_upper < 0)).mean() <= 0.1
+
+
+def test_a_small_lasting_difference_is_mostly_found():
+    """It is 2.8 standard errors, which is found 80 % of the time if the variance is known."""
+    errors = 10 + np.random.default_rng(0).normal(size=(2, 1000, 365))
+    errors[1] -= 2.8 * np.sqrt(2 / 365)
+    coords = {"trial": range(1000), "time": pd.date_range("2020", periods=365)}
+    models = {name: xr.DataArray(each, coords) for name, each in zip("ab", errors, strict=True)}
+    table = fq.verify(models, xr.zeros_like(models["a"]), "crps", reference="a").sel(model="b")
+    assert (table.crps_skill_lower > 0).mean() > 0.6
 
 
 @pytest.mark.parametrize("daily", [2, 4])

@@ -12,7 +12,7 @@ from tests.verify import made
 from tests.verify.made import assert_same, mean
 
 MODELS = "--model a=a.nc --model b=b.zarr --obs o.nc"
-FORMAT_1 = Path(__file__).parent / "format1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format{number}" for number in (1, 2))
 
 
 @pytest.fixture
@@ -48,9 +48,10 @@ def test_regions_seasons_and_skill_in_little_memory(fastuq, crps):
 
 def test_it_prints_a_table_and_writes_csv(fastuq, crps):
     code, out, _ = fastuq.raw(f"verify {MODELS} --metric crps,rank --reference a -o r.csv")
-    lines = out.splitlines()
+    header, _, *lines = out.splitlines()
     assert code == 0
-    assert lines[0].split() == ["step", "model", "crps", "crps_skill", "count"]
+    assert header == "Ensembles are scored as if with endless members (fair)."
+    assert lines[0].split() == ["step", "model", "crps", "crps_skill", "members", "count"]
     assert lines[2].split()[:3] == ["24h", "b", f"{float(mean(crps['b'])[0]):#.4g}"]
     rows = pd.read_csv("r.csv")
     np.testing.assert_allclose(rows.crps[rows.model == "a"], mean(crps["a"]))
@@ -81,7 +82,7 @@ def test_groups_from_a_file(fastuq, crps):
 def test_info_shows_a_reports_results_and_not_its_sums(fastuq, crps):
     fastuq(f"verify {MODELS} --metric bias -o r.nc")
     (about,) = fastuq("info r.nc")["datasets"]
-    assert list(about["variables"]) == ["bias", "count"]
+    assert list(about["variables"]) == ["bias", "members", "count"]
 
 
 def test_merged_files_equal_one_run(fastuq, crps):
@@ -161,12 +162,39 @@ def test_one_name_for_two_models_is_refused(fastuq, crps):
     assert "'x' itself holds the models a, c" in message
 
 
-def test_format_1_merges(fastuq, crps):
-    """The fixture is of the archive's first twelve starts. It is never made again."""
-    line = f"verify {MODELS} --metric crps,rmse,spread,crps_parts,brier,rank,pit --threshold 0"
-    fastuq(f"{line} --region north:lat=0:90 --reference a --select time=2020-04-30: -o later.nc")
-    fastuq(f"verify --merge {FORMAT_1 / 'report.nc'} later.nc -o merged.nc")
+def test_format_1_opens_whole_and_plots(fastuq):
+    """The fixtures are of the archive's first twelve starts. They are never made again."""
+    stored = report(FORMAT_1 / "report.nc")
+    fastuq(f"verify --merge {FORMAT_1 / 'report.nc'} -o again.nc")
+    again = report("again.nc")
+    for name in (name for name in stored.data_vars if not name.endswith(("_lower", "_upper"))):
+        assert_same(again[name], stored[name])
+    assert "format 1" in again.comparison
+    for kind in ("scores", "scorecard", "reliability"):
+        fastuq(f"plot {FORMAT_1 / 'report.nc'} --kind {kind} -o {kind}.png")
+        assert Path(f"{kind}.png").exists()
+
+
+def test_format_1_merges_where_its_sums_mean_the_same(fastuq, crps):
+    line = f"verify {MODELS} --region north:lat=0:90 --reference a --select time=2020-04-30:"
+    fastuq(f"{line} --metric crps,rmse,spread,crps_parts,rank,pit -o later.nc")
+    fastuq(f"verify --merge {FORMAT_1 / 'without_brier.nc'} later.nc -o merged.nc")
     expected = mean(crps["b"].sel(lat=slice(0, 90)))
     assert_same(report("merged.nc").crps.sel(model="b", region="north"), expected)
+    assert "members" not in report("merged.nc")
+
+    fastuq(f"{line} --metric crps,rmse,spread,crps_parts,brier,rank,pit --threshold 0 -o brier.nc")
+    fastuq(f"verify --merge {FORMAT_1 / 'report.nc'} -o again.nc")
+    for old in (FORMAT_1 / "report.nc", "again.nc"):
+        message = fastuq.error(f"verify --merge brier.nc {old}")
+        assert "Brier score is not the fair one; verify its starts again" in message
+
+
+def test_format_2_merges(fastuq, crps):
+    line = f"verify {MODELS} --metric crps,brier --threshold 0 --reference a"
+    fastuq(f"{line} -o whole.nc")
+    fastuq(f"{line} --select time=2020-04-30: -o later.nc")
+    fastuq(f"verify --merge {FORMAT_2 / 'report.nc'} later.nc -o merged.nc")
+    xr.testing.assert_allclose(report("merged.nc"), report("whole.nc"), rtol=1e-12, atol=1e-13)
     with pytest.raises(ValueError, match="upgrade fastuq"):
-        fq.merge_reports([report("later.nc").assign_attrs(fastuq_report_format=2)])
+        fq.merge_reports([report("later.nc").assign_attrs(fastuq_report_format=3)])

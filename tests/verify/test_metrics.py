@@ -31,7 +31,8 @@ def test_means_of_an_ensemble(pair, gaps):
     count, error = x.notnull().sum("member"), x.mean("member") - y
     variance = (x.var("member", ddof=1) * (count + 1) / count).where(y.notnull())
     limits = xr.DataArray([0.0, 1], {"threshold": [0.0, 1]})
-    brier = ((x > limits).sum("member") / count - (y > limits)) ** 2
+    chance = (x > limits).sum("member") / count
+    brier = (chance - (y > limits)) ** 2 - chance * (1 - chance) / (count - 1)
     expected = {
         "crps": mean(made.crps(x, y)),
         "bias": mean(error),
@@ -112,7 +113,7 @@ def test_a_point_forecast_and_weighted_members(pair):
 def test_thresholds_may_be_fields(pair):
     x, obs = pair
     limits = obs.quantile([0.5, 0.9], "time").isel(lat=slice(None, None, -1))
-    table = fq.verify(fq.Samples(x), obs, "brier", thresholds=limits)
+    table = fq.verify(fq.Samples(x, fair=False), obs, "brier", thresholds=limits)
     limits = limits.rename(quantile="threshold").sortby("lat")
     expected = ((x > limits).mean("member") - (made.observed(obs, x) > limits)) ** 2
     assert_same(table.brier, mean(expected))
@@ -162,7 +163,7 @@ def test_against_scores_and_xskillscore(pair):
     assert_same(table.bias, scores.continuous.additive_bias(x.mean("member"), y, reduce_dims=dims))
     assert_same(table.mae, scores.continuous.mae(x.mean("member"), y, reduce_dims=dims))
     assert_same(table.rmse, scores.continuous.rmse(x.mean("member"), y, reduce_dims=dims))
-    assert_same(table.brier, xskillscore.brier_score(y > 0.5, (x > 0.5).mean("member"), dim=dims))
+    assert_same(table.brier, xskillscore.brier_score(y > 0.5, x > 0.5, fair=True, dim=dims))
     counts = xskillscore.rank_histogram(y, x, dim=dims)
     np.testing.assert_allclose(table["rank"] * table["count"], counts.transpose("step", ...))
 
@@ -180,8 +181,8 @@ def test_magdeburg(data_dir):
         "spread_skill": 0.502034,
         "crps_reliability": 0.136425,
         "crps_potential": 0.851525,
-        "brier": 0.015198,
     }
+    assert table.brier + table.brier_correction == pytest.approx(0.015198, abs=6e-7)
     assert {name: float(table[name]) for name in expected} == pytest.approx(expected, abs=6e-7)
 
 

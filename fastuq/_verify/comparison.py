@@ -1,0 +1,54 @@
+"""Put the models on equal terms: one estimator for all, and one set of quantile levels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fastuq._forecasts import Blueprint, Samples
+from fastuq._verify.cases import Contestant
+
+
+def on_equal_terms(models: Sequence[Contestant], *, with_climatology: bool) -> list[Contestant]:
+    """The models as they are to be scored.
+
+    The fair estimator scores an ensemble as if it had endless members, which flatters it beside a
+    forecast that is scored as issued. So an ensemble whose `fair` was not stated is only as fair
+    as the least fair of the models.
+
+    The quantile score at a few levels is not the CRPS. So if some forecasts are `Quantiles`, every
+    forecast is reduced to its quantiles at the levels that those share.
+    """
+    least = Blueprint(Samples, (("fair", min(model.fair for model in models)),))
+    models = [
+        model._replace(blueprint=least) if model.fair and not model.fair_is_stated else model
+        for model in models
+    ]
+    stated = {model.title: model.own_levels for model in models if model.own_levels}
+    if not stated or not (len(models) > 1 or with_climatology):
+        return models
+    levels = _shared_levels(stated, inner_only=with_climatology or len(stated) < len(models))
+    return [model._replace(levels=levels) for model in models]
+
+
+def _shared_levels(stated: Mapping[str, Sequence[float]], *, inner_only: bool) -> tuple[float, ...]:
+    """`inner_only` leaves out 0 and 1, where the quantiles of a distribution may be infinite."""
+    first, *others = stated.values()
+    shared = [
+        level
+        for level in sorted(first)
+        if all(_has_level(each, level) for each in others) and (0 < level < 1 or not inner_only)
+    ]
+    if not shared:
+        held = "; ".join(f"{title} has {list(levels)}" for title, levels in stated.items())
+        raise ValueError(
+            f"the models share no quantile level between 0 and 1 ({held}), so their scores do not "
+            "compare; take them at the same levels with fastuq.quantile, or verify each alone"
+        )
+    return tuple(shared)
+
+
+def _has_level(levels: Sequence[float], level: float) -> bool:
+    """To rounding: 0.3333 is a third, but 0.9995 is not 0.999."""
+    return bool(np.abs(np.subtract(levels, level)).min() <= 1e-7 + 1e-3 * min(level, 1 - level))

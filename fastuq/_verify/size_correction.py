@@ -1,0 +1,154 @@
+"""How much worse an ensemble scores than the distribution that its members were drawn from.
+
+The members come in groups that are independent of each other, though not within themselves:
+climatology's days come in years, and in an ordinary ensemble each member is a group.
+
+The squared error, the Brier score and every kernel score are sums over pairs of members. Leaving
+out the pairs within a group takes away all the bias. With the groups' shares w of the members,
+their own scores s, and the score S of them all, that subtracts Σ w² (s − S) / (1 − Σ w²).
+
+A quantile is no sum over pairs, so its correction is only to first order in 1 / size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastuq._aggregate.cells import Summand, Values
+from fastuq._core.arrays import Array
+from fastuq._core.parameters import Context
+from fastuq._core.report import Tally
+from fastuq._engine.member_statistics import member_statistics
+from fastuq._forecasts.quantiles import cell_widths
+from fastuq._verify.cases import BlockInputs, Contestant, EnsembleCases
+from fastuq._verify.entries import AS_ISSUED
+from fastuq._verify.metrics import METRICS, Metric
+
+
+class GroupedEnsemble:
+    """An ensemble on a block, whose members lie group after group, `group_size` to each."""
+
+    def __init__(
+        self, model: Contestant, block: BlockInputs, metrics: Sequence[Metric], group_size: int = 1
+    ) -> None:
+        model = model._replace(blueprint=AS_ISSUED, levels=())
+        # The model's own cases count the invalid values.
+        block = block._replace(context=Context(block.context.threads, Tally()))
+        self._metrics, self._shape = metrics, block.shape
+        self.whole = EnsembleCases(model, block, metrics)
+        self._size = self.whole.arrays["values"].shape[-1]
+        groups = self._size // group_size
+
+        def grouped(array: Array) -> Array:
+            return np.moveaxis(array.reshape(*array.shape[:-1], groups, group_size), -2, 0)
+
+        by_group = BlockInputs(
+            {key: grouped(block.arrays[key]) for key in model.keys.values()},
+            block.obs[None],
+            [each if isinstance(each, float) else each[None] for each in block.thresholds],
+            (groups, *block.shape),
+            block.context,
+        )
+        self._groups = EnsembleCases(model, by_group, metrics)
+        sizes = self._groups.members_present.reshape(groups, -1)
+        if (weights := self._groups.arrays.get("weights")) is not None:
+            weights = np.broadcast_to(weights.mean(-1), by_group.shape)
+            sizes = sizes * weights.reshape(groups, -1)
+        self._shares = sizes / sizes.sum(axis=0)
+        self._pair_weights = self._shares**2
+        within = self._pair_weights.sum(axis=0)
+        self._pair_weights /= np.where(within < 1, 1 - within, np.nan)
+
+    def _over_groups(self, terms: Array, weights: Array) -> Array:
+        """The weighted sum of (..., group, point) terms, whose empty groups become 0."""
+        np.copyto(terms, 0, where=self._shares == 0)
+        return np.einsum("...gp,gp->...p", terms, weights)
+
+    def score_excesses(self) -> dict[str, Array]:
+        """By statistic, what the ensemble's size adds to each of the metrics' scores."""
+        whole, groups = (cases.statistics(self._metrics) for cases in (self.whole, self._groups))
+        excesses = {}
+        for name in (skill.statistic for each in self._metrics for skill in each.skills().values()):
+            score = _values(whole[name]).values[..., None, :]
+            own = _values(groups[name]).values.reshape(*score.shape[:-2], *self._shares.shape)
+            excesses[name] = self._over_groups(own - score, self._pair_weights)
+        return excesses
+
+    def quantile_score_excess(self, levels: Sequence[float]) -> Array:
+        """The same for the quantile score at `levels`. At 0.5 that is the median's absolute error.
+
+        A quantile whose true level is off by e adds e² / density to twice the pinball loss. The
+        distance between the neighbouring members gives 1 / density.
+        """
+        level, step = np.array(levels)[:, None], 1 / (self._size - 1)
+        low, high = np.maximum(level - step, 0), np.minimum(level + step, 1)
+        asked = np.concatenate([low, level, high]).ravel().tolist()
+        found = np.stack([np.broadcast_to(q, self._shape) for q in self.whole.quantiles(asked)])
+        lower, middle, upper = found.reshape(3, len(levels), *self._shape)
+        count = self.whole.members_present
+        true_level = (1 + level * (count - 1)) / (count + 1)
+        widths = (high - low) * (count - 1) / (count + 1)
+        sparsity = (upper - lower).reshape(len(levels), -1) / widths
+        share = self._inverse_size(middle)
+        variance = true_level * (1 - true_level) * share / (1 + 2 * share)
+        return cell_widths(level.ravel()) @ ((variance + (true_level - level) ** 2) * sparsity)
+
+    def _inverse_size(self, limits: Array) -> Array:
+        """1 / the number of independent members that would tell the chance of exceeding each of
+        the (limit, *points) as well as these do, as (limit, point)."""
+        arrays, shape = self._groups.arrays, (len(limits), *self._shares.shape)
+        found = member_statistics(
+            arrays["values"], ["above"], thresholds=list(limits[:, None]), threads=1
+        )
+        chances = found["above"].reshape(shape) / self._groups.members_present.reshape(shape[1:])
+        chance = self._over_groups(chances, self._shares)
+        noise = self._over_groups((chances - chance[:, None]) ** 2, self._pair_weights)
+        return np.where(noise == 0, 0, noise / (noise + chance * (1 - chance)))
+
+    def excesses_at(self, levels: Sequence[float]) -> dict[str, Array]:
+        """`score_excesses`, where the CRPS is the quantile score at `levels`, if there are any."""
+        excesses = self.score_excesses()
+        if levels and "crps_score" in excesses:
+            excesses["crps_score"] = self.quantile_score_excess(levels)
+        return excesses
+
+
+def fair_at_levels(
+    model: Contestant, block: BlockInputs, found: dict[str, Summand], metrics: Sequence[Metric]
+) -> dict[str, Summand]:
+    """A model's statistics `found`, corrected if they are those of a fair ensemble's quantiles."""
+    scores = [metric for metric in metrics if metric.follows_fair]
+    if not (model.levels and model.fair and scores):
+        return found
+    excesses = GroupedEnsemble(model, block, scores).excesses_at(model.levels)
+    return found | {name: _less(found[name], model.fair * x) for name, x in excesses.items()}
+
+
+def climatology_scores(
+    model: Contestant, block: BlockInputs, metrics: Sequence[Metric], days_a_year: int
+) -> dict[str, Summand]:
+    """By statistic, the scores of the distribution that climatology's members sample.
+
+    The absolute error is that of its median, which is the best that climatology can do.
+    """
+    scores = [each for each in metrics if each.skills() and each is not METRICS["mae"]]
+    ensemble = GroupedEnsemble(model, block, scores, days_a_year)
+    found = (model.cases(block, scores) if model.levels else ensemble.whole).statistics(scores)
+    excesses = ensemble.excesses_at(model.levels)
+    if METRICS["mae"] in metrics:
+        (median,) = ensemble.whole.quantiles([0.5])
+        errors = np.broadcast_to(np.abs(median - block.obs), block.shape)
+        found["absolute_error"] = Values(errors.ravel())
+        excesses["absolute_error"] = ensemble.quantile_score_excess([0.5])
+    return {name: _less(found[name], excess) for name, excess in excesses.items()}
+
+
+def _values(score: Summand) -> Values:
+    assert isinstance(score, Values)
+    return score
+
+
+def _less(score: Summand, excess: Array) -> Values:
+    return Values(_values(score).values - excess, score.dims)
