@@ -223,6 +223,7 @@ class EnsembleCases(ModelCases):
         score *= probability
         score *= np.where(overlap < 1, self.model.fair * overlap / (1 - overlap), np.nan)
         score += plain
+        score[np.abs(score) < 1e-15] = 0  # One wrong member scores 0, and rounding must keep that.
         return score
 
     def _probabilities_above(self) -> Sequence[Array]:

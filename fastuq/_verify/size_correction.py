@@ -151,4 +151,6 @@ def _values(score: Summand) -> Values:
 
 
 def _less(score: Summand, excess: Array) -> Values:
-    return Values(_values(score).values - excess, score.dims)
+    """What is 0 but for float32 rounding becomes 0, so that no skill is taken against it."""
+    rest = _values(score).values - excess
+    return Values(np.where(np.abs(rest) < 1e-4 * excess, 0, rest), score.dims)

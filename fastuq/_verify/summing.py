@@ -182,9 +182,9 @@ class Verification:
         for model in self.models:
             weights = arrays.get(model.keys.get("weights", ""), np.ones(()))
             for key in (key for name, key in model.keys.items() if name != "weights"):
-                missing: Array = np.isnan(arrays[key]) & (weights > 0)
+                missing = np.isnan(arrays[key]) & (weights > 0)
                 if model.blueprint is None:  # NaN also stands for a piece that a union lacks.
-                    missing = missing.all(-1, keepdims=True)
+                    missing = np.asarray(missing.all(-1))
                 elif model.own:
                     complete[key] = all_or_none(arrays[key], missing)
                 tally.missing[model.title] += int(np.count_nonzero(missing))

@@ -200,6 +200,18 @@ def test_the_true_distribution_has_no_skill_against_climatology(case):
     np.testing.assert_allclose([*skills, always_dry.mae_skill], 0, atol=0.02)
 
 
+@pytest.mark.parametrize("members", [3, 7, 11, 49])
+def test_a_corrected_score_of_0_is_exactly_0(members):
+    """One wet member, or one wet year, among dry ones is within chance of a dry day."""
+    obs, zeros = record(members + 1, "MS", 0, 1)
+    wet = 0.3 * (obs.time.dt.year == 2001).astype(np.float32) + xr.zeros_like(obs, np.float32)
+    values = zeros[12:] + xr.DataArray(np.arange(members) == 0, dims="member")
+    options = {"thresholds": 0, "reference": "climatology"}
+    table = fq.verify(fq.Samples(values), wet, ["brier", "rmse"], **options)
+    assert table.brier == table.brier_climatology == table.rmse_climatology == 0
+    assert table.brier_skill.isnull()
+
+
 def test_always_dry_is_no_better_than_frankfurts_climatology(data_dir):
     rows = pd.read_csv(data_dir / "stations" / "rain.csv", parse_dates=["date"])
     obs = xr.DataArray(rows.obs.values, {"time": rows.date.values})
