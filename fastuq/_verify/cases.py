@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._aggregate.cells import Ranges, Summand
+from fastuq._aggregate.cells import Cells, Ranges, Summand, Values
 from fastuq._aggregate.ranks import Ranks, rank_codes
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
@@ -136,6 +136,10 @@ class ModelCases:
         """How many members each point has."""
         raise TypeError("it is no ensemble")
 
+    def member_counts(self) -> Summand:
+        """The same, to be added up."""
+        return Values(self.members_present)
+
     @cached_property
     def error(self) -> Array:
         """The forecast's mean less the observation."""
@@ -196,7 +200,9 @@ class EnsembleCases(ModelCases):
         if not model.members:
             wanted = [need for need in wanted if need not in ("alpha", "beta")]
         limits = block.thresholds if "above" in wanted else ()
-        self._found = view.read_once([*wanted, "count"], block.obs, limits)
+        if "overlap" not in wanted or not model.members:
+            wanted.append("count")
+        self._found = view.read_once(wanted, block.obs, limits)
         may_be_alone = self._found.missing or view.values.shape[-1] == 1
         if view.fair and may_be_alone and "overlap" in wanted:
             block.context.tally.too_few += int(np.count_nonzero(self._found["overlap"] == 1))
@@ -206,7 +212,14 @@ class EnsembleCases(ModelCases):
 
     @cached_property
     def members_present(self) -> Array:
-        return self._flat(self._found["count"])
+        if "count" in self._found:
+            return self._flat(self._found["count"])
+        return np.fmax(np.round(1 / self._flat(self._found["overlap"])), 0)
+
+    def member_counts(self) -> Summand:
+        if self.members and not self._found.missing:
+            return _Constant(self.members)
+        return super().member_counts()
 
     @cached_property
     def error(self) -> Array:
@@ -259,6 +272,19 @@ class EnsembleCases(ModelCases):
             below[:, points] = shares @ below[: present + 1, points]
             above[:, points] = shares[::-1, ::-1] @ above[: present + 1, points]
         return below, above
+
+
+class _Constant(NamedTuple):
+    """A summand that is the same at every point."""
+
+    value: float
+    dims: tuple[str, ...] = ()
+
+    def undefined(self) -> Array:
+        return np.zeros((), np.bool_)
+
+    def add_up(self, cells: Cells) -> Array:
+        return self.value * cells.total(cells.weights)
 
 
 def _bin_shares(present: int, members: int) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._aggregate.cells import Summand, Values
+from fastuq._aggregate.cells import Summand
 from fastuq._arguments import checked_weights
 from fastuq._core.arrays import Array
 from fastuq._core.boxes import box_shape, boxes
@@ -210,7 +210,7 @@ class Verification:
         for number, (model, cases) in enumerate(zip(self.models, each, strict=True)):
             own = fair_at_levels(model, block, cases.statistics(single), single)
             if model.is_ensemble:
-                own[MEMBERS] = Values(cases.members_present)
+                own[MEMBERS] = cases.member_counts()
             found |= {SumKey(name, number): summand for name, summand in own.items()}
         shared = ModelsTogether(each).statistics(together)
         if self.climatology is not None and self._scores:
