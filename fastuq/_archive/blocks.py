@@ -17,6 +17,7 @@ from fastuq._archive.jobs import Arrays, Compute, RegionJob, find_gaps
 from fastuq._archive.means import Averaging, FieldSums, added
 from fastuq._archive.plan import Plan
 from fastuq._archive.regions import Region, Shape, count_points, region_shape, tile
+from fastuq._archive.sample import Picks, SeriesSample
 
 
 class Block(NamedTuple):
@@ -33,6 +34,8 @@ class JobOutput:
 
     job: RegionJob
     averaging: Averaging | None = None
+    sample: SeriesSample | None = None
+    """Is filled from the regions as they are computed."""
 
     @cached_property
     def template(self) -> xr.Dataset:
@@ -76,13 +79,16 @@ class JobOutput:
                     sums = added(sums, result.sums) if sums else result.sums
                     counts.add(result.counts)
                     counts.tally.add(tally)
+                    if self.sample:
+                        self.sample.store(region, result.picked)
                     advance(region)
                 fields = self.averaging.finish(sums) if self.averaging else result.fields
                 yield block, fields, counts
 
     def _work(self, region: Region) -> _RegionWork:
         averaging = self.averaging.cut(region) if self.averaging else None
-        return _RegionWork(self.job.compute, region, averaging)
+        picks = self.sample.picks(region) if self.sample else None
+        return _RegionWork(self.job.compute, region, averaging, picks)
 
 
 class _RegionResult(NamedTuple):
@@ -91,6 +97,8 @@ class _RegionResult(NamedTuple):
     fields: dict[str, xr.Variable]
     sums: dict[str, FieldSums]
     counts: Counts
+    picked: dict[str, xr.Variable]
+    """The region's part of the sample."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,7 @@ class _RegionWork:
     compute: Compute
     region: Region
     averaging: Averaging | None
+    picks: Picks | None
 
     def __call__(self, arrays: Arrays, threads: int) -> _RegionResult:
         result = self.compute(arrays, threads)
@@ -109,7 +118,8 @@ class _RegionWork:
         counts = Counts(count_points(shape))
         if (gaps := find_gaps(fields, tuple(shape))) is not None:
             counts.undefined = int(gaps.values.sum())
+        picked = self.picks(arrays) if self.picks else {}
         if not self.averaging:
-            return _RegionResult(fields, {}, counts)
+            return _RegionResult(fields, {}, counts, picked)
         sums, counts.unshared = self.averaging.sums(fields)
-        return _RegionResult({}, sums, counts)
+        return _RegionResult({}, sums, counts, picked)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import xarray as xr
@@ -66,8 +66,11 @@ def stream(
             zarr_sink.tidy(output.path)
             return None
         begun = zarr_sink.begun_regions(output.path, template, [each.job.sizes for each in jobs])
+    if begun:  # The finished regions do not pass again, so no sample could be completed.
+        jobs = [replace(each, sample=None) for each in jobs]
+    memory = resources.memory - sum(each.sample.nbytes for each in jobs if each.sample)
     with open_executor(resources) as executor:
-        memory, slots, local = resources.memory, executor.slots, resources.scheduler is None
+        slots, local = executor.slots, resources.scheduler is None
         plans = [
             make_plan(each.job, memory, slots, begun[number] if begun else None, local=local)
             for number, each in enumerate(jobs)

@@ -58,7 +58,7 @@ def add_parser(subparsers: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> Summary:
-    from fastuq._cli import anomalies, forecast_inputs, measures, running
+    from fastuq._cli import anomalies, bias_summary, forecast_inputs, measures, running
 
     with running.claimed_output(args) as output, contextlib.ExitStack() as means:
         rules = measures.chosen_rules(args)
@@ -87,7 +87,15 @@ def run(args: argparse.Namespace) -> Summary:
             ]
         jobs = [measures.with_bandwidth(job, args) for job in jobs]
         title = "Total, aleatoric and epistemic uncertainty"
-        return running.run_jobs(jobs, found[0].source, title, output, args)
+        samples = bias_summary.samples(jobs, found, args.memory)
+        summary = running.run_jobs(jobs, found[0].source, title, output, args, samples)
+        biases = [
+            record
+            for job, sample in zip(jobs, samples, strict=True)
+            if sample is not None
+            for record in bias_summary.summarise(job, sample, found[0].source, args)
+        ]
+        return {**summary, "biases": biases} if biases else summary
 
 
 def _open_models(args: argparse.Namespace) -> Models:

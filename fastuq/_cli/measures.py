@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 import fastuq as fq
-from fastuq._archive.jobs import Arrays, RegionJob
+from fastuq._archive.jobs import Arrays, Compute, RegionJob
 from fastuq._cli import flags, opening
 from fastuq._cli.forecast_inputs import ForecastInputs
 from fastuq._cli.parser import UsageError
@@ -105,6 +105,9 @@ class DecomposeCall(_Call):
     weights: Sequence[float] | None
     """The models' weights, unless they are the input `weights`."""
     anomalies: bool
+    """Whether the inputs hold the models' means, which the recipes subtract."""
+    starts: str | None = None
+    """For arrays that hold every start: their dimension, to take the means out here."""
     name = "decompose"
 
     def __call__(self, arrays: Arrays, rule: Rule, threads: int) -> xr.Dataset:
@@ -115,6 +118,7 @@ class DecomposeCall(_Call):
             weights=arrays.get("weights", self.weights),
             estimator=self.estimator,
             unbiased=self.unbiased,
+            anomalies=self.starts or False,
             vector_dims=self.vector_dims,
             nan_policy=self.nan_policy,
             threads=threads,
@@ -214,6 +218,14 @@ def with_bandwidth(job: RegionJob, args: argparse.Namespace) -> RegionJob:
     with as_dask(job, resources(args)) as arrays:
         gamma = compute.call.bandwidth(arrays, gaussian.rule())
     return replace(job, compute=replace(compute, gamma=gamma))
+
+
+def with_anomalies(job: RegionJob, starts: str | None) -> Compute:
+    """The computation of `decompose`'s job, on anomalies over `starts` unless that is None."""
+    compute = job.compute
+    assert isinstance(compute, _EveryRule)
+    assert isinstance(compute.call, DecomposeCall)
+    return replace(compute, call=replace(compute.call, starts=starts))
 
 
 def _given_gamma(forecast: ForecastInputs, args: argparse.Namespace) -> Bandwidth | None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -16,6 +18,7 @@ from fastuq._archive.executors import Resources
 from fastuq._archive.fingerprint import fingerprint
 from fastuq._archive.jobs import RegionJob
 from fastuq._archive.means import Averaging, model_dims
+from fastuq._archive.sample import SeriesSample
 from fastuq._archive.stream import Output, stream
 from fastuq._cli.info import label_text
 from fastuq._cli.opening import input_paths, listed
@@ -63,9 +66,16 @@ def run_jobs(
     title: str,
     output: Output,
     args: argparse.Namespace,
+    samples: Sequence[SeriesSample | None] = (),
 ) -> Summary:
-    """Write the jobs' fields, or their means. `source` is the input whose labels they have."""
-    parts = [_as_written(job, source, args) for job in jobs]
+    """Write the jobs' fields, or their means. `source` is the input whose labels they have.
+
+    `samples`, one for each job, are filled on the way.
+    """
+    parts = [
+        replace(_as_written(job, source, args), sample=sample)
+        for job, sample in itertools.zip_longest(jobs, samples)
+    ]
     results = xr.merge(
         [part.template for part in parts], compat="override", join="exact", combine_attrs="override"
     )
