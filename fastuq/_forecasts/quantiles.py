@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Hashable, Mapping, Sequence
-from typing import ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -11,11 +14,18 @@ import xarray as xr
 from fastuq._arguments import ArrayInput, Data, Held, is_labelled
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context, Parameter
-from fastuq._core.view import Setting, VerbCall, member_shares, sum_members, wide
+from fastuq._core.view import Pair, Setting, VerbCall, member_shares, sum_members, wide
 from fastuq._engine.kernel_call import Part
 from fastuq._forecasts.base import Forecast
-from fastuq._forecasts.samples import SamplesView, interpolated, level_dims, level_unit
+from fastuq._forecasts.samples import SamplesView, level_dims, level_unit
 from fastuq._labels.frame import describe_sizes
+from fastuq._labels.quantity_table import quantity_of
+
+if TYPE_CHECKING:
+    from fastuq._engine.quantile_curve import QuantileCurves
+
+# Of an unknown quantity, which may be rain: no tail takes positive quantiles below 0.
+_USUAL_BOUNDS = (0.0, math.inf)
 
 
 def cell_widths(levels: Array) -> Array:
@@ -26,10 +36,18 @@ def cell_widths(levels: Array) -> Array:
 
 
 class QuantilesView(SamplesView):
-    """Samples weighted by their levels' cells, except in the CRPS and in `quantile`."""
+    """Quantiles and probabilities come from a curve through the values. Moments and the verbs take
+    the values as samples, weighted by their levels' cells, but the CRPS is the quantile score."""
 
-    def __init__(self, context: Context, values: Array, levels: tuple[float, ...]) -> None:
-        self.levels = np.array(levels)
+    def __init__(
+        self,
+        context: Context,
+        values: Array,
+        levels: tuple[float, ...],
+        lower: float = _USUAL_BOUNDS[0],
+        upper: float = _USUAL_BOUNDS[1],
+    ) -> None:
+        self.levels, self.bounds = np.array(levels), (lower, upper)
         super().__init__(context, values, cell_widths(self.levels), fair=0.0)
 
     @classmethod
@@ -44,13 +62,56 @@ class QuantilesView(SamplesView):
             return None
         return Part(arrays[0], weight=cell_widths(np.array(settings["levels"]))[None, :, None])
 
+    @cached_property
+    def _curve(self) -> QuantileCurves:
+        from fastuq._engine.quantile_curve import QuantileCurves
+
+        if np.isinf(self.values).any():
+            self.statistics("count")  # This counts them as invalid.
+        return QuantileCurves(self.values, self.levels, self.bounds, self.context.threads)
+
+    def _as_held(self, y: Array) -> Array:
+        """One number takes the values' type, as in NumPy: float32's 0.1 is not above 0.1."""
+        with np.errstate(over="ignore"):
+            return wide(y if y.ndim or self.values.dtype != np.float32 else y.astype(np.float32))
+
+    def _level(self, y: Array, *, strict: bool) -> Array:
+        if self.levels.size == 1:
+            raise ValueError(
+                f"the one quantile at level {self.levels[0]:g} gives no probabilities; that takes "
+                "at least two levels"
+            )
+        return self._curve.levels(self._as_held(y), ranges=False)[0 if strict else 1]
+
+    def cdf(self, y: Array) -> Array:
+        return self._level(y, strict=False)
+
+    def below(self, y: Array) -> Array:
+        return self._level(y, strict=True)
+
+    def above(self, y: Array) -> Array:
+        # Only the verbs pass a trusted context. They integrate this beside other types, and must
+        # get the weighted samples that `rows` gives to the engine.
+        return super().above(y) if self.context.trusted else 1 - self.cdf(y)
+
+    def pit(self, y: Array, fair: float | None = None) -> Pair:
+        low, high = self._curve.levels(self._as_held(y), ranges=True)
+        return low, high
+
     def quantile(self, level: Array | float) -> Array:
-        """Linear between the levels, and constant beyond them. Crossed quantiles are sorted."""
-        known = ~np.isnan(self.values)
-        places = np.sort(np.where(known, self.levels, np.nan), axis=-1)
-        last = np.maximum(np.count_nonzero(known, axis=-1) - 1, 0)
-        found = interpolated(places, np.sort(wide(self.values), axis=-1), last, wide(level))
-        return np.where(np.isnan(self.moments[0]), np.nan, found)
+        if self.levels.size == 1 and (np.abs(level - self.levels[0]) > 0).any():
+            raise ValueError(
+                f"the one quantile at level {self.levels[0]:g} gives no others; that takes at "
+                "least two levels"
+            )
+        return self._curve.quantile(wide(level))
+
+    def band(self, alpha: float) -> Pair:
+        """It ends at the outermost quantiles, which conformal scores then widen as they need."""
+        stated = np.where(np.isnan(self.values), np.nan, self.levels)
+        first, last = (extreme.reduce(stated, axis=-1) for extreme in (np.fmin, np.fmax))
+        low, high = (np.clip(level, first, last) for level in (alpha / 2, 1 - alpha / 2))
+        return self._curve.quantile(wide(low)), self._curve.quantile(wide(high))
 
     def _pinball(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         assert obs is not None
@@ -68,26 +129,38 @@ class QuantilesView(SamplesView):
 class Quantiles(Forecast[Held]):
     """Quantiles at several levels, as quantile regression and many weather services give them.
 
-    Each level k has a weight w_k: the width of its cell, which reaches halfway to the neighbouring
-    levels, or to 0 or 1. The CRPS is 2 Σ w_k × pinball loss, which the true quantiles minimise. For
-    everything else the forecast is the plain distribution of the values with those weights.
+    `quantile`, `probability`, the PIT and `couple` use one curve: straight lines through the sorted
+    quantiles, whose outermost segments go on to the levels 0 and 1.
+
+    Each level k also has a weight w_k: the width of its cell, which reaches halfway to the
+    neighbouring levels, or to 0 or 1. The CRPS is 2 Σ w_k × pinball loss, which the true quantiles
+    minimise. Moments and the other measures are those of the values with these weights.
 
     Args:
         values: The quantiles. NaN is missing, and the other levels share its weight.
         dim: The dimension of the levels. For labelled arrays the default is that of the coordinate
             named quantile or percentile. For other arrays it is an axis number, by default -1.
         levels: The probabilities, from 0 to 1. By default they come from that coordinate.
+        lower, upper: Where the curve's tails stop, at points whose quantiles lie between them. By
+            default these are the bounds of the quantity that the attributes name. If they name
+            none, `lower` is 0; pass -inf for a quantity that can change its sign.
     """
 
     KIND = "Quantiles"
     PARAMETERS = (Parameter("values", "quantity"),)
     _VIEW = QuantilesView
-    SETTINGS = ("levels",)
+    SETTINGS = ("levels", "lower", "upper")
     _OPTIONS = ("dim",)
     values: Data
 
     def __init__(
-        self, values: Held, dim: Hashable | None = None, *, levels: ArrayInput | None = None
+        self,
+        values: Held,
+        dim: Hashable | None = None,
+        *,
+        levels: ArrayInput | None = None,
+        lower: float | None = None,
+        upper: float | None = None,
     ) -> None:
         self._hold(values)
         if not self._labelled and not self._shape:
@@ -99,7 +172,24 @@ class Quantiles(Forecast[Held]):
             levels = _stated_levels(self.values, self.dim)
         count = self._sizes[self.dim] if self._labelled else self._shape[self.dim]
         self.levels = _checked_levels(levels, count)
+        self.lower, self.upper = lower, upper
+        if self._variables is None:
+            usual = _tail_bounds(self.values.attrs if self._labelled else {})
+            self.lower = usual[0] if lower is None else _checked_bound(lower, "lower")
+            self.upper = usual[1] if upper is None else _checked_bound(upper, "upper")
         self._split(self.dim)
+
+
+def _tail_bounds(attrs: Mapping[Hashable, object]) -> tuple[float, float]:
+    kind = quantity_of(attrs)
+    lower, upper = (-math.inf, math.inf) if kind.is_unbounded else _USUAL_BOUNDS
+    return lower if kind.lower is None else kind.lower, upper if kind.upper is None else kind.upper
+
+
+def _checked_bound(value: float, name: str) -> float:
+    if not isinstance(value, numbers.Real) or math.isnan(value):
+        raise TypeError(f"{name} must be one number for all points, not {value!r}")
+    return float(value)
 
 
 def _level_dim(data: xr.DataArray | xr.Dataset) -> Hashable:

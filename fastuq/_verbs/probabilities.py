@@ -46,7 +46,7 @@ def quantile(forecast: Forecast, levels: ArrayInput, *, threads: int | None = No
     """The forecast's quantiles at every point, in its units.
 
     `Samples` are interpolated linearly, as by `numpy.quantile`. `Quantiles` are interpolated
-    between their levels, and give their outermost values beyond them.
+    between their levels, and their outermost segments go on beyond them.
 
     Args:
         forecast: Any forecast type that has a distribution.
@@ -103,7 +103,7 @@ def probability(
     """The probability, at every point, of a value above a threshold, below one, or between two.
 
     Both are strict, so `above=0` is the chance of any rain. For `Samples` it is the share of the
-    members.
+    members. For `Quantiles` it is read from the curve that `quantile` follows.
 
     Args:
         forecast: Any forecast type that has a distribution.

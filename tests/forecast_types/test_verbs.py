@@ -169,7 +169,7 @@ def test_quantiles_by_the_pinball_loss_and_as_a_distribution():
     close(fq.entropy(forecast), 0.25 * 0.4 * 1 + 0.25 * 0.35 * 4 + 0.4 * 0.35 * 3)
     close(fq.score(forecast, 2.0, "squared_error"), (np.dot(weights, values) - 2) ** 2)
     close(fq.quantile(forecast, [0.05, 0.1, 0.65, 0.9]), [0, 0, 2.5, 4])
-    close(fq.probability(forecast, above=[0, 1, 4]), [0.75, 0.35, 0])
+    close(fq.probability(forecast, above=[0, 1, 4]), [0.9, 0.6, 0.1])
     close(fq.score(fq.Quantiles(values.where(values < 4)), 2.0), 2 * (0.05 + 0.16) / 0.65)
 
 

@@ -121,8 +121,10 @@ def test_a_forecast_has_no_skill_against_its_own_quantiles(archive, levels):
     weighted = fq.Samples(a, weights=np.arange(1.0, 8))
     for forecast in (fq.Samples(a), weighted, normal, fq.Censored(normal, 0)):
         models = {"whole": forecast, "part": fq.Quantiles(fq.quantile(forecast, levels))}
-        table = fq.verify(models, obs, SCORES, thresholds=0.5, reference="whole")
-        for name in SCORES:
+        # One level gives no median and no probability.
+        scores, limit = (SCORES, 0.5) if len(levels) > 1 else (["crps", "rmse"], None)
+        table = fq.verify(models, obs, scores, thresholds=limit, reference="whole")
+        for name in scores:
             np.testing.assert_allclose(table[f"{name}_skill"], 0, atol=1e-12)
 
 
