@@ -81,7 +81,7 @@ def scipy_loss(crps, location, log_scale, y):
 
 
 def build(censored, **options):
-    return Emos("logistic", censor=(0, None), **options) if censored else Emos(**options)
+    return Emos("logistic", censor=(0, None), **options) if censored else Emos("normal", **options)
 
 
 @pytest.mark.parametrize("task", ["plain", "seasonal", "refits"])
@@ -124,3 +124,30 @@ def test_emos(alternate, table, censored, task):
     bar = 50 if censored else 100
     shown = (f"{figure(rival / each)}×", verdict(f"{bar}×", rival / each >= bar), f"{excess:.0e}")
     table(COLUMNS, f"{name}, {task}", figure(ours), figure(each), figure(rival), *shown)
+
+
+RECIPES = {
+    "temperature": ("K", {"family": "normal"}),
+    "rain": ("mm", {"family": "logistic", "censor": (0, None), "transform": "sqrt"}),
+    "wind": ("m s-1", {"family": "normal", "truncate": (0, None)}),
+    "river flow": ("m3 s-1", {"family": "logistic", "censor": (0, None), "transform": "sqrt"}),
+}
+
+
+@pytest.mark.parametrize("variable", RECIPES)
+def test_the_default_beside_named_options(alternate, table, variable):
+    units, options = RECIPES[variable]
+    forecast, obs = history(variable == "rain")
+    is_positive = variable in ("wind", "river flow")
+    members, obs = (
+        (np.exp(array / 4) if is_positive else array).isel(y=slice(40)).assign_attrs(units=units)
+        for array in (forecast.values, obs)
+    )
+
+    def fit(**named):
+        return Emos(**named).fit(fq.Samples(members), obs, dim="time", threads=1)
+
+    ours, others = alternate(fit, {"named": lambda: fit(**options)}, rounds=5)
+    cost = ours / others["named"]
+    columns = ("Emos()", "All points, s", "In fits with named options", "Bar")
+    table(columns, variable, figure(ours), figure(cost), verdict("2", cost <= 2))

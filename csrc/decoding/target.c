@@ -103,29 +103,46 @@ static void mask(real lower, real upper, real fill, tile *t) {
     }
 }
 
-static void mask_and_scale(const fq_packing *p, tile *t) {
+/* Numbers strictly between these two are valid, and no fill. */
+typedef struct {
+    real low, high;
+} safe_range;
+
+static safe_range safe_range_of(const fq_packing *p) {
+    safe_range safe = {(real)p->lower, (real)p->upper};
+    for (int k = 0; k < p->fill_count; k++) {
+        const real fill = (real)p->fills[k];
+        if (fill <= 0 && fill > safe.low)
+            safe.low = fill;
+        if (fill > 0 && fill < safe.high)
+            safe.high = fill;
+    }
+    return safe;
+}
+
+/* Whether a whole tile of floats needs no masking. Most need none. */
+static int is_safe(safe_range safe, const void *values) {
+    real_bits doubtful = 0;
+    EACH(i) {
+        real x;
+        memcpy(&x, (const char *)values + i * sizeof x, sizeof x);
+        doubtful |= -(real_bits)((x <= safe.low) | (x >= safe.high));
+    }
+    return !doubtful;
+}
+
+static void mask_and_scale(const fq_packing *p, safe_range safe, tile *t) {
     const real scale = (real)p->scale, offset = (real)p->offset;
-    for (int k = 0; k < p->fill_count; k++)
-        mask((real)p->lower, (real)p->upper, (real)p->fills[k], t);
-    if (!p->fill_count)
-        mask((real)p->lower, (real)p->upper, (real)__builtin_nan(""), t);
+    if (!is_safe(safe, t)) {
+        for (int k = 0; k < p->fill_count; k++)
+            mask((real)p->lower, (real)p->upper, (real)p->fills[k], t);
+        if (!p->fill_count)
+            mask((real)p->lower, (real)p->upper, (real)__builtin_nan(""), t);
+    }
     if (scale != 1)
         EACH(i) t->value[i] *= scale;
     if (offset != 0)
         EACH(i) t->value[i] += offset;
-}
-
-/* Whether a whole tile of floats, stored as they are wanted, needs no change. Most need none. */
-static int is_finished(const fq_packing *p, const char *stored) {
-    const real lower = (real)p->lower, upper = (real)p->upper;
-    const real fill = p->fill_count ? (real)p->fills[0] : (real)__builtin_nan("");
-    real_bits missing = 0;
-    EACH(i) {
-        real x;
-        memcpy(&x, stored + i * sizeof x, sizeof x);
-        missing |= -(real_bits)((x < lower) | (x > upper) | (x == fill));
-    }
-    return !missing;
 }
 
 static void unpack(const fq_packing *p, const char *stored, char *out, int64_t count) {
@@ -133,17 +150,18 @@ static void unpack(const fq_packing *p, const char *stored, char *out, int64_t c
     const int is_converted = p->bits && p->type != (FQ_BITS == 32 ? FQ_F32 : FQ_F64);
     const size_t out_width = p->bits ? sizeof(real) : (size_t)p->width;
     tile *values = is_converted ? &converted : &numbers;
-    const int only_masks = stored == out && p->bits && !is_converted && !p->swapped &&
-                           p->scale == 1 && p->offset == 0 && p->fill_count < 2;
+    const int only_masks =
+        stored == out && p->bits && !is_converted && !p->swapped && p->scale == 1 && p->offset == 0;
+    const safe_range safe = safe_range_of(p);
     for (int64_t first = 0; first < count; first += TILE) {
         const int used = count - first < TILE ? (int)(count - first) : TILE;
-        if (only_masks && used == TILE && is_finished(p, stored + first * out_width))
+        if (only_masks && used == TILE && is_safe(safe, stored + first * out_width))
             continue;
         load(p, (const uint8_t *)stored, count, first, used, &numbers);
         if (is_converted)
             convert(p->type, &numbers, values);
         if (p->bits)
-            mask_and_scale(p, values);
+            mask_and_scale(p, safe, values);
         memcpy(out + first * out_width, values, used * out_width);
     }
 }

@@ -58,7 +58,7 @@ def refit_emos(
         {f"input {number}": item.drop_attrs() for number, item in enumerate(others)}
     )
     seen = slice(TRAINING.start, TRAINING.stop, 7 if quick else 1)
-    model = fq.postprocess.Emos(refits=10).fit(
+    model = fq.postprocess.Emos("normal", refits=10).fit(
         temperature[seen],
         change[seen].where(~sea),
         dim="time",

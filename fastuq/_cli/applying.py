@@ -6,7 +6,7 @@ import argparse
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -73,6 +73,7 @@ def apply_saved(
 def _job(forecast: ForecastInputs, compute: _Compute, scratch_bytes: int) -> RegionJob:
     model, inputs, sizes = compute.model, dict(forecast.inputs), forecast.frame.sizes
     labels = forecast.recipes[0].build({key: each.placeholder() for key, each in inputs.items()})
+    compute = replace(compute, attrs=model._result_attributes(labels))
     for pooled, numbers in model._locate(labels).items():
         numbers.encoding["preferred_chunks"] = dict.fromkeys(numbers.dims, 1)
         inputs[_LOCATED[pooled]] = RegionReader.of(numbers)
@@ -114,6 +115,8 @@ class _Compute:
     predict: Predict
     arguments: predictors.Arguments
     prefix: str | None
+    attrs: dict[str, str] = field(default_factory=dict)
+    """For every field. One region's labels would not give them."""
 
     @property
     def model(self) -> PointModel:
@@ -123,4 +126,6 @@ class _Compute:
     def __call__(self, arrays: Arrays, threads: int) -> xr.Dataset:
         located = {pooled: arrays[key] for pooled, key in _LOCATED.items() if key in arrays}
         fields = self.predict(self.model._at(located), **self.arguments(arrays), threads=threads)
+        for variable in fields.data_vars.variables.values():
+            variable.attrs = variable.attrs | self.attrs
         return fields if self.prefix is None else datasets.prefixed(fields, self.prefix)

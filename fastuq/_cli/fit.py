@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import functools
 from pathlib import Path
+from typing import cast
 
 from fastuq._cli import flags
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 _EXAMPLES = """
     fastuq fit 'history/*.nc' --obs era5.zarr --refits 20 -o t2m.fit.nc
-    fastuq fit rain.nc --obs obs.nc --family logistic --censor 0 none --transform sqrt -o fit.nc
+    fastuq fit rain.csv --obs rain.csv --select date=2007:2009 -o rain.fit.nc
     fastuq fit wind.nc --obs stations.csv --truncate 0 none --pool station --offsets -o wind.fit.nc
 """
 _SEASONAL = {"auto": "auto", "true": True, "false": False}
@@ -29,7 +30,11 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_observations(parser)
     group = parser.add_argument_group("the distribution")
     add = group.add_argument
-    add("--family", choices=("normal", "logistic"), help="default normal")
+    add(
+        "--family",
+        choices=("auto", "normal", "logistic"),
+        help="default auto: chosen with the bounds and the transform, unless one of those is named",
+    )
     bounded = group.add_mutually_exclusive_group()
     for flag, effect in (
         ("--censor", "tails become point masses, as for rain"),
@@ -83,8 +88,13 @@ def run(args: argparse.Namespace) -> Summary:
     kind = new()._distribution.blueprint.kind
     with fitting.open_archive(args, Emos._FORMAT) as archive:
         summary = archive.fit_and_save(new)
+    chosen = cast("dict[str, dict[str, str]]", summary["chosen"])
+    kind = ", ".join(dict.fromkeys(each["distribution"] for each in chosen.values())) or kind
     refits = f", {args.refits} refits" if args.refits else ""
     print(f"wrote {args.output}: {kind}{refits}; {archive.extent}")
+    for name, each in chosen.items():
+        further = ", with the log of the mean as a predictor" if each["log_mean"] else ""
+        print(f"chosen for {name}: {each['options']}{further}")
     return summary | {"distribution": kind, "refits": args.refits or 0}
 
 

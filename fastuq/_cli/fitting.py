@@ -130,6 +130,7 @@ class Archive(NamedTuple):
                     )
         for message in tally.messages():
             report.warn(message)
+        chosen = {str(name): each._chosen() for name, each in fitted.items()}
         model = model._hold_variables(fitted) if len(fitted) > 1 else fitted.popitem()[1]
         observed = {h.forecast.name: str(h.forecast.inputs[h.obs_key].name) for h in histories}
         attrs = cf.provenance(self.file_format.title, args.command_line)
@@ -141,6 +142,7 @@ class Archive(NamedTuple):
             "output": str(args.output),
             f"{self.file_format.noun}s": self.fits,
             "cases": self.cases,
+            "chosen": {name: words for name, words in chosen.items() if words},
             "points": sum(math.prod(h.forecast.frame.sizes.values()) for h in histories),
             "missing": int((tally.missing + tally.left_out).total()) if counted else None,
             "invalid": tally.invalid.total() if counted else None,

@@ -18,7 +18,7 @@ from fastuq._cli.recipes import Recipe
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR
-from fastuq._labels.quantity import DOUBTED, check_quantity, warn_if_circular
+from fastuq._labels.quantity import DOUBTED, check_quantity, refuse_directions
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
 
@@ -129,7 +129,7 @@ class ForecastInputs:
 
 def _compared(read: RegionReader) -> RegionReader:
     """An input that was compared with the forecast by name, so the library need not warn again."""
-    warn_if_circular(xr.Variable((), 0, read.attrs))
+    refuse_directions(xr.Variable((), 0, read.attrs))
     return replace(read, attrs={k: v for k, v in read.attrs.items() if k not in DOUBTED})
 
 

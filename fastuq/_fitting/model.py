@@ -25,7 +25,8 @@ from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points, Viewer
 from fastuq._fitting.support import Bounds, Support, Survey, found_support, given_support
 from fastuq._forecasts import Forecast, variable_of
-from fastuq._labels.quantity import warn_if_circular
+from fastuq._labels.fit_period import fitted_cases, refuse_fitted_cases
+from fastuq._labels.quantity import refuse_directions
 
 Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""
@@ -92,6 +93,10 @@ class PointModel:
     def _describe(self) -> str:
         """What one variable's model was fitted on, for the repr."""
         return self._domain.describe()
+
+    def _chosen(self) -> dict[str, object]:
+        """What one variable's fit decided for itself, for a command's summary."""
+        return {"bounds": self._domain.bounds} if self._finds_bounds else {}
 
     @property
     def variables(self) -> dict[Hashable, Self]:
@@ -211,12 +216,17 @@ class PointModel:
         draft = copy.copy(self)
         draft._variables = {}
         points = draft._points(forecast)
-        warn_if_circular(points.source)
+        refuse_directions(points.source)
         names, numbers = _groups.found(groups, points, points.named(dim, "dim"))
         domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self._FORMAT)
         observed = points.observed(obs)
         if not points.has_classes:
-            domain.support = draft._support(points, observed, threads)
+            cases, markers = points.axes(domain.cases), domain.table_row.markers
+            survey = functools.cache(
+                functools.partial(Survey.of, observed, cases, markers, threads)
+            )
+            _refuse_fitted_cases(points, survey)
+            domain.support = draft._support(points, observed, survey, threads)
             screen = domain.screen(threads)
             observed, points.arrays = screen.obs(observed), screen.forecast(points)
         arrays = draft._begin(points, features, **more) | (
@@ -234,16 +244,17 @@ class PointModel:
         vars(self).update(vars(draft))
         return self
 
-    def _support(self, points: Points, obs: Array, threads: int | None) -> Support:
-        """The variable's bounds. The observations are read only if those depend on them."""
+    def _support(
+        self, points: Points, obs: Array, survey: Callable[[], Survey], threads: int | None
+    ) -> Support:
+        """The variable's bounds. The first call of `survey` reads the observations."""
         quantity, given = self._domain.table_row, self._given_bounds
         if given is None and (quantity.is_unbounded or not self._finds_bounds):
             return Support()
-        seen = Survey.of(obs, points.axes(self._domain.cases), quantity.markers, threads)
         if given is not None:
-            return given_support(given, seen)
+            return given_support(given, survey())
         values = points.arrays["values"] if points.has_values else None
-        return found_support(quantity, seen, obs, values, threads)
+        return found_support(quantity, survey(), obs, values, threads)
 
     def _run_fit(
         self,
@@ -301,6 +312,10 @@ class PointModel:
             found[pooled] = numbers.squeeze([dim for dim in points.dims if numbers.sizes[dim] == 1])
         return found
 
+    def _result_attributes(self, forecast: object) -> dict[str, str]:
+        """Attributes of a prediction that depend on all the forecast's labels."""
+        return {}
+
     def _at(self, located: Mapping[bool, xr.DataArray]) -> Self:
         """A copy that predicts for one region of a forecast, given that region of `_locate`.
 
@@ -350,6 +365,13 @@ class PointModel:
         if None in parts:
             return parts[None]
         return copy.copy(next(iter(parts.values())))._hold_variables(parts)
+
+
+def _refuse_fitted_cases(points: Points, survey: Callable[[], Survey]) -> None:
+    """The errors of a prediction on the cases of its own fit are too small to learn from."""
+    seen = fitted_cases(points.source)
+    if seen is not None and (points.laid_out(seen) & survey().observed).any():
+        refuse_fitted_cases(points.source, "the forecast")
 
 
 def _of_variable(variable: Hashable, arguments: Mapping[str, object]) -> dict[str, object]:

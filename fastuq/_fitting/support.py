@@ -15,8 +15,8 @@ from fastuq._labels.quantity_table import QuantityKind, is_marker, may_hold_mark
 
 Bounds = tuple[float | None, float | None]
 
-_NOISE_SHARE = 0.05
-"""Packing and differencing move a value by less than this share of the mean observation."""
+_PACKING_SHARE, _NOISE_SHARE = 0.001, 0.05
+"""As shares of the mean observation: how far packing moves a 0, and how far any noise does."""
 _FEW_SHARE, _FEW = 0.01, 2
 """Up to this share of the observations, or this number, may be faults beyond a true bound."""
 _LEAST_ZEROS, _ZEROS_PER_FAULT = 2, 20
@@ -58,6 +58,8 @@ class Survey(NamedTuple):
     """Whether each case has any observation. Axes other than the cases' have length 1."""
     values: int
     zeros: int
+    """Those that are exactly 0, or all that are not positive if packing alone explains them."""
+    not_positive: int
     lowest: float
     highest: float
     mean_positive: float
@@ -74,10 +76,12 @@ class Survey(NamedTuple):
         for box, (present, _) in found:
             cases = tuple(slice(None) if axis in others else at for axis, at in enumerate(box))
             observed[cases] |= present
-        counts, zeros, lowest, highest, totals = np.array([row for _, (_, row) in found]).T
-        values = int(counts.sum())
-        ends = float(lowest.min()), float(highest.max())
-        return cls(observed, values, int(zeros.sum()), *ends, float(totals.sum() / max(values, 1)))
+        rows = np.array([row for _, (_, row) in found])
+        values, zeros, not_positive, total = rows[:, 2:].sum(axis=0).tolist()
+        lowest, highest = float(rows[:, 0].min()), float(rows[:, 1].max())
+        mean = total / max(values, 1)
+        zeros = not_positive if lowest >= -_PACKING_SHARE * mean else zeros
+        return cls(observed, int(values), int(zeros), int(not_positive), lowest, highest, mean)
 
 
 def _survey_box(
@@ -89,7 +93,8 @@ def _survey_box(
     kept = obs if present.all() else obs[present]
     ends = (kept.min(), kept.max()) if kept.size else (math.inf, -math.inf)
     total = np.maximum(kept, 0).sum(dtype=np.float64)
-    row = np.array([kept.size, np.count_nonzero(kept == 0), *ends, total], np.float64)
+    counts = kept.size, np.count_nonzero(kept == 0), np.count_nonzero(kept <= 0)
+    row = np.array([*ends, *counts, total], np.float64)
     return np.asarray(present.any(axis=others, keepdims=True)), row
 
 

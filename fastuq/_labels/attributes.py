@@ -1,4 +1,4 @@
-"""CF attributes for results. Only units, the grid mapping, layers and windows carry over."""
+"""CF attributes for results. Units, grid mappings, layers, windows and a fit's dates carry over."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from typing import Any
 
 import xarray as xr
 
+from fastuq._labels.fit_period import FIT_PERIOD, FITTED_CASES
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, is_window, window_link
 from fastuq._labels.layers import LAYERS
 from fastuq._labels.roles import place_labels
 from fastuq._labels.units import is_temperature, raised, units_of
 from fastuq._labels.windows import Fields, parsed, window_of, with_cf_windows
 from fastuq._version import __version__
+
+_KEPT_ON_SCALE = (LAYERS, FIT_PERIOD, FITTED_CASES)
 
 
 def field_attributes(
@@ -39,8 +42,8 @@ def field_attributes(
         attrs["grid_mapping"] = mapping
     if isinstance(source, xr.DataArray) and (window := window_link(source)) in source.coords:
         attrs[WINDOW_LINK] = window
-    if on_scale and source is not None and LAYERS in source.attrs:
-        attrs[LAYERS] = source.attrs[LAYERS]
+    if on_scale and source is not None:
+        attrs |= {key: source.attrs[key] for key in _KEPT_ON_SCALE if key in source.attrs}
     attrs.update(
         {k: int(v) if isinstance(v, bool) else v for k, v in extra.items() if v is not None}
     )

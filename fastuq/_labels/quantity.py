@@ -17,10 +17,11 @@ from fastuq._core.report import warn
 from fastuq._labels.frame import Frame
 from fastuq._labels.keys import is_level
 from fastuq._labels.layers import LAYERS, check_layers
+from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.roles import role
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import time_names, time_step
-from fastuq._labels.units import check_units, units_of
+from fastuq._labels.units import check_units
 from fastuq._labels.window_agreement import totals_advice
 from fastuq._labels.windows import (
     Window,
@@ -57,7 +58,6 @@ _LONGEST_INSTANT = 3600.0
 _ALOFT = re.compile(
     r"isobaric|hybrid|generalVertical|sigma|theta|potentialVorticity|tropopause|maxWind"
 )
-_CIRCULAR = re.compile(r"\b(direction|azimuth|bearing|heading|degrees? true)\b", re.IGNORECASE)
 
 
 def check_quantity(
@@ -182,20 +182,23 @@ def _check_levels(field: Field, other: Field, names: tuple[str, str]) -> None:
                 warn(problem)
 
 
-def _is_circular(field: Field) -> bool:
-    words = (field.attrs.get(key, "") for key in ("standard_name", "long_name"))
-    units = units_of(field) or "degree"
-    described = " ".join(map(str, (*words, units))).replace("_", " ")
-    return bool(_CIRCULAR.search(described)) and units.lower().startswith(("deg", "rad", "°"))
+def is_direction(field: object) -> bool:
+    """Whether a field's attributes say that it is a direction or another angle that wraps."""
+    return isinstance(field, Field) and quantity_of(field.attrs).circular
 
 
-def warn_if_circular(*sides: object) -> None:
-    """Warn if any side's attributes say that it is a direction or another angle that wraps."""
-    if any(isinstance(side, Field) and _is_circular(side) for side in sides):
-        warn(
-            "the values are directions, but are taken to lie on a line, so 355° and 5° are 350° "
-            "apart; use two components (u and v, or sine and cosine)"
-            + advice(" with vector_dims, or a circular Kernel", " with --vector-vars")
+def refuse_directions(*sides: object) -> None:
+    """For calls that take values to lie on a line."""
+    if any(map(is_direction, sides)):
+        on_circle = "fq.Kernel(lambda x, y: abs((x - y + 180) % 360 - 180))"
+        raise ValueError(
+            "by their attributes the values are directions, and this call would take 355° and 5° "
+            "to be 350° apart; use two components (u and v, or sine and cosine)"
+            + advice(
+                f", or score the distance on the circle, with the rule {on_circle}. If they are "
+                "not directions, drop those attributes",
+                ", which `score` takes together with --vector-vars",
+            )
         )
 
 

@@ -15,7 +15,7 @@ from fastuq._labels.align import align_like
 from fastuq._labels.dropping import constant_along, with_fixed_positions
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matcher import PREDICTOR
-from fastuq._labels.quantity import warn_if_circular
+from fastuq._labels.quantity import is_direction
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     TIME_ROLES,
@@ -87,8 +87,11 @@ def at_sites(
     kept.indexes = {**places.indexes, **kept.indexes}
 
     def taken(field: xr.Variable) -> xr.Variable:
-        if method == "bilinear":
-            warn_if_circular(field)
+        if method == "bilinear" and is_direction(field):
+            cure = advice("method='nearest'", "--at-sites nearest")
+            raise ValueError(
+                f"directions cannot be interpolated, as 355° and 5° would give 180°; use {cure}"
+            )
         values = combination.apply(field)
         values.attrs = {
             key: value

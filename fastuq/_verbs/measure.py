@@ -15,7 +15,7 @@ from fastuq._core.rules import Kernel, Rule
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
-from fastuq._labels.quantity import warn_if_circular
+from fastuq._labels.quantity import refuse_directions
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.bandwidth import default_bandwidth
 from fastuq._verbs.execute import execute
@@ -103,7 +103,7 @@ def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.V
     results = execute(measure, inputs, tuple(frame.sizes.values()))
     rule, source = measure.rule, by_label.subject(request)
     if not isinstance(rule._base, Kernel):
-        warn_if_circular(source, request.obs)
+        refuse_directions(source, request.obs)
     method = _method(measure, request, inputs)
     fields = {}
     names = PARTS if measure.name == "decompose" else (measure.name,)

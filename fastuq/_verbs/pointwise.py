@@ -13,7 +13,7 @@ from fastuq._core.parameters import Context
 from fastuq._core.report import Tally, deliver
 from fastuq._core.view import View
 from fastuq._labels.frame import Frame
-from fastuq._labels.quantity import warn_if_circular
+from fastuq._labels.quantity import refuse_directions
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request
@@ -79,7 +79,7 @@ def at_each_point(
         inputs, frame = by_label.arrange(request)
         shape, source = tuple(frame.sizes.values()), by_label.subject(request)
         if request.obs_name in ("obs", "levels"):
-            warn_if_circular(source, request.obs)
+            refuse_directions(source, request.obs)
     else:
         inputs, shape = by_axis.arrange(request)
     work = _OnViews(function, threads, engine_only, request.obs_name)

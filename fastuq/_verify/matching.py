@@ -18,7 +18,7 @@ from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Planner
-from fastuq._labels.quantity import check_quantity
+from fastuq._labels.quantity import check_quantity, refuse_directions
 from fastuq._labels.units import check_units
 from fastuq._verify.cases import Contestant
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
@@ -58,6 +58,7 @@ class Matched:
             for number, (name, entry) in enumerate(contest.entries.items())
         ]
         self._obs, self.lookup = contest.obs, Lookup(self.frame, contest.obs)
+        refuse_directions(self.leader.quantity, self._obs)
         check_quantity(self.leader.quantity, self._obs, (self._title, "obs"))
         matched = plan(self._obs, Frame.of(self.frame), OBSERVED, ("obs", self._title))
         self.sources[OBS] = Source(self._obs, matched.apply(self._obs.variable))

@@ -1,4 +1,4 @@
-"""The case weights of refits: a Bayesian bootstrap over blocks of consecutive cases."""
+"""Blocks of consecutive cases: the weights of refits, and the folds of cross-validation."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ from collections.abc import Hashable, Sequence
 from typing import Literal
 
 import numpy as np
+import xarray as xr
 
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._engine.emos import FitStatus
+from fastuq._fitting import groups
 from fastuq._fitting.blocks import State
 from fastuq._fitting.points import Points
 from fastuq._labels.times import date_keys, holds_dates, time_names
+from fastuq.postprocess._options import checked_whole
 
 _LEAST_BLOCKS = 3
 _HIGHEST_POWER = 16.0
@@ -36,6 +39,24 @@ def case_order(points: Points, cases: Sequence[Hashable]) -> Array:
             if len(dates) >= _LEAST_BLOCKS:
                 return places.ravel()
     return np.arange(math.prod(sizes.values()))
+
+
+def folds_of(points: Points, cases: Sequence[Hashable], folds: object) -> tuple[int, Array]:
+    """The number of folds and, on the point axes, each case's fold or `groups.MISSING`.
+
+    `folds` is a number of blocks of consecutive cases, or a label for each case.
+    """
+    if np.ndim(folds) == 0:  # type: ignore[arg-type]
+        count, order = checked_whole("folds", folds, 2, "labels or "), case_order(points, cases)
+        places = int(order.max()) + 1
+        if count > places:
+            raise ValueError(f"{places} cases cannot be cut into {count} folds; lower folds=")
+        numbers = (order * count // places).reshape([points.sizes[dim] for dim in cases])
+        return count, points.laid_out(xr.Variable(cases, numbers))
+    names, numbers = groups.found(folds, points, cases)
+    if names is None or numbers is None or len(names) < 2:
+        raise ValueError("folds has one label, which leaves nothing to fit on; give two or more")
+    return len(names), np.asarray(numbers)
 
 
 def block_length(block: int | Literal["auto"], places: int) -> int:

@@ -12,6 +12,7 @@ import xarray as xr
 from fastuq._arguments import Data
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
+from fastuq._core.view import View
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import datasets
 from fastuq._fitting.blocks import Block, StepOutput, over_points
@@ -38,7 +39,7 @@ def couple(
     """
     if not isinstance(raw, Samples):
         raise TypeError(f"raw must be the ensemble, as Samples(values), not {type(raw).__name__}")
-    if not isinstance(forecast, Forecast) or not forecast._blueprint.offers("quantile"):
+    if not isinstance(forecast, Forecast) or forecast._VIEW.quantile is View.quantile:
         raise TypeError(
             "forecast must be a distribution, such as what Emos.predict gives, not "
             f"{type(forecast).__name__}"

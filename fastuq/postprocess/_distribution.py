@@ -82,6 +82,22 @@ class PredictedFamily(NamedTuple):
             limit = np.minimum(limit, reach / _QUANTILE_99[self.family])
         return np.where(upper - lower <= 2 * extent, np.inf, limit)
 
+    @property
+    def deviation(self) -> float:
+        """The standard deviation at a scale of 1."""
+        return 1.0 if self.family == "normal" else math.pi / math.sqrt(3)
+
+    def hedged(self, constant: Array, mean: Array, spread: Array, cases: Array) -> list[Array]:
+        """The location and scale where all n past observations were one `constant`.
+
+        The scale is the members' distance from it, over √(n + 2). Where it is a bound, the next
+        observation lies off that bound with a chance of 1 / (n + 2), by Laplace's rule.
+        """
+        (lower, upper), distance = self.fitted_bounds, np.hypot(mean - constant, spread)
+        outwards = (constant >= upper) * 1.0 - (constant <= lower)
+        scale = distance / self.deviation / np.where(outwards, 2, np.sqrt(cases + 2))
+        return [constant + outwards * scale * np.log(cases + 1), scale]
+
     def objective(self, loss: Loss) -> Objective:
         return Objective(self.family, loss, *self.fitted_bounds, self.truncated)
 

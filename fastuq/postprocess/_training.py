@@ -7,10 +7,13 @@ the others are its refits. `Regression` explains the entries.
     floor, range, count  ()
     status               (versions,)
     offsets              (versions, pooled points), only if they are fitted
+    seen                 (predictors, 2): the least and the greatest mean, spread and features
+    log_shift            (), only with the predictor log(members' mean + log_shift)
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,12 +21,20 @@ import numpy as np
 
 from fastuq._core import report
 from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._core.arrays import Array, stored_entries
 from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regress
 from fastuq._fitting.blocks import Block, State
 from fastuq.postprocess._bootstrap import stretch_refits
 from fastuq.postprocess._offsets import regress_with_offsets
+from fastuq.postprocess._prediction import log_size, squared_size
 
+_SPENT_CASES = {"normal": 0.95, "logistic": 0.75}
+"""Each coefficient's part of k in `_widen`. With these, 90 % ranges from 20 to 60 cases cover about
+90 % of simulated new ones. The logistic's heavier tails do part of that work."""
+_AMPLE_CASES = 100
+"""With this many cases for each coefficient, a fit is not widened."""
+_LOG_SHIFT = 0.3
+"""What is added to the members' mean before its logarithm, as a share of its average."""
 _PILED_SHARE = 0.1
 """With more of its observations on a bound, a truncated distribution does not suit a point."""
 
@@ -40,13 +51,26 @@ class Trainer(NamedTuple):
     offsets: bool
     weights: Array | None
     """(refits, cases)"""
+    log_mean: bool
+    """Whether the logarithm of the members' mean is the last predictor."""
+    widens: bool
+    """Whether the scale is widened for the uncertainty of the coefficients."""
+    folds: int = 0
+    """If not 0, each group is fitted that many times, each without the rows of one "fold"."""
 
     def fit(self, block: Block, threads: int | None) -> State:
         """The state, and two entries that `check_state` takes out, from (fits, rows) columns."""
+        histories = [block]
+        if self.folds:
+            histories = [
+                block | {"obs": np.where(block["fold"] == fold, np.nan, block["obs"])}
+                for fold in range(self.folds)
+            ]
         if "group" in block:
-            states = [self._fit_group(block, group, threads) for group in range(self.groups)]
+            groups = range(self.groups)
+            states = [self._fit_group(each, at, threads) for at in groups for each in histories]
         else:
-            states = [self._fit_rows(block, self.weights, threads)]
+            states = [self._fit_rows(each, self.weights, threads) for each in histories]
         return {name: np.stack([state[name] for state in states], axis=1) for name in states[0]}
 
     def _fit_group(self, block: Block, group: int, threads: int | None) -> State:
@@ -60,16 +84,23 @@ class Trainer(NamedTuple):
         return self._fit_rows(own, weights, threads)
 
     def _fit_rows(self, block: Block, weights: Array | None, threads: int | None) -> State:
+        spread, features = block.get("spread"), [block[key] for key in self.features]
+        predictors = [block["mean"], np.zeros((1, 1)) if spread is None else spread, *features]
+        used = _used_rows([block["obs"], *predictors])
+        state = {
+            "seen": np.stack([_range(column, used, len(block["obs"])) for column in predictors], 1)
+        }
+        if self.log_mean:
+            sizes = squared_size(*predictors[:2])
+            total = sizes.sum(axis=1, where=used)
+            state["log_shift"] = (
+                _LOG_SHIFT * total / np.maximum(np.broadcast_to(used, sizes.shape).sum(axis=1), 1)
+            )
+            features.append(log_size(sizes, state["log_shift"][:, None]))
+        years = block.get("years")
         data = Training(
-            block["obs"],
-            block["mean"],
-            block.get("spread"),
-            [block[key] for key in self.features],
-            block.get("years"),
-            self.least_years,
-            self.sites,
+            block["obs"], block["mean"], spread, features, years, self.least_years, self.sites
         )
-        state = {}
         if self.offsets:
             fit, state["offsets"] = regress_with_offsets(self.objective, data, weights, threads)
         else:
@@ -80,9 +111,11 @@ class Trainer(NamedTuple):
             "range": fit.range,
             "count": fit.rows_used,
             "status": fit.outcome,
-            "redundant": fit.redundant,
+            "redundant": fit.redundant[:, : len(self.features)],
             "piled": self._piled(data.obs),
         }
+        if self.widens:
+            _widen(fit.coefficients, fit.rows_used, _SPENT_CASES[self.objective.family])
         if weights is not None:
             stretch_refits(state, fit.weight_variance)
         return state
@@ -93,6 +126,29 @@ class Trainer(NamedTuple):
             return np.zeros(len(obs), bool)
         on_bound = (obs == self.objective.lower) | (obs == self.objective.upper)
         return on_bound.sum(axis=1) > _PILED_SHARE * np.isfinite(obs).sum(axis=1)
+
+
+def _used_rows(columns: Sequence[Array]) -> Array:
+    """Where no column is NaN, or just True."""
+    distinct = [stored_entries(column) for column in columns]
+    gaps = [np.isnan(column) for column in distinct if np.isnan(column.sum())]
+    return ~functools.reduce(np.logical_or, gaps) if gaps else np.array(True)
+
+
+def _range(column: Array, used: Array, fits: int) -> Array:
+    """(fits, 2): the least and the greatest value in the rows used."""
+    values = stored_entries(column) if used.ndim == 0 else np.where(used, column, np.nan)
+    ends = np.stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)], axis=1)
+    return np.broadcast_to(ends, (fits, 2))
+
+
+def _widen(coefficients: Array, cases: Array, spent: float) -> None:
+    """Multiply the scale of a short history by (n + k) / (n − k), in place. Errors on the n cases
+    of a fit are smaller than those on new ones, and the more so for each coefficient."""
+    used = np.count_nonzero(coefficients[:, 0], axis=(1, 2))
+    is_short = (used < cases) & (cases < _AMPLE_CASES * used)
+    share = np.where(is_short, spent * used / np.maximum(cases, 1), 0)
+    coefficients[:, :, 1, 0] += 2 * np.arctanh(share)[:, None]
 
 
 def _at_rows(column: Array, rows: Array) -> Array:

@@ -3,7 +3,7 @@
 A normal between far bounds takes the parametric route, so the C engine is its reference.
 """
 
-import warnings
+import contextlib
 
 import numpy as np
 import pytest
@@ -305,13 +305,11 @@ def test_members_that_are_quantiles_are_scored_as_issued(name):
         ({"long_name": "Wave directional spread", "units": "degree"}, False),
     ],
 )
-def test_directions_warn(attrs, circular):
+def test_directions_are_refused(attrs, circular):
     forecast = fq.Samples(xr.DataArray([355.0, 5.0], dims="member", attrs=attrs))
     for call in (fq.score, fq.diagnostics.spread_skill):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with pytest.raises(ValueError, match="350°") if circular else contextlib.nullcontext():
             call(forecast, 5.0)
-        assert any("350°" in str(each.message) for each in caught) == circular
 
 
 def test_a_tensor_with_a_gradient_warns():

@@ -72,16 +72,17 @@ def test_totals_from_cfgrib_are_doubted_against_plain_observations():
     same(errors(fq.accumulated(forecast, "6h", since="start"), obs), [0, 0])
 
 
-def test_directions_are_known_by_grib_units_and_doubted_when_interpolated():
+def test_directions_are_known_by_grib_units_and_never_interpolated():
     grid = xr.DataArray([[350.0, 10.0]] * 2, {"lat": [0, 1], "lon": [0, 1]})
     grid.attrs["units"] = "Degree true"
-    with pytest.warns(RuntimeWarning, match="directions"):
+    with pytest.raises(ValueError, match="directions"):
         fq.at_sites(grid, pd.DataFrame({"lat": [0.5], "lon": [0.5]}), "bilinear")
+    assert fq.at_sites(grid, pd.DataFrame({"lat": [0.2], "lon": [0.2]}), "nearest") == 350
 
 
-def test_directions_are_doubted_if_only_the_observations_say_so():
+def test_directions_are_refused_if_only_the_observations_say_so():
     obs = series([5], attrs={"standard_name": "wind_from_direction"})
-    with pytest.warns(RuntimeWarning, match="directions"):
+    with pytest.raises(ValueError, match="directions"):
         errors(series([355]), obs)
 
 

@@ -29,7 +29,9 @@ def epistemic_and_lost(cases, correlation=0.0, *, points=400, shift=0.0, unobser
     m, log_s, error = (weather(rng, cases + unobserved, points, correlation) for _ in range(3))
     error[cases:] = np.nan
     past, truth = ensemble(3 * m, 0.4 * log_s)
-    model = Emos(**{"refits": 20} | options).fit(past, truth.mu + truth.sigma * error, dim=0)
+    model = Emos(**{"family": "normal", "refits": 20} | options).fit(
+        past, truth.mu + truth.sigma * error, dim=0
+    )
     m, log_s = rng.normal(size=(2, 20, points))
     new, truth = ensemble(3 * (m + shift), 0.4 * log_s)
     parts = fq.decompose(model.predict_refits(new), 0, estimator="bma", unbiased=True)

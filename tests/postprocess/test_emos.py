@@ -106,7 +106,7 @@ def test_point_forecasts_and_distributions_as_input():
     m, s = x.mean("member"), x.std("member", ddof=1)
     normal = Emos().fit(fq.Normal(m, s), y, dim="time")
     xr.testing.assert_allclose(normal.coefficients, fitted(x, y).coefficients, atol=1e-4)
-    point = Emos(loss="log").fit(m, y, dim="time")
+    point = Emos("normal", loss="log").fit(m, y, dim="time")
     slope, intercept = np.polyfit(m[:, 0], y[:, 0], 1)
     sigma = float((y - intercept - slope * m)[:, 0].std())
     np.testing.assert_allclose(
@@ -218,8 +218,8 @@ def test_a_spread_below_all_past_ones_does_not_inflate_the_scale():
 def test_the_scale_is_held_to_the_range_of_the_observations():
     x, y = histories.temperature(stations=1)
     cloud = y.copy(data=np.random.default_rng(1).uniform(size=y.shape)).drop_attrs()
-    y = y.copy(data=x.mean("member") + (y - x.mean("member") + 2) * np.exp(cloud))
-    model = fitted(x, y, features={"cloud": cloud})
+    y = y.copy(data=x.mean("member") + (y - x.mean("member") + 2) * np.exp(6 * cloud))
+    model = fitted(x, y, Emos("normal"), features={"cloud": cloud})
     sigma = model.predict(fq.Samples(x), features={"cloud": cloud + 100}).sigma
     np.testing.assert_allclose(sigma, np.ptp(y.values), rtol=1e-6)
 
@@ -239,6 +239,7 @@ def test_between_two_bounds_the_scale_may_exceed_the_range():
 @pytest.mark.parametrize("options", [{}, {"loss": "log"}, {"censor": (0, None)}, RAIN])
 def test_awkward_points_are_tame_and_spoil_no_other(options):
     x, y = histories.rain(stations=9)
+    options = {"family": "normal"} | options
     clean = fitted(x, y, Emos(refits=2, **options)).coefficients
     past, m = x.copy(), x.mean("member")
     y[:, 0], y[:, 1], y[3:, 2], y[:, 3] = 0, 2.5, np.nan, np.nan

@@ -116,3 +116,63 @@ def test_coupled_river_flow_beats_shuffled(data_dir, gauge):
             for members in (coupled, fq.Samples(shuffled, fair=False))
         )
         assert ours < theirs
+
+
+def covered(forecast, obs):
+    """Whether each observation lies in the forecast's 5 to 95 % range."""
+    low, high = fq.quantile(forecast, [0.05, 0.95])
+    return (low <= obs) & (obs <= high)
+
+
+def test_the_default_for_rain(data_dir):
+    x, y = station(data_dir / "stations" / "rain.csv", "P")
+    forecast, raw, obs = trained(Emos(), x, y, len(y) // 2)
+    assert fq.score(forecast, obs).mean() <= 0.735
+    assert couple(forecast, raw).values.min() >= 0
+    dry = raw.values.mean("member") < 0.05
+    assert dry.sum() == 351
+    assert fq.probability(forecast, above=0)[dry].mean() <= 0.05
+
+
+def test_the_default_for_wind(data_dir):
+    with xr.open_dataset(data_dir / "stations" / "meps_stations.nc") as data:
+        x, y = data.wind.load(), data.wind_obs.load()
+    forecast, _, obs = trained(Emos(), x, y, 3, "start", pool=("lead_hour", "station"))
+    assert fq.score(forecast, obs).mean() <= 0.865
+    assert fq.quantile(forecast, 0.05).min() >= 0
+
+
+def test_the_default_for_a_river(data_dir):
+    x, y = (
+        fq.open_forecast(next((data_dir / "glofas").glob(f"*{kind}_G0554.nc"))).dis24.load()
+        for kind in ("reforecast", "reanalysis")
+    )
+    past, raw = x.isel(time=slice(1040)), x.isel(time=slice(1040, None))
+    forecast = Emos().fit(fq.Samples(past), y, dim="time").predict(fq.Samples(raw))
+    assert fq.score(forecast, y).mean() <= 22.5
+    dates = (raw.time + raw.step).values
+    obs = pd.Series(y.values, y.valid_time.values)[dates.ravel()].to_numpy().reshape(dates.shape)
+    mean = raw.mean("number")
+    highest = mean > mean.quantile(0.9, "time")
+    assert covered(forecast, obs).values[highest].mean() >= 0.75
+
+
+@pytest.mark.parametrize("days", [20, 28, 36])
+def test_the_default_for_short_histories(data_dir, days):
+    x, y = (array.values for array in station(data_dir / "stations" / "Magdeburg.csv", "forc."))
+    cases = np.arange(days + 30)[:, None] + np.arange(0, 4300, 11)
+    past, later = cases[:days], cases[days:]
+    forecast = Emos().fit(fq.Samples(x[past]), y[past], dim=0).predict(fq.Samples(x[later]))
+    assert 0.87 <= covered(forecast, y[later]).mean() <= 0.94
+
+
+@pytest.mark.filterwarnings("ignore:.*did not converge")
+@pytest.mark.parametrize("days", [20, 60, 365])
+def test_without_units_rain_is_found_bounded_and_temperature_is_not(data_dir, days):
+    def bounded(name, prefix):
+        x, y = (array.values for array in station(data_dir / "stations" / name, prefix))
+        windows = (slice(first, first + days) for first in range(0, len(y) - days, 17))
+        return [bool(Emos().fit(fq.Samples(x[w]), y[w], dim=0)._domain.bounds) for w in windows]
+
+    assert np.mean(bounded("rain.csv", "P")) > 0.99
+    assert not any(bounded("Magdeburg.csv", "forc."))

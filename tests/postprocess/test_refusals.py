@@ -16,7 +16,7 @@ def pair():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"family": "gamma"}, "family must be 'normal' or 'logistic'"),
+        ({"family": "gamma"}, "family must be 'auto' or 'normal' or 'logistic'"),
         ({"loss": "mse"}, "loss must be 'crps' or 'log'"),
         ({"transform": np.sqrt}, "transform must be None or 'sqrt'"),
         ({"censor": 0}, "censor must be a pair of bounds"),
@@ -88,7 +88,7 @@ def test_collinear_features(pair):
     u = y.copy(data=np.random.default_rng(1).normal(size=y.shape)).drop_attrs()
     for bad in (3 * u - 1, 2 * x.mean("member"), u[0].drop_vars("time")):
         with pytest.raises(ValueError, match="the feature 'v' is constant, or collinear"):
-            Emos().fit(fq.Samples(x), y, dim="time", features={"u": u, "v": bad})
+            Emos("normal").fit(fq.Samples(x), y, dim="time", features={"u": u, "v": bad})
     u[:, 0] = 1
     with pytest.warns(RuntimeWarning, match="in 1 of 4 fit.s., which leave it out"):
         model = Emos().fit(fq.Samples(x), y, dim="time", features={"u": u})
@@ -129,5 +129,5 @@ def test_the_observations_as_a_feature(pair):
     x, y = pair
     y[:, 0] = 0
     with pytest.warns(RuntimeWarning) as warned:
-        Emos().fit(fq.Samples(x), y, dim="time", features={"u": 2 * y})
+        Emos("normal").fit(fq.Samples(x), y, dim="time", features={"u": 2 * y})
     assert any("in 3 of 4 fit(s), the predictors give" in str(each.message) for each in warned)

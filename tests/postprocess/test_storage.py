@@ -9,7 +9,7 @@ import pytest
 
 import fastuq as fq
 from fastuq import conformal, postprocess
-from tests.postprocess import format1, histories
+from tests.postprocess import format1, format2, histories
 
 
 @pytest.mark.parametrize("name", format1.CASES)
@@ -17,6 +17,20 @@ def test_format_1_gives_the_forecasts_that_it_gave(name):
     model = postprocess.load(format1.FOLDER / f"{name}.nc")
     expected = np.loadtxt(format1.FOLDER / f"{name}.txt").ravel()
     np.testing.assert_allclose(format1.parameters(model, name), expected, rtol=1e-10)
+
+
+def test_format_2_gives_the_forecasts_that_it_gave():
+    found = format2.parameters(postprocess.load(format2.FOLDER / "chosen.nc"))
+    np.testing.assert_allclose(found, np.loadtxt(format2.FOLDER / "chosen.txt"), rtol=1e-10)
+
+
+def test_format_1_takes_noise_under_the_root_for_0():
+    model = postprocess.load(format1.FOLDER / "rain.nc")
+    forecast, _, keywords = format1.inputs("rain", np.arange(200, 230))
+    noisy = fq.Samples(forecast.values.where(forecast.values > 0, -2e-5))
+    assert (noisy.values < 0).any()
+    medians = [fq.quantile(model.predict(each, **keywords), 0.5) for each in (forecast, noisy)]
+    np.testing.assert_array_equal(*medians)
 
 
 @pytest.mark.filterwarnings("ignore:.*lie on a truncation bound")
@@ -56,7 +70,7 @@ def test_foreign_newer_and_altered_files_are_refused(tmp_path):
     with pytest.raises(ValueError, match="do not go with its options"):
         postprocess.load(path)
     with netCDF4.Dataset(path, "a") as file:
-        file.fastuq_emos_format = np.int32(2)
+        file.fastuq_emos_format = np.int32(3)
     with pytest.raises(ValueError, match="upgrade fastuq"):
         postprocess.load(path)
 

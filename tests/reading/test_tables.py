@@ -162,8 +162,8 @@ def test_a_bad_cell_blocks_only_its_own_column(tmp_path):
 
 
 def test_a_likely_marker_of_missing_values_gets_a_warning(opened):
-    with pytest.warns(UserWarning, match=r"'obs' holds -9999.*'missing'"):
-        opened(CLEAN.replace("3.5", "-9999"))
+    with pytest.warns(RuntimeWarning, match=r"'obs' holds -32768.*'missing'"):
+        opened(CLEAN.replace("3.5", "-32768"))
 
 
 @pytest.mark.parametrize(

@@ -110,8 +110,15 @@ def _variable(
             attrs["_FillValue"] = np.bytes_(attrs["_FillValue"])
         return xr.Variable(dims, text, attrs, encoding)
     is_axis = dims == (stored.name,)
-    unwritten = None if is_axis or not dims else _unwritten(stored, attrs)
-    packing = values.packing_of(stored.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis)
+    unwritten, markers = (None, ()) if is_axis or not dims else _unstated_fills(stored, attrs)
+    packing = values.packing_of(
+        stored.dtype,
+        attrs,
+        where,
+        unwritten=unwritten,
+        is_axis=is_axis,
+        markers=() if is_label else markers,
+    )
     attrs, encoding = values.without_packing(attrs, encoding, packing)
     if is_axis or is_label or not dims:
         numbers = values.unpacked(packing, np.asarray(stored[...]))
@@ -135,16 +142,24 @@ def _encoding(stored: netCDF4.Variable) -> Attributes:
     return encoding
 
 
-def _unwritten(stored: netCDF4.Variable, attrs: Attributes) -> np.generic | None:
-    """The library's default fill value, which marks what was never written if none is stated."""
-    if "_FillValue" in attrs or stored.dtype.itemsize == 1:
-        return None
+def _unstated_fills(
+    stored: netCDF4.Variable, attrs: Attributes
+) -> tuple[np.generic | None, Sequence[float]]:
+    """The library's default fill value, which marks what was never written if none is stated, and
+    the usual markers."""
+    markers = values.markers_of(attrs)
+    if stored.dtype.itemsize == 1:
+        return None, ()
+    if "_FillValue" in attrs:
+        return None, markers
     default = stored.dtype.type(netCDF4.default_fillvals[stored.dtype.str[1:]])
     # Integers have no NaN. Those that may be labels or times stay integers if they are complete.
     is_plain = stored.dtype.kind != "f" and not values.is_packed(attrs)
     if is_plain and math.prod(stored.shape) <= _MOST_INTEGERS_SEARCHED:
-        return default if (stored[...] == default).any() else None
-    return default
+        numbers = stored[...]
+        if not ((numbers == default).any() or np.isin(numbers, markers).any()):
+            return None, ()
+    return default, markers
 
 
 class _Field(LazyArray):

@@ -2,13 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 from xarray.conventions import decode_cf_variables
 
 from fastuq._engine.unpack import Packing
+from fastuq._labels.quantity_table import quantity_of
+from fastuq._labels.time_units import seconds_in
 from fastuq._reading.lazy_array import Attributes, Contents
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
@@ -31,12 +33,13 @@ def packing_of(
     *,
     unwritten: object = None,
     is_axis: bool = False,
+    markers: Sequence[float] = (),
 ) -> Packing:
     """How numbers stored as `dtype` become values. Every route of reading asks here.
 
-    `unwritten` is one more stored number that means "missing". An axis keeps labels outside its
-    valid range, which is often that of another convention. `where` names the variable in warnings,
-    and is empty for one that was not asked for.
+    `unwritten` is one more stored number that means "missing", and `markers` are values that do.
+    An axis keeps labels outside its valid range, which is often that of another convention.
+    `where` names the variable in warnings, and is empty for one that was not asked for.
     """
     sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower(), dtype.kind)
     stored = dtype if dtype.kind == "f" else np.dtype(dtype.str.replace(dtype.kind, sign))
@@ -49,11 +52,36 @@ def packing_of(
     lower, upper = -math.inf, math.inf
     if not is_axis and any(key in attrs for key in _RANGE):
         lower, upper = _valid_range(attrs, stored, scale, offset, where)
-    can_be_missing = bool(fills) or (lower, upper) != (-math.inf, math.inf)
+    marked = _as_stored(markers, stored, scale, offset)
+    can_be_missing = bool(fills or marked) or (lower, upper) != (-math.inf, math.inf)
     if stored.kind == "f" and stored.itemsize == 2:  # `unpacked` widens these for the engine.
         stored = np.dtype(np.float32)
     result = _value_type(stored, attrs, can_be_missing)
-    return Packing(stored, result, tuple(sorted(fills)), lower, upper, scale, offset)
+    return Packing(
+        stored, result, (*sorted(fills), *sorted(marked - fills)), lower, upper, scale, offset
+    )
+
+
+def markers_of(attrs: Attributes) -> tuple[float, ...]:
+    """The usual markers that a field cannot have as real values. A time can be any number."""
+    units = str(attrs.get("units"))
+    return () if " since " in units or seconds_in(units) else quantity_of(attrs).markers
+
+
+def _as_stored(
+    markers: Sequence[float], stored: np.dtype, scale: float, offset: float
+) -> set[float]:
+    """The stored numbers that stand for the markers. Packing with an offset keeps none exact."""
+    if offset or not scale or not math.isfinite(scale):
+        return set()
+    numbers = np.array(markers) / scale
+    if stored.kind == "f":
+        with np.errstate(over="ignore"):
+            rounded = np.concatenate([numbers, numbers.astype(np.float32)]).astype(stored)
+        return set(rounded[np.isfinite(rounded)].tolist())
+    whole, limits = np.round(numbers), np.iinfo(stored)
+    is_exact = np.isclose(numbers, whole, rtol=1e-7, atol=0)
+    return set(whole[is_exact & (whole >= limits.min) & (whole <= limits.max)].tolist())
 
 
 def _number(value: object, stored: np.dtype) -> float:
@@ -142,11 +170,11 @@ def without_packing(
     """The attributes of a variable once it is unpacked, and the encoding that packs it again."""
     kept = {key: value for key, value in attrs.items() if key not in (*_RANGE, *_ENCODING)}
     encoding = encoding | {key: attrs[key] for key in _ENCODING if key in attrs}
-    if "_FillValue" not in attrs and "missing_value" not in attrs:
+    if "_FillValue" not in attrs and "missing_value" not in attrs and packing.stored.kind != "f":
         invalid = [
             limit for limit in (packing.lower - 1, packing.upper + 1) if math.isfinite(limit)
         ]
-        fills = [*packing.fills, *(invalid if packing.stored.kind != "f" else [])]
+        fills = [*packing.fills, *invalid]
         encoding |= {"_FillValue": fills[0]} if fills else {}
     return kept, encoding
 

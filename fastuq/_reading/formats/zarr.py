@@ -122,7 +122,12 @@ def _unpacking(raw: xr.Variable, source: _Source, where: str) -> xr.Variable:
         if stated is not None or unwritten is not None:
             attrs["_FillValue"] = unwritten if stated is None else stated
     is_axis = raw.dims == (array.basename,)
-    packing = values.packing_of(array.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis)
+    # Integers have no NaN. Those that state no units may be labels, and stay integers.
+    is_measured = array.dtype.kind == "f" or values.is_packed(attrs) or "units" in attrs
+    markers = values.markers_of(attrs) if is_measured and not is_axis else ()
+    packing = values.packing_of(
+        array.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis, markers=markers
+    )
     attrs, encoding = values.without_packing(attrs, {**raw.encoding, "dtype": array.dtype}, packing)
     return _Field(source, packing).as_variable(raw.dims, attrs, encoding)
 

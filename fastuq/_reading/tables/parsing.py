@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
+from fastuq._labels.quantity_table import is_marker, may_hold_marker
 from fastuq._reading.decoding import Decode
 from fastuq._reading.lazy_array import LazyArray
 from fastuq._reading.tables.columns import TableColumns, classify
@@ -46,6 +47,8 @@ class Table:
     """For a column of numbers with a cell that is none, the error to give when it is read."""
     blank_rows: list[int] = field(default_factory=list)
     """For each blank row, how many rows come before it."""
+    sentinels: dict[str, set[float]] = field(default_factory=dict)
+    """For each column of numbers, those of its values that often mark missing ones."""
     has_empty_end: bool = False
     """Whether the last column has a gap, which is also how pandas shows a row that is too short."""
 
@@ -62,10 +65,10 @@ class Table:
 
 
 class Numbers(LazyArray):
-    """Some of a table's columns of numbers, as a (rows, columns) matrix."""
+    """Some of a table's columns of numbers, as a (rows, columns) matrix, with NaN for `markers`."""
 
-    def __init__(self, table: Table, names: list[str]) -> None:
-        self.blocks = table.blocks
+    def __init__(self, table: Table, names: list[str], markers: Sequence[float]) -> None:
+        self.blocks, self.markers = table.blocks, markers
         self.edges = np.cumsum([0, *(block.shape[0] for block in table.blocks)])
         self.columns = np.array([table.columns.values.index(name) for name in names])
         self.fault = next((table.faults[name] for name in names if name in table.faults), None)
@@ -82,6 +85,8 @@ class Numbers(LazyArray):
             own = owners == owner
             cells = np.ix_(rows[own] - self.edges[owner], columns)
             out[own] = np.asarray(self.blocks[owner])[cells]
+        if may_hold_marker(out, self.markers):
+            out[is_marker(out, self.markers)] = np.nan
 
 
 def parse(path: str, options: TableOptions, member_dim: str | None, store: NumberStore) -> Table:
@@ -190,9 +195,8 @@ def _too_many_cells(table: Table, number: int) -> TableError:
 def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -> None:
     values = table.columns.values
     text: dict[str, list[pd.Categorical]] = {name: [] for name in table.columns.described}
-    # Of the columns taken for numbers: their text, until they show a number; and the markers seen.
+    # Of the columns taken for numbers: their text, until they show a number.
     maybe_text: dict[str, list[pd.Categorical]] = {name: [] for name in values}
-    sentinels: dict[str, float] = {}
     for block in blocks:
         is_blank = block.isna().all(axis=1).to_numpy()
         table.blank_rows += (table.length + np.cumsum(~is_blank)[is_blank]).tolist()
@@ -207,8 +211,10 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -
                 maybe_text.pop(name, None)
             elif name in maybe_text:
                 maybe_text[name].append(words)
-        for row, position in np.argwhere(np.isin(numbers, _SENTINELS))[:1]:
-            sentinels.setdefault(values[position], numbers[row, position])
+        is_sentinel = np.isin(numbers, _SENTINELS)
+        for position in np.flatnonzero(is_sentinel.any(axis=0)).tolist():
+            found = numbers[is_sentinel[:, position], position].tolist()
+            table.sentinels.setdefault(values[position], set()).update(found)
         table.blocks.append(store.keep(numbers))
         table.length += len(block)
     if not table.length:
@@ -216,12 +222,6 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -
     members = {name for each in table.columns.ensembles.values() for name in each}
     text |= {n: parts for n, parts in maybe_text.items() if n in table.faults and n not in members}
     table.text = {name: union_categoricals(parts) for name, parts in text.items()}
-    for name, marker in list(sentinels.items())[:1]:
-        warnings.warn(
-            f"{table.columns.path}: {name!r} holds {marker:g}, which is read as a number; if it "
-            f"marks missing values, say so with {option('missing', f'{marker:g}')}",
-            stacklevel=2,
-        )
 
 
 def _categories(cells: pd.Series) -> pd.Categorical:

@@ -8,6 +8,7 @@ import xarray as xr
 
 from fastuq._core.report import warn
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE
+from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.roles import role
 from fastuq._labels.units import same_units
 from fastuq._reading.lazy_array import Contents
@@ -16,7 +17,7 @@ from fastuq._reading.tables.columns import member_numbers, word
 from fastuq._reading.tables.dimensions import column_labels, lay_out
 from fastuq._reading.tables.layout import ROW, Layout, RowLabels, dimension_coords
 from fastuq._reading.tables.number_store import NumberStore
-from fastuq._reading.tables.options import TableOptions, entries
+from fastuq._reading.tables.options import TableOptions, entries, option
 from fastuq._reading.tables.parsing import Numbers, Table, parse
 from fastuq._reading.tables.time_columns import window_label
 
@@ -32,9 +33,12 @@ def open_table(
     layout = lay_out(table)
     coords, plain = _described(table, layout)
     members = {name for each in table.columns.ensembles.values() for name in each}
-    for name in table.columns.values:
-        if name not in members and name not in table.text:
-            plain[name] = _rows_of(table, [name]).isel({_MEMBER: 0})
+    singles = [
+        name for name in table.columns.values if name not in members and name not in table.text
+    ]
+    units = _stated_units(table, [*table.columns.ensembles, *plain, *singles])
+    for name in singles:
+        plain[name] = _rows_of(table, [name], units.get(name)).isel({_MEMBER: 0})
     if not plain and not members:
         raise table.columns.error(f"no column holds numbers; it has {table.columns.listed()}")
     groups: list[tuple[dict[str, xr.Variable], Coords]] = []
@@ -42,9 +46,8 @@ def open_table(
         labels = xr.Variable(
             [_MEMBER], member_numbers(columns) or columns, {"standard_name": "realization"}
         )
-        groups.append(({name: _rows_of(table, columns)}, {_MEMBER: labels}))
+        groups.append(({name: _rows_of(table, columns, units.get(name))}, {_MEMBER: labels}))
     groups += [(plain, {})] if plain else []
-    units = _stated_units(table, [name for fields, _ in groups for name in fields])
     parts = []
     for fields, own in groups:
         variables: Coords = {}
@@ -59,13 +62,21 @@ def open_table(
     return parts
 
 
-def _rows_of(table: Table, columns: list[str]) -> xr.Variable:
+def _rows_of(table: Table, columns: list[str], stated_units: str | None) -> xr.Variable:
     """Columns of numbers as a lazy (row, member) variable, with the units of their header."""
     units = {table.columns.units[name] for name in columns if name in table.columns.units}
     if len(units) > 1:
         raise table.columns.error(f"its members are in different units, {' and '.join(units)}")
     attrs: dict[str, object] = {"units": units.pop()} if units else {}
-    return Numbers(table, columns).as_variable((ROW, _MEMBER), attrs, {})
+    markers = quantity_of({"units": stated_units} if stated_units else attrs).markers
+    for name in columns:
+        if kept := sorted(table.sentinels.get(name, set()) - set(markers)):
+            warn(
+                f"{table.columns.path}: {name!r} holds {kept[0]:g}, which is read as a number; if "
+                f"it marks missing values, say so with {option('missing', f'{kept[0]:g}')}"
+            )
+            break
+    return Numbers(table, columns, markers).as_variable((ROW, _MEMBER), attrs, {})
 
 
 def _described(table: Table, layout: Layout) -> tuple[Coords, dict[str, xr.Variable]]:
