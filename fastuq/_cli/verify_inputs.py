@@ -147,7 +147,11 @@ def _totals(run: VariableRun, args: argparse.Namespace, held_bytes: int) -> Tota
     def work_in(region: Region) -> functools.partial[Totals]:
         return functools.partial(_region_totals, work.cut(region))  # type: ignore[arg-type]
 
-    scan(job, work_in, lambda region, part: work.add(totals, part, region), resources)  # type: ignore[arg-type]
+    def add(region: Region, part: Totals) -> None:
+        work.add(totals, part, region)  # type: ignore[arg-type]
+        run.refuse_fitted_cases(totals)  # Not only after the whole archive has been read.
+
+    scan(job, work_in, add, resources)
     return totals
 
 

@@ -23,6 +23,7 @@ from fastuq._labels.units import check_units
 from fastuq._verify.cases import Contestant
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
 from fastuq._verify.entries import AS_ISSUED, Contest, ModelArrays, title_of
+from fastuq._verify.fitted import FittedModel
 from fastuq._verify.lookup import Lookup, plan_within
 from fastuq._verify.summing import OBS, Climatology
 
@@ -42,6 +43,7 @@ class Matched:
 
     def __init__(self, contest: Contest) -> None:
         self.sources: dict[str, Source] = {}
+        self.fitted: list[FittedModel] = []
         self.unshared = 0
         """Cases of another model that have no label among the leader's."""
         frames = {name: without_members(e.frame(), [e.own]) for name, e in contest.entries.items()}
@@ -71,6 +73,9 @@ class Matched:
             check_quantity(self.leader.quantity, entry.quantity, (self._title, title))
             self._check_alpha(entry, title)
             matched = self._match_model(whole, own, title)
+        field = max(entry.arrays.values(), key=lambda array: array.ndim)
+        if fitted := FittedModel.of(title, field, None if leads else matched):
+            self.fitted.append(fitted)
         keys = {name: f"{number}.{name}" for name in entry.arrays}
         for name, array in entry.arrays.items():
             if leads:

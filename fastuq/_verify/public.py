@@ -76,7 +76,8 @@ def verify(
 
     Raises:
         ValueError: Labels or units do not fit, a region is empty, the models have no case in
-            common, or a metric is unknown or cannot be had from a forecast's type.
+            common, a metric is unknown or cannot be had from a forecast's type, or a prediction is
+            compared on starts that its fit has seen.
     """
     resolve_threads(threads)
     options = Options(

@@ -201,8 +201,17 @@ class VariableRun:
             return {}
         return {"the time window": ", ".join(np.unique(extents(window).values))}
 
+    def refuse_fitted_cases(self, totals: Totals) -> None:
+        """Raise if models are compared on starts that a fit has seen, among those summed so far."""
+        work = self.verification
+        is_compared = self._options.reference is not None or len(work.models) > 1
+        if is_compared and totals.starts and not all(each.across_models for each in work.metrics):
+            for fitted in self._matched.fitted:
+                fitted.refuse(work.start_dim, totals.starts)
+
     def report(self, totals: Totals) -> VariableReport:
         """The labelled sums, once what was left out has been reported."""
+        self.refuse_fitted_cases(totals)
         for message in totals.tally.messages():
             warn(message)
         left_out = totals.left_out + self._matched.unshared

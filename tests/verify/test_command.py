@@ -108,10 +108,14 @@ def test_what_intervals_and_predict_wrote(fastuq, crps):
     ends = report("i.nc")
     assert_same(report("r.nc").coverage, mean((ends.lower <= y) & (y <= ends.upper)))
 
-    fastuq("fit a.nc --obs o.nc -o f.nc")
+    fastuq("fit a.nc --obs o.nc --select time=:2020-07 -o f.nc")
     fastuq("predict a.nc --fit f.nc --quantiles 0.5 -o p.nc")
-    fastuq("verify --model raw=a.nc --model emos=p.nc --obs o.nc -o r.nc --overwrite")
-    assert_same(report("r.nc").bias.sel(model="emos"), mean(report("p.nc").t2m_mu - y))
+    line = "verify --model raw=a.nc --model emos=p.nc --obs o.nc -o r.nc --overwrite"
+    for flags in ("", "--var t2m=t2m_quantile", "--memory 300kB"):
+        assert "'emos' comes from a fit on 2020-01-01 to" in fastuq.error(f"{line} {flags}")
+    fastuq(f"{line} --select time=2020-08:")
+    errors = (report("p.nc").t2m_mu - y).sel(time=slice("2020-08", None))
+    assert_same(report("r.nc").bias.sel(model="emos"), mean(errors))
 
 
 def test_on_a_cluster(fastuq, crps):

@@ -274,6 +274,42 @@ def test_the_command_compares_on_the_same_terms(fastuq, archive):
     assert "--nan-policy is 'raise'" in fastuq.error("verify gaps.nc --obs o.nc --nan-policy raise")
 
 
+def test_skill_on_the_starts_of_a_fit_is_refused():
+    models, obs = made.archive(starts=40, members=[7])
+    a = models["a"]
+    raw, later = fq.Samples(a), fq.Samples(a[30:])
+    fitted = fq.postprocess.Emos().fit(fq.Samples(a[:30]), obs, dim="time").predict(raw)
+    reordered = fq.Samples(a[::-1].rename(time="init_time"))
+    for forecasts, seen in (
+        ({"fitted": fitted, "raw": raw}, 30),
+        ({"raw": reordered, "fitted": fitted}, 30),
+        ({"raw": fq.Samples(a[28:]), "fitted": fitted}, 2),
+    ):
+        with pytest.raises(ValueError, match=f"'fitted' .* seen {seen} of .*cross_predict"):
+            fq.verify(forecasts, obs)
+    with pytest.raises(ValueError, match="the forecast comes from a fit"):
+        fq.verify(fitted, obs, reference="climatology")
+
+    assert (fq.verify(fitted, obs)["count"] == 40 * 30).all()
+    both = {"raw": raw, "fitted": fitted}
+    with pytest.warns(RuntimeWarning, match="left out for every model"):
+        tables = [fq.verify({"raw": later, "fitted": fitted}, obs)]
+    tables.append(fq.verify(both, obs.where(obs.time >= a.time[30].values)))
+    tables.append(fq.verify(both, obs, weights=a.time >= a.time[30].values))
+    assert all((table["count"] == 10 * 30).all() for table in tables)
+
+
+def test_skill_on_the_years_of_a_fit_is_refused_for_a_river(data_dir):
+    raw, obs = (
+        fq.open_forecast(data_dir / "glofas" / f"*{kind}_G0554.nc").dis24.load()
+        for kind in ("reforecast", "reanalysis")
+    )
+    past = fq.Samples(raw.sel(time=slice("2008")))
+    fitted = fq.postprocess.Emos().fit(past, obs, dim="time").predict(fq.Samples(raw))
+    with pytest.raises(ValueError, match="has seen 1,040 of these dates"):
+        fq.verify(fitted, obs, reference="climatology")
+
+
 def test_reports_on_other_terms_are_not_merged(archive):
     a, _, _, obs, _ = archive
     early, late = a[:12], a[12:]
