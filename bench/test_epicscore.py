@@ -1,7 +1,8 @@
 """Calibrators on one thread.
 
 The default EpicScore races the same algorithm looped over points in NumPy. Both sides start from
-the same ensemble, and end with each point's thresholds. Split("cqr") races the CRPS.
+the same ensemble, and end with each point's thresholds. Split("cqr") races the CRPS,
+and the defaults race the fixed score that suits the variable.
 """
 
 import numpy as np
@@ -11,11 +12,12 @@ import xarray as xr
 
 import fastuq as fq
 from bench.conftest import figure, verdict
-from fastuq.conformal import EpicScore, Split
+from fastuq.conformal import Adaptive, EpicScore, Split
 
 CASES, MEMBERS, GRID = 365, 10, (160, 220)
 LEAST_RATIO, MOST_CRPS_TIMES = 20, 3
 CQR_COLUMNS = ("Case", "ns a case", "CRPS, ns", "Ratio", "Bar")
+DEFAULT_COLUMNS = ("Case", "Default, ns a case", "Named score, ns", "Ratio", "Bar")
 COLUMNS = ("Case", "fastuq, s", "NumPy loop, s", "Ratio", "Bar")
 
 
@@ -111,3 +113,28 @@ def test_split_cqr(alternate, table, call):
     ratio = ours / theirs["CRPS"]
     bar = verdict(f"at most {MOST_CRPS_TIMES}×", ratio <= MOST_CRPS_TIMES)
     table(CQR_COLUMNS, f'`Split("cqr").{call}`, 50 members', *times, f"{figure(ratio)}×", bar)
+
+
+@pytest.mark.parametrize("kind", [Split, EpicScore, Adaptive])
+@pytest.mark.parametrize("variable", ["temperature", "rain"])
+def test_defaults(alternate, table, variable, kind):
+    """Finding the bounds and learning the scale should at most double the cost of a fit."""
+    rng = np.random.default_rng(0)
+    centre = rng.standard_normal((CASES, 1, 5000), np.float32)
+    members = centre + rng.standard_normal((CASES, 50, 5000), np.float32) / 2
+    obs = centre[:, 0] + rng.standard_normal((CASES, 5000), np.float32)
+    named = kind("cqr", bounds=None)
+    if variable == "rain":
+        members, obs = np.maximum(members, 0) ** 2, np.maximum(obs, 0) ** 2
+        named = kind("normalized", bounds=(0, None))
+
+    def fit(calibrator):
+        return lambda: calibrator.fit(fq.Samples(members, 1), obs, dim=0, threads=1)
+
+    intervals = fit(kind())().predict(fq.Samples(members, 1))
+    assert 0.88 < ((intervals.lower <= obs) & (obs <= intervals.upper)).mean() < 0.96
+    ours, theirs = alternate(fit(kind()), {"named": fit(named)}, 7)
+    times = [figure(1e9 * seconds / obs.size) for seconds in (ours, theirs["named"])]
+    ratio = ours / theirs["named"]
+    case = f'`{kind.__name__}().fit`, {variable}, 50 members, beside `"{named.score}"`'
+    table(DEFAULT_COLUMNS, case, *times, f"{figure(ratio)}×", verdict("at most 2×", ratio <= 2))

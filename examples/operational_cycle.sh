@@ -40,8 +40,7 @@ write(truth.sel(time=["2024-06-02"]), "obs/2024-06-02.nc")
 END
 
 # Once: a threshold for every grid point and lead.
-fastuq calibrate history.nc --obs obs/history.nc --method adaptive --score cqr --alpha 0.1 \
-    -o t2m.cal.nc --overwrite
+fastuq calibrate history.nc --obs obs/history.nc --method adaptive -o t2m.cal.nc --overwrite
 
 # 1 June: a run arrives.
 fastuq intervals runs/2024-06-01.nc --calibration t2m.cal.nc -o issued/2024-06-01.nc --overwrite

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +16,9 @@ if TYPE_CHECKING:
 
 _EXAMPLES = """
     fastuq calibrate 'history/*.nc' --obs era5.zarr -o t2m.cal.nc
-    fastuq calibrate rain.nc --obs obs.nc --score normalized --bounds 0 none -o rain.cal.nc
+    fastuq calibrate flow.nc --obs obs.nc --score cqr --bounds 0 none -o flow.cal.nc
     fastuq calibrate past.nc --obs obs.nc --score-model gp --pool lat lon --features u.nc -o c.nc
-    fastuq calibrate flow.nc --obs gauges.nc --alpha 0.5,0.1 --joint step -o flow.cal.nc
+    fastuq calibrate flow.nc --obs gauges.nc --alpha 0.5,0.1 --joint step -o joint.cal.nc
     fastuq calibrate 'history/*.nc' --obs era5.zarr --method adaptive -o daily.cal.nc
 """
 _EPIC_FLAGS = (
@@ -38,11 +37,12 @@ class _Offered:
     """Names from `fastuq.conformal`, read when they are needed: it is slow to import."""
 
     attribute: str
+    also: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[str]:
         from fastuq import conformal
 
-        return iter(getattr(conformal, self.attribute))
+        return iter((*self.also, *getattr(conformal, self.attribute)))
 
 
 def add_parser(subparsers: Commands) -> None:
@@ -68,7 +68,12 @@ def add_parser(subparsers: Commands) -> None:
         metavar="ALPHA",
         help="the share of misses to allow (default 0.1); repeat it, or write 0.5,0.1, for several",
     )
-    add("--score", choices=_Offered("SCORES"), metavar="SCORE", help="%(choices)s")
+    add(
+        "--score",
+        choices=_Offered("SCORES", ("auto",)),
+        metavar="SCORE",
+        help="%(choices)s (default auto)",
+    )
     add("--dim", **flags.MANY, help="the dimensions of the cases (default: the start time)")
     add("--pool", **flags.MANY, metavar="DIM", help="dimensions whose points share a calibration")
     add("--joint", **flags.MANY, metavar="DIM", help="dimensions to cover at once, such as step")
@@ -77,7 +82,7 @@ def add_parser(subparsers: Commands) -> None:
         nargs=2,
         type=flags.bound,
         metavar=("LOW", "HIGH"),
-        help="physical limits: 0 none",
+        help="physical limits, such as 0 none; none none for no limits (default: the variable's)",
     )
     add(
         "--score-model",
@@ -111,16 +116,35 @@ def run(args: argparse.Namespace) -> Summary:
         method, reason = _method(args, archive.cases)
         for forecast in (history.forecast for history in archive.histories):
             joint = opening.dimensions(args.joint or (), forecast.frame, "--joint", forecast.where)
-        new = functools.partial(_calibrator, method, args, forecast.recipes[0].kind)
+        made: list[Calibrator] = []
+
+        def new() -> Calibrator:
+            made.append(_calibrator(method, args))
+            return made[-1]
+
         summary = archive.fit_and_save(new, together=joint, joint=joint)
-    score, alpha = new().score, new().alpha
+    fitted, alpha = [each for each in made if each._fitted_domain], made[0].alpha
+    chosen = "; ".join(dict.fromkeys(map(_choices, fitted)))
+    if len(fitted) > 1 and ";" in chosen:
+        chosen = "; ".join(f"{each._domain.variable}: {_choices(each)}" for each in fitted)
     levels = opening.listed(alpha) if isinstance(alpha, tuple) else alpha
     jointly = f", jointly along {opening.listed(joint)}" if joint else ""
     print(
-        f"wrote {args.output}: {method}{reason}, {score} score, alpha {levels}{jointly}; "
+        f"wrote {args.output}: {method}{reason}, {chosen}, alpha {levels}{jointly}; "
         f"{archive.extent}"
     )
-    return summary | {"method": method, "score": score, "alpha": alpha}
+    score = ", ".join(dict.fromkeys(each._score.name for each in fitted))
+    bounds = {
+        history.forecast.name: each._bounds
+        for history, each in zip(archive.histories, fitted, strict=True)
+    }
+    return summary | {"method": method, "score": score, "alpha": alpha, "bounds": bounds}
+
+
+def _choices(calibrator: Calibrator) -> str:
+    """The score that a fit used, and the bounds that it found."""
+    found = f", {calibrator._domain.support.describe()}" if calibrator._domain.bounds else ""
+    return f"{calibrator._score.name} score{calibrator._note_on_few_cases}{found}"
 
 
 def _method(args: argparse.Namespace, cases: int) -> tuple[str, str]:
@@ -139,13 +163,12 @@ def _method(args: argparse.Namespace, cases: int) -> tuple[str, str]:
     return "split", f" (epicscore needs {EpicScore.MIN_CASES} cases)"
 
 
-def _calibrator(method: str, args: argparse.Namespace, kind: type | None) -> Calibrator:
-    from fastuq import Band, Categorical, conformal
+def _calibrator(method: str, args: argparse.Namespace) -> Calibrator:
+    from fastuq import conformal
 
-    natural = "cqr" if kind is Band else "aps" if kind is Categorical else None
     alphas = list(dict.fromkeys(args.alpha or [0.1]))
     options = {
-        "score": args.score or natural,
+        "score": args.score,
         "alpha": alphas if len(alphas) > 1 else alphas[0],
         "own_mass": False if args.no_own_mass else None,
         "bounds": args.bounds and tuple(args.bounds),

@@ -142,7 +142,7 @@ def _calibrate(
 
     import fastuq as fq
 
-    calibrator = fq.conformal.Split("absolute", alpha=_ALPHA).fit(fq.Samples(past), obs, dim="time")
+    calibrator = fq.conformal.Split(alpha=_ALPHA).fit(fq.Samples(past), obs, dim="time")
     intervals = calibrator.predict(fq.Samples(future))
     assert isinstance(intervals, xr.Dataset)
 

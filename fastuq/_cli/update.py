@@ -80,12 +80,15 @@ def run(args: argparse.Namespace) -> Summary:
         fitted = stored_flags.flags_in(attrs)
         stored_flags.recall(args, fitted)
         observed = opening.observed_variables(args, stored_flags.observed_names(fitted, [*issued]))
-        points = moved = thresholds = 0
+        points = moved = thresholds = skipped = 0
         with report.collect() as tally:
             for (variable, own), obs in zip(issued.items(), observed, strict=True):
                 part = parts[variable]
                 before = part._state["threshold"]
-                points += _update(part, own, obs, args)
+                skipped = max(skipped, _update(part, own, obs, args))
+                points += sum(
+                    sets["lower" if "lower" in sets else "included"].size for sets in own.values()
+                )
                 after = part._state["threshold"]
                 moved += int(np.count_nonzero((before != after) & ~np.isnan(after)))
                 thresholds += after.size
@@ -95,12 +98,14 @@ def run(args: argparse.Namespace) -> Summary:
         stored_flags.save(calibrator, claimed, attrs)
     for message in tally.messages():
         report.warn(message)
-    print(f"updated {args.calibration}: {moved:,} of {thresholds:,} thresholds moved")
+    note = f"; skipped {skipped:,} date(s) within the period of the fit" if skipped else ""
+    print(f"updated {args.calibration}: {moved:,} of {thresholds:,} thresholds moved{note}")
     return {
         "output": str(args.calibration),
         "points": points,
         "thresholds_moved": moved,
-        "missing": tally.missing.total(),
+        "dates_skipped": skipped,
+        "missing": int((tally.missing + tally.left_out).total()),
         "invalid": tally.invalid.total(),
     }
 
@@ -135,7 +140,7 @@ def _issued(
 def _update(
     calibrator: Adaptive, issued: dict[str, xr.Dataset], obs: xr.DataArray, args: argparse.Namespace
 ) -> int:
-    """Update one variable's calibrator with each file's sets, and give their number of values."""
+    """Update one variable's calibrator with each file's sets, and count the skipped dates."""
     if args.convert_units:
         from fastuq._preparing.conversion import converted
 
@@ -148,10 +153,9 @@ def _update(
             yield from _regions(calibrator, sets, file, obs, args)
 
     try:
-        calibrator._update_in_parts(parts())
+        return calibrator._update_in_parts(parts())
     except ValueError as error:
         raise ValueError(f"{begun[-1]}: {error}; the calibration is unchanged") from error
-    return sum(sets["lower" if "lower" in sets else "included"].size for sets in issued.values())
 
 
 def _regions(

@@ -60,17 +60,17 @@ def track(
     missed: Array,
     distance: Array,
     obs: Array,
+    weights: Array,
     step: float,
     level: float,
-    weight: float,
 ) -> None:
     """Update `threshold` and `tracks` in place, with the observations of one case in turn.
 
     Observation i belongs to the threshold `cells[i]`, whose fit had `sigma[i]`. `distance[i]` is
-    on the score's scale, and NaN or 0 if unknown. Each observation counts as `weight` cases.
+    on the score's scale, and NaN or 0 if unknown. It counts as `weights[i]` cases.
     """
     for i in range(len(cells)):
-        cell, miss = cells[i], missed[i]
+        cell, miss, weight = cells[i], missed[i], weights[i]
         if not (sigma[i] >= 0 and abs(threshold[cell]) < np.inf):
             continue
         usual, debt = tracks.usual_distance[cell], tracks.debt[cell]

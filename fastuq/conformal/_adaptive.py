@@ -19,6 +19,7 @@ from fastuq._fitting.blocks import Block, State
 from fastuq._fitting.model import Dims, Labels, Observations
 from fastuq._fitting.points import Points
 from fastuq.conformal import _prediction_sets
+from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._ledger import Ledger
 from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued, Regions
@@ -34,8 +35,8 @@ class Adaptive(ScoreCalibrator):
 
     `fit` starts each threshold as `Split` does. Each observation then moves it by
     step × σ × (missed − alpha). σ starts as the standard deviation of that calibration's scores,
-    gross outliers aside, and follows the errors if their size changes. The signed score tracks each
-    tail at alpha/2. Pooled points share one such move for each case.
+    gross outliers aside, and follows the errors if their size changes. A score with two tails, such
+    as the default, tracks each at alpha/2. Pooled points share one such move for each case.
 
     With bounded scores, the share of misses over a long run tends to alpha or less, with no
     assumption on the data. That is an average over time, for each calibration and group; it says
@@ -50,11 +51,11 @@ class Adaptive(ScoreCalibrator):
 
     def __init__(
         self,
-        score: ScoreName | ScoreObject = "absolute",
+        score: ScoreName | ScoreObject = "auto",
         *,
         alpha: float | Sequence[float] = 0.1,
         step: float = 0.1,
-        bounds: Sequence[float | None] | None = None,
+        bounds: BoundsOption = "auto",
         window: int = 128,
     ) -> None:
         super().__init__(score, alpha, bounds)
@@ -82,8 +83,10 @@ class Adaptive(ScoreCalibrator):
         the cases with `case` (numbers, dates or strings that sort in time), and pass `groups`.
         A case older than the `window` latest is a ValueError. After any error nothing has changed.
 
-        The cases given to `fit` are not on that record, so a date within their period is counted
-        with a warning. A group that `fit` never saw is not learnt, and also gives a warning.
+        `issued` may hold any number of cases. Beyond a threshold's first ten, each is judged as if
+        the earlier ones had already moved its region, so a long batch ends where daily updates do.
+        Dates within the period of `fit` are skipped. A group that `fit` never saw is not learnt,
+        and gives a warning.
         """
         if self._variables and (parts := _prediction_sets.by_variable(issued)):
             self._variables = self._variables | {
@@ -92,23 +95,27 @@ class Adaptive(ScoreCalibrator):
                 )
                 for name, part in parts.items()
             }
-            return self
-        return self._update_in_parts([(issued, obs)], case, groups)
+        else:
+            self._update_in_parts([(issued, obs)], case, groups)
+        return self
 
     def _update_in_parts(
         self,
         parts: Iterable[tuple[Issued, Observations]],
         case: ArrayLike | None = None,
         groups: Labels | None = None,
-    ) -> Self:
-        """One update from pairs of regions and observations, of which one is held at a time."""
+    ) -> int:
+        """One update from pairs of regions and observations, of which one is held at a time.
+
+        Gives the number of dates that were skipped.
+        """
         from fastuq.conformal._update import Update  # It imports Numba.
 
         update = Update(self, self._ledger, self.step, self.window)
         for issued, obs in parts:
             update.add(issued, obs, case, groups)
         self._state, self._ledger = update.finish()
-        return self
+        return len(update.skipped)
 
     def _issue(self, regions: Regions, points: Points, groups: Array | None) -> Regions:
         if groups is None or not isinstance(regions, xr.Dataset):
@@ -130,14 +137,17 @@ class Adaptive(ScoreCalibrator):
         self._ledger = Ledger()
         return super()._begin(points, features)
 
-    def _calibrate(self, block: Block, threads: int | None) -> State:
+    def _calibrate_sides(
+        self, sides: list[Array], groups: Array | None, threads: int | None
+    ) -> State:
         """Adds "largest" for each edge, and "scale", which is σ, for each level if it is listed."""
-        grouped, tails = block.get("group", 0) >= 0, self._score.tails
-        sides = [np.where(np.isfinite(s) & grouped, s, np.nan) for s in self._sides(block)]
+        state = super()._calibrate_sides(sides, groups, threads)
+        grouped, tails = groups is None or groups >= 0, self._score.tails
+        sides = [np.where(np.isfinite(s) & grouped, s, np.nan) for s in sides]
         largest = [np.fmax.reduce(side, axis=1, initial=-np.inf) for side in sides]
         scale = np.stack([_robust_sd(side, threads) for side in sides[tails - 1 :: tails]], axis=-1)
-        state = {"scale": scale if self._listed_alphas else scale[:, 0]}
-        return super()._calibrate(block, threads) | state | {"largest": np.stack(largest, axis=-1)}
+        state |= {"scale": scale if self._listed_alphas else scale[:, 0]}
+        return state | {"largest": np.stack(largest, axis=-1)}
 
     def _stored(self) -> storage.StoredModel:
         stored = super()._stored()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,14 +12,21 @@ from numpy.typing import DTypeLike
 from fastuq._core.arrays import Array
 
 Bounds = tuple[float | None, float | None]
+BoundsOption = Sequence[float | None] | Literal["auto"] | None
 
 
-def checked_bounds(bounds: Sequence[float | None] | None) -> Bounds | None:
+def is_auto(option: object) -> bool:
+    return isinstance(option, str) and option == "auto"
+
+
+def checked_bounds(bounds: BoundsOption) -> Bounds | None:
     if bounds is None:
         return None
-    ends = list(bounds) if np.iterable(bounds) else []
+    ends = list(bounds) if np.iterable(bounds) and not isinstance(bounds, str) else []
     if len(ends) != 2 or not all(end is None or isinstance(end, numbers.Real) for end in ends):
-        raise TypeError(f"bounds must be two numbers or None, such as (0, None), not {bounds!r}")
+        raise TypeError(
+            f"bounds must be 'auto', None, or two numbers or None such as (0, None), not {bounds!r}"
+        )
     low, high = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
     if not low < high:
         raise ValueError(f"bounds must be (lower, upper) with lower < upper, not {bounds!r}")

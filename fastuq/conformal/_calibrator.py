@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import xarray as xr
@@ -24,12 +24,30 @@ from fastuq._fitting.blocks import Block, Columns, FitStep, State, StepOutput, o
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.model import Dims, PointModel
 from fastuq._fitting.points import Points, Viewer
+from fastuq._forecasts.wrapper import BoundedView
 from fastuq.conformal import _custom, _joint, _pickles, _prediction_sets, _ranks
-from fastuq.conformal._bounds import Limits, checked_bounds, rounded_outwards
+from fastuq.conformal._bounds import (
+    Bounds,
+    BoundsOption,
+    Limits,
+    checked_bounds,
+    is_auto,
+    rounded_outwards,
+)
 from fastuq.conformal._fit_checks import FitChecks
 from fastuq.conformal._nesting import nested_cutoffs, nested_intervals
 from fastuq.conformal._prediction_sets import LEVEL, Regions
-from fastuq.conformal._scores import USERS, Margin, ScoreName, ScoreObject, resolve_score
+from fastuq.conformal._scaled import COLUMNS, RangeView, ScaledScore
+from fastuq.conformal._scores import (
+    BUILT_IN,
+    SCALED,
+    USERS,
+    Margin,
+    Score,
+    ScoreName,
+    ScoreObject,
+    resolve_score,
+)
 
 
 class Calibrator(PointModel):
@@ -39,14 +57,22 @@ class Calibrator(PointModel):
     groups). An *edge* is one tail of one level, and the tails vary fastest. A subclass names its
     score columns in `_score_names`, makes them in `_scores`, and takes thresholds from them in
     `_calibrate`. `_cutoffs` gives the cutoff of each edge for a new forecast.
+
+    `score` and `bounds` stay as the user gave them. `_score` and `_bounds` are what the fit uses.
     """
 
     _FORMAT = FileFormat(
         key="fastuq_calibration_format",
-        version=2,
+        version=3,
         title="Conformal calibration",
         prefix="conformal_",
-        axes={"threshold": ("group", "tail"), "count": ("group",), "largest": ("tail",)},
+        axes={
+            "threshold": ("group", "tail"),
+            "count": ("group",),
+            "largest": ("tail",),
+            "learnt": ("group", "level"),
+            "modelled": ("group", "tail"),
+        },
         noun="calibration",
         verb="calibrate",
         participle="calibrated",
@@ -55,18 +81,22 @@ class Calibrator(PointModel):
     _TOO_FEW: ClassVar[str] = "their regions are infinite"
     _WHOLE: ClassVar[bool] = False
     """Whether `_cutoffs` wants all the points of a call at once."""
+    _by_range = False
+    """Whether the forecast is seen through a `RangeView`."""
 
     def __init__(
         self,
         score: ScoreName | ScoreObject,
         alpha: float | Sequence[float],
-        bounds: Sequence[float | None] | None,
+        bounds: BoundsOption,
     ) -> None:
         super().__init__()
         self._score = resolve_score(score)
         self.score = score
         self.alpha = _ranks.checked_alphas(alpha)
-        self.bounds = checked_bounds(bounds)
+        self.bounds: Bounds | Literal["auto"] | None = (
+            "auto" if is_auto(bounds) else checked_bounds(bounds)
+        )
         self._alphas = self.alpha if isinstance(self.alpha, tuple) else (self.alpha,)
         self._joint: tuple[Hashable, ...] = ()
         self._float32_obs = False
@@ -88,7 +118,7 @@ class Calibrator(PointModel):
     def thresholds(self) -> Array | xr.DataArray:
         """The calibrated quantile of each calibration, then of each `group` and each `alpha`.
 
-        The signed score adds a last dimension, `tail`: the margins below and above the centre.
+        The scores "signed" and "scaled" add a last dimension, `tail`: below and above the centre.
         """
         tails = ("lower", "upper") if self._score.tails == 2 else None
         axes = {"group": self._domain.groups, LEVEL: self._listed_alphas, "tail": tails}
@@ -126,34 +156,70 @@ class Calibrator(PointModel):
         """The levels that have scores of their own. Most scores are the same for all."""
         return self._alphas if self._score.uses_alpha else self._alphas[:1]
 
+    @property
+    def _finds_bounds(self) -> bool:
+        return is_auto(self.bounds)
+
+    @property
+    def _bounds(self) -> Bounds | None:
+        return self._domain.bounds if isinstance(self.bounds, str) else checked_bounds(self.bounds)
+
+    @property
+    def _scaled(self) -> ScaledScore:
+        return ScaledScore(self._domain, self._alphas, self._bounds, bool(self._joint))
+
     def _limits(self, float32: bool) -> Limits | None:
-        return Limits.of(self.bounds, float32 or self._float32_obs)
+        return Limits.of(self._bounds, float32 or self._float32_obs)
 
     def _describe(self) -> str:
         joint = f", jointly along {', '.join(map(str, self._joint))}" if self._joint else ""
-        return super()._describe() + joint
+        score = f", with the score {self._score.name}" if is_auto(self.score) else ""
+        return super()._describe() + joint + score + self._note_on_few_cases
+
+    @property
+    def _note_on_few_cases(self) -> str:
+        """How many thresholds took the route for few cases, if any did."""
+        if "learnt" not in self._state:
+            return ""
+        few = self._few_cases().any(axis=2) & (self._state["count"] > 0)
+        return f" (few cases at {few.sum():,} of {few.size:,} thresholds)" if few.any() else ""
+
+    def _few_cases(self) -> Array:
+        """Where the usual route had too few cases, as (calibrations, groups, levels or edges)."""
+        return self._state["learnt"] == 0
 
     def _stored(self) -> storage.StoredModel:
         stored = super()._stored()
         attrs: dict[str, object] = {"joint": json.dumps(self._joint)} if self._joint else {}
+        # The options hold what was chosen, so that older releases can read what they understand.
+        if automatic := [name for name in ("score", "bounds") if is_auto(getattr(self, name))]:
+            attrs["automatic"] = " ".join(automatic)
+        attrs |= {"by_range": 1} if self._by_range else {}
+        version = 2 if self._joint or self._listed_alphas else 1
         return stored._replace(
-            options=stored.options | {"score": self._score.name},
+            options=stored.options | {"score": self._score.name, "bounds": self._bounds},
             extras=xr.Dataset(attrs=attrs | {"float32_obs": int(self._float32_obs)}),
-            version=2 if self._joint or self._listed_alphas else 1,
+            version=3 if "learnt" in self._state or self._by_range else version,
         )
 
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
         self._joint = tuple(json.loads(stored.extras.attrs.get("joint", "[]")))
         self._float32_obs = bool(stored.extras.attrs.get("float32_obs", 0))
+        self._by_range = bool(stored.extras.attrs.get("by_range", 0))
+        automatic = stored.extras.attrs.get("automatic", "").split()
+        vars(self).update({name: "auto" for name in ("score", "bounds") if name in automatic})
         groups = max(1, len(stored.domain.groups or ()))
         if self._state["threshold"].shape[1:] != (groups, len(self._edge_levels)):
             raise ValueError("its thresholds do not go with its score, levels and groups")
+        if self._score == SCALED or "learnt" in self._state:
+            self._scaled.check(self._state)
 
     def _points(self, forecast: object) -> Points:
         points = Points.of(forecast)
-        self._score.check(points)
-        if points.has_classes and self.bounds is not None:
+        if not is_auto(self.score):
+            self._score.check(points)
+        if points.has_classes and not (self.bounds is None or self._finds_bounds):
             raise ValueError("bounds clip intervals, and do not apply to label sets; drop them")
         if (
             self._listed_alphas
@@ -163,13 +229,25 @@ class Calibrator(PointModel):
             raise ValueError(f"the levels lie along {LEVEL!r}, which the forecast has; rename it")
         return points
 
+    def _view(self, viewer: Viewer, context: Context, block: Block) -> View:
+        view = viewer(context, block)
+        return RangeView(view) if self._by_range else view
+
     # Fitting.
 
     def _begin(self, points: Points, features: object, *, joint: Dims = ()) -> Block:
         self._joint = points.named(joint, "joint")
         if shared := [dim for dim in self._joint if dim not in self._domain.separate]:
             raise ValueError(f"{shared[0]!r} is in joint, and in dim or pool; leave it out of one")
+        if is_auto(self.score):
+            self._score = self._automatic_score(points, features)
+            self._by_range = issubclass(points.view_type, BoundedView)
         return self._features(points, features)
+
+    def _automatic_score(self, points: Points, features: object) -> Score:
+        if points.has_classes:
+            return BUILT_IN["aps"]
+        return SCALED if points.blueprint else BUILT_IN["absolute"]
 
     def _features(self, points: Points, features: object) -> Block:
         """The columns that come from `features`, to fit or to predict."""
@@ -182,29 +260,26 @@ class Calibrator(PointModel):
 
     def _observed(self, points: Points, y: Array) -> Block:
         self._float32_obs = y.dtype == np.float32
-        limits = self._limits(points.dtype == np.float32)
-        self._checks = FitChecks.of(self._score, points, limits, self._constant_cutoffs)
+        limits = None if self._finds_bounds else self._limits(points.dtype == np.float32)
+        self._checks = FitChecks.of(self._score, points, limits)
         if self._score is USERS:
             return {"obs": y, "scores": _custom.scores(self._own_score, points, y)}
         return {"obs": y}
 
     @property
-    def _constant_cutoffs(self) -> bool:
-        """Whether each point's cutoff is the quantile of its own scores, whatever the forecast."""
-        return not self._joint
-
-    @property
     def _most_columns(self) -> int:
-        return len(self._score_alphas) * self._score.tails + 2 + (self.bounds is not None)
+        return max(len(self._score_alphas) * self._score.tails + 1, len(COLUMNS)) + 1
 
     def _column_names(self) -> list[str]:
         return self._score_names() + self._checks.names
 
     def _score_names(self) -> list[str]:
+        if self._score == SCALED:
+            return list(COLUMNS)
         return [f"side{i}" for i in range(len(self._score_alphas) * self._score.tails)]
 
     def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
-        view = viewer(context, block)
+        view = self._view(viewer, context, block)
         return self._scores(view, context, block) + self._checks.columns(view, block["obs"])
 
     def _scores(self, view: View, context: Context, block: Block) -> list[Array]:
@@ -212,6 +287,8 @@ class Calibrator(PointModel):
         if "scores" in block:
             return [block["scores"]]
         y = context.wide("obs", block["obs"])
+        if self._score == SCALED:
+            return [y - view.moments[0], *view.moments]
         return [side for alpha in self._score_alphas for side in self._score.sides(view, y, alpha)]
 
     def _run_fit(
@@ -229,10 +306,7 @@ class Calibrator(PointModel):
         return _joint.in_fit_order(state, step, axes, shape)
 
     def _fit_block(self, block: Block, threads: int | None) -> State:
-        state, tails = self._calibrate(block, threads), self._score.tails
-        checked = tails * int(np.argmin(self._alphas))
-        sides = [block[name] for name in self._score_names()[:tails]]
-        return state | self._checks.counts(block, sides, state["threshold"][..., checked:])
+        return self._calibrate(block, threads) | self._checks.counts(block)
 
     def _sides(self, block: Block) -> list[Array]:
         """Each edge's scores."""
@@ -241,11 +315,24 @@ class Calibrator(PointModel):
 
     def _calibrate(self, block: Block, threads: int | None) -> State:
         """The state of a block of calibrations."""
-        sides, groups = self._sides(block), block.get("group")
+        if self._score == SCALED:
+            return self._calibrate_scaled(block, threads)
+        return self._calibrate_sides(self._sides(block), block.get("group"), threads)
+
+    def _calibrate_scaled(self, block: Block, threads: int | None) -> State:
+        state, sides = self._scaled.sides(block, threads)
+        state |= self._calibrate_sides(sides, block.get("group"), threads)
+        self._scaled.share_thresholds(state, sides, block.get("group"), threads)
+        return state
+
+    def _calibrate_sides(
+        self, sides: list[Array], groups: Array | None, threads: int | None
+    ) -> State:
+        """The state, from each edge's scores."""
         if not self._joint:
             return self._quantiles(sides, groups, threads)
         cases = sides[0].shape[1] // self._domain.pooled
-        first, second = map(self._domain.rows_of, _ranks.split_cases(cases, cases - cases // 3, 0))
+        first, second = map(self._domain.rows_of, _ranks.third_and_rest(cases))
         scalings = [_joint.Scaling(s[:, first], self._score.least, self._width) for s in sides]
         scaled = [each.applied(s[:, second]) for each, s in zip(scalings, sides, strict=True)]
         state = self._quantiles(scaled, None if groups is None else groups[:, second], threads)
@@ -265,21 +352,28 @@ class Calibrator(PointModel):
             return _ranks.conformal_quantiles(sides, groups, n_groups, levels, threads)
         return _joint.quantiles(sides, groups, n_groups, levels, self._score.tails, self._width)
 
+    @property
+    def _cases_needed(self) -> int:
+        """The least number of scores that gives finite thresholds at every level."""
+        shared = [_ranks.tail_level(alpha, 1) for alpha in self._alphas]
+        return _ranks.cases_needed(min(shared if "learnt" in self._state else self._edge_levels))
+
     def _finish(self) -> None:
-        count, needed = self._state["count"], _ranks.cases_needed(min(self._edge_levels))
+        count, needed = self._state["count"], self._cases_needed
+        infinite = np.isposinf(self._state["threshold"]).any(axis=2)
         known = ~np.isnan(self._state["threshold"][..., 0])
         if not known.any():
             raise ValueError(
                 "no case has both a forecast and an observation (and its group and features), so "
                 "there is nothing to calibrate on; check that their times overlap"
             )
-        if (short := known & (count < needed)).any():
+        if (short := infinite & (count < needed)).any():
             report.warn(
                 f"{short.sum()} of {short.size} threshold(s) rest on too few scores (as few as "
                 f"{count[short].min()}), so {self._TOO_FEW}: alpha={min(self._alphas)} needs n >= "
                 f"{needed} here. Add cases, pool points or merge groups"
             )
-        if (endless := np.isposinf(self._state["threshold"]).any(axis=2) & (count >= needed)).any():
+        if (endless := infinite & (count >= needed)).any():
             report.warn(
                 f"{endless.sum()} of {endless.size} threshold(s) are infinite, because too many "
                 "observations have an infinite score, as those do that the forecast rules out; "
@@ -287,7 +381,7 @@ class Calibrator(PointModel):
             )
         if self._joint:
             _joint.warn_of_gaps(self._state)
-        self._checks.warn(self._state, self._domain, min(self._alphas))
+        self._checks.warn(self._state)
 
     # Predicting.
 
@@ -337,7 +431,7 @@ class Calibrator(PointModel):
         self, viewer: Viewer, dtype: type, context: Context, block: Block
     ) -> list[Array]:
         """The two arrays of each level's region."""
-        view, tails = viewer(context, block), self._score.tails
+        view, tails = self._view(viewer, context, block), self._score.tails
         cutoffs = self._nested_cutoffs(view, context, block)
         regions = [
             self._score.region(view, cutoffs[tails * i : tails * (i + 1)], alpha)
@@ -361,6 +455,13 @@ class Calibrator(PointModel):
 
     def _cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
         """Each edge's cutoff of the score."""
+        thresholds = self._thresholds_at(block)
+        if self._score == SCALED:
+            return self._scaled.cutoffs(self._state, block, view.moments, thresholds)
+        return thresholds
+
+    def _thresholds_at(self, block: Block) -> list[Array]:
+        """Each edge's threshold at the block's points."""
         index, table = block["index"], self._state["threshold"]
         if "group" not in block:
             return [state_at(table[:, 0, edge], index) for edge in range(table.shape[2])]
@@ -368,7 +469,7 @@ class Calibrator(PointModel):
         if (group == _groups.UNSEEN).any():
             report.warn(
                 "some forecasts are in a group that the calibration has not seen, so their regions "
-                f"are infinite: fit again, with n >= {_ranks.cases_needed(min(self._edge_levels))} "
+                f"are infinite: fit again, with n >= {self._cases_needed} "
                 "cases of each group"
             )
         found = state_at(table, index, np.maximum(group, 0))

@@ -34,10 +34,12 @@ from fastuq._fitting.model import (
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Categorical
 from fastuq.conformal import _custom, _models, _ranks
+from fastuq.conformal._bounds import BoundsOption, is_auto
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._custom import ModelObject
 from fastuq.conformal._prediction_sets import Intervals, LabelSets, Regions
-from fastuq.conformal._scores import LabelSet, ScoreName, ScoreObject
+from fastuq.conformal._scaled import COLUMNS
+from fastuq.conformal._scores import BUILT_IN, LabelSet, Score, ScoreName, ScoreObject
 
 ModelName = Literal["linear", "gp", "bart", "mdn"]
 
@@ -68,22 +70,28 @@ class EpicScore(Calibrator):
     most 1,000 cases. The default features are the forecast's mean and spread and, where the cases
     span a year, the sine and cosine of the day of year. `seed` fixes the split and the model's fit.
     `own_mass=False` is for the discrete route: see `fit`.
+
+    `score="auto"` is "signed", or "aps" for a `Categorical`. With the default model, holdout and
+    features, and without `joint`, it also gives way to `Split()` at any point or group that has too
+    few cases for the model. `bounds` are as for `Split`.
     """
 
     MIN_CASES = 200
-    """A calibration with fewer rows than this gets a warning: `Split` is then usually better."""
+    """With fewer rows than this, `Split` is usually better: a fit gives way to it, or warns."""
 
     _METHOD = "epicscore"
     _OPTIONS = (*Calibrator._OPTIONS, "model", "holdout", "default_features", "seed", "own_mass")
     _WHOLE = True
+    _falls_back = False
+    """Whether thresholds with too few cases for the model are made as `Split()` makes them."""
 
     def __init__(
         self,
-        score: ScoreName | ScoreObject = "signed",
+        score: ScoreName | ScoreObject = "auto",
         *,
         model: ModelName | ModelObject = "linear",
         alpha: float | Sequence[float] = 0.1,
-        bounds: Sequence[float | None] | None = None,
+        bounds: BoundsOption = "auto",
         holdout: float | None = None,
         default_features: bool = True,
         seed: int = 0,
@@ -192,7 +200,7 @@ class EpicScore(Calibrator):
             if not self.own_mass:
                 raise ValueError("own_mass=False is for the discrete route; pass posterior=")
             return
-        if self._score.name != "aps":
+        if not (points.has_classes if is_auto(self.score) else self._score.name == "aps"):
             raise ValueError(
                 f"{advice('posterior=', '--posterior')} is the discrete route, which needs "
                 + advice("score='aps'", "--score aps")
@@ -208,12 +216,8 @@ class EpicScore(Calibrator):
         points.add_alike(other, "posterior")
 
     @property
-    def _constant_cutoffs(self) -> bool:
-        return False
-
-    @property
     def _most_columns(self) -> int:
-        return len(self._score_alphas) + 3 + (self.bounds is not None)
+        return len(self._score_alphas) + 4
 
     @property
     def _serial(self) -> bool:
@@ -229,6 +233,13 @@ class EpicScore(Calibrator):
     ) -> Block:
         self._add_posterior(points, posterior)
         domain, self._discrete = self._domain, posterior is not None
+        as_default = (self.model, self.holdout, self.default_features) == ("linear", None, True)
+        self._falls_back = (
+            is_auto(self.score)
+            and as_default
+            and features is None
+            and not (points.has_classes or points.named(joint, "joint"))
+        )
         if self._discrete:
             self._feature_set = _features.FeatureSet()
             return super()._begin(points, features, joint=joint)
@@ -245,13 +256,18 @@ class EpicScore(Calibrator):
         self._parts = self._split(math.prod(points.sizes[dim] for dim in domain.cases))
         return super()._begin(points, features, joint=joint)
 
+    def _automatic_score(self, points: Points, features: object) -> Score:
+        if points.has_classes:
+            return LabelSet("aps", least=0, own_mass=self.own_mass)
+        return BUILT_IN["signed"]
+
     def _split(self, cases: int) -> tuple[Array, Array]:
         """The cases of parts 1 and 2."""
         if self.holdout is None:
             held = min(-(-3 * cases // 10), _MOST_HELD_OUT)
         else:
             held = math.ceil(round(self.holdout * (cases if self.holdout < 1 else 1), 9))
-        if held >= cases:
+        if held >= cases and not self._falls_back:
             raise ValueError(
                 f"a holdout of {held} leaves none of the {cases} case(s) to fit the model on; "
                 f"lower {advice('holdout', '--holdout')}, add cases, or use "
@@ -307,13 +323,34 @@ class EpicScore(Calibrator):
             sides, block["group"][:, second] if "group" in block else None, threads
         )
         state["threshold"][(rows > 0) & ~state["count"].any(axis=1)] = np.inf
+        return self._with_fallback(state, block, threads) if self._falls_back else state
+
+    def _with_fallback(self, state: State, block: Block, threads: int | None) -> State:
+        """Adds the state of the score "scaled", and "modelled": 1 for the model's thresholds."""
+        needed = [_ranks.cases_needed(level) for level in self._edge_levels]
+        enough = (state["rows"] >= self.MIN_CASES)[:, None, None]
+        modelled = enough & (state["count"][..., None] >= needed)
+        state |= self._scaled.unlearnt(len(modelled)) | {"modelled": modelled.astype(np.int8)}
+        if (some := np.flatnonzero(~modelled.all(axis=(1, 2)))).size:
+            rows = {name: block[name][some] for name in ("group", *COLUMNS) if name in block}
+            rows.setdefault("spread", np.zeros(rows["mean"].shape))
+            plain = self._calibrate_scaled(rows, threads)
+            kept = {"threshold": modelled[some], "count": modelled[some].all(axis=2)}
+            for name, values in plain.items():
+                state[name][some] = np.where(kept.get(name, False), state[name][some], values)
         return state
+
+    def _few_cases(self) -> Array:
+        return self._state["modelled"] == 0
 
     def _finish(self) -> None:
         self._parts = ()
+        if self._falls_back and self._state["modelled"][self._state["rows"] > 0].all():
+            for name in ("modelled", "learnt", "error_model"):
+                del self._state[name]
         super()._finish()
         rows = self._state.get("rows", np.zeros(1))
-        if (few := (rows > 0) & (rows < self.MIN_CASES)).any():
+        if (few := (rows > 0) & (rows < self.MIN_CASES)).any() and not self._falls_back:
             report.warn(
                 f"EpicScore needs a few hundred cases for each calibration, and {few.sum()} of "
                 f"{few.size} have fewer than {self.MIN_CASES} (as few as {rows[few].min()}). "
@@ -322,9 +359,19 @@ class EpicScore(Calibrator):
             )
 
     def _cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
-        thresholds = super()._cutoffs(view, context, block)
+        thresholds = self._thresholds_at(block)
         if self._discrete:
             return thresholds
+        cutoffs = self._model_cutoffs(view, context, block, thresholds)
+        if "modelled" not in self._state:
+            return cutoffs
+        modelled = self._state["modelled"][block["index"], np.maximum(block.get("group", 0), 0)]
+        plain = self._scaled.cutoffs(self._state, block, view.moments, thresholds)
+        return [np.where(modelled[..., edge], cutoffs[edge], own) for edge, own in enumerate(plain)]
+
+    def _model_cutoffs(
+        self, view: View, context: Context, block: Block, thresholds: list[Array]
+    ) -> list[Array]:
         columns = dict(zip(self._feature_set.moments, view.moments, strict=False))
         columns |= {name: block[name] for name in self._feature_set.given}
         columns |= {f"t{edge}": t for edge, t in enumerate(thresholds)} | {"index": block["index"]}
@@ -380,7 +427,7 @@ class EpicScore(Calibrator):
         stored = super()._stored()
         stored = stored._replace(extras=stored.extras.assign_attrs(attrs))
         if not self.own_mass:
-            return stored._replace(version=2)
+            return stored._replace(version=max(2, stored.version))
         del stored.options["own_mass"]  # Format 1 has no such option.
         return stored
 

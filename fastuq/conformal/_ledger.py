@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
+from fastuq._fitting.cases import in_period
 from fastuq._labels.times import date_keys, holds_dates
 
 
@@ -73,11 +74,26 @@ class Ledger:
         return cls(dataset.attrs["case_kind"], dict(rows), forgotten)
 
 
+def within_period(labels: Array, period: str | None) -> Array:
+    """Which of these cases are dates within a fit's period."""
+    if period is None or _keys(labels)[0] != "date":
+        return np.zeros(len(labels), bool)
+    dates = _as_numpy_dates(labels)
+    stamps = dates.astype("M8[s]") if dates.dtype.kind == "M" else dates
+    return np.array([in_period(stamp, period) for stamp in stamps])
+
+
+def _as_numpy_dates(labels: Array) -> Array:
+    """Python's dates as NumPy's, and other labels as they are."""
+    if labels.dtype == object and isinstance(labels[0], datetime.date):
+        labels = pd.to_datetime(labels, utc=True).tz_localize(None).to_numpy()
+    return labels
+
+
 def _keys(labels: Array) -> tuple[str, list]:
     if pd.isna(labels).any():
         raise ValueError("a case has no label (NaN or NaT), so it cannot be counted once")
-    if labels.dtype == object and isinstance(labels[0], datetime.date):
-        labels = pd.to_datetime(labels, utc=True).tz_localize(None).to_numpy()
+    labels = _as_numpy_dates(labels)
     if holds_dates(variable := xr.Variable("case", labels)):
         return "date", date_keys(variable).tolist()
     if labels.dtype.kind in "iuf":

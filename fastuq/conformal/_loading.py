@@ -10,7 +10,7 @@ from fastuq._fitting import storage
 from fastuq.conformal._adaptive import Adaptive
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._epic import EpicScore
-from fastuq.conformal._scores import USERS, ScoreObject, resolve_score
+from fastuq.conformal._scores import SCALED, USERS, ScoreObject, resolve_score
 from fastuq.conformal._split import Split
 
 _KINDS = {kind._METHOD: kind for kind in (Split, EpicScore, Adaptive)}
@@ -44,4 +44,6 @@ def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredMo
         )
     if own_score:
         stored.options["score"] = score
+    elif stored.options["score"] == SCALED.name:
+        stored.options["score"] = "auto"
     return _KINDS[stored.method](**stored.options)

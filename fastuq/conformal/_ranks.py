@@ -41,6 +41,11 @@ def split_cases(cases: int, held: int, seed: int) -> tuple[Array, Array]:
     return np.sort(order[held:]), np.sort(order[:held])
 
 
+def third_and_rest(cases: int) -> tuple[Array, Array]:
+    """The cases that a score's centre and scale are learnt from, and those that calibrate it."""
+    return split_cases(cases, cases - max(cases // 3, cases == 2), 0)
+
+
 def tail_level(alpha: float, tails: int) -> Fraction:
     """Each tail's share of alpha, free of binary rounding."""
     return Fraction(repr(alpha)) / tails

@@ -16,7 +16,16 @@ from fastuq._forecasts.band import BandView
 from fastuq._forecasts.categorical import ClassView
 
 ScoreName = Literal[
-    "absolute", "signed", "normalized", "cqr", "cqr_r", "uacqr_s", "uacqr_p", "density", "aps"
+    "auto",
+    "absolute",
+    "signed",
+    "normalized",
+    "cqr",
+    "cqr_r",
+    "uacqr_s",
+    "uacqr_p",
+    "density",
+    "aps",
 ]
 
 _ROUNDING = 4 * np.finfo(np.float64).eps
@@ -104,7 +113,7 @@ class Margin(Score):
 
     def edges(self, view: View, alpha: float) -> tuple[Array, Array, Array | None, Array | None]:
         """low, high, below and above. A scale of None is 1."""
-        if self.name in ("absolute", "signed", "normalized"):
+        if self.name in ("absolute", "signed", "scaled", "normalized"):
             mean, spread = view.moments
             scale = np.maximum(spread, FLOOR) if self.name == "normalized" else None
             return mean, mean, scale, scale
@@ -248,20 +257,27 @@ _TABLE = (
     (LabelSet("aps", least=0), _CLASSES),
 )
 BUILT_IN = {score.name: score for score, _ in _TABLE}
-_NEEDS = {score.name: need for score, need in _TABLE} | {"user": _NOTHING}
+_NEEDS = {score.name: need for score, need in _TABLE} | {"user": _NOTHING, "scaled": _MEAN}
+SCALED = Margin("scaled", tails=2, in_units=True)
+"""The signed error, with cutoffs that _scaled.py makes for each case. Only "auto" chooses it."""
 USERS = Score("user")
 """Stands for a score object of the user's, which works on whole forecasts and not on views."""
 
 
 def resolve_score(score: object) -> Score:
-    """The built-in score of that name, or `USERS` for an object with the two methods."""
+    """The built-in score of that name, or `USERS` for an object with the two methods.
+
+    "auto" is `SCALED` until a fit has seen the forecast.
+    """
     if isinstance(score, str):
+        if score == "auto":
+            return SCALED
         if score not in BUILT_IN:
-            raise ValueError(f"score {score!r} is unknown; choose from {', '.join(BUILT_IN)}")
+            raise ValueError(f"score {score!r} is unknown; choose from auto, {', '.join(BUILT_IN)}")
         return BUILT_IN[score]
     if all(callable(getattr(score, method, None)) for method in ("score", "region")):
         return USERS
     raise TypeError(
-        f"score must be one of {', '.join(BUILT_IN)}, or an object with the methods "
+        f"score must be one of auto, {', '.join(BUILT_IN)}, or an object with the methods "
         f"score(forecast, obs) and region(forecast, cutoff), not {score!r}"
     )

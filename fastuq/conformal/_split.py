@@ -25,6 +25,7 @@ from fastuq._fitting.model import (
 from fastuq._fitting.points import Viewer
 from fastuq._forecasts import Categorical
 from fastuq.conformal import _ranks
+from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._prediction_sets import Intervals, LabelSets, Regions
 from fastuq.conformal._scores import ScoreName, ScoreObject
@@ -111,19 +112,25 @@ class Split(ScoreCalibrator):
     each separate calibration and group, but not for each kind of weather. With `pool` it is also an
     average over the pooled points, and their dependence can cost up to 1/(cases + 1).
 
-    `score` is one of `SCORES`, or an object with `score(forecast, obs)` and
-    `region(forecast, cutoff)`. `bounds=(0, None)` clips intervals to physical limits. A list for
-    `alpha` gives nested regions along a first dimension `alpha`.
+    `score="auto"` gives intervals that follow the forecast's spread: a third of the cases shows the
+    centre and scale of the errors, and the rest calibrate each tail. Under about 60 cases, all of
+    them calibrate one margin around the forecast's own range. A point forecast takes "absolute",
+    and a `Categorical` "aps". `score` may also be one of `SCORES`, or an object with
+    `score(forecast, obs)` and `region(forecast, cutoff)`.
+
+    Intervals are clipped to `bounds`: a pair such as (0, None), None for no bounds, or "auto" for
+    those that the variable's attributes or its cases show. The `repr` tells what was chosen. A list
+    for `alpha` gives nested regions along a first dimension `alpha`.
     """
 
     _METHOD = "split"
 
     def __init__(
         self,
-        score: ScoreName | ScoreObject = "absolute",
+        score: ScoreName | ScoreObject = "auto",
         *,
         alpha: float | Sequence[float] = 0.1,
-        bounds: Sequence[float | None] | None = None,
+        bounds: BoundsOption = "auto",
     ) -> None:
         super().__init__(score, alpha, bounds)
 

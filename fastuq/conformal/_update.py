@@ -1,4 +1,10 @@
-"""One update of an adaptive calibration: judge the issued regions, and move the thresholds."""
+"""One update of an adaptive calibration: judge the issued regions, and move the thresholds.
+
+The cases of one update were mostly issued with one threshold. If each of them moved it by its own
+miss, a long batch would repeat one correction many times. So after a threshold's first few cases,
+each is judged against its region as that would be now, with the moves that the update has made.
+Where the region does not tell that, the case counts with a weight that falls as the batch goes on.
+"""
 
 from __future__ import annotations
 
@@ -14,22 +20,26 @@ from numpy.typing import ArrayLike
 from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
+from fastuq._core.view import wide
 from fastuq._engine.quantile_tracking import SIGMA_PER_DISTANCE, Tracks, track
 from fastuq._fitting import groups as _groups
 from fastuq._fitting.blocks import NOT_FITTED, Block, State, StepOutput, as_rows, over_points
-from fastuq._fitting.cases import in_period
 from fastuq._fitting.points import Points
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.times import time_names
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._bounds import Limits
 from fastuq.conformal._calibrator import Calibrator
-from fastuq.conformal._ledger import Ledger
+from fastuq.conformal._ledger import Ledger, within_period
 from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued
-from fastuq.conformal._scores import USERS
+from fastuq.conformal._scores import SCALED, USERS
 
 # σ starts at no more than this multiple of the margin between the forecast and the interval's end.
 _MOST_SIGMA_PER_MARGIN = 3
+# This many cases of one update are judged against their regions as those were issued.
+_AS_ISSUED = 10
+# For scores without units: the interval's width is (this + its two cutoffs) × the score's divisor.
+_WIDTH_AT_ZERO = {"normalized": 0.0, "cqr_r": 1.0}
 
 
 class _Outcomes(NamedTuple):
@@ -41,6 +51,7 @@ class _Outcomes(NamedTuple):
     above_lower: Array
     below_upper: Array
     """Its distances from the two ends, where those are not held by a bound."""
+    width: Array
 
 
 class Update:
@@ -53,7 +64,10 @@ class Update:
         self._state = {name: values.copy() for name, values in calibrator._state.items()}
         if Tracks._fields[0] not in self._state:
             self._state |= self._first_tracks()
-        self._counted_twice: set[object] = set()
+        self._first_threshold = calibrator._state["threshold"]
+        self._batch = np.zeros(self._state["count"].shape, np.int64)
+        self.skipped: set[object] = set()
+        """The dates that were left out, because they lie within the period of the fit."""
         self._odd: Counter[str] = Counter()
 
     def _first_tracks(self) -> State:
@@ -83,44 +97,43 @@ class Update:
         along, labels = self._cases(points, numbers, case)
         if 0 in points.shape:
             return
-        self._ledger, keys = self._ledger.opened(labels, self._window)
+        seen = within_period(labels, domain.period)
+        self.skipped.update(labels[seen].tolist())
+        rows = np.flatnonzero(~seen).tolist()
+        if not rows:
+            return
+        self._ledger, keys = self._ledger.opened(labels[rows], self._window)
         others = [axis for axis in range(len(points.shape)) if axis not in along]
 
         def by_case(array: Array) -> Array:
             return as_rows(np.asarray(array), points.shape, along, others)
 
         y, limits = points.observed(obs), self._calibrator._limits(points.dtype == np.float32)
+        if not points.has_classes:
+            y = domain.screen(None).obs(y)
         if isinstance(obs, xr.DataArray):  # The regions do not say of which quantity they are.
             domain.check_quantity(obs, "obs")
         judge = functools.partial(_judged, limits)
         outcomes = []
         for level in levels:
             found = over_points(
-                judge, level.arrays | {"obs": y}, points.shape, [StepOutput()] * 4, None
+                judge, level.arrays | {"obs": y}, points.shape, [StepOutput()] * 5, None
             )
             outcomes.append(_Outcomes(*map(by_case, found)))
         group, numbers = by_case(self._groups(issued, groups, points)), by_case(numbers)[0]
         known = np.all([~np.isnan(level.gap) for level in outcomes], axis=0)
-        self._odd["unseen"] += int((known & (group == _groups.UNSEEN)).sum())
+        self._odd["unseen"] += int((known & (group == _groups.UNSEEN))[rows].sum())
         distinct = np.unique(numbers, return_index=True)[1]
         distinct = distinct[numbers[distinct] != NOT_FITTED]
-        for row in sorted(range(len(keys)), key=keys.__getitem__):
+        for key, row in sorted(zip(keys, rows, strict=True)):
             at = distinct[known[row, distinct] & (group[row, distinct] >= 0)]
-            at = at[self._ledger.record(keys[row], numbers[at], domain.size * domain.pooled)]
+            at = at[self._ledger.record(key, numbers[at], domain.size * domain.pooled)]
             fresh = [_Outcomes(*(column[row, at] for column in level)) for level in outcomes]
             self._move(numbers[at] // domain.pooled, group[row, at].astype(np.intp), fresh)
             self._odd["beyond"] += int(limits.beyond(fresh[0].obs).sum()) if limits else 0
-            if at.size and self._ledger.kind == "date" and in_period(labels[row], domain.period):
-                self._counted_twice.add(keys[row])
 
     def finish(self) -> tuple[State, Ledger]:
         """Warn of what was doubtful, and give the new state and ledger."""
-        if self._counted_twice:
-            report.warn(
-                f"{len(self._counted_twice)} case(s) lie within the period of the fit, "
-                f"{self._domain.period}, so any observation that the fit had counts twice; update "
-                "with later cases only"
-            )
         if self._odd["unseen"]:
             report.warn(
                 f"{self._odd['unseen']} observation(s) are in a group that the fit did not see. "
@@ -130,7 +143,7 @@ class Update:
         if self._odd["beyond"]:
             report.warn(
                 f"{self._odd['beyond']} observation(s) lie beyond the bounds "
-                f"{self._calibrator.bounds}, where no interval reaches, and were counted as lying "
+                f"{self._calibrator._bounds}, where no interval reaches, and were counted as lying "
                 "on them; clip the observations to the bounds, or mask fill values"
             )
         self._ledger.trim(self._window)
@@ -159,23 +172,64 @@ class Update:
         tracks = Tracks(*(state[name].reshape(-1) for name in Tracks._fields))
         np.add.at(state["count"], (calibration, group), 1)
         count = state["count"][calibration, group]
+        self._batch[calibration, group] += 1  # Once for a case, however many points are pooled.
+        batch = self._batch[calibration, group]
         for edge, level in enumerate(self._calibrator._edge_levels):
-            obs, gap, *distances = outcomes[edge // tails]
+            own = outcomes[edge // tails]
             sigma = self._sigma[:, edge // tails]
             if not score.in_units:  # Scores that never varied give no step, but 1 suits these.
-                sigma[calibration[(sigma[calibration] == 0) & (gap != 0)]] = 1.0
+                sigma[calibration[(sigma[calibration] == 0) & (own.gap != 0)]] = 1.0
             cells = (calibration * n_groups + group) * edges + edge
-            missed = gap != 0 if tails == 1 else gap > 0 if edge % 2 else gap < 0
+            missed = own.gap != 0 if tails == 1 else own.gap > 0 if edge % 2 else own.gap < 0
+            ends = own.above_lower, own.below_upper
+            weights = np.full(len(cells), 1 / self._domain.pooled)
+            with np.errstate(all="ignore"):
+                inside = ends[edge % 2] if tails == 2 else np.fmin(*ends)
+                rate = self._end_per_threshold(calibration, group, edge // tails, own)
+                inside = inside / rate
+                if (late := batch > _AS_ISSUED).any():
+                    rise = threshold[cells] - self._first_threshold.reshape(-1)[cells]
+                    inside = inside + np.where(late, rise, 0)
+                    told = np.isfinite(inside)
+                    missed = np.where(late & told, inside < 0, missed)
+                    # An end on a bound may have left it, if the threshold has fallen.
+                    held = np.isnan(ends[edge % 2] if tails == 2 else ends[0] + ends[1])
+                    told = np.where(held & np.isfinite(rate), rise >= 0, told)
+                    weights *= np.where(late & ~told, _AS_ISSUED / batch, 1)
             if score.in_units:
-                distance = np.abs(distances[edge % 2] if tails == 2 else np.fmin(*distances))
+                distance = np.abs(inside)
             else:
                 distance = self._distance_without_units(threshold[cells])
-            share = 1 / self._domain.pooled
-            given = cells, sigma[calibration], missed, distance, obs
-            track(threshold, tracks, *given, self._step, float(level), share)
+            given = cells, sigma[calibration], missed, distance, own.obs, weights
+            track(threshold, tracks, *given, self._step, float(level))
             moved = np.maximum(threshold[cells], score.least)
             ready = (moved == np.inf) & (count >= _ranks.cases_needed(level))
             threshold[cells] = np.where(ready, state["largest"][calibration, edge], moved)
+
+    def _end_per_threshold(
+        self, calibration: Array, group: Array, level: int, outcomes: _Outcomes
+    ) -> Array | float:
+        """How far each interval's end moves when its threshold rises by 1, or NaN if unknown.
+
+        Where that differs from case to case, it is estimated from the interval's width.
+        """
+        score = self._score
+        if score != SCALED and score.name not in _WIDTH_AT_ZERO:
+            return 1.0 if score.in_units else np.nan
+        cutoffs = (
+            self._first_threshold[calibration, group, score.tails * level + tail]
+            for tail in (0, score.tails - 1)
+        )
+        # A bound has cut off an unknown part of its side of the interval. Half is the middle guess.
+        sides = [
+            cutoff * np.where(np.isnan(distance), 0.5, 1)
+            for cutoff, distance in zip(cutoffs, outcomes[2:4], strict=True)
+        ]
+        estimate = outcomes.width / (sides[0] + sides[1] + _WIDTH_AT_ZERO.get(score.name, 0))
+        if score != SCALED:
+            return np.where(estimate > 0, estimate, np.nan)
+        model = self._calibrator._scaled.model_at(self._state, calibration, group, level)
+        return np.fmax(np.fmin(estimate, model.most_scale), model.base)
 
     def _distance_without_units(self, threshold: Array) -> Array:
         """An issued region does not tell such a score. This stands for its usual distance."""
@@ -233,9 +287,10 @@ def _judged(limits: Limits | None, context: Context, block: Block) -> list[Array
     y = obs if limits is None else np.clip(obs, limits.of_lower[0], limits.of_upper[1])
     covered, _, gap = _prediction_sets.outcomes(context, block | {"obs": y})
     if "lower" not in block:
-        return [obs, 1 - covered, covered * np.nan, covered * np.nan]
+        return [obs, 1 - covered, *[covered * np.nan] * 3]
     lower, upper = block["lower"][..., 0], block["upper"][..., 0]
+    width = wide(upper) - lower
     if limits is not None:
         lower = np.where(lower > limits.of_upper[0], lower, np.nan)
         upper = np.where(upper < limits.of_lower[1], upper, np.nan)
-    return [obs, gap, y - lower, upper - y]
+    return [obs, gap, y - lower, upper - y, width]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.stats import norm
 
 import fastuq as fq
 from fastuq import conformal
@@ -35,6 +36,13 @@ def kth(scores, k, dims=("time",)):
     return stacked.reduce(lambda values, axis: np.sort(values, axis).take(k - 1, axis), "case")
 
 
+def default_ends(x, y, today, k=18):
+    """The default intervals from few cases: one margin around a normal 5 to 95 % range."""
+    past, new = (norm.ppf(0.95) * each.std("number", ddof=1) for each in (x, today))
+    half = new + kth(abs(x.mean("number") - y) - past, k)
+    return today.mean("number") - half.clip(0), today.mean("number") + half.clip(0)
+
+
 def test_the_flags_offer_all_that_the_library_has(fastuq):
     text = " ".join(fastuq.raw("calibrate --help")[1].split())
     assert "uacqr_p, density, aps" in text
@@ -49,13 +57,26 @@ def test_few_cases_take_split_conformal(fastuq):
     assert "split (epicscore needs 200 cases)" in out
     today.sortby("lat").to_netcdf("today.nc")
     assert fastuq(f"{INTERVALS} --memory 40kB")["regions_done"] > 3
-    margin = kth(abs(x.mean("number") - y), 18)
-    assert_close(read("i.nc").lower, (today.mean("number") - margin).sortby("lat"))
+    assert "scaled score (few cases at 24 of 24 thresholds)" in out
+    assert_close(read("i.nc").lower, default_ends(x, y, today)[0].sortby("lat"))
+
+
+def test_the_summary_tells_of_the_bounds_that_were_found(fastuq):
+    x, y = ((each - 280).clip(0).assign_attrs(units="mm") for each in history(70)[:2])
+    xr.Dataset({"tp": x, "t": x.assign_attrs(units="K")}).to_netcdf("f.nc")
+    xr.Dataset({"tp": y, "t": y.assign_attrs(units="K")}).to_netcdf("o.nc")
+    out = fastuq.raw(f"{CALIBRATE} --var tp,t")[1]
+    assert "tp: scaled score, from 0 up by its attributes; t: scaled score, alpha" in out
+    for flags, bounds in (("", [0, None]), ("--bounds none none", [None, None])):
+        assert fastuq(f"{CALIBRATE} --var tp --overwrite {flags}")["bounds"] == {"tp": bounds}
+        fastuq("intervals f.nc --calibration c.nc -o i.nc --overwrite")
+        assert (read("i.nc").lower.min() < 0) == bool(flags)
 
 
 def test_pooling_groups_and_bounds(fastuq):
     x, y, today = history(60)
-    flags = "--method split --pool lon --groups time.month --bounds 277 none --alpha 0.2"
+    flags = "--score absolute --pool lon --method split --groups time.month"
+    flags += " --bounds 277 none --alpha 0.2"
     assert fastuq(f"{CALIBRATE} {flags} --memory 200kB")["calibrations"] == 4
     fastuq(f"{INTERVALS} --memory 40kB")
     margin = kth(abs(x.mean("number") - y)[:31], 150, ("time", "lon"))
@@ -97,7 +118,7 @@ def test_the_variable_and_an_unusual_member_dimension_are_remembered(fastuq):
     for names in ({"number": "run"}, {}):
         xr.Dataset({"d2m": today - 5, "t2m": today}).rename(names).to_netcdf("today.nc")
         assert not fastuq(f"{INTERVALS} --overwrite")["warnings"]
-        assert_close(read("i.nc").upper, today.mean("number") + kth(abs(x.mean("number") - y), 18))
+        assert_close(read("i.nc").upper, default_ends(x, y, today)[1])
 
 
 def test_an_ensemble_of_bands(fastuq):
@@ -140,7 +161,7 @@ def test_features_from_other_files(fastuq):
 def test_bands_and_point_forecasts(fastuq):
     centre, y = made.field(1, 19), made.observations(days=19)
     xr.Dataset({"q05": centre - 1, "q95": centre + 2}).to_netcdf("f.nc"), y.to_netcdf("o.nc")
-    assert fastuq(f"{CALIBRATE} --band q05 q95")["score"] == "cqr"
+    assert fastuq(f"{CALIBRATE} --band q05 q95")["score"] == "scaled"
     fastuq("intervals f.nc --calibration c.nc -o i.zarr")
     margin = kth(np.maximum(centre - 1 - y, y - centre - 2), 18)
     assert_close(read("i.zarr").upper, centre + 2 + margin)
@@ -158,14 +179,19 @@ def test_label_sets(fastuq, kind):
         (np.floor(made.observations(days=40)) % 3 + 1).drop_attrs(deep=False),
     )
     p.to_netcdf("f.nc"), y.to_netcdf("o.nc")
-    fastuq(f"{CALIBRATE} --class-dim kind --alpha 0.4 --method adaptive")
+    calibrate = f"{CALIBRATE} --class-dim kind --alpha 0.4 --method adaptive"
+    fastuq(calibrate)
     fastuq(f"intervals f.nc --calibration c.nc -o i.{kind} --memory 400kB")
     sets = fq.Categorical(p, "kind")
     expected = conformal.Split("aps", alpha=0.4).fit(sets, y, dim="time").predict(sets)
     found = read(f"i.{kind}").included
     assert found.dtype == bool
     assert_close(found, expected.included)
-    assert fastuq(f"update c.nc --issued i.{kind} --obs o.nc")["thresholds_moved"] > 0
+    update = f"update c.nc --issued i.{kind} --obs o.nc"
+    assert [fastuq(update)[key] for key in ("thresholds_moved", "dates_skipped")] == [0, 40]
+    fastuq(f"{calibrate} --select time=2024-01 --overwrite")
+    summary = fastuq(update)
+    assert (summary["thresholds_moved"] > 0, summary["dates_skipped"]) == (True, 31)
 
 
 def test_unions_from_a_mixture(fastuq):
@@ -183,14 +209,13 @@ def test_a_grid_without_labels(fastuq):
     x.to_netcdf("f.nc"), y.to_netcdf("o.nc"), today.to_netcdf("today.nc")
     fastuq(CALIBRATE)
     assert fastuq(f"{INTERVALS} --memory 100kB")["regions_done"] > 1
-    margin = kth(abs(x.mean("number") - y), 18)
-    assert_close(read("i.nc").upper, today.mean("number") + margin)
+    assert_close(read("i.nc").upper, default_ends(x, y, today)[1])
 
 
 def test_update_counts_each_observation_once(fastuq):
     x, y, today = history(19)
     today[:1].to_netcdf("today.nc")
-    fastuq(f"{CALIBRATE} --method adaptive --step 0.5")
+    fastuq(f"{CALIBRATE} --method adaptive --score absolute --step 0.5")
     fastuq(INTERVALS)
     far = (today[:1].mean("number") + 100).assign_attrs(units="K")
     far.where(far.lat > 0).to_netcdf("early.nc"), far.to_netcdf("late.nc")
@@ -265,7 +290,7 @@ def test_several_variables(fastuq):
     xr.Dataset({"t2m": x, "d2m": 2 * x, "other": x}).to_netcdf("f.nc")
     xr.Dataset({"tas": y, "tdps": 2 * y}).to_netcdf("o.nc")
     xr.Dataset({"d2m": 2 * today, "t2m": today}).to_netcdf("today.nc")
-    flags = "--var t2m --var d2m --obs-var tas,tdps --method adaptive"
+    flags = "--var t2m --var d2m --obs-var tas,tdps --method adaptive --score absolute"
     assert fastuq(f"{CALIBRATE} {flags}")["calibrations"] == 48
     fastuq(f"{INTERVALS} --memory 100kB")
     upper = today.mean("number") + kth(abs(x.mean("number") - y), 18)
@@ -360,7 +385,7 @@ def test_a_new_station_gives_one_warning(fastuq):
     summary = fastuq(f"{INTERVALS} --memory 20kB")
     assert summary["regions_done"] > 8
     assert ["lacks s1, s0" in warning for warning in summary["warnings"]] == [True]
-    upper = today.mean("number") + kth(abs(x.mean("number") - y), 18)
+    upper = default_ends(x, y, today)[1]
     assert_close(read("i.nc").upper, upper.where(upper.station.isin(x.station[2:]))[..., ::-1])
 
 
@@ -379,7 +404,7 @@ def test_windows_sites_units_and_tables_are_remembered(fastuq):
         f"--obs-table {x}" for x in ("time=when", "station=id", "units=mm", "window=6h")
     )
     flags = f"--window 6h --window-from start --at-sites --convert-units {read_as}"
-    fastuq(f"calibrate f.nc --obs o.csv -o c.nc --method adaptive {flags}")
+    fastuq(f"calibrate f.nc --obs o.csv -o c.nc --method adaptive --score absolute {flags}")
     assert not fastuq(INTERVALS)["warnings"]
     np.testing.assert_allclose(read("i.nc").upper, mean[19:] + 0.018)
     assert fastuq("update c.nc --issued i.nc --obs o.csv")["thresholds_moved"] == 4

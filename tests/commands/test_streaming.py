@@ -183,7 +183,7 @@ def test_a_cluster_gives_the_same_values(fastuq, pair, cluster):
 
 def test_a_cluster_calibrates_and_predicts(fastuq, pair, cluster):
     remote = f"--memory 30kB --scheduler {cluster.scheduler_address}"
-    fastuq(f"calibrate f.nc --obs o.nc --alpha 0.25 -o c.nc {remote}")
+    fastuq(f"calibrate f.nc --obs o.nc --score absolute --alpha 0.25 -o c.nc {remote}")
     fastuq(f"intervals f.nc --calibration c.nc -o i.nc {remote}")
     centre = pair[0].mean("number")
     seventh = abs(centre - pair[1]).reduce(lambda a, axis: np.sort(a, axis)[6], "time")

@@ -18,7 +18,7 @@ CASES = {
     "split": (Split("cqr", bounds=(-2, None)), ()),
     "adaptive": (Adaptive("signed", window=2), ()),
     "variables": (Split("normalized"), ()),
-    "epicscore_linear": (EpicScore(), ()),
+    "epicscore_linear": (EpicScore("signed"), ()),
     **{f"epicscore_{m}": (EpicScore(model=m), ("step", "lat")) for m in ("gp", "bart", "mdn")},
 }
 

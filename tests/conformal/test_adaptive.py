@@ -20,7 +20,7 @@ def ladder(score="absolute", **options):
 
 
 def fitted(**options):
-    return Adaptive().fit(fq.Samples(MEMBERS), OBS, dim="time", **options)
+    return Adaptive("absolute").fit(fq.Samples(MEMBERS), OBS, dim="time", **options)
 
 
 def test_a_miss_is_judged_against_what_was_issued():

@@ -71,7 +71,7 @@ def test_default_features(spy):
 def test_short_windows_warn_and_have_no_season(days):
     members, obs = archive(days)
     with pytest.warns(RuntimeWarning) as caught:
-        calibrator = EpicScore().fit(fq.Samples(members), obs, dim="time")
+        calibrator = EpicScore("signed").fit(fq.Samples(members), obs, dim="time")
     assert any("use Split, or pool" in str(warning.message) for warning in caught)
     assert calibrator.feature_names == ("mean", "spread")
     assert np.isinf(calibrator.predict(fq.Samples(members)).upper).all() == (days == 30)

@@ -1,4 +1,4 @@
-"""Dry seasons, fill values, bounds, and errors that grow with the spread."""
+"""Dry seasons, wrong observations and bounds."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,6 @@ import fastuq as fq
 from fastuq.conformal import Adaptive, EpicScore, Split, evaluate, load
 from tests.conformal.cases import inside
 from tests.conformal.test_coverage import Overshoot
-from tests.conformal.test_stations import halves
 
 POINTS = 40
 NOISE = np.random.default_rng(0).normal(size=(465, POINTS))
@@ -47,10 +46,10 @@ def test_a_fill_value_in_the_fit():
 
 
 @pytest.mark.parametrize("score", ["absolute", "signed"])
-@pytest.mark.parametrize("fill", [-9999, 1e20])
+@pytest.mark.parametrize("fill", [-8888, 1e19])
 def test_fill_values_as_the_first_misses_where_nothing_ever_varied(score, fill):
     obs = np.concatenate([np.full((5, POINTS), fill), 0 * YEAR[:10], YEAR])
-    covered, widths = cycle(Adaptive(score).fit(0 * PAST, 0 * PAST, dim=0), obs)
+    covered, widths = cycle(Adaptive(score, bounds=None).fit(0 * PAST, 0 * PAST, dim=0), obs)
     assert widths[2:].max() < 3 * NORMAL_WIDTH  # The second day alone follows the first miss.
     assert covered[15:].mean() >= 0.85
 
@@ -69,6 +68,14 @@ def test_a_fill_value_is_named_where_more_than_ranks_count(kind, joint, score):
         kind(score).fit(fq.Normal(0 * YEAR, 1), obs, dim=0, joint=joint)
 
 
+def test_a_marker_is_no_miss():
+    calibrator = Adaptive().fit(0 * PAST, PAST, dim=0)
+    before, issued = calibrator.thresholds, calibrator.predict(np.zeros(POINTS))
+    with pytest.warns(RuntimeWarning, match="40 value.*-9999"):
+        calibrator.update(issued, np.full(POINTS, -9999), case=0)
+    assert_array_equal(calibrator.thresholds, before)
+
+
 def test_a_file_whose_step_was_blown_up_recovers(tmp_path):
     Adaptive().fit(0 * PAST, PAST, dim=0).save(tmp_path / "a.nc")
     stored = xr.load_dataset(tmp_path / "a.nc")
@@ -76,7 +83,7 @@ def test_a_file_whose_step_was_blown_up_recovers(tmp_path):
     assert cycle(load(tmp_path / "b.nc"), YEAR[:150])[1].mean() < 1.3 * NORMAL_WIDTH
 
 
-@pytest.mark.parametrize("wrong", [np.full((14, POINTS), -9999), YEAR[:7] + 273])
+@pytest.mark.parametrize("wrong", [np.full((14, POINTS), -8888), YEAR[:7] + 273])
 def test_days_of_wrong_observations_do_little_harm(wrong):
     obs = np.concatenate([wrong, YEAR[:150]])
     assert cycle(Adaptive().fit(0 * PAST, PAST, dim=0), obs)[1].mean() < 2 * NORMAL_WIDTH
@@ -140,38 +147,3 @@ def test_observations_that_the_forecast_rules_out():
 
 def test_collapsed_intervals_are_counted():
     assert evaluate(([0, 1, 2, np.nan], [0, 2, 2, np.nan]), 0, alpha=0.1).collapsed == 2
-
-
-@pytest.mark.parametrize("shape", [(600,), (100, 300)])
-@pytest.mark.parametrize("kind", [Split, Adaptive])
-def test_badly_covered_high_spreads(kind, shape):
-    rng = np.random.default_rng(0)
-    spread, noise = rng.lognormal(0, 1.5, shape), rng.normal(size=shape)
-    forecast = fq.Normal(0 * spread, spread)
-    with pytest.warns(RuntimeWarning, match="highest spread.*score='normalized'"):
-        kind().fit(forecast, spread * noise, dim=0)
-    with pytest.warns(RuntimeWarning, match="score='cqr'"):
-        kind("signed", alpha=[0.5, 0.1]).fit(fq.Band(-spread, spread), spread * noise, dim=0)
-    # Each of these mends it, or has no such fault.
-    kind("normalized").fit(forecast, spread * noise, dim=0)
-    kind().fit(forecast, noise, dim=0)
-    groups = np.digitize(spread, [3]) if len(shape) == 1 else None
-    if groups is not None:
-        kind().fit(forecast, spread * noise, dim=0, groups=groups)
-
-
-def test_the_rain_cycle_of_the_manual(data_dir):
-    past, new, obs = halves(data_dir, "rain.csv")
-    y, covered = obs.values[len(past) :], []
-    with pytest.warns(RuntimeWarning, match="highest spread"):
-        Adaptive(bounds=(0, None)).fit(fq.Samples(past), obs, dim="time")
-    calibrator = Adaptive("normalized", bounds=(0, None))
-    calibrator.fit(fq.Samples(past.values), obs.values[: len(past)], dim=0)
-    for day, members in enumerate(new.values):
-        issued = calibrator.predict(fq.Samples(members))
-        calibrator.update(issued, y[day], case=day)
-        covered.append(inside(issued, y[day]))
-    mean = new.values.mean(axis=1)
-    shares = [np.mean(covered, where=mean > least) for least in (-1, 5, 10)]
-    print("coverage overall, above 5 mm and above 10 mm:", np.round(shares, 3))
-    assert min(shares) >= 0.85

@@ -64,8 +64,10 @@ def test_a_new_station_is_nan(saved, kind, grouped):
     expected = calibrator.predict(fq.Samples(members[:2].drop_sel(station="c")), **options)
     xr.testing.assert_identical(found.drop_sel(station="c"), expected)
     if kind is Adaptive:
-        with pytest.warns(RuntimeWarning, match=r"lacks c|period of the fit"):
-            assert calibrator.update(found, obs).counts.sum() == 212 * 22
+        before, later = calibrator.counts.sum(), found.time + np.timedelta64(365, "D")
+        with pytest.warns(RuntimeWarning, match="lacks c"):
+            calibrator.update(found.assign_coords(time=later), 280.0)
+        assert calibrator.counts.sum() == before + 2 * 22
 
 
 def test_a_repeated_start_is_refused():
@@ -84,8 +86,8 @@ def test_a_dataset_of_one_observed_variable_under_another_name():
 
 
 def test_the_repr_says_what_was_fitted(saved):
-    assert repr(Split()) == "Split(score='absolute', alpha=0.1, bounds=None)"
+    assert repr(Split()) == "Split(score='auto', alpha=0.1, bounds='auto')"
     assert repr(saved(MEMBERS, OBS, pool="lon", joint="step")).splitlines()[1] == (
         "  fitted on Samples of t2m [K], 2020-01-01 to 2020-07-28, at each of (step: 2, lat: 3), "
-        "pooled over (lon: 4), jointly along step"
+        "pooled over (lon: 4), jointly along step, with the score scaled"
     )

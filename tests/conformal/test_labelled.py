@@ -18,8 +18,8 @@ NEW, NEW_OBS = archive(6, 1, "2022-03-01")
 KINDS = [Split, EpicScore, Adaptive]
 
 
-def fitted(kind, **options):
-    return kind().fit(fq.Samples(MEMBERS), OBS, dim="time", **options)
+def fitted(kind, score="auto", **options):
+    return kind(score).fit(fq.Samples(MEMBERS), OBS, dim="time", **options)
 
 
 def refuse(*args, **kwargs):
@@ -27,7 +27,7 @@ def refuse(*args, **kwargs):
 
 
 def test_observations_meet_the_valid_time():
-    thresholds = fitted(Split).thresholds
+    thresholds = fitted(Split, "absolute").thresholds
     for lead in (0, 1):
         errors = np.abs(MEMBERS.values[:, lead].mean(1) - OBS.values[1 + lead :][:400])
         assert_allclose(thresholds[lead], np.sort(errors, axis=0)[360], rtol=1e-11)
@@ -161,14 +161,14 @@ def test_a_dimension_may_be_named_group():
 
 
 def test_pooled_points_may_be_new():
-    calibrator = fitted(Split, pool=("lat", "lon"))
+    calibrator = fitted(Split, "absolute", pool=("lat", "lon"))
     moved = calibrator.predict(fq.Samples(NEW.assign_coords(lat=NEW.lat + 1)))
     assert (calibrator.counts == 400 * 12).all()
     assert_array_equal(moved.upper, calibrator.predict(fq.Samples(NEW)).upper)
 
 
 def test_groups_along_the_start_stay_with_the_start():
-    calibrator = fitted(Split, groups=MEMBERS.time.dt.season)
+    calibrator = fitted(Split, "absolute", groups=MEMBERS.time.dt.season)
     assert_array_equal(calibrator.counts.sel(group="JJA"), np.full((2, 3, 4), 92))
     found = calibrator.predict(fq.Samples(NEW), groups=NEW.time.dt.season)
     half = ((found.upper - found.lower) / 2).isel(time=3)
@@ -239,4 +239,6 @@ def test_a_users_score_gets_labelled_arrays():
     calibrator = Split(AroundTheMean()).fit(fq.Samples(MEMBERS.chunk(lat=1)), OBS, dim="time")
     found = calibrator.predict(fq.Samples(NEW.chunk(lat=1)))
     assert found.upper.chunks
-    xr.testing.assert_allclose(found, fitted(Split).predict(fq.Samples(NEW)), rtol=1e-12)
+    xr.testing.assert_allclose(
+        found, fitted(Split, "absolute").predict(fq.Samples(NEW)), rtol=1e-12
+    )

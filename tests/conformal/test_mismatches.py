@@ -44,19 +44,18 @@ def test_an_update_refuses_the_regions_of_another_calibrator(other):
     assert (cal.counts == 40).all()
 
 
-def test_an_update_tells_of_the_cases_of_the_fit_and_of_new_groups():
+def test_an_update_skips_the_dates_of_the_fit_and_tells_of_new_groups():
     members, obs = archive(33)
     month = members.time.dt.month
     cal = conformal.Adaptive().fit(fq.Samples(members[:31]), obs, dim="time", groups=month)
     issued = cal.predict(fq.Samples(members[29:31]), groups=month)
-    with pytest.warns(RuntimeWarning, match=r"2 case.*2020-01-31.*counts twice"):
-        cal.update(issued, obs)
-    cal.update(issued, obs)  # A repeat counts nothing, so it has nothing to tell.
+    before = cal.thresholds
+    xr.testing.assert_identical(cal.update(issued, obs).thresholds, before)
     with pytest.warns(RuntimeWarning, match="has not seen"):
         issued = cal.predict(fq.Samples(members[31:]), groups=month)
     with pytest.warns(RuntimeWarning, match=r"48 observation.*fit again"):
         cal.update(issued, obs)
-    assert (cal.counts == 33).all()
+    assert (cal.counts == 31).all()
 
 
 def test_regions_issued_before_a_new_fit_keep_their_groups():
@@ -115,7 +114,7 @@ def test_another_member_count_or_variable_gives_a_warning(tmp_path):
 def test_a_table_keeps_the_order_of_its_stations(tmp_path, wrapped):
     obs = pd.DataFrame(np.arange(1.0, 20)[:, None] * [1, 10], columns=["Oslo", "Rome"])
     cal = reloaded(conformal.Split().fit(wrapped(0 * obs), obs, dim=0), tmp_path)
-    assert cal.predict(wrapped(0 * obs.loc[0])).upper.tolist() == [18, 180]
+    assert cal.predict(wrapped(0 * obs.loc[0])).upper == pytest.approx([18, 180])
     for swapped in (obs[["Rome", "Oslo"]], obs.loc[0, ["Rome", "Oslo"]]):
         with pytest.raises(ValueError, match=r"another order: \['Oslo', 'Rome'\]"):
             cal.predict(wrapped(swapped))

@@ -113,7 +113,10 @@ def test_uacqr_p_takes_nested_ends():
     lower, upper = np.tile([-1.0, -3, -2], (9, 1)), np.tile([4.0, 2, 3], (9, 1))
     bands, new = fq.Band(lower, upper, 1), fq.Band(lower[0] + 10, upper[0] + 10, 0)
     for worst, expected in [(2, (9, 12)), (-2, (8, 13)), (3.5, (7, 14)), (5, (-np.inf, np.inf))]:
-        assert Split("uacqr_p").fit(bands, [0] * 8 + [worst], dim=0).predict(new) == expected
+        assert (
+            Split("uacqr_p", bounds=None).fit(bands, [0] * 8 + [worst], dim=0).predict(new)
+            == expected
+        )
 
 
 def test_a_center_replaces_the_mean_band():
@@ -258,7 +261,7 @@ def test_thresholds_agree_with_mapie(score):
 def test_invalid_values_are_left_out_with_one_warning():
     sigma, y = np.r_[np.ones(20), -1], np.r_[np.arange(1.0, 20), np.inf, 1000]
     with pytest.warns(RuntimeWarning, match="sigma has 1 .*obs has 1 ") as caught:
-        calibrator = Split().fit(fq.Normal(0, sigma), y, dim=0)
+        calibrator = Split("absolute").fit(fq.Normal(0, sigma), y, dim=0)
     assert (len(caught), calibrator.thresholds) == (1, 18)
     calibrator = Split("cqr").fit(fq.Samples(np.zeros((19, 2))), y[:19], dim=0)
     with pytest.warns(RuntimeWarning, match="values has 1 invalid"):
@@ -276,7 +279,7 @@ def test_plain_inputs_of_every_kind():
 
 def test_axis_numbers_count_the_member_axis():
     values = np.random.default_rng(3).normal(size=(4, 19, 3))
-    calibrator = Split().fit(fq.Samples(values, 0), np.zeros((19, 3)), dim=1)
+    calibrator = Split("absolute").fit(fq.Samples(values, 0), np.zeros((19, 3)), dim=1)
     assert_allclose(calibrator.thresholds, np.sort(np.abs(values.mean(0)), axis=0)[17])
     with pytest.raises(ValueError, match=r"shape \(19, 2\).*\(any, 3\)"):
         calibrator.predict(fq.Samples(values[..., :2], 0))
@@ -294,7 +297,7 @@ ZEROS = np.zeros((20, 20))
         (lambda: Split(alpha=["0.1"]), TypeError, "a number"),
         (lambda: Split(alpha=[0.1, 0.1]), ValueError, "different levels"),
         (lambda: Split(alpha=[]), ValueError, "one or more"),
-        (lambda: Split("residual"), ValueError, "choose from absolute"),
+        (lambda: Split("residual"), ValueError, "choose from auto, absolute"),
         (lambda: Split(len), TypeError, "region"),
         (lambda: Split(bounds=(1, 0)), ValueError, "lower < upper"),
         (lambda: Split(bounds=0), TypeError, "two numbers"),

@@ -7,6 +7,8 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq.conformal import Adaptive, EpicScore, Split, evaluate
+from tests.conformal.cases import inside
+from tests.conformal.test_defaults import in_batches
 
 
 def halves(data_dir, name):
@@ -42,9 +44,10 @@ def test_the_default_epicscore(data_dir, name, bar):
         ("rain.csv", "cqr", (8.022, 0.929)),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*highest spread")
 def test_split_matches_an_independent_implementation(data_dir, name, score, expected):
-    assert verified(Split(score), *halves(data_dir, name)) == pytest.approx(expected, abs=1e-3)
+    assert verified(Split(score, bounds=None), *halves(data_dir, name)) == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 def test_split_agrees_with_exact_arithmetic_up_to_ties(data_dir):
@@ -55,7 +58,7 @@ def test_split_agrees_with_exact_arithmetic_up_to_ties(data_dir):
     threshold = np.sort(errors[: len(past)])[-(-9 * (len(past) + 1) // 10) - 1]
     below, tied = ((op(errors[len(past) :], threshold)).mean() for op in (np.less, np.equal))
     assert tied > 0
-    assert below <= verified(Split(), past, new, obs)[1] <= below + tied + 1e-12
+    assert below <= verified(Split("absolute"), past, new, obs)[1] <= below + tied + 1e-12
 
 
 def test_adaptive_updated_daily(data_dir):
@@ -68,3 +71,81 @@ def test_adaptive_updated_daily(data_dir):
         covered.append(issued.lower <= y[day] <= issued.upper)
     print(f"Adaptive: coverage {np.mean(covered):.4f}")
     assert 0.89 <= np.mean(covered) <= 0.91
+
+
+def real_case(data_dir, name):
+    """The past and the new members, the observations, and the keywords of `fit`."""
+    if name.endswith(".csv") and name != "srft.csv":
+        return *halves(data_dir, name), {"dim": "time"}
+    if name == "srft.csv":
+        table = pd.read_csv(data_dir / "stations" / name).drop_duplicates(["date", "station"])
+        data = table.set_index(["date", "station"]).to_xarray()
+        members, obs = data[list(table.columns[:8])].to_dataarray("member"), data.observation
+        keywords = {"dim": "date", "pool": "station"}
+    elif name == "meps_stations.nc":
+        data = xr.load_dataset(data_dir / "stations" / name)
+        members, obs = data.wind, data.wind_obs
+        keywords = {"dim": "start", "pool": ("lead_hour", "station")}
+    else:
+        members, obs = (
+            fq.open_forecast(str(data_dir / "glofas" / f"*{kind}_{name}.nc")).dis24.load()
+            for kind in ("reforecast", "reanalysis")
+        )
+        keywords = {"dim": "time"}
+    dim, half = keywords["dim"], members.sizes[keywords["dim"]] // 2
+    return members[{dim: slice(half)}], members[{dim: slice(half, None)}], obs, keywords
+
+
+SHARES = {"rain.csv": 0.6, "Magdeburg.csv": 1, "meps_stations.nc": 0.9, "srft.csv": 1}
+
+
+@pytest.mark.parametrize("name", [*SHARES, "G0518", "G0554", "G0565"])
+def test_the_defaults_cover_the_least_certain_cases(data_dir, name):
+    """Those are the tenth with most spread in each calibration. The score is beside one width's."""
+    past, new, obs, keywords = real_case(data_dir, name)
+    found = []
+    for calibrator in (Split("absolute", bounds=None), Split(), EpicScore(), Adaptive()):
+        intervals = calibrator.fit(fq.Samples(past), obs, **keywords).predict(fq.Samples(new))
+        cases = evaluate(intervals, obs, dim=())
+        spread = new.std(fq.Samples(new).dim).where(cases.coverage.notnull())
+        high = spread >= spread.quantile(0.9, [*calibrator.dims, *calibrator.pool])
+        means = cases.interval_score.mean(), cases.coverage.where(high).mean()
+        found.append([*map(float, means), float(cases.coverage.mean())])
+        if calibrator.bounds and name not in ("Magdeburg.csv", "srft.csv"):
+            assert intervals.lower.min() >= 0
+    scores, high, overall = np.transpose(found)
+    print(name, "shares", (scores / scores[0]).round(2), "high", high.round(2), overall.round(2))
+    assert (scores[1:] <= SHARES.get(name, 0.85) * scores[0]).all()
+    assert (high[1:] >= 0.83).all()
+
+
+@pytest.mark.parametrize("score", ["auto", "absolute", "cqr", "normalized"])
+def test_rain_updated_in_batches_of_any_size(data_dir, score):
+    past, new, obs = (each.values for each in halves(data_dir, "rain.csv"))
+    y, scores = obs[len(past) :], {}
+    for size in (1, 30, 90, 365):
+        calibrator = Adaptive(score).fit(fq.Samples(past), obs[: len(past)], dim=0)
+        intervals = in_batches(calibrator, new, y, size)
+        covered, scores[size] = (
+            inside(intervals, y),
+            evaluate(intervals, y, alpha=0.1).interval_score,
+        )
+        shares = [covered.mean(where=new.mean(axis=1) > least) for least in (-1, 5, 10)]
+        print(f"{score}, {size}: {scores[size]:.2f}; all, > 5 mm, > 10 mm:", np.round(shares, 2))
+        assert min(part.mean() for part in np.array_split(covered, 5)) >= 0.85
+        assert score != "auto" or shares[1] >= 0.85
+    assert max(scores.values()) <= 1.05 * scores[1]
+
+
+@pytest.mark.parametrize("kind", [Split, EpicScore, Adaptive])
+def test_rain_from_a_fitted_distribution(data_dir, kind):
+    past, new, obs = halves(data_dir, "rain.csv")
+    emos = fq.postprocess.Emos("logistic", censor=(0, None), transform="sqrt")
+    emos.fit(fq.Samples(past[:900]), obs, dim="time")
+    calibrator = kind().fit(emos.predict(fq.Samples(past[900:])), obs, dim="time")
+    intervals = calibrator.predict(emos.predict(fq.Samples(new)))
+    cases = evaluate(intervals, obs, dim=())
+    wet = float(cases.coverage.where(new.mean("member") > 5).mean())
+    print(f"{kind.__name__}: {float(cases.interval_score.mean()):.2f}, above 5 mm {wet:.3f}")
+    assert intervals.lower.min() == 0
+    assert wet >= 0.85

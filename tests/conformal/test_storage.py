@@ -1,5 +1,6 @@
 """Saved calibrations reload exactly, old files keep opening, and bad ones are refused."""
 
+import json
 import pickle
 import shutil
 
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastuq as fq
 from fastuq.conformal import Adaptive, EpicScore, Split, load
-from tests.conformal import format1, format2
+from tests.conformal import format1, format2, format3
 from tests.conformal.cases import SCORES, archive, simulate
 from tests.conformal.test_coverage import Backwards, Overshoot
 
@@ -22,7 +23,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [Split, EpicScore, Adaptive])
-@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize("score", [*SCORES, "auto"])
 def test_every_score_reloads_to_identical_regions(path, kind, score):
     (forecast, obs), groups = simulate(score, (200, 3), 0), np.arange(200) % 2
     calibrator = kind(score, alpha=0.18).fit(forecast, obs, dim=0, groups=groups)
@@ -72,8 +73,7 @@ def test_labels_survive(path, kind, shaped):
     expected = calibrator.predict(fq.Samples(new))
     xr.testing.assert_identical(loaded.predict(fq.Samples(new)), expected)
     if kind is Adaptive:
-        with pytest.warns(RuntimeWarning, match="3 case.*period of the fit"):
-            assert (loaded.update(expected, obs).counts == 403).all()
+        assert (loaded.update(expected, obs).counts == calibrator.counts).all()
     if shaped is projected:
         with pytest.raises(ValueError, match="latitude"):
             loaded.predict(fq.Samples(new.assign_coords(latitude=new.latitude + 1)))
@@ -134,7 +134,7 @@ def test_a_flipped_bit_in_a_threshold(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda file: file.setncattr("fastuq_calibration_format", 3), "newer.*upgrade"),
+        (lambda file: file.setncattr("fastuq_calibration_format", 4), "newer.*upgrade"),
         (lambda file: file.delncattr("fastuq_calibration_format"), "not a fastuq calibration"),
         (lambda file: file.renameVariable("conformal_threshold", "x"), "incomplete"),
         (lambda file: file.setncattr("method", "other"), "incomplete"),
@@ -187,6 +187,27 @@ def test_format_2_opens_for_ever(name, path):
     assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 2
 
 
+@pytest.mark.parametrize("name", format3.CASES)
+def test_format_3_opens_for_ever(name, path):
+    forecast, _, keywords = format3.new()
+    calibrator = load(format3.FOLDER / f"{name}.nc")
+    found = calibrator.predict(forecast, **keywords)
+    assert_allclose(format2.values(found), np.loadtxt(format3.FOLDER / f"{name}.txt"), rtol=1e-8)
+    calibrator.save(path)
+    xr.testing.assert_identical(load(path).predict(forecast, **keywords), found)
+    assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 3
+
+
+def test_choices_that_format_1_can_hold_are_stored_in_it(path):
+    rain = np.maximum(np.random.default_rng(0).normal(size=(2, 50)), 0)
+    Split().fit(*rain, dim=0).save(path)
+    attrs, loaded = xr.load_dataset(path).attrs, load(path)
+    assert attrs["fastuq_calibration_format"] == 1
+    assert json.loads(attrs["options"]) == {"score": "absolute", "alpha": 0.1, "bounds": [0, None]}
+    assert (loaded.score, loaded.bounds, loaded.predict(0.0).lower) == ("auto", "auto", 0)
+    assert loaded.fit(fq.Normal(rain[0] - 1, 1), rain[1] - 1, dim=0).thresholds.shape == (2,)
+
+
 def test_format_1_is_updated_and_stays_format_1(path):
     forecast, _, keywords = format1.inputs("adaptive", np.array([203]))
     calibrator = load(format1.FOLDER / "adaptive.nc")
@@ -205,6 +226,20 @@ def test_pickles_of_version_0_1():
     for calibrator, regions in pickled:
         assert_allclose(calibrator.predict(new), regions, rtol=1e-10)
     assert calibrator.update(calibrator.predict(new), [0, 0], case=[2, 3]).counts == 203
+
+
+def test_pickles_of_version_0_2():
+    """The file holds the three default calibrators and three more, each with its regions. The
+    adaptive ones also have their regions after the update below."""
+    new = fq.Normal(np.array([0.0, 1]), np.array([1.0, 2]))
+    pickled = pickle.loads(format1.FOLDER.with_name("version_0_2.pickle").read_bytes())
+    assert len(pickled) == 6
+    for calibrator, regions, updated in pickled:
+        assert_allclose(calibrator.predict(new), regions, rtol=1e-10)
+        assert "auto" not in repr(calibrator)
+        if isinstance(calibrator, Adaptive):
+            calibrator.update(regions, [9, 1], case=[2, 3])
+            assert_allclose(calibrator.predict(new), updated, rtol=1e-10)
 
 
 @pytest.mark.parametrize("name", ["Intervals", "Unions", "LabelSets"])

@@ -181,11 +181,10 @@ def test_diagnostics_and_verify(kind):
 
 
 @every_type
-@pytest.mark.filterwarnings("ignore:the tenth of the cases")
 @pytest.mark.parametrize("score", ["absolute", "normalized", "cqr", "density"])
 def test_conformal(kind, score):
     forecast, obs = calibrated(kind)
-    calibrator = fq.conformal.Split(score, alpha=0.2)
+    calibrator = fq.conformal.Split(score, alpha=0.2, bounds=None)
     if (kind, score) == ("Uniform", "density"):
         with pytest.raises((TypeError, ValueError), match="Uniform"):
             calibrator.fit(forecast, obs, dim="time")
@@ -198,6 +197,21 @@ def test_conformal(kind, score):
 
 
 @every_type
+@pytest.mark.parametrize("calibrator", ["Split", "EpicScore", "Adaptive"])
+def test_default_intervals(kind, calibrator):
+    forecast, obs = calibrated(kind)
+    fitted = getattr(fq.conformal, calibrator)(alpha=0.2, bounds=None).fit(
+        forecast, obs, dim="time"
+    )
+    found = fq.conformal.evaluate(fitted.predict(forecast), obs)
+    ends = [
+        fq.quantile(forecast, level).drop_vars("quantile", errors="ignore") for level in (0.1, 0.9)
+    ]
+    assert 0.75 < found.coverage < 0.92
+    assert found.interval_score < 1.1 * fq.conformal.evaluate(ends, obs, alpha=0.2).interval_score
+
+
+@every_type
 def test_commands_read_stored_parameters_without_flags(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     forecast, obs = calibrated(kind)
@@ -207,13 +221,15 @@ def test_commands_read_stored_parameters_without_flags(kind, tmp_path, monkeypat
     for line in (
         "score f.nc --obs o.nc -o score.nc",
         f"decompose f.nc {models} -o parts.nc",
-        "calibrate f.nc --obs o.nc --method split --score cqr --dim time -o cal.nc",
+        "calibrate f.nc --obs o.nc --score cqr --bounds none none --method split -o cal.nc",
         "intervals f.nc --calibration cal.nc -o intervals.nc",
         "verify f.nc --obs o.nc -o report.nc",
     ):
         assert main([*line.split(), "--quiet", "--debug"]) == 0, line
     close(xr.load_dataarray("score.nc"), fq.score(forecast, obs))
-    expected = fq.conformal.Split("cqr").fit(forecast, obs, dim="time").predict(forecast)
+    expected = (
+        fq.conformal.Split("cqr", bounds=None).fit(forecast, obs, dim="time").predict(forecast)
+    )
     close(xr.load_dataset("intervals.nc").upper, expected.upper)
 
 
@@ -244,7 +260,6 @@ def test_verify_takes_a_band_as_intervals_and_refuses_classes():
         fq.verify(CONFORMAL_ONLY["Categorical"](CENTRE), obs)
 
 
-@pytest.mark.filterwarnings("ignore:the tenth of the cases")
 @pytest.mark.parametrize(("kind", "score"), [("Band", "cqr"), ("Categorical", "aps")])
 def test_what_is_no_distribution_is_calibrated(kind, score):
     forecast, obs = CONFORMAL_ONLY[kind](CENTRE), (CHANCE > 0.5).astype(int)

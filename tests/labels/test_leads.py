@@ -48,7 +48,7 @@ def test_calibration_of_members_from_several_starts_uses_the_valid_time():
     starts = days(30).values[:, None] - leads(1, 2).values
     members = members.assign_coords(reftime=(members.dims, starts), step=leads(1)[0])
     errors = np.abs(members.values.mean(axis=1) - OBS.values[:30])
-    cal = conformal.Split().fit(fq.Samples(members), OBS, dim="time")
+    cal = conformal.Split("absolute").fit(fq.Samples(members), OBS, dim="time")
     close(cal.thresholds, np.sort(errors)[27])
 
 

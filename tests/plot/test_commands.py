@@ -130,7 +130,7 @@ def test_demo(fastuq, tmp_path):
     summary = fastuq("demo")
     assert summary["raw_coverage"] < 0.8
     assert summary["crps"] < summary["raw_crps"]
-    assert summary["coverage"] == pytest.approx(0.9, abs=0.01)
+    assert summary["coverage"] == pytest.approx(61 / 67, abs=0.01)  # Ranks 3 and 64 of 66.
     folder = tmp_path / "fastuq-demo"
     result, intervals, obs = (
         xr.load_dataset(folder / f"{name}.nc")
