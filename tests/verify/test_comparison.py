@@ -1,5 +1,7 @@
 """Reports compare like with like: estimators, quantile levels, climatology and missing members."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -299,15 +301,21 @@ def test_skill_on_the_starts_of_a_fit_is_refused():
     assert all((table["count"] == 10 * 30).all() for table in tables)
 
 
-def test_skill_on_the_years_of_a_fit_is_refused_for_a_river(data_dir):
-    raw, obs = (
-        fq.open_forecast(data_dir / "glofas" / f"*{kind}_G0554.nc").dis24.load()
-        for kind in ("reforecast", "reanalysis")
+def test_a_seasonal_fit_has_no_skill_in_years_that_it_has_not_seen(data_dir):
+    rain = fq.open_forecast(data_dir / "nmme" / "UCSB.PRCP.nc").prcp.squeeze("M", drop=True)
+    obs = rain[:, 2:-2, 2:-2].coarsen(Y=4, X=4).mean().load()
+    members = fq.open_forecast(data_dir / "nmme" / "CCSM4.PRCP.nc").prec
+    raw, emos = (
+        fq.Samples(members.sel(Y=obs.Y, X=obs.X).load()),
+        fq.postprocess.Emos(family="normal"),
     )
-    past = fq.Samples(raw.sel(time=slice("2008")))
-    fitted = fq.postprocess.Emos().fit(past, obs, dim="time").predict(fq.Samples(raw))
-    with pytest.raises(ValueError, match="has seen 1,040 of these dates"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Nothing is observed at sea.
+        fitted = emos.fit(raw, obs, dim="S").predict(raw)
+        held_out = emos.cross_predict(raw, obs, dim="S")
+    with pytest.raises(ValueError, match="has seen 30 of these dates"):
         fq.verify(fitted, obs, reference="climatology")
+    assert fq.verify(held_out, obs, "crps", reference="climatology").crps_skill < 0.01
 
 
 def test_reports_on_other_terms_are_not_merged(archive):
