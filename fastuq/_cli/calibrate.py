@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from fastuq._cli import flags
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command
@@ -59,7 +60,7 @@ def add_parser(subparsers: Commands) -> None:
     add(
         "--method",
         choices=("split", "epicscore", "adaptive"),
-        help="default: epicscore where the cases suffice, else split",
+        help="default: split for an ensemble or a distribution, else epicscore if the cases suffice",
     )
     add(
         "--alpha",
@@ -113,42 +114,28 @@ def run(args: argparse.Namespace) -> Summary:
     if args.no_own_mass and not args.posterior:
         raise UsageError("--no-own-mass goes with --posterior")
     with fitting.open_archive(args, Split._FORMAT) as archive:
-        method, reason = _method(args, archive.cases)
+        method, reason = _method(args, archive.cases, archive.histories[0].forecast.recipes[0].kind)
         for forecast in (history.forecast for history in archive.histories):
             joint = opening.dimensions(args.joint or (), forecast.frame, "--joint", forecast.where)
-        made: list[Calibrator] = []
-
-        def new() -> Calibrator:
-            made.append(_calibrator(method, args))
-            return made[-1]
-
+        new = functools.partial(_calibrator, method, args)
         summary = archive.fit_and_save(new, together=joint, joint=joint)
-    fitted, alpha = [each for each in made if each._fitted_domain], made[0].alpha
-    chosen = "; ".join(dict.fromkeys(map(_choices, fitted)))
-    if len(fitted) > 1 and ";" in chosen:
-        chosen = "; ".join(f"{each._domain.variable}: {_choices(each)}" for each in fitted)
+    chosen, alpha = cast("dict[str, dict[str, str]]", summary["chosen"]), new().alpha
+    scores = (each["score"] for each in chosen.values() if "score" in each)
+    score = ", ".join(dict.fromkeys(scores)) or args.score
     levels = opening.listed(alpha) if isinstance(alpha, tuple) else alpha
     jointly = f", jointly along {opening.listed(joint)}" if joint else ""
     print(
-        f"wrote {args.output}: {method}{reason}, {chosen}, alpha {levels}{jointly}; "
+        f"wrote {args.output}: {method}{reason}, {score} score, alpha {levels}{jointly}; "
         f"{archive.extent}"
     )
-    score = ", ".join(dict.fromkeys(each._score.name for each in fitted))
-    bounds = {
-        history.forecast.name: each._bounds
-        for history, each in zip(archive.histories, fitted, strict=True)
-    }
-    return summary | {"method": method, "score": score, "alpha": alpha, "bounds": bounds}
+    for name, each in chosen.items():
+        print(f"chosen for {name}: {each['description']}")
+    return summary | {"method": method, "score": score, "alpha": alpha}
 
 
-def _choices(calibrator: Calibrator) -> str:
-    """The score that a fit used, and the bounds that it found."""
-    found = f", {calibrator._domain.support.describe()}" if calibrator._domain.bounds else ""
-    return f"{calibrator._score.name} score{calibrator._note_on_few_cases}{found}"
-
-
-def _method(args: argparse.Namespace, cases: int) -> tuple[str, str]:
+def _method(args: argparse.Namespace, cases: int, kind: type | None) -> tuple[str, str]:
     """The method, and why, if the user left it open."""
+    from fastuq import Categorical
     from fastuq.conformal import EpicScore
 
     epic = [flag for flag in _EPIC_FLAGS if getattr(args, flag) is not None]
@@ -158,6 +145,8 @@ def _method(args: argparse.Namespace, cases: int) -> tuple[str, str]:
         raise UsageError("--step goes with --method adaptive")
     if args.method or epic:
         return args.method or "epicscore", ""
+    if args.score in (None, "auto") and kind not in (None, Categorical):
+        return "split", ""  # Its own score follows the spread, and is the steadier on wet days.
     if cases >= EpicScore.MIN_CASES:
         return "epicscore", " (the cases suffice)"
     return "split", f" (epicscore needs {EpicScore.MIN_CASES} cases)"

@@ -176,6 +176,15 @@ class Calibrator(PointModel):
         score = f", with the score {self._score.name}" if is_auto(self.score) else ""
         return super()._describe() + joint + score + self._note_on_few_cases
 
+    def _chosen(self) -> dict[str, object]:
+        chosen, words = super()._chosen(), []
+        if is_auto(self.score):
+            chosen["score"] = self._score.name
+            words.append(f"the score {self._score.name}{self._note_on_few_cases}")
+        if self._finds_bounds:
+            words.append(self._domain.support.describe() if self._bounds else "no bounds")
+        return chosen | {"description": ", ".join(words)} if words else chosen
+
     @property
     def _note_on_few_cases(self) -> str:
         """How many thresholds took the route for few cases, if any did."""

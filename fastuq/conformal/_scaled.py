@@ -133,7 +133,8 @@ class ScaledScore(NamedTuple):
             residual[:, first] = np.nan
         sides = []
         for level, alpha in enumerate(self.alphas):
-            upper = -self._multiple(alpha) * excess
+            spare = excess if level == len(self.alphas) - 1 else None
+            upper = np.multiply(excess, -self._multiple(alpha), out=spare)
             pair = [upper - residual, np.add(upper, residual, out=upper)]
             for side in pair:
                 side /= scale

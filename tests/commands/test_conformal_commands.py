@@ -54,11 +54,24 @@ def test_few_cases_take_split_conformal(fastuq):
     x, y, today = history(19)
     code, out, _ = fastuq.raw(f"{CALIBRATE} --memory 16kB")
     assert code == 0
-    assert "split (epicscore needs 200 cases)" in out
     today.sortby("lat").to_netcdf("today.nc")
     assert fastuq(f"{INTERVALS} --memory 40kB")["regions_done"] > 3
-    assert "scaled score (few cases at 24 of 24 thresholds)" in out
+    assert "the score scaled (few cases at 24 of 24 thresholds)" in out
     assert_close(read("i.nc").lower, default_ends(x, y, today)[0].sortby("lat"))
+
+
+@pytest.mark.parametrize(
+    ("days", "members", "flags", "method"),
+    [
+        (220, slice(None), "", "split,"),
+        (220, slice(None), "--score cqr", "epicscore (the cases suffice)"),
+        (220, 0, "", "epicscore (the cases suffice)"),
+        (19, 0, "", "split (epicscore needs 200 cases)"),
+    ],
+)
+def test_the_default_method(fastuq, days, members, flags, method):
+    history(days)[0].isel(number=members, drop=True).to_netcdf("f.nc")
+    assert f"c.nc: {method}" in fastuq.raw(f"{CALIBRATE} {flags}")[1]
 
 
 def test_the_summary_tells_of_the_bounds_that_were_found(fastuq):
@@ -66,9 +79,11 @@ def test_the_summary_tells_of_the_bounds_that_were_found(fastuq):
     xr.Dataset({"tp": x, "t": x.assign_attrs(units="K")}).to_netcdf("f.nc")
     xr.Dataset({"tp": y, "t": y.assign_attrs(units="K")}).to_netcdf("o.nc")
     out = fastuq.raw(f"{CALIBRATE} --var tp,t")[1]
-    assert "tp: scaled score, from 0 up by its attributes; t: scaled score, alpha" in out
-    for flags, bounds in (("", [0, None]), ("--bounds none none", [None, None])):
-        assert fastuq(f"{CALIBRATE} --var tp --overwrite {flags}")["bounds"] == {"tp": bounds}
+    assert "chosen for tp: the score scaled, from 0 up by its attributes\n" in out
+    assert "chosen for t: the score scaled, no bounds\n" in out
+    for flags, bounds in (("", [0, None]), ("--bounds none none", None)):
+        chosen = fastuq(f"{CALIBRATE} --var tp --overwrite {flags}")["chosen"]["tp"]
+        assert (chosen["score"], chosen.get("bounds")) == ("scaled", bounds)
         fastuq("intervals f.nc --calibration c.nc -o i.nc --overwrite")
         assert (read("i.nc").lower.min() < 0) == bool(flags)
 
@@ -86,7 +101,7 @@ def test_pooling_groups_and_bounds(fastuq):
 @pytest.mark.parametrize(
     ("flags", "options", "pool"),
     [
-        ("", {}, ()),
+        ("--method epicscore", {}, ()),
         ("--score cqr --holdout 0.5 --seed 3", {"score": "cqr", "holdout": 0.5, "seed": 3}, ()),
         ("--score-model gp --pool lat lon", {"model": "gp"}, ("lat", "lon")),
     ],

@@ -137,15 +137,14 @@ def test_rain_updated_in_batches_of_any_size(data_dir, score):
     assert max(scores.values()) <= 1.05 * scores[1]
 
 
-@pytest.mark.parametrize("kind", [Split, EpicScore, Adaptive])
-def test_rain_from_a_fitted_distribution(data_dir, kind):
-    past, new, obs = halves(data_dir, "rain.csv")
-    emos = fq.postprocess.Emos("logistic", censor=(0, None), transform="sqrt")
-    emos.fit(fq.Samples(past[:900]), obs, dim="time")
-    calibrator = kind().fit(emos.predict(fq.Samples(past[900:])), obs, dim="time")
-    intervals = calibrator.predict(emos.predict(fq.Samples(new)))
-    cases = evaluate(intervals, obs, dim=())
-    wet = float(cases.coverage.where(new.mean("member") > 5).mean())
-    print(f"{kind.__name__}: {float(cases.interval_score.mean()):.2f}, above 5 mm {wet:.3f}")
+@pytest.mark.parametrize("years", [(2008, 2011), (2009, 2011), (2010, 2011), (2011, 2013)])
+def test_rain_from_a_fitted_distribution(data_dir, years):
+    """Emos is fitted up to the first year, and calibrated up to the second."""
+    *members, obs = halves(data_dir, "rain.csv")
+    members = xr.concat(members, "time")
+    part = np.searchsorted(years, members.time.dt.year)
+    first, second, new = (fq.Samples(members[part == number]) for number in range(3))
+    emos = fq.postprocess.Emos().fit(first, obs, dim="time")
+    intervals = Split().fit(emos.predict(second), obs, dim="time").predict(emos.predict(new))
     assert intervals.lower.min() == 0
-    assert wet >= 0.85
+    assert evaluate(intervals.where(new.values.mean("member") > 5), obs).coverage >= 0.85
