@@ -60,7 +60,7 @@ def add_parser(subparsers: Commands) -> None:
     add(
         "--method",
         choices=("split", "epicscore", "adaptive"),
-        help="default: split for an ensemble or a distribution, else epicscore if the cases suffice",
+        help="default: split for an ensemble or distribution, else epicscore if cases suffice",
     )
     add(
         "--alpha",

@@ -231,3 +231,17 @@ def test_too_few_cases_for_any_interval(kind, cases):
     past, obs = simulate("cqr", (cases,), 0)
     with pytest.warns(RuntimeWarning, match="n >= 9 "):
         assert np.isinf(kind().fit(past, obs, dim=0).predict(past)).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_mixed_routes_do_not_depend_on_the_chunks(kind):
+    members, obs = archive(220)
+    obs = obs.where((obs.lat > 15) | (obs.time > obs.time[180]))
+    obs = obs.where((obs.lon > 0) | (obs.time > obs.time[100]))
+    found = [
+        kind().fit(fq.Samples(x), obs, dim="time").predict(fq.Samples(x[:9])).compute()
+        for x in (members, members.chunk(time=50, lat=1), members.chunk(lon=1))
+    ]
+    assert np.isfinite(found[0].upper).all()
+    for other in found[1:]:
+        xr.testing.assert_allclose(other, found[0], rtol=1e-12)
