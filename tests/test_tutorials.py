@@ -77,19 +77,19 @@ def squared_crps(roots, obs):
     return 2 * np.mean(((obs < quantiles) - levels) * (quantiles - obs))
 
 
-def test_frankfurt_rain(data_dir, tmp_path, monkeypatch):
+def test_frankfurt_rain(data_dir, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("rain.csv").symlink_to(data_dir / "stations" / "rain.csv")
     run(
-        "fit rain.csv --obs rain.csv --select date=2007:2009 --family logistic --censor 0 none"
-        " --transform sqrt -o fit.nc",
+        "fit rain.csv --obs rain.csv --select date=2007:2009 -o fit.nc",
         "predict rain.csv --select date=2010:2011 --fit fit.nc -o middle.nc",
         "predict rain.csv --select date=2012: --fit fit.nc -o later.nc",
-        "calibrate middle.nc --obs rain.csv --method split --score cqr --bounds 0 none -o cal.nc",
+        "calibrate middle.nc --obs rain.csv -o cal.nc",
         "intervals later.nc --calibration cal.nc -o intervals.nc",
         "verify --model raw=rain.csv --model fitted=later.nc --obs rain.csv --select date=2012:"
         " --metric crps,brier --threshold 0 -o report.csv",
     )
+    assert capsys.readouterr().err == ""
     rows = pd.read_csv("rain.csv").query("date >= '2012'")
     members, obs = rows.filter(regex=r"^P\d+$").to_numpy(), rows.obs.to_numpy()
     fitted, ends = xr.load_dataset("later.nc"), xr.load_dataset("intervals.nc")
@@ -98,12 +98,15 @@ def test_frankfurt_rain(data_dir, tmp_path, monkeypatch):
     brier = [np.mean((p - (obs > 0)) ** 2) for p in ((members > 0).mean(axis=1), roots.sf(0))]
     report = pd.read_csv("report.csv")
     np.testing.assert_allclose([report.crps, report.brier], [crps, brier], rtol=1e-4)
+    covered = ((ends.lower <= obs) & (obs <= ends.upper)).values
+    wet = covered[members.mean(axis=1) > 5].mean()
+    assert ends.lower.min() >= 0 and crps[1] <= 0.735 and wet >= 0.85
     assert_quoted(
         "rain",
         f"{obs.size:,} days",
         "from {:.3f} to {:.3f} mm".format(*crps),
         "from {:.2f} to {:.2f}".format(*brier),
-        f"covered {float(((ends.lower <= obs) & (obs <= ends.upper)).mean()):.2f}",
+        f"covered {covered.mean():.2f} of them, and {wet:.2f} of those",
     )
 
 

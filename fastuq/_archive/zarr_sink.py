@@ -100,6 +100,9 @@ def _other_layout(working: Path, template: xr.Dataset) -> str | None:
             return f"other labels along {name!r}"
         if (method := stored.attrs.get("mean_weights")) != variable.attrs.get("mean_weights"):
             return f"means whose weights are {method!r}, not {variable.attrs['mean_weights']!r}"
+        fair = stored.attrs.get("fair", variable.attrs.get("fair"))
+        if fair != variable.attrs.get("fair"):
+            return f"scores that have fair={fair}"
     return None
 
 

@@ -107,6 +107,8 @@ def _show_model(model: Mapping[str, object]) -> None:
             rows["level"] = ", ".join(f"{100 * (1 - a):g} % (alpha {a:g})" for a in alphas)
         stated = {name: v for name, v in options.items() if name != "alpha" and v is not None}
         rows["options"] = ", ".join(f"{name} {value}" for name, value in stated.items())
+    if isinstance(chosen := model["chosen"], dict) and chosen:
+        rows["chosen"] = ", ".join(f"{name} {value}" for name, value in chosen.items() if value)
     rows["forecast"] = f"{model['forecast']} of {model['variable'] or 'one variable'}{units}"
     ends = str(model["period"] or "").split("/")
     rows["period"] = " to ".join(end[:16].replace("T", " ").removesuffix(" 00:00") for end in ends)

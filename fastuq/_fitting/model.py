@@ -253,6 +253,8 @@ class PointModel:
             return Support()
         if given is not None:
             return given_support(given, survey())
+        if quantity.lower is None and points.starts_at_zero:
+            quantity = quantity._replace(lower=0)
         values = points.arrays["values"] if points.has_values else None
         return found_support(quantity, survey(), obs, values, threads)
 

@@ -139,6 +139,16 @@ class Points:
         return self.kind in ("array", "Samples")
 
     @property
+    def starts_at_zero(self) -> bool:
+        """Whether the forecast is a distribution that is censored or truncated at 0."""
+        layer = self.blueprint
+        while layer is not None and layer.inner is not None:
+            if dict(layer.settings).get("lower") == 0:
+                return True
+            layer = layer.inner
+        return False
+
+    @property
     def has_classes(self) -> bool:
         """Whether the last axis holds classes, and the observations their labels."""
         return issubclass(self.view_type, ClassView)

@@ -198,8 +198,9 @@ def reading(path: StrPath, file_format: FileFormat) -> Iterator[None]:
 def describe(path: StrPath) -> list[dict[str, object]]:
     """What a NetCDF file says of each variable's model, of any family. Empty for other files.
 
-    The keys are title, format, method, options (such as alpha), variable, units, forecast (its
-    type), period, cases and pool (dimensions), and sizes (of all the dimensions but the cases).
+    The keys are title, format, method, options (such as alpha), chosen (options that the fit
+    decided), variable, units, forecast (its type), period, cases and pool (dimensions), and sizes
+    (of all the dimensions but the cases).
     """
     with input_lock(), netCDF4.Dataset(path) as root:
         attrs = vars(root)
@@ -214,6 +215,7 @@ def describe(path: StrPath) -> list[dict[str, object]]:
             {"title": attrs["title"], "format": int(attrs[key]), "method": method}
             | {"options": json.loads(options), "variable": name or layout.get("variable")}
             | {"forecast": layout["kind"], "sizes": _sizes(layout)}
+            | {"chosen": json.loads(own.get("fitted", "{}")).get("choice") or {}}
             | {field: layout[field] for field in ("units", "period", "cases", "pool")}
         )
     return found

@@ -15,8 +15,10 @@ from fastuq._labels.quantity_table import QuantityKind, is_marker, may_hold_mark
 
 Bounds = tuple[float | None, float | None]
 
-_PACKING_SHARE, _NOISE_SHARE = 0.001, 0.05
-"""As shares of the mean observation: how far packing moves a 0, and how far any noise does."""
+_PACKING_SHARE, _NOISE_SHARE = 0.001, 0.03
+"""As shares of `Survey.typical`: how far packing moves a 0, and how far any noise does."""
+_LEAST_EXPONENT, _EXPONENTS = -1074, 2100
+"""Those of float64."""
 _FEW_SHARE, _FEW = 0.01, 2
 """Up to this share of the observations, or this number, may be faults beyond a true bound."""
 _LEAST_ZEROS, _ZEROS_PER_FAULT = 2, 20
@@ -62,8 +64,8 @@ class Survey(NamedTuple):
     not_positive: int
     lowest: float
     highest: float
-    mean_positive: float
-    """The mean, with negative values taken as 0."""
+    typical: float
+    """About the upper quartile of the positive ones, which a few wild values do not move."""
 
     @classmethod
     def of(
@@ -73,29 +75,45 @@ class Survey(NamedTuple):
         others = tuple(axis for axis in range(obs.ndim) if axis not in case_axes)
         observed = np.zeros([1 if axis in others else n for axis, n in enumerate(obs.shape)], bool)
         found = of_each_box(functools.partial(_survey_box, others, markers), obs, threads)
-        for box, (present, _) in found:
+        for box, (present, _, _) in found:
             cases = tuple(slice(None) if axis in others else at for axis, at in enumerate(box))
             observed[cases] |= present
-        rows = np.array([row for _, (_, row) in found])
-        values, zeros, not_positive, total = rows[:, 2:].sum(axis=0).tolist()
+        rows = np.array([row for _, (_, row, _) in found])
         lowest, highest = float(rows[:, 0].min()), float(rows[:, 1].max())
-        mean = total / max(values, 1)
-        zeros = not_positive if lowest >= -_PACKING_SHARE * mean else zeros
-        return cls(observed, int(values), int(zeros), int(not_positive), lowest, highest, mean)
+        values, zeros = map(int, rows[:, 2:].sum(axis=0))
+        sizes = np.zeros(_EXPONENTS, np.int64)
+        for _, (_, _, (exponents, counts)) in found:
+            sizes[exponents] += counts
+        typical, not_positive = _upper_quartile(sizes), values - int(sizes.sum())
+        zeros = not_positive if lowest >= -_PACKING_SHARE * typical else zeros
+        return cls(observed, values, zeros, not_positive, lowest, highest, typical)
 
 
 def _survey_box(
     others: tuple[int, ...], markers: Sequence[float], obs: Array
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, tuple[Array, Array]]:
+    """The observed cases, four numbers, and a count of the positive values by their exponent."""
     present = np.isfinite(obs)
     if may_hold_marker(obs, markers):
         present &= ~is_marker(obs, markers)
     kept = obs if present.all() else obs[present]
     ends = (kept.min(), kept.max()) if kept.size else (math.inf, -math.inf)
-    total = np.maximum(kept, 0).sum(dtype=np.float64)
-    counts = kept.size, np.count_nonzero(kept == 0), np.count_nonzero(kept <= 0)
-    row = np.array([*ends, *counts, total], np.float64)
-    return np.asarray(present.any(axis=others, keepdims=True)), row
+    row = np.array([*ends, kept.size, np.count_nonzero(kept == 0)], np.float64)
+    # Values that are not positive count at the exponent 0, and are taken off again.
+    counts = np.bincount(
+        np.frexp(np.maximum(kept, 0))[1].ravel() - _LEAST_EXPONENT, minlength=_EXPONENTS
+    )
+    counts[-_LEAST_EXPONENT] -= np.count_nonzero(kept <= 0)
+    exponents = np.flatnonzero(counts)
+    return np.asarray(present.any(axis=others, keepdims=True)), row, (exponents, counts[exponents])
+
+
+def _upper_quartile(sizes: Array) -> float:
+    """From counts by exponent, which add up over chunks as a quantile does not."""
+    if not (rank := 0.75 * sizes.sum()):
+        return 0.0
+    at = int(np.searchsorted(reached := np.cumsum(sizes), rank))
+    return float(2.0 ** (at + _LEAST_EXPONENT - (reached[at] - rank) / sizes[at]))
 
 
 def found_support(
@@ -105,7 +123,7 @@ def found_support(
 
     `forecast` holds the members or the single values, if the forecast has such.
     """
-    slack, is_stated = _NOISE_SHARE * seen.mean_positive, quantity.lower is not None
+    slack, is_stated = _NOISE_SHARE * seen.typical, quantity.lower is not None
     if quantity.is_unbounded or not (is_stated or seen.zeros >= _LEAST_ZEROS):
         return Support()
     lower, upper = float(quantity.lower or 0), quantity.upper
@@ -133,7 +151,7 @@ def found_support(
 
 def given_support(bounds: Bounds, seen: Survey) -> Support:
     """The user's bounds, with the slack that noise needs."""
-    slack = _NOISE_SHARE * min(seen.mean_positive, max(seen.highest - seen.lowest, 0))
+    slack = _NOISE_SHARE * min(seen.typical, max(seen.highest - seen.lowest, 0))
     return Support(*bounds, slack, slack or None)
 
 

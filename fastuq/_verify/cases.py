@@ -14,7 +14,7 @@ from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.report import collect
 from fastuq._core.rules import Rule
-from fastuq._core.view import View
+from fastuq._core.view import Setting, View
 from fastuq._forecasts import Blueprint, Forecast, Quantiles, Samples
 from fastuq._forecasts.samples import SamplesView
 from fastuq._verbs.public import decompose, score
@@ -48,6 +48,8 @@ class Contestant(NamedTuple):
     fair_is_stated: bool = False
     levels: tuple[float, ...] = ()
     """The levels of the quantiles by which it is compared, or none if it is scored whole."""
+    tail_bounds: tuple[tuple[str, Setting], ...] = ()
+    """With `levels`, the settings that say where the curve through those quantiles stops."""
 
     @property
     def is_ensemble(self) -> bool:
@@ -302,7 +304,7 @@ class QuantileCases(ModelCases):
 
     def __init__(self, whole: ModelCases) -> None:
         model, self.block, self._whole = whole.model, whole.block, whole
-        blueprint = Blueprint(Quantiles, (("levels", model.levels),))
+        blueprint = Blueprint(Quantiles, (("levels", model.levels), *model.tail_bounds))
         self.model, self.members = model._replace(blueprint=blueprint, own=("level",)), 0
         if model.own_levels:
             nearest = np.abs(np.subtract.outer(model.own_levels, model.levels)).argmin(axis=0)

@@ -29,7 +29,9 @@ def on_equal_terms(models: Sequence[Contestant], *, with_climatology: bool) -> l
     if not stated or not (len(models) > 1 or with_climatology):
         return models
     levels = _shared_levels(stated, inner_only=with_climatology or len(stated) < len(models))
-    return [model._replace(levels=levels) for model in models]
+    issued = next(model.blueprint for model in models if model.blueprint and model.own_levels)
+    bounds = tuple(setting for setting in issued.settings if setting[0] != "levels")
+    return [model._replace(levels=levels, tail_bounds=bounds) for model in models]
 
 
 def _shared_levels(stated: Mapping[str, Sequence[float]], *, inner_only: bool) -> tuple[float, ...]:

@@ -18,6 +18,7 @@ from fastuq._fitting import datasets
 from fastuq._fitting.blocks import Block, StepOutput, over_points
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Blueprint, Forecast, Samples, variable_of
+from fastuq._forecasts.samples import MEMBER_KIND
 from fastuq._labels.attributes import field_attributes
 from fastuq.postprocess._options import checked_whole
 
@@ -79,6 +80,7 @@ def _members(forecast: Forecast, raw: Samples, seed: int, threads: int | None) -
         return members
     source = forecast._quantity() if forecast._labelled else raw.values
     attrs = field_attributes(source, "calibrated members", on_scale=True)
+    attrs[MEMBER_KIND] = "quantiles"
     coupled = xr.DataArray(members, raw.values.coords, raw.values.dims, attrs=attrs)
     coupled.name = source.name
     return coupled

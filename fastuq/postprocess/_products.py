@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import xarray as xr
 
 from fastuq._forecasts import Forecast, Samples
-from fastuq._forecasts.samples import MEMBER_KIND
 from fastuq._forecasts.stored import to_dataset
 from fastuq._verbs.probabilities import probability, quantile
 from fastuq._verbs.public import decompose
@@ -72,6 +71,5 @@ class Products:
         if self.members:
             if not isinstance(forecast, Samples):
                 raise ValueError("--members needs a raw ensemble, whose rank order it follows")
-            coupled = couple(calibrated, forecast, seed=self.seed, threads=threads)
-            fields["members"] = coupled.values.assign_attrs({MEMBER_KIND: "quantiles"})
+            fields["members"] = couple(calibrated, forecast, seed=self.seed, threads=threads).values
         return to_dataset(stored, name).assign({f"{name}_{key}": f for key, f in fields.items()})

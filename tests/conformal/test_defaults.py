@@ -127,7 +127,7 @@ def test_rain_after_a_dry_season_takes_the_forecast_at_its_word(kind, drizzle):
 def test_one_wrong_observation_does_little_harm(day):
     (past, obs), (new, new_obs) = simulate("cqr", (150, 200), 1), simulate("cqr", (50, 200), 2)
     wrong = np.where(np.arange(150)[:, None] == day, 5e7, obs)
-    fitted = [Split(bounds=None).fit(past, y, dim=0) for y in (obs, wrong)]
+    fitted = [Split().fit(past, y, dim=0) for y in (obs, wrong)]
     scores = [evaluate(each.predict(new), new_obs, alpha=0.1).interval_score for each in fitted]
     assert scores[1] < 1.1 * scores[0]
 

@@ -66,6 +66,18 @@ def test_two_zeros_make_no_bound_where_the_members_are_negative():
     assert Emos().fit(fq.Samples(x), abs(y), dim="time")._domain.bounds is None
 
 
+def test_a_wild_value_makes_no_bound():
+    x, y = described(histories.temperature(), -285)
+    y[0] = 5e7
+    assert Emos().fit(fq.Samples(x), y, dim="time")._domain.bounds is None
+
+
+def test_a_censored_forecast_states_its_bound():
+    x, y = described(histories.rain(), 0.1)
+    forecast = fq.Censored(fq.Normal(x.mean("member"), 3.0), 0)
+    assert conformal.Split().fit(forecast, y, dim="time").predict(forecast).lower.min() == 0
+
+
 @pytest.mark.parametrize(
     ("options", "kind"),
     [

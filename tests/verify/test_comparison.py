@@ -340,3 +340,11 @@ def test_reports_on_other_terms_are_not_merged(archive):
     ):
         with pytest.raises(ValueError, match=message):
             fq.merge_reports([first, second])
+
+
+def test_compared_quantiles_keep_the_tails_of_their_quantity():
+    values = xr.DataArray([[0.5, 3.0, 6.0]] * 2, {"quantile": [0.1, 0.5, 0.9]}, ("x", "quantile"))
+    forecast = fq.Quantiles(values.assign_attrs(units="degC"))
+    obs = xr.DataArray([2.0, 4.0], dims="x")
+    report = fq.verify({"a": forecast, "b": forecast}, obs, metrics="brier", thresholds=[0])
+    np.testing.assert_allclose(report.brier, 0.02**2)  # The lowest segment reaches 0 at 2 %.
