@@ -25,7 +25,7 @@ from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import FITTED, Planner
 from fastuq._labels.quantity import check_quantity, quantity_attributes
-from fastuq._labels.quantity_table import QuantityKind, quantity_of
+from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.roles import is_grib_level, is_grid_mapping, member_dims, role
 from fastuq._labels.units import units_of
 
@@ -121,17 +121,14 @@ class FitDomain:
         return self.file_format.noun
 
     @property
-    def table_row(self) -> QuantityKind:
-        """What the table of quantities says of the variable."""
-        return quantity_of({"units": self.units, **(self.quantity or {})})
-
-    @property
     def bounds(self) -> Bounds | None:
         """The variable's own bounds, if the model looked for them and found any."""
         return (self.support.lower, self.support.upper) if self.support.source else None
 
     def screen(self, threads: int | None) -> Screen:
-        return Screen(self.support, self.table_row.markers, threads)
+        """For new forecasts and observations."""
+        quantity = quantity_of({"units": self.units, **(self.quantity or {})})
+        return Screen(self.support, quantity.markers, threads)
 
     @property
     def separate(self) -> tuple[Hashable, ...]:

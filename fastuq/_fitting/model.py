@@ -23,10 +23,12 @@ from fastuq._fitting.blocks import Block, Columns, FitStep, State, in_slabs
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points, Viewer
+from fastuq._fitting.screening import Screen
 from fastuq._fitting.support import Bounds, Support, Survey, found_support, given_support
 from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.fit_period import fitted_cases, refuse_fitted_cases
 from fastuq._labels.quantity import refuse_directions
+from fastuq._labels.quantity_table import QuantityKind
 
 Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""
@@ -221,13 +223,14 @@ class PointModel:
         domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self._FORMAT)
         observed = points.observed(obs)
         if not points.has_classes:
-            cases, markers = points.axes(domain.cases), domain.table_row.markers
+            quantity, cases = points.quantity(obs), points.axes(domain.cases)
+            markers = quantity.markers
             survey = functools.cache(
                 functools.partial(Survey.of, observed, cases, markers, threads)
             )
             _refuse_fitted_cases(points, survey)
-            domain.support = draft._support(points, observed, survey, threads)
-            screen = domain.screen(threads)
+            domain.support = draft._support(points, quantity, observed, survey, threads)
+            screen = Screen(domain.support, markers, threads)
             observed, points.arrays = screen.obs(observed), screen.forecast(points)
         arrays = draft._begin(points, features, **more) | (
             {} if numbers is None else {"group": numbers}
@@ -245,16 +248,19 @@ class PointModel:
         return self
 
     def _support(
-        self, points: Points, obs: Array, survey: Callable[[], Survey], threads: int | None
+        self,
+        points: Points,
+        quantity: QuantityKind,
+        obs: Array,
+        survey: Callable[[], Survey],
+        threads: int | None,
     ) -> Support:
         """The variable's bounds. The first call of `survey` reads the observations."""
-        quantity, given = self._domain.table_row, self._given_bounds
+        given = self._given_bounds
         if given is None and (quantity.is_unbounded or not self._finds_bounds):
             return Support()
         if given is not None:
             return given_support(given, survey())
-        if quantity.lower is None and points.starts_at_zero:
-            quantity = quantity._replace(lower=0)
         values = points.arrays["values"] if points.has_values else None
         return found_support(quantity, survey(), obs, values, threads)
 

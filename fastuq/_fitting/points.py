@@ -33,7 +33,8 @@ from fastuq._labels.align import align_like, align_obs
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.quantity import check_quantity
+from fastuq._labels.quantity import check_quantity, refuse_directions
+from fastuq._labels.quantity_table import QuantityKind, quantity_of
 from fastuq._labels.times import (
     date_keys,
     decoded,
@@ -138,15 +139,17 @@ class Points:
         """Whether the forecast is members or single values of the quantity, under "values"."""
         return self.kind in ("array", "Samples")
 
-    @property
-    def starts_at_zero(self) -> bool:
-        """Whether the forecast is a distribution that is censored or truncated at 0."""
+    def quantity(self, obs: object) -> QuantityKind:
+        """The table's row for what the forecast or its observations state. A distribution that is
+        censored or truncated at 0 states that bound."""
+        sides = [side for side in (obs, self.source) if isinstance(side, xr.DataArray)]
+        found = quantity_of({key: value for side in sides for key, value in side.attrs.items()})
         layer = self.blueprint
-        while layer is not None and layer.inner is not None:
+        while found.lower is None and layer is not None and layer.inner is not None:
             if dict(layer.settings).get("lower") == 0:
-                return True
+                return found._replace(lower=0)
             layer = layer.inner
-        return False
+        return found
 
     @property
     def has_classes(self) -> bool:
@@ -224,6 +227,7 @@ class Points:
             return self._broadcast(_bare(as_data(obs, "obs")), "obs", ())
         obs = labelled_like(obs, self.sizes, "obs")
         check_quantity(self.source, obs)
+        refuse_directions(obs)
         return self.laid_out(align_obs(obs, self.frame))
 
     def numbers(self, value: object, name: str, cases: Sequence[Hashable] = ()) -> Array:

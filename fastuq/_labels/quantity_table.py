@@ -156,8 +156,10 @@ def _looked_up(standard_name: str, grib_name: str, long_name: str, units: str) -
     if _DIRECTION_WORDS.search(f"{standard_name} {long_name} {units}".replace("_", " ")):
         rows.append(_DIRECTION)
     found = next((row for row in rows if is_angle or not row.circular), UNKNOWN)
-    if found.is_share and units:
-        whole = next((size for name, size in _WHOLES.items() if same_units(units, name)), None)
+    if found.is_share:  # CF lets a fraction go without units.
+        whole = next(
+            (size for name, size in _WHOLES.items() if same_units(units or "1", name)), None
+        )
         return found._replace(upper=whole)
     return found
 

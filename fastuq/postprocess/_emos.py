@@ -28,6 +28,7 @@ from fastuq._fitting.support import Support, Survey
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.by_variable import joined
 from fastuq._labels.fit_period import FIT_PERIOD, FITTED_CASES, as_runs, case_dates, in_runs
+from fastuq._labels.quantity_table import QuantityKind
 from fastuq.postprocess import _bootstrap, _prediction
 from fastuq.postprocess._choice import Choice, choose
 from fastuq.postprocess._distribution import PredictedFamily
@@ -326,9 +327,14 @@ class Emos(PointModel):
         return self.censor or self.truncate
 
     def _support(
-        self, points: Points, obs: Array, survey: Callable[[], Survey], threads: int | None
+        self,
+        points: Points,
+        quantity: QuantityKind,
+        obs: Array,
+        survey: Callable[[], Survey],
+        threads: int | None,
     ) -> Support:
-        support, domain = super()._support(points, obs, survey, threads), self._domain
+        support, domain = super()._support(points, quantity, obs, survey, threads), self._domain
         if self.family == "auto":
             bounds = (support.lower, support.upper) if support.source else None
             self._adopt(choose(domain, bounds, survey(), points.has_values))

@@ -46,6 +46,7 @@ def cloud(whole):
         (described(histories.rain(), -2, standard_name="precipitation_amount"), "Normal", None),
         (described(cloud(1), GRIB_shortName="tcc", units="(0 - 1)"), CENSORED, (0, 1)),
         (described(cloud(100), standard_name="relative_humidity", units="%"), CENSORED, (0, 100)),
+        (described(cloud(1), standard_name="cloud_area_fraction"), CENSORED, (0, 1)),
         (described(cloud(8), units="oktas"), CENSORED, (0, 8)),
         (described(cloud(300), units="%"), ROOTS, (0, None)),
     ],
@@ -64,6 +65,12 @@ def test_two_zeros_make_no_bound_where_the_members_are_negative():
     x, y = described(histories.temperature(), -275)
     x[:9], y[:9, 0] = x[:9] - 15, 0
     assert Emos().fit(fq.Samples(x), abs(y), dim="time")._domain.bounds is None
+
+
+def test_the_observations_alone_may_name_the_quantity():
+    x, y = described(histories.rain(), 1)
+    model = Emos().fit(fq.Samples(x), y.assign_attrs(standard_name="wind_speed"), dim="time")
+    assert kind_of(model.predict(fq.Samples(x))) == ROOTS
 
 
 def test_a_wild_value_makes_no_bound():
