@@ -19,6 +19,7 @@ _PACKING_SHARE, _NOISE_SHARE = 0.001, 0.03
 """As shares of `Survey.typical`: how far packing moves a 0, and how far any noise does."""
 _LEAST_EXPONENT, _EXPONENTS = -1074, 2100
 """Those of float64."""
+_SAMPLED_VALUES = 4096
 _FEW_SHARE, _FEW = 0.01, 2
 """Up to this share of the observations, or this number, may be faults beyond a true bound."""
 _LEAST_ZEROS, _ZEROS_PER_FAULT = 2, 20
@@ -80,11 +81,11 @@ class Survey(NamedTuple):
             observed[cases] |= present
         rows = np.array([row for _, (_, row, _) in found])
         lowest, highest = float(rows[:, 0].min()), float(rows[:, 1].max())
-        values, zeros = map(int, rows[:, 2:].sum(axis=0))
-        sizes = np.zeros(_EXPONENTS, np.int64)
+        values, zeros, not_positive = map(int, rows[:, 2:].sum(axis=0))
+        sizes = np.zeros(_EXPONENTS)
         for _, (_, _, (exponents, counts)) in found:
-            sizes[exponents] += counts
-        typical, not_positive = _upper_quartile(sizes), values - int(sizes.sum())
+            sizes[exponents - _LEAST_EXPONENT] += counts
+        typical = _upper_quartile(sizes)
         zeros = not_positive if lowest >= -_PACKING_SHARE * typical else zeros
         return cls(observed, values, zeros, not_positive, lowest, highest, typical)
 
@@ -92,20 +93,18 @@ class Survey(NamedTuple):
 def _survey_box(
     others: tuple[int, ...], markers: Sequence[float], obs: Array
 ) -> tuple[Array, Array, tuple[Array, Array]]:
-    """The observed cases, four numbers, and a count of the positive values by their exponent."""
+    """The observed cases, five numbers, and about how many positive values have each exponent."""
     present = np.isfinite(obs)
     if may_hold_marker(obs, markers):
         present &= ~is_marker(obs, markers)
-    kept = obs if present.all() else obs[present]
+    kept = obs.ravel("K") if present.all() else obs[present]
     ends = (kept.min(), kept.max()) if kept.size else (math.inf, -math.inf)
-    row = np.array([*ends, kept.size, np.count_nonzero(kept == 0)], np.float64)
-    # Values that are not positive count at the exponent 0, and are taken off again.
-    counts = np.bincount(
-        np.frexp(np.maximum(kept, 0))[1].ravel() - _LEAST_EXPONENT, minlength=_EXPONENTS
-    )
-    counts[-_LEAST_EXPONENT] -= np.count_nonzero(kept <= 0)
-    exponents = np.flatnonzero(counts)
-    return np.asarray(present.any(axis=others, keepdims=True)), row, (exponents, counts[exponents])
+    counts = kept.size, np.count_nonzero(kept == 0), np.count_nonzero(kept <= 0)
+    step = kept.size // _SAMPLED_VALUES | 1
+    sample = kept[::step]
+    exponents, sizes = np.unique(np.frexp(sample[sample > 0])[1], return_counts=True)
+    observed = np.asarray(present.any(axis=others, keepdims=True))
+    return observed, np.array([*ends, *counts], np.float64), (exponents, step * sizes)
 
 
 def _upper_quartile(sizes: Array) -> float:
