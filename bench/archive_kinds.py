@@ -187,7 +187,7 @@ class Zlib(NetCDF):
 class Simple(Archive):
     """GRIB 2, simple packing"""
 
-    bar = 1.5
+    bar = 0.8
     packing = "grid_simple"
     unpack = staticmethod(eccodes.codes_get_float_array)
 
@@ -242,14 +242,14 @@ class Simple(Archive):
 class CCSDS(Simple):
     """GRIB 2, CCSDS (ECMWF)"""
 
-    bar = 1.3
+    bar = 0.5
     packing = "grid_ccsds"
 
 
 class Complex(Simple):
     """GRIB 2, complex packing (NCEP)"""
 
-    bar = 1.3
+    bar = 0.4
     packing = "grid_complex_spatial_differencing"
     unpack = staticmethod(eccodes.codes_get_double_array)  # It is the quicker for this packing.
 

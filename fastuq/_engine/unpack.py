@@ -1,14 +1,18 @@
-"""Turn the numbers that a file stores into values: unshuffle, swap, mask and scale them in C."""
+"""Turn what a file stores into values, in C: the numbers of a chunk, or a GRIB message."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from fastuq._engine._native import ffi, lib
-from fastuq._engine.binding import Array, isa_index, pointer, type_code
+from fastuq._engine.binding import Array, CData, isa_index, pointer, type_code
+
+# Enough for the row lengths of the finest reduced grids. A longer header only costs time.
+_GRIB_HEADER_BYTES = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -68,3 +72,42 @@ class Packing:
         is_real = self.dtype in (np.float32, np.float64)
         if not is_real and self.dtype != self.stored.newbyteorder("="):
             raise TypeError(f"{self.stored} cannot be unpacked to {self.dtype}")
+
+
+def unpack_grib(message: Array, out: Array) -> bool:
+    """Fill `out` with a GRIB message's values in their stored order, NaN where missing.
+
+    `message` holds bytes, and `out` a float32 for each point of the grid. Returns False if the
+    packing is not one that the engine unpacks, and raises ValueError if the message is damaged.
+    """
+    status = lib.fq_unpack_grib(isa_index(), *_bytes(message), *_floats(out))
+    if status == lib.FQ_GRIB_DAMAGED:
+        raise ValueError("its packed values do not agree with their description")
+    return bool(status == lib.FQ_GRIB_OK)
+
+
+def unpack_grib_part(
+    read: Callable[[int, int], Array], size: int, points: int, first: int, out: Array
+) -> bool:
+    """Fill `out` with a GRIB message's values from number `first` on, without reading the others.
+
+    `read(offset, count)` gives bytes of the message, which has `size` bytes for `points` points.
+    Returns False unless the message is sound, has simple packing and has no bitmap.
+    """
+    plain, head = ffi.new("fq_plain_grib *"), read(0, min(size, _GRIB_HEADER_BYTES))
+    if not lib.fq_find_plain_grib(isa_index(), *_bytes(head), size, points, plain):
+        return False
+    offset, skip = divmod(first * plain.width, 8)
+    data = read(plain.data_at + offset, (skip + out.size * plain.width + 7) // 8)
+    status = lib.fq_unpack_plain_grib(isa_index(), plain, *_bytes(data), skip, *_floats(out))
+    return bool(status == lib.FQ_GRIB_OK)
+
+
+def _bytes(array: Array) -> tuple[CData, int]:
+    return ffi.from_buffer("uint8_t[]", array), array.nbytes
+
+
+def _floats(out: Array) -> tuple[CData, int]:
+    if out.dtype != np.float32:
+        raise TypeError(f"the values need an array of float32, not {out.dtype}")
+    return ffi.from_buffer("float[]", out, require_writable=True), out.size

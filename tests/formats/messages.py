@@ -1,5 +1,7 @@
 """GRIB messages made by ecCodes, key by key."""
 
+import struct
+
 import numpy as np
 import pytest
 
@@ -38,6 +40,22 @@ def rain(first, last, amount=None, **keys):
     kind = {"productDefinitionTemplateNumber": 11, "paramId": 228228, "stepType": "accum"}
     amount = last - first if amount is None else amount
     return message(amount, **kind, **keys, stepRange=f"{first}-{last}")
+
+
+def sections(content):
+    """The number and the bytes of each section of a message of edition 2, from section 1 on."""
+    at = 16
+    while at < len(content) - 4:
+        length, number = struct.unpack_from(">IB", content, at)
+        yield number, content[at : at + length]
+        at += length
+
+
+def is_misread_by_eccodes(content):
+    """ecCodes 2.39 takes complex packing for a constant field if its references have no bits."""
+    packing = dict(sections(content))[5]
+    is_old = eccodes.codes_get_api_version(int) < 25000
+    return is_old and packing[10] in (2, 3) and packing[19] == 0
 
 
 def written(path, *messages):

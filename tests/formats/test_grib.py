@@ -8,7 +8,15 @@ import pytest
 import xarray as xr
 
 from fastuq._reading import open_forecast
-from tests.formats.messages import each_message, eccodes, message, rain, written
+from tests.formats.messages import (
+    each_message,
+    eccodes,
+    is_misread_by_eccodes,
+    message,
+    rain,
+    sections,
+    written,
+)
 
 
 def means(data):
@@ -197,13 +205,6 @@ def test_bulletin_headers(tmp_path, header):
 
 
 def test_several_fields_in_one_message(tmp_path):
-    def sections(content):
-        at = 16
-        while at < len(content) - 4:
-            length, number = struct.unpack_from(">IB", content, at)
-            yield number, content[at : at + length]
-            at += length
-
     u, v = np.arange(24.0).reshape(2, 3, 4)
     u[0, 1] = v[0, 1] = np.nan
     first, second = message(u, shortName="u"), dict(sections(message(v, shortName="v")))
@@ -246,6 +247,11 @@ def test_values_are_those_of_eccodes(tmp_path, packing, bits, gaps):
     # ecCodes 2.39 packs a value this near to 9999 as a gap, so there its reading alone counts.
     clear = ~(abs(values - 9999) <= 0.1)
     np.testing.assert_array_equal(np.isnan(found[clear]), np.isnan(values[clear]))
+    if is_misread_by_eccodes(path.read_bytes()):
+        np.testing.assert_allclose(
+            found[clear], values[clear], atol=np.ptp(values[values > 0]) / 64
+        )
+        return
     for handle in each_message(path):
         eccodes.codes_set(handle, "missingValue", -1)
         expected = np.float32(eccodes.codes_get_values(handle)).reshape(3, 4)

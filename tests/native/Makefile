@@ -2,10 +2,13 @@
 #   sanitized  every vector width under AddressSanitizer and UBSan. On a processor without AVX-512,
 #              or with AVX512= on the command line, the 64-byte width is built without it.
 #   aarch64    the NEON build, under QEMU.
+#   fuzz       the GRIB decoders under libFuzzer and both sanitizers, for FUZZ_SECONDS. It keeps its
+#              corpus in the build folder, and is not part of `all`.
 # Every csrc/*/target.c is built. A file LIBRARY.c here defines check_LIBRARY, which main.c calls.
 # ONLY=LIBRARY runs one library's checks, or ONLY=measures, selection, summary or cell_sums.
 BUILD ?= ../../build/native
 AVX512 ?= $(shell grep -qw avx512dq /proc/cpuinfo && echo -mavx512f -mavx512dq -mf16c)
+FUZZ_SECONDS ?= 180
 
 CSRC := ../../csrc
 LIBRARIES := $(patsubst $(CSRC)/%/target.c,%,$(wildcard $(CSRC)/*/target.c))
@@ -17,6 +20,8 @@ FLAGS := -std=c11 -ffp-contract=off -fno-math-errno -fno-strict-aliasing -Wall -
 sanitized_CC := clang -O0 -gline-tables-only -Dalways_inline=unused -Wno-psabi \
 	-DFQ_GUARD_SCRATCH -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitized_TARGETS := scalar baseline avx2 avx512
+fuzz_CC := clang -O1 -gline-tables-only -Wno-psabi -fsanitize=fuzzer,address,undefined \
+	-fno-sanitize-recover=all
 aarch64_CC := aarch64-linux-gnu-gcc -O2 -static
 aarch64_TARGETS := scalar baseline
 
@@ -25,7 +30,7 @@ baseline_FLAGS := -DFQ_VECTOR_BYTES=16
 avx2_FLAGS := -DFQ_VECTOR_BYTES=32 -mavx2 -mfma -mf16c
 avx512_FLAGS := -DFQ_VECTOR_BYTES=64 $(AVX512)
 
-.PHONY: all sanitized aarch64
+.PHONY: all sanitized aarch64 fuzz
 .SECONDARY:
 .SECONDEXPANSION:
 
@@ -36,6 +41,18 @@ sanitized: $(BUILD)/sanitized.check
 
 aarch64: $(BUILD)/aarch64.check
 	qemu-aarch64 $< baseline $(ONLY)
+
+fuzz: $(BUILD)/grib.fuzzer | $(BUILD)/corpus
+	$< -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=20 -artifact_prefix=$(BUILD)/ $|
+
+$(BUILD)/corpus: | $(BUILD)/sanitized.check
+	mkdir $@ && GRIB_SEEDS=$@ $| avx512 decoding
+
+# libFuzzer brings its own main. The other libraries are never called, so they are left unresolved.
+$(BUILD)/grib.fuzzer: grib_fuzz.c main.c $(CSRC)/dispatch.c $(CSRC)/decoding/dispatch.c \
+		$(foreach isa,$(sanitized_TARGETS),$(foreach bits,32 64,$(BUILD)/fuzz-$(isa)-$(bits)-decoding.o))
+	$(fuzz_CC) $(FLAGS) -Dmain=run_checks '-DFOR_EACH_CHECK(DO)=' $^ -lm -o $@ \
+		-Wl,--unresolved-symbols=ignore-all
 
 objects = $(foreach isa,$($(1)_TARGETS),$(foreach library,engine $(LIBRARIES), \
 	$(BUILD)/$(1)-$(isa)-32-$(library).o $(BUILD)/$(1)-$(isa)-64-$(library).o))

@@ -1,6 +1,5 @@
 /* fq_unpack against a loop over the numbers, with buffers of exactly the size that it may touch. */
-#include "../../csrc/decoding/interface.h"
-#include "check.h"
+#include "grib.h"
 
 static const struct {
     fq_type type;
@@ -69,4 +68,5 @@ void check_decoding(tally *total) {
                     printf("fq_unpack on %s: type %d, flags %d\n", fq_isa_name(isa), p.type, flags);
                 }
             }
+    check_grib(total);
 }

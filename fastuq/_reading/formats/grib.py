@@ -36,7 +36,7 @@ try:
     from eccodes import CodesInternalError
 
     from fastuq._reading.formats.grib_grid import Geography
-    from fastuq._reading.formats.grib_messages import Entry, geography, scan, values_at
+    from fastuq._reading.formats.grib_messages import Entry, geography, read_rows, read_values, scan
 except (ImportError, RuntimeError) as error:
     raise ImportError("reading GRIB needs the extra 'grib': pip install cfgrib eccodes") from error
 
@@ -281,17 +281,31 @@ class _Messages(LazyArray):
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
         labels = [index.tolist() for index in wanted[: self.label_axes]]
-        region = outer([as_slice(index) for index in wanted[self.label_axes :]])
+        grid, (down, *across) = self.shape[self.label_axes :], wanted[self.label_axes :]
+        rows = range(down.min(), down.max() + 1) if self.order.is_in_rows else range(grid[0])
+        region = outer([as_slice(index) for index in (down - rows.start, *across)])
+        is_whole = out.shape[self.label_axes :] == grid and all(
+            isinstance(part, slice) for part in region
+        )
         slots = np.ndindex(out.shape[: self.label_axes])
         for slot, cell in zip(slots, itertools.product(*labels), strict=True):
-            if cell in self.spans:
-                yield partial(self._decode, self.spans[cell], region, out[slot])
-            else:
+            if cell not in self.spans:
                 out[slot] = np.nan
+            elif is_whole and self.order.is_in_rows and out[slot].flags.c_contiguous:
+                yield partial(self._decode_in_place, self.spans[cell], out[slot])
+            else:
+                yield partial(self._decode_region, self.spans[cell], rows, region, out[slot])
 
-    def _decode(
-        self, spans: Spans, region: tuple[slice | np.ndarray, ...], out: np.ndarray
-    ) -> None:
+    def _decode_in_place(self, spans: Spans, out: np.ndarray) -> None:
         with self.file.unchanged():
-            field = self.order.in_rows(values_at(self.file, spans))
-            out[...] = field.reshape(self.shape[self.label_axes :])[region]
+            read_values(self.file, spans, out)
+
+    def _decode_region(
+        self, spans: Spans, rows: range, region: tuple[slice | np.ndarray, ...], out: np.ndarray
+    ) -> None:
+        """`region` counts from the first of `rows`, which are all if the order must be changed."""
+        with self.file.unchanged():
+            field = read_rows(self.file, spans, self.shape[self.label_axes :], rows)
+        if not self.order.is_in_rows:
+            field = self.order.in_rows(field).reshape(field.shape)
+        out[...] = field[region]

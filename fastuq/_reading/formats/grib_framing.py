@@ -14,6 +14,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from fastuq._reading.lazy_array import InputFile, UnreadableError
 
 Spans = tuple[tuple[int, int], ...]
@@ -66,18 +68,23 @@ def framed_fields(file: InputFile) -> Iterator[Framed]:
                 yield from fields
                 offset += size
         except (_DamageError, IndexError, struct.error) as error:
-            raise UnreadableError(
-                f"{file.name}: the GRIB message at byte {offset:,} is truncated or corrupt; "
-                "fetch the file again"
-            ) from error
+            raise damaged(file, offset) from error
 
 
-def message_at(file: InputFile, spans: Spans) -> bytes:
-    """One field as a message of its own. Call it under `file.unchanged`."""
-    with Path(file.path).open("rb") as stream:
-        message = b"".join(_read(stream, *span) for span in spans)
-    if len(spans) > 1:
-        return message[:8] + len(message).to_bytes(8) + message[16:]
+def damaged(file: InputFile, offset: int) -> UnreadableError:
+    """The error for the message that starts at `offset`."""
+    return UnreadableError(
+        f"{file.name}: the GRIB message at byte {offset:,} is truncated or corrupt; "
+        "fetch the file again"
+    )
+
+
+def message_at(file: InputFile, spans: Spans) -> np.ndarray:
+    """The bytes of one field as a message of its own. Call it under `file.unchanged`."""
+    if len(spans) == 1:
+        return file.read(*spans[0])
+    message = np.concatenate([file.read(*span) for span in spans])
+    message[8:16] = list(message.size.to_bytes(8))
     return message
 
 

@@ -27,6 +27,11 @@ class ScanOrder(NamedTuple):
     alternates: bool = False
     """Every other row, or column, runs backwards."""
 
+    @property
+    def is_in_rows(self) -> bool:
+        """Whether `in_rows` has nothing to move."""
+        return not (self.by_column or self.alternates)
+
     def in_rows(self, stored: np.ndarray) -> np.ndarray:
         """A message's values as (rows, columns), all rows running one way. It changes `stored`."""
         lines = stored.reshape(self.columns if self.by_column else self.rows, -1)

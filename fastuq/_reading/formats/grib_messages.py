@@ -1,9 +1,10 @@
-"""What ecCodes says of a GRIB message: its description, which is remembered, and its values."""
+"""A GRIB message's description, which ecCodes gives and which is remembered, and its values."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,11 +22,14 @@ from cfgrib.dataset import (
     GRID_TYPE_MAP,
 )
 
+from fastuq._engine.unpack import unpack_grib, unpack_grib_part
 from fastuq._labels.times import add_months
 from fastuq._netcdf_lock import file_lock
+from fastuq._reading.decoding import empty
 from fastuq._reading.formats.grib_framing import (
     Framed,
     Spans,
+    damaged,
     framed_fields,
     message_at,
     seconds_since_1970,
@@ -44,9 +48,6 @@ _PROBABILITIES = {
     3: "above_{0}",
     4: "below_{1}",
 }
-# The packings that ecCodes unpacks straight into float32 with one rounding. That holds only
-# without a decimal scale, with which 0.9 mm would become 0.90000004.
-_SINGLE = ("grid_simple", "grid_ccsds")
 _MOST_REMEMBERED = 100_000
 
 _has_threads = "THREADS" in eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED)
@@ -129,7 +130,8 @@ def _describe(file: InputFile, framed: Framed, key: bytes) -> tuple[Quantity, La
 
 
 def _parsed(file: InputFile, spans: Spans) -> Message:
-    return Message(eccodes.codes_new_from_message(message_at(file, spans)), errors="raise")
+    handle = eccodes.codes_new_from_message(message_at(file, spans).tobytes())
+    return Message(handle, errors="raise")
 
 
 def geography(file: InputFile, entry: Entry) -> Geography:
@@ -142,16 +144,40 @@ def geography(file: InputFile, entry: Entry) -> Geography:
         return _geographies[entry.quantity.grid]
 
 
-def values_at(file: InputFile, spans: Spans) -> np.ndarray:
-    """A message's values in their stored order, NaN where missing. Call it under `unchanged`."""
-    data = message_at(file, spans)
+def read_values(file: InputFile, spans: Spans, out: np.ndarray) -> None:
+    """Fill a contiguous float32 array with a message's values in their stored order.
+
+    Missing values are NaN. Call it under `file.unchanged`.
+    """
+    message = message_at(file, spans)
+    try:
+        if not unpack_grib(message, out):
+            out[...] = _unpacked_by_eccodes(message.tobytes()).reshape(out.shape)
+    except (eccodes.FunctionalityNotEnabledError, eccodes.FunctionNotImplementedError):
+        raise  # The message may be sound, but this build of ecCodes lacks its packing.
+    except (ValueError, eccodes.CodesInternalError) as error:
+        raise damaged(file, spans[0][0]) from error
+
+
+def read_rows(file: InputFile, spans: Spans, shape: tuple[int, ...], rows: range) -> np.ndarray:
+    """Some of a message's values, taken as an array of `shape`. Call it under `file.unchanged`."""
+    (offset, size), dtype = spans[0], np.dtype(np.float32)
+    if len(spans) == 1 and len(rows) < shape[0]:
+        part, first = empty((len(rows), *shape[1:]), dtype), rows.start * math.prod(shape[1:])
+        if unpack_grib_part(
+            lambda at, count: file.read(offset + at, count), size, math.prod(shape), first, part
+        ):
+            return part
+    whole = empty(shape, dtype)
+    read_values(file, spans, whole)
+    return whole[rows.start : rows.stop]
+
+
+def _unpacked_by_eccodes(message: bytes) -> np.ndarray:
     with _turn():
-        handle = eccodes.codes_new_from_message(data)
+        handle = eccodes.codes_new_from_message(message)
         try:
             eccodes.codes_set_double(handle, "missingValue", np.nan)
-            is_scaled = eccodes.codes_get_long(handle, "decimalScaleFactor")
-            if not is_scaled and eccodes.codes_get_string(handle, "packingType") in _SINGLE:
-                return eccodes.codes_get_float_array(handle, "values")
             return eccodes.codes_get_double_array(handle, "values")
         finally:
             eccodes.codes_release(handle)
