@@ -218,7 +218,7 @@ def test_damaged_values_name_their_message(tmp_path, packing, section):
     bad = replaced(bad, {6: b"\0\xff\xf0"} if section == 6 else {7: parts[7][5:-3]})
     field = open_forecast(written(tmp_path / "f.grib", good, bad), chunks=None).t
     assert int(field[0].count()) == 11
-    with pytest.raises(OSError, match=rf"f\.grib: the GRIB message at byte {len(good)} is"):
+    with pytest.raises(OSError, match=rf"f\.grib: .*the GRIB message at byte {len(good)}\b"):
         field.load()
 
 

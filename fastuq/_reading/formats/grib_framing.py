@@ -68,15 +68,10 @@ def framed_fields(file: InputFile) -> Iterator[Framed]:
                 yield from fields
                 offset += size
         except (_DamageError, IndexError, struct.error) as error:
-            raise damaged(file, offset) from error
-
-
-def damaged(file: InputFile, offset: int) -> UnreadableError:
-    """The error for the message that starts at `offset`."""
-    return UnreadableError(
-        f"{file.name}: the GRIB message at byte {offset:,} is truncated or corrupt; "
-        "fetch the file again"
-    )
+            raise UnreadableError(
+                f"{file.name}: the GRIB message at byte {offset:,} is truncated or corrupt; "
+                "fetch the file again"
+            ) from error
 
 
 def message_at(file: InputFile, spans: Spans) -> np.ndarray:

@@ -29,7 +29,6 @@ from fastuq._reading.decoding import empty
 from fastuq._reading.formats.grib_framing import (
     Framed,
     Spans,
-    damaged,
     framed_fields,
     message_at,
     seconds_since_1970,
@@ -153,10 +152,8 @@ def read_values(file: InputFile, spans: Spans, out: np.ndarray) -> None:
     try:
         if not unpack_grib(message, out):
             out[...] = _unpacked_by_eccodes(message.tobytes()).reshape(out.shape)
-    except (eccodes.FunctionalityNotEnabledError, eccodes.FunctionNotImplementedError):
-        raise  # The message may be sound, but this build of ecCodes lacks its packing.
     except (ValueError, eccodes.CodesInternalError) as error:
-        raise damaged(file, spans[0][0]) from error
+        raise ValueError(f"the GRIB message at byte {spans[0][0]:,}: {error}") from error
 
 
 def read_rows(file: InputFile, spans: Spans, shape: tuple[int, ...], rows: range) -> np.ndarray:
