@@ -11,7 +11,8 @@ import xarray as xr
 
 from fastuq._cli.flags import numbers
 from fastuq._cli.parser import UsageError
-from fastuq._forecasts.base import Blueprint, Forecast, Setting, forecast_type, forecast_types
+from fastuq._core.view import Setting
+from fastuq._forecasts.base import Blueprint, Forecast, forecast_type, forecast_types
 from fastuq._forecasts.samples import level_unit
 
 

@@ -15,10 +15,11 @@ from fastuq._cli.distribution_flags import NamedDistribution, named_distribution
 from fastuq._cli.forecast_variables import ModelData, ModelVariables, shared_names
 from fastuq._cli.parser import UsageError
 from fastuq._cli.recipes import Recipe
+from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR
-from fastuq._labels.quantity import DOUBTED, check_quantity, refuse_directions
+from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
 
@@ -62,7 +63,10 @@ class ForecastInputs:
             components = [converted(obs, units_of(self.quantity)) for obs in components]
         others = [self.arrays[key] for key in self.recipes[0].keys[1 : len(components)]]
         for quantity, obs in zip([self.quantity, *others], components, strict=True):
-            check_quantity(quantity, obs, (self.where, f"the observed {obs.name!r}"))
+            compare(
+                Description.of(quantity, self.where),
+                Description.of(obs, f"the observed {obs.name!r}"),
+            )
         return list(components)
 
     def add_observations(self, components: Sequence[xr.DataArray]) -> tuple[str, ...]:
@@ -112,7 +116,9 @@ class ForecastInputs:
 
     def _add_later_model(self, arrays: dict[str, xr.DataArray], recipe: Recipe, where: str) -> None:
         forms = {key: RegionReader.of(array).placeholder() for key, array in arrays.items()}
-        check_quantity(self.quantity, recipe.quantity(forms), (self.where, where))
+        compare(
+            Description.of(self.quantity, self.where), Description.of(recipe.quantity(forms), where)
+        )
         for key, array in arrays.items():
             names = (where, self.where)
             read = RegionReader.matched(array, self.frame, MODEL, names, recipe.own)
@@ -130,7 +136,8 @@ class ForecastInputs:
 def _compared(read: RegionReader) -> RegionReader:
     """An input that was compared with the forecast by name, so the library need not warn again."""
     refuse_directions(xr.Variable((), 0, read.attrs))
-    return replace(read, attrs={k: v for k, v in read.attrs.items() if k not in DOUBTED})
+    compared = Description("", read.attrs).compared_attributes()
+    return replace(read, attrs={k: v for k, v in read.attrs.items() if k not in compared})
 
 
 def find_forecasts(

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import xarray as xr
 
+from fastuq._archive.jobs import Arrays
 from fastuq._cli import opening
 from fastuq._cli.forecast_inputs import ForecastInputs, find_forecasts
 from fastuq._cli.parser import UsageError
-from fastuq._cli.recipes import Arrays, Recipe
+from fastuq._cli.recipes import Recipe
 from fastuq._forecasts import Categorical
 from fastuq._labels.frame import Frame
 from fastuq._labels.sphere import position_names

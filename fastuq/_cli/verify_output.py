@@ -9,8 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._archive.cf import conform
+from fastuq._archive.counts import Counts
 from fastuq._archive.destination import Destination
-from fastuq._archive.sinks import Counts, netcdf_sink
+from fastuq._archive.sinks import netcdf_sink
 from fastuq._files import writing
 from fastuq._labels.time_units import duration_text
 from fastuq._reading.tables.writing import write_table

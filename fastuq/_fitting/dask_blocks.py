@@ -13,9 +13,9 @@ from dask.utils import parse_bytes
 
 from fastuq._arguments import is_lazy
 from fastuq._core.arrays import Array
+from fastuq._core.boxes import Box
 from fastuq._fitting.blocks import (
     Block,
-    Box,
     Columns,
     FitStep,
     State,

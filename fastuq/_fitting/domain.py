@@ -21,10 +21,10 @@ from fastuq._fitting.points import Points
 from fastuq._fitting.screening import Screen
 from fastuq._fitting.support import Bounds, Support
 from fastuq._forecasts.band import BandView
+from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import FITTED, Planner
-from fastuq._labels.quantity import check_quantity, quantity_attributes
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.roles import is_grib_level, is_grid_mapping, member_dims, role
 from fastuq._labels.units import units_of
@@ -104,7 +104,7 @@ class FitDomain:
         domain.bands = points.terms if issubclass(points.view_type, BandView) else None
         domain.variable = name_of(points.source)
         if isinstance(points.source, xr.DataArray):
-            domain.quantity = quantity_attributes(points.source) or None
+            domain.quantity = Description.of(points.source, "").compared_attributes() or None
         domain.members = points.terms if points.last is not None and points.offers("cdf") else None
         own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
         domain.columns = list(map(str, own[-1])) if own else None
@@ -229,8 +229,11 @@ class FitDomain:
 
     def check_quantity(self, field: xr.DataArray | None, name: str) -> None:
         """Refuse other units or another level than the fit's, and warn of another standard name."""
-        fitted = xr.Variable((), 0, {"units": self.units, **(self.quantity or {})})
-        check_quantity(fitted, field, (self._names[0], name))
+        if field is not None:
+            attrs: dict[Hashable, object] = {"units": self.units}
+            attrs.update(self.quantity or {})
+            fitted = Description(self._names[0], attrs)
+            compare(fitted, Description.of(field, name), "saved")
 
     @property
     def _names(self) -> tuple[str, str]:

@@ -27,8 +27,7 @@ from fastuq._fitting.screening import Screen
 from fastuq._fitting.support import Bounds, Support, Survey, found_support, given_support
 from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.fit_period import fitted_cases, refuse_fitted_cases
-from fastuq._labels.quantity import refuse_directions
-from fastuq._labels.quantity_table import QuantityKind
+from fastuq._labels.quantity_table import QuantityKind, refuse_directions
 
 Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""

@@ -31,10 +31,10 @@ from fastuq._forecasts.point import PointView
 from fastuq._labels import matcher
 from fastuq._labels.align import align_like, align_obs
 from fastuq._labels.attributes import fields_of
+from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.quantity import check_quantity, refuse_directions
-from fastuq._labels.quantity_table import QuantityKind, quantity_of
+from fastuq._labels.quantity_table import QuantityKind, quantity_of, refuse_directions
 from fastuq._labels.times import (
     date_keys,
     decoded,
@@ -226,8 +226,9 @@ class Points:
         if not self.labelled:
             return self._broadcast(_bare(as_data(obs, "obs")), "obs", ())
         obs = labelled_like(obs, self.sizes, "obs")
-        check_quantity(self.source, obs)
         refuse_directions(obs)
+        assert self.source is not None
+        compare(Description.of(self.source, "forecast"), Description.of(obs, "obs"))
         return self.laid_out(align_obs(obs, self.frame))
 
     def numbers(self, value: object, name: str, cases: Sequence[Hashable] = ()) -> Array:

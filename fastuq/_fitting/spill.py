@@ -9,8 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastuq._core.arrays import Array
+from fastuq._core.boxes import Box
 from fastuq._files import writing
-from fastuq._fitting.blocks import Block, Box, parts
+from fastuq._fitting.blocks import Block, parts
 
 
 class _Piece(NamedTuple):

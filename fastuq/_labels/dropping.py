@@ -27,7 +27,7 @@ from fastuq._labels.roles import (
     role_in,
 )
 from fastuq._labels.sphere import FAR_KM, distance_km, in_degrees, position_names, unit_vectors
-from fastuq._labels.times import holds_dates, possible_leads, time_names, valid_time
+from fastuq._labels.times import holds_dates, time_names, valid_time
 from fastuq._labels.units import units_of
 from fastuq._labels.window_agreement import reject_window, totals_advice
 from fastuq._labels.windows import extents
@@ -107,16 +107,11 @@ def check_alike(frame: Frame, dim: Hashable, entries: str) -> None:
             warn(problem)
     if pooled:
         return
-    for lead in possible_leads(frame):
-        if lead != dim and lead in frame.coords and constant_along(frame.coords[lead], dim) is None:
-            warn(
-                f"{lead!r} varies along {dim!r} ({_distinct(frame.coords[lead])}); if it is a "
-                f"lead, the entries are forecasts of different times and not {entries} of one"
-            )
-    for coord in filter(is_window, frame.coords.values()):
-        if constant_along(coord, dim) is None:
+    for label, coord in frame.coords.items():
+        if is_window(coord) and constant_along(coord, dim) is None:
             reject_window(
-                coord,
+                frame,
+                label,
                 f"the time window varies along {dim!r} ({_distinct(coord)}), so its entries are "
                 f"not {entries} of one total; first use {totals_advice()}",
             )

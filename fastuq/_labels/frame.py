@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._labels.staleness import confirm, remember_field
-
 Name = TypeVar("Name", bound=Hashable)
 
 # Attributes that describe how a file stored a coordinate, or name a variable that results lack.
@@ -47,12 +45,6 @@ class Frame:
                 if own not in labels and (stacked := _stacked_window(labels)):
                     own, labels[stacked[0]] = stacked
                 labels = {n: c for n, c in labels.items() if n == own or not is_window(c)}
-                confirm(labels, [data.variable])
-                remember_field(labels, own, data.variable)
-            else:
-                confirm(labels, data.data_vars.variables.values())
-                for each in data.data_vars.variables.values():
-                    remember_field(labels, str(each.attrs.get(WINDOW_LINK)), each)
             data = cls(dict(data.sizes), labels, dict(data.xindexes))
         dropped = set(without)
         coords = {name: c for name, c in data.coords.items() if dropped.isdisjoint(c.dims)}

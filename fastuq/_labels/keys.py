@@ -114,8 +114,8 @@ def choose_key(source: Frame, target: Frame, dim: Hashable) -> Key | None:
         own = next((key for key in stated if role(key.name, key.offered) == "station"), None)
         if own is not None:
             return own
-    guesses = (*_other_identifiers(source, target, along), *_positions(source, target, dim))
-    return next((key for key in guesses if _overrules(key, own, dim)), own)
+    others = (*_other_identifiers(source, target, along), *_positions(source, target, dim))
+    return next((key for key in others if _contradicts(key, own, dim)), own)
 
 
 def _may_be_outranked(key: Key) -> bool:
@@ -140,7 +140,10 @@ def _stated_keys(source: Frame, target: Frame, names: list[Hashable]) -> Iterato
 
 
 def _other_identifiers(source: Frame, target: Frame, names: list[Hashable]) -> Iterator[Key]:
-    """Every pair of station labels, whatever each side calls them."""
+    """Pairs of station labels that are identifiers of one kind.
+
+    Two that have different names are so if the longer list holds every label of the shorter.
+    """
     ours = [name for name in with_role(source, "station") if name in names]
     for name in ours:
         for partner in with_role(target, "station"):
@@ -148,9 +151,11 @@ def _other_identifiers(source: Frame, target: Frame, names: list[Hashable]) -> I
             if is_running_index(name, key.offered) or is_running_index(partner, key.wanted):
                 continue
             try:
-                yield key._replace(positions=locate(key.wanted, key.offered, digits=True))
+                positions = locate(key.wanted, key.offered, digits=True)
             except TypeError:
                 continue
+            if name == partner or (positions >= 0).sum() >= min(positions.size, key.offered.size):
+                yield key._replace(positions=positions)
 
 
 def _positions(source: Frame, target: Frame, dim: Hashable) -> Iterator[Key]:
@@ -172,11 +177,11 @@ def _positions(source: Frame, target: Frame, dim: Hashable) -> Iterator[Key]:
     yield Key("position", offered, wanted, "position", positions)
 
 
-def _overrules(key: Key, index: Key | None, dim: Hashable) -> bool:
-    """Whether `key` finds most places, and some of them elsewhere than the running index would."""
+def _contradicts(key: Key, index: Key | None, dim: Hashable) -> bool:
+    """Whether `key` finds a place elsewhere than the running index, or the order, would."""
     assert key.positions is not None
     found = key.positions >= 0
-    if (key.positions == AMBIGUOUS).any() or 2 * found.sum() < min(found.size, key.offered.size):
+    if (key.positions == AMBIGUOUS).any():
         return False
     by_index: Array = np.full(found.shape, ABSENT)
     if index is None:

@@ -53,8 +53,9 @@ def lagged(data: Fields, starts: int) -> Fields:
     order = _chronological(data.coords.variables[time_names(data).start])
     rows = np.stack([order[count - 1 - lag : order.size - lag] for lag in range(count)])
     columns = _matching_leads(times, rows)
-    for window in filter(is_window, Frame.of(data).coords.values()):
-        _check_windows(window, {start: data.sizes[start], lead: data.sizes[lead]}, rows, columns)
+    frame = Frame.of(data)
+    for name in (name for name, coord in frame.coords.items() if is_window(coord)):
+        _check_windows(frame, name, (start, lead), rows, columns)
     labels = Frame.of(data.isel({start: rows[0]}))
     labels.coords.setdefault("valid_time", times[rows[0]])
 
@@ -117,9 +118,10 @@ def _matching_leads(times: xr.Variable, rows: Array) -> Array:
 
 
 def _check_windows(
-    window: xr.Variable, sizes: dict[Hashable, int], rows: Array, columns: Array
+    frame: Frame, name: Hashable, dims: tuple[Hashable, Hashable], rows: Array, columns: Array
 ) -> None:
     """Refuse totals from the start: an earlier start's total for one valid time is a longer one."""
+    window, sizes = frame.coords[name], {dim: frame.sizes[dim] for dim in dims}
     labels = extents(window).set_dims({**sizes, **window.sizes}).values
     lags = labels[rows[..., None], np.maximum(columns, 0)]
     newest = np.broadcast_to(lags[0], lags.shape)
@@ -127,7 +129,8 @@ def _check_windows(
     differ = reached & (lags != newest) & (lags != "") & (newest != "")
     if differ.any():
         reject_window(
-            window,
+            frame,
+            name,
             f"the time windows of successive starts differ: a {newest[differ][0]} would be lined "
             f"up with a {lags[differ][0]}; first put them over one, as with {totals_advice()}",
         )

@@ -10,12 +10,12 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._core.report import warn
 from fastuq._labels.frame import Frame
 from fastuq._labels.matching import LEVEL_SCALES
 from fastuq._labels.roles import VERTICAL_ROLES, role
@@ -61,42 +61,46 @@ def cf_layers(
     return ""
 
 
-def check_layers(
-    first: xr.DataArray | xr.Variable, second: xr.DataArray | xr.Variable, names: tuple[str, str]
-) -> None:
-    """Raise a ValueError if two fields mean different layers by one level, or by their only one."""
-    if LAYERS not in first.attrs or LAYERS not in second.attrs:
-        return
-    (ours, units, one), (theirs, their_units, other) = _held(first), _held(second)
+class LayerPair(NamedTuple):
+    """Two layers that go by one level, as text."""
+
+    first: str
+    second: str
+    are_stated: bool
+    """Whether both files say that their values are for the layer, and not at the level."""
+
+
+LayeredField = tuple[Mapping[Hashable, object], Frame | None]
+"""A field's attributes, with `LAYERS` among them, and its labels if it may have lost levels."""
+
+
+def different_layers(first: LayeredField, second: LayeredField) -> LayerPair | None:
+    """The first layers that two fields mean by one level, or by their only one, if those differ."""
+    (ours, units, one), (theirs, their_units, other) = _held(*first), _held(*second)
     agree = np.isclose(one[:, None], other, rtol=1e-4)
-    labelled = isinstance(first, xr.DataArray) and isinstance(second, xr.DataArray)
+    labelled = first[1] is not None and second[1] is not None
     meet = agree[..., 0] | (labelled and len(ours) == len(theirs) == 1)
     for i, j in np.argwhere(meet & ~agree[..., 1:].all(axis=-1)):
         if units[i] == their_units[j]:
-            problem = (
-                f"the layers differ: {names[0]} holds {ours[i][0]} and {names[1]} {theirs[j][0]}; "
-                f"compare the same layer or, if that is meant, remove the level's bounds or the "
-                f"attribute {LAYERS!r}"
-            )
-            if not ours[i][1] and not theirs[j][1]:
-                raise ValueError(problem)
-            warn(problem)
-            return
+            return LayerPair(ours[i][0], theirs[j][0], not ours[i][1] and not theirs[j][1])
+    return None
 
 
-def _held(field: xr.DataArray | xr.Variable) -> tuple[list[re.Match[str]], list[str], Array]:
+def _held(
+    attrs: Mapping[Hashable, object], frame: Frame | None
+) -> tuple[list[re.Match[str]], list[str], Array]:
     """The entries for the levels that a field still has, their base units, and numbers in those.
 
     The numbers are a row for each entry: its level and its two bounds.
     """
-    entries = [*filter(None, map(_ENTRY.fullmatch, str(field.attrs[LAYERS]).split(", ")))]
-    if isinstance(field, xr.DataArray):
+    entries = [*filter(None, map(_ENTRY.fullmatch, str(attrs[LAYERS]).split(", ")))]
+    if frame is not None:
         # A level that a Dataset's other fields do not share is an attribute.
-        stated = {n: xr.Variable((), v) for n, v in field.attrs.items() if isinstance(v, Real)}
+        stated = {n: xr.Variable((), v) for n, v in attrs.items() if isinstance(v, Real)}
         levels = [
             level
-            for name, coord in (stated | dict(field.coords.variables)).items()
-            if role(name, coord) in VERTICAL_ROLES or name == field.attrs.get("GRIB_typeOfLevel")
+            for name, coord in (stated | frame.coords).items()
+            if role(name, coord) in VERTICAL_ROLES or name == attrs.get("GRIB_typeOfLevel")
             if coord.dtype.kind in "iuf" and coord.ndim < 2
             for level in coord.values.flat
         ]

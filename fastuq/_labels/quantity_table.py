@@ -14,7 +14,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import xarray as xr
 
+from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._labels.units import same_units
 
@@ -183,3 +185,23 @@ def markers_between(markers: Sequence[float], lowest: float, highest: float) -> 
 def extremes(values: Array) -> tuple[float, float]:
     """The least and the greatest value that is not NaN."""
     return float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
+
+
+def is_direction(field: object) -> bool:
+    """Whether a field's attributes say that it is a direction or another angle that wraps."""
+    return isinstance(field, xr.DataArray | xr.Variable) and quantity_of(field.attrs).circular
+
+
+def refuse_directions(*sides: object) -> None:
+    """For calls that take values to lie on a line."""
+    if any(map(is_direction, sides)):
+        on_circle = "fq.Kernel(lambda x, y: abs((x - y + 180) % 360 - 180))"
+        raise ValueError(
+            "by their attributes the values are directions, and this call would take 355° and 5° "
+            "to be 350° apart; use two components (u and v, or sine and cosine)"
+            + advice(
+                f", or score the distance on the circle, with the rule {on_circle}. If they are "
+                "not directions, drop those attributes",
+                ", which `score` takes together with --vector-vars",
+            )
+        )

@@ -75,9 +75,11 @@ _BY_NAME = {name: role for role, names in _NAMES.items() for name in names}
 _STATION = re.compile(
     r"(station|site|stn|stid|location|gauge|wmo|icao|wigos)s?(_?(id|name|code|number|no))?|s?id"
 )
-# Names for a lead that say its unit. They are leads only if they hold numbers or durations.
-_LEAD_WITH_UNIT = re.compile(
+# Further names for a lead. They are leads only if they hold numbers or durations.
+_OTHER_LEAD_NAMES = re.compile(
     r"(lead(_?time)?|step|forecast|fcst|fc)_?(minute|hour|hr|day|week|month)s?|f(hr|hour)s?"
+    r"|((forecast|fcst)_)?(horizon|lead)s?|(minute|hour|day|week|month|step)s?_ahead|f[ht]|fxx"
+    r"|[fl]time|f(ore)?ca?st_?(step|range|time|length|offset|period)s?"
 )
 _OTHER_MEMBER_NAMES = re.compile(
     r"reali[sz]ations?|samples|variant_label|perturbation(_?number)?"
@@ -131,7 +133,8 @@ def _role(
         return "pressure"
     if name in _BY_NAME:
         return _BY_NAME[name]
-    if counts and " since " not in units and _LEAD_WITH_UNIT.fullmatch(name):
+    is_called_lead = _OTHER_LEAD_NAMES.fullmatch(name) or long_name.lower().endswith("lead time")
+    if counts and " since " not in units and is_called_lead:
         return "lead"
     if cf_role in ("timeseries_id", "station_id") or _STATION.fullmatch(name):
         return "station"

@@ -12,16 +12,7 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.keys import Key
 from fastuq._labels.matching import ABSENT, identical, locate
 from fastuq._labels.roles import MODEL_NAMES, is_station_dim, role_in
-from fastuq._labels.staleness import has_firm_end
-from fastuq._labels.times import (
-    TimeNames,
-    decoded,
-    holds_dates,
-    lead_of,
-    possible_leads,
-    unread_lead,
-    valid_time,
-)
+from fastuq._labels.times import TimeNames, decoded, holds_dates, lead_of, unread_lead, valid_time
 from fastuq._labels.windows import end_offsets, window_ends, window_of
 from fastuq._labels.wording import if_stale
 
@@ -65,9 +56,9 @@ def time_keys(
 
 
 def _windows_stamped_apart(source: Frame, target: Frame) -> tuple[xr.Variable, xr.Variable] | None:
-    """Both windows, if their ends are firm and equal valid times may mean different ends."""
+    """Both windows, if equal valid times may mean different ends."""
     ours, theirs = window_of(source), window_of(target)
-    if ours is None or theirs is None or not (has_firm_end(ours) and has_firm_end(theirs)):
+    if ours is None or theirs is None:
         return None
     offsets = np.concatenate([end_offsets(window).values.ravel() for window in (ours, theirs)])
     return (ours, theirs) if np.unique(offsets).size > 1 else None
@@ -114,14 +105,6 @@ def doubt_about_times(
             f"{theirs.valid!r} of {names[1]} is not its start {theirs.start!r} plus its lead "
             f"{theirs.lead!r}, and is what meets {names[0]}; {if_stale(theirs.valid)}"
         ]
-    for name in possible_leads(forecast):
-        dims = forecast.coords[name].dims if name in forecast.coords else (name,)
-        if dims[0] not in obs.sizes:
-            return [
-                f"every {name!r} of {names[1]} meets {names[0]} at {theirs.valid!r}; if it is a "
-                f"lead, name it 'step' and label it with durations, and if not, name "
-                f"{theirs.valid!r} valid_time"
-            ]
     if ours.valid is not None and (name := _unread_dates(obs, forecast, theirs)) is not None:
         return [
             f"{name!r} of {names[1]} holds dates that take no part in the pairing with {names[0]}; "

@@ -29,17 +29,6 @@ MONTH_KEY = 31 * 86400 * 10**6
 """How far apart `date_keys` puts the starts of successive months."""
 _ONE_SECOND = np.timedelta64(1, "s")
 _IN_HOURS = re.compile(r".*(hour|hr)s?", re.IGNORECASE)
-_LIKE_A_LEAD = re.compile(
-    r"(.*_)?(horizon|ahead|lead)s?(_.*)?|f[ht]|[fl]time|lt"
-    r"|f(ore)?ca?st_?(step|range|time|length|offset|period|hour|day)s?",
-    re.IGNORECASE,
-)
-# Words that leads go by in some files, and other things in others.
-_PERHAPS_A_LEAD = re.compile(
-    r"(time_?|end)?(step|offset)s?(range)?|horizon|(f_?)?(minute|hour|hr|day|week|month)s?"
-    r"|tau|l?dt|fxx|l",
-    re.IGNORECASE,
-)
 _MISSING = np.iinfo(np.int64).min
 
 
@@ -165,38 +154,17 @@ def time_step(frame: Frame) -> float | None:
 
 
 def unread_lead(frame: Frame) -> Hashable | None:
-    """What looks like a lead but cannot serve as one, where the valid time depends on it."""
+    """A lead without labels, or durations of unknown meaning, beside a time that may be a start."""
     if (time := _lone_time(frame)) is None:
         return None
-    unlabelled = [
-        dim
-        for dim in frame.sizes
-        if dim not in frame.coords and (role(dim) == "lead" or _LIKE_A_LEAD.fullmatch(str(dim)))
-    ]
+    unlabelled = [dim for dim in frame.sizes if dim not in frame.coords and role(dim) == "lead"]
     durations = [
         name
         for name, coord in frame.coords.items()
         if role(name, coord) is None
-        if coord.dtype.kind == "m"
-        or (name in frame.sizes and lead_seconds(coord) is not None)
-        or (coord.dtype.kind in "iuf" and _is_called_a_lead(name, coord))
+        if coord.dtype.kind == "m" or (name in frame.sizes and lead_seconds(coord) is not None)
     ]
     return next((name for name in unlabelled + durations if name not in time.dims), None)
-
-
-def possible_leads(frame: Frame) -> list[Hashable]:
-    """The labels that vary beside a lone time and, by their names, may or may not be leads."""
-    if (time := _lone_time(frame)) is None:
-        return []
-    sizes = {name: coord.sizes for name, coord in frame.coords.items()}
-    sizes |= {dim: {dim: size} for dim, size in frame.sizes.items()}
-    return [
-        name
-        for name, own in sizes.items()
-        if _PERHAPS_A_LEAD.fullmatch(str(name)) and role(name, frame.coords.get(name)) is None
-        if len(own) == 1 and max(own.values()) > 1
-        if own.keys().isdisjoint(time.dims) or pd.unique(time.values.ravel()).size == 1
-    ]
 
 
 def _lone_time(frame: Frame) -> xr.Variable | None:
@@ -205,11 +173,6 @@ def _lone_time(frame: Frame) -> xr.Variable | None:
     if valid is None or str(valid).lower() in VALID_TIME_NAMES or (start, lead) != (None, None):
         return None
     return frame.coords[valid]
-
-
-def _is_called_a_lead(name: Hashable, coord: xr.Variable) -> bool:
-    titles = str(name), str(coord.attrs.get("long_name", "")).replace(" ", "_")
-    return any(map(_LIKE_A_LEAD.fullmatch, titles))
 
 
 def holds_dates(coord: xr.Variable) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -11,40 +10,35 @@ import xarray as xr
 from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.dates import add_months
-from fastuq._labels.frame import WINDOW_LINK, Frame
+from fastuq._labels.frame import Frame
 from fastuq._labels.pairs import Pairs
-from fastuq._labels.staleness import is_provisional, remembered_field
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import (
-    decoded,
-    holds_dates,
     lead_of,
     lead_seconds,
     seconds_between,
-    seconds_since_first,
     time_names,
     time_step,
     valid_dates,
 )
-from fastuq._labels.units import same_units, units_of
-from fastuq._labels.windows import Window, end_offsets, parsed, window_ends, window_name, window_of
+from fastuq._labels.windows import (
+    Window,
+    is_loose,
+    parsed,
+    window_ends,
+    window_name,
+    window_of,
+)
 from fastuq._labels.wording import if_stale
 
 _DAY = 86400.0
 _SHORTEST_MONTH = 28 * _DAY
-_NEVER_NEGATIVE = re.compile(
-    r"precip|\brain|snowfall|downwelling|radiation downward|\b(tp|cp|lsp|sf|apcp|ssrd|strd)\b",
-    re.IGNORECASE,
-)
-# Packing and rounding make a total fall by less than these amounts, or this share of the largest.
-_PACKING_FALLS = {"mm": 0.5, "kg m-2": 0.5, "m": 0.5e-3, "J m-2": 1e4}
-_PACKING_SHARE = 0.02
 
 
 def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
     """Raise where two stated windows differ. Note totals from the start that meet unstated ones.
 
-    A difference is only noted if one of the windows may be out of date.
+    A difference is only noted if one of the windows is loose.
     `timed` says that the pairs have equal valid times, `by_end` that their windows end together.
     """
     ours, theirs = window_of(pairs.source), window_of(pairs.target)
@@ -70,74 +64,24 @@ def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
         ends_apart = timed and not by_end and one.end != other.end
         if one.method != other.method or lengths[0] != lengths[1] or ends_apart:
             shown = (one, other) if ends_apart else (one.extent, other.extent)
-            ours_is_doubted = may_be_stale(ours)
-            doubted = pairs.source if ours_is_doubted else pairs.target
+            names = dict.fromkeys(map(window_name, (pairs.target, pairs.source)))
             problem = (
                 f"the time windows differ: {pairs.target_name} holds a {shown[1]} where "
                 f"{pairs.name} holds a {shown[0]}; {_cure(offered, wanted)}, or "
-                f"{if_stale(window_name(doubted))}"
+                f"{if_stale(*names)}"
             )
-            if not ours_is_doubted and not may_be_stale(theirs):
+            if not is_loose(ours) and not is_loose(theirs):
                 raise ValueError(problem)
             pairs.notes.append(problem)
             return
 
 
-def reject_window(window: xr.Variable, problem: str) -> None:
-    """Raise a ValueError, or only warn if the window coordinate may be out of date."""
-    if not may_be_stale(window):
+def reject_window(frame: Frame, name: Hashable, problem: str) -> None:
+    """Raise a ValueError about the window coordinate `name`, or only warn if that is loose."""
+    problem = f"{problem}, or {if_stale(name)}"
+    if not is_loose(frame.coords[name]):
         raise ValueError(problem)
-    warn(f"{problem}, or drop the window's coordinate if it is out of date")
-
-
-def may_be_stale(window: xr.Variable) -> bool:
-    """Whether a window coordinate of a `Frame` may no longer describe its values."""
-    return is_provisional(window) or _totals_fall(window)
-
-
-def _totals_fall(window: xr.Variable) -> bool:
-    """Whether values in memory belie their window, as totals that were differenced by hand do.
-
-    A sum of what is never negative, such as rain, cannot fall as its window grows from one
-    beginning. This takes a pass over the values, and reads none that are lazy.
-    """
-    if (found := remembered_field(window)) is None:
-        return False
-    field, coords = found
-    keys = ("standard_name", "long_name", "GRIB_shortName", WINDOW_LINK)
-    described = " ".join(str(field.attrs.get(key)) for key in keys).replace("_", " ")
-    units = (units_of(field) or "").removesuffix(" of water equivalent")
-    noise = next((fall for unit, fall in _PACKING_FALLS.items() if same_units(units, unit)), None)
-    if noise is None or not _NEVER_NEGATIVE.search(described):
-        return False
-    if (growing := _growing_windows(window, Frame(dict(field.sizes), coords))) is None:
-        return False
-    dim, grows = growing
-    for at in range(grows.sizes[dim]):
-        if grows[{dim: at}].values.any():
-            before, after = (field[{dim: index}].astype(np.float32) for index in (at, at + 1))
-            least = max(noise, _PACKING_SHARE * np.fmax.reduce(before.values, None, initial=0))
-            if (grows[{dim: at}] & (before - after > least) & (after >= -noise)).values.any():
-                return True
-    return False
-
-
-def _growing_windows(window: xr.Variable, frame: Frame) -> tuple[Hashable, xr.Variable] | None:
-    """A run's dimension of time, and where along it the next sum begins with this and is longer."""
-    names = time_names(frame)
-    dim = next((n for n in (names.lead, names.valid) if n in window.dims), None)
-    if dim is None or (names.start is not None and dim in frame.coords[names.start].dims):
-        return None
-    clock = decoded(frame.coords[dim])
-    seconds = seconds_since_first(clock) if holds_dates(clock) else lead_seconds(clock)
-    if seconds is None:
-        return None
-    windows, at = parsed(window)
-    lengths = np.array([w.seconds if w and w.method == "sum" else np.nan for w in windows])[at]
-    ends = end_offsets(window) + xr.Variable([dim], seconds)
-    axis = window.get_axis_num(dim)
-    same_begin = np.diff(ends.values - lengths, axis=axis) == 0
-    return dim, xr.Variable(window.dims, same_begin & (np.diff(lengths, axis=axis) > 0))
+    warn(problem)
 
 
 def totals_advice(seconds: float | None = None) -> str:

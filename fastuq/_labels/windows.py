@@ -12,7 +12,7 @@ names it in its attribute `window`. `Frame.of` leaves out the windows of other f
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +24,6 @@ from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, coarsenable, is_window
 from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.roles import TIME_ROLES, role
-from fastuq._labels.staleness import doubt_length
 from fastuq._labels.time_units import duration_seconds, duration_text
 from fastuq._labels.times import (
     MONTH_KEY,
@@ -39,11 +38,10 @@ from fastuq._labels.units import same_units, units_of
 
 Fields = TypeVar("Fields", xr.DataArray, xr.Dataset)
 
-TIME_BOUNDS = "time_bounds_cover"
-"""The attribute that lists what a field's time bounds cover, if no method makes them a window."""
-_MOST_LISTED = 200
 _TEXT = re.compile(r"(\w+) over (?:(\d+) months?|([\d.]+[a-z]+))(?: ending ([-+][\d.]+[a-z]+))?")
 _CELL_METHOD = re.compile(r"((?:\w+:\s*)+)(\w+)")
+# The attribute of a window whose file states it loosely. Results and saved models store it.
+_LOOSE_KEY, _LOOSE = "provisional", "its length may differ from what the file states"
 _HALF_HOUR, _DAY = 1800.0, 86400.0
 _METHODS = {"accum": "sum", "avg": "mean", "average": "mean", "max": "maximum", "min": "minimum"}
 
@@ -89,6 +87,11 @@ def window_of(data: Labelled) -> xr.Variable | None:
     frame = data if isinstance(data, Frame) else Frame.of(data)
     name = window_name(frame)
     return None if name is None else frame.coords[name]
+
+
+def is_loose(window: xr.Variable) -> bool:
+    """Whether the file's bounds and methods can be read as more than one length or method."""
+    return window.attrs.get(_LOOSE_KEY) == _LOOSE
 
 
 def parsed(window: xr.Variable) -> tuple[list[Window | None], Array]:
@@ -190,7 +193,7 @@ def window_coordinate(
 
 
 def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
-    """The dataset with what its bounds state of each field: a window, and `bounds_attributes`."""
+    """The dataset with what its bounds state of each field: its time window and its layers."""
     bounded = {
         name: bounds
         for name, coord in dataset.coords.variables.items()
@@ -201,42 +204,12 @@ def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
         if name in bounded.values():
             continue
         field, frame = dataset.variables[name], Frame.of(dataset[name])
-        if attrs := bounds_attributes(field, frame, bounds):
+        if layers := cf_layers(dict(cell_methods(field.attrs)), frame, bounds):
             dataset = dataset.copy(deep=False)
-            dataset.variables[name].attrs.update(attrs)
+            dataset.variables[name].attrs[LAYERS] = layers
         if window_name(frame) is None and (window := cf_window(field, frame, bounds)) is not None:
             dataset = with_window(dataset, window, name)
     return dataset
-
-
-def bounds_attributes(
-    field: xr.Variable, frame: Frame, bounds: Mapping[Hashable, xr.Variable]
-) -> dict[str, str]:
-    """A field's layers, and what its time bounds cover if it does not say what was done over them.
-
-    Values at an instant are given such bounds too, so they are no window and only give warnings.
-    """
-    attrs = {LAYERS: cf_layers(dict(cell_methods(field)), frame, bounds)}
-    clock = _bounded_clock(frame, bounds)
-    if clock is not None and time_method(field, frame) is None:
-        window = _from_bounds("values", frame.coords[clock], bounds[clock])
-        spans = [] if window is None else spans_of(parsed(window)[0])
-        attrs[TIME_BOUNDS] = ", ".join(map(str, sorted(spans)[:_MOST_LISTED]))
-    return {key: text for key, text in attrs.items() if text}
-
-
-def spans_of(windows: Iterable[Window | None]) -> set[Window]:
-    """The windows that have a length, without their methods or the varying endings of months."""
-    return {
-        each._replace(method="values", end=0.0 if each.months else each.end)
-        for each in windows
-        if each and (each.seconds or each.months)
-    }
-
-
-def listed_spans(field: xr.Variable | xr.DataArray) -> set[Window]:
-    """What a field's time bounds cover, by its attribute `TIME_BOUNDS`."""
-    return spans_of(map(Window.parse, str(field.attrs.get(TIME_BOUNDS)).split(", ")))
 
 
 def _bounded_clock(frame: Frame, bounds: Mapping[Hashable, xr.Variable]) -> Hashable | None:
@@ -251,7 +224,7 @@ def cf_window(
 ) -> xr.Variable | None:
     """The window that a field's `cell_methods` states with `bounds`, which are by coordinate."""
     clock = _bounded_clock(frame, bounds)
-    method = None if clock is None else time_method(field, frame)
+    method = None if clock is None else time_method(field.attrs, frame)
     # The bounds of a climatology span all its years.
     is_climatology = "over years" in str(field.attrs.get("cell_methods"))
     if method is None or method == "point" or is_climatology:
@@ -262,35 +235,35 @@ def cf_window(
         return None
     # Producers name a mean of maxima by either method, and so too a day's total in mm/day.
     per_day = method == "sum" and same_units(units_of(field) or "1", "mm/day")
-    is_nested = len(set(time_methods(field, frame))) > 1
+    is_nested = len(set(time_methods(field.attrs, frame))) > 1
     if is_nested or (per_day and (extents(window) == "sum over 24h").all()):
-        doubt_length(window)
+        window.attrs[_LOOSE_KEY] = _LOOSE
     return window
 
 
-def time_method(field: xr.Variable | xr.DataArray, frame: Frame) -> str | None:
+def time_method(attrs: Mapping[Hashable, object], frame: Frame) -> str | None:
     """What a field's attributes say was done over time: "point", "sum", "mean" and so on.
 
     Of several methods the first counts, so a monthly mean of daily maxima is a "maximum".
     """
-    if stated := time_methods(field, frame):
+    if stated := time_methods(attrs, frame):
         return stated[0]
-    if step_type := field.attrs.get("GRIB_stepType"):
+    if step_type := str(attrs.get("GRIB_stepType", "")):
         return "point" if step_type == "instant" else _METHODS.get(step_type, step_type)
     # CF's default for what piles up in time is the sum.
     amount = r".*(precipitation|rainfall|snowfall)_amount|integral_wrt_time_of_.*"
-    return "sum" if re.fullmatch(amount, str(field.attrs.get("standard_name"))) else None
+    return "sum" if re.fullmatch(amount, str(attrs.get("standard_name"))) else None
 
 
-def time_methods(field: xr.Variable | xr.DataArray, frame: Frame) -> list[str]:
+def time_methods(attrs: Mapping[Hashable, object], frame: Frame) -> list[str]:
     """The `cell_methods` that apply to a time, in the order in which they were applied."""
-    stated = cell_methods(field)
+    stated = cell_methods(attrs)
     return [method for name, method in stated if role(name, frame.coords.get(name)) in TIME_ROLES]
 
 
-def cell_methods(field: xr.Variable | xr.DataArray) -> list[tuple[str, str]]:
+def cell_methods(attrs: Mapping[Hashable, object]) -> list[tuple[str, str]]:
     """Each name in a field's `cell_methods`, with its method."""
-    stated = re.sub(r"\(.*?\)", "", str(field.attrs.get("cell_methods", "")))
+    stated = re.sub(r"\(.*?\)", "", str(attrs.get("cell_methods", "")))
     return [
         (name, _METHODS.get(method, method))
         for names, method in _CELL_METHOD.findall(stated)
@@ -319,7 +292,7 @@ def _from_bounds(method: str, clock: xr.Variable, bounds: xr.Variable) -> xr.Var
     begin, end = _closed(begin, end)
     window = window_between(method, begin, end, clock)
     if _are_samples(begin, end):
-        doubt_length(window)
+        window.attrs[_LOOSE_KEY] = _LOOSE
     return window
 
 

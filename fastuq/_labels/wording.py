@@ -34,11 +34,12 @@ def nearest_time(wanted: np.datetime64, offered: Array) -> str:
     return f" (its nearest is {duration_text(abs(gap))} {'later' if gap > 0 else 'earlier'})"
 
 
-def if_stale(name: Hashable) -> str:
-    """The cure for a label that no longer describes the values."""
+def if_stale(*names: Hashable) -> str:
+    """The cure for a label that no longer describes the values. It goes by one of `names`."""
+    calls = " or ".join(f".drop_vars({name!r})" for name in names)
     return advice(
-        f"use .drop_vars({name!r}) if that label is wrong or does not matter",
-        f"correct {name!r} in the file if it is wrong",
+        f"use {calls} if that label is wrong or does not matter",
+        f"correct {' or '.join(map(repr, names))} in the file if it is wrong",
     )
 
 

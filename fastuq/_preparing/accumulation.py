@@ -7,14 +7,13 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
 from fastuq._core.report import warn
 from fastuq._labels.time_units import Duration, duration_seconds, duration_text
 from fastuq._labels.times import time_names
-from fastuq._labels.window_agreement import may_be_stale
 from fastuq._labels.windows import (
     Fields,
     end_offsets,
+    is_loose,
     parsed,
     window_coordinate,
     window_name,
@@ -104,13 +103,10 @@ def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArr
     if not (lengths == seconds).all():
         combination = window_combination(field, frame, lengths, ends, method, seconds)
         held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
-        if may_be_stale(stated):
+        if is_loose(stated):
             warn(
-                f"{title(field)} may have been changed since its time windows were read, or "
-                f"state them loosely, and is taken to hold them ({held}), which is wrong after "
-                ".diff or .rolling; "
-                f"{advice('call accumulated before computing with it, or ', '')}"
-                f"{if_stale(window_name(frame))}"
+                f"{title(field)} states its time windows loosely, and is taken to hold them "
+                f"({held}); {if_stale(window_name(frame))}"
             )
         if combination.absent.all():
             warn(

@@ -15,7 +15,7 @@ from fastuq._labels.roles import member_dims
 from fastuq._labels.time_units import duration_text, seconds_in
 from fastuq._labels.times import time_names, time_step
 from fastuq._labels.units import factors, same_units, symbol, units_of
-from fastuq._labels.windows import listed_spans, time_method, window_ending
+from fastuq._labels.windows import time_method, window_ending
 from fastuq._preparing.window_terms import fixed_leads, title
 
 _NEVER_TOTALS = ("K", "degC", "degF", "Pa", "hPa", "m s-1", "knot", "%", "degree")
@@ -52,13 +52,6 @@ def assumed_window(
             f"{duration_text(seconds)}, though its values lie {duration_text(step)} apart; if "
             f"each runs from the one before, give {_since_advice('previous')}"
         )
-    if (spans := listed_spans(field)) and not np.isin(
-        lengths[lengths > 0], [each.seconds for each in spans]
-    ).all():
-        warn(
-            f"going by its time bounds, {title(field)} holds {min(spans).extent}, but is taken to "
-            "cover other windows; state them with cell_methods, such as 'time: sum'"
-        )
     if method == "sum" and (lengths != seconds).any() and _is_rate(field):
         warn(
             f"{title(field)} is in {units_of(field)!r}, like a rate, but is added up as a total; "
@@ -69,7 +62,7 @@ def assumed_window(
 
 def _method(field: xr.DataArray, frame: Frame, since: str | None) -> str | None:
     """What was done over each window, or None for values at an instant."""
-    method, units = time_method(field, frame), units_of(field) or ""
+    method, units = time_method(field.attrs, frame), units_of(field) or ""
     if method is None:
         return None if any(same_units(units, other) for other in _NEVER_TOTALS) else "sum"
     if method != "point":

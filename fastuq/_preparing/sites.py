@@ -15,7 +15,7 @@ from fastuq._labels.align import align_like
 from fastuq._labels.dropping import constant_along, with_fixed_positions
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matcher import PREDICTOR
-from fastuq._labels.quantity import is_direction
+from fastuq._labels.quantity_table import is_direction
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     TIME_ROLES,

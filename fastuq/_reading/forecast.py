@@ -6,9 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import xarray as xr
 
 from fastuq._core.advice import advice
-from fastuq._labels.frame import WINDOW_LINK, coarsenable, is_window
-from fastuq._labels.staleness import watch
-from fastuq._labels.times import time_names
+from fastuq._labels.frame import coarsenable, is_window
 from fastuq._netcdf_lock import close_files
 from fastuq._reading.chunking import Chunks, chunked
 from fastuq._reading.formats import ReadOptions
@@ -69,19 +67,10 @@ def open_forecast(
         The files are ambiguous or do not fit together. The message says what settles it.
     """
     data = open_fields(paths, var=var, member_dim=member_dim, table=table, chunks=chunks)
-    _prepare_windows_for_xarray(data)
+    windows = {name: coord for name, coord in data.coords.variables.items() if is_window(coord)}
+    if windows:
+        data.coords.update({name: coarsenable(coord) for name, coord in windows.items()})
     return data
-
-
-def _prepare_windows_for_xarray(data: xr.Dataset) -> None:
-    """Have the time windows watched for staleness, and let `.coarsen` pass over them."""
-    stated = {name for name, coord in data.coords.variables.items() if is_window(coord)}
-    links = {name: str(v.attrs.get(WINDOW_LINK)) for name, v in data.data_vars.variables.items()}
-    windows = {name: link for name, link in links.items() if link in stated}
-    if not windows:
-        return
-    data.coords.update({name: coarsenable(data.variables[name]) for name in stated})
-    watch(data, windows, [name for name in time_names(data) if name is not None])
 
 
 def open_fields(
@@ -92,7 +81,7 @@ def open_fields(
     table: TableOptions | None = None,
     chunks: Chunks | None = None,
 ) -> xr.Dataset:
-    """`open_forecast` for the commands, where no user's code can outdate a time window."""
+    """`open_forecast` for the commands: without dask, and with time windows as plain text."""
     wanted = None if var is None else [var] if isinstance(var, str) else list(var)
     if wanted == []:
         raise ValueError("var is empty: name a variable, or pass None for all")
@@ -100,7 +89,7 @@ def open_fields(
     files = [(model, path) for model, group in groups.items() for path in resolve_paths(group)]
     if not files:
         raise ValueError("paths is empty: give at least one file")
-    options = ReadOptions(wanted, member_dim, checked_table_options(table or {}))
+    options = ReadOptions(wanted, member_dim, checked_table_options(table or {}), len(files))
     try:
         opened = open_sources([path for _, path in files], options)
     finally:

@@ -1,20 +1,18 @@
 """Bring the pieces of one variable to common names and labels, or say why they do not fit."""
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 
 import xarray as xr
 
 from fastuq._core.report import warn
 from fastuq._labels.agreement import mapping_conflict, mapping_doubt
+from fastuq._labels.description import Description, compare
 from fastuq._labels.keys import is_level
-from fastuq._labels.layers import LAYERS, check_layers
 from fastuq._labels.matching import locate
-from fastuq._labels.quantity import are_opposite_extremes, check_quantity, level_attributes
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_grid_mapping, names_with_role
 from fastuq._labels.sphere import position_names
 from fastuq._labels.units import same_units, units_of
-from fastuq._labels.windows import time_methods
 from fastuq._reading.members import member_name
 from fastuq._reading.pieces import Piece, same_values
 from fastuq._reading.site_labels import identify_sites
@@ -26,57 +24,21 @@ def harmonise(pieces: list[Piece]) -> list[Piece]:
     """Give every piece the names and grid labels of the one with most dimensions."""
     model = max(pieces, key=lambda piece: len(piece.dims))
     pieces = [_snap_grid(_rename(piece, model), model) for piece in pieces]
+    _compare_descriptions(pieces)
     for piece in pieces:
-        _check_units(piece, model)
+        _check_label_units(piece, model)
         _check_times(piece, model)
     _check_projections(pieces)
     _check_levels(pieces)
-    for one, other in _pairs_that_differ(pieces, LAYERS):
-        check_layers(one.variable, other.variable, (one.path, other.path))
-    for one, other in _pairs_that_differ(pieces, "cell_methods"):
-        _check_methods(one, other)
-    for one, other in _pairs_that_differ(pieces, "GRIB_stepType"):
-        first, second = (piece.variable.attrs["GRIB_stepType"] for piece in (one, other))
-        if "instant" not in (first, second):  # As a maximum's step 0 is.
-            warn(
-                f"{one.name!r} has the GRIB_stepType {first!r} in {one.path}, but {second!r} in "
-                f"{other.path}; they are joined as if they held one quantity"
-            )
-    distinct = {
-        (str(p.variable.attrs.get("standard_name")), *level_attributes(p.variable).items()): p
-        for p in pieces
-    }
-    for piece in distinct.values():
-        check_quantity(piece.variable, model.variable, (piece.path, model.path))
     return _label_control(identify_sites(pieces))
 
 
-def _pairs_that_differ(pieces: list[Piece], key: str) -> Iterator[tuple[Piece, Piece]]:
-    """A pair of pieces for each two texts that the attribute `key` has among them."""
-    distinct = {str(p.variable.attrs[key]): p for p in pieces if key in p.variable.attrs}
-    return itertools.combinations(distinct.values(), 2)
-
-
-def _check_methods(one: Piece, other: Piece) -> None:
-    """The joined field has one `cell_methods`, so maxima must not pass for minima or for means.
-
-    A mean of maxima goes by either method, a day's sum is also its mean, and a run's first value is
-    often at an instant whatever the others are.
-    """
-    ours, theirs = (time_methods(piece.variable, piece.frame) for piece in (one, other))
-    opposite = are_opposite_extremes(one.variable, other.variable)
-    if not opposite and (not ours or not theirs or ours[0] == theirs[0]):
-        return
-    first, second = (repr(piece.variable.attrs["cell_methods"]) for piece in (one, other))
-    problem = (
-        f"{one.name!r} has the cell_methods {first} in {one.path}, but {second} in {other.path}"
-    )
-    methods = {*ours, *theirs}
-    may_agree = "point" in methods or methods == {"sum", "mean"} or set(ours) & set(theirs)
-    if opposite or not may_agree:
-        raise ValueError(f"{problem}; open them separately, or rename one of the variables")
-    if not all(piece.window_name in piece.coords for piece in (one, other)):
-        warn(f"{problem}; they are joined as if they held one quantity")
+def _compare_descriptions(pieces: list[Piece]) -> None:
+    """Compare each way in which the files describe the variable with each other way."""
+    described = (Description(f"{p.name!r} in {p.path}", p.variable.attrs, p.frame) for p in pieces)
+    distinct = {(each.units, *each.compared_attributes().items()): each for each in described}
+    for one, other in itertools.combinations(distinct.values(), 2):
+        compare(one, other, "joined")
 
 
 def _rename(piece: Piece, like: Piece) -> Piece:
@@ -106,9 +68,9 @@ def _snap_grid(piece: Piece, like: Piece) -> Piece:
     return piece
 
 
-def _check_units(piece: Piece, like: Piece) -> None:
-    """Of the values, and of the levels and leads, which are joined as plain numbers."""
-    pairs = {piece.name: (piece.variable, like.variable)} | {
+def _check_label_units(piece: Piece, like: Piece) -> None:
+    """Levels and leads are joined as plain numbers, and so must have the same units."""
+    pairs = {
         str(name): (coord, like.coords[name])
         for name, coord in piece.coords.items()
         if name in like.coords and piece.role(name) in (*VERTICAL_ROLES, "lead")

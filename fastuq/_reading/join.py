@@ -6,11 +6,9 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from fastuq._core.report import warn
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.layers import LAYERS
-from fastuq._labels.roles import GRID_ROLES, MODEL_NAMES, TIME_ROLES, role
-from fastuq._labels.windows import TIME_BOUNDS
+from fastuq._labels.roles import GRID_ROLES, MODEL_NAMES, role
 from fastuq._reading.axes import Placement, Places, place
 from fastuq._reading.chunking import joined_encoding
 from fastuq._reading.harmonise import different_grids, harmonise
@@ -33,7 +31,6 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
     if overlap := placement.first_overlap():
         placement = place(label_by_file(placement, overlap, member_dim), lagged=bool(lagged))
     _check_grid(placement)
-    _doubt_time_bounds(placement)
     joined, gaps = assemble(placement)
     if gaps and placement.labels.keys().isdisjoint(MODEL_NAMES):
         warnings.warn(
@@ -64,26 +61,10 @@ def _check_grid(placement: Placement) -> None:
             raise different_grids(piece, pieces[piece is pieces[0]], grid[0])
 
 
-def _doubt_time_bounds(placement: Placement) -> None:
-    """Warn if files hold one time, say as two members, with bounds that cover different spans."""
-    pieces = placement.pieces
-    spans = {n: text for n, p in enumerate(pieces) if (text := p.variable.attrs.get(TIME_BOUNDS))}
-    kinds = {text: kind for kind, text in enumerate(spans.values())}
-    if len(kinds) < 2:
-        return
-    times = [axis for axis in placement.labels if pieces[0].role(axis) in TIME_ROLES]
-    if clash := placement.first_clash(((n, kinds[text]) for n, text in spans.items()), times):
-        one, other = (f"{pieces[n].path} holds {spans[n][:60]}" for n in clash)
-        warn(f"going by their time bounds, {one} and {other}; they are joined as if they agreed")
-
-
-def _joined_lists(pieces: Sequence[Piece]) -> dict[str, str]:
-    """The attributes that list layers and time spans, with the entries of all the pieces."""
-    lists = {}
-    for key in (LAYERS, TIME_BOUNDS):
-        if texts := [str(p.variable.attrs[key]) for p in pieces if key in p.variable.attrs]:
-            lists[key] = ", ".join(dict.fromkeys(", ".join(texts).split(", ")))
-    return lists
+def _joined_layers(pieces: Sequence[Piece]) -> dict[str, str]:
+    """The attribute that lists layers, with the entries of all the pieces."""
+    texts = [str(p.variable.attrs[LAYERS]) for p in pieces if LAYERS in p.variable.attrs]
+    return {LAYERS: ", ".join(dict.fromkeys(", ".join(texts).split(", ")))} if texts else {}
 
 
 def assemble(placement: Placement) -> tuple[Piece, int]:
@@ -100,7 +81,7 @@ def assemble(placement: Placement) -> tuple[Piece, int]:
     coords = _joined_coords(placement, places, {d: sizes[d] for d in sizes if d in labels})
     link = {WINDOW_LINK: model.window_name} if model.window_name in coords else {}
     encoding = joined_encoding(model.variable, tiles, sizes)
-    attrs = {**model.variable.attrs, **link, **_joined_lists(pieces)}
+    attrs = {**model.variable.attrs, **link, **_joined_layers(pieces)}
     variable = mosaic.as_variable(tuple(sizes), attrs, encoding)
     bounds = {name: coords.pop(name) for name in pieces[0].bounds if name in coords}
     return Piece(model.name, variable, coords, pieces[0].path, bounds), mosaic.gaps

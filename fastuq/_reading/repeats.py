@@ -1,22 +1,22 @@
 """Files that hold the same labels: tell them apart by their names, as members or as models."""
 
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
-from fastuq._core.report import warn
 from fastuq._labels.roles import role
 from fastuq._reading.axes import Placement
 from fastuq._reading.members import member_name
 from fastuq._reading.pieces import Piece
 from fastuq._reading.site_labels import is_grid_axis
 
-_MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cpemr])?[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
-_TIME_TAG = r"\d{8}(\d\d)?|\d{4}-\d\d-\d\d|f\d{3}|(fhr|step|lead)\d+|\d+h"
+_MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cpemr])[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
+# Names that may be dates or leads. A bare number could as well be a member's.
+_TIME_TAG = r"\d+h?|\d{4}-\d\d-\d\d|f\d{3}|(fhr|step|lead)\d+"
 
 
 def with_label(piece: Piece, name: str, label: str, **attrs: str) -> Piece:
@@ -58,10 +58,12 @@ def label_by_file(
         else:
             dim, attrs = "model", {}
         if dim not in first.coords:
-            if member_dim is None and _read_as_times(groups):
-                warn(
-                    f"{one.path} and {other.path} state the same times, so they are joined along "
-                    f"{dim!r}; if their names give leads or dates, add those as coordinates"
+            if member_dim is None and all(re.fullmatch(_TIME_TAG, name) for name in groups):
+                raise ValueError(
+                    f"{one.path} and {other.path} state the same times, but their names may be "
+                    f"leads or dates; add those as coordinates. If they are members, name their "
+                    f"dimension with {advice('member_dim=', '--member-dim')}; if they are "
+                    f"models, {name_them}"
                 )
             return [with_label(p, dim, n, **attrs) for p, n in zip(pieces, names, strict=True)]
     raise ValueError(
@@ -148,10 +150,3 @@ def _length(labels: list[str]) -> int:
 def _reads_as_member(label: str) -> bool:
     """Whether part of a file's name reads as a member: mem01, p03, r1i1p1f1."""
     return re.fullmatch(_MEMBER_TAG, label.lower()) is not None
-
-
-def _read_as_times(labels: Collection[str]) -> bool:
-    """Whether parts of files' names read as dates or as leads: 2024010100, f006, 12h, 006."""
-    if all(re.fullmatch(_TIME_TAG, label) for label in labels):
-        return True
-    return all(label.isdecimal() and int(label) % 3 == 0 for label in labels)

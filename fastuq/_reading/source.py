@@ -10,9 +10,10 @@ import xarray as xr
 
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.frame import WINDOW_LINK, is_window
+from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.roles import is_grid_mapping, place_labels, role
 from fastuq._labels.times import holds_dates
-from fastuq._labels.windows import bounds_attributes, cf_window
+from fastuq._labels.windows import cell_methods, cf_window
 from fastuq._reading.formats import Format, ReadOptions, file_format
 from fastuq._reading.lazy_array import Contents, naming
 from fastuq._reading.pieces import Coords, Piece, same_values, with_attrs
@@ -42,8 +43,10 @@ class FileFields:
         bounds = {n: self.coords[c.encoding["bounds"]] for n, c in coords.items() if c.encoding}
         named = {coords[n].encoding["bounds"]: cells for n, cells in bounds.items()}
         piece = Piece(name, variable, coords, self.path, named)
-        if bounds and (attrs := bounds_attributes(variable, piece.frame, bounds)):
-            variable = with_attrs(variable, attrs)
+        if bounds and (
+            layers := cf_layers(dict(cell_methods(variable.attrs)), piece.frame, bounds)
+        ):
+            variable = with_attrs(variable, {LAYERS: layers})
             piece = replace(piece, variable=variable)
         window = self.coords.get(str(variable.attrs.get(WINDOW_LINK)))
         if window is None or not is_window(window):

@@ -24,11 +24,11 @@ from fastuq._core.distribution import Distribution
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.base import weights_on_dim
 from fastuq._labels.align import plan
+from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import check_alike, discard_differences, without_dims, without_members
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, TRUTH, Policy
-from fastuq._labels.quantity import check_quantity
 from fastuq._labels.times import valid_time
 from fastuq._labels.units import check_units, units_of
 from fastuq._verbs.deferred import Deferred
@@ -90,7 +90,7 @@ def _check_quantities(request: Request) -> None:
     elif request.obs_name != "levels":
         check_units(named.get("forecast"), request.obs, ("forecast", request.obs_name))
     for first, second in itertools.combinations(named, 2):
-        check_quantity(named[first], named[second], (first, second))
+        compare(Description.of(named[first], first), Description.of(named[second], second))
 
 
 def _leading_frame(request: Request) -> Frame:

@@ -15,7 +15,7 @@ from fastuq._core.rules import Kernel, Rule
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
-from fastuq._labels.quantity import refuse_directions
+from fastuq._labels.quantity_table import refuse_directions
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.bandwidth import default_bandwidth
 from fastuq._verbs.execute import execute

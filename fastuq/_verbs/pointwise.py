@@ -13,7 +13,7 @@ from fastuq._core.parameters import Context
 from fastuq._core.report import Tally, deliver
 from fastuq._core.view import View
 from fastuq._labels.frame import Frame
-from fastuq._labels.quantity import refuse_directions
+from fastuq._labels.quantity_table import refuse_directions
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request

@@ -14,11 +14,12 @@ import xarray as xr
 from fastuq._arguments import as_data
 from fastuq._forecasts import Samples
 from fastuq._labels.align import plan
+from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Planner
-from fastuq._labels.quantity import check_quantity, refuse_directions
+from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.units import check_units
 from fastuq._verify.cases import Contestant
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
@@ -61,7 +62,7 @@ class Matched:
         ]
         self._obs, self.lookup = contest.obs, Lookup(self.frame, contest.obs)
         refuse_directions(self.leader.quantity, self._obs)
-        check_quantity(self.leader.quantity, self._obs, (self._title, "obs"))
+        compare(Description.of(self.leader.quantity, self._title), Description.of(self._obs, "obs"))
         matched = plan(self._obs, Frame.of(self.frame), OBSERVED, ("obs", self._title))
         self.sources[OBS] = Source(self._obs, matched.apply(self._obs.variable))
 
@@ -70,7 +71,10 @@ class Matched:
         # A private name, so that one model's members never meet another's.
         own: dict[Hashable, Hashable] = {entry.own: f"(member {number})"} if entry.own else {}
         if not leads:
-            check_quantity(self.leader.quantity, entry.quantity, (self._title, title))
+            compare(
+                Description.of(self.leader.quantity, self._title),
+                Description.of(entry.quantity, title),
+            )
             self._check_alpha(entry, title)
             matched = self._match_model(whole, own, title)
         field = max(entry.arrays.values(), key=lambda array: array.ndim)

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
+from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
@@ -108,7 +109,9 @@ def _in_one_format(reports: Mapping[str, VariableReport]) -> dict[str, VariableR
 
 def _check_same_method(ours: Method, theirs: Method, names: tuple[str, str]) -> None:
     for (key, mine), other in zip(asdict(ours).items(), asdict(theirs).values(), strict=True):
-        if mine != other:
+        if key == "units":
+            compare(Description(names[0], {key: mine}), Description(names[1], {key: other}))
+        elif mine != other:
             what = f"their {key.replace('_', ' ')}"
             if key == "fields":
                 what = next(title for title in mine | other if mine.get(title) != other.get(title))

@@ -28,9 +28,9 @@ def test_observations_already_selected_by_valid_time(every, stated):
     "forecast",
     [
         FORECAST.drop_vars("step"),
-        FORECAST.rename(step="horizon"),
-        FORECAST.rename(step="horizon").isel(horizon=1),
-        FORECAST.rename(step="horizon").assign_coords(horizon=HOURS),
+        FORECAST.rename(step="elapsed"),
+        FORECAST.rename(step="elapsed").isel(elapsed=1),
+        FORECAST.rename(step="elapsed").assign_coords(elapsed=("elapsed", *HOURS[1:])),
     ],
 )
 def test_a_lead_that_cannot_be_read_is_refused(forecast):

@@ -166,31 +166,10 @@ def without_method(length, stamp=1):
 
 
 @pytest.mark.filterwarnings("ignore:Variable time has")
-def test_time_bounds_without_a_method(opened):
+def test_time_bounds_without_a_method_state_no_window(opened):
     six = without_method(6)
-    forecast = six.assign(tp=ensemble(six.tp))
-    same(fq.score(fq.Samples(forecast), six).tp, 0)
-    for other in (
-        without_method(1),
-        without_method(6, stamp=0),
-        bounded([1, 2], [(5, 6), (11, 12)]),
-    ):
-        with pytest.warns(RuntimeWarning, match="time bounds.*values over 6h"):
-            same(fq.score(fq.Samples(forecast), other).tp, 0)
-        with pytest.warns(RuntimeWarning, match="time bounds.*values over 6h"):
-            same(errors(opened(six).tp, opened(other).tp), 0)
-    with pytest.warns(RuntimeWarning, match="time bounds"):
-        opened(six, without_method(1))
-    with pytest.warns(RuntimeWarning, match="time bounds"):
-        fq.accumulated(without_method(1), "6h")
-    hourly = bounded([0] * 5 + [1] + [0] * 5 + [2], [(h, h + 1) for h in range(12)])
-    del hourly.tp.attrs["cell_methods"]
-    with pytest.warns(RuntimeWarning, match="time bounds"):
-        errors(six.tp, hourly.tp)
-    summed = opened(hourly).tp.resample(time="6h", closed="right", label="right").sum()
-    same(errors(opened(six).tp, summed), 0)
-    hourly.tp.attrs["cell_methods"] = "time: point"
-    same(errors(opened(six).tp, opened(hourly).tp), 0)
+    assert "tp_window" not in opened(six).coords
+    same(fq.score(fq.Samples(six.assign(tp=ensemble(six.tp))), without_method(1)).tp, 0)
 
 
 def daily(methods, day=0):
@@ -212,12 +191,12 @@ def test_files_with_other_methods(opened):
     with pytest.raises(ValueError, match=r"maximum.*mean"):
         opened(daily("time: maximum"), daily("time: mean", 1))
     for methods in ("time: sum", "time: point", "time: maximum time: mean"):
-        with pytest.warns(RuntimeWarning, match="joined as if"):
+        with pytest.warns(RuntimeWarning, match="may be different quantities"):
             opened(daily("time: mean"), daily(methods, 1))
 
 
 @pytest.mark.filterwarnings("ignore:Variable time has")
-def test_commands_compare_layers_and_time_bounds(fastuq):  # noqa: F811
+def test_commands_compare_layers(fastuq):  # noqa: F811
     def scored(forecast, obs, name):
         forecast.assign({name: ensemble(forecast[name])}).to_netcdf("f.nc")
         obs.to_netcdf("o.nc")
@@ -225,8 +204,6 @@ def test_commands_compare_layers_and_time_bounds(fastuq):  # noqa: F811
 
     code, _, err = scored(layered((0, 0.1)), layered((0, 2)), "t")
     assert code and "layers differ" in err
-    code, _, err = scored(without_method(6), without_method(1), "tp")
-    assert not code and err.count("going by their time bounds") == 1
 
 
 @pytest.mark.parametrize("kind", ["theta", "depthBelowSea", "soil"])

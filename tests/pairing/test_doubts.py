@@ -54,13 +54,16 @@ def test_identifiers_padded_to_one_width_match():
 
 
 @pytest.mark.parametrize(
-    ("name", "title"), [("fh", ""), ("forecast_time", ""), ("tau", "Forecast lead time")]
+    ("name", "title"),
+    [("fh", ""), ("fxx", ""), ("forecast_time", ""), ("tau", "Forecast lead time")],
 )
 def test_other_words_for_a_lead_are_not_scored_at_the_start(name, title):
     forecast = xr.DataArray([6.0, 12.0], {name: (name, [6, 12], {"long_name": title})}, name)
     obs = series([0, 6, 12], time=START + hours(0, 6, 12))
-    with pytest.raises(ValueError, match="looks like a lead"):
+    with pytest.raises(ValueError, match=r"cannot add the lead.*'units'"):
         errors(forecast.assign_coords(time=START), obs)
+    forecast[name].attrs["units"] = "hours"
+    same(errors(forecast.assign_coords(time=START), obs), 0)
 
 
 def test_totals_from_cfgrib_are_doubted_against_plain_observations():
@@ -102,18 +105,6 @@ def test_a_row_with_too_few_cells_is_reported(tmp_path, name, pack):
     (tmp_path / name).write_bytes(pack(whole + b"2024-01-03,,2,3\n"))
     with pytest.warns(UserWarning, match="line 7 has 4 cells and the header 5"):
         fq.open_forecast(tmp_path / name)
-
-
-@pytest.mark.parametrize("name", ["tau", "hour", "fxx", "steps"])
-def test_what_may_be_a_lead_is_doubted(name):
-    forecast = series([6, 12], name, time=START, **{name: [6, 12]})
-    obs = series([0, 6, 12], time=START + hours(0, 6, 12))
-    with pytest.warns(RuntimeWarning, match=f"every '{name}' of the forecast meets obs at 'time'"):
-        errors(forecast, obs)
-    same(errors(forecast.rename(time="valid_time"), obs), [6, 12])
-    with pytest.warns(RuntimeWarning, match=f"'{name}' varies along 'member'"):
-        members = xr.concat(list(forecast), "member", coords="all")
-        fq.entropy(fq.Samples(members.drop_indexes(name, errors="ignore")))
 
 
 def test_leads_without_a_start_are_doubted():

@@ -1,14 +1,9 @@
-"""A window that was read from a file refuses a call only while it is sure to hold."""
+"""A stated window is believed, as units are. Nothing tracks what was done to the values."""
 
-import pickle
-import weakref
-
-import numpy as np
 import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._labels.frame import Frame
 from fastuq._reading.tables.writing import write_table
 from tests.pairing.builders import START, bounded, ensemble, hours, run, same, series
 
@@ -49,89 +44,40 @@ def test_selection_leaves_a_window_firm(totals, obs, keep):
         fq.score(fq.Samples(keep(totals)), obs)
 
 
-def test_totals_that_were_differenced_by_hand_are_scored(totals, obs, opened):
-    six_hourly = totals.diff("step").assign_attrs(totals.attrs)
-    for forecast in (six_hourly, opened(six_hourly, "differenced.nc")):
-        with pytest.warns(RuntimeWarning, match=r"12h.*6h.*drop_vars\('tp_window'\)"):
-            same(fq.score(fq.Samples(forecast), obs), 0)
-    same(fq.score(fq.Samples(six_hourly.drop_vars("tp_window")), obs), 0)
+@pytest.mark.parametrize("load", [False, True])
+def test_a_window_is_believed_whatever_was_done_to_the_values(totals, obs, opened, load):
+    totals = totals.load() if load else totals
+    before = totals.shift(step=1, fill_value=0)
+    for forecast in (
+        totals - before,
+        totals + (-before),
+        totals.copy(data=(totals - before).data),
+        opened(totals.diff("step").assign_attrs(totals.attrs), "differenced.nc"),
+    ):
+        with pytest.raises(ValueError, match=r"12h.*6h.*drop_vars\('tp_window'\)"):
+            fq.score(fq.Samples(forecast), obs)
+        same(fq.score(fq.Samples(forecast.drop_vars("tp_window")), obs), 0)
 
 
-def test_differences_that_were_joined_to_the_first_total_are_scored(totals, obs):
-    joined = xr.concat([totals.isel(step=[0]), totals.diff("step")], "step")
-    totals -= totals.shift(step=1, fill_value=0)
-    for forecast in (joined, totals):
-        with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
-            same(fq.score(fq.Samples(forecast), obs), 0)
-
-
-FROM_START = [(0, 6), (0, 12), (0, 18)]
-SIX_HOURLY = [(0, 6), (6, 12), (12, 18)]
-
-
-def test_totals_that_were_differenced_in_memory_are_scored(opened):
-    whole = run([5, 6, 9], FROM_START)
-    obs = opened(bounded([5, 1, 3], SIX_HOURLY), "obs.nc")
-    rain = opened(whole, "totals.nc").load()
-    with pytest.raises(ValueError, match=r"12h.*6h"):
-        fq.score(fq.Samples(rain), obs)
-    copied = rain.copy(data=np.diff(rain.values, prepend=0))
-    rain.values[:, 1:] -= rain.values[:, :-1].copy()
-    whole["tp"] = whole.tp.copy(data=copied.values)
-    for forecast in (copied, rain, rain.transpose()):
-        with pytest.warns(RuntimeWarning, match=r"12h.*6h.*drop_vars\('tp_window'\)"):
-            same(fq.score(fq.Samples(forecast), obs), 0)
-    with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
-        same(fq.score(fq.Samples(whole), obs.to_dataset()).tp, 0)
-    with pytest.warns(RuntimeWarning, match="may have been changed"):
-        fq.accumulated(copied, "6h")
-
-
-@pytest.mark.parametrize(
-    ("values", "ranges", "name"),
-    [
-        ([5, 4.9, 9], FROM_START, "tp"),  # Packing.
-        ([500, 498, 900], FROM_START, "tp"),
-        ([5, -9999, np.nan], FROM_START, "tp"),
-        ([5, 1, 3], FROM_START, "evaporation"),  # Dew takes from it.
-        ([5, 9, 1], [(0, 6), (0, 12), (12, 18)], "tp"),  # A bucket is emptied.
-        ([9, 6, 5], FROM_START[::-1], "tp"),
-    ],
-)
-def test_totals_that_may_fall_are_still_refused(opened, tmp_path, values, ranges, name):
-    run(values, ranges).rename(tp=name).to_netcdf(tmp_path / "totals.nc")
-    forecast = fq.open_forecast(tmp_path / "totals.nc")[name].load()
-    with pytest.raises(ValueError, match="windows differ"):
-        fq.score(fq.Samples(forecast), opened(bounded([5, 1, 3], SIX_HOURLY), "obs.nc"))
-
-
-def test_a_frame_neither_keeps_nor_pickles_the_values(totals):
-    rain = totals.expand_dims(point=10_000).compute().copy()
-    frame, values = Frame.of(rain), weakref.ref(rain.values)
-    assert len(pickle.dumps(frame)) < rain.nbytes / 10
-    del rain
-    assert values() is None
-
-
-def test_totals_that_were_differenced_by_hand_are_lagged_and_pooled(totals):
-    with pytest.raises(ValueError, match="successive starts"):
-        fq.lagged(totals, 2)
+def test_lags_and_members_over_other_windows_are_refused_with_the_cure(totals):
     six_hourly = totals.diff("step")
-    with pytest.warns(RuntimeWarning, match="successive starts"):
-        same(fq.lagged(six_hourly, 2).isel(step=0), 6)
+    with pytest.raises(ValueError, match=r"successive starts.*drop_vars"):
+        fq.lagged(six_hourly, 2)
+    same(fq.lagged(six_hourly.drop_vars("tp_window"), 2).isel(step=0), 6)
     runs = [six_hourly.isel(time=0, step=1), six_hourly.isel(time=1, step=0)]
     members = xr.concat(runs, "member", coords="different", compat="equals")
-    with pytest.warns(RuntimeWarning, match="window varies"):
-        same(fq.entropy(fq.Samples(members)), 0)
+    with pytest.raises(ValueError, match=r"window varies.*drop_vars"):
+        fq.entropy(fq.Samples(members))
+    same(fq.entropy(fq.Samples(members.drop_vars("tp_window"))), 0)
 
 
-def test_stamps_that_were_moved_by_hand_are_not_moved_again(opened):
+def test_stamps_that_were_moved_by_hand_need_their_window_dropped(opened):
     ranges = [(0, 6), (6, 12), (12, 18)]
     forecast = ensemble(opened(bounded([1, 2, 3], ranges), "forecast.nc"))
     obs = opened(bounded([1, 2, 3], ranges, stamp=0), "obs.nc")
     same(fq.score(fq.Samples(forecast), obs), 0)
-    with pytest.warns(RuntimeWarning, match=r"ending \+6h"):
-        same(fq.score(fq.Samples(forecast), obs.assign_coords(time=obs.time + hours(6))), 0)
+    moved = obs.assign_coords(time=obs.time + hours(6))
+    same(fq.score(fq.Samples(forecast), moved.drop_vars("tp_window")), 0)
 
 
 def test_windows_that_agree_need_no_warning_after_arithmetic(obs):
@@ -144,12 +90,6 @@ def test_arithmetic_leaves_values_paired_by_their_ends(opened):
     forecast = ensemble(opened(bounded([2, 4, 6], ranges), "forecast.nc"))
     obs = opened(bounded([1, 2, 3], ranges, stamp=0), "obs.nc")
     same(fq.score(fq.Samples(forecast), obs * 2), 0)
-
-
-def test_totals_that_may_have_been_differenced_are_not_differenced_again_in_silence(totals):
-    with pytest.warns(RuntimeWarning, match="may have been changed"):
-        fq.accumulated(totals.diff("step"), "6h")
-    same(fq.accumulated(totals, "6h"), 6)
 
 
 def test_coarsening_takes_a_varying_window_away(totals, opened):
@@ -189,10 +129,10 @@ def test_statistics_name_their_windows_and_leave_xarray_free(totals, opened, tmp
 def test_stacked_variables_keep_their_windows(totals, obs):
     x, y = (side.to_dataset().assign(t=1.0).to_dataarray() for side in (totals, obs))
     for pick in ({}, {"variable": "tp"}):
-        with pytest.warns(RuntimeWarning, match=r"12h.*6h.*drop_vars\('tp_window'\)"):
+        with pytest.raises(ValueError, match=r"12h.*6h.*drop_vars\('tp_window'\)"):
             fq.score(fq.Samples(x.sel(pick)), y.sel(pick))
     same(fq.score(fq.Samples(x.sel(variable="t")), y.sel(variable="t")), 0)
-    with pytest.warns(RuntimeWarning, match=r"12h.*6h"):
+    with pytest.raises(ValueError, match=r"12h.*6h"):
         fq.score(fq.Samples(x), y, fq.Energy(), vector_dims="variable")
 
 

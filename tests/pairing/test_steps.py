@@ -49,8 +49,7 @@ def test_extremes_are_joined_and_never_taken_apart():
 
 def test_only_the_noise_of_packing_becomes_zero():
     ranges = [(0, 6), (0, 12), (0, 18)]
-    with pytest.warns(RuntimeWarning, match="may have been changed"):
-        same(fq.accumulated(run([2, 1.99, 0.5], ranges), "6h").tp[0], [2, 0, -1.49])
+    same(fq.accumulated(run([2, 1.99, 0.5], ranges), "6h").tp[0], [2, 0, -1.49])
     same(fq.accumulated(run([-2, -2.01, -2], ranges), "6h").tp[0], [-2, -0.01, 0.01])
 
 

@@ -140,9 +140,7 @@ def test_a_window_is_written_and_read_back(store, tmp_path):
             errors(opened.tp, THREE_HOURLY)
 
 
-def test_arrays_that_left_their_bounds_behind_are_doubted():
-    with pytest.warns(RuntimeWarning, match=r"6h.*3h.*pass the Dataset"):
-        fq.score(fq.Samples(FROM_START.tp), THREE_HOURLY.tp)
+def test_an_instant_against_a_long_mean_is_doubted():
     instant = series([1], time=START + hours(24), attrs={"GRIB_stepType": "instant"})
     with pytest.warns(RuntimeWarning, match="at an instant.*a mean"):
         errors(instant, bounded([1], [(0, 24)], "mean"))

@@ -172,9 +172,6 @@ DOUBTS = {
         "a.nc": a[:3].assign_attrs(standard_name="air_temperature"),
         "b.nc": a[3:].assign_attrs(standard_name="dew_point_temperature"),
     },
-    "along 'member'; if their names give leads": lambda a: {
-        f"run_{lead:03}.nc": a[0, 0].drop_vars("member") for lead in (6, 12, 18)
-    },
 }
 
 
@@ -374,3 +371,13 @@ def test_netcdf_without_chunks_loads_no_other_format_s_library(tmp_path):
     loaded = set(done.stdout.split())
     assert "netCDF4" in loaded, done.stderr
     assert loaded & {"eccodes", "h5py", "zarr", "fastuq._reading.tables.reading"} == set()
+
+
+@pytest.mark.parametrize("tag", ["{:03}", "f{:03}", "{}h", "20240101{:02}"])
+def test_files_that_differ_by_a_name_that_may_be_a_time_are_refused(tmp_path, tag):
+    paths = [tmp_path / f"run_{tag.format(lead)}.nc" for lead in (6, 12, 18)]
+    for path in paths:
+        xr.DataArray([1.0, 2.0], {"lat": [0.0, 1.0]}, name="t").to_netcdf(path)
+    with pytest.raises(ValueError, match="may be leads or dates"):
+        open_forecast(paths)
+    assert open_forecast(paths, member_dim="member").sizes == {"member": 3, "lat": 2}

@@ -32,6 +32,8 @@ class ReadOptions:
     """The variables to open, or None for all. A fault in any other is no error."""
     member_dim: str | None = None
     table: TableOptions = field(default_factory=TableOptions)
+    files: int = 1
+    """How many files the call opens."""
     store: NumberStore = field(default_factory=NumberStore)
 
 
@@ -54,7 +56,7 @@ def _is_zarr(path: str, head: bytes) -> bool:
 def _open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
     from fastuq._reading.formats.netcdf import open_netcdf
 
-    return open_netcdf(path, options.wanted)
+    return open_netcdf(path, options.wanted, options.files)
 
 
 def _open_grib(path: str, options: ReadOptions) -> list[Contents]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from fastuq._labels.quantity import level_family
+from fastuq._labels.description import level_family
 
 Described = Mapping[str, object] | Mapping[Hashable, object]
 Field = tuple[str, Described]

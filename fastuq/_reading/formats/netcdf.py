@@ -26,12 +26,14 @@ _BYTES_BEFORE_H5PY = 8 << 20
 _SMALLEST_CHUNK_BYTES = 1 << 14
 _MOST_INTEGERS_SEARCHED = 1 << 20
 
-_bytes_read = 0
 _cached: dict[tuple[InputFile, str], None] = {}
 
 
-def open_netcdf(path: str, wanted: list[str] | None) -> list[Contents]:
-    """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers."""
+def open_netcdf(path: str, wanted: list[str] | None, files: int = 1) -> list[Contents]:
+    """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers.
+
+    `files` is the number of files that are opened together, this one included.
+    """
     reuse_heap()
     file = InputFile.at(path)
     with file.unchanged():
@@ -58,7 +60,13 @@ def open_netcdf(path: str, wanted: list[str] | None) -> list[Contents]:
                     continue  # Lists of varying length are no field.
                 where = f"{path}, {name!r}" if wanted is None or name in wanted else ""
                 variables[name] = _variable(
-                    file, stored, attrs[name], places.get(name), where, is_label=name in labels
+                    file,
+                    stored,
+                    attrs[name],
+                    places.get(name),
+                    where,
+                    files,
+                    is_label=name in labels,
                 )
         return [values.contents(variables, about)]
 
@@ -97,6 +105,7 @@ def _variable(
     attrs: Attributes,
     place: netcdf3.Place | None,
     where: str,
+    files: int,
     *,
     is_label: bool,
 ) -> xr.Variable:
@@ -123,7 +132,7 @@ def _variable(
     if is_axis or is_label or not dims:
         numbers = values.unpacked(packing, np.asarray(stored[...]))
         return xr.Variable(dims, numbers, attrs, encoding, fastpath=True)
-    return _Field(file, stored, packing, place).as_variable(dims, attrs, encoding)
+    return _Field(file, stored, packing, place, files).as_variable(dims, attrs, encoding)
 
 
 def _encoding(stored: netCDF4.Variable) -> Attributes:
@@ -171,6 +180,7 @@ class _Field(LazyArray):
         stored: netCDF4.Variable,
         packing: Packing,
         place: netcdf3.Place | None,
+        files: int,
     ) -> None:
         self.file, self.name, self.packing, self.place = file, stored.name, packing, place
         self.shape, self.dtype = stored.shape, packing.dtype
@@ -178,17 +188,17 @@ class _Field(LazyArray):
         if isinstance(chunks := stored.chunking(), list):
             piece = tuple(chunks)
         self.chunk_bytes = math.prod(piece) * packing.stored.itemsize
+        self.archive_bytes = files * math.prod(self.shape) * self.dtype.itemsize
+        """The size of the variable in all the files, if they are like this one."""
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
-        global _bytes_read
         if self.chunk_bytes >= _SMALLEST_CHUNK_BYTES:
             if self.place is not None:
                 packing = replace(self.packing, stored=self.packing.stored.newbyteorder(">"))
                 offset, record_bytes = self.place
                 whole = Contiguous(self.file, offset, self.shape, packing, record_bytes)
                 return whole.decodes(wanted, out)
-            _bytes_read += max(out.nbytes, self.chunk_bytes)
-            if _bytes_read >= _BYTES_BEFORE_H5PY:
+            if self.archive_bytes >= _BYTES_BEFORE_H5PY:
                 from fastuq._reading.formats import hdf5
 
                 if layout := hdf5.layout(self.file, self.name, self.shape, self.packing):
