@@ -16,7 +16,8 @@ typedef enum {
     FQ_U16,
     FQ_U32,
     FQ_U64,
-    FQ_F16
+    FQ_F16,
+    FQ_BF16
 } fq_type;
 typedef enum { FQ_SCORE, FQ_ENTROPY, FQ_DIVERGENCE, FQ_DECOMPOSE } fq_verb;
 

@@ -9,6 +9,8 @@ typedef struct {
     bool logistic;
     real lower, upper;
     vec mu, scale, mode;
+    real
+        leniency; /* Divides the least width and mass below. It is 1 if quadrature can take over. */
 } bounded;
 
 INLINE vec clipped(const bounded *d, vec x) {
@@ -39,16 +41,17 @@ INLINE vec logistic_crps(vec mu, vec scale, vec y, vec s) {
 
 /* The integral of S^2 from x up, where `inward` says that x < 0. For such an x it lacks the terms
  * |x| - whole_entropy, which the caller adds where they do not cancel. */
-INLINE vec squares_beyond(tail at, mask inward) {
+INLINE vec squares_beyond(tail_sums at, mask inward) {
     return choose(inward, 2 * at.integral - at.square_integral, at.square_integral);
 }
 
 /* The integral of S^2 from z to a bound above it, or of (1 - S)^2 to one below, less its part of
  * |z - mode|. The masks mark where z, and the bound, lie on the far side of mu. */
-INLINE vec squares_to(const bounded *d, real bound, tail at_z, mask z_inward, mask bound_inward) {
+INLINE vec squares_to(const bounded *d, real bound, tail_sums at_z, mask z_inward,
+                      mask bound_inward) {
     vec sum = squares_beyond(at_z, z_inward);
     if (isfinite(bound)) {
-        tail at_bound = plain_tail(d->logistic, standardised(bound - d->mu, d->scale));
+        tail_sums at_bound = plain_tail(d->logistic, standardised(bound - d->mu, d->scale));
         sum -= squares_beyond(at_bound, bound_inward);
     }
     return sum - keep(z_inward & ~bound_inward, splat(whole_entropy(d)));
@@ -57,12 +60,13 @@ INLINE vec squares_to(const bounded *d, real bound, tail at_z, mask z_inward, ma
 /* NaN where the bounds are closer than 1/1000 of the scale, but not equal. */
 INLINE vec unless_narrow(const bounded *d, vec result) {
     real width = d->upper - d->lower;
-    return choose(below(splat(width > 0 ? 1000 * width : INFINITY), d->scale), splat(NAN), result);
+    return choose(below(splat(width > 0 ? 1000 * d->leniency * width : INFINITY), d->scale),
+                  splat(NAN), result);
 }
 
-INLINE vec censored_crps(const bounded *d, vec y) {
+INLINE vec censored_score(const bounded *d, vec y) {
     vec z = clipped(d, y);
-    tail at = plain_tail(d->logistic, standardised(z - d->mu, d->scale));
+    tail_sums at = plain_tail(d->logistic, standardised(z - d->mu, d->scale));
     mask low = below(z, d->mu);
     vec squares = squares_to(d, d->upper, at, low, below(splat(d->upper), d->mu)) +
                   squares_to(d, d->lower, at, ~low, ~below(splat(d->lower), d->mu));
@@ -73,7 +77,7 @@ INLINE vec censored_crps(const bounded *d, vec y) {
 INLINE vec entropy_beyond(const bounded *d, real bound) {
     if (!isfinite(bound))
         return ZERO;
-    tail at = plain_tail(d->logistic, standardised(bound - d->mu, d->scale));
+    tail_sums at = plain_tail(d->logistic, standardised(bound - d->mu, d->scale));
     return at.integral - at.square_integral;
 }
 
@@ -92,11 +96,11 @@ typedef struct {
     vec sum, square; /* The integrals of G and of G^2 over the side. */
 } side;
 
-INLINE side side_to(const bounded *d, real bound, vec from, tail at_mode) {
+INLINE side side_to(const bounded *d, real bound, vec from, tail_sums at_mode) {
     if (!isfinite(bound))
         return (side){ZERO, at_mode.integral, at_mode.square_integral};
     vec room = standardised(bound - d->mode, d->scale);
-    tail end = tail_at(d->logistic, from, room);
+    tail_sums end = tail_at(d->logistic, from, room);
     vec inner = at_mode.integral - end.integral, sum = inner - room * end.mass;
     vec square = at_mode.square_integral - end.square_integral - end.mass * (inner + sum);
     return (side){end.mass, sum, square};
@@ -106,7 +110,7 @@ INLINE side side_to(const bounded *d, real bound, vec from, tail at_mode) {
  * cube of the mass between the bounds, so the result is NaN below 1/5 of the mode's tail. */
 INLINE vec truncated_measure(const bounded *d, vec y, bool scoring) {
     vec from = standardised(d->mode - d->mu, d->scale);
-    tail at_mode = tail_at(d->logistic, from, ZERO);
+    tail_sums at_mode = tail_at(d->logistic, from, ZERO);
     side low = side_to(d, d->lower, from, at_mode), high = side_to(d, d->upper, from, at_mode);
     vec mass = (at_mode.mass - low.cut) + (at_mode.mass - high.cut);
     vec squares = (low.square + high.square) / (mass * mass), result;
@@ -118,7 +122,7 @@ INLINE vec truncated_measure(const bounded *d, vec y, bool scoring) {
     } else {
         result = d->scale * ((low.sum + high.sum) / mass - squares);
     }
-    return choose(below(5 * mass, at_mode.mass), splat(NAN), result);
+    return choose(below(5 * d->leniency * mass, at_mode.mass), splat(NAN), result);
 }
 
 /* E (X - mode)^k for k = 1 to 4. The logistic's closed forms need polylogarithms and all of them

@@ -28,7 +28,8 @@ INLINE bounded read_bounded(const fq_bounded *job, bool logistic, int64_t start)
                  .lower = (real)job->lower,
                  .upper = (real)job->upper,
                  .mu = read_lanes(job, job->mu, start),
-                 .scale = read_lanes(job, job->scale, start)};
+                 .scale = read_lanes(job, job->scale, start),
+                 .leniency = 1};
     d.mode = clipped(&d, d.mu);
     return d;
 }
@@ -71,7 +72,7 @@ INLINE int crps_of(const fq_bounded job, bool logistic, const void *obs, real *o
         else if (job.truncated)
             result = truncated_measure(&d, y, obs != NULL);
         else
-            result = obs ? censored_crps(&d, y) : censored_entropy(&d);
+            result = obs ? censored_score(&d, y) : censored_entropy(&d);
         result = if_valid(&d, result);
         write_lanes(&job, out, start, result);
         poison = vfma(result, ZERO, poison);

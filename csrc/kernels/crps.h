@@ -1,6 +1,7 @@
 /* k(x, y) = |x - y|: the CRPS, and for vectors the energy score with exponent 1. */
 #pragma once
 #include "../driver/pairs.h"
+#include "../formulas/normals.h"
 #include "crps_shortcut.h"
 
 INLINE vec crps_distance(group *g, int64_t i, int64_t j) { return vabs(g->x[i] - g->x[j]); }
@@ -42,19 +43,8 @@ static void crps_samples(group *g) {
         g->pairs = sum_weighted(g, g->x, g->u, g->sample_rows) - inside.sum;
 }
 
-/* With s^2 = sigma^2 + tau^2 and z = |mu - nu| / s, the divergence of two normals is
- *     s sqrt(2 / pi) (1F1(-1/2; 1/2; -z^2 / 2) - 1)
- *         + (sigma - tau)^2 / (sqrt(pi) (sqrt(2) s + sigma + tau)).
- * The first term is s z^2 CRPS_SHAPE(z^2) up to CRPS_Z_LIMIT. Beyond, it grows as s z, which is
- * within 4e-7 (float32) or 3e-15 (float64) of it. */
 INLINE vec crps_normals(group *g, int64_t i, int64_t j) {
-    vec sigma = g->sigma[i], tau = g->sigma[j], distance = vabs(g->x[i] - g->x[j]);
-    vec variance = vfma(sigma, sigma, vfma(tau, tau, splat(TINY))), s = vsqrt(variance);
-    vec square = vmin(distance * distance / variance, splat(CRPS_Z_LIMIT * CRPS_Z_LIMIT));
-    vec shape = POLYNOMIAL(square, CRPS_SHAPE) / POLYNOMIAL(square, CRPS_SHAPE_BELOW);
-    vec beyond = vmax(vfma(s, splat(-CRPS_Z_LIMIT), distance), ZERO);
-    vec widths = (sigma - tau) * (sigma - tau) / vfma(s, splat(SQRT2), sigma + tau);
-    return vfma(s * square, shape, vfma(widths, splat(RSQRT_PI), beyond));
+    return crps_divergence(g->x[i] - g->x[j], g->sigma[i], g->sigma[j]);
 }
 DEFINE_ROW_SUM(crps_normals)
 

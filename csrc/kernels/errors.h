@@ -1,31 +1,7 @@
-/* The CRPS of one group's samples, from their errors d = x - y.
- *
- * For n members of equal weight, with f = `fair`, it is
- *     ((1 - f) sum |d| + 2 (1 + f / (n - 1)) S) / n^2,
- * where S sums min(|d_i|, |d_j|) over the pairs on the same side of the observation. No term is
- * negative, and an error of 0 adds to neither sum. So a missing member is an error of 0 and needs
- * no route of its own, and no point's result depends on another's. */
+/* Sort one group's errors, and add them up for the CRPS. */
 #pragma once
+#include "../formulas/sorted_crps.h"
 #include "../simd/sort.h"
-
-typedef struct {
-    vec distance;  /* sum |d| */
-    vec same_side; /* S */
-    mask count;    /* n */
-} error_sums;
-
-typedef struct {
-    vec distance, outer, inner;
-} partial_sums;
-
-/* The k-th keys from both ends of `size` sorted ones, counting from 0, add `before` = k times their
- * magnitudes to S, and `between` = size - 1 - 2k times the distance from 0 to their interval. */
-INLINE void add_ends(partial_sums *to, vec low, vec high, vec before, vec between) {
-    const vec both = key_magnitude(low) + key_magnitude(high);
-    const vec aside = key_max(key_max(low, key_negated(high)), ZERO);
-    to->distance += both;
-    to->outer = vfma(before, both, to->outer), to->inner = vfma(between, aside, to->inner);
-}
 
 /* In three passes over `key`: read, sort and add up. */
 OUTLINE void sum_errors_in_passes(error_sums *sums, vec *key, row_places x, int64_t size, vec y,
@@ -94,11 +70,4 @@ INLINE error_sums sum_errors(vec *key, row_places x, int64_t size, vec y, row_pl
 #endif
     sum_errors_in_passes(&sums, key, x, size, y, next);
     return sums;
-}
-
-INLINE vec crps_of(error_sums sums, real fair) {
-    const vec n = vmax(to_real(sums.count), splat(1)), others = vmax(n - 1, splat(1));
-    const vec each = 1 / (n * n * others);
-    const vec unfair = sums.distance * ((1 - fair) * others * each);
-    return vfma(sums.same_side, 2 * (others + fair) * each, unfair);
 }

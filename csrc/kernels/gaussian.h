@@ -1,11 +1,8 @@
 /* k(x, y) = 1 - exp(-|x - y|^2 / gamma^2). */
 #pragma once
 #include "../driver/pairs.h"
+#include "../formulas/normals.h"
 #include "gaussian_waves.h"
-
-/* Ratios to gamma stop here, where the kernel is 1 to rounding, so that their squares are finite.
- */
-#define RATIO_LIMIT BY_PRECISION(0x1p30f, 0x1p200)
 
 /* By now g->gamma is sqrt(log2 e) / gamma. */
 INLINE vec gaussian_kernel(const group *g, vec x, vec y) {
@@ -46,17 +43,9 @@ DEFINE_ROW_SUM(gaussian_vectors)
 
 INLINE vec over_gamma(vec value, vec inverse) { return vmin(value * inverse, splat(RATIO_LIMIT)); }
 
-/* In units of gamma, with a^2 = 1 + 4 sigma^2, b^2 = 1 + 4 tau^2, c^2 = (a^2 + b^2) / 2,
- * m = (a + b) / 2 and e = (sigma^2 - tau^2) / m, the divergence of two normals is
- *     (e^2 (1 + m / (c + m)) / (a b) + 1 - exp(-(mu - nu)^2 / c^2)) / c. */
 INLINE vec gaussian_normals(group *g, int64_t i, int64_t j) {
-    vec a = g->own_statistic[i], b = g->own_statistic[j], m = (a + b) / 2;
-    vec sigma = g->sigma[i], tau = g->sigma[j];
-    vec c = vsqrt(vfma(a, a, b * b) / 2), inverse = 1 / c;
-    vec e = ((sigma - tau) * g->gamma) * ((sigma + tau) * g->gamma);
-    vec z = (g->x[i] - g->x[j]) * g->gamma * inverse;
-    vec widths = e / (m * a * b) * (e * (c + 2 * m) / (m * (c + m)));
-    return (widths + one_minus_exp2(z * z * LOG2_E)) * inverse;
+    return gaussian_divergence(g->x[i] - g->x[j], g->sigma[i], g->sigma[j], g->own_statistic[i],
+                               g->own_statistic[j], g->gamma);
 }
 DEFINE_ROW_SUM(gaussian_normals)
 
@@ -113,9 +102,9 @@ static void gaussian_measure_scalars(group *g) {
     add_sample_pairs(g, done, gaussian_kernel_sum, gaussian_kernel_flat);
     g->gamma = inverse;
     for (int64_t r = 0; g->sigma && r < g->rows; r++) {
-        vec twice = 2 * (g->sigma[r] = vmin(g->sigma[r], widest)) * inverse;
-        vec a = g->own_statistic[r] = vsqrt(vfma(twice, twice, splat(1)));
-        g->own[r] = twice * twice / (2 * a * (a + 1));
+        g->sigma[r] = vmin(g->sigma[r], widest);
+        g->own_statistic[r] = gaussian_width(g->sigma[r], inverse);
+        g->own[r] = gaussian_entropy(g->sigma[r], inverse);
     }
     add_pairs(g, g->sample_models, g->model_count, gaussian_normals_sum);
 }

@@ -1,8 +1,7 @@
 /* The log rule, for normals. With P the forecast, D(P, Q) = KL(Q || P). */
 #pragma once
+#include "../formulas/normals.h"
 #include "squared_error.h"
-
-#define HALF_LOG_2PI ((real)0.918938533204672741780)
 
 /* x - 1 - log x at x = (tau / sigma)^2. With s = (x - 1) / (x + 1) it is
  * 2 s^2 / (1 - s) - 2 (atanh(s) - s), whose Taylor series serves for |s| < 0.1. The first term
@@ -31,9 +30,7 @@ static vec log_statistic(const group *g, const vec *x, const vec *sigma, const v
             z = (x[k] - y[k]) / tau[k];
             term = (z * z + width_mismatch(tau[k], sigma[k])) / 2;
         } else {
-            vec other = (x[k] - y[k]) / tau[k];
-            vec widths = (sigma[k] - tau[k]) / sigma[k] * ((sigma[k] + tau[k]) / tau[k]);
-            term = (z * z + other * other + widths * widths) / 4;
+            term = log_divergence(x[k] - y[k], sigma[k], tau[k]);
         }
         accumulate(&total, term);
     }

@@ -1,11 +1,12 @@
 /* Load values of any of the engine's types as reals. */
 #pragma once
 #include "../fastuq.h"
-#include "vector.h"
+#include "halves.h"
 
-/* A float16 is held as its bits. */
+/* A float16 or bfloat16 is held as its bits. */
 #define FOR_EACH_TYPE(DO)                                                                          \
     DO(FQ_F16, uint16_t)                                                                           \
+    DO(FQ_BF16, uint16_t)                                                                          \
     DO(FQ_F32, float)                                                                              \
     DO(FQ_F64, double)                                                                             \
     DO(FQ_I8, int8_t)                                                                              \
@@ -20,24 +21,13 @@
 #define SIZE_OF(code, ctype) [code] = sizeof(ctype),
 static const int64_t TYPE_BYTES[] = {FOR_EACH_TYPE(SIZE_OF)};
 
-INLINE float from_half(uint16_t half) {
-#ifdef __F16C__
-    return _cvtsh_ss(half);
-#else
-    const uint32_t size = half & 0x7fff, rebias = (127 - 15) << 23;
-    const uint32_t moved = (size << 13) + (size < 0x7c00 ? rebias : 2 * rebias);
-    float value;
-    memcpy(&value, &moved, sizeof value);
-    value = size < 0x400 ? (float)size * 0x1p-24f : value;
-    return half >> 15 ? -value : value;
-#endif
-}
-
 INLINE double load_one(const char *from, fq_type type) {
 #define LOAD_ONE(code, ctype)                                                                      \
     if (type == code) {                                                                            \
         ctype value;                                                                               \
         memcpy(&value, from, sizeof value);                                                        \
+        if (code == FQ_BF16)                                                                       \
+            return from_bfloat((uint16_t)value);                                                   \
         return code == FQ_F16 ? from_half((uint16_t)value) : (double)value;                        \
     }
     FOR_EACH_TYPE(LOAD_ONE)

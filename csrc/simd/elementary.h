@@ -26,7 +26,7 @@ INLINE vec polynomial(vec x, const real *c, int terms) {
 #define POLYNOMIAL(x, table) polynomial(x, table, LENGTH(table))
 
 /* 2^n, from `shifted` = n + ROUNDER + EXPONENT_BIAS. It is 0 at n = -EXPONENT_BIAS. */
-INLINE vec power_of_two(vec shifted) { return (vec)((bits)shifted << MANTISSA_BITS); }
+INLINE vec power_of_two(vec shifted) { return from_bits(to_bits(shifted) << MANTISSA_BITS); }
 
 /* 2^-t = scale 2^f, with |f| <= 1/2. */
 typedef struct {
@@ -63,9 +63,11 @@ INLINE vec log2_ratio(vec s) { return s * POLYNOMIAL(s * s, LOG2_SERIES); }
 
 /* log2 x = *whole + the result, which is within 1/2 of 0, for a positive normal x. */
 INLINE vec log2_parts(vec x, vec *whole) {
-    bits root_half = (bits)splat(SQRT2 / 2), moved = (bits)x + ((bits)splat(1) - root_half);
-    vec m = (vec)((moved & (((natural)1 << MANTISSA_BITS) - 1)) + root_half);
-    *whole = (vec)((moved >> MANTISSA_BITS) | (bits)splat(ROUNDER)) - (ROUNDER + EXPONENT_BIAS);
+    bits root_half = to_bits(splat(SQRT2 / 2));
+    bits moved = to_bits(x) + (to_bits(splat(1)) - root_half);
+    vec m = from_bits((moved & (((natural)1 << MANTISSA_BITS) - 1)) + root_half);
+    *whole =
+        from_bits(moved >> MANTISSA_BITS | to_bits(splat(ROUNDER))) - (ROUNDER + EXPONENT_BIAS);
     return log2_ratio((m - 1) / (m + 1));
 }
 
@@ -101,5 +103,6 @@ INLINE vec vpow(vec x, exponent p) {
  * room below it for squares of small differences, and enough above for sums of squares. */
 INLINE vec scale_for(vec magnitude) {
     vec floor = vmax(magnitude, splat(BY_PRECISION(0x1p-80f, 0x1p-600)));
-    return BY_PRECISION(0x1p40f, 0x1p400) / (vec)((bits)floor >> MANTISSA_BITS << MANTISSA_BITS);
+    return BY_PRECISION(0x1p40f, 0x1p400) /
+           from_bits(to_bits(floor) >> MANTISSA_BITS << MANTISSA_BITS);
 }

@@ -34,11 +34,13 @@ INLINE vec from_key(vec key) {
 #endif
 }
 
+#ifndef FQ_CUDA
 /* x where it is a number, which adds 1 to `count`, and infinity where it is NaN. */
 INLINE vec infinite_unless_number(vec x, mask *count) {
     difference_if_number(x, ZERO, count); /* For the count alone. */
     return vmin(x, splat(INFINITY));
 }
+#endif
 
 #ifdef KEYS
 INLINE mask key_below(vec a, vec b) { return (mask)a < (mask)b; }

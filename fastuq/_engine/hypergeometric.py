@@ -1,4 +1,4 @@
-"""Series for ₁F₁(−β/2; 1/2; −z²/2), fitted once for each β and evaluated by csrc/kernels/energy.h.
+"""Series for ₁F₁(−β/2; 1/2; −z²/2), fitted once for each β, for csrc/formulas/energy_normals.h.
 
 With p = β/2, the mean of |X|^β for X ~ N(z, 1) is c ₁F₁(−p; 1/2; −z²/2), c = 2^p Γ(p + ½)/√π.
 Two Taylor or interpolating series serve for close normals, z² < 1 and r² < ½, and one Chebyshev
@@ -14,8 +14,8 @@ import numpy as np
 
 from fastuq._engine.binding import Array, CData, ffi
 
-_FAR_SHIFT = 8  # As in energy.h.
-_TERMS = {32: (6, 8, 16), 64: (14, 18, 48)}  # The lengths that energy.h unrolls.
+_FAR_SHIFT = 8  # This and the lengths are as in energy_normals.h.
+_TERMS = {32: (6, 8, 16), 64: (14, 18, 48)}
 
 
 def _means_series(p: float, terms: int) -> Array:
@@ -57,9 +57,14 @@ def _confluent(p: float, x: float) -> float:
 @functools.lru_cache(maxsize=64)
 def energy_fits(beta: float, bits: int) -> CData:
     """The four fq_fit of the energy family."""
+    return ffi.new("fq_fit[]", [(len(terms), terms) for terms in energy_series(beta, bits)])
+
+
+@functools.lru_cache(maxsize=64)
+def energy_series(beta: float, bits: int) -> list[list[float]]:
+    """Their coefficients."""
     p = beta / 2
     c = 2**p * math.gamma(p + 0.5) / math.sqrt(math.pi)
     makers = (_means_series, _widths_series, _far_series)
     series = [(c * make(p, n)).tolist() for make, n in zip(makers, _TERMS[bits], strict=True)]
-    series.append([c * 2**p / 2, 0.0])
-    return ffi.new("fq_fit[]", [(len(terms), terms) for terms in series])
+    return [*series, [c * 2**p / 2, 0.0]]
