@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeGuard, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,7 @@ WeightsInput = ArrayInput | Mapping[Any, float] | None
 # What a forecast was built from, so that type checkers know what its results are.
 if TYPE_CHECKING:
     import typing_extensions
+    from torch import Tensor
 
     Held = typing_extensions.TypeVar("Held", covariant=True, default=Any)
 else:
@@ -58,6 +60,8 @@ def as_data(value: Data, name: str, *, halves: bool = False) -> Data:
         return value
     if type(value) in (float, int):
         return np.array(value, np.float64)
+    if is_tensor(value):
+        return as_data(_from_tensor(value, name, halves), name, halves=halves)
     if isinstance(value, xr.Dataset):
         return value
     if isinstance(value, xr.Variable):
@@ -80,6 +84,27 @@ def is_labelled(data: object) -> bool:
     return type(data) is not np.ndarray and isinstance(data, LABELLED)
 
 
+def is_tensor(value: object) -> TypeGuard[Tensor]:
+    """Whether `value` is PyTorch's. It cannot be unless someone else has imported PyTorch."""
+    if type(value) is np.ndarray or "torch" not in sys.modules:
+        return False
+    return isinstance(value, sys.modules["torch"].Tensor)
+
+
+def wants_gradient(tensors: Sequence[Tensor]) -> bool:
+    return True in [t.requires_grad for t in tensors] and sys.modules["torch"].is_grad_enabled()
+
+
+def numpy_cure(tensors: Sequence[Tensor]) -> str:
+    """The methods that would let NumPy stand for these tensors. It is empty if NumPy can."""
+    return ".detach()" * wants_gradient(tensors) + ".cpu()" * (False in [t.is_cpu for t in tensors])
+
+
+def needs_kernels(tensors: Sequence[Tensor]) -> bool:
+    """Whether these tensors are for fastuq._tensors, because NumPy views of them would not do."""
+    return bool(numpy_cure(tensors)) or sys.modules["torch"].compiler.is_compiling()
+
+
 def is_lazy(data: object) -> bool:
     """Whether `data` is, or holds, a dask array."""
     if isinstance(data, xr.DataArray | xr.Variable):
@@ -96,11 +121,13 @@ def checked_weights(weights: Data) -> Data:
 
 
 def precision(original: object, converted: Data) -> bool | None:
-    """True for float32, False for other dtypes, and None for a Python number, which has no say."""
-    if type(original) is not np.ndarray and (
-        type(original) in (float, int, bool) or isinstance(converted, xr.Dataset)
-    ):
-        return None
+    """True for float32 and for tensors of narrower floats, False for other dtypes, and None for a
+    Python number, which has no say."""
+    if type(original) is not np.ndarray:
+        if is_tensor(original):
+            return original.is_floating_point() and original.itemsize < 8
+        if type(original) in (float, int, bool) or isinstance(converted, xr.Dataset):
+            return None
     return bool(converted.dtype.char == "f")
 
 
@@ -168,22 +195,43 @@ def as_dims(dims: object) -> tuple[Hashable, ...]:
     """None, one dimension or several, as a tuple."""
     if dims is None:
         return ()
+    if isinstance(dims, int | tuple | list):  # Without NumPy, which torch.compile cannot trace.
+        return (dims,) if isinstance(dims, int) else tuple(dims)
     return tuple(dims) if np.iterable(dims) and not isinstance(dims, str) else (dims,)
 
 
-def warn_if_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
-    """Warn where two plain arrays have an axis of one length in different places, so that
+def broadcast_shape(shapes: Mapping[str, Sequence[int]], advice: str = "") -> tuple[int, ...]:
+    """The shape to which these broadcast. Unlike NumPy's function, torch.compile can trace it."""
+    whole: list[int] = []
+    for shape in shapes.values():
+        whole = [1] * (len(shape) - len(whole)) + whole
+        for axis, size in enumerate(shape, len(whole) - len(shape)):
+            if whole[axis] == 1:
+                whole[axis] = size
+            elif size != 1 and size != whole[axis]:
+                listed = ", ".join([f"{name} {tuple(each)}" for name, each in shapes.items()])
+                raise ValueError(f"the shapes do not broadcast together: {listed}{advice}")
+    return tuple(whole)
+
+
+def crossing(shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+    """A message if two plain arrays have an axis of one length in different places, so that
     broadcasting pairs each entry of one with every entry of the other."""
-    for (first, one), (second, other) in itertools.combinations(shapes.items(), 2):
+    for (first, one), (second, other) in itertools.combinations(list(shapes.items()), 2):
         pairs = list(itertools.zip_longest(one[::-1], other[::-1], fillvalue=1))
-        crossed = {n for n, m in pairs if m == 1 < n} & {m for n, m in pairs if n == 1 < m}
+        crossed = [n for n, m in pairs if m == 1 and n > 1 and (1, n) in pairs]
         if crossed:
-            warn(
+            return (
                 f"{first} has points of shape {one} and {second} of shape {other}, so each of the "
                 f"{max(crossed)} entries of one meets all those of the other. To pair them one to "
                 "one, squeeze out the axis of length 1; if all pairs are meant, broadcast first"
             )
-            return
+    return None
+
+
+def warn_if_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
+    if message := crossing(shapes):
+        warn(message)
 
 
 def labelled_like(
@@ -227,7 +275,7 @@ def _as_numpy(value: object, name: str) -> Array:
     if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
         array = value.to_numpy()
         return np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
-    if hasattr(value, "detach") and hasattr(value, "numpy"):
+    if is_tensor(value):
         return _from_tensor(value, name)
     if isinstance(value, list | tuple) and any(hasattr(item, "shape") for item in value):
         value = [_real(_as_numpy(item, name), name) for item in value]  # Keeps their masks.
@@ -240,17 +288,16 @@ def _as_numpy(value: object, name: str) -> Array:
         ) from error
 
 
-def _from_tensor(tensor: Any, name: str) -> Array:
-    if tensor.device.type != "cpu":
-        raise TypeError(f"{name} is a tensor on {tensor.device}; move it with .cpu()")
-    if tensor.requires_grad:
-        warn(
-            f"{name} is a tensor that requires a gradient, but results are NumPy arrays and carry "
-            "none, so a loss made from them trains nothing; pass tensor.detach() to only evaluate"
+def _from_tensor(tensor: Tensor, name: str, halves: bool = False) -> Array:
+    if cure := numpy_cure([tensor]):
+        raise TypeError(
+            f"{name} is a tensor on a GPU or with a gradient, and NumPy, which this call uses, has "
+            f"neither; pass tensor{cure}"
         )
     tensor = tensor.detach()
-    if tensor.is_floating_point() and tensor.element_size() < 4:
-        tensor = tensor.double()
+    readable = halves and str(tensor.dtype) == "torch.float16"
+    if tensor.is_floating_point() and tensor.itemsize < 4 and not readable:
+        tensor = tensor.float()
     return tensor.resolve_conj().resolve_neg().numpy()
 
 

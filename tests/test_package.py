@@ -20,6 +20,7 @@ LAYERS = [
     {"_labels"},
     {"_arguments"},
     {"_forecasts"},
+    {"_tensors"},
     {"_verbs"},
     {"_aggregate"},
     {"_preparing"},

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from fastuq._core.advice import advice
-from fastuq._core.arrays import Array, Settings
-from fastuq._core.checks import check_weights
-from fastuq._core.distribution import Distribution
+from fastuq._core.arrays import Array
+from fastuq._core.distribution import Described, Distribution
 from fastuq._core.quadrature import ROUTES
 from fastuq._core.rules import Rule
 from fastuq._core.view import VerbCall
@@ -17,20 +16,16 @@ from fastuq._core.view import VerbCall
 _NAN_POLICIES = ("omit", "propagate", "raise")
 
 
-def check_call(call: VerbCall, parts: Sequence[Distribution], settings: Settings) -> None:
-    """Raise unless the call has a meaning."""
-    if settings.nan_policy not in _NAN_POLICIES:
-        raise ValueError(f"nan_policy must be one of {_NAN_POLICIES}, not {settings.nan_policy!r}")
+def check_call(call: VerbCall, forecasts: Sequence[tuple[Described, int]], nan_policy: str) -> None:
+    """Raise unless the call has a meaning. Each forecast comes with its number of members."""
+    if nan_policy not in _NAN_POLICIES:
+        raise ValueError(f"nan_policy must be one of {_NAN_POLICIES}, not {nan_policy!r}")
     rule = call.rule
-    if not settings.vector and (rule.marginal or rule._base._needs_vector):
+    if not call.vector and (rule.marginal or rule._base._needs_vector):
         raise ValueError(f"the {rule.title} needs vector_dims: the dimensions of the components")
-    if rule.uses_bandwidth:
-        _check_gamma(settings.gamma)
-    for part in parts:
-        if part.weights is not None:
-            check_weights(part.weights, 3 + settings.folds)
-        if part.blueprint.view_type.SAMPLED:
-            _check_samples(part, call)
+    for blueprint, members in forecasts:
+        if blueprint.view_type.SAMPLED:
+            _check_samples(blueprint, members, call)
         elif not rule._takes_normals:
             raise ValueError(
                 f"the {rule.title} is defined for Samples only: draw samples from the forecast, "
@@ -42,13 +37,13 @@ def _use_marginal() -> str:
     return f"use {advice('Marginal(rule)', '--marginal')}, which sums the rule over the components"
 
 
-def _check_samples(part: Distribution, call: VerbCall) -> None:
+def _check_samples(blueprint: Described, members: int, call: VerbCall) -> None:
     if call.family == "log":
         raise ValueError(
-            f"the log rule needs a density, and {part.blueprint.kind} have none: use 'crps' or "
+            f"the log rule needs a density, and {blueprint.kind} have none: use 'crps' or "
             f"'gaussian', or {advice('fit a Normal or NormalMixture', 'run fastuq fit')}"
         )
-    if part.arrays[0].shape[-2] == 1 and dict(part.blueprint.settings).get("fair"):
+    if members == 1 and dict(blueprint.settings).get("fair"):
         cure = advice("pass fair=False", "give --no-fair")
         raise ValueError(f"the fair estimator needs two members, and there is one: {cure}")
 
@@ -111,7 +106,21 @@ def check_estimator(estimator: str, unbiased: bool, rule: Rule, models: int | st
         )
 
 
-def _check_gamma(gamma: Array | None) -> None:
+def check_distinct(member: Hashable, model: Hashable, vector_dims: Sequence[Hashable]) -> None:
+    """A dimension can hold members, models or components, but only one of them."""
+    if model is not None and model == member:
+        raise ValueError(
+            f"dim={model!r} is the forecast's own member dimension; dim names the models, each of "
+            "which has members. One ensemble alone has no epistemic part: see entropy"
+        )
+    if len(set(vector_dims)) < len(vector_dims) or member in vector_dims or model in vector_dims:
+        raise ValueError(
+            f"vector_dims={list(vector_dims)} must not repeat a dimension, or include the one "
+            "that holds members or models"
+        )
+
+
+def check_gamma(gamma: Array | None) -> None:
     if gamma is None:
         raise ValueError("the Gaussian kernel needs gamma: pass GaussianKernel(gamma)")
     if gamma.size and not 0 < gamma.min() <= gamma.max() < np.inf:

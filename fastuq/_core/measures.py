@@ -91,7 +91,13 @@ def _measure(
     obs: Array | None = None,
     weights: Array | None = None,
 ) -> list[Array]:
-    call_checks.check_call(call, parts, settings)
+    described = [(part.blueprint, part.arrays[0].shape[-2]) for part in parts]
+    call_checks.check_call(call, described, settings.nan_policy)
+    if call.rule.uses_bandwidth:
+        call_checks.check_gamma(settings.gamma)
+    for part in parts:
+        if part.weights is not None:
+            check_weights(part.weights, 3 + settings.folds)
     rows = [own for part in parts if (own := part.rows(call)) is not None]
     if len(rows) == len(parts):
         outcome = _in_engine(call, rows, settings, obs, weights)

@@ -131,9 +131,13 @@ class GaussianKernel(Rule):
     _family = "gaussian"
 
     def __post_init__(self) -> None:
-        if self.gamma is None or np.ndim(self.gamma) > 0 or hasattr(self.gamma, "dims"):
-            return  # An array may be lazy; the verbs check its values.
-        gamma = _number(np.asarray(self.gamma).item(), "gamma")
+        given: object = self.gamma
+        if type(given) not in (float, int):
+            lazy = hasattr(given, "dims") or hasattr(given, "requires_grad")
+            if self.gamma is None or lazy or np.ndim(self.gamma) > 0:
+                return  # An array may be lazy, or on a GPU. The verbs check its values.
+            given = np.asarray(given).item()
+        gamma = _number(given, "gamma")
         object.__setattr__(self, "gamma", gamma)
         if not 0 < gamma < math.inf:
             raise ValueError(f"gamma must be positive and finite, not {self.gamma}")

@@ -40,13 +40,15 @@ class VerbCall(NamedTuple):
     """Whether the rule takes the components as one vector."""
     bma: bool
     unbiased: bool
+    vector: bool
+    """Whether the caller named `vector_dims`."""
 
     @classmethod
     def of(
         cls, verb: str, rule: Rule, vector: bool, bma: bool = False, unbiased: bool = False
     ) -> VerbCall:
         clips, joint = rule.bounds != (-math.inf, math.inf), vector and not rule.marginal
-        return cls(verb, rule, rule._base._family, clips, joint, bma, unbiased)
+        return cls(verb, rule, rule._base._family, clips, joint, bma, unbiased, vector)
 
 
 ClosedForm = Callable[[Any, VerbCall, Array | None, Array | None], Sequence[Array]]

@@ -111,10 +111,15 @@ def run(
     job, described = ffi.new(_JOB, plan.job[0]), ffi.new(_PARTS, len(parts))
     ffi.memmove(described, plan.parts, len(parts) * _PART_BYTES)
     job.parts = described
-    for target, part in zip(described, parts, strict=True):
-        for name, array in zip(_ARRAYS, part[:4], strict=True):
-            if array is not None:
-                getattr(target, name).data = binding.pointer(array)
+    for position, (value, sigma, weight, model_weight, _, _) in enumerate(parts):
+        target = described[position]
+        target.value.data = binding.pointer(value)
+        if sigma is not None:
+            target.sigma.data = binding.pointer(sigma)
+        if weight is not None:
+            target.weight.data = binding.pointer(weight)
+        if model_weight is not None:
+            target.model_weight.data = binding.pointer(model_weight)
     if gamma is not None:
         job.gamma.data = binding.pointer(gamma)
     fields = [np.empty(grid.size, task.dtype) for _ in range(3 if task.verb == "decompose" else 1)]

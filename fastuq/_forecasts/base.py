@@ -18,9 +18,12 @@ from fastuq._arguments import (
     as_axis,
     as_data,
     as_dim,
+    broadcast_shape,
     is_labelled,
+    is_tensor,
     joint_precision,
     labelled_like,
+    needs_kernels,
     pandas_labels,
     precision,
     warn_if_crossed,
@@ -139,6 +142,8 @@ class Forecast(Generic[Held]):
     _sizes: dict[Hashable, int]
     """The dimensions of labelled arrays."""
     _pandas: Labels = ()
+    _tensors = False
+    """Whether PyTorch's tensors are among plain arrays, which are then held as they were given."""
     _variables: dict[Hashable, Forecast] | None = None
     """For Datasets, a forecast for each variable."""
 
@@ -150,7 +155,8 @@ class Forecast(Generic[Held]):
 
     def __repr__(self) -> str:
         shape = describe_sizes(self._sizes) if self._labelled else str(self._shape)
-        content = self._arrays()[0].dtype if self._variables is None else list(self._variables)
+        dtype = getattr(self._held()[0], "dtype", "float64")
+        content = dtype if self._variables is None else list(self._variables)
         options = {name: getattr(self, name) for name in (*self._OPTIONS, *self.SETTINGS)}
         shown = [
             f"{name}={value!r}" if name == "dim" or np.isscalar(value) else f"{name}=..."
@@ -164,7 +170,10 @@ class Forecast(Generic[Held]):
         if not hasattr(self, "KIND"):
             raise TypeError(f"{type(self).__name__} is no forecast type: it declares no KIND")
         settings = tuple([(name, getattr(self, name)) for name in self.SETTINGS])
-        return Blueprint(_TYPES[self.KIND], settings)
+        return Blueprint(_TYPES[self.KIND], settings, self._inner_blueprint())
+
+    def _inner_blueprint(self) -> Blueprint | None:
+        return None
 
     def _quantity(self) -> xr.DataArray:
         """A labelled array with the name, units and other attributes of what is forecast."""
@@ -175,6 +184,10 @@ class Forecast(Generic[Held]):
     def _hold(self, *given: object) -> None:
         """Convert, check and store the arrays."""
         arrays, self._single, self._labelled = {}, None, False
+        for value in given:
+            if is_tensor(value) and not any(map(is_labelled, given)):
+                self._hold_tensors(given)
+                return
         for name, value in zip(self._ARRAYS, given, strict=True):
             arrays[name] = data = as_data(value, name, halves=self._VIEW.SAMPLED)
             self._single = joint_precision(self._single, precision(value, data))
@@ -182,7 +195,7 @@ class Forecast(Generic[Held]):
             if data is not value:
                 self._pandas = pandas_labels(value, self._pandas, name)
         if not self._labelled:
-            self._shape = _broadcast_shape(arrays)
+            self._shape = _broadcast_shape({name: data.shape for name, data in arrays.items()})
         elif any(isinstance(data, xr.Dataset) for data in arrays.values()):
             self._sizes = {d: n for a in arrays.values() for d, n in _sizes_of(a).items()}
             arrays = dict(zip(self._ARRAYS, given, strict=True))
@@ -192,9 +205,30 @@ class Forecast(Generic[Held]):
             self._sizes = {d: n for a in arrays.values() for d, n in a.sizes.items()}
         self.__dict__.update(arrays)
 
-    def _arrays(self) -> list[Data]:
-        """One array for each of the blueprint's parameters."""
+    def _hold_tensors(self, given: Sequence[object]) -> None:
+        """torch.compile traces this, so it turns neither tensors nor numbers into NumPy's."""
+        self._tensors, shapes = True, {}
+        for name, value in zip(self._ARRAYS, given, strict=True):
+            held = (
+                value if is_tensor(value) or type(value) in (float, int) else as_data(value, name)
+            )
+            self._single = joint_precision(self._single, precision(value, held))
+            shapes[name] = tuple(getattr(held, "shape", ()))
+            setattr(self, name, held)
+        self._shape = _broadcast_shape(shapes)
+
+    def _held(self) -> list[Data]:
+        """What is held for each of the blueprint's parameters."""
         return [getattr(self, name) for name in self._ARRAYS]
+
+    def _arrays(self) -> list[Data]:
+        """The same, with NumPy views for tensors, or a TypeError if such views would not do."""
+        if not self._tensors:
+            return [getattr(self, name) for name in self._ARRAYS]
+        if is_tensor(self.weights):
+            as_data(self.weights, "weights")  # Only one that needs the kernels is still a tensor.
+        named = zip(self._held(), self._ARRAYS, strict=True)
+        return [as_data(held, name, halves=self._VIEW.SAMPLED) for held, name in named]
 
     def _frame(self) -> Frame:
         """The dimensions and coordinates of all the labelled arrays together."""
@@ -216,6 +250,10 @@ class Forecast(Generic[Held]):
             return weights
         if not self._labelled:
             pandas_labels(weights, self._pandas, "weights")
+            if is_tensor(weights) and needs_kernels([weights]):
+                self._tensors = True
+            else:
+                weights = as_data(weights, "weights")
             return weights_on_axis(weights, self._shape, as_axis(dim, len(self._shape), "dim"))
         weights = weights_on_dim(weights, self._sizes, dim)
         weights = align_like(weights, self._frame(), names=("weights", "the forecast"))
@@ -257,14 +295,13 @@ def variable_of(value: object, variable: Hashable, name: str) -> Data:
     return options[variable]
 
 
-def weights_on_axis(given_weights: WeightsInput, shape: tuple[int, ...], axis: int) -> Data:
-    """Plain weights with one axis for each of `shape`."""
-    weights = as_data(given_weights, "weights")
+def weights_on_axis(weights: Data, shape: tuple[int, ...], axis: int) -> Data:
+    """An array or tensor of weights, with one axis for each of `shape`."""
     if isinstance(weights, LABELLED):
         if weights.ndim != 1:
             raise TypeError("weights has labels but the forecast has none; pass weights.values")
         weights = weights.data
-    given = weights.shape
+    given = tuple(weights.shape)
     if len(given) == 1:
         weights = weights[(slice(None), *[None] * (len(shape) - 1 - axis))]
     weights = weights[(*[None] * (len(shape) - weights.ndim), ...)]
@@ -294,16 +331,14 @@ def _sizes_of(data: Data) -> Mapping[Hashable, int]:
     return data.sizes if isinstance(data, LABELLED) else {}
 
 
-def _broadcast_shape(arrays: dict[str, Data]) -> tuple[int, ...]:
-    shapes = {array.shape for array in arrays.values()} - {()}
-    if len(shapes) < 2:
-        return shapes.pop() if shapes else ()
-    try:
-        shape = np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
-        raise ValueError(f"the shapes do not broadcast together: {listed}") from None
-    warn_if_crossed({name: array.shape for name, array in arrays.items()})
+def _broadcast_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    shape: tuple[int, ...] = ()
+    for other in shapes.values():
+        if shape and other and other != shape:
+            shape = broadcast_shape(shapes)
+            warn_if_crossed(shapes)
+            break
+        shape = shape or other
     return shape
 
 

@@ -29,10 +29,9 @@ class Wrapper(Forecast[Held]):
     def _wrap(self, forecast: Forecast) -> None:
         """Take on the labels and shape of `forecast`. The settings must be in place."""
         self.forecast = forecast
-        shared = ("_labelled", "_single", "_shape", "_sizes", "_pandas")
-        self.__dict__.update(
-            {name: vars(forecast)[name] for name in shared & vars(forecast).keys()}
-        )
+        for name in ("_labelled", "_single", "_shape", "_sizes", "_pandas", "_tensors"):
+            if hasattr(forecast, name):
+                setattr(self, name, getattr(forecast, name))
         if forecast._variables is not None:
             blueprint = self._blueprint
             self._variables = {
@@ -43,9 +42,11 @@ class Wrapper(Forecast[Held]):
         settings = [f", {name}={getattr(self, name)!r}" for name in self.SETTINGS]
         return f"{type(self).__name__}({self.forecast!r}{''.join(settings)})"
 
-    @property
-    def _blueprint(self) -> Blueprint:
-        return super()._blueprint._replace(inner=self.forecast._blueprint)
+    def _inner_blueprint(self) -> Blueprint:
+        return self.forecast._blueprint
+
+    def _held(self) -> list[Data]:
+        return self.forecast._held()
 
     def _arrays(self) -> list[Data]:
         return self.forecast._arrays()

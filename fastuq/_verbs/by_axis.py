@@ -20,10 +20,11 @@ from fastuq._arguments import (
     warn_if_crossed,
 )
 from fastuq._core.arrays import Array
+from fastuq._core.call_checks import check_distinct
 from fastuq._core.distribution import Distribution
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.base import weights_on_axis
-from fastuq._verbs.request import Inputs, Request, check_distinct
+from fastuq._verbs.request import Inputs, Request
 
 _Layout = tuple[int, int | None, int | None, tuple[int, ...]]
 """The number of axes, and which hold the models, the members and the components."""
@@ -99,10 +100,10 @@ def _split(shape: tuple[int, ...], layout: _Layout, width: int) -> _Shapes:
 
 
 def _part(forecast: Forecast, layout: _Layout, width: int) -> Distribution:
+    arrays = tuple([_laid_out(array, layout, width) for array in forecast._arrays()])
     weights = forecast.weights
     if weights is not None:
         weights = _same_for_components(_laid_out(weights, layout, width), width)
-    arrays = tuple([_laid_out(array, layout, width) for array in forecast._arrays()])
     return Distribution(forecast._blueprint, arrays, weights)
 
 

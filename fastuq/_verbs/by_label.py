@@ -20,6 +20,7 @@ from fastuq._arguments import (
     precision,
 )
 from fastuq._core.arrays import Array
+from fastuq._core.call_checks import check_distinct
 from fastuq._core.distribution import Distribution
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.base import weights_on_dim
@@ -32,7 +33,7 @@ from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, TRUTH, Po
 from fastuq._labels.times import valid_time
 from fastuq._labels.units import check_units, units_of
 from fastuq._verbs.deferred import Deferred
-from fastuq._verbs.request import Inputs, Request, check_distinct
+from fastuq._verbs.request import Inputs, Request
 
 # Private names, so that one input's members never meet another's points.
 _MEMBER, _MODEL, _COMPONENT = "(member)", "(model)", "(component)"

@@ -22,6 +22,7 @@ from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request
 
 PARTS = ("total", "aleatoric", "epistemic")
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Measure(NamedTuple):
@@ -44,7 +45,7 @@ class Measure(NamedTuple):
         # dask runs tasks side by side, so each takes one thread unless the user said otherwise.
         threads = resolve_threads(1 if self.threads is None else self.threads) if in_task else None
         settings = Settings(
-            np.dtype(np.float32 if inputs.single else np.float64),
+            _SINGLE if inputs.single else _DOUBLE,
             self.vector,
             self.nan_policy,
             threads or self.threads,
@@ -64,8 +65,30 @@ class Measure(NamedTuple):
         )
 
 
-def plain_fields(measure: Measure, request: Request) -> list[Array]:
-    """The results for arrays without labels. One point gives NumPy scalars."""
+def plain_fields(measure: Measure, request: Request) -> list[Data]:
+    """The results for arrays without labels. They are tensors if a forecast or `obs` holds one."""
+    if not request.has_tensors():
+        return _numpy_fields(measure, request)
+    from fastuq._tensors import verbs
+
+    call = verbs.TensorCall(
+        measure.name,
+        request.forecasts,
+        request.obs,
+        request.dim,
+        request.weights,
+        request.vector_dims,
+        measure.rule,
+        measure.nan_policy,
+        measure.threads,
+        measure.estimator,
+        measure.unbiased,
+    )
+    return verbs.fields(call, lambda: _numpy_fields(measure, request))
+
+
+def _numpy_fields(measure: Measure, request: Request) -> list[Array]:
+    """One point gives NumPy scalars."""
     inputs, shape = by_axis.arrange(request)
     fields = execute(measure, _completed(measure, inputs), shape)
     return list(fields) if shape else [field[()] for field in fields]

@@ -109,7 +109,8 @@ def score(
 
     Returns:
         A field: NumPy for NumPy, xarray for xarray, and lazy if an input is. It is float32 if the
-        arrays are, and float64 otherwise.
+        arrays are, and float64 otherwise. PyTorch's tensors give a tensor on their device, which
+        can be differentiated. A NaN member then gives NaN, under any `nan_policy`.
 
     Raises:
         ValueError: Shapes, labels, units or options do not fit, or the rule has no meaning for the
@@ -273,7 +274,7 @@ def decompose(
     if dim is None and not request.listed and not view_type.SECOND_ORDER:
         raise ValueError(_ONE_ENSEMBLE if view_type.SAMPLED else _ONE_DISTRIBUTION)
     measure = Measure("decompose", rule, bool(dims), nan_policy, threads, estimator, unbiased)
-    starts = bool(anomalies) if isinstance(anomalies, np.bool_ | None) else anomalies
+    starts = bool(anomalies) if anomalies is None or isinstance(anomalies, np.bool_) else anomalies
     if starts is not False:
         request = centred(request, starts)
     if not request.is_labelled():

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeGuard, cast
 
 import xarray as xr
 
-from fastuq._arguments import Data, WeightsInput, is_labelled
+from fastuq._arguments import Data, WeightsInput, is_labelled, is_tensor
 from fastuq._core.arrays import Array
 from fastuq._core.distribution import Distribution
 from fastuq._core.view import View
@@ -41,6 +41,12 @@ class Request(NamedTuple):
             if forecast._labelled:
                 return True
         return self.obs is not None and is_labelled(self.obs)
+
+    def has_tensors(self) -> bool:
+        for forecast in self.forecasts:
+            if forecast._tensors:
+                return True
+        return is_tensor(self.obs)
 
     def by_variable(self) -> dict[Hashable, Request] | None:
         """A request for each variable, if the forecast holds Datasets."""
@@ -179,20 +185,6 @@ def models_request(
     if dim is None and weights is not None:
         raise ValueError("weights are for models; name their dimension with dim=")
     return Request((forecast,), vector_dims, dim=dim, weights=weights)
-
-
-def check_distinct(member: Hashable, model: Hashable, vector_dims: Sequence[Hashable]) -> None:
-    """A dimension can hold members, models or components, but only one of them."""
-    if model is not None and model == member:
-        raise ValueError(
-            f"dim={model!r} is the forecast's own member dimension; dim names the models, each of "
-            "which has members. One ensemble alone has no epistemic part: see entropy"
-        )
-    if len(set(vector_dims)) < len(vector_dims) or member in vector_dims or model in vector_dims:
-        raise ValueError(
-            f"vector_dims={list(vector_dims)} must not repeat a dimension, or include the one "
-            "that holds members or models"
-        )
 
 
 def _is_model_list(value: object) -> TypeGuard[Sequence[Forecast]]:

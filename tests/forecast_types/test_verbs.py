@@ -310,9 +310,3 @@ def test_directions_are_refused(attrs, circular):
     for call in (fq.score, fq.diagnostics.spread_skill):
         with pytest.raises(ValueError, match="350°") if circular else contextlib.nullcontext():
             call(forecast, 5.0)
-
-
-def test_a_tensor_with_a_gradient_warns():
-    tensor = pytest.importorskip("torch").ones(3, requires_grad=True)
-    warns("detach", lambda: fq.Samples(tensor))
-    warns("detach", lambda: fq.score(NORMAL, [tensor]))

@@ -13,7 +13,7 @@ FUZZ_SECONDS ?= 180
 CSRC := ../../csrc
 LIBRARIES := $(patsubst $(CSRC)/%/target.c,%,$(wildcard $(CSRC)/*/target.c))
 CHECKS := cell_sums selection summary measures $(basename $(wildcard $(LIBRARIES:=.c)))
-SHARED := $(wildcard $(CSRC)/*.h $(CSRC)/simd/*.h $(CSRC)/driver/*.h)
+SHARED := $(wildcard $(CSRC)/*.h $(CSRC)/simd/*.h $(CSRC)/driver/*.h $(CSRC)/formulas/*.h)
 FLAGS := -std=c11 -ffp-contract=off -fno-math-errno -fno-strict-aliasing -Wall -Wextra -Werror
 
 # Instrumented sorting networks are slow to compile once inlined, so that attribute is disarmed.
@@ -62,7 +62,8 @@ $(BUILD)/%.check: $(wildcard *.[ch] $(CSRC)/dispatch.c $(CSRC)/*/dispatch.c) $$(
 # An object is named BUILD-TARGET-BITS-LIBRARY.o. The library "engine" is csrc/target.c.
 field = $(word $(1),$(subst -, ,$*))
 folder = $(CSRC)$(filter-out /engine,/$(call field,4))
-$(BUILD)/%.o: $(SHARED) $$(wildcard $$(folder)/*.[ch] $$(folder)/kernels/*.h)
+$(BUILD)/%.o: $(SHARED) $$(wildcard $$(folder)/*.[ch] $$(folder)/kernels/*.h) \
+		$$(if $$(filter %-tensors,$$*),$(wildcard $(CSRC)/distributions/*.h $(CSRC)/emos/*.h))
 	@mkdir -p $(BUILD)
 	$($(call field,1)_CC) $(FLAGS) $($(call field,2)_FLAGS) -DFQ_BITS=$(call field,3) \
 		-DFQ_TARGET=fq_$(call field,2)_$(call field,3) -c $(folder)/target.c -o $@
