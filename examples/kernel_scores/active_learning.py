@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from networks import Networks
-from rules import crps_loss
+from rules import normal_loss
 from stations import MEMBERS, Task, predict
 
 import fastuq as fq
@@ -29,11 +29,11 @@ def run(
     history = {}
     for done in range(rounds + 1):
         rows = torch.tensor(known).repeat_interleave(MEMBERS, dim=0)
-        model.fit(task.x, task.y, crps_loss, rows, steps, batch, rate=0.003)
+        model.fit(task.x, task.y, normal_loss("crps"), rows, steps, batch, rate=0.003)
         if done % 4 == 0:
             forecasts = predict(model, task.x[task.test])
             mixtures = [fq.NormalMixture(f.mu, f.sigma, 0) for f in forecasts]
-            scores = [fq.score(mixture, task.y[task.test]).mean() for mixture in mixtures]
+            scores = [fq.score(mixture, task.y[task.test]).mean().item() for mixture in mixtures]
             history[known.shape[1]] = task.scale * np.array(scores)
         offered = rng.choice(task.train, 4000, replace=False)
         chosen = []
@@ -45,7 +45,7 @@ def run(
             else:
                 interest = fq.decompose(
                     forecast, 0, fq.GaussianKernel(strategies[strategy])
-                ).epistemic
+                ).epistemic.numpy()
             if strategy.startswith("drawn"):  # The largest of these form a weighted sample.
                 interest = interest / rng.exponential(size=offered.size)
             new = ~np.isin(offered, have)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
-from rules import crps_loss, evidential_loss, four_rules
+from rules import evidential_loss, four_rules, normal_loss
 from scipy.stats import mannwhitneyu
 from study import report, start
 
@@ -43,7 +43,9 @@ def validation_scores(inputs: list[xr.DataArray], change: xr.DataArray, sea: xr.
     held_out = on_land(inputs, change, sea, VALIDATION)[2][::7]
     scores = {}
     for steps in LENGTHS:
-        ensemble = networks.Networks(10, len(inputs), 2, 64).fit(x, y, crps_loss, rows, steps, 128)
+        ensemble = networks.Networks(10, len(inputs), 2, 64).fit(
+            x, y, normal_loss("crps"), rows, steps, 128
+        )
         mixture = fq.NormalMixture(*networks.normal(ensemble.predict(x[held_out])), 0)
         scores[steps] = float(fq.score(mixture, y[held_out]).mean())
     return scores
@@ -77,7 +79,9 @@ def train(
     x, y, rows = on_land(inputs, change, sea, TRAINING)
     options = {"rows": rows, "steps": steps, "batch": 128}
     width, penalties = (32, PENALTIES[1:2]) if quick else (64, PENALTIES)
-    ensemble = networks.Networks(10, len(inputs), 2, width).fit(x, y, crps_loss, **options)
+    ensemble = networks.Networks(10, len(inputs), 2, width).fit(
+        x, y, normal_loss("crps"), **options
+    )
     loss = partial(evidential_loss, penalty=torch.tensor(penalties)[:, None])
     single = networks.Networks(len(penalties), len(inputs), 4, width).fit(x, y, loss, **options)
     refits = refit_emos(inputs, change, sea, quick)

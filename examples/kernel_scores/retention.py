@@ -1,6 +1,5 @@
 """Retention curves: does each rule's uncertainty put the largest errors first?"""
 
-from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 from networks import Networks
-from rules import crps_loss, four_rules, gaussian_loss, log_loss, squared_loss
+from rules import four_rules, normal_loss
 from stations import MEMBERS, Task, predict
 
 import fastuq as fq
@@ -22,15 +21,10 @@ def gains(task: Task, steps: int, path: Path) -> pd.DataFrame:
     obs = task.y[task.test].numpy()
     gamma = fq.median_heuristic(task.y[task.train].numpy())
     rules = four_rules(gamma)
-    losses = {
-        "log": log_loss,
-        "squared_error": squared_loss,
-        "energy": crps_loss,
-        "gaussian": partial(gaussian_loss, gamma=gamma),
-    }
     figure, axes = plt.subplots(1, 4, figsize=(16, 3.8), layout="constrained")
     rows = {}
-    for ax, (trained, loss) in zip(axes, losses.items(), strict=True):
+    for ax, trained in zip(axes, rules, strict=True):
+        loss = normal_loss(rules[trained])
         model = Networks(MEMBERS, task.x.shape[1])
         model.fit(task.x, task.y, loss, torch.tensor(task.train), steps, batch=128, rate=0.003)
         (forecast,) = predict(model, task.x[task.test])

@@ -8,7 +8,7 @@ import networks
 import numpy as np
 import pandas as pd
 import torch
-from rules import four_rules, log_loss
+from rules import four_rules, normal_loss
 from study import DATA, report, start
 
 import fastuq as fq
@@ -31,7 +31,7 @@ def train(name: str, steps: int, rng: np.random.Generator) -> tuple[np.ndarray, 
     noise = torch.tensor([0.0] * max(SIZES) + list(NOISE))
     targets = y + noise[:, None] * torch.randn(len(noise), len(y))
     model = networks.Networks(len(noise), x.shape[1])
-    model.fit(x, targets, log_loss, torch.tensor(rows), steps, rate=0.005)
+    model.fit(x, targets, normal_loss("log"), torch.tensor(rows), steps, rate=0.005)
     mu, sigma = networks.normal(model.predict(x[test]).double())
     return mu.numpy(), sigma.numpy(), table[DATASETS[name][0]].iloc[rows].std(ddof=0)
 

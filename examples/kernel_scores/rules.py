@@ -1,6 +1,6 @@
-"""The four scoring rules: as fastuq names them, and as PyTorch losses on a network's outputs."""
+"""The four scoring rules, and the losses on a network's outputs."""
 
-import math
+from collections.abc import Callable
 
 import torch
 from networks import evidential, normal
@@ -15,26 +15,9 @@ def four_rules(gamma: float) -> dict:
     return rules | {"gaussian": fq.GaussianKernel(gamma)}
 
 
-def log_loss(output: Tensor, y: Tensor) -> Tensor:
-    mu, sigma = normal(output)
-    return sigma.log() + ((y - mu) / sigma) ** 2 / 2
-
-
-def squared_loss(output: Tensor, y: Tensor) -> Tensor:
-    return (y - output[..., 0]) ** 2
-
-
-def crps_loss(output: Tensor, y: Tensor) -> Tensor:
-    mu, sigma = normal(output)
-    z = (y - mu) / (sigma * math.sqrt(2))
-    return (y - mu) * z.erf() + sigma * (math.sqrt(2) * (-z * z).exp() - 1) / math.sqrt(math.pi)
-
-
-def gaussian_loss(output: Tensor, y: Tensor, gamma: float) -> Tensor:
-    """The Gaussian kernel score, less its constant."""
-    mu, sigma = normal(output)
-    to_obs, to_self = gamma**2 + 2 * sigma**2, gamma**2 + 4 * sigma**2
-    return gamma * (to_self.rsqrt() / 2 - to_obs.rsqrt() * (-((y - mu) ** 2) / to_obs).exp())
+def normal_loss(rule) -> Callable[[Tensor, Tensor], Tensor]:
+    """The score of a network that predicts a normal distribution."""
+    return lambda output, y: fq.score(fq.Normal(*normal(output)), y, rule)
 
 
 def evidential_loss(output: Tensor, y: Tensor, penalty: Tensor) -> Tensor:
