@@ -5,7 +5,7 @@ import pytest
 import scoringrules as sr
 
 import fastuq as fq
-from bench.conftest import figure
+from bench.conftest import figure, verdict
 
 SIZES = {"a year of fields": 160 * 220 * 365, "in cache": 500_000}
 QUADRATURE = ("By quadrature", "µs a point")
@@ -57,18 +57,35 @@ def test_crps(race, name, size, dtype):
     )
 
 
-@pytest.mark.parametrize("case", ["score", "decompose, 20 refits", "Gaussian kernel score"])
+@pytest.mark.parametrize("case", ["decompose, 20 refits", "Gaussian kernel score"])
 def test_quadrature(benchmark, table, case):
-    points = 20_000 if case == "score" else 1000
+    points = 1000
     mu, scale, obs = inputs(points)
     if case.startswith("decompose"):
         mu = mu + np.random.default_rng(1).normal(0, 0.1, (20, points))
     rain = fq.Squared(fq.Censored(fq.Logistic(mu, scale / 2), 0))
     call = {
-        "score": lambda: fq.score(rain, obs, threads=1),
         "decompose, 20 refits": lambda: fq.decompose(rain, 0, threads=1),
         "Gaussian kernel score": lambda: fq.score(rain, obs, fq.GaussianKernel(3), threads=1),
     }[case]
     benchmark.pedantic(call, rounds=3, warmup_rounds=1)
     took = figure(1e6 * benchmark.stats.stats.min / points)
     table(QUADRATURE, f"Squared censored logistic: {case}", took)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("family", [fq.Logistic, fq.Normal])
+def test_squared(alternate, table, family, dtype):
+    points = SIZES["in cache"]
+    mu, scale, obs = inputs(points, dtype)
+    rain = fq.Squared(fq.Censored(family(mu, scale / 2), 0))
+    members = fq.Samples(np.random.default_rng(1).random((25, points), np.float32), 0)
+    single = obs.astype(np.float32)
+    ours, others = alternate(
+        lambda: fq.score(rain, obs, threads=1),
+        {"members": lambda: fq.score(members, single, threads=1)},
+    )
+    cost = ours / others["members"]
+    columns = ("CRPS of a squared censored forecast", "ns a point", "To 25 members' CRPS", "Bar")
+    shown = figure(1e9 * ours / points), f"{figure(cost)}×", verdict("at most 5×", cost <= 5)
+    table(columns, f"{family.KIND}, {dtype}", *shown)

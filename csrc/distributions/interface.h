@@ -12,6 +12,8 @@ typedef struct {
     int64_t count;
     const void *mu, *scale; /* A scale of 0 is a point mass. */
     double lower, upper;    /* lower <= upper, and less if truncated. Either may be infinite. */
+    int squared; /* Whether the CRPS is of the square. That needs censoring, lower >= 0 and 64 bits.
+                  */
 } fq_bounded;
 
 /* The CRPS at `obs`, or the entropy under the CRPS if `obs` is NULL. The result is not finite where

@@ -1,6 +1,6 @@
 /* The loops over points. Compiled once for each instruction set and precision. */
 #include "target.h"
-#include "closed_forms.h"
+#include "squares.h"
 
 /* The lanes from `start`, or as many as the array has left, followed by zeros. */
 INLINE vec read_lanes(const fq_bounded *job, const void *array, int64_t start) {
@@ -69,6 +69,8 @@ INLINE int crps_of(const fq_bounded job, bool logistic, const void *obs, real *o
         if (whole)
             result = logistic_crps(d.mu, d.scale, y,
                                    logistic_argument(logistic_exponent(d.mu, d.scale, y)));
+        else if (FQ_BITS == 64 && job.squared)
+            result = obs ? squared_score(&d, y) : squared_entropy(&d);
         else if (job.truncated)
             result = truncated_measure(&d, y, obs != NULL);
         else

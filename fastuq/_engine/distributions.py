@@ -28,6 +28,8 @@ class Bounded(NamedTuple):
     upper: float
     truncated: bool
     """Whether the tails beyond the bounds are cut off. Otherwise they become point masses."""
+    squared: bool = False
+    """Whether the forecast is the square of this, which is then censored at 0 or above."""
 
 
 def crps(forecast: Bounded, obs: Array | None, threads: int | None) -> tuple[Array, bool]:
@@ -93,7 +95,9 @@ def gauss_legendre(order: int) -> tuple[Array, Array]:
 
 
 def _single_suffices(forecast: Bounded, arrays: list[Array]) -> bool:
-    """The normal's tails, and differences between two bounds, need float64 to give 1e-5."""
+    """The normal's tails, squares, and differences between two bounds need float64 to give 1e-5."""
+    if forecast.squared:
+        return False
     finite = [bound for bound in (forecast.lower, forecast.upper) if np.isfinite(bound)]
     if finite and (forecast.truncated or forecast.standard == "normal" or len(finite) > 1):
         return False
@@ -107,4 +111,5 @@ def _job(forecast: Bounded, mu: Array, scale: Array) -> object:
     job.bits, job.standard, job.count = 8 * mu.itemsize, _STANDARDS[forecast.standard], mu.size
     job.mu, job.scale = binding.pointer(mu), binding.pointer(scale)
     job.lower, job.upper, job.truncated = forecast.lower, forecast.upper, forecast.truncated
+    job.squared = forecast.squared
     return job

@@ -63,7 +63,7 @@ class Blueprint(NamedTuple):
 
     @property
     def view_type(self) -> builtins.type[View]:
-        return self.type._VIEW
+        return self.type._VIEW if self.inner is None else self.type._view_around(self.inner)
 
     @property
     def has_members(self) -> bool:
@@ -152,6 +152,11 @@ class Forecast(Generic[Held]):
         cls._ARRAYS = tuple(parameter.name for parameter in cls.PARAMETERS)
         if "KIND" in vars(cls):
             _TYPES[cls.KIND] = cls
+
+    @classmethod
+    def _view_around(cls, inner: Blueprint) -> type[View]:
+        """For a type that wraps another, its view of that one."""
+        return cls._VIEW
 
     def __repr__(self) -> str:
         shape = describe_sizes(self._sizes) if self._labelled else str(self._shape)

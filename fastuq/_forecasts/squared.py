@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 import xarray as xr
 
 from fastuq._arguments import Held
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
-from fastuq._core.view import Pair
-from fastuq._forecasts.base import Forecast
+from fastuq._core.view import Pair, VerbCall, View, wide
+from fastuq._forecasts.base import Blueprint, Forecast
 from fastuq._forecasts.censored import CensoredView
 from fastuq._forecasts.truncated import TruncatedView
 from fastuq._forecasts.wrapper import BetweenBounds, BoundedView, Wrapper, boundary
@@ -91,6 +93,24 @@ class SquaredView(BoundedView):
         return m * (m + 2 * first) + second, np.sqrt(np.maximum(variance, 0))
 
 
+class SquaredCensoredView(SquaredView):
+    """The square of a censored forecast, whose CRPS has a closed form."""
+
+    COMPILED = True
+
+    def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+        lower, upper = self.inner.lower, self.inner.upper
+        if call.clips:
+            if call.rule.bounds[1] < 0:  # All is clipped to one value, which has no root.
+                return [np.full((), np.nan)]
+            lower, upper = np.sqrt(np.clip([self.lower, self.upper], *call.rule.bounds)).tolist()
+            obs = None if obs is None else np.clip(wide(obs), *call.rule.bounds)
+        roots = self._base.bounded(lower, upper)
+        return [self._base.compiled_crps(roots._replace(squared=True), obs)]
+
+    CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
+
+
 class Squared(Wrapper[Held]):
     """The square of a forecast that is never negative: what a fit on square roots predicts.
 
@@ -112,6 +132,10 @@ class Squared(Wrapper[Held]):
                 f"Squared takes a forecast that is never negative, but lower is {forecast.lower}"
             )
         self._wrap(forecast)
+
+    @classmethod
+    def _view_around(cls, inner: Blueprint) -> type[View]:
+        return SquaredCensoredView if inner.view_type is CensoredView else SquaredView
 
     def _quantity(self) -> xr.DataArray:
         roots = self.forecast._quantity()

@@ -75,6 +75,17 @@ CLOSED = [
     (Law("normal", -4096, 1, 0, INF, "truncated"), 2**-13),
     (Law("normal", 0, 1, 0.125, 0.375, "truncated"), 0.25),
     (Law("normal", 0, 1, -0.0625, 0.0625, "truncated"), 3),
+    (Law("logistic", 0.25, 0.5, 0, squared=True), 0),
+    (Law("logistic", -20, 1, 0, squared=True), 0),
+    (Law("logistic", -3, 0.5, 0, squared=True), 2**-10),
+    (Law("logistic", 64, 0.125, 0, squared=True), 4090),
+    (Law("logistic", 1, 0.5, 0.5, 2, squared=True), -3),
+    (Law("logistic", 5, 1, 0.5, 2, squared=True), 1),
+    (Law("logistic", 2, 1, 0, 2, squared=True), 9),
+    (Law("normal", -8, 1, 0, squared=True), 0),
+    (Law("normal", 1, 0.5, 1, squared=True), 2),
+    (Law("normal", 2, 1, 0, 3, squared=True), 1),
+    (Law("normal", 1, 8, 1, 1.125, squared=True), 1.25),
 ]
 
 
@@ -191,9 +202,22 @@ def test_quadrature_of_scattered_models_matches_the_normal_closed_forms(rule):
 
 
 @pytest.mark.parametrize("family", [fq.Normal, fq.Logistic])
-@pytest.mark.parametrize("wrapper", [fq.Censored, fq.Truncated])
+@pytest.mark.parametrize(
+    "wrapper", [fq.Censored, fq.Truncated, lambda *given: fq.Squared(fq.Censored(*given))]
+)
 def test_quadrature_of_scattered_models_matches_the_bounded_closed_forms(family, wrapper):
     forecast = wrapper(family(*scattered(2000)), 0, 7)
     parts = fq.decompose(forecast, 0)
     error = np.abs(parts.aleatoric - fq.entropy(forecast).mean(0))
     assert (error <= 1e-9 * parts.total + 1e-15).all()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_squares_with_point_masses_gaps_and_thresholds(family):
+    law = Law(family, 0.3, 0.6, 0, squared=True)
+    forecast = law.forecast(np.array([2, -1, np.nan, 0.3, 0.3]), np.array([0, 0, 1, 0.6, 0.6]))
+    close(fq.score(forecast, [1, 1, 1, np.nan, 1]), [3, 1, np.nan, np.nan, law.crps(1)], 1e-12)
+    for bounds in [(1, INF), (-1, 2), (-INF, 0.5)]:
+        rule = fq.ThresholdWeighted("crps", *bounds)
+        close(fq.score(law.forecast(), 1.5, rule), law.crps(1.5, bounds), 1e-11)
+    assert fq.score(law.forecast(), 1.5, fq.ThresholdWeighted("crps", upper=-1)) == 0

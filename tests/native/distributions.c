@@ -29,7 +29,7 @@ static bool holds(int isa, int bits, int k, int64_t count) {
     void *obs = filled(count, bits, KNOWN[k].obs), *out = filled(4 * count, bits, 0);
     void *crps = filled(count, bits, 0);
     fq_bounded job = {bits,  KNOWN[k].standard, KNOWN[k].truncated, count, mu,
-                      scale, KNOWN[k].lower,    KNOWN[k].upper};
+                      scale, KNOWN[k].lower,    KNOWN[k].upper,     0};
     bool good = fq_bounded_crps(isa, &job, obs, crps);
     fq_truncated_moments(isa, &job, (double[]){0.5}, (double[]){1}, 1, out);
     for (int64_t i = 0; i < count; i++) {
@@ -40,7 +40,25 @@ static bool holds(int isa, int bits, int k, int64_t count) {
     return good;
 }
 
+/* The square of a logistic that is censored at 0. */
+static bool square_holds(int isa, int64_t count) {
+    void *mu = filled(count, 64, 0.3), *scale = filled(count, 64, 1.2);
+    double *obs = filled(count, 64, 1), *crps = filled(count, 64, 0);
+    fq_bounded job = {64, FQ_STANDARD_LOGISTIC, 0, count, mu, scale, 0, INFINITY, 1};
+    bool good = fq_bounded_crps(isa, &job, obs, crps);
+    for (int64_t i = 0; i < count; i++)
+        good &= fabs(crps[i] - 0.6862893123) < 1e-10;
+    free(mu), free(scale), free(obs), free(crps);
+    return good;
+}
+
 void check_distributions(tally *total) {
+    for (int isa = 0; fq_isa_name(isa); isa++)
+        for (int64_t count = 1; count < 50 && runnable(isa); count += 7, total->cases++)
+            if (!square_holds(isa, count)) {
+                total->failures++;
+                printf("squared distribution, %s, %d points\n", fq_isa_name(isa), (int)count);
+            }
     for (int isa = 0; fq_isa_name(isa); isa++)
         for (int bits = 32; bits <= 64 && runnable(isa); bits += 32)
             for (int k = 0; k < LENGTH(KNOWN); k++)
