@@ -28,8 +28,8 @@ from archive_kinds import KINDS
 
 import fastuq as fq
 from fastuq._cli import main as fastuq_main
+from fastuq._engine.decoding import reuse_heap
 from fastuq._engine.threads import usable_cpus
-from fastuq._reading.decoding import reuse_heap
 
 COMMANDS = {
     "score": "score --no-fair -o score.nc",

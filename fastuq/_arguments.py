@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import sys
@@ -17,6 +18,7 @@ from fastuq._core.arrays import Array
 from fastuq._core.checks import check_weights
 from fastuq._core.report import warn
 from fastuq._labels.frame import describe_sizes
+from fastuq._labels.unread import derived, is_unread, with_values
 
 Data = Any
 """A NumPy or dask array, a DataArray or a Dataset. Only private code passes these around."""
@@ -69,6 +71,10 @@ def as_data(value: Data, name: str, *, halves: bool = False) -> Data:
     if isinstance(value, xr.DataArray):
         if value.dtype in _READABLE:
             return value
+        if is_unread(value.variable):
+            real = _real(np.empty(0, value.dtype), name).dtype
+            unread = derived(functools.partial(_real, name=name), [value.variable], real)
+            return with_values(value, unread, value.coords)
         return value.copy(deep=False, data=as_data(value.data, name))
     if is_lazy(value):
         empty = _real(np.empty(0, value.dtype), name)

@@ -168,3 +168,11 @@ def locked(path: Path) -> Iterator[None]:
                 # Removed while it is held: filelock does not count a lock on a removed file.
                 side.unlink(missing_ok=True)
                 lock.release()
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

@@ -21,6 +21,7 @@ LAYERS = [
     {"_arguments"},
     {"_forecasts"},
     {"_tensors"},
+    {"_run"},
     {"_verbs"},
     {"_aggregate"},
     {"_preparing"},

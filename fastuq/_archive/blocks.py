@@ -4,43 +4,59 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
 from fastuq._archive.counts import Counts
-from fastuq._archive.executors import Executor
-from fastuq._archive.jobs import Arrays, Compute, RegionJob, find_gaps
 from fastuq._archive.means import Averaging, FieldSums, added
-from fastuq._archive.plan import Plan
-from fastuq._archive.regions import Region, Shape, count_points, region_shape, tile
 from fastuq._archive.sample import Picks, SeriesSample
+from fastuq._labels.gather import Region
+from fastuq._run.job import Block, Job, Shape
+from fastuq._run.passes import FilePass, in_one_block
+from fastuq._run.planning import count_points, tile
+
+# A result is also averaged or encoded, and waits for the writer while the next region is begun.
+_OUTPUT_COPIES = 6
+
+RegionFields = dict[str, xr.Variable]
+"""The results of one region, by their names in the output."""
 
 
-class Block(NamedTuple):
+class OutputBlock(NamedTuple):
     """The unit of writing: one region of the output. Only a mean has several input regions."""
 
     name: str
     target: Region
-    regions: list[Region]
+    regions: Sequence[Region]
 
 
 @dataclass(frozen=True)
 class JobOutput:
     """A job's fields as they are written: point by point, or averaged."""
 
-    job: RegionJob
+    job: Job[RegionFields]
+    fields: xr.Dataset
+    """The labels, attributes and types of the results, with placeholders as values."""
     averaging: Averaging | None = None
     sample: SeriesSample | None = None
     """Is filled from the regions as they are computed."""
 
+    @classmethod
+    def of(cls, job: Job[RegionFields], fields: xr.Dataset) -> JobOutput:
+        """With the memory that the results take counted among the job's needs."""
+        values = sum(field.size for field in fields.data_vars.variables.values())
+        each = _OUTPUT_COPIES * 8 * values / max(count_points(job.sizes), 1)
+        return cls(replace(job, scratch_bytes=job.scratch_bytes + each), fields)
+
     @cached_property
     def template(self) -> xr.Dataset:
         """The labels, attributes and types of what is written."""
-        return self.averaging.template(self.job.fields) if self.averaging else self.job.fields
+        return self.averaging.template(self.fields) if self.averaging else self.fields
 
     @property
     def names(self) -> list[str]:
@@ -48,30 +64,21 @@ class JobOutput:
         counts = self.averaging.counts.values() if self.averaging else ()
         return [*map(str, self.template.data_vars), *counts]
 
-    def blocks(self, number: int, shape: Shape) -> Iterator[Block]:
+    def blocks(self, number: int, shape: Shape) -> Iterator[OutputBlock]:
         """The blocks of the job with this `number`, for regions of `shape`. Stores name them."""
         over = self.averaging.dims if self.averaging else ()
-        kept = {dim: size for dim, size in self.job.sizes.items() if dim not in over}
-        averaged = {dim: size for dim, size in self.job.sizes.items() if dim in over}
+        kept = {dim: size for dim, size in self.job.cut_sizes.items() if dim not in over}
+        averaged: Shape = {dim: size for dim, size in self.job.cut_sizes.items() if dim in over}
         for index, target in enumerate(tile(kept, shape)):
-            regions = [target | rest for rest in tile(averaged, shape)]
-            yield Block(f"{number}.{index}", target, regions)
+            regions = [{**target, **rest} for rest in tile(averaged, shape)]
+            yield OutputBlock(f"{number}.{index}", target, regions)
 
     def compute(
-        self,
-        blocks: Sequence[Block],
-        executor: Executor,
-        plan: Plan,
-        advance: Callable[[Region], object],
-    ) -> Generator[tuple[Block, dict[str, xr.Variable], Counts]]:
+        self, blocks: Sequence[OutputBlock], reader: FilePass
+    ) -> Generator[tuple[OutputBlock, RegionFields, Counts]]:
         """Each block with its variables and counts, in order."""
-        threads = executor.kernel_threads(plan.slots)
         regions = (region for block in blocks for region in block.regions)
-        tasks = (
-            self.job.task(region, self._work(region), threads, plan.chunks_at_once)
-            for region in regions
-        )
-        with contextlib.closing(executor.run(tasks, plan.slots)) as results:
+        with contextlib.closing(reader.results(self._work, self.job, regions)) as results:
             for block in blocks:
                 counts, sums = Counts(), dict[str, FieldSums]()
                 own = itertools.islice(results, len(block.regions))
@@ -81,14 +88,13 @@ class JobOutput:
                     counts.tally.add(tally)
                     if self.sample:
                         self.sample.store(region, result.picked)
-                    advance(region)
                 fields = self.averaging.finish(sums) if self.averaging else result.fields
                 yield block, fields, counts
 
     def _work(self, region: Region) -> _RegionWork:
         averaging = self.averaging.cut(region) if self.averaging else None
         picks = self.sample.picks(region) if self.sample else None
-        return _RegionWork(self.job.compute, region, averaging, picks)
+        return _RegionWork(averaging, picks)
 
 
 class _RegionResult(NamedTuple):
@@ -97,29 +103,38 @@ class _RegionResult(NamedTuple):
     fields: dict[str, xr.Variable]
     sums: dict[str, FieldSums]
     counts: Counts
-    picked: dict[str, xr.Variable]
+    picked: Block
     """The region's part of the sample."""
 
 
 @dataclass(frozen=True)
 class _RegionWork:
-    """Turns the arrays of `region` into its result. It pickles."""
+    """Turns the job of one region, in memory, into its result. It pickles."""
 
-    compute: Compute
-    region: Region
     averaging: Averaging | None
     picks: Picks | None
 
-    def __call__(self, arrays: Arrays, threads: int) -> _RegionResult:
-        result = self.compute(arrays, threads)
-        fields = {str(name): field for name, field in result.data_vars.variables.items()}
+    def __call__(self, job: Job[RegionFields], threads: int) -> _RegionResult:
+        fields = in_one_block(job, threads)
         models = self.averaging.models if self.averaging else ()
-        shape = region_shape(self.region) | {dim: result.sizes[dim] for dim in models}
+        shape = job.cut_sizes | {dim: job.sizes[dim] for dim in models}
         counts = Counts(count_points(shape))
-        if (gaps := find_gaps(fields, tuple(shape))) is not None:
+        if (gaps := _gaps(fields, tuple(shape))) is not None:
             counts.undefined = int(gaps.values.sum())
-        picked = self.picks(arrays) if self.picks else {}
+        picked = self.picks(job.block({})) if self.picks else {}
         if not self.averaging:
             return _RegionResult(fields, {}, counts, picked)
         sums, counts.unshared = self.averaging.sums(fields)
         return _RegionResult({}, sums, counts, picked)
+
+
+def _gaps(fields: Mapping[str, xr.Variable], dims: tuple[Hashable, ...]) -> xr.Variable | None:
+    """Where, along `dims`, some field is NaN throughout its other dimensions. None if nowhere."""
+    gaps = None
+    for field in fields.values():
+        if field.dtype.kind == "f":
+            absent = np.isnan(field.transpose(*dims, ...).values)
+            if absent.any():
+                absent = absent.all(tuple(range(len(dims), field.ndim)))
+                gaps = absent if gaps is None else gaps | absent
+    return None if gaps is None else xr.Variable(dims, gaps)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fastuq._archive.fingerprint import state
-from fastuq._files import StrPath, atomic_file, locked
+from fastuq._files import StrPath, atomic_file, format_size, locked
 
 
 class InputChangedError(OSError):
@@ -136,11 +136,3 @@ def check_room(path: StrPath, size: int) -> None:
             "is free; write elsewhere, or less with --select or --mean-over",
             str(path),
         )
-
-
-def format_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from fastuq._aggregate.areas import named_weights
 from fastuq._aggregate.sums import Sums
-from fastuq._archive.regions import Region, placeholder
-from fastuq._core.report import warn
+from fastuq._labels.areas import named_weights
+from fastuq._labels.case_dates import refuse_repeats
 from fastuq._labels.frame import Frame
+from fastuq._labels.gather import Region
 from fastuq._labels.roles import MODEL_NAMES, role, role_in
-from fastuq._labels.times import holds_dates
+from fastuq._labels.unread import placeholder
 
 
 class FieldSums(NamedTuple):
@@ -49,8 +48,7 @@ class Averaging:
     ) -> Averaging:
         """For `fields` on the whole grid. `source` is the input, which may hold cell bounds."""
         frame = Frame.of(fields)
-        for dim in dims:
-            _warn_of_repeated_cases(frame, dim)
+        refuse_repeats(frame, dims)
         counts = {str(name): f"{name}_count" for name in fields.data_vars}
         if list(counts) == ["score"] and "count" not in {*frame.sizes, *frame.coords}:
             counts = {"score": "count"}
@@ -100,17 +98,6 @@ class Averaging:
 
 def added(first: Mapping[str, FieldSums], second: Mapping[str, FieldSums]) -> dict[str, FieldSums]:
     return {name: FieldSums(dims, sums + second[name].sums) for name, (dims, sums) in first.items()}
-
-
-def _warn_of_repeated_cases(frame: Frame, dim: Hashable) -> None:
-    """Warn if a date occurs twice along `dim`, with no other label to tell the two apart."""
-    if dim not in frame.coords or not holds_dates(frame.coords[dim]):
-        return
-    if (repeated := pd.Index(frame.coords[dim].values[frame.repeats(dim)])).size:
-        warn(
-            f"{repeated.size} case(s) along {dim!r} are repeated, such as {repeated[0]}, and "
-            "count twice in the mean; give each once"
-        )
 
 
 def model_dims(

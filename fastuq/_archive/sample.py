@@ -7,17 +7,17 @@ place. Work that needs all of a series at once can then be done on the sample af
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import xarray as xr
 
-from fastuq._archive.jobs import Arrays, RegionJob
-from fastuq._archive.regions import Region, Shape
 from fastuq._core.arrays import Array
+from fastuq._labels.gather import Region
+from fastuq._run.inputs import Operand
+from fastuq._run.job import Block, Job
+from fastuq._run.planning import count_points
 
-SERIES = "(series)"
 # A sample may take this share of the job's time, or as many values and nanoseconds as go unnoticed.
 _SHARE, _UNNOTICED_VALUES, _UNNOTICED_NS = 0.02, 2**22, 1e8
 # Fewer series say too little of the others, and more add nothing.
@@ -28,57 +28,54 @@ _FEWEST, _MOST = 30, 2**15
 class Picks:
     """The series of a sample that run through one region. It pickles."""
 
-    keys: tuple[str, ...]
     rows: Array
     """Their numbers in the sample."""
-    positions: Mapping[str, Array]
-    """Their positions in the region."""
+    positions: Sequence[Array | None]
+    """Their positions in the region along each axis of the points, or None for that of a series."""
 
-    def taken(self, variable: xr.Variable) -> xr.Variable:
-        """The values of these series, on `SERIES` if they differ between them."""
-        at = {dim: xr.Variable(SERIES, index) for dim, index in self.positions.items()}
-        return variable.isel(at, missing_dims="ignore")
+    def taken(self, array: Array) -> Array:
+        """A copy of the series in an array on the region's points, as (series, along, *own)."""
+        along = next(axis for axis, at in enumerate(self.positions) if at is None)
+        array = np.moveaxis(array, along, len(self.positions) - 1)[None]
+        others = [np.zeros(self.rows.size, np.intp), *(p for p in self.positions if p is not None)]
+        return array[tuple(at * (n > 1) for at, n in zip(others, array.shape, strict=False))]
 
-    def __call__(self, arrays: Arrays) -> dict[str, xr.Variable]:
-        """Copies, so that the region's arrays can be freed."""
-        return {key: self.taken(arrays[key].variable).copy() for key in self.keys}
+    def __call__(self, block: Block) -> Block:
+        return {key: self.taken(array) for key, array in block.items()}
 
 
 class SeriesSample:
-    """The inputs `keys` of `job`, in `count` series along `dim` that are spread over the grid."""
+    """The inputs of `job`, in `count` series along `dim` that are spread over its other points."""
 
-    def __init__(self, job: RegionJob, keys: Collection[str], dim: str, count: int) -> None:
-        self.dim, self._keys = dim, tuple(keys)
-        self._grid = {other: size for other, size in job.sizes.items() if other != dim}
+    def __init__(self, job: Job[object], dim: Hashable, count: int) -> None:
+        self.dim, self.count, self._dims = dim, count, list(job.sizes)
+        self._grid = {other: size for other, size in job.cut_sizes.items() if other != dim}
         self.total = math.prod(self._grid.values())
         """How many series the job has."""
-        self.count = count
         # One at random from each of `count` equal runs: a fixed stride could follow a meridian.
         edges = np.arange(count + 1) * self.total // count
         chosen = np.random.default_rng(0).integers(edges[:-1], edges[1:])
         at = np.unravel_index(chosen, tuple(self._grid.values())) if self._grid else ()
         self._positions = dict(zip(self._grid, at, strict=True))
-        self._values = {}
-        for key in keys:
-            sizes = {SERIES: count, **_series_sizes(job, key, dim)}
-            empty = np.empty(tuple(sizes.values()), job.inputs[key].dtype)
-            self._values[key] = xr.DataArray(empty, dims=tuple(sizes), attrs=job.inputs[key].attrs)
+        self._values = {
+            key: np.empty((count, *_series_shape(job, array, dim)), array.dtype)
+            for key, array in job.inputs.items()
+        }
         self._due = count * job.sizes[dim]
 
     @classmethod
-    def within(
-        cls, job: RegionJob, keys: Collection[str], dim: str, memory: int
-    ) -> SeriesSample | None:
+    def within(cls, job: Job[object], dim: Hashable, memory: int) -> SeriesSample | None:
         """The largest sample that is cheap and fits in `memory` bytes, unless that is too small."""
-        lengths = {key: math.prod(_series_sizes(job, key, dim).values()) for key in keys}
-        each = sum(length * job.inputs[key].dtype.itemsize for key, length in lengths.items())
-        total = math.prod(size for other, size in job.sizes.items() if other != dim)
+        arrays = job.inputs.values()
+        lengths = [math.prod(_series_shape(job, array, dim)) for array in arrays]
+        each = sum(n * array.dtype.itemsize for n, array in zip(lengths, arrays, strict=True))
+        total = count_points(job.cut_sizes) // job.sizes[dim]
         unnoticed = min(
-            _UNNOTICED_VALUES / sum(lengths.values()),
-            _UNNOTICED_NS / max(job.cost_ns * job.sizes[dim], 1),
+            _UNNOTICED_VALUES / sum(lengths),
+            _UNNOTICED_NS / max(job.cost_ns * job.whole_points * job.sizes[dim], 1),
         )
         count = int(min(total, _MOST, memory // each, max(unnoticed, _SHARE * total)))
-        return cls(job, keys, dim, count) if count >= min(total, _FEWEST) else None
+        return cls(job, dim, count) if count >= min(total, _FEWEST) else None
 
     @property
     def nbytes(self) -> int:
@@ -90,23 +87,22 @@ class SeriesSample:
         inside = np.ones(self.count, np.bool_)
         for dim, at in self._positions.items():
             inside &= (region[dim].start <= at) & (at < region[dim].stop)
-        positions = {dim: at[inside] - region[dim].start for dim, at in self._positions.items()}
-        return Picks(self._keys, np.flatnonzero(inside), positions)
+        rows = np.flatnonzero(inside)
+        own = {dim: at[inside] - region[dim].start for dim, at in self._positions.items()}
+        return Picks(rows, [None if d == self.dim else own.get(d, 0 * rows) for d in self._dims])
 
-    def store(self, region: Region, picked: Mapping[str, xr.Variable]) -> None:
+    def store(self, region: Region, picked: Block) -> None:
         """Keep what `picks(region)` took from that region's arrays."""
         rows, span = self.picks(region).rows, region[self.dim]
         for key, part in picked.items():
             whole = self._values[key]
-            whole.values[rows, span] = part.set_dims(whole.dims).values
+            whole[rows, span if whole.shape[1] > 1 else slice(None)] = part
         self._due -= rows.size * (span.stop - span.start)
 
-    def arrays(self) -> Arrays | None:
-        """The sample on (series, `dim`, ...), or None if some of the regions did not pass."""
+    def block(self) -> Block | None:
+        """The sample as a block of (series, `dim`) points, or None if some regions did not pass."""
         return None if self._due else self._values
 
 
-def _series_sizes(job: RegionJob, key: str, dim: str) -> Shape:
-    """The dimensions of one series of an input: `dim`, and then those that no region cuts."""
-    sizes: Mapping[Hashable, int] = job.inputs[key].sizes
-    return {dim: job.sizes[dim]} | {str(d): n for d, n in sizes.items() if d not in job.sizes}
+def _series_shape(job: Job[object], array: Operand, dim: Hashable) -> tuple[int, ...]:
+    return array.shape[list(job.sizes).index(dim)], *array.shape[len(job.sizes) :]

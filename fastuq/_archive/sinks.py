@@ -15,9 +15,10 @@ import xarray as xr
 from fastuq._archive.cf import field_attributes, skeleton
 from fastuq._archive.counts import Counts
 from fastuq._archive.destination import Destination, check_room
-from fastuq._archive.regions import Region, Shape
 from fastuq._files import writing
+from fastuq._labels.gather import Region
 from fastuq._netcdf_lock import file_lock
+from fastuq._run.job import Shape
 
 _CHUNK_POINTS = 1 << 22
 
@@ -36,7 +37,7 @@ class Sink(Protocol):
 
 def chunk_sizes(field: xr.Variable, shape: Shape) -> tuple[int, ...]:
     """Chunks for an output field that divide its regions, so no two regions share one."""
-    chunks = [max(1, shape.get(str(dim), size)) for dim, size in field.sizes.items()]
+    chunks = [max(1, shape.get(dim, size)) for dim, size in field.sizes.items()]
     for axis, length in enumerate(chunks):
         room = max(1, _CHUNK_POINTS // math.prod(chunks[axis + 1 :]))
         if axis < len(chunks) - 1:
@@ -46,7 +47,7 @@ def chunk_sizes(field: xr.Variable, shape: Shape) -> tuple[int, ...]:
 
 def place(dims: Iterable[Hashable], region: Region) -> tuple[slice, ...]:
     """The index of `region` in an array on `dims`."""
-    return tuple(region.get(str(dim), slice(None)) for dim in dims)
+    return tuple(region.get(dim, slice(None)) for dim in dims)
 
 
 @contextlib.contextmanager

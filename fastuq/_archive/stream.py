@@ -1,4 +1,4 @@
-"""Run jobs region by region into one output."""
+"""Map jobs on files into one output, region by region."""
 
 from __future__ import annotations
 
@@ -10,17 +10,18 @@ from pathlib import Path
 import xarray as xr
 
 from fastuq._archive import zarr_sink
-from fastuq._archive.blocks import Block, JobOutput
+from fastuq._archive.blocks import JobOutput, OutputBlock
 from fastuq._archive.counts import Counts
 from fastuq._archive.destination import Destination
-from fastuq._archive.executors import Resources, open_executor
 from fastuq._archive.fingerprint import Fingerprint
-from fastuq._archive.plan import Plan, make_plan
-from fastuq._archive.progress import progress
-from fastuq._archive.regions import Region, count_points, region_shape
 from fastuq._archive.sinks import Sink, netcdf_sink, place
 from fastuq._archive.table_sink import table_sink
 from fastuq._core.report import warn
+from fastuq._labels.gather import Region
+from fastuq._run.job import Resources
+from fastuq._run.passes import FilePass, progress
+from fastuq._run.planning import Plan, count_points, plan_regions, region_shape
+from fastuq._run.workers import open_executor
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,17 @@ def stream(
         if zarr_sink.is_complete(output.path, output.fingerprint):
             zarr_sink.tidy(output.path)
             return None
-        begun = zarr_sink.begun_regions(output.path, template, [each.job.sizes for each in jobs])
+        begun = zarr_sink.begun_regions(
+            output.path, template, [each.job.cut_sizes for each in jobs]
+        )
     if begun:  # The finished regions do not pass again, so no sample could be completed.
         jobs = [replace(each, sample=None) for each in jobs]
+    assert resources.memory is not None
     memory = resources.memory - sum(each.sample.nbytes for each in jobs if each.sample)
     with open_executor(resources) as executor:
         slots, local = executor.slots, resources.scheduler is None
         plans = [
-            make_plan(each.job, memory, slots, begun[number] if begun else None, local=local)
+            plan_regions(each.job, memory, slots, begun[number] if begun else None, local=local)
             for number, each in enumerate(jobs)
         ]
         kept = template.copy(deep=True) if keep else None
@@ -82,12 +86,16 @@ def stream(
                 _unfinished(each.blocks(number, plan.shape), sink, totals[number], written)
                 for number, (each, plan) in enumerate(zip(jobs, plans, strict=True))
             ]
-            regions = [region for blocks in waiting for block in blocks for region in block.regions]
-            written.regions_done = len(regions)
-            points = sum(count_points(region_shape(region)) for region in regions)
+            written.regions_done = sum(len(b.regions) for blocks in waiting for b in blocks)
+            points = sum(
+                each.job.whole_points * count_points(region_shape(region))
+                for each, blocks in zip(jobs, waiting, strict=True)
+                for block in blocks
+                for region in block.regions
+            )
             with progress(points, resources.progress) as advance:
                 for each, plan, blocks, total in zip(jobs, plans, waiting, totals, strict=True):
-                    results = each.compute(blocks, executor, plan, advance)
+                    results = each.compute(blocks, FilePass(plan, executor, advance))
                     with contextlib.closing(results):
                         for block, fields, counts in results:
                             sink.write(block.name, block.target, fields, counts)
@@ -121,8 +129,8 @@ def _sink(
 
 
 def _unfinished(
-    blocks: Iterable[Block], sink: Sink, total: Counts, written: Written
-) -> list[Block]:
+    blocks: Iterable[OutputBlock], sink: Sink, total: Counts, written: Written
+) -> list[OutputBlock]:
     """The blocks that are still to do. The others are added to `total` and `written`."""
     waiting = []
     for block in blocks:

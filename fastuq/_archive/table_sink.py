@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 
 import numpy as np
 import xarray as xr
 
 from fastuq._archive.destination import Destination
-from fastuq._archive.regions import Shape
 from fastuq._archive.sinks import Sink, netcdf_file, written_variables
 from fastuq._files import naming_failures, scratch_file
 from fastuq._labels.frame import Frame
+from fastuq._run.job import Shape
 
 
 @contextlib.contextmanager
@@ -37,7 +37,7 @@ def table_sink(
             write_table(_in_columns(data, {dim for s in shapes.values() for dim in s}), partial)
 
 
-def _in_columns(data: xr.Dataset, grid: Collection[str]) -> xr.Dataset:
+def _in_columns(data: xr.Dataset, grid: Collection[Hashable]) -> xr.Dataset:
     """Give a field one column for each label of a dimension that other fields lack.
 
     Rows would hold every combination of quantiles, thresholds and members. The dimensions of the

@@ -27,9 +27,10 @@ from fastuq._archive.destination import (
     store_attributes,
 )
 from fastuq._archive.fingerprint import Fingerprint, difference
-from fastuq._archive.regions import Region, Shape
 from fastuq._archive.sinks import Sink, chunk_sizes, place
 from fastuq._core.report import warn
+from fastuq._labels.gather import Region
+from fastuq._run.job import Shape
 
 FORMAT = 1
 _PROGRESS = ".fastuq-progress"

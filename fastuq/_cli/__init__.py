@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import io
 import json
 import math
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -21,7 +19,7 @@ from typing import TextIO
 
 import numpy as np
 
-from fastuq._cli.parser import UsageError, build_parser, overridden_flags, shielded
+from fastuq._cli.parser import Invocation, UsageError, parse
 from fastuq._cli.startup import prepare_process
 from fastuq._core.advice import advising_flags
 
@@ -32,12 +30,12 @@ _EXPECTED = (ValueError, TypeError, OSError, ImportError, MemoryError)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0, or 1 on failure, 2 on bad usage, 128 + N after signal N."""
-    with contextlib.redirect_stdout(_Forgiving(sys.stdout)):
+    with contextlib.redirect_stdout(_PipeSafeStream(sys.stdout)):
         words = [str(word) for word in (sys.argv[1:] if argv is None else argv)]
         return _main(words, is_program=argv is None)
 
 
-class _Forgiving(io.TextIOBase):
+class _PipeSafeStream(io.TextIOBase):
     """A stream whose reader may leave, as `head` does. The command then goes on in silence."""
 
     def __init__(self, stream: TextIO | None) -> None:
@@ -56,9 +54,8 @@ class _Forgiving(io.TextIOBase):
 
 
 def _main(words: list[str], *, is_program: bool) -> int:
-    parser = build_parser()
     try:
-        args = parser.parse_args([*map(shielded, words)] or ["--help"])
+        invocation = parse(words)
     except UsageError as error:
         _say("error", str(error))
         return 2
@@ -66,12 +63,11 @@ def _main(words: list[str], *, is_program: bool) -> int:
         return int(stop.code or 0)
     if is_program:
         prepare_process()
-    args.command_line = shlex.join(["fastuq", *words])
     try:
         with _stopping_cleanly(), advising_flags():
-            _run(args)
+            _run(invocation)
     except (Exception, KeyboardInterrupt) as error:
-        if args.debug:
+        if invocation.options.debug:
             traceback.print_exc()
         cause = _interruption(error) or error
         _say("error", _describe(cause))
@@ -79,16 +75,16 @@ def _main(words: list[str], *, is_program: bool) -> int:
     return 0
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run(invocation: Invocation) -> None:
     from fastuq._netcdf_lock import close_files
 
-    began = time.perf_counter()
+    args, began = invocation.options, time.perf_counter()
     output = io.StringIO() if args.quiet or args.json else sys.stdout
     with _warning_lines(args.quiet) as warned, contextlib.redirect_stdout(output):
-        for message in overridden_flags(args):
+        for message in invocation.warnings:
             warnings.warn(message, stacklevel=1)
         try:
-            summary = args.run(args) or {}
+            summary = invocation.run(args) or {}
         finally:
             close_files()
     if args.json:
@@ -167,7 +163,7 @@ def _exit_code(error: BaseException) -> int:
 
 
 def _say(kind: str, text: str) -> None:
-    print(f"fastuq: {kind}: {' '.join(text.split())}", file=_Forgiving(sys.stderr))
+    print(f"fastuq: {kind}: {' '.join(text.split())}", file=_PipeSafeStream(sys.stderr))
 
 
 def _plain(value: object) -> object:

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-import argparse
 import functools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar, cast
 
 import xarray as xr
 
-from fastuq._archive.inputs import RegionReader
-from fastuq._archive.jobs import Arrays, RegionJob
+from fastuq._archive.blocks import JobOutput, RegionFields
+from fastuq._arguments import Data
 from fastuq._cli import predictors, running, stored_flags
-from fastuq._cli.forecast_inputs import ForecastInputs
+from fastuq._cli.options import FieldOptions
 from fastuq._cli.parser import Summary
+from fastuq._cli.predictors import Predictors
 from fastuq._fitting import datasets
 from fastuq._fitting.model import PointModel
+from fastuq._fitting.points import Points
+from fastuq._forecasts import Categorical
+from fastuq._forecasts.base import Blueprint
+from fastuq._labels.gather import Gather
+from fastuq._run.inputs import Input
+from fastuq._run.job import Job
+from fastuq._run.planning import refuse_empty
+from fastuq._run.relabelling import Relabelled, without_no_points
 
 _Model = TypeVar("_Model", bound=PointModel)
 
@@ -31,7 +38,7 @@ _LOCATED = {False: "fit numbers", True: "pool places"}
 
 
 def apply_saved(
-    args: argparse.Namespace,
+    args: FieldOptions,
     path: Path,
     load: Callable[[Path], _Model],
     predict: Predict,
@@ -53,37 +60,42 @@ def apply_saved(
         variables = _loaded(saved).variables
         fitted = stored_flags.flags_in(stored_flags.attributes(path))
         output.destination.release(path)  # A nightly update may now replace it.
-        stored_flags.recall(args, fitted)
+        args = stored_flags.recall(args, fitted)
         if variables and not args.var:
-            args.var = [str(name) for name in variables]
+            args = replace(args, var=[str(name) for name in variables])
         first = next(iter(variables.values()), _loaded(saved))
-        sites = xr.Dataset(coords=first._domain.frame.coordinates())
-        opened = predictors.open_forecasts(args, fitted, sites)
+        opened, args = predictors.open_forecasts(args, fitted, first._domain)
         if len(opened) > 1 and not variables:
             raise ValueError(f"{path} is for one variable; give --var once")
         jobs = []
-        for forecast, arguments in opened:
-            own = functools.partial(predict, name=forecast.name) if names_fields else predict
-            variable = forecast.name if variables else None
-            compute = _Compute(saved, variable, own, arguments, None if names_fields else variable)
-            jobs.append(_job(forecast, compute, scratch_bytes(cast("_Model", compute.model))))
-        return running.run_jobs(jobs, opened[0][0].source, title, output, args)
+        for each in opened:
+            name, points = each.forecast.name, each.points(args.resources)
+            own = functools.partial(predict, name=name) if names_fields else predict
+            variable = name if variables else None
+            prefix = None if names_fields else variable
+            compute = _Compute(saved, variable, own, points.blueprint, points.last, prefix)
+            jobs.append(_job(each, points, compute, scratch_bytes(cast("_Model", compute.model))))
+        return running.run_jobs(jobs, opened[0].forecast.source, title, output, args)
 
 
-def _job(forecast: ForecastInputs, compute: _Compute, scratch_bytes: int) -> RegionJob:
-    model, inputs, sizes = compute.model, dict(forecast.inputs), forecast.frame.sizes
-    labels = forecast.recipes[0].build({key: each.placeholder() for key, each in inputs.items()})
-    compute = replace(compute, attrs=model._result_attributes(labels))
-    for pooled, numbers in model._locate(labels).items():
+def _job(given: Predictors, points: Points, compute: _Compute, scratch_bytes: int) -> JobOutput:
+    model, own = compute.model, points.forecasts[0].inputs
+    refuse_empty(points.title, points.sizes)
+    model._domain.check_points(points)
+    inputs: dict[str, Data] = {**own, **given.inputs(points)}
+    for pooled, numbers in model._locate(points).items():
         numbers.encoding["preferred_chunks"] = dict.fromkeys(numbers.dims, 1)
-        inputs[_LOCATED[pooled]] = RegionReader.of(numbers)
+        inputs[_LOCATED[pooled]] = Input(Gather(numbers.variable), points.dims, numbers)
+    compute = replace(compute, attrs=model._result_attributes(points))
+    described = Relabelled.of(compute.fields, inputs, points.whole, own, points.last)
+    form = described.on_no_points(inputs)
+    fields = form.assign({n: without_no_points(f) for n, f in form.data_vars.variables.items()})
     # Unfinished stores record their regions, which never cut a dimension without labels.
-    shared = {*forecast.frame.coords, *model.dims, *model.pool}
-    whole = frozenset(forecast.own | {str(dim) for dim in sizes if dim not in shared})
-    scratch = scratch_bytes * math.prod(sizes.get(dim, 1) for dim in whole)
-    return RegionJob(
-        forecast.where, inputs, compute, whole, needs_labels=True, scratch_bytes=scratch
-    )
+    shared = {*points.frame.coords, *model.dims, *model.pool}
+    whole = frozenset(dim for dim in points.sizes if dim not in shared)
+    work = Relabelled(compute, described.frame, described.layouts)
+    job = Job(work, inputs, points.sizes, whole, scratch_bytes=scratch_bytes, name=points.title)
+    return JobOutput.of(job, fields)
 
 
 @dataclass(frozen=True)
@@ -113,7 +125,9 @@ class _Compute:
     variable: str | None
     """None if the file holds one variable."""
     predict: Predict
-    arguments: predictors.Arguments
+    blueprint: Blueprint | None
+    """The forecast's type, or None for a point forecast."""
+    member_dim: Hashable
     prefix: str | None
     attrs: dict[str, str] = field(default_factory=dict)
     """For every field. One region's labels would not give them."""
@@ -123,9 +137,19 @@ class _Compute:
         whole = _loaded(self.saved)
         return whole if self.variable is None else whole._variable(self.variable)
 
-    def __call__(self, arrays: Arrays, threads: int) -> xr.Dataset:
+    def __call__(self, arrays: Mapping[str, xr.DataArray], threads: int | None) -> RegionFields:
+        found = self.fields(arrays, threads).data_vars.variables
+        return {str(name): field for name, field in found.items()}
+
+    def fields(self, arrays: Mapping[str, xr.DataArray], threads: int | None) -> xr.Dataset:
+        given = predictors.keywords(arrays) | {"forecast": arrays.get("values")}
+        if self.blueprint is not None:
+            own = [arrays[parameter.name] for parameter in self.blueprint.parameters]
+            given["forecast"] = self.blueprint.build(own, self.member_dim, arrays.get("weights"))
+        if "posterior" in arrays:
+            given["posterior"] = Categorical(arrays["posterior"], self.member_dim)
         located = {pooled: arrays[key] for pooled, key in _LOCATED.items() if key in arrays}
-        fields = self.predict(self.model._at(located), **self.arguments(arrays), threads=threads)
+        fields = self.predict(self.model._at(located), **given, threads=threads)
         for variable in fields.data_vars.variables.values():
             variable.attrs = variable.attrs | self.attrs
         return fields if self.prefix is None else datasets.prefixed(fields, self.prefix)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
 import math
 import time
 from collections.abc import Callable
 from typing import Literal
 
+from fastuq._cli.options import BenchOptions
 from fastuq._cli.parser import Commands, Summary, new_command
 
 _EXAMPLES = """
@@ -23,7 +23,9 @@ _LEAST_ROUNDS = 4
 
 def add_parser(subparsers: Commands) -> None:
     summary = "measure throughput on this machine, on synthetic forecasts in memory"
-    parser = new_command(subparsers, "bench", summary=summary, examples=_EXAMPLES, run=run)
+    parser = new_command(
+        subparsers, "bench", summary=summary, examples=_EXAMPLES, run=run, options=BenchOptions
+    )
     add = parser.add_argument
     add("--points", type=int, default=200_000, help="grid points (default: %(default)s)")
     add("--members", type=int, default=50, help="ensemble members (default: %(default)s)")
@@ -31,7 +33,7 @@ def add_parser(subparsers: Commands) -> None:
     add("--threads", type=int, help="threads to compare with one (default: all)")
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: BenchOptions) -> Summary:
     from fastuq._engine.binding import active_isa
     from fastuq._engine.threads import resolve_threads
 

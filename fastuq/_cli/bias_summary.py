@@ -6,64 +6,75 @@ summary instead decomposes a sample of series twice, which the command keeps as 
 
 from __future__ import annotations
 
-import argparse
 from collections.abc import Sequence
+from typing import cast
 
+import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.areas import named_weights
 from fastuq._aggregate.sums import Sums
-from fastuq._archive.jobs import RegionJob
-from fastuq._archive.plan import least_memory
+from fastuq._archive.blocks import JobOutput
 from fastuq._archive.sample import SeriesSample
-from fastuq._cli import measures, running
-from fastuq._cli.forecast_inputs import ForecastInputs
+from fastuq._cli import running
+from fastuq._cli.forecast_inputs import OpenedForecast
+from fastuq._cli.measures import MEAN, EveryRule
+from fastuq._cli.options import RuleOptions
 from fastuq._cli.parser import Summary
+from fastuq._core.parameters import Context
 from fastuq._core.report import collect
+from fastuq._forecasts.base import Blueprint
+from fastuq._labels.areas import named_weights
 from fastuq._labels.frame import Frame
-from fastuq._verbs.anomalies import location, start_dim
+from fastuq._run.job import Block
+from fastuq._run.planning import Needs
+from fastuq._verbs.anomalies import location, member_sums, start_dim
+from fastuq._verbs.request import Inputs
 
 # The samples get at most this share of --memory. Decomposing one takes several times its size.
 _MEMORY_SHARE = 1 / 16
 
 
 def samples(
-    jobs: Sequence[RegionJob], forecasts: Sequence[ForecastInputs], memory: int
+    jobs: Sequence[JobOutput], forecasts: Sequence[OpenedForecast], memory: int
 ) -> list[SeriesSample | None]:
     """For each job a sample, if `--anomalies` could take its forecast and there is room."""
-    room = min(memory * _MEMORY_SHARE, memory - max(map(least_memory, jobs))) / len(jobs)
+    least = max(Needs.of(each.job).least for each in jobs)
+    room = min(memory * _MEMORY_SHARE, memory - least) / len(jobs)
 
-    def sample(job: RegionJob, forecast: ForecastInputs) -> SeriesSample | None:
-        for blueprint in (recipe.blueprint for recipe in forecast.recipes):
-            if blueprint is None or blueprint.view_type.SECOND_ORDER or location(blueprint) is None:
+    def sample(output: JobOutput, forecast: OpenedForecast) -> SeriesSample | None:
+        for blueprint in (model._blueprint for model in forecast.distributions):
+            if blueprint.view_type.SECOND_ORDER or location(blueprint) is None:
                 return None
-        if (start := start_dim(forecast.frame)) not in job.sizes:
+        if (start := start_dim(forecast.frame)) not in output.job.sizes:
             return None
-        return SeriesSample.within(job, forecast.inputs, str(start), int(room))
+        return SeriesSample.within(output.job, start, int(room))
 
     return list(map(sample, jobs, forecasts))
 
 
 def summarise(
-    job: RegionJob, sample: SeriesSample, source: xr.Dataset, args: argparse.Namespace
+    output: JobOutput, sample: SeriesSample, source: xr.Dataset, args: RuleOptions
 ) -> list[Summary]:
     """Print the mean epistemic part with and without the biases, and return the same as records."""
-    if (arrays := sample.arrays()) is None:
+    if (block := sample.block()) is None:
         return []
-    with collect():  # The run itself has counted the missing values.
-        raw, centred = (
-            measures.with_anomalies(job, starts)(arrays, args.threads or 1)
-            for starts in (None, sample.dim)
-        )
-    areas = named_weights(running.mean_weights(args), Frame.of(job.fields), job.sizes, source)
-    weights = sample.picks().taken(areas.values)
+    work, sizes = output.job.work, output.job.sizes
+    assert isinstance(work, EveryRule)
+    areas = named_weights(running.mean_weights(args), Frame.of(output.fields), sizes, source)
+    weights = sample.picks().taken(areas.values.set_dims(tuple(sizes)).values)
     share, records = sample.count / sample.total, list[Summary]()
     basis = f" (estimated from {100 * share:.2g} % of the points)" if share < 1 else ""
-    for name, field in job.fields.data_vars.variables.items():
-        if not str(name).endswith("epistemic") or len(field.dims) > len(job.sizes):
+    blocks = _with_and_without_means(work.keys, block)
+    for measure, (*_, name) in work.measures:
+        if measure.rule.uses_bandwidth and work.sweep:
             continue
-        biased, unbiased = (_mean(each.variables[name], weights) for each in (raw, centred))
-        units = "" if field.attrs.get("units", "1") == "1" else f" {field.attrs['units']}"
+        with collect() as tally:  # The run itself has counted the missing values.
+            fields = [
+                work.of_rule(measure, Context(args.threads or 1, tally), b)[-1] for b in blocks
+            ]
+        biased, unbiased = (float(Sums.of(field, weights, (0, 1)).mean()) for field in fields)
+        units = output.fields[name].attrs.get("units", "1")
+        units = "" if units == "1" else f" {units}"
         print(
             f"  mean {name}: {_rounded(biased, share)}{units} with the models' biases, "
             f"{_rounded(unbiased, share)}{units} without{basis}"
@@ -73,11 +84,20 @@ def summarise(
     return records
 
 
+def _with_and_without_means(keys: Inputs, sample: Block) -> tuple[Block, Block]:
+    """The sample as issued, and as anomalies. Its axes are (series, start, model, member, ...)."""
+    issued, centred = dict(sample), dict(sample)
+    for number, part in enumerate(keys.parts):
+        key = str(part.arrays[location(cast(Blueprint, part.blueprint)) or 0])
+        if (mean := sample.get(f"{MEAN}{number}")) is not None:
+            issued[key] = sample[key] + mean
+            continue
+        total, weight = member_sums(sample[key], sample.get(str(part.weights)), (1, 3))
+        mean = total / np.where(weight > 0, weight, np.nan)
+        centred[key] = sample[key] - mean.astype(np.result_type(sample[key], np.float32))
+    return issued, centred
+
+
 def _rounded(mean: float, share: float) -> str:
     """Three digits, or two of an estimate."""
     return f"{float(f'{mean:.{2 if share < 1 else 3}g}'):g}"
-
-
-def _mean(field: xr.Variable, weights: xr.Variable) -> float:
-    spread = weights.set_dims(dict(field.sizes)).values
-    return float(Sums.of(field.values, spread, range(field.ndim)).mean())

@@ -5,14 +5,16 @@ from __future__ import annotations
 import argparse
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from fastuq._cli import flags
+from fastuq._cli.options import CalibrateOptions
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 if TYPE_CHECKING:
+    from fastuq._fitting.points import Points
     from fastuq.conformal._calibrator import Calibrator
 
 _EXAMPLES = """
@@ -53,6 +55,7 @@ def add_parser(subparsers: Commands) -> None:
         summary="calibrate intervals on past forecasts and their observations",
         examples=_EXAMPLES,
         run=run,
+        options=CalibrateOptions,
     )
     flags.add_forecast(parser, conformal=True)
     flags.add_observations(parser)
@@ -107,14 +110,15 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: CalibrateOptions) -> Summary:
     from fastuq._cli import fitting, opening
     from fastuq.conformal import Split
 
     if args.no_own_mass and not args.posterior:
         raise UsageError("--no-own-mass goes with --posterior")
     with fitting.open_archive(args, Split._FORMAT) as archive:
-        method, reason = _method(args, archive.cases, archive.histories[0].forecast.recipes[0].kind)
+        args = replace(args, feature=archive.args.feature)  # --features alone gives them all.
+        method, reason = _method(args, archive.cases, archive.histories[0].points)
         for forecast in (history.forecast for history in archive.histories):
             joint = opening.dimensions(args.joint or (), forecast.frame, "--joint", forecast.where)
         new = functools.partial(_calibrator, method, args)
@@ -133,9 +137,8 @@ def run(args: argparse.Namespace) -> Summary:
     return summary | {"method": method, "score": score, "alpha": alpha}
 
 
-def _method(args: argparse.Namespace, cases: int, kind: type | None) -> tuple[str, str]:
+def _method(args: CalibrateOptions, cases: int, points: Points) -> tuple[str, str]:
     """The method, and why, if the user left it open."""
-    from fastuq import Categorical
     from fastuq.conformal import EpicScore
 
     epic = [flag for flag in _EPIC_FLAGS if getattr(args, flag) is not None]
@@ -145,14 +148,14 @@ def _method(args: argparse.Namespace, cases: int, kind: type | None) -> tuple[st
         raise UsageError("--step goes with --method adaptive")
     if args.method or epic:
         return args.method or "epicscore", ""
-    if args.score in (None, "auto") and kind not in (None, Categorical):
+    if args.score in (None, "auto") and points.blueprint and not points.has_classes:
         return "split", ""  # Its own score follows the spread, and is the steadier on wet days.
     if cases >= EpicScore.MIN_CASES:
         return "epicscore", " (the cases suffice)"
     return "split", f" (epicscore needs {EpicScore.MIN_CASES} cases)"
 
 
-def _calibrator(method: str, args: argparse.Namespace) -> Calibrator:
+def _calibrator(method: str, args: CalibrateOptions) -> Calibrator:
     from fastuq import conformal
 
     alphas = list(dict.fromkeys(args.alpha or [0.1]))

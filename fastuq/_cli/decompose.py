@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
+from fastuq._cli.options import DecomposeOptions
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 if TYPE_CHECKING:
-    from fastuq._cli.forecast_inputs import ForecastInputs
+    import xarray as xr
+
+    from fastuq._cli.forecast_inputs import OpenedForecast
     from fastuq._cli.opening import Models
     from fastuq._forecasts.base import Blueprint
 
@@ -33,6 +35,7 @@ def add_parser(subparsers: Commands) -> None:
         summary="split uncertainty into aleatoric and epistemic fields",
         examples=_EXAMPLES,
         run=run,
+        options=DecomposeOptions,
     )
     flags.add_forecast(parser)
     add = parser.add_argument_group("the decomposition").add_argument
@@ -57,35 +60,42 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: DecomposeOptions) -> Summary:
     from fastuq._cli import anomalies, bias_summary, forecast_inputs, measures, running
+    from fastuq._core.rules import as_rule
+    from fastuq._verbs.anomalies import ATTRIBUTE
+    from fastuq._verbs.measure import Measure
+    from fastuq._verbs.request import models_request
 
-    with running.claimed_output(args) as output, contextlib.ExitStack() as means:
-        rules = measures.chosen_rules(args)
-        models = _open_models(args)
-        found = forecast_inputs.find_forecasts(args, models)
+    with running.claimed_output(args) as output, contextlib.ExitStack() as files:
+        measures.chosen_rules(args)
+        found = forecast_inputs.find_forecasts(args, _open_models(args))
         jobs = []
         for forecast in found:
-            dim = _model_dim(forecast, args)
-            call = measures.DecomposeCall(
-                tuple(forecast.recipes),
-                measures.vector_dims(forecast, args),
+            dim, vector = _model_dim(forecast, args), measures.vector_dims(forecast, args)
+            models = forecast.distributions if len(forecast.models) > 1 else forecast.first
+            request = models_request(models, dim, _weights(args, forecast, dim), vector)
+            request = request._replace(titles=list(forecast.models))
+            verb = Measure(
+                "decompose",
+                as_rule("crps"),
+                bool(vector),
                 args.nan_policy,
-                dim,
+                None,
                 args.estimator,
                 args.unbiased,
-                _weights(args, forecast, dim),
-                args.anomalies,
             )
-            jobs.append(measures.measure_job(forecast, call, rules, args, prefixed=len(found) > 1))
-        if args.anomalies:
-            jobs = [
-                means.enter_context(
-                    anomalies.centred(job, each, output.path, running.resources(args))
+            means: list[xr.Variable] = []
+            if args.anomalies:
+                request, means = anomalies.centred_unread(
+                    request, forecast, output.path, args.resources, files
                 )
-                for job, each in zip(jobs, found, strict=True)
-            ]
-        jobs = [measures.with_bandwidth(job, args) for job in jobs]
+            job = measures.measure_job(
+                forecast, request, verb, args, prefixed=len(found) > 1, means=means
+            )
+            for field in job.fields.data_vars.variables.values() if args.anomalies else ():
+                field.attrs.update(ATTRIBUTE)
+            jobs.append(job)
         title = "Total, aleatoric and epistemic uncertainty"
         samples = bias_summary.samples(jobs, found, args.memory)
         summary = running.run_jobs(jobs, found[0].source, title, output, args, samples)
@@ -98,7 +108,7 @@ def run(args: argparse.Namespace) -> Summary:
         return {**summary, "biases": biases} if biases else summary
 
 
-def _open_models(args: argparse.Namespace) -> Models:
+def _open_models(args: DecomposeOptions) -> Models:
     """Each file or --model is one model, unless the flags or the files say where the models are."""
     from fastuq._cli import opening
     from fastuq._cli.distribution_flags import named_distribution
@@ -113,13 +123,14 @@ def _has_second_level(blueprint: Blueprint | None) -> bool:
     return blueprint is not None and blueprint.view_type.SECOND_ORDER
 
 
-def _model_dim(forecast: ForecastInputs, args: argparse.Namespace) -> str | None:
+def _model_dim(forecast: OpenedForecast, args: DecomposeOptions) -> str | None:
     """The dimension of models, or None where the forecast has another second level."""
     from fastuq._labels.aliases import resolve_name
 
-    if len(forecast.recipes) > 1:
+    if len(forecast.models) > 1:
         return None
-    if _has_second_level(forecast.recipes[0].blueprint):
+    (model,) = forecast.distributions
+    if _has_second_level(model._blueprint):
         if args.dim or args.lagged:
             raise UsageError(
                 "an --evidential forecast has its own second level; drop --dim and --lagged"
@@ -130,7 +141,7 @@ def _model_dim(forecast: ForecastInputs, args: argparse.Namespace) -> str | None
     dim = str(resolve_name(forecast.frame, args.dim or default))
     if dim in sizes:
         return dim
-    if dim not in forecast.own and not (args.dim or args.lagged) and _is_from_predict(forecast):
+    if dim != model.dim and not (args.dim or args.lagged) and _is_from_predict(forecast):
         epistemic = f"{forecast.name}_epistemic"
         cure = (
             f"that of its refits is already there, as {epistemic}"
@@ -143,7 +154,7 @@ def _model_dim(forecast: ForecastInputs, args: argparse.Namespace) -> str | None
         )
     problem = (
         f"--dim {dim} holds the members of {forecast.where}"
-        if dim in forecast.own
+        if dim == model.dim
         else f"{forecast.where} has no dimension {dim!r} among {', '.join(map(str, sizes))}"
     )
     raise ValueError(
@@ -152,16 +163,15 @@ def _model_dim(forecast: ForecastInputs, args: argparse.Namespace) -> str | None
     )
 
 
-def _is_from_predict(forecast: ForecastInputs) -> bool:
+def _is_from_predict(forecast: OpenedForecast) -> bool:
     from fastuq._forecasts.stored import stored_forecasts
 
     return forecast.name in stored_forecasts(forecast.source)
 
 
 def _weights(
-    args: argparse.Namespace, forecast: ForecastInputs, dim: str | None
-) -> list[float] | None:
-    """The weights if they are numbers. A variable becomes the forecast's input `weights`."""
+    args: DecomposeOptions, forecast: OpenedForecast, dim: str | None
+) -> list[float] | xr.DataArray | None:
     from fastuq._cli.opening import variable
 
     if args.weights is None:
@@ -170,6 +180,4 @@ def _weights(
         return listed
     if dim is None:
         raise UsageError("where each file is one model, --weights takes numbers, such as 2,1")
-    weights = variable(forecast.source, args.weights, "--weights", forecast.where)
-    forecast.add_lookup("weights", weights)
-    return None
+    return variable(forecast.source, args.weights, "--weights", forecast.where)

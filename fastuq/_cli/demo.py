@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import shlex
 import time
@@ -10,6 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fastuq._cli.options import OutputOptions
 from fastuq._cli.parser import Commands, Summary, new_command
 from fastuq._cli.plot import prepare_drawing, save
 
@@ -36,7 +36,9 @@ _SAVED_FORECAST_DAYS, _SAVED_HISTORY_DAYS = 14, 60
 
 def add_parser(subparsers: Commands) -> None:
     summary = "run the whole pipeline on a synthetic forecast"
-    parser = new_command(subparsers, "demo", summary=summary, examples=_EXAMPLES, run=run)
+    parser = new_command(
+        subparsers, "demo", summary=summary, examples=_EXAMPLES, run=run, options=OutputOptions
+    )
     add = parser.add_argument
     add(
         "-o",
@@ -49,7 +51,7 @@ def add_parser(subparsers: Commands) -> None:
     add("--overwrite", action="store_true", help="replace files in DIR that no demo wrote, too")
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: OutputOptions) -> Summary:
     from fastuq._cli import synthetic
 
     paths = {name: args.output / name for name in _FILES}
@@ -92,7 +94,7 @@ def run(args: argparse.Namespace) -> Summary:
     return {"output": str(args.output), **speed, **skill, **gain}
 
 
-def _claim(path: Path, rain: str, args: argparse.Namespace) -> AbstractContextManager[Destination]:
+def _claim(path: Path, rain: str, args: OutputOptions) -> AbstractContextManager[Destination]:
     """An earlier demo's files may go, since this run makes them again."""
     from fastuq._archive.destination import claim
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import inspect
 import re
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import xarray as xr
 
 from fastuq._cli.flags import numbers
+from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
 from fastuq._core.view import Setting
 from fastuq._forecasts.base import Blueprint, Forecast, forecast_type, forecast_types
@@ -28,12 +28,13 @@ class NamedDistribution(NamedTuple):
     dim_flag: str
 
 
-def named_distribution(args: argparse.Namespace) -> NamedDistribution | None:
+def named_distribution(args: Options) -> NamedDistribution | None:
     """The distribution of whichever flag was given, after checking that the flags agree."""
     _check_flags(args)
     if args.distribution:
         return _spelt_out(*args.distribution)
-    if args.mu:
+    short: tuple[str, list[str], str | None, str, str]
+    if args.mu and args.sigma:
         kind = "NormalMixture" if args.mixture_dim else "Normal"
         short = (kind, [args.mu, args.sigma], args.mixture_dim, "--mu and --sigma", "--mixture-dim")
     elif args.evidential:
@@ -51,7 +52,7 @@ def has_levels(field: xr.DataArray) -> bool:
     return any(map(level_unit, (*field.dims, *along)))
 
 
-def _check_flags(args: argparse.Namespace) -> None:
+def _check_flags(args: Options) -> None:
     if bool(args.mu) != bool(args.sigma):
         raise UsageError("--mu and --sigma go together")
     for flag, needed in (("mixture_dim", "mu"), ("band_dim", "band")):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
 import functools
 from pathlib import Path
 from typing import cast
 
 from fastuq._cli import flags
+from fastuq._cli.options import FitOptions
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 _EXAMPLES = """
@@ -25,6 +25,7 @@ def add_parser(subparsers: Commands) -> None:
         summary="fit calibrated distributions on past forecasts and their observations",
         examples=_EXAMPLES,
         run=run,
+        options=FitOptions,
     )
     flags.add_forecast(parser, fitted=True)
     flags.add_observations(parser)
@@ -73,7 +74,7 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: FitOptions) -> Summary:
     from fastuq._cli import fitting
     from fastuq.postprocess import Emos
 
@@ -83,7 +84,7 @@ def run(args: argparse.Namespace) -> Summary:
     if args.offsets and not args.pool:
         raise UsageError("--offsets goes with --pool")
     options = {name: getattr(args, name) for name in Emos._OPTIONS}
-    options["seasonal"] = _SEASONAL.get(args.seasonal)
+    options["seasonal"] = _SEASONAL.get(args.seasonal or "")
     new = functools.partial(Emos, **{k: v for k, v in options.items() if v is not None})
     kind = new()._distribution.blueprint.kind
     with fitting.open_archive(args, Emos._FORMAT) as archive:

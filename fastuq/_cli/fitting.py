@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fastuq._archive import cf
-from fastuq._archive.dask_inputs import FitSize, as_dask, check_memory
 from fastuq._archive.destination import Destination, claim
-from fastuq._archive.jobs import RegionJob, no_fields
-from fastuq._cli import opening, predictors, running, stored_flags
-from fastuq._cli.forecast_inputs import ForecastInputs
+from fastuq._cli import opening, predictors, stored_flags
+from fastuq._cli.forecast_inputs import OpenedForecast, observed_title
+from fastuq._cli.options import FittingOptions
 from fastuq._cli.parser import Summary
 from fastuq._core import report
+from fastuq._files import format_size
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.model import PointModel
+from fastuq._fitting.points import Points
+from fastuq._forecasts import Categorical
 from fastuq._labels.times import time_names
-
-# What reducing a forecast to its columns needs for each point and case, besides the inputs.
-_SCRATCH_BYTES = 100
+from fastuq._run.fit_points import COLUMN_BYTES, COLUMN_SCRATCH_BYTES
+from fastuq._run.inputs import Input, Operand
+from fastuq._run.job import Job
+from fastuq._run.planning import Needs, refuse_empty
 
 
 class History(NamedTuple):
-    """One variable's past forecasts and observations, yet to be read."""
+    """One variable's past forecasts and observations, bound and yet to be read."""
 
-    forecast: ForecastInputs
-    arguments: predictors.Arguments
-    obs_key: str
-    """The observations' key in `forecast.inputs`."""
+    predictors: predictors.Predictors
+    points: Points
+    obs: Input
+    extras: Mapping[str, Operand]
     dims: list[str]
     pool: list[str]
+
+    @property
+    def forecast(self) -> OpenedForecast:
+        return self.predictors.forecast
 
     @property
     def rows(self) -> int:
@@ -42,7 +48,7 @@ class History(NamedTuple):
     @property
     def cases(self) -> int:
         """How many rows of one fit have an observation, as far as the labels tell."""
-        return round(self.rows * self.forecast.inputs[self.obs_key].share_present())
+        return round(self.rows * self.obs.share_present())
 
     @property
     def separate(self) -> dict[str, int]:
@@ -52,31 +58,33 @@ class History(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_archive(args: argparse.Namespace, file_format: FileFormat) -> Iterator[Archive]:
+def open_archive(args: FittingOptions, file_format: FileFormat) -> Iterator[Archive]:
     """Claim -o while the block lasts, and open each variable that the flags name."""
     if args.output.suffix != ".nc":
         raise ValueError(
             f"{args.output}: a {file_format.noun} is NetCDF, so its name must end in .nc"
         )
     with claim(args.output, opening.input_paths(args), overwrite=args.overwrite) as destination:
-        opened = predictors.open_forecasts(args, {})
-        names = [name for forecast, _ in opened for name in forecast.observed]
+        opened, args = predictors.open_forecasts(args, {})
+        resources = args.resources._replace(folder=args.output.resolve().parent)
+        names = [name for each in opened for name in each.forecast.observed]
         histories = []
-        for (forecast, arguments), obs in zip(
-            opened, opening.observed_variables(args, names), strict=True
-        ):
-            (key,) = forecast.add_observations([obs])
+        for each, obs in zip(opened, opening.observed_variables(args, names), strict=True):
+            forecast, points = each.forecast, each.points(resources)
+            obs = forecast.observations([obs], args)
+            observed = points.unread_observations(obs, observed_title(obs))
+            assert isinstance(observed, Input)
             frame, where = forecast.frame, forecast.where
             dims = opening.dimensions(args.dim or [_case_dim(forecast)], frame, "--dim", where)
             pool = opening.dimensions(args.pool or (), frame, "--pool", where)
-            histories.append(History(forecast, arguments, key, dims, pool))
+            histories.append(History(each, points, observed, each.inputs(points), dims, pool))
         yield Archive(args, file_format, destination, histories)
 
 
 class Archive(NamedTuple):
     """What a command is to fit on, and where the result goes."""
 
-    args: argparse.Namespace
+    args: FittingOptions
     file_format: FileFormat
     destination: Destination
     histories: list[History]
@@ -112,59 +120,69 @@ class Archive(NamedTuple):
         pool, along which one call of the model's `_fit_block` needs all the points.
         """
         args, histories = self.args, self.histories
-        resources, model = running.resources(args), new_model()
-        jobs = [_job(history) for history in histories]
-        sizes = [_size(history, model, together) for history in histories]
-        check_memory(list(zip(jobs, sizes, strict=True)), resources.memory)
+        model = new_model()
+        _check_memory(histories, model, together, args.memory)
         fitted: dict[Hashable, PointModel] = {h.forecast.name: new_model() for h in histories}
         with report.collect() as tally:
-            for history, job, size in zip(histories, jobs, sizes, strict=True):
-                with as_dask(job, resources, size, args.output.resolve().parent) as arrays:
-                    fitted[history.forecast.name].fit(
-                        **history.arguments(arrays),
-                        **options,
-                        obs=arrays[history.obs_key],
-                        dim=history.dims,
-                        pool=history.pool,
-                        threads=args.threads,
-                    )
+            for history in histories:
+                given = predictors.keywords(history.extras)
+                if (posterior := history.predictors.arrays.get("posterior")) is not None:
+                    given["posterior"] = Categorical(posterior, history.points.last)
+                fitted[history.forecast.name].fit(
+                    history.points,
+                    history.obs,
+                    dim=history.dims,
+                    pool=history.pool,
+                    threads=args.threads,
+                    **given,
+                    **options,
+                )
         for message in tally.messages():
             report.warn(message)
         chosen = {str(name): each._chosen() for name, each in fitted.items()}
         model = model._hold_variables(fitted) if len(fitted) > 1 else fitted.popitem()[1]
-        observed = {h.forecast.name: str(h.forecast.inputs[h.obs_key].name) for h in histories}
+        observed = {h.forecast.name: str(h.obs.name) for h in histories}
         attrs = cf.provenance(self.file_format.title, args.command_line)
         stored_flags.save(
             model, self.destination, attrs | stored_flags.as_attribute(args, observed)
         )
-        counted = args.scheduler is None  # Workers keep their counts, and warn in their own logs.
         return {
             "output": str(args.output),
             f"{self.file_format.noun}s": self.fits,
             "cases": self.cases,
             "chosen": {name: words for name, words in chosen.items() if words},
             "points": sum(math.prod(h.forecast.frame.sizes.values()) for h in histories),
-            "missing": int((tally.missing + tally.left_out).total()) if counted else None,
-            "invalid": tally.invalid.total() if counted else None,
+            "missing": int((tally.missing + tally.left_out).total()),
+            "invalid": tally.invalid.total(),
         }
 
 
-def _job(history: History) -> RegionJob:
-    forecast = history.forecast
-    whole = frozenset(forecast.own)
-    return RegionJob(
-        forecast.where, forecast.inputs, no_fields, whole, scratch_bytes=_SCRATCH_BYTES
-    )
+def _check_memory(
+    histories: Sequence[History], model: PointModel, together: Collection[str], memory: int
+) -> None:
+    """Refuse unless each fit has half the memory for its columns, and half for reading."""
+    found = []
+    for history in histories:
+        points, where = history.points, history.forecast.where
+        refuse_empty(where, points.sizes)
+        inputs = {**points.forecasts[0].inputs, "obs": history.obs, **history.extras}
+        reading = Needs.of(
+            Job(lambda *_: None, inputs, points.sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
+        )
+        dims = points.sizes if model._serial else {*history.dims, *history.pool, *together}
+        rows = math.prod(points.sizes[dim] for dim in dims)
+        columns = rows * (model._most_columns + len(history.extras)) * COLUMN_BYTES
+        found.append((2 * max(columns, reading.least), where, rows, reading.chunk_bytes))
+    needed, where, rows, chunk_bytes = max(found)
+    if needed > memory:
+        raise ValueError(
+            f"{where} does not fit in --memory {format_size(memory)}: one fit has {rows:,} cases, "
+            f"and one chunk of the input {format_size(chunk_bytes)}; give --memory "
+            f"{format_size(1.01 * needed)} or more, or take less with --select"
+        )
 
 
-def _size(history: History, model: PointModel, together: Collection[str]) -> FitSize:
-    sizes = history.forecast.frame.sizes
-    dims = sizes if model._serial else {*history.dims, *history.pool, *together}
-    others = len(history.forecast.inputs) - len(history.forecast.recipes[0].keys) - 1
-    return FitSize(math.prod(sizes[dim] for dim in dims), model._most_columns + others)
-
-
-def _case_dim(forecast: ForecastInputs) -> str:
+def _case_dim(forecast: OpenedForecast) -> str:
     names, frame = time_names(forecast.frame), forecast.frame
     for name in (names.start, names.valid):
         if name is not None and frame.coords[name].ndim == 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import TypedDict
@@ -59,10 +59,8 @@ def add_forecast(
         add("--band", nargs=2, metavar=("LOWER", "UPPER"), help="a forecast of two quantiles")
         add("--band-dim", metavar="DIM", help="with --band: an ensemble of bands")
         add("--class-dim", metavar="DIM", help="the variable is class probabilities along DIM")
-    else:
-        parser.set_defaults(band=None, band_dim=None, class_dim=None)
     if conformal or fitted:
-        parser.set_defaults(fair=True, vector_vars=None)
+        parser.set_defaults(fair=True)
     else:
         add(
             "--fair",
@@ -72,7 +70,6 @@ def add_forecast(
             "blend (default: true, but false for quantiles, and in verify beside other forecasts)",
         )
         add("--no-fair", dest="fair", nargs=0, const=False, help="the same as --fair false")
-    parser.set_defaults(lagged=None)
     add(
         "--select",
         **MANY,
@@ -206,8 +203,6 @@ def add_predictors(parser: argparse.ArgumentParser, *, conformal: bool = True) -
             metavar="NAME",
             help="Bayesian class probabilities, for EPICSCORE on classes",
         )
-    else:
-        parser.set_defaults(posterior=None)
 
 
 def add_output(parser: argparse.ArgumentParser, *, means: bool = True) -> None:
@@ -229,8 +224,6 @@ def add_output(parser: argparse.ArgumentParser, *, means: bool = True) -> None:
             choices=("area", "none"),
             help="area (the default; stations weigh alike), or none for equal weights",
         )
-    else:
-        parser.set_defaults(mean_over=None)
 
 
 def add_resources(parser: argparse.ArgumentParser) -> None:
@@ -278,7 +271,7 @@ def bound(text: str) -> float | None:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a number nor none") from None
 
 
-def numbers(words: list[str]) -> list[float] | None:
+def numbers(words: Sequence[str]) -> list[float] | None:
     """The words as numbers, split at commas too, or None if one is a name."""
     try:
         return [float(part) for word in words for part in word.split(",")]

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import argparse
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
-from fastuq._archive.inputs import RegionReader
 from fastuq._cli import opening
 from fastuq._cli.distribution_flags import NamedDistribution, has_levels
 from fastuq._cli.flags import numbers
-from fastuq._cli.recipes import COMPONENT
+from fastuq._cli.options import Options
 from fastuq._forecasts import Categorical, Quantiles, Samples
-from fastuq._forecasts.base import Blueprint
-from fastuq._forecasts.samples import are_quantiles
+from fastuq._forecasts.base import Blueprint, Forecast
 from fastuq._forecasts.stored import StoredForecast, stored_forecasts
-from fastuq._labels.frame import describe_sizes
+from fastuq._labels.frame import WINDOW_LINK, describe_sizes
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units
+from fastuq._labels.unread import derived, with_values
+from fastuq._preparing.lags import lagged_input
 
-# Without --distribution, these take each level of a file of quantiles for a point forecast.
-_LEVEL_BY_LEVEL = ("calibrate", "intervals")
+COMPONENT = "component"
+"""The dimension along which several variables become one vector."""
 
 
 class ModelVariables(NamedTuple):
@@ -35,12 +35,38 @@ class ModelVariables(NamedTuple):
     dim: str | None = None
     weights: xr.DataArray | tuple[float, ...] | None = None
 
+    def build(self, lags: int | None) -> Forecast | xr.DataArray:
+        """The forecast, whose arrays are still unread. `lags` is the value of --lagged."""
+        arrays, weights = list(self.arrays), self.weights
+        if lags:
+            arrays = [lagged_input(array, lags) for array in arrays]
+            weights = lagged_input(weights, lags) if isinstance(weights, xr.DataArray) else weights
+        if self.blueprint is None:
+            return arrays[0]
+        if len(self.blueprint.parameters) == 1:
+            arrays = [as_vector(arrays)]
+        return self.blueprint.build(arrays, self.dim, weights)
+
+
+def as_vector(components: Sequence[xr.DataArray]) -> xr.DataArray:
+    """One array as it is, or several as the components of an unread vector."""
+    first, *others = components
+    if not others:
+        return first
+    dtype = np.result_type(*(each.dtype for each in components))
+    stacked = derived(np.asarray, [each.variable for each in components], dtype, COMPONENT)
+    kept = ("units", "grid_mapping", WINDOW_LINK)
+    stacked.attrs = {key: first.attrs[key] for key in kept if key in first.attrs}
+    name = f"({', '.join(str(each.name) for each in components)})"
+    return with_values(first.rename(name), stacked, first.coords)
+
 
 class ModelData:
     """One model's dataset. `where` names it in messages."""
 
-    def __init__(self, where: str, data: xr.Dataset) -> None:
-        self.where, self.data = where, data
+    def __init__(self, where: str, data: xr.Dataset, levels_as_points: bool = False) -> None:
+        """With `levels_as_points`, each level of a file of quantiles is a point forecast."""
+        self.where, self.data, self._levels_as_points = where, data, levels_as_points
         self.stored = stored_forecasts(data)
 
     def default_names(self, points_too: bool) -> list[str]:
@@ -55,7 +81,7 @@ class ModelData:
             raise self._no_members(self.data, list(map(str, fields)))
         return names or list(map(str, fields))
 
-    def distribution(self, named: NamedDistribution, args: argparse.Namespace) -> ModelVariables:
+    def distribution(self, named: NamedDistribution, args: Options) -> ModelVariables:
         """The forecast that the flags spell out."""
         arrays = [self._variable(name, named.flag) for name in named.variables]
         dim = named.dim
@@ -66,11 +92,9 @@ class ModelData:
             named.blueprint.type is Samples
         ):  # Its setting and its dimension have flags of their own.
             return self._ensemble(arrays, dim or args.member_dim, args)
-        return _settled(ModelVariables(named.blueprint, arrays, dim))
+        return ModelVariables(named.blueprint, arrays, dim)
 
-    def variables(
-        self, names: Sequence[str], args: argparse.Namespace, points_too: bool
-    ) -> ModelVariables:
+    def variables(self, names: Sequence[str], args: Options, points_too: bool) -> ModelVariables:
         """The forecast of one name, or of the components of a vector, by what the file states."""
         stored = [self.stored[name] for name in names[0].split("=") if name in self.stored]
         if stored and not args.vector_vars:
@@ -89,8 +113,8 @@ class ModelData:
             (dim,) = opening.dimensions([args.class_dim], first, "--class-dim", self.where)
             return ModelVariables(Blueprint(Categorical), arrays, dim)
         if not (args.member_dim in first.dims or member_dims(first)):
-            if has_levels(first) and args.command not in _LEVEL_BY_LEVEL:
-                return _settled(ModelVariables(Blueprint(Quantiles), arrays))
+            if has_levels(first) and not self._levels_as_points:
+                return ModelVariables(Blueprint(Quantiles), arrays)
             if points_too:
                 return ModelVariables(None, arrays)
         return self._ensemble(arrays, args.member_dim, args)
@@ -109,22 +133,20 @@ class ModelData:
         return found._replace(weights=tuple(listed))
 
     def _ensemble(
-        self, arrays: Sequence[xr.DataArray], dim: str | None, args: argparse.Namespace
+        self, arrays: Sequence[xr.DataArray], dim: str | None, args: Options
     ) -> ModelVariables:
         if dim not in arrays[0].dims:
             if not member_dims(arrays[0]):
                 raise self._no_members(arrays[0], [str(array.name) for array in arrays])
             dim = str(member_dim(arrays[0], f"choose with --member-dim for {self.where}"))
-        # Regions have no labels, so what those say about the members is settled here.
-        fair = False if args.fair is None and are_quantiles(arrays[0], dim) else args.fair
-        settings = () if fair is None else (("fair", fair),)
+        settings = () if args.fair is None else (("fair", args.fair),)
         return ModelVariables(Blueprint(Samples, settings), arrays, dim)
 
     def _stored(self, stored: StoredForecast) -> ModelVariables:
         arrays = [self.data[variable].rename(stored.name) for variable in stored.variables]
         weights = None if stored.weights is None else self.data[stored.weights]
         dim = None if stored.dim is None else str(stored.dim)
-        return _settled(ModelVariables(stored.blueprint, arrays, dim, weights))
+        return ModelVariables(stored.blueprint, arrays, dim, weights)
 
     def _variable(self, name: str, flag: str) -> xr.DataArray:
         return opening.variable(self.data, name, flag, self.where)
@@ -135,16 +157,6 @@ class ModelData:
             f"{describe_sizes(data.sizes)}; name it with --member-dim, or a table's columns with "
             "--table members=A,B,C, or give a distribution with --mu and --sigma or --distribution"
         )
-
-
-def _settled(found: ModelVariables) -> ModelVariables:
-    """With what the type reads from the labels, such as its dimension. Regions have no labels."""
-    assert found.blueprint is not None
-    leading = found.arrays[: len(found.blueprint.parameters)]
-    arrays = [RegionReader.of(array).placeholder() for array in leading]
-    forecast = found.blueprint.build(arrays, found.dim)
-    dim = None if forecast.dim is None else str(forecast.dim)
-    return found._replace(blueprint=forecast._blueprint, dim=dim)
 
 
 def shared_names(models: Sequence[ModelData], points_too: bool) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import argparse
+import functools
 import warnings
 from collections.abc import Hashable, Mapping
 from typing import TypedDict
@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._cli import flags
+from fastuq._cli.options import Options
 from fastuq._cli.parser import Commands, Summary, new_command
 from fastuq._labels.roles import role
 from fastuq._version import __version__
@@ -53,7 +54,9 @@ class _Dataset(TypedDict):
 
 def add_parser(subparsers: Commands) -> None:
     summary = "show what files hold, and the instruction set and threads in use"
-    parser = new_command(subparsers, "info", summary=summary, examples=_EXAMPLES, run=run)
+    parser = new_command(
+        subparsers, "info", summary=summary, examples=_EXAMPLES, run=run, options=Options
+    )
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="shown as one dataset, if they join into one")
     add("--var", action="append", metavar="NAME", help="show this variable only; repeatable")
@@ -61,7 +64,7 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_table(parser)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: Options) -> Summary:
     from fastuq._engine import binding
     from fastuq._engine.threads import resolve_threads
     from fastuq._reading import resolve_paths
@@ -69,7 +72,6 @@ def run(args: argparse.Namespace) -> Summary:
     models = {path: _models(path) for path in (resolve_paths(args.files) if args.files else [])}
     fields = [path for path, found in models.items() if not found]
     datasets = [_describe(data) for data in _open(fields, args)] if fields else []
-    stored = [_describe(_open([path], args)[0]) for path in models if args.json and models[path]]
     isa, supported, threads = binding.active_isa(), binding.supported_isas(), resolve_threads()
     print(f"fastuq {__version__}")
     print(f"instruction set: {isa} (this machine has {', '.join(supported)})")
@@ -80,7 +82,7 @@ def run(args: argparse.Namespace) -> Summary:
     for model in fitted:
         _show_model(model)
     machine = {"isa": isa, "supported_isas": list(supported), "threads": threads}
-    return {"version": __version__, **machine, "datasets": datasets + stored, "models": fitted}
+    return {"version": __version__, **machine, "datasets": datasets, "models": fitted}
 
 
 def _models(path: str) -> list[Summary]:
@@ -123,17 +125,19 @@ def _show_model(model: Mapping[str, object]) -> None:
             print(f"  {row:9} {text}")
 
 
-def _open(paths: list[str], args: argparse.Namespace) -> list[xr.Dataset]:
+def _open(paths: list[str], args: Options) -> list[xr.Dataset]:
     """The files as the other commands would see them, or one by one where they do not join."""
     from fastuq._cli.opening import open_files
 
-    options = {"var": args.var, "member_dim": args.member_dim}
+    opened = functools.partial(
+        open_files, table=args.table, var=args.var, member_dim=args.member_dim
+    )
     try:
-        return [open_files(paths, args.table, **options)]
+        return [opened(paths)]
     except ValueError as error:
         if len(paths) == 1:
             raise
-        datasets = [open_files([path], args.table, **options) for path in paths]
+        datasets = [opened([path]) for path in paths]
         warnings.warn(f"the files are shown one by one, since: {error}", stacklevel=1)
         return datasets
 
@@ -196,7 +200,7 @@ def label_text(value: object) -> str:
 
 
 def _show(dataset: _Dataset) -> None:
-    from fastuq._archive.destination import format_size
+    from fastuq._files import format_size
 
     first, *others = dataset["files"]
     more = f" and {len(others)} more" if others else ""

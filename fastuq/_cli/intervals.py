@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
+from fastuq._cli.options import IntervalsOptions
 from fastuq._cli.parser import Commands, Summary, new_command
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def add_parser(subparsers: Commands) -> None:
         summary="give calibrated intervals for a new forecast",
         examples=_EXAMPLES,
         run=run,
+        options=IntervalsOptions,
     )
     flags.add_forecast(parser, conformal=True)
     parser.add_argument(
@@ -46,7 +47,7 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: IntervalsOptions) -> Summary:
     from fastuq import conformal
     from fastuq._cli.applying import apply_saved
 

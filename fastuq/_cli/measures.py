@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-import argparse
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
 import fastuq as fq
-from fastuq._archive.jobs import Arrays, Compute, RegionJob
+from fastuq._archive.blocks import JobOutput, RegionFields
 from fastuq._cli import flags, opening
-from fastuq._cli.forecast_inputs import ForecastInputs
+from fastuq._cli.forecast_inputs import OpenedForecast
+from fastuq._cli.forecast_variables import COMPONENT
+from fastuq._cli.options import RuleOptions
 from fastuq._cli.parser import UsageError
-from fastuq._cli.recipes import COMPONENT, Recipe, joined
-from fastuq._cli.running import resources
 from fastuq._core import report
+from fastuq._core.arrays import Array
 from fastuq._core.measures import point_cost_ns
+from fastuq._core.parameters import Context
 from fastuq._core.rules import Rule, as_rule
-from fastuq._forecasts.base import Forecast
-from fastuq._verbs import anomalies
+from fastuq._engine.decoding import decoding
+from fastuq._labels.attributes import noting_windows
+from fastuq._labels.gather import Gather
+from fastuq._labels.quantity_table import refuse_directions
+from fastuq._labels.unread import placeholder
+from fastuq._run.inputs import Input
+from fastuq._run.job import Block, Job
+from fastuq._run.planning import refuse_empty
+from fastuq._verbs import by_label
+from fastuq._verbs.bandwidth import heuristic_bandwidth
+from fastuq._verbs.components import component_shape
+from fastuq._verbs.execute import OnBlock, keyed, rehearse
+from fastuq._verbs.measure import Measure, field_descriptions
+from fastuq._verbs.request import Inputs, Request
 
 Bandwidth = float | xr.DataArray
+MEAN = "mean "
+"""Before a model's number, the key of its mean among the inputs of a job on anomalies."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class RuleChoice:
     bounds: tuple[float, float] | None
     marginal: bool
 
-    def rule(self, gamma: Bandwidth = 1.0) -> Rule:
+    def rule(self, gamma: float) -> Rule:
         if self.name == "energy" and self.beta is not None:
             rule: Rule = fq.Energy(self.beta)
         elif self.name == "variogram":
@@ -48,7 +63,7 @@ class RuleChoice:
         return fq.ThresholdWeighted(rule, *self.bounds) if self.bounds else rule
 
 
-def chosen_rules(args: argparse.Namespace) -> list[RuleChoice]:
+def chosen_rules(args: RuleOptions) -> list[RuleChoice]:
     names = list(dict.fromkeys(args.rule or ["crps"]))
     for flag, rule in (("beta", "energy"), ("gamma", "gaussian"), ("variogram_p", "variogram")):
         if getattr(args, flag) is not None and rule not in names:
@@ -62,199 +77,126 @@ def chosen_rules(args: argparse.Namespace) -> list[RuleChoice]:
 
 
 @dataclass(frozen=True)
-class _Call:
-    """What `ScoreCall` and `DecomposeCall` share. Each calls the library on one region's arrays."""
+class EveryRule:
+    """The work of `score` and `decompose`: each rule on one block, which is thus read once."""
 
-    recipes: tuple[Recipe, ...]
-    vector_dims: tuple[str, ...] | None
-    nan_policy: Literal["omit", "propagate", "raise"]
+    keys: Inputs
+    measures: tuple[tuple[Measure, tuple[str, ...]], ...]
+    """Each rule's measure, with the names of its fields."""
+    dims: tuple[Hashable, ...]
+    sweep: int
+    """How many of the first `dims` belong to a sweep over bandwidths, which other rules lack."""
 
-    def models(self, arrays: Arrays) -> list[Forecast]:
-        built = [recipe.build(arrays) for recipe in self.recipes]
-        return [forecast for forecast in built if isinstance(forecast, Forecast)]
-
-
-@dataclass(frozen=True)
-class ScoreCall(_Call):
-    obs_keys: tuple[str, ...]
-    name, dim, estimator = "score", None, None
-
-    def __call__(self, arrays: Arrays, rule: Rule, threads: int) -> xr.Dataset:
-        return fq.score(
-            self.models(arrays)[0],
-            self._obs(arrays),
-            rule,
-            vector_dims=self.vector_dims,
-            nan_policy=self.nan_policy,
-            threads=threads,
-        ).to_dataset(name="score")
-
-    def bandwidth(self, arrays: Arrays, rule: Rule) -> float:
-        """From the observations: a score whose bandwidth followed the forecast is improper."""
-        return fq.median_heuristic(self._obs(arrays), vector_dims=self.vector_dims, rule=rule)
-
-    def _obs(self, arrays: Arrays) -> xr.DataArray:
-        return joined([arrays[key] for key in self.obs_keys])
-
-
-@dataclass(frozen=True)
-class DecomposeCall(_Call):
-    dim: str | None
-    estimator: Literal["pairwise", "bma"]
-    unbiased: bool
-    weights: Sequence[float] | None
-    """The models' weights, unless they are the input `weights`."""
-    anomalies: bool
-    """Whether the inputs hold the models' means, which the recipes subtract."""
-    starts: str | None = None
-    """For arrays that hold every start: their dimension, to take the means out here."""
-    name = "decompose"
-
-    def __call__(self, arrays: Arrays, rule: Rule, threads: int) -> xr.Dataset:
-        result = fq.decompose(
-            self._forecast(arrays),
-            self.dim,
-            rule,
-            weights=arrays.get("weights", self.weights),
-            estimator=self.estimator,
-            unbiased=self.unbiased,
-            anomalies=self.starts or False,
-            vector_dims=self.vector_dims,
-            nan_policy=self.nan_policy,
-            threads=threads,
-        )
-        if self.anomalies:
-            for field in result.data_vars.variables.values():
-                field.attrs.update(anomalies.ATTRIBUTE)
-        return result
-
-    def bandwidth(self, arrays: Arrays, rule: Rule) -> float:
-        return fq.median_heuristic(
-            self._forecast(arrays),
-            self.dim,
-            weights=arrays.get("weights", self.weights),
-            vector_dims=self.vector_dims,
-            rule=rule,
-        )
-
-    def _forecast(self, arrays: Arrays) -> Forecast | list[Forecast]:
-        models = self.models(arrays)
-        return models if len(models) > 1 else models[0]
-
-
-@dataclass(frozen=True)
-class _EveryRule:
-    """A job's `compute`: every rule on one region's arrays, which are thus read once."""
-
-    call: ScoreCall | DecomposeCall
-    choices: tuple[RuleChoice, ...]
-    prefix: str
-    gamma: Bandwidth = 1.0
-    """The bandwidth, unless it is the input `gamma`."""
-    median: bool = False
-    """Whether the bandwidth comes from the median heuristic."""
-
-    def __call__(self, arrays: Arrays, threads: int) -> xr.Dataset:
-        gamma = arrays.get("gamma", self.gamma)
-        coords: dict[Hashable, xr.Variable] = {}
+    def __call__(self, context: Context, block: Block) -> RegionFields:
         fields, seen = {}, report.Tally()
-        for choice in self.choices:
+        for measure, names in self.measures:
+            skipped = 0 if measure.rule.uses_bandwidth else self.sweep
             with report.collect() as tally:
-                result = self.call(arrays, choice.rule(gamma), threads)
+                results = self.of_rule(measure, context, block)
+            for name, values in zip(names, results, strict=True):
+                fields[name] = xr.Variable(self.dims[skipped:], values[(0,) * skipped])
             # The rules meet the same missing values, which count once.
             seen.missing |= tally.missing
             seen.invalid |= tally.invalid
             seen.requirements |= tally.requirements
             seen.too_few = max(seen.too_few, tally.too_few)
             seen.undefined |= tally.undefined
-            prefix = self.prefix + (f"{choice.name}_" if len(self.choices) > 1 else "")
-            coords.update(result.coords.variables)
-            for name in result.data_vars:
-                fields[f"{prefix}{name}"] = field = result.variables[name]
-                if self.median and choice.name == "gaussian":
-                    field.attrs["gamma_source"] = "median heuristic"
         report.deliver(seen, "omit")
-        return result if len(self.choices) == 1 and not self.prefix else xr.Dataset(fields, coords)
+        return fields
+
+    def of_rule(self, measure: Measure, context: Context, block: Block) -> Sequence[Array]:
+        return OnBlock(measure, _for_rule(self.keys, measure))(context, block)
 
 
-def vector_dims(forecast: ForecastInputs, args: argparse.Namespace) -> tuple[str, ...] | None:
+def _for_rule(inputs: Inputs, measure: Measure) -> Inputs:
+    return inputs if measure.rule.uses_bandwidth else inputs._replace(gamma=None)
+
+
+def vector_dims(forecast: OpenedForecast, args: RuleOptions) -> tuple[str, ...]:
     """The dimensions that form one vector: those of --vector-dims, and that of --vector-vars."""
-    dims = forecast.require_dims(args.vector_dims or (), "--vector-dims")
-    return (*dims, *([COMPONENT] if len(forecast.observed) > 1 else [])) or None
+    names = args.vector_dims or ()
+    dims = opening.dimensions(names, forecast.frame, "--vector-dims", forecast.where)
+    return (*dims, *([COMPONENT] if len(forecast.observed) > 1 else []))
 
 
 def measure_job(
-    forecast: ForecastInputs,
-    call: ScoreCall | DecomposeCall,
-    choices: Sequence[RuleChoice],
-    args: argparse.Namespace,
+    forecast: OpenedForecast,
+    request: Request,
+    verb: Measure,
+    args: RuleOptions,
     *,
     prefixed: bool,
-) -> RegionJob:
-    """The job, checked. It reads no values, so `with_bandwidth` must follow."""
-    compute = _EveryRule(call, tuple(choices), f"{forecast.name}_" if prefixed else "")
-    gamma = _given_gamma(forecast, args)
-    whole = {*forecast.own, *(call.vector_dims or ()), *([call.dim] if call.dim else [])}
-    job = RegionJob(
-        forecast.where if not prefixed else f"{forecast.name} of {forecast.where}",
-        forecast.inputs,
-        replace(compute, median=True) if gamma is None else replace(compute, gamma=gamma),
-        frozenset(whole),
-        cost_ns=_cost_ns(forecast, compute, 1 if gamma is None else np.size(gamma)),
+    means: Sequence[xr.Variable] = (),
+) -> JobOutput:
+    """The job that applies `verb` under each --rule. Only a median bandwidth reads values.
+
+    `means` are those that `--anomalies` took out of the models. They are read for the summary.
+    """
+    choices, gamma = chosen_rules(args), _given_gamma(forecast, args)
+    is_median = gamma is None and any(choice.name == "gaussian" for choice in choices)
+    inputs, bound, subject = by_label.arrange(request._replace(gamma=1.0 if is_median else gamma))
+    refuse_empty(forecast.where, bound.sizes)
+    refuse_directions(*(model._quantity() for model in request.forecasts))
+    stated = gamma if isinstance(gamma, float) else 1.0
+    measures = [verb._replace(rule=choice.rule(stated)) for choice in choices]
+    keys, arrays = keyed(inputs, len(bound.sizes))
+    dtypes = [rehearse(each, _for_rule(keys, each), arrays)[0].dtype for each in measures]
+    median = None
+    if is_median:
+        gaussian = next(each.rule for each in measures if each.rule.uses_bandwidth)
+        with decoding(1):
+            median = heuristic_bandwidth(verb.name, inputs._replace(gamma=None), gaussian)
+        arrays[str(keys.gamma)] = np.full(arrays[str(keys.gamma)].shape, median)
+    for number, (model, mean) in enumerate(zip(bound.forecasts, means, strict=False)):
+        selection = Gather(mean) if model.matcher is None else model.matcher.apply(mean)
+        order = cast(Input, inputs.parts[number].arrays[0]).order
+        arrays[f"{MEAN}{number}"] = Input(selection, order, mean)
+    is_sweep = isinstance(gamma, xr.DataArray) and gamma.dims == ("gamma",)
+    sweep = ("gamma",) if is_sweep else ()
+    fields: dict[str, xr.Variable] = {}
+    named = []
+    for choice, measure, dtype in zip(choices, measures, dtypes, strict=True):
+        uses_gamma = measure.rule.uses_bandwidth
+        own = request._replace(gamma=gamma if uses_gamma else None)
+        described = field_descriptions(measure, own, subject, median if uses_gamma else None)
+        sizes = {dim: n for dim, n in bound.sizes.items() if uses_gamma or dim not in sweep}
+        prefix = f"{forecast.name}_" * prefixed + f"{choice.name}_" * (len(choices) > 1)
+        fields |= {prefix + n: placeholder(sizes, dtype, attrs) for n, attrs in described.items()}
+        named.append((measure, tuple(prefix + name for name in described)))
+    job = Job(
+        EveryRule(keys, tuple(named), bound.dims, len(sweep)),
+        arrays,
+        bound.sizes,
+        frozenset(sweep),
+        cost_ns=_cost_ns(inputs, measures, math.prod(bound.sizes[dim] for dim in sweep)),
+        name=f"{forecast.name} of {forecast.where}" if prefixed else forecast.where,
     )
-    job.check()
-    return job
+    return JobOutput.of(job, noting_windows(xr.Dataset(fields, bound.frame.coordinates())))
 
 
-def with_bandwidth(job: RegionJob, args: argparse.Namespace) -> RegionJob:
-    """A `measure_job` with its median heuristic worked out, if a rule needs one."""
-    compute = job.compute
-    assert isinstance(compute, _EveryRule)
-    gaussian = next((choice for choice in compute.choices if choice.name == "gaussian"), None)
-    if gaussian is None or not compute.median:
-        return job
-    from fastuq._archive.dask_inputs import as_dask
-
-    with as_dask(job, resources(args)) as arrays:
-        gamma = compute.call.bandwidth(arrays, gaussian.rule())
-    return replace(job, compute=replace(compute, gamma=gamma))
-
-
-def with_anomalies(job: RegionJob, starts: str | None) -> Compute:
-    """The computation of `decompose`'s job, on anomalies over `starts` unless that is None."""
-    compute = job.compute
-    assert isinstance(compute, _EveryRule)
-    assert isinstance(compute.call, DecomposeCall)
-    return replace(compute, call=replace(compute.call, starts=starts))
-
-
-def _given_gamma(forecast: ForecastInputs, args: argparse.Namespace) -> Bandwidth | None:
-    """A number, a sweep, or None for the median. A variable becomes the input `gamma`."""
-    if args.gamma in (None, ["median"]):
+def _given_gamma(forecast: OpenedForecast, args: RuleOptions) -> Bandwidth | None:
+    """A number, a sweep or a variable, and None for the median."""
+    if args.gamma is None or args.gamma == ["median"]:
         return None
     values = flags.numbers(args.gamma)
-    if values is not None and len(values) > 1:
-        attrs = {"long_name": "bandwidth of the Gaussian kernel"}
-        attrs |= {key: value for key, value in forecast.quantity.attrs.items() if key == "units"}
-        return xr.DataArray(values, {"gamma": ("gamma", values, attrs)}, "gamma")
-    if values is not None:
+    if values is None:
+        return opening.variable(forecast.source, " ".join(args.gamma), "--gamma", forecast.where)
+    if len(values) == 1:
         return values[0]
-    name = " ".join(args.gamma)
-    forecast.add_lookup("gamma", opening.variable(forecast.source, name, "--gamma", forecast.where))
-    return 1.0
+    attrs = {"long_name": "bandwidth of the Gaussian kernel"}
+    attrs |= {key: value for key, value in forecast.quantity.attrs.items() if key == "units"}
+    return xr.DataArray(values, {"gamma": ("gamma", values, attrs)}, "gamma")
 
 
-def _cost_ns(forecast: ForecastInputs, compute: _EveryRule, sweep: int) -> float:
-    """The time for one point, as the forecast types estimate it."""
-    call, sizes = compute.call, forecast.frame.sizes
-    along = math.prod(sizes.get(dim, 1) for dim in call.vector_dims or ())
-    parts = []
-    for recipe in forecast.recipes:
-        own = {dim: n for key in recipe.keys for dim, n in forecast.inputs[key].sizes.items()}
-        shape = (sizes.get(call.dim, 1), own.get(recipe.dim, 1), along * len(forecast.observed))
-        parts += [] if recipe.blueprint is None else [(recipe.blueprint, shape)]
+def _cost_ns(inputs: Inputs, measures: Sequence[Measure], sweep: int) -> float:
+    """The time for one point and bandwidth, as the forecast types estimate it."""
+    components, parts = math.prod(component_shape(inputs)), []
+    for part in inputs.parts:
+        shapes = (array.shape[-inputs.core_axes : -inputs.component_axes] for array in part.arrays)
+        models, members = np.broadcast_shapes(*shapes)
+        parts.append((part.blueprint, (models, members, components)))
     return sum(
-        point_cost_ns(call.name, parts, choice.rule(), call.estimator == "bma")
-        * (sweep if choice.name == "gaussian" else 1)
-        for choice in compute.choices
+        point_cost_ns(each.name, parts, each.rule, each.estimator == "bma")
+        / (1 if each.rule.uses_bandwidth else sweep)
+        for each in measures
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import functools
 import os
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import xarray as xr
 
+from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
 from fastuq._cli.preparing import prepared, windowed_observations
 from fastuq._forecasts.stored import stored_forecasts
@@ -26,7 +26,7 @@ Models = dict[str, xr.Dataset]
 _OBSERVED_NAMES = ("obs", "observation", "observations", "observed")
 
 
-def forecast_paths(args: argparse.Namespace) -> dict[str | None, list[str]]:
+def forecast_paths(args: Options) -> dict[str | None, list[str]]:
     """The files of each --model, or else all the files under the key None."""
     if bool(args.files) == bool(args.model):
         raise UsageError(
@@ -36,7 +36,7 @@ def forecast_paths(args: argparse.Namespace) -> dict[str | None, list[str]]:
     if args.files:
         return {None: resolve_paths(args.files)}
     patterns: dict[str, list[str]] = {}
-    for entry in args.model:
+    for entry in args.model or ():
         name, equals, pattern = entry.partition("=")
         if not (name and equals and pattern):
             raise UsageError(f"--model {entry}: write NAME=GLOB, as in ecmwf='ecmwf/*.grib'")
@@ -44,7 +44,7 @@ def forecast_paths(args: argparse.Namespace) -> dict[str | None, list[str]]:
     return {name: resolve_paths(each) for name, each in patterns.items()}
 
 
-def open_together(args: argparse.Namespace, sites: xr.Dataset | None = None) -> Models:
+def open_together(args: Options, sites: xr.Dataset | None = None) -> Models:
     """All the files as one dataset, with a `model` dimension if there are several models.
 
     `sites` has the stations for --at-sites, in a command that reads no observations.
@@ -63,7 +63,7 @@ def open_together(args: argparse.Namespace, sites: xr.Dataset | None = None) -> 
     return {source_name(data): chosen}
 
 
-def open_each(args: argparse.Namespace) -> Models:
+def open_each(args: Options) -> Models:
     """Each --model on its own, by its name. Without --model, the files as one dataset."""
     groups = forecast_paths(args)
     if None in groups:
@@ -73,7 +73,7 @@ def open_each(args: argparse.Namespace) -> Models:
     )
 
 
-def open_models(args: argparse.Namespace, dim: str) -> Models:
+def open_models(args: Options, dim: str) -> Models:
     """One dataset if `dim` is in the files. Otherwise each file, or each --model, is one model."""
     groups = forecast_paths(args)
     files = groups.get(None)
@@ -94,7 +94,7 @@ def open_models(args: argparse.Namespace, dim: str) -> Models:
     return _finished(models, args)
 
 
-def _finished(models: Models, args: argparse.Namespace) -> Models:
+def _finished(models: Models, args: Options) -> Models:
     sites = _sites(args, None)
     return {
         name: select(prepared(data, args, sites), args.select or ())
@@ -102,15 +102,15 @@ def _finished(models: Models, args: argparse.Namespace) -> Models:
     }
 
 
-def _sites(args: argparse.Namespace, fitted: xr.Dataset | None) -> xr.Dataset | None:
-    if not getattr(args, "at_sites", None):
+def _sites(args: Options, fitted: xr.Dataset | None) -> xr.Dataset | None:
+    if not args.at_sites:
         return None
-    if fitted is None and not getattr(args, "obs", None):
+    if fitted is None and not args.obs:
         raise UsageError("--at-sites takes its stations from --obs")
     return open_observations(args) if fitted is None else fitted
 
 
-def _open_one_model(paths: list[str], args: argparse.Namespace) -> xr.Dataset:
+def _open_one_model(paths: list[str], args: Options) -> xr.Dataset:
     """--member-dim applies to the models that have it: each may name its members differently."""
     if args.member_dim:
         with contextlib.suppress(ValueError):
@@ -119,7 +119,7 @@ def _open_one_model(paths: list[str], args: argparse.Namespace) -> xr.Dataset:
 
 
 def _open_forecast(
-    paths: list[str] | dict[str, list[str]], args: argparse.Namespace, member_dim: str | None
+    paths: list[str] | dict[str, list[str]], args: Options, member_dim: str | None
 ) -> xr.Dataset:
     """Only the variables of --var, unless it names a distribution that is stored in several."""
     opener = functools.partial(open_files, paths, args.table, member_dim=member_dim)
@@ -146,21 +146,9 @@ def open_files(
     return open_fields(paths, var=var, member_dim=member_dim, table=options)
 
 
-def _only(args: argparse.Namespace) -> list[str] | None:
+def _only(args: Options) -> list[str] | None:
     """The variables to open, where --var names all that the command can need."""
-    others = (
-        "distribution",
-        "mu",
-        "evidential",
-        "band",
-        "member_weights",
-        "weights",
-        "gamma",
-        "groups",
-        "feature",
-        "posterior",
-    )
-    if any(getattr(args, flag, None) for flag in others):
+    if args.names_other_variables:
         return None
     names = args.vector_vars or args.var
     return None if not names or any("=" in name for name in names) else list(names)
@@ -193,10 +181,10 @@ def dimensions(names: Iterable[str], data: Labelled, flag: str, where: str) -> l
     return list(dict.fromkeys(dims))
 
 
-def open_observations(args: argparse.Namespace) -> xr.Dataset:
+def open_observations(args: Options) -> xr.Dataset:
     """The files of --obs. A table that holds the forecast too is read as --table says."""
     table = args.obs_table or (args.table if _holds_forecast(args) else None)
-    data = open_files(args.obs, table)
+    data = open_files(args.obs or (), table)
     try:
         chosen = select(data, args.obs_select or ())
     except ValueError as error:
@@ -205,15 +193,15 @@ def open_observations(args: argparse.Namespace) -> xr.Dataset:
     return chosen.isel(dict.fromkeys(single, 0)) if single else chosen
 
 
-def _holds_forecast(args: argparse.Namespace) -> bool:
+def _holds_forecast(args: Options) -> bool:
     """Whether a file of --obs is also one of the forecast's."""
-    if not (getattr(args, "files", None) or getattr(args, "model", None)):
+    if not (args.files or args.model):
         return False
     forecasts = {os.path.realpath(p) for paths in forecast_paths(args).values() for p in paths}
-    return not forecasts.isdisjoint(map(os.path.realpath, resolve_paths(args.obs)))
+    return not forecasts.isdisjoint(map(os.path.realpath, resolve_paths(args.obs or ())))
 
 
-def observed_variables(args: argparse.Namespace, names: Sequence[str]) -> list[xr.DataArray]:
+def observed_variables(args: Options, names: Sequence[str]) -> list[xr.DataArray]:
     """The observations of each forecast variable, over --window."""
     if args.obs_var and len(args.obs_var) != len(names):
         raise UsageError(
@@ -260,12 +248,12 @@ def _observed_names(data: xr.Dataset, names: Sequence[str], *, shared: bool) -> 
     )
 
 
-def input_paths(args: argparse.Namespace) -> list[str]:
+def input_paths(args: Options) -> list[str]:
     """Every file that the command reads."""
     paths = [path for files in forecast_paths(args).values() for path in files]
-    for flag in ("obs", "features"):
-        paths += resolve_paths(getattr(args, flag)) if getattr(args, flag, None) else []
-    return paths + [str(getattr(args, flag)) for flag in ("calibration", "fit") if flag in args]
+    for patterns in filter(None, (args.obs, args.features)):
+        paths += resolve_paths(patterns)
+    return paths if args.saved_model is None else [*paths, str(args.saved_model)]
 
 
 def listed(names: Iterable[object]) -> str:

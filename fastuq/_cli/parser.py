@@ -5,11 +5,15 @@ from __future__ import annotations
 import argparse
 import importlib
 import re
+import shlex
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
+from fastuq._cli.options import Reporting
 from fastuq._version import __version__
+
+_Options = TypeVar("_Options", bound=Reporting)
 
 Summary = dict[str, object]
 """What a command reports under --json."""
@@ -68,10 +72,10 @@ class _StoreOne(argparse.Action):
         given.append((option_string, value))
 
 
-def overridden_flags(args: argparse.Namespace) -> list[str]:
+def _overridden_flags(repeated: Mapping[str, list[tuple[str, object]]]) -> list[str]:
     """A warning for each flag that takes one value and was given several."""
     messages = []
-    for given in getattr(args, "repeated", {}).values():
+    for given in repeated.values():
         values = list(dict.fromkeys(str(value) for _, value in given))
         if len(values) > 1:
             flag, last = given[-1]
@@ -129,22 +133,39 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+class Invocation(NamedTuple):
+    """A parsed command line."""
+
+    run: Callable[[Any], Mapping[str, object] | None]
+    options: Reporting
+    warnings: list[str]
+
+
+def parse(words: Sequence[str]) -> Invocation:
+    """Raises UsageError, or SystemExit after --help and --version."""
+    flags = vars(build_parser().parse_args([*map(shielded, words)] or ["--help"]))
+    run, options, repeated = flags.pop("run"), flags.pop("options"), flags.pop("repeated", {})
+    line = shlex.join(["fastuq", *words])
+    return Invocation(run, options(**flags, command_line=line), _overridden_flags(repeated))
+
+
 def new_command(
     subparsers: Commands,
     name: str,
     *,
     summary: str,
     examples: str,
-    run: Callable[[argparse.Namespace], Mapping[str, object] | None],
+    run: Callable[[_Options], Mapping[str, object] | None],
+    options: type[_Options],
 ) -> argparse.ArgumentParser:
-    """Add a command whose `--help` ends with `examples`."""
+    """Add a command whose `--help` ends with `examples`. `run` gets its flags as `options`."""
     parser = subparsers.add_parser(
         name,
         help=summary,
         description=f"{summary[0].upper()}{summary[1:]}.",
         epilog=_epilog(examples),
     )
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, options=options)
     return parser
 
 

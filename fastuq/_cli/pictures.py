@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import math
 
 import dask
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 
 from fastuq import conformal, diagnostics, plot
 from fastuq._cli import opening
+from fastuq._cli.options import PlotOptions
 from fastuq._core.report import warn
 from fastuq._engine.threads import resolve_threads
 from fastuq._forecasts import Forecast, Samples
@@ -43,7 +43,7 @@ _MOST_STATION_PANELS = 16
 _SORTED_CASE_BYTES = 400
 
 
-def draw(args: argparse.Namespace) -> tuple[Figure, str]:
+def draw(args: PlotOptions) -> tuple[Figure, str]:
     """The picture, and its kind."""
     paths = resolve_paths(args.files)
     if is_report(paths[0]):
@@ -62,8 +62,7 @@ def draw(args: argparse.Namespace) -> tuple[Figure, str]:
         )
     threads = min(resolve_threads(), _MOST_THREADS)
     chunk_bytes = min(args.memory // (_CHUNK_COPIES * threads), _MOST_CHUNK_BYTES)
-    everything = argparse.Namespace(**vars(args) | {"var": None})  # --var may be a mere prefix.
-    (data,) = opening.open_together(everything).values()
+    (data,) = opening.open_together(args).values()
     data = _chosen(chunked(data, chunk_bytes=chunk_bytes), args)
     obs = _observations(data, args, chunk_bytes) if args.obs else None
     kind = args.kind or _default_kind(data, obs is not None)
@@ -71,10 +70,10 @@ def draw(args: argparse.Namespace) -> tuple[Figure, str]:
         return _of_fields(kind, data, obs, args), kind
 
 
-def _observations(data: xr.Dataset, args: argparse.Namespace, chunk_bytes: int) -> xr.DataArray:
+def _observations(data: xr.Dataset, args: PlotOptions, chunk_bytes: int) -> xr.DataArray:
     stored = from_dataset(data)
     ensembles = [name for name, field in data.items() if member_dims(field)]
-    names = [args.var] if args.var else [*stored] or ensembles or [*data]
+    names = [args.field] if args.field else [*stored] or ensembles or [*data]
     (obs,) = opening.observed_variables(args, ["=".join(map(str, names))])
     if args.convert_units:
         quantities = [each._quantity() for each in stored.values()] or data.values()
@@ -82,16 +81,18 @@ def _observations(data: xr.Dataset, args: argparse.Namespace, chunk_bytes: int) 
     return chunked(obs.to_dataset(), chunk_bytes=chunk_bytes)[obs.name]
 
 
-def _of_report(report: xr.Dataset, args: argparse.Namespace) -> tuple[Figure, str]:
-    name = args.var or str(next(iter(report.data_vars)))
-    kind = args.kind or _default_for_report(report, name, chosen=bool(args.var) and "," not in name)
+def _of_report(report: xr.Dataset, args: PlotOptions) -> tuple[Figure, str]:
+    name = args.field or str(next(iter(report.data_vars)))
+    kind = args.kind or _default_for_report(
+        report, name, chosen=bool(args.field) and "," not in name
+    )
     if kind == "scorecard":
-        return plot.scorecard(report, args.var and args.var.split(",")), kind
+        return plot.scorecard(report, args.field and args.field.split(",")), kind
     if kind == "scores":
         return plot.scores(report, name), kind
     if kind == "reliability":
-        return plot.reliability(report, args.var or "brier"), kind
-    name = name if kind == "map" else args.var or kind
+        return plot.reliability(report, args.field or "brier"), kind
+    name = name if kind == "map" else args.field or kind
     if name not in report or (kind != "map" and f"{kind}_bin" not in report[name].dims):
         raise ValueError(
             f"this report cannot give --kind {kind} of {name!r}; --var chooses among "
@@ -129,9 +130,9 @@ def _default_for_report(report: xr.Dataset, name: str, *, chosen: bool) -> str:
     return "scorecard" if has_skill and not chosen else "scores"
 
 
-def _chosen(data: xr.Dataset, args: argparse.Namespace) -> xr.Dataset:
+def _chosen(data: xr.Dataset, args: PlotOptions) -> xr.Dataset:
     """One variable, or one result with its prefix taken off."""
-    names, var = [str(name) for name in data.data_vars], args.var
+    names, var = [str(name) for name in data.data_vars], args.field
     if var in names:
         return data[[var]]
     chances = [name for name in _probabilities(data) if var is None or name.startswith(f"{var}_")]
@@ -177,9 +178,7 @@ def _default_kind(data: xr.Dataset, has_obs: bool) -> str:
     return "probability" if len(_probabilities(data)) == len(data) else "map"
 
 
-def _of_fields(
-    kind: str, data: xr.Dataset, obs: xr.DataArray | None, args: argparse.Namespace
-) -> Figure:
+def _of_fields(kind: str, data: xr.Dataset, obs: xr.DataArray | None, args: PlotOptions) -> Figure:
     coasts = not args.no_coastlines
     needs_obs = kind in _DIAGNOSTICS or (kind == "coverage" and "coverage" not in data)
     if needs_obs and obs is None:
@@ -197,13 +196,13 @@ def _of_fields(
             plot.width(data, coastlines=coasts) if kind == "width" else _coverage(data, obs, args)
         )
     if obs is not None:
-        return _diagnostic(kind, _forecast(data, args.var), obs, args.memory)
+        return _diagnostic(kind, _forecast(data, args.field), obs, args.memory)
     if kind == "probability":
         return plot.probability(data[pick_variable(data)], coastlines=coasts)
     return plot.field(data[pick_variable(data)], log=args.log, coastlines=coasts)
 
 
-def _coverage(data: xr.Dataset, obs: xr.DataArray | None, args: argparse.Namespace) -> Figure:
+def _coverage(data: xr.Dataset, obs: xr.DataArray | None, args: PlotOptions) -> Figure:
     if args.alpha is not None and "alpha" in data.dims:
         data = select(data, [f"alpha={args.alpha}"])
     stated = (stated_alpha(data, field) for field in data.values())

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
+from fastuq._cli.options import PlotOptions
 from fastuq._cli.parser import Commands, Summary, new_command
 
 if TYPE_CHECKING:
@@ -30,13 +30,20 @@ _KINDS = (
 
 def add_parser(subparsers: Commands) -> None:
     summary = "draw a result, or a diagnostic of a forecast"
-    parser = new_command(subparsers, "plot", summary=summary, examples=_EXAMPLES, run=run)
+    parser = new_command(
+        subparsers, "plot", summary=summary, examples=_EXAMPLES, run=run, options=PlotOptions
+    )
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a command's output, or a forecast")
     add("-o", "--output", type=Path, required=True, metavar="PICTURE", help=".png, .pdf or .svg")
     add("--overwrite", action="store_true", help="replace PICTURE if it exists")
     add("--kind", choices=_KINDS, help="default: what suits the file and the other flags")
-    add("--var", metavar="NAME", help="a variable, or the prefix of a result such as t2m_crps")
+    add(
+        "--var",
+        dest="field",
+        metavar="NAME",
+        help="a variable, or the prefix of a result such as t2m_crps",
+    )
     add("--member-dim", metavar="NAME", help="the dimension of members, where its name is unusual")
     add("--select", **flags.MANY, metavar="NAME=LABELS", help="take a part; the rest is averaged")
     flags.add_table(parser)
@@ -53,10 +60,9 @@ def add_parser(subparsers: Commands) -> None:
         help="the most data to hold at once (default 2GB)",
     )
     flags.add_observations(parser, required=False)
-    parser.set_defaults(model=None, vector_vars=None, lagged=None)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: PlotOptions) -> Summary:
     from fastuq._archive.destination import claim
     from fastuq._cli.pictures import draw
     from fastuq._reading import resolve_paths

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 import math
 from pathlib import Path
 
 from fastuq._cli import flags
+from fastuq._cli.options import PredictCommandOptions
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 _EXAMPLES = """
@@ -23,6 +23,7 @@ def add_parser(subparsers: Commands) -> None:
         summary="give calibrated distributions for a new forecast",
         examples=_EXAMPLES,
         run=run,
+        options=PredictCommandOptions,
     )
     flags.add_forecast(parser, fitted=True)
     flags.add_sites(parser)
@@ -55,7 +56,7 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: PredictCommandOptions) -> Summary:
     from fastuq._cli.applying import apply_saved
     from fastuq.postprocess import load
     from fastuq.postprocess._products import Products

@@ -2,53 +2,80 @@
 
 from __future__ import annotations
 
-import argparse
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar, cast
 
 import xarray as xr
 
-from fastuq._archive.jobs import Arrays
+from fastuq._arguments import as_data
 from fastuq._cli import opening
-from fastuq._cli.forecast_inputs import ForecastInputs, find_forecasts
+from fastuq._cli.forecast_inputs import OpenedForecast, find_forecasts
+from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
-from fastuq._cli.recipes import Recipe
-from fastuq._forecasts import Categorical
+from fastuq._fitting.domain import FitDomain
+from fastuq._fitting.points import Points
 from fastuq._labels.frame import Frame
 from fastuq._labels.sphere import position_names
 from fastuq._reading.formats import file_format
+from fastuq._run.inputs import Operand
+from fastuq._run.job import Resources
+
+_Options = TypeVar("_Options", bound=Options)
+
+FEATURE = "feature."
+"""What the keys of features begin with."""
 
 
 @dataclass(frozen=True)
-class Arguments:
-    """Makes the arguments of `fit` and `predict` from the arrays of one region."""
+class Predictors:
+    """A forecast, and what else a model is told of each case, unread and on their own labels."""
 
-    recipe: Recipe
-    features: tuple[str, ...]
+    forecast: OpenedForecast
+    arrays: Mapping[str, xr.DataArray]
+    """Under "groups", "posterior", and `FEATURE` with each feature's name."""
+    of_forecast: Collection[str]
+    """The keys of those that come from the forecast's own files."""
 
-    def __call__(self, arrays: Arrays) -> dict[str, object]:
-        given: dict[str, object] = {
-            "forecast": self.recipe.build(arrays),
-            "groups": arrays.get("groups"),
+    def points(self, resources: Resources) -> Points:
+        points = Points.of(self.forecast.first, self.forecast.where)
+        points.resources = resources
+        return points
+
+    def inputs(self, points: Points) -> dict[str, Operand]:
+        """The arrays on the forecast's points."""
+        return {
+            key: points.extra(
+                array if key == "groups" else as_data(array, str(array.name)),
+                f"feature {key.removeprefix(FEATURE)!r}" if key.startswith(FEATURE) else key,
+                is_predictor=True,
+                on_own_labels=key in self.of_forecast,
+                own=points.last if key == "posterior" else None,
+            )
+            for key, array in self.arrays.items()
         }
-        if self.features:
-            given["features"] = {name: arrays[f"feature.{name}"] for name in self.features}
-        if "posterior" in arrays:
-            given["posterior"] = Categorical(arrays["posterior"], *self.recipe.own)
-        return given
+
+
+def keywords(arrays: Mapping[str, object]) -> dict[str, object]:
+    """The arguments `groups` and `features`, from arrays with the keys of `Predictors.arrays`."""
+    features = {k.removeprefix(FEATURE): a for k, a in arrays.items() if k.startswith(FEATURE)}
+    return {"groups": arrays.get("groups")} | ({"features": features} if features else {})
 
 
 def open_forecasts(
-    args: argparse.Namespace, fitted: Mapping[str, object], sites: xr.Dataset | None = None
-) -> list[tuple[ForecastInputs, Arguments]]:
-    """Each --var, or else the only variable.
+    args: _Options, fitted: Mapping[str, object], domain: FitDomain | None = None
+) -> tuple[list[Predictors], _Options]:
+    """Each --var, or else the only variable, and the flags with what was found filled in.
 
     `fitted` holds a saved model's flags, if there is one. Its variable and its member dimension
-    serve where the files have them. `sites` holds its labels, for --at-sites.
+    serve where the files have them. `domain` says where, and on what kind of forecast, it was
+    fitted.
     """
+    sites = None if domain is None else xr.Dataset(coords=domain.frame.coordinates())
     models = opening.open_together(args, sites)
-    args.member_dim = args.member_dim or fitted.get("member_dim")
-    forecasts = find_forecasts(args, models, points_too=True)
+    args = replace(args, member_dim=args.member_dim or cast("str | None", fitted.get("member_dim")))
+    of_points = domain is not None and domain.kind == "array"
+    forecasts = find_forecasts(args, models, points_too=True, levels_as_points=of_points)
     if not args.var:
         same = [each for each in forecasts if each.name == fitted.get("forecast_var")]
         forecasts = same or [each for each in forecasts if each.name != args.posterior] or forecasts
@@ -59,16 +86,16 @@ def open_forecasts(
             raise ValueError(f"{forecasts[0].where} holds {names}; choose with --var{table}")
     extra = _open_features(args, forecasts[0].source) if args.features else None
     if extra is not None and not (args.feature or args.groups or args.posterior):
-        args.feature = [str(name) for name in extra.data_vars]
+        args = replace(args, feature=[str(name) for name in extra.data_vars])
     distinct = {each.name: each for each in forecasts}.values()
-    return [(each, _add_predictors(args, each, extra)) for each in distinct]
+    return [_predictors(args, each, extra) for each in distinct], args
 
 
-def _open_features(args: argparse.Namespace, forecast: xr.Dataset) -> xr.Dataset:
+def _open_features(args: Options, forecast: xr.Dataset) -> xr.Dataset:
     """The files of --features. Under --at-sites, a grid is taken where the forecast was."""
-    data = opening.open_files(args.features, None)
+    data = opening.open_files(args.features or (), None)
     positions = [data[name] for name in position_names(Frame.of(data)) if name is not None]
-    if getattr(args, "at_sites", None) and len({d for each in positions for d in each.dims}) > 1:
+    if args.at_sites and len({d for each in positions for d in each.dims}) > 1:
         from fastuq import at_sites
 
         sited = at_sites(data, forecast, args.at_sites)
@@ -77,27 +104,24 @@ def _open_features(args: argparse.Namespace, forecast: xr.Dataset) -> xr.Dataset
     return data
 
 
-def _add_predictors(
-    args: argparse.Namespace, forecast: ForecastInputs, extra: xr.Dataset | None
-) -> Arguments:
-    if args.groups:
-        forecast.add_lookup("groups", _find(args.groups, "--groups", forecast, extra))
-    for name in args.feature or ():
-        forecast.add_lookup(f"feature.{name}", _find(name, "--feature", forecast, extra))
-    if args.posterior:
-        if not args.class_dim:
-            raise UsageError("--posterior goes with --class-dim")
-        posterior = _find(args.posterior, "--posterior", forecast, extra)
-        forecast.add_lookup("posterior", posterior, forecast.own)
-    return Arguments(forecast.recipes[0], tuple(args.feature or ()))
+def _predictors(args: Options, forecast: OpenedForecast, extra: xr.Dataset | None) -> Predictors:
+    if args.posterior and not args.class_dim:
+        raise UsageError("--posterior goes with --class-dim")
+    named = {"groups": (args.groups, "--groups"), "posterior": (args.posterior, "--posterior")}
+    named |= {FEATURE + name: (name, "--feature") for name in args.feature or ()}
+    found = {key: _find(name, flag, forecast, extra) for key, (name, flag) in named.items() if name}
+    own = [key for key, (_, data) in found.items() if data is forecast.source]
+    return Predictors(forecast, {key: array for key, (array, _) in found.items()}, own)
 
 
-def _find(name: str, flag: str, forecast: ForecastInputs, extra: xr.Dataset | None) -> xr.DataArray:
-    """A variable or coordinate of the --features files or of the forecast, or a part of a date."""
+def _find(
+    name: str, flag: str, forecast: OpenedForecast, extra: xr.Dataset | None
+) -> tuple[xr.DataArray, xr.Dataset]:
+    """A variable, a coordinate or a part of a date, and the --features or forecast that has it."""
     places = [forecast.source] if extra is None else [extra, forecast.source]
     for data in places:
         try:
-            return data[name]
+            return data[name], data
         except (KeyError, AttributeError):
             continue
     known = opening.listed(dict.fromkeys(key for data in places for key in data.variables))

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import argparse
-
 import xarray as xr
 
 from fastuq._cli.distribution_flags import has_levels, named_distribution
+from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
 from fastuq._forecasts.stored import stored_forecasts
 from fastuq._labels.roles import member_dims
 from fastuq._labels.times import time_names
 
 
-def prepared(data: xr.Dataset, args: argparse.Namespace, sites: xr.Dataset | None) -> xr.Dataset:
+def prepared(data: xr.Dataset, args: Options, sites: xr.Dataset | None) -> xr.Dataset:
     """A whole forecast at the sites and over the window that the flags ask for.
 
     It comes before --select, since a total over a window may need the lead before it.
@@ -22,8 +21,8 @@ def prepared(data: xr.Dataset, args: argparse.Namespace, sites: xr.Dataset | Non
     if sites is not None:
         from fastuq._preparing.sites import at_sites
 
-        data = at_sites(data, sites, args.at_sites)
-    if _window(args):
+        data = at_sites(data, sites, args.at_sites or "nearest")
+    if window := _window(args):
         from fastuq._preparing.accumulation import accumulated
 
         others = data.data_vars.keys() - _forecast_values(data, args)
@@ -32,34 +31,34 @@ def prepared(data: xr.Dataset, args: argparse.Namespace, sites: xr.Dataset | Non
                 "--window-from start needs members or a point forecast; a distribution of totals "
                 "does not give the distribution of their difference"
             )
-        windowed = accumulated(data.drop_vars(others), args.window, since=args.window_from)
+        windowed = accumulated(data.drop_vars(others), window, since=args.window_from)
         data = windowed.assign({name: data.variables[name] for name in sorted(others, key=str)})
     data.encoding = encoding
     return data
 
 
-def windowed_observations(obs: xr.DataArray, args: argparse.Namespace) -> xr.DataArray:
-    if not _window(args):
+def windowed_observations(obs: xr.DataArray, args: Options) -> xr.DataArray:
+    if not (window := _window(args)):
         return obs
     from fastuq._preparing.accumulation import accumulated
 
     # A plain series has no start, so there `start` speaks of the forecast alone.
     is_series = time_names(obs)[1:] == (None, None)
     since = None if is_series and args.window_from == "start" else args.window_from
-    return accumulated(obs, args.window, since=since)
+    return accumulated(obs, window, since=since)
 
 
-def _window(args: argparse.Namespace) -> str | None:
-    if getattr(args, "window_from", None) and not args.window:
+def _window(args: Options) -> str | None:
+    if args.window_from and not args.window:
         raise UsageError("--window-from goes with --window")
-    return getattr(args, "window", None)
+    return args.window
 
 
-def _forecast_values(data: xr.Dataset, args: argparse.Namespace) -> set[str]:
+def _forecast_values(data: xr.Dataset, args: Options) -> set[str]:
     """The variables that hold the forecast's own values. Parameters and quantiles do not add up."""
     named = named_distribution(args)
-    spared = {"mu", "sigma", "lower", "upper", args.member_weights, getattr(args, "weights", None)}
-    spared |= {name for stored in stored_forecasts(data).values() for name in stored.variables}
+    spared = {"mu", "sigma", "lower", "upper", args.member_weights, args.weights}
+    spared |= {str(name) for stored in stored_forecasts(data).values() for name in stored.variables}
     spared |= {n for each in (named.variables if named else ()) for n in each.split("=")}
     fields = {
         str(name): field

@@ -2,45 +2,42 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from fastuq._archive.blocks import JobOutput
+from fastuq._archive.blocks import JobOutput, RegionFields
 from fastuq._archive.cf import conform
 from fastuq._archive.destination import claim
-from fastuq._archive.executors import Resources
 from fastuq._archive.fingerprint import fingerprint
-from fastuq._archive.jobs import RegionJob
 from fastuq._archive.means import Averaging, model_dims
 from fastuq._archive.sample import SeriesSample
 from fastuq._archive.stream import Output, stream
 from fastuq._cli.info import label_text
+from fastuq._cli.measures import EveryRule
 from fastuq._cli.opening import input_paths, listed
+from fastuq._cli.options import FieldOptions
 from fastuq._cli.parser import Summary
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame
+from fastuq._run.inputs import Input
+from fastuq._run.job import Job
 
 # Flags that change no value, or that name files, which are fingerprinted themselves.
 _INCIDENTAL = {
-    *("run", "command_line", "repeated", "quiet", "json", "debug"),
+    *("command_line", "quiet", "json", "debug"),
     *("output", "overwrite", "resume", "memory", "threads", "scheduler"),
     *("files", "obs", "features", "calibration", "fit"),
 }
 _MOST_PRINTED = 48
 
 
-def resources(args: argparse.Namespace) -> Resources:
-    return Resources(args.memory, args.threads, args.scheduler, not args.quiet)
-
-
 @contextlib.contextmanager
-def claimed_output(args: argparse.Namespace) -> Iterator[Output]:
+def claimed_output(args: FieldOptions) -> Iterator[Output]:
     """The output of `flags.add_output`, checked and locked. Enter it before opening any input."""
     path, is_zarr = args.output, args.output.suffix == ".zarr"
     if path.suffix not in (".nc", ".zarr", ".csv"):
@@ -61,11 +58,11 @@ def claimed_output(args: argparse.Namespace) -> Iterator[Output]:
 
 
 def run_jobs(
-    jobs: Sequence[RegionJob],
+    jobs: Sequence[JobOutput],
     source: xr.Dataset,
     title: str,
     output: Output,
-    args: argparse.Namespace,
+    args: FieldOptions,
     samples: Sequence[SeriesSample | None] = (),
 ) -> Summary:
     """Write the jobs' fields, or their means. `source` is the input whose labels they have.
@@ -82,7 +79,7 @@ def run_jobs(
     template = conform(results, source, title, args.command_line)
     sizes = [field.size for field in template.data_vars.variables.values()]
     few = bool(args.mean_over) and sum(sizes) <= _MOST_PRINTED
-    written = stream(parts, template, output, resources(args), keep=few)
+    written = stream(parts, template, output, args.resources, keep=few)
     if written is None:
         print(f"{output.path} is complete already")
         return {"output": str(output.path), "already_complete": True, "regions_done": 0}
@@ -129,22 +126,29 @@ def _print_means(means: xr.Dataset, parts: Sequence[JobOutput]) -> list[Summary]
     return records
 
 
-def mean_weights(args: argparse.Namespace) -> str | None:
+def mean_weights(args: FieldOptions) -> str | None:
     """--mean-weights, as `named_weights` takes it."""
     return None if args.mean_weights == "none" else "area"
 
 
-def _as_written(job: RegionJob, source: xr.Dataset, args: argparse.Namespace) -> JobOutput:
+def _as_written(output: JobOutput, source: xr.Dataset, args: FieldOptions) -> JobOutput:
     if not (names := args.mean_over):
-        return JobOutput(job)
-    dims = tuple(dict.fromkeys(str(resolve_name(job.fields, name)) for name in names))
-    if unknown := [dim for dim in dims if dim not in job.sizes]:
+        return output
+    job, fields = output.job, output.fields
+    dims = tuple(dict.fromkeys(str(resolve_name(fields, name)) for name in names))
+    if unknown := [dim for dim in dims if dim not in job.cut_sizes]:
         raise ValueError(
             f"--mean-over {unknown[0]}: the result for {job.name} has no such dimension; "
-            f"choose among {listed(job.sizes)}"
+            f"choose among {listed(job.cut_sizes)}"
         )
-    obs = job.inputs.get("obs.0")
-    kept = [dim for dim in job.sizes if dim not in dims]
-    models = model_dims(Frame.of(job.fields), kept, None if obs is None else obs.sizes)
-    averaging = Averaging.of(job.fields, dims, source, mean_weights(args), models)
-    return JobOutput(job.uncut(models), averaging)
+    kept = [str(dim) for dim in job.cut_sizes if dim not in dims]
+    models = model_dims(Frame.of(fields), kept, _observed_dims(job))
+    averaging = Averaging.of(fields, dims, source, mean_weights(args), models)
+    return JobOutput(replace(job, whole=job.whole | set(models)), fields, averaging)
+
+
+def _observed_dims(job: Job[RegionFields]) -> Collection[Hashable] | None:
+    """The dimensions along which the observations of a `score` vary."""
+    assert isinstance(job.work, EveryRule)
+    obs = job.inputs.get(str(job.work.keys.obs))
+    return obs.selection.sizes if isinstance(obs, Input) else None

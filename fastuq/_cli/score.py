@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import argparse
-
 from fastuq._cli import flags
+from fastuq._cli.options import RuleOptions
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command
 
 _EXAMPLES = """
@@ -22,6 +21,7 @@ def add_parser(subparsers: Commands) -> None:
         summary="score a forecast against observations at every point",
         examples=_EXAMPLES,
         run=run,
+        options=RuleOptions,
     )
     flags.add_forecast(parser)
     flags.add_observations(parser)
@@ -30,21 +30,31 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_resources(parser)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: RuleOptions) -> Summary:
     from fastuq._cli import forecast_inputs, measures, opening, running
+    from fastuq._core.rules import as_rule
+    from fastuq._verbs.measure import Measure
+    from fastuq._verbs.request import Request, checked
 
     if args.mean_weights and not args.mean_over:
         raise UsageError("--mean-weights goes with --mean-over")
     with running.claimed_output(args) as output:
-        rules = measures.chosen_rules(args)
+        measures.chosen_rules(args)
         found = forecast_inputs.find_forecasts(args, opening.open_together(args))
         names = [name for forecast in found for name in forecast.observed]
         observed = iter(opening.observed_variables(args, names))
         jobs = []
         for forecast in found:
-            keys = forecast.add_observations([next(observed) for _ in forecast.observed])
-            vector = measures.vector_dims(forecast, args)
-            call = measures.ScoreCall(tuple(forecast.recipes), vector, args.nan_policy, keys)
-            jobs.append(measures.measure_job(forecast, call, rules, args, prefixed=len(found) > 1))
-        jobs = [measures.with_bandwidth(job, args) for job in jobs]
+            obs = forecast.observations([next(observed) for _ in forecast.observed], args)
+            model, vector = (
+                checked(forecast.first, forecast.where),
+                measures.vector_dims(forecast, args),
+            )
+            titles = forecast.where, forecast_inputs.observed_title(obs)
+            sampled = model._VIEW.SAMPLED
+            request = Request((model,), vector, obs, engine_reads_obs=sampled, titles=titles)
+            verb = Measure("score", as_rule("crps"), bool(vector), args.nan_policy, None)
+            jobs.append(
+                measures.measure_job(forecast, request, verb, args, prefixed=len(found) > 1)
+            )
         return running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 import netCDF4
 
 from fastuq._archive.destination import Destination
+from fastuq._cli.options import Options
 from fastuq._files import writing
 from fastuq._fitting.model import PointModel
 from fastuq._netcdf_lock import close_files, file_lock
+
+_Options = TypeVar("_Options", bound=Options)
 
 _FLAGS = "fastuq_flags"
 # A file remembers these. Giving any flag of a group replaces that whole group.
@@ -34,11 +38,11 @@ _REMEMBERED = (
 )
 
 
-def as_attribute(args: argparse.Namespace, observed: Mapping[str, str]) -> dict[str, str]:
+def as_attribute(args: Options, observed: Mapping[str, str]) -> dict[str, str]:
     """The flags of a fit, and the name of the `observed` variable for each forecast variable."""
-    flags = {flag: getattr(args, flag, None) for group in _REMEMBERED for flag in group}
+    flags = {flag: getattr(args, flag) for group in _REMEMBERED for flag in group}
     flags["member_dim"] = args.member_dim
-    if not args.obs_table and args.table and set(args.obs) & set(args.files):
+    if not args.obs_table and args.table and set(args.obs or ()) & set(args.files):
         # Later observations may come in a table of their own, without the members.
         flags["obs_table"] = [entry for entry in args.table if not entry.startswith("members=")]
     if len(observed) == 1:
@@ -61,11 +65,12 @@ def observed_names(flags: Mapping[str, object], variables: Sequence[Hashable]) -
     return [names[name] if isinstance(names, dict) else str(name) for name in variables]
 
 
-def recall(args: argparse.Namespace, flags: Mapping[str, object]) -> None:
-    """Fill in the flags that were not given from those of the fit."""
-    for group in _REMEMBERED:
-        if not any(getattr(args, flag, None) for flag in group):
-            vars(args).update({flag: flags[flag] for flag in group if flag in flags})
+def recall(args: _Options, flags: Mapping[str, Any]) -> _Options:
+    """The options, with those of the fit in place of the flags that were not given."""
+    absent = (group for group in _REMEMBERED if not any(getattr(args, flag) for flag in group))
+    return replace(
+        args, **{flag: flags[flag] for group in absent for flag in group if flag in flags}
+    )
 
 
 def attributes(path: Path) -> dict[str, str]:

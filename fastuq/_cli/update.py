@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
+from fastuq._cli.options import UpdateOptions
 from fastuq._cli.parser import Commands, Summary, new_command
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def add_parser(subparsers: Commands) -> None:
         summary="update an adaptive calibration, in place, with new observations",
         examples=_EXAMPLES,
         run=run,
+        options=UpdateOptions,
     )
     parser.add_argument(
         "calibration", type=Path, metavar="CAL.nc", help="from `calibrate --method adaptive`"
@@ -54,7 +55,7 @@ def add_parser(subparsers: Commands) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: UpdateOptions) -> Summary:
     import numpy as np
 
     from fastuq import conformal
@@ -66,7 +67,9 @@ def run(args: argparse.Namespace) -> Summary:
     if not (path := args.calibration.resolve()).is_file():
         raise FileNotFoundError(f"{args.calibration}: no such file")
     files = resolve_paths(args.issued)
-    with destination.claim(path, [*files, *resolve_paths(args.obs)], overwrite=True) as claimed:
+    with destination.claim(
+        path, [*files, *resolve_paths(args.obs or ())], overwrite=True
+    ) as claimed:
         claimed.watch(path)  # Python's `save` and `cp` take no lock.
         calibrator = conformal.load(path)
         if not isinstance(calibrator, conformal.Adaptive):
@@ -78,7 +81,7 @@ def run(args: argparse.Namespace) -> Summary:
         parts = calibrator.variables or {None: calibrator}
         issued = _issued(files, list(parts))
         fitted = stored_flags.flags_in(attrs)
-        stored_flags.recall(args, fitted)
+        args = stored_flags.recall(args, fitted)
         observed = opening.observed_variables(args, stored_flags.observed_names(fitted, [*issued]))
         points = moved = thresholds = skipped = 0
         with report.collect() as tally:
@@ -138,7 +141,7 @@ def _issued(
 
 
 def _update(
-    calibrator: Adaptive, issued: dict[str, xr.Dataset], obs: xr.DataArray, args: argparse.Namespace
+    calibrator: Adaptive, issued: dict[str, xr.Dataset], obs: xr.DataArray, args: UpdateOptions
 ) -> int:
     """Update one variable's calibrator with each file's sets, and count the skipped dates."""
     if args.convert_units:
@@ -159,22 +162,21 @@ def _update(
 
 
 def _regions(
-    calibrator: Adaptive, issued: xr.Dataset, file: str, obs: xr.DataArray, args: argparse.Namespace
+    calibrator: Adaptive, issued: xr.Dataset, file: str, obs: xr.DataArray, args: UpdateOptions
 ) -> Iterator[tuple[xr.Dataset, xr.DataArray]]:
     """A file's prediction sets with their observations, in parts that fit in --memory.
 
     Each point meets its cases in the order of time, and a part holds whole pools.
     """
-    import math
-
     import xarray as xr
 
-    from fastuq._archive.inputs import RegionReader
-    from fastuq._archive.jobs import RegionJob, no_fields
-    from fastuq._archive.plan import make_plan
-    from fastuq._archive.regions import tile
     from fastuq._labels.frame import Frame
-    from fastuq._labels.matcher import OBSERVED
+    from fastuq._labels.gather import Gather
+    from fastuq._run.binding import Bound
+    from fastuq._run.inputs import Input
+    from fastuq._run.job import Job, Resources
+    from fastuq._run.passes import in_one_block, open_pass
+    from fastuq._run.relabelling import Relabelled
     from fastuq.conformal._prediction_sets import FIELDS, LEVEL, PIECE
 
     (case,) = calibrator.dims
@@ -184,17 +186,17 @@ def _regions(
     first = next(iter(fields.values()))
     classes = set(first.dims) - set(fields.get("defined", first).dims)
     own = {LEVEL, PIECE, *classes} & set(first.dims)
-    inputs = {name: RegionReader.of(field) for name, field in fields.items()}
-    names = (f"the observed {obs.name!r}", file)
-    inputs["obs"] = RegionReader.matched(obs, Frame.of(first, own), OBSERVED, names)
-    # Points without labels are known by their position, which a region would lose.
-    unlabelled = {dim for dim in first.dims if dim not in first.coords}
-    whole = own | unlabelled | (set(calibrator.pool) & set(first.dims))
-    scratch = _SCRATCH_BYTES * math.prod(first.sizes[dim] for dim in whole)
-    job = RegionJob("it", inputs, no_fields, frozenset(map(str, whole)), scratch_bytes=scratch)
+    inputs = {name: Input(Gather(each.variable), first.dims, each) for name, each in fields.items()}
+    bound = Bound(Frame.of(first, own), title=file)
+    inputs["obs"] = bound.matched_obs(obs, f"the observed {obs.name!r}").with_axes(first.dims)
     if not first.size:
         return
-    for region in tile(job.sizes, make_plan(job, args.memory, 1).shape):
-        loaded = {name: reader.cut(region).load() for name, reader in inputs.items()}
-        observed = loaded.pop("obs")
-        yield xr.Dataset(loaded), observed
+    # Points without labels are known by their position, which a region would lose.
+    unlabelled = {dim for dim in first.dims if dim not in first.coords}
+    whole = frozenset(own | unlabelled | (set(calibrator.pool) & set(first.dims)))
+    work = Relabelled.of(lambda arrays, _: dict(arrays), inputs, Frame.of(first), fields)
+    job = Job(work, inputs, first.sizes, whole, scratch_bytes=_SCRATCH_BYTES, name="it")
+    with open_pass(job, Resources(threads=1, memory=args.memory)) as regions:
+        for _, loaded in regions.run(in_one_block, job, 1):
+            observed = loaded.pop("obs")
+            yield xr.Dataset(loaded), observed

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 from pathlib import Path
 
 from fastuq._cli import flags
-from fastuq._cli.parser import Commands, Summary, UsageError, build_parser, new_command
+from fastuq._cli.options import VerifyOptions
+from fastuq._cli.parser import Commands, Summary, UsageError, new_command, parse
 
 _EXAMPLES = """
     fastuq verify 'runs/*.grib' --obs era5.zarr
@@ -24,13 +24,15 @@ _METRICS = (
 # All other flags shape a report, and --merge cannot change how the reports were made.
 _WITH_MERGE = (
     *("merge", "output", "overwrite", "memory", "threads", "scheduler", "quiet", "json", "debug"),
-    *("command", "command_line", "run", "repeated"),
+    *("command", "command_line"),
 )
 
 
 def add_parser(subparsers: Commands) -> None:
     summary = "report mean scores by model, lead, region and season, with skill"
-    parser = new_command(subparsers, "verify", summary=summary, examples=_EXAMPLES, run=run)
+    parser = new_command(
+        subparsers, "verify", summary=summary, examples=_EXAMPLES, run=run, options=VerifyOptions
+    )
     flags.add_forecast(parser)
     flags.add_observations(parser, required=False)
     group = parser.add_argument_group("the report")
@@ -80,10 +82,9 @@ def add_parser(subparsers: Commands) -> None:
     add("-o", "--output", type=Path, metavar="OUT", help=".nc, which merges and plots, or .csv")
     add("--overwrite", action="store_true", help="replace OUT if it exists")
     flags.add_resources(parser)
-    parser.set_defaults(vector_vars=None)
 
 
-def run(args: argparse.Namespace) -> Summary:
+def run(args: VerifyOptions) -> Summary:
     from fastuq._archive.destination import claim
     from fastuq._cli import verify_inputs, verify_output
     from fastuq._verify.files import merged_files
@@ -105,7 +106,7 @@ def run(args: argparse.Namespace) -> Summary:
     return {"output": output, COMPARISON_KEY: table.attrs[COMPARISON_KEY], "results": results}
 
 
-def _check_flags(args: argparse.Namespace) -> None:
+def _check_flags(args: VerifyOptions) -> None:
     if args.output and args.output.suffix not in (".nc", ".csv"):
         raise ValueError(f"{args.output}: a report's name must end in .nc or .csv")
     if not args.merge and not args.obs:
@@ -113,7 +114,7 @@ def _check_flags(args: argparse.Namespace) -> None:
     if args.confidence and not (args.reference or args.merge):
         raise UsageError("--confidence is that of the skill's interval, so it needs --reference")
     if args.merge:
-        defaults = vars(build_parser().parse_args(["verify"]))
+        defaults = vars(parse(["verify"]).options)
         for name, value in vars(args).items():
             if name not in _WITH_MERGE and value != defaults.get(name):
                 flag = "--" + name.removeprefix("case_").replace("_", "-")

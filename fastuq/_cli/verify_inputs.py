@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-import argparse
-import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import xarray as xr
 
-from fastuq._aggregate.areas import Weights
-from fastuq._archive.destination import format_size
-from fastuq._archive.inputs import RegionReader
-from fastuq._archive.jobs import Arrays, RegionJob, no_fields
-from fastuq._archive.regions import Region
-from fastuq._archive.scan import scan
-from fastuq._cli import flags, opening, running
+from fastuq._cli import flags, opening
 from fastuq._cli.forecast_inputs import find_forecasts
+from fastuq._cli.options import VerifyOptions
 from fastuq._cli.parser import UsageError
 from fastuq._core.rules import GaussianKernel, Rule
+from fastuq._files import format_size
+from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import fields_of
-from fastuq._labels.gather import Gather
 from fastuq._labels.units import units_of
 from fastuq._preparing.conversion import converted
 from fastuq._reading import open_fields, resolve_paths
 from fastuq._reading.subset import split_items
+from fastuq._run.binding import ForecastArrays
 from fastuq._verify.entries import (
     Contest,
-    ModelArrays,
     by_model,
     check_one_quantity,
     entry_of,
@@ -37,10 +31,9 @@ from fastuq._verify.entries import (
     shared_variables,
     title_of,
 )
-from fastuq._verify.options import DEFAULT_METRICS, Options, Threshold
+from fastuq._verify.options import DEFAULT_METRICS, ReportOptions, Threshold
 from fastuq._verify.regions import REGION, Selection, masks_by_name
 from fastuq._verify.report import as_dataset
-from fastuq._verify.summing import Totals, Verification
 from fastuq._verify.variable_run import VariableRun
 
 # The sums exist as totals, as a Dataset, and in the arithmetic of the results.
@@ -49,15 +42,15 @@ _EVERYWHERE = ("all", "globe", "global")
 _NEXT_COORDINATE = re.compile(r",(?=\w+=)")
 
 
-def input_paths(args: argparse.Namespace) -> list[str]:
+def input_paths(args: VerifyOptions) -> list[str]:
     """Every file that the command reads."""
     if args.merge:
         return [path for pattern in args.merge for path in resolve_paths(pattern)]
-    fields = {
+    fields: dict[str, Collection[str | None]] = {
         "--threshold takes numbers or files": [
             word for word in args.threshold or () if flags.numbers([word]) is None
         ],
-        "--by takes labels or files": list(filter(_is_file, args.by or ())),
+        "--by takes labels or files": [word for word in args.by or () if _is_file(word)],
         "--regions takes a file of masks, and --region a selection": [args.regions],
         "--weights takes area, none or a file": {args.case_weights} - {"area", "none"},
     }
@@ -70,7 +63,7 @@ def input_paths(args: argparse.Namespace) -> list[str]:
     return paths
 
 
-def verified(args: argparse.Namespace) -> xr.Dataset:
+def verified(args: VerifyOptions) -> xr.Dataset:
     """The report of the forecasts and observations that the flags name."""
     options, opened = _options(args), opening.open_each(args)
     models = {name: _variables(args, name, data) for name, data in opened.items()}
@@ -97,12 +90,11 @@ def verified(args: argparse.Namespace) -> xr.Dataset:
             + ", or drop the sums of each start with --confidence none"
             * has_series
         )
-    return as_dataset(
-        {prefix: run.report(_totals(run, args, held)) for prefix, run in runs.items()}
-    )
+    resources = args.resources._replace(memory=args.memory - held)
+    return as_dataset({prefix: run.report(resources) for prefix, run in runs.items()})
 
 
-def _variables(args: argparse.Namespace, model: str, data: xr.Dataset) -> dict[str, ModelArrays]:
+def _variables(args: VerifyOptions, model: str, data: xr.Dataset) -> dict[str, ForecastArrays]:
     """One model's forecasts, unread, by the names of their variables as --var gives them."""
     if prefixes := interval_prefixes(data):
         named = {
@@ -115,13 +107,13 @@ def _variables(args: argparse.Namespace, model: str, data: xr.Dataset) -> dict[s
         }
     title = title_of(model) if args.model else model
     return {
-        each.observed[0]: entry_of(each.recipes[0].build(each.arrays), title)
+        each.observed[0]: entry_of(each.first, title)
         for each in find_forecasts(args, {model: data}, points_too=True)
     }
 
 
 def _paired(
-    args: argparse.Namespace, models: Mapping[str, Mapping[str, ModelArrays]]
+    args: VerifyOptions, models: Mapping[str, Mapping[str, ForecastArrays]]
 ) -> list[list[str]]:
     """For each variable to verify, its name in every model."""
     if common := shared_variables(list(models.values())):
@@ -135,31 +127,7 @@ def _paired(
     raise ValueError(f"the models share no variable ({held}); pair them with --var NAME=OTHER")
 
 
-def _totals(run: VariableRun, args: argparse.Namespace, held_bytes: int) -> Totals:
-    work, totals = run.verification, Totals()
-    readers = {key: RegionReader.of(*source) for key, source in run.sources.items()}
-    dims = {str(dim) for reader in readers.values() for dim in reader.sizes}
-    members = frozenset(dims - set(work.averaging.sizes))
-    cost_ns = 50.0 * sum(max(model.members, 1) for model in work.models)
-    job = RegionJob("the forecast", readers, no_fields, members, cost_ns=cost_ns)
-    resources = running.resources(args)._replace(memory=args.memory - held_bytes)
-
-    def work_in(region: Region) -> functools.partial[Totals]:
-        return functools.partial(_region_totals, work.cut(region))  # type: ignore[arg-type]
-
-    def add(region: Region, part: Totals) -> None:
-        work.add(totals, part, region)  # type: ignore[arg-type]
-        run.refuse_fitted_cases(totals)  # Not only after the whole archive has been read.
-
-    scan(job, work_in, add, resources)
-    return totals
-
-
-def _region_totals(work: Verification, arrays: Arrays, threads: int) -> Totals:
-    return work({key: Gather(array.variable) for key, array in arrays.items()}, threads)
-
-
-def _options(args: argparse.Namespace) -> Options:
+def _options(args: VerifyOptions) -> ReportOptions:
     names = _listed(args.metric or ())
     if args.threshold and not names:
         names = [*DEFAULT_METRICS, "brier"]
@@ -168,7 +136,7 @@ def _options(args: argparse.Namespace) -> Options:
     metrics: list[str | Rule] = [
         GaussianKernel(args.gamma) if name == "gaussian" else name for name in names
     ]
-    return Options(
+    return ReportOptions(
         metrics or DEFAULT_METRICS,
         args.over and _listed(args.over),
         _regions(args) or None,
@@ -228,7 +196,7 @@ def _only_field(path: str, flag: str) -> xr.DataArray:
     return next(iter(fields.values()))
 
 
-def _regions(args: argparse.Namespace) -> dict[str, Selection | xr.DataArray]:
+def _regions(args: VerifyOptions) -> dict[str, Selection | xr.DataArray]:
     named: list[tuple[str, Selection | xr.DataArray]] = list(map(_region, args.region or ()))
     if args.regions:
         for name, masks in fields_of(open_fields(args.regions)).items():

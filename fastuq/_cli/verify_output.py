@@ -31,9 +31,7 @@ def write(table: xr.Dataset, destination: Destination, command: str) -> None:
         return
     described = conform(table, table, "Verification report", command)
     fields = {str(name): field for name, field in described.data_vars.variables.items()}
-    shapes = {
-        name: {str(dim): n for dim, n in field.sizes.items()} for name, field in fields.items()
-    }
+    shapes = {name: dict(field.sizes) for name, field in fields.items()}
     with netcdf_sink(destination, described, shapes) as sink:
         sink.write("", {}, fields, Counts())
 

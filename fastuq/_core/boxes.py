@@ -36,8 +36,11 @@ def boxes(shape: Sequence[int], lengths: Sequence[int]) -> Iterator[Box]:
     return itertools.product(*cuts)
 
 
-def part_of(array: Sliceable[_Part], box: Box, kept_axes: int) -> _Part:
-    """The share of a broadcasting array in a box, which covers all but its last `kept_axes`."""
-    lengths = array.shape[: len(array.shape) - kept_axes]
-    own = box[len(box) - len(lengths) :]
-    return array[tuple(slice(None) if n == 1 else at for n, at in zip(lengths, own, strict=True))]
+def part_of(array: Sliceable[_Part], box: Box) -> _Part:
+    """An array's part in a box, which covers its first axes. Those of length 1 broadcast."""
+    return array[broadcast_box(array.shape, box)]
+
+
+def broadcast_box(shape: Sequence[int], box: Box) -> Box:
+    """`box` for an array of `shape`, which it takes whole along each axis of length 1."""
+    return tuple([slice(None) if n == 1 else at for n, at in zip(shape, box, strict=False)])

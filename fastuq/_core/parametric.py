@@ -68,7 +68,9 @@ def evaluate(
 
     def run_box(box: Box) -> Outcome:
         own = tuple(at.stop - at.start for at in box)
-        batch = whole.map(lambda array: _models_first(part_of(array, box, 2), own))
+        batch = whole.map(
+            lambda array: _models_first(part_of(array, box[len(box) + 2 - array.ndim :]), own)
+        )
         with np.errstate(all="ignore"):
             found = _measure(call, batch, settings.nan_policy)
             for field, values in zip(fields, found.fields, strict=True):

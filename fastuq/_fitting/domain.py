@@ -14,13 +14,12 @@ import xarray as xr
 from fastuq._arguments import joint_labels
 from fastuq._core import report
 from fastuq._core.arrays import Array
-from fastuq._fitting.blocks import NOT_FITTED
-from fastuq._fitting.cases import period_of, refuse_repeats
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points
 from fastuq._fitting.screening import Screen
 from fastuq._fitting.support import Bounds, Support
 from fastuq._forecasts.band import BandView
+from fastuq._labels.case_dates import period_of, refuse_repeats
 from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
@@ -32,6 +31,19 @@ from fastuq._labels.units import units_of
 _AS_ENSEMBLE = {"array": "Samples(forecast)", "Band": "Band(lower, upper, dim), or --band-dim"}
 # What xarray calls an array that has no name: by its dask token, or by a stand-in from a file.
 _NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
+
+NOT_FITTED = -1
+"""In place of the number of a fit, at a station that had no cases."""
+
+
+def state_at(values: Array, index: Array, *more: Array) -> Array:
+    """`values[index, *more]` of an entry of a state, with NaN (or 0) where it is `NOT_FITTED`."""
+    found = values[index, *more]
+    if (absent := index == NOT_FITTED).any():
+        found[np.broadcast_to(absent, np.broadcast(index, *more).shape)] = (
+            np.nan if found.dtype.kind == "f" else 0
+        )
+    return found
 
 
 @dataclass
@@ -64,6 +76,8 @@ class FitDomain:
     """The labels of the fits, where they came from a pandas table."""
     quantity: dict[str, str | float] | None = None
     """The attributes that say what was forecast, such as its standard name or its level."""
+    times: dict[str, str] | None = None
+    """Whether a plain `time` of the groups, and of each feature, was the "start" or "valid"."""
     support: Support = Support()  # noqa: RUF009 - a tuple
     located: Mapping[bool, xr.DataArray] = field(default_factory=dict, repr=False, compare=False)
     """Results of `locate`, by `pooled`, for a region of a forecast that was matched as a whole."""
@@ -212,6 +226,7 @@ class FitDomain:
 
     def check_points(self, points: Points) -> None:
         """Refuse values of another quantity than the fit's. Plain axes get the fit's names."""
+        points.time_meanings, points.follows_fit = dict(self.times or {}), True
         if self.classes is not None and set(self.classes) != set(points.classes):
             raise ValueError(
                 f"the {self.noun} is for the classes {self.classes}, not {points.classes}"

@@ -8,12 +8,13 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from fastuq._arguments import is_lazy
 from fastuq._core import report
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._fitting.domain import FitDomain
-from fastuq._fitting.points import Points, by_blocks
+from fastuq._fitting.points import Points
+from fastuq._run.inputs import by_blocks
+from fastuq._run.reduce_points import of_each_box
 
 MISSING, UNSEEN = -1, -2
 _MOST_GROUPS = 10_000
@@ -31,13 +32,7 @@ def found(
             f"case, as in groups=forecast[{groups!r}]"
         )
     labels = points.place(groups, "groups", cases)
-    if is_lazy(labels):
-        import dask.array
-
-        chunks = dask.array.asarray(labels).to_delayed().ravel()
-        distinct = set().union(*dask.compute(*map(dask.delayed(_distinct), chunks)))
-    else:
-        distinct = _distinct(labels)
+    distinct = set().union(*(each for _, each in of_each_box(_distinct, labels, points.resources)))
     if not 0 < len(distinct) <= _MOST_GROUPS:
         raise ValueError(
             f"groups has {len(distinct)} different labels; give a few, each shared by many cases "

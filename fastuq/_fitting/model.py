@@ -12,14 +12,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._arguments import is_lazy
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._files import StrPath
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
-from fastuq._fitting.blocks import Block, Columns, FitStep, State, in_slabs
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.points import Points, Viewer
@@ -28,6 +26,8 @@ from fastuq._fitting.support import Bounds, Support, Survey, found_support, give
 from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.fit_period import fitted_cases, refuse_fitted_cases
 from fastuq._labels.quantity_table import QuantityKind, refuse_directions
+from fastuq._run.fit_points import Columns, FitStep, State, fit_points
+from fastuq._run.job import Block, Resources
 
 Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""
@@ -68,7 +68,7 @@ class PointModel:
     5. `_finish` sees the whole `_state`, and warns or raises.
 
     Its `predict` first tries `_for_each_variable`. For one variable it takes `_lookups`, and runs
-    a function of a block through `blocks.over_points`, which keeps dask arrays lazy.
+    a function of a block through `map_points`, which keeps dask arrays lazy.
     """
 
     _FORMAT: ClassVar[FileFormat]
@@ -79,11 +79,24 @@ class PointModel:
     fit: Callable[..., Self]
     """The subclass's public method, which takes keywords of its own."""
 
+    _is_working_copy = False
+    """Whether this is a copy that tasks carry while it fits or predicts. It is pickled as it is."""
+
     def __init__(self) -> None:
         self._fitted_domain: FitDomain | None = None
         # Replaced, never changed in place: lazy results keep the state that they were made with.
         self._state: State = {}
         self._variables: dict[Hashable, Self] = {}
+
+    def __copy__(self) -> Self:
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
+
+    def _working_copy(self) -> Self:
+        copied = copy.copy(self)
+        copied._is_working_copy = True
+        return copied
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._OPTIONS)
@@ -214,26 +227,28 @@ class PointModel:
                 own[name].fit(part, observed, threads=threads, **_of_variable(name, given))
             return self._hold_variables(own)
         resolve_threads(threads)
-        draft = copy.copy(self)
+        draft = self._working_copy()
         draft._variables = {}
         points = draft._points(forecast)
         refuse_directions(points.source)
+        resources = points.resources._replace(threads=threads)
+        observed = points.observations(obs)
         names, numbers = _groups.found(groups, points, points.named(dim, "dim"))
         domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self._FORMAT)
-        observed = points.observed(obs)
         if not points.has_classes:
-            quantity, cases = points.quantity(obs), points.axes(domain.cases)
+            quantity, cases = points.table_row(), points.axes(domain.cases)
             markers = quantity.markers
             survey = functools.cache(
-                functools.partial(Survey.of, observed, cases, markers, threads)
+                functools.partial(Survey.of, observed, cases, markers, resources)
             )
             _refuse_fitted_cases(points, survey)
-            domain.support = draft._support(points, quantity, observed, survey, threads)
+            domain.support = draft._support(points, quantity, observed, survey, resources)
             screen = Screen(domain.support, markers, threads)
             observed, points.arrays = screen.obs(observed), screen.forecast(points)
         arrays = draft._begin(points, features, **more) | (
             {} if numbers is None else {"group": numbers}
         )
+        domain.times = dict(points.time_meanings) or None
         columns = Columns(
             functools.partial(draft._columns, points.viewer),
             points.arrays | draft._observed(points, observed),
@@ -241,9 +256,9 @@ class PointModel:
         )
         separate, rows = points.axes(domain.separate), points.axes(domain.cases + domain.pool)
         step = FitStep(draft._fit_block, separate, rows, draft._serial)
-        draft._state = draft._run_fit(step, arrays, columns, points.shape, threads)
+        draft._state = draft._run_fit(step, arrays, columns, points.shape, resources)
         draft._finish()
-        vars(self).update(vars(draft))
+        vars(self).update(vars(draft), _is_working_copy=False)
         return self
 
     def _support(
@@ -252,7 +267,7 @@ class PointModel:
         quantity: QuantityKind,
         obs: Array,
         survey: Callable[[], Survey],
-        threads: int | None,
+        resources: Resources,
     ) -> Support:
         """The variable's bounds. The first call of `survey` reads the observations."""
         given = self._given_bounds
@@ -261,7 +276,7 @@ class PointModel:
         if given is not None:
             return given_support(given, survey())
         values = points.arrays["values"] if points.has_values else None
-        return found_support(quantity, survey(), obs, values, threads)
+        return found_support(quantity, survey(), obs, values, resources)
 
     def _run_fit(
         self,
@@ -269,14 +284,10 @@ class PointModel:
         arrays: Block,
         columns: Columns,
         shape: tuple[int, ...],
-        threads: int | None,
+        resources: Resources,
     ) -> State:
-        """The state of all fits, from NumPy or dask arrays."""
-        if not any(map(is_lazy, [*arrays.values(), *columns.inputs.values()])):
-            return in_slabs(step, arrays, shape, threads, columns)
-        from fastuq._fitting.dask_blocks import in_chunks
-
-        return in_chunks(step, arrays, shape, threads, columns)
+        """The state of all fits."""
+        return fit_points(step, arrays, shape, resources, columns)
 
     def _hold_variables(self, fitted: Mapping[Hashable, Self]) -> Self:
         """Become the model of a Dataset, whose variables have these fitted models."""
@@ -298,7 +309,7 @@ class PointModel:
     def _lookups(self, points: Points, groups: object, threads: int | None = None) -> Block:
         """Check a new forecast, and give its arrays with the numbers that find its parameters.
 
-        "index" is each point's fit, for `blocks.state_at`. With groups, "group" is its group
+        "index" is each point's fit, for `state_at`. With groups, "group" is its group
         number, `groups.MISSING` or `groups.UNSEEN`.
         """
         domain = self._domain
@@ -364,11 +375,20 @@ class PointModel:
     @classmethod
     def _load(cls, path: StrPath, build: Callable[[storage.StoredModel], Self]) -> Self:
         """Open a file. `build` makes the unfitted model that its method and options describe."""
-        parts = {}
-        for name, stored in storage.read(path, cls._FORMAT).items():
-            with storage.reading(path, cls._FORMAT):
-                parts[name] = build(stored)
-                parts[name]._restore(stored)
+        parts = storage.read(path, cls._FORMAT)
+        with storage.reading(path, cls._FORMAT):
+            return cls._restored(parts, build)
+
+    @classmethod
+    def _restored(
+        cls,
+        stored: Mapping[Hashable, storage.StoredModel],
+        build: Callable[[storage.StoredModel], Self],
+    ) -> Self:
+        """One model from the key None, or that of a Dataset from one for each variable."""
+        parts = {name: build(each) for name, each in stored.items()}
+        for name, part in parts.items():
+            part._restore(stored[name])
         if None in parts:
             return parts[None]
         return copy.copy(next(iter(parts.values())))._hold_variables(parts)

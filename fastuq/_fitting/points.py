@@ -1,25 +1,17 @@
-"""A forecast as plain arrays on common point axes, and other arguments put on those axes."""
+"""One forecast, bound for a fitted model: its arrays, its type, and the arguments beside it."""
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._arguments import (
-    Data,
-    Labels,
-    as_axis,
-    as_data,
-    as_dim,
-    as_dims,
-    is_lazy,
-    labelled_like,
-    pandas_labels,
-)
+from fastuq._arguments import Data, as_axis, as_data, as_dim, as_dims, pandas_labels
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.view import View
@@ -28,102 +20,113 @@ from fastuq._forecasts import Band, Forecast
 from fastuq._forecasts.base import Blueprint
 from fastuq._forecasts.categorical import ClassView
 from fastuq._forecasts.point import PointView
-from fastuq._labels import matcher
-from fastuq._labels.align import align_like, align_obs
-from fastuq._labels.attributes import fields_of
-from fastuq._labels.description import Description, compare
-from fastuq._labels.dropping import without_members
-from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.frame import Frame
+from fastuq._labels.matcher import MODEL
 from fastuq._labels.quantity_table import QuantityKind, quantity_of, refuse_directions
-from fastuq._labels.times import (
-    date_keys,
-    decoded,
-    holds_dates,
-    time_names,
-    valid_time,
-)
+from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.units import check_units
+from fastuq._labels.unread import derived, is_unread, with_values
+from fastuq._run.binding import MEMBER, Bound, ForecastArrays, without_labels
+from fastuq._run.inputs import Input, Operand, by_blocks, realized, settled
+from fastuq._run.job import CACHED_POINTS, Block, Job, Resources
+
+_T = TypeVar("_T")
 
 Viewer = Callable[[Context, Mapping[str, Array]], View]
 """Makes the view of a forecast from a block of `Points.arrays`."""
 
+
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
+
+
 _MONTH_KEYS = 31 * 86400 * 10**6
 
 
-class Points:
-    """`arrays` holds NumPy or dask arrays with one axis for each of `dims`, of length 1 where they
-    broadcast. Members, terms, classes or pieces follow on a last axis.
+class Points(Bound):
+    """What `bind` gives for a single forecast, with what the models ask about it.
 
-    The axes of unlabelled arrays are named `axis_0` and so on, not counting that last one.
+    The arrays that it hands out are NumPy or dask arrays. A command sets `resources`, and those in
+    files then stay unread, as `Input`s. It passes these points in place of a forecast, and such
+    inputs in place of the other arguments.
     """
 
-    def __init__(
-        self,
-        arrays: Mapping[str, Array | xr.DataArray],
-        last: Hashable = None,
-        frame: Frame | None = None,
-    ) -> None:
-        """From aligned DataArrays, or plain arrays. `last` is a dimension or an axis number."""
-        leader = next(iter(arrays.values()))
-        self.labelled = isinstance(leader, xr.DataArray)
-        self.source = leader if isinstance(leader, xr.DataArray) else None
-        self.last = last
-        self.blueprint: Blueprint | None = None
-        """The forecast's type, or None for plain values."""
-        self.forecast: Forecast | Array | xr.DataArray = leader
-        self.pandas: Labels = ()
-        self.dtype: type[np.floating] = np.float32 if leader.dtype == np.float32 else np.float64
-        if self.source is not None:
-            self.whole = frame or Frame.of(self.source)
-        else:
-            shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
-            names = [f"axis_{i}" for i in range(len(shape) - (last is not None))]
-            if isinstance(last, int):
-                names.insert(last, "last")
-                self.last = "last"
-            self.whole = Frame(dict(zip(names, shape, strict=True)))
-        self.frame = without_members(self.whole, [self.last])
-        self.terms = self.whole.sizes.get(self.last, 1)
-        self.arrays = {name: self._own(array) for name, array in arrays.items()}
+    forecast: Forecast | Array | xr.DataArray
+    """As the user gave it."""
+    dtype: type[np.floating] = np.float64
+    resources = Resources()
 
     @classmethod
-    def of(cls, forecast: object) -> Points:
+    def of(cls, forecast: object, title: str = "the forecast") -> Points:
         """From a forecast type, or from a plain array as a point forecast."""
+        if isinstance(forecast, Points):
+            return copy.copy(forecast)
         if isinstance(forecast, list | tuple) and any(isinstance(f, Forecast) for f in forecast):
             raise TypeError("forecast is a list of models; combine them, or take each alone")
         if datasets.forecasts(forecast):
             raise TypeError("one variable is expected here, not a Dataset; select it")
         if not isinstance(forecast, Forecast):
-            points = cls({"values": as_data(forecast, "forecast")})
+            points = cls.of_values(title, None, "values", as_data(forecast, "forecast"), None)
             points.pandas = pandas_labels(forecast, (), "forecast")
             return points
-        blueprint = forecast._blueprint
-        arrays = {p.name: x for p, x in zip(blueprint.parameters, forecast._arrays(), strict=True)}
-        if forecast.weights is not None:
-            arrays["weights"] = forecast.weights
-        points = cls(arrays, forecast.dim, forecast._frame() if forecast._labelled else None)
-        points.blueprint, points.source = (
-            blueprint,
-            forecast._quantity() if points.labelled else None,
-        )
+        points = cls.of_forecasts([ForecastArrays.of(forecast, title)], MODEL, None)
         points.forecast, points.dtype = forecast, np.float32 if forecast._single else np.float64
         points.pandas = forecast._pandas
-        if isinstance(forecast, Band):
-            points._add_band(forecast)
+        return points
+
+    @classmethod
+    def of_values(
+        cls, title: str, blueprint: Blueprint | None, key: str, values: Data, last: Hashable
+    ) -> Points:
+        """From one array that is no forecast type. `last` is a dimension or an axis number."""
+        quantity = values if isinstance(values, xr.DataArray) else None
+        given = ForecastArrays(title, blueprint, {key: values}, last, quantity)
+        points = cls.of_forecasts([given], MODEL, None)
+        points.forecast = values
+        points.dtype = np.float32 if values.dtype == np.float32 else np.float64
         return points
 
     @property
-    def sizes(self) -> dict[Hashable, int]:
-        return self.frame.sizes
+    def blueprint(self) -> Blueprint | None:
+        """The forecast's type, or None for plain values."""
+        return self.forecasts[0].given.blueprint
 
     @property
-    def dims(self) -> tuple[Hashable, ...]:
-        return tuple(self.sizes)
+    def source(self) -> xr.DataArray | None:
+        """A labelled forecast's array with its name and units."""
+        return self.quantity
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.sizes.values())
+    def whole(self) -> Frame:
+        """The forecast's labels, members included."""
+        return self.forecasts[0].whole
+
+    @property
+    def last(self) -> Hashable:
+        """The dimension of the members, terms, classes or pieces: the arrays' last axis."""
+        return self.forecasts[0].given.member_dim
+
+    @property
+    def terms(self) -> int:
+        """The length of `last`."""
+        return self.whole.sizes.get(self.last, 1)
+
+    @functools.cached_property
+    def arrays(self) -> Block:
+        """The forecast's arrays by name."""
+        arrays = {name: self._held(array) for name, array in self.forecasts[0].inputs.items()}
+        band = self.forecast if isinstance(self.forecast, Band) else None
+        if self.last is not None:
+            arrays = {name: _with_terms(array, self.terms) for name, array in arrays.items()}
+        elif band is not None:
+            arrays = {name: _as_one_piece(array) for name, array in arrays.items()}
+        if band is not None and band.dim is not None and band.center is not None:
+            check_units(band.lower, band.center.lower, ("the bands", "center"))
+            arrays["center_lower"] = self.own(band.center.lower, "center")
+            arrays["center_upper"] = self.own(band.center.upper, "center")
+        return arrays
+
+    def _held(self, array: Operand) -> Data:
+        return realized(array) if self.resources.memory is None else settled(array)
 
     @property
     def kind(self) -> str:
@@ -138,18 +141,6 @@ class Points:
     def has_values(self) -> bool:
         """Whether the forecast is members or single values of the quantity, under "values"."""
         return self.kind in ("array", "Samples")
-
-    def quantity(self, obs: object) -> QuantityKind:
-        """The table's row for what the forecast or its observations state. A distribution that is
-        censored or truncated at 0 states that bound."""
-        sides = [side for side in (obs, self.source) if isinstance(side, xr.DataArray)]
-        found = quantity_of({key: value for side in sides for key, value in side.attrs.items()})
-        layer = self.blueprint
-        while found.lower is None and layer is not None and layer.inner is not None:
-            if dict(layer.settings).get("lower") == 0:
-                return found._replace(lower=0)
-            layer = layer.inner
-        return found
 
     @property
     def has_classes(self) -> bool:
@@ -186,9 +177,6 @@ class Points:
             raise ValueError(f"{argument}={dims!r} names a dimension twice")
         return found
 
-    def axes(self, dims: Sequence[Hashable]) -> list[int]:
-        return [self.dims.index(dim) for dim in dims]
-
     def rename(self, dims: Sequence[Hashable]) -> None:
         """Give unlabelled point axes the names that they had in a fit."""
         self.frame = Frame(dict(zip(dims, self.shape, strict=True)))
@@ -208,145 +196,113 @@ class Points:
         years = months // 12 + (_DAYS_BEFORE[months % 12] + 31 * within / _MONTH_KEYS) / 365
         return self.laid_out(xr.Variable(time.dims, np.where(keys < 0, np.nan, years)))
 
-    # Other arguments.
-
-    def observed(self, obs: object) -> Array:
-        """The observations on the point axes. Class labels become their positions."""
-        if isinstance(obs, xr.Dataset):
-            fields, own = fields_of(obs), getattr(self.source, "name", None)
-            if len(fields) != 1 and own not in fields:
-                raise TypeError(
-                    f"obs is a Dataset of {list(fields)} but the forecast is one variable; "
-                    "select one"
-                )
-            obs = fields[own] if own in fields else next(iter(fields.values()))
-        self._check_order(obs, "obs")
-        if self.has_classes:
-            obs = _class_positions(obs, self.classes)
-        if not self.labelled:
-            return self._broadcast(_bare(as_data(obs, "obs")), "obs", ())
-        obs = labelled_like(obs, self.sizes, "obs")
-        refuse_directions(obs)
-        assert self.source is not None
-        compare(Description.of(self.source, "forecast"), Description.of(obs, "obs"))
-        return self.laid_out(align_obs(obs, self.frame))
-
-    def numbers(self, value: object, name: str, cases: Sequence[Hashable] = ()) -> Array:
-        """`place`, for real numbers."""
-        return self.place(as_data(self._indexed(value, name, cases), name), name, cases)
-
-    def place(self, value: object, name: str, cases: Sequence[Hashable] = ()) -> Array:
-        """An argument on the point axes. One without labels may hold one value for each case."""
-        value = self._indexed(value, name, cases)
-        if not (self.labelled and isinstance(value, xr.DataArray)):
-            return self._broadcast(_bare(value), name, cases)
-        # What lies along the forecast's own starts belongs to the start, not to the valid time.
-        start = time_names(self.frame).start
-        policy = matcher.LOOKUP if start in value.coords else matcher.PREDICTOR
-        return self.laid_out(self._aligned(value, name, self.frame, policy))
-
-    def place_with_last(self, value: object, name: str) -> Array:
-        """An argument with one axis besides the points: its own, or the forecast's last."""
-        if not (self.labelled and isinstance(value, xr.DataArray)):
-            return np.broadcast_to(bare := _bare(value), (*self.shape, bare.shape[-1]))
-        own = [dim for dim in value.dims if dim not in self.sizes][:1]
-        aligned = align_like(value, self.whole, names=(name, "the forecast"))
-        return self.laid_out(aligned, own)
-
-    def add_alike(self, other: Points, name: str) -> None:
-        """Add the one array of another forecast with the same last axis, under the key `name`."""
-        (values,) = other.arrays.values()
-        if other.source is not None:
-            renamed = other.source.rename({other.last: self.last})
-            self.arrays[name] = self._own(self._aligned(renamed, name, self.whole, matcher.LOOKUP))
-        else:
-            self._check_shape(other.shape, name)
-            self.arrays[name] = values[(None,) * (len(self.shape) - len(other.shape))]
-
     def labelled_like(self, values: Array) -> Array | xr.DataArray:
         """Values on the point axes, with the forecast's labels if it has any."""
         if not self.labelled:
             return values
         return xr.DataArray(values, self.frame.coordinates(), self.dims).rename(None)
 
-    def laid_out(self, data: xr.DataArray | xr.Variable, last: Sequence[Hashable] = ()) -> Array:
-        """The array of aligned data, on the point axes and then `last`."""
-        dims = (*self.dims, *last)
-        ordered = data.transpose(*(dim for dim in dims if dim in data.dims)).data
-        return ordered[(*(slice(None) if dim in data.dims else None for dim in dims), ...)]
+    def table_row(self) -> QuantityKind:
+        """The table's row for what the forecast or its observations state. A distribution that is
+        censored or truncated at 0 states that bound."""
+        sides = [side for side in (self.obs_array, self.source) if side is not None]
+        found = quantity_of({key: value for side in sides for key, value in side.attrs.items()})
+        layer = self.blueprint
+        while found.lower is None and layer is not None and layer.inner is not None:
+            if dict(layer.settings).get("lower") == 0:
+                return found._replace(lower=0)
+            layer = layer.inner
+        return found
 
-    def _check_order(self, value: object, name: str) -> None:
-        if not self.labelled:
+    def job(
+        self,
+        work: Callable[[Context, Block], _T],
+        arrays: Mapping[str, Operand],
+        *,
+        at_once: bool = False,
+    ) -> Job[_T]:
+        """`work` on these points, in blocks that fit the cache unless it wants all `at_once`."""
+        return Job(work, arrays, self.sizes, block_points=None if at_once else CACHED_POINTS)
+
+    # Other arguments.
+
+    def observations(self, obs: object, title: str = "obs") -> Array:
+        """The observations on the point axes. Class labels become their positions."""
+        if not isinstance(obs, Input):
+            obs = self.unread_observations(obs, title)
+        return self._held(obs)  # type: ignore[no-any-return]
+
+    def unread_observations(self, obs: object, title: str) -> Operand:
+        if self.has_classes:
+            self.pandas = pandas_labels(obs, self.pandas, title) if self.broadcasts else self.pandas
+            obs = _class_positions(self.variable_of(obs, title), self.classes)
+        placed = self.observed(obs, title)
+        refuse_directions(self.obs_array)
+        return placed
+
+    def place(
+        self, value: object, name: str, cases: Sequence[Hashable] = (), *, is_predictor: bool = True
+    ) -> Array:
+        """An argument on the point axes. One without labels may hold one value for each case."""
+        if not isinstance(value, Input):
+            value = self.extra(value, name, cases=cases, is_predictor=is_predictor)
+        return self._held(value)  # type: ignore[no-any-return]
+
+    def numbers(
+        self, value: object, name: str, cases: Sequence[Hashable] = (), *, is_predictor: bool = True
+    ) -> Array:
+        """`place`, for real numbers."""
+        if isinstance(value, pd.Series) and self.labelled:
+            value = self.as_field(value, name, cases, dated=True)
+        elif self.broadcasts:
             self.pandas = pandas_labels(value, self.pandas, name)
+        numbers = value if isinstance(value, Input) else as_data(value, name)
+        return self.place(numbers, name, cases, is_predictor=is_predictor)
 
-    def _indexed(self, value: object, name: str, cases: Sequence[Hashable]) -> object:
-        """Beside a labelled forecast, the index of a pandas Series labels the cases."""
-        self._check_order(value, name)
-        if not (self.labelled and isinstance(value, pd.Series)):
-            return value
-        dims = [value.index.name] if value.index.name in self.sizes else cases or self.dims
-        if isinstance(value.index, pd.RangeIndex) or len(dims) != 1:
-            return value
-        return xr.DataArray(value.to_numpy(), {dims[0]: value.index.to_numpy()}, dims)
+    def own(self, value: object, name: str) -> Array:
+        """Numbers that came with the forecast, and so have its times."""
+        placed = self.extra(as_data(value, name), name, on_own_labels=True)
+        return self._held(placed)  # type: ignore[no-any-return]
 
-    def _own(self, array: Array | xr.DataArray) -> Array:
-        dims = tuple(self.whole.sizes)[len(self.whole.sizes) - array.ndim :]
-        named = array if isinstance(array, xr.DataArray) else xr.Variable(dims, array)
-        if self.last is None:
-            return self.laid_out(named)
-        values = self.laid_out(named, [self.last])
-        return np.broadcast_to(values, (*values.shape[:-1], self.terms))
+    def own_with_last(self, value: object, name: str) -> Array:
+        """`own`, with one axis besides the points: the array's own, or the forecast's last."""
+        if not (self.labelled and isinstance(value, xr.DataArray)):
+            return np.broadcast_to(bare := without_labels(value), (*self.shape, bare.shape[-1]))
+        last = next((dim for dim in value.dims if dim not in self.sizes), None)
+        return realized(self.extra(value, name, on_own_labels=True, own=last))
 
-    def _add_band(self, band: Band) -> None:
-        if band.dim is None:
-            self.arrays = {name: array[..., None] for name, array in self.arrays.items()}
-        elif band.center is not None:
-            check_units(band.lower, band.center.lower, ("the bands", "center"))
-            self.arrays["center_lower"] = self.numbers(band.center.lower, "center")
-            self.arrays["center_upper"] = self.numbers(band.center.upper, "center")
+    def add_alike(self, other: Points, name: str) -> None:
+        """Add the one array of another forecast with the same last axis, under the key `name`."""
+        if other.source is not None:
+            renamed = other.source.rename({other.last: self.last})
+            values = self._held(self.extra(renamed, name, on_own_labels=True, own=self.last))
+        else:
+            self.check_shape(other.shape, name)
+            (values,) = other.arrays.values()
+            values = values[(None,) * (len(self.shape) - len(other.shape))]
+        self.arrays = self.arrays | {name: values}
 
-    def _aligned(
-        self, value: xr.DataArray, name: str, frame: Frame, policy: matcher.Policy
-    ) -> xr.DataArray:
-        aligned = align_like(value, frame, names=(name, "the forecast"), policy=policy)
-        extra = {dim: size for dim, size in aligned.sizes.items() if dim not in frame.sizes}
-        if any(size != 1 for size in extra.values()):
-            raise ValueError(
-                f"{name} has the dimension(s) {describe_sizes(extra)}, which the forecast lacks "
-                f"among {describe_sizes(self.sizes)}; select or reduce along them"
-            )
-        return aligned.squeeze(list(extra))
 
-    def _broadcast(self, array: Array, name: str, cases: Sequence[Hashable]) -> Array:
-        """By NumPy's rules, unless the shape is that of the cases alone."""
-        along = [size if dim in cases else 1 for dim, size in self.sizes.items()]
-        of_cases = tuple(size for dim, size in self.sizes.items() if dim in cases)
-        plain = (1,) * (len(self.shape) - array.ndim) + array.shape
-        if of_cases and array.shape == of_cases:
-            if not self.labelled and tuple(along) != plain and self._fits(array.shape):
-                raise ValueError(
-                    f"{name} has shape {array.shape}, which fits both the cases and the last axes; "
-                    f"reshape it to {tuple(along)} or to {plain}"
-                )
-            return array.reshape(along)
-        if self.labelled and array.shape not in ((), self.shape):
-            raise ValueError(
-                f"{name} has shape {array.shape} and no labels; give a DataArray, or one value for "
-                f"each case or each point of {describe_sizes(self.sizes)}"
-            )
-        self._check_shape(array.shape, name)
-        return array.reshape(plain)
+def _with_terms(array: Data, terms: int) -> Data:
+    """The array with its last axis at full length."""
+    if array.shape[-1] == terms:
+        return array
+    if isinstance(array, Input):
+        return array.then(functools.partial(_with_terms, terms=terms), array.dtype)
+    return np.broadcast_to(array, (*array.shape[:-1], terms))
 
-    def _fits(self, shape: tuple[int, ...]) -> bool:
-        pairs = zip(shape[::-1], self.shape[::-1], strict=False)
-        return len(shape) <= len(self.shape) and all(size in (1, full) for size, full in pairs)
 
-    def _check_shape(self, shape: tuple[int, ...], name: str) -> None:
-        if not self._fits(shape):
-            raise ValueError(
-                f"{name} has shape {shape}, which does not broadcast to the forecast's points, "
-                f"{self.shape}; give one value for each"
-            )
+def _as_one_piece(array: Data) -> Data:
+    return array.with_axes((*array.order, MEMBER)) if isinstance(array, Input) else array[..., None]
+
+
+def _class_positions(obs: object, classes: list) -> Array | xr.DataArray:
+    find = functools.partial(_positions, classes)
+    if isinstance(obs, xr.DataArray) and is_unread(obs.variable):
+        unread = derived(find, [obs.variable], np.dtype(np.float64))
+        return with_values(obs, unread, obs.coords).drop_attrs(deep=False)
+    found = by_blocks(find, without_labels(obs), np.float64)
+    return obs.copy(data=found).drop_attrs(deep=False) if isinstance(obs, xr.DataArray) else found  # type: ignore[no-any-return]
 
 
 def _view(
@@ -355,30 +311,6 @@ def _view(
     if blueprint is None:
         return PointView(context, block["values"])
     return blueprint.view(context, {name: block[name] for name in names})
-
-
-def by_blocks(function: Callable[[Array], Array], values: Data, dtype: type) -> Array:
-    """An elementwise function of a NumPy array or, lazily, of a dask array."""
-    return (
-        values.map_blocks(function, meta=np.empty(0, dtype))
-        if is_lazy(values)
-        else function(values)
-    )
-
-
-def _bare(value: Data) -> Array:
-    """An array of any dtype without its labels, and with None where it was masked."""
-    if isinstance(value, xr.DataArray):
-        return value.data
-    if np.ma.is_masked(value):
-        return np.where(value.mask, np.array(None), value.data)
-    return value if is_lazy(value) else np.asarray(value)
-
-
-def _class_positions(obs: object, classes: list) -> Array | xr.DataArray:
-    labels, find = _bare(obs), functools.partial(_positions, classes)
-    found = by_blocks(find, labels, np.float64)
-    return obs.copy(data=found).drop_attrs(deep=False) if isinstance(obs, xr.DataArray) else found
 
 
 def _positions(classes: list, labels: Array) -> Array:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,10 +19,12 @@ from fastuq._arguments import Data, is_lazy
 from fastuq._core import report
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
-from fastuq._fitting.blocks import Block, of_each_box, uncut
-from fastuq._fitting.points import Points, by_blocks
+from fastuq._fitting.points import Points
 from fastuq._fitting.support import Support
 from fastuq._labels.quantity_table import extremes, is_marker, markers_between
+from fastuq._run.inputs import by_blocks
+from fastuq._run.job import Block, Resources
+from fastuq._run.reduce_points import of_each_box
 
 
 class Screen(NamedTuple):
@@ -48,7 +51,7 @@ class Screen(NamedTuple):
             ends = (low, high) if points.has_values else (-math.inf, math.inf)
             has_members = points.last is not None
             if has_members and is_lazy(arrays[name]):
-                arrays[name] = uncut(arrays[name], len(points.shape))
+                arrays[name] = _with_whole_members(arrays[name])
             mend = functools.partial(self._mend_forecast, *ends, has_members)
             arrays[name] = self._applied(mend, *ends, arrays[name])
         return arrays
@@ -60,10 +63,11 @@ class Screen(NamedTuple):
         if array.dtype.kind not in "fi" or not array.size:
             return array
         floats = array.dtype if array.dtype.kind == "f" else np.dtype(np.float64)
-        if is_lazy(array):
+        if not isinstance(array, np.ndarray):
             each = functools.partial(self._replace(threads=1)._applied, mend, low, high)
-            return by_blocks(each, array.astype(floats), floats.type)
-        ends = [each for _, each in of_each_box(extremes, array, self.threads)]
+            as_floats = operator.methodcaller("astype", floats, copy=False)
+            return by_blocks(each, by_blocks(as_floats, array, floats), floats)
+        ends = [each for _, each in of_each_box(extremes, array, Resources(self.threads))]
         lowest, highest = extremes(np.array(ends))
         markers = markers_between(self.markers, lowest, highest)
         marked = is_marker(array, markers) if markers else np.False_
@@ -98,3 +102,10 @@ class Screen(NamedTuple):
         python = "give Emos a family, or a calibrator bounds=None"
         cure = advice(python, "give fit a --family, or calibrate --bounds none none")
         return f"lie well outside the variable's range, {self.support.describe()} (if not, {cure})"
+
+
+def _with_whole_members(array: Data) -> Data:
+    """Join the chunks of a dask array's last axis, and cut its points to make up for it."""
+    if array.numblocks[-1] == 1:
+        return array
+    return array.rechunk(dict.fromkeys(range(array.ndim - 1), "auto") | {array.ndim - 1: -1})

@@ -16,17 +16,17 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._files import StrPath, atomic_file, writing
-from fastuq._fitting.blocks import State
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.support import Support
 from fastuq._labels.attributes import dataset_attributes
-from fastuq._labels.frame import Frame
+from fastuq._labels.frame import Frame, is_window
 from fastuq._netcdf_lock import input_lock
+from fastuq._run.fit_points import State
 
 # The fields of `FitDomain` that the attribute "layout" holds, and those that a file may lack.
 _PLAIN_FIELDS = ("labelled", "kind", "units", "groups", "classes", "bands", "period")
-_OPTIONAL_FIELDS = ("variable", "members", "columns", "quantity")
+_OPTIONAL_FIELDS = ("variable", "members", "columns", "quantity", "times")
 _FORMAT_KEY = re.compile(r"fastuq_\w+_format")
 
 
@@ -39,8 +39,6 @@ class StoredModel(NamedTuple):
     state: State
     extras: xr.Dataset
     """Variables and attributes that only this method has."""
-    version: int = 1
-    """The oldest version of the format whose readers understand all of this."""
 
 
 class WrongArgumentError(ValueError):
@@ -63,9 +61,8 @@ def write(
     root = (
         datasets.pop() if None in parts else xr.Dataset(attrs={"variables": json.dumps([*parts])})
     )
-    version = np.int32(max(part.version for part in parts.values()))
     root.attrs |= dataset_attributes() | dict(attrs)
-    root.attrs |= {"title": file_format.title, file_format.key: version}
+    root.attrs |= {"title": file_format.title, file_format.key: np.int32(file_format.version)}
     with (
         atomic_file(path) as partial,
         writing(path),
@@ -193,6 +190,36 @@ def reading(path: StrPath, file_format: FileFormat) -> Iterator[None]:
             f"{path} is an incomplete or altered {file_format.noun} ({type(error).__name__}: "
             f"{error}); restore it from a copy, or {file_format.verb} again"
         ) from error
+
+
+def as_plain(stored: StoredModel, file_format: FileFormat) -> dict[str, Any]:
+    """What a file would hold of one model, in Python's and NumPy's own types.
+
+    The options and the state are kept as they are, so they may hold the user's own objects.
+    """
+    labels = _to_dataset(stored._replace(options={}, state={}), file_format)
+
+    def plain(variables: Mapping[Hashable, xr.Variable]) -> dict[Hashable, object]:
+        return {
+            name: (v.dims, v.values.astype(str) if is_window(v) else v.values, dict(v.attrs))
+            for name, v in variables.items()
+        }
+
+    return {
+        "attrs": dict(labels.attrs),
+        "coords": plain(labels.coords.variables),
+        "variables": plain(labels.data_vars.variables),
+        "options": stored.options,
+        "state": stored.state,
+    }
+
+
+def from_plain(plain: Mapping[str, Any], file_format: FileFormat) -> StoredModel:
+    """The inverse of `as_plain`."""
+    stored = _from_dataset(
+        xr.Dataset(plain["variables"], plain["coords"], plain["attrs"]), file_format
+    )
+    return stored._replace(options=dict(plain["options"]), state=dict(plain["state"]))
 
 
 def describe(path: StrPath) -> list[dict[str, object]]:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastuq._core.arrays import Array
-from fastuq._fitting.blocks import of_each_box
 from fastuq._labels.quantity_table import QuantityKind, is_marker, may_hold_marker
+from fastuq._run.job import Resources
+from fastuq._run.reduce_points import of_each_box
 
 Bounds = tuple[float | None, float | None]
 
@@ -70,12 +71,12 @@ class Survey(NamedTuple):
 
     @classmethod
     def of(
-        cls, obs: Array, case_axes: Sequence[int], markers: Sequence[float], threads: int | None
+        cls, obs: Array, case_axes: Sequence[int], markers: Sequence[float], resources: Resources
     ) -> Survey:
         """From one pass over NumPy or dask observations."""
         others = tuple(axis for axis in range(obs.ndim) if axis not in case_axes)
         observed = np.zeros([1 if axis in others else n for axis, n in enumerate(obs.shape)], bool)
-        found = of_each_box(functools.partial(_survey_box, others, markers), obs, threads)
+        found = of_each_box(functools.partial(_survey_box, others, markers), obs, resources)
         for box, (present, _, _) in found:
             cases = tuple(slice(None) if axis in others else at for axis, at in enumerate(box))
             observed[cases] |= present
@@ -116,7 +117,7 @@ def _upper_quartile(sizes: Array) -> float:
 
 
 def found_support(
-    quantity: QuantityKind, seen: Survey, obs: Array, forecast: Array | None, threads: int | None
+    quantity: QuantityKind, seen: Survey, obs: Array, forecast: Array | None, resources: Resources
 ) -> Support:
     """The bounds that the table gives or the zeros suggest, as far as the data bear them out.
 
@@ -133,7 +134,7 @@ def found_support(
 
     def often_beyond(array: Array, low: float, high: float) -> bool:
         count = functools.partial(_count_beyond, quantity.markers, low - slack, high + slack)
-        return sum(each for _, each in of_each_box(count, array, threads)) > faults
+        return sum(each for _, each in of_each_box(count, array, resources)) > faults
 
     if seen.lowest < lower - slack and often_beyond(obs, lower, math.inf):
         return Support()

@@ -33,7 +33,7 @@ from fastuq._core.parameters import Context, Parameter
 from fastuq._core.view import MembersView, Setting, View
 from fastuq._labels.align import align_like, align_parameters
 from fastuq._labels.attributes import fields_of
-from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.frame import Frame, describe_sizes, joint_frame
 from fastuq._labels.units import check_units, units_of
 
 _TYPES: dict[str, type[Forecast]] = {}
@@ -237,12 +237,7 @@ class Forecast(Generic[Held]):
 
     def _frame(self) -> Frame:
         """The dimensions and coordinates of all the labelled arrays together."""
-        leader, *others = sorted(self._arrays(), key=lambda data: -data.ndim)
-        frame = Frame.of(leader)
-        for data in others:
-            if added := [dim for dim in data.dims if dim not in frame.sizes]:
-                frame.extend(Frame.of(data), added)
-        return frame
+        return joint_frame(self._arrays())
 
     def _resolve(self, dim: Hashable) -> Hashable:
         if self._labelled:

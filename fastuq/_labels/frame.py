@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -63,6 +63,12 @@ class Frame:
                 if name in other.indexes:
                     self.indexes[name] = other.indexes[name]
 
+    def cut(self, region: Mapping[Hashable, slice]) -> Frame:
+        """The labels of a part, without indexes."""
+        sizes = {dim: len(range(n)[region.get(dim, slice(None))]) for dim, n in self.sizes.items()}
+        coords = {n: c.isel(region, missing_dims="ignore") for n, c in self.coords.items()}
+        return Frame(sizes, coords)
+
     def discard(self, name: Hashable) -> None:
         """Forget one coordinate."""
         self.coords.pop(name, None)
@@ -96,6 +102,16 @@ class Frame:
 Labelled = xr.DataArray | xr.Dataset | Frame
 
 
+def joint_frame(arrays: Sequence[xr.DataArray]) -> Frame:
+    """The dimensions and coordinates of arrays that agree in their labels."""
+    leader, *others = sorted(arrays, key=lambda array: -array.ndim)
+    frame = Frame.of(leader)
+    for array in others:
+        if added := [dim for dim in array.dims if dim not in frame.sizes]:
+            frame.extend(Frame.of(array), added)
+    return frame
+
+
 def is_window(coord: xr.Variable | xr.DataArray) -> bool:
     """Whether a coordinate holds time windows. One that xarray has averaged to NaN does not."""
     return coord.attrs.get("long_name") == WINDOW_TITLE and coord.dtype.kind != "f"
@@ -116,7 +132,7 @@ def _stacked_window(labels: Mapping[Hashable, xr.Variable]) -> tuple[str, xr.Var
     return first, xr.Variable((*fields.dims, *sizes), values, stated[first].attrs)
 
 
-class _WindowLabel(str):
+class WindowLabel(str):
     """Text that averages to NaN.
 
     xarray's `.coarsen` averages every coordinate along its dimension, and fails on plain text.
@@ -133,7 +149,7 @@ def coarsenable(window: xr.Variable) -> xr.Variable:
     if not window.ndim:
         return window.copy(deep=False)
     numbers, distinct = pd.factorize(window.values.ravel())
-    labels = np.array([*map(_WindowLabel, distinct), _WindowLabel()], object)
+    labels = np.array([*map(WindowLabel, distinct), WindowLabel()], object)
     values = labels[numbers].reshape(window.shape)
     return xr.Variable(window.dims, values, window.attrs, fastpath=True)
 

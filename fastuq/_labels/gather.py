@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
+from fastuq._labels.unread import Key, UnreadArray, single_axes
+
 Region = Mapping[Hashable, slice]
+"""A part of some points: a slice along each of the dimensions that are cut."""
 
 
 @dataclass
@@ -30,24 +33,63 @@ class Gather:
         return sizes
 
     @property
+    def dtype(self) -> np.dtype:
+        """That of the result, which needs NaN where there are gaps."""
+        return np.dtype(float) if self.gaps and self.view.dtype.kind in "iub" else self.view.dtype
+
+    @property
     def copied_bytes(self) -> int:
         """The size of the copy that taking everything would make."""
         if not self.gathers and not self.gaps:
             return 0
         return math.prod(self.sizes.values()) * self.view.dtype.itemsize
 
-    def take(self, region: Region | None = None) -> xr.Variable:
-        """The values in a region of the target, or all of them. Dask arrays stay lazy."""
+    def cut(self, region: Mapping[Hashable, slice | np.ndarray]) -> Gather:
+        """The same for a region of the target."""
+        if not region:
+            return self
 
         def part(variable: xr.Variable) -> xr.Variable:
-            return variable.isel(region, missing_dims="ignore") if region else variable
+            return variable.isel(region, missing_dims="ignore")
 
-        values = _gather(part(self.view), {dim: part(at) for dim, at in self.gathers.items()})
-        for gap in map(part, self.gaps):
+        gathers = {dim: part(at) for dim, at in self.gathers.items()}
+        return Gather(part(self.view), gathers, [part(gap) for gap in self.gaps])
+
+    def loaded(self) -> Gather:
+        """The same on a source in memory. Each value that is needed is read once, in order."""
+        view, gathers = self.view, {}
+        for dim, at in self.gathers.items():
+            distinct, inverse = np.unique(at.values, return_inverse=True)
+            view = view.isel({dim: distinct})
+            gathers[dim] = xr.Variable(at.dims, inverse.reshape(at.shape))
+        return Gather(xr.Variable(view.dims, view.values), gathers, self.gaps)
+
+    def unread(self, dims: tuple[Hashable, ...]) -> xr.Variable:
+        """The values on `dims`, as a variable that gathers a part only when it is read."""
+        return _UnreadGather(self, dims).as_variable(dims, {}, {})
+
+    def take(self) -> xr.Variable:
+        """The values on the target's labels. Dask arrays stay lazy."""
+        values = _gather(self.view, self.gathers)
+        for gap in self.gaps:
             if values.dtype.kind in "iub":
                 values = values.astype(np.float64)
             values = values.where(~gap)
         return values
+
+
+class _UnreadGather(UnreadArray):
+    def __init__(self, selection: Gather, dims: tuple[Hashable, ...]) -> None:
+        self._selection, self._dims = selection, dims
+        self.shape, self.dtype = tuple(selection.sizes[dim] for dim in dims), selection.dtype
+
+    def read(self, key: Key) -> np.ndarray:
+        region = {
+            dim: part if isinstance(part, slice) else np.atleast_1d(part)
+            for dim, part in zip(self._dims, key, strict=True)
+        }
+        values = self._selection.cut(region).loaded().take().transpose(*self._dims).values
+        return values.squeeze(single_axes(key))
 
 
 def renamed(variable: xr.Variable, names: Mapping[Hashable, Hashable]) -> xr.Variable:

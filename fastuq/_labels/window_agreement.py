@@ -87,7 +87,7 @@ def reject_window(frame: Frame, name: Hashable, problem: str) -> None:
 def totals_advice(seconds: float | None = None) -> str:
     """How to make totals over one window: of `seconds`, or else of six hours as an example."""
     length = duration_text(seconds or 6 * 3600)
-    return advice(f'accumulated(data, "{length}") (--window in a command)', f"--window {length}")
+    return advice(f'accumulated(data, "{length}")', f"--window {length}")
 
 
 def _cure(*sides: list[Window | None]) -> str:

@@ -10,6 +10,7 @@ import xarray as xr
 from fastuq._core.report import warn
 from fastuq._labels.time_units import Duration, duration_seconds, duration_text
 from fastuq._labels.times import time_names
+from fastuq._labels.unread import with_values
 from fastuq._labels.windows import (
     Fields,
     end_offsets,
@@ -23,7 +24,6 @@ from fastuq._labels.windows import (
 )
 from fastuq._labels.wording import if_stale
 from fastuq._preparing.assumed_windows import assumed_window
-from fastuq._preparing.combination import with_values
 from fastuq._preparing.window_terms import FOLDS, frame_with_lead, title, window_combination
 
 

@@ -17,13 +17,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from fastuq._core.arrays import Array
 from fastuq._core.boxes import box_shape, boxes
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.matching import as_slice
+from fastuq._labels.unread import Key, UnreadArray, is_unread, single_axes
 
 TERM = "(term)"
 """The dimension along which positions and weights list the terms of each sum."""
@@ -61,8 +60,7 @@ class Combination:
         names = {dim: f"{dim} (source)" for dim in self.positions}
         plan = replace(self, positions={names[dim]: at for dim, at in self.positions.items()})
         view = renamed(source, names)
-        # xarray has no public test for this. Without it, the unread route serves NumPy arrays too.
-        if source.chunks is not None or getattr(source, "_in_memory", False):
+        if not is_unread(source):
             values = plan.evaluate(lambda at: Gather(view, at).take(), dtype)
             return xr.Variable(tuple(sizes), values.transpose(*sizes).data)
         stored = (
@@ -70,8 +68,7 @@ class Combination:
         )
         chunks = {names.get(dim, dim): n for dim, n in (stored or {}).items() if dim in source.dims}
         unread = _Unread(view, source.dims, plan, sizes, dtype, chunks)
-        data = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(unread))  # type: ignore[arg-type]
-        return xr.Variable(tuple(sizes), data, encoding=unread.costs(source))
+        return unread.as_variable(tuple(sizes), {}, unread.costs(source))
 
     def evaluate(self, take: Take, dtype: np.dtype) -> xr.Variable:
         """Join the terms. `take` gives the source's values at the positions of one."""
@@ -140,7 +137,7 @@ def _difference(added: Array, taken_off: Array, noise: float) -> Array:
     return result
 
 
-class _Unread(BackendArray):
+class _Unread(UnreadArray):
     """A combination of a source in a file. A read goes through the source a slab at a time."""
 
     def __init__(
@@ -179,12 +176,7 @@ class _Unread(BackendArray):
             "overread": self.overread + (1 if terms == 1 else 4),
         }
 
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Array:
-        support = indexing.IndexingSupport.OUTER
-        return np.asarray(indexing.explicit_indexing_adapter(key, self.shape, support, self._read))
-
-    def _read(self, key: tuple[int | slice | Array, ...]) -> Array:
-        single = [not isinstance(part, slice) and np.ndim(part) == 0 for part in key]
+    def read(self, key: Key) -> Array:
         region = {
             dim: part if isinstance(part, slice) else np.atleast_1d(part)
             for dim, part in zip(self.dims, key, strict=True)
@@ -196,7 +188,7 @@ class _Unread(BackendArray):
         if result.size:
             source = self.source.isel(region, missing_dims="ignore")
             self._fill(result, source, self.combination.cut(region))
-        return result.values.squeeze(tuple(np.flatnonzero(single)))
+        return result.values.squeeze(single_axes(key))
 
     def _fill(self, result: xr.Variable, source: xr.Variable, combination: Combination) -> None:
         """Work out all of `result`, from a source and a combination that are cut to it."""
@@ -241,8 +233,3 @@ class _Unread(BackendArray):
         if self.scattered:
             return np.arange(at.values.min(), at.values.max() + 1)
         return np.unique(at.values)
-
-
-def with_values(field: xr.DataArray, values: xr.Variable, labels: xr.Coordinates) -> xr.DataArray:
-    """`values` under the name of `field`. Unlike DataArray(), this keeps their encoding."""
-    return xr.Dataset({"(values)": values}, labels)["(values)"].rename(field.name)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from fastuq._labels.units import different_ratios, factors, same_units, symbol, units_of
-from fastuq._preparing.combination import TERM, Combination, with_values
+from fastuq._labels.unread import with_values
+from fastuq._preparing.combination import TERM, Combination
 
 if TYPE_CHECKING:
     import pint

@@ -28,9 +28,10 @@ from fastuq._labels.roles import (
 from fastuq._labels.sphere import in_degrees, position_names
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
+from fastuq._labels.unread import with_values
 from fastuq._labels.windows import Fields
 from fastuq._labels.wording import examples
-from fastuq._preparing.combination import TERM, Combination, with_values
+from fastuq._preparing.combination import TERM, Combination
 from fastuq._preparing.grid_search import rectilinear, scattered
 
 Sites: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame

@@ -142,7 +142,7 @@ def _check_variables(held: Mapping[str, list[str]], wanted: list[str] | None) ->
         if name not in present:
             raise ValueError(
                 f"{next(iter(held))} has no variable {name!r}; "
-                f"{advice('var (--var in a command)', '--var')} must be one of "
+                f"{advice('var', '--var')} must be one of "
                 f"{', '.join(present)}"
             )
     if wanted and (idle := [path for path, names in held.items() if set(wanted).isdisjoint(names)]):

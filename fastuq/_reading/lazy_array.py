@@ -12,13 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
-from fastuq._reading import decoding
-from fastuq._reading.decoding import Decode
+from fastuq._engine import decoding
+from fastuq._engine.decoding import Decode
+from fastuq._labels.unread import Key, UnreadArray, array_behind, key_positions, single_axes
 
-Key = tuple[int | slice | np.ndarray, ...]
 Attributes = dict[str, object]
 
 
@@ -115,11 +113,8 @@ class InputFile:
         return buffer
 
 
-class LazyArray(BackendArray):
-    """An array that is read on demand. A subclass sets `shape` and `dtype`, and has `decodes`."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
+class LazyArray(UnreadArray):
+    """An array in a file. A subclass sets `shape` and `dtype`, and has `decodes`."""
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
         """Calls that together fill `out` with the outer product of the `wanted` positions.
@@ -129,56 +124,21 @@ class LazyArray(BackendArray):
         """
         raise NotImplementedError
 
-    def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
-        """An array that is the same at the `wanted` positions, and may be smaller to pickle."""
-        return self
-
     def read(self, key: Key) -> np.ndarray:
         """Read the outer product of one index, slice or index array for each axis."""
-        wanted = _positions(key, self.shape)
+        wanted = key_positions(key, self.shape)
         out = decoding.empty([index.size for index in wanted], self.dtype)
         if out.size:
             decoding.run(list(self.decodes(wanted, out)), out.nbytes)
-        return out.squeeze(tuple(i for i, k in enumerate(key) if isinstance(k, int | np.integer)))
+        return out.squeeze(single_axes(key))
 
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        support = indexing.IndexingSupport.OUTER
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self.read)
-
-    def as_variable(
-        self, dims: Sequence[Hashable], attrs: Attributes, encoding: Attributes
-    ) -> xr.Variable:
-        """Wrap the array so that xarray slices it without reading."""
-        lazy = indexing.CopyOnWriteArray(_Slice(self))  # type: ignore[arg-type]
-        return xr.Variable(dims, lazy, attrs, encoding, fastpath=True)
+    def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
+        return self
 
     @staticmethod
     def behind(variable: xr.Variable) -> LazyArray | None:
-        """The array that `as_variable` wrapped, if `variable` is still all of it, in its order."""
-        lazy = getattr(variable._data, "array", None)
-        if not isinstance(lazy, indexing.LazilyIndexedArray):
-            return None
-        whole = all(isinstance(k, slice) and k.step in (None, 1) for k in lazy.key.tuple)
-        array = lazy.array
-        return (
-            array if whole and isinstance(array, LazyArray) and array.shape == lazy.shape else None
-        )
-
-
-class _Slice(indexing.LazilyIndexedArray):
-    """A slice yet to be read. Sent to a worker, it takes along only the files that it touches."""
-
-    __slots__ = ()
-
-    def __reduce__(self) -> tuple[type, tuple[LazyArray, indexing.ExplicitIndexer]]:
-        return _Slice, (self.array.only(_positions(self.key.tuple, self.array.shape)), self.key)
-
-
-def _positions(key: Key, shape: tuple[int, ...]) -> list[np.ndarray]:
-    return [
-        np.arange(*part.indices(size)) if isinstance(part, slice) else np.atleast_1d(part) % size
-        for part, size in zip(key, shape, strict=True)
-    ]
+        """The array in a file that `variable` is all of, if it is."""
+        return array if isinstance(array := array_behind(variable), LazyArray) else None
 
 
 def as_slice(index: np.ndarray) -> slice | np.ndarray:

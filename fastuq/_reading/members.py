@@ -55,8 +55,7 @@ def mark_members(piece: Piece, member_dim: str | None) -> Piece:
     elif found:
         raise ValueError(
             f"{piece.path}: the members of {piece.name!r} could lie along "
-            f"{' or '.join(map(repr, found))}; choose with "
-            + advice("member_dim= (--member-dim in a command)", "--member-dim")
+            f"{' or '.join(map(repr, found))}; choose with " + advice("member_dim=", "--member-dim")
         )
     else:
         return piece

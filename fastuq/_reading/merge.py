@@ -54,7 +54,7 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
 def _conflict(pieces: Mapping[str, Piece], name: Hashable) -> ValueError:
     return ValueError(
         f"{next(iter(pieces.values())).path}: the variables {', '.join(pieces)} differ in "
-        f"{name!r}; choose among them with {advice('var= (--var in a command)', '--var')}"
+        f"{name!r}; choose among them with {advice('var=', '--var')}"
     )
 
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import xarray as xr
 
-from fastuq._reading.decoding import Decode
+from fastuq._engine.decoding import Decode
 from fastuq._reading.lazy_array import LazyArray, as_slice, outer
 
 Wanted = Mapping[Hashable, np.ndarray]

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from fastuq._reading.decoding import Decode
+from fastuq._engine.decoding import Decode
 from fastuq._reading.lazy_array import LazyArray, as_slice
 
 _SLAB_VALUES = 1 << 20

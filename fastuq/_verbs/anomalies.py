@@ -6,12 +6,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import as_axis, as_dim
+from fastuq._arguments import Data, as_axis, as_dim
 from fastuq._core.arrays import Array
 from fastuq._forecasts.base import Blueprint, Forecast
 from fastuq._labels.frame import Frame
@@ -20,6 +21,8 @@ from fastuq._verbs.request import Request
 
 ATTRIBUTE = {"anomalies": "from each model's own mean over members and starts"}
 """What marks the fields that were computed from anomalies."""
+Subtract = Callable[[Forecast, int, Hashable | None], Data]
+"""Gives the forecast's array at a position, less its mean over the members and these starts."""
 
 
 def location(blueprint: Blueprint) -> int | None:
@@ -48,12 +51,16 @@ def member_sums(values: Array, weights: Array | None, axes: tuple[int, ...]) -> 
     return total, weight
 
 
-def centred(request: Request, starts: Hashable) -> Request:
-    """The request with anomalies for forecasts. `starts` is their dimension, or True to find it."""
+def centred(request: Request, starts: Hashable, subtract: Subtract | None = None) -> Request:
+    """The request with anomalies for forecasts. `starts` is their dimension, or True to find it.
+
+    A command passes its own `subtract`, which finds the mean without holding the forecast.
+    """
     if (requests := request.by_variable()) is None:
         dims = [_starts_of(forecast, starts) for forecast in request.forecasts]
         _check_starts(request, starts, dims[0])
-        return request._replace(forecasts=list(map(_less_mean, request.forecasts, dims)))
+        shift = functools.partial(_shifted, subtract or _less_mean)
+        return request._replace(forecasts=list(map(shift, request.forecasts, dims)))
     done = {name: centred(each, starts) for name, each in requests.items()}
     forecasts = [copy.copy(forecast) for forecast in request.forecasts]
     for position, forecast in enumerate(forecasts):
@@ -98,10 +105,16 @@ def _axis(forecast: Forecast, dim: Hashable) -> int:
     return as_axis(dim, len(forecast._shape), "anomalies")
 
 
-def _less_mean(forecast: Forecast, starts: Hashable | None) -> Forecast:
+def _shifted(subtract: Subtract, forecast: Forecast, starts: Hashable | None) -> Forecast:
     blueprint = forecast._blueprint
     if (position := location(blueprint)) is None:
         raise ValueError(f"anomalies cannot shift a {blueprint.kind} forecast")
+    shifted = copy.copy(forecast)
+    setattr(shifted, blueprint.parameters[position].name, subtract(forecast, position, starts))
+    return shifted
+
+
+def _less_mean(forecast: Forecast, position: int, starts: Hashable | None) -> Data:
     held, weights = forecast._arrays()[position], forecast.weights
     if forecast._labelled:
         order = tuple(forecast._sizes)
@@ -118,6 +131,4 @@ def _less_mean(forecast: Forecast, starts: Hashable | None) -> Forecast:
         anomaly = anomaly.squeeze([d for d in order if d not in held.dims and anomaly.sizes[d] < 2])
         anomaly = xr.DataArray(anomaly.data, held.coords, anomaly.dims, held.name, held.attrs)
         anomaly.encoding = held.encoding
-    shifted = copy.copy(forecast)
-    setattr(shifted, blueprint.parameters[position].name, anomaly)
-    return shifted
+    return anomaly

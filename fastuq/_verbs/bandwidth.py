@@ -15,9 +15,10 @@ from fastuq._core.boxes import part_of
 from fastuq._core.distribution import Distribution
 from fastuq._core.rules import Rule, RuleName, as_rule
 from fastuq._forecasts import Blueprint, Forecast, Normal, Samples
+from fastuq._run.binding import MEMBER
+from fastuq._run.inputs import Input, is_dask
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.components import component_shape, flattened
-from fastuq._verbs.deferred import is_dask
 from fastuq._verbs.distances import atoms_of, median_distance, term_count
 from fastuq._verbs.request import Inputs, models_request
 
@@ -83,11 +84,24 @@ def default_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
             "the median heuristic would have to compute lazy inputs now; give gamma explicitly, "
             f"as in GaussianKernel(gamma=median_heuristic({source}))"
         )
+    return heuristic_bandwidth(verb, inputs, rule)
+
+
+def heuristic_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
+    """The median heuristic on the input that suits the verb. It reads a subsample."""
     if inputs.obs is not None:
         inputs = inputs._replace(parts=[Distribution(_OBSERVED, (inputs.obs,))], obs=None)
     elif verb == "divergence":
         inputs = inputs._replace(parts=inputs.parts[1:])
     return _estimate(inputs, verb == "score", rule, 0)
+
+
+def pooled_bandwidth(obs: Data) -> float:
+    """The median heuristic on bound observations, each of which is a single number."""
+    if isinstance(obs, Input):
+        obs = obs.with_axes((*obs.order, "(model)", MEMBER, "(component)"))
+    inputs = Inputs([Distribution(_OBSERVED, (obs,))], None, None, None, 1, False)
+    return _estimate(inputs, True, as_rule("gaussian"), 0)
 
 
 def _estimate(inputs: Inputs, pooled: bool, rule: Rule, seed: int) -> float:
@@ -116,7 +130,7 @@ def _subsample(inputs: Inputs, seed: int) -> tuple[Inputs, float, bool]:
     most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_VALUES // max(values, 1)))
     along, taken = _lattice(points, most, seed)
     region = (*along, slice(None), slice(None), *across)
-    sample = _computed(inputs.map(lambda array: part_of(array, region, 0)))
+    sample = _computed(inputs.map(lambda array: part_of(array, region[-array.ndim :])))
     share = kept / max(math.prod(components), 1)
     whole = taken == math.prod(points) and share == 1
     return flattened(sample, keep_order=True, fold=False), share, whole

@@ -49,7 +49,7 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
         if labels:
             pandas_labels(request.obs, labels, request.obs_name)
         single = joint_precision(single, precision(request.obs, obs))
-        obs = _observations(obs, layout, width, shapes["forecast"][0])
+        obs = _observations(obs, layout, width, shapes[request.name(0)][0])
         shapes[request.obs_name] = obs.shape[: -2 - width], obs.shape[-width:]
     if request.gamma is not None:
         gamma = _unlabelled(request.gamma, "gamma")

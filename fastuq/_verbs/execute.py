@@ -1,58 +1,86 @@
-"""Run a `PointFunction` on all points: at once, in blocks if it needs copies, or as dask tasks."""
+"""Give a `PointFunction` and its laid-out inputs to the runner."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from fastuq._arguments import Data
 from fastuq._core.arrays import Array
-from fastuq._core.boxes import box_shape, boxes, part_of
-from fastuq._core.report import collect, deliver
+from fastuq._core.parameters import Context
+from fastuq._core.report import collect
+from fastuq._engine.threads import resolve_threads
+from fastuq._run.inputs import Operand, copied_bytes, is_dask, realized, settled
+from fastuq._run.job import Block, Job, ResultType
+from fastuq._run.map_points import map_points
+from fastuq._run.planning import is_one_block
 from fastuq._verbs.components import flattened
-from fastuq._verbs.deferred import Deferred, is_dask, realized
 from fastuq._verbs.request import Inputs, PointFunction
 
-# A block is gathered and masked, so up to three copies of this size exist at once.
-_BLOCK_BYTES = 16 * 2**20
+
+def execute(function: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Array]:
+    """The function's fields, each of `shape`. They are dask arrays if any input is.
+
+    Small calls are made often, so one that would be a single block skips the runner.
+    """
+    if not function.scratch_bytes and set(map(type, inputs.arrays())) == {np.ndarray}:
+        return function(flattened(inputs, keep_order=function.keep_order), function.threads)
+    given = inputs.arrays()
+    copied = sum(copied_bytes(array) + function.scratch_bytes * array.size for array in given)
+    if is_one_block(copied) and not any(map(is_dask, given)):
+        block = flattened(inputs.map(realized), keep_order=function.keep_order)
+        return function(block, function.threads)
+    keys, arrays = keyed(inputs, len(shape))
+    values = sum(math.prod(array.shape[len(shape) :]) for array in arrays.values())
+    scratch = function.scratch_bytes * values
+    job: Job[Sequence[Array]] = Job(
+        OnBlock(function, keys), arrays, dict(enumerate(shape)), scratch_bytes=scratch
+    )
+    results = None
+    if job.has_dask:
+        results = [ResultType(field.dtype) for field in rehearse(function, keys, arrays)]
+    return map_points(job, results, function.threads)
 
 
-def execute(job: PointFunction, inputs: Inputs, shape: tuple[int, ...]) -> Sequence[Array]:
-    """The job's fields, each of `shape`. They are dask arrays if any input is."""
-    arrays = inputs.arrays()
-    if set(map(type, arrays)) != {np.ndarray}:
-        if any(map(is_dask, arrays)):
-            from fastuq._verbs.dask_tasks import execute_lazily
-
-            return execute_lazily(job, inputs, shape)
-        inputs = inputs.map(lambda a: a if _gathered_bytes(a) > _BLOCK_BYTES / 8 else realized(a))
-        arrays = inputs.arrays()
-    elif not job.scratch_bytes:
-        return job(flattened(inputs, keep_order=job.keep_order))
-    copied = sum(job.scratch_bytes * math.prod(a.shape) + _gathered_bytes(a) for a in arrays)
-    if copied <= _BLOCK_BYTES or math.prod(shape) <= 1:
-        return job(flattened(inputs.map(realized), keep_order=job.keep_order))
-    return _in_blocks(job, inputs, shape, copied // math.prod(shape) + 24)
+def keyed(inputs: Inputs, point_axes: int) -> tuple[Inputs, dict[str, Operand]]:
+    """The inputs with a key in place of each array, and the arrays by those keys."""
+    ndim, numbers = point_axes + inputs.core_axes, map(str, itertools.count())
+    arrays = (a if a.ndim == ndim else a[(*[None] * (ndim - a.ndim), ...)] for a in inputs.arrays())
+    return inputs.map(lambda _: next(numbers)), {str(n): array for n, array in enumerate(arrays)}
 
 
-def _gathered_bytes(array: Array | Deferred) -> int:
-    return array.selection.copied_bytes if isinstance(array, Deferred) else 0
+@dataclass(frozen=True)
+class OnBlock:
+    """A `PointFunction` as the work of a job whose inputs have these `keys`."""
+
+    function: PointFunction
+    keys: Inputs
+
+    def __call__(self, context: Context, block: Block) -> Sequence[Array]:
+        inputs = flattened(self.keys.map(block.__getitem__), keep_order=self.function.keep_order)
+        return self.function(inputs, context.threads)
 
 
-def _in_blocks(
-    job: PointFunction, inputs: Inputs, shape: tuple[int, ...], point_bytes: int
-) -> list[Array]:
-    def run(region: tuple[slice, ...]) -> Sequence[Array]:
-        block = inputs.map(lambda array: part_of(array, region, inputs.core_axes))
-        return job(flattened(block, keep_order=job.keep_order))
+def rehearse(
+    function: PointFunction, keys: Inputs, arrays: Mapping[str, Operand]
+) -> Sequence[Array]:
+    """Run the function on no points, to raise its errors now and to learn its results' types.
 
-    fields: list[Array] = []
-    with collect() as tally:
-        for region in boxes(shape, box_shape(shape, _BLOCK_BYTES // point_bytes)):
-            results = run(region)
-            fields = fields or [np.empty(shape, result.dtype) for result in results]
-            for field, result in zip(fields, results, strict=True):
-                field[region] = result
-    deliver(tally, job.nan_policy)
-    return fields
+    Weights and bandwidths that are in memory are passed as they are, so that they get checked.
+    """
+    options: list[Data] = [keys.weights, keys.gamma, *(part.weights for part in keys.parts)]
+
+    def stand_in(key: str) -> Array:
+        array = arrays[key]
+        if key in options and not is_dask(array) and type(array := settled(array)) is np.ndarray:
+            return array[None]
+        points = (1,) * (array.ndim - keys.core_axes)
+        return np.empty((0, *points, *array.shape[-keys.core_axes :]), array.dtype)
+
+    with collect():
+        threads = resolve_threads(1 if function.threads is None else function.threads)
+        return function(flattened(keys.map(stand_in)), threads)

@@ -12,7 +12,6 @@ from fastuq._arguments import Data
 from fastuq._core import measures
 from fastuq._core.arrays import Array, Settings
 from fastuq._core.rules import Kernel, Rule
-from fastuq._engine.threads import resolve_threads
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
@@ -41,14 +40,12 @@ class Measure(NamedTuple):
     def keep_order(self) -> bool:
         return self.vector and isinstance(self.rule._base, Kernel)
 
-    def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
-        # dask runs tasks side by side, so each takes one thread unless the user said otherwise.
-        threads = resolve_threads(1 if self.threads is None else self.threads) if in_task else None
+    def __call__(self, inputs: Inputs, threads: int | None) -> Sequence[Array]:
         settings = Settings(
             _SINGLE if inputs.single else _DOUBLE,
             self.vector,
             self.nan_policy,
-            threads or self.threads,
+            threads,
             None if inputs.gamma is None else inputs.gamma[..., 0, 0, 0],
             inputs.folds,
         )
@@ -121,34 +118,41 @@ def _completed(measure: Measure, inputs: Inputs) -> Inputs:
 
 
 def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.Variable], Frame]:
-    inputs, frame = by_label.arrange(request)
+    inputs, bound, subject = by_label.arrange(request)
     inputs = _completed(measure, inputs)
-    results = execute(measure, inputs, tuple(frame.sizes.values()))
-    rule, source = measure.rule, by_label.subject(request)
+    median = inputs.gamma.item() if request.gamma is None and inputs.gamma is not None else None
+    described = field_descriptions(measure, request, subject, median)
+    results = zip(described.items(), execute(measure, inputs, bound.shape), strict=True)
+    fields = {name: xr.Variable(bound.dims, values, attrs) for (name, attrs), values in results}
+    return fields, bound.frame
+
+
+def field_descriptions(
+    measure: Measure, request: Request, subject: xr.DataArray | None, median: float | None
+) -> dict[str, dict[str, object]]:
+    """The names and attributes of a verb's fields. `median` is a bandwidth that was not given."""
+    rule = measure.rule
     if not isinstance(rule._base, Kernel):
-        refuse_directions(source, request.obs)
-    method = _method(measure, request, inputs)
-    fields = {}
-    names = PARTS if measure.name == "decompose" else (measure.name,)
-    for name, values in zip(names, results, strict=True):
+        refuse_directions(subject, request.obs)
+    method, described = _method(measure, request, median), {}
+    for name in PARTS if measure.name == "decompose" else (measure.name,):
         what = f"{name} uncertainty" if name in PARTS else name
-        attrs = field_attributes(source, what, unit_power=rule.unit_power)
+        attrs = field_attributes(subject, what, unit_power=rule.unit_power)
         attrs["long_name"] += f" ({rule.title})"
-        attrs.update(method)
-        fields[name] = xr.Variable(tuple(frame.sizes), values, attrs)
-    return fields, frame
+        described[name] = attrs | method
+    return described
 
 
 def _method(
-    measure: Measure, request: Request, inputs: Inputs
+    measure: Measure, request: Request, median: float | None
 ) -> dict[str, float | str | list[float]]:
     """The attributes that say how a field was computed."""
     method: dict[str, float | str | list[float]] = {
         "rule": measure.rule.name,
         **measure.rule.parameters(),
     }
-    if request.gamma is None and inputs.gamma is not None:
-        method.update(gamma=inputs.gamma.item(), gamma_source="median heuristic")
+    if median is not None:
+        method.update(gamma=median, gamma_source="median heuristic")
     elif request.gamma is not None:
         method["gamma"] = float(request.gamma) if np.ndim(request.gamma) == 0 else "varies"
     if measure.name == "decompose":

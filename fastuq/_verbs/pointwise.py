@@ -12,8 +12,8 @@ from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.report import Tally, deliver
 from fastuq._core.view import View
-from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
+from fastuq._run.binding import Bound
 from fastuq._verbs import by_axis, by_label
 from fastuq._verbs.execute import execute
 from fastuq._verbs.request import Inputs, Request
@@ -27,10 +27,9 @@ class PointFields(NamedTuple):
     """The results of a `ViewFunction` over all points."""
 
     fields: Sequence[Array]
-    """NumPy or dask arrays of `shape`."""
-    shape: tuple[int, ...]
-    frame: Frame | None
-    """Their dimensions and coordinates, if an input had labels."""
+    """NumPy or dask arrays of the points' shape."""
+    bound: Bound
+    """Their points."""
     source: xr.DataArray | None
     """The labelled input whose name and units describe them."""
     single: bool
@@ -44,23 +43,21 @@ class _OnViews(NamedTuple):
     threads: int | None
     engine_only: bool
     obs_name: str
-    name: str = "pointwise"
-    nan_policy: str = "omit"
     keep_order: bool = False
 
     @property
     def scratch_bytes(self) -> int:
         return 2 if self.engine_only else 24
 
-    def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
-        context = Context((self.threads or 1) if in_task else self.threads, Tally())
+    def __call__(self, inputs: Inputs, threads: int | None) -> Sequence[Array]:
+        context = Context(threads, Tally())
         obs = np.full((), np.nan) if inputs.obs is None else inputs.obs[..., 0, 0, 0]
         shape = np.broadcast_shapes(*(array.shape[:-3] for array in inputs.arrays()))
         with np.errstate(all="ignore"):
             view = inputs.parts[0].map(lambda array: array[..., 0, :, 0]).view(context)
             obs = (context.finite if self.engine_only else context.wide)(self.obs_name, obs)
             fields = list(map(np.asarray, self.function(view, obs)))
-        deliver(context.tally, self.nan_policy)
+        deliver(context.tally, "omit")
         return [f if f.shape == shape else np.broadcast_to(f, shape).copy() for f in fields]
 
 
@@ -73,14 +70,14 @@ def at_each_point(
     function that leaves the members to the C engine: blocks are larger, and float32 observations
     stay so.
     """
-    frame = source = None
+    source = None
     if request.is_labelled():
         request = request.narrowed()
-        inputs, frame = by_label.arrange(request)
-        shape, source = tuple(frame.sizes.values()), by_label.subject(request)
+        inputs, bound, source = by_label.arrange(request)
         if request.obs_name in ("obs", "levels"):
             refuse_directions(source, request.obs)
     else:
         inputs, shape = by_axis.arrange(request)
+        bound = Bound.plain(shape, request.forecasts[0]._pandas)
     work = _OnViews(function, threads, engine_only, request.obs_name)
-    return PointFields(execute(work, inputs, shape), shape, frame, source, inputs.single)
+    return PointFields(execute(work, inputs, bound.shape), bound, source, inputs.single)

@@ -157,10 +157,10 @@ def _answer(forecast: Forecast, argument: str, value: ArrayInput, threads: int |
     found = [at_each_point(work, request, threads) for request in requests]
     dtype = np.float32 if found[0].single else np.float64
     fields = [field.astype(dtype, copy=False) for each in found for field in each.fields]
-    if len({(each.shape, each.frame is None) for each in found}) > 1:
+    if len({(each.bound.shape, each.bound.labelled) for each in found}) > 1:
         raise ValueError(f"the entries of {argument} give results of different shapes")
     values = fields[0] if entries is None else _stacked(fields)
-    if found[0].frame is None:
+    if not found[0].bound.labelled:
         return values[()]
     return _labelled(values, found[0], argument, numbers, entries is not None)
 
@@ -236,9 +236,8 @@ def _labelled(
     numbers: tuple[float, ...] | None,
     listed: bool,
 ) -> xr.DataArray:
-    assert found.frame is not None
     source, quantiles = found.source, argument == "levels"
-    dims, coords = tuple(found.frame.sizes), found.frame.coordinates()
+    dims, coords = found.bound.dims, found.bound.frame.coordinates()
     attrs = field_attributes(source, _TITLES[argument], unit_power=int(quantiles), on_scale=True)
     if listed:
         dim = "quantile" if quantiles else "threshold"

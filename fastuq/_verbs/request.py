@@ -31,10 +31,14 @@ class Request(NamedTuple):
     """What messages call `obs`. Thresholds and levels take its place under their own names."""
     engine_reads_obs: bool = False
     """Whether `obs` goes straight to the C engine, which reads float16 as it is."""
+    titles: Sequence[str] = ()
+    """What a command's messages call each forecast, and then any observations."""
 
     def name(self, position: int) -> str:
         """What messages call one of the forecasts."""
-        return f"forecast[{position}]" if self.listed else ("forecast", "truth")[position]
+        if self.titles:
+            return self.titles[position]
+        return f"forecast[{position}]" if self.listed else ("the forecast", "truth")[position]
 
     def is_labelled(self) -> bool:
         for forecast in self.forecasts:
@@ -125,9 +129,7 @@ class PointFunction(Protocol):
     """Work that is independent from point to point. It is pickled for dask."""
 
     @property
-    def name(self) -> str: ...
-    @property
-    def nan_policy(self) -> str: ...
+    def threads(self) -> int | None: ...
     @property
     def keep_order(self) -> bool:
         """Whether the order of the components matters."""
@@ -136,7 +138,7 @@ class PointFunction(Protocol):
     def scratch_bytes(self) -> int:
         """Temporary memory for each input value, beyond a fixed amount."""
 
-    def __call__(self, inputs: Inputs, in_task: bool = False) -> Sequence[Array]:
+    def __call__(self, inputs: Inputs, threads: int | None) -> Sequence[Array]:
         """The result fields for NumPy inputs with one component axis."""
 
 

@@ -12,13 +12,11 @@ import xarray as xr
 from fastuq._aggregate.cells import Cells
 from fastuq._core.arrays import Array
 from fastuq._labels.frame import Frame
+from fastuq._labels.gather import Region
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.times import time_names
 from fastuq._verify.groups import Grouping
 from fastuq._verify.regions import RegionAtoms
-
-Box = Mapping[Hashable, slice]
-"""A part of the points: a slice along each of their dimensions."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class ReportCells:
     atoms: RegionAtoms
     areas: xr.Variable
 
-    def cut(self, box: Box) -> ReportCells:
+    def cut(self, box: Region) -> ReportCells:
         """The same for the points in `box`."""
 
         def part(variable: xr.Variable) -> xr.Variable:

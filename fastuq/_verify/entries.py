@@ -7,15 +7,15 @@ from typing import NamedTuple, TypeVar
 
 import xarray as xr
 
-from fastuq._arguments import as_data, joint_labels, labelled_like, pandas_labels
+from fastuq._arguments import as_data, joint_labels, pandas_labels
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._core.report import warn
 from fastuq._forecasts import Band, Blueprint, Forecast, Samples, variable_of
 from fastuq._forecasts.stored import from_dataset
 from fastuq._labels.attributes import fields_of
-from fastuq._labels.frame import Frame
 from fastuq._labels.roles import member_dims
+from fastuq._run.binding import MEMBER, ForecastArrays
 from fastuq._verbs.request import checked
 from fastuq._verify.report import MODEL
 
@@ -23,36 +23,16 @@ Verified = Forecast | xr.DataArray | xr.Dataset
 """A forecast type; a point forecast; or a Dataset of intervals, parameters or point forecasts."""
 
 _Name = TypeVar("_Name", bound=Hashable)
-_PIECE, _MEMBER = "piece", "(member)"
+_PIECE = "piece"
 AS_ISSUED = Blueprint(Samples, (("fair", False),))
 """Members that are themselves the distribution. A point forecast is one such member."""
-
-
-class ModelArrays(NamedTuple):
-    """One model's forecast of one variable. `Contestant` says what the arrays are."""
-
-    blueprint: Blueprint | None
-    arrays: dict[str, xr.DataArray]
-    own: Hashable | None
-    """The dimension of members, which a point forecast lacks though it is named."""
-    quantity: xr.DataArray
-    """It has the name and the units of what is forecast."""
-    fair_is_stated: bool = False
-
-    def frame(self) -> Frame:
-        """The dimensions and coordinates of all its arrays, members included."""
-        leader, *others = sorted(self.arrays.values(), key=lambda array: -array.ndim)
-        frame = Frame.of(leader)
-        for array in others:
-            frame.extend(Frame.of(array), [dim for dim in array.dims if dim not in frame.sizes])
-        return frame
 
 
 class Contest(NamedTuple):
     """The models of one variable and its observations. A lone forecast has the name None."""
 
-    entries: dict[str | None, ModelArrays]
-    obs: xr.DataArray
+    entries: dict[str | None, ForecastArrays]
+    obs: object
 
 
 def contests(forecasts: Verified | Mapping[str, Verified], obs: object) -> dict[str, Contest]:
@@ -112,7 +92,7 @@ def title_of(model: str | None) -> str:
     return "the forecast" if model is None else f"the model {model!r}"
 
 
-def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ModelArrays:
+def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ForecastArrays:
     """A labelled forecast of one variable, or a DataArray as a point forecast."""
     if isinstance(forecast, xr.DataArray):
         if found := member_dims(forecast):
@@ -120,22 +100,14 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ModelArrays:
                 f"{title} has members along {found[0]!r}; wrap it, as in Samples(members)"
             )
         _check_is_forecast(forecast, title)
-        return ModelArrays(AS_ISSUED, {"values": as_data(forecast, title)}, _MEMBER, forecast)
+        return ForecastArrays(
+            title, AS_ISSUED, {"values": as_data(forecast, title)}, MEMBER, forecast
+        )
     if isinstance(forecast, Band) and forecast.dim is None:
         return intervals_entry(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))
-    blueprint = checked(forecast, title)._blueprint
-    _check_is_forecast(forecast._quantity(), title)
-    arrays = {
-        p.name: array for p, array in zip(blueprint.parameters, forecast._arrays(), strict=True)
-    }
-    arrays |= {} if forecast.weights is None else {"weights": forecast.weights}
-    return ModelArrays(
-        blueprint, arrays, forecast.dim, forecast._quantity(), _states_fair(forecast)
-    )
-
-
-def _states_fair(forecast: Forecast) -> bool:
-    return isinstance(forecast, Samples) and forecast._fair_is_stated
+    entry = ForecastArrays.of(checked(forecast, title), title)
+    _check_is_forecast(entry.quantity, title)
+    return entry
 
 
 def _check_is_forecast(quantity: xr.DataArray, title: str) -> None:
@@ -148,7 +120,7 @@ def _check_is_forecast(quantity: xr.DataArray, title: str) -> None:
         )
 
 
-def intervals_entry(data: xr.Dataset, prefix: str = "") -> ModelArrays:
+def intervals_entry(data: xr.Dataset, prefix: str = "") -> ForecastArrays:
     """Intervals as `predict` gives them, with the alpha that they state."""
     arrays = {end: data[prefix + end] for end in ("lower", "upper")}
     stated = {**data.attrs, **arrays["lower"].attrs, **data.coords}.get("alpha")
@@ -157,7 +129,7 @@ def intervals_entry(data: xr.Dataset, prefix: str = "") -> ModelArrays:
         arrays["alpha"] = xr.DataArray(stated)
     quantity = arrays["lower"].copy(deep=False).rename(prefix.rstrip("_") or None)
     quantity.attrs.pop("long_name", None)
-    return ModelArrays(None, arrays, _PIECE, quantity)
+    return ForecastArrays("the intervals", None, arrays, _PIECE, quantity)
 
 
 def interval_prefixes(data: xr.Dataset) -> list[str]:
@@ -168,7 +140,7 @@ def interval_prefixes(data: xr.Dataset) -> list[str]:
     return [prefix for prefix in ends if f"{prefix}upper" in data.data_vars]
 
 
-def by_model(entries: dict[str | None, ModelArrays]) -> dict[str | None, ModelArrays]:
+def by_model(entries: dict[str | None, ForecastArrays]) -> dict[str | None, ForecastArrays]:
     """The entries, or the models along a lone forecast's dimension `model`."""
     for name, entry in entries.items():
         frame = entry.frame()
@@ -186,14 +158,16 @@ def by_model(entries: dict[str | None, ModelArrays]) -> dict[str | None, ModelAr
     return entries
 
 
-def _one_model(entry: ModelArrays, position: int) -> ModelArrays:
+def _one_model(entry: ForecastArrays, position: int) -> ForecastArrays:
     def part(array: xr.DataArray) -> xr.DataArray:
         return array.isel({MODEL: position}, drop=True, missing_dims="ignore")
 
     return entry._replace(arrays={name: part(array) for name, array in entry.arrays.items()})
 
 
-def _by_variable(forecast: object, title: str, obs: object) -> dict[Hashable | None, ModelArrays]:
+def _by_variable(
+    forecast: object, title: str, obs: object
+) -> dict[Hashable | None, ForecastArrays]:
     """One model's entries by variable, or under None if it was not given as a Dataset."""
     if isinstance(forecast, xr.Dataset):
         if prefixes := interval_prefixes(forecast):
@@ -212,10 +186,11 @@ def _by_variable(forecast: object, title: str, obs: object) -> dict[Hashable | N
     if forecast._variables is not None:
         return {name: entry_of(part, title) for name, part in forecast._variables.items()}
     entry = entry_of(forecast if forecast._labelled else _with_dims(forecast, obs), title)
-    return {None: entry._replace(fair_is_stated=_states_fair(forecast))}
+    is_stated = isinstance(forecast, Samples) and forecast._fair_is_stated
+    return {None: entry._replace(fair_is_stated=is_stated)}
 
 
-def _only(variables: Mapping[Hashable | None, ModelArrays], model: str | None) -> ModelArrays:
+def _only(variables: Mapping[Hashable | None, ForecastArrays], model: str | None) -> ForecastArrays:
     if len(variables) > 1:
         raise ValueError(
             f"{title_of(model)} has the variables {list(variables)}, but another is one array; "
@@ -225,17 +200,11 @@ def _only(variables: Mapping[Hashable | None, ModelArrays], model: str | None) -
 
 
 def _contest(
-    entries: dict[str | None, ModelArrays], obs: object, variable: Hashable | None
+    entries: dict[str | None, ForecastArrays], obs: object, variable: Hashable | None
 ) -> Contest:
-    leader = next(iter(entries.values()))
-    if isinstance(obs, xr.Dataset):
-        options = list(fields_of(obs))
-        lone = len(options) == 1 and variable is None
-        obs = variable_of(obs, options[0] if lone else variable or leader.quantity.name, "obs")
-    frame = Frame.of(leader.frame(), [leader.own])
-    if not isinstance(obs, xr.DataArray) and not frame.coords:
-        obs = _on_last_dims(as_data(obs, "obs"), frame.sizes, "obs")
-    return Contest(by_model(entries), labelled_like(obs, frame.sizes, "obs"))
+    return Contest(
+        by_model(entries), obs if variable is None else variable_of(obs, variable, "obs")
+    )
 
 
 def _with_dims(forecast: Forecast, obs: object) -> Forecast:
@@ -246,14 +215,14 @@ def _with_dims(forecast: Forecast, obs: object) -> Forecast:
     if isinstance(obs, xr.DataArray) and obs.shape == tuple(points):
         dims, coords = list(obs.dims), obs.coords
     if forecast.dim is not None:
-        dims.insert(forecast.dim, _MEMBER)
+        dims.insert(forecast.dim, MEMBER)
     sizes = dict(zip(dims, forecast._shape, strict=True))
     first, *others = (_on_last_dims(array, sizes, "forecast") for array in forecast._arrays())
     first = xr.DataArray(first.variable.set_dims(sizes), coords)
     weights = (
         None if forecast.weights is None else _on_last_dims(forecast.weights, sizes, "weights")
     )
-    own = None if forecast.dim is None else _MEMBER
+    own = None if forecast.dim is None else MEMBER
     return forecast._blueprint.build([first, *others], own, weights)
 
 

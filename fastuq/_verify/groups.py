@@ -13,7 +13,8 @@ from fastuq._core.arrays import Array
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame
 from fastuq._labels.times import holds_dates, valid_time
-from fastuq._verify.lookup import DATE_PARTS, Lookup
+from fastuq._run.binding import DATE_PARTS
+from fastuq._verify.lookup import Lookup
 
 GroupLabels = str | xr.DataArray | np.ndarray
 By = GroupLabels | Sequence[GroupLabels]

@@ -11,9 +11,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.areas import Weights
 from fastuq._core.advice import advice
 from fastuq._core.rules import RULE_NAMES, Rule, RuleName, as_rule
+from fastuq._labels.areas import Weights
 from fastuq._verbs.public import NanPolicy
 from fastuq._verify.groups import By
 from fastuq._verify.metrics import METRICS, THRESHOLD, MeanScore, Metric
@@ -37,7 +37,7 @@ Thresholds = Threshold | Sequence[Threshold] | Mapping[str, Threshold] | ArrayLi
 
 
 @dataclass(frozen=True)
-class Options:
+class ReportOptions:
     """All but the forecasts and the observations, as `verify` describes them."""
 
     metrics: str | Rule | Sequence[str | Rule] = DEFAULT_METRICS

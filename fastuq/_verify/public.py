@@ -7,16 +7,16 @@ from collections.abc import Hashable, Mapping, Sequence
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.areas import Weights
+from fastuq._engine.decoding import reuse_heap
 from fastuq._engine.threads import resolve_threads
-from fastuq._reading.decoding import reuse_heap
+from fastuq._labels.areas import Weights
+from fastuq._run.job import Resources
 from fastuq._verbs.public import NanPolicy
 from fastuq._verify.entries import Verified, contests
 from fastuq._verify.groups import By
-from fastuq._verify.options import DEFAULT_METRICS, MetricsInput, Options, Thresholds
+from fastuq._verify.options import DEFAULT_METRICS, MetricsInput, ReportOptions, Thresholds
 from fastuq._verify.regions import Regions
 from fastuq._verify.report import as_dataset
-from fastuq._verify.summing import Totals
 from fastuq._verify.variable_run import VariableRun
 
 
@@ -80,18 +80,9 @@ def verify(
             compared on starts that its fit has seen.
     """
     resolve_threads(threads)
-    options = Options(
+    options = ReportOptions(
         metrics, over, regions, by, weights, thresholds, reference, confidence, nan_policy
     )
     runs = {prefix: VariableRun(each, options) for prefix, each in contests(forecasts, obs).items()}
-    return as_dataset({prefix: run.report(_totals(run, threads)) for prefix, run in runs.items()})
-
-
-def _totals(run: VariableRun, threads: int | None) -> Totals:
-    inputs = {key: source.gather for key, source in run.sources.items()}
-    if all(gather.view.chunks is None for gather in inputs.values()):
-        reuse_heap()
-        return run.verification(inputs, threads)
-    from fastuq._verify.dask_inputs import sum_lazily
-
-    return sum_lazily(run.verification, inputs, run.table_bytes, threads)
+    reuse_heap()
+    return as_dataset({prefix: run.report(Resources(threads)) for prefix, run in runs.items()})

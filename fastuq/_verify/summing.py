@@ -1,25 +1,22 @@
-"""The one pass: cut the points into blocks, find each block's statistics, and add them up."""
+"""Find each block's statistics, and add them up by the cells of the report."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastuq._aggregate.cells import Summand
-from fastuq._arguments import checked_weights
 from fastuq._core.arrays import Array
-from fastuq._core.boxes import box_shape, boxes
 from fastuq._core.parameters import Context
-from fastuq._core.report import Tally, collect, deliver
-from fastuq._engine.threads import resolve_threads, run_ranges
-from fastuq._labels.gather import Gather
-from fastuq._verify.averaging import Box, ReportCells
+from fastuq._core.report import Tally, deliver
+from fastuq._labels.gather import Region
+from fastuq._run.job import Block
+from fastuq._verify.averaging import ReportCells
 from fastuq._verify.cases import BlockInputs, Contestant, ModelsTogether, all_or_none
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.metrics import MEMBERS, Metric
@@ -31,7 +28,6 @@ WEIGHT, COUNT = "weight", "count"
 # A block's temporary arrays should stay in the processor's cache, yet outweigh Python's share.
 _BLOCK_BYTES = 12 << 20
 _FEWEST_BLOCK_POINTS = 2048
-_BLOCKS_PER_THREAD = 16
 
 
 class SumKey(NamedTuple):
@@ -60,12 +56,11 @@ class Totals:
     """The positions of the starts that have cases."""
     left_out: int = 0
     """Observed cases that some model has and another lacks."""
-    tally: Tally = field(default_factory=Tally)
 
 
 @dataclass(frozen=True)
 class Verification:
-    """All that is to be summed for one variable. It is pickled for other processes.
+    """All that is to be summed for one variable: the `Reduction` that the runner is given.
 
     Its inputs are named by the models' keys, by `thresholds`, and by `OBS` and `WEIGHTS`.
     """
@@ -80,8 +75,10 @@ class Verification:
     keeps_series: bool = False
     """Whether the scores of each start are kept too, for confidence intervals."""
     nan_policy: str = "omit"
+    sum_bytes: tuple[int, int] = (0, 0)
+    """For one label of each kept dimension, the size of all sums, and of those of one start."""
 
-    def cut(self, box: Box) -> Verification:
+    def cut(self, box: Region) -> Verification:
         return replace(self, averaging=self.averaging.cut(box))
 
     @property
@@ -106,33 +103,20 @@ class Verification:
             return model.members // self.climatology.days_a_year
         return model.members if model.levels and model.fair else 0
 
-    def __call__(self, inputs: Mapping[str, Gather], threads: int | None = 1) -> Totals:
-        """The sums over all the points. They do not depend on the number of threads."""
-        sizes = self.averaging.sizes
-        points = max(1, math.prod(sizes.values()))
-        copied = sum(gather.copied_bytes for gather in inputs.values()) // points
-        most = max(_FEWEST_BLOCK_POINTS, _BLOCK_BYTES // (self.scratch_bytes + copied))
-        shape = tuple(sizes.values())
-        blocks = (
-            dict(zip(sizes, box, strict=True)) for box in boxes(shape, box_shape(shape, most))
-        )
-        totals, workers, each = Totals(), resolve_threads(threads), 1
-        while some := list(itertools.islice(blocks, workers * each)):
-            work = functools.partial(self._range_totals, inputs, some)
-            found = run_ranges(work, len(some), item_ns=40.0 * min(most, points), threads=threads)
-            for box, part in zip(some, itertools.chain(*found), strict=True):
-                self.add(totals, part, box)
-            # The sums of a batch wait to be added in order, and those of maps are large.
-            held = sum(sums.nbytes for sums in found[0][0].sums.values())
-            each = min(max(_BLOCK_BYTES // held, 1), _BLOCKS_PER_THREAD)
-        return totals
+    @property
+    def block_points(self) -> int:
+        return max(_FEWEST_BLOCK_POINTS, _BLOCK_BYTES // self.scratch_bytes)
 
-    def _range_totals(
-        self, inputs: Mapping[str, Gather], blocks: Sequence[Box], start: int, stop: int
-    ) -> list[Totals]:
-        return [self.cut(box)._block_totals(inputs, box) for box in blocks[start:stop]]
+    def empty(self, sizes: Mapping[Hashable, int]) -> Totals:
+        return Totals()
 
-    def add(self, totals: Totals, part: Totals, box: Box) -> None:
+    def nbytes(self, shape: Mapping[Hashable, int]) -> int:
+        """The size of the sums over a block of this shape."""
+        kept = math.prod(shape[dim] for dim in self.averaging.kept)
+        once, for_each_start = self.sum_bytes
+        return kept * (once + for_each_start * shape.get(self.start_dim, 1))
+
+    def add(self, totals: Totals, part: Totals, box: Region) -> None:
         """Add to `totals`, which are for all the points, the sums over those in `box`."""
         for key, sums in part.sums.items():
             averaging = self._averaging(key.by_start)
@@ -145,27 +129,17 @@ class Verification:
         first = 0 if self.start_dim is None else box[self.start_dim].start
         totals.starts.update(first + start for start in part.starts)
         totals.left_out += part.left_out
-        totals.tally.add(part.tally)
-
-    def _own(self, key: str) -> tuple[Hashable, ...]:
-        """The dimension of members that an input has, or stands without."""
-        found = (model.own for model in self._contestants if key in model.keys.values())
-        return next(found, ())
 
     def _averaging(self, by_start: bool) -> ReportCells:
         return self.averaging.keeping(self.start_dim) if by_start else self.averaging
 
-    def _block_totals(self, inputs: Mapping[str, Gather], box: Box) -> Totals:
-        arrays = {
-            key: self.averaging.laid_out(gather.take(box), *self._own(key))
-            for key, gather in inputs.items()
-        }
+    def __call__(self, context: Context, block: Block) -> Totals:
+        arrays = dict(block)
         if self.nan_policy != "omit":
             arrays |= self._complete_ensembles(arrays)
-        given = checked_weights(arrays[WEIGHTS]) if WEIGHTS in arrays else None
+        given = arrays.get(WEIGHTS)
         weights = self.averaging.weights(given)
-        with collect() as tally, np.errstate(all="ignore"):
-            summands = self._summands(arrays, Context(1, tally))
+        summands = self._summands(arrays, Context(1, context.tally))
         weights, left_out = _on_common_cases(summands, weights)
         sums = self._tables(summands, weights, by_start=False)
         if self.keeps_series:
@@ -173,7 +147,7 @@ class Verification:
                 key: s for key, s in summands.items() if key.statistic in self.series_statistics
             }
             sums |= self._tables(kept, weights, by_start=True)
-        return Totals(sums, self._starts_with_cases(weights), left_out, tally)
+        return Totals(sums, self._starts_with_cases(weights), left_out)
 
     def _complete_ensembles(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """The models' arrays, with no members where one is missing. Under "raise", none may be."""

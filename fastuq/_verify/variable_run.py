@@ -1,8 +1,7 @@
-"""One variable's verification, from the options to its sums. Callers supply the reading."""
+"""One variable's verification, from the options to its sums."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -10,18 +9,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._aggregate.areas import area_weights
 from fastuq._core.advice import advice
-from fastuq._core.report import warn
+from fastuq._core.parameters import Context
+from fastuq._core.report import collect, warn
 from fastuq._core.rules import GaussianKernel
 from fastuq._labels.aliases import resolve_name
+from fastuq._labels.areas import area_weights
 from fastuq._labels.attributes import grid_mapping
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.gather import Gather
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import extents, window_of
-from fastuq._verbs.bandwidth import median_heuristic
+from fastuq._run.job import Job, Resources
+from fastuq._run.reduce_points import reduce_points
+from fastuq._verbs.bandwidth import pooled_bandwidth
 from fastuq._verify.averaging import ReportCells, default_over, is_place, start_name
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.comparison import on_equal_terms
@@ -30,23 +31,25 @@ from fastuq._verify.groups import find_groupings
 from fastuq._verify.labelling import labelled_sums
 from fastuq._verify.matching import Matched
 from fastuq._verify.metrics import BINS, INTERVAL_METRICS, MEMBERS, THRESHOLD, MeanScore, Metric
-from fastuq._verify.options import DEFAULT_METRICS, Options
+from fastuq._verify.options import DEFAULT_METRICS, ReportOptions
 from fastuq._verify.regions import REGION, find_atoms
 from fastuq._verify.report import MODEL, Method, VariableReport, warn_of_few_starts
 from fastuq._verify.summing import COUNT, OBS, WEIGHTS, SumKey, Totals, Verification
 
 
 class VariableRun:
-    """Checks the whole request without reading a forecast, and later labels the sums.
+    """Checks the whole request without reading a forecast.
 
-    The caller applies `verification` to the gathers of `sources`, all at once or box by box, and
-    hands the totals to `report`. `cells` is the Dataset that may hold the grid's cell bounds.
+    `report` then reads the inputs, once. `cells` is the Dataset that may hold the grid's cell
+    bounds.
     """
 
-    def __init__(self, contest: Contest, options: Options, cells: xr.Dataset | None = None) -> None:
+    def __init__(
+        self, contest: Contest, options: ReportOptions, cells: xr.Dataset | None = None
+    ) -> None:
         self._options, self._matched = options, Matched(contest)
         self._names = None if None in contest.entries else list(map(str, contest.entries))
-        self.sources, frame = self._matched.sources, self._matched.frame
+        self._inputs, frame = self._matched.inputs, self._matched.frame
         self._over = _averaged_dims(options.over, frame)
         self._start = start_name(frame)
         averaging, weighting = self._averaging(frame, cells)
@@ -66,7 +69,8 @@ class VariableRun:
             wants_series and start_dim in self._over,
             options.nan_policy,
         )
-        self.table_bytes = self._rehearse()
+        self.verification = replace(self.verification, sum_bytes=self._rehearse())
+        self.table_bytes = self.verification.nbytes(frame.sizes)
         """The size of the sums."""
         self._method = self._describe(weighting)
         are_numbers = all(isinstance(limit, float) for limit in limits)
@@ -79,8 +83,8 @@ class VariableRun:
         if isinstance(options.weights, str):
             areas, weighting = area_weights(frame, self._over, cells)
         elif options.weights is not None:
-            self._matched.add_field(WEIGHTS, options.weights, "weights", in_units=False)
-            weighting = "given"
+            field = self._matched.lookup.field(options.weights, "weights")
+            self._inputs[WEIGHTS], weighting = self._matched.bound.mean_weights(field, self._over)
         kept = tuple(dim for dim in frame.sizes if dim not in self._over)
         groupings = find_groupings(options.by, self._matched.lookup)
         added = [each.dim for each in groupings] + [REGION] * (options.regions is not None)
@@ -119,7 +123,7 @@ class VariableRun:
             return limit
         key = f"threshold {number}"
         title = f"threshold {number + 1}" if number else "the threshold"
-        self._matched.add_field(key, limit, title, in_units=True)
+        self._matched.add_threshold(key, limit, title)
         return key
 
     def _wants_climatology(self) -> bool:
@@ -136,29 +140,26 @@ class VariableRun:
         if not (isinstance(metric, MeanScore) and metric.rule and metric.rule.uses_bandwidth):
             return metric
         if isinstance(metric.rule, GaussianKernel) and metric.rule.bandwidth is None:
-            obs = self.sources[OBS].gather
-            lazy = replace(obs, view=obs.view.chunk("auto")) if obs.view.nbytes > 2**26 else obs
-            return replace(metric, rule=GaussianKernel(median_heuristic(xr.DataArray(lazy.take()))))
+            return replace(metric, rule=GaussianKernel(pooled_bandwidth(self._inputs[OBS])))
         if metric.rule.bandwidth is None or np.ndim(metric.rule.bandwidth):
             raise ValueError(f"the metric {metric.name!r} needs one number as its gamma")
         return metric
 
-    def _rehearse(self) -> int:
-        """Sum one made-up point, which raises if a model cannot give a metric."""
-        sizes = self.verification.averaging.sizes
-        box = dict.fromkeys(sizes, slice(0, 1))
-        inputs = {}
-        for key, (_, gather) in self.sources.items():
-            shape = [1 if dim in sizes else size for dim, size in gather.sizes.items()]
-            inputs[key] = Gather(xr.Variable(tuple(gather.sizes), np.ones(shape)))
-        whole = self.verification.averaging
-        return sum(
-            8
-            * math.prod(sums.shape[: len(key.own_dims)])
-            * math.prod(whole.shape)
-            * (sizes[self.verification.start_dim] if key.by_start else 1)
-            for key, sums in self.verification.cut(box)(inputs).sums.items()
+    def _rehearse(self) -> tuple[int, int]:
+        """Sum one made-up point, to raise if a model cannot give a metric. Gives `sum_bytes`."""
+        sizes = self._matched.frame.sizes
+        block = {
+            key: np.ones((1,) * len(sizes) + array.shape[len(sizes) :])
+            for key, array in self._inputs.items()
+        }
+        work = self.verification.cut(dict.fromkeys(sizes, slice(0, 1)))
+        with collect() as tally, np.errstate(all="ignore"):
+            sums = work(Context(1, tally), block).sums
+        once, by_start = (
+            sum(each.nbytes for key, each in sums.items() if key.by_start == wanted)
+            for wanted in (False, True)
         )
+        return once, by_start
 
     def _describe(self, weighting: str) -> Method:
         work, quantity = self.verification, self._matched.leader.quantity
@@ -168,7 +169,7 @@ class VariableRun:
         first = work.models[0]
         return Method(
             quantity=None if name is None else str(name),
-            units=units_of(quantity) or units_of(self.sources[OBS].array),
+            units=units_of(quantity) or units_of(self._matched.obs),
             metrics=[metric.name for metric in work.metrics],
             rules={
                 each.name: (each.title, each.unit_power, str(each.rule.parameters()))
@@ -201,7 +202,7 @@ class VariableRun:
             return {}
         return {"the time window": ", ".join(np.unique(extents(window).values))}
 
-    def refuse_fitted_cases(self, totals: Totals) -> None:
+    def _refuse_fitted_cases(self, totals: Totals) -> None:
         """Raise if models are compared on starts that a fit has seen, among those summed so far."""
         work = self.verification
         is_compared = self._options.reference is not None or len(work.models) > 1
@@ -209,11 +210,14 @@ class VariableRun:
             for fitted in self._matched.fitted:
                 fitted.refuse(work.start_dim, totals.starts)
 
-    def report(self, totals: Totals) -> VariableReport:
-        """The labelled sums, once what was left out has been reported."""
-        self.refuse_fitted_cases(totals)
-        for message in totals.tally.messages():
-            warn(message)
+    def report(self, resources: Resources) -> VariableReport:
+        """Read and sum the inputs, and label the sums once what was left out has been reported."""
+        work, frame = self.verification, self._matched.frame
+        cost_ns = 50.0 * sum(max(model.members, 1) for model in work.models)
+        job = Job(work, self._inputs, frame.sizes, block_points=work.block_points, cost_ns=cost_ns)
+        # A fit's own cases are refused as soon as they are met, and not after the whole archive.
+        totals = reduce_points(job, resources, self._refuse_fitted_cases)
+        self._refuse_fitted_cases(totals)
         left_out = totals.left_out + self._matched.unshared
         several = len(self.verification.models) > 1 or self.verification.climatology
         if not totals.sums[SumKey(COUNT)].any():
@@ -225,14 +229,13 @@ class VariableRun:
             )
         if left_out:
             warn(f"{left_out:,} case(s) are left out for every model, since one model lacks them")
-        work, frame = self.verification, self._matched.frame
         sums = labelled_sums(totals, work, self._method, frame, self._threshold_labels)
         report = VariableReport(self._method, sums)
         warn_of_few_starts(report)
         return report
 
 
-def _metrics(options: Options, contest: Contest) -> Sequence[Metric]:
+def _metrics(options: ReportOptions, contest: Contest) -> Sequence[Metric]:
     """Those asked for. The default for intervals is all of their own that they can give."""
     entries = contest.entries.values()
     if options.metrics is not DEFAULT_METRICS or any(entry.blueprint for entry in entries):

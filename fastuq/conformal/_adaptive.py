@@ -15,9 +15,10 @@ from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting import datasets, storage
-from fastuq._fitting.blocks import Block, State
 from fastuq._fitting.model import Dims, Labels, Observations
 from fastuq._fitting.points import Points
+from fastuq._run.fit_points import State
+from fastuq._run.job import Block
 from fastuq.conformal import _prediction_sets
 from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import functools
+import importlib
 import json
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, SupportsIndex
 
 import numpy as np
 import xarray as xr
@@ -20,12 +20,15 @@ from fastuq._core.view import View, wide
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import groups as _groups
 from fastuq._fitting import storage
-from fastuq._fitting.blocks import Block, Columns, FitStep, State, StepOutput, over_points, state_at
+from fastuq._fitting.domain import state_at
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.model import Dims, PointModel
 from fastuq._fitting.points import Points, Viewer
 from fastuq._forecasts.wrapper import BoundedView
-from fastuq.conformal import _custom, _joint, _pickles, _prediction_sets, _ranks
+from fastuq._run.fit_points import Columns, FitStep, State
+from fastuq._run.job import Block, Resources, ResultType
+from fastuq._run.map_points import map_points
+from fastuq.conformal import _custom, _joint, _prediction_sets, _ranks
 from fastuq.conformal._bounds import (
     Bounds,
     BoundsOption,
@@ -78,6 +81,8 @@ class Calibrator(PointModel):
         participle="calibrated",
     )
     _OPTIONS: ClassVar[tuple[str, ...]] = ("score", "alpha", "bounds")
+    _KINDS: ClassVar[dict[str, type[Calibrator]]] = {}
+    """The calibrators by their `_METHOD`."""
     _TOO_FEW: ClassVar[str] = "their regions are infinite"
     _WHOLE: ClassVar[bool] = False
     """Whether `_cutoffs` wants all the points of a call at once."""
@@ -102,17 +107,26 @@ class Calibrator(PointModel):
         self._float32_obs = False
         self._checks = FitChecks(self._score)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
+        """A pickle holds what a file would and names only `from_state`, so that code may move."""
+        if self._is_working_copy or type(self) is not Calibrator._KINDS.get(self._METHOD):
+            return super().__reduce_ex__(protocol)
+        options = {name: getattr(self, name) for name in self._OPTIONS}
+        parts: dict[Hashable, Calibrator] = {None: self} if self._fitted_domain else {}
+        parts.update(self._variables)
+        models = {name: storage.as_plain(p._stored(), self._FORMAT) for name, p in parts.items()}
+        state = {"format": self._FORMAT.version, "method": self._METHOD, "options": options}
+        return importlib.import_module("fastuq.conformal").from_state, (state | {"models": models},)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "_METHOD" in vars(cls):
+            Calibrator._KINDS.setdefault(cls._METHOD, cls)
+
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("score", "alpha") and vars(self).get(name, value) != value:
             raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
         super().__setattr__(name, value)
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        if "_fitted_layout" in state:
-            new: Callable[..., Calibrator] = type(self)
-            unfitted = new(**{name: state[name] for name in self._OPTIONS if name in state})
-            state = vars(unfitted) | _pickles.fitted_attributes(state, self._FORMAT)
-        vars(self).update(state)
 
     @property
     def thresholds(self) -> Array | xr.DataArray:
@@ -200,15 +214,13 @@ class Calibrator(PointModel):
     def _stored(self) -> storage.StoredModel:
         stored = super()._stored()
         attrs: dict[str, object] = {"joint": json.dumps(self._joint)} if self._joint else {}
-        # The options hold what was chosen, so that older releases can read what they understand.
+        # The options hold what was chosen, and this attribute says which of them were left open.
         if automatic := [name for name in ("score", "bounds") if is_auto(getattr(self, name))]:
             attrs["automatic"] = " ".join(automatic)
         attrs |= {"by_range": 1} if self._by_range else {}
-        version = 2 if self._joint or self._listed_alphas else 1
         return stored._replace(
             options=stored.options | {"score": self._score.name, "bounds": self._bounds},
             extras=xr.Dataset(attrs=attrs | {"float32_obs": int(self._float32_obs)}),
-            version=3 if "learnt" in self._state or self._by_range else version,
         )
 
     def _restore(self, stored: storage.StoredModel) -> None:
@@ -306,12 +318,14 @@ class Calibrator(PointModel):
         arrays: Block,
         columns: Columns,
         shape: tuple[int, ...],
-        threads: int | None,
+        resources: Resources,
     ) -> State:
         if not self._joint:
-            return super()._run_fit(step, arrays, columns, shape, threads)
+            return super()._run_fit(step, arrays, columns, shape, resources)
         axes = sorted(map(self._domain.dims.index, self._joint))
-        state = super()._run_fit(_joint.in_sets(step, axes, shape), arrays, columns, shape, threads)
+        state = super()._run_fit(
+            _joint.in_sets(step, axes, shape), arrays, columns, shape, resources
+        )
         return _joint.in_fit_order(state, step, axes, shape)
 
     def _fit_block(self, block: Block, threads: int | None) -> State:
@@ -398,22 +412,22 @@ class Calibrator(PointModel):
         self, points: Points, groups: object, features: object, threads: int | None
     ) -> Regions:
         resolve_threads(threads)
-        frozen = copy.copy(self)
+        frozen = self._working_copy()
         arrays = self._lookups(points, groups) | self._features(points, features)
         if self._score is USERS:
             results = frozen._users_regions(points, arrays, threads)
         else:
             work = functools.partial(frozen._region_block, points.viewer, points.dtype)
             outputs = _prediction_sets.outputs(points, self._score) * len(self._alphas)
-            results = over_points(work, arrays, points.shape, outputs, threads, whole=self._WHOLE)
+            results = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
         regions = _prediction_sets.package(results, points, self._attributes(), self._listed_alphas)
         return self._issue(regions, points, arrays.get("group"))
 
-    def _users_regions(self, points: Points, arrays: Block, threads: int | None) -> list[Array]:
+    def _users_regions(self, points: Points, arrays: Block, threads: int | None) -> Sequence[Array]:
         """As from `_region_block`. A score object takes the whole forecast, not blocks of it."""
         work = functools.partial(self._cutoff_block, points.viewer)
-        outputs = [StepOutput()] * len(self._alphas)
-        cutoffs = over_points(work, arrays, points.shape, outputs, threads, whole=self._WHOLE)
+        outputs = [ResultType()] * len(self._alphas)
+        cutoffs = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
         found = [
             end for cutoff in cutoffs for end in _custom.region(self._own_score, points, cutoff)
         ]
@@ -421,9 +435,9 @@ class Calibrator(PointModel):
             return found
         pieces = found[0].shape[-1] if found[0].ndim > len(points.shape) else None
         ends = {str(number): end for number, end in enumerate(found)}
-        outputs = [StepOutput(points.dtype, pieces)] * len(ends)
+        outputs = [ResultType(points.dtype, pieces)] * len(ends)
         finish = functools.partial(self._finish_block, points.dtype)
-        return over_points(finish, ends, points.shape, outputs, threads)
+        return map_points(points.job(finish, ends), outputs, threads)
 
     def _issue(self, regions: Regions, points: Points, groups: Array | None) -> Regions:
         """The regions as the user gets them."""

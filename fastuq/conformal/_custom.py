@@ -19,7 +19,7 @@ from fastuq.conformal._scores import ScoreObject, collapsed
 def scores(score: ScoreObject, points: Points, y: Array) -> Array:
     """What the object gives for the forecast and the observations, which lie on its points."""
     given = score.score(points.forecast, points.labelled_like(np.broadcast_to(y, points.shape)))
-    return np.where(np.isnan(y), np.nan, points.numbers(given, "the result of score()"))
+    return np.where(np.isnan(y), np.nan, points.own(given, "the result of score()"))
 
 
 def region(score: ScoreObject, points: Points, cutoff: Array) -> list[Array]:
@@ -27,14 +27,14 @@ def region(score: ScoreObject, points: Points, cutoff: Array) -> list[Array]:
     given = score.region(points.forecast, points.labelled_like(cutoff))
     if points.has_classes:
         included = get_field(given, "included") if has_field(given, "included") else given
-        placed = points.place_with_last(included, "the result of region()")
+        placed = points.own_with_last(included, "the result of region()")
         return [placed.astype(bool), ~np.isnan(cutoff)]
     if has_field(given, "lower") and has_field(given, "upper"):
         given = get_field(given, "lower"), get_field(given, "upper")
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise TypeError(f"region() must return (lower, upper), not {type(given).__name__}")
     pieces = np.ndim(given[0]) > len(points.shape)
-    place = points.place_with_last if pieces else points.numbers
+    place = points.own_with_last if pieces else points.own
     lower, upper = (place(end, "the result of region()") for end in given)
     unknown = np.isnan(cutoff)[..., None] if pieces else np.isnan(cutoff)
     with np.errstate(invalid="ignore"):

@@ -21,7 +21,6 @@ from fastuq._core.view import View
 from fastuq._files import StrPath
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import features as _features
-from fastuq._fitting.blocks import Block, FitStep, State, in_slabs
 from fastuq._fitting.model import (
     Dims,
     Features,
@@ -33,6 +32,8 @@ from fastuq._fitting.model import (
 )
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Categorical
+from fastuq._run.fit_points import FitStep, State, fit_points
+from fastuq._run.job import Block, Resources
 from fastuq.conformal import _custom, _models, _ranks
 from fastuq.conformal._bounds import BoundsOption, is_auto
 from fastuq.conformal._calibrator import Calibrator
@@ -380,8 +381,11 @@ class EpicScore(Calibrator):
         rows = [axis for axis in range(len(shape)) if axis not in own]
         if 0 in shape:
             return [np.empty(shape) for _ in thresholds]
-        found = in_slabs(
-            FitStep(self._invert, own, rows, self._serial), columns, shape, context.threads
+        found = fit_points(
+            FitStep(self._invert, own, rows, self._serial),
+            columns,
+            shape,
+            Resources(context.threads),
         )
         order = own + rows
         return [
@@ -425,11 +429,7 @@ class EpicScore(Calibrator):
             "discrete": int(self._discrete),
         }
         stored = super()._stored()
-        stored = stored._replace(extras=stored.extras.assign_attrs(attrs))
-        if not self.own_mass:
-            return stored._replace(version=max(2, stored.version))
-        del stored.options["own_mass"]  # Format 1 has no such option.
-        return stored
+        return stored._replace(extras=stored.extras.assign_attrs(attrs))
 
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)

@@ -13,8 +13,9 @@ import numpy as np
 from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._core.view import FLOOR, View
-from fastuq._fitting.blocks import Block, State
 from fastuq._fitting.points import Points
+from fastuq._run.fit_points import State
+from fastuq._run.job import Block
 from fastuq.conformal._bounds import Limits
 from fastuq.conformal._scores import Score
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from fastuq._core import report
 from fastuq._core.arrays import Array
-from fastuq._fitting.blocks import Block, FitStep, State
+from fastuq._run.fit_points import FitStep, State
+from fastuq._run.job import Block
 from fastuq.conformal._ranks import conformal_quantiles
 
 # Cutoffs are widened by this share, so that no rounding drops a score that ties with the maximum.

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._core.arrays import Array
-from fastuq._fitting.cases import in_period
+from fastuq._labels.case_dates import in_period
 from fastuq._labels.times import date_keys, holds_dates
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 from fastuq._core.advice import advice
 from fastuq._files import StrPath
@@ -12,8 +14,6 @@ from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._epic import EpicScore
 from fastuq.conformal._scores import SCALED, USERS, ScoreObject, resolve_score
 from fastuq.conformal._split import Split
-
-_KINDS = {kind._METHOD: kind for kind in (Split, EpicScore, Adaptive)}
 
 
 def load(path: StrPath, *, score: ScoreObject | None = None) -> Split | EpicScore | Adaptive:
@@ -31,6 +31,26 @@ def load(path: StrPath, *, score: ScoreObject | None = None) -> Split | EpicScor
     return loaded
 
 
+def from_state(state: Mapping[str, Any]) -> Split | EpicScore | Adaptive:
+    """The calibrator of a pickle. `pickle.load` calls this, and every later release keeps it."""
+    if state["format"] > Calibrator._FORMAT.version:
+        raise ValueError(
+            f"the pickle has calibration format {state['format']}, newer than the "
+            f"{Calibrator._FORMAT.version} that this fastuq reads; upgrade fastuq"
+        )
+    stored = {n: storage.from_plain(m, Calibrator._FORMAT) for n, m in state["models"].items()}
+    score = None if isinstance(state["options"]["score"], str) else state["options"]["score"]
+    if stored:
+        found = Calibrator._restored(stored, functools.partial(_unfitted, "the pickle", score))
+    else:
+        found = Calibrator._KINDS[state["method"]](**state["options"])
+    assert isinstance(found, Split | EpicScore | Adaptive)
+    return found
+
+
+from_state.__module__ = "fastuq.conformal"  # Pickles name it there.
+
+
 def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredModel) -> Calibrator:
     own_score = stored.options["score"] == USERS.name
     if own_score and score is None:
@@ -46,4 +66,4 @@ def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredMo
         stored.options["score"] = score
     elif stored.options["score"] == SCALED.name:
         stored.options["score"] = "auto"
-    return _KINDS[stored.method](**stored.options)
+    return Calibrator._KINDS[stored.method](**stored.options)

@@ -9,18 +9,20 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.areas import Weights, named_weights
 from fastuq._aggregate.sums import Sums
-from fastuq._arguments import as_axis, as_dims, checked_weights
+from fastuq._arguments import as_dims
 from fastuq._core import report
 from fastuq._core.arrays import Array
 from fastuq._fitting import datasets
-from fastuq._fitting.blocks import StepOutput, over_points
 from fastuq._fitting.model import Dims, Observations
 from fastuq._fitting.points import Points
+from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._labels.windows import window_name
+from fastuq._run.inputs import realized
+from fastuq._run.job import ResultType
+from fastuq._run.map_points import map_points
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Issued
 
@@ -43,8 +45,8 @@ _TITLES = {
 }
 
 
-class _MetricsTuple(NamedTuple):
-    """The items of `Metrics`. Programs unpack them, so none may be added."""
+class Metrics(NamedTuple):
+    """The result of `evaluate` for NumPy input. A metric that does not apply is None."""
 
     coverage: Array
     width: Array
@@ -57,14 +59,6 @@ class _MetricsTuple(NamedTuple):
     width_ratio: Array | None = None
     count: Array | None = None  # type: ignore[assignment]
     infinite: Array | None = None
-
-
-class Metrics(_MetricsTuple):
-    """The result of `evaluate` for NumPy input. A metric that does not apply is None.
-
-    It is a named tuple, but `collapsed` and `joint_coverage` are attributes only.
-    """
-
     collapsed: Array | None = None
     joint_coverage: Array | None = None
 
@@ -143,17 +137,17 @@ def evaluate(
     if inliers is not None and outliers is None:
         raise ValueError("inliers are only compared with outliers; pass outliers= too")
     dims = (
-        [d for d in points.dims if d != along]
-        if dim is None or dim is ...
-        else _named(points, dim, "dim")
+        [d for d in points.dims if d != along] if dim is None or dim is ... else points.pooled(dim)
     )
-    arrays = points.arrays | {"obs": points.observed(obs)}
-    covered, size, gap = over_points(
-        _prediction_sets.outcomes, arrays, points.shape, [StepOutput()] * 3, None
+    arrays = points.arrays | {"obs": points.observations(obs)}
+    covered, size, gap = map_points(
+        points.job(_prediction_sets.outcomes, arrays), [ResultType()] * 3, None
     )
     known = ~np.isnan(covered)
-    placed, weighting = _weights(weights, points, dims)
-    mean = _Mean(np.where(known, placed, 0.0), tuple(points.axes(dims)))
+    placed, weighting = points.mean_weights(weights, dims)
+    mean = _Mean(
+        np.where(known, realized(placed).astype(np.float64), 0.0), tuple(points.axes(dims))
+    )
     found = {"coverage": mean(covered), "width": mean(size)}
     if points.has_classes:
         found["size_stratified_coverage"] = _stratified(mean, covered, size, points.terms)
@@ -163,7 +157,7 @@ def evaluate(
         found |= {"below": mean(gap < 0), "above": mean(gap > 0)}
         found["infinite"] = np.isinf(size).sum(mean.axes)
         found["collapsed"] = (size == 0).sum(mean.axes)
-    if together := _named(points, joint, "joint"):
+    if together := points.pooled(as_dims(joint), "joint"):
         if not set(together) <= set(dims):
             raise ValueError("the dimensions in joint must be among those that dim averages")
         found["joint_coverage"] = _joint_coverage(mean, covered, tuple(points.axes(together)))
@@ -245,27 +239,12 @@ def _joint_coverage(mean: _Mean, covered: Array, axes: tuple[int, ...]) -> Array
     return _Mean(weights, mean.axes)(~(used & (covered == 0)).any(axes, keepdims=True))
 
 
-def _named(points: Points, dim: Dims, argument: str) -> tuple[Hashable, ...]:
-    if points.labelled:
-        return points.named(dim, argument)
-    axes = {as_axis(axis, len(points.dims), argument) for axis in as_dims(dim)}
-    return tuple(points.dims[axis] for axis in sorted(axes))
-
-
-def _weights(weights: Weights, points: Points, dims: Sequence[Hashable]) -> tuple[Array, str]:
-    """The weights on the axes of the points, and the words that describe them."""
-    if weights is None or isinstance(weights, str):
-        values, method = named_weights(weights, points.frame, dims)
-        return points.laid_out(values), method
-    return checked_weights(points.numbers(weights, "weights", dims)).astype(np.float64), "given"
-
-
 def _mask(
     mask: xr.DataArray | ArrayLike, name: str, points: Points, dims: Sequence[Hashable]
 ) -> Array:
     if (mask.dtype if hasattr(mask, "dtype") else np.asarray(mask).dtype).kind != "b":
         raise TypeError(f"{name} must be a boolean mask, not positions or numbers")
-    return points.numbers(mask, name, dims) == 1
+    return points.numbers(mask, name, dims, is_predictor=False) == 1
 
 
 def _package(
@@ -276,10 +255,7 @@ def _package(
     weighting: str,
 ) -> xr.Dataset | Metrics:
     if not points.labelled:
-        named = {name: values[()] for name, values in found.items()}
-        metrics = Metrics(**{name: named.pop(name) for name in found if name in Metrics._fields})
-        vars(metrics).update(named)
-        return metrics
+        return Metrics(**{name: values[()] for name, values in found.items()})
     frame, source = Frame.of(points.frame, dims), None
     if points.source is not None and not points.has_classes:
         source = xr.DataArray(0, attrs=points.source.attrs | {"long_name": None})

@@ -13,11 +13,11 @@ from fastuq._arguments import Data, as_data
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._core.view import pick
-from fastuq._fitting.blocks import StepOutput
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Band, Categorical
 from fastuq._forecasts.base import Blueprint
 from fastuq._labels.attributes import dataset_attributes, field_attributes
+from fastuq._run.job import ResultType
 from fastuq.conformal._ranks import checked_alpha, checked_alphas
 from fastuq.conformal._scores import Score
 
@@ -53,12 +53,12 @@ Issued = Regions | Mapping[str, ArrayLike] | Sequence[ArrayLike]
 """That, or the two ends of intervals."""
 
 
-def outputs(points: Points, score: Score) -> list[StepOutput]:
+def outputs(points: Points, score: Score) -> list[ResultType]:
     """The two arrays of one level's regions."""
     if points.has_classes:
-        return [StepOutput(bool, points.terms), StepOutput(bool)]
+        return [ResultType(bool, points.terms), ResultType(bool)]
     pieces = points.view_type.pieces(points.terms) if score.name == "density" else None
-    return [StepOutput(points.dtype, pieces)] * 2
+    return [ResultType(points.dtype, pieces)] * 2
 
 
 def package(
@@ -146,9 +146,8 @@ def _read_sets(regions: Issued) -> Points:
     if isinstance(included, xr.DataArray):
         points = getattr(defined, "dims", included.dims[:-1])
         last = next(dim for dim in included.dims if dim not in points)
-    points = Points({"included": included}, last)
-    points.blueprint = Blueprint(Categorical)
-    points.arrays["defined"] = points.numbers(defined, "defined")
+    points = Points.of_values("the sets", Blueprint(Categorical), "included", included, last)
+    points.arrays["defined"] = points.own(defined, "defined")
     return points
 
 

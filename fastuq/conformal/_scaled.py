@@ -25,9 +25,10 @@ import numpy as np
 from fastuq._core.arrays import Array
 from fastuq._core.view import Pair, View
 from fastuq._engine.order_statistics import order_statistics
-from fastuq._fitting.blocks import Block, State, state_at
-from fastuq._fitting.domain import FitDomain
+from fastuq._fitting.domain import FitDomain, state_at
 from fastuq._fitting.features import stacked
+from fastuq._run.fit_points import State
+from fastuq._run.job import Block
 from fastuq.conformal import _ranks
 from fastuq.conformal._bounds import Bounds
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Self, Unpack, overload
+from typing import Self, Unpack, cast, overload
 
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import PlainInput, is_lazy
+from fastuq._arguments import PlainInput
 from fastuq._core.arrays import Array
 from fastuq._core.parameters import Context
 from fastuq._fitting import datasets
-from fastuq._fitting.blocks import Block, Columns, FitStep, State
 from fastuq._fitting.model import (
     Dims,
     Features,
@@ -24,6 +23,8 @@ from fastuq._fitting.model import (
 )
 from fastuq._fitting.points import Viewer
 from fastuq._forecasts import Categorical
+from fastuq._run.fit_points import Columns, FitStep, State
+from fastuq._run.job import Block, Resources
 from fastuq.conformal import _ranks
 from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator
@@ -152,14 +153,18 @@ class Split(ScoreCalibrator):
         arrays: Block,
         columns: Columns,
         shape: tuple[int, ...],
-        threads: int | None,
+        resources: Resources,
     ) -> State:
-        inputs, state = columns.inputs, None
-        simple = not arrays and len(step.rows) == 1 and not any(map(is_lazy, inputs.values()))
+        inputs, state = cast("Block", columns.inputs), None
+        simple = (
+            not arrays
+            and len(step.rows) == 1
+            and all(isinstance(x, np.ndarray) for x in inputs.values())
+        )
         if simple and not (self._joint or self._listed_alphas) and self._takes_plain_errors(inputs):
             forecast, obs = (
                 np.broadcast_to(inputs[name], shape).transpose(*step.separate, *step.rows)
                 for name in ("values", "obs")
             )
-            state = _ranks.error_quantiles(forecast, obs, self._edge_levels[0], threads)
-        return state or super()._run_fit(step, arrays, columns, shape, threads)
+            state = _ranks.error_quantiles(forecast, obs, self._edge_levels[0], resources.threads)
+        return state or super()._run_fit(step, arrays, columns, shape, resources)

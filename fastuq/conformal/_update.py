@@ -23,10 +23,13 @@ from fastuq._core.parameters import Context
 from fastuq._core.view import wide
 from fastuq._engine.quantile_tracking import SIGMA_PER_DISTANCE, Tracks, track
 from fastuq._fitting import groups as _groups
-from fastuq._fitting.blocks import NOT_FITTED, Block, State, StepOutput, as_rows, over_points
+from fastuq._fitting.domain import NOT_FITTED
 from fastuq._fitting.points import Points
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.times import time_names
+from fastuq._run.fit_points import State, as_rows
+from fastuq._run.job import Block, ResultType
+from fastuq._run.map_points import map_points
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._bounds import Limits
 from fastuq.conformal._calibrator import Calibrator
@@ -108,7 +111,7 @@ class Update:
         def by_case(array: Array) -> Array:
             return as_rows(np.asarray(array), points.shape, along, others)
 
-        y, limits = points.observed(obs), self._calibrator._limits(points.dtype == np.float32)
+        y, limits = points.observations(obs), self._calibrator._limits(points.dtype == np.float32)
         if not points.has_classes:
             y = domain.screen(None).obs(y)
         if isinstance(obs, xr.DataArray):  # The regions do not say of which quantity they are.
@@ -116,8 +119,8 @@ class Update:
         judge = functools.partial(_judged, limits)
         outcomes = []
         for level in levels:
-            found = over_points(
-                judge, level.arrays | {"obs": y}, points.shape, [StepOutput()] * 5, None
+            found = map_points(
+                points.job(judge, level.arrays | {"obs": y}), [ResultType()] * 5, None
             )
             outcomes.append(_Outcomes(*map(by_case, found)))
         group, numbers = by_case(self._groups(issued, groups, points)), by_case(numbers)[0]
@@ -273,7 +276,7 @@ class Update:
             and _prediction_sets.has_field(issued, GROUP_NUMBER)
         ):
             field = _prediction_sets.get_field(issued, GROUP_NUMBER)
-            numbers = np.asarray(points.numbers(field, GROUP_NUMBER))
+            numbers = np.asarray(points.own(field, GROUP_NUMBER))
             names = json.loads(field.attrs.get("groups", "null")) or self._domain.groups
             numbers = np.nan_to_num(numbers, nan=_groups.MISSING).astype(np.intp)
             return _groups.renumbered(numbers, names, self._domain)

@@ -1,30 +1,30 @@
-"""Fields of cases. Plain arrays get numbered dimensions, so one code path serves both kinds."""
+"""What the diagnostics share: fields of cases, and sums and rankings over some of their axes."""
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, SupportsIndex, TypedDict
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
-from fastuq._aggregate.areas import Weights, named_weights
-from fastuq._arguments import (
-    ArrayInput,
-    Dims,
-    Labels,
-    as_axis,
-    as_data,
-    as_dim,
-    as_dims,
-    checked_weights,
-    labelled_like,
-    pandas_labels,
-)
+from fastuq._aggregate.cells import Cells
+from fastuq._arguments import ArrayInput, Dims
 from fastuq._core.arrays import Array
-from fastuq._labels.align import align_like
-from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._core.parameters import Context
+from fastuq._forecasts.base import Forecast
+from fastuq._labels.areas import Weights
+from fastuq._labels.frame import Frame
+from fastuq._run.binding import Bound
+from fastuq._run.inputs import Operand, realized
+from fastuq._run.job import Block, Job, ResultType
+from fastuq._run.map_points import map_points
+from fastuq._run.reduce_points import sum_points
+from fastuq._verbs import pointwise
+from fastuq._verbs.request import Request, checked
 
 
 class Pooling(TypedDict, total=False):
@@ -35,94 +35,105 @@ class Pooling(TypedDict, total=False):
     threads: int | None
 
 
-class Cases(NamedTuple):
-    """The dimensions of some fields, and whether the user gave labels."""
+def at_each_point(
+    function: pointwise.ViewFunction,
+    forecast: Forecast,
+    obs: ArrayInput,
+    threads: int | None,
+    *,
+    engine_only: bool = False,
+) -> pointwise.PointFields:
+    """`function` of each forecast and its observation."""
+    if obs is None:
+        raise TypeError("obs must be an array of numbers, not None")
+    request = Request((checked(forecast, "forecast"),), obs=obs)
+    if request.by_variable() is not None:
+        raise TypeError("diagnostics take one variable at a time; select it from the Dataset")
+    return pointwise.at_each_point(function, request, threads, engine_only=engine_only)
 
-    frame: Frame
-    labelled: bool
-    pandas: Labels = ()
+
+class Pool(NamedTuple):
+    """The cases that are taken together, and their weights."""
+
+    bound: Bound
+    dims: tuple[Hashable, ...]
+    weights: Operand
+    weighting: str
+    """The words that describe the weights."""
 
     @classmethod
-    def numbered(cls, shape: Sequence[int]) -> Cases:
-        return cls(Frame({f"axis {axis}": length for axis, length in enumerate(shape)}), False)
+    def of(cls, bound: Bound, dim: Dims, weights: Weights) -> Pool:
+        dims = bound.pooled(dim)
+        return cls(bound, dims, *bound.mean_weights(weights, dims))
 
-    def field(self, values: ArrayLike) -> xr.Variable:
-        """An array that has the shape of the cases."""
-        return xr.Variable(tuple(self.frame.sizes), values)
+    @property
+    def kept(self) -> tuple[Hashable, ...]:
+        return tuple(dim for dim in self.bound.dims if dim not in self.dims)
 
-    def matched(self, value: ArrayInput, name: str) -> xr.Variable:
-        """Another argument, aligned with the cases and broadcast over them."""
-        sizes = self.frame.sizes
-        if not self.labelled:
-            pandas_labels(value, self.pandas, name)
-            data = as_data(value, name)
-            shape = tuple(sizes.values())
-            try:
-                values = data.data if isinstance(data, xr.DataArray) else data
-                return self.field(np.broadcast_to(values, shape))
-            except ValueError:
-                raise ValueError(
-                    f"{name} has shape {data.shape}, which does not broadcast to {shape}"
-                ) from None
-        data = align_like(labelled_like(value, sizes, name), self.frame, names=(name, "the cases"))
-        if extra := [dim for dim in data.dims if dim not in sizes]:
-            raise ValueError(
-                f"{name} has the dimension(s) {extra}, which are not among {describe_sizes(sizes)}"
-            )
-        return data.variable.set_dims(sizes)
-
-    def weights(self, weights: Weights, pooled: Sequence[Hashable]) -> tuple[xr.Variable, str]:
-        """A weight for each case in a mean over `pooled`, and the words that describe them."""
-        if weights is None or isinstance(weights, str):
-            values, method = named_weights(weights, self.frame, pooled)
-            return values.set_dims(self.frame.sizes), method
-        field = self.matched(weights, "weights")
-        return field.copy(data=checked_weights(field.data)), "given"
-
-    def pooled(self, dim: Dims) -> list[Hashable]:
-        """The dimensions named by `dim`, which are all of them for None."""
-        names = list(self.frame.sizes)
-        if dim is None or dim is ...:
-            return names
-        if self.labelled:
-            return list(dict.fromkeys(as_dim(d, self.frame.sizes, "dim") for d in as_dims(dim)))
-        return list(dict.fromkeys(names[as_axis(d, len(names), "dim")] for d in as_dims(dim)))
-
-    def coordinates(self, pooled: Sequence[Hashable], **added: object) -> xr.Coordinates:
+    def coordinates(self, **added: object) -> xr.Coordinates:
         """The labels of a result."""
-        return Frame.of(self.frame, without=pooled).coordinates().assign(added)
+        return Frame.of(self.bound.frame, without=self.dims).coordinates().assign(added)
+
+    def sums(
+        self,
+        add_up: Callable[..., Array],
+        fields: Sequence[Array],
+        columns: tuple[Hashable, int],
+        threads: int | None,
+    ) -> xr.Variable:
+        """Weighted sums on the kept dimensions and a last one, of this name and length.
+
+        `add_up` takes `Cells` and a block of each field, flattened, and gives sums as (column,
+        cell). A point is left out where the first field is NaN. It must pickle.
+        """
+        inputs: dict[str, Operand] = {str(number): field for number, field in enumerate(fields)}
+        inputs["weights"] = self.weights
+        work, axes = functools.partial(_block_sums, add_up), self.bound.axes(self.dims)
+        sums = sum_points(work, inputs, self.bound.shape, axes, columns[1], threads)
+        return xr.Variable((*self.kept, columns[0]), sums)
+
+    def curves(
+        self,
+        function: Callable[..., Array],
+        fields: Sequence[Operand],
+        count: int,
+        along: tuple[Hashable, int],
+    ) -> list[xr.Variable]:
+        """`count` curves on the kept dimensions and a last one, of this name and length.
+
+        `function` takes the fields and the weights as (row, case) arrays, with a row for each kept
+        point, and gives (row, curve, last).
+        """
+        bound, kept = self.bound, self.kept
+        order = bound.axes((*kept, *self.dims))
+        inputs: dict[str, Operand] = {
+            str(number): realized(field).transpose(order)
+            for number, field in enumerate((*fields, self.weights))
+        }
+        work = functools.partial(_block_curves, function, len(kept))
+        job = Job(work, inputs, {dim: bound.sizes[dim] for dim in kept})
+        found = map_points(job, [ResultType(last=along[1])] * count, None)
+        return [xr.Variable((*kept, along[0]), curve) for curve in found]
 
 
-def over_cases(
-    function: Callable[..., Array],
-    fields: Sequence[xr.Variable],
-    pooled: Sequence[Hashable],
-    added: dict[Hashable, int],
-) -> xr.Variable:
-    """Apply a function of (row, case) arrays, whose result has a row axis and the axes `added`."""
+def _block_sums(add_up: Callable[..., Array], block: Block, kept: tuple[int, ...]) -> Array:
+    cell = np.arange(math.prod(kept)).reshape(kept)
+    index, *fields, weight = map(np.ravel, np.broadcast_arrays(cell, *block.values()))
+    weight = weight.astype(np.float64, copy=False)
+    if (missing := np.isnan(fields[0])).any():
+        weight = np.where(missing, 0.0, weight)
+    sums = add_up(Cells(index, cell.size, weight), *fields)
+    return sums.T.reshape(*kept, len(sums))
 
-    def on_block(*blocks: Array) -> Array:
-        kept = blocks[0].shape[: blocks[0].ndim - len(pooled)]
-        table = (int(np.prod(kept)), int(np.prod(blocks[0].shape[len(kept) :])))
-        rows = (np.asarray(block, np.float64).reshape(table) for block in blocks)
-        return function(*rows).reshape(*kept, *added.values())
 
-    if any(field.chunks is not None for field in fields):
-        import dask.array as da
-
-        whole = {dim: -1 if dim in pooled else "auto" for dim in fields[0].dims}
-        leader = next(field for field in fields if field.chunks is not None).chunk(whole)
-        fields = [f.copy(data=da.asarray(f.data).rechunk(leader.data.chunks)) for f in fields]
-    return xr.apply_ufunc(  # type: ignore[no-any-return]
-        on_block,
-        *fields,
-        input_core_dims=[list(pooled)] * len(fields),
-        output_core_dims=[list(added)],
-        dask="parallelized",
-        output_dtypes=[np.float64],
-        dask_gufunc_kwargs={"output_sizes": added},
-        keep_attrs=False,
-    )
+def _block_curves(
+    function: Callable[..., Array], kept_axes: int, context: Context, block: Block
+) -> list[Array]:
+    arrays = np.broadcast_arrays(*block.values())
+    kept = arrays[0].shape[: max(kept_axes, 1)]  # The runner gives a single point an axis.
+    table = math.prod(kept), math.prod(arrays[0].shape[len(kept) :])
+    curves = function(*(np.asarray(array, np.float64).reshape(table) for array in arrays))
+    return [curve.reshape(*kept, curves.shape[-1]) for curve in np.moveaxis(curves, 1, 0)]
 
 
 def running_sums(key: Array, values: Sequence[Array], weight: Array, shares: Array) -> Array:
@@ -175,3 +186,12 @@ def _enclosing_run(key: Array, mass: Array, wanted: Array) -> tuple[Array, Array
     starts = np.maximum.accumulate(np.where(changes, edges, 0), axis=-1)
     stops = np.minimum.accumulate(np.where(changes, edges, count)[:, ::-1], axis=-1)[:, ::-1]
     return np.take_along_axis(starts, high, axis=-1), np.take_along_axis(stops, high + 1, axis=-1)
+
+
+def as_count(value: SupportsIndex, name: str, least: int = 1) -> int:
+    """A whole number from `least` up."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if operator.index(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)

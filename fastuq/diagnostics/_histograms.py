@@ -8,7 +8,6 @@ from typing import Unpack, overload
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.areas import Weights
 from fastuq._aggregate.cells import Cells, Ranges
 from fastuq._aggregate.ranks import Ranks, rank_codes
 from fastuq._arguments import ArrayInput, Dims, PlainInput
@@ -16,10 +15,9 @@ from fastuq._core.arrays import Array
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.samples import Samples, SamplesView
+from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import noting_windows
-from fastuq.diagnostics._cases import Pooling, ratio
-from fastuq.diagnostics._pointwise import as_count, at_each_point
-from fastuq.diagnostics._pooling import pooled_sums
+from fastuq.diagnostics._cases import Pool, Pooling, as_count, at_each_point, ratio
 
 
 @overload
@@ -123,22 +121,25 @@ def _histogram(
     """Frequencies in the bins `labels`. `fair`, if given, replaces an ensemble's own."""
     name, bins = str(labels.dims[0]), labels.size
     if isinstance(forecast, Samples) and forecast.weights is None:
-        fields, cases, _ = at_each_point(_rank_codes, forecast, obs, threads, engine_only=True)
+        found = at_each_point(_rank_codes, forecast, obs, threads, engine_only=True)
         fair = float(forecast.fair) if fair is None else fair
         add_up = functools.partial(
             _add_ranks, members=_member_count(forecast), fair=fair, bins=bins
         )
     else:
-        fields, cases, _ = at_each_point(_pit_range, forecast, obs, threads)
+        found = at_each_point(_pit_range, forecast, obs, threads)
         add_up = functools.partial(_add_ranges, bins=bins)
-    pooled = cases.pooled(dim)
-    weight, weighting = cases.weights(weights, pooled)
-    counts = pooled_sums(add_up, fields, weight, pooled, (name, bins))
+    pool = Pool.of(found.bound, dim, weights)
+    counts = pool.sums(add_up, found.fields, (name, bins), threads)
     frequency = ratio(counts, counts.sum(name))
-    if not cases.labelled:
+    if not found.bound.labelled:
         return frequency.data
-    frequency.attrs = {"long_name": "relative frequency", "units": "1", "mean_weights": weighting}
-    coords = cases.coordinates(pooled, **{name: labels})
+    frequency.attrs = {
+        "long_name": "relative frequency",
+        "units": "1",
+        "mean_weights": pool.weighting,
+    }
+    coords = pool.coordinates(**{name: labels})
     return noting_windows(xr.DataArray(frequency, coords, name="frequency"))
 
 

@@ -14,9 +14,8 @@ from fastuq._forecasts import Forecast
 from fastuq._labels.align import align_like
 from fastuq._labels.attributes import field_attributes
 from fastuq._labels.matcher import TRUTH
-from fastuq._labels.units import check_units
+from fastuq._labels.units import check_units, units_of
 from fastuq._verbs.bandwidth import median_heuristic
-from fastuq._verbs.by_label import subject
 from fastuq._verbs.measure import Measure, labelled_result, plain_fields
 from fastuq._verbs.public import NanPolicy
 from fastuq._verbs.request import Request, checked, models_request
@@ -86,12 +85,12 @@ def _plain(measure: Measure, request: Request, singles: list[Request], own: bool
 def _labelled(
     measure: Measure, request: Request, singles: list[Request], own: bool
 ) -> xr.DataArray:
-    aleatoric, source = labelled_result(measure, request).aleatoric, subject(request)
+    aleatoric, source = labelled_result(measure, request).aleatoric, _subject(request)
     entropy_of = measure._replace(name="entropy")
     fields = []
     for single in singles:
         if single.is_labelled():
-            check_units(source, subject(single), ("forecast", "outlier"))
+            check_units(source, _subject(single), ("forecast", "outlier"))
             entropy = labelled_result(entropy_of, single)
         elif isinstance(request.gamma, xr.DataArray):
             raise TypeError("with a labelled gamma, build outlier from DataArrays too")
@@ -106,3 +105,9 @@ def _labelled(
         **field_attributes(source, title, unit_power=measure.rule.unit_power),
     }
     return influence.rename("influence")
+
+
+def _subject(request: Request) -> xr.DataArray:
+    """An array with the name and the units of a request's forecasts."""
+    found = [forecast._quantity() for forecast in request.forecasts if forecast._labelled]
+    return next(filter(units_of, found), found[0])

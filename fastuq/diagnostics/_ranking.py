@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.areas import Weights
-from fastuq._arguments import ArrayInput, Data, Dims, as_data, pandas_labels
+from fastuq._arguments import ArrayInput, Data, Dims, as_data, labelled_like, pandas_labels
 from fastuq._core.arrays import Array
+from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
-from fastuq.diagnostics._cases import Cases, over_cases, running_sums
-from fastuq.diagnostics._pointwise import as_count
+from fastuq._run.binding import Bound
+from fastuq._run.inputs import realized
+from fastuq.diagnostics._cases import Pool, as_count, running_sums
 
 _CURVES = {
     "loss": "mean over the most certain cases",
@@ -66,20 +66,23 @@ def retention_curve(
     if shares.ndim != 1 or not shares.size or not ((shares > 0) & (shares <= 1)).all():
         raise ValueError("fractions must be a list of numbers above 0 and at most 1")
     data, cases = _cases_of(loss, "loss")
-    pooled = cases.pooled(dim)
-    fields = (cases.matched(data, "loss"), cases.matched(uncertainty, "uncertainty"))
-    added: dict[Hashable, int] = {"(curve)": len(_CURVES), "retained": shares.size}
-    weight, weighting = cases.weights(weights, pooled)
-    table = over_cases(functools.partial(_curves, shares=shares), (*fields, weight), pooled, added)
-    curves = {name: table[..., position, :] for position, name in enumerate(_CURVES)}
+    pool = Pool.of(cases, dim, weights)
+    fields = [
+        cases.laid_out(data) if cases.labelled else data,
+        _beside(cases, uncertainty, "uncertainty"),
+    ]
+    work = functools.partial(_curves, shares=shares)
+    curves = dict(
+        zip(_CURVES, pool.curves(work, fields, 3, ("retained", shares.size)), strict=True)
+    )
     curves["area"] = curves["loss"].mean("retained", skipna=False)
     if not cases.labelled:
         return RetentionCurve(shares, *(curve.data[()] for curve in curves.values()))
     for name, curve in curves.items():
         curve.attrs = field_attributes(data, _CURVES.get(name, "area under the retention curve"))
-        curve.attrs["mean_weights"] = weighting
+        curve.attrs["mean_weights"] = pool.weighting
     retained = ("retained", shares, {"long_name": "share of cases retained", "units": "1"})
-    result = xr.Dataset(curves, cases.coordinates(pooled, retained=retained), dataset_attributes())
+    result = xr.Dataset(curves, pool.coordinates(retained=retained), dataset_attributes())
     return noting_windows(result)
 
 
@@ -104,7 +107,7 @@ def most_uncertain(
     values = np.asarray(data)
     eligible = ~np.isnan(values)
     if exclude is not None:
-        eligible &= cases.matched(exclude, "exclude").values == 0
+        eligible &= np.asarray(_beside(cases, exclude, "exclude")) == 0
     index = np.unravel_index(_largest(values.ravel(), eligible.ravel(), count), values.shape)
     if not cases.labelled:
         return index[0] if values.ndim == 1 else index
@@ -114,13 +117,21 @@ def most_uncertain(
     return field.isel(picks)
 
 
-def _cases_of(value: ArrayInput, name: str) -> tuple[Data, Cases]:
+def _cases_of(value: ArrayInput, name: str) -> tuple[Data, Bound]:
     data = as_data(value, name)
     if isinstance(data, xr.Dataset):
         raise TypeError(f"{name} is a Dataset; select one of {list(data.data_vars)}")
     if isinstance(data, xr.DataArray):
-        return data, Cases(Frame.of(data), True)
-    return data, Cases.numbered(data.shape)._replace(pandas=pandas_labels(value, (), name))
+        return data, Bound(Frame.of(data), title="the cases")
+    return data, Bound.plain(data.shape, pandas_labels(value, (), name))
+
+
+def _beside(cases: Bound, value: ArrayInput, name: str) -> Array:
+    """A second field, on the points of the first."""
+    if cases.labelled:
+        return realized(cases.extra(labelled_like(value, cases.sizes, name), name, dated=True))
+    pandas_labels(value, cases.pandas, name)
+    return realized(cases.extra(as_data(value, name), name))
 
 
 def _curves(loss: Array, uncertainty: Array, weight: Array, *, shares: Array) -> Array:

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 from typing import NamedTuple, Unpack, overload
 
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.areas import Weights
 from fastuq._aggregate.cells import Cells, Values
 from fastuq._arguments import ArrayInput, Dims, PlainInput
 from fastuq._core.arrays import Array
 from fastuq._core.view import View
 from fastuq._forecasts import Forecast
 from fastuq._forecasts.samples import Samples, SamplesView
+from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
-from fastuq.diagnostics._cases import Pooling, over_cases, ratio, running_sums
-from fastuq.diagnostics._pointwise import as_count, at_each_point
-from fastuq.diagnostics._pooling import pooled_sums
+from fastuq.diagnostics._cases import Pool, Pooling, as_count, at_each_point, ratio, running_sums
 
 _DESCRIPTIONS = {
     "spread": ("root mean variance", 1),
@@ -90,32 +87,30 @@ def spread_skill(
         `spread`, `rmse`, `ratio` and `count`: a Dataset for xarray, and a named tuple otherwise.
     """
     in_engine = isinstance(forecast, Samples)
-    moments, cases, source = at_each_point(_moments, forecast, obs, threads, engine_only=in_engine)
-    pooled = cases.pooled(dim)
-    weight, weighting = cases.weights(weights, pooled)
-    sums = pooled_sums(_add_moments, moments, weight, pooled, ("(sum)", 4))
+    moments, bound, source, _ = at_each_point(
+        _moments, forecast, obs, threads, engine_only=in_engine
+    )
+    pool = Pool.of(bound, dim, weights)
+    sums = pool.sums(_add_moments, moments, ("(sum)", 4), threads)
     count = sums[..., 3].astype(np.int64)
     labels: dict[str, Array] = {}
     if bins is None:
         means = [ratio(sums[..., column], sums[..., 2]) for column in (0, 1)]
     else:
         bins = as_count(bins, "bins")
-        added: dict[Hashable, int] = {"(moment)": 2, "bin": bins}
-        classes = functools.partial(_class_means, bins=bins)
-        table = over_cases(classes, (*moments, weight), pooled, added)
-        means = [table[..., 0, :], table[..., 1, :]]
+        means = pool.curves(functools.partial(_class_means, bins=bins), moments, 2, ("bin", bins))
         count = count * xr.Variable("bin", np.full(bins, 1 / bins))
         labels["bin"] = np.arange(bins)
     spread, rmse = (mean**0.5 for mean in means)
     fields = spread, rmse, ratio(spread, rmse), count
-    if not cases.labelled:
+    if not bound.labelled:
         return SpreadSkill(*(field.data[()] for field in fields))
     for field, (title, power) in zip(fields, _DESCRIPTIONS.values(), strict=True):
         field.attrs = field_attributes(source, title, unit_power=power)
         if field is not count:
-            field.attrs["mean_weights"] = weighting
+            field.attrs["mean_weights"] = pool.weighting
     named = dict(zip(SpreadSkill._fields, fields, strict=True))
-    result = xr.Dataset(named, cases.coordinates(pooled, **labels), dataset_attributes())
+    result = xr.Dataset(named, pool.coordinates(**labels), dataset_attributes())
     return noting_windows(result)
 
 

@@ -14,9 +14,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.areas import area_weights
 from fastuq._aggregate.sums import Sums
 from fastuq._core.advice import advice
+from fastuq._labels.areas import area_weights
 from fastuq._labels.frame import Frame
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.units import units_of

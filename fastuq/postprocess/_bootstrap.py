@@ -13,9 +13,9 @@ from fastuq._core.advice import advice
 from fastuq._core.arrays import Array
 from fastuq._engine.emos import FitStatus
 from fastuq._fitting import groups
-from fastuq._fitting.blocks import State
 from fastuq._fitting.points import Points
 from fastuq._labels.times import date_keys, holds_dates, time_names
+from fastuq._run.fit_points import State
 from fastuq.postprocess._options import checked_whole
 
 _LEAST_BLOCKS = 3

@@ -15,11 +15,12 @@ from fastuq._core.parameters import Context
 from fastuq._core.view import View
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import datasets
-from fastuq._fitting.blocks import Block, StepOutput, over_points
 from fastuq._fitting.points import Points
 from fastuq._forecasts import Blueprint, Forecast, Samples, variable_of
 from fastuq._forecasts.samples import MEMBER_KIND
 from fastuq._labels.attributes import field_attributes
+from fastuq._run.job import Block, ResultType
+from fastuq._run.map_points import map_points
 from fastuq.postprocess._options import checked_whole
 
 
@@ -73,8 +74,8 @@ def _members(forecast: Forecast, raw: Samples, seed: int, threads: int | None) -
         if coord.ndim == 0:  # A date or a place counts the same as a dimension and when selected.
             member_keys = member_keys + _hashed(name, coord.values.reshape(1))
     work = functools.partial(_couple_block, forecast._blueprint, member_keys, np.uint64(seed))
-    output = StepOutput(np.float32 if forecast._single else np.float64, points.terms)
-    (members,) = over_points(work, arrays, points.shape, [output], threads)
+    output = ResultType(np.float32 if forecast._single else np.float64, points.terms)
+    (members,) = map_points(points.job(work, arrays), [output], threads)
     members = np.moveaxis(members, -1, list(points.whole.sizes).index(points.last))
     if not points.labelled:
         return members
@@ -90,7 +91,7 @@ def _parameters(forecast: Forecast, points: Points) -> Block:
     """The forecast's arrays on the raw ensemble's points, with any members of its own last."""
     own = Points.of(forecast)
     if not forecast._labelled:
-        points._check_shape(own.shape, "forecast")
+        points.check_shape(own.shape, "forecast")
         added = (None,) * (len(points.shape) - len(own.shape))
         return {name: array[added] for name, array in own.arrays.items()}
     placed = {}
@@ -98,7 +99,7 @@ def _parameters(forecast: Forecast, points: Points) -> Block:
         shape = own.shape if own.last is None else (*own.shape, own.terms)
         dims = own.dims if own.last is None else (*own.dims, "terms of the forecast")
         field = xr.DataArray(np.broadcast_to(array, shape), own.frame.coordinates(), dims)
-        place = points.place if own.last is None else points.place_with_last
+        place = points.own if own.last is None else points.own_with_last
         placed[name] = place(field, "the calibrated forecast")
     return placed
 

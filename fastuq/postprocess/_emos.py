@@ -18,7 +18,6 @@ from fastuq._engine.emos import MOST_FEATURES, Family, FitStatus, Loss
 from fastuq._engine.threads import resolve_threads
 from fastuq._files import StrPath
 from fastuq._fitting import storage
-from fastuq._fitting.blocks import Block, State, StepOutput, over_points
 from fastuq._fitting.features import _YEAR, FeatureSet
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.groups import MISSING
@@ -29,6 +28,9 @@ from fastuq._forecasts import Forecast
 from fastuq._forecasts.by_variable import joined
 from fastuq._labels.fit_period import FIT_PERIOD, FITTED_CASES, as_runs, case_dates, in_runs
 from fastuq._labels.quantity_table import QuantityKind
+from fastuq._run.fit_points import State
+from fastuq._run.job import Block, Resources, ResultType
+from fastuq._run.map_points import map_points
 from fastuq.postprocess import _bootstrap, _prediction
 from fastuq.postprocess._choice import Choice, choose
 from fastuq.postprocess._distribution import PredictedFamily
@@ -332,9 +334,9 @@ class Emos(PointModel):
         quantity: QuantityKind,
         obs: Array,
         survey: Callable[[], Survey],
-        threads: int | None,
+        resources: Resources,
     ) -> Support:
-        support, domain = super()._support(points, quantity, obs, survey, threads), self._domain
+        support, domain = super()._support(points, quantity, obs, survey, resources), self._domain
         if self.family == "auto":
             bounds = (support.lower, support.upper) if support.source else None
             self._adopt(choose(domain, bounds, survey(), points.has_values))
@@ -417,7 +419,7 @@ class Emos(PointModel):
         extras = xr.Dataset(attrs={"fitted": json.dumps(fitted)})
         if self._dates is not None:
             extras[_DATES] = _DATES + "_case", self._dates
-        return stored._replace(extras=extras, version=self._FORMAT.version)
+        return stored._replace(extras=extras)
 
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
@@ -475,8 +477,8 @@ class Emos(PointModel):
         if self.offsets:
             arrays["site"] = domain.locate(points, pooled=True, quiet=True)
         work = functools.partial(copy.copy(self)._predict_block, points.viewer, refitted)
-        outputs = [StepOutput(points.dtype, self.refits if refitted else None)] * 2
-        results = over_points(work, arrays, points.shape, outputs, threads)
+        outputs = [ResultType(points.dtype, self.refits if refitted else None)] * 2
+        results = map_points(points.job(work, arrays), outputs, threads)
         if refitted:
             results = [np.moveaxis(result, -1, 0) for result in results]
         if points.source is None:

@@ -13,8 +13,10 @@ from fastuq._core.checks import check_weights
 from fastuq._core.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._fitting import groups
-from fastuq._fitting.blocks import NOT_FITTED, Block, State, state_at
+from fastuq._fitting.domain import NOT_FITTED, state_at
 from fastuq._fitting.points import Viewer
+from fastuq._run.fit_points import State
+from fastuq._run.job import Block
 from fastuq.postprocess._distribution import PredictedFamily, negative_roots
 from fastuq.postprocess._extrapolation import WIDEST_MARGIN, Excess, earned_margin, trusted
 

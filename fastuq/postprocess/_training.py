@@ -23,7 +23,8 @@ from fastuq._core import report
 from fastuq._core.advice import advice
 from fastuq._core.arrays import Array, stored_entries
 from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regress
-from fastuq._fitting.blocks import Block, State
+from fastuq._run.fit_points import State
+from fastuq._run.job import Block
 from fastuq.postprocess._bootstrap import stretch_refits
 from fastuq.postprocess._offsets import regress_with_offsets
 from fastuq.postprocess._prediction import log_size, squared_size

@@ -90,6 +90,6 @@ def test_info_describes_a_calibration(fastuq, pair):
     for words in ("method split", "level 75 %", "period 2024-01-01 to 2024-01-08", "along lon"):
         assert words in said
     about = fastuq("info c.nc f.nc")
-    assert sorted(each["files"] for each in about["datasets"]) == [["c.nc"], ["f.nc"]]
+    assert sorted(each["files"] for each in about["datasets"]) == [["f.nc"]]
     (model,) = about["models"]
     assert (model["file"], model["options"]["alpha"]) == ("c.nc", 0.25)

@@ -17,7 +17,7 @@ import xarray as xr
 from fsspec.implementations.memory import MemoryFileSystem
 
 from fastuq import _files
-from fastuq._archive import executors
+from fastuq._run import workers
 from fastuq.conformal._update import Update
 from tests.commands import made
 from tests.commands.interference import SINKS, disk_fills, during_write
@@ -174,7 +174,7 @@ def test_a_store_that_cannot_be_listed_is_known_by_its_metadata(fastuq, pair, mo
 
 def test_losing_the_last_worker_ends_the_run(fastuq, pair, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(executors, "_WORKER_SECONDS", 0.5)
+    monkeypatch.setattr(workers, "_WORKER_SECONDS", 0.5)
     options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
     with distributed.LocalCluster(
         n_workers=1, threads_per_worker=1, processes=False, **options

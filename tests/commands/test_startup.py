@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import fastuq as fq
 from tests.commands import made
 from tests.commands.made import assert_close, read
@@ -28,7 +30,10 @@ def test_scoring_a_small_file_imports_nothing_heavy(pair):
 
 
 def test_dask_works_afterwards(fastuq, pair):
-    line = "score f.nc --obs o.nc --rule gaussian -o"
-    assert "dask.array" in modules_after(f"{line} own.nc")
-    fastuq(f"{line} here.nc")
-    assert_close(read("own.nc").score, read("here.nc").score)
+    assert "dask.array" in modules_after("plot f.nc --obs o.nc --kind rank -o ranks.png")
+
+
+@pytest.mark.parametrize("command", ["score --rule gaussian", "calibrate --method split", "verify"])
+def test_work_that_spans_regions_needs_no_dask(fastuq, pair, command):
+    name, *flags = command.split()
+    assert "dask.array" not in modules_after(" ".join([name, "f.nc --obs o.nc -o own.nc", *flags]))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from fastuq._archive import plan, regions
-from fastuq._archive.inputs import RegionReader
+from fastuq._run import planning
+from fastuq._run.inputs import Input
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
@@ -56,9 +56,9 @@ def test_memory_is_bounded(fastuq, chunks):
 
 
 def test_several_rules_read_the_input_once(fastuq, pair, monkeypatch):
-    sizes, load = [], RegionReader.load
+    sizes, load = [], Input.__getitem__
     monkeypatch.setattr(
-        RegionReader, "load", lambda self: sizes.append((a := load(self)).size) or a
+        Input, "__getitem__", lambda self, box: sizes.append((a := load(self, box)).size) or a
     )
     fastuq("score f.nc --obs o.nc -o s.nc --rule crps,squared_error,energy --memory 20kB")
     assert sum(sizes) == pair[0].size + pair[1].size
@@ -70,11 +70,11 @@ def test_regions_cover_the_grid_once_within_the_limit():
         sizes = dict(zip("abc", map(int, rng.integers(1, 12, 3)), strict=True))
         chunks = [{dim: int(rng.integers(1, 14)) for dim in sizes} for _ in range(2)]
         wanted, most = map(int, rng.integers(1, 400, 2))
-        shape = regions.choose_shape(
-            sizes, [regions.ChunkLayout(1, c) for c in chunks], wanted, most
+        shape = planning.choose_shape(
+            sizes, [planning.ChunkLayout(1, c) for c in chunks], wanted, most
         )
         covered = np.zeros(list(sizes.values()), int)
-        for region in regions.tile(sizes, shape):
+        for region in planning.tile(sizes, shape):
             covered[tuple(region.values())] += 1
             assert covered[tuple(region.values())].size <= most
         assert (covered == 1).all()
@@ -83,7 +83,7 @@ def test_regions_cover_the_grid_once_within_the_limit():
 def test_regions_hold_whole_chunks_when_they_can():
     sizes, chunks = {"time": 100, "y": 90, "x": 180}, {"time": 7, "y": 30, "x": 60}
     for wanted in (1, 30_000, 500_000):
-        shape = regions.choose_shape(sizes, [regions.ChunkLayout(1, chunks)], wanted, 10**6)
+        shape = planning.choose_shape(sizes, [planning.ChunkLayout(1, chunks)], wanted, 10**6)
         assert all(shape[dim] % chunks[dim] == 0 for dim in sizes)
 
 
@@ -208,6 +208,6 @@ def test_a_cluster_reads_the_means_of_the_first_pass(fastuq, cluster):
 def test_a_small_memory_is_not_shared_among_threads(fastuq, pair, monkeypatch):
     line = "score f.nc --obs o.nc -o s.nc --overwrite --memory 16kB --threads"
     alone = fastuq(f"{line} 1")["regions_done"]
-    monkeypatch.setattr(plan, "_LEAST_SHARE_BYTES", 10_000)
+    monkeypatch.setattr(planning, "_LEAST_SHARE_BYTES", 10_000)
     assert fastuq(f"{line} 4")["regions_done"] == alone
     assert_close(read("s.nc").score, made.score(*pair))

@@ -81,7 +81,7 @@ def test_a_repeated_start_is_refused():
 def test_a_dataset_of_one_observed_variable_under_another_name():
     found = Split().fit(fq.Samples(MEMBERS), OBS.to_dataset(name="tas"), dim="time").thresholds
     xr.testing.assert_identical(found, Split().fit(fq.Samples(MEMBERS), OBS, dim="time").thresholds)
-    with pytest.raises(TypeError, match="select one"):
+    with pytest.raises(ValueError, match="obs has no variable"):
         Split().fit(fq.Samples(MEMBERS), xr.Dataset({"a": OBS, "b": OBS}), dim="time")
 
 

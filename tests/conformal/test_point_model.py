@@ -9,10 +9,12 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq import conformal
-from fastuq._fitting import dask_blocks, storage
-from fastuq._fitting.blocks import StepOutput, over_points, state_at
+from fastuq._fitting import storage
+from fastuq._fitting.domain import state_at
 from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.model import PointModel
+from fastuq._run.job import ResultType
+from fastuq._run.map_points import map_points
 from tests.conformal.cases import archive
 
 MEMBERS, OBS = archive(24)
@@ -47,7 +49,7 @@ class Debiased(PointModel):
             return [mean - state_at(state["bias"], block["index"])]
 
         arrays = self._lookups(points, None)
-        return points.labelled_like(*over_points(work, arrays, points.shape, [StepOutput()], None))
+        return points.labelled_like(*map_points(points.job(work, arrays), [ResultType()], None))
 
 
 def test_a_new_model_gets_labels_datasets_dask_and_files(tmp_path):
@@ -89,7 +91,7 @@ def test_each_chunk_is_computed_once_however_little_the_memory(tmp_path, memory,
     lazy = MEMBERS.chunk(chunks)
     lazy = lazy.copy(data=lazy.data.map_blocks(noted, meta=np.empty(0)))
     groups = (MEMBERS.time.dt.day % 2).chunk(time=5)
-    settings = {dask_blocks.MEMORY_SETTING: memory, "temporary-directory": str(tmp_path)}
+    settings = {"fastuq.fit-memory": memory, "temporary-directory": str(tmp_path)}
     with dask.config.set(settings):
         found = conformal.Split("cqr").fit(fq.Samples(lazy), OBS, dim="time", groups=groups)
     expected = conformal.Split("cqr").fit(fq.Samples(MEMBERS), OBS, dim="time", groups=groups)

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import pickletools
 import shutil
 
 import netCDF4
@@ -184,7 +185,7 @@ def test_format_2_opens_for_ever(name, path):
     assert_allclose(format2.values(found), np.loadtxt(format2.FOLDER / f"{name}.txt"), rtol=1e-8)
     calibrator.save(path)
     xr.testing.assert_identical(load(path).predict(forecast, **keywords), found)
-    assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 2
+    assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 3
 
 
 @pytest.mark.parametrize("name", format3.CASES)
@@ -198,17 +199,17 @@ def test_format_3_opens_for_ever(name, path):
     assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 3
 
 
-def test_choices_that_format_1_can_hold_are_stored_in_it(path):
+def test_automatic_choices_are_stored_with_what_was_chosen(path):
     rain = np.maximum(np.random.default_rng(0).normal(size=(2, 50)), 0)
     Split().fit(*rain, dim=0).save(path)
     attrs, loaded = xr.load_dataset(path).attrs, load(path)
-    assert attrs["fastuq_calibration_format"] == 1
+    assert attrs["fastuq_calibration_format"] == 3
     assert json.loads(attrs["options"]) == {"score": "absolute", "alpha": 0.1, "bounds": [0, None]}
     assert (loaded.score, loaded.bounds, loaded.predict(0.0).lower) == ("auto", "auto", 0)
     assert loaded.fit(fq.Normal(rain[0] - 1, 1), rain[1] - 1, dim=0).thresholds.shape == (2,)
 
 
-def test_format_1_is_updated_and_stays_format_1(path):
+def test_format_1_is_updated(path):
     forecast, _, keywords = format1.inputs("adaptive", np.array([203]))
     calibrator = load(format1.FOLDER / "adaptive.nc")
     issued = calibrator.predict(forecast, **keywords)
@@ -216,13 +217,13 @@ def test_format_1_is_updated_and_stays_format_1(path):
     sigma = xr.load_dataset(format1.FOLDER / "adaptive.nc").conformal_scale
     moved = load(path).predict(forecast, **keywords).upper - issued.upper
     assert_allclose(moved[0], 0.1 * sigma * 0.95)
-    assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 1
+    assert xr.load_dataset(path).attrs["fastuq_calibration_format"] == 3
 
 
 def test_pickles_of_version_0_1():
     """The file holds a Split, an EpicScore with `Backwards`, and an Adaptive, and their regions."""
     new = fq.Normal(np.array([0.0, 1]), np.array([1.0, 2]))
-    pickled = pickle.loads(format1.FOLDER.with_name("version_0_1.pickle").read_bytes())
+    pickled = fq.conformal.load_pickle(format1.FOLDER.with_name("version_0_1.pickle"))
     for calibrator, regions in pickled:
         assert_allclose(calibrator.predict(new), regions, rtol=1e-10)
     assert calibrator.update(calibrator.predict(new), [0, 0], case=[2, 3]).counts == 203
@@ -232,7 +233,7 @@ def test_pickles_of_version_0_2():
     """The file holds the three default calibrators and three more, each with its regions. The
     adaptive ones also have their regions after the update below."""
     new = fq.Normal(np.array([0.0, 1]), np.array([1.0, 2]))
-    pickled = pickle.loads(format1.FOLDER.with_name("version_0_2.pickle").read_bytes())
+    pickled = fq.conformal.load_pickle(format1.FOLDER.with_name("version_0_2.pickle"))
     assert len(pickled) == 6
     for calibrator, regions, updated in pickled:
         assert_allclose(calibrator.predict(new), regions, rtol=1e-10)
@@ -243,9 +244,10 @@ def test_pickles_of_version_0_2():
 
 
 @pytest.mark.parametrize("name", ["Intervals", "Unions", "LabelSets"])
-def test_pickled_results_of_version_0_1_find_their_class(name):
+def test_pickled_results_of_version_0_1_find_their_class(name, path):
     reference = f"cfastuq.conformal._regions\n{name}\n.".encode()
-    assert pickle.loads(reference) is getattr(fq.conformal, name)
+    path.write_bytes(reference)
+    assert fq.conformal.load_pickle(path) is getattr(fq.conformal, name)
 
 
 def test_each_variable_keeps_its_own_labels(path):
@@ -262,3 +264,30 @@ def test_a_score_object_survives_a_pickle():
     calibrator = Split(Overshoot()).fit(forecast, obs, dim=0)
     copy = pickle.loads(pickle.dumps(calibrator))
     assert_array_equal(copy.predict(forecast), calibrator.predict(forecast))
+
+
+@pytest.mark.parametrize("version", ["0_1", "0_2"])
+def test_a_new_pickle_names_only_the_public_loader(version):
+    """The old pickles' calibrators serve as cases, since one has a model of the user's own."""
+    new = fq.Normal(np.array([0.0, 1]), np.array([1.0, 2]))
+    old = fq.conformal.load_pickle(format1.FOLDER.with_name(f"version_{version}.pickle"))
+    for calibrator, regions, *_ in old:
+        pickled = pickle.dumps(calibrator)
+        names = {text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)}
+        assert {name for name in names if name.startswith("fastuq")} == {"fastuq.conformal"}
+        assert_allclose(pickle.loads(pickled).predict(new), regions, rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", format2.CASES)
+def test_labelled_calibrators_survive_a_pickle(name):
+    forecast, _, keywords = format2.new(name)
+    calibrator = load(format2.FOLDER / f"{name}.nc")
+    again = pickle.loads(pickle.dumps(calibrator))
+    assert repr(again) == repr(calibrator)
+    xr.testing.assert_identical(
+        *(each.predict(forecast, **keywords) for each in (again, calibrator))
+    )
+
+
+def test_an_unfitted_calibrator_survives_a_pickle():
+    assert repr(pickle.loads(pickle.dumps(Adaptive(alpha=0.2)))) == repr(Adaptive(alpha=0.2))

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from fastuq._reading import decoding, open_forecast
+from fastuq._engine import decoding
+from fastuq._reading import open_forecast
 from fastuq._reading.formats import netcdf
 from fastuq._reading.mosaic import Mosaic, Tile
 from tests.formats.messages import message, written

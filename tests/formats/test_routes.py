@@ -16,8 +16,9 @@ import xarray as xr
 import zarr
 from zarr import codecs
 
+from fastuq._engine import decoding
 from fastuq._engine.unpack import Packing
-from fastuq._reading import decoding, open_forecast
+from fastuq._reading import open_forecast
 from fastuq._reading.formats import chunked, netcdf
 from fastuq._reading.formats import zarr as zarr_reader
 

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._verbs import execute
+from fastuq._run import planning
 from tests.labels import support
 from tests.labels.support import close, crps, days, decomposition, energy, field, leads
 
@@ -208,7 +208,7 @@ def test_datasets_give_a_result_for_each_variable():
 
 
 def test_blocks_give_the_same_values_and_one_warning(monkeypatch):
-    monkeypatch.setattr(execute, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(planning, "_BLOCK_BYTES", 256)
     values, obs = (
         field(time=days(5), step=leads(0, 1), lon=[0, 90, 180], ens=4),
         field(1, time=days(6), lon=[90, 0, -180]),
@@ -233,7 +233,7 @@ def peak_bytes(call):
 
 
 def test_inputs_are_never_copied_whole(monkeypatch):
-    monkeypatch.setattr(execute, "_BLOCK_BYTES", 2**18)
+    monkeypatch.setattr(planning, "_BLOCK_BYTES", 2**18)
     values = field(time=20, ens=50, lat=20, lon=np.arange(0, 360, 4))
     rolled = values.roll(lon=45, roll_coords=True)
     for call in (

@@ -89,12 +89,12 @@ def test_directions_are_refused_if_only_the_observations_say_so():
         errors(series([355]), obs)
 
 
-def test_a_start_that_counts_twice_in_a_mean_is_reported(fastuq):  # noqa: F811
+def test_a_start_that_counts_twice_in_a_mean_is_refused(fastuq):  # noqa: F811
     obs = series([1, 2], time=START + hours(0, 24)).rename("v")
     obs.to_netcdf("obs.nc")
     obs[[0, 1, 1]].expand_dims(member=2).to_netcdf("ens.nc")
-    result = fastuq("score ens.nc --obs obs.nc --mean-over time -o mean.nc")
-    assert "2024-01-02 00:00:00, and count twice" in str(result["warnings"])
+    code, _, err = fastuq.raw("score ens.nc --obs obs.nc --mean-over time -o mean.nc")
+    assert code and "2024-01-02T00:00:00, and would count twice" in err
 
 
 @pytest.mark.parametrize(("name", "pack"), [("t.csv", bytes), ("t.csv.gz", gzip.compress)])

@@ -23,7 +23,7 @@ def scored(forecast, obs):
     [(FROM_START, SIX_HOURLY, "6h", "12h.*6h"), (BUCKETS, THREE_HOURLY, "3h", "6h.*3h")],
 )
 def test_windows_that_differ_are_refused_until_they_are_made_one(forecast, obs, window, both):
-    with pytest.raises(ValueError, match=f"{both}.*--window"):
+    with pytest.raises(ValueError, match=f"{both}.*accumulated"):
         scored(forecast, obs)
     same(scored(fq.accumulated(forecast, window), fq.accumulated(obs, window)), 0)
 
@@ -110,7 +110,7 @@ def test_a_seasonal_forecast_meets_its_own_month():
 
 def test_lagged_totals_need_one_window():
     runs = run([6, 12, 18], [(0, 6), (0, 12), (0, 18)], starts=[0, 6])
-    with pytest.raises(ValueError, match=r"sum over 6h.*sum over 12h.*--window"):
+    with pytest.raises(ValueError, match=r"sum over 6h.*sum over 12h.*accumulated"):
         fq.lagged(runs, 2)
     lags = fq.lagged(fq.accumulated(runs, "6h").tp, 2).isel(step=[0, 1])
     same(fq.decompose(fq.Samples(lags), dim="lag").epistemic, 0)

@@ -6,7 +6,7 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq import plot
-from fastuq._cli.parser import build_parser
+from fastuq._cli.parser import parse
 from fastuq._cli.pictures import draw
 from tests.verify import made
 
@@ -141,7 +141,7 @@ def test_the_command_pools_histograms_by_their_cases(tmp_path):
     members = xr.DataArray([[1.0, 2]] * 3 + [[-1.0, -2]], dims=("case", "member"))
     report = fq.verify(fq.Samples(members), np.zeros(4), "rank", by=np.array([0, 0, 0, 1]))
     report.to_netcdf(tmp_path / "r.nc")
-    figure, _ = draw(build_parser().parse_args(["plot", str(tmp_path / "r.nc"), "-o", "p.png"]))
+    figure, _ = draw(parse(["plot", str(tmp_path / "r.nc"), "-o", "p.png"]).options)
     np.testing.assert_allclose(
         [bar.get_height() for bar in figure.axes[0].patches], [0.75, 0, 0.25]
     )

@@ -101,10 +101,10 @@ def test_a_run_that_is_a_date_is_no_member(tmp_path):
 def test_ambiguity_names_the_candidates_and_the_flag(tmp_path):
     path = tmp_path / "f.nc"
     ensemble().rename(lon="sample").to_netcdf(path)
-    with pytest.raises(ValueError, match=r"f\.nc.*'member' or 'sample'.*--member-dim"):
+    with pytest.raises(ValueError, match=r"f\.nc.*'member' or 'sample'.*member_dim="):
         open_forecast(path)
     assert open_forecast(path, member_dim="sample").sample.standard_name == "realization"
-    with pytest.raises(ValueError, match=r"no variable 'rain'.*--var.*t2m"):
+    with pytest.raises(ValueError, match=r"no variable 'rain'.*var must.*t2m"):
         open_forecast(path, var="rain")
     ensemble().to_netcdf(tmp_path / "g.nc")
     with pytest.raises(ValueError, match=r"no dimension 'e'.*time, member"):

@@ -229,7 +229,7 @@ def test_one_file_for_each_variable(tmp_path):
 def test_a_start_time_is_not_merged_with_a_valid_time(tmp_path):
     run = ensemble().rename("u")
     run.time.attrs["standard_name"] = "forecast_reference_time"
-    with pytest.raises(ValueError, match=r"t2m, u differ in 'time'.*--var"):
+    with pytest.raises(ValueError, match=r"t2m, u differ in 'time'.*var="):
         open_forecast(write_all(tmp_path, {"t.nc": ensemble(), "u.nc": run}))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from fastuq._aggregate.areas import area_weights
+from fastuq._labels.areas import area_weights
 from fastuq._labels.frame import Frame
 
 

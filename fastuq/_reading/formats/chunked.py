@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastuq._engine.decoding import Decode
 from fastuq._engine.unpack import Packing
-from fastuq._reading.decoding import Decode
-from fastuq._reading.lazy_array import InputFile, Key, as_slice, outer
+from fastuq._labels.unread import Key
+from fastuq._reading.lazy_array import InputFile, as_slice, outer
 
 # Uncompressed data is read in runs that stay in the cache until they are masked.
 _RUN_BYTES = 4 << 20

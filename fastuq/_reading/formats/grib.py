@@ -15,10 +15,10 @@ import numpy as np
 import xarray as xr
 
 from fastuq._core.advice import advice
+from fastuq._engine.decoding import Decode
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.layers import LAYERS, layers_text
 from fastuq._labels.windows import window_ending, window_of_month
-from fastuq._reading.decoding import Decode
 from fastuq._reading.formats.grib_framing import Spans
 from fastuq._reading.formats.grib_names import names_apart, plain_name
 from fastuq._reading.lazy_array import (

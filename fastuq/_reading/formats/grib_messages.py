@@ -22,10 +22,10 @@ from cfgrib.dataset import (
     GRID_TYPE_MAP,
 )
 
+from fastuq._engine.decoding import empty
 from fastuq._engine.unpack import unpack_grib, unpack_grib_part
-from fastuq._labels.times import add_months
+from fastuq._labels.dates import add_months
 from fastuq._netcdf_lock import file_lock
-from fastuq._reading.decoding import empty
 from fastuq._reading.formats.grib_framing import (
     Framed,
     Spans,

@@ -13,9 +13,9 @@ import deflate
 import h5py
 import numpy as np
 
+from fastuq._engine.decoding import Decode
 from fastuq._engine.unpack import Packing
 from fastuq._netcdf_lock import input_lock
-from fastuq._reading.decoding import Decode
 from fastuq._reading.formats.chunked import Contiguous, Share, by_chunk
 from fastuq._reading.lazy_array import InputFile
 

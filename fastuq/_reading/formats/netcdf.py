@@ -11,9 +11,9 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
+from fastuq._engine.decoding import Decode, reuse_heap
 from fastuq._engine.unpack import Packing
 from fastuq._netcdf_lock import input_lock, open_files
-from fastuq._reading.decoding import Decode, reuse_heap
 from fastuq._reading.formats import netcdf3, values
 from fastuq._reading.formats.chunked import Contiguous, plain_key
 from fastuq._reading.lazy_array import Attributes, Contents, InputFile, LazyArray, UnreadableError

@@ -17,9 +17,9 @@ import xarray as xr
 import zarr
 from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, ZstdCodec
 
+from fastuq._engine import decoding
+from fastuq._engine.decoding import Decode
 from fastuq._engine.unpack import Packing
-from fastuq._reading import decoding
-from fastuq._reading.decoding import Decode
 from fastuq._reading.formats import values
 from fastuq._reading.formats.chunked import Share, by_chunk, plain_key
 from fastuq._reading.formats.zarr_remote import storage_options

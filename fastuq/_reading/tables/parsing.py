@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
+from fastuq._engine.decoding import Decode
 from fastuq._labels.quantity_table import is_marker, may_hold_marker
-from fastuq._reading.decoding import Decode
 from fastuq._reading.lazy_array import LazyArray
 from fastuq._reading.tables.columns import TableColumns, classify
 from fastuq._reading.tables.number_store import NumberStore, StoredBlock

@@ -31,7 +31,7 @@ class AreaWeights(NamedTuple):
     method: str
 
 
-_EQUAL = AreaWeights(xr.Variable((), 1.0), "equal")
+_EQUAL = AreaWeights(xr.Variable((), np.ones(()), fastpath=True), "equal")
 
 
 def named_weights(

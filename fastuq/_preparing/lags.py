@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from fastuq._archive.inputs import RegionReader
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.lagged import lagged
 from fastuq._labels.times import time_names
+from fastuq._labels.unread import with_values
 
 
-def lagged_input(array: xr.DataArray, starts: int) -> RegionReader:
-    """What `lagged(array, starts)` holds. Lagging a table of positions says where to read it."""
+def lagged_input(array: xr.DataArray, starts: int) -> xr.DataArray:
+    """`lagged(array, starts)`, unread. Lagging a table of positions says where to read it."""
     named = [name for name in time_names(array)[1:] if name is not None]
     dims = tuple(dict.fromkeys(dim for name in named for dim in array[name].dims))
     shape = tuple(array.sizes[dim] for dim in dims)
@@ -41,10 +40,10 @@ def lagged_input(array: xr.DataArray, starts: int) -> RegionReader:
         sources[dim]: xr.Variable(positions.dims, at) for dim, at in zip(dims, along, strict=True)
     }
     selection = Gather(renamed(array.variable, sources), gathers, [absent] if absent.any() else [])
+    order = [new for dim in array.dims for new in (positions.dims if dim in dims else [dim])]
+    values = selection.unread(tuple(dict.fromkeys(order)))
+    values.attrs = dict(array.attrs)
+    # A region's lags reach back over `starts` times its own starts, and are then gathered.
+    values.encoding = array.encoding | {"overread": starts * array.encoding.get("overread", 1) + 1}
     others = {name: coord for name, coord in coords.items() if set(coord.dims).isdisjoint(dims)}
-    return replace(
-        RegionReader.of(array, selection),
-        coords={**others, **positions.coords.variables},
-        chunks=RegionReader.of(array).chunks,
-        overread=starts * array.encoding.get("overread", 1),
-    )
+    return with_values(array, values, xr.Coordinates({**others, **positions.coords.variables}))

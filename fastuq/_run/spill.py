@@ -11,7 +11,7 @@ import numpy as np
 from fastuq._core.arrays import Array
 from fastuq._core.boxes import Box
 from fastuq._files import writing
-from fastuq._fitting.blocks import Block, parts
+from fastuq._run.job import Block, parts
 
 
 class _Piece(NamedTuple):

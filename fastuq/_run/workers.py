@@ -10,11 +10,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 from fastuq._core.report import warn
 from fastuq._engine.threads import resolve_threads
 from fastuq._files import uninterrupted
+from fastuq._run.job import Resources
 
 if TYPE_CHECKING:
     import distributed
@@ -28,14 +29,6 @@ _MOST_REGIONS = 16
 _POLL_SECONDS = 0.25
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
-
-
-class Resources(NamedTuple):
-    memory: int
-    """Bytes of data that one process may hold."""
-    threads: int | None
-    scheduler: str | None
-    progress: bool
 
 
 class _Cancellable(Protocol):

@@ -1,4 +1,4 @@
-"""The dates of a fit's cases."""
+"""The dates of the cases over which a mean is taken or a model is fitted."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ def refuse_repeats(frame: Frame, cases: Sequence[Hashable]) -> None:
         along = [coord for coord in frame.coords.values() if coord.dims == (dim,)]
         if not (dates := [coord.values for coord in along if holds_dates(coord)]):
             continue
+        if dim in frame.indexes and frame.coords[dim].to_index().is_unique:
+            continue
         if (again := frame.repeats(dim) & ~pd.isna(dates[0])).any():
             cure = advice(f"keep one of each with .drop_duplicates({dim!r})", "give each once")
             raise ValueError(
                 f"{again.sum()} case(s) along {dim!r} are repeated, such as "
-                f"{_stamp(dates[0][again][0])}, and would count twice; {cure}, or add a coordinate "
+                f"{_date_text(dates[0][again][0])}, and would count twice; {cure}, or add a coordinate "
                 "that tells them apart"
             )
 
@@ -33,14 +35,14 @@ def period_of(frame: Frame, cases: Sequence[Hashable]) -> str | None:
     for coord in (frame.coords[dim] for dim in cases if dim in frame.coords):
         if holds_dates(coord):
             dates = coord.values[np.argsort(date_keys(coord))[[0, -1]]]
-            return "/".join(map(_stamp, dates))
+            return "/".join(map(_date_text, dates))
     return None
 
 
 def in_period(date: Array, period: str | None) -> bool:
     first, _, last = (period or "").partition("/")
-    return first <= _stamp(date) <= last
+    return first <= _date_text(date) <= last
 
 
-def _stamp(date: object) -> str:
+def _date_text(date: object) -> str:
     return str(date)[:19].replace(" ", "T")

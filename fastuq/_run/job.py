@@ -1,0 +1,128 @@
+"""What a runner is given: a `Job` to do, and the `Resources` to do it with."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastuq._core.arrays import Array
+from fastuq._core.boxes import Box, part_of
+from fastuq._core.parameters import Context
+from fastuq._labels.gather import Region
+from fastuq._run.inputs import Input, Operand, is_dask, realized
+
+_T = TypeVar("_T", covariant=True)
+
+Block = dict[str, Array]
+"""NumPy arrays by name, which cover the same points."""
+Shape = dict[Hashable, int]
+"""A length along each of some dimensions."""
+CACHED_POINTS = 50_000
+"""A usual `block_points`: enough to hide Python's overhead, and few enough to stay in the cache."""
+
+
+class Resources(NamedTuple):
+    """The library gives only `threads`. A command gives `memory` too, and may give the rest."""
+
+    threads: int | None = None
+    memory: int | None = None
+    """The bytes that one process may hold. If given, the inputs are read a region at a time."""
+    scheduler: str | None = None
+    """The address of a dask.distributed cluster whose workers read and compute the regions."""
+    progress: bool = False
+    folder: Path | None = None
+    """Where temporary files go."""
+
+
+class ResultType(NamedTuple):
+    """The dtype of one result, and the length of its own last axis if it has one."""
+
+    dtype: DTypeLike = np.float64
+    last: int | None = None
+
+
+@dataclass(frozen=True)
+class Job(Generic[_T]):
+    """A function of one block of points, and the inputs from which the blocks are taken.
+
+    Each input has an axis for each of `sizes`, of length 1 where it does not vary. Any further
+    axes, such as that of the members, are its own and are never cut.
+
+    `work(context, block)` may be given any part of the points, on any thread or in another process,
+    so it must pickle. If it holds something for each point, it has a method `cut(region)` that
+    gives the work for that region.
+    """
+
+    work: Callable[[Context, Block], _T]
+    inputs: Mapping[str, Operand]
+    sizes: Mapping[Hashable, int]
+    whole: frozenset[Hashable] = frozenset()
+    """Dimensions that no block cuts."""
+    block_points: int | None = None
+    """If given, blocks of about this many points run side by side, each on one thread. Otherwise
+    `work` uses the threads itself, and gets blocks as large as the memory allows."""
+    scratch_bytes: float = 0
+    """What `work` needs for each point besides its inputs."""
+    cost_ns: float = 50
+    """The time that one point takes on one thread."""
+    name: str = "the forecast"
+    """What messages call the inputs."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes.values())
+
+    @property
+    def cut_sizes(self) -> Shape:
+        """The dimensions that may be cut."""
+        return {dim: size for dim, size in self.sizes.items() if dim not in self.whole}
+
+    @property
+    def whole_points(self) -> int:
+        """The points in the smallest possible block."""
+        return math.prod(size for dim, size in self.sizes.items() if dim in self.whole)
+
+    @property
+    def has_dask(self) -> bool:
+        return any(map(is_dask, self.inputs.values()))
+
+    def box(self, region: Region) -> Box:
+        return tuple([region.get(dim, slice(0, size)) for dim, size in self.sizes.items()])
+
+    def block(self, region: Region) -> Block:
+        """The values of the inputs in a region, or everywhere if that is empty."""
+        if not region:
+            return {key: realized(array) for key, array in self.inputs.items()}
+        return parts(self.inputs, self.box(region))
+
+    def work_in(self, region: Region) -> Callable[[Context, Block], _T]:
+        cut = getattr(self.work, "cut", None)
+        if cut is None or not region:
+            return self.work
+        return cut(dict(zip(self.sizes, self.box(region), strict=True)))  # type: ignore[no-any-return]
+
+    def cut(self, region: Region) -> Job[_T]:
+        """The job for one region, whose unread inputs stay so."""
+        box = self.box(region)
+        inputs = {
+            key: array.cut(box) if isinstance(array, Input) else part_of(array, box)
+            for key, array in self.inputs.items()
+        }
+        sizes = {dim: at.stop - at.start for dim, at in zip(self.sizes, box, strict=True)}
+        return replace(self, work=self.work_in(region), inputs=inputs, sizes=sizes)
+
+
+def parts(arrays: Mapping[str, Operand], box: Box) -> Block:
+    """Each array's values in a box of points."""
+    return {key: part_of(array, box) for key, array in arrays.items()}
+
+
+def shape_of(block: Block, point_axes: int) -> tuple[int, ...]:
+    """The shape of a block's points."""
+    return np.broadcast_shapes(*(array.shape[:point_axes] for array in block.values()))

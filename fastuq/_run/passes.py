@@ -1,0 +1,178 @@
+"""Go once through the blocks of a job: on threads in memory, or by regions from dask or files."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from fastuq._arguments import Data
+from fastuq._core.parameters import Context
+from fastuq._core.report import Tally, collect, deliver
+from fastuq._engine.decoding import decoding
+from fastuq._engine.threads import run_ranges
+from fastuq._labels.gather import Region
+from fastuq._run.inputs import Input, settled
+from fastuq._run.job import Job, Resources, Shape
+from fastuq._run.planning import Plan, count_points, plan_regions, region_shape, tile
+from fastuq._run.workers import Executor, open_executor
+
+_T = TypeVar("_T")
+_U = TypeVar("_U")
+
+
+def is_in_memory(job: Job[object], resources: Resources) -> bool:
+    """Whether a runner can take the job's blocks as they are, with no pass by regions."""
+    if resources.memory is None:
+        return not job.has_dask
+    return not any(isinstance(array, Input) for array in job.inputs.values())
+
+
+def settled_job(job: Job[_T]) -> Job[_T]:
+    """The job with those of its inputs as NumPy arrays that need no large copy.
+
+    Work that takes large blocks also reads its files now, so as to decode each chunk once.
+    """
+    if not any(isinstance(array, Input) for array in job.inputs.values()):
+        return job
+    read = job.block_points is None
+    return replace(job, inputs={key: settled(a, read=read) for key, a in job.inputs.items()})
+
+
+def each_block(
+    job: Job[_T], regions: Sequence[Region], threads: int | None, use: Callable[[Region, _T], _U]
+) -> list[_U]:
+    """Do the work on these regions of a job in memory, and `use` each result on its own thread.
+
+    The counts of missing and invalid values are reported once, at the end. An input that is the
+    same in several blocks is counted in each of them.
+    """
+    side_by_side = job.block_points is not None and len(regions) > 1
+
+    def run(region: Region) -> tuple[_U, Tally]:
+        with collect() as tally, np.errstate(all="ignore"):
+            context = Context(1 if side_by_side else threads, tally)
+            return use(region, job.work_in(region)(context, job.block(region))), tally
+
+    if side_by_side:
+        cost = job.cost_ns * job.whole_points * count_points(region_shape(regions[0]))
+        runs = run_ranges(
+            lambda a, b: list(map(run, regions[a:b])), len(regions), item_ns=cost, threads=threads
+        )
+        done = list(itertools.chain(*runs))
+    else:
+        done = list(map(run, regions))
+    total = done[0][1]
+    for _, tally in done[1:]:
+        total.add(tally)
+    deliver(total, "omit")
+    return [result for result, _ in done]
+
+
+def in_one_block(job: Job[_T], threads: int | None) -> _T:
+    """The work's result for all the points of a job in memory."""
+    return each_block(job, [{}], threads, lambda _, result: result)[0]
+
+
+class Pass(Protocol):
+    """The regions of a job that is in dask or in files, and the means to compute them."""
+
+    @property
+    def shape(self) -> Shape:
+        """That of the largest region."""
+
+    def run(
+        self, function: Callable[[Job[Data], int], _T], job: Job[object], at_once: int
+    ) -> Iterator[tuple[Region, _T]]:
+        """Each region in order, with `function` of its job in memory and a thread count.
+
+        `job` has the inputs for which the pass was opened. At most `at_once` results are held.
+        """
+
+
+@contextlib.contextmanager
+def open_pass(job: Job[object], resources: Resources) -> Iterator[Pass]:
+    if resources.memory is None:
+        from fastuq._run.dask_adapter import DaskPass
+
+        yield DaskPass(job, resources.threads)
+        return
+    with (
+        open_executor(resources) as executor,
+        progress(count_points(job.sizes), resources.progress) as advance,
+    ):
+        yield FilePass(plan_regions(job, resources.memory, executor.slots), executor, advance)
+
+
+@dataclass(frozen=True)
+class FilePass:
+    """Reads and computes regions on this process's threads, or on a cluster's workers."""
+
+    plan: Plan
+    executor: Executor
+    advance: Callable[[int], object]
+    """Is told the number of points in each finished region."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.plan.shape
+
+    def run(
+        self, function: Callable[[Job[Data], int], _T], job: Job[object], at_once: int
+    ) -> Iterator[tuple[Region, _T]]:
+        total = Tally()
+        regions = list(tile(job.cut_sizes, self.shape))
+        with contextlib.closing(self.results(lambda _: function, job, regions)) as results:
+            for region, (result, tally) in zip(regions, results, strict=True):
+                total.add(tally)
+                yield region, result
+        deliver(total, "omit")
+
+    def results(
+        self,
+        function_in: Callable[[Region], Callable[[Job[Data], int], _T]],
+        job: Job[object],
+        regions: Iterable[Region],
+    ) -> Generator[tuple[_T, Tally]]:
+        """For chosen regions, each with its own function: the results, and their counts."""
+        threads, regions = self.executor.kernel_threads(self.plan.slots), list(regions)
+        decoders = min(threads, self.plan.chunks_at_once)
+        tasks = (_Task(function_in(each), job.cut(each), threads, decoders) for each in regions)
+        with contextlib.closing(self.executor.run(tasks, self.plan.slots)) as results:
+            for region, result in zip(regions, results, strict=True):
+                self.advance(count_points(region_shape(region)) * job.whole_points)
+                yield result
+
+
+@dataclass(frozen=True)
+class _Task(Generic[_T]):
+    """Reads one region's inputs and computes it. It may run in another process."""
+
+    function: Callable[[Job[Data], int], _T]
+    job: Job[object]
+    threads: int
+    decoding_threads: int
+
+    def __call__(self) -> tuple[_T, Tally]:
+        with collect() as tally:
+            with decoding(self.decoding_threads):
+                job = replace(self.job, inputs=self.job.block({}))
+            return self.function(job, self.threads), tally
+
+
+@contextlib.contextmanager
+def progress(points: int, wanted: bool) -> Iterator[Callable[[int], object]]:
+    """Yield a function to call with each number of finished points. The bar shows on a terminal
+    only."""
+    if not (wanted and sys.stderr is not None and sys.stderr.isatty()):
+        yield lambda finished: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=points, unit=" points", unit_scale=True, leave=False) as bar:
+        yield bar.update
