@@ -5,15 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from fastuq._core.rules import (
-    Energy,
-    GaussianKernel,
-    Kernel,
-    Marginal,
-    ThresholdWeighted,
-    Variogram,
-)
-from fastuq._forecasts import (
+from fastuq._labels.lagged import lagged
+from fastuq._scores.forecasts import (
     Band,
     Categorical,
     Censored,
@@ -26,19 +19,26 @@ from fastuq._forecasts import (
     Squared,
     Truncated,
 )
-from fastuq._labels.lagged import lagged
-from fastuq._verbs.bandwidth import median_heuristic
-from fastuq._verbs.probabilities import probability, quantile
-from fastuq._verbs.public import Decomposition, decompose, divergence, entropy, score
+from fastuq._scores.rules import (
+    Energy,
+    GaussianKernel,
+    Kernel,
+    Marginal,
+    ThresholdWeighted,
+    Variogram,
+)
+from fastuq._scores.verbs.bandwidth import median_heuristic
+from fastuq._scores.verbs.probabilities import probability, quantile
+from fastuq._scores.verbs.public import Decomposition, decompose, divergence, entropy, score
 from fastuq._version import __version__
 
 if TYPE_CHECKING:
     from fastuq import conformal, diagnostics, plot, postprocess
-    from fastuq._preparing.accumulation import accumulated
-    from fastuq._preparing.sites import at_sites
-    from fastuq._reading import open_forecast
+    from fastuq._io.reading.dataset import open_forecast
+    from fastuq._labels.preparing.accumulation import accumulated
+    from fastuq._labels.preparing.sites import at_sites
+    from fastuq._verify.api import verify
     from fastuq._verify.merging import merge_reports
-    from fastuq._verify.public import verify
 
 __all__ = [
     "Band",
@@ -82,11 +82,11 @@ __all__ = [
 # What is imported at its first use, because it is large or has heavy dependencies.
 _SUBPACKAGES = ("conformal", "diagnostics", "plot", "postprocess")
 _FUNCTIONS = {
-    "accumulated": "_preparing.accumulation",
-    "at_sites": "_preparing.sites",
+    "accumulated": "_labels.preparing.accumulation",
+    "at_sites": "_labels.preparing.sites",
     "merge_reports": "_verify.merging",
-    "open_forecast": "_reading",
-    "verify": "_verify.public",
+    "open_forecast": "_io.reading.dataset",
+    "verify": "_verify.api",
 }
 
 

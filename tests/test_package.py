@@ -14,24 +14,17 @@ import fastuq
 PACKAGE = Path(fastuq.__file__).parent
 # A module imports only from its own layer and those before it. `__init__` is `import fastuq`.
 LAYERS = [
-    {"_version", "_files", "_netcdf_lock"},
+    {"_version", "_base"},
     {"_engine"},
-    {"_core"},
     {"_labels"},
-    {"_arguments"},
-    {"_forecasts"},
-    {"_tensors"},
     {"_run"},
-    {"_verbs"},
-    {"_aggregate"},
-    {"_preparing"},
+    {"_scores", "_tensors"},
     {"__init__"},
     {"_fitting"},
     {"conformal"},
     {"postprocess"},
     {"diagnostics"},
-    {"_reading"},
-    {"_archive"},
+    {"_io"},
     {"_verify"},
     {"plot"},
     {"_cli", "__main__"},
@@ -60,8 +53,8 @@ def imported_names(path, typing=True):
 
 
 def imported_parts(path):
-    """The parts of the package that a file imports."""
-    for name in imported_names(path):
+    """The parts of the package that a file imports when it runs."""
+    for name in imported_names(path, typing=False):
         package, part, *_ = [*name.split("."), ""]
         if package == "fastuq":
             yield part if part in LAYER else "__init__"

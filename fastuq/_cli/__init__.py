@@ -19,9 +19,9 @@ from typing import TextIO
 
 import numpy as np
 
+from fastuq._base.messages import advising_flags
 from fastuq._cli.parser import Invocation, UsageError, parse
 from fastuq._cli.startup import prepare_process
-from fastuq._core.advice import advising_flags
 
 __all__ = ["main"]
 
@@ -76,7 +76,7 @@ def _main(words: list[str], *, is_program: bool) -> int:
 
 
 def _run(invocation: Invocation) -> None:
-    from fastuq._netcdf_lock import close_files
+    from fastuq._base.netcdf_lock import close_files
 
     args, began = invocation.options, time.perf_counter()
     output = io.StringIO() if args.quiet or args.json else sys.stdout

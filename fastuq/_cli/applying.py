@@ -10,8 +10,6 @@ from typing import TypeVar, cast
 
 import xarray as xr
 
-from fastuq._archive.blocks import JobOutput, RegionFields
-from fastuq._arguments import Data
 from fastuq._cli import predictors, running, stored_flags
 from fastuq._cli.options import FieldOptions
 from fastuq._cli.parser import Summary
@@ -19,13 +17,15 @@ from fastuq._cli.predictors import Predictors
 from fastuq._fitting import datasets
 from fastuq._fitting.model import PointModel
 from fastuq._fitting.points import Points
-from fastuq._forecasts import Categorical
-from fastuq._forecasts.base import Blueprint
+from fastuq._io.writing.job_output import JobOutput, RegionFields
+from fastuq._labels.arguments import Data
 from fastuq._labels.gather import Gather
 from fastuq._run.inputs import Input
 from fastuq._run.job import Job
 from fastuq._run.planning import refuse_empty
 from fastuq._run.relabelling import Relabelled, without_no_points
+from fastuq._scores.forecasts import Categorical
+from fastuq._scores.forecasts.forecast import Blueprint
 
 _Model = TypeVar("_Model", bound=PointModel)
 

@@ -12,23 +12,23 @@ from typing import cast
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.sums import Sums
-from fastuq._archive.blocks import JobOutput
-from fastuq._archive.sample import SeriesSample
+from fastuq._base.messages import collect
+from fastuq._base.parameters import Context
 from fastuq._cli import running
 from fastuq._cli.forecast_inputs import OpenedForecast
-from fastuq._cli.measures import MEAN, EveryRule
 from fastuq._cli.options import RuleOptions
 from fastuq._cli.parser import Summary
-from fastuq._core.parameters import Context
-from fastuq._core.report import collect
-from fastuq._forecasts.base import Blueprint
+from fastuq._cli.rule_jobs import MEAN, EveryRule
+from fastuq._io.writing.job_output import JobOutput
+from fastuq._io.writing.sample import SeriesSample
 from fastuq._labels.areas import named_weights
 from fastuq._labels.frame import Frame
 from fastuq._run.job import Block
 from fastuq._run.planning import Needs
-from fastuq._verbs.anomalies import location, member_sums, start_dim
-from fastuq._verbs.request import Inputs
+from fastuq._run.sums import Sums
+from fastuq._scores.forecasts.forecast import Blueprint
+from fastuq._scores.verbs.anomalies import location, member_sums, start_dim
+from fastuq._scores.verbs.request import Inputs
 
 # The samples get at most this share of --memory. Decomposing one takes several times its size.
 _MEMORY_SHARE = 1 / 16

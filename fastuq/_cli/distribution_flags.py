@@ -11,9 +11,9 @@ import xarray as xr
 from fastuq._cli.flags import numbers
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
-from fastuq._core.view import Setting
-from fastuq._forecasts.base import Blueprint, Forecast, forecast_type, forecast_types
-from fastuq._forecasts.samples import level_unit
+from fastuq._scores.compute.view import Setting
+from fastuq._scores.forecasts.forecast import Blueprint, Forecast, forecast_type, forecast_types
+from fastuq._scores.forecasts.samples import level_unit
 
 
 class NamedDistribution(NamedTuple):

@@ -13,11 +13,11 @@ from fastuq._cli.distribution_flags import NamedDistribution, named_distribution
 from fastuq._cli.forecast_variables import ModelData, as_vector, shared_names
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
-from fastuq._forecasts.base import Forecast
 from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.units import units_of
+from fastuq._scores.forecasts.forecast import Forecast
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class OpenedForecast:
     def observations(self, components: Sequence[xr.DataArray], args: Options) -> xr.DataArray:
         """The observed variables as one array, in the forecast's units under --convert-units."""
         if args.convert_units:
-            from fastuq._preparing.conversion import converted
+            from fastuq._labels.preparing.conversion import converted
 
             components = [converted(obs, units_of(self.quantity)) for obs in components]
         if len(components) > 1:  # A vector keeps few of its components' attributes.

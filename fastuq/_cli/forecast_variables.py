@@ -11,15 +11,15 @@ import xarray as xr
 from fastuq._cli import opening
 from fastuq._cli.distribution_flags import NamedDistribution, has_levels
 from fastuq._cli.flags import numbers
+from fastuq._cli.lags import lagged_input
 from fastuq._cli.options import Options
-from fastuq._forecasts import Categorical, Quantiles, Samples
-from fastuq._forecasts.base import Blueprint, Forecast
-from fastuq._forecasts.stored import StoredForecast, stored_forecasts
 from fastuq._labels.frame import WINDOW_LINK, describe_sizes
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, with_values
-from fastuq._preparing.lags import lagged_input
+from fastuq._scores.forecasts import Categorical, Quantiles, Samples
+from fastuq._scores.forecasts.forecast import Blueprint, Forecast
+from fastuq._scores.forecasts.stored import StoredForecast, stored_forecasts
 
 COMPONENT = "component"
 """The dimension along which several variables become one vector."""

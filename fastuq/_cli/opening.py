@@ -12,13 +12,14 @@ import xarray as xr
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
 from fastuq._cli.preparing import prepared, windowed_observations
-from fastuq._forecasts.stored import stored_forecasts
+from fastuq._io.reading.dataset import open_fields
+from fastuq._io.reading.paths import resolve_paths
+from fastuq._io.reading.subset import select
+from fastuq._io.tables.table_options import parse_table_options
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Labelled, describe_sizes
 from fastuq._labels.roles import member_dims, names_with_role
-from fastuq._reading import open_fields, resolve_paths
-from fastuq._reading.subset import select
-from fastuq._reading.tables.options import parse_table_options
+from fastuq._scores.forecasts.stored import stored_forecasts
 
 Models = dict[str, xr.Dataset]
 """One dataset, or one for each model, by the name that messages use."""

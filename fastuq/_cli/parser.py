@@ -126,7 +126,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fastuq {__version__}")
     subparsers: Commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in _COMMANDS:
-        importlib.import_module(f"fastuq._cli.{name}").add_parser(subparsers)
+        importlib.import_module(f"fastuq._cli.commands.{name}").add_parser(subparsers)
     for command in subparsers.choices.values():
         _add_reporting(command)
         command.register("type", None, _unshielded)

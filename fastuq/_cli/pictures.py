@@ -10,21 +10,22 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from fastuq import conformal, diagnostics, plot
+from fastuq._base.messages import warn
 from fastuq._cli import opening
 from fastuq._cli.options import PlotOptions
-from fastuq._core.report import warn
 from fastuq._engine.threads import resolve_threads
-from fastuq._forecasts import Forecast, Samples
-from fastuq._forecasts.stored import from_dataset
+from fastuq._io.reading.chunking import chunked
+from fastuq._io.reading.dataset import pick_variable
+from fastuq._io.reading.paths import resolve_paths
+from fastuq._io.reading.subset import select
 from fastuq._labels.frame import Frame
+from fastuq._labels.preparing.conversion import converted
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import units_of
-from fastuq._preparing.conversion import converted
-from fastuq._reading import pick_variable, resolve_paths
-from fastuq._reading.chunking import chunked
-from fastuq._reading.subset import select
-from fastuq._verbs.public import entropy, score
-from fastuq._verify.files import is_report, merged_files, read_report
+from fastuq._scores.forecasts import Forecast, Samples
+from fastuq._scores.forecasts.stored import from_dataset
+from fastuq._scores.verbs.public import entropy, score
+from fastuq._verify.merging import is_report, merged_files, read_report
 from fastuq._verify.report import results_of
 from fastuq.plot._common import compared_dims, stated_alpha
 from fastuq.plot._grids import find_grid

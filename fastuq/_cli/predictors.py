@@ -8,16 +8,16 @@ from typing import TypeVar, cast
 
 import xarray as xr
 
-from fastuq._arguments import as_data
 from fastuq._cli import opening
 from fastuq._cli.forecast_inputs import OpenedForecast, find_forecasts
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.points import Points
+from fastuq._io.formats import file_format
+from fastuq._labels.arguments import as_data
 from fastuq._labels.frame import Frame
 from fastuq._labels.sphere import position_names
-from fastuq._reading.formats import file_format
 from fastuq._run.inputs import Operand
 from fastuq._run.job import Resources
 

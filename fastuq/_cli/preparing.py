@@ -7,9 +7,9 @@ import xarray as xr
 from fastuq._cli.distribution_flags import has_levels, named_distribution
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
-from fastuq._forecasts.stored import stored_forecasts
 from fastuq._labels.roles import member_dims
 from fastuq._labels.times import time_names
+from fastuq._scores.forecasts.stored import stored_forecasts
 
 
 def prepared(data: xr.Dataset, args: Options, sites: xr.Dataset | None) -> xr.Dataset:
@@ -19,11 +19,11 @@ def prepared(data: xr.Dataset, args: Options, sites: xr.Dataset | None) -> xr.Da
     """
     encoding = data.encoding
     if sites is not None:
-        from fastuq._preparing.sites import at_sites
+        from fastuq._labels.preparing.sites import at_sites
 
         data = at_sites(data, sites, args.at_sites or "nearest")
     if window := _window(args):
-        from fastuq._preparing.accumulation import accumulated
+        from fastuq._labels.preparing.accumulation import accumulated
 
         others = data.data_vars.keys() - _forecast_values(data, args)
         if args.window_from == "start" and len(others) == len(data.data_vars):
@@ -40,7 +40,7 @@ def prepared(data: xr.Dataset, args: Options, sites: xr.Dataset | None) -> xr.Da
 def windowed_observations(obs: xr.DataArray, args: Options) -> xr.DataArray:
     if not (window := _window(args)):
         return obs
-    from fastuq._preparing.accumulation import accumulated
+    from fastuq._labels.preparing.accumulation import accumulated
 
     # A plain series has no start, so there `start` speaks of the forecast alone.
     is_series = time_names(obs)[1:] == (None, None)

@@ -10,18 +10,18 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from fastuq._archive.blocks import JobOutput, RegionFields
-from fastuq._archive.cf import conform
-from fastuq._archive.destination import claim
-from fastuq._archive.fingerprint import fingerprint
-from fastuq._archive.means import Averaging, model_dims
-from fastuq._archive.sample import SeriesSample
-from fastuq._archive.stream import Output, stream
-from fastuq._cli.info import label_text
-from fastuq._cli.measures import EveryRule
+from fastuq._cli.commands.info import label_text
 from fastuq._cli.opening import input_paths, listed
 from fastuq._cli.options import FieldOptions
 from fastuq._cli.parser import Summary
+from fastuq._cli.rule_jobs import EveryRule
+from fastuq._io.writing.cf import conform
+from fastuq._io.writing.destination import claim
+from fastuq._io.writing.fingerprint import fingerprint
+from fastuq._io.writing.job_output import JobOutput, RegionFields
+from fastuq._io.writing.means import Averaging, model_dims
+from fastuq._io.writing.sample import SeriesSample
+from fastuq._io.writing.stream import Output, stream
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame
 from fastuq._run.inputs import Input

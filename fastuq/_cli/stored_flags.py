@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import netCDF4
 
-from fastuq._archive.destination import Destination
+from fastuq._base.files import writing
+from fastuq._base.netcdf_lock import close_files, file_lock
 from fastuq._cli.options import Options
-from fastuq._files import writing
 from fastuq._fitting.model import PointModel
-from fastuq._netcdf_lock import close_files, file_lock
+from fastuq._io.writing.destination import Destination
 
 _Options = TypeVar("_Options", bound=Options)
 

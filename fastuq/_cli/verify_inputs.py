@@ -8,19 +8,20 @@ from pathlib import Path
 
 import xarray as xr
 
+from fastuq._base.files import format_size
 from fastuq._cli import flags, opening
 from fastuq._cli.forecast_inputs import find_forecasts
 from fastuq._cli.options import VerifyOptions
 from fastuq._cli.parser import UsageError
-from fastuq._core.rules import GaussianKernel, Rule
-from fastuq._files import format_size
+from fastuq._io.reading.dataset import open_fields
+from fastuq._io.reading.paths import resolve_paths
+from fastuq._io.reading.subset import split_items
 from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import fields_of
+from fastuq._labels.preparing.conversion import converted
 from fastuq._labels.units import units_of
-from fastuq._preparing.conversion import converted
-from fastuq._reading import open_fields, resolve_paths
-from fastuq._reading.subset import split_items
-from fastuq._run.binding import ForecastArrays
+from fastuq._run.bind import ForecastArrays
+from fastuq._scores.rules import GaussianKernel, Rule
 from fastuq._verify.entries import (
     Contest,
     by_model,
@@ -31,9 +32,9 @@ from fastuq._verify.entries import (
     shared_variables,
     title_of,
 )
-from fastuq._verify.options import DEFAULT_METRICS, ReportOptions, Threshold
 from fastuq._verify.regions import REGION, Selection, masks_by_name
 from fastuq._verify.report import as_dataset
+from fastuq._verify.report_options import DEFAULT_METRICS, ReportOptions, Threshold
 from fastuq._verify.variable_run import VariableRun
 
 # The sums exist as totals, as a Dataset, and in the arithmetic of the results.

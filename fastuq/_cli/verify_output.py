@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._archive.cf import conform
-from fastuq._archive.counts import Counts
-from fastuq._archive.destination import Destination
-from fastuq._archive.sinks import netcdf_sink
-from fastuq._files import writing
+from fastuq._base.files import writing
+from fastuq._io.tables.table_writer import write_table
+from fastuq._io.writing.cf import conform
+from fastuq._io.writing.destination import Destination
+from fastuq._io.writing.sinks import Counts, netcdf_sink
 from fastuq._labels.time_units import duration_text
-from fastuq._reading.tables.writing import write_table
 from fastuq._verify.metrics import BINS, MEMBERS
 from fastuq._verify.report import COMPARISON_KEY, results_of
 

@@ -7,8 +7,8 @@ from typing import TypeVar, overload
 
 import xarray as xr
 
-from fastuq._forecasts import Forecast, variable_of
 from fastuq._labels.attributes import fields_of
+from fastuq._scores.forecasts import Forecast, variable_of
 
 _T = TypeVar("_T")
 

@@ -6,19 +6,18 @@ import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._arguments import joint_labels
-from fastuq._core import report
-from fastuq._core.arrays import Array
-from fastuq._fitting.file_format import FileFormat
+from fastuq._base import messages
+from fastuq._base.arrays import Array
 from fastuq._fitting.points import Points
 from fastuq._fitting.screening import Screen
 from fastuq._fitting.support import Bounds, Support
-from fastuq._forecasts.band import BandView
+from fastuq._labels.arguments import joint_labels
 from fastuq._labels.case_dates import period_of, refuse_repeats
 from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import without_cases
@@ -27,6 +26,28 @@ from fastuq._labels.matcher import FITTED, Planner
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.roles import is_grib_level, is_grid_mapping, member_dims, role
 from fastuq._labels.units import units_of
+from fastuq._scores.forecasts.band import BandView
+
+
+class FileFormat(NamedTuple):
+    """How a family of models is stored and spoken of. All but the words are kept for ever."""
+
+    key: str
+    """The file's attribute that holds the version, named `fastuq_<family>_format`."""
+    version: int
+    """The newest version. Every one from 1 up is read."""
+    title: str
+    prefix: str
+    """What the names of the state's variables and dimensions start with."""
+    axes: Mapping[str, tuple[str, ...]]
+    """For entries of the state, the names of the axes after the first. Others are numbered."""
+    noun: str
+    """As in "the calibration is for 50 members"."""
+    verb: str
+    """As in "calibrate again". It is also the command that writes such a file."""
+    participle: str
+    """As in "not calibrated yet"."""
+
 
 _AS_ENSEMBLE = {"array": "Samples(forecast)", "Band": "Band(lower, upper, dim), or --band-dim"}
 # What xarray calls an array that has no name: by its dask token, or by a stand-in from a file.
@@ -124,7 +145,7 @@ class FitDomain:
         domain.columns = list(map(str, own[-1])) if own else None
         members = [d for d in member_dims(frame) if d in domain.separate and frame.sizes[d] > 1]
         if members and points.kind in _AS_ENSEMBLE:
-            report.warn(
+            messages.warn(
                 f"each member along {members[0]!r} is {file_format.participle} alone; to take "
                 f"them as an ensemble, pass {_AS_ENSEMBLE[points.kind]}"
             )
@@ -218,7 +239,7 @@ class FitDomain:
         self.check_points(points)
         # These changes may be meant, but the new errors need not be like the old ones.
         if self.members not in (None, points.terms):
-            report.warn(
+            messages.warn(
                 f"the {noun} is for {self.members} member(s), and this forecast has "
                 f"{points.terms}, so coverage may be off; {verb} on ensembles of this size"
             )
@@ -268,7 +289,7 @@ class FitDomain:
     def warn_if_renamed(self, fitted: str | None, array: object, what: str) -> None:
         """Warn if `array`, a "variable" or a "feature", has another name than it had in the fit."""
         if fitted and (name := name_of(array)) not in (None, fitted):
-            report.warn(
+            messages.warn(
                 f"the {self.noun} is for the {what} {fitted!r}, and this one is {name!r}; "
                 f"{self.file_format.verb} on it, or rename it if it is the same quantity"
             )
@@ -303,7 +324,7 @@ class FitDomain:
         planner = Planner(frame, Frame.of(points.frame), FITTED, self._names)
         planner.run()
         for note in () if quiet else planner.notes:
-            report.warn(note)
+            messages.warn(note)
         shape = [self.frame.sizes[dim] for dim in dims]
         found = planner.apply(xr.Variable(dims, np.arange(math.prod(shape)).reshape(shape))).take()
         found = found.fillna(NOT_FITTED).astype(np.intp) if found.dtype.kind == "f" else found

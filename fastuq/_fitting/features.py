@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._fitting.domain import FitDomain, name_of
 from fastuq._fitting.points import Points
 from fastuq._fitting.screening import Screen

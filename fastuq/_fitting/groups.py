@@ -8,9 +8,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from fastuq._core import report
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base import messages
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.points import Points
 from fastuq._run.inputs import by_blocks
@@ -27,7 +27,7 @@ def found(
     if groups is None:
         return None, None
     if isinstance(groups, str):
-        report.warn(
+        messages.warn(
             f"groups={groups!r} is one label, so all cases form one group; pass a label for each "
             f"case, as in groups=forecast[{groups!r}]"
         )

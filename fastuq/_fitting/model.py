@@ -12,22 +12,21 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
+from fastuq._base.arrays import Array
+from fastuq._base.files import StrPath
+from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
-from fastuq._files import StrPath
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
-from fastuq._fitting.domain import FitDomain
-from fastuq._fitting.file_format import FileFormat
+from fastuq._fitting.domain import FileFormat, FitDomain
 from fastuq._fitting.points import Points, Viewer
 from fastuq._fitting.screening import Screen
 from fastuq._fitting.support import Bounds, Support, Survey, found_support, given_support
-from fastuq._forecasts import Forecast, variable_of
-from fastuq._labels.fit_period import fitted_cases, refuse_fitted_cases
+from fastuq._labels.case_dates import fitted_cases, refuse_fitted_cases
 from fastuq._labels.quantity_table import QuantityKind, refuse_directions
 from fastuq._run.fit_points import Columns, FitStep, State, fit_points
 from fastuq._run.job import Block, Resources
+from fastuq._scores.forecasts import Forecast, variable_of
 
 Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""

@@ -11,24 +11,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._arguments import Data, as_axis, as_data, as_dim, as_dims, pandas_labels
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.view import View
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._fitting import datasets
-from fastuq._forecasts import Band, Forecast
-from fastuq._forecasts.base import Blueprint
-from fastuq._forecasts.categorical import ClassView
-from fastuq._forecasts.point import PointView
+from fastuq._labels.arguments import Data, as_axis, as_data, as_dim, as_dims, pandas_labels
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import MODEL
 from fastuq._labels.quantity_table import QuantityKind, quantity_of, refuse_directions
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, is_unread, with_values
-from fastuq._run.binding import MEMBER, Bound, ForecastArrays, without_labels
+from fastuq._run.bind import MEMBER, Bound, ForecastArrays, without_labels
 from fastuq._run.inputs import Input, Operand, by_blocks, realized, settled
 from fastuq._run.job import CACHED_POINTS, Block, Job, Resources
+from fastuq._scores.compute.view import View
+from fastuq._scores.forecasts import Band, Forecast
+from fastuq._scores.forecasts.categorical import ClassView
+from fastuq._scores.forecasts.forecast import Blueprint
+from fastuq._scores.forecasts.point import PointView
 
 _T = TypeVar("_T")
 
@@ -68,7 +68,7 @@ class Points(Bound):
             points = cls.of_values(title, None, "values", as_data(forecast, "forecast"), None)
             points.pandas = pandas_labels(forecast, (), "forecast")
             return points
-        points = cls.of_forecasts([ForecastArrays.of(forecast, title)], MODEL, None)
+        points = cls.of_forecasts([forecast._for_binding(title)], MODEL, None)
         points.forecast, points.dtype = forecast, np.float32 if forecast._single else np.float64
         points.pandas = forecast._pandas
         return points

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._arguments import Data, is_lazy
-from fastuq._core import report
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base import messages
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._fitting.points import Points
 from fastuq._fitting.support import Support
+from fastuq._labels.arguments import Data, is_lazy
 from fastuq._labels.quantity_table import extremes, is_marker, markers_between
 from fastuq._run.inputs import by_blocks
 from fastuq._run.job import Block, Resources
@@ -57,7 +57,7 @@ class Screen(NamedTuple):
         return arrays
 
     def _applied(
-        self, mend: Callable[[Array, report.Tally], None], low: float, high: float, array: Array
+        self, mend: Callable[[Array, messages.Tally], None], low: float, high: float, array: Array
     ) -> Array:
         """A mended copy, if the array has a marker or a value beyond `low` to `high`."""
         if array.dtype.kind not in "fi" or not array.size:
@@ -73,15 +73,15 @@ class Screen(NamedTuple):
         marked = is_marker(array, markers) if markers else np.False_
         if not (marked.any() or lowest < low or highest > high):
             return array
-        mended, tally = array.astype(floats), report.Tally()
+        mended, tally = array.astype(floats), messages.Tally()
         if marked.any():
             mended[marked] = np.nan
             tally.left_out[f"value(s) are markers such as {array[marked][0]:g}"] = marked.sum()
         mend(mended, tally)
-        report.deliver(tally, "omit")
+        messages.deliver(tally, "omit")
         return mended
 
-    def _mend_obs(self, obs: Array, tally: report.Tally) -> None:
+    def _mend_obs(self, obs: Array, tally: messages.Tally) -> None:
         (lower, upper), slack = self.support.ends, self.support.obs_slack
         near = (obs >= lower - slack) & (obs <= upper + slack)
         np.clip(obs, lower, upper, out=obs, where=near & np.isfinite(obs))
@@ -90,7 +90,7 @@ class Screen(NamedTuple):
             tally.left_out[f"observation(s) {self._are_far}"] = far.sum()
 
     def _mend_forecast(
-        self, low: float, high: float, has_members: bool, values: Array, tally: report.Tally
+        self, low: float, high: float, has_members: bool, values: Array, tally: messages.Tally
     ) -> None:
         far = ((values < low) | (values > high)) & np.isfinite(values)
         if (points := far.any(axis=-1) if has_members else far).any():

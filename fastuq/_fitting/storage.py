@@ -15,13 +15,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._files import StrPath, atomic_file, writing
-from fastuq._fitting.domain import FitDomain
-from fastuq._fitting.file_format import FileFormat
+from fastuq._base.files import StrPath, atomic_file, writing
+from fastuq._base.netcdf_lock import input_lock
+from fastuq._fitting.domain import FileFormat, FitDomain
 from fastuq._fitting.support import Support
 from fastuq._labels.attributes import dataset_attributes
 from fastuq._labels.frame import Frame, is_window
-from fastuq._netcdf_lock import input_lock
 from fastuq._run.fit_points import State
 
 # The fields of `FitDomain` that the attribute "layout" holds, and those that a file may lack.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.quantity_table import QuantityKind, is_marker, may_hold_marker
 from fastuq._run.job import Resources
 from fastuq._run.reduce_points import of_each_box

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.keys import (
     identifies_entries,
@@ -18,7 +18,7 @@ from fastuq._labels.keys import (
     is_site_name,
     partner_of,
 )
-from fastuq._labels.matching import same_labels, same_places
+from fastuq._labels.locating import same_labels, same_places
 from fastuq._labels.pairs import Pairs
 from fastuq._labels.roles import (
     PROJECTION_TEXTS,

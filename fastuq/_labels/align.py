@@ -6,8 +6,7 @@ from collections.abc import Collection, Hashable, Mapping
 
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.report import warn
+from fastuq._base.messages import advice, warn
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.gather import Gather
 from fastuq._labels.matcher import LOOKUP, OBSERVED, PARAMETER, Planner, Policy

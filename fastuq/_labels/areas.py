@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.dropping import with_fixed_positions
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, lists_cases, role, with_role

@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from fastuq._labels.fit_period import FIT_PERIOD, FITTED_CASES
+from fastuq._labels.case_dates import FIT_PERIOD, FITTED_CASES
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, is_window, window_link
 from fastuq._labels.layers import LAYERS
 from fastuq._labels.roles import place_labels

@@ -1,16 +1,83 @@
-"""The dates of the cases over which a mean is taken or a model is fitted."""
+"""The dates of cases: which are repeated, their period, and which of them a fit has seen."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame
-from fastuq._labels.times import date_keys, holds_dates
+from fastuq._labels.times import MONTH_KEY, date_keys, holds_dates, time_names
+
+FIT_PERIOD = "fit_period"
+"""An attribute of a prediction: the first and the last date of its fit's cases, as FIRST/LAST."""
+FITTED_CASES = "fitted_cases"
+"""Another: the runs of its own dates that were among those cases, as FIRST/LAST FIRST/LAST ..."""
+
+_STAMP = re.compile(r"(-?\d+)-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)")
+_SECOND = 10**6
+
+
+def case_dates(frame: Frame) -> xr.Variable | None:
+    """The `date_keys`, in whole seconds, of the starts or else of the valid times."""
+    names = time_names(frame)
+    for name in (names.start, names.valid):
+        if name is not None and holds_dates(coord := frame.coords[name]):
+            return xr.Variable(coord.dims, date_keys(coord) // _SECOND * _SECOND)
+    return None
+
+
+def as_runs(dates: Array, chosen: Array) -> str:
+    """The text of `FITTED_CASES`, for some of a prediction's distinct dates in rising order."""
+    edges = np.flatnonzero(np.diff(np.concatenate([[False], chosen, [False]])))
+    return " ".join(f"{_stamp(dates[a])}/{_stamp(dates[b - 1])}" for a, b in edges.reshape(-1, 2))
+
+
+def in_runs(dates: Array, runs: str) -> Array:
+    """Which dates lie in one of the runs."""
+    ends = np.array([_key(*map(int, parts)) for parts in _STAMP.findall(runs)], np.int64)
+    return np.searchsorted(ends[::2], dates, "right") > np.searchsorted(ends[1::2], dates, "left")
+
+
+def fitted_cases(field: xr.DataArray | None) -> xr.Variable | None:
+    """Where along its dates a prediction's fit has seen the case, or None if nowhere."""
+    if field is None or not (runs := field.attrs.get(FITTED_CASES)):
+        return None
+    if (dates := case_dates(Frame.of(field))) is None:
+        return None
+    seen = in_runs(dates.values, str(runs))
+    return xr.Variable(dates.dims, seen) if seen.any() else None
+
+
+def refuse_fitted_cases(field: xr.DataArray | None, name: str) -> None:
+    """Raise a ValueError if the field's fit has seen any of the field's cases."""
+    if field is not None and (seen := fitted_cases(field)) is not None:
+        period = str(field.attrs.get(FIT_PERIOD, "")).replace("T00:00:00", "").replace("/", " to ")
+        cure = advice(
+            "select other dates, or predict these with Emos.cross_predict",
+            "take other dates with --select (or, in Python, predict with Emos.cross_predict)",
+        )
+        raise ValueError(
+            f"{name} comes from a fit on {period}, which has seen {int(seen.sum()):,} of these "
+            f"dates, and would look better on them than it is; {cure}"
+        )
+
+
+def _stamp(key: int) -> str:
+    months, seconds = divmod(int(key) // _SECOND, MONTH_KEY // _SECOND)
+    (year, month), (day, seconds) = divmod(months, 12), divmod(seconds, 86400)
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{year:04}-{month + 1:02}-{day + 1:02}T{clock}"
+
+
+def _key(year: int, month: int, day: int, hour: int, minute: int, second: int) -> int:
+    seconds = (((day - 1) * 24 + hour) * 60 + minute) * 60 + second
+    return (year * 12 + month - 1) * MONTH_KEY + seconds * _SECOND
 
 
 def refuse_repeats(frame: Frame, cases: Sequence[Hashable]) -> None:
@@ -25,8 +92,8 @@ def refuse_repeats(frame: Frame, cases: Sequence[Hashable]) -> None:
             cure = advice(f"keep one of each with .drop_duplicates({dim!r})", "give each once")
             raise ValueError(
                 f"{again.sum()} case(s) along {dim!r} are repeated, such as "
-                f"{_date_text(dates[0][again][0])}, and would count twice; {cure}, or add a coordinate "
-                "that tells them apart"
+                f"{_date_text(dates[0][again][0])}, and would count twice; {cure}, or add a "
+                "coordinate that tells them apart"
             )
 
 

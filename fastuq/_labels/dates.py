@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.arrays import Array
-from fastuq._core.report import warn
+from fastuq._base.arrays import Array
+from fastuq._base.messages import warn
 from fastuq._labels.time_units import LONGEST_SECONDS, calendar_name, months_in, seconds_in
 
 _SINCE = re.compile(" since ", re.IGNORECASE)

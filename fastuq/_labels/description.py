@@ -16,9 +16,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
-from fastuq._core.report import warn
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice, warn
 from fastuq._labels.frame import WINDOW_LINK, Frame
 from fastuq._labels.keys import is_level
 from fastuq._labels.layers import LAYERS, different_layers

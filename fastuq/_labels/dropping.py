@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.report import warn
+from fastuq._base.messages import advice, warn
 from fastuq._labels.frame import Frame, Labelled, is_window
 from fastuq._labels.keys import is_level
-from fastuq._labels.matching import identical
+from fastuq._labels.locating import identical
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     MODEL_NAMES,

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
-from fastuq._labels.matching import ABSENT, AMBIGUOUS, identical, locate
+from fastuq._labels.locating import ABSENT, AMBIGUOUS, identical, locate
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     GRID_ROLES,

@@ -8,10 +8,10 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame, describe_sizes, is_window
-from fastuq._labels.matching import AMBIGUOUS, locate
+from fastuq._labels.locating import AMBIGUOUS, locate
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.window_agreement import reject_window, totals_advice
 from fastuq._labels.windows import Fields, extents, with_cf_windows

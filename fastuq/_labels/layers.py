@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
-from fastuq._labels.matching import LEVEL_SCALES
+from fastuq._labels.locating import LEVEL_SCALES
 from fastuq._labels.roles import VERTICAL_ROLES, role
 from fastuq._labels.units import symbol, units_of
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.agreement import check_agreement, note_kinds_of_level
 from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.keys import Key, choose_key, partner_of
-from fastuq._labels.matching import ABSENT, AMBIGUOUS, as_slice, identical, locate
+from fastuq._labels.locating import ABSENT, AMBIGUOUS, as_slice, identical, locate
 from fastuq._labels.pairs import Pairs
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,

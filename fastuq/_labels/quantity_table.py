@@ -16,8 +16,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.units import same_units
 
 _Key = TypeVar("_Key")

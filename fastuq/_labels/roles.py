@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 import xarray as xr
 
-from fastuq._core.advice import advice
+from fastuq._base.messages import advice
 from fastuq._labels.frame import WINDOW_TITLE, Frame, Labelled, describe_sizes
 from fastuq._labels.units import symbol
 

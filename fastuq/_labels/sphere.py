@@ -7,9 +7,9 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
-from fastuq._labels.matching import ABSENT, AMBIGUOUS
+from fastuq._labels.locating import ABSENT, AMBIGUOUS
 from fastuq._labels.roles import with_role
 from fastuq._labels.units import units_of
 

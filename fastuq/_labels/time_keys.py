@@ -10,7 +10,7 @@ import xarray as xr
 
 from fastuq._labels.frame import Frame
 from fastuq._labels.keys import Key
-from fastuq._labels.matching import ABSENT, identical, locate
+from fastuq._labels.locating import ABSENT, identical, locate
 from fastuq._labels.roles import MODEL_NAMES, is_station_dim, role_in
 from fastuq._labels.times import TimeNames, decoded, holds_dates, lead_of, unread_lead, valid_time
 from fastuq._labels.windows import end_offsets, window_ends, window_of

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.dates import add_months, add_seconds, decode_dates, encodes_dates, month_start
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.roles import (

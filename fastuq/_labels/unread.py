@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 
 Key = tuple[int | slice | np.ndarray, ...]
 """An index, a slice or an array of indices for each axis. It stands for their outer product."""

@@ -7,8 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.report import warn
+from fastuq._base.messages import advice, warn
 from fastuq._labels.dates import add_months
 from fastuq._labels.frame import Frame
 from fastuq._labels.pairs import Pairs

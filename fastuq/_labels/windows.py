@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, coarsenable, is_window
 from fastuq._labels.layers import LAYERS, cf_layers

@@ -7,8 +7,8 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.time_units import duration_text
 
 

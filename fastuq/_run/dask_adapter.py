@@ -18,10 +18,10 @@ import numpy as np
 from dask.base import tokenize
 from dask.utils import parse_bytes
 
-from fastuq._arguments import Data
-from fastuq._core.arrays import Array
-from fastuq._core.boxes import Box, box_shape
-from fastuq._core.report import Tally, collect, deliver
+from fastuq._base.arrays import Array
+from fastuq._base.boxes import Box, box_shape
+from fastuq._base.messages import Tally, collect, deliver
+from fastuq._labels.arguments import Data
 from fastuq._labels.gather import Gather, Region
 from fastuq._run.inputs import Input, is_dask
 from fastuq._run.job import Block, Job, ResultType, Shape, shape_of

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._core.arrays import Array
-from fastuq._core.boxes import Box
-from fastuq._core.parameters import Context
+from fastuq._base.arrays import Array
+from fastuq._base.boxes import Box
+from fastuq._base.parameters import Context
 from fastuq._run.inputs import Operand, realized
 from fastuq._run.job import CACHED_POINTS, Block, Job, Resources, ResultType, Shape, parts, shape_of
 from fastuq._run.map_points import map_points

@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from fastuq._arguments import Data, is_lazy
-from fastuq._core.arrays import Array
-from fastuq._core.boxes import Box
+from fastuq._base.arrays import Array
+from fastuq._base.boxes import Box
+from fastuq._labels.arguments import Data, is_lazy
 from fastuq._labels.gather import Gather
 from fastuq._labels.unread import is_unread
 

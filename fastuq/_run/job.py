@@ -11,9 +11,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastuq._core.arrays import Array
-from fastuq._core.boxes import Box, part_of
-from fastuq._core.parameters import Context
+from fastuq._base.arrays import Array
+from fastuq._base.boxes import Box, part_of
+from fastuq._base.parameters import Context
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Input, Operand, is_dask, realized
 

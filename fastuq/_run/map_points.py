@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.gather import Region
 from fastuq._run.job import Job, ResultType
 from fastuq._run.passes import each_block, in_one_block, settled_job

@@ -11,11 +11,11 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from fastuq._arguments import Data
-from fastuq._core.parameters import Context
-from fastuq._core.report import Tally, collect, deliver
+from fastuq._base.messages import Tally, collect, deliver
+from fastuq._base.parameters import Context
 from fastuq._engine.decoding import decoding
 from fastuq._engine.threads import run_ranges
+from fastuq._labels.arguments import Data
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Input, settled
 from fastuq._run.job import Job, Resources, Shape

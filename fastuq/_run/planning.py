@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._arguments import Data
-from fastuq._core.boxes import box_shape, boxes
-from fastuq._files import format_size
+from fastuq._base.boxes import box_shape, boxes
+from fastuq._base.files import format_size
+from fastuq._labels.arguments import Data
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Input, Storage, copied_bytes
 from fastuq._run.job import Job, Shape

@@ -11,10 +11,10 @@ from typing import Generic, Protocol, TypeVar, cast
 
 import numpy as np
 
-from fastuq._core.arrays import Array
-from fastuq._core.boxes import Box, broadcast_box
-from fastuq._core.parameters import Context
-from fastuq._core.report import collect, deliver
+from fastuq._base.arrays import Array
+from fastuq._base.boxes import Box, broadcast_box
+from fastuq._base.messages import collect, deliver
+from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads, run_ranges
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Operand

@@ -9,12 +9,12 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import xarray as xr
 
-from fastuq._core.parameters import Context
-from fastuq._core.report import collect
+from fastuq._base.messages import collect
+from fastuq._base.parameters import Context
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.unread import placeholder
-from fastuq._run.binding import MEMBER
+from fastuq._run.bind import MEMBER
 from fastuq._run.inputs import Input
 from fastuq._run.job import Block
 

@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastuq._core.arrays import Array
-from fastuq._core.boxes import Box
-from fastuq._files import writing
+from fastuq._base.arrays import Array
+from fastuq._base.boxes import Box
+from fastuq._base.files import writing
 from fastuq._run.job import Block, parts
 
 

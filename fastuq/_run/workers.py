@@ -12,9 +12,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
-from fastuq._core.report import warn
+from fastuq._base.files import uninterrupted
+from fastuq._base.messages import warn
 from fastuq._engine.threads import resolve_threads
-from fastuq._files import uninterrupted
 from fastuq._run.job import Resources
 
 if TYPE_CHECKING:

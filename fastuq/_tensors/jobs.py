@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastuq._core.arrays import exact_in_float32
+from fastuq._base.arrays import exact_in_float32
 from fastuq._engine import binding
 from fastuq._engine.binding import CData, Sizes, ffi, lib
 from fastuq._engine.hypergeometric import energy_series

@@ -16,8 +16,8 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor
 
-from fastuq._arguments import broadcast_shape, crossing
 from fastuq._engine.binding import Sizes
+from fastuq._labels.arguments import broadcast_shape, crossing
 from fastuq._tensors import jobs, long_vectors
 from fastuq._tensors.jobs import ALL_LAST, NAME_FIELDS, NO_AXES, Operands, Task
 

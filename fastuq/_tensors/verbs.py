@@ -13,7 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastuq._arguments import (
+from fastuq._base.arrays import Array
+from fastuq._engine.binding import lib
+from fastuq._engine.threads import resolve_threads
+from fastuq._labels.arguments import (
     Data,
     as_axis,
     as_data,
@@ -24,14 +27,11 @@ from fastuq._arguments import (
     precision,
     wants_gradient,
 )
-from fastuq._core import call_checks
-from fastuq._core.arrays import Array
-from fastuq._core.rules import Rule
-from fastuq._core.view import VerbCall
-from fastuq._engine.binding import lib
-from fastuq._engine.threads import resolve_threads
-from fastuq._forecasts import Blueprint, Forecast
-from fastuq._forecasts.base import weights_on_axis
+from fastuq._scores.compute import call_checks
+from fastuq._scores.compute.view import VerbCall
+from fastuq._scores.forecasts import Blueprint, Forecast
+from fastuq._scores.forecasts.forecast import weights_on_axis
+from fastuq._scores.rules import Rule
 from fastuq._tensors import jobs, operators
 from fastuq._tensors.jobs import NO_AXES, Axes, Operand, Operands, Task
 

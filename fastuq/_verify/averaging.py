@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.cells import Cells
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.times import time_names
-from fastuq._verify.groups import Grouping
+from fastuq._run.cells import Cells
+from fastuq._verify.groupings import Grouping
 from fastuq._verify.regions import RegionAtoms
 
 

@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._aggregate.cells import Cells, Ranges, Summand, Values
-from fastuq._aggregate.ranks import Ranks, rank_codes
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.report import collect
-from fastuq._core.rules import Rule
-from fastuq._core.view import Setting, View
-from fastuq._forecasts import Blueprint, Forecast, Quantiles, Samples
-from fastuq._forecasts.samples import SamplesView
-from fastuq._verbs.public import decompose, score
+from fastuq._base.arrays import Array
+from fastuq._base.messages import collect
+from fastuq._base.parameters import Context
+from fastuq._run.cells import Cells, Ranges, Ranks, Summand, Values, rank_codes
+from fastuq._scores.compute.view import Setting, View
+from fastuq._scores.forecasts import Blueprint, Forecast, Quantiles, Samples
+from fastuq._scores.forecasts.samples import SamplesView
+from fastuq._scores.rules import Rule
+from fastuq._scores.verbs.public import decompose, score
 from fastuq._verify.metrics import Metric
 
 

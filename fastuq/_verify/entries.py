@@ -7,16 +7,15 @@ from typing import NamedTuple, TypeVar
 
 import xarray as xr
 
-from fastuq._arguments import as_data, joint_labels, pandas_labels
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
-from fastuq._core.report import warn
-from fastuq._forecasts import Band, Blueprint, Forecast, Samples, variable_of
-from fastuq._forecasts.stored import from_dataset
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice, warn
+from fastuq._labels.arguments import as_data, joint_labels, pandas_labels
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.roles import member_dims
-from fastuq._run.binding import MEMBER, ForecastArrays
-from fastuq._verbs.request import checked
+from fastuq._run.bind import MEMBER, ForecastArrays
+from fastuq._scores.forecasts import Band, Blueprint, Forecast, Samples, variable_of
+from fastuq._scores.forecasts.stored import from_dataset
+from fastuq._scores.verbs.request import checked
 from fastuq._verify.report import MODEL
 
 Verified = Forecast | xr.DataArray | xr.Dataset
@@ -105,7 +104,7 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ForecastArrays:
         )
     if isinstance(forecast, Band) and forecast.dim is None:
         return intervals_entry(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))
-    entry = ForecastArrays.of(checked(forecast, title), title)
+    entry = checked(forecast, title)._for_binding(title)
     _check_is_forecast(entry.quantity, title)
     return entry
 
@@ -186,8 +185,7 @@ def _by_variable(
     if forecast._variables is not None:
         return {name: entry_of(part, title) for name, part in forecast._variables.items()}
     entry = entry_of(forecast if forecast._labelled else _with_dims(forecast, obs), title)
-    is_stated = isinstance(forecast, Samples) and forecast._fair_is_stated
-    return {None: entry._replace(fair_is_stated=is_stated)}
+    return {None: entry._replace(fair_is_stated=forecast._fair_is_stated)}
 
 
 def _only(variables: Mapping[Hashable | None, ForecastArrays], model: str | None) -> ForecastArrays:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._labels.times import time_names
-from fastuq._run.binding import Bound
+from fastuq._run.bind import Bound
 from fastuq._run.inputs import Input
 
 

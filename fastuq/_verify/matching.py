@@ -9,19 +9,19 @@ import operator
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import as_data
-from fastuq._forecasts import Samples
+from fastuq._labels.arguments import as_data
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Planner
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.units import check_units
-from fastuq._run.binding import MEMBER, BoundForecast, ForecastArrays, bind
+from fastuq._run.bind import MEMBER, BoundForecast, ForecastArrays, bind
 from fastuq._run.inputs import Input, Operand
 from fastuq._run.planning import refuse_empty
+from fastuq._scores.forecasts import Samples
 from fastuq._verify.cases import Contestant
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
+from fastuq._verify.comparison import FittedModel
 from fastuq._verify.entries import AS_ISSUED, Contest, title_of
-from fastuq._verify.fitted import FittedModel
 from fastuq._verify.lookup import Lookup
 from fastuq._verify.summing import OBS, Climatology
 

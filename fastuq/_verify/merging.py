@@ -1,22 +1,27 @@
-"""Add up the reports of separate runs."""
+"""Read the reports of separate runs, and add them up."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
+from fastuq._base.files import uninterrupted
+from fastuq._base.messages import advice
+from fastuq._io.formats import file_format
+from fastuq._io.reading.lazy_array import naming
 from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
-from fastuq._verify.groups import in_order
+from fastuq._verify.groupings import in_order
 from fastuq._verify.metrics import MEMBERS
 from fastuq._verify.regions import REGION
 from fastuq._verify.report import (
+    FORMAT_KEY,
     MODEL,
     START,
     SUM,
@@ -179,3 +184,31 @@ def _mismatch(ours: xr.Dataset, theirs: xr.Dataset, dim: Hashable) -> str:
     is_grid = role(dim, mine.variable) in GRID_ROLES and not is_station_dim(Frame.of(ours), dim)
     must_agree = is_grid or dim not in (*ours[SUM + "weight"].dims, START)
     return "labels differ" if must_agree and set(mine.values) != set(other.values) else ""
+
+
+def is_report(path: str) -> bool:
+    """Whether a path, of any format that fastuq reads, holds a report."""
+    import netCDF4
+
+    if not (Path(path).is_file() and file_format(path).name.startswith("NetCDF")):
+        return False
+    with naming(path), uninterrupted(), netCDF4.Dataset(path) as file:
+        return FORMAT_KEY in file.ncattrs()
+
+
+def read_report(path: str) -> xr.Dataset:
+    """A report, in memory."""
+    if not is_report(path):
+        raise ValueError(f"{path} is no .nc report of `fastuq verify`; only those hold the sums")
+    with naming(path), uninterrupted():
+        return xr.load_dataset(path, engine="netcdf4", decode_timedelta=True)
+
+
+def merged_files(paths: Sequence[str]) -> xr.Dataset:
+    """The report that these files add up to."""
+    tables = {}
+    for path in paths:
+        if path in tables:
+            raise ValueError(f"{path} is named twice, so each of its starts would count twice")
+        tables[path] = read_report(path)
+    return merged(tables)

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.cells import Binned, Summand, Values
+from fastuq._run.cells import Binned, Summand, Values
 
 if TYPE_CHECKING:
-    from fastuq._core.rules import Rule
     from fastuq._engine.member_statistics import Statistic
+    from fastuq._scores.rules import Rule
     from fastuq._verify.cases import ModelCases
 
 THRESHOLD, MEMBERS = "threshold", "members"

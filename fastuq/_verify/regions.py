@@ -17,12 +17,11 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
-from fastuq._core.report import warn
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice, warn
+from fastuq._io.reading.subset import matching_labels
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._reading.subset import matching_labels
 from fastuq._verify.lookup import Lookup
 
 REGION = "region"

@@ -15,11 +15,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.sums import Sums
-from fastuq._core.advice import advice
-from fastuq._core.report import warn
+from fastuq._base.messages import advice, warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.times import date_keys, holds_dates
+from fastuq._run.sums import Sums
 from fastuq._verify.climatology import CLIMATOLOGY, DAY_KEY
 from fastuq._verify.metrics import MEMBERS, METRICS, MeanScore, Metric, Result, Skill
 from fastuq._verify.significance import FEWEST_STARTS, ratio_factor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 
 FEWEST_STARTS = 10
 """Fewer starts than this say too little about their correlation, and give no interval."""

@@ -16,12 +16,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastuq._aggregate.cells import Summand, Values
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.report import Tally
+from fastuq._base.arrays import Array
+from fastuq._base.messages import Tally
+from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
-from fastuq._forecasts.quantiles import cell_widths
+from fastuq._run.cells import Summand, Values
+from fastuq._scores.forecasts.quantiles import cell_widths
 from fastuq._verify.cases import BlockInputs, Contestant, EnsembleCases
 from fastuq._verify.entries import AS_ISSUED
 from fastuq._verify.metrics import METRICS, Metric

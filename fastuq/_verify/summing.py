@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._aggregate.cells import Summand
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.report import Tally, deliver
+from fastuq._base.arrays import Array
+from fastuq._base.messages import Tally, deliver
+from fastuq._base.parameters import Context
 from fastuq._labels.gather import Region
+from fastuq._run.cells import Summand
 from fastuq._run.job import Block
 from fastuq._verify.averaging import ReportCells
 from fastuq._verify.cases import BlockInputs, Contestant, ModelsTogether, all_or_none

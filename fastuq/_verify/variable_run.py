@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.parameters import Context
-from fastuq._core.report import collect, warn
-from fastuq._core.rules import GaussianKernel
+from fastuq._base.messages import advice, collect, warn
+from fastuq._base.parameters import Context
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.areas import area_weights
 from fastuq._labels.attributes import grid_mapping
@@ -22,18 +20,19 @@ from fastuq._labels.units import units_of
 from fastuq._labels.windows import extents, window_of
 from fastuq._run.job import Job, Resources
 from fastuq._run.reduce_points import reduce_points
-from fastuq._verbs.bandwidth import pooled_bandwidth
+from fastuq._scores.rules import GaussianKernel
+from fastuq._scores.verbs.bandwidth import pooled_bandwidth
 from fastuq._verify.averaging import ReportCells, default_over, is_place, start_name
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.comparison import on_equal_terms
 from fastuq._verify.entries import Contest
-from fastuq._verify.groups import find_groupings
+from fastuq._verify.groupings import find_groupings
 from fastuq._verify.labelling import labelled_sums
 from fastuq._verify.matching import Matched
 from fastuq._verify.metrics import BINS, INTERVAL_METRICS, MEMBERS, THRESHOLD, MeanScore, Metric
-from fastuq._verify.options import DEFAULT_METRICS, ReportOptions
 from fastuq._verify.regions import REGION, find_atoms
 from fastuq._verify.report import MODEL, Method, VariableReport, warn_of_few_starts
+from fastuq._verify.report_options import DEFAULT_METRICS, ReportOptions
 from fastuq._verify.summing import COUNT, OBS, WEIGHTS, SumKey, Totals, Verification
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting import datasets, storage
 from fastuq._fitting.model import Dims, Labels, Observations

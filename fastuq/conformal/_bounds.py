@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 
 Bounds = tuple[float | None, float | None]
 BoundsOption = Sequence[float | None] | Literal["auto"] | None

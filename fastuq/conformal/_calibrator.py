@@ -13,21 +13,20 @@ from typing import ClassVar, Literal, SupportsIndex
 import numpy as np
 import xarray as xr
 
-from fastuq._core import report
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.view import View, wide
+from fastuq._base import messages
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import groups as _groups
 from fastuq._fitting import storage
-from fastuq._fitting.domain import state_at
-from fastuq._fitting.file_format import FileFormat
+from fastuq._fitting.domain import FileFormat, state_at
 from fastuq._fitting.model import Dims, PointModel
 from fastuq._fitting.points import Points, Viewer
-from fastuq._forecasts.wrapper import BoundedView
 from fastuq._run.fit_points import Columns, FitStep, State
 from fastuq._run.job import Block, Resources, ResultType
 from fastuq._run.map_points import map_points
+from fastuq._scores.compute.view import View, wide
+from fastuq._scores.forecasts.wrapper import BoundedView
 from fastuq.conformal import _custom, _joint, _prediction_sets, _ranks
 from fastuq.conformal._bounds import (
     Bounds,
@@ -391,13 +390,13 @@ class Calibrator(PointModel):
                 "there is nothing to calibrate on; check that their times overlap"
             )
         if (short := infinite & (count < needed)).any():
-            report.warn(
+            messages.warn(
                 f"{short.sum()} of {short.size} threshold(s) rest on too few scores (as few as "
                 f"{count[short].min()}), so {self._TOO_FEW}: alpha={min(self._alphas)} needs n >= "
                 f"{needed} here. Add cases, pool points or merge groups"
             )
         if (endless := infinite & (count >= needed)).any():
-            report.warn(
+            messages.warn(
                 f"{endless.sum()} of {endless.size} threshold(s) are infinite, because too many "
                 "observations have an infinite score, as those do that the forecast rules out; "
                 "check the forecast's bounds"
@@ -490,7 +489,7 @@ class Calibrator(PointModel):
             return [state_at(table[:, 0, edge], index) for edge in range(table.shape[2])]
         group = block["group"]
         if (group == _groups.UNSEEN).any():
-            report.warn(
+            messages.warn(
                 "some forecasts are in a group that the calibration has not seen, so their regions "
                 f"are infinite: fit again, with n >= {self._cases_needed} "
                 "cases of each group"

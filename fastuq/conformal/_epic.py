@@ -12,13 +12,11 @@ from typing import Literal, Self, Unpack, overload
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import PlainInput
-from fastuq._core import report
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.view import View
-from fastuq._files import StrPath
+from fastuq._base import messages
+from fastuq._base.arrays import Array
+from fastuq._base.files import StrPath
+from fastuq._base.messages import advice
+from fastuq._base.parameters import Context
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import features as _features
 from fastuq._fitting.model import (
@@ -31,9 +29,11 @@ from fastuq._fitting.model import (
     PredictOptions,
 )
 from fastuq._fitting.points import Points
-from fastuq._forecasts import Categorical
+from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import FitStep, State, fit_points
 from fastuq._run.job import Block, Resources
+from fastuq._scores.compute.view import View
+from fastuq._scores.forecasts import Categorical
 from fastuq.conformal import _custom, _models, _ranks
 from fastuq.conformal._bounds import BoundsOption, is_auto
 from fastuq.conformal._calibrator import Calibrator
@@ -352,7 +352,7 @@ class EpicScore(Calibrator):
         super()._finish()
         rows = self._state.get("rows", np.zeros(1))
         if (few := (rows > 0) & (rows < self.MIN_CASES)).any() and not self._falls_back:
-            report.warn(
+            messages.warn(
                 f"EpicScore needs a few hundred cases for each calibration, and {few.sum()} of "
                 f"{few.size} have fewer than {self.MIN_CASES} (as few as {rows[few].min()}). "
                 "Coverage holds, but intervals will be erratic: "

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastuq._core import report
-from fastuq._core.arrays import Array
-from fastuq._core.view import FLOOR, View
+from fastuq._base import messages
+from fastuq._base.arrays import Array
 from fastuq._fitting.points import Points
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
+from fastuq._scores.compute.view import FLOOR, View
 from fastuq.conformal._bounds import Limits
 from fastuq.conformal._scores import Score
 
@@ -53,14 +53,14 @@ class FitChecks:
     def warn(self, state: State) -> None:
         """Take the entries of `counts` out of the whole state, and warn of what they show."""
         if self.floor and (floored := state.pop("floored")).any():
-            report.warn(
+            messages.warn(
                 f"in {floored.sum()} of {floored.size} calibration(s) most spreads are under "
                 f"{FLOOR:g}, the floor of the score {self.score.name!r}. Coverage holds, but the "
                 "regions will hardly follow the spread: rescale the forecast and the observations, "
                 "as from kg m-2 s-1 to mm a day"
             )
         if self.limits and (beyond := int(state.pop("beyond").sum())):
-            report.warn(
+            messages.warn(
                 f"{beyond:,} observation(s) lie beyond the bounds {self.limits.bounds}, so no "
                 "interval can hold them and coverage will fall short; clip the observations to "
                 "the bounds, mask fill values, or widen the bounds"

@@ -12,8 +12,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from fastuq._core import report
-from fastuq._core.arrays import Array
+from fastuq._base import messages
+from fastuq._base.arrays import Array
 from fastuq._run.fit_points import FitStep, State
 from fastuq._run.job import Block
 from fastuq.conformal._ranks import conformal_quantiles
@@ -79,7 +79,7 @@ def quantiles(
 def warn_of_gaps(state: State) -> None:
     """Take each point's share of missing scores out of the state, and warn if they are many."""
     if (share := np.nanmean(state.pop("gaps"))) > _MOST_GAPS:
-        report.warn(
+        messages.warn(
             f"{share:.0%} of the scores along the joint dimensions are missing. The regions cover "
             "cases with such gaps, and will cover complete ones less often; calibrate on complete "
             "cases if those matter"

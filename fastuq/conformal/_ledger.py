@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.case_dates import in_period
 from fastuq._labels.times import date_keys, holds_dates
 

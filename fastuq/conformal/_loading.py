@@ -6,8 +6,8 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from fastuq._core.advice import advice
-from fastuq._files import StrPath
+from fastuq._base.files import StrPath
+from fastuq._base.messages import advice
 from fastuq._fitting import storage
 from fastuq.conformal._adaptive import Adaptive
 from fastuq.conformal._calibrator import Calibrator

@@ -9,20 +9,20 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.sums import Sums
-from fastuq._arguments import as_dims
-from fastuq._core import report
-from fastuq._core.arrays import Array
+from fastuq._base import messages
+from fastuq._base.arrays import Array
 from fastuq._fitting import datasets
 from fastuq._fitting.model import Dims, Observations
 from fastuq._fitting.points import Points
 from fastuq._labels.areas import Weights
+from fastuq._labels.arguments import as_dims
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._labels.windows import window_name
 from fastuq._run.inputs import realized
 from fastuq._run.job import ResultType
 from fastuq._run.map_points import map_points
+from fastuq._run.sums import Sums
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Issued
 
@@ -180,7 +180,7 @@ def _levels(
     if complaint := _prediction_sets.other_alpha(regions, alpha):
         if isinstance(alpha, tuple) or isinstance(stated, tuple):
             raise ValueError(f"{complaint}; leave alpha out, or select with .sel(alpha=...)")
-        report.warn(complaint)
+        messages.warn(complaint)
     if not isinstance(alpha, tuple):
         return alpha, None
     along = LEVEL if points.labelled else next(iter(points.dims), None)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 
 
 def nested_cutoffs(cutoffs: Sequence[Array], alphas: Sequence[float]) -> list[Array]:

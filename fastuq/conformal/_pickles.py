@@ -11,10 +11,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from fastuq._files import StrPath
-from fastuq._fitting.domain import FitDomain
+import fastuq
+from fastuq._base.files import StrPath
+from fastuq._fitting.domain import FileFormat, FitDomain
 from fastuq._fitting.features import FeatureSet
-from fastuq._fitting.file_format import FileFormat
 from fastuq._labels.frame import WindowLabel
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._prediction_sets import Intervals, LabelSets, Unions
@@ -36,6 +36,8 @@ class _Unpickler(pickle._Unpickler):
     dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
 
     def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("fastuq._") and name in fastuq.__all__:  # A forecast type or a rule.
+            return getattr(fastuq, name)
         return _MOVED.get(f"{module}.{name}") or super().find_class(module, name)
 
     def _set_attributes(self) -> None:
@@ -54,8 +56,6 @@ _MOVED: dict[str, object] = {
     "fastuq.conformal._regions.Intervals": Intervals,
     "fastuq.conformal._regions.LabelSets": LabelSets,
     "fastuq.conformal._regions.Unions": Unions,
-    "fastuq._fitting.domain.FitDomain": FitDomain,
-    "fastuq._fitting.features.FeatureSet": FeatureSet,
     "fastuq._fitting.file_format.FileFormat": FileFormat,
     "fastuq._labels.frame._WindowLabel": WindowLabel,
 }

@@ -9,15 +9,15 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._arguments import Data, as_data
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.view import pick
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._fitting.points import Points
-from fastuq._forecasts import Band, Categorical
-from fastuq._forecasts.base import Blueprint
+from fastuq._labels.arguments import Data, as_data
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._run.job import ResultType
+from fastuq._scores.compute.view import pick
+from fastuq._scores.forecasts import Band, Categorical
+from fastuq._scores.forecasts.forecast import Blueprint
 from fastuq.conformal._ranks import checked_alpha, checked_alphas
 from fastuq.conformal._scores import Score
 

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._engine.order_statistics import error_statistics, order_statistics
 
 _LONGEST_TABLE = 10_000

@@ -22,13 +22,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._core.arrays import Array
-from fastuq._core.view import Pair, View
+from fastuq._base.arrays import Array
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting.domain import FitDomain, state_at
 from fastuq._fitting.features import stacked
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
+from fastuq._scores.compute.view import Pair, View
 from fastuq.conformal import _ranks
 from fastuq.conformal._bounds import Bounds
 

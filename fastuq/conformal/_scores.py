@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
-from fastuq._core.view import FLOOR, View, pick
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._fitting.points import Points
-from fastuq._forecasts.band import BandView
-from fastuq._forecasts.categorical import ClassView
+from fastuq._scores.compute.view import FLOOR, View, pick
+from fastuq._scores.forecasts.band import BandView
+from fastuq._scores.forecasts.categorical import ClassView
 
 ScoreName = Literal[
     "auto",

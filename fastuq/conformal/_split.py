@@ -8,9 +8,8 @@ from typing import Self, Unpack, cast, overload
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import PlainInput
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._fitting import datasets
 from fastuq._fitting.model import (
     Dims,
@@ -22,9 +21,10 @@ from fastuq._fitting.model import (
     PredictOptions,
 )
 from fastuq._fitting.points import Viewer
-from fastuq._forecasts import Categorical
+from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import Columns, FitStep, State
 from fastuq._run.job import Block, Resources
+from fastuq._scores.forecasts import Categorical
 from fastuq.conformal import _ranks
 from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator

@@ -17,10 +17,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._core import report
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.view import wide
+from fastuq._base import messages
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._engine.quantile_tracking import SIGMA_PER_DISTANCE, Tracks, track
 from fastuq._fitting import groups as _groups
 from fastuq._fitting.domain import NOT_FITTED
@@ -30,6 +29,7 @@ from fastuq._labels.times import time_names
 from fastuq._run.fit_points import State, as_rows
 from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
+from fastuq._scores.compute.view import wide
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._bounds import Limits
 from fastuq.conformal._calibrator import Calibrator
@@ -138,13 +138,13 @@ class Update:
     def finish(self) -> tuple[State, Ledger]:
         """Warn of what was doubtful, and give the new state and ledger."""
         if self._odd["unseen"]:
-            report.warn(
+            messages.warn(
                 f"{self._odd['unseen']} observation(s) are in a group that the fit did not see. "
                 "Updates add no group, so its regions stay infinite; fit again, with cases of that "
                 "group"
             )
         if self._odd["beyond"]:
-            report.warn(
+            messages.warn(
                 f"{self._odd['beyond']} observation(s) lie beyond the bounds "
                 f"{self._calibrator._bounds}, where no interval reaches, and were counted as lying "
                 "on them; clip the observations to the bounds, or mask fill values"

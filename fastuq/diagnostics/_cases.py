@@ -11,20 +11,20 @@ from typing import NamedTuple, SupportsIndex, TypedDict
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.cells import Cells
-from fastuq._arguments import ArrayInput, Dims
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._forecasts.base import Forecast
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._labels.areas import Weights
+from fastuq._labels.arguments import ArrayInput, Dims
 from fastuq._labels.frame import Frame
-from fastuq._run.binding import Bound
+from fastuq._run.bind import Bound
+from fastuq._run.cells import Cells
 from fastuq._run.inputs import Operand, realized
 from fastuq._run.job import Block, Job, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._run.reduce_points import sum_points
-from fastuq._verbs import pointwise
-from fastuq._verbs.request import Request, checked
+from fastuq._scores.forecasts.forecast import Forecast
+from fastuq._scores.verbs import pointwise
+from fastuq._scores.verbs.request import Request, checked
 
 
 class Pooling(TypedDict, total=False):

@@ -8,15 +8,14 @@ from typing import Unpack, overload
 import numpy as np
 import xarray as xr
 
-from fastuq._aggregate.cells import Cells, Ranges
-from fastuq._aggregate.ranks import Ranks, rank_codes
-from fastuq._arguments import ArrayInput, Dims, PlainInput
-from fastuq._core.arrays import Array
-from fastuq._core.view import View
-from fastuq._forecasts import Forecast
-from fastuq._forecasts.samples import Samples, SamplesView
+from fastuq._base.arrays import Array
 from fastuq._labels.areas import Weights
+from fastuq._labels.arguments import ArrayInput, Dims, PlainInput
 from fastuq._labels.attributes import noting_windows
+from fastuq._run.cells import Cells, Ranges, Ranks, rank_codes
+from fastuq._scores.compute.view import View
+from fastuq._scores.forecasts import Forecast
+from fastuq._scores.forecasts.samples import Samples, SamplesView
 from fastuq.diagnostics._cases import Pool, Pooling, as_count, at_each_point, ratio
 
 

@@ -7,18 +7,18 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import xarray as xr
 
-from fastuq._arguments import Dims, WeightsInput, as_axis, as_dims, labelled_like
-from fastuq._core.arrays import Array
-from fastuq._core.rules import Rule, RuleName, as_rule
-from fastuq._forecasts import Forecast
+from fastuq._base.arrays import Array
 from fastuq._labels.align import align_like
+from fastuq._labels.arguments import Dims, WeightsInput, as_axis, as_dims, labelled_like
 from fastuq._labels.attributes import field_attributes
 from fastuq._labels.matcher import TRUTH
 from fastuq._labels.units import check_units, units_of
-from fastuq._verbs.bandwidth import median_heuristic
-from fastuq._verbs.measure import Measure, labelled_result, plain_fields
-from fastuq._verbs.public import NanPolicy
-from fastuq._verbs.request import Request, checked, models_request
+from fastuq._scores.forecasts import Forecast
+from fastuq._scores.rules import Rule, RuleName, as_rule
+from fastuq._scores.verbs.bandwidth import median_heuristic
+from fastuq._scores.verbs.measure import Measure, labelled_result, plain_fields
+from fastuq._scores.verbs.public import NanPolicy
+from fastuq._scores.verbs.request import Request, checked, models_request
 
 
 def outlier_influence(

@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._arguments import ArrayInput, Data, Dims, as_data, labelled_like, pandas_labels
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.areas import Weights
+from fastuq._labels.arguments import ArrayInput, Data, Dims, as_data, labelled_like, pandas_labels
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
-from fastuq._run.binding import Bound
+from fastuq._run.bind import Bound
 from fastuq._run.inputs import realized
 from fastuq.diagnostics._cases import Pool, as_count, running_sums
 

@@ -12,7 +12,7 @@ from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from fastuq._core.report import warn
+from fastuq._base.messages import warn
 from fastuq.plot._grids import MapGrid
 
 _KM_PER_DEGREE = 111

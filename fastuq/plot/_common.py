@@ -14,12 +14,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from fastuq._aggregate.sums import Sums
-from fastuq._core.advice import advice
+from fastuq._base.messages import advice
 from fastuq._labels.areas import area_weights
 from fastuq._labels.frame import Frame
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.units import units_of
+from fastuq._run.sums import Sums
 
 BLUE, RED, GREY = "#2c6fad", "#c8372d", "#5c5c5c"
 # Told apart with every common kind of colour vision.

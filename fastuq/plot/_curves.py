@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
-from fastuq._core.advice import advice
+from fastuq._base.messages import advice
 from fastuq._labels.align import align_like, align_obs
 from fastuq._labels.roles import TIME_ROLES, member_dims, role
 from fastuq._labels.times import valid_time

@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from fastuq._core.advice import advice
+from fastuq._base.messages import advice
 from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, role
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.report import results_of

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._engine.emos import FitStatus
 from fastuq._fitting import groups
 from fastuq._fitting.points import Points

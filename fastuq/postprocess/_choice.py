@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fastuq._core.advice import advice
+from fastuq._base.messages import advice
 from fastuq._engine.emos import Family
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.support import Bounds, Survey

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._arguments import Data
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
-from fastuq._core.view import View
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import datasets
 from fastuq._fitting.points import Points
-from fastuq._forecasts import Blueprint, Forecast, Samples, variable_of
-from fastuq._forecasts.samples import MEMBER_KIND
+from fastuq._labels.arguments import Data
 from fastuq._labels.attributes import field_attributes
 from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
+from fastuq._scores.compute.view import View
+from fastuq._scores.forecasts import Blueprint, Forecast, Samples, variable_of
+from fastuq._scores.forecasts.samples import MEMBER_KIND
 from fastuq.postprocess._options import checked_whole
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple, get_args
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._engine.emos import Family, Loss, Objective
-from fastuq._forecasts import Blueprint, Censored, Logistic, Normal, Squared, Truncated
 from fastuq._labels.attributes import field_attributes
+from fastuq._scores.forecasts import Blueprint, Censored, Logistic, Normal, Squared, Truncated
 from fastuq.postprocess._options import Bounds, check_choice
 
 _QUANTILE_99 = {"normal": 2.326, "logistic": 4.595}

@@ -11,26 +11,26 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 import xarray as xr
 
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array
-from fastuq._core.parameters import Context
+from fastuq._base.arrays import Array
+from fastuq._base.files import StrPath
+from fastuq._base.messages import advice
+from fastuq._base.parameters import Context
 from fastuq._engine.emos import MOST_FEATURES, Family, FitStatus, Loss
 from fastuq._engine.threads import resolve_threads
-from fastuq._files import StrPath
 from fastuq._fitting import storage
+from fastuq._fitting.domain import FileFormat
 from fastuq._fitting.features import _YEAR, FeatureSet
-from fastuq._fitting.file_format import FileFormat
 from fastuq._fitting.groups import MISSING
 from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations, PointModel
 from fastuq._fitting.points import Points, Viewer
 from fastuq._fitting.support import Support, Survey
-from fastuq._forecasts import Forecast
-from fastuq._forecasts.by_variable import joined
-from fastuq._labels.fit_period import FIT_PERIOD, FITTED_CASES, as_runs, case_dates, in_runs
+from fastuq._labels.case_dates import FIT_PERIOD, FITTED_CASES, as_runs, case_dates, in_runs
 from fastuq._labels.quantity_table import QuantityKind
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block, Resources, ResultType
 from fastuq._run.map_points import map_points
+from fastuq._scores.forecasts import Forecast
+from fastuq._scores.forecasts.by_variable import joined
 from fastuq.postprocess import _bootstrap, _prediction
 from fastuq.postprocess._choice import Choice, choose
 from fastuq.postprocess._distribution import PredictedFamily

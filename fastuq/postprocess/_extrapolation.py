@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._labels.quantity_table import extremes
 
 WIDEST_MARGIN = 1.0

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._core.arrays import Array
+from fastuq._base.arrays import Array
 from fastuq._engine.emos import Objective, Regression, Training, regress
 
 _MOST_ROUNDS = 30

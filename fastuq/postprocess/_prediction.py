@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastuq._core import report
-from fastuq._core.arrays import Array
-from fastuq._core.checks import check_weights
-from fastuq._core.parameters import Context
+from fastuq._base import messages
+from fastuq._base.arrays import Array, check_weights
+from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._fitting import groups
 from fastuq._fitting.domain import NOT_FITTED, state_at
@@ -64,7 +63,7 @@ class _Fits:
     def __init__(self, state: State, block: Block) -> None:
         group = block.get("group", np.zeros_like(block["index"]))
         if (group == groups.UNSEEN).any():
-            report.warn(
+            messages.warn(
                 "some forecasts are in a group that the fit has not seen, so they are NaN; fit "
                 "again with cases of each group"
             )

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import xarray as xr
 
-from fastuq._forecasts import Forecast, Samples
-from fastuq._forecasts.stored import to_dataset
-from fastuq._verbs.probabilities import probability, quantile
-from fastuq._verbs.public import decompose
+from fastuq._scores.forecasts import Forecast, Samples
+from fastuq._scores.forecasts.stored import to_dataset
+from fastuq._scores.verbs.probabilities import probability, quantile
+from fastuq._scores.verbs.public import decompose
 from fastuq.postprocess._coupling import couple
 from fastuq.postprocess._emos import REFIT_DIM, Emos
 

@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._core import report
-from fastuq._core.advice import advice
-from fastuq._core.arrays import Array, stored_entries
+from fastuq._base import messages
+from fastuq._base.arrays import Array, stored_entries
+from fastuq._base.messages import advice
 from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regress
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
@@ -176,7 +176,7 @@ def check_state(state: State, user_features: Sequence[str]) -> None:
     if few.all():
         raise ValueError(f"there are too few cases to fit on, {count.max()} at most: {cure}")
     if (short := few & (count > 0)).any():
-        report.warn(
+        messages.warn(
             f"{short.sum()} of {short.size} fit(s) have too few cases (as few as "
             f"{count[short].min()}), so their forecasts are NaN: {cure}"
         )
@@ -192,22 +192,24 @@ def check_state(state: State, user_features: Sequence[str]) -> None:
                 "it varies"
             )
         if dropped.any():
-            report.warn(f"in {dropped.sum()} of {dropped.size} fit(s), which leave it out, {cause}")
+            messages.warn(
+                f"in {dropped.sum()} of {dropped.size} fit(s), which leave it out, {cause}"
+            )
     foretold = (status[..., 0] == FitStatus.EXACT) & (state["range"] > 0)
     if user_features and foretold.any():
-        report.warn(
+        messages.warn(
             f"in {foretold.sum()} of {foretold.size} fit(s), the predictors give each observation "
             "exactly, so the forecasts will have no spread; check that no feature is made from "
             "the observations"
         )
     if (piled := piled & ~few).any():
-        report.warn(
+        messages.warn(
             f"in {piled.sum()} of {piled.size} fit(s), over {_PILED_SHARE:.0%} of the observations "
             "lie on a truncation bound, which has no probability, so the coefficients may be "
             f"arbitrary; give the bounds to {advice('censor=', '--censor')} instead"
         )
     if (void := ~few & (status == FitStatus.TOO_FEW).any(axis=-1)).any():
-        report.warn(
+        messages.warn(
             f"the cases of {void.sum()} of {void.size} fit(s) lie within one block, so their "
             f"refits are NaN; add cases, or lower {advice('block=', '--block')}"
         )
@@ -221,7 +223,7 @@ def _warn_if_not_converged(failed: Array) -> None:
         if part.any()
     ]
     if counts:
-        report.warn(
+        messages.warn(
             f"{' and '.join(counts)} did not converge, and keep the best coefficients that were "
             "found. That happens where many cases are forecast exactly. If those are dry days, "
             f"or others on a bound, {advice('censor=', '--censor')} should name it"

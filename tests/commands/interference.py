@@ -3,7 +3,7 @@
 import errno
 import os
 
-from fastuq._archive import sinks, zarr_sink
+from fastuq._io.writing import sinks, zarr_sink
 
 SINKS = {"nc": sinks._NetCDFSink, "zarr": zarr_sink._ZarrSink}
 

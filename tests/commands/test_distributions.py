@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import stats
 
 import fastuq as fq
-from fastuq._forecasts.stored import to_dataset
+from fastuq._scores.forecasts.stored import to_dataset
 from tests.commands import made
 from tests.commands.made import assert_close, read
 

@@ -16,7 +16,7 @@ import pytest
 import xarray as xr
 from fsspec.implementations.memory import MemoryFileSystem
 
-from fastuq import _files
+from fastuq._base import files
 from fastuq._run import workers
 from fastuq.conformal._update import Update
 from tests.commands import made
@@ -28,8 +28,8 @@ SCORE = "score f.nc --obs o.nc --memory 16kB --threads 1"
 
 def test_signals_wait_for_the_outermost_block():
     reached = []
-    with pytest.raises(KeyboardInterrupt), _files.uninterrupted():
-        with _files.uninterrupted():
+    with pytest.raises(KeyboardInterrupt), files.uninterrupted():
+        with files.uninterrupted():
             signal.raise_signal(signal.SIGINT)
         reached.append("the end")
     assert reached == ["the end"]
@@ -92,7 +92,7 @@ def test_a_lock_has_one_holder(tmp_path):
     def contend(_):
         for _ in range(100):
             try:
-                with _files.locked(tmp_path / "out.nc"):
+                with files.locked(tmp_path / "out.nc"):
                     holders.append(None)
                     time.sleep(1e-4)
                     most.append(len(holders))
@@ -115,7 +115,7 @@ def test_locks_hold_where_they_need_a_writable_descriptor(tmp_path, monkeypatch)
 
     monkeypatch.setattr(fcntl, "flock", as_on_nfs)
     path = tmp_path / "out.nc"
-    with _files.locked(path), pytest.raises(OSError, match="another"), _files.locked(path):
+    with files.locked(path), pytest.raises(OSError, match="another"), files.locked(path):
         pass
 
 

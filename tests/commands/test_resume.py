@@ -15,8 +15,8 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._archive import destination, zarr_sink
-from fastuq._files import locked
+from fastuq._base.files import locked
+from fastuq._io.writing import destination, zarr_sink
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
@@ -72,19 +72,19 @@ def interrupted(fastuq, monkeypatch, line, after=2):
 @pytest.mark.parametrize(
     ("function", "nth", "skipped"),
     [
-        ("fastuq._files.replace", 1, 0),  # The empty store has not taken its name.
+        ("fastuq._base.files.replace", 1, 0),  # The empty store has not taken its name.
         (
-            "fastuq._archive.zarr_sink._ZarrSink._sync_chunks",
+            "fastuq._io.writing.zarr_sink._ZarrSink._sync_chunks",
             2,
             0,
         ),  # Two fields of three.
         (
-            "fastuq._archive.zarr_sink._ZarrSink._sync_chunks",
+            "fastuq._io.writing.zarr_sink._ZarrSink._sync_chunks",
             12,
             3,
         ),  # Data, but no marker.
-        ("fastuq._archive.zarr_sink._mark_complete", 1, "all"),
-        ("fastuq._archive.zarr_sink.tidy", 1, None),
+        ("fastuq._io.writing.zarr_sink._mark_complete", 1, "all"),
+        ("fastuq._io.writing.zarr_sink.tidy", 1, None),
     ],
 )
 def test_resume_after_sigkill(fastuq, models, function, nth, skipped):
@@ -108,7 +108,7 @@ def test_resume_after_sigkill(fastuq, models, function, nth, skipped):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_netcdf_writer_leaves_the_old_file(fastuq, models, number):
     Path("u.nc").write_text("old")
-    write = "fastuq._archive.sinks._NetCDFSink.write"
+    write = "fastuq._io.writing.sinks._NetCDFSink.write"
     stopped = victim(f"{LINE} -o u.nc --overwrite", write, 3, number)
     assert Path("u.nc").read_text() == "old"
     assert sorted(path.name for path in Path().glob("*.nc")) == ["a.nc", "b.nc", "u.nc"]

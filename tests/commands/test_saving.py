@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastuq import _files
+from fastuq._base import files
 
 
 def signalled_in_xarray(fastuq, line, nth):
@@ -64,6 +64,6 @@ def test_a_calibration_that_is_being_updated_is_not_replaced(fastuq, pair):
     line = "calibrate f.nc --obs o.nc --method adaptive --alpha 0.25 --overwrite -o"
     fastuq(f"{line} c.nc")
     Path("link.nc").symlink_to("c.nc")
-    with _files.locked(Path("c.nc")):
+    with files.locked(Path("c.nc")):
         for other in (f"{line} c.nc", f"{line} link.nc", "update c.nc --issued f.nc --obs o.nc"):
             assert "another fastuq" in fastuq.error(other)

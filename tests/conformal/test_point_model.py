@@ -10,8 +10,7 @@ import xarray as xr
 import fastuq as fq
 from fastuq import conformal
 from fastuq._fitting import storage
-from fastuq._fitting.domain import state_at
-from fastuq._fitting.file_format import FileFormat
+from fastuq._fitting.domain import FileFormat, state_at
 from fastuq._fitting.model import PointModel
 from fastuq._run.job import ResultType
 from fastuq._run.map_points import map_points

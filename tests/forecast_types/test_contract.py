@@ -8,12 +8,13 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
+from fastuq._base.parameters import Parameter
 from fastuq._cli import main
-from fastuq._core.parameters import Parameter
-from fastuq._core.rules import Rule
-from fastuq._core.view import View
-from fastuq._forecasts import Forecast, base, forecast_types
-from fastuq._forecasts.stored import from_dataset, to_dataset
+from fastuq._scores.compute.view import View
+from fastuq._scores.forecasts import Forecast, forecast_types
+from fastuq._scores.forecasts.forecast import _TYPES
+from fastuq._scores.forecasts.stored import from_dataset, to_dataset
+from fastuq._scores.rules import Rule
 
 
 class UniformView(View):
@@ -41,12 +42,12 @@ class Uniform(Forecast):
         self._split()
 
 
-del base._TYPES["Uniform"]  # Other test files must not see it.
+del _TYPES["Uniform"]  # Other test files must not see it.
 
 
 @pytest.fixture(autouse=True)
 def toy_is_declared(monkeypatch):
-    monkeypatch.setitem(base._TYPES, "Uniform", Uniform)
+    monkeypatch.setitem(_TYPES, "Uniform", Uniform)
 
 
 CASES = 600

@@ -8,7 +8,7 @@ import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 import fastuq as fq
-from fastuq._netcdf_lock import close_files
+from fastuq._base.netcdf_lock import close_files
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 import zarr
 
-from fastuq._reading import open_forecast
-from fastuq._reading.formats import netcdf
+from fastuq._io.formats import netcdf
+from fastuq._io.reading.dataset import open_forecast
 from tests.reading.producers import ensemble, write_grib
 
 

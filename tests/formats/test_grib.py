@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from fastuq._reading import open_forecast
+from fastuq._io.reading.dataset import open_forecast
 from tests.formats.messages import (
     each_message,
     eccodes,

@@ -7,7 +7,7 @@ and northwards, row by row. A test stores the same points in another order, as c
 import numpy as np
 import pytest
 
-from fastuq._reading import open_forecast
+from fastuq._io.reading.dataset import open_forecast
 from tests.formats.messages import each_message, eccodes, message, written
 
 ROWS, COLUMNS = 4, 3

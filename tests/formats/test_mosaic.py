@@ -9,9 +9,9 @@ import pytest
 import xarray as xr
 
 from fastuq._engine import decoding
-from fastuq._reading import open_forecast
-from fastuq._reading.formats import netcdf
-from fastuq._reading.mosaic import Mosaic, Tile
+from fastuq._io.formats import netcdf
+from fastuq._io.reading.dataset import open_forecast
+from fastuq._io.reading.mosaic import Mosaic, Tile
 from tests.formats.messages import message, written
 from tests.formats.test_routes import keys, pick
 from tests.reading.producers import ensemble, write_all

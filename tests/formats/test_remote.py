@@ -11,8 +11,8 @@ import fsspec
 import pytest
 import xarray as xr
 
-from fastuq._reading import open_forecast
-from fastuq._reading.formats import zarr_remote
+from fastuq._io.formats import zarr_remote
+from fastuq._io.reading.dataset import open_forecast
 from tests.reading.producers import ensemble
 
 pytest.importorskip("aiohttp_retry")

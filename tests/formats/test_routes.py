@@ -18,9 +18,9 @@ from zarr import codecs
 
 from fastuq._engine import decoding
 from fastuq._engine.unpack import Packing
-from fastuq._reading import open_forecast
-from fastuq._reading.formats import chunked, netcdf
-from fastuq._reading.formats import zarr as zarr_reader
+from fastuq._io.formats import chunked, netcdf
+from fastuq._io.formats import zarr as zarr_reader
+from fastuq._io.reading.dataset import open_forecast
 
 SEEDS = int(os.environ.get("FASTUQ_SEEDS", 60))
 DIMS = ("a", "b", "c", "d")

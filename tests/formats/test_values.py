@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from fastuq._reading import open_forecast
+from fastuq._io.reading.dataset import open_forecast
 
 NAN = np.nan
 UNSIGNED = {"_Unsigned": "true"}

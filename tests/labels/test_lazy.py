@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._core import measures
+from fastuq._scores.compute import measures
 from tests.labels.support import close, crps, days, decomposition, energy, field, leads
 
 

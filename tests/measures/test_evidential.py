@@ -6,8 +6,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-from fastuq._core import evidential
-from fastuq._core.evidential import Evidential
+from fastuq._scores.compute import evidential_measures
+from fastuq._scores.compute.evidential_measures import Evidential
 from tests.reference import evidential as reference
 from tests.reference import rules
 
@@ -34,12 +34,14 @@ def test_matches_integration_over_the_variances(name, fields):
     p, tolerance = one_point(*fields), 1e-8 if rule.name == "gaussian" else 1e-12
     for estimator in ("pairwise", "bma"):
         total, *parts = reference.decompose(rule, *fields, estimator)
-        found = evidential.decompose(p, rule.name, estimator=estimator, **options)
+        found = evidential_measures.decompose(p, rule.name, estimator=estimator, **options)
         assert np.ravel(found) == pytest.approx(parts, abs=tolerance * abs(total))
-    assert evidential.entropy(p, rule.name, **options) == pytest.approx(total, tolerance, 0)
+    assert evidential_measures.entropy(p, rule.name, **options) == pytest.approx(
+        total, tolerance, 0
+    )
     for y in (0.7, 40.0):
         expected = reference.score(rule, *fields, y)
-        found = evidential.score(p, np.array([y]), rule.name, **options)
+        found = evidential_measures.score(p, np.array([y]), rule.name, **options)
         assert found == pytest.approx(expected, abs=tolerance * (abs(expected) + abs(total)))
 
 
@@ -48,7 +50,7 @@ def test_the_gaussian_kernel_needs_no_moments(alpha):
     rule, options = RULES["gaussian"]
     p = one_point(0, 2, alpha, 0.5)
     expected = reference.entropy(rule, 0, 2, alpha, 0.5)
-    assert evidential.entropy(p, "gaussian", **options) == pytest.approx(expected, 1e-8)
+    assert evidential_measures.entropy(p, "gaussian", **options) == pytest.approx(expected, 1e-8)
 
 
 @pytest.mark.parametrize("exponent", [0.01, 0.5, 1.0, 1.99])
@@ -61,14 +63,14 @@ def test_energy_from_the_least_alpha_to_the_normal_limit(exponent):
         normal = width ** (2 * q) * mp.gamma(q + 0.5) / mp.sqrt(mp.pi)
         total = normal / 2 / mp.rf(2 * a - q, q) * mp.beta(a - q, a - q) / mp.beta(a, a)
         aleatoric = normal / 2 * (2 / (1 + 1 / mp.mpf(nu))) ** q / mp.rf(a - q, q)
-        found = evidential.decompose(p, "energy", exponent=exponent, estimator="bma")
+        found = evidential_measures.decompose(p, "energy", exponent=exponent, estimator="bma")
         assert found[0] == pytest.approx(float(aleatoric), 1e-12, 0)
         assert found[1] == pytest.approx(float(total - aleatoric), 1e-10, 0)
         for z in (0, 1e-3, 1, 1.9, 2.1, 9, 11, 1e3, 1e8) if excess < 100 else (0, 1, 9, 11, 1e8):
             y = float(z * width / mp.sqrt(max(a, 1)))
             ratio = mp.hyp2f1(-q, a - q, 0.5, -((y / width) ** 2))
             distance = normal / mp.rf(a - q, q) * ratio
-            found = evidential.score(p, np.array([y]), "energy", exponent=exponent)
+            found = evidential_measures.score(p, np.array([y]), "energy", exponent=exponent)
             assert found == pytest.approx(float(distance - total), abs=1e-12 * float(distance))
 
 
@@ -76,5 +78,5 @@ def test_energy_from_the_least_alpha_to_the_normal_limit(exponent):
 def test_log_entropy_at_any_alpha(alpha):
     a = mp.mpf(alpha)
     expected = (a + 0.5) * (mp.digamma(a + 0.5) - mp.digamma(a)) + mp.log(3 * mp.beta(a, 0.5))
-    found = evidential.entropy(one_point(0, 2, alpha, 3), "log")
+    found = evidential_measures.entropy(one_point(0, 2, alpha, 3), "log")
     assert found == pytest.approx(float(expected), rel=1e-12, abs=1e-12)

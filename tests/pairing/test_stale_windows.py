@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._reading.tables.writing import write_table
+from fastuq._io.tables.table_writer import write_table
 from tests.pairing.builders import START, bounded, ensemble, hours, run, same, series
 
 pytestmark = pytest.mark.filterwarnings("ignore:Variable time has")

@@ -9,8 +9,8 @@ import xarray as xr
 from scipy.interpolate import RegularGridInterpolator
 
 import fastuq as fq
-from fastuq._preparing import combination
-from fastuq._preparing.conversion import converted
+from fastuq._labels.preparing import combination
+from fastuq._labels.preparing.conversion import converted
 from tests.pairing.builders import START, bounded, errors, hours, run, same, series
 
 RATES = np.random.default_rng(0).gamma(0.5, size=48)

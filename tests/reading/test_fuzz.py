@@ -12,13 +12,13 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from fastuq._io.reading.dataset import open_forecast
+from fastuq._io.reading.subset import select
+from fastuq._io.tables.table_options import TableError, parse_table_options
 from fastuq._labels.dates import decode_dates, encodes_dates
 from fastuq._labels.time_units import duration_seconds
 from fastuq._labels.units import raised, same_units
 from fastuq._labels.windows import Window
-from fastuq._reading import open_forecast
-from fastuq._reading.subset import select
-from fastuq._reading.tables.options import TableError, parse_table_options
 
 CASES = int(os.environ.get("FASTUQ_FUZZ_CASES", 300))
 NOISE = [*"0123456789:,;.-+*/^()[]=\"' \t\n\\TZ%é²µ\0", "e", "nan", "inf", "1e999", "9" * 25, "٣"]

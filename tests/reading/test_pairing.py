@@ -10,7 +10,8 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._reading import chunking, open_forecast
+from fastuq._io.reading import chunking
+from fastuq._io.reading.dataset import open_forecast
 from tests.reading.producers import ensemble, write_all, write_grib
 
 HOUR = np.timedelta64(3600 * 10**9, "ns")
@@ -370,7 +371,7 @@ def test_netcdf_without_chunks_loads_no_other_format_s_library(tmp_path):
     )
     loaded = set(done.stdout.split())
     assert "netCDF4" in loaded, done.stderr
-    assert loaded & {"eccodes", "h5py", "zarr", "fastuq._reading.tables.reading"} == set()
+    assert loaded & {"eccodes", "h5py", "zarr", "fastuq._io.tables.table_reader"} == set()
 
 
 @pytest.mark.parametrize("tag", ["{:03}", "f{:03}", "{}h", "20240101{:02}"])

@@ -11,10 +11,10 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._core.advice import advising_flags
-from fastuq._reading.tables import number_store, parsing, writing
-from fastuq._reading.tables.options import parse_table_options
-from fastuq._reading.tables.writing import write_table
+from fastuq._base.messages import advising_flags
+from fastuq._io.tables import number_store, parsing, table_writer
+from fastuq._io.tables.table_options import parse_table_options
+from fastuq._io.tables.table_writer import write_table
 
 NAN = np.nan
 CLEAN = """\
@@ -324,7 +324,7 @@ def test_wrong_options(opened, flags, problem):
 
 
 def test_what_is_written_is_read_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "_SLAB_CELLS", 40)
+    monkeypatch.setattr(table_writer, "_SLAB_CELLS", 40)
     names = ["007", "Washington, DC", 'the "old" one', "=1+1", "'=x", "Köln"]
     coords = {
         "time": dates("2024-01-01", "2024-01-01T12"),

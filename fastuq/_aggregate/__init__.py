@@ -1,1 +1,0 @@
-"""Weighted means: the sums behind them, and the weights by area."""

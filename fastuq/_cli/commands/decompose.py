@@ -1,0 +1,183 @@
+"""`fastuq decompose`: total, aleatoric and epistemic uncertainty fields."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from fastuq._cli import flags
+from fastuq._cli.options import DecomposeOptions
+from fastuq._cli.parser import Commands, Summary, UsageError, new_command
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from fastuq._cli.forecast_inputs import OpenedForecast
+    from fastuq._cli.opening import Models
+    from fastuq._scores.forecasts.forecast import Blueprint
+
+_EXAMPLES = """
+    fastuq decompose ecmwf.nc gefs.nc --dim model --anomalies -o u.nc
+    fastuq decompose --model ecmwf='ecmwf/*.grib' --model gefs='gefs/*.nc' -o u.zarr --resume
+    fastuq decompose nets.nc --mu mean --sigma sd --dim network --rule crps,log -o u.nc
+    fastuq decompose 'runs/*.nc' --lagged 3 --mean-over time -o u.nc
+    fastuq decompose refits.nc --estimator bma --unbiased --rule crps,log -o u.nc
+    fastuq decompose a.nc b.nc --vector-vars u10 v10 --rule energy -o wind.nc
+"""
+# Where --dim is not given. `predict --each-refit` writes along the second.
+_MODEL_DIMS = ("model", "refit")
+
+
+def add_parser(subparsers: Commands) -> None:
+    parser = new_command(
+        subparsers,
+        "decompose",
+        summary="split uncertainty into aleatoric and epistemic fields",
+        examples=_EXAMPLES,
+        run=run,
+        options=DecomposeOptions,
+    )
+    flags.add_forecast(parser)
+    add = parser.add_argument_group("the decomposition").add_argument
+    add(
+        "--dim",
+        help="the dimension of models (default model, or else refit); if the files lack it, each "
+        "is one model",
+    )
+    add("--lagged", type=flags.count, metavar="N", help="take the last N starts as the models")
+    add("--estimator", choices=("pairwise", "bma"), default="pairwise", help="default pairwise")
+    add(
+        "--weights", metavar="W", help="the models' weights: numbers like 2,1, or a variable's name"
+    )
+    add("--unbiased", action="store_true", help="treat the models as draws from all models")
+    add(
+        "--anomalies",
+        action="store_true",
+        help="first take out each model's own mean over members and starts, and so its bias",
+    )
+    flags.add_rule(parser)
+    flags.add_output(parser)
+    flags.add_resources(parser)
+
+
+def run(args: DecomposeOptions) -> Summary:
+    from fastuq._cli import bias_summary, forecast_inputs, rule_jobs, running, unread_anomalies
+    from fastuq._scores.rules import as_rule
+    from fastuq._scores.verbs.anomalies import ATTRIBUTE
+    from fastuq._scores.verbs.measure import Measure
+    from fastuq._scores.verbs.request import models_request
+
+    with running.claimed_output(args) as output, contextlib.ExitStack() as files:
+        rule_jobs.chosen_rules(args)
+        found = forecast_inputs.find_forecasts(args, _open_models(args))
+        jobs = []
+        for forecast in found:
+            dim, vector = _model_dim(forecast, args), rule_jobs.vector_dims(forecast, args)
+            models = forecast.distributions if len(forecast.models) > 1 else forecast.first
+            request = models_request(models, dim, _weights(args, forecast, dim), vector)
+            request = request._replace(titles=list(forecast.models))
+            verb = Measure(
+                "decompose",
+                as_rule("crps"),
+                bool(vector),
+                args.nan_policy,
+                None,
+                args.estimator,
+                args.unbiased,
+            )
+            means: list[xr.Variable] = []
+            if args.anomalies:
+                request, means = unread_anomalies.centred_unread(
+                    request, forecast, output.path, args.resources, files
+                )
+            job = rule_jobs.measure_job(
+                forecast, request, verb, args, prefixed=len(found) > 1, means=means
+            )
+            for field in job.fields.data_vars.variables.values() if args.anomalies else ():
+                field.attrs.update(ATTRIBUTE)
+            jobs.append(job)
+        title = "Total, aleatoric and epistemic uncertainty"
+        samples = bias_summary.samples(jobs, found, args.memory)
+        summary = running.run_jobs(jobs, found[0].source, title, output, args, samples)
+        biases = [
+            record
+            for job, sample in zip(jobs, samples, strict=True)
+            if sample is not None
+            for record in bias_summary.summarise(job, sample, found[0].source, args)
+        ]
+        return {**summary, "biases": biases} if biases else summary
+
+
+def _open_models(args: DecomposeOptions) -> Models:
+    """Each file or --model is one model, unless the flags or the files say where the models are."""
+    from fastuq._cli import opening
+    from fastuq._cli.distribution_flags import named_distribution
+
+    named = named_distribution(args)
+    if named and _has_second_level(named.blueprint):
+        return opening.open_together(args)
+    return opening.open_models(args, args.dim or ("lag" if args.lagged else "model"))
+
+
+def _has_second_level(blueprint: Blueprint | None) -> bool:
+    return blueprint is not None and blueprint.view_type.SECOND_ORDER
+
+
+def _model_dim(forecast: OpenedForecast, args: DecomposeOptions) -> str | None:
+    """The dimension of models, or None where the forecast has another second level."""
+    from fastuq._labels.aliases import resolve_name
+
+    if len(forecast.models) > 1:
+        return None
+    (model,) = forecast.distributions
+    if _has_second_level(model._blueprint):
+        if args.dim or args.lagged:
+            raise UsageError(
+                "an --evidential forecast has its own second level; drop --dim and --lagged"
+            )
+        return None
+    sizes = forecast.frame.sizes
+    default = "lag" if args.lagged else next((d for d in _MODEL_DIMS if d in sizes), "model")
+    dim = str(resolve_name(forecast.frame, args.dim or default))
+    if dim in sizes:
+        return dim
+    if dim != model.dim and not (args.dim or args.lagged) and _is_from_predict(forecast):
+        epistemic = f"{forecast.name}_epistemic"
+        cure = (
+            f"that of its refits is already there, as {epistemic}"
+            if epistemic in forecast.source
+            else "after `fit --refits 20`, `predict --uncertainty` writes that of the refits"
+        )
+        raise ValueError(
+            f"{forecast.where} holds one distribution at each point, which alone has no epistemic "
+            f"part; {cure}. To decompose the refits here, write them with `predict --each-refit`"
+        )
+    problem = (
+        f"--dim {dim} holds the members of {forecast.where}"
+        if dim == model.dim
+        else f"{forecast.where} has no dimension {dim!r} among {', '.join(map(str, sizes))}"
+    )
+    raise ValueError(
+        f"{problem}, and one ensemble alone has no epistemic part; give several models' files, "
+        "name their dimension with --dim, or compare starts with --lagged"
+    )
+
+
+def _is_from_predict(forecast: OpenedForecast) -> bool:
+    from fastuq._scores.forecasts.stored import stored_forecasts
+
+    return forecast.name in stored_forecasts(forecast.source)
+
+
+def _weights(
+    args: DecomposeOptions, forecast: OpenedForecast, dim: str | None
+) -> list[float] | xr.DataArray | None:
+    from fastuq._cli.opening import variable
+
+    if args.weights is None:
+        return None
+    if (listed := flags.numbers([args.weights])) is not None:
+        return listed
+    if dim is None:
+        raise UsageError("where each file is one model, --weights takes numbers, such as 2,1")
+    return variable(forecast.source, args.weights, "--weights", forecast.where)

@@ -1,0 +1,127 @@
+"""The file formats: how each is recognised, and which function opens it.
+
+A reader returns the `Contents` of a file: one, or several if its lazy fields lie on different
+axes. It masks and unpacks values, and may leave times as numbers with units. Everything
+else, from finding the members to joining files, is the same for all formats. Readers may be called
+from several threads at once.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from fastuq._io.reading.lazy_array import Contents
+from fastuq._io.reading.paths import is_url
+from fastuq._io.tables.number_store import NumberStore
+from fastuq._io.tables.table_options import TableOptions
+
+_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
+# HDF5 allows a user block before its signature, and GRIB a bulletin header.
+_HDF5_OFFSETS = (0, 512, 1024, 2048)
+_HEAD_BYTES = 4096
+_TABLE_NAME = re.compile(r"\.(csv|tsv|tab|txt|dat)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What one call of `open_forecast` tells the reader of each of its files."""
+
+    wanted: list[str] | None = None
+    """The variables to open, or None for all. A fault in any other is no error."""
+    member_dim: str | None = None
+    table: TableOptions = field(default_factory=TableOptions)
+    files: int = 1
+    """How many files the call opens."""
+    store: NumberStore = field(default_factory=NumberStore)
+
+
+class Format(NamedTuple):
+    """A row of FORMATS."""
+
+    name: str
+    recognises: Callable[[str, bytes], bool]
+    """Gets the path and the file's first bytes, which are empty for a folder or a URL."""
+    open: Callable[[str, ReadOptions], list[Contents]]
+    side_by_side: bool = True
+    """False where files open under one lock, for which threads would only compete."""
+
+
+def _is_zarr(path: str, head: bytes) -> bool:
+    return not head and (is_url(path) or any(Path(path, m).exists() for m in _ZARR_MARKERS))
+
+
+# Each reader is imported when it is first needed, and with it the library of its format.
+def _open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
+    from fastuq._io.formats.netcdf import open_netcdf
+
+    return open_netcdf(path, options.wanted, options.files)
+
+
+def _open_grib(path: str, options: ReadOptions) -> list[Contents]:
+    from fastuq._io.formats.grib import open_grib
+
+    return open_grib(path, options.wanted)
+
+
+def _open_zarr(path: str, options: ReadOptions) -> list[Contents]:
+    from fastuq._io.formats.zarr import open_zarr
+
+    return open_zarr(path, options.wanted)
+
+
+def _open_table(path: str, options: ReadOptions) -> list[Contents]:
+    from fastuq._io.tables.table_reader import open_table
+
+    return open_table(path, options.table, options.member_dim, options.store)
+
+
+# The first that recognises a file opens it. Tables come last, since they have no signature.
+FORMATS = (
+    Format(
+        "NetCDF 3",
+        lambda _, head: head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"),
+        _open_netcdf,
+        side_by_side=False,
+    ),
+    Format(
+        "NetCDF 4",
+        lambda _, head: any(head.startswith(b"\x89HDF", offset) for offset in _HDF5_OFFSETS),
+        _open_netcdf,
+        side_by_side=False,
+    ),
+    Format(
+        "GRIB",
+        lambda _, head: re.search(rb"GRIB...[\x01\x02]", head, re.DOTALL) is not None,
+        _open_grib,
+    ),
+    Format("Zarr", _is_zarr, _open_zarr),
+    Format(
+        "CSV",
+        lambda path, head: bool(head) and _TABLE_NAME.search(path) is not None,
+        _open_table,
+    ),
+)
+
+
+def file_format(path: str) -> Format:
+    """The format of a file or store. An OSError says why it has none."""
+    head = b""
+    if not (is_url(path) or Path(path).is_dir()):
+        with Path(path).open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    for candidate in FORMATS:
+        if candidate.recognises(path, head):
+            return candidate
+    if Path(path).is_dir():
+        raise OSError(
+            f"{path}: this folder is not a Zarr group; for the files in it, "
+            f"give a pattern such as '{Path(path) / '*.nc'}'"
+        )
+    if not head:
+        raise OSError(f"{path}: the file is empty")
+    raise OSError(
+        f"{path}: not a NetCDF or GRIB file, or its start is corrupt; "
+        "a table is read if it is text and its name ends in .csv, .tsv or .txt"
+    )

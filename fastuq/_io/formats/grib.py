@@ -1,0 +1,311 @@
+"""Open GRIB files: lay their messages out as variables, under cfgrib's names and attributes."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import xarray as xr
+
+from fastuq._base.messages import advice
+from fastuq._engine.decoding import Decode
+from fastuq._io.formats.grib_framing import Spans
+from fastuq._io.formats.grib_names import names_apart, plain_name
+from fastuq._io.reading.lazy_array import (
+    Attributes,
+    Contents,
+    InputFile,
+    LazyArray,
+    UnreadableError,
+    as_slice,
+    outer,
+)
+from fastuq._labels.frame import WINDOW_LINK
+from fastuq._labels.layers import LAYERS, layers_text
+from fastuq._labels.windows import window_ending, window_of_month
+
+try:
+    from cfgrib.dataset import COORD_ATTRS
+    from eccodes import CodesInternalError
+
+    from fastuq._io.formats.grib_grid import Geography
+    from fastuq._io.formats.grib_messages import Entry, geography, read_rows, read_values, scan
+except (ImportError, RuntimeError) as error:
+    raise ImportError("reading GRIB needs the extra 'grib': pip install cfgrib eccodes") from error
+
+_K = TypeVar("_K")
+Series = tuple[Attributes, list[Entry]]
+"""The attributes and the messages of one variable."""
+
+_NCEP = "kwbc"
+_MISSING = 2**31 - 1
+"""What ecCodes gives for a side of a layer that a message leaves open."""
+
+
+def open_grib(path: str, wanted: list[str] | None) -> list[Contents]:
+    """One lazy variable for each hypercube of messages. Times are left as numbers.
+
+    No index file is read or written. A variable that cannot be laid out is an error if it is
+    `wanted` or if no other is left, and is otherwise left out.
+    """
+    file = InputFile.at(path)
+    with file.unchanged():
+        groups = _grouped(scan(file), lambda entry: entry.quantity).values()
+        series = [s for group in groups for layer in _by_layer(group) for s in _by_window(*layer)]
+        names = names_apart([(plain_name(attrs), attrs) for attrs, _ in series], in_one_file=True)
+        cubes: list[tuple[str, Contents]] = []
+        faults: dict[str, str] = {}
+        for name, (attrs, entries) in zip(names, series, strict=True):
+            # Other files may yet lengthen its name.
+            is_wanted = wanted is None or any(f"{w}_".startswith(f"{name}_") for w in wanted)
+            try:
+                for cube in _by_start(entries):
+                    cubes.append((name, _hypercube(file, name, attrs, cube, warn=is_wanted)))
+            except (ValueError, CodesInternalError) as error:
+                faults[name] = f"{path}: {name!r} cannot be opened: {error}"
+    for name, fault in faults.items():
+        if name in (wanted or ()) or faults.keys() == set(names):
+            raise UnreadableError(fault)
+        if wanted is None:
+            warnings.warn(f"{fault}. It is left out", stacklevel=2)
+    if not names:
+        raise UnreadableError(f"{path}: it holds no GRIB message")
+    return [data for name, data in cubes if name not in faults]
+
+
+def _grouped(entries: Iterable[Entry], key: Callable[[Entry], _K]) -> dict[_K, list[Entry]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[key(entry)].append(entry)
+    return groups
+
+
+def _by_layer(entries: list[Entry]) -> list[Series]:
+    """One variable, or one for each bottom if layers that share their top would meet."""
+    attrs = entries[0].quantity.attrs
+    layers = {(entry.labels.level, entry.labels.bottom) for entry in entries}
+    if len({top for top, _ in layers}) == len(layers):
+        return [(attrs | _layers(entries), entries)]
+    groups = _grouped(entries, lambda entry: entry.labels.bottom or 0.0)
+    return [
+        (attrs | _layers(group) | {"GRIB_layerBottom": bottom}, group)
+        for bottom, group in groups.items()
+    ]
+
+
+def _layers(entries: list[Entry]) -> Attributes:
+    """The attribute that lists a variable's layers, if its levels are layers."""
+    quantity, units = entries[0].quantity, ""
+    if str(quantity.attrs.get("GRIB_typeOfLevel")).startswith("depth"):
+        units = "cm" if quantity.about.get("GRIB_edition") == 1 else "m"
+    layers = sorted(
+        (level, level, bottom)
+        for level, bottom in {(entry.labels.level, entry.labels.bottom) for entry in entries}
+        if level is not None and bottom is not None and level != bottom
+        if max(abs(level), abs(bottom)) < _MISSING
+    )
+    return {LAYERS: layers_text(layers, units)} if layers else {}
+
+
+def _by_window(attrs: Attributes, entries: list[Entry]) -> list[Series]:
+    """One variable, or several if different windows end together.
+
+    The plain name then has the shortest window that ends at each step. NAME_from_start has those
+    that begin at the start, and any others go by their length, as in NAME_6h.
+    """
+    quantity = entries[0].quantity
+    if not quantity.statistic or any(e.labels.window is None or e.labels.month for e in entries):
+        return [(attrs, entries)]
+    series: dict[str, list[Entry]] = defaultdict(list)
+    is_split, is_ncep = False, quantity.about.get("GRIB_centre") == _NCEP
+    for ending in _grouped(entries, lambda entry: (entry.labels.time, entry.labels.step)).values():
+        by_length = _grouped(ending, lambda entry: entry.labels.window or 0.0)
+        for length, group in by_length.items():
+            is_shortest, is_total = length == min(by_length), length == group[0].labels.step
+            copies = _grouped(group, lambda entry: entry.labels).values()
+            # NCEP writes its first buckets twice, since they are its first totals too.
+            if is_ncep and is_total and is_shortest and all(len(pair) == 2 for pair in copies):
+                series[""] += [pair[0] for pair in copies]
+                series["from_start"] += [pair[1] for pair in copies]
+                is_split = True
+                continue
+            is_split |= not is_shortest
+            if is_shortest or not is_total:
+                series["" if is_shortest else f"{length:g}h"] += group
+            if is_total:
+                series["from_start"] += group
+    if not is_split:
+        return [(attrs, entries)]
+    return [(attrs | ({"GRIB_series": key} if key else {}), group) for key, group in series.items()]
+
+
+def _by_start(entries: list[Entry]) -> Iterable[list[Entry]]:
+    """The messages of a variable, split by start if each start brings members of its own.
+
+    A seasonal forecast's lagged members are put under the start at which they are issued.
+    """
+    if all(entry.labels.nominal_time is not None for entry in entries):
+        issued = [e._replace(labels=e.labels._replace(time=e.labels.nominal_time)) for e in entries]
+        if len({entry.labels._replace(step=None, window=None) for entry in issued}) == len(issued):
+            return [issued]
+    runs = {(entry.labels.number, entry.labels.time) for entry in entries}
+    if len({number for number, _ in runs}) == len(runs):
+        return _grouped(entries, lambda entry: entry.labels.time).values()
+    return [entries]
+
+
+def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[float]]:
+    """Each label that the messages state, by the name of its coordinate."""
+    labels = [entry.labels for entry in entries]
+    columns = dict(zip(labels[0]._fields, zip(*labels, strict=True), strict=True))
+    lead = "step"
+    if None not in (*columns["month"], *columns["time"]):
+        # Month 1 is the first that begins no earlier than the start's day.
+        before = np.array(columns["time"], "M8[s]").astype("M8[D]") - np.timedelta64(1, "D")
+        months = np.array(columns["month"], "M8[s]").astype("M8[M]") - before.astype("M8[M]")
+        lead, columns["forecastMonth"] = "forecastMonth", tuple(months.astype(int).tolist())
+    found: dict[str, Sequence[float]] = {}
+    for key in ("number", "time", lead, "level", "directionNumber", "frequencyNumber"):
+        if None not in columns[key]:
+            found[str(attrs.get("GRIB_typeOfLevel", key)) if key == "level" else key] = columns[key]
+        elif any(label is not None for label in columns[key]):
+            raise ValueError(f"only some of its messages state a {key}")
+    return found
+
+
+def _hypercube(
+    file: InputFile, name: str, attrs: Attributes, entries: list[Entry], *, warn: bool
+) -> Contents:
+    coords: dict[Hashable, xr.Variable] = {}
+    places: dict[str, np.ndarray] = {}
+    for key, column in _columns(entries, attrs).items():
+        labels, at = np.unique(column, return_inverse=True)
+        origin = "level" if key == attrs.get("GRIB_typeOfLevel") else key
+        about = {"long_name": f"original GRIB coordinate for key: {origin}({key})", "units": "1"}
+        about |= COORD_ATTRS.get(key, {})
+        if about.get("stored_direction") == "decreasing":
+            labels, at = labels[::-1], labels.size - 1 - at
+        if labels.size > 1:
+            coords[key], places[key] = xr.Variable(key, labels, about), at
+        else:
+            coords[key] = xr.Variable((), labels[0], about)
+    shape = tuple(coords[dim].size for dim in places)
+    cells = zip(*(at.tolist() for at in places.values()), strict=True) if places else [()]
+    spans = {cell: entry.spans for cell, entry in zip(cells, entries, strict=False)}
+    if len(spans) < len(entries):
+        raise ValueError(
+            f"{len(entries)} messages share {len(spans)} combinations of member, time, step and "
+            "level; split the file with grib_copy, or choose another variable with "
+            + advice("var=", "--var")
+        )
+    grid = geography(file, entries[0])
+    if warn and (absent := math.prod(shape) - len(spans)):
+        warnings.warn(
+            f"{file.name}: {absent} of {math.prod(shape)} fields of {name!r} are absent "
+            "and read as NaN",
+            stacklevel=2,
+        )
+    coords |= {key: coord.copy(deep=False) for key, coord in grid.coords.items()}
+    if (valid := _valid_time(coords)) is not None:
+        coords["valid_time"] = valid
+    if (window := _window(entries, coords, places)) is not None:
+        coords[f"{name}_window"] = window
+        attrs = attrs | {WINDOW_LINK: f"{name}_window"}
+    chunks = dict.fromkeys(places, 1) | grid.sizes
+    array = _Messages(file, spans, shape, grid)
+    field = array.as_variable(tuple(chunks), attrs, {"preferred_chunks": chunks})
+    return Contents({**coords, name: field}, list(coords), dict(entries[0].quantity.about))
+
+
+def _valid_time(coords: dict[Hashable, xr.Variable]) -> xr.Variable | None:
+    """Start plus step; for a monthly statistic, the first moment of its month."""
+    start, lead = coords.get("time"), coords.get("step", coords.get("forecastMonth"))
+    if start is None or lead is None:
+        return None
+    if "step" in coords:
+        seconds = np.add.outer(start.values, 3600 * lead.values)
+    else:
+        before = (start.values.astype("M8[s]") - np.timedelta64(1, "D")).astype("M8[M]")
+        seconds = np.add.outer(before, lead.values).astype("M8[s]").astype(np.int64)
+    return xr.Variable(start.dims + lead.dims, seconds, COORD_ATTRS["valid_time"])
+
+
+def _window(
+    entries: list[Entry], coords: dict[Hashable, xr.Variable], places: dict[str, np.ndarray]
+) -> xr.Variable | None:
+    """The windows along the step, and along the start too if they differ between starts."""
+    statistic = entries[0].quantity.statistic
+    if statistic and "forecastMonth" in coords:
+        valid = coords["valid_time"]
+        return window_of_month(statistic, xr.Variable(valid.dims, valid.values.astype("M8[s]")))
+    lengths = np.array([entry.labels.window for entry in entries], float)
+    if not statistic or np.isnan(lengths).all():
+        return None
+    for keys in (["step"], ["time", "step"]):
+        dims = [dim for dim in keys if dim in places]
+        hours = np.full([coords[dim].size for dim in dims], np.nan)
+        cells = np.ravel_multi_index([places[d] for d in dims], hours.shape) if dims else [0]
+        hours.flat[cells] = lengths
+        if np.array_equal(np.broadcast_to(hours.flat[cells], lengths.shape), lengths, True):
+            return window_ending(statistic, xr.Variable(dims, hours, {"units": "hours"}))
+    raise ValueError("its members or levels cover different time windows")
+
+
+class _Messages(LazyArray):
+    """A hypercube of messages: the axes that label them, then those of the grid."""
+
+    def __init__(
+        self,
+        file: InputFile,
+        spans: dict[tuple[int, ...], Spans],
+        shape: tuple[int, ...],
+        grid: Geography,
+    ) -> None:
+        self.file, self.spans, self.order, self.label_axes = file, spans, grid.order, len(shape)
+        self.shape, self.dtype = (*shape, *grid.sizes.values()), np.dtype(np.float32)
+
+    def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
+        labels = [index.tolist() for index in wanted[: self.label_axes]]
+        if math.prod(map(len, labels)) >= len(self.spans):
+            return self
+        fewer = copy.copy(self)
+        fewer.spans = {c: self.spans[c] for c in itertools.product(*labels) if c in self.spans}
+        return fewer
+
+    def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
+        labels = [index.tolist() for index in wanted[: self.label_axes]]
+        grid, (down, *across) = self.shape[self.label_axes :], wanted[self.label_axes :]
+        rows = range(down.min(), down.max() + 1) if self.order.is_in_rows else range(grid[0])
+        region = outer([as_slice(index) for index in (down - rows.start, *across)])
+        is_whole = out.shape[self.label_axes :] == grid and all(
+            isinstance(part, slice) for part in region
+        )
+        slots = np.ndindex(out.shape[: self.label_axes])
+        for slot, cell in zip(slots, itertools.product(*labels), strict=True):
+            if cell not in self.spans:
+                out[slot] = np.nan
+            elif is_whole and self.order.is_in_rows and out[slot].flags.c_contiguous:
+                yield partial(self._decode_in_place, self.spans[cell], out[slot])
+            else:
+                yield partial(self._decode_region, self.spans[cell], rows, region, out[slot])
+
+    def _decode_in_place(self, spans: Spans, out: np.ndarray) -> None:
+        with self.file.unchanged():
+            read_values(self.file, spans, out)
+
+    def _decode_region(
+        self, spans: Spans, rows: range, region: tuple[slice | np.ndarray, ...], out: np.ndarray
+    ) -> None:
+        """`region` counts from the first of `rows`, which are all if the order must be changed."""
+        with self.file.unchanged():
+            field = read_rows(self.file, spans, self.shape[self.label_axes :], rows)
+        if not self.order.is_in_rows:
+            field = self.order.in_rows(field).reshape(field.shape)
+        out[...] = field[region]

@@ -1,0 +1,219 @@
+"""Open NetCDF files. netCDF4 reads the description, and the values that no fast route covers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import netCDF4
+import numpy as np
+import xarray as xr
+
+from fastuq._base.netcdf_lock import input_lock, open_files
+from fastuq._engine.decoding import Decode, reuse_heap
+from fastuq._engine.unpack import Packing
+from fastuq._io.formats import netcdf3, values
+from fastuq._io.formats.chunked import Contiguous, plain_key
+from fastuq._io.reading.lazy_array import (
+    Attributes,
+    Contents,
+    InputFile,
+    LazyArray,
+    UnreadableError,
+)
+
+# HDF5 holds a chunk cache of 16 MB or more for each variable of each open file.
+_MOST_OPEN_FILES = 4
+# Loading h5py takes as long as netCDF-C takes to inflate this much.
+_BYTES_BEFORE_H5PY = 8 << 20
+# Below this size a chunk costs more in Python than in netCDF-C.
+_SMALLEST_CHUNK_BYTES = 1 << 14
+_MOST_INTEGERS_SEARCHED = 1 << 20
+
+_cached: dict[tuple[InputFile, str], None] = {}
+
+
+def open_netcdf(path: str, wanted: list[str] | None, files: int = 1) -> list[Contents]:
+    """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers.
+
+    `files` is the number of files that are opened together, this one included.
+    """
+    reuse_heap()
+    file = InputFile.at(path)
+    with file.unchanged():
+        places = netcdf3.places(file)
+        with input_lock():
+            opened = _opened(file)
+            attrs = {name: stored.__dict__ for name, stored in opened.variables.items()}
+            is_axis = [stored.dimensions == (name,) for name, stored in opened.variables.items()]
+            if all(is_axis) and opened.groups:
+                raise UnreadableError(
+                    f"{path}: its variables are in the groups {', '.join(opened.groups)}; "
+                    "open one with xarray.open_dataset(path, group=...)"
+                )
+            about = opened.__dict__
+            labels = {
+                name
+                for own in (about, *attrs.values())
+                for key in ("coordinates", "bounds")
+                for name in str(own.get(key, "")).split()
+            }
+            variables: dict[Hashable, xr.Variable] = {}
+            for name, stored in opened.variables.items():
+                if isinstance(stored.datatype, netCDF4.VLType) and stored.dtype is not str:
+                    continue  # Lists of varying length are no field.
+                where = f"{path}, {name!r}" if wanted is None or name in wanted else ""
+                variables[name] = _variable(
+                    file,
+                    stored,
+                    attrs[name],
+                    places.get(name),
+                    where,
+                    files,
+                    is_label=name in labels,
+                )
+        return [values.contents(variables, about)]
+
+
+def _opened(file: InputFile) -> netCDF4.Dataset:
+    """The open file, from among the few that are kept. Call it under the lock."""
+    opened = open_files.pop(file, None)
+    if opened is None:
+        # HDF5 would hand out what it remembers of a file that was since rewritten in place.
+        for stale in [other for other in open_files if other.inode == file.inode]:
+            open_files.pop(stale).close()
+        opened = netCDF4.Dataset(file.path)
+        opened.set_auto_maskandscale(False)
+        opened.set_auto_chartostring(False)
+    open_files[file] = opened
+    while len(open_files) > _MOST_OPEN_FILES:
+        open_files.pop(next(iter(open_files))).close()
+    return opened
+
+
+def _cached_variable(file: InputFile, name: str) -> netCDF4.Variable:
+    """A variable to read, under the lock. Only the last few keep their chunk caches."""
+    _cached.pop((file, name), None)
+    _cached[file, name] = None
+    if len(_cached) > _MOST_OPEN_FILES:
+        other, other_name = oldest = next(iter(_cached))
+        del _cached[oldest]
+        if other in open_files and open_files[other].data_model.startswith("NETCDF4"):
+            open_files[other].variables[other_name].set_var_chunk_cache()  # This empties it.
+    return _opened(file).variables[name]
+
+
+def _variable(
+    file: InputFile,
+    stored: netCDF4.Variable,
+    attrs: Attributes,
+    place: netcdf3.Place | None,
+    where: str,
+    files: int,
+    *,
+    is_label: bool,
+) -> xr.Variable:
+    dims = stored.dimensions
+    encoding = _encoding(stored) | {"source": file.path}
+    if "least_significant_digit" in attrs:
+        encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
+    if not values.is_number(stored.dtype):
+        text = np.asarray(stored[...], object if stored.dtype is str else None)
+        if text.dtype.kind == "S" and "_FillValue" in attrs:
+            attrs["_FillValue"] = np.bytes_(attrs["_FillValue"])
+        return xr.Variable(dims, text, attrs, encoding)
+    is_axis = dims == (stored.name,)
+    unwritten, markers = (None, ()) if is_axis or not dims else _unstated_fills(stored, attrs)
+    packing = values.packing_of(
+        stored.dtype,
+        attrs,
+        where,
+        unwritten=unwritten,
+        is_axis=is_axis,
+        markers=() if is_label else markers,
+    )
+    attrs, encoding = values.without_packing(attrs, encoding, packing)
+    if is_axis or is_label or not dims:
+        numbers = values.unpacked(packing, np.asarray(stored[...]))
+        return xr.Variable(dims, numbers, attrs, encoding, fastpath=True)
+    return _Field(file, stored, packing, place, files).as_variable(dims, attrs, encoding)
+
+
+def _encoding(stored: netCDF4.Variable) -> Attributes:
+    """How a variable is stored, in xarray's words."""
+    encoding = {"dtype": stored.dtype, "original_shape": stored.shape, **(stored.filters() or {})}
+    chunks = stored.chunking()
+    if chunks == "contiguous":
+        encoding |= {"contiguous": True, "chunksizes": None}
+    elif chunks is not None:
+        preferred = dict(zip(stored.dimensions, chunks, strict=True))
+        encoding |= {
+            "contiguous": False,
+            "chunksizes": tuple(chunks),
+            "preferred_chunks": preferred,
+        }
+    return encoding
+
+
+def _unstated_fills(
+    stored: netCDF4.Variable, attrs: Attributes
+) -> tuple[np.generic | None, Sequence[float]]:
+    """The library's default fill value, which marks what was never written if none is stated, and
+    the usual markers."""
+    markers = values.markers_of(attrs)
+    if stored.dtype.itemsize == 1:
+        return None, ()
+    if "_FillValue" in attrs:
+        return None, markers
+    default = stored.dtype.type(netCDF4.default_fillvals[stored.dtype.str[1:]])
+    # Integers have no NaN. Those that may be labels or times stay integers if they are complete.
+    is_plain = stored.dtype.kind != "f" and not values.is_packed(attrs)
+    if is_plain and math.prod(stored.shape) <= _MOST_INTEGERS_SEARCHED:
+        numbers = stored[...]
+        if not ((numbers == default).any() or np.isin(numbers, markers).any()):
+            return None, ()
+    return default, markers
+
+
+class _Field(LazyArray):
+    """A numeric variable. Its values are the same whichever route reads them."""
+
+    def __init__(
+        self,
+        file: InputFile,
+        stored: netCDF4.Variable,
+        packing: Packing,
+        place: netcdf3.Place | None,
+        files: int,
+    ) -> None:
+        self.file, self.name, self.packing, self.place = file, stored.name, packing, place
+        self.shape, self.dtype = stored.shape, packing.dtype
+        piece = self.shape[1:] if place and place.record_bytes else self.shape
+        if isinstance(chunks := stored.chunking(), list):
+            piece = tuple(chunks)
+        self.chunk_bytes = math.prod(piece) * packing.stored.itemsize
+        self.archive_bytes = files * math.prod(self.shape) * self.dtype.itemsize
+        """The size of the variable in all the files, if they are like this one."""
+
+    def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
+        if self.chunk_bytes >= _SMALLEST_CHUNK_BYTES:
+            if self.place is not None:
+                packing = replace(self.packing, stored=self.packing.stored.newbyteorder(">"))
+                offset, record_bytes = self.place
+                whole = Contiguous(self.file, offset, self.shape, packing, record_bytes)
+                return whole.decodes(wanted, out)
+            if self.archive_bytes >= _BYTES_BEFORE_H5PY:
+                from fastuq._io.formats import hdf5
+
+                if layout := hdf5.layout(self.file, self.name, self.shape, self.packing):
+                    return layout.decodes(wanted, out)
+        return [partial(self._read_plainly, wanted, out)]
+
+    def _read_plainly(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> None:
+        key, picks = plain_key(wanted)
+        with self.file.unchanged():
+            with input_lock():
+                numbers = _cached_variable(self.file, self.name)[key]
+            values.unpacked(self.packing, numbers[picks], out)

@@ -1,0 +1,166 @@
+"""Work out along which coordinates the pieces of a variable are split, and where each one goes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._io.reading.members import member_name
+from fastuq._io.reading.pieces import Coords, Piece, same_values
+from fastuq._labels.frame import describe_sizes
+from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role
+from fastuq._labels.times import holds_dates
+
+Places = Mapping[Hashable, np.ndarray]
+"""For each axis of a join, the positions along it of one piece's labels."""
+
+
+@dataclass
+class Placement:
+    """The axes along which some pieces are joined."""
+
+    pieces: Sequence[Piece]
+    labels: Coords = field(default_factory=dict)
+    """For each axis, the labels of all the pieces together."""
+    places: dict[Hashable, list[np.ndarray]] = field(default_factory=dict)
+    """For each axis, a vector for each piece: the positions of its labels among `labels`."""
+
+    def add(self, name: Hashable) -> None:
+        """Make an axis of a dimension or a scalar coordinate."""
+        self.labels[name], self.places[name] = join_labels(name, self.pieces)
+
+    def of_piece(self, number: int) -> Places:
+        return {name: places[number] for name, places in self.places.items()}
+
+    def first_clash(
+        self, kinds: Iterable[tuple[int, int]], axes: Sequence[Hashable] | None = None
+    ) -> tuple[int, int] | None:
+        """The first two pieces of different kinds that claim one cell of `axes`, or of all axes.
+
+        `kinds` has a pair for each piece to consider: its number, and a number for its kind.
+        """
+        axes = list(self.labels) if axes is None else axes
+        owner = np.full([self.labels[axis].size for axis in axes], -1, np.int32)
+        kind_of = np.full(len(self.pieces) + 1, -1)
+        for number, kind in kinds:
+            cells = np.ix_(*(self.places[axis][number] for axis in axes))
+            before = np.ravel(owner[cells])
+            if (others := before[(before >= 0) & (kind_of[before] != kind)]).size:
+                return int(others[0]), number
+            owner[cells], kind_of[number] = number, kind
+        return None
+
+    def first_overlap(self, numbers: Iterable[int] | None = None) -> tuple[int, int] | None:
+        """The first two pieces that claim one cell, among those with these `numbers` or all."""
+        return self.first_clash((n, n) for n in numbers or range(len(self.pieces)))
+
+    def determines(self, axes: Sequence[Hashable], name: Hashable) -> bool:
+        """Whether the pieces that share a cell of `axes` all agree on the scalar `name`."""
+        labels = np.concatenate([piece.labels(name) for piece in self.pieces], dtype=object)
+        return self.first_clash(enumerate(pd.factorize(labels)[0]), axes) is None
+
+
+def place(pieces: Sequence[Piece], *, lagged: bool = False) -> Placement:
+    """Make axes of the dimensions whose labels differ, and of the scalars that differ freely.
+
+    A scalar that follows from the other axes, as valid time does from start and lead, is no axis.
+    Nor are the start and the lead of a `lagged` ensemble, which follow from its members.
+    """
+    first = pieces[0]
+    placement = Placement(pieces)
+    for dim in dict.fromkeys(dim for piece in pieces for dim in piece.dims):
+        if _dimension_differs(pieces, dim):
+            placement.add(dim)
+    member = member_name(first.frame)
+    ranks = [member, *MODEL_NAMES, first.times.start, first.times.lead, first.times.valid]
+    scalars = [name for name in first.coords if _scalar_differs(pieces, name)]
+    scalars.sort(
+        key=lambda n: (ranks.index(n) if n in ranks else len(ranks), first.role(n) != "station")
+    )
+    for name in scalars:
+        if lagged and name in (first.times.start, first.times.lead):
+            continue
+        if not placement.determines(_may_follow(name, first, placement.labels), name):
+            placement.add(name)
+    return placement
+
+
+def _may_follow(name: Hashable, piece: Piece, axes: Coords) -> list[Hashable]:
+    """The axes along which a scalar may vary as a mere coordinate.
+
+    A time follows only from other times: files for several leads are not told apart by their
+    stations, and members that are valid at different times are not one ensemble.
+    """
+    if name == member_name(piece.frame) or name in MODEL_NAMES:
+        return []
+    if name in (piece.times.start, piece.times.lead):
+        return [axis for axis in axes if axis in piece.dims and holds_dates(axes[axis])]
+    if piece.role(name) in TIME_ROLES:
+        return [a for a in axes if piece.role(a) in TIME_ROLES or holds_dates(axes[a])]
+    return list(axes)
+
+
+def _scalar_differs(pieces: Sequence[Piece], name: Hashable) -> bool:
+    if pieces[0].role(name) == "window":
+        return False
+    if not all(name in piece.coords and not piece.coords[name].ndim for piece in pieces):
+        return False
+    return not all(same_values(piece.coords[name], pieces[0].coords[name]) for piece in pieces)
+
+
+def _dimension_differs(pieces: Sequence[Piece], dim: Hashable) -> bool:
+    having = next(piece for piece in pieces if dim in piece.dims)
+    if all(dim in piece.coords for piece in pieces):
+        for piece in pieces:
+            if piece.coords[dim].dims not in ((), (dim,)):
+                raise _unlike(having, piece)
+        return not all(same_values(piece.coords[dim], having.coords[dim]) for piece in pieces)
+    for piece in pieces:
+        if piece.frame.sizes.get(dim) != having.frame.sizes[dim]:
+            raise _unlike(having, piece)
+    return False
+
+
+def _unlike(one: Piece, other: Piece) -> ValueError:
+    return ValueError(
+        f"{one.path} and {other.path} cannot be joined: {one.name!r} is "
+        f"{describe_sizes(one.frame.sizes)} in one and {describe_sizes(other.frame.sizes)} in the "
+        "other; open them separately"
+    )
+
+
+def join_labels(name: Hashable, pieces: Sequence[Piece]) -> tuple[xr.Variable, list[np.ndarray]]:
+    """The union of the pieces' labels, and the positions of each piece's in it.
+
+    Names keep their first order. Numbers and times are sorted, downwards if the longest set is.
+    """
+    first = pieces[0].coords[name]
+    parts = [piece.labels(name) for piece in pieces]
+    try:
+        if len({"f" if part.dtype.kind in "iu" else part.dtype.kind for part in parts}) > 1:
+            if role(name, first) != "member":
+                raise TypeError("labels of several types")
+            parts = [part.astype(str) for part in parts]
+        codes, labels = pd.factorize(np.concatenate(parts), use_na_sentinel=False)
+        if labels.size and labels.dtype.kind != "U" and not isinstance(labels[0], str):
+            order = np.argsort(labels)
+            longest = max(parts, key=len)
+            if longest.size > 1 and (longest[1:] < longest[:-1]).all():
+                order = order[::-1]
+            codes, labels = np.argsort(order)[codes], labels[order]
+    except TypeError as error:
+        raise ValueError(
+            f"{pieces[0].path} and the other files label {name!r} with different types or "
+            "calendars; open them separately"
+        ) from error
+    places = np.split(codes, np.cumsum([part.size for part in parts])[:-1])
+    for positions, piece in zip(places, pieces, strict=True):
+        if positions.size > 1 and np.unique(positions).size < positions.size:
+            raise ValueError(
+                f"{piece.path}: labels of {name!r} repeat, so it cannot be joined to others"
+            )
+    return xr.Variable([name], labels, first.attrs, first.encoding), places

@@ -1,0 +1,126 @@
+"""The blocks in which a field is stored, and dask chunks that decode each of them once."""
+
+import itertools
+import math
+import uuid
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+import xarray as xr
+
+from fastuq._io.reading.members import member_name
+from fastuq._io.reading.mosaic import Tile
+from fastuq._labels.frame import Frame
+
+ChunkSize = int | str | tuple[int, ...] | None
+Chunks = Literal["auto"] | int | Mapping[str, ChunkSize]
+
+_CHUNK_BYTES = 64 << 20
+# To keep the members together a chunk may grow this far, or to the size of one stored block.
+_MOST_CHUNK_BYTES = 512 << 20
+_EDGES = "block_edges"
+
+
+def disk_chunks(array: xr.DataArray | xr.Variable) -> dict[Hashable, int]:
+    """The block that is decoded as a whole, by dimension; the whole array if it is contiguous."""
+    stored = array.encoding.get("preferred_chunks", {})
+    return {dim: min(stored.get(dim, size), size) for dim, size in array.sizes.items()}
+
+
+def is_contiguous(array: xr.DataArray | xr.Variable) -> bool:
+    """Whether any slice can be read without decoding what lies around it."""
+    return bool(array.encoding.get("contiguous", "preferred_chunks" not in array.encoding))
+
+
+def joined_encoding(
+    model: xr.Variable, tiles: Sequence[Tile], sizes: Mapping[Hashable, int]
+) -> dict[str, object]:
+    """How a join of `tiles` is stored, taking `model` for a typical one.
+
+    Files of unequal length, such as months, make blocks of unequal size. So for the joined
+    dimensions the encoding also lists the positions at which a cut passes through no block.
+    """
+    stored = dict(model.sizes) | model.encoding.get("preferred_chunks", {})
+    encoding: dict[str, object] = {
+        "preferred_chunks": {dim: max(stored.get(dim, 1), 1) for dim in sizes},
+        "contiguous": is_contiguous(model),
+    }
+    if not is_contiguous(model):
+        blocked = [dim for dim in tiles[0].places if stored.get(dim, 1) > 1]
+        encoding[_EDGES] = {dim: _free_cuts(tiles, dim, sizes[dim]) for dim in blocked}
+    return encoding
+
+
+def _free_cuts(tiles: Sequence[Tile], dim: Hashable, size: int) -> list[int]:
+    spanning = np.zeros(size + 2, int)  # Its running sum counts the blocks across each cut.
+    for tile in tiles:
+        positions = tile.places[dim]
+        starts = np.arange(0, positions.size, max(disk_chunks(tile.variable).get(dim, 1), 1))
+        np.add.at(spanning, np.minimum.reduceat(positions, starts) + 1, 1)
+        np.add.at(spanning, np.maximum.reduceat(positions, starts) + 1, -1)
+    return [int(cut) for cut in np.flatnonzero(np.cumsum(spanning)[:-1] == 0)]
+
+
+def chunked(
+    data: xr.Dataset, chunks: Chunks = "auto", chunk_bytes: int | None = None
+) -> xr.Dataset:
+    """A lazily indexed dataset with its fields as dask arrays. `chunk_bytes` bounds "auto"."""
+    if isinstance(chunks, Mapping) and (unknown := [dim for dim in chunks if dim not in data.dims]):
+        raise ValueError(f"chunks names {unknown}, but the dimensions are {list(data.dims)}")
+    token = uuid.uuid4().hex  # Hashing the readers instead would be slow.
+    axes = {dim: data.variables[dim] for dim in data.dims if dim in data.coords}
+    fields = {}
+    for name, field in data.data_vars.variables.items():
+        sizes: Mapping[Hashable, ChunkSize]
+        if isinstance(chunks, Mapping):
+            sizes = {dim: size for dim, size in chunks.items() if dim in field.dims}
+        elif chunks == "auto":
+            own = Frame({}, {dim: axes[dim] for dim in field.dims if dim in axes})
+            sizes = auto_chunks(field, (member_name(own), "model"), chunk_bytes)
+        else:
+            sizes = dict.fromkeys(field.dims, chunks)
+        fields[name] = field.chunk(sizes, name=f"open_forecast-{name}-{token}")
+    return data.assign(fields)
+
+
+def auto_chunks(
+    field: xr.Variable, whole: Collection[Hashable], chunk_bytes: int | None = None
+) -> dict[Hashable, tuple[int, ...]]:
+    """Chunks of about 64 MB or `chunk_bytes` that hold whole blocks and all of the dims `whole`.
+
+    A block is cut only where all the members' blocks together would be too large a chunk.
+    """
+    if not field.size:
+        return {dim: (size,) for dim, size in field.sizes.items()}
+    stored = dict.fromkeys(field.dims, 1) if is_contiguous(field) else disk_chunks(field)
+    cuts = {dim: [*range(0, size, stored[dim]), size] for dim, size in field.sizes.items()}
+    for dim, edges in field.encoding.get(_EDGES, {}).items():
+        if edges[-1] == field.sizes.get(dim):  # Otherwise part of it has been selected.
+            cuts[dim] = edges
+    cuts |= {dim: [0, field.sizes[dim]] for dim in whole if dim in cuts}
+    lengths = {dim: int(np.diff(edges).max()) for dim, edges in cuts.items()}
+
+    def nbytes(shape: Mapping[Hashable, int]) -> int:
+        return math.prod(shape.values()) * int(field.dtype.itemsize)
+
+    free = [dim for dim in field.dims if dim not in whole]
+    most = max(2 * chunk_bytes if chunk_bytes else _MOST_CHUNK_BYTES, nbytes(stored))
+    for dim in free:  # Cut the slowest dimensions first, and grow along the fastest.
+        if nbytes(lengths) > most:
+            lengths[dim] = max(lengths[dim] * most // nbytes(lengths), 1)
+            cuts[dim] = list(range(field.sizes[dim] + 1))
+    for dim in reversed(free):
+        longest = max(lengths[dim] * (chunk_bytes or _CHUNK_BYTES) // nbytes(lengths), lengths[dim])
+        cuts[dim] = _thinned(cuts[dim], longest)
+        lengths[dim] = int(np.diff(cuts[dim]).max())
+    return {dim: tuple(np.diff(edges).tolist()) for dim, edges in cuts.items()}
+
+
+def _thinned(cuts: list[int], longest: int) -> list[int]:
+    """As few of the cuts as leave no part longer than `longest`."""
+    kept = [0]
+    for cut, following in itertools.pairwise(cuts[1:]):
+        if following - kept[-1] > longest:
+            kept.append(cut)
+    return [*kept, cuts[-1]]

@@ -1,0 +1,190 @@
+"""`open_forecast`, and what the commands ask of its result."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+
+import xarray as xr
+
+from fastuq._base.messages import advice
+from fastuq._base.netcdf_lock import close_files
+from fastuq._io.formats import ReadOptions
+from fastuq._io.formats.grib_names import names_apart
+from fastuq._io.reading.chunking import Chunks, chunked
+from fastuq._io.reading.join import join
+from fastuq._io.reading.members import mark_members, member_name
+from fastuq._io.reading.merge import merge
+from fastuq._io.reading.paths import Paths, resolve_paths
+from fastuq._io.reading.pieces import Piece
+from fastuq._io.reading.repeats import with_label
+from fastuq._io.reading.source import FileFields, open_sources
+from fastuq._io.tables.table_options import TableOptions, checked_table_options
+from fastuq._labels.frame import coarsenable, is_window
+
+
+def open_forecast(
+    paths: Paths | Mapping[str, Paths],
+    *,
+    var: str | Sequence[str] | None = None,
+    member_dim: str | None = None,
+    table: TableOptions | None = None,
+    chunks: Chunks | None = "auto",
+) -> xr.Dataset:
+    """Open forecasts or observations as one lazy dataset. Nothing is written beside them.
+
+    Parameters
+    ----------
+    paths
+        A NetCDF, GRIB or CSV file, a Zarr store (local, or an fsspec URL), a glob, or a list of
+        these. Files are joined by their labels, whether they are split by time, member or level.
+        Files that repeat the same labels are stacked along a new dimension: `member` if they are
+        single runs named like members, else `model`. A dict `{name: paths}` states the models.
+    var
+        The variable or variables to open. By default, all.
+    member_dim
+        The dimension that holds the members, where it cannot be told. If the files are single
+        runs, it names the dimension along which they are stacked. In a table, it is the column
+        that says which member a row is for.
+    table
+        How to read CSV files, where their columns do not speak for themselves:
+        `{"time": "Datum", "members": "GFS:UKMO", "units": "K"}`. See `TableOptions`.
+    chunks
+        `"auto"` gives dask arrays whose chunks hold all the members, and whole stored chunks.
+        `None` gives arrays that read just what is sliced from them, without dask. A number or a
+        dict by dimension goes to `DataArray.chunk`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Unpacked, with times decoded, and with NaN for missing values and for whatever no file
+        holds. The member dimension has the standard name "realization", so `Samples` finds it.
+
+    Raises
+    ------
+    OSError
+        A file is absent, truncated, corrupt or unfinished. Damage inside a compressed field
+        shows when that field is read.
+    ValueError
+        The files are ambiguous or do not fit together. The message says what settles it.
+    """
+    data = open_fields(paths, var=var, member_dim=member_dim, table=table, chunks=chunks)
+    windows = {name: coord for name, coord in data.coords.variables.items() if is_window(coord)}
+    if windows:
+        data.coords.update({name: coarsenable(coord) for name, coord in windows.items()})
+    return data
+
+
+def open_fields(
+    paths: Paths | Mapping[str, Paths],
+    *,
+    var: str | Sequence[str] | None = None,
+    member_dim: str | None = None,
+    table: TableOptions | None = None,
+    chunks: Chunks | None = None,
+) -> xr.Dataset:
+    """`open_forecast` for the commands: without dask, and with time windows as plain text."""
+    wanted = None if var is None else [var] if isinstance(var, str) else list(var)
+    if wanted == []:
+        raise ValueError("var is empty: name a variable, or pass None for all")
+    groups = dict(paths) if isinstance(paths, Mapping) else {None: paths}
+    files = [(model, path) for model, group in groups.items() for path in resolve_paths(group)]
+    if not files:
+        raise ValueError("paths is empty: give at least one file")
+    options = ReadOptions(wanted, member_dim, checked_table_options(table or {}), len(files))
+    try:
+        opened = open_sources([path for _, path in files], options)
+    finally:
+        close_files()
+    sources = [(m, source) for (m, _), each in zip(files, opened, strict=True) for source in each]
+    joined = {
+        name: mark_members(_join_models(name, models, list(groups), member_dim), member_dim)
+        for name, models in _pieces(sources, wanted, member_dim).items()
+    }
+    fields, coords = merge(joined)
+    dims = list(dict.fromkeys(dim for field in fields.values() for dim in field.dims))
+    if member_dim is not None and member_dim not in dims:
+        raise ValueError(
+            f"{files[0][1]} has no dimension {member_dim!r}; "
+            f"{advice('member_dim', '--member-dim')} must be one of {', '.join(map(str, dims))}"
+        )
+    data = xr.Dataset(fields, coords, _common_attributes([source.attrs for _, source in sources]))
+    if chunks is not None:
+        data = chunked(data, chunks)
+    data.encoding["sources"] = list(dict.fromkeys(path for _, path in files))
+    data.set_close(close_files)
+    return data
+
+
+def _pieces(
+    sources: Sequence[tuple[Hashable, FileFields]], wanted: list[str] | None, member_dim: str | None
+) -> dict[str, dict[Hashable, list[Piece]]]:
+    """The pieces of each variable to open, by model: None, unless the caller named models."""
+    fields = [(model, source, key) for model, source in sources for key in source.fields]
+    names = names_apart([(key, {**s.attrs, **s.fields[key].attrs}) for _, s, key in fields])
+    held: dict[str, list[str]] = {source.path: [] for _, source in sources}
+    for (_, source, _), name in zip(fields, names, strict=True):
+        held[source.path].append(name)
+    _check_variables(held, wanted)
+    found: dict[str, dict[Hashable, list[Piece]]] = {name: {} for name in wanted or names}
+    for (model, source, key), name in zip(fields, names, strict=True):
+        if name in found:
+            piece = mark_members(source.piece(key, name), member_dim)
+            found[name].setdefault(model, []).append(piece)
+    return found
+
+
+def _check_variables(held: Mapping[str, list[str]], wanted: list[str] | None) -> None:
+    """Each wanted variable must be in some file, and a file that holds none gets a warning."""
+    for path, names in held.items():
+        if not names:
+            raise ValueError(f"{path} holds no fields, only coordinates")
+    present = dict.fromkeys(name for names in held.values() for name in names)
+    for name in wanted or ():
+        if name not in present:
+            raise ValueError(
+                f"{next(iter(held))} has no variable {name!r}; "
+                f"{advice('var', '--var')} must be one of "
+                f"{', '.join(present)}"
+            )
+    if wanted and (idle := [path for path, names in held.items() if set(wanted).isdisjoint(names)]):
+        warnings.warn(
+            f"{len(idle)} of {len(held)} files lack {' and '.join(map(repr, wanted))} and are left "
+            f"out, such as {idle[0]}, which holds {', '.join(dict.fromkeys(held[idle[0]]))}",
+            stacklevel=4,
+        )
+
+
+def _join_models(
+    name: str,
+    pieces: Mapping[Hashable, list[Piece]],
+    models: Sequence[Hashable],
+    member_dim: str | None,
+) -> Piece:
+    if None in pieces:
+        return join(pieces[None], member_dim)
+    for model in models:
+        if model not in pieces:
+            raise ValueError(
+                f"the model {model!r} has no variable {name!r}; "
+                f"choose one with {advice('var=', '--var')}"
+            )
+    whole = [with_label(join(pieces[m], member_dim), "model", str(m)) for m in models]
+    return join(whole, member_dim)
+
+
+def _common_attributes(attrs: list[Mapping[str, object]]) -> dict[str, object]:
+    return {
+        key: value
+        for key, value in attrs[0].items()
+        if all(str(other.get(key)) == str(value) for other in attrs[1:])
+    }
+
+
+def pick_variable(data: xr.Dataset, flag: str = "--var") -> str:
+    """The only variable, or the only one with members. Otherwise the error lists them."""
+    names = [str(name) for name in data.data_vars]
+    ensembles = [name for name in names if member_name(data[name]) in data[name].dims]
+    for candidates in (names, ensembles):
+        if len(candidates) == 1:
+            return candidates[0]
+    source = data.encoding.get("sources", ["the input"])[0]
+    raise ValueError(f"{source} holds {', '.join(names)}; choose one with {flag}")

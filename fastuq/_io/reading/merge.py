@@ -1,0 +1,110 @@
+"""Put variables that may have different steps, levels or members into one dataset."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from fastuq._base.messages import advice, warn
+from fastuq._io.reading.axes import Placement, join_labels
+from fastuq._io.reading.join import assemble
+from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_attrs
+from fastuq._labels.agreement import mapping_conflict, mapping_doubt
+from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, is_grid_mapping, role
+
+
+def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
+    """The fields and the coordinates of one dataset. Each field is widened, with NaN, to fit.
+
+    A dataset's scalar coordinates apply to every variable, so one that belongs to some variables
+    only, such as the height of the 2 m temperature, becomes their attribute.
+    """
+    pieces = dict(pieces)
+    owners: dict[Hashable, list[str]] = {}
+    for key, piece in pieces.items():
+        for name in piece.coords:
+            owners.setdefault(name, []).append(key)
+    for name, keys in owners.items():
+        having = [pieces[key] for key in keys if name in pieces[key].coords]
+        coords = [piece.coords[name] for piece in having]
+        kinds = {role(name, coord) for coord in coords}
+        if len(kinds) > 1:
+            raise _conflict(pieces, name)
+        if any(map(is_grid_mapping, coords)):  # Only the first is kept.
+            for piece, coord in zip(having[1:], coords[1:], strict=True):
+                if mapping_conflict(coord.attrs, coords[0].attrs):
+                    raise _conflict(pieces, name)
+                if doubt := mapping_doubt(coord.attrs, coords[0].attrs):
+                    warn(f"{piece.name!r} and {having[0].name!r} {doubt}")
+        agree = all(same_values(coord, coords[0]) for coord in coords)
+        is_axis = any(coord.dims == (name,) for coord in coords)
+        if not agree and (is_axis or kinds & {"start", "lead", "member"}):
+            if kinds & GRID_ROLES or any(c.dims not in ((), (name,)) for c in coords):
+                raise _conflict(pieces, name)
+            pieces |= _widen(having, name)
+        elif not any(coord.ndim for coord in coords) and not kinds & {*TIME_ROLES, "window"}:
+            is_shared = agree and len(having) == len(pieces)
+            if not is_shared and not any(map(is_grid_mapping, coords)):
+                pieces |= {piece.name: _to_attribute(piece, name) for piece in having}
+    return {key: piece.variable for key, piece in pieces.items()}, _common_coords(pieces)
+
+
+def _conflict(pieces: Mapping[str, Piece], name: Hashable) -> ValueError:
+    return ValueError(
+        f"{next(iter(pieces.values())).path}: the variables {', '.join(pieces)} differ in "
+        f"{name!r}; choose among them with {advice('var=', '--var')}"
+    )
+
+
+def _widen(pieces: list[Piece], name: Hashable) -> dict[str, Piece]:
+    labels, places = join_labels(name, pieces)
+    return {
+        piece.name: assemble(Placement([piece], {name: labels}, {name: [positions]}))[0]
+        for piece, positions in zip(pieces, places, strict=True)
+        if not same_values(piece.coords[name], labels)
+    }
+
+
+def _to_attribute(piece: Piece, name: Hashable) -> Piece:
+    value = piece.coords[name].values
+    label = value.item() if value.dtype.kind in "fiu" else str(value)
+    coords = {key: coord for key, coord in piece.coords.items() if key != name}
+    return replace(piece, variable=with_attrs(piece.variable, {str(name): label}), coords=coords)
+
+
+def _common_coords(pieces: Mapping[str, Piece]) -> Coords:
+    coords: Coords = {}
+    sizes: dict[Hashable, int] = {}
+    for piece in pieces.values():
+        for dim, size in piece.frame.sizes.items():
+            if sizes.setdefault(dim, size) != size:
+                raise _conflict(pieces, dim)
+        for name, coord in (piece.coords | piece.bounds).items():
+            if not same_values(coords.setdefault(name, coord), coord):
+                coords[name] = _reconcile(pieces, name, coords[name], coord)
+    return coords
+
+
+def _reconcile(
+    pieces: Mapping[str, Piece], name: Hashable, one: xr.Variable, other: xr.Variable
+) -> xr.Variable:
+    """One secondary coordinate from two, which must agree wherever both state a label.
+
+    Valid time is the exception, since widening leaves it behind: it is start plus lead.
+    """
+    for piece in pieces.values():
+        parts = [c for key, c in piece.coords.items() if piece.role(key) in ("start", "lead")]
+        if name in piece.coords and piece.role(name) == "time" and len(parts) == 2:
+            start, lead = sorted(parts, key=lambda part: part.dtype.kind == "m")
+            if lead.dtype.kind == "m":
+                valid = start + lead
+                return xr.Variable(valid.dims, valid.values, one.attrs)
+    kinds = {one.dtype.kind, other.dtype.kind}
+    if len(kinds) == 1 or kinds <= set("fiu"):
+        sizes = {**max(one, other, key=lambda coord: coord.ndim).sizes, **one.sizes, **other.sizes}
+        first, second = (coord.set_dims(sizes).values for coord in (one, other))
+        if not (is_stated(first) & is_stated(second) & (first != second)).any():
+            values = np.where(is_stated(first), first, second)
+            return xr.Variable(tuple(sizes), values, one.attrs, one.encoding)
+    raise _conflict(pieces, name)

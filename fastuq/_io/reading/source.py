@@ -1,0 +1,176 @@
+"""Open files side by side, and take their fields out as lazy, labelled pieces."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from fastuq._engine.threads import resolve_threads
+from fastuq._io.formats import Format, ReadOptions, file_format
+from fastuq._io.reading.lazy_array import Contents, naming
+from fastuq._io.reading.pieces import Coords, Piece, same_values, with_attrs
+from fastuq._io.reading.ragged import RAGGED_ATTRIBUTES, by_station_and_time
+from fastuq._io.reading.site_labels import STATION_NAMES, label_stations
+from fastuq._io.reading.time_coords import decode_times
+from fastuq._labels.frame import WINDOW_LINK, is_window
+from fastuq._labels.layers import LAYERS, cf_layers
+from fastuq._labels.roles import is_grid_mapping, place_labels, role
+from fastuq._labels.times import holds_dates
+from fastuq._labels.windows import cell_methods, cf_window
+
+_COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
+_DESCRIBING_ATTRIBUTES = frozenset({"cf_role", *RAGGED_ATTRIBUTES})
+
+
+@dataclass(frozen=True)
+class FileFields:
+    """The lazy fields of a file, or of one group of its GRIB messages, with their labels."""
+
+    path: str
+    fields: dict[str, xr.Variable]
+    coords: Coords
+    """Decoded and in memory. Cell bounds are among them."""
+    attrs: Mapping[str, object]
+
+    def piece(self, key: str, name: str) -> Piece:
+        """The field `key` under the name `name`, with the coordinates that apply to it."""
+        variable = self.fields[key]
+        dims = set(variable.dims)
+        coords = {n: c for n, c in self.coords.items() if dims >= set(c.dims) and not is_window(c)}
+        bounds = {n: self.coords[c.encoding["bounds"]] for n, c in coords.items() if c.encoding}
+        named = {coords[n].encoding["bounds"]: cells for n, cells in bounds.items()}
+        piece = Piece(name, variable, coords, self.path, named)
+        if bounds and (
+            layers := cf_layers(dict(cell_methods(variable.attrs)), piece.frame, bounds)
+        ):
+            variable = with_attrs(variable, {LAYERS: layers})
+            piece = replace(piece, variable=variable)
+        window = self.coords.get(str(variable.attrs.get(WINDOW_LINK)))
+        if window is None or not is_window(window):
+            window = cf_window(variable, piece.frame, bounds) if bounds else None
+        if window is None:
+            return piece
+        linked = with_attrs(variable, {WINDOW_LINK: piece.window_name})
+        return replace(piece, variable=linked, coords={**coords, piece.window_name: window})
+
+
+def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[FileFields]]:
+    """The sources in each file. Of several faults, that of the first file is raised."""
+    shared: Coords = {}
+
+    def opened(path: str, kind: Format) -> list[FileFields]:
+        with naming(path):
+            return [
+                _source(data, path, options.wanted, shared) for data in kind.open(path, options)
+            ]
+
+    def begun(path: str) -> Callable[[], list[FileFields]]:
+        """Do what gains from another thread, and return the rest for the calling one."""
+        kind = file_format(path)
+        if not kind.side_by_side:
+            return partial(opened, path, kind)
+        sources = opened(path, kind)
+        return lambda: sources
+
+    threads = min(len(paths), resolve_threads())
+    if threads < 2:
+        return [begun(path)() for path in paths]
+    pool = ThreadPoolExecutor(threads, "fastuq-open")
+    try:
+        return [finish() for finish in pool.map(begun, paths)]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _source(data: Contents, path: str, wanted: list[str] | None, shared: Coords) -> FileFields:
+    variables = dict(data.variables)
+    described = _coordinate_names(variables, set(data.coords))
+    fields = {str(name): v for name, v in variables.items() if name not in described}
+    chosen = [field for name, field in fields.items() if wanted is None or name in wanted]
+    needed = _needed({name: variables[name] for name in described}, chosen or [*fields.values()])
+    coords = decode_times({name: _loaded(variables[name]) for name in needed}, fields, path)
+    fields, coords = by_station_and_time(fields, label_stations(coords), path)
+    coords = {name: _share(name, coord, shared) for name, coord in _label_times(coords).items()}
+    return FileFields(path, fields, coords, data.attrs)
+
+
+def _coordinate_names(variables: Coords, stated: set[Hashable]) -> list[Hashable]:
+    """All that describes the fields, whether or not the file says so.
+
+    This also moves each link to cell bounds from a variable's attributes to its encoding.
+    """
+    most_dims = max((v.ndim for name, v in variables.items() if name not in stated), default=0)
+    if any(RAGGED_ATTRIBUTES & variable.attrs.keys() for variable in variables.values()):
+        most_dims += 1  # The reports' one dimension stands for two.
+    found = set(stated)
+    for name, variable in variables.items():
+        found.update(str(variable.attrs.get("grid_mapping", "")).replace(":", " ").split())
+        if name not in stated and _describes(str(name), variable, variable.ndim < most_dims):
+            found.add(name)
+        bounds = variable.attrs.pop("bounds", None) or variable.attrs.pop("climatology", None)
+        if isinstance(bounds, str) and bounds in variables:
+            found.add(bounds)
+            variable.encoding["bounds"] = bounds
+    found.update(place_labels(variables, variables.keys() - found))
+    return [name for name in variables if name in found]
+
+
+def _describes(name: str, variable: xr.Variable, is_smaller: bool) -> bool:
+    """Whether a variable that the file lists as data is a coordinate."""
+    if variable.dtype.kind in "SUOT" or _DESCRIBING_ATTRIBUTES & variable.attrs.keys():
+        return True
+    if is_grid_mapping(variable) or name in STATION_NAMES or name.endswith(("_bnds", "_bounds")):
+        return True
+    if " since " in str(variable.attrs.get("units")):
+        return is_smaller or role(name, variable) == "time"
+    return is_smaller and role(name, variable) in _COORDINATE_ROLES
+
+
+def _needed(coords: Coords, fields: list[xr.Variable]) -> list[Hashable]:
+    """The coordinates that label these fields, and their bounds. The others are never read."""
+    if any(RAGGED_ATTRIBUTES & coord.attrs.keys() for coord in coords.values()):
+        return list(coords)
+    dims = {dim for field in fields for dim in field.dims}
+    own = {name: coord for name, coord in coords.items() if dims >= set(coord.dims)}
+    bounds = {coord.encoding.get("bounds") for coord in own.values()}
+    return [name for name in coords if name in own or name in bounds]
+
+
+def _loaded(variable: xr.Variable) -> xr.Variable:
+    """A coordinate in memory, with text as text, and free of the file's packing and codecs."""
+    values = np.asarray(variable.values)
+    if values.dtype.kind in "SOT" and values.size:
+        texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.flat]
+        if all(isinstance(text, str) for text in texts):
+            values = np.array([text.strip() for text in texts], dtype=str).reshape(values.shape)
+    if is_grid_mapping(variable) and not variable.ndim:
+        values = np.array(0, np.int32)  # Only its attributes mean anything.
+    encoding = {key: value for key, value in variable.encoding.items() if key == "bounds"}
+    return xr.Variable(variable.dims, values, variable.attrs, encoding, fastpath=True)
+
+
+def _share(name: Hashable, coord: xr.Variable, shared: Coords) -> xr.Variable:
+    """Keep one copy of labels that file after file repeats, such as a grid's latitudes."""
+    if not coord.ndim:
+        return coord
+    last = shared.setdefault(name, coord)
+    if (last.dims, last.dtype) == (coord.dims, coord.dtype) and same_values(last, coord):
+        coord = xr.Variable(coord.dims, last.values, coord.attrs, coord.encoding, fastpath=True)
+    shared[name] = coord
+    return coord
+
+
+def _label_times(coords: Coords) -> Coords:
+    """Label a bare time dimension with the dates along it, as WRF's `Time` needs."""
+    along: dict[Hashable, list[xr.Variable]] = {}
+    for coord in coords.values():
+        if coord.ndim == 1 and coord.dims[0] not in coords and holds_dates(coord):
+            along.setdefault(coord.dims[0], []).append(coord)
+    return coords | {
+        dim: xr.Variable([dim], dates[0].values)
+        for dim, dates in along.items()
+        if len(dates) == 1 and role(dim) == "time"
+    }

@@ -1,0 +1,272 @@
+"""Decide from a table's header what each column is: a label, a member or a variable."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from fastuq._io.reading.subset import split_items
+from fastuq._io.tables.table_options import TableError, TableOptions, entries, items, option
+from fastuq._labels.roles import MODEL_NAMES, VALID_TIME_NAMES, VERTICAL_ROLES, role
+
+_WITH_UNITS = re.compile(r"(.*\S)\s*(?:\((.+)\)|\[(.+)\])")
+_NUMBERED = re.compile(r"(.*\D|)(\d{1,6})")
+# Words that, followed by 1, 2, 3 and so on, number members and not days, layers or stations.
+_MEMBER_WORDS = ("", "m", "p", "e", "f", "fc", "forc", "fcst", "forecast", "pf", "gep", "sim")
+_DATE_PARTS = ("year", "month", "day", "hour", "minute")
+_SITE_FACTS = ("elevation", "elev", "alt", "altitude", "station_height", "station_altitude")
+# These name a dimension in some tables, fastuq's own among them, and a variable in others.
+_POSSIBLE_DIMS = (
+    *MODEL_NAMES,
+    "id",
+    "alpha",
+    "quantile",
+    "percentile",
+    "threshold",
+    "rule",
+    "lag",
+    "surface",
+)
+
+
+@dataclass
+class TableColumns:
+    """The columns of one table by what they hold. Each is called by its name less any units."""
+
+    path: str
+    names: list[str]
+    """Of every column, in order. One that the header leaves blank is called "column 3"."""
+    units: dict[str, str]
+    time: list[str] = field(default_factory=list)
+    """The columns that together give the valid time: one, or a date and an hour, and so on."""
+    start: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    """By role, the columns of the lead, station, member, latitude and longitude."""
+    dims: list[str] = field(default_factory=list)
+    """Further dimensions, as the caller named them."""
+    possible_dims: list[str] = field(default_factory=list)
+    """These are dimensions only if rows would repeat without them."""
+    facts: list[str] = field(default_factory=list)
+    """Coordinates of the stations, such as their names and elevations."""
+    windows: list[str] = field(default_factory=list)
+    values: list[str] = field(default_factory=list)
+    """All the others. Those that turn out to hold only text become coordinates."""
+    ensembles: dict[str, list[str]] = field(default_factory=dict)
+    """For each variable whose members are columns, those among `values`."""
+
+    @property
+    def described(self) -> list[str]:
+        """The columns that are read as text."""
+        own = [*self.time, *self.start, *self.labels.values(), *self.dims, *self.possible_dims]
+        return [*own, *self.facts, *self.windows]
+
+    def named(self, given: str, key: str) -> str:
+        """The column that the option `key` names, with its units or without."""
+        bare = _WITH_UNITS.fullmatch(given)
+        for name in (given, bare and bare[1]):
+            if name in self.names:
+                return str(name)
+        raise self.error(
+            f"the option {key} names the column {given!r}, but the header has {self.listed()}"
+        )
+
+    def listed(self) -> str:
+        """The first few names, for a message."""
+        return ", ".join(map(repr, self.names[:12])) + (", ..." if len(self.names) > 12 else "")
+
+    def error(self, problem: str) -> TableError:
+        return TableError(f"{self.path}: {problem}")
+
+
+def word(name: str) -> str:
+    """A column's name as roles spell it: `station_id` for "Station ID"."""
+    return re.sub(r"[\s.-]+", "_", name.lower())
+
+
+def classify(
+    path: str, header: Sequence[str], options: TableOptions, member_dim: str | None
+) -> TableColumns:
+    """The meaning of each column: as `options` state it, or else as its name says."""
+    columns = _named_columns(path, header)
+    columns.time, columns.start, columns.dims = (
+        [columns.named(name, key) for name in items(options, key)]
+        for key in ("time", "start", "dims")
+    )
+    for key in ("station", "latitude", "longitude", "lead"):
+        given = options.get(key)
+        if isinstance(given, str) and not (key == "lead" and given[:1].isdigit()):
+            columns.labels[key] = columns.named(given, key)
+    if member_dim in columns.names:
+        columns.labels["member"] = str(member_dim)
+    if options.get("window") in columns.names:
+        columns.windows.append(options["window"])
+    columns.ensembles = _stated_ensembles(columns, entries(options, "members"))
+    variables = [columns.named(name, "variables") for name in items(options, "variables")]
+    taken = [
+        *columns.described,
+        *variables,
+        *(name for each in columns.ensembles.values() for name in each),
+    ]
+    if twice := [name for name, count in Counter(taken).items() if count > 1]:
+        raise columns.error(f"the options give the column {twice[0]!r} two meanings")
+    free = [n for n, title in zip(columns.names, header, strict=True) if title and n not in taken]
+    if not columns.ensembles:
+        columns.ensembles = _numbered_ensembles(free)
+    members = dict.fromkeys(name for each in columns.ensembles.values() for name in each)
+    free = [name for name in free if name not in members]
+    _find_times(columns, free)
+    _find_labels(columns, free)
+    described = set(columns.described)
+    columns.values = [*members, *variables, *(name for name in free if name not in described)]
+    in_a_column = "member" if "member" in columns.dims else columns.labels.get("member")
+    if columns.ensembles and in_a_column:
+        raise columns.error(
+            f"members are both in the column {in_a_column!r} and in columns such as "
+            f"{next(iter(members))!r}; rename the first, or name the others as with "
+            f"{option('variables', ','.join(list(members)[:2]))}"
+        )
+    return columns
+
+
+def _named_columns(path: str, header: Sequence[str]) -> TableColumns:
+    """Split titles such as "rain (mm)" into name and units, unless two would then be one name."""
+    titles = [title or f"column {number}" for number, title in enumerate(header, 1)]
+    if twice := [title for title, count in Counter(titles).items() if count > 1]:
+        raise TableError(f"{path}: the header has two columns called {twice[0]!r}; rename one")
+    found = [_WITH_UNITS.fullmatch(title) for title in titles]
+    bare = Counter(each[1] if each else title for each, title in zip(found, titles, strict=True))
+    columns = TableColumns(path, [], {})
+    for title, each in zip(titles, found, strict=True):
+        if each and bare[each[1]] == 1:
+            title = each[1]
+            columns.units[title] = (each[2] or each[3]).strip()
+        columns.names.append(title)
+    return columns
+
+
+def _find_times(columns: TableColumns, free: list[str]) -> None:
+    """The columns of start and valid time that no option names."""
+    words = {word(name): name for name in free}
+    times, starts = (_with_role(words, kind) for kind in ("time", "start"))
+    if not columns.time and len(times) == 2:
+        valid = [key for key in times if key in VALID_TIME_NAMES]
+        if len(valid) == 1 and "time" in times and not (starts or columns.start):
+            starts = ["time"]  # As cfgrib and fastuq write them.
+        times = valid or times
+    for key, found, stated in (("time", times, columns.time), ("start", starts, columns.start)):
+        if len(found) > 1 and not stated:
+            one, other = (words[each] for each in found[:2])
+            raise columns.error(
+                f"{one!r} and {other!r} could each be a row's {key}; choose with {option(key, one)}"
+            )
+    is_lone = len(times + starts) == 1 and not (columns.time or columns.start)
+    if starts and not columns.start:
+        columns.start = _with_clock(words, starts[0], is_lone)
+    if times and not columns.time:
+        columns.time = _with_clock(words, times[0], is_lone)
+    elif not (columns.time or columns.start) and {"year", "month"} <= words.keys():
+        columns.time = [words[part] for part in _DATE_PARTS if part in words]
+
+
+def _with_role(words: dict[str, str], kind: str) -> list[str]:
+    """The words for times of one kind, less those like `init_time` that go with an `init_date`."""
+    found = [key for key in words if role(key) == kind]
+    return [k for k in found if not (k.endswith("time") and f"{k[:-4]}date" in found)]
+
+
+def _with_clock(words: dict[str, str], key: str, is_lone: bool) -> list[str]:
+    """A column of dates, and that of their times of day if there is one: `init_hour`, say."""
+    stem = key.removesuffix("date").removesuffix("time")
+    clocks = [f"{stem}time"] * key.endswith("date") + [f"{stem}hour", f"{stem}_hour"]
+    clocks += ["hour"] * is_lone
+    return [words[key], *[words[clock] for clock in clocks if clock in words][:1]]
+
+
+def _find_labels(columns: TableColumns, free: list[str]) -> None:
+    """Sort the remaining columns by the roles that their names have."""
+    free = [name for name in free if name not in columns.described]
+    # A station's identifier comes before its name.
+    for name in sorted(free, key=lambda name: word(name).endswith("name")):
+        key = word(name)
+        kind = role(key.removesuffix("_h"))
+        if key == "window" or key.endswith("_window"):
+            columns.windows.append(name)
+        elif key in _SITE_FACTS or key.endswith("_elevation"):
+            columns.facts.append(name)
+        elif key in _POSSIBLE_DIMS or kind in (*VERTICAL_ROLES, "x", "y"):
+            columns.possible_dims.append(name)
+        elif kind in ("station", "latitude", "longitude", "lead", "member"):
+            if kind not in columns.labels:
+                columns.labels[kind] = name
+            elif kind == "station":
+                columns.facts.append(name)
+            else:
+                columns.possible_dims.append(name)
+        elif kind in ("time", "start"):
+            columns.possible_dims.append(name)
+
+
+def _stated_ensembles(columns: TableColumns, stated: list[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for entry in stated:
+        name, _, patterns = ("", "", entry) if entry in columns.names else entry.rpartition("=")
+        found = [each for item in split_items(patterns) for each in _matching(columns, item)]
+        groups[name] = list(dict.fromkeys([*groups.get(name, []), *found]))
+    return {name or _ensemble_name(each, columns.names): each for name, each in groups.items()}
+
+
+def _matching(columns: TableColumns, item: str) -> list[str]:
+    """The columns that a name, a pattern or FIRST:LAST stands for."""
+    if item not in columns.names:
+        if matches := [name for name in columns.names if fnmatchcase(name, item)]:
+            return matches
+        if item.count(":") == 1:
+            ends = (columns.names.index(columns.named(end, "members")) for end in item.split(":"))
+            first, last = sorted(ends)
+            return columns.names[first : last + 1]
+    return [columns.named(item, "members")]
+
+
+def _numbered_ensembles(names: list[str]) -> dict[str, list[str]]:
+    """Columns such as P1, P2, ... or t2m_member_0, t2m_member_1, ..., with no number left out."""
+    groups: dict[str, dict[str, int]] = {}
+    for name in names:
+        if (found := _NUMBERED.fullmatch(name)) and _names_members(_last_word(found[1])):
+            groups.setdefault(found[1], {})[name] = int(found[2])
+    ensembles: dict[str, list[str]] = {}
+    for numbers in groups.values():
+        first = min(numbers.values())
+        is_whole = sorted(numbers.values()) == list(range(first, first + len(numbers)))
+        if first < 2 and len(numbers) > 1 and is_whole:
+            ensembles[_ensemble_name([*numbers], [*names, *ensembles])] = sorted(
+                numbers, key=numbers.__getitem__
+            )
+    return ensembles
+
+
+def _last_word(stem: str) -> str:
+    return word(stem).strip("_").rpartition("_")[2]
+
+
+def _names_members(stem: str) -> bool:
+    return stem in _MEMBER_WORDS or role(stem) == "member"
+
+
+def member_numbers(members: list[str]) -> list[int] | None:
+    """The numbers of columns that differ only by one, such as P1 and P2."""
+    found = [each for name in members if (each := _NUMBERED.fullmatch(name))]
+    numbers = [int(each[2]) for each in found]
+    is_series = len(set(numbers)) == len(members) and len({each[1] for each in found}) == 1
+    return numbers if is_series else None
+
+
+def _ensemble_name(members: list[str], taken: list[str]) -> str:
+    """What numbered columns have in common, less a word for members: t2m for t2m_member_1."""
+    stem = members[0].rstrip("0123456789").rstrip(" ._-") if member_numbers(members) else ""
+    if role(last := _last_word(stem)) == "member":
+        stem = stem[: -len(last)].rstrip(" ._-")
+    name = stem or "forecast"
+    while name in taken:
+        name += "_members"
+    return name

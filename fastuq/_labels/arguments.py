@@ -1,0 +1,337 @@
+"""Turn whatever a user passes into real arrays, copying only what the kernels cannot read."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeGuard, TypeVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from fastuq._base.arrays import Array, check_weights
+from fastuq._base.messages import warn
+from fastuq._labels.frame import describe_sizes
+from fastuq._labels.unread import derived, is_unread, with_values
+
+Data = Any
+"""A NumPy or dask array, a DataArray or a Dataset. Only private code passes these around."""
+
+ArrayInput = ArrayLike | xr.DataArray | xr.Dataset
+"""What users may pass as an array. Dask arrays, pandas objects and tensors are `ArrayLike`."""
+
+PlainInput = np.ndarray | np.generic | float | Sequence[Any]
+"""Those of them whose results are NumPy arrays."""
+
+Dims = Hashable | Sequence[Hashable] | None
+"""No dimension, one or several: names for labelled arrays, and axis numbers for others."""
+
+WeightsInput = ArrayInput | Mapping[Any, float] | None
+
+# What a forecast was built from, so that type checkers know what its results are.
+if TYPE_CHECKING:
+    import typing_extensions
+    from torch import Tensor
+
+    Held = typing_extensions.TypeVar("Held", covariant=True, default=Any)
+else:
+    Held = TypeVar("Held", covariant=True)
+
+Labels = tuple[pd.Index, ...]
+"""The indexes and columns that pandas arguments came with."""
+
+LABELLED = (xr.DataArray, xr.Dataset)
+_READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
+
+
+def as_data(value: Data, name: str, *, halves: bool = False) -> Data:
+    """`value` with a native real dtype and NaN for masked entries. Labels and laziness are kept.
+
+    Raises TypeError or ValueError, naming the argument `name`, if it does not hold real numbers.
+    With `halves`, float16 stays as it is: the engine reads it, but NumPy would compute in it.
+    """
+    if type(value) is np.ndarray and value.dtype in _READABLE:
+        return value
+    if halves and type(value) in (np.ndarray, xr.DataArray) and value.dtype == np.float16:
+        return value
+    if type(value) in (float, int):
+        return np.array(value, np.float64)
+    if is_tensor(value):
+        return as_data(_from_tensor(value, name, halves), name, halves=halves)
+    if isinstance(value, xr.Dataset):
+        return value
+    if isinstance(value, xr.Variable):
+        value = xr.DataArray(value)
+    if isinstance(value, xr.DataArray):
+        if value.dtype in _READABLE:
+            return value
+        if is_unread(value.variable):
+            real = _real(np.empty(0, value.dtype), name).dtype
+            unread = derived(functools.partial(_real, name=name), [value.variable], real)
+            return with_values(value, unread, value.coords)
+        return value.copy(deep=False, data=as_data(value.data, name))
+    if is_lazy(value):
+        empty = _real(np.empty(0, value.dtype), name)
+        if value.dtype in _READABLE and not np.ma.isMaskedArray(value._meta):
+            return value
+        dtype = _masked_dtype(value.dtype)
+        return value.map_blocks(_block_as, name, dtype, meta=empty.astype(dtype))
+    return _real(_as_numpy(value, name), name)
+
+
+def is_labelled(data: object) -> bool:
+    """Whether `data` is a DataArray or a Dataset. Checking for those is slow, so NumPy is first."""
+    return type(data) is not np.ndarray and isinstance(data, LABELLED)
+
+
+def is_tensor(value: object) -> TypeGuard[Tensor]:
+    """Whether `value` is PyTorch's. It cannot be unless someone else has imported PyTorch."""
+    if type(value) is np.ndarray or "torch" not in sys.modules:
+        return False
+    return isinstance(value, sys.modules["torch"].Tensor)
+
+
+def wants_gradient(tensors: Sequence[Tensor]) -> bool:
+    return True in [t.requires_grad for t in tensors] and sys.modules["torch"].is_grad_enabled()
+
+
+def numpy_cure(tensors: Sequence[Tensor]) -> str:
+    """The methods that would let NumPy stand for these tensors. It is empty if NumPy can."""
+    return ".detach()" * wants_gradient(tensors) + ".cpu()" * (False in [t.is_cpu for t in tensors])
+
+
+def needs_kernels(tensors: Sequence[Tensor]) -> bool:
+    """Whether these tensors are for fastuq._tensors, because NumPy views of them would not do."""
+    return bool(numpy_cure(tensors)) or sys.modules["torch"].compiler.is_compiling()
+
+
+def is_lazy(data: object) -> bool:
+    """Whether `data` is, or holds, a dask array."""
+    if isinstance(data, xr.DataArray | xr.Variable):
+        return data.chunks is not None
+    return type(data) is not np.ndarray and hasattr(data, "dask") and hasattr(data, "map_blocks")
+
+
+def checked_weights(weights: Data) -> Data:
+    """A NumPy array of weights once it is checked, or a dask one that is checked as it is read."""
+    if is_lazy(weights):
+        return weights.map_blocks(checked_weights, meta=weights)
+    check_weights(weights)
+    return weights
+
+
+def precision(original: object, converted: Data) -> bool | None:
+    """True for float32 and for tensors of narrower floats, False for other dtypes, and None for a
+    Python number, which has no say."""
+    if type(original) is not np.ndarray:
+        if is_tensor(original):
+            return original.is_floating_point() and original.itemsize < 8
+        if type(original) in (float, int, bool) or isinstance(converted, xr.Dataset):
+            return None
+    return bool(converted.dtype.char == "f")
+
+
+def joint_precision(*precisions: bool | None) -> bool | None:
+    """The precision of a result: float32 if one input is, and no other has a wider say."""
+    return False if False in precisions else True if True in precisions else None
+
+
+def pandas_labels(value: object, earlier: Labels, name: str) -> Labels:
+    """The labels of the `earlier` arguments, with the index and columns of a pandas `value`.
+
+    Plain arrays are paired by position, so a label in another place than before is a ValueError.
+    """
+    if not isinstance(value, pd.Series | pd.DataFrame):
+        return earlier
+    return joint_labels(tuple(axis for axis in value.axes if not _is_default(axis)), earlier, name)
+
+
+def joint_labels(own: Labels, earlier: Labels, name: str) -> Labels:
+    """`pandas_labels`, for labels that have been taken from their argument."""
+    for axis in own:
+        if not any(map(axis.equals, earlier)) and any(_displaced(axis, e) for e in earlier):
+            raise ValueError(
+                f"{name} shares labels with an earlier argument but has them in another order, and "
+                "pandas inputs are paired by position; use .reindex, or .to_numpy() if the order "
+                "is right"
+            )
+    return (*earlier, *own)
+
+
+def _is_default(index: pd.Index) -> bool:
+    return isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+
+
+def _displaced(first: pd.Index, second: pd.Index) -> bool:
+    """Whether two indexes of one length hold some label in different places."""
+    if len(first) != len(second) or first.nlevels != second.nlevels:
+        return False
+    shared = first.isin(second) & first.to_flat_index().notna()
+    return bool((first[shared].to_numpy(object) != second[shared].to_numpy(object)).any())
+
+
+def as_axis(axis: object, ndim: int, name: str) -> int:
+    """An axis number counted from 0."""
+    if type(axis) is not int:
+        if isinstance(axis, bool) or not isinstance(axis, SupportsIndex):
+            raise TypeError(
+                f"{name} must be an axis number for arrays without labels, not {axis!r}; pass a "
+                "DataArray to use names"
+            )
+        axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"{name}={axis} is out of range for an array with {ndim} axes")
+    return int(axis % ndim)
+
+
+def as_dim(dim: object, sizes: Mapping[Hashable, int], name: str) -> Hashable:
+    """`dim`, checked to be one of the named dimensions."""
+    if not isinstance(dim, Hashable) or dim not in sizes:
+        raise ValueError(f"{name}={dim!r} is not one of the dimensions {describe_sizes(sizes)}")
+    return dim
+
+
+def as_dims(dims: object) -> tuple[Hashable, ...]:
+    """None, one dimension or several, as a tuple."""
+    if dims is None:
+        return ()
+    if isinstance(dims, int | tuple | list):  # Without NumPy, which torch.compile cannot trace.
+        return (dims,) if isinstance(dims, int) else tuple(dims)
+    return tuple(dims) if np.iterable(dims) and not isinstance(dims, str) else (dims,)
+
+
+def broadcast_shape(shapes: Mapping[str, Sequence[int]], advice: str = "") -> tuple[int, ...]:
+    """The shape to which these broadcast. Unlike NumPy's function, torch.compile can trace it."""
+    whole: list[int] = []
+    for shape in shapes.values():
+        whole = [1] * (len(shape) - len(whole)) + whole
+        for axis, size in enumerate(shape, len(whole) - len(shape)):
+            if whole[axis] == 1:
+                whole[axis] = size
+            elif size != 1 and size != whole[axis]:
+                listed = ", ".join([f"{name} {tuple(each)}" for name, each in shapes.items()])
+                raise ValueError(f"the shapes do not broadcast together: {listed}{advice}")
+    return tuple(whole)
+
+
+def crossing(shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+    """A message if two plain arrays have an axis of one length in different places, so that
+    broadcasting pairs each entry of one with every entry of the other."""
+    for (first, one), (second, other) in itertools.combinations(list(shapes.items()), 2):
+        pairs = list(itertools.zip_longest(one[::-1], other[::-1], fillvalue=1))
+        crossed = [n for n, m in pairs if m == 1 and n > 1 and (1, n) in pairs]
+        if crossed:
+            return (
+                f"{first} has points of shape {one} and {second} of shape {other}, so each of the "
+                f"{max(crossed)} entries of one meets all those of the other. To pair them one to "
+                "one, squeeze out the axis of length 1; if all pairs are meant, broadcast first"
+            )
+    return None
+
+
+def warn_if_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
+    if message := crossing(shapes):
+        warn(message)
+
+
+def labelled_like(
+    value: object, sizes: Mapping[Hashable, int], name: str, *, halves: bool = False
+) -> xr.DataArray:
+    """`value` beside labelled arrays: a DataArray, a number, or an array of exactly their shape.
+
+    A mapping or a pandas Series along one dimension brings its own labels, as does a time series.
+    """
+    if isinstance(value, Mapping) and not isinstance(value, xr.Dataset):
+        value = pd.Series(value)
+    data = as_data(value, name, halves=halves)
+    if isinstance(data, xr.DataArray):
+        return data
+    if isinstance(data, xr.Dataset):
+        raise TypeError(f"{name} is a Dataset; select one of its variables")
+    if isinstance(value, pd.Series | pd.DataFrame) and data.ndim == len(sizes):
+        axes = dict(zip(sizes, value.axes, strict=True))
+        if {index.name for index in value.axes} == set(sizes):
+            axes = {index.name: index for index in value.axes}
+        coords = {d: i.to_numpy() for d, i in axes.items() if not isinstance(i, pd.RangeIndex)}
+        return xr.DataArray(data, dims=tuple(axes), coords=coords)
+    if isinstance(value, pd.Series) and isinstance(value.index, pd.DatetimeIndex):
+        dim = value.index.name or "time"
+        return xr.DataArray(data, dims=[dim], coords={dim: value.index.to_numpy()})
+    if data.ndim and data.shape != tuple(sizes.values()):
+        raise ValueError(
+            f"{name} has shape {data.shape} and no labels, so it cannot be matched to "
+            f"{describe_sizes(sizes)}; pass a DataArray, a number, or an array of that very shape"
+        )
+    labelled = xr.DataArray(data, dims=tuple(sizes)[: data.ndim])
+    labelled.name = None  # Or it would take the name of a dask array.
+    return labelled
+
+
+def _as_numpy(value: object, name: str) -> Array:
+    if value is None or isinstance(value, Mapping | set):
+        raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}")
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
+        array = value.to_numpy()
+        return np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
+    if is_tensor(value):
+        return _from_tensor(value, name)
+    if isinstance(value, list | tuple) and any(hasattr(item, "shape") for item in value):
+        value = [_real(_as_numpy(item, name), name) for item in value]  # Keeps their masks.
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} is not a rectangular array; pad short rows with NaN, or for models of "
+            "different sizes pass decompose a list of Samples"
+        ) from error
+
+
+def _from_tensor(tensor: Tensor, name: str, halves: bool = False) -> Array:
+    if cure := numpy_cure([tensor]):
+        raise TypeError(
+            f"{name} is a tensor on a GPU or with a gradient, and NumPy, which this call uses, has "
+            f"neither; pass tensor{cure}"
+        )
+    tensor = tensor.detach()
+    readable = halves and str(tensor.dtype) == "torch.float16"
+    if tensor.is_floating_point() and tensor.itemsize < 4 and not readable:
+        tensor = tensor.float()
+    return tensor.resolve_conj().resolve_neg().numpy()
+
+
+def _masked_dtype(dtype: np.dtype[np.generic]) -> type[np.floating]:
+    return np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64
+
+
+def _block_as(block: Array, name: str, dtype: type[np.floating]) -> Array:
+    return _real(block, name).astype(dtype, copy=False)
+
+
+def _real(array: Data, name: str) -> Array:
+    if np.ma.is_masked(array):
+        filled = _real(array.filled(0), name).astype(_masked_dtype(array.dtype), copy=False)
+        filled[np.ma.getmaskarray(array)] = np.nan
+        return filled
+    array = np.asarray(array)
+    kind = array.dtype.kind
+    if array.dtype in _READABLE:
+        return array
+    if kind == "b":
+        return array.view(np.uint8)
+    if kind in "iuf":
+        return array.astype(_masked_dtype(array.dtype))
+    if kind not in "OUST":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    try:
+        if kind == "O":
+            array = np.where(pd.isna(array), np.nan, array)
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold real numbers, but {error}") from None

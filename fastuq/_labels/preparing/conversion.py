@@ -1,0 +1,98 @@
+"""Values in other units. Pint knows the factors, and is loaded only here."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import TYPE_CHECKING
+
+import xarray as xr
+
+from fastuq._labels.preparing.combination import TERM, Combination
+from fastuq._labels.units import different_ratios, factors, same_units, symbol, units_of
+from fastuq._labels.unread import with_values
+
+if TYPE_CHECKING:
+    import pint
+
+_LEADING_NUMBER = re.compile(r"\s*(\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?:[\s*]+(?=\D)|$)", re.IGNORECASE)
+# Attributes that hold values in the old units.
+_RANGES = ("valid_range", "valid_min", "valid_max", "actual_range", "GRIB_units")
+
+
+def converted(data: xr.DataArray, units: str | None) -> xr.DataArray:
+    """`data` in `units`, as lazy as it was. A kilogram of water on a square metre is a millimetre.
+
+    Raises ValueError if either side states no units, or if they measure different things.
+    """
+    own = units_of(data)
+    if own is None or units is None:
+        side = repr(data.name) if own is None else "the forecast"
+        raise ValueError(f"cannot convert units, since {side} has no 'units' attribute")
+    if same_units(own, units):
+        return data
+    difference = "difference" in str(data.attrs.get("units_metadata"))
+    scale, offset = _line(own, units, difference)
+    step = Combination({}, xr.Variable(TERM, [scale]), xr.Variable((), False), offset=offset)
+    values = step.apply(data.variable)
+    values.attrs = {k: v for k, v in data.attrs.items() if k not in _RANGES} | {"units": units}
+    if "grid_mapping" in data.encoding:
+        values.encoding["grid_mapping"] = data.encoding["grid_mapping"]
+    return with_values(data, values, data.coords)
+
+
+def _line(old: str, new: str, difference: bool) -> tuple[float, float]:
+    """The scale and the offset that take a value from the `old` units to the `new`."""
+    import pint
+
+    problem = f"cannot convert {old!r} to {new!r}"
+    if different_ratios(old, new):
+        raise ValueError(f"{problem}: they are ratios of different things")
+    registry = _registry()
+    try:
+        (size, unit), (new_size, new_unit) = (_parsed(units, difference) for units in (old, new))
+        ratio = (unit / new_unit).dimensionality
+        if ratio and (water := _water(unit, new_unit)) is not None:
+            return size / new_size * float((water * unit).m_as(new_unit)), 0.0
+        zero, far = (registry.Quantity(size * x, unit).m_as(new_unit) / new_size for x in (0, 1e6))
+    except pint.DimensionalityError:
+        raise ValueError(f"{problem}: they measure different things") from None
+    except pint.PintError as error:
+        raise ValueError(f"{problem}: {error}") from None
+    return float(f"{(far - zero) / 1e6:.15g}"), float(zero)
+
+
+def _water(unit: pint.Unit, new_unit: pint.Unit) -> pint.Quantity[float] | None:
+    """The density of water or its inverse, for a mass on an area and a depth."""
+    density = _registry().Quantity(1000.0, "kg / m ** 3")
+    for mass, depth, factor in ((unit, new_unit, 1 / density), (new_unit, unit, density)):
+        if (
+            depth.dimensionality["[length]"] == 1
+            and (mass / depth).dimensionality == density.dimensionality
+        ):
+            return factor
+    return None
+
+
+def _parsed(units: str, difference: bool) -> tuple[float, pint.Unit]:
+    """A number and a unit. Pint does not read CF's `m s-1`, so it is given one word at a time."""
+    registry, size = _registry(), 1.0
+    if number := _LEADING_NUMBER.match(units):
+        size, units = float(number[1]), units[number.end() :]
+    parts = factors(units) if units else ()
+    if parts is None:
+        raise ValueError(f"cannot convert the units {units!r}: they are no product of known units")
+    alone = len(parts) == 1 and parts[0][1] == 1 and not difference
+    unit = registry.Unit("")
+    for word, exponent in parts:
+        name = symbol(word)
+        name = f"delta_{name}" if name in ("degC", "degF") and not alone else name
+        unit = registry.Unit(name) if alone else unit * registry.Unit(name) ** exponent
+    return size, unit
+
+
+@functools.cache
+def _registry() -> pint.UnitRegistry[float]:
+    import pint
+
+    return pint.UnitRegistry()

@@ -1,0 +1,242 @@
+"""A gridded forecast at the positions of stations."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._base.messages import advice, warn
+from fastuq._labels.align import align_like
+from fastuq._labels.dropping import constant_along, with_fixed_positions
+from fastuq._labels.frame import Frame, describe_sizes, is_window
+from fastuq._labels.matcher import PREDICTOR
+from fastuq._labels.preparing.combination import TERM, Combination
+from fastuq._labels.preparing.grid_search import rectilinear, scattered
+from fastuq._labels.quantity_table import is_direction
+from fastuq._labels.roles import (
+    GEOGRAPHIC_ROLES,
+    TIME_ROLES,
+    is_grid_mapping,
+    lists_cases,
+    place_labels,
+    role,
+    role_in,
+)
+from fastuq._labels.sphere import in_degrees, position_names
+from fastuq._labels.times import time_names
+from fastuq._labels.units import units_of
+from fastuq._labels.unread import with_values
+from fastuq._labels.windows import Fields
+from fastuq._labels.wording import examples
+
+Sites: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame
+
+
+def at_sites(
+    data: Fields, sites: Sites, method: Literal["nearest", "bilinear"] = "nearest"
+) -> Fields:
+    """A gridded forecast at the positions of stations, ready to be paired with their observations.
+
+    Distances are on the sphere, so either side may count longitudes from 0° or from 180° W. Lazy
+    data stays lazy.
+
+    Args:
+        data: A DataArray or Dataset on any grid that has latitudes and longitudes.
+        sites: The observations, or any DataArray, Dataset or DataFrame with a latitude and a
+            longitude for each site. Sites that move, such as ships, are followed by valid time.
+        method: "nearest" takes the nearest grid point. "bilinear" interpolates between four, and
+            needs a grid with one axis of latitudes and one of longitudes.
+
+    Returns:
+        The data with the dimension and the labels of the sites in place of the grid's. A site
+        outside the grid is NaN, with a RuntimeWarning.
+
+    Raises:
+        ValueError: A side states no positions, or the grid does not suit the method.
+    """
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        raise TypeError(f"data must be a DataArray or Dataset, not {type(data).__name__}")
+    if method not in ("nearest", "bilinear"):
+        raise ValueError(f"method must be 'nearest' or 'bilinear', not {method!r}")
+    if isinstance(data, xr.Dataset):
+        data = _with_positions(data)
+    frame = with_fixed_positions(Frame.of(data))
+    grid = [frame.coords[name] for name in _positions(frame, "the forecast")]
+    grid_dims = list(dict.fromkeys(dim for coord in grid for dim in coord.dims))
+    if not all(coord.ndim and coord.size for coord in grid):
+        raise ValueError(
+            "the forecast has a single latitude or longitude, and no grid to take sites from"
+        )
+    if moving := [dim for dim in grid_dims if lists_cases(frame, dim)]:
+        raise ValueError(
+            f"the forecast's latitudes and longitudes change along {moving[0]!r}; take the sites "
+            "from one grid at a time"
+        )
+    kept = Frame.of(frame, grid_dims)
+    for name, coord in list(kept.coords.items()):
+        if is_grid_mapping(coord):
+            kept.discard(name)
+    places = _site_labels(sites, kept)
+    combination = _combination(grid, grid_dims, places, method)
+    kept.sizes.update(places.sizes)
+    kept.coords = {**places.coords, **kept.coords}
+    kept.indexes = {**places.indexes, **kept.indexes}
+
+    def taken(field: xr.Variable) -> xr.Variable:
+        if method == "bilinear" and is_direction(field):
+            cure = advice("method='nearest'", "--at-sites nearest")
+            raise ValueError(
+                f"directions cannot be interpolated, as 355° and 5° would give 180°; use {cure}"
+            )
+        values = combination.apply(field)
+        values.attrs = {
+            key: value
+            for key, value in field.attrs.items()
+            if key not in ("grid_mapping", "coordinates", "cell_measures")
+        }
+        return values
+
+    labels = xr.Coordinates(kept.coords, kept.indexes)
+    if isinstance(data, xr.DataArray):
+        return with_values(data, taken(data.variable), labels)
+    fields = {
+        name: taken(field) if set(grid_dims) <= set(field.dims) else field
+        for name, field in data.data_vars.variables.items()
+        if set(grid_dims) <= set(field.dims) or set(grid_dims).isdisjoint(field.dims)
+        if not is_grid_mapping(field)
+    }
+    return xr.Dataset(fields, labels, data.attrs)
+
+
+def _with_positions(data: xr.Dataset) -> xr.Dataset:
+    return data.set_coords(place_labels(data.variables, data.data_vars, needed=True))
+
+
+def _positions(frame: Frame, subject: str) -> tuple[Hashable, Hashable]:
+    latitude, longitude = position_names(frame)
+    if latitude is None or longitude is None:
+        raise ValueError(
+            f"found no latitude and longitude for {subject} among the coordinates "
+            f"{list(frame.coords)}; add them, under those names or with CF's units"
+        )
+    if (np.abs(frame.coords[latitude].values) > 90.001).any():
+        raise ValueError(
+            f"{latitude!r} of {subject} holds values beyond 90°; latitudes must be in degrees, "
+            "not swapped with the longitudes, and NaN where they are unknown"
+        )
+    east = frame.coords[longitude]
+    if (units_of(east) or "").lower().endswith(("west", "_w")) and (east.values > 0).any():
+        raise ValueError(
+            f"{longitude!r} of {subject} is in {units_of(east)}, which files use for either sign; "
+            "give it in degrees_east"
+        )
+    return latitude, longitude
+
+
+def _site_labels(sites: Sites, forecast: Frame) -> Frame:
+    """The dimensions of the sites, with their positions and the other labels along them alone."""
+    if isinstance(sites, pd.DataFrame):
+        sites = _from_table(sites)
+    if not isinstance(sites, xr.DataArray | xr.Dataset):
+        raise TypeError(
+            f"sites must be a DataArray, Dataset or DataFrame, not {type(sites).__name__}"
+        )
+    whole = Frame.of(_with_positions(sites) if isinstance(sites, xr.Dataset) else sites)
+    names = _positions(whole, "the sites")
+    clocks = {
+        dim for name in time_names(whole) if name is not None for dim in whole.coords[name].dims
+    }
+    clocks = {dim for dim in clocks if role_in(whole, dim) != "station"}
+    dims = dict.fromkeys(d for name in names for d in whole.coords[name].dims if d not in clocks)
+    if shared := [dim for dim in dims if dim in forecast.sizes]:
+        raise ValueError(
+            f"the sites lie along {shared[0]!r}, which is another dimension of the forecast, "
+            f"{describe_sizes(forecast.sizes)}; rename one of them"
+        )
+    places = Frame()
+    places.extend(whole, dims)
+    for name, coord in whole.coords.items():
+        if is_window(coord) or role(name, coord) in TIME_ROLES:
+            places.discard(name)
+        elif name in names:
+            places.coords[name] = _followed(name, whole, clocks, places, forecast)
+        elif not coord.ndim and role(name, coord) == "station":
+            places.coords[name] = coord
+    return places
+
+
+def _from_table(table: pd.DataFrame) -> xr.Dataset:
+    """A row for each site. A column of identifiers labels them if the index does not."""
+    named = [column for column in table if role(column) == "station"]
+    if named and table.index.name is None:
+        table = table.set_index(named[0])
+    dim = table.index.name or "station"
+    columns = {
+        name: (dim, table[name].to_numpy()) for name in table if role(name) in GEOGRAPHIC_ROLES
+    }
+    return xr.Dataset(coords={dim: table.index.to_numpy(), **columns})
+
+
+def _followed(
+    name: Hashable, sites: Frame, clocks: set[Hashable], places: Frame, forecast: Frame
+) -> xr.Variable:
+    """The sites' latitudes or longitudes: fixed if they are, or else at the forecast's times."""
+    coord = sites.coords[name]
+    fixed: xr.Variable | None = coord
+    for dim in clocks:
+        fixed = None if fixed is None else constant_along(fixed, dim)
+    if fixed is not None:
+        return fixed
+    times = {n: sites.coords[n] for n in time_names(sites) if n is not None}
+    track = xr.DataArray(coord, {n: c for n, c in times.items() if set(c.dims) <= set(coord.dims)})
+    aligned = align_like(
+        track, forecast, own=places.sizes, names=("the sites", "the forecast"), policy=PREDICTOR
+    )
+    if extra := [dim for dim in aligned.dims if dim not in {**forecast.sizes, **places.sizes}]:
+        raise ValueError(f"the sites move along {extra[0]!r}, but the forecast has no valid time")
+    return aligned.variable
+
+
+def _combination(
+    grid: list[xr.Variable], grid_dims: list[Hashable], places: Frame, method: str
+) -> Combination:
+    coords = [in_degrees(places.coords[n]).to_base_variable() for n in position_names(places)]
+    sizes = {**coords[0].sizes, **coords[1].sizes}
+    north, east = (coord.set_dims(sizes).values.astype(np.float64).ravel() for coord in coords)
+    if grid[0].ndim == grid[1].ndim == 1 and len(grid_dims) == 2:
+        axes = (coord.values.astype(np.float64) for coord in grid)
+        stencil = rectilinear(next(axes), next(axes), north, east, bilinear=method == "bilinear")
+    elif method == "bilinear":
+        raise ValueError(
+            "bilinear interpolation needs one axis of latitudes and one of longitudes, but they "
+            f"lie on {describe_sizes(grid[0].sizes)}; use "
+            + advice('method="nearest"', "--at-sites nearest")
+        )
+    else:
+        grid_sizes = {**grid[0].sizes, **grid[1].sizes}
+        latitudes, longitudes = (c.to_base_variable().set_dims(grid_sizes).values for c in grid)
+        stencil = scattered(latitudes, longitudes, north, east)
+    placed = np.isfinite(north + east)
+    # A ship has no position when it does not report, and then no observation either.
+    lost = stencil.outside & (placed | (sizes.keys() <= places.sizes.keys()))
+    if lost.any():
+        warn(
+            f"{lost.sum()} of the {lost.size} site(s) lie outside the forecast's grid or have no "
+            f"position, and are NaN: {examples(north[lost] + 1j * east[lost])}"
+        )
+    inside = int(np.argmin(stencil.outside)) if north.size else 0
+
+    def laid_out(table: np.ndarray) -> xr.Variable:
+        # Any grid point will do under the mask. One that is read anyway keeps the reads together.
+        table = np.where(stencil.outside, table[:, inside : inside + 1], table)
+        return xr.Variable((TERM, *sizes), table.reshape(len(table), *sizes.values()))
+
+    return Combination(
+        dict(zip(grid_dims, map(laid_out, stencil.positions), strict=True)),
+        laid_out(stencil.weights),
+        xr.Variable(tuple(sizes), stencil.outside.reshape(tuple(sizes.values()))),
+    )

@@ -1,0 +1,181 @@
+"""Weighted sums by cell, where a cell is any set of points: a lead, a region, a season.
+
+`Cells` says which cell each point of a block adds to, and with what weight. A summand is what the
+points add: plain `Values`, values sorted into bins, or ranges shared among bins. Every summand's
+`add_up` gives float64 sums whose last axis is the cells. All arrays here have the points of the
+block, flattened, on their last axis.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from fastuq._base.arrays import Array
+from fastuq._engine.cell_sums import CellRuns
+from fastuq._engine.member_statistics import MemberStatistics
+
+
+class Cells:
+    """Each point's cell, from 0 to `size` − 1, and its float64 weight. 0 leaves a point out."""
+
+    def __init__(self, index: Array, size: int, weights: Array) -> None:
+        self.index, self.size, self.weights = index, size, weights
+        self.used = weights > 0
+        self._all_used = bool(self.used.all())
+
+    @cached_property
+    def _runs(self) -> CellRuns:
+        return CellRuns(self.index, self.size)
+
+    def masked(self, values: Array) -> Array:
+        """The values, with 0 at the points that are left out, where they may be NaN."""
+        return values if self._all_used else np.where(self.used, values, values.dtype.type(0))
+
+    def total(self, terms: Array) -> Array:
+        """The plain sum in each cell of (..., point) terms, as (..., cell)."""
+        return self._runs.sums(terms)
+
+    def weighted_total(self, values: Array) -> Array:
+        """The same of the values times the weights, over the points that are used."""
+        return self._runs.sums(values, self.weights)
+
+    def counts(self) -> Array:
+        """How many points are used in each cell."""
+        if not self._all_used:
+            return self.total(self.used)
+        return np.bincount(self._runs.cells, np.diff(self._runs.edges), self.size)
+
+
+class Summand(Protocol):
+    """What each point of a block adds to its cell."""
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """The names of the axes that the sums have before that of the cells."""
+
+    def undefined(self) -> Array:
+        """The points that have nothing to add, and must be left out."""
+
+    def add_up(self, cells: Cells) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Values:
+    """One number at each point, or one for each index of `dims`."""
+
+    values: Array
+    dims: tuple[str, ...] = ()
+
+    def undefined(self) -> Array:
+        missing = np.isnan(self.values)
+        return np.asarray(missing.any(tuple(range(len(self.dims))))) if self.dims else missing
+
+    def add_up(self, cells: Cells) -> Array:
+        return cells.weighted_total(self.values)
+
+
+@dataclass(frozen=True)
+class Binned:
+    """(row, point) values, each of which adds to one of `bins` bins. `dims` names rows and bins.
+
+    Without values, the points are counted, whatever their weights.
+    """
+
+    bin: Array
+    bins: int
+    dims: tuple[str, str]
+    values: Array | None = None
+
+    def undefined(self) -> Array:
+        return np.asarray(np.isnan(self.bin).any(axis=0))
+
+    def add_up(self, cells: Cells) -> Array:
+        slots = cells.masked(self.bin).astype(np.intp) * cells.size + cells.index
+        terms = cells.used if self.values is None else cells.masked(self.values) * cells.weights
+        rows = zip(slots, np.broadcast_to(terms, slots.shape), strict=True)
+        sums = [np.bincount(slot, term, self.bins * cells.size) for slot, term in rows]
+        return np.reshape(sums, (len(sums), self.bins, cells.size))
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """A range of probabilities at each point, whose weight is shared evenly over `bins` bins."""
+
+    low: Array
+    high: Array
+    bins: int
+    dims: tuple[str]
+
+    def undefined(self) -> Array:
+        return np.isnan(self.low)
+
+    def add_up(self, cells: Cells) -> Array:
+        bins, weights = self.bins, cells.weights
+        start, stop = (_snapped(cells.masked(edge) * bins) for edge in (self.low, self.high))
+        first = np.minimum(start.astype(np.intp), bins - 1)
+        last = np.clip(np.ceil(stop).astype(np.intp) - 1, first, bins - 1)
+
+        def added(position: Array, amount: Array) -> Array:
+            slots = position * cells.size + cells.index
+            return np.bincount(slots, amount, bins * cells.size).reshape(bins, cells.size)
+
+        several = last > first
+        if not several.any():
+            return added(first, weights).astype(np.float64)
+        density = weights * several / np.where(several, stop - start, 1.0)
+        sums = added(first, np.where(several, density * (first + 1 - start), weights))
+        sums += added(last, density * (stop - last))
+        # The bins in between are filled by a step up after the first and a step down at the last.
+        inner = density * (last > first + 1)
+        steps = added(np.minimum(first + 1, last), inner) - added(last, inner)
+        return sums + np.maximum(np.cumsum(steps, axis=0), 0)
+
+
+def _snapped(position: Array) -> Array:
+    """Keep rounding from leaking a rank's weight into its neighbour."""
+    edge = np.round(position)
+    return np.where(np.abs(position - edge) < 1e-9, edge, position)
+
+
+def rank_codes(found: MemberStatistics, members: int) -> Array:
+    """One whole number for the members below the observation, equal to it and missing, or NaN."""
+    codes = found["equal"]
+    if found.missing:
+        codes = codes + (members + 1) * (members - found["count"])
+    return codes * (members + 1) + found["below"]
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The `Ranges` of probability that `rank_codes` stand for, in `bins` bins.
+
+    With `fair` at 1 the observation counts as one more member, so that members + 1 bins are ranks.
+    """
+
+    codes: Array
+    members: int
+    fair: float
+    bins: int
+    dims: tuple[str]
+
+    def undefined(self) -> Array:
+        return np.isnan(self.codes)
+
+    def add_up(self, cells: Cells) -> Array:
+        codes = cells.masked(self.codes).astype(np.intp)
+        # Few distinct codes occur, so the points are first added up by code where that is shorter.
+        if (int(codes.max(initial=0)) + 1) * cells.size <= 4 * codes.size:
+            slots = codes if cells.size == 1 else codes * cells.size + cells.index
+            weights = np.bincount(slots, cells.weights)
+            found = np.flatnonzero(weights)
+            codes, index = np.divmod(found, cells.size)
+            cells = Cells(index, cells.size, weights[found])
+        rest, below = np.divmod(codes, self.members + 1)
+        missing, equal = np.divmod(rest, self.members + 1)
+        whole = np.maximum(self.members - missing, 1) + self.fair
+        ranges = Ranges(below / whole, (below + equal + self.fair) / whole, self.bins, self.dims)
+        return ranges.add_up(cells)

@@ -1,0 +1,1 @@
+"""Rules, forecast types, and the verbs that apply one to the other."""

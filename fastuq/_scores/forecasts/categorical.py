@@ -1,0 +1,51 @@
+"""Probabilities of classes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context, Parameter
+from fastuq._labels.arguments import Data, Held
+from fastuq._scores.compute.view import MembersView, Pair, sum_members, wide
+from fastuq._scores.forecasts.forecast import Forecast
+
+
+class ClassView(MembersView):
+    def __init__(
+        self, context: Context, probabilities: Array, posterior: Array | None = None
+    ) -> None:
+        self.probabilities = _normalised(context, "probabilities", probabilities)
+        self.masses = None if posterior is None else _normalised(context, "posterior", posterior)
+
+    @cached_property
+    def moments(self) -> Pair:
+        """Classes have no mean or spread. The top probability and the entropy stand for them."""
+        from scipy.special import entr
+
+        ordered = np.sort(self.probabilities, axis=-1)
+        return ordered[..., -1], sum_members(entr(ordered))
+
+
+def _normalised(context: Context, name: str, probabilities: Array) -> Array:
+    p = wide(context.checked(Parameter(name, least=0), probabilities))
+    total = sum_members(np.sort(p, axis=-1))[..., None]
+    return p / np.where(context.invalid(name, total == 0), np.nan, total)
+
+
+class Categorical(Forecast[Held]):
+    """Class probabilities along `dim`, for conformal label sets."""
+
+    KIND = "Categorical"
+    PARAMETERS = (Parameter("probabilities", least=0),)
+    _VIEW = ClassView
+    _OPTIONS = ("dim",)
+    probabilities: Data
+
+    def __init__(self, probabilities: Held, dim: Hashable) -> None:
+        self._hold(probabilities)
+        self.dim = self._resolve(dim)
+        self._split(self.dim)

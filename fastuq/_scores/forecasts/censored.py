@@ -1,0 +1,107 @@
+"""Normal and logistic distributions whose tails become point masses."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
+from fastuq._labels.arguments import Held
+from fastuq._scores.compute.view import Pair, VerbCall
+from fastuq._scores.forecasts.location_scale import LocationScaleView, with_point_masses
+from fastuq._scores.forecasts.truncated import TruncatedView, landmarks_of
+from fastuq._scores.forecasts.wrapper import BetweenBounds, BoundedView
+
+
+class CensoredView(BoundedView):
+    COMPILED = True
+    PIECES = 3
+
+    def __init__(
+        self, context: Context, inner: LocationScaleView, lower: float, upper: float
+    ) -> None:
+        self.inner, self.lower, self.upper = inner, lower, upper
+        self.atoms = tuple(filter(math.isfinite, (lower, upper)))
+        self._between = TruncatedView(context, inner, lower, upper)
+
+    @cached_property
+    def mode(self) -> Array:
+        return self._between.mode
+
+    def _unless(self, beyond: Array, value: float, probability: Array) -> Array:
+        """`value` where y is `beyond` a bound, unless the forecast is missing."""
+        return np.where(beyond, value + 0 * self.mode, probability) if beyond.any() else probability
+
+    def cdf(self, y: Array) -> Array:
+        y = self.snapped(y)
+        return self._unless(y < self.lower, 0, self._unless(y >= self.upper, 1, self.inner.cdf(y)))
+
+    def below(self, y: Array) -> Array:
+        y = self.snapped(y)
+        within = self._unless(y > self.upper, 1, self.inner.below(y))
+        return self._unless(y <= self.lower, 0, within)
+
+    def above(self, y: Array) -> Array:
+        y = self.snapped(y)
+        within = self._unless(y >= self.upper, 0, self.inner.above(y))
+        return self._unless(y < self.lower, 1, within)
+
+    def quantile(self, level: Array | float) -> Array:
+        return np.clip(self.inner.quantile(level), self.lower, self.upper)
+
+    def knots(self) -> Array:
+        """Those of the part between the bounds, which may be a tiny share of the whole."""
+        return self._between.knots()
+
+    def kinks(self) -> Array:
+        return self._between.kinks()
+
+    def smooth_surprise(self, y: Array) -> Array:
+        return -with_point_masses(self.inner.log_density(y), self.inner.scale, y - self.mode)
+
+    def log_density(self, y: Array) -> Array:
+        y, inner = self.snapped(y), self.inner
+        found = self._unless((y < self.lower) | (y > self.upper), -np.inf, -self.smooth_surprise(y))
+        for bound, outward in ((self.lower, -1), (self.upper, 1)):
+            if math.isfinite(bound) and (y == bound).any():
+                z = outward * (bound - inner.mu) / inner.scale
+                far = inner.log_tail(np.zeros(()), np.maximum(z, 0)) - math.log(2)
+                mass = np.where(z > 0, far, np.log1p(-inner.standard_above(-z)))
+                mass = with_point_masses(mass, inner.scale, bound - self.mode)
+                found = np.where(y == bound, mass, found)
+        return found
+
+    def landmarks(self, cutoff: Array) -> tuple[Array, Array, Array, Array]:
+        return landmarks_of(self, self.mode, self.inner.scale, cutoff)
+
+    def offset_moments(self) -> Pair:
+        mode, moments = self._between.offset_moments()
+        moments = moments * self._between.kept_mass()
+        for bound, beyond in ((self.lower, self.inner.cdf), (self.upper, self.inner.above)):
+            if math.isfinite(bound):
+                term = beyond(np.asarray(bound))
+                for power in range(4):
+                    term = term * (bound - mode)
+                    moments[power] += term
+        return mode, moments
+
+    def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+        return [self.inner.censored_crps(call, obs, self.lower, self.upper)]
+
+    CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
+
+
+class Censored(BetweenBounds[Held]):
+    """A `Normal` or `Logistic` forecast whose values are clipped to [`lower`, `upper`].
+
+    The tails beyond the bounds become point masses on them, so `Censored(forecast, 0)` gives a dry
+    day a probability. The bounds are numbers, and None is no bound. The log score of an observation
+    on a bound is −log of that probability.
+    """
+
+    KIND = "Censored"
+    _VIEW = CensoredView

@@ -1,0 +1,171 @@
+"""What the normal and the logistic share: a symmetric standard shape, shifted and scaled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context, Parameter
+from fastuq._engine import distributions
+from fastuq._scores.compute.view import FLOOR, Pair, VerbCall, View, wide
+
+
+class LocationScaleView(View):
+    """mu + scale × Z. A scale of 0 is a point mass. A subclass gives the functions of Z."""
+
+    FLOORED = True
+    COMPILED = True
+    STANDARD: ClassVar[Literal["normal", "logistic"]]
+    """The C engine's name for Z."""
+    DEVIATION: ClassVar[float]
+    """The standard deviation of Z."""
+
+    @staticmethod
+    def standard_above(z: Array) -> Array:
+        """P(Z > z)."""
+        raise NotImplementedError
+
+    @staticmethod
+    def standard_quantile(level: Array | float) -> Array:
+        raise NotImplementedError
+
+    @staticmethod
+    def standard_surprise(z: Array) -> Array:
+        """−log of the density."""
+        raise NotImplementedError
+
+    @staticmethod
+    def standard_slope(z: Array) -> Array:
+        """The derivative of the surprise."""
+        raise NotImplementedError
+
+    @staticmethod
+    def standard_reach(rise: Array) -> Array:
+        """The z ≥ 0 at which the surprise is greater than at 0 by `rise`."""
+        raise NotImplementedError
+
+    @staticmethod
+    def log_tail(start: Array, t: Array) -> Array:
+        """log P(Z > start + t | Z > start), for start, t ≥ 0, however far out `start` is."""
+        raise NotImplementedError
+
+    @staticmethod
+    def tail_offset(start: Array, log_tail: Array) -> Array:
+        """The t at which `log_tail` has that value."""
+        raise NotImplementedError
+
+    @staticmethod
+    def log_hazard(z: Array) -> Array:
+        """log of the density over P(Z > z), for z ≥ 0."""
+        raise NotImplementedError
+
+    @staticmethod
+    def knot_offsets(start: Array) -> Array:
+        """Offsets from `start`, both ways along a last axis, at which the density has fallen as it
+        has at the quantiles `KNOT_LEVELS`."""
+        raise NotImplementedError
+
+    def __init__(self, context: Context, mu: Array, scale: Array) -> None:
+        self.context, self._given = context, (mu, scale)
+
+    @classmethod
+    def prepared(
+        cls, context: Context, parameters: tuple[Parameter, ...], arrays: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        """float32 stays as it is, for the compiled closed forms."""
+        mu, scale = (context.checked(parameter, arrays[parameter.name]) for parameter in parameters)
+        return {"mu": mu, "scale": scale}
+
+    @classmethod
+    def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
+        """A point mass has no density."""
+        needs_density = call.family == "log" and parameter.least == 0
+        return parameter._replace(above=0) if needs_density else parameter
+
+    @cached_property
+    def scale(self) -> Array:
+        return np.abs(wide(self._given[1]))  # A scale of −0 would turn the tails round.
+
+    @cached_property
+    def mu(self) -> Array:
+        unknown = np.isnan(self.scale)
+        return np.where(unknown, np.nan, wide(self._given[0]))
+
+    @cached_property
+    def _has_masses(self) -> bool:
+        return bool((self.scale == 0).any())
+
+    def bounded(self, lower: float, upper: float, truncated: bool = False) -> distributions.Bounded:
+        """The forecast between two bounds, as the C engine takes it."""
+        return distributions.Bounded(self.STANDARD, *self._given, lower, upper, truncated)
+
+    @property
+    def moments(self) -> Pair:
+        return self.mu, self.DEVIATION * self.scale
+
+    def _standardised(self, y: Array, at_mass: float) -> Array:
+        z = (y - self.mu) / self.scale
+        return np.where((self.scale == 0) & (y == self.mu), at_mass, z) if self._has_masses else z
+
+    def cdf(self, y: Array) -> Array:
+        return self.standard_above(-self._standardised(y, np.inf))
+
+    def below(self, y: Array) -> Array:
+        return self.standard_above(-self._standardised(y, -np.inf))
+
+    def above(self, y: Array) -> Array:
+        return self.standard_above(self._standardised(y, np.inf))
+
+    def quantile(self, level: Array | float) -> Array:
+        z = self.standard_quantile(level)
+        if self._has_masses:
+            z = np.where((self.scale == 0) & np.isinf(z), 0, z)
+        return self.mu + z * self.scale
+
+    def band(self, alpha: float) -> Pair:
+        half = -self.standard_quantile(alpha / 2) * self.scale
+        return self.mu - half, self.mu + half
+
+    def log_density(self, y: Array) -> Array:
+        smooth = -self.standard_surprise((y - self.mu) / self.scale) - np.log(self.scale)
+        return with_point_masses(smooth, self.scale, y - self.mu) if self._has_masses else smooth
+
+    def surprise(self, y: Array) -> Array:
+        scale = np.maximum(self.scale, FLOOR)
+        return self.standard_surprise((y - self.mu) / scale) + np.log(scale)
+
+    def level_set(self, cutoff: Array) -> Pair:
+        rise = np.maximum(cutoff - self.surprise(self.mu), 0)
+        half = np.maximum(self.scale, FLOOR) * self.standard_reach(rise)
+        return self.mu - half, self.mu + half
+
+    def compiled_crps(self, bounded: distributions.Bounded, obs: Array | None) -> Array:
+        """The closed form, with the note in the context that `COMPILED` promises."""
+        field, finite = distributions.crps(bounded, obs, self.context.threads)
+        self.context.tally.undefined |= not finite
+        return field
+
+    def censored_crps(
+        self, call: VerbCall, obs: Array | None, lower: float = -math.inf, upper: float = math.inf
+    ) -> Array:
+        """The CRPS, or its entropy, when censored to these bounds and then to the rule's."""
+        if call.clips:
+            lower, upper = (float(np.clip(end, *call.rule.bounds)) for end in (lower, upper))
+            obs = None if obs is None else np.clip(wide(obs), *call.rule.bounds)
+        return self.compiled_crps(self.bounded(lower, upper), obs)
+
+    def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+        return [self.censored_crps(call, obs)]
+
+    CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
+
+
+def with_point_masses(log_density: Array, scale: Array, distance: Array) -> Array:
+    """Where the scale is 0, the logarithm of 1 at a `distance` of 0 and of 0 elsewhere."""
+    at_mass = np.where(distance == 0, 0.0, -np.inf)
+    return np.where((scale == 0) & ~np.isnan(distance), at_mass, log_density)

@@ -1,0 +1,90 @@
+"""The labels by which cases are grouped, such as the season of the start."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fastuq._base.arrays import Array
+from fastuq._labels.aliases import resolve_name
+from fastuq._labels.frame import Frame
+from fastuq._labels.times import holds_dates, valid_time
+from fastuq._run.bind import DATE_PARTS
+from fastuq._verify.lookup import Lookup
+
+GroupLabels = str | xr.DataArray | np.ndarray
+By = GroupLabels | Sequence[GroupLabels]
+
+_SEASONS = ("DJF", "MAM", "JJA", "SON")
+
+
+class Grouping(NamedTuple):
+    """One dimension of groups in a report."""
+
+    dim: str
+    labels: Array
+    position: xr.Variable
+    """Each case's position among the labels, or −1 where it has none."""
+    definition: str
+
+
+def find_groupings(by: By | None, lookup: Lookup) -> list[Grouping]:
+    """A grouping for each of the user's labels."""
+    given = [] if by is None else [by] if isinstance(by, GroupLabels) else list(by)
+    return [_grouping(each, lookup) for each in given]
+
+
+def in_order(labels: Array) -> Array:
+    """Distinct labels as a report lists them: seasons by the calendar, and all others sorted."""
+    if labels.dtype.kind in "OU" and set(labels.tolist()) <= set(_SEASONS):
+        return np.array([season for season in _SEASONS if season in labels.tolist()])
+    return np.sort(labels)
+
+
+def _grouping(by: GroupLabels, lookup: Lookup) -> Grouping:
+    if isinstance(by, xr.DataArray | np.ndarray):
+        dim = definition = str(getattr(by, "name", None) or "group")
+        values = lookup.values(by, f"the grouping {dim!r}")
+    elif isinstance(by, str):
+        definition, (dim, values) = by, _named(by, lookup.frame)
+    else:
+        raise TypeError(f"by must be a label's name or an array, not {type(by).__name__}")
+    flat = values.values.ravel()
+    known = pd.unique(flat[pd.notna(flat)])
+    if not known.size:
+        raise ValueError(f"the groups {dim!r} are missing everywhere")
+    labels = in_order(np.array(known.tolist()) if known.dtype == object else known)
+    index = pd.Index(labels).get_indexer(flat).astype(np.int32).reshape(values.shape)
+    return Grouping(dim, labels, xr.Variable(values.dims, index), definition)
+
+
+def _named(by: str, frame: Frame) -> tuple[str, xr.Variable]:
+    """A coordinate, or a part of a date as in "time.season"."""
+    name, _, part = (by, "", "") if by in frame.coords else by.partition(".")
+    own = resolve_name(frame, name)
+    coord = valid_time(frame) if name == "valid_time" else frame.coords.get(own)
+    if coord is None:
+        raise ValueError(
+            f"cannot group by {by!r}: the forecast has no coordinate {name!r}, only "
+            f"{', '.join(map(str, frame.coords)) or 'none'}"
+            + f"; write time.{name} or valid_time.{name}"
+            * (name in DATE_PARTS)
+        )
+    coord = coord.to_base_variable()
+    if not part:
+        return str(own), coord
+    if part not in DATE_PARTS or not holds_dates(coord):
+        raise ValueError(
+            f"cannot group by {by!r}: after the name of a coordinate of dates must come one of "
+            f"{', '.join(DATE_PARTS)}"
+        )
+    dates = xr.DataArray(coord.values.ravel())
+    known = dates.notnull().values
+    parts = getattr(dates[known].dt, part).values
+    values = np.full(dates.size, None, object) if not known.all() else np.empty_like(parts)
+    values[known] = parts
+    return part, xr.Variable(coord.dims, values.reshape(coord.shape))
