@@ -167,9 +167,9 @@ def _looked_up(standard_name: str, grib_name: str, long_name: str, units: str) -
 
 
 def is_marker(values: Array, markers: Sequence[float]) -> Array:
-    """Where values equal a marker, also one that has been through float32."""
-    exact = np.array(markers)
-    return np.isin(values, np.concatenate([exact, exact.astype(np.float32)]))
+    """Where values equal a marker in float32, which forgives the rounding of text and of casts."""
+    with np.errstate(over="ignore"):
+        return np.isin(values.astype(np.float32, copy=False), np.array(markers, np.float32))
 
 
 def may_hold_marker(values: Array, markers: Sequence[float]) -> bool:
