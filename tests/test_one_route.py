@@ -175,3 +175,22 @@ def test_a_repeated_start_is_refused_by_commands(command, line):
 def test_a_time_that_could_be_either_is_refused(consumer):
     with pytest.raises(ValueError, match="could be the start or the valid time"):
         consumer(fq.Samples(MEMBERS), OBS, weights=WEIGHTS[1:])
+
+
+def test_reports_compare_their_units_as_fields_do():
+    def report(starts, units):
+        return fq.verify(fq.Samples(MEMBERS[starts].assign_attrs(units=units)), OBS, "bias")
+
+    first, rest = slice(60), slice(60, None)
+    merged = fq.merge_reports([report(first, "K"), report(rest, "kelvin")])
+    assert_allclose(merged.bias, ERROR.mean((0, 2)))
+    with pytest.raises(ValueError, match=r"'K'.*'degC'"):
+        fq.merge_reports([report(first, "K"), report(rest, "degC")])
+
+
+def test_calibrate_reads_quantiles_as_the_library_does(command):
+    quantiles = fq.quantile(fq.Samples(MEMBERS), [0.05, 0.5, 0.95])
+    quantiles.to_netcdf("q.nc")
+    command("calibrate q.nc --obs o.nc --method split --score cqr")
+    expected = conformal.Split("cqr").fit(fq.Quantiles(quantiles), OBS, dim="time")
+    assert_allclose(conformal.load("out.nc").thresholds, expected.thresholds)

@@ -20,6 +20,7 @@ from fastuq._cli.forecast_variables import COMPONENT
 from fastuq._cli.options import RuleOptions
 from fastuq._cli.parser import UsageError
 from fastuq._engine.decoding import decoding
+from fastuq._engine.threads import resolve_threads
 from fastuq._io.writing.job_output import JobOutput, RegionFields
 from fastuq._labels.attributes import noting_windows
 from fastuq._labels.gather import Gather
@@ -27,7 +28,7 @@ from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.unread import placeholder
 from fastuq._run.inputs import Input
 from fastuq._run.job import Block, Job
-from fastuq._run.planning import refuse_empty
+from fastuq._run.planning import Needs, refuse_empty
 from fastuq._scores.compute.measures import point_cost_ns
 from fastuq._scores.rules import Rule, as_rule
 from fastuq._scores.verbs import by_label
@@ -144,7 +145,9 @@ def measure_job(
     median = None
     if is_median:
         gaussian = next(each.rule for each in measures if each.rule.uses_bandwidth)
-        with decoding(1):
+        # The subsample is small, but it is spread over all the chunks of its input.
+        needs = Needs.of(Job(OnBlock(measures[0], keys), arrays, bound.sizes))
+        with decoding(max(1, min(resolve_threads(args.threads), args.memory // needs.least))):
             median = heuristic_bandwidth(verb.name, inputs._replace(gamma=None), gaussian)
         arrays[str(keys.gamma)] = np.full(arrays[str(keys.gamma)].shape, median)
     for number, (model, mean) in enumerate(zip(bound.forecasts, means, strict=False)):

@@ -23,7 +23,7 @@ from fastuq._labels.units import units_of
 from fastuq._run.bind import ForecastArrays
 from fastuq._scores.rules import GaussianKernel, Rule
 from fastuq._verify.entries import (
-    Contest,
+    VariableInputs,
     by_model,
     check_one_quantity,
     entry_of,
@@ -80,7 +80,7 @@ def verified(args: VerifyOptions) -> xr.Dataset:
             obs = converted(obs, units_of(next(iter(entries.values())).quantity))
         prefix = f"{names[0].partition('=')[0]}_" if len(variables) > 1 else ""
         runs[prefix] = VariableRun(
-            Contest(by_model(entries), obs), options, next(iter(opened.values()))
+            VariableInputs(by_model(entries), obs), options, next(iter(opened.values()))
         )
     held = _TABLE_COPIES * sum(run.table_bytes for run in runs.values())
     if 2 * held > args.memory:

@@ -22,7 +22,7 @@ from fastuq._labels.case_dates import period_of, refuse_repeats
 from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.matcher import FITTED, Planner
+from fastuq._labels.matcher import FITTED, Matcher
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.roles import is_grib_level, is_grid_mapping, member_dims, role
 from fastuq._labels.units import units_of
@@ -321,12 +321,12 @@ class FitDomain:
             return points.laid_out(self.located[pooled])
         dims = self.separate + self.pool if pooled else self.separate
         frame = without_cases(self.frame, () if pooled else self.pool)
-        planner = Planner(frame, Frame.of(points.frame), FITTED, self._names)
-        planner.run()
-        for note in () if quiet else planner.notes:
+        matcher = Matcher(frame, Frame.of(points.frame), FITTED, self._names)
+        matcher.run()
+        for note in () if quiet else matcher.notes:
             messages.warn(note)
         shape = [self.frame.sizes[dim] for dim in dims]
-        found = planner.apply(xr.Variable(dims, np.arange(math.prod(shape)).reshape(shape))).take()
+        found = matcher.apply(xr.Variable(dims, np.arange(math.prod(shape)).reshape(shape))).take()
         found = found.fillna(NOT_FITTED).astype(np.intp) if found.dtype.kind == "f" else found
         extra = {dim: size for dim, size in found.sizes.items() if dim not in points.sizes}
         if any(size > 1 for size in extra.values()):

@@ -179,7 +179,7 @@ def _check_version(version: object, path: StrPath, file_format: FileFormat) -> N
 
 @contextlib.contextmanager
 def reading(path: StrPath, file_format: FileFormat) -> Iterator[None]:
-    """Blame the file for any error in making sense of its content."""
+    """Turn an error in making sense of a file's content into one that names the file."""
     try:
         yield
     except WrongArgumentError:

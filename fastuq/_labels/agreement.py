@@ -117,7 +117,7 @@ def _describe(pairs: Pairs, name: Hashable, one: Array, other: Array) -> str:
     )
 
 
-def _either_runs(pairs: Pairs, name: Hashable, partner: Hashable) -> bool:
+def _either_is_running_index(pairs: Pairs, name: Hashable, partner: Hashable) -> bool:
     ours, theirs = pairs.source.coords[name], pairs.target.coords[partner]
     return is_running_index(name, ours) or is_running_index(partner, theirs)
 
@@ -128,8 +128,10 @@ def _check_identifier(pairs: Pairs, name: Hashable) -> None:
     if partner is None and "cf_role" in coord.attrs:
         stated = (n for n in with_role(target, "station") if "cf_role" in target.coords[n].attrs)
         partner = next(stated, None)
-    # A dimension's running index has been outranked. Beside another index, 1, 2, 3 are names.
-    if partner is None or (name in pairs.source.sizes and _was_outranked(pairs, name, partner)):
+    # A running index that did not do the pairing says nothing about the sites.
+    if partner is None or (
+        name in pairs.source.sizes and _paired_by_other_label(pairs, name, partner)
+    ):
         return
     one, other = _differences(pairs, name, partner)
     stated_by_both = ~(_is_blank(one) | _is_blank(other))
@@ -140,11 +142,11 @@ def _check_identifier(pairs: Pairs, name: Hashable) -> None:
         pairs.notes.append(f"{problem}; check that these are the same sites")
 
 
-def _was_outranked(pairs: Pairs, name: Hashable, partner: Hashable) -> bool:
+def _paired_by_other_label(pairs: Pairs, name: Hashable, partner: Hashable) -> bool:
     """Whether another label of the places did the pairing, in place of this running index."""
     along = {n for n, c in pairs.source.coords.items() if c.dims == (name,)} | {"position"}
     keys = [key for key in along & pairs.matched if role_in(pairs.source, key) not in TIME_ROLES]
-    return bool(keys) and _either_runs(pairs, name, partner)
+    return bool(keys) and _either_is_running_index(pairs, name, partner)
 
 
 def _is_blank(labels: Array) -> Array:
@@ -153,7 +155,9 @@ def _is_blank(labels: Array) -> Array:
 
 def _check_axis(pairs: Pairs, name: Hashable) -> None:
     partner = partner_of(name, pairs.source, pairs.target)
-    if partner is None or (name in pairs.source.sizes and _was_outranked(pairs, name, partner)):
+    if partner is None or (
+        name in pairs.source.sizes and _paired_by_other_label(pairs, name, partner)
+    ):
         return
     one, other = _differences(pairs, name, partner)
     if one.size:
@@ -178,10 +182,10 @@ def _is_paired_by_order(pairs: Pairs, dim: Hashable) -> bool:
 
 
 def _note_other_labels(pairs: Pairs, name: Hashable) -> None:
-    """Doubt a pairing by a running index, or by order, that a label of unknown meaning belies.
+    """Warn if entries were paired by their order, but another of their labels differs.
 
-    Such labels may well differ, as a site's height does from its grid point's. But the same ones in
-    another order are a bad sign, and so is any difference in names or in the text of sites.
+    A difference alone means little: a site's height differs from that of its grid point. So this
+    warns only if the labels are names or identifiers, or are the same ones in another order.
     """
     ours, theirs = pairs.source.coords[name], pairs.target.coords.get(name)
     if theirs is None or (ours.ndim, theirs.ndim) != (1, 1) or ours.chunks or theirs.chunks:
@@ -296,12 +300,12 @@ def _check_grid_mappings(pairs: Pairs) -> None:
             f"{pairs.both} have different grid mappings ({conflicts[0]}), so equal labels are "
             "different places; put them on one grid"
         )
-    doubts = [mapping_doubt(one, other) for one in ours for other in theirs]
+    doubts = [mapping_warning(one, other) for one in ours for other in theirs]
     if doubts and all(doubts):
         pairs.notes.append(f"{pairs.both} {doubts[0]}")
 
 
-def mapping_doubt(one: dict[str, object], other: dict[str, object]) -> str | None:
+def mapping_warning(one: dict[str, object], other: dict[str, object]) -> str | None:
     """What to say of two grid mappings that share neither CF's parameters, a text nor a code.
 
     One projection has many spellings, so texts that differ prove nothing.

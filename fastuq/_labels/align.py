@@ -9,7 +9,7 @@ import xarray as xr
 from fastuq._base.messages import advice, warn
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.gather import Gather
-from fastuq._labels.matcher import LOOKUP, OBSERVED, PARAMETER, Planner, Policy
+from fastuq._labels.matcher import LOOKUP, OBSERVED, PARAMETER, Matcher, Policy
 from fastuq._labels.roles import is_station_dim, member_dims, role
 from fastuq._labels.units import check_units
 from fastuq._labels.windows import window_name
@@ -25,7 +25,7 @@ def align_obs(obs: xr.DataArray, forecast: Labelled) -> xr.DataArray:
     """
     check_units(forecast, obs)
     frame = Frame.of(forecast)
-    selection = plan(obs, frame, OBSERVED, ("obs", "the forecast")).apply(obs.variable)
+    selection = match(obs, frame, OBSERVED, ("obs", "the forecast")).apply(obs.variable)
     return _labelled(obs, selection, frame, ())
 
 
@@ -44,8 +44,8 @@ def align_like(
     """
     frame = Frame.of(target, own)
     kept = [dim for dim in own if dim in data.dims]
-    planner = plan(data, frame, policy, names, own={dim: dim for dim in kept})
-    return _labelled(data, planner.apply(data.variable), frame, kept)
+    matcher = match(data, frame, policy, names, own={dim: dim for dim in kept})
+    return _labelled(data, matcher.apply(data.variable), frame, kept)
 
 
 def align_parameters(arrays: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]:
@@ -53,54 +53,54 @@ def align_parameters(arrays: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArr
     (first, leader), *others = arrays.items()
     frame, aligned = Frame.of(leader), {first: leader}
     for name, data in others:
-        selection = plan(data, frame, PARAMETER, (name, first)).apply(data.variable)
+        selection = match(data, frame, PARAMETER, (name, first)).apply(data.variable)
         unchanged = selection.view is data.variable and not selection.copied_bytes
         aligned[name] = data if unchanged else _labelled(data, selection, frame, ())
     return aligned
 
 
-def plan(
+def match(
     data: Labelled,
     frame: Frame,
     policy: Policy,
     names: tuple[str, str],
     *,
     own: Mapping[Hashable, Hashable] | None = None,
-) -> Planner:
+) -> Matcher:
     """Match `data` to `frame`, which takes on any dimensions that `data` may add."""
-    planner = Planner(data, frame, policy, names, own)
-    planner.run()
-    if planner.added:
-        lacking = {dim for dim, n in frame.sizes.items() if n > 1} - planner.covered()
-        crossed = bool(lacking) and any(data.sizes[dim] > 1 for dim in planner.added)
-        if policy.observed or (crossed and (policy.timed or _is_spatial(planner))):
-            raise ValueError(_describe_added(planner))
-        frame.extend(planner.source, planner.added)
-    for note in planner.notes:
+    matcher = Matcher(data, frame, policy, names, own)
+    matcher.run()
+    if matcher.added:
+        lacking = {dim for dim, n in frame.sizes.items() if n > 1} - matcher.covered()
+        crossed = bool(lacking) and any(data.sizes[dim] > 1 for dim in matcher.added)
+        if policy.observed or (crossed and (policy.timed or _is_spatial(matcher))):
+            raise ValueError(_describe_added(matcher))
+        frame.extend(matcher.source, matcher.added)
+    for note in matcher.notes:
         warn(note)
-    return planner
+    return matcher
 
 
-def _is_spatial(planner: Planner) -> bool:
+def _is_spatial(matcher: Matcher) -> bool:
     """Whether the source would add places to a target that has other places."""
 
     def places(frame: Frame, dims: Collection[Hashable]) -> bool:
         kinds = ("latitude", "longitude", "x", "y")
         return any(is_station_dim(frame, d) or role(d, frame.coords.get(d)) in kinds for d in dims)
 
-    others = [dim for dim in planner.target.sizes if dim not in planner.source.sizes]
-    return places(planner.source, planner.added) and places(planner.target, others)
+    others = [dim for dim in matcher.target.sizes if dim not in matcher.source.sizes]
+    return places(matcher.source, matcher.added) and places(matcher.target, others)
 
 
-def _describe_added(planner: Planner) -> str:
-    added = {dim: planner.source.sizes[dim] for dim in planner.added}
-    flag = "--obs-select" if planner.policy.observed else "--select"
-    if set(added) & set(member_dims(planner.source)):
+def _describe_added(matcher: Matcher) -> str:
+    added = {dim: matcher.source.sizes[dim] for dim in matcher.added}
+    flag = "--obs-select" if matcher.policy.observed else "--select"
+    if set(added) & set(member_dims(matcher.source)):
         cure = advice(
             "select one member with .isel, or compare two ensembles with divergence",
             f"choose one member with {flag}",
         )
-    elif _is_spatial(planner):
+    elif _is_spatial(matcher):
         cure = at_sites_advice()
     else:
         cure = advice(
@@ -108,8 +108,8 @@ def _describe_added(planner: Planner) -> str:
             f"choose along it with {flag}, or rename it in the file",
         )
     return (
-        f"{planner.name} has the dimension(s) {describe_sizes(added)}, which "
-        f"{planner.target_name} lacks among {describe_sizes(planner.target.sizes)}; {cure}"
+        f"{matcher.name} has the dimension(s) {describe_sizes(added)}, which "
+        f"{matcher.target_name} lacks among {describe_sizes(matcher.target.sizes)}; {cure}"
     )
 
 

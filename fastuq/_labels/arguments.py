@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 else:
     Held = TypeVar("Held", covariant=True)
 
-Labels = tuple[pd.Index, ...]
+PandasLabels = tuple[pd.Index, ...]
 """The indexes and columns that pandas arguments came with."""
 
 LABELLED = (xr.DataArray, xr.Dataset)
@@ -141,7 +141,7 @@ def joint_precision(*precisions: bool | None) -> bool | None:
     return False if False in precisions else True if True in precisions else None
 
 
-def pandas_labels(value: object, earlier: Labels, name: str) -> Labels:
+def pandas_labels(value: object, earlier: PandasLabels, name: str) -> PandasLabels:
     """The labels of the `earlier` arguments, with the index and columns of a pandas `value`.
 
     Plain arrays are paired by position, so a label in another place than before is a ValueError.
@@ -151,7 +151,7 @@ def pandas_labels(value: object, earlier: Labels, name: str) -> Labels:
     return joint_labels(tuple(axis for axis in value.axes if not _is_default(axis)), earlier, name)
 
 
-def joint_labels(own: Labels, earlier: Labels, name: str) -> Labels:
+def joint_labels(own: PandasLabels, earlier: PandasLabels, name: str) -> PandasLabels:
     """`pandas_labels`, for labels that have been taken from their argument."""
     for axis in own:
         if not any(map(axis.equals, earlier)) and any(_displaced(axis, e) for e in earlier):

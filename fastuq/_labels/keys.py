@@ -1,7 +1,7 @@
 """Choose the labels by which one dimension of a source is paired with a target.
 
-An identifier, a level or a position outranks a running index. `agreement.py` then checks the labels
-that were not chosen.
+An identifier, a level or a position is preferred to a running index. `agreement.py` then checks the
+labels that were not chosen.
 """
 
 from __future__ import annotations
@@ -102,7 +102,7 @@ def choose_key(source: Frame, target: Frame, dim: Hashable) -> Key | None:
     partner = partner_of(dim, source, target) if dim in source.coords else None
     own = None if partner is None else Key.of(source, dim, target, partner)
     along = [name for name, coord in source.coords.items() if coord.dims == (dim,)]
-    if own is not None and not _may_be_outranked(own):
+    if own is not None and not _may_only_count(own):
         return own
     stated = list(_stated_keys(source, target, [name for name in along if name != dim]))
     for key in stated:
@@ -118,7 +118,7 @@ def choose_key(source: Frame, target: Frame, dim: Hashable) -> Key | None:
     return next((key for key in others if _contradicts(key, own, dim)), own)
 
 
-def _may_be_outranked(key: Key) -> bool:
+def _may_only_count(key: Key) -> bool:
     """True for a running index, and for integers of unknown meaning, which may be part of one."""
     if key.offered.dtype.kind in "iu" and role(key.name, key.offered) is None:
         return True

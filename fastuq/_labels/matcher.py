@@ -27,7 +27,7 @@ from fastuq._labels.roles import (
     role,
     with_role,
 )
-from fastuq._labels.time_keys import check_lead_is_read, doubt_about_times, time_keys
+from fastuq._labels.time_keys import check_lead_is_read, time_keys, time_warnings
 from fastuq._labels.times import time_names
 from fastuq._labels.window_agreement import check_windows
 from fastuq._labels.wording import at_sites_advice, examples, if_stale, nearest_time
@@ -63,7 +63,7 @@ PREDICTOR = Policy(timed=True, gaps=True)
 LOOKUP = Policy()
 
 
-class Planner:
+class Matcher:
     """Matches `source` to `target`. `own` renames dimensions that take no part, such as members.
 
     After `run`, `added` lists the source's dimensions that the target lacks, and `notes` holds the
@@ -103,7 +103,7 @@ class Planner:
                 if partner is not None and self._is_axis(partner):
                     self._match(Key.of(self.source, name, self.target, partner))
         if self.policy.observed:
-            self._note_shared_reports()
+            self._warn_if_no_stations()
         pairs = Pairs(
             Frame.of(self.source, self.added),
             self.target,
@@ -141,7 +141,7 @@ class Planner:
         theirs = time_names(self.target)
         if observed:
             check_lead_is_read(self.source, self.target, ours, theirs, names)
-            self.notes += doubt_about_times(self.source, self.target, ours, theirs, names)
+            self.notes += time_warnings(self.source, self.target, ours, theirs, names)
         keys, by_end = time_keys(
             self.source, self.target, ours, theirs, observed, self.policy.same_quantity
         )
@@ -196,8 +196,8 @@ class Planner:
         else:
             self.added.append(dim)
 
-    def _note_shared_reports(self) -> None:
-        """Doubt observations that say nothing of stations, and so would serve for all of them."""
+    def _warn_if_no_stations(self) -> None:
+        """Warn if the observations have no stations, so that every site meets the same values."""
         if not self.source.sizes or self.added:
             return
         for dim in self.target.sizes.keys() - self.covered():

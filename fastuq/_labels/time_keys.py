@@ -96,7 +96,7 @@ def check_lead_is_read(
         )
 
 
-def doubt_about_times(
+def time_warnings(
     obs: Frame, forecast: Frame, ours: TimeNames, theirs: TimeNames, names: tuple[str, str]
 ) -> list[str]:
     """The warning due, if any, where a forecast's valid time rests on a guess."""

@@ -43,9 +43,13 @@ def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
     ours, theirs = window_of(pairs.source), window_of(pairs.target)
     if ours is None or theirs is None:
         if timed and theirs is not None:
-            _note_uneven(pairs, pairs.target, pairs.source, (pairs.target_name, pairs.name))
+            _warn_of_unstated_window(
+                pairs, pairs.target, pairs.source, (pairs.target_name, pairs.name)
+            )
         elif timed and ours is not None:
-            _note_uneven(pairs, pairs.source, pairs.target, (pairs.name, pairs.target_name))
+            _warn_of_unstated_window(
+                pairs, pairs.source, pairs.target, (pairs.name, pairs.target_name)
+            )
         return
     (offered, at), (wanted, their_at) = parsed(ours), parsed(theirs)
     columns = [
@@ -110,8 +114,10 @@ def _month_lengths(frame: Frame, window: xr.Variable, windows: list[Window | Non
     return xr.Variable(ends.dims, np.nan_to_num(seconds_between(begins, ends), nan=-1))
 
 
-def _note_uneven(pairs: Pairs, stated: Frame, silent: Frame, names: tuple[str, str]) -> None:
-    """Values that state no window hardly have one that varies, or that outlasts their step."""
+def _warn_of_unstated_window(
+    pairs: Pairs, stated: Frame, silent: Frame, names: tuple[str, str]
+) -> None:
+    """Warn if one side states no window, and the other's varies or exceeds the first's step."""
     window = window_of(stated)
     assert window is not None
     windows, at = parsed(window)

@@ -16,11 +16,11 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.align import plan
+from fastuq._labels.align import match
 from fastuq._labels.areas import named_weights
 from fastuq._labels.arguments import (
     Data,
-    Labels,
+    PandasLabels,
     as_axis,
     as_data,
     as_dim,
@@ -36,7 +36,7 @@ from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame, Labelled, describe_sizes, joint_frame
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, Planner, Policy
+from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, Matcher, Policy
 from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
 from fastuq._labels.times import time_names
 from fastuq._run.inputs import Input, Operand, by_blocks, settled
@@ -93,28 +93,23 @@ class BoundForecast(NamedTuple):
     """Its own labels, members included."""
     inputs: dict[str, Input]
     """Its arrays on the points' axes, with a last one for any members."""
-    matcher: Planner | None
+    matcher: Matcher | None
     """What put it on the points, unless it is on them by itself."""
 
 
 def bind(
     forecasts: Sequence[ForecastArrays],
-    obs: object = None,
     *,
     others: Policy = MODEL,
-    obs_title: str = "obs",
     like: xr.DataArray | None = None,
 ) -> Bound:
-    """Put forecasts, and any observations, on common points. `Bound.extra` adds further arrays.
+    """Put forecasts on common points. `Bound.observed` and `Bound.extra` then add other arrays.
 
     The points are those of the first forecast that has labels, else those of `like`, else the plain
     axes of the first forecast. `others` says how strictly the other forecasts have to fit. If they
     may lack cases, the points are those of the first forecast that has the most dimensions.
     """
-    bound = Bound.of_forecasts(forecasts, others, like)
-    if obs is not None:
-        bound.obs = bound.observed(obs, obs_title)
-    return bound
+    return Bound.of_forecasts(forecasts, others, like)
 
 
 class Bound:
@@ -128,13 +123,11 @@ class Bound:
         self.forecasts: list[BoundForecast] = []
         self.leader = 0
         """The position of the forecast that gave the points."""
-        self.obs: Operand | None = None
-        """The observations that were given to `bind`."""
         self.obs_array: xr.DataArray | None = None
         """The latest labelled observations, on their own labels."""
         self.quantity: xr.DataArray | None = None
         """The first array that was described."""
-        self.pandas: Labels = ()
+        self.pandas: PandasLabels = ()
         """The indexes of plain arguments that came from pandas."""
         self.broadcasts = not labelled
         """Whether arrays without labels broadcast with the points, by NumPy's rules."""
@@ -149,7 +142,7 @@ class Bound:
     def of_forecasts(
         cls, forecasts: Sequence[ForecastArrays], others: Policy, like: xr.DataArray | None
     ) -> Self:
-        """The first step of `bind`."""
+        """`bind`, for a subclass too."""
         wholes = [forecast.frame() for forecast in forecasts]
         labelled = [n for n, forecast in enumerate(forecasts) if forecast.quantity is not None]
         if others.partial:
@@ -176,7 +169,7 @@ class Bound:
         return bound
 
     @classmethod
-    def plain(cls, shape: Sequence[int], pandas: Labels = ()) -> Bound:
+    def plain(cls, shape: Sequence[int], pandas: PandasLabels = ()) -> Bound:
         """The points of plain arrays of this shape."""
         bound = cls(Frame({f"axis_{axis}": n for axis, n in enumerate(shape)}), labelled=False)
         bound.pandas = pandas
@@ -322,7 +315,7 @@ class Bound:
         last: tuple[Hashable, ...] = () if own is None else (own,)
         frame = self.forecasts[self.leader].whole if own and self.forecasts else self.frame
         if own in frame.sizes:  # The forecast's members or classes, which are matched by label too.
-            matcher = plan(field, Frame.of(frame), policy, (title, self.title))
+            matcher = match(field, Frame.of(frame), policy, (title, self.title))
         else:
             matcher = self._match(field, title, policy, {dim: dim for dim in last}, may_add=may_add)
         selection = matcher.apply(field.variable)
@@ -419,10 +412,10 @@ class Bound:
         own: Mapping[Hashable, Hashable],
         *,
         may_add: bool,
-    ) -> Planner:
+    ) -> Matcher:
         own = {dim: name for dim, name in own.items() if dim is not None}
         frame = self.frame if may_add or policy.observed else Frame.of(self.frame)
-        matcher = plan(data, frame, policy, (title, self.title), own=own)
+        matcher = match(data, frame, policy, (title, self.title), own=own)
         added = {d: data.sizes[d] for d in matcher.added if data.sizes[d] > 1 or policy.partial}
         if added and not may_add:
             raise ValueError(

@@ -12,7 +12,7 @@ from fastuq._engine.threads import resolve_threads
 from fastuq._labels.areas import Weights
 from fastuq._run.job import Resources
 from fastuq._scores.verbs.public import NanPolicy
-from fastuq._verify.entries import Verified, contests
+from fastuq._verify.entries import Verified, inputs_by_variable
 from fastuq._verify.groupings import By
 from fastuq._verify.regions import Regions
 from fastuq._verify.report import as_dataset
@@ -83,6 +83,9 @@ def verify(
     options = ReportOptions(
         metrics, over, regions, by, weights, thresholds, reference, confidence, nan_policy
     )
-    runs = {prefix: VariableRun(each, options) for prefix, each in contests(forecasts, obs).items()}
+    runs = {
+        prefix: VariableRun(each, options)
+        for prefix, each in inputs_by_variable(forecasts, obs).items()
+    }
     reuse_heap()
     return as_dataset({prefix: run.report(Resources(threads)) for prefix, run in runs.items()})

@@ -31,7 +31,7 @@ class BlockInputs(NamedTuple):
     context: Context
 
 
-class Contestant(NamedTuple):
+class VerifiedModel(NamedTuple):
     """One of the forecasts that are verified, without its arrays."""
 
     title: str
@@ -81,7 +81,7 @@ class ModelCases:
     """Any forecast type, through its view. All results have the points, flattened, on their last
     axis, and are NaN where the forecast or the observation is missing."""
 
-    def __init__(self, model: Contestant, block: BlockInputs) -> None:
+    def __init__(self, model: VerifiedModel, block: BlockInputs) -> None:
         self.model, self.block, self.members = model, block, model.members
         self.arrays = {name: block.arrays[key] for name, key in model.keys.items()}
 
@@ -194,7 +194,7 @@ class ModelCases:
 class EnsembleCases(ModelCases):
     """Samples. Their members are read once, in C, for all the metrics together."""
 
-    def __init__(self, model: Contestant, block: BlockInputs, metrics: Sequence[Metric]) -> None:
+    def __init__(self, model: VerifiedModel, block: BlockInputs, metrics: Sequence[Metric]) -> None:
         super().__init__(model, block)
         view, wanted = self._view, [need for metric in metrics for need in metric.needs]
         assert isinstance(view, SamplesView)

@@ -9,12 +9,14 @@ import numpy as np
 import xarray as xr
 
 from fastuq._labels.case_dates import fitted_cases, refuse_fitted_cases
-from fastuq._labels.matcher import Planner
+from fastuq._labels.matcher import Matcher
 from fastuq._scores.forecasts import Blueprint, Samples
-from fastuq._verify.cases import Contestant
+from fastuq._verify.cases import VerifiedModel
 
 
-def on_equal_terms(models: Sequence[Contestant], *, with_climatology: bool) -> list[Contestant]:
+def on_equal_terms(
+    models: Sequence[VerifiedModel], *, with_climatology: bool
+) -> list[VerifiedModel]:
     """The models as they are to be scored.
 
     The fair estimator scores an ensemble as if it had endless members, which flatters it beside a
@@ -72,7 +74,7 @@ class FittedModel(NamedTuple):
     """At the verified points, the flat position among those dates, or NaN."""
 
     @classmethod
-    def of(cls, title: str, field: xr.DataArray, matched: Planner | None) -> FittedModel | None:
+    def of(cls, title: str, field: xr.DataArray, matched: Matcher | None) -> FittedModel | None:
         """None if no date was seen. `matched` puts the field on the points, unless it has them."""
         if (seen := fitted_cases(field)) is None:
             return None

@@ -27,14 +27,16 @@ AS_ISSUED = Blueprint(Samples, (("fair", False),))
 """Members that are themselves the distribution. A point forecast is one such member."""
 
 
-class Contest(NamedTuple):
+class VariableInputs(NamedTuple):
     """The models of one variable and its observations. A lone forecast has the name None."""
 
     entries: dict[str | None, ForecastArrays]
     obs: object
 
 
-def contests(forecasts: Verified | Mapping[str, Verified], obs: object) -> dict[str, Contest]:
+def inputs_by_variable(
+    forecasts: Verified | Mapping[str, Verified], obs: object
+) -> dict[str, VariableInputs]:
     """What is to be verified, by the prefix of its results: "t2m_", or "" for arrays."""
     named: Mapping[str | None, Verified] = {None: forecasts}  # type: ignore[dict-item]
     if isinstance(forecasts, Mapping) and not isinstance(forecasts, xr.Dataset):
@@ -53,14 +55,14 @@ def contests(forecasts: Verified | Mapping[str, Verified], obs: object) -> dict[
         entries = {name: _only(each, name) for name, each in models.items()}
         if isinstance(obs, xr.Dataset):
             check_one_quantity([entry.quantity.name for entry in entries.values()], obs)
-        return {"": _contest(entries, obs, None)}
+        return {"": _variable_inputs(entries, obs, None)}
     if not (variables := shared_variables(list(models.values()))):
         held = "; ".join(f"{name} has {', '.join(map(str, each))}" for name, each in models.items())
         raise ValueError(f"the models share no variable ({held}); rename them")
     if len(variables) > 1 and not isinstance(obs, xr.Dataset):
         raise ValueError(f"the forecast has the variables {variables}, so obs must be a Dataset")
     return {
-        f"{variable}_": _contest(
+        f"{variable}_": _variable_inputs(
             {name: each[variable] for name, each in models.items()}, obs, variable
         )
         for variable in variables
@@ -197,10 +199,10 @@ def _only(variables: Mapping[Hashable | None, ForecastArrays], model: str | None
     return next(iter(variables.values()))
 
 
-def _contest(
+def _variable_inputs(
     entries: dict[str | None, ForecastArrays], obs: object, variable: Hashable | None
-) -> Contest:
-    return Contest(
+) -> VariableInputs:
+    return VariableInputs(
         by_model(entries), obs if variable is None else variable_of(obs, variable, "obs")
     )
 

@@ -11,17 +11,17 @@ import xarray as xr
 
 from fastuq._labels.arguments import as_data
 from fastuq._labels.frame import describe_sizes
-from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Planner
+from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Matcher
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.units import check_units
 from fastuq._run.bind import MEMBER, BoundForecast, ForecastArrays, bind
 from fastuq._run.inputs import Input, Operand
 from fastuq._run.planning import refuse_empty
 from fastuq._scores.forecasts import Samples
-from fastuq._verify.cases import Contestant
+from fastuq._verify.cases import VerifiedModel
 from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
 from fastuq._verify.comparison import FittedModel
-from fastuq._verify.entries import AS_ISSUED, Contest, title_of
+from fastuq._verify.entries import AS_ISSUED, VariableInputs, title_of
 from fastuq._verify.lookup import Lookup
 from fastuq._verify.summing import OBS, Climatology
 
@@ -29,8 +29,8 @@ from fastuq._verify.summing import OBS, Climatology
 class Matched:
     """The inputs of one variable by key, on the points of `frame`. Nothing is read."""
 
-    def __init__(self, contest: Contest) -> None:
-        entries = [entry._replace(title=title_of(name)) for name, entry in contest.entries.items()]
+    def __init__(self, given: VariableInputs) -> None:
+        entries = [entry._replace(title=title_of(name)) for name, entry in given.entries.items()]
         for entry in entries:
             refuse_empty(entry.title, entry.quantity.sizes)
             _check_alpha(entries[0], entry)
@@ -42,12 +42,12 @@ class Matched:
         """Cases of another model that have no label among the leader's."""
         self.fitted: list[FittedModel] = []
         self.models = [self._add_model(*each) for each in enumerate(self.bound.forecasts)]
-        self.inputs[OBS] = self.bound.observed(contest.obs)
+        self.inputs[OBS] = self.bound.observed(given.obs)
         assert self.bound.obs_array is not None
         self.obs, self.lookup = self.bound.obs_array, Lookup(self.bound)
         refuse_directions(self.leader.quantity, self.obs)
 
-    def _add_model(self, number: int, model: BoundForecast) -> Contestant:
+    def _add_model(self, number: int, model: BoundForecast) -> VerifiedModel:
         entry, blueprint = model.given, model.given.blueprint
         if model.matcher is not None:
             self._count_unshared(model.matcher, entry.title)
@@ -60,9 +60,9 @@ class Matched:
         members = model.whole.sizes.get(entry.own, 1) if is_ensemble else 0
         blueprint = AS_ISSUED if members == 1 else blueprint
         own = () if entry.own is None else (MEMBER,)
-        return Contestant(entry.title, blueprint, keys, own, members, entry.fair_is_stated)
+        return VerifiedModel(entry.title, blueprint, keys, own, members, entry.fair_is_stated)
 
-    def _count_unshared(self, matcher: Planner, title: str) -> None:
+    def _count_unshared(self, matcher: Matcher, title: str) -> None:
         gaps, theirs = matcher.apply(xr.Variable((), 0.0)).gaps, matcher.source.sizes
         absent = functools.reduce(operator.or_, gaps, xr.Variable((), False))
         if absent.all():
@@ -84,12 +84,12 @@ class Matched:
     def add_climatology(self, levels: tuple[float, ...]) -> Climatology:
         """Read the other years' observations too, as one more ensemble."""
         frame, days_a_year = climatology_frame(self.frame, self.obs)
-        matcher = Planner(self.obs, frame, OBSERVED, ("obs", CLIMATOLOGY))
+        matcher = Matcher(self.obs, frame, OBSERVED, ("obs", CLIMATOLOGY))
         matcher.run()  # Its notes would tell of the padding.
         order = (*self.frame.sizes, PAST_DAY)
         self.inputs[CLIMATOLOGY] = Input(matcher.apply(self.obs.variable), order, self.obs)
         keys, members = {"values": CLIMATOLOGY}, frame.sizes[PAST_DAY]
-        ensemble = Contestant(CLIMATOLOGY, AS_ISSUED, keys, (PAST_DAY,), members, levels=levels)
+        ensemble = VerifiedModel(CLIMATOLOGY, AS_ISSUED, keys, (PAST_DAY,), members, levels=levels)
         return Climatology(ensemble, days_a_year)
 
 

@@ -22,7 +22,7 @@ from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._run.cells import Summand, Values
 from fastuq._scores.forecasts.quantiles import cell_widths
-from fastuq._verify.cases import BlockInputs, Contestant, EnsembleCases
+from fastuq._verify.cases import BlockInputs, EnsembleCases, VerifiedModel
 from fastuq._verify.entries import AS_ISSUED
 from fastuq._verify.metrics import METRICS, Metric
 
@@ -31,7 +31,11 @@ class GroupedEnsemble:
     """An ensemble on a block, whose members lie group after group, `group_size` to each."""
 
     def __init__(
-        self, model: Contestant, block: BlockInputs, metrics: Sequence[Metric], group_size: int = 1
+        self,
+        model: VerifiedModel,
+        block: BlockInputs,
+        metrics: Sequence[Metric],
+        group_size: int = 1,
     ) -> None:
         model = model._replace(blueprint=AS_ISSUED, levels=())
         # The model's own cases count the invalid values.
@@ -116,7 +120,7 @@ class GroupedEnsemble:
 
 
 def fair_at_levels(
-    model: Contestant, block: BlockInputs, found: dict[str, Summand], metrics: Sequence[Metric]
+    model: VerifiedModel, block: BlockInputs, found: dict[str, Summand], metrics: Sequence[Metric]
 ) -> dict[str, Summand]:
     """A model's statistics `found`, corrected if they are those of a fair ensemble's quantiles."""
     scores = [metric for metric in metrics if metric.follows_fair]
@@ -127,7 +131,7 @@ def fair_at_levels(
 
 
 def climatology_scores(
-    model: Contestant, block: BlockInputs, metrics: Sequence[Metric], days_a_year: int
+    model: VerifiedModel, block: BlockInputs, metrics: Sequence[Metric], days_a_year: int
 ) -> dict[str, Summand]:
     """By statistic, the scores of the distribution that climatology's members sample.
 

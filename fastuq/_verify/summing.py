@@ -17,7 +17,7 @@ from fastuq._labels.gather import Region
 from fastuq._run.cells import Summand
 from fastuq._run.job import Block
 from fastuq._verify.averaging import ReportCells
-from fastuq._verify.cases import BlockInputs, Contestant, ModelsTogether, all_or_none
+from fastuq._verify.cases import BlockInputs, ModelsTogether, VerifiedModel, all_or_none
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.metrics import MEMBERS, Metric
 from fastuq._verify.size_correction import climatology_scores, fair_at_levels
@@ -43,7 +43,7 @@ class SumKey(NamedTuple):
 class Climatology(NamedTuple):
     """The other years' observations as an ensemble, with `days_a_year` members for each year."""
 
-    ensemble: Contestant
+    ensemble: VerifiedModel
     days_a_year: int
 
 
@@ -65,7 +65,7 @@ class Verification:
     Its inputs are named by the models' keys, by `thresholds`, and by `OBS` and `WEIGHTS`.
     """
 
-    models: tuple[Contestant, ...]
+    models: tuple[VerifiedModel, ...]
     metrics: tuple[Metric, ...]
     averaging: ReportCells
     thresholds: tuple[float | str, ...] = ()
@@ -82,7 +82,7 @@ class Verification:
         return replace(self, averaging=self.averaging.cut(box))
 
     @property
-    def _contestants(self) -> tuple[Contestant, ...]:
+    def _with_climatology(self) -> tuple[VerifiedModel, ...]:
         return (*self.models, self.climatology.ensemble) if self.climatology else self.models
 
     @property
@@ -93,11 +93,11 @@ class Verification:
             (64 + 56 * len(self.thresholds)) * (1 + self._groups(model))
             + binned * 32 * model.members
             + 64 * len(model.levels)
-            for model in self._contestants
+            for model in self._with_climatology
         )
         return 32 + sum(each)
 
-    def _groups(self, model: Contestant) -> int:
+    def _groups(self, model: VerifiedModel) -> int:
         """How many groups of a model's members are scored, to correct for its size."""
         if self.climatology and model is self.climatology.ensemble:
             return model.members // self.climatology.days_a_year

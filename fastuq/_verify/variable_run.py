@@ -25,7 +25,7 @@ from fastuq._scores.verbs.bandwidth import pooled_bandwidth
 from fastuq._verify.averaging import ReportCells, default_over, is_place, start_name
 from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.comparison import on_equal_terms
-from fastuq._verify.entries import Contest
+from fastuq._verify.entries import VariableInputs
 from fastuq._verify.groupings import find_groupings
 from fastuq._verify.labelling import labelled_sums
 from fastuq._verify.matching import Matched
@@ -44,16 +44,16 @@ class VariableRun:
     """
 
     def __init__(
-        self, contest: Contest, options: ReportOptions, cells: xr.Dataset | None = None
+        self, given: VariableInputs, options: ReportOptions, cells: xr.Dataset | None = None
     ) -> None:
-        self._options, self._matched = options, Matched(contest)
-        self._names = None if None in contest.entries else list(map(str, contest.entries))
+        self._options, self._matched = options, Matched(given)
+        self._names = None if None in given.entries else list(map(str, given.entries))
         self._inputs, frame = self._matched.inputs, self._matched.frame
         self._over = _averaged_dims(options.over, frame)
         self._start = start_name(frame)
         averaging, weighting = self._averaging(frame, cells)
         limits, self._threshold_labels = options.labelled_thresholds()
-        metrics = map(self._with_bandwidth, _metrics(options, contest))
+        metrics = map(self._with_bandwidth, _metrics(options, given))
         start_dim = self._start_dim(frame)
         wants_series = options.reference is not None and options.confidence is not None
         with_climatology = self._wants_climatology()
@@ -234,9 +234,9 @@ class VariableRun:
         return report
 
 
-def _metrics(options: ReportOptions, contest: Contest) -> Sequence[Metric]:
+def _metrics(options: ReportOptions, given: VariableInputs) -> Sequence[Metric]:
     """Those asked for. The default for intervals is all of their own that they can give."""
-    entries = contest.entries.values()
+    entries = given.entries.values()
     if options.metrics is not DEFAULT_METRICS or any(entry.blueprint for entry in entries):
         return options.chosen_metrics()
     has_alpha = all("alpha" in entry.arrays for entry in entries)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import fastuq as fq
 from tests.pairing.builders import START, errors, hours, same, series
 
 CF_ID = {"cf_role": "timeseries_id"}
@@ -168,3 +169,24 @@ def test_healpix_cells_in_another_order_are_other_places():
     same(errors(cells("nest"), cells("nested")), 0)
     with pytest.raises(ValueError, match="ring against nest"):
         errors(cells("nest"), cells("ring"))
+
+
+def numbered_sites(values, **labels):
+    coords = {name: ("station", each) for name, each in labels.items()}
+    return xr.DataArray(np.array(values, float), coords, "station")
+
+
+def test_one_shared_position_is_enough_to_overrule_the_order():
+    forecast = numbered_sites([1, 2, 3, 4], lat=[10.0, 20, 30, 40], lon=[0.0] * 4)
+    obs = numbered_sites([4, 0, 0, 0], lat=[40.0, 50, 60, 70], lon=[0.0] * 4)
+    with pytest.warns(RuntimeWarning, match="nothing for 3 of the 4"):
+        found = fq.score(fq.Normal(forecast, 0.0), obs)
+    np.testing.assert_array_equal(found, [np.nan, np.nan, np.nan, 0])
+
+
+def test_identifiers_under_two_names_pair_only_if_one_list_holds_the_other():
+    forecast = numbered_sites([1, 2, 3], wmo_id=[11, 12, 13]).assign_coords(station=range(3))
+    whole = numbered_sites([3, 2, 1], station_id=[13, 12, 11]).assign_coords(station=range(3))
+    by_chance = numbered_sites([1, 2, 3], station_id=[13, 11, 99]).assign_coords(station=range(3))
+    for obs in (whole, by_chance):
+        np.testing.assert_array_equal(fq.score(fq.Normal(forecast, 0.0), obs), 0)

@@ -9,7 +9,7 @@ from fastuq._base.messages import warn
 from fastuq._io.reading.members import member_name
 from fastuq._io.reading.pieces import Piece, same_values
 from fastuq._io.reading.site_labels import identify_sites
-from fastuq._labels.agreement import mapping_conflict, mapping_doubt
+from fastuq._labels.agreement import mapping_conflict, mapping_warning
 from fastuq._labels.description import Description, compare
 from fastuq._labels.keys import is_level
 from fastuq._labels.locating import locate
@@ -132,7 +132,7 @@ def _check_projections(pieces: list[Piece]) -> None:
                 f"{other.path} and {one.path} are on different grids ({conflict}); "
                 "regrid one of them first"
             )
-        if (doubt := mapping_doubt(ours, theirs)) and None in position_names(one.frame):
+        if (doubt := mapping_warning(ours, theirs)) and None in position_names(one.frame):
             doubts.append(f"{one.path} and {other.path} {doubt}")
     if doubts:
         warn(doubts[0])

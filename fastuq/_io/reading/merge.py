@@ -10,7 +10,7 @@ from fastuq._base.messages import advice, warn
 from fastuq._io.reading.axes import Placement, join_labels
 from fastuq._io.reading.join import assemble
 from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_attrs
-from fastuq._labels.agreement import mapping_conflict, mapping_doubt
+from fastuq._labels.agreement import mapping_conflict, mapping_warning
 from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, is_grid_mapping, role
 
 
@@ -35,7 +35,7 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
             for piece, coord in zip(having[1:], coords[1:], strict=True):
                 if mapping_conflict(coord.attrs, coords[0].attrs):
                     raise _conflict(pieces, name)
-                if doubt := mapping_doubt(coord.attrs, coords[0].attrs):
+                if doubt := mapping_warning(coord.attrs, coords[0].attrs):
                     warn(f"{piece.name!r} and {having[0].name!r} {doubt}")
         agree = all(same_values(coord, coords[0]) for coord in coords)
         is_axis = any(coord.dims == (name,) for coord in coords)

@@ -16,7 +16,7 @@ from fastuq._labels.arguments import (
     LABELLED,
     Data,
     Held,
-    Labels,
+    PandasLabels,
     WeightsInput,
     as_axis,
     as_data,
@@ -142,7 +142,7 @@ class Forecast(Generic[Held]):
     """The shape to which plain arrays broadcast."""
     _sizes: dict[Hashable, int]
     """The dimensions of labelled arrays."""
-    _pandas: Labels = ()
+    _pandas: PandasLabels = ()
     _fair_is_stated = False
     """Whether the user chose an ensemble's estimator."""
     _tensors = False

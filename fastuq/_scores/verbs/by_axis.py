@@ -10,7 +10,7 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._labels.arguments import (
     LABELLED,
-    Labels,
+    PandasLabels,
     WeightsInput,
     as_axis,
     as_data,
@@ -36,7 +36,7 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
     """The inputs, and the shape of the result."""
     width = len(request.vector_dims) or 1
     parts, shapes, single = [], {}, None
-    labels: Labels = ()
+    labels: PandasLabels = ()
     for position, forecast in enumerate(request.forecasts):
         layout = _layout_of(forecast, request)
         parts.append(_part(forecast, layout, width))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.align import plan
+from fastuq._labels.align import match
 from fastuq._labels.arguments import (
     LABELLED,
     Data,
@@ -133,7 +133,7 @@ def _listed_weights(given: WeightsInput, models: int, frame: Frame) -> xr.DataAr
         entries = [labelled_like(entry, frame.sizes, "weights") for entry in given]
         weights = xr.concat(entries, _MODEL, coords="minimal", compat="override", join="exact")
     elif isinstance(given, xr.DataArray):
-        added = plan(given, Frame.of(frame), LOOKUP, ("weights", "the forecast")).added
+        added = match(given, Frame.of(frame), LOOKUP, ("weights", "the forecast")).added
         if len(added) != 1:
             raise ValueError(
                 f"weights needs one dimension of its own, for the {models} models, but is on "
