@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import dask
@@ -68,12 +68,14 @@ def as_tasks(
     task = _LazyTask(function, replace(job, inputs={}), ndims, threads or 1)
     chunks = tuple((1,) * len(c) if axis in summed_axes else c for axis, c in enumerate(chunks))
     meta = np.empty((0,) * (points + own))
-    together = da.map_blocks(task, *padded, chunks=(*chunks, *[(1,)] * own), meta=meta)
+    together = None
+    if len(results) > 1:
+        together = da.map_blocks(task, *padded, chunks=(*chunks, *[(1,)] * own), meta=meta)
     found = []
     for number, (dtype, last) in enumerate(results):
+        pick = functools.partial(_result, number, points + own)
         picked = da.map_blocks(
-            functools.partial(_result, number, points + own),
-            together,
+            *((replace(task, pick=pick), *padded) if together is None else (pick, together)),
             chunks=(*chunks, (1 if last is None else last,), *[(1,)] * (own - 1)),
             meta=meta.astype(dtype),
         )
@@ -81,37 +83,27 @@ def as_tasks(
     return found
 
 
+@dataclass(frozen=True)
 class _LazyTask:
     """What dask calls with one chunk of each input. It holds no data, and gives all the results."""
 
+    function: Callable[[Job[Data], int], Sequence[Array]]
+    job: Job[object]
+    ndims: dict[str, int]
+    threads: int
+    pick: Callable[[Sequence[Array]], Array] | None = None
+    """Takes the one result that is wanted, if no other is."""
+
     __name__ = "fastuq"  # Dask names the tasks after it.
 
-    def __init__(
-        self,
-        function: Callable[[Job[_T], int], Sequence[Array]],
-        job: Job[_T],
-        ndims: dict[str, int],
-        threads: int,
-    ) -> None:
-        self.run = functools.partial(_on_chunks, function, job, ndims, threads)
-
-    def __call__(self, *chunks: Array) -> Sequence[Array]:
-        return self.run(chunks)
-
-
-def _on_chunks(
-    function: Callable[[Job[_T], int], Sequence[Array]],
-    job: Job[_T],
-    ndims: dict[str, int],
-    threads: int,
-    chunks: Sequence[Array],
-) -> Sequence[Array]:
-    block = {
-        key: np.asarray(chunk).reshape(chunk.shape[:ndim])
-        for (key, ndim), chunk in zip(ndims.items(), chunks, strict=True)
-    }
-    sizes = dict(zip(job.sizes, shape_of(block, len(job.sizes)), strict=True))
-    return function(replace(job, inputs=block, sizes=sizes), threads)
+    def __call__(self, *chunks: Array) -> Sequence[Array] | Array:
+        block = {
+            key: np.asarray(chunk).reshape(chunk.shape[:ndim])
+            for (key, ndim), chunk in zip(self.ndims.items(), chunks, strict=True)
+        }
+        sizes = dict(zip(self.job.sizes, shape_of(block, len(self.job.sizes)), strict=True))
+        results = self.function(replace(self.job, inputs=block, sizes=sizes), self.threads)
+        return results if self.pick is None else self.pick(results)
 
 
 def _result(number: int, ndim: int, results: Sequence[Array]) -> Array:

@@ -19,7 +19,7 @@ from fastuq._base.parameters import Context
 from fastuq._run.inputs import Operand, realized
 from fastuq._run.job import CACHED_POINTS, Block, Job, Resources, ResultType, Shape, parts, shape_of
 from fastuq._run.map_points import map_points
-from fastuq._run.passes import Pass, is_in_memory, open_pass
+from fastuq._run.passes import Pass, in_one_block, is_in_memory, open_pass
 from fastuq._run.planning import count_points, even_shape, tile
 from fastuq._run.reduce_points import Listing, reduce_in_memory, reduce_regions
 from fastuq._run.spill import Spill
@@ -85,15 +85,18 @@ def fit_points(
     sizes: Shape = dict(enumerate(shape))
     own = {} if columns is None else {_FOR_COLUMNS + key: a for key, a in columns.inputs.items()}
     rows = _Rows(list(arrays), columns and columns._replace(inputs={}))
-    job: Job[object] = Job(rows, {**own, **arrays}, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
+    job = Job(_Fits(step, rows), {**own, **arrays}, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
+    in_memory = is_in_memory(job, resources)
+    if in_memory and math.prod(shape) <= _BLOCK_ROWS:
+        return in_one_block(job, resources.threads)
     fits = Job(
-        Listing(_Fits(step, rows), len(shape)),
+        Listing(job.work, len(shape)),
         job.inputs,
         sizes,
         whole=frozenset(step.rows),
         block_points=None if step.serial else _BLOCK_ROWS,
     )
-    if is_in_memory(job, resources):
+    if in_memory:
         return _in_order(reduce_in_memory(fits, resources.threads), step, shape)
     half = resources.memory and resources.memory // 2
     with open_pass(job, resources._replace(memory=half)) as regions:

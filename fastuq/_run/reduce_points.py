@@ -183,7 +183,7 @@ def sum_points(
     the block's shape with 1 along `axes`.
     """
     work = _AxisSums(function, axes, columns)
-    job = Job(work, inputs, dict(enumerate(shape)), block_points=_SUMMED_POINTS, cost_ns=2)
+    job = Job(work, inputs, dict(enumerate(shape)), block_points=_SUMMED_POINTS, cost_ns=20)
     if not job.has_dask:
         return reduce_in_memory(job, threads).sum(axes)
     from fastuq._run.dask_adapter import as_tasks
