@@ -209,15 +209,16 @@ def test_classes_are_matched_by_label():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_dataset_gets_a_calibration_for_each_variable(kind, tmp_path):
     def both(data):
-        return xr.Dataset({"t2m": data, "wind_speed": (2 * data).assign_attrs(units="m s-1")})
+        wind = (2 * data).assign_attrs(units="m s-1", standard_name="eastward_wind")
+        return xr.Dataset({"t2m": data, "u10": wind})
 
     kind().fit(fq.Samples(both(MEMBERS)), both(OBS), dim="time").save(tmp_path / "cal.nc")
     calibrator, alone = load(tmp_path / "cal.nc"), fitted(kind)
     found = calibrator.predict(fq.Samples(both(NEW)))
     assert_array_equal(found.t2m_upper, alone.predict(fq.Samples(NEW)).upper)
-    assert_allclose(found.wind_speed_lower, 2 * found.t2m_lower)
+    assert_allclose(found.u10_lower, 2 * found.t2m_lower)
     metrics = evaluate(found, both(NEW_OBS), alpha=0.1)
-    assert (metrics.t2m_width.units, metrics.wind_speed_width.units) == ("K", "m s-1")
+    assert (metrics.t2m_width.units, metrics.u10_width.units) == ("K", "m s-1")
     if kind is Adaptive:
         calibrator.update(found, both(NEW_OBS))
         alone.update(alone.predict(fq.Samples(NEW)), NEW_OBS)
