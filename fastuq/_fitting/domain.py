@@ -99,6 +99,10 @@ class FitDomain:
     """The attributes that say what was forecast, such as its standard name or its level."""
     times: dict[str, str] | None = None
     """Whether a plain `time` of the groups, and of each feature, was the "start" or "valid"."""
+    levels: list[float] | None = None
+    """Those of `Quantiles`."""
+    fair: float | None = None
+    """How an ensemble was taken. Files that lack it took every ensemble as draws by default."""
     support: Support = Support()  # noqa: RUF009 - a tuple
     located: Mapping[bool, xr.DataArray] = field(default_factory=dict, repr=False, compare=False)
     """Results of `locate`, by `pooled`, for a region of a forecast that was matched as a whole."""
@@ -141,6 +145,7 @@ class FitDomain:
         if isinstance(points.source, xr.DataArray):
             domain.quantity = Description.of(points.source, "").compared_attributes() or None
         domain.members = points.terms if points.last is not None and points.offers("cdf") else None
+        domain.levels, domain.fair = points.levels, points.fair
         own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
         domain.columns = list(map(str, own[-1])) if own else None
         members = [d for d in member_dims(frame) if d in domain.separate and frame.sizes[d] > 1]
@@ -227,7 +232,10 @@ class FitDomain:
         return xr.DataArray(values, coords, (*self.separate, *kept)).assign_coords(kept)
 
     def check_forecast(self, points: Points) -> None:
-        """Refuse a forecast of another type than the fit's, and do `check_points`."""
+        """Refuse a forecast of another type than the fit's, and do `check_points`.
+
+        An ensemble whose `fair` was not stated is from now on taken as the fit took it.
+        """
         noun, verb = self.noun, self.file_format.verb
         if points.kind != self.kind:
             raise ValueError(
@@ -236,6 +244,13 @@ class FitDomain:
             )
         if self.bands not in (None, points.terms):
             raise ValueError(f"the {noun} is for {self.bands} band(s), not {points.terms}")
+        own, new = self.levels, points.levels
+        if own and new and (len(own) != len(new) or not np.allclose(own, new, rtol=0, atol=1e-4)):
+            raise ValueError(
+                f"the {noun} is for quantiles at the levels {own}, not {new}; select those levels, "
+                f"or {verb} again"
+            )
+        points.default_fair(1.0 if self.fair is None else self.fair)
         self.check_points(points)
         # These changes may be meant, but the new errors need not be like the old ones.
         if self.members not in (None, points.terms):

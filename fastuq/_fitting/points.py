@@ -91,6 +91,25 @@ class Points(Bound):
         return self.forecasts[0].given.blueprint
 
     @property
+    def levels(self) -> list[float] | None:
+        """Those of `Quantiles`, in rising order."""
+        levels = dict(self.blueprint.settings).get("levels") if self.blueprint else None
+        return sorted(levels) if isinstance(levels, tuple) else None
+
+    @property
+    def fair(self) -> float | None:
+        """That of `Samples`."""
+        fair = dict(self.blueprint.settings).get("fair") if self.blueprint else None
+        return None if fair is None or isinstance(fair, tuple) else float(fair)
+
+    def default_fair(self, fair: float) -> None:
+        """Set an ensemble's `fair`, unless the user stated it."""
+        bound = self.forecasts[0]
+        if self.blueprint and self.fair not in (None, fair) and not bound.given.fair_is_stated:
+            blueprint = self.blueprint._replace(settings=(("fair", fair),))
+            self.forecasts = [bound._replace(given=bound.given._replace(blueprint=blueprint))]
+
+    @property
     def source(self) -> xr.DataArray | None:
         """A labelled forecast's array with its name and units."""
         return self.quantity

@@ -25,7 +25,7 @@ from fastuq._run.fit_points import State
 
 # The fields of `FitDomain` that the attribute "layout" holds, and those that a file may lack.
 _PLAIN_FIELDS = ("labelled", "kind", "units", "groups", "classes", "bands", "period")
-_OPTIONAL_FIELDS = ("variable", "members", "columns", "quantity", "times")
+_OPTIONAL_FIELDS = ("variable", "members", "columns", "quantity", "times", "levels", "fair")
 _FORMAT_KEY = re.compile(r"fastuq_\w+_format")
 
 

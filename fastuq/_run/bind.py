@@ -38,7 +38,7 @@ from fastuq._labels.frame import Frame, Labelled, describe_sizes, joint_frame
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, Matcher, Policy
 from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
-from fastuq._labels.times import time_names
+from fastuq._labels.times import date_keys, time_names, valid_time
 from fastuq._run.inputs import Input, Operand, by_blocks, settled
 
 if TYPE_CHECKING:
@@ -388,7 +388,15 @@ class Bound:
         if is_predictor:
             undecided = self.follows_fit or is_start == is_valid
             meaning = "start" if (name == start if undecided else is_start) else "valid"
-            return self.time_meanings.setdefault(title, meaning) == "start"
+            if self.time_meanings.setdefault(title, meaning) == "start":
+                return True
+            valid = valid_time(self.frame) if self.follows_fit and is_start else None
+            if valid is not None and np.isin(date_keys(valid), date_keys(dates)).mean() <= 0.5:
+                raise ValueError(
+                    f"{title} went by the valid time in the fit, but is now given at the starts; "
+                    f"give it at the valid times or, for the fit too, rename {name!r} to init_time"
+                )
+            return False
         if is_start == is_valid:
             raise ValueError(
                 f"{title} varies along {name!r}, which could be the start or the valid time; "

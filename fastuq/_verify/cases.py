@@ -49,6 +49,8 @@ class VerifiedModel(NamedTuple):
     """The levels of the quantiles by which it is compared, or none if it is scored whole."""
     tail_bounds: tuple[tuple[str, Setting], ...] = ()
     """With `levels`, the settings that say where the curve through those quantiles stops."""
+    by_median: bool = False
+    """Whether its absolute error is that of its median, and not of its mean."""
 
     @property
     def is_ensemble(self) -> bool:
@@ -145,6 +147,12 @@ class ModelCases:
     def error(self) -> Array:
         """The forecast's mean less the observation."""
         return self._flat(self._view.moments[0] - self.block.obs)
+
+    @property
+    def absolute_error(self) -> Array:
+        if not self.model.by_median:
+            return np.abs(self.error)
+        return self._flat(np.abs(self.quantiles([0.5])[0] - self.block.obs))
 
     @cached_property
     def squared_error(self) -> Array:

@@ -25,7 +25,10 @@ def on_equal_terms(
 
     The quantile score at a few levels is not the CRPS. So if some forecasts are `Quantiles`, every
     forecast is reduced to its quantiles at the levels that those share.
+
+    Climatology's absolute error is that of its median, so beside it every model's is.
     """
+    models = [model._replace(by_median=with_climatology) for model in models]
     least = Blueprint(Samples, (("fair", min(model.fair for model in models)),))
     models = [
         model._replace(blueprint=least) if model.fair and not model.fair_is_stated else model

@@ -122,10 +122,11 @@ class MeanAbsoluteError(Metric):
     name, needs = "mae", ("error",)
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        return {"absolute_error": Values(np.abs(cases.error))}
+        return {"absolute_error": Values(cases.absolute_error)}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
-        return {"mae": Result(means.mean("absolute_error"), "mean absolute error of the mean", 1)}
+        title = "mean absolute error of the mean or, beside climatology, of the median"
+        return {"mae": Result(means.mean("absolute_error"), title, 1)}
 
     def skills(self) -> Mapping[str, Skill]:
         return {"mae": Skill("absolute_error", 1, "mean absolute error of the median")}

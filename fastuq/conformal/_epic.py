@@ -74,7 +74,8 @@ class EpicScore(Calibrator):
 
     `score="auto"` is "signed", or "aps" for a `Categorical`. With the default model, holdout and
     features, and without `joint`, it also gives way to `Split()` at any point or group that has too
-    few cases for the model. `bounds` are as for `Split`.
+    few cases for the model. For a mean outside the range of the past ones, its interval also holds
+    the forecast's own range. `bounds` are as for `Split`.
     """
 
     MIN_CASES = 200
@@ -324,6 +325,9 @@ class EpicScore(Calibrator):
             sides, block["group"][:, second] if "group" in block else None, threads
         )
         state["threshold"][(rows > 0) & ~state["count"].any(axis=1)] = np.inf
+        if is_auto(self.score) and "spread" in block:
+            means = np.where(missing, np.nan, block["mean"]) if missing.any() else block["mean"]
+            state["seen"] = np.stack([end.reduce(means, axis=1) for end in (np.fmin, np.fmax)], 1)
         return self._with_fallback(state, block, threads) if self._falls_back else state
 
     def _with_fallback(self, state: State, block: Block, threads: int | None) -> State:
@@ -364,11 +368,24 @@ class EpicScore(Calibrator):
         if self._discrete:
             return thresholds
         cutoffs = self._model_cutoffs(view, context, block, thresholds)
+        if "seen" in self._state:
+            cutoffs = self._beyond_the_fit(cutoffs, view, block["index"])
         if "modelled" not in self._state:
             return cutoffs
         modelled = self._state["modelled"][block["index"], np.maximum(block.get("group", 0), 0)]
         plain = self._scaled.cutoffs(self._state, block, view.moments, thresholds)
         return [np.where(modelled[..., edge], cutoffs[edge], own) for edge, own in enumerate(plain)]
+
+    def _beyond_the_fit(self, cutoffs: list[Array], view: View, index: Array) -> list[Array]:
+        """The model knows nothing of means outside the range that it has seen. There the interval
+        also holds the forecast's own range. That only widens it, so the guarantee stands."""
+        (mean, spread), seen = view.moments, self._state["seen"][index]
+        outside = (mean < seen[..., 0]) | (mean > seen[..., 1])
+        if not outside.any():
+            return cutoffs
+        own = (self._scaled.multiple(alpha) * spread for alpha in self._alphas for _ in range(2))
+        pairs = zip(cutoffs, own, strict=True)
+        return [np.where(outside, np.maximum(cutoff, least), cutoff) for cutoff, least in pairs]
 
     def _model_cutoffs(
         self, view: View, context: Context, block: Block, thresholds: list[Array]

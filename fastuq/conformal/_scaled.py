@@ -113,7 +113,7 @@ class ScaledScore(NamedTuple):
     bounds: Bounds | None
     joint: bool
 
-    def _multiple(self, alpha: float) -> float:
+    def multiple(self, alpha: float) -> float:
         """A band's spread is half its width, whatever the level."""
         return 1.0 if self.domain.bands else -NormalDist().inv_cdf(alpha / 2)
 
@@ -135,7 +135,7 @@ class ScaledScore(NamedTuple):
         sides = []
         for level, alpha in enumerate(self.alphas):
             spare = excess if level == len(self.alphas) - 1 else None
-            upper = np.multiply(excess, -self._multiple(alpha), out=spare)
+            upper = np.multiply(excess, -self.multiple(alpha), out=spare)
             pair = [upper - residual, np.add(upper, residual, out=upper)]
             for side in pair:
                 side /= scale
@@ -143,7 +143,7 @@ class ScaledScore(NamedTuple):
                 group = np.maximum(block["group"][some], 0) if "group" in block else 0
                 own, margin = (
                     learnt[some[:, None], group, level],
-                    self._multiple(alpha) * spread[some],
+                    self.multiple(alpha) * spread[some],
                 )
                 for side, sign in zip(pair, (-1, 1), strict=True):
                     side[some] = np.where(own, side[some], sign * error[some] - margin)
@@ -223,7 +223,7 @@ class ScaledScore(NamedTuple):
         for level, alpha in enumerate(self.alphas):
             model = self.model_at(state, block["index"], group, level)
             shift, scale, excess = model.terms(*moments, self.bounds)
-            excess *= (1 + _ROUNDING) * self._multiple(alpha)
+            excess *= (1 + _ROUNDING) * self.multiple(alpha)
             excess += _ROUNDING * np.abs(shift)
             lower, upper = (
                 (t + _ROUNDING * np.abs(t)) * scale + excess

@@ -245,3 +245,46 @@ def test_mixed_routes_do_not_depend_on_the_chunks(kind):
     assert np.isfinite(found[0].upper).all()
     for other in found[1:]:
         xr.testing.assert_allclose(other, found[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("wet", [0, 0.03])
+def test_a_storm_after_a_dry_year(kind, wet):
+    rng = np.random.default_rng(0)
+    members = 0.05 * rng.exponential(size=(300, 8)) * (rng.random((300, 1)) < 0.3)
+    calibrator = kind().fit(fq.Samples(members), 0.2 * (rng.random(300) < wet), dim=0)
+    intervals = calibrator.predict(fq.Samples(np.linspace(20, 40, 8)))
+    assert intervals.lower < 25 < 35 < intervals.upper < 200
+
+
+def test_quantiles_at_other_levels_are_refused(tmp_path):
+    members, obs = archive(100)
+    wide, narrow = (
+        fq.Quantiles(members.quantile(levels, "number")) for levels in ([0.1, 0.9], [0.4, 0.6])
+    )
+    Split().fit(wide, obs, dim="time").save(tmp_path / "a.nc")
+    assert load(tmp_path / "a.nc").predict(wide).lower.notnull().all()
+    with pytest.raises(ValueError, match=r"levels \[0.1, 0.9\], not \[0.4, 0.6\]"):
+        load(tmp_path / "a.nc").predict(narrow)
+
+
+def test_an_ensemble_is_taken_as_the_fit_took_it():
+    members, obs = archive(100)
+    calibrator = Split("normalized").fit(fq.Samples(members), obs, dim="time")
+    marked = fq.Samples(members.assign_attrs(member_kind="quantiles"))
+    expected = calibrator.predict(fq.Samples(members)).upper
+    np.testing.assert_array_equal(calibrator.predict(marked).upper, expected)
+    calibrator._domain.fair = None  # As in a file of format 2.
+    np.testing.assert_array_equal(calibrator.predict(marked).upper, expected)
+
+
+def test_groups_by_valid_time_are_not_taken_from_the_starts():
+    rng, days = np.random.default_rng(0), xr.date_range("2020", periods=103)
+    coords = {"time": days[:100], "step": days[1:3] - days[0]}
+    forecast = xr.DataArray(rng.normal(size=(100, 2)), coords)
+    obs = xr.DataArray(rng.normal(size=103), {"time": days})
+    calibrator = Split().fit(forecast, obs, dim="time", groups=obs.time.dt.year)
+    today = forecast[[99]]
+    with pytest.raises(ValueError, match="give it at the valid times"):
+        calibrator.predict(today, groups=today.time.dt.year)
+    assert calibrator.predict(today, groups=obs.time.dt.year).upper.notnull().all()

@@ -348,3 +348,12 @@ def test_compared_quantiles_keep_the_tails_of_their_quantity():
     obs = xr.DataArray([2.0, 4.0], dims="x")
     report = fq.verify({"a": forecast, "b": forecast}, obs, metrics="brier", thresholds=[0])
     np.testing.assert_allclose(report.brier, 0.02**2)  # The lowest segment reaches 0 at 2 %.
+
+
+def test_a_skewed_climate_has_no_mae_skill_against_climatology():
+    time = {"time": xr.date_range("2000", "2009-12-31")}
+    obs = xr.DataArray(np.random.default_rng(0).normal(size=len(time["time"])).clip(0) ** 2, time)
+    truth = fq.Squared(fq.Censored(fq.Normal(0 * obs, 1.0), 0))
+    table = fq.verify(truth, obs, "mae", reference="climatology")
+    assert table.mae == pytest.approx(float(obs.mean()))  # The median is 0.
+    assert abs(table.mae_skill) < 0.02
