@@ -79,7 +79,7 @@ _STATION = re.compile(
 _OTHER_LEAD_NAMES = re.compile(
     r"(lead(_?time)?|step|forecast|fcst|fc)_?(minute|hour|hr|day|week|month)s?|f(hr|hour)s?"
     r"|((forecast|fcst)_)?(horizon|lead)s?|(minute|hour|day|week|month|step)s?_ahead|f[ht]|fxx"
-    r"|[fl]time|f(ore)?ca?st_?(step|range|time|length|offset|period)s?"
+    r"|tau|[fl]time|f(ore)?ca?st_?(step|range|time|length|offset|period)s?"
 )
 _OTHER_MEMBER_NAMES = re.compile(
     r"reali[sz]ations?|samples|variant_label|perturbation(_?number)?"

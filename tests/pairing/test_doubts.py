@@ -55,7 +55,7 @@ def test_identifiers_padded_to_one_width_match():
 
 @pytest.mark.parametrize(
     ("name", "title"),
-    [("fh", ""), ("fxx", ""), ("forecast_time", ""), ("tau", "Forecast lead time")],
+    [("fh", ""), ("fxx", ""), ("forecast_time", ""), ("tau", ""), ("hour", "Forecast lead time")],
 )
 def test_other_words_for_a_lead_are_not_scored_at_the_start(name, title):
     forecast = xr.DataArray([6.0, 12.0], {name: (name, [6, 12], {"long_name": title})}, name)
