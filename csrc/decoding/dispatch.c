@@ -7,6 +7,10 @@ void fq_unpack(int isa, const fq_packing *packing, const char *stored, char *out
     build_for(isa, packing->bits)->unpack(packing, stored, out, count);
 }
 
+fq_scan fq_scan_values(int isa, int bits, const void *values, int64_t count) {
+    return build_for(isa, bits)->scan(values, count);
+}
+
 fq_grib_status fq_unpack_grib(int isa, const uint8_t *message, int64_t size, float *out,
                               int64_t points) {
     return build_for(isa, 32)->unpack_grib(message, size, out, points);

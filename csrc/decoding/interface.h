@@ -17,6 +17,15 @@ typedef struct {
 /* `out` may be `stored` itself if the sizes agree and the bytes are not shuffled. */
 void fq_unpack(int isa, const fq_packing *packing, const char *stored, char *out, int64_t count);
 
+/* NaN counts only as missing. Without any number, lowest is INFINITY and highest is -INFINITY. */
+typedef struct {
+    double lowest, highest;
+    int64_t missing, zeros, not_positive;
+} fq_scan;
+
+/* `values` are contiguous floats of `bits` bits. */
+fq_scan fq_scan_values(int isa, int bits, const void *values, int64_t count);
+
 typedef enum {
     FQ_GRIB_OK,
     FQ_GRIB_DECLINED, /* The packing, or this use of it, is left to another decoder. */

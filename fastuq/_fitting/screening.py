@@ -18,10 +18,11 @@ import numpy as np
 from fastuq._base import messages
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
+from fastuq._engine.scan import scan
 from fastuq._fitting.points import Points
 from fastuq._fitting.support import Support
 from fastuq._labels.arguments import Data, is_lazy
-from fastuq._labels.quantity_table import extremes, is_marker, markers_between
+from fastuq._labels.quantity_table import is_marker, markers_between
 from fastuq._run.inputs import by_blocks
 from fastuq._run.job import Block, Resources
 from fastuq._run.reduce_points import of_each_box
@@ -67,8 +68,8 @@ class Screen(NamedTuple):
             each = functools.partial(self._replace(threads=1)._applied, mend, low, high)
             as_floats = operator.methodcaller("astype", floats, copy=False)
             return by_blocks(each, by_blocks(as_floats, array, floats), floats)
-        ends = [each for _, each in of_each_box(extremes, array, Resources(self.threads))]
-        lowest, highest = extremes(np.array(ends))
+        boxes = [each for _, each in of_each_box(scan, array, Resources(self.threads))]
+        lowest, highest = min(box.lowest for box in boxes), max(box.highest for box in boxes)
         markers = markers_between(self.markers, lowest, highest)
         marked = is_marker(array, markers) if markers else np.False_
         if not (marked.any() or lowest < low or highest > high):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastuq._base.arrays import Array
-from fastuq._labels.quantity_table import QuantityKind, is_marker, may_hold_marker
+from fastuq._engine.scan import scan
+from fastuq._labels.quantity_table import QuantityKind, is_marker, markers_between
 from fastuq._run.job import Resources
 from fastuq._run.reduce_points import of_each_box
 
@@ -20,7 +21,7 @@ _PACKING_SHARE, _NOISE_SHARE = 0.001, 0.03
 """As shares of `Survey.typical`: how far packing moves a 0, and how far any noise does."""
 _LEAST_EXPONENT, _EXPONENTS = -1074, 2100
 """Those of float64."""
-_SAMPLED_VALUES = 4096
+_SAMPLED_VALUES = 512
 _FEW_SHARE, _FEW = 0.01, 2
 """Up to this share of the observations, or this number, may be faults beyond a true bound."""
 _LEAST_ZEROS, _ZEROS_PER_FAULT = 2, 20
@@ -95,17 +96,17 @@ def _survey_box(
     others: tuple[int, ...], markers: Sequence[float], obs: Array
 ) -> tuple[Array, Array, tuple[Array, Array]]:
     """The observed cases, five numbers, and about how many positive values have each exponent."""
-    present = np.isfinite(obs)
-    if may_hold_marker(obs, markers):
-        present &= ~is_marker(obs, markers)
-    kept = obs.ravel("K") if present.all() else obs[present]
-    ends = (kept.min(), kept.max()) if kept.size else (math.inf, -math.inf)
-    counts = kept.size, np.count_nonzero(kept == 0), np.count_nonzero(kept <= 0)
+    found, kept, observed = scan(obs), obs, np.array(True)
+    marked = markers_between(markers, found.lowest, found.highest)
+    if found.missing or marked or not math.isfinite(found.highest - found.lowest):
+        present = np.isfinite(obs) & ~is_marker(obs, marked) if marked else np.isfinite(obs)
+        kept, observed = obs[present], np.asarray(present.any(axis=others, keepdims=True))
+        found = scan(kept)
     step = kept.size // _SAMPLED_VALUES | 1
-    sample = kept[::step]
+    sample = kept.flat[::step]
     exponents, sizes = np.unique(np.frexp(sample[sample > 0])[1], return_counts=True)
-    observed = np.asarray(present.any(axis=others, keepdims=True))
-    return observed, np.array([*ends, *counts], np.float64), (exponents, step * sizes)
+    row = np.array([found.lowest, found.highest, kept.size, found.zeros, found.not_positive])
+    return observed, row, (exponents, step * sizes)
 
 
 def _upper_quartile(sizes: Array) -> float:

@@ -18,6 +18,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
+from fastuq._engine.scan import scan
 from fastuq._labels.units import same_units
 
 _Key = TypeVar("_Key")
@@ -174,17 +175,12 @@ def is_marker(values: Array, markers: Sequence[float]) -> Array:
 
 def may_hold_marker(values: Array, markers: Sequence[float]) -> bool:
     """A quick test that spares most arrays `is_marker`."""
-    return bool(values.size and markers_between(markers, *extremes(values)))
+    return bool(markers_between(markers, *scan(values)[:2]))
 
 
 def markers_between(markers: Sequence[float], lowest: float, highest: float) -> list[float]:
     """Those in a range, give or take float32's rounding."""
     return [m for m in markers if lowest <= m + 1e-6 * abs(m) and m - 1e-6 * abs(m) <= highest]
-
-
-def extremes(values: Array) -> tuple[float, float]:
-    """The least and the greatest value that is not NaN."""
-    return float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
 
 
 def is_direction(field: object) -> bool:

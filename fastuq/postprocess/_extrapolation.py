@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastuq._base.arrays import Array
-from fastuq._labels.quantity_table import extremes
+from fastuq._engine.scan import scan
 
 WIDEST_MARGIN = 1.0
 """The trusted range is the past one and, on each side, up to this share of its width."""
@@ -32,7 +32,7 @@ def trusted(predictors: Sequence[Array], seen: Array, margin: Array | float) -> 
     for values, (least, greatest) in zip(predictors, seen, strict=True):
         more = margin * (greatest - least)
         low, high = least - more, greatest + more
-        lowest, highest = extremes(values) if values.size else (0, 0)
+        lowest, highest = scan(values)[:2]
         is_inside = not ((low > lowest).any() or (high < highest).any())
         held.append(values if is_inside else np.minimum(np.maximum(values, low), high))
     return held
