@@ -23,6 +23,6 @@ class Scan(NamedTuple):
 def scan(values: Array) -> Scan:
     """For real numbers of any type and layout. All but contiguous floats are copied first."""
     dtype = np.float32 if values.dtype == np.float32 else np.float64
-    flat = np.require(np.ravel(values, "K"), dtype, "CA")
+    flat = np.require(np.ravel(values, "K"), dtype, ["C", "A"])
     found = lib.fq_scan_values(isa_index(), 8 * flat.itemsize, pointer(flat), flat.size)
     return Scan(found.lowest, found.highest, found.missing, found.zeros, found.not_positive)
