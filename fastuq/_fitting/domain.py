@@ -163,7 +163,7 @@ class FitDomain:
     @property
     def bounds(self) -> Bounds | None:
         """The variable's own bounds, if the model looked for them and found any."""
-        return (self.support.lower, self.support.upper) if self.support.source else None
+        return self.support.found
 
     def screen(self, threads: int | None) -> Screen:
         """For new forecasts and observations."""
@@ -191,15 +191,6 @@ class FitDomain:
     def rows_of(self, cases: Array) -> Array:
         """The numbers of the rows that belong to these cases, in any one fit."""
         return (cases[:, None] * self.pooled + np.arange(self.pooled)).ravel()
-
-    def place(self, fit: int) -> str:
-        """Where the fit of this number lies, as " at lat=50.0, lon=4.0", or "" if it is alone."""
-        coords = self.frame.coords
-        labels = [
-            f"{dim}={coords[dim].to_index()[at] if dim in coords else at}"
-            for dim, at in zip(self.separate, np.unravel_index(fit, self.shape), strict=True)
-        ]
-        return f" at {', '.join(labels)}" if labels else ""
 
     def describe(self) -> str:
         """One line on what was fitted, for a repr."""

@@ -18,7 +18,7 @@ from fastuq._labels.arguments import Data, as_axis, as_data, as_dim, as_dims, pa
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import MODEL
 from fastuq._labels.quantity_table import QuantityKind, quantity_of, refuse_directions
-from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
+from fastuq._labels.times import MONTH_KEY, date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, is_unread, with_values
 from fastuq._run.bind import MEMBER, Bound, ForecastArrays, without_labels
@@ -37,9 +37,6 @@ Viewer = Callable[[Context, Mapping[str, Array]], View]
 
 
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
-
-
-_MONTH_KEYS = 31 * 86400 * 10**6
 
 
 class Points(Bound):
@@ -211,8 +208,8 @@ class Points(Bound):
         if time is None or not holds_dates(time := decoded(time)):
             return None
         keys = date_keys(time)
-        months, within = np.divmod(keys, _MONTH_KEYS)
-        years = months // 12 + (_DAYS_BEFORE[months % 12] + 31 * within / _MONTH_KEYS) / 365
+        months, within = np.divmod(keys, MONTH_KEY)
+        years = months // 12 + (_DAYS_BEFORE[months % 12] + 31 * within / MONTH_KEY) / 365
         return self.laid_out(xr.Variable(time.dims, np.where(keys < 0, np.nan, years)))
 
     def labelled_like(self, values: Array) -> Array | xr.DataArray:

@@ -51,6 +51,11 @@ class Support(NamedTuple):
             math.inf if self.upper is None else self.upper,
         )
 
+    @property
+    def found(self) -> Bounds | None:
+        """The bounds, unless there are none or the user gave them."""
+        return (self.lower, self.upper) if self.source else None
+
     def describe(self) -> str:
         top = "up" if self.upper is None else f"to {self.upper:g}"
         return f"from {self.lower:g} {top} by its {self.source}"

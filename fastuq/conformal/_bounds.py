@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
+from fastuq._fitting.support import Bounds
 
-Bounds = tuple[float | None, float | None]
 BoundsOption = Sequence[float | None] | Literal["auto"] | None
 
 

@@ -26,11 +26,11 @@ from fastuq._base.arrays import Array
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting.domain import FitDomain, state_at
 from fastuq._fitting.features import stacked
+from fastuq._fitting.support import Bounds
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
 from fastuq._scores.compute.view import Pair, View
 from fastuq.conformal import _ranks
-from fastuq.conformal._bounds import Bounds
 
 COLUMNS = ("s0", "mean", "spread")
 """What a fit needs of each case. The first is the error, y − mean."""

@@ -11,9 +11,10 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._engine.emos import Family, Loss, Objective
+from fastuq._fitting.support import Bounds
 from fastuq._labels.attributes import field_attributes
 from fastuq._scores.forecasts import Blueprint, Censored, Logistic, Normal, Squared, Truncated
-from fastuq.postprocess._options import Bounds, check_choice
+from fastuq.postprocess._options import check_choice
 
 _QUANTILE_99 = {"normal": 2.326, "logistic": 4.595}
 _MOST_ROOT_REACH = 1.5

@@ -23,7 +23,7 @@ from fastuq._fitting.features import _YEAR, FeatureSet
 from fastuq._fitting.groups import MISSING
 from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations, PointModel
 from fastuq._fitting.points import Points, Viewer
-from fastuq._fitting.support import Support, Survey
+from fastuq._fitting.support import Bounds, Support, Survey
 from fastuq._labels.case_dates import FIT_PERIOD, FITTED_CASES, as_runs, case_dates, in_runs
 from fastuq._labels.quantity_table import QuantityKind
 from fastuq._run.fit_points import State
@@ -35,7 +35,6 @@ from fastuq.postprocess import _bootstrap, _prediction
 from fastuq.postprocess._choice import Choice, choose
 from fastuq.postprocess._distribution import PredictedFamily
 from fastuq.postprocess._options import (
-    Bounds,
     check_choice,
     checked_bounds,
     checked_flag,
@@ -338,8 +337,7 @@ class Emos(PointModel):
     ) -> Support:
         support, domain = super()._support(points, quantity, obs, survey, resources), self._domain
         if self.family == "auto":
-            bounds = (support.lower, support.upper) if support.source else None
-            self._adopt(choose(domain, bounds, survey(), points.has_values))
+            self._adopt(choose(domain, support.found, survey(), points.has_values))
         dates, self._dates = case_dates(points.frame), None
         if dates is not None and dates.dims and set(dates.dims) <= set(domain.cases):
             keys, observed = np.broadcast_arrays(points.laid_out(dates), survey().observed)

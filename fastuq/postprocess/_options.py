@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-Bounds = tuple[float | None, float | None]
+from fastuq._fitting.support import Bounds
 
 
 def check_choice(name: str, value: object, choices: Sequence[str | None]) -> None:

@@ -122,7 +122,7 @@ def location_and_scale(
     if is_automatic and versions.start:
         # Refits still drift apart outside the range: that is the epistemic part of going there.
         drift = fits.location(slice(None), trusted(given, seen, WIDEST_MARGIN))
-        drift = drift - fits.location(slice(None), held)
+        drift = drift - np.concatenate([fits.location(slice(1), held), location], axis=-1)
         location = location + drift[..., versions] - drift[..., :1]
     if "offsets" in state:
         site, offsets = block["site"], fits.flat["offsets"][:, versions]
