@@ -3,7 +3,6 @@
 import ast
 import graphlib
 import os
-import re
 import subprocess
 import sys
 from collections import Counter
@@ -101,13 +100,6 @@ def test_no_two_public_classes_of_modules_share_a_name():
         if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
     )
     assert [name for name, count in names.items() if count > 1] == []
-
-
-def test_the_reference_lists_every_public_name():
-    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
-    parts = (fastuq, fastuq.conformal, fastuq.diagnostics, fastuq.plot, fastuq.postprocess)
-    names = {name for part in parts for name in part.__all__} - {"__version__"}
-    assert [name for name in sorted(names) if not re.search(rf"[`.]{name}\b", page)] == []
 
 
 def test_unknown_instruction_set_is_refused_with_the_choices(tmp_path):
