@@ -50,7 +50,7 @@ def test_tutorial(page, demo_folder, monkeypatch, capsys):
     for line in "".join(blocks(page, "text")).splitlines():
         assert any(agrees(line, each) for each in printed.splitlines()), line
     for picture in re.findall(r"!\[.*\]\((.+)\)", page.read_text(encoding="utf-8")):
-        assert (demo_folder / picture).exists()
+        assert (demo_folder / Path(picture).name).exists()
 
 
 def run(*lines):
