@@ -39,6 +39,8 @@ from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, Matcher, Policy
 from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
 from fastuq._labels.times import date_keys, time_names, valid_time
+from fastuq._run.date_parts import DATE_PARTS as DATE_PARTS
+from fastuq._run.date_parts import at_valid_times, calendar_dims
 from fastuq._run.inputs import Input, Operand, by_blocks, settled
 
 if TYPE_CHECKING:
@@ -48,7 +50,6 @@ _T = TypeVar("_T")
 
 MEMBER = "(member)"
 """What bound inputs call the axis of members, so that it never meets another input's points."""
-DATE_PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour")
 # The name of that axis in the frame of plain arrays. `couple` hashes it, so it must stay.
 _PLAIN_MEMBER = "last"
 
@@ -254,7 +255,12 @@ class Bound:
         obs = self.variable_of(obs, title)
         if not self.labelled:
             self.pandas = pandas_labels(obs, self.pandas, title)
-            return self._broadcast(without_labels(as_data(obs, title)), title, ())
+            values = without_labels(as_data(obs, title))
+            member = self.forecasts[self.leader].given.own if self.forecasts else None
+            has_member_axis = isinstance(member, int) and values.ndim == len(self.shape) + 1
+            if has_member_axis and values.shape[member] == 1:
+                values = values.squeeze(member)
+            return self._broadcast(values, title, ())
         if self.broadcasts and not isinstance(obs, xr.DataArray):
             obs = self.as_field(as_data(obs, title), title)
         return self.matched_obs(labelled_like(obs, self.sizes, title, halves=halves), title)
@@ -292,7 +298,8 @@ class Bound:
     ) -> Operand:
         """Weights, groups, thresholds, features or a mask on the points. It need not hold numbers.
 
-        `_timing` says which time of the forecast meets the array's dates.
+        `_timing` says which time of the forecast meets the array's dates. Dimensions such as
+        `dayofyear` and `hour` are looked up by the valid time.
 
         Args:
             cases: The dimensions of the cases. An array without labels may hold one value for each.
@@ -307,18 +314,19 @@ class Bound:
             self.pandas = pandas_labels(value, self.pandas, title)
             return self._broadcast(without_labels(value), title, cases)
         field = self.as_field(value, title, cases, dated=dated or is_predictor or on_own_labels)
-        if not may_add:
-            self._refuse_date_parts(field, title)
-        policy = LOOKUP
-        if not on_own_labels:
+        calendar, policy = calendar_dims(field, self.frame), LOOKUP
+        if not (on_own_labels or calendar):
             field, policy = self._timing(field, title, may_add, is_predictor)
         last: tuple[Hashable, ...] = () if own is None else (own,)
         frame = self.forecasts[self.leader].whole if own and self.forecasts else self.frame
         if own in frame.sizes:  # The forecast's members or classes, which are matched by label too.
             matcher = match(field, Frame.of(frame), policy, (title, self.title))
         else:
-            matcher = self._match(field, title, policy, {dim: dim for dim in last}, may_add=may_add)
+            apart = {dim: dim for dim in (*last, *calendar)}
+            matcher = self._match(field, title, policy, apart, may_add=may_add)
         selection = matcher.apply(field.variable)
+        if calendar:
+            selection = at_valid_times(selection, field, self.frame, title)
         single = {d: 0 for d in matcher.added if d not in self.sizes and field.sizes[d] == 1}
         if single:
             selection = Gather(selection.view.isel(single), selection.gathers, selection.gaps)
@@ -403,14 +411,6 @@ class Bound:
                 f"rename that dimension{advice('', ' in its file')} to init_time or to valid_time"
             )
         return is_start
-
-    def _refuse_date_parts(self, field: xr.DataArray, title: str) -> None:
-        for part in DATE_PARTS:
-            if field.sizes.get(part, 1) > 1 and part not in {*self.sizes, *self.frame.coords}:
-                raise ValueError(
-                    f"{title} varies by {part}, and needs dates; give it those of the "
-                    f"observations, as xarray's field.sel({part}=obs.time.dt.{part}) does"
-                )
 
     def _match(
         self,
