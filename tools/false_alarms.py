@@ -1,4 +1,4 @@
-"""Print how often `verify` calls two forecasts different: the table in docs/verification.md."""
+"""Print how often `verify` calls two forecasts different, for docs/reference/methods.md."""
 
 import numpy as np
 import pandas as pd

@@ -10,10 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.aliases import resolve_name
-from fastuq._labels.frame import Frame
-from fastuq._labels.times import holds_dates, valid_time
-from fastuq._run.bind import DATE_PARTS
+from fastuq._run.date_parts import named_labels
 from fastuq._verify.lookup import Lookup
 
 GroupLabels = str | xr.DataArray | np.ndarray
@@ -50,7 +47,7 @@ def _grouping(by: GroupLabels, lookup: Lookup) -> Grouping:
         dim = definition = str(getattr(by, "name", None) or "group")
         values = lookup.values(by, f"the grouping {dim!r}")
     elif isinstance(by, str):
-        definition, (dim, values) = by, _named(by, lookup.frame)
+        definition, (dim, values) = by, named_labels(lookup.frame, by, "groups")
     else:
         raise TypeError(f"by must be a label's name or an array, not {type(by).__name__}")
     flat = values.values.ravel()
@@ -60,31 +57,3 @@ def _grouping(by: GroupLabels, lookup: Lookup) -> Grouping:
     labels = in_order(np.array(known.tolist()) if known.dtype == object else known)
     index = pd.Index(labels).get_indexer(flat).astype(np.int32).reshape(values.shape)
     return Grouping(dim, labels, xr.Variable(values.dims, index), definition)
-
-
-def _named(by: str, frame: Frame) -> tuple[str, xr.Variable]:
-    """A coordinate, or a part of a date as in "time.season"."""
-    name, _, part = (by, "", "") if by in frame.coords else by.partition(".")
-    own = resolve_name(frame, name)
-    coord = valid_time(frame) if name == "valid_time" else frame.coords.get(own)
-    if coord is None:
-        raise ValueError(
-            f"cannot group by {by!r}: the forecast has no coordinate {name!r}, only "
-            f"{', '.join(map(str, frame.coords)) or 'none'}"
-            + f"; write time.{name} or valid_time.{name}"
-            * (name in DATE_PARTS)
-        )
-    coord = coord.to_base_variable()
-    if not part:
-        return str(own), coord
-    if part not in DATE_PARTS or not holds_dates(coord):
-        raise ValueError(
-            f"cannot group by {by!r}: after the name of a coordinate of dates must come one of "
-            f"{', '.join(DATE_PARTS)}"
-        )
-    dates = xr.DataArray(coord.values.ravel())
-    known = dates.notnull().values
-    parts = getattr(dates[known].dt, part).values
-    values = np.full(dates.size, None, object) if not known.all() else np.empty_like(parts)
-    values[known] = parts
-    return part, xr.Variable(coord.dims, values.reshape(coord.shape))

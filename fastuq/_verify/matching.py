@@ -11,15 +11,16 @@ import xarray as xr
 
 from fastuq._labels.arguments import as_data
 from fastuq._labels.frame import describe_sizes
-from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Matcher
+from fastuq._labels.matcher import SHARED_CASES, Matcher
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.units import check_units
 from fastuq._run.bind import MEMBER, BoundForecast, ForecastArrays, bind
-from fastuq._run.inputs import Input, Operand
+from fastuq._run.climatology import PAST_DAY, past_observations
+from fastuq._run.inputs import Operand
 from fastuq._run.planning import refuse_empty
 from fastuq._scores.forecasts import Samples
 from fastuq._verify.cases import VerifiedModel
-from fastuq._verify.climatology import CLIMATOLOGY, PAST_DAY, climatology_frame
+from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.comparison import FittedModel
 from fastuq._verify.entries import AS_ISSUED, VariableInputs, title_of
 from fastuq._verify.lookup import Lookup
@@ -83,12 +84,8 @@ class Matched:
 
     def add_climatology(self, levels: tuple[float, ...]) -> Climatology:
         """Read the other years' observations too, as one more ensemble."""
-        frame, days_a_year = climatology_frame(self.frame, self.obs)
-        matcher = Matcher(self.obs, frame, OBSERVED, ("obs", CLIMATOLOGY))
-        matcher.run()  # Its notes would tell of the padding.
-        order = (*self.frame.sizes, PAST_DAY)
-        self.inputs[CLIMATOLOGY] = Input(matcher.apply(self.obs.variable), order, self.obs)
-        keys, members = {"values": CLIMATOLOGY}, frame.sizes[PAST_DAY]
+        self.inputs[CLIMATOLOGY], days_a_year = past_observations(self.bound, self.obs)
+        keys, members = {"values": CLIMATOLOGY}, self.inputs[CLIMATOLOGY].shape[-1]
         ensemble = VerifiedModel(CLIMATOLOGY, AS_ISSUED, keys, (PAST_DAY,), members, levels=levels)
         return Climatology(ensemble, days_a_year)
 

@@ -18,8 +18,9 @@ import xarray as xr
 from fastuq._base.messages import advice, warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.times import date_keys, holds_dates
+from fastuq._run.climatology import DAY_KEY
 from fastuq._run.sums import Sums
-from fastuq._verify.climatology import CLIMATOLOGY, DAY_KEY
+from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.metrics import MEMBERS, METRICS, MeanScore, Metric, Result, Skill
 from fastuq._verify.significance import FEWEST_STARTS, ratio_factor
 

@@ -397,7 +397,7 @@ def test_reports_of_different_levels_are_not_merged(archive):
         ({"reference": "c"}, "'c' is no model; choose among 'a', 'b', 'climatology'"),
         ({"reference": "climatology"}, "needs observations from other years"),
         ({"by": "time.moon"}, "one of year, season"),
-        ({"weights": xr.DataArray(np.ones(12), dims="month")}, "varies by month, and needs dates"),
+        ({"weights": xr.DataArray(np.ones(12), dims="month")}, "needs a distinct label"),
         ({"by": "step"}, "two dimensions 'step'"),
         ({"by": xr.DataArray(1, name="crps")}, "needs the name 'crps'"),
         ({"over": "height"}, "over=height"),

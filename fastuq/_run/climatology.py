@@ -1,0 +1,110 @@
+"""The observations of other times, on the points of a forecast: climatology and persistence."""
+
+from __future__ import annotations
+
+import numpy as np
+import xarray as xr
+
+from fastuq._labels.frame import Frame
+from fastuq._labels.matcher import OBSERVED, Matcher
+from fastuq._labels.roles import TIME_ROLES, role
+from fastuq._labels.times import date_keys, time_names, valid_dates
+from fastuq._run.bind import Bound
+from fastuq._run.inputs import Input
+
+PAST_DAY = "(past day)"
+"""The dimension of climatology's members."""
+
+_MOST_DAYS_APART = 15
+_MOST_MEMBERS = 60
+# `date_keys` counts microseconds on a calendar whose months all have 31 days.
+DAY_KEY, _YEAR_DAYS = 86400 * 10**6, 12 * 31
+
+
+def past_observations(
+    bound: Bound, obs: xr.DataArray, years: slice = slice(None)
+) -> tuple[Input, int]:
+    """Climatology as an ensemble, with its members on a last axis, and how many each year has.
+
+    The members of a valid time are the observations on the nearest days of other `years`, at the
+    same time of day. They lie year after year, and NaN pads each year to the same length.
+    """
+    wanted, offered = valid_dates(bound.frame), valid_dates(Frame.of(obs), observed=True)
+    if wanted is None or offered is None:
+        raise ValueError("climatology needs dates on both the forecast and the observations")
+    keys, first = np.unique(date_keys(offered), return_index=True)
+    dates = offered.values.ravel()[first]
+    keys, dates = keys[dates == dates], dates[dates == dates]
+    year, (earliest, latest) = xr.DataArray(dates).dt.year.values, _year_range(years)
+    in_years = (earliest <= year) & (year <= latest)
+    keys, usable = keys[in_years], dates[in_years]
+    targets, target_of = np.unique(date_keys(wanted), return_inverse=True)
+    chosen = [_nearest_days(keys, target) for target in targets.tolist()]
+    if not any(chosen):
+        among = "" if years == slice(None) else f" among {years.start or ''}:{years.stop or ''}"
+        raise ValueError(
+            f"climatology needs observations from other years{among}, within {_MOST_DAYS_APART} "
+            f"days of the same date, but they run from {dates[0]} to {dates[-1]} only"
+        )
+    days_a_year = max(days.size for each in chosen for days in each)
+    shape = (targets.size, max(map(len, chosen)), days_a_year)
+    table = np.full(shape, "NaT" if dates.dtype.kind == "M" else None, dates.dtype)
+    for row, each in zip(table, chosen, strict=True):
+        for slots, days in zip(row, each, strict=False):
+            slots[: days.size] = usable[days]
+    times = table.reshape(targets.size, -1)[target_of.reshape(wanted.shape)]
+    members = xr.Variable((*wanted.dims, PAST_DAY), times)
+    return _observed_at(members, bound, obs, "climatology", PAST_DAY), days_a_year
+
+
+def observed_at_init(bound: Bound, obs: xr.DataArray) -> Input:
+    """Persistence: the observation at each forecast's init time, with a last axis of length 1."""
+    if (name := time_names(bound.frame).start) is None:
+        raise ValueError(
+            "persistence is the observation at the init time, but the forecast states none; give "
+            "it the coordinates init_time and lead_time"
+        )
+    return _observed_at(bound.frame.coords[name].to_base_variable(), bound, obs, "persistence")
+
+
+def _observed_at(
+    times: xr.Variable, bound: Bound, obs: xr.DataArray, title: str, own: str = "(alone)"
+) -> Input:
+    """The observations as if `times` were the points' valid times, with NaN where they lack one."""
+    frame = Frame.of(bound.frame)
+    for name, coord in bound.frame.coords.items():
+        if role(name, coord) in TIME_ROLES:
+            frame.discard(name)
+    frame.sizes.update(times.sizes)
+    frame.coords["valid_time"] = times
+    matcher = Matcher(obs, frame, OBSERVED, ("obs", title))
+    matcher.run()  # Its notes would tell of the padding.
+    return Input(matcher.apply(obs.variable), (*bound.dims, own), obs)
+
+
+def _year_range(years: slice) -> tuple[float, float]:
+    """Both ends count."""
+    ends = years.start, years.stop
+    if years.step is not None or not all(end is None or str(end).isdecimal() for end in ends):
+        raise ValueError(f"climatology takes whole years, as slice(1991, 2020), not {years}")
+    return float(years.start or -np.inf), float(years.stop or np.inf)
+
+
+def _nearest_days(keys: np.ndarray, target: int) -> list[np.ndarray]:
+    """For one valid time, the positions of each year's members among the sorted `keys`.
+
+    Only the differences between years show how uncertain a climatology is. Where there is a single
+    year, its earlier and its later days stand for two.
+    """
+    if not keys.size or target == np.iinfo(np.int64).min:
+        return []
+    first, last = ((int(key) - target) // (DAY_KEY * _YEAR_DAYS) for key in keys[[0, -1]])
+    years = np.array([year for year in range(first, last + 2) if year], np.int64)
+    offsets = np.array(sorted(range(-_MOST_DAYS_APART, _MOST_DAYS_APART + 1), key=abs))
+    candidates = target + DAY_KEY * (offsets[:, None] + _YEAR_DAYS * years).ravel()
+    positions = np.searchsorted(keys, candidates).clip(max=keys.size - 1)
+    chosen = np.sort(positions[keys[positions] == candidates][:_MOST_MEMBERS])
+    if chosen.size < 2:
+        return []
+    new_years = np.flatnonzero(np.diff(keys[chosen]) > 2 * _MOST_DAYS_APART * DAY_KEY) + 1
+    return np.split(chosen, new_years if new_years.size else [chosen.size // 2])
