@@ -14,6 +14,7 @@ from fastuq._base.arrays import Array
 from fastuq._labels.dropping import with_fixed_positions
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, lists_cases, role, with_role
+from fastuq._labels.sphere import grid_lines, unit_vectors, wrapped
 
 Weights = Literal["area"] | xr.DataArray | ArrayLike | None
 """The `weights` of a mean, as users give them."""
@@ -97,7 +98,7 @@ def _rectilinear(
             continue
         coord = frame.coords[name]
         centres = coord.values.astype(np.float64)
-        sizes = measure(centres, _stated_bounds(name, coord, source))
+        sizes = measure(centres, stated_bounds(name, coord, source))
         if sizes is not None:
             weights = AreaWeights(weights.values * xr.Variable(coord.dims, sizes), "cell area")
         elif kind == "latitude":
@@ -106,7 +107,7 @@ def _rectilinear(
     return weights
 
 
-def _stated_bounds(name: Hashable, coord: xr.Variable, source: xr.Dataset | None) -> Array | None:
+def stated_bounds(name: Hashable, coord: xr.Variable, source: xr.Dataset | None) -> Array | None:
     """The (cell, 2) bounds of `coord`, which may be a part of the axis `name` of `source`."""
     if source is None or name not in source.variables:
         return None
@@ -121,43 +122,35 @@ def _stated_bounds(name: Hashable, coord: xr.Variable, source: xr.Dataset | None
     return ends[[position[value] for value in coord.values.tolist()]]
 
 
+def cell_edges(kind: str, centres: Array, bounds: Array | None) -> Array:
+    """The lower and upper edge of each cell of a "latitude" or "longitude" axis, as (cell, 2)."""
+    if bounds is None:
+        lines = grid_lines(centres, kind)
+        if lines.wraps:
+            padded = np.r_[lines.values[-1] - 360, lines.values, lines.values[0] + 360]
+            return _edges(padded)[1:-1][lines.index]
+        bounds = _edges(lines.values)[lines.index]
+    elif kind == "longitude":  # The bounds of the cell at 0° may be 359.5 and 0.5.
+        bounds = bounds - 360 * np.round((bounds - centres[:, None]) / 360)
+    return np.clip(np.sort(bounds), -90, 90) if kind == "latitude" else np.sort(bounds)
+
+
 def _band_areas(latitudes: Array, bounds: Array | None) -> Array | None:
     """The area of each latitude's band, or None if the bands are even."""
-    distinct, index, repeats = np.unique(latitudes, return_inverse=True, return_counts=True)
-    edges = _edges(distinct)[index]
-    even = _alike(np.diff(edges), latitudes) and repeats.max(initial=1) == 1
-    edges = np.clip(edges, -90, 90)
-    if bounds is not None:
-        bounds = np.clip(np.sort(bounds), -90, 90)
-        even = even and np.allclose(bounds, edges, rtol=0, atol=_SAME_STEP * np.diff(edges).max())
-        edges = bounds
-    return None if even else np.diff(np.sin(np.deg2rad(edges)))[:, 0] / repeats[index]
+    lines, edges = grid_lines(latitudes, "latitude"), cell_edges("latitude", latitudes, bounds)
+    halfway = _edges(lines.values)[lines.index]
+    slack = _SAME_STEP * np.diff(halfway).max()
+    even = _alike(np.diff(halfway), latitudes) and lines.repeats.max() == 1
+    if even and np.allclose(edges, np.clip(halfway, -90, 90), rtol=0, atol=slack):
+        return None
+    return np.asarray(np.diff(np.sin(np.deg2rad(edges)))[:, 0] / lines.repeats)
 
 
 def _arc_lengths(longitudes: Array, bounds: Array | None) -> Array | None:
     """The width of each longitude's cell, or None if all are alike. 0° and 360° share one."""
-    around = _around(longitudes)
-    distinct, index, repeats = np.unique(around, return_inverse=True, return_counts=True)
-    if bounds is not None:
-        widths = np.abs(np.diff(bounds)[:, 0])
-        widths = np.minimum(widths, 360 - widths)
-    elif distinct.size < 2:
-        return None
-    else:
-        gaps = np.diff(distinct, append=distinct[0] + 360)
-        first = int(gaps.argmax()) + 1
-        if gaps.max() <= 2 * np.sort(gaps)[-2]:  # The grid goes round the globe.
-            widths = ((gaps + np.roll(gaps, 1)) / 2)[index]
-        else:
-            unwrapped = np.concatenate([distinct[first:], distinct[:first] + 360])
-            widths = np.roll(np.diff(_edges(unwrapped))[:, 0], first)[index]
-    widths = widths / repeats[index]
+    widths = np.diff(cell_edges("longitude", longitudes, bounds))[:, 0]
+    widths /= grid_lines(longitudes, "longitude").repeats
     return None if _alike(widths, longitudes) else widths
-
-
-def _around(longitudes: Array) -> Array:
-    """Longitudes from 0 up to 360, rounded so that those of one place are equal."""
-    return np.round(longitudes % 360, 4) % 360
 
 
 def _edges(centres: Array) -> Array:
@@ -202,8 +195,7 @@ def _mesh_areas(lat: Array, lon: Array) -> Array | None:
     """Cell areas of a projected or curvilinear grid, from the steps between its points."""
     if np.isnan(lat + lon).any():
         return None
-    phi, lam = np.deg2rad(lat), np.deg2rad(lon)
-    unit = np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], axis=-1)
+    unit = unit_vectors(lat, lon)
     steps = [np.gradient(unit, axis=k, edge_order=2 if lat.shape[k] > 2 else 1) for k in (0, 1)]
     areas = np.linalg.norm(np.cross(*steps), axis=-1)
     for points, own in ((unit, areas), (unit.swapaxes(0, 1), areas.T)):
@@ -222,8 +214,8 @@ def _ring_areas(lat: Array, lon: Array) -> Array | None:
     is_healpix = rings.size == 4 * math.sqrt(lat.size / 12) - 1
     if rings.size < 2 or np.median(counts) < 4 or is_healpix or np.isnan(lat + lon).any():
         return None
-    order = np.lexsort((_around(lon), ring))
-    same_ring, gaps = np.diff(ring[order]) == 0, np.diff(_around(lon)[order])
+    order = np.lexsort((wrapped(lon), ring))
+    same_ring, gaps = np.diff(ring[order]) == 0, np.diff(wrapped(lon)[order])
     # One place under two longitudes, such as 0° and 360°, has one cell.
     repeated = same_ring & (gaps == 0) & (np.abs(np.diff(lon[order])) > 180)
     shares = np.empty(lat.size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -42,6 +43,39 @@ def in_degrees(position: xr.Variable) -> xr.Variable:
     return xr.Variable(
         position.dims, np.degrees(position.values), position.attrs | {"units": "deg"}
     )
+
+
+def wrapped(longitudes: Array) -> Array:
+    """Longitudes from 0 up to 360, rounded so that those of one place are equal."""
+    return np.round(longitudes % 360, 4) % 360
+
+
+class GridLines(NamedTuple):
+    """The distinct latitudes or longitudes of an axis."""
+
+    values: Array
+    """They ascend. Longitudes begin after their widest gap, and so may go on past 360."""
+    index: Array
+    """For each entry of the axis, the number of its line."""
+    wraps: bool = False
+    """Whether they go round the globe."""
+
+    @property
+    def repeats(self) -> Array:
+        """For each entry of the axis, how many lie on its line, as 0° and 360° do."""
+        return np.bincount(self.index)[self.index]
+
+
+def grid_lines(axis: Array, kind: str) -> GridLines:
+    """The lines of a "latitude" or "longitude" axis in any order and range."""
+    if kind == "latitude":
+        return GridLines(*np.unique(axis, return_inverse=True))
+    rounded, first, index = np.unique(wrapped(axis), return_index=True, return_inverse=True)
+    lines = axis[first] - 360 * np.round((axis[first] - rounded) / 360)
+    gaps = np.diff(lines, append=lines[0] + 360)
+    start = (int(gaps.argmax()) + 1) % lines.size
+    wraps = lines.size > 1 and bool(gaps.max() < 1.5 * np.sort(gaps)[-2])
+    return GridLines(np.r_[lines[start:], lines[:start] + 360], (index - start) % lines.size, wraps)
 
 
 def unit_vectors(latitude: Array, longitude: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -15,10 +15,9 @@ from fastuq._labels.dropping import constant_along, with_fixed_positions
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matcher import PREDICTOR
 from fastuq._labels.preparing.combination import TERM, Combination
-from fastuq._labels.preparing.grid_search import rectilinear, scattered
+from fastuq._labels.preparing.grid_search import bilinear, nearest_on_axes, scattered
 from fastuq._labels.quantity_table import is_direction
 from fastuq._labels.roles import (
-    GEOGRAPHIC_ROLES,
     TIME_ROLES,
     is_grid_mapping,
     lists_cases,
@@ -34,6 +33,7 @@ from fastuq._labels.windows import Fields
 from fastuq._labels.wording import examples
 
 Sites: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame
+_OF_A_GRID = ("grid_mapping", "coordinates", "cell_measures")
 
 
 def at_sites(
@@ -58,53 +58,64 @@ def at_sites(
     Raises:
         ValueError: A side states no positions, or the grid does not suit the method.
     """
-    if not isinstance(data, xr.DataArray | xr.Dataset):
-        raise TypeError(f"data must be a DataArray or Dataset, not {type(data).__name__}")
     if method not in ("nearest", "bilinear"):
         raise ValueError(f"method must be 'nearest' or 'bilinear', not {method!r}")
-    if isinstance(data, xr.Dataset):
-        data = _with_positions(data)
-    frame = with_fixed_positions(Frame.of(data))
-    grid = [frame.coords[name] for name in _positions(frame, "the forecast")]
+    grid = list(grid_of(data, "the forecast").values())
     grid_dims = list(dict.fromkeys(dim for coord in grid for dim in coord.dims))
-    if not all(coord.ndim and coord.size for coord in grid):
-        raise ValueError(
-            "the forecast has a single latitude or longitude, and no grid to take sites from"
-        )
-    if moving := [dim for dim in grid_dims if lists_cases(frame, dim)]:
-        raise ValueError(
-            f"the forecast's latitudes and longitudes change along {moving[0]!r}; take the sites "
-            "from one grid at a time"
-        )
-    kept = Frame.of(frame, grid_dims)
-    for name, coord in list(kept.coords.items()):
-        if is_grid_mapping(coord):
-            kept.discard(name)
-    places = _site_labels(sites, kept)
+    places = _site_labels(sites, Frame.of(data, grid_dims))
     combination = _combination(grid, grid_dims, places, method)
-    kept.sizes.update(places.sizes)
-    kept.coords = {**places.coords, **kept.coords}
-    kept.indexes = {**places.indexes, **kept.indexes}
+    return in_place_of_grid(data, grid_dims, places, combination.apply, method)
 
-    def taken(field: xr.Variable) -> xr.Variable:
-        if method == "bilinear" and is_direction(field):
-            cure = advice("method='nearest'", "--at-sites nearest")
+
+def grid_of(data: xr.DataArray | xr.Dataset, subject: str) -> dict[Hashable, xr.Variable]:
+    """The latitudes and the longitudes of a grid that does not move, in degrees and by name."""
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        raise TypeError(f"{subject} must be a DataArray or Dataset, not {type(data).__name__}")
+    frame = with_fixed_positions(Frame.of(_with_positions(data)))
+    grid = {name: frame.coords[name] for name in _positions(frame, subject)}
+    if not all(coord.ndim and coord.size for coord in grid.values()):
+        raise ValueError(f"{subject} has a single latitude or longitude, and so no grid")
+    if moving := [dim for each in grid.values() for dim in each.dims if lists_cases(frame, dim)]:
+        raise ValueError(
+            f"the latitudes and longitudes of {subject} change along {moving[0]!r}; take one grid "
+            "at a time"
+        )
+    return grid
+
+
+def in_place_of_grid(
+    data: Fields,
+    grid_dims: list[Hashable],
+    places: Frame,
+    move: Callable[[xr.Variable], xr.Variable],
+    method: str,
+) -> Fields:
+    """`data` with `places` for its grid. `move` takes a field from the one to the other."""
+    data = _with_positions(data)
+    kept = Frame.of(data, grid_dims)
+    if shared := [dim for dim in places.sizes if dim in kept.sizes]:
+        raise ValueError(
+            f"the new positions lie along {shared[0]!r}, which is another dimension of the data, "
+            f"{describe_sizes(kept.sizes)}; rename one of them"
+        )
+    coords = {name: coord for name, coord in kept.coords.items() if not is_grid_mapping(coord)}
+    labels = xr.Coordinates(places.coords | coords, places.indexes | kept.indexes)
+
+    def moved(field: xr.Variable) -> xr.Variable:
+        if method != "nearest" and is_direction(field):
+            cure = advice("at_sites with method='nearest'", "--at-sites nearest")
             raise ValueError(
-                f"directions cannot be interpolated, as 355° and 5° would give 180°; use {cure}"
+                "directions cannot be interpolated or averaged, as 355° and 5° would give 180°; "
+                f"use their two components, or {cure}"
             )
-        values = combination.apply(field)
-        values.attrs = {
-            key: value
-            for key, value in field.attrs.items()
-            if key not in ("grid_mapping", "coordinates", "cell_measures")
-        }
+        values = move(field)
+        values.attrs = {key: value for key, value in field.attrs.items() if key not in _OF_A_GRID}
         return values
 
-    labels = xr.Coordinates(kept.coords, kept.indexes)
     if isinstance(data, xr.DataArray):
-        return with_values(data, taken(data.variable), labels)
+        return with_values(data, moved(data.variable), labels)
     fields = {
-        name: taken(field) if set(grid_dims) <= set(field.dims) else field
+        name: moved(field) if set(grid_dims) <= set(field.dims) else field
         for name, field in data.data_vars.variables.items()
         if set(grid_dims) <= set(field.dims) or set(grid_dims).isdisjoint(field.dims)
         if not is_grid_mapping(field)
@@ -112,7 +123,9 @@ def at_sites(
     return xr.Dataset(fields, labels, data.attrs)
 
 
-def _with_positions(data: xr.Dataset) -> xr.Dataset:
+def _with_positions(data: Fields) -> Fields:
+    if isinstance(data, xr.DataArray):
+        return data
     return data.set_coords(place_labels(data.variables, data.data_vars, needed=True))
 
 
@@ -145,18 +158,13 @@ def _site_labels(sites: Sites, forecast: Frame) -> Frame:
         raise TypeError(
             f"sites must be a DataArray, Dataset or DataFrame, not {type(sites).__name__}"
         )
-    whole = Frame.of(_with_positions(sites) if isinstance(sites, xr.Dataset) else sites)
+    whole = Frame.of(_with_positions(sites))
     names = _positions(whole, "the sites")
     clocks = {
         dim for name in time_names(whole) if name is not None for dim in whole.coords[name].dims
     }
     clocks = {dim for dim in clocks if role_in(whole, dim) != "station"}
     dims = dict.fromkeys(d for name in names for d in whole.coords[name].dims if d not in clocks)
-    if shared := [dim for dim in dims if dim in forecast.sizes]:
-        raise ValueError(
-            f"the sites lie along {shared[0]!r}, which is another dimension of the forecast, "
-            f"{describe_sizes(forecast.sizes)}; rename one of them"
-        )
     places = Frame()
     places.extend(whole, dims)
     for name, coord in whole.coords.items():
@@ -175,9 +183,7 @@ def _from_table(table: pd.DataFrame) -> xr.Dataset:
     if named and table.index.name is None:
         table = table.set_index(named[0])
     dim = table.index.name or "station"
-    columns = {
-        name: (dim, table[name].to_numpy()) for name in table if role(name) in GEOGRAPHIC_ROLES
-    }
+    columns = {name: (dim, table[name].to_numpy()) for name in table if name != dim}
     return xr.Dataset(coords={dim: table.index.to_numpy(), **columns})
 
 
@@ -208,8 +214,9 @@ def _combination(
     sizes = {**coords[0].sizes, **coords[1].sizes}
     north, east = (coord.set_dims(sizes).values.astype(np.float64).ravel() for coord in coords)
     if grid[0].ndim == grid[1].ndim == 1 and len(grid_dims) == 2:
-        axes = (coord.values.astype(np.float64) for coord in grid)
-        stencil = rectilinear(next(axes), next(axes), north, east, bilinear=method == "bilinear")
+        search = bilinear if method == "bilinear" else nearest_on_axes
+        latitudes, longitudes = (coord.values.astype(np.float64) for coord in grid)
+        stencil = search(latitudes, longitudes, north, east)
     elif method == "bilinear":
         raise ValueError(
             "bilinear interpolation needs one axis of latitudes and one of longitudes, but they "

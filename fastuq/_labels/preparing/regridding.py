@@ -1,0 +1,224 @@
+"""Fields on another latitude-longitude grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fastuq._base.arrays import Array
+from fastuq._base.boxes import box_shape, boxes
+from fastuq._engine.threads import run_ranges
+from fastuq._labels.areas import cell_edges, stated_bounds
+from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.locating import as_slice
+from fastuq._labels.preparing.grid_search import Terms, interpolation, overlaps
+from fastuq._labels.preparing.sites import grid_of, in_place_of_grid
+from fastuq._labels.unread import Key, UnreadArray, is_unread, key_positions, single_axes
+from fastuq._labels.windows import Fields
+from fastuq._labels.wording import at_sites_advice
+
+_SLAB_BYTES = 16 << 20
+
+
+def regridded(
+    data: Fields, like: xr.DataArray | xr.Dataset, method: Literal["mean", "bilinear"] = "mean"
+) -> Fields:
+    """Fields on the latitude-longitude grid of `like`, ready to be paired with it.
+
+    Either grid may be regional or uneven, run north or south, and count longitudes from anywhere.
+    Cells meet halfway between their centres, unless a Dataset holds their CF bounds. Lazy data
+    stays lazy. Regrid members or values: a mean of quantiles is not the quantile of the mean.
+
+    Args:
+        data: A DataArray or Dataset with an axis of latitudes and one of longitudes.
+        like: Any DataArray or Dataset with two such axes. Its values are not read.
+        method: "mean" gives the mean over each cell of `like`, weighted by area on the sphere. It
+            suits a coarser grid. A cell is NaN if over half of its area is missing or lies outside
+            the data. "bilinear" interpolates to the centres of the cells, as `at_sites` does, and
+            gives NaN beside a missing value and outside the data.
+
+    Returns:
+        The data with the latitudes and longitudes of `like`, under its names for them. Other
+        coordinates along the old grid are dropped. float32 stays so, and all else becomes float64.
+
+    Raises:
+        ValueError: A grid is projected, rotated or a list of points; the grids do not overlap; or
+            the values are directions.
+    """
+    if method not in ("mean", "bilinear"):
+        raise ValueError(f"method must be 'mean' or 'bilinear', not {method!r}")
+    old, new = _axes(data, "the data"), _axes(like, "the grid to regrid to")
+    if method == "mean":
+        rows, columns = (overlaps(a.edges, b.edges, a.kind) for a, b in zip(old, new, strict=True))
+        # Rounding the coordinates to float32 must not decide about a cell that is half covered.
+        least = 0.5 - sum(2e-7 * abs(axis.edges).max() / np.diff(axis.edges).max() for axis in new)
+    else:
+        least = 1 - 1e-12
+        rows, columns = interpolation(*(axis.centres for axis in (*old, *new)))
+    for terms, ours, theirs in zip((rows, columns), old, new, strict=True):
+        if not (terms.weights.sum(axis=0) >= least).any():
+            raise ValueError(
+                f"the grids do not overlap enough to give any value: the data has {ours}, and the "
+                f"grid to regrid to {theirs}"
+            )
+    weights = _Weights(rows, columns, least)
+    dims = {ours.dim: theirs.dim for ours, theirs in zip(old, new, strict=True)}
+    grid, whole = Frame(), Frame.of(like)
+    for axis in new:
+        coord = grid.coords[axis.name] = whole.coords[axis.name].copy(deep=False)
+        grid.sizes |= coord.sizes
+        coord.attrs.pop("bounds", None)
+        coord.encoding = {}
+        if axis.name in whole.indexes:
+            grid.indexes[axis.name] = whole.indexes[axis.name]
+        if axis.bounds is not None and isinstance(data, xr.Dataset):
+            name = coord.encoding["bounds"] = f"{axis.name}_bounds"
+            grid.coords[name] = xr.Variable((axis.dim, "cell_edge"), axis.bounds)
+    return in_place_of_grid(data, list(dims), grid, partial(weights.apply, dims=dims), method)
+
+
+def is_finer(data: xr.DataArray | xr.Dataset, other: xr.DataArray | xr.Dataset) -> bool:
+    """Whether the usual cell of a forecast's grid is smaller than that of the observations'."""
+    ours, theirs = (
+        math.prod(float(np.median(np.diff(axis.edges))) for axis in _axes(side, subject))
+        for side, subject in ((data, "the forecast"), (other, "the observed field"))
+    )
+    return ours < 0.999 * theirs
+
+
+class _Axis(NamedTuple):
+    """The latitudes or the longitudes of a grid, in degrees."""
+
+    kind: str
+    name: Hashable
+    dim: Hashable
+    centres: Array
+    bounds: Array | None
+
+    @property
+    def edges(self) -> Array:
+        if self.bounds is None and np.unique(self.centres).size < 2:
+            raise ValueError(
+                f"the single {self.kind} in {self.name!r} has no cell bounds, so the size of its "
+                "cells is unknown; regrid before selecting it, or use the method 'bilinear'"
+            )
+        return cell_edges(self.kind, self.centres, self.bounds)
+
+    def __str__(self) -> str:
+        return f"{self.kind}s from {self.centres[0]:g} to {self.centres[-1]:g}"
+
+
+def _axes(data: xr.DataArray | xr.Dataset, subject: str) -> list[_Axis]:
+    grid = grid_of(data, subject)
+    sizes = {dim: size for coord in grid.values() for dim, size in coord.sizes.items()}
+    if len(sizes) != 2 or any(coord.ndim != 1 for coord in grid.values()):
+        raise ValueError(
+            f"regridding needs one axis of latitudes and one of longitudes, but {subject} has both "
+            f"on {describe_sizes(sizes)}, as stations and projected or reduced grids do; "
+            + at_sites_advice()
+        )
+    axes = []
+    for kind, (name, coord) in zip(("latitude", "longitude"), grid.items(), strict=True):
+        if np.isnan(coord.values).any():
+            raise ValueError(f"{subject} has missing values in its axis {name!r}")
+        bounds = stated_bounds(name, coord, data if isinstance(data, xr.Dataset) else None)
+        axes.append(_Axis(kind, name, coord.dims[0], coord.values.astype(np.float64), bounds))
+    return axes
+
+
+class _Weights(NamedTuple):
+    """How each row and each column of the new grid is made from those of the old."""
+
+    rows: Terms
+    columns: Terms
+    least: float
+
+    def apply(self, field: xr.Variable, dims: dict[Hashable, Hashable]) -> xr.Variable:
+        """The result, as lazy as `field`. `dims` maps the old grid's two dimensions to the new."""
+        order = tuple(dims.get(dim, dim) for dim in field.dims)
+        if is_unread(field):
+            unread = _Unread(field, tuple(dims), self)
+            return unread.as_variable(order, {}, unread.costs(order))
+        values = field.transpose(..., *dims).data
+        if field.chunks is None:
+            means = self.means(values)
+        else:
+            if values.numblocks[-2:] != (1, 1):
+                values = values.rechunk(("auto",) * (values.ndim - 2) + (-1, -1))
+            empty = self.means(np.empty((0, *values.shape[-2:]), values.dtype))
+            chunks = (*values.chunks[:-2], *empty.shape[1:])
+            means = values.map_blocks(self.means, chunks=chunks, meta=empty)
+        others = [dim for dim in field.dims if dim not in dims]
+        return xr.Variable((*others, *dims.values()), means).transpose(*order)
+
+    def means(self, values: Array) -> Array:
+        """Regrid an array whose last two axes are the old grid's."""
+        from fastuq._engine.grid_means import grid_means
+
+        dtype = _result_dtype(values.dtype)
+        fields = values.reshape(-1, *values.shape[-2:])
+        shape = (self.rows.weights.shape[1], self.columns.weights.shape[1])
+        out = np.empty((len(fields), *shape), dtype)
+
+        def work(start: int, stop: int) -> None:
+            part = np.ascontiguousarray(fields[start:stop], dtype)
+            grid_means(part, tuple(self.rows), tuple(self.columns), self.least, out[start:stop])
+
+        run_ranges(work, len(fields), item_ns=math.prod(fields.shape[1:]) + math.prod(shape))
+        return out.reshape(*values.shape[:-2], *shape)
+
+
+def _result_dtype(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32 if dtype == np.float32 else np.float64)
+
+
+class _Unread(UnreadArray):
+    """A field in a file, regridded. A read goes through the file a slab at a time."""
+
+    def __init__(self, source: xr.Variable, dims: tuple[Hashable, ...], weights: _Weights) -> None:
+        self.source, self.least, self.dtype = source, weights.least, _result_dtype(source.dtype)
+        self.terms = dict(zip(source.get_axis_num(dims), weights[:2], strict=True))
+        """By axis: the rows, then the columns."""
+        encoding = source.encoding
+        self.stored = {} if encoding.get("contiguous") else encoding.get("preferred_chunks") or {}
+        shape, self.units = list(source.shape), [self.stored.get(dim, 1) for dim in source.dims]
+        """`units` are the lengths, in the result, of what the file decodes at once."""
+        self.value_bytes = self.dtype.itemsize * encoding.get("overread", 1)
+        """What is read for one value of the result."""
+        for axis, terms in self.terms.items():
+            shape[axis], used = terms.weights.shape[1], np.unique(terms.positions).size
+            self.units[axis] = min(math.ceil(self.units[axis] * shape[axis] / used), shape[axis])
+            self.value_bytes *= used / max(terms.weights.any(axis=0).sum(), 1)
+        self.shape = tuple(shape)
+
+    def costs(self, dims: tuple[Hashable, ...]) -> dict[str, object]:
+        """The encoding from which the commands plan their regions and their memory."""
+        least = self.source.encoding.get("chunk_bytes", 0)
+        slab = max(min(_SLAB_BYTES, self.source.nbytes), math.prod(self.units) * self.value_bytes)
+        chunks = dict(zip(dims, self.units, strict=True)) if self.stored else {}
+        return {"preferred_chunks": chunks, "chunk_bytes": max(int(slab), least)}
+
+    def read(self, key: Key) -> Array:
+        wanted = key_positions(key, self.shape)
+        result = np.empty([at.size for at in wanted], self.dtype)
+        units = np.clip(result.shape, 1, self.units)
+        most = int(_SLAB_BYTES / (units.prod() * self.value_bytes))
+        lengths = units * box_shape(-(-np.array(result.shape) // units), most)
+        for box in boxes(result.shape, lengths.tolist()):
+            result[box] = self._slab([at[part] for at, part in zip(wanted, box, strict=True)])
+        return result.squeeze(single_axes(key))
+
+    def _slab(self, wanted: list[Array]) -> Array:
+        cut = []
+        for axis, (positions, weights) in self.terms.items():
+            at, shares = (table.take(wanted[axis], axis=1) for table in (positions, weights))
+            wanted[axis] = np.arange(at.min(), at.max() + 1)
+            cut.append(Terms(at - at.min(), shares))
+        values = self.source[tuple(as_slice(at) or at for at in wanted)].values
+        means = _Weights(*cut, self.least).means(np.moveaxis(values, list(self.terms), (-2, -1)))
+        return np.moveaxis(means, (-2, -1), list(self.terms))
