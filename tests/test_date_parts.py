@@ -66,5 +66,6 @@ def test_a_forecast_without_dates_is_refused():
 
 def test_an_observation_of_length_one_on_the_member_axis_loses_that_axis():
     x, y = RNG.normal(size=(5, 4)), RNG.normal(size=(5, 1))
-    found = fq.verify(fq.Samples(x, 1), y, "rmse", over=0).rmse
-    assert_allclose(found, np.sqrt(np.mean((x.mean(1) - y[:, 0]) ** 2)))
+    found = fq.conformal.Split("absolute", alpha=0.2).fit(fq.Samples(x, 1), y, dim=0)
+    upper = found.predict(fq.Samples(x, 1)).upper
+    assert_allclose(upper, x.mean(1) + abs(x.mean(1) - y[:, 0]).max())

@@ -11,6 +11,7 @@ from typing import TypeVar, cast
 import xarray as xr
 
 from fastuq._cli import predictors, running, stored_flags
+from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import FieldOptions
 from fastuq._cli.parser import Summary
 from fastuq._cli.predictors import Predictors
@@ -64,7 +65,9 @@ def apply_saved(
         if variables and not args.var:
             args = replace(args, var=[str(name) for name in variables])
         first = next(iter(variables.values()), _loaded(saved))
-        opened, args = predictors.open_forecasts(args, fitted, first._domain)
+        files = InputFiles(args, xr.Dataset(coords=first._domain.frame.coordinates()))
+        of_points = first._domain.kind == "array"
+        opened, args = predictors.open_forecasts(args, files, fitted, of_points=of_points)
         if len(opened) > 1 and not variables:
             raise ValueError(f"{path} is for one variable; give --var once")
         jobs = []

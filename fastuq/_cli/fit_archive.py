@@ -10,7 +10,8 @@ from typing import NamedTuple
 from fastuq._base import messages
 from fastuq._base.files import format_size
 from fastuq._cli import opening, predictors, stored_flags
-from fastuq._cli.forecast_inputs import OpenedForecast, observed_title
+from fastuq._cli.forecast_inputs import OpenedForecast, observations_of, observed_title
+from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import FittingOptions
 from fastuq._cli.parser import Summary
 from fastuq._fitting.domain import FileFormat
@@ -65,26 +66,26 @@ def open_archive(args: FittingOptions, file_format: FileFormat) -> Iterator[Arch
             f"{args.output}: a {file_format.noun} is NetCDF, so its name must end in .nc"
         )
     with claim(args.output, opening.input_paths(args), overwrite=args.overwrite) as destination:
-        opened, args = predictors.open_forecasts(args, {})
+        files = InputFiles(args)
+        opened, args = predictors.open_forecasts(args, files, {})
         resources = args.resources._replace(folder=args.output.resolve().parent)
-        names = [name for each in opened for name in each.forecast.observed]
-        histories = []
-        for each, obs in zip(opened, opening.observed_variables(args, names), strict=True):
+        truths, histories = observations_of([each.forecast for each in opened], files), []
+        for each, obs in zip(opened, truths, strict=True):
             forecast, points = each.forecast, each.points(resources)
-            obs = forecast.observations([obs], args)
             observed = points.unread_observations(obs, observed_title(obs))
             assert isinstance(observed, Input)
             frame, where = forecast.frame, forecast.where
             dims = opening.dimensions(args.dim or [_case_dim(forecast)], frame, "--dim", where)
             pool = opening.dimensions(args.pool or (), frame, "--pool", where)
             histories.append(History(each, points, observed, each.inputs(points), dims, pool))
-        yield Archive(args, file_format, destination, histories)
+        yield Archive(args, files, file_format, destination, histories)
 
 
 class Archive(NamedTuple):
     """What a command is to fit on, and where the result goes."""
 
     args: FittingOptions
+    files: InputFiles
     file_format: FileFormat
     destination: Destination
     histories: list[History]

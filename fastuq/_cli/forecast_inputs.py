@@ -11,12 +11,12 @@ import xarray as xr
 from fastuq._cli import opening
 from fastuq._cli.distribution_flags import NamedDistribution, named_distribution
 from fastuq._cli.forecast_variables import ModelData, as_vector, shared_names
+from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
 from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
-from fastuq._labels.units import units_of
 from fastuq._scores.forecasts.forecast import Forecast
 
 
@@ -58,17 +58,19 @@ class OpenedForecast:
             return Frame.of(self.first._frame(), [self.first.dim])
         return Frame.of(self.first)
 
-    def observations(self, components: Sequence[xr.DataArray], args: Options) -> xr.DataArray:
-        """The observed variables as one array, in the forecast's units under --convert-units."""
-        if args.convert_units:
-            from fastuq._labels.preparing.conversion import converted
-
-            components = [converted(obs, units_of(self.quantity)) for obs in components]
+    def observations(self, components: Sequence[xr.DataArray]) -> xr.DataArray:
+        """The observed variables as one array."""
         if len(components) > 1:  # A vector keeps few of its components' attributes.
             refuse_directions(*components)
             for own, obs in zip(self.components, components, strict=True):
                 compare(Description.of(own, self.where), Description.of(obs, observed_title(obs)))
         return as_vector(components)
+
+
+def observations_of(forecasts: Sequence[OpenedForecast], files: InputFiles) -> list[xr.DataArray]:
+    """The truth for each forecast."""
+    found = iter(files.observed({n: each.quantity for each in forecasts for n in each.observed}))
+    return [each.observations([next(found) for _ in each.observed]) for each in forecasts]
 
 
 def observed_title(obs: xr.DataArray) -> str:
@@ -83,7 +85,8 @@ def find_forecasts(
     levels_as_points: bool = False,
 ) -> list[OpenedForecast]:
     """One forecast for each variable. With `points_too`, a variable needs no members."""
-    models = [ModelData(where, data, levels_as_points) for where, data in opened.items()]
+    order = list(opening.model_patterns(args) or opened)
+    models = [ModelData(where, data, order, levels_as_points) for where, data in opened.items()]
     named = named_distribution(args)
     if args.vector_vars:
         name = "_".join(args.vector_vars)

@@ -13,6 +13,7 @@ from fastuq._cli.distribution_flags import NamedDistribution, has_levels
 from fastuq._cli.flags import numbers
 from fastuq._cli.lags import lagged_input
 from fastuq._cli.options import Options
+from fastuq._cli.truth import is_named_observed
 from fastuq._labels.frame import WINDOW_LINK, describe_sizes
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units
@@ -64,10 +65,13 @@ def as_vector(components: Sequence[xr.DataArray]) -> xr.DataArray:
 class ModelData:
     """One model's dataset. `where` names it in messages."""
 
-    def __init__(self, where: str, data: xr.Dataset, levels_as_points: bool = False) -> None:
-        """With `levels_as_points`, each level of a file of quantiles is a point forecast."""
+    def __init__(
+        self, where: str, data: xr.Dataset, models: Sequence[str], levels_as_points: bool
+    ) -> None:
+        """`models` names all the command's models, in order. With `levels_as_points`, each level
+        of a file of quantiles is a point forecast."""
         self.where, self.data, self._levels_as_points = where, data, levels_as_points
-        self.stored = stored_forecasts(data)
+        self.stored, self._models = stored_forecasts(data), models
 
     def default_names(self, points_too: bool) -> list[str]:
         """Without --var: stored distributions, else ensembles, else quantiles, else perhaps all."""
@@ -79,7 +83,21 @@ class ModelData:
         )
         if not (names or points_too):
             raise self._no_members(self.data, list(map(str, fields)))
-        return names or list(map(str, fields))
+        forecasts = [str(name) for name in fields if not is_named_observed(str(name))]
+        return names or forecasts or list(map(str, fields))
+
+    def _own_name(self, text: str) -> str:
+        """Of `P=HRES`, the name that this model has or, if it has both, the one at its position."""
+        names, models = text.split("="), self._models
+        held = [name for name in dict.fromkeys(names) if name in self.stored or name in self.data]
+        if len(held) < 2 or len(models) < 2:
+            return next(iter(held), text)
+        if self.where not in models or len(names) != len(models):
+            raise ValueError(
+                f"--var {text}: {self.where} has {' and '.join(held)}; give one name for each "
+                "model, in their order, to `verify`, `decompose` or `predict`"
+            )
+        return names[models.index(self.where)]
 
     def distribution(self, named: NamedDistribution, args: Options) -> ModelVariables:
         """The forecast that the flags spell out."""
@@ -88,17 +106,15 @@ class ModelData:
         if dim is not None:
             together = xr.Dataset({n: array.variable for n, array in enumerate(arrays)})
             (dim,) = opening.dimensions([dim], together, named.dim_flag, self.where)
-        if (
-            named.blueprint.type is Samples
-        ):  # Its setting and its dimension have flags of their own.
+        if named.blueprint.type is Samples:  # Its setting and dimension have flags of their own.
             return self._ensemble(arrays, dim or args.member_dim, args)
         return ModelVariables(named.blueprint, arrays, dim)
 
     def variables(self, names: Sequence[str], args: Options, points_too: bool) -> ModelVariables:
         """The forecast of one name, or of the components of a vector, by what the file states."""
-        stored = [self.stored[name] for name in names[0].split("=") if name in self.stored]
-        if stored and not args.vector_vars:
-            return self._stored(stored[0])
+        names = [self._own_name(name) for name in names]
+        if names[0] in self.stored and not args.vector_vars:
+            return self._stored(self.stored[names[0]])
         flag = "--vector-vars" if args.vector_vars else "--var"
         first, *others = arrays = [self._variable(name, flag) for name in names]
         for other in others:

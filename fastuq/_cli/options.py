@@ -222,6 +222,7 @@ class PlotOptions(OutputOptions):
     alpha: float | None
     log: bool
     no_coastlines: bool
+    limits: list[float] | None = None
     title: str | None
 
 

@@ -10,9 +10,9 @@ import xarray as xr
 
 from fastuq._cli import opening
 from fastuq._cli.forecast_inputs import OpenedForecast, find_forecasts
+from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
-from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.points import Points
 from fastuq._io.formats import file_format
 from fastuq._labels.arguments import as_data
@@ -63,18 +63,15 @@ def keywords(arrays: Mapping[str, object]) -> dict[str, object]:
 
 
 def open_forecasts(
-    args: _Options, fitted: Mapping[str, object], domain: FitDomain | None = None
+    args: _Options, files: InputFiles, fitted: Mapping[str, object], *, of_points: bool = False
 ) -> tuple[list[Predictors], _Options]:
     """Each --var, or else the only variable, and the flags with what was found filled in.
 
     `fitted` holds a saved model's flags, if there is one. Its variable and its member dimension
-    serve where the files have them. `domain` says where, and on what kind of forecast, it was
-    fitted.
+    serve where the files have them. `of_points` says that it was fitted on point forecasts.
     """
-    sites = None if domain is None else xr.Dataset(coords=domain.frame.coordinates())
-    models = opening.open_together(args, sites)
+    models = files.together()
     args = replace(args, member_dim=args.member_dim or cast("str | None", fitted.get("member_dim")))
-    of_points = domain is not None and domain.kind == "array"
     forecasts = find_forecasts(args, models, points_too=True, levels_as_points=of_points)
     if not args.var:
         same = [each for each in forecasts if each.name == fitted.get("forecast_var")]

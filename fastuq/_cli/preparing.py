@@ -13,10 +13,7 @@ from fastuq._scores.forecasts.stored import stored_forecasts
 
 
 def prepared(data: xr.Dataset, args: Options, sites: xr.Dataset | None) -> xr.Dataset:
-    """A whole forecast at the sites and over the window that the flags ask for.
-
-    It comes before --select, since a total over a window may need the lead before it.
-    """
+    """A whole forecast at the sites and over the window that the flags ask for."""
     encoding = data.encoding
     if sites is not None:
         from fastuq._labels.preparing.sites import at_sites
@@ -37,15 +34,20 @@ def prepared(data: xr.Dataset, args: Options, sites: xr.Dataset | None) -> xr.Da
     return data
 
 
-def windowed_observations(obs: xr.DataArray, args: Options) -> xr.DataArray:
-    if not (window := _window(args)):
-        return obs
-    from fastuq._labels.preparing.accumulation import accumulated
+def prepared_observations(obs: xr.DataArray, args: Options, units: str | None) -> xr.DataArray:
+    """Over --window and, under --convert-units, in `units`."""
+    if window := _window(args):
+        from fastuq._labels.preparing.accumulation import accumulated
 
-    # A plain series has no start, so there `start` speaks of the forecast alone.
-    is_series = time_names(obs)[1:] == (None, None)
-    since = None if is_series and args.window_from == "start" else args.window_from
-    return accumulated(obs, window, since=since)
+        # A plain series has no start, so there `start` speaks of the forecast alone.
+        is_series = time_names(obs)[1:] == (None, None)
+        since = None if is_series and args.window_from == "start" else args.window_from
+        obs = accumulated(obs, window, since=since)
+    if args.convert_units:
+        from fastuq._labels.preparing.conversion import converted
+
+        obs = converted(obs, units)
+    return obs
 
 
 def _window(args: Options) -> str | None:

@@ -57,12 +57,10 @@ def flags_in(attrs: Mapping[str, str]) -> dict[str, object]:
     return json.loads(attrs.get(_FLAGS, "{}"))
 
 
-def observed_names(flags: Mapping[str, object], variables: Sequence[Hashable]) -> list[str]:
-    """What the fit's observations were called: for each variable, or for [None] if it has one."""
-    if variables == [None]:
-        return [str(flags.get("obs_var", "variable"))]
-    names = flags.get("obs_vars")
-    return [names[name] if isinstance(names, dict) else str(name) for name in variables]
+def observed_names(flags: Mapping[str, Any], variables: Sequence[Hashable]) -> list[str]:
+    """What the fit's observations were called, if that is known. [None] means its only variable."""
+    names = flags.get("obs_vars") or {None: flags.get("obs_var")}
+    return [names[each] for each in variables] if all(map(names.get, variables)) else []
 
 
 def recall(args: _Options, flags: Mapping[str, Any]) -> _Options:

@@ -39,7 +39,6 @@ from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, Matcher, Policy
 from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
 from fastuq._labels.times import date_keys, time_names, valid_time
-from fastuq._run.date_parts import DATE_PARTS as DATE_PARTS
 from fastuq._run.date_parts import at_valid_times, calendar_dims
 from fastuq._run.inputs import Input, Operand, by_blocks, settled
 

@@ -134,7 +134,9 @@ def run(args: CalibrateOptions) -> Summary:
     )
     for name, each in chosen.items():
         print(f"chosen for {name}: {each['description']}")
-    return summary | {"method": method, "score": score, "alpha": alpha}
+    return (
+        summary | archive.files.print_pairs() | {"method": method, "score": score, "alpha": alpha}
+    )
 
 
 def _method(args: CalibrateOptions, cases: int, points: Points) -> tuple[str, str]:

@@ -110,13 +110,13 @@ def run(args: DecomposeOptions) -> Summary:
 
 def _open_models(args: DecomposeOptions) -> Models:
     """Each file or --model is one model, unless the flags or the files say where the models are."""
-    from fastuq._cli import opening
     from fastuq._cli.distribution_flags import named_distribution
+    from fastuq._cli.input_files import InputFiles
 
     named = named_distribution(args)
     if named and _has_second_level(named.blueprint):
-        return opening.open_together(args)
-    return opening.open_models(args, args.dim or ("lag" if args.lagged else "model"))
+        return InputFiles(args).together()
+    return InputFiles(args).models(args.dim or ("lag" if args.lagged else "model"))
 
 
 def _has_second_level(blueprint: Blueprint | None) -> bool:

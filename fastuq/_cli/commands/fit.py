@@ -96,7 +96,9 @@ def run(args: FitOptions) -> Summary:
     for name, each in chosen.items():
         further = ", with the log of the mean as a predictor" if each["log_mean"] else ""
         print(f"chosen for {name}: {each['options']}{further}")
-    return summary | {"distribution": kind, "refits": args.refits or 0}
+    return (
+        summary | archive.files.print_pairs() | {"distribution": kind, "refits": args.refits or 0}
+    )
 
 
 def _block(text: str) -> int | str:

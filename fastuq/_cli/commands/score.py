@@ -31,7 +31,8 @@ def add_parser(subparsers: Commands) -> None:
 
 
 def run(args: RuleOptions) -> Summary:
-    from fastuq._cli import forecast_inputs, opening, rule_jobs, running
+    from fastuq._cli import forecast_inputs, rule_jobs, running
+    from fastuq._cli.input_files import InputFiles
     from fastuq._scores.rules import as_rule
     from fastuq._scores.verbs.measure import Measure
     from fastuq._scores.verbs.request import Request, checked
@@ -40,16 +41,11 @@ def run(args: RuleOptions) -> Summary:
         raise UsageError("--mean-weights goes with --mean-over")
     with running.claimed_output(args) as output:
         rule_jobs.chosen_rules(args)
-        found = forecast_inputs.find_forecasts(args, opening.open_together(args))
-        names = [name for forecast in found for name in forecast.observed]
-        observed = iter(opening.observed_variables(args, names))
-        jobs = []
-        for forecast in found:
-            obs = forecast.observations([next(observed) for _ in forecast.observed], args)
-            model, vector = (
-                checked(forecast.first, forecast.where),
-                rule_jobs.vector_dims(forecast, args),
-            )
+        files, jobs = InputFiles(args), []
+        found = forecast_inputs.find_forecasts(args, files.together())
+        for forecast, obs in zip(found, forecast_inputs.observations_of(found, files), strict=True):
+            model = checked(forecast.first, forecast.where)
+            vector = rule_jobs.vector_dims(forecast, args)
             titles = forecast.where, forecast_inputs.observed_title(obs)
             sampled = model._VIEW.SAMPLED
             request = Request((model,), vector, obs, engine_reads_obs=sampled, titles=titles)
@@ -57,4 +53,5 @@ def run(args: RuleOptions) -> Summary:
             jobs.append(
                 rule_jobs.measure_job(forecast, request, verb, args, prefixed=len(found) > 1)
             )
-        return running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)
+        summary = running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)
+    return summary | files.print_pairs()

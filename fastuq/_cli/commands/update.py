@@ -57,10 +57,12 @@ def add_parser(subparsers: Commands) -> None:
 
 def run(args: UpdateOptions) -> Summary:
     import numpy as np
+    import xarray as xr
 
     from fastuq import conformal
     from fastuq._base import messages
-    from fastuq._cli import opening, stored_flags
+    from fastuq._cli import stored_flags
+    from fastuq._cli.input_files import InputFiles
     from fastuq._io.reading.paths import resolve_paths
     from fastuq._io.writing import cf, destination
 
@@ -82,7 +84,14 @@ def run(args: UpdateOptions) -> Summary:
         issued = _issued(files, list(parts))
         fitted = stored_flags.flags_in(attrs)
         args = stored_flags.recall(args, fitted)
-        observed = opening.observed_variables(args, stored_flags.observed_names(fitted, [*issued]))
+        inputs = InputFiles(args)
+        quantities = {
+            str(variable or fitted.get("forecast_var", "the intervals")): xr.DataArray(
+                attrs={"units": parts[variable]._domain.units}
+            )
+            for variable in issued
+        }
+        observed = inputs.observed(quantities, stored_flags.observed_names(fitted, [*issued]))
         points = moved = thresholds = skipped = 0
         with messages.collect() as tally:
             for (variable, own), obs in zip(issued.items(), observed, strict=True):
@@ -104,6 +113,7 @@ def run(args: UpdateOptions) -> Summary:
     note = f"; skipped {skipped:,} date(s) within the period of the fit" if skipped else ""
     print(f"updated {args.calibration}: {moved:,} of {thresholds:,} thresholds moved{note}")
     return {
+        **inputs.print_pairs(),
         "output": str(args.calibration),
         "points": points,
         "thresholds_moved": moved,
@@ -144,10 +154,6 @@ def _update(
     calibrator: Adaptive, issued: dict[str, xr.Dataset], obs: xr.DataArray, args: UpdateOptions
 ) -> int:
     """Update one variable's calibrator with each file's sets, and count the skipped dates."""
-    if args.convert_units:
-        from fastuq._labels.preparing.conversion import converted
-
-        obs = converted(obs, calibrator._domain.units)
     begun: list[str] = []
 
     def parts() -> Iterator[tuple[xr.Dataset, xr.DataArray]]:

@@ -1,0 +1,183 @@
+"""Open the forecasts and the observations of one command, prepared as its flags ask."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping, Sequence
+
+import xarray as xr
+
+from fastuq._cli import preparing
+from fastuq._cli.opening import Models, forecast_paths, listed, open_files, source_name, variable
+from fastuq._cli.options import Options
+from fastuq._cli.parser import Summary, UsageError
+from fastuq._cli.truth import observed_names
+from fastuq._io.reading.paths import resolve_paths
+from fastuq._io.reading.subset import select
+from fastuq._labels.roles import names_with_role
+from fastuq._labels.units import units_of
+from fastuq._labels.windows import parsed, window_of
+from fastuq._scores.forecasts.stored import stored_forecasts
+
+
+class InputFiles:
+    """Nothing is read but labels, and the observations are opened once.
+
+    `fitted` has the places of a saved model, for a command that applies one.
+    """
+
+    def __init__(self, args: Options, fitted: xr.Dataset | None = None) -> None:
+        self._args, self._fitted = args, fitted
+        self._pairs: list[Summary] = []
+
+    # The forecasts.
+
+    def together(self) -> Models:
+        """All the files as one dataset, with a `model` dimension if there are several models."""
+        paths = self._paths.get(None) or {str(name): each for name, each in self._paths.items()}
+        data = self._open(paths, self._args.member_dim)
+        return self._prepared({source_name(data): data})
+
+    def each(self) -> Models:
+        """Each --model on its own, by its name. Without --model, the files as one dataset."""
+        if None in self._paths:
+            return self.together()
+        return self._prepared({str(n): self._open_model(each) for n, each in self._paths.items()})
+
+    def models(self, dim: str) -> Models:
+        """One dataset if `dim` is in the files, and otherwise one for each file or --model."""
+        args, files = self._args, self._paths.get(None)
+        if args.lagged or (files is None and dim != "model") or (files and len(files) == 1):
+            return self.together()
+        models: Models = {}
+        for name, paths in ({file: [file] for file in files} if files else self._paths).items():
+            data = self._open_model(paths)
+            has_models = dim in data.dims or (dim in data.coords and dim != "model")
+            if files and not models and has_models:
+                return self.together()
+            models[str(name)] = data
+        if args.member_dim and not any(args.member_dim in data.dims for data in models.values()):
+            name, data = next(iter(models.items()))
+            raise ValueError(
+                f"{name} has no dimension {args.member_dim!r}; "
+                f"--member-dim must be one of {listed(data.dims)}"
+            )
+        return self._prepared(models)
+
+    @functools.cached_property
+    def _paths(self) -> dict[str | None, list[str]]:
+        return forecast_paths(self._args)
+
+    def _open_model(self, paths: list[str]) -> xr.Dataset:
+        """--member-dim applies only to the models that have such a dimension."""
+        if self._args.member_dim:
+            with contextlib.suppress(ValueError):
+                return self._open(paths, self._args.member_dim)
+        return self._open(paths, None)
+
+    def _open(self, paths: list[str] | dict[str, list[str]], member_dim: str | None) -> xr.Dataset:
+        """Only the variables of --var, where they are all that the command can need."""
+        args = self._args
+        opener = functools.partial(open_files, paths, args.table, member_dim=member_dim)
+        names = args.vector_vars or args.var
+        if not names or args.names_other_variables or any("=" in name for name in names):
+            return opener()
+        try:
+            return opener(var=names)
+        except ValueError:  # The name may be that of a distribution, stored in several variables.
+            with contextlib.suppress(ValueError):
+                if set(names) & set(stored_forecasts(data := opener())):
+                    return data
+            raise
+
+    def _prepared(self, models: Models) -> Models:
+        """--select comes last, since a total over a window may need the lead before it."""
+        args, finished = self._args, {}
+        if args.at_sites and self._fitted is None and not args.obs:
+            raise UsageError("--at-sites takes its stations from --obs")
+        sites = self.observations if args.at_sites and self._fitted is None else self._fitted
+        for name, opened in models.items():
+            data = preparing.prepared(opened, args, sites if args.at_sites else None)
+            finished[name] = chosen = select(data, args.select or ())
+            leads = names_with_role(data, "lead") if args.lagged else ()
+            if any(chosen[lead].size < data[lead].size for lead in leads):
+                raise UsageError(
+                    "--select cannot cut the lead times under --lagged, where earlier starts need "
+                    "the longer ones; select from the output instead"
+                )
+        return finished
+
+    # The observations.
+
+    @functools.cached_property
+    def observations(self) -> xr.Dataset:
+        """The files of --obs. A table that holds the forecast too is read as --table says."""
+        args = self._args
+        table = args.obs_table or (args.table if self._obs_hold_forecast else None)
+        data = open_files(args.obs or (), table)
+        try:
+            chosen = select(data, args.obs_select or ())
+        except ValueError as error:
+            raise ValueError(str(error).replace("--select", "--obs-select", 1)) from error
+        single = [dim for dim, size in chosen.sizes.items() if size == 1 < data.sizes[dim]]
+        return chosen.isel(dict.fromkeys(single, 0)) if single else chosen
+
+    @functools.cached_property
+    def _obs_hold_forecast(self) -> bool:
+        if not (self._args.files or self._args.model):
+            return False
+        forecasts = {os.path.realpath(path) for paths in self._paths.values() for path in paths}
+        return not forecasts.isdisjoint(map(os.path.realpath, resolve_paths(self._args.obs or ())))
+
+    def observed(
+        self, forecasts: Mapping[str, xr.DataArray], remembered: Sequence[str] = ()
+    ) -> list[xr.DataArray]:
+        """The observations of each forecast variable, over --window and in --convert-units.
+
+        The keys are the variables' names, as `t2m` or `t2m=tas`. The values give their attributes
+        and labels. `remembered` are the observed variables of a fit, which serve if they are there.
+        """
+        args, data, names = self._args, self.observations, list(forecasts)
+        chosen: Sequence[str] | None = args.obs_var
+        if chosen is None and remembered and set(remembered) <= set(data.data_vars):
+            chosen = remembered
+        if chosen is None:
+            is_forecast = self._obs_hold_forecast and not args.obs_select
+            chosen = observed_names(data, names, holds_forecast=is_forecast)
+        if len(chosen) != len(names):
+            raise UsageError(
+                f"--obs-var names {len(chosen)} variable(s) for the forecast's {listed(names)}; "
+                "give one for each, or choose with --var"
+            )
+        found = []
+        for (name, forecast), observed in zip(forecasts.items(), chosen, strict=True):
+            obs = variable(data, observed, "--obs-var", source_name(data))
+            obs = preparing.prepared_observations(obs, args, units_of(forecast))
+            self._pairs.append(self._pair(name, forecast, obs))
+            found.append(obs)
+        return found
+
+    def _pair(self, name: str, forecast: xr.DataArray, obs: xr.DataArray) -> Summary:
+        window = next((w for w in map(window_of, (obs, forecast)) if w is not None), None)
+        extents = () if window is None else (each.extent for each in parsed(window)[0] if each)
+        return {
+            "forecast": name.replace("=", " or "),
+            "observed": str(obs.name),
+            "observations": source_name(self.observations),
+            "units": units_of(forecast) or units_of(obs),
+            "window": listed(dict.fromkeys(extents)) or None,
+            "places": f"at the stations ({self._args.at_sites})" if self._args.at_sites else None,
+        }
+
+    def print_pairs(self) -> Summary:
+        """Say what `observed` has paired with what, and give the same for the summary."""
+        for pair in self._pairs:
+            units = f"in {pair['units']}" if pair["units"] else "in no stated units"
+            details = listed(filter(None, (units, pair["window"], pair["places"])))
+            print(
+                f"paired {pair['forecast']} with {pair['observed']} of {pair['observations']}, "
+                + details
+            )
+        return {"paired": self._pairs}

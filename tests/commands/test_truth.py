@@ -1,0 +1,77 @@
+"""Which variable a command takes for the truth, and what it says that it paired."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.commands import made
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {"date": pd.date_range("2020-01-01", periods=300)}
+    | {name: RNG.normal(size=300) for name in ("obs", "HRES", "CTR", "P1", "P2", "P3")}
+)
+
+
+def mae(name):
+    return abs(TABLE[name] - TABLE.obs).mean()
+
+
+def results(summary, name):
+    return [row[name] for row in summary["results"]]
+
+
+@pytest.fixture
+def table(fastuq):
+    TABLE.to_csv("t.csv", index=False)
+    TABLE[["date", "obs", "HRES", "CTR"]].to_csv("points.csv", index=False)
+
+
+def test_a_calibrated_forecast_never_meets_its_raw_self(fastuq, table):
+    fastuq("fit t.csv --var HRES --obs t.csv --select date=2020-01:2020-06 -o fit.nc")
+    fastuq("predict t.csv --fit fit.nc --select date=2020-07:2020-12 -o hr.nc")
+    for command in ("verify hr.nc --obs t.csv", "score hr.nc --obs t.csv -o s.nc"):
+        assert "HRES and obs could each be the observation" in fastuq.error(command)
+    summary = fastuq("score hr.nc --obs t.csv --obs-var obs --rule squared_error -o s.nc")
+    assert summary["paired"][0]["observed"] == "obs"
+    mean = made.read("hr.nc").HRES_mu.values
+    assert_allclose(made.read("s.nc").score, (mean - TABLE.obs[-mean.size :]) ** 2)
+
+
+def test_several_forecasts_in_a_table_meet_its_observations(fastuq, table):
+    fastuq("verify points.csv --obs points.csv --metric mae -o r.nc")
+    report = made.read("r.nc")
+    assert_allclose([report.HRES_mae, report.CTR_mae], [mae("HRES"), mae("CTR")])
+    assert "obs_mae" not in report
+
+
+def test_a_table_that_names_no_observations_is_refused(fastuq):
+    TABLE[["date", "obs", "HRES"]].rename(columns={"obs": "T2"}).to_csv("t.csv", index=False)
+    assert "--obs-var" in fastuq.error("verify t.csv --obs t.csv")
+    fastuq("verify t.csv --obs t.csv --var HRES --obs-var T2 --metric mae -o r.nc")
+    assert_allclose(made.read("r.nc").mae, mae("HRES"))
+
+
+def test_each_model_takes_the_variable_at_its_position(fastuq, table):
+    line = "verify --model a=t.csv --model b=t.csv --obs t.csv --metric mae -o r.nc --var"
+    fastuq(f"{line} CTR=HRES")
+    assert_allclose(made.read("r.nc").mae, [mae("CTR"), mae("HRES")])
+    assert "one name for each model" in fastuq.error(f"{line} P=CTR=HRES --overwrite")
+
+
+def test_a_variable_named_as_the_observation_of_the_forecast_wins(fastuq, pair):
+    forecast, obs = pair
+    obs.to_dataset(name="t2m_obs").assign(t2m=obs + 5).to_netcdf("both.nc")
+    code, out, _ = fastuq.raw("score f.nc --obs both.nc -o s.nc")
+    assert code == 0
+    assert "paired t2m with t2m_obs of both.nc, in K" in out
+    made.assert_close(made.read("s.nc").score, made.score(forecast, obs))
+
+
+def test_an_update_meets_the_variable_of_the_fit(fastuq, table):
+    past, later = "--select date=2020-01:2020-06", "--select date=2020-07:2020-12"
+    fastuq(f"calibrate t.csv --var HRES --obs t.csv --method adaptive {past} -o cal.nc")
+    fastuq(f"intervals t.csv --calibration cal.nc {later} -o issued.nc")
+    (pair,) = fastuq("update cal.nc --issued issued.nc --obs t.csv")["paired"]
+    assert (pair["forecast"], pair["observed"]) == ("HRES", "obs")
