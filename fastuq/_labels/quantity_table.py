@@ -49,6 +49,8 @@ class QuantityKind(NamedTuple):
     least: float = -1.0
     greatest: float = math.inf
     """A marker outside `least` to `greatest` cannot be a real value, in any usual units."""
+    plausible: tuple[tuple[str, float, float], ...] = ()
+    """For some units, the open range in which a threshold without units can be meant."""
 
     @property
     def markers(self) -> tuple[float, ...]:
@@ -68,16 +70,29 @@ _DIRECTION = QuantityKind(
     least=-360,
     greatest=360,
 )
-_WATER_UNITS = ("mm", "mm h-1", "mm d-1", "mm s-1", "kg m-2", "kg m-2 s-1", "in", "inch")
+PRECIPITATION = QuantityKind(
+    r"\w*(precipitation|rainfall|snowfall)_(amount|flux|rate|thickness)",
+    r"tp|cp|lsp|sf|tprate|prate|cprat|acpcp|ncpcp|apcp",
+    lower=0,
+    greatest=9000,
+    plausible=(
+        ("m", -1, 1),
+        ("m s-1", -1e-4, 1e-4),
+        ("kg m-2 s-1", -0.1, 0.1),
+        ("mm/s", -0.1, 0.1),
+    ),
+)
 _TABLE = (
     _DIRECTION,
-    # Precipitation and snow
+    PRECIPITATION,
+    # Snow on the ground, and any other water
     QuantityKind(
-        r"\w*(precipitation|rainfall|snowfall|surface_snow)_(amount|flux|rate|thickness)",
-        r"tp|cp|lsp|sf|sd|sde|sdwe|tprate|prate|cprat|acpcp|ncpcp|apcp",
-        _WATER_UNITS,
+        r"\w*surface_snow_(amount|flux|rate|thickness)",
+        r"sd|sde|sdwe",
+        ("mm", "mm h-1", "mm d-1", "mm s-1", "kg m-2", "kg m-2 s-1", "in", "inch"),
         lower=0,
         greatest=9000,
+        plausible=PRECIPITATION.plausible[2:],
     ),
     # River flow
     QuantityKind(
@@ -113,12 +128,24 @@ _TABLE = (
         ("K", "degC", "degF"),
         is_unbounded=True,
         greatest=900,
+        plausible=(("K", 100, math.inf), ("degC", -150, 150), ("degF", -200, 200)),
     ),
-    # Pressure. A difference in Pa can be -999.
+    # Pressure near the ground, and any other. A difference in Pa can be -999.
     QuantityKind(
-        r"\w*air_pressure\w*", r"msl|prmsl|sp|pres", ("Pa",), is_unbounded=True, least=-2e4
+        r"surface_air_pressure|air_pressure_at_(mean_)?sea_level",
+        r"msl|prmsl|sp",
+        is_unbounded=True,
+        least=-2e4,
+        plausible=(("Pa", 2000, math.inf), ("hPa", -math.inf, 2000)),
     ),
-    QuantityKind(units=("hPa",), is_unbounded=True, least=-200, greatest=2000),
+    QuantityKind(r"\w*air_pressure\w*", r"pres", ("Pa",), is_unbounded=True, least=-2e4),
+    QuantityKind(
+        units=("hPa",),
+        is_unbounded=True,
+        least=-200,
+        greatest=2000,
+        plausible=(("hPa", -math.inf, 2000),),
+    ),
     # Components of the wind
     QuantityKind(
         r"([xy]|(east|north)ward)_wind", r"\d*[uv]", is_unbounded=True, least=-200, greatest=900
@@ -137,6 +164,7 @@ _TABLE = (
     QuantityKind(units=("%",), lower=0, is_share=True, is_likely=True, least=-100),
 )
 _WHOLES = {"1": 1.0, "%": 100.0, "okta": 8.0, "oktas": 8.0}
+_PRECIPITATION_WORDS = re.compile(r"(\w+[ _])?(precipitation|rain(fall)?)([ _]amount)?", re.I)
 _DIRECTION_WORDS = re.compile(r"\b(direction|azimuth|bearing|heading|degrees? true)\b", re.I)
 
 
@@ -156,6 +184,8 @@ def _looked_up(standard_name: str, grib_name: str, long_name: str, units: str) -
         *(row for row in _TABLE if re.fullmatch(row.grib_names, grib_name or " ")),
         *(row for row in _TABLE if units and any(same_units(units, own) for own in row.units)),
     ]
+    if _PRECIPITATION_WORDS.fullmatch(long_name):  # ERA5 gives it in m, with no standard name.
+        rows.append(PRECIPITATION)
     if _DIRECTION_WORDS.search(f"{standard_name} {long_name} {units}".replace("_", " ")):
         rows.append(_DIRECTION)
     found = next((row for row in rows if is_angle or not row.circular), UNKNOWN)

@@ -52,8 +52,8 @@ _BY_STANDARD_NAME = {
 }
 _NAMES = {
     "member": MEMBER_NAMES,
-    "latitude": ("lat", "latitude", "lats", "nav_lat"),
-    "longitude": ("lon", "longitude", "lons", "long", "nav_lon"),
+    "latitude": ("lat", "latitude", "lats", "latitudes", "nav_lat"),
+    "longitude": ("lon", "longitude", "lons", "longitudes", "long", "nav_lon"),
     "time": ("time", "date", "datetime", *VALID_TIME_NAMES, *LOOSE_TIME_NAMES),
     "start": (
         *("forecast_reference_time", "reference_time", "reftime", "init_time", "init"),

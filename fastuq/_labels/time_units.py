@@ -32,6 +32,7 @@ _CALENDARS = {
 }
 _AMOUNT = re.compile(r"([-+]?\d+(?:\.\d*)?)\s*([A-Za-z_]+)")
 
+DAY = 86400.0
 LONGEST_SECONDS = 9.2e9
 """NumPy's times in nanoseconds reach a little over this far either side of 1970."""
 

@@ -212,6 +212,16 @@ def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
     return dataset
 
 
+def without_time_bounds(data: Fields) -> Fields:
+    """A shallow copy without the bounds of its times, for when window coordinates replace them."""
+    data = data.copy(deep=False)
+    for name in filter(None, time_names(data)):
+        coord = data.coords.variables[name]
+        for bounds in (coord.attrs.pop("bounds", None), coord.encoding.pop("bounds", None)):
+            data = data if bounds is None else data.drop_vars(bounds, errors="ignore")
+    return data
+
+
 def _bounded_clock(frame: Frame, bounds: Mapping[Hashable, xr.Variable]) -> Hashable | None:
     times = time_names(frame)
     # Bounds on a start that has a lead beside it are the span of a lagged ensemble's starts.

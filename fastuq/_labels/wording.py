@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import shlex
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,16 @@ def if_stale(*names: Hashable) -> str:
     return advice(
         f"use {calls} if that label is wrong or does not matter",
         f"correct {' or '.join(map(repr, names))} in the file if it is wrong",
+    )
+
+
+def assume_advice(keys: Mapping[str, str] | None = None, **more: str) -> str:
+    """How to state what the data do not: `assume_advice(window="1h")`."""
+    stated = {**(keys or {}), **more}
+    flags = " ".join(shlex.quote(f"{key}={value}") for key, value in stated.items())
+    return advice(
+        f"assume={stated} (in open_forecast, or in fastuq.assumed)",
+        f"--assume {flags} (for observations, --obs-assume)",
     )
 
 

@@ -128,7 +128,7 @@ def test_entries_in_one_order_that_are_named_otherwise_are_doubted(tmp_path, nam
 
 def test_totals_by_valid_time_run_from_their_reference_time():
     totals = series([2, 5, 9], time=START + hours(6, 12, 18))
-    with pytest.warns(RuntimeWarning, match="no lead and no start"):
+    with pytest.raises(ValueError, match="no init time"):
         fq.accumulated(totals, "6h", since="start")
     totals = totals.assign_coords(forecast_reference_time=START)
     same(fq.accumulated(totals, "6h", since="start"), [2, 3, 4])
@@ -146,16 +146,13 @@ def test_totals_that_are_marked_as_instants(title, expected):
 
 
 @pytest.mark.parametrize("units", ["mm/h", "W m-2", "m3 s-1"])
-def test_rates_are_not_added_up_in_silence(units):
+def test_rates_are_averaged(units):
     rate = series([1, 3], "time", {"units": units}, time=START + hours(6, 12))
-    with pytest.warns(RuntimeWarning, match="like a rate"):
-        fq.accumulated(rate, "12h", since="previous")
-    means = rate.assign_attrs(cell_methods="time: mean")
-    same(fq.accumulated(means, "12h", since="previous"), [np.nan, 2])
+    same(fq.accumulated(rate, "12h", since="previous"), [np.nan, 2])
 
 
 def test_daily_values_are_not_taken_for_six_hourly_ones_in_silence():
-    with pytest.warns(RuntimeWarning, match="lie 24h apart"):
+    with pytest.raises(ValueError, match="'window': '24h'"):
         fq.accumulated(series([1, 2], time=START + hours(0, 24)), "6h")
 
 

@@ -80,7 +80,7 @@ def test_values_that_state_no_window():
     obs = series([2, 3, 4], time=START + hours(6, 12, 18))
     same(fq.accumulated(obs, "6h"), [2, 3, 4])
     same(fq.accumulated(obs, "12h", since="previous"), [np.nan, 5, 7])
-    with pytest.warns(RuntimeWarning, match="6h apart"):
+    with pytest.raises(ValueError, match="'window': '6h'"):
         fq.accumulated(obs, "12h")
 
 

@@ -7,24 +7,35 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from fastuq._base.messages import warn
-from fastuq._labels.preparing.assumed_windows import assumed_window
-from fastuq._labels.preparing.window_terms import FOLDS, frame_with_lead, title, window_combination
+from fastuq._base.messages import advice, warn
+from fastuq._labels.frame import Frame
+from fastuq._labels.preparing.assumed_windows import stated_window, usual_method
+from fastuq._labels.preparing.window_terms import (
+    FOLDS,
+    fixed_leads,
+    frame_with_lead,
+    title,
+    window_combination,
+)
 from fastuq._labels.time_units import Duration, duration_seconds, duration_text
-from fastuq._labels.times import time_names
+from fastuq._labels.times import time_names, time_step
 from fastuq._labels.unread import with_values
 from fastuq._labels.windows import (
     Fields,
     end_offsets,
     is_loose,
     parsed,
+    time_method,
     window_coordinate,
     window_name,
     window_of,
     with_cf_windows,
     with_window,
+    without_time_bounds,
 )
-from fastuq._labels.wording import if_stale
+from fastuq._labels.wording import assume_advice, if_stale
+
+_SINCE = ("start", "previous")
 
 
 def accumulated(
@@ -54,13 +65,13 @@ def accumulated(
     """
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise TypeError(f"data must be a DataArray or Dataset, not {type(data).__name__}")
-    if since not in (None, "start", "previous"):
+    if since not in (None, *_SINCE):
         raise ValueError(f"since must be 'start' or 'previous', not {since!r}")
     if not (seconds := duration_seconds(window)) > 0:
         raise ValueError(f"the window must be longer than 0, not {window!r}")
     if isinstance(data, xr.DataArray):
-        return _without_time_bounds(_field(data, seconds, since))
-    result = _without_time_bounds(with_cf_windows(data))
+        return without_time_bounds(_field(data, seconds, since))
+    result = without_time_bounds(with_cf_windows(data))
     fields = {name: field for name, field in result.data_vars.items() if field.dtype.kind in "iuf"}
     # A file that states some fields' windows would state the others', if they had any.
     windowed = {name: field for name, field in fields.items() if window_of(field) is not None}
@@ -72,21 +83,49 @@ def accumulated(
     return result
 
 
-def _without_time_bounds(data: Fields) -> Fields:
-    """The bounds are those of the old windows, which the window coordinates have replaced."""
-    data = data.copy(deep=False)
-    for name in filter(None, time_names(data)):
-        coord = data.coords.variables[name]
-        for bounds in (coord.attrs.pop("bounds", None), coord.encoding.pop("bounds", None)):
-            data = data if bounds is None else data.drop_vars(bounds, errors="ignore")
-    return data
+def _unstated_window(
+    field: xr.DataArray, frame: Frame, seconds: float, since: str | None
+) -> xr.Variable | None:
+    """The window of a field that states none, or None if it is no total, mean or extreme.
+
+    Without `since`, only values that lie one window apart, or after their start, can be taken to
+    cover it. GRIB's totals never are, since ERA5's cover an hour or a day whatever their time step.
+    """
+    names, length = time_names(frame), duration_text(seconds)
+    if usual_method(field, frame) is None or names == (None, None, None):
+        return None
+    leads = np.zeros(()) if names.lead is None else fixed_leads(frame)
+    step = time_step(frame)
+    if since is not None:
+        alone = since == "previous" and step is None and np.isin(leads, (0, seconds)).all()
+        return stated_window(field, length if alone else f"since {since}")
+    if time_method(field.attrs, frame) == "point":
+        return None
+    if (leads == seconds).all() or (names.start == "start_time" and (leads == step).all()):
+        return stated_window(field, "since start")  # Radar sums begin at their `start_time`.
+    if (leads > 0).any():
+        start, previous = (advice(f'since="{v}"', f"--window-from {v}") for v in _SINCE)
+        cure = (
+            f"give {start} for totals since the start, {previous} for totals since the lead time "
+            f"before, or a length, as with {assume_advice(window='1h')}"
+        )
+    elif "GRIB_stepType" in field.attrs:
+        cure = (
+            f"state it, as with {assume_advice(window='1h')} for ERA5; ERA5-Land's window is "
+            "'since 00:00'"
+        )
+    elif step is not None and step != seconds:
+        cure = f"if each runs from the one before, give {assume_advice(window=duration_text(step))}"
+    else:
+        return stated_window(field, length)
+    raise ValueError(f"{title(field)} does not state what time its values cover; {cure}")
 
 
 def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArray:
     frame = frame_with_lead(field)
     stated = window_of(frame)
     if stated is None or not any(parsed(stated)[0]):
-        stated = assumed_window(field, frame, seconds, since)
+        stated = _unstated_window(field, frame, seconds, since)
     if stated is None or not field.size:
         return field
     windows, numbers = parsed(stated)

@@ -41,6 +41,12 @@ def converted(data: xr.DataArray, units: str | None) -> xr.DataArray:
     return with_values(data, values, data.coords)
 
 
+def converted_number(value: float, units: str, new: str, *, difference: bool = False) -> float:
+    """One value in other units. A `difference` of temperatures has no offset."""
+    scale, offset = (1, 0) if same_units(units, new) else _line(units, new, difference)
+    return value * scale + offset
+
+
 def _line(old: str, new: str, difference: bool) -> tuple[float, float]:
     """The scale and the offset that take a value from the `old` units to the `new`."""
     import pint
