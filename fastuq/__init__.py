@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from fastuq import conformal, diagnostics, plot, postprocess
     from fastuq._io.reading.dataset import open_forecast
     from fastuq._labels.preparing.accumulation import accumulated
+    from fastuq._labels.preparing.regridding import regridded
     from fastuq._labels.preparing.sites import at_sites
     from fastuq._verify.api import verify
     from fastuq._verify.merging import merge_reports
@@ -75,6 +76,7 @@ __all__ = [
     "postprocess",
     "probability",
     "quantile",
+    "regridded",
     "score",
     "verify",
 ]
@@ -86,6 +88,7 @@ _FUNCTIONS = {
     "at_sites": "_labels.preparing.sites",
     "merge_reports": "_verify.merging",
     "open_forecast": "_io.reading.dataset",
+    "regridded": "_labels.preparing.regridding",
     "verify": "_verify.api",
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fastuq._base import messages
@@ -78,6 +79,8 @@ def open_archive(args: FittingOptions, file_format: FileFormat) -> Iterator[Arch
             dims = opening.dimensions(args.dim or [_case_dim(forecast)], frame, "--dim", where)
             pool = opening.dimensions(args.pool or (), frame, "--pool", where)
             histories.append(History(each, points, observed, each.inputs(points), dims, pool))
+        if files.grid is not None:
+            args = replace(args, grid=files.grid.to_dict())
         yield Archive(args, files, file_format, destination, histories)
 
 

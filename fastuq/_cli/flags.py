@@ -115,6 +115,18 @@ def add_sites(parser: argparse._ActionsContainer, whose: str = "fitted") -> None
         choices=("nearest", "bilinear"),
         help=f"take a gridded forecast at the {whose} stations (default nearest)",
     )
+    add_regrid(parser)
+
+
+def add_regrid(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--regrid",
+        nargs="?",
+        const="mean",
+        choices=("mean", "bilinear"),
+        help="put finer latitude-longitude grids on the coarsest (default mean: area-weighted "
+        "box means)",
+    )
 
 
 def add_observations(

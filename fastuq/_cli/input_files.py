@@ -9,14 +9,16 @@ from collections.abc import Mapping, Sequence
 
 import xarray as xr
 
-from fastuq._cli import preparing
+from fastuq._cli import common_grid, preparing
 from fastuq._cli.opening import Models, forecast_paths, listed, open_files, source_name, variable
 from fastuq._cli.options import Options
 from fastuq._cli.parser import Summary, UsageError
 from fastuq._cli.truth import observed_names
 from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.reading.subset import select
+from fastuq._labels.frame import Frame
 from fastuq._labels.roles import names_with_role
+from fastuq._labels.sphere import position_names
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import parsed, window_of
 from fastuq._scores.forecasts.stored import stored_forecasts
@@ -25,11 +27,17 @@ from fastuq._scores.forecasts.stored import stored_forecasts
 class InputFiles:
     """Nothing is read but labels, and the observations are opened once.
 
-    `fitted` has the places of a saved model, for a command that applies one.
+    A command that applies a saved model gives the `places` at which it was fitted.
     """
 
-    def __init__(self, args: Options, fitted: xr.Dataset | None = None) -> None:
-        self._args, self._fitted = args, fitted
+    def __init__(self, args: Options, places: xr.Dataset | None = None) -> None:
+        if args.regrid and args.at_sites:
+            raise UsageError("--regrid is for two grids, and --at-sites for stations; give one")
+        self._args, self._places = args, places
+        self._uncut: list[xr.Dataset] = []
+        """The forecasts before --select."""
+        self.grid = xr.Dataset.from_dict(args.grid) if args.regrid and args.grid else None
+        """That of --regrid, once the forecasts are open."""
         self._pairs: list[Summary] = []
 
     # The forecasts.
@@ -95,11 +103,17 @@ class InputFiles:
     def _prepared(self, models: Models) -> Models:
         """--select comes last, since a total over a window may need the lead before it."""
         args, finished = self._args, {}
-        if args.at_sites and self._fitted is None and not args.obs:
+        places = self._places
+        if places is None and args.obs and (args.at_sites or args.regrid):
+            places = self.observations
+        if args.at_sites and places is None:
             raise UsageError("--at-sites takes its stations from --obs")
-        sites = self.observations if args.at_sites and self._fitted is None else self._fitted
+        if args.regrid and self.grid is None:
+            forecasts = models.values() if self._places is None else ()
+            self.grid = common_grid.coarsest(d for d in (*forecasts, places) if d is not None)
         for name, opened in models.items():
-            data = preparing.prepared(opened, args, sites if args.at_sites else None)
+            data = preparing.prepared(opened, args, places if args.at_sites else None, self.grid)
+            self._uncut.append(data)
             finished[name] = chosen = select(data, args.select or ())
             leads = names_with_role(data, "lead") if args.lagged else ()
             if any(chosen[lead].size < data[lead].size for lead in leads):
@@ -108,6 +122,12 @@ class InputFiles:
                     "the longer ones; select from the output instead"
                 )
         return finished
+
+    def on_grid(self, data: xr.Dataset) -> xr.Dataset:
+        """Further fields, such as a climatology, on the grid of --regrid if they have a grid."""
+        if self.grid is None or None in position_names(Frame.of(data)):
+            return data
+        return common_grid.on_grid(data, self.grid, self._args.regrid or "mean")
 
     # The observations.
 
@@ -139,7 +159,7 @@ class InputFiles:
         The keys are the variables' names, as `t2m` or `t2m=tas`. The values give their attributes
         and labels. `remembered` are the observed variables of a fit, which serve if they are there.
         """
-        args, data, names = self._args, self.observations, list(forecasts)
+        args, data, names = self._args, self.on_grid(self.observations), list(forecasts)
         chosen: Sequence[str] | None = args.obs_var
         if chosen is None and remembered and set(remembered) <= set(data.data_vars):
             chosen = remembered
@@ -168,8 +188,17 @@ class InputFiles:
             "observations": source_name(self.observations),
             "units": units_of(forecast) or units_of(obs),
             "window": listed(dict.fromkeys(extents)) or None,
-            "places": f"at the stations ({self._args.at_sites})" if self._args.at_sites else None,
+            "places": self._how_places_meet(),
         }
+
+    def _how_places_meet(self) -> str | None:
+        if self._args.at_sites:
+            return f"at the stations ({self._args.at_sites})"
+        if self.grid is not None:
+            return f"regridded ({self._args.regrid}) to the coarsest grid"
+        if self._uncut and common_grid.has_finer_grid(self.observations, self._uncut[0]):
+            return "sampling the finer observations at the forecast's points (--regrid takes means)"
+        return None
 
     def print_pairs(self) -> Summary:
         """Say what `observed` has paired with what, and give the same for the summary."""

@@ -54,6 +54,9 @@ class Options(Reporting):
     window: str | None = None
     window_from: Literal["start", "previous"] | None = None
     at_sites: Literal["nearest", "bilinear"] | None = None
+    regrid: Literal["mean", "bilinear"] | None = None
+    grid: dict[str, object] | None = None
+    """No flag: the grid that --regrid chose in a fit, as `Dataset.to_dict` gives it."""
 
     obs: Words = None
     obs_var: Words = None

@@ -81,7 +81,7 @@ def open_forecasts(
             is_table = file_format(forecasts[0].source.encoding["sources"][0]).name == "CSV"
             table = ", or name the members' columns with --table members=A,B,..." * is_table
             raise ValueError(f"{forecasts[0].where} holds {names}; choose with --var{table}")
-    extra = _open_features(args, forecasts[0].source) if args.features else None
+    extra = files.on_grid(_open_features(args, forecasts[0].source)) if args.features else None
     if extra is not None and not (args.feature or args.groups or args.posterior):
         args = replace(args, feature=[str(name) for name in extra.data_vars])
     distinct = {each.name: each for each in forecasts}.values()

@@ -1,27 +1,39 @@
-"""--window and --at-sites: the steps between opening a forecast and pairing it. All are lazy."""
+"""The lazy steps between opening a file and pairing it: places, time windows and units."""
 
 from __future__ import annotations
 
 import xarray as xr
 
+from fastuq._cli.common_grid import on_grid
 from fastuq._cli.distribution_flags import has_levels, named_distribution
+from fastuq._cli.opening import source_name
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
+from fastuq._labels.preparing.accumulation import accumulated
+from fastuq._labels.preparing.conversion import converted
+from fastuq._labels.preparing.regridding import is_finer
+from fastuq._labels.preparing.sites import at_sites
 from fastuq._labels.roles import member_dims
 from fastuq._labels.times import time_names
 from fastuq._scores.forecasts.stored import stored_forecasts
 
 
-def prepared(data: xr.Dataset, args: Options, sites: xr.Dataset | None) -> xr.Dataset:
-    """A whole forecast at the sites and over the window that the flags ask for."""
+def prepared(
+    data: xr.Dataset, args: Options, sites: xr.Dataset | None, grid: xr.Dataset | None
+) -> xr.Dataset:
+    """A whole forecast at the sites or on the grid, and over the window, that the flags ask for."""
     encoding = data.encoding
     if sites is not None:
-        from fastuq._labels.preparing.sites import at_sites
-
         data = at_sites(data, sites, args.at_sites or "nearest")
+    if grid is not None and _forecast_values(data, args):
+        data = on_grid(data, grid, args.regrid or "mean")
+    elif grid is not None and is_finer(data, grid):
+        raise ValueError(
+            f"--regrid needs members or a point forecast, but {source_name(data)} holds a "
+            "distribution, which does not give that of a box's mean; regrid where it is made, as "
+            "with `fit --regrid`"
+        )
     if window := _window(args):
-        from fastuq._labels.preparing.accumulation import accumulated
-
         others = data.data_vars.keys() - _forecast_values(data, args)
         if args.window_from == "start" and len(others) == len(data.data_vars):
             raise ValueError(
@@ -37,17 +49,11 @@ def prepared(data: xr.Dataset, args: Options, sites: xr.Dataset | None) -> xr.Da
 def prepared_observations(obs: xr.DataArray, args: Options, units: str | None) -> xr.DataArray:
     """Over --window and, under --convert-units, in `units`."""
     if window := _window(args):
-        from fastuq._labels.preparing.accumulation import accumulated
-
         # A plain series has no start, so there `start` speaks of the forecast alone.
         is_series = time_names(obs)[1:] == (None, None)
         since = None if is_series and args.window_from == "start" else args.window_from
         obs = accumulated(obs, window, since=since)
-    if args.convert_units:
-        from fastuq._labels.preparing.conversion import converted
-
-        obs = converted(obs, units)
-    return obs
+    return converted(obs, units) if args.convert_units else obs
 
 
 def _window(args: Options) -> str | None:

@@ -32,7 +32,8 @@ _REMEMBERED = (
     ("table",),
     ("window",),
     ("window_from",),
-    ("at_sites",),
+    ("at_sites", "regrid"),
+    ("grid",),
     ("obs_table",),
     ("convert_units",),
 )

@@ -55,6 +55,7 @@ def add_parser(subparsers: Commands) -> None:
         action="store_true",
         help="first take out each model's own mean over members and starts, and so its bias",
     )
+    flags.add_regrid(parser)
     flags.add_rule(parser)
     flags.add_output(parser)
     flags.add_resources(parser)
