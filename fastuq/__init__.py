@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from fastuq import conformal, diagnostics, plot, postprocess
     from fastuq._io.reading.dataset import open_forecast
     from fastuq._labels.preparing.accumulation import accumulated
+    from fastuq._labels.preparing.assumptions import assumed
     from fastuq._labels.preparing.regridding import regridded
     from fastuq._labels.preparing.sites import at_sites
     from fastuq._verify.api import verify
@@ -62,6 +63,7 @@ __all__ = [
     "Variogram",
     "__version__",
     "accumulated",
+    "assumed",
     "at_sites",
     "conformal",
     "decompose",
@@ -85,6 +87,7 @@ __all__ = [
 _SUBPACKAGES = ("conformal", "diagnostics", "plot", "postprocess")
 _FUNCTIONS = {
     "accumulated": "_labels.preparing.accumulation",
+    "assumed": "_labels.preparing.assumptions",
     "at_sites": "_labels.preparing.sites",
     "merge_reports": "_verify.merging",
     "open_forecast": "_io.reading.dataset",

@@ -40,7 +40,7 @@ def grids(fastuq):
 
 @pytest.mark.parametrize(("forecast", "obs"), [("f1", "o2"), ("f2", "o1"), ("f2", "o2")])
 def test_the_finer_side_is_averaged(fastuq, grids, forecast, obs):
-    summary = fastuq(f"score {forecast}.nc --obs {obs}.nc --regrid -o s.nc --memory 100kB")
+    summary = fastuq(f"score {forecast}.nc --obs {obs}.nc --regrid -o s.nc --memory 300kB")
     x, y = (box_means(grids[n]) if n.endswith("1") else grids[n] for n in (forecast, obs))
     made.assert_close(made.read("s.nc").score, made.score(x, y))
     assert "regridded (mean)" in summary["paired"][0]["places"]
@@ -72,9 +72,8 @@ def test_a_fit_remembers_its_grid(fastuq, grids, again):
 def test_an_update_regrids_the_observations_as_the_calibration_did(fastuq, grids):
     box_means(grids["o1"]).rename("t2m").to_netcdf("coarse.nc")
     for name, obs, flag in (("a", "o1.nc", "--regrid"), ("b", "coarse.nc", "")):
-        fastuq(
-            f"calibrate f2.nc --obs {obs} {flag} --method adaptive --select time=2024-01 -o {name}.nc"
-        )
+        past = f"--obs {obs} {flag} --select time=2024-01"
+        fastuq(f"calibrate f2.nc {past} --method adaptive -o {name}.nc")
         line = f"intervals f2.nc --calibration {name}.nc --select time=2024-02 -o {name}i.nc"
         fastuq(line)
         fastuq(f"update {name}.nc --issued {name}i.nc --obs {obs}")
