@@ -8,7 +8,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(shell find csrc -name '*.[ch]' -o -nam
 ONE_BLAS_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 comma := ,
 
-.PHONY: demo test bench lint install
+.PHONY: demo test bench lint docs install
 
 demo: $(INSTALLED)/base
 	$(BIN)/fastuq demo
@@ -24,6 +24,11 @@ lint: $(INSTALLED)/lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(shell find csrc tests -name '*.[ch]')
+
+# Open build/site/index.html. Any warning, such as a broken link, fails the build.
+docs: $(INSTALLED)/docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs \
+		--doctree-dir build/doctrees . build/site
 
 # Several extras with one build: make install EXTRAS=test,lint
 install: $(INSTALLED)/$(EXTRAS)

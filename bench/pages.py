@@ -1,9 +1,10 @@
-"""The benchmark's tables as Markdown, and their places in the manual."""
+"""The benchmark's tables as Markdown, and their places in the manual and in bench/README.md."""
 
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+ROOT = Path(__file__).resolve().parents[1]
+MANUAL, DETAILS = "docs/speed.md", "bench/README.md"
 HARDWARE = "**Hardware.** "
 
 
@@ -11,23 +12,28 @@ def markdown(columns, rows):
     return "".join(f"| {' | '.join(row)} |\n" for row in (columns, ["---"] * len(columns), *rows))
 
 
-def rewrite(tables, hardware, docs=DOCS):
-    """Replace each table of the manual that has the same header as one of `tables`.
+def without_targets(columns, rows):
+    kept = [index for index, column in enumerate(columns) if column != "Bar"]
+    return [columns[index] for index in kept], [[row[index] for index in kept] for row in rows]
 
-    The hardware paragraph of speed.md is replaced too. Gives the headers that no page has.
+
+def rewrite(tables, hardware, root=ROOT):
+    """Replace each table of the two pages that has the same header as one of `tables`.
+
+    The manual's tables have no column of targets, and its hardware paragraph is replaced too. Gives
+    the headers that neither page has.
     """
     homeless = set(tables)
-    for page in sorted(docs.glob("*.md")):
-        before = text = page.read_text()
+    for page in (MANUAL, DETAILS):
+        text = (root / page).read_text(encoding="utf-8")
         for columns, rows in tables.items():
-            table = markdown(columns, rows)
+            shown = without_targets(columns, rows) if page == MANUAL else (columns, rows)
+            table = markdown(*shown)
             header = re.escape(table.splitlines()[0])
             if old := re.search(rf"^{header}\n(\|.*\n)+", text, re.MULTILINE):
                 text = text.replace(old[0], table)
                 homeless.discard(columns)
-        if page.name == "speed.md":
-            old = re.search(rf"^{re.escape(HARDWARE)}(.+\n)+", text, re.MULTILINE)
+        if old := re.search(rf"^{re.escape(HARDWARE)}(.+\n)+", text, re.MULTILINE):
             text = text.replace(old[0], f"{HARDWARE}{hardware}\n")
-        if text != before:
-            page.write_text(text)
+        (root / page).write_text(text, encoding="utf-8")
     return homeless

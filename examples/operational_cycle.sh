@@ -1,12 +1,12 @@
 #!/bin/sh
-# One operational cycle with the commands alone: calibrate on history, issue intervals for a new
-# run, update when its observations arrive, issue the next run's intervals, and draw them.
+# One operational cycle with the commands alone: learn from the history, issue probabilities and
+# intervals for a new run, update when its observations arrive, issue the next run's, and draw them.
 #
 #     sh examples/operational_cycle.sh [FOLDER]
 set -eu
 mkdir -p "${1:-cycle}"
 cd "${1:-cycle}"
-mkdir -p runs obs issued
+mkdir -p runs obs issued chances
 
 # Synthetic input: a biased, overconfident ensemble. A real job begins after this block.
 python - <<'END'
@@ -28,7 +28,7 @@ def write(array, path):
     array.assign_attrs(units="K", long_name="synthetic 2 m temperature").rename("t2m").to_netcdf(path)
 
 
-truth = 285 + 3 * noise(time=days, **grid)
+truth = 276 + 3 * noise(time=days, **grid)
 error = noise(time=days[:-2], step=steps, **grid)
 valid = truth.rename(time="valid_time").sel(valid_time=error.time + error.step)
 runs = valid + 0.5 + error * (1 + (error.lat - 40) / 20) + 0.5 * noise(number=range(10), **error.indexes)
@@ -39,14 +39,21 @@ for day in ("2024-06-01", "2024-06-02"):
 write(truth.sel(time=["2024-06-02"]), "obs/2024-06-02.nc")
 END
 
-# Once: a threshold for every grid point and lead.
+# Once: a calibrated distribution and an interval for every grid point and lead time.
+fastuq fit history.nc --obs obs/history.nc -o t2m.fit.nc --overwrite
 fastuq calibrate history.nc --obs obs/history.nc --method adaptive -o t2m.cal.nc --overwrite
 
-# 1 June: a run arrives.
-fastuq intervals runs/2024-06-01.nc --calibration t2m.cal.nc -o issued/2024-06-01.nc --overwrite
+issue() {
+    fastuq predict "runs/$1.nc" --fit t2m.fit.nc --below 273.15 -o "chances/$1.nc" --overwrite
+    fastuq intervals "runs/$1.nc" --calibration t2m.cal.nc -o "issued/$1.nc" --overwrite
+}
 
-# 2 June: observations verify that run's first lead. Its second lead is not observed yet, which
+# 1 June: a run arrives.
+issue 2024-06-01
+
+# 2 June: observations verify that run's first lead time. The second is not observed yet, which
 # gives a warning, and counts when the same command runs tomorrow.
 fastuq update t2m.cal.nc --issued 'issued/*-01.nc' --obs 'obs/*.nc'
-fastuq intervals runs/2024-06-02.nc --calibration t2m.cal.nc -o issued/2024-06-02.nc --overwrite
-fastuq plot issued/2024-06-02.nc -o intervals.png --overwrite
+issue 2024-06-02
+fastuq plot chances/2024-06-02.nc --select step=24h -o frost.png --overwrite
+fastuq plot issued/2024-06-02.nc --select step=24h -o intervals.png --overwrite

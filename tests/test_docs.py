@@ -1,13 +1,18 @@
-"""The manual's Python blocks run, and its links lead somewhere."""
+"""The manual's Python blocks run, its commands parse, and its links lead somewhere."""
 
+import argparse
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
 
+from fastuq._cli.parser import build_parser, parse
+
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PATTERNS = ("*.md", "docs/**/*.md", "bench/README.md", "examples/*/README.md")
+PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 FENCED = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 OPTIONAL = {
     *("catboost", "cfgrib", "distributed", "eccodes", "sklearn", "stochtree", "torch"),
@@ -26,6 +31,18 @@ def script(page):
     return "\n".join(lines)
 
 
+def commands(page):
+    """The words after `fastuq` of each command in the page's shell blocks."""
+    for _, language, code in FENCED.findall(page.read_text(encoding="utf-8")):
+        if language == "sh":
+            for line in re.findall(r"^fastuq (.*)", code.replace("\\\n", ""), re.MULTILINE):
+                yield shlex.split(line, comments=True)
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
 def prose(page):
     return FENCED.sub("", page.read_text(encoding="utf-8"))
 
@@ -42,7 +59,10 @@ def resolves(page, link):
     return target.exists() and (not anchor or target.suffix != ".md" or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script(page)], ids=lambda p: p.name)
+# The tutorials need the demo's files, so test_tutorials.py runs them.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if script(page) and not page.match("tutorial-*")], ids=name
+)
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     source, folder = tmp_path / f"{page.stem}.py", tmp_path / "empty"
     source.write_text(script(page), encoding="utf-8")
@@ -57,7 +77,33 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
         raise
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=name)
+def test_commands_parse(page):
+    for words in commands(page):
+        assert parse(words).warnings == []
+
+
+def test_every_flag_has_help_for_the_command_reference():
+    (subparsers,) = (
+        a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction)
+    )
+    for command, parser in subparsers.choices.items():
+        assert [action.dest for action in parser._actions if not action.help] == [], command
+
+
+def test_pages_that_the_code_names_exist():
+    folders = ("fastuq", "csrc", "tests", "bench", "tools", "examples")
+    sources = [path for each in folders for path in (ROOT / each).rglob("*")]
+    named = {
+        (page, name(path))
+        for path in sources
+        if path.suffix in (".py", ".c", ".h", ".sh")
+        for page in re.findall(r"docs/[\w/-]+\.md", path.read_text(encoding="utf-8"))
+    }
+    assert sorted(each for each in named if not (ROOT / each[0]).exists()) == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_relative_links_resolve(page):
     links = re.findall(r"\]\(([^)\s]+)", re.sub(r"`[^`]*`", "", prose(page)))
     assert [link for link in links if ":" not in link and not resolves(page, link)] == []

@@ -1,6 +1,6 @@
-"""The tutorials' commands run on the demo's files, and print what the pages say.
+"""The tutorials run on the demo's files, and print what the pages say.
 
-Their figures for real data are worked out again where those files are at hand.
+The figures for real data in results.md are worked out again where those files are at hand.
 """
 
 import re
@@ -45,6 +45,7 @@ def test_tutorial(page, demo_folder, monkeypatch, capsys):
     assert commands[:2] == ["fastuq demo", "cd fastuq-demo"]
     for command in commands[2:]:
         assert main(shlex.split(command)[1:]) == 0, capsys.readouterr().err
+    exec(compile("".join(blocks(page, "python")), page.name, "exec"), {})
     printed, warnings = capsys.readouterr()
     assert warnings == ""
     for line in "".join(blocks(page, "text")).splitlines():
@@ -58,8 +59,8 @@ def run(*lines):
         assert main([*shlex.split(line), "--quiet"]) == 0
 
 
-def assert_quoted(page, *phrases):
-    text = (DOCS / f"tutorial-{page}.md").read_text(encoding="utf-8").replace("−", "-")
+def assert_quoted(*phrases):
+    text = (DOCS / "results.md").read_text(encoding="utf-8").replace("−", "-")
     assert [phrase for phrase in phrases if phrase not in text] == []
 
 
@@ -102,7 +103,6 @@ def test_frankfurt_rain(data_dir, tmp_path, monkeypatch, capsys):
     wet = covered[members.mean(axis=1) > 5].mean()
     assert ends.lower.min() >= 0 and crps[1] <= 0.735 and wet >= 0.85
     assert_quoted(
-        "rain",
         f"{obs.size:,} days",
         "from {:.3f} to {:.3f} mm".format(*crps),
         "from {:.2f} to {:.2f}".format(*brier),
@@ -114,7 +114,7 @@ def test_glofas_scorecard(data_dir, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for kind in ("reforecast", "reanalysis"):
         Path(f"{kind}.nc").symlink_to(next((data_dir / "glofas").glob(f"*{kind}_G0518.nc")))
-    (commands,) = blocks(DOCS / "tutorial-scorecard.md", "console")
+    (commands,) = blocks(DOCS / "results.md", "console")
     lines = [line.removeprefix("$ fastuq") for line in commands.replace("\\\n", "").splitlines()]
     run(*lines)
     raw, fitted, truth = (
@@ -132,4 +132,4 @@ def test_glofas_scorecard(data_dir, tmp_path, monkeypatch):
         skill = [float(found[f"crps_skill{end}"]) for end in ("", "_lower", "_upper")]
         assert skill[0] == pytest.approx(1 - squared_crps(roots, obs) / reference, abs=1e-3)
         cells.append("{:+.2f} [{:+.2f}, {:+.2f}]".format(*skill))
-    assert_quoted("scorecard", f"CRPS | {' | '.join(cells)} |")
+    assert_quoted(f"CRPS | {' | '.join(cells)} |")
