@@ -1,6 +1,6 @@
 """Race the public calls on a CUDA card against eager PyTorch, torch.compile and JAX.
 
-Run it as `python -m bench.card`. It prints the tables of docs/tensors.md. With `--alone` it times
+Run it as `python -m bench.card`. It prints the tables of docs/speed.md. With `--alone` it times
 fastuq only. JAX sits out if it is not installed.
 """
 

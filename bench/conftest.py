@@ -84,7 +84,9 @@ def race(alternate, table):
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--write-docs", action="store_true", help="put the measured tables in place in docs/"
+        "--write-docs",
+        action="store_true",
+        help="put the measured tables in place in docs/speed.md and bench/README.md",
     )
 
 

@@ -2,7 +2,8 @@
 
 With p = β/2, the mean of |X|^β for X ~ N(z, 1) is c ₁F₁(−p; 1/2; −z²/2), c = 2^p Γ(p + ½)/√π.
 Two Taylor or interpolating series serve for close normals, z² < 1 and r² < ½, and one Chebyshev
-series covers all z from 0 to infinity. docs/accuracy.md gives the errors measured against mpmath.
+series covers all z from 0 to infinity. docs/reference/accuracy.md gives the errors, which were
+measured against mpmath.
 """
 
 from __future__ import annotations

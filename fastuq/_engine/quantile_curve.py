@@ -9,9 +9,10 @@ its ends are infinite.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastuq._engine.jit import jit
 from fastuq._engine.threads import run_ranges
@@ -42,27 +43,47 @@ class QuantileCurves:
 
     def quantile(self, level: np.ndarray) -> np.ndarray:
         """The value at a level. NaN where a lone quantile has another level."""
-        return np.asarray(self._run(_quantiles, level, 1)[0])
+        return np.asarray(self._run(_quantiles, [level], 1, np.float64)[0])
 
-    def levels(self, y: np.ndarray, *, ranges: bool) -> np.ndarray:
-        """P(X < y) and P(X ≤ y), along a first axis.
+    def ranges(self, y: np.ndarray) -> np.ndarray:
+        """P(X < y) and P(X ≤ y) along a first axis, or beside a lone quantile y's side of it."""
+        return self._run(_ranges, [y], 2, np.float64)
 
-        Beside a lone quantile they are NaN or, with `ranges`, the ends of the levels on y's side.
+    def chances(
+        self,
+        thresholds: Sequence[tuple[np.ndarray, np.ndarray]],
+        upward: Sequence[bool],
+        dtype: DTypeLike,
+    ) -> np.ndarray:
+        """The probability above or below each threshold, along a first axis.
+
+        Each threshold comes with an edge next to it. The quantiles that exceed the edge count as
+        above the threshold, and the others as below. One as near as the edge is on the threshold.
         """
-        return self._run(_levels, y, 2, ranges)
+        given = [array for pair in thresholds for array in pair]
+        return self._run(_chances, given, len(upward), dtype, np.array(upward))
 
     def _run(
-        self, kernel: Callable[..., None], given: np.ndarray, results: int, *options: bool
+        self,
+        kernel: Callable[..., None],
+        given: Sequence[np.ndarray],
+        results: int,
+        dtype: DTypeLike,
+        *options: np.ndarray,
     ) -> np.ndarray:
-        shape = np.broadcast_shapes(self._points, given.shape)
+        """The kernel gets the row of the values at each point, and `given` as (point, array), with
+        one point for all if they are single numbers."""
+        shape = np.broadcast_shapes(self._points, *(array.shape for array in given))
         numbers = np.arange(math.prod(self._points)).reshape(self._points)
-        rows, targets = (np.broadcast_to(each, shape).flatten() for each in (numbers, given))
-        out = np.full((results, rows.size), np.nan)
+        rows = np.broadcast_to(numbers, shape).flatten()
+        spread = shape if any(array.size != 1 for array in given) else (1,) * len(shape)
+        targets = np.stack([np.broadcast_to(array, spread).ravel() for array in given], axis=-1)
+        out = np.full((results, rows.size), np.nan, dtype)
 
         def work(start: int, stop: int) -> None:
             kernel(self._curves, rows, targets, start, stop, out, *options)
 
-        run_ranges(work, rows.size, item_ns=self._cost_ns, threads=self._threads)
+        run_ranges(work, rows.size, item_ns=self._cost_ns * results, threads=self._threads)
         return out.reshape(results, *shape)
 
 
@@ -133,36 +154,75 @@ def _quantiles(
     for i in range(start, stop):
         if i == start or rows[i] != rows[i - 1]:
             count = _corners(values, rows[i], order, levels, x, p)
-        if count and not math.isnan(targets[i]):
-            found = _interpolated(p, x, count + 2, targets[i], targets[i] == 1)
+        level = targets[min(i, len(targets) - 1), 0]
+        if count and not math.isnan(level):
+            found = _interpolated(p, x, count + 2, level, level == 1)
             if math.isfinite(found):
                 least, most = _bounds(x[1], x[count], lower, upper)
                 out[0, i] = min(max(found, least), most)
 
 
 @jit
-def _levels(
+def _level(
+    x: np.ndarray, p: np.ndarray, count: int, y: float, least: float, most: float, strict: bool
+) -> float:
+    """P(X < y) if `strict`, and else P(X ≤ y), for a curve that lies from `least` to `most`."""
+    if y < least or (strict and y == least):
+        return 0.0
+    if y > most or (not strict and y == most):
+        return 1.0
+    return _interpolated(x, p, count + 2, y, strict)
+
+
+@jit
+def _ranges(
+    curves: _Curves, rows: np.ndarray, targets: np.ndarray, start: int, stop: int, out: np.ndarray
+) -> None:
+    values, order, levels, lower, upper = curves
+    x, p = np.empty(len(order) + 2), np.empty(len(order) + 2)
+    for i in range(start, stop):
+        count = _corners(values, rows[i], order, levels, x, p)
+        y = targets[min(i, len(targets) - 1), 0]
+        if not count or math.isnan(y):
+            continue
+        if count == 1 and y != x[1]:
+            out[0, i], out[1, i] = (0.0, p[1]) if y < x[1] else (p[1], 1.0)
+            continue
+        least, most = _bounds(x[1], x[count], lower, upper)
+        out[0, i] = _level(x, p, count, y, least, most, True)
+        out[1, i] = _level(x, p, count, y, least, most, False)
+
+
+@jit
+def _chances(
     curves: _Curves,
     rows: np.ndarray,
     targets: np.ndarray,
     start: int,
     stop: int,
     out: np.ndarray,
-    ranges: bool,
+    upward: np.ndarray,
 ) -> None:
     values, order, levels, lower, upper = curves
     x, p = np.empty(len(order) + 2), np.empty(len(order) + 2)
     for i in range(start, stop):
-        count, y = _corners(values, rows[i], order, levels, x, p), targets[i]
-        if not count or math.isnan(y):
-            continue
-        if ranges and count == 1 and y != x[1]:
-            out[0, i], out[1, i] = (0.0, p[1]) if y < x[1] else (p[1], 1.0)
+        count, at = _corners(values, rows[i], order, levels, x, p), min(i, len(targets) - 1)
+        if not count:
             continue
         least, most = _bounds(x[1], x[count], lower, upper)
-        below, up_to = (
-            _interpolated(x, p, count + 2, y, True),
-            _interpolated(x, p, count + 2, y, False),
-        )
-        out[0, i] = 0.0 if y <= least else 1.0 if y > most else below
-        out[1, i] = 0.0 if y < least else 1.0 if y >= most else up_to
+        for k in range(len(upward)):
+            y, edge = targets[at, 2 * k], targets[at, 2 * k + 1]
+            passed = 0
+            for corner in range(count + 2):
+                passed += x[corner] <= edge
+            first, second = max(passed - 1, 0), min(passed, count + 1)
+            if y <= x[first] + abs(edge - y) or first == second:
+                level = p[first]
+            elif y >= x[second] - abs(edge - y):
+                level = p[second]
+            else:
+                share = (y - x[first]) / (x[second] - x[first]) if count > 1 else math.nan
+                level = p[first] + share * (p[second] - p[first])
+            level = 0.0 if edge < least else 1.0 if edge >= most else level
+            if not math.isnan(y):
+                out[k, i] = 1 - level if upward[k] else level

@@ -103,7 +103,7 @@ def close(found, expected, rtol=1e-12):
 
 
 def test_no_type_is_left_out():
-    assert {kind.KIND for kind in forecast_types()} == {*MAKERS, *CONFORMAL_ONLY}
+    assert {kind.KIND for kind in forecast_types()} == {*MAKERS, *CONFORMAL_ONLY, "Probabilities"}
 
 
 def test_the_toy_has_the_textbook_values():

@@ -249,16 +249,16 @@ def test_float16_observations_score_as_their_exact_values(rule):
 
 
 def test_labelled_thresholds_and_levels():
-    mu = xr.DataArray(OBS, coords={"x": np.arange(6)}, name="t", attrs={"units": "K"})
+    mu = xr.DataArray(OBS, coords={"x": np.arange(6)}, name="t", attrs={"units": "m"})
     forecast = fq.Logistic(mu, 1)
     chance = fq.probability(forecast, above=[0, 1])
-    assert (chance.dims, chance.units, chance.threshold.units) == (("threshold", "x"), "1", "K")
+    assert (chance.dims, chance.units, chance.threshold.units) == (("threshold", "x"), "1", "m")
     close(chance, 1 / (1 + np.exp(np.array([[0], [1]]) - OBS)))
     close(fq.probability(forecast, below=mu[::-1]), np.full(6, 0.5))
     with pytest.raises(ValueError, match="degC"):
         fq.probability(forecast, below=mu.assign_attrs(units="degC"))
     ends = fq.quantile(fq.Logistic(mu.to_dataset(), 1), [0.25, 0.5]).t
-    assert (ends.dims, ends.units) == (("quantile", "x"), "K")
+    assert (ends.dims, ends.units) == (("quantile", "x"), "m")
     close(ends, [OBS - np.log(3), OBS])
     close(fq.quantile(fq.Quantiles(ends), 0.5), OBS)
     close(fq.quantile(forecast, xr.DataArray([0.25, 0.5], dims="member")), ends.T)
@@ -271,11 +271,19 @@ def warns(text, call):
 
 def test_axes_that_cross_warn():
     members, obs = np.zeros((4, 3, 5, 2)), np.zeros((4, 5, 2))
-    warns("squeeze", lambda: fq.score(fq.Samples(members, 1), obs[:, None]))
     warns("squeeze", lambda: fq.score(fq.Samples(members[:, :, None], 1), obs))
     warns("squeeze", lambda: fq.divergence(fq.Normal(obs, 1), fq.Normal(obs[:, None], 1)))
     warns("squeeze", lambda: fq.Normal(OBS[:, None], OBS))
     fq.score(fq.Samples(members, 1), obs[None])
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("vector_dims", [None, 3])
+def test_observations_lose_a_member_axis_of_length_one(axis, vector_dims):
+    members = np.random.default_rng(0).normal(size=(4, 3, 5, 2))
+    forecast, obs = fq.Samples(members, axis), members.mean(axis, keepdims=True)
+    found = fq.score(forecast, obs, vector_dims=vector_dims)
+    assert np.array_equal(found, fq.score(forecast, obs.squeeze(axis), vector_dims=vector_dims))
 
 
 @pytest.mark.parametrize("name", ["quantile", "percentile", "Quantiles", "quantile_level"])

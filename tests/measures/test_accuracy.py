@@ -1,4 +1,4 @@
-"""The bounds of docs/accuracy.md. `pytest tests/measures/test_accuracy.py -s` prints the errors."""
+"""The bounds of docs/reference/accuracy.md. Run with `pytest -s` to print the errors."""
 
 import itertools
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Every verb × rule × forecast type × estimator × dtype does what docs/rules.md says of it."""
+"""Every verb × rule × type × estimator × dtype does what docs/reference/rules.md says."""
 
 import itertools
 from pathlib import Path
@@ -28,7 +28,9 @@ RULES = {
 def documented():
     """{(rule, vector, kind): the verbs that work}, from the manual's table."""
     table = {}
-    for line in (Path(__file__).parents[2] / "docs" / "rules.md").read_text("utf-8").splitlines():
+    for line in (
+        (Path(__file__).parents[2] / "docs/reference/rules.md").read_text("utf-8").splitlines()
+    ):
         cells = [cell.strip(" `") for cell in line.split("|")[1:-1]]
         if len(cells) == 6 and cells[1] in ("one", "several"):
             for kind, cell in zip(KINDS, cells[2:], strict=True):

@@ -1,4 +1,4 @@
-"""The kernels' values against the engine's in float64, within the bounds of docs/accuracy.md."""
+"""The kernels' values against the engine's, within the bounds of docs/reference/accuracy.md."""
 
 import math
 import warnings

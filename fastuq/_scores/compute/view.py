@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array, check_weights
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Part
+from fastuq._scores.compute.limits import Limit
 from fastuq._scores.rules import Rule
 
 FLOOR = 1e-5
@@ -83,6 +85,8 @@ class View:
     COMPILED: ClassVar[bool] = False
     """Whether the closed forms take whole unchecked arrays, on the context's threads. A result
     is then not finite wherever an input is missing or invalid, and sets the tally's `undefined`."""
+    COMPILED_CHANCES: ClassVar[bool] = False
+    """Whether `chances` uses the context's threads, and needs little memory besides its result."""
 
     atoms: tuple[float, ...] = ()
     """The places at which every forecast of the block has a point mass."""
@@ -144,6 +148,18 @@ class View:
     def above(self, y: Array) -> Array:
         """P(X > y). A type writes its own to keep small probabilities accurate."""
         return 1 - self.cdf(y)
+
+    def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
+        """The probability of a value within each limit, as (limit, *points)."""
+        return np.stack(np.broadcast_arrays(*map(self._chance, limits)), dtype=dtype)
+
+    def _chance(self, limit: Limit) -> Array:
+        for place in self.atoms:
+            limit = limit.beside(np.asarray(place))
+        y = wide(limit.threshold)
+        if limit.comparison == ">=":  # As a sum, to keep small probabilities accurate.
+            return np.minimum(self.above(y) + np.maximum(self.cdf(y) - self.below(y), 0), 1)
+        return {">": self.above, "<": self.below, "<=": self.cdf}[limit.comparison](y)
 
     def pit(self, y: Array) -> Pair:
         """The ends of the range that the probability integral transform of y covers."""

@@ -14,6 +14,7 @@ from fastuq._scores.forecasts.forecast import (
 from fastuq._scores.forecasts.logistic import Logistic
 from fastuq._scores.forecasts.normal import Normal
 from fastuq._scores.forecasts.normal_mixture import NormalMixture
+from fastuq._scores.forecasts.probabilities import Probabilities, is_probability
 from fastuq._scores.forecasts.quantiles import Quantiles
 from fastuq._scores.forecasts.samples import Samples
 from fastuq._scores.forecasts.squared import Squared
@@ -29,11 +30,13 @@ __all__ = [
     "Normal",
     "NormalInverseGamma",
     "NormalMixture",
+    "Probabilities",
     "Quantiles",
     "Samples",
     "Squared",
     "Truncated",
     "forecast_type",
     "forecast_types",
+    "is_probability",
     "variable_of",
 ]

@@ -12,6 +12,7 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine import distributions
+from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import FLOOR, Pair, VerbCall, View, wide
 
 
@@ -120,6 +121,12 @@ class LocationScaleView(View):
 
     def above(self, y: Array) -> Array:
         return self.standard_above(self._standardised(y, np.inf))
+
+    def _chance(self, limit: Limit) -> Array:
+        found = super()._chance(limit)
+        if not self._has_masses:
+            return found
+        return np.where((self.scale == 0) & ~np.isnan(found), limit.holds(self._given[0]), found)
 
     def quantile(self, level: Array | float) -> Array:
         z = self.standard_quantile(level)

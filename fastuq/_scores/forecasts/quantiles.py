@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Part
-from fastuq._labels.arguments import ArrayInput, Data, Held, is_labelled
+from fastuq._labels.arguments import ArrayInput, Data, Held
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.quantity_table import quantity_of
+from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import Pair, Setting, VerbCall, member_shares, sum_members, wide
 from fastuq._scores.forecasts.forecast import Forecast
-from fastuq._scores.forecasts.samples import SamplesView, level_dims, level_unit
+from fastuq._scores.forecasts.samples import SamplesView
+from fastuq._scores.levels import as_decimals, level_dims, stated_levels
 
 if TYPE_CHECKING:
     from fastuq._engine.quantile_curve import QuantileCurves
@@ -70,24 +73,24 @@ class QuantilesView(SamplesView):
             self.statistics("count")  # This counts them as invalid.
         return QuantileCurves(self.values, self.levels, self.bounds, self.context.threads)
 
-    def _as_held(self, y: Array) -> Array:
-        """One number takes the values' type, as in NumPy: float32's 0.1 is not above 0.1."""
-        with np.errstate(over="ignore"):
-            return wide(y if y.ndim or self.values.dtype != np.float32 else y.astype(np.float32))
-
-    def _level(self, y: Array, *, strict: bool) -> Array:
+    def _check_curve(self, wanted: str) -> None:
         if self.levels.size == 1:
             raise ValueError(
-                f"the one quantile at level {self.levels[0]:g} gives no probabilities; that takes "
-                "at least two levels"
+                f"the one quantile at level {self.levels[0]:g} gives no {wanted}; that takes at "
+                "least two levels"
             )
-        return self._curve.levels(self._as_held(y), ranges=False)[0 if strict else 1]
+
+    def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
+        self._check_curve("probabilities")
+        kind = self.values.dtype
+        columns = [(wide(limit.threshold), wide(limit.edge(kind))) for limit in limits]
+        return self._curve.chances(columns, [limit.upward for limit in limits], dtype)
 
     def cdf(self, y: Array) -> Array:
-        return self._level(y, strict=False)
+        return self.chances([Limit("<=", y)])[0, ...]
 
     def below(self, y: Array) -> Array:
-        return self._level(y, strict=True)
+        return self.chances([Limit("<", y)])[0, ...]
 
     def above(self, y: Array) -> Array:
         # Only the verbs pass a trusted context. They integrate this beside other types, and must
@@ -95,15 +98,12 @@ class QuantilesView(SamplesView):
         return super().above(y) if self.context.trusted else 1 - self.cdf(y)
 
     def pit(self, y: Array, fair: float | None = None) -> Pair:
-        low, high = self._curve.levels(self._as_held(y), ranges=True)
+        low, high = self._curve.ranges(wide(y))
         return low, high
 
     def quantile(self, level: Array | float) -> Array:
         if self.levels.size == 1 and (np.abs(level - self.levels[0]) > 0).any():
-            raise ValueError(
-                f"the one quantile at level {self.levels[0]:g} gives no others; that takes at "
-                "least two levels"
-            )
+            self._check_curve("others")
         return self._curve.quantile(wide(level))
 
     def band(self, alpha: float) -> Pair:
@@ -169,7 +169,7 @@ class Quantiles(Forecast[Held]):
             dim = _level_dim(self.values) if self._labelled else -1
         self.dim = self._resolve(dim)
         if levels is None:
-            levels = _stated_levels(self.values, self.dim)
+            levels = stated_levels(self.values, self.dim)
         count = self._sizes[self.dim] if self._labelled else self._shape[self.dim]
         self.levels = _checked_levels(levels, count)
         self.lower, self.upper = lower, upper
@@ -202,35 +202,8 @@ def _level_dim(data: xr.DataArray | xr.Dataset) -> Hashable:
     return dims.pop()
 
 
-def _stated_levels(data: Data, dim: Hashable) -> Array:
-    coords = data.coords.items() if is_labelled(data) else ()
-    found = [coord for name, coord in coords if coord.dims == (dim,) and level_unit(name)]
-    if not found:
-        raise ValueError(
-            "the quantiles' levels are not stated: pass levels=, or give labelled values a "
-            "coordinate named quantile (from 0 to 1) or percentile (from 0 to 100)"
-        )
-    coord = found[0]
-    in_percent = coord.attrs.get("units") in ("%", "percent") or level_unit(coord.name) == 100
-    levels = _decimal(coord.values)
-    if in_percent and coord.size > 1 and levels.max() <= 1 and "units" not in coord.attrs:
-        raise ValueError(
-            f"{coord.name} is at most 1, so it could hold percentages or fractions; pass levels="
-        )
-    return levels / (100 if in_percent else 1)
-
-
-def _decimal(levels: ArrayInput) -> Array:
-    """In float64, with the float32 nearest to 0.1 taken as 0.1."""
-    levels = np.asarray(levels)
-    try:
-        return (levels.astype(str) if levels.dtype == np.float32 else levels).astype(np.float64)
-    except (TypeError, ValueError):
-        raise TypeError(f"levels must be numbers from 0 to 1, not {levels!r}") from None
-
-
 def _checked_levels(given: ArrayInput, count: int) -> tuple[float, ...]:
-    levels = _decimal(given)
+    levels = as_decimals(given)
     if levels.shape != (count,) or not count:
         raise ValueError(f"levels has shape {levels.shape}, and there are {count} quantiles")
     if not ((levels >= 0) & (levels <= 1)).all() or np.unique(levels).size < count:

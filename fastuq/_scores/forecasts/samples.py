@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array, check_weights
 from fastuq._base.parameters import Context, Parameter
@@ -15,6 +16,7 @@ from fastuq._engine.kernel_call import Part
 from fastuq._engine.member_statistics import MemberStatistics, Statistic, member_statistics
 from fastuq._labels.arguments import Data, Held, WeightsInput
 from fastuq._labels.roles import member_dim, member_dims
+from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import (
     FLOOR,
     KNOT_LEVELS,
@@ -28,6 +30,7 @@ from fastuq._scores.compute.view import (
 )
 from fastuq._scores.forecasts.forecast import Forecast
 from fastuq._scores.forecasts.normal_mixture import SmoothedView
+from fastuq._scores.levels import level_dims, level_unit  # noqa: F401
 
 MEMBER_KIND = "member_kind"
 """An attribute that is "quantiles" on members that are not random draws."""
@@ -37,6 +40,7 @@ class SamplesView(SmoothedView):
     """The members' empirical distribution. Only `surprise` and `level_set` smooth it."""
 
     SAMPLED = True
+    COMPILED_CHANCES = True
 
     def __init__(
         self, context: Context, values: Array, weights: Array | None = None, fair: float = 1.0
@@ -138,6 +142,15 @@ class SamplesView(SmoothedView):
         share = (count - below - equal) / count
         return np.where(share < 1e-14, 0, share)  # Weighted counts are rounded.
 
+    def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
+        edges = [limit.edge(self.values.dtype) for limit in limits]
+        found = self._read(("above", "count"), thresholds=edges)
+        above, count = found["above"], found["count"]
+        for number, limit in enumerate(limits):
+            if not limit.upward:
+                above[number] = count - above[number]
+        return np.divide(above, count, out=above).astype(dtype, copy=False)
+
     def pit(self, y: Array, fair: float | None = None) -> Pair:
         """Fair members count y as one more of them. With `fair=1` that gives y's rank."""
         below, equal, count, overlap = self._around(y)
@@ -174,7 +187,7 @@ class SamplesView(SmoothedView):
         return self.values, np.zeros(()), np.full((), np.inf)
 
     @cached_property
-    def _weighted(self) -> Pair:
+    def weighted(self) -> Pair:
         """The members, 0 where missing, and their shares."""
         present = np.isfinite(self.values) & ~np.isinf(self.values).any(-1, keepdims=True)
         return wide(np.where(present, self.values, 0)), member_shares(self.weights, present)
@@ -182,7 +195,7 @@ class SamplesView(SmoothedView):
     @cached_property
     def _in_order(self) -> tuple[Array, Array, Array]:
         """The sorted members, the middle of each one's share, and the index of the last."""
-        x, shares = self._weighted
+        x, shares = self.weighted
         x = np.where(shares > 0, x, np.nan)
         order = np.argsort(x, axis=-1, kind="stable")
         ordered, shares = np.take_along_axis(x, order, -1), np.take_along_axis(shares, order, -1)
@@ -191,7 +204,7 @@ class SamplesView(SmoothedView):
 
     def smoothed(self) -> tuple[Array, Array, Array]:
         """A Gaussian kernel estimate with Silverman's bandwidth, 1.06 s n^(−1/5)."""
-        x, shares = self._weighted
+        x, shares = self.weighted
         bandwidth = 1.06 * self.moments[1] * sum_members(shares**2) ** 0.2
         return x, np.maximum(bandwidth, FLOOR)[..., None], shares
 
@@ -204,20 +217,6 @@ def interpolated(places: Array, values: Array, last: Array, target: Array) -> Ar
     share = np.maximum(target - start, 0) / np.where(stop > start, stop - start, np.inf)
     low = pick(values, below)
     return low + share * (pick(values, above) - low)
-
-
-def level_unit(name: Hashable) -> int | None:
-    """For a dimension or coordinate named for quantile levels, the level that stands for 1."""
-    words = str(name).lower()
-    return 100 if "percentile" in words else 1 if "quantile" in words else None
-
-
-def level_dims(data: xr.DataArray | xr.Dataset) -> set[Hashable]:
-    """The dimensions that hold quantile levels, by their own names or their coordinates'."""
-    named = {
-        c.dims[0] for name, c in data.coords.variables.items() if c.ndim == 1 and level_unit(name)
-    }
-    return named | set(filter(level_unit, data.sizes))
 
 
 def are_quantiles(values: Data, dim: Hashable) -> bool:

@@ -41,8 +41,9 @@ class StoredForecast(NamedTuple):
 
     def build(self, fields: Mapping[Hashable, xr.DataArray]) -> Forecast:
         """The forecast, from the Dataset or from any selection of its variables."""
-        arrays = [fields[variable].rename(self.name) for variable in self.variables]
+        arrays = [fields[variable].copy(deep=False) for variable in self.variables]
         for array in arrays:
+            array.name = self.name
             array.attrs = {key: value for key, value in array.attrs.items() if key not in _MARKS}
         weights = None if self.weights is None else fields[self.weights]
         return self.blueprint.build(arrays, self.dim, weights)

@@ -43,14 +43,18 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
         shapes[request.name(position)] = _split(forecast._shape, layout, width)
         single = joint_precision(single, forecast._single)
         labels = joint_labels(forecast._pandas, labels, request.name(position))
-    obs = weights = gamma = None
-    if request.obs is not None:
-        obs = as_data(request.obs, request.obs_name, halves=request.engine_reads_obs)
-        if labels:
-            pandas_labels(request.obs, labels, request.obs_name)
-        single = joint_precision(single, precision(request.obs, obs))
-        obs = _observations(obs, layout, width, shapes[request.name(0)][0])
-        shapes[request.obs_name] = obs.shape[: -2 - width], obs.shape[-width:]
+    fields = {}
+    for name, given in (("obs", request.obs), *request.extras.items()):
+        if given is not None:
+            field = as_data(given, name, halves=request.engine_reads_obs)
+            if labels:
+                pandas_labels(given, labels, name)
+            single = joint_precision(single, precision(given, field))
+            fields[name] = field = _observations(
+                field, layout, width, shapes[request.name(0)], name
+            )
+            shapes[name] = field.shape[: -2 - width], field.shape[-width:]
+    obs, weights, gamma = fields.pop("obs", None), None, None
     if request.gamma is not None:
         gamma = _unlabelled(request.gamma, "gamma")
         shapes["gamma"] = gamma.shape, (1,) * width
@@ -59,7 +63,7 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
     if request.weights is not None:
         pandas_labels(request.weights, labels, "weights")
         weights = _model_weights(request, layout, shape, width)
-    return Inputs(parts, obs, weights, gamma, width, bool(single)), shape
+    return Inputs(parts, obs, weights, gamma, width, bool(single), 0, (*fields.values(),)), shape
 
 
 def _layout_of(forecast: Forecast, request: Request) -> _Layout:
@@ -115,24 +119,24 @@ def _same_for_components(weights: Array, width: int) -> Array:
     return weights
 
 
-def _observations(obs: Array, layout: _Layout, width: int, points: tuple[int, ...]) -> Array:
-    """Observations are shaped like the forecast without its member axis."""
-    ndim, _, member, vector = layout
+def _observations(obs: Array, layout: _Layout, width: int, shapes: _Shapes, name: str) -> Array:
+    """They are shaped like the forecast without its members and models, or with one member."""
+    ndim, model, member, vector = layout
+    is_one_member = obs.ndim == ndim and member is not None and obs.shape[member] == 1
+    if is_one_member and _split(obs.shape, layout, width) == shapes:
+        return _laid_out(obs, layout, width)
     if not vector:
-        if obs.shape == (*points, 1) and obs.size > 1:
+        points = shapes[0]
+        if obs.size > 1 and (obs.shape == (*points, 1) or points == (*obs.shape, 1)):
             raise ValueError(
-                f"obs has shape {obs.shape}, which would pair every observation with each of the "
-                f"forecast's {points} points; drop its last axis"
-            )
-        if points == (*obs.shape, 1) and obs.size > 1:
-            raise ValueError(
-                f"the forecast's points have shape {points}, which would pair each with all the "
-                f"{obs.shape} observations; drop that last axis, or give obs one too"
+                f"{name} has shape {obs.shape} and the forecast's points {points}, which would "
+                "pair each entry with every point; drop the last axis of length 1"
             )
         return obs[..., None, None, None]
-    own = ndim - (member is not None)
+    lacking = [axis for axis in (member, model) if axis is not None]
+    own = ndim - len(lacking)
     extra = max(obs.ndim - own, 0)
-    shifted = tuple(extra + axis - (member is not None and axis > member) for axis in vector)
+    shifted = tuple(extra + axis - sum(axis > each for each in lacking) for axis in vector)
     return _laid_out(obs, (own + extra, None, None, shifted), width)
 
 

@@ -22,13 +22,13 @@ from fastuq._labels.arguments import (
 from fastuq._labels.dropping import check_alike, without_dims
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import LOOKUP, MODEL, TRUTH
-from fastuq._labels.units import check_units, units_of
 from fastuq._run.bind import MEMBER, Bound, BoundForecast, bind
-from fastuq._run.inputs import Operand
+from fastuq._run.climatology import PAST_DAY, past_observations
+from fastuq._run.inputs import Input, Operand
 from fastuq._scores.compute.call_checks import check_distinct
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.forecasts.forecast import weights_on_dim
-from fastuq._scores.verbs.request import Inputs, Request
+from fastuq._scores.verbs.request import LEVELS, PAST, Inputs, Request
 
 # Private names, for the axes that an input lacks.
 _MODEL, _COMPONENT = "(model)", "(component)"
@@ -47,26 +47,32 @@ class Arranged(NamedTuple):
 
 def arrange(request: Request) -> Arranged:
     forecasts = [f._for_binding(request.name(n)) for n, f in enumerate(request.forecasts)]
-    like = request.obs if isinstance(request.obs, xr.DataArray) else None
+    others = (request.obs, *request.extras.values())
+    like = next((other for other in others if isinstance(other, xr.DataArray)), None)
     bound = bind(forecasts, others=MODEL if request.listed else TRUTH, like=like)
     _check_dims(request, bound)
     parts = [_part(forecast, request) for forecast in bound.forecasts]
     single = joint_precision(*(forecast._single for forecast in request.forecasts))
-    described = [forecast.quantity for forecast in forecasts if forecast.quantity is not None]
     obs: Data = None
     if request.obs is not None:
-        obs = _observed(request, bound)
+        title = request.titles[-1] if request.titles else "obs"
+        obs = bound.observed(request.obs, title, halves=request.engine_reads_obs)
         single = joint_precision(single, precision(request.obs, bound.obs_array))
-        _check_components(obs.selection.sizes, request, request.obs_name)
-        described += [like] if like is not None and request.obs_name == "obs" else []
+        _check_components(obs.selection.sizes, request, "obs")
+    extras = tuple(_extra(bound, title, value) for title, value in request.extras.items())
+    single = joint_precision(single, *map(precision, request.extras.values(), extras))
     weights: Data = None if request.weights is None else _model_weights(request, bound)
     model = _MODEL if request.dim is None else request.dim
     bound.frame = without_dims(bound.frame, (model, *request.vector_dims))
     gamma: Data = None if request.gamma is None else _bandwidth(request, bound)
-    order = (*bound.sizes, model, MEMBER, *(request.vector_dims or [_COMPONENT]))
-    inputs = Inputs(parts, obs, weights, gamma, len(request.vector_dims) or 1, bool(single))
-    subject = next((data for data in described if units_of(data)), next(iter(described), None))
-    return Arranged(inputs.map(lambda array: array.with_axes(order)), bound, subject)
+    components = request.vector_dims or [_COMPONENT]
+
+    def laid_out(array: Input) -> Input:
+        member = PAST_DAY if PAST_DAY in array.order else MEMBER
+        return array.with_axes((*bound.sizes, model, member, *components))
+
+    inputs = Inputs(parts, obs, weights, gamma, len(components), bool(single), extras=extras)
+    return Arranged(inputs.map(laid_out), bound, request.quantity())
 
 
 def _check_dims(request: Request, bound: Bound) -> None:
@@ -92,16 +98,14 @@ def _part(forecast: BoundForecast, request: Request) -> Distribution:
     return Distribution(forecast.given.blueprint, tuple(arrays.values()), weights)
 
 
-def _observed(request: Request, bound: Bound) -> Operand:
-    """The observations, or the thresholds or levels that take their place."""
-    name = request.obs_name
-    if name == "obs":
-        title = request.titles[-1] if request.titles else name
-        return bound.observed(request.obs, title, halves=request.engine_reads_obs)
-    bound.obs_array = field = labelled_like(request.obs, bound.sizes, name)
-    if name != "levels":
-        check_units(bound.quantity, field, (bound.title, name))
-    return bound.extra(field, name, dated=True, on_own_labels=name == "levels", may_add=True)
+def _extra(bound: Bound, title: str, value: object) -> Operand:
+    field = labelled_like(bound.variable_of(value, title), bound.sizes, title)
+    if title == PAST:
+        bound.describe(field, title)
+        return past_observations(bound, field)[0]
+    bound.obs_array = field if bound.obs_array is None else bound.obs_array
+    is_level = title.startswith(LEVELS)
+    return bound.extra(field, title, dated=True, on_own_labels=is_level, may_add=True)
 
 
 def _check_components(dims: Collection[Hashable], request: Request, name: str) -> None:

@@ -30,7 +30,7 @@ def flattened(inputs: Inputs, *, keep_order: bool = False, fold: bool = True) ->
     parts = [_filled(part, components, inputs.single) for part in inputs.parts]
     if obs is not None:
         obs = _stretched(obs, (1, 1, *components), inputs.single)
-    inputs = Inputs(parts, obs, inputs.weights, inputs.gamma, width, inputs.single)
+    inputs = inputs._replace(parts=parts, obs=obs)
     if width == 1:
         return inputs
     order = list(range(-width, 0))

@@ -14,6 +14,7 @@ from fastuq._base.parameters import Context
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._run.bind import Bound
 from fastuq._scores.compute.view import View
+from fastuq._scores.forecasts.mixed import mixed_view
 from fastuq._scores.verbs import by_axis, by_label
 from fastuq._scores.verbs.execute import execute
 from fastuq._scores.verbs.request import Inputs, Request
@@ -21,10 +22,12 @@ from fastuq._scores.verbs.request import Inputs, Request
 ViewFunction = Callable[[View, Array], Sequence[Array]]
 """Takes the view of a block, and the observations in float64 (NaN if the request has none).
 Its results broadcast to the block's points. For dask, it must be possible to pickle it."""
+BlockFunction = Callable[[View, Inputs, Context], Sequence[Array] | Array]
+"""The same, with all of the block's inputs. Its results may be the rows of one array."""
 
 
 class PointFields(NamedTuple):
-    """The results of a `ViewFunction` over all points."""
+    """The results of a function over all points."""
 
     fields: Sequence[Array]
     """NumPy or dask arrays of the points' shape."""
@@ -36,29 +39,44 @@ class PointFields(NamedTuple):
     """Whether the inputs were float32."""
 
 
-class _OnViews(NamedTuple):
-    """A `ViewFunction` as the `PointFunction` that `execute` runs."""
+class OnViews(NamedTuple):
+    """A `BlockFunction` as the `PointFunction` that `execute` runs. Several models are mixed."""
 
-    function: ViewFunction
+    function: BlockFunction
     threads: int | None
-    engine_only: bool
-    obs_name: str
+    scratch_bytes: int
     keep_order: bool = False
-
-    @property
-    def scratch_bytes(self) -> int:
-        return 2 if self.engine_only else 24
 
     def __call__(self, inputs: Inputs, threads: int | None) -> Sequence[Array]:
         context = Context(threads, Tally())
-        obs = np.full((), np.nan) if inputs.obs is None else inputs.obs[..., 0, 0, 0]
         shape = np.broadcast_shapes(*(array.shape[:-3] for array in inputs.arrays()))
         with np.errstate(all="ignore"):
-            view = inputs.parts[0].map(lambda array: array[..., 0, :, 0]).view(context)
-            obs = (context.finite if self.engine_only else context.wide)(self.obs_name, obs)
-            fields = list(map(np.asarray, self.function(view, obs)))
+            view = mixed_view(context, inputs.parts, inputs.weights)
+            fields = self.function(view, inputs, context)
         deliver(context.tally, "omit")
-        return [f if f.shape == shape else np.broadcast_to(f, shape).copy() for f in fields]
+        if isinstance(fields, np.ndarray) and fields.shape[1:] == shape:
+            return fields  # type: ignore[return-value]
+        return [f if np.shape(f) == shape else np.broadcast_to(f, shape).copy() for f in fields]
+
+    def over(self, request: Request) -> PointFields:
+        """Run it for a request of one variable. Invalid parameters give NaN, with a warning."""
+        source = None
+        if request.is_labelled():
+            inputs, bound, source = by_label.arrange(request.narrowed())
+        else:
+            inputs, shape = by_axis.arrange(request)
+            bound = Bound.plain(shape, request.forecasts[0]._pandas)
+        return PointFields(execute(self, inputs, bound.shape), bound, source, inputs.single)
+
+
+class _WithObs(NamedTuple):
+    function: ViewFunction
+    engine_only: bool
+
+    def __call__(self, view: View, inputs: Inputs, context: Context) -> Sequence[Array]:
+        obs = np.full((), np.nan) if inputs.obs is None else inputs.obs[..., 0, 0, 0]
+        obs = (context.finite if self.engine_only else context.wide)("obs", obs)
+        return list(map(np.asarray, self.function(view, obs)))
 
 
 def at_each_point(
@@ -66,18 +84,10 @@ def at_each_point(
 ) -> PointFields:
     """Run `function` for a request of one forecast of one variable, and perhaps observations.
 
-    Invalid parameters and infinite observations become NaN, with a warning. `engine_only` is for a
-    function that leaves the members to the C engine: blocks are larger, and float32 observations
-    stay so.
+    Infinite observations become NaN, with a warning. `engine_only` is for a function that leaves
+    the members to the C engine: blocks are larger, and float32 observations stay so.
     """
-    source = None
     if request.is_labelled():
         request = request.narrowed()
-        inputs, bound, source = by_label.arrange(request)
-        if request.obs_name in ("obs", "levels"):
-            refuse_directions(source, request.obs)
-    else:
-        inputs, shape = by_axis.arrange(request)
-        bound = Bound.plain(shape, request.forecasts[0]._pandas)
-    work = _OnViews(function, threads, engine_only, request.obs_name)
-    return PointFields(execute(work, inputs, bound.shape), bound, source, inputs.single)
+        refuse_directions(request.quantity(), request.obs)
+    return OnViews(_WithObs(function, engine_only), threads, 2 if engine_only else 24).over(request)

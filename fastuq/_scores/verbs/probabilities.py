@@ -3,254 +3,321 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any, overload
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.arguments import ArrayInput, Data, PlainInput, as_data, is_labelled, is_lazy
+from fastuq._base.messages import advice
+from fastuq._base.parameters import Context
+from fastuq._labels.arguments import ArrayInput, PlainInput, WeightsInput, is_labelled, is_lazy
 from fastuq._labels.attributes import dataset_attributes, field_attributes
-from fastuq._scores.compute.view import View
+from fastuq._labels.quantity_table import refuse_directions
+from fastuq._labels.units import units_of
+from fastuq._scores.compute.limits import Comparison
+from fastuq._scores.compute.view import View, wide
+from fastuq._scores.events import (
+    THRESHOLD,
+    Condition,
+    Event,
+    Events,
+    EventsInput,
+    PlacedEvents,
+    between,
+    for_variable,
+    is_list,
+)
 from fastuq._scores.forecasts import Forecast, variable_of
-from fastuq._scores.verbs.pointwise import PointFields, at_each_point
+from fastuq._scores.forecasts.probabilities import probability_attributes
+from fastuq._scores.levels import check_levels, level_dims
+from fastuq._scores.verbs.pointwise import OnViews, PointFields
 from fastuq._scores.verbs.public import VerbResult
-from fastuq._scores.verbs.request import Request, checked
+from fastuq._scores.verbs.request import LEVELS, PAST, Inputs, Request, models_request
 
 _TITLES = {
-    "levels": "quantile",
+    "event": "probability of the event",
     "above": "probability of higher values",
     "below": "probability of lower values",
 }
+_COMPARISONS: dict[str, Comparison] = {"event": ">", "above": ">", "below": "<"}
+_SCRATCH_BYTES = 24
+
+
+class _Mixing(TypedDict, total=False):
+    """The keyword arguments that the two verbs share, for their overloads."""
+
+    dim: Hashable | None
+    weights: WeightsInput
+    threads: int | None
+
+
+class _Asked(_Mixing, total=False):
+    event: EventsInput | None
+    above: EventsInput | None
+    below: EventsInput | None
+    climatology: xr.DataArray | xr.Dataset | None
 
 
 @overload
 def quantile(
-    forecast: Forecast[xr.Dataset], levels: ArrayInput, *, threads: int | None = ...
+    forecast: Forecast[xr.Dataset], levels: ArrayInput, **options: Unpack[_Mixing]
 ) -> xr.Dataset: ...
 @overload
 def quantile(
-    forecast: Forecast[xr.DataArray], levels: ArrayInput, *, threads: int | None = ...
+    forecast: Forecast[xr.DataArray], levels: ArrayInput, **options: Unpack[_Mixing]
 ) -> xr.DataArray: ...
 @overload
 def quantile(
-    forecast: Forecast[PlainInput], levels: PlainInput, *, threads: int | None = ...
+    forecast: Forecast[PlainInput], levels: PlainInput, **options: Unpack[_Mixing]
 ) -> Array: ...
 @overload
 def quantile(
-    forecast: Forecast[object], levels: ArrayInput, *, threads: int | None = ...
+    forecast: Forecast[object] | Sequence[Forecast], levels: ArrayInput, **options: Unpack[_Mixing]
 ) -> Any: ...
-def quantile(forecast: Forecast, levels: ArrayInput, *, threads: int | None = None) -> VerbResult:
+def quantile(
+    forecast: Forecast | Sequence[Forecast],
+    levels: ArrayInput,
+    *,
+    dim: Hashable | None = None,
+    weights: WeightsInput = None,
+    threads: int | None = None,
+) -> VerbResult:
     """The forecast's quantiles at every point, in its units.
 
     `Samples` are interpolated linearly, as by `numpy.quantile`. `Quantiles` are interpolated
     between their levels, and their outermost segments go on beyond them.
 
     Args:
-        forecast: Any forecast type that has a distribution.
+        forecast: Any forecast type that has a distribution, or a list of models, which stands for
+            their mixture. Ensembles are then pooled, with each model's weight shared among its
+            members. A model that is missing at a point is left out there.
         levels: Probabilities from 0 to 1. A list adds a first dimension `quantile`. A DataArray, or
             an array of two or more axes, gives each point its own level.
+        dim, weights: The dimension of the models to mix, and their weights, as for `decompose`.
         threads: As for `score`.
 
     Returns:
         NumPy for NumPy and xarray for xarray, lazy if an input is. It is NaN where the forecast is
         missing, and with a warning where it is invalid.
     """
-    return _answer(forecast, "levels", levels, threads)
+    answer = functools.partial(_quantiles, levels, threads)
+    return _for_each_variable(answer, models_request(forecast, dim, weights, ()), "quantile")
 
 
 @overload
-def probability(
-    forecast: Forecast[xr.Dataset],
-    *,
-    above: ArrayInput | None = ...,
-    below: ArrayInput | None = ...,
-    threads: int | None = ...,
-) -> xr.Dataset: ...
+def probability(forecast: Forecast[xr.Dataset], **options: Unpack[_Asked]) -> xr.Dataset: ...
+@overload
+def probability(forecast: Forecast[xr.DataArray], **options: Unpack[_Asked]) -> xr.DataArray: ...
+@overload
+def probability(forecast: Forecast[PlainInput], **options: Unpack[_Asked]) -> Array: ...
 @overload
 def probability(
-    forecast: Forecast[xr.DataArray],
-    *,
-    above: ArrayInput | None = ...,
-    below: ArrayInput | None = ...,
-    threads: int | None = ...,
-) -> xr.DataArray: ...
-@overload
-def probability(
-    forecast: Forecast[PlainInput],
-    *,
-    above: PlainInput | None = ...,
-    below: PlainInput | None = ...,
-    threads: int | None = ...,
-) -> Array: ...
-@overload
-def probability(
-    forecast: Forecast[object],
-    *,
-    above: ArrayInput | None = ...,
-    below: ArrayInput | None = ...,
-    threads: int | None = ...,
+    forecast: Forecast[object] | Sequence[Forecast], **options: Unpack[_Asked]
 ) -> Any: ...
 def probability(
-    forecast: Forecast,
+    forecast: Forecast | Sequence[Forecast],
     *,
-    above: ArrayInput | None = None,
-    below: ArrayInput | None = None,
+    event: EventsInput | None = None,
+    above: EventsInput | None = None,
+    below: EventsInput | None = None,
+    climatology: xr.DataArray | xr.Dataset | None = None,
+    dim: Hashable | None = None,
+    weights: WeightsInput = None,
     threads: int | None = None,
 ) -> VerbResult:
-    """The probability, at every point, of a value above a threshold, below one, or between two.
+    """The probability of an event at every point, such as that of frost or of 10 mm of rain.
 
-    Both are strict, so `above=0` is the chance of any rain. For `Samples` it is the share of the
-    members. For `Quantiles` it is read from the curve that `quantile` follows.
+    For `Samples` it is the share of the members. For `Quantiles` it is read from the curve that
+    `quantile` follows. A member, quantile or point mass is on a threshold if it is within 3e-7 of
+    the threshold's size (1e-12 in float64), so that rounding does not decide an event. The size of
+    a temperature is counted from absolute zero.
 
     Args:
-        forecast: Any forecast type that has a distribution.
-        above, below: A number, or a field that is matched as observations are. A list adds a first
-            dimension `threshold`. Without labels, a NumPy array of one axis is a list, unless it
-            has the very shape of the forecast's points. With both, at most one may be a list.
-        threads: As for `score`.
+        forecast: As for `quantile`.
+        event: One of these, or a list of them, which adds a first dimension `threshold`.
+
+            - A number in the forecast's units, for the values strictly above it. One that is not
+              plausible for the quantity, such as a metre of rain or 0 K, needs its units.
+            - Text with an optional comparison and units: "1mm", "<0 degC", ">=1mm and <10mm".
+            - A level of the climate, such as ">p90". "terciles" is "<p33.3" and ">p66.7", and
+              "quartiles", "quintiles" and "deciles" are alike.
+            - A field, which is matched by label, and by the valid time if it varies by date,
+              `dayofyear`, `month` or `hour`. Without labels, a NumPy array of one axis is a list,
+              unless it has the very shape of the forecast's points.
+
+            A mapping or a Dataset gives each variable its own events. If no key of a mapping is a
+            variable, its keys are the events' labels.
+        above, below: The same, with > or < as the comparison. Both together give the probability
+            between them, and then at most one may be a list.
+        climatology: For levels of the climate. Either its quantiles, along a dimension `quantile`
+            or `percentile`, or past observations. Of those, up to 60 from other years are used,
+            within 15 days of the valid date and at its time of day.
+        dim, weights, threads: As for `quantile`.
 
     Returns:
-        As for `quantile`.
+        As for `quantile`. A labelled result states its events, so that `Probabilities` can take it.
+        Where the variables of a Dataset have different lists, the dimensions are `tp_threshold` and
+        so on.
     """
-    if above is None and below is None:
-        raise TypeError("give a threshold, as in probability(forecast, above=10) or below=0")
-    given = {name: v for name, v in (("above", above), ("below", below)) if v is not None}
-    found = [_answer(forecast, name, value, threads) for name, value in given.items()]
-    return found[0] if len(found) == 1 else _between(forecast, given, *found)
+    named = (("event", event), ("above", above), ("below", below))
+    given = {name: value for name, value in named if value is not None}
+    if not given:
+        raise TypeError("give a threshold, as in probability(forecast, event='>=1mm') or below=0")
+    if "event" in given and len(given) > 1:
+        raise TypeError("give either event, or above and below")
+    request = models_request(forecast, dim, weights, ())
+    variables = list(request.forecasts[0]._variables or ())
+    answer = functools.partial(_probabilities, given, variables, climatology, threads)
+    return _for_each_variable(answer, request, THRESHOLD)
 
 
-def _between(forecast: Forecast, given: dict[str, ArrayInput], above: Data, below: Data) -> Data:
-    """P(a < X < b) = P(X > a) + P(X < b) − 1, unless the range is empty."""
-    if all(_entries(forecast, name, value) is not None for name, value in given.items()):
-        raise ValueError("above and below are both lists; give one of them as a single threshold")
-    between = np.maximum(above + below - 1, 0)
-    if isinstance(between, xr.DataArray):
-        pairs = [(between, above)]
-    else:
-        pairs = [(between[name], above[name]) for name in getattr(between, "data_vars", ())]
-    for field, own in pairs:
-        title = own.attrs["long_name"].replace(_TITLES["above"], "probability of a range", 1)
-        field.attrs = {**own.attrs, "long_name": title, **_stated(given)}
-    return between
+def _for_each_variable(
+    answer: Callable[[Request, Hashable], Any], request: Request, dim: str
+) -> VerbResult:
+    """`dim` is the dimension that a list adds. Variables share it if they agree on its labels."""
+    if (requests := request.by_variable()) is None:
+        return answer(request, getattr(request.quantity(), "name", None))  # type: ignore[no-any-return]
+    fields: dict[Hashable, xr.DataArray] = {n: answer(one, n) for n, one in requests.items()}
+    labels = {name: field[dim].variable for name, field in fields.items() if dim in field.dims}
+    first = next(iter(labels.values()), None)
+    if not all(own.identical(first) for own in labels.values()):
+        fields |= {name: fields[name].rename({dim: f"{name}_{dim}"}) for name in labels}
+    return xr.Dataset(fields, attrs=dataset_attributes())
 
 
-def _answer(forecast: Forecast, argument: str, value: ArrayInput, threads: int | None) -> Data:
-    """`argument` is "levels", "above" or "below", and says what is asked."""
-    if (variables := checked(forecast, "forecast")._variables) is not None:
-        answers = {
-            name: _answer(one, argument, variable_of(value, name, argument), threads)
-            for name, one in variables.items()
-        }
-        return xr.Dataset(answers, attrs=dataset_attributes())
-    entries = _entries(forecast, argument, value)
-    wanted = [value] if entries is None else entries
+def _quantiles(
+    levels: object, threads: int | None, request: Request, variable: Hashable
+) -> VerbResult:
+    levels = variable_of(levels, variable, "levels")
+    levels = levels.to_numpy() if isinstance(levels, pd.Series) else levels
+    listed = is_list(levels)
+    entries: list[Any] = list(levels) if listed else [levels]  # type: ignore[call-overload]
+    if not entries:
+        raise ValueError("levels is empty")
     numbers = None
-    if all(np.ndim(e) == 0 and not is_labelled(e) and not is_lazy(e) for e in wanted):
-        numbers = _numbers(wanted, argument)
-        requests = [Request((forecast,), obs_name=argument)]
+    if not any(np.ndim(entry) or is_labelled(entry) or is_lazy(entry) for entry in entries):
+        numbers = np.array(entries, np.float64)
+        if np.isnan(numbers).any():
+            raise ValueError("levels must be numbers, not NaN")
+        check_levels(numbers)
     else:
-        requests = [Request((forecast,), obs=entry, obs_name=argument) for entry in wanted]
-    work = functools.partial(_on_view, argument, numbers)
-    found = [at_each_point(work, request, threads) for request in requests]
-    dtype = np.float32 if found[0].single else np.float64
-    fields = [field.astype(dtype, copy=False) for each in found for field in each.fields]
-    if len({(each.bound.shape, each.bound.labelled) for each in found}) > 1:
-        raise ValueError(f"the entries of {argument} give results of different shapes")
-    values = fields[0] if entries is None else _stacked(fields)
-    if not found[0].bound.labelled:
-        return values[()]
-    return _labelled(values, found[0], argument, numbers, entries is not None)
-
-
-def _stacked(fields: Sequence[Array]) -> Array:
-    if not any(map(is_lazy, fields)):
-        return np.stack(fields)
-    import dask.array as da
-
-    return da.stack(fields)
-
-
-def _entries(forecast: Forecast, argument: str, value: ArrayInput) -> list[ArrayInput] | None:
-    """The entries of an argument that is a list, and None for a single number or field."""
-    if argument == "levels" and isinstance(value, pd.Series):
-        value = value.to_numpy()
-    if isinstance(value, pd.Index | range) or (isinstance(value, np.ndarray) and value.ndim == 1):
-        sizes = forecast._sizes if forecast._labelled else dict(enumerate(forecast._shape))
-        points = [length for dim, length in sizes.items() if dim != forecast.dim]
-        if argument != "levels" and isinstance(value, np.ndarray) and points == [len(value)]:
-            if not forecast._labelled:
-                return None
-            raise ValueError(
-                f"{argument} has {len(value)} entries and no labels, and could be a list or one "
-                "threshold for each point; pass a list or a DataArray"
-            )
-    elif not isinstance(value, list | tuple):
-        return None
-    if not len(value):
-        raise ValueError(f"{argument} is empty")
-    return list(value)
-
-
-def _numbers(entries: Sequence[ArrayInput], argument: str) -> tuple[float, ...]:
-    numbers = tuple(float(as_data(entry, argument)) for entry in entries)
-    if np.isnan(numbers).any():
-        raise ValueError(f"{argument} must be numbers, not NaN")
-    if argument == "levels":
-        _check_levels(np.array(numbers))
-    return numbers
-
-
-def _check_levels(levels: Array) -> None:
-    if (outside := (levels < 0) | (levels > 1)).any():
-        raise ValueError(
-            f"levels must be probabilities from 0 to 1, not {levels[outside][0]:g}; divide "
-            "percentiles by 100"
-        )
-
-
-def _on_view(
-    argument: str, numbers: tuple[float, ...] | None, view: View, field: Array
-) -> Sequence[Array]:
-    """One result for each of the `numbers`, or else one for the field."""
-    if argument != "levels":
-        function = view.above if argument == "above" else view.below
-        return [function(np.asarray(threshold)) for threshold in numbers or [field]]
-    if numbers is not None:
-        return view.quantiles(numbers)
-    _check_levels(field)
-    return [np.where(np.isnan(field), np.nan, view.quantile(field))]
-
-
-def _stated(given: dict[str, ArrayInput]) -> dict[str, float]:
-    """Single numbers go into the attributes. As coordinates they would keep results apart."""
-    return {name: float(v) for name, v in given.items() if isinstance(v, int | float | np.number)}
-
-
-def _labelled(
-    values: Array,
-    found: PointFields,
-    argument: str,
-    numbers: tuple[float, ...] | None,
-    listed: bool,
-) -> xr.DataArray:
-    source, quantiles = found.source, argument == "levels"
-    dims, coords = found.bound.dims, found.bound.frame.coordinates()
-    attrs = field_attributes(source, _TITLES[argument], unit_power=int(quantiles), on_scale=True)
-    if listed:
-        dim = "quantile" if quantiles else "threshold"
-        if dim in dims:
-            raise ValueError(f"the forecast has a dimension {dim!r} already; rename it")
-        dims = (dim, *dims)
-        if numbers is not None:
-            label = {"long_name": "quantile level", "units": "1"}
-            if not quantiles:
-                label = field_attributes(source, "threshold", on_scale=True)
-                label = {k: label[k] for k in ("long_name", "units") if k in label}
-            coords = coords.assign({dim: xr.Variable(dim, list(numbers), label)})
+        titles = (f"{LEVELS}[{at}]" if listed else LEVELS for at in range(len(entries)))
+        request = request._replace(extras=dict(zip(titles, entries, strict=True)))
+    refuse_directions(request.quantity())
+    work = functools.partial(_block_quantiles, numbers)
+    found = OnViews(work, threads, _SCRATCH_BYTES).over(request)
+    attrs = field_attributes(found.source, "quantile", on_scale=True)
+    labels = None
+    if numbers is not None and listed:
+        labels = xr.Variable("quantile", numbers, {"long_name": "quantile level", "units": "1"})
     elif numbers is not None:
-        attrs["quantile" if quantiles else argument] = numbers[0]
-    name = getattr(source, "name", None) if quantiles else "probability"
+        attrs["quantile"] = float(numbers[0])
+    name = getattr(found.source, "name", None)
+    return _result(found, "quantile" if listed else None, labels, attrs, name)
+
+
+def _block_quantiles(
+    numbers: Array | None, view: View, inputs: Inputs, context: Context
+) -> Sequence[Array]:
+    if numbers is not None:
+        found = list(view.quantiles(numbers.tolist()))
+    else:
+        found = []
+        for levels in (wide(extra[..., 0, 0, 0]) for extra in inputs.extras):
+            check_levels(levels)
+            found.append(np.where(np.isnan(levels), np.nan, view.quantile(levels)))
+    return [np.asarray(field, np.float32 if inputs.single else np.float64) for field in found]
+
+
+def _probabilities(
+    given: dict[str, EventsInput],
+    variables: Sequence[Hashable],
+    climatology: object,
+    threads: int | None,
+    request: Request,
+    variable: Hashable,
+) -> VerbResult:
+    own = {name: for_variable(value, variable, variables) for name, value in given.items()}
+    events, *upper = [_parsed(request, name, value) for name, value in own.items()]
+    if upper:
+        if events.listed and upper[0].listed:
+            raise ValueError("above and below are both lists; give one as a single threshold")
+        ranges = tuple(between(low, high) for low in events.items for high in upper[0].items)
+        events = Events(ranges, events.listed or upper[0].listed)
+    climate = for_variable(climatology, variable, variables) if events.levels else None
+    if events.levels and not isinstance(climate, xr.DataArray):
+        raise ValueError(
+            "a level of the climate needs its quantiles or past observations; give them as "
+            + advice("a DataArray or a Dataset, with climatology=", "--climatology FILE")
+        )
+    is_past = isinstance(climate, xr.DataArray) and not level_dims(climate)
+    placed, fields = events.placed(request.quantity(), None if is_past else climate)  # type: ignore[arg-type]
+    extras = {**fields, PAST: climate} if is_past else fields
+    blueprint = request.forecasts[0]._blueprint
+    compiled = blueprint.view_type.COMPILED_CHANCES and not request.listed and request.dim is None
+    work = functools.partial(_block_chances, placed, tuple(extras))
+    scratch = 0 if compiled and not extras else _SCRATCH_BYTES * len(events)
+    found = OnViews(work, threads, scratch).over(request._replace(extras=extras))
+    if not found.bound.labelled:
+        return _result(found, THRESHOLD if events.listed else None)
+    title = "probability of a range" if upper else _TITLES[next(iter(given))]
+    attrs, units = probability_attributes(found.source, title), units_of(found.source)
+    # Single thresholds go into the attributes. As coordinates they would keep results apart.
+    for name, value in own.items():
+        if name != "event" and isinstance(value, int | float | np.number):
+            attrs[name] = float(value)
+    if not events.listed:
+        return _result(found, None, None, attrs | {"event": events.texts(units)[0]}, "probability")
+    return _result(found, THRESHOLD, events.labels(units), attrs, "probability")
+
+
+def _parsed(request: Request, argument: str, value: object) -> Events:
+    """The events of one argument. A field given as `above` or `below` keeps all its dimensions."""
+    forecast, comparison = request.forecasts[0], _COMPARISONS[argument]
+    sizes = forecast._sizes if forecast._labelled else dict(enumerate(forecast._shape))
+    model = None if request.dim is None else forecast._resolve(request.dim)
+    points = tuple(length for dim, length in sizes.items() if dim not in (forecast.dim, model))
+    is_one_each = isinstance(value, np.ndarray) and value.ndim == 1 and value.shape == points
+    if is_one_each and forecast._labelled:
+        raise ValueError(
+            f"{argument} has {points[0]} entries and no labels, and could be a list or one "
+            "threshold for each point; pass a list or a DataArray"
+        )
+    if is_one_each or (argument != "event" and isinstance(value, xr.DataArray)):
+        return Events((Event((Condition(comparison, value),)),), listed=False)  # type: ignore[arg-type]
+    return Events.parse(value, comparison)
+
+
+def _block_chances(
+    placed: PlacedEvents, titles: Sequence[str], view: View, inputs: Inputs, context: Context
+) -> Array:
+    extras = dict(zip(titles, inputs.extras, strict=True))
+    past = extras.pop(PAST)[..., 0, :, 0] if PAST in extras else None
+    events = placed.in_block({title: extra[..., 0, 0, 0] for title, extra in extras.items()}, past)
+    return events.chances(view, np.float32 if inputs.single else np.float64)
+
+
+def _result(
+    found: PointFields,
+    dim: str | None,
+    labels: xr.Variable | None = None,
+    attrs: dict[str, object] | None = None,
+    name: Hashable = None,
+) -> VerbResult:
+    """The fields along a first dimension `dim`, or the only one if that is None."""
+    fields, bound = found.fields, found.bound
+    if dim is None or isinstance(fields, np.ndarray):
+        values = fields[0] if dim is None else fields
+    else:
+        values = np.stack(fields)  # Dask arrays stay lazy.
+    if not bound.labelled:
+        return values[()]
+    if dim in bound.dims:
+        raise ValueError(f"the forecast has a dimension {dim!r} already; rename it")
+    coords = bound.frame.coordinates()
+    coords = coords if labels is None else coords.assign({dim: labels})
+    dims = bound.dims if dim is None else (dim, *bound.dims)
     return xr.DataArray(values, coords, dims, attrs=attrs).rename(name)

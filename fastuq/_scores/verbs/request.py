@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, Protocol, TypeGuard, cast
 
 import xarray as xr
 
 from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.arguments import Data, WeightsInput, is_labelled, is_tensor
 from fastuq._labels.attributes import fields_of
+from fastuq._labels.units import units_of
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.view import View
-from fastuq._scores.forecasts import Forecast, variable_of
+from fastuq._scores.forecasts import Forecast, Probabilities, variable_of
+
+LEVELS, PAST = "levels", "climatology"
+"""The titles of two kinds of extra array: quantile levels, which have no units and came with the
+forecast, and past observations, which become members."""
 
 
 class Request(NamedTuple):
@@ -27,8 +34,8 @@ class Request(NamedTuple):
     gamma: Data = None
     listed: bool = False
     """Whether `forecasts` are the models of a list."""
-    obs_name: str = "obs"
-    """What messages call `obs`. Thresholds and levels take its place under their own names."""
+    extras: Mapping[str, object] = MappingProxyType({})
+    """Fields of thresholds, bounds or quantile levels, by what messages call them."""
     engine_reads_obs: bool = False
     """Whether `obs` goes straight to the C engine, which reads float16 as it is."""
     titles: Sequence[str] = ()
@@ -44,7 +51,13 @@ class Request(NamedTuple):
         for forecast in self.forecasts:
             if forecast._labelled:
                 return True
-        return self.obs is not None and is_labelled(self.obs)
+        return is_labelled(self.obs) or any(map(is_labelled, self.extras.values()))
+
+    def quantity(self) -> xr.DataArray | None:
+        """For a single variable, the labelled input whose name and units describe the results."""
+        found = [forecast._quantity() for forecast in self.forecasts if forecast._labelled]
+        found += [self.obs] if isinstance(self.obs, xr.DataArray) else []
+        return next((data for data in found if units_of(data)), next(iter(found), None))
 
     def has_tensors(self) -> bool:
         for forecast in self.forecasts:
@@ -87,7 +100,8 @@ class Request(NamedTuple):
     def _for_variable(self, name: Hashable) -> Request:
         return self._replace(
             forecasts=[variable_of(f, name, self.name(i)) for i, f in enumerate(self.forecasts)],
-            obs=variable_of(self.obs, name, self.obs_name),
+            obs=variable_of(self.obs, name, "obs"),
+            extras={key: variable_of(value, name, key) for key, value in self.extras.items()},
             weights=variable_of(self.weights, name, "weights"),
             gamma=variable_of(self.gamma, name, "gamma"),
         )
@@ -108,6 +122,7 @@ class Inputs(NamedTuple):
     """Whether the result is float32."""
     folds: int = 0
     """How many of the last point axes are further axes of components: see `Settings.folds`."""
+    extras: tuple[Array, ...] = ()
 
     @property
     def core_axes(self) -> int:
@@ -116,13 +131,14 @@ class Inputs(NamedTuple):
     def arrays(self) -> list[Array]:
         """Every array, in the order in which `map` visits them."""
         found = [array for part in self.parts for array in (*part.arrays, part.weights)]
-        return [a for a in (*found, self.obs, self.weights, self.gamma) if a is not None]
+        found += (self.obs, self.weights, self.gamma, *self.extras)
+        return [array for array in found if array is not None]
 
     def map(self, change: Callable[[Data], Data]) -> Inputs:
         """The same structure, with each array changed."""
         parts = [part.map(change) for part in self.parts]
         obs, weights, gamma = (None if a is None else change(a) for a in self[1:4])
-        return Inputs(parts, obs, weights, gamma, self.component_axes, self.single, self.folds)
+        return Inputs(parts, obs, weights, gamma, *self[4:7], tuple(map(change, self.extras)))
 
 
 class PointFunction(Protocol):
@@ -148,6 +164,12 @@ def checked(forecast: object, name: str) -> Forecast:
     if isinstance(forecast, Forecast):
         if forecast._VIEW.cdf is not View.cdf or forecast._VIEW.CLOSED_FORMS:
             return forecast
+        if isinstance(forecast, Probabilities):
+            raise TypeError(
+                f"{name} holds probabilities of events, and no values of the quantity; "
+                + advice("pass it to verify, with the metrics", "use verify --metrics")
+                + " brier or roc"
+            )
         if not hasattr(forecast, "KIND"):
             raise TypeError(f"{name} is a {kind}, which declares no KIND and is no forecast type")
         raise TypeError(
@@ -156,7 +178,7 @@ def checked(forecast: object, name: str) -> Forecast:
         )
     if _is_model_list(forecast):
         raise TypeError(
-            f"{name} is a list of models, which only decompose takes; pass each in turn"
+            f"{name} is a list of models, which this call does not take; pass each in turn"
         )
     raise TypeError(
         f"{name} must be a forecast type, not {kind}; wrap it, as in Samples(members) or "
