@@ -145,15 +145,18 @@ def locked(path: Path) -> Iterator[None]:
 
     target = path.resolve()
     side = _hidden_name(target if os.access(target.parent, os.W_OK) else path, "lock")
-    lock = filelock.FileLock(side, blocking=False)
+    # The fallback is a lock that outlives a killed holder, and would block other machines for ever.
+    lock = filelock.FileLock(side, blocking=False, fallback_to_soft=False)
     try:
         try:
             with uninterrupted():
                 lock.acquire()
         except filelock.Timeout:
-            raise OSError(f"{path}: another fastuq is writing it; wait for that") from None
+            raise OSError(
+                f"{path}: another fastuq is writing it, and holds the lock {side}; wait for that"
+            ) from None
         except OSError as error:
-            if error.errno not in (errno.ENOLCK, errno.ENOTSUP):
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
                 raise
             warnings.warn(
                 f"{path}: the file system has no locks, so nothing keeps a second writer out",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import signal
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +24,9 @@ class _Identity(Protocol):
     @property
     def inode(self) -> int: ...
 
+
+# Well within the 30 s that batch systems usually leave between SIGTERM and SIGKILL.
+_PATIENCE_SECONDS = 10.0
 
 _lock = threading.RLock()
 open_files: dict[_Identity, netCDF4.Dataset] = {}
@@ -51,6 +56,37 @@ def close_files() -> None:
     with input_lock():
         while open_files:
             open_files.popitem()[1].close()
+
+
+@contextmanager
+def ending_if_stuck() -> Iterator[None]:
+    """End the process if, after Ctrl-C or SIGTERM, a call into netCDF-C does not return.
+
+    HDF5 can loop for ever on a damaged file, and Python's signal handlers then never run.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signals, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+
+    def watch() -> None:
+        with signals:
+            while number := signals.recv(1):
+                if number[0] not in (signal.SIGINT, signal.SIGTERM):
+                    continue
+                if not _lock.acquire(timeout=_PATIENCE_SECONDS):
+                    os.write(2, b"fastuq: error: interrupted while stuck in a NetCDF file\n")
+                    os._exit(128 + number[0])
+                _lock.release()
+
+    threading.Thread(target=watch, name="fastuq-watchdog", daemon=True).start()
+    before = signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        wakeup.close()
 
 
 def _before_fork() -> None:

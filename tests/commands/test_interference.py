@@ -7,6 +7,8 @@ import re
 import shutil
 import signal
 import stat
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -115,14 +117,16 @@ def test_locks_hold_where_they_need_a_writable_descriptor(tmp_path, monkeypatch)
 
     monkeypatch.setattr(fcntl, "flock", as_on_nfs)
     path = tmp_path / "out.nc"
-    with files.locked(path), pytest.raises(OSError, match="another"), files.locked(path):
+    with files.locked(path), pytest.raises(OSError, match=r"\.out\.nc\.lock"), files.locked(path):
         pass
 
 
-def test_a_file_system_without_locks_is_reported(fastuq, pair, monkeypatch):
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks_is_reported(fastuq, pair, monkeypatch, code):
     def no_locks(descriptor, operation):
-        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+        raise OSError(code, os.strerror(code))
 
+    Path(".s.nc.lock").write_text("4321\nanother-node\n")  # As a killed job leaves it.
     monkeypatch.setattr(fcntl, "flock", no_locks)
     (warning,) = fastuq(f"{SCORE} -o s.nc")["warnings"]
     assert "no locks" in warning
@@ -226,3 +230,17 @@ def test_intervals_outlast_a_replaced_calibration(fastuq, calibrations, monkeypa
     line = f"intervals f.nc --calibration c.nc --memory 100kB --threads 1 -o late.{kind}"
     assert fastuq(line)["regions_done"] > 1
     assert_close(read(f"late.{kind}").upper, read("i.nc").upper)
+
+
+def test_sigterm_ends_a_process_that_is_stuck_in_netcdf():
+    program = """
+import os, signal, time
+from fastuq._base import netcdf_lock
+netcdf_lock._PATIENCE_SECONDS = 0.05
+signal.signal(signal.SIGTERM, lambda *_: None)
+with netcdf_lock.ending_if_stuck(), netcdf_lock.input_lock():
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(30)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, "stuck in a NetCDF file" in done.stderr) == (143, True)

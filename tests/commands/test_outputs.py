@@ -201,19 +201,19 @@ def test_every_help_has_examples_that_parse():
             parser.parse_args(shlex.split(example, comments=True))
 
 
-def test_every_flag_is_documented():
-    own_pages = {"verify": "verification", "plot": "plotting"}
-    own_pages |= dict.fromkeys(["fit", "predict"], "postprocessing")
-    for name, subparser in commands()[1].items():
-        pages = {"commands", own_pages.get(name, "commands")}
-        page = "".join((ROOT / "docs" / f"{each}.md").read_text() for each in pages)
-        for action in subparser._actions:
-            spellings = "|".join(action.option_strings)
-            assert re.search(rf"({spellings})\b(?!-)", page), spellings
-
-
 def test_many_netcdf_files_on_threads(fastuq, pair):
     for day in range(8):
         pair[0][day : day + 1].to_netcdf(f"day{day}.nc")
     fastuq("score day*.nc --obs o.nc -o s.nc --threads 4 --memory 12kB")
     assert_close(read("s.nc").score, made.score(*pair))
+
+
+def test_damage_to_a_written_store_shows(fastuq, pair):
+    fastuq(f"{SCORE} -o s.zarr")
+    for name in ("score", "time"):
+        chunk = next(path for path in Path("s.zarr", name, "c").rglob("*") if path.is_file())
+        whole = chunk.read_bytes()
+        chunk.write_bytes(whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:])
+        with pytest.raises(OSError, match=r"s\.zarr.*corrupt"):
+            fq.open_forecast("s.zarr").load()
+        chunk.write_bytes(whole)

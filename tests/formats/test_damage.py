@@ -1,5 +1,6 @@
 """A damaged input is an error that names the file, never wrong numbers."""
 
+import json
 import os
 
 import netCDF4
@@ -90,6 +91,40 @@ def test_unfinished_store(tmp_path, version):
         open_forecast(path)
 
 
+@pytest.mark.parametrize("shape", [(50, 10**6, 10**6, 1000), (2, 2, 2, 10**12)])
+def test_a_header_that_claims_too_much_is_refused_at_once(tmp_path, shape):
+    dims = ["member", "time", "y", "x"]
+    with netCDF4.Dataset(tmp_path / "f.nc", "w") as file:
+        for dim, size in zip(dims, shape, strict=True):
+            file.createDimension(dim, size)
+        file.createVariable("v", "f4", dims, chunksizes=(1, 1, 2, 2))
+        file.createVariable("sound", "f4", "member")[:] = 1
+    group = zarr.open_group(tmp_path / "f.zarr")
+    group.create_array("v", shape=shape, chunks=(1, 1, 2, 2), dtype="f4", dimension_names=dims)
+    for name in ("f.nc", "f.zarr"):
+        with pytest.raises(OSError, match=rf"{name}: 'v' claims the shape.*the limits are"):
+            open_forecast(tmp_path / name)
+    assert open_forecast(tmp_path / "f.nc", var="sound").sound.sum() == shape[0]
+
+
+def test_rectilinear_chunks_are_read_or_refused_with_the_cure(tmp_path):
+    path, whole = tmp_path / "f.zarr", np.arange(6.0)
+    group = zarr.open_group(path)
+    group.create_array("v", shape=(6,), dtype="f8", compressors=None, dimension_names=["x"])
+    metadata = json.loads((path / "v" / "zarr.json").read_text())
+    grid = {"kind": "inline", "chunk_shapes": [[2, 4]]}
+    metadata["chunk_grid"] = {"name": "rectilinear", "configuration": grid}
+    (path / "v" / "zarr.json").write_text(json.dumps(metadata))
+    (path / "v" / "c").mkdir()
+    for number, part in enumerate([whole[:2], whole[2:]]):
+        (path / "v" / "c" / str(number)).write_bytes(part.astype("<f8").tobytes())
+    with pytest.raises(OSError, match="rectilinear.*ZARR_ARRAY__RECTILINEAR_CHUNKS"):
+        open_forecast(path)
+    if "rectilinear_chunks" in zarr.config.get("array"):
+        with zarr.config.set({"array.rectilinear_chunks": True}):
+            np.testing.assert_array_equal(open_forecast(path).v, whole)
+
+
 def test_things_that_are_not_forecasts(tmp_path):
     (tmp_path / "page.nc").write_text("<html>404</html>")
     (tmp_path / "folder").mkdir()
@@ -106,6 +141,17 @@ def large_ensemble(seed=0):
 @pytest.fixture
 def fast_routes(monkeypatch):
     monkeypatch.setattr(netcdf, "_BYTES_BEFORE_H5PY", 0)
+
+
+@pytest.mark.parametrize("unlimited", [0, 1])
+def test_hdf5_s_newest_index_of_chunks(tmp_path, fast_routes, unlimited):
+    import h5py
+
+    values = np.random.default_rng(0).normal(size=(3, 4, 80, 120)).astype("f4")
+    limits = [None if axis == unlimited else size for axis, size in enumerate(values.shape)]
+    with h5py.File(tmp_path / "f.nc", "w", libver="latest") as file:
+        file.create_dataset("v", data=values, chunks=(1, 1, 80, 120), maxshape=limits)
+    np.testing.assert_array_equal(open_forecast(tmp_path / "f.nc").v, values)
 
 
 def test_corrupt_chunk_on_the_fast_route(tmp_path, fast_routes):

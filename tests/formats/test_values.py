@@ -30,7 +30,7 @@ def write(path, numbers, dtype, attrs, length=4):
         (
             [14000, 7499, 7500],
             "u2",
-            {"scale_factor": 0.02, "valid_range": np.float32([7500, 65535])},
+            {"scale_factor": 0.02, "valid_range": np.uint16([7500, 65534])},
             [280, NAN, 150, NAN],
         ),
         (
@@ -58,7 +58,7 @@ def test_as_netcdf4_python_reads_them(tmp_path, numbers, dtype, attrs, expected)
 @pytest.mark.parametrize(
     ("numbers", "dtype", "attrs"),
     [
-        ([1, 2, 3], "i2", {"scale_factor": 0.5}),
+        ([1, 2, 3], "i2", {"scale_factor": 0.5, "valid_min": np.int16(0)}),
         ([1, 2, 3], "i4", {}),
         ([1, 2, 3, 9], "i1", {"valid_max": np.int8(3)}),
     ],
@@ -68,11 +68,38 @@ def test_missing_values_survive_being_written_again(tmp_path, numbers, dtype, at
     assert xr.load_dataarray(tmp_path / "g.nc").isnull().values.tolist() == [0, 0, 0, 1]
 
 
-def test_a_range_that_could_be_packed_or_not_discards_nothing_that_either_allows(tmp_path):
-    attrs = {"scale_factor": 0.01, "valid_range": [0.0, 1000.0]}
-    with pytest.warns(UserWarning, match="could be of the packed numbers or of the values"):
-        found = open_forecast(write(tmp_path / "f.nc", [-1, 500, 2500, 0], "i2", attrs)).v
-    np.testing.assert_allclose(found, [NAN, 5, 25, 0])
+@pytest.mark.parametrize(
+    ("numbers", "dtype", "attrs"),
+    [
+        ([-32767, 0, 32767, 5], "i2", {"scale_factor": 1e-6, "add_offset": 0.032767}),
+        ([0, 65535, 7, 5], "u2", {"scale_factor": 1e-3}),
+        ([0, 0.5, 30, 5], "f4", {"valid_range": np.float32([0, 1]), "_FillValue": NAN}),
+        ([-5, 0, 30, 5], "f8", {"valid_min": 150, "missing_value": 1e20}),
+        ([-1, 500, 2500, 0], "i2", {"scale_factor": 0.01, "valid_range": [0.0, 1.0]}),
+    ],
+)
+def test_full_ranges_and_stale_limits_read_as_in_xarray(tmp_path, numbers, dtype, attrs):
+    path = write(tmp_path / "f.nc", numbers, dtype, attrs)
+    found = open_forecast(path).v
+    np.testing.assert_array_equal(found, xr.load_dataarray(path))
+    assert found.notnull().all()
+
+
+def test_a_scale_that_is_no_number_is_refused(tmp_path):
+    with pytest.raises(OSError, match="'v' has a scale_factor or add_offset that is no number"):
+        open_forecast(write(tmp_path / "f.nc", [1], "i2", {"scale_factor": "tenths"}))
+
+
+def test_the_step_of_packing_survives_a_join(tmp_path):
+    for x, step in enumerate([0.05, 0.1]):
+        packing = {"v": {"dtype": "i2", "scale_factor": step, "_FillValue": -1}}
+        xr.Dataset({"v": ("k", [0.3])}, {"k": [x]}).to_netcdf(
+            tmp_path / f"{x}.nc", encoding=packing
+        )
+    assert open_forecast(tmp_path / "0.nc").v.encoding["packing_step"] == 0.05
+    joined = open_forecast(tmp_path / "?.nc")
+    assert joined.v.encoding["packing_step"] == 0.1
+    joined.to_netcdf(tmp_path / "copy.nc")
 
 
 def test_complete_integers_stay_integers_unless_too_many_to_search(tmp_path):

@@ -6,6 +6,7 @@ else, from finding the members to joining files, is the same for all formats. Re
 from several threads at once.
 """
 
+import pkgutil
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -36,6 +37,9 @@ class ReadOptions:
     """How many files the call opens."""
     store: NumberStore = field(default_factory=NumberStore)
 
+    def wants(self, name: str) -> bool:
+        return self.wanted is None or name in self.wanted
+
 
 class Format(NamedTuple):
     """A row of FORMATS."""
@@ -43,32 +47,34 @@ class Format(NamedTuple):
     name: str
     recognises: Callable[[str, bytes], bool]
     """Gets the path and the file's first bytes, which are empty for a folder or a URL."""
-    open: Callable[[str, ReadOptions], list[Contents]]
+    reader: str
+    """The function that takes a path and `ReadOptions`. It is imported when it is first needed,
+    and with it the library of its format."""
     side_by_side: bool = True
     """False where files open under one lock, for which threads would only compete."""
+
+    def open(self, path: str, options: ReadOptions) -> list[Contents]:
+        return list(pkgutil.resolve_name(f"fastuq._io.{self.reader}")(path, options))
+
+
+def _is_netcdf3(path: str, head: bytes) -> bool:
+    return head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05")
+
+
+def _is_netcdf4(path: str, head: bytes) -> bool:
+    return any(head.startswith(b"\x89HDF", offset) for offset in _HDF5_OFFSETS)
+
+
+def _is_grib(path: str, head: bytes) -> bool:
+    return re.search(rb"GRIB...[\x01\x02]", head, re.DOTALL) is not None
 
 
 def _is_zarr(path: str, head: bytes) -> bool:
     return not head and (is_url(path) or any(Path(path, m).exists() for m in _ZARR_MARKERS))
 
 
-# Each reader is imported when it is first needed, and with it the library of its format.
-def _open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
-    from fastuq._io.formats.netcdf import open_netcdf
-
-    return open_netcdf(path, options.wanted, options.files)
-
-
-def _open_grib(path: str, options: ReadOptions) -> list[Contents]:
-    from fastuq._io.formats.grib import open_grib
-
-    return open_grib(path, options.wanted)
-
-
-def _open_zarr(path: str, options: ReadOptions) -> list[Contents]:
-    from fastuq._io.formats.zarr import open_zarr
-
-    return open_zarr(path, options.wanted)
+def _is_table(path: str, head: bytes) -> bool:
+    return bool(head) and _TABLE_NAME.search(path) is not None
 
 
 def _open_table(path: str, options: ReadOptions) -> list[Contents]:
@@ -79,29 +85,11 @@ def _open_table(path: str, options: ReadOptions) -> list[Contents]:
 
 # The first that recognises a file opens it. Tables come last, since they have no signature.
 FORMATS = (
-    Format(
-        "NetCDF 3",
-        lambda _, head: head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"),
-        _open_netcdf,
-        side_by_side=False,
-    ),
-    Format(
-        "NetCDF 4",
-        lambda _, head: any(head.startswith(b"\x89HDF", offset) for offset in _HDF5_OFFSETS),
-        _open_netcdf,
-        side_by_side=False,
-    ),
-    Format(
-        "GRIB",
-        lambda _, head: re.search(rb"GRIB...[\x01\x02]", head, re.DOTALL) is not None,
-        _open_grib,
-    ),
-    Format("Zarr", _is_zarr, _open_zarr),
-    Format(
-        "CSV",
-        lambda path, head: bool(head) and _TABLE_NAME.search(path) is not None,
-        _open_table,
-    ),
+    Format("NetCDF 3", _is_netcdf3, "formats.netcdf:open_netcdf", side_by_side=False),
+    Format("NetCDF 4", _is_netcdf4, "formats.netcdf:open_netcdf", side_by_side=False),
+    Format("GRIB", _is_grib, "formats.grib:open_grib"),
+    Format("Zarr", _is_zarr, "formats.zarr:open_zarr"),
+    Format("CSV", _is_table, "formats:_open_table"),
 )
 
 

@@ -16,6 +16,7 @@ import xarray as xr
 
 from fastuq._base.messages import advice
 from fastuq._engine.decoding import Decode
+from fastuq._io.formats import ReadOptions
 from fastuq._io.formats.grib_framing import Spans
 from fastuq._io.formats.grib_names import names_apart, plain_name
 from fastuq._io.reading.lazy_array import (
@@ -49,13 +50,13 @@ _MISSING = 2**31 - 1
 """What ecCodes gives for a side of a layer that a message leaves open."""
 
 
-def open_grib(path: str, wanted: list[str] | None) -> list[Contents]:
+def open_grib(path: str, options: ReadOptions) -> list[Contents]:
     """One lazy variable for each hypercube of messages. Times are left as numbers.
 
     No index file is read or written. A variable that cannot be laid out is an error if it is
     `wanted` or if no other is left, and is otherwise left out.
     """
-    file = InputFile.at(path)
+    file, wanted = InputFile.at(path), options.wanted
     with file.unchanged():
         groups = _grouped(scan(file), lambda entry: entry.quantity).values()
         series = [s for group in groups for layer in _by_layer(group) for s in _by_window(*layer)]

@@ -103,6 +103,10 @@ def _layout_of(
     filters = [settings.get_filter(i)[0] for i in range(settings.get_nfilters())]
     if filters not in _PIPELINES or not hasattr(data, "chunk_iter"):
         return None
+    # With one unlimited axis that is not the first, HDF5's newer index reports wrong positions.
+    unlimited = [n == h5py.h5s.UNLIMITED for n in data.get_space().get_simple_extent_dims(True)]
+    if sum(unlimited) == 1 and not unlimited[0]:
+        return None
     found: list[tuple[int, ...]] = []
     data.chunk_iter(lambda c: found.append((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask)))
     chunks, fill = settings.get_chunk(), np.zeros(1, dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,7 @@ import xarray as xr
 from fastuq._base.netcdf_lock import input_lock, open_files
 from fastuq._engine.decoding import Decode, reuse_heap
 from fastuq._engine.unpack import Packing
-from fastuq._io.formats import netcdf3, values
+from fastuq._io.formats import ReadOptions, netcdf3, values
 from fastuq._io.formats.chunked import Contiguous, plain_key
 from fastuq._io.reading.lazy_array import (
     Attributes,
@@ -31,17 +31,16 @@ _BYTES_BEFORE_H5PY = 8 << 20
 # Below this size a chunk costs more in Python than in netCDF-C.
 _SMALLEST_CHUNK_BYTES = 1 << 14
 _MOST_INTEGERS_SEARCHED = 1 << 20
+# Far beyond any compression. HDF5 lets a file of a few kB claim any number of unwritten values.
+_MOST_VALUES_PER_BYTE = 100_000
 
 _cached: dict[tuple[InputFile, str], None] = {}
 
 
-def open_netcdf(path: str, wanted: list[str] | None, files: int = 1) -> list[Contents]:
-    """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers.
-
-    `files` is the number of files that are opened together, this one included.
-    """
+def open_netcdf(path: str, options: ReadOptions | None) -> list[Contents]:
+    """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers."""
     reuse_heap()
-    file = InputFile.at(path)
+    file, options = InputFile.at(path), options or ReadOptions()
     with file.unchanged():
         places = netcdf3.places(file)
         with input_lock():
@@ -64,16 +63,13 @@ def open_netcdf(path: str, wanted: list[str] | None, files: int = 1) -> list[Con
             for name, stored in opened.variables.items():
                 if isinstance(stored.datatype, netCDF4.VLType) and stored.dtype is not str:
                     continue  # Lists of varying length are no field.
-                where = f"{path}, {name!r}" if wanted is None or name in wanted else ""
-                variables[name] = _variable(
-                    file,
-                    stored,
-                    attrs[name],
-                    places.get(name),
-                    where,
-                    files,
-                    is_label=name in labels,
-                )
+                is_label = name in labels or stored.dimensions in ((), (name,))
+                if options.wants(name) or is_label or not values.is_number(stored.dtype):
+                    most = _MOST_VALUES_PER_BYTE * file.size
+                    values.check_variable(f"{path}: {name!r}", stored.shape, attrs[name], most)
+                lazy = partial(_Field, file, stored, places.get(name), options.files)
+                variables[name] = _variable(stored, attrs[name], None if is_label else lazy)
+                variables[name].encoding["source"] = file.path
         return [values.contents(variables, about)]
 
 
@@ -106,17 +102,10 @@ def _cached_variable(file: InputFile, name: str) -> netCDF4.Variable:
 
 
 def _variable(
-    file: InputFile,
-    stored: netCDF4.Variable,
-    attrs: Attributes,
-    place: netcdf3.Place | None,
-    where: str,
-    files: int,
-    *,
-    is_label: bool,
+    stored: netCDF4.Variable, attrs: Attributes, lazy: Callable[[Packing], _Field] | None
 ) -> xr.Variable:
-    dims = stored.dimensions
-    encoding = _encoding(stored) | {"source": file.path}
+    """`lazy` makes the array of a field. Labels have none, and are read at once, as is text."""
+    dims, encoding = stored.dimensions, _encoding(stored)
     if "least_significant_digit" in attrs:
         encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
     if not values.is_number(stored.dtype):
@@ -126,19 +115,15 @@ def _variable(
         return xr.Variable(dims, text, attrs, encoding)
     is_axis = dims == (stored.name,)
     unwritten, markers = (None, ()) if is_axis or not dims else _unstated_fills(stored, attrs)
+    markers = markers if lazy else ()
     packing = values.packing_of(
-        stored.dtype,
-        attrs,
-        where,
-        unwritten=unwritten,
-        is_axis=is_axis,
-        markers=() if is_label else markers,
+        stored.dtype, attrs, unwritten=unwritten, is_axis=is_axis, markers=markers
     )
     attrs, encoding = values.without_packing(attrs, encoding, packing)
-    if is_axis or is_label or not dims:
-        numbers = values.unpacked(packing, np.asarray(stored[...]))
-        return xr.Variable(dims, numbers, attrs, encoding, fastpath=True)
-    return _Field(file, stored, packing, place, files).as_variable(dims, attrs, encoding)
+    if lazy:
+        return lazy(packing).as_variable(dims, attrs, encoding)
+    numbers = values.unpacked(packing, np.asarray(stored[...]))
+    return xr.Variable(dims, numbers, attrs, encoding, fastpath=True)
 
 
 def _encoding(stored: netCDF4.Variable) -> Attributes:
@@ -165,12 +150,12 @@ def _unstated_fills(
     markers = values.markers_of(attrs)
     if stored.dtype.itemsize == 1:
         return None, ()
-    if "_FillValue" in attrs:
+    # Packing often spans the whole type, so that the default is the least or the greatest value.
+    if "_FillValue" in attrs or (values.is_packed(attrs) and stored.dtype.kind != "f"):
         return None, markers
     default = stored.dtype.type(netCDF4.default_fillvals[stored.dtype.str[1:]])
     # Integers have no NaN. Those that may be labels or times stay integers if they are complete.
-    is_plain = stored.dtype.kind != "f" and not values.is_packed(attrs)
-    if is_plain and math.prod(stored.shape) <= _MOST_INTEGERS_SEARCHED:
+    if stored.dtype.kind != "f" and math.prod(stored.shape) <= _MOST_INTEGERS_SEARCHED:
         numbers = stored[...]
         if not ((numbers == default).any() or np.isin(numbers, markers).any()):
             return None, ()
@@ -184,9 +169,9 @@ class _Field(LazyArray):
         self,
         file: InputFile,
         stored: netCDF4.Variable,
-        packing: Packing,
         place: netcdf3.Place | None,
         files: int,
+        packing: Packing,
     ) -> None:
         self.file, self.name, self.packing, self.place = file, stored.name, packing, place
         self.shape, self.dtype = stored.shape, packing.dtype

@@ -1,7 +1,6 @@
 """What a NetCDF or Zarr variable's attributes say about its packing and its missing values."""
 
 import math
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
@@ -9,12 +8,14 @@ import xarray as xr
 from xarray.conventions import decode_cf_variables
 
 from fastuq._engine.unpack import Packing
-from fastuq._io.reading.lazy_array import Attributes, Contents
+from fastuq._io.reading.lazy_array import Attributes, Contents, UnreadableError
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.time_units import seconds_in
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
 _ENCODING = ("_FillValue", "missing_value", "_Unsigned", "scale_factor", "add_offset")
+_UNLIMITED = (-math.inf, math.inf)
+_LONGEST_DIMENSION = 10**9
 
 
 def is_number(dtype: object) -> bool:
@@ -26,10 +27,20 @@ def is_packed(attrs: Attributes) -> bool:
     return "scale_factor" in attrs or "add_offset" in attrs
 
 
+def check_variable(where: str, shape: Sequence[int], attrs: Attributes, most: int) -> None:
+    """Refuse a variable that cannot be unpacked, or claims more than `most` values."""
+    if math.prod(shape) > most or max(shape, default=0) > _LONGEST_DIMENSION:
+        raise UnreadableError(
+            f"{where} claims the shape {tuple(shape)}, so it may be corrupt; the limits are "
+            f"{most:.2g} values here, and {_LONGEST_DIMENSION:.0e} along one dimension"
+        )
+    if not math.isfinite(sum(_scale_and_offset(attrs))):
+        raise UnreadableError(f"{where} has a scale_factor or add_offset that is no number")
+
+
 def packing_of(
     dtype: np.dtype,
     attrs: Attributes,
-    where: str,
     *,
     unwritten: object = None,
     is_axis: bool = False,
@@ -39,27 +50,28 @@ def packing_of(
 
     `unwritten` is one more stored number that means "missing", and `markers` are values that do.
     An axis keeps labels outside its valid range, which is often that of another convention.
-    `where` names the variable in warnings, and is empty for one that was not asked for.
     """
     sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower(), dtype.kind)
     stored = dtype if dtype.kind == "f" else np.dtype(dtype.str.replace(dtype.kind, sign))
     stated = [attrs.get("_FillValue"), attrs.get("missing_value"), unwritten]
     fills = {fill for value in stated for fill in _numbers(value, stored) if not math.isnan(fill)}
-    scale = _number(attrs["scale_factor"], np.dtype(float)) if "scale_factor" in attrs else 1
-    offset = _number(attrs["add_offset"], np.dtype(float)) if "add_offset" in attrs else 0
-    if not math.isfinite(scale + offset) and where:
-        warnings.warn(f"{where}: its scale_factor or add_offset is no number", stacklevel=2)
-    lower, upper = -math.inf, math.inf
-    if not is_axis and any(key in attrs for key in _RANGE):
-        lower, upper = _valid_range(attrs, stored, scale, offset, where)
+    scale, offset = _scale_and_offset(attrs)
+    lower, upper = _UNLIMITED if is_axis else _valid_range(attrs, stored)
     marked = _as_stored(markers, stored, scale, offset)
-    can_be_missing = bool(fills or marked) or (lower, upper) != (-math.inf, math.inf)
+    can_be_missing = bool(fills or marked) or (lower, upper) != _UNLIMITED
     if stored.kind == "f" and stored.itemsize == 2:  # `unpacked` widens these for the engine.
         stored = np.dtype(np.float32)
     result = _value_type(stored, attrs, can_be_missing)
     return Packing(
         stored, result, (*sorted(fills), *sorted(marked - fills)), lower, upper, scale, offset
     )
+
+
+def _scale_and_offset(attrs: Attributes) -> tuple[float, float]:
+    if not is_packed(attrs):
+        return 1, 0
+    scale, offset = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
+    return _number(scale, np.dtype(float)), _number(offset, np.dtype(float))
 
 
 def markers_of(attrs: Attributes) -> tuple[float, ...]:
@@ -111,39 +123,22 @@ def _numbers(value: object, stored: np.dtype) -> list[float]:
     return numbers.tolist()
 
 
-def _valid_range(
-    attrs: Attributes, stored: np.dtype, scale: float, offset: float, where: str
-) -> tuple[float, float]:
-    """The limits of the stored numbers, infinite where they exclude none."""
+def _valid_range(attrs: Attributes, stored: np.dtype) -> tuple[float, float]:
+    """The limits of the stored numbers, infinite where they exclude none.
+
+    A valid range outlives arithmetic, which leaves floats with a fill value. So it counts only if
+    it is given in the stored integers, or if nothing else can mark an unpacked variable's gaps.
+    """
     stated = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
-    if not isinstance(stated, list | np.ndarray) or len(stated) != 2:
-        return -math.inf, math.inf
-    limits = np.array([_number(limit, stored) for limit in stated])
-    if stored.kind == "f":
-        return _or_infinite(limits)
-    least, most = np.iinfo(stored).min, np.iinfo(stored).max
-    lower, upper = _or_infinite(limits)
-    if is_packed(attrs) and scale and any(np.asarray(x).dtype.kind == "f" for x in stated):
-        # CF gives the limits as stored numbers, but many files give them as values.
-        as_values = np.round((limits - offset) / scale)[:: 1 if scale > 0 else -1]
-        low, high = _or_infinite(as_values)
-        could_be_stored = not ((limits < least) | (limits > most) | (limits % 1 > 0)).any()
-        if not could_be_stored or not ((as_values < least - 1) | (as_values > most + 1)).any():
-            lower, upper = low, high
-        elif low <= most and high >= least:
-            if where and (max(low, least) < lower or min(high, most) > upper):
-                warnings.warn(
-                    f"{where}: its valid range, {lower:g} to {upper:g}, could be of the packed "
-                    "numbers or of the values; whatever either allows is kept",
-                    stacklevel=2,
-                )
-            lower, upper = min(lower, low), max(upper, high)
-    return lower if lower > least else -math.inf, upper if upper < most else math.inf
-
-
-def _or_infinite(limits: np.ndarray) -> tuple[float, float]:
-    lower, upper = np.where(np.isnan(limits), [-math.inf, math.inf], limits).tolist()
-    return lower, upper
+    if attrs.keys().isdisjoint(_RANGE) or np.shape(stated) != (2,):
+        return _UNLIMITED
+    assert isinstance(stated, list | np.ndarray)
+    in_integers = stored.kind != "f" and all(np.asarray(x).dtype.kind != "f" for x in stated)
+    if not in_integers and (is_packed(attrs) or "_FillValue" in attrs or "missing_value" in attrs):
+        return _UNLIMITED
+    lower, upper = (_number(limit, stored) for limit in stated)  # NaN if it is not stated.
+    held = np.finfo(stored) if stored.kind == "f" else np.iinfo(stored)
+    return lower if lower > held.min else -math.inf, upper if upper < held.max else math.inf
 
 
 def _value_type(stored: np.dtype, attrs: Attributes, can_be_missing: bool) -> np.dtype:
@@ -170,6 +165,8 @@ def without_packing(
     """The attributes of a variable once it is unpacked, and the encoding that packs it again."""
     kept = {key: value for key, value in attrs.items() if key not in (*_RANGE, *_ENCODING)}
     encoding = encoding | {key: attrs[key] for key in _ENCODING if key in attrs}
+    if "scale_factor" in attrs and packing.stored.kind != "f":
+        encoding["packing_step"] = abs(packing.scale)  # Unlike the others, it survives a join.
     if "_FillValue" not in attrs and "missing_value" not in attrs and packing.stored.kind != "f":
         invalid = [
             limit for limit in (packing.lower - 1, packing.upper + 1) if math.isfinite(limit)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import deflate
@@ -15,14 +15,16 @@ import numcodecs
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest
 from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, ZstdCodec
+from zarr.storage import FsspecStore
 
 from fastuq._engine import decoding
 from fastuq._engine.decoding import Decode
 from fastuq._engine.unpack import Packing
-from fastuq._io.formats import values
+from fastuq._io.formats import ReadOptions, values
 from fastuq._io.formats.chunked import Share, by_chunk, plain_key
-from fastuq._io.formats.zarr_remote import storage_options
 from fastuq._io.reading.lazy_array import (
     Attributes,
     Contents,
@@ -32,6 +34,7 @@ from fastuq._io.reading.lazy_array import (
     naming,
     outer,
 )
+from fastuq._io.reading.paths import storage_options
 
 _METADATA = ("zarr.json", ".zarray", ".zattrs")
 # Zarr 3's compressors, and numcodecs' for the same bytes.
@@ -42,22 +45,77 @@ _COMPRESSORS: dict[type, type] = {
 }
 _INFLATERS = {numcodecs.Zlib: deflate.zlib_decompress, numcodecs.GZip: deflate.gzip_decompress}
 _BATCH_BYTES = 16 << 20
+# Several times all of ERA5 on its 137 model levels.
+_MOST_VALUES = 10**15
 
 
-def open_zarr(path: str, wanted: list[str] | None) -> list[Contents]:
+def open_zarr(path: str, options: ReadOptions) -> list[Contents]:
     """Open a Zarr store lazily, unless its writer has not finished. Times are left as numbers."""
     folder = None if "://" in path else Path(path).absolute()
     # Noted first, so that a change while the description is being read counts as one.
     described = {} if folder is None else _metadata_files(folder, path)
-    options = storage_options(path) or None
+    try:
+        place = folder or _RemoteStore.from_url(path, storage_options(path), read_only=True)
+        store = _finished_store(place, path)
+        variables: dict[Hashable, xr.Variable] = dict(store.get_variables())
+    except ValueError as error:
+        if "rectilinear" not in str(error).lower():
+            raise
+        raise UnreadableError(
+            f"{path}: its chunks are rectilinear, which takes zarr 3.2 or later, and "
+            "ZARR_ARRAY__RECTILINEAR_CHUNKS=True in the environment"
+        ) from error
+    for name, array in store.members.items():
+        if isinstance(array, zarr.Array) and values.is_number(array.dtype):
+            raw = variables[name]
+            packing, attrs, encoding = _unpacking(raw, array)
+            if options.wants(name) or raw.dims == (name,):
+                values.check_variable(f"{path}: {name!r}", raw.shape, {**raw.attrs}, _MOST_VALUES)
+            # Of rectilinear chunks, which have several lengths along an axis, the longest counts.
+            chunks = tuple(int(np.max(lengths)) for lengths in raw.encoding["chunks"])
+            encoding["preferred_chunks"] = dict(zip(raw.dims, chunks, strict=True))
+            field = _Field(array, chunks, packing, path, described.get(name, []))
+            if folder is not None and chunks == raw.encoding["chunks"]:
+                field.find_fast_route(folder / name)
+            variables[name] = field.as_variable(raw.dims, attrs, encoding)
+    return [values.contents(variables, dict(store.get_attrs()))]
+
+
+class _RemoteStore(FsspecStore):
+    """A server that hides its listing, as many buckets do, says "forbidden" for what is absent."""
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        try:
+            return await super().get(key, prototype, byte_range)
+        except PermissionError:
+            if key.rpartition("/")[2] in (*_METADATA, ".zgroup", ".zmetadata"):
+                return None
+            # An absent chunk reads as the fill value. That must not happen once access has ended,
+            # or where the server does tell the absent from the forbidden.
+            array = key.partition("/")[0]
+            if any([await self.get(f"{array}/{name}", prototype) for name in _METADATA]):
+                try:
+                    await super().get(f"{array}/no-such-chunk", prototype)
+                except PermissionError:
+                    return None
+            raise
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        with contextlib.suppress(PermissionError):
+            async for name in super().list_dir(prefix):
+                yield name
+
+
+def _finished_store(place: Path | _RemoteStore, path: str) -> xr.backends.ZarrStore:
     try:
         # Consolidated metadata may be older than the mark.
-        group = zarr.open_group(
-            folder or path, mode="r", use_consolidated=False, storage_options=options
-        )
+        group = zarr.open_group(place, mode="r", use_consolidated=False)
     except FileNotFoundError as error:
         raise UnreadableError(
-            f"{path}: no Zarr group is there (NetCDF and GRIB files must be local)"
+            f"{path}: no Zarr group is there, or access to it is forbidden "
+            "(NetCDF and GRIB files must be local)"
         ) from error
     if group.attrs.get("fastuq_status") == "unfinished":
         raise UnreadableError(
@@ -67,18 +125,12 @@ def open_zarr(path: str, wanted: list[str] | None) -> list[Contents]:
     version = group.metadata.zarr_format
     group = zarr.open_group(group.store, mode="r", path=group.path, zarr_format=version)
     store = xr.backends.ZarrStore(group, mode="r", use_zarr_fill_value_as_mask=version == 2)
-    variables: dict[Hashable, xr.Variable] = dict(store.get_variables())
-    if not variables and folder is None and group.metadata.consolidated_metadata is None:
+    if not (store.members or isinstance(place, Path) or group.metadata.consolidated_metadata):
         raise UnreadableError(
             f"{path}: no arrays are listed there; a store on a server that lists nothing "
             "needs consolidated metadata (zarr.consolidate_metadata)"
         )
-    for name, array in store.members.items():
-        if isinstance(array, zarr.Array) and values.is_number(array.dtype):
-            source = _Source(array, path, folder and folder / name, described.get(name, []))
-            where = f"{path}, {name!r}" if wanted is None or name in wanted else ""
-            variables[name] = _unpacking(variables[name], source, where)
-    return [values.contents(variables, dict(store.get_attrs()))]
+    return store
 
 
 def _metadata_files(folder: Path, name: str) -> dict[str, list[InputFile]]:
@@ -90,29 +142,10 @@ def _metadata_files(folder: Path, name: str) -> dict[str, list[InputFile]]:
     }
 
 
-@dataclass(frozen=True)
-class _Source:
-    array: zarr.Array
-    name: str
-    """Of the store, for messages."""
-    folder: Path | None
-    """The array's own, if it is local."""
-    metadata: list[InputFile]
-
-    @contextlib.contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Wrap a read in this. It raises if the array was described anew, and names any error."""
-        with naming(self.name):
-            try:
-                yield
-            finally:
-                for file in self.metadata:
-                    file.check()
-
-
-def _unpacking(raw: xr.Variable, source: _Source, where: str) -> xr.Variable:
+def _unpacking(raw: xr.Variable, array: zarr.Array) -> tuple[Packing, Attributes, Attributes]:
+    """An array's packing, and its attributes and encoding once it is unpacked."""
     attrs: Attributes = {str(key): value for key, value in raw.attrs.items()}
-    array, unwritten = source.array, None
+    unwritten = None
     if array.metadata.zarr_format == 2:
         # xarray has put fill_value in the place of any attribute. That field also stands for
         # chunks that are not stored, and most writers default it to 0.
@@ -126,95 +159,87 @@ def _unpacking(raw: xr.Variable, source: _Source, where: str) -> xr.Variable:
     is_measured = array.dtype.kind == "f" or values.is_packed(attrs) or "units" in attrs
     markers = values.markers_of(attrs) if is_measured and not is_axis else ()
     packing = values.packing_of(
-        array.dtype, attrs, where, unwritten=unwritten, is_axis=is_axis, markers=markers
+        array.dtype, attrs, unwritten=unwritten, is_axis=is_axis, markers=markers
     )
-    attrs, encoding = values.without_packing(attrs, {**raw.encoding, "dtype": array.dtype}, packing)
-    return _Field(source, packing).as_variable(raw.dims, attrs, encoding)
+    return packing, *values.without_packing(attrs, {**raw.encoding, "dtype": array.dtype}, packing)
 
 
 class _Field(LazyArray):
     """A numeric array. Its values are the same whichever route reads them."""
 
-    def __init__(self, source: _Source, packing: Packing) -> None:
-        self.source, self.packing = source, packing
-        self.shape, self.dtype = source.array.shape, packing.dtype
-        self.chunks = _local_chunks(source, packing)
+    def __init__(
+        self,
+        array: zarr.Array,
+        chunks: tuple[int, ...],
+        packing: Packing,
+        store: str,
+        metadata: list[InputFile],
+    ) -> None:
+        """`store` is for messages. A read raises if a file of the `metadata` has changed."""
+        self.array, self.chunks, self.packing = array, chunks, packing
+        self.store, self.metadata = store, metadata
+        self.shape, self.dtype = array.shape, packing.dtype
+        self.folder: Path | None = None
+        """Where the chunks lie, if the fast route can read them."""
+        self.compressors: Sequence[numcodecs.abc.Codec] = ()
+
+    def find_fast_route(self, folder: Path) -> None:
+        """Take it if each chunk is a file in C order, with at most a compressor."""
+        array, stored = self.array, self.packing.stored
+        if not array.ndim or array.dtype.itemsize != stored.itemsize or array.filters:
+            return
+        if array.metadata.zarr_format == 2:
+            if array.order == "C":
+                self.folder, self.compressors = folder, array.compressors
+            return
+        kinds = [_COMPRESSORS.get(type(codec)) for codec in array.compressors]
+        serializer = array.metadata.codecs[0]  # That of the shards, if there are any.
+        if not isinstance(serializer, BytesCodec) or None in kinds or len(kinds) > 1:
+            return
+        is_big = getattr(serializer.endian, "value", serializer.endian) == "big"
+        self.packing = replace(self.packing, stored=stored.newbyteorder(">" if is_big else "<"))
+        self.folder, self.compressors = folder, [kind() for kind in kinds if kind]
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
-        array = self.source.array
-        if self.chunks is not None:
-            return by_chunk(wanted, array.chunks, partial(self.chunks.decode, out))
+        if self.folder is not None:
+            return by_chunk(wanted, self.chunks, partial(self._decode_chunk, out))
         if not wanted:
             return [partial(self._read_plainly, (), out, Share((), [], []))]
         # zarr fetches and decodes all the chunks of a call together, so a call gets few of them.
-        batch = list(array.chunks)
-        for axis in reversed(range(array.ndim)):
-            room = _BATCH_BYTES // (math.prod(batch) * array.dtype.itemsize)
+        batch = list(self.chunks)
+        for axis in reversed(range(len(batch))):
+            room = _BATCH_BYTES // (math.prod(batch) * self.array.dtype.itemsize)
             batch[axis] *= max(1, min(room, -(-self.shape[axis] // batch[axis])))
         return by_chunk(wanted, batch, partial(self._read_plainly, batch, out))
 
     def _read_plainly(self, batch: Sequence[int], out: np.ndarray, share: Share) -> None:
         corners = zip(share.position, batch, share.source, strict=True)
         key, picks = plain_key([n * length + np.r_[part] for n, length, part in corners])
-        with self.source.unchanged():
-            numbers = np.asarray(np.asarray(self.source.array.oindex[key])[picks])
+        with naming(self.store, self.metadata):
+            numbers = np.asarray(np.asarray(self.array.oindex[key])[picks])
             out[outer(share.target)] = values.unpacked(self.packing, numbers)
 
-
-def _local_chunks(source: _Source, packing: Packing) -> _LocalChunks | None:
-    """The fast route, if each chunk is a local file in C order with at most a compressor."""
-    array = source.array
-    if source.folder is None or not array.ndim or array.dtype.itemsize != packing.stored.itemsize:
-        return None
-    if array.metadata.zarr_format == 2:
-        is_plain = not array.filters and array.order == "C"
-        return _LocalChunks(source, packing, array.compressors[:1]) if is_plain else None
-    serializer, kinds = array.serializer, [type(codec) for codec in array.compressors]
-    if array.shards or array.filters or not isinstance(serializer, BytesCodec):
-        return None
-    if len(kinds) > 1 or any(kind not in _COMPRESSORS for kind in kinds):
-        return None
-    is_big = getattr(serializer.endian, "value", serializer.endian) == "big"
-    packing = replace(packing, stored=packing.stored.newbyteorder(">" if is_big else "<"))
-    return _LocalChunks(source, packing, [_COMPRESSORS[kind]() for kind in kinds])
-
-
-@dataclass(frozen=True)
-class _LocalChunks:
-    source: _Source
-    packing: Packing
-    compressors: Sequence[numcodecs.abc.Codec]
-    """One or none."""
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return self.source.array.chunks
-
-    def decode(self, out: np.ndarray, share: Share) -> None:
-        array, packing = self.source.array, self.packing
+    def _decode_chunk(self, out: np.ndarray, share: Share) -> None:
+        array, packing = self.array, self.packing
         key = array.metadata.encode_chunk_key(share.position)
-        with self.source.unchanged():
+        with naming(self.store, self.metadata):
             try:
-                file = InputFile.at(f"{self.source.folder}/{key}", self.source.name)
+                file = InputFile.at(f"{self.folder}/{key}", self.store)
             except FileNotFoundError:
+                fill = 0 if array.fill_value is None else array.fill_value
                 dtype = array.dtype.newbyteorder(packing.stored.byteorder)
-                share.fill(
-                    np.array(0 if array.fill_value is None else array.fill_value, dtype),
-                    packing,
-                    out,
-                )
+                share.fill(np.array(fill, dtype), packing, out)
                 return
             with file.unchanged():
                 data = file.read(0, file.size)
-            view = share.whole_view(out, self.shape, packing)
+            view = share.whole_view(out, self.chunks, packing)
+            nbytes = math.prod(self.chunks) * array.dtype.itemsize
             for codec in self.compressors:
-                data = _decompressed(
-                    codec, data, math.prod(self.shape) * array.dtype.itemsize, view
-                )
+                data = _decompressed(codec, data, nbytes, view)
             if data is view:
                 packing.unpack(view, view)
             else:
-                share.place(data, self.shape, packing, out)
+                share.place(data, self.chunks, packing, out)
 
 
 def _decompressed(

@@ -46,6 +46,8 @@ def joined_encoding(
         "preferred_chunks": {dim: max(stored.get(dim, 1), 1) for dim in sizes},
         "contiguous": is_contiguous(model),
     }
+    if step := max(tile.variable.encoding.get("packing_step", 0) for tile in tiles):
+        encoding["packing_step"] = step
     if not is_contiguous(model):
         blocked = [dim for dim in tiles[0].places if stored.get(dim, 1) > 1]
         encoding[_EDGES] = {dim: _free_cuts(tiles, dim, sizes[dim]) for dim in blocked}

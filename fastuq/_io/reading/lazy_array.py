@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -34,10 +34,17 @@ class UnreadableError(OSError):
 
 
 @contextmanager
-def naming(path: str) -> Iterator[None]:
-    """Turn whatever a format library raises into one line that names the file."""
+def naming(path: str, unchanged: Iterable[InputFile] = ()) -> Iterator[None]:
+    """Turn whatever a format library raises into one line that names the file.
+
+    It also raises if one of the files that should be `unchanged` is another by the end.
+    """
     try:
-        yield
+        try:
+            yield
+        finally:
+            for file in unchanged:
+                file.check()
     except (UnreadableError, ImportError, MemoryError):
         raise
     except (FileNotFoundError, PermissionError) as error:
@@ -84,14 +91,9 @@ class InputFile:
                 "start again once nothing is writing to it"
             )
 
-    @contextmanager
-    def unchanged(self) -> Iterator[None]:
+    def unchanged(self) -> AbstractContextManager[None]:
         """Wrap a read in this. It raises if the file is another by the end, and names any error."""
-        with naming(self.name):
-            try:
-                yield
-            finally:
-                self.check()
+        return naming(self.name, [self])
 
     def read_into(self, buffer: np.ndarray, offset: int) -> None:
         """Fill a contiguous array with the bytes from `offset` on. Call it under `unchanged`."""

@@ -1,15 +1,19 @@
-"""Expand paths and patterns into a list of files and stores."""
+"""Expand paths and patterns into a list of files and stores, and reach the remote ones."""
 
+import atexit
 import glob
+import importlib.util
 import os
 import re
 from collections.abc import Iterable, Mapping
+from concurrent.futures import wait
 from pathlib import Path
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # Wide patterns catch the index files that GRIB tools leave beside their inputs.
 _SIDECARS = (".idx", ".index", ".md5", ".sha256")
+_HTTP_ATTEMPTS = 6
 
 
 def is_url(path: str) -> bool:
@@ -53,11 +57,47 @@ def _expand(entry: str) -> list[str]:
 def _expand_url(pattern: str) -> list[str]:
     import fsspec
 
-    from fastuq._io.formats.zarr_remote import storage_options
-
     filesystem, path = fsspec.url_to_fs(pattern, **storage_options(pattern))
     return [filesystem.unstrip_protocol(match) for match in filesystem.glob(path)]
 
 
 def _natural_order(path: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path))]
+
+
+def storage_options(url: str) -> dict[str, object]:
+    """fsspec's options for a URL. Its cloud file systems retry by themselves; HTTP's does not."""
+    is_http = url.startswith(("http://", "https://"))
+    can_retry = is_http and importlib.util.find_spec("aiohttp_retry") is not None
+    return {"get_client": _http_client} if can_retry else {}
+
+
+async def _http_client(**options: object) -> object:
+    import asyncio
+
+    import aiohttp
+    from aiohttp_retry import ExponentialRetry, RetryClient
+
+    async def receive(response: aiohttp.ClientResponse) -> bool:
+        """The body is read within the attempt, so that one which breaks off is fetched again."""
+        await response.read()
+        if response.status == 403:
+            raise PermissionError(f"the server forbids {response.url.path} (403)")
+        return True
+
+    retries = ExponentialRetry(
+        _HTTP_ATTEMPTS,
+        statuses={429},  # And any 5xx.
+        exceptions={aiohttp.ClientConnectionError, aiohttp.ClientPayloadError},
+        evaluate_response_callback=receive,
+    )
+    client = RetryClient(retry_options=retries, **options)  # type: ignore[arg-type]
+    loop = asyncio.get_running_loop()
+
+    @atexit.register
+    def close() -> None:
+        """zarr never closes its client, and aiohttp would complain of that as Python ends."""
+        if loop.is_running():
+            wait([asyncio.run_coroutine_threadsafe(client.close(), loop)], timeout=1)
+
+    return client

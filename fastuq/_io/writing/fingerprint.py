@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from fastuq._io.formats.zarr_remote import storage_options
+from fastuq._io.reading.paths import storage_options
 from fastuq._version import __version__
 
 _ZARR_METADATA = ("zarr.json", ".zmetadata", ".zgroup", ".zattrs")

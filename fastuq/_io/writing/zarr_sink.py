@@ -1,6 +1,6 @@
 """The Zarr output, which is written block by block and can be resumed after a kill.
 
-docs/operations.md gives the format. Progress is known from markers alone: a finished chunk that
+docs/reference/stored-formats.md gives the format. Progress is known from markers alone: a finished chunk that
 is all NaN leaves no file, and looks like one never written.
 """
 
@@ -142,7 +142,11 @@ def _write_empty(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) 
     """Write the labels, and the metadata of arrays that read as NaN until they are written."""
     import zarr
 
-    skeleton(template, shapes).to_zarr(path, zarr_format=3, consolidated=False)
+    checked = [zarr.codecs.ZstdCodec(checksum=True)]  # Zarr's default would not notice damage.
+    labels = skeleton(template, shapes).copy()
+    for variable in labels.variables.values():
+        variable.encoding["compressors"] = checked
+    labels.to_zarr(path, zarr_format=3, consolidated=False)
     group, attrs = zarr.open_group(path, mode="r+"), field_attributes(template)
     for name, shape in shapes.items():
         field = template.variables[name]
@@ -151,6 +155,7 @@ def _write_empty(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) 
             shape=field.shape,
             dtype=field.dtype,
             chunks=chunk_sizes(field, shape),
+            compressors=checked,
             fill_value=np.nan if field.dtype.kind == "f" else field.dtype.type(),
             dimension_names=[str(dim) for dim in field.dims],
             attributes={key: np.asarray(value).tolist() for key, value in attrs[name].items()},
