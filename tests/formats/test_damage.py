@@ -118,7 +118,7 @@ def test_rectilinear_chunks_are_read_or_refused_with_the_cure(tmp_path):
     (path / "v" / "c").mkdir()
     for number, part in enumerate([whole[:2], whole[2:]]):
         (path / "v" / "c" / str(number)).write_bytes(part.astype("<f8").tobytes())
-    with pytest.raises(OSError, match="rectilinear.*ZARR_ARRAY__RECTILINEAR_CHUNKS"):
+    with pytest.raises(OSError, match=r"rectilinear.*ZARR_ARRAY__RECTILINEAR_CHUNKS"):
         open_forecast(path)
     if "rectilinear_chunks" in zarr.config.get("array"):
         with zarr.config.set({"array.rectilinear_chunks": True}):

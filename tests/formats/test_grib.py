@@ -137,19 +137,6 @@ def test_unnamed_parameters_open_beside_the_others(tmp_path):
     assert means(open_forecast(written(tmp_path / "g", unnamed[0]))) == {"unknown": 250}
 
 
-def test_percentiles_and_probabilities_are_told_apart(tmp_path):
-    levels = [message(p, productDefinitionTemplateNumber=6, percentileValue=p) for p in (10, 90)]
-    assert means(open_forecast(written(tmp_path / "f", *levels))) == {"t_p10": 10, "t_p90": 90}
-    above = {
-        "productDefinitionTemplateNumber": 5,
-        "probabilityType": 1,
-        "scaleFactorOfUpperLimit": 1,
-    }
-    events = [message(x, **above, scaledValueOfUpperLimit=x) for x in (2735, 3000)]
-    found = means(open_forecast(written(tmp_path / "g", *events)))
-    assert found == {"t_above_273.5": 2735, "t_above_300": 3000}
-
-
 def test_layers_that_share_their_top(tmp_path):
     def soil(top, bottom):
         sides = {"First": top, "Second": bottom}

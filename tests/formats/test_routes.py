@@ -51,7 +51,9 @@ def values_of(numbers, attrs, box, dtype):
     missing = np.ones(numbers.shape, bool)
     missing[box] = numbers[box] == 3
     if "valid_range" in attrs:
-        missing |= (numbers < 20) | (numbers > 100) | (numbers == 50)
+        missing |= numbers == 50
+        if numbers.dtype.kind != "f":  # Beside a fill value, the range of floats may be stale.
+            missing |= (numbers < 20) | (numbers > 100)
     values = numbers.astype(dtype)
     if "scale_factor" in attrs:
         values = values * dtype.type(attrs["scale_factor"]) + dtype.type(attrs["add_offset"])
@@ -188,7 +190,7 @@ def test_zarr(tmp_path, monkeypatch, fast_reads):
         write_zarr(rng, path, numbers, attrs, box, chunks)
         fast = pickle.loads(pickle.dumps(open_forecast(path, chunks=None).v))
         with monkeypatch.context() as patch:
-            patch.setattr(zarr_reader, "_local_chunks", lambda *_: None)
+            patch.setattr(zarr_reader._Field, "find_fast_route", lambda *_: None)
             plain = open_forecast(path, chunks=None).v
         reads = [lambda key, array=array: array[key].values for array in (fast, plain)]
         check(rng, *reads, numbers, attrs, box)

@@ -267,6 +267,6 @@ def test_paths_and_chunks(tmp_path):
     (tmp_path / "f9.nc.idx").touch()
     found = resolve_paths([tmp_path / "f*", tmp_path / "f9.nc"])
     assert found == [str(tmp_path / "f9.nc"), str(tmp_path / "f10.nc")]
-    array = open_forecast(found).t2m
+    array = open_forecast(dict(zip("ab", found, strict=True))).t2m
     assert disk_chunks(array) == {"model": 1, "time": 2, "member": 1, "lat": 3, "lon": 4}
     assert array.chunksizes["member"] == (4,)

@@ -35,7 +35,7 @@ def runs(starts=(0, 12), leads=(6, 12, 18), stations="ABC"):
 
 def opened(tmp_path, parts):
     return open_forecast(
-        write_all(tmp_path, {f"f{i:02}.nc": p for i, p in enumerate(parts)})
+        write_all(tmp_path, {f"{chr(97 + i)}.nc": p for i, p in enumerate(parts)})
     ).load()
 
 
@@ -165,21 +165,6 @@ MISFITS = {
 def test_parts_of_different_things_are_refused(tmp_path, cause):
     with pytest.raises(ValueError, match=cause):
         opened(tmp_path, MISFITS[cause](ensemble()))
-
-
-DOUBTS = {
-    "on no stated level": lambda a: {"a.nc": a.assign_coords(level=500), "b.nc": a},
-    "different quantities": lambda a: {
-        "a.nc": a[:3].assign_attrs(standard_name="air_temperature"),
-        "b.nc": a[3:].assign_attrs(standard_name="dew_point_temperature"),
-    },
-}
-
-
-@pytest.mark.parametrize("doubt", DOUBTS)
-def test_a_doubtful_join_gets_a_warning(tmp_path, doubt):
-    with pytest.warns(RuntimeWarning, match=doubt):
-        open_forecast(write_all(tmp_path, DOUBTS[doubt](ensemble())))
 
 
 @pytest.mark.parametrize("parts", [[runs()], list(runs().transpose("step", ...))])
@@ -374,7 +359,9 @@ def test_netcdf_without_chunks_loads_no_other_format_s_library(tmp_path):
     assert loaded & {"eccodes", "h5py", "zarr", "fastuq._io.tables.table_reader"} == set()
 
 
-@pytest.mark.parametrize("tag", ["{:03}", "f{:03}", "{}h", "20240101{:02}"])
+@pytest.mark.parametrize(
+    "tag", ["{:03}", "f{:03}", "{}h", "20240101{:02}", "fc-{}", "day{}", "t{}z", "r{:02}"]
+)
 def test_files_that_differ_by_a_name_that_may_be_a_time_are_refused(tmp_path, tag):
     paths = [tmp_path / f"run_{tag.format(lead)}.nc" for lead in (6, 12, 18)]
     for path in paths:

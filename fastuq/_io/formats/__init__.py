@@ -17,6 +17,7 @@ from fastuq._io.reading.lazy_array import Contents
 from fastuq._io.reading.paths import is_url
 from fastuq._io.tables.number_store import NumberStore
 from fastuq._io.tables.table_options import TableOptions
+from fastuq._labels.preparing.assumptions import Assumptions
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
 # HDF5 allows a user block before its signature, and GRIB a bulletin header.
@@ -35,6 +36,7 @@ class ReadOptions:
     table: TableOptions = field(default_factory=TableOptions)
     files: int = 1
     """How many files the call opens."""
+    assume: Assumptions = field(default_factory=dict)
     store: NumberStore = field(default_factory=NumberStore)
 
     def wants(self, name: str) -> bool:

@@ -12,10 +12,12 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._base.messages import advice
 from fastuq._engine.decoding import Decode
+from fastuq._engine.unpack import Packing
 from fastuq._io.formats import ReadOptions
 from fastuq._io.formats.grib_framing import Spans
 from fastuq._io.formats.grib_names import names_apart, plain_name
@@ -38,6 +40,7 @@ try:
 
     from fastuq._io.formats.grib_grid import Geography
     from fastuq._io.formats.grib_messages import Entry, geography, read_rows, read_values, scan
+    from fastuq._io.formats.grib_quantity import NCEP
 except (ImportError, RuntimeError) as error:
     raise ImportError("reading GRIB needs the extra 'grib': pip install cfgrib eccodes") from error
 
@@ -45,7 +48,7 @@ _K = TypeVar("_K")
 Series = tuple[Attributes, list[Entry]]
 """The attributes and the messages of one variable."""
 
-_NCEP = "kwbc"
+_KINDS_OF_FORECAST = {"quantile": "quantile level", "threshold": "event"}
 _MISSING = 2**31 - 1
 """What ecCodes gives for a side of a layer that a message leaves open."""
 
@@ -125,7 +128,7 @@ def _by_window(attrs: Attributes, entries: list[Entry]) -> list[Series]:
     if not quantity.statistic or any(e.labels.window is None or e.labels.month for e in entries):
         return [(attrs, entries)]
     series: dict[str, list[Entry]] = defaultdict(list)
-    is_split, is_ncep = False, quantity.about.get("GRIB_centre") == _NCEP
+    is_split, is_ncep = False, quantity.about.get("GRIB_centre") == NCEP
     for ending in _grouped(entries, lambda entry: (entry.labels.time, entry.labels.step)).values():
         by_length = _grouped(ending, lambda entry: entry.labels.window or 0.0)
         for length, group in by_length.items():
@@ -162,7 +165,7 @@ def _by_start(entries: list[Entry]) -> Iterable[list[Entry]]:
     return [entries]
 
 
-def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[float]]:
+def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[object]]:
     """Each label that the messages state, by the name of its coordinate."""
     labels = [entry.labels for entry in entries]
     columns = dict(zip(labels[0]._fields, zip(*labels, strict=True), strict=True))
@@ -172,10 +175,24 @@ def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[floa
         before = np.array(columns["time"], "M8[s]").astype("M8[D]") - np.timedelta64(1, "D")
         months = np.array(columns["month"], "M8[s]").astype("M8[M]") - before.astype("M8[M]")
         lead, columns["forecastMonth"] = "forecastMonth", tuple(months.astype(int).tolist())
-    found: dict[str, Sequence[float]] = {}
-    for key in ("number", "time", lead, "level", "directionNumber", "frequencyNumber"):
+    # Variables share a dimension of one name, and the thresholds of each have units of their own.
+    names = {
+        "level": attrs.get("GRIB_typeOfLevel"),
+        "threshold": f"{attrs.get('probability_of')}_threshold",
+    }
+    found: dict[str, Sequence[object]] = {}
+    for key in (
+        "number",
+        "time",
+        lead,
+        "level",
+        "directionNumber",
+        "frequencyNumber",
+        "quantile",
+        "threshold",
+    ):
         if None not in columns[key]:
-            found[str(attrs.get("GRIB_typeOfLevel", key)) if key == "level" else key] = columns[key]
+            found[str(names.get(key) or key)] = columns[key]
         elif any(label is not None for label in columns[key]):
             raise ValueError(f"only some of its messages state a {key}")
     return found
@@ -187,13 +204,16 @@ def _hypercube(
     coords: dict[Hashable, xr.Variable] = {}
     places: dict[str, np.ndarray] = {}
     for key, column in _columns(entries, attrs).items():
-        labels, at = np.unique(column, return_inverse=True)
+        at, labels = pd.factorize(np.array(column), sort=not isinstance(column[0], str))
         origin = "level" if key == attrs.get("GRIB_typeOfLevel") else key
         about = {"long_name": f"original GRIB coordinate for key: {origin}({key})", "units": "1"}
         about |= COORD_ATTRS.get(key, {})
         if about.get("stored_direction") == "decreasing":
             labels, at = labels[::-1], labels.size - 1 - at
-        if labels.size > 1:
+        # Even one quantile or threshold is a dimension, which says what kind of forecast this is.
+        if kind := _KINDS_OF_FORECAST.get(key.rpartition("_")[2]):
+            about = {"long_name": kind}
+        if labels.size > 1 or kind:
             coords[key], places[key] = xr.Variable(key, labels, about), at
         else:
             coords[key] = xr.Variable((), labels[0], about)
@@ -220,7 +240,7 @@ def _hypercube(
         coords[f"{name}_window"] = window
         attrs = attrs | {WINDOW_LINK: f"{name}_window"}
     chunks = dict.fromkeys(places, 1) | grid.sizes
-    array = _Messages(file, spans, shape, grid)
+    array = _Messages(file, spans, shape, grid, entries[0].quantity.least)
     field = array.as_variable(tuple(chunks), attrs, {"preferred_chunks": chunks})
     return Contents({**coords, name: field}, list(coords), dict(entries[0].quantity.about))
 
@@ -268,9 +288,12 @@ class _Messages(LazyArray):
         spans: dict[tuple[int, ...], Spans],
         shape: tuple[int, ...],
         grid: Geography,
+        least: float,
     ) -> None:
+        """Values below `least` are missing."""
         self.file, self.spans, self.order, self.label_axes = file, spans, grid.order, len(shape)
         self.shape, self.dtype = (*shape, *grid.sizes.values()), np.dtype(np.float32)
+        self.masking = Packing(self.dtype, self.dtype, lower=least)
 
     def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
         labels = [index.tolist() for index in wanted[: self.label_axes]]
@@ -300,6 +323,7 @@ class _Messages(LazyArray):
     def _decode_in_place(self, spans: Spans, out: np.ndarray) -> None:
         with self.file.unchanged():
             read_values(self.file, spans, out)
+        self.masking.unpack(out, out)
 
     def _decode_region(
         self, spans: Spans, rows: range, region: tuple[slice | np.ndarray, ...], out: np.ndarray
@@ -307,6 +331,7 @@ class _Messages(LazyArray):
         """`region` counts from the first of `rows`, which are all if the order must be changed."""
         with self.file.unchanged():
             field = read_rows(self.file, spans, self.shape[self.label_axes :], rows)
+        self.masking.unpack(field, field)
         if not self.order.is_in_rows:
             field = self.order.in_rows(field).reshape(field.shape)
         out[...] = field[region]

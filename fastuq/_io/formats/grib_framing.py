@@ -29,7 +29,7 @@ _LONGEST_GAP = 1 << 20
 # For GRIB 2's common product templates: where in section 4 the member's number is, and where the
 # date on which a time window ends.
 _MEMBER_AT = {1: 35, 11: 35}
-_WINDOW_END_AT = {8: 34, 11: 37}
+_WINDOW_END_AT = {8: 34, 9: 47, 10: 35, 11: 37, 12: 36}
 # ECMWF's local definitions in GRIB 1 that have the member's number in the 50th byte of section 1.
 _ECMWF, _ECMWF_ENSEMBLES = 98, (1, 30, 36)
 # The sections that may follow each one in GRIB 2. After 7 comes the end, or a further field.
@@ -50,6 +50,8 @@ class Framed(NamedTuple):
     """Seconds since 1970, if the field states a real date."""
     member: int | None
     """None unless it was taken out of `header`."""
+    hides_end: bool = False
+    """Whether `header` counts the end of its time window from the start, in place of a date."""
 
 
 def framed_fields(file: InputFile) -> Iterator[Framed]:
@@ -187,6 +189,7 @@ def _framed_2(spans: Spans, discipline: int, sections: dict[int, bytes]) -> Fram
     if at := _MEMBER_AT.get(template):
         member, product[at] = product[at], 0
     if at := _WINDOW_END_AT.get(template):
-        product[at : at + 7] = bytes(7)
+        end = seconds_since_1970(*struct.unpack_from(">H4B", product, at))
+        product[at : at + 7] = (0 if end is None else max(end - (start or 0), 0)).to_bytes(7)
     header = b"".join([bytes([2, discipline]), origin, sections[2], sections[3], product])
-    return Framed(spans, header, start, member)
+    return Framed(spans, header, start, member, template in _WINDOW_END_AT)

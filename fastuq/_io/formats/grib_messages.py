@@ -1,13 +1,11 @@
-"""A GRIB message's description, which ecCodes gives and which is remembered, and its values."""
+"""A GRIB message's labels, which ecCodes gives and which are remembered, and its values."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import math
-import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -15,12 +13,6 @@ import eccodes
 import numpy as np
 from cfgrib import Message
 from cfgrib.cfmessage import GRIB_STEP_UNITS_TO_SECONDS
-from cfgrib.dataset import (
-    DATA_ATTRIBUTES_KEYS,
-    EXTRA_DATA_ATTRIBUTES_KEYS,
-    GLOBAL_ATTRIBUTES_KEYS,
-    GRID_TYPE_MAP,
-)
 
 from fastuq._base.netcdf_lock import file_lock
 from fastuq._engine.decoding import empty
@@ -33,37 +25,16 @@ from fastuq._io.formats.grib_framing import (
     seconds_since_1970,
 )
 from fastuq._io.formats.grib_grid import Geography, geography_of
-from fastuq._io.formats.grib_names import DISTINCTIONS
-from fastuq._io.reading.lazy_array import Attributes, InputFile
+from fastuq._io.formats.grib_quantity import Quantity, integer, quantile_level, quantity_in, real
+from fastuq._io.reading.lazy_array import InputFile
 from fastuq._labels.dates import add_months
 
-# Statistics over one span of time. The others are nested, such as a mean of daily totals.
-_STATISTICS = ("accum", "avg", "max", "min", "diff", "rms", "sd")
 _MONTHS_IN_UNIT = {3: 1, 4: 12}
-_PROBABILITIES = {
-    0: "below_{0}",
-    1: "above_{1}",
-    2: "from_{0}_to_{1}",
-    3: "above_{0}",
-    4: "below_{1}",
-}
+_SECONDS_IN_UNIT: dict[int | None, int | None] = dict(enumerate(GRIB_STEP_UNITS_TO_SECONDS))
 _MOST_REMEMBERED = 100_000
 
 _has_threads = "THREADS" in eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED)
 _turn = contextlib.nullcontext if _has_threads else file_lock
-
-
-@dataclass(frozen=True, eq=False)
-class Quantity:
-    """What the messages of one variable share. Equal quantities are the same object."""
-
-    attrs: Attributes
-    about: Attributes
-    """The producer, as the dataset's attributes."""
-    grid: str
-    """A digest of the grid's description."""
-    statistic: str | None
-    """What was done over each time window: accum, avg, max and so on."""
 
 
 class Labels(NamedTuple):
@@ -77,13 +48,16 @@ class Labels(NamedTuple):
     level: float | None
     directionNumber: int | None
     frequencyNumber: int | None
+    quantile: float | None
+    threshold: str | None
+    """The event whose probability the message holds, such as ">1 kg m-2"."""
     bottom: float | None
     """The other side of a layer."""
     window: float | None
     """Its length, in hours."""
-    month: int | None = None
+    month: int | None
     """For a monthly statistic, the month's first moment, in seconds since 1970."""
-    nominal_time: int | None = None
+    nominal_time: int | None
     """The start under which the members of a lagged seasonal forecast are issued."""
 
 
@@ -94,7 +68,6 @@ class Entry(NamedTuple):
 
 
 _described: dict[bytes, tuple[Quantity, Labels]] = {}
-_quantities: weakref.WeakValueDictionary[str, Quantity] = weakref.WeakValueDictionary()
 _geographies: dict[str, Geography] = {}
 _MOST_GEOGRAPHIES = 4
 
@@ -119,9 +92,10 @@ def _relabelled(labels: Labels, framed: Framed) -> Labels:
 
 def _describe(file: InputFile, framed: Framed, key: bytes) -> tuple[Quantity, Labels]:
     message = _parsed(file, framed.spans)
-    quantity = _quantity(message)
-    labels, follows_calendar = _labels(message, quantity)
-    if labels == _relabelled(labels, framed) and not follows_calendar:
+    quantity, event = quantity_in(message)
+    labels, follows_calendar = _labels(message, quantity, event)
+    hides_end = framed.hides_end or _stated_end(message) is None
+    if labels == _relabelled(labels, framed) and hides_end and not follows_calendar:
         if len(_described) >= _MOST_REMEMBERED:
             _described.clear()
         _described[key] = quantity, labels
@@ -180,118 +154,54 @@ def _unpacked_by_eccodes(message: bytes) -> np.ndarray:
             eccodes.codes_release(handle)
 
 
-def _get(message: Message, key: str) -> object:
-    """A key's value, or None. `key` may end in :int or :float."""
-    if not eccodes.codes_is_defined(message.codes_id, key.partition(":")[0]):
-        return None
-    try:
-        return message[key]
-    except (KeyError, eccodes.CodesInternalError):
-        return None
-
-
-def _integer(message: Message, key: str) -> int | None:
-    return value if isinstance(value := _get(message, f"{key}:int"), int) else None
-
-
-def _real(message: Message, key: str) -> float | None:
-    return value if isinstance(value := _get(message, f"{key}:float"), float) else None
-
-
-def _stated(message: Message, keys: list[str]) -> Attributes:
-    return {f"GRIB_{key}": value for key in keys if (value := _get(message, key)) is not None}
-
-
-def _quantity(message: Message) -> Quantity:
-    attrs, about = _stated(message, DATA_ATTRIBUTES_KEYS), _stated(message, GLOBAL_ATTRIBUTES_KEYS)
-    attrs["GRIB_stepUnits"] = 1  # Steps are always given in hours.
-    attrs |= _distinctions(message, attrs)
-    attrs, about = ({k: v for k, v in a.items() if v != "unknown"} for a in (attrs, about))
-    grid, statistic = str(_get(message, "md5GridSection")), _statistic(message, attrs)
-    identity = repr((attrs, about, grid, statistic, _get(message, "totalNumber")))
-    if known := _quantities.get(identity):
-        return known
-    grid_keys = GRID_TYPE_MAP.get(str(attrs.get("GRIB_gridType")), [])
-    attrs |= _stated(message, sorted(EXTRA_DATA_ATTRIBUTES_KEYS + grid_keys))
-    attrs["long_name"] = attrs.get("GRIB_name", f"original GRIB paramId: {attrs['GRIB_paramId']}")
-    attrs["units"] = attrs.get("GRIB_units", "1")
-    if attrs.get("GRIB_cfName", "unknown") != "unknown":
-        attrs["standard_name"] = attrs["GRIB_cfName"]
-    about["Conventions"] = "CF-1.7"
-    if "GRIB_centreDescription" in about:
-        about["institution"] = about["GRIB_centreDescription"]
-    return _quantities.setdefault(identity, Quantity(attrs, about, grid, statistic))
-
-
-def _distinctions(message: Message, attrs: Attributes) -> Attributes:
-    """The attributes that tell apart what ecCodes calls by one name, or by none."""
-    found: Attributes = {key: _integer(message, key) for key in DISTINCTIONS}
-    is_first_edition = message["edition"] == 1
-    if not attrs.setdefault("GRIB_paramId", 0):
-        codes = ["discipline", "parameterCategory", "parameterNumber"]
-        codes = ["table2Version", "indicatorOfParameter"] if is_first_edition else codes
-        found["parameterCode"] = "_".join(str(_integer(message, key)) for key in codes)
-    if attrs.get("GRIB_typeOfLevel") == "unknown":
-        code = "indicatorOfTypeOfLevel" if is_first_edition else "typeOfFirstFixedSurface"
-        found["surfaceCode"] = _integer(message, code)
-    if (kind := _integer(message, "probabilityType")) is not None:
-        limits = [
-            (_integer(message, f"scaledValueOf{side}Limit") or 0)
-            * 0.1 ** (_integer(message, f"scaleFactorOf{side}Limit") or 0)
-            for side in ("Lower", "Upper")
-        ]
-        form = _PROBABILITIES.get(kind, f"event{kind}_{{0}}_{{1}}")
-        found["probability"] = form.format(*(f"{limit:g}" for limit in limits))
-    return {f"GRIB_{key}": value for key, value in found.items() if value is not None}
-
-
-def _statistic(message: Message, attrs: Attributes) -> str | None:
-    step_type = attrs.get("GRIB_stepType")
-    if step_type in _STATISTICS:
-        return str(step_type)
-    if _month(message) is not None:
-        return {"fcmean": "avg", "fcmax": "max", "fcmin": "min", "fcstdev": "sd"}.get(
-            str(attrs.get("GRIB_dataType")), "avg"
-        )
-    # In edition 1, ECMWF marks its totals since the start as instants.
-    is_total = step_type == "instant" and _get(message, "stepTypeForConversion") == "accum"
-    return "accum" if is_total else None
-
-
 def _date(message: Message, date_key: str, time_key: str) -> int | None:
-    date, time = _integer(message, date_key) or 0, _integer(message, time_key) or 0
+    date, time = integer(message, date_key) or 0, integer(message, time_key) or 0
     return seconds_since_1970(date // 10000, date // 100 % 100, date % 100, *divmod(time, 100))
 
 
-def _month(message: Message) -> int | None:
-    return seconds_since_1970(*divmod(_integer(message, "verifyingMonth") or 0, 100), 1, 0, 0)
+def _stated_end(message: Message) -> int | None:
+    """The date on which edition 2 says that a plain time window ends."""
+    if integer(message, "numberOfTimeRange") != 1:
+        return None
+    parts = ("year", "month", "day", "hour", "minute")
+    return seconds_since_1970(
+        *(integer(message, f"{p}OfEndOfOverallTimeInterval") or 0 for p in parts)
+    )
 
 
-def _labels(message: Message, quantity: Quantity) -> tuple[Labels, bool]:
+def _labels(message: Message, quantity: Quantity, event: str | None) -> tuple[Labels, bool]:
     """A message's labels, and whether its step or month would be another at another start."""
-    time, month = _date(message, "dataDate", "dataTime"), _month(message)
+    time = _date(message, "dataDate", "dataTime")
+    month = seconds_since_1970(*divmod(integer(message, "verifyingMonth") or 0, 100), 1, 0, 0)
     begin, end = _hours(message, "startStep"), _hours(message, "endStep")
+    last = _stated_end(message)
     if span := time is not None and _calendar_span(message, time):
         begin, end = ((moment - time) / 3600 for moment in span)
         first = datetime.fromtimestamp(span[0], UTC)
         is_month = first.day == 1 and span[0] % 86400 == 0 and 28 * 24 <= end - begin <= 31 * 24
         month = span[0] if is_month and quantity.statistic else month
+    elif time is not None and last is not None and last > time and end is not None:
+        # NDFD's steps can be a whole window off. An end that is not after the start was never set.
+        length, end = end - (begin or 0), (last - time) / 3600
+        begin = end - length
     if quantity.statistic == "accum" and quantity.attrs.get("GRIB_stepType") == "instant":
         begin = 0
-    window = None
+    window = quantity.hours
     # A statistic of no length, later than the start, has left its window out.
     if quantity.statistic and begin is not None and end is not None and (begin < end or not end):
-        window = end - begin
-    level, bottom = _real(message, "level"), _real(message, "bottomLevel")
+        window = window or round(end - begin, 9)
+    level, bottom = real(message, "level"), real(message, "bottomLevel")
     if level == bottom and str(quantity.attrs.get("GRIB_typeOfLevel")).endswith("Layer"):
-        bottom = _real(message, "topLevel")  # ECMWF's soil layers go by their bottoms.
+        bottom = real(message, "topLevel")  # ECMWF's soil layers go by their bottoms.
     labels = Labels(
-        _integer(message, "number"),
+        integer(message, "number"),
         time,
         end,
         level,
-        _integer(message, "directionNumber"),
-        _integer(message, "frequencyNumber"),
+        integer(message, "directionNumber"),
+        integer(message, "frequencyNumber"),
+        quantile_level(message),
+        event,
         bottom,
         window,
         month,
@@ -301,18 +211,17 @@ def _labels(message: Message, quantity: Quantity) -> tuple[Labels, bool]:
 
 
 def _hours(message: Message, key: str) -> float | None:
-    steps, unit = _integer(message, key), _integer(message, "stepUnits")
-    seconds = dict(enumerate(GRIB_STEP_UNITS_TO_SECONDS)).get(-1 if unit is None else unit)
+    steps, seconds = integer(message, key), _SECONDS_IN_UNIT.get(integer(message, "stepUnits"))
     return None if steps is None or seconds is None else steps * seconds / 3600
 
 
 def _calendar_span(message: Message, time: int) -> tuple[int, int] | None:
     """The begin and end of a step range in months or years, which ecCodes counts as 30 days."""
     if message["edition"] == 1:
-        unit = _integer(message, "unitOfTimeRange")
-        first, last = _integer(message, "P1") or 0, _integer(message, "P2") or 0
-        is_range = _integer(message, "timeRangeIndicator") in (2, 3, 4, 5)
-        if _integer(message, "timeRangeIndicator") == 10:
+        unit = integer(message, "unitOfTimeRange")
+        first, last = integer(message, "P1") or 0, integer(message, "P2") or 0
+        is_range = integer(message, "timeRangeIndicator") in (2, 3, 4, 5)
+        if integer(message, "timeRangeIndicator") == 10:
             first = 256 * first + last
         steps = [(unit, first), (unit, last - first if is_range else 0)]
     else:
@@ -320,7 +229,7 @@ def _calendar_span(message: Message, time: int) -> tuple[int, int] | None:
             ("indicatorOfUnitOfTimeRange", "forecastTime"),
             ("indicatorOfUnitForTimeRange", "lengthOfTimeRange"),
         ]
-        steps = [(_integer(message, unit), _integer(message, count) or 0) for unit, count in keys]
+        steps = [(integer(message, unit), integer(message, count) or 0) for unit, count in keys]
     if not any(unit in _MONTHS_IN_UNIT for unit, _ in steps):
         return None
     moments = [time]
@@ -330,6 +239,5 @@ def _calendar_span(message: Message, time: int) -> tuple[int, int] | None:
             later = add_months(np.array([moments[-1]], "M8[s]"), months, "step")
             moments.append(int(later.astype("M8[s]").astype(np.int64)[0]))
         else:
-            seconds = dict(enumerate(GRIB_STEP_UNITS_TO_SECONDS)).get(unit or 0) or 0
-            moments.append(moments[-1] + count * seconds)
+            moments.append(moments[-1] + count * (_SECONDS_IN_UNIT.get(unit) or 0))
     return moments[1], moments[2]

@@ -19,7 +19,7 @@ DISTINCTIONS = {
     "scaledValueOfFirstSize": "size{}",
     "scaledValueOfFirstWavelength": "wavelength{}",
     "derivedForecast": "derived{}",
-    "percentileValue": "p{}",
+    "quantiles": "quantiles",
     "probability": "{}",
     "tileIndex": "tile{}",
     "layerBottom": "to_{:g}",
@@ -32,7 +32,9 @@ _WITHIN_A_FILE = ("stepType", "dataType")
 
 
 def plain_name(attrs: Described) -> str:
-    """The name that cfgrib gives."""
+    """The name that cfgrib gives, or NAME_probability."""
+    if "probability_of" in attrs:
+        return f"{attrs['probability_of']}_probability"
     name = attrs.get("GRIB_cfVarName", "unknown")
     return str(attrs.get("GRIB_shortName", name) if name in ("unknown", "undef") else name)
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 
+import numpy as np
 import xarray as xr
 
 from fastuq._base.messages import advice
@@ -19,6 +20,7 @@ from fastuq._io.reading.repeats import with_label
 from fastuq._io.reading.source import FileFields, open_sources
 from fastuq._io.tables.table_options import TableOptions, checked_table_options
 from fastuq._labels.frame import coarsenable, is_window
+from fastuq._labels.preparing.assumptions import Assumptions, assume_attributes, assumed
 
 
 def open_forecast(
@@ -27,6 +29,7 @@ def open_forecast(
     var: str | Sequence[str] | None = None,
     member_dim: str | None = None,
     table: TableOptions | None = None,
+    assume: Assumptions | None = None,
     chunks: Chunks | None = "auto",
 ) -> xr.Dataset:
     """Open forecasts or observations as one lazy dataset. Nothing is written beside them.
@@ -47,6 +50,10 @@ def open_forecast(
     table
         How to read CSV files, where their columns do not speak for themselves:
         `{"time": "Datum", "members": "GFS:UKMO", "units": "K"}`. See `TableOptions`.
+    assume
+        What the files do not state, or state wrongly: `{"units": "mm", "window": "1h"}`. Attributes
+        are set in each file before its times are decoded and the files are joined. `assumed` lists
+        the keys.
     chunks
         `"auto"` gives dask arrays whose chunks hold all the members, and whole stored chunks.
         `None` gives arrays that read just what is sliced from them, without dask. A number or a
@@ -66,7 +73,9 @@ def open_forecast(
     ValueError
         The files are ambiguous or do not fit together. The message says what settles it.
     """
-    data = open_fields(paths, var=var, member_dim=member_dim, table=table, chunks=chunks)
+    data = open_fields(
+        paths, var=var, member_dim=member_dim, table=table, assume=assume, chunks=chunks
+    )
     windows = {name: coord for name, coord in data.coords.variables.items() if is_window(coord)}
     if windows:
         data.coords.update({name: coarsenable(coord) for name, coord in windows.items()})
@@ -79,6 +88,7 @@ def open_fields(
     var: str | Sequence[str] | None = None,
     member_dim: str | None = None,
     table: TableOptions | None = None,
+    assume: Assumptions | None = None,
     chunks: Chunks | None = None,
 ) -> xr.Dataset:
     """`open_forecast` for the commands: without dask, and with time windows as plain text."""
@@ -89,7 +99,9 @@ def open_fields(
     files = [(model, path) for model, group in groups.items() for path in resolve_paths(group)]
     if not files:
         raise ValueError("paths is empty: give at least one file")
-    options = ReadOptions(wanted, member_dim, checked_table_options(table or {}), len(files))
+    assume = assume or {}
+    assume_attributes({}, (), assume)  # A fault in them is not to be blamed on a file.
+    options = ReadOptions(wanted, member_dim, _table_options(table, assume), len(files), assume)
     try:
         opened = open_sources([path for _, path in files], options)
     finally:
@@ -107,11 +119,22 @@ def open_fields(
             f"{advice('member_dim', '--member-dim')} must be one of {', '.join(map(str, dims))}"
         )
     data = xr.Dataset(fields, coords, _common_attributes([source.attrs for _, source in sources]))
+    if assume:
+        data = assumed(data, assume, others={n for _, source in sources for n in source.names})
     if chunks is not None:
         data = chunked(data, chunks)
     data.encoding["sources"] = list(dict.fromkeys(path for _, path in files))
     data.set_close(close_files)
     return data
+
+
+def _table_options(table: TableOptions | None, assume: Assumptions) -> TableOptions:
+    """A table's reader must know the assumed units and missing values before it reads."""
+    known = {key: assume[key] for key in ("units", "missing") if assume.get(key) is not None}
+    options = {**known, **(table or {})}
+    if table and "missing" in table.keys() & known.keys():
+        options["missing"] = [*np.ravel(known["missing"]), *np.ravel(table["missing"])]
+    return checked_table_options(options)
 
 
 def _pieces(

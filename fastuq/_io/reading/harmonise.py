@@ -1,21 +1,19 @@
 """Bring the pieces of one variable to common names and labels, or say why they do not fit."""
 
 import itertools
-from collections.abc import Hashable
 
 import xarray as xr
 
-from fastuq._base.messages import warn
 from fastuq._io.reading.members import member_name
 from fastuq._io.reading.pieces import Piece, same_values
 from fastuq._io.reading.site_labels import identify_sites
-from fastuq._labels.agreement import mapping_conflict, mapping_warning
+from fastuq._labels.agreement import mapping_conflict
 from fastuq._labels.description import Description, compare
 from fastuq._labels.keys import is_level
 from fastuq._labels.locating import locate
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_grid_mapping, names_with_role
-from fastuq._labels.sphere import position_names
 from fastuq._labels.units import same_units, units_of
+from fastuq._labels.wording import assume_advice
 
 _RENAMED_ROLES = ("station", *sorted(GRID_ROLES | VERTICAL_ROLES))
 
@@ -108,14 +106,14 @@ def _check_levels(pieces: list[Piece]) -> None:
         if not ours or not ours.isdisjoint(theirs) or (ours == {"height"} and not theirs):
             continue
         first, second = (
-            next((f"levels of {n!r}" for n in p.coords if is_level(p.frame, n)), "no stated level")
-            for p in (one, other)
+            next((n for n in p.coords if is_level(p.frame, n)), None) for p in (one, other)
         )
-        problem = f"{one.path} has {one.name!r} on {first}, but {other.path} on {second}"
-        if theirs and "vertical" not in ours | theirs:
-            raise ValueError(f"{problem}; open them separately, or rename one of the variables")
-        warn(f"{problem}; they are joined as if they were on one")
-        return
+        cure = assume_advice({str(name): "none" for name in (first, second) if name})
+        raise ValueError(
+            f"{one.path} has {one.name!r} on levels of {first!r}, but {other.path} on "
+            f"{f'levels of {second!r}' if second else 'no stated level'}; open them separately "
+            f"or, if they are at one level, remove the labels with {cure}"
+        )
 
 
 def _check_projections(pieces: list[Piece]) -> None:
@@ -125,23 +123,15 @@ def _check_projections(pieces: list[Piece]) -> None:
         for piece in pieces
         if (mapping := next(filter(is_grid_mapping, piece.coords.values()), None)) is not None
     ]
-    doubts = []
     for (one, ours), (other, theirs) in itertools.pairwise(stated):
         if conflict := mapping_conflict(theirs, ours):
-            raise ValueError(
-                f"{other.path} and {one.path} are on different grids ({conflict}); "
-                "regrid one of them first"
-            )
-        if (doubt := mapping_warning(ours, theirs)) and None in position_names(one.frame):
-            doubts.append(f"{one.path} and {other.path} {doubt}")
-    if doubts:
-        warn(doubts[0])
+            raise different_grids(other, one, conflict)
 
 
-def different_grids(one: Piece, other: Piece, name: Hashable) -> ValueError:
+def different_grids(one: Piece, other: Piece, difference: str) -> ValueError:
     """The error for two files whose points lie in other places."""
     return ValueError(
-        f"{one.path} and {other.path} are on different grids ({name!r} differs); "
+        f"{one.path} and {other.path} are on different grids ({difference}); "
         "regrid one of them first"
     )
 

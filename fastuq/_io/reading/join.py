@@ -58,7 +58,7 @@ def _check_grid(placement: Placement) -> None:
     whole = np.prod([labels[name].size for name in grid])
     for case, piece in zip(cases, pieces, strict=True):
         if covered[case] < whole:
-            raise different_grids(piece, pieces[piece is pieces[0]], grid[0])
+            raise different_grids(piece, pieces[piece is pieces[0]], f"{grid[0]!r} differs")
 
 
 def _joined_layers(pieces: Sequence[Piece]) -> dict[str, str]:
@@ -118,7 +118,7 @@ def _check_position(
         and (coord is None or coord.ndim > parts[0].ndim)
     ):
         odd = next(i for i, part in enumerate(parts) if not _same(part, parts[0]))
-        raise different_grids(pieces[0], pieces[odd], name)
+        raise different_grids(pieces[0], pieces[odd], f"{name!r} differs")
 
 
 def _same(one: xr.Variable, other: xr.Variable) -> bool:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from fastuq._base.messages import advice, warn
+from fastuq._base.messages import advice
 from fastuq._io.reading.axes import Placement, join_labels
 from fastuq._io.reading.join import assemble
 from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_attrs
-from fastuq._labels.agreement import mapping_conflict, mapping_warning
+from fastuq._labels.agreement import mapping_conflict
 from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, is_grid_mapping, role
 
 
@@ -29,14 +29,11 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
         having = [pieces[key] for key in keys if name in pieces[key].coords]
         coords = [piece.coords[name] for piece in having]
         kinds = {role(name, coord) for coord in coords}
-        if len(kinds) > 1:
+        is_mapping = any(map(is_grid_mapping, coords))  # Only the first is kept.
+        if len(kinds) > 1 or (
+            is_mapping and any(mapping_conflict(c.attrs, coords[0].attrs) for c in coords[1:])
+        ):
             raise _conflict(pieces, name)
-        if any(map(is_grid_mapping, coords)):  # Only the first is kept.
-            for piece, coord in zip(having[1:], coords[1:], strict=True):
-                if mapping_conflict(coord.attrs, coords[0].attrs):
-                    raise _conflict(pieces, name)
-                if doubt := mapping_warning(coord.attrs, coords[0].attrs):
-                    warn(f"{piece.name!r} and {having[0].name!r} {doubt}")
         agree = all(same_values(coord, coords[0]) for coord in coords)
         is_axis = any(coord.dims == (name,) for coord in coords)
         if not agree and (is_axis or kinds & {"start", "lead", "member"}):
@@ -45,7 +42,7 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
             pieces |= _widen(having, name)
         elif not any(coord.ndim for coord in coords) and not kinds & {*TIME_ROLES, "window"}:
             is_shared = agree and len(having) == len(pieces)
-            if not is_shared and not any(map(is_grid_mapping, coords)):
+            if not is_shared and not is_mapping:
                 pieces |= {piece.name: _to_attribute(piece, name) for piece in having}
     return {key: piece.variable for key, piece in pieces.items()}, _common_coords(pieces)
 

@@ -1,7 +1,8 @@
 """Files that hold the same labels: tell them apart by their names, as members or as models."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,7 @@ from fastuq._io.reading.pieces import Piece
 from fastuq._io.reading.site_labels import is_grid_axis
 from fastuq._labels.roles import role
 
-_MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cpemr])[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
-# Names that may be dates or leads. A bare number could as well be a member's.
-_TIME_TAG = r"\d+h?|\d{4}-\d\d-\d\d|f\d{3}|(fhr|step|lead)\d+"
+_MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cp])[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
 
 
 def with_label(piece: Piece, name: str, label: str, **attrs: str) -> Piece:
@@ -58,12 +57,12 @@ def label_by_file(
         else:
             dim, attrs = "model", {}
         if dim not in first.coords:
-            if member_dim is None and all(re.fullmatch(_TIME_TAG, name) for name in groups):
+            if dim != member_dim and _may_be_times(groups):
                 raise ValueError(
-                    f"{one.path} and {other.path} state the same times, but their names may be "
-                    f"leads or dates; add those as coordinates. If they are members, name their "
-                    f"dimension with {advice('member_dim=', '--member-dim')}; if they are "
-                    f"models, {name_them}"
+                    f"{one.path} and {other.path} state the same times, and their names differ in "
+                    f"numbers that may be leads or dates; add those as coordinates. If they are "
+                    f"members, name their dimension with {advice('member_dim=', '--member-dim')}; "
+                    f"if they are models, {name_them}"
                 )
             return [with_label(p, dim, n, **attrs) for p, n in zip(pieces, names, strict=True)]
     raise ValueError(
@@ -71,6 +70,13 @@ def label_by_file(
         f"labels{_shared_labels(placement, *overlap)}. Leave one out or, if they are different "
         f"models, {name_them}"
     )
+
+
+def _may_be_times(labels: Collection[str]) -> bool:
+    """Whether each label differs from another in its numbers alone, which nothing explains."""
+    if all(_reads_as_member(label) or re.fullmatch(r"model[_-]?\d+", label) for label in labels):
+        return False
+    return min(Counter(re.sub(r"\d+", "0", label) for label in labels).values()) > 1
 
 
 def _shared_labels(placement: Placement, one: int, other: int) -> str:

@@ -17,6 +17,7 @@ from fastuq._io.reading.site_labels import STATION_NAMES, label_stations
 from fastuq._io.reading.time_coords import decode_times
 from fastuq._labels.frame import WINDOW_LINK, is_window
 from fastuq._labels.layers import LAYERS, cf_layers
+from fastuq._labels.preparing.assumptions import assume_attributes
 from fastuq._labels.roles import is_grid_mapping, place_labels, role
 from fastuq._labels.times import holds_dates
 from fastuq._labels.windows import cell_methods, cf_window
@@ -34,6 +35,8 @@ class FileFields:
     coords: Coords
     """Decoded and in memory. Cell bounds are among them."""
     attrs: Mapping[str, object]
+    names: list[Hashable]
+    """Of all its variables, opened or not."""
 
     def piece(self, key: str, name: str) -> Piece:
         """The field `key` under the name `name`, with the coordinates that apply to it."""
@@ -63,9 +66,7 @@ def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[FileFi
 
     def opened(path: str, kind: Format) -> list[FileFields]:
         with naming(path):
-            return [
-                _source(data, path, options.wanted, shared) for data in kind.open(path, options)
-            ]
+            return [_source(data, path, options, shared) for data in kind.open(path, options)]
 
     def begun(path: str) -> Callable[[], list[FileFields]]:
         """Do what gains from another thread, and return the rest for the calling one."""
@@ -85,16 +86,18 @@ def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[FileFi
         pool.shutdown(cancel_futures=True)
 
 
-def _source(data: Contents, path: str, wanted: list[str] | None, shared: Coords) -> FileFields:
+def _source(data: Contents, path: str, options: ReadOptions, shared: Coords) -> FileFields:
     variables = dict(data.variables)
     described = _coordinate_names(variables, set(data.coords))
     fields = {str(name): v for name, v in variables.items() if name not in described}
-    chosen = [field for name, field in fields.items() if wanted is None or name in wanted]
+    removed = assume_attributes(variables, fields, options.assume)
+    described = [name for name in described if name not in removed]
+    chosen = [field for name, field in fields.items() if options.wants(name)]
     needed = _needed({name: variables[name] for name in described}, chosen or [*fields.values()])
     coords = decode_times({name: _loaded(variables[name]) for name in needed}, fields, path)
     fields, coords = by_station_and_time(fields, label_stations(coords), path)
     coords = {name: _share(name, coord, shared) for name, coord in _label_times(coords).items()}
-    return FileFields(path, fields, coords, data.attrs)
+    return FileFields(path, fields, coords, data.attrs, list(variables))
 
 
 def _coordinate_names(variables: Coords, stated: set[Hashable]) -> list[Hashable]:

@@ -70,7 +70,7 @@ def _decoded(name: Hashable, coord: xr.Variable, is_lead: bool, path: str) -> xr
     except (ValueError, OverflowError) as error:
         calendar = coord.attrs.get("calendar", "standard")
         raise UnreadableError(
-            f"{path}: cannot decode {name!r}, in {units!r} on the calendar {calendar!r}"
+            f"{path}: cannot decode {name!r}, in {units!r} on the calendar {calendar!r}: {error}"
         ) from error
     spent = ("units", "calendar", "dtype")
     attrs = {key: value for key, value in coord.attrs.items() if key not in spent}

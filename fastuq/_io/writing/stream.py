@@ -79,10 +79,10 @@ def stream(
             for number, each in enumerate(jobs)
         ]
         kept = template.copy(deep=True) if keep else None
-        written, totals = Written(), [Counts() for _ in jobs]
+        written = Written()
         with _sink(jobs, plans, template, output, fresh=begun is None) as sink:
             waiting = [
-                _unfinished(each.blocks(number, plan.shape), sink, totals[number], written)
+                _unfinished(each.blocks(number, plan.shape), sink, written)
                 for number, (each, plan) in enumerate(zip(jobs, plans, strict=True))
             ]
             written.regions_done = sum(len(b.regions) for blocks in waiting for b in blocks)
@@ -93,20 +93,29 @@ def stream(
                 for region in block.regions
             )
             with progress(points, resources.progress) as advance:
-                for each, plan, blocks, total in zip(jobs, plans, waiting, totals, strict=True):
+                for each, plan, blocks in zip(jobs, plans, waiting, strict=True):
                     results = each.compute(blocks, FilePass(plan, executor, advance))
                     with contextlib.closing(results):
                         for block, fields, counts in results:
                             sink.write(block.name, block.target, fields, counts)
-                            total.add(counts)
+                            written.counts.add(counts)
                             if kept is not None:
                                 _copy_into(kept, block.target, fields)
+            _refuse_all_missing(written.counts)
     written.values = None if written.regions_skipped else kept
-    for total in totals:
-        written.counts.add(total)
     for message in written.counts.tally.messages():
         warn(message)
     return written
+
+
+def _refuse_all_missing(counts: Counts) -> None:
+    if counts.undefined == counts.points > 0:
+        missing = [f"{key} lacks {n:,} values" for key, n in counts.tally.missing.items() if n]
+        causes = "".join(f"{cause}; " for cause in [*missing, *counts.tally.messages()])
+        raise ValueError(
+            f"the result is NaN at all {counts.points:,} points, so nothing was written: {causes}"
+            "check that the inputs share their times, windows and places (`fastuq info` shows them)"
+        )
 
 
 def _sink(
@@ -127,14 +136,12 @@ def _sink(
     return zarr_sink.zarr_sink(output.destination, shapes)
 
 
-def _unfinished(
-    blocks: Iterable[OutputBlock], sink: Sink, total: Counts, written: Written
-) -> list[OutputBlock]:
-    """The blocks that are still to do. The others are added to `total` and `written`."""
+def _unfinished(blocks: Iterable[OutputBlock], sink: Sink, written: Written) -> list[OutputBlock]:
+    """The blocks that are still to do. The others are added to `written`."""
     waiting = []
     for block in blocks:
         if counts := sink.finished(block.name):
-            total.add(counts)
+            written.counts.add(counts)
             written.regions_skipped += len(block.regions)
         else:
             waiting.append(block)

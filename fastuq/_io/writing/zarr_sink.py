@@ -1,7 +1,7 @@
 """The Zarr output, which is written block by block and can be resumed after a kill.
 
-docs/reference/stored-formats.md gives the format. Progress is known from markers alone: a finished chunk that
-is all NaN leaves no file, and looks like one never written.
+docs/reference/stored-formats.md gives the format. Progress is known from markers alone: a finished
+chunk that is all NaN leaves no file, and looks like one never written.
 """
 
 from __future__ import annotations

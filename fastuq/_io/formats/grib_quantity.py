@@ -1,0 +1,225 @@
+"""What a GRIB message holds: its parameter, its product and its statistic over time."""
+
+from __future__ import annotations
+
+import math
+import re
+import weakref
+from dataclasses import dataclass, replace
+
+import eccodes
+from cfgrib import Message
+from cfgrib.dataset import (
+    DATA_ATTRIBUTES_KEYS,
+    EXTRA_DATA_ATTRIBUTES_KEYS,
+    GLOBAL_ATTRIBUTES_KEYS,
+    GRID_TYPE_MAP,
+)
+
+from fastuq._io.formats.grib_names import DISTINCTIONS, plain_name
+from fastuq._io.reading.lazy_array import Attributes
+
+NCEP = "kwbc"
+
+# Statistics over one span of time. The others are nested, such as a mean of daily totals.
+_STATISTICS = ("accum", "avg", "max", "min", "diff", "rms", "sd", "unspecified")
+_MONTHLY_STATISTICS = {"fcmax": "max", "fcmin": "min", "fcstdev": "sd"}
+# Edition 1's time range indicator 2 names no statistic, so the parameter's name must.
+_NAMED_STATISTICS = {
+    "max": r"^max|\bgust",
+    "min": r"^min",
+    "accum": r"(precipitation|rain|snowfall|runoff)(?!.*\b(rate|index|type)\b)",
+}
+# By ECMWF's type of data, and by code table 4.7.
+_PRODUCTS: dict[object, str] = {
+    **dict.fromkeys(["em", "taem", "wem", 0, 1], "ensemble mean"),
+    **dict.fromkeys(["es", "taes", "wes", 2, 4], "ensemble spread"),
+    **dict.fromkeys(["ep", "fp"], "probability"),
+    3: "normalised ensemble spread",
+    5: "large anomaly index",
+    6: "cluster mean",
+    7: "ensemble interquartile range",
+    8: "ensemble minimum",
+    9: "ensemble maximum",
+    10: "ensemble variance",
+}
+_NCEP_PERCENTILES = {193: 10, 194: 50, 195: 90, 201: 5, 202: 25, 203: 75, 204: 95}
+# Code table 4.9.
+_EVENTS = {0: "<{lower}", 1: ">{upper}", 2: ">={lower} and <{upper}", 3: ">{lower}", 4: "<{upper}"}
+
+# MRMS uses no bitmap. By NSSL's user table (v12.1), it marks gaps with -1 and -3, or with -99 and
+# less where a parameter can be negative. These are by category, then by number.
+_MRMS = 209
+_MRMS_SIGNED = {
+    2: (7, 8),
+    3: (0, 1, *range(48, 59)),
+    7: (0, 1),
+    8: (8,),
+    9: (0, 3, 4),
+    10: (0, 2, 4, 5, 6, 7, 9, 10),
+    11: (0, 1, 2, 3),
+    13: (1,),
+}
+_MRMS_RAIN_HOURS = {45: 0.25} | {
+    first + offset: hours
+    for first in (2, 30, 37)
+    for offset, hours in enumerate((1, 3, 6, 12, 24, 48, 72))
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """What the messages of one variable share. Equal quantities are the same object."""
+
+    attrs: Attributes
+    about: Attributes
+    """The producer, as the dataset's attributes."""
+    statistic: str | None
+    """What was done over each time window: accum, avg, max and so on."""
+    grid: str
+    """A digest of the grid's description."""
+    least: float = -math.inf
+    """Values below this are missing."""
+    hours: float | None = None
+    """The length of its windows, where the parameter states that and the messages do not."""
+
+
+_quantities: weakref.WeakValueDictionary[str, Quantity] = weakref.WeakValueDictionary()
+
+
+def stated(message: Message, key: str) -> object:
+    """A key's value, or None. `key` may end in :int or :float."""
+    if not eccodes.codes_is_defined(message.codes_id, key.partition(":")[0]):
+        return None
+    try:
+        return message[key]
+    except (KeyError, eccodes.CodesInternalError):
+        return None
+
+
+def integer(message: Message, key: str) -> int | None:
+    return value if isinstance(value := stated(message, f"{key}:int"), int) else None
+
+
+def real(message: Message, key: str) -> float | None:
+    return value if isinstance(value := stated(message, f"{key}:float"), float) else None
+
+
+def quantity_in(message: Message) -> tuple[Quantity, str | None]:
+    """A message's quantity, and the event if its values are probabilities of one."""
+    if integer(message, "probabilityType") not in _EVENTS:
+        return _quantity(message, is_probability=False), None
+    # ecCodes names some probabilities as parameters of their own, such as ECMWF's tpg1. Without
+    # its limits, the message has the name and the units of the quantity that they apply to.
+    plain = Message.from_message(message)
+    is_interval = integer(message, "numberOfTimeRange") is not None
+    plain["productDefinitionTemplateNumber"] = 8 if is_interval else 0
+    units = "" if plain["units"] == "unknown" else plain["units"].replace("**", "")
+    lower, upper = (
+        f"{real(message, f'{side}Limit') or 0:.10g} {units}".strip() for side in ("lower", "upper")
+    )
+    event = _EVENTS[message["probabilityType:int"]].format(lower=lower, upper=upper)
+    if "at least" in message["name"]:
+        event = event.replace(">", ">=")
+    return _quantity(plain, is_probability=True), event
+
+
+def quantile_level(message: Message) -> float | None:
+    """The probability, from 0 to 1, below the values of a message that holds a quantile."""
+    if count := integer(message, "totalNumberOfQuantiles"):
+        return (integer(message, "quantileValue") or 0) / count
+    percent = integer(message, "percentileValue")
+    if percent is None and stated(message, "centre") == NCEP:
+        percent = _NCEP_PERCENTILES.get(integer(message, "derivedForecast") or 0)
+    return None if percent is None else percent / 100
+
+
+def _attributes(message: Message, keys: list[str]) -> Attributes:
+    return {f"GRIB_{key}": value for key in keys if (value := stated(message, key)) is not None}
+
+
+def _quantity(message: Message, *, is_probability: bool) -> Quantity:
+    attrs = _attributes(message, DATA_ATTRIBUTES_KEYS)
+    about = _attributes(message, GLOBAL_ATTRIBUTES_KEYS)
+    attrs["GRIB_stepUnits"] = 1  # Steps are always given in hours.
+    attrs |= _distinctions(message, attrs)
+    if message["edition"] == 1 and integer(message, "timeRangeIndicator") == 2:
+        name = message["name"].lower()
+        named = (kind for kind, words in _NAMED_STATISTICS.items() if re.search(words, name))
+        attrs["GRIB_stepType"] = next(named, "unspecified")
+    attrs, about = ({k: v for k, v in a.items() if v != "unknown"} for a in (attrs, about))
+    grid, statistic = str(stated(message, "md5GridSection")), _statistic(message, attrs)
+    identity = repr((attrs, about, grid, statistic, stated(message, "totalNumber"), is_probability))
+    if known := _quantities.get(identity):
+        return known
+    grid_keys = GRID_TYPE_MAP.get(str(attrs.get("GRIB_gridType")), [])
+    attrs |= _attributes(message, sorted(EXTRA_DATA_ATTRIBUTES_KEYS + grid_keys))
+    attrs["long_name"] = attrs.get("GRIB_name", f"original GRIB paramId: {attrs['GRIB_paramId']}")
+    attrs["units"] = attrs.get("GRIB_units", "1")
+    if attrs.get("GRIB_cfName", "unknown") != "unknown":
+        attrs["standard_name"] = attrs["GRIB_cfName"]
+    _state_product(attrs, is_probability=is_probability)
+    about["Conventions"] = "CF-1.7"
+    if "GRIB_centreDescription" in about:
+        about["institution"] = about["GRIB_centreDescription"]
+    quantity = Quantity(attrs, about, statistic, grid)
+    if integer(message, "discipline") == _MRMS:
+        quantity = _from_mrms(quantity, message["parameterCategory"], message["parameterNumber"])
+    return _quantities.setdefault(identity, quantity)
+
+
+def _distinctions(message: Message, attrs: Attributes) -> Attributes:
+    """The attributes that tell apart what ecCodes calls by one name, or by none."""
+    found: Attributes = {key: integer(message, key) for key in DISTINCTIONS}
+    is_first_edition = message["edition"] == 1
+    if not attrs.setdefault("GRIB_paramId", 0):
+        codes = ["discipline", "parameterCategory", "parameterNumber"]
+        codes = ["table2Version", "indicatorOfParameter"] if is_first_edition else codes
+        found["parameterCode"] = "_".join(str(integer(message, key)) for key in codes)
+    if attrs.get("GRIB_typeOfLevel") == "unknown":
+        code = "indicatorOfTypeOfLevel" if is_first_edition else "typeOfFirstFixedSurface"
+        found["surfaceCode"] = integer(message, code)
+    if (kind := integer(message, "probabilityType")) is not None:  # One that is no threshold.
+        lower, upper = (real(message, f"{side}Limit") or 0 for side in ("lower", "upper"))
+        found["probability"] = f"event{kind}_{lower:g}_{upper:g}"
+    if quantile_level(message) is not None:
+        found |= {"quantiles": 1, "derivedForecast": None}
+    return {f"GRIB_{key}": value for key, value in found.items() if value is not None}
+
+
+def _state_product(attrs: Attributes, *, is_probability: bool) -> None:
+    """Say what values are, if they are not the parameter itself."""
+    derived = attrs.get("GRIB_derivedForecast")
+    if is_probability or "GRIB_probability" in attrs:
+        attrs |= {"product": "probability", "probability_of": plain_name(attrs), "units": "%"}
+        attrs["long_name"] = f"probability of {attrs['long_name']}"
+        if "standard_name" in attrs:
+            attrs["probability_of_standard_name"] = attrs.pop("standard_name")
+    elif derived is not None:
+        attrs["product"] = _PRODUCTS.get(derived, f"derived forecast {derived}")
+    elif attrs.get("GRIB_dataType") in _PRODUCTS and "GRIB_quantiles" not in attrs:
+        attrs["product"] = _PRODUCTS[attrs["GRIB_dataType"]]
+
+
+def _statistic(message: Message, attrs: Attributes) -> str | None:
+    step_type = attrs.get("GRIB_stepType")
+    if step_type in _STATISTICS:
+        return str(step_type)
+    if integer(message, "verifyingMonth"):
+        return _MONTHLY_STATISTICS.get(str(attrs.get("GRIB_dataType")), "avg")
+    # In edition 1, ECMWF marks its totals since the start as instants.
+    is_total = step_type == "instant" and stated(message, "stepTypeForConversion") == "accum"
+    return "accum" if is_total else None
+
+
+def _from_mrms(quantity: Quantity, category: int, number: int) -> Quantity:
+    """ecCodes does not know MRMS's parameters, whose messages all claim to be instants."""
+    quantity = replace(quantity, least=-98.5 if number in _MRMS_SIGNED.get(category, ()) else -0.5)
+    if (category, number) == (6, 1):
+        quantity.attrs.update(units="mm h-1", long_name="radar precipitation rate")
+    elif category == 6 and (number in _MRMS_RAIN_HOURS or number == 46):
+        quantity.attrs.update(units="mm", long_name="precipitation", GRIB_stepType="accum")
+        # Number 46 is the total since 12 UTC, which gets no window.
+        hours = _MRMS_RAIN_HOURS.get(number)
+        return replace(quantity, statistic="accum" if hours else None, hours=hours)
+    return quantity

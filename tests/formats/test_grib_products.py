@@ -1,0 +1,192 @@
+"""Probabilities, quantiles, ensemble statistics and time windows are what their messages state."""
+
+import numpy as np
+import pytest
+
+import fastuq as fq
+from fastuq._io.reading.dataset import open_forecast
+from tests.formats.messages import message, written
+
+HOUR = np.timedelta64(1, "h")
+START = {"dataDate": 20240101, "dataTime": 0}
+NCEP_RAIN = {"centre": 7, "parameterCategory": 1, "parameterNumber": 8}
+FIRST_EDITION = "regular_ll_sfc_grib1"
+
+
+def total(value, template, steps="6-12", start=START, **keys):
+    kind = {"productDefinitionTemplateNumber": template, "typeOfStatisticalProcessing": 1}
+    return message(value, **start, **NCEP_RAIN, **kind, stepRange=steps, **keys)
+
+
+def limits(kind, lower, upper):
+    keys = {"probabilityType": kind}
+    for side, limit in (("Lower", lower), ("Upper", upper)):
+        keys |= {f"scaleFactorOf{side}Limit": 3, f"scaledValueOf{side}Limit": round(limit * 1000)}
+    return keys
+
+
+def corner(field):
+    return field.isel(latitude=0, longitude=0).values.tolist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "event"),
+    [
+        (0, "<0.254 kg m-2"),
+        (1, ">10 kg m-2"),
+        (2, ">=0.254 kg m-2 and <10 kg m-2"),
+        (3, ">0.254 kg m-2"),
+        (4, "<10 kg m-2"),
+    ],
+)
+def test_a_probability_has_its_own_name_unit_and_threshold(tmp_path, kind, event):
+    data = open_forecast(written(tmp_path / "f", total(70, 9, **limits(kind, 0.254, 10))))
+    assert list(data) == ["tp_probability"]
+    field = data.tp_probability
+    assert (field.units, field.attrs["product"], field.probability_of) == ("%", "probability", "tp")
+    assert (corner(field), field.tp_threshold.values.tolist()) == ([70], [event])
+    assert field[field.window].item() == "sum over 6h"
+
+
+def test_probabilities_beside_values_and_quantiles_in_one_file_or_many(tmp_path):
+    frost = {"productDefinitionTemplateNumber": 5, **limits(0, 273.15, 0)}
+    messages = [
+        total(3, 8),
+        *(total(100 - mm, 9, **limits(1, 0, mm)) for mm in (2, 10)),
+        *(total(p / 10, 10, percentileValue=p) for p in (90, 10)),
+        message(20, **START, centre=7, step=12, **frost),
+    ]
+    files = [written(tmp_path / f"f{i}", each) for i, each in enumerate(messages)]
+    for data in (open_forecast(written(tmp_path / "all", *messages)), open_forecast(files)):
+        assert {name: corner(field) for name, field in data.items()} == {
+            "tp": 3,
+            "tp_probability": [98, 90],
+            "tp_quantiles": [1, 9],
+            "t_probability": [20],
+        }
+        assert data.tp_threshold.values.tolist() == [">2 kg m-2", ">10 kg m-2"]
+        assert data.t_threshold.values.tolist() == ["<273.15 K"]
+        assert data.t_probability.probability_of_standard_name == "air_temperature"
+        assert "standard_name" not in data.t_probability.attrs
+
+
+def test_probabilities_that_eccodes_names_go_by_their_quantity(tmp_path):
+    interval = {"productDefinitionTemplateNumber": 9, **START}
+    messages = [
+        message(v, **interval, paramId=p, stepRange="0-24") for v, p in ((80, 131060), (30, 131061))
+    ]
+    field = open_forecast(written(tmp_path / "f", *messages)).tp_probability
+    assert field.tp_threshold.values.tolist() == [">=1 kg m-2", ">=5 kg m-2"]
+    assert (corner(field), field.step) == ([80, 30], 24 * HOUR)
+
+
+QUANTILES = {
+    "4.6": lambda x, p: message(x, productDefinitionTemplateNumber=6, percentileValue=p),
+    "4.10": lambda x, p: total(x, 10, percentileValue=p),
+    "4.86": lambda x, p: message(
+        x, productDefinitionTemplateNumber=86, totalNumberOfQuantiles=10, quantileValue=p // 10
+    ),
+    "4.87": lambda x, p: total(x, 87, totalNumberOfQuantiles=20, quantileValue=p // 5),
+    "NCEP's 4.2": lambda x, p: message(
+        x, centre=7, productDefinitionTemplateNumber=2, derivedForecast=193 + p // 40
+    ),
+}
+
+
+@pytest.mark.parametrize("template", QUANTILES)
+def test_percentiles_and_quantiles_are_one_forecast(tmp_path, template):
+    values, levels = np.array([1.0, 2, 6]), np.array([0.1, 0.5, 0.9])
+    messages = [QUANTILES[template](x, p) for x, p in zip(values, (10, 50, 90), strict=True)]
+    files = [written(tmp_path / f"f{i}", each) for i, each in enumerate(messages)]
+    pinball = (3 - values) * (levels - (values > 3))
+    for paths in (written(tmp_path / "all", *messages[::-1]), files):
+        (field,) = open_forecast(paths).values()
+        assert field["quantile"].values.tolist() == levels.tolist()
+        assert "product" not in field.attrs
+        np.testing.assert_allclose(
+            fq.score(fq.Quantiles(field), 3.0), 2 * pinball @ [0.3, 0.4, 0.3], rtol=1e-6
+        )
+
+
+@pytest.mark.parametrize(
+    ("keys", "product"),
+    [
+        ({"sample": FIRST_EDITION, "dataType": "em"}, "ensemble mean"),
+        ({"sample": FIRST_EDITION, "dataType": "es"}, "ensemble spread"),
+        ({"productDefinitionTemplateNumber": 2, "derivedForecast": 0}, "ensemble mean"),
+        ({"productDefinitionTemplateNumber": 2, "derivedForecast": 2}, "ensemble spread"),
+        ({"productDefinitionTemplateNumber": 12, "derivedForecast": 4}, "ensemble spread"),
+        ({"productDefinitionTemplateNumber": 2, "derivedForecast": 9}, "ensemble maximum"),
+        ({"productDefinitionTemplateNumber": 2, "derivedForecast": 199}, "derived forecast 199"),
+        ({"productDefinitionTemplateNumber": 1}, None),
+    ],
+)
+def test_an_ensemble_s_statistics_say_what_they_are(tmp_path, keys, product):
+    (field,) = open_forecast(written(tmp_path / "f", message(**keys))).values()
+    assert field.attrs.get("product") == product
+
+
+@pytest.mark.parametrize(
+    ("parameter", "expected"),
+    [
+        ({"paramId": 122}, 271),
+        ({"paramId": 121}, 280),
+        ({"paramId": 228}, 1104),
+        ({"centre": 7, "table2Version": 2, "indicatorOfParameter": 15}, 280),
+        ({"centre": 7, "table2Version": 2, "indicatorOfParameter": 16}, 271),
+        ({"centre": 7, "table2Version": 2, "indicatorOfParameter": 61}, 1104),
+    ],
+)
+def test_time_range_indicator_2_takes_the_parameter_s_statistic(tmp_path, parameter, expected):
+    messages = [
+        message(x, FIRST_EDITION, **parameter, timeRangeIndicator=2, P1=6 * i, P2=6 * i + 6)
+        for i, x in enumerate([275, 271, 280, 278])
+    ]
+    (field,) = open_forecast(written(tmp_path / "f", *messages)).values()
+    assert corner(fq.accumulated(field, "24h"))[-1] == expected
+
+
+def test_time_range_indicator_2_invents_no_statistic(tmp_path):
+    content = message(1, FIRST_EDITION, paramId=167, timeRangeIndicator=2, P1=6, P2=12)
+    assert open_forecast(written(tmp_path / "f", content)).t2m_window == "unspecified over 6h"
+
+
+def ending(day, hour):
+    parts = {"year": 2024, "month": 1, "day": day, "hour": hour}
+    return {f"{part}OfEndOfOverallTimeInterval": value for part, value in parts.items()}
+
+
+@pytest.mark.parametrize("template", [8, 9, 10, 11, 12, 87])
+def test_a_window_ends_when_its_message_says(tmp_path, template):
+    """Alike messages follow each other, so that none can take the labels of the one before."""
+    kind = limits(1, 0, 1) if template == 9 else {}
+    second = {"dataDate": 20240102, "dataTime": 0}
+    for start, end, valid in [
+        (START, ending(2, 0), "2024-01-02T00"),
+        (START, ending(1, 12), "2024-01-01T12"),
+        (START | {"dataTime": 1200}, ending(2, 0), "2024-01-02T00"),
+        (second, ending(1, 12), "2024-01-03T00"),  # Left as it was when the date was changed.
+    ]:
+        path = written(tmp_path / "f", total(1, template, "12-24", start, **kind, **end))
+        (field,) = open_forecast(path).values()
+        assert field.valid_time == field.time + field.step == np.datetime64(valid)
+        assert field[field.window].item() == "sum over 12h"
+
+
+@pytest.mark.parametrize(
+    ("category", "number", "values", "units", "window"),
+    [
+        (6, 37, [-3, -1, 0, 2], "mm", "sum over 1h"),
+        (6, 6, [-3, -1, 0, 2], "mm", "sum over 24h"),
+        (6, 1, [-3, -1, 0, 2], "mm h-1", None),
+        (10, 0, [-999, -99, -3, -1], "unknown", None),
+    ],
+)
+def test_mrms_marks_its_gaps_with_numbers(tmp_path, category, number, values, units, window):
+    keys = {"discipline": 209, "parameterCategory": category, "parameterNumber": number}
+    path = written(tmp_path / "f", message(values * 3, centre=161, **keys))
+    (field,) = open_forecast(path, chunks=None).values()
+    expected = np.tile([np.nan, np.nan, *values[2:]], (3, 1))
+    np.testing.assert_array_equal(field[1:, ::-1], expected[1:, ::-1])
+    np.testing.assert_array_equal(field, expected)
+    assert (field.units, field.coords.get("unknown_window")) == (units, window)

@@ -1,0 +1,105 @@
+"""Each cure that reading names in an error gives the right result when it is followed."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from fastuq._io.reading.dataset import open_forecast
+from tests.reading.producers import ensemble, write_all
+
+WHOLE = ensemble()
+EARLY, LATE = WHOLE[:3], WHOLE[3:]
+RUNS = [WHOLE[:, member].drop_vars("member") for member in range(4)]
+
+
+def named(array, name):
+    return array.assign_attrs(standard_name=name)
+
+
+def in_units(array, units):
+    return array.assign_coords(time=("time", np.arange(6), {"units": units}))
+
+
+# The files, a part of the error, and the arguments that it asks for.
+CURES = {
+    "units": (
+        {"a.nc": EARLY, "b.nc": LATE.assign_attrs(units="degC")},
+        "degC",
+        {"assume": {"units": "K"}},
+    ),
+    "quantity": (
+        {"a.nc": named(EARLY, "air_temperature"), "b.nc": named(LATE, "dew_point_temperature")},
+        "dew_point_temperature",
+        {"assume": {"standard_name": "none"}},
+    ),
+    "level in one file": (
+        {"a.nc": EARLY.assign_coords(level=500), "b.nc": LATE},
+        "no stated level.*'level': 'none'",
+        {"assume": {"level": "none"}},
+    ),
+    "two kinds of level": (
+        {"a.nc": EARLY.assign_coords(height=2), "b.nc": LATE.assign_coords(lev=137)},
+        "'height': 'none', 'lev': 'none'",
+        {"assume": {"height": "none", "lev": "none"}},
+    ),
+    "times that cannot be decoded": (
+        {"a.nc": in_units(WHOLE, "days since the new year")},
+        "cannot decode 'time'",
+        {"assume": {"time.units": "days since 2024-01-01"}},
+    ),
+    "numbered runs": (
+        {f"run_{i:03}.nc": run for i, run in enumerate(RUNS)},
+        "may be leads or dates.*member_dim=",
+        {"member_dim": "member"},
+    ),
+    "two dimensions of members": (
+        {"a.nc": WHOLE.rename(lon="sample")},
+        "'member' or 'sample'.*member_dim=",
+        {"member_dim": "member"},
+    ),
+    "variables on two grids": (
+        {"a.nc": xr.Dataset({"t2m": WHOLE}), "b.nc": WHOLE[..., :2].rename("u")},
+        "differ in 'lon'.*var=",
+        {"var": "t2m"},
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:1 of 2 files lack")
+@pytest.mark.parametrize("case", CURES)
+def test_an_argument_that_an_error_names(tmp_path, case):
+    files, error, cure = CURES[case]
+    pattern = write_all(tmp_path, files)
+    with pytest.raises((ValueError, OSError), match=error):
+        open_forecast(pattern)
+    found = open_forecast(pattern, **cure).t2m
+    np.testing.assert_array_equal(found.transpose("time", "member", ...), WHOLE)
+    np.testing.assert_array_equal(found.time, WHOLE.time)
+
+
+@pytest.mark.parametrize(
+    ("files", "error"),
+    [
+        ({"run_f024.nc": WHOLE, "run_f048.nc": WHOLE + 1}, "may be leads or dates"),
+        ({"a.nc": WHOLE[:4], "b.nc": WHOLE[2:] + 1}, "overlap"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*leave out")
+@pytest.mark.parametrize("member_dim", [None, "member"])
+def test_naming_the_models(tmp_path, files, error, member_dim):
+    with pytest.raises(ValueError, match=f"{error}.*name them"):
+        open_forecast(write_all(tmp_path, files), member_dim=member_dim)
+    found = open_forecast({name: tmp_path / name for name in files}).t2m
+    for name, expected in files.items():
+        np.testing.assert_array_equal(found.sel(model=name).dropna("time"), expected)
+
+
+def test_assumptions_about_values_and_windows_apply_to_the_whole(tmp_path):
+    rain = WHOLE.rename("tp").drop_attrs().where(WHOLE > 279, -3)
+    pattern = write_all(tmp_path, {f"{i}.nc": rain[i] for i in range(6)})
+    assume = {"tp.units": "mm", "missing": -3, "window": "24h"}
+    found = open_forecast(pattern, assume=assume).tp
+    np.testing.assert_array_equal(found, WHOLE.where(WHOLE > 279))
+    assert (found.units, set(found.tp_window.values.flat)) == ("mm", {"sum over 24h"})
+    with pytest.raises(ValueError, match=r"cannot assume rain\.units"):
+        open_forecast(pattern, assume={"rain.units": "mm"})
