@@ -28,6 +28,7 @@ exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 smartquotes = False  # It would turn the two hyphens of a flag into a dash.
 default_role = "literal"  # Docstrings and help texts put code in single backticks.
+highlight_language = "none"  # For blocks that name no language, such as the usage of a command.
 
 autodoc_default_options = {"members": True, "inherited-members": "tuple"}
 autodoc_member_order = "groupwise"
