@@ -4,10 +4,12 @@ import argparse
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
+from bench import pages
 from fastuq._cli.parser import build_parser, parse
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -107,3 +109,18 @@ def test_pages_that_the_code_names_exist():
 def test_relative_links_resolve(page):
     links = re.findall(r"\]\(([^)\s]+)", re.sub(r"`[^`]*`", "", prose(page)))
     assert [link for link in links if ":" not in link and not resolves(page, link)] == []
+
+
+def test_benchmarks_replace_their_tables_and_keep_targets_out_of_the_manual(tmp_path):
+    for page in (pages.MANUAL, pages.DETAILS):
+        (tmp_path / page).parent.mkdir()
+        shutil.copy(ROOT / page, tmp_path / page)
+    tables = {
+        ("Case", "fastuq, ns", "Rival", "Rival, ns", "Ratio", "Bar"): [tuple("abcdef")],
+        ("Check", "Measured", "Bar"): [tuple("xyz")],
+        ("Unknown",): [("u",)],
+    }
+    assert pages.rewrite(tables, "An abacus.", tmp_path) == {("Unknown",)}
+    manual, details = ((tmp_path / p).read_text("utf-8") for p in (pages.MANUAL, pages.DETAILS))
+    assert "--- |\n| a | b | c | d | e |\n\n" in manual and "**Hardware.** An abacus.\n" in manual
+    assert "--- |\n| x | y | z |\n\n" in details
