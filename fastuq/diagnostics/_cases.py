@@ -155,37 +155,18 @@ def running_sums(key: Array, values: Sequence[Array], weight: Array, shares: Arr
 
     mass = running(weight)
     total = np.where(mass[:, -1:] > 0, mass[:, -1:], np.nan)
-    wanted = shares * total
-    low, high = _enclosing_run(np.take_along_axis(key, order, axis=-1), mass, wanted)
-
-    def between(sums: Array) -> tuple[Array, Array]:
-        first = np.take_along_axis(sums, low, axis=-1)
-        return first, np.take_along_axis(sums, high, axis=-1) - first
-
-    before, span = between(mass)
-    part = (wanted - before) / np.where(span > 0, span, 1.0)
-    sums = (between(running(np.where(known, value, 0.0) * weight)) for value in values)
-    return np.stack([(first + part * step) / total for first, step in sums], axis=1)
+    # Interpolating between the ends of the runs of equal keys shares each run out evenly.
+    key = np.take_along_axis(key, order, axis=-1)
+    ends = np.pad(key[:, 1:] != key[:, :-1], ((0, 0), (1, 1)), constant_values=True)
+    offset = 2.0 * np.arange(rows)[:, None]  # Puts the rows end to end, for one interpolation.
+    reached = (np.nan_to_num(mass / total) + offset)[ends]
+    sums = (running(np.where(known, value, 0.0) * weight)[ends] for value in values)
+    return np.stack([np.interp(shares + offset, reached, each) / total for each in sums], axis=1)
 
 
 def ratio(top: xr.Variable, bottom: xr.Variable) -> xr.Variable:
     """`top / bottom`, with NaN and no warning where `bottom` is 0."""
     return top / bottom.where(bottom != 0)
-
-
-def _enclosing_run(key: Array, mass: Array, wanted: Array) -> tuple[Array, Array]:
-    """The bounds of the run of equal sorted keys in which the running weight reaches `wanted`."""
-    count = key.shape[-1]
-    low, high = np.zeros(wanted.shape, np.intp), np.full(wanted.shape, count - 1)
-    for _ in range(count.bit_length()):  # A binary search in every row at once.
-        middle = (low + high) // 2
-        short = np.take_along_axis(mass, middle + 1, axis=-1) < wanted
-        low, high = np.where(short, middle + 1, low), np.where(short, high, middle)
-    changes = np.pad(key[:, 1:] != key[:, :-1], ((0, 0), (1, 1)), constant_values=True)
-    edges = np.arange(count + 1)
-    starts = np.maximum.accumulate(np.where(changes, edges, 0), axis=-1)
-    stops = np.minimum.accumulate(np.where(changes, edges, count)[:, ::-1], axis=-1)[:, ::-1]
-    return np.take_along_axis(starts, high, axis=-1), np.take_along_axis(stops, high + 1, axis=-1)
 
 
 def as_count(value: SupportsIndex, name: str, least: int = 1) -> int:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array
 from fastuq._labels.areas import Weights
-from fastuq._labels.arguments import ArrayInput, Data, Dims, as_data, labelled_like, pandas_labels
+from fastuq._labels.arguments import ArrayInput, Dims, as_data, labelled_like, pandas_labels
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._run.bind import Bound
@@ -117,7 +117,7 @@ def most_uncertain(
     return field.isel(picks)
 
 
-def _cases_of(value: ArrayInput, name: str) -> tuple[Data, Bound]:
+def _cases_of(value: ArrayInput, name: str) -> tuple[xr.DataArray | Array, Bound]:
     data = as_data(value, name)
     if isinstance(data, xr.Dataset):
         raise TypeError(f"{name} is a Dataset; select one of {list(data.data_vars)}")

@@ -8,9 +8,9 @@ import functools
 import importlib.util
 
 import numpy as np
-from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 
 from fastuq._base.messages import warn
 from fastuq.plot._grids import MapGrid
@@ -34,7 +34,7 @@ def draw_coastlines(ax: Axes, grid: MapGrid) -> None:
         near = (abs(x - middle) < right - left) & (abs(y - (bottom + top) / 2) < top - bottom)
         near[1:] &= ~(abs(np.diff(x)) > (right - left) / 2)  # A jump across the map's seam.
     path = np.where(near[:, None], np.stack([x, y], axis=1), np.nan)[near | np.roll(near, 1)]
-    halo = patheffects.withStroke(linewidth=1.2, foreground="white", alpha=0.5)
+    halo = withStroke(linewidth=1.2, foreground="white", alpha=0.5)
     coast = Line2D(*path.T, linewidth=0.5, color="0.1", zorder=1.5, path_effects=[halo])
     ax.add_artist(coast)  # Unlike a plotted line, it leaves the map's limits alone.
 

@@ -1,24 +1,26 @@
 """Find where a field's values lie, and paint them there."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, TypedDict
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, Normalize
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import role, with_role
 from fastuq._labels.units import symbol, units_of
-from fastuq.plot._common import GREY, plain_labels, with_units
+from fastuq.plot._captions import degrees, with_units
+from fastuq.plot._figures import GREY, label_axes
 
 # Unnamed points are taken for a grid, not for stations, from this number up.
 _FEWEST_GRID_POINTS = 3000
 _RASTER_WIDTH = 720
+MOST_NAMED_STATIONS = 16
 
 
 class Colouring(TypedDict):
@@ -41,6 +43,8 @@ class MapGrid:
     """For a projected grid, the attributes of its CF grid mapping."""
     unit: float = 1.0
     """One unit of x and y, in the projection's metres or degrees."""
+    names: Sequence[str] = ()
+    """Those of the stations, if they are few enough to be written on the map."""
 
     @property
     def aspect(self) -> float:
@@ -76,7 +80,9 @@ def find_grid(field: xr.DataArray) -> MapGrid | None:
         named = role(lon.dims[0]) == "station" or with_role(frame, "station")
         sparse = lon.ndim == 1 and (named or lon.size < _FEWEST_GRID_POINTS)
         places = _unwrapped(lon.values.ravel()), lat.transpose(*lon.dims).values.ravel()
-        return MapGrid("stations" if sparse else "cells", lon.dims, *places, None)
+        is_few = lon.size <= MOST_NAMED_STATIONS and lon.dims[0] in field.coords
+        names = list(map(str, field[lon.dims[0]].values)) if sparse and is_few else []
+        return MapGrid("stations" if sparse else "cells", lon.dims, *places, None, names=names)
     bare = [d for d in field.dims if field.sizes[d] > 1 and role(d) in (None, "x", "y")]
     bare = [dim for dim in bare if dim not in field.coords]
     if len(bare) >= 2:
@@ -100,51 +106,44 @@ def _unwrapped(longitudes: np.ndarray) -> np.ndarray:
     return np.where(longitudes > known[gaps.argmax()], longitudes - 360, longitudes)
 
 
-def paint(
-    ax: Axes, grid: MapGrid, values: np.ndarray, **style: Unpack[Colouring]
-) -> ScalarMappable:
+def paint(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> None:
     """Draw values that are laid out along `grid.dims`, and dress the axes as a map."""
     painter = {"mesh": _paint_mesh, "cells": _paint_cells, "stations": _paint_stations}[grid.kind]
-    artist = painter(ax, grid, values, style)
+    painter(ax, grid, values, style)
     ax.set_aspect(grid.aspect)
     ax.tick_params(labelsize="small")
     if grid.labels is None:
         for axis, signs in ((ax.xaxis, "EW"), (ax.yaxis, "NS")):
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 3, 5, 6, 10]))
-            axis.set_major_formatter(FuncFormatter(lambda v, _, signs=signs: _degrees(v, signs)))
+            axis.set_major_formatter(FuncFormatter(lambda v, _, signs=signs: degrees(v, signs)))
     else:
         ax.locator_params(nbins=5)
-        ax.set(xlabel=grid.labels[0], ylabel=grid.labels[1])
-        plain_labels(ax)
-    return artist
+        label_axes(ax, *grid.labels)
 
 
-def _degrees(value: float, signs: str) -> str:
-    value = round((value + 180) % 360 - 180, 6)
-    return f"{abs(value):g}°{'' if value in (0, -180) else signs[int(value < 0)]}"
-
-
-def _paint_mesh(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> ScalarMappable:
+def _paint_mesh(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> None:
     rows, columns = np.argsort(grid.y), np.argsort(grid.x)
     ordered = values[np.ix_(rows, columns)]
-    return ax.pcolormesh(grid.x[columns], grid.y[rows], ordered, rasterized=True, **style)
+    ax.pcolormesh(grid.x[columns], grid.y[rows], ordered, rasterized=True, **style)
 
 
-def _paint_stations(
-    ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring
-) -> ScalarMappable:
+def _paint_stations(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> None:
     """Dots, and small crosses for stations with no value, which a colour would not set apart."""
-    size, known = np.clip(12000 / values.size, 5, 70), ~np.isnan(values)
+    size, known = np.clip(12000 / values.size, 5, 130), ~np.isnan(values)
     x, y = grid.x, grid.y
-    dots = ax.scatter(
+    ax.scatter(
         x[known], y[known], size, values[known], edgecolors="0.3", linewidths=0.2, zorder=3, **style
     )
     if not known.all():
         ax.scatter(x[~known], y[~known], size / 2, GREY, marker="x", linewidths=0.5, zorder=2)
-    return dots
+    halo = [withStroke(linewidth=3, foreground="white")]
+    for name, *place in zip(grid.names, x, y, strict=False):
+        above = tuple(place), (0, 7), "data", "offset points"
+        ax.annotate(name, *above, ha="center", size="small", path_effects=halo, parse_math=False)
+    ax.margins(0.15 if grid.names else 0.05)
 
 
-def _paint_cells(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> ScalarMappable:
+def _paint_cells(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> None:
     """Give each pixel the value of its nearest point on the sphere, if that point is near."""
     from scipy.spatial import KDTree
 
@@ -157,7 +156,7 @@ def _paint_cells(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) 
     pixels = _on_sphere(*np.meshgrid(columns, rows))
     distance, nearest = tree.query(pixels, distance_upper_bound=reach.max())
     nearest = nearest.clip(max=x.size - 1)
-    return ax.imshow(
+    ax.imshow(
         values[nearest],
         alpha=(distance <= reach[nearest]).astype(float),
         extent=(x.min(), x.max(), y.min(), y.max()),

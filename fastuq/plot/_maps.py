@@ -1,28 +1,42 @@
-"""Maps of uncertainty, width, coverage and any other field."""
+"""Maps of uncertainty, chances, width, coverage and any other field."""
 
-import itertools
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._labels.units import units_of
-from fastuq.plot import _common
+from fastuq.plot import _arrays, _captions, _charts
+from fastuq.plot._arrays import Plottable, Results, as_field, averaged, compared_dims, grouped
 from fastuq.plot._coastlines import draw_coastlines
-from fastuq.plot._common import Plottable, Results
-from fastuq.plot._grids import MapGrid, find_grid, paint
+from fastuq.plot._figures import GREY, add_titles, new_axes
+from fastuq.plot._grids import Colouring, MapGrid, find_grid, paint
 
 _MISSING, _MISSING_BESIDE_WHITE = "0.88", "0.55"
 _NOT_POSITIVE = "#a9c4d9"
-# A few wild points should not take the whole colour scale.
 _PERCENTILES = (0.5, 99.5)
 _MOST_DECADES = 6
+_MOST_TIMES_TYPICAL = 3
+
+
+def in_steps(edges: Sequence[float], cmap: str) -> Colouring:
+    """One colour between each two edges, up to 1. Values beyond them take the end colours."""
+    colours = colormaps[cmap](np.linspace(0.04, 0.96, len(edges) - 1))
+    edges = [edge for edge in edges if round(edge, 6) <= 1]
+    steps = len(edges) - 1
+    return {"cmap": ListedColormap(colours[:steps]), "norm": BoundaryNorm(edges, steps)}
+
+
+_CHANCES = in_steps([0, 0.05, 0.1, 0.3, 0.5, 0.7, 0.9, 1], "YlGnBu")
+SKILLS = in_steps([-1, -0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5, 1], "RdBu")
+"""Fixed steps, so that one bad model changes no other's colours, and any two reports compare."""
 
 
 def field(
@@ -37,90 +51,108 @@ def field(
 ) -> Figure:
     """Map one field; without a grid, draw it as a line along time or its longest dimension.
 
-    Models, thresholds, quantiles and levels of alpha each get a line, or without `ax` a map, up to
-    16 in all. Other dimensions are averaged, and a note names them.
+    Regular and projected grids are drawn cell by cell, reduced and curvilinear grids by nearest
+    point, and stations as dots. Missing values are grey, and missing stations are crosses. Infinite
+    values take the end colour. The small print gives their share, and the init, lead and valid
+    times that the coordinates state.
 
-    Missing values are grey, and missing stations are crosses. `limits` are the ends of the colour
-    scale, by default the 0.5th and 99.5th percentiles. With `log`, values of 0 or less are pale
-    blue and their share is stated. Coastlines need cartopy, and are left out without it.
+    Models, regions, thresholds, quantiles and values of alpha each get a line, or a map on one
+    colour scale, up to 16 in all. Other dimensions are averaged, and the small print names them.
+
+    Args:
+        values: Any field, such as a score.
+        ax: The axes to draw on. They hold one map, so models are then averaged.
+        title: By default the field's long name, which otherwise goes into the small print.
+        log: A logarithmic scale. Values of 0 or less are pale blue, and their share is stated.
+        limits: The ends of the scale. By default they are the 0.5th and 99.5th percentiles, but
+            at most 3 times as far from 0 as those of the median model, so that one bad model does
+            not take all the colours.
+        cmap: The name of a colour map of matplotlib.
+        coastlines: Natural Earth's, if cartopy is installed. It fetches them once, or reads them
+            from the folder that CARTOPY_DATA_DIR names.
+
+    Raises:
+        ValueError: There are more regions and thresholds than panels. They are never averaged.
     """
-    array = _common.as_field(values, "values")
+    array = as_field(values, "values")
     if limits is not None and not (limits[0] < limits[1] and (limits[0] > 0 or not log)):
         raise ValueError(f"limits must rise, and be positive on a log scale, not {limits}")
-    title = str(array.attrs.get("long_name") or array.name or "") if title is None else title
+    if find_grid(array) is None:
+        return _lines(array, ax, title, log, limits)
+    colours = functools.partial(smooth_colours, cmap=cmap, log=log, limits=limits)
+    return draw_maps(array, colours, ax, title, coastlines=coastlines)
+
+
+def draw_maps(
+    array: xr.DataArray,
+    colours: Callable[[xr.DataArray], Colouring],
+    ax: Axes | None = None,
+    title: str | None = None,
+    notes: Sequence[str] = (),
+    coastlines: bool = True,
+) -> Figure:
+    """Map a field that has a grid. `colours` gives the scale for all the maps that are drawn."""
     grid = find_grid(array)
-    if grid is None:
-        return _lines(ax or _map_axes(grid, 1)[0], array, title, log, limits)
-    compared = _common.compared_dims(array) if ax is None else []
-    panels = _common.series(array, compared)
-    array, note = _common.averaged(array, [*compared, *grid.dims])
-    log = log and bool(((array > 0) & np.isfinite(array)).any())
-    scale = (LogNorm if log else Normalize)(*(limits or _limits(array.values, log)))
-    axes = [ax] if ax else _map_axes(grid, len(panels))
-    for each, (name, place) in zip(axes, panels, strict=True):
-        notes = _map(each, grid, array.isel(place), cmap, scale)
-        _common.set_titles(each, name or title, [note, *notes])
-        if coastlines:
-            draw_coastlines(each, grid)
-    figure = _common.figure_of(axes[0])
-    if compared:
-        figure.suptitle(title, parse_math=False)
-    return figure
-
-
-def _map(ax: Axes, grid: MapGrid, array: xr.DataArray, cmap: str, scale: Normalize) -> list[str]:
-    """Paint one map with its colour bar, and return what must be said of its odd values."""
-    numbers, low, high = array.values, float(scale.vmin or 0), float(scale.vmax or 0)
-    colours = colormaps[cmap]
-    has_white = min(colours(0.5)[:3]) > 0.9
-    colours = colours.with_extremes(bad=_MISSING_BESIDE_WHITE if has_white else _MISSING)
-    # Matplotlib would draw infinities, and on a log scale zeros, as missing.
-    shown = np.where(np.isinf(numbers), np.where(numbers > 0, high, low), numbers)
-    notes = [_share(np.isinf(numbers), numbers, "infinite")]
-    if isinstance(scale, LogNorm):
-        shown = np.where(numbers <= 0, low / 10, np.maximum(shown, low))
-        colours = colours.with_extremes(under=_NOT_POSITIVE)
-        notes.append(_share(numbers <= 0, numbers, "≤ 0, in pale blue"))
-    if grid.kind == "stations" and (absent := np.count_nonzero(np.isnan(numbers))):
-        notes.append(f"× marks {absent:,} with no value")
-    artist = paint(ax, grid, shown, cmap=colours, norm=scale)
-    beyond = int((shown < low).any()) + 2 * int((numbers > high).any())
-    _colour_bar(ax, artist, ("neither", "min", "max", "both")[beyond], units_of(array))
-    return notes
+    assert grid is not None
+    maps, own_notes = _panels(array, grid, ax)
+    style, compared = colours(maps), maps.dims[: -len(grid.dims)]
+    names = _captions.combinations(maps, compared)
+    axes = new_axes(len(names), _panel_size(grid, len(names)), ax)
+    for each, at in zip(axes, np.ndindex(maps.shape[: len(compared)]), strict=True):
+        _paint(each, grid, maps[at], style, coastlines)
+        if each is axes[-1] or each.get_subplotspec().is_last_col():  # type: ignore[union-attr]
+            _colour_bar(each, maps, style)
+    notes = [*own_notes, *notes, *_oddities(maps, style, grid)]
+    return add_titles(axes, names, *_titled(maps, title, notes))
 
 
 def uncertainty(
     result: Results, *, axes: Sequence[Axes] | None = None, coastlines: bool = True
 ) -> Figure:
-    """Map the total, aleatoric and epistemic parts from `decompose`, the last on a log scale.
+    """Map the total, aleatoric and epistemic parts from `decompose`.
 
-    The epistemic part is 0 where models agree, and its fair estimate can be negative. Such points
-    are pale blue; if no point is positive, the scale is linear.
+    The first two share a scale. The epistemic part is often far smaller, and has a logarithmic one.
+    It is 0 where models agree, and its fair estimate can be negative. Such points are pale blue; if
+    no point is positive, the scale is linear.
     """
-    names = ("total", "aleatoric", "epistemic")
-    arrays = _common.parts(result, names, "decompose")
-    axes = _map_axes(find_grid(arrays[0]), 3) if axes is None else list(axes)
-    if len(axes) != 3:
+    parts = ("total", "aleatoric", "epistemic")
+    arrays, titles = (
+        _arrays.parts(result, parts, "decompose"),
+        [f"{p.title()} uncertainty" for p in parts],
+    )
+    if axes is not None and len(axes) != 3:
         raise ValueError(f"axes must hold three matplotlib axes, not {len(axes)}")
-    for ax, name, array in zip(axes, names, arrays, strict=True):
-        log, title = name == "epistemic", f"{name.capitalize()} uncertainty"
-        cmap = "magma" if log else "viridis"
-        field(array, ax=ax, title=title, log=log, cmap=cmap, coastlines=coastlines)
-    return _common.figure_of(axes[0])
+    grid = find_grid(arrays[0])
+    panels = new_axes(3, _panel_size(grid, 3)) if axes is None else list(axes)
+    if grid is None:
+        for ax, title, array in zip(panels, titles, arrays, strict=True):
+            figure = _lines(array, ax, title, array is arrays[2], None)
+        panels[1].sharey(panels[0])
+        return figure
+    means, notes = zip(*(_panels(array, grid, panels[0]) for array in arrays), strict=True)
+    shared = smooth_colours(xr.concat(means[:2], "part"), "viridis")
+    styles = shared, shared, smooth_colours(means[2], "magma", log=True)
+    odd = [_oddities(array, style, grid) for array, style in zip(means, styles, strict=True)]
+    for ax, array, style in zip(panels, means, styles, strict=True):
+        _paint(ax, grid, array, style, coastlines)
+        _colour_bar(ax, array, style)
+    subject = _long_name(arrays[0]).removeprefix("total").strip()
+    if axes is not None:
+        for ax, title, own in zip(panels, titles, odd, strict=True):
+            figure = add_titles([ax], [], title, [subject, *notes[0], *own])
+        return figure
+    names = ["; ".join([t, *own]) for t, own in zip(titles, odd, strict=True)]
+    return add_titles(panels, names, _captions.sentence(subject), notes[0])
 
 
 def probability(
     values: Plottable, *, ax: Axes | None = None, title: str | None = None, coastlines: bool = True
 ) -> Figure:
-    """Map the result of `probability` on a scale from 0 to 1, with a map for each threshold."""
-    array = _common.as_field(values, "values")
-    limit = array.coords.get("threshold", array.coords.get("threshold_below"))
-    if title is None and limit is not None and limit.size == 1:
-        named = _common.label(
-            xr.DataArray(limit.values.ravel(), name=limit.name, attrs=limit.attrs), 0
-        )
-        title = f"{array.attrs.get('long_name') or 'Probability'}, {named}"
-    return field(array, ax=ax, title=title, limits=(0, 1), cmap="YlGnBu", coastlines=coastlines)
+    """Map chances in steps at 5, 10, 30, 50, 70 and 90 %, with a map for each threshold."""
+    array = as_field(values, "values")
+    if find_grid(array) is None:
+        return field(array, ax=ax, title=title, limits=(0, 1))
+    return draw_maps(array, lambda _: _CHANCES, ax, title, coastlines=coastlines)
 
 
 def width(
@@ -128,14 +160,13 @@ def width(
 ) -> Figure:
     """Map the width of intervals from `predict`, or the `width` from `evaluate`."""
     if isinstance(intervals, xr.Dataset | tuple) and hasattr(intervals, "lower"):
-        lower, upper = _common.ends(intervals)
+        lower, upper = _arrays.ends(intervals)
         widths = upper - lower
-        if "piece" in widths.dims:
-            widths = widths.sum("piece", min_count=1)
-        widths.attrs = {"units": units_of(lower)}
+        widths = widths.sum("piece", min_count=1) if "piece" in widths.dims else widths
+        widths.attrs = lower.attrs | {"long_name": f"width of the {_arrays.interval_name(lower)}"}
     else:
-        widths = _common.as_field(getattr(intervals, "width", intervals), "intervals")
-    return field(widths, ax=ax, title="Interval width", cmap="cividis", coastlines=coastlines)
+        widths = as_field(getattr(intervals, "width", intervals), "intervals")
+    return field(widths, ax=ax, cmap="cividis", coastlines=coastlines)
 
 
 def coverage(
@@ -149,42 +180,103 @@ def coverage(
 
     `alpha` is needed where the result does not state it, or has several.
     """
-    covered = _common.as_field(getattr(result, "coverage", result), "coverage")
+    covered = as_field(getattr(result, "coverage", result), "coverage")
     if alpha is not None and "alpha" in covered.dims:
         covered = covered.sel(alpha=alpha, method="nearest", tolerance=1e-6)
-    alpha = _common.stated_alpha(result, covered) if alpha is None else alpha
+    alpha = _arrays.stated_alpha(result, covered) if alpha is None else alpha
     if alpha is None or not 0 < alpha < 1:
         raise ValueError(f"alpha must be between 0 and 1 (0.1 for 90 % intervals), not {alpha}")
-    target, reach = 1 - alpha, min(2 * alpha, 1 - alpha, 0.3)
-    title = f"Coverage, target {target:g}"
+    target = 1 - alpha
+    title = f"Coverage, target {100 * target:g} %"
+    covered = covered.drop_vars("alpha", errors="ignore")
     if find_grid(covered) is None:
-        ax = ax or _map_axes(None, 1)[0]
-        ax.axhline(target, color=_common.GREY, linestyle="--", linewidth=1)
+        (ax,) = new_axes(1, _panel_size(None, 1), ax)
+        ax.axhline(target, color=GREY, linestyle="--", linewidth=1)
         return field(covered, ax=ax, title=title)
-    limits = target - reach, target + reach
-    figure = field(covered, ax=ax, title=title, limits=limits, cmap="RdBu", coastlines=coastlines)
-    for each in [ax] if ax else figure.axes:
-        each.child_axes[-1].set_ylim(top=min(target + reach, 1))  # Its colour bar.
-    return figure
+    edges = [target + min(alpha, target / 2) * step / 2 for step in (-4, -3, -2, -1, 1, 2, 3, 4)]
+    return draw_maps(covered, lambda _: in_steps(edges, "RdBu"), ax, title, coastlines=coastlines)
 
 
-def _map_axes(grid: MapGrid | None, count: int) -> list[Axes]:
-    across = 7.0 if count == 1 else 4.8
-    height = 3.8 if grid is None else (across - 1.4) * grid.proportions + 0.9
-    return _common.new_axes(count, (across, height))
+def smooth_colours(
+    array: xr.DataArray, cmap: str, log: bool = False, limits: tuple[float, float] | None = None
+) -> Colouring:
+    """A continuous colour scale, with the ends that `field` describes."""
+    log = log and bool(((array > 0) & np.isfinite(array)).any())
+    norm = (LogNorm if log else Normalize)(*(limits or usual_range(array, log)))
+    return {"cmap": colormaps[cmap], "norm": norm}
 
 
-def _limits(numbers: np.ndarray, log: bool) -> tuple[float, float]:
-    usable = numbers[np.isfinite(numbers) & ((numbers > 0) | (not log))]
-    if not usable.size:
+def usual_range(array: xr.DataArray, log: bool = False) -> tuple[float, float]:
+    """A range that neither a few wild points nor one bad model can stretch."""
+    models = ["model"] if "model" in array.dims else []
+    rows = grouped(array, models, [dim for dim in array.dims if dim not in models])
+    usable = [row[np.isfinite(row) & ((row > 0) | (not log))] for row in rows]
+    ranges = [np.percentile(row, _PERCENTILES, method="nearest") for row in usable if row.size]
+    if not ranges:
         return 0.0, 1.0
-    low, high = np.percentile(usable, _PERCENTILES, method="nearest")
+    typical = np.percentile(np.abs(ranges).max(axis=1), 50, method="lower")
+    reach = _MOST_TIMES_TYPICAL * typical if typical and not log else np.inf
+    low, high = np.clip([np.min(ranges), np.max(ranges)], -reach, reach)
     if low == high:
-        low, high = usable.min(), usable.max()
+        low, high = np.concatenate(usable).min(), np.concatenate(usable).max()
     if log:
         return (low / 3, high * 3) if low == high else (max(low, high / 10**_MOST_DECADES), high)
     margin = 0 if low < high else abs(low) / 10 or 1
     return low - margin, high + margin
+
+
+def _long_name(array: xr.DataArray) -> str:
+    return str(array.attrs.get("long_name") or array.name or "")
+
+
+def _titled(array: xr.DataArray, title: str | None, notes: Sequence[str]) -> tuple[str, list[str]]:
+    """The title and the small print, one of which names the variable."""
+    if title is not None:
+        return title, [_long_name(array), *notes]
+    return _captions.sentence(array.attrs.get("long_name", "")) or _long_name(array), [*notes]
+
+
+def _panel_size(grid: MapGrid | None, count: int) -> tuple[float, float]:
+    across = 7.0 if count == 1 else 4.6
+    return across, 3.8 if grid is None else (across - 1.3) * grid.proportions + 0.9
+
+
+def _panels(array: xr.DataArray, grid: MapGrid, ax: Axes | None) -> tuple[xr.DataArray, list[str]]:
+    """The maps to draw, with the grid's dimensions last, and the small print for them."""
+    compared = compared_dims(array) if ax is None else compared_dims(array, room=1)
+    means, note = averaged(array, [*compared, *grid.dims])
+    return means, [*_captions.fixed_labels(means), note, *_captions.times(array)]
+
+
+def _paint(ax: Axes, grid: MapGrid, array: xr.DataArray, style: Colouring, coasts: bool) -> None:
+    numbers, norm = array.values, style["norm"]
+    low, high = float(norm.vmin or 0), float(norm.vmax or 0)
+    # Matplotlib would draw infinities, and on a log scale zeros, as missing.
+    shown = np.where(np.isinf(numbers), np.where(numbers > 0, high, low), numbers)
+    if isinstance(norm, LogNorm):
+        shown = np.where(numbers <= 0, low / 10, np.maximum(shown, low))
+    paint(ax, grid, shown, _with_odd_colours(style))
+    if coasts:
+        draw_coastlines(ax, grid)
+
+
+def _with_odd_colours(style: Colouring) -> Colouring:
+    cmap, norm = style["cmap"], style["norm"]
+    has_white = any(min(cmap(at)[:3]) > 0.8 for at in (0.0, 0.5))
+    cmap = cmap.with_extremes(bad=_MISSING_BESIDE_WHITE if has_white else _MISSING)
+    is_log = isinstance(norm, LogNorm)
+    return {"cmap": cmap.with_extremes(under=_NOT_POSITIVE) if is_log else cmap, "norm": norm}
+
+
+def _oddities(array: xr.DataArray, style: Colouring, grid: MapGrid) -> list[str]:
+    """What the small print must say of values that the colour bar does not explain."""
+    numbers = array.values
+    notes = [_share(np.isinf(numbers), numbers, "infinite")]
+    if isinstance(style["norm"], LogNorm):
+        notes.append(_share(numbers <= 0, numbers, "≤ 0, in pale blue"))
+    if np.isnan(numbers).any():
+        notes.append(f"{'×' if grid.kind == 'stations' else 'grey'} marks no value")
+    return [note for note in notes if note]
 
 
 def _share(marked: np.ndarray, numbers: np.ndarray, meaning: str) -> str:
@@ -193,42 +285,54 @@ def _share(marked: np.ndarray, numbers: np.ndarray, meaning: str) -> str:
     return f"{100 * marked.sum() / (~np.isnan(numbers)).sum():.3g} % {meaning}"
 
 
-def _colour_bar(ax: Axes, artist: ScalarMappable, extend: str, units: str | None) -> None:
-    bar = ax.figure.colorbar(artist, cax=ax.inset_axes((1.03, 0, 0.04, 1)), extend=extend)
+def _colour_bar(ax: Axes, array: xr.DataArray, style: Colouring) -> None:
+    norm, units = style["norm"], units_of(array)
+    is_below = array <= 0 if isinstance(norm, LogNorm) else array < norm.vmin
+    beyond = int(is_below.any()) + 2 * int((array > norm.vmax).any())
+    bar = ax.figure.colorbar(
+        ScalarMappable(**_with_odd_colours(style)),
+        cax=ax.inset_axes((1.03, 0, 0.04, 1)),
+        extend=("neither", "min", "max", "both")[beyond],
+    )
     bar.ax.tick_params(labelsize="small")
     bar.set_label("" if units in (None, "1") else str(units), fontsize="small", parse_math=False)
-    if isinstance(artist.norm, LogNorm):
-        decades = np.ptp(np.log10(artist.get_clim()))
+    if isinstance(norm, BoundaryNorm):
+        bar.set_ticks(norm.boundaries, labels=[f"{100 * edge:.4g} %" for edge in norm.boundaries])
+    elif isinstance(norm, LogNorm):
+        decades = np.ptp(np.log10(bar.mappable.get_clim()))
         bar.locator = ticker.LogLocator(subs=(1,) if decades > 2.5 else (1, 2, 5))
         bar.formatter = ticker.FormatStrFormatter("%g")
         bar.ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
 def _lines(
-    ax: Axes, array: xr.DataArray, title: str, log: bool, limits: tuple[float, float] | None
+    array: xr.DataArray,
+    ax: Axes | None,
+    title: str | None,
+    log: bool,
+    limits: tuple[float, float] | None,
 ) -> Figure:
     long = [dim for dim in array.dims if array.sizes[dim] > 1]
     if not long:
         raise ValueError(f"{array.name or 'the field'} is a single value, so there is no picture")
-    long = [dim for dim in long if dim not in _common.compared_dims(array)] or long
+    long = [dim for dim in long if dim not in compared_dims(array)] or long
     timed = [dim for dim in long if role(dim, array.coords.get(dim)) in TIME_ROLES]
-    dim = max(timed or long, key=lambda dim: array.sizes[dim])
-    compared = [each for each in _common.compared_dims(array) if each != dim]
-    named = _common.series(array, compared)
-    array, note = _common.averaged(array, [*compared, dim])
-    numbers, x = array.values, _common.axis_values(ax, array[dim])
-    marker, colours = "." if x.size < 60 else "", itertools.cycle(_common.SERIES_COLOURS)
+    along = max(timed or long, key=array.sizes.__getitem__)
+    compared = compared_dims(array.isel({along: 0}))
+    means, note = averaged(array, [*compared, along])
+    x, x_scale = _charts.coordinate_scale(means[along])
+    names, rows = _captions.combinations(means, compared), grouped(means, compared, [along])
     lines = [
-        ax.plot(x, array.isel(place), color=next(colours), marker=marker, label=name)[0]
-        for name, place in named
+        _charts.Series(name, x, row, *look)
+        for name, row, look in zip(names, rows, _charts.looks(), strict=False)
     ]
-    if compared:
-        _common.legend(ax, lines)
-    notes = [note]
-    if log and (numbers > 0).any():
+    notes = [*_captions.fixed_labels(means), note, *_captions.times(array)]
+    units = units_of(means)
+    y_scale = _charts.value_scale("" if units in (None, "1") else str(units), rows)
+    (ax,) = new_axes(1, _panel_size(None, 1), ax)
+    if log and (rows > 0).any():
         ax.set_yscale("log", nonpositive="mask")
-        notes.append(_share(numbers <= 0, numbers, "≤ 0, not drawn"))
-    if limits:
-        ax.set_ylim(limits)
-    ax.set_ylabel(units_of(array) or "")
-    return _common.tidy(ax, title, notes)
+        notes.append(_share(rows <= 0, rows, "≤ 0, not drawn"))
+        limits = limits or (rows[rows > 0].min() / 1.2, y_scale.limits[1])
+    panel = _charts.Panel("", lines, x_scale, y_scale._replace(limits=limits or y_scale.limits))
+    return _charts.draw(_charts.Chart(*_titled(means, title, notes), [panel]), ax)

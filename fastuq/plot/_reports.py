@@ -1,325 +1,226 @@
-"""Pictures of a report of `verify`: scores against lead, a scorecard, a reliability diagram."""
+"""Charts and maps of a report of `verify`."""
 
-import itertools
-import math
-import textwrap
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from fastuq._base.messages import advice
-from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, role
-from fastuq._verify.climatology import CLIMATOLOGY
-from fastuq._verify.report import results_of
-from fastuq.plot import _common
+from fastuq._labels.roles import VERTICAL_ROLES, role_in
+from fastuq._verify.report import MODEL
+from fastuq.plot import _captions, _charts, _maps
+from fastuq.plot._arrays import NEVER_POOLED, grouped
+from fastuq.plot._charts import Chart, Panel, Scale, Series, draw, guide, looks
+from fastuq.plot._curves import histogram_chart
+from fastuq.plot._grids import Colouring, find_grid
+from fastuq.plot._results import (
+    BASELINES,
+    ENDS,
+    at_few_times,
+    beside,
+    find,
+    is_skill,
+    period,
+    result,
+    time_dim,
+)
 
-_MOST_ROWS, _MOST_COLUMNS = 150, 80
+_BIN = "probability_bin"
+_CONSISTENCY = 0.9
 
 
 def scores(report: xr.Dataset, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """Draw one result against lead: a line for each model, a panel for each region or group.
+    """Draw one result against lead time: a line for each model, a panel for each region or group.
 
-    `metric` is one of the report's variables, by default the first. A skill gets its interval, and
-    a score that of climatology, if that was the reference.
+    `metric` is one of the report's variables, by default the first. A skill gets its confidence
+    interval, and is cut off at −100 %. A score gets those of climatology and persistence, if they
+    were references. Panels share their scale, unless they differ in vertical level or threshold.
     """
-    results = _with_cases(report)
-    name = metric or str(next(iter(results.data_vars)))
-    along = _along(_result(results, name))
-    is_ordered = results[along].dtype.kind in "fiumM"
-    if is_ordered and along in results.coords:
-        results = results.sortby(along)
-    array = _result(results, name)
-    lines = [dim for dim in array.dims if dim != along and (dim == "model" or ax is not None)]
-    panels = _common.series(array, [dim for dim in array.dims if dim not in (along, *lines)])
-    axes = [ax] if ax else _common.new_axes(len(panels), (6.4, 4.2) if len(panels) == 1 else (4, 3))
-    title = str(array.attrs.get("long_name", name))
-    for each, (heading, panel) in zip(axes, panels, strict=True):
-        x, drawn = _common.axis_values(each, array[along]), []
-        is_line = is_ordered or x.size > 60
-        for (label, line), (colour, dashes) in zip(
-            _common.series(array, lines), _looks(), strict=False
-        ):
-            style = "." * (x.size <= 60) + dashes if is_line else "o" if dashes == "-" else "s"
-            values = array.isel(panel | line)
-            drawn += each.plot(x, values, style, color=colour, label=label or "forecast")
-            if f"{name}_lower" in results:
-                lower, upper = (
-                    results[f"{name}_{end}"].isel(panel | line, missing_dims="ignore").squeeze()
-                    for end in ("lower", "upper")
-                )
-                if is_line:
-                    each.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
-                else:
-                    each.vlines(x, lower, upper, color=colour, alpha=0.4, linewidth=3)
-        if f"{name}_{CLIMATOLOGY}" in results and set(lines) <= {"model"}:
-            usual = _result(results, f"{name}_{CLIMATOLOGY}").isel(panel).variable
-            usual = usual.set_dims({along: x.size})
-            drawn += each.plot(x, usual, "k:" if is_line else "kx", label=CLIMATOLOGY)
-        if (lines or len(drawn) > 1) and each is axes[0]:
-            _common.legend(each, drawn)
-        if each is not axes[0]:
-            each.sharey(axes[0])
-        each.set_ylabel(_common.with_units(name, array))
-        _common.tidy(each, textwrap.fill(heading, 36) or _sentence(title), _single_labels(array))
-    figure = _common.figure_of(axes[0])
-    if len(panels) > 1:
-        figure.suptitle(_sentence(title), parse_math=False)
-    return figure
+    return draw(score_chart(*find(report, metric), one_panel=ax is not None), ax, period(report))
 
 
-def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figure:
-    """Draw each model's skill against the reference: a column for each lead, a row for the rest.
+def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> Chart:
+    array = result(results, name)
+    others = [dim for dim in array.dims if dim not in (MODEL, "threshold", "reference")]
+    along = time_dim(array) or max(others or array.dims, key=array.sizes.__getitem__, default=None)
+    if along is None:
+        raise ValueError(f"{name} is a single value, so there is no picture")
+    is_ordered = array[along].dtype.kind in "fiumM"
+    array = array.sortby(along) if is_ordered else array
+    line_dims = [dim for dim in array.dims if dim != along and (dim == MODEL or one_panel)]
+    panel_dims = [dim for dim in array.dims if dim not in (along, *line_dims)]
+    styles = dict(zip(_line_names(array, line_dims), looks(), strict=False))
 
-    Blue is better than the reference and red is worse. A triangle marks a real difference, one
-    whose confidence interval excludes 0, and a question mark a skill that has no interval.
-    `metrics` are scores such as "crps"; by default, all.
-    """
-    results = _with_cases(report)
-    skills = _skills(results, metrics)
-    first = next(iter(skills.values()))
-    unshared = {dim for dim in first.dims for each in skills.values() if dim not in each.dims}
-    along = _along(first.isel(dict.fromkeys(unshared, 0)), required=False)
-    reference, level = first.attrs["reference"], first.attrs.get("confidence")
-    models = [m for m in results.indexes.get("model", [None]) if m != reference]
-    if not models:
-        raise ValueError(f"the report has no model besides its reference {reference!r}")
-    labels = [_single_labels(each) for each in skills.values()]
-    notes = [label for label in labels[0] if all(label in each for each in labels)]
-    cards = [
-        _card(results if m is None else results.sel(model=m), list(skills), along, notes)
-        for m in models
-    ]
-    names, values = cards[0][0], np.stack([card[1] for card in cards])
-    rows, columns = values.shape[-2:]
-    if rows > _MOST_ROWS or columns > _MOST_COLUMNS:
-        raise ValueError(
-            f"a scorecard of {rows} rows and {columns} columns is too large; choose a part with "
-            + advice(".sel", "--select")
-        )
-    finite = np.abs(values[:, 0][np.isfinite(values[:, 0])])
-    reach = max(float(np.percentile(finite, 90)), 0.01) if finite.size else 0.1
-    width = max(0.36 * columns, 2)
-    size = 1.6 + 0.07 * max(map(len, names)) + width, 1.7 + 0.27 * rows
-    untested = ~np.isnan(values[:, 0]) & np.isnan(values[:, 1]) & (level is not None)
-    axes = _common.new_axes(len(models), size)
-    for ax, model, (skill, lower, upper), unknown in zip(
-        axes, models, values, untested, strict=True
-    ):
-        skill = np.where(np.isneginf(skill), -reach, skill)  # imshow takes infinity for missing.
-        cells = ax.imshow(skill, "RdBu", Normalize(-reach, reach), aspect="auto")
-        cells.set_cmap(cells.get_cmap().with_extremes(bad="0.55"))
-        for real, marker, meaning in ((lower > 0, "^", "better"), (upper < 0, "v", "worse")):
-            row, column = np.nonzero(real)
-            ax.scatter(
-                column,
-                row,
-                22,
-                "white",
-                marker=marker,
-                edgecolors="black",
-                linewidths=0.6,
-                label=meaning,
-            )
-        for down, across in np.argwhere(unknown):
-            ink = "white" if abs(skill[down, across]) > 0.6 * reach else "black"
-            ax.text(across, down, "?", color=ink, size="small", ha="center", va="center")
-        _dress_card(ax, names, None if along is None else results[along])
-        title = f"{model or 'The forecast'} against {reference}"
-        _common.set_titles(ax, textwrap.fill(title, int(16 * width)), notes)
-    figure = _common.figure_of(axes[0])
-    figure.colorbar(
-        cells,
-        ax=axes,
-        format=PercentFormatter(1, decimals=0 if reach > 0.05 else 1),
-        label="skill",
-        extend="both",
-        aspect=max(rows, 8),
-        fraction=0.05,
-        pad=0.02,
-    )
-    note = (
-        "no test of the differences was made"
-        if level is None
-        else f"▲ better, ▼ worse, at {100 * level:g} % confidence; the rest may be chance"
-    )
-    if untested.any():
-        note += "\n?: not tested, for too few starts or an infinite score"
-    if np.isnan(values[:, 0]).any():
-        note += "\ngrey: no case, a negative score, or a reference score of 0"
-    figure.supxlabel(note, fontsize="small", color="0.35")
-    return figure
+    def laid_out(suffix: str) -> np.ndarray:
+        return grouped(beside(array, results, name + suffix), panel_dims, line_dims, [along])
+
+    values = laid_out("")
+    for baseline, look in BASELINES.items():
+        if f"{name}_{baseline}" in results and set(line_dims) <= {MODEL}:
+            styles[baseline] = look
+            values = np.concatenate([values, laid_out(f"_{baseline}")[:, :1]], axis=1)
+    bands = np.stack([laid_out(end) for end in ENDS], axis=2) if is_skill(array) else None
+    x, x_scale = _charts.coordinate_scale(array[along])
+    kind = "line" if is_ordered or x.size > _charts.MOST_DOTS else "dots"
+    scales = _scale_numbers(array, panel_dims)
+    panels = []
+    for at, heading in enumerate(_captions.combinations(array, panel_dims)):
+        series = [
+            Series(line, x, values[at, n], *look, kind, None if bands is None else bands[at, n])
+            for n, (line, look) in enumerate(styles.items())
+        ]
+        shared = scales == scales[at]
+        y_scale = _charts.value_scale(_captions.with_units(name, array), values[shared])
+        if bands is not None:
+            series.append(guide("", x_scale.limits, [0, 0]))
+            y_scale = _skill_scale(values[shared], bands[shared])
+        panels.append(Panel(heading, series, x_scale, y_scale))
+    title = _captions.sentence(array.attrs.get("long_name", name))
+    return Chart(title, _notes(array, along), panels)
+
+
+def _scale_numbers(array: xr.DataArray, panel_dims: Sequence[Hashable]) -> np.ndarray:
+    """A number for each panel, which is the same for those whose values are comparable."""
+    own = [d for d in panel_dims if d == "threshold" or role_in(array, d) in VERTICAL_ROLES]
+    shape = [array.sizes[dim] if dim in own else 1 for dim in panel_dims]
+    numbers = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    return np.broadcast_to(numbers, [array.sizes[dim] for dim in panel_dims]).ravel()
+
+
+def _skill_scale(values: np.ndarray, bands: np.ndarray) -> Scale:
+    scale = _charts.value_scale("skill", values.clip(-1), bands.clip(-1), 0)
+    return scale._replace(ticks={at: f"{100 * at:g} %" for at in scale.labelled_ticks()})
 
 
 def reliability(report: xr.Dataset, metric: str = "brier", *, ax: Axes | None = None) -> Figure:
     """Draw how often an event happened against its forecast probability. The diagonal is ideal.
 
     The report needs the metric "brier"; for a Dataset's variable, `metric` is as "t2m_brier". Each
-    model has a line, and each threshold a panel. Leads, regions and groups are pooled. A dot's area
-    shows its share of the cases.
+    model has a line, and each threshold and region a panel. Lead times, places and groups are
+    pooled by their counts, and probabilities into tenths. A dot's area shows its count.
+
+    A reliable forecast stays within the vertical bars 9 times in 10, if the cases are independent.
+    Neighbouring places and lead times are not, and the bars are then too short.
     """
-    results = results_of(report)
+    results, _ = find(report, metric, "_count")
+    chart = reliability_chart(results, NEVER_POOLED, one_panel=ax is not None)
+    return draw(chart, ax, period(report))
+
+
+def reliability_chart(
+    results: xr.Dataset, apart: Sequence[Hashable], *, one_panel: bool = False
+) -> Chart:
+    """Reliability diagrams. The dimensions `apart` are not pooled."""
+    from scipy.stats import binom
+
+    array = result(results, "brier_forecast")
+    kept = [dim for dim in array.dims if dim == MODEL or dim in apart]
+    line_dims = [dim for dim in kept if dim == MODEL or one_panel]
+    panel_dims = [dim for dim in kept if dim not in line_dims]
+    pooled = [dim for dim in array.dims if dim not in (*kept, _BIN)]
     forecast, observed, count = (
-        _result(results, f"{metric}_{part}") for part in ("forecast", "observed", "count")
+        grouped(beside(array, results, f"brier_{part}"), panel_dims, line_dims, [*pooled, _BIN])
+        for part in ("forecast", "observed", "count")
     )
-    lines = [dim for dim in count.dims if dim == "model" or (dim == "threshold" and ax is not None)]
-    kept = [dim for dim in count.dims if dim in ("model", "threshold")]
-    pooled = [dim for dim in count.dims if dim not in kept and dim != "probability_bin"]
-    # Ensembles have a bin for each member, which are too many to read.
-    tenth = (forecast * 10 + 1e-6).round()  # Rounding must not split 0.75 in two.
-    weights = xr.concat([count.where(tenth == step, 0) for step in range(11)], "tenth")
-    cases = weights.sum([*pooled, "probability_bin"])
-    x, y = (
-        (each * weights).sum([*pooled, "probability_bin"]) / cases.where(cases > 0)
-        for each in (forecast, observed)
-    )
-    panels = _common.series(count, [dim for dim in kept if dim not in lines])
-    axes = [ax] if ax else _common.new_axes(len(panels), (4.6, 4.5))
-    for each, (heading, panel) in zip(axes, panels, strict=True):
-        drawn = each.plot([0, 1], [0, 1], "k--", linewidth=1, label="calibrated")
-        for (label, line), (colour, dashes) in zip(
-            _common.series(count, lines), _looks(), strict=False
-        ):
-            at = panel | line
-            used = cases.isel(at).values > 0
-            points = x.isel(at).values[used], y.isel(at).values[used]
-            drawn += each.plot(*points, dashes, color=colour, label=label or "forecast")
-            each.scatter(
-                *points,
-                6 + 300 * cases.isel(at).values[used] / max(int(cases.isel(at).sum()), 1),
-                colour,
-                clip_on=False,
-                zorder=3,
-            )
-        each.set(
-            xlim=(0, 1),
-            ylim=(0, 1),
-            aspect=1,
-            xlabel="forecast probability",
-            ylabel="observed frequency",
-        )
-        _common.legend(each, drawn, "upper left")
-        notes = [f"pooled over {', '.join(map(str, pooled))}"] if pooled else []
-        title = ", ".join(filter(None, ["Reliability", heading]))
-        _common.tidy(each, title, [*_single_labels(count), *notes])
-    return _common.figure_of(axes[0])
+    panels = []
+    for at, heading in enumerate(_captions.combinations(array, panel_dims)):
+        series = [guide("ideal", [0, 1], [0, 1])]
+        for n, (line, look) in enumerate(zip(_line_names(array, line_dims), looks(), strict=False)):
+            cases, x, y = _in_tenths(count[at, n], forecast[at, n], observed[at, n])
+            bars = np.array(binom.interval(_CONSISTENCY, cases, x.clip(0, 1))) / cases
+            series.append(Series("", x, x * np.nan, *look, "dots", bars))
+            series.append(Series(line, x, y, *look, counts=cases))
+        scales = Scale("forecast probability", (0, 1)), Scale("observed frequency", (0, 1))
+        panels.append(Panel(heading, series, *scales))
+    notes = [f"pooled over {_captions.listed(array, pooled)}" * bool(pooled), *_notes(array)]
+    return Chart(_about("Reliability", results), notes, panels, is_square=True)
 
 
-def _with_cases(report: xr.Dataset) -> xr.Dataset:
-    """The results, less the leads that some model lacks, at which every line would break."""
-    results = results_of(report)
-    counts = [field for name, field in results.items() if str(name).split("_")[-1] == "count"]
-    for dim in results.dims:
-        along = [count for count in counts if dim in count.dims]
-        if along and role(dim, results.coords.get(dim)) == "lead":
-            used = np.any([(n > 0).any(set(n.dims) - {dim}) for n in along], axis=0)
-            results = results.isel({dim: used}) if used.any() else results
-    return results
+def _in_tenths(count: np.ndarray, *means: np.ndarray) -> list[np.ndarray]:
+    """Counts and means, pooled by the nearest tenth of the first. A bin per member is too many."""
+    used = (count > 0) & ~np.isnan(means[0])
+    # By twentieths first, so that the bin around 0.75 goes the same way in every part.
+    tenth = np.unique(np.ceil(np.round(20 * means[0][used]) / 2), return_inverse=True)[1]
+    cases = np.bincount(tenth, count[used])
+    return [cases, *(np.bincount(tenth, (count * each)[used]) / cases for each in means)]
 
 
-def _single_labels(result: xr.DataArray) -> list[str]:
-    """The one lead, region, level and so on that a whole picture is of, and that no axis names."""
-    return [
-        _common.label(coord.expand_dims("one"), 0)
-        for coord in result.coords.values()
-        if not coord.ndim and not is_grid_mapping(coord.variable)
-    ]
+def roc(report: xr.Dataset, metric: str = "roc", *, ax: Axes | None = None) -> Figure:
+    """Draw the hit rate against the false alarm rate, for every probability at which one could act.
 
-
-def _looks() -> Iterator[tuple[str, str]]:
-    """A colour and a line style for each series, so that no two look alike."""
-    return ((colour, dashes) for dashes in ("-", "-.") for colour in _common.SERIES_COLOURS)
-
-
-def _result(results: xr.Dataset, name: str) -> xr.DataArray:
-    if name not in results.data_vars:
-        raise ValueError(
-            f"the report has no {name!r}, only {', '.join(map(str, results.data_vars))}"
-        )
-    array = results[name]
-    if "brier" not in name and "threshold" not in array.dims:  # A lone one labels every result.
-        array = array.drop_vars("threshold", errors="ignore")
-    return array.squeeze([dim for dim in array.dims if array.sizes[dim] == 1 and dim != "model"])
-
-
-def _along(array: xr.DataArray, *, required: bool = True) -> Hashable | None:
-    """The dimension for the x axis: the lead, else another time, else the longest but `model`."""
-    roles = {dim: role(dim, array.coords.get(dim)) for dim in array.dims}
-    timed = [dim for dim in array.dims if roles[dim] in TIME_ROLES]
-    others = [dim for dim in array.dims if dim not in ("model", "threshold")] or (
-        list(array.dims) if required else []
-    )
-    found = [dim for dim in timed if roles[dim] == "lead"] or timed or others
-    if not found and required:
-        raise ValueError(f"{array.name} is a single value, so there is no picture")
-    return max(found, key=array.sizes.__getitem__, default=None)
-
-
-def _skills(results: xr.Dataset, metrics: Sequence[str] | None) -> dict[str, xr.DataArray]:
-    offered = [
-        str(n).removesuffix("_skill")
-        for n, v in results.data_vars.items()
-        if "reference" in v.attrs and str(n).endswith("_skill")
-    ]
-    if not offered:
-        raise ValueError(
-            f"a scorecard needs skills; verify with {advice('reference=', '--reference')}"
-        )
-    wanted = (
-        offered if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
-    )
-    if unknown := [name for name in wanted if name not in offered]:
-        raise ValueError(
-            f"the report has no skill for {unknown[0]!r}, only for {', '.join(offered)}"
-        )
-    return {name: _result(results, f"{name}_skill") for name in wanted}
-
-
-def _card(
-    results: xr.Dataset, metrics: Sequence[str], along: Hashable | None, notes: Sequence[str]
-) -> tuple[list[str], np.ndarray]:
-    """One model's row names, and its skill, lower and upper ends as (3, row, column).
-
-    The names leave out the labels that `notes` give for all rows.
+    The report needs the metric "roc"; for a Dataset's variable, `metric` is as "t2m_roc". Each
+    model has a line. Each threshold, region and group has a panel at the first, middle and last
+    lead time.
     """
-    names, blocks = [], []
-    for metric in metrics:
-        skill = _result(results, f"{metric}_skill")
-        ends = (results.get(f"{metric}_skill_{end}", skill * np.nan) for end in ("lower", "upper"))
-        rows = [dim for dim in skill.dims if dim != along]
-        order = [*rows, *([] if along is None else [along])]
-        shape = math.prod(skill.sizes[dim] for dim in rows), -1
-        blocks.append(
-            [each.transpose(*order, ...).values.reshape(shape) for each in (skill, *ends)]
-        )
-        if shape[0] <= _MOST_ROWS:
-            labels = [
-                [_common.label(skill[dim], at) for at in range(skill.sizes[dim])] for dim in rows
-            ]
-            own = [
-                each
-                for each in _single_labels(skill.drop_vars("model", errors="ignore"))
-                if each not in notes
-            ]
-            names += [", ".join([metric, *own, *each]) for each in itertools.product(*labels)]
-    return names, np.concatenate(blocks, axis=1)
+    return draw(roc_chart(find(report, metric, "_hit_rate")[0]), ax, period(report))
 
 
-def _dress_card(ax: Axes, rows: Sequence[str], columns: xr.DataArray | None) -> None:
-    labels = [""] if columns is None else [_common.label(columns, at) for at in range(columns.size)]
-    upright = max(map(len, labels)) <= 4
-    ax.set_xticks(range(len(labels)), labels, rotation=0 if upright else 90, parse_math=False)
-    ax.set_yticks(range(len(rows)), rows, parse_math=False)
-    ax.set_xticks(np.arange(len(labels) + 1) - 0.5, minor=True)
-    ax.set_yticks(np.arange(len(rows) + 1) - 0.5, minor=True)
-    ax.grid(which="minor", color="white", linewidth=1.5)
-    ax.tick_params(which="both", length=0, labelsize="small")
-    ax.spines[:].set_visible(False)
+def roc_chart(results: xr.Dataset) -> Chart:
+    hits = at_few_times(result(results, "roc_hit_rate"))
+    line_dims = [dim for dim in hits.dims if dim == MODEL]
+    panel_dims = [dim for dim in hits.dims if dim not in (MODEL, "roc_point")]
+    x, y, area = (
+        grouped(beside(hits, results, f"roc_{part}"), panel_dims, line_dims, ["roc_point"])
+        for part in ("false_alarm_rate", "hit_rate", "area")
+    )
+    panels = []
+    for at, heading in enumerate(_captions.combinations(hits, panel_dims)):
+        series = [guide("no skill", [0, 1], [0, 1])]
+        for n, (line, look) in enumerate(zip(_line_names(hits, line_dims), looks(), strict=False)):
+            series.append(Series(line, x[at, n], y[at, n], *look, remark=f"{area[at, n, 0]:.2f}"))
+        scales = Scale("false alarm rate", (0, 1)), Scale("hit rate", (0, 1))
+        panels.append(Panel(heading, series, *scales))
+    return Chart(_about("ROC curve and its area", results), _notes(hits), panels, is_square=True)
 
 
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def pooled_histograms(results: xr.Dataset, kind: str, apart: Sequence[Hashable]) -> Chart:
+    """A report's `rank` or `pit`. All but the dimensions `apart` are pooled by their counts."""
+    array = result(results, kind)
+    panel_dims = [dim for dim in array.dims if dim in apart] + [MODEL] * (MODEL in array.dims)
+    pooled = [dim for dim in array.dims if dim not in (*panel_dims, f"{kind}_bin")]
+    count = beside(array, results, "count")
+    chart = histogram_chart(array.weighted(count.fillna(0)).mean(pooled), kind, panel_dims)
+    notes = [f"pooled over {_captions.listed(array, pooled)}" * bool(pooled), *_notes(array)]
+    return Chart(_about(chart.title, results), notes, chart.panels)
+
+
+def report_map(
+    array: xr.DataArray,
+    covered: str,
+    log: bool = False,
+    limits: tuple[float, float] | None = None,
+    coastlines: bool = True,
+) -> Figure:
+    """Map a result over the period `covered`. Skill and bias are white at 0."""
+    if is_skill(array) and array.sizes.get(MODEL, 1) > 1:
+        array = array.drop_sel({MODEL: array.attrs["reference"]}, errors="ignore")
+
+    def colours(maps: xr.DataArray) -> Colouring:
+        if is_skill(array) and not (log or limits):
+            return _maps.SKILLS
+        if array.name == "bias" and not log:
+            reach = max(map(abs, _maps.usual_range(maps)))
+            return _maps.smooth_colours(maps, "RdBu_r", limits=limits or (-reach, reach))
+        return _maps.smooth_colours(maps, "RdBu" if is_skill(array) else "viridis", log, limits)
+
+    if find_grid(array) is None:
+        return _maps.field(array, log=log, limits=limits)
+    return _maps.draw_maps(array, colours, notes=[covered], coastlines=coastlines)
+
+
+def _line_names(array: xr.DataArray, dims: Sequence[Hashable]) -> list[str]:
+    return [name or "forecast" for name in _captions.combinations(array, dims)]
+
+
+def _notes(array: xr.DataArray, along: Hashable = None) -> list[str]:
+    """The labels that the whole chart is of, and that no axis, line or panel names."""
+    single = array.isel({dim: 0 for dim in array.dims if dim != along}, drop=True)
+    is_timed = along is not None and along == time_dim(array)
+    return [*_captions.fixed_labels(single), *([] if is_timed else _captions.times(single))]
+
+
+def _about(title: str, results: xr.Dataset) -> str:
+    """A title with the quantity that was verified."""
+    counted = results["count"].attrs.get("long_name", "") if "count" in results else ""
+    return ", ".join(filter(None, [title, counted.partition("cases of ")[2]]))

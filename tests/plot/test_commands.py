@@ -58,6 +58,8 @@ def test_info_shows_unrelated_files_one_by_one(fastuq):
         ("band.nc", "width"),
         ("band.nc --obs obs.nc", "coverage"),
         ("band.nc --obs obs.nc --select lat=50.2 lon=90", "plume"),
+        ("band.nc forecast.nc --obs obs.nc --select lat=50.2 lon=90", "plume"),
+        ("forecast.nc --kind plume --select lat=50.2 lon=90", "plume"),
         ("forecast.nc --obs obs.nc", "rank"),
         ("forecast.nc --obs obs.nc --kind pit", "pit"),
         ("forecast.nc --obs obs.nc --kind spread-skill", "spread-skill"),
@@ -112,10 +114,8 @@ def test_plot_draws_reports(fastuq, flags, kind):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("two.nc -o p.png", "--var must be one of t, u"),
-        ("band.nc --kind coverage -o p.png", "--obs"),
         ("obs.nc --kind width -o p.png", "no intervals"),
-        ("band.nc --kind plume -o p.png", "--select"),
+        ("band.nc -o p.html", "needs a .nc report"),
         ("band.nc -o p.xyz", ".png"),
         ("band.nc -o obs.nc", "--overwrite"),
         ("band.nc -o band.nc --overwrite", "input"),
@@ -124,6 +124,51 @@ def test_plot_draws_reports(fastuq, flags, kind):
 def test_plot_errors(fastuq, tmp_path, arguments, message):
     assert message in fastuq(f"plot {arguments}")
     assert len(list(tmp_path.iterdir())) == 4
+
+
+VERIFY = "verify --model a=forecast.nc --model b=forecast.nc --obs obs.nc --overwrite -o r.nc"
+MANY_REGIONS = " ".join(f"--region r{number}:" for number in range(17))
+
+
+@pytest.mark.parametrize(
+    ("before", "arguments", "message", "cure", "kind"),
+    [
+        ("", "two.nc", "--var must be one of t, u", "two.nc --var t", "uncertainty"),
+        ("", "band.nc --kind coverage", "add --obs", "band.nc --obs obs.nc", "coverage"),
+        ("", "band.nc --kind width --obs obs.nc", "leave out --obs", "band.nc", "width"),
+        ("", "band.nc --kind plume", "--select", "band.nc --select lat=50.2 lon=90", "plume"),
+        ("", "bare.nc --obs obs.nc", "add --alpha", "bare.nc --obs obs.nc --alpha 0.1", "coverage"),
+        (VERIFY, "r.nc --obs obs.nc", "leave out --obs", "r.nc", "scores"),
+        (VERIFY, "r.nc --kind width", "leave it out", "r.nc", "scores"),
+        (
+            f"{VERIFY} --metric rank {MANY_REGIONS}",
+            "r.nc",
+            "--select",
+            "r.nc --select region=r1",
+            "rank",
+        ),
+    ],
+)
+def test_each_cure_works(fastuq, before, arguments, message, cure, kind):
+    xr.load_dataset("band.nc").drop_attrs(deep=False).to_netcdf("bare.nc")
+    if before:
+        fastuq(before)
+    assert message in fastuq(f"plot {arguments} -o p.png")
+    assert fastuq(f"plot {cure} -o p.png")["kind"] == kind
+
+
+def test_the_cures_for_a_scorecard_and_a_page(fastuq):
+    fastuq(VERIFY)
+    assert "verify with --reference" in fastuq("plot r.nc --kind scorecard -o p.png")
+    fastuq(f"{VERIFY} --reference a")
+    assert fastuq("plot r.nc --kind scorecard -o p.png")["kind"] == "scorecard"
+    assert "leave out --kind" in fastuq("plot r.nc --kind scorecard -o p.html")
+    assert fastuq("plot r.nc -o p.html")["kind"] == "page"
+
+
+def test_limits_set_the_colour_scale(fastuq, drawn):
+    fastuq("plot obs.nc --limits 200 300 -o p.png")
+    assert drawn[0].axes[0].collections[0].get_clim() == (200, 300)
 
 
 def test_demo(fastuq, tmp_path):

@@ -76,7 +76,7 @@ def test_epistemic_log_scale_tells_zero_from_missing():
     np.testing.assert_allclose(colour_at(ax, -2, 52), to_rgba("0.88"), atol=0.01)
     assert_shows(ax, -1, 52, 12)
     assert_shows(ax, 0, 51, 5)
-    assert "18.2 % ≤ 0" in ax.texts[0].get_text()
+    assert "18.2 % ≤ 0" in ax.get_title("left").replace("\n", " ")
 
 
 @pytest.mark.parametrize("value", [0.0, -1.0, 2.0, np.nan, np.inf])
@@ -136,13 +136,39 @@ def test_each_model_has_a_map_on_one_scale():
     assert_shows(second, 0, 51, 10)
 
 
-def test_probabilities_run_from_0_to_1():
+def test_probabilities_have_a_few_labelled_steps():
     chances = xr.concat(
         [regular() / 20, regular() / 40], xr.Variable("threshold", [1, 10], {"units": "mm"})
     )
     ax = plot.probability(chances).axes[1]
     assert (ax.get_title("left"), painted(ax).get_clim()) == ("threshold 10 mm", (0, 1))
     assert_shows(ax, 0, 51, 5 / 40)
+    assert (colour_at(ax, 0, 51) == colour_at(ax, -2, 50)).all()  # 12.5 % and 27.5 %.
+    steps = [text.get_text() for text in ax.child_axes[0].get_yticklabels()]
+    assert steps == [f"{step} %" for step in (0, 5, 10, 30, 50, 70, 90, 100)]
+
+
+def test_a_map_says_its_variable_and_its_times():
+    times = {"time": np.datetime64("2024-02-28T12", "ns"), "step": np.timedelta64(36, "h")}
+    frost = (regular() / 20).assign_coords(times).assign_attrs(long_name="chance of frost")
+    note = plot.probability(frost, title="Tonight").axes[0].texts[0].get_text()
+    assert note.replace("\n", "; ").split("; ") == [
+        "chance of frost",
+        "init time 2024-02-28 12:00",
+        "lead time 36h",
+        "valid time 2024-03-01",
+    ]
+
+
+def test_total_and_aleatoric_share_a_scale():
+    result = xr.Dataset({"total": 2 * regular(), "aleatoric": regular(), "epistemic": regular()})
+    total, aleatoric, _ = plot.uncertainty(result).axes
+    assert painted(total).get_clim() == painted(aleatoric).get_clim() == (1, 24)
+
+
+def test_one_bad_model_does_not_take_the_colours():
+    models = xr.concat([regular(), 1000 * regular()], xr.Variable("model", ["good", "bad"]))
+    assert painted(plot.field(models).axes[0]).get_clim() == (1, 36)
 
 
 def test_a_missing_station_is_no_dot():
@@ -150,7 +176,7 @@ def test_a_missing_station_is_no_dot():
     ax = plot.coverage(xr.DataArray([0.9, np.nan, 0.9], places, "station"), alpha=0.1).axes[0]
     dots, crosses = (each.get_offsets().tolist() for each in ax.collections)
     assert (dots, crosses) == ([[0, 50], [2, 52]], [[1, 51]])
-    assert "1 with no value" in ax.texts[0].get_text()
+    assert "× marks no value" in ax.texts[0].get_text()
 
 
 def test_users_text_is_no_formula():

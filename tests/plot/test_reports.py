@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.collections import LineCollection
+from scipy import stats
 
 import fastuq as fq
 from fastuq import plot
@@ -23,6 +25,14 @@ def report():
     )
 
 
+def cells(ax):
+    return [text.get_text() for text in ax.texts[:-1]]
+
+
+def line(ax, label):
+    return next(each for each in ax.lines if each.get_label() == label)
+
+
 def test_scores_have_a_line_for_each_model_and_a_panel_for_each_region(report):
     north, south = plot.scores(report, "crps").axes
     assert (north.get_title("left"), south.get_title("left")) == ("north", "south")
@@ -35,19 +45,46 @@ def test_scores_have_a_line_for_each_model_and_a_panel_for_each_region(report):
 def test_a_scorecard_marks_only_real_differences(report):
     ax = plot.scorecard(report, ["crps"]).axes[0]
     assert [label.get_text() for label in ax.get_yticklabels()] == ["crps, north", "crps, south"]
-    np.testing.assert_array_equal(ax.images[0].get_array(), report.crps_skill.sel(model="$b").T)
-    marks = {each.get_label(): each.get_offsets().tolist() for each in ax.collections}
-    assert marks == {"better": [], "worse": [[0, 0], [1, 0]]}
+    skill = report.crps_skill.sel(model="$b").T
+    np.testing.assert_array_equal(ax.collections[0].get_array(), skill.clip(-1))
+    north, south = np.reshape(cells(ax), (2, 2)).tolist()
+    assert north == [f"−{-100 * each:.0f}▼" for each in skill.values[0]]
+    assert south == ["+0.0", "+0.0"]
 
 
-def test_a_reliability_diagram_pools_the_leads():
+def test_a_bad_model_changes_no_other_colour_of_a_scorecard():
+    models, obs = made.archive()
+    good = {"a": fq.Samples(models["a"]), "b": fq.Samples(models["a"] + 0.2)}
+    colours = []
+    for forecasts in (good, good | {"bad": fq.Samples(models["a"] + 100)}):
+        figure = plot.scorecard(fq.verify(forecasts, obs, "crps", reference="a"))
+        mesh = figure.axes[0].collections[0]
+        colours.append(mesh.to_rgba(mesh.get_array()))
+    np.testing.assert_array_equal(*colours)
+    assert colours[0][..., 2].max() < 0.8  # Clearly red.
+
+
+def test_a_reliability_diagram():
     members = np.array([[0, 0], [0, 1], [0, 1], [1, 1.0]])
     report = fq.verify(fq.Samples(members), [0, 0, 1, 1], "brier", thresholds=0.5)
-    assert plot.reliability(report).axes[0].lines[1].get_xydata().tolist() == [
-        [0, 0],
-        [0.5, 0.5],
-        [1, 1],
-    ]
+    points = line(plot.reliability(report).axes[0], "forecast").get_xydata()
+    assert points.tolist() == [[0, 0], [0.5, 0.5], [1, 1]]
+
+
+def test_reliability_counts_each_case_of_overlapping_regions_once():
+    models, obs = made.archive()
+    members, regions = models["a"], {"all": {}, "north": {"lat": slice(30, 60)}}
+    report = fq.verify(
+        fq.Samples(members), obs, "brier", regions=regions, thresholds=0, weights=None
+    )
+    chance, happened = (members > 0).mean("member"), made.observed(obs, members) > 0
+    for ax, part in zip(plot.reliability(report).axes, ({}, regions["north"]), strict=True):
+        groups = happened.sel(part).groupby(chance.sel(part).rename("chance"))
+        x, cases = groups.mean()["chance"].values, groups.count().values
+        np.testing.assert_allclose(line(ax, "forecast").get_xydata().T, [x, groups.mean()])
+        bars = next(each for each in ax.collections if isinstance(each, LineCollection))
+        expected = stats.binom.ppf([[0.05], [0.95]], cases, x) / cases
+        np.testing.assert_allclose(np.array(bars.get_segments())[..., 1].T, expected)
 
 
 def test_each_model_has_its_own_histogram():
@@ -55,7 +92,7 @@ def test_each_model_has_its_own_histogram():
     report = fq.verify({"low": fq.Samples(low), "high": fq.Samples(high)}, np.zeros(4), "rank")
     axes = plot.rank_histogram(report["rank"]).axes
     assert [[bar.get_height() for bar in ax.patches] for ax in axes] == [[1, 0, 0, 0], [0, 0, 1]]
-    assert axes[1].get_title("left") == "Rank histogram, high"
+    assert axes[1].get_title("left") == "high"
 
 
 def test_leads_that_a_model_lacks_are_not_drawn():
@@ -63,8 +100,7 @@ def test_leads_that_a_model_lacks_are_not_drawn():
     forecasts = {"a": fq.Samples(models["a"]), "b": fq.Samples(models["b"].isel(step=[1]))}
     with pytest.warns(RuntimeWarning, match="left out"):
         report = fq.verify(forecasts, obs, "crps", reference="a")
-    (ax, _) = plot.scorecard(report).axes
-    assert ax.images[0].get_array().shape == (1, 1)
+    assert len(cells(plot.scorecard(report).axes[0])) == 1
 
 
 def test_every_region_on_an_axis_is_named():
@@ -84,14 +120,14 @@ def test_more_models_than_panels_are_averaged_with_a_note():
 @pytest.mark.parametrize("picture", [plot.scorecard, plot.scores])
 def test_a_picture_of_one_lead_says_which(report, picture):
     ax = picture(report.isel(step=[1])).axes[0]
-    assert ax.texts[-1].get_text() == "48h"
+    assert "lead time 48h" in ax.texts[-1].get_text() + ax.figure.get_supxlabel()
 
 
 def test_thresholds_at_quantiles_are_not_labelled_as_values():
     models, obs = made.archive()
     limits = obs.quantile([0.5, 0.9], "time")
     report = fq.verify(fq.Samples(models["a"]), obs, "brier", thresholds=limits)
-    assert plot.reliability(report).axes[1].get_title("left") == "Reliability, quantile 0.9"
+    assert plot.reliability(report).axes[1].get_title("left") == "quantile 0.9"
 
 
 def test_a_scorecard_tells_untested_cells_from_those_that_may_be_chance():
@@ -100,8 +136,7 @@ def test_a_scorecard_tells_untested_cells_from_those_that_may_be_chance():
     with pytest.warns(RuntimeWarning, match="too few starts"):  # The quarters have 10, 9 and 5.
         report = fq.verify(forecasts, obs, "crps", by="time.quarter", reference="a")
     ax = plot.scorecard(report).axes[0]
-    marked = {text.get_position() for text in ax.texts if text.get_text() == "?"}
-    assert marked == {(0, 1), (1, 1), (0, 2), (1, 2)}
+    assert [cell.endswith("?") for cell in cells(ax)] == [False] * 2 + [True] * 4
 
 
 def test_a_scorecard_of_variables_with_different_dimensions():

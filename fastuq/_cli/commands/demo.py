@@ -83,10 +83,7 @@ def run(args: OutputOptions) -> Summary:
             _write(result, outputs[f"{name}.nc"], args.command_line)
         with outputs["rain.csv"].replacing() as partial:
             partial.write_text(rain, encoding="utf-8")
-        with outputs["demo.png"].replacing() as partial:
-            save(
-                _picture(uncertainty, frost, intervals, obs), partial, paths["demo.png"], 100, _MARK
-            )
+        save(_picture(uncertainty, frost, intervals, obs), outputs["demo.png"], 100, _MARK)
     print(f"\nWrote {', '.join(_FILES)} in {args.output}. Try next:")
     print(f"  cd {shlex.quote(str(args.output))}")
     print("  fastuq info forecast.nc")
@@ -196,11 +193,10 @@ def _picture(
 
     import fastuq as fq
 
-    figure, (top, bottom) = plt.subplots(2, 3, figsize=(13.5, 7), layout="constrained")
+    figure, (top, bottom) = plt.subplots(2, 3, figsize=(14, 8), layout="constrained")
     fq.plot.uncertainty(uncertainty, axes=top)
-    fq.plot.probability(frost, ax=bottom[0], title="Chance of frost on one day")
-    skill = fq.conformal.evaluate(intervals, obs, alpha=_ALPHA, dim="time")
-    fq.plot.coverage(skill, alpha=_ALPHA, ax=bottom[1])
+    fq.plot.probability(frost, ax=bottom[0], title="Chance of frost")
+    fq.plot.coverage(fq.conformal.evaluate(intervals, obs, dim=()), ax=bottom[1])
     fq.plot.plume(intervals.sel(latitude=50, longitude=0), obs, ax=bottom[2])
     for ax in (*top, *bottom):
         ax.set_aspect("auto")

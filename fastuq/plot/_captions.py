@@ -1,0 +1,116 @@
+"""The words on a picture: its labels, and the times and places that it is of."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import xarray as xr
+
+from fastuq._labels.frame import Frame, is_window
+from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, role
+from fastuq._labels.time_units import duration_text
+from fastuq._labels.times import decoded, holds_dates, time_names, valid_dates
+from fastuq._labels.units import units_of
+
+_TITLES = {"start": "init time", "lead": "lead time"}
+_SIGNS = {"latitude": "NS", "longitude": "EW"}
+DAY = np.timedelta64(1, "D")
+
+
+def title_of(coord: xr.DataArray) -> str:
+    """What a coordinate is called on a picture."""
+    if coord.attrs.get("long_name") in ("quantile", "percentile"):  # Thresholds that are fields.
+        return str(coord.attrs["long_name"])
+    if "comparison" in coord.attrs:
+        return str(coord.attrs["comparison"])
+    name = "below" if coord.name == "threshold_below" else str(coord.name)
+    return "" if name.startswith("dim_") else _TITLES.get(role(name, coord) or "", name)
+
+
+def listed(array: xr.DataArray, dims: Sequence[Hashable]) -> str:
+    """The dimensions `dims`, as the small print names them."""
+    return ", ".join(title_of(array[dim]) or str(dim) for dim in dims)
+
+
+def with_units(title: str, array: xr.DataArray) -> str:
+    units = units_of(array)
+    return f"{title} ({units})" if units and units != "1" else title
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def counts_in_days(durations: np.ndarray) -> bool:
+    """Whether lead times are long enough to be given in days, and not in hours."""
+    return bool((durations > 10 * DAY).any())
+
+
+def values_as_text(coord: xr.DataArray | xr.Variable) -> list[str]:
+    """Each value of a coordinate, with its units."""
+    values = coord.values.ravel()
+    if values.dtype.kind == "m":
+        if counts_in_days(values) and not (values % DAY).any():
+            return [f"{days} day{'s' * (days != 1)}" for days in (values // DAY).tolist()]
+        return list(map(duration_text, values / np.timedelta64(1, "s")))
+    if values.dtype.kind in "fiu":
+        units = units_of(coord)
+        return [f"{value:g}" + (f" {units}" if units and units != "1" else "") for value in values]
+    if holds_dates(xr.Variable("date", values)):
+        dates = [str(date)[:16].replace("T", " ") for date in values]
+        at_midnight = all(date.endswith(" 00:00") for date in dates)
+        return [date[:10] for date in dates] if at_midnight else dates
+    return list(map(str, values))
+
+
+def degrees(value: float, signs: str) -> str:
+    """A latitude or a longitude, whose `signs` are "NS" or "EW"."""
+    value = round((value + 180) % 360 - 180, 6)
+    return f"{abs(value):g}°{'' if value in (0, -180) else signs[int(value < 0)]}"
+
+
+def labels(coord: xr.DataArray) -> list[str]:
+    """Each label of a coordinate in words: a name as it is, and anything else with its meaning."""
+    texts = values_as_text(coord)
+    is_name = coord.dtype.kind in "OUS" and not holds_dates(coord.variable)
+    if coord.dtype.kind in "fiu" and (signs := _SIGNS.get(role(coord.name, coord) or "")):
+        return [degrees(value, signs) for value in coord.values.flat]
+    if coord.name == "reference":
+        return [f"against {text}" for text in texts]
+    return texts if is_name else [f"{title_of(coord)} {text}".strip() for text in texts]
+
+
+def combinations(array: xr.DataArray, dims: Sequence[Hashable]) -> list[str]:
+    """The name of each combination of the labels along `dims`, the last varying fastest."""
+    return [", ".join(each) for each in itertools.product(*(labels(array[dim]) for dim in dims))]
+
+
+def span(coord: xr.Variable) -> str:
+    """The least and the greatest value of a coordinate, or its only one."""
+    known = np.unique(coord.values[coord.notnull().values])
+    ends = xr.Variable("end", known[[0, -1]] if known.size > 1 else known, coord.attrs)
+    return " to ".join(values_as_text(ends))
+
+
+def fixed_labels(array: xr.DataArray) -> list[str]:
+    """The one vertical level, region, station and so on that a whole picture is of."""
+    return [
+        labels(array[name])[0]
+        for name, coord in Frame.of(array).coords.items()
+        if coord.size == 1 and not is_grid_mapping(coord)
+        if role(name, coord) not in (*TIME_ROLES, "member", "window")
+    ]
+
+
+def times(array: xr.DataArray) -> list[str]:
+    """The window, and the init, lead and valid times, as far as the coordinates state them."""
+    frame = Frame.of(array)
+    _, start, lead = time_names(frame)
+    stated = {
+        "": next(filter(is_window, frame.coords.values()), None),
+        "init time": frame.coords.get(start),
+        "lead time": frame.coords.get(lead),
+        "valid time": valid_dates(frame),
+    }
+    found = (f"{name} {span(decoded(each))}" for name, each in stated.items() if each is not None)
+    return [text.strip() for text in found]

@@ -1,0 +1,191 @@
+"""A report of `verify` as one HTML page. The layout and all its prose are in `page.html`."""
+
+import base64
+import io
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+import xarray as xr
+
+from fastuq._labels.frame import Frame
+from fastuq._verify.averaging import is_place
+from fastuq._verify.metrics import BINS
+from fastuq._verify.report import MODEL
+from fastuq.plot import _reports, _scorecard
+from fastuq.plot._arrays import MOST_PANELS
+from fastuq.plot._captions import sentence
+from fastuq.plot._charts import Chart
+from fastuq.plot._grids import MOST_NAMED_STATIONS, find_grid
+from fastuq.plot._results import (
+    ENDS,
+    at_few_times,
+    by_variable,
+    is_skill,
+    period,
+    result,
+    time_dim,
+)
+from fastuq.plot._standin import facts
+
+_MOST_MAPS = 12
+
+
+class Verdict(NamedTuple):
+    """How many of a model's skills against a reference are real gains and real losses."""
+
+    model: str
+    reference: str
+    better: int
+    worse: int
+    tested: int
+    median: float
+
+
+def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = True) -> str:
+    """A report of `verify` as one HTML page, which needs no network and prints well.
+
+    It says what was compared with what, and how. It holds the scorecard, the scores by lead time,
+    and all their numbers. Reliability diagrams, ROC curves, histograms and maps are drawn where the
+    report has them, at the first, middle and last lead time. Regions are never pooled. Of a report
+    that keeps a grid or over 16 stations, the tables give the median over those places.
+
+    A chart shows up to 24 panels, a table 2,000 rows and 100 columns, and the page 12 maps. It
+    says where it leaves some out; select a part of the report to see those.
+
+    Args:
+        report: The result of `verify` or `merge_reports`, or a selection of it by label.
+        title: The heading, by default "Verification report".
+        coastlines: As for `field`.
+
+    Returns:
+        The page's text. Save it as UTF-8.
+    """
+    variables, frame = by_variable(report), Frame.of(report)
+    places = [dim for dim in report.dims if is_place(frame, dim)]
+    place_count = math.prod(report.sizes[dim] for dim in places)
+    if place_count <= MOST_NAMED_STATIONS:
+        places = []
+    means = {variable: _means(results, places) for variable, results in variables.items()}
+    scores = [
+        (variable, result(results, name))
+        for variable, results in means.items()
+        for name in map(str, results)
+        if not name.endswith(ENDS)
+    ]
+    skills = _scorecard.skills_of(means)
+    return _template().render(
+        title=title,
+        attrs=report.attrs,
+        facts=facts(report),
+        places=place_count if places else 0,
+        verdicts=list(_verdicts([each for _, each in _scorecard.skills_of(variables)])),
+        cards=_scorecard.cards(skills) if skills else [],
+        maps=_maps(list(variables.values()), period(report), coastlines),
+        scores=scores,
+        has_times=lambda array: time_dim(array) is not None,
+        score_chart=lambda variable, array: _reports.score_chart(means[variable], array.name),
+        **_diagrams(list(variables.values()), places),
+        numbers=_numbers([(variable, each) for variable, each in scores if not is_skill(each)]),
+    )
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fastuq.plot", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    helpers = (_scorecard.percent, _scorecard.skill_colour, sentence, _pixels, _path)
+    environment.filters |= {each.__name__.lstrip("_"): each for each in helpers}
+    environment.globals |= {"mark": _scorecard.mark, "zip": zip}
+    return environment.get_template("page.html")
+
+
+def _means(results: xr.Dataset, places: Sequence[Hashable]) -> xr.Dataset:
+    """The results that are no histograms or curves, as their median over any `places`."""
+    results = results.drop_dims(BINS, errors="ignore")
+    if not places:
+        return results
+    results = results[[name for name in results if not str(name).endswith(ENDS)]]
+    return results.median(places, keep_attrs=True)
+
+
+def _verdicts(arrays: Sequence[xr.DataArray]) -> Iterator[Verdict]:
+    labels = [arrays[0][dim].values.tolist() for dim in ("reference", MODEL)] if arrays else [[]]
+    for reference, model in itertools.product(*labels):
+        chosen = (each.sel({MODEL: model, "reference": reference}).values for each in arrays)
+        skill, lower, upper = np.concatenate([each.reshape(3, -1) for each in chosen], axis=1)
+        if model != reference and not np.isnan(skill).all():
+            counts = map(np.count_nonzero, (lower > 0, upper < 0, ~np.isnan(lower)))
+            better, worse, tested = counts
+            yield Verdict(model, reference, better, worse, tested, float(np.nanmedian(skill)))
+
+
+def _diagrams(
+    variables: Sequence[xr.Dataset], places: Sequence[Hashable]
+) -> dict[str, list[Chart]]:
+    """The reliability diagrams, ROC curves and histograms of every variable that has them."""
+    found: dict[str, list[Chart]] = {"reliability": [], "roc": [], "histograms": []}
+    for results in map(at_few_times, variables):
+        apart = [dim for dim in results.dims if dim not in (MODEL, *places, *BINS)]
+        if "brier_count" in results:
+            found["reliability"].append(_reports.reliability_chart(results, apart))
+        if "roc_hit_rate" in results and not places:
+            found["roc"].append(_reports.roc_chart(results))
+        kinds = [kind for kind in ("rank", "pit") if kind in results]
+        found["histograms"] += [_reports.pooled_histograms(results, k, apart) for k in kinds]
+    return found
+
+
+def _maps(variables: Sequence[xr.Dataset], covered: str, coastlines: bool) -> list[str | None]:
+    """Each variable's first skill, or else its first score, as PNG in base 64. None if left out."""
+    import matplotlib.pyplot as plt
+
+    pictures: list[str | None] = []
+    for results in variables:
+        name = next((name for name in results if is_skill(results[name])), next(iter(results)))
+        array = result(results, str(name))
+        if (grid := find_grid(array)) is None or set(array.dims) & set(BINS):
+            continue
+        array = at_few_times(array).isel({MODEL: slice(MOST_PANELS)}, missing_dims="ignore")
+        dims = [dim for dim in array.dims if dim not in (MODEL, *grid.dims)]
+        for number, at in enumerate(np.ndindex(*(array.sizes[dim] for dim in dims))):
+            if number >= max(_MOST_MAPS // len(variables), 1):
+                pictures.append(None)
+                continue
+            with plt.ioff(), io.BytesIO() as file:
+                part = array.isel(dict(zip(dims, at, strict=True)))
+                figure = _reports.report_map(part, covered, coastlines=coastlines)
+                figure.savefig(file, format="png", dpi=110, bbox_inches="tight")
+                plt.close(figure)
+                pictures.append(base64.b64encode(file.getvalue()).decode())
+    return pictures
+
+
+def _numbers(scores: Sequence[tuple[str, xr.DataArray]]) -> _scorecard.Table:
+    """Every score, with a column for each lead time, or else for each model."""
+    counts = scores[-1][1]
+    along = time_dim(counts) or MODEL
+    columns = counts[along] if along in counts.dims else xr.DataArray(["forecast"], name=along)
+    return _scorecard.table("", scores, columns)
+
+
+def _pixels(values: np.ndarray, limits: tuple[float, float], ends: tuple[int, int]) -> np.ndarray:
+    """Where values lie on an axis that runs between the pixels `ends`."""
+    shares = (np.asarray(values, float) - limits[0]) / (limits[1] - limits[0])
+    return np.asarray(np.round(ends[0] + shares.clip(-50, 50) * (ends[1] - ends[0]), 1))
+
+
+def _path(x: np.ndarray, *sides: np.ndarray) -> str:
+    """The SVG path of a line, or with two `sides` of the band between them. NaN breaks it."""
+    pieces = []
+    for run in np.ma.clump_unmasked(np.ma.masked_invalid(x + sum(sides))):
+        points = [np.column_stack([x[run], y[run]])[:: (1, -1)[n]] for n, y in enumerate(sides)]
+        pieces.append("M" + " ".join(f"{a:g},{b:g}" for a, b in np.concatenate(points)))
+    return "".join(pieces)

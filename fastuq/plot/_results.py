@@ -1,0 +1,99 @@
+"""Find the results in a report of `verify`, and the dimensions to draw them along."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from fastuq._labels.roles import TIME_ROLES, VERTICAL_ROLES, names_with_role, role_in
+from fastuq._labels.windows import Fields
+from fastuq._verify.report import MODEL, START
+from fastuq.plot._captions import span
+from fastuq.plot._standin import results_by_variable
+
+ENDS = ("_lower", "_upper")
+_OF_EVENTS = (
+    "brier",
+    "roc_",
+    "economic",
+    "hit_rate",
+    "false_alarm",
+    "frequency_bias",
+    "ets",
+    "sedi",
+)
+BASELINES = {"climatology": ("black", ":"), "persistence": ("#777777", "--")}
+"""The references that are no model and so have scores of their own, with their lines' looks."""
+
+
+def by_variable(report: xr.Dataset) -> dict[str, xr.Dataset]:
+    """Each variable's results in order of lead time, less the lead times that have no case."""
+    counts = [field for name, field in report.items() if str(name).split("_")[-1] == "count"]
+    for dim in set(names_with_role(report, "lead")) & set(report.dims):
+        used = np.any([(n > 0).any(set(n.dims) - {dim}) for n in counts if dim in n.dims], axis=0)
+        report = (report.isel({dim: used}) if used.any() else report).sortby(dim)
+    return results_by_variable(report)
+
+
+def full_name(variable: str, metric: str) -> str:
+    return f"{variable}_{metric}" if variable else metric
+
+
+def find(report: xr.Dataset, name: str | None, suffix: str = "") -> tuple[xr.Dataset, str]:
+    """The results of the variable that has `name` + `suffix`, and that name without its prefix.
+
+    A name with no prefix is looked for in each variable, and no name means the first result.
+    """
+    held = [(v, each, str(m)) for v, each in by_variable(report).items() for m in each]
+    for variable, results, metric in held:
+        if name is None or name + suffix in (metric, full_name(variable, metric)):
+            return results, metric.removesuffix(suffix)
+    names = ", ".join(full_name(variable, metric) for variable, _, metric in held)
+    raise ValueError(f"the report has no {f'{name}{suffix}'!r}, only {names}")
+
+
+def result(results: xr.Dataset, name: str) -> xr.DataArray:
+    """One result, without the vertical levels that only other variables have."""
+    array = results[name]
+    if "threshold" in array.coords and array.threshold.dtype.kind == "f":
+        array = array.assign_coords(threshold=array.threshold.assign_attrs(comparison=">"))
+    if "threshold" not in array.dims and not name.startswith(_OF_EVENTS):
+        array = array.drop_vars("threshold", errors="ignore")  # A lone one labels every result.
+    for dim in array.dims:
+        if role_in(array, dim) in VERTICAL_ROLES and array.notnull().any():
+            array = array.dropna(dim, how="all")
+    return array.squeeze([dim for dim in array.dims if array.sizes[dim] == 1 and dim != MODEL])
+
+
+def beside(array: xr.DataArray, results: xr.Dataset, name: str) -> xr.DataArray:
+    """Another result on the labels of `array`. It is NaN if the report lacks it."""
+    if name not in results:
+        return array * np.nan
+    other = results[name]
+    other = other.sel({dim: array[dim].values for dim in other.indexes if dim in array.coords})
+    return array.copy(data=other.squeeze().variable.set_dims(array.sizes))
+
+
+def is_skill(array: xr.DataArray) -> bool:
+    return "reference" in array.attrs and str(array.name).endswith("_skill")
+
+
+def time_dim(array: xr.DataArray | xr.Dataset) -> Hashable | None:
+    """The dimension of lead times, or else of other times, if there are several."""
+    timed = [d for d in array.dims if role_in(array, d) in TIME_ROLES and array.sizes[d] > 1]
+    return min(timed, key=lambda dim: role_in(array, dim) != "lead", default=None)
+
+
+def at_few_times(array: Fields) -> Fields:
+    """The first, middle and last lead times."""
+    if (dim := time_dim(array)) is None:
+        return array
+    return array.isel({dim: sorted({0, (array.sizes[dim] - 1) // 2, array.sizes[dim] - 1})})
+
+
+def period(report: xr.Dataset) -> str:
+    """The init times that a report covers, or its dates if it has no lead time."""
+    if START not in report.coords:
+        return ""
+    kind = "init time" if names_with_role(report, "lead") else "period"
+    return f"{kind} {span(report[START].variable)}"
