@@ -5,23 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import xarray as xr
 
 from fastuq._base.files import format_size
 from fastuq._cli import flags, opening
 from fastuq._cli.forecast_inputs import find_forecasts
-from fastuq._cli.options import VerifyOptions
+from fastuq._cli.input_files import InputFiles
 from fastuq._cli.parser import UsageError
 from fastuq._io.reading.dataset import open_fields
 from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.reading.subset import split_items
 from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import fields_of
-from fastuq._labels.preparing.conversion import converted
-from fastuq._labels.units import units_of
 from fastuq._run.bind import ForecastArrays
-from fastuq._scores.rules import GaussianKernel, Rule
+from fastuq._scores.events import EventsInput, for_variable, is_event_text
+from fastuq._scores.forecasts import Probabilities
+from fastuq._scores.rules import GaussianKernel, Rule, ThresholdWeighted
 from fastuq._verify.entries import (
     VariableInputs,
     by_model,
@@ -32,28 +33,38 @@ from fastuq._verify.entries import (
     shared_variables,
     title_of,
 )
+from fastuq._verify.references import ClimatologyInput
 from fastuq._verify.regions import REGION, Selection, masks_by_name
-from fastuq._verify.report import as_dataset
-from fastuq._verify.report_options import DEFAULT_METRICS, ReportOptions, Threshold
+from fastuq._verify.report import METRICS, as_dataset
+from fastuq._verify.report_options import ReportOptions
 from fastuq._verify.variable_run import VariableRun
+
+if TYPE_CHECKING:
+    from fastuq._cli.commands.verify import VerifyOptions
 
 # The sums exist as totals, as a Dataset, and in the arithmetic of the results.
 _TABLE_COPIES = 4
 _EVERYWHERE = ("all", "globe", "global")
 _NEXT_COORDINATE = re.compile(r",(?=\w+=)")
+_FOR_VARIABLE = re.compile(r"(?:(\w+)=)?(.*)")
+_YEARS = re.compile(r"(\d*):(\d*)")
 
 
 def input_paths(args: VerifyOptions) -> list[str]:
     """Every file that the command reads."""
     if args.merge:
         return [path for pattern in args.merge for path in resolve_paths(pattern)]
+    limits = [word for _, word in _events(args)] + [args.threshold_lower, args.threshold_upper]
     fields: dict[str, Collection[str | None]] = {
-        "--threshold takes numbers or files": [
-            word for word in args.threshold or () if flags.numbers([word]) is None
+        "a threshold is a file, or is written as 10, 1mm, '<0degC', '>p90' or terciles": [
+            word for word in limits if word and not is_event_text(word)
         ],
         "--by takes labels or files": [word for word in args.by or () if _is_file(word)],
         "--regions takes a file of masks, and --region a selection": [args.regions],
         "--weights takes area, none or a file": {args.case_weights} - {"area", "none"},
+        "--climatology takes a file, or years as 1991:2020": [
+            None if _YEARS.fullmatch(args.climatology or "") else args.climatology
+        ],
     }
     paths = opening.input_paths(args)
     for usage, words in fields.items():
@@ -64,25 +75,33 @@ def input_paths(args: VerifyOptions) -> list[str]:
     return paths
 
 
-def verified(args: VerifyOptions) -> xr.Dataset:
+def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
     """The report of the forecasts and observations that the flags name."""
-    options, opened = _options(args), opening.open_each(args)
+    opened = files.each()
     models = {name: _variables(args, name, data) for name, data in opened.items()}
-    variables, runs = _paired(args, models), {}
     # The observations may go by the variable's name in any model.
-    observed = opening.observed_variables(args, ["=".join(dict.fromkeys(n)) for n in variables])
-    for names, obs in zip(variables, observed, strict=True):
-        entries = {
+    variables = {
+        "=".join(dict.fromkeys(names)): {
             model if args.model else None: models[model][name]
             for model, name in zip(models, names, strict=True)
         }
-        if args.convert_units:
-            obs = converted(obs, units_of(next(iter(entries.values())).quantity))
-        prefix = f"{names[0].partition('=')[0]}_" if len(variables) > 1 else ""
-        runs[prefix] = VariableRun(
-            VariableInputs(by_model(entries), obs), options, next(iter(opened.values()))
-        )
+        for names in _paired(args, models, files)
+    }
+    observed = files.observed(
+        {n: next(iter(each.values())).quantity for n, each in variables.items()}
+    )
+    names, source = (
+        tuple(n.partition("=")[0] for n in variables),
+        opening.source_name(files.observations),
+    )
+    source += f", with the forecast taken at the stations ({args.at_sites})" * bool(args.at_sites)
+    options, runs = _options(args, files, names), {}
+    for name, entries, obs in zip(names, variables.values(), observed, strict=True):
+        given = VariableInputs(by_model(entries), obs, name, names, source)
+        prefix = f"{name}_" if len(names) > 1 else ""
+        runs[prefix] = VariableRun(given, options, next(iter(opened.values())))
     held = _TABLE_COPIES * sum(run.table_bytes for run in runs.values())
+    held += sum(run.verification.averaging.atoms.nbytes for run in runs.values())
     if 2 * held > args.memory:
         has_series = any(run.verification.keeps_series for run in runs.values())
         raise ValueError(
@@ -107,14 +126,18 @@ def _variables(args: VerifyOptions, model: str, data: xr.Dataset) -> dict[str, F
             if name in (args.var or named)
         }
     title = title_of(model) if args.model else model
-    return {
-        each.observed[0]: entry_of(each.first, title)
-        for each in find_forecasts(args, {model: data}, points_too=True)
-    }
+    found: dict[str, ForecastArrays] = {}
+    for each in find_forecasts(args, {model: data}, points_too=True):
+        entry, name = entry_of(each.first, title), each.observed[0]
+        if entry.blueprint and entry.blueprint.type is Probabilities and "=" not in name:
+            name = str(entry.quantity.name)  # They meet the observations of their quantity.
+        if found.setdefault(name, entry) is not entry:
+            raise ValueError(f"{title} holds several forecasts of {name}; choose one with --var")
+    return found
 
 
 def _paired(
-    args: VerifyOptions, models: Mapping[str, Mapping[str, ForecastArrays]]
+    args: VerifyOptions, models: Mapping[str, Mapping[str, ForecastArrays]], files: InputFiles
 ) -> list[list[str]]:
     """For each variable to verify, its name in every model."""
     if common := shared_variables(list(models.values())):
@@ -122,32 +145,42 @@ def _paired(
     if all(len(each) == 1 for each in models.values()):
         names = [name for each in models.values() for name in each]
         if not args.obs_var:
-            check_one_quantity(names, opening.open_observations(args))
+            check_one_quantity(names, files.observations)
         return [names]
     held = "; ".join(f"{model} has {opening.listed(each)}" for model, each in models.items())
     raise ValueError(f"the models share no variable ({held}); pair them with --var NAME=OTHER")
 
 
-def _options(args: VerifyOptions) -> ReportOptions:
-    names = _listed(args.metric or ())
-    if args.threshold and not names:
-        names = [*DEFAULT_METRICS, "brier"]
+def _options(args: VerifyOptions, files: InputFiles, variables: Sequence[str]) -> ReportOptions:
+    return ReportOptions(
+        metrics=_metrics(args, files),
+        over=args.over and _listed(args.over),
+        regions=_regions(args) or None,
+        by=_groups(args.by or ()),
+        weights=_weights(args.case_weights or "area", files),
+        thresholds=_thresholds(args, files, variables),
+        reference=_listed(args.reference or ()),
+        climatology=_climatology(args.climatology, files),
+        vector_dims=args.vector_dims and _listed(args.vector_dims),
+        confidence=_confidence(args.confidence or "0.95"),
+        nan_policy=args.nan_policy,
+    )
+
+
+def _metrics(args: VerifyOptions, files: InputFiles) -> list[str | Rule] | None:
+    ends = {"lower": args.threshold_lower, "upper": args.threshold_upper}
+    bounds = {end: _threshold(word, files) for end, word in ends.items() if word}
+    names = _listed(args.metric or ["crps"] * bool(bounds))
     if args.gamma is not None and "gaussian" not in names:
         raise UsageError("--gamma goes with --metric gaussian")
-    metrics: list[str | Rule] = [
-        GaussianKernel(args.gamma) if name == "gaussian" else name for name in names
-    ]
-    return ReportOptions(
-        metrics or DEFAULT_METRICS,
-        args.over and _listed(args.over),
-        _regions(args) or None,
-        _groups(args.by or ()),
-        _weights(args.case_weights or "area"),
-        _thresholds(args.threshold) if args.threshold else None,
-        args.reference,
-        _confidence(args.confidence or "0.95"),
-        args.nan_policy,
-    )
+    if bounds and set(names) <= METRICS.keys():
+        raise UsageError("--threshold-lower and --threshold-upper go with a rule, as --metric crps")
+
+    def rule(name: str) -> Rule:
+        plain = GaussianKernel(args.gamma) if name == "gaussian" else ReportOptions.rule(name)
+        return ThresholdWeighted(plain, **bounds) if bounds else plain
+
+    return [name if name in METRICS else rule(name) for name in names] or None
 
 
 def _listed(words: Sequence[str]) -> list[str]:
@@ -162,7 +195,7 @@ def _is_file(word: str) -> bool:
 def _groups(words: Sequence[str]) -> list[str | xr.DataArray]:
     found: list[str | xr.DataArray] = []
     for word in words:
-        found += [_only_field(word, "--by")] if _is_file(word) else _listed([word])
+        found += [_only_field(open_fields(word))] if _is_file(word) else _listed([word])
     return found
 
 
@@ -174,25 +207,59 @@ def _confidence(text: str) -> float | None:
     return level[0]
 
 
-def _weights(word: str) -> Weights:
-    return "area" if word == "area" else None if word == "none" else _only_field(word, "--weights")
+def _weights(word: str, files: InputFiles) -> Weights:
+    if word in ("area", "none"):
+        return "area" if word == "area" else None
+    return _only_field(files.on_grid(open_fields(word)))
 
 
-def _thresholds(words: Sequence[str]) -> list[Threshold] | xr.DataArray:
-    if len(words) == 1 and flags.numbers(list(words)) is None:
-        return _only_field(words[0], "--threshold")
-    found: list[Threshold] = []
-    for word in words:
-        listed = flags.numbers([word])
-        found += [_only_field(word, "--threshold")] if listed is None else listed
+def _events(args: VerifyOptions) -> list[tuple[str | None, str]]:
+    """Each word of --threshold, after the variable that it is for, if it names one."""
+    found = []
+    for text in args.threshold or ():
+        named = None if Path(text).exists() else _FOR_VARIABLE.fullmatch(text)
+        variable, words = named.groups() if named else (None, text)
+        are_events = all(map(is_event_text, words.split(",")))
+        found += [(variable, word) for word in (words.split(",") if are_events else [words])]
     return found
 
 
-def _only_field(path: str, flag: str) -> xr.DataArray:
-    fields = fields_of(open_fields(path))
-    if len(fields) != 1:
+def _thresholds(
+    args: VerifyOptions, files: InputFiles, variables: Sequence[str]
+) -> EventsInput | None:
+    """By variable: the events that name it, and those that name none."""
+    events = [(variable, _threshold(word, files)) for variable, word in _events(args)]
+    if unknown := {variable for variable, _ in events} - {None, *variables}:
+        raise UsageError(
+            f"--threshold names {opening.listed(unknown)}, and the variables are "
+            f"{opening.listed(variables)}"
+        )
+    found = {}
+    for name in variables if events else ():
+        own = [
+            for_variable(each, name, variables) for which, each in events if which in (None, name)
+        ]
+        if not own:
+            raise UsageError(f"{name} has no event; give --threshold {name}=EVENT, or use --var")
+        # A lone file may hold several thresholds, and has no dimension for just one.
+        found[name] = own[0] if len(own) == 1 and not isinstance(own[0], str) else own
+    return found or None
+
+
+def _threshold(word: str, files: InputFiles) -> str | xr.Dataset:
+    return word if is_event_text(word) else files.on_grid(open_fields(word))
+
+
+def _climatology(word: str | None, files: InputFiles) -> ClimatologyInput:
+    if years := _YEARS.fullmatch(word or ""):
+        return slice(years[1] or None, years[2] or None)
+    return files.on_grid(open_fields(word)) if word else None
+
+
+def _only_field(data: xr.Dataset) -> xr.DataArray:
+    if len(fields := fields_of(data)) != 1:
         raise ValueError(
-            f"{flag} {path}: the file must hold one variable, not {opening.listed(fields)}"
+            f"{opening.source_name(data)} must hold one variable, not {opening.listed(fields)}"
         )
     return next(iter(fields.values()))
 

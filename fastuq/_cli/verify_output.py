@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
 import numpy as np
@@ -15,7 +17,7 @@ from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.sinks import Counts, netcdf_sink
 from fastuq._labels.time_units import duration_text
 from fastuq._verify.metrics import BINS, MEMBERS
-from fastuq._verify.report import COMPARISON_KEY, results_of
+from fastuq._verify.report import COMPARISON_KEY, MODEL, REFERENCE, results_by_variable, results_of
 
 _MOST_LINES = 200
 
@@ -29,6 +31,12 @@ def write(table: xr.Dataset, destination: Destination, command: str) -> None:
             write_table(_bins_as_columns(table), partial)
         return
     described = conform(table, table, "Verification report", command)
+    if destination.path.suffix == ".html":
+        from fastuq.plot import page
+
+        with destination.replacing() as partial, writing(destination.path):
+            partial.write_text(page(described), encoding="utf-8")
+        return
     fields = {str(name): field for name, field in described.data_vars.variables.items()}
     shapes = {name: dict(field.sizes) for name, field in fields.items()}
     with netcdf_sink(destination, described, shapes) as sink:
@@ -42,43 +50,63 @@ def as_records(table: xr.Dataset) -> list[dict[Hashable, object]]:
 
 
 def as_text(table: xr.Dataset) -> str:
-    """How the models were compared, and a table for each set of dimensions but histograms."""
-    results = results_of(table)
-    bins = _bin_dims(results)
-    by_dims: dict[frozenset[Hashable], dict[Hashable, xr.Variable]] = {}
-    for name, field in results.drop_dims(bins).data_vars.variables.items():
-        by_dims.setdefault(frozenset(field.dims), {})[name] = field
-    notes = ["histograms and bins are in the file that -o writes, and in --json"] if bins else []
-    tables = [_one_table(results, fields) for fields in by_dims.values()]
-    return "\n\n".join([table.attrs[COMPARISON_KEY], *tables, *notes])
+    """The period, how the models were compared, and a table for each set of dimensions."""
+    variables, tables = results_by_variable(table), defaultdict(list)
+    notes = {}
+    for variable, results in variables.items():
+        if bins := _bin_dims(results):
+            notes["histograms and curves are in the file that -o writes, and in --json"] = None
+        by_dims: dict[frozenset[Hashable], dict[Hashable, xr.Variable]] = defaultdict(dict)
+        for name, field in results.drop_dims(bins).data_vars.variables.items():
+            by_dims[frozenset(field.dims)][name] = field
+        for dims, fields in by_dims.items():
+            first = next(iter(fields.values()))
+            if first.size > _MOST_LINES:
+                sizes = " × ".join(f"{size} {dim}" for dim, size in first.sizes.items())
+                notes[
+                    f"{first.size:,} rows ({sizes}) are too many to print; -o or --json gives them"
+                ] = None
+                continue
+            rows = _as_texts(results, fields)
+            if len(variables) > 1:
+                rows.insert(0, "variable", variable)
+            tables[len(dims) + (len(variables) > 1), tuple(rows)].append(rows)
+    texts = [_wrapped(pd.concat(rows), labels) for (labels, _), rows in tables.items()]
+    heading = "\n".join(filter(None, (table.attrs["period"], table.attrs[COMPARISON_KEY])))
+    return "\n\n".join([heading, *texts, *notes])
 
 
-def _one_table(results: xr.Dataset, fields: Fields) -> str:
+def _as_texts(results: xr.Dataset, fields: Fields) -> pd.DataFrame:
     """Results on the same dimensions, with each skill beside its interval."""
-    first = next(iter(fields.values()))
-    if first.size > _MOST_LINES:
-        sizes = " × ".join(f"{size} {dim}" for dim, size in first.sizes.items())
-        return f"{first.size:,} rows ({sizes}) are too many to print; -o or --json gives them"
     columns = _columns(results, fields)
     for name, field in fields.items():
-        reference = field.attrs.get("reference")
+        reference = field.attrs.get(REFERENCE)
         form = "{:+.3f}" if reference else "{:,}" if field.dtype.kind == "i" else "{:#.4g}"
-        if str(name).split("_")[-1] == MEMBERS:
-            form = "{:.4g}"
+        form = "{:.4g}" if name == MEMBERS else form
         texts = [form.format(value) if value == value else "-" for value in columns[name]]
-        is_reference = columns.get("model") == reference if reference else False
-        columns[name] = np.where(is_reference, "-", texts)
+        is_own = columns.get(MODEL) == columns.get(REFERENCE, reference) if reference else False
+        columns[name] = np.where(is_own, "-", texts)
     for name in fields:
         if f"{name}_lower" in columns:
             lower, upper = columns.pop(f"{name}_lower"), columns.pop(f"{name}_upper")
             columns[name] = columns[name] + np.where(
                 lower == "-", "", " [" + lower + ", " + upper + "]"
             )
-    return str(pd.DataFrame(columns).to_string(index=False))
+    return pd.DataFrame(columns)
 
 
-def _bin_dims(results: xr.Dataset) -> list[str]:
-    return [dim for dim in BINS if dim in results.dims]
+def _wrapped(rows: pd.DataFrame, labels: int) -> str:
+    """As several tables if it is wider than the terminal. Each has the first `labels` columns."""
+    width, parts = shutil.get_terminal_size((100, 24)).columns, [list(rows)[: labels + 1]]
+    for name in list(rows)[labels + 1 :]:
+        if rows[[*parts[-1], name]].to_string(index=False).index("\n") > width:
+            parts.append(list(rows)[:labels])
+        parts[-1].append(name)
+    return "\n\n".join(rows[columns].to_string(index=False) for columns in parts)
+
+
+def _bin_dims(results: xr.Dataset) -> list[Hashable]:
+    return [dim for dim in results.dims if str(dim).endswith(BINS)]
 
 
 def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:
@@ -97,7 +125,7 @@ def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:
 def _columns(results: xr.Dataset, fields: Fields) -> dict[Hashable, np.ndarray]:
     """A row for each mean: its labels, with leads as text such as 24h, and then the fields."""
     sizes = {dim: size for field in fields.values() for dim, size in field.sizes.items()}
-    sizes = dict(sorted(sizes.items(), key=lambda pair: pair[0] == "model"))
+    sizes = dict(sorted(sizes.items(), key=lambda pair: pair[0] == MODEL))
     labels = {dim: xr.Variable(dim, _readable(results[dim].values)) for dim in sizes}
     return {
         name: each.set_dims(sizes).values.ravel() for name, each in {**labels, **fields}.items()

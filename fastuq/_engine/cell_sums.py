@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from fastuq._engine.binding import Array, ffi, isa_index, lib
+from fastuq._engine.binding import Array, CData, ffi, isa_index, lib
 
 
 class CellRuns:
@@ -35,11 +37,12 @@ class CellRuns:
         runs = ffi.new("fq_runs *", [self.cells.size, edges, cells])
         factors = ffi.NULL if weights is None else _doubles(weights)
         sums = np.zeros((*terms.shape[:-1], self._size))
-        for row in np.ndindex(terms.shape[:-1]):
-            lib.fq_sum_cells(isa_index(), runs, _doubles(terms[row]), factors, _doubles(sums[row]))
+        rows, totals, isa = _doubles(terms), _doubles(sums), isa_index()
+        for row in range(math.prod(terms.shape[:-1])):
+            lib.fq_sum_cells(isa, runs, rows + row * points[0], factors, totals + row * self._size)
         return sums
 
 
-def _doubles(array: Array) -> object:
+def _doubles(array: Array) -> CData:
     """A pointer to the array itself if it is contiguous float64, and else to a copy that is."""
-    return ffi.from_buffer("double[]", np.require(array, np.float64, ("C", "A")))
+    return ffi.from_buffer("double[]", np.require(array, np.float64, "CA"))

@@ -1,16 +1,17 @@
 """Weighted sums by cell, where a cell is any set of points: a lead, a region, a season.
 
 `Cells` says which cell each point of a block adds to, and with what weight. A summand is what the
-points add: plain `Values`, values sorted into bins, or ranges shared among bins. Every summand's
+points add: plain `Values`, or ranges of probability shared among bins. Every summand's
 `add_up` gives float64 sums whose last axis is the cells. All arrays here have the points of the
 block, flattened, on their last axis.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class Cells:
     def weighted_total(self, values: Array) -> Array:
         """The same of the values times the weights, over the points that are used."""
         return self._runs.sums(values, self.weights)
+
+    @cached_property
+    def weight_totals(self) -> Array:
+        return self.total(self.weights)
 
     def counts(self) -> Array:
         """How many points are used in each cell."""
@@ -78,27 +83,16 @@ class Values:
         return cells.weighted_total(self.values)
 
 
-@dataclass(frozen=True)
-class Binned:
-    """(row, point) values, each of which adds to one of `bins` bins. `dims` names rows and bins.
+class Derived(NamedTuple):
+    """Sums that need no array of what each point adds, but come from a function of the cells."""
 
-    Without values, the points are counted, whatever their weights.
-    """
-
-    bin: Array
-    bins: int
-    dims: tuple[str, str]
-    values: Array | None = None
+    add_up: Callable[[Cells], Array]
+    dims: tuple[str, ...] = ()
+    lacking: Array = np.zeros((), np.bool_)
+    """The points that have nothing to add."""
 
     def undefined(self) -> Array:
-        return np.asarray(np.isnan(self.bin).any(axis=0))
-
-    def add_up(self, cells: Cells) -> Array:
-        slots = cells.masked(self.bin).astype(np.intp) * cells.size + cells.index
-        terms = cells.used if self.values is None else cells.masked(self.values) * cells.weights
-        rows = zip(slots, np.broadcast_to(terms, slots.shape), strict=True)
-        sums = [np.bincount(slot, term, self.bins * cells.size) for slot, term in rows]
-        return np.reshape(sums, (len(sums), self.bins, cells.size))
+        return self.lacking
 
 
 @dataclass(frozen=True)

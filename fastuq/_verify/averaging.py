@@ -18,6 +18,9 @@ from fastuq._run.cells import Cells
 from fastuq._verify.groupings import Grouping
 from fastuq._verify.regions import RegionAtoms
 
+LAYER_ROLES = ("lead", "pressure", "height", "depth", "vertical")
+"""The roles of the labels that tell apart the fields of one start."""
+
 
 @dataclass(frozen=True)
 class ReportCells:
@@ -43,7 +46,7 @@ class ReportCells:
             {dim: box[dim].stop - box[dim].start for dim in self.sizes},
             self.kept,
             tuple(each._replace(position=part(each.position)) for each in self.groupings),
-            self.atoms._replace(of_point=part(self.atoms.of_point)),
+            self.atoms.of_points(part(self.atoms.of_point)),
             part(self.areas),
         )
 
@@ -55,7 +58,7 @@ class ReportCells:
     def shape(self) -> tuple[int, ...]:
         """Of a table of sums: (*kept, *groups, region)."""
         groups = (each.labels.size for each in self.groupings)
-        return (*(self.sizes[dim] for dim in self.kept), *groups, self.atoms.firsts.size)
+        return (*(self.sizes[dim] for dim in self.kept), *groups, self.atoms.bits.size)
 
     def laid_out(self, variable: xr.Variable, *own: Hashable) -> Array:
         """The values with an axis for each dimension of the points, then `own`; 1 where absent."""

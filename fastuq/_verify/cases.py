@@ -11,12 +11,14 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.messages import collect
 from fastuq._base.parameters import Context
-from fastuq._run.cells import Cells, Ranges, Ranks, Summand, Values, rank_codes
+from fastuq._run.cells import Derived, Ranges, Ranks, Summand, Values, rank_codes
+from fastuq._scores.compute.limits import BlockEvents
 from fastuq._scores.compute.view import Setting, View
 from fastuq._scores.forecasts import Blueprint, Forecast, Quantiles, Samples
 from fastuq._scores.forecasts.samples import SamplesView
 from fastuq._scores.rules import Rule
 from fastuq._scores.verbs.public import decompose, score
+from fastuq._verify.event_metrics import Outcomes
 from fastuq._verify.metrics import Metric
 
 
@@ -26,9 +28,11 @@ class BlockInputs(NamedTuple):
 
     arrays: Mapping[str, Array]
     obs: Array
-    thresholds: Sequence[Array | float]
     shape: tuple[int, ...]
     context: Context
+    events: BlockEvents | None = None
+    usual: Array | None = None
+    """Climatology's mean."""
 
 
 class VerifiedModel(NamedTuple):
@@ -51,6 +55,12 @@ class VerifiedModel(NamedTuple):
     """With `levels`, the settings that say where the curve through those quantiles stops."""
     by_median: bool = False
     """Whether its absolute error is that of its median, and not of its mean."""
+    has_draws: bool = False
+    """Whether it has several members that are random draws, and not quantiles."""
+    days_a_year: int = 0
+    """For the observations of other years, how many of the members each year has."""
+    stated_chances: tuple[float, ...] = ()
+    """For those too: each event's chance in the climate if its level states it, and else NaN."""
 
     @property
     def is_ensemble(self) -> bool:
@@ -158,6 +168,16 @@ class ModelCases:
     def squared_error(self) -> Array:
         return self.error * self.error
 
+    @property
+    def fair_squared_error(self) -> Array:
+        """Less what comes of taking the mean of a few members only."""
+        return self.squared_error
+
+    @property
+    def observed_anomaly(self) -> Array:
+        assert self.block.usual is not None
+        return self._flat(self.block.obs - self.block.usual)
+
     @cached_property
     def variance(self) -> Array:
         """The squared error that the forecast expects of its mean."""
@@ -171,18 +191,23 @@ class ModelCases:
         low, high = self._view.pit(self.block.obs.astype(np.float64))
         return Ranges(self._flat(low), self._flat(high), bins, (dim,))
 
-    def _probabilities_above(self) -> Sequence[Array]:
-        return [self._view.above(np.asarray(limit, np.float64)) for limit in self.block.thresholds]
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """Each event's chance, and whether it happened."""
+        events, obs = self.block.events, self.block.obs
+        assert events is not None
+        chances, happened = map(self._flat_rows, (events.chances(self._view), events.happened(obs)))
+        return Outcomes(chances, happened, self._flat(np.isnan(obs)), *self._brier_estimator())
 
-    def exceedances(self) -> tuple[Array, Array]:
-        """For each threshold, the probability of exceeding it, and 1 where that happened."""
-        happened = [self._flat(self.block.obs > limit) for limit in self.block.thresholds]
-        chances = [self._flat(self._where_observed(each)) for each in self._probabilities_above()]
-        return np.stack(chances), np.stack(happened)
+    def _flat_rows(self, rows: Array) -> Array:
+        shape = (len(rows), *self.block.shape)
+        return (rows if rows.shape == shape else np.broadcast_to(rows, shape)).reshape(
+            len(rows), -1
+        )
 
-    def fair_brier(self, plain: Array, probability: Array) -> Array:
-        """The Brier score under the model's estimator, from the plain one of `probability`."""
-        return plain
+    def _brier_estimator(self) -> tuple[Array, int]:
+        """`excess` and `shares_of`, as `Outcomes` takes them."""
+        return np.zeros(()), 0
 
     def ranks(self, dim: str) -> Summand:
         raise TypeError("ranks need Samples of equal weight; 'pit' takes any distribution")
@@ -191,8 +216,7 @@ class ModelCases:
         """For each of Hersbach's bins, its length below and above the observation."""
         raise TypeError("the parts of the CRPS need Samples of equal weight")
 
-    @property
-    def interval_outcomes(self) -> Mapping[str, Array]:
+    def interval_outcome(self, name: str) -> Array:
         raise TypeError("it is for intervals, as a calibration predicts them")
 
     def uncertainty(self) -> Sequence[Array]:
@@ -208,10 +232,9 @@ class EnsembleCases(ModelCases):
         assert isinstance(view, SamplesView)
         if not model.members:
             wanted = [need for need in wanted if need not in ("alpha", "beta")]
-        limits = block.thresholds if "above" in wanted else ()
         if "overlap" not in wanted or not model.members:
             wanted.append("count")
-        self._found = view.read_once(wanted, block.obs, limits)
+        self._found = view.read_once(wanted, block.obs)
         may_be_alone = self._found.missing or view.values.shape[-1] == 1
         if view.fair and may_be_alone and "overlap" in wanted:
             block.context.tally.too_few += int(np.count_nonzero(self._found["overlap"] == 1))
@@ -227,29 +250,28 @@ class EnsembleCases(ModelCases):
 
     def member_counts(self) -> Summand:
         if self.members and not self._found.missing:
-            return _Constant(self.members)
+            return Derived(lambda cells: self.members * cells.weight_totals)
         return super().member_counts()
 
     @cached_property
     def error(self) -> Array:
         return self._flat(self._found["error"])
 
-    def fair_brier(self, plain: Array, probability: Array) -> Array:
-        """Less p (1 − p) / (M − 1), the variance of a share of M members. NaN for one member."""
-        if not self.model.fair:
-            return plain
-        overlap: Array = np.asarray(1 / max(self.members, 1))
-        if self._found.missing or not self.members:
-            overlap = self._flat(self._found["overlap"])
-        score = probability - 1
-        score *= probability
-        score *= np.where(overlap < 1, self.model.fair * overlap / (1 - overlap), np.nan)
-        score += plain
-        score[np.abs(score) < 1e-15] = 0  # One wrong member scores 0, and rounding must keep that.
-        return score
+    @property
+    def fair_squared_error(self) -> Array:
+        if not self.model.has_draws:
+            return self.squared_error
+        overlap = self._found["overlap"]
+        noise = np.where(overlap < 1, self._found["variance"] * overlap, np.nan)
+        return self.squared_error - self._flat(noise)
 
-    def _probabilities_above(self) -> Sequence[Array]:
-        return list(self._found["above"] / self._found["count"])
+    def _brier_estimator(self) -> tuple[Array, int]:
+        """p (1 − p) / (M − 1) estimates the variance of a share of M members. NaN for one."""
+        complete = 0 if self._found.missing else self._view.values.shape[-1] * bool(self.members)
+        if not self.model.fair or "overlap" not in self._found:
+            return np.zeros(()), complete
+        overlap = np.asarray(1 / complete) if complete else self._flat(self._found["overlap"])
+        return np.where(overlap < 1, self.model.fair * overlap / (1 - overlap), np.nan), complete
 
     @cached_property
     def _rank_codes(self) -> Array:
@@ -283,19 +305,6 @@ class EnsembleCases(ModelCases):
         return below, above
 
 
-class _Constant(NamedTuple):
-    """A summand that is the same at every point."""
-
-    value: float
-    dims: tuple[str, ...] = ()
-
-    def undefined(self) -> Array:
-        return np.zeros((), np.bool_)
-
-    def add_up(self, cells: Cells) -> Array:
-        return self.value * cells.total(cells.weights)
-
-
 def _bin_shares(present: int, members: int) -> Array:
     """How the bins of an incomplete ensemble are shared among those of the whole, as (whole, own).
 
@@ -313,7 +322,7 @@ class QuantileCases(ModelCases):
         model, self.block, self._whole = whole.model, whole.block, whole
         blueprint = Blueprint(Quantiles, (("levels", model.levels), *model.tail_bounds))
         self.model, self.members = model._replace(blueprint=blueprint, own=("level",)), 0
-        if model.own_levels:
+        if model.own_levels and all(has_level(model.own_levels, each) for each in model.levels):
             nearest = np.abs(np.subtract.outer(model.own_levels, model.levels)).argmin(axis=0)
             values = whole.arrays["values"][..., nearest]
         else:
@@ -331,6 +340,11 @@ class QuantileCases(ModelCases):
         return self._whole.members_present
 
 
+def has_level(levels: Sequence[float], level: float) -> bool:
+    """To rounding: 0.3333 is a third, but 0.9995 is not 0.999."""
+    return bool(np.abs(np.subtract(levels, level)).min() <= 1e-7 + 1e-3 * min(level, 1 - level))
+
+
 def all_or_none(values: Array, missing: Array) -> Array:
     """The values, with NaN all along the last axis wherever one of them is `missing`."""
     return np.where(missing.any(-1, keepdims=True), np.nan, values) if missing.any() else values
@@ -339,8 +353,13 @@ def all_or_none(values: Array, missing: Array) -> Array:
 class IntervalCases(ModelCases):
     """Intervals, or unions of them, as a calibration predicts them."""
 
+    def interval_outcome(self, name: str) -> Array:
+        if name not in self._interval_outcomes:
+            raise TypeError("its intervals do not state their alpha")
+        return self._interval_outcomes[name]
+
     @cached_property
-    def interval_outcomes(self) -> Mapping[str, Array]:
+    def _interval_outcomes(self) -> Mapping[str, Array]:
         from fastuq.conformal._prediction_sets import outcomes
 
         covered, width, gap = outcomes(self.block.context, {**self.arrays, "obs": self.block.obs})

@@ -1,3 +1,1 @@
-"""The name of climatology as a reference."""
-
-CLIMATOLOGY = "climatology"
+from fastuq._verify.report import CLIMATOLOGY as CLIMATOLOGY

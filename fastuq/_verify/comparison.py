@@ -11,7 +11,7 @@ import xarray as xr
 from fastuq._labels.case_dates import fitted_cases, refuse_fitted_cases
 from fastuq._labels.matcher import Matcher
 from fastuq._scores.forecasts import Blueprint, Samples
-from fastuq._verify.cases import VerifiedModel
+from fastuq._verify.cases import VerifiedModel, has_level
 
 
 def on_equal_terms(
@@ -49,7 +49,7 @@ def _shared_levels(stated: Mapping[str, Sequence[float]], *, inner_only: bool) -
     shared = [
         level
         for level in sorted(first)
-        if all(_has_level(each, level) for each in others) and (0 < level < 1 or not inner_only)
+        if all(has_level(each, level) for each in others) and (0 < level < 1 or not inner_only)
     ]
     if not shared:
         held = "; ".join(f"{title} has {list(levels)}" for title, levels in stated.items())
@@ -58,11 +58,6 @@ def _shared_levels(stated: Mapping[str, Sequence[float]], *, inner_only: bool) -
             "compare; take them at the same levels with fastuq.quantile, or verify each alone"
         )
     return tuple(shared)
-
-
-def _has_level(levels: Sequence[float], level: float) -> bool:
-    """To rounding: 0.3333 is a third, but 0.9995 is not 0.999."""
-    return bool(np.abs(np.subtract(levels, level)).min() <= 1e-7 + 1e-3 * min(level, 1 - level))
 
 
 class FittedModel(NamedTuple):

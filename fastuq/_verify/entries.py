@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import xarray as xr
@@ -12,8 +13,11 @@ from fastuq._base.messages import advice, warn
 from fastuq._labels.arguments import as_data, joint_labels, pandas_labels
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.roles import member_dims
+from fastuq._labels.units import units_of
 from fastuq._run.bind import MEMBER, ForecastArrays
+from fastuq._scores.events import Events
 from fastuq._scores.forecasts import Band, Blueprint, Forecast, Samples, variable_of
+from fastuq._scores.forecasts.probabilities import Probabilities, is_probability
 from fastuq._scores.forecasts.stored import from_dataset
 from fastuq._scores.verbs.request import checked
 from fastuq._verify.report import MODEL
@@ -32,6 +36,11 @@ class VariableInputs(NamedTuple):
 
     entries: dict[str | None, ForecastArrays]
     obs: object
+    variable: Hashable = None
+    """Its name among `variables`, by which options may be given."""
+    variables: tuple[Hashable, ...] = ()
+    source: str = ""
+    """Where the observations are from."""
 
 
 def inputs_by_variable(
@@ -55,15 +64,19 @@ def inputs_by_variable(
         entries = {name: _only(each, name) for name, each in models.items()}
         if isinstance(obs, xr.Dataset):
             check_one_quantity([entry.quantity.name for entry in entries.values()], obs)
-        return {"": _variable_inputs(entries, obs, None)}
+        name = next(iter(entries.values())).quantity.name
+        return {"": VariableInputs(by_model(entries), obs, name, (name,))}
     if not (variables := shared_variables(list(models.values()))):
         held = "; ".join(f"{name} has {', '.join(map(str, each))}" for name, each in models.items())
         raise ValueError(f"the models share no variable ({held}); rename them")
     if len(variables) > 1 and not isinstance(obs, xr.Dataset):
         raise ValueError(f"the forecast has the variables {variables}, so obs must be a Dataset")
     return {
-        f"{variable}_": _variable_inputs(
-            {name: each[variable] for name, each in models.items()}, obs, variable
+        f"{variable}_": VariableInputs(
+            by_model({name: each[variable] for name, each in models.items()}),
+            variable_of(obs, variable, "obs"),
+            variable,
+            tuple(variables),
         )
         for variable in variables
     }
@@ -95,6 +108,13 @@ def title_of(model: str | None) -> str:
 
 def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ForecastArrays:
     """A labelled forecast of one variable, or a DataArray as a point forecast."""
+    if isinstance(forecast, xr.DataArray) and is_probability(forecast):
+        forecast = Probabilities(forecast)
+    if isinstance(forecast, Probabilities):
+        # The array is to state its events itself, for `for_events`.
+        values = forecast.values.assign_coords({forecast.dim: forecast._texts})
+        values.attrs = {key: value for key, value in values.attrs.items() if key != "event"}
+        return forecast._for_binding(title)._replace(arrays={"values": values})
     if isinstance(forecast, xr.DataArray):
         if found := member_dims(forecast):
             raise TypeError(
@@ -109,6 +129,23 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ForecastArrays:
     entry = checked(forecast, title)._for_binding(title)
     _check_is_forecast(entry.quantity, title)
     return entry
+
+
+def for_events(
+    given: VariableInputs, events: Events | None
+) -> tuple[VariableInputs, Events | None]:
+    """The forecasts of probabilities cut down to `events`, which by default are the first one's."""
+    entries = dict(given.entries)
+    quantities = (*(entry.quantity for entry in entries.values()), given.obs)
+    units = next(
+        (units_of(x) for x in quantities if isinstance(x, xr.DataArray) and units_of(x)), None
+    )
+    for name, entry in given.entries.items():
+        if entry.blueprint and entry.blueprint.type is Probabilities:
+            stated = Probabilities(entry.arrays["values"], **dict(entry.blueprint.settings))
+            events = events or replace(stated.events, listed=len(stated.events) > 1)
+            entries[name] = stated.at(events, units)._for_binding(entry.title)
+    return given._replace(entries=entries), events
 
 
 def _check_is_forecast(quantity: xr.DataArray, title: str) -> None:
@@ -175,13 +212,13 @@ def _by_variable(
             return {
                 prefix.rstrip("_") or None: intervals_entry(forecast, prefix) for prefix in prefixes
             }
-        parts: Mapping[Hashable, Forecast | xr.DataArray] = from_dataset(forecast) or fields_of(
-            forecast
-        )  # type: ignore[assignment]
-        return {name: entry_of(part, title) for name, part in parts.items()}
+        stored, fields = from_dataset(forecast), fields_of(forecast)
+        if stored or not any(map(is_probability, fields.values())):
+            return {name: entry_of(part, title) for name, part in (stored or fields).items()}
+        forecast = Probabilities(forecast)
     if isinstance(forecast, xr.DataArray):
         return {None: entry_of(forecast, title)}
-    if not isinstance(forecast, Band):
+    if not isinstance(forecast, Band | Probabilities):
         forecast = checked(forecast, title)
     assert isinstance(forecast, Forecast)
     if forecast._variables is not None:
@@ -197,14 +234,6 @@ def _only(variables: Mapping[Hashable | None, ForecastArrays], model: str | None
             "select that variable"
         )
     return next(iter(variables.values()))
-
-
-def _variable_inputs(
-    entries: dict[str | None, ForecastArrays], obs: object, variable: Hashable | None
-) -> VariableInputs:
-    return VariableInputs(
-        by_model(entries), obs if variable is None else variable_of(obs, variable, "obs")
-    )
 
 
 def _with_dims(forecast: Forecast, obs: object) -> Forecast:

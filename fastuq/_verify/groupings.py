@@ -11,7 +11,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._run.date_parts import named_labels
-from fastuq._verify.lookup import Lookup
+from fastuq._verify.matching import Matched, is_stated
 
 GroupLabels = str | xr.DataArray | np.ndarray
 By = GroupLabels | Sequence[GroupLabels]
@@ -29,10 +29,10 @@ class Grouping(NamedTuple):
     definition: str
 
 
-def find_groupings(by: By | None, lookup: Lookup) -> list[Grouping]:
+def find_groupings(by: By | None, matched: Matched) -> list[Grouping]:
     """A grouping for each of the user's labels."""
     given = [] if by is None else [by] if isinstance(by, GroupLabels) else list(by)
-    return [_grouping(each, lookup) for each in given]
+    return [_grouping(each, matched) for each in given]
 
 
 def in_order(labels: Array) -> Array:
@@ -42,16 +42,16 @@ def in_order(labels: Array) -> Array:
     return np.sort(labels)
 
 
-def _grouping(by: GroupLabels, lookup: Lookup) -> Grouping:
+def _grouping(by: GroupLabels, matched: Matched) -> Grouping:
     if isinstance(by, xr.DataArray | np.ndarray):
         dim = definition = str(getattr(by, "name", None) or "group")
-        values = lookup.values(by, f"the grouping {dim!r}")
+        values = matched.values(by, f"the grouping {dim!r}")
     elif isinstance(by, str):
-        definition, (dim, values) = by, named_labels(lookup.frame, by, "groups")
+        definition, (dim, values) = by, named_labels(matched.with_observed_labels(), by, "groups")
     else:
         raise TypeError(f"by must be a label's name or an array, not {type(by).__name__}")
     flat = values.values.ravel()
-    known = pd.unique(flat[pd.notna(flat)])
+    known = pd.unique(flat[is_stated(flat)])
     if not known.size:
         raise ValueError(f"the groups {dim!r} are missing everywhere")
     labels = in_order(np.array(known.tolist()) if known.dtype == object else known)

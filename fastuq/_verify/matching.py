@@ -1,30 +1,32 @@
-"""Bind the models and observations of one variable, on the cases that the models share."""
+"""Bind the models, the observations and the user's arrays, on the cases that the models share."""
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 import operator
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from fastuq._labels.arguments import as_data
-from fastuq._labels.frame import describe_sizes
-from fastuq._labels.matcher import SHARED_CASES, Matcher
+from fastuq._base.arrays import Array
+from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Matcher
 from fastuq._labels.quantity_table import refuse_directions
-from fastuq._labels.units import check_units
+from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, is_station_dim, role
+from fastuq._labels.times import time_names
 from fastuq._run.bind import MEMBER, BoundForecast, ForecastArrays, bind
-from fastuq._run.climatology import PAST_DAY, past_observations
-from fastuq._run.inputs import Operand
+from fastuq._run.date_parts import DATE_PARTS
+from fastuq._run.inputs import Input, Operand
 from fastuq._run.planning import refuse_empty
 from fastuq._scores.forecasts import Samples
 from fastuq._verify.cases import VerifiedModel
-from fastuq._verify.climatology import CLIMATOLOGY
 from fastuq._verify.comparison import FittedModel
 from fastuq._verify.entries import AS_ISSUED, VariableInputs, title_of
-from fastuq._verify.lookup import Lookup
-from fastuq._verify.summing import OBS, Climatology
+
+OBS = "obs"
 
 
 class Matched:
@@ -45,7 +47,9 @@ class Matched:
         self.models = [self._add_model(*each) for each in enumerate(self.bound.forecasts)]
         self.inputs[OBS] = self.bound.observed(given.obs)
         assert self.bound.obs_array is not None
-        self.obs, self.lookup = self.bound.obs_array, Lookup(self.bound)
+        self.obs = self.bound.obs_array
+        self.fingerprints: dict[str, str] = {}
+        """For the user's arrays by title, a text that is equal for equal ones."""
         refuse_directions(self.leader.quantity, self.obs)
 
     def _add_model(self, number: int, model: BoundForecast) -> VerifiedModel:
@@ -61,7 +65,10 @@ class Matched:
         members = model.whole.sizes.get(entry.own, 1) if is_ensemble else 0
         blueprint = AS_ISSUED if members == 1 else blueprint
         own = () if entry.own is None else (MEMBER,)
-        return VerifiedModel(entry.title, blueprint, keys, own, members, entry.fair_is_stated)
+        found = VerifiedModel(entry.title, blueprint, keys, own, members, entry.fair_is_stated)
+        # Members are fair by default unless they are labelled as quantiles.
+        has_draws = found.is_ensemble and (bool(found.fair) or entry.fair_is_stated)
+        return found._replace(has_draws=has_draws)
 
     def _count_unshared(self, matcher: Matcher, title: str) -> None:
         gaps, theirs = matcher.apply(xr.Variable((), 0.0)).gaps, matcher.source.sizes
@@ -76,18 +83,72 @@ class Matched:
             shared = round(math.prod(self.frame.sizes.values()) * (1 - float(absent.mean())))
             self.unshared = max(self.unshared, math.prod(theirs.values()) - shared)
 
-    def add_threshold(self, key: str, value: object, title: str) -> None:
-        """Read a field of thresholds with the forecasts, block by block."""
-        field = as_data(self.lookup.field(value, title), title)
-        check_units(self.leader.quantity, field, (self.leader.title, title))
-        self.inputs[key] = self.bound.extra(field, title)
+    def field(self, value: object, title: str) -> xr.DataArray:
+        """One of the user's arrays on its own labels. Its fingerprint is kept, for merging."""
+        field = self.bound.as_field(value, title)
+        self.fingerprints[title] = _fingerprint(field)
+        return field
 
-    def add_climatology(self, levels: tuple[float, ...]) -> Climatology:
-        """Read the other years' observations too, as one more ensemble."""
-        self.inputs[CLIMATOLOGY], days_a_year = past_observations(self.bound, self.obs)
-        keys, members = {"values": CLIMATOLOGY}, self.inputs[CLIMATOLOGY].shape[-1]
-        ensemble = VerifiedModel(CLIMATOLOGY, AS_ISSUED, keys, (PAST_DAY,), members, levels=levels)
-        return Climatology(ensemble, days_a_year)
+    def values(self, value: object, title: str) -> xr.Variable:
+        """The same in memory, on the dimensions of the points along which it varies."""
+        field = self.field(value, title)
+        placed = self.bound.extra(field.copy(deep=False, data=field.values), title)
+        assert isinstance(placed, Input)
+        found = placed.selection.take()
+        return xr.Variable(found.dims, found.values)
+
+    def with_observed_labels(self) -> Frame:
+        """The points, with what only the observations say of the stations, as their height."""
+        theirs, frame = Frame.of(self.obs), Frame.of(self.frame)
+        stations = {dim for dim in theirs.sizes if is_station_dim(theirs, dim)}
+        known = {
+            *TIME_ROLES,
+            "window",
+            *GEOGRAPHIC_ROLES & set(map(role, frame.coords, frame.coords.values())),
+        }
+        labels = {
+            name: label
+            for name, label in theirs.coords.items()
+            if stations & set(label.dims) and name not in (*frame.coords, *theirs.sizes)
+            if role(name, label) not in known
+        }
+        if labels:
+            matcher = Matcher(self.obs, Frame.of(frame), OBSERVED, (OBS, self.leader.title))
+            matcher.run()
+        for name, label in labels.items():
+            placed = matcher.apply(label.to_base_variable())
+            dims = set(matcher.apply(label, masked=False).sizes)
+            placed.gaps = [gap for gap in placed.gaps if set(gap.dims) <= dims]
+            frame.coords[name] = placed.take()
+        return frame
+
+
+def is_stated(labels: Array) -> Array:
+    """Which labels are neither missing nor empty text."""
+    return pd.notna(labels) & (labels != "" if labels.dtype.kind in "OU" else True)
+
+
+def _fingerprint(field: xr.DataArray) -> str:
+    """A digest of the values and their labels, unless each month's run may have its own.
+
+    A climatology may be larger than memory, so its values count on its first day only.
+    """
+    names = time_names(field)
+    if any(field[name].ndim for name in (names.start, names.valid) if name is not None):
+        return "values that vary in time"
+    dims = sorted(field.dims, key=str)
+    sample = field.variable.isel(dict.fromkeys(DATE_PARTS, slice(1)), missing_dims="ignore")
+    labels = (field.coords.variables[dim].values for dim in dims if dim in field.coords)
+    digest = hashlib.sha256()
+    for values in (sample.transpose(*dims).values, *labels):
+        if values.dtype == np.uint8:
+            digest.update(values.tobytes())
+        elif values.dtype.kind in "fiub":
+            # A NaN has many bit patterns. fmin turns each into infinity.
+            digest.update(np.fmin(values, np.inf, dtype=np.float32, order="C").tobytes())
+        else:
+            digest.update("\0".join(map(str, values.flat)).encode())
+    return f"values {digest.hexdigest()[:16]}"
 
 
 def _check_alpha(first: ForecastArrays, entry: ForecastArrays) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,14 +18,19 @@ from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
+from fastuq._labels.windows import is_window
+from fastuq._verify.averaging import LAYER_ROLES, is_place
 from fastuq._verify.groupings import in_order
 from fastuq._verify.metrics import MEMBERS
 from fastuq._verify.regions import REGION
 from fastuq._verify.report import (
+    CASE_TABLES,
     FORMAT_KEY,
+    LAST_STATED,
     MODEL,
     START,
     SUM,
+    VERIFIED,
     Method,
     VariableReport,
     as_dataset,
@@ -34,14 +40,17 @@ from fastuq._verify.report import (
 
 
 def merge_reports(reports: Iterable[xr.Dataset]) -> xr.Dataset:
-    """The report of one run over all the starts of several reports, such as monthly ones.
+    """The report of one run over all the cases of several reports, to rounding.
 
-    Leads, groups and stations that only some reports have are kept. Confidence intervals are
-    worked out afresh from the whole series of starts.
+    The reports may differ in their init times, lead times, vertical levels or stations, so an
+    archive can be verified month by month, and a rollout lead by lead. Confidence intervals are
+    worked out afresh from the whole series. The observations are not compared.
 
     Raises:
-        ValueError: A start is in two reports, or they differ in their models, metrics, regions,
-            thresholds, weights, units or reference, or in how the models were made comparable.
+        ValueError: Two reports share a case, or they differ in their quantity, grid, models,
+            metrics, regions, groups, events, weights, units, references or climatology, or in how
+            the models were made comparable. Arrays among those are compared by value, unless they
+            vary in time. Histograms and the parts of a score need ensembles of equal size.
     """
     if isinstance(reports, xr.Dataset):
         raise TypeError("reports must be a list of the Datasets that verify gave, not one Dataset")
@@ -70,22 +79,33 @@ def merged(tables: Mapping[str, xr.Dataset]) -> xr.Dataset:
 def _added(reports: Mapping[str, VariableReport]) -> VariableReport:
     if len({report.method.sums_format for report in reports.values()}) > 1:
         reports = _in_one_format(reports)
-    (first_name, (method, total)), *others = reports.items()
+    (first_name, (method, _)), *others = reports.items()
     for name, report in others:
         _check_same_method(method, report.method, (first_name, name))
     for name, report in reports.items():
         if set(method.models or ()) - set(report.sums.indexes.get(MODEL, ())):
             raise ValueError(f"{name} has lost some of its models {method.models}; merge it whole")
-    _check_distinct_starts({name: report.sums for name, report in reports.items()})
-    for name, report in others:
-        total = _sum_of(total, report.sums, (first_name, name))
+    sums = dict(zip(reports, _in_one_layout(list(reports.values())), strict=True))
+    total = sums[first_name]
+    for number, (name, _) in enumerate(others, 1):
+        _check_same_labels(total, sums[name], (first_name, name))
+        if _shared_case(total, sums[name]) is not None:
+            _refuse_shared_case(dict(list(sums.items())[:number]), name, sums[name])
+        total = _sum_of(total, sums[name], (first_name, name))
     order = {dim: in_order(total[dim].values) for dim in method.groups}
     order |= {MODEL: np.array(method.models)} if method.models else {}
     order |= {REGION: np.array(list(method.regions))} if method.regions else {}
     for dim in order.keys() & total.sizes.keys():  # Not `sel`, which takes booleans for a mask.
         positions = total.indexes[dim].get_indexer(order[dim])
         total = total.isel({dim: positions[positions >= 0]})
-    return VariableReport(method, total.sortby(START))
+    pairings = [report.method.pairing for report in reports.values()]
+    pairing = {
+        label: text + " and others" * any(each.get(label, text) != text for each in pairings)
+        for each in pairings[::-1]
+        for label, text in each.items()
+    }
+    total = total.sortby(START) if START in total.coords else total
+    return VariableReport(replace(method, pairing=pairing), total)
 
 
 def _in_one_format(reports: Mapping[str, VariableReport]) -> dict[str, VariableReport]:
@@ -107,7 +127,9 @@ def _in_one_format(reports: Mapping[str, VariableReport]) -> dict[str, VariableR
     merged_as = {}
     for name, (method, sums) in reports.items():
         if method.sums_format == 1:
-            method = replace(method, levels=new.levels, sums_format=new.sums_format)
+            method = replace(
+                method, fields=new.fields, levels=new.levels, sums_format=new.sums_format
+            )
         merged_as[name] = VariableReport(method, sums)
     return merged_as
 
@@ -116,7 +138,7 @@ def _check_same_method(ours: Method, theirs: Method, names: tuple[str, str]) -> 
     for (key, mine), other in zip(asdict(ours).items(), asdict(theirs).values(), strict=True):
         if key == "units":
             compare(Description(names[0], {key: mine}), Description(names[1], {key: other}))
-        elif mine != other:
+        elif mine != other and key != "pairing":
             what = f"their {key.replace('_', ' ')}"
             if key == "fields":
                 what = next(title for title in mine | other if mine.get(title) != other.get(title))
@@ -129,37 +151,93 @@ def _check_same_method(ours: Method, theirs: Method, names: tuple[str, str]) -> 
             )
 
 
-def _check_distinct_starts(sums: Mapping[str, xr.Dataset]) -> None:
-    seen: dict[object, str] = {}
-    for name, each in sums.items():
-        if START not in each.coords:
+def _in_one_layout(reports: Sequence[VariableReport]) -> list[xr.Dataset]:
+    """The sums, with a dimension for each lone lead or level that differs between them, and with
+    only as much detail of their cases and members as all of them have recorded."""
+    tables = [_with_case_table(report) for report in reports]
+    labels = {n: x for each in tables for n, x in each.coords.variables.items() if not x.ndim}
+    for name, label in labels.items():
+        own = [each.coords.variables[name] for each in tables if name in each.coords]
+        differ = len(own) == len(tables) and not all(map(label.equals, own))
+        if differ and role(name, label) in LAYER_ROLES:
+            tables = [each if each[name].ndim else _layered(each, name) for each in tables]
+    times, stations = CASE_TABLES
+    partial = [n for n in (stations, SUM + MEMBERS) if not all(n in each for each in tables)]
+    shared = set.intersection(*(set(each.dims) for each in tables))
+    for number, each in enumerate(tables):
+        own = {dim for dim in each.dims if str(dim).startswith(VERIFIED)} - shared - {START}
+        each = each.assign({times: each[times].max(own & set(each[times].dims))})
+        tables[number] = each.drop_vars(partial, errors="ignore").drop_dims(own, errors="ignore")
+    return tables
+
+
+def _with_case_table(report: VariableReport) -> xr.Dataset:
+    """A report that has not recorded its cases may have them at each of its starts."""
+    sums, count = report.sums, report.total("count")
+    if CASE_TABLES[0] in sums:
+        return sums
+    frame, cells = Frame.of(sums), (*report.method.groups, REGION)
+    verified = (count > 0).any([d for d in count.dims if d in cells or is_place(frame, d)])
+    verified = verified.expand_dims({START: sums[START]}) if START in sums.coords else verified
+    return sums.assign({CASE_TABLES[0]: verified.astype(np.int8)})
+
+
+def _layered(sums: xr.Dataset, name: Hashable) -> xr.Dataset:
+    """The sums with the lone lead or level `name` as their first dimension of cells."""
+    labels, cells = dict(sums.coords.variables), sums[SUM + "weight"].dims
+    for own, label in labels.items():
+        if own == name or (is_window(label) and role(name, labels[name]) == "lead"):
+            labels[own] = label.set_dims([name, *label.dims]) if not label.ndim else label
+    layered = dict(sums.data_vars.variables)
+    for own in layered.keys() - {CASE_TABLES[1]}:
+        dims = layered[own].dims
+        inner = [dim for dim in dims if dim in cells]
+        layered[own] = layered[own].set_dims([*(d for d in dims if d not in cells), name, *inner])
+    return xr.Dataset(layered, labels)
+
+
+def _shared_case(ours: xr.Dataset, theirs: xr.Dataset) -> dict[Hashable, object] | None:
+    """The labels of a case that both may have, or None."""
+    labels = {}
+    for name in (name for name in CASE_TABLES if name in ours):
+        both = ours[name] & theirs[name]
+        if not both.any():
+            return None
+        first = np.unravel_index(both.values.argmax(), both.shape)
+        labels |= {d: both.get_index(d)[at] for d, at in zip(both.dims, first, strict=True)}
+    return labels
+
+
+def _refuse_shared_case(earlier: Mapping[str, xr.Dataset], name: str, sums: xr.Dataset) -> None:
+    for other, each in earlier.items():
+        if (labels := _shared_case(each, sums)) is None:
+            continue
+        if START not in labels:
             raise ValueError(
-                f"{name} was made from a forecast with no start times, so nothing shows that its "
-                "cases differ from the other reports'"
+                f"{other} and {name} were made from forecasts with no start times, so nothing "
+                "shows that their cases differ; give the forecasts a coordinate init_time"
             )
-        for start in each.indexes[START]:
-            if seen.setdefault(start, name) != name:
-                raise ValueError(
-                    f"the start {start} is in both {seen[start]} and {name}, and would count twice"
-                )
+        case = ", ".join(f"{str(dim).removeprefix(VERIFIED)} {x}" for dim, x in labels.items())
+        raise ValueError(f"the {case} is in both {other} and {name}, and would count twice")
 
 
-def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.Dataset:
-    if not all(SUM + MEMBERS in each for each in (ours, theirs)):  # Format 1 did not count them.
-        ours, theirs = (each.drop_vars(SUM + MEMBERS, errors="ignore") for each in (ours, theirs))
-    differing = {
-        d for d in {*ours.sizes, *theirs.sizes} if (d in ours.sizes) != (d in theirs.sizes)
-    }
-    if differing or set(ours.data_vars) != set(theirs.data_vars):
-        what = sorted(map(str, differing or set(ours.data_vars) ^ set(theirs.data_vars)))
+def _check_same_labels(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> None:
+    differing = set(ours.sizes) ^ set(theirs.sizes) or set(ours.data_vars) ^ set(theirs.data_vars)
+    if what := sorted(map(str, differing)):
         raise ValueError(f"cannot merge {names[0]} and {names[1]}: only one of them has {what}")
     for dim in ours.sizes:
         if problem := _mismatch(ours, theirs, dim):
             raise ValueError(f"cannot merge {names[0]} and {names[1]}: their {dim!r} {problem}")
+
+
+def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.Dataset:
     try:
-        zeros = dict.fromkeys(ours.data_vars, 0.0)
+        zeros = dict.fromkeys(ours.data_vars, 0)
         ours, theirs = xr.align(ours, theirs, join="outer", fill_value=zeros)
         labels = [each.coords.to_dataset() for each in (ours, theirs)]
+        moved = [n for n, x in ours.coords.items() if x.attrs.get("comment") == LAST_STATED]
+        latest = {n: theirs[n].fillna(ours[n]).variable for n in moved if n in theirs.coords}
+        labels = [each.assign_coords(latest) for each in labels]
         coords = xr.merge(labels, join="exact", compat="no_conflicts").coords
     except ValueError as error:
         raise ValueError(
@@ -167,7 +245,10 @@ def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.
             f"{str(error).partition('. ')[0]}"
         ) from error
     with np.errstate(invalid="ignore"):
-        sums = {name: ours.variables[name] + theirs.variables[name] for name in ours.data_vars}
+        sums = {
+            name: (operator.or_ if name in CASE_TABLES else operator.add)(x, theirs.variables[name])
+            for name, x in ours.data_vars.variables.items()
+        }
     return xr.Dataset(sums, coords)
 
 
@@ -182,7 +263,7 @@ def _mismatch(ours: xr.Dataset, theirs: xr.Dataset, dim: Hashable) -> str:
     if len(set(kinds)) > 1 or len({units_of(mine), units_of(other)} - {None}) > 1:
         return "labels are of different types or units"
     is_grid = role(dim, mine.variable) in GRID_ROLES and not is_station_dim(Frame.of(ours), dim)
-    must_agree = is_grid or dim not in (*ours[SUM + "weight"].dims, START)
+    must_agree = is_grid or not (dim in ours[SUM + "weight"].dims or str(dim).startswith(VERIFIED))
     return "labels differ" if must_agree and set(mine.values) != set(other.values) else ""
 
 

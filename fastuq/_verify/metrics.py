@@ -15,20 +15,21 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 import numpy as np
 import xarray as xr
 
-from fastuq._run.cells import Binned, Summand, Values
+from fastuq._base.arrays import Array
+from fastuq._run.cells import Derived, Summand, Values
+from fastuq._scores.events import THRESHOLD as THRESHOLD
+from fastuq._scores.rules import Rule, ThresholdWeighted
 
 if TYPE_CHECKING:
     from fastuq._engine.member_statistics import Statistic
-    from fastuq._scores.rules import Rule
     from fastuq._verify.cases import ModelCases
 
-THRESHOLD, MEMBERS = "threshold", "members"
-RANK_BIN, PIT_BIN, PROBABILITY_BIN, _CRPS_BIN = "rank_bin", "pit_bin", "probability_bin", "crps_bin"
-BINS = RANK_BIN, PIT_BIN, PROBABILITY_BIN
-"""The dimensions of the results that are histograms or diagrams."""
+MEMBERS = "members"
+RANK_BIN, PIT_BIN, PROBABILITY_BIN, CRPS_BIN = "rank_bin", "pit_bin", "probability_bin", "crps_bin"
+ROC_BIN, ROC_POINT, COST_RATIO = "roc_bin", "roc_point", "cost_ratio"
+BINS = RANK_BIN, PIT_BIN, PROBABILITY_BIN, ROC_POINT, COST_RATIO
+"""The dimensions of the results that are histograms or curves."""
 _PIT_BINS = 10
-# Probabilities that come from no ensemble are sorted to the nearest twentieth.
-_PROBABILITY_STEPS = 20
 
 
 class Result(NamedTuple):
@@ -44,8 +45,8 @@ class Skill(NamedTuple):
 
     statistic: str
     power: float = 1.0
-    climatology_title: str | None = None
-    """What the score is called for climatology, if that is scored in another way."""
+    summed: tuple[str, ...] = ()
+    """The dimensions of the statistic over which the score adds it up."""
 
 
 class Means(Protocol):
@@ -78,82 +79,83 @@ class Metric:
         """The results, by name."""
         raise NotImplementedError
 
-    def skills(self) -> Mapping[str, Skill]:
-        """Those of the results that are scores, where lower is better and 0 is perfect."""
-        return {}
+    @property
+    def skill(self) -> Skill | None:
+        """Given if the result of the metric's own name is a score, where 0 is perfect."""
+        return None
+
+    @property
+    def at_points(self) -> Metric:
+        """The metric whose statistics are taken point by point."""
+        return self
 
 
 @dataclass(frozen=True)
-class MeanScore(Metric):
-    """The mean score under a rule. A stored report has no `rule`, and needs none to be finished."""
+class Mean(Metric):
+    """The mean, to some `power`, of a statistic that the cases have as an attribute."""
 
     name: str
     title: str
-    unit_power: float | None
-    rule: Rule | None = None
-    follows_fair = True
+    statistic: str
+    unit_power: float | None = 1
+    needs: tuple[Statistic, ...] = ()
+    power: float = 1.0
+    is_score: bool = False
+
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
+        return {self.statistic: Values(getattr(cases, self.statistic))}
+
+    def finish(self, means: Means) -> Mapping[str, Result]:
+        values = means.mean(self.statistic) ** self.power
+        return {self.name: Result(values, self.title, self.unit_power)}
 
     @property
-    def needs(self) -> tuple[Statistic, ...]:  # type: ignore[override]
-        return ("crps", "overlap") if self.name == "crps" else ()
+    def skill(self) -> Skill | None:
+        return Skill(self.statistic, self.power) if self.is_score else None
+
+
+@dataclass(frozen=True)
+class MeanScore(Mean):
+    """The mean score under a rule. A stored report has no `rule`, and needs none to be finished."""
+
+    rule: Rule | None = None
+    bounds: tuple[float | str, ...] = ()
+    """If the rule is to be threshold-weighted: each end, as a number or the key of an input."""
+    follows_fair = True
+
+    @classmethod
+    def of(cls, name: str, title: str, unit_power: float | None, rule: Rule | None) -> MeanScore:
+        needs: tuple[Statistic, ...] = ("crps", "overlap") if name == "crps" else ()
+        return cls(name, title, f"{name}_score", unit_power, needs, is_score=True, rule=rule)
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
+        return {self.statistic: Values(cases.score(self.rule_on(cases.block.arrays)))}
+
+    def rule_on(self, arrays: Mapping[str, Array]) -> Rule:
+        """The rule for a block with these inputs."""
         assert self.rule is not None
-        return {f"{self.name}_score": Values(cases.score(self.rule))}
-
-    def finish(self, means: Means) -> Mapping[str, Result]:
-        return {self.name: Result(means.mean(f"{self.name}_score"), self.title, self.unit_power)}
-
-    def skills(self) -> Mapping[str, Skill]:
-        return {self.name: Skill(f"{self.name}_score")}
+        ends = [arrays[end] if isinstance(end, str) else end for end in self.bounds]
+        return ThresholdWeighted(self.rule, *ends) if ends else self.rule
 
 
-class Bias(Metric):
-    name, needs = "bias", ("error",)
+class AnomalyCorrelation(Metric):
+    """The uncentred correlation of the mean's and the observation's departures from climatology."""
+
+    name, needs = "acc", ("error",)
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        return {"error": Values(cases.error)}
+        observed = cases.observed_anomaly
+        forecast = observed + cases.error
+        return {
+            "anomaly_product": Values(forecast * observed),
+            "squared_forecast_anomaly": Values(forecast * forecast),
+            "squared_observed_anomaly": Values(observed * observed),
+        }
 
     def finish(self, means: Means) -> Mapping[str, Result]:
-        return {"bias": Result(means.mean("error"), "mean forecast less observation", 1)}
-
-
-class MeanAbsoluteError(Metric):
-    name, needs = "mae", ("error",)
-
-    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        return {"absolute_error": Values(cases.absolute_error)}
-
-    def finish(self, means: Means) -> Mapping[str, Result]:
-        title = "mean absolute error of the mean or, beside climatology, of the median"
-        return {"mae": Result(means.mean("absolute_error"), title, 1)}
-
-    def skills(self) -> Mapping[str, Skill]:
-        return {"mae": Skill("absolute_error", 1, "mean absolute error of the median")}
-
-
-class RootMeanSquaredError(Metric):
-    name, needs = "rmse", ("error",)
-
-    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        return {"squared_error": Values(cases.squared_error)}
-
-    def finish(self, means: Means) -> Mapping[str, Result]:
-        title = "root mean squared error of the mean"
-        return {"rmse": Result(means.mean("squared_error") ** 0.5, title, 1)}
-
-    def skills(self) -> Mapping[str, Skill]:
-        return {"rmse": Skill("squared_error", 0.5)}
-
-
-class Spread(Metric):
-    name, needs = "spread", ("mean", "variance", "overlap")
-
-    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        return {"variance": Values(cases.variance)}
-
-    def finish(self, means: Means) -> Mapping[str, Result]:
-        return {"spread": Result(means.mean("variance") ** 0.5, "root mean variance", 1)}
+        squares = means.mean("squared_forecast_anomaly") * means.mean("squared_observed_anomaly")
+        correlation = ratio(means.mean("anomaly_product"), squares**0.5)
+        return {"acc": Result(correlation, "anomaly correlation of the mean")}
 
 
 class SpreadAgainstSkill(Metric):
@@ -163,8 +165,8 @@ class SpreadAgainstSkill(Metric):
         return {"variance": Values(cases.variance), "squared_error": Values(cases.squared_error)}
 
     def finish(self, means: Means) -> Mapping[str, Result]:
-        ratio = _ratio(means.mean("variance"), means.mean("squared_error")) ** 0.5
-        return {"spread_skill": Result(ratio, "spread over error")}
+        quotient = ratio(means.mean("variance"), means.mean("squared_error")) ** 0.5
+        return {"spread_skill": Result(quotient, "spread over error")}
 
 
 class CrpsParts(Metric):
@@ -174,9 +176,12 @@ class CrpsParts(Metric):
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         below, above = cases.bin_lengths()
+        lacking = np.isnan(below[0])
         return {
-            "length_below": Values(below, (_CRPS_BIN,)),
-            "length_above": Values(above, (_CRPS_BIN,)),
+            "length_below": Derived(
+                lambda cells: cells.weighted_total(below), (CRPS_BIN,), lacking
+            ),
+            "length_above": Derived(lambda cells: cells.weighted_total(above), (CRPS_BIN,)),
             "low_outlier": Values(above[0] > 0),
             "high_outlier": Values(below[-1] > 0),
         }
@@ -185,66 +190,22 @@ class CrpsParts(Metric):
         below, above = means.mean("length_below"), means.mean("length_above")
         low, high = means.mean("low_outlier"), means.mean("high_outlier")
         probability = (
-            xr.DataArray(np.arange(below.sizes[_CRPS_BIN]), dims=_CRPS_BIN) / means.members()
+            xr.DataArray(np.arange(below.sizes[CRPS_BIN]), dims=CRPS_BIN) / means.members()
         )
         # The two outer bins have a length only where the observation lies in them.
-        length = (below + above).where(probability > 0, _ratio(above, low))
-        length = length.where(probability != 1, _ratio(below, high))
-        observed = _ratio(above, length).where(probability != 1, 1 - high)
+        length = (below + above).where(probability > 0, ratio(above, low))
+        length = length.where(probability != 1, ratio(below, high))
+        observed = ratio(above, length).where(probability != 1, 1 - high)
         parts = {
             "reliability": length * (observed - probability) ** 2,
             "potential": length * observed * (1 - observed),
         }
         return {
             f"crps_{name}": Result(
-                part.sum(_CRPS_BIN).where(low.notnull()), f"{name} part of the plain CRPS", 1
+                part.sum(CRPS_BIN).where(low.notnull()), f"{name} part of the plain CRPS", 1
             )
             for name, part in parts.items()
         }
-
-
-class Brier(Metric):
-    """The Brier score of exceeding each threshold, Murphy's parts, and the reliability diagram."""
-
-    name, needs, by_member, follows_fair = "brier", ("above", "count", "overlap"), True, True
-
-    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        probability, happened = cases.exceedances()
-        steps = cases.members or _PROBABILITY_STEPS
-        where = np.round(probability * steps), steps + 1, (THRESHOLD, PROBABILITY_BIN)
-        plain = (probability - happened) ** 2
-        return {
-            "brier_score": Values(cases.fair_brier(plain, probability), (THRESHOLD,)),
-            "plain_brier_score": Values(plain, (THRESHOLD,)),
-            "bin_cases": Binned(*where),
-            "bin_weight": Binned(*where, np.ones(probability.shape[-1])),
-            "bin_probability": Binned(*where, probability),
-            "bin_events": Binned(*where, happened),
-        }
-
-    def finish(self, means: Means) -> Mapping[str, Result]:
-        score, plain = means.mean("brier_score"), means.mean("plain_brier_score")
-        share = means.mean("bin_weight")
-        forecast = _ratio(means.mean("bin_probability"), share)
-        observed = _ratio(means.mean("bin_events"), share)
-        reliability = (share * (forecast - observed) ** 2).sum(PROBABILITY_BIN, min_count=1)
-        rate = means.mean("bin_events").sum(PROBABILITY_BIN, min_count=1)
-        uncertainty = rate * (1 - rate)
-        # Differences of probability within a bin count as resolution, so that the parts add up.
-        resolution = reliability + uncertainty - plain
-        return {
-            "brier": Result(score, "Brier score"),
-            "brier_reliability": Result(reliability, "reliability part of the Brier score"),
-            "brier_resolution": Result(resolution, "resolution part of the Brier score"),
-            "brier_uncertainty": Result(uncertainty, "uncertainty part of the Brier score"),
-            "brier_correction": Result(plain - score, "part of the Brier score due to few members"),
-            "brier_forecast": Result(forecast, "mean forecast probability in the bin"),
-            "brier_observed": Result(observed, "observed frequency in the bin"),
-            "brier_count": Result(means.total("bin_cases").astype(np.int64), "cases in the bin"),
-        }
-
-    def skills(self) -> Mapping[str, Skill]:
-        return {"brier": Skill("brier_score")}
 
 
 class RankHistogram(Metric):
@@ -287,41 +248,34 @@ class Uncertainty(Metric):
         }
 
 
-@dataclass(frozen=True)
-class IntervalMetric(Metric):
+class IntervalMean(Mean):
     """The mean of one of the outcomes that `conformal.evaluate` defines."""
 
-    name: str
-    title: str
-    unit_power: float
-
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        if self.name not in cases.interval_outcomes:
-            raise TypeError("its intervals do not state their alpha")
-        return {self.name: Values(cases.interval_outcomes[self.name])}
-
-    def finish(self, means: Means) -> Mapping[str, Result]:
-        return {self.name: Result(means.mean(self.name), self.title, self.unit_power)}
-
-    def skills(self) -> Mapping[str, Skill]:
-        return {self.name: Skill(self.name)} if self.name == "interval_score" else {}
+        return {self.name: Values(cases.interval_outcome(self.name))}
 
 
+_SPREAD: tuple[Statistic, ...] = ("mean", "variance", "overlap")
+_ERROR: tuple[Statistic, ...] = ("error",)
+_MAE = "mean absolute error of the mean or, beside climatology, of the median"
+_RMSE = "root mean squared error of the mean"
+_FAIR_RMSE = f"{_RMSE} of endless members"
 INTERVAL_METRICS: Sequence[Metric] = (
-    IntervalMetric("coverage", "share covered by the interval", 0),
-    IntervalMetric("width", "mean width of the interval", 1),
-    IntervalMetric("interval_score", "interval score", 1),
+    IntervalMean("coverage", "share covered by the interval", "coverage", unit_power=0),
+    IntervalMean("width", "mean width of the interval", "width"),
+    IntervalMean("interval_score", "interval score", "interval_score", is_score=True),
 )
-METRICS: Mapping[str, Metric] = {
-    metric.name: metric
-    for metric in (
-        *(Bias(), MeanAbsoluteError(), RootMeanSquaredError(), Spread(), SpreadAgainstSkill()),
-        *(CrpsParts(), Brier(), RankHistogram(), PitHistogram(), Uncertainty()),
-        *INTERVAL_METRICS,
-    )
-}
-"""Every metric but the rules, by the name that users give."""
+VALUE_METRICS: Sequence[Metric] = (
+    Mean("bias", "mean forecast less observation", "error", 1, _ERROR),
+    Mean("mae", _MAE, "absolute_error", 1, _ERROR, is_score=True),
+    Mean("rmse", _RMSE, "squared_error", 1, _ERROR, power=0.5, is_score=True),
+    Mean("rmse_fair", _FAIR_RMSE, "fair_squared_error", 1, _ERROR + _SPREAD, 0.5, is_score=True),
+    Mean("spread", "root mean variance", "variance", 1, _SPREAD, power=0.5),
+    *(AnomalyCorrelation(), SpreadAgainstSkill(), CrpsParts()),
+    *(RankHistogram(), PitHistogram(), Uncertainty()),
+)
 
 
-def _ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
+def ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
+    """NaN, without a warning, where `bottom` is 0."""
     return top / bottom.where(bottom != 0)

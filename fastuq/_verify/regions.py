@@ -7,10 +7,11 @@ regions cost little more than one.
 from __future__ import annotations
 
 import datetime
+import difflib
 import functools
 import operator
-from collections.abc import Collection, Hashable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,72 +19,149 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array
-from fastuq._base.messages import advice, warn
+from fastuq._base.messages import advice
 from fastuq._io.reading.subset import matching_labels
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._verify.lookup import Lookup
+from fastuq._verify.matching import Matched
 
 REGION = "region"
 Selection = Mapping[str, object]
 """For each coordinate: a label, a slice of labels with both ends, or a list of those."""
 Regions = Mapping[str, Selection | xr.DataArray | ArrayLike | None] | xr.DataArray | xr.Dataset
+_Mask = xr.Variable | xr.DataArray
+"""On the points already, or still on its own labels."""
 
 
-class RegionAtoms(NamedTuple):
-    """The atom of each point, and the atoms of each region."""
+# Above this many atoms, a block numbers afresh those that it has, to keep its sums small.
+_FEW_ATOMS = 2048
+_MOST_SORTED_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class RegionAtoms:
+    """The atom of each point, and the regions of each atom."""
 
     of_point: xr.Variable
     """On the dimensions along which some region varies."""
-    size: int
-    """The number of atoms."""
-    of_regions: Array
-    """The atoms of the first region, then those of the second, and so on."""
-    firsts: Array
-    """Where each region's atoms begin among those."""
-    definitions: dict[str, str]
+    flags: Array
+    """Bytes as (atom, plane), whose bits say in which regions the atom lies."""
+    bits: Array
+    """For each region, the number of its bit among those."""
+    definitions: Mapping[str, str]
     """For each region's name, a text that is equal for equal regions. Merging compares them."""
+
+    @property
+    def size(self) -> int:
+        return len(self.flags)
+
+    @property
+    def nbytes(self) -> int:
+        return self.of_point.nbytes + self.flags.nbytes
+
+    def of_points(self, of_point: xr.Variable) -> RegionAtoms:
+        """The same for some of the points, whose atoms these are."""
+        if self.size <= _FEW_ATOMS:
+            return replace(self, of_point=of_point)
+        present, numbers = np.unique(of_point.values, return_inverse=True)
+        numbers = numbers.astype(np.int32).reshape(of_point.shape)
+        return replace(self, of_point=of_point.copy(data=numbers), flags=self.flags[present])
+
+    def inside(self, region: int) -> Array:
+        """Whether each atom lies in the region of this number."""
+        plane, bit = divmod(int(self.bits[region]), 8)
+        return self.flags[:, plane] & (1 << bit) > 0
+
+    @functools.cached_property
+    def _matrix(self) -> Array:
+        return np.unpackbits(self.flags, 1, bitorder="little")[:, self.bits].astype(np.float64)
 
     def to_regions(self, sums: Array) -> Array:
         """Sums by atom, on the last axis, as sums by region."""
-        with np.errstate(invalid="ignore"):
-            return np.add.reduceat(sums[..., self.of_regions], self.firsts, axis=-1)
+        if not self.definitions:
+            return sums
+        if np.isfinite(sums).all():
+            return (sums.reshape(-1, self.size) @ self._matrix).reshape(*sums.shape[:-1], -1)
+        return np.stack([sums.sum(-1, where=inside > 0) for inside in self._matrix.T], axis=-1)
 
 
-def find_atoms(regions: Regions | None, lookup: Lookup, over: Collection[Hashable]) -> RegionAtoms:
+EVERYWHERE = RegionAtoms(xr.Variable((), 0), np.ones((1, 1), np.uint8), np.zeros(1, int), {})
+
+
+def find_atoms(
+    regions: Regions | None, matched: Matched, over: Collection[Hashable]
+) -> RegionAtoms:
     """Lay the regions on the points. Without regions, all points form one atom."""
     if regions is None:
-        return RegionAtoms(xr.Variable((), 0), 1, np.zeros(1, int), np.zeros(1, int), {})
-    given, frame = _by_name(regions), lookup.frame
-    selector, masks = _Selector(frame), []
+        return EVERYWHERE
+    given, planes, bits = _by_name(regions), list[xr.Variable](), list[int]()
+    for masks in _batches(given, matched):
+        bits += range(8 * len(planes), 8 * len(planes) + len(masks))
+        planes.append(_plane(masks, matched, over))
+    sizes = {dim: n for dim, n in matched.frame.sizes.items() if any(dim in p.dims for p in planes)}
+    flat = [plane.set_dims(sizes).values.ravel() for plane in planes]
+    # Masks change at few points, so only the first point of each unchanged run is looked at.
+    changes = np.arange(flat[0].size) == 0
+    for plane in flat:
+        changes[1:] |= plane[1:] != plane[:-1]
+    starts = np.flatnonzero(changes)
+    flags, atom = np.empty((starts.size, len(flat)), np.uint8), np.arange(starts.size)
+    for column in flags.T:
+        column[:] = flat.pop(0)[starts]
+    if flags.nbytes <= _MOST_SORTED_BYTES:  # Otherwise each run is an atom of its own.
+        distinct, atom = np.unique(flags.view(f"V{flags.shape[1]}").ravel(), return_inverse=True)
+        flags = distinct.view(np.uint8).reshape(distinct.size, -1)
+    index = np.repeat(atom.astype(np.int32), np.diff(starts, append=changes.size))
+    of_point = xr.Variable(tuple(sizes), index.reshape(tuple(sizes.values())))
+    definitions = {name: _definition(region) for name, region in given.items()}
+    atoms = RegionAtoms(of_point, flags, np.array(bits), definitions)
+    for number, name in enumerate(given):
+        if not atoms.inside(number).any():
+            raise ValueError(f"the region {name!r} is empty: no point of the forecast lies in it")
+    return atoms
+
+
+def _batches(given: Mapping[str, object], matched: Matched) -> Iterator[dict[str, _Mask]]:
+    """The masks, read one by one, in batches of at most 8 that have the same labels."""
+    selector, batch = _Selector(matched.frame), dict[str, _Mask]()
     for name, region in given.items():
         if region is None or isinstance(region, Mapping):
-            masks.append(selector.mask(name, region or {}))
+            mask: _Mask = selector.mask(name, region or {})
         else:
-            masks.append(_given_mask(name, region, lookup))
-        _check_mask(name, masks[-1], over)
-    sizes = {dim: n for dim, n in frame.sizes.items() if any(dim in mask.dims for mask in masks)}
-    flat = [mask.set_dims(sizes).values.ravel() for mask in masks]
-    # Masks change at few points, so only the first point of each unchanged run is looked at.
-    changes = np.zeros(flat[0].size, bool)
-    changes[0] = True
-    for mask in flat:
-        changes[1:] |= mask[1:] != mask[:-1]
-    starts = np.flatnonzero(changes)
-    table = np.stack([mask[starts] for mask in flat], axis=1)
-    packed = np.packbits(table, axis=1)
-    _, firsts, atom = np.unique(
-        packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
-    )
-    index = np.repeat(atom.astype(np.int32), np.diff(starts, append=changes.size))
-    in_region, of_regions = np.nonzero(table[firsts].T)
-    return RegionAtoms(
-        xr.Variable(tuple(sizes), index.reshape(tuple(sizes.values()))),
-        firsts.size,
-        of_regions,
-        np.searchsorted(in_region, np.arange(len(masks))),
-        {name: _definition(region) for name, region in given.items()},
-    )
+            mask = _given_mask(name, region, matched)
+        if batch and not (len(batch) < 8 and _have_same_labels(mask, next(iter(batch.values())))):
+            yield batch
+            batch = {}
+        batch[name] = mask
+    yield batch
+
+
+def _have_same_labels(first: _Mask, second: _Mask) -> bool:
+    if (type(first), first.dims, first.shape) != (type(second), second.dims, second.shape):
+        return False
+    if isinstance(first, xr.Variable):
+        return True
+    ours, theirs = first.coords.variables, second.coords.variables
+    return ours.keys() == theirs.keys() and all(ours[name].equals(theirs[name]) for name in ours)
+
+
+def _plane(masks: Mapping[str, _Mask], matched: Matched, over: Collection[Hashable]) -> xr.Variable:
+    """A batch of masks on the points, as the bits of one byte. They are thus matched only once."""
+    first, title = next(iter(masks.values())), f"the region {', '.join(map(repr, masks))}"
+    bits = np.zeros(first.shape, np.uint8)
+    for bit, mask in enumerate(masks.values()):
+        bits |= mask.values.view(np.uint8) * np.uint8(1 << bit)
+    plane = first.copy(deep=False, data=bits)
+    if isinstance(plane, xr.DataArray):
+        plane = matched.values(plane, title)
+        if plane.dtype != np.uint8:  # It is NaN at the times that the masks lack.
+            plane = plane.fillna(0).astype(np.uint8)
+    if plane.dims and not set(plane.dims) & set(over):
+        raise ValueError(
+            f"{title} varies along {list(plane.dims)}, which are not averaged; add them to "
+            f"{advice('over=', '--over')}, or leave out the regions"
+        )
+    return plane
 
 
 def masks_by_name(masks: xr.DataArray) -> dict[str, xr.DataArray]:
@@ -111,10 +189,10 @@ def _by_name(regions: Regions) -> Mapping[str, object]:
     return {str(name): region for name, region in given.items()}
 
 
-def _given_mask(name: str, region: object, lookup: Lookup) -> xr.Variable:
+def _given_mask(name: str, region: object, matched: Matched) -> xr.DataArray:
     if isinstance(region, str):
         raise TypeError(f"the region {name!r} is text; write it as {{'lat': slice(35, 75)}}")
-    mask = lookup.values(region, f"the region {name!r}")
+    mask = matched.bound.as_field(region, f"the region {name!r}", dated=True)
     if mask.dtype.kind == "b":
         return mask
     values = mask.values
@@ -123,17 +201,7 @@ def _given_mask(name: str, region: object, lookup: Lookup) -> xr.Variable:
             f"the region {name!r} must be a mask of true and false, or 1 and 0; compare it with a "
             f"limit first. For numbered classes of points, use {advice('by=', '--by FILE')}"
         )
-    return xr.Variable(mask.dims, values == 1)
-
-
-def _check_mask(name: str, mask: xr.Variable, over: Collection[Hashable]) -> None:
-    if not mask.values.any():
-        raise ValueError(f"the region {name!r} is empty: none of the forecast's points lies in it")
-    if mask.dims and not set(mask.dims) & set(over):
-        raise ValueError(
-            f"the region {name!r} varies along {list(mask.dims)}, which are not averaged; add them "
-            f"to {advice('over=', '--over')}, or leave out the regions"
-        )
+    return mask.copy(deep=False, data=values == 1)
 
 
 class _Selector:
@@ -158,16 +226,12 @@ class _Selector:
             matches = {item: matching_labels(labels, item) for item in items}
         except ValueError as error:
             raise ValueError(f"the region {name!r}, {key}: {error}") from error
-        inside = np.any(list(matches.values()), axis=0)
-        if not inside.any():
-            known = np.sort(labels.values[labels.notnull().values])
-            extent = f", among labels from {known[0]} to {known[-1]}" if known.size else ""
-            raise ValueError(
-                f"the region {name!r} is empty: no {labels.name} matches {','.join(items)}{extent}"
-            )
-        # No error, since stations come and go, and each month's run names the same ones.
         if unmet := [item for item, found in matches.items() if not found.any()]:
-            warn(f"the region {name!r} goes without {key} {', '.join(unmet)}: no label matches")
+            raise ValueError(
+                f"the region {name!r} names what the forecast lacks: no {labels.name} matches "
+                f"{','.join(unmet)}{_nearest(unmet[0], labels)}; correct it, or leave it out"
+            )
+        inside = np.any(list(matches.values()), axis=0)
         return xr.Variable(position.dims, inside[position.values])
 
     def _find_distinct(self, key: str) -> tuple[xr.DataArray, xr.Variable] | None:
@@ -182,6 +246,14 @@ class _Selector:
             xr.DataArray(labels, name=own, attrs=coord.attrs),
             xr.Variable(coord.dims, position.reshape(coord.shape)),
         )
+
+
+def _nearest(item: str, labels: xr.DataArray) -> str:
+    """Names like the one that was asked for, or else the extent of the labels."""
+    known = np.sort(labels.values[labels.notnull().values])
+    if known.dtype.kind in "OU" and (like := difflib.get_close_matches(item, map(str, known))):
+        return f", though there is {', '.join(like)}"
+    return f", among labels from {known[0]} to {known[-1]}" if known.size else ""
 
 
 def _items(wanted: object) -> list[str]:

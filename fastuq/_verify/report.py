@@ -2,13 +2,15 @@
 
 The results are always worked out from the sums, so a merged report is made like any other. In the
 Dataset, the sums are the variables `sum_STATISTIC` and, for each start, `start_sum_STATISTIC`. The
-attribute `fastuq_report` holds each variable's `Method` as JSON. These names are a stored format.
+tables `sum_verified_*` mark the times and the stations that have cases, so that merging can tell
+whether two reports overlap. The attribute `fastuq_report` holds each variable's `Method` as JSON.
+These names are a stored format.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
@@ -19,16 +21,44 @@ from fastuq._base.messages import advice, warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.times import date_keys, holds_dates
 from fastuq._run.climatology import DAY_KEY
-from fastuq._run.sums import Sums
-from fastuq._verify.climatology import CLIMATOLOGY
-from fastuq._verify.metrics import MEMBERS, METRICS, MeanScore, Metric, Result, Skill
+from fastuq._verify import metrics
+from fastuq._verify.event_metrics import EVENT_METRICS
+from fastuq._verify.metrics import MEMBERS, THRESHOLD, MeanScore, Metric, Result, Skill
 from fastuq._verify.significance import FEWEST_STARTS, ratio_factor
 
 FORMAT = 2
 FORMAT_KEY, METHODS_KEY = "fastuq_report_format", "fastuq_report"
 COMPARISON_KEY = "comparison"
-MODEL, START = "model", "verified_start"
+CLIMATOLOGY, PERSISTENCE = "climatology", "persistence"
+MODEL, REFERENCE, VERIFIED, START = "model", "reference", "verified_", "verified_start"
 SUM, START_SUM = "sum_", "start_sum_"
+CASE_TABLES = "sum_verified_times", "sum_verified_stations"
+LAST_STATED = "the last that was stated"
+"""The comment on a station's label that may have changed in time."""
+METRICS: Mapping[str, Metric] = {
+    metric.name: metric
+    for metric in (*metrics.VALUE_METRICS, *EVENT_METRICS, *metrics.INTERVAL_METRICS)
+}
+"""Every metric but the rules, by the name that users give."""
+# Where these differ between the variables of a report, they take each variable's prefix.
+_OWN_DIMS = THRESHOLD, metrics.PROBABILITY_BIN, metrics.CRPS_BIN, metrics.ROC_POINT, metrics.ROC_BIN
+_FACTS_BY_ATTRIBUTE = {
+    "pairing": ("Forecast", "Observations", "Units", "Window"),
+    "period": ("Period",),
+    COMPARISON_KEY: ("Method",),
+}
+
+
+class Report(xr.Dataset):
+    """A Dataset like any other, but that it prints without its sums."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return repr(results_of(self))
+
+    def _repr_html_(self) -> str:
+        return results_of(self)._repr_html_()
 
 
 @dataclass(frozen=True)
@@ -53,7 +83,8 @@ class Method:
     regions: dict[str, str]
     groups: dict[str, str]
     thresholds: list[str]
-    reference: str | None
+    reference: str | list[str] | None
+    """A list if there are several."""
     confidence: float | None
     grid_mapping: str | None = None
     fields: dict[str, str] = field(default_factory=dict)
@@ -65,11 +96,20 @@ class Method:
     """Whether a case was left out if a member was missing."""
     sums_format: int = FORMAT
     """The format under which the sums were made. It stays 1 when such reports are merged."""
+    climatology: str = ""
+    """In words, unless it is all the other years' observations."""
+    vector_dims: list[str] = field(default_factory=list)
+    pairing: dict[str, str] = field(default_factory=dict)
+    """What met what, for `facts`. Reports that differ in this merge all the same."""
+
+    @property
+    def references(self) -> list[str]:
+        return [self.reference] if isinstance(self.reference, str) else self.reference or []
 
     @property
     def has_climatology(self) -> bool:
-        """Whether the reference is the other years' observations, and no model of that name."""
-        return self.reference is not None and self.reference not in (self.models or ())
+        """Whether that is a reference, and no model of that name."""
+        return CLIMATOLOGY in self.references and CLIMATOLOGY not in (self.models or ())
 
     def comparison(self) -> str:
         """In words, how the forecasts were made comparable."""
@@ -77,8 +117,12 @@ class Method:
         if self.levels:
             levels = ", ".join(f"{level:g}" for level in self.levels)
             sentences.append(f"Only the quantiles at {levels} count; crps is their quantile score.")
-        if self.has_climatology and self.sums_format > 1:
+        if self.climatology:
+            sentences.append(f"Climatology is {self.climatology}.")
+        if self.has_climatology and self.sums_format > 1 and "given" not in self.climatology:
             sentences.append("Climatology is corrected for its size.")
+        if self.vector_dims:
+            sentences.append(f"Each region is one vector along {', '.join(self.vector_dims)}.")
         if self.whole_ensembles:
             sentences.append("Cases that lack a member are left out.")
         if self.sums_format == 1 and (self.has_climatology or "brier" in self.metrics):
@@ -89,7 +133,7 @@ class Method:
 
     def chosen_metrics(self) -> list[Metric]:
         return [
-            MeanScore(name, *self.rules[name][:2]) if name in self.rules else METRICS[name]
+            MeanScore.of(name, *self.rules[name][:2], None) if name in self.rules else METRICS[name]
             for name in self.metrics
         ]
 
@@ -112,9 +156,7 @@ class VariableReport(NamedTuple):
     sums: xr.Dataset
 
     def mean(self, statistic: str) -> xr.DataArray:
-        total = self.total(statistic)
-        weight = self.total("weight").variable.set_dims(dict(total.sizes)).values
-        return total.copy(data=Sums(total.values, weight, weight).mean())
+        return metrics.ratio(self.total(statistic), self.total("weight"))
 
     def total(self, statistic: str) -> xr.DataArray:
         return self.sums[SUM + statistic]
@@ -142,21 +184,72 @@ class VariableReport(NamedTuple):
 
 def as_dataset(variables: Mapping[str, VariableReport]) -> xr.Dataset:
     """The report that users get. `variables` are by the prefix of their names, such as "t2m_"."""
-    parts = []
-    for prefix, report in variables.items():
-        part = xr.Dataset(_results(report), report.sums.coords).assign(report.sums.data_vars)
-        parts.append(part.rename_vars({name: f"{prefix}{name}" for name in part.data_vars}))
-    table = parts[0]
-    if len(parts) > 1:
-        sums = {name: 0 for part in parts for name in part.data_vars if SUM in str(name)}
-        table = xr.merge(parts, join="outer", compat="no_conflicts", fill_value=sums)
+    parts = {
+        prefix: xr.Dataset(_results(report), report.sums.coords).assign(report.sums.data_vars)
+        for prefix, report in variables.items()
+    }
+    first, *others = parts.values()
+    table = first.rename_vars({name: f"{next(iter(parts))}{name}" for name in first.data_vars})
+    if others:
+        differing = [dim for dim in _OWN_DIMS if not all(_agree(first, x, dim) for x in others)]
+        named = [
+            part.rename({n: f"{prefix}{n}" for n in (*part.data_vars, *differing) if _has(part, n)})
+            for prefix, part in parts.items()
+        ]
+        zeros = {name: 0 for part in named for name in part.data_vars if SUM in str(name)}
+        table = xr.merge(
+            named, "no_conflicts", "outer", fill_value=zeros, combine_attrs="drop_conflicts"
+        )
     methods = {prefix: asdict(report.method) for prefix, report in variables.items()}
     table.attrs = dataset_attributes() | {FORMAT_KEY: FORMAT, METHODS_KEY: json.dumps(methods)}
-    words = {prefix.rstrip("_"): each.method.comparison() for prefix, each in variables.items()}
-    distinct = set(words.values())
-    lines = distinct if len(distinct) == 1 else [f"{name}: {text}" for name, text in words.items()]
-    table.attrs[COMPARISON_KEY] = "\n".join(lines)
-    return table
+    stated = {prefix.removesuffix("_"): _facts(each) for prefix, each in variables.items()}
+    for key, labels in _FACTS_BY_ATTRIBUTE.items():
+        words = {n: "; ".join(f[x] for x in labels if x in f) for n, f in stated.items()}
+        distinct = set(words.values())
+        lines = distinct if len(distinct) == 1 else [f"{n}: {text}" for n, text in words.items()]
+        table.attrs[key] = "\n".join(lines)
+    return Report(table.data_vars.variables, table.coords, table.attrs)
+
+
+def _has(table: xr.Dataset, name: Hashable) -> bool:
+    return name in table.variables or name in table.dims
+
+
+def _agree(first: xr.Dataset, second: xr.Dataset, dim: str) -> bool:
+    return not (_has(first, dim) and _has(second, dim)) or first[dim].variable.equals(
+        second[dim].variable
+    )
+
+
+def facts(table: xr.Dataset) -> dict[str, dict[str, str]]:
+    """For each variable, or "" for a lone one: what was compared with what, and how, in words."""
+    variables = from_dataset(table, "the report")
+    return {prefix.removesuffix("_"): _facts(report) for prefix, report in variables.items()}
+
+
+def _facts(report: VariableReport) -> dict[str, str]:
+    method, starts = report.method, report.sums.indexes.get(START, ())
+    first, last = (
+        str(starts[at]).removesuffix(" 00:00:00") if len(starts) else "" for at in (0, -1)
+    )
+    counts = report.total("count").values
+    fewest, most = f"{counts.min():,.0f}", f"{counts.max():,.0f}"
+    stated = {
+        "Forecast": method.quantity,
+        "Observations": "",
+        "Units": method.units,
+        **method.pairing,
+        "Period": first and f"{first} to {last}, {len(starts):,} dates",
+        "Cases": f"{fewest}{f' to {most}' * (most != fewest)} in each mean",
+        "Averaged over": ", ".join(["the dates"] * (START in report.sums.coords) + method.over),
+        "Weights": method.weights,
+        "Regions": "; ".join(f"{name}: {text or 'all'}" for name, text in method.regions.items()),
+        "Groups": ", ".join(method.groups.values()),
+        "Reference": ", ".join(method.references),
+        "Confidence": method.references and method.confidence and f"{100 * method.confidence:g} %",
+        "Method": method.comparison(),
+    }
+    return {label: str(text) for label, text in stated.items() if text}
 
 
 def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
@@ -176,7 +269,7 @@ def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
         ]
         if f"{prefix}{SUM}weight" not in own:
             raise ValueError(f"{name} has lost its variables {prefix}{SUM}*, which hold the sums")
-        sums = table[own].rename_vars({name: name.removeprefix(prefix) for name in own})
+        sums = _without_prefix(table, own, prefix)
         if START in table.coords:
             sums = sums.assign_coords({START: table[START].variable})
         if table.attrs[FORMAT_KEY] == 1:
@@ -187,11 +280,33 @@ def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
     return variables
 
 
+def _without_prefix(table: xr.Dataset, names: Sequence[str], prefix: str) -> xr.Dataset:
+    """Some of one variable's sums or results, as if the report had no other variable."""
+    others = {f"{each}{THRESHOLD}" for each in _prefixes(table) if each != prefix}
+    part = table[names].drop_vars(others, errors="ignore")
+    own = (*names, *(prefix + dim for dim in _OWN_DIMS))
+    part = part.rename({name: name.removeprefix(prefix) for name in own if _has(part, name)})
+    return xr.Dataset(part.data_vars.variables, part.coords)
+
+
+def _prefixes(table: xr.Dataset) -> list[str]:
+    return list(json.loads(table.attrs.get(METHODS_KEY, '{"": null}')))
+
+
 def results_of(table: xr.Dataset) -> xr.Dataset:
     """A report without its sums."""
-    prefixes = json.loads(table.attrs.get(METHODS_KEY, '{"": null}'))
-    starts = tuple(prefix + kind for prefix in prefixes for kind in (SUM, START_SUM))
-    return table[[name for name in table.data_vars if not str(name).startswith(starts)]]
+    starts = tuple(prefix + kind for prefix in _prefixes(table) for kind in (SUM, START_SUM))
+    results = table[[name for name in table.data_vars if not str(name).startswith(starts)]]
+    return xr.Dataset(results.data_vars.variables, results.coords, results.attrs)
+
+
+def results_by_variable(table: xr.Dataset) -> dict[str, xr.Dataset]:
+    """`results_of` for each variable, or "" for a lone one, under names without a prefix."""
+    names: dict[str, list[str]] = {prefix: [] for prefix in _prefixes(table)}
+    for name in map(str, results_of(table).data_vars):
+        if fitting := [prefix for prefix in names if name.startswith(prefix)]:
+            names[max(fitting, key=len)].append(name)
+    return {p.removesuffix("_"): _without_prefix(table, own, p) for p, own in names.items()}
 
 
 def _results(report: VariableReport) -> dict[str, xr.DataArray]:
@@ -199,9 +314,9 @@ def _results(report: VariableReport) -> dict[str, xr.DataArray]:
     for metric in method.chosen_metrics():
         with np.errstate(all="ignore"):
             found |= metric.finish(report)
-            for name, skill in metric.skills().items() if method.reference else ():
-                found |= _skill_results(report, name, skill, found[name])
-                skills |= {f"{name}_skill{end}" for end in ("", "_lower", "_upper")}
+            if metric.skill and method.references:
+                found |= _skill_results(report, metric.name, metric.skill, found[metric.name])
+                skills |= {f"{metric.name}_skill{end}" for end in ("", "_lower", "_upper")}
     count = report.total("count").astype(np.int64)
     if method.models:
         count = count.expand_dims({MODEL: method.models}).copy()
@@ -211,59 +326,58 @@ def _results(report: VariableReport) -> dict[str, xr.DataArray]:
     found["count"] = Result(count, "number of cases")
     stated = {"units": method.units, "grid_mapping": method.grid_mapping}
     source = xr.DataArray(0, name=method.quantity, attrs={k: v for k, v in stated.items() if v})
-    results = {}
+    against = {REFERENCE: ", ".join(method.references), "confidence": method.confidence}
+    results, order = {}, (MODEL, *count.dims, THRESHOLD)
     for name, (values, title, power) in found.items():
-        results[name] = _in_report_order(values, report.total("weight").dims)
+        first = dict.fromkeys(dim for dim in order if dim in values.dims)
+        results[name] = values.transpose(*first, ...).copy(deep=False)
         results[name].attrs = field_attributes(
             source, title, unit_power=power, mean_weights=method.weights
         )
         if name in skills:
-            against = {"reference": method.reference, "confidence": method.confidence}
             results[name].attrs |= {key: value for key, value in against.items() if value}
     return results
-
-
-def _in_report_order(values: xr.DataArray, cells: Sequence[object]) -> xr.DataArray:
-    first = [dim for dim in (MODEL, *cells) if dim in values.dims]
-    return values.transpose(*first, ...).copy(deep=False)
 
 
 def _skill_results(
     report: VariableReport, name: str, skill: Skill, own: Result
 ) -> dict[str, Result]:
-    """1 − score / reference, and its confidence interval."""
-    method, sums = report.method, report.sums
-    is_model = not method.has_climatology
+    """1 − score / reference with its confidence interval, and the references' own scores."""
+    method, references = report.method, report.method.references
 
-    def of_reference(sums_of: Callable[[str], xr.DataArray]) -> xr.DataArray:
-        if is_model:
-            return sums_of(skill.statistic).sel({MODEL: method.reference}, drop=True)
-        return sums_of(f"{CLIMATOLOGY}_{skill.statistic}")
+    def scores(sums_of: Callable[[str], xr.DataArray], reference: str | None) -> xr.DataArray:
+        """The models', or one reference's."""
+        is_made = reference is not None and reference not in (method.models or ())
+        sums = sums_of(f"{reference}_" * is_made + skill.statistic)
+        sums = sums.sum(set(skill.summed) & set(sums.dims), skipna=False)
+        return sums if is_made or reference is None else sums.sel({MODEL: reference}, drop=True)
 
-    score, reference = report.total(skill.statistic), of_reference(report.total)
-    if ((reference < 0) | (score < 0)).any():
+    def of_references(sums_of: Callable[[str], xr.DataArray]) -> xr.DataArray:
+        each = [scores(sums_of, reference) for reference in references]
+        return xr.concat(each, xr.Variable(REFERENCE, references)) if each[1:] else each[0]
+
+    score, reference = scores(report.total, None), of_references(report.total)
+    if (reference < 0).any() or (score < 0).any():
         warn(
             f"{name} is negative in places, where a ratio of scores means nothing: its skill is NaN"
         )
     ratio = score.where(score >= 0) / reference.where(reference > 0)
-    title = f"skill against {method.reference} in the {own.title}"
+    title = f"skill against {' and '.join(references)} in the {own.title}"
     found = {f"{name}_skill": Result(1 - ratio**skill.power, title)}
-    if not is_model:
-        values = report.mean(f"{CLIMATOLOGY}_{skill.statistic}") ** skill.power
-        usual = (method.sums_format > 1 and skill.climatology_title) or own.title
-        found[f"{name}_{CLIMATOLOGY}"] = Result(values, f"climatology's {usual}", own.unit_power)
+    for made in (each for each in references if each not in (method.models or ())):
+        values = scores(report.mean, made) ** skill.power
+        found[f"{name}_{made}"] = Result(values, f"{made}'s {own.title}", own.unit_power)
     if method.confidence is None:
         return found
     factor = xr.full_like(ratio, np.nan)
-    if START_SUM + "count" in sums:
-        series = (
-            report.series(skill.statistic),
-            of_reference(report.series),
-            report.series("count") > 0,
-        )
-        options = {"confidence": method.confidence}
+    if START_SUM + "count" in report.sums:
+        series = scores(report.series, None), of_references(report.series)
         factor = xr.apply_ufunc(
-            ratio_factor, *series, input_core_dims=[[START]] * 3, kwargs=options
+            ratio_factor,
+            *series,
+            report.series("count") > 0,
+            input_core_dims=[[START]] * 3,
+            kwargs={"confidence": method.confidence},
         )
     for end, bound in (("lower", ratio * factor), ("upper", ratio / factor)):
         level = f"{end} end of the {100 * method.confidence:g} % interval for the {title}"
@@ -273,12 +387,12 @@ def _skill_results(
 
 def warn_of_few_starts(report: VariableReport) -> None:
     """Say why confidence intervals that were asked for are NaN."""
-    method, sums = report.method, report.sums
-    if method.reference is None or method.confidence is None:
+    method = report.method
+    if not (method.references and method.confidence):
         return
-    if not any(metric.skills() for metric in method.chosen_metrics()):
+    if not any(metric.skill for metric in method.chosen_metrics()):
         return
-    if START_SUM + "count" not in sums:
+    if START_SUM + "count" not in report.sums:
         warn("the skill has no confidence interval, since it is not a mean over several starts")
         return
     starts = (report.series("count") > 0).sum(START)

@@ -3,52 +3,51 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-import numpy as np
-import xarray as xr
-from numpy.typing import ArrayLike
-
 from fastuq._base.messages import advice
 from fastuq._labels.areas import Weights
-from fastuq._scores.rules import RULE_NAMES, Rule, RuleName, as_rule
+from fastuq._labels.arguments import Dims
+from fastuq._scores.events import EventsInput
+from fastuq._scores.forecasts.probabilities import Probabilities
+from fastuq._scores.rules import RULE_NAMES, Rule, RuleName, Variogram, as_rule
 from fastuq._scores.verbs.public import NanPolicy
+from fastuq._verify.entries import VariableInputs
+from fastuq._verify.event_metrics import EVENT_METRICS
 from fastuq._verify.groupings import By
-from fastuq._verify.metrics import METRICS, THRESHOLD, MeanScore, Metric
+from fastuq._verify.metrics import INTERVAL_METRICS, MeanScore, Metric
+from fastuq._verify.references import ClimatologyInput
 from fastuq._verify.regions import Regions
+from fastuq._verify.report import METRICS
+from fastuq._verify.whole_fields import FieldScore
 
 MetricName = Literal[
-    "bias", "mae", "rmse", "spread", "spread_skill", "crps_parts", "brier", "rank", "pit",
-    "uncertainty", "coverage", "width", "interval_score",
+    "bias", "mae", "rmse", "rmse_fair", "acc", "spread", "spread_skill", "crps_parts", "rank",
+    "pit", "brier", "rps", "roc", "contingency", "variogram", "uncertainty", "coverage", "width",
+    "interval_score",
 ]  # fmt: skip
 MetricsInput = RuleName | MetricName | Rule | Sequence[RuleName | MetricName | Rule]
-DEFAULT_METRICS: Sequence[RuleName | MetricName] = (
-    "crps",
-    "bias",
-    "rmse",
-    "spread",
-    "spread_skill",
-)
-
-Threshold = float | xr.DataArray
-Thresholds = Threshold | Sequence[Threshold] | Mapping[str, Threshold] | ArrayLike
+_POINT_RULES = ("crps", "log", "squared_error")
+"""The rules that stay scores of single points beside those of whole fields."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReportOptions:
     """All but the forecasts and the observations, as `verify` describes them."""
 
-    metrics: str | Rule | Sequence[str | Rule] = DEFAULT_METRICS
-    over: Hashable | Sequence[Hashable] | None = None
-    regions: Regions | None = None
-    by: By | None = None
-    weights: Weights = "area"
-    thresholds: Thresholds | None = None
-    reference: str | None = None
-    confidence: float | None = 0.95
-    nan_policy: NanPolicy = "omit"
+    metrics: str | Rule | Sequence[str | Rule] | None
+    over: Dims
+    regions: Regions | None
+    by: By | None
+    weights: Weights
+    thresholds: EventsInput | None
+    reference: str | Sequence[str] | None
+    climatology: ClimatologyInput
+    vector_dims: Dims
+    confidence: float | None
+    nan_policy: NanPolicy
 
     def __post_init__(self) -> None:
         level = self.confidence
@@ -59,69 +58,58 @@ class ReportOptions:
             raise ValueError(f"weights must be 'area', None or an array, not {self.weights!r}")
         if self.nan_policy not in (policies := get_args(NanPolicy)):
             raise ValueError(f"nan_policy must be one of {policies}, not {self.nan_policy!r}")
-        has_brier = METRICS["brier"] in self.chosen_metrics()
-        flag = advice("thresholds=", "--threshold")
-        if has_brier and self.thresholds is None:
-            raise ValueError(f"the metric 'brier' needs the values to exceed: give {flag}")
-        if self.thresholds is not None and not has_brier:
-            raise ValueError(f"{flag} is for the metric 'brier'; add that to the metrics")
 
-    def chosen_metrics(self) -> list[Metric]:
+    def chosen_metrics(self, given: VariableInputs, *, has_events: bool) -> list[Metric]:
         """The metrics, each once."""
-        given = [self.metrics] if isinstance(self.metrics, str | Rule) else self.metrics
+        named = self._default_metrics(given) if self.metrics is None else self.metrics
         found: dict[str, Metric] = {}
-        for metric in map(_metric, given):
+        for metric in map(self._metric, [named] if isinstance(named, str | Rule) else named):
             if found.setdefault(metric.name, metric) != metric:
                 raise ValueError(
                     f"two of the metrics are rules called {metric.name!r}; verify them separately"
                 )
         if not found:
             raise ValueError("metrics is empty; name at least one")
+        of_events = [metric.name for metric in EVENT_METRICS if metric.name in found]
+        flag = advice("thresholds=", "--threshold")
+        if of_events and not has_events:
+            raise ValueError(
+                f"the metric {of_events[0]!r} needs events: give {flag}, as '>=1mm' or 'terciles'"
+            )
+        if self.thresholds is not None and not of_events:
+            raise ValueError(f"{flag} is for the metrics brier, rps, roc and contingency; add one")
+        if self.vector_dims and not any(isinstance(x, FieldScore) for x in found.values()):
+            flag = advice("vector_dims=", "--vector-dims")
+            raise ValueError(f"{flag} is for the metrics energy, variogram and gaussian; add one")
         return list(found.values())
 
-    def labelled_thresholds(self) -> tuple[list[Threshold], xr.Variable | None]:
-        """The thresholds and their labels, which have no dimension for a single threshold."""
-        given = self.thresholds
-        if given is None:
-            return [], None
-        if isinstance(given, xr.DataArray):
-            own = next((d for d in (THRESHOLD, "quantile", "percentile") if d in given.dims), None)
-            if own is None:
-                return [given], xr.Variable((), str(given.name or "field"))
-            fields = [given.isel({own: at}, drop=True) for at in range(given.sizes[own])]
-            return list(fields), xr.Variable(THRESHOLD, given[own].values, {"long_name": own})
-        if isinstance(given, numbers.Real):
-            return [_threshold(given)], xr.Variable((), float(given))
-        if isinstance(given, Mapping):
-            limits, labels = [_threshold(each) for each in given.values()], np.array(list(given))
-        else:
-            limits = [_threshold(each) for each in given]  # type: ignore[union-attr]
-            names = [
-                each if isinstance(each, float) else str(each.name or f"field {at}")
-                for at, each in enumerate(limits)
-            ]
-            labels = np.array(names)
-        if not limits or np.unique(labels).size < labels.size:
-            raise ValueError(
-                f"thresholds must be one or more, all different, not {labels.tolist()}"
-            )
-        return limits, xr.Variable(THRESHOLD, labels)
+    def _default_metrics(self, given: VariableInputs) -> list[str]:
+        entries = given.entries.values()
+        if not any(entry.blueprint for entry in entries):
+            has_alpha = all("alpha" in entry.arrays for entry in entries)
+            return [m.name for m in INTERVAL_METRICS if has_alpha or m.name != "interval_score"]
+        if any(entry.blueprint and entry.blueprint.type is Probabilities for entry in entries):
+            return ["brier", "roc"]
+        added = ["brier"] * (self.thresholds is not None) + ["energy"] * bool(self.vector_dims)
+        return ["crps", "bias", "rmse", "spread", "spread_skill", *added]
 
-
-def _metric(given: str | Rule) -> Metric:
-    if isinstance(given, str) and given in METRICS:
-        return METRICS[given]
-    if isinstance(given, str) and given not in RULE_NAMES:
-        raise ValueError(
-            f"unknown metric {given!r}: choose among {', '.join([*RULE_NAMES, *METRICS])}"
+    def _metric(self, given: str | Rule) -> Metric:
+        if isinstance(given, str) and given in METRICS:
+            return METRICS[given]
+        rule = self.rule(given)
+        if rule._base._needs_vector and not self.vector_dims:
+            flag = advice("vector_dims=['lat', 'lon']", "--vector-dims lat lon")
+            raise ValueError(f"the metric {rule.name!r} is a score of whole fields; give {flag}")
+        is_joint = self.vector_dims and (rule.marginal or rule._base.name not in _POINT_RULES)
+        return (FieldScore if is_joint else MeanScore).of(
+            rule.name, rule.title, rule.unit_power, rule
         )
-    rule = as_rule(given)
-    return MeanScore(rule.name, rule.title, rule.unit_power, rule)
 
-
-def _threshold(given: object) -> Threshold:
-    if isinstance(given, xr.DataArray):
-        return given
-    if not isinstance(given, numbers.Real) or not np.isfinite(float(given)):
-        raise ValueError(f"a threshold must be a finite number or a DataArray, not {given!r}")
-    return float(given)
+    @staticmethod
+    def rule(given: str | Rule) -> Rule:
+        """The rule that a metric which is none of `METRICS` must be."""
+        if isinstance(given, str) and given not in (names := (*RULE_NAMES, "variogram")):
+            raise ValueError(
+                f"unknown metric {given!r}: choose among {', '.join([*names, *METRICS])}"
+            )
+        return Variogram() if given == "variogram" else as_rule(given)

@@ -12,7 +12,7 @@ A quantile is no sum over pairs, so its correction is only to first order in 1 /
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._run.cells import Summand, Values
 from fastuq._scores.forecasts.quantiles import cell_widths
-from fastuq._verify.cases import BlockInputs, EnsembleCases, VerifiedModel
+from fastuq._verify.cases import BlockInputs, EnsembleCases, ModelCases, VerifiedModel
 from fastuq._verify.entries import AS_ISSUED
-from fastuq._verify.metrics import METRICS, Metric
+from fastuq._verify.event_metrics import EVENT_METRICS, RPS
+from fastuq._verify.metrics import Metric
 
 
 class GroupedEnsemble:
@@ -37,7 +38,7 @@ class GroupedEnsemble:
         metrics: Sequence[Metric],
         group_size: int = 1,
     ) -> None:
-        model = model._replace(blueprint=AS_ISSUED, levels=())
+        model = model._replace(blueprint=AS_ISSUED, levels=(), has_draws=False)
         # The model's own cases count the invalid values.
         block = block._replace(context=Context(block.context.threads, Tally()))
         self._metrics, self._shape = metrics, block.shape
@@ -51,9 +52,9 @@ class GroupedEnsemble:
         by_group = BlockInputs(
             {key: grouped(block.arrays[key]) for key in model.keys.values()},
             block.obs[None],
-            [each if isinstance(each, float) else each[None] for each in block.thresholds],
             (groups, *block.shape),
             block.context,
+            block.events,
         )
         self._groups = EnsembleCases(model, by_group, metrics)
         sizes = self._groups.members_present.reshape(groups, -1)
@@ -70,14 +71,19 @@ class GroupedEnsemble:
         np.copyto(terms, 0, where=self._shares == 0)
         return np.einsum("...gp,gp->...p", terms, weights)
 
-    def score_excesses(self) -> dict[str, Array]:
-        """By statistic, what the ensemble's size adds to each of the metrics' scores."""
+    def excesses_at(self, levels: Sequence[float]) -> dict[str, Array]:
+        """By statistic, what the ensemble's size adds to each of the metrics' scores.
+
+        With `levels`, the CRPS is the quantile score at those.
+        """
         whole, groups = (cases.statistics(self._metrics) for cases in (self.whole, self._groups))
         excesses = {}
-        for name in (skill.statistic for each in self._metrics for skill in each.skills().values()):
+        for name in (each.skill.statistic for each in self._metrics if each.skill):
             score = _values(whole[name]).values[..., None, :]
             own = _values(groups[name]).values.reshape(*score.shape[:-2], *self._shares.shape)
             excesses[name] = self._over_groups(own - score, self._pair_weights)
+        if levels and "crps_score" in excesses:
+            excesses["crps_score"] = self.quantile_score_excess(levels)
         return excesses
 
     def quantile_score_excess(self, levels: Sequence[float]) -> Array:
@@ -111,42 +117,52 @@ class GroupedEnsemble:
         noise = self._over_groups((chances - chance[:, None]) ** 2, self._pair_weights)
         return np.where(noise == 0, 0, noise / (noise + chance * (1 - chance)))
 
-    def excesses_at(self, levels: Sequence[float]) -> dict[str, Array]:
-        """`score_excesses`, where the CRPS is the quantile score at `levels`, if there are any."""
-        excesses = self.score_excesses()
-        if levels and "crps_score" in excesses:
-            excesses["crps_score"] = self.quantile_score_excess(levels)
-        return excesses
 
-
-def fair_at_levels(
-    model: VerifiedModel, block: BlockInputs, found: dict[str, Summand], metrics: Sequence[Metric]
+def model_statistics(
+    model: VerifiedModel, cases: ModelCases, metrics: Sequence[Metric]
 ) -> dict[str, Summand]:
-    """A model's statistics `found`, corrected if they are those of a fair ensemble's quantiles."""
-    scores = [metric for metric in metrics if metric.follows_fair]
+    """A model's statistics, corrected if they are those of a fair ensemble's quantiles."""
+    found = cases.statistics(metrics)
+    scores = [RPS if each in EVENT_METRICS else each for each in metrics if each.follows_fair]
     if not (model.levels and model.fair and scores):
         return found
-    excesses = GroupedEnsemble(model, block, scores).excesses_at(model.levels)
-    return found | {name: _less(found[name], model.fair * x) for name, x in excesses.items()}
+    plain = cases.statistics(scores)
+    excesses = GroupedEnsemble(model, cases.block, scores).excesses_at(model.levels)
+    return found | {name: _less(plain[name], model.fair * x) for name, x in excesses.items()}
 
 
-def climatology_scores(
-    model: VerifiedModel, block: BlockInputs, metrics: Sequence[Metric], days_a_year: int
-) -> dict[str, Summand]:
-    """By statistic, the scores of the distribution that climatology's members sample.
+def reference_statistics(
+    model: VerifiedModel, block: BlockInputs, scores: Sequence[Metric]
+) -> Mapping[str, Summand]:
+    """A reference's scores. Those of other years' observations are of the climate that they sample.
 
-    The absolute error is that of its median, which is the best that climatology can do.
+    Its absolute error is that of its median, which is the best that climatology can do.
     """
-    scores = [each for each in metrics if each.skills() and each is not METRICS["mae"]]
-    ensemble = GroupedEnsemble(model, block, scores, days_a_year)
-    found = (model.cases(block, scores) if model.levels else ensemble.whole).statistics(scores)
+    if not model.days_a_year:
+        return model.cases(block, scores).statistics(scores)
+    pairwise = [each for each in scores if each.name != "mae"]
+    ensemble = GroupedEnsemble(model, block, pairwise, model.days_a_year)
+    found = (model.cases(block, pairwise) if model.levels else ensemble.whole).statistics(pairwise)
     excesses = ensemble.excesses_at(model.levels)
-    if METRICS["mae"] in metrics:
+    if len(pairwise) < len(scores):
         (median,) = ensemble.whole.quantiles([0.5])
         errors = np.broadcast_to(np.abs(median - block.obs), block.shape)
         found["absolute_error"] = Values(errors.ravel())
         excesses["absolute_error"] = ensemble.quantile_score_excess([0.5])
-    return {name: _less(found[name], excess) for name, excess in excesses.items()}
+    corrected = {name: _less(found[name], excess) for name, excess in excesses.items()}
+    if RPS in scores:
+        _score_stated_chances(corrected["brier_score"].values, ensemble.whole, model.stated_chances)
+    return corrected
+
+
+def _score_stated_chances(scores: Array, past: ModelCases, stated: Sequence[float]) -> None:
+    """Climatology's chance of passing its own quantile is `stated` by the level, as a third.
+
+    Only where many members tie at that quantile, as dry days do, their share tells the chance.
+    """
+    found, chance = past.outcomes, np.array(stated)[:, None]
+    is_untied = np.abs(found.chances - chance) <= 2 / past.members_present
+    np.copyto(scores, (chance - found.happened) ** 2, where=is_untied & ~np.isnan(scores))
 
 
 def _values(score: Summand) -> Values:

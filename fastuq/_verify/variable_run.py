@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from fastuq._base.messages import advice, collect, warn
 from fastuq._base.parameters import Context
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.areas import area_weights
+from fastuq._labels.arguments import Dims, as_dims
 from fastuq._labels.attributes import grid_mapping
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
@@ -20,20 +22,29 @@ from fastuq._labels.units import units_of
 from fastuq._labels.windows import extents, window_of
 from fastuq._run.job import Job, Resources
 from fastuq._run.reduce_points import reduce_points
-from fastuq._scores.rules import GaussianKernel
+from fastuq._scores.events import Events
+from fastuq._scores.rules import GaussianKernel, Variogram
 from fastuq._scores.verbs.bandwidth import pooled_bandwidth
-from fastuq._verify.averaging import ReportCells, default_over, is_place, start_name
-from fastuq._verify.climatology import CLIMATOLOGY
+from fastuq._verify.averaging import LAYER_ROLES, ReportCells, default_over, is_place, start_name
 from fastuq._verify.comparison import on_equal_terms
-from fastuq._verify.entries import VariableInputs
+from fastuq._verify.entries import VariableInputs, for_events
 from fastuq._verify.groupings import find_groupings
 from fastuq._verify.labelling import labelled_sums
-from fastuq._verify.matching import Matched
-from fastuq._verify.metrics import BINS, INTERVAL_METRICS, MEMBERS, THRESHOLD, MeanScore, Metric
+from fastuq._verify.matching import OBS, Matched
+from fastuq._verify.metrics import BINS, MEMBERS, THRESHOLD, MeanScore, Metric
+from fastuq._verify.references import Climatology, made_references
 from fastuq._verify.regions import REGION, find_atoms
-from fastuq._verify.report import MODEL, Method, VariableReport, warn_of_few_starts
-from fastuq._verify.report_options import DEFAULT_METRICS, ReportOptions
-from fastuq._verify.summing import COUNT, OBS, WEIGHTS, SumKey, Totals, Verification
+from fastuq._verify.report import (
+    CLIMATOLOGY,
+    MODEL,
+    PERSISTENCE,
+    REFERENCE,
+    Method,
+    VariableReport,
+    warn_of_few_starts,
+)
+from fastuq._verify.report_options import ReportOptions
+from fastuq._verify.summing import COUNT, WEIGHTS, SumKey, Totals, Verification
 
 
 class VariableRun:
@@ -46,55 +57,76 @@ class VariableRun:
     def __init__(
         self, given: VariableInputs, options: ReportOptions, cells: xr.Dataset | None = None
     ) -> None:
-        self._options, self._matched = options, Matched(given)
+        events = None
+        if options.thresholds is not None:
+            events = Events.parse(options.thresholds, ">", given.variable, given.variables)
+        given, events = for_events(given, events)
+        metrics = options.chosen_metrics(given, has_events=events is not None)
+        self._given, self._options, self._matched = given, options, Matched(given)
         self._names = None if None in given.entries else list(map(str, given.entries))
-        self._inputs, frame = self._matched.inputs, self._matched.frame
-        self._over = _averaged_dims(options.over, frame)
+        matched, frame = self._matched, self._matched.frame
+        self._units = units_of(matched.leader.quantity) or units_of(matched.obs)
+        self._event_labels = None if events is None else events.labels(self._units)
+        vector_dims = _named_dims(
+            options.vector_dims, frame, advice("vector_dims=", "--vector-dims ")
+        )
+        over = default_over(frame)
+        if options.over is not None:
+            over = _named_dims(options.over, frame, advice("over=", "--over "))
+        self._over = [dim for dim in frame.sizes if dim in (*over, *vector_dims)]
         self._start = start_name(frame)
-        averaging, weighting = self._averaging(frame, cells)
-        limits, self._threshold_labels = options.labelled_thresholds()
-        metrics = map(self._with_bandwidth, _metrics(options, given))
         start_dim = self._start_dim(frame)
-        wants_series = options.reference is not None and options.confidence is not None
-        with_climatology = self._wants_climatology()
-        models = on_equal_terms(self._matched.models, with_climatology=with_climatology)
+        averaging, weighting = self._averaging(frame, cells, metrics)
+        _check_vectors(vector_dims, start_dim, averaging)
+
+        climatology = Climatology(options.climatology, given, matched, events)
+        has_levels, has_acc = bool(events and events.levels), any(m.name == "acc" for m in metrics)
+        self._references = self._reference_names(needs_climatology=has_levels or has_acc)
+        made = [name for name in self._references if name not in (self._names or ())]
+        models = on_equal_terms(matched.models, with_climatology=CLIMATOLOGY in made)
+        metrics = [self._with_parameters(metric) for metric in metrics]
+        placed, past = None, climatology.past if has_levels else None
+        if events is not None:
+            for title, field in events.fields.items():
+                matched.field(field, title)
+            stored = (
+                climatology.field("quantiles", "the events") if has_levels and not past else None
+            )
+            placed, fields = events.bind(matched.bound, stored)
+            matched.inputs |= fields
         self.verification = Verification(
-            tuple(models),
-            tuple(metrics),
-            averaging,
-            tuple(self._threshold(number, limit) for number, limit in enumerate(limits)),
-            self._matched.add_climatology(models[0].levels) if with_climatology else None,
-            start_dim,
-            wants_series and start_dim in self._over,
-            options.nan_policy,
+            models=tuple(models),
+            metrics=tuple(metrics),
+            averaging=averaging,
+            references=made_references(made, metrics, models[0].levels, matched, climatology),
+            events=placed,
+            past=past,
+            usual=climatology.mean if has_acc else None,
+            vector_dims=tuple(vector_dims),
+            start_dim=start_dim,
+            case_dims=_case_dims(frame, start_dim, averaging.kept),
+            keeps_series=bool(self._references and options.confidence) and start_dim in self._over,
+            nan_policy=options.nan_policy,
         )
         self.verification = replace(self.verification, sum_bytes=self._rehearse())
         self.table_bytes = self.verification.nbytes(frame.sizes)
         """The size of the sums."""
-        self._method = self._describe(weighting)
-        are_numbers = all(isinstance(limit, float) for limit in limits)
-        if self._threshold_labels is not None and self._method.units and are_numbers:
-            self._threshold_labels.attrs["units"] = self._method.units
+        self._method = self._describe(weighting, climatology.description)
 
-    def _averaging(self, frame: Frame, cells: xr.Dataset | None) -> tuple[ReportCells, str]:
-        options = self._options
+    def _averaging(
+        self, frame: Frame, cells: xr.Dataset | None, metrics: Sequence[Metric]
+    ) -> tuple[ReportCells, str]:
+        options, matched = self._options, self._matched
         areas, weighting = xr.Variable((), 1.0), "equal"
         if isinstance(options.weights, str):
             areas, weighting = area_weights(frame, self._over, cells)
         elif options.weights is not None:
-            field = self._matched.lookup.field(options.weights, "weights")
-            self._inputs[WEIGHTS], weighting = self._matched.bound.mean_weights(field, self._over)
+            field = matched.field(options.weights, "weights")
+            matched.inputs[WEIGHTS], weighting = matched.bound.mean_weights(field, self._over)
         kept = tuple(dim for dim in frame.sizes if dim not in self._over)
-        groupings = find_groupings(options.by, self._matched.lookup)
+        groupings = find_groupings(options.by, matched)
         added = [each.dim for each in groupings] + [REGION] * (options.regions is not None)
-        taken = (
-            MODEL,
-            THRESHOLD,
-            COUNT,
-            MEMBERS,
-            *BINS,
-            *(m.name for m in options.chosen_metrics()),
-        )
+        taken = (MODEL, REFERENCE, THRESHOLD, COUNT, MEMBERS, *BINS, *(m.name for m in metrics))
         for dim in added:
             if dim in kept or added.count(dim) > 1:
                 raise ValueError(
@@ -102,7 +134,7 @@ class VariableRun:
                 )
             if dim in taken:
                 raise ValueError(f"the report needs the name {dim!r} itself; rename the groups")
-        atoms = find_atoms(options.regions, self._matched.lookup, self._over)
+        atoms = find_atoms(options.regions, matched, self._over)
         return ReportCells(dict(frame.sizes), kept, tuple(groupings), atoms, areas), weighting
 
     def _start_dim(self, frame: Frame) -> Hashable | None:
@@ -117,29 +149,23 @@ class VariableRun:
             )
         return next(iter(frame.coords[self._start].dims), None)
 
-    def _threshold(self, number: int, limit: float | xr.DataArray) -> float | str:
-        if isinstance(limit, float):
-            return limit
-        key = f"threshold {number}"
-        title = f"threshold {number + 1}" if number else "the threshold"
-        self._matched.add_threshold(key, limit, title)
-        return key
+    def _reference_names(self, *, needs_climatology: bool) -> list[str]:
+        """A climatology that was given, and that nothing else needs, is meant as a reference."""
+        given = self._options.reference
+        names = [given] if isinstance(given, str) else list(given or ())
+        names += [CLIMATOLOGY] * (self._options.climatology is not None and not needs_climatology)
+        known = [*(self._names or ()), CLIMATOLOGY, PERSISTENCE]
+        if unknown := [name for name in names if name not in known]:
+            choices = ", ".join(map(repr, known))
+            raise ValueError(f"the reference {unknown[0]!r} is no model; choose among {choices}")
+        return list(dict.fromkeys(names))
 
-    def _wants_climatology(self) -> bool:
-        reference, names = self._options.reference, self._names or []
-        if reference is None or reference in names:
-            return False
-        if reference != CLIMATOLOGY:
-            choices = ", ".join(map(repr, [*names, CLIMATOLOGY]))
-            raise ValueError(f"the reference {reference!r} is no model; choose among {choices}")
-        return True
-
-    def _with_bandwidth(self, metric: Metric) -> Metric:
+    def _with_parameters(self, metric: Metric) -> Metric:
         """A Gaussian rule needs one bandwidth for all blocks: that of the pooled observations."""
         if not (isinstance(metric, MeanScore) and metric.rule and metric.rule.uses_bandwidth):
             return metric
         if isinstance(metric.rule, GaussianKernel) and metric.rule.bandwidth is None:
-            return replace(metric, rule=GaussianKernel(pooled_bandwidth(self._inputs[OBS])))
+            return replace(metric, rule=GaussianKernel(pooled_bandwidth(self._matched.inputs[OBS])))
         if metric.rule.bandwidth is None or np.ndim(metric.rule.bandwidth):
             raise ValueError(f"the metric {metric.name!r} needs one number as its gamma")
         return metric
@@ -149,7 +175,7 @@ class VariableRun:
         sizes = self._matched.frame.sizes
         block = {
             key: np.ones((1,) * len(sizes) + array.shape[len(sizes) :])
-            for key, array in self._inputs.items()
+            for key, array in self._matched.inputs.items()
         }
         work = self.verification.cut(dict.fromkeys(sizes, slice(0, 1)))
         with collect() as tally, np.errstate(all="ignore"):
@@ -160,15 +186,15 @@ class VariableRun:
         )
         return once, by_start
 
-    def _describe(self, weighting: str) -> Method:
+    def _describe(self, weighting: str, climatology: str) -> Method:
         work, quantity = self.verification, self._matched.leader.quantity
-        frame, labels = self._matched.frame, self._threshold_labels
+        frame, labels = self._matched.frame, self._event_labels
         has_map = any(is_place(frame, dim) for dim in work.averaging.kept)
         name = quantity.attrs.get("long_name") or quantity.name
         first = work.models[0]
         return Method(
             quantity=None if name is None else str(name),
-            units=units_of(quantity) or units_of(self._matched.obs),
+            units=self._units,
             metrics=[metric.name for metric in work.metrics],
             rules={
                 each.name: (each.title, each.unit_power, str(each.rule.parameters()))
@@ -177,7 +203,9 @@ class VariableRun:
             },
             models=self._names,
             members=[
-                m.members for m in work.models if any(each.by_member for each in work.metrics)
+                0 if m.levels else m.members
+                for m in work.models
+                if any(each.by_member for each in work.metrics)
             ],
             fair=[model.fair for model in work.models],
             over=[str(dim) for dim in self._over if dim != work.start_dim or self._start is None],
@@ -186,81 +214,146 @@ class VariableRun:
             regions=work.averaging.atoms.definitions,
             groups={each.dim: each.definition for each in work.averaging.groupings},
             thresholds=[] if labels is None else list(map(str, labels.values.flat)),
-            reference=self._options.reference,
+            reference=self._references
+            if self._references[1:]
+            else next(iter(self._references), None),
             confidence=self._options.confidence,
             grid_mapping=grid_mapping(quantity) if has_map else None,
-            fields=self._matched.lookup.fingerprints | self._averaged_windows(),
+            fields=self._matched.fingerprints | self._unlabelled_terms(),
             levels=[round(level, 6) for level in first.levels or sorted(first.own_levels)],
             whole_ensembles=work.nan_policy == "propagate",
+            climatology=climatology,
+            vector_dims=list(map(str, work.vector_dims)),
+            pairing=self._pairing(),
         )
 
-    def _averaged_windows(self) -> dict[str, str]:
-        """What each value is a total or mean over, if the report's labels will not say so."""
-        window = window_of(self._matched.frame)
-        if window is None or not set(window.dims) & set(self._over):
-            return {}
-        return {"the time window": ", ".join(np.unique(extents(window).values))}
+    def _windows(self) -> str:
+        """What each value is a total or a mean over."""
+        stated = (
+            each
+            for each in map(window_of, (self._matched.frame, self._matched.obs))
+            if each is not None
+        )
+        window = next(stated, None)
+        return "" if window is None else ", ".join(np.unique(extents(window).values))
+
+    def _unlabelled_terms(self) -> dict[str, str]:
+        """What merging must compare though the report's labels do not show it."""
+        window, terms = window_of(self._matched.frame), {}
+        if window is not None and set(window.dims) & set(self._over):
+            terms["the time window"] = self._windows()
+        about = {} if self._event_labels is None else self._event_labels.attrs
+        if (events := about.get("events", about.get("comparison", ">"))) != ">":
+            terms["the events"] = events
+        return terms
+
+    def _pairing(self) -> dict[str, str]:
+        given, obs = self._given, self._matched.obs
+        forecasts = (
+            ": ".join(str(each) for each in (model, entry.quantity.name) if each)
+            for model, entry in given.entries.items()
+        )
+        stated = {
+            "Forecast": ", ".join(forecasts),
+            "Observations": " of ".join(str(each) for each in (obs.name, given.source) if each),
+            "Window": self._windows(),
+        }
+        return {label: text for label, text in stated.items() if text}
 
     def _refuse_fitted_cases(self, totals: Totals) -> None:
         """Raise if models are compared on starts that a fit has seen, among those summed so far."""
-        work = self.verification
-        is_compared = self._options.reference is not None or len(work.models) > 1
-        if is_compared and totals.starts and not all(each.across_models for each in work.metrics):
+        work, times = self.verification, totals.verified[0]
+        is_compared = self._references or len(work.models) > 1
+        if is_compared and times.any() and not all(each.across_models for each in work.metrics):
+            starts = dict(zip(work.averaging.sizes, times.nonzero(), strict=False)).get(
+                work.start_dim, [0]
+            )
             for fitted in self._matched.fitted:
-                fitted.refuse(work.start_dim, totals.starts)
+                fitted.refuse(work.start_dim, np.unique(starts))
+
+    def _point_ns(self) -> float:
+        """Roughly what a point costs. The variogram compares it with every other of its vector."""
+        work = self.verification
+        rules = (each.rule for each in work.metrics if isinstance(each, MeanScore) and each.rule)
+        components = math.prod(work.averaging.sizes[dim] for dim in work.vector_dims)
+        pairs = components * any(isinstance(rule._base, Variogram) for rule in rules)
+        return (50.0 + pairs / 2) * sum(max(model.members, 1) for model in work.models)
 
     def report(self, resources: Resources) -> VariableReport:
         """Read and sum the inputs, and label the sums once what was left out has been reported."""
-        work, frame = self.verification, self._matched.frame
-        cost_ns = 50.0 * sum(max(model.members, 1) for model in work.models)
-        job = Job(work, self._inputs, frame.sizes, block_points=work.block_points, cost_ns=cost_ns)
+        work, matched = self.verification, self._matched
+        job = Job(
+            work,
+            matched.inputs,
+            matched.frame.sizes,
+            whole=frozenset(work.vector_dims),
+            block_points=work.block_points,
+            scratch_bytes=work.vector_bytes,
+            cost_ns=self._point_ns(),
+        )
         # A fit's own cases are refused as soon as they are met, and not after the whole archive.
-        totals = reduce_points(job, resources, self._refuse_fitted_cases)
+        totals = reduce_points(
+            job, resources, self._refuse_fitted_cases if matched.fitted else None
+        )
         self._refuse_fitted_cases(totals)
-        left_out = totals.left_out + self._matched.unshared
-        several = len(self.verification.models) > 1 or self.verification.climatology
+        who = (
+            " or ".join(sorted(totals.lacking))
+            if totals.lacking and not matched.unshared
+            else "one model"
+        )
         if not totals.sums[SumKey(COUNT)].any():
             raise ValueError(
-                "the models have no case in common: wherever one has a value, another has none"
-                if several and totals.left_out
+                f"there is no case in common: wherever another forecast has a value, {who} has none"
+                if totals.left_out
                 else "there is no case to verify: no point has an observation, a weight and a "
                 "forecast that gives every metric"
             )
-        if left_out:
-            warn(f"{left_out:,} case(s) are left out for every model, since one model lacks them")
-        sums = labelled_sums(totals, work, self._method, frame, self._threshold_labels)
+        if left_out := totals.left_out + matched.unshared:
+            warn(f"{left_out:,} case(s) are left out for every model, since {who} lacks them")
+        keeps_stations = any(is_station_dim(matched.frame, dim) for dim in work.averaging.kept)
+        frame = matched.with_observed_labels() if keeps_stations else matched.frame
+        sums = labelled_sums(totals, work, self._method, frame, self._event_labels)
         report = VariableReport(self._method, sums)
         warn_of_few_starts(report)
         return report
 
 
-def _metrics(options: ReportOptions, given: VariableInputs) -> Sequence[Metric]:
-    """Those asked for. The default for intervals is all of their own that they can give."""
-    entries = given.entries.values()
-    if options.metrics is not DEFAULT_METRICS or any(entry.blueprint for entry in entries):
-        return options.chosen_metrics()
-    has_alpha = all("alpha" in entry.arrays for entry in entries)
-    return [each for each in INTERVAL_METRICS if has_alpha or each.name != "interval_score"]
-
-
-def _averaged_dims(over: Hashable | Sequence[Hashable] | None, frame: Frame) -> list[Hashable]:
-    if over is None:
-        return default_over(frame)
-    dims = list(frame.sizes)
-    if over is ...:
-        return dims
-    found = []
-    for name in over if isinstance(over, Sequence) and not isinstance(over, str) else [over]:
+def _named_dims(names: Dims, frame: Frame, argument: str) -> list[Hashable]:
+    """The dimensions of the points that an argument names, in their own order."""
+    dims, found = list(frame.sizes), []
+    for name in dims if names is ... else as_dims(names):
         if isinstance(name, int) and not frame.coords and -len(dims) <= name < len(dims):
             name = dims[name]
         found.append(resolve_name(frame, name))
         is_scalar = found[-1] in frame.coords and not frame.coords[found[-1]].ndim
         if found[-1] not in dims and not is_scalar:
             raise ValueError(
-                f"{advice('over=', '--over ')}{name}: the forecast's points have the dimensions "
+                f"{argument}{name}: the forecast's points have the dimensions "
                 f"{describe_sizes(frame.sizes)}"
             )
     return [dim for dim in dims if dim in found]
+
+
+def _check_vectors(dims: Sequence[Hashable], start_dim: Hashable, cells: ReportCells) -> None:
+    if start_dim in dims:
+        raise ValueError(f"{start_dim!r} holds the cases, so it cannot be a part of their vectors")
+    for grouping in cells.groupings:
+        if along := set(dims) & set(grouping.position.dims):
+            raise ValueError(
+                f"the groups {grouping.dim!r} vary along {along.pop()!r}, and would cut the "
+                "vectors apart; give them as regions"
+            )
+
+
+def _case_dims(
+    frame: Frame, start_dim: Hashable, kept: Sequence[Hashable]
+) -> tuple[tuple[Hashable, ...], ...]:
+    """The dimensions of the starts, leads and levels; and that of any stations with names."""
+    named = [d for d in frame.sizes if d in frame.indexes and frame.coords[d].to_index().is_unique]
+    layers = [dim for dim in named if role(dim, frame.coords[dim]) in LAYER_ROLES]
+    times = (start_dim, *layers, *(dim for dim in kept if not is_place(frame, dim)))
+    stations = tuple(dim for dim in named if dim != start_dim and is_station_dim(frame, dim))
+    return (times, stations[:1]) if stations else (times,)
 
 
 def _describe_grid(frame: Frame, over: Sequence[Hashable]) -> list[str]:

@@ -6,6 +6,7 @@ import xarray as xr
 
 LATITUDES, LONGITUDES = np.arange(-60.0, 61, 30), np.arange(0.0, 360, 60)
 LEADS = pd.to_timedelta([24, 48], "h")
+ANOMALY = {"units": "K", "units_metadata": "temperature: difference"}
 
 
 def archive(starts=24, members=(7, 5), dtype=np.float64, seed=0):
@@ -14,13 +15,13 @@ def archive(starts=24, members=(7, 5), dtype=np.float64, seed=0):
     days = pd.date_range("2020-01-01", periods=10 * starts + 3)
     grid = {"lat": LATITUDES, "lon": LONGITUDES}
     obs = xr.DataArray(rng.normal(size=(days.size, 5, 6)), {"time": days, **grid}, name="t2m")
-    obs = obs.astype(dtype).assign_attrs(units="K")
+    obs = obs.astype(dtype).assign_attrs(ANOMALY)
     models = {}
     for number, (name, count) in enumerate(zip("ab", members, strict=False)):
         coords = {"time": days[: 10 * starts : 10], "step": LEADS, "member": range(count), **grid}
         noise = xr.DataArray(rng.normal(size=[len(c) for c in coords.values()]), coords)
         values = noise * (1 + number) + 0.2 + 0.5 * observed(obs, noise)
-        models[name] = values.astype(dtype).rename("t2m").assign_attrs(units="K")
+        models[name] = values.astype(dtype).rename("t2m").assign_attrs(ANOMALY)
     return models, obs
 
 

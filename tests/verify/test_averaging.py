@@ -369,22 +369,12 @@ def test_reports_of_other_grids_or_quantities_are_not_merged(archive):
             fq.merge_reports([first, fq.verify(fq.Samples(other), obs)])
 
 
-def test_reports_of_different_levels_are_not_merged(archive):
-    models, obs, _ = archive
-    reports = [
-        fq.verify(fq.Samples(models["a"][part].assign_coords(level=level)), obs)
-        for part, level in ((slice(12), 500), (slice(12, None), 850))
-    ]
-    with pytest.raises(ValueError, match=r"labels disagree.*level"):
-        fq.merge_reports(reports)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (
             {"regions": {"arctic": {"lat": slice(80, 90)}}},
-            "'arctic' is empty: no lat matches 80:90",
+            "'arctic' names what the forecast lacks: no lat matches 80:90",
         ),
         ({"regions": {"none": xr.DataArray(False)}}, "'none' is empty"),
         ({"regions": {"half": xr.DataArray(0.5)}}, "'half' must be a mask"),
@@ -393,7 +383,7 @@ def test_reports_of_different_levels_are_not_merged(archive):
         ({"metrics": ["log"]}, "model 'a' cannot give the metric 'log'"),
         ({"metrics": ["coverage"]}, "'coverage': it is for intervals"),
         ({"metrics": ["brier"]}, "thresholds="),
-        ({"thresholds": 1}, "for the metric 'brier'"),
+        ({"metrics": "crps", "thresholds": 1}, "for the metrics brier, rps"),
         ({"reference": "c"}, "'c' is no model; choose among 'a', 'b', 'climatology'"),
         ({"reference": "climatology"}, "needs observations from other years"),
         ({"by": "time.moon"}, "one of year, season"),
@@ -412,10 +402,9 @@ def test_bad_requests_name_their_cause(archive, options, message):
 
 
 def test_what_a_request_names_in_vain_is_reported(archive):
-    models, obs, crps = archive
-    with pytest.warns(RuntimeWarning, match="'two' goes without lon 61"):
-        table = fq.verify(fq.Samples(models["a"]), obs, regions={"two": {"lon": [0, 61]}})
-    assert_same(table.crps.sel(region="two"), mean(crps["a"].sel(lon=[0])))
+    models, obs, _ = archive
+    with pytest.raises(ValueError, match="'two' names what the forecast lacks: no lon matches 61"):
+        fq.verify(fq.Samples(models["a"]), obs, regions={"two": {"lon": [0, 61]}})
 
     both, observed = (xr.Dataset({"t2m": each, "d2m": each}) for each in (models["a"], obs))
     with pytest.warns(RuntimeWarning, match="d2m are left out"):

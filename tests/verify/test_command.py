@@ -48,8 +48,10 @@ def test_regions_seasons_and_skill_in_little_memory(fastuq, crps):
 
 def test_it_prints_a_table_and_writes_csv(fastuq, crps):
     code, out, _ = fastuq.raw(f"verify {MODELS} --metric crps,rank --reference a -o r.csv")
-    header, _, *lines = out.splitlines()
+    paired, period, header, _, *lines = out.splitlines()
     assert code == 0
+    assert paired == "paired t2m or 2t with t2m of o.nc, in K"
+    assert period == "2020-01-01 to 2020-08-18, 24 dates"
     assert header == "Ensembles are scored as if with endless members (fair)."
     assert lines[0].split() == ["step", "model", "crps", "crps_skill", "members", "count"]
     assert lines[2].split()[:3] == ["24h", "b", f"{float(mean(crps['b'])[0]):#.4g}"]
@@ -68,7 +70,7 @@ def test_files_of_masks_weights_and_thresholds(fastuq, crps):
     assert_same(
         found.crps, crps["a"].weighted(field.where(field < 0.3, 0)).mean(["time", "lat", "lon"])
     )
-    assert found.threshold.values.tolist() == ["0.0", "w"]
+    assert found.threshold.values.tolist() == [">0 K", "w"]
 
 
 def test_groups_from_a_file(fastuq, crps):
@@ -129,13 +131,13 @@ def test_on_a_cluster(fastuq, crps):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--region arctic:lat=80:90", "'arctic' is empty"),
+        ("--region arctic:lat=80:90", "no lat matches 80:90"),
         ("--region lat=0:10", "NAME:COORDINATE=LABELS"),
         ("--region a: --region a:lat=0", "same name"),
         ("--region europe", "knows no region by name"),
         ("--regions europe", "--region a selection"),
         ("--weights cos", "--weights takes area"),
-        ("--threshold 1mm", "--threshold takes numbers"),
+        ("--threshold warm", "a threshold is a file, or"),
         ("--by season", "write time.season"),
         ("--metric crsp", "unknown metric"),
         ("--metric brier", "--threshold"),
@@ -143,7 +145,7 @@ def test_on_a_cluster(fastuq, crps):
         ("--over height", "--over height"),
         ("--over time --reference a --memory 100kB", "--confidence none"),
         ("--confidence 0.9", "needs --reference"),
-        ("-o r.zarr", ".nc or .csv"),
+        ("-o r.zarr", ".nc, .html or .csv"),
         ("-o o.nc --overwrite", "input"),
     ],
 )

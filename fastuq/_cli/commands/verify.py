@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from fastuq._cli import flags
-from fastuq._cli.options import VerifyOptions
+from fastuq._cli.options import Options, Words
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command, parse
 
 _EXAMPLES = """
     fastuq verify 'runs/*.grib' --obs era5.zarr
     fastuq verify --model ifs='ifs/*.grib' --model ai=ai.zarr --obs era5.zarr --reference ifs
     fastuq verify ai.zarr --obs era5.zarr --region europe:lat=35:75,lon=-12.5:42.5 -o report.nc
-    fastuq verify rain.nc --obs gauges.csv --metric crps,brier --threshold 1 10 --by time.season
+    fastuq verify rain.nc --obs gauges.csv --threshold '>=1mm' 10mm --by time.season
+    fastuq verify ai.zarr --obs era5.zarr --metric acc,rps --event terciles --climatology clim.zarr
+    fastuq verify flow.nc --obs gauges.nc --reference persistence --reference climatology -o r.html
     fastuq verify --merge jan.nc feb.nc -o winter.nc
 """
 _METRICS = (
-    "a rule such as crps; bias, mae, rmse, spread, spread_skill, crps_parts, brier, rank, pit or "
-    "uncertainty; for intervals coverage, width or interval_score "
+    "a rule such as crps; bias, mae, rmse, rmse_fair, acc, spread, spread_skill, crps_parts, rank, "
+    "pit or uncertainty; of events brier, rps, roc or contingency; of whole fields energy, "
+    "variogram or gaussian; of intervals coverage, width or interval_score "
     "(default: crps,bias,rmse,spread,spread_skill)"
 )
 # All other flags shape a report, and --merge cannot change how the reports were made.
@@ -26,6 +31,28 @@ _WITH_MERGE = (
     *("merge", "output", "overwrite", "memory", "threads", "scheduler", "quiet", "json", "debug"),
     *("command", "command_line"),
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions(Options):
+    output: Path | None
+    overwrite: bool
+    metric: Words
+    over: Words
+    region: Words
+    regions: str | None
+    by: Words
+    case_weights: str | None
+    threshold: Words
+    threshold_lower: str | None
+    threshold_upper: str | None
+    vector_dims: Words
+    gamma: float | None
+    reference: Words
+    climatology: str | None
+    confidence: str | None
+    nan_policy: Literal["omit", "propagate", "raise"]
+    merge: Words
 
 
 def add_parser(subparsers: Commands) -> None:
@@ -65,12 +92,29 @@ def add_parser(subparsers: Commands) -> None:
     add(
         "--threshold",
         "--thresholds",
+        "--event",
         **flags.MANY,
-        metavar="X",
-        help="for brier: numbers, or files of fields",
+        metavar="EVENT",
+        help="a value or a file of values to exceed, or as '>=1mm', '<0degC', '>p90' or terciles; "
+        "t2m=EVENT is for one variable",
     )
+    for end, side in (("lower", "above"), ("upper", "below")):
+        words = f"weigh only values {side} X in the rules: a value, or a file of values"
+        add(f"--threshold-{end}", metavar="X", help=words)
+    add("--vector-dims", **flags.MANY, metavar="DIM", help="those of a whole field, as lat lon")
     add("--gamma", type=float, help="the gaussian rule's bandwidth (default: the median heuristic)")
-    add("--reference", metavar="NAME", help="a model, or climatology: adds each score's skill")
+    add(
+        "--reference",
+        action="append",
+        metavar="NAME",
+        help="a model, climatology or persistence: adds each score's skill; repeatable",
+    )
+    add(
+        "--climatology",
+        metavar="FILE|YEARS",
+        help="a mean or quantiles by hour, dayofyear or month; or the years of the observations to "
+        "make it from, as 1991:2020 (default: all other years)",
+    )
     add(
         "--confidence",
         metavar="LEVEL",
@@ -79,13 +123,14 @@ def add_parser(subparsers: Commands) -> None:
     flags.add_nan_policy(group)
     add("--merge", **flags.MANY, metavar="REPORT", help="add up earlier reports, and read no more")
     add = parser.add_argument_group("the output").add_argument
-    add("-o", "--output", type=Path, metavar="OUT", help=".nc, which merges and plots, or .csv")
+    add("-o", "--output", type=Path, metavar="OUT", help=".nc, which merges, .html or .csv")
     add("--overwrite", action="store_true", help="replace OUT if it exists")
     flags.add_resources(parser)
 
 
 def run(args: VerifyOptions) -> Summary:
     from fastuq._cli import verify_inputs, verify_output
+    from fastuq._cli.input_files import InputFiles
     from fastuq._io.writing.destination import claim
     from fastuq._verify.merging import merged_files
     from fastuq._verify.report import COMPARISON_KEY
@@ -94,24 +139,27 @@ def run(args: VerifyOptions) -> Summary:
     inputs = verify_inputs.input_paths(args)
     claimed = args.output and claim(args.output, inputs, overwrite=args.overwrite)
     with claimed or contextlib.nullcontext() as destination:
-        table = merged_files(inputs) if args.merge else verify_inputs.verified(args)
+        files = InputFiles(args)
+        table = merged_files(inputs) if args.merge else verify_inputs.verified(args, files)
         if destination is not None:
             verify_output.write(table, destination, args.command_line)
+    summary = files.print_pairs()
     if not (args.quiet or args.json):
         print(verify_output.as_text(table))
     if args.output:
         print(f"wrote {args.output}")
     results = verify_output.as_records(table) if args.json else None
     output = args.output and str(args.output)
-    return {"output": output, COMPARISON_KEY: table.attrs[COMPARISON_KEY], "results": results}
+    stated = {key: table.attrs[key] for key in ("period", COMPARISON_KEY)}
+    return {"output": output, **summary, **stated, "results": results}
 
 
 def _check_flags(args: VerifyOptions) -> None:
-    if args.output and args.output.suffix not in (".nc", ".csv"):
-        raise ValueError(f"{args.output}: a report's name must end in .nc or .csv")
+    if args.output and args.output.suffix not in (".nc", ".html", ".csv"):
+        raise ValueError(f"{args.output}: a report's name must end in .nc, .html or .csv")
     if not args.merge and not args.obs:
         raise UsageError("give the observations with --obs, or reports with --merge")
-    if args.confidence and not (args.reference or args.merge):
+    if args.confidence and not (args.reference or args.climatology or args.merge):
         raise UsageError("--confidence is that of the skill's interval, so it needs --reference")
     if args.merge:
         defaults = vars(parse(["verify"]).options)

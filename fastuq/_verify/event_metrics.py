@@ -1,0 +1,253 @@
+"""The metrics of events, such as frost: from each case's chance, and whether the event happened."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fastuq._base.arrays import Array
+from fastuq._run.cells import Cells, Derived, Summand, Values
+from fastuq._verify.metrics import (
+    COST_RATIO,
+    PROBABILITY_BIN,
+    ROC_BIN,
+    ROC_POINT,
+    THRESHOLD,
+    Means,
+    Metric,
+    Result,
+    Skill,
+    ratio,
+)
+
+if TYPE_CHECKING:
+    from fastuq._verify.cases import ModelCases
+
+# Chances that come from no ensemble are sorted to the nearest twentieth, or hundredth.
+_RELIABILITY_STEPS, _ROC_STEPS = 20, 100
+_COST_RATIOS = np.array([1, 2, *range(5, 100, 5)]) / 100
+_WARNED = "warned"
+
+
+class EventTable(NamedTuple):
+    """Sums over the cases by the bin of their chance, each as (outcome, event, bin, cell)."""
+
+    cases: Array
+    weight: Array
+    chance: Array
+
+
+class Outcomes:
+    """The (event, point) chances of one model's block, and whether each event happened.
+
+    A fair Brier score is less than the plain one by `excess` × p (1 − p). `shares_of` is M if every
+    chance is a share of M members, and else 0.
+    """
+
+    def __init__(
+        self, chances: Array, happened: Array, unobserved: Array, excess: Array, shares_of: int = 0
+    ) -> None:
+        self.chances, self.happened = chances, happened
+        self.excess, self.shares_of = excess, shares_of
+        self.lacking = unobserved | np.isnan(chances).any(axis=0) | np.isnan(excess)
+        self._tables: dict[tuple[Cells, int], EventTable] = {}
+
+    def scores(self, *, fair: bool = True) -> Values:
+        """The Brier score of each case."""
+        scores = _brier(self.chances, self.happened, self.excess * fair)
+        scores[:, self.lacking] = np.nan
+        return Values(scores, (THRESHOLD,))
+
+    def summed_scores(self, cells: Cells, *, fair: bool) -> Array:
+        """The same by cell. Shares of M members take few values, which are each scored once."""
+        members = self.shares_of
+        if not members or cells.size * members > cells.index.size:
+            return self.scores(fair=fair).add_up(cells)
+        scores = _brier(np.arange(members + 1) / members, np.array([[0], [1]]), self.excess * fair)
+        return np.einsum("oebc,ob->ec", self.table(cells, members).weight, scores)
+
+    def table(self, cells: Cells, steps: int) -> EventTable:
+        """With bins for the chances from 0 to 1 in `steps` steps."""
+        from fastuq._engine.event_sums import add_events
+
+        if (cells, steps) not in self._tables:
+            shape, is_exact = (len(self.chances), 2 * (steps + 1)), steps == self.shares_of
+            tally = np.zeros((cells.size, *shape), complex)
+            chance = np.zeros((0 if is_exact else cells.size, *shape))
+            given = self.chances, self.happened, cells.weights, cells.index
+            types = np.float64, np.bool_, np.float64, np.int64  # So that it is compiled once.
+            add_events(*map(np.require, given, types, ["CAW"] * 4), tally, chance)
+            if is_exact:
+                chance = tally.imag * (np.arange(shape[1]) // 2 / steps)
+            sums = np.stack([tally.real, tally.imag, chance])
+            sums = sums.reshape(3, cells.size, -1, steps + 1, 2).transpose(0, 4, 2, 3, 1)
+            self._tables[cells, steps] = EventTable(*sums)
+        return self._tables[cells, steps]
+
+    def by_outcome(self, steps: int, dim: str, names: Sequence[str]) -> dict[str, Summand]:
+        """Under two `names`, each bin's weight of the cases without the event, and with it."""
+        return {
+            names[0]: self.binned(steps, dim, "weight", outcomes=[0]),
+            names[1]: self.binned(steps, dim, "weight", outcomes=[1]),
+        }
+
+    def binned(self, steps: int, dim: str, sums: str, outcomes: Sequence[int] = (0, 1)) -> Summand:
+        """One of the `sums` of the table, over some outcomes, with its bins along `dim`."""
+        return Derived(
+            lambda cells: getattr(self.table(cells, steps), sums)[list(outcomes)].sum(axis=0),
+            (THRESHOLD, dim),
+            self.lacking,
+        )
+
+
+def _brier(chances: Array, happened: Array, excess: Array) -> Array:
+    scores = (chances - happened) ** 2
+    if excess.any():
+        scores -= excess * chances * (1 - chances)
+        scores[np.abs(scores) < 1e-15] = 0  # One wrong member scores 0, whatever the rounding.
+    return scores
+
+
+class RankedProbabilityScore(Metric):
+    """The sum of the Brier scores over the events."""
+
+    name, needs, follows_fair = "rps", ("overlap",), True
+
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
+        return {"brier_score": cases.outcomes.scores()}
+
+    def finish(self, means: Means) -> Mapping[str, Result]:
+        scores = means.mean("brier_score")
+        total = scores.sum({THRESHOLD} & set(scores.dims), skipna=False)
+        return {"rps": Result(total, "ranked probability score")}
+
+    @property
+    def skill(self) -> Skill:
+        return Skill("brier_score", summed=(THRESHOLD,))
+
+
+class Brier(Metric):
+    """The Brier score of each event, Murphy's parts, and the reliability diagram."""
+
+    name, needs, by_member, follows_fair = "brier", ("overlap",), True, True
+
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
+        found, bins = cases.outcomes, (cases.members or _RELIABILITY_STEPS, PROBABILITY_BIN)
+        return {
+            "brier_score": Derived(lambda c: found.summed_scores(c, fair=True), (THRESHOLD,)),
+            "plain_brier_score": Derived(
+                lambda c: found.summed_scores(c, fair=False), (THRESHOLD,)
+            ),
+            "bin_cases": found.binned(*bins, "cases"),
+            "bin_weight": found.binned(*bins, "weight"),
+            "bin_probability": found.binned(*bins, "chance"),
+            "bin_events": found.binned(*bins, "weight", outcomes=[1]),
+        }
+
+    def finish(self, means: Means) -> Mapping[str, Result]:
+        score, plain = means.mean("brier_score"), means.mean("plain_brier_score")
+        share = means.mean("bin_weight")
+        forecast = ratio(means.mean("bin_probability"), share)
+        observed = ratio(means.mean("bin_events"), share)
+        reliability = (share * (forecast - observed) ** 2).sum(PROBABILITY_BIN, min_count=1)
+        rate = means.mean("bin_events").sum(PROBABILITY_BIN, min_count=1)
+        uncertainty = rate * (1 - rate)
+        # Differences of probability within a bin count as resolution, so that the parts add up.
+        resolution = reliability + uncertainty - plain
+        return {
+            "brier": Result(score, "Brier score"),
+            "brier_reliability": Result(reliability, "reliability part of the Brier score"),
+            "brier_resolution": Result(resolution, "resolution part of the Brier score"),
+            "brier_uncertainty": Result(uncertainty, "uncertainty part of the Brier score"),
+            "brier_correction": Result(plain - score, "part of the Brier score due to few members"),
+            "brier_forecast": Result(forecast, "mean forecast probability in the bin"),
+            "brier_observed": Result(observed, "observed frequency in the bin"),
+            "brier_count": Result(means.total("bin_cases").astype(np.int64), "cases in the bin"),
+        }
+
+    @property
+    def skill(self) -> Skill:
+        return Skill("brier_score")
+
+
+class Roc(Metric):
+    """How well warnings do that are given from each bin of chances upwards, and their worth.
+
+    One who pays C to prevent a loss L has the cost ratio C / L. The economic value is the share
+    of the saving under perfect forecasts that the best of these warnings brings (Richardson 2000).
+    """
+
+    name, by_member = "roc", True
+
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
+        names = "roc_non_events", "roc_events"
+        return cases.outcomes.by_outcome(cases.members or _ROC_STEPS, ROC_BIN, names)
+
+    def finish(self, means: Means) -> Mapping[str, Result]:
+        hits, alarms = (_from_each_bin_up(means.mean(n)) for n in ("roc_events", "roc_non_events"))
+        rate, calm = hits.isel({ROC_POINT: 0}), alarms.isel({ROC_POINT: 0})
+        hit_rate, alarm_rate = ratio(hits, rate), ratio(alarms, calm)
+        area = -xr.apply_ufunc(
+            np.trapezoid, hit_rate, alarm_rate, input_core_dims=[[ROC_POINT]] * 2
+        )
+        steps = means.members().where(means.members() > 0, _ROC_STEPS)
+        least = xr.DataArray(np.arange(hits.sizes[ROC_POINT]), dims=ROC_POINT) / steps
+
+        def value(cost: float) -> xr.DataArray:
+            saving = (hits * (1 - cost) - alarms * cost).max(ROC_POINT)
+            without_forecasts = (rate - cost).clip(min=0)
+            worth = ratio(saving - without_forecasts, rate * (1 - cost) - without_forecasts)
+            return worth.clip(0, 1).where((rate > 0) & (calm > 0))
+
+        values = xr.concat(map(value, _COST_RATIOS), xr.Variable(COST_RATIO, _COST_RATIOS))
+        return {
+            "roc_area": Result(area, "area under the ROC curve"),
+            "roc_hit_rate": Result(hit_rate, "share of the events that are warned of"),
+            "roc_false_alarm_rate": Result(alarm_rate, "share of the other cases with a warning"),
+            "roc_probability": Result(
+                least.where(least <= 1).broadcast_like(hits), "least rounded chance that warns"
+            ),
+            "economic_value": Result(values.transpose(..., COST_RATIO), "potential economic value"),
+        }
+
+
+def _from_each_bin_up(sums: xr.DataArray) -> xr.DataArray:
+    """The totals of each bin and all higher ones, and then 0."""
+    downwards = {ROC_POINT: slice(None, None, -1)}
+    padded = sums.rename({ROC_BIN: ROC_POINT}).pad({ROC_POINT: (0, 1)}, constant_values=0)
+    return padded.isel(downwards).cumsum(ROC_POINT, skipna=False).isel(downwards)
+
+
+class Contingency(Metric):
+    """The scores of a warning that is given where the chance is a half or more."""
+
+    name = "contingency"
+
+    def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
+        found = cases.outcomes
+        warned = found.chances >= 0.5 - 1e-12  # Weighted shares are rounded.
+        warnings = Outcomes(warned, found.happened, found.lacking, np.zeros(()), shares_of=1)
+        return warnings.by_outcome(1, _WARNED, ("warned_non_events", "warned_events"))
+
+    def finish(self, means: Means) -> Mapping[str, Result]:
+        rejections, alarms = means.mean("warned_non_events").transpose(_WARNED, ...)
+        misses, hits = means.mean("warned_events").transpose(_WARNED, ...)
+        events, warnings = hits + misses, hits + alarms
+        hit_rate, alarm_rate = ratio(hits, events), ratio(alarms, alarms + rejections)
+        threat = ratio(hits - events * warnings, hits + misses + alarms - events * warnings)
+        errors, successes = np.log(alarm_rate * (1 - hit_rate)), np.log(hit_rate * (1 - alarm_rate))
+        sedi = (errors - successes) / (errors + successes)
+        return {
+            "hit_rate": Result(hit_rate, "share of the events that were forecast"),
+            "false_alarm_ratio": Result(ratio(alarms, warnings), "share of false warnings"),
+            "frequency_bias": Result(ratio(warnings, events), "warnings for each event"),
+            "ets": Result(threat, "equitable threat score"),
+            "sedi": Result(sedi, "symmetric extremal dependence index"),
+        }
+
+
+RPS = RankedProbabilityScore()
+EVENT_METRICS: Sequence[Metric] = (Brier(), RPS, Roc(), Contingency())

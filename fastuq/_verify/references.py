@@ -1,0 +1,174 @@
+"""The forecasts that a report makes itself, to measure skill against: climatology, persistence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from fastuq._base.messages import advice
+from fastuq._labels.arguments import as_data
+from fastuq._labels.attributes import fields_of
+from fastuq._labels.preparing.conversion import converted
+from fastuq._labels.units import units_of
+from fastuq._run.bind import MEMBER
+from fastuq._run.climatology import observed_at_init, past_observations
+from fastuq._scores.events import Events
+from fastuq._scores.forecasts import Quantiles
+from fastuq._scores.levels import level_dims
+from fastuq._verify.cases import VerifiedModel
+from fastuq._verify.entries import AS_ISSUED, VariableInputs
+from fastuq._verify.event_metrics import EVENT_METRICS, RPS
+from fastuq._verify.matching import Matched
+from fastuq._verify.metrics import Metric
+from fastuq._verify.report import CLIMATOLOGY, PERSISTENCE
+
+ClimatologyInput = xr.DataArray | xr.Dataset | slice | None
+
+# The quantile score at these levels is within 0.1 % of the CRPS of a smooth distribution.
+_EVEN_LEVELS = tuple(((np.arange(50) + 0.5) / 50).tolist())
+
+
+class Reference(NamedTuple):
+    """A forecast that stands for the reference `model.title` under one or more scores."""
+
+    model: VerifiedModel
+    scores: tuple[Metric, ...]
+
+
+class Climatology:
+    """One variable's climatology. Each part of it joins the inputs when it is first asked for."""
+
+    def __init__(
+        self,
+        given: ClimatologyInput,
+        inputs: VariableInputs,
+        matched: Matched,
+        events: Events | None,
+    ) -> None:
+        self._matched, self._chances = matched, tuple(events.nominal) if events else ()
+        self._years = given if isinstance(given, slice) else slice(None)
+        self._stored = _stored_fields(given, inputs, matched.obs)
+
+    @property
+    def description(self) -> str:
+        """What the report says of it. The usual one needs no words."""
+        if self._stored:
+            return f"the given {' and '.join(self._stored)}"
+        first, last = self._years.start or "the first year", self._years.stop or "the last year"
+        return "" if self._years == slice(None) else f"the observations from {first} to {last}"
+
+    @cached_property
+    def past(self) -> VerifiedModel | None:
+        """The observations of other years as an ensemble, unless a climatology was given."""
+        if self._stored:
+            return None
+        matched = self._matched
+        members, days_a_year = past_observations(matched.bound, matched.obs, self._years)
+        matched.inputs[CLIMATOLOGY] = members
+        ensemble = _one_array(CLIMATOLOGY, CLIMATOLOGY)
+        return ensemble._replace(
+            members=members.shape[-1], days_a_year=days_a_year, stated_chances=self._chances
+        )
+
+    def field(self, part: str, purpose: str) -> xr.DataArray:
+        """The given "mean" or "quantiles", in the forecast's units."""
+        if part not in self._stored:
+            flag = advice("climatology=", "--climatology")
+            raise ValueError(
+                f"the climatology has only its {', '.join(self._stored)}, and lacks the {part} for "
+                f"{purpose}; add that, or leave out {flag} to take it from the observations"
+            )
+        title = f"the climatology's {part}"
+        field = as_data(self._matched.field(self._stored[part], title), title)
+        units = units_of(self._matched.leader.quantity) or units_of(self._matched.obs)
+        return converted(field, units) if units and units_of(field) else field
+
+    @cached_property
+    def mean(self) -> VerifiedModel:
+        """The forecast whose members' mean is that of the climate."""
+        if self.past is not None:
+            return self.past
+        key, field = "the climatology's mean", self.field("mean", "the metric 'acc'")
+        placed = self._matched.bound.extra(field, "the climatology")
+        self._matched.inputs[key] = placed.with_axes((*self._matched.frame.sizes, MEMBER))
+        return _one_array(CLIMATOLOGY, key)
+
+    @cached_property
+    def _quantiles(self) -> VerifiedModel:
+        key, stored = "the climatology's quantiles", Quantiles(self.field("quantiles", "skill"))
+        bound, blueprint = self._matched.bound, stored._blueprint
+        self._matched.inputs[key] = bound.extra(stored.values, "the climatology", own=stored.dim)
+        return _one_array(CLIMATOLOGY, key)._replace(blueprint=blueprint, members=0, by_median=True)
+
+    def under(self, score: Metric, levels: tuple[float, ...]) -> VerifiedModel:
+        """The forecast that stands for it. The models are compared at these `levels`, if any."""
+        if self.past is not None:
+            return self.past._replace(levels=levels)
+        of_mean = score.name in ("rmse", "rmse_fair", "squared_error")
+        if "quantiles" not in self._stored or (of_mean and "mean" in self._stored):
+            return self.mean._replace(levels=levels)
+        # Its CRPS is that of the curve through its quantiles, so that the models' stays as it is.
+        if not (levels or score is RPS or score.name == "mae"):
+            levels = _EVEN_LEVELS
+        return self._quantiles._replace(levels=levels)
+
+
+def _one_array(title: str, key: str) -> VerifiedModel:
+    return VerifiedModel(title, AS_ISSUED, {"values": key}, (MEMBER,), 1)
+
+
+def _stored_fields(
+    given: ClimatologyInput, inputs: VariableInputs, obs: xr.DataArray
+) -> dict[str, xr.DataArray]:
+    """The variable's "mean" and "quantiles", which are named as `t2m` and `t2m_quantile`.
+
+    The name is the forecast's or the observations'. One forecast takes a lone climatology under
+    any name.
+    """
+    if given is None or isinstance(given, slice):
+        return {}
+    if not isinstance(given, xr.DataArray | xr.Dataset):
+        raise TypeError(
+            "climatology must be a DataArray, a Dataset or years such as slice(1991, 2020), not "
+            f"{type(given).__name__}"
+        )
+    by_stem: dict[str, dict[str, xr.DataArray]] = {}
+    fields = fields_of(given) if isinstance(given, xr.Dataset) else {given.name: given}
+    for name, field in fields.items():
+        stem, _, ending = str(name).rpartition("_")
+        stem = stem if ending in ("mean", "quantile", "quantiles", "percentile") else str(name)
+        by_stem.setdefault(stem, {})["quantiles" if level_dims(field) else "mean"] = field
+    names = [str(inputs.variable), str(obs.name)]
+    names += by_stem if len(by_stem) == len(inputs.variables) == 1 else []
+    if (found := next((by_stem[name] for name in names if name in by_stem), None)) is None:
+        raise ValueError(
+            f"the climatology holds {', '.join(map(str, fields))}, and nothing for {names[0]}; "
+            f"call its mean {names[0]}, and its quantiles {names[0]}_quantile"
+        )
+    return dict(sorted(found.items()))
+
+
+def made_references(
+    names: Sequence[str],
+    metrics: Sequence[Metric],
+    levels: tuple[float, ...],
+    matched: Matched,
+    climatology: Climatology,
+) -> tuple[Reference, ...]:
+    """The forecasts for the references that are no models. Of `brier` they need only the score."""
+    scores = list(dict.fromkeys(RPS if m in EVENT_METRICS else m for m in metrics if m.skill))
+    found = []
+    if PERSISTENCE in names and scores:
+        matched.inputs[PERSISTENCE] = observed_at_init(matched.bound, matched.obs)
+        persistence = _one_array(PERSISTENCE, PERSISTENCE)._replace(levels=levels)
+        found.append(Reference(persistence, tuple(scores)))
+    if CLIMATOLOGY in names:
+        models = [climatology.under(score, levels) for score in scores]
+        for model in (each for at, each in enumerate(models) if each not in models[:at]):
+            own = (score for score, each in zip(scores, models, strict=True) if each == model)
+            found.append(Reference(model, tuple(own)))
+    return tuple(found)

@@ -1,0 +1,111 @@
+"""Scores of whole fields: each region's points form one vector, weighted inside the norm.
+
+Only these see members that are too smooth or too noisy. A vector has the points that count in the
+report, with weights that add up to 1, so its energy score is on the scale of the RMSE.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from fastuq._base.arrays import Array
+from fastuq._verify.averaging import ReportCells
+from fastuq._verify.cases import BlockInputs, ModelCases, VerifiedModel
+from fastuq._verify.metrics import Mean, MeanScore, Metric
+from fastuq._verify.regions import EVERYWHERE
+
+_PRESENCE = Mean("presence", "", "error", needs=("error",), is_score=True)
+
+
+class FieldScore(MeanScore):
+    """The mean score of the vectors under a rule."""
+
+    @property
+    def at_points(self) -> Metric:
+        """The error tells which points a forecast has."""
+        return _PRESENCE
+
+
+class WholeFields:
+    """A block as (vector, component), where the components are the points along `dims`."""
+
+    def __init__(
+        self, averaging: ReportCells, dims: tuple[Hashable, ...], block: BlockInputs, weights: Array
+    ) -> None:
+        self._dims, self._block, self._atoms = dims, block, averaging.atoms
+        self._axes = [axis for axis, dim in enumerate(averaging.sizes) if dim in dims]
+        self._weights = self._as_vectors(weights.reshape(block.shape))
+        self._atom = self._as_vectors(averaging.laid_out(averaging.atoms.of_point))
+        self._is_defined = np.ones(len(self._weights), np.bool_)
+
+    def _as_vectors(self, array: Array) -> Array:
+        """(*points, *own) as (vector, component, *own)."""
+        shape, own = self._block.shape, array.shape[len(self._block.shape) :]
+        last = range(len(shape) - len(self._axes), len(shape))
+        moved = np.moveaxis(np.broadcast_to(array, (*shape, *own)), self._axes, last)
+        return moved.reshape(-1, math.prod(shape[axis] for axis in self._axes), *own)
+
+    def scores(self, model: VerifiedModel, score: FieldScore) -> Array:
+        """Each (region, vector)'s score, times the weight of its points."""
+        keys = [*model.keys.values(), *(end for end in score.bounds if isinstance(end, str))]
+        arrays = {key: self._as_vectors(self._block.arrays[key]) for key in keys}
+        obs = self._as_vectors(self._block.obs)
+        found = np.zeros((self._atoms.bits.size, len(obs)))
+        for region, scores in enumerate(found):
+            weights = self._weights * self._atoms.inside(region)[self._atom]
+            # Vectors with the same weights, as all have that lack nothing, are scored together.
+            alike: dict[bytes, list[int]] = {}
+            for vector in np.flatnonzero(weights.any(axis=1)):
+                alike.setdefault(weights[vector].tobytes(), []).append(vector)
+            for vectors in alike.values():
+                used = np.flatnonzero(shares := weights[vectors[0]])
+                is_all = (len(vectors), used.size) == weights.shape
+                at = (...,) if is_all else np.ix_(vectors, used)
+                part = {key: array[at] for key, array in arrays.items()}
+                block = BlockInputs(part, obs[at], (len(vectors),), self._block.context)
+                scores[vectors] = shares.sum() * _scored(model, block, score, shares[used])
+        return found
+
+    def weights_where_defined(self, scores: Iterable[Array]) -> Array:
+        """The points' weights, with 0 in the vectors that some forecast cannot score."""
+        self._is_defined = ~np.isnan(np.concatenate(list(scores))).any(axis=0)
+        shape = self._block.shape
+        moved = [n for axis, n in enumerate(shape) if axis not in self._axes]
+        moved += [shape[axis] for axis in self._axes]
+        weights = (self._weights * self._is_defined[:, None]).reshape(moved)
+        return np.moveaxis(weights, range(-len(self._axes), 0), self._axes).ravel()
+
+    def table(self, scores: Array, averaging: ReportCells) -> Array:
+        """`scores` added up by the cells of `averaging`."""
+        box = {dim: slice(0, 1 if dim in self._dims else n) for dim, n in averaging.sizes.items()}
+        vectors = replace(averaging.cut(box), atoms=EVERYWHERE)
+        sums = vectors.cells(self._is_defined * 1.0).weighted_total(scores)
+        return np.swapaxes(vectors.table(sums), 0, -1)[0]
+
+
+def _scored(model: VerifiedModel, block: BlockInputs, score: FieldScore, weights: Array) -> Array:
+    """The scores of a block of (vector, component), whose components have these weights.
+
+    Other years' observations are corrected for their number, as in `size_correction`.
+    """
+    rule = score.rule_on(block.arrays)
+
+    def of(members: slice | None) -> Array:
+        key = model.keys.get("values")
+        arrays = {key: block.arrays[key][..., members]} if key and members else block.arrays
+        return ModelCases(model, block._replace(arrays=arrays)).score(rule, weights / weights.sum())
+
+    whole = of(None)
+    if not (days := model.days_a_year):
+        return whole
+    years = np.array([of(slice(day, day + days)) for day in range(0, model.members, days)])
+    is_complete = ~np.isnan(block.arrays[model.keys["values"]]).any(axis=1)
+    sizes = is_complete.reshape(len(whole), -1, days).sum(axis=-1).T
+    squares = (sizes / sizes.sum(axis=0)) ** 2
+    within = squares.sum(axis=0)
+    excess = np.nansum(squares * (years - whole), axis=0) / (1 - within)
+    return np.where(within < 1, whole - excess, np.nan)
