@@ -1,1 +1,0 @@
-from fastuq._verify.report import CLIMATOLOGY as CLIMATOLOGY
