@@ -6,13 +6,13 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.frame import Frame, is_window
+from fastuq._labels.frame import WINDOW_NOTE, Frame, is_window
 from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, role
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import decoded, holds_dates, time_names, valid_dates
 from fastuq._labels.units import units_of
 
-_TITLES = {"start": "init time", "lead": "lead time"}
+_TITLES = {"start": "init time", "lead": "lead time", "member": "members"}
 _SIGNS = {"latitude": "NS", "longitude": "EW"}
 DAY = np.timedelta64(1, "D")
 
@@ -93,8 +93,8 @@ def span(coord: xr.Variable) -> str:
 
 
 def fixed_labels(array: xr.DataArray) -> list[str]:
-    """The one vertical level, region, station and so on that a whole picture is of."""
-    return [
+    """The one event, vertical level, station and so on that a whole picture is of."""
+    return [array.attrs[key] for key in ("event", WINDOW_NOTE) if key in array.attrs] + [
         labels(array[name])[0]
         for name, coord in Frame.of(array).coords.items()
         if coord.size == 1 and not is_grid_mapping(coord)

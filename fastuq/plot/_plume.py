@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
 
 from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame, describe_sizes
@@ -77,9 +78,11 @@ def plume(
     _charts.set_scales(ax, x_scale, _charts.Scale(units_of(cases) or "", (bottom, top)))
     width = 0.8 * np.median(np.diff(np.unique(x))) if has_boxes else None
     alphas = lower.indexes.get("alpha", [_arrays.stated_alpha(intervals, lower)])
-    for alpha, *band in zip(alphas, lower.values, upper.values, strict=True):
+    for at, alpha in enumerate(alphas):
         name = "interval" if alpha is None else f"{100 * (1 - alpha):g} % interval"
-        _draw_intervals(ax, x, *np.clip(band, bottom, top), width).set_label(name)
+        low, high = np.clip([lower.values[at], upper.values[at]], bottom, top)
+        tint = to_rgba(BLUE, 0.3 + 0.4 * at / len(alphas))
+        _draw_intervals(ax, x, low, high, width, tint).set_label(name)
     if members.size:
         _draw_members(ax, x, members, width).set_label("median" if is_median else "forecast")
     if obs is not None:
@@ -129,10 +132,14 @@ def _members(forecast: Plottable | Forecast, bound: Bound) -> np.ndarray:
 
 
 def _draw_intervals(
-    ax: Axes, x: np.ndarray, lower: np.ndarray, upper: np.ndarray, width: float | None
+    ax: Axes,
+    x: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    width: float | None,
+    tint: ColorType,
 ) -> Artist:
     """Ends as (case, piece), as boxes of this width, or else as a band."""
-    tint = to_rgba(BLUE, 0.35)
     if width is None:
         return ax.fill_between(x, lower[:, 0], upper[:, 0], fc=tint, ec=BLUE, linewidth=0.6)
     left, right, low, high = np.broadcast_arrays(

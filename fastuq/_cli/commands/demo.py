@@ -194,7 +194,8 @@ def _picture(
     import fastuq as fq
 
     figure, (top, bottom) = plt.subplots(2, 3, figsize=(14, 8), layout="constrained")
-    fq.plot.uncertainty(uncertainty, axes=top)
+    brief = uncertainty.assign(total=uncertainty.total.assign_attrs(long_name="under the CRPS"))
+    fq.plot.uncertainty(brief, axes=top)
     fq.plot.probability(frost, ax=bottom[0], title="Chance of frost")
     fq.plot.coverage(fq.conformal.evaluate(intervals, obs, dim=()), ax=bottom[1])
     fq.plot.plume(intervals.sel(latitude=50, longitude=0), obs, ax=bottom[2])
