@@ -5,13 +5,13 @@ import io
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
 
 import jinja2
 import numpy as np
 import xarray as xr
 
 from fastuq._labels.frame import Frame
+from fastuq._labels.roles import role_in
 from fastuq._verify.averaging import is_place
 from fastuq._verify.metrics import BINS
 from fastuq._verify.report import MODEL
@@ -20,29 +20,10 @@ from fastuq.plot._arrays import MOST_PANELS
 from fastuq.plot._captions import sentence
 from fastuq.plot._charts import Chart
 from fastuq.plot._grids import MOST_NAMED_STATIONS, find_grid
-from fastuq.plot._results import (
-    ENDS,
-    at_few_times,
-    by_variable,
-    is_skill,
-    period,
-    result,
-    time_dim,
-)
+from fastuq.plot._results import ENDS, at_few_leads, by_variable, is_skill, period, result, time_dim
 from fastuq.plot._standin import facts
 
 _MOST_MAPS = 12
-
-
-class Verdict(NamedTuple):
-    """How many of a model's skills against a reference are real gains and real losses."""
-
-    model: str
-    reference: str
-    better: int
-    worse: int
-    tested: int
-    median: float
 
 
 def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = True) -> str:
@@ -81,6 +62,7 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
         title=title,
         attrs=report.attrs,
         facts=facts(report),
+        models=np.ravel(report.coords.get(MODEL, [])),
         places=place_count if places else 0,
         verdicts=list(_verdicts([each for _, each in _scorecard.skills_of(variables)])),
         cards=_scorecard.cards(skills) if skills else [],
@@ -116,15 +98,15 @@ def _means(results: xr.Dataset, places: Sequence[Hashable]) -> xr.Dataset:
     return results.median(places, keep_attrs=True)
 
 
-def _verdicts(arrays: Sequence[xr.DataArray]) -> Iterator[Verdict]:
+def _verdicts(arrays: Sequence[xr.DataArray]) -> Iterator[tuple[str, str, float, int, int, int]]:
+    """Each model and reference, the median skill, and how many are gains, losses and tested."""
     labels = [arrays[0][dim].values.tolist() for dim in ("reference", MODEL)] if arrays else [[]]
     for reference, model in itertools.product(*labels):
         chosen = (each.sel({MODEL: model, "reference": reference}).values for each in arrays)
         skill, lower, upper = np.concatenate([each.reshape(3, -1) for each in chosen], axis=1)
         if model != reference and not np.isnan(skill).all():
-            counts = map(np.count_nonzero, (lower > 0, upper < 0, ~np.isnan(lower)))
-            better, worse, tested = counts
-            yield Verdict(model, reference, better, worse, tested, float(np.nanmedian(skill)))
+            better, worse, tested = np.sum([lower > 0, upper < 0, ~np.isnan(lower)], axis=1)
+            yield model, reference, float(np.nanmedian(skill)), better, worse, tested
 
 
 def _diagrams(
@@ -132,8 +114,9 @@ def _diagrams(
 ) -> dict[str, list[Chart]]:
     """The reliability diagrams, ROC curves and histograms of every variable that has them."""
     found: dict[str, list[Chart]] = {"reliability": [], "roc": [], "histograms": []}
-    for results in map(at_few_times, variables):
-        apart = [dim for dim in results.dims if dim not in (MODEL, *places, *BINS)]
+    for results in map(at_few_leads, variables):
+        pooled = [*places, *(d for d in results.dims if role_in(results, d) in ("start", "time"))]
+        apart = [dim for dim in results.dims if dim not in (MODEL, *pooled, *BINS)]
         if "brier_count" in results:
             found["reliability"].append(_reports.reliability_chart(results, apart))
         if "roc_hit_rate" in results and not places:
@@ -153,7 +136,7 @@ def _maps(variables: Sequence[xr.Dataset], covered: str, coastlines: bool) -> li
         array = result(results, str(name))
         if (grid := find_grid(array)) is None or set(array.dims) & set(BINS):
             continue
-        array = at_few_times(array).isel({MODEL: slice(MOST_PANELS)}, missing_dims="ignore")
+        array = at_few_leads(array).isel({MODEL: slice(MOST_PANELS)}, missing_dims="ignore")
         dims = [dim for dim in array.dims if dim not in (MODEL, *grid.dims)]
         for number, at in enumerate(np.ndindex(*(array.sizes[dim] for dim in dims))):
             if number >= max(_MOST_MAPS // len(variables), 1):

@@ -9,25 +9,17 @@ from matplotlib.figure import Figure
 
 from fastuq._labels.roles import VERTICAL_ROLES, role_in
 from fastuq._verify.report import MODEL
-from fastuq.plot import _captions, _charts, _maps
+from fastuq.plot import _captions, _charts, _maps, _results
 from fastuq.plot._arrays import NEVER_POOLED, grouped
 from fastuq.plot._charts import Chart, Panel, Scale, Series, draw, guide, looks
 from fastuq.plot._curves import histogram_chart
 from fastuq.plot._grids import Colouring, find_grid
-from fastuq.plot._results import (
-    BASELINES,
-    ENDS,
-    at_few_times,
-    beside,
-    find,
-    is_skill,
-    period,
-    result,
-    time_dim,
-)
+from fastuq.plot._results import ENDS, beside, find, is_skill, period, result, time_dim
 
 _BIN = "probability_bin"
 _CONSISTENCY = 0.9
+# The references that are no model have scores of their own, with these colours and dashes.
+_BASELINES = {"climatology": ("black", ":"), "persistence": ("#777777", "--")}
 
 
 def scores(report: xr.Dataset, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
@@ -56,7 +48,7 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
         return grouped(beside(array, results, name + suffix), panel_dims, line_dims, [along])
 
     values = laid_out("")
-    for baseline, look in BASELINES.items():
+    for baseline, look in _BASELINES.items():
         if f"{name}_{baseline}" in results and set(line_dims) <= {MODEL}:
             styles[baseline] = look
             values = np.concatenate([values, laid_out(f"_{baseline}")[:, :1]], axis=1)
@@ -157,7 +149,7 @@ def roc(report: xr.Dataset, metric: str = "roc", *, ax: Axes | None = None) -> F
 
 
 def roc_chart(results: xr.Dataset) -> Chart:
-    hits = at_few_times(result(results, "roc_hit_rate"))
+    hits = _results.at_few_leads(result(results, "roc_hit_rate"))
     line_dims = [dim for dim in hits.dims if dim == MODEL]
     panel_dims = [dim for dim in hits.dims if dim not in (MODEL, "roc_point")]
     x, y, area = (
@@ -194,7 +186,8 @@ def report_map(
 ) -> Figure:
     """Map a result over the period `covered`. Skill and bias are white at 0."""
     if is_skill(array) and array.sizes.get(MODEL, 1) > 1:
-        array = array.drop_sel({MODEL: array.attrs["reference"]}, errors="ignore")
+        reference = np.ravel(array.coords.get("reference", array.attrs["reference"]))
+        array = array.drop_sel({MODEL: reference if reference.size == 1 else []}, errors="ignore")
 
     def colours(maps: xr.DataArray) -> Colouring:
         if is_skill(array) and not (log or limits):

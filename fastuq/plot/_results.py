@@ -7,7 +7,7 @@ import xarray as xr
 
 from fastuq._labels.roles import TIME_ROLES, VERTICAL_ROLES, names_with_role, role_in
 from fastuq._labels.windows import Fields
-from fastuq._verify.report import MODEL, START
+from fastuq._verify.report import MODEL, START, results_of
 from fastuq.plot._captions import span
 from fastuq.plot._standin import results_by_variable
 
@@ -22,12 +22,11 @@ _OF_EVENTS = (
     "ets",
     "sedi",
 )
-BASELINES = {"climatology": ("black", ":"), "persistence": ("#777777", "--")}
-"""The references that are no model and so have scores of their own, with their lines' looks."""
 
 
 def by_variable(report: xr.Dataset) -> dict[str, xr.Dataset]:
     """Each variable's results in order of lead time, less the lead times that have no case."""
+    report = results_of(report)
     counts = [field for name, field in report.items() if str(name).split("_")[-1] == "count"]
     for dim in set(names_with_role(report, "lead")) & set(report.dims):
         used = np.any([(n > 0).any(set(n.dims) - {dim}) for n in counts if dim in n.dims], axis=0)
@@ -84,9 +83,9 @@ def time_dim(array: xr.DataArray | xr.Dataset) -> Hashable | None:
     return min(timed, key=lambda dim: role_in(array, dim) != "lead", default=None)
 
 
-def at_few_times(array: Fields) -> Fields:
+def at_few_leads(array: Fields) -> Fields:
     """The first, middle and last lead times."""
-    if (dim := time_dim(array)) is None:
+    if (dim := time_dim(array)) is None or role_in(array, dim) != "lead":
         return array
     return array.isel({dim: sorted({0, (array.sizes[dim] - 1) // 2, array.sizes[dim] - 1})})
 

@@ -11,20 +11,11 @@ from matplotlib.figure import Figure
 
 from fastuq._base.messages import advice
 from fastuq._verify.report import MODEL
-from fastuq.plot import _captions
+from fastuq.plot import _captions, _results
 from fastuq.plot._arrays import grouped
 from fastuq.plot._figures import GREY, add_titles, check_count, new_axes
 from fastuq.plot._maps import SKILLS
-from fastuq.plot._results import (
-    ENDS,
-    beside,
-    by_variable,
-    full_name,
-    is_skill,
-    period,
-    result,
-    time_dim,
-)
+from fastuq.plot._results import ENDS, by_variable, full_name, is_skill, period, time_dim
 
 _MOST_ROWS, _MOST_COLUMNS = 150, 80
 _NO_SKILL = "#bbbbbb"
@@ -89,8 +80,9 @@ def skills_of(variables: Mapping[str, xr.Dataset]) -> list[tuple[str, xr.DataArr
 
 
 def _with_ends(results: xr.Dataset, name: str) -> xr.DataArray:
-    skill = result(results, name)
-    skill = xr.concat([skill, *(beside(skill, results, name + end) for end in ENDS)], "end")
+    skill = _results.result(results, name)
+    ends = (_results.beside(skill, results, name + end) for end in ENDS)
+    skill = xr.concat([skill, *ends], "end")
     for dim, label in ((MODEL, "forecast"), ("reference", skill.attrs["reference"])):
         if dim not in skill.dims:
             skill = skill.expand_dims(dim if dim in skill.coords else {dim: [label]})
@@ -137,15 +129,14 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
     for ax, card in zip(axes, tables, strict=True):
         _draw_card(ax, card, is_tested=level is not None)
     values = np.concatenate([row.values for card in tables for row in card.rows])
-    missing, key = np.isnan(values), ["no test of the differences was made"]
+    no_skill, no_interval, _ = np.isnan(values).T
+    key = ["no test of the differences was made"]
     if level is not None:
-        key = [f"▲ better, ▼ worse, at {100 * level:g} % confidence, and the rest may be chance"]
-        key += ["? not tested, for too few init times or an infinite score"] * bool(
-            (missing[:, 1] > missing[:, 0]).any()
-        )
-    key += ["grey: no case, a negative score, or a reference score of 0"] * bool(
-        missing[:, 0].any()
-    )
+        key = [f"▲ better, ▼ worse, at {100 * level:g} % confidence", "the rest may be chance"]
+    if level is not None and (no_interval & ~no_skill).any():
+        key.append("? not tested, for too few init times or an infinite score")
+    if no_skill.any():
+        key.append("grey: no case, a negative score, or a reference score of 0")
     single = [] if time_dim(skills[0][1]) else _captions.times(skills[0][1])
     titles = [each.title for each in tables]
     return add_titles(axes, titles, "Skill in per cent", [period(report), *single, *key])

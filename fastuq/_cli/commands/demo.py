@@ -40,14 +40,8 @@ def add_parser(subparsers: Commands) -> None:
         subparsers, "demo", summary=summary, examples=_EXAMPLES, run=run, options=OutputOptions
     )
     add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        type=Path,
-        default="fastuq-demo",
-        metavar="DIR",
-        help="default %(default)s",
-    )
+    folder = "the folder to write (default %(default)s)"
+    add("-o", "--output", type=Path, default="fastuq-demo", metavar="DIR", help=folder)
     add("--overwrite", action="store_true", help="replace files in DIR that no demo wrote, too")
 
 
@@ -115,11 +109,8 @@ def _decompose(forecast: xr.DataArray) -> tuple[xr.Dataset, dict[str, float]]:
     points = result.total.size
     means = {name: float(result[name].mean()) for name in ("total", "aleatoric", "epistemic")}
     print("\nUncertainty under the CRPS")
-    print(
-        "  mean total {total:.3f} K = aleatoric {aleatoric:.3f} + epistemic {epistemic:.3f}".format(
-            **means
-        )
-    )
+    total, aleatoric, epistemic = means.values()
+    print(f"  mean total {total:.3f} K = aleatoric {aleatoric:.3f} + epistemic {epistemic:.3f}")
     print(
         f"  {points:,} points in {seconds:.2f} s: {points / seconds / 1e6:.2f} million points a "
         f"second ({active_isa()}, threads: {resolve_threads()})"
@@ -145,13 +136,8 @@ def _calibrate(
     intervals = calibrator.predict(fq.Samples(future))
     assert isinstance(intervals, xr.Dataset)
 
-    ends = {"lower": _ALPHA / 2, "upper": 1 - _ALPHA / 2}
-    raw = xr.Dataset(
-        {
-            end: fq.quantile(fq.Samples(future), level).drop_vars("quantile", errors="ignore")
-            for end, level in ends.items()
-        }
-    )
+    ends = fq.quantile(fq.Samples(future), [_ALPHA / 2, 1 - _ALPHA / 2]).drop_vars("quantile")
+    raw = xr.Dataset({"lower": ends[0], "upper": ends[1]})
     print(f"\n{1 - _ALPHA:.0%} intervals, checked on {future.sizes['time']} days after calibration")
     summary: dict[str, float] = {}
     for key, label, band in (("raw_", "raw ensemble", raw), ("", "split conformal", intervals)):
