@@ -67,16 +67,14 @@ def retention_curve(
         raise ValueError("fractions must be a list of numbers above 0 and at most 1")
     data, cases = _cases_of(loss, "loss")
     pool = Pool.of(cases, dim, weights)
-    fields = [
-        cases.laid_out(data) if cases.labelled else data,
-        _beside(cases, uncertainty, "uncertainty"),
-    ]
+    losses = cases.laid_out(data) if isinstance(data, xr.DataArray) else data
+    fields = [losses, _beside(cases, uncertainty, "uncertainty")]
     work = functools.partial(_curves, shares=shares)
     curves = dict(
         zip(_CURVES, pool.curves(work, fields, 3, ("retained", shares.size)), strict=True)
     )
     curves["area"] = curves["loss"].mean("retained", skipna=False)
-    if not cases.labelled:
+    if not isinstance(data, xr.DataArray):
         return RetentionCurve(shares, *(curve.data[()] for curve in curves.values()))
     for name, curve in curves.items():
         curve.attrs = field_attributes(data, _CURVES.get(name, "area under the retention curve"))
@@ -109,7 +107,7 @@ def most_uncertain(
     if exclude is not None:
         eligible &= np.asarray(_beside(cases, exclude, "exclude")) == 0
     index = np.unravel_index(_largest(values.ravel(), eligible.ravel(), count), values.shape)
-    if not cases.labelled:
+    if not isinstance(data, xr.DataArray):
         return index[0] if values.ndim == 1 else index
     positions = {d: np.arange(n) for d, n in data.sizes.items() if d not in data.coords}
     field = data.copy(data=values).assign_coords(positions)

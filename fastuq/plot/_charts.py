@@ -18,6 +18,8 @@ from fastuq.plot._figures import BLUE, add_titles, check_count, label_axes, new_
 # Told apart with every common kind of colour vision.
 _COLOURS = (BLUE, "#e08214", "#1b9e77", "#b35fa5", "#56b4e9", "#8c510a", "black", "#999999")
 _MOST_NAMES, MOST_DOTS = 40, 60
+Kind = Literal["line", "guide", "dots", "bars"]
+"""A guide is a thin line that shows the ideal."""
 
 
 class Series(NamedTuple):
@@ -29,8 +31,7 @@ class Series(NamedTuple):
     colour: str = BLUE
     dashes: str = "-"
     """As matplotlib spells them."""
-    kind: Literal["line", "guide", "dots", "bars"] = "line"
-    """A guide is a thin line that shows the ideal."""
+    kind: Kind = "line"
     band: np.ndarray | None = None
     """The (2, point) ends of a shaded band around a line, or of a vertical bar at each dot."""
     counts: np.ndarray | None = None

@@ -35,7 +35,8 @@ def in_steps(edges: Sequence[float], cmap: str) -> Colouring:
 
 
 _CHANCES = in_steps([0, 0.05, 0.1, 0.3, 0.5, 0.7, 0.9, 1], "YlGnBu")
-SKILLS = in_steps([-1, -0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5, 1], "RdBu")
+SKILL_EDGES = (-1, -0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5, 1)
+SKILLS = in_steps(SKILL_EDGES, "RdBu")
 """Fixed steps, so that one bad model changes no other's colours, and any two reports compare."""
 
 
@@ -287,8 +288,8 @@ def _share(marked: np.ndarray, numbers: np.ndarray, meaning: str) -> str:
 
 def _colour_bar(ax: Axes, array: xr.DataArray, style: Colouring) -> None:
     norm, units = style["norm"], units_of(array)
-    is_below = array <= 0 if isinstance(norm, LogNorm) else array < norm.vmin
-    beyond = int(is_below.any()) + 2 * int((array > norm.vmax).any())
+    is_below = array <= 0 if isinstance(norm, LogNorm) else array < (norm.vmin or 0)
+    beyond = int(is_below.any()) + 2 * int((array > (norm.vmax or 0)).any())
     bar = ax.figure.colorbar(
         ScalarMappable(**_with_odd_colours(style)),
         cax=ax.inset_axes((1.03, 0, 0.04, 1)),
@@ -297,7 +298,7 @@ def _colour_bar(ax: Axes, array: xr.DataArray, style: Colouring) -> None:
     bar.ax.tick_params(labelsize="small")
     bar.set_label("" if units in (None, "1") else str(units), fontsize="small", parse_math=False)
     if isinstance(norm, BoundaryNorm):
-        bar.set_ticks(norm.boundaries, labels=[f"{100 * edge:.4g} %" for edge in norm.boundaries])
+        bar.set_ticks([*norm.boundaries], labels=[f"{100 * at:.4g} %" for at in norm.boundaries])
     elif isinstance(norm, LogNorm):
         decades = np.ptp(np.log10(bar.mappable.get_clim()))
         bar.locator = ticker.LogLocator(subs=(1,) if decades > 2.5 else (1, 2, 5))

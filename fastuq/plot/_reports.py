@@ -54,7 +54,7 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
             values = np.concatenate([values, laid_out(f"_{baseline}")[:, :1]], axis=1)
     bands = np.stack([laid_out(end) for end in ENDS], axis=2) if is_skill(array) else None
     x, x_scale = _charts.coordinate_scale(array[along])
-    kind = "line" if is_ordered or x.size > _charts.MOST_DOTS else "dots"
+    kind: _charts.Kind = "line" if is_ordered or x.size > _charts.MOST_DOTS else "dots"
     scales = _scale_numbers(array, panel_dims)
     panels = []
     for at, heading in enumerate(_captions.combinations(array, panel_dims)):

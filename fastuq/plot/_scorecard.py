@@ -1,5 +1,6 @@
 """A report's numbers as tables, and its skills as a scorecard."""
 
+import bisect
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from fastuq._verify.report import MODEL
 from fastuq.plot import _captions, _results
 from fastuq.plot._arrays import grouped
 from fastuq.plot._figures import GREY, add_titles, check_count, new_axes
-from fastuq.plot._maps import SKILLS
+from fastuq.plot._maps import SKILL_EDGES, SKILLS
 from fastuq.plot._results import ENDS, by_variable, full_name, is_skill, period, time_dim
 
 _MOST_ROWS, _MOST_COLUMNS = 150, 80
@@ -93,7 +94,7 @@ def skill_colour(skill: float) -> tuple[str, str]:
     """The colours of a cell and of its text."""
     if np.isnan(skill):
         return _NO_SKILL, "black"
-    step = np.searchsorted(SKILLS["norm"].boundaries[1:-1], skill, side="right")  # type: ignore[attr-defined]
+    step = bisect.bisect(SKILL_EDGES[1:-1], skill)
     return to_hex(SKILLS["cmap"](step)), "white" if not -0.25 <= skill < 0.25 else "black"
 
 
