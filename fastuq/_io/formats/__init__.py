@@ -40,7 +40,8 @@ class ReadOptions:
     store: NumberStore = field(default_factory=NumberStore)
 
     def wants(self, name: str) -> bool:
-        return self.wanted is None or name in self.wanted
+        """Whether a variable is to be opened. Other files may yet add a suffix to its name."""
+        return self.wanted is None or any(f"{w}_".startswith(f"{name}_") for w in self.wanted)
 
 
 class Format(NamedTuple):

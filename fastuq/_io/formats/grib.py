@@ -67,11 +67,10 @@ def open_grib(path: str, options: ReadOptions) -> list[Contents]:
         cubes: list[tuple[str, Contents]] = []
         faults: dict[str, str] = {}
         for name, (attrs, entries) in zip(names, series, strict=True):
-            # Other files may yet lengthen its name.
-            is_wanted = wanted is None or any(f"{w}_".startswith(f"{name}_") for w in wanted)
             try:
                 for cube in _by_start(entries):
-                    cubes.append((name, _hypercube(file, name, attrs, cube, warn=is_wanted)))
+                    data = _hypercube(file, name, attrs, cube, warn=options.wants(name))
+                    cubes.append((name, data))
             except (ValueError, CodesInternalError) as error:
                 faults[name] = f"{path}: {name!r} cannot be opened: {error}"
     for name, fault in faults.items():

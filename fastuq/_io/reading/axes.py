@@ -28,6 +28,8 @@ class Placement:
     """For each axis, the labels of all the pieces together."""
     places: dict[Hashable, list[np.ndarray]] = field(default_factory=dict)
     """For each axis, a vector for each piece: the positions of its labels among `labels`."""
+    is_lagged: bool = False
+    """Whether each start brings members of its own, so that start and lead follow from those."""
 
     def add(self, name: Hashable) -> None:
         """Make an axis of a dimension or a scalar coordinate."""
@@ -64,14 +66,21 @@ class Placement:
         return self.first_clash(enumerate(pd.factorize(labels)[0]), axes) is None
 
 
-def place(pieces: Sequence[Piece], *, lagged: bool = False) -> Placement:
+def place(pieces: Sequence[Piece]) -> Placement:
+    """Find the axes of a join. Runs go by lead time, and a lagged ensemble by valid time."""
+    lagged = _as_lagged_ensemble(pieces)
+    placement = find_axes(lagged or pieces, is_lagged=bool(lagged))
+    runs = _by_lead(placement)
+    return find_axes(runs, is_lagged=False) if runs else placement
+
+
+def find_axes(pieces: Sequence[Piece], *, is_lagged: bool) -> Placement:
     """Make axes of the dimensions whose labels differ, and of the scalars that differ freely.
 
     A scalar that follows from the other axes, as valid time does from start and lead, is no axis.
-    Nor are the start and the lead of a `lagged` ensemble, which follow from its members.
     """
     first = pieces[0]
-    placement = Placement(pieces)
+    placement = Placement(pieces, is_lagged=is_lagged)
     for dim in dict.fromkeys(dim for piece in pieces for dim in piece.dims):
         if _dimension_differs(pieces, dim):
             placement.add(dim)
@@ -82,7 +91,7 @@ def place(pieces: Sequence[Piece], *, lagged: bool = False) -> Placement:
         key=lambda n: (ranks.index(n) if n in ranks else len(ranks), first.role(n) != "station")
     )
     for name in scalars:
-        if lagged and name in (first.times.start, first.times.lead):
+        if is_lagged and name in (first.times.start, first.times.lead):
             continue
         if not placement.determines(_may_follow(name, first, placement.labels), name):
             placement.add(name)
@@ -164,3 +173,52 @@ def join_labels(name: Hashable, pieces: Sequence[Piece]) -> tuple[xr.Variable, l
                 f"{piece.path}: labels of {name!r} repeat, so it cannot be joined to others"
             )
     return xr.Variable([name], labels, first.attrs, first.encoding), places
+
+
+def _as_lagged_ensemble(pieces: Sequence[Piece]) -> list[Piece] | None:
+    """The pieces indexed by valid time, if each start brings members of its own. Otherwise None.
+
+    The members must also have some valid time in common, or they would be no ensemble.
+    """
+    member, (valid, start, _) = member_name(pieces[0].frame), pieces[0].times
+    if not all({member, valid, start} <= piece.coords.keys() for piece in pieces):
+        return None
+    if any(piece.coords[start].ndim or piece.coords[valid].ndim > 1 for piece in pieces):
+        return None
+    for name in (start, member):
+        if all(same_values(piece.coords[name], pieces[0].coords[name]) for piece in pieces):
+            return None
+    by_member = Placement(pieces)
+    by_member.add(member)
+    if not by_member.determines([member], start):
+        return None
+    times: dict[object, set[object]] = {}
+    for piece in pieces:
+        times.setdefault(piece.labels(start)[0], set()).update(piece.labels(valid).tolist())
+    if not set.intersection(*times.values()):
+        return None
+    return [_indexed_by(piece, valid) for piece in pieces]
+
+
+def _by_lead(placement: Placement) -> list[Piece] | None:
+    """The pieces indexed by lead, if they are runs whose valid times overlap. Otherwise None."""
+    pieces = placement.pieces
+    valid, start, lead = pieces[0].times
+    if start not in placement.labels or valid not in placement.labels:
+        return None
+    if not all(valid in p.dims and start in p.coords and not p.coords[start].ndim for p in pieces):
+        return None
+    if not holds_dates(placement.labels[valid]) or not holds_dates(placement.labels[start]):
+        return None
+    lead = lead or "forecast_period"
+    result = []
+    for piece in pieces:
+        leads = (piece.labels(valid) - piece.labels(start)).astype("m8[ns]")
+        labels = xr.Variable([valid], leads, {"standard_name": "forecast_period"})
+        result.append(_indexed_by(piece.with_coords({lead: labels}), lead))
+    return result
+
+
+def _indexed_by(piece: Piece, name: Hashable) -> Piece:
+    """The piece with the coordinate `name` as the dimension along which that lies, if any."""
+    return piece.with_dims(dict.fromkeys(piece.coords[name].dims, name))

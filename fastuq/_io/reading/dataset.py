@@ -1,12 +1,11 @@
 """`open_forecast`, and what the commands ask of its result."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 
-from fastuq._base.messages import advice
+from fastuq._base.messages import advice, warn
 from fastuq._base.netcdf_lock import close_files
 from fastuq._io.formats import ReadOptions
 from fastuq._io.formats.grib_names import names_apart
@@ -169,10 +168,10 @@ def _check_variables(held: Mapping[str, list[str]], wanted: list[str] | None) ->
                 f"{', '.join(present)}"
             )
     if wanted and (idle := [path for path, names in held.items() if set(wanted).isdisjoint(names)]):
-        warnings.warn(
+        warn(
             f"{len(idle)} of {len(held)} files lack {' and '.join(map(repr, wanted))} and are left "
             f"out, such as {idle[0]}, which holds {', '.join(dict.fromkeys(held[idle[0]]))}",
-            stacklevel=4,
+            UserWarning,
         )
 
 
@@ -202,7 +201,7 @@ def _common_attributes(attrs: list[Mapping[str, object]]) -> dict[str, object]:
     }
 
 
-def pick_variable(data: xr.Dataset, flag: str = "--var") -> str:
+def pick_variable(data: xr.Dataset) -> str:
     """The only variable, or the only one with members. Otherwise the error lists them."""
     names = [str(name) for name in data.data_vars]
     ensembles = [name for name in names if member_name(data[name]) in data[name].dims]
@@ -210,4 +209,4 @@ def pick_variable(data: xr.Dataset, flag: str = "--var") -> str:
         if len(candidates) == 1:
             return candidates[0]
     source = data.encoding.get("sources", ["the input"])[0]
-    raise ValueError(f"{source} holds {', '.join(names)}; choose one with {flag}")
+    raise ValueError(f"{source} holds {', '.join(names)}; choose one with --var")

@@ -68,13 +68,10 @@ def _snap_grid(piece: Piece, like: Piece) -> Piece:
 
 def _check_label_units(piece: Piece, like: Piece) -> None:
     """Levels and leads are joined as plain numbers, and so must have the same units."""
-    pairs = {
-        str(name): (coord, like.coords[name])
-        for name, coord in piece.coords.items()
-        if name in like.coords and piece.role(name) in (*VERTICAL_ROLES, "lead")
-    }
-    for name, (one, other) in pairs.items():
-        ours, theirs = units_of(one), units_of(other)
+    for name in piece.coords.keys() & like.coords.keys():
+        if piece.role(name) not in (*VERTICAL_ROLES, "lead"):
+            continue
+        ours, theirs = units_of(piece.coords[name]), units_of(like.coords[name])
         if ours and theirs and not same_units(ours, theirs):
             raise ValueError(
                 f"{piece.path} has {name!r} in {ours}, but {like.path} has it in {theirs}; "

@@ -1,18 +1,17 @@
 """Join the pieces of one variable into one lazy array."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 
-from fastuq._io.reading.axes import Placement, Places, place
+from fastuq._base.messages import warn
+from fastuq._io.reading.axes import Placement, Places, find_axes, place
 from fastuq._io.reading.chunking import joined_encoding
 from fastuq._io.reading.harmonise import different_grids, harmonise
 from fastuq._io.reading.mosaic import Mosaic, Tile
 from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_gaps
 from fastuq._io.reading.repeats import label_by_file
-from fastuq._io.reading.runs import as_lagged_ensemble, by_lead
 from fastuq._io.reading.site_labels import is_grid_axis
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.layers import LAYERS
@@ -23,20 +22,17 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
     """Place every piece by its labels. Files that repeat the same labels get a new dimension."""
     if len(pieces) == 1:
         return pieces[0]
-    pieces = harmonise(pieces)
-    lagged = as_lagged_ensemble(pieces)
-    placement = place(lagged or pieces, lagged=bool(lagged))
-    if runs := by_lead(placement):
-        placement = place(runs)
+    placement = place(harmonise(pieces))
     if overlap := placement.first_overlap():
-        placement = place(label_by_file(placement, overlap, member_dim), lagged=bool(lagged))
+        labelled = label_by_file(placement, overlap, member_dim)
+        placement = find_axes(labelled, is_lagged=placement.is_lagged)
     _check_grid(placement)
     joined, gaps = assemble(placement)
     if gaps and placement.labels.keys().isdisjoint(MODEL_NAMES):
-        warnings.warn(
+        warn(
             f"{pieces[0].path} and the other files leave out {gaps} combinations of "
             f"{', '.join(map(str, placement.labels))} for {joined.name!r}; they read as NaN",
-            stacklevel=4,
+            UserWarning,
         )
     return joined
 
@@ -101,24 +97,15 @@ def _joined_coords(
         if name not in coords and all(name in each for each in described):
             parts = [each[name] for each in described]
             coord = _join_coordinate(parts, places, joined)
-            _check_position(name, coord, parts, pieces)
+            # Points without labels are joined by position, so they must lie in the same places.
+            is_bare = any(dim not in pieces[0].coords for dim in parts[0].dims)
+            varies = coord is None or coord.ndim > parts[0].ndim
+            if varies and is_bare and role(name, parts[0]) in GRID_ROLES:
+                odd = next(i for i, part in enumerate(parts) if not _same(part, parts[0]))
+                raise different_grids(pieces[0], pieces[odd], f"{name!r} differs")
             if coord is not None:
                 coords[name] = coord
     return coords
-
-
-def _check_position(
-    name: Hashable, coord: xr.Variable | None, parts: list[xr.Variable], pieces: Sequence[Piece]
-) -> None:
-    """Points without labels are joined by position, so they must lie in the same places."""
-    bare = [dim for dim in parts[0].dims if dim not in pieces[0].coords]
-    if (
-        bare
-        and role(name, parts[0]) in GRID_ROLES
-        and (coord is None or coord.ndim > parts[0].ndim)
-    ):
-        odd = next(i for i, part in enumerate(parts) if not _same(part, parts[0]))
-        raise different_grids(pieces[0], pieces[odd], f"{name!r} differs")
 
 
 def _same(one: xr.Variable, other: xr.Variable) -> bool:

@@ -11,12 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._io.reading.lazy_array import UnreadableError
-from fastuq._io.reading.pieces import Coords, with_attrs, with_gaps
+from fastuq._io.reading.pieces import Coords, with_gaps
 from fastuq._io.reading.rows import Rows
-from fastuq._labels.frame import WINDOW_LINK, Frame
+from fastuq._labels.frame import Frame, is_window
 from fastuq._labels.roles import is_station_dim, role
 from fastuq._labels.times import holds_dates, time_names
-from fastuq._labels.windows import cf_window
 
 RAGGED_ATTRIBUTES = frozenset({"sample_dimension", "instance_dimension"})
 
@@ -44,17 +43,34 @@ def by_station_and_time(fields: Fields, coords: Coords, path: str) -> tuple[Fiel
     else:
         dims = () if time is None or lead is not None else coords[time].dims
         stations = [dim for dim in dims if is_station_dim(frame, dim)]
-        if (
-            len(dims) != 2
-            or len(stations) != 1
-            or any(role(d, coords.get(d)) == "start" for d in dims)
-        ):
+        has_start = any(role(dim, coords.get(dim)) == "start" for dim in dims)
+        if len(dims) != 2 or len(stations) != 1 or has_start:
             return fields, coords
         station = stations[0]
         numbers = xr.Variable([station], np.arange(frame.sizes[station]))
         owners = numbers.set_dims(dict(coords[time].sizes))
-    fields, coords = _with_windows(fields, Frame(frame.sizes, coords), time)
-    return _laid_out(fields, coords, time, station, owners, frame.sizes[station], path)
+    dates = coords[time]
+    numbers, labels = pd.factorize(with_gaps(dates.values, owners.values >= 0).ravel(), sort=True)
+    places = {station: owners.values, time: numbers.reshape(dates.shape)}
+    rows = Rows(dates.dims, places, {station: frame.sizes[station], time: labels.size})
+    if repeat := rows.first_repeat():
+        owner = owners.values.flat[repeat[0]]
+        called = coords[station].values[owner] if station in coords else f"number {owner}"
+        raise UnreadableError(
+            f"{path}: the station {called} has two reports for "
+            f"{dates.values.flat[repeat[0]]}; remove one of them"
+        )
+    reports = set(dates.dims) - {station}
+    result = {name: c for name, c in coords.items() if reports.isdisjoint(c.dims)}
+    for name, coord in coords.items():
+        # The time bounds live on as the fields' windows.
+        if name not in (time, dates.encoding.get("bounds")) and set(coord.dims) >= set(dates.dims):
+            result[name] = _spread_labels(rows, coord)
+    result[time] = xr.Variable([time], labels, dates.attrs)
+    return {
+        name: rows.spread(field) if set(field.dims) >= set(dates.dims) else field
+        for name, field in fields.items()
+    }, result
 
 
 def _owners(link: xr.Variable, frame: Frame, path: str) -> tuple[Hashable, xr.Variable]:
@@ -81,57 +97,10 @@ def _for_each_report(coords: Coords, station: Hashable, owners: xr.Variable) -> 
     }
 
 
-def _with_windows(fields: Fields, frame: Frame, time: Hashable) -> tuple[Fields, Coords]:
-    """The time bounds as each field's window, since they may differ from station to station."""
-    fields, coords = dict(fields), dict(frame.coords)
-    bounds = coords.pop(coords[time].encoding.get("bounds"), None)
-    if bounds is None:
-        return fields, coords
-    for name, field in fields.items():
-        if (window := cf_window(field, frame, {time: bounds})) is not None:
-            stated = np.unique(window.values[window.values != ""])
-            is_constant = stated.size == 1
-            coords[f"{name}_window"] = (
-                xr.Variable((), stated[0], window.attrs) if is_constant else window
-            )
-            fields[name] = with_attrs(field, {WINDOW_LINK: f"{name}_window"})
-    return fields, coords
-
-
-def _laid_out(
-    fields: Fields,
-    coords: Coords,
-    time: Hashable,
-    station: Hashable,
-    owners: xr.Variable,
-    count: int,
-    path: str,
-) -> tuple[Fields, Coords]:
-    dates = coords[time]
-    numbers, labels = pd.factorize(with_gaps(dates.values, owners.values >= 0).ravel(), sort=True)
-    places = {station: owners.values, time: numbers.reshape(dates.shape)}
-    rows = Rows(dates.dims, places, {station: count, time: labels.size})
-    if repeat := rows.first_repeat():
-        owner = owners.values.flat[repeat[0]]
-        called = coords[station].values[owner] if station in coords else f"number {owner}"
-        raise UnreadableError(
-            f"{path}: the station {called} has two reports for "
-            f"{dates.values.flat[repeat[0]]}; remove one of them"
-        )
-    reports = set(dates.dims) - {station}
-    result = {name: c for name, c in coords.items() if reports.isdisjoint(c.dims)}
-    for name, coord in coords.items():
-        if name != time and set(coord.dims) >= set(dates.dims):
-            result[name] = _spread_labels(rows, coord)
-    result[time] = xr.Variable([time], labels, dates.attrs)
-    return {
-        name: rows.spread(field) if set(field.dims) >= set(dates.dims) else field
-        for name, field in fields.items()
-    }, result
-
-
 def _spread_labels(rows: Rows, coord: xr.Variable) -> xr.Variable:
-    """A coordinate of the reports, such as a ship's position."""
+    """A coordinate of the reports, such as a ship's position. A constant window is a scalar."""
+    if is_window(coord) and (stated := np.unique(coord.values[coord.values != ""])).size == 1:
+        return xr.Variable((), stated[0], coord.attrs)
     flat = xr.Variable(coord.dims, np.arange(coord.size, dtype=np.float64).reshape(coord.shape))
     spread = rows.spread(flat)
     numbers = np.nan_to_num(spread.values, nan=-1).astype(np.int64)

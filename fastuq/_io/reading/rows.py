@@ -1,6 +1,7 @@
 """Lay records out on the labels that they carry: a table's rows, or a ragged file's reports."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastuq._io.reading.lazy_array import LazyArray, as_slice
 _SLAB_VALUES = 1 << 20
 
 
+@dataclass(frozen=True, eq=False)
 class Rows:
     """Where each record goes.
 
@@ -20,13 +22,9 @@ class Rows:
     with a negative position is left out. `sizes` are the lengths of the result's dimensions.
     """
 
-    def __init__(
-        self,
-        dims: tuple[Hashable, ...],
-        places: Mapping[Hashable, np.ndarray],
-        sizes: Mapping[Hashable, int],
-    ) -> None:
-        self.dims, self.places, self.sizes = dims, places, sizes
+    dims: tuple[Hashable, ...]
+    places: Mapping[Hashable, np.ndarray]
+    sizes: Mapping[Hashable, int]
 
     def first_repeat(self) -> tuple[int, int] | None:
         """The flat numbers of two records that go to one cell, if any do."""
@@ -68,28 +66,11 @@ class _Spread(LazyArray):
 
     def _read_into(self, wanted: Mapping[Hashable, np.ndarray], out: np.ndarray) -> None:
         others = {dim: as_slice(wanted[dim]) for dim in self.others}
+        # For each position along a dimension, its place in `out` or -1. The last entry serves -1.
+        lookups = {dim: np.full(size + 1, -1, np.int32) for dim, size in self.rows.sizes.items()}
+        for dim, lookup in lookups.items():
+            lookup[wanted[dim]] = np.arange(wanted[dim].size)
         out.fill(np.nan)
-        self._fill(out, {dim: wanted[dim] for dim in self.rows.sizes}, others)
-        for axis, dim in enumerate(
-            self.rows.sizes
-        ):  # Of a position asked for twice, one is filled.
-            filled = self._lookup(dim, wanted[dim])[wanted[dim]]
-            if (filled != np.arange(filled.size)).any():
-                out[...] = out.take(filled, axis)
-
-    def _lookup(self, dim: Hashable, wanted: np.ndarray) -> np.ndarray:
-        """For each position along `dim`, its place in `wanted` or -1. The last entry serves -1."""
-        lookup = np.full(self.rows.sizes[dim] + 1, -1, np.int32)
-        lookup[wanted] = np.arange(wanted.size)
-        return lookup
-
-    def _fill(
-        self,
-        values: np.ndarray,
-        wanted: Mapping[Hashable, np.ndarray],
-        others: Mapping[Hashable, slice | np.ndarray],
-    ) -> None:
-        lookups = {dim: self._lookup(dim, index) for dim, index in wanted.items()}
         along = self.rows.dims[0]
         length = self.source.sizes[along]
         step = max(_SLAB_VALUES * length // max(self.source.size, 1), 1)
@@ -102,4 +83,8 @@ class _Spread(LazyArray):
                 part = self.source.isel({along: slice(start + first, start + last + 1), **others})
                 axes = [part.dims.index(dim) for dim in (*self.rows.dims, *self.others)]
                 records = part.values.transpose(axes)[(found[0] - first, *found[1:])]
-                values[tuple(target[found] for target in targets)] = records
+                out[tuple(target[found] for target in targets)] = records
+        for axis, (dim, lookup) in enumerate(lookups.items()):
+            filled = lookup[wanted[dim]]  # Of a position asked for twice, only one is filled.
+            if (filled != np.arange(filled.size)).any():
+                out[...] = out.take(filled, axis)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,7 @@ from fastuq._io.reading.pieces import Coords, Piece, same_values, with_attrs
 from fastuq._io.reading.ragged import RAGGED_ATTRIBUTES, by_station_and_time
 from fastuq._io.reading.site_labels import STATION_NAMES, label_stations
 from fastuq._io.reading.time_coords import decode_times
-from fastuq._labels.frame import WINDOW_LINK, is_window
+from fastuq._labels.frame import WINDOW_LINK, Frame, is_window
 from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.preparing.assumptions import assume_attributes
 from fastuq._labels.roles import is_grid_mapping, place_labels, role
@@ -41,23 +41,34 @@ class FileFields:
     def piece(self, key: str, name: str) -> Piece:
         """The field `key` under the name `name`, with the coordinates that apply to it."""
         variable = self.fields[key]
-        dims = set(variable.dims)
-        coords = {n: c for n, c in self.coords.items() if dims >= set(c.dims) and not is_window(c)}
-        bounds = {n: self.coords[c.encoding["bounds"]] for n, c in coords.items() if c.encoding}
+        coords, bounds = _labels_of(variable, self.coords)
         named = {coords[n].encoding["bounds"]: cells for n, cells in bounds.items()}
-        piece = Piece(name, variable, coords, self.path, named)
-        if bounds and (
-            layers := cf_layers(dict(cell_methods(variable.attrs)), piece.frame, bounds)
-        ):
-            variable = with_attrs(variable, {LAYERS: layers})
-            piece = replace(piece, variable=variable)
         window = self.coords.get(str(variable.attrs.get(WINDOW_LINK)))
-        if window is None or not is_window(window):
-            window = cf_window(variable, piece.frame, bounds) if bounds else None
-        if window is None:
-            return piece
-        linked = with_attrs(variable, {WINDOW_LINK: piece.window_name})
-        return replace(piece, variable=linked, coords={**coords, piece.window_name: window})
+        if window is not None and is_window(window):
+            coords[f"{name}_window"] = window
+            variable = with_attrs(variable, {WINDOW_LINK: f"{name}_window"})
+        return Piece(name, variable, coords, self.path, named)
+
+
+def _labels_of(field: xr.Variable, coords: Coords) -> tuple[Coords, Coords]:
+    """The coordinates along a field's dimensions, but for windows, and the bounds of each."""
+    dims = set(field.dims)
+    own = {name: c for name, c in coords.items() if dims >= set(c.dims) and not is_window(c)}
+    return own, {name: coords[c.encoding["bounds"]] for name, c in own.items() if c.encoding}
+
+
+def _state_cells(name: str, field: xr.Variable, coords: Coords) -> None:
+    """Give a field the layers and the time window that the bounds of its coordinates state."""
+    own, bounds = _labels_of(field, coords)
+    if not bounds:
+        return
+    frame = Frame(dict(field.sizes), own)
+    if layers := cf_layers(dict(cell_methods(field.attrs)), frame, bounds):
+        field.attrs[LAYERS] = layers
+    linked = coords.get(str(field.attrs.get(WINDOW_LINK)))
+    has_window = linked is not None and is_window(linked)
+    if not has_window and (window := cf_window(field, frame, bounds)) is not None:
+        coords[f"{name}_window"], field.attrs[WINDOW_LINK] = window, f"{name}_window"
 
 
 def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[FileFields]]:
@@ -95,6 +106,8 @@ def _source(data: Contents, path: str, options: ReadOptions, shared: Coords) -> 
     chosen = [field for name, field in fields.items() if options.wants(name)]
     needed = _needed({name: variables[name] for name in described}, chosen or [*fields.values()])
     coords = decode_times({name: _loaded(variables[name]) for name in needed}, fields, path)
+    for name in filter(options.wants, fields):
+        _state_cells(name, fields[name], coords)
     fields, coords = by_station_and_time(fields, label_stations(coords), path)
     coords = {name: _share(name, coord, shared) for name, coord in _label_times(coords).items()}
     return FileFields(path, fields, coords, data.attrs, list(variables))

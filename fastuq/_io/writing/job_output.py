@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -91,10 +91,10 @@ class JobOutput:
                 fields = self.averaging.finish(sums) if self.averaging else result.fields
                 yield block, fields, counts
 
-    def _work(self, region: Region) -> _RegionWork:
+    def _work(self, region: Region) -> Callable[[Job[RegionFields], int], _RegionResult]:
         averaging = self.averaging.cut(region) if self.averaging else None
         picks = self.sample.picks(region) if self.sample else None
-        return _RegionWork(averaging, picks)
+        return partial(_region_result, averaging, picks)
 
 
 class _RegionResult(NamedTuple):
@@ -107,25 +107,21 @@ class _RegionResult(NamedTuple):
     """The region's part of the sample."""
 
 
-@dataclass(frozen=True)
-class _RegionWork:
-    """Turns the job of one region, in memory, into its result. It pickles."""
-
-    averaging: Averaging | None
-    picks: Picks | None
-
-    def __call__(self, job: Job[RegionFields], threads: int) -> _RegionResult:
-        fields = in_one_block(job, threads)
-        models = self.averaging.models if self.averaging else ()
-        shape = job.cut_sizes | {dim: job.sizes[dim] for dim in models}
-        counts = Counts(count_points(shape))
-        if (gaps := _gaps(fields, tuple(shape))) is not None:
-            counts.undefined = int(gaps.values.sum())
-        picked = self.picks(job.block({})) if self.picks else {}
-        if not self.averaging:
-            return _RegionResult(fields, {}, counts, picked)
-        sums, counts.unshared = self.averaging.sums(fields)
-        return _RegionResult({}, sums, counts, picked)
+def _region_result(
+    averaging: Averaging | None, picks: Picks | None, job: Job[RegionFields], threads: int
+) -> _RegionResult:
+    """Run the job of one region, which is in memory."""
+    fields = in_one_block(job, threads)
+    models = averaging.models if averaging else ()
+    shape = job.cut_sizes | {dim: job.sizes[dim] for dim in models}
+    counts = Counts(count_points(shape))
+    if (gaps := _gaps(fields, tuple(shape))) is not None:
+        counts.undefined = int(gaps.values.sum())
+    picked = picks(job.block({})) if picks else {}
+    if not averaging:
+        return _RegionResult(fields, {}, counts, picked)
+    sums, counts.unshared = averaging.sums(fields)
+    return _RegionResult({}, sums, counts, picked)
 
 
 def _gaps(fields: Mapping[str, xr.Variable], dims: tuple[Hashable, ...]) -> xr.Variable | None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NotRequired, Protocol, TypedDict
+from typing import Protocol
 
 import netCDF4
 import numpy as np
@@ -22,18 +21,6 @@ from fastuq._io.writing.cf import field_attributes, skeleton
 from fastuq._io.writing.destination import Destination, check_room
 from fastuq._labels.gather import Region
 from fastuq._run.job import Shape
-
-
-class Marker(TypedDict):
-    """A block's counts in JSON's types. The keys are part of the store's format."""
-
-    points: int
-    undefined: int
-    missing: dict[str, int]
-    invalid: dict[str, int]
-    too_few: int
-    overflow: bool
-    unshared: NotRequired[int]
 
 
 @dataclass
@@ -52,23 +39,6 @@ class Counts:
         self.undefined += other.undefined
         self.tally.add(other.tally)
         self.unshared += other.unshared
-
-    def marker(self) -> Marker:
-        return Marker(
-            points=self.points,
-            undefined=self.undefined,
-            missing=self.tally.missing,
-            invalid=self.tally.invalid,
-            too_few=self.tally.too_few,
-            overflow=bool(self.tally.undefined),
-            unshared=self.unshared,
-        )
-
-    @classmethod
-    def from_marker(cls, marker: Marker) -> Counts:
-        missing, invalid = Counter(marker["missing"]), Counter(marker["invalid"])
-        tally = Tally(missing, invalid, marker["too_few"], marker["overflow"])
-        return cls(marker["points"], marker["undefined"], tally, marker.get("unshared", 0))
 
 
 _CHUNK_POINTS = 1 << 22

@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base import files
-from fastuq._base.messages import warn
+from fastuq._base.messages import Tally, warn
 from fastuq._io.writing.cf import field_attributes, skeleton
 from fastuq._io.writing.destination import (
     Destination,
@@ -222,9 +223,12 @@ class _ZarrSink:
 
     def finished(self, block: str) -> Counts | None:
         try:
-            return Counts.from_marker(json.loads(self._marker(block).read_text()))
+            marker = json.loads(self._marker(block).read_text())
         except (FileNotFoundError, ValueError):
             return None
+        missing, invalid = Counter(marker["missing"]), Counter(marker["invalid"])
+        tally = Tally(missing, invalid, marker["too_few"], marker["overflow"])
+        return Counts(marker["points"], marker["undefined"], tally, marker.get("unshared", 0))
 
     def write(
         self, block: str, region: Region, fields: Mapping[str, xr.Variable], counts: Counts
@@ -236,8 +240,17 @@ class _ZarrSink:
                 dims = getattr(array.metadata, "dimension_names", None) or ()
                 array[place(dims, region)] = field.transpose(*dims).values
                 self._sync_chunks(name, place(dims, region))
+            marker = {  # The keys are part of the store's format.
+                "points": counts.points,
+                "undefined": counts.undefined,
+                "missing": counts.tally.missing,
+                "invalid": counts.tally.invalid,
+                "too_few": counts.tally.too_few,
+                "overflow": bool(counts.tally.undefined),
+                "unshared": counts.unshared,
+            }
             with files.atomic_file(self._marker(block)) as partial:
-                partial.write_text(json.dumps(counts.marker()))
+                partial.write_text(json.dumps(marker))
 
     def _marker(self, block: str) -> Path:
         return self._working / _PROGRESS / f"{block}.json"
