@@ -76,11 +76,15 @@ def _main(words: list[str], *, is_program: bool) -> int:
 
 
 def _run(invocation: Invocation) -> None:
-    from fastuq._base.netcdf_lock import close_files
+    from fastuq._base.netcdf_lock import close_files, ending_if_stuck
 
     args, began = invocation.options, time.perf_counter()
     output = io.StringIO() if args.quiet or args.json else sys.stdout
-    with _warning_lines(args.quiet) as warned, contextlib.redirect_stdout(output):
+    with (
+        ending_if_stuck(),
+        _warning_lines(args.quiet) as warned,
+        contextlib.redirect_stdout(output),
+    ):
         for message in invocation.warnings:
             warnings.warn(message, stacklevel=1)
         try:

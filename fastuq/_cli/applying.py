@@ -1,108 +1,161 @@
-"""What `intervals` and `predict` share: stream new forecasts through a saved `PointModel`."""
+"""The jobs of `predict` and `intervals`, which call a public method on each batch."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 import xarray as xr
 
 from fastuq._cli import predictors, running, stored_flags
+from fastuq._cli.forecast_inputs import OpenedForecast
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import FieldOptions
 from fastuq._cli.parser import Summary
 from fastuq._cli.predictors import Predictors
-from fastuq._fitting import datasets
 from fastuq._fitting.model import PointModel
-from fastuq._fitting.points import Points
 from fastuq._io.writing.job_output import JobOutput, RegionFields
-from fastuq._labels.arguments import Data
+from fastuq._io.writing.stream import Output
 from fastuq._labels.gather import Gather
+from fastuq._run.bind import MEMBER, Bound, bind
 from fastuq._run.inputs import Input
 from fastuq._run.job import Job
 from fastuq._run.planning import refuse_empty
 from fastuq._run.relabelling import Relabelled, without_no_points
-from fastuq._scores.forecasts import Categorical
+from fastuq._scores.forecasts import Categorical, Forecast
 from fastuq._scores.forecasts.forecast import Blueprint
+from fastuq._scores.verbs.request import checked
+
+if TYPE_CHECKING:
+    from fastuq._cli.products import Products
 
 _Model = TypeVar("_Model", bound=PointModel)
-
-Predict = Callable[..., xr.Dataset]
-"""Called as `predict(model, forecast=..., groups=..., threads=...)`, with `features` if the model
-has any, for one variable and region. It must pickle, and take arrays without points."""
+Arrays = Mapping[str, xr.DataArray]
 
 # The keys, among a job's inputs, of the results of `PointModel._locate`.
-_LOCATED = {False: "fit numbers", True: "pool places"}
+_LOCATED = {False: "fit numbers", True: "pool places", "folds": "folds"}
+# For each member: what mixing models and sorting them takes.
+_MIXING_BYTES = 40
 
 
-def apply_saved(
-    args: FieldOptions,
-    path: Path,
-    load: Callable[[Path], _Model],
-    predict: Predict,
-    *,
-    title: str,
-    scratch_bytes: Callable[[_Model], int],
-    names_fields: bool = False,
-) -> Summary:
-    """Write `predict` of the model at `path` to -o, and give the command's summary.
+class SavedModel(Generic[_Model]):
+    """A fit or a calibration, and the new forecasts, opened with the flags that it remembers."""
 
-    The forecast is read with the flags that the file remembers. If the file holds several
-    variables, the fields are named `t2m_lower` and so on. With `names_fields`, `predict` gets the
-    variable's `name` and names them itself. `scratch_bytes(model)` is what `predict` needs for each
-    point, besides its inputs and results.
-    """
-    with running.claimed_output(args) as output:
-        status = path.stat()
-        saved = _SavedModel(load, path.absolute(), status.st_mtime_ns, status.st_ino)
-        variables = _loaded(saved).variables
+    def __init__(
+        self, args: FieldOptions, output: Output, path: Path, load: Callable[[Path], _Model]
+    ) -> None:
+        status, self._output = path.stat(), output
+        self._file = _ModelFile(load, path.absolute(), status.st_mtime_ns, status.st_ino)
+        self.variables = _loaded(self._file).variables
         fitted = stored_flags.flags_in(stored_flags.attributes(path))
         output.destination.release(path)  # A nightly update may now replace it.
         args = stored_flags.recall(args, fitted)
-        if variables and not args.var:
-            args = replace(args, var=[str(name) for name in variables])
-        first = next(iter(variables.values()), _loaded(saved))
-        files = InputFiles(args, xr.Dataset(coords=first._domain.frame.coordinates()))
-        of_points = first._domain.kind == "array"
-        opened, args = predictors.open_forecasts(args, files, fitted, of_points=of_points)
-        if len(opened) > 1 and not variables:
+        if self.variables and not args.var:
+            args = replace(args, var=[str(name) for name in self.variables])
+        domain = next(iter(self.variables.values()), _loaded(self._file))._domain
+        self.files = InputFiles(args, xr.Dataset(coords=domain.frame.coordinates()))
+        self.opened, self._args = predictors.open_forecasts(
+            args, self.files, fitted, of_points=domain.kind == "array"
+        )
+        if len(self.opened) > 1 and not self.variables:
             raise ValueError(f"{path} is for one variable; give --var once")
-        jobs = []
-        for each in opened:
-            name, points = each.forecast.name, each.points(args.resources)
-            own = functools.partial(predict, name=name) if names_fields else predict
-            variable = name if variables else None
-            prefix = None if names_fields else variable
-            compute = _Compute(saved, variable, own, points.blueprint, points.last, prefix)
-            jobs.append(_job(each, points, compute, scratch_bytes(cast("_Model", compute.model))))
-        return running.run_jobs(jobs, opened[0].forecast.source, title, output, args)
+
+    def job(
+        self,
+        given: Predictors,
+        predict: Callable[..., xr.Dataset],
+        scratch_bytes: Callable[[_Model], int],
+    ) -> JobOutput:
+        """`predict(model, forecast=, groups=, threads=)` gives the fields of one batch, and gets
+        `features=` too if there are any. It must pickle, and take arrays without points.
+        `scratch_bytes(model)` is what it needs for each point, besides its inputs and results.
+        """
+        points = given.points(self._args.resources)
+        variable = given.forecast.name if self.variables else None
+        model, own = _model_of(self._file, variable), points.forecasts[0].inputs
+        model._domain.check_points(points)
+        inputs = cast("dict[str, Input]", {**own, **given.inputs(points)})
+        for key, numbers in model._locate(points).items():
+            numbers.encoding["preferred_chunks"] = dict.fromkeys(numbers.dims, 1)
+            inputs[_LOCATED[key]] = Input(Gather(numbers.variable), points.dims, numbers)
+        attrs = model._result_attributes(points)
+        compute = _Predicting(self._file, variable, predict, points.blueprint, points.last, attrs)
+        work = Relabelled.of(compute, inputs, points.whole, own, points.last)
+        cut = {*points.frame.coords, *model.dims, *model.pool}
+        return _job(work, inputs, points, cut, scratch_bytes(cast("_Model", model)))
+
+    def write(self, jobs: Sequence[JobOutput], title: str) -> Summary:
+        source = self.opened[0].forecast.source
+        return running.run_jobs(jobs, source, title, self._output, self._args)
 
 
-def _job(given: Predictors, points: Points, compute: _Compute, scratch_bytes: int) -> JobOutput:
-    model, own = compute.model, points.forecasts[0].inputs
+def unfitted_job(
+    forecast: OpenedForecast, products: Products, weights: Sequence[float] | None
+) -> JobOutput:
+    """The products of a forecast as it is. Its models, in files or along `model`, are mixed."""
+    bound = bind([checked(each, name)._for_binding(name) for name, each in forecast.models.items()])
+    blueprints = [cast(Blueprint, each.given.blueprint) for each in bound.forecasts]
+    inputs = {
+        f"{number}.{key}": array
+        for number, each in enumerate(bound.forecasts)
+        for key, array in each.inputs.items()
+    }
+    dim = "model" if len(blueprints) == 1 and "model" in bound.sizes else None
+    mixing = functools.partial(_mixed, products, blueprints, dim, weights)
+    work = Relabelled.of(mixing, inputs, bound.frame, inputs, MEMBER)
+    values = sum(array.shape[-1] if MEMBER in array.order else 1 for array in inputs.values())
+    scratch = products.scratch_bytes(None) + _MIXING_BYTES * values
+    return _job(work, inputs, bound, bound.frame.coords.keys() - {dim}, scratch)
+
+
+def _job(
+    work: Relabelled[xr.Dataset],
+    inputs: Mapping[str, Input],
+    points: Bound,
+    cut: Collection[Hashable],
+    scratch_bytes: int,
+) -> JobOutput:
+    """Batches cut only the dimensions `cut`, since points without labels go by their position."""
     refuse_empty(points.title, points.sizes)
-    model._domain.check_points(points)
-    inputs: dict[str, Data] = {**own, **given.inputs(points)}
-    for pooled, numbers in model._locate(points).items():
-        numbers.encoding["preferred_chunks"] = dict.fromkeys(numbers.dims, 1)
-        inputs[_LOCATED[pooled]] = Input(Gather(numbers.variable), points.dims, numbers)
-    compute = replace(compute, attrs=model._result_attributes(points))
-    described = Relabelled.of(compute.fields, inputs, points.whole, own, points.last)
-    form = described.on_no_points(inputs)
+    form = work.on_no_points(inputs)
     fields = form.assign({n: without_no_points(f) for n, f in form.data_vars.variables.items()})
-    # Unfinished stores record their regions, which never cut a dimension without labels.
-    shared = {*points.frame.coords, *model.dims, *model.pool}
-    whole = frozenset(dim for dim in points.sizes if dim not in shared)
-    work = Relabelled(compute, described.frame, described.layouts)
-    job = Job(work, inputs, points.sizes, whole, scratch_bytes=scratch_bytes, name=points.title)
+    whole = frozenset(dim for dim in points.sizes if dim not in cut)
+    bare = Relabelled(functools.partial(_variables, work.function), work.frame, work.layouts)
+    job = Job(bare, inputs, points.sizes, whole, scratch_bytes=scratch_bytes, name=points.title)
     return JobOutput.of(job, fields)
 
 
+def _variables(
+    function: Callable[[Arrays, int | None], xr.Dataset], arrays: Arrays, threads: int | None
+) -> RegionFields:
+    return {str(name): each for name, each in function(arrays, threads).data_vars.variables.items()}
+
+
+def _built(
+    blueprint: Blueprint, arrays: Arrays, member_dim: Hashable, prefix: str = ""
+) -> Forecast:
+    own = [arrays[prefix + parameter.name] for parameter in blueprint.parameters]
+    dim = member_dim if any(member_dim in array.dims for array in own) else None
+    return blueprint.build(own, dim, arrays.get(f"{prefix}weights"))
+
+
+def _mixed(
+    products: Products,
+    blueprints: Sequence[Blueprint],
+    dim: str | None,
+    weights: Sequence[float] | None,
+    arrays: Arrays,
+    threads: int | None,
+) -> xr.Dataset:
+    models = [_built(each, arrays, MEMBER, f"{n}.") for n, each in enumerate(blueprints)]
+    return products.of_forecast(models if models[1:] else models[0], threads, dim, weights)
+
+
 @dataclass(frozen=True)
-class _SavedModel:
+class _ModelFile:
     """One version of a file. This, and not the model, travels to a cluster's workers."""
 
     load: Callable[[Path], PointModel]
@@ -112,47 +165,41 @@ class _SavedModel:
 
 
 @functools.lru_cache(maxsize=1)
-def _loaded(saved: _SavedModel) -> PointModel:
+def _loaded(file: _ModelFile) -> PointModel:
     """Each process reads the file once. All of them must read the same one."""
-    model = saved.load(saved.path)
-    if saved.path.stat().st_mtime_ns != saved.modified:
-        raise OSError(f"{saved.path} changed while it was in use; run the command again")
+    model = file.load(file.path)
+    if file.path.stat().st_mtime_ns != file.modified:
+        raise OSError(f"{file.path} changed while it was in use; run the command again")
     return model
 
 
-@dataclass(frozen=True)
-class _Compute:
-    """One variable's fields in a region."""
+def _model_of(file: _ModelFile, variable: str | None) -> PointModel:
+    """`variable` is None if the file holds only one."""
+    return _loaded(file) if variable is None else _loaded(file)._variable(variable)
 
-    saved: _SavedModel
+
+@dataclass(frozen=True)
+class _Predicting:
+    """Makes one variable's fields in a batch, by a saved model."""
+
+    file: _ModelFile
     variable: str | None
-    """None if the file holds one variable."""
-    predict: Predict
+    predict: Callable[..., xr.Dataset]
     blueprint: Blueprint | None
     """The forecast's type, or None for a point forecast."""
     member_dim: Hashable
-    prefix: str | None
-    attrs: dict[str, str] = field(default_factory=dict)
-    """For every field. One region's labels would not give them."""
+    attrs: dict[str, str]
+    """For every field. One batch's labels would not give them."""
 
-    @property
-    def model(self) -> PointModel:
-        whole = _loaded(self.saved)
-        return whole if self.variable is None else whole._variable(self.variable)
-
-    def __call__(self, arrays: Mapping[str, xr.DataArray], threads: int | None) -> RegionFields:
-        found = self.fields(arrays, threads).data_vars.variables
-        return {str(name): field for name, field in found.items()}
-
-    def fields(self, arrays: Mapping[str, xr.DataArray], threads: int | None) -> xr.Dataset:
+    def __call__(self, arrays: Arrays, threads: int | None) -> xr.Dataset:
         given = predictors.keywords(arrays) | {"forecast": arrays.get("values")}
         if self.blueprint is not None:
-            own = [arrays[parameter.name] for parameter in self.blueprint.parameters]
-            given["forecast"] = self.blueprint.build(own, self.member_dim, arrays.get("weights"))
+            given["forecast"] = _built(self.blueprint, arrays, self.member_dim)
         if "posterior" in arrays:
             given["posterior"] = Categorical(arrays["posterior"], self.member_dim)
-        located = {pooled: arrays[key] for pooled, key in _LOCATED.items() if key in arrays}
-        fields = self.predict(self.model._at(located), **given, threads=threads)
+        located = {key: arrays[name] for key, name in _LOCATED.items() if name in arrays}
+        model = _model_of(self.file, self.variable)._at(located)
+        fields = self.predict(model, **given, threads=threads)
         for variable in fields.data_vars.variables.values():
             variable.attrs = variable.attrs | self.attrs
-        return fields if self.prefix is None else datasets.prefixed(fields, self.prefix)
+        return fields

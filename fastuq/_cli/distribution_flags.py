@@ -6,14 +6,11 @@ import inspect
 import re
 from typing import NamedTuple
 
-import xarray as xr
-
 from fastuq._cli.flags import numbers
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
 from fastuq._scores.compute.view import Setting
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast, forecast_type, forecast_types
-from fastuq._scores.forecasts.samples import level_unit
 
 
 class NamedDistribution(NamedTuple):
@@ -44,12 +41,6 @@ def named_distribution(args: Options) -> NamedDistribution | None:
     else:
         return None
     return NamedDistribution(Blueprint(forecast_type(short[0])), *short[1:])
-
-
-def has_levels(field: xr.DataArray) -> bool:
-    """Whether a dimension, or a coordinate along one, is named for the levels of quantiles."""
-    along = [name for name, coord in field.coords.variables.items() if coord.ndim == 1]
-    return any(map(level_unit, (*field.dims, *along)))
 
 
 def _check_flags(args: Options) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import TypedDict
+from typing import Any
 
 from fastuq._labels.time_units import duration_seconds
 
@@ -40,7 +40,7 @@ def add_forecast(
         help="weights of the members or mixture terms: a variable's name, or numbers like 2,1,1",
     )
     add("--mu", metavar="NAME", help="a normal forecast's mean")
-    add("--sigma", metavar="NAME", help="its standard deviation")
+    add("--sigma", metavar="NAME", help="a normal forecast's standard deviation")
     add("--mixture-dim", metavar="DIM", help="with --mu and --sigma: the terms of a normal mixture")
     add(
         "--evidential",
@@ -66,8 +66,9 @@ def add_forecast(
             "--fair",
             type=_fairness,
             metavar="F",
-            help="true: the U-statistic; false: the empirical distribution; between 0 and 1: their "
-            "blend (default: true, but false for quantiles, and in verify beside other forecasts)",
+            help="true: the score that endless members would get; false: that of the members as "
+            "issued; between 0 and 1: a blend (default: true, but false for quantiles, and in "
+            "verify beside other forecasts)",
         )
         add("--no-fair", dest="fair", nargs=0, const=False, help="the same as --fair false")
     add(
@@ -81,6 +82,7 @@ def add_forecast(
 
 
 def add_table(parser: argparse._ActionsContainer) -> None:
+    """--table and --assume, which say how to read files."""
     parser.add_argument(
         "--table",
         action="append",
@@ -89,6 +91,13 @@ def add_table(parser: argparse._ActionsContainer) -> None:
         "longitude=, dims= and variables= name columns; members=A,B or 'P*' or FIRST:LAST; also "
         "units, window, lead_units, missing, date_format, time_zone, separator, decimal, encoding "
         "and skip_rows",
+    )
+    parser.add_argument(
+        "--assume",
+        **ASSUMPTIONS,
+        help="state what the files do not, or overrule them: units=mm; missing=-999; window=1h, "
+        "'window=since start' or 'window=since 00:00'; or any attribute or label, which none "
+        "removes. tp.units=mm is for one variable. Nothing is converted",
     )
 
 
@@ -107,7 +116,7 @@ def add_window(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def add_sites(parser: argparse._ActionsContainer, whose: str = "fitted") -> None:
+def add_sites(parser: argparse._ActionsContainer, whose: str) -> None:
     parser.add_argument(
         "--at-sites",
         nargs="?",
@@ -130,12 +139,18 @@ def add_regrid(parser: argparse._ActionsContainer) -> None:
 
 
 def add_observations(
-    parser: argparse.ArgumentParser, *, required: bool = True, sites: bool = True
+    parser: argparse.ArgumentParser,
+    *,
+    required: bool = True,
+    sites: bool = True,
+    as_climatology: bool = False,
 ) -> None:
     group = parser.add_argument_group("the observations")
-    group.add_argument(
-        "--obs", **MANY, required=required, metavar="FILE", help="paths, globs or URLs"
-    )
+    names, purpose = ["--obs"], "the observations: paths, globs or URLs"
+    if as_climatology:
+        names = ["--obs", "--climatology"]
+        purpose = "for levels of the climate: past observations, or a climatology of quantiles"
+    group.add_argument(*names, **MANY, required=required, metavar="FILE", help=purpose)
     group.add_argument(
         "--obs-var", **NAMES, help="the observed variable, once for each forecast variable"
     )
@@ -148,11 +163,14 @@ def add_observations(
     group.add_argument(
         "--obs-table", action="append", metavar="KEY=VALUE", help="as --table, for the observations"
     )
+    group.add_argument("--obs-assume", **ASSUMPTIONS, help="as --assume, for the observations")
     group.add_argument(
-        "--convert-units", action="store_true", help="convert them into the forecast's units"
+        "--convert-units",
+        action="store_true",
+        help="convert the observations to the forecast's units",
     )
     if sites:
-        add_sites(group, "observations'")
+        add_sites(group, "fit's or the observations'" if as_climatology else "observations'")
 
 
 def add_rule(parser: argparse.ArgumentParser) -> None:
@@ -247,7 +265,7 @@ def add_resources(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="the most data to hold in one process (default 2GB)",
     )
-    add("--threads", type=count, metavar="N", help="default: every CPU that this process may use")
+    add("--threads", type=count, metavar="N", help="threads to use (default: every CPU allowed)")
     add("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster")
 
 
@@ -311,16 +329,14 @@ def _fairness(text: str) -> bool | float:
     return bool(blend[0]) if blend[0] in (0, 1) else blend[0]
 
 
-class _Many(TypedDict):
-    action: str
-    nargs: str
+def _assumption(text: str) -> str:
+    key, equals, value = text.partition("=")
+    if not (key and equals and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is no KEY=VALUE, such as units=mm")
+    return text
 
 
-class _Names(TypedDict):
-    action: str
-    type: Callable[[str], list[str]]
-    metavar: str
-
-
-MANY: _Many = {"action": "extend", "nargs": "+"}
-NAMES: _Names = {"action": "extend", "type": _names, "metavar": "NAME"}
+# Arguments of `add_argument` that several flags share.
+MANY: Mapping[str, Any] = {"action": "extend", "nargs": "+"}
+NAMES: Mapping[str, Any] = {"action": "extend", "type": _names, "metavar": "NAME"}
+ASSUMPTIONS: Mapping[str, Any] = {**MANY, "type": _assumption, "metavar": "KEY=VALUE"}

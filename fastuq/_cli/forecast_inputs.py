@@ -17,7 +17,7 @@ from fastuq._cli.parser import UsageError
 from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
-from fastuq._scores.forecasts.forecast import Forecast
+from fastuq._scores.forecasts import Forecast, Probabilities
 
 
 @dataclass(frozen=True)
@@ -133,4 +133,6 @@ def _forecast(
         components.append(found.arrays)
     if args.member_weights and not weighted:
         raise UsageError("--member-weights needs members, or a mixture's terms")
+    if isinstance(first := next(iter(built.values())), Probabilities):
+        names = [f"{names[0]}={first._quantity().name}"]
     return OpenedForecast(name, models[0].data, names, built, components[0])

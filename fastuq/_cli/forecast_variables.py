@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._cli import opening
-from fastuq._cli.distribution_flags import NamedDistribution, has_levels
+from fastuq._cli.distribution_flags import NamedDistribution
 from fastuq._cli.flags import numbers
 from fastuq._cli.lags import lagged_input
 from fastuq._cli.options import Options
@@ -18,9 +18,10 @@ from fastuq._labels.frame import WINDOW_LINK, describe_sizes
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, with_values
-from fastuq._scores.forecasts import Categorical, Quantiles, Samples
+from fastuq._scores.forecasts import Categorical, Probabilities, Quantiles, Samples, is_probability
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast
 from fastuq._scores.forecasts.stored import StoredForecast, stored_forecasts
+from fastuq._scores.levels import level_dims
 
 COMPONENT = "component"
 """The dimension along which several variables become one vector."""
@@ -74,12 +75,13 @@ class ModelData:
         self.stored, self._models = stored_forecasts(data), models
 
     def default_names(self, points_too: bool) -> list[str]:
-        """Without --var: stored distributions, else ensembles, else quantiles, else perhaps all."""
+        """Without --var: distributions, else ensembles, quantiles, chances, or perhaps all."""
         fields = self.data.data_vars
         names = (
             list(self.stored)
             or [str(name) for name, field in fields.items() if member_dims(field)]
-            or [str(name) for name, field in fields.items() if has_levels(field)]
+            or [str(name) for name, field in fields.items() if level_dims(field)]
+            or [str(name) for name, field in fields.items() if is_probability(field)]
         )
         if not (names or points_too):
             raise self._no_members(self.data, list(map(str, fields)))
@@ -125,11 +127,13 @@ class ModelData:
                     f"of them {COMPONENT!r}; {first.name} has {first.dims} and {other.name} "
                     f"{other.dims}"
                 )
+        if is_probability(first):
+            return ModelVariables(Blueprint(Probabilities), arrays)
         if args.class_dim:
             (dim,) = opening.dimensions([args.class_dim], first, "--class-dim", self.where)
             return ModelVariables(Blueprint(Categorical), arrays, dim)
         if not (args.member_dim in first.dims or member_dims(first)):
-            if has_levels(first) and not self._levels_as_points:
+            if level_dims(first) and not self._levels_as_points:
                 return ModelVariables(Blueprint(Quantiles), arrays)
             if points_too:
                 return ModelVariables(None, arrays)

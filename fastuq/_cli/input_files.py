@@ -88,7 +88,9 @@ class InputFiles:
     def _open(self, paths: list[str] | dict[str, list[str]], member_dim: str | None) -> xr.Dataset:
         """Only the variables of --var, where they are all that the command can need."""
         args = self._args
-        opener = functools.partial(open_files, paths, args.table, member_dim=member_dim)
+        opener = functools.partial(
+            open_files, paths, args.table, args.assume, member_dim=member_dim
+        )
         names = args.vector_vars or args.var
         if not names or args.names_other_variables or any("=" in name for name in names):
             return opener()
@@ -133,10 +135,11 @@ class InputFiles:
 
     @functools.cached_property
     def observations(self) -> xr.Dataset:
-        """The files of --obs. A table that holds the forecast too is read as --table says."""
+        """The files of --obs. If they hold the forecast too, --table and --assume apply."""
         args = self._args
         table = args.obs_table or (args.table if self._obs_hold_forecast else None)
-        data = open_files(args.obs or (), table)
+        assume = args.obs_assume or (args.assume if self._obs_hold_forecast else None)
+        data = open_files(args.obs or (), table, assume)
         try:
             chosen = select(data, args.obs_select or ())
         except ValueError as error:

@@ -42,14 +42,15 @@ def model_patterns(args: Options) -> dict[str, list[str]]:
 
 def open_files(
     paths: Sequence[str] | Mapping[str, Sequence[str]],
-    table: Sequence[str] | None,
+    table: Sequence[str] | None = None,
+    assume: Sequence[str] | None = None,
     *,
     var: Sequence[str] | None = None,
     member_dim: str | None = None,
 ) -> xr.Dataset:
-    """Open files without dask. `table` holds the values of --table or --obs-table."""
-    options = parse_table_options(table)
-    return open_fields(paths, var=var, member_dim=member_dim, table=options)
+    """Open files without dask. `table` and `assume` hold the words of the flags of those names."""
+    options, stated = parse_table_options(table), dict(w.split("=", 1) for w in assume or ())
+    return open_fields(paths, var=var, member_dim=member_dim, table=options, assume=stated)
 
 
 def source_name(data: xr.Dataset) -> str:
@@ -82,9 +83,9 @@ def dimensions(names: Iterable[str], data: Labelled, flag: str, where: str) -> l
 def input_paths(args: Options) -> list[str]:
     """Every file that the command reads."""
     paths = [path for files in forecast_paths(args).values() for path in files]
-    for patterns in filter(None, (args.obs, args.features)):
+    for patterns in filter(None, (args.obs, args.features, args.further_inputs)):
         paths += resolve_paths(patterns)
-    return paths if args.saved_model is None else [*paths, str(args.saved_model)]
+    return paths
 
 
 def listed(names: Iterable[object]) -> str:

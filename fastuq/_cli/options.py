@@ -51,6 +51,7 @@ class Options(Reporting):
     weights: str | None = None
     select: Words = None
     table: Words = None
+    assume: Words = None
     window: str | None = None
     window_from: Literal["start", "previous"] | None = None
     at_sites: Literal["nearest", "bilinear"] | None = None
@@ -62,6 +63,7 @@ class Options(Reporting):
     obs_var: Words = None
     obs_select: Words = None
     obs_table: Words = None
+    obs_assume: Words = None
     convert_units: bool | None = None
 
     groups: str | None = None
@@ -85,9 +87,9 @@ class Options(Reporting):
         return any(kinds) or any(extras)
 
     @property
-    def saved_model(self) -> Path | None:
-        """The calibration or the fit that the command applies."""
-        return None
+    def further_inputs(self) -> list[str]:
+        """The files that a command's own flags name, such as a saved model."""
+        return []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,31 +186,6 @@ class CalibrateOptions(FittingOptions):
     no_default_features: bool | None
     no_own_mass: bool | None
     step: float | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class PredictCommandOptions(FieldOptions):
-    fit: Path
-    quantiles: Words
-    above: Words
-    below: Words
-    uncertainty: bool
-    members: bool
-    seed: int | None
-    each_refit: bool
-
-    @property
-    def saved_model(self) -> Path:
-        return self.fit
-
-
-@dataclass(frozen=True, kw_only=True)
-class IntervalsOptions(FieldOptions):
-    calibration: Path
-
-    @property
-    def saved_model(self) -> Path:
-        return self.calibration
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ from fastuq._io.formats import file_format
 from fastuq._labels.arguments import as_data
 from fastuq._labels.frame import Frame
 from fastuq._labels.sphere import position_names
+from fastuq._run.date_parts import DATE_PARTS, named_labels
 from fastuq._run.inputs import Operand
 from fastuq._run.job import Resources
 
@@ -90,7 +91,7 @@ def open_forecasts(
 
 def _open_features(args: Options, forecast: xr.Dataset) -> xr.Dataset:
     """The files of --features. Under --at-sites, a grid is taken where the forecast was."""
-    data = opening.open_files(args.features or (), None)
+    data = opening.open_files(args.features or ())
     positions = [data[name] for name in position_names(Frame.of(data)) if name is not None]
     if args.at_sites and len({d for each in positions for d in each.dims}) > 1:
         from fastuq import at_sites
@@ -117,10 +118,12 @@ def _find(
     """A variable, a coordinate or a part of a date, and the --features or forecast that has it."""
     places = [forecast.source] if extra is None else [extra, forecast.source]
     for data in places:
-        try:
+        if name in data.variables:
             return data[name], data
-        except (KeyError, AttributeError):
-            continue
+    if "." in name or name in DATE_PARTS:
+        labels = named_labels(forecast.frame, name, flag)[1]
+        coords = {n: c for n, c in forecast.frame.coords.items() if set(c.dims) <= set(labels.dims)}
+        return xr.DataArray(labels, coords, name=name), forecast.source
     known = opening.listed(dict.fromkeys(key for data in places for key in data.variables))
     raise ValueError(
         f"{flag} {name}: found only {known} in {' and '.join(map(opening.source_name, places))}; "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import xarray as xr
 
 from fastuq._cli.common_grid import on_grid
-from fastuq._cli.distribution_flags import has_levels, named_distribution
+from fastuq._cli.distribution_flags import named_distribution
 from fastuq._cli.opening import source_name
 from fastuq._cli.options import Options
 from fastuq._cli.parser import UsageError
@@ -15,7 +15,9 @@ from fastuq._labels.preparing.regridding import is_finer
 from fastuq._labels.preparing.sites import at_sites
 from fastuq._labels.roles import member_dims
 from fastuq._labels.times import time_names
+from fastuq._scores.forecasts import is_probability
 from fastuq._scores.forecasts.stored import stored_forecasts
+from fastuq._scores.levels import level_dims
 
 
 def prepared(
@@ -48,7 +50,7 @@ def prepared(
 
 def prepared_observations(obs: xr.DataArray, args: Options, units: str | None) -> xr.DataArray:
     """Over --window and, under --convert-units, in `units`."""
-    if window := _window(args):
+    if (window := _window(args)) and not level_dims(obs):
         # A plain series has no start, so there `start` speaks of the forecast alone.
         is_series = time_names(obs)[1:] == (None, None)
         since = None if is_series and args.window_from == "start" else args.window_from
@@ -71,7 +73,7 @@ def _forecast_values(data: xr.Dataset, args: Options) -> set[str]:
     fields = {
         str(name): field
         for name, field in data.data_vars.items()
-        if name not in spared and not has_levels(field)
+        if name not in spared and not level_dims(field) and not is_probability(field)
     }
     if args.class_dim:
         return set()

@@ -37,15 +37,21 @@ _REMEMBERED = (
     ("obs_table",),
     ("convert_units",),
 )
+# These are remembered too, and what is given is added to them, key by key.
+_ADDED_TO = ("assume", "obs_assume")
 
 
 def as_attribute(args: Options, observed: Mapping[str, str]) -> dict[str, str]:
     """The flags of a fit, and the name of the `observed` variable for each forecast variable."""
     flags = {flag: getattr(args, flag) for group in _REMEMBERED for flag in group}
-    flags["member_dim"] = args.member_dim
-    if not args.obs_table and args.table and set(args.obs or ()) & set(args.files):
+    flags |= {flag: getattr(args, flag) for flag in (*_ADDED_TO, "member_dim")}
+    if set(args.obs or ()) & set(args.files):
         # Later observations may come in a table of their own, without the members.
-        flags["obs_table"] = [entry for entry in args.table if not entry.startswith("members=")]
+        table = [entry for entry in args.table or () if not entry.startswith("members=")]
+        flags |= {
+            "obs_table": args.obs_table or table,
+            "obs_assume": args.obs_assume or args.assume,
+        }
     if len(observed) == 1:
         ((flags["forecast_var"], flags["obs_var"]),) = observed.items()
     else:
@@ -67,9 +73,10 @@ def observed_names(flags: Mapping[str, Any], variables: Sequence[Hashable]) -> l
 def recall(args: _Options, flags: Mapping[str, Any]) -> _Options:
     """The options, with those of the fit in place of the flags that were not given."""
     absent = (group for group in _REMEMBERED if not any(getattr(args, flag) for flag in group))
-    return replace(
-        args, **{flag: flags[flag] for group in absent for flag in group if flag in flags}
-    )
+    recalled = {flag: flags[flag] for group in absent for flag in group if flag in flags}
+    for flag in flags.keys() & _ADDED_TO:
+        recalled[flag] = [*flags[flag], *(getattr(args, flag) or ())]
+    return replace(args, **recalled)
 
 
 def attributes(path: Path) -> dict[str, str]:

@@ -14,6 +14,7 @@ import xarray as xr
 from fastuq._base.files import scratch_file
 from fastuq._base.parameters import Context
 from fastuq._cli.forecast_inputs import OpenedForecast
+from fastuq._io.formats import ReadOptions
 from fastuq._io.formats.netcdf import open_netcdf
 from fastuq._io.writing.job_output import JobOutput, RegionFields
 from fastuq._io.writing.means import Averaging
@@ -57,7 +58,7 @@ def centred_unread(
         path, held = files.enter_context(scratch_file(output)), model._arrays()[position]
         dtype = np.result_type(held.dtype, np.float32)
         _write_mean(_sums(model, position, starts, forecast.where), dtype, path, output, resources)
-        mean = open_netcdf(str(path), None)[0].variables["mean"]
+        mean = open_netcdf(str(path), ReadOptions())[0].variables["mean"]
         means.append(mean)
         return with_values(held, derived(np.subtract, [held.variable, mean], dtype), held.coords)
 

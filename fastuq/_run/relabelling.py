@@ -87,7 +87,7 @@ class Relabelled(Generic[_T]):
                 if has_coords and set(c.dims) <= set(dims)
             }
             array = xr.DataArray(values, coords, dims, name, dict(attrs))
-            arrays[key] = array.transpose(*(dim for dim in self.frame.sizes if dim in dims))
+            arrays[key] = array.transpose(*(dim for dim in self.frame.sizes if dim in dims), ...)
         return arrays
 
 

@@ -45,7 +45,12 @@ def add_parser(subparsers: Commands) -> None:
         "is one model",
     )
     add("--lagged", type=flags.count, metavar="N", help="take the last N starts as the models")
-    add("--estimator", choices=("pairwise", "bma"), default="pairwise", help="default pairwise")
+    add(
+        "--estimator",
+        choices=("pairwise", "bma"),
+        default="pairwise",
+        help="compare the models with each other (pairwise, the default), or with their mixture",
+    )
     add(
         "--weights", metavar="W", help="the models' weights: numbers like 2,1, or a variable's name"
     )

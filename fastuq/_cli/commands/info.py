@@ -130,7 +130,7 @@ def _open(paths: list[str], args: Options) -> list[xr.Dataset]:
     from fastuq._cli.opening import open_files
 
     opened = functools.partial(
-        open_files, table=args.table, var=args.var, member_dim=args.member_dim
+        open_files, table=args.table, assume=args.assume, var=args.var, member_dim=args.member_dim
     )
     try:
         return [opened(paths)]

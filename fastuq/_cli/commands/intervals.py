@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastuq._cli import flags
-from fastuq._cli.options import IntervalsOptions
+from fastuq._cli.options import FieldOptions
 from fastuq._cli.parser import Commands, Summary, new_command
 
 if TYPE_CHECKING:
@@ -22,6 +24,15 @@ _EXAMPLES = """
 """
 # For each level: features, cutoffs and the point's share of the fitted model, in float64.
 _SCRATCH_BYTES = 1500
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntervalsOptions(FieldOptions):
+    calibration: Path
+
+    @property
+    def further_inputs(self) -> list[str]:
+        return [str(self.calibration)]
 
 
 def add_parser(subparsers: Commands) -> None:
@@ -49,18 +60,25 @@ def add_parser(subparsers: Commands) -> None:
 
 def run(args: IntervalsOptions) -> Summary:
     from fastuq import conformal
-    from fastuq._cli.applying import apply_saved
+    from fastuq._cli import applying, running
 
-    return apply_saved(
-        args,
-        args.calibration,
-        conformal.load,
-        _predict,
-        title="Conformal prediction regions",
-        scratch_bytes=lambda calibrator: _SCRATCH_BYTES * len(calibrator._alphas),
-    )
+    with running.claimed_output(args) as output:
+        saved = applying.SavedModel(args, output, args.calibration, conformal.load)
+        jobs = [
+            saved.job(
+                each,
+                functools.partial(_predict, each.forecast.name if saved.variables else None),
+                lambda calibrator: _SCRATCH_BYTES * len(calibrator._alphas),
+            )
+            for each in saved.opened
+        ]
+        return saved.write(jobs, "Conformal prediction regions")
 
 
-def _predict(calibrator: Split | EpicScore | Adaptive, **arguments: object) -> xr.Dataset:
+def _predict(
+    prefix: str | None, calibrator: Split | EpicScore | Adaptive, **arguments: object
+) -> xr.Dataset:
+    from fastuq._fitting.datasets import prefixed
+
     predict: Callable[..., xr.Dataset] = calibrator.predict
-    return predict(**arguments)
+    return predict(**arguments) if prefix is None else prefixed(predict(**arguments), prefix)
