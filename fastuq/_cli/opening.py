@@ -90,28 +90,3 @@ def input_paths(args: Options) -> list[str]:
 
 def listed(names: Iterable[object]) -> str:
     return ", ".join(map(str, names))
-
-
-def _files(args):  # type: ignore[no-untyped-def]
-    import importlib
-
-    return importlib.import_module("fastuq._cli.input_files").InputFiles(args)
-
-
-def open_together(args: Options) -> Models:
-    return _files(args).together()
-
-
-def open_each(args: Options) -> Models:
-    return _files(args).each()
-
-
-def open_observations(args: Options) -> xr.Dataset:
-    return _files(args).observations
-
-
-def observed_variables(args: Options, names: Sequence[str]) -> list[xr.DataArray]:
-    import dataclasses
-
-    args = dataclasses.replace(args, convert_units=None)
-    return _files(args).observed(dict.fromkeys(names, xr.DataArray(0)))

@@ -135,24 +135,6 @@ class DecomposeOptions(RuleOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VerifyOptions(Options):
-    output: Path | None
-    overwrite: bool
-    metric: Words
-    over: Words
-    region: Words
-    regions: str | None
-    by: Words
-    case_weights: str | None
-    threshold: Words
-    gamma: float | None
-    reference: str | None
-    confidence: str | None
-    nan_policy: Literal["omit", "propagate", "raise"]
-    merge: Words
-
-
-@dataclass(frozen=True, kw_only=True)
 class FittingOptions(OutputOptions):
     """What `fit` and `calibrate` share."""
 

@@ -134,7 +134,7 @@ def test_refusals(run):
     predict = "predict new.nc --fit fit.nc -o out.nc"
     assert "fit again with --refits" in run.error(f"{predict} --uncertainty")
     assert "levels between 0 and 1" in run.error(f"{predict} --quantiles 90")
-    assert "finite numbers" in run.error(f"{predict} --above wet")
+    assert "no event" in run.error(f"{predict} --above wet")
     run("predict new.nc --fit fit.nc -o plain.nc")
     assert "`predict --uncertainty` writes" in run.error("decompose plain.nc -o parts.nc")
     x.assign_attrs(units="K").to_netcdf("new.nc")

@@ -44,9 +44,8 @@ class PredictOptions(FieldOptions):
     @property
     def further_inputs(self) -> list[str]:
         words = (*(self.event or ()), *(self.above or ()), *(self.below or ()))
-        return [word for word in words if not _thresholds_in(word)] + [str(self.fit)] * bool(
-            self.fit
-        )
+        paths = [word for word in words if not _thresholds_in(word)]
+        return paths if self.fit is None else [*paths, str(self.fit)]
 
 
 def add_parser(subparsers: Commands) -> None:
@@ -192,8 +191,11 @@ def _events(
 
 def _thresholds_in(word: str) -> list[str]:
     """The events of a word such as `1mm,10mm`, or none if it names a file."""
-    parts = word.split(",")
-    return parts if all(map(is_event_text, parts)) and not Path(word).is_file() else []
+    if "://" in word or Path(word).exists():
+        return []
+    if not all(map(is_event_text, word.split(","))):
+        raise UsageError(f"{word!r} is no file, and no event such as 10, 1mm or '<0degC'")
+    return word.split(",")
 
 
 def _levels(args: PredictOptions) -> list[float]:
