@@ -14,7 +14,14 @@ from fastuq._base.arrays import Array
 from fastuq._labels.dropping import with_fixed_positions
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import is_station_dim, lists_cases, role, with_role
-from fastuq._labels.sphere import grid_lines, unit_vectors, wrapped
+from fastuq._labels.sphere import (
+    EARTH_RADIUS_KM,
+    grid_lines,
+    nearest,
+    refuse_bare_radians,
+    unit_vectors,
+    wrapped,
+)
 
 Weights = Literal["area"] | xr.DataArray | ArrayLike | None
 """The `weights` of a mean, as users give them."""
@@ -23,6 +30,7 @@ Weights = Literal["area"] | xr.DataArray | ArrayLike | None
 _SAME_STEP = 1e-3
 # A step this many times longer than both of its neighbours is a hole in the grid, not a cell.
 _HOLE = 4
+_MOST_VORONOI_POINTS = 500_000
 
 
 class AreaWeights(NamedTuple):
@@ -56,6 +64,7 @@ def area_weights(
         if coord.attrs.get("standard_name") == "cell_area" and set(coord.dims) & set(dims):
             return _as_cells(coord.dims, coord.values)
     frame = with_fixed_positions(frame)
+    refuse_bare_radians(frame)
     if _axis(frame, "latitude") is not None:
         return _rectilinear(frame, dims, source)
     for latitude in (frame.coords[name] for name in with_role(frame, "latitude")):
@@ -228,9 +237,40 @@ def _ring_areas(lat: Array, lon: Array) -> Array | None:
     multiples = gaps / spacing[ring_of_gap]
     if np.mean(np.abs(multiples - np.round(multiples)) < 0.02) < 0.9:
         return None
-    known = np.isfinite(spacing)
+    if coarse_step := _coarser_step(rings):
+        return _voronoi_areas(lat, lon, coarse_step)
+    # A ring of a few islands does not show its spacing, which is then that of its neighbours.
+    shown = np.bincount(ring_of_gap[multiples < 1.02], minlength=rings.size)
+    known = shown >= min(2, shown.max())
     spacing = np.interp(rings, rings[known], spacing[known])
     bands = _band_areas(rings, None)
     if bands is None:
         bands = np.maximum(np.cos(np.deg2rad(rings)), 0)
     return (bands * spacing)[ring] * shares
+
+
+def _coarser_step(rings: Array) -> float | None:
+    """The degrees between the rings of a grid that has a finer part. None for any other grid.
+
+    Rings that a mask has taken out leave longer steps too, but not one length again and again.
+    """
+    steps = np.diff(rings)
+    longer, counts = np.unique(steps[steps > 1.4 * steps.min()].round(3), return_counts=True)
+    usual = longer[(counts > 2) & (longer * counts > steps.sum() / 10)]
+    return float(usual.max()) if usual.size else None
+
+
+def _voronoi_areas(lat: Array, lon: Array, step: float) -> Array:
+    """The area that lies nearest to each point of a global grid, shared by those at one place."""
+    from scipy.spatial import SphericalVoronoi
+
+    points, index = np.unique(unit_vectors(lat, lon).round(7) + 0.0, axis=0, return_inverse=True)
+    if len(points) <= _MOST_VORONOI_POINTS:
+        cells = SphericalVoronoi(points / np.linalg.norm(points, axis=1)[:, None], threshold=1e-6)
+        if nearest(cells.vertices, points)[1].max() < 2 * EARTH_RADIUS_KM * np.deg2rad(step):
+            return np.asarray((cells.calculate_areas() / np.bincount(index))[index])
+    raise ValueError(
+        "the points are closer together in one part of the grid, and the areas of such cells are "
+        f"worked out only for a whole globe of up to {_MOST_VORONOI_POINTS:,} points; add them as "
+        "a coordinate with the standard_name cell_area"
+    )

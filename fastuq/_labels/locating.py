@@ -39,7 +39,7 @@ def locate(
 
     Real numbers match within a thousandth of the grid step or float32's rounding, and modulo 360
     if `periodic`. Dates match across calendars, and leads and levels across units. With
-    `digits`, or for CF's station identifiers, the text "03005" matches the number 3005.
+    `digits`, or for CF's station identifiers, the text "03005" matches 3005 and "3005".
     """
     if identical(wanted, offered):
         return np.arange(wanted.size).reshape(wanted.shape)
@@ -105,15 +105,28 @@ def _comparable(wanted: xr.Variable, offered: xr.Variable, digits: bool) -> tupl
         if all(any(symbol(units) in scale for scale in LEVEL_SCALES) for units in (one, other)):
             raise TypeError(f"one side is in {one!r}, and the other in {other!r}")
     keys, table = _text_decoded(wanted.values), _text_decoded(offered.values)
+    digits = digits or "cf_role" in wanted.attrs or "cf_role" in offered.attrs
+    if digits and isinstance(keys.flat[0], str) and isinstance(table.flat[0], str):
+        bare = _without_zeros(keys), _without_zeros(table)
+        if all(
+            len(set(a.flat)) == len(set(b.flat)) for a, b in zip(bare, (keys, table), strict=True)
+        ):
+            return bare
     for text, numbers in ((keys, table), (table, keys)):
         if isinstance(text.flat[0], str) and numbers.dtype.kind in "iuf":
-            if digits or "cf_role" in wanted.attrs or "cf_role" in offered.attrs:
+            if digits:
                 read = pd.to_numeric(text.ravel().astype(object), errors="coerce")
                 if not pd.isna(read).all():
                     read = read.reshape(text.shape)
                     return (read, table) if text is keys else (keys, read)
             raise TypeError("one side holds text, and the other numbers")
     return keys, table
+
+
+def _without_zeros(texts: Array) -> Array:
+    """Identifiers as a spreadsheet saves them: "433" for "00433"."""
+    texts = texts.astype(str)
+    return np.where(np.char.isdecimal(texts), np.char.lstrip(texts, "0"), texts)
 
 
 def _text_decoded(values: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,46 @@ def in_degrees(position: xr.Variable) -> xr.Variable:
     return xr.Variable(
         position.dims, np.degrees(position.values), position.attrs | {"units": "deg"}
     )
+
+
+def cover_the_globe_as_radians(latitudes: Array, longitudes: Array) -> bool:
+    """Whether positions span nearly all of ±π/2 and of 2π, and no more."""
+    north, east = (angles[np.isfinite(angles)] for angles in (latitudes, longitudes))
+    if not (north.size and east.size) or abs(north).max() > 1.571 or abs(east).max() > 6.284:
+        return False
+    return bool(np.ptp(north) > 0.8 * np.pi and 1.6 * np.pi < np.ptp(east) < 6.284)
+
+
+def refuse_bare_radians(frame: Frame) -> None:
+    """Positions without units are taken for degrees, unless they are plainly radians."""
+    names = [name for name in position_names(frame) if name is not None]
+    bare = [frame.coords[name].values for name in names if not units_of(frame.coords[name])]
+    if len(bare) == 2 and cover_the_globe_as_radians(*bare):
+        raise ValueError(
+            f"{names[0]!r} and {names[1]!r} have no units, and would just cover the globe if they "
+            "were radians; give both the attribute units, 'radians' or 'degrees'"
+        )
+
+
+def last_positions(frame: Frame, cases: Collection[Hashable]) -> dict[Hashable, xr.Variable]:
+    """By name, each site's last latitude and longitude along `cases`, if they are stated there.
+
+    A station's position gets corrected now and then. A site that travels, such as a ship, is NaN.
+    """
+    coords = {n: in_degrees(frame.coords[n]) for n in position_names(frame) if n is not None}
+    sizes = {dim: size for coord in coords.values() for dim, size in coord.sizes.items()}
+    along = {dim: size for dim, size in sizes.items() if dim in cases}
+    if len(coords) < 2 or not along or 0 in sizes.values():
+        return {}
+    sites = {dim: size for dim, size in sizes.items() if dim not in along}
+    spread = [coord.to_base_variable().set_dims(along | sites) for coord in coords.values()]
+    track = np.stack([each.values.reshape(-1, *sites.values())[::-1] for each in spread])
+    last = np.take_along_axis(track, np.isfinite(track).all(axis=0).argmax(axis=0)[None, None], 1)
+    travels = (distance_km(unit_vectors(*track), unit_vectors(*last)) > FAR_KM).any(axis=0)
+    return {
+        name: xr.Variable(tuple(sites), np.where(travels, np.nan, values[0]), coord.attrs)
+        for (name, coord), values in zip(coords.items(), last, strict=True)
+    }
 
 
 def wrapped(longitudes: Array) -> Array:

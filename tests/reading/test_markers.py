@@ -47,14 +47,18 @@ def test_integers(name, scale, tmp_path):
     np.testing.assert_allclose(found, values * [1, np.nan, 1])
 
 
-@pytest.mark.filterwarnings("ignore:.*is read as a number")
 @pytest.mark.parametrize(("attrs", "kept"), [case for case in CASES if len(case[0]) < 2])
 @pytest.mark.parametrize("in_header", [False, True])
 def test_tables(attrs, kept, in_header, tmp_path):
     title = f"v ({attrs['units']})" if attrs and in_header else "v"
     dates = pd.date_range("2020-01-01", periods=len(NUMBERS))
     pd.DataFrame({"date": dates, title: NUMBERS}).to_csv(tmp_path / "a.csv", index=False)
-    found = fq.open_forecast(tmp_path / "a.csv", table={} if in_header else attrs).v
+    table = {} if in_header else dict(attrs)
+    if doubtful := sorted({-999, -9999, 9999} & {*kept}):
+        with pytest.raises(ValueError, match="if that marks a missing value"):
+            fq.open_forecast(tmp_path / "a.csv", table=table).load()
+        table["missing"], kept = doubtful, [each for each in kept if each not in doubtful]
+    found = fq.open_forecast(tmp_path / "a.csv", table=table).v
     np.testing.assert_array_equal(found, np.where(np.isin(NUMBERS, kept), NUMBERS, np.nan))
 
 

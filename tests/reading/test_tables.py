@@ -72,7 +72,22 @@ SAVED = {
     "title": ("Gauges, 2024\n\n" + CLEAN, {"skip_rows": 1}),
     "decimal commas": (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
     "marker": (CLEAN.replace(",\n", ",-9999.0\n"), {"missing": -9999}),
-    "padded with NUL": (CLEAN.replace("00433", "00433\0", 1), {}),
+    "old Mac": (CLEAN.replace("\n", "\r"), {}),
+    "no last line break": (CLEAN.rstrip(), {}),
+    "a comma after the header": (CLEAN.replace("m2", "m2,"), {}),
+    "commas after the rows": (CLEAN.replace("5\n", "5,,\n"), {}),
+    "full blank rows": (CLEAN.replace("\n", "\n,, ,,,,\n"), {}),
+    "remarks over two lines": (
+        each_line(lambda line: f'{line},"a, b\nc"' if line[0] == "2" else line + ",note"),
+        {},
+    ),
+    "seconds since 1970": (dated("1705104000", "1706832000"), {}),
+    "twelve-hour clock": (dated("1/13/2024 12:00 AM", "2/2/2024 12:00 AM"), {}),
+    "end of the day": (dated("2024-01-12 24:00", "2024-02-01T24:00:00"), {}),
+    "end of the day, day first": (
+        dated("12.01.2024 24:00", "01.02.2024 24:00"),
+        {"date_format": "%d.%m.%Y %H:%M"},
+    ),
     "true minus": (CLEAN.replace(",-", ",−"), {}),
     "digits": (dated("20240113", "20240202"), {}),
     "digits with hours": (dated("2024011300", "2024020200"), {}),
@@ -130,6 +145,21 @@ REFUSED = {
     "'date' and 'target_date' could each be": "date,target_date,v\n20240101,20240102,1\n",
     "'date' and 'hour' give different times": "date,hour,v\n2024-01-01T06:00,7,1\n",
     "'152.5' in 'lat', which is no latitude": CLEAN.replace("52.5", "152.5"),
+    "line 3 has fewer cells": CLEAN.replace("-1.5,0.5,", "0.5,"),
+    "line 4 has fewer cells": CLEAN[:-8],
+    "line 5 has fewer cells": 'date,note,v\n20240101,"a\nb",1\n\n20240102,"c,d"\n',
+    "line 2 holds NUL": CLEAN.replace("2.25", "2\00025"),
+    "line 1 holds NUL.*utf-16-le": CLEAN.encode("utf-16-le"),
+    "on line 3 a quotation mark.*ditto": 'date,v,note\n20240101,1,\n20240102,2,"\n20240103,3,"\n',
+    "on line 2 a quotation mark.*ditto": 'date,note,v\n20240102,",2\n20240103,",3\n',
+    "'99' in 'hour', which is no time of day": "year,month,day,hour,v\n2024,1,2,99,1\n",
+    "'2430' in 'hour'": "date,hour,v\n2024-01-02,2430,1\n",
+    "'101' in 'day'.*from 1 to 31": "year,month,day,v\n2024,1,101,1\n",
+    "'75' in 'minute'": "date,hour,minute,v\n2024-01-02,6,75,1\n",
+    "line 3 has '202401016'": "date,v\n1705104000,1\n202401016,2\n",
+    "'-105' in 'lon', though that is in degrees_west": "lat,lon (degrees_west),v\n5,-105,1\n",
+    "line 3 has 'K' in 'unit'": "station,t,td,unit\na,1,0,degC\nb,274,273,K\n",
+    "line 3 has 'K' in 't_units'": "station,t,rain,t_units\na,1,0,degC\nb,274,3,K\n",
     "members are both": "date,member,m1,m2\n2024-01-01,0,1,2\n",
 }
 
@@ -161,9 +191,200 @@ def test_a_bad_cell_blocks_only_its_own_column(tmp_path):
         data.m.load()
 
 
-def test_a_likely_marker_of_missing_values_gets_a_warning(opened):
-    with pytest.warns(RuntimeWarning, match=r"'obs' holds -32768.*'missing'"):
-        opened(CLEAN.replace("3.5", "-32768"))
+DAY = "2024-01-02"
+SIX = {"time": dates("2024-01-02T06")}
+ONE = {"v": [1]}
+CURES = [
+    (
+        f"date,v\n{DAY},-999\n",
+        r"line 2 has -999 in 'v'.*'missing': -999",
+        {"missing": -999},
+        {"v": [NAN]},
+    ),
+    (f"date,v\n{DAY},-999\n", "'missing': 'none'", {"missing": "none"}, {"v": [-999]}),
+    (f"date,v (K)\n{DAY},-32768\n", "'missing': -32768", {"missing": -32768}, {"v": [NAN]}),
+    ("site,v\na,M\nb,1\n", "'missing': 'M'", {"missing": "M"}, {"v": [NAN, 1]}),
+    (f"date;v\n{DAY};1,5\n", "'decimal': ','", {"decimal": ","}, {"v": [1.5]}),
+    (f"Rain\ndate,v\n{DAY},1\n", "'skip_rows': 1", {"skip_rows": 1}, ONE),
+    (f"date v\n{DAY} 1\n", "option separator", {"separator": "space"}, ONE),
+    (f"date,v\n{DAY},1\n".encode("utf-16-le"), "'utf-16-le'", {"encoding": "utf-16-le"}, ONE),
+    ("site,v\nKöln,1\n".encode("cp1252"), "'cp1252'", {"encoding": "cp1252"}, {"site": ["Köln"]}),
+    ("time,v\n02/01/2024,1\n", "'%d/%m/%Y'", {"date_format": "%d/%m/%Y"}, {"time": dates(DAY)}),
+    (
+        "time,v\n1704110400,1\n",
+        "a date or seconds.*'%s'",
+        {"date_format": "%s"},
+        {"time": dates("2024-01-01T12")},
+    ),
+    (f"date,Zeit,v\n{DAY},06:00,1\n", "'date,Zeit'", {"time": "date,Zeit"}, SIX),
+    (f"date,dawn,v\n{DAY},06:00,1\n", "or without", {"time": "date"}, {"date": dates(DAY)}),
+    (f"Tag,time,v\n{DAY},06:00,1\n", "'DATE,time'", {"time": "Tag,time"}, SIX),
+    (f"date,time_cet,v\n{DAY},7:00,1\n", "CET.*'time_zone'", {"time_zone": "Europe/Berlin"}, SIX),
+    (f"time,hour,v\n{DAY}T06,7,1\n", "'time': 'time'", {"time": "time"}, SIX),
+    (f"date,end,v\n2024-01-01,{DAY},1\n", "'time': 'end'", {"time": "end"}, {"end": dates(DAY)}),
+    (
+        f"date,lead,v\n{DAY},6h,1\n",
+        "'start': 'date'",
+        {"start": "date"},
+        {"lead": np.array([6], "m8[h]")},
+    ),
+    (
+        f"start,lead,v\n{DAY},6,1\n",
+        "'hours'",
+        {"lead_units": "hours"},
+        {"lead": np.array([6], "m8[h]")},
+    ),
+    (f"date,k,v\n{DAY},a,1\n{DAY},b,2\n", "'dims': 'k'", {"dims": "k"}, {"v": [[1, 2]]}),
+    (f"date,member,m1,m2\n{DAY},0,1,2\n", "'m1,m2'", {"variables": "m1,m2"}, {"m2": [[2]]}),
+    ("site,lat,v\na,-999,1\nb,5,2\n", "'missing': '-999'", {"missing": -999}, {"lat": [NAN, 5]}),
+]
+
+
+@pytest.mark.parametrize(("text", "error", "cure", "expected"), CURES)
+def test_each_cure_works(opened, text, error, cure, expected):
+    with pytest.raises(ValueError, match=error):
+        opened(text)
+    found = opened(text, **cure)
+    for name, values in expected.items():
+        np.testing.assert_array_equal(found[name], values)
+
+
+def test_9999_among_larger_values_is_one_of_them(opened):
+    assert opened("site,z\na,9990\nb,9999\nc,10020\n").z.values.tolist() == [9990, 9999, 10020]
+    with pytest.raises(ValueError, match="line 3 has 9999"):
+        opened("site,z\na,10\nb,9999\n")
+
+
+def test_rows_are_whole_and_counted_across_blocks(opened, monkeypatch):
+    text = "site,note,v,w\n" + "".join(f'{n},"a\r\n{n}x",{n},0\r\n\r\n' for n in range(9))
+    for size in (1, 7, 30):
+        monkeypatch.setattr(parsing, "_BLOCK_CHARACTERS", size)
+        assert opened(text, f"{size}.csv").v.values.tolist() == list(range(9))
+        with pytest.raises(ValueError, match="line 29 has 'x'"):
+            opened(text + "9,,x,0\n", f"{size}b.csv")
+
+
+def test_a_table_in_use_is_parsed_once_unless_it_has_changed(tmp_path, monkeypatch):
+    (path := tmp_path / "t.csv").write_text(CLEAN)
+    first = fq.open_forecast(path, table={"members": "m2,m1"})
+    with monkeypatch.context() as patch:
+        patch.delattr(pd, "read_csv")
+        assert_clean(fq.open_forecast(path))
+    path.write_text(CLEAN.replace("3.5", "3.75"))
+    assert (fq.open_forecast(path).obs[0, 0], first.obs[0, 0]) == (3.75, 3.5)
+
+
+def test_labels_that_make_too_many_points_are_refused(opened):
+    times = np.datetime64("2024-01-01T00:00") + np.arange(8000)
+    rows = "".join(f"{time},ship{n},{n / 100},1\n" for n, time in enumerate(times))
+    with pytest.raises(ValueError, match=r"8,000 rows make 64,000,000 points.*limit is 50,000,000"):
+        opened("time,station,lat,v\n" + rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ("year,month,day,hour", ["2024,1,2,0600"], ["06:00"]),
+        ("year,month,day,hour,minute", ["2024,1,2,6.0,30"], ["06:30"]),
+        (
+            "date,hour",
+            ["20240102,15", "20240102,100", "20240101,2400"],
+            ["00:00", "00:15", "01:00"],
+        ),
+        ("date,time", ["20240102,3000", "20240102,120000"], ["00:30", "12:00"]),
+        ("date,time_utc", ["2024-01-02,06:00"], ["06:00"]),
+        ("Date,Time local,Time UTC", ["2024-01-02,07:00,06:00"], ["06:00"]),
+        ("date,hour,minute", ["2024-01-02,6,30"], ["06:30"]),
+        ("date,time,minute", ["2024-01-02,06:30,30"], ["06:30"]),
+        ("date,hhmm", ["2024-01-02,630"], ["06:30"]),
+        ("date,time", ["20240102,12:10 AM", "20240102,12:00 pm"], ["00:10", "12:00"]),
+        ("time", ["2024-01-02 6:30:00 PM"], ["18:30"]),
+        ("time", ["Jan 2 2024 6PM"], ["18:00"]),
+        ("time", ["2024-01-02T00:24", "2024-01-01T24:00"], ["00:00", "00:24"]),
+        ("unixtime", ["1704175200.0"], ["06:00"]),
+    ],
+)
+def test_times_of_day(opened, header, cells, expected):
+    found = opened(f"{header},v\n" + "".join(f"{each},1\n" for each in cells)).v
+    np.testing.assert_array_equal(found[found.dims[0]], dates(*(f"{DAY}T{t}" for t in expected)))
+
+
+def test_positions_in_other_units(opened):
+    found = opened("site,lat (degrees_south),lon (degrees_west),v\na,30,105,1\n")
+    assert (found.lat.item(), found.lon.item()) == (-30, 255)
+    text = "site,lat,lon,v\na,-1.5,0,1\nb,1.5,6,2\n"
+    with pytest.raises(ValueError, match=r"lat \(radians\)"):
+        opened(text)
+    found = opened(text.replace("lat,lon", "lat (radians),lon (radians)"))
+    np.testing.assert_allclose(found.lon, np.degrees([0, 6]))
+
+
+@pytest.mark.parametrize("column", ["member", "quantile", "model"])
+@pytest.mark.parametrize("name", ["obs", "measured"])
+def test_a_long_table_holds_a_repeated_column_once(opened, column, name):
+    rows = [f"2024-01-0{day},{k},{day + k},0,{day}" for day in (1, 2) for k in (0.1, 0.5, 0.9)]
+    text = "\n".join([f"date,{column},fc,dry,{name}", *rows])
+    with pytest.raises(ValueError, match=r"line 7 has 'M'.*'missing': 'M'"):
+        opened(text[:-1] + "M")
+    for data in (opened(text), opened(text[:-1] + "M", missing="M")):
+        assert data.fc.dims == data.dry.dims == ("date", column)
+        assert data[name].values.tolist() == [1, 2]
+    assert opened(text[:-1] + "7")[name].dims == ("date", column)
+
+
+def test_a_column_keeps_its_times_places_and_levels_though_it_is_constant(opened):
+    rows = [f"2024-01-0{d},{s},{z},{d + z},0" for d in (1, 2) for s in "ab" for z in (500, 850)]
+    found = opened("\n".join(["date,station,level,fc,obs", *rows]))
+    assert found.obs.dims == found.fc.dims == ("date", "station", "level")
+
+
+def test_classes_of_rows_are_kept_and_remarks_are_not(opened):
+    rows = [
+        f"2024-01-{d},{s},{'xy'[d > 15 and s == 'a']},n{d}{s}.,1"
+        for d in range(10, 20)
+        for s in "ab"
+    ]
+    found = opened("\n".join(["date,station,type,note,v", *rows]).replace(",n1", ",note "))
+    assert "note" not in found.variables
+    assert found.type.sel(date="2024-01-19").values.tolist() == ["y", "x"]
+
+
+def test_identifiers_that_a_spreadsheet_took_for_numbers_still_match(opened):
+    forecast = opened("station,m1,m2\n00433,1,1\n01048,2,2\n", "f.csv").m
+    obs = opened("station,v\n1048,2\n433,1\n").v
+    assert fq.score(fq.Samples(forecast), obs).values.tolist() == [0, 0]
+    apart = opened("station,v\n433,9\n00433,1\n01048,2\n", "both.csv").v
+    assert fq.score(fq.Samples(forecast), apart).values.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "i1", "bool"])
+def test_numbers_are_written_as_pandas_writes_them(tmp_path, dtype):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=4000) * 10.0 ** rng.integers(-7, 18, 4000)
+    if dtype[0] == "f":
+        values = np.r_[values, values.round(2), 10.0 ** np.r_[-9:20], 0, -0.0, NAN, np.inf, -np.inf]
+    values = values.astype(dtype if dtype[0] == "f" else "i8").astype(dtype)
+    data = xr.Dataset({"v": ("x", values)}, {"x": np.arange(values.size)})
+    write_table(data, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == data.to_dataframe().to_csv()
+
+
+def test_a_line_break_in_a_label_stays_in_its_cell(tmp_path):
+    names = ["a\r=1+1", "b\nc", "\r=2"]
+    write_table(xr.Dataset({"v": ("station", [1, 2, 3])}, {"station": names}), tmp_path / "o.csv")
+    with (tmp_path / "o.csv").open(newline="") as file:
+        assert list(csv.reader(file))[1:] == [[names[0], "1"], [names[1], "2"], ["'\r=2", "3"]]
+    assert fq.open_forecast(tmp_path / "o.csv").station.values.tolist() == names
+
+
+def test_the_dates_that_a_fit_has_seen_are_written_and_read_back(tmp_path):
+    runs = {"fitted_cases": "2024-01-01T00:00:00/2024-01-02T00:00:00"}
+    coords = {"time": pd.date_range("2024", periods=3), "station": ["a", "b"]}
+    write_table(
+        xr.DataArray(np.ones((3, 2)), coords, attrs=runs).to_dataset(name="v"), tmp_path / "o.csv"
+    )
+    found = fq.open_forecast(tmp_path / "o.csv")
+    assert (found.v.attrs, set(found.variables)) == (runs, {"v", *coords})
 
 
 @pytest.mark.parametrize(
@@ -259,14 +480,10 @@ def test_a_column_can_be_declared_a_variable(opened):
 
 
 @pytest.mark.parametrize("first", ["12:00 AM", "1:00 AM", "12:00 PM", "01:00 PM"])
-def test_a_twelve_hour_clock_is_read_rightly_or_refused(opened, first):
-    try:
-        data = opened(f"time,v\n1/13/2024 {first},1\n1/14/2024 12:00 AM,2\n1/14/2024 3:00 PM,3\n")
-    except ValueError as error:
-        assert "date" in str(error)
-    else:
-        hour = {"12:00 AM": 0, "1:00 AM": 1, "12:00 PM": 12, "01:00 PM": 13}[first]
-        assert data.time.dt.hour.values.tolist() == [hour, 0, 15]
+def test_a_twelve_hour_clock(opened, first):
+    data = opened(f"time,v\n1/13/2024 {first},1\n1/14/2024 12:00 AM,2\n1/14/2024 3:00 PM,3\n")
+    hour = {"12:00 AM": 0, "1:00 AM": 1, "12:00 PM": 12, "01:00 PM": 13}[first]
+    assert data.time.dt.hour.values.tolist() == [hour, 0, 15]
 
 
 def test_units_and_windows_are_held_against_the_forecast(opened):
@@ -289,7 +506,7 @@ def test_daily_tables_whose_stations_come_and_go(tmp_path):
 
 def test_a_table_beyond_the_memory_bound_reads_any_slice(tmp_path, monkeypatch):
     monkeypatch.setattr(number_store, "_MEMORY_BYTES", 500)
-    monkeypatch.setattr(parsing, "_BLOCK_CELLS", 100)
+    monkeypatch.setattr(parsing, "_BLOCK_CHARACTERS", 300)
     rng = np.random.default_rng(0)
     coords = {"time": pd.date_range("2024", periods=9), "site": list("abcde"), "member": [0, 1]}
     whole = xr.DataArray(rng.integers(0, 99, (9, 5, 2)) / 4, coords, name="v")
@@ -395,6 +612,8 @@ def test_a_column_of_time_zones_is_not_passed_over(opened, column, zone):
 
 def test_rows_in_different_units(opened):
     text = "date,value,units\n2024-01-01,1,degC\n2024-01-02,35.6,degF\n"
-    with pytest.warns(RuntimeWarning, match="degC and degF"):
+    with pytest.raises(ValueError, match=r"line 3 has 'degF'.*earlier rows are in degC"):
         opened(text)
     assert opened(text.replace("degF", "degree_Celsius")).value.attrs["units"] == "degC"
+    by_parameter = "date,what,value,units\n2024-01-01,t,1,K\n2024-01-01,p,2,Pa\n"
+    assert opened(by_parameter, dims="what").sel(what="p").units == "Pa"

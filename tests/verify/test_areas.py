@@ -122,3 +122,48 @@ def test_positions_in_radians_and_those_that_each_time_repeats():
     found, _ = weights_of({"lat": (dims, north), "lon": (dims, east)})
     cosine = np.cos(np.radians(north[0]))
     np.testing.assert_allclose(found, cosine / cosine.sum(), rtol=1e-3)
+
+
+def listed(*grids):
+    pairs = {(y, x) for lat, lon in grids for y in lat.tolist() for x in lon.tolist()}
+    lat, lon = np.array(sorted(pairs), float).T
+    return lat, lon, {"lat": ("values", lat), "lon": ("values", lon)}
+
+
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_a_globe_with_a_finer_box_in_it(shift):
+    globe, box = (np.r_[-90:91:5], np.r_[0:360:5]), (np.r_[30:61] + shift, np.r_[0:31] + shift)
+    lat, lon, coords = listed(globe, box)
+    weights, method = weights_of(coords)
+    assert method == "cell area"
+    for (south, north), (west, east) in [
+        ((35.5 + shift, 53.5 + shift), (5.5 + shift, 23.5 + shift)),
+        ((27.5, 62.5), (97.5, 202.5)),
+        ((72.5, 91), (-1, 359)),
+    ]:
+        inside = (lat > south) & (lat < north) & (lon > west) & (lon < east)
+        exact = (sine(min(north, 90)) - sine(south)) / 2 * (east - west) / 360
+        assert float(weights[inside].sum()) == pytest.approx(exact, rel=0.01)
+
+
+def test_a_region_with_a_finer_box_needs_its_areas():
+    lat, _, coords = listed((np.r_[0:61:5], np.r_[0:61:5]), (np.r_[30:41], np.r_[30:41]))
+    with pytest.raises(ValueError, match="standard_name cell_area"):
+        weights_of(coords)
+    weights, _ = weights_of(coords | {"area": ("values", lat + 1, {"standard_name": "cell_area"})})
+    np.testing.assert_allclose(weights, (lat + 1) / (lat + 1).sum())
+
+
+def test_islands_weigh_as_much_as_other_points_of_a_masked_grid():
+    lat, _, coords = listed((np.r_[0:20], np.r_[0:20]), (np.r_[20:22], np.r_[5, 105]))
+    cosine = np.cos(np.deg2rad(lat))
+    np.testing.assert_allclose(weights_of(coords)[0], cosine / cosine.sum())
+
+
+def test_a_globe_in_radians_has_to_say_so():
+    lat, lon = np.radians([-80, 0, 80]), np.radians(np.r_[0:360:30])
+    with pytest.raises(ValueError, match=r"no units.*'radians'"):
+        weights_of({"lat": lat, "lon": lon})
+    units = {"units": "radians"}
+    found, _ = weights_of({"lat": ("lat", lat, units), "lon": ("lon", lon, units)})
+    np.testing.assert_allclose(found, np.cos(lat) / np.cos(lat).sum())

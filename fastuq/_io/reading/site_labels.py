@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._base.messages import warn
 from fastuq._io.reading.pieces import Coords, Piece, same_values
 from fastuq._labels.keys import identifies_entries, is_running_index
 from fastuq._labels.roles import GEOGRAPHIC_ROLES, GRID_ROLES, TIME_ROLES, VERTICAL_ROLES
@@ -41,12 +40,12 @@ def identify_sites(pieces: list[Piece]) -> list[Piece]:
             if identified := _by_identifier(pieces, dim) or _by_position(pieces, dim):
                 pieces = identified
             elif pieces[0].role(dim) not in ("member", *TIME_ROLES):
-                _doubt_order(pieces, dim)
+                _check_order(pieces, dim)
     return pieces
 
 
-def _doubt_order(pieces: list[Piece], dim: Hashable) -> None:
-    """Warn if files that are joined in the order of `dim` have a label in different orders."""
+def _check_order(pieces: list[Piece], dim: Hashable) -> None:
+    """Raise if files that are joined in the order of `dim` have a label in different orders."""
     first = pieces[0]
     for name, coord in first.coords.items():
         kind = first.role(name)
@@ -59,12 +58,11 @@ def _doubt_order(pieces: list[Piece], dim: Hashable) -> None:
             differ = coord.values != other.values
             moved = pd.Index(other.values[differ]).isin(coord.values[differ])
             if moved.all() or (moved.any() and identifies_entries(name, coord)):
-                warn(
+                raise ValueError(
                     f"{first.path} and {piece.path} are joined in the order of {dim!r}, but have "
                     f"{name!r} in different orders; make that the labels of its dimension, or give "
                     "it the attribute cf_role='timeseries_id'"
                 )
-                return
 
 
 def _is_numbered(piece: Piece, dim: Hashable) -> bool:

@@ -14,7 +14,14 @@ _WITH_UNITS = re.compile(r"(.*\S)\s*(?:\((.+)\)|\[(.+)\])")
 _NUMBERED = re.compile(r"(.*\D|)(\d{1,6})")
 # Words that, followed by 1, 2, 3 and so on, number members and not days, layers or stations.
 _MEMBER_WORDS = ("", "m", "p", "e", "f", "fc", "forc", "fcst", "forecast", "pf", "gep", "sim")
-_DATE_PARTS = ("year", "month", "day", "hour", "minute")
+ZONE_IN_NAME = re.compile(
+    r"(?:^|_)(utc|gmt|z$|local|lst|[cew]es?t|mes?z|[bij]st|[ecmp][sd]t|ae[sd]t)(?:_|$)"
+)
+"""Finds the time zone in the `word` of a column such as `time_utc`."""
+_TIME_SYNONYMS = {"hr": "hour", "hh": "hour", "hhmm": "hour", "time_of_day": "hour"}
+_TIME_SYNONYMS |= {"": "time", "unixtime": "timestamp", "unix_time": "timestamp"}
+FITTED_CASE = "fitted_case"
+"""The column of a prediction that has 1 on the dates which its fit has seen."""
 _SITE_FACTS = ("elevation", "elev", "alt", "altitude", "station_height", "station_altitude")
 # These name a dimension in some tables, fastuq's own among them, and a variable in others.
 _POSSIBLE_DIMS = (
@@ -84,6 +91,12 @@ def word(name: str) -> str:
     return re.sub(r"[\s.-]+", "_", name.lower())
 
 
+def time_word(name: str) -> str:
+    """The `word` of a column of times, less its zone: `time` for "Time UTC"."""
+    key = ZONE_IN_NAME.sub("", word(name))
+    return _TIME_SYNONYMS.get(key, key) if key or word(name) == "utc" else word(name)
+
+
 def classify(
     path: str, header: Sequence[str], options: TableOptions, member_dim: str | None
 ) -> TableColumns:
@@ -147,7 +160,9 @@ def _named_columns(path: str, header: Sequence[str]) -> TableColumns:
 
 def _find_times(columns: TableColumns, free: list[str]) -> None:
     """The columns of start and valid time that no option names."""
-    words = {word(name): name for name in free}
+    # Of two columns for one time, that in UTC is taken, and else the one that names no zone.
+    ranked = sorted(free, key=lambda name: ("utc" in word(name), time_word(name) == word(name)))
+    words = {time_word(name): name for name in (*free, *ranked)}
     times, starts = (_with_role(words, kind) for kind in ("time", "start"))
     if not columns.time and len(times) == 2:
         valid = [key for key in times if key in VALID_TIME_NAMES]
@@ -166,7 +181,8 @@ def _find_times(columns: TableColumns, free: list[str]) -> None:
     if times and not columns.time:
         columns.time = _with_clock(words, times[0], is_lone)
     elif not (columns.time or columns.start) and {"year", "month"} <= words.keys():
-        columns.time = [words[part] for part in _DATE_PARTS if part in words]
+        parts = ("year", "month", "day", "hour", "minute", "second")
+        columns.time = [words[part] for part in parts if part in words]
 
 
 def _with_role(words: dict[str, str], kind: str) -> list[str]:
@@ -179,8 +195,11 @@ def _with_clock(words: dict[str, str], key: str, is_lone: bool) -> list[str]:
     """A column of dates, and that of their times of day if there is one: `init_hour`, say."""
     stem = key.removesuffix("date").removesuffix("time")
     clocks = [f"{stem}time"] * key.endswith("date") + [f"{stem}hour", f"{stem}_hour"]
-    clocks += ["hour"] * is_lone
-    return [words[key], *[words[clock] for clock in clocks if clock in words][:1]]
+    clock = next((each for each in clocks + ["hour"] * is_lone if each in words), None)
+    if clock is None:
+        return [words[key]]
+    stem = clock.removesuffix("hour").removesuffix("time")
+    return [words[each] for each in (key, clock, f"{stem}minute", f"{stem}second") if each in words]
 
 
 def _find_labels(columns: TableColumns, free: list[str]) -> None:
@@ -192,7 +211,7 @@ def _find_labels(columns: TableColumns, free: list[str]) -> None:
         kind = role(key.removesuffix("_h"))
         if key == "window" or key.endswith("_window"):
             columns.windows.append(name)
-        elif key in _SITE_FACTS or key.endswith("_elevation"):
+        elif key in (*_SITE_FACTS, FITTED_CASE) or key.endswith("_elevation"):
             columns.facts.append(name)
         elif key in _POSSIBLE_DIMS or kind in (*VERTICAL_ROLES, "x", "y"):
             columns.possible_dims.append(name)

@@ -1,23 +1,29 @@
 """Find the dimensions of a table: the labels that tell its rows apart."""
 
+import math
 import re
 
 import numpy as np
 
-from fastuq._io.tables.columns import word
+from fastuq._io.tables.columns import time_word, word
 from fastuq._io.tables.layout import ROLE_ATTRIBUTES, SITES, Layout, RowLabels
 from fastuq._io.tables.parsing import Table, as_numbers, no_number, title_advice
 from fastuq._io.tables.table_options import TableError, option
 from fastuq._io.tables.time_columns import dates_of, leads_of
+from fastuq._labels.frame import describe_sizes
 from fastuq._labels.roles import VALID_TIME_NAMES, role
+from fastuq._labels.sphere import cover_the_globe_as_radians
 from fastuq._labels.time_units import duration_seconds
 
 _LIKE_A_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b")
+_LIKE_A_CLOCK = re.compile(r"\d\d?:\d\d")
+# Labels may make this many points, and beyond that a hundred for each row.
+_MOST_POINTS = 50_000_000
 
 
 def lay_out(table: Table) -> Layout:
     """The layout of a table. Raises TableError unless its labels tell every row apart."""
-    columns, layout = table.columns, Layout(table.length)
+    columns, layout = table.columns, Layout(table.cells.length)
     _add_times(table, layout)
     for name in columns.dims:
         layout.dims[name] = column_labels(table, name)
@@ -30,8 +36,24 @@ def lay_out(table: Table) -> Layout:
             row = int(labels.codes.argmin())
             problem = "so that row cannot be placed; fill it in, or delete the row"
             raise table.cell_error(name, int(table.text[name].codes[row]), problem)
+    positions = [columns.labels.get(kind, "") for kind in ("latitude", "longitude")]
+    bare = [
+        layout.others[name].distinct for name in positions if name and name not in columns.units
+    ]
+    if len(bare) == 2 and cover_the_globe_as_radians(*bare):
+        raise columns.error(
+            "its positions would just cover the globe if they were radians; state the units of "
+            f"both in the header, as in '{positions[0]} (radians)' or '{positions[0]} (degrees)'"
+        )
     _add_needed_dims(table, layout)
-    _check_other_dates(table)
+    _check_other_times(table, layout)
+    sizes = {name: labels.distinct.size for name, labels in layout.dims.items()}
+    if (points := math.prod(sizes.values())) > (most := max(_MOST_POINTS, 100 * layout.length)):
+        raise columns.error(
+            f"the labels of its {layout.length:,} rows make {points:,} points, "
+            f"{describe_sizes(sizes)}, and the limit is {most:,}; round the times or the positions "
+            "so that rows share them, or split the table"
+        )
     return layout
 
 
@@ -52,6 +74,13 @@ def column_labels(table: Table, name: str, kind: str | None = None) -> RowLabels
             cure = option("missing", str(texts[is_far.argmax()]))
             problem = f"which is no {kind}; if it marks a missing one, say so with {cure}"
             raise table.cell_error(name, int(is_far.argmax()), problem)
+        if re.fullmatch(r"rad(ian)?s?", units or "", re.I):
+            numbers = np.degrees(numbers)
+        elif re.fullmatch(r"(deg(ree)?s?|°)?[ _.]*(w|west|s|south)", units or "", re.I):
+            if (numbers < 0).any():
+                problem = f"though that is in {units}; count north and east, and drop those units"
+                raise table.cell_error(name, int((numbers < 0).argmax()), problem)
+            numbers = -numbers if kind == "latitude" else -numbers % 360
     elif is_text.any():
         return RowLabels(column.codes, texts, attrs)
     elif (
@@ -73,7 +102,7 @@ def _add_times(table: Table, layout: Layout) -> None:
     )
     lead_name, lead = _lead(table, valid is not None and start is not None)
     if valid is not None and lead is not None and start is None:
-        if "time" not in table.options and word(valid_name) not in VALID_TIME_NAMES:
+        if "time" not in table.options and time_word(valid_name) not in VALID_TIME_NAMES:
             raise columns.error(
                 f"beside a lead, {valid_name!r} could be the start or the time that a row is for; "
                 f"say which with {option('start', valid_name)}, or with the option time"
@@ -87,7 +116,7 @@ def _add_times(table: Table, layout: Layout) -> None:
     for dates, names in ((start, columns.start or columns.time), (valid, columns.time)):
         is_needed = dates is start or start is None or lead_name not in table.text
         if dates is not None and is_needed and np.isnat(dates).any():
-            line = table.line(int(np.isnat(dates).argmax()))
+            line = table.cells.line(int(np.isnat(dates).argmax()))
             raise columns.error(f"line {line} has no time in {' and '.join(map(repr, names))}")
     if start is not None:
         layout.dims[start_name] = RowLabels.of(start, ROLE_ATTRIBUTES["start"])
@@ -108,7 +137,9 @@ def _lead(table: Table, can_be_derived: bool) -> tuple[str, RowLabels | None]:
         except ValueError as error:
             raise table.columns.error(f"the option lead names no column, and {error}") from error
         one = np.array([round(seconds * 1e9)], "m8[ns]")
-        return "lead", RowLabels(np.zeros(table.length, np.int8), one, ROLE_ATTRIBUTES["lead"])
+        return "lead", RowLabels(
+            np.zeros(table.cells.length, np.int8), one, ROLE_ATTRIBUTES["lead"]
+        )
     if (found := leads_of(table, name)) is not None:
         leads, attrs = found
         return name, RowLabels.of_column(
@@ -129,7 +160,9 @@ def _add_needed_dims(table: Table, layout: Layout) -> None:
     possible = {name: column_labels(table, name) for name in table.columns.possible_dims}
     if any(labels.distinct.size > 1 for labels in layout.dims.values()):
         # A column that differs in every row numbers the rows, or is a variable.
-        possible = {n: each for n, each in possible.items() if each.distinct.size < table.length}
+        possible = {
+            n: each for n, each in possible.items() if each.distinct.size < table.cells.length
+        }
     if "station" not in table.columns.labels:
         possible |= _positions(table, layout)
     possible = {name: labels for name, labels in possible.items() if (labels.codes >= 0).all()}
@@ -143,23 +176,27 @@ def _add_needed_dims(table: Table, layout: Layout) -> None:
         layout.others.pop(name, None)
 
 
-def _check_other_dates(table: Table) -> None:
-    """Beside a lone time, any other column of dates might be the time that a row is for."""
+def _check_other_times(table: Table, layout: Layout) -> None:
+    """Refuse an unused column that might hold a row's time of day, or the time that it is for."""
     columns = table.columns
-    used = columns.time + columns.start
-    if not used or table.options.keys() & {"time", "start"} or word(used[0]) in VALID_TIME_NAMES:
+    used, key = (columns.time, "time") if columns.time else (columns.start, "start")
+    if not used or table.options.keys() & {"time", "start"}:
         return
-    if "lead" in columns.labels or (columns.time and columns.start):
-        return
+    dates = [each.distinct for each in layout.dims.values() if each.distinct.dtype.kind == "M"]
+    lacks_clock = (dates[0] == dates[0].astype("M8[D]")).all()
+    has_two = "lead" in columns.labels or (columns.time and columns.start)
+    is_lone = not has_two and time_word(used[0]) not in VALID_TIME_NAMES
     for name in columns.values:
-        if name in table.text:
-            is_dates = _LIKE_A_DATE.match(table.text[name].categories[0]) is not None
-        else:
-            is_dates = word(name).endswith("date")
-        if is_dates:
+        cell = table.text[name].categories[0] if name in table.text else ""
+        if is_lone and (_LIKE_A_DATE.match(cell) if cell else word(name).endswith("date")):
             raise columns.error(
                 f"{used[0]!r} and {name!r} could each be the time that a row is for, which for a "
                 f"total is its end; choose, as with {option('time', name)}"
+            )
+        if lacks_clock and (_LIKE_A_CLOCK.match(cell) or time_word(name) == "minute"):
+            raise columns.error(
+                f"{name!r} could hold the rows' times of day; name the columns of the time, with "
+                f"that one or without, as with {option(key, ','.join([*used, name]))}"
             )
 
 
@@ -178,18 +215,18 @@ def _positions(table: Table, layout: Layout) -> dict[str, RowLabels]:
 
 
 def _repeat_error(table: Table, layout: Layout, repeat: tuple[int, int]) -> TableError:
-    columns = table.columns
+    columns, line = table.columns, table.cells.header_line
     if not layout.dims:
         return columns.error(
-            f"no column says when or where a row is: the header, on line {table.header_line}, has "
+            f"no column says when or where a row is: the header, on line {line}, has "
             f"{columns.listed()}. Name the column of times with {option('time', 'NAME')}, or "
-            f"another with the option station or dims. {title_advice(table.header_line)}"
+            f"another with the option station or dims. {title_advice(line)}"
         )
     one, other = repeat
     differing = [name for name, text in table.text.items() if text.codes[one] != text.codes[other]]
     key = "dims" if columns.time or columns.start else "time"
     return columns.error(
-        f"lines {table.line(one)} and {table.line(other)} have the same "
+        f"lines {table.cells.line(one)} and {table.cells.line(other)} have the same "
         f"{' and '.join(map(repr, layout.dims))}; delete one, or name the column that tells them "
         f"apart, as with {option(key, next(iter(differing), 'NAME'))} or the option station"
     )

@@ -68,9 +68,11 @@ class Layout:
     others: dict[str, RowLabels] = field(default_factory=dict)
     """Labels that do not tell rows apart, such as a station's position."""
 
-    def rows(self, dims: Iterable[str]) -> Rows:
-        """Where each row goes along some of the dimensions."""
+    def rows(self, dims: Iterable[str], known: np.ndarray | None = None) -> Rows:
+        """Where each row, or each `known` one, goes along some of the dimensions."""
         places: dict[Hashable, np.ndarray] = {dim: self.dims[dim].codes for dim in dims}
+        if known is not None:
+            places = {dim: np.where(known, codes, -1) for dim, codes in places.items()}
         return Rows((ROW,), places, {dim: self.dims[str(dim)].distinct.size for dim in places})
 
     def first_repeat(self, dims: list[str]) -> tuple[int, int] | None:
@@ -108,12 +110,3 @@ class Layout:
         spread = np.full([self.dims[dim].distinct.size for dim in dims], -1, codes.dtype)
         spread[cells] = codes if dims else codes.max(initial=-1)
         return spread if (spread[cells] == codes).all() else None
-
-
-def dimension_coords(layout: Layout) -> dict[Hashable, xr.Variable]:
-    """The labels along each dimension that has any."""
-    return {
-        dim: xr.Variable([dim], labels.distinct, labels.attrs)
-        for dim, labels in layout.dims.items()
-        if dim != SITES or labels.attrs
-    }

@@ -1,20 +1,24 @@
 """Read a table once, in blocks of rows: its labels as categories, its numbers into a store."""
 
 import csv
+import io
 import itertools
 import re
-import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import TextIO
 
+import deflate
 import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
+from fastuq._base.messages import advice
 from fastuq._engine.decoding import Decode
-from fastuq._io.reading.lazy_array import LazyArray
+from fastuq._io.reading.lazy_array import InputFile, LazyArray, as_slice, outer
 from fastuq._io.tables.columns import TableColumns, classify
 from fastuq._io.tables.number_store import NumberStore, StoredBlock
 from fastuq._io.tables.table_options import TableError, TableOptions, items, option
@@ -22,71 +26,112 @@ from fastuq._io.tables.table_writer import unescaped
 from fastuq._labels.quantity_table import is_marker, may_hold_marker
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
-_BLOCK_CELLS = 1 << 18
+_BLOCK_CHARACTERS = 1 << 21
 _SNIFFED_CHARACTERS = 2000
-_SENTINELS = (-999, -999.9, -9999, -9999.9, -99999, -32768, 9999, 9999.9)
+_LIKELY_MARKERS = (-999, -999.9, -9999, -9999.9, -99999, -32768, 9999, 9999.9)
 _LIKE_A_NUMBER = re.compile(r"[-+−<>~(]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?[^\d.,' ]{0,8}")
-# A column that no header has. It takes the first cell too many, which pandas might drop unsaid.
-_SPARE = "\n"
 
 
 @dataclass
-class Table:
-    """A parsed table. Blank rows are left out, and all else is in the order of the file."""
+class Cells:
+    """What a table holds below its header. Blank rows are left out."""
 
-    columns: TableColumns
-    options: TableOptions
     header_line: int
+    number_columns: list[str]
     length: int = 0
     """The number of rows."""
     text: dict[str, pd.Categorical] = field(default_factory=dict)
     """The columns that hold labels or other text, stripped. An empty cell is missing."""
     blocks: list[np.ndarray | StoredBlock] = field(default_factory=list)
-    """The columns `columns.values`, as a (rows, columns) matrix for each block of rows."""
-    faults: dict[str, str] = field(default_factory=dict)
-    """For a column of numbers with a cell that is none, the error to give when it is read."""
-    blank_rows: list[int] = field(default_factory=list)
-    """For each blank row, how many rows come before it."""
-    sentinels: dict[str, set[float]] = field(default_factory=dict)
-    """For each column of numbers, those of its values that often mark missing ones."""
-    has_empty_end: bool = False
-    """Whether the last column has a gap, which is also how pandas shows a row that is too short."""
+    """The `number_columns`, as a (rows, columns) matrix for each block of rows."""
+    faults: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """For a column of numbers, the row and the text of its first cell that is no number."""
+    other_lines: list[int] = field(default_factory=list)
+    """For each line on which no row begins, how many rows begin before it."""
 
     def line(self, row: int) -> int:
-        """The line of the file on which a row stands."""
-        return self.header_line + 1 + row + int(np.searchsorted(self.blank_rows, row, "right"))
+        """The line of the file on which a row begins."""
+        return self.header_line + 1 + row + int(np.searchsorted(self.other_lines, row, "right"))
+
+    def column(self, name: str) -> np.ndarray:
+        """All of a column of numbers, with its markers still in it."""
+        position = self.number_columns.index(name)
+        return np.concatenate([np.asarray(block)[:, position].copy() for block in self.blocks])
+
+
+# A command opens one table twice, as the forecast and as the observations, and parses it once.
+_in_use: weakref.WeakValueDictionary[tuple[object, ...], Cells] = weakref.WeakValueDictionary()
+
+
+@dataclass
+class Table:
+    """A table's cells, and what its columns mean."""
+
+    columns: TableColumns
+    options: TableOptions
+    cells: Cells
+
+    @property
+    def text(self) -> dict[str, pd.Categorical]:
+        return self.cells.text
 
     def cell_error(self, name: str, category: int, problem: str) -> TableError:
         """An error about the first cell of a text column that has this category, or -1 for none."""
         column = self.text[name]
-        row = int(np.argmax(column.codes == category))
+        line = self.cells.line(int(np.argmax(column.codes == category)))
         cell = "an empty cell" if category < 0 else repr(column.categories[category])
-        return self.columns.error(f"line {self.line(row)} has {cell} in {name!r}, {problem}")
+        return self.columns.error(f"line {line} has {cell} in {name!r}, {problem}")
 
 
 class Numbers(LazyArray):
-    """Some of a table's columns of numbers, as a (rows, columns) matrix, with NaN for `markers`."""
+    """Some of a table's columns of numbers, as a (rows, columns) matrix, with NaN for `markers`.
+
+    A cell that is no number, or that may or may not be a marker, is an error when it is read.
+    """
 
     def __init__(self, table: Table, names: list[str], markers: Sequence[float]) -> None:
-        self.blocks, self.markers = table.blocks, markers
-        self.edges = np.cumsum([0, *(block.shape[0] for block in table.blocks)])
-        self.columns = np.array([table.columns.values.index(name) for name in names])
-        self.fault = next((table.faults[name] for name in names if name in table.faults), None)
-        self.shape, self.dtype = (table.length, len(names)), np.dtype(np.float64)
+        self.table, self.cells, self.names = table, table.cells, names
+        are_real = "none" in map(str.lower, items(table.options, "missing"))
+        self.markers = () if are_real else markers
+        self.doubtful = [] if are_real else [n for n in _LIKELY_MARKERS if n not in markers]
+        self.edges = np.cumsum([0, *(block.shape[0] for block in self.cells.blocks)])
+        self.columns = np.array([self.cells.number_columns.index(name) for name in names])
+        self.shape, self.dtype = (self.cells.length, len(names)), np.dtype(np.float64)
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> list[Decode]:
-        if self.fault:
-            raise TableError(self.fault)
+        for name in filter(self.cells.faults.get, self.names):
+            row, cell = self.cells.faults[name]
+            line = self.cells.line(row)
+            raise self.table.columns.error(
+                f"line {line} has {cell!r} in {name!r}, {no_number(cell)}"
+            )
         return [partial(self._read_into, wanted[0], self.columns[wanted[1]], out)]
 
     def _read_into(self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
         owners = np.searchsorted(self.edges, rows, "right") - 1
-        for owner in np.unique(owners):
-            own = owners == owner
-            cells = np.ix_(rows[own] - self.edges[owner], columns)
-            out[own] = np.asarray(self.blocks[owner])[cells]
+        for owner in np.flatnonzero(np.bincount(owners)):
+            own = as_slice(np.flatnonzero(owners == owner))
+            cells = outer([as_slice(rows[own] - self.edges[owner]), as_slice(columns)])
+            out[own] = np.asarray(self.cells.blocks[owner])[cells]
         if may_hold_marker(out, self.markers):
             out[is_marker(out, self.markers)] = np.nan
+        if may_hold_marker(out, self.doubtful):
+            for column in columns[np.isin(out, self.doubtful).any(axis=0)]:
+                self._refuse_likely_markers(self.cells.number_columns[column])
+
+    def _refuse_likely_markers(self, name: str) -> None:
+        """A positive one is a real value if the column has both smaller and larger ones."""
+        values = self.cells.column(name)
+        others = values[~np.isin(values, self.doubtful) & ~is_marker(values, self.markers)]
+        for marker in self.doubtful:
+            is_real = marker > 0 and (others < marker).any() and (others > marker).any()
+            if marker in values and not is_real:
+                cure = advice("assume={{'missing': {!r}}}", "--assume missing={}")
+                raise self.table.columns.error(
+                    f"line {self.cells.line(int(np.argmax(values == marker)))} has {marker} in "
+                    f"{name!r}; say {cure.format(marker)} if that marks a missing value, or "
+                    f"{cure.format('none')} if it is real{advice('', ' (for --obs, --obs-assume)')}"
+                )
 
 
 def parse(path: str, options: TableOptions, member_dim: str | None, store: NumberStore) -> Table:
@@ -98,25 +143,38 @@ def parse(path: str, options: TableOptions, member_dim: str | None, store: Numbe
     try:
         with fsspec.filesystem("file").open(path, "rt", **opening) as file:
             header_line, separator, header = _header(file, path, options)
-            table = Table(classify(path, header, options, member_dim), options, header_line)
-            _collect(table, _blocks(file, separator, table), store)
-            if table.has_empty_end:
-                file.seek(0)
-                _warn_of_short_rows(file, separator, table)
+            columns = classify(path, header, options, member_dim)
+            numbers = sorted(columns.values, key=columns.names.index)
+            table = Table(columns, options, Cells(header_line, numbers))
+            syntax = encoding, separator, options.get("decimal"), *items(options, "missing")
+            key = InputFile.at(path), _checksum(path), header_line, tuple(numbers), *syntax
+            if (cells := _in_use.get(key)) is None:
+                _collect(table, _blocks(file, separator, table), store)
+                cells = _in_use[key] = table.cells
     except UnicodeError as error:
         raise TableError(
             f"{path}: its text is not in the encoding {encoding}; save it as UTF-8, or name its "
             f"own, such as cp1252 or utf-16, with {option('encoding', 'cp1252')}"
         ) from error
-    return table
+    return Table(columns, options, cells)
+
+
+def _checksum(path: str) -> int:
+    """Tells apart files that were written within one tick of the file system's clock."""
+    crc = 0
+    with Path(path).open("rb") as file:
+        while data := file.read(1 << 18):
+            crc = deflate.crc32(data, crc)
+    return crc
 
 
 def _header(file: TextIO, path: str, options: TableOptions) -> tuple[int, str, list[str]]:
     """The header's line number, the separator, and the titles of the columns."""
     lines = itertools.islice(enumerate(file, 1), options.get("skip_rows", 0), None)
-    number, line = next(((n, text) for n, text in lines if text.strip("\ufeff \r\n")), (0, ""))
+    number, line = next(((n, text) for n, text in lines if text.strip("\ufeff ,;\t\r\n")), (0, ""))
     if not number:
         raise TableError(f"{path}: the table has no header")
+    _refuse_nul(path, number, line)
     line = line.lstrip("\ufeff")
     try:
         sample = line[:_SNIFFED_CHARACTERS]
@@ -130,6 +188,15 @@ def _header(file: TextIO, path: str, options: TableOptions) -> tuple[int, str, l
     return number, separator, [unescaped(title.strip()) for title in titles]
 
 
+def _refuse_nul(path: str, first_line: int, text: str) -> None:
+    if (at := text.find("\0")) >= 0:
+        line = first_line + text.count("\n", 0, at)
+        raise TableError(
+            f"{path}: line {line} holds NUL bytes, so the file is damaged, or needs an option such "
+            f"as {option('encoding', 'utf-16-le')}"
+        )
+
+
 def title_advice(header_line: int) -> str:
     """For errors that a title, taken for the header, would cause."""
     skip = option("skip_rows", header_line)
@@ -137,97 +204,106 @@ def title_advice(header_line: int) -> str:
 
 
 def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame]:
-    columns, names = table.columns, [*table.columns.names, _SPARE]
-    values, missing = set(columns.values), [*MISSING, *items(table.options, "missing")]
-    try:
-        with pd.read_csv(
-            file,
-            sep=separator,
-            header=None,
-            names=names,
-            dtype={name: object for name in names if name not in values},
-            na_values={name: missing if name in values else [""] for name in names},
-            keep_default_na=False,
-            decimal=table.options.get("decimal", "."),
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            low_memory=False,
-            chunksize=max(_BLOCK_CELLS // len(names), 1),
-        ) as reader:
-            for block in reader:
-                if not isinstance(block.index, pd.RangeIndex) and len(block):
-                    raise _too_many_cells(table, 1)
-                if block[_SPARE].notna().any():
-                    raise _too_many_cells(table, block[_SPARE].first_valid_index() + 1)
-                yield block
-    except pd.errors.ParserError as error:
-        if found := re.search(r"fields in line (\d+)", str(error)):
-            raise _too_many_cells(table, int(found[1])) from error
-        if "EOF inside string" in str(error):
-            raise columns.error(f"a quotation mark is never closed ({error})") from error
-        raise
-
-
-def _warn_of_short_rows(file: TextIO, separator: str, table: Table) -> None:
-    """Some programs leave out empty cells at a row's end. Left out elsewhere, they shift values."""
-    lines = itertools.islice(file, table.header_line - 1, None)
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    width = max(number for number, title in enumerate(next(rows), 1) if title.strip())
-    for row in rows:
-        if len(row) < width and "".join(row).strip():
-            warnings.warn(
-                f"{table.columns.path}: line {table.header_line - 1 + rows.line_num} has "
-                f"{len(row)} cells and the header {width}. Such rows are taken to lack their last "
-                "cells; if they lack others, their values are in the wrong columns",
-                stacklevel=2,
+    """The named columns of some rows at a time. pandas would pad a short row, so we count cells."""
+    columns, cells = table.columns, table.cells
+    missing, used = [*MISSING, *items(table.options, "missing")], columns.described + columns.values
+    width = max(map(columns.names.index, used), default=0) + 1
+    while text := file.read(_BLOCK_CHARACTERS) + file.readline():
+        _refuse_nul(columns.path, cells.line(cells.length), text)
+        if not _is_plain(text, separator, len(columns.names)):
+            lines = io.StringIO(text, newline="").readlines()
+            text = "".join(_whole_rows(lines, file, separator, width, table))
+        if text:
+            yield pd.read_csv(
+                io.BytesIO(text.encode()),
+                sep=separator,
+                names=columns.names[:width],
+                usecols=range(width),
+                index_col=False,
+                dtype=dict.fromkeys(columns.described, object),
+                na_values=dict.fromkeys(columns.values, missing),
+                keep_default_na=False,
+                decimal=table.options.get("decimal", "."),
+                skipinitialspace=True,
+                low_memory=False,
             )
-            return
 
 
-def _too_many_cells(table: Table, number: int) -> TableError:
-    return table.columns.error(
-        f"line {table.header_line + number} has more cells than the header, "
-        f"{table.columns.listed()}. Text or numbers with the separator in them need quotation "
-        f"marks. {title_advice(table.header_line)}"
-    )
+def _is_plain(text: str, separator: str, width: int) -> bool:
+    """Quickly, whether each line is one row with a cell for each column, and none is blank."""
+    others = bytes(set(range(256)) - set(f'{separator}"\r\n'.encode()))
+    marks = text.encode().translate(None, others).replace(b'""', b"").replace(b"\r\n", b"\n")
+    row = (separator * (width - 1) + "\n").encode()
+    if separator == " " or not text.endswith("\n") or marks != row * marks.count(b"\n"):
+        return False
+    return re.search(rf'\n[{re.escape(separator)} "\r]*\n', "\n" + text) is None
+
+
+def _whole_rows(
+    lines: list[str], file: TextIO, separator: str, width: int, table: Table
+) -> Iterator[str]:
+    """The text of each row that is not blank. One that `lines` leave open goes on in the file."""
+    columns, cells = table.columns, table.cells
+    first, row, done = cells.line(cells.length), cells.length, 0
+    unclosed = 'a quotation mark is never closed; remove it, or write a ditto mark as """"'
+
+    def source() -> Iterator[str]:
+        yield from lines
+        for line in file:
+            lines.append(line)
+            yield line
+        raise csv.Error
+
+    reader = csv.reader(source(), delimiter=separator, skipinitialspace=True)
+    while done < len(lines):
+        try:
+            found = next(reader)
+        except csv.Error:
+            raise columns.error(f"on line {first + done} {unclosed}") from None
+        text, taken = "".join(lines[done : reader.line_num]), reader.line_num - done
+        count = len(found) - (separator == " " and found[-1:] == [""])
+        # Two stray marks enclose at least the separators of one row.
+        if taken > 1 and text.count(separator) >= 2 * (width - 1):
+            raise columns.error(f"on line {first + done} {unclosed}")
+        if is_row := bool("".join(found).strip()):
+            if count < width or "".join(found[len(columns.names) :]).strip():
+                raise columns.error(
+                    f"line {first + done} has {'fewer' if count < width else 'more'} cells than "
+                    f"the header, {columns.listed()}. Every row needs a separator for each column, "
+                    "and a cell with one in it needs quotation marks. "
+                    + title_advice(cells.header_line)
+                )
+            yield text
+        row, done = row + is_row, reader.line_num
+        cells.other_lines += [row] * (taken - is_row)
 
 
 def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -> None:
-    values = table.columns.values
-    text: dict[str, list[pd.Categorical]] = {name: [] for name in table.columns.described}
-    # Of the columns taken for numbers: their text, until they show a number.
-    maybe_text: dict[str, list[pd.Categorical]] = {name: [] for name in values}
+    cells, labels = table.cells, table.columns.described
+    # A column that is taken for numbers has its text here until it shows a number.
+    text: dict[str, list[pd.Categorical]] = {name: [] for name in labels + cells.number_columns}
     for block in blocks:
-        is_blank = block.isna().all(axis=1).to_numpy()
-        table.blank_rows += (table.length + np.cumsum(~is_blank)[is_blank]).tolist()
-        block = block[~is_blank]
-        table.has_empty_end |= bool(block[table.columns.names[-1]].isna().any())
-        for name, parts in text.items():
-            parts.append(_categories(block[name]))
-        numbers = np.empty((len(block), len(values)))
-        for position, name in enumerate(values):
+        for name in labels:
+            text[name].append(_categories(block[name]))
+        numbers = np.empty((len(block), len(cells.number_columns)), order="F")
+        for position, name in enumerate(cells.number_columns):
             numbers[:, position], words = _numbers(table, block[name], name)
             if words is None:
-                maybe_text.pop(name, None)
-            elif name in maybe_text:
-                maybe_text[name].append(words)
-        is_sentinel = np.isin(numbers, _SENTINELS)
-        for position in np.flatnonzero(is_sentinel.any(axis=0)).tolist():
-            found = numbers[is_sentinel[:, position], position].tolist()
-            table.sentinels.setdefault(values[position], set()).update(found)
-        table.blocks.append(store.keep(numbers))
-        table.length += len(block)
-    if not table.length:
+                text.pop(name, None)
+            elif name in text:
+                text[name].append(words)
+        cells.blocks.append(store.keep(numbers))
+        cells.length += len(block)
+    if not cells.length:
         raise table.columns.error("the table has a header but no rows")
-    members = {name for each in table.columns.ensembles.values() for name in each}
-    text |= {n: parts for n, parts in maybe_text.items() if n in table.faults and n not in members}
-    table.text = {name: union_categoricals(parts) for name, parts in text.items()}
+    kept = {*labels, *cells.faults}
+    cells.text = {name: union_categoricals(parts) for name, parts in text.items() if name in kept}
 
 
 def _categories(cells: pd.Series) -> pd.Categorical:
     """Cells as text with no spaces around it. The categories are in order of appearance."""
     codes, distinct = pd.factorize(cells.to_numpy())
-    texts = [unescaped(str(text).replace("\0", "").strip()) or None for text in distinct]
+    texts = [unescaped(str(text).strip()) or None for text in distinct]
     numbers, categories = pd.factorize(np.array(texts, object))
     return pd.Categorical.from_codes(np.append(numbers, -1)[codes], pd.Index(categories, object))
 
@@ -239,14 +315,9 @@ def _numbers(table: Table, cells: pd.Series, name: str) -> tuple[np.ndarray, pd.
         return numbers, _categories(cells) if np.isnan(numbers).all() else None
     words = _categories(cells)
     parsed, is_wrong = as_numbers(words.categories, table.options)
-    if name not in table.faults and is_wrong.any():
-        category = int(is_wrong.argmax())
-        row = table.length + int(np.argmax(words.codes == category))
-        cell = words.categories[category]
-        table.faults[name] = (
-            f"{table.columns.path}: line {table.line(row)} has {cell!r} in {name!r}, "
-            f"{no_number(cell)}"
-        )
+    if is_wrong.any():
+        row = table.cells.length + int(np.argmax(words.codes == is_wrong.argmax()))
+        table.cells.faults.setdefault(name, (row, words.categories[is_wrong.argmax()]))
     is_text = np.isnan(parsed).all() and not any(map(_LIKE_A_NUMBER.fullmatch, words.categories))
     return np.append(parsed, np.nan)[words.codes], words if is_text else None
 

@@ -37,7 +37,10 @@ class TableOptions(TypedDict, total=False):
     window: str
     """What the values cover, up to their time: "6h" for totals, "mean over 24h", or a column."""
     missing: str | float | Sequence[str | float]
-    """What stands for a missing value, besides an empty cell, NA, NaN and the like."""
+    """What stands for a missing value, besides an empty cell, NA, NaN and the like.
+
+    "none" says that markers such as -999, unless they are listed too, are real values.
+    """
     date_format: str
     """As for `strptime`, such as "%d/%m/%Y"."""
     time_zone: str

@@ -2,27 +2,31 @@
 
 import re
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from fastuq._base.messages import warn
 from fastuq._io.reading.lazy_array import Contents
 from fastuq._io.reading.pieces import Coords
-from fastuq._io.tables.columns import member_numbers, word
+from fastuq._io.reading.rows import Rows
+from fastuq._io.tables.columns import FITTED_CASE, member_numbers, word
 from fastuq._io.tables.dimensions import column_labels, lay_out
-from fastuq._io.tables.layout import ROW, Layout, RowLabels, dimension_coords
+from fastuq._io.tables.layout import ROLE_ATTRIBUTES, ROW, SITES, Layout, RowLabels
 from fastuq._io.tables.number_store import NumberStore
 from fastuq._io.tables.parsing import Numbers, Table, parse
-from fastuq._io.tables.table_options import TableOptions, entries, option
+from fastuq._io.tables.table_options import TableOptions, entries
 from fastuq._io.tables.time_columns import window_label
-from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE
-from fastuq._labels.quantity_table import quantity_of
+from fastuq._labels.case_dates import FITTED_CASES, as_runs, case_dates
+from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame
+from fastuq._labels.quantity_table import is_marker, quantity_of
 from fastuq._labels.roles import role
 from fastuq._labels.units import same_units
 
 _OBSERVED = re.compile(r"(.*_)?(obs|observations?|observed|truth)(_.*)?")
 _MEMBER = "member"
+_MOST_CLASSES = 100
 
 
 def open_table(
@@ -31,29 +35,36 @@ def open_table(
     """The contents of each variable whose members are columns, and of all the others together."""
     table = parse(path, options, member_dim, store)
     layout = lay_out(table)
-    coords, plain = _described(table, layout)
-    members = {name for each in table.columns.ensembles.values() for name in each}
-    singles = [
-        name for name in table.columns.values if name not in members and name not in table.text
-    ]
-    units = _stated_units(table, [*table.columns.ensembles, *plain, *singles])
-    for name in singles:
-        plain[name] = _rows_of(table, [name], units.get(name)).isel({_MEMBER: 0})
-    if not plain and not members:
+    ensembles = table.columns.ensembles
+    members = {name for each in ensembles.values() for name in each}
+    others = [name for name in table.columns.values if name not in members]
+    coords, tables = _described(table, layout, others)
+    tables |= {name: table for name in others if name not in table.text}
+    if not (tables or members):
         raise table.columns.error(f"no column holds numbers; it has {table.columns.listed()}")
-    groups: list[tuple[dict[str, xr.Variable], Coords]] = []
-    for name, columns in table.columns.ensembles.items():
-        labels = xr.Variable(
-            [_MEMBER], member_numbers(columns) or columns, {"standard_name": "realization"}
-        )
-        groups.append(({name: _rows_of(table, columns, units.get(name))}, {_MEMBER: labels}))
-    groups += [(plain, {})] if plain else []
+    units = _units(table, layout, ensembles | {name: [name] for name in tables})
+
+    def numbers(name: str) -> Numbers:
+        markers = quantity_of({"units": units.get(name)}).markers
+        return Numbers(tables.get(name, table), ensembles.get(name, [name]), markers)
+
+    singles = {name: numbers(name) for name in tables}
+    everywhere, fewer = layout.rows(layout.dims), _repeated_columns(table, layout, singles)
+    fitted = _fitted_cases(coords)
+    groups: list[tuple[dict[str, Numbers], Coords]] = []
+    for name, columns in ensembles.items():
+        labels = member_numbers(columns) or columns
+        member = xr.Variable([_MEMBER], labels, ROLE_ATTRIBUTES["member"])
+        groups.append(({name: numbers(name)}, {_MEMBER: member}))
+    groups += [(singles, {})] if singles else []
     parts = []
     for fields, own in groups:
         variables: Coords = {}
-        for name, rows in fields.items():
-            field = _spread(table, layout, name, rows)
-            field.attrs |= {"units": units[name]} if name in units else {}
+        for name, array in fields.items():
+            rows = array.as_variable((ROW, _MEMBER), {}, {})
+            rows = rows if name in ensembles else rows.isel({_MEMBER: 0})
+            field = fewer.get(name, everywhere).spread(rows) if layout.dims else rows.isel({ROW: 0})
+            field.attrs = fitted | ({"units": units[name]} if name in units else {})
             if (window := _window(table, layout, name)) is not None:
                 field.attrs[WINDOW_LINK] = f"{name}_window"
                 own[f"{name}_window"] = window
@@ -62,26 +73,14 @@ def open_table(
     return parts
 
 
-def _rows_of(table: Table, columns: list[str], stated_units: str | None) -> xr.Variable:
-    """Columns of numbers as a lazy (row, member) variable, with the units of their header."""
-    units = {table.columns.units[name] for name in columns if name in table.columns.units}
-    if len(units) > 1:
-        raise table.columns.error(f"its members are in different units, {' and '.join(units)}")
-    attrs: dict[str, object] = {"units": units.pop()} if units else {}
-    markers = quantity_of({"units": stated_units} if stated_units else attrs).markers
-    for name in columns:
-        if kept := sorted(table.sentinels.get(name, set()) - set(markers)):
-            warn(
-                f"{table.columns.path}: {name!r} holds {kept[0]:g}, which is read as a number; if "
-                f"it marks missing values, say so with {option('missing', f'{kept[0]:g}')}"
-            )
-            break
-    return Numbers(table, columns, markers).as_variable((ROW, _MEMBER), attrs, {})
-
-
-def _described(table: Table, layout: Layout) -> tuple[Coords, dict[str, xr.Variable]]:
-    """The coordinates; and, by row, the variables whose names might have been dimensions'."""
-    columns, coords, variables = table.columns, dimension_coords(layout), {}
+def _described(table: Table, layout: Layout, others: list[str]) -> tuple[Coords, dict[str, Table]]:
+    """The coordinates; and a table of each variable whose name might have been a dimension's."""
+    columns, variables = table.columns, {}
+    coords: Coords = {
+        dim: xr.Variable([dim], labels.distinct, labels.attrs)
+        for dim, labels in layout.dims.items()
+        if dim != SITES or labels.attrs
+    }
     station = [name for name in [columns.labels.get("station")] if name]
     times = [dim for dim, coord in coords.items() if role(dim, coord) in ("start", "lead")]
     for name, labels in layout.others.items():
@@ -89,49 +88,87 @@ def _described(table: Table, layout: Layout) -> tuple[Coords, dict[str, xr.Varia
         coords[name] = layout.coordinate(labels, times if is_valid_time else station)
     for name in columns.facts:
         coords[name] = layout.coordinate(column_labels(table, name), station)
-    for name in [*columns.possible_dims, *columns.values]:
+    for name in [*columns.possible_dims, *others]:
         if name in layout.dims or name not in table.text:
             continue
         labels, kind = column_labels(table, name), role(word(name))
         if kind in ("time", "start"):  # Times that the options passed over.
             continue
-        is_constant = labels.distinct.size == 1 < table.length and (labels.codes == 0).all()
+        is_constant = labels.distinct.size == 1 < table.cells.length and (labels.codes == 0).all()
+        is_class = kind is None and labels.distinct.size <= min(_MOST_CLASSES, layout.length // 10)
         if labels.distinct.dtype.kind != "U" and not is_constant:
-            variables[name] = xr.Variable([ROW], labels.values.astype(np.float64), labels.attrs)
+            cells = replace(
+                table.cells, number_columns=[name], blocks=[labels.values[:, None] * 1.0]
+            )
+            variables[name] = replace(table, cells=cells)
         # Remarks on single rows are left out, and so is an `id` that numbers the rows.
-        elif len(layout.dims_of(labels)) <= (0 if kind == "station" else 1):
+        elif is_class or len(layout.dims_of(labels)) <= (0 if kind == "station" else 1):
             coords[name] = layout.coordinate(labels)
     return coords, variables
 
 
-def _spread(table: Table, layout: Layout, name: str, rows: xr.Variable) -> xr.Variable:
-    """A variable on the table's dimensions. Observations repeated for each member lose that one."""
-    dims = list(layout.dims)
-    if not dims:
-        return rows.isel({ROW: 0})
-    others = [dim for dim in dims if dim != table.columns.labels.get("member")]
-    if others and others != dims and _OBSERVED.fullmatch(word(name)) and name not in table.faults:
-        once = layout.rows(others).spread(rows)
-        cells = tuple(layout.dims[dim].codes for dim in others)
-        if np.array_equal(once.values[cells], rows.values, equal_nan=True):
-            return once
-    return layout.rows(dims).spread(rows)
+def _fitted_cases(coords: Coords) -> dict[str, str]:
+    """Take a prediction's `FITTED_CASE` out of its coordinates, and give it as an attribute."""
+    seen = coords.pop(FITTED_CASE, None)
+    if seen is None or (dates := case_dates(Frame({}, coords))) is None:
+        return {}
+    keys = np.unique(dates.values)
+    return {FITTED_CASES: as_runs(keys, np.isin(keys, (dates * (seen == 1)).values))}
 
 
-def _stated_units(table: Table, names: list[str]) -> dict[str, str]:
-    """By variable, the units that the options give, or else a column of units for a lone one."""
-    units = {}
+def _versions(layout: Layout) -> list[str]:
+    """The dimensions that say neither when nor where: members, quantile levels, models and such."""
+    dims = [dim for dim in layout.dims if dim != SITES]
+    roles = {dim: role(word(dim), xr.Variable((), 0, layout.dims[dim].attrs)) for dim in dims}
+    return [dim for dim in dims if roles[dim] in (None, "member")]
+
+
+def _repeated_columns(table: Table, layout: Layout, columns: dict[str, Numbers]) -> dict[str, Rows]:
+    """Where the rows go for each column that merely repeats along some of the `_versions`.
+
+    Missing cells have no say. A column that is not named as an observation might be a forecast
+    whose members agree, so it has to vary elsewhere, and another column along that dimension.
+    """
+    versions = _versions(layout)
+    fixed = [dim for dim in layout.dims if dim not in versions]
+    if not (versions and fixed):
+        return {}
+    found = {}
+    for name, numbers in columns.items():
+        values = numbers.cells.column(name)
+        values[is_marker(values, numbers.markers)] = np.nan
+        labels = RowLabels(*pd.factorize(values))
+        found[name] = layout.dims_of(labels, fixed), labels.distinct.size > 1, labels.codes >= 0
+    varying = {dim for dims, _, _ in found.values() for dim in dims}
+    varying.update(versions if table.columns.ensembles else ())
+    fewer = {}
+    for name, (dims, varies, known) in found.items():
+        if not _OBSERVED.fullmatch(word(name)):
+            dims = [dim for dim in layout.dims if dim in dims or not (varies and dim in varying)]
+        if len(dims) < len(layout.dims):
+            fewer[name] = layout.rows(dims, known)
+    return fewer
+
+
+def _units(table: Table, layout: Layout, variables: dict[str, list[str]]) -> dict[str, str]:
+    """By variable: the units in the options, or else in a column of units, or in the header."""
+    units, names = {}, list(variables)
+    words = {
+        word(column).removesuffix("s"): column
+        for column in table.columns.values
+        if column in table.text
+    }
     is_lone = sum(not _OBSERVED.fullmatch(word(name)) for name in names) < 2
-    for column, text in table.text.items():
-        if is_lone and word(column) in ("unit", "units") and len(text.categories):
-            first, *others = map(str, text.categories)
-            if odd := next((other for other in others if not same_units(first, other)), None):
-                warn(
-                    f"{table.columns.path}: its rows are in different units, such as {first} and "
-                    f"{odd}, and are read as if in one; select or convert them first"
-                )
-            else:
-                units = dict.fromkeys(names, first)
+    for name, own in variables.items():
+        titled = {table.columns.units[each] for each in own if each in table.columns.units}
+        if len(titled) > 1:
+            raise table.columns.error(f"its members are in different units, {' and '.join(titled)}")
+        column = words.get(f"{word(name)}_unit") or words.get("unit")
+        stated = column and _one_unit(table, layout, column)
+        if stated and (is_lone or column != words.get("unit")):
+            units[name] = stated
+        elif titled:
+            units[name] = titled.pop()
     for entry in sorted(entries(table.options, "units"), key=lambda entry: "=" in entry):
         name, _, unit = entry.rpartition("=")
         if name and name not in names:
@@ -140,6 +177,17 @@ def _stated_units(table: Table, names: list[str]) -> dict[str, str]:
             )
         units |= dict.fromkeys([name] if name else names, unit)
     return units
+
+
+def _one_unit(table: Table, layout: Layout, column: str) -> str | None:
+    """What a column of units holds. None if each entry along `parameter`, say, has its own."""
+    first, *others = map(str, table.text[column].categories)
+    odd = [number for number, other in enumerate(others, 1) if not same_units(first, other)]
+    along = set(layout.dims_of(column_labels(table, column))) if odd else set()
+    if not along <= set(table.columns.dims) & set(_versions(layout)):
+        problem = f"but earlier rows are in {first}; convert all rows to one unit"
+        raise table.cell_error(column, odd[0], problem)
+    return None if odd else first
 
 
 def _window(table: Table, layout: Layout, name: Hashable) -> xr.Variable | None:

@@ -6,11 +6,13 @@ from collections.abc import Hashable
 from pathlib import Path
 
 import numpy as np
+import orjson
 import pandas as pd
 import xarray as xr
 
 from fastuq._base.boxes import box_shape, boxes
-from fastuq._io.tables.columns import word
+from fastuq._io.tables.columns import FITTED_CASE, word
+from fastuq._labels.case_dates import fitted_cases
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, Frame, is_window
 from fastuq._labels.roles import is_grid_mapping, role
 from fastuq._labels.time_units import duration_text, months_in
@@ -41,22 +43,39 @@ def write_table(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """
     fields = {str(name): data.variables[name] for name in data.data_vars}
     sizes = {dim: size for field in fields.values() for dim, size in field.sizes.items()}
-    columns = _label_columns(data, sizes) | fields
+    columns = _label_columns(data, sizes) | {name: _spelt(v) for name, v in fields.items()}
     shape = tuple(sizes.values())
-    with Path(path).open("w", encoding="utf-8", newline="") as file:
-        pd.DataFrame(columns=[escaped(name) for name in columns]).to_csv(file, index=False)
+    with Path(path).open("wb") as file:
+        file.write(b",".join(map(_cell, columns)) + b"\n")
         for box in boxes(shape, box_shape(shape, max(_SLAB_CELLS // len(columns), 1))):
             region = dict(zip(sizes, box, strict=True))
-            lengths = {dim: len(range(*cut.indices(sizes[dim]))) for dim, cut in region.items()}
-            cells = {name: _cells(column, region, lengths) for name, column in columns.items()}
-            pd.DataFrame(cells).to_csv(file, index=False, header=False)
+            cells = [_cells(column, region) for column in columns.values()]
+            file.write(b"\n".join(map(b",".join, zip(*cells, strict=True))) + b"\n")
 
 
-def _cells(
-    column: xr.Variable, region: dict[Hashable, slice], lengths: dict[Hashable, int]
-) -> np.ndarray:
+def _cells(column: xr.Variable, region: dict[Hashable, slice]) -> list[bytes]:
+    """A column's text in each row of a region. A value that rows share is spelt once."""
     part = column.isel({dim: region[dim] for dim in column.dims})
-    return xr.Variable(part.dims, part.values).set_dims(lengths).values.ravel()
+    values = part.values
+    if values.dtype.kind in "fiub":
+        values = _number_cells(values.ravel()).reshape(values.shape)
+    lengths = {dim: cut.stop - cut.start for dim, cut in region.items()}
+    spread = xr.Variable(part.dims, values, fastpath=True).set_dims(lengths)
+    return list(spread.values.ravel().tolist())
+
+
+def _number_cells(numbers: np.ndarray) -> np.ndarray:
+    """The shortest text that gives each number back, as NumPy spells it but many times sooner."""
+    cells = np.empty(numbers.size, object)
+    # orjson spells exponents, infinities and truth values in other ways.
+    is_plain = np.zeros(numbers.size, bool)
+    if numbers.dtype in (np.float32, np.float64, np.int32, np.int64):
+        is_plain = ((np.abs(numbers) > 1.1e-4) & (np.abs(numbers) < 1e6)) | (numbers == 0)
+        cells[:] = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+    is_other = ~is_plain & ~np.isnan(numbers)
+    cells[is_other] = numbers[is_other].astype(bytes)
+    cells[np.isnan(numbers)] = b""
+    return cells
 
 
 def _label_columns(data: xr.Dataset, sizes: dict[Hashable, int]) -> dict[str, xr.Variable]:
@@ -74,7 +93,9 @@ def _label_columns(data: xr.Dataset, sizes: dict[Hashable, int]) -> dict[str, xr
     if times.valid is None and times.lead in labels and (valid := valid_dates(frame)) is not None:
         labels["valid_time"] = valid
     windows = {}
-    for name, field in data.data_vars.variables.items():
+    for name, field in data.data_vars.items():
+        if (seen := fitted_cases(field)) is not None:
+            labels[FITTED_CASE] = seen.astype(np.int32)
         if (link := field.attrs.get(WINDOW_LINK)) in coords:
             windows[f"{name}_window"] = coords[link]
         elif Window.parse(note := field.attrs.get(WINDOW_NOTE)):
@@ -99,7 +120,7 @@ def _title(name: Hashable, coord: xr.Variable, taken: set[Hashable]) -> str:
 
 
 def _spelt(coord: xr.Variable) -> xr.Variable:
-    """Dates as ISO 8601, leads as "24h", and text escaped. Numbers stay as they are."""
+    """Dates as ISO 8601, leads as "24h", and other text as cells. Numbers stay as they are."""
     if coord.dtype.kind in "fiub" and (
         coord.attrs.get("standard_name") != "forecast_period" or lead_seconds(coord) is None
     ):
@@ -110,15 +131,18 @@ def _spelt(coord: xr.Variable) -> xr.Variable:
     codes, distinct = pd.factorize(values.ravel())
     if values.dtype.kind == "M":
         exact = (unit for unit in ("D", "s") if (distinct == distinct.astype(f"M8[{unit}]")).all())
-        texts = distinct.astype(f"M8[{next(exact, 'ns')}]").astype(str).tolist()
+        cells = distinct.astype(f"M8[{next(exact, 'ns')}]").astype(bytes).tolist()
     elif values.dtype.kind == "f":
-        texts = [duration_text(seconds) for seconds in distinct.tolist()]
+        cells = [duration_text(seconds).encode() for seconds in distinct.tolist()]
     else:
-        texts = [_text(label) for label in distinct.tolist()]
-    return xr.Variable(coord.dims, np.array([*texts, ""])[codes].reshape(coord.shape))
+        cells = [_cell(label) for label in distinct.tolist()]
+    spelt = np.array([*cells, b""], object)[codes].reshape(coord.shape)
+    return xr.Variable(coord.dims, spelt, fastpath=True)
 
 
-def _text(label: object) -> str:
+def _cell(label: object) -> bytes:
+    """A label as text that stays text, in quotation marks if it holds one, a comma or a break."""
     if hasattr(label, "isoformat"):
-        return str(label.isoformat())
-    return escaped(label.decode(errors="replace") if isinstance(label, bytes) else str(label))
+        label = label.isoformat()
+    text = escaped(label.decode(errors="replace") if isinstance(label, bytes) else str(label))
+    return ('"' + text.replace('"', '""') + '"' if re.search(r'[,"\r\n]', text) else text).encode()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from fastuq._io.tables.columns import word
+from fastuq._io.tables.columns import ZONE_IN_NAME, time_word, word
 from fastuq._io.tables.parsing import MISSING, Table, as_numbers
 from fastuq._io.tables.table_options import option
 from fastuq._labels.dates import OTHER_ZONE, whole_seconds
@@ -19,30 +19,38 @@ _DIGITS = {4: "%Y", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H
 _OFFSET = re.compile(r"[T ]\d\d.*(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
 _ZONES = re.compile(r"tz(_cd)?|time_?zone")
 _REGION = re.compile(r"(?!Etc/)[A-Z][a-z]+/.+")
-_CLOCK = re.compile(r"(\d\d?)(?::?(\d\d)(?::(\d\d))?)?\s?(?:Z|UTC)?")
+_CLOCK = re.compile(r"(\d\d?)(?:\.0+|:?(\d\d)(?::?(\d\d))?)?\s?(?:Z|UTC|GMT|([AP]M))?", re.I)
+_TWELVE_HOURS = re.compile(r"(.*\S)\s+\d\d?(:\d\d)?(:\d\d)?(\s?)[AP]M", re.I)
+_END_OF_DAY = r"(?<=[T ])24(?=(?::?00){0,2}(?:$|[ Z+-]))(?=:|$|Z)"
+# From 1979 to 2030. Other numbers of seconds look too much like 2024011306.
+_PLAINLY_SECONDS = (3e8, 1.9e9)
 _NAT = np.datetime64("NaT", "ns")
 
 
 def dates_of(table: Table, names: list[str]) -> np.ndarray:
-    """Each row's time in UTC, or NaT, from the columns that give it together."""
+    """Each row's time in UTC, or NaT, from a date or its parts, and then those of the clock."""
     if len(names) > 1 and word(names[0]) == "year":
-        return _in_utc(table, names, _from_parts(table, names))
-    if len(names) > 2:
+        rows, has_zone, clocks = _from_parts(table, names[:3]), False, names[3:]
+    else:
+        dates, has_zone = _parsed_dates(table, names[0])
+        rows, clocks = np.append(dates, _NAT)[table.text[names[0]].codes], names[1:]
+    if len(clocks) > 3:
         raise table.columns.error(
             f"{', '.join(names)} make no time: name a date and an hour, or a year, a month, ..."
         )
-    dates, has_zone = _parsed_dates(table, names[0])
-    rows = np.append(dates, _NAT)[table.text[names[0]].codes]
-    if len(names) == 2:
-        days, clock = rows.astype("M8[D]"), _times_of_day(table, names[1])
-        if (rows > days).any():  # Then the hour can only repeat what the dates say.
-            if (np.abs(rows - days - clock) >= np.timedelta64(1, "h")).any():
-                raise table.columns.error(
-                    f"{names[0]!r} and {names[1]!r} give different times of day; "
-                    f"choose with {option('time', names[0])}"
-                )
+    for name, whole, unit in zip(clocks, "Dhm", "hms", strict=False):
+        if whole == "D":
+            part = _times_of_day(table, name)
         else:
-            rows = rows + clock
+            part = _whole_numbers(table, name, 0, 59).astype(f"m8[{unit}]")
+        known = rows - rows.astype(f"M8[{whole}]")
+        if not (known > np.timedelta64(0, "s")).any():
+            rows = rows + part
+        elif (np.abs(known - part) >= np.timedelta64(1, unit)).any():
+            raise table.columns.error(
+                f"{names[0]!r} and {name!r} give different times of day; "
+                f"choose with {option('time', ','.join(names[: names.index(name)]))}"
+            )
     return rows if has_zone else _in_utc(table, names, rows)
 
 
@@ -61,15 +69,19 @@ def _parsed_dates(table: Table, name: str) -> tuple[np.ndarray, bool]:
     readings = [_read_as(table, texts, spelling) for spelling in spellings]
     misses = [np.isnat(dates) & is_given for dates in readings]
     whole = [dates for dates, miss in zip(readings, misses, strict=True) if not miss.any()]
-    cure = f"give the spelling, as with {option('date_format', '%d/%m/%Y')}"
+    example = "%s" if "%s" in spellings else "%d/%m/%Y"
+    cure = f"give the spelling, as with {option('date_format', example)}"
     if not whole:
         wrong = int(min(misses, key=np.sum).argmax()) if misses else first
         if wrong != first:
             raise table.cell_error(name, wrong, f"which is no date like {texts[first]!r}")
+        if _CLOCK.fullmatch(texts[first]):
+            cure += f", or the columns of the date, as with {option('time', f'DATE,{name}')}"
         raise table.cell_error(name, wrong, f"which is not plainly a date; {cure}")
     if (differs := (whole[0] != whole[-1]) & is_given).any():
-        problem = f"in which the day or the month could come first; {cure}"
-        raise table.cell_error(name, int(differs.argmax()), problem)
+        problem = "in which the day or the month could come first"
+        problem = "which could be a date or seconds since 1970" if example == "%s" else problem
+        raise table.cell_error(name, int(differs.argmax()), f"{problem}; {cure}")
     has_zone = np.array([bool(_OFFSET.search(text)) for text in texts])
     if (odd := (has_zone != has_zone[first]) & is_given).any():
         problem = f"but {texts[first]!r} elsewhere; give every time a zone, or none"
@@ -79,58 +91,83 @@ def _parsed_dates(table: Table, name: str) -> tuple[np.ndarray, bool]:
 
 def _spellings(text: str) -> list[str]:
     """The formats that a date like this one may have."""
-    if text.isdecimal():
+    if re.fullmatch(r"\d+(\.0+)?", text):
+        if _PLAINLY_SECONDS[0] <= float(text) < _PLAINLY_SECONDS[1]:
+            return ["%s", "%y%m%d%H%M", _DIGITS[10]]
         return [_DIGITS[len(text)]] if len(text) in _DIGITS else []
+    if found := _TWELVE_HOURS.fullmatch(text):
+        clock = f" %I{':%M' * bool(found[2])}{':%S' * bool(found[3])}{found[4]}%p"
+        year_first = f"%Y{text[4]}%m{text[4]}%d"
+        return [date.replace("ISO8601", year_first) + clock for date in _spellings(found[1])]
     if re.match(r"\d{4}[-/.]\d|\d{8}T", text):
         return ["ISO8601"]
     with warnings.catch_warnings():  # It warns where the day can only be in the other place.
         warnings.filterwarnings("ignore", "Parsing dates in")
+        text = re.sub(_END_OF_DAY, "00", text)
         guesses = [guess_datetime_format(text, dayfirst=first) for first in (True, False)]
     return [guess for guess in dict.fromkeys(guesses) if guess and "%Y" in guess]
 
 
 def _read_as(table: Table, texts: pd.Index, spelling: str) -> np.ndarray:
+    if spelling == "%s":
+        seconds = as_numbers(texts, table.options)[0]
+        least, most = (-9e9, 9e9) if "date_format" in table.options else _PLAINLY_SECONDS
+        seconds = np.where((seconds >= least) & (seconds < most), seconds, np.nan)
+        return np.round(seconds * 1e3).astype("M8[ms]").astype("M8[ns]")
     if spelling == "ISO8601":
         texts = texts.str.removesuffix("UTC").str.removesuffix("GMT").str.strip()
     elif spelling in _DIGITS.values():  # strptime would take 2024111 for some day or other.
-        texts = texts.where(texts.str.len() == len(spelling) + 2)
+        texts = texts.where(texts.str.len() == len(spelling) + 2, "")
+    plain = texts.str.replace(_END_OF_DAY, "00", regex=True)
     try:
-        dates = pd.to_datetime(texts, format=spelling, errors="coerce", utc=True).tz_localize(None)
+        dates = pd.to_datetime(plain, format=spelling, errors="coerce", utc=True).tz_localize(None)
     except (ValueError, re.error) as error:
         raise table.columns.error(f"the date_format {spelling!r} is wrong: {error}") from error
-    return np.asarray(dates.where((dates.year > 1677) & (dates.year < 2262)), "M8[ns]")
+    dates = dates.where((dates.year > 1677) & (dates.year < 2262))
+    return np.asarray(dates, "M8[ns]") + np.asarray(plain != texts).astype("m8[D]")
 
 
 def _times_of_day(table: Table, name: str) -> np.ndarray:
-    """For each row, from 6, 06:30 or 0630."""
+    """For each row, from 6, 06:30, 6:30 AM or 0630. Beside 0630 or 630, 15 is 00:15."""
     column, seconds = table.text[name], []
+    digits = max((len(text) for text in column.categories if text.isdecimal()), default=0)
     for number, text in enumerate(column.categories):
-        found = _CLOCK.fullmatch(text)
-        hour, minute, second = (int(part or 0) for part in found.groups()) if found else (99, 0, 0)
-        if hour > 24 or minute > 59:
-            problem = (
-                f"which is no time of day; choose the time's columns with {option('time', 'A,B')}"
-            )
-            raise table.cell_error(name, number, problem)
+        found = _CLOCK.fullmatch(text.zfill(digits + digits % 2) if text.isdecimal() else text)
+        hour, minute, second = (int(n or 0) for n in found.groups()[:3]) if found else (99, 0, 0)
+        if found and found[4]:
+            hour = hour % 12 + 12 * (found[4].upper() == "PM") if 1 <= hour <= 12 else 99
         seconds.append(hour * 3600 + minute * 60 + second)
+        if seconds[-1] > 86400 or max(minute, second) > 59:
+            cure = f"mend it, or choose the time's columns with {option('time', 'A,B')}"
+            raise table.cell_error(name, number, f"which is no time of day; {cure}")
     return np.array([*seconds, "NaT"], "m8[s]")[column.codes]
 
 
+def _whole_numbers(table: Table, name: str, least: int, most: int) -> np.ndarray:
+    """For each row, a part of its time such as the month, or NaN where the cell is empty."""
+    numbers = as_numbers(table.text[name].categories, table.options)[0]
+    if (wrong := ~np.isin(numbers, np.arange(least, most + 1))).any():
+        problem = f"which is no whole number from {least} to {most}"
+        raise table.cell_error(name, int(wrong.argmax()), problem)
+    return np.append(numbers, np.nan)[table.text[name].codes]
+
+
 def _from_parts(table: Table, names: list[str]) -> np.ndarray:
-    parts = {"day": np.ones(table.length)}
-    for part, name in zip(("year", "month", "day", "hour", "minute"), names, strict=False):
-        if word(name) in ("hour", "minute") and word(name) != part:
+    """Each row's date, from its year, its month and perhaps its day. NaT for 30 February."""
+    parts = {"day": np.ones(table.cells.length)}
+    ranges = {"year": (1678, 2261), "month": (1, 12), "day": (1, 31)}
+    for name, part in zip(names, ranges, strict=False):
+        if time_word(name) in ("hour", "minute", "second"):
             raise table.columns.error(f"its times have a column {name!r}, but none for the {part}")
-        numbers, _ = as_numbers(table.text[name].categories, table.options)
-        parts[part] = np.append(numbers, np.nan)[table.text[name].codes]
-    dates = pd.to_datetime(pd.DataFrame(parts), errors="coerce")
-    return np.asarray(dates.where(dates.dt.year.between(1678, 2261)), "M8[ns]")
+        parts[part] = _whole_numbers(table, name, *ranges[part])
+    return np.asarray(pd.to_datetime(pd.DataFrame(parts), errors="coerce"), "M8[ns]")
 
 
 def _in_utc(table: Table, names: list[str], dates: np.ndarray) -> np.ndarray:
     zone = table.options.get("time_zone")
     if zone is None:
         zones = [table.columns.units.get(name, "") for name in names]
+        zones += [each.upper() for name in names for each in ZONE_IN_NAME.findall(word(name))]
         if "utc" not in " ".join(names + zones).lower():
             columns = (text for name, text in table.text.items() if _ZONES.fullmatch(word(name)))
             zones += [str(each) for text in columns for each in text.categories]

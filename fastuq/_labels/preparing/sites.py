@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable
 from typing import Literal, TypeAlias
 
@@ -25,7 +26,7 @@ from fastuq._labels.roles import (
     role,
     role_in,
 )
-from fastuq._labels.sphere import in_degrees, position_names
+from fastuq._labels.sphere import in_degrees, position_names, refuse_bare_radians
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
 from fastuq._labels.unread import with_values
@@ -141,6 +142,7 @@ def _positions(frame: Frame, subject: str) -> tuple[Hashable, Hashable]:
             f"{latitude!r} of {subject} holds values beyond 90°; latitudes must be in degrees, "
             "not swapped with the longitudes, and NaN where they are unknown"
         )
+    refuse_bare_radians(frame)
     east = frame.coords[longitude]
     if (units_of(east) or "").lower().endswith(("west", "_w")) and (east.values > 0).any():
         raise ValueError(
@@ -151,7 +153,7 @@ def _positions(frame: Frame, subject: str) -> tuple[Hashable, Hashable]:
 
 
 def _site_labels(sites: Sites, forecast: Frame) -> Frame:
-    """The dimensions of the sites, with their positions and the other labels along them alone."""
+    """The dimensions of the sites, with their positions and their other labels."""
     if isinstance(sites, pd.DataFrame):
         sites = _from_table(sites)
     if not isinstance(sites, xr.DataArray | xr.Dataset):
@@ -174,6 +176,9 @@ def _site_labels(sites: Sites, forecast: Frame) -> Frame:
             places.coords[name] = _followed(name, whole, clocks, places, forecast)
         elif not coord.ndim and role(name, coord) == "station":
             places.coords[name] = coord
+        elif set(coord.dims) - clocks == dims.keys() != set(coord.dims) and dims:
+            with contextlib.suppress(ValueError):  # It changes, and the forecast has no times.
+                places.coords[name] = _followed(name, whole, clocks, places, forecast)
     return places
 
 
@@ -190,7 +195,7 @@ def _from_table(table: pd.DataFrame) -> xr.Dataset:
 def _followed(
     name: Hashable, sites: Frame, clocks: set[Hashable], places: Frame, forecast: Frame
 ) -> xr.Variable:
-    """The sites' latitudes or longitudes: fixed if they are, or else at the forecast's times."""
+    """A label of the sites: fixed if it is, or else at the forecast's times."""
     coord = sites.coords[name]
     fixed: xr.Variable | None = coord
     for dim in clocks:
