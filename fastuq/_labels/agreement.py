@@ -1,16 +1,19 @@
-"""Once two arrays are paired, all else that both state about place and level has to agree."""
+"""Once two arrays are paired, all that both state about place, level and window has to agree."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
+from fastuq._labels.dates import add_months
 from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.gather import Gather
 from fastuq._labels.keys import (
     identifies_entries,
     is_level,
@@ -19,7 +22,6 @@ from fastuq._labels.keys import (
     partner_of,
 )
 from fastuq._labels.locating import same_labels, same_places
-from fastuq._labels.pairs import Pairs
 from fastuq._labels.roles import (
     PROJECTION_TEXTS,
     TIME_ROLES,
@@ -41,8 +43,24 @@ from fastuq._labels.sphere import (
     position_names,
     unit_vectors,
 )
-from fastuq._labels.times import time_names
-from fastuq._labels.wording import at_sites_advice, examples, if_stale
+from fastuq._labels.time_units import DAY, duration_text
+from fastuq._labels.times import (
+    lead_of,
+    lead_seconds,
+    seconds_between,
+    time_names,
+    time_step,
+    valid_dates,
+)
+from fastuq._labels.windows import (
+    Window,
+    overrule_advice,
+    parsed,
+    window_ends,
+    window_name,
+    window_of,
+)
+from fastuq._labels.wording import assume_advice, at_sites_advice, examples, if_stale, totals_advice
 
 # Two programs' latitudes for one grid differ by this much through their rounding and datum.
 _SAME_GRID_KM = 1.0
@@ -53,32 +71,68 @@ _FIGURE = frozenset({"earth_radius", "semi_major_axis", "semi_minor_axis", "inve
 _MAPPING_WORDS = ("grid_mapping_name", "healpix_order", "indexing_scheme")
 # A projection's own code stands alone, or ends its WKT. Those further in are of its parts.
 _EPSG_CODE = re.compile(r'(?:epsg:|^)(\d+)$|(?:authority|id)\["epsg","?(\d+)"?\]\]$')
+_SHORTEST_MONTH = 28 * DAY
 _NO_IDENTIFIER = ("", "none", "nan", "-9999", "-99999")
 
 
+@dataclass
+class Pairs:
+    """The labels of a source beside those of the target that the matcher paired them with."""
+
+    source: Frame
+    target: Frame
+    name: str
+    target_name: str
+    """What messages call the source and the target."""
+    select: Callable[[xr.Variable], Gather]
+    """Puts a variable on the source's dimensions into the target's order."""
+    matched: set[Hashable]
+    """The source's coordinates that did the pairing, and so agree."""
+    by_position: set[Hashable]
+    """The dimensions that had no labels to be paired by."""
+
+    @property
+    def both(self) -> str:
+        """Both sides, as the subject of a message."""
+        return f"{self.name} and {self.target_name}"
+
+    def labels(self, ours: list[xr.Variable], theirs: list[xr.Variable]) -> list[Array]:
+        """The source's coordinates `ours`, then the target's, with one flat entry for each pair.
+
+        Places and times for which the source has nothing are left out.
+        """
+        selections = [self.select(coord.to_base_variable()) for coord in ours]
+        taken = [Gather(each.view, each.gathers).take() for each in selections]
+        columns = [*taken, *(coord.to_base_variable() for coord in theirs)]
+        sizes = {dim: size for column in columns for dim, size in column.sizes.items()}
+        present = np.ones(tuple(sizes.values()), bool)
+        for gap in selections[0].gaps:
+            # A time that is lacking at some starts is still paired at the others.
+            lacking = gap.all([dim for dim in gap.dims if dim not in sizes])
+            present &= ~lacking.set_dims(sizes).values
+        return [column.set_dims(sizes).values[present] for column in columns]
+
+
 def check_agreement(pairs: Pairs) -> None:
-    """Raise where paired values lie at different places or levels, and note what is doubtful."""
+    """Raise a ValueError where paired values lie at different places or levels."""
     source = pairs.source
+    is_placed = _check_positions(pairs)
     for name, coord in source.coords.items():
         if name in pairs.matched or not coord.ndim:
             continue
         kind = role_in(source, name)
         if kind == "station":
-            _check_identifier(pairs, name)
-        elif (
-            (kind == "time" and _are_durations_matched(pairs))
-            or is_level(source, name)
-            or (kind in ("x", "y") and not _is_of_sites(source, coord))
-        ):
-            _check_axis(pairs, name)
+            _check_identifier(pairs, name, is_placed)
+        elif is_level(source, name) or (kind in ("x", "y") and not _is_of_sites(source, coord)):
+            _check_axis(pairs, name, partner_of(name, source, pairs.target))
         elif kind in (None, "x", "y", *VERTICAL_ROLES) and name not in source.sizes:
-            _note_other_labels(pairs, name)
-    if not _check_positions(pairs):
+            _check_order(pairs, name, is_placed)
+    if not is_placed:
         _check_grid_mappings(pairs)
 
 
-def note_kinds_of_level(pairs: Pairs) -> None:
-    """Warn if one side is at a pressure, say, and the other at a height."""
+def check_kinds_of_level(pairs: Pairs) -> None:
+    """Raise a ValueError if one side is at a pressure, say, and the other at a height."""
     ours, theirs = (
         {
             kind: name
@@ -92,14 +146,15 @@ def note_kinds_of_level(pairs: Pairs) -> None:
         name, other = next(iter(ours.values())), next(iter(theirs.values()))
         one, two = pairs.source.coords[name].values, pairs.target.coords[other].values
         if name != other and not np.array_equal(one, two):
-            pairs.notes.append(
+            raise ValueError(
                 f"{pairs.name} is at {name} {examples(one.ravel())} and {pairs.target_name} at "
-                f"{other} {examples(two.ravel())}, which are different kinds of level"
+                f"{other} {examples(two.ravel())}, which are different kinds of level; choose "
+                f"other variables, or {if_stale(name, other)}"
             )
 
 
 def _differences(pairs: Pairs, name: Hashable, partner: Hashable) -> tuple[Array, Array]:
-    """The source's and the target's labels at the pairs where they differ."""
+    """The source's and the target's labels at the pairs where both state one, and they differ."""
     ours, theirs = pairs.source.coords[name], pairs.target.coords[partner]
     one, other = pairs.labels([ours], [theirs])
     known = ~(pd.isna(one) | pd.isna(other))
@@ -107,69 +162,53 @@ def _differences(pairs: Pairs, name: Hashable, partner: Hashable) -> tuple[Array
     differ = ~same_labels(
         xr.Variable("pair", one, ours.attrs), xr.Variable("pair", other, theirs.attrs)
     )
+    differ[differ] = ~(_is_blank(one[differ]) | _is_blank(other[differ]))
     return one[differ], other[differ]
-
-
-def _describe(pairs: Pairs, name: Hashable, one: Array, other: Array) -> str:
-    return (
-        f"{pairs.both} have different {name!r} labels where their other labels pair them: "
-        f"{examples(one)} against {examples(other)}"
-    )
-
-
-def _either_is_running_index(pairs: Pairs, name: Hashable, partner: Hashable) -> bool:
-    ours, theirs = pairs.source.coords[name], pairs.target.coords[partner]
-    return is_running_index(name, ours) or is_running_index(partner, theirs)
-
-
-def _check_identifier(pairs: Pairs, name: Hashable) -> None:
-    coord, target = pairs.source.coords[name], pairs.target
-    partner = name if name in target.coords else None
-    if partner is None and "cf_role" in coord.attrs:
-        stated = (n for n in with_role(target, "station") if "cf_role" in target.coords[n].attrs)
-        partner = next(stated, None)
-    # A running index that did not do the pairing says nothing about the sites.
-    if partner is None or (
-        name in pairs.source.sizes and _paired_by_other_label(pairs, name, partner)
-    ):
-        return
-    one, other = _differences(pairs, name, partner)
-    stated_by_both = ~(_is_blank(one) | _is_blank(other))
-    if stated_by_both.any():
-        problem = _describe(pairs, name, one[stated_by_both], other[stated_by_both])
-        if name == partner and not is_site_name(name, coord):
-            raise ValueError(f"{problem}; pair the same sites, or {if_stale(name)}")
-        pairs.notes.append(f"{problem}; check that these are the same sites")
-
-
-def _paired_by_other_label(pairs: Pairs, name: Hashable, partner: Hashable) -> bool:
-    """Whether another label of the places did the pairing, in place of this running index."""
-    along = {n for n, c in pairs.source.coords.items() if c.dims == (name,)} | {"position"}
-    keys = [key for key in along & pairs.matched if role_in(pairs.source, key) not in TIME_ROLES]
-    return bool(keys) and _either_is_running_index(pairs, name, partner)
 
 
 def _is_blank(labels: Array) -> Array:
     return np.isin(np.char.lower(np.char.strip(labels.astype(str))), _NO_IDENTIFIER)
 
 
-def _check_axis(pairs: Pairs, name: Hashable) -> None:
-    partner = partner_of(name, pairs.source, pairs.target)
-    if partner is None or (
-        name in pairs.source.sizes and _paired_by_other_label(pairs, name, partner)
-    ):
+def _other_labels(pairs: Pairs, name: Hashable, one: Array, other: Array) -> ValueError:
+    return ValueError(
+        f"{pairs.both} have different {name!r} labels where their other labels or their order "
+        f"pair them: {examples(one)} against {examples(other)}; select the same ones in one "
+        f"order, or {if_stale(name)}"
+    )
+
+
+def _check_identifier(pairs: Pairs, name: Hashable, is_placed: bool) -> None:
+    """Sources spell a site's name in their own ways, and number it in their own systems.
+
+    So those labels have to agree only if no position or other identifier vouches for the pairs.
+    """
+    source, target = pairs.source, pairs.target
+    coord, partner = source.coords[name], name if name in target.coords else None
+    if partner is None and "cf_role" in coord.attrs:
+        stated = (n for n in with_role(target, "station") if "cf_role" in target.coords[n].attrs)
+        partner = next(stated, None)
+    is_identified = is_placed or any(
+        key in pairs.matched and not is_running_index(key, source.coords[key])
+        for key in with_role(source, "station")
+    )
+    if not is_identified or (name == partner and not is_site_name(name, coord)):
+        _check_axis(pairs, name, partner)
+
+
+def _check_axis(pairs: Pairs, name: Hashable, partner: Hashable | None) -> None:
+    if partner is None:
+        return
+    source, target = pairs.source, pairs.target
+    # A running index says nothing where another label of the places did the pairing.
+    along = {n for n, c in source.coords.items() if c.dims == (name,)} | {"position"}
+    replaced = any(role_in(source, key) not in TIME_ROLES for key in along & pairs.matched)
+    sides = ((name, source.coords[name]), (partner, target.coords[partner]))
+    if name in source.sizes and replaced and any(is_running_index(*side) for side in sides):
         return
     one, other = _differences(pairs, name, partner)
     if one.size:
-        raise ValueError(
-            f"{_describe(pairs, name, one, other)}; select the same {name}, or {if_stale(name)}"
-        )
-
-
-def _are_durations_matched(pairs: Pairs) -> bool:
-    """Whether `time` counts from the start, as GraphCast's does, so that no date paired it."""
-    valid = time_names(pairs.source).valid
-    return valid is not None and pairs.source.coords[valid].dtype.kind == "m"
+        raise _other_labels(pairs, name, one, other)
 
 
 def _is_of_sites(frame: Frame, coord: xr.Variable) -> bool:
@@ -181,24 +220,22 @@ def _is_paired_by_order(pairs: Pairs, dim: Hashable) -> bool:
     return counted or dim in pairs.by_position
 
 
-def _note_other_labels(pairs: Pairs, name: Hashable) -> None:
-    """Warn if entries were paired by their order, but another of their labels differs.
+def _check_order(pairs: Pairs, name: Hashable, is_placed: bool) -> None:
+    """Refuse entries that were paired by their order, if another of their labels says otherwise.
 
-    A difference alone means little: a site's height differs from that of its grid point. So this
-    warns only if the labels are names or identifiers, or are the same ones in another order.
+    A difference alone means little: a site's height differs from that of its grid point. So it
+    counts only if the labels are names or identifiers, or are the same ones in another order.
     """
     ours, theirs = pairs.source.coords[name], pairs.target.coords.get(name)
     if theirs is None or (ours.ndim, theirs.ndim) != (1, 1) or ours.chunks or theirs.chunks:
         return
-    if not _is_paired_by_order(pairs, ours.dims[0]):
+    of_sites = _is_of_sites(pairs.source, ours)
+    if not _is_paired_by_order(pairs, ours.dims[0]) or (is_placed and of_sites):
         return
     one, other = _differences(pairs, name, name)
-    named = one.dtype.kind in "USOT" and _is_of_sites(pairs.source, ours)
+    named = one.dtype.kind in "USOT" and of_sites
     if one.size and (named or identifies_entries(name, ours) or pd.Index(other).isin(one).all()):
-        pairs.notes.append(
-            f"{_describe(pairs, name, one, other)}; put them in one order, or make {name!r} the "
-            "labels of its dimension"
-        )
+        raise _other_labels(pairs, name, one, other)
 
 
 def _check_positions(pairs: Pairs) -> bool:
@@ -271,15 +308,18 @@ def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array, by_order: b
             f"{pairs.both} have the same latitudes and longitudes, but give {moved.sum()} of them "
             "to different sites; correct the labels or the positions of one side"
         )
-    if far := int((km > FAR_KM).sum()):
-        pairs.notes.append(
+    # The nearest point of a 2.5 degree grid may be nearly twice FAR_KM away.
+    if far := int((km > 2 * FAR_KM).sum()):
+        names = map(str, filter(None, position_names(pairs.source)))
+        raise ValueError(
             f"{pairs.both} put {far} of the {km.size} paired position(s) far apart, by up to "
-            f"{np.nanmax(km):,.0f} km; {at_sites_advice()}"
+            f"{np.nanmax(km):,.0f} km; {at_sites_advice()}. If these are the same sites, give "
+            + assume_advice(dict.fromkeys(names, "none"))
         )
-    elif by_order and moved.sum() > 1:
+    if by_order and moved.sum() > 1:
         closest = nearest(here[moved], there)[1][:, 0]
         if (strays := int((km[moved] > 2 * closest + SAME_PLACE_KM).sum())) > 1:
-            pairs.notes.append(
+            raise ValueError(
                 f"{pairs.both} are paired in the order of their sites, but {strays} of these lie "
                 "much nearer to another than to their partner; give both sides station identifiers"
             )
@@ -288,40 +328,18 @@ def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array, by_order: b
 def _check_grid_mappings(pairs: Pairs) -> None:
     """Equal x and y, or cells of HEALPix, are the same place only under one grid mapping."""
     ours, theirs = (
-        [coord.attrs for coord in frame.coords.values() if is_grid_mapping(coord)]
+        {name: coord.attrs for name, coord in frame.coords.items() if is_grid_mapping(coord)}
         for frame in (pairs.source, pairs.target)
     )
-    numbered = any(mapping.get("grid_mapping_name") == "healpix" for mapping in ours)
+    numbered = any(mapping.get("grid_mapping_name") == "healpix" for mapping in ours.values())
     if not numbered and not any(names_with_role(pairs.source, kind) for kind in ("x", "y")):
         return
-    conflicts = [mapping_conflict(one, other) for one in ours for other in theirs]
+    conflicts = [mapping_conflict(one, other) for one in ours.values() for other in theirs.values()]
     if conflicts and all(conflicts):
         raise ValueError(
             f"{pairs.both} have different grid mappings ({conflicts[0]}), so equal labels are "
-            "different places; put them on one grid"
+            f"different places; put them on one grid, or {if_stale(*ours)}"
         )
-    doubts = [mapping_warning(one, other) for one in ours for other in theirs]
-    if doubts and all(doubts):
-        pairs.notes.append(f"{pairs.both} {doubts[0]}")
-
-
-def mapping_warning(one: dict[str, object], other: dict[str, object]) -> str | None:
-    """What to say of two grid mappings that share neither CF's parameters, a text nor a code.
-
-    One projection has many spellings, so texts that differ prove nothing.
-    """
-    if not one or not other or "grid_mapping_name" in one.keys() & other.keys():
-        return None
-    if not _spellings(one).isdisjoint(_spellings(other)):
-        return None
-    first, second = (
-        next(str(side[key]) for key in (*PROJECTION_TEXTS, "grid_mapping_name") if key in side)
-        for side in (one, other)
-    )
-    return (
-        f"describe their projections differently ({first[:50]!r} against {second[:50]!r}), so "
-        "equal x and y may be different places; check that they are on one grid"
-    )
 
 
 def _spellings(mapping: dict[str, object]) -> set[str]:
@@ -330,8 +348,19 @@ def _spellings(mapping: dict[str, object]) -> set[str]:
     return texts | {code[1] or code[2] for code in map(_EPSG_CODE.search, texts) if code}
 
 
-def mapping_conflict(one: dict[str, object], other: dict[str, object]) -> str | None:
-    """The first parameter in which two grid mappings differ, with both values."""
+def mapping_conflict(
+    one: dict[str, object], other: dict[str, object], *, has_positions: bool = False
+) -> str | None:
+    """The first parameter in which two grid mappings differ, with both values.
+
+    Without CF's parameters on both sides, they have to share a text or an EPSG code. One projection
+    has many spellings, so that is not asked of grids whose latitudes and longitudes are compared.
+    """
+    by_text = one and other and "grid_mapping_name" not in one.keys() & other.keys()
+    if by_text and not has_positions and _spellings(one).isdisjoint(_spellings(other)):
+        keys = (*PROJECTION_TEXTS, "grid_mapping_name")
+        texts = (next(str(side[key]) for key in keys if key in side) for side in (one, other))
+        return " against ".join(repr(text[:50]) for text in texts)
     for key in sorted((one.keys() & other.keys()) - _FIGURE):
         first, second = np.asarray(one[key]), np.asarray(other[key])
         if first.dtype.kind in "iuf" and second.dtype.kind in "iuf":
@@ -344,3 +373,97 @@ def mapping_conflict(one: dict[str, object], other: dict[str, object]) -> str | 
         if differ:
             return f"{key} {one[key]} against {other[key]}"
     return None
+
+
+def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
+    """Raise a ValueError where paired values cover different time windows.
+
+    `timed` says that the pairs have equal valid times, `by_end` that their windows end together.
+    """
+    ours, theirs = window_of(pairs.source), window_of(pairs.target)
+    if ours is None or theirs is None:
+        if timed and theirs is not None:
+            _check_lone_window(theirs, pairs.target, pairs.source, pairs.target_name, pairs.name)
+        elif timed and ours is not None:
+            _check_lone_window(ours, pairs.source, pairs.target, pairs.name, pairs.target_name)
+        return
+    (offered, at), (wanted, their_at) = parsed(ours), parsed(theirs)
+    columns = [
+        xr.Variable(theirs.dims, their_at),
+        _month_lengths(pairs.target, theirs, offered + wanted),
+    ]
+    rows = np.stack(pairs.labels([xr.Variable(ours.dims, at)], columns), axis=-1)
+    our_kinds, their_kinds = ({w.extent for w in side if w} for side in (offered, wanted))
+    if not rows.size and our_kinds.isdisjoint(their_kinds):  # That is why no stamps meet.
+        rows = np.array([[0, 0, -1]])
+    for first, second, month_seconds in np.unique(rows, axis=0):
+        one, other = offered[int(first)], wanted[int(second)]
+        if one is None or other is None:
+            continue
+        lengths = [(w.months, w.seconds) for w in (one, other)]
+        if bool(one.months) != bool(other.months):  # 744h are one month, if that is January.
+            lengths = [(0, month_seconds if w.months == 1 else w.seconds) for w in (one, other)]
+        ends_apart = timed and not by_end and one.end != other.end
+        if one.method != other.method or lengths[0] != lengths[1] or ends_apart:
+            shown = (one, other) if ends_apart else (one.extent, other.extent)
+            names = dict.fromkeys(map(window_name, (pairs.target, pairs.source)))
+            raise ValueError(
+                f"the time windows differ: {pairs.target_name} holds a {shown[1]} where "
+                f"{pairs.name} holds a {shown[0]}; {_common_window(offered, wanted)}, or "
+                f"{if_stale(*names)}{overrule_advice([one, other])}"
+            )
+
+
+def _common_window(*sides: list[Window | None]) -> str:
+    """Advise the longest window that a side keeps throughout: the other's may add up to it."""
+    stated = [[each for each in side if each] for side in sides]
+    if len({each.method for side in stated for each in side}) > 1:
+        return "compare like with like"
+    lengths = [{each.seconds for each in side} for side in stated]
+    fixed = [side.pop() for side in lengths if len(side) == 1]
+    return f"put both over one window, as with {totals_advice(max(fixed, default=None))}"
+
+
+def _month_lengths(frame: Frame, window: xr.Variable, windows: list[Window | None]) -> xr.Variable:
+    """The seconds in the calendar month before each window's end, where that matters, or -1."""
+    kinds = {bool(each.months) for each in windows if each}
+    valid = valid_dates(frame) if len(kinds) == 2 else None
+    if valid is None:
+        return xr.Variable((), -1)
+    ends = window_ends(valid, window)
+    begins = ends.copy(data=add_months(ends.values, np.full(ends.shape, -1), "window"))
+    return xr.Variable(ends.dims, np.nan_to_num(seconds_between(begins, ends), nan=-1))
+
+
+def _check_lone_window(
+    window: xr.Variable, stated: Frame, silent: Frame, name: str, silent_name: str
+) -> None:
+    """Against values that state no window, one may not vary, nor exceed their time step."""
+    windows, at = parsed(window)
+    lengths = np.array([w.seconds + w.months * _SHORTEST_MONTH if w else np.nan for w in windows])
+    distinct = np.unique(lengths[lengths > 0])
+    if not distinct.size:
+        return
+    lead = None if time_names(stated).lead is None else lead_of(stated)
+    seconds = None if lead is None else lead_seconds(lead)
+    from_start = False
+    if lead is not None and seconds is not None:
+        excess = xr.Variable(window.dims, lengths[at]) - xr.Variable(lead.dims, seconds)
+        from_start = not (np.abs(excess.values) > 0).any()
+    step = time_step(silent)
+    first = next(each for each in windows if each and (each.seconds or each.months))
+    example = Window(first.method, step or distinct[0]).extent
+    spans = " to ".join(dict.fromkeys(duration_text(distinct[i]) for i in (0, -1)))
+    if from_start and (distinct.size > 1 or distinct[0] > (step or DAY)):
+        what = f"totals that run from the start ({spans})"
+    elif distinct.size > 1:
+        what = f"windows of several lengths ({spans})"
+    elif step is not None and distinct[0] > step:
+        what = f"a {first.extent}, longer than the other side's step of {duration_text(step)}"
+    else:
+        return
+    raise ValueError(
+        f"{name} holds {what}, and {silent_name} states no time window; put both over one with "
+        f"{totals_advice(step)}, or state the window of {silent_name}, as with "
+        + assume_advice(window=example)
+    )

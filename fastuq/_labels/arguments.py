@@ -15,7 +15,6 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array, check_weights
-from fastuq._base.messages import warn
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.unread import derived, is_unread, with_values
 
@@ -234,9 +233,12 @@ def crossing(shapes: Mapping[str, tuple[int, ...]]) -> str | None:
     return None
 
 
-def warn_if_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
+def refuse_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
     if message := crossing(shapes):
-        warn(message)
+        raise ValueError(message)
+
+
+warn_if_crossed = refuse_crossed
 
 
 def labelled_like(

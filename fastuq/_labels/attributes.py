@@ -12,7 +12,7 @@ from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, is_window, window_lin
 from fastuq._labels.layers import LAYERS
 from fastuq._labels.roles import place_labels
 from fastuq._labels.units import is_temperature, raised, units_of
-from fastuq._labels.windows import Fields, parsed, window_of, with_cf_windows
+from fastuq._labels.windows import Fields, stated_windows, with_cf_windows
 from fastuq._version import __version__
 
 _KEPT_ON_SCALE = (LAYERS, FIT_PERIOD, FITTED_CASES)
@@ -60,8 +60,7 @@ def noting_windows(result: Fields) -> Fields:
     if not names:
         return result
     for field in [result] if isinstance(result, xr.DataArray) else result.data_vars.values():
-        if (window := window_of(field)) is not None:
-            stated = [each for each in parsed(window)[0] if each]
+        if stated := stated_windows(field):
             labels = map(str, stated) if len(stated) == 1 else (each.extent for each in stated)
             field.attrs[WINDOW_NOTE] = ", ".join(dict.fromkeys(labels))
         field.attrs.pop(WINDOW_LINK, None)

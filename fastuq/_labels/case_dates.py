@@ -6,7 +6,6 @@ import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
@@ -19,7 +18,7 @@ FIT_PERIOD = "fit_period"
 FITTED_CASES = "fitted_cases"
 """Another: the runs of its own dates that were among those cases, as FIRST/LAST FIRST/LAST ..."""
 
-_STAMP = re.compile(r"(-?\d+)-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)")
+_STAMP = re.compile(r"(-?\d+)-(\d\d)-(\d\d)(?:T(\d\d):(\d\d)(?::(\d\d))?)?")
 _SECOND = 10**6
 
 
@@ -40,7 +39,7 @@ def as_runs(dates: Array, chosen: Array) -> str:
 
 def in_runs(dates: Array, runs: str) -> Array:
     """Which dates lie in one of the runs."""
-    ends = np.array([_key(*map(int, parts)) for parts in _STAMP.findall(runs)], np.int64)
+    ends = np.array([_key(*map(int, s.groups("0"))) for s in _STAMP.finditer(runs)], np.int64)
     return np.searchsorted(ends[::2], dates, "right") > np.searchsorted(ends[1::2], dates, "left")
 
 
@@ -84,15 +83,15 @@ def refuse_repeats(frame: Frame, cases: Sequence[Hashable]) -> None:
     """Two cases are the same if they have a date, and agree in every label of their dimension."""
     for dim in cases:
         along = [coord for coord in frame.coords.values() if coord.dims == (dim,)]
-        if not (dates := [coord.values for coord in along if holds_dates(coord)]):
+        if not (dates := [coord for coord in along if holds_dates(coord)]):
             continue
         if dim in frame.indexes and frame.coords[dim].to_index().is_unique:
             continue
-        if (again := frame.repeats(dim) & ~pd.isna(dates[0])).any():
+        if (again := frame.repeats(dim) & dates[0].notnull().values).any():
             cure = advice(f"keep one of each with .drop_duplicates({dim!r})", "give each once")
             raise ValueError(
                 f"{again.sum()} case(s) along {dim!r} are repeated, such as "
-                f"{_date_text(dates[0][again][0])}, and would count twice; {cure}, or add a "
+                f"{_stamp(date_keys(dates[0])[again][0])}, and would count twice; {cure}, or add a "
                 "coordinate that tells them apart"
             )
 
@@ -100,16 +99,12 @@ def refuse_repeats(frame: Frame, cases: Sequence[Hashable]) -> None:
 def period_of(frame: Frame, cases: Sequence[Hashable]) -> str | None:
     """The first and the last date of the cases, as FIRST/LAST."""
     for coord in (frame.coords[dim] for dim in cases if dim in frame.coords):
-        if holds_dates(coord):
-            dates = coord.values[np.argsort(date_keys(coord))[[0, -1]]]
-            return "/".join(map(_date_text, dates))
+        if holds_dates(coord) and (keys := date_keys(coord)[coord.notnull().values]).size:
+            return f"{_stamp(keys.min())}/{_stamp(keys.max())}"
     return None
 
 
-def in_period(date: Array, period: str | None) -> bool:
-    first, _, last = (period or "").partition("/")
-    return first <= _date_text(date) <= last
-
-
-def _date_text(date: object) -> str:
-    return str(date)[:19].replace(" ", "T")
+def in_period(dates: Array, period: str | None) -> Array:
+    """Which of some dates, on any calendar, lie in a period from `period_of`."""
+    keys = date_keys(xr.Variable("case", np.ravel(dates))) // _SECOND * _SECOND
+    return in_runs(keys, period or "").reshape(np.shape(dates))

@@ -11,14 +11,15 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._base.messages import warn
 from fastuq._labels.time_units import LONGEST_SECONDS, calendar_name, months_in, seconds_in
+from fastuq._labels.wording import assume_advice
 
 _SINCE = re.compile(" since ", re.IGNORECASE)
 _ABSOLUTE = "day as %Y%m%d"
 _PLAIN_EPOCH = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.0+)?)?)?Z?")
 OTHER_ZONE = re.compile(r"(?!GMT$|UT$)[A-Z]{1,3}T|ME[S]?Z|(UTC|GMT) ?[-+].*|(?i:local.*)")
 """Names of time zones other than UTC. Most are ambiguous, so none is read."""
+_SHORT_ZONE = re.compile(r"(:\d\d?(?:\.\d*)?) +([-+]?)(\d\d?)(?::?(\d\d))?$")
 _NUMPY_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 _NAT = np.iinfo(np.int64).min
 
@@ -54,10 +55,22 @@ def whole_seconds(seconds: Array) -> Array:
     return np.where(np.abs(seconds - rounded) < 1e-3, rounded, seconds)
 
 
+def check_zone(units: str) -> None:
+    """Raise a ValueError if units of time end in the name of a zone other than UTC."""
+    rest, _, zone = units.strip().rpartition(" ")
+    if _SINCE.search(rest) and OTHER_ZONE.fullmatch(zone):
+        offset = "+01:00" if ":" in rest else "00:00 +01:00"
+        raise ValueError(
+            f"the times in {units!r} name a zone, and such names are ambiguous; give its offset "
+            f"from UTC instead, as with {assume_advice({'time.units': f'{rest} {offset}'})}"
+        )
+
+
 def _relative(numbers: Array, units: str, calendar: str) -> Array:
+    check_zone(units)
+    # ARM writes a zone as "0:00" or "-6:00", which xarray and cftime misread.
+    units = _SHORT_ZONE.sub(lambda z: f"{z[1]} {z[2] or '+'}{z[3]:0>2}:{z[4] or '00'}", units)
     unit, epoch = _SINCE.split(units, maxsplit=1)
-    if OTHER_ZONE.fullmatch(zone := epoch.split()[-1]):
-        warn(f"times in {units!r} may be read as UTC; give an offset such as +01:00 for {zone}")
     if months := months_in(unit):
         if float(np.abs(numbers).max()) * months > 1e7:
             raise OverflowError("the months lead beyond the range of dates")
@@ -125,7 +138,7 @@ def add_months(dates: Array, months: Array, name: Hashable) -> Array:
     if dates.dtype.kind == "M":
         first = dates.astype("M8[M]")
         later = first + months.astype(np.int64).astype("m8[M]")
-        last_day = (later + 1).astype("M8[D]") - 1
+        last_day = (later + np.timedelta64(1, "M")).astype("M8[D]") - np.timedelta64(1, "D")
         if (later.astype(dates.dtype).astype("M8[M]") != later)[~np.isnat(later)].any():
             raise OverflowError(f"{name!r} holds months that lead beyond the range of dates")
         day = dates.astype("M8[D]")

@@ -1,63 +1,78 @@
-"""What a field says about itself, and which differences between two fields are errors.
+"""What a field says about itself, and the ways in which two fields may not differ.
 
 `Description` is the record, and `DIFFERENCES` is the table. They serve wherever two fields are
 meant to hold one quantity: a forecast and its observations, the files of one archive, a saved model
-and a new forecast, and two reports. Coordinates are compared later, label by label, as the matcher
-pairs them.
+and a new forecast, and two reports. What only one side states is never a difference. Labels can be
+compared only once they are paired, which `agreement.py` does.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property, partial
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._base.messages import advice, warn
-from fastuq._labels.frame import WINDOW_LINK, Frame
+from fastuq._labels.frame import Frame
 from fastuq._labels.keys import is_level
 from fastuq._labels.layers import LAYERS, different_layers
 from fastuq._labels.roles import role
 from fastuq._labels.times import time_names
-from fastuq._labels.units import same_units, units_of
-from fastuq._labels.window_agreement import totals_advice
-from fastuq._labels.windows import (
-    Window,
-    cell_methods,
-    parsed,
-    time_method,
-    time_methods,
-    window_of,
-)
-from fastuq._labels.wording import examples
+from fastuq._labels.units import is_rate, unit_difference, units_of
+from fastuq._labels.windows import Window, cell_methods, stated_windows, time_methods
+from fastuq._labels.wording import assume_advice, examples
 
-# Standard names that differ only in the units that they call for, or that producers use alike.
-_SYNONYMS = (
-    r"(lwe_)?(thickness_of_)?(precipitation|rainfall)_(amount|flux|rate)",
-    r"air_pressure_at_(mean_)?sea_level",
-    r"(x|eastward)_wind",
-    r"(y|northward)_wind",
-    r"sea_surface_(foundation_|skin_|subskin_)?temperature",
-    r"(river_discharge|water_volume_transport_in_river_channel)",
+PRODUCT = "product"
+"""The attribute of a field that holds no plain values, but an "ensemble mean", an "ensemble
+spread", one quantile ("quantile 0.1") or a "probability"."""
+# Other files use that attribute for the name of their data set.
+_PRODUCTS = re.compile(
+    r"value|probability.*|large anomaly index|(ensemble|cluster|quantile|normalised|derived) .*"
 )
+_ON_SCALE = ("value", "ensemble mean", "cluster mean", "quantile")
+_GRIB_PRODUCTS = {"em": "ensemble mean", "es": "ensemble spread"}
+
+_U_WIND, _V_WIND = r"(x|(grid_)?eastward)_wind|\d*u", r"(y|(grid_)?northward)_wind|\d*v"
+# Each row has the standard names and GRIB names that producers give to one quantity. Units, levels
+# and methods over time are compared apart from it. NMME's files say "pecipitation".
+_QUANTITIES = (
+    r"(lwe_|total_)?(thickness_of_)?(pr?ecipitation|rainfall)(_amount|_flux|_rate)?|tp|apcp|t?prate",
+    r"(lwe_)?(thickness_of_)?convective_precipitation_(amount|flux|rate)|cp|acpcp|cprat",
+    r"air_temperature|(avg_|mean|max_?|min_?|mx|mn)?2?t\d*|tmax|tmin",
+    r"dew_?point_temperature|2d|dpt",
+    r"relative_humidity|2?r",
+    r"specific_humidity|q|2sh",
+    r"air_pressure_at_(mean_)?sea_level|msl|prmsl|mslet|mslma",
+    r"(surface_)?air_pressure|sp|pres",
+    _U_WIND,
+    _V_WIND,
+    r"wind_speed|ws|\d+si",
+    r"wind_speed_of_gust|gust|(max_)?i?10fg\d*",
+    r"sea_surface_(foundation_|skin_|subskin_)?temperature|sst",
+    r"river_discharge|water_volume_transport_in_river_channel|dis\d*|avg_dis",
+)
+_NAME_KEYS = ("standard_name", "GRIB_shortName")
+# Files also put titles such as "Air temperature" where a standard name belongs.
+_STANDARD_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)+( \w+)?")
+_GRIB_EXTREMES = {"maximum": r"mx2t\d*|tmax|max_\w+", "minimum": r"mn2t\d*|tmin|min_\w+"}
 # Attributes that tell apart quantities of one name: a flux's sign, a gas, an unnamed parameter.
 _QUALIFIERS = (
     *("positive", "GRIB_parameterCode", "GRIB_constituentType", "GRIB_aerosolType"),
-    *("GRIB_scaledValueOfFirstSize", "GRIB_scaledValueOfFirstWavelength"),
+    *("GRIB_scaledValueOfFirstSize", "GRIB_scaledValueOfFirstWavelength", "probability_of"),
 )
-_COMPARED = (
-    *("standard_name", "GRIB_shortName", "GRIB_stepType", "GRIB_typeOfLevel", "cell_methods"),
-    *(LAYERS, *_QUALIFIERS),
-)
+_COMPARED = (*_NAME_KEYS, "GRIB_stepType", "GRIB_typeOfLevel", "cell_methods", LAYERS, *_QUALIFIERS)
+_WIND_FRAME = "GRIB_uvRelativeToGrid"
+_GRIDS_FACING_NORTH = re.compile(r"(regular|reduced)_(ll|gg)|mercator")
 # Stations report means over some minutes as the value at an instant.
 _LONGEST_INSTANT = 3600.0
 # GRIB's kinds of level in the free atmosphere, which every centre and edition tells apart.
 _ALOFT = re.compile(
     r"isobaric|hybrid|generalVertical|sigma|theta|potentialVorticity|tropopause|maxWind"
+    r"|\w*[cC]loud(Top|Base|Bottom)"
 )
 
 
@@ -69,24 +84,17 @@ class Description:
         title: str,
         attrs: Mapping[Hashable, object],
         labels: xr.DataArray | Frame | None = None,
-        *,
-        holds_integers: bool = False,
     ) -> None:
-        self.title, self.attrs, self._labels = title, attrs, labels
-        self.units, self.holds_integers = units_of(self), holds_integers
+        self.title, self.attrs, self.labels = title, attrs, labels
+        self.units = units_of(self)
 
     @classmethod
     def of(cls, field: xr.DataArray, title: str) -> Description:
-        return cls(title, field.attrs, field, holds_integers=field.dtype.kind in "iu")
+        return cls(title, field.attrs, field)
 
     @cached_property
     def frame(self) -> Frame:
-        return Frame() if self._labels is None else Frame.of(self._labels)
-
-    @property
-    def selection(self) -> Frame | None:
-        """The labels of a user's array, which may be a part of what its attributes describe."""
-        return self.frame if isinstance(self._labels, xr.DataArray) else None
+        return Frame() if self.labels is None else Frame.of(self.labels)
 
     @cached_property
     def attribute_levels(self) -> dict[Hashable, float]:
@@ -102,79 +110,145 @@ class Description:
     @cached_property
     def windows(self) -> list[Window]:
         """The distinct time windows that it states."""
-        window = window_of(self.frame)
-        return [] if window is None else [each for each in parsed(window)[0] if each]
+        return stated_windows(self.frame)
 
     @cached_property
-    def method(self) -> str | None:
-        """What was done over time: "point", "sum", "mean" and so on, or None if it does not say."""
-        if self.attrs.keys().isdisjoint(("cell_methods", "GRIB_stepType", WINDOW_LINK)):
+    def methods(self) -> set[str]:
+        """What was done over time: {"point"}, {"sum"}, or for a mean of daily maxima two."""
+        stated = time_methods(self.attrs, self.frame) if self.attrs else []
+        name = str(self.attrs.get("GRIB_shortName"))
+        implied = [method for method, names in _GRIB_EXTREMES.items() if re.fullmatch(names, name)]
+        found = {*stated[:-1], *([w.method for w in self.windows] or implied or stated[-1:])}
+        # A day's total in mm/day is also its mean.
+        return {"mean" if m == "sum" and is_rate(self.units) else m for m in found}
+
+    @property
+    def product(self) -> str:
+        """What kind of number it holds. See `PRODUCT`."""
+        if _PRODUCTS.fullmatch(stated := str(self.attrs.get(PRODUCT))):
+            return stated
+        return _GRIB_PRODUCTS.get(str(self.attrs.get("GRIB_dataType")), "value")
+
+    @property
+    def wind_frame(self) -> int | None:
+        """For a wind component: 1 if it is along a turned grid, and 0 if it is east or north."""
+        names = [str(self.attrs.get(key)) for key in _NAME_KEYS]
+        if not any(re.fullmatch(f"{_U_WIND}|{_V_WIND}", name) for name in names):
             return None
-        return self.windows[0].method if self.windows else time_method(self.attrs, self.frame)
+        if _WIND_FRAME in self.attrs:
+            faces_north = _GRIDS_FACING_NORTH.fullmatch(str(self.attrs.get("GRIB_gridType")))
+            return int(self.attrs[_WIND_FRAME] == 1 and not faces_north)
+        if names[0].startswith(("eastward", "northward")):
+            return 0
+        grids = {coord.attrs.get("grid_mapping_name") for coord in self.frame.coords.values()}
+        return 1 if grids - {None, "latitude_longitude", "mercator"} else None
 
     def compared_attributes(self) -> dict[str, str | float]:
-        """All the attributes that the table compares, but the units. Saved models keep them."""
-        texts = {key: str(self.attrs[key]) for key in _COMPARED if key in self.attrs}
-        return {**texts, **{str(key): level for key, level in self.attribute_levels.items()}}
+        """All that the table compares but the units, as attributes. Saved models keep them."""
+        found: dict[str, str | float] = {
+            k: str(self.attrs[k]) for k in _COMPARED if k in self.attrs
+        }
+        found |= {} if self.product == "value" else {PRODUCT: self.product}
+        found |= {} if self.wind_frame is None else {_WIND_FRAME: self.wind_frame}
+        return found | {str(key): level for key, level in self.attribute_levels.items()}
 
 
 def _units(one: Description, other: Description) -> str | None:
-    if not (one.units and other.units) or same_units(one.units, other.units):
+    return unit_difference(one, other, (one.title, other.title))
+
+
+def _any_products(one: Description, other: Description) -> str | None:
+    if one.product == other.product:
         return None
+    is_probability = "probability" in one.product + other.product
+    cure = "verify a probability as Probabilities" if is_probability else "choose other variables"
     return (
-        f"{one.title} is in {one.units!r} but {other.title} is in {other.units!r}; convert one of "
-        f"them{advice('', ' (for observations, give --convert-units)')}, or correct its 'units' "
-        "attribute if the values already agree"
+        f"{one.title} holds the product {one.product!r} and {other.title} {other.product!r}; "
+        f"{cure} or, if both hold plain values, give {assume_advice(product='value')}"
     )
+
+
+def _products(one: Description, other: Description) -> str | None:
+    """A mean or a quantile is a forecast of the value. A spread or a probability is not."""
+    both = (one.product, other.product)
+    off_scale = not all(each.startswith(_ON_SCALE) for each in both)
+    quantiles = all(each.startswith("quantile") for each in both)
+    return _any_products(one, other) if off_scale or quantiles else None
+
+
+def _stated_products(one: Description, other: Description) -> str | None:
+    return None if "value" in (one.product, other.product) else _any_products(one, other)
 
 
 def _names(one: Description, other: Description) -> str | None:
-    """The standard names if both have one, and otherwise the GRIB parameters."""
-    for key in ("standard_name", "GRIB_shortName"):
-        first, second = (str(side.attrs.get(key, "unknown")) for side in (one, other))
-        if "unknown" not in (first, second):
-            alike = _family(first) == _family(second) or _is_misspelt(first, second)
-            return None if alike else _other_attribute(key, one, other)
-    return None
+    """Names of one kind have to agree, and so have any two that are both in `_QUANTITIES`."""
+    ours, theirs = _quantities(one), _quantities(other)
+    pairs = [(key, key) for key in ours if key in theirs]
+    pairs += [(a, b) for a in ours for b in theirs if {ours[a], theirs[b]} <= set(_QUANTITIES)]
+    if not pairs or ours[pairs[0][0]] == theirs[pairs[0][1]]:
+        return None
+    return _other_attributes(one, other, *pairs[0], also=[*ours, *theirs])
+
+
+def _quantities(field: Description) -> dict[str, str]:
+    """For each name that the field states, its row of `_QUANTITIES`, or else the name itself."""
+    found = {}
+    for key in _NAME_KEYS:
+        if (name := str(field.attrs.get(key, "unknown"))) in ("unknown", "~", ""):
+            continue
+        row = next((names for names in _QUANTITIES if re.fullmatch(names, name)), None)
+        if row or key != "standard_name" or _STANDARD_NAME.fullmatch(name):
+            found[key] = row or name
+    return found
 
 
 def _qualifiers(one: Description, other: Description) -> str | None:
-    for key in _QUALIFIERS:
-        if key in one.attrs and key in other.attrs:
-            first, second = (str(side.attrs[key]).lower() for side in (one, other))
-            if first and second and first != second:
-                return _other_attribute(key, one, other)
+    for key in sorted(one.attrs.keys() & other.attrs.keys() & set(_QUALIFIERS), key=str):
+        first, second = (str(side.attrs[key]).lower() for side in (one, other))
+        if first and second and first != second:
+            return _other_attributes(one, other, str(key), str(key))
     return None
 
 
-def _layers(one: Description, other: Description, *, stated: bool) -> str | None:
-    """`stated` chooses the layers that both sides are sure of, or else the remaining ones."""
-    if LAYERS not in one.attrs or LAYERS not in other.attrs:
+def _wind_frames(one: Description, other: Description) -> str | None:
+    if {one.wind_frame, other.wind_frame} != {0, 1}:
         return None
-    found = different_layers((one.attrs, one.selection), (other.attrs, other.selection))
-    if found is None or found.are_stated != stated:
-        return None
+    turned, plain = (one, other) if one.wind_frame else (other, one)
     return (
-        f"the layers differ: {one.title} holds {found.first} and {other.title} {found.second}; "
-        f"compare the same layer or, if that is meant, remove the level's bounds or the attribute "
-        f"{LAYERS!r}"
+        f"{turned.title} holds a wind along its grid's axis, and {plain.title} one towards east or "
+        "north; rotate one of them, or compare speeds. If both are in one frame, give "
+        + assume_advice({_WIND_FRAME: "none", "standard_name": "none", "GRIB_shortName": "none"})
     )
 
 
-def _levels(one: Description, other: Description, *, isobaric: bool) -> str | None:
+def _layers(one: Description, other: Description) -> str | None:
+    if LAYERS not in one.attrs or LAYERS not in other.attrs:
+        return None
+    # A user's array may be a selection of the levels that its attribute lists.
+    sides = [
+        (s.attrs, s.frame if isinstance(s.labels, xr.DataArray) else None) for s in (one, other)
+    ]
+    if (found := different_layers(*sides)) is None:
+        return None
+    return (
+        f"the layers differ: {one.title} holds {found[0]} and {other.title} {found[1]}; compare "
+        f"the same layer or, if that is meant, give {assume_advice({LAYERS: 'none'})}"
+    )
+
+
+def _levels(one: Description, other: Description) -> str | None:
     """A level among the attributes of either side, against any like it that the other states."""
     for side, opposite in ((one, other), (other, one)):
         for name, level in side.attribute_levels.items():
-            if (level_family(name) == "isobaric") != isobaric:
-                continue
             for key, levels in _levels_like(name, opposite).items():
                 # The attribute has no units, so Pa may meet hPa, and cm may meet m.
                 same = np.isclose(levels[:, None], [level, level * 100, level / 100]).any(axis=1)
                 if not same.all():
+                    cure = assume_advice({str(name): "none", str(key): "none"})
                     return (
                         f"{side.title} is at {name} {level:g}, by its attribute, and "
                         f"{opposite.title} at {key} {examples(levels[~same])}; select the same "
-                        "level, or correct the attribute"
+                        f"level or, if that is meant, give {cure}"
                     )
     return None
 
@@ -199,71 +273,63 @@ def _kinds_of_level(one: Description, other: Description) -> str | None:
     first, second = (side.attrs.get("GRIB_typeOfLevel") for side in (one, other))
     if not (first and second) or level_family(first) == level_family(second):
         return None
-    return (
-        f"{one.title} has the GRIB_typeOfLevel {first!r} and {other.title} {second!r}, which are "
-        "different kinds of level; check the variables, or correct the attribute"
-    )
+    return _other_attributes(one, other, "GRIB_typeOfLevel", "GRIB_typeOfLevel")
 
 
 def _packed_integers(one: Description, other: Description) -> str | None:
     for side in (one, other):
         scale, offset = side.attrs.get("scale_factor", 1), side.attrs.get("add_offset", 0)
-        if side.holds_integers and (np.any(scale != 1) or np.any(offset != 0)):
+        is_whole = isinstance(side.labels, xr.DataArray) and side.labels.dtype.kind in "iu"
+        if is_whole and (np.any(scale != 1) or np.any(offset != 0)):
             return (
-                f"{side.title} still holds packed integers; open its file with mask_and_scale=True"
+                f"{side.title} still holds packed integers; open its file with "
+                "mask_and_scale=True, or pass its Dataset through xarray.decode_cf"
             )
     return None
 
 
-def _exclusive_methods(one: Description, other: Description) -> str | None:
-    """`cell_methods` that cannot mean the same, as a maximum and a minimum cannot.
-
-    A mean of maxima goes by either method, a day's sum is also its mean, and a run's first value is
-    often at an instant whatever the others are.
-    """
-    if "cell_methods" not in one.attrs or "cell_methods" not in other.attrs:
-        return None
+def _extremes(one: Description, other: Description) -> str | None:
+    """A maximum against a minimum, over time or over anything else."""
     first, second = (
         {method for _, method in cell_methods(side.attrs)} & {"maximum", "minimum"}
         for side in (one, other)
     )
-    opposite = len(first) == len(second) == 1 and first != second
-    ours, theirs = (set(time_methods(side.attrs, side.frame)) for side in (one, other))
-    may_agree = "point" in ours | theirs or ours | theirs == {"sum", "mean"} or ours & theirs
-    if opposite or (ours and theirs and not may_agree):
-        return _other_attribute("cell_methods", one, other)
+    if len(first) == len(second) == 1 and first != second:
+        return _other_attributes(one, other, "cell_methods", "cell_methods")
     return None
 
 
 def _methods(one: Description, other: Description) -> str | None:
-    """Other methods over time. Where both sides state windows, the matcher compares those."""
-    if one.method and other.method and one.windows and other.windows:
+    """Other methods over time. An instant may meet a short mean or total, or one of no length."""
+    both = one.methods | other.methods
+    if not (one.methods and other.methods) or one.methods == other.methods:
         return None
-    if one.method is None or other.method in (None, one.method):
-        return _exclusive_methods(one, other)
-    stated = (*one.windows, *other.windows)
-    lasts = any(each.months or each.seconds > _LONGEST_INSTANT for each in stated)
-    if "point" in (one.method, other.method) and not lasts:
-        return None
+    if "point" in both:
+        stated = (*one.windows, *other.windows)
+        lasts = any(each.months or each.seconds > _LONGEST_INSTANT for each in stated)
+        if not lasts and (stated or both.isdisjoint(("maximum", "minimum"))):
+            return None
     first, second = (
-        "values at an instant" if side.method == "point" else f"a {side.method} over time"
+        "values at an instant"
+        if side.methods == {"point"}
+        else f"a {' and a '.join(sorted(side.methods))} over time"
         for side in (one, other)
     )
-    return f"{one.title} holds {first} and {other.title} {second}"
+    return (
+        f"{one.title} holds {first} and {other.title} {second}; compare like with like or, if one "
+        f"of them says wrongly what it holds, state that, as with "
+        f"{assume_advice(window='sum since start')}, or remove it with the window 'none'"
+    )
 
 
-def _statistics(one: Description, other: Description) -> str | None:
-    """Methods over time of which a joined field can state only one, unless it has windows.
-
-    GRIB marks step 0 of a maximum as an instant, and so that mark does not count.
-    """
-    kinds = {side.attrs.get("GRIB_stepType", "instant") for side in (one, other)} - {"instant"}
-    if len(kinds) > 1:
-        return _other_attribute("GRIB_stepType", one, other)
-    ours, theirs = (time_methods(side.attrs, side.frame) for side in (one, other))
-    if ours and theirs and ours[0] != theirs[0] and not (one.windows and other.windows):
-        return _other_attribute("cell_methods", one, other)
-    return None
+def _joined_methods(one: Description, other: Description) -> str | None:
+    """A run's first value is often marked as an instant, whatever the later ones are."""
+    if {"point"} not in (one.methods, other.methods):
+        return _methods(one, other)
+    if one.windows or other.windows or one.methods == other.methods:
+        return None
+    stated = all(side.methods and "cell_methods" in side.attrs for side in (one, other))
+    return _other_attributes(one, other, "cell_methods", "cell_methods") if stated else None
 
 
 def _totals_without_windows(one: Description, other: Description) -> str | None:
@@ -272,70 +338,58 @@ def _totals_without_windows(one: Description, other: Description) -> str | None:
         if side.attrs.get("GRIB_stepType") != "accum" or side.windows:
             continue
         own, theirs = (time_names(s.frame).lead in s.frame.sizes for s in (side, opposite))
-        if own and (not theirs or opposite.windows):
-            cure = advice(
-                f"open the file with open_forecast, and see {totals_advice()}",
-                "say what they hold with --window and --window-from",
-            )
+        if opposite.windows or (own and not theirs):
+            usual = "since start" if own else "1h"
             return (
-                f"{side.title} holds GRIB totals without their step ranges, and those often run "
-                f"from the start; {cure}"
+                f"{side.title} holds GRIB totals, but does not say over what time; state that, as "
+                f"with {assume_advice(window=usual)}. Most forecasts run 'since start', ERA5 over "
+                "'1h' and ERA5-Land 'since 00:00'"
             )
     return None
 
 
-Verdict = Literal["error", "warning"] | None
+Use = Literal["paired", "joined", "saved"]
+"""A forecast beside its observations, another model or another report; two files whose values are
+to become one field; or a fitted model beside a new forecast or new observations."""
+_ALWAYS = ("paired", "joined", "saved")
+
+# Each function gives the message if two fields differ in its way, which is an error in these uses.
+DIFFERENCES: dict[Callable[[Description, Description], str | None], tuple[str, ...]] = {
+    _products: ("paired", "saved"),
+    _stated_products: ("saved",),
+    _any_products: ("joined",),
+    _names: _ALWAYS,
+    _qualifiers: _ALWAYS,
+    _units: _ALWAYS,
+    _wind_frames: _ALWAYS,
+    _layers: _ALWAYS,
+    _levels: _ALWAYS,
+    _kinds_of_level: _ALWAYS,
+    _packed_integers: ("paired", "saved"),
+    _extremes: _ALWAYS,
+    _methods: ("paired", "saved"),
+    _joined_methods: ("joined",),
+    _totals_without_windows: ("paired",),
+}
 
 
-class Difference(NamedTuple):
-    """One way in which two fields can differ, and what follows from it in each use."""
-
-    find: Callable[[Description, Description], str | None]
-    """Gives the message if the two fields differ in this way."""
-    paired: Verdict
-    """For a forecast beside its observations or beside another model, and for two reports."""
-    joined: Verdict
-    """For two files whose values are to become one field."""
-    saved: Verdict
-    """For a fitted model beside a new forecast or new observations."""
-
-
-# Names and methods outlive arithmetic that makes them untrue, as when wind speed is worked out from
-# a component. So in pairing they only give warnings.
-DIFFERENCES = (
-    Difference(_units, "error", "error", "error"),
-    Difference(_names, "warning", "warning", "warning"),
-    Difference(_qualifiers, "warning", "warning", "warning"),
-    Difference(partial(_layers, stated=True), "error", "error", "error"),
-    Difference(partial(_layers, stated=False), "warning", "warning", "warning"),
-    Difference(partial(_levels, isobaric=True), "error", "error", "error"),
-    Difference(partial(_levels, isobaric=False), "warning", "warning", "warning"),
-    Difference(_kinds_of_level, "warning", "warning", "warning"),
-    Difference(_packed_integers, "warning", None, "warning"),
-    Difference(_exclusive_methods, None, "error", "warning"),
-    Difference(_methods, "warning", None, None),
-    Difference(_statistics, None, "warning", None),
-    Difference(_totals_without_windows, "warning", None, None),
-)
-
-
-def compare(
-    one: Description, other: Description, use: Literal["paired", "joined", "saved"] = "paired"
-) -> None:
-    """Raise a ValueError or warn, as the table says for this `use`, of each difference."""
+def compare(one: Description, other: Description, use: Use = "paired") -> None:
+    """Raise a ValueError if two fields differ in a way that this `use` does not allow."""
     if not (one.attrs or other.attrs):
         return
-    for difference in DIFFERENCES:
-        if (verdict := getattr(difference, use)) and (message := difference.find(one, other)):
-            if verdict == "error":
-                raise ValueError(message)
-            warn(message)
+    for find, uses in DIFFERENCES.items():
+        if use in uses and (message := find(one, other)):
+            raise ValueError(message)
 
 
-def _other_attribute(key: str, one: Description, other: Description) -> str:
+def _other_attributes(
+    one: Description, other: Description, ours: str, theirs: str, also: list[str] | None = None
+) -> str:
+    cure = assume_advice(dict.fromkeys([ours, theirs, *(also or ())], "none"))
     return (
-        f"{one.title} has the {key} {one.attrs[key]!r} and {other.title} {other.attrs[key]!r}, so "
-        "they may be different quantities; check the variables, or correct the attribute"
+        f"{one.title} has the {ours} {one.attrs[ours]!r} and {other.title} the {theirs} "
+        f"{other.attrs[theirs]!r}, so they are different quantities; choose other variables or, "
+        f"if the attribute is wrong, give {cure}"
     )
 
 
@@ -345,15 +399,3 @@ def level_family(type_of_level: object) -> str | None:
     Producers put one quantity on several of the latter: 2 m temperature is at the surface, or not.
     """
     return found[0] if (found := _ALOFT.match(str(type_of_level))) else None
-
-
-def _family(name: str) -> str:
-    return next((names for names in _SYNONYMS if re.fullmatch(names, name)), name)
-
-
-def _is_misspelt(one: str, other: str) -> bool:
-    """Whether one name is the other less a letter, as is NMME's `lwe_pecipitation_rate`."""
-    short, long = sorted((one, other), key=len)
-    return len(short) > 12 and any(
-        long[:i] + long[i + 1 :] == short and long[i].isalpha() for i in range(len(long))
-    )

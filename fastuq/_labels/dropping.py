@@ -6,19 +6,19 @@ along them is either constant, and is kept, or shows that they do not belong tog
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Hashable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._base.messages import advice, warn
+from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame, Labelled, is_window
 from fastuq._labels.keys import is_level
 from fastuq._labels.locating import identical
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
-    MODEL_NAMES,
     TIME_ROLES,
     is_grib_level,
     lists_cases,
@@ -28,9 +28,8 @@ from fastuq._labels.roles import (
 from fastuq._labels.sphere import FAR_KM, distance_km, in_degrees, position_names, unit_vectors
 from fastuq._labels.times import holds_dates, time_names, valid_time
 from fastuq._labels.units import units_of
-from fastuq._labels.window_agreement import reject_window, totals_advice
 from fastuq._labels.windows import extents
-from fastuq._labels.wording import examples, if_stale
+from fastuq._labels.wording import examples, if_stale, totals_advice
 
 # Names of stations and levels that people also give to a member's number or a network's size.
 _ALSO_OF_MODELS = ("id", "sid", "depth", "z")
@@ -41,7 +40,7 @@ def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
 
     Raises ValueError if the members differ in valid time, window, level or place.
     """
-    frame = data if isinstance(data, Frame) else Frame.of(data)
+    frame = Frame.of(data)
     for dim in dims:
         if _is_labelled_along(frame, dim):
             check_alike(frame, dim, "members")
@@ -51,7 +50,7 @@ def without_members(data: Labelled, dims: Collection[Hashable]) -> Frame:
 
 def without_dims(data: Labelled, dims: Collection[Hashable]) -> Frame:
     """The frame of a result over `dims`. It keeps the valid time and the window, where constant."""
-    frame = data if isinstance(data, Frame) else Frame.of(data)
+    frame = Frame.of(data)
     for dim in dims:
         if _is_labelled_along(frame, dim) or role_in(frame, dim) in TIME_ROLES:
             frame = _reduced(frame, dim, [n for n, c in frame.coords.items() if is_window(c)])
@@ -60,7 +59,7 @@ def without_dims(data: Labelled, dims: Collection[Hashable]) -> Frame:
 
 def without_cases(data: Labelled, cases: Collection[Hashable]) -> Frame:
     """The frame of a model fitted over `cases`. It keeps the window's length, where constant."""
-    whole = data if isinstance(data, Frame) else Frame.of(data)
+    whole = Frame.of(data)
     frame = Frame.of(whole, cases)
     for name, coord in whole.coords.items():
         window = extents(coord) if is_window(coord) else None
@@ -89,39 +88,29 @@ def check_alike(frame: Frame, dim: Hashable, entries: str) -> None:
     """Raise a ValueError if the `entries` along `dim`, "members" or "models", are not alike.
 
     A user who makes members of a dimension of times or places, or stacks one into them, means to
-    pool it. One who names a dimension of unknown meaning may, and gets a warning. Neither is let
-    pass if it would leave a start that passes for the valid time.
+    pool it. That is let pass, unless it would leave a start that passes for the valid time.
     """
     pooled = entries == "members" and _is_pooled(frame, dim)
-    known = role_in(frame, dim) == "member" or dim in MODEL_NAMES
-    if _valid_time_varies(frame, dim, entries):
-        problem = (
+    if _valid_time_varies(frame, dim, entries) and not (pooled and _leaves_no_start(frame, dim)):
+        clocks = [n for n in filter(None, time_names(frame)) if dim in frame.coords[n].dims]
+        raise ValueError(
             f"valid time varies along {dim!r}, so its entries are forecasts of different times and "
             f"not {entries} of one; {advice('lagged(data, starts)', '--lagged')} lines starts up "
-            "by valid time"
+            "by valid time" + (f", or {if_stale(*clocks)}" if dim not in clocks else "")
         )
-        if entries == "models" or (known and not pooled) or not _leaves_no_start(frame, dim):
-            raise ValueError(problem)
-        if not pooled:
-            warn(problem)
     if pooled:
         return
     for label, coord in frame.coords.items():
         if is_window(coord) and constant_along(coord, dim) is None:
-            reject_window(
-                frame,
-                label,
+            raise ValueError(
                 f"the time window varies along {dim!r} ({_distinct(coord)}), so its entries are "
-                f"not {entries} of one total; first use {totals_advice()}",
+                f"not {entries} of one total; first use {totals_advice()}, or {if_stale(label)}"
             )
     if role_in(frame, dim) in (None, "member") and (name := _varying_place(frame, dim)):
-        problem = (
+        raise ValueError(
             f"{name!r} varies along {dim!r} ({_distinct(frame.coords[name])}), so its entries are "
             f"not {entries} of one forecast; select one, or {if_stale(name)}"
         )
-        if known:
-            raise ValueError(problem)
-        warn(problem)
 
 
 def _varying_place(frame: Frame, dim: Hashable) -> Hashable | None:
@@ -229,15 +218,8 @@ def _reduced(whole: Frame, dim: Hashable, names: list[Hashable]) -> Frame:
             frame.coords[name] = kept
     before, after = time_names(whole), time_names(frame)
     lost = after != before and (before.valid is None or after.valid != before.valid)
-    if lost and (valid := _stated_valid_time(whole, dim)) is not None:
-        frame.coords["valid_time"] = valid.to_base_variable()
+    with contextlib.suppress(ValueError):  # A lead without units gives no valid time.
+        valid = valid_time(whole) if lost else None
+        if valid is not None and (valid := constant_along(valid, dim)) is not None:
+            frame.coords["valid_time"] = valid.to_base_variable()
     return frame
-
-
-def _stated_valid_time(frame: Frame, dim: Hashable) -> xr.Variable | None:
-    """The valid time without `dim`, if it is known and constant along it."""
-    try:
-        valid = valid_time(frame)
-    except ValueError:  # A lead without units.
-        return None
-    return None if valid is None else constant_along(valid, dim)

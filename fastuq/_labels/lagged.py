@@ -13,8 +13,8 @@ from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.locating import AMBIGUOUS, locate
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
-from fastuq._labels.window_agreement import reject_window, totals_advice
 from fastuq._labels.windows import Fields, extents, with_cf_windows
+from fastuq._labels.wording import if_stale, totals_advice
 
 
 def lagged(data: Fields, starts: int) -> Fields:
@@ -128,11 +128,10 @@ def _check_windows(
     reached = (columns >= 0).reshape(columns.shape + (1,) * (lags.ndim - 3))
     differ = reached & (lags != newest) & (lags != "") & (newest != "")
     if differ.any():
-        reject_window(
-            frame,
-            name,
+        raise ValueError(
             f"the time windows of successive starts differ: a {newest[differ][0]} would be lined "
-            f"up with a {lags[differ][0]}; first put them over one, as with {totals_advice()}",
+            f"up with a {lags[differ][0]}; first put them over one, as with {totals_advice()}, "
+            f"or {if_stale(name)}"
         )
 
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from numbers import Real
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -23,16 +22,15 @@ from fastuq._labels.units import symbol, units_of
 
 LAYERS = "layer_bounds"
 """The attribute that lists a field's layers."""
-_PERHAPS = "perhaps "
 _NUMBER = r"(-?\d[\d.e+-]*)"
-_ENTRY = re.compile(rf"({_PERHAPS})?{_NUMBER} to {_NUMBER} ?(.*?) at {_NUMBER}")
+_ENTRY = re.compile(rf"{_NUMBER} to {_NUMBER} ?(.*?) at {_NUMBER}")
 
 
-def layers_text(layers: Iterable[Iterable[float]], units: str, *, sure: bool = True) -> str:
+def layers_text(layers: Iterable[Iterable[float]], units: str) -> str:
     """The attribute for layers that are each given as a level's label and its two bounds."""
-    prefix, suffix = "" if sure else _PERHAPS, "" if units in ("", "1") else f" {units}"
+    suffix = "" if units in ("", "1") else f" {units}"
     return ", ".join(
-        f"{prefix}{min(bounds):g} to {max(bounds):g}{suffix} at {level:g}"
+        f"{min(bounds):g} to {max(bounds):g}{suffix} at {level:g}"
         for level, *bounds in layers
         if np.isfinite([level, *bounds]).all() and min(bounds) < max(bounds)
     )
@@ -44,7 +42,7 @@ def cf_layers(
     """The attribute for a field with these cell `methods` and `bounds`, both by coordinate.
 
     Pressures and heights are often given bounds although the values are at the levels themselves.
-    So those count for sure only with a method, and depths unless the method is "point".
+    So those count only with a method, and depths unless the method is "point".
     """
     for name, cells in bounds.items():
         level = frame.coords.get(name)
@@ -52,29 +50,20 @@ def cf_layers(
             continue
         method = methods.get(str(name)) or methods.get(level.attrs.get("standard_name", ""))
         numeric = {level.dtype.kind, cells.dtype.kind} <= set("iuf")
-        if method != "point" and numeric and cells.size == 2 * level.size:
+        units = units_of(level) or ""
+        down = level.attrs.get("positive") == "down" and symbol(units) in LEVEL_SCALES[1]
+        is_layer = method != "point" and (method or kind == "depth" or down)
+        if is_layer and numeric and cells.size == 2 * level.size:
             edges = cells.transpose(*level.dims, ...).values.reshape(-1, 2)
-            units = units_of(level) or ""
-            down = level.attrs.get("positive") == "down" and symbol(units) in LEVEL_SCALES[1]
-            rows = np.column_stack([level.values.ravel(), edges]).tolist()
-            return layers_text(rows, units, sure=bool(method) or kind == "depth" or down)
+            return layers_text(np.column_stack([level.values.ravel(), edges]).tolist(), units)
     return ""
-
-
-class LayerPair(NamedTuple):
-    """Two layers that go by one level, as text."""
-
-    first: str
-    second: str
-    are_stated: bool
-    """Whether both files say that their values are for the layer, and not at the level."""
 
 
 LayeredField = tuple[Mapping[Hashable, object], Frame | None]
 """A field's attributes, with `LAYERS` among them, and its labels if it may have lost levels."""
 
 
-def different_layers(first: LayeredField, second: LayeredField) -> LayerPair | None:
+def different_layers(first: LayeredField, second: LayeredField) -> tuple[str, str] | None:
     """The first layers that two fields mean by one level, or by their only one, if those differ."""
     (ours, units, one), (theirs, their_units, other) = _held(*first), _held(*second)
     agree = np.isclose(one[:, None], other, rtol=1e-4)
@@ -82,7 +71,7 @@ def different_layers(first: LayeredField, second: LayeredField) -> LayerPair | N
     meet = agree[..., 0] | (labelled and len(ours) == len(theirs) == 1)
     for i, j in np.argwhere(meet & ~agree[..., 1:].all(axis=-1)):
         if units[i] == their_units[j]:
-            return LayerPair(ours[i][0], theirs[j][0], not ours[i][1] and not theirs[j][1])
+            return ours[i][0], theirs[j][0]
     return None
 
 
@@ -104,12 +93,12 @@ def _held(
             if coord.dtype.kind in "iuf" and coord.ndim < 2
             for level in coord.values.flat
         ]
-        entries = [each for each in entries if np.isclose(float(each[5]), levels).any()]
+        entries = [each for each in entries if np.isclose(float(each[4]), levels).any()]
     units, rows = [], []
     for entry in entries:
-        unit = symbol(entry[4])
+        unit = symbol(entry[3])
         scales = next((each for each in LEVEL_SCALES if unit in each), {unit: 1.0})
-        level, *edges = (float(number) * scales[unit] for number in entry.group(5, 2, 3))
+        level, *edges = (float(number) * scales[unit] for number in entry.group(4, 1, 2))
         units.append(next(iter(scales)))
         rows.append([level, *sorted(map(abs, edges))])  # Some count depths upwards.
     return entries, units, np.reshape(rows, (-1, 3))

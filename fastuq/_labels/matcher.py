@@ -10,13 +10,12 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.agreement import check_agreement, note_kinds_of_level
+from fastuq._labels.agreement import Pairs, check_agreement, check_kinds_of_level, check_windows
 from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.keys import Key, choose_key, partner_of
 from fastuq._labels.locating import ABSENT, AMBIGUOUS, as_slice, identical, locate
-from fastuq._labels.pairs import Pairs
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     GRID_ROLES,
@@ -27,9 +26,8 @@ from fastuq._labels.roles import (
     role,
     with_role,
 )
-from fastuq._labels.time_keys import check_lead_is_read, time_keys, time_warnings
+from fastuq._labels.time_keys import check_valid_time, time_keys
 from fastuq._labels.times import time_names
-from fastuq._labels.window_agreement import check_windows
 from fastuq._labels.wording import at_sites_advice, examples, if_stale, nearest_time
 
 
@@ -66,8 +64,8 @@ LOOKUP = Policy()
 class Matcher:
     """Matches `source` to `target`. `own` renames dimensions that take no part, such as members.
 
-    After `run`, `added` lists the source's dimensions that the target lacks, and `notes` holds the
-    warnings due.
+    After `run`, `added` lists the source's dimensions that the target lacks, and `notes` holds a
+    warning for each kind of label at which the result is NaN.
     """
 
     def __init__(
@@ -102,8 +100,10 @@ class Matcher:
                 partner = partner_of(name, self.source, self.target)
                 if partner is not None and self._is_axis(partner):
                     self._match(Key.of(self.source, name, self.target, partner))
+        if self.policy.observed and self.added:
+            return  # The caller refuses that, and it says more than any other difference.
         if self.policy.observed:
-            self._warn_if_no_stations()
+            self._check_has_stations()
         pairs = Pairs(
             Frame.of(self.source, self.added),
             self.target,
@@ -112,11 +112,10 @@ class Matcher:
             self.apply,
             self._matched,
             self._by_position,
-            self.notes,
         )
         check_agreement(pairs)
         if self.policy.same_quantity:
-            note_kinds_of_level(pairs)
+            check_kinds_of_level(pairs)
             check_windows(pairs, timed=timed, by_end=by_end)
 
     def apply(self, variable: xr.Variable, *, masked: bool = True) -> Gather:
@@ -140,8 +139,7 @@ class Matcher:
             return False, False
         theirs = time_names(self.target)
         if observed:
-            check_lead_is_read(self.source, self.target, ours, theirs, names)
-            self.notes += time_warnings(self.source, self.target, ours, theirs, names)
+            check_valid_time(self.source, self.target, ours, theirs, names)
         keys, by_end = time_keys(
             self.source, self.target, ours, theirs, observed, self.policy.same_quantity
         )
@@ -196,16 +194,15 @@ class Matcher:
         else:
             self.added.append(dim)
 
-    def _warn_if_no_stations(self) -> None:
-        """Warn if the observations have no stations, so that every site meets the same values."""
-        if not self.source.sizes or self.added:
-            return
-        for dim in self.target.sizes.keys() - self.covered():
+    def _check_has_stations(self) -> None:
+        """Refuse observations that are one series for all stations."""
+        for dim in self.target.sizes.keys() - self.covered() if self.source.sizes else ():
             if self.target.sizes[dim] > 1 and is_station_dim(self.target, dim):
-                ragged = advice("; open a ragged station file with open_forecast", "")
-                self.notes.append(
+                meant = advice(", or broadcast the observations if that is meant", "")
+                raise ValueError(
                     f"{self.name} does not vary along {dim!r}, so every site of "
-                    f"{self.target_name} meets the same values{ragged}"
+                    f"{self.target_name} would meet the same values; choose the observed site "
+                    f"with {_select_advice()}{meant}"
                 )
 
     def _is_axis(self, name: Hashable) -> bool:
@@ -224,7 +221,9 @@ class Matcher:
             return False
         if not self.policy.observed:
             return kind is not None or (self.policy.same_quantity and is_grib_level(coord))
-        return kind != "lead" and name != "expver" and not is_grid_mapping(coord)
+        # An analysis has a lead of its own, unless that is all the time that it states.
+        is_origin = (kind == "lead" and role(name) != "time") or name == "expver"
+        return not is_origin and not is_grid_mapping(coord)
 
     def _names_a_station(self) -> bool:
         stations = with_role(self.source, "station")

@@ -164,7 +164,7 @@ _TABLE = (
     QuantityKind(units=("%",), lower=0, is_share=True, is_likely=True, least=-100),
 )
 _WHOLES = {"1": 1.0, "%": 100.0, "okta": 8.0, "oktas": 8.0}
-_PRECIPITATION_WORDS = re.compile(r"(\w+[ _])?(precipitation|rain(fall)?)([ _]amount)?", re.I)
+_PRECIPITATION_WORDS = re.compile(r"([a-z]+[ _])?(precip(itation)?|rain(fall)?)([ _]amount)?", re.I)
 _DIRECTION_WORDS = re.compile(r"\b(direction|azimuth|bearing|heading|degrees? true)\b", re.I)
 
 
@@ -182,10 +182,10 @@ def _looked_up(standard_name: str, grib_name: str, long_name: str, units: str) -
     rows = [
         *(row for row in _TABLE if re.fullmatch(row.standard_names, standard_name or " ")),
         *(row for row in _TABLE if re.fullmatch(row.grib_names, grib_name or " ")),
+        # ERA5 gives its rain in m, with no standard name.
+        *([PRECIPITATION] if _PRECIPITATION_WORDS.fullmatch(long_name) else []),
         *(row for row in _TABLE if units and any(same_units(units, own) for own in row.units)),
     ]
-    if _PRECIPITATION_WORDS.fullmatch(long_name):  # ERA5 gives it in m, with no standard name.
-        rows.append(PRECIPITATION)
     if _DIRECTION_WORDS.search(f"{standard_name} {long_name} {units}".replace("_", " ")):
         rows.append(_DIRECTION)
     found = next((row for row in rows if is_angle or not row.circular), UNKNOWN)

@@ -10,6 +10,7 @@ import xarray as xr
 
 from fastuq._base.messages import advice
 from fastuq._labels.frame import WINDOW_TITLE, Frame, Labelled, describe_sizes
+from fastuq._labels.time_units import seconds_in
 from fastuq._labels.units import symbol
 
 MEMBER_NAMES = ("number", "realization", "member", "ensemble_member", "ensemble", "ens", "sample")
@@ -105,15 +106,15 @@ def role(name: Hashable, coord: xr.Variable | xr.DataArray | None = None) -> str
     vertical and window.
     """
     attrs = {} if coord is None else coord.attrs
-    counts = coord is None or coord.dtype.kind in "iufm"
+    kind = "f" if coord is None else coord.dtype.kind
     clues = map(str, map(attrs.get, _CLUES, _NO_CLUES)) if attrs else _NO_CLUES
-    return _role(str(name).lower(), counts, *clues)
+    return _role(str(name).lower(), kind, *clues)
 
 
 @functools.lru_cache(maxsize=1024)
 def _role(
     name: str,
-    counts: bool,
+    dtype_kind: str,
     standard_name: str,
     units: str,
     cf_role: str,
@@ -124,6 +125,8 @@ def _role(
 ) -> str | None:
     if long_name == WINDOW_TITLE:
         return "window"
+    if name == "time" and (dtype_kind == "m" or (dtype_kind in "iuf" and seconds_in(units))):
+        return "lead"  # GraphCast's time counts from the start.
     if standard_name in _BY_STANDARD_NAME:
         return _BY_STANDARD_NAME[standard_name]
     if degrees := _DEGREES.fullmatch(units.lower()):
@@ -134,7 +137,7 @@ def _role(
     if name in _BY_NAME:
         return _BY_NAME[name]
     is_called_lead = _OTHER_LEAD_NAMES.fullmatch(name) or long_name.lower().endswith("lead time")
-    if counts and " since " not in units and is_called_lead:
+    if dtype_kind in "iufm" and " since " not in units and is_called_lead:
         return "lead"
     if cf_role in ("timeseries_id", "station_id") or _STATION.fullmatch(name):
         return "station"

@@ -1,22 +1,25 @@
-"""Choose the times by which a source is paired with a target, and say when that is doubtful."""
+"""Choose the times by which a source is paired with a target, or say why none will do."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fastuq._labels.dates import check_zone
 from fastuq._labels.frame import Frame
 from fastuq._labels.keys import Key
 from fastuq._labels.locating import ABSENT, identical, locate
-from fastuq._labels.roles import MODEL_NAMES, is_station_dim, role_in
-from fastuq._labels.times import TimeNames, decoded, holds_dates, lead_of, unread_lead, valid_time
+from fastuq._labels.roles import MODEL_NAMES, VALID_TIME_NAMES, is_station_dim, role, role_in
+from fastuq._labels.times import TimeNames, decoded, holds_dates, lead_of, lead_seconds, valid_time
 from fastuq._labels.windows import end_offsets, window_ends, window_of
-from fastuq._labels.wording import if_stale
+from fastuq._labels.wording import assume_advice, if_stale
 
 _VALID = "valid time"
+_UNITS_OF_LEADS = re.compile(r"(minute|hour|hr|day|week)s?", re.IGNORECASE)
 
 
 def time_keys(
@@ -77,65 +80,96 @@ def _by_start_and_lead(
     return [Key.of(source, ours.start, target, theirs.start), leads]
 
 
-def check_lead_is_read(
+def check_valid_time(
     obs: Frame, forecast: Frame, ours: TimeNames, theirs: TimeNames, names: tuple[str, str]
 ) -> None:
-    """Raise a ValueError where every lead would meet the observation at its start."""
-    lead = unread_lead(forecast)
-    if lead is not None and lead not in obs.sizes and lead not in obs.coords:
-        raise ValueError(
-            f"{lead!r} looks like a lead of {names[1]}, so {theirs.valid!r} may be the start or "
-            "the valid time; name the lead 'step' and label it with durations, or add a "
-            "valid_time coordinate"
-        )
-    starts_alone = ours.start is not None and ours.valid is None and ours.lead is None
-    if starts_alone and theirs.lead is not None and forecast.coords[theirs.lead].size > 1:
-        raise ValueError(
-            f"{names[0]} has a start time ({ours.start!r}) and no lead, so it cannot verify "
-            f"every {theirs.lead!r}; put it on a 'time' or 'valid_time' dimension"
-        )
+    """Raise a ValueError where the time at which a forecast meets observations would be a guess."""
+    for frame, times in ((obs, ours), (forecast, theirs)):
+        for name in filter(None, times[:2]):  # xarray has read such times as UTC.
+            check_zone(str(frame.coords[name].encoding.get("units", "")))
+    if message := _unknown_valid_time(obs, forecast, ours, theirs, *names):
+        raise ValueError(message)
 
 
-def time_warnings(
-    obs: Frame, forecast: Frame, ours: TimeNames, theirs: TimeNames, names: tuple[str, str]
-) -> list[str]:
-    """The warning due, if any, where a forecast's valid time rests on a guess."""
+def _unknown_valid_time(
+    obs: Frame, forecast: Frame, ours: TimeNames, theirs: TimeNames, obs_name: str, name: str
+) -> str | None:
+    valid, start, lead = theirs
+    clock = start if valid is None else valid
+    if (unread := _unread_lead(obs, forecast, theirs)) is not None:
+        cure = "name it 'step' and label it with durations"
+        if unread in forecast.coords:
+            keys = {f"{unread}.standard_name": "forecast_period"}
+            if lead_seconds(forecast.coords[unread]) is None:
+                keys[f"{unread}.units"] = "hours"
+            cure = f"give {assume_advice(keys)}"
+        return (
+            f"{unread!r} looks like a lead of {name}, so {clock!r} may be the start or the valid "
+            f"time; if it is one, {cure}, and if not, rename {clock!r} to valid_time"
+        )
+    several_leads = lead is not None and forecast.coords[lead].size > 1
+    if several_leads and ours.start is not None and (ours.valid, ours.lead) == (None, None):
+        return (
+            f"{obs_name} has a start time ({ours.start!r}) and no lead, so it cannot verify "
+            f"every {lead!r}; if those are its valid times, give {assume_advice(step='0h')}"
+        )
     if None not in theirs and _contradicts_itself(forecast, theirs):
-        return [
-            f"{theirs.valid!r} of {names[1]} is not its start {theirs.start!r} plus its lead "
-            f"{theirs.lead!r}, and is what meets {names[0]}; {if_stale(theirs.valid)}"
-        ]
-    if ours.valid is not None and (name := _unread_dates(obs, forecast, theirs)) is not None:
-        return [
-            f"{name!r} of {names[1]} holds dates that take no part in the pairing with {names[0]}; "
-            "name it valid_time or start, if it is that"
-        ]
-    leads_alone = theirs[:2] == (None, None) and forecast.sizes.get(theirs.lead, 0) > 1
-    if leads_alone and ours.valid is not None and theirs.lead not in obs.sizes:
-        return [
-            f"{names[1]} has no start, so every {theirs.lead!r} meets {names[0]} at the same "
-            "time; keep its start or its valid_time"
-        ]
-    clock = theirs.start if theirs.valid is None else theirs.valid
-    if clock is None or clock == "valid_time":
-        return []
+        return (
+            f"{valid!r} of {name} is not its start {start!r} plus its lead {lead!r}; "
+            + if_stale(valid)
+        )
     dated = ours.valid is not None or ours.start == "forecast_reference_time"
-    if theirs.lead is None and role_in(forecast, clock) == "start" and dated:
-        return [
-            f"the only time of {names[1]} is its start ({clock!r} is a forecast_reference_time) "
-            f"and it has no lead, so it meets {names[0]} at the start; keep its lead or its "
-            "valid_time"
-        ]
-    if theirs.valid is None and theirs.lead is not None and ours.valid is not None:
-        lead = forecast.coords[theirs.lead]
-        stated = forecast.coords[clock].attrs.get("standard_name") == "time"
-        if stated and lead.ndim == 0 and bool(lead.values):
-            return [
-                f"{clock!r} of {names[1]} is taken for the start and {theirs.lead!r} is added to "
-                "it, though its standard name is 'time'; name it valid_time if it is that, or "
-                "give it the standard name 'forecast_reference_time'"
-            ]
-    return []
+    if lead is None and clock != "valid_time" and role_in(forecast, clock) == "start" and dated:
+        return (
+            f"the only time of {name} is its start ({clock!r} is a forecast_reference_time) and "
+            f"it has no lead; state that, as with {assume_advice(step='24h')}"
+        )
+    if ours.valid is None:
+        return None
+    if (dates := _unread_dates(obs, forecast, theirs)) is not None:
+        return (
+            f"{dates!r} of {name} holds dates that take no part in the pairing with {obs_name}; "
+            f"name it valid_time or init_time if it is that, or {if_stale(dates)}"
+        )
+    if clock is None and forecast.sizes.get(lead, 0) > 1 and lead not in obs.sizes:
+        return (
+            f"{name} has no start, so every {lead!r} would meet {obs_name} at the same time; "
+            f"state it, as with {assume_advice(init_time='2024-01-01T00')}"
+        )
+    if valid is None and None not in (start, lead):
+        stated = forecast.coords[start].attrs.get("standard_name") == "time"
+        if stated and not forecast.coords[lead].ndim and bool(forecast.coords[lead].values):
+            cure = assume_advice({f"{start}.standard_name": "forecast_reference_time"})
+            return (
+                f"{start!r} of {name} has the standard name 'time' and the lead {lead!r} beside "
+                f"it; if it is the start, give {cure}, and if it is the valid time, "
+                + if_stale(lead)
+            )
+    return None
+
+
+def _unread_lead(obs: Frame, forecast: Frame, names: TimeNames) -> Hashable | None:
+    """What may be a lead that was not known as one, beside a lone time that may be a start.
+
+    That is a lead without labels, a duration, or something that is named for a unit of time.
+    """
+    clocks = [name for name in names if name is not None]
+    if len(clocks) != 1 or names.lead is not None or str(clocks[0]).lower() in VALID_TIME_NAMES:
+        return None
+    along = set(forecast.coords[clocks[0]].dims)
+    for name in dict.fromkeys([*forecast.sizes, *forecast.coords]):
+        coord, is_dim = forecast.coords.get(name), name in forecast.sizes
+        if name in obs.sizes or name in obs.coords or name in along:
+            continue
+        named = _UNITS_OF_LEADS.fullmatch(str(name)) or (is_dim and name in ("month", "months"))
+        if coord is None:
+            if named or role(name) == "lead":
+                return name
+        elif role(name, coord) is None:
+            lasts = coord.dtype.kind == "m" or (is_dim and lead_seconds(coord) is not None)
+            if lasts or (named and coord.dtype.kind in "iuf" and along.isdisjoint(coord.dims)):
+                return name
+    return None
 
 
 def _unread_dates(obs: Frame, forecast: Frame, names: TimeNames) -> Hashable | None:

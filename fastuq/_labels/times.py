@@ -12,7 +12,6 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._base.messages import advice
 from fastuq._labels.dates import add_months, add_seconds, decode_dates, encodes_dates, month_start
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.roles import (
@@ -24,6 +23,7 @@ from fastuq._labels.roles import (
 )
 from fastuq._labels.time_units import months_in, seconds_in
 from fastuq._labels.units import symbol, units_of
+from fastuq._labels.wording import assume_advice
 
 MONTH_KEY = 31 * 86400 * 10**6
 """How far apart `date_keys` puts the starts of successive months."""
@@ -47,6 +47,8 @@ def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     """
     frame = data if isinstance(data, Frame) else Frame.of(data)
     starts, leads, times = (with_role(frame, kind) for kind in ("start", "lead", "time"))
+    if len(leads) > 1 and "time" in leads:  # Durations beside another lead are the starts.
+        times.insert(0, leads.pop(leads.index("time")))
     notes = [name for name in times if _is_loose(frame, name, LOOSE_TIME_NAMES)]
     times = [name for name in times if name not in notes] or [
         dim
@@ -70,7 +72,7 @@ def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     clock = times[0] if times else start if start == "time" else None
     if clock is None:
         return TimeNames(None, start, lead)
-    if lead is None or _is_valid_time(frame.coords[clock], frame.coords[lead], observed):
+    if lead is None or _is_valid_time(frame, clock, lead, observed):
         return TimeNames(clock, None, lead)
     return TimeNames(None, clock, lead)
 
@@ -82,13 +84,17 @@ def _is_loose(frame: Frame, name: Hashable, loose: tuple[str, ...]) -> bool:
     return "standard_name" not in frame.coords[name].attrs
 
 
-def _is_valid_time(time: xr.Variable, lead: xr.Variable, observed: bool) -> bool:
-    """Whether a lone `time` is the valid time although it has a lead beside it.
+def _is_valid_time(frame: Frame, name: Hashable, lead_name: Hashable, observed: bool) -> bool:
+    """Whether a lone time is the valid time although it has a lead beside it.
 
-    It is if its standard name says so and the lead lies along it. That of observations also is if
-    the lead is a scalar, or if `.sel(time=start + lead)` has left a table.
+    It is if the lead lies along it and its standard name says so, or if it lies along a lead that
+    is called `time`. That of observations also is if the lead is a scalar, or if
+    `.sel(time=start + lead)` has left a table.
     """
+    time, lead = frame.coords[name], frame.coords[lead_name]
     if time.attrs.get("standard_name") == "time" and set(time.dims) & set(lead.dims):
+        return True
+    if role(lead_name) == "time" and set(lead.dims) <= set(time.dims):
         return True
     return observed and (lead.ndim == 0 or set(lead.dims) < set(time.dims))
 
@@ -143,7 +149,7 @@ def lead_of(frame: Frame) -> xr.Variable:
 def time_step(frame: Frame) -> float | None:
     """The least seconds between successive leads, or else valid times. None for a single one."""
     names = time_names(frame)
-    if names.lead is not None and frame.coords[names.lead].size > 1:
+    if names.lead is not None and np.unique(frame.coords[names.lead].values).size > 1:
         seconds = lead_seconds(lead_of(frame))
     elif (valid := valid_dates(frame)) is not None:
         seconds = seconds_since_first(valid)
@@ -151,28 +157,6 @@ def time_step(frame: Frame) -> float | None:
         seconds = None
     steps = np.diff(np.unique(seconds[np.isfinite(seconds)])) if seconds is not None else ()
     return float(np.min(steps)) if len(steps) else None
-
-
-def unread_lead(frame: Frame) -> Hashable | None:
-    """A lead without labels, or durations of unknown meaning, beside a time that may be a start."""
-    if (time := _lone_time(frame)) is None:
-        return None
-    unlabelled = [dim for dim in frame.sizes if dim not in frame.coords and role(dim) == "lead"]
-    durations = [
-        name
-        for name, coord in frame.coords.items()
-        if role(name, coord) is None
-        if coord.dtype.kind == "m" or (name in frame.sizes and lead_seconds(coord) is not None)
-    ]
-    return next((name for name in unlabelled + durations if name not in time.dims), None)
-
-
-def _lone_time(frame: Frame) -> xr.Variable | None:
-    """The only time coordinate, if it could be the start as well as the valid time."""
-    valid, start, lead = time_names(frame)
-    if valid is None or str(valid).lower() in VALID_TIME_NAMES or (start, lead) != (None, None):
-        return None
-    return frame.coords[valid]
 
 
 def holds_dates(coord: xr.Variable) -> bool:
@@ -250,8 +234,8 @@ def _add_lead(start: xr.Variable, lead: xr.Variable, name: Hashable) -> xr.Varia
             return xr.Variable(tuple(sizes), add_months(dates, spread(lead.values * months), name))
     raise ValueError(
         f"cannot add the lead {name!r} ({lead.dtype}, units {units_of(lead)!r}) to the start "
-        f"({start.dtype}); make the start dates and give the lead a 'units' attribute such as "
-        f"'hours', or add a valid_time coordinate{advice('', ' to the file')}"
+        f"({start.dtype}); the start has to be dates, and the lead needs 'units', as with "
+        + assume_advice({f"{name}.units": "hours"})
     )
 
 

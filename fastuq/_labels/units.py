@@ -6,6 +6,10 @@ import functools
 import re
 from collections import defaultdict
 
+from fastuq._base.messages import advice
+from fastuq._labels.time_units import seconds_in
+from fastuq._labels.wording import assume_advice
+
 _SPELLINGS = {
     "K": "k kelvin degk degreek degreekelvin °k",
     "degC": "c degc degreec celsius degreecelsius degcelsius °c ℃ centigrade",
@@ -41,7 +45,7 @@ _FACTOR = re.compile(
     r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°℃µμ]+)(?:\^|\*\*)?([-+]?\d{1,3}(?:\.\d{1,9})?)?"
 )
 _GROUP = re.compile(r"\s*(/|per\s)?[\s.*·]*\(([^()]+)\)(?:\^|\*\*)?([-+]?\d{1,3})?")
-_DEGREE_WORD = re.compile(r"\b(deg(?:ree)?)s?[ _]+(?=[A-Za-z])(?!per\b)", re.IGNORECASE)
+_DEGREE_WORD = re.compile(r"(\bdeg(?:ree)?|°)s?[ _.]+(?=[A-Za-z])(?!per\b)", re.IGNORECASE)
 _SUPERSCRIPTS = str.maketrans("⁻¹²³", "-123")
 
 
@@ -55,16 +59,28 @@ def same_units(first: str, second: str, *, difference: bool = False) -> bool:
     """Whether two strings spell one unit. As a `difference`, K and degC are the same."""
     if first == second:
         return True
-    return _canonical(first, difference) == _canonical(second, difference) and not different_ratios(
-        first, second
-    )
+    alike = _canonical(first, difference) == _canonical(second, difference)
+    return alike and not _different_ratios(first, second)
 
 
-def different_ratios(first: str, second: str) -> bool:
+def _different_ratios(first: str, second: str) -> bool:
     """Whether both units are ratios, and of different things, as mol/mol and kg/kg are."""
     one, other = ({symbol(word) for word, _ in factors(units) or ()} for units in (first, second))
-    cancelled = _canonical(first, False) == {} == _canonical(second, False)
-    return cancelled and bool(one and other) and one != other
+    return _canonical(first, False) == {} and bool(one and other) and one != other
+
+
+def unit_difference(
+    first: object, second: object, names: tuple[str, str], difference: bool = False
+) -> str | None:
+    """The message if two labelled arrays state different units."""
+    one, other = units_of(first), units_of(second)
+    if not (one and other) or same_units(one, other, difference=difference):
+        return None
+    return (
+        f"{names[0]} is in {one!r} but {names[1]} is in {other!r}; convert one of them"
+        f"{advice('', ' (for observations, give --convert-units)')} or, if the values already "
+        f"agree, give {assume_advice(units=one)}"
+    )
 
 
 def check_units(
@@ -72,16 +88,16 @@ def check_units(
     second: object,
     names: tuple[str, str] = ("forecast", "obs"),
     difference: bool = False,
-    *,
-    cure: str = "convert one of them",
 ) -> None:
     """Raise a ValueError naming both units if two labelled arrays state different ones."""
-    one, other = units_of(first), units_of(second)
-    if one and other and not same_units(one, other, difference=difference):
-        raise ValueError(
-            f"{names[0]} is in {one!r} but {names[1]} is in {other!r}; {cure}, or "
-            "correct its 'units' attribute if the values already agree"
-        )
+    if message := unit_difference(first, second, names, difference):
+        raise ValueError(message)
+
+
+def is_rate(units: str | None) -> bool:
+    """Whether the units are watts, or per some time."""
+    parts = [(symbol(word), power) for word, power in factors(units or "") or ()]
+    return sum(-n if word == "W" else n for word, n in parts if word == "W" or seconds_in(word)) < 0
 
 
 def symbol(units: str) -> str:
@@ -105,14 +121,15 @@ def raised(units: str | None, power: float | None) -> str | None:
         return units
     parts = factors(units)
     if parts is None:
-        return f"({units})^{power:g}"
+        return f"({units})^{power:g}" if power == int(power) else f"({units})^({power:g})"
     return " ".join(_format(word, exponent * power) for word, exponent in parts) or "1"
 
 
 def _format(word: str, exponent: float) -> str:
     if exponent == 1:
         return word
-    return f"{word}{exponent:g}" if exponent == int(exponent) else f"{word}^{exponent:g}"
+    # UDUNITS has no fractional powers. It refuses K^(0.5), but would read K^0.5 as the number 5.
+    return f"{word}{exponent:g}" if exponent == int(exponent) else f"{word}^({exponent:g})"
 
 
 @functools.lru_cache(maxsize=256)
@@ -121,6 +138,7 @@ def factors(units: str) -> tuple[tuple[str, float], ...] | None:
     if units.lower() in _NUMBERS:
         return ()
     text = _DEGREE_WORD.sub(r"\1_", units.translate(_SUPERSCRIPTS))
+    text = re.sub(r"\^\(([-+\d.]+)\)", r"^\1", text)
     text = re.sub(r"^1\s*(?=/)", "", text).replace(" of water equivalent", "")
     found: list[tuple[str, float]] = []
     position = 0

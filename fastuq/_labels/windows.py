@@ -12,7 +12,7 @@ names it in its attribute `window`. `Frame.of` leaves out the windows of other f
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +24,7 @@ from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, coarsenable, is_window
 from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.roles import TIME_ROLES, role
-from fastuq._labels.time_units import duration_seconds, duration_text
+from fastuq._labels.time_units import DAY, duration_seconds, duration_text
 from fastuq._labels.times import (
     MONTH_KEY,
     date_keys,
@@ -35,15 +35,21 @@ from fastuq._labels.times import (
     time_names,
 )
 from fastuq._labels.units import same_units, units_of
+from fastuq._labels.wording import assume_advice
 
 Fields = TypeVar("Fields", xr.DataArray, xr.Dataset)
 
 _TEXT = re.compile(r"(\w+) over (?:(\d+) months?|([\d.]+[a-z]+))(?: ending ([-+][\d.]+[a-z]+))?")
 _CELL_METHOD = re.compile(r"((?:\w+:\s*)+)(\w+)")
-# The attribute of a window whose file states it loosely. Results and saved models store it.
-_LOOSE_KEY, _LOOSE = "provisional", "its length may differ from what the file states"
-_HALF_HOUR, _DAY = 1800.0, 86400.0
-_METHODS = {"accum": "sum", "avg": "mean", "average": "mean", "max": "maximum", "min": "minimum"}
+_HALF_HOUR = 1800.0
+_METHODS = {
+    "instant": "point",
+    "accum": "sum",
+    "avg": "mean",
+    "average": "mean",
+    "max": "maximum",
+    "min": "minimum",
+}
 
 
 class Window(NamedTuple):
@@ -89,15 +95,30 @@ def window_of(data: Labelled) -> xr.Variable | None:
     return None if name is None else frame.coords[name]
 
 
-def is_loose(window: xr.Variable) -> bool:
-    """Whether the file's bounds and methods can be read as more than one length or method."""
-    return window.attrs.get(_LOOSE_KEY) == _LOOSE
-
-
 def parsed(window: xr.Variable) -> tuple[list[Window | None], Array]:
     """The distinct windows of a coordinate, and in its shape the number of each label's."""
     numbers, labels = pd.factorize(window.values.ravel(), use_na_sentinel=False)
-    return [Window.parse(label) for label in labels], numbers.reshape(window.shape)
+    is_guess = "provisional" in window.attrs  # Models that 0.2 saved mark its guesses so.
+    windows = [None if is_guess else Window.parse(label) for label in labels]
+    return windows, numbers.reshape(window.shape)
+
+
+def stated_windows(data: Labelled) -> list[Window]:
+    """The distinct windows of one field, or of its frame."""
+    window = window_of(data)
+    return [] if window is None else [each for each in parsed(window)[0] if each]
+
+
+def overrule_advice(windows: Iterable[Window | None]) -> str:
+    """The cure for windows that are nearly a day or a month, as CDO's bounds are. Else nothing."""
+    days = [each.seconds / DAY for each in windows if each]
+    for span, least, most in (("day", 0.75, 1), ("month", 27, 31)):
+        if any(least <= length < most for length in days):
+            return (
+                f". If the bounds are the first and last time step of each {span}, as CDO writes "
+                f"them, give {assume_advice(window=f'calendar {span}')}"
+            )
+    return ""
 
 
 def extents(window: xr.Variable) -> xr.Variable:
@@ -243,39 +264,37 @@ def cf_window(
     # Only a run's first total covers no time. Elsewhere such bounds merely repeat the stamps.
     if window is None or (time_names(frame).lead is None and (window == f"{method} over 0h").all()):
         return None
-    # Producers name a mean of maxima by either method, and so too a day's total in mm/day.
-    per_day = method == "sum" and same_units(units_of(field) or "1", "mm/day")
-    is_nested = len(set(time_methods(field.attrs, frame))) > 1
-    if is_nested or (per_day and (extents(window) == "sum over 24h").all()):
-        window.attrs[_LOOSE_KEY] = _LOOSE
+    # A day's total in mm/day is also its mean, and producers call it either.
+    if same_units(units_of(field) or "1", "mm/day") and (extents(window) == "sum over 24h").all():
+        return _from_bounds("mean", frame.coords[clock], bounds[clock])
     return window
 
 
 def time_method(attrs: Mapping[Hashable, object], frame: Frame) -> str | None:
     """What a field's attributes say was done over time: "point", "sum", "mean" and so on.
 
-    Of several methods the first counts, so a monthly mean of daily maxima is a "maximum".
+    Of several methods the last spans the window, so a monthly mean of daily maxima is a "mean".
     """
     if stated := time_methods(attrs, frame):
-        return stated[0]
-    if step_type := str(attrs.get("GRIB_stepType", "")):
-        return "point" if step_type == "instant" else _METHODS.get(step_type, step_type)
+        return stated[-1]
     # CF's default for what piles up in time is the sum.
     amount = r".*(precipitation|rainfall|snowfall)_amount|integral_wrt_time_of_.*"
     return "sum" if re.fullmatch(amount, str(attrs.get("standard_name"))) else None
 
 
 def time_methods(attrs: Mapping[Hashable, object], frame: Frame) -> list[str]:
-    """The `cell_methods` that apply to a time, in the order in which they were applied."""
+    """The `cell_methods` over a time, in the order in which they were applied, or else GRIB's."""
     stated = cell_methods(attrs)
-    return [method for name, method in stated if role(name, frame.coords.get(name)) in TIME_ROLES]
+    found = [method for name, method in stated if role(name, frame.coords.get(name)) in TIME_ROLES]
+    step_type = str(attrs.get("GRIB_stepType", ""))
+    return found or ([_METHODS.get(step_type, step_type)] if step_type else [])
 
 
 def cell_methods(attrs: Mapping[Hashable, object]) -> list[tuple[str, str]]:
     """Each name in a field's `cell_methods`, with its method."""
     stated = re.sub(r"\(.*?\)", "", str(attrs.get("cell_methods", "")))
     return [
-        (name, _METHODS.get(method, method))
+        (name, _METHODS.get(method.lower(), method.lower()))
         for names, method in _CELL_METHOD.findall(stated)
         for name in names.replace(":", " ").split()
     ]
@@ -297,13 +316,8 @@ def _from_bounds(method: str, clock: xr.Variable, bounds: xr.Variable) -> xr.Var
     begin, end = (edges.isel({vertices[0]: side}) for side in (0, 1))
     if (seconds_between(begin, end) < 0).any():
         begin, end = end, begin
-    if not holds_dates(edges):
-        return window_between(method, begin, end, clock)
-    begin, end = _closed(begin, end)
-    window = window_between(method, begin, end, clock)
-    if _are_samples(begin, end):
-        window.attrs[_LOOSE_KEY] = _LOOSE
-    return window
+    begin, end = _closed(begin, end) if holds_dates(edges) else (begin, end)
+    return window_between(method, begin, end, clock)
 
 
 def _closed(begin: xr.Variable, end: xr.Variable) -> tuple[xr.Variable, xr.Variable]:
@@ -319,13 +333,3 @@ def _closed(begin: xr.Variable, end: xr.Variable) -> tuple[xr.Variable, xr.Varia
         xr.Variable(begin.dims, add_seconds(begin.values, -earlier)),
         xr.Variable(end.dims, add_seconds(end.values, missing - earlier)),
     )
-
-
-def _are_samples(begin: xr.Variable, end: xr.Variable) -> bool:
-    """Whether bounds look like the first and last sample of days or months, as CDO writes them."""
-    seconds = seconds_between(begin, end)
-    next_day = xr.Variable(end.dims, add_seconds(end.values, np.full(end.shape, _DAY)))
-    on_the_first = [date_keys(edge) % MONTH_KEY < _DAY * 1e6 for edge in (begin, next_day)]
-    months = on_the_first[0] & on_the_first[1] & (seconds > _DAY)
-    days = (seconds >= 0.75 * _DAY) & (seconds < _DAY)
-    return bool((days | months).mean() > 0.5)

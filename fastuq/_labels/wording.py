@@ -1,4 +1,4 @@
-"""Labels as they appear in messages."""
+"""Labels as they appear in messages, and the cures that several errors name."""
 
 from __future__ import annotations
 
@@ -38,10 +38,15 @@ def nearest_time(wanted: np.datetime64, offered: Array) -> str:
 def if_stale(*names: Hashable) -> str:
     """The cure for a label that no longer describes the values. It goes by one of `names`."""
     calls = " or ".join(f".drop_vars({name!r})" for name in names)
-    return advice(
-        f"use {calls} if that label is wrong or does not matter",
-        f"correct {' or '.join(map(repr, names))} in the file if it is wrong",
-    )
+    keys = ["window" if str(name).endswith("_window") else str(name) for name in names]
+    cure = advice(f"use {calls}", f"give {assume_advice(dict.fromkeys(keys, 'none'))}")
+    return f"{cure} if that label is wrong or does not matter"
+
+
+def totals_advice(seconds: float | None = None) -> str:
+    """How to make totals over one window: of `seconds`, or else of six hours as an example."""
+    length = duration_text(seconds or 6 * 3600)
+    return advice(f'accumulated(data, "{length}")', f"--window {length}")
 
 
 def assume_advice(keys: Mapping[str, str] | None = None, **more: str) -> str:

@@ -172,7 +172,7 @@ def test_leads_in_months():
 def test_labels_that_cannot_be_compared():
     with pytest.raises(TypeError, match="text, and the other numbers"):
         paired(field(station=[1, 2]), counting(station=["1", "2"]))
-    with pytest.raises(ValueError, match="'units' attribute"):
+    with pytest.raises(ValueError, match="needs 'units'"):
         paired(field(time=STARTS, step=[1, 2]), counting(time=days(9)))
     with pytest.raises(TypeError, match="only one side holds dates"):
         paired(field(time=STARTS), counting(time=[0, 1]))

@@ -9,7 +9,7 @@ ATTRS = {"units": "K", "standard_name": "air_temperature", "valid_range": [200, 
 
 @pytest.mark.parametrize(
     ("rule", "units"),
-    [("crps", "K"), ("squared_error", "K2"), ("log", "1"), ("gaussian", "1"), (0.5, "K^0.5")],
+    [("crps", "K"), ("squared_error", "K2"), ("log", "1"), ("gaussian", "1"), (0.5, "K^(0.5)")],
 )
 def test_attributes(rule, units):
     mu = field(model=3, x=4, attrs=ATTRS).rename("t2m")

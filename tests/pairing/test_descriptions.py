@@ -52,7 +52,7 @@ def test_projections_that_are_spelt_out_and_differ(opened, one, other):
         lambda: opened(projected(**one), projected(6, **other)),
         lambda: opened(projected(**one), projected(**other).rename("u")),
     ):
-        with pytest.warns(RuntimeWarning, match="projections differently"):
+        with pytest.raises(ValueError, match=r"grid|spatial_ref"):
             call()
 
 
@@ -110,8 +110,7 @@ def test_bounds_of_pressures_are_layers_only_with_a_method(opened):
         return errors(*(opened(side).t for side in sides))
 
     same(scored(cell_methods="plev: point"), 0)
-    with pytest.warns(RuntimeWarning, match="layers differ"):
-        same(scored(), 0)
+    same(scored(), 0)
     with pytest.raises(ValueError, match="layers differ"):
         scored(cell_methods="plev: mean")
 
@@ -179,7 +178,7 @@ def daily(methods, day=0):
 @pytest.mark.parametrize("form", ["time: {}", "day: {}", "time: mean time: {} over days"])
 def test_maxima_and_minima_without_bounds(opened, form):
     highs, lows = form.format("maximum"), form.format("minimum")
-    with pytest.warns(RuntimeWarning, match="maximum.*minimum"):
+    with pytest.raises(ValueError, match=r"maximum.*minimum"):
         errors(daily(highs), daily(lows))
     for day in (0, 1):
         with pytest.raises(ValueError, match=r"maximum.*minimum"):
@@ -191,7 +190,7 @@ def test_files_with_other_methods(opened):
     with pytest.raises(ValueError, match=r"maximum.*mean"):
         opened(daily("time: maximum"), daily("time: mean", 1))
     for methods in ("time: sum", "time: point", "time: maximum time: mean"):
-        with pytest.warns(RuntimeWarning, match="may be different quantities"):
+        with pytest.raises(ValueError, match="mean"):
             opened(daily("time: mean"), daily(methods, 1))
 
 
@@ -229,7 +228,7 @@ def test_grib_files_of_maxima_and_of_minima(tmp_path):
         keys |= {"parameterCategory": 19, "parameterNumber": 250}  # ecCodes names others apart.
         return written(tmp_path / f"{code}.grib", message(**keys, stepRange=steps))
 
-    with pytest.warns(RuntimeWarning, match="'max'.*'min'"):
+    with pytest.raises(ValueError, match=r"max.*min"):
         fq.open_forecast([extreme(2, "0-6"), extreme(3, "6-12")])
 
 
@@ -238,7 +237,7 @@ def test_grib_files_of_maxima_and_of_minima(tmp_path):
     [("positive", ["up", "down"]), ("GRIB_parameterCode", ["0_1_250", "0_1_251"])],
 )
 def test_quantities_of_one_name_that_an_attribute_tells_apart(key, values):
-    with pytest.warns(RuntimeWarning, match=key):
+    with pytest.raises(ValueError, match=key):
         errors(*(series([1], attrs={key: value}) for value in values))
 
 
@@ -252,11 +251,11 @@ def test_saved_calibrations_keep_layers_projections_and_extremes(opened, tmp_pat
 
     with pytest.raises(ValueError, match="layers differ"):
         saved(opened(layered((0, 0.1), (1, 2))).t).predict(opened(layered((0, 0.4), (1, 2))).t)
-    with pytest.warns(RuntimeWarning, match="projections differently"):
+    with pytest.raises(ValueError, match=r"grid|spatial_ref"):
         saved(projected(crs_wkt=utm(32))).predict(projected(crs_wkt=utm(33)))
     highest, lowest = (
         xr.DataArray([1.0, 2.0], dims="n", attrs={"cell_methods": f"time: {method}"})
         for method in ("maximum", "minimum")
     )
-    with pytest.warns(RuntimeWarning, match="maximum.*minimum"):
+    with pytest.raises(ValueError, match=r"maximum.*minimum"):
         saved(highest).predict(lowest)

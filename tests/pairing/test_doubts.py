@@ -40,11 +40,11 @@ def test_a_track_and_a_gauge_stay_fields(tmp_path):
     assert set(fq.open_forecast(tmp_path / "track.nc")) == {"v", "lat", "lon", "gauge"}
 
 
-def test_near_sites_in_another_order_are_doubted():
+def test_near_sites_in_another_order_are_refused():
     obs = SITES.set_coords(["lat", "lon"]).v.assign_coords(n=range(3))
     at_grid_points = obs.assign_coords(lat=obs.lat + 0.01)
     same(errors(at_grid_points, obs), [0, 0, 0])
-    with pytest.warns(RuntimeWarning, match="2 of these lie much nearer to another"):
+    with pytest.raises(ValueError, match="2 of these lie much nearer to another"):
         errors(at_grid_points, obs[[1, 0, 2]].assign_coords(n=range(3)))
 
 
@@ -66,11 +66,11 @@ def test_other_words_for_a_lead_are_not_scored_at_the_start(name, title):
     same(errors(forecast.assign_coords(time=START), obs), 0)
 
 
-def test_totals_from_cfgrib_are_doubted_against_plain_observations():
+def test_totals_from_cfgrib_are_refused_against_plain_observations():
     forecast = series([2, 4], "step", {"GRIB_stepType": "accum"}, step=hours(6, 12))
     forecast = forecast.assign_coords(time=START)
     obs = series([2, 2], time=START + hours(6, 12))
-    with pytest.warns(RuntimeWarning, match="often run from the start"):
+    with pytest.raises(ValueError, match="since start"):
         errors(forecast, obs)
     same(errors(fq.accumulated(forecast, "6h", since="start"), obs), [0, 0])
 
@@ -107,18 +107,18 @@ def test_a_row_with_too_few_cells_is_reported(tmp_path, name, pack):
         fq.open_forecast(tmp_path / name)
 
 
-def test_leads_without_a_start_are_doubted():
+def test_leads_without_a_start_are_refused():
     obs = series([6], time=START + hours(6))[0]
-    with pytest.warns(RuntimeWarning, match="has no start"):
+    with pytest.raises(ValueError, match="has no start"):
         errors(series([6, 12], "step", step=hours(6, 12)), obs)
 
 
 @pytest.mark.parametrize(
     ("name", "ours", "theirs"), [("basin", ["a", "b"], ["b", "c"]), ("rivid", [11, 12], [12, 13])]
 )
-def test_entries_in_one_order_that_are_named_otherwise_are_doubted(tmp_path, name, ours, theirs):
+def test_entries_in_one_order_that_are_named_otherwise_are_refused(tmp_path, name, ours, theirs):
     one, other = (series([1, 2], "i", **{name: labels}).rename("v") for labels in (ours, theirs))
-    with pytest.warns(RuntimeWarning, match=f"different '{name}' labels"):
+    with pytest.raises(ValueError, match=f"different '{name}' labels"):
         errors(one, other)
     for day, data in enumerate((one, other)):
         data.assign_coords(time=START + hours(24 * day)[0]).to_netcdf(tmp_path / f"{day}.nc")
@@ -174,9 +174,9 @@ def test_each_station_meets_its_own_reports(chunks):
                 same(errors(forecast[stations], reports), np.array(expected)[stations])
 
 
-def test_reports_that_have_lost_their_stations_are_doubted():
+def test_reports_that_have_lost_their_stations_are_refused():
     forecast = xr.DataArray(np.zeros((2, 2)), {"station": ["a", "b"], "time": START + hours(0, 6)})
-    with pytest.warns(RuntimeWarning, match="every site of the forecast meets the same"):
+    with pytest.raises(ValueError, match="every site of the forecast would meet the same"):
         errors(forecast, series([1, 2], "obs", time=START + hours(0, 6)))
 
 
@@ -212,9 +212,9 @@ def test_a_level_counts_although_other_variables_lie_elsewhere(tmp_path, fastuq)
         (("theta", 330), ("surface", 0)),
     ],
 )
-def test_other_levels_of_grib_fields_are_doubted(tmp_path, ours, theirs):
+def test_other_levels_of_grib_fields_are_refused(tmp_path, ours, theirs):
     forecast = fq.Samples(fq.open_forecast(grib_at(tmp_path / "f.grib", *ours)).t)
-    with pytest.warns(RuntimeWarning, match=f"{ours[0]}.*{theirs[0]}"):
+    with pytest.raises(ValueError, match=f"{ours[0]}.*{theirs[0]}"):
         fq.score(forecast, fq.open_forecast(grib_at(tmp_path / "obs.grib", *theirs)).t)
     same(fq.score(forecast, fq.open_forecast(grib_at(tmp_path / "obs.grib", *ours)).t), 0)
 
@@ -245,9 +245,9 @@ def test_a_saved_model_keeps_a_level_that_is_an_attribute(tmp_path, model, load)
         loaded.predict(fq.Samples(at(850)[:, :4]))
 
 
-def test_numbers_that_were_never_unpacked_are_doubted():
+def test_numbers_that_were_never_unpacked_are_refused():
     packed = xr.DataArray([100, 200], dims="n", attrs={"scale_factor": 0.01})
-    with pytest.warns(RuntimeWarning, match="packed"):
+    with pytest.raises(ValueError, match="packed"):
         errors(series([1, 2], "n"), packed)
     same(errors(series([1, 2], "n"), packed.copy(data=packed.values / 100)), 0)
 

@@ -88,8 +88,8 @@ def test_what_sources_state_differently_about_one_site_is_let_pass():
 
 @pytest.mark.parametrize("dim", ["station", "point"])
 @pytest.mark.parametrize("labels", [{"basin": ["Rhine", "Po"]}, {"elevation": [3.5, 80.0]}])
-def test_other_labels_in_another_order_are_doubted(dim, labels):
-    with pytest.warns(RuntimeWarning, match="have different"):
+def test_other_labels_in_another_order_are_refused(dim, labels):
+    with pytest.raises(ValueError, match="have different"):
         errors(sites([0, 1], dim, **labels), sites([1, 0], dim, **labels))
 
 
@@ -138,7 +138,7 @@ def test_a_site_west_of_greenwich_that_was_selected_at_longitude_0(which):
     grid = xr.DataArray(np.zeros((2, 360)), {"lat": [64.0, 65], "lon": np.arange(360.0)})
     obs = series([0], "station", station=["Reykjavik"], lat=[64.1], lon=[-22.0])
     picked = grid.sel(lat=obs.lat, lon=obs.lon, method="nearest")
-    with pytest.warns(RuntimeWarning, match="far apart.*at_sites"):
+    with pytest.raises(ValueError, match=r"far apart.*at_sites"):
         errors(picked[which], obs[which])
     with pytest.raises(ValueError, match="at_sites"):
         errors(grid, obs)

@@ -23,11 +23,12 @@ def cases(folder, first_seed):
         shutil.rmtree(folder / "case")
 
 
-def test_a_perfect_forecast_scores_zero_or_is_refused_or_doubted(tmp_path):
+def test_a_perfect_forecast_scores_zero_or_is_refused(tmp_path):
     silent = 0
     for case in cases(tmp_path, 0):
         scores, said = case.outcome()
-        if not said:
+        if scores is not None:
+            assert not said, case
             silent += 1
             assert scores.size * 2 == case.forecast.size, case
             assert np.abs(scores).max() < 0.01, case
@@ -35,7 +36,11 @@ def test_a_perfect_forecast_scores_zero_or_is_refused_or_doubted(tmp_path):
     assert silent > 0.7 * CASES
 
 
-def test_one_shifted_label_never_passes_in_silence(tmp_path):
+def test_one_shifted_label_is_refused_or_gives_no_number(tmp_path):
+    """A time or a station without an observation is NaN. No warning excuses a wrong number."""
     for case in cases(tmp_path, 10**6):
         case.shift_one_label()
-        assert case.outcome()[1], case
+        scores, said = case.outcome()
+        if scores is not None:
+            assert said and np.isnan(scores).any(), case
+            assert not (np.abs(scores) > 0.01).any(), case

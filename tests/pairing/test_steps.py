@@ -49,7 +49,10 @@ def test_extremes_are_joined_and_never_taken_apart():
 
 def test_only_the_noise_of_packing_becomes_zero():
     ranges = [(0, 6), (0, 12), (0, 18)]
-    same(fq.accumulated(run([2, 1.99, 0.5], ranges), "6h").tp[0], [2, 0, -1.49])
+    falling = run([2, 1.99, 0.5], ranges)
+    with pytest.warns(RuntimeWarning, match=r"2 total\(s\) of precipitation fall"):
+        same(fq.accumulated(falling, "6h").tp[0], [2, 0, np.nan])
+    same(fq.accumulated(falling.rename(tp="balance"), "6h").balance[0], [2, 0, -1.49])
     same(fq.accumulated(run([-2, -2.01, -2], ranges), "6h").tp[0], [-2, -0.01, 0.01])
 
 
@@ -86,8 +89,8 @@ def test_values_that_state_no_window():
 
 def test_windows_that_cannot_be_made_or_read():
     forecast = run([2, 4], [(0, 6), (0, 12)])
-    with pytest.warns(RuntimeWarning, match="all NaN"):
-        assert fq.accumulated(forecast, "4h").tp.isnull().all()
+    with pytest.raises(ValueError, match="no sum over 4h can be made"):
+        fq.accumulated(forecast, "4h")
     for window in (6, "6", "1 month", "0h", "-6h"):
         with pytest.raises(ValueError, match=r"duration|longer than 0"):
             fq.accumulated(forecast, window)
@@ -188,6 +191,11 @@ def test_sites_from_a_table_a_single_one_and_a_ship():
         (50, "%", "(0 - 1)", 0.5),
         (5, "g/kg", "kg kg-1", 0.005),
         (1013, "mb", "Pa", 101300),
+        (20, "deg. C", "K", 293.15),
+        (20, "° C", "K", 293.15),
+        (280, "mm/month", "kg m-2 month-1", 280),
+        (180, "degrees", "rad", np.pi),
+        (1, "kWh m-2", "J m-2", 3.6e6),
     ],
 )
 def test_units_are_converted(value, old, new, wanted):
@@ -198,7 +206,19 @@ def test_units_are_converted(value, old, new, wanted):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("mol/mol", "kg/kg"), ("mm", "mm/day"), ("K", "m"), ("blip", "m"), ("", "m"), ("kg m-3", "1")],
+    [
+        ("mol/mol", "kg/kg"),
+        ("mm", "mm/day"),
+        ("K", "m"),
+        ("blip", "m"),
+        ("", "m"),
+        ("kg m-3", "1"),
+        ("mm/month", "mm/day"),
+        ("mm/yr", "mm/month"),
+        ("ppm", "kg/kg"),
+        ("g/kg", "mol/mol"),
+        ("degree", "1"),
+    ],
 )
 def test_units_that_cannot_be_converted(old, new):
     with pytest.raises(ValueError, match="cannot convert"):

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
+from fastuq._labels.times import time_names
 from tests.pairing.builders import START, errors, hours, same, series
 
 OBS = series(range(5), time=START + hours(0, 6, 12, 18, 24))
@@ -48,10 +49,12 @@ def test_labels_of_a_network_s_snapshots_are_no_times_or_places():
     same(fq.score(fq.Samples(snapshots), 1), 0)
 
 
-def test_members_along_a_dimension_of_unknown_meaning_may_differ_with_a_warning():
+def test_members_along_a_dimension_of_unknown_meaning_have_to_be_alike_too():
     for labels in ({"time": START + hours(0, 24)}, {"station": ["a", "b"]}):
-        with pytest.warns(RuntimeWarning, match="varies along 'analogue'"):
-            same(fq.score(fq.Samples(series([1, 1], "analogue", **labels), dim="analogue"), 1), 0)
+        analogues = series([1, 1], "analogue", **labels)
+        with pytest.raises(ValueError, match="varies along 'analogue'"):
+            fq.score(fq.Samples(analogues, dim="analogue"), 1)
+        same(fq.score(fq.Samples(analogues.drop_vars(labels), dim="analogue"), 1), 0)
 
 
 def test_any_label_that_all_members_share_selects():
@@ -72,7 +75,7 @@ def test_a_lead_along_a_stated_time_is_not_added_again():
     time = ("time", START + hours(6, 12), {"standard_name": "time"})
     forecast = series([1, 2], time=time, forecast_period=hours(6, 12))
     same(errors(forecast, OBS), 0)
-    with pytest.warns(RuntimeWarning, match="taken for the start"):
+    with pytest.raises(ValueError, match="standard name 'time'"):
         errors(forecast[0], OBS)
 
 
@@ -91,18 +94,18 @@ def test_hours_beside_a_stated_start_are_read_and_days_pair_with_days():
 
 
 @pytest.mark.parametrize("name", ["time", "forecast_reference_time"])
-def test_a_start_that_has_lost_its_lead_is_doubted(name):
+def test_a_start_that_has_lost_its_lead_is_refused(name):
     forecast = xr.DataArray(0.0, {name: ((), START, START_NAME)})
-    with pytest.warns(RuntimeWarning, match="its start.*no lead"):
+    with pytest.raises(ValueError, match=r"its start.*no lead"):
         errors(forecast, OBS[0])
 
 
-def test_a_valid_time_that_is_not_start_plus_lead_is_doubted():
+def test_a_valid_time_that_is_not_start_plus_lead_is_refused():
     forecast = series(
         [1, 2], "step", step=hours(6, 12), time=START, valid_time=START + hours(6, 12)
     )
     same(errors(forecast, OBS), 0)
-    with pytest.warns(RuntimeWarning, match="not its start"):
+    with pytest.raises(ValueError, match="not its start"):
         errors(forecast.assign_coords(step=hours(12, 18)), OBS)
 
 
@@ -154,14 +157,14 @@ def test_spellings_of_units(one, other, match):
             errors(forecast, obs)
 
 
-def test_another_quantity_or_kind_of_level_is_doubted():
+def test_another_quantity_or_kind_of_level_is_refused():
     def named(name):
         return OBS.assign_attrs(standard_name=name)
 
-    with pytest.warns(RuntimeWarning, match="air_temperature.*dew_point_temperature"):
+    with pytest.raises(ValueError, match=r"air_temperature.*dew_point_temperature"):
         errors(named("air_temperature"), named("dew_point_temperature"))
     same(errors(named("precipitation_amount"), named("lwe_thickness_of_precipitation_amount")), 0)
-    with pytest.warns(RuntimeWarning, match="kinds of level"):
+    with pytest.raises(ValueError, match="kinds of level"):
         errors(OBS.assign_coords(isobaricInhPa=850), OBS.assign_coords(height=2))
 
 
@@ -173,24 +176,28 @@ def test_a_control_that_is_also_among_the_members_is_not_a_second_model(tmp_path
         fq.open_forecast([tmp_path / "control.nc", tmp_path / "all.nc"])
 
 
-def test_dates_that_take_no_part_in_the_pairing_are_doubted():
+def test_dates_that_take_no_part_in_the_pairing_are_refused():
     years = np.array(["2020-01-01", "2021-01-01"], "M8[ns]")
     hindcast = series([1, 1], "hdate", hdate=years, time=START, step=hours(6)[0])
-    with pytest.warns(RuntimeWarning, match="'hdate'.*no part"):
+    with pytest.raises(ValueError, match=r"'hdate'.*no part"):
         errors(hindcast, OBS)
-    with pytest.warns(RuntimeWarning, match="'when'.*no part"):
+    with pytest.raises(ValueError, match=r"'when'.*no part"):
         errors(series([1, 2], "case", when=years), series([1, 2], "case", time=years[::-1]))
 
 
-def test_dates_beside_a_time_of_durations_have_to_agree():
+def test_a_time_of_durations_is_a_lead():
     def run(*valid):
         dates = (("batch", "time"), [START + hours(*valid)])
         return xr.DataArray([[1.0, 2.0]], {"time": hours(6, 12), "datetime": dates}, dates[0])
 
     same(errors(run(6, 12), run(6, 12)), 0)
     same(errors(run(6, 12).drop_vars("datetime"), run(6, 12)), 0)
-    with pytest.raises(ValueError, match="'datetime'"):
-        errors(run(6, 12), run(0, 6))
+    with pytest.warns(RuntimeWarning, match="lacks 2024-01-01T12"):
+        same(errors(run(6, 12), run(0, 6)), [1, np.nan])
+    same(errors(run(6, 12), OBS), 0)
+    assert time_names(run(6, 12)) == ("datetime", None, "time")
+    with pytest.raises(ValueError, match="lacks"):
+        errors(*(run(6, 12).drop_vars("datetime")[:, at] for at in (slice(None), 0)))
 
 
 def test_a_time_zone_by_name_is_not_passed_over():
@@ -201,5 +208,5 @@ def test_a_time_zone_by_name_is_not_passed_over():
     forecast = series([1], time=START + hours(1))
     same(errors(forecast, obs("+01:00")), 0)
     same(errors(forecast, obs("UTC")), 1)
-    with pytest.warns(RuntimeWarning, match="CET"):
+    with pytest.raises(ValueError, match="CET"):
         errors(forecast, obs("CET"))

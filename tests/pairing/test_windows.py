@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
+from fastuq._labels.preparing.assumptions import assumed
 from tests.pairing.builders import START, bounded, ensemble, errors, hours, run, same, series
 
 FROM_START = run([2, 4], [(0, 6), (0, 12)])
@@ -56,7 +57,7 @@ def test_each_field_of_a_dataset_has_its_own_window():
 def test_totals_from_the_start_against_observations_that_state_nothing():
     obs = SIX_HOURLY.tp.drop_attrs()
     for forecast in (FROM_START, FROM_START.isel(step=1)):
-        with pytest.warns(RuntimeWarning, match="run from the start"):
+        with pytest.raises(ValueError, match="run from the start"):
             scored(forecast, obs)
     same(scored(FROM_START.isel(step=0), obs), 0)
     same(scored(fq.accumulated(FROM_START, "6h"), obs), 0)
@@ -64,7 +65,7 @@ def test_totals_from_the_start_against_observations_that_state_nothing():
 
 def test_a_window_longer_than_the_step_of_values_that_state_none():
     hourly = series(range(13), time=START + hours(*range(13)))
-    with pytest.warns(RuntimeWarning, match="sum over 6h, longer.*1h"):
+    with pytest.raises(ValueError, match=r"sum over 6h, longer.*1h"):
         scored(run([2], [(6, 12)]), hourly)
 
 
@@ -78,7 +79,7 @@ def test_days_that_begin_at_other_hours_and_other_statistics_are_refused():
     forecast = run([5], [(0, 24)], "maximum")
     with pytest.raises(ValueError, match=r"ending \+6h"):
         scored(forecast, bounded([5], [(6, 30)], "maximum", stamp=0.75))
-    with pytest.raises(ValueError, match=r"maximum over 24h.*minimum over 24h"):
+    with pytest.raises(ValueError, match=r"maximum.*minimum"):
         scored(forecast, bounded([5], [(0, 24)], "minimum"))
 
 
@@ -140,9 +141,9 @@ def test_a_window_is_written_and_read_back(store, tmp_path):
             errors(opened.tp, THREE_HOURLY)
 
 
-def test_an_instant_against_a_long_mean_is_doubted():
+def test_an_instant_against_a_long_mean_is_refused():
     instant = series([1], time=START + hours(24), attrs={"GRIB_stepType": "instant"})
-    with pytest.warns(RuntimeWarning, match="at an instant.*a mean"):
+    with pytest.raises(ValueError, match=r"at an instant.*a mean"):
         errors(instant, bounded([1], [(0, 24)], "mean"))
 
 
@@ -162,26 +163,28 @@ def test_bounds_that_leave_out_their_last_instant(lacking):
         ([(0, 744), (744, 1440)], [(0, 720), (744, 1416)]),
     ],
 )
-def test_bounds_that_are_the_first_and_last_sample_only_warn(whole, sampled):
-    forecast, obs = (bounded([1, 2], ranges, "mean", stamp=0) for ranges in (whole, sampled))
-    with pytest.warns(RuntimeWarning, match="windows differ"):
-        same(scored(forecast.assign(tp=ensemble(forecast.tp)), obs), 0)
+def test_bounds_that_are_the_first_and_last_sample_are_refused_with_a_cure(whole, sampled):
+    forecast, obs = bounded([1, 2], whole, "mean"), bounded([1, 2], sampled, "mean", stamp=0.5)
+    forecast = forecast.assign(tp=ensemble(forecast.tp))
+    span = "calendar day" if whole[0] == (0, 24) else "calendar month"
+    with pytest.raises(ValueError, match=span):
+        scored(forecast, obs)
+    same(scored(forecast, assumed(obs, {"window": span})), 0)
 
 
 def test_a_daily_total_in_mm_per_day_may_meet_a_mean():
     forecast, obs = (bounded([1], [(0, 24)], method) for method in ("mean", "sum"))
     forecast = forecast.assign(tp=ensemble(forecast.tp))
-    with pytest.raises(ValueError, match="windows differ"):
+    with pytest.raises(ValueError, match=r"a mean.*a sum"):
         scored(forecast, obs)
     forecast.tp.attrs["units"], obs.tp.attrs["units"] = "mm d-1", "mm/day"
-    with pytest.warns(RuntimeWarning, match="windows differ"):
-        same(scored(forecast, obs), 0)
+    same(scored(forecast, obs), 0)
 
 
-def test_a_mean_of_daily_maxima_may_meet_a_mean():
+def test_a_mean_of_daily_maxima_is_no_plain_mean():
     months = [(0, 744), (744, 1440)]
     forecast = bounded([1, 2], months, "maximum within days time: mean over days")
-    with pytest.warns(RuntimeWarning, match="maximum over 1 month.*mean over 1 month"):
+    with pytest.raises(ValueError, match=r"a maximum and a mean.*a mean"):
         same(scored(forecast.assign(tp=ensemble(forecast.tp)), bounded([1, 2], months, "mean")), 0)
 
 

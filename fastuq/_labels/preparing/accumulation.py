@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from fastuq._base.messages import advice, warn
+from fastuq._base.messages import advice
+from fastuq._labels.description import Description
 from fastuq._labels.frame import Frame
 from fastuq._labels.preparing.assumed_windows import stated_window, usual_method
 from fastuq._labels.preparing.window_terms import (
@@ -23,17 +24,16 @@ from fastuq._labels.unread import with_values
 from fastuq._labels.windows import (
     Fields,
     end_offsets,
-    is_loose,
+    overrule_advice,
     parsed,
     time_method,
     window_coordinate,
-    window_name,
     window_of,
     with_cf_windows,
     with_window,
     without_time_bounds,
 )
-from fastuq._labels.wording import assume_advice, if_stale
+from fastuq._labels.wording import assume_advice
 
 _SINCE = ("start", "previous")
 
@@ -51,17 +51,21 @@ def accumulated(
         data: A DataArray or Dataset, of forecasts or of observations.
         window: The length, as a timedelta or as text such as "6h" or "1d".
         since: What values that state no window hold: totals since the "start" of the forecast, or
-            since the "previous" lead or time. Without it, such observations are taken to cover
-            `window` already, and such forecasts are refused. Values at an instant, such as
-            temperatures, are returned as they are.
+            since the "previous" lead time or valid time. `assumed` can state other windows.
+            Without either, a series whose time step is `window` is taken to cover it, unless it
+            was made from GRIB, and other such values are refused. Values at an instant, such as
+            temperatures, are returned as they are. Rates are averaged.
 
     Returns:
         The data with the same labels. Each new window ends where the old one did. One that cannot
-        be made, as when it would reach back before the start, is NaN. A difference that packing
-        has made slightly negative is 0.
+        be made, as when it would reach back before the start, is NaN. Different runs are joined
+        only if they have no members and do not overlap, as in ERA5. A negative difference of
+        positive totals is 0 if it is under a thousandth of the total or up to 0.1 mm of water,
+        which packing explains. For precipitation a larger one is NaN, and a warning counts those.
 
     Raises:
-        ValueError: `window` is no positive duration, or a forecast does not say what it holds.
+        ValueError: `window` is no positive duration, or not one value can be made. A field does
+            not say what time it covers, or holds probabilities, quantiles or spreads.
     """
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise TypeError(f"data must be a DataArray or Dataset, not {type(data).__name__}")
@@ -140,17 +144,18 @@ def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArr
     lengths, ends = xr.Variable(stated.dims, seconds_of[numbers]), end_offsets(stated)
     values = field.variable
     if not (lengths == seconds).all():
-        combination = window_combination(field, frame, lengths, ends, method, seconds)
-        held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
-        if is_loose(stated):
-            warn(
-                f"{title(field)} states its time windows loosely, and is taken to hold them "
-                f"({held}); {if_stale(window_name(frame))}"
+        product = Description.of(field, "").product
+        if product != "value" and (product != "ensemble mean" or FOLDS[method] is not np.add):
+            raise ValueError(
+                f"{title(field)} holds the product {product!r}, which cannot be put over another "
+                "window; put the members over that window first"
             )
+        combination = window_combination(field, frame, lengths, ends, method, seconds)
         if combination.absent.all():
-            warn(
+            held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
+            raise ValueError(
                 f"no {method} over {duration_text(seconds)} can be made from {title(field)} "
-                f"({held}); it is all NaN"
+                f"({held}); choose a window that these add up to{overrule_advice(windows)}"
             )
         values = combination.apply(values)
         values.attrs = dict(field.attrs)

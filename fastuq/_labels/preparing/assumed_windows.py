@@ -10,14 +10,13 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.preparing.window_terms import fixed_leads, frame_with_lead, title
-from fastuq._labels.time_units import DAY, duration_seconds, seconds_in
+from fastuq._labels.time_units import DAY, duration_seconds
 from fastuq._labels.times import date_keys, time_names, time_step, valid_dates
-from fastuq._labels.units import factors, same_units, symbol, units_of
+from fastuq._labels.units import is_rate, same_units, units_of
 from fastuq._labels.windows import (
-    parsed,
+    stated_windows,
     time_method,
     window_coordinate,
-    window_of,
     window_of_month,
 )
 from fastuq._labels.wording import assume_advice
@@ -96,7 +95,7 @@ def _since_previous(field: xr.DataArray, frame: Frame, leads: Array) -> Array:
 
 def usual_method(field: xr.DataArray, frame: Frame) -> str | None:
     """What a field's values are over any window that they have. None for values at an instant."""
-    if (window := window_of(frame)) is not None and (stated := [*filter(None, parsed(window)[0])]):
+    if stated := stated_windows(frame):
         return stated[0].method
     method, units = time_method(field.attrs, frame), units_of(field) or ""
     if method == "point":  # ECMWF's GRIB 1 marks totals as instants, and cfgrib passes that on.
@@ -105,10 +104,4 @@ def usual_method(field: xr.DataArray, frame: Frame) -> str | None:
         return "sum" if is_total else None
     if method is None and any(same_units(units, other) for other in _NEVER_TOTALS):
         return None
-    return method or ("mean" if _is_rate(units) else "sum")
-
-
-def _is_rate(units: str) -> bool:
-    """Whether the units are watts, or per some time."""
-    parts = [(symbol(word), power) for word, power in factors(units) or ()]
-    return sum(-n if word == "W" else n for word, n in parts if word == "W" or seconds_in(word)) < 0
+    return "mean" if is_rate(units) and method in (None, "sum") else method or "sum"

@@ -75,7 +75,7 @@ def assumed(data: Fields, assume: Assumptions, *, others: Collection[Hashable] =
         A key names an absent variable, or a value cannot be read or does not fit the data.
     """
     if isinstance(data, xr.DataArray):
-        name = "the data" if data.name is None else data.name
+        name = "data" if data.name is None else data.name
         return assumed(data.to_dataset(name=name), assume, others=others)[name].rename(data.name)
     if not assume:
         return data
@@ -195,6 +195,7 @@ def _without_markers(markers: list[float], dtype: np.dtype, values: Array) -> Ar
 
 def _with_windows(data: xr.Dataset, names: list[Hashable], text: str | None) -> xr.Dataset:
     data = without_time_bounds(data)
+    names = [name for name in names if name in data.data_vars]
     if text is None:
         data = data.drop_vars({window_name(data[name]) for name in names} - {None})
         for field in (data.variables[name] for name in names):

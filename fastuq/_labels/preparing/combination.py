@@ -12,6 +12,7 @@ weights, which come from coordinates alone, and applies them to the three kinds 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.boxes import box_shape, boxes
+from fastuq._base.messages import Tally, deliver
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.locating import as_slice
 from fastuq._labels.unread import Key, UnreadArray, is_unread, single_axes
@@ -52,6 +54,8 @@ class Combination:
     noise: float | None = None
     """If given, a difference of positive totals that is negative by less than this, or than the
     error of packing, becomes 0."""
+    never_falls: bool = False
+    """Whether any other negative difference of positive totals becomes NaN, as for rain."""
 
     def apply(self, source: xr.Variable) -> xr.Variable:
         """The result, as lazy as `source` is, without attributes."""
@@ -73,10 +77,14 @@ class Combination:
     def evaluate(self, take: Take, dtype: np.dtype) -> xr.Variable:
         """Join the terms. `take` gives the source's values at the positions of one."""
         total = taken_off = None
+        # The result is rounded once, so that ten tenths of a millimetre are on a threshold of 1.
+        is_plain = not self.offset and np.isin(self.weights.values, (-1, 0, 1)).all()
+        is_exact = self.fold is not np.add or (is_plain and self.weights.sizes[TERM] <= 2)
+        work = dtype if is_exact else np.dtype(np.float64)
         for term in range(self.weights.sizes[TERM]):
-            weight = self.weights.isel({TERM: term}).astype(dtype)
+            weight = self.weights.isel({TERM: term}).astype(work)
             values = take({dim: at.isel({TERM: term}) for dim, at in self.positions.items()})
-            values = values.to_base_variable().astype(dtype, copy=False)
+            values = values.to_base_variable().astype(work, copy=False)
             if self.noise is not None and (weight < 0).any():
                 part = _weighted(values, -weight.clip(max=0))
                 taken_off = part if taken_off is None else taken_off + part
@@ -90,11 +98,11 @@ class Combination:
                 _difference,
                 total,
                 taken_off,
-                kwargs={"noise": self.noise},
+                kwargs={"noise": self.noise, "never_falls": self.never_falls},
                 dask="parallelized",
-                output_dtypes=[dtype],
+                output_dtypes=[work],
             )
-        total = total + self.offset if self.offset else total
+        total = (total + self.offset if self.offset else total).astype(dtype, copy=False)
         return total.where(~self.absent) if self.absent.any() else total
 
     def cut(self, region: Mapping[Hashable, slice | Array]) -> Combination:
@@ -125,7 +133,7 @@ def _weighted(values: xr.Variable, weight: xr.Variable) -> xr.Variable:
     return values if (weight == 1).all() else values * weight
 
 
-def _difference(added: Array, taken_off: Array, noise: float) -> Array:
+def _difference(added: Array, taken_off: Array, noise: float, never_falls: bool) -> Array:
     """`added - taken_off`, or 0 where only the packing of two positive totals makes it negative."""
     result = np.asarray(added - taken_off)
     if (negative := result < 0).any():
@@ -133,7 +141,11 @@ def _difference(added: Array, taken_off: Array, noise: float) -> Array:
             np.broadcast_to(part, result.shape)[negative] for part in (added, taken_off)
         )
         small = (first >= 0) & (second - first <= np.maximum(second * _PACKING_ERROR, noise))
-        result[negative] = np.where(small, 0, first - second)
+        fallen = never_falls & (first >= 0) & ~small
+        result[negative] = np.where(small, 0, np.where(fallen, np.nan, first - second))
+        if count := int(fallen.sum()):
+            which = "total(s) of precipitation fall by more than packing explains"
+            deliver(Tally(left_out=Counter({which: count})), "omit")
     return result
 
 

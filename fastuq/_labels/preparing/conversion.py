@@ -9,13 +9,19 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from fastuq._labels.preparing.combination import TERM, Combination
-from fastuq._labels.units import different_ratios, factors, same_units, symbol, units_of
+from fastuq._labels.units import factors, same_units, symbol, units_of
 from fastuq._labels.unread import with_values
+from fastuq._labels.wording import assume_advice
 
 if TYPE_CHECKING:
     import pint
 
-_LEADING_NUMBER = re.compile(r"\s*(\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?:[\s*]+(?=\D)|$)", re.IGNORECASE)
+_LEADING_NUMBER = re.compile(r"^\s*(\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?:[\s*]+(?=\D)|$)", re.IGNORECASE)
+_FAMILIES = (
+    *("length", "area", "volume", "mass", "substance", "time", "frequency", "temperature"),
+    *("velocity", "force", "pressure", "energy", "power"),
+)
+"""What units may measure to be converted."""
 # Attributes that hold values in the old units.
 _RANGES = ("valid_range", "valid_min", "valid_max", "actual_range", "GRIB_units")
 
@@ -28,7 +34,10 @@ def converted(data: xr.DataArray, units: str | None) -> xr.DataArray:
     own = units_of(data)
     if own is None or units is None:
         side = repr(data.name) if own is None else "the forecast"
-        raise ValueError(f"cannot convert units, since {side} has no 'units' attribute")
+        raise ValueError(
+            f"cannot convert units, since {side} has no 'units' attribute; state them, as with "
+            + assume_advice(units="K")
+        )
     if same_units(own, units):
         return data
     difference = "difference" in str(data.attrs.get("units_metadata"))
@@ -52,11 +61,15 @@ def _line(old: str, new: str, difference: bool) -> tuple[float, float]:
     import pint
 
     problem = f"cannot convert {old!r} to {new!r}"
-    if different_ratios(old, new):
-        raise ValueError(f"{problem}: they are ratios of different things")
     registry = _registry()
     try:
         (size, unit), (new_size, new_unit) = (_parsed(units, difference) for units in (old, new))
+        (held, apart), (new_held, new_apart) = _families(old), _families(new)
+        if apart != new_apart:
+            words = " or ".join(sorted({word for word, _ in apart ^ new_apart}))
+            raise ValueError(f"{problem}: no fixed factor converts {words} to other units")
+        if unit.dimensionless and held and new_held and held != new_held:
+            raise ValueError(f"{problem}: they are ratios of different things")
         ratio = (unit / new_unit).dimensionality
         if ratio and (water := _water(unit, new_unit)) is not None:
             return size / new_size * float((water * unit).m_as(new_unit)), 0.0
@@ -66,6 +79,23 @@ def _line(old: str, new: str, difference: bool) -> tuple[float, float]:
     except pint.PintError as error:
         raise ValueError(f"{problem}: {error}") from None
     return float(f"{(far - zero) / 1e6:.15g}"), float(zero)
+
+
+def _families(units: str) -> tuple[set[str], set[tuple[str, float]]]:
+    """The `_FAMILIES` of the words in some units, and the other words with their powers.
+
+    Those others, such as ppm and months, have to be the same on both sides. All angles are one.
+    """
+    registry, held, apart = _registry(), set(), set()
+    listed = {registry.get_dimensionality(f"[{family}]"): family for family in _FAMILIES}
+    for word, power in factors(_LEADING_NUMBER.sub("", units, count=1)) or ():
+        name = registry.get_name(symbol(word))
+        family = listed.get(registry.get_dimensionality(name))
+        if family and not name.endswith(("month", "year")):
+            held.add(family)
+        elif name != "percent":
+            apart.add(("angles" if name in ("degree", "radian") else name, power))
+    return held, apart
 
 
 def _water(unit: pint.Unit, new_unit: pint.Unit) -> pint.Quantity[float] | None:

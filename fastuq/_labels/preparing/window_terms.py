@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Hashable
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.preparing.combination import TERM, Combination
+from fastuq._labels.quantity_table import PRECIPITATION, quantity_of
 from fastuq._labels.roles import member_dims
 from fastuq._labels.times import (
     decoded,
@@ -23,6 +26,7 @@ from fastuq._labels.times import (
     valid_dates,
 )
 from fastuq._labels.units import same_units, units_of
+from fastuq._labels.wording import assume_advice
 
 FOLDS = {"sum": np.add, "mean": np.add, "maximum": np.maximum, "minimum": np.minimum}
 # Producers round totals of water to as much as a tenth of a millimetre.
@@ -56,19 +60,24 @@ def fixed_leads(frame: Frame) -> Array:
     seconds = lead_seconds(lead_of(frame))
     if seconds is None:
         raise ValueError(
-            f"the lead {time_names(frame).lead!r} has no fixed unit of time; give it a 'units' "
-            "attribute such as 'hours'"
+            f"the lead {time_names(frame).lead!r} has no fixed unit of time; state one, as with "
+            + assume_advice({f"{time_names(frame).lead}.units": "hours"})
         )
     return seconds
 
 
-def _clock(frame: Frame, lengths: xr.Variable) -> tuple[Hashable | None, xr.Variable]:
-    """The dimension along which values may be joined, if any, and the seconds of their stamps.
+def _clock(frame: Frame, lengths: xr.Variable) -> tuple[tuple[Hashable, ...], xr.Variable]:
+    """The dimensions along which values may be joined, if any, and the seconds of their stamps.
 
-    Values of different runs are never joined, unless each covers the whole of a run that has no
-    members, as the hourly totals of an analysis do.
+    Values of different runs are joined only if those make one series, as ERA5's do: they have no
+    members, and no two runs hold a value for one valid time.
     """
     names, valid = time_names(frame), valid_dates(frame)
+    stamps = (
+        xr.Variable((), 0.0)
+        if valid is None
+        else xr.Variable(valid.dims, seconds_since_first(valid))
+    )
     if names.lead is not None:
         lead = frame.coords[names.lead]
         leads = xr.Variable(lead.dims, fixed_leads(frame))
@@ -76,13 +85,15 @@ def _clock(frame: Frame, lengths: xr.Variable) -> tuple[Hashable | None, xr.Vari
         own = [
             dim for dim in lead.dims if dim not in start.dims or np.unique(start.values).size == 1
         ]
+        if own and start.size > 1 and stamps.ndim == 2 and not member_dims(frame):
+            ends = stamps.where(lengths > 0).values
+            if pd.Index(ends[np.isfinite(ends)]).is_unique:
+                return stamps.dims, stamps
         if own:
-            return own[-1], leads
+            return (own[-1],), leads
         if (leads > lengths).any() or ((leads > 0).any() and member_dims(frame)):
-            return None, leads
-    if valid is None or not valid.ndim:
-        return None, xr.Variable((), 0.0)
-    return valid.dims[-1], xr.Variable(valid.dims, seconds_since_first(valid))
+            return (), leads
+    return stamps.dims[-1:], stamps
 
 
 def window_combination(
@@ -98,16 +109,16 @@ def window_combination(
     `offsets` are the seconds from each valid time to its window's end. Both lie on the dimensions
     of the window coordinate, and a length is NaN where none is stated.
     """
-    dim, stamps = _clock(frame, lengths)
-    if dim is None:
+    along, stamps = _clock(frame, lengths)
+    if not along:
         return Combination({}, xr.Variable(TERM, [1.0]), lengths != seconds)
-    ends = stamps + offsets
-    sizes = {**{d: n for d, n in ends.sizes.items() if d != dim}, dim: frame.sizes[dim]}
+    ends, series = stamps + offsets, {dim: frame.sizes[dim] for dim in along}
+    sizes = {dim: size for dim, size in ends.sizes.items() if dim not in along} | series
     ends, lengths = ends.set_dims(sizes), lengths.set_dims(sizes)
-    rows = np.stack([v.values.reshape(-1, v.sizes[dim]) for v in (ends, lengths)], axis=1)
+    rows = np.stack([v.values.reshape(-1, math.prod(series.values())) for v in (ends, lengths)], 1)
     if all(np.array_equal(row, rows[0], equal_nan=True) for row in rows):  # As for every start.
-        rows, ends = rows[:1], ends[(0,) * (ends.ndim - 1)]
-    found = [_terms(row[0], row[1], seconds, f"{title(field)} along {dim!r}") for row in rows]
+        rows, ends = rows[:1], ends[(0,) * (ends.ndim - len(along))]
+    found = [_terms(row[0], row[1], seconds, f"{title(field)} along {along[-1]!r}") for row in rows]
     count = max(len(at) for at, _ in found)
     dims, shape = (TERM, *ends.dims), (count, *ends.shape)
     at = np.stack([np.pad(at, ((0, count - len(at)), (0, 0)), "edge") for at, _ in found], axis=1)
@@ -119,12 +130,16 @@ def window_combination(
         weights = signs * spans / seconds
     elif method != "sum":  # An extreme cannot be taken out of a longer one.
         absent |= (signs < 0).any(axis=0)
+    positions = np.unravel_index(at.reshape(shape), tuple(series.values()))
+    # A name such as `tp` or `rain` serves where the attributes give none.
+    named = dict.fromkeys(("GRIB_shortName", "long_name"), field.name) | field.attrs
     return Combination(
-        {dim: xr.Variable(dims, at.reshape(shape))},
+        {dim: xr.Variable(dims, each) for dim, each in zip(along, positions, strict=True)},
         xr.Variable(dims, weights.reshape(shape)),
         xr.Variable(ends.dims, absent.reshape(ends.shape)),
         FOLDS[method],
         noise=_noise(field) if method in ("sum", "mean") and (signs < 0).any() else None,
+        never_falls=quantity_of(named) is PRECIPITATION,
     )
 
 

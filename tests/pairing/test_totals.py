@@ -1,0 +1,117 @@
+"""Observed totals as their producers lay them out, against sums of the hourly rain."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import fastuq as fq
+from fastuq._labels.preparing.assumptions import assumed
+from tests.commands.conftest import fastuq  # noqa: F401
+from tests.formats.messages import message, written
+from tests.pairing.builders import START, bounded, hours, run, same, series
+
+RAIN = np.random.default_rng(0).gamma(2, size=72)
+"""Of the hour that begins so many hours after START."""
+ACCUMULATED = {"GRIB_stepType": "accum", "units": "mm"}
+SIX_HOURS = [(end - 6, end) for end in range(6, 49, 6)]
+
+
+def totals(ranges):
+    return [RAIN[first:last].sum() for first, last in ranges]
+
+
+def era5(every, land):
+    ends = np.arange(every, 49, every)
+    begins = (ends - 1) // 24 * 24 if land else ends - 1
+    values = totals(zip(begins, ends, strict=True))
+    return series(values, "valid_time", ACCUMULATED, valid_time=START + hours(*ends)).rename("tp")
+
+
+@pytest.mark.filterwarnings("ignore:Variable .* has")
+@pytest.mark.parametrize(
+    ("every", "window"), [(1, "1h"), (1, "since 00:00"), (6, "since 00:00"), (6, "1h")]
+)
+def test_era5_in_netcdf_is_refused_until_its_window_is_assumed(fastuq, every, window):  # noqa: F811
+    run(totals(SIX_HOURS), SIX_HOURS).to_netcdf("ens.nc")
+    era5(every, window != "1h").to_netcdf("era5.nc")
+    line = "score ens.nc --obs era5.nc -o crps.nc"
+    for flags in ("", " --window 6h"):
+        assert "--obs-assume" in fastuq.error(line + flags)
+    obs = fq.open_forecast("era5.nc", assume={"window": window})
+    if (every, window) == (6, "1h"):
+        with pytest.raises(ValueError, match="no sum over 6h can be made"):
+            fq.accumulated(obs, "6h")
+    else:
+        same(fq.score(fq.Samples(fq.open_forecast("ens.nc")), fq.accumulated(obs, "6h")).tp, 0)
+
+
+@pytest.mark.parametrize("chunks", [None, "auto", {"time": 1, "step": 5}])
+def test_era5_in_grib_joins_across_runs(tmp_path, chunks):
+    def hour(start, step):
+        keys = {"dataDate": 20240101 + start // 24, "dataTime": start % 24 * 100, "paramId": 228228}
+        keys |= {"productDefinitionTemplateNumber": 8, "stepType": "accum"}
+        return message(RAIN[start + step - 1], **keys, stepRange=f"{step - 1}-{step}")
+
+    messages = (hour(start, step) for start in (6, 18, 30, 42) for step in range(1, 13))
+    data = fq.open_forecast(written(tmp_path / "era5.grib", *messages), chunks=chunks)
+    daily = fq.accumulated(data, "24h").tp.transpose("time", "step", ...)
+    expected = [RAIN[end - 24 : end].sum() if end >= 30 else np.nan for end in range(7, 55)]
+    same(daily.values.reshape(48, -1)[:, 0], expected)
+    same(daily.isel(time=2, step=5), RAIN[12:36].sum())
+
+
+def test_runs_that_overlap_or_have_members_are_not_joined():
+    ensemble = run([1, 2], [(0, 6), (6, 12)], starts=[0, 12])
+    same(fq.accumulated(ensemble, "12h").tp[0], [[np.nan, 3]] * 2)
+    overlapping = run([1, 2], [(0, 6), (6, 12)], starts=[0, 6]).isel(member=0)
+    same(fq.accumulated(overlapping, "12h").tp, [[np.nan, 3]] * 2)
+
+
+def test_cdo_daysum():
+    daysum = bounded([5, 7], [(0, 23), (24, 47)], stamp=0.5)
+    with pytest.raises(ValueError, match=r"sum over 23h.*'calendar day'"):
+        fq.accumulated(daysum, "24h")
+    days = fq.accumulated(assumed(daysum, {"window": "calendar day"}), "24h")
+    same(fq.score(fq.Samples(run([5, 7], [(0, 24), (24, 48)])), days).tp, 0)
+
+
+@pytest.mark.filterwarnings("ignore:Variable .* has")
+@pytest.mark.parametrize("files", [1, 12])
+@pytest.mark.parametrize("flags", ["", "--window-from previous"])
+def test_radar_sums_begin_at_their_start_time(fastuq, files, flags):  # noqa: F811
+    attrs = {"standard_name": "precipitation_amount", "units": "mm"}
+    times = {"start_time": START + hours(*range(12)), "valid_time": START + hours(*range(1, 13))}
+    radar = series(RAIN[:12], "valid_time", attrs, **times).rename("tp")
+    for number, part in enumerate(radar if files > 1 else [radar]):
+        part.to_netcdf(f"radar{number}.nc")
+    run(totals(SIX_HOURS[:2]), SIX_HOURS[:2]).to_netcdf("ens.nc")
+    line = "score ens.nc --obs radar*.nc -o crps.nc"
+    assert "--window" in fastuq.error(line)
+    fastuq(f"{line} --window 6h {flags}")
+    same(xr.load_dataarray("crps.nc", decode_timedelta=True), 0)
+
+
+@pytest.mark.filterwarnings("ignore:Variable .* has")
+def test_a_command_counts_the_totals_that_fall(fastuq):  # noqa: F811
+    run([9, 5, 6], [(0, 6), (0, 12), (0, 18)]).to_netcdf("gfs.nc")
+    bounded([9, 0, 1], SIX_HOURS[:3]).to_netcdf("obs.nc")
+    code, _, said = fastuq.raw("score gfs.nc --obs obs.nc --window 6h -o crps.nc")
+    assert code == 0 and "2 total(s) of precipitation fall" in said
+    same(xr.load_dataarray("crps.nc", decode_timedelta=True), [0, np.nan, 0])
+
+
+def test_many_tenths_are_rounded_once():
+    tenths = series(np.zeros(240), time=START + hours(*range(240))) + 0.1
+    total = fq.accumulated(tenths.astype("f4"), "240h", since="previous")[-1]
+    assert total.dtype == np.float32 and total == 24
+
+
+@pytest.mark.parametrize("product", ["probability", "quantile 0.9", "ensemble spread"])
+def test_only_values_and_their_means_add_up(product):
+    data = run([80, 90], SIX_HOURS[:2])
+    data.tp.attrs["product"] = product
+    same(fq.accumulated(data, "6h").tp[0], [80, 90])
+    with pytest.raises(ValueError, match=product):
+        fq.accumulated(data, "12h")
+    data.tp.attrs["product"] = "ensemble mean"
+    same(fq.accumulated(data, "12h").tp[0], [np.nan, 170])
