@@ -1,6 +1,7 @@
 """The words on a picture: its labels, and the times and places that it is of."""
 
 import itertools
+import json
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -75,6 +76,9 @@ def labels(coord: xr.DataArray) -> list[str]:
     is_name = coord.dtype.kind in "OUS" and not holds_dates(coord.variable)
     if coord.dtype.kind in "fiu" and (signs := _SIGNS.get(role(coord.name, coord) or "")):
         return [degrees(value, signs) for value in coord.values.flat]
+    if coord.dtype.kind == "f" and "events" in coord.attrs:  # The numbers are the names of fields.
+        events = json.loads(coord.attrs["events"])
+        return [f"{events[str(value)]} ({value:g})" for value in coord.values.flat]
     if coord.name == "reference":
         return [f"against {text}" for text in texts]
     return texts if is_name else [f"{title_of(coord)} {text}".strip() for text in texts]
@@ -92,12 +96,19 @@ def span(coord: xr.Variable) -> str:
     return " to ".join(values_as_text(ends))
 
 
+def without_dims(array: xr.DataArray) -> xr.DataArray:
+    """One value of an array, with only those labels that hold for all its values."""
+    return array.isel(dict.fromkeys(array.dims, 0), drop=True)
+
+
 def fixed_labels(array: xr.DataArray) -> list[str]:
     """The one event, vertical level, station and so on that a whole picture is of."""
     return [array.attrs[key] for key in ("event", WINDOW_NOTE) if key in array.attrs] + [
         labels(array[name])[0]
         for name, coord in Frame.of(array).coords.items()
-        if coord.size == 1 and not is_grid_mapping(coord)
+        if coord.size == 1
+        and not is_grid_mapping(coord)
+        and name != "surface"  # GRIB's is always 0.
         if role(name, coord) not in (*TIME_ROLES, "member", "window")
     ]
 

@@ -59,7 +59,7 @@ class Scale(NamedTuple):
     def labelled_ticks(self) -> Mapping[float, str]:
         """The ticks within the limits."""
         ticks = self.ticks or {
-            at: f"{at:g}" for at in MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*self.limits)
+            at: f"{at:g}" for at in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(*self.limits)
         }
         return {at: text for at, text in ticks.items() if self.limits[0] <= at <= self.limits[1]}
 

@@ -14,14 +14,13 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.roles import role_in
 from fastuq._verify.averaging import is_place
 from fastuq._verify.metrics import BINS
-from fastuq._verify.report import MODEL
+from fastuq._verify.report import MODEL, facts
 from fastuq.plot import _reports, _scorecard
 from fastuq.plot._arrays import MOST_PANELS
 from fastuq.plot._captions import sentence
 from fastuq.plot._charts import Chart
 from fastuq.plot._grids import MOST_NAMED_STATIONS, find_grid
 from fastuq.plot._results import ENDS, at_few_leads, by_variable, is_skill, period, result, time_dim
-from fastuq.plot._standin import facts
 
 _MOST_MAPS = 12
 
@@ -62,6 +61,7 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
         title=title,
         attrs=report.attrs,
         facts=facts(report),
+        subjects=[_reports.about("", results) for results in variables.values()],
         models=np.ravel(report.coords.get(MODEL, [])),
         places=place_count if places else 0,
         verdicts=list(_verdicts([each for _, each in _scorecard.skills_of(variables)])),

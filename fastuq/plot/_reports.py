@@ -126,7 +126,7 @@ def reliability_chart(
         scales = Scale("forecast probability", (0, 1)), Scale("observed frequency", (0, 1))
         panels.append(Panel(heading, series, *scales))
     notes = [f"pooled over {_captions.listed(array, pooled)}" * bool(pooled), *_notes(array)]
-    return Chart(_about("Reliability", results), notes, panels, is_square=True)
+    return Chart(about("Reliability", results), notes, panels, is_square=True)
 
 
 def _in_tenths(count: np.ndarray, *means: np.ndarray) -> list[np.ndarray]:
@@ -161,9 +161,9 @@ def roc_chart(results: xr.Dataset) -> Chart:
         series = [guide("no skill", [0, 1], [0, 1])]
         for n, (line, look) in enumerate(zip(_line_names(hits, line_dims), looks(), strict=False)):
             series.append(Series(line, x[at, n], y[at, n], *look, remark=f"{area[at, n, 0]:.2f}"))
-        scales = Scale("false alarm rate", (0, 1)), Scale("hit rate", (0, 1))
+        scales = Scale("false alarm rate", (-0.02, 1)), Scale("hit rate", (0, 1.02))
         panels.append(Panel(heading, series, *scales))
-    return Chart(_about("ROC curve and its area", results), _notes(hits), panels, is_square=True)
+    return Chart(about("ROC curve and its area", results), _notes(hits), panels, is_square=True)
 
 
 def pooled_histograms(results: xr.Dataset, kind: str, apart: Sequence[Hashable]) -> Chart:
@@ -174,7 +174,7 @@ def pooled_histograms(results: xr.Dataset, kind: str, apart: Sequence[Hashable])
     count = beside(array, results, "count")
     chart = histogram_chart(array.weighted(count.fillna(0)).mean(pooled), kind, panel_dims)
     notes = [f"pooled over {_captions.listed(array, pooled)}" * bool(pooled), *_notes(array)]
-    return Chart(_about(chart.title, results), notes, chart.panels)
+    return Chart(about(chart.title, results), notes, chart.panels)
 
 
 def report_map(
@@ -208,12 +208,12 @@ def _line_names(array: xr.DataArray, dims: Sequence[Hashable]) -> list[str]:
 
 def _notes(array: xr.DataArray, along: Hashable = None) -> list[str]:
     """The labels that the whole chart is of, and that no axis, line or panel names."""
-    single = array.isel({dim: 0 for dim in array.dims if dim != along}, drop=True)
+    single = _captions.without_dims(array)
     is_timed = along is not None and along == time_dim(array)
     return [*_captions.fixed_labels(single), *([] if is_timed else _captions.times(single))]
 
 
-def _about(title: str, results: xr.Dataset) -> str:
+def about(title: str, results: xr.Dataset) -> str:
     """A title with the quantity that was verified."""
     counted = results["count"].attrs.get("long_name", "") if "count" in results else ""
-    return ", ".join(filter(None, [title, counted.partition("cases of ")[2]]))
+    return ": ".join(filter(None, [title, counted.partition("cases of ")[2]]))

@@ -7,9 +7,8 @@ import xarray as xr
 
 from fastuq._labels.roles import TIME_ROLES, VERTICAL_ROLES, names_with_role, role_in
 from fastuq._labels.windows import Fields
-from fastuq._verify.report import MODEL, START, results_of
+from fastuq._verify.report import MODEL, START, results_by_variable, results_of
 from fastuq.plot._captions import span
-from fastuq.plot._standin import results_by_variable
 
 ENDS = ("_lower", "_upper")
 _OF_EVENTS = (
@@ -54,7 +53,7 @@ def find(report: xr.Dataset, name: str | None, suffix: str = "") -> tuple[xr.Dat
 def result(results: xr.Dataset, name: str) -> xr.DataArray:
     """One result, without the vertical levels that only other variables have."""
     array = results[name]
-    if "threshold" in array.coords and array.threshold.dtype.kind == "f":
+    if "threshold" in array.coords and "comparison" not in array.threshold.attrs:
         array = array.assign_coords(threshold=array.threshold.assign_attrs(comparison=">"))
     if "threshold" not in array.dims and not name.startswith(_OF_EVENTS):
         array = array.drop_vars("threshold", errors="ignore")  # A lone one labels every result.

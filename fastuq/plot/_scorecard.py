@@ -33,6 +33,8 @@ class Row(NamedTuple):
 
 class Table(NamedTuple):
     title: str
+    notes: list[str]
+    """The labels that all rows share."""
     column_title: str
     columns: list[str]
     rows: list[Row]
@@ -41,16 +43,18 @@ class Table(NamedTuple):
 def table(title: str, arrays: Sequence[tuple[str, xr.DataArray]], columns: xr.DataArray) -> Table:
     """A row for each variable's result, at each combination of its labels besides `columns`."""
     along, rows = columns.name, []
-    for variable, array in arrays:
+    fixed = [_captions.fixed_labels(_captions.without_dims(array)) for _, array in arrays]
+    notes = [label for label in fixed[0] if all(label in each for each in fixed)]
+    for (variable, array), own in zip(arrays, fixed, strict=True):
         array = array if along in array.dims else array.expand_dims({along: columns.size})
         dims = [dim for dim in array.dims if dim not in (along, MODEL, "end")]
         dims += [MODEL] * (MODEL in array.dims and along != MODEL)
         values = grouped(array, dims, [along], ["end"] * ("end" in array.dims))
-        own = _captions.fixed_labels(array.isel(dict.fromkeys(array.dims, 0), drop=True))
-        for labels, row in zip(_captions.combinations(array, dims), values, strict=True):
-            labels = ", ".join(filter(None, [*own, labels]))
+        for name, row in zip(_captions.combinations(array, dims), values, strict=True):
+            labels = ", ".join(each for each in [*own, name] if each not in ("", *notes))
             rows.append(Row(variable, str(array.name), array.attrs.get("units", "1"), labels, row))
-    return Table(title, _captions.title_of(columns), _captions.values_as_text(columns), rows)
+    heads = _captions.title_of(columns), _captions.values_as_text(columns)
+    return Table(title, notes, *heads, rows)
 
 
 def cards(skills: Sequence[tuple[str, xr.DataArray]]) -> list[Table]:
@@ -99,8 +103,12 @@ def skill_colour(skill: float) -> tuple[str, str]:
 
 
 def percent(skill: float) -> str:
-    """A skill as a signed percentage, with a decimal where it is small."""
-    text = f"{100 * skill:+.{int(abs(skill) < 0.0995)}f}" if skill > -9.995 else "<-999"
+    """A skill as a signed percentage, with a decimal near 0 and near 100."""
+    text = (
+        f"{100 * skill:+.{int(abs(skill) < 0.0995 or 0.995 <= skill < 1)}f}"
+        if skill > -9.995
+        else "<-999"
+    )
     return "" if np.isnan(skill) else text.replace("-", "−")
 
 
@@ -138,9 +146,10 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
         key.append("? not tested, for too few init times or an infinite score")
     if no_skill.any():
         key.append("grey: no case, a negative score, or a reference score of 0")
-    single = [] if time_dim(skills[0][1]) else _captions.times(skills[0][1])
+    times = [] if time_dim(skills[0][1]) else _captions.times(skills[0][1])
+    notes = [*tables[0].notes, period(report), *times, *key]
     titles = [each.title for each in tables]
-    return add_titles(axes, titles, "Skill in per cent", [period(report), *single, *key])
+    return add_titles(axes, titles, "Skill in per cent", notes)
 
 
 def _chosen_skills(

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import stats
 
 import fastuq as fq
 from fastuq._cli import main
@@ -114,7 +115,7 @@ def test_the_page_holds_its_numbers_and_shows_names_as_text(browser, tmp_path):
     np.testing.assert_allclose([number(cell) for cell in scores[f"all, {TAG}"]], new, rtol=5e-4)
     assert ["Cases", "all, old", "720", "720"] in browser.rows(".numbers")
     better = sum(int((report[f"{name}_skill_lower"] > 0).sum()) for name in ("crps", "brier"))
-    assert f"clearly better in {better} of 8 comparisons" in browser.each("#verdicts li")[0]
+    assert f"Clearly better in {better} of 8 comparisons" in browser.each("#verdicts li")[0]
 
     # Each region and lead time has its own diagram, in which every case counts once.
     counts = browser.each(".counts", "[...e.children].slice(1).map(text => +text.textContent)")
@@ -167,3 +168,30 @@ def test_stored_reports(folder):
 def test_a_single_number_is_a_page_too():
     report = fq.verify(fq.Samples(np.array([[0.0, 2], [1, 5]])), np.array([1.0, 1]), "bias")
     assert "<td>1.000</td>" in fq.plot.page(report)
+
+
+def test_several_references_and_events_with_their_roc_curves(browser, tmp_path):
+    models, obs = made.archive(starts=72)
+    members = models["a"][2:30]
+    references = ["persistence", "climatology"]
+    options = {"thresholds": [">0K", "<-1K"], "reference": references, "weights": None}
+    report = fq.verify({"m": fq.Samples(members)}, obs, ["crps", "brier", "roc"], **options)
+    shown(browser, tmp_path, report)
+
+    assert browser.each("h3", "e.innerText.trim()") == [f"m against {each}" for each in references]
+    facts = dict(
+        zip(browser.each("dl:not(.small) dt"), browser.each("dl:not(.small) dd"), strict=True)
+    )
+    assert facts["Period"].startswith("2020-01-21 to 2020-10-17")
+    assert (facts["Units"], facts["Cases"].split()[0]) == ("K", "840")
+
+    truth = made.observed(obs, members).isel(step=1)
+    start = obs.sel(time=members.time)
+    (persistence,) = (r for r in browser.rows(".numbers") if r[0] == "CRPS of persistence (K)")
+    assert number(persistence[-1]) == pytest.approx(float(abs(truth - start).mean()), rel=5e-4)
+
+    chance, happened = (members.isel(step=1) < -1).mean("member"), truth < -1
+    hits, others = chance.values[happened.values], chance.values[~happened.values]
+    area = stats.mannwhitneyu(hits, others).statistic / (hits.size * others.size)
+    panels = browser.each(".panel", "e.textContent")
+    assert f"m {area:.2f}" in [text for text in panels if "false alarm rate" in text][-1]

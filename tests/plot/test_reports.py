@@ -87,6 +87,22 @@ def test_reliability_counts_each_case_of_overlapping_regions_once():
         np.testing.assert_allclose(np.array(bars.get_segments())[..., 1].T, expected)
 
 
+def test_a_roc_curve():
+    members = np.array([[0, 0], [0, 1], [0, 1], [1, 1.0]])
+    report = fq.verify(fq.Samples(members), [0, 0, 1, 1], "roc", thresholds=0.5)
+    points = line(plot.roc(report).axes[0], "forecast").get_xydata()
+    assert np.unique(points, axis=0).tolist() == [[0, 0], [0, 0.5], [0.5, 1], [1, 1]]
+
+
+def test_variables_with_thresholds_of_their_own():
+    models, obs = made.archive()
+    members, truth = (xr.Dataset({"t": each, "u": each}) for each in (models["a"], obs))
+    report = fq.verify(fq.Samples(members), truth, "brier", thresholds={"t": [0, 1], "u": [2, 3]})
+    titles = [ax.get_title("left") for ax in plot.reliability(report, "u_brier").axes]
+    assert titles == ["> 2 K", "> 3 K"]
+    assert "&gt; 3 K" in plot.page(report)
+
+
 def test_each_model_has_its_own_histogram():
     low, high = np.array([[1.0, 2, 3]] * 4), np.array([[-1.0, -2]] * 4)
     report = fq.verify({"low": fq.Samples(low), "high": fq.Samples(high)}, np.zeros(4), "rank")
@@ -127,7 +143,7 @@ def test_thresholds_at_quantiles_are_not_labelled_as_values():
     models, obs = made.archive()
     limits = obs.quantile([0.5, 0.9], "time")
     report = fq.verify(fq.Samples(models["a"]), obs, "brier", thresholds=limits)
-    assert plot.reliability(report).axes[1].get_title("left") == "quantile 0.9"
+    assert plot.reliability(report).axes[1].get_title("left") == ">t2m (0.9)"
 
 
 def test_a_scorecard_tells_untested_cells_from_those_that_may_be_chance():
