@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.messages import collect
 from fastuq._base.parameters import Context
-from fastuq._run.cells import Derived, Ranges, Ranks, Summand, Values, rank_codes
+from fastuq._run.cells import Cells, Derived, Ranges, Ranks, Summand, Values, rank_codes
 from fastuq._scores.compute.limits import BlockEvents
 from fastuq._scores.compute.view import Setting, View
 from fastuq._scores.forecasts import Blueprint, Forecast, Quantiles, Samples
@@ -197,7 +198,8 @@ class ModelCases:
         events, obs = self.block.events, self.block.obs
         assert events is not None
         chances, happened = map(self._flat_rows, (events.chances(self._view), events.happened(obs)))
-        return Outcomes(chances, happened, self._flat(np.isnan(obs)), *self._brier_estimator())
+        lacking = np.isnan(chances).any(axis=0) | self._flat(np.isnan(obs))
+        return Outcomes(chances, happened, lacking, self._brier_excess())
 
     def _flat_rows(self, rows: Array) -> Array:
         shape = (len(rows), *self.block.shape)
@@ -205,15 +207,14 @@ class ModelCases:
             len(rows), -1
         )
 
-    def _brier_estimator(self) -> tuple[Array, int]:
-        """`excess` and `shares_of`, as `Outcomes` takes them."""
-        return np.zeros(()), 0
+    def _brier_excess(self) -> Array:
+        return np.zeros(())
 
     def ranks(self, dim: str) -> Summand:
         raise TypeError("ranks need Samples of equal weight; 'pit' takes any distribution")
 
-    def bin_lengths(self) -> tuple[Array, Array]:
-        """For each of Hersbach's bins, its length below and above the observation."""
+    def crps_bins(self) -> Derived:
+        """What `crps_bin_sums` gives."""
         raise TypeError("the parts of the CRPS need Samples of equal weight")
 
     def interval_outcome(self, name: str) -> Array:
@@ -230,11 +231,13 @@ class EnsembleCases(ModelCases):
         super().__init__(model, block)
         view, wanted = self._view, [need for metric in metrics for need in metric.needs]
         assert isinstance(view, SamplesView)
-        if not model.members:
-            wanted = [need for need in wanted if need not in ("alpha", "beta")]
         if "overlap" not in wanted or not model.members:
             wanted.append("count")
-        self._found = view.read_once(wanted, block.obs)
+        events = block.events.limits if block.events and "above" in wanted else ()
+        are_counted = model.members and all(len(ends) == 1 for ends in events)
+        self._limits = [ends[0] for ends in events] if are_counted else []
+        edges = [limit.edge(view.values.dtype) for limit in self._limits]
+        self._found = view.read_once([x for x in wanted if edges or x != "above"], block.obs, edges)
         may_be_alone = self._found.missing or view.values.shape[-1] == 1
         if view.fair and may_be_alone and "overlap" in wanted:
             block.context.tally.too_few += int(np.count_nonzero(self._found["overlap"] == 1))
@@ -265,13 +268,29 @@ class EnsembleCases(ModelCases):
         noise = np.where(overlap < 1, self._found["variance"] * overlap, np.nan)
         return self.squared_error - self._flat(noise)
 
-    def _brier_estimator(self) -> tuple[Array, int]:
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """Where no member is missing, those above each limit were counted with all else."""
+        found, obs, size = self._found, self.block.obs, self.arrays["values"].shape[-1]
+        if not self._limits or found.missing or found.infinite:
+            return super().outcomes
+        counts, lacking = found["above"], np.isnan(obs)
+        for count, limit in zip(counts[:, None], self._limits, strict=True):
+            lacking = lacking | np.isnan(limit.threshold) if limit.threshold.ndim else lacking
+            if not limit.upward:
+                np.subtract(size, count, out=count)
+        assert self.block.events is not None
+        rows = map(self._flat_rows, (counts, self.block.events.happened(obs)))
+        return Outcomes(*rows, self._flat(lacking), self._brier_excess(), out_of=size)
+
+    def _brier_excess(self) -> Array:
         """p (1 − p) / (M − 1) estimates the variance of a share of M members. NaN for one."""
-        complete = 0 if self._found.missing else self._view.values.shape[-1] * bool(self.members)
-        if not self.model.fair or "overlap" not in self._found:
-            return np.zeros(()), complete
-        overlap = np.asarray(1 / complete) if complete else self._flat(self._found["overlap"])
-        return np.where(overlap < 1, self.model.fair * overlap / (1 - overlap), np.nan), complete
+        if not self.model.fair:
+            return np.zeros(())
+        overlap = np.asarray(1 / max(self.members, 1))
+        if self._found.missing or not self.members:
+            overlap = self._flat(self._found["overlap"])
+        return np.where(overlap < 1, self.model.fair * overlap / (1 - overlap), np.nan)
 
     @cached_property
     def _rank_codes(self) -> Array:
@@ -287,32 +306,20 @@ class EnsembleCases(ModelCases):
             return super().ranks(dim)
         return Ranks(self._rank_codes, self.members, 1.0, self.members + 1, (dim,))
 
-    def bin_lengths(self) -> tuple[Array, Array]:
+    def crps_bins(self) -> Derived:
+        from fastuq._engine.bin_sums import crps_bin_sums
+
         if not self.members:
-            return super().bin_lengths()
-        found, bins = self._found, self.members + 1
-        below, above = (
-            np.broadcast_to(found[name], (bins, *self.block.shape)).reshape(bins, -1)
-            for name in ("alpha", "beta")
+            return super().crps_bins()
+        members, obs = (
+            self._flat_rows(np.moveaxis(self.arrays["values"], -1, 0)),
+            self._flat(self.block.obs),
         )
-        if not found.missing:
-            return below, above
-        below, above, count = below.copy(), above.copy(), self._flat(found["count"])
-        for present in np.unique(count[(count > 0) & (count < self.members)]).astype(int):
-            shares, points = _bin_shares(present, self.members), count == present
-            below[:, points] = shares @ below[: present + 1, points]
-            above[:, points] = shares[::-1, ::-1] @ above[: present + 1, points]
-        return below, above
 
+        def add_up(cells: Cells) -> Array:
+            return crps_bin_sums(members, obs, cells.weights, cells.index, cells.size)
 
-def _bin_shares(present: int, members: int) -> Array:
-    """How the bins of an incomplete ensemble are shared among those of the whole, as (whole, own).
-
-    A length below the observation adds its bin's probability squared to the CRPS. Each bin is
-    split between the two nearest of the whole so that this stays the same.
-    """
-    own, whole = ((np.arange(count + 1) / count) ** 2 for count in (present, members))
-    return np.stack([np.interp(own, whole, row) for row in np.eye(members + 1)])
+        return Derived(functools.cache(add_up), lacking=np.isnan(self.error))
 
 
 class QuantileCases(ModelCases):

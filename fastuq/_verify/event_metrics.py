@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -24,12 +25,14 @@ from fastuq._verify.metrics import (
 )
 
 if TYPE_CHECKING:
+    from fastuq._engine.member_statistics import Statistic
     from fastuq._verify.cases import ModelCases
 
 # Chances that come from no ensemble are sorted to the nearest twentieth, or hundredth.
 _RELIABILITY_STEPS, _ROC_STEPS = 20, 100
 _COST_RATIOS = np.array([1, 2, *range(5, 100, 5)]) / 100
 _WARNED = "warned"
+_COUNTS: tuple[Statistic, ...] = ("above", "overlap")
 
 
 class EventTable(NamedTuple):
@@ -43,42 +46,46 @@ class EventTable(NamedTuple):
 class Outcomes:
     """The (event, point) chances of one model's block, and whether each event happened.
 
-    A fair Brier score is less than the plain one by `excess` × p (1 − p). `shares_of` is M if every
-    chance is a share of M members, and else 0.
+    `amounts` are the chances or, if `out_of` is given, how many of that many members forecast the
+    event. A fair Brier score is less than the plain one by `excess` × p (1 − p).
     """
 
     def __init__(
-        self, chances: Array, happened: Array, unobserved: Array, excess: Array, shares_of: int = 0
+        self, amounts: Array, happened: Array, lacking: Array, excess: Array, out_of: int = 0
     ) -> None:
-        self.chances, self.happened = chances, happened
-        self.excess, self.shares_of = excess, shares_of
-        self.lacking = unobserved | np.isnan(chances).any(axis=0) | np.isnan(excess)
+        self._amounts, self._out_of, self._excess = amounts, out_of, excess
+        self.happened, self.lacking = happened, lacking | np.isnan(excess)
         self._tables: dict[tuple[Cells, int], EventTable] = {}
+
+    @cached_property
+    def chances(self) -> Array:
+        return self._amounts / self._out_of if self._out_of else self._amounts
 
     def scores(self, *, fair: bool = True) -> Values:
         """The Brier score of each case."""
-        scores = _brier(self.chances, self.happened, self.excess * fair)
+        scores = _brier(self.chances, self.happened, self._excess * fair)
         scores[:, self.lacking] = np.nan
         return Values(scores, (THRESHOLD,))
 
     def summed_scores(self, cells: Cells, *, fair: bool) -> Array:
         """The same by cell. Shares of M members take few values, which are each scored once."""
-        members = self.shares_of
+        members = self._out_of
         if not members or cells.size * members > cells.index.size:
             return self.scores(fair=fair).add_up(cells)
-        scores = _brier(np.arange(members + 1) / members, np.array([[0], [1]]), self.excess * fair)
+        scores = _brier(np.arange(members + 1) / members, np.array([[0], [1]]), self._excess * fair)
         return np.einsum("oebc,ob->ec", self.table(cells, members).weight, scores)
 
     def table(self, cells: Cells, steps: int) -> EventTable:
         """With bins for the chances from 0 to 1 in `steps` steps."""
-        from fastuq._engine.event_sums import add_events
+        from fastuq._engine.bin_sums import add_events
 
         if (cells, steps) not in self._tables:
-            shape, is_exact = (len(self.chances), 2 * (steps + 1)), steps == self.shares_of
+            shape, is_exact = (len(self.chances), 2 * (steps + 1)), steps == self._out_of
             tally = np.zeros((cells.size, *shape), complex)
             chance = np.zeros((0 if is_exact else cells.size, *shape))
-            given = self.chances, self.happened, cells.weights, cells.index
-            types = np.float64, np.bool_, np.float64, np.int64  # So that it is compiled once.
+            amounts = self._amounts if is_exact else self.chances
+            given = amounts, self.happened, cells.weights, cells.index
+            types = np.float64, np.bool_, np.float64, np.int32  # So that it is compiled once.
             add_events(*map(np.require, given, types, ["CAW"] * 4), tally, chance)
             if is_exact:
                 chance = tally.imag * (np.arange(shape[1]) // 2 / steps)
@@ -114,7 +121,7 @@ def _brier(chances: Array, happened: Array, excess: Array) -> Array:
 class RankedProbabilityScore(Metric):
     """The sum of the Brier scores over the events."""
 
-    name, needs, follows_fair = "rps", ("overlap",), True
+    name, needs, follows_fair = "rps", _COUNTS, True
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"brier_score": cases.outcomes.scores()}
@@ -132,7 +139,7 @@ class RankedProbabilityScore(Metric):
 class Brier(Metric):
     """The Brier score of each event, Murphy's parts, and the reliability diagram."""
 
-    name, needs, by_member, follows_fair = "brier", ("overlap",), True, True
+    name, needs, by_member, follows_fair = "brier", _COUNTS, True, True
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         found, bins = cases.outcomes, (cases.members or _RELIABILITY_STEPS, PROBABILITY_BIN)
@@ -180,7 +187,7 @@ class Roc(Metric):
     of the saving under perfect forecasts that the best of these warnings brings (Richardson 2000).
     """
 
-    name, by_member = "roc", True
+    name, needs, by_member = "roc", _COUNTS, True
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         names = "roc_non_events", "roc_events"
@@ -224,12 +231,12 @@ def _from_each_bin_up(sums: xr.DataArray) -> xr.DataArray:
 class Contingency(Metric):
     """The scores of a warning that is given where the chance is a half or more."""
 
-    name = "contingency"
+    name, needs = "contingency", _COUNTS
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         found = cases.outcomes
         warned = found.chances >= 0.5 - 1e-12  # Weighted shares are rounded.
-        warnings = Outcomes(warned, found.happened, found.lacking, np.zeros(()), shares_of=1)
+        warnings = Outcomes(warned, found.happened, found.lacking, np.zeros(()), out_of=1)
         return warnings.by_outcome(1, _WARNED, ("warned_non_events", "warned_events"))
 
     def finish(self, means: Means) -> Mapping[str, Result]:

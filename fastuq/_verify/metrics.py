@@ -172,18 +172,15 @@ class SpreadAgainstSkill(Metric):
 class CrpsParts(Metric):
     """Hersbach's (2000) reliability and potential, from the bins between the sorted members."""
 
-    name, needs, by_member = "crps_parts", ("alpha", "beta", "count"), True
+    name, needs, by_member = "crps_parts", ("error",), True
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        below, above = cases.bin_lengths()
-        lacking = np.isnan(below[0])
+        bins = cases.crps_bins()
         return {
-            "length_below": Derived(
-                lambda cells: cells.weighted_total(below), (CRPS_BIN,), lacking
-            ),
-            "length_above": Derived(lambda cells: cells.weighted_total(above), (CRPS_BIN,)),
-            "low_outlier": Values(above[0] > 0),
-            "high_outlier": Values(below[-1] > 0),
+            "length_below": Derived(lambda c: bins.add_up(c)[0, :-1], (CRPS_BIN,), bins.lacking),
+            "length_above": Derived(lambda c: bins.add_up(c)[1, :-1], (CRPS_BIN,)),
+            "low_outlier": Derived(lambda c: bins.add_up(c)[1, -1]),
+            "high_outlier": Derived(lambda c: bins.add_up(c)[0, -1]),
         }
 
     def finish(self, means: Means) -> Mapping[str, Result]:
@@ -278,4 +275,4 @@ VALUE_METRICS: Sequence[Metric] = (
 
 def ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
     """NaN, without a warning, where `bottom` is 0."""
-    return top / bottom.where(bottom != 0)
+    return top / bottom.copy(deep=False, data=np.where(bottom.values != 0, bottom.values, np.nan))

@@ -156,7 +156,8 @@ class VariableReport(NamedTuple):
     sums: xr.Dataset
 
     def mean(self, statistic: str) -> xr.DataArray:
-        return metrics.ratio(self.total(statistic), self.total("weight"))
+        total, weight = self.total(statistic), self.sums.variables[SUM + "weight"]
+        return total.copy(deep=False, data=(total.variable / weight).values)  # 0 / 0 without cases.
 
     def total(self, statistic: str) -> xr.DataArray:
         return self.sums[SUM + statistic]
@@ -184,16 +185,12 @@ class VariableReport(NamedTuple):
 
 def as_dataset(variables: Mapping[str, VariableReport]) -> xr.Dataset:
     """The report that users get. `variables` are by the prefix of their names, such as "t2m_"."""
-    parts = {
-        prefix: xr.Dataset(_results(report), report.sums.coords).assign(report.sums.data_vars)
-        for prefix, report in variables.items()
-    }
-    first, *others = parts.values()
-    table = first.rename_vars({name: f"{next(iter(parts))}{name}" for name in first.data_vars})
+    parts = {prefix: _with_results(report, prefix) for prefix, report in variables.items()}
+    table, *others = parts.values()
     if others:
-        differing = [dim for dim in _OWN_DIMS if not all(_agree(first, x, dim) for x in others)]
+        differing = [dim for dim in _OWN_DIMS if not all(_agree(table, x, dim) for x in others)]
         named = [
-            part.rename({n: f"{prefix}{n}" for n in (*part.data_vars, *differing) if _has(part, n)})
+            part.rename({n: f"{prefix}{n}" for n in differing if _has(part, n)})
             for prefix, part in parts.items()
         ]
         zeros = {name: 0 for part in named for name in part.data_vars if SUM in str(name)}
@@ -216,9 +213,10 @@ def _has(table: xr.Dataset, name: Hashable) -> bool:
 
 
 def _agree(first: xr.Dataset, second: xr.Dataset, dim: str) -> bool:
-    return not (_has(first, dim) and _has(second, dim)) or first[dim].variable.equals(
-        second[dim].variable
-    )
+    if not (_has(first, dim) and _has(second, dim)):
+        return True
+    ours, theirs = first[dim].variable, second[dim].variable
+    return ours.equals(theirs) and ours.attrs.get("comparison") == theirs.attrs.get("comparison")
 
 
 def facts(table: xr.Dataset) -> dict[str, dict[str, str]]:
@@ -309,7 +307,7 @@ def results_by_variable(table: xr.Dataset) -> dict[str, xr.Dataset]:
     return {p.removesuffix("_"): _without_prefix(table, own, p) for p, own in names.items()}
 
 
-def _results(report: VariableReport) -> dict[str, xr.DataArray]:
+def _with_results(report: VariableReport, prefix: str) -> xr.Dataset:
     method, found, skills = report.method, dict[str, Result](), set[str]()
     for metric in method.chosen_metrics():
         with np.errstate(all="ignore"):
@@ -327,16 +325,19 @@ def _results(report: VariableReport) -> dict[str, xr.DataArray]:
     stated = {"units": method.units, "grid_mapping": method.grid_mapping}
     source = xr.DataArray(0, name=method.quantity, attrs={k: v for k, v in stated.items() if v})
     against = {REFERENCE: ", ".join(method.references), "confidence": method.confidence}
-    results, order = {}, (MODEL, *count.dims, THRESHOLD)
+    order, labels = (MODEL, *count.dims, THRESHOLD), dict(report.sums.coords.variables)
+    results = {}
     for name, (values, title, power) in found.items():
         first = dict.fromkeys(dim for dim in order if dim in values.dims)
-        results[name] = values.transpose(*first, ...).copy(deep=False)
+        results[name] = values.variable.transpose(*first, ...).copy(deep=False)
         results[name].attrs = field_attributes(
             source, title, unit_power=power, mean_weights=method.weights
         )
         if name in skills:
             results[name].attrs |= {key: value for key, value in against.items() if value}
-    return results
+        labels = {**values.coords.variables, **labels}
+    named = {**results, **report.sums.data_vars.variables}
+    return xr.Dataset({f"{prefix}{name}": values for name, values in named.items()}, labels)
 
 
 def _skill_results(

@@ -31,7 +31,7 @@ from fastuq._verify.whole_fields import FieldScore, WholeFields
 WEIGHTS, WEIGHT, COUNT = "weights", "weight", "count"
 
 # A block's temporary arrays should stay in the processor's cache, yet outweigh Python's share.
-_BLOCK_BYTES = 12 << 20
+_BLOCK_BYTES = 24 << 20
 _FEWEST_BLOCK_POINTS = 2048
 
 
@@ -103,18 +103,18 @@ class Verification:
     def _point_bytes(self) -> float:
         """About how much temporary memory one point of a block takes."""
         cells, events = self.averaging, len(self.events.events) if self.events else 0
-        is_binned = any("alpha" in metric.needs for metric in self.metrics)
+        is_binned = any(metric.name == "crps_parts" for metric in self.metrics)
         point_bytes = 32.0
         for model in (*self.models, *(each.model for each in self.references)):
             # To correct for an ensemble's size, each group of its members is scored too.
             group_size = model.days_a_year or (bool(model.levels and model.fair))
             scored = 1 + (group_size and model.members // group_size)
-            point_bytes += (64 + 24 * events) * scored + 64 * len(model.levels)
-            point_bytes += is_binned * 24 * model.members
+            point_bytes += (64 + 16 * events) * scored + 64 * len(model.levels)
+            point_bytes += is_binned * 4 * model.members
         apart = (*cells.kept, self.start_dim)
         places = math.prod(size for dim, size in cells.sizes.items() if dim not in apart)
         regions = cells.atoms.bits.size
-        atom_bytes = 4 * sum(self.sum_bytes) / regions + 9 * regions
+        atom_bytes = 8 * sum(self.sum_bytes) / regions + 20 * regions
         return point_bytes + atom_bytes * min(cells.atoms.size / places, 1)
 
     def empty(self, sizes: Mapping[Hashable, int]) -> Totals:
