@@ -3,8 +3,7 @@
 An observation moves a threshold by step × σ × (missed − level). σ is the standard deviation of the
 fit's scores, held within `_SIGMA_RANGE` times the usual distance of observations from the
 interval's end. So steady data keep their first σ, and any other change of size is followed.
-Where the fit's scores never varied, σ comes from the first misses. The very first one may be a
-fill value, so its step lasts only until the next observation.
+Where the fit's scores never varied, the threshold waits for σ, which comes from the first misses.
 
 Coverage does not rest on σ being right. While the misses exceed their share by more than
 `_MOST_DEBT`, the threshold never falls, σ is at the top of its range, and each miss raises that
@@ -46,7 +45,7 @@ class Tracks(NamedTuple):
     far_largest: Array
     far_second: Array
     """The two largest distances among those. The threshold jumps by the second. While there is no
-    σ, they hold the distance of the first miss, and the threshold from before it."""
+    σ, the second is the distance of the first miss."""
     far_obs: Array
     """The observation of the largest. One that repeats it, as a fill value does, is not counted."""
 
@@ -77,11 +76,6 @@ def track(
         in_debt, known = debt > _MOST_DEBT, 0 < distance[i] < np.inf
         if usual == 0:
             usual = sigma[i] / SIGMA_PER_DISTANCE
-        if usual == 0 and tracks.far_largest[cell] > 0:
-            threshold[cell] = tracks.far_second[cell]  # The first miss's step is taken back.
-        elif usual == 0 and miss and known:
-            tracks.far_second[cell] = threshold[cell]
-            threshold[cell] += weight * step * distance[i] * (1 - level)
         if usual == 0 and miss and known:
             usual = _first_sigma(tracks, cell, distance[i], obs[i], in_debt) / SIGMA_PER_DISTANCE
         if usual == 0:
@@ -117,10 +111,10 @@ def _first_sigma(tracks: Tracks, cell: int, distance: float, obs: float, in_debt
     One value may be a fill value, however often it comes. So σ is the smaller distance of two
     different observations, unless the one value comes too often for the coverage to hold.
     """
-    first = tracks.far_largest[cell]
+    first = tracks.far_second[cell]
     if first > 0 and (obs != tracks.far_obs[cell] or in_debt):
         return min(first, distance)
-    tracks.far_largest[cell], tracks.far_obs[cell] = distance, obs
+    tracks.far_second[cell], tracks.far_obs[cell] = distance, obs
     return 0.0
 
 

@@ -14,17 +14,19 @@ import xarray as xr
 
 from fastuq._base import messages
 from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
+from fastuq._fitting.options import Bounds
 from fastuq._fitting.points import Points
-from fastuq._fitting.screening import Screen
-from fastuq._fitting.support import Bounds, Support
+from fastuq._fitting.support import Screen, Support
 from fastuq._labels.arguments import joint_labels
-from fastuq._labels.case_dates import period_of, refuse_repeats
+from fastuq._labels.case_dates import case_dates, period_of, refuse_repeats
 from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import without_cases
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import FITTED, Matcher
 from fastuq._labels.quantity_table import quantity_of
-from fastuq._labels.roles import is_grib_level, is_grid_mapping, member_dims, role
+from fastuq._labels.roles import is_grib_level, is_grid_mapping, role
+from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
 from fastuq._scores.forecasts.band import BandView
 
@@ -49,21 +51,25 @@ class FileFormat(NamedTuple):
     """As in "not calibrated yet"."""
 
 
-_AS_ENSEMBLE = {"array": "Samples(forecast)", "Band": "Band(lower, upper, dim), or --band-dim"}
+MAY_DIFFER = "may_differ"
+"""A forecast's attribute that lists what need not be as in the fit: hour, members, name."""
+_HOUR_KEY = 3600 * 10**6
 # What xarray calls an array that has no name: by its dask token, or by a stand-in from a file.
 _NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
 
 NOT_FITTED = -1
 """In place of the number of a fit, at a station that had no cases."""
 
+Located = Mapping[bool | str, xr.DataArray]
+"""The results of `FitDomain.locate` by its `pooled`, and under "folds" the fold of each case."""
 
-def state_at(values: Array, index: Array, *more: Array) -> Array:
+
+def state_at(values: Array, index: Array, *more: Array | slice) -> Array:
     """`values[index, *more]` of an entry of a state, with NaN (or 0) where it is `NOT_FITTED`."""
-    found = values[index, *more]
+    found = values[index, *more] if more or not values.flags.c_contiguous else values.take(index, 0)
     if (absent := index == NOT_FITTED).any():
-        found[np.broadcast_to(absent, np.broadcast(index, *more).shape)] = (
-            np.nan if found.dtype.kind == "f" else 0
-        )
+        absent = absent.reshape(absent.shape + (1,) * (found.ndim - absent.ndim))
+        np.copyto(found, np.nan if found.dtype.kind == "f" else 0, where=absent)
     return found
 
 
@@ -103,15 +109,16 @@ class FitDomain:
     """Those of `Quantiles`."""
     fair: float | None = None
     """How an ensemble was taken. Files that lack it took every ensemble as draws by default."""
+    hours: dict[str, list[int]] | None = None
+    """The hours of the day of the cases' "init" times, or else of their "valid" ones. None if no
+    hour recurs, since so short a record shows no schedule."""
     support: Support = Support()  # noqa: RUF009 - a tuple
-    located: Mapping[bool, xr.DataArray] = field(default_factory=dict, repr=False, compare=False)
-    """Results of `locate`, by `pooled`, for a region of a forecast that was matched as a whole."""
+    located: Located = field(default_factory=dict, repr=False, compare=False)
+    """For a batch of a forecast that was matched as a whole."""
 
     @classmethod
-    def of(
-        cls, points: Points, dim: object, pool: object, groups: list | None, file_format: FileFormat
-    ) -> FitDomain:
-        """For a new fit, from the user's `dim` and `pool` and the names of the groups."""
+    def of(cls, points: Points, dim: object, pool: object, file_format: FileFormat) -> FitDomain:
+        """For a new fit, from the user's `dim` and `pool`."""
         cases, pool = points.named(dim, "dim"), points.named(pool, "pool")
         if not cases:
             raise ValueError("dim must name the dimension that holds the past cases")
@@ -128,16 +135,7 @@ class FitDomain:
                 frame.discard(name)
             elif name not in frame.indexes:
                 frame.coords[name] = coord.compute().copy()
-        domain = cls(
-            file_format,
-            points.dims,
-            cases,
-            pool,
-            frame,
-            points.labelled,
-            points.kind,
-            groups=groups,
-        )
+        domain = cls(file_format, points.dims, cases, pool, frame, points.labelled, points.kind)
         domain.units, domain.period = units_of(points.source), period_of(points.frame, cases)
         domain.classes = points.classes if points.has_classes else None
         domain.bands = points.terms if issubclass(points.view_type, BandView) else None
@@ -148,12 +146,10 @@ class FitDomain:
         domain.levels, domain.fair = points.levels, points.fair
         own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
         domain.columns = list(map(str, own[-1])) if own else None
-        members = [d for d in member_dims(frame) if d in domain.separate and frame.sizes[d] > 1]
-        if members and points.kind in _AS_ENSEMBLE:
-            messages.warn(
-                f"each member along {members[0]!r} is {file_format.participle} alone; to take "
-                f"them as an ensemble, pass {_AS_ENSEMBLE[points.kind]}"
-            )
+        if (dates := case_dates(points.frame) if points.labelled else None) is not None:
+            hours = _hours_of_day(dates)
+            if len(hours) < len(np.unique(dates.values)):
+                domain.hours = {_kind_of_time(points.frame): hours}
         return domain
 
     @property
@@ -187,6 +183,11 @@ class FitDomain:
     def pooled(self) -> int:
         """The number of points in one fit."""
         return math.prod(self.frame.sizes[dim] for dim in self.pool)
+
+    @property
+    def group_count(self) -> int:
+        """The length of the state's axis of groups, which is 1 if there are none."""
+        return len(self.groups or [None])
 
     def rows_of(self, cases: Array) -> Array:
         """The numbers of the rows that belong to these cases, in any one fit."""
@@ -243,13 +244,38 @@ class FitDomain:
             )
         points.default_fair(1.0 if self.fair is None else self.fair)
         self.check_points(points)
-        # These changes may be meant, but the new errors need not be like the old ones.
-        if self.members not in (None, points.terms):
-            messages.warn(
-                f"the {noun} is for {self.members} member(s), and this forecast has "
-                f"{points.terms}, so coverage may be off; {verb} on ensembles of this size"
+        self._check_cases(points)
+
+    def _check_cases(self, points: Points) -> None:
+        """Refuse a forecast whose errors need not be like the fit's, unless the user allows it."""
+        attrs = getattr(points.source, "attrs", {})
+        allowed, found = re.findall(r"\w+", str(attrs.get(MAY_DIFFER, ""))), {}
+        # A few missing members are taken as they would be if they were NaN.
+        if self.members and abs(points.terms - self.members) > self.members / 10:
+            found["members"] = f"{self.members} member(s), and this forecast has {points.terms}"
+        # Where both sides name their quantity in an attribute, `check_quantity` has compared those.
+        is_identified = (
+            {"standard_name", "GRIB_shortName"} & attrs.keys() & {*(self.quantity or ())}
+        )
+        name = name_of(points.source)
+        if self.variable and name not in (None, self.variable) and not is_identified:
+            found["name"] = f"the variable {self.variable!r}, and this one is {name!r}"
+        hours = self.hours and self.hours.get(kind := _kind_of_time(points.frame))
+        if hours and (dates := case_dates(points.frame)) is not None:
+            # An hour's leeway allows for summer time, and for reports that come a little off time.
+            near = {(hour + step) % 24 for hour in hours for step in (-1, 0, 1)}
+            if new := sorted({*_hours_of_day(dates)} - near):
+                own, given = (", ".join(f"{h:02}:00" for h in each) for each in (hours, new))
+                found["hour"] = f"{kind} times at {own}, and this forecast has them at {given}"
+        if refused := [words for key, words in found.items() if key not in allowed]:
+            keys = ",".join(found)
+            allow = advice(f"assign_attrs({MAY_DIFFER}={keys!r})", f"--assume {MAY_DIFFER}={keys}")
+            raise ValueError(
+                f"the {self.noun} is for {', and for '.join(refused)}; {self.file_format.verb} on "
+                "forecasts like this one"
+                + f" or, if their errors are alike, say so with {allow}"
+                * points.labelled
             )
-        self.warn_if_renamed(self.variable, points.source, "variable")
 
     def check_points(self, points: Points) -> None:
         """Refuse values of another quantity than the fit's. Plain axes get the fit's names."""
@@ -270,35 +296,23 @@ class FitDomain:
             self._check_columns(points)
 
     def check_quantity(self, field: xr.DataArray | None, name: str) -> None:
-        """Refuse other units or another level than the fit's, and warn of another standard name."""
+        """Refuse another quantity than the fit's, by the table of differences."""
         if field is not None:
             attrs: dict[Hashable, object] = {"units": self.units}
             attrs.update(self.quantity or {})
-            fitted = Description(self._names[0], attrs)
+            fitted = Description(f"the {self.noun}", attrs, self.frame)
             compare(fitted, Description.of(field, name), "saved")
-
-    @property
-    def _names(self) -> tuple[str, str]:
-        return f"the {self.noun}", "the forecast"
 
     def _check_columns(self, points: Points) -> None:
         if self.columns is not None:
             given = tuple(pd.Index(list(map(str, axis))) for axis in points.pandas)
             try:
-                joint_labels((pd.Index(self.columns),), given, self._names[0])
+                joint_labels((pd.Index(self.columns),), given, self.noun)
             except ValueError:
                 raise ValueError(
                     f"pandas inputs are paired by position, and the {self.noun} has its points in "
                     f"another order: {self.columns[:20]}; use .reindex to put them in that order"
                 ) from None
-
-    def warn_if_renamed(self, fitted: str | None, array: object, what: str) -> None:
-        """Warn if `array`, a "variable" or a "feature", has another name than it had in the fit."""
-        if fitted and (name := name_of(array)) not in (None, fitted):
-            messages.warn(
-                f"the {self.noun} is for the {what} {fitted!r}, and this one is {name!r}; "
-                f"{self.file_format.verb} on it, or rename it if it is the same quantity"
-            )
 
     def _name_axes(self, points: Points) -> None:
         options = [self.dims, tuple(self.frame.sizes), self.separate]
@@ -327,7 +341,8 @@ class FitDomain:
             return points.laid_out(self.located[pooled])
         dims = self.separate + self.pool if pooled else self.separate
         frame = without_cases(self.frame, () if pooled else self.pool)
-        matcher = Matcher(frame, Frame.of(points.frame), FITTED, self._names)
+        names = f"the {self.noun}", "the forecast"
+        matcher = Matcher(frame, Frame.of(points.frame), FITTED, names)
         matcher.run()
         for note in () if quiet else matcher.notes:
             messages.warn(note)
@@ -359,6 +374,15 @@ class FitDomain:
                 f"lacked among {list(self.dims)}; select along them, or "
                 f"{self.file_format.verb} with them"
             )
+
+
+def _hours_of_day(dates: xr.Variable) -> list[int]:
+    return sorted(set((dates.values[dates.values >= 0] // _HOUR_KEY % 24).tolist()))
+
+
+def _kind_of_time(frame: Frame) -> str:
+    """What its `case_dates` are."""
+    return "valid" if time_names(frame).start is None else "init"
 
 
 def _is_incidental(name: Hashable, coord: xr.Variable) -> bool:

@@ -12,13 +12,12 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._fitting.domain import FitDomain, name_of
 from fastuq._fitting.points import Points
-from fastuq._fitting.screening import Screen
-from fastuq._fitting.support import Support
+from fastuq._fitting.support import Screen, Support
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.units import check_units, units_of
 
 # Cases span a year if they cover this share of one, so that 365 daily starts with a few gaps do.
-_YEAR = 0.96
+YEAR = 0.96
 _SEASON = ("sine", "cosine")
 
 
@@ -53,7 +52,7 @@ class FeatureSet(NamedTuple):
         lone = name_of(given["0"]) if users == ["0"] else None
         if seasonal == "auto":
             years = points.years()
-            seasonal = years is not None and bool(_span(years.reshape(1, -1))[0] >= _YEAR)
+            seasonal = years is not None and bool(_span(years.reshape(1, -1))[0] >= YEAR)
         return cls(moments, seasonal, users, units, lone)
 
     @property
@@ -76,7 +75,11 @@ class FeatureSet(NamedTuple):
                 f"features must be those of the {domain.noun}, {list(self.users)}, not "
                 f"{list(users)}"
             )
-        domain.warn_if_renamed(self.lone, users.get("0"), "feature")
+        if self.lone and (name := name_of(users["0"])) not in (None, self.lone):
+            raise ValueError(
+                f"the {domain.noun} is for the feature {self.lone!r}, and this one is {name!r}; "
+                "pass that feature, or rename this one if it is the same quantity"
+            )
         columns = {}
         for name, values in users.items():
             fitted = xr.Variable((), 0, {"units": (self.units or {}).get(name)})
@@ -107,7 +110,7 @@ class FeatureSet(NamedTuple):
             years = np.where(missing, np.nan, years)
         elif years.strides[0] == 0:
             years = years[:1]
-        return np.broadcast_to(_span(years) >= _YEAR, len(missing))
+        return np.broadcast_to(_span(years) >= YEAR, len(missing))
 
     def matrix(
         self, block: Mapping[str, Array], seasonal: Array, rows: Array | None = None

@@ -18,14 +18,14 @@ from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
-from fastuq._fitting.domain import FileFormat, FitDomain
+from fastuq._fitting.domain import FileFormat, FitDomain, Located
+from fastuq._fitting.options import Bounds
 from fastuq._fitting.points import Points, Viewer
-from fastuq._fitting.screening import Screen
-from fastuq._fitting.support import Bounds, Support, Survey, found_support, given_support
+from fastuq._fitting.support import Screen, Survey, found_support, given_support
 from fastuq._labels.case_dates import fitted_cases, refuse_fitted_cases
-from fastuq._labels.quantity_table import QuantityKind, refuse_directions
+from fastuq._labels.quantity_table import refuse_directions
 from fastuq._run.fit_points import Columns, FitStep, State, fit_points
-from fastuq._run.job import Block, Resources
+from fastuq._run.job import Block
 from fastuq._scores.forecasts import Forecast, variable_of
 
 Dims = Hashable | Sequence[Hashable]
@@ -34,8 +34,8 @@ Forecasts = Forecast | xr.DataArray | xr.Dataset | ArrayLike
 """A forecast type, or plain values as a point forecast."""
 LabelledForecasts = Forecast[xr.DataArray | xr.Dataset] | xr.DataArray | xr.Dataset
 Observations = xr.DataArray | xr.Dataset | ArrayLike
-Labels = xr.DataArray | xr.Dataset | ArrayLike
-"""The group of each case, or of each case and point."""
+Labels = str | xr.DataArray | xr.Dataset | ArrayLike
+"""A label for each case or for each case and point, or their name, such as "time.season"."""
 Features: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
 
 
@@ -59,7 +59,7 @@ class PointModel:
     then calls these methods on a copy of the model:
 
     1. `_points` checks the forecast's type.
-       The variable's bounds are then decided, and the inputs screened: see `Screen`.
+       The variable's bounds are then decided, and the inputs screened: see support.py.
     2. `_begin` gives the columns that need no forecast values, such as features.
     3. `_columns` reduces a block of forecasts and observations to a few numbers for each point
        and case, named by `_column_names`. Only these are kept of the members.
@@ -78,6 +78,25 @@ class PointModel:
     fit: Callable[..., Self]
     """The subclass's public method, which takes keywords of its own."""
 
+    _ALWAYS_SURVEYS: ClassVar[bool] = False
+    """Whether `_begin` needs `_survey`. That takes one more pass over the observations."""
+
+    # A subclass's constructor may set these.
+    _finds_bounds = False
+    """Whether to find the variable's bounds, which `_begin` then has in `_domain.bounds`."""
+    _given_bounds: tuple[str, Bounds] | None = None
+    """The option by which the user set bounds, and those."""
+    _most_columns = 3
+    """A bound on the number of `_column_names`, by which a command plans before it fits."""
+    _serial = False
+    """Whether all fits must go to `_fit_block` in one call, and so be in memory together."""
+    _uses_pool_places = False
+    """Whether predicting calls `locate(points, pooled=True)`, for something at each place."""
+
+    _joint: tuple[Hashable, ...] = ()
+    """Separate dimensions along which `_fit_block` gets all the fits, varying fastest."""
+    _survey: Survey | None = None
+    """It exists only until `_begin` has run."""
     _is_working_copy = False
     """Whether this is a copy that tasks carry while it fits or predicts. It is pickled as it is."""
 
@@ -86,6 +105,12 @@ class PointModel:
         # Replaced, never changed in place: lazy results keep the state that they were made with.
         self._state: State = {}
         self._variables: dict[Hashable, Self] = {}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Only how updates are made may change without a new fit.
+        if name in self._OPTIONS and name in vars(self) and name not in ("step", "window"):
+            raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
+        super().__setattr__(name, value)
 
     def __copy__(self) -> Self:
         copied = object.__new__(type(self))
@@ -98,10 +123,14 @@ class PointModel:
         return copied
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._OPTIONS)
+        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
         parts = [self] if self._fitted_domain else self._variables.values()
         lines = [f"  fitted on {part._describe()}" for part in parts]
         return "\n".join([f"{type(self).__name__}({options})", *lines])
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._OPTIONS}
 
     def _describe(self) -> str:
         """What one variable's model was fitted on, for the repr."""
@@ -109,7 +138,7 @@ class PointModel:
 
     def _chosen(self) -> dict[str, object]:
         """What one variable's fit decided for itself, for a command's summary."""
-        return {"bounds": self._domain.bounds} if self._finds_bounds else {}
+        return {}
 
     @property
     def variables(self) -> dict[Hashable, Self]:
@@ -126,10 +155,16 @@ class PointModel:
         """The dimensions whose points were fitted together."""
         return self._domain.pool
 
+    @property
+    def counts(self) -> Array | xr.DataArray:
+        """The number of cases behind each point's parameters, by group, after missing values."""
+        return self._domain.field(self._state["count"], {"group": self._domain.groups})
+
     def save(self, path: StrPath) -> None:
         """Write what was fitted to a NetCDF file, which `load` reads.
 
-        An existing file is replaced in one step, or left as it was if writing fails.
+        An existing file is replaced in one step, or left as it was if writing fails. The file ends
+        with a checksum, by which `load` refuses a damaged one.
         """
         self._save(path, {})
 
@@ -169,35 +204,11 @@ class PointModel:
     def _finish(self) -> None:
         """Check the whole state of a new fit. An error leaves the user's object as it was."""
 
-    @property
-    def _finds_bounds(self) -> bool:
-        """Whether to find the variable's bounds, which `_begin` then has in `_domain.bounds`."""
-        return False
-
-    @property
-    def _given_bounds(self) -> Bounds | None:
-        """The user's bounds, on which observations are put that noise has moved beyond them."""
-        return None
-
-    @property
-    def _serial(self) -> bool:
-        """Whether all fits must go to `_fit_block` in one call, and so be in memory together."""
-        return False
-
-    @property
-    def _most_columns(self) -> int:
-        """A bound on the number of `_column_names`, by which a command plans before it fits."""
-        return 3
-
-    @property
-    def _uses_pool_places(self) -> bool:
-        """Whether predicting calls `locate(points, pooled=True)`, for something at each place."""
-        return False
-
     def _stored(self) -> storage.StoredModel:
         """What `save` writes. A subclass may add `extras`, and take them back in `_restore`."""
-        options = {name: getattr(self, name) for name in self._OPTIONS}
-        return storage.StoredModel(self._METHOD, options, self._domain, self._state, xr.Dataset())
+        return storage.StoredModel(
+            self._METHOD, self._options, self._domain, self._state, xr.Dataset()
+        )
 
     def _restore(self, stored: storage.StoredModel) -> None:
         """Take a file's state. A KeyError, TypeError or ValueError marks the file as altered."""
@@ -205,7 +216,20 @@ class PointModel:
 
     # Fitting.
 
-    def _fit(
+    def _fit(self, forecast: object, obs: object, **arguments: Any) -> Self:
+        """Fit, and return self. `arguments` are the keywords of `fit`."""
+        if parts := datasets.forecasts(forecast):
+            own = {name: copy.copy(self) for name in parts}
+            for name, part in parts.items():
+                observed = datasets.observed(obs, name, parts)
+                own[name]._fit(part, observed, **_of_variable(name, arguments))
+            return self._hold_variables(own)
+        draft = self._working_copy()
+        draft._fit_variable(forecast, obs, **arguments)
+        vars(self).update(vars(draft), _is_working_copy=False, _variables={})
+        return self
+
+    def _fit_variable(
         self,
         forecast: object,
         obs: object,
@@ -216,77 +240,49 @@ class PointModel:
         features: object,
         threads: int | None,
         **more: object,
-    ) -> Self:
-        """Fit, and return self. `more` holds other keywords of `fit`, which `_begin` must take."""
-        if parts := datasets.forecasts(forecast):
-            given = {"dim": dim, "pool": pool, "groups": groups, "features": features, **more}
-            own = {name: copy.copy(self) for name in parts}
-            for name, part in parts.items():
-                observed = datasets.observed(obs, name, parts)
-                own[name].fit(part, observed, threads=threads, **_of_variable(name, given))
-            return self._hold_variables(own)
+    ) -> None:
+        """`more` holds other keywords of `fit`, which `_begin` must take."""
         resolve_threads(threads)
-        draft = self._working_copy()
-        draft._variables = {}
-        points = draft._points(forecast)
+        points, self._variables = self._points(forecast), {}
         refuse_directions(points.source)
-        resources = points.resources._replace(threads=threads)
-        observed = points.observations(obs)
-        names, numbers = _groups.found(groups, points, points.named(dim, "dim"))
-        domain = draft._fitted_domain = FitDomain.of(points, dim, pool, names, self._FORMAT)
+        points.resources = points.resources._replace(threads=threads)
+        observed, arrays = points.observations(obs), {}
+        domain = self._fitted_domain = FitDomain.of(points, dim, pool, self._FORMAT)
+        if groups is not None:
+            domain.groups, arrays["group"] = _groups.of_new_fit(groups, domain, points)
         if not points.has_classes:
-            quantity, cases = points.table_row(), points.axes(domain.cases)
-            markers = quantity.markers
-            survey = functools.cache(
-                functools.partial(Survey.of, observed, cases, markers, resources)
-            )
-            _refuse_fitted_cases(points, survey)
-            domain.support = draft._support(points, quantity, observed, survey, resources)
-            screen = Screen(domain.support, markers, threads)
-            observed, points.arrays = screen.obs(observed), screen.forecast(points)
-        arrays = draft._begin(points, features, **more) | (
-            {} if numbers is None else {"group": numbers}
-        )
-        domain.times = dict(points.time_meanings) or None
-        columns = Columns(
-            functools.partial(draft._columns, points.viewer),
-            points.arrays | draft._observed(points, observed),
-            draft._column_names(),
-        )
+            observed = self._screen(points, observed)
+        arrays |= self._begin(points, features, **more)
+        self._survey, domain.times = None, dict(points.time_meanings) or None
+        work = functools.partial(self._columns, points.viewer)
+        inputs = points.arrays | self._observed(points, observed)
         separate, rows = points.axes(domain.separate), points.axes(domain.cases + domain.pool)
-        step = FitStep(draft._fit_block, separate, rows, draft._serial)
-        draft._state = draft._run_fit(step, arrays, columns, points.shape, resources)
-        draft._finish()
-        vars(self).update(vars(draft), _is_working_copy=False)
-        return self
+        step = FitStep(self._fit_block, separate, rows, self._serial, points.axes(self._joint))
+        self._state = self._run_fit(
+            step, arrays, Columns(work, inputs, self._column_names()), points
+        )
+        self._finish()
 
-    def _support(
-        self,
-        points: Points,
-        quantity: QuantityKind,
-        obs: Array,
-        survey: Callable[[], Survey],
-        resources: Resources,
-    ) -> Support:
-        """The variable's bounds. The first call of `survey` reads the observations."""
-        given = self._given_bounds
-        if given is None and (quantity.is_unbounded or not self._finds_bounds):
-            return Support()
-        if given is not None:
-            return given_support(given, survey())
-        values = points.arrays["values"] if points.has_values else None
-        return found_support(quantity, survey(), obs, values, resources)
+    def _screen(self, points: Points, obs: Array) -> Array:
+        """Decide the bounds, screen the forecast's arrays by them, and give the screened `obs`."""
+        domain, quantity, fitted = self._domain, points.table_row(), fitted_cases(points.source)
+        markers, finds = quantity.markers, self._finds_bounds and not quantity.is_unbounded
+        if self._ALWAYS_SURVEYS or finds or self._given_bounds or fitted is not None:
+            self._survey = seen = Survey(obs, points.axes(domain.cases), markers, points.resources)
+            # The errors of a prediction on the cases of its own fit are too small to learn from.
+            if fitted is not None and (points.laid_out(fitted) & seen.observed).any():
+                refuse_fitted_cases(points.source, "the forecast")
+            if self._given_bounds:
+                domain.support = given_support(*self._given_bounds, seen)
+            elif finds:
+                domain.support = found_support(quantity, seen, obs, points)
+        screen = Screen(domain.support, markers, points.resources.threads)
+        obs, points.arrays = screen.obs(obs, self._survey), screen.forecast(points)
+        return obs
 
-    def _run_fit(
-        self,
-        step: FitStep,
-        arrays: Block,
-        columns: Columns,
-        shape: tuple[int, ...],
-        resources: Resources,
-    ) -> State:
+    def _run_fit(self, step: FitStep, arrays: Block, columns: Columns, points: Points) -> State:
         """The state of all fits."""
-        return fit_points(step, arrays, shape, resources, columns)
+        return fit_points(step, arrays, points.shape, points.resources, columns)
 
     def _hold_variables(self, fitted: Mapping[Hashable, Self]) -> Self:
         """Become the model of a Dataset, whose variables have these fitted models."""
@@ -317,26 +313,24 @@ class PointModel:
         numbers = _groups.matched(groups, domain, points)
         return arrays if numbers is None else arrays | {"group": numbers}
 
-    def _locate(self, forecast: object) -> dict[bool, xr.DataArray]:
+    def _locate(self, forecast: object) -> Located:
         """Match a labelled forecast's points once, for `_at`. No values are read."""
         domain, points = self._domain, self._points(forecast)
         domain.check_forecast(points)
-        found = {}
+        found = dict(domain.located)
         for pooled in {False, self._uses_pool_places}:
-            numbers = xr.DataArray(
-                domain.locate(points, pooled=pooled, quiet=pooled), dims=points.dims
-            )
-            found[pooled] = numbers.squeeze([dim for dim in points.dims if numbers.sizes[dim] == 1])
+            numbers = domain.locate(points, pooled=pooled, quiet=pooled)
+            found[pooled] = xr.DataArray(numbers, dims=points.dims).squeeze()
         return found
 
     def _result_attributes(self, forecast: object) -> dict[str, str]:
         """Attributes of a prediction that depend on all the forecast's labels."""
         return {}
 
-    def _at(self, located: Mapping[bool, xr.DataArray]) -> Self:
-        """A copy that predicts for one region of a forecast, given that region of `_locate`.
+    def _at(self, located: Located) -> Self:
+        """A copy that predicts for one batch of a forecast, given that batch of `_locate`.
 
-        Matching each region's labels anew would take time in proportion to all the points.
+        Matching each batch's labels anew would take time in proportion to all the points.
         """
         pinned = copy.copy(self)
         pinned._fitted_domain = dataclasses.replace(self._domain, located=located)
@@ -391,13 +385,6 @@ class PointModel:
         if None in parts:
             return parts[None]
         return copy.copy(next(iter(parts.values())))._hold_variables(parts)
-
-
-def _refuse_fitted_cases(points: Points, survey: Callable[[], Survey]) -> None:
-    """The errors of a prediction on the cases of its own fit are too small to learn from."""
-    seen = fitted_cases(points.source)
-    if seen is not None and (points.laid_out(seen) & survey().observed).any():
-        refuse_fitted_cases(points.source, "the forecast")
 
 
 def _of_variable(variable: Hashable, arguments: Mapping[str, object]) -> dict[str, object]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._fitting import datasets
-from fastuq._labels.arguments import Data, as_axis, as_data, as_dim, as_dims, pandas_labels
+from fastuq._labels.arguments import as_axis, as_data, as_dim, as_dims, pandas_labels
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import MODEL
 from fastuq._labels.quantity_table import QuantityKind, quantity_of, refuse_directions
@@ -35,7 +36,7 @@ _T = TypeVar("_T")
 Viewer = Callable[[Context, Mapping[str, Array]], View]
 """Makes the view of a forecast from a block of `Points.arrays`."""
 
-
+_MOST_CASES_IN_BLOCK = 100
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 
@@ -72,7 +73,12 @@ class Points(Bound):
 
     @classmethod
     def of_values(
-        cls, title: str, blueprint: Blueprint | None, key: str, values: Data, last: Hashable
+        cls,
+        title: str,
+        blueprint: Blueprint | None,
+        key: str,
+        values: Array | xr.DataArray,
+        last: Hashable,
     ) -> Points:
         """From one array that is no forecast type. `last` is a dimension or an axis number."""
         quantity = values if isinstance(values, xr.DataArray) else None
@@ -129,20 +135,22 @@ class Points(Bound):
     @functools.cached_property
     def arrays(self) -> Block:
         """The forecast's arrays by name."""
-        arrays = {name: self._held(array) for name, array in self.forecasts[0].inputs.items()}
-        band = self.forecast if isinstance(self.forecast, Band) else None
-        if self.last is not None:
-            arrays = {name: _with_terms(array, self.terms) for name, array in arrays.items()}
-        elif band is not None:
-            arrays = {name: _as_one_piece(array) for name, array in arrays.items()}
+        band, arrays = self.forecast if isinstance(self.forecast, Band) else None, {}
+        for name, array in self.forecasts[0].inputs.items():
+            if self.last is not None and array.shape[-1] != self.terms:
+                array = array.then(functools.partial(_with_terms, self.terms), array.dtype)
+            elif self.last is None and band is not None:  # One band is an ensemble of one.
+                array = array.with_axes((*array.order, MEMBER))
+            arrays[name] = self._held(array)
         if band is not None and band.dim is not None and band.center is not None:
             check_units(band.lower, band.center.lower, ("the bands", "center"))
             arrays["center_lower"] = self.own(band.center.lower, "center")
             arrays["center_upper"] = self.own(band.center.upper, "center")
         return arrays
 
-    def _held(self, array: Operand) -> Data:
-        return realized(array) if self.resources.memory is None else settled(array)
+    def _held(self, array: Operand) -> Array:
+        """An `Input` stands in for an array wherever the models take one."""
+        return realized(array) if self.resources.memory is None else cast("Array", settled(array))
 
     @property
     def kind(self) -> str:
@@ -238,7 +246,13 @@ class Points(Bound):
         at_once: bool = False,
     ) -> Job[_T]:
         """`work` on these points, in blocks that fit the cache unless it wants all `at_once`."""
-        return Job(work, arrays, self.sizes, block_points=None if at_once else CACHED_POINTS)
+        if at_once:
+            return Job(work, arrays, self.sizes)
+        # A block that holds all the cases of its fits looks each fit's parameters up just once.
+        lengths = zip(self.dims, arrays["index"].shape, strict=True) if "index" in arrays else ()
+        cases = frozenset(dim for dim, length in lengths if length == 1)
+        is_short = math.prod(self.sizes[dim] for dim in cases) <= _MOST_CASES_IN_BLOCK
+        return Job(work, arrays, self.sizes, cases if is_short else frozenset(), CACHED_POINTS)
 
     # Other arguments.
 
@@ -246,7 +260,7 @@ class Points(Bound):
         """The observations on the point axes. Class labels become their positions."""
         if not isinstance(obs, Input):
             obs = self.unread_observations(obs, title)
-        return self._held(obs)  # type: ignore[no-any-return]
+        return self._held(obs)
 
     def unread_observations(self, obs: object, title: str) -> Operand:
         if self.has_classes:
@@ -262,7 +276,7 @@ class Points(Bound):
         """An argument on the point axes. One without labels may hold one value for each case."""
         if not isinstance(value, Input):
             value = self.extra(value, name, cases=cases, is_predictor=is_predictor)
-        return self._held(value)  # type: ignore[no-any-return]
+        return self._held(value)
 
     def numbers(
         self, value: object, name: str, cases: Sequence[Hashable] = (), *, is_predictor: bool = True
@@ -278,7 +292,7 @@ class Points(Bound):
     def own(self, value: object, name: str) -> Array:
         """Numbers that came with the forecast, and so have its times."""
         placed = self.extra(as_data(value, name), name, on_own_labels=True)
-        return self._held(placed)  # type: ignore[no-any-return]
+        return self._held(placed)
 
     def own_with_last(self, value: object, name: str) -> Array:
         """`own`, with one axis besides the points: the array's own, or the forecast's last."""
@@ -299,17 +313,9 @@ class Points(Bound):
         self.arrays = self.arrays | {name: values}
 
 
-def _with_terms(array: Data, terms: int) -> Data:
+def _with_terms(terms: int, array: Array) -> Array:
     """The array with its last axis at full length."""
-    if array.shape[-1] == terms:
-        return array
-    if isinstance(array, Input):
-        return array.then(functools.partial(_with_terms, terms=terms), array.dtype)
     return np.broadcast_to(array, (*array.shape[:-1], terms))
-
-
-def _as_one_piece(array: Data) -> Data:
-    return array.with_axes((*array.order, MEMBER)) if isinstance(array, Input) else array[..., None]
 
 
 def _class_positions(obs: object, classes: list) -> Array | xr.DataArray:

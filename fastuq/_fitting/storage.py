@@ -1,14 +1,16 @@
-"""Fitted models as NetCDF files. docs/conformal.md describes the format, which is kept for ever."""
+"""Fitted models as NetCDF files. docs/reference/stored-formats.md describes them."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import numbers
 import re
+import zlib
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple
 
 import netCDF4
 import numpy as np
@@ -23,10 +25,11 @@ from fastuq._labels.attributes import dataset_attributes
 from fastuq._labels.frame import Frame, is_window
 from fastuq._run.fit_points import State
 
-# The fields of `FitDomain` that the attribute "layout" holds, and those that a file may lack.
-_PLAIN_FIELDS = ("labelled", "kind", "units", "groups", "classes", "bands", "period")
-_OPTIONAL_FIELDS = ("variable", "members", "columns", "quantity", "times", "levels", "fair")
+# The fields of `FitDomain` that the attribute "layout" holds as they are.
+_FIELDS = {f.name for f in dataclasses.fields(FitDomain)} - {"file_format", "frame", "located"}
 _FORMAT_KEY = re.compile(r"fastuq_\w+_format")
+# By the first bytes of an HDF5 file, which end with a version: where the file states its length.
+_LENGTH_AT = {b"\x89HDF\r\n\x1a\n" + bytes([n]): at for n, at in ((0, 40), (2, 28), (3, 28))}
 
 
 class StoredModel(NamedTuple):
@@ -62,55 +65,58 @@ def write(
     )
     root.attrs |= dataset_attributes() | dict(attrs)
     root.attrs |= {"title": file_format.title, file_format.key: np.int32(file_format.version)}
-    with (
-        atomic_file(path) as partial,
-        writing(path),
-        _alone_in_netcdf(),
-        netCDF4.Dataset(partial, "w") as file,
-    ):
-        writer = _LateWriter()
-        groups = [file.createGroup(f"variable_{number}") for number in range(len(datasets))]
-        for group, dataset in zip([file, *groups], [root, *datasets], strict=True):
-            store = xr.backends.NetCDF4DataStore(group, lock=False)
-            dataset.dump_to_store(store, encoding=_checksums(dataset), writer=writer)
-        for values, variable in writer.waiting:
-            variable[...] = values
+    with atomic_file(path) as partial, writing(path):
+        with input_lock(), netCDF4.Dataset(partial, "w") as file:
+            writer = _LateWriter()
+            groups = [file.createGroup(f"variable_{number}") for number in range(len(datasets))]
+            for group, dataset in zip([file, *groups], [root, *datasets], strict=True):
+                store = xr.backends.NetCDF4DataStore(group, lock=False)
+                dataset.dump_to_store(store, encoding=_compression(dataset), writer=writer)
+            for values, variable in writer:
+                variable[...] = values
+        with partial.open("r+b") as written:
+            written.write(_checksum(written, partial.stat().st_size))
 
 
-@contextlib.contextmanager
-def _alone_in_netcdf() -> Iterator[None]:
-    """Take the lock, and turn off NetCDF's cache, which would only hold a copy of each array."""
-    with input_lock():
-        before = netCDF4.get_chunk_cache()
-        netCDF4.set_chunk_cache(size=0, nelems=1)
-        try:
-            yield
-        finally:
-            netCDF4.set_chunk_cache(*before)
-
-
-class _Target(Protocol):
-    def __setitem__(self, key: object, values: np.ndarray, /) -> None: ...
-
-
-class _LateWriter:
+class _LateWriter(list[tuple[np.ndarray, "netCDF4.Variable"]]):
     """Holds values back while variables are defined. NetCDF goes through the whole file at each
     change from defining to writing."""
 
-    def __init__(self) -> None:
-        self.waiting: list[tuple[np.ndarray, _Target]] = []
-
-    def add(self, source: np.ndarray, target: _Target) -> None:
-        self.waiting.append((source, target))
+    def add(self, source: np.ndarray, target: netCDF4.Variable) -> None:
+        self.append((source, target))
 
 
-def _checksums(dataset: xr.Dataset) -> dict[Hashable, dict[str, bool]]:
-    """Checksums everywhere, and compression for long rows, such as forests and networks."""
+def _compression(dataset: xr.Dataset) -> dict[Hashable, dict[str, bool]]:
+    """For long rows, such as those of forests, networks and the record of updates."""
     return {
-        name: {"fletcher32": True, "zlib": variable.shape[-1] > 1000 or variable.dtype.kind != "f"}
-        for name, variable in dataset.variables.items()
-        if variable.ndim and variable.size and variable.dtype.kind in "biuf"
+        name: {"zlib": True}
+        for name, variable in dataset.data_vars.variables.items()
+        if variable.ndim and variable.shape[-1] > 1000 and variable.dtype.kind in "biuf"
     }
+
+
+def _checksum(file: BinaryIO, length: int) -> bytes:
+    """The line that follows a file's NetCDF content, which is its first `length` bytes."""
+    file.seek(total := 0)
+    while piece := file.read(min(length - file.tell(), 2**20)):
+        total = zlib.crc32(piece, total)
+    return b"\nfastuq crc32 %08x\n" % total
+
+
+@contextlib.contextmanager
+def _opened(path: StrPath) -> Iterator[netCDF4.Dataset]:
+    """A file whose checksum is right. That is checked first, since HDF5 can hang on damage.
+
+    Older files have none, and a program that changes a file drops it.
+    """
+    with Path(path).open("rb") as file:
+        head = file.read(48)
+        if at := _LENGTH_AT.get(head[:9]):
+            length = int.from_bytes(head[at : at + 8], "little")
+            if length < Path(path).stat().st_size and _checksum(file, length) != file.read(64):
+                raise OSError("its checksum is wrong")
+    with input_lock(), netCDF4.Dataset(path) as root:
+        yield root
 
 
 def _to_dataset(stored: StoredModel, file_format: FileFormat) -> xr.Dataset:
@@ -124,8 +130,7 @@ def _to_dataset(stored: StoredModel, file_format: FileFormat) -> xr.Dataset:
         axes = file_format.axes.get(name) or [f"{name}_{axis}" for axis in range(1, values.ndim)]
         dims = (*domain.separate, *(prefix + axis for axis in axes[: values.ndim - 1]))
         dataset[prefix + name] = dims, values.reshape(domain.shape + values.shape[1:])
-    fields = ("dims", "cases", "pool", *_PLAIN_FIELDS, *_OPTIONAL_FIELDS)
-    described = {name: getattr(domain, name) for name in fields}
+    described = {name: getattr(domain, name) for name in sorted(_FIELDS)}
     described["support"] = domain.support._asdict()
     dataset = dataset.assign(stored.extras.data_vars)
     dataset.attrs = stored.extras.attrs | {
@@ -150,7 +155,7 @@ def read(path: StrPath, file_format: FileFormat) -> dict[Hashable, StoredModel]:
     if not file.is_file():
         raise FileNotFoundError(f"{path}: there is no such {noun} file")
     try:
-        with _alone_in_netcdf(), netCDF4.Dataset(file) as root:
+        with _opened(file) as root:
             _check_version(vars(root).get(file_format.key), path, file_format)
             loaded = dict(_loaded_groups(root))
     except PermissionError:
@@ -228,7 +233,7 @@ def describe(path: StrPath) -> list[dict[str, object]]:
     decided), variable, units, forecast (its type), period, cases and pool (dimensions), and sizes
     (of all the dimensions but the cases).
     """
-    with input_lock(), netCDF4.Dataset(path) as root:
+    with _opened(path) as root:
         attrs = vars(root)
         key = next(filter(_FORMAT_KEY.fullmatch, attrs), None)
         if key is None or not {"layout", "variables"} & set(attrs):
@@ -274,12 +279,11 @@ def _sizes(layout: Mapping[str, Any]) -> dict[Hashable, int]:
 
 def _from_dataset(dataset: xr.Dataset, file_format: FileFormat) -> StoredModel:
     layout = json.loads(dataset.attrs["layout"])
-    dims, cases, pool = (tuple(layout[name]) for name in ("dims", "cases", "pool"))
     frame = Frame(_sizes(layout), dict(dataset.coords.variables), dict(dataset.xindexes))
-    fields = {name: layout[name] for name in _PLAIN_FIELDS}
-    fields |= {name: layout.get(name) for name in _OPTIONAL_FIELDS}
+    fields = {name: layout[name] for name in layout.keys() & _FIELDS}
+    fields |= {name: tuple(layout[name]) for name in ("dims", "cases", "pool")}
     fields["support"] = Support(**layout.get("support", {}))
-    domain = FitDomain(file_format, dims, cases, pool, frame, **fields)
+    domain = FitDomain(file_format, frame=frame, **fields)
     state = {}
     for name in dataset.attrs["state"].split():
         values = dataset[file_format.prefix + name].transpose(*domain.separate, ...).values

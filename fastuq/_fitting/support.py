@@ -1,33 +1,35 @@
-"""Decide a variable's bounds, once for a fit, from the table of quantities and its past cases."""
+"""What values a variable can have: decide its bounds once for a fit, and screen inputs by them.
+
+Two measures make all the rules. *Noise* is a small share of the variable's typical size, and an
+observation that lies no farther beyond a bound is on it. *A few* values may lie farther, and are
+then missing, as the usual markers are. More than a few show that the bound does not apply.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from fastuq._base import messages
 from fastuq._base.arrays import Array
-from fastuq._engine.scan import scan
+from fastuq._base.messages import advice
+from fastuq._engine.scan import Scan, scan
+from fastuq._fitting.options import Bounds, ends_of
+from fastuq._fitting.points import Points
+from fastuq._labels.arguments import is_lazy
 from fastuq._labels.quantity_table import QuantityKind, is_marker, markers_between
-from fastuq._run.job import Resources
+from fastuq._run.inputs import by_blocks
+from fastuq._run.job import Block, Resources
 from fastuq._run.reduce_points import of_each_box
 
-Bounds = tuple[float | None, float | None]
-
-_PACKING_SHARE, _NOISE_SHARE = 0.001, 0.03
-"""As shares of `Survey.typical`: how far packing moves a 0, and how far any noise does."""
-_LEAST_EXPONENT, _EXPONENTS = -1074, 2100
-"""Those of float64."""
-_SAMPLED_VALUES = 512
-_FEW_SHARE, _FEW = 0.01, 2
-"""Up to this share of the observations, or this number, may be faults beyond a true bound."""
-_LEAST_ZEROS, _ZEROS_PER_FAULT = 2, 20
-"""Exact zeros show a bound that nothing states, if they far outnumber the negative values."""
-_POINT_MASS_SHARE = 0.05
-"""With this share of the observations exactly on it, a bound is as sure as a stated one."""
+NOISE_SHARE = 0.03
+_FEW_SHARE = 0.02
+_SAMPLED_VALUES = 256
 
 
 class Support(NamedTuple):
@@ -46,10 +48,7 @@ class Support(NamedTuple):
 
     @property
     def ends(self) -> tuple[float, float]:
-        return (
-            -math.inf if self.lower is None else self.lower,
-            math.inf if self.upper is None else self.upper,
-        )
+        return ends_of((self.lower, self.upper))
 
     @property
     def found(self) -> Bounds | None:
@@ -58,109 +57,196 @@ class Support(NamedTuple):
 
     def describe(self) -> str:
         top = "up" if self.upper is None else f"to {self.upper:g}"
-        return f"from {self.lower:g} {top} by its {self.source}"
+        return f"from {self.ends[0]:g} {top}" + (f" by its {self.source}" if self.source else "")
 
 
-class Survey(NamedTuple):
-    """What the observations hold, with markers taken as missing."""
+class Survey:
+    """What NumPy or dask observations hold, from one pass that takes markers as missing."""
 
-    observed: Array
-    """Whether each case has any observation. Axes other than the cases' have length 1."""
-    values: int
-    zeros: int
-    """Those that are exactly 0, or all that are not positive if packing alone explains them."""
-    not_positive: int
-    lowest: float
-    highest: float
-    typical: float
-    """About the upper quartile of the positive ones, which a few wild values do not move."""
-
-    @classmethod
-    def of(
-        cls, obs: Array, case_axes: Sequence[int], markers: Sequence[float], resources: Resources
-    ) -> Survey:
-        """From one pass over NumPy or dask observations."""
+    def __init__(
+        self, obs: Array, case_axes: Sequence[int], markers: Sequence[float], resources: Resources
+    ) -> None:
         others = tuple(axis for axis in range(obs.ndim) if axis not in case_axes)
-        observed = np.zeros([1 if axis in others else n for axis, n in enumerate(obs.shape)], bool)
         found = of_each_box(functools.partial(_survey_box, others, markers), obs, resources)
-        for box, (present, _, _) in found:
+        self.observed = np.zeros(
+            [n if a in case_axes else 1 for a, n in enumerate(obs.shape)], bool
+        )
+        """Whether each case has any observation. Axes other than the cases' have length 1."""
+        for box, part in found:
             cases = tuple(slice(None) if axis in others else at for axis, at in enumerate(box))
-            observed[cases] |= present
-        rows = np.array([row for _, (_, row, _) in found])
-        lowest, highest = float(rows[:, 0].min()), float(rows[:, 1].max())
-        values, zeros, not_positive = map(int, rows[:, 2:].sum(axis=0))
-        sizes = np.zeros(_EXPONENTS)
-        for _, (_, _, (exponents, counts)) in found:
-            sizes[exponents - _LEAST_EXPONENT] += counts
-        typical = _upper_quartile(sizes)
-        zeros = not_positive if lowest >= -_PACKING_SHARE * typical else zeros
-        return cls(observed, values, zeros, not_positive, lowest, highest, typical)
+            self.observed[cases] |= part.observed
+        self._parts = parts = [part for _, part in found]
+        self.lowest = min(part.scan.lowest for part in parts)
+        self.highest = max(part.scan.highest for part in parts)
+        self.values = sum(part.values for part in parts)
+        self.zeros = sum(part.scan.zeros for part in parts)
+        self.not_positive = sum(part.scan.not_positive for part in parts)
+        self.has_markers = any(part.has_markers for part in parts)
+
+    @functools.cached_property
+    def typical(self) -> float:
+        """About the upper quartile of the positive values, which a few wild ones do not move."""
+        sample = np.concatenate([part.sample for part in self._parts])
+        positive = np.sort(sample[sample > 0])
+        return float(positive[3 * positive.size // 4]) if positive.size else 0.0
 
 
-def _survey_box(
-    others: tuple[int, ...], markers: Sequence[float], obs: Array
-) -> tuple[Array, Array, tuple[Array, Array]]:
-    """The observed cases, five numbers, and about how many positive values have each exponent."""
-    found, kept, observed = scan(obs), obs, np.array(True)
+class _SurveyedBox(NamedTuple):
+    observed: Array | bool
+    values: int
+    scan: Scan
+    has_markers: bool
+    sample: Array
+
+
+def _survey_box(others: tuple[int, ...], markers: Sequence[float], obs: Array) -> _SurveyedBox:
+    kept = np.ravel(obs, "K")
+    found, observed = scan(kept), True
     marked = markers_between(markers, found.lowest, found.highest)
     if found.missing or marked or not math.isfinite(found.highest - found.lowest):
         present = np.isfinite(obs) & ~is_marker(obs, marked) if marked else np.isfinite(obs)
-        kept, observed = obs[present], np.asarray(present.any(axis=others, keepdims=True))
+        kept, observed = obs[present], present.any(axis=others, keepdims=True)
         found = scan(kept)
-    step = kept.size // _SAMPLED_VALUES | 1
-    sample = kept.flat[::step]
-    exponents, sizes = np.unique(np.frexp(sample[sample > 0])[1], return_counts=True)
-    row = np.array([found.lowest, found.highest, kept.size, found.zeros, found.not_positive])
-    return observed, row, (exponents, step * sizes)
+    sample = kept[:: kept.size // _SAMPLED_VALUES | 1].copy()
+    return _SurveyedBox(observed, kept.size, found, bool(marked), sample)
 
 
-def _upper_quartile(sizes: Array) -> float:
-    """From counts by exponent, which add up over chunks as a quantile does not."""
-    if not (rank := 0.75 * sizes.sum()):
-        return 0.0
-    at = int(np.searchsorted(reached := np.cumsum(sizes), rank))
-    return float(2.0 ** (at + _LEAST_EXPONENT - (reached[at] - rank) / sizes[at]))
-
-
-def found_support(
-    quantity: QuantityKind, seen: Survey, obs: Array, forecast: Array | None, resources: Resources
-) -> Support:
+def found_support(quantity: QuantityKind, seen: Survey, obs: Array, points: Points) -> Support:
     """The bounds that the table gives or the zeros suggest, as far as the data bear them out.
 
-    `forecast` holds the members or the single values, if the forecast has such.
+    Two observations of exactly 0 suggest a bound, and so do more than a few within noise of it.
     """
-    slack, is_stated = _NOISE_SHARE * seen.typical, quantity.lower is not None
-    if quantity.is_unbounded or not (is_stated or seen.zeros >= _LEAST_ZEROS):
+    is_stated, few = quantity.lower is not None, max(2, _FEW_SHARE * seen.values)
+    lower, upper, noise = float(quantity.lower or 0), quantity.upper, NOISE_SHARE * seen.typical
+    zeros = seen.not_positive if seen.lowest >= -noise and seen.not_positive > few else seen.zeros
+    if not is_stated and zeros < 2:
         return Support()
-    lower, upper = float(quantity.lower or 0), quantity.upper
+    # A name vouches for a bound. Otherwise only the zeros do, and they must outnumber the faults.
     is_named = is_stated and not quantity.is_likely
-    faults = max(_FEW, _FEW_SHARE * seen.values)
-    if not is_named:
-        faults = min(faults, max(seen.zeros - _LEAST_ZEROS, 0) // _ZEROS_PER_FAULT)
+    faults = few if is_named else _FEW_SHARE * zeros
 
     def often_beyond(array: Array, low: float, high: float) -> bool:
-        count = functools.partial(_count_beyond, quantity.markers, low - slack, high + slack)
-        return sum(each for _, each in of_each_box(count, array, resources)) > faults
+        count = functools.partial(_count_beyond, quantity.markers, low - noise, high + noise)
+        return sum(each for _, each in of_each_box(count, array, points.resources)) > faults
 
-    if seen.lowest < lower - slack and often_beyond(obs, lower, math.inf):
+    if seen.lowest < lower - noise and often_beyond(obs, lower, math.inf):
         return Support()
-    if upper is not None and seen.highest > upper + slack and often_beyond(obs, -math.inf, upper):
+    if upper is not None and seen.highest > upper + noise and often_beyond(obs, -math.inf, upper):
         upper = None
     source = "attributes" if is_stated else "cases"
-    if is_named or seen.zeros >= _POINT_MASS_SHARE * seen.values:
+    if is_named or zeros > few:
         # Models do give some negative rain, or a humidity of 105 %, and mean the bound by it.
-        return Support(lower, upper, slack, max(seen.highest - lower, 0) or None, source)
-    if forecast is not None and often_beyond(forecast, lower, math.inf):
+        return Support(lower, upper, noise, max(seen.highest - lower, 0) or None, source)
+    if points.has_values and often_beyond(points.arrays["values"], lower, math.inf):
         return Support()
-    return Support(lower, upper, slack, slack, source)
+    return Support(lower, upper, noise, noise, source)
 
 
-def given_support(bounds: Bounds, seen: Survey) -> Support:
-    """The user's bounds, with the slack that noise needs."""
-    slack = _NOISE_SHARE * min(seen.typical, max(seen.highest - seen.lowest, 0))
-    return Support(*bounds, slack, slack or None)
+def given_support(option: str, bounds: Bounds, seen: Survey) -> Support:
+    """The bounds that the user's `option` sets. An observation well beyond them is an error."""
+    noise = NOISE_SHARE * min(seen.typical, max(seen.highest - seen.lowest, 0))
+    # In float32, a value on a bound such as 0.1 is rounded to one side of it.
+    slack = max(noise, *(1e-6 * abs(bound or 0) for bound in bounds))
+    lower, upper = ends_of(bounds)
+    for value, bound, sign in ((seen.lowest, lower, -1), (seen.highest, upper, 1)):
+        if sign * (value - bound) > slack:
+            raise ValueError(
+                f"obs holds {value:g}, which is beyond the bound {bound:g} that "
+                f"{advice(f'{option}=', f'--{option}')} sets; clip the observations to it, mask a "
+                "fill value, or change that option"
+            )
+    return Support(*bounds, slack, noise or None)
 
 
 def _count_beyond(markers: Sequence[float], low: float, high: float, values: Array) -> int:
     beyond = values[(values < low) | (values > high)]
     return int((np.isfinite(beyond) & ~is_marker(beyond, markers)).sum())
+
+
+class Screen(NamedTuple):
+    """Takes out of one variable's inputs what it cannot be, and counts that in a warning.
+
+    Arrays that need no change are not copied.
+    """
+
+    support: Support
+    markers: tuple[float, ...]
+    threads: int | None
+
+    def obs(self, obs: Array, seen: Survey | None = None) -> Array:
+        """NumPy or dask observations. Their survey may show that they need not be looked at."""
+        low, high = self.support.ends
+        if seen and not seen.has_markers and low <= seen.lowest and seen.highest <= high:
+            return obs
+        return self._applied(self._mend_obs, low, high, obs)
+
+    def forecast(self, points: Points) -> Block:
+        """`points.arrays`, with those screened that hold values of the quantity."""
+        parameters = points.blueprint.parameters if points.blueprint else ()
+        names = [each.name for each in parameters if each.units == "quantity"] or ["values"]
+        low, high, slack = -math.inf, math.inf, self.support.forecast_slack
+        # A parameter such as the location of a censored forecast may lie anywhere.
+        if points.has_values and self.support.source and slack is not None:
+            low, high = self.support.ends[0] - slack, self.support.ends[1] + slack
+        arrays, has_members = dict(points.arrays), points.last is not None
+        mend = functools.partial(self._mend_forecast, low, high, has_members)
+        for name in arrays.keys() & names:
+            array = _with_whole_members(arrays[name]) if has_members else arrays[name]
+            arrays[name] = self._applied(mend, low, high, array)
+        return arrays
+
+    def _applied(
+        self, mend: Callable[[Array, messages.Tally], None], low: float, high: float, array: Array
+    ) -> Array:
+        """A mended copy, if the array has a marker or a value beyond `low` to `high`."""
+        if array.dtype.kind not in "fiu" or not array.size:
+            return array
+        floats = array.dtype if array.dtype.kind == "f" else np.dtype(np.float64)
+        if not isinstance(array, np.ndarray):
+            each = functools.partial(self._replace(threads=1)._applied, mend, low, high)
+            as_floats = operator.methodcaller("astype", floats, copy=False)
+            return by_blocks(each, by_blocks(as_floats, array, floats), floats)
+        boxes = [each for _, each in of_each_box(scan, array, Resources(self.threads))]
+        lowest, highest = min(box.lowest for box in boxes), max(box.highest for box in boxes)
+        markers = markers_between(self.markers, lowest, highest)
+        marked = is_marker(array, markers) if markers else None
+        if low <= lowest and highest <= high and (marked is None or not marked.any()):
+            return array
+        mended, tally = array.astype(floats), messages.Tally()
+        if marked is not None and marked.any():
+            mended[marked] = np.nan
+            tally.left_out[f"value(s) are markers such as {array[marked][0]:g}"] = marked.sum()
+        mend(mended, tally)
+        messages.deliver(tally, "omit")
+        return mended
+
+    def _mend_obs(self, obs: Array, tally: messages.Tally) -> None:
+        (lower, upper), slack = self.support.ends, self.support.obs_slack
+        near = (obs >= lower - slack) & (obs <= upper + slack)
+        np.clip(obs, lower, upper, out=obs, where=near & np.isfinite(obs))
+        if (far := ~near & np.isfinite(obs)).any():
+            obs[far] = np.nan
+            tally.left_out[f"observation(s) {self._are_far}"] = far.sum()
+
+    def _mend_forecast(
+        self, low: float, high: float, has_members: bool, values: Array, tally: messages.Tally
+    ) -> None:
+        far = ((values < low) | (values > high)) & np.isfinite(values)
+        if (points := far.any(axis=-1) if has_members else far).any():
+            values[points] = np.nan
+            tally.left_out[f"forecast(s) {self._are_far}"] = points.sum()
+
+    @property
+    def _are_far(self) -> str:
+        python = "give Emos a family, or a calibrator bounds=None"
+        cure = advice(python, "give fit a --family, or calibrate --bounds none none")
+        words = f"lie well outside the variable's range, {self.support.describe()}"
+        return f"{words} (if not, {cure})" if self.support.source else words
+
+
+def _with_whole_members(array: Array) -> Array:
+    """Join the chunks of a dask array's last axis, and cut its points to make up for it."""
+    if not is_lazy(array) or array.numblocks[-1] == 1:  # type: ignore[attr-defined]
+        return array
+    chunks = dict.fromkeys(range(array.ndim - 1), "auto") | {array.ndim - 1: -1}
+    return array.rechunk(chunks)  # type: ignore[attr-defined,no-any-return]

@@ -5,7 +5,6 @@ A *fit* is one set of parameters, and its *rows* are its cases times its pooled 
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -33,8 +32,6 @@ _BLOCK_ROWS = 200_000
 COLUMN_SCRATCH_BYTES = 100
 # A column is float64, and is held as computed, as joined along the cases, and in a model's matrix.
 COLUMN_BYTES = 3 * 8
-# Keeps the keys of the columns' inputs apart from those of the other arrays.
-_FOR_COLUMNS = "for columns: "
 
 
 class FitStep(NamedTuple):
@@ -47,6 +44,8 @@ class FitStep(NamedTuple):
     rows: Sequence[int]
     serial: bool = False
     """Keep all fits in one call, for work that is not known to be thread-safe."""
+    together: Sequence[int] = ()
+    """Those of `separate` along which `work` needs all the fits. They vary fastest among them."""
 
 
 class Columns(NamedTuple):
@@ -83,30 +82,28 @@ def fit_points(
     `resources.memory`, half of it is for reading and half for the columns.
     """
     sizes: Shape = dict(enumerate(shape))
-    own = {} if columns is None else {_FOR_COLUMNS + key: a for key, a in columns.inputs.items()}
-    rows = _Rows(list(arrays), columns and columns._replace(inputs={}))
-    job = Job(_Fits(step, rows), {**own, **arrays}, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
+    columns = columns or Columns(_no_columns, {}, ())
+    inputs, rows = {**columns.inputs, **arrays}, _Rows(list(arrays), columns._replace(inputs={}))
+    job = Job(_Fits(step, rows), inputs, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
     in_memory = is_in_memory(job, resources)
     if in_memory and math.prod(shape) <= _BLOCK_ROWS:
         return in_one_block(job, resources.threads)
-    fits = Job(
-        Listing(job.work, len(shape)),
-        job.inputs,
-        sizes,
-        whole=frozenset(step.rows),
-        block_points=None if step.serial else _BLOCK_ROWS,
+    whole, block_points = (
+        frozenset([*step.rows, *step.together]),
+        None if step.serial else _BLOCK_ROWS,
     )
+    fits = Job(Listing(job.work, len(shape)), inputs, sizes, whole, block_points)
     if in_memory:
         return _in_order(reduce_in_memory(fits, resources.threads), step, shape)
     half = resources.memory and resources.memory // 2
     with open_pass(job, resources._replace(memory=half)) as regions:
-        if (
-            step.separate
-            and not step.serial
-            and all(regions.shape[a] == shape[a] for a in step.rows)
-        ):
+        if step.separate and not step.serial and all(regions.shape[a] == shape[a] for a in whole):
             return _in_order(reduce_regions(fits, regions), step, shape)
         return _from_gathered(step, job, rows, regions, resources)
+
+
+def _no_columns(context: Context, block: Block) -> list[Array]:
+    return []
 
 
 @dataclass(frozen=True)
@@ -114,14 +111,11 @@ class _Rows:
     """Gives what the fits need of a block: the arrays `kept` as they are, and the columns."""
 
     kept: Sequence[str]
-    columns: Columns | None
+    columns: Columns
 
     def __call__(self, context: Context, block: Block) -> Block:
-        found = {key: block[key] for key in self.kept}
-        if self.columns is not None:
-            own = {k.removeprefix(_FOR_COLUMNS): a for k, a in block.items() if k not in self.kept}
-            found |= zip(self.columns.names, self.columns.work(context, own), strict=True)
-        return found
+        made = zip(self.columns.names, self.columns.work(context, block), strict=True)
+        return {key: block[key] for key in self.kept} | dict(made)
 
 
 @dataclass(frozen=True)
@@ -132,11 +126,15 @@ class _Fits:
     rows: _Rows
 
     def __call__(self, context: Context, block: Block) -> State:
-        work, separate, rows, _ = self.step
+        work, separate, rows, _, together = self.step
         shape, found = shape_of(block, len(separate) + len(rows)), self.rows(context, block)
-        return work(
-            {k: as_rows(a, shape, separate, rows) for k, a in found.items()}, context.threads
-        )
+        axes = sorted(separate, key=lambda axis: axis in together)
+        state = work({k: as_rows(a, shape, axes, rows) for k, a in found.items()}, context.threads)
+        if not together:
+            return state
+        lengths = [shape[axis] for axis in axes]
+        order = np.arange(math.prod(lengths)).reshape(lengths).transpose(np.argsort(axes)).ravel()
+        return {name: values[order] for name, values in state.items()}
 
 
 def _in_order(found: Sequence[tuple[Box, State]], step: FitStep, shape: tuple[int, ...]) -> State:
@@ -162,15 +160,15 @@ def _from_gathered(
     plain = {key: a for key in rows.kept if type(a := job.inputs[key]) is np.ndarray}
     rows = replace(rows, kept=[key for key in rows.kept if key not in plain])
     job = replace(job, work=rows, inputs={k: a for k, a in job.inputs.items() if k not in plain})
-    count = len(rows.kept) + (len(rows.columns.names) if rows.columns else 0)
+    count = len(rows.kept) + len(rows.columns.names)
     most_values = max(1, _column_memory(resources) // (8 * count))
-    fit_rows = math.prod(job.shape[axis] for axis in step.rows)
-    separate: Shape = {axis: job.shape[axis] for axis in step.separate}
+    fit_rows = math.prod(job.shape[axis] for axis in (*step.rows, *step.together))
+    separate: Shape = {a: job.shape[a] for a in step.separate if a not in step.together}
     shape = separate if step.serial else even_shape(separate, most_values // fit_rows)
     tiles = [job.box(region) for region in tile(separate, shape)]
     at_once = most_values // 2 // count_points(regions.shape)
     in_memory = Resources(resources.threads)
-    with Spill(tiles, _folder(resources)) if len(tiles) > 1 else _Held(job.shape) as store:
+    with Spill(tiles, _folder(resources)) as store:
         for region, made in regions.run(_columns_of, job, at_once):
             store.write(job.box(region), made)
         found = []
@@ -186,33 +184,11 @@ def _columns_of(job: Job[Block], threads: int) -> Block:
     """What `_Rows` gives for a region, with the columns in float64 and on all its points."""
     rows = job.work
     assert isinstance(rows, _Rows)
-    found = {key: realized(job.inputs[key]) for key in rows.kept}
-    if (columns := rows.columns) is not None:
-        inputs = {k.removeprefix(_FOR_COLUMNS): a for k, a in job.inputs.items() if k not in found}
-        own = Job(columns.work, inputs, job.sizes, block_points=CACHED_POINTS)
-        made = map_points(own, [ResultType()] * len(columns.names), threads)
-        found |= zip(columns.names, made, strict=True)
-    return found
-
-
-class _Held(contextlib.AbstractContextManager["_Held"]):
-    """What `Spill` does for a single tile, in memory."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape = shape
-        self._arrays: Block = {}
-
-    def __exit__(self, *error: object) -> None:
-        self._arrays = {}
-
-    def write(self, box: Box, arrays: Mapping[str, Array]) -> None:
-        for key, values in arrays.items():
-            if key not in self._arrays:
-                self._arrays[key] = np.empty(self._shape, values.dtype)
-            self._arrays[key][box] = values
-
-    def read(self, tile: Box) -> Block:
-        return self._arrays
+    inputs = {key: array for key, array in job.inputs.items() if key not in rows.kept}
+    own = Job(rows.columns.work, inputs, job.sizes, block_points=CACHED_POINTS)
+    made = map_points(own, [ResultType()] * len(rows.columns.names), threads)
+    kept = {key: realized(job.inputs[key]) for key in rows.kept}
+    return kept | dict(zip(rows.columns.names, made, strict=True))
 
 
 def _column_memory(resources: Resources) -> int:

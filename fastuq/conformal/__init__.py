@@ -3,9 +3,8 @@
 from fastuq.conformal import _models, _scores
 from fastuq.conformal._adaptive import Adaptive
 from fastuq.conformal._epic import EpicScore
-from fastuq.conformal._loading import from_state, load
+from fastuq.conformal._loading import from_state, load, load_pickle
 from fastuq.conformal._metrics import Metrics, evaluate
-from fastuq.conformal._pickles import load_pickle
 from fastuq.conformal._prediction_sets import Intervals, LabelSets, Unions
 from fastuq.conformal._split import Split
 

@@ -16,6 +16,7 @@ from fastuq._base.messages import advice
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting import datasets, storage
 from fastuq._fitting.model import Dims, Labels, Observations
+from fastuq._fitting.options import checked_whole
 from fastuq._fitting.points import Points
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
@@ -62,9 +63,7 @@ class Adaptive(ScoreCalibrator):
         super().__init__(score, alpha, bounds)
         if not isinstance(step, int | float | np.number) or not 0 < step < np.inf:
             raise ValueError(f"step must be a positive number, such as 0.1, not {step!r}")
-        if not isinstance(window, int | np.integer) or window < 1:
-            raise ValueError(f"window must be a whole number of cases from 1 up, not {window!r}")
-        self.step, self.window = float(step), int(window)
+        self.step, self.window = float(step), checked_whole("window", window, 1)
         self._ledger = Ledger()
 
     def update(
@@ -87,7 +86,7 @@ class Adaptive(ScoreCalibrator):
         `issued` may hold any number of cases. Beyond a threshold's first ten, each is judged as if
         the earlier ones had already moved its region, so a long batch ends where daily updates do.
         Dates within the period of `fit` are skipped. A group that `fit` never saw is not learnt,
-        and gives a warning.
+        and gives a warning. An observation well beyond the bounds is left out, with a warning.
         """
         if self._variables and (parts := _prediction_sets.by_variable(issued)):
             self._variables = self._variables | {

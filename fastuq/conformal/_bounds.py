@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -10,27 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
-from fastuq._fitting.support import Bounds
+from fastuq._fitting.options import Bounds, ends_of
 
 BoundsOption = Sequence[float | None] | Literal["auto"] | None
-
-
-def is_auto(option: object) -> bool:
-    return isinstance(option, str) and option == "auto"
-
-
-def checked_bounds(bounds: BoundsOption) -> Bounds | None:
-    if bounds is None:
-        return None
-    ends = list(bounds) if np.iterable(bounds) and not isinstance(bounds, str) else []
-    if len(ends) != 2 or not all(end is None or isinstance(end, numbers.Real) for end in ends):
-        raise TypeError(
-            f"bounds must be 'auto', None, or two numbers or None such as (0, None), not {bounds!r}"
-        )
-    low, high = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
-    if not low < high:
-        raise ValueError(f"bounds must be (lower, upper) with lower < upper, not {bounds!r}")
-    return None if np.isinf(low) else float(low), None if np.isinf(high) else float(high)
 
 
 class Limits(NamedTuple):
@@ -40,29 +21,20 @@ class Limits(NamedTuple):
     side is float32, an end on a bound takes the outer of the two, and the interval holds both.
     """
 
-    bounds: Bounds
     of_lower: tuple[float, float]
     of_upper: tuple[float, float]
 
     @classmethod
-    def of(cls, bounds: Sequence[float | None] | None, float32: bool) -> Limits | None:
-        """None where there is no bound."""
-        low, high = checked = checked_bounds(bounds) or (None, None)
-        if low is None and high is None:
-            return None
-        exact = np.array([-np.inf if low is None else low, np.inf if high is None else high])
+    def of(cls, bounds: Bounds, float32: bool) -> Limits:
+        exact = np.array(ends_of(bounds))
         with np.errstate(over="ignore"):
             near = exact.astype(np.float32) if float32 else exact
         down, up = np.minimum(exact, near).tolist(), np.maximum(exact, near).tolist()
-        return cls(checked, tuple(down), tuple(up))
+        return cls(tuple(down), tuple(up))
 
     def clipped(self, ends: Sequence[Array]) -> list[Array]:
         """The region within the bounds. Pieces wholly beyond one collapse onto it."""
         return [np.clip(ends[0], *self.of_lower), np.clip(ends[1], *self.of_upper)]
-
-    def beyond(self, obs: Array) -> Array:
-        """Which finite observations no interval can hold."""
-        return np.isfinite(obs) & ((obs < self.of_lower[0]) | (obs > self.of_upper[1]))
 
 
 def rounded_outwards(ends: Sequence[Array], dtype: DTypeLike) -> Sequence[Array]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import json
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -21,23 +22,15 @@ from fastuq._fitting import groups as _groups
 from fastuq._fitting import storage
 from fastuq._fitting.domain import FileFormat, state_at
 from fastuq._fitting.model import Dims, PointModel
+from fastuq._fitting.options import Bounds, checked_bounds, is_auto
 from fastuq._fitting.points import Points, Viewer
-from fastuq._run.fit_points import Columns, FitStep, State
-from fastuq._run.job import Block, Resources, ResultType
+from fastuq._run.fit_points import State
+from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._scores.compute.view import View, wide
 from fastuq._scores.forecasts.wrapper import BoundedView
 from fastuq.conformal import _custom, _joint, _prediction_sets, _ranks
-from fastuq.conformal._bounds import (
-    Bounds,
-    BoundsOption,
-    Limits,
-    checked_bounds,
-    is_auto,
-    rounded_outwards,
-)
-from fastuq.conformal._fit_checks import FitChecks
-from fastuq.conformal._nesting import nested_cutoffs, nested_intervals
+from fastuq.conformal._bounds import BoundsOption, Limits, rounded_outwards
 from fastuq.conformal._prediction_sets import LEVEL, Regions
 from fastuq.conformal._scaled import COLUMNS, RangeView, ScaledScore
 from fastuq.conformal._scores import (
@@ -56,9 +49,9 @@ class Calibrator(PointModel):
     """The base of `Split`, `EpicScore` and `Adaptive`.
 
     The state holds "threshold" as (calibrations, groups, edges) and "count" as (calibrations,
-    groups). An *edge* is one tail of one level, and the tails vary fastest. A subclass names its
-    score columns in `_score_names`, makes them in `_scores`, and takes thresholds from them in
-    `_calibrate`. `_cutoffs` gives the cutoff of each edge for a new forecast.
+    groups). An *edge* is one tail of one level, and the tails vary fastest. The `_columns` are
+    scores, of which `_fit_block` takes the thresholds. `_cutoffs` gives the cutoff of each edge for
+    a new forecast.
 
     `score` and `bounds` stay as the user gave them. `_score` and `_bounds` are what the fit uses.
     """
@@ -87,6 +80,7 @@ class Calibrator(PointModel):
     """Whether `_cutoffs` wants all the points of a call at once."""
     _by_range = False
     """Whether the forecast is seen through a `RangeView`."""
+    _float32_obs = False
 
     def __init__(
         self,
@@ -95,37 +89,31 @@ class Calibrator(PointModel):
         bounds: BoundsOption,
     ) -> None:
         super().__init__()
-        self._score = resolve_score(score)
-        self.score = score
+        self.score, self._score = score, resolve_score(score)
         self.alpha = _ranks.checked_alphas(alpha)
-        self.bounds: Bounds | Literal["auto"] | None = (
-            "auto" if is_auto(bounds) else checked_bounds(bounds)
-        )
         self._alphas = self.alpha if isinstance(self.alpha, tuple) else (self.alpha,)
-        self._joint: tuple[Hashable, ...] = ()
-        self._float32_obs = False
-        self._checks = FitChecks(self._score)
+        self._listed_alphas = self.alpha if isinstance(self.alpha, tuple) else None
+        """The levels, if results have a dimension for them."""
+        self._finds_bounds = is_auto(bounds)
+        given = None if self._finds_bounds else checked_bounds("bounds", bounds, "'auto', None or ")
+        self.bounds: Bounds | Literal["auto"] | None = "auto" if self._finds_bounds else given
+        self._given_bounds = given and ("bounds", given)
+        self._most_columns = max(len(self._score_alphas) * self._score.tails, len(COLUMNS)) + 1
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """A pickle holds what a file would and names only `from_state`, so that code may move."""
         if self._is_working_copy or type(self) is not Calibrator._KINDS.get(self._METHOD):
             return super().__reduce_ex__(protocol)
-        options = {name: getattr(self, name) for name in self._OPTIONS}
         parts: dict[Hashable, Calibrator] = {None: self} if self._fitted_domain else {}
         parts.update(self._variables)
         models = {name: storage.as_plain(p._stored(), self._FORMAT) for name, p in parts.items()}
-        state = {"format": self._FORMAT.version, "method": self._METHOD, "options": options}
+        state = {"format": self._FORMAT.version, "method": self._METHOD, "options": self._options}
         return importlib.import_module("fastuq.conformal").from_state, (state | {"models": models},)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "_METHOD" in vars(cls):
             Calibrator._KINDS.setdefault(cls._METHOD, cls)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in ("score", "alpha") and vars(self).get(name, value) != value:
-            raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
-        super().__setattr__(name, value)
 
     @property
     def thresholds(self) -> Array | xr.DataArray:
@@ -138,24 +126,9 @@ class Calibrator(PointModel):
         return self._domain.field(self._state["threshold"], axes)
 
     @property
-    def counts(self) -> Array | xr.DataArray:
-        """The number of scores behind each threshold, after missing values."""
-        return self._domain.field(self._state["count"], {"group": self._domain.groups})
-
-    @property
     def joint(self) -> tuple[Hashable, ...]:
         """The dimensions along which all points are covered at once."""
         return self._joint if self._domain else ()
-
-    @property
-    def _own_score(self) -> ScoreObject:
-        assert not isinstance(self.score, str)
-        return self.score
-
-    @property
-    def _listed_alphas(self) -> tuple[float, ...] | None:
-        """The levels, if results have a dimension for them."""
-        return self.alpha if isinstance(self.alpha, tuple) else None
 
     @property
     def _edge_levels(self) -> list[Fraction]:
@@ -170,19 +143,15 @@ class Calibrator(PointModel):
         return self._alphas if self._score.uses_alpha else self._alphas[:1]
 
     @property
-    def _finds_bounds(self) -> bool:
-        return is_auto(self.bounds)
-
-    @property
     def _bounds(self) -> Bounds | None:
-        return self._domain.bounds if isinstance(self.bounds, str) else checked_bounds(self.bounds)
+        return self._domain.bounds if isinstance(self.bounds, str) else self.bounds
 
     @property
     def _scaled(self) -> ScaledScore:
         return ScaledScore(self._domain, self._alphas, self._bounds, bool(self._joint))
 
     def _limits(self, float32: bool) -> Limits | None:
-        return Limits.of(self._bounds, float32 or self._float32_obs)
+        return self._bounds and Limits.of(self._bounds, float32 or self._float32_obs)
 
     def _describe(self) -> str:
         joint = f", jointly along {', '.join(map(str, self._joint))}" if self._joint else ""
@@ -190,11 +159,13 @@ class Calibrator(PointModel):
         return super()._describe() + joint + score + self._note_on_few_cases
 
     def _chosen(self) -> dict[str, object]:
-        chosen, words = super()._chosen(), []
+        chosen: dict[str, object] = {}
+        words = []
         if is_auto(self.score):
             chosen["score"] = self._score.name
             words.append(f"the score {self._score.name}{self._note_on_few_cases}")
         if self._finds_bounds:
+            chosen["bounds"] = self._bounds
             words.append(self._domain.support.describe() if self._bounds else "no bounds")
         return chosen | {"description": ", ".join(words)} if words else chosen
 
@@ -227,25 +198,23 @@ class Calibrator(PointModel):
         self._joint = tuple(json.loads(stored.extras.attrs.get("joint", "[]")))
         self._float32_obs = bool(stored.extras.attrs.get("float32_obs", 0))
         self._by_range = bool(stored.extras.attrs.get("by_range", 0))
-        automatic = stored.extras.attrs.get("automatic", "").split()
-        vars(self).update({name: "auto" for name in ("score", "bounds") if name in automatic})
-        groups = max(1, len(stored.domain.groups or ()))
-        if self._state["threshold"].shape[1:] != (groups, len(self._edge_levels)):
+        if is_auto(self.score):
+            self._adopt(BUILT_IN.get(stored.options["score"], SCALED))
+        if self._state["threshold"].shape[1:] != (
+            stored.domain.group_count,
+            len(self._edge_levels),
+        ):
             raise ValueError("its thresholds do not go with its score, levels and groups")
         if self._score == SCALED or "learnt" in self._state:
             self._scaled.check(self._state)
 
     def _points(self, forecast: object) -> Points:
         points = Points.of(forecast)
-        if not is_auto(self.score):
+        if not is_auto(self.score) and self._score != USERS:
             self._score.check(points)
-        if points.has_classes and not (self.bounds is None or self._finds_bounds):
+        if points.has_classes and self._given_bounds:
             raise ValueError("bounds clip intervals, and do not apply to label sets; drop them")
-        if (
-            self._listed_alphas
-            and points.labelled
-            and LEVEL in {*points.dims, *points.whole.coords}
-        ):
+        if self._listed_alphas and LEVEL in {*points.dims, *points.whole.coords}:
             raise ValueError(f"the levels lie along {LEVEL!r}, which the forecast has; rename it")
         return points
 
@@ -260,14 +229,17 @@ class Calibrator(PointModel):
         if shared := [dim for dim in self._joint if dim not in self._domain.separate]:
             raise ValueError(f"{shared[0]!r} is in joint, and in dim or pool; leave it out of one")
         if is_auto(self.score):
-            self._score = self._automatic_score(points, features)
+            self._adopt(BUILT_IN["aps"] if points.has_classes else self._automatic_score(points))
             self._by_range = issubclass(points.view_type, BoundedView)
         return self._features(points, features)
 
-    def _automatic_score(self, points: Points, features: object) -> Score:
-        if points.has_classes:
-            return BUILT_IN["aps"]
+    def _automatic_score(self, points: Points) -> Score:
+        """For a forecast of numbers."""
         return SCALED if points.blueprint else BUILT_IN["absolute"]
+
+    def _adopt(self, score: Score) -> None:
+        """Take the score that "auto" stands for."""
+        self._score = score
 
     def _features(self, points: Points, features: object) -> Block:
         """The columns that come from `features`, to fit or to predict."""
@@ -280,66 +252,29 @@ class Calibrator(PointModel):
 
     def _observed(self, points: Points, y: Array) -> Block:
         self._float32_obs = y.dtype == np.float32
-        limits = None if self._finds_bounds else self._limits(points.dtype == np.float32)
-        self._checks = FitChecks.of(self._score, points, limits)
-        if self._score is USERS:
-            return {"obs": y, "scores": _custom.scores(self._own_score, points, y)}
-        return {"obs": y}
-
-    @property
-    def _most_columns(self) -> int:
-        return max(len(self._score_alphas) * self._score.tails + 1, len(COLUMNS)) + 1
+        if isinstance(self.score, str):
+            return {"obs": y}
+        return {"obs": y, "scores": _custom.scores(self.score, points, y)}
 
     def _column_names(self) -> list[str]:
-        return self._score_names() + self._checks.names
-
-    def _score_names(self) -> list[str]:
         if self._score == SCALED:
             return list(COLUMNS)
         return [f"side{i}" for i in range(len(self._score_alphas) * self._score.tails)]
 
     def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
-        view = self._view(viewer, context, block)
-        return self._scores(view, context, block) + self._checks.columns(view, block["obs"])
-
-    def _scores(self, view: View, context: Context, block: Block) -> list[Array]:
-        """The arrays that `_score_names` names."""
         if "scores" in block:
             return [block["scores"]]
-        y = context.wide("obs", block["obs"])
+        view, y = self._view(viewer, context, block), context.wide("obs", block["obs"])
         if self._score == SCALED:
             return [y - view.moments[0], *view.moments]
         return [side for alpha in self._score_alphas for side in self._score.sides(view, y, alpha)]
 
-    def _run_fit(
-        self,
-        step: FitStep,
-        arrays: Block,
-        columns: Columns,
-        shape: tuple[int, ...],
-        resources: Resources,
-    ) -> State:
-        if not self._joint:
-            return super()._run_fit(step, arrays, columns, shape, resources)
-        axes = sorted(map(self._domain.dims.index, self._joint))
-        state = super()._run_fit(
-            _joint.in_sets(step, axes, shape), arrays, columns, shape, resources
-        )
-        return _joint.in_fit_order(state, step, axes, shape)
-
     def _fit_block(self, block: Block, threads: int | None) -> State:
-        return self._calibrate(block, threads) | self._checks.counts(block)
-
-    def _sides(self, block: Block) -> list[Array]:
-        """Each edge's scores."""
-        sides = [block[name] for name in self._score_names()]
-        return sides * (len(self._edge_levels) // len(sides))
-
-    def _calibrate(self, block: Block, threads: int | None) -> State:
-        """The state of a block of calibrations."""
         if self._score == SCALED:
             return self._calibrate_scaled(block, threads)
-        return self._calibrate_sides(self._sides(block), block.get("group"), threads)
+        sides = [block[name] for name in self._column_names()]
+        sides *= len(self._edge_levels) // len(sides)
+        return self._calibrate_sides(sides, block.get("group"), threads)
 
     def _calibrate_scaled(self, block: Block, threads: int | None) -> State:
         state, sides = self._scaled.sides(block, threads)
@@ -369,7 +304,7 @@ class Calibrator(PointModel):
 
     def _quantiles(self, sides: list[Array], groups: Array | None, threads: int | None) -> State:
         """ "threshold" and "count", from each edge's scores. Joint ones must be on one scale."""
-        n_groups, levels = len(self._domain.groups or [None]), self._edge_levels
+        n_groups, levels = self._domain.group_count, self._edge_levels
         if not self._joint:
             return _ranks.conformal_quantiles(sides, groups, n_groups, levels, threads)
         return _joint.quantiles(sides, groups, n_groups, levels, self._score.tails, self._width)
@@ -403,7 +338,6 @@ class Calibrator(PointModel):
             )
         if self._joint:
             _joint.warn_of_gaps(self._state)
-        self._checks.warn(self._state)
 
     # Predicting.
 
@@ -412,9 +346,9 @@ class Calibrator(PointModel):
     ) -> Regions:
         resolve_threads(threads)
         frozen = self._working_copy()
-        arrays = self._lookups(points, groups) | self._features(points, features)
-        if self._score is USERS:
-            results = frozen._users_regions(points, arrays, threads)
+        arrays = self._lookups(points, groups, threads) | self._features(points, features)
+        if not isinstance(self.score, str):
+            results = frozen._users_regions(self.score, points, arrays, threads)
         else:
             work = functools.partial(frozen._region_block, points.viewer, points.dtype)
             outputs = _prediction_sets.outputs(points, self._score) * len(self._alphas)
@@ -422,14 +356,14 @@ class Calibrator(PointModel):
         regions = _prediction_sets.package(results, points, self._attributes(), self._listed_alphas)
         return self._issue(regions, points, arrays.get("group"))
 
-    def _users_regions(self, points: Points, arrays: Block, threads: int | None) -> Sequence[Array]:
+    def _users_regions(
+        self, score: ScoreObject, points: Points, arrays: Block, threads: int | None
+    ) -> Sequence[Array]:
         """As from `_region_block`. A score object takes the whole forecast, not blocks of it."""
         work = functools.partial(self._cutoff_block, points.viewer)
         outputs = [ResultType()] * len(self._alphas)
         cutoffs = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
-        found = [
-            end for cutoff in cutoffs for end in _custom.region(self._own_score, points, cutoff)
-        ]
+        found = [end for cutoff in cutoffs for end in _custom.region(score, points, cutoff)]
         if points.has_classes:
             return found
         pieces = found[0].shape[-1] if found[0].ndim > len(points.shape) else None
@@ -461,8 +395,10 @@ class Calibrator(PointModel):
         ]
         if regions[0][0].dtype == bool:
             return [part for region in regions for part in region]
-        if isinstance(self._score, Margin):
-            regions = nested_intervals(regions, self._alphas)
+        if isinstance(self._score, Margin):  # Bands may cross, and collapsed intervals lie apart.
+            for inner, outer in self._nested_levels():
+                (low, high), (lower, upper) = regions[inner], regions[outer]
+                regions[outer] = np.minimum(low, lower), np.maximum(high, upper)
         return self._within_limits(regions, dtype)
 
     def _within_limits(self, regions: Iterable[Sequence[Array]], dtype: type) -> list[Array]:
@@ -471,9 +407,18 @@ class Calibrator(PointModel):
         clipped = map(limits.clipped, regions) if limits else regions
         return [end for region in clipped for end in rounded_outwards(region, dtype)]
 
+    def _nested_levels(self) -> Iterable[tuple[int, int]]:
+        """The number of each level with that of the next wider one, from the narrowest on."""
+        return itertools.pairwise(np.argsort(self._alphas)[::-1].tolist())
+
     def _nested_cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
-        cutoffs = self._cutoffs(view, context, block)
-        return cutoffs if self._score.uses_alpha else nested_cutoffs(cutoffs, self._alphas)
+        """`_cutoffs`, raised where a narrower level's cutoff of the same score exceeds them."""
+        cutoffs, tails = self._cutoffs(view, context, block), self._score.tails
+        for inner, outer in () if self._score.uses_alpha else self._nested_levels():
+            for tail in range(tails):
+                own = tails * outer + tail
+                cutoffs[own] = np.maximum(cutoffs[own], cutoffs[tails * inner + tail])
+        return cutoffs
 
     def _cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
         """Each edge's cutoff of the score."""

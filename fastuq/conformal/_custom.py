@@ -9,9 +9,9 @@ from typing import Protocol
 import numpy as np
 
 from fastuq._base.arrays import Array
+from fastuq._engine.mixture import mixture_cutoff, mixture_transform
 from fastuq._fitting.points import Points
 from fastuq._scores.forecasts import Normal, NormalMixture
-from fastuq.conformal._models import mixture_cutoff, mixture_transform
 from fastuq.conformal._prediction_sets import get_field, has_field
 from fastuq.conformal._scores import ScoreObject, collapsed
 

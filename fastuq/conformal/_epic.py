@@ -28,14 +28,15 @@ from fastuq._fitting.model import (
     Observations,
     PredictOptions,
 )
-from fastuq._fitting.points import Points
+from fastuq._fitting.options import checked_whole, is_auto
+from fastuq._fitting.points import Points, Viewer
 from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import FitStep, State, fit_points
 from fastuq._run.job import Block, Resources
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Categorical
 from fastuq.conformal import _custom, _models, _ranks
-from fastuq.conformal._bounds import BoundsOption, is_auto
+from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._custom import ModelObject
 from fastuq.conformal._prediction_sets import Intervals, LabelSets, Regions
@@ -86,6 +87,10 @@ class EpicScore(Calibrator):
     _WHOLE = True
     _falls_back = False
     """Whether thresholds with too few cases for the model are made as `Split()` makes them."""
+    _discrete = False
+    _feature_set = _features.FeatureSet()
+    _parts: tuple[Array, ...] = ()
+    """During a fit, the cases of parts 1 and 2."""
 
     def __init__(
         self,
@@ -105,16 +110,11 @@ class EpicScore(Calibrator):
                 f"model must be one of {', '.join(_models.MODELS)}, or an object with the methods "
                 f"fit(X, s) and predict(X), not {model!r}"
             )
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
         self.model, self.holdout = model, _checked_holdout(holdout)
-        self.default_features, self.seed = bool(default_features), int(seed)
-        self.own_mass = bool(own_mass)
-        if isinstance(self._score, LabelSet):
-            self._score = replace(self._score, own_mass=self.own_mass)
-        self._feature_set = _features.FeatureSet()
-        self._discrete = False
-        self._parts: tuple[Array, ...] = ()
+        self.default_features, self.own_mass = bool(default_features), bool(own_mass)
+        self.seed = checked_whole("seed", seed, 0)
+        self._adopt(self._score)
+        self._most_columns, self._serial = len(self._score_alphas) + 4, model != "linear"
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -145,17 +145,8 @@ class EpicScore(Calibrator):
         classes that the forecast ranks at least as high as the observed one. With `own_mass=False`
         it is the mass on those ranked higher, and no set is empty.
         """
-        return self._fit(
-            forecast,
-            obs,
-            dim=dim,
-            pool=pool,
-            groups=groups,
-            features=features,
-            threads=threads,
-            posterior=posterior,
-            joint=joint,
-        )
+        given = {"groups": groups, "features": features, "posterior": posterior, "joint": joint}
+        return self._fit(forecast, obs, dim=dim, pool=pool, threads=threads, **given)
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -217,14 +208,6 @@ class EpicScore(Calibrator):
             )
         points.add_alike(other, "posterior")
 
-    @property
-    def _most_columns(self) -> int:
-        return len(self._score_alphas) + 4
-
-    @property
-    def _serial(self) -> bool:
-        return not self._discrete and self.model != "linear"
-
     def _begin(
         self,
         points: Points,
@@ -258,10 +241,13 @@ class EpicScore(Calibrator):
         self._parts = self._split(math.prod(points.sizes[dim] for dim in domain.cases))
         return super()._begin(points, features, joint=joint)
 
-    def _automatic_score(self, points: Points, features: object) -> Score:
-        if points.has_classes:
-            return LabelSet("aps", least=0, own_mass=self.own_mass)
+    def _automatic_score(self, points: Points) -> Score:
         return BUILT_IN["signed"]
+
+    def _adopt(self, score: Score) -> None:
+        self._score = (
+            replace(score, own_mass=self.own_mass) if isinstance(score, LabelSet) else score
+        )
 
     def _split(self, cases: int) -> tuple[Array, Array]:
         """The cases of parts 1 and 2."""
@@ -283,14 +269,15 @@ class EpicScore(Calibrator):
             raise ValueError(f"the discrete route fits no model; drop {either}")
         return self._feature_set.columns(points, self._domain, features)
 
-    def _score_names(self) -> list[str]:
+    def _column_names(self) -> list[str]:
         if self._discrete:
-            return super()._score_names()
+            return super()._column_names()
         return [*(f"s{i}" for i in range(len(self._score_alphas))), *self._feature_set.moments]
 
-    def _scores(self, view: View, context: Context, block: Block) -> list[Array]:
+    def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
         if self._discrete:
-            return super()._scores(view, context, block)
+            return super()._columns(viewer, context, block)
+        view = self._view(viewer, context, block)
         if "scores" in block:
             scores = [context.wide("score", block["scores"])]
         else:
@@ -298,10 +285,10 @@ class EpicScore(Calibrator):
             scores = [self._score.values(view, y, alpha) for alpha in self._score_alphas]
         return [*scores, *view.moments[: len(self._feature_set.moments)]]
 
-    def _calibrate(self, block: Block, threads: int | None) -> State:
+    def _fit_block(self, block: Block, threads: int | None) -> State:
         """Adds "rows", "seasonal", and a model's arrays for each level that has its own score."""
         if self._discrete:
-            return super()._calibrate(block, threads)
+            return super()._fit_block(block, threads)
         first, second = map(self._domain.rows_of, self._parts)
         missing = np.isnan(block["s0"])
         rows = np.full(len(missing), missing.shape[1])
@@ -312,11 +299,11 @@ class EpicScore(Calibrator):
         state, sides = {"rows": rows, "seasonal": seasonal}, []
         for i in range(len(self._score_alphas)):
             s1, s2 = (_features.stacked([block[f"s{i}"]], at)[..., 0] for at in (first, second))
-            fitted: _models.Fitted | _custom.Models
-            if isinstance(self.model, str):
-                fitted = _models.fit_model(self.model, X1, s1, seed=self.seed, threads=threads)
-            else:
-                fitted = _custom.Models.fit(self.model, X1, s1)
+            fitted = (
+                _models.MODELS[self.model].fit(X1, s1, self.seed, threads)
+                if isinstance(self.model, str)
+                else _custom.Models.fit(self.model, X1, s1)
+            )
             z = fitted.transform(X2, s2, threads)
             sides += [-z, z] if self._score.tails == 2 else [z]
             state |= {_prefix(i) + name: values for name, values in fitted.state().items()}
@@ -433,7 +420,7 @@ class EpicScore(Calibrator):
             if name.startswith(_prefix(level))
         }
         if isinstance(self.model, str):
-            return _models.restore_model(self.model, state)
+            return _models.MODELS[self.model](state)
         return _custom.Models(state["objects"])
 
     def _attributes(self) -> dict[str, str | float]:

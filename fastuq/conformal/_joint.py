@@ -7,47 +7,19 @@ the leads at one station.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from fastuq._base import messages
 from fastuq._base.arrays import Array
-from fastuq._run.fit_points import FitStep, State
-from fastuq._run.job import Block
+from fastuq._run.fit_points import State
 from fastuq.conformal._ranks import conformal_quantiles
 
 # Cutoffs are widened by this share, so that no rounding drops a score that ties with the maximum.
 _ROUNDING = 1e-14
 _MOST_GAPS = 0.1
-
-
-def in_sets(step: FitStep, axes: Sequence[int], shape: tuple[int, ...]) -> FitStep:
-    """A step that gets whole joint sets, along `axes`. Its state needs `in_fit_order`."""
-    width = math.prod(shape[axis] for axis in axes)
-    separate = [axis for axis in step.separate if axis not in axes]
-    return FitStep(_Unfolded(step.work, width), separate, [*axes, *step.rows], step.serial)
-
-
-class _Unfolded:
-    """Does `work` on (calibrations, rows) when given (sets, width × rows)."""
-
-    def __init__(self, work: Callable[[Block, int | None], State], width: int) -> None:
-        self.work, self.width = work, width
-
-    def __call__(self, block: Block, threads: int | None) -> State:
-        unfolded = {name: x.reshape(len(x) * self.width, -1) for name, x in block.items()}
-        state = self.work(unfolded, threads)
-        return {name: x.reshape(-1, self.width, *x.shape[1:]) for name, x in state.items()}
-
-
-def in_fit_order(state: State, step: FitStep, axes: Sequence[int], shape: tuple[int, ...]) -> State:
-    """The (sets, width, ...) state from `in_sets(step, axes, shape)`, as that of `step` itself."""
-    held = [*(axis for axis in step.separate if axis not in axes), *axes]
-    numbers = np.arange(math.prod(shape[axis] for axis in held)).reshape([shape[a] for a in held])
-    order = numbers.transpose(np.argsort(held)).ravel()
-    return {name: x.reshape(len(order), *x.shape[2:])[order] for name, x in state.items()}
 
 
 def quantiles(

@@ -78,9 +78,7 @@ def within_period(labels: Array, period: str | None) -> Array:
     """Which of these cases are dates within a fit's period."""
     if period is None or _keys(labels)[0] != "date":
         return np.zeros(len(labels), bool)
-    dates = _as_numpy_dates(labels)
-    stamps = dates.astype("M8[s]") if dates.dtype.kind == "M" else dates
-    return np.array([in_period(stamp, period) for stamp in stamps])
+    return in_period(_as_numpy_dates(labels), period)
 
 
 def _as_numpy_dates(labels: Array) -> Array:

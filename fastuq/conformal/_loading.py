@@ -1,18 +1,26 @@
-"""Open a saved calibration as the calibrator that wrote it."""
+"""Open a calibrator from a file, from a pickle, or from a pickle of version 0.1 or 0.2."""
 
 from __future__ import annotations
 
 import functools
+import pickle
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
 
+import fastuq
 from fastuq._base.files import StrPath
 from fastuq._base.messages import advice
 from fastuq._fitting import storage
+from fastuq._fitting.domain import FileFormat, FitDomain
+from fastuq._fitting.features import FeatureSet
+from fastuq._labels.frame import WindowLabel
 from fastuq.conformal._adaptive import Adaptive
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._epic import EpicScore
-from fastuq.conformal._scores import SCALED, USERS, ScoreObject, resolve_score
+from fastuq.conformal._prediction_sets import Intervals, LabelSets, Unions
+from fastuq.conformal._scores import USERS, ScoreObject, resolve_score
 from fastuq.conformal._split import Split
 
 
@@ -24,11 +32,10 @@ def load(path: StrPath, *, score: ScoreObject | None = None) -> Split | EpicScor
 
     Raises ValueError for a truncated, damaged or foreign file, or one from a newer format.
     """
-    if score is not None and resolve_score(score) is not USERS:
+    if score is not None and resolve_score(score) != USERS:
         raise TypeError("score is only for a score object of your own; the file names the others")
     loaded = Calibrator._load(path, functools.partial(_unfitted, path, score))
-    assert isinstance(loaded, Split | EpicScore | Adaptive)
-    return loaded
+    return cast("Split | EpicScore | Adaptive", loaded)
 
 
 def from_state(state: Mapping[str, Any]) -> Split | EpicScore | Adaptive:
@@ -44,8 +51,7 @@ def from_state(state: Mapping[str, Any]) -> Split | EpicScore | Adaptive:
         found = Calibrator._restored(stored, functools.partial(_unfitted, "the pickle", score))
     else:
         found = Calibrator._KINDS[state["method"]](**state["options"])
-    assert isinstance(found, Split | EpicScore | Adaptive)
-    return found
+    return cast("Split | EpicScore | Adaptive", found)
 
 
 from_state.__module__ = "fastuq.conformal"  # Pickles name it there.
@@ -62,8 +68,68 @@ def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredMo
         raise storage.WrongArgumentError(
             f"{path} was made with the score {stored.options['score']!r}; drop score="
         )
-    if own_score:
-        stored.options["score"] = score
-    elif stored.options["score"] == SCALED.name:
-        stored.options["score"] = "auto"
-    return Calibrator._KINDS[stored.method](**stored.options)
+    options = stored.options | ({"score": score} if own_score else {})
+    options |= dict.fromkeys(stored.extras.attrs.get("automatic", "").split(), "auto")
+    return Calibrator._KINDS[stored.method](**options)
+
+
+def load_pickle(path: StrPath) -> Any:
+    """What a pickle holds, also if version 0.1 or 0.2 wrote it. Newer ones need only `pickle.load`.
+
+    Pickle the result again to have it in the form that every later release opens. As with any
+    pickle, loading runs code from the file, so open only those that you trust.
+    """
+    with Path(path).expanduser().open("rb") as file:
+        return _Unpickler(file).load()
+
+
+class _Unpickler(pickle._Unpickler):
+    """Old pickles hold the objects themselves, under the names that their modules and attributes
+    had. This is Python's own unpickler, since only its steps can be replaced."""
+
+    dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("fastuq._") and name in fastuq.__all__:  # A forecast type or a rule.
+            return getattr(fastuq, name)
+        return _MOVED.get(f"{module}.{name}") or super().find_class(module, name)
+
+    def _set_attributes(self) -> None:
+        target, state = self.stack[-2:]  # type: ignore[attr-defined]
+        if isinstance(target, Calibrator) and state.keys() & {"_fitted_layout", "_checks"}:
+            self.stack[-1] = _present_attributes(target, dict(state))  # type: ignore[attr-defined]
+        super().load_build()  # type: ignore[misc]
+
+    dispatch[pickle.BUILD[0]] = _set_attributes  # type: ignore[assignment]
+
+
+class _Dropped:
+    """Stands for an object that calibrators no longer keep."""
+
+    def __init__(self, *fields: object) -> None: ...
+
+
+# What the two versions called each class that is now elsewhere.
+_MOVED: dict[str, object] = {
+    "fastuq.conformal._bounds.Limits": _Dropped,
+    "fastuq.conformal._fit_checks.FitChecks": _Dropped,
+    "fastuq.conformal._layout.Layout": SimpleNamespace,
+    "fastuq.conformal._features.Recipe": FeatureSet,
+    "fastuq.conformal._regions.Intervals": Intervals,
+    "fastuq.conformal._regions.LabelSets": LabelSets,
+    "fastuq.conformal._regions.Unions": Unions,
+    "fastuq._fitting.file_format.FileFormat": FileFormat,
+    "fastuq._labels.frame._WindowLabel": WindowLabel,
+}
+
+
+def _present_attributes(target: Calibrator, old: dict[str, Any]) -> dict[str, object]:
+    """Those of an old calibrator. What follows from its options is made anew."""
+    options = {name: old.pop(name) for name in target._OPTIONS if name in old}
+    if "_recipe" in old:
+        old["_feature_set"] = old.pop("_recipe")
+    if (layout := old.pop("_fitted_layout", None)) is not None:
+        fields = {name: value for name, value in vars(layout).items() if name != "_numbers"}
+        old["_fitted_domain"] = FitDomain(target._FORMAT, **fields)
+    kept = {name: value for name, value in old.items() if name not in ("_score", "_checks")}
+    return vars(Calibrator._KINDS[target._METHOD](**options)) | kept

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._base import messages
 from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._fitting import datasets
 from fastuq._fitting.model import Dims, Observations
 from fastuq._fitting.points import Points
@@ -20,28 +21,30 @@ from fastuq._labels.attributes import dataset_attributes, field_attributes, noti
 from fastuq._labels.frame import Frame
 from fastuq._labels.windows import window_name
 from fastuq._run.inputs import realized
-from fastuq._run.job import ResultType
+from fastuq._run.job import Block, Job, ResultType, Shape
 from fastuq._run.map_points import map_points
+from fastuq._run.reduce_points import sum_points
 from fastuq._run.sums import Sums
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Issued
 
 _LARGEST_STRATUM = 15
-# Long names, and the power of the forecast's units.
+_COUNTS = ("count", "infinite", "collapsed")
+# Long names, in which {} is "interval" or "set", and the power of the forecast's units.
 _TITLES = {
-    "coverage": ("share covered by the region", 0),
-    "width": ("mean size of the region", 1),
+    "coverage": ("share covered by the {}", 0),
+    "width": ("mean size of the {}", 1),
     "interval_score": ("interval score", 1),
     "below": ("share below the interval", 0),
     "above": ("share above the interval", 0),
-    "correlation": ("absolute correlation between coverage and width", 0),
+    "correlation": ("absolute correlation between coverage and width of the {}", 0),
     "size_stratified_coverage": ("least coverage among sets of one size", 0),
-    "outlier_coverage": ("share of outliers covered by the region", 0),
-    "width_ratio": ("ratio of mean widths on outliers and inliers", 0),
-    "count": ("number of verified regions", 0),
+    "outlier_coverage": ("share of outliers covered by the {}", 0),
+    "width_ratio": ("ratio, on outliers and inliers, of the mean size of the {}", 0),
+    "count": ("number of verified {}s", 0),
     "infinite": ("number of infinite intervals", 0),
-    "collapsed": ("number of intervals that are a single point", 0),
-    "joint_coverage": ("share of cases covered at all the joint points", 0),
+    "collapsed": ("number of single points among the intervals", 0),
+    "joint_coverage": ("share of cases covered at all the joint points by the {}", 0),
 }
 
 
@@ -101,8 +104,8 @@ def evaluate(
 ) -> xr.Dataset | Metrics:
     """Verify a result of `predict`, or a (lower, upper) pair, against observations.
 
-    `alpha` is their level, which labelled regions state themselves. Several levels lie along the
-    first axis, and are never averaged unless `dim` says so.
+    `alpha` is their level. Labelled regions state their own, and another is a `ValueError`. Several
+    levels lie along the first axis, and are never averaged unless `dim` says so.
 
     Means are taken over `dim`: by default over everything, and with `()` over nothing. A grid's
     points weigh as their areas, as in `verify`. `weights` may instead be None, for equal weights,
@@ -139,34 +142,25 @@ def evaluate(
     dims = (
         [d for d in points.dims if d != along] if dim is None or dim is ... else points.pooled(dim)
     )
-    arrays = points.arrays | {"obs": points.observations(obs)}
-    covered, size, gap = map_points(
-        points.job(_prediction_sets.outcomes, arrays), [ResultType()] * 3, None
+    together, axes = points.pooled(as_dims(joint), "joint"), points.axes(dims)
+    if not set(together) <= set(dims):
+        raise ValueError("the dimensions in joint must be among those that dim averages")
+    job = points.job(
+        _prediction_sets.size_and_gap, points.arrays | {"obs": points.observations(obs)}
     )
-    known = ~np.isnan(covered)
+    size, gap = map_points(job, [ResultType()] * 2, None)
     placed, weighting = points.mean_weights(weights, dims)
-    mean = _Mean(
-        np.where(known, realized(placed).astype(np.float64), 0.0), tuple(points.axes(dims))
-    )
-    found = {"coverage": mean(covered), "width": mean(size)}
-    if points.has_classes:
-        found["size_stratified_coverage"] = _stratified(mean, covered, size, points.terms)
-    else:
-        levels = np.reshape(alpha, [-1 if each == along else 1 for each in points.dims])
-        found["interval_score"] = mean(size + 2 / levels * np.abs(gap))
-        found |= {"below": mean(gap < 0), "above": mean(gap > 0)}
-        found["infinite"] = np.isinf(size).sum(mean.axes)
-        found["collapsed"] = (size == 0).sum(mean.axes)
-    if together := points.pooled(as_dims(joint), "joint"):
-        if not set(together) <= set(dims):
-            raise ValueError("the dimensions in joint must be among those that dim averages")
-        found["joint_coverage"] = _joint_coverage(mean, covered, tuple(points.axes(together)))
-    found |= {"correlation": _correlation(mean, covered, size), "count": known.sum(mean.axes)}
+    arrays = {"size": size, "gap": gap, "weights": realized(placed).astype(np.float64)}
+    arrays["alpha"] = np.reshape(alpha, [-1 if each == along else 1 for each in points.dims])
     if outliers is not None:
-        odd = _mask(outliers, "outliers", points, dims)
-        usual = ~odd if inliers is None else _mask(inliers, "inliers", points, dims)
-        found["outlier_coverage"] = mean.among(odd)(covered)
-        found["width_ratio"] = _ratio(mean.among(odd)(size), mean.among(usual)(size))
+        arrays["outliers"] = odd = _mask(outliers, "outliers", points, dims)
+        arrays["inliers"] = ~odd if inliers is None else _mask(inliers, "inliers", points, dims)
+    strata = min(points.terms, _LARGEST_STRATUM) if points.has_classes else 0
+    found = _metrics(arrays, strata, points.shape, axes)
+    if together:
+        found["joint_coverage"] = _joint_coverage(
+            gap, arrays["weights"], points.axes(together), axes
+        )
     return _package(found, points, dims, alpha, weighting)
 
 
@@ -174,13 +168,10 @@ def _levels(
     regions: Issued, points: Points, alpha: float | Sequence[float] | None
 ) -> tuple[float | tuple[float, ...], Hashable | None]:
     """The level or levels, and the dimension along which several lie."""
-    if alpha is None and (alpha := _prediction_sets.stated_alpha(regions)) is None:
+    if (given := _prediction_sets.stated(regions).get("alpha") if alpha is None else alpha) is None:
         raise TypeError("these regions do not state their level; pass alpha=, such as 0.1")
-    alpha, stated = _ranks.checked_alphas(alpha), _prediction_sets.stated_alpha(regions)
-    if complaint := _prediction_sets.other_alpha(regions, alpha):
-        if isinstance(alpha, tuple) or isinstance(stated, tuple):
-            raise ValueError(f"{complaint}; leave alpha out, or select with .sel(alpha=...)")
-        messages.warn(complaint)
+    alpha = _ranks.checked_alphas(given)
+    _prediction_sets.check_alpha(regions, alpha, "leave alpha out, or select with .sel(alpha=...)")
     if not isinstance(alpha, tuple):
         return alpha, None
     along = LEVEL if points.labelled else next(iter(points.dims), None)
@@ -191,52 +182,89 @@ def _levels(
     return alpha, along
 
 
-class _Mean(NamedTuple):
-    """Weighted means over fixed axes. The weights are 0 for the pairs that are left out."""
-
-    weights: Array
-    axes: tuple[int, ...]
-
-    def __call__(self, values: Array, keepdims: bool = False) -> Array:
-        return Sums.of(values, self.weights, self.axes, keepdims=keepdims).mean()
-
-    def among(self, mask: Array) -> _Mean:
-        return _Mean(np.where(mask, self.weights, 0.0), self.axes)
-
-    def varies(self, values: Array) -> Array:
-        if 0 in self.weights.shape:
-            return np.array(False)
-        least = np.where(self.weights > 0, values, np.inf).min(self.axes)
-        most = np.where(self.weights > 0, values, -np.inf).max(self.axes)
-        return least < most
+def _metrics(arrays: Block, strata: int, shape: tuple[int, ...], axes: tuple[int, ...]) -> Block:
+    """The metrics over `axes`, from the sums of the `_terms`. `strata` is 0 for intervals."""
+    terms = [name for name, _ in _terms(strata, dict.fromkeys(arrays, np.zeros(0, np.int8)))]
+    work = functools.partial(_block_sums, strata)
+    sums = sum_points(work, arrays, shape, axes, len(terms), None)
+    with np.errstate(all="ignore"):
+        names = list(_from_sums(strata, dict.fromkeys(terms, np.zeros(0))))
+    kept: Shape = dict(enumerate(sums.shape[:-1]))
+    job = Job(functools.partial(_block_metrics, strata, terms), {"sums": sums}, kept)
+    results = [ResultType(np.int64 if name in _COUNTS else np.float64) for name in names]
+    return dict(zip(names, map_points(job, results, None), strict=True))
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
-    return top / np.where((bottom > 0) & np.isfinite(bottom), bottom, np.nan)
+def _terms(strata: int, block: Block) -> Iterator[tuple[str, Array]]:
+    """What each pair adds to each sum, before its weight. A missing pair adds 0."""
+    size, gap = block["size"], block["gap"]
+    known, covered = ~np.isnan(gap), gap == 0
+    if not known.all():
+        size, gap = np.where(known, size, 0), np.where(known, gap, 0)
+    yield from {"count": known, "weight": known, "below": gap < 0, "above": gap > 0}.items()
+    yield from {"covered": covered, "size": size, "squared size": size * size}.items()
+    yield "covered size", size * covered
+    for labels in range(1, strata + 1):  # Empty sets, which never cover, join those of one label.
+        alike = known & (np.clip(size, 1, _LARGEST_STRATUM) == labels)
+        yield from {f"weight {labels}": alike, f"covered {labels}": alike & covered}.items()
+    if not strata:
+        yield "penalty", np.abs(gap) * (2 / block["alpha"])
+        yield from {"infinite": size == np.inf, "collapsed": known & (size == 0)}.items()
+    for kind in ("outliers", "inliers") if "outliers" in block else ():
+        among = known & block[kind]
+        yield from {f"weight {kind}": among, f"covered {kind}": among & covered}.items()
+        yield f"size {kind}", np.where(among, size, 0)
 
 
-def _correlation(mean: _Mean, covered: Array, size: Array) -> Array:
-    finite = ~(np.isinf(size) & (mean.weights > 0)).any(mean.axes)
-    size = np.where(np.isinf(size), np.nan, size)
-    c, w = (values - mean(values, keepdims=True) for values in (covered, size))
+def _block_sums(strata: int, block: Block, kept: tuple[int, ...]) -> Array:
+    """Each term is first added up plainly along the axes on which the weights do not vary."""
+    weights, axes = block["weights"], [axis for axis, length in enumerate(kept) if length == 1]
+    plain, sums = tuple(axis for axis in axes if weights.shape[axis] == 1), []
+    rest = [axis for axis in axes if axis not in plain]
+    for name, term in _terms(strata, block):
+        partial = term.sum(plain, np.int32 if term.dtype == bool else None, keepdims=True)
+        factor = 1.0 if name in _COUNTS else weights
+        sums.append(
+            Sums.of(partial, factor, rest, keepdims=True).total if rest else partial * factor
+        )
+    return np.moveaxis(np.stack(sums), 0, -1)
+
+
+def _block_metrics(strata: int, terms: list[str], context: Context, block: Block) -> list[Array]:
+    sums = dict(zip(terms, np.moveaxis(block["sums"], -1, 0), strict=True))
+    return list(_from_sums(strata, sums).values())
+
+
+def _from_sums(strata: int, sums: Block) -> Block:
+    def mean(name: str, among: object = "") -> Array:
+        return sums[f"{name} {among}".strip()] / sums[f"weight {among}".strip()]
+
+    coverage, width, missed = mean("covered"), mean("size"), mean("below") + mean("above")
+    variance, covariance = mean("squared size") - width**2, mean("covered size") - coverage * width
     # Widths that differ only by the rounding of their ends are constant.
-    varies = finite & mean.varies(covered) & (mean(w * w) > (1e-4 * mean(size)) ** 2)
-    return _ratio(np.abs(mean(c * w)), np.where(varies, np.sqrt(mean(c * c) * mean(w * w)), 0))
+    varies = (coverage * missed > 0) & (variance > (1e-4 * width) ** 2)
+    correlation = np.abs(covariance) / np.sqrt(coverage * missed * variance)
+    found = {"coverage": coverage, "width": width}
+    found |= {"correlation": np.where(varies, correlation, np.nan)}
+    if strata:
+        each = [mean("covered", labels) for labels in range(1, strata + 1)]
+        found["size_stratified_coverage"] = np.fmin.reduce(each)
+    else:
+        found["interval_score"] = width + mean("penalty")
+        found |= {"below": mean("below"), "above": mean("above")}
+    if "size outliers" in sums:
+        usual = mean("size", "inliers")
+        ratio = mean("size", "outliers") / np.where((usual > 0) & (usual < np.inf), usual, np.nan)
+        found |= {"outlier_coverage": mean("covered", "outliers"), "width_ratio": ratio}
+    return found | {name: sums[name] for name in _COUNTS if name in sums}
 
 
-def _stratified(mean: _Mean, covered: Array, size: Array, classes: int) -> Array:
-    """Empty sets, which never cover, join the sets of one label."""
-    stratum, worst = np.clip(size, 1, _LARGEST_STRATUM), np.array(np.nan)
-    for labels in range(1, min(classes, _LARGEST_STRATUM) + 1):
-        worst = np.fmin(worst, mean.among(stratum == labels)(covered))
-    return worst
-
-
-def _joint_coverage(mean: _Mean, covered: Array, axes: tuple[int, ...]) -> Array:
+def _joint_coverage(
+    gap: Array, weights: Array, joint: tuple[int, ...], axes: tuple[int, ...]
+) -> Array:
     """A case weighs as much as its points do on average."""
-    used = mean.weights > 0
-    weights = mean.weights.sum(axes, keepdims=True) / np.maximum(used.sum(axes, keepdims=True), 1)
-    return _Mean(weights, mean.axes)(~(used & (covered == 0)).any(axes, keepdims=True))
+    misses = Sums.of(np.abs(gap), weights, joint, keepdims=True)
+    return Sums.of(misses.total == 0, misses.weight / np.maximum(misses.count, 1), axes).mean()
 
 
 def _mask(
@@ -258,15 +286,18 @@ def _package(
         return Metrics(**{name: values[()] for name, values in found.items()})
     frame, source = Frame.of(points.frame, dims), None
     if points.source is not None and not points.has_classes:
-        source = xr.DataArray(0, attrs=points.source.attrs | {"long_name": None})
+        # An end's long name is "lower end of the 90 % conformal interval of 2 m temperature".
+        quantity = str(points.source.attrs.get("long_name", "")).partition(" interval of ")[2]
+        source = xr.DataArray(0, attrs=points.source.attrs | {"long_name": quantity or None})
     fields, level = {}, {} if isinstance(alpha, tuple) else {"alpha": alpha}
     for name, (title, power) in _TITLES.items():
         if name in found:
+            title = title.format("set" if points.has_classes else "interval")
             unit_power = 0 if source is None else power
             attrs = field_attributes(
                 source, title, unit_power=unit_power, window=window_name(frame)
             )
-            if dims and name not in ("count", "infinite", "collapsed"):
+            if dims and name not in _COUNTS:
                 attrs["mean_weights"] = weighting
             fields[name] = tuple(frame.sizes), found[name], attrs | level
     return noting_windows(xr.Dataset(fields, frame.coordinates(), dataset_attributes()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._fitting.points import Points
-from fastuq._labels.arguments import Data, as_data
+from fastuq._labels.arguments import as_data
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._run.job import ResultType
-from fastuq._scores.compute.view import pick
+from fastuq._scores.compute.view import pick, wide
 from fastuq._scores.forecasts import Band, Categorical
 from fastuq._scores.forecasts.forecast import Blueprint
-from fastuq.conformal._ranks import checked_alpha, checked_alphas
+from fastuq.conformal._ranks import checked_alphas
 from fastuq.conformal._scores import Score
 
 LEVEL = "alpha"
@@ -117,8 +117,9 @@ def has_field(regions: object, name: str) -> bool:
     return name in regions if isinstance(regions, Mapping) else hasattr(regions, name)
 
 
-def get_field(regions: object, name: str) -> Data:
-    return regions[name] if isinstance(regions, Mapping) else getattr(regions, name)
+def get_field(regions: object, name: str) -> xr.DataArray | Array:
+    field = regions[name] if isinstance(regions, Mapping) else getattr(regions, name)
+    return cast("xr.DataArray | Array", field)
 
 
 def read(regions: Issued, name: str) -> Points:
@@ -153,48 +154,46 @@ def _read_sets(regions: Issued) -> Points:
 
 def outcomes(context: Context, block: Mapping[str, Array]) -> list[Array]:
     """Whether y is covered, the region's size, and y's signed distance from it. NaN if unknown."""
+    size, gap = size_and_gap(context, block)
+    return [np.where(np.isnan(gap), np.nan, gap == 0), size, gap]
+
+
+def size_and_gap(context: Context, block: Mapping[str, Array]) -> list[Array]:
+    """The last two of the `outcomes`. A class that is outside its set is at a distance of 1."""
     y = context.wide("obs", block["obs"])
     if "included" in block:
         known, included = ~np.isnan(y) & (block["defined"] == 1), block["included"] == 1
-        found = [pick(included, np.where(known, y, 0)), included.sum(-1), np.zeros(y.shape)]
+        found = [included.sum(-1), ~pick(included, np.where(known, y, 0))]
         return [np.where(known, values, np.nan) for values in found]
-    lower, upper = (block[end].astype(np.float64) for end in Intervals._fields)
-    if inverted := np.count_nonzero(lower > upper):
+    lower, upper = wide(block["lower"]), wide(block["upper"])
+    sizes, gaps = upper - lower, y[..., None] - np.minimum(np.maximum(y[..., None], lower), upper)
+    if inverted := np.count_nonzero(sizes < 0):
         raise ValueError(f"{inverted} interval(s) have lower > upper; are the two swapped?")
-    gaps = y[..., None] - np.clip(y[..., None], lower, upper)
-    nearest = pick(gaps, np.argmin(np.where(np.isnan(gaps), np.inf, np.abs(gaps)), axis=-1))
-    found = [nearest == 0, np.nansum(upper - lower, axis=-1), nearest]
-    return [np.where(np.isnan(nearest), np.nan, values) for values in found]
-
-
-def _first_field(regions: Issued) -> Data:
-    names = [name for name in ("lower", "included") if has_field(regions, name)]
-    return get_field(regions, names[0]) if names else None
+    size, gap = sizes[..., 0], gaps[..., 0]
+    if gaps.shape[-1] > 1:
+        nearest = np.argmin(np.where(np.isnan(gaps), np.inf, np.abs(gaps)), axis=-1)
+        size, gap = np.nansum(sizes, axis=-1), pick(gaps, nearest)
+    unknown = np.isnan(gap)
+    return [np.where(unknown, np.nan, size) if unknown.any() else size, gap]
 
 
 def stated(regions: Issued) -> Mapping[str, object]:
-    """What the attributes of regions say about how they were made."""
-    return getattr(_first_field(regions), "attrs", {})
+    """What the attributes of regions say about how they were made, with the levels as "alpha"."""
+    fields = (get_field(regions, name) for name in FIELDS if has_field(regions, name))
+    if not isinstance(field := next(fields, None), xr.DataArray):
+        return {}
+    if "conformal_method" in field.attrs and LEVEL in field.coords:
+        return {"alpha": field[LEVEL].values[()]} | field.attrs
+    return field.attrs
 
 
-def stated_alpha(regions: Issued) -> float | tuple[float, ...] | None:
-    """The level that labelled regions were made for, or those along their dimension of levels."""
-    field = _first_field(regions)
-    if "alpha" in stated(regions):
-        return checked_alpha(stated(regions)["alpha"])
-    if "conformal_method" in stated(regions) and LEVEL in field.coords:
-        return checked_alphas(field[LEVEL].values[()])
-    return None
-
-
-def other_alpha(regions: Issued, alpha: float | tuple[float, ...]) -> str | None:
-    """The complaint, if the regions say that they were made for another level."""
-    made_for = stated_alpha(regions)
-    if made_for is None or (
-        np.size(made_for) == np.size(alpha) and np.allclose(made_for, alpha, rtol=1e-6, atol=0)
-    ):
-        return None
-    return f"the regions were made for alpha={made_for}, but alpha is {alpha} here"
+def check_alpha(regions: Issued, alpha: float | tuple[float, ...], cure: str) -> None:
+    """Raise if the regions say that they were made for another level."""
+    made_for = checked_alphas(stated(regions).get("alpha", alpha))
+    if np.size(made_for) != np.size(alpha) or not np.allclose(made_for, alpha, rtol=1e-6, atol=0):
+        raise ValueError(
+            f"the regions were made for alpha={made_for}, but alpha is {alpha} here; {cure}"
+        )
 
 
 def at_levels(regions: Issued, alpha: float | tuple[float, ...]) -> list[Issued]:
@@ -205,8 +204,7 @@ def at_levels(regions: Issued, alpha: float | tuple[float, ...]) -> list[Issued]
         and set(regions.indexes.get(LEVEL, ())) == set(alpha)
     ):
         return [regions.sel({LEVEL: level}, drop=True) for level in alpha]
-    if complaint := other_alpha(regions, alpha):
-        raise ValueError(f"{complaint}; pass the ones that this calibration issued")
+    check_alpha(regions, alpha, "pass the ones that this calibration issued")
     if not isinstance(alpha, tuple):
         return [regions]
     if not isinstance(regions, tuple) or any(np.shape(x)[:1] != (len(alpha),) for x in regions):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import numbers
 from collections.abc import Sequence
 from fractions import Fraction
@@ -46,14 +45,15 @@ def third_and_rest(cases: int) -> tuple[Array, Array]:
     return split_cases(cases, cases - max(cases // 3, cases == 2), 0)
 
 
+@functools.lru_cache(maxsize=64)
 def tail_level(alpha: float, tails: int) -> Fraction:
     """Each tail's share of alpha, free of binary rounding."""
     return Fraction(repr(alpha)) / tails
 
 
 def cases_needed(level: Fraction) -> int:
-    """The least n whose rank does not exceed n."""
-    return math.ceil(1 / level) - 1
+    """The least n whose rank does not exceed n: ⌈1 / level⌉ − 1."""
+    return (level.denominator - 1) // level.numerator
 
 
 def _rank(n: int, level: Fraction) -> int:

@@ -26,7 +26,7 @@ from fastuq._base.arrays import Array
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting.domain import FitDomain, state_at
 from fastuq._fitting.features import stacked
-from fastuq._fitting.support import Bounds
+from fastuq._fitting.options import Bounds
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
 from fastuq._scores.compute.view import Pair, View
@@ -167,7 +167,7 @@ class ScaledScore(NamedTuple):
 
     def _can_rank(self, block: Block, first: Array) -> Array:
         """Whether the rows outside `first` suffice, as (calibrations, groups, levels)."""
-        known, n_groups = ~np.isnan(block["s0"]), len(self.domain.groups or [None])
+        known, n_groups = ~np.isnan(block["s0"]), self.domain.group_count
         if self.joint:
             return np.ones((len(known), n_groups, len(self.alphas)), bool)
         known[:, first] = False
@@ -197,7 +197,7 @@ class ScaledScore(NamedTuple):
 
     def unlearnt(self, calibrations: int) -> State:
         """The state of calibrations that have learnt nothing."""
-        shape = calibrations, len(self.domain.groups or [None]), len(self.alphas)
+        shape = calibrations, self.domain.group_count, len(self.alphas)
         models = np.tile(_UNLEARNT, (calibrations, 1))
         return {"error_model": models, "learnt": np.zeros(shape, np.int8)}
 

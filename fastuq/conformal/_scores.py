@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -48,17 +48,20 @@ class _Need(NamedTuple):
     """The words for a command's user, where they differ."""
 
 
-_NOTHING = _Need("anything", lambda points: True)
-_MEAN = _Need("a forecast of numbers", lambda p: p.offers("moments") and not p.has_classes)
-_SPREAD = _Need("a distribution, such as Samples or Normal", lambda p: p.offers("cdf"))
-_BAND = _Need("a distribution or a Band", lambda p: p.offers("quantile") or p.offers("band"))
-_BANDS = _Need(
-    "an ensemble of bands, Band(lower, upper, dim)",
-    lambda p: issubclass(p.view_type, BandView),
-    "an ensemble of bands (--band with --band-dim)",
-)
-_DENSITY = _Need("a distribution with sets of highest density", lambda p: p.offers("level_set"))
-_CLASSES = _Need("a Categorical", lambda p: p.has_classes, "class probabilities (--class-dim)")
+_NEEDS = {
+    "mean": _Need("a forecast of numbers", lambda p: p.offers("moments") and not p.has_classes),
+    "spread": _Need("a distribution, such as Samples or Normal", lambda p: p.offers("cdf")),
+    "band": _Need("a distribution or a Band", lambda p: p.offers("quantile") or p.offers("band")),
+    "bands": _Need(
+        "an ensemble of bands, Band(lower, upper, dim)",
+        lambda p: issubclass(p.view_type, BandView),
+        "an ensemble of bands (--band with --band-dim)",
+    ),
+    "density": _Need(
+        "a distribution with sets of highest density", lambda p: p.offers("level_set")
+    ),
+    "classes": _Need("a Categorical", lambda p: p.has_classes, "class probabilities (--class-dim)"),
+}
 
 
 @dataclass(frozen=True)
@@ -71,23 +74,19 @@ class Score:
     """No score is smaller."""
     in_units: bool = False
     """Whether the score has the forecast's units."""
-    floored: bool = False
-    """Whether the score divides by a spread, which `FLOOR` bounds."""
+    needs: str = "mean"
+    """What it asks of a forecast, as a key of `_NEEDS`."""
     uses_alpha: bool = False
     """Whether the score itself depends on the level, through the forecast's quantiles."""
 
-    def __reduce__(self) -> str | tuple:
-        """`USERS` is known by its identity, which copies and pickles must keep."""
-        return "USERS" if self is USERS else (type(self), astuple(self))
-
     def check(self, points: Points) -> None:
         """Raise unless this score applies to that forecast."""
-        need = _NEEDS[self.name]
+        need = _NEEDS[self.needs]
         words = advice(need.words, need.flags or need.words)
         if not need.is_met(points):
             given = points.kind if points.blueprint else "a plain array"
             raise TypeError(f"score {self.name!r} needs {words}, not {given}")
-        if need is _BANDS and points.terms < 2:
+        if self.needs == "bands" and points.terms < 2:
             raise ValueError(f"score {self.name!r} needs {words}")
 
     def values(self, view: View, y: Array, alpha: float) -> Array:
@@ -101,11 +100,6 @@ class Score:
     def region(self, view: View, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
         """(lower, upper), or (included, defined), from one cutoff for each tail."""
         raise NotImplementedError
-
-    def floor_votes(self, view: View) -> Array:
-        """1 where the spread is under the floor and −1 above. 0, as on a dry day, has no say."""
-        spread = np.maximum(*_bands(view).spreads) if self.name == "uacqr_s" else view.moments[1]
-        return np.where(spread > 0, np.sign(FLOOR - spread), 0.0)
 
 
 class Margin(Score):
@@ -245,19 +239,20 @@ def _class_scores(view: View, own_mass: bool) -> Array:
     return np.where(np.isnan(total[..., -1:] + p[..., -1:]), np.nan, scores)
 
 
-_TABLE = (
-    (Margin("absolute", least=0, in_units=True), _MEAN),
-    (Margin("signed", tails=2, in_units=True), _MEAN),
-    (Margin("normalized", least=0, floored=True), _SPREAD),
-    (Margin("cqr", in_units=True, uses_alpha=True), _BAND),
-    (Margin("cqr_r", floored=True, uses_alpha=True), _BAND),
-    (Margin("uacqr_s", floored=True), _BANDS),
-    (Nested("uacqr_p", least=0), _BANDS),
-    (Density("density", floored=True), _DENSITY),
-    (LabelSet("aps", least=0), _CLASSES),
-)
-BUILT_IN = {score.name: score for score, _ in _TABLE}
-_NEEDS = {score.name: need for score, need in _TABLE} | {"user": _NOTHING, "scaled": _MEAN}
+BUILT_IN = {
+    score.name: score
+    for score in (
+        Margin("absolute", least=0, in_units=True),
+        Margin("signed", tails=2, in_units=True),
+        Margin("normalized", least=0, needs="spread"),
+        Margin("cqr", in_units=True, needs="band", uses_alpha=True),
+        Margin("cqr_r", needs="band", uses_alpha=True),
+        Margin("uacqr_s", needs="bands"),
+        Nested("uacqr_p", least=0, needs="bands"),
+        Density("density", needs="density"),
+        LabelSet("aps", least=0, needs="classes"),
+    )
+}
 SCALED = Margin("scaled", tails=2, in_units=True)
 """The signed error, with cutoffs that _scaled.py makes for each case. Only "auto" chooses it."""
 USERS = Score("user")

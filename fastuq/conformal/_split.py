@@ -20,10 +20,10 @@ from fastuq._fitting.model import (
     Observations,
     PredictOptions,
 )
-from fastuq._fitting.points import Viewer
+from fastuq._fitting.points import Points, Viewer
 from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import Columns, FitStep, State
-from fastuq._run.job import Block, Resources
+from fastuq._run.job import Block
 from fastuq._scores.forecasts import Categorical
 from fastuq.conformal import _ranks
 from fastuq.conformal._bounds import BoundsOption
@@ -51,26 +51,20 @@ class ScoreCalibrator(Calibrator):
 
         `forecast` is a plain array (a point forecast) or a forecast type. `dim` holds the cases.
         Every other dimension gets its own calibration, except those in `pool`. `groups` are
-        Mondrian labels that broadcast with the forecast; each gets its own threshold. `features`
-        are for `EpicScore` only. Lazy inputs are computed, a chunk at a time.
+        Mondrian labels that broadcast with the forecast, or their name, such as "time.season"; each
+        gets its own threshold. `features` are for `EpicScore` only. Lazy inputs are computed, a
+        chunk at a time.
 
         `joint` names dimensions, such as the lead, along which one region is to hold all the
         observations at once. A random third of the cases then scales each point's score, and the
         rest calibrate the largest scaled score.
 
         A case with a missing forecast, observation or group is left out at that point only. A
-        point with no case left gives NaN, and one with too few a `RuntimeWarning`.
+        point with no case left gives NaN, and one with too few a `RuntimeWarning`. An observation
+        well beyond `bounds` that you gave is a `ValueError`.
         """
-        return self._fit(
-            forecast,
-            obs,
-            dim=dim,
-            pool=pool,
-            joint=joint,
-            groups=groups,
-            features=features,
-            threads=threads,
-        )
+        given = {"groups": groups, "features": features, "joint": joint, "threads": threads}
+        return self._fit(forecast, obs, dim=dim, pool=pool, **given)
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -94,7 +88,9 @@ class ScoreCalibrator(Calibrator):
 
         Takes any subset of the calibrated labels, and a single case. A labelled forecast gives a
         `Dataset`, lazy if the forecast is; NumPy gives `Intervals` or `LabelSets`. A missing
-        forecast gives NaN. Another points, other units or another forecast type is a `ValueError`.
+        forecast gives NaN. Other points, another quantity or another forecast type is a
+        `ValueError`. So is another hour of the day, number of members or variable name, unless the
+        forecast's attribute `may_differ` lists "hour", "members" or "name".
         """
         given = {"groups": groups, "features": features, "threads": threads}
         if results := self._for_each_variable("predict", forecast, **given):
@@ -137,9 +133,8 @@ class Split(ScoreCalibrator):
 
     def _takes_plain_errors(self, arrays: Mapping[str, Array]) -> bool:
         """Whether the score is |y − forecast| of float32 values, which float64 holds unrounded."""
-        if (self._score.name, self._domain.kind) != ("absolute", "array") or self._checks.names:
-            return False
-        return all(array.dtype == np.float32 for array in arrays.values())
+        is_plain = (self._score.name, self._domain.kind) == ("absolute", "array")
+        return is_plain and arrays["values"].dtype == arrays["obs"].dtype == np.float32
 
     def _columns(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
         if not self._takes_plain_errors(block):
@@ -147,24 +142,16 @@ class Split(ScoreCalibrator):
         errors = context.wide("obs", block["obs"]) - viewer(context, block).moments[0]
         return [np.abs(errors, out=errors)]
 
-    def _run_fit(
-        self,
-        step: FitStep,
-        arrays: Block,
-        columns: Columns,
-        shape: tuple[int, ...],
-        resources: Resources,
-    ) -> State:
+    def _run_fit(self, step: FitStep, arrays: Block, columns: Columns, points: Points) -> State:
+        """In the simplest case, one kernel finds the thresholds without storing any error."""
         inputs, state = cast("Block", columns.inputs), None
-        simple = (
-            not arrays
-            and len(step.rows) == 1
-            and all(isinstance(x, np.ndarray) for x in inputs.values())
-        )
-        if simple and not (self._joint or self._listed_alphas) and self._takes_plain_errors(inputs):
+        is_simple = len(step.rows) == 1 and not (arrays or self._joint or self._listed_alphas)
+        in_memory = all(isinstance(array, np.ndarray) for array in inputs.values())
+        if is_simple and in_memory and self._takes_plain_errors(inputs):
             forecast, obs = (
-                np.broadcast_to(inputs[name], shape).transpose(*step.separate, *step.rows)
+                np.broadcast_to(inputs[name], points.shape).transpose(*step.separate, *step.rows)
                 for name in ("values", "obs")
             )
-            state = _ranks.error_quantiles(forecast, obs, self._edge_levels[0], resources.threads)
-        return state or super()._run_fit(step, arrays, columns, shape, resources)
+            level, threads = self._edge_levels[0], points.resources.threads
+            state = _ranks.error_quantiles(forecast, obs, level, threads)
+        return state or super()._run_fit(step, arrays, columns, points)

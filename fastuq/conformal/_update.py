@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import functools
 import json
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -67,11 +66,12 @@ class Update:
         self._state = {name: values.copy() for name, values in calibrator._state.items()}
         if Tracks._fields[0] not in self._state:
             self._state |= self._first_tracks()
+        _undo_provisional_steps(self._state)
         self._first_threshold = calibrator._state["threshold"]
         self._batch = np.zeros(self._state["count"].shape, np.int64)
         self.skipped: set[object] = set()
         """The dates that were left out, because they lie within the period of the fit."""
-        self._odd: Counter[str] = Counter()
+        self._in_unseen_groups = 0
 
     def _first_tracks(self) -> State:
         """A file's σ may have been blown up by an outlier, which leaves the threshold sound."""
@@ -125,7 +125,7 @@ class Update:
             outcomes.append(_Outcomes(*map(by_case, found)))
         group, numbers = by_case(self._groups(issued, groups, points)), by_case(numbers)[0]
         known = np.all([~np.isnan(level.gap) for level in outcomes], axis=0)
-        self._odd["unseen"] += int((known & (group == _groups.UNSEEN))[rows].sum())
+        self._in_unseen_groups += int((known & (group == _groups.UNSEEN))[rows].sum())
         distinct = np.unique(numbers, return_index=True)[1]
         distinct = distinct[numbers[distinct] != NOT_FITTED]
         for key, row in sorted(zip(keys, rows, strict=True)):
@@ -133,21 +133,13 @@ class Update:
             at = at[self._ledger.record(key, numbers[at], domain.size * domain.pooled)]
             fresh = [_Outcomes(*(column[row, at] for column in level)) for level in outcomes]
             self._move(numbers[at] // domain.pooled, group[row, at].astype(np.intp), fresh)
-            self._odd["beyond"] += int(limits.beyond(fresh[0].obs).sum()) if limits else 0
 
     def finish(self) -> tuple[State, Ledger]:
-        """Warn of what was doubtful, and give the new state and ledger."""
-        if self._odd["unseen"]:
+        """The new state and ledger."""
+        if self._in_unseen_groups:
             messages.warn(
-                f"{self._odd['unseen']} observation(s) are in a group that the fit did not see. "
-                "Updates add no group, so its regions stay infinite; fit again, with cases of that "
-                "group"
-            )
-        if self._odd["beyond"]:
-            messages.warn(
-                f"{self._odd['beyond']} observation(s) lie beyond the bounds "
-                f"{self._calibrator._bounds}, where no interval reaches, and were counted as lying "
-                "on them; clip the observations to the bounds, or mask fill values"
+                f"{self._in_unseen_groups} observation(s) are in a group that the fit did not see, "
+                "and are left out. Its regions stay infinite; fit again, with cases of that group"
             )
         self._ledger.trim(self._window)
         return self._state, self._ledger
@@ -236,7 +228,7 @@ class Update:
 
     def _distance_without_units(self, threshold: Array) -> Array:
         """An issued region does not tell such a score. This stands for its usual distance."""
-        if self._score is USERS:
+        if self._score == USERS:
             return np.full(threshold.shape, np.nan)
         size = np.ones(threshold.shape) if self._score.name == "density" else np.abs(threshold)
         return SIGMA_PER_DISTANCE * np.maximum(size, 1)
@@ -284,13 +276,22 @@ class Update:
         return np.array(0) if given is None else given
 
 
+def _undo_provisional_steps(state: State) -> None:
+    """Migrate a calibration that version 0.2 stored between the first two misses of a threshold
+    without σ. It held a step that the next update was to take back, and the threshold from before.
+    """
+    waiting = (state["usual_distance"] == 0) & (state["far_largest"] > 0)
+    state["threshold"][waiting] = state["far_second"][waiting]
+    state["far_second"][waiting], state["far_largest"][waiting] = state["far_largest"][waiting], 0
+
+
 def _judged(limits: Limits | None, context: Context, block: Block) -> list[Array]:
     """The fields of `_Outcomes`, for a block of regions and observations."""
     obs = context.wide("obs", block["obs"])
     y = obs if limits is None else np.clip(obs, limits.of_lower[0], limits.of_upper[1])
-    covered, _, gap = _prediction_sets.outcomes(context, block | {"obs": y})
+    _, gap = _prediction_sets.size_and_gap(context, block | {"obs": y})
     if "lower" not in block:
-        return [obs, 1 - covered, *[covered * np.nan] * 3]
+        return [obs, gap, *[gap * np.nan] * 3]
     lower, upper = block["lower"][..., 0], block["upper"][..., 0]
     width = wide(upper) - lower
     if limits is not None:

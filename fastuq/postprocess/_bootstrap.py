@@ -16,7 +16,6 @@ from fastuq._fitting import groups
 from fastuq._fitting.points import Points
 from fastuq._labels.times import date_keys, holds_dates, time_names
 from fastuq._run.fit_points import State
-from fastuq.postprocess._options import checked_whole
 
 _LEAST_BLOCKS = 3
 _HIGHEST_POWER = 16.0
@@ -41,22 +40,24 @@ def case_order(points: Points, cases: Sequence[Hashable]) -> Array:
     return np.arange(math.prod(sizes.values()))
 
 
-def folds_of(points: Points, cases: Sequence[Hashable], folds: object) -> tuple[int, Array]:
-    """The number of folds and, on the point axes, each case's fold or `groups.MISSING`.
+def folds_of(points: Points, cases: Sequence[Hashable], folds: object) -> tuple[list, xr.DataArray]:
+    """The names of the folds, and each case's place among them or `groups.MISSING`.
 
-    `folds` is a number of blocks of consecutive cases, or a label for each case.
+    `folds` is a number of blocks of consecutive cases, a label for each case, or their name.
     """
-    if np.ndim(folds) == 0:  # type: ignore[arg-type]
-        count, order = checked_whole("folds", folds, 2, "labels or "), case_order(points, cases)
-        places = int(order.max()) + 1
-        if count > places:
-            raise ValueError(f"{places} cases cannot be cut into {count} folds; lower folds=")
-        numbers = (order * count // places).reshape([points.sizes[dim] for dim in cases])
-        return count, points.laid_out(xr.Variable(cases, numbers))
-    names, numbers = groups.found(folds, points, cases)
-    if names is None or numbers is None or len(names) < 2:
-        raise ValueError("folds has one label, which leaves nothing to fit on; give two or more")
-    return len(names), np.asarray(numbers)
+    if isinstance(folds, int):
+        order = case_order(points, cases)
+        if folds > (places := int(order.max()) + 1):
+            raise ValueError(f"{places} cases cannot be cut into {folds} folds; ask for fewer")
+        numbers = (order * folds // places).reshape([points.sizes[dim] for dim in cases])
+        return list(range(1, folds + 1)), xr.DataArray(numbers, dims=cases)
+    names, numbers = groups.found(groups.placed(folds, "folds", points, cases), "folds", points)
+    if len(names) < 2:
+        raise ValueError(
+            f"all the cases are in the fold {names[0]!r}, which leaves nothing to fit on; give "
+            "labels that differ, or a number of folds"
+        )
+    return names, xr.DataArray(np.asarray(numbers), dims=points.dims).squeeze()
 
 
 def block_length(block: int | Literal["auto"], places: int) -> int:

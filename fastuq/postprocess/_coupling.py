@@ -13,15 +13,19 @@ from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import datasets
+from fastuq._fitting.options import checked_whole
 from fastuq._fitting.points import Points
-from fastuq._labels.arguments import Data
 from fastuq._labels.attributes import field_attributes
 from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Blueprint, Forecast, Samples, variable_of
+from fastuq._scores.forecasts.censored import CensoredView
+from fastuq._scores.forecasts.location_scale import LocationScaleView
 from fastuq._scores.forecasts.samples import MEMBER_KIND
-from fastuq.postprocess._options import checked_whole
+from fastuq._scores.forecasts.squared import SquaredView
+
+_OPEN = (-np.inf, np.inf)
 
 
 def couple(
@@ -61,7 +65,9 @@ def couple(
     return Samples(_members(forecast, raw, seed, threads), raw.dim, fair=False)
 
 
-def _members(forecast: Forecast, raw: Samples, seed: int, threads: int | None) -> Data:
+def _members(
+    forecast: Forecast, raw: Samples, seed: int, threads: int | None
+) -> Array | xr.DataArray:
     """One variable's coupled members, laid out like the raw ones."""
     points = Points.of(raw)
     if forecast._labelled and not points.labelled:
@@ -73,9 +79,11 @@ def _members(forecast: Forecast, raw: Samples, seed: int, threads: int | None) -
     for name, coord in points.frame.coords.items():
         if coord.ndim == 0:  # A date or a place counts the same as a dimension and when selected.
             member_keys = member_keys + _hashed(name, coord.values.reshape(1))
-    work = functools.partial(_couple_block, forecast._blueprint, member_keys, np.uint64(seed))
-    output = ResultType(np.float32 if forecast._single else np.float64, points.terms)
-    (members,) = map_points(points.job(work, arrays), [output], threads)
+    dtype = np.float32 if forecast._single else np.float64
+    work = functools.partial(
+        _couple_block, forecast._blueprint, member_keys, np.uint64(seed), dtype
+    )
+    (members,) = map_points(points.job(work, arrays), [ResultType(dtype, points.terms)], threads)
     members = np.moveaxis(members, -1, list(points.whole.sizes).index(points.last))
     if not points.labelled:
         return members
@@ -116,30 +124,57 @@ def _hashed(name: Hashable, labels: Array) -> Array:
 
 
 def _couple_block(
-    blueprint: Blueprint, member_keys: Array, seed: np.uint64, context: Context, block: Block
+    blueprint: Blueprint,
+    member_keys: Array,
+    seed: np.uint64,
+    dtype: type,
+    context: Context,
+    block: Block,
 ) -> Sequence[Array]:
-    point_keys = sum((block[name] for name in block if name.startswith("key ")), np.uint64(0))
+    from fastuq._engine import coupling  # Numba is slow to import.
+
     raw = context.finite("raw", block["raw"])
-    levels = _levels(raw, np.broadcast_to(point_keys, raw.shape[:-1]), member_keys, seed)
+    shape, members = raw.shape, raw.shape[-1]
+
+    def flat(array: Array | float) -> Array:
+        return np.broadcast_to(array, shape[:-1]).flatten()
+
+    point_keys = flat(sum((block[name] for name in block if name.startswith("key ")), np.uint64(0)))
+    keys = point_keys, member_keys, seed
+    # Either form keeps the order in memory, since a transposing copy is slow.
+    by_member = np.moveaxis(raw, -1, 0)
+    raw = (
+        raw.reshape(-1, members)
+        if raw.strides[-1] == raw.itemsize
+        else by_member.reshape(members, -1).T
+    )
     # An axis for the levels follows the points, and comes before the forecast's own members.
-    parameters = {
-        name: np.expand_dims(array, raw.ndim - 1)
-        for name, array in block.items()
-        if name != "raw" and not name.startswith("key ")
-    }
-    members = blueprint.view(context, parameters).quantile(levels)
-    return [np.where(np.isnan(raw), np.nan, members)]
+    own = (name for name in block if name != "raw" and not name.startswith("key "))
+    view = blueprint.view(
+        context, {name: np.expand_dims(block[name], len(shape) - 1) for name in own}
+    )
+    clipped = view.inner if isinstance(view, SquaredView) else view
+    base = clipped.inner if isinstance(clipped, CensoredView) else clipped
+    if members > coupling.MOST_MEMBERS:
+        lots = coupling.lots(point_keys[:, None] + member_keys, seed).astype(np.int32)
+        ranks, count = np.lexsort((lots, raw)).argsort(), (raw == raw).sum(-1, keepdims=True)
+        levels = np.where(ranks < count, (ranks + 0.5) / count, np.nan)
+    elif isinstance(base, LocationScaleView):  # The kernel makes the quantiles themselves.
+        ends = (clipped.lower, clipped.upper) if isinstance(clipped, CensoredView) else _OPEN
+        table, found = base.standard_quantile(_levels(members)), np.empty(raw.shape, dtype)
+        mu, scale = flat(base.mu[..., 0]), flat(base.scale[..., 0])
+        coupling.by_rank(
+            raw, keys, table, mu, scale, (*map(float, ends), view is not clipped), found
+        )
+        return [found.reshape(shape)]
+    else:
+        levels = np.empty(raw.shape)
+        coupling.by_rank(raw, keys, _levels(members), flat(0.0), flat(1.0), (*_OPEN, False), levels)
+    missing = np.isnan(levels := levels.reshape(shape))
+    return [np.where(missing, np.nan, view.quantile(np.where(missing, 0.5, levels)))]
 
 
-def _levels(raw: Array, point_keys: Array, member_keys: Array, seed: np.uint64) -> Array:
-    """Each member's level, (rank + ½) / count, from (*points, members) values."""
-    order = np.argsort(raw, axis=-1)
-    ordered = np.take_along_axis(raw, order, -1)
-    tied = (ordered[..., 1:] == ordered[..., :-1]).any(axis=-1)
-    keys = pd.util.hash_array((point_keys[tied][:, None] + member_keys).ravel())
-    lots = pd.util.hash_array(keys ^ seed).reshape(-1, len(member_keys))
-    order[tied] = np.lexsort((lots, raw[tied]), axis=-1)
-    ranks = np.empty(raw.shape)
-    np.put_along_axis(ranks, order, np.arange(raw.shape[-1]) + 0.5, -1)
-    count = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
-    return np.where(ranks < count, ranks / count, 0.5)
+def _levels(members: int) -> Array:
+    """(count, rank): (rank + ½) / count for each number of members that are left, or else NaN."""
+    count, rank = np.ogrid[: members + 1, :members]
+    return np.where(rank < count, (rank + 0.5) / count, np.nan)

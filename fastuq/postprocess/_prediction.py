@@ -1,50 +1,35 @@
-"""The regression's predictors and its two sums, on plain arrays."""
+"""The regression's predictors and its two sums, on plain arrays.
+
+A regression is trusted in and near the range of its past predictors. Beyond that, the correction
+stays what it is at the edge, so the location follows the members, and the scale grows.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastuq._base import messages
 from fastuq._base.arrays import Array, check_weights
+from fastuq._base.messages import advice
 from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._fitting import groups
-from fastuq._fitting.domain import NOT_FITTED, state_at
+from fastuq._fitting.domain import NOT_FITTED, FitDomain, state_at
 from fastuq._fitting.points import Viewer
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
-from fastuq.postprocess._distribution import PredictedFamily, negative_roots
-from fastuq.postprocess._extrapolation import WIDEST_MARGIN, Excess, earned_margin, trusted
+from fastuq.postprocess._design import Design
+from fastuq.postprocess._distribution import PredictedFamily
 
-
-def moments(
-    kind: str, on_roots: bool, slack: float | None, viewer: Viewer, context: Context, block: Block
-) -> list[Array]:
-    """The mean and the standard deviation of a block of forecasts.
-
-    Where one member is left, the deviation is NaN: 0 would claim that the members agree. On roots,
-    a member that is negative by no more than `slack` (None for any amount) counts as 0.
-    """
-    if kind not in ("array", "Samples"):
-        return list(viewer(context, block).moments)
-    members, weights = block["values"], block.get("weights")
-    if weights is not None:
-        check_weights(weights)
-    if kind == "array":
-        members = members[..., None]
-    compute = functools.partial(
-        member_statistics, members, weights=weights, threads=context.threads
-    )
-    found = compute(["mean", "spread"], roots=on_roots)
-    if found.negative and slack is not None and found.lowest < -slack:
-        raise negative_roots("the forecast", found.lowest)
-    context.tally.invalid["values"] += found.infinite
-    if found.missing or weights is not None or (kind == "Samples" and members.shape[-1] == 1):
-        found["spread"][compute(["count"])["count"] < 2] = np.nan
-    return [found["mean"], found["spread"]]
+# On each side, the trusted range adds the width of the past one. The slopes of a short history do
+# not carry that far, so an automatic fit with fewer cases than this adds less, in proportion.
+_CASES_FOR_FULL_MARGIN = 1000
+_DOUBT = 0.25
+"""The standard deviation that is added, as a share of the mean's distance from that range."""
 
 
 def squared_size(mean: Array, spread: Array) -> Array:
@@ -57,99 +42,160 @@ def log_size(size: Array, shift: Array) -> Array:
     return np.log(size + shift, where=shift > 0, out=np.zeros(np.broadcast(size, shift).shape))
 
 
-class _Fits:
-    """The state's entries at a block's points."""
+class Predictor(NamedTuple):
+    """One variable's model as tasks carry it."""
 
-    def __init__(self, state: State, block: Block) -> None:
-        group = block.get("group", np.zeros_like(block["index"]))
-        if (group == groups.UNSEEN).any():
+    family: PredictedFamily
+    design: Design
+    state: State
+    """Its first axis runs over the pairs of a fit and a group, which are called cells."""
+    groups: int
+    """The number of cells of one fit."""
+    kind: str
+    slack: float | None
+    """On roots, a member that is negative by no more than this counts as 0. None for any amount."""
+
+    @classmethod
+    def of(
+        cls, family: PredictedFamily, design: Design, domain: FitDomain, state: State
+    ) -> Predictor:
+        cells = {name: values.reshape(-1, *values.shape[2:]) for name, values in state.items()}
+        # Beyond bounds that the fit found, the screening has left only what counts as 0.
+        slack = None if domain.bounds else domain.support.forecast_slack
+        groups = domain.group_count * (len(design.folds) or 1)
+        return cls(family, design, cells, groups, domain.kind, slack)
+
+    def moments(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
+        """The mean of a block of forecasts and, if the fit uses it, their standard deviation.
+
+        Where one member is left, the deviation is NaN: 0 would claim that the members agree.
+        """
+        if self.kind not in ("array", "Samples"):
+            return list(viewer(context, block).moments[: len(self.design.features.moments)])
+        members, weights = block["values"], block.get("weights")
+        if weights is not None:
+            check_weights(weights)
+        if self.kind == "array":
+            members = members[..., None]
+        compute = functools.partial(
+            member_statistics, members, weights=weights, threads=context.threads
+        )
+        found = compute(["mean", "spread"], roots=self.family.on_roots)
+        if found.negative and self.slack is not None and found.lowest < -self.slack:
+            raise ValueError(
+                f"the forecast holds negative values, such as {found.lowest:g}, which have no "
+                "square root; clip them to 0, mask a fill value, or drop "
+                + advice("transform=", "--transform")
+            )
+        context.tally.invalid["values"] += found.infinite
+        if found.missing or weights is not None:
+            found["spread"][compute(["count"])["count"] < 2] = np.nan
+        return [found["mean"], found["spread"]][: len(self.design.features.moments)]
+
+    def parameters(
+        self, viewer: Viewer, refitted: bool, context: Context, block: Block
+    ) -> list[Array]:
+        """The location and the scale at a block's points. The refits' have a last axis.
+
+        `block` holds what `PointModel._lookups` gives, the features, and any "site" and "fold".
+        """
+        moments = self.moments(viewer, context, block)
+        features = [context.finite("features", block[key]) for key in self.design.features.given]
+        given = [moments[0], moments[1] if moments[1:] else np.zeros(()), *features]
+        cell, site = self._cells(block), block.get("site", np.zeros((), int))
+        versions = slice(1, None) if refitted else slice(1)
+        location, scale = self._regressed(cell, site, versions, given)
+        past = state_at(self.state["range"], cell)
+        # Few points need more than the regression, and only those are worked out again.
+        special = np.broadcast_to((past == 0) & bool(self.design.choice), location.shape[:-1])
+        for values, (low, high) in zip(given, self._trusted(cell), strict=False):
+            special = special | (values < low) | (values > high)
+        self.family.limit_scale(scale, location, past, *given[:2])
+        if special.any():
+            cell, site, *given = (
+                np.broadcast_to(x, special.shape)[special] for x in (cell, site, *given)
+            )
+            location[special], scale[special] = self._extrapolated(cell, site, versions, given)
+        if (missing := np.isnan(location) | np.isnan(scale)).any():
+            location[missing] = scale[missing] = np.nan
+        return [location, scale] if refitted else [location[..., 0], scale[..., 0]]
+
+    def _cells(self, block: Block) -> Array:
+        index, group, fold = block["index"], block.get("group", 0), block.get("fold", 0)
+        if np.any(group == groups.UNSEEN):
             messages.warn(
                 "some forecasts are in a group that the fit has not seen, so they are NaN; fit "
                 "again with cases of each group"
             )
-        known = (block["index"] != NOT_FITTED) & (group >= 0)
-        # One axis runs over the pairs of a fit and a group.
-        self.cell = np.where(known, block["index"] * state["floor"].shape[1] + group, NOT_FITTED)
-        self.flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in state.items()}
+        cell = index * self.groups + group * (len(self.design.folds) or 1) + fold
+        return np.where((index != NOT_FITTED) & (group >= 0) & (fold >= 0), cell, NOT_FITTED)
 
-    def __getitem__(self, name: str) -> Array:
-        return state_at(self.flat[name], self.cell)
+    def _regressed(
+        self, cell: Array, site: Array, versions: slice, predictors: Sequence[Array]
+    ) -> tuple[Array, Array]:
+        """The location and the scale, by version, from the mean, the spread and the features."""
+        state, (mean, spread, *further) = self.state, predictors
+        if "log_shift" in state:
+            further.append(log_size(squared_size(mean, spread), state_at(state["log_shift"], cell)))
+        log_spread = np.zeros(())
+        if "spread" in self.design.features.moments:
+            log_spread = np.log(np.maximum(spread, state_at(state["floor"], cell)))
+        coefficients, sums = state_at(state["coefficients"], cell, versions), []
+        for which, first in enumerate((mean, log_spread)):
+            total = coefficients[..., which, 0]
+            for term, values in enumerate([first, *further], start=1):
+                total = total + coefficients[..., which, term] * values[..., None]
+            sums.append(total)
+        location, scale = sums[0], np.exp(sums[1])
+        if "offsets" in state:
+            own = state["offsets"][cell, versions, site % state["offsets"].shape[-1]]
+            location = location + np.where((site != NOT_FITTED)[..., None], own, 0)
+        return location, scale if scale.shape == location.shape else scale + 0 * location
 
-    def location(self, versions: slice, predictors: Sequence[Array]) -> Array:
-        """The first sum, from the mean, the spread and the features."""
-        return self._sum(versions, 0, predictors[0], predictors)
+    def _trusted(self, cell: Array, *, fully: bool = False) -> list[tuple[Array, Array]]:
+        """The ends of each predictor's trusted range. Fits of format 1 did not keep any."""
+        if "seen" not in self.state:
+            return []
+        seen, margin = state_at(self.state["seen"], cell), 1.0
+        if self.design.choice and not fully:
+            margin = np.minimum(state_at(self.state["count"], cell) / _CASES_FOR_FULL_MARGIN, 1)
+        return [
+            (least - (more := margin * (greatest - least)), greatest + more)
+            for least, greatest in np.moveaxis(seen, (-2, -1), (0, 1))
+        ]
 
-    def log_scale(self, versions: slice, predictors: Sequence[Array], has_spread: bool) -> Array:
-        """The second sum."""
-        log_spread = np.log(np.maximum(predictors[1], self["floor"])) if has_spread else None
-        return self._sum(versions, 1, log_spread, predictors)
-
-    def _sum(
-        self, versions: slice, which: int, first: Array | None, predictors: Sequence[Array]
-    ) -> Array:
-        terms = [first, *predictors[2:]]
-        if "log_shift" in self.flat:
-            terms.append(log_size(squared_size(*predictors[:2]), self["log_shift"]))
-        coefficients = self.flat["coefficients"][:, versions, which]
-        total = state_at(coefficients[..., 0], self.cell)
-        for term, values in enumerate(terms, start=1):
-            if values is not None:
-                total = total + state_at(coefficients[..., term], self.cell) * values[..., None]
-        return total
-
-
-def location_and_scale(
-    state: State,
-    versions: slice,
-    block: Block,
-    moments: Sequence[Array],
-    features: Sequence[Array],
-    family: PredictedFamily,
-    is_automatic: bool,
-) -> list[Array]:
-    """The parameters at a block's points, with a last axis for the chosen versions of the fits.
-
-    `block` holds what `PointModel._lookups` gives and, with offsets, each point's "site".
-    """
-    fits, has_spread = _Fits(state, block), len(moments) > 1
-    mean, spread = moments[0], moments[1] if has_spread else np.zeros(())
-    given = held = [mean, spread, *features]
-    if "seen" in state:  # Fits of format 1 did not keep it.
-        seen = np.moveaxis(fits["seen"], (-2, -1), (0, 1))
-        held = trusted(given, seen, earned_margin(fits["count"]) if is_automatic else WIDEST_MARGIN)
-    location = fits.location(versions, held)
-    scale = np.exp(fits.log_scale(versions, held, has_spread))
-    if is_automatic and versions.start:
-        # Refits still drift apart outside the range: that is the epistemic part of going there.
-        drift = fits.location(slice(None), trusted(given, seen, WIDEST_MARGIN))
-        drift = drift - np.concatenate([fits.location(slice(1), held), location], axis=-1)
-        location = location + drift[..., versions] - drift[..., :1]
-    if "offsets" in state:
-        site, offsets = block["site"], fits.flat["offsets"][:, versions]
-        own = offsets[fits.cell, :, site % offsets.shape[-1]]
-        location = location + np.where((site != NOT_FITTED)[..., None], own, 0)
-    scale = scale if scale.shape == location.shape else scale + np.zeros(location.shape)
-    shape, past = location.shape[:-1], fits["range"]
-
-    def at(where: tuple[Array, ...], *fields: Array) -> list[Array]:
-        """The fields at a few of the points, as (points, 1)."""
-        return [np.broadcast_to(field, shape)[where][:, None] for field in fields]
-
-    constant = np.nonzero(np.broadcast_to(is_automatic & (past == 0), shape))
-    location[constant], hedged_scale = family.hedged(
-        location[constant], *at(constant, *held[:2], fits["count"])
-    )
-    outside = np.nonzero(np.broadcast_to((np.abs(mean - held[0]) > 0) | (spread > held[1]), shape))
-    width = seen[0, 1] - seen[0, 0] if held is not given else past
-    means, held_means, spreads, held_spreads, widths = at(
-        outside, mean, held[0], spread, held[1], width
-    )
-    excess = Excess(means - held_means, spreads - held_spreads, widths)
-    location[outside] = excess.location(location[outside], *family.fitted_bounds)
-    sizes = (x[..., None] for x in (past, mean, spread))
-    np.minimum(scale, family.largest_scale(location, *sizes), out=scale)
-    scale[constant] = hedged_scale
-    scale[outside] = np.hypot(scale[outside], excess.deviation() / family.deviation)
-    missing = np.isnan(location) | np.isnan(scale)
-    location[missing] = scale[missing] = np.nan
-    return [location, scale]
+    def _extrapolated(
+        self, cell: Array, site: Array, versions: slice, given: Sequence[Array]
+    ) -> tuple[Array, Array]:
+        """`_regressed` along one axis of points beyond the trusted range, or of a constant past."""
+        family, state = self.family, self.state
+        held, widely_held = (
+            [
+                np.clip(x, *ends)
+                for x, ends in zip(given, self._trusted(cell, fully=fully), strict=True)
+            ]
+            for fully in (False, True)
+        )
+        location, scale = self._regressed(cell, site, versions, held)
+        if self.design.choice and versions.start:
+            # Refits still drift apart outside the range: that is the epistemic part of going there.
+            far, near = (
+                self._regressed(cell, site, slice(None), x)[0] for x in (widely_held, held)
+            )
+            location += (far - near)[:, versions] - (far - near)[:, :1]
+        past, cases = state["range"][cell], state["count"][cell, None]
+        constant = ((past == 0) & bool(self.design.choice))[:, None]
+        hedged = family.hedged(location, held[0][:, None], held[1][:, None], cases)
+        location = np.where(constant, hedged[0], location)
+        excess, excess_spread = ((given[k] - held[k])[:, None] for k in (0, 1))
+        # The part of a location that lies beyond a bound says only that the bound is likely. That
+        # belief, which a dry history makes very strong, fades as the members leave the bound.
+        beyond, width = (
+            location - np.clip(location, *family.fitted_bounds),
+            np.diff(state["seen"][cell, 0]),
+        )
+        faded = 1 - (width / (width + np.abs(excess))) ** 2
+        location += excess - np.where(beyond * excess < 0, faded * beyond, 0)
+        family.limit_scale(scale, location, past, *given[:2])
+        unknown = np.hypot(_DOUBT * excess, np.maximum(excess_spread, 0)) / family.deviation
+        return location, np.hypot(np.where(constant, hedged[1], scale), unknown)

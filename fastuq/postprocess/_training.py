@@ -1,7 +1,8 @@
 """From the columns of some fits to their state, and what to tell the user of a whole state.
 
 The state's arrays have the axes (fits, groups), and then these. Version 0 is the fit itself, and
-the others are its refits. `Regression` explains the entries.
+the others are its refits. Cross-validation puts the fits that leave out each fold side by side, in
+the place of their group. `Regression` explains the entries.
 
     coefficients         (versions, 2, 2 + features)
     floor, range, count  ()
@@ -26,6 +27,7 @@ from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regr
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
 from fastuq.postprocess._bootstrap import stretch_refits
+from fastuq.postprocess._design import Design
 from fastuq.postprocess._offsets import regress_with_offsets
 from fastuq.postprocess._prediction import log_size, squared_size
 
@@ -44,54 +46,48 @@ class Trainer(NamedTuple):
     """All that fitting needs besides the data."""
 
     objective: Objective
-    features: Sequence[str]
-    """The keys of the season's and the user's columns."""
+    design: Design
     least_years: float
     sites: int
     groups: int
     offsets: bool
     weights: Array | None
     """(refits, cases)"""
-    log_mean: bool
-    """Whether the logarithm of the members' mean is the last predictor."""
-    widens: bool
-    """Whether the scale is widened for the uncertainty of the coefficients."""
-    folds: int = 0
-    """If not 0, each group is fitted that many times, each without the rows of one "fold"."""
 
     def fit(self, block: Block, threads: int | None) -> State:
         """The state, and two entries that `check_state` takes out, from (fits, rows) columns."""
-        histories = [block]
-        if self.folds:
-            histories = [
-                block | {"obs": np.where(block["fold"] == fold, np.nan, block["obs"])}
-                for fold in range(self.folds)
-            ]
-        if "group" in block:
-            groups = range(self.groups)
-            states = [self._fit_group(each, at, threads) for at in groups for each in histories]
-        else:
-            states = [self._fit_rows(each, self.weights, threads) for each in histories]
+        states = []
+        for group in range(self.groups):
+            trainer, rows = self._of_group(block, group) if "group" in block else (self, block)
+            if not self.design.folds:
+                states.append(trainer._fit_rows(rows, threads))
+            for fold in range(len(self.design.folds)):
+                obs = np.where(rows["fold"] == fold, np.nan, rows["obs"])
+                states.append(trainer._fit_rows(rows | {"obs": obs}, threads))
         return {name: np.stack([state[name] for state in states], axis=1) for name in states[0]}
 
-    def _fit_group(self, block: Block, group: int, threads: int | None) -> State:
-        inside = block["group"] == group
-        cases = inside.any(axis=0).reshape(-1, self.sites).any(axis=1)
-        cases[0] |= not cases.any()
-        rows = np.flatnonzero(cases.repeat(self.sites))
+    def _of_group(self, block: Block, group: int) -> tuple[Trainer, Block]:
+        """The cases and the sites at which a group occurs, with NaN for the other groups' rows."""
+        occurs = (stored_entries(block["group"]) == group).any(axis=0)
+        occurs = np.broadcast_to(occurs, block["obs"].shape[1]).reshape(-1, self.sites)
+        cases, sites = occurs.any(axis=1), occurs.any(axis=0) | self.offsets
+        if not cases.any():
+            cases[0] = sites[0] = True
+        rows = np.flatnonzero(cases[:, None] & sites)
         own = {name: _at_rows(column, rows) for name, column in block.items()}
-        own["obs"] = np.where(_at_rows(inside, rows), own["obs"], np.nan)
+        own["obs"] = np.where(own["group"] == group, own["obs"], np.nan)
         weights = None if self.weights is None else self.weights[:, cases]
-        return self._fit_rows(own, weights, threads)
+        return self._replace(sites=int(sites.sum()), weights=weights), own
 
-    def _fit_rows(self, block: Block, weights: Array | None, threads: int | None) -> State:
-        spread, features = block.get("spread"), [block[key] for key in self.features]
+    def _fit_rows(self, block: Block, threads: int | None) -> State:
+        design, weights = self.design, self.weights
+        spread, features = block.get("spread"), [block[key] for key in design.features.given]
         predictors = [block["mean"], np.zeros((1, 1)) if spread is None else spread, *features]
         used = _used_rows([block["obs"], *predictors])
         state = {
             "seen": np.stack([_range(column, used, len(block["obs"])) for column in predictors], 1)
         }
-        if self.log_mean:
+        if design.has_log_mean:
             sizes = squared_size(*predictors[:2])
             total = sizes.sum(axis=1, where=used)
             state["log_shift"] = (
@@ -112,10 +108,10 @@ class Trainer(NamedTuple):
             "range": fit.range,
             "count": fit.rows_used,
             "status": fit.outcome,
-            "redundant": fit.redundant[:, : len(self.features)],
+            "redundant": fit.redundant[:, : len(design.features.given)],
             "piled": self._piled(data.obs),
         }
-        if self.widens:
+        if design.choice:
             _widen(fit.coefficients, fit.rows_used, _SPENT_CASES[self.objective.family])
         if weights is not None:
             stretch_refits(state, fit.weight_variance)
@@ -159,72 +155,65 @@ def _at_rows(column: Array, rows: Array) -> Array:
     return column.T[rows].T
 
 
-def check_state(state: State, user_features: Sequence[str]) -> None:
-    """Raise if nothing could be fitted, and warn of the fits that fell short."""
-    count, status = state["count"], state["status"]
+def check_state(state: State, design: Design) -> None:
+    """Make NaN the fits that fell short, with a warning, or raise if those are all of them."""
+    count, status, users = state["count"], state["status"], design.features.users
     redundant, piled = state.pop("redundant"), state.pop("piled")
-    few = status[..., 0] == FitStatus.TOO_FEW
+    few, pool = status[..., 0] == FitStatus.TOO_FEW, advice("pool=", "--pool")
     if not count.any():
         raise ValueError(
             "no case has both a forecast and an observation (and its group and features), so "
             "there is nothing to fit on; check that their times overlap"
         )
     cure = (
-        f"a fit needs {LEAST_ROWS} cases for each of its coefficients. Add cases, "
-        f"{advice('pool=', '--pool')} points, or use fewer groups and features"
+        f"a fit needs {LEAST_ROWS} cases for each of its coefficients. Add cases, {pool} points, "
+        f"or use fewer groups and features{', or smaller folds' if design.folds else ''}"
     )
-    if few.all():
-        raise ValueError(f"there are too few cases to fit on, {count.max()} at most: {cure}")
-    if (short := few & (count > 0)).any():
+    by_fold = count.reshape(-1, len(design.folds) or 1)
+    for fold in np.flatnonzero(few.reshape(by_fold.shape).all(axis=0)):
+        without = f" without the fold {design.folds[fold]!r}" if design.folds else ""
+        most = by_fold[:, fold].max()
+        raise ValueError(f"there are too few cases to fit on{without}, {most} at most: {cure}")
+    has_cases = by_fold.any(axis=1).repeat(by_fold.shape[1]).reshape(count.shape)
+    if (short := few & has_cases).any():
         messages.warn(
             f"{short.sum()} of {short.size} fit(s) have too few cases (as few as "
             f"{count[short].min()}), so their forecasts are NaN: {cure}"
         )
-    of_users = redundant[~few][:, redundant.shape[-1] - len(user_features) :]
-    for name, dropped in zip(user_features, of_users.T, strict=True):
+    of_users = redundant[~few][:, redundant.shape[-1] - len(users) :]
+    for name, dropped in zip(users, of_users.T, strict=True):
         cause = (
             f"the feature {name!r} is constant, or collinear with the forecast's mean or spread, "
             "the season or an earlier feature"
         )
         if dropped.all():
-            raise ValueError(
-                f"{cause}; leave it out, or {advice('pool=', '--pool')} the points between which "
-                "it varies"
-            )
+            raise ValueError(f"{cause}; leave it out, or {pool} the points between which it varies")
         if dropped.any():
             messages.warn(
                 f"in {dropped.sum()} of {dropped.size} fit(s), which leave it out, {cause}"
             )
-    foretold = (status[..., 0] == FitStatus.EXACT) & (state["range"] > 0)
-    if user_features and foretold.any():
-        messages.warn(
-            f"in {foretold.sum()} of {foretold.size} fit(s), the predictors give each observation "
-            "exactly, so the forecasts will have no spread; check that no feature is made from "
-            "the observations"
-        )
-    if (piled := piled & ~few).any():
-        messages.warn(
-            f"in {piled.sum()} of {piled.size} fit(s), over {_PILED_SHARE:.0%} of the observations "
-            "lie on a truncation bound, which has no probability, so the coefficients may be "
-            f"arbitrary; give the bounds to {advice('censor=', '--censor')} instead"
-        )
+    foretold = (status[..., 0] == FitStatus.EXACT) & (state["range"] > 0) & bool(users)
+    unusable = {
+        "the predictors give each observation exactly, which leaves no spread; leave out any "
+        "feature that is made from the observations": foretold,
+        f"over {_PILED_SHARE:.0%} of the observations lie on a truncation bound, which has no "
+        f"probability; give the bounds to {advice('censor=', '--censor')} instead": piled & ~few,
+    }
+    for cause, fits in unusable.items():
+        if (fits | few).all():
+            raise ValueError(cause)
+        if fits.any():
+            state["coefficients"][fits] = np.nan
+            messages.warn(f"{fits.sum()} of {fits.size} fit(s) give NaN, since {cause}")
     if (void := ~few & (status == FitStatus.TOO_FEW).any(axis=-1)).any():
         messages.warn(
             f"the cases of {void.sum()} of {void.size} fit(s) lie within one block, so their "
             f"refits are NaN; add cases, or lower {advice('block=', '--block')}"
         )
-    _warn_if_not_converged(status == FitStatus.NOT_CONVERGED)
-
-
-def _warn_if_not_converged(failed: Array) -> None:
-    counts = [
-        f"{part.sum()} of {part.size} {noun}(s)"
-        for noun, part in (("fit", failed[..., 0]), ("refit", failed[..., 1:]))
-        if part.any()
-    ]
-    if counts:
+    if (unsettled := (status == FitStatus.NOT_CONVERGED).any(axis=-1)).any():
         messages.warn(
-            f"{' and '.join(counts)} did not converge, and keep the best coefficients that were "
-            "found. That happens where many cases are forecast exactly. If those are dry days, "
-            f"or others on a bound, {advice('censor=', '--censor')} should name it"
+            f"{unsettled.sum()} of {unsettled.size} fit(s) or their refits did not converge, and "
+            "keep the best coefficients that were found. The scale falls without end where many "
+            "cases are forecast exactly. If those are dry days, or others on a bound, "
+            f"{advice('censor=', '--censor')} should name it"
         )

@@ -122,7 +122,8 @@ def test_lazy_intervals_keep_the_thresholds_that_they_were_issued_with():
 
 def test_constant_scores_and_short_records_recover():
     calibrator = Adaptive().fit(np.zeros(20), np.zeros(20), dim=0)
-    assert calibrator.update(calibrator.predict(0.0), 5, case=0).thresholds == pytest.approx(0.45)
+    assert calibrator.update(calibrator.predict(0.0), 5, case=0).thresholds == 0
+    assert calibrator.update(calibrator.predict(0.0), 7, case=1).thresholds == pytest.approx(0.45)
     with pytest.warns(RuntimeWarning, match="infinite until.*n >= 9"):
         calibrator = Adaptive().fit(np.zeros(7), LADDER[:7], dim=0)
     found = [calibrator.update(calibrator.predict(0.0), 1, case=day).thresholds for day in (0, 1)]

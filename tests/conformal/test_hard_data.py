@@ -50,7 +50,7 @@ def test_a_fill_value_in_the_fit():
 def test_fill_values_as_the_first_misses_where_nothing_ever_varied(score, fill):
     obs = np.concatenate([np.full((5, POINTS), fill), 0 * YEAR[:10], YEAR])
     covered, widths = cycle(Adaptive(score, bounds=None).fit(0 * PAST, 0 * PAST, dim=0), obs)
-    assert widths[2:].max() < 3 * NORMAL_WIDTH  # The second day alone follows the first miss.
+    assert widths.max() < 3 * NORMAL_WIDTH
     assert covered[15:].mean() >= 0.85
 
 
@@ -111,9 +111,11 @@ def test_observations_beyond_a_bound_do_not_widen_the_intervals():
     past = np.maximum(PAST, 0)
     calibrators = [Adaptive(bounds=(0, None)).fit(0 * past, past, dim=0) for _ in range(2)]
     issued = calibrators[0].predict(0 * YEAR[:20])
-    with pytest.warns(RuntimeWarning, match=f"{(YEAR[:20] < 0).sum()} observation.*beyond"):
-        calibrators[0].update(issued, np.maximum(YEAR[:20], -1e-9), case=np.arange(20))
+    calibrators[0].update(issued, np.maximum(YEAR[:20], -1e-9), case=np.arange(20))
     calibrators[1].update(issued, np.maximum(YEAR[:20], 0), case=np.arange(20))
+    assert_array_equal(*(each.thresholds for each in calibrators))
+    with pytest.warns(RuntimeWarning, match="40 observation.*well outside"):
+        calibrators[0].update(calibrators[0].predict(np.zeros(POINTS)), [-5] * POINTS, case=20)
     assert_array_equal(*(each.thresholds for each in calibrators))
 
 
@@ -133,10 +135,24 @@ def test_an_observation_on_a_bound_is_covered(tmp_path, score, bound, types):
 
 
 @pytest.mark.parametrize("kind", [Split, EpicScore, Adaptive])
-def test_a_fit_counts_observations_beyond_the_bounds(kind):
-    obs = np.where(np.arange(200) < 70, -1e-9, 1).astype("f4")
-    with pytest.warns(RuntimeWarning, match=r"70 observation.*beyond the bounds \(0.0, None\)"):
-        kind(bounds=(0, None)).fit(np.ones(200, "f4"), obs, dim=0)
+def test_noise_beyond_given_bounds_is_on_them(kind):
+    noisy, clean = (np.where(np.arange(200) < 70, dry, 1).astype("f4") for dry in (-1e-3, 0))
+    fits = (kind(bounds=(0, None)).fit(np.ones(200, "f4"), obs, dim=0) for obs in (noisy, clean))
+    assert_array_equal(*(each.predict(1.0) for each in fits))
+
+
+def test_a_file_of_version_0_2_that_waits_for_its_second_miss(tmp_path):
+    """After a first miss by 5, it held a step of 0.45 that the next update took back."""
+    calibrator = Adaptive().fit(np.zeros(20), np.zeros(20), dim=0)
+    calibrator.update(calibrator.predict(0.0), 5, case=0).save(tmp_path / "a.nc")
+    stored = xr.load_dataset(tmp_path / "a.nc")
+    for name, value in {"threshold": 0.45, "far_largest": 5, "far_second": 0}.items():
+        stored[f"conformal_{name}"][:] = value
+    stored.to_netcdf(tmp_path / "b.nc")
+    for obs, expected in ((0, 0), (7, 0.45)):
+        loaded = load(tmp_path / "b.nc")
+        assert loaded.thresholds == 0.45
+        assert loaded.update(loaded.predict(0.0), obs, case=1).thresholds == pytest.approx(expected)
 
 
 def test_observations_that_the_forecast_rules_out():

@@ -35,9 +35,9 @@ def test_another_window_is_refused(saved, hours, dims, pool):
         calibrator.predict(fq.Samples(summed(MEMBERS[0], [6, 12], "step")))
 
 
-def test_another_standard_name_gives_a_warning(saved):
+def test_another_standard_name_is_refused(saved):
     dew = MEMBERS[0].assign_attrs(standard_name="dew_point_temperature")
-    with pytest.warns(RuntimeWarning, match=r"'air_temperature'.*'dew_point_temperature'"):
+    with pytest.raises(ValueError, match=r"'air_temperature'.*'dew_point_temperature'"):
         saved(MEMBERS, OBS).predict(fq.Samples(dew))
 
 

@@ -147,11 +147,11 @@ def test_labels_and_plain_arrays_do_not_mix():
         Split().fit(fq.Samples(MEMBERS), OBS.assign_attrs(units="degC"), dim="time")
 
 
-def test_members_passed_as_point_forecasts_get_a_warning():
-    with pytest.warns(RuntimeWarning, match=r"'number'.*Samples\(forecast\)"):
-        Split().fit(MEMBERS, OBS.to_dataset(name="t2m"), dim="time")
-    with pytest.warns(RuntimeWarning, match=r"'number'.*Band\(lower, upper, dim\)"):
-        Split("cqr").fit(fq.Band(MEMBERS - 1, MEMBERS + 1), OBS, dim="time")
+def test_members_passed_as_point_forecasts_are_each_calibrated():
+    found = Split().fit(MEMBERS, OBS.to_dataset(name="t2m"), dim="time").thresholds
+    assert_array_equal(
+        found.isel(number=1), Split().fit(MEMBERS[:, :, 1], OBS, dim="time").thresholds
+    )
 
 
 def test_a_dimension_may_be_named_group():

@@ -135,7 +135,7 @@ def test_joint_refusals():
     with pytest.raises(ValueError, match="'step' is in joint"):
         Split().fit(forecast, OBS, dim="time", joint="step", pool="step")
     with pytest.raises(ValueError, match="groups varies along the joint"):
-        Split().fit(forecast, OBS, dim="time", joint="lat", groups=MEMBERS.lat > 15)
+        Split().fit(forecast, OBS, dim="time", joint="lat", groups=MEMBERS.mean("number") > 280)
     with pytest.warns(RuntimeWarning, match="n >= 9"):
         Split().fit(fq.Samples(MEMBERS[:12]), OBS, dim="time", joint="step")
 

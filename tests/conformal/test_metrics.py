@@ -3,7 +3,9 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastuq.conformal import LabelSets, Unions, evaluate
+import fastuq as fq
+from fastuq.conformal import LabelSets, Split, Unions, evaluate
+from tests.conformal.cases import archive
 
 NAN = np.nan
 LOWER, UPPER = np.array([0.0, 0, 0, 0, NAN, 0]), np.array([1.0, 2, 3, 6, NAN, 1])
@@ -69,7 +71,7 @@ def test_fields_and_area_means():
     assert (field.width.units, field.coverage.units) == ("K", "1")
     assert evaluate(intervals, obs, alpha=0.1, weights="area").coverage == pytest.approx(2.5 / 3)
     intervals.lower.attrs["alpha"] = 0.1
-    with pytest.warns(RuntimeWarning, match=r"made for alpha=0\.1"):
+    with pytest.raises(ValueError, match=r"made for alpha=0\.1"):
         evaluate(intervals, obs, alpha=0.9)
 
 
@@ -87,3 +89,34 @@ def test_fields_and_area_means():
 def test_bad_input(intervals, options, error, message):
     with pytest.raises(error, match=message):
         evaluate(intervals, OBS, alpha=0.1, **options)
+
+
+@pytest.mark.parametrize("dim", [None, "time", "lat", ("time", "lon")])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_large_fields_match_xarrays_weighted_means(dim, lazy):
+    rng = np.random.default_rng(0)
+    centre, half, obs = (
+        xr.DataArray(values, dims=("time", "lat", "lon"))
+        for values in rng.normal(size=(3, 12, 100, 130))
+    )
+    half, obs, weights = abs(half), obs.where(obs < 2), abs(centre[0, :, 0])
+    ends = [end.chunk(time=5) if lazy else end for end in (centre - half, centre + half)]
+    found = evaluate(tuple(ends), obs, alpha=0.2, dim=dim, weights=weights)
+    assert (found.coverage.chunks is not None) == lazy
+    outside, width = np.maximum(abs(obs - centre) - half, 0), 2 * half + 0 * obs
+    covered = (outside == 0) + 0 * obs
+    for name, values in {
+        "coverage": covered,
+        "width": width,
+        "interval_score": width + 10 * outside,
+    }.items():
+        assert_allclose(found[name], values.weighted(weights).mean(dim))
+    assert_allclose(found.correlation, abs(xr.corr(covered, width, dim, weights)), atol=1e-9)
+    assert_array_equal(found["count"], obs.count(dim))
+
+
+def test_long_names_say_of_which_quantity():
+    members, obs = archive(30)
+    forecast = fq.Samples(members.assign_attrs(long_name="2 m temperature"))
+    found = evaluate(Split().fit(forecast, obs, dim="time").predict(forecast), obs)
+    assert found.coverage.long_name == "share covered by the interval of 2 m temperature"

@@ -69,10 +69,17 @@ def test_regions_issued_before_a_new_fit_keep_their_groups():
     assert new.counts[0, 0, 0].to_series().to_dict() == {2: 29, 3: 31, 4: 9 + 1}
 
 
-def test_the_name_of_a_coordinate_is_no_group():
-    members, obs = archive(20)
-    with pytest.warns(RuntimeWarning, match=r"groups=forecast\['time.season'\]"):
-        conformal.Split().fit(fq.Samples(members), obs, dim="time", groups="time.season")
+def test_groups_may_be_named():
+    members, obs = archive(120)
+    forecast, season = fq.Samples(members), members.time.dt.season
+    named, given = (
+        conformal.Split().fit(forecast, obs, dim="time", groups=g) for g in ("time.season", season)
+    )
+    expected = given.predict(forecast, groups=season)
+    xr.testing.assert_identical(named.predict(forecast, groups="time.season"), expected)
+    xr.testing.assert_identical(
+        named.predict(fq.Samples(members[0]), groups="DJF"), expected.isel(time=0)
+    )
 
 
 @pytest.mark.parametrize(("name", "value"), [("alpha", 0.5), ("score", "signed")])
@@ -98,13 +105,12 @@ def reloaded(calibrator, folder):
     return conformal.load(folder / "cal.nc")
 
 
-def test_another_member_count_or_variable_gives_a_warning(tmp_path):
+def test_a_nameless_forecast_or_one_missing_member_in_ten_is_taken(tmp_path):
     members, obs = archive(20)
+    members = xr.concat([members, members + 0.1], "number").drop_attrs()
     cal = reloaded(conformal.Split().fit(fq.Samples(members), obs, dim="time"), tmp_path)
-    with pytest.warns(RuntimeWarning, match=r"for 5 member.*has 3"):
-        cal.predict(fq.Samples(members.isel(number=slice(3))))
-    with pytest.warns(RuntimeWarning, match=r"variable 't2m'.*'d2m'"):
-        cal.predict(fq.Samples(members.rename("d2m")))
+    without, masked = members.isel(number=slice(9)), members.where(members.number < 9)
+    xr.testing.assert_allclose(*(cal.predict(fq.Samples(each)) for each in (without, masked)))
     for values in (members.data, members.chunk().data):  # xarray names the second after its graph.
         unnamed = xr.DataArray(values, members.coords, members.dims)
         assert cal.predict(fq.Samples(unnamed)).upper.notnull().all()
@@ -130,22 +136,7 @@ def test_features_are_known_by_name(tmp_path):
         with pytest.raises(ValueError, match=r"those of the calibration, \['u', 'v'\]"):
             cal.predict(zeros, features=other)
     cal = reloaded(conformal.EpicScore().fit(zeros, obs, dim=0, features=table.u), tmp_path)
-    with pytest.warns(RuntimeWarning, match=r"feature 'u'.*'v'"):
+    with pytest.raises(ValueError, match=r"feature 'u'.*'v'"):
         cal.predict(zeros, features=table.v)
     with pytest.raises(ValueError, match="another order"):
         cal.predict(zeros, features=table.u[::-1])
-
-
-@pytest.mark.parametrize("kind", [conformal.Split, conformal.EpicScore])
-@pytest.mark.parametrize("score", ["normalized", "cqr_r", "uacqr_s", "density"])
-def test_spreads_under_the_floor_give_a_warning(kind, score):
-    rng = np.random.default_rng(0)
-    wet = rng.random((200, 1)) < 0.3
-    values = wet[..., None] * rng.gamma(2, size=(200, 3, 6)) * np.array([[1], [1e-6], [1]])
-    members, obs = values[..., 1:], values[..., 0]
-    if score == "density":
-        forecast = fq.Normal(members.mean(-1), members.std(-1))
-    else:
-        forecast = fq.Band(members, 2 * members, -1) if score == "uacqr_s" else fq.Samples(members)
-    with pytest.warns(RuntimeWarning, match=r"in 1 of 3 calibration.*under 1e-05.*rescale"):
-        kind(score).fit(forecast, obs, dim=0)

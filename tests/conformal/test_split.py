@@ -207,9 +207,8 @@ def test_density_keeps_eight_pieces_and_never_none():
     lower, upper = calibrator.predict(fq.NormalMixture(mu, 0.1, 0))
     assert_allclose(lower, np.delete(mu, [2, 6]) - 0.2)
     assert_allclose(upper, np.delete(mu, [1, 5]) + 0.2)
-    with pytest.warns(RuntimeWarning, match="for 10 member"):
-        lower, upper = calibrator.predict(fq.NormalMixture([1.0, 3.0], 50, 0))
-    assert_allclose([lower, upper], [[2, np.nan]] * 2)
+    lower, upper = calibrator.predict(fq.NormalMixture([1.0, 3.0] * 5, 50, 0))
+    assert_allclose([lower, upper], [[2, *[np.nan] * 7]] * 2)
 
 
 def test_aps_sums_the_classes_that_are_strictly_more_probable():
@@ -300,7 +299,7 @@ ZEROS = np.zeros((20, 20))
         (lambda: Split("residual"), ValueError, "choose from auto, absolute"),
         (lambda: Split(len), TypeError, "region"),
         (lambda: Split(bounds=(1, 0)), ValueError, "lower < upper"),
-        (lambda: Split(bounds=0), TypeError, "two numbers"),
+        (lambda: Split(bounds=0), TypeError, "a pair of bounds"),
         (lambda: EpicScore(model="forest"), ValueError, "linear, gp"),
         (lambda: EpicScore(holdout=0), ValueError, "holdout"),
         (lambda: Adaptive(step=0), ValueError, "step"),
@@ -331,12 +330,12 @@ def test_a_failed_fit_keeps_the_calibration():
 
 
 @pytest.mark.parametrize("members", [1, 2, 4, 6, 11])
-@pytest.mark.filterwarnings("ignore:the calibration is for 3 member")
 def test_the_layout_of_members_in_memory_changes_nothing(members):
     values = 101325 + np.random.default_rng(4).normal(size=(9, 2, 600, members)).astype("f4")
     values[0, 0, 5, -1:0:-2] = np.nan
     # A threshold of 1 shows the mean and the spread.
     calibrator = Split("normalized").fit(fq.Samples([[-1, 0, 1]] * 9), np.ones(9), dim=0)
+    calibrator._domain.members = members
     wide = values.astype("f8")
     expected = np.array(calibrator.predict(fq.Samples(values)), "f8")
     assert_allclose(expected.mean(0), np.nanmean(wide, -1), atol=0.01, rtol=0)

@@ -132,6 +132,26 @@ def test_a_flipped_bit_in_a_threshold(path):
         load(path)
 
 
+@pytest.mark.parametrize("kind", [EpicScore, fq.postprocess.Emos])
+def test_every_zeroed_sector_is_an_error(path, kind):
+    members, obs = map(stations, archive(30))
+    kind().fit(fq.Samples(members), obs, dim="time").save(path)
+    content, opened = path.read_bytes(), load if kind is EpicScore else fq.postprocess.load
+    assert xr.load_dataset(path).attrs["method"] == kind.__name__.lower()
+    for start in range(512, len(content), 512):
+        if any(sector := content[start : start + 512]):
+            path.write_bytes(content[:start] + bytes(len(sector)) + content[start + 512 :])
+            with pytest.raises(ValueError, match=r"damaged.*checksum is wrong.*restore it"):
+                opened(path)
+
+
+def test_a_file_that_another_program_changed_opens(path):
+    load(path).save(path)
+    with netCDF4.Dataset(path, "a") as file:
+        file.comment = "checked"
+    xr.testing.assert_identical(load(path).thresholds, load(format1.FOLDER / "split.nc").thresholds)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -66,3 +66,35 @@ def test_refusals():
         couple(fq.Normal(y.expand_dims(refit=2), 1.0), fq.Samples(x))
     with pytest.raises(ValueError, match="does not broadcast"):
         couple(fq.Normal(y.values[:3], 1.0), fq.Samples(x.values))
+
+
+@pytest.mark.parametrize("members", [1, 7, 25, 600])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_every_route_gives_the_quantiles_in_the_raw_order(members, dtype, axis):
+    rng = np.random.default_rng(members)
+    raw = np.maximum(rng.normal(size=(70, members)), 0).astype(dtype)
+    raw[rng.random(raw.shape) < 0.1] = np.nan
+    mu, scale = rng.normal(size=(70, 1)), rng.uniform(0.5, 2, (70, 1))
+    mu[3], count = np.nan, (raw == raw).sum(axis=1, keepdims=True)
+    levels = (np.arange(members) + 0.5) / np.where(np.arange(members) < count, count, np.nan)
+    normal, logistic = (kind(mu[:, 0], scale[:, 0]) for kind in (fq.Normal, fq.Logistic))
+    for forecast, expected in [
+        (normal, stats.norm.ppf(levels, mu, scale)),
+        (
+            fq.Squared(fq.Censored(logistic, 0, 3)),
+            stats.logistic.ppf(levels, mu, scale).clip(0, 3) ** 2,
+        ),
+        (fq.Truncated(normal, 0), stats.truncnorm.ppf(levels, -mu / scale, np.inf, mu, scale)),
+    ]:
+        stored = fq.Samples(np.ascontiguousarray(np.moveaxis(raw, 1, axis)), axis)
+        found = np.moveaxis(couple(forecast, stored).values, axis, 1)
+        in_raw_order = np.take_along_axis(found, np.lexsort((found, raw)), 1)
+        np.testing.assert_allclose(in_raw_order, expected, atol=1e-9)
+
+
+def test_ties_fall_alike_by_counting_and_by_sorting(monkeypatch):
+    x, y = histories.rain(days=20)
+    counted = couple(fq.Normal(y, 1.0), fq.Samples(x), seed=3).values
+    monkeypatch.setattr("fastuq._engine.coupling.MOST_MEMBERS", 0)
+    xr.testing.assert_allclose(couple(fq.Normal(y, 1.0), fq.Samples(x), seed=3).values, counted)

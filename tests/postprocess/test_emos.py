@@ -282,7 +282,7 @@ def test_single_precision_observations_lie_on_a_bound_that_they_round():
 def test_fits_that_do_not_converge_are_counted():
     x, _ = histories.temperature()
     kinked = np.maximum(x.mean("member"), 287)
-    with pytest.warns(RuntimeWarning, match="4 of 4 fit.s. and . of 8 refit.s. did not converge"):
+    with pytest.warns(RuntimeWarning, match="4 of 4 fit.s. or their refits did not converge"):
         model = fitted(x, kinked, Emos(censor=(287, None), loss="log", refits=2))
     assert re.search(r"fits: 4 not converged.*\n.*refits: .*; . not converged", repr(model))
     np.testing.assert_allclose(median(model.predict(fq.Samples(x))), kinked, atol=0.01)

@@ -20,13 +20,14 @@ def pair():
         ({"loss": "mse"}, "loss must be 'crps' or 'log'"),
         ({"transform": np.sqrt}, "transform must be None or 'sqrt'"),
         ({"censor": 0}, "censor must be a pair of bounds"),
-        ({"truncate": (1, 1)}, "lower bound below its upper"),
-        ({"censor": (np.nan, None)}, "lower bound below its upper"),
+        ({"truncate": (1, 1)}, "lower < upper"),
+        ({"censor": (np.nan, None)}, "lower < upper"),
         ({"censor": (0, None), "truncate": (0, None)}, "exclude each other"),
         ({"censor": (-1, None), "transform": "sqrt"}, "do not suit square roots"),
         ({"seasonal": "yes"}, "seasonal must be 'auto', True or False"),
         ({"refits": 1}, "one refit has no spread"),
         ({"refits": 2.5}, "refits must be a whole number"),
+        ({"refits": 10**6}, "refits must be at most 10,000"),
         ({"block": 0}, "block must be at least 1"),
         ({"seed": -1}, "seed must be at least 0"),
     ],
@@ -39,8 +40,8 @@ def test_options(options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"censor": (1, None)}, "obs holds 0, which is below the censoring point 1"),
-        ({"truncate": (None, 2)}, "above the truncation point 2"),
+        ({"censor": (1, None)}, "obs holds 0, which is beyond the bound 1 that censor="),
+        ({"truncate": (None, 2)}, "beyond the bound 2 that truncate="),
         ({"offsets": True}, "offsets are for pooled points"),
         ({"refits": 5, "block": 30}, "blocks of 30 cut 80 cases into fewer than 3"),
     ],
@@ -54,7 +55,7 @@ def test_negative_values_under_the_root(pair):
     x, y = pair
     model = Emos(transform="sqrt").fit(fq.Samples(x), y, dim="time")
     before = model.coefficients
-    with pytest.raises(ValueError, match=r"obs holds negative values, such as -0\.5"):
+    with pytest.raises(ValueError, match=r"obs holds -0\.5.* transform="):
         model.fit(fq.Samples(x), y - 0.5, dim="time")
     with pytest.raises(ValueError, match="the forecast holds negative values"):
         model.fit(fq.Samples(x - 0.5), y, dim="time")
@@ -66,8 +67,10 @@ def test_negative_values_under_the_root(pair):
 def test_dry_days_on_a_truncation_bound(pair):
     x, y = pair
     y[:, 0] += 0.1
-    with pytest.warns(RuntimeWarning, match="in 3 of 4 fit.s., over 10% .* censor="):
-        Emos(truncate=(0, None)).fit(fq.Samples(x), y, dim="time")
+    with pytest.warns(RuntimeWarning, match="3 of 4 fit.s. give NaN, since over 10% .* censor="):
+        model = Emos(truncate=(0, None)).fit(fq.Samples(x), y, dim="time")
+    median = fq.quantile(model.predict(fq.Samples(x)), 0.5)
+    assert list(median.notnull().all("time")) == list(median.notnull().any("time")) == [1, 0, 0, 0]
 
 
 def test_saving_before_fitting(tmp_path):
@@ -130,4 +133,6 @@ def test_the_observations_as_a_feature(pair):
     y[:, 0] = 0
     with pytest.warns(RuntimeWarning) as warned:
         Emos("normal").fit(fq.Samples(x), y, dim="time", features={"u": 2 * y})
-    assert any("in 3 of 4 fit(s), the predictors give" in str(each.message) for each in warned)
+    assert any(
+        "3 of 4 fit(s) give NaN, since the predictors" in str(each.message) for each in warned
+    )

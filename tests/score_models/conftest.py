@@ -9,3 +9,7 @@ def name(request):
     if library := MODELS[request.param].library:
         pytest.importorskip(library)
     return request.param
+
+
+def fit_model(name, X, s, *, seed=0, threads=None):
+    return MODELS[name].fit(X, s, seed, threads)

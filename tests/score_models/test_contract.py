@@ -5,7 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from fastuq.conformal._models import check_model, fit_model, restore_model
+from fastuq.conformal import EpicScore
+from fastuq.conformal._models import MODELS, check_model
+from tests.score_models.conftest import fit_model
 
 
 def sample(rng, count, rows):
@@ -84,14 +86,14 @@ def test_state_is_plain_and_restores_without_the_extras(name, fitted, new, monke
         monkeypatch.setitem(sys.modules, library, None)
     state, order = fitted.state(), [3, 1, 0]
     assert all(a.dtype.kind in "if" and len(a) == 4 and a.size for a in state.values())
-    restored = restore_model(name, {key: array[order] for key, array in state.items()})
+    restored = MODELS[name]({key: array[order] for key, array in state.items()})
     X = new[0][:, :20]
     np.testing.assert_array_equal(restored.cutoff(X[order], 1.3), fitted.cutoff(X, 1.3)[order])
 
 
 def test_an_incomplete_state_or_other_features_are_refused(name, fitted, new):
     with pytest.raises(ValueError, match=r"lacks .* calibrate again"):
-        restore_model(name, dict(list(fitted.state().items())[:-1]))
+        MODELS[name](dict(list(fitted.state().items())[:-1]))
     with pytest.raises(ValueError, match="same features"):
         fitted.cutoff(new[0][..., :1], 1.0)
 
@@ -127,5 +129,14 @@ def test_a_missing_extra_gives_the_install_command(extra, library, monkeypatch):
 
 
 def test_an_unknown_model_lists_the_known():
-    with pytest.raises(ValueError, match="'linear', 'gp', 'bart', 'mdn'"):
-        check_model("forest", 1)
+    with pytest.raises(ValueError, match="linear, gp, bart, mdn"):
+        EpicScore(model="forest")
+
+
+def test_the_network_ignores_the_callers_autocast(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr("fastuq.conformal._models.mdn_training._MOST_CHECKS", 1)
+    X, s = np.random.default_rng(0).normal(size=(2, 1, 100))
+    plain = fit_model("mdn", X[..., None], s).state()
+    with torch.autocast("cpu"):
+        np.testing.assert_equal(fit_model("mdn", X[..., None], s).state(), plain)

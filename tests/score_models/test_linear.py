@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from fastuq._engine import linear_model
-from fastuq.conformal._models import fit_model, linear
+from fastuq.conformal._models import linear
+from tests.score_models.conftest import fit_model
 
 
 def reference(X, s, new):

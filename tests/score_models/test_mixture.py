@@ -2,7 +2,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from fastuq.conformal._models import mixture_cutoff, mixture_transform
+from fastuq._engine.mixture import mixture_cutoff, mixture_transform
 
 MU, SIGMA, WEIGHTS = [-1.0, 0.5, 4.0], [0.3, 1.0, 0.1], [2.0, 5.0, 1.0]
 

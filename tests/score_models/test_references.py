@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from fastuq.conformal._models import bart, fit_model, gp, mdn
+from fastuq.conformal._models import bart, gp, mdn
+from tests.score_models.conftest import fit_model
 
 
 def sample(rows, seed=0):

@@ -52,7 +52,13 @@ def train(x: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> Network:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Faster on matrices this small, and the same bits on any core count.
     try:
-        with torch.inference_mode(False), torch.enable_grad():
+        # The caller's own modes and default device must not reach into the training.
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.device("cpu"),
+        ):
             return _descend(_tensor(x), _tensor(s), rng)
     finally:
         torch.set_num_threads(threads)

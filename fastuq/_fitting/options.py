@@ -1,4 +1,4 @@
-"""Checks of the options of `Emos` and `couple`. `also` words what else an option may be."""
+"""Checks of the models' options. `also` words what else an option may be."""
 
 from __future__ import annotations
 
@@ -8,7 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastuq._fitting.support import Bounds
+Bounds = tuple[float | None, float | None]
+"""A lower and an upper bound, with None for an open side."""
+
+
+def is_auto(option: object) -> bool:
+    return isinstance(option, str) and option == "auto"
 
 
 def check_choice(name: str, value: object, choices: Sequence[str | None]) -> None:
@@ -16,22 +21,24 @@ def check_choice(name: str, value: object, choices: Sequence[str | None]) -> Non
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
-def checked_bounds(name: str, bounds: object) -> Bounds | None:
-    """A pair of floats, with None for an open side; or None if both are open."""
+def checked_bounds(name: str, bounds: object, also: str = "") -> Bounds | None:
+    """None if both sides are open."""
     if bounds is None:
         return None
-    if not (
-        isinstance(bounds, tuple | list | np.ndarray)
-        and len(bounds) == 2
-        and all(end is None or isinstance(end, numbers.Real) for end in bounds)
-    ):
-        raise TypeError(f"{name} must be a pair of bounds such as (0, None), not {bounds!r}")
-    lower = -math.inf if bounds[0] is None else float(bounds[0])
-    upper = math.inf if bounds[1] is None else float(bounds[1])
+    given = list(bounds) if np.iterable(bounds) and not isinstance(bounds, str) else []
+    if len(given) != 2 or not all(end is None or isinstance(end, numbers.Real) for end in given):
+        raise TypeError(f"{name} must be {also}a pair of bounds such as (0, None), not {bounds!r}")
+    lower, upper = ends_of((given[0], given[1]))
     if not lower < upper:
-        raise ValueError(f"{name} must have its lower bound below its upper, not {bounds!r}")
+        raise ValueError(f"{name} must be (lower, upper) with lower < upper, not {bounds!r}")
     ends = (lower if lower > -math.inf else None, upper if upper < math.inf else None)
     return None if ends == (None, None) else ends
+
+
+def ends_of(bounds: Bounds | None) -> tuple[float, float]:
+    """The bounds, with an infinity for each open side."""
+    lower, upper = bounds or (None, None)
+    return -math.inf if lower is None else float(lower), math.inf if upper is None else float(upper)
 
 
 def checked_flag(name: str, value: object, also: str = "") -> bool:

@@ -1,0 +1,213 @@
+"""Each refusal of the fitted models names a cure, and following it gives the right result."""
+
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import fastuq as fq
+from fastuq import conformal, postprocess
+from fastuq.conformal import Adaptive, EpicScore, Split, evaluate
+from fastuq.postprocess import Emos
+from tests.commands.conftest import fastuq  # noqa: F401
+from tests.postprocess import histories
+
+X, Y = histories.temperature(days=240)
+RAIN, GAUGE = histories.rain(days=240)
+NOISE = Y.copy(data=np.random.default_rng(1).normal(size=Y.shape)).drop_attrs().rename("u")
+PLACE = NOISE[0].drop_vars("time")
+LATER = X.assign_coords(time=X.time + pd.Timedelta(240, "D"))
+NOON = X.assign_coords(time=X.time + pd.Timedelta(12, "h"))
+TWICE = xr.concat([X, X], "member")
+HALVES = xr.DataArray(np.arange(240) % 2, {"time": X.time})
+
+
+def coverage(model, x=X, y=Y, new=None, given=None, **options):
+    """How often the 90 % intervals for the `new` members hold the observations of the fit."""
+    given = {key: options[key] for key in options.keys() & {"groups", "features"}} | (given or {})
+    model.fit(fq.Samples(x), y, **{"dim": "time"} | options)
+    found = model.predict(fq.Samples(x if new is None else new), **given)
+    return share_inside(found, y.broadcast_like(x.isel(member=0)).sel(time=x.time))
+
+
+def share_inside(found, y):
+    is_fit = not isinstance(found, xr.Dataset)
+    low, high = fq.quantile(found, [0.05, 0.95]) if is_fit else (found.lower, found.upper)
+    return ((low.values <= y.values) & (y.values <= high.values)).mean()
+
+
+def hindcast(folds, cases=240):
+    found = Emos().cross_predict(fq.Samples(X[:cases]), Y, dim="time", folds=folds)
+    return share_inside(found, Y[:cases])
+
+
+def evaluated(**alpha):
+    issued = Split().fit(fq.Samples(X), Y, dim="time").predict(fq.Samples(X))
+    return evaluate(issued, Y, **alpha).coverage
+
+
+def updated(days, window):
+    model = Adaptive(window=window).fit(fq.Samples(X), Y, dim="time")
+    issued, y = model.predict(fq.Samples(LATER)), Y.assign_coords(time=LATER.time)
+    model.update(issued.isel(time=slice(100, 110)), y).update(issued.isel(time=days), y)
+    return share_inside(model.predict(fq.Samples(X)), Y)
+
+
+def allowed(members, what):
+    return {"new": members.assign_attrs(may_differ=what)}
+
+
+def either(kind, message, wrong, *cures, **shared):
+    """A row for each cure. The dicts hold the keywords of `coverage`, with "model" for `kind`'s."""
+
+    def call(model=None, **options):
+        return coverage(kind(**model or {}), **options)
+
+    return [(message, partial(call, **shared | wrong), partial(call, **shared | c)) for c in cures]
+
+
+def of_both(*row, **shared):
+    return either(Split, *row, **shared) + either(Emos, *row, **shared)
+
+
+def emos(message, wrong, *cures, **shared):
+    return either(Emos, message, {"model": wrong}, *cures, **shared)
+
+
+WET, ROOTS = {"x": RAIN, "y": GAUGE}, {"model": {"transform": "sqrt"}}
+CENSOR = {"model": {"censor": (0, None)}}
+MAXIMA, MEANS = (X.assign_attrs(cell_methods=f"time: {each}") for each in ("maximum", "mean"))
+CURES = [
+    *of_both(
+        r"times at 00:00, and this forecast has them at 12:00.*may_differ='hour'",
+        {"new": NOON},
+        allowed(NOON, "hour"),
+        {"x": NOON, "y": Y.assign_coords(time=NOON.time)},
+    ),
+    *of_both(
+        r"8 member.*has 16.*'members'", {"new": TWICE}, allowed(TWICE, "members"), {"x": TWICE}
+    ),
+    *of_both(r"'t2m'.*'d2m'.*'name'", {"new": X.rename("d2m")}, allowed(X.rename("d2m"), "name")),
+    *of_both("maximum.*mean", {"x": MAXIMA, "new": MEANS}, {"x": MEANS}),
+    *of_both(
+        "select along them, or", {"new": X.expand_dims(level=2)}, {"new": X.expand_dims(level=2)[0]}
+    ),
+    *of_both("so call this with them", {"given": {"groups": None}}, {}, groups=HALVES),
+    *of_both("write time.season", {"groups": "season"}, {"groups": "time.season"}),
+    *of_both("960 labels, but each .* 240 cases", {"groups": Y}, {"groups": HALVES}),
+    *of_both("leave it out of pool", {"pool": ("time", "station")}, {"pool": "station"}),
+    *of_both("check that their times overlap", {"y": Y * np.nan}, {}),
+    *either(
+        Split,
+        "clip the observations",
+        {"y": GAUGE - 2},
+        {"y": (GAUGE - 2).clip(0)},
+        x=RAIN,
+        model={"bounds": (0, None)},
+    ),
+    *either(Split, "pass them to EpicScore, or bin", {"features": NOISE}, {"groups": NOISE > 0}),
+    *either(Split, "leave it out of one", {"pool": "station"}, {}, joint="station"),
+    *either(Adaptive, "pool the others", {"dim": ("time", "station")}, {"pool": "station"}),
+    *either(EpicScore, "lower holdout", {"model": {"holdout": 240}}, {"model": {"holdout": 80}}),
+    *either(
+        EpicScore, "pass features=", {}, {"features": NOISE}, model={"default_features": False}
+    ),
+    *either(
+        EpicScore, "rename this one", {"given": {"features": NOISE.rename("v")}}, {}, features=NOISE
+    ),
+    *emos("clip the observations", CENSOR["model"], CENSOR | {"y": GAUGE}, {}, x=RAIN, y=GAUGE - 2),
+    *emos(
+        "clip them to 0",
+        ROOTS["model"],
+        ROOTS | WET,
+        {"model": {"family": "normal"}},
+        x=RAIN - 2,
+        y=GAUGE,
+    ),
+    *emos("give the bounds to censor=", {"truncate": (0, None)}, CENSOR, **WET),
+    *emos(
+        "name a dimension in pool=",
+        {"offsets": True},
+        {"model": {"offsets": True}, "pool": "station"},
+    ),
+    *emos("lower block=, or leave it out", {"refits": 2, "block": 99}, {"model": {"refits": 2}}),
+    *emos("try 20", {"refits": 10**6}, {"model": {"refits": 20}}),
+    *emos("too few cases.*pool= points", {}, {"pool": "station"}, x=X[14:21]),
+    *emos("pool= the points between which", {}, {"pool": "station"}, features={"u": PLACE}),
+    *emos("made from the observations", {}, {"features": None}, features={"u": 2 * Y}),
+    ("ask for fewer", partial(hindcast, 241), partial(hindcast, 10)),
+    ("in the fold 2020.*number of folds", partial(hindcast, "time.year"), partial(hindcast, 5)),
+    (
+        "without the fold 1, 3 at most.*smaller",
+        partial(hindcast, "time.month", 34),
+        partial(hindcast, 17, 34),
+    ),
+    ("leave alpha out", partial(evaluated, alpha=0.5), evaluated),
+    ("a larger window", partial(updated, [0], 5), partial(updated, [0], 50)),
+    ("leave it out", partial(updated, [0, 111], 5), partial(updated, [111], 5)),
+]
+
+
+@pytest.mark.parametrize(("message", "refused", "cured"), CURES, ids=[row[0] for row in CURES])
+def test_a_cure_gives_intervals_that_cover(message, refused, cured):
+    with pytest.raises(ValueError, match=message):
+        refused()
+    assert 0.85 < cured() < 0.995
+
+
+@pytest.mark.parametrize("kind", [Split, Emos])
+def test_a_saved_model_keeps_the_hours_of_its_init_times(kind, tmp_path):
+    def run(hour):
+        starts = X.time[:100] + pd.Timedelta(hour, "h")
+        return (
+            X[:100]
+            .assign_coords(time=starts, step=pd.Timedelta(24 - hour, "h"))
+            .expand_dims("step")
+        )
+
+    kind().fit(fq.Samples(run(0)), Y, dim="time", pool="step").save(tmp_path / "model.nc")
+    model = (conformal if kind is Split else postprocess).load(tmp_path / "model.nc")
+    for summer_time in (-1, 1):
+        model.predict(fq.Samples(run(summer_time)))
+    with pytest.raises(ValueError, match=r"init times at 00:00.*12:00"):
+        model.predict(fq.Samples(run(12).isel(time=0)))
+
+
+def test_the_commands_cure_for_another_hour(fastuq):  # noqa: F811
+    X.to_netcdf("x.nc"), Y.to_netcdf("y.nc"), NOON.to_netcdf("noon.nc")
+    fastuq("fit x.nc --obs y.nc -o fit.nc")
+    assert "--assume may_differ=hour" in fastuq.error("predict noon.nc --fit fit.nc -o out.nc")
+    fastuq("predict noon.nc --fit fit.nc --assume may_differ=hour -o out.nc")
+    expected = Emos().fit(fq.Samples(X), Y, dim="time").predict(fq.Samples(X))
+    np.testing.assert_allclose(xr.load_dataset("out.nc").t2m_mu, expected.mu, rtol=1e-6)
+
+
+@pytest.mark.parametrize("command", ["fit", "calibrate"])
+def test_a_group_for_each_station_takes_no_more_memory(command, fastuq):  # noqa: F811
+    x, y = histories.temperature(days=30, stations=3000, members=3)
+    x.to_netcdf("x.nc"), y.to_netcdf("y.nc")
+    fastuq(f"{command} x.nc --obs y.nc -o plain.nc")
+    tracemalloc.start()
+    fastuq(f"{command} x.nc --obs y.nc --groups station --memory 200MB -o grouped.nc")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+    load = postprocess.load if command == "fit" else conformal.load
+    grouped = load("grouped.nc").predict(fq.Samples(x), groups="station")
+    assert share_inside(grouped, y) == share_inside(load("plain.nc").predict(fq.Samples(x)), y)
+
+
+def test_pooled_stations_in_groups_of_their_own_are_fitted_as_if_alone():
+    grouped = Emos("normal").fit(fq.Samples(X), Y, dim="time", pool="station", groups="station")
+    alone = Emos("normal").fit(fq.Samples(X), Y, dim="time")
+    np.testing.assert_allclose(grouped.coefficients, alone.coefficients, rtol=1e-6)
+
+
+def test_markers_among_unsigned_integers():
+    whole = Y.round().astype("u2")
+    whole[5, 2] = 9999
+    with pytest.warns(RuntimeWarning, match="1 value.s. are markers such as 9999"):
+        assert list(Split().fit(fq.Samples(X), whole, dim="time").counts) == [160, 160, 159, 160]
