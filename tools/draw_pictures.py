@@ -55,7 +55,7 @@ def follow(tutorial: Path) -> None:
 def photograph_page(browser: str) -> None:
     run("fastuq plot report.nc --overwrite -o report.html")
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    window = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1020,1250"]
+    window = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1020,985"]
     files = ["--user-data-dir=profile", "--screenshot=report-page.png"]
     page = Path("report.html").resolve().as_uri()
     subprocess.run([browser, *offline, *window, *files, page], check=True, capture_output=True)

@@ -73,7 +73,7 @@ def degrees(value: float, signs: str) -> str:
 def labels(coord: xr.DataArray) -> list[str]:
     """Each label of a coordinate in words: a name as it is, and anything else with its meaning."""
     texts = values_as_text(coord)
-    is_name = coord.dtype.kind in "OUS" and not holds_dates(coord.variable)
+    is_name = coord.dtype.kind not in "fiubm" and not holds_dates(coord.variable)
     if coord.dtype.kind in "fiu" and (signs := _SIGNS.get(role(coord.name, coord) or "")):
         return [degrees(value, signs) for value in coord.values.flat]
     if coord.dtype.kind == "f" and "events" in coord.attrs:  # The numbers are the names of fields.

@@ -19,7 +19,7 @@ from fastuq.plot._coastlines import draw_coastlines
 from fastuq.plot._figures import GREY, add_titles, new_axes
 from fastuq.plot._grids import Colouring, MapGrid, find_grid, paint
 
-_MISSING, _MISSING_BESIDE_WHITE = "0.88", "0.55"
+_MISSING, _MISSING_BESIDE_WHITE = "0.88", "0.68"
 _NOT_POSITIVE = "#a9c4d9"
 _PERCENTILES = (0.5, 99.5)
 _MOST_DECADES = 6

@@ -11,13 +11,13 @@ import numpy as np
 import xarray as xr
 
 from fastuq._labels.frame import Frame
-from fastuq._labels.roles import role_in
+from fastuq._labels.roles import names_with_role, role_in
 from fastuq._verify.averaging import is_place
 from fastuq._verify.metrics import BINS
 from fastuq._verify.report import MODEL, facts
 from fastuq.plot import _reports, _scorecard
 from fastuq.plot._arrays import MOST_PANELS
-from fastuq.plot._captions import sentence
+from fastuq.plot._captions import sentence, span
 from fastuq.plot._charts import Chart
 from fastuq.plot._grids import MOST_NAMED_STATIONS, find_grid
 from fastuq.plot._results import ENDS, at_few_leads, by_variable, is_skill, period, result, time_dim
@@ -62,6 +62,7 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
         attrs=report.attrs,
         facts=facts(report),
         subjects=[_reports.about("", results) for results in variables.values()],
+        leads=[span(report[name].variable) for name in names_with_role(report, "lead")],
         models=np.ravel(report.coords.get(MODEL, [])),
         places=place_count if places else 0,
         verdicts=list(_verdicts([each for _, each in _scorecard.skills_of(variables)])),
@@ -95,6 +96,7 @@ def _means(results: xr.Dataset, places: Sequence[Hashable]) -> xr.Dataset:
     if not places:
         return results
     results = results[[name for name in results if not str(name).endswith(ENDS)]]
+    results["count"] = results["count"].where(results["count"] > 0)
     return results.median(places, keep_attrs=True)
 
 

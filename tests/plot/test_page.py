@@ -127,6 +127,8 @@ def test_the_page_holds_its_numbers_and_shows_names_as_text(browser, tmp_path):
 def test_a_report_of_stations_has_a_map_and_medians(browser, tmp_path):
     models, obs = made.archive()
 
+    obs = obs.where(obs.lat > 0)  # Most stations have no case.
+
     def at_stations(grid):
         return grid.stack(station=("lat", "lon")).reset_index("station")
 
@@ -140,6 +142,7 @@ def test_a_report_of_stations_has_a_map_and_medians(browser, tmp_path):
     expected = made.crps(models["a"], made.observed(obs, models["a"])).mean("time")
     found = [number(cell) for cell in browser.rows(".numbers")[1][2:]]
     np.testing.assert_allclose(found, expected.median(["lat", "lon"]), rtol=5e-4)
+    assert browser.rows(".numbers")[-1] == ["", "b", "24", "24"]
 
 
 def test_variables_with_and_without_levels(browser, tmp_path):
