@@ -26,7 +26,6 @@ from fastuq._scores.rules import GaussianKernel, Rule, ThresholdWeighted
 from fastuq._verify.entries import (
     VariableInputs,
     by_model,
-    check_one_quantity,
     entry_of,
     interval_prefixes,
     intervals_entry,
@@ -81,19 +80,17 @@ def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
     models = {name: _variables(args, name, data) for name, data in opened.items()}
     # The observations may go by the variable's name in any model.
     variables = {
-        "=".join(dict.fromkeys(names)): {
+        "=".join(dict.fromkeys("=".join(names).split("="))): {
             model if args.model else None: models[model][name]
             for model, name in zip(models, names, strict=True)
         }
-        for names in _paired(args, models, files)
+        for names in _paired(models)
     }
     observed = files.observed(
         {n: next(iter(each.values())).quantity for n, each in variables.items()}
     )
-    names, source = (
-        tuple(n.partition("=")[0] for n in variables),
-        opening.source_name(files.observations),
-    )
+    names = tuple(name.partition("=")[0] for name in variables)
+    source = opening.source_name(files.observations)
     source += f", with the forecast taken at the stations ({args.at_sites})" * bool(args.at_sites)
     options, runs = _options(args, files, names), {}
     for name, entries, obs in zip(names, variables.values(), observed, strict=True):
@@ -129,24 +126,19 @@ def _variables(args: VerifyOptions, model: str, data: xr.Dataset) -> dict[str, F
     found: dict[str, ForecastArrays] = {}
     for each in find_forecasts(args, {model: data}, points_too=True):
         entry, name = entry_of(each.first, title), each.observed[0]
-        if entry.blueprint and entry.blueprint.type is Probabilities and "=" not in name:
+        if isinstance(each.first, Probabilities) and not args.var:
             name = str(entry.quantity.name)  # They meet the observations of their quantity.
         if found.setdefault(name, entry) is not entry:
             raise ValueError(f"{title} holds several forecasts of {name}; choose one with --var")
     return found
 
 
-def _paired(
-    args: VerifyOptions, models: Mapping[str, Mapping[str, ForecastArrays]], files: InputFiles
-) -> list[list[str]]:
+def _paired(models: Mapping[str, Mapping[str, ForecastArrays]]) -> list[list[str]]:
     """For each variable to verify, its name in every model."""
     if common := shared_variables(list(models.values())):
         return [[name] * len(models) for name in common]
     if all(len(each) == 1 for each in models.values()):
-        names = [name for each in models.values() for name in each]
-        if not args.obs_var:
-            check_one_quantity(names, files.observations)
-        return [names]
+        return [[name for each in models.values() for name in each]]
     held = "; ".join(f"{model} has {opening.listed(each)}" for model, each in models.items())
     raise ValueError(f"the models share no variable ({held}); pair them with --var NAME=OTHER")
 

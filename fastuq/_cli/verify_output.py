@@ -16,7 +16,7 @@ from fastuq._io.writing.cf import conform
 from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.sinks import Counts, netcdf_sink
 from fastuq._labels.time_units import duration_text
-from fastuq._verify.metrics import BINS, MEMBERS
+from fastuq._verify.metrics import BINS, MEMBERS, THRESHOLD
 from fastuq._verify.report import COMPARISON_KEY, MODEL, REFERENCE, results_by_variable, results_of
 
 _MOST_LINES = 200
@@ -112,6 +112,14 @@ def _bin_dims(results: xr.Dataset) -> list[Hashable]:
 def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:
     """The results with a variable for each bin, as `rank_1`, so that rows are not repeated."""
     results = results_of(table)
+    if own := [dim for dim in results.dims if str(dim).endswith(f"_{THRESHOLD}")]:
+        # The variables' events share one column. Otherwise every combination would be a row.
+        results = results.assign_coords({dim: results[dim].values.astype(str) for dim in own})
+        fields = results.data_vars.values()
+        joined = [
+            each.rename(dict.fromkeys(set(own) & set(each.dims), THRESHOLD)) for each in fields
+        ]
+        results = xr.merge(joined, "no_conflicts", "outer")
     bins = _bin_dims(results)
     columns = {
         f"{name}_{number + 1}": field.isel({dim: number})

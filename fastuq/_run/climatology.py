@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import OBSERVED, Matcher
-from fastuq._labels.roles import TIME_ROLES, role
+from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
 from fastuq._labels.times import date_keys, time_names, valid_dates
 from fastuq._run.bind import Bound
 from fastuq._run.inputs import Input
@@ -77,9 +78,20 @@ def _observed_at(
             frame.discard(name)
     frame.sizes.update(times.sizes)
     frame.coords["valid_time"] = times
-    matcher = Matcher(obs, frame, OBSERVED, ("obs", title))
+    matcher = Matcher(_each_time_once(obs), frame, OBSERVED, ("obs", title))
     matcher.run()  # Its notes would tell of the padding.
     return Input(matcher.apply(obs.variable), (*bound.dims, own), obs)
+
+
+def _each_time_once(obs: xr.DataArray) -> Frame:
+    """Observations by init and lead time hold a valid time repeatedly. Only its first is kept."""
+    frame = Frame.of(obs)
+    valid = valid_dates(frame, observed=True)
+    if valid is None or valid.ndim < 2 or any(is_station_dim(frame, dim) for dim in valid.dims):
+        return frame
+    is_repeat = pd.Index(date_keys(valid).ravel()).duplicated().reshape(valid.shape)
+    frame.coords["valid_time"] = valid.to_base_variable().where(~is_repeat)
+    return frame
 
 
 def _year_range(years: slice) -> tuple[float, float]:

@@ -14,8 +14,8 @@ from fastuq._labels.arguments import Dims
 from fastuq._run.job import Resources
 from fastuq._scores.events import EventsInput
 from fastuq._scores.verbs.public import NanPolicy
+from fastuq._verify.averaging import By
 from fastuq._verify.entries import Verified, inputs_by_variable
-from fastuq._verify.groupings import By
 from fastuq._verify.references import ClimatologyInput
 from fastuq._verify.regions import Regions
 from fastuq._verify.report import as_dataset

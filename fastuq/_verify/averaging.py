@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
@@ -15,11 +17,27 @@ from fastuq._labels.gather import Region
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.times import time_names
 from fastuq._run.cells import Cells
-from fastuq._verify.groupings import Grouping
+from fastuq._run.date_parts import named_labels
+from fastuq._verify.matching import Matched, is_stated
 from fastuq._verify.regions import RegionAtoms
 
 LAYER_ROLES = ("lead", "pressure", "height", "depth", "vertical")
 """The roles of the labels that tell apart the fields of one start."""
+
+GroupLabels = str | xr.DataArray | np.ndarray
+By = GroupLabels | Sequence[GroupLabels]
+
+_SEASONS = ("DJF", "MAM", "JJA", "SON")
+
+
+class Grouping(NamedTuple):
+    """One dimension of groups in a report."""
+
+    dim: str
+    labels: Array
+    position: xr.Variable
+    """Each case's position among the labels, or −1 where it has none."""
+    definition: str
 
 
 @dataclass(frozen=True)
@@ -126,3 +144,33 @@ def default_over(frame: Frame) -> list[Hashable]:
         return dim in starts or timed or dim in ("case", "point") or is_bare(dim)
 
     return [dim for dim in frame.sizes if holds_cases(dim) or is_place(frame, dim)]
+
+
+def find_groupings(by: By | None, matched: Matched) -> list[Grouping]:
+    """A grouping for each of the user's labels."""
+    given = [] if by is None else [by] if isinstance(by, GroupLabels) else list(by)
+    return [_grouping(each, matched) for each in given]
+
+
+def in_order(labels: Array) -> Array:
+    """Distinct labels as a report lists them: seasons by the calendar, and all others sorted."""
+    if labels.dtype.kind in "OU" and set(labels.tolist()) <= set(_SEASONS):
+        return np.array([season for season in _SEASONS if season in labels.tolist()])
+    return np.sort(labels)
+
+
+def _grouping(by: GroupLabels, matched: Matched) -> Grouping:
+    if isinstance(by, xr.DataArray | np.ndarray):
+        dim = definition = str(getattr(by, "name", None) or "group")
+        values = matched.values(by, f"the grouping {dim!r}")
+    elif isinstance(by, str):
+        definition, (dim, values) = by, named_labels(matched.with_observed_labels(), by, "groups")
+    else:
+        raise TypeError(f"by must be a label's name or an array, not {type(by).__name__}")
+    flat = values.values.ravel()
+    known = pd.unique(flat[is_stated(flat)])
+    if not known.size:
+        raise ValueError(f"the groups {dim!r} are missing everywhere")
+    labels = in_order(np.array(known.tolist()) if known.dtype == object else known)
+    index = pd.Index(labels).get_indexer(flat).astype(np.int32).reshape(values.shape)
+    return Grouping(dim, labels, xr.Variable(values.dims, index), definition)

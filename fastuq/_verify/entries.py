@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -62,10 +62,13 @@ def inputs_by_variable(
     _check_pandas_order(named, obs)
     if any(None in each for each in models.values()):
         entries = {name: _only(each, name) for name, each in models.items()}
-        if isinstance(obs, xr.Dataset):
-            check_one_quantity([entry.quantity.name for entry in entries.values()], obs)
-        name = next(iter(entries.values())).quantity.name
-        return {"": VariableInputs(by_model(entries), obs, name, (name,))}
+        names = [entry.quantity.name for entry in entries.values()]
+        if isinstance(obs, xr.Dataset) and len(observed := set(names) & set(obs.data_vars)) > 1:
+            raise ValueError(
+                f"the models forecast {' and '.join(sorted(map(str, observed)))}, which are "
+                "different variables of the observations; if they are one quantity, select it"
+            )
+        return {"": VariableInputs(by_model(entries), obs, names[0], (names[0],))}
     if not (variables := shared_variables(list(models.values()))):
         held = "; ".join(f"{name} has {', '.join(map(str, each))}" for name, each in models.items())
         raise ValueError(f"the models share no variable ({held}); rename them")
@@ -89,16 +92,6 @@ def shared_variables(models: Sequence[Collection[_Name]]) -> list[_Name]:
     if shared and (others := [str(name) for name in names if name not in shared]):
         warn(f"the variable(s) {', '.join(others)} are left out, since one model lacks them")
     return shared
-
-
-def check_one_quantity(names: Iterable[Hashable], obs: xr.Dataset) -> None:
-    """Models may call one quantity by several names, but not by those of two observed ones."""
-    if len(observed := {str(name) for name in names if name in obs.data_vars}) > 1:
-        cure = advice("select it", "give --obs-var")
-        raise ValueError(
-            f"the models forecast {' and '.join(sorted(observed))}, which are different variables "
-            f"of the observations; if they are one quantity, {cure}"
-        )
 
 
 def title_of(model: str | None) -> str:
@@ -136,10 +129,8 @@ def for_events(
 ) -> tuple[VariableInputs, Events | None]:
     """The forecasts of probabilities cut down to `events`, which by default are the first one's."""
     entries = dict(given.entries)
-    quantities = (*(entry.quantity for entry in entries.values()), given.obs)
-    units = next(
-        (units_of(x) for x in quantities if isinstance(x, xr.DataArray) and units_of(x)), None
-    )
+    quantities = [*(entry.quantity for entry in entries.values()), given.obs]
+    units = next(filter(None, (units_of(x) for x in quantities if hasattr(x, "attrs"))), None)
     for name, entry in given.entries.items():
         if entry.blueprint and entry.blueprint.type is Probabilities:
             stated = Probabilities(entry.arrays["values"], **dict(entry.blueprint.settings))

@@ -19,8 +19,7 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import is_window
-from fastuq._verify.averaging import LAYER_ROLES, is_place
-from fastuq._verify.groupings import in_order
+from fastuq._verify.averaging import LAYER_ROLES, in_order, is_place
 from fastuq._verify.metrics import MEMBERS
 from fastuq._verify.regions import REGION
 from fastuq._verify.report import (

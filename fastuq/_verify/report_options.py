@@ -14,9 +14,9 @@ from fastuq._scores.events import EventsInput
 from fastuq._scores.forecasts.probabilities import Probabilities
 from fastuq._scores.rules import RULE_NAMES, Rule, RuleName, Variogram, as_rule
 from fastuq._scores.verbs.public import NanPolicy
+from fastuq._verify.averaging import By
 from fastuq._verify.entries import VariableInputs
 from fastuq._verify.event_metrics import EVENT_METRICS
-from fastuq._verify.groupings import By
 from fastuq._verify.metrics import INTERVAL_METRICS, MeanScore, Metric
 from fastuq._verify.references import ClimatologyInput
 from fastuq._verify.regions import Regions

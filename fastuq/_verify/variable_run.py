@@ -22,13 +22,19 @@ from fastuq._labels.units import units_of
 from fastuq._labels.windows import extents, window_of
 from fastuq._run.job import Job, Resources
 from fastuq._run.reduce_points import reduce_points
-from fastuq._scores.events import Events
+from fastuq._scores.events import Events, PlacedEvents
 from fastuq._scores.rules import GaussianKernel, Variogram
 from fastuq._scores.verbs.bandwidth import pooled_bandwidth
-from fastuq._verify.averaging import LAYER_ROLES, ReportCells, default_over, is_place, start_name
+from fastuq._verify.averaging import (
+    LAYER_ROLES,
+    ReportCells,
+    default_over,
+    find_groupings,
+    is_place,
+    start_name,
+)
 from fastuq._verify.comparison import on_equal_terms
 from fastuq._verify.entries import VariableInputs, for_events
-from fastuq._verify.groupings import find_groupings
 from fastuq._verify.labelling import labelled_sums
 from fastuq._verify.matching import OBS, Matched
 from fastuq._verify.metrics import BINS, MEMBERS, THRESHOLD, MeanScore, Metric
@@ -67,12 +73,8 @@ class VariableRun:
         matched, frame = self._matched, self._matched.frame
         self._units = units_of(matched.leader.quantity) or units_of(matched.obs)
         self._event_labels = None if events is None else events.labels(self._units)
-        vector_dims = _named_dims(
-            options.vector_dims, frame, advice("vector_dims=", "--vector-dims ")
-        )
-        over = default_over(frame)
-        if options.over is not None:
-            over = _named_dims(options.over, frame, advice("over=", "--over "))
+        vector_dims = _named_dims(options.vector_dims, frame, "vector_dims")
+        over = default_over(frame) if options.over is None else _named_dims(options.over, frame)
         self._over = [dim for dim in frame.sizes if dim in (*over, *vector_dims)]
         self._start = start_name(frame)
         start_dim = self._start_dim(frame)
@@ -85,22 +87,13 @@ class VariableRun:
         made = [name for name in self._references if name not in (self._names or ())]
         models = on_equal_terms(matched.models, with_climatology=CLIMATOLOGY in made)
         metrics = [self._with_parameters(metric) for metric in metrics]
-        placed, past = None, climatology.past if has_levels else None
-        if events is not None:
-            for title, field in events.fields.items():
-                matched.field(field, title)
-            stored = (
-                climatology.field("quantiles", "the events") if has_levels and not past else None
-            )
-            placed, fields = events.bind(matched.bound, stored)
-            matched.inputs |= fields
         self.verification = Verification(
             models=tuple(models),
             metrics=tuple(metrics),
             averaging=averaging,
             references=made_references(made, metrics, models[0].levels, matched, climatology),
-            events=placed,
-            past=past,
+            events=events and self._placed(events, climatology),
+            past=climatology.past if has_levels else None,
             usual=climatology.mean if has_acc else None,
             vector_dims=tuple(vector_dims),
             start_dim=start_dim,
@@ -160,6 +153,15 @@ class VariableRun:
             raise ValueError(f"the reference {unknown[0]!r} is no model; choose among {choices}")
         return list(dict.fromkeys(names))
 
+    def _placed(self, events: Events, climatology: Climatology) -> PlacedEvents:
+        for title, field in events.fields.items():
+            self._matched.field(field, title)
+        is_stored = events.levels and climatology.past is None
+        quantiles = climatology.field("quantiles", "the events") if is_stored else None
+        placed, fields = events.bind(self._matched.bound, quantiles)
+        self._matched.inputs |= fields
+        return placed
+
     def _with_parameters(self, metric: Metric) -> Metric:
         """A Gaussian rule needs one bandwidth for all blocks: that of the pooled observations."""
         if not (isinstance(metric, MeanScore) and metric.rule and metric.rule.uses_bandwidth):
@@ -191,7 +193,8 @@ class VariableRun:
         frame, labels = self._matched.frame, self._event_labels
         has_map = any(is_place(frame, dim) for dim in work.averaging.kept)
         name = quantity.attrs.get("long_name") or quantity.name
-        first = work.models[0]
+        first, references = work.models[0], self._references
+        members = [0 if model.levels else model.members for model in work.models]
         return Method(
             quantity=None if name is None else str(name),
             units=self._units,
@@ -202,11 +205,7 @@ class VariableRun:
                 if isinstance(each, MeanScore) and each.rule
             },
             models=self._names,
-            members=[
-                0 if m.levels else m.members
-                for m in work.models
-                if any(each.by_member for each in work.metrics)
-            ],
+            members=members if any(metric.by_member for metric in work.metrics) else [],
             fair=[model.fair for model in work.models],
             over=[str(dim) for dim in self._over if dim != work.start_dim or self._start is None],
             grid=_describe_grid(frame, self._over),
@@ -214,9 +213,7 @@ class VariableRun:
             regions=work.averaging.atoms.definitions,
             groups={each.dim: each.definition for each in work.averaging.groupings},
             thresholds=[] if labels is None else list(map(str, labels.values.flat)),
-            reference=self._references
-            if self._references[1:]
-            else next(iter(self._references), None),
+            reference=references[0] if len(references) == 1 else references or None,
             confidence=self._options.confidence,
             grid_mapping=grid_mapping(quantity) if has_map else None,
             fields=self._matched.fingerprints | self._unlabelled_terms(),
@@ -229,12 +226,8 @@ class VariableRun:
 
     def _windows(self) -> str:
         """What each value is a total or a mean over."""
-        stated = (
-            each
-            for each in map(window_of, (self._matched.frame, self._matched.obs))
-            if each is not None
-        )
-        window = next(stated, None)
+        window = window_of(self._matched.frame)
+        window = window_of(self._matched.obs) if window is None else window
         return "" if window is None else ", ".join(np.unique(extents(window).values))
 
     def _unlabelled_terms(self) -> dict[str, str]:
@@ -265,11 +258,12 @@ class VariableRun:
         work, times = self.verification, totals.verified[0]
         is_compared = self._references or len(work.models) > 1
         if is_compared and times.any() and not all(each.across_models for each in work.metrics):
-            starts = dict(zip(work.averaging.sizes, times.nonzero(), strict=False)).get(
-                work.start_dim, [0]
+            others = (
+                axis for axis, dim in enumerate(work.averaging.sizes) if dim != work.start_dim
             )
+            starts = np.flatnonzero(times.any(tuple(others)))
             for fitted in self._matched.fitted:
-                fitted.refuse(work.start_dim, np.unique(starts))
+                fitted.refuse(work.start_dim, starts)
 
     def _point_ns(self) -> float:
         """Roughly what a point costs. The variogram compares it with every other of its vector."""
@@ -292,15 +286,9 @@ class VariableRun:
             cost_ns=self._point_ns(),
         )
         # A fit's own cases are refused as soon as they are met, and not after the whole archive.
-        totals = reduce_points(
-            job, resources, self._refuse_fitted_cases if matched.fitted else None
-        )
+        totals = reduce_points(job, resources, self._refuse_fitted_cases)
         self._refuse_fitted_cases(totals)
-        who = (
-            " or ".join(sorted(totals.lacking))
-            if totals.lacking and not matched.unshared
-            else "one model"
-        )
+        who = "one model" if matched.unshared else " or ".join(sorted(totals.lacking))
         if not totals.sums[SumKey(COUNT)].any():
             raise ValueError(
                 f"there is no case in common: wherever another forecast has a value, {who} has none"
@@ -318,7 +306,7 @@ class VariableRun:
         return report
 
 
-def _named_dims(names: Dims, frame: Frame, argument: str) -> list[Hashable]:
+def _named_dims(names: Dims, frame: Frame, argument: str = "over") -> list[Hashable]:
     """The dimensions of the points that an argument names, in their own order."""
     dims, found = list(frame.sizes), []
     for name in dims if names is ... else as_dims(names):
@@ -327,8 +315,9 @@ def _named_dims(names: Dims, frame: Frame, argument: str) -> list[Hashable]:
         found.append(resolve_name(frame, name))
         is_scalar = found[-1] in frame.coords and not frame.coords[found[-1]].ndim
         if found[-1] not in dims and not is_scalar:
+            flag = advice(f"{argument}=", f"--{argument.replace('_', '-')} ")
             raise ValueError(
-                f"{argument}{name}: the forecast's points have the dimensions "
+                f"{flag}{name}: the forecast's points have the dimensions "
                 f"{describe_sizes(frame.sizes)}"
             )
     return [dim for dim in dims if dim in found]

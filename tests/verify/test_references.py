@@ -49,6 +49,15 @@ def test_several_references_with_persistence(archive):
         assert_same(table.brier_skill_lower.sel(reference=name), alone.brier_skill_lower)
 
 
+def test_persistence_from_observations_by_init_and_lead_time(archive):
+    series = archive[1][:12]
+    x = archive[0]["a"][:10].assign_coords(
+        time=series.time[:10].values, step=made.LEADS - made.LEADS[0]
+    )
+    table = fq.verify(fq.Samples(x), made.observed(series, x), reference="persistence")
+    assert_same(table.crps_persistence, mean(abs(series[:10] - made.observed(series, x))))
+
+
 def test_a_case_without_persistence_is_left_out_for_all(archive):
     models, obs, _ = archive
     with pytest.warns(RuntimeWarning, match="60 case.* since persistence lacks them"):

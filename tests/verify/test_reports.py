@@ -133,6 +133,8 @@ def test_six_variables_fit_a_terminal(fastuq, archive, monkeypatch):
     assert max(map(len, out.splitlines())) <= 80
     crps = 6 * float(mean(made.crps(x, made.observed(obs, x)))[0])
     assert ["variable_5", "24h", f"{crps:#.4g}"] in [line.split()[:3] for line in out.splitlines()]
+    rows = fastuq(f"verify f.nc --obs o.nc --event {events}")["results"]
+    assert len(rows) == 2 * 6
     table = results_of(xr.load_dataset("r.nc", decode_timedelta=True))
     np.testing.assert_allclose(table.variable_5_brier, table.variable_0_brier)
 
