@@ -144,19 +144,6 @@ class FittingOptions(OutputOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(FittingOptions):
-    family: str | None
-    censor: Limits
-    truncate: Limits
-    transform: str | None
-    loss: str | None
-    seasonal: str | None
-    offsets: bool
-    refits: int | None
-    block: int | str | None
-
-
-@dataclass(frozen=True, kw_only=True)
 class CalibrateOptions(FittingOptions):
     method: str | None
     alpha: list[float] | None
