@@ -51,9 +51,11 @@ def prepared(
 def prepared_observations(obs: xr.DataArray, args: Options, units: str | None) -> xr.DataArray:
     """Over --window and, under --convert-units, in `units`."""
     if (window := _window(args)) and not level_dims(obs):
-        # A plain series has no start, so there `start` speaks of the forecast alone.
+        # A plain series has no start, and one from GRIB has a window of its own, which only
+        # --obs-assume can state. There --window-from speaks of the forecast alone.
         is_series = time_names(obs)[1:] == (None, None)
-        since = None if is_series and args.window_from == "start" else args.window_from
+        is_apart = args.window_from == "start" or "GRIB_stepType" in obs.attrs
+        since = None if is_series and is_apart else args.window_from
         obs = accumulated(obs, window, since=since)
     return converted(obs, units) if args.convert_units else obs
 

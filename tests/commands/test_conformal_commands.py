@@ -90,6 +90,7 @@ def test_the_summary_tells_of_the_bounds_that_were_found(fastuq):
 
 def test_pooling_groups_and_bounds(fastuq):
     x, y, today = history(60)
+    (y := y.clip(277)).to_netcdf("o.nc")
     flags = "--score absolute --pool lon --method split --groups time.month"
     flags += " --bounds 277 none --alpha 0.2"
     assert fastuq(f"{CALIBRATE} {flags} --memory 200kB")["calibrations"] == 4

@@ -44,7 +44,7 @@ def test_a_hindcast_can_be_verified_and_calibrated_on(fastuq, history, tmp_path)
     assert fastuq("calibrate h.zarr --obs o.nc -o cal.nc")["cases"] == 90
     assert not list(tmp_path.glob(".fastuq*"))
     fastuq("predict f.nc --fit fit.nc -o seen.nc")
-    assert "has seen" in fastuq.error("verify seen.nc --obs o.nc")
+    assert "has seen" in fastuq.error("calibrate seen.nc --obs o.nc -o c.nc")
 
 
 @pytest.mark.parametrize(

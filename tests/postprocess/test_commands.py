@@ -204,16 +204,15 @@ def test_parts_of_a_prediction_that_would_be_misread(run):
         ("cell_methods", "time: mean", "time: maximum"),
     ],
 )
-def test_another_quantity_is_reported_once(run, key, one, other):
+def test_another_quantity_is_refused(run, key, one, other):
     x, y = histories.temperature()
     written(x.assign_attrs({key: one}), y.assign_attrs({key: other}))
     x[:150].assign_attrs({key: other}).to_netcdf("other.nc")
     lines = [f"{name} past.nc --obs obs.nc" for name in ("fit", "score", "verify")]
     lines += ["decompose past.nc other.nc", "calibrate past.nc --obs obs.nc --method adaptive"]
     for line in lines:
-        (warning,) = run(f"{line} -o out.nc --overwrite")["warnings"]
-        assert other.split()[-1] in warning
-    if key == "standard_name":
-        run("intervals new.nc --calibration out.nc -o issued.nc")
-        (warning,) = run("update out.nc --issued issued.nc --obs obs.nc")["warnings"]
-        assert other in warning
+        assert other.split()[-1] in run.error(f"{line} -o out.nc")
+    cure = f"--obs-assume {key}=none"
+    run(f"calibrate past.nc --obs obs.nc --method adaptive {cure} -o out.nc")
+    run("intervals new.nc --calibration out.nc -o issued.nc")
+    assert run("update out.nc --issued issued.nc --obs obs.nc")["thresholds_moved"]
