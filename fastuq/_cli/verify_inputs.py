@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import xarray as xr
 
@@ -235,7 +235,7 @@ def _thresholds(
             raise UsageError(f"{name} has no event; give --threshold {name}=EVENT, or use --var")
         # A lone file may hold several thresholds, and has no dimension for just one.
         found[name] = own[0] if len(own) == 1 and not isinstance(own[0], str) else own
-    return found or None
+    return cast(EventsInput, found) if found else None
 
 
 def _threshold(word: str, files: InputFiles) -> str | xr.Dataset:

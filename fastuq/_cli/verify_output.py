@@ -52,10 +52,10 @@ def as_records(table: xr.Dataset) -> list[dict[Hashable, object]]:
 def as_text(table: xr.Dataset) -> str:
     """The period, how the models were compared, and a table for each set of dimensions."""
     variables, tables = results_by_variable(table), defaultdict(list)
-    notes = {}
+    notes: list[str] = []
     for variable, results in variables.items():
         if bins := _bin_dims(results):
-            notes["histograms and curves are in the file that -o writes, and in --json"] = None
+            notes.append("histograms and curves are in the file that -o writes, and in --json")
         by_dims: dict[frozenset[Hashable], dict[Hashable, xr.Variable]] = defaultdict(dict)
         for name, field in results.drop_dims(bins).data_vars.variables.items():
             by_dims[frozenset(field.dims)][name] = field
@@ -63,9 +63,7 @@ def as_text(table: xr.Dataset) -> str:
             first = next(iter(fields.values()))
             if first.size > _MOST_LINES:
                 sizes = " × ".join(f"{size} {dim}" for dim, size in first.sizes.items())
-                notes[
-                    f"{first.size:,} rows ({sizes}) are too many to print; -o or --json gives them"
-                ] = None
+                notes.append(f"{first.size:,} rows ({sizes}) are too many to print; use -o")
                 continue
             rows = _as_texts(results, fields)
             if len(variables) > 1:
@@ -73,7 +71,7 @@ def as_text(table: xr.Dataset) -> str:
             tables[len(dims) + (len(variables) > 1), tuple(rows)].append(rows)
     texts = [_wrapped(pd.concat(rows), labels) for (labels, _), rows in tables.items()]
     heading = "\n".join(filter(None, (table.attrs["period"], table.attrs[COMPARISON_KEY])))
-    return "\n\n".join([heading, *texts, *notes])
+    return "\n\n".join([heading, *texts, *dict.fromkeys(notes)])
 
 
 def _as_texts(results: xr.Dataset, fields: Fields) -> pd.DataFrame:

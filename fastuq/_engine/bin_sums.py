@@ -5,12 +5,18 @@ from __future__ import annotations
 import functools
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit, jit_sum
 
 # The points that are worked on together, so that they stay in the nearest cache.
 _TILE = 256
+
+
+def plain(array: Array, dtype: DTypeLike = np.float64) -> Array:
+    """In the one layout for which the loops are compiled."""
+    return np.require(array, dtype, ("C", "A", "W"))
 
 
 @jit
@@ -53,11 +59,9 @@ def crps_bin_sums(members: Array, obs: Array, weights: Array, cell: Array, size:
     above all members, and below all. Points of weight 0 may hold anything.
     """
     kind = np.float32 if members.dtype == obs.dtype == np.float32 else np.float64
-    arrays = map(
-        np.require, (members, obs, weights, cell), (kind, kind, float, np.int32), ["CAW"] * 4
-    )
+    members, obs, cell = plain(members, kind), plain(obs, kind), plain(cell, np.int32)
     sums = np.zeros((size, 2, len(members) + 2))
-    _add_crps_bins(*arrays, _sorting_network(len(members)), sums)
+    _add_crps_bins(members, obs, plain(weights), cell, _sorting_network(len(members)), sums)
     return np.moveaxis(sums, 0, -1)
 
 

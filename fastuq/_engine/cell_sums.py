@@ -45,4 +45,4 @@ class CellRuns:
 
 def _doubles(array: Array) -> CData:
     """A pointer to the array itself if it is contiguous float64, and else to a copy that is."""
-    return ffi.from_buffer("double[]", np.require(array, np.float64, "CA"))
+    return ffi.from_buffer("double[]", np.require(array, np.float64, ("C", "A")))

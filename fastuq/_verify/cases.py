@@ -280,8 +280,8 @@ class EnsembleCases(ModelCases):
             if not limit.upward:
                 np.subtract(size, count, out=count)
         assert self.block.events is not None
-        rows = map(self._flat_rows, (counts, self.block.events.happened(obs)))
-        return Outcomes(*rows, self._flat(lacking), self._brier_excess(), out_of=size)
+        counts, happened = map(self._flat_rows, (counts, self.block.events.happened(obs)))
+        return Outcomes(counts, happened, self._flat(lacking), self._brier_excess(), out_of=size)
 
     def _brier_excess(self) -> Array:
         """p (1 − p) / (M − 1) estimates the variance of a share of M members. NaN for one."""

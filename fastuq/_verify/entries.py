@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import xarray as xr
 
@@ -133,7 +133,9 @@ def for_events(
     units = next(filter(None, (units_of(x) for x in quantities if hasattr(x, "attrs"))), None)
     for name, entry in given.entries.items():
         if entry.blueprint and entry.blueprint.type is Probabilities:
-            stated = Probabilities(entry.arrays["values"], **dict(entry.blueprint.settings))
+            stated = cast(
+                Probabilities[xr.DataArray], entry.blueprint.build([entry.arrays["values"]])
+            )
             events = events or replace(stated.events, listed=len(stated.events) > 1)
             entries[name] = stated.at(events, units)._for_binding(entry.title)
     return given._replace(entries=entries), events

@@ -77,16 +77,15 @@ class Outcomes:
 
     def table(self, cells: Cells, steps: int) -> EventTable:
         """With bins for the chances from 0 to 1 in `steps` steps."""
-        from fastuq._engine.bin_sums import add_events
+        from fastuq._engine.bin_sums import add_events, plain
 
         if (cells, steps) not in self._tables:
             shape, is_exact = (len(self.chances), 2 * (steps + 1)), steps == self._out_of
             tally = np.zeros((cells.size, *shape), complex)
             chance = np.zeros((0 if is_exact else cells.size, *shape))
-            amounts = self._amounts if is_exact else self.chances
-            given = amounts, self.happened, cells.weights, cells.index
-            types = np.float64, np.bool_, np.float64, np.int32  # So that it is compiled once.
-            add_events(*map(np.require, given, types, ["CAW"] * 4), tally, chance)
+            amounts = plain(self._amounts if is_exact else self.chances)
+            happened, cell = plain(self.happened, np.bool_), plain(cells.index, np.int32)
+            add_events(amounts, happened, plain(cells.weights), cell, tally, chance)
             if is_exact:
                 chance = tally.imag * (np.arange(shape[1]) // 2 / steps)
             sums = np.stack([tally.real, tally.imag, chance])
@@ -179,6 +178,10 @@ class Brier(Metric):
     def skill(self) -> Skill:
         return Skill("brier_score")
 
+    @property
+    def score_alone(self) -> Metric:
+        return RankedProbabilityScore()
+
 
 class Roc(Metric):
     """How well warnings do that are given from each bin of chances upwards, and their worth.
@@ -256,5 +259,4 @@ class Contingency(Metric):
         }
 
 
-RPS = RankedProbabilityScore()
-EVENT_METRICS: Sequence[Metric] = (Brier(), RPS, Roc(), Contingency())
+EVENT_METRICS: Sequence[Metric] = (Brier(), RankedProbabilityScore(), Roc(), Contingency())

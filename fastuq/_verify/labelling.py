@@ -53,7 +53,7 @@ def labelled_sums(
             table[CASE_TABLES[0]] = table[CASE_TABLES[0]].expand_dims(START)
         dates = xr.Variable(START, frame.coords[start].values.ravel())
         dates.attrs["long_name"] = "starts that have cases"
-        used = table[CASE_TABLES[0]].transpose(START, ...).values.reshape(dates.size, -1).any(1)
+        used = table[CASE_TABLES[0]].any(set(table[CASE_TABLES[0]].dims) - {START}).values
         order = np.argsort(dates.values, kind="stable")
         table = table.assign_coords({START: dates}).isel({START: order[used[order]]})
     added: dict[Hashable, object] = {each.dim: each.labels for each in cells.groupings}

@@ -156,8 +156,8 @@ def _in_one_layout(reports: Sequence[VariableReport]) -> list[xr.Dataset]:
     tables = [_with_case_table(report) for report in reports]
     labels = {n: x for each in tables for n, x in each.coords.variables.items() if not x.ndim}
     for name, label in labels.items():
-        own = [each.coords.variables[name] for each in tables if name in each.coords]
-        differ = len(own) == len(tables) and not all(map(label.equals, own))
+        stated = [each.coords.variables[name] for each in tables if name in each.coords]
+        differ = len(stated) == len(tables) and not all(map(label.equals, stated))
         if differ and role(name, label) in LAYER_ROLES:
             tables = [each if each[name].ndim else _layered(each, name) for each in tables]
     times, stations = CASE_TABLES
@@ -197,7 +197,7 @@ def _layered(sums: xr.Dataset, name: Hashable) -> xr.Dataset:
 
 def _shared_case(ours: xr.Dataset, theirs: xr.Dataset) -> dict[Hashable, object] | None:
     """The labels of a case that both may have, or None."""
-    labels = {}
+    labels: dict[Hashable, object] = {}
     for name in (name for name in CASE_TABLES if name in ours):
         both = ours[name] & theirs[name]
         if not both.any():

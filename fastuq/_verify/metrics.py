@@ -85,6 +85,11 @@ class Metric:
         return None
 
     @property
+    def score_alone(self) -> Metric:
+        """A metric whose one statistic is that of this `skill`, with a value at each point."""
+        return self
+
+    @property
     def at_points(self) -> Metric:
         """The metric whose statistics are taken point by point."""
         return self

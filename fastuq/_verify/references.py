@@ -21,7 +21,6 @@ from fastuq._scores.forecasts import Quantiles
 from fastuq._scores.levels import level_dims
 from fastuq._verify.cases import VerifiedModel
 from fastuq._verify.entries import AS_ISSUED, VariableInputs
-from fastuq._verify.event_metrics import EVENT_METRICS, RPS
 from fastuq._verify.matching import Matched
 from fastuq._verify.metrics import Metric
 from fastuq._verify.report import CLIMATOLOGY, PERSISTENCE
@@ -93,8 +92,7 @@ class Climatology:
         if self.past is not None:
             return self.past
         key, field = "the climatology's mean", self.field("mean", "the metric 'acc'")
-        placed = self._matched.bound.extra(field, "the climatology")
-        self._matched.inputs[key] = placed.with_axes((*self._matched.frame.sizes, MEMBER))
+        self._matched.inputs[key] = self._matched.bound.extra(field, "the climatology", own=MEMBER)
         return _one_array(CLIMATOLOGY, key)
 
     @cached_property
@@ -112,7 +110,7 @@ class Climatology:
         if "quantiles" not in self._stored or (of_mean and "mean" in self._stored):
             return self.mean._replace(levels=levels)
         # Its CRPS is that of the curve through its quantiles, so that the models' stays as it is.
-        if not (levels or score is RPS or score.name == "mae"):
+        if not (levels or score.name in ("rps", "mae")):
             levels = _EVEN_LEVELS
         return self._quantiles._replace(levels=levels)
 
@@ -160,7 +158,7 @@ def made_references(
     climatology: Climatology,
 ) -> tuple[Reference, ...]:
     """The forecasts for the references that are no models. Of `brier` they need only the score."""
-    scores = list(dict.fromkeys(RPS if m in EVENT_METRICS else m for m in metrics if m.skill))
+    scores = list({m.skill.statistic: m.score_alone for m in metrics if m.skill}.values())
     found = []
     if PERSISTENCE in names and scores:
         matched.inputs[PERSISTENCE] = observed_at_init(matched.bound, matched.obs)

@@ -48,7 +48,7 @@ class RegionAtoms:
     """Bytes as (atom, plane), whose bits say in which regions the atom lies."""
     bits: Array
     """For each region, the number of its bit among those."""
-    definitions: Mapping[str, str]
+    definitions: dict[str, str]
     """For each region's name, a text that is equal for equal regions. Merging compares them."""
 
     @property
@@ -64,8 +64,8 @@ class RegionAtoms:
         if self.size <= _FEW_ATOMS:
             return replace(self, of_point=of_point)
         present, numbers = np.unique(of_point.values, return_inverse=True)
-        numbers = numbers.astype(np.int32).reshape(of_point.shape)
-        return replace(self, of_point=of_point.copy(data=numbers), flags=self.flags[present])
+        renumbered = of_point.copy(data=numbers.astype(np.int32).reshape(of_point.shape))
+        return replace(self, of_point=renumbered, flags=self.flags[present])
 
     def inside(self, region: int) -> Array:
         """Whether each atom lies in the region of this number."""
@@ -139,7 +139,7 @@ def _batches(given: Mapping[str, object], matched: Matched) -> Iterator[dict[str
 def _have_same_labels(first: _Mask, second: _Mask) -> bool:
     if (type(first), first.dims, first.shape) != (type(second), second.dims, second.shape):
         return False
-    if isinstance(first, xr.Variable):
+    if isinstance(first, xr.Variable) or isinstance(second, xr.Variable):
         return True
     ours, theirs = first.coords.variables, second.coords.variables
     return ours.keys() == theirs.keys() and all(ours[name].equals(theirs[name]) for name in ours)

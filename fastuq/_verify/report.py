@@ -281,7 +281,7 @@ def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
 def _without_prefix(table: xr.Dataset, names: Sequence[str], prefix: str) -> xr.Dataset:
     """Some of one variable's sums or results, as if the report had no other variable."""
     others = {f"{each}{THRESHOLD}" for each in _prefixes(table) if each != prefix}
-    part = table[names].drop_vars(others, errors="ignore")
+    part = table[list(names)].drop_vars(others, errors="ignore")
     own = (*names, *(prefix + dim for dim in _OWN_DIMS))
     part = part.rename({name: name.removeprefix(prefix) for name in own if _has(part, name)})
     return xr.Dataset(part.data_vars.variables, part.coords)
@@ -336,8 +336,8 @@ def _with_results(report: VariableReport, prefix: str) -> xr.Dataset:
         if name in skills:
             results[name].attrs |= {key: value for key, value in against.items() if value}
         labels = {**values.coords.variables, **labels}
-    named = {**results, **report.sums.data_vars.variables}
-    return xr.Dataset({f"{prefix}{name}": values for name, values in named.items()}, labels)
+    named = [*results.items(), *report.sums.data_vars.variables.items()]
+    return xr.Dataset({f"{prefix}{name}": values for name, values in named}, labels)
 
 
 def _skill_results(

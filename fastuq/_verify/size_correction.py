@@ -24,7 +24,6 @@ from fastuq._run.cells import Summand, Values
 from fastuq._scores.forecasts.quantiles import cell_widths
 from fastuq._verify.cases import BlockInputs, EnsembleCases, ModelCases, VerifiedModel
 from fastuq._verify.entries import AS_ISSUED
-from fastuq._verify.event_metrics import EVENT_METRICS, RPS
 from fastuq._verify.metrics import Metric
 
 
@@ -123,7 +122,7 @@ def model_statistics(
 ) -> dict[str, Summand]:
     """A model's statistics, corrected if they are those of a fair ensemble's quantiles."""
     found = cases.statistics(metrics)
-    scores = [RPS if each in EVENT_METRICS else each for each in metrics if each.follows_fair]
+    scores = [each.score_alone for each in metrics if each.follows_fair]
     if not (model.levels and model.fair and scores):
         return found
     plain = cases.statistics(scores)
@@ -150,7 +149,7 @@ def reference_statistics(
         found["absolute_error"] = Values(errors.ravel())
         excesses["absolute_error"] = ensemble.quantile_score_excess([0.5])
     corrected = {name: _less(found[name], excess) for name, excess in excesses.items()}
-    if RPS in scores:
+    if "brier_score" in corrected:
         _score_stated_chances(corrected["brier_score"].values, ensemble.whole, model.stated_chances)
     return corrected
 

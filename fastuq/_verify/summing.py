@@ -176,7 +176,7 @@ class Verification:
         used = (weights > 0).reshape(block.shape)
         for dims in self.case_dims:
             others = tuple(axis for axis, dim in enumerate(self.averaging.sizes) if dim not in dims)
-            totals.verified.append(used.any(others, keepdims=True))
+            totals.verified.append(np.asarray(used.any(others, keepdims=True)))
         return totals
 
     def _block(self, arrays: Mapping[str, Array], context: Context) -> BlockInputs:

@@ -92,7 +92,7 @@ class VariableRun:
             metrics=tuple(metrics),
             averaging=averaging,
             references=made_references(made, metrics, models[0].levels, matched, climatology),
-            events=events and self._placed(events, climatology),
+            events=None if events is None else self._placed(events, climatology),
             past=climatology.past if has_levels else None,
             usual=climatology.mean if has_acc else None,
             vector_dims=tuple(vector_dims),

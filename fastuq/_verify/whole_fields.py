@@ -59,12 +59,12 @@ class WholeFields:
             weights = self._weights * self._atoms.inside(region)[self._atom]
             # Vectors with the same weights, as all have that lack nothing, are scored together.
             alike: dict[bytes, list[int]] = {}
-            for vector in np.flatnonzero(weights.any(axis=1)):
+            for vector in np.flatnonzero(weights.any(axis=1)).tolist():
                 alike.setdefault(weights[vector].tobytes(), []).append(vector)
             for vectors in alike.values():
                 used = np.flatnonzero(shares := weights[vectors[0]])
                 is_all = (len(vectors), used.size) == weights.shape
-                at = (...,) if is_all else np.ix_(vectors, used)
+                at = (...,) if is_all else np.ix_(np.array(vectors), used)
                 part = {key: array[at] for key, array in arrays.items()}
                 block = BlockInputs(part, obs[at], (len(vectors),), self._block.context)
                 scores[vectors] = shares.sum() * _scored(model, block, score, shares[used])

@@ -80,6 +80,19 @@ def test_hersbach_murphy_and_histograms_by_plain_loops():
     np.testing.assert_allclose(table.brier_observed, cases.mean())
 
 
+@pytest.mark.parametrize("members", [1, 2, 3, 8, 13, 51])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_parts_of_the_crps_add_up_for_any_number_of_members(members, dtype):
+    rng = np.random.default_rng(members)
+    x, y = rng.normal(size=(700, members)).astype(dtype), rng.normal(size=700).astype(dtype)
+    x[:50, 1:][rng.random((50, members - 1)) < 0.4], y[-1] = np.nan, np.nan
+    groups = np.arange(700) // 300
+    table = fq.verify(fq.Samples(x), y, "crps_parts", by=groups)
+    x, y = xr.DataArray(x.astype(float), dims=("case", "member")), xr.DataArray(y, dims="case")
+    expected = pd.Series(made.crps(x, y, fair=False).values).groupby(groups).mean()
+    np.testing.assert_allclose(table.crps_reliability + table.crps_potential, expected, rtol=1e-6)
+
+
 def test_a_normal_forecast(pair):
     x, obs = pair
     mu, sigma, y = x.mean("member"), x.std("member"), made.observed(obs, x)

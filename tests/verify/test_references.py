@@ -200,3 +200,16 @@ def test_glofas_against_persistence_and_climatology(data_dir):
     error = np.abs(series.reindex(starts).values - series.reindex(starts + lead).values)
     assert table.crps_persistence.sel(step=lead) == pytest.approx(np.nanmean(error), rel=1e-6)
     assert (table.crps_skill.sel(step=lead) > 0).all()
+
+
+def test_a_cluster_gives_the_same_report(fastuq):
+    distributed = pytest.importorskip("distributed")
+    for name, data in zip("xo", yearly(), strict=True):
+        data.rename("v").to_netcdf(f"{name}.nc")
+    line = "verify x.nc --obs o.nc --metric mae,acc,brier,rps,roc --event terciles"
+    line += " --reference climatology --region all --region two:station=1,2"
+    here = pd.DataFrame(fastuq(line)["results"]).select_dtypes("number")
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    with distributed.LocalCluster(dashboard_address=None, **options) as cluster:
+        there = fastuq(f"{line} --scheduler {cluster.scheduler_address} --memory 300kB")["results"]
+    np.testing.assert_allclose(pd.DataFrame(there)[here.columns], here, rtol=1e-10, atol=1e-13)
