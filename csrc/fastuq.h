@@ -117,6 +117,11 @@ typedef struct {
     /* The results, each null if not wanted. The last four have rows of one value a point. */
     double *count, *overlap, *mean, *error, *variance, *spread, *crps, *below, *equal;
     double *above, *quantiles, *alpha, *beta;
+    /* Rows of `chance_bits` bits: the share of the members above each threshold or, where
+     * `downward` is set for it, of those that are not. */
+    void *chances;
+    const uint8_t *downward;
+    int chance_bits;
 } fq_summary;
 
 typedef struct {

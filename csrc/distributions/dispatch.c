@@ -11,3 +11,7 @@ void fq_truncated_moments(int isa, const fq_bounded *job, const double *nodes,
                           const double *weights, int order, void *out) {
     build_for(isa, job->bits)->moments(job, nodes, weights, order, out);
 }
+
+void fq_tail_probabilities(int isa, const fq_bounded *job, const fq_tails *tails) {
+    build_for(isa, 64)->tails(job, tails);
+}

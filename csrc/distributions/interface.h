@@ -21,6 +21,21 @@ typedef struct {
  * form would cancel. Returns whether all results are finite. */
 int fq_bounded_crps(int isa, const fq_bounded *job, const void *obs, void *out);
 
+/* Thresholds that all the distributions share, and where their probabilities go. */
+typedef struct {
+    int64_t count;
+    const double *thresholds;
+    const uint8_t *downward; /* Whether the values below the threshold are meant. */
+    int bits;                /* Those of `out`. */
+    int64_t stride;          /* The values from one threshold's row of `out` to the next. */
+    void *out;
+} fq_tails;
+
+/* The probability beyond each threshold, of the whole distributions: the bounds are not used. The
+ * arithmetic has 64 bits, so that small probabilities are accurate relative to themselves. The
+ * result is NaN where a parameter is, and unspecified for a point mass on the threshold. */
+void fq_tail_probabilities(int isa, const fq_bounded *job, const fq_tails *tails);
+
 /* E (X - m)^k for k = 1 to 4, in four rows of `count`. X is truncated, and m is mu clipped to the
  * bounds. `nodes` and `weights` are a Gauss-Legendre rule of `order` points on [0, 1]. */
 void fq_truncated_moments(int isa, const fq_bounded *job, const double *nodes,

@@ -99,4 +99,57 @@ static void moments(const fq_bounded *job, const double *nodes, const double *we
     }
 }
 
-const fq_distributions_target FQ_EXPORT(distributions) = {crps, moments};
+typedef float floats __attribute__((vector_size(LANES * sizeof(float))));
+
+/* `live` values of `bits` bits from `start`, followed by zeros. */
+INLINE vec read_either(const void *array, int bits, int64_t start, int64_t live) {
+    floats narrow = {0};
+    vec wide = ZERO;
+    if (bits == 32) {
+        memcpy(&narrow, (const float *)array + start, (size_t)live * sizeof(float));
+        return __builtin_convertvector(narrow, vec);
+    }
+    memcpy(&wide, (const real *)array + start, (size_t)live * sizeof(real));
+    return wide;
+}
+
+INLINE void write_either(void *array, int bits, int64_t start, int64_t live, vec wide) {
+    const floats narrow = __builtin_convertvector(wide, floats);
+    if (bits == 32)
+        memcpy((float *)array + start, &narrow, (size_t)live * sizeof(float));
+    else
+        memcpy((real *)array + start, &wide, (size_t)live * sizeof(real));
+}
+
+INLINE void tails_of_lanes(const fq_bounded *job, const fq_tails *tails, bool logistic,
+                           int64_t start, int64_t live) {
+    const vec mu = read_either(job->mu, job->bits, start, live);
+    const vec scale = read_either(job->scale, job->bits, start, live);
+    const mask missing = ~(is_number(mu) & is_number(scale));
+    for (int64_t t = 0; t < tails->count; t++) {
+        const vec above_mu = (real)tails->thresholds[t] - mu;
+        const vec outward = tails->downward[t] ? -above_mu : above_mu;
+        const vec tail = plain_tail(logistic, standardised(outward, scale)).mass;
+        const vec chance = choose(below(outward, ZERO), 1 - tail, tail);
+        write_either(tails->out, tails->bits, t * tails->stride + start, live,
+                     (vec)((mask)chance | missing));
+    }
+}
+
+INLINE void tails_of(const fq_bounded job, const fq_tails tails, bool logistic) {
+    int64_t start = 0;
+    for (; start + LANES <= job.count; start += LANES)
+        tails_of_lanes(&job, &tails, logistic, start, LANES);
+    if (start < job.count)
+        tails_of_lanes(&job, &tails, logistic, start, job.count - start);
+}
+
+/* Only the builds of 64 bits are called. */
+static void tail_probabilities(const fq_bounded *job, const fq_tails *tails) {
+    if (FQ_BITS == 64 && job->standard == FQ_STANDARD_LOGISTIC)
+        tails_of(*job, *tails, true);
+    else if (FQ_BITS == 64)
+        tails_of(*job, *tails, false);
+}
+
+const fq_distributions_target FQ_EXPORT(distributions) = {crps, moments, tail_probabilities};

@@ -7,4 +7,5 @@ typedef struct {
     int (*crps)(const fq_bounded *job, const void *obs, void *out);
     void (*moments)(const fq_bounded *job, const double *nodes, const double *weights, int order,
                     void *out);
+    void (*tails)(const fq_bounded *job, const fq_tails *tails);
 } fq_distributions_target;

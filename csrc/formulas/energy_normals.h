@@ -4,8 +4,8 @@
  * r = (sigma^2 - tau^2) / v, it is
  *     c v^p (1F1(-p; 1/2; -z^2 / 2) - ((1 + r)^p + (1 - r)^p) / 2).
  * fastuq/_engine/hypergeometric.py makes the three series below for each beta. Together they cover
- * all z and r; docs/accuracy.md has the errors measured against mpmath, which stay below 1e-6 in
- * float32 and 1e-13 in float64 for 1F1 - 1. */
+ * all z and r. docs/reference/accuracy.md has the errors measured against mpmath, which stay below
+ * 1e-6 in float32 and 1e-13 in float64 for 1F1 - 1. */
 #pragma once
 #include "../simd/elementary.h"
 

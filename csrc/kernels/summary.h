@@ -6,6 +6,7 @@
 #include "sorted.h"
 
 typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
+typedef float floats __attribute__((vector_size(LANES * sizeof(float))));
 #define WIDE(v) __builtin_convertvector(v, doubles)
 
 /* One group of points. */
@@ -228,9 +229,11 @@ INLINE void put_moments(summary *s) {
         put_variance(s, plain, &one);
 }
 
-typedef enum { LOWER, SAME, HIGHER } comparison;
+typedef enum { LOWER, SAME, HIGHER, NOT_HIGHER } comparison;
 
 INLINE mask compare(vec x, comparison how, vec y) {
+    if (how == NOT_HIGHER)
+        return below(x, y) | equal(x, y);
     return how == LOWER ? below(x, y) : how == SAME ? equal(x, y) : below(y, x);
 }
 
@@ -253,6 +256,28 @@ INLINE vec count_members(const summary *s, comparison how, vec y) {
     return to_real(found);
 }
 
+/* `higher` is the count above the threshold. Weighted counts are rounded, so there the rest is
+ * counted anew, to be exactly 0 where it is empty. */
+INLINE void put_chance(const summary *s, int64_t row, vec threshold, vec higher) {
+    const fq_summary *job = s->job;
+    vec count = higher;
+    if (job->downward[row])
+        count = s->share ? count_members(s, NOT_HIGHER, threshold) + 0 * higher : s->n - higher;
+    const doubles chance = WIDE(count) / WIDE(s->n);
+    if (job->chance_bits == 64) {
+        put_doubles(s, job->chances, row, &chance);
+        return;
+    }
+    const floats narrow = __builtin_convertvector(chance, floats);
+    float *to = (float *)job->chances + row * s->points + s->point;
+    prefetch_results(to, sizeof narrow);
+    if (s->live == LANES)
+        memcpy(to, &narrow, sizeof narrow);
+    else
+        for (int64_t l = 0; l < s->live; l++)
+            to[l] = narrow[l];
+}
+
 INLINE void put_ranks(summary *s) {
     const fq_summary *job = s->job;
     const vec blank = s->blank + blank_unless_finite(s->y);
@@ -260,13 +285,16 @@ INLINE void put_ranks(summary *s) {
         put(s, job->below, 0, count_members(s, LOWER, s->y) + blank);
     if (job->equal)
         put(s, job->equal, 0, count_members(s, SAME, s->y) + blank);
-    for (int64_t t = 0; job->above && t < job->threshold_count; t++) {
+    for (int64_t t = 0; (job->above || job->chances) && t < job->threshold_count; t++) {
         source *from = &s->thresholds[t];
         vec threshold;
         advance(from, s->point, s->live);
         read_rows(&threshold, from, 0, 1), prefetch_rows(from, 0, 1);
         const vec count = count_members(s, HIGHER, threshold) + s->blank;
-        put(s, job->above, t, choose(is_number(threshold), count, threshold));
+        const vec higher = choose(is_number(threshold), count, threshold);
+        put(s, job->above, t, higher);
+        if (job->chances)
+            put_chance(s, t, threshold, higher);
     }
 }
 

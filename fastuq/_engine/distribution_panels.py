@@ -12,9 +12,9 @@ from fastuq._engine.jit import jit
 
 @jit
 def place_panels(
-    knots: Array, kinks: Array, lower: float, upper: float, fine: Array, most: int, edges: Array
+    knots: Array, kinks: Array, limits: Array, fine: Array, most: int, edges: Array
 ) -> Array:
-    """Cover each point's knots and kinks, as far as they lie from `lower` to `upper`, with panels.
+    """Cover each point's knots and kinks, as far as they lie within its two `limits`, with panels.
 
     `knots` is (point, set, knot), ascending in each set, and no panel is longer than two cells of
     any set. `kinks` is (point, kink), and each is an edge. NaN and infinite entries are ignored.
@@ -26,6 +26,7 @@ def place_panels(
     counts = np.zeros(len(knots), np.int64)
     for point in range(len(knots)):
         first, last = _range(knots[point], kinks[point])
+        lower, upper = limits[point]
         x, last = min(max(first, lower), upper), min(last, upper)
         if first > last:
             x = last = 0.0

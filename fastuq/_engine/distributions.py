@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastuq._engine import binding
 from fastuq._engine._native import ffi, lib
@@ -26,7 +28,7 @@ class Bounded(NamedTuple):
     scale: Array
     lower: float
     upper: float
-    truncated: bool
+    truncated: bool = False
     """Whether the tails beyond the bounds are cut off. Otherwise they become point masses."""
     squared: bool = False
     """Whether the forecast is the square of this, which is then censored at 0 or above."""
@@ -74,6 +76,34 @@ def _in_buffers(arrays: list[Array], out: Array, dtype: type[np.floating]) -> np
         casting="same_kind",
         buffersize=_BUFFERED,
     )
+
+
+def tail_probabilities(
+    forecast: Bounded,
+    thresholds: Sequence[float],
+    downward: Sequence[bool],
+    dtype: DTypeLike,
+    threads: int | None,
+) -> Array:
+    """The probability above each threshold, or below it if `downward`, as (threshold, *points).
+
+    The bounds are not used. For a point mass on a threshold the result is unspecified.
+    """
+    arrays = np.broadcast_arrays(forecast.mu, forecast.scale)
+    kind = np.result_type(*arrays, np.float32)
+    mu, scale = (np.require(array, kind, ["C", "A"]).reshape(-1) for array in arrays)
+    out = np.empty((len(thresholds), mu.size), np.float32 if dtype == np.float32 else np.float64)
+    places, sides = ffi.new("double[]", thresholds), ffi.new("uint8_t[]", len(thresholds))
+    sides[0 : len(downward)] = downward
+
+    def work(start: int, stop: int) -> None:
+        rows = binding.pointer(out[:, start:])
+        tails = ffi.new("fq_tails *", (len(out), places, sides, 8 * out.itemsize, mu.size, rows))
+        job = _job(forecast, mu[start:stop], scale[start:stop])
+        lib.fq_tail_probabilities(binding.isa_index(), job, tails)
+
+    run_ranges(work, mu.size, item_ns=2.0 * len(out), threads=threads)
+    return out.reshape(len(out), *arrays[0].shape)
 
 
 def truncated_moments(forecast: Bounded) -> Array:

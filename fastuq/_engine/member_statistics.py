@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastuq._engine import binding
 from fastuq._engine.binding import Array, CData, Form, PointOrder, ffi, lib
@@ -14,12 +15,13 @@ from fastuq._engine.threads import run_ranges
 
 Statistic = Literal[
     "count", "overlap", "mean", "error", "variance", "spread", "crps", "below", "equal",
-    "above", "quantiles", "alpha", "beta",
+    "above", "chances", "quantiles", "alpha", "beta",
 ]  # fmt: skip
 
 _NEED_OBS = frozenset({"error", "crps", "below", "equal", "alpha", "beta"})
 _UNWEIGHTED_ONLY = frozenset({"quantiles", "alpha", "beta"})
 _SUMMARY, _ARRAYS, _DOUBLES = map(ffi.typeof, ("fq_summary *", "fq_array[]", "double[]"))
+_FLAGS = ffi.typeof("uint8_t[]")
 
 
 class MemberStatistics(dict[Statistic, Array]):
@@ -44,6 +46,8 @@ def member_statistics(
     weights: Array | None = None,
     fair: float = 1.0,
     thresholds: Sequence[Array | float] = (),
+    downward: Sequence[bool] = (),
+    chance_type: DTypeLike = np.float64,
     levels: Sequence[float] = (),
     roots: bool = False,
     precise: bool = False,
@@ -64,6 +68,7 @@ def member_statistics(
     below      how many members are below the observation; under weights, n × their share
     equal      the same for those that equal it
     above      (len(thresholds), *points): the same for those above each threshold
+    chances    the same over n, or the rest where `downward` says so, as `chance_type`
     quantiles  (len(levels), *points): as `numpy.nanquantile`
     alpha      (M + 1, *points): the length of each of Hersbach's bins below the observation.
                Bin k follows the k-th smallest member; those beyond bin n are empty
@@ -97,6 +102,9 @@ def member_statistics(
     for target, limit in zip(described, limits, strict=True):
         target.data = binding.pointer(limit)
     job.thresholds, job.fair, job.roots = described, fair, roots
+    job.downward = sides = ffi.new(_FLAGS, len(limits))
+    sides[0 : len(downward)] = downward
+    job.chance_bits = 32 if chance_type == np.float32 else 64
     if precise:
         job.bits = 64
     found = MemberStatistics()
@@ -154,8 +162,8 @@ def _plan(
     job.members, job.threshold_count, job.level_count = members, len(thresholds), len(levels)
     job.levels = stored_levels = ffi.new(_DOUBLES, levels)
 
-    bins = members + 1
-    rows = {"above": len(thresholds), "quantiles": len(levels), "alpha": bins, "beta": bins}
+    rows = {"above": len(thresholds), "chances": len(thresholds), "quantiles": len(levels)}
+    rows |= {"alpha": members + 1, "beta": members + 1}
     shapes = [(name, (rows[name], grid.size) if name in rows else (grid.size,)) for name in names]
     point_ns = 5 + members / 2 + sum(rows.get(name, 1) for name in names)
     return _Plan(job, described, stored_levels, grid, shapes, point_ns)
@@ -188,11 +196,12 @@ def _run(
     job: CData, plan: _Plan, threads: int | None, found: MemberStatistics
 ) -> dict[Statistic, Array]:
     """The results, with the points as one axis. What the members hold is added to `found`."""
+    types = {"chances": f"f{job.chance_bits // 8}"}
+    results = {name: np.empty(shape, types.get(name, "f8")) for name, shape in plan.shapes}
     if not job.members:
-        return {name: np.full(n, 0.0 if name == "count" else np.nan) for name, n in plan.shapes}
-    results = {name: np.empty(shape) for name, shape in plan.shapes}
+        return {n: np.full_like(a, 0 if n == "count" else np.nan) for n, a in results.items()}
     for name, array in results.items():
-        setattr(job, name, ffi.from_buffer(_DOUBLES, array))
+        setattr(job, name, ffi.from_buffer(_FLAGS if name in types else _DOUBLES, array))
     isa, flags = binding.isa_index(), 0
     for status in run_ranges(
         lambda start, stop: lib.fq_summarise(isa, job, start, stop),

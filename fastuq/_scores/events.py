@@ -28,6 +28,7 @@ from fastuq._run.bind import Bound, named_variable
 from fastuq._run.inputs import Operand
 from fastuq._scores.compute.limits import BlockEvents, Comparison, Limit
 from fastuq._scores.levels import as_decimals, level_dims, stated_levels
+from fastuq._scores.rules import Rule
 
 EventsInput: TypeAlias = "str | ArrayInput | Sequence[str | ArrayInput] | Mapping[str, EventsInput]"
 Field = xr.DataArray | Array
@@ -240,6 +241,31 @@ class PlacedEvents(NamedTuple):
                 for event in self.events
             ]
         )
+
+
+def place_bounds(rule: Rule, quantity: xr.DataArray | None) -> tuple[Rule, dict[str, object]]:
+    """The rule with its bounds as numbers in the units of `quantity`.
+
+    If either is a field, the rule is left with infinite bounds, and both come second, by name.
+    """
+    if rule.given_bounds is None:
+        return rule, {}
+    bounds: dict[str, object] = {}
+    for name, bound in zip(("lower", "upper"), rule.given_bounds, strict=True):
+        if isinstance(bound, xr.Dataset):
+            bound = for_variable(bound, getattr(quantity, "name", None), ())  # type: ignore[assignment]
+        if isinstance(bound, str):
+            _, number, units = parse_condition(bound)
+            if not isinstance(number, float) or not set(bound).isdisjoint("<>≤≥"):
+                raise ValueError(f"{name} takes a value such as '10mm', or a field, not {bound!r}")
+            bound = in_units_of(quantity, number, units)
+        elif isinstance(bound, float):
+            bound = in_units_of(quantity, bound, None)
+        check_units(quantity, bound, ("the forecast", name))
+        bounds[name] = bound
+    if all(isinstance(bound, float) for bound in bounds.values()):
+        return rule.with_bounds(*cast(Sequence[float], bounds.values())), {}
+    return rule.with_bounds(-math.inf, math.inf), bounds
 
 
 def for_variable(given: object, variable: Hashable, variables: Collection[Hashable]) -> object:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 RuleName = Literal["crps", "energy", "gaussian", "squared_error", "log"]
+Threshold = ArrayLike | str
 
 
 class Rule:
@@ -49,6 +50,15 @@ class Rule:
     def bounds(self) -> tuple[float, float]:
         """The range to which values are clipped first."""
         return (-math.inf, math.inf)
+
+    @property
+    def given_bounds(self) -> tuple[Threshold, Threshold] | None:
+        """The bounds of a `ThresholdWeighted` as the user gave them: see `place_bounds`."""
+        return None
+
+    def with_bounds(self, lower: Threshold, upper: Threshold) -> Rule:
+        """The rule with these in place of its `given_bounds`."""
+        return self
 
     @property
     def marginal(self) -> bool:
@@ -290,24 +300,37 @@ class Marginal(_Wrapper):
     def marginal(self) -> bool:
         return True
 
+    @property
+    def given_bounds(self) -> tuple[Threshold, Threshold] | None:
+        return self.rule.given_bounds
+
+    def with_bounds(self, lower: Threshold, upper: Threshold) -> Rule:
+        return Marginal(self.rule.with_bounds(lower, upper))
+
 
 @dataclass(frozen=True, init=False)
 class ThresholdWeighted(_Wrapper):
     """A kernel rule on values clipped to [lower, upper], which weighs that range alone.
 
-    `ThresholdWeighted("crps", lower=20)` is the threshold-weighted CRPS above 20.
+    `ThresholdWeighted("crps", lower=20)` is the threshold-weighted CRPS above 20. A bound is a
+    number in the forecast's units, text with units such as "10mm", or a field that is matched as
+    the thresholds of `probability` are. The score is NaN where a field is, and 0 where the range is
+    empty. The kernels for GPUs and gradients take numbers only.
     """
 
-    lower: float
-    upper: float
+    lower: Threshold
+    upper: Threshold
 
     def __init__(
-        self, rule: RuleName | Rule, lower: float = -math.inf, upper: float = math.inf
+        self, rule: RuleName | Rule, lower: Threshold = -math.inf, upper: Threshold = math.inf
     ) -> None:
         super().__init__(rule)
-        object.__setattr__(self, "lower", _number(lower, "lower"))
-        object.__setattr__(self, "upper", _number(upper, "upper"))
-        if not (self.lower < self.upper and self.bounds[0] < self.bounds[1]):
+        for name, bound in (("lower", lower), ("upper", upper)):
+            is_other = isinstance(bound, str) or hasattr(bound, "dims") or getattr(bound, "ndim", 0)
+            object.__setattr__(self, name, bound if is_other else _number(bound, name))
+        if self.rule.given_bounds is not None and not self._has_numbers:
+            raise TypeError("give bounds with units, or fields, to a single ThresholdWeighted")
+        if self._has_numbers and not self.bounds[0] < self.bounds[1]:
             raise ValueError(f"lower must be below upper, but they are {lower} and {upper}")
         if self._base._family == "log":
             raise ValueError("ThresholdWeighted needs a kernel rule such as 'crps', not 'log'")
@@ -321,12 +344,27 @@ class ThresholdWeighted(_Wrapper):
         return f"threshold-weighted {self.rule.title}"
 
     @property
+    def _has_numbers(self) -> bool:
+        return type(self.lower) is float and type(self.upper) is float
+
+    @property
     def bounds(self) -> tuple[float, float]:
+        if not (isinstance(self.lower, float) and isinstance(self.upper, float)):
+            raise TypeError("this call takes only plain numbers as the bounds of ThresholdWeighted")
         lower, upper = self.rule.bounds
         return (max(lower, self.lower), min(upper, self.upper))
 
+    @property
+    def given_bounds(self) -> tuple[Threshold, Threshold]:
+        return self.lower, self.upper
+
+    def with_bounds(self, lower: Threshold, upper: Threshold) -> Rule:
+        return ThresholdWeighted(self.rule, lower, upper)
+
     def parameters(self) -> dict[str, float | str]:
-        return self.rule.parameters() | dict(zip(("lower", "upper"), self.bounds, strict=True))
+        bounds = self.bounds if self._has_numbers else self.given_bounds
+        shown = (bound if isinstance(bound, float | str) else "varies" for bound in bounds)
+        return self.rule.parameters() | dict(zip(("lower", "upper"), shown, strict=True))
 
 
 def _number(value: object, name: str) -> float:

@@ -75,6 +75,8 @@ CLOSED = [
     (Law("normal", -4096, 1, 0, INF, "truncated"), 2**-13),
     (Law("normal", 0, 1, 0.125, 0.375, "truncated"), 0.25),
     (Law("normal", 0, 1, -0.0625, 0.0625, "truncated"), 3),
+    (Law("normal", 101325, 1, 101325.5, 101325.5 + 2**-6, "truncated"), 101325.5 + 2**-7),
+    (Law("logistic", -(2**20), 1, -(2**20) - 0.25, -(2**20) - 0.125, "truncated"), -(2**20)),
     (Law("logistic", 0.25, 0.5, 0, squared=True), 0),
     (Law("logistic", -20, 1, 0, squared=True), 0),
     (Law("logistic", -3, 0.5, 0, squared=True), 2**-10),
@@ -101,6 +103,16 @@ def test_closed_forms_far_into_the_tails(law, y, dtype, bound, isa):
     found = fq.score(forecast, np.full(149, y, dtype)), fq.entropy(forecast)
     assert found[0].dtype == found[1].dtype == dtype
     close(np.transpose(found), [exact(law, y)] * 149, bound)
+
+
+@pytest.mark.parametrize("kind", [fq.Normal, fq.Logistic])
+@pytest.mark.parametrize("rule", ["crps", "squared_error", fq.GaussianKernel(2**-9), "log"])
+def test_a_narrow_range_far_from_zero_is_as_one_near_it(kind, rule):
+    def measures(at):
+        forecast = fq.Truncated(kind(at - 0.5, 1.0), at, at + 2**-9)
+        return fq.score(forecast, at + 2**-11, rule), fq.entropy(forecast, rule)
+
+    close(measures(2.0**27), measures(0.0), 1e-12)
 
 
 SHAPES = [

@@ -264,16 +264,16 @@ def test_labelled_thresholds_and_levels():
     close(fq.quantile(forecast, xr.DataArray([0.25, 0.5], dims="member")), ends.T)
 
 
-def warns(text, call):
-    with pytest.warns(RuntimeWarning, match=text):
+def refused(call):
+    with pytest.raises(ValueError, match="squeeze"):
         call()
 
 
-def test_axes_that_cross_warn():
+def test_axes_that_cross_are_refused():
     members, obs = np.zeros((4, 3, 5, 2)), np.zeros((4, 5, 2))
-    warns("squeeze", lambda: fq.score(fq.Samples(members[:, :, None], 1), obs))
-    warns("squeeze", lambda: fq.divergence(fq.Normal(obs, 1), fq.Normal(obs[:, None], 1)))
-    warns("squeeze", lambda: fq.Normal(OBS[:, None], OBS))
+    refused(lambda: fq.score(fq.Samples(members[:, :, None], 1), obs))
+    refused(lambda: fq.divergence(fq.Normal(obs, 1), fq.Normal(obs[:, None], 1)))
+    refused(lambda: fq.Normal(OBS[:, None], OBS))
     fq.score(fq.Samples(members, 1), obs[None])
 
 

@@ -30,6 +30,7 @@ def by_definition(x, y, w, thresholds, fair):
         "variance": plain * (1 + bias),
         "spread": math.sqrt(plain * (1 + fair * bias)),
         "above": [n * w[x > t].sum() if t == t else np.nan for t in thresholds],
+        "chances": [w[x > t].sum() if t == t else np.nan for t in thresholds],
         "quantiles": np.quantile(x, LEVELS),
     }
     if not np.isfinite(y):

@@ -52,7 +52,27 @@ static bool square_holds(int isa, int64_t count) {
     return good;
 }
 
+/* Both tails of a normal, one scale above its mean. */
+static bool tails_hold(int isa, int bits, int64_t count) {
+    void *mu = filled(count, bits, 1), *scale = filled(count, bits, 2);
+    void *out = filled(2 * count, bits, 0);
+    fq_bounded job = {bits, FQ_STANDARD_NORMAL, 0, count, mu, scale, -INFINITY, INFINITY, 0};
+    fq_tails tails = {2, (double[]){3, 3}, (uint8_t[]){0, 1}, bits, count, out};
+    fq_tail_probabilities(isa, &job, &tails);
+    bool good = true;
+    for (int64_t i = 0; i < 2 * count; i++)
+        good &= fabs(read_real(out, bits == 32, i) - (i < count ? 0.1586553 : 0.8413447)) < 1e-6;
+    free(mu), free(scale), free(out);
+    return good;
+}
+
 void check_distributions(tally *total) {
+    for (int isa = 0; fq_isa_name(isa); isa++)
+        for (int64_t count = 1; count < 50 && runnable(isa); count += 7, total->cases++)
+            if (!tails_hold(isa, 32, count) || !tails_hold(isa, 64, count)) {
+                total->failures++;
+                printf("tail probabilities, %s, %d points\n", fq_isa_name(isa), (int)count);
+            }
     for (int isa = 0; fq_isa_name(isa); isa++)
         for (int64_t count = 1; count < 50 && runnable(isa); count += 7, total->cases++)
             if (!square_holds(isa, count)) {

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._scores.compute.distribution import Described, Distribution
+from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.quadrature import ROUTES
 from fastuq._scores.compute.view import VerbCall
 from fastuq._scores.rules import Rule
 
+if TYPE_CHECKING:
+    from fastuq._scores.forecasts import Blueprint
+
 _NAN_POLICIES = ("omit", "propagate", "raise")
 
 
-def check_call(call: VerbCall, forecasts: Sequence[tuple[Described, int]], nan_policy: str) -> None:
+def check_call(call: VerbCall, forecasts: Sequence[tuple[Blueprint, int]], nan_policy: str) -> None:
     """Raise unless the call has a meaning. Each forecast comes with its number of members."""
     if nan_policy not in _NAN_POLICIES:
         raise ValueError(f"nan_policy must be one of {_NAN_POLICIES}, not {nan_policy!r}")
@@ -37,7 +41,7 @@ def _use_marginal() -> str:
     return f"use {advice('Marginal(rule)', '--marginal')}, which sums the rule over the components"
 
 
-def _check_samples(blueprint: Described, members: int, call: VerbCall) -> None:
+def _check_samples(blueprint: Blueprint, members: int, call: VerbCall) -> None:
     if call.family == "log":
         raise ValueError(
             f"the log rule needs a density, and {blueprint.kind} have none: use 'crps' or "

@@ -2,29 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 from fastuq._base.arrays import Array
-from fastuq._base.parameters import Context, Parameter
+from fastuq._base.parameters import Context
 from fastuq._engine.kernel_call import Part
-from fastuq._scores.compute.view import Setting, VerbCall, View
+from fastuq._scores.compute.view import VerbCall, View
 
-
-class Described(Protocol):
-    """What the core uses of a forecast's `Blueprint`, which is defined with the forecast types."""
-
-    @property
-    def kind(self) -> str: ...
-    @property
-    def parameters(self) -> tuple[Parameter, ...]: ...
-    @property
-    def settings(self) -> tuple[tuple[str, Setting], ...]: ...
-    @property
-    def view_type(self) -> type[View]: ...
-    @property
-    def has_members(self) -> bool: ...
-    def view(self, context: Context, arrays: Mapping[str, Array]) -> View: ...
+if TYPE_CHECKING:
+    from fastuq._scores.forecasts import Blueprint
 
 
 class Distribution(NamedTuple):
@@ -34,7 +21,7 @@ class Distribution(NamedTuple):
     slicing: a dask array, or labelled values that are still to be gathered.
     """
 
-    blueprint: Described
+    blueprint: Blueprint
     arrays: tuple[Array, ...]
     """One for each of the blueprint's parameters."""
     weights: Array | None = None

@@ -7,6 +7,7 @@ parametric.py otherwise.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,54 +16,17 @@ from fastuq._base.arrays import Array, Settings, check_weights
 from fastuq._engine.costs import point_ns
 from fastuq._engine.kernel_call import Outcome, Part
 from fastuq._scores.compute import call_checks, compiled, parametric
-from fastuq._scores.compute.distribution import Described, Distribution
+from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.view import VerbCall
 from fastuq._scores.rules import Rule
 
-
-def score(forecast: Distribution, obs: Array, rule: Rule, settings: Settings) -> Array:
-    """S(P, y), for `obs` with the axes (*points, component)."""
-    return _measure(VerbCall.of("score", rule, settings.vector), [forecast], settings, obs)[0]
-
-
-def entropy(forecast: Distribution, rule: Rule, settings: Settings) -> Array:
-    """H(P)."""
-    return _measure(VerbCall.of("entropy", rule, settings.vector), [forecast], settings)[0]
-
-
-def divergence(
-    forecast: Distribution, truth: Distribution, rule: Rule, settings: Settings
-) -> Array:
-    """D(P, Q)."""
-    call = VerbCall.of("divergence", rule, settings.vector)
-    return _measure(call, [forecast, truth], settings)[0]
-
-
-def decompose(
-    parts: Sequence[Distribution],
-    rule: Rule,
-    settings: Settings,
-    *,
-    weights: Array | None = None,
-    estimator: str = "pairwise",
-    unbiased: bool = False,
-) -> tuple[Array, Array, Array]:
-    """Total, aleatoric and epistemic uncertainty. `weights` has the axes (*points, all models)."""
-    first, models = parts[0].blueprint, sum(part.arrays[0].shape[-3] for part in parts)
-    second_order = first.view_type.SECOND_ORDER
-    call_checks.check_estimator(estimator, unbiased, rule, first.kind if second_order else models)
-    if weights is not None:
-        if weights.shape[-1:] != (models,):
-            raise ValueError(f"weights must have one entry for each of the {models} models")
-        check_weights(weights, 1)
-    call = VerbCall.of("decompose", rule, settings.vector, estimator == "bma", bool(unbiased))
-    total, aleatoric, epistemic = _measure(call, parts, settings, weights=weights)
-    return total, aleatoric, epistemic
+if TYPE_CHECKING:
+    from fastuq._scores.forecasts import Blueprint
 
 
 def point_cost_ns(
     verb: str,
-    forecasts: Sequence[tuple[Described, tuple[int, int, int]]],
+    forecasts: Sequence[tuple[Blueprint, tuple[int, int, int]]],
     rule: Rule,
     bma: bool = False,
 ) -> float:
@@ -84,13 +48,31 @@ def point_cost_ns(
     return components / joint * point_ns(call.family, rows, joint, quadrature=quadrature)
 
 
-def _measure(
+def measure(
     call: VerbCall,
     parts: Sequence[Distribution],
     settings: Settings,
     obs: Array | None = None,
     weights: Array | None = None,
+    bounds: Sequence[Array] = (),
 ) -> list[Array]:
+    """The verb's field, or the total, aleatoric and epistemic ones.
+
+    `parts` are a forecast, that and the truth, or the models. `obs` has the axes (*points,
+    component), and `weights` (*points, all models). `bounds` are a lower and an upper field to
+    which values are clipped first. They have the axes of a forecast's arrays.
+    """
+    if weights is not None:
+        models = sum(part.arrays[0].shape[-3] for part in parts)
+        if weights.shape[-1:] != (models,):
+            raise ValueError(f"weights must have one entry for each of the {models} models")
+        check_weights(weights, 1)
+    if bounds and all(part.blueprint.view_type.SAMPLED for part in parts):
+        parts = [part._replace(arrays=(_clipped(part.arrays[0], *bounds),)) for part in parts]
+        obs = None if obs is None else _clipped(obs, *(each[..., 0, 0, :] for each in bounds))
+        bounds = ()
+    elif bounds:
+        call = call._replace(clips=True)
     described = [(part.blueprint, part.arrays[0].shape[-2]) for part in parts]
     call_checks.check_call(call, described, settings.nan_policy)
     if call.rule.uses_bandwidth:
@@ -103,7 +85,7 @@ def _measure(
         outcome = _in_engine(call, rows, settings, obs, weights)
     else:
         call_checks.check_on_views(call, parts)
-        outcome = parametric.evaluate(call, parts, obs, weights, settings)
+        outcome = parametric.evaluate(call, parts, obs, weights, bounds, settings)
         if _is_troubled(outcome):
             messages.deliver(parametric.tally(call, parts, obs, outcome), settings.nan_policy)
         if not settings.vector:
@@ -111,6 +93,15 @@ def _measure(
     if outcome.occupied is None:
         return outcome.fields
     return _sum_components(outcome.fields, outcome.occupied, settings)
+
+
+def _clipped(values: Array, lower: Array, upper: Array) -> Array:
+    """Infinite values stay, to be found invalid. An absent bound does not widen float32."""
+    clipped = values
+    for bound, nearer in ((lower, np.maximum), (upper, np.minimum)):
+        if bound.size != 1 or not np.isinf(bound).all():
+            clipped = nearer(clipped, bound)
+    return np.where(infinite, values, clipped) if (infinite := np.isinf(values)).any() else clipped
 
 
 def _is_troubled(outcome: Outcome) -> bool:

@@ -13,7 +13,6 @@ from fastuq._engine.distributions import gauss_legendre
 from fastuq._scores.compute.view import View
 
 _ORDER = 12
-_UNLIMITED = (-math.inf, math.inf)
 _ANY_NUMBER = 2**62
 # The density of a square has a pole at 0. Panels shrink towards it by these shares of the widest
 # range, down to `_GRADED_TO` of the narrowest.
@@ -25,7 +24,7 @@ class Panels:
 
     If `shared`, all the models of a point share their panels, and a row is a point. Otherwise there
     is one view, and each of its models at each point is a row. `steps`, (any, point), are further
-    places at which an integrand jumps, and `breaks` are such places inside every row's range.
+    places at which an integrand jumps, and `breaks`, (row, any), are such places inside a range.
     `graded` is for integrands with the logarithm of a density.
     """
 
@@ -35,7 +34,7 @@ class Panels:
         shapes: Sequence[tuple[int, ...]],
         steps: Array | tuple[()] = (),
         *,
-        breaks: Sequence[float] = (),
+        breaks: Array | None = None,
         shared: bool = True,
         graded: bool = False,
     ) -> None:
@@ -52,11 +51,11 @@ class Panels:
         self.knots = np.ascontiguousarray(self.knots)
         kinks = [by_row(view.kinks(), shape, 1) for view, shape in pairs]
         kinks += [step[:, None] for step in steps]
-        places = [*filter(math.isfinite, breaks), *[0.0] * self.rooted]
-        if places:
+        inner = np.zeros((len(self.knots), int(self.rooted)))
+        inner = inner if breaks is None else np.hstack([breaks, inner])
+        if inner.size:
             first = np.fmin.reduce(self.knots[..., 0], axis=1, keepdims=True)
             last = np.fmax.reduce(self.knots[..., -1], axis=1, keepdims=True)
-            inner = np.tile(places, (len(last), 1))
             if graded and self.rooted:
                 narrowest = np.fmin.reduce(np.abs(self.knots[..., -1]), axis=1, keepdims=True)
                 grading = last * _GRADING
@@ -67,12 +66,12 @@ class Panels:
 
     def counts(self, fine: Array, most: int) -> Array:
         """How many panels each row needs, up to `most` + 1. See `place_panels` for `fine`."""
-        return self._place(_UNLIMITED, fine, most, 0)[0]
+        return self._place(None, fine, most, 0)[0]
 
-    def each(self, limits: tuple[float, float] = _UNLIMITED) -> Iterator[tuple[Array, Array]]:
-        """Panel by panel within `limits`, the nodes as (node, 1, row) and weights as (node, row).
+    def each(self, limits: Array | None = None) -> Iterator[tuple[Array, Array]]:
+        """Panel by panel, the nodes as (node, 1, row) and weights as (node, row).
 
-        A row that has no panel left gets weights of 0.
+        `limits`, (row, 2), end the range. A row that has no panel left gets weights of 0.
         """
         edges = self._edges(limits, np.full((len(self.knots), 3), math.inf))
         for start, stop in itertools.pairwise(edges):
@@ -81,19 +80,21 @@ class Panels:
 
     def nodes(self, fine: Array, order: int) -> tuple[Array, Array]:
         """The nodes and weights of all panels at once, as (node, row)."""
-        edges = self._edges(_UNLIMITED, fine)
+        edges = self._edges(None, fine)
         x, dx = self._rule(edges[:-1, None], edges[1:, None], order)
         return x.reshape(-1, len(fine)), dx.reshape(-1, len(fine))
 
     def _place(
-        self, limits: tuple[float, float], fine: Array, most: int, room: int
+        self, limits: Array | None, fine: Array, most: int, room: int
     ) -> tuple[Array, Array]:
         from fastuq._engine.distribution_panels import place_panels
 
+        if limits is None:
+            limits = np.tile([-math.inf, math.inf], (len(self.knots), 1))
         edges = np.empty((room, len(self.knots)))
-        return place_panels(self.knots, self.kinks, *limits, fine, most, edges), edges
+        return place_panels(self.knots, self.kinks, limits, fine, most, edges), edges
 
-    def _edges(self, limits: tuple[float, float], fine: Array) -> Array:
+    def _edges(self, limits: Array | None, fine: Array) -> Array:
         counts, edges = self._place(limits, fine, _ANY_NUMBER, 32)
         needed = int(counts.max()) + 1
         if needed > len(edges):

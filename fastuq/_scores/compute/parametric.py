@@ -21,7 +21,7 @@ from fastuq._scores.compute import quadrature
 from fastuq._scores.compute.compiled import count
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.quadrature import Batch
-from fastuq._scores.compute.view import VerbCall, View
+from fastuq._scores.compute.view import VerbCall, View, wide
 
 _BOX_NS = 2e7
 _MOST_VALUES = 2**18
@@ -42,6 +42,7 @@ def evaluate(
     parts: Sequence[Distribution],
     obs: Array | None,
     weights: Array | None,
+    bounds: Sequence[Array],
     settings: Settings,
 ) -> Outcome:
     """Fields with the axes (*points, component). `obs` has those too, and `weights`, which are
@@ -49,7 +50,9 @@ def evaluate(
     parts = [part.map(lambda array: np.moveaxis(array, -1, -3)) for part in parts]
     gamma = None if settings.gamma is None else settings.gamma[..., None, None, None]
     weights = None if weights is None else weights[..., None, :, None]
-    whole = Batch(parts, None if obs is None else obs[..., None, None], gamma, weights)
+    ends = np.concatenate(np.broadcast_arrays(*bounds), -2) if bounds else None
+    ends = None if ends is None else np.moveaxis(ends, -1, -3)
+    whole = Batch(parts, None if obs is None else obs[..., None, None], gamma, weights, ends)
     shape = np.broadcast_shapes(*(array.shape[:-2] for array in whole.arrays()))
     occupied = np.ones(shape, np.bool_) if settings.vector else None
     context = Context(settings.threads, messages.Tally(), trusted=True)
@@ -187,6 +190,10 @@ def _measure_present(call: VerbCall, batch: Batch, present: Array, usable: Array
     if batch.weights is not None:
         present = present & (batch.weights[..., 0] > 0)
     usable = usable & (present.all(axis=0) if call.verb == "divergence" else present.any(axis=0))
+    if batch.bounds is not None:
+        lower, upper = wide(batch.bounds[..., 0]), wide(batch.bounds[..., 1])
+        call = call._replace(bounds=(lower, upper))
+        usable = usable & ~np.isnan(batch.bounds[0]).any(axis=-1)
 
     view_type = batch.parts[0].blueprint.view_type
     closed_form = (

@@ -43,6 +43,8 @@ class Batch(NamedTuple):
     gamma: Array | None
     weights: Array | None
     """The weights of the models of all parts."""
+    bounds: Array | None = None
+    """The range to which values are clipped. The last axis holds its two ends."""
 
     @property
     def models(self) -> int:
@@ -88,12 +90,40 @@ def joined(values: Sequence[Array], batch: Batch) -> Array:
 def evaluate(call: VerbCall, batch: Batch, present: Array) -> list[Array]:
     """The verb's fields at valid points. `present`, (model, point), marks the models to use."""
     route = ROUTES[call.family]
+    if batch.bounds is None:
+        batch = batch._replace(bounds=np.broadcast_to(call.rule.bounds, (1, batch.points, 2)))
+    if (call.verb, call.family) != ("score", "log"):
+        batch = _near_zero(batch)
     weights = present * (1.0 if batch.weights is None else wide(batch.weights[..., 0]))
     shares = weights / _sum_in_order(weights)
     step = max(_CACHED_VALUES // batch.models, 1)
     runs = [slice(start, start + step) for start in range(0, batch.points, step)]
     found = [route(call, batch.take(run), np.ascontiguousarray(shares[:, run])) for run in runs]
     return [np.concatenate(field) for field in zip(*found, strict=True)]
+
+
+def _near_zero(batch: Batch) -> Batch:
+    """If all the forecasts lie between bounds on one side of 0, shift the nearest bound to 0.
+
+    No measure changes, and nodes in a narrow range far from 0 keep their digits.
+    """
+    lowers, uppers = zip(*(part.blueprint.censoring for part in batch.parts), strict=True)
+    if not (origin := min(max(0.0, min(lowers)), max(uppers))):
+        return batch
+    parts = [
+        Distribution(
+            part.blueprint.shifted(-origin), (wide(part.arrays[0]) - origin, part.arrays[1])
+        )
+        for part in batch.parts
+    ]
+    obs, bounds = (None if a is None else wide(a) - origin for a in (batch.obs, batch.bounds))
+    return batch._replace(parts=parts, obs=obs, bounds=bounds)
+
+
+def _ends(batch: Batch) -> Array:
+    """The range to which values are clipped, as (point, 2)."""
+    assert batch.bounds is not None
+    return np.array(batch.bounds[0], np.float64, order="C")
 
 
 def _sum_in_order(terms: Array) -> Array:
@@ -125,7 +155,7 @@ def _crps(call: VerbCall, batch: Batch, shares: Array) -> list[Array]:
     entropies, spread = np.zeros(shares.shape), np.zeros(batch.points)
     shapes = [part.arrays[0].shape[:2] for part in batch.parts]
     panels = Panels(views, shapes, () if obs is None else obs)
-    for x, dx in panels.each(call.rule.bounds):
+    for x, dx in panels.each(_ends(batch)):
         above = joined([view.above(x) for view in views], batch)
         if obs is not None:
             above = np.concatenate([above, x < obs], axis=1)
@@ -178,10 +208,10 @@ def _through_engine(call: VerbCall, batch: Batch, shares: Array) -> list[Array]:
     if call.family == "squared_error" and not call.clips:
         return _run_engine(call, batch, shares, None)
     views, needed = batch.views(), np.ones(batch.points, np.int64)
-    fine = _fine_range(call, batch, views)
+    fine = _fine_range(batch, views)
     for part, view in zip(batch.parts, views, strict=True):
         if _own_rows(call, part) is None:
-            panels, by_row = _own_panels(call, part, view, fine)
+            panels, by_row = _own_panels(batch, part, view, fine)
             counts = panels.counts(by_row, _MOST_KERNEL_PANELS).reshape(-1, batch.points)
             needed = np.maximum(needed, counts.max(axis=0))
     if needed.max() > _MOST_KERNEL_PANELS:
@@ -199,7 +229,7 @@ def _through_engine(call: VerbCall, batch: Batch, shares: Array) -> list[Array]:
     return list(fields)
 
 
-def _fine_range(call: VerbCall, batch: Batch, views: Sequence[View]) -> Array:
+def _fine_range(batch: Batch, views: Sequence[View]) -> Array:
     """Where panels must resolve the kernel, as `place_panels` takes it: near the bulk of any
     model, and near the observation."""
     if batch.gamma is None:
@@ -209,7 +239,10 @@ def _fine_range(call: VerbCall, batch: Batch, views: Sequence[View]) -> Array:
         own = view.kinks()[..., None] if view.SAMPLED else view.knots()[..., _BULK]
         own = np.broadcast_to(own, (*part.arrays[0].shape[:2], *own.shape[-2:]))
         places.append(own.swapaxes(0, 1).reshape(batch.points, -1))
-    every, gamma = np.clip(np.hstack(places), *call.rule.bounds), wide(batch.gamma[0, :, 0])
+    every, gamma = (
+        np.clip(np.hstack(places), *_ends(batch).T[..., None]),
+        wide(batch.gamma[0, :, 0]),
+    )
     start, stop = np.fmin.reduce(every, axis=1), np.fmax.reduce(every, axis=1)
     reach = _KERNEL_REACH * gamma
     return np.column_stack([start - reach, stop + reach, _KERNEL_WIDTH * gamma])
@@ -230,7 +263,7 @@ def _run_engine(call: VerbCall, batch: Batch, shares: Array, fine: Array | None)
     for part, view in zip(batch.parts, batch.views(), strict=True):
         own = _own_rows(call, part)
         if own is None:
-            own = _as_normals(part, view) if fine is None else _as_nodes(call, part, view, fine)
+            own = _as_normals(part, view) if fine is None else _as_nodes(batch, part, view, fine)
         last = first + len(part.arrays[0])
         if call.verb == "decompose":
             own = own._replace(model_weight=_engine_axes(shares[first:last, :, None]))
@@ -238,9 +271,13 @@ def _run_engine(call: VerbCall, batch: Batch, shares: Array, fine: Array | None)
         first = last
     if batch.obs is not None:
         rows.append(Part(_engine_axes(batch.obs), is_truth=True))
+    if call.clips:
+        lower, upper = _ends(batch).T[..., None, None, None]
+        rows = [own._replace(value=np.clip(own.value, lower, upper)) for own in rows]
     gamma = None if batch.gamma is None else batch.gamma[0, :, 0]
     settings = Settings(np.dtype(np.float64), threads=1, gamma=gamma)
-    return compiled.evaluate(call.verb, rows, call.rule, settings, call.bma, call.unbiased).fields
+    rule = call.rule._base
+    return compiled.evaluate(call.verb, rows, rule, settings, call.bma, call.unbiased).fields
 
 
 def _as_normals(part: Distribution, view: View) -> Part:
@@ -249,19 +286,17 @@ def _as_normals(part: Distribution, view: View) -> Part:
     return Part(mean, spread)
 
 
-def _own_panels(
-    call: VerbCall, part: Distribution, view: View, fine: Array
-) -> tuple[Panels, Array]:
+def _own_panels(batch: Batch, part: Distribution, view: View, fine: Array) -> tuple[Panels, Array]:
     """Panels with a row for each model at each point, and `fine` for those rows."""
     shape = part.arrays[0].shape[:2]
-    panels = Panels([view], [shape], breaks=call.rule.bounds, shared=False)
+    panels = Panels([view], [shape], breaks=np.tile(_ends(batch), (shape[0], 1)), shared=False)
     return panels, np.tile(fine, (shape[0], 1))
 
 
-def _as_nodes(call: VerbCall, part: Distribution, view: View, fine: Array) -> Part:
+def _as_nodes(batch: Batch, part: Distribution, view: View, fine: Array) -> Part:
     """Each model as weighted samples: its point masses, and the nodes of its density."""
     shape = part.arrays[0].shape[:2]
-    panels, by_row = _own_panels(call, part, view, fine)
+    panels, by_row = _own_panels(batch, part, view, fine)
     x, dx = (array.reshape(-1, *shape) for array in panels.nodes(by_row, _KERNEL_ORDER))
     kinks = np.sort(panels.kinks.T, axis=0).reshape(-1, *shape)
     distinct = np.isfinite(kinks) & (np.diff(kinks, axis=0, prepend=np.nan) != 0)

@@ -37,6 +37,8 @@ class VerbCall(NamedTuple):
     """The rule's kernel family, such as "crps", whatever wraps it."""
     clips: bool
     """Whether the rule clips values to its bounds first."""
+    bounds: tuple[Array | float, Array | float]
+    """For a closed form, they may be arrays that broadcast with its observations."""
     joint: bool
     """Whether the rule takes the components as one vector."""
     bma: bool
@@ -49,7 +51,7 @@ class VerbCall(NamedTuple):
         cls, verb: str, rule: Rule, vector: bool, bma: bool = False, unbiased: bool = False
     ) -> VerbCall:
         clips, joint = rule.bounds != (-math.inf, math.inf), vector and not rule.marginal
-        return cls(verb, rule, rule._base._family, clips, joint, bma, unbiased, vector)
+        return cls(verb, rule, rule._base._family, clips, rule.bounds, joint, bma, unbiased, vector)
 
 
 ClosedForm = Callable[[Any, VerbCall, Array | None, Array | None], Sequence[Array]]
@@ -70,9 +72,6 @@ class View:
     these arrays. The other axes are points: they broadcast with each other and with the argument of
     each function. Results are float64, and NaN where a parameter is missing or invalid.
     """
-
-    FLOORED: ClassVar[bool] = False
-    """Whether `surprise` raises a spread below `FLOOR` to it."""
 
     SAMPLED: ClassVar[bool] = False
     """Whether the distribution is a set of values, so that it has no density."""
@@ -153,10 +152,13 @@ class View:
         """The probability of a value within each limit, as (limit, *points)."""
         return np.stack(np.broadcast_arrays(*map(self._chance, limits)), dtype=dtype)
 
-    def _chance(self, limit: Limit) -> Array:
+    def _on_atoms(self, limit: Limit) -> Limit:
         for place in self.atoms:
             limit = limit.beside(np.asarray(place))
-        y = wide(limit.threshold)
+        return limit
+
+    def _chance(self, limit: Limit) -> Array:
+        y = wide(self._on_atoms(limit).threshold)
         if limit.comparison == ">=":  # As a sum, to keep small probabilities accurate.
             return np.minimum(self.above(y) + np.maximum(self.cdf(y) - self.below(y), 0), 1)
         return {">": self.above, "<": self.below, "<=": self.cdf}[limit.comparison](y)

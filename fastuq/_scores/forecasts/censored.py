@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._labels.arguments import Held
+from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import Pair, VerbCall
 from fastuq._scores.forecasts.location_scale import LocationScaleView, with_point_masses
 from fastuq._scores.forecasts.truncated import TruncatedView, landmarks_of
@@ -18,7 +21,7 @@ from fastuq._scores.forecasts.wrapper import BetweenBounds, BoundedView
 
 
 class CensoredView(BoundedView):
-    COMPILED = True
+    COMPILED = COMPILED_CHANCES = True
     PIECES = 3
 
     def __init__(
@@ -32,23 +35,27 @@ class CensoredView(BoundedView):
     def mode(self) -> Array:
         return self._between.mode
 
-    def _unless(self, beyond: Array, value: float, probability: Array) -> Array:
-        """`value` where y is `beyond` a bound, unless the forecast is missing."""
-        return np.where(beyond, value + 0 * self.mode, probability) if beyond.any() else probability
+    def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
+        moved = [
+            limit._replace(threshold=self._uncensored(limit.threshold, limit.splits_above))
+            for limit in map(self._on_atoms, limits)
+        ]
+        return self.inner.chances(moved, dtype)
+
+    def _uncensored(self, y: Array, splits_above: bool) -> Array:
+        """The threshold that parts the values in the same way before they are censored."""
+        if splits_above:
+            return np.where(y < self.lower, -np.inf, np.where(y >= self.upper, np.inf, y))
+        return np.where(y <= self.lower, -np.inf, np.where(y > self.upper, np.inf, y))
 
     def cdf(self, y: Array) -> Array:
-        y = self.snapped(y)
-        return self._unless(y < self.lower, 0, self._unless(y >= self.upper, 1, self.inner.cdf(y)))
+        return self.inner.cdf(self._uncensored(self.snapped(y), True))
 
     def below(self, y: Array) -> Array:
-        y = self.snapped(y)
-        within = self._unless(y > self.upper, 1, self.inner.below(y))
-        return self._unless(y <= self.lower, 0, within)
+        return self.inner.below(self._uncensored(self.snapped(y), False))
 
     def above(self, y: Array) -> Array:
-        y = self.snapped(y)
-        within = self._unless(y >= self.upper, 0, self.inner.above(y))
-        return self._unless(y < self.lower, 1, within)
+        return self.inner.above(self._uncensored(self.snapped(y), True))
 
     def quantile(self, level: Array | float) -> Array:
         return np.clip(self.inner.quantile(level), self.lower, self.upper)
@@ -65,7 +72,8 @@ class CensoredView(BoundedView):
 
     def log_density(self, y: Array) -> Array:
         y, inner = self.snapped(y), self.inner
-        found = self._unless((y < self.lower) | (y > self.upper), -np.inf, -self.smooth_surprise(y))
+        outside = ((y < self.lower) | (y > self.upper)) & ~np.isnan(self.mode)
+        found = np.where(outside, -np.inf, -self.smooth_surprise(y))
         for bound, outward in ((self.lower, -1), (self.upper, 1)):
             if math.isfinite(bound) and (y == bound).any():
                 z = outward * (bound - inner.mu) / inner.scale

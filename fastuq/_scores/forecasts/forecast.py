@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
@@ -29,7 +30,7 @@ from fastuq._labels.arguments import (
     needs_kernels,
     pandas_labels,
     precision,
-    warn_if_crossed,
+    refuse_crossed,
 )
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame, describe_sizes, joint_frame
@@ -70,6 +71,17 @@ class Blueprint(NamedTuple):
     def has_members(self) -> bool:
         """Whether the view takes its arrays with a last axis of members, terms or classes."""
         return issubclass(self.view_type, MembersView)
+
+    @property
+    def censoring(self) -> tuple[float, float]:
+        """The bounds of a censored or truncated forecast. They are infinite for any other."""
+        settings = cast(dict[str, float], dict(self.settings) if self.inner else {})
+        return settings.get("lower", -math.inf), settings.get("upper", math.inf)
+
+    def shifted(self, by: float) -> Blueprint:
+        """The blueprint with its `censoring` moved."""
+        lower, upper = self.censoring
+        return self._replace(settings=(("lower", lower + by), ("upper", upper + by)))
 
     def offers(self, function: str) -> bool:
         """Whether the view has one of the functions that `View` leaves open, such as "cdf"."""
@@ -345,7 +357,7 @@ def _broadcast_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
     for other in shapes.values():
         if shape and other and other != shape:
             shape = broadcast_shape(shapes)
-            warn_if_crossed(shapes)
+            refuse_crossed(shapes)
             break
         shape = shape or other
     return shape

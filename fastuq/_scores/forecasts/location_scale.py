@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
@@ -19,8 +20,7 @@ from fastuq._scores.compute.view import FLOOR, Pair, VerbCall, View, wide
 class LocationScaleView(View):
     """mu + scale × Z. A scale of 0 is a point mass. A subclass gives the functions of Z."""
 
-    FLOORED = True
-    COMPILED = True
+    COMPILED = COMPILED_CHANCES = True
     STANDARD: ClassVar[Literal["normal", "logistic"]]
     """The C engine's name for Z."""
     DEVIATION: ClassVar[float]
@@ -99,7 +99,7 @@ class LocationScaleView(View):
 
     @cached_property
     def _has_masses(self) -> bool:
-        return bool((self.scale == 0).any())
+        return not self._given[1].all()
 
     def bounded(self, lower: float, upper: float, truncated: bool = False) -> distributions.Bounded:
         """The forecast between two bounds, as the C engine takes it."""
@@ -122,11 +122,27 @@ class LocationScaleView(View):
     def above(self, y: Array) -> Array:
         return self.standard_above(self._standardised(y, np.inf))
 
+    def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
+        if any(limit.threshold.ndim for limit in limits):
+            return super().chances(limits, dtype)
+        found = distributions.tail_probabilities(
+            self.bounded(-math.inf, math.inf),
+            [float(limit.threshold) for limit in limits],
+            [not limit.upward for limit in limits],
+            dtype,
+            self.context.threads,
+        )
+        for number, limit in enumerate(limits if self._has_masses else ()):
+            found[number] = self._with_masses(found[number], limit)
+        return found
+
     def _chance(self, limit: Limit) -> Array:
         found = super()._chance(limit)
-        if not self._has_masses:
-            return found
-        return np.where((self.scale == 0) & ~np.isnan(found), limit.holds(self._given[0]), found)
+        return self._with_masses(found, limit) if self._has_masses else found
+
+    def _with_masses(self, chance: Array, limit: Limit) -> Array:
+        mu, scale = self._given
+        return np.where((scale == 0) & ~np.isnan(chance), limit.holds(mu), chance)
 
     def quantile(self, level: Array | float) -> Array:
         z = self.standard_quantile(level)
@@ -158,13 +174,35 @@ class LocationScaleView(View):
         return field
 
     def censored_crps(
-        self, call: VerbCall, obs: Array | None, lower: float = -math.inf, upper: float = math.inf
+        self,
+        call: VerbCall,
+        obs: Array | None,
+        lower: float = -math.inf,
+        upper: float = math.inf,
+        power: int = 1,
     ) -> Array:
-        """The CRPS, or its entropy, when censored to these bounds and then to the rule's."""
-        if call.clips:
-            lower, upper = (float(np.clip(end, *call.rule.bounds)) for end in (lower, upper))
-            obs = None if obs is None else np.clip(wide(obs), *call.rule.bounds)
-        return self.compiled_crps(self.bounded(lower, upper), obs)
+        """The CRPS, or its entropy, when censored to these bounds, raised to the `power` of 1 or 2,
+        and clipped to the call's bounds."""
+        bounded = self.bounded(lower, upper)._replace(squared=power == 2)
+        if not call.clips:
+            return self.compiled_crps(bounded, obs)
+        obs = None if obs is None else np.clip(wide(obs), *call.bounds)
+        low, high = (np.clip(end**power, *call.bounds) ** (1 / power) for end in (lower, upper))
+        if not np.ndim(low) and low <= high:
+            return self.compiled_crps(bounded._replace(lower=float(low), upper=float(high)), obs)
+        # The engine takes one pair of bounds, so each point is shifted and scaled to have those.
+        # Where that cannot be done the result is NaN, and quadrature takes over.
+        has_low, has_high = not np.isinf(low).all(), not np.isinf(high).all()
+        if power == 2:
+            origin, unit, ends = 0, np.maximum(low, np.nan if has_high else 1e-30), (1.0, math.inf)
+        elif has_low and has_high:
+            origin, unit, ends = low, high - low, (0.0, 1.0)
+        else:
+            origin, unit, ends = (low, 1, (0.0, math.inf)) if has_low else (high, 1, (-math.inf, 0))
+        mu, scale = (self.mu - origin) / unit, self.scale / unit
+        bounded = bounded._replace(mu=mu, scale=scale, lower=ends[0], upper=ends[1])
+        obs = None if obs is None else (obs - origin) / unit**power
+        return self.compiled_crps(bounded, obs) * unit**power
 
     def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         return [self.censored_crps(call, obs)]

@@ -28,7 +28,6 @@ from fastuq._scores.forecasts.normal import Normal, NormalView, normal_rows
 class SmoothedView(MembersView):
     """A view whose sets of highest density are those of a normal mixture."""
 
-    FLOORED = True
     context: Context
 
     def smoothed(self) -> tuple[Array, Array, Array]:

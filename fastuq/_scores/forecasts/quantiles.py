@@ -117,7 +117,8 @@ class QuantilesView(SamplesView):
         assert obs is not None
         values, y = wide(self.values), wide(obs)[..., None]
         if call.clips:
-            values, y = np.clip(values, *call.rule.bounds), np.clip(y, *call.rule.bounds)
+            lower, upper = (wide(bound)[..., None] for bound in call.bounds)
+            values, y = np.clip(values, lower, upper), np.clip(y, lower, upper)
         known = ~np.isnan(values)
         losses = np.where(known, (y - values) * (self.levels - (y < values)), 0)
         shares = member_shares(self.weights, np.ones(1, np.bool_) if known.all() else known)

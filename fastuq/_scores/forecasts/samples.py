@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -80,26 +81,11 @@ class SamplesView(SmoothedView):
         return self._read(wanted, obs, precise=True)
 
     def _read(
-        self,
-        wanted: Sequence[Statistic],
-        obs: Array | None = None,
-        *,
-        thresholds: Sequence[Array | float] = (),
-        levels: Sequence[float] = (),
-        precise: bool = False,
+        self, wanted: Sequence[Statistic], obs: Array | None = None, **options: Any
     ) -> MemberStatistics:
         """The first reading counts the infinite members."""
-        found = member_statistics(
-            self.values,
-            wanted,
-            obs,
-            weights=self.weights,
-            fair=self.fair,
-            thresholds=thresholds,
-            levels=levels,
-            precise=precise,
-            threads=self.context.threads,
-        )
+        options |= {"weights": self.weights, "fair": self.fair, "threads": self.context.threads}
+        found = member_statistics(self.values, wanted, obs, **options)
         if not self._counted:
             self.context.tally.invalid["values"] += found.infinite
             self._counted = True
@@ -120,42 +106,30 @@ class SamplesView(SmoothedView):
         error = found["variance"] * ((1 - fair) * (1 - overlap) + fair * (1 + overlap))
         return found["mean"], np.where(overlap < 1, error, np.nan) if fair else error
 
-    def _around(self, y: Array) -> tuple[Array, Array, Array, Array]:
-        """How many members lie below y and at y, how many there are, and a typical one's share."""
-        if y.ndim == 0 or np.isinf(y).any():
-            # One number takes the members' type, as in NumPy: float32's 0.1 is not above 0.1.
-            kind = np.float32 if self.values.dtype == np.float32 and not y.ndim else np.float64
-            y = np.asarray(np.clip(wide(y), -np.finfo(kind).max, np.finfo(kind).max), kind)
-        found = self.statistics("count", "below", "equal", "overlap", obs=y)
-        return found["below"], found["equal"], found["count"], found["overlap"]
-
     def cdf(self, y: Array) -> Array:
-        below, equal, count, _ = self._around(y)
-        return np.minimum((below + equal) / count, 1)
+        return self._share(y, downward=True)
 
     def below(self, y: Array) -> Array:
-        below, _, count, _ = self._around(y)
-        return np.minimum(below / count, 1)
+        return self._share(np.nextafter(y, -np.inf), downward=True)
 
     def above(self, y: Array) -> Array:
-        below, equal, count, _ = self._around(y)
-        share = (count - below - equal) / count
-        return np.where(share < 1e-14, 0, share)  # Weighted counts are rounded.
+        return self._share(y, downward=False)
+
+    def _share(self, y: Array, downward: bool) -> Array:
+        return self._read(["chances"], thresholds=[y], downward=[downward])["chances"][0, ...]
 
     def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
         edges = [limit.edge(self.values.dtype) for limit in limits]
-        found = self._read(("above", "count"), thresholds=edges)
-        above, count = found["above"], found["count"]
-        for number, limit in enumerate(limits):
-            if not limit.upward:
-                above[number] = count - above[number]
-        return np.divide(above, count, out=above).astype(dtype, copy=False)
+        downward = [not limit.upward for limit in limits]
+        found = self._read(["chances"], thresholds=edges, downward=downward, chance_type=dtype)
+        return found["chances"]
 
     def pit(self, y: Array, fair: float | None = None) -> Pair:
         """Fair members count y as one more of them. With `fair=1` that gives y's rank."""
-        below, equal, count, overlap = self._around(y)
-        own = overlap * (self.fair if fair is None else fair)
-        return below / count / (1 + own), ((below + equal) / count + own) / (1 + own)
+        found = self.statistics("count", "below", "equal", "overlap", obs=y)
+        below, count = found["below"], found["count"]
+        own = found["overlap"] * (self.fair if fair is None else fair)
+        return below / count / (1 + own), ((below + found["equal"]) / count + own) / (1 + own)
 
     def quantile(self, level: Array | float) -> Array:
         """Interpolated linearly between the members, as `numpy.quantile` does."""

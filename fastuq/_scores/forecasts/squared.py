@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._labels.arguments import Held
 from fastuq._labels.units import raised, units_of
+from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import Pair, VerbCall, View, wide
 from fastuq._scores.forecasts.censored import CensoredView
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast
@@ -30,7 +34,7 @@ class SquaredView(BoundedView):
     def _root(self, y: Array) -> Array:
         """The root with y's sign. That of a bound or a point mass is exact."""
         root = np.copysign(np.sqrt(np.abs(self.snapped(y))), y)
-        if (self._base.scale == 0).any():
+        if self._base._has_masses:
             return np.where(y == self.inner.mode**2, self.inner.mode, root)
         return root
 
@@ -96,17 +100,15 @@ class SquaredView(BoundedView):
 class SquaredCensoredView(SquaredView):
     """The square of a censored forecast, whose CRPS has a closed form."""
 
-    COMPILED = True
+    COMPILED = COMPILED_CHANCES = True
+
+    def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
+        roots = [self._root(wide(self._on_atoms(limit).threshold)) for limit in limits]
+        on_roots = [Limit(limit.comparison, y) for limit, y in zip(limits, roots, strict=True)]
+        return self.inner.chances(on_roots, dtype)
 
     def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
-        lower, upper = self.inner.lower, self.inner.upper
-        if call.clips:
-            if call.rule.bounds[1] < 0:  # All is clipped to one value, which has no root.
-                return [np.full((), np.nan)]
-            lower, upper = np.sqrt(np.clip([self.lower, self.upper], *call.rule.bounds)).tolist()
-            obs = None if obs is None else np.clip(wide(obs), *call.rule.bounds)
-        roots = self._base.bounded(lower, upper)
-        return [self._base.compiled_crps(roots._replace(squared=True), obs)]
+        return [self._base.censored_crps(call, obs, self.inner.lower, self.inner.upper, power=2)]
 
     CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
 
@@ -115,7 +117,7 @@ class Squared(Wrapper[Held]):
     """The square of a forecast that is never negative: what a fit on square roots predicts.
 
     `forecast` is `Censored` or `Truncated` with a `lower` of 0 or more. Its parameters and bounds
-    are on the scale of the roots. So are their units: "mm^0.5" makes a forecast in "mm".
+    are on the scale of the roots. So are their units: "mm^(0.5)" makes a forecast in "mm".
     """
 
     KIND = "Squared"
@@ -141,6 +143,5 @@ class Squared(Wrapper[Held]):
         roots = self.forecast._quantity()
         if (units := units_of(roots)) is None:
             return roots
-        if units.startswith("(") and units.endswith(")^0.5"):
-            return roots.assign_attrs(units=units[1:-5])
-        return roots.assign_attrs(units=raised(units, 2))
+        whole = re.fullmatch(r"\((.*)\)\^\(?0\.5\)?", units)
+        return roots.assign_attrs(units=whole[1] if whole else raised(units, 2))

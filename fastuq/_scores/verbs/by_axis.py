@@ -18,7 +18,7 @@ from fastuq._labels.arguments import (
     joint_precision,
     pandas_labels,
     precision,
-    warn_if_crossed,
+    refuse_crossed,
 )
 from fastuq._scores.compute.call_checks import check_distinct
 from fastuq._scores.compute.distribution import Distribution
@@ -164,7 +164,7 @@ def _result_shape(shapes: dict[str, _Shapes], vector: bool) -> tuple[int, ...]:
             f"the shapes do not broadcast, once member and model axes are set aside: {listed}; "
             "check dim, and the order of the axes"
         ) from None
-    warn_if_crossed({name: points for name, (points, _) in shapes.items() if name != "gamma"})
+    refuse_crossed({name: points for name, (points, _) in shapes.items() if name != "gamma"})
     return shape
 
 

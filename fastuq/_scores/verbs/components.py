@@ -33,6 +33,8 @@ def flattened(inputs: Inputs, *, keep_order: bool = False, fold: bool = True) ->
     inputs = inputs._replace(parts=parts, obs=obs)
     if width == 1:
         return inputs
+    extras = (_stretched(extra, (1, 1, *components), False) for extra in inputs.extras)
+    inputs = inputs._replace(extras=tuple(extras))
     order = list(range(-width, 0))
     if not keep_order:
         order.sort(key=lambda axis: -abs(parts[0].arrays[0].strides[axis]))

@@ -14,6 +14,9 @@ from fastuq._labels.attributes import dataset_attributes, field_attributes, noti
 from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._scores.compute import measures
+from fastuq._scores.compute.call_checks import check_estimator
+from fastuq._scores.compute.view import VerbCall
+from fastuq._scores.events import place_bounds
 from fastuq._scores.rules import Kernel, Rule
 from fastuq._scores.verbs import by_axis, by_label
 from fastuq._scores.verbs.bandwidth import default_bandwidth
@@ -21,6 +24,7 @@ from fastuq._scores.verbs.execute import execute
 from fastuq._scores.verbs.request import Inputs, Request
 
 PARTS = ("total", "aleatoric", "epistemic")
+_CLIPPING_BYTES = 16
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -49,17 +53,31 @@ class Measure(NamedTuple):
             None if inputs.gamma is None else inputs.gamma[..., 0, 0, 0],
             inputs.folds,
         )
-        parts, rule = inputs.parts, self.rule
-        if inputs.obs is not None:
-            return (measures.score(parts[0], inputs.obs[..., 0, 0, :], rule, settings),)
-        if self.name == "entropy":
-            return (measures.entropy(parts[0], rule, settings),)
-        if self.name == "divergence":
-            return (measures.divergence(parts[0], parts[1], rule, settings),)
+        bma = self.estimator == "bma"
+        call = VerbCall.of(self.name, self.rule, self.vector, bma, bool(self.unbiased))
+        if self.name == "decompose":
+            check_estimator(self.estimator, self.unbiased, self.rule, _models(inputs))
+        obs = None if inputs.obs is None else inputs.obs[..., 0, 0, :]
         weights = None if inputs.weights is None else inputs.weights[..., 0, 0]
-        return measures.decompose(
-            parts, rule, settings, weights=weights, estimator=self.estimator, unbiased=self.unbiased
-        )
+        return measures.measure(call, inputs.parts, settings, obs, weights, inputs.extras)
+
+    def placed(self, request: Request) -> tuple[Measure, Request]:
+        """Both, once the rule's bounds are in the units of the request's one variable."""
+        if self.rule.given_bounds is None:
+            return self, request
+        rule, fields = place_bounds(self.rule, request.quantity())
+        if fields and rule.uses_bandwidth and request.gamma is None:
+            raise ValueError("with a field as a bound, give gamma, as in GaussianKernel(2.0)")
+        measure = self._replace(rule=rule, scratch_bytes=_CLIPPING_BYTES * bool(fields))
+        return measure, request._replace(extras=fields)
+
+
+def _models(inputs: Inputs) -> int | str:
+    """Their number, or the name of a type that is second order by itself."""
+    first = inputs.parts[0].blueprint
+    if first.view_type.SECOND_ORDER:
+        return first.kind
+    return sum(part.arrays[0].shape[-3] for part in inputs.parts)
 
 
 def plain_fields(measure: Measure, request: Request) -> list[Data]:
@@ -86,6 +104,7 @@ def plain_fields(measure: Measure, request: Request) -> list[Data]:
 
 def _numpy_fields(measure: Measure, request: Request) -> list[Array]:
     """One point gives NumPy scalars."""
+    measure, request = measure.placed(request)
     inputs, shape = by_axis.arrange(request)
     fields = execute(measure, _completed(measure, inputs), shape)
     return list(fields) if shape else [field[()] for field in fields]
@@ -118,6 +137,7 @@ def _completed(measure: Measure, inputs: Inputs) -> Inputs:
 
 
 def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.Variable], Frame]:
+    measure, request = measure.placed(request)
     inputs, bound, subject = by_label.arrange(request)
     inputs = _completed(measure, inputs)
     median = inputs.gamma.item() if request.gamma is None and inputs.gamma is not None else None
@@ -151,6 +171,8 @@ def _method(
         "rule": measure.rule.name,
         **measure.rule.parameters(),
     }
+    for name, bound in request.extras.items():
+        method[name] = bound if isinstance(bound, float) else "varies"
     if median is not None:
         method.update(gamma=median, gamma_source="median heuristic")
     elif request.gamma is not None:

@@ -38,7 +38,7 @@ from fastuq._scores.verbs.public import VerbResult
 from fastuq._scores.verbs.request import LEVELS, PAST, Inputs, Request, models_request
 
 _TITLES = {
-    "event": "probability of the event",
+    "event": "probability",
     "above": "probability of higher values",
     "below": "probability of lower values",
 }
@@ -270,7 +270,10 @@ def _probabilities(
         if name != "event" and isinstance(value, int | float | np.number):
             attrs[name] = float(value)
     if not events.listed:
-        return _result(found, None, None, attrs | {"event": events.texts(units)[0]}, "probability")
+        attrs["event"] = events.texts(units)[0]
+        if "event" in given:
+            attrs["long_name"] = f"{attrs['long_name']} {attrs['event']}"
+        return _result(found, None, None, attrs, "probability")
     return _result(found, THRESHOLD, events.labels(units), attrs, "probability")
 
 
@@ -309,10 +312,7 @@ def _result(
 ) -> VerbResult:
     """The fields along a first dimension `dim`, or the only one if that is None."""
     fields, bound = found.fields, found.bound
-    if dim is None or isinstance(fields, np.ndarray):
-        values = fields[0] if dim is None else fields
-    else:
-        values = np.stack(fields)  # Dask arrays stay lazy.
+    values = fields[0] if dim is None else _stacked(fields)
     if not bound.labelled:
         return values[()]
     if dim in bound.dims:
@@ -321,3 +321,11 @@ def _result(
     coords = coords if labels is None else coords.assign({dim: labels})
     dims = bound.dims if dim is None else (dim, *bound.dims)
     return xr.DataArray(values, coords, dims, attrs=attrs).rename(name)
+
+
+def _stacked(fields: Sequence[Array]) -> Array:
+    if not is_lazy(fields[0]):
+        return np.asarray(fields)  # The rows of one array are not copied.
+    import dask.array as da
+
+    return da.stack(fields)
