@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 from fastuq._engine import decoding
-from fastuq._io.formats import netcdf
+from fastuq._io.formats import ReadOptions, netcdf
 from fastuq._io.reading.dataset import open_forecast
 from fastuq._io.reading.mosaic import Mosaic, Tile
 from tests.formats.messages import message, written
@@ -31,7 +31,7 @@ def test_any_slice_of_scattered_tiles(tmp_path, seed):
             part = whole[pick(rng, a, [a]), b].astype(pick(rng, "f4", "f4", "i2"))
             path = tmp_path / f"{len(tiles)}.nc"
             part.transpose(*rng.permutation(part.dims)).rename("v").to_netcdf(path)
-            variable = netcdf.open_netcdf(str(path), None)[0].variables["v"]
+            variable = netcdf.open_netcdf(str(path), ReadOptions())[0].variables["v"]
             tiles.append(Tile(variable, {"a": np.array([a]), "b": b}))
     joined = Mosaic(tiles, whole.sizes).as_variable(whole.dims, {}, {})
     for key in keys(rng, whole.shape):

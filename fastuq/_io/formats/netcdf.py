@@ -37,10 +37,10 @@ _MOST_VALUES_PER_BYTE = 100_000
 _cached: dict[tuple[InputFile, str], None] = {}
 
 
-def open_netcdf(path: str, options: ReadOptions | None) -> list[Contents]:
+def open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
     """Open a NetCDF 3 or 4 file. Coordinates are read, fields are lazy, and times stay numbers."""
     reuse_heap()
-    file, options = InputFile.at(path), options or ReadOptions()
+    file = InputFile.at(path)
     with file.unchanged():
         places = netcdf3.places(file)
         with input_lock():
