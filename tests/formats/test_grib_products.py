@@ -80,6 +80,17 @@ def test_probabilities_that_eccodes_names_go_by_their_quantity(tmp_path):
     assert (corner(field), field.step) == ([80, 30], 24 * HOUR)
 
 
+def test_the_limits_of_an_unnamed_parameter_keep_their_units(tmp_path):
+    keys = NCEP_RAIN | {"centre": 8, "productDefinitionTemplateNumber": 9} | limits(1, 0, 0.254)
+    (field,) = open_forecast(written(tmp_path / "f", message(**keys))).values()
+    assert field[field.dims[0]].values.tolist() == [">0.254 kg m-2"]
+
+
+def test_a_standardised_anomaly_s_limit_is_no_threshold_of_the_quantity(tmp_path):
+    (field,) = open_forecast(written(tmp_path / "f", message(paramId=133093))).values()
+    assert (field.attrs["product"], field.dims) == ("probability", ("latitude", "longitude"))
+
+
 QUANTILES = {
     "4.6": lambda x, p: message(x, productDefinitionTemplateNumber=6, percentileValue=p),
     "4.10": lambda x, p: total(x, 10, percentileValue=p),

@@ -103,3 +103,33 @@ def test_assumptions_about_values_and_windows_apply_to_the_whole(tmp_path):
     assert (found.units, set(found.tp_window.values.flat)) == ("mm", {"sum over 24h"})
     with pytest.raises(ValueError, match=r"cannot assume rain\.units"):
         open_forecast(pattern, assume={"rain.units": "mm"})
+
+
+def test_naming_models_that_have_no_times(tmp_path):
+    files = {"a.nc": EARLY.drop_vars("time"), "b.nc": LATE.drop_vars("time")}
+    with pytest.raises(ValueError, match=r"no labels along 'time'.*name them"):
+        open_forecast(write_all(tmp_path, files))
+    found = open_forecast({name: tmp_path / name for name in files}).t2m
+    np.testing.assert_array_equal(found, [EARLY, LATE])
+
+
+def test_choosing_the_variable_that_all_models_have(tmp_path):
+    write_all(tmp_path, {"a.nc": xr.Dataset({"t2m": WHOLE, "u": WHOLE}), "b.nc": WHOLE + 1})
+    models = {name: tmp_path / f"{name}.nc" for name in "ab"}
+    with pytest.raises(ValueError, match=r"'b' has no variable 'u'.*var="):
+        open_forecast(models)
+    np.testing.assert_array_equal(open_forecast(models, var="t2m").t2m, [WHOLE, WHOLE + 1])
+
+
+def test_the_pattern_for_a_folder(tmp_path):
+    write_all(tmp_path, {"a.nc": EARLY, "b.nc": LATE})
+    with pytest.raises(OSError, match="give a pattern") as caught:
+        open_forecast(tmp_path)
+    np.testing.assert_array_equal(open_forecast(str(caught.value).split("'")[1]).t2m, WHOLE)
+
+
+def test_opening_a_group_with_xarray(tmp_path):
+    WHOLE.to_netcdf(tmp_path / "f.nc", group="run")
+    with pytest.raises(OSError, match=r"groups run;.*group="):
+        open_forecast(tmp_path / "f.nc")
+    np.testing.assert_array_equal(xr.load_dataset(tmp_path / "f.nc", group="run").t2m, WHOLE)

@@ -55,6 +55,8 @@ def test_packing_and_missing_values(tmp_path, values, dtype, attrs, expected):
         (59, "days since 2000-1-1", "365", cftime.DatetimeNoLeap(2000, 3, 1)),
         (1 + 1 / 24, "Days since 2000-01-01 00:00 UTC", "", np.datetime64("2000-01-02T01")),
         (6, "hrs since 2000-01-01 00:00:00 +02:00", "", np.datetime64("2000-01-01T04")),
+        (1, "seconds since 2019-04-02 22:00:02 0:00", "", np.datetime64("2019-04-02T22:00:03")),
+        (1, "seconds since 2019-04-02 12:00:02 -6:00", "", np.datetime64("2019-04-02T18:00:03")),
         (17067072, "hours since 1-1-1 00:00:0.0", "", np.datetime64("1948-01-01")),
         (20240131.5, "day as %Y%m%d.%f", "", np.datetime64("2024-01-31T12")),
     ],
@@ -73,6 +75,18 @@ def test_leads_in_months_and_in_hours(tmp_path):
     np.testing.assert_array_equal(valid, np.array([["2024-02-01", "2024-03-01"]], "M8[ns]"))
     lead = open_forecast(tmp_path / "hours.nc").L
     np.testing.assert_array_equal(lead, np.array([1, 2], "m8[h]"))
+    assert lead.attrs["standard_name"] == "forecast_period"
+
+
+@pytest.mark.parametrize(
+    "time", [np.array([6, 12], "m8[h]"), ("time", [6, 12], {"units": "hours"})]
+)
+def test_a_time_of_durations_is_a_lead(tmp_path, time):
+    dates = np.array([["2024-01-01T06", "2024-01-01T12"]], "M8[ns]")
+    coords = {"time": time, "datetime": (("batch", "time"), dates)}
+    xr.Dataset({"v": (("batch", "time"), [[1.0, 2.0]])}, coords).to_netcdf(tmp_path / "f.nc")
+    lead = open_forecast(tmp_path / "f.nc").time
+    np.testing.assert_array_equal(lead, np.array([6, 12], "m8[h]"))
     assert lead.attrs["standard_name"] == "forecast_period"
 
 

@@ -50,7 +50,7 @@ class Framed(NamedTuple):
     """Seconds since 1970, if the field states a real date."""
     member: int | None
     """None unless it was taken out of `header`."""
-    hides_end: bool = False
+    has_relative_end: bool = False
     """Whether `header` counts the end of its time window from the start, in place of a date."""
 
 

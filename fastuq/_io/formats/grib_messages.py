@@ -34,7 +34,7 @@ _SECONDS_IN_UNIT: dict[int | None, int | None] = dict(enumerate(GRIB_STEP_UNITS_
 _MOST_REMEMBERED = 100_000
 
 _has_threads = "THREADS" in eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED)
-_turn = contextlib.nullcontext if _has_threads else file_lock
+_eccodes_lock = contextlib.nullcontext if _has_threads else file_lock
 
 
 class Labels(NamedTuple):
@@ -94,8 +94,9 @@ def _describe(file: InputFile, framed: Framed, key: bytes) -> tuple[Quantity, La
     message = _parsed(file, framed.spans)
     quantity, event = quantity_in(message)
     labels, follows_calendar = _labels(message, quantity, event)
-    hides_end = framed.hides_end or _stated_end(message) is None
-    if labels == _relabelled(labels, framed) and hides_end and not follows_calendar:
+    # Labels are remembered only if the same header would give them at any other start too.
+    depends_on_start = follows_calendar or (_stated_end(message) and not framed.has_relative_end)
+    if labels == _relabelled(labels, framed) and not depends_on_start:
         if len(_described) >= _MOST_REMEMBERED:
             _described.clear()
         _described[key] = quantity, labels
@@ -145,7 +146,7 @@ def read_rows(file: InputFile, spans: Spans, shape: tuple[int, ...], rows: range
 
 
 def _unpacked_by_eccodes(message: bytes) -> np.ndarray:
-    with _turn():
+    with _eccodes_lock():
         handle = eccodes.codes_new_from_message(message)
         try:
             eccodes.codes_set_double(handle, "missingValue", np.nan)

@@ -45,7 +45,13 @@ _PRODUCTS: dict[object, str] = {
 }
 _NCEP_PERCENTILES = {193: 10, 194: 50, 195: 90, 201: 5, 202: 25, 203: 75, 204: 95}
 # Code table 4.9.
-_EVENTS = {0: "<{lower}", 1: ">{upper}", 2: ">={lower} and <{upper}", 3: ">{lower}", 4: "<{upper}"}
+_EVENTS: dict[int | None, str] = {
+    0: "<{lower}",
+    1: ">{upper}",
+    2: ">={lower} and <{upper}",
+    3: ">{lower}",
+    4: "<{upper}",
+}
 
 # MRMS uses no bitmap. By NSSL's user table (v12.1), it marks gaps with -1 and -3, or with -99 and
 # less where a parameter can be negative. These are by category, then by number.
@@ -107,18 +113,22 @@ def real(message: Message, key: str) -> float | None:
 
 def quantity_in(message: Message) -> tuple[Quantity, str | None]:
     """A message's quantity, and the event if its values are probabilities of one."""
-    if integer(message, "probabilityType") not in _EVENTS:
+    form = _EVENTS.get(integer(message, "probabilityType"))
+    # The limits of a standardised anomaly, for example, are not in the parameter's units.
+    if form is None or message["stepType"] not in ("instant", *_STATISTICS):
         return _quantity(message, is_probability=False), None
     # ecCodes names some probabilities as parameters of their own, such as ECMWF's tpg1. Without
     # its limits, the message has the name and the units of the quantity that they apply to.
     plain = Message.from_message(message)
     is_interval = integer(message, "numberOfTimeRange") is not None
     plain["productDefinitionTemplateNumber"] = 8 if is_interval else 0
-    units = "" if plain["units"] == "unknown" else plain["units"].replace("**", "")
+    # For a parameter that it cannot name, ecCodes may still have the units in the WMO's table.
+    spelt = (str(stated(plain, key)).replace("**", "") for key in ("units", "parameterUnits"))
+    units = next((u for u in spelt if u not in ("unknown", "None") and not u.isdecimal()), "")
     lower, upper = (
         f"{real(message, f'{side}Limit') or 0:.10g} {units}".strip() for side in ("lower", "upper")
     )
-    event = _EVENTS[message["probabilityType:int"]].format(lower=lower, upper=upper)
+    event = form.format(lower=lower, upper=upper)
     if "at least" in message["name"]:
         event = event.replace(">", ">=")
     return _quantity(plain, is_probability=True), event

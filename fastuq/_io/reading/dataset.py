@@ -39,7 +39,9 @@ def open_forecast(
         A NetCDF, GRIB or CSV file, a Zarr store (local, or an fsspec URL), a glob, or a list of
         these. Files are joined by their labels, whether they are split by time, member or level.
         Files that repeat the same labels are stacked along a new dimension: `member` if they are
-        single runs named like members, else `model`. A dict `{name: paths}` states the models.
+        single runs named like members (`mem01`, `p03`, `r1i1p1f1`), else `model`. Names that differ
+        only in other numbers, such as `f024` and `f048`, may be lead times and are refused. A dict
+        `{name: paths}` states the models.
     var
         The variable or variables to open. By default, all.
     member_dim
@@ -63,12 +65,15 @@ def open_forecast(
     xarray.Dataset
         Unpacked, with times decoded, and with NaN for missing values and for whatever no file
         holds. The member dimension has the standard name "realization", so `Samples` finds it.
+        GRIB's percentiles lie along `quantile`, for `Quantiles`, and its probabilities are the
+        variable `NAME_probability`, for `Probabilities`.
 
     Raises
     ------
     OSError
         A file is absent, truncated, corrupt or unfinished. Damage inside a compressed field
-        shows when that field is read.
+        shows when that field is read. A header may claim at most 100,000 values for each byte of
+        a NetCDF file, 10¹⁵ in a Zarr array, 10⁹ along a dimension, and 3 × 10⁸ on a GRIB grid.
     ValueError
         The files are ambiguous or do not fit together. The message says what settles it.
     """

@@ -1,9 +1,8 @@
 """Open files side by side, and take their fields out as lazy, labelled pieces."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -72,29 +71,21 @@ def _state_cells(name: str, field: xr.Variable, coords: Coords) -> None:
 
 
 def open_sources(paths: Sequence[str], options: ReadOptions) -> list[list[FileFields]]:
-    """The sources in each file. Of several faults, that of the first file is raised."""
+    """The fields of each file. Files open side by side if their formats allow it."""
     shared: Coords = {}
 
     def opened(path: str, kind: Format) -> list[FileFields]:
         with naming(path):
             return [_source(data, path, options, shared) for data in kind.open(path, options)]
 
-    def begun(path: str) -> Callable[[], list[FileFields]]:
-        """Do what gains from another thread, and return the rest for the calling one."""
-        kind = file_format(path)
-        if not kind.side_by_side:
-            return partial(opened, path, kind)
-        sources = opened(path, kind)
-        return lambda: sources
-
     threads = min(len(paths), resolve_threads())
     if threads < 2:
-        return [begun(path)() for path in paths]
-    pool = ThreadPoolExecutor(threads, "fastuq-open")
-    try:
-        return [finish() for finish in pool.map(begun, paths)]
-    finally:
-        pool.shutdown(cancel_futures=True)
+        return [opened(path, file_format(path)) for path in paths]
+    with ThreadPoolExecutor(threads, "fastuq-open") as pool:
+        kinds = list(pool.map(file_format, paths))
+        if all(kind.side_by_side for kind in kinds):
+            return list(pool.map(opened, paths, kinds))
+    return list(map(opened, paths, kinds))
 
 
 def _source(data: Contents, path: str, options: ReadOptions, shared: Coords) -> FileFields:
@@ -109,7 +100,7 @@ def _source(data: Contents, path: str, options: ReadOptions, shared: Coords) -> 
     for name in filter(options.wants, fields):
         _state_cells(name, fields[name], coords)
     fields, coords = by_station_and_time(fields, label_stations(coords), path)
-    coords = {name: _share(name, coord, shared) for name, coord in _label_times(coords).items()}
+    coords = {name: _one_copy(name, coord, shared) for name, coord in _label_times(coords).items()}
     return FileFields(path, fields, coords, data.attrs, list(variables))
 
 
@@ -168,7 +159,7 @@ def _loaded(variable: xr.Variable) -> xr.Variable:
     return xr.Variable(variable.dims, values, variable.attrs, encoding, fastpath=True)
 
 
-def _share(name: Hashable, coord: xr.Variable, shared: Coords) -> xr.Variable:
+def _one_copy(name: Hashable, coord: xr.Variable, shared: Coords) -> xr.Variable:
     """Keep one copy of labels that file after file repeats, such as a grid's latitudes."""
     if not coord.ndim:
         return coord
