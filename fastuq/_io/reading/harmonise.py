@@ -12,6 +12,7 @@ from fastuq._labels.description import Description, compare
 from fastuq._labels.keys import is_level
 from fastuq._labels.locating import locate
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_grid_mapping, names_with_role
+from fastuq._labels.sphere import position_names
 from fastuq._labels.units import same_units, units_of
 from fastuq._labels.wording import assume_advice
 
@@ -26,7 +27,7 @@ def harmonise(pieces: list[Piece]) -> list[Piece]:
     for piece in pieces:
         _check_label_units(piece, model)
         _check_times(piece, model)
-    _check_projections(pieces)
+    check_projections(pieces)
     _check_levels(pieces)
     return _label_control(identify_sites(pieces))
 
@@ -113,7 +114,7 @@ def _check_levels(pieces: list[Piece]) -> None:
         )
 
 
-def _check_projections(pieces: list[Piece]) -> None:
+def check_projections(pieces: list[Piece]) -> None:
     """Equal x and y are other places under another projection."""
     stated = [
         (piece, mapping.attrs)
@@ -121,7 +122,8 @@ def _check_projections(pieces: list[Piece]) -> None:
         if (mapping := next(filter(is_grid_mapping, piece.coords.values()), None)) is not None
     ]
     for (one, ours), (other, theirs) in itertools.pairwise(stated):
-        if conflict := mapping_conflict(theirs, ours):
+        has_positions = None not in (*position_names(one.frame), *position_names(other.frame))
+        if conflict := mapping_conflict(theirs, ours, has_positions=has_positions):
             raise different_grids(other, one, conflict)
 
 

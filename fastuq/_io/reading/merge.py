@@ -8,9 +8,9 @@ import xarray as xr
 
 from fastuq._base.messages import advice
 from fastuq._io.reading.axes import Placement, join_labels
+from fastuq._io.reading.harmonise import check_projections
 from fastuq._io.reading.join import assemble
 from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_attrs
-from fastuq._labels.agreement import mapping_conflict
 from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, is_grid_mapping, role
 
 
@@ -29,11 +29,10 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
         having = [pieces[key] for key in keys if name in pieces[key].coords]
         coords = [piece.coords[name] for piece in having]
         kinds = {role(name, coord) for coord in coords}
-        is_mapping = any(map(is_grid_mapping, coords))  # Only the first is kept.
-        if len(kinds) > 1 or (
-            is_mapping and any(mapping_conflict(c.attrs, coords[0].attrs) for c in coords[1:])
-        ):
+        if len(kinds) > 1:
             raise _conflict(pieces, name)
+        if is_mapping := any(map(is_grid_mapping, coords)):  # Only the first is kept.
+            check_projections(having)
         agree = all(same_values(coord, coords[0]) for coord in coords)
         is_axis = any(coord.dims == (name,) for coord in coords)
         if not agree and (is_axis or kinds & {"start", "lead", "member"}):
