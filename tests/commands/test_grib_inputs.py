@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from fastuq import open_forecast
 from tests.formats.messages import GRID, message, written
 from tests.formats.test_grib_products import FIRST_EDITION, START, limits, total
 
@@ -59,7 +60,11 @@ UNLIKE = {
 def test_unlike_fields_are_neither_joined_nor_paired(fastuq, cause):
     for name, keys in zip(("a.grib", "b.grib"), UNLIKE[cause], strict=True):
         written(Path(name), message(**keys))
-    assert cause in fastuq.error("info a.grib b.grib")
+    if cause == "cloudTop":
+        assert list(open_forecast("?.grib")) == ["t_surface", "t_cloudTop"]
+    else:
+        with pytest.raises(ValueError, match=cause):
+            open_forecast("?.grib")
     assert cause in fastuq.error("verify a.grib --obs b.grib")
 
 
@@ -82,3 +87,8 @@ def test_era5_s_hourly_totals_make_a_day_across_its_runs(fastuq, with_analyses):
     written(Path("f.grib"), *members)
     fastuq("score f.grib --obs era5.grib --window 24h -o s.nc")
     np.testing.assert_allclose(xr.load_dataset("s.nc").score, 0.001, atol=1e-6)
+    if with_analyses:
+        warm = forecast | {"paramId": 167}
+        written(Path("t.grib"), *(message(282, FIRST_EDITION, **warm, number=n) for n in (1, 2)))
+        fastuq("score t.grib --obs era5.grib -o t.nc")
+        np.testing.assert_allclose(xr.load_dataset("t.nc").score, 2)

@@ -228,6 +228,45 @@ def test_one_file_for_each_variable(tmp_path):
         pick_variable(found)
 
 
+def with_orography(part, heights=7.0):
+    return xr.Dataset({"t2m": part, "orog": (heights * part.lat * part.lon).drop_attrs()})
+
+
+def test_a_field_without_time_that_every_file_repeats_is_taken_once(tmp_path):
+    whole = ensemble()
+    parts = {"f1.nc": with_orography(whole[:3]), "f2.nc": with_orography(whole[3:, :, ::-1])}
+    found = pickle.loads(pickle.dumps(open_forecast(write_all(tmp_path, parts), chunks=None)))
+    assert_same(found.t2m, whole)
+    assert_same(found.orog[[2, 0], 1], with_orography(whole).orog[[2, 0], 1])
+    with_orography(whole[3:], 8.0).to_netcdf(tmp_path / "f3.nc")
+    found = open_forecast(tmp_path / "f[13].nc")
+    assert_same(found.t2m, whole)
+    with pytest.raises(ValueError, match=r"'orog' has no time, but differs.*from one file"):
+        found.orog.load()
+
+
+def test_each_model_keeps_its_own_field_without_time(tmp_path):
+    whole = ensemble()
+    parts = {
+        f"{model}_{start}.nc": with_orography(whole[start : start + 3], heights)
+        for model, heights in (("a", 7.0), ("b", 8.0))
+        for start in (0, 3)
+    }
+    found = open_forecast(write_all(tmp_path, parts))
+    assert_same(found.orog.sel(model="b", drop=True), with_orography(whole, 8.0).orog)
+
+
+@pytest.mark.filterwarnings("ignore:.*leave out")
+def test_the_heights_of_stations_that_come_and_go(tmp_path):
+    def day(number, names):
+        heights = xr.DataArray([ord(name) for name in names], {"station": list(names)})
+        time = [np.datetime64(f"2024-01-0{number}", "ns")]
+        return xr.Dataset({"rain": (heights * 0.0).expand_dims(time=time), "elevation": heights})
+
+    found = open_forecast(write_all(tmp_path, {"1.nc": day(1, "AB"), "2.nc": day(2, "CB")}))
+    assert found.elevation.values.tolist() == [65, 66, 67]
+
+
 def test_a_start_time_is_not_merged_with_a_valid_time(tmp_path):
     run = ensemble().rename("u")
     run.time.attrs["standard_name"] = "forecast_reference_time"

@@ -1,6 +1,8 @@
 """Join the pieces of one variable into one lazy array."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -16,14 +18,25 @@ from fastuq._io.reading.site_labels import is_grid_axis
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.layers import LAYERS
 from fastuq._labels.roles import GRID_ROLES, MODEL_NAMES, role
+from fastuq._labels.unread import Key, UnreadArray
 
 
 def join(pieces: list[Piece], member_dim: str | None) -> Piece:
     """Place every piece by its labels. Files that repeat the same labels get a new dimension."""
     if len(pieces) == 1:
         return pieces[0]
+    periods: dict[object, list[Piece]] = {}
+    for piece in pieces:
+        periods.setdefault(piece.other_times, []).append(piece)
+    if len(periods) > 1:
+        pieces = [join(each, member_dim) for each in periods.values()]
     placement = place(harmonise(pieces))
     if overlap := placement.first_overlap():
+        if len(periods) > 1:
+            joined = assemble(placement)[0]
+            whole = joined.variable
+            once = _Repeated(placement, whole).as_variable(whole.dims, whole.attrs, {})
+            return replace(joined, variable=once)
         labelled = label_by_file(placement, overlap, member_dim)
         placement = find_axes(labelled, is_lagged=placement.is_lagged)
     _check_grid(placement)
@@ -35,6 +48,29 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
             UserWarning,
         )
     return joined
+
+
+class _Repeated(UnreadArray):
+    """A field that the files of every period repeat. The first read checks that they agree."""
+
+    def __init__(self, placement: Placement, like: xr.Variable) -> None:
+        self.placement, self.sizes = placement, dict(like.sizes)
+        self.shape, self.dtype = like.shape, like.dtype
+
+    @cached_property
+    def _whole(self) -> xr.Variable:
+        pieces = self.placement.pieces
+        places = [self.placement.of_piece(number) for number in range(len(pieces))]
+        whole = _spread([piece.variable for piece in pieces], places, self.sizes, list(self.sizes))
+        if whole is None:
+            raise ValueError(
+                f"{pieces[0].name!r} has no time, but differs between {pieces[0].path} and the "
+                "files of other times; open it from one file"
+            )
+        return whole
+
+    def read(self, key: Key) -> np.ndarray:
+        return self._whole[key].values.astype(self.dtype)
 
 
 def _check_grid(placement: Placement) -> None:

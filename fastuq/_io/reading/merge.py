@@ -13,6 +13,8 @@ from fastuq._io.reading.join import assemble
 from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_attrs
 from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, is_grid_mapping, role
 
+_OWN_TIMES = "own_times"
+
 
 def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
     """The fields and the coordinates of one dataset. Each field is widened, with NaN, to fit.
@@ -55,11 +57,26 @@ def _conflict(pieces: Mapping[str, Piece], name: Hashable) -> ValueError:
 
 def _widen(pieces: list[Piece], name: Hashable) -> dict[str, Piece]:
     labels, places = join_labels(name, pieces)
-    return {
-        piece.name: assemble(Placement([piece], {name: labels}, {name: [positions]}))[0]
-        for piece, positions in zip(pieces, places, strict=True)
-        if not same_values(piece.coords[name], labels)
-    }
+    widened = {}
+    for piece, positions in zip(pieces, places, strict=True):
+        if not same_values(piece.coords[name], labels):
+            wide = assemble(Placement([piece], {name: labels}, {name: [positions]}))[0]
+            widened[piece.name] = wide
+            own = {name: piece.coords[name].values} if piece.role(name) in TIME_ROLES else {}
+            wide.variable.encoding[_OWN_TIMES] = piece.variable.encoding.get(_OWN_TIMES, {}) | own
+    return widened
+
+
+def at_own_times(field: xr.DataArray) -> xr.DataArray:
+    """A variable of a merged dataset, less the times that only the other variables have.
+
+    ERA5's analyses and its totals, which come from forecasts, would otherwise each have several
+    entries for one valid time.
+    """
+    for dim, labels in field.encoding.get(_OWN_TIMES, {}).items():
+        if dim in field.dims and (own := np.flatnonzero(np.isin(field[dim], labels))).size:
+            field = field.isel({dim: own if labels.ndim else own[0]})
+    return field
 
 
 def _to_attribute(piece: Piece, name: Hashable) -> Piece:

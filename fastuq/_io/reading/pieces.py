@@ -32,6 +32,8 @@ class Piece:
     path: str
     """The file that messages name."""
     bounds: Coords = field(default_factory=dict)
+    other_times: tuple[object, ...] = ()
+    """Its file's labels along the dimensions of time that it lacks, as a land mask does."""
 
     @cached_property
     def frame(self) -> Frame:

@@ -17,7 +17,7 @@ from fastuq._io.reading.time_coords import decode_times
 from fastuq._labels.frame import WINDOW_LINK, Frame, is_window
 from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.preparing.assumptions import assume_attributes
-from fastuq._labels.roles import is_grid_mapping, place_labels, role
+from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, place_labels, role
 from fastuq._labels.times import holds_dates
 from fastuq._labels.windows import cell_methods, cf_window
 
@@ -46,7 +46,9 @@ class FileFields:
         if window is not None and is_window(window):
             coords[f"{name}_window"] = window
             variable = with_attrs(variable, {WINDOW_LINK: f"{name}_window"})
-        return Piece(name, variable, coords, self.path, named)
+        lacked = {n: c for n, c in self.coords.items() if c.dims == (n,) and n not in coords}
+        times = tuple(tuple(c.values) for n, c in lacked.items() if role(n, c) in TIME_ROLES)
+        return Piece(name, variable, coords, self.path, named, times)
 
 
 def _labels_of(field: xr.Variable, coords: Coords) -> tuple[Coords, Coords]:
