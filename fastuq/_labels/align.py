@@ -9,24 +9,10 @@ import xarray as xr
 from fastuq._base.messages import advice, warn
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.gather import Gather
-from fastuq._labels.matcher import LOOKUP, OBSERVED, PARAMETER, Matcher, Policy
+from fastuq._labels.matcher import LOOKUP, PARAMETER, Matcher, Policy
 from fastuq._labels.roles import is_station_dim, member_dims, role
-from fastuq._labels.units import check_units
 from fastuq._labels.windows import window_name
 from fastuq._labels.wording import at_sites_advice
-
-
-def align_obs(obs: xr.DataArray, forecast: Labelled) -> xr.DataArray:
-    """Observations on the forecast's labels, matched by valid time, with units checked.
-
-    The result has those of the forecast's dimensions along which the observations vary. A valid
-    time or station with no observation is NaN, with a RuntimeWarning. Any other mismatch is a
-    ValueError.
-    """
-    check_units(forecast, obs)
-    frame = Frame.of(forecast)
-    selection = match(obs, frame, OBSERVED, ("obs", "the forecast")).apply(obs.variable)
-    return _labelled(obs, selection, frame, ())
 
 
 def align_like(

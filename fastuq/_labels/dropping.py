@@ -25,7 +25,14 @@ from fastuq._labels.roles import (
     role,
     role_in,
 )
-from fastuq._labels.sphere import FAR_KM, distance_km, in_degrees, position_names, unit_vectors
+from fastuq._labels.sphere import (
+    FAR_KM,
+    distance_km,
+    in_degrees,
+    last_positions,
+    position_names,
+    unit_vectors,
+)
 from fastuq._labels.times import holds_dates, time_names, valid_time
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import extents
@@ -67,6 +74,7 @@ def without_cases(data: Labelled, cases: Collection[Hashable]) -> Frame:
             window = None if window is None else constant_along(window, dim)
         if window is not None:
             frame.coords[name] = window
+    frame.coords.update(last_positions(whole, cases))
     return frame
 
 

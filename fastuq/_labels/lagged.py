@@ -11,8 +11,10 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame, describe_sizes, is_window
+from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.locating import AMBIGUOUS, locate
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
+from fastuq._labels.unread import is_unread, with_values
 from fastuq._labels.windows import Fields, extents, with_cf_windows
 from fastuq._labels.wording import if_stale, totals_advice
 
@@ -53,9 +55,10 @@ def lagged(data: Fields, starts: int) -> Fields:
     order = _chronological(data.coords.variables[time_names(data).start])
     rows = np.stack([order[count - 1 - lag : order.size - lag] for lag in range(count)])
     columns = _matching_leads(times, rows)
-    frame = Frame.of(data)
-    for name in (name for name, coord in frame.coords.items() if is_window(coord)):
-        _check_windows(frame, name, (start, lead), rows, columns)
+    for name, window in Frame.of(data).coords.items():
+        if is_window(window):
+            table = extents(window).set_dims({**times.sizes, **window.sizes})
+            _check_windows(name, _gathered(table.astype(object), (start, lead), rows, columns))
     labels = Frame.of(data.isel({start: rows[0]}))
     labels.coords.setdefault("valid_time", times[rows[0]])
 
@@ -68,7 +71,7 @@ def lagged(data: Fields, starts: int) -> Fields:
         lag=("lag", np.arange(count), {"long_name": "starts before the newest"})
     )
     if isinstance(data, xr.DataArray):
-        return xr.DataArray(shifted(data.variable), coords, name=data.name)
+        return with_values(data, shifted(data.variable), coords)
     fields = {name: shifted(field.variable) for name, field in data.data_vars.items()}
     return xr.Dataset(fields, coords, data.attrs)
 
@@ -117,17 +120,11 @@ def _matching_leads(times: xr.Variable, rows: Array) -> Array:
     return columns
 
 
-def _check_windows(
-    frame: Frame, name: Hashable, dims: tuple[Hashable, Hashable], rows: Array, columns: Array
-) -> None:
+def _check_windows(name: Hashable, windows: xr.Variable) -> None:
     """Refuse totals from the start: an earlier start's total for one valid time is a longer one."""
-    window, sizes = frame.coords[name], {dim: frame.sizes[dim] for dim in dims}
-    labels = extents(window).set_dims({**sizes, **window.sizes}).values
-    lags = labels[rows[..., None], np.maximum(columns, 0)]
+    lags = windows.fillna("").values
     newest = np.broadcast_to(lags[0], lags.shape)
-    reached = (columns >= 0).reshape(columns.shape + (1,) * (lags.ndim - 3))
-    differ = reached & (lags != newest) & (lags != "") & (newest != "")
-    if differ.any():
+    if (differ := (lags != newest) & (lags != "") & (newest != "")).any():
         raise ValueError(
             f"the time windows of successive starts differ: a {newest[differ][0]} would be lined "
             f"up with a {lags[differ][0]}; first put them over one, as with {totals_advice()}, "
@@ -138,16 +135,27 @@ def _check_windows(
 def _gathered(
     values: xr.Variable, dims: tuple[Hashable, Hashable], rows: Array, columns: Array
 ) -> xr.Variable:
-    others = [dim for dim in values.dims if dim not in dims]
-    table = values.transpose(*dims, *others).data
-    flat = table.reshape(table.shape[0] * table.shape[1], *table.shape[2:])
-    positions = rows[..., None] * table.shape[1] + np.maximum(columns, 0)
-    taken = flat[positions.ravel()].reshape(*positions.shape, *table.shape[2:])
-    result = xr.Variable(("lag", *dims, *others), taken)
-    if (columns < 0).any():
-        result = result if result.dtype.kind not in "iub" else result.astype(np.float64)
-        result = result.where(xr.Variable(("lag", *dims), columns >= 0))
-    result.attrs = dict(values.attrs)
-    if "grid_mapping" in values.encoding:
-        result.encoding["grid_mapping"] = values.encoding["grid_mapping"]
-    return result.transpose("lag", *values.dims)
+    """The values at these positions of the start and the lead, as lazy as they were."""
+    new = ("lag", *dims)
+    gaps = [xr.Variable(new, columns < 0)] if (columns < 0).any() else []
+    # Any position will do in a gap. The newest start's is read in any case.
+    along = [np.where(columns < 0, at[0], at) for at in (rows[..., None], columns)]
+    encoding = {k: v for k, v in values.encoding.items() if k == "grid_mapping"}
+    if is_unread(values):
+        sources: dict[Hashable, Hashable] = {dim: f"{dim} (source)" for dim in dims}
+        gathers = {sources[dim]: xr.Variable(new, at) for dim, at in zip(dims, along, strict=True)}
+        result = Gather(renamed(values, sources), gathers, gaps).unread(("lag", *values.dims))
+        # A region's lags reach back over as many times its own starts, and are then gathered.
+        encoding = values.encoding | {
+            "overread": len(rows) * values.encoding.get("overread", 1) + 1
+        }
+    else:  # Dask takes along one axis far faster than along two.
+        others = [dim for dim in values.dims if dim not in dims]
+        table = values.transpose(*dims, *others).data
+        flat = xr.Variable(
+            ("(run)", *others), table.reshape(table.shape[0] * table.shape[1], *table.shape[2:])
+        )
+        at = xr.Variable(new, np.ravel_multi_index(along, table.shape[:2]))
+        result = Gather(flat, {"(run)": at}, gaps).take().transpose("lag", *values.dims)
+    result.attrs, result.encoding = dict(values.attrs), encoding
+    return result

@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._labels.align import align_like, align_obs
+from fastuq._labels.align import align_like
+from fastuq._labels.matcher import OBSERVED
 from fastuq._labels.units import raised, same_units
 from tests.labels.support import close, crps, days, divergence, field, leads
 
@@ -81,7 +82,9 @@ def test_dimensions_without_labels_match_by_position():
 
 def test_reversed_and_wider_observations_are_views():
     obs = field(lat=np.arange(9.0)[::-1], time=days(6))
-    aligned = align_obs(obs, field(lat=[2.0, 4.0, 6.0], time=days(2, "2020-01-03")))
+    aligned = align_like(
+        obs, field(lat=[2.0, 4.0, 6.0], time=days(2, "2020-01-03")), policy=OBSERVED
+    )
     assert np.shares_memory(aligned.values, obs.values)
     close(aligned, obs.values[[6, 4, 2]][:, 2:4])
 

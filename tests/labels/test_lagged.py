@@ -51,3 +51,11 @@ def test_other_calendars():
 def test_errors(data, starts, error, text):
     with pytest.raises(error, match=text):
         fq.lagged(data, starts)
+
+
+def test_an_unread_file_stays_unread(tmp_path):
+    RUNS.to_netcdf(tmp_path / "runs.nc")
+    result = fq.lagged(fq.open_forecast(tmp_path / "runs.nc", chunks=None).t, 3)
+    assert not result.variable._in_memory
+    close(result[1:, 0, 1], fq.lagged(RUNS, 3)[1:, 0, 1])
+    close(result, fq.lagged(RUNS, 3))

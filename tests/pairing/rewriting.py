@@ -108,7 +108,7 @@ class Case:
         return self._values(end, 0 * end + every)
 
     def shift_one_label(self):
-        """Move one label that the pairing needs to where the other side has nothing."""
+        """Move one label that the pairing needs to where the other side has nothing. Returns it."""
         side = self.pick(["forecast", "obs"])
         data = getattr(self, side)
         options = {"start", "step", "time", "level", "lat", "lon", "wmo_id", "length"}
@@ -117,13 +117,14 @@ class Case:
         name = self.pick([*sorted(options & set(data.coords)), "units"])
         if name == "units":
             setattr(self, side, data.assign_attrs(units="m" if self.rain else "degC"))
-            return
+            return name
         label = data[name].variable
         by = HOUR if label.dtype.kind in "mM" else {"length": -1, "level": 25}.get(name, 7)
         moved = np.ones(label.shape, int)
         if side == "forecast" and label.ndim and name not in ("lat", "lon") and self.chance("one"):
             moved = np.arange(label.size) == self.rng.integers(label.size)
         setattr(self, side, data.assign_coords({name: (label.dims, label.values + by * moved)}))
+        return name
 
     def outcome(self):
         """The scores, the warnings, and the message if the call was refused."""

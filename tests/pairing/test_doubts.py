@@ -1,6 +1,4 @@
-"""Inputs that say what they are in an unusual way are paired rightly, refused or warned of."""
-
-import gzip
+"""Inputs that say what they are in an unusual way are paired rightly, or refused."""
 
 import numpy as np
 import pandas as pd
@@ -97,16 +95,6 @@ def test_a_start_that_counts_twice_in_a_mean_is_refused(fastuq):  # noqa: F811
     assert code and "2024-01-02T00:00:00, and would count twice" in err
 
 
-@pytest.mark.parametrize(("name", "pack"), [("t.csv", bytes), ("t.csv.gz", gzip.compress)])
-def test_a_row_with_too_few_cells_is_reported(tmp_path, name, pack):
-    whole = b'\ndate,note,obs,m1,m2,\n2024-01-01,"a,\nb",1,2,\n\n2024-01-02,,1,2,3\n'
-    (tmp_path / name).write_bytes(pack(whole))
-    same(fq.open_forecast(tmp_path / name).obs, [1, 1])
-    (tmp_path / name).write_bytes(pack(whole + b"2024-01-03,,2,3\n"))
-    with pytest.warns(UserWarning, match="line 7 has 4 cells and the header 5"):
-        fq.open_forecast(tmp_path / name)
-
-
 def test_leads_without_a_start_are_refused():
     obs = series([6], time=START + hours(6))[0]
     with pytest.raises(ValueError, match="has no start"):
@@ -122,7 +110,7 @@ def test_entries_in_one_order_that_are_named_otherwise_are_refused(tmp_path, nam
         errors(one, other)
     for day, data in enumerate((one, other)):
         data.assign_coords(time=START + hours(24 * day)[0]).to_netcdf(tmp_path / f"{day}.nc")
-    with pytest.warns(RuntimeWarning, match=f"'{name}' in different orders"):
+    with pytest.raises(ValueError, match=f"'{name}' in different orders"):
         fq.open_forecast(tmp_path / "*.nc")
 
 

@@ -36,11 +36,14 @@ def test_a_perfect_forecast_scores_zero_or_is_refused(tmp_path):
     assert silent > 0.7 * CASES
 
 
-def test_one_shifted_label_is_refused_or_gives_no_number(tmp_path):
-    """A time or a station without an observation is NaN. No warning excuses a wrong number."""
+def test_one_shifted_label_is_an_error(tmp_path):
+    """But for a time or a station that now has no observation: that is NaN, and never a number."""
     for case in cases(tmp_path, 10**6):
-        case.shift_one_label()
+        name = case.shift_one_label()
         scores, said = case.outcome()
         if scores is not None:
-            assert said and np.isnan(scores).any(), case
-            assert not (np.abs(scores) > 0.01).any(), case
+            may_lack = {"start", "step", "time"} | (
+                set() if case.gridded else {"wmo_id", "lat", "lon"}
+            )
+            assert name in may_lack and "has nothing for" in said, case
+            assert np.isnan(scores).any() and not (np.abs(scores) > 0.01).any(), case

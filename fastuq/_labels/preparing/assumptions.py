@@ -13,26 +13,46 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.frame import WINDOW_LINK
-from fastuq._labels.preparing.assumed_windows import stated_window
+from fastuq._labels.frame import WINDOW_LINK, Frame
 from fastuq._labels.quantity_table import is_marker
 from fastuq._labels.roles import role
-from fastuq._labels.time_units import duration_seconds
-from fastuq._labels.times import holds_dates
+from fastuq._labels.time_units import DAY, duration_seconds
+from fastuq._labels.times import (
+    date_keys,
+    decoded,
+    holds_dates,
+    lead_of,
+    lead_seconds,
+    seconds_between,
+    time_names,
+    time_step,
+    valid_dates,
+)
+from fastuq._labels.units import is_rate, same_units, units_of
 from fastuq._labels.unread import derived, is_unread
 from fastuq._labels.windows import (
     Fields,
+    stated_windows,
+    time_method,
+    window_coordinate,
     window_name,
+    window_of_month,
     with_cf_windows,
     with_window,
     without_time_bounds,
 )
+from fastuq._labels.wording import assume_advice
 
 Assumptions = Mapping[str, object]
 """Values by KEY or by VARIABLE.KEY. Each may be text, as the command line gives it."""
 
 _KEYS = ("units", "window", "missing")
 _ABOUT_TIME = (WINDOW_LINK, "GRIB_stepType", "cell_methods")
+_NEVER_TOTALS = ("K", "degC", "degF", "Pa", "hPa", "m s-1", "knot", "%", "degree")
+_AMOUNTS = ("m", "mm", "kg m-2", "J m-2")
+_PILES_UP = re.compile(r"precipitation|rainfall|snowfall|runoff|radiation|accum", re.IGNORECASE)
+_WORDS = re.compile(r"(?:(sum|mean|max(?:imum)?|min(?:imum)?) )?(?:over )?(.*?)(?: ending (\S+))?")
+_TIMES_OF_DAY = re.compile(r"since((?:,? ?(?:[01]?\d|2[0-3]):[0-5]\d)+)(?: utc)?")
 
 
 def assumed(data: Fields, assume: Assumptions, *, others: Collection[Hashable] = ()) -> Fields:
@@ -201,7 +221,7 @@ def _with_windows(data: xr.Dataset, names: list[Hashable], text: str | None) -> 
         for field in (data.variables[name] for name in names):
             field.attrs = {key: v for key, v in field.attrs.items() if key not in _ABOUT_TIME}
         return data
-    windows = {name: stated_window(data[name], text) for name in names}
+    windows = {name: window_from_words(data[name], text) for name in names}
     if all(window is None for window in windows.values()):
         over = text if text.startswith(("since", "calendar")) else f"over {text}"
         raise ValueError(
@@ -211,3 +231,113 @@ def _with_windows(data: xr.Dataset, names: list[Hashable], text: str | None) -> 
     for name, window in windows.items():
         data = data if window is None else with_window(data, window, name)
     return data
+
+
+def window_from_words(field: xr.DataArray, text: str) -> xr.Variable | None:
+    """The window coordinate for these words, or None if they do not apply to such a field."""
+    words = _WORDS.fullmatch(" ".join(text.lower().split()))
+    assert words is not None
+    frame, span = frame_with_lead(field), words[2]
+    if (method := words[1] or usual_method(field, frame)) is None:
+        return None
+    names, valid = time_names(frame), valid_dates(frame)
+    end = duration_seconds(words[3] or "0h")
+    if span == "since start" or (span == "since previous" and names.lead is not None):
+        if names.lead is None:
+            raise ValueError(
+                f"{title(field)} has no init time to count from; state that, as with "
+                f"{assume_advice(init_time='2024-01-01T00')}"
+            )
+        leads = fixed_leads(frame)
+        lengths = leads if span == "since start" else _since_previous(field, frame, leads)
+        return window_coordinate(method, frame.coords[names.lead].dims, lengths, 0, end)
+    restarts = _TIMES_OF_DAY.fullmatch(span)
+    if not restarts and span not in ("since previous", "calendar day", "calendar month"):
+        return window_coordinate(method, (), _length(span), 0, end)
+    if valid is None:
+        raise ValueError(f"the window {span!r} needs valid times, and {title(field)} has none")
+    time_of_day = np.where(valid.isnull(), np.nan, date_keys(valid) / 1e6 % DAY)
+    if restarts:
+        at = [int(h) * 3600 + int(m) * 60 for h, m in re.findall(r"(\d+):(\d\d)", restarts[1])]
+        # The value that is stamped at a restart is the last of the period before.
+        lengths = np.min([DAY - (restart - time_of_day) % DAY for restart in at], axis=0)
+        return window_coordinate(method, valid.dims, lengths, 0, end)
+    if span == "calendar day":
+        return window_coordinate(method, valid.dims, DAY, 0, DAY - time_of_day)
+    if span == "calendar month":
+        return window_of_month(method, valid)
+    return window_coordinate(method, (), _since_previous(field, frame, np.zeros(())), 0, end)
+
+
+def _length(text: str) -> float:
+    try:
+        if (seconds := duration_seconds(text)) > 0:
+            return seconds
+    except ValueError:
+        pass
+    raise ValueError(
+        f"{text!r} is no time window; give a length such as 1h, or 'since start', "
+        "'since previous', 'since 00:00', 'calendar day' or 'calendar month'"
+    )
+
+
+def _since_previous(field: xr.DataArray, frame: Frame, leads: Array) -> Array:
+    """Seconds since the lead time before or, with only one lead time, the shortest time step."""
+    distinct = np.unique(leads)
+    if distinct.size > 1:
+        steps = np.diff(distinct)
+        # The leads may have been selected from some way into the forecast.
+        lengths = np.r_[min(distinct[0], steps[0]), steps]
+        return np.asarray(lengths[np.searchsorted(distinct, leads)])
+    step = time_step(frame)
+    if step is None or distinct[0] not in (0, step):
+        raise ValueError(
+            f"{title(field)} has one lead time or valid time, so the one before is unknown; state "
+            f"the length of its window, as with {assume_advice(window='6h')}"
+        )
+    return np.full(leads.shape, step)
+
+
+def usual_method(field: xr.DataArray, frame: Frame) -> str | None:
+    """What a field's values are over any window that they have. None for values at an instant."""
+    if stated := stated_windows(frame):
+        return stated[0].method
+    method, units = time_method(field.attrs, frame), units_of(field) or ""
+    if method == "point":  # ECMWF's GRIB 1 marks totals as instants, and cfgrib passes that on.
+        described = f"{field.attrs.get('standard_name')} {field.attrs.get('long_name')}"
+        is_total = _PILES_UP.search(described) and any(same_units(units, u) for u in _AMOUNTS)
+        return "sum" if is_total else None
+    if method is None and any(same_units(units, other) for other in _NEVER_TOTALS):
+        return None
+    return "mean" if is_rate(units) and method in (None, "sum") else method or "sum"
+
+
+def title(field: xr.DataArray) -> str:
+    """What messages call a field."""
+    return "the data" if field.name is None else repr(field.name)
+
+
+def frame_with_lead(field: xr.DataArray) -> Frame:
+    """The field's frame. If it has a start and valid times but no lead, that is worked out."""
+    frame = Frame.of(field)
+    names, valid = time_names(frame), valid_dates(frame)
+    if names.lead is None and names.start is not None and valid is not None:
+        start = decoded(frame.coords[names.start])
+        if holds_dates(start):
+            sizes = {**start.sizes, **valid.sizes}
+            seconds = seconds_between(
+                *(v.to_base_variable().set_dims(sizes) for v in (start, valid))
+            )
+            frame.coords["forecast_period"] = xr.Variable(tuple(sizes), seconds, {"units": "s"})
+    return frame
+
+
+def fixed_leads(frame: Frame) -> Array:
+    """The leads in seconds. Raises ValueError if they have no unit, or one such as months."""
+    seconds = lead_seconds(lead_of(frame))
+    if seconds is None:
+        raise ValueError(
+            f"the lead {time_names(frame).lead!r} has no fixed unit of time; state one, as with "
+            + assume_advice({f"{time_names(frame).lead}.units": "hours"})
+        )
+    return seconds
