@@ -238,9 +238,6 @@ def refuse_crossed(shapes: Mapping[str, tuple[int, ...]]) -> None:
         raise ValueError(message)
 
 
-warn_if_crossed = refuse_crossed
-
-
 def labelled_like(
     value: object, sizes: Mapping[Hashable, int], name: str, *, halves: bool = False
 ) -> xr.DataArray:

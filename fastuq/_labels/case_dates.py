@@ -59,7 +59,7 @@ def refuse_fitted_cases(field: xr.DataArray | None, name: str) -> None:
         period = str(field.attrs.get(FIT_PERIOD, "")).replace("T00:00:00", "").replace("/", " to ")
         cure = advice(
             "select other dates, or predict these with Emos.cross_predict",
-            "take other dates with --select (or, in Python, predict with Emos.cross_predict)",
+            "take other dates with --select, or predict these with `fit --hindcast OUT`",
         )
         raise ValueError(
             f"{name} comes from a fit on {period}, which has seen {int(seen.sum()):,} of these "

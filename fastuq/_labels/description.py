@@ -122,11 +122,15 @@ class Description:
         # A day's total in mm/day is also its mean.
         return {"mean" if m == "sum" and is_rate(self.units) else m for m in found}
 
-    @property
+    @cached_property
     def product(self) -> str:
         """What kind of number it holds. See `PRODUCT`."""
         if _PRODUCTS.fullmatch(stated := str(self.attrs.get(PRODUCT))):
             return stated
+        # Files with one quantile level each are joined along it, so only an array's level counts.
+        level = self.frame.coords.get("quantile") if isinstance(self.labels, xr.DataArray) else None
+        if level is not None and level.size == 1 and level.dtype.kind == "f":
+            return f"quantile {level.values.item():g}"
         return _GRIB_PRODUCTS.get(str(self.attrs.get("GRIB_dataType")), "value")
 
     @property
@@ -315,10 +319,11 @@ def _methods(one: Description, other: Description) -> str | None:
         else f"a {' and a '.join(sorted(side.methods))} over time"
         for side in (one, other)
     )
+    # ECMWF's GRIB 1 marks its totals as instants.
+    cure = assume_advice(window="sum since start" if both == {"point", "sum"} else "none")
     return (
         f"{one.title} holds {first} and {other.title} {second}; compare like with like or, if one "
-        f"of them says wrongly what it holds, state that, as with "
-        f"{assume_advice(window='sum since start')}, or remove it with the window 'none'"
+        f"of them says wrongly what it holds, give {cure}"
     )
 
 

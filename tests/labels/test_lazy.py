@@ -66,13 +66,13 @@ def test_vectors_sweeps_and_single_points():
 
 
 def test_tasks_are_bounded_and_take_one_thread(monkeypatch):
-    seen, entropy = [], measures.entropy
+    seen, measure = [], measures.measure
 
-    def watched(forecast, rule, settings):
-        seen.append((forecast.arrays[0].nbytes, settings.threads))
-        return entropy(forecast, rule, settings)
+    def watched(call, parts, settings, *others):
+        seen.append((parts[0].arrays[0].nbytes, settings.threads))
+        return measure(call, parts, settings, *others)
 
-    monkeypatch.setattr(measures, "entropy", watched)
+    monkeypatch.setattr(measures, "measure", watched)
     values = field(ens=20, y=30, x=40).chunk(ens=1)
     with dask.config.set({"array.chunk-size": "16KiB"}):
         fq.entropy(fq.Samples(values)).compute()

@@ -2,15 +2,18 @@
 
 import ast
 import re
+import shlex
 
 import numpy as np
 import pytest
 import xarray as xr
 
 import fastuq as fq
+from fastuq._cli import main
 from fastuq._labels.preparing.assumptions import assumed
 from fastuq._labels.preparing.conversion import converted
-from tests.pairing.builders import START, bounded, errors, hours, same, series
+from tests.commands.conftest import fastuq  # noqa: F401
+from tests.pairing.builders import START, bounded, ensemble, errors, hours, same, series
 from tests.pairing.test_descriptions import projected, utm
 
 OBS = series([1, 2], time=START + hours(6, 12))
@@ -138,7 +141,7 @@ OTHERS = {
         OBS,
         lambda f, o: (f.assign_coords(step=hours(6, 12)), o),
     ),
-    "window 'none'": (
+    "{'window': 'none'}": (
         *differing("cell_methods", "time: point", "time: maximum"),
         lambda f, o: (f, assumed(o, {"window": "none"})),
     ),
@@ -182,6 +185,7 @@ def test_what_states_nothing_contradictory_needs_no_cure(sides):
     "sides",
     [
         differing("product", "quantile 0.1", "quantile 0.9"),
+        tuple(OBS.expand_dims(quantile=[level]) for level in (0.25, 0.75)),
         differing("GRIB_shortName", "mx2t6", "mn2t6"),
         differing("GRIB_shortName", "mx2t6", "2t", GRIB_stepType="instant"),
         differing("probability_of", "tp", "2t", product="probability"),
@@ -198,3 +202,43 @@ def test_offsets_from_utc_however_short(zone):
     units = {"units": f"seconds since 2019-04-02 22:00:02 {zone}"}
     expected = np.datetime64("2019-04-02T22:00:02") - hours(shift)
     same(errors(series([1], time=expected), series([1], time=("time", [0], units))), 0)
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        ("standard_name", ("air_temperature", "dew_point_temperature")),
+        ("cell_methods", ("time: maximum", "time: minimum")),
+        ("GRIB_typeOfLevel", ("isobaricInhPa", "heightAboveGround")),
+        ("GRIB_dataType", ("em", "es")),
+        ("units", ("mm", "kg m-2")),
+    ],
+)
+def test_files_that_differ_are_joined_only_by_assumption(tmp_path, key, values):
+    for number, value in enumerate(values):
+        OBS[[number]].assign_attrs({key: value}).rename("v").to_netcdf(tmp_path / f"{number}.nc")
+    with pytest.raises(ValueError) as refusal:
+        fq.open_forecast(tmp_path / "*.nc")
+    cure = ast.literal_eval(re.search(r"assume=(\{.*?\})", str(refusal.value))[1])
+    same(fq.open_forecast(tmp_path / "*.nc", assume=cure).v, [1, 2])
+
+
+@pytest.mark.parametrize("case", ["CET", "hour", "tau", "no lead", "stale valid time", "window"])
+@pytest.mark.filterwarnings("ignore:Variable .* has")
+def test_the_flag_in_the_message_works(fastuq, case):  # noqa: F811
+    forecast, obs, cured = NAMED[case]
+    ensemble(forecast).rename("v").to_netcdf("f.nc")
+    obs.rename("v").to_netcdf("o.nc")
+    line = "score f.nc --obs o.nc -o crps.nc"
+    flags = re.search(r"--assume (.*?) \(for obs", fastuq.error(line))[1]
+    assert main([*line.split(), "--obs-assume" if cured else "--assume", *shlex.split(flags)]) == 0
+    same(xr.load_dataarray("crps.nc", decode_timedelta=True), 0)
+
+
+def test_plain_arrays_whose_axes_cross():
+    values = np.arange(3.0)
+    with pytest.raises(ValueError, match=r"squeeze.*broadcast first"):
+        fq.Normal(values[:, None], values)
+    same(fq.score(fq.Normal(values, 0), values), 0)
+    pairs = fq.score(fq.Normal(*np.broadcast_arrays(values[:, None], 0 * values)), values)
+    same(pairs, abs(values[:, None] - values))
