@@ -13,11 +13,11 @@ from fastuq._cli.distribution_flags import NamedDistribution
 from fastuq._cli.flags import numbers
 from fastuq._cli.lags import lagged_input
 from fastuq._cli.options import Options
-from fastuq._cli.truth import is_named_observed
 from fastuq._labels.frame import WINDOW_LINK, describe_sizes
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, with_values
+from fastuq._run.truth import is_named_observed
 from fastuq._scores.forecasts import Categorical, Probabilities, Quantiles, Samples, is_probability
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast
 from fastuq._scores.forecasts.stored import StoredForecast, stored_forecasts
@@ -85,7 +85,7 @@ class ModelData:
         )
         if not (names or points_too):
             raise self._no_members(self.data, list(map(str, fields)))
-        forecasts = [str(name) for name in fields if not is_named_observed(str(name))]
+        forecasts = [str(name) for name in fields if not is_named_observed(name)]
         return names or forecasts or list(map(str, fields))
 
     def _own_name(self, text: str) -> str:

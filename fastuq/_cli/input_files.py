@@ -13,7 +13,6 @@ from fastuq._cli import common_grid, preparing
 from fastuq._cli.opening import Models, forecast_paths, listed, open_files, source_name, variable
 from fastuq._cli.options import Options
 from fastuq._cli.parser import Summary, UsageError
-from fastuq._cli.truth import observed_names
 from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.reading.subset import select
 from fastuq._labels.frame import Frame
@@ -21,6 +20,7 @@ from fastuq._labels.roles import names_with_role
 from fastuq._labels.sphere import position_names
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import parsed, window_of
+from fastuq._run.truth import truth_of
 from fastuq._scores.forecasts.stored import stored_forecasts
 
 
@@ -168,7 +168,8 @@ class InputFiles:
             chosen = remembered
         if chosen is None:
             is_forecast = self._obs_hold_forecast and not args.obs_select
-            chosen = observed_names(data, names, holds_forecast=is_forecast)
+            find = functools.partial(truth_of, is_alone=len(names) == 1, holds_forecast=is_forecast)
+            chosen = [str(find(n.split("="), data.data_vars, source_name(data))) for n in names]
         if len(chosen) != len(names):
             raise UsageError(
                 f"--obs-var names {len(chosen)} variable(s) for the forecast's {listed(names)}; "

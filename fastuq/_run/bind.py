@@ -8,7 +8,7 @@ matched to those points. Each becomes an `Input`, which a runner reads a block a
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,7 @@ from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
 from fastuq._labels.times import date_keys, time_names, valid_time
 from fastuq._run.date_parts import at_valid_times, calendar_dims
 from fastuq._run.inputs import Input, Operand, by_blocks, settled
+from fastuq._run.truth import truth_of
 
 if TYPE_CHECKING:
     from fastuq._scores.forecasts.forecast import Blueprint
@@ -248,7 +249,7 @@ class Bound:
     def observed(self, obs: object, title: str = "obs", *, halves: bool = False) -> Operand:
         """Observations on the points: matched by valid time, with NaN where there are none.
 
-        Of a Dataset, the variable with the forecast's name is taken, or else its only one. `halves`
+        Of a Dataset, its only variable is taken, or else the one that `truth_of` finds. `halves`
         is as for `as_data`.
         """
         obs = self.variable_of(obs, title)
@@ -496,6 +497,9 @@ class Bound:
 
 
 def named_variable(variables: Mapping[Hashable, _T], name: Hashable, title: str) -> _T:
+    """The part of the argument `title` that goes with the forecast variable `name`."""
+    if title == "obs":
+        name = truth_of([name], cast("Mapping[Hashable, xr.DataArray]", variables), title)
     if name not in variables:
         raise ValueError(
             f"{title} has no variable {name!r}, only {list(variables)}; rename or select variables"

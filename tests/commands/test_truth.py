@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import fastuq as fq
 from tests.commands import made
 
 RNG = np.random.default_rng(0)
@@ -32,7 +33,7 @@ def test_a_calibrated_forecast_never_meets_its_raw_self(fastuq, table):
     fastuq("fit t.csv --var HRES --obs t.csv --select date=2020-01:2020-06 -o fit.nc")
     fastuq("predict t.csv --fit fit.nc --select date=2020-07:2020-12 -o hr.nc")
     for command in ("verify hr.nc --obs t.csv", "score hr.nc --obs t.csv -o s.nc"):
-        assert "HRES and obs could each be the observation" in fastuq.error(command)
+        assert "HRES and obs, which could each be the truth" in fastuq.error(command)
     summary = fastuq("score hr.nc --obs t.csv --obs-var obs --rule squared_error -o s.nc")
     assert summary["paired"][0]["observed"] == "obs"
     mean = made.read("hr.nc").HRES_mu.values
@@ -75,3 +76,12 @@ def test_an_update_meets_the_variable_of_the_fit(fastuq, table):
     fastuq(f"intervals t.csv --calibration cal.nc {later} -o issued.nc")
     (pair,) = fastuq("update cal.nc --issued issued.nc --obs t.csv")["paired"]
     assert (pair["forecast"], pair["observed"]) == ("HRES", "obs")
+
+
+@pytest.mark.parametrize("call", [fq.score, fq.verify])
+def test_python_chooses_the_truth_by_the_same_rule(call):
+    data = TABLE.set_index("date").to_xarray()
+    forecast = fq.Normal(data.HRES, 1.0)
+    with pytest.raises(ValueError, match="HRES and obs, which could each be the truth"):
+        call(forecast, data)
+    assert call(forecast, data.rename(obs="HRES_obs")).equals(call(forecast, data.obs))

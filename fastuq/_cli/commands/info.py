@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Hashable, Mapping
-from typing import TypedDict
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -22,34 +22,9 @@ _EXAMPLES = """
     fastuq info t2m.cal.nc
     fastuq info 'runs/*.nc' --json
 """
-_ROLE_NAMES = {"member": "members", "start": "start time", "lead": "lead time"}
-
-
-class _Variable(TypedDict):
-    long_name: str | None
-    units: str | None
-    dtype: str
-    sizes: dict[Hashable, int]
-    bytes: int
-    member_dim: Hashable | None
-    chunks: dict[Hashable, int] | None
-
-
-class _Coordinate(TypedDict):
-    role: str | None
-    dims: list[Hashable]
-    range: list[str]
-    units: str | None
-    calendar: str | None
-
-
-class _Dataset(TypedDict):
-    """What --json says of files that join into one dataset."""
-
-    files: list[str]
-    formats: list[str]
-    variables: dict[str, _Variable]
-    coordinates: dict[str, _Coordinate]
+_ROLE_NAMES = {"member": "members", "start": "init time", "lead": "lead time"}
+_Facts = dict[str, Any]
+"""What --json says of a dataset, a variable or a coordinate."""
 
 
 def add_parser(subparsers: Commands) -> None:
@@ -142,7 +117,7 @@ def _open(paths: list[str], args: Options) -> list[xr.Dataset]:
         return datasets
 
 
-def _describe(data: xr.Dataset) -> _Dataset:
+def _describe(data: xr.Dataset) -> _Facts:
     from fastuq._io.formats import file_format
     from fastuq._verify.report import FORMAT_KEY, results_of
 
@@ -158,7 +133,7 @@ def _describe(data: xr.Dataset) -> _Dataset:
     }
 
 
-def _variable(array: xr.DataArray) -> _Variable:
+def _variable(array: xr.DataArray) -> _Facts:
     from fastuq._io.reading.chunking import disk_chunks, is_contiguous
     from fastuq._io.reading.members import member_name
 
@@ -174,7 +149,7 @@ def _variable(array: xr.DataArray) -> _Variable:
     }
 
 
-def _coordinate(coord: xr.DataArray) -> _Coordinate:
+def _coordinate(coord: xr.DataArray) -> _Facts:
     known = coord.values[coord.notnull().values]
     ends = known[[0, -1] if known.size else []]
     if known.size and coord.dims != (coord.name,) and known.dtype.kind in "fiumM":
@@ -198,7 +173,7 @@ def label_text(value: object) -> str:
     return f"{value:.7g}" if isinstance(value, np.floating) else str(value)
 
 
-def _show(dataset: _Dataset) -> None:
+def _show(dataset: _Facts) -> None:
     from fastuq._base.files import format_size
 
     first, *others = dataset["files"]
@@ -224,7 +199,7 @@ def _show(dataset: _Dataset) -> None:
         print(f"    {name:{max(len(row[0]) for row in rows)}}  {meaning:10}  {labels}")
 
 
-def _row(name: str, about: _Coordinate) -> tuple[str, str, str]:
+def _row(name: str, about: _Facts) -> tuple[str, str, str]:
     along = "" if about["dims"] in ([], [name]) else f"({', '.join(map(str, about['dims']))})"
     units = None if about["units"] in ("1", "unitless") else about["units"]
     calendar = about["calendar"] and f"({about['calendar']} calendar)"

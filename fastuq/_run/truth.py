@@ -1,0 +1,56 @@
+"""Which variable of the observations is the truth for a forecast variable."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import xarray as xr
+
+from fastuq._base.messages import advice
+from fastuq._labels.roles import member_dims
+
+_OBSERVED_WORDS = ("obs", "observation", "observations", "observed")
+
+
+def is_named_observed(name: Hashable) -> bool:
+    """Whether a variable is called `obs`, `t2m_obs`, `observed_t2m` or the like."""
+    words = str(name).lower().split("_")
+    return words[0] in _OBSERVED_WORDS or words[-1] in _OBSERVED_WORDS
+
+
+def truth_of(
+    names: Sequence[Hashable],
+    fields: Mapping[Hashable, xr.DataArray],
+    where: str,
+    *,
+    is_alone: bool = False,
+    holds_forecast: bool = False,
+) -> Hashable:
+    """Among the `fields` of `where`, the truth for a forecast that has these `names`, such as t2m.
+
+    It is `t2m_obs` or `obs_t2m`. Otherwise it is `t2m` or plain `obs`, and to have both is an
+    error. But a `t2m` that has members, or whose file `holds_forecast`, is a forecast itself.
+    Only a forecast variable that `is_alone` takes an `obs`, or an only field, with no `t2m` beside.
+    """
+    if is_alone and len(fields) == 1:
+        return next(iter(fields))
+    pairs = [(str(name).lower(), word) for name in names for word in _OBSERVED_WORDS]
+    marked = {"_".join(order) for pair in pairs for order in (pair, pair[::-1])}
+    found = [name for name in fields if str(name).lower() in marked]
+    namesakes = [name for name in dict.fromkeys(names) if name in fields]
+    plain = [name for name in fields if str(name).lower() in _OBSERVED_WORDS]
+    if not found and holds_forecast:
+        found = plain
+    elif not found and (namesakes or is_alone):
+        single = [
+            n for n in namesakes if all(fields[n].sizes[d] == 1 for d in member_dims(fields[n]))
+        ]
+        found = list(dict.fromkeys([*single, *plain])) or namesakes
+    if len(found) == 1:
+        return found[0]
+    wanted, held = " or ".join(map(repr, names)), ", ".join(map(str, fields))
+    problem = f"has no variable {wanted}, only {held}"
+    if found:
+        problem = f"has {' and '.join(map(str, found))}, which could each be the truth for {wanted}"
+    flags = "name it with --obs-var" + ", once for each forecast variable" * (not is_alone)
+    raise ValueError(f"{where} {problem}; {advice('rename or select variables', flags)}")
