@@ -192,8 +192,9 @@ def add_rule(parser: argparse.ArgumentParser) -> None:
         "(default: the median heuristic)",
     )
     add("--variogram-p", type=float, metavar="P", help="the variogram's order (default 0.5)")
-    add("--threshold-lower", type=float, metavar="X", help="weigh only values above X")
-    add("--threshold-upper", type=float, metavar="X", help="weigh only values below X")
+    for flag, side in (("--threshold-lower", "above"), ("--threshold-upper", "below")):
+        purpose = f"weigh only values {side} X: a number, one with units as 10mm, or a file"
+        add(flag, type=_number_or_text, metavar="X", help=purpose)
     add("--vector-dims", **MANY, metavar="DIM", help="dimensions that form one vector")
     add("--vector-vars", **MANY, metavar="NAME", help="variables that form one vector, as u v")
     add("--marginal", action="store_true", help="apply the rule to each component, and add up")
@@ -307,6 +308,12 @@ def numbers(words: Sequence[str]) -> list[float] | None:
         return [float(part) for word in words for part in word.split(",")]
     except ValueError:
         return None
+
+
+def _number_or_text(text: str) -> float | str:
+    with contextlib.suppress(ValueError):
+        return float(text)
+    return text
 
 
 def _names(text: str) -> list[str]:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import xarray as xr
 
@@ -13,6 +14,7 @@ from fastuq._cli import common_grid, preparing
 from fastuq._cli.opening import Models, forecast_paths, listed, open_files, source_name, variable
 from fastuq._cli.options import Options
 from fastuq._cli.parser import Summary, UsageError
+from fastuq._io.reading.merge import at_own_times
 from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.reading.subset import select
 from fastuq._labels.frame import Frame
@@ -21,6 +23,7 @@ from fastuq._labels.sphere import position_names
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import parsed, window_of
 from fastuq._run.truth import truth_of
+from fastuq._scores.events import for_variable, is_event_text
 from fastuq._scores.forecasts.stored import stored_forecasts
 
 
@@ -131,6 +134,12 @@ class InputFiles:
             return data
         return common_grid.on_grid(data, self.grid, self._args.regrid or "mean")
 
+    def threshold(self, word: float | str, name: str) -> float | str | xr.DataArray:
+        """A number or an event's text as it is. Of a file, the field for the variable `name`."""
+        if not isinstance(word, str) or is_event_text(word):
+            return word
+        return cast(xr.DataArray, for_variable(self.on_grid(open_files([word])), name, ()))
+
     # The observations.
 
     @functools.cached_property
@@ -177,7 +186,7 @@ class InputFiles:
             )
         found = []
         for (name, forecast), observed in zip(forecasts.items(), chosen, strict=True):
-            obs = variable(data, observed, "--obs-var", source_name(data))
+            obs = at_own_times(variable(data, observed, "--obs-var", source_name(data)))
             obs = preparing.prepared_observations(obs, args, units_of(forecast))
             self._pairs.append(self._pair(name, forecast, obs))
             found.append(obs)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from fastuq._run.job import Resources
+from fastuq._scores.events import is_event_text
 
 Words = list[str] | None
 Limits = list[float | None] | None
@@ -115,8 +116,8 @@ class RuleOptions(FieldOptions):
     beta: float | None
     gamma: Words
     variogram_p: float | None
-    threshold_lower: float | None
-    threshold_upper: float | None
+    threshold_lower: float | str | None
+    threshold_upper: float | str | None
     vector_dims: Words
     marginal: bool
     nan_policy: Literal["omit", "propagate", "raise"]
@@ -124,6 +125,11 @@ class RuleOptions(FieldOptions):
     @property
     def names_other_variables(self) -> bool:
         return super().names_other_variables or bool(self.gamma)
+
+    @property
+    def further_inputs(self) -> list[str]:
+        ends = (self.threshold_lower, self.threshold_upper)
+        return [end for end in ends if isinstance(end, str) and not is_event_text(end)]
 
 
 @dataclass(frozen=True, kw_only=True)

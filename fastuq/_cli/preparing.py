@@ -15,6 +15,7 @@ from fastuq._labels.preparing.regridding import is_finer
 from fastuq._labels.preparing.sites import at_sites
 from fastuq._labels.roles import member_dims
 from fastuq._labels.times import time_names
+from fastuq._labels.windows import window_of
 from fastuq._scores.forecasts import is_probability
 from fastuq._scores.forecasts.stored import stored_forecasts
 from fastuq._scores.levels import level_dims
@@ -37,6 +38,8 @@ def prepared(
         )
     if window := _window(args):
         others = data.data_vars.keys() - _forecast_values(data, args)
+        # Chances over another window cannot be added up, and `accumulated` says so.
+        others -= {n for n in others if is_probability(data[n]) and window_of(data[n]) is not None}
         if args.window_from == "start" and len(others) == len(data.data_vars):
             raise ValueError(
                 "--window-from start needs members or a point forecast; a distribution of totals "

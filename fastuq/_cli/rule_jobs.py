@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -17,6 +17,7 @@ from fastuq._base.parameters import Context
 from fastuq._cli import flags, opening
 from fastuq._cli.forecast_inputs import OpenedForecast
 from fastuq._cli.forecast_variables import COMPONENT
+from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import RuleOptions
 from fastuq._cli.parser import UsageError
 from fastuq._engine.decoding import decoding
@@ -30,7 +31,7 @@ from fastuq._run.inputs import Input
 from fastuq._run.job import Block, Job
 from fastuq._run.planning import Needs, refuse_empty
 from fastuq._scores.compute.measures import point_cost_ns
-from fastuq._scores.rules import Rule, as_rule
+from fastuq._scores.rules import Rule, Threshold, as_rule
 from fastuq._scores.verbs import by_label
 from fastuq._scores.verbs.bandwidth import heuristic_bandwidth
 from fastuq._scores.verbs.components import component_shape
@@ -43,38 +44,26 @@ MEAN = "mean "
 """Before a model's number, the key of its mean among the inputs of a job on anomalies."""
 
 
-@dataclass(frozen=True)
-class RuleChoice:
-    """A built-in rule with its parameters, but for a bandwidth, which may vary by region."""
-
-    name: str
-    beta: float | None
-    p: float | None
-    bounds: tuple[float, float] | None
-    marginal: bool
-
-    def rule(self, gamma: float) -> Rule:
-        if self.name == "energy" and self.beta is not None:
-            rule: Rule = fq.Energy(self.beta)
-        elif self.name == "variogram":
-            rule = fq.Variogram() if self.p is None else fq.Variogram(self.p)
-        else:
-            rule = fq.GaussianKernel(gamma) if self.name == "gaussian" else as_rule(self.name)
-        rule = fq.Marginal(rule) if self.marginal else rule
-        return fq.ThresholdWeighted(rule, *self.bounds) if self.bounds else rule
-
-
-def chosen_rules(args: RuleOptions) -> list[RuleChoice]:
+def rule_names(args: RuleOptions) -> list[str]:
+    """Those of --rule, once the other flags are known to suit them."""
     names = list(dict.fromkeys(args.rule or ["crps"]))
     for flag, rule in (("beta", "energy"), ("gamma", "gaussian"), ("variogram_p", "variogram")):
         if getattr(args, flag) is not None and rule not in names:
             raise UsageError(f"--{flag.replace('_', '-')} goes with --rule {rule}")
     if (args.marginal or "variogram" in names) and not (args.vector_dims or args.vector_vars):
         raise UsageError("--marginal and the variogram need --vector-dims or --vector-vars")
-    lower, upper = args.threshold_lower, args.threshold_upper
-    bounds = (-math.inf if lower is None else lower, math.inf if upper is None else upper)
-    clipped = None if lower is None and upper is None else bounds
-    return [RuleChoice(name, args.beta, args.variogram_p, clipped, args.marginal) for name in names]
+    return names
+
+
+def _rule(name: str, args: RuleOptions, gamma: float, bounds: Mapping[str, Threshold]) -> Rule:
+    if name == "energy" and args.beta is not None:
+        rule: Rule = fq.Energy(args.beta)
+    elif name == "variogram":
+        rule = fq.Variogram() if args.variogram_p is None else fq.Variogram(args.variogram_p)
+    else:
+        rule = fq.GaussianKernel(gamma) if name == "gaussian" else as_rule(name)
+    rule = fq.Marginal(rule) if args.marginal else rule
+    return fq.ThresholdWeighted(rule, **bounds) if bounds else rule
 
 
 @dataclass(frozen=True)
@@ -125,6 +114,7 @@ def measure_job(
     request: Request,
     verb: Measure,
     args: RuleOptions,
+    files: InputFiles,
     *,
     prefixed: bool,
     means: Sequence[xr.Variable] = (),
@@ -133,13 +123,16 @@ def measure_job(
 
     `means` are those that `--anomalies` took out of the models. They are read for the summary.
     """
-    choices, gamma = chosen_rules(args), _given_gamma(forecast, args)
-    is_median = gamma is None and any(choice.name == "gaussian" for choice in choices)
+    names, gamma = rule_names(args), _given_gamma(forecast, args)
+    is_median = gamma is None and "gaussian" in names
+    ends = {"lower": args.threshold_lower, "upper": args.threshold_upper}
+    bounds = {end: files.threshold(x, forecast.name) for end, x in ends.items() if x is not None}
+    rules = (_rule(n, args, gamma if isinstance(gamma, float) else 1.0, bounds) for n in names)
+    placed = [verb._replace(rule=rule).placed(request._replace(gamma=gamma)) for rule in rules]
+    measures, request = [measure for measure, _ in placed], placed[0][1]
     inputs, bound, subject = by_label.arrange(request._replace(gamma=1.0 if is_median else gamma))
     refuse_empty(forecast.where, bound.sizes)
     refuse_directions(*(model._quantity() for model in request.forecasts))
-    stated = gamma if isinstance(gamma, float) else 1.0
-    measures = [verb._replace(rule=choice.rule(stated)) for choice in choices]
     keys, arrays = keyed(inputs, len(bound.sizes))
     dtypes = [rehearse(each, _for_rule(keys, each), arrays)[0].dtype for each in measures]
     median = None
@@ -158,12 +151,12 @@ def measure_job(
     sweep = ("gamma",) if is_sweep else ()
     fields: dict[str, xr.Variable] = {}
     named = []
-    for choice, measure, dtype in zip(choices, measures, dtypes, strict=True):
+    for rule, measure, dtype in zip(names, measures, dtypes, strict=True):
         uses_gamma = measure.rule.uses_bandwidth
         own = request._replace(gamma=gamma if uses_gamma else None)
         described = field_descriptions(measure, own, subject, median if uses_gamma else None)
         sizes = {dim: n for dim, n in bound.sizes.items() if uses_gamma or dim not in sweep}
-        prefix = f"{forecast.name}_" * prefixed + f"{choice.name}_" * (len(choices) > 1)
+        prefix = f"{forecast.name}_" * prefixed + f"{rule}_" * (len(names) > 1)
         fields |= {prefix + n: placeholder(sizes, dtype, attrs) for n, attrs in described.items()}
         named.append((measure, tuple(prefix + name for name in described)))
     job = Job(

@@ -117,3 +117,12 @@ def test_a_result_that_is_nan_everywhere_is_an_error(fastuq, pair, tmp_path):
     made.observations(first="2030").to_netcdf("later.nc")
     assert "NaN at all" in fastuq.error("score f.nc --obs later.nc -o s.nc")
     assert not (tmp_path / "s.nc").exists()
+
+
+def test_a_weighted_score_takes_units_and_files(fastuq, pair):
+    x, y = pair
+    (limit := made.field(9).isel(time=0, drop=True)).to_netcdf("limit.nc")
+    for word, lowest in (("7degC", 280.15), ("limit.nc", limit)):
+        fastuq(f"score f.nc --obs o.nc --threshold-lower {word} -o s.nc --overwrite {SMALL}")
+        made.assert_close(made.read("s.nc").score, made.score(x.clip(lowest), y.clip(lowest)))
+    assert "give its units" in fastuq.error("score f.nc --obs o.nc --threshold-lower 0 -o t.nc")

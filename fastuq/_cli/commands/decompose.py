@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from fastuq._cli.forecast_inputs import OpenedForecast
-    from fastuq._cli.opening import Models
     from fastuq._scores.forecasts.forecast import Blueprint
 
 _EXAMPLES = """
@@ -68,14 +67,21 @@ def add_parser(subparsers: Commands) -> None:
 
 def run(args: DecomposeOptions) -> Summary:
     from fastuq._cli import bias_summary, forecast_inputs, rule_jobs, running, unread_anomalies
+    from fastuq._cli.distribution_flags import named_distribution
+    from fastuq._cli.input_files import InputFiles
     from fastuq._scores.rules import as_rule
     from fastuq._scores.verbs.anomalies import ATTRIBUTE
     from fastuq._scores.verbs.measure import Measure
     from fastuq._scores.verbs.request import models_request
 
-    with running.claimed_output(args) as output, contextlib.ExitStack() as files:
-        rule_jobs.chosen_rules(args)
-        found = forecast_inputs.find_forecasts(args, _open_models(args))
+    with running.claimed_output(args) as output, contextlib.ExitStack() as scratch:
+        rule_jobs.rule_names(args)
+        files, named = InputFiles(args), named_distribution(args)
+        if named and _has_second_level(named.blueprint):
+            opened = files.together()
+        else:
+            opened = files.models(args.dim or ("lag" if args.lagged else "model"))
+        found = forecast_inputs.find_forecasts(args, opened)
         jobs = []
         for forecast in found:
             dim, vector = _model_dim(forecast, args), rule_jobs.vector_dims(forecast, args)
@@ -94,10 +100,10 @@ def run(args: DecomposeOptions) -> Summary:
             means: list[xr.Variable] = []
             if args.anomalies:
                 request, means = unread_anomalies.centred_unread(
-                    request, forecast, output.path, args.resources, files
+                    request, forecast, output.path, args.resources, scratch
                 )
             job = rule_jobs.measure_job(
-                forecast, request, verb, args, prefixed=len(found) > 1, means=means
+                forecast, request, verb, args, files, prefixed=len(found) > 1, means=means
             )
             for field in job.fields.data_vars.variables.values() if args.anomalies else ():
                 field.attrs.update(ATTRIBUTE)
@@ -112,17 +118,6 @@ def run(args: DecomposeOptions) -> Summary:
             for record in bias_summary.summarise(job, sample, found[0].source, args)
         ]
         return {**summary, "biases": biases} if biases else summary
-
-
-def _open_models(args: DecomposeOptions) -> Models:
-    """Each file or --model is one model, unless the flags or the files say where the models are."""
-    from fastuq._cli.distribution_flags import named_distribution
-    from fastuq._cli.input_files import InputFiles
-
-    named = named_distribution(args)
-    if named and _has_second_level(named.blueprint):
-        return InputFiles(args).together()
-    return InputFiles(args).models(args.dim or ("lag" if args.lagged else "model"))
 
 
 def _has_second_level(blueprint: Blueprint | None) -> bool:

@@ -40,7 +40,7 @@ def run(args: RuleOptions) -> Summary:
     if args.mean_weights and not args.mean_over:
         raise UsageError("--mean-weights goes with --mean-over")
     with running.claimed_output(args) as output:
-        rule_jobs.chosen_rules(args)
+        rule_jobs.rule_names(args)
         files, jobs = InputFiles(args), []
         found = forecast_inputs.find_forecasts(args, files.together())
         for forecast, obs in zip(found, forecast_inputs.observations_of(found, files), strict=True):
@@ -51,7 +51,7 @@ def run(args: RuleOptions) -> Summary:
             request = Request((model,), vector, obs, engine_reads_obs=sampled, titles=titles)
             verb = Measure("score", as_rule("crps"), bool(vector), args.nan_policy, None)
             jobs.append(
-                rule_jobs.measure_job(forecast, request, verb, args, prefixed=len(found) > 1)
+                rule_jobs.measure_job(forecast, request, verb, args, files, prefixed=len(found) > 1)
             )
         summary = running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)
     return summary | files.print_pairs()
