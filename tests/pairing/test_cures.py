@@ -185,7 +185,7 @@ def test_what_states_nothing_contradictory_needs_no_cure(sides):
     "sides",
     [
         differing("product", "quantile 0.1", "quantile 0.9"),
-        tuple(OBS.expand_dims(quantile=[level]) for level in (0.25, 0.75)),
+        tuple(OBS.expand_dims(quantile=[level]).assign_attrs(units="K") for level in (0.25, 0.75)),
         differing("GRIB_shortName", "mx2t6", "mn2t6"),
         differing("GRIB_shortName", "mx2t6", "2t", GRIB_stepType="instant"),
         differing("probability_of", "tp", "2t", product="probability"),
