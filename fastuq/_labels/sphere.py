@@ -64,10 +64,13 @@ def refuse_bare_radians(frame: Frame) -> None:
         )
 
 
-def last_positions(frame: Frame, cases: Collection[Hashable]) -> dict[Hashable, xr.Variable]:
+def last_positions(
+    frame: Frame, cases: Collection[Hashable], within_km: float = FAR_KM
+) -> dict[Hashable, xr.Variable]:
     """By name, each site's last latitude and longitude along `cases`, if they are stated there.
 
-    A station's position gets corrected now and then. A site that travels, such as a ship, is NaN.
+    A station's position gets corrected now and then. A site that has been farther away than
+    `within_km`, such as a ship, is NaN.
     """
     coords = {n: in_degrees(frame.coords[n]) for n in position_names(frame) if n is not None}
     sizes = {dim: size for coord in coords.values() for dim, size in coord.sizes.items()}
@@ -78,7 +81,7 @@ def last_positions(frame: Frame, cases: Collection[Hashable]) -> dict[Hashable, 
     spread = [coord.to_base_variable().set_dims(along | sites) for coord in coords.values()]
     track = np.stack([each.values.reshape(-1, *sites.values())[::-1] for each in spread])
     last = np.take_along_axis(track, np.isfinite(track).all(axis=0).argmax(axis=0)[None, None], 1)
-    travels = (distance_km(unit_vectors(*track), unit_vectors(*last)) > FAR_KM).any(axis=0)
+    travels = (distance_km(unit_vectors(*track), unit_vectors(*last)) > within_km).any(axis=0)
     return {
         name: xr.Variable(tuple(sites), np.where(travels, np.nan, values[0]), coord.attrs)
         for (name, coord), values in zip(coords.items(), last, strict=True)

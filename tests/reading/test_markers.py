@@ -69,3 +69,14 @@ def test_a_command_counts_them_and_the_verbs_scan_nothing(fastuq):  # noqa: F811
     assert fastuq("score a.nc --obs obs.nc -o crps.nc")["missing"] == 1
     np.testing.assert_array_equal(xr.load_dataarray("crps.nc"), [1, np.nan, 3])
     assert fq.score(fq.Samples(members), obs)[1] == 10_000
+
+
+@pytest.mark.parametrize("column", ["obs", "level"])
+@pytest.mark.parametrize(("assumed", "crps"), [("-999", np.nan), ("none", 1000)])
+def test_a_command_is_told_what_minus_999_is(fastuq, column, assumed, crps):  # noqa: F811
+    pd.DataFrame({"site": ["a", "b"], "m1": 1, "m2": 1}).to_csv("f.csv", index=False)
+    pd.DataFrame({"site": ["a", "b"], column: [3, -999]}).to_csv("obs.csv", index=False)
+    line = "score f.csv --obs obs.csv -o crps.nc"
+    assert f"--assume missing={assumed}" in fastuq.error(line)
+    fastuq(f"{line} --obs-assume missing={assumed}")
+    np.testing.assert_array_equal(xr.load_dataarray("crps.nc"), [2, crps])

@@ -90,6 +90,7 @@ SAVED = {
     ),
     "true minus": (CLEAN.replace(",-", ",−"), {}),
     "digits": (dated("20240113", "20240202"), {}),
+    "digits as floats": (dated("20240113.0", "20240202.0"), {}),
     "digits with hours": (dated("2024011300", "2024020200"), {}),
     "day first": (dated("13.01.2024", "02.02.2024"), {}),
     "month first": (dated("1/13/2024", "2/2/2024"), {}),
@@ -145,6 +146,7 @@ REFUSED = {
     "'date' and 'target_date' could each be": "date,target_date,v\n20240101,20240102,1\n",
     "'date' and 'hour' give different times": "date,hour,v\n2024-01-01T06:00,7,1\n",
     "'152.5' in 'lat', which is no latitude": CLEAN.replace("52.5", "152.5"),
+    "line 2 has '1.xa0218.5'.*no plain number": "date,v\n2024-01-01,1\xa0218.5\n",
     "line 3 has fewer cells": CLEAN.replace("-1.5,0.5,", "0.5,"),
     "line 4 has fewer cells": CLEAN[:-8],
     "line 5 has fewer cells": 'date,note,v\n20240101,"a\nb",1\n\n20240102,"c,d"\n',
@@ -296,6 +298,8 @@ def test_labels_that_make_too_many_points_are_refused(opened):
         ("Date,Time local,Time UTC", ["2024-01-02,07:00,06:00"], ["06:00"]),
         ("date,hour,minute", ["2024-01-02,6,30"], ["06:30"]),
         ("date,time,minute", ["2024-01-02,06:30,30"], ["06:30"]),
+        ("time,minute", ["2024-01-02T06,30"], ["06:30"]),
+        ("year,month,day,minute", ["2024,1,2,6"], ["00:06"]),
         ("date,hhmm", ["2024-01-02,630"], ["06:30"]),
         ("date,time", ["20240102,12:10 AM", "20240102,12:00 pm"], ["00:10", "12:00"]),
         ("time", ["2024-01-02 6:30:00 PM"], ["18:30"]),
@@ -353,6 +357,8 @@ def test_identifiers_that_a_spreadsheet_took_for_numbers_still_match(opened):
     forecast = opened("station,m1,m2\n00433,1,1\n01048,2,2\n", "f.csv").m
     obs = opened("station,v\n1048,2\n433,1\n").v
     assert fq.score(fq.Samples(forecast), obs).values.tolist() == [0, 0]
+    assert opened("station,v\n433.0,1\n", "floats.csv").station == "433"
+    assert opened("date,site,v\n20240101,Köln,1\n20240102,Ko\u0308ln,1\n").site.size == 1
     apart = opened("station,v\n433,9\n00433,1\n01048,2\n", "both.csv").v
     assert fq.score(fq.Samples(forecast), apart).values.tolist() == [0, 0]
 

@@ -10,7 +10,7 @@ from fastuq._io.reading.subset import split_items
 from fastuq._io.tables.table_options import TableError, TableOptions, entries, items, option
 from fastuq._labels.roles import MODEL_NAMES, VALID_TIME_NAMES, VERTICAL_ROLES, role
 
-_WITH_UNITS = re.compile(r"(.*\S)\s*(?:\((.+)\)|\[(.+)\])")
+_WITH_UNITS = re.compile(r"(.*\S)\s*(?:[(（](.+)[)）]|\[(.+)\])")
 _NUMBERED = re.compile(r"(.*\D|)(\d{1,6})")
 # Words that, followed by 1, 2, 3 and so on, number members and not days, layers or stations.
 _MEMBER_WORDS = ("", "m", "p", "e", "f", "fc", "forc", "fcst", "forecast", "pf", "gep", "sim")
@@ -195,11 +195,10 @@ def _with_clock(words: dict[str, str], key: str, is_lone: bool) -> list[str]:
     """A column of dates, and that of their times of day if there is one: `init_hour`, say."""
     stem = key.removesuffix("date").removesuffix("time")
     clocks = [f"{stem}time"] * key.endswith("date") + [f"{stem}hour", f"{stem}_hour"]
-    clock = next((each for each in clocks + ["hour"] * is_lone if each in words), None)
-    if clock is None:
-        return [words[key]]
-    stem = clock.removesuffix("hour").removesuffix("time")
-    return [words[each] for each in (key, clock, f"{stem}minute", f"{stem}second") if each in words]
+    clocks = [each for each in clocks + ["hour"] * is_lone if each in words][:1]
+    stem = "" if is_lone and f"{stem}minute" not in words else stem
+    finer = [each for each in (f"{stem}minute", f"{stem}second") if each in words]
+    return [words[each] for each in (key, *clocks, *finer)]
 
 
 def _find_labels(columns: TableColumns, free: list[str]) -> None:

@@ -64,6 +64,8 @@ def column_labels(table: Table, name: str, kind: str | None = None) -> RowLabels
     attrs = ROLE_ATTRIBUTES[kind] if kind else {"units": units} if units else {}
     texts = np.array(column.categories, str)
     if kind == "station" or role(word(name)) == "station":
+        if column.categories.str.fullmatch(r"\d+\.0").all():  # As pandas saves them.
+            texts = np.array(column.categories.str.removesuffix(".0"), str)
         return RowLabels(column.codes, texts, attrs)
     numbers, is_text = as_numbers(column.categories, table.options)
     if kind in ("latitude", "longitude"):
@@ -193,7 +195,7 @@ def _check_other_times(table: Table, layout: Layout) -> None:
                 f"{used[0]!r} and {name!r} could each be the time that a row is for, which for a "
                 f"total is its end; choose, as with {option('time', name)}"
             )
-        if lacks_clock and (_LIKE_A_CLOCK.match(cell) or time_word(name) == "minute"):
+        if lacks_clock and _LIKE_A_CLOCK.match(cell):
             raise columns.error(
                 f"{name!r} could hold the rows' times of day; name the columns of the time, with "
                 f"that one or without, as with {option(key, ','.join([*used, name]))}"

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TextIO
+from unicodedata import normalize
 
 import deflate
 import numpy as np
@@ -29,7 +30,7 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", 
 _BLOCK_CHARACTERS = 1 << 21
 _SNIFFED_CHARACTERS = 2000
 _LIKELY_MARKERS = (-999, -999.9, -9999, -9999.9, -99999, -32768, 9999, 9999.9)
-_LIKE_A_NUMBER = re.compile(r"[-+−<>~(]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?[^\d.,' ]{0,8}")
+_LIKE_A_NUMBER = re.compile(r"[-+−<>~(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[^\d.,' ]{0,8}")
 
 
 @dataclass
@@ -210,17 +211,19 @@ def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame
     width = max(map(columns.names.index, used), default=0) + 1
     while text := file.read(_BLOCK_CHARACTERS) + file.readline():
         _refuse_nul(columns.path, cells.line(cells.length), text)
-        if not _is_plain(text, separator, len(columns.names)):
+        if not _is_plain(data := text.encode(), separator, len(columns.names)):
             lines = io.StringIO(text, newline="").readlines()
-            text = "".join(_whole_rows(lines, file, separator, width, table))
-        if text:
+            data = "".join(_whole_rows(lines, file, separator, width, table)).encode()
+        if data:
             yield pd.read_csv(
-                io.BytesIO(text.encode()),
+                io.BytesIO(data),
                 sep=separator,
                 names=columns.names[:width],
                 usecols=range(width),
                 index_col=False,
-                dtype=dict.fromkeys(columns.described, object),
+                dtype=dict.fromkeys(
+                    columns.described, object
+                ),  # "category" may drop leading zeros.
                 na_values=dict.fromkeys(columns.values, missing),
                 keep_default_na=False,
                 decimal=table.options.get("decimal", "."),
@@ -229,14 +232,18 @@ def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame
             )
 
 
-def _is_plain(text: str, separator: str, width: int) -> bool:
+def _is_plain(data: bytes, separator: str, width: int) -> bool:
     """Quickly, whether each line is one row with a cell for each column, and none is blank."""
     others = bytes(set(range(256)) - set(f'{separator}"\r\n'.encode()))
-    marks = text.encode().translate(None, others).replace(b'""', b"").replace(b"\r\n", b"\n")
-    row = (separator * (width - 1) + "\n").encode()
-    if separator == " " or not text.endswith("\n") or marks != row * marks.count(b"\n"):
+    marks = data.translate(None, others).replace(b'""', b"")
+    row = (separator * (width - 1) + ("\r\n" if data.endswith(b"\r\n") else "\n")).encode()
+    if separator == " " or not data.endswith(b"\n") or marks != row * (len(marks) // len(row)):
         return False
-    return re.search(rf'\n[{re.escape(separator)} "\r]*\n', "\n" + text) is None
+    # A blank row begins with a separator, a space or a quotation mark, and most files have none.
+    codes = np.frombuffer(data, np.uint8)
+    if (data[:1] + codes[1:][codes[:-1] == ord("\n")].tobytes()).isalnum():
+        return True
+    return re.search(rf'\n[{re.escape(separator)} "\r]*\n'.encode(), b"\n" + data) is None
 
 
 def _whole_rows(
@@ -284,7 +291,8 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -
     text: dict[str, list[pd.Categorical]] = {name: [] for name in labels + cells.number_columns}
     for block in blocks:
         for name in labels:
-            text[name].append(_categories(block[name]))
+            codes, distinct = pd.factorize(block[name].to_numpy())
+            text[name].append(pd.Categorical.from_codes(codes, pd.Index(distinct, object)))
         numbers = np.empty((len(block), len(cells.number_columns)), order="F")
         for position, name in enumerate(cells.number_columns):
             numbers[:, position], words = _numbers(table, block[name], name)
@@ -297,13 +305,15 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -
     if not cells.length:
         raise table.columns.error("the table has a header but no rows")
     kept = {*labels, *cells.faults}
-    cells.text = {name: union_categoricals(parts) for name, parts in text.items() if name in kept}
+    cells.text = {
+        name: _categories(union_categoricals(text[name])) for name in text if name in kept
+    }
 
 
-def _categories(cells: pd.Series) -> pd.Categorical:
+def _categories(cells: pd.Series | pd.Categorical) -> pd.Categorical:
     """Cells as text with no spaces around it. The categories are in order of appearance."""
-    codes, distinct = pd.factorize(cells.to_numpy())
-    texts = [unescaped(str(text).strip()) or None for text in distinct]
+    codes, distinct = pd.factorize(cells)
+    texts = [unescaped(normalize("NFC", str(text).strip())) or None for text in distinct.tolist()]
     numbers, categories = pd.factorize(np.array(texts, object))
     return pd.Categorical.from_codes(np.append(numbers, -1)[codes], pd.Index(categories, object))
 

@@ -20,8 +20,10 @@ _OFFSET = re.compile(r"[T ]\d\d.*(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
 _ZONES = re.compile(r"tz(_cd)?|time_?zone")
 _REGION = re.compile(r"(?!Etc/)[A-Z][a-z]+/.+")
 _CLOCK = re.compile(r"(\d\d?)(?:\.0+|:?(\d\d)(?::?(\d\d))?)?\s?(?:Z|UTC|GMT|([AP]M))?", re.I)
+# For each, NumPy's unit of what it divides, and its own.
+_CLOCK_PARTS = {"hour": ("D", "h"), "minute": ("h", "m"), "second": ("m", "s")}
 _TWELVE_HOURS = re.compile(r"(.*\S)\s+\d\d?(:\d\d)?(:\d\d)?(\s?)[AP]M", re.I)
-_END_OF_DAY = r"(?<=[T ])24(?=(?::?00){0,2}(?:$|[ Z+-]))(?=:|$|Z)"
+_END_OF_DAY = r"(?<=[T ])24(?=:00(:00)?($|[ Z+-]))"
 # From 1979 to 2030. Other numbers of seconds look too much like 2024011306.
 _PLAINLY_SECONDS = (3e8, 1.9e9)
 _NAT = np.datetime64("NaT", "ns")
@@ -34,12 +36,10 @@ def dates_of(table: Table, names: list[str]) -> np.ndarray:
     else:
         dates, has_zone = _parsed_dates(table, names[0])
         rows, clocks = np.append(dates, _NAT)[table.text[names[0]].codes], names[1:]
-    if len(clocks) > 3:
-        raise table.columns.error(
-            f"{', '.join(names)} make no time: name a date and an hour, or a year, a month, ..."
-        )
-    for name, whole, unit in zip(clocks, "Dhm", "hms", strict=False):
-        if whole == "D":
+    for number, name in enumerate(clocks):
+        finer = re.search("minute|second", word(name))
+        whole, unit = _CLOCK_PARTS[finer[0] if finer else [*_CLOCK_PARTS][min(number, 2)]]
+        if unit == "h":
             part = _times_of_day(table, name)
         else:
             part = _whole_numbers(table, name, 0, 59).astype(f"m8[{unit}]")
@@ -59,7 +59,7 @@ def _parsed_dates(table: Table, name: str) -> tuple[np.ndarray, bool]:
 
     A spelling counts only if it fits every cell, and no other that does gives other dates.
     """
-    texts = table.text[name].categories
+    texts = table.text[name].categories.str.replace(r"^(\d{8,})\.0$", r"\1", regex=True)
     is_given = ~texts.isin(MISSING)
     if not is_given.any():
         return np.full(texts.size, _NAT), True
@@ -91,7 +91,7 @@ def _parsed_dates(table: Table, name: str) -> tuple[np.ndarray, bool]:
 
 def _spellings(text: str) -> list[str]:
     """The formats that a date like this one may have."""
-    if re.fullmatch(r"\d+(\.0+)?", text):
+    if text.isdecimal():
         if _PLAINLY_SECONDS[0] <= float(text) < _PLAINLY_SECONDS[1]:
             return ["%s", "%y%m%d%H%M", _DIGITS[10]]
         return [_DIGITS[len(text)]] if len(text) in _DIGITS else []

@@ -26,7 +26,7 @@ from fastuq._labels.roles import (
     role,
     role_in,
 )
-from fastuq._labels.sphere import in_degrees, position_names, refuse_bare_radians
+from fastuq._labels.sphere import in_degrees, last_positions, position_names, refuse_bare_radians
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
 from fastuq._labels.unread import with_values
@@ -34,6 +34,7 @@ from fastuq._labels.windows import Fields
 from fastuq._labels.wording import examples
 
 Sites: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame
+_CORRECTION_KM = 1.0
 _OF_A_GRID = ("grid_mapping", "coordinates", "cell_measures")
 
 
@@ -49,6 +50,7 @@ def at_sites(
         data: A DataArray or Dataset on any grid that has latitudes and longitudes.
         sites: The observations, or any DataArray, Dataset or DataFrame with a latitude and a
             longitude for each site. Sites that move, such as ships, are followed by valid time.
+            If none moves by over 1 km, each has its last position throughout.
         method: "nearest" takes the nearest grid point. "bilinear" interpolates between four, and
             needs a grid with one axis of latitudes and one of longitudes.
 
@@ -166,6 +168,9 @@ def _site_labels(sites: Sites, forecast: Frame) -> Frame:
         dim for name in time_names(whole) if name is not None for dim in whole.coords[name].dims
     }
     clocks = {dim for dim in clocks if role_in(whole, dim) != "station"}
+    near, last = (last_positions(whole, clocks, km) for km in (_CORRECTION_KM, np.inf))
+    if all(near[name].equals(last[name]) for name in last):
+        whole.coords |= last
     dims = dict.fromkeys(d for name in names for d in whole.coords[name].dims if d not in clocks)
     places = Frame()
     places.extend(whole, dims)
