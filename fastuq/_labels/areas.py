@@ -137,8 +137,8 @@ def cell_edges(kind: str, centres: Array, bounds: Array | None) -> Array:
         lines = grid_lines(centres, kind)
         if lines.wraps:
             padded = np.r_[lines.values[-1] - 360, lines.values, lines.values[0] + 360]
-            return _edges(padded)[1:-1][lines.index]
-        bounds = _edges(lines.values)[lines.index]
+            return _edges(padded)[1:-1][lines.numbers]
+        bounds = _edges(lines.values)[lines.numbers]
     elif kind == "longitude":  # The bounds of the cell at 0° may be 359.5 and 0.5.
         bounds = bounds - 360 * np.round((bounds - centres[:, None]) / 360)
     return np.clip(np.sort(bounds), -90, 90) if kind == "latitude" else np.sort(bounds)
@@ -147,7 +147,7 @@ def cell_edges(kind: str, centres: Array, bounds: Array | None) -> Array:
 def _band_areas(latitudes: Array, bounds: Array | None) -> Array | None:
     """The area of each latitude's band, or None if the bands are even."""
     lines, edges = grid_lines(latitudes, "latitude"), cell_edges("latitude", latitudes, bounds)
-    halfway = _edges(lines.values)[lines.index]
+    halfway = _edges(lines.values)[lines.numbers]
     slack = _SAME_STEP * np.diff(halfway).max()
     even = _alike(np.diff(halfway), latitudes) and lines.repeats.max() == 1
     if even and np.allclose(edges, np.clip(halfway, -90, 90), rtol=0, atol=slack):
@@ -206,7 +206,7 @@ def _mesh_areas(lat: Array, lon: Array) -> Array | None:
         return None
     unit = unit_vectors(lat, lon)
     steps = [np.gradient(unit, axis=k, edge_order=2 if lat.shape[k] > 2 else 1) for k in (0, 1)]
-    areas = np.linalg.norm(np.cross(*steps), axis=-1)
+    areas = np.linalg.norm(np.cross(steps[0], steps[1]), axis=-1)
     for points, own in ((unit, areas), (unit.swapaxes(0, 1), areas.T)):
         # Where the last row repeats the first, as 360° does 0°, the two share one cell.
         seam, step = (np.linalg.norm(points[k] - points[0], axis=-1) for k in (-1, 1))

@@ -98,7 +98,7 @@ class GridLines(NamedTuple):
 
     values: Array
     """They ascend. Longitudes begin after their widest gap, and so may go on past 360."""
-    index: Array
+    numbers: Array
     """For each entry of the axis, the number of its line."""
     wraps: bool = False
     """Whether they go round the globe."""
@@ -106,7 +106,7 @@ class GridLines(NamedTuple):
     @property
     def repeats(self) -> Array:
         """For each entry of the axis, how many lie on its line, as 0° and 360° do."""
-        return np.bincount(self.index)[self.index]
+        return np.bincount(self.numbers)[self.numbers]
 
 
 def grid_lines(axis: Array, kind: str) -> GridLines:

@@ -323,8 +323,9 @@ def test_positions_in_other_units(opened):
     np.testing.assert_allclose(found.lon, np.degrees([0, 6]))
 
 
-@pytest.mark.parametrize("column", ["member", "quantile", "model"])
-@pytest.mark.parametrize("name", ["obs", "measured"])
+@pytest.mark.parametrize(
+    ("column", "name"), [("member", "measured"), ("quantile", "measured"), ("model", "obs")]
+)
 def test_a_long_table_holds_a_repeated_column_once(opened, column, name):
     rows = [f"2024-01-0{day},{k},{day + k},0,{day}" for day in (1, 2) for k in (0.1, 0.5, 0.9)]
     text = "\n".join([f"date,{column},fc,dry,{name}", *rows])
@@ -334,6 +335,14 @@ def test_a_long_table_holds_a_repeated_column_once(opened, column, name):
         assert data.fc.dims == data.dry.dims == ("date", column)
         assert data[name].values.tolist() == [1, 2]
     assert opened(text[:-1] + "7")[name].dims == ("date", column)
+
+
+def test_a_gap_is_not_filled_from_another_model_or_basin(opened):
+    rows = ["20240101,A,1,5", "20240101,B,2,5", "20240102,A,3,6", "20240102,B,4,6"]
+    for column, name, dims in (("basin", "obs", "basin"), ("model", "spread", None)):
+        text = "\n".join([f"date,{column},fc,{name}", *rows])
+        assert opened(text, dims=dims)[name].values.tolist() == [5, 6]
+        np.testing.assert_array_equal(opened(text[:-1], dims=dims)[name], [[5, 5], [6, NAN]])
 
 
 def test_a_column_keeps_its_times_places_and_levels_though_it_is_constant(opened):

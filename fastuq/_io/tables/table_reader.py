@@ -21,7 +21,7 @@ from fastuq._io.tables.time_columns import window_label
 from fastuq._labels.case_dates import FITTED_CASES, as_runs, case_dates
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame
 from fastuq._labels.quantity_table import is_marker, quantity_of
-from fastuq._labels.roles import role
+from fastuq._labels.roles import MODEL_NAMES, role
 from fastuq._labels.units import same_units
 
 _OBSERVED = re.compile(r"(.*_)?(obs|observations?|observed|truth)(_.*)?")
@@ -97,9 +97,8 @@ def _described(table: Table, layout: Layout, others: list[str]) -> tuple[Coords,
         is_constant = labels.distinct.size == 1 < table.cells.length and (labels.codes == 0).all()
         is_class = kind is None and labels.distinct.size <= min(_MOST_CLASSES, layout.length // 10)
         if labels.distinct.dtype.kind != "U" and not is_constant:
-            cells = replace(
-                table.cells, number_columns=[name], blocks=[labels.values[:, None] * 1.0]
-            )
+            block = labels.values.astype(np.float64)[:, None]
+            cells = replace(table.cells, number_columns=[name], blocks=[block])
             variables[name] = replace(table, cells=cells)
         # Remarks on single rows are left out, and so is an `id` that numbers the rows.
         elif is_class or len(layout.dims_of(labels)) <= (0 if kind == "station" else 1):
@@ -126,27 +125,34 @@ def _versions(layout: Layout) -> list[str]:
 def _repeated_columns(table: Table, layout: Layout, columns: dict[str, Numbers]) -> dict[str, Rows]:
     """Where the rows go for each column that merely repeats along some of the `_versions`.
 
-    Missing cells have no say. A column that is not named as an observation might be a forecast
-    whose members agree, so it has to vary elsewhere, and another column along that dimension.
+    One that is not named as an observation might be a forecast whose members agree, so it has to
+    vary elsewhere, and another column along that dimension. Its gaps are filled from other members
+    or quantile levels, but not from other models. No column's are filled along the option `dims`.
     """
     versions = _versions(layout)
     fixed = [dim for dim in layout.dims if dim not in versions]
     if not (versions and fixed):
         return {}
-    found = {}
+    labels = {}
     for name, numbers in columns.items():
         values = numbers.cells.column(name)
         values[is_marker(values, numbers.markers)] = np.nan
-        labels = RowLabels(*pd.factorize(values))
-        found[name] = layout.dims_of(labels, fixed), labels.distinct.size > 1, labels.codes >= 0
-    varying = {dim for dims, _, _ in found.values() for dim in dims}
-    varying.update(versions if table.columns.ensembles else ())
+        labels[name] = RowLabels(*pd.factorize(values))
+    needed = {name: layout.dims_of(own, fixed) for name, own in labels.items()}
+    varying = set(versions) if table.columns.ensembles else set().union(*needed.values())
     fewer = {}
-    for name, (dims, varies, known) in found.items():
-        if not _OBSERVED.fullmatch(word(name)):
-            dims = [dim for dim in layout.dims if dim in dims or not (varies and dim in varying)]
-        if len(dims) < len(layout.dims):
-            fewer[name] = layout.rows(dims, known)
+    for name, own in labels.items():
+        is_observed, known = _OBSERVED.fullmatch(word(name)), own.codes >= 0
+        spare = set(versions).difference(needed[name])
+        if not is_observed:
+            spare &= varying if own.distinct.size > 1 else set()
+        for dim in spare & {*table.columns.dims, *(() if is_observed else MODEL_NAMES)}:
+            rest = [each.codes[known] for other, each in layout.dims.items() if other != dim]
+            copies = pd.DataFrame(np.transpose(rest)).value_counts()
+            if (copies < layout.dims[dim].distinct.size).any():
+                spare.remove(dim)
+        if spare:
+            fewer[name] = layout.rows([dim for dim in layout.dims if dim not in spare], known)
     return fewer
 
 

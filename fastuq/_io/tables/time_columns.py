@@ -46,7 +46,7 @@ def dates_of(table: Table, names: list[str]) -> np.ndarray:
         known = rows - rows.astype(f"M8[{whole}]")
         if not (known > np.timedelta64(0, "s")).any():
             rows = rows + part
-        elif (np.abs(known - part) >= np.timedelta64(1, unit)).any():
+        elif (np.abs(known - part) >= np.array(1, f"m8[{unit}]")).any():
             raise table.columns.error(
                 f"{names[0]!r} and {name!r} give different times of day; "
                 f"choose with {option('time', ','.join(names[: names.index(name)]))}"

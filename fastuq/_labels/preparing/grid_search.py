@@ -105,13 +105,15 @@ def bilinear(latitudes: Array, longitudes: Array, north: Array, east: Array) -> 
     rows, columns = interpolation(latitudes, longitudes, north, east)
     row, column = [0, 0, 1, 1], [0, 1, 0, 1]
     weights = rows.weights[row] * columns.weights[column]
-    return Stencil((rows.positions[row], columns.positions[column]), weights, ~weights.any(axis=0))
+    return Stencil(
+        (rows.positions[row], columns.positions[column]), weights, weights.sum(axis=0) == 0
+    )
 
 
 def overlaps(old: Array, new: Array, kind: str) -> Terms:
     """The share of the area of each `new` cell that the `old` ones cover, from (cell, 2) edges."""
     # Of two cells at one place, such as 0° and 360°, the first serves.
-    cells = np.unique(grid_lines(old.mean(axis=1), kind).index, return_index=True)[1]
+    cells = np.unique(grid_lines(old.mean(axis=1), kind).numbers, return_index=True)[1]
     old = old[cells]
     if kind == "longitude":
         old, new = (edges - 360 * (edges[:, :1] // 360) for edges in (old, new))

@@ -52,7 +52,8 @@ def regridded(
     """
     if method not in ("mean", "bilinear"):
         raise ValueError(f"method must be 'mean' or 'bilinear', not {method!r}")
-    old, new = _axes(data, "the data"), _axes(like, "the grid to regrid to")
+    old: list[_Axis] = _axes(data, "the data")
+    new: list[_Axis] = _axes(like, "the grid to regrid to")
     if method == "mean":
         rows, columns = (overlaps(a.edges, b.edges, a.kind) for a, b in zip(old, new, strict=True))
         # Rounding the coordinates to float32 must not decide about a cell that is half covered.
@@ -167,7 +168,7 @@ class _Weights(NamedTuple):
 
         def work(start: int, stop: int) -> None:
             part = np.ascontiguousarray(fields[start:stop], dtype)
-            grid_means(part, tuple(self.rows), tuple(self.columns), self.least, out[start:stop])
+            grid_means(part, self.rows[:], self.columns[:], self.least, out[start:stop])
 
         run_ranges(work, len(fields), item_ns=math.prod(fields.shape[1:]) + math.prod(shape))
         return out.reshape(*values.shape[:-2], *shape)
@@ -220,5 +221,6 @@ class _Unread(UnreadArray):
             wanted[axis] = np.arange(at.min(), at.max() + 1)
             cut.append(Terms(at - at.min(), shares))
         values = self.source[tuple(as_slice(at) or at for at in wanted)].values
-        means = _Weights(*cut, self.least).means(np.moveaxis(values, list(self.terms), (-2, -1)))
+        values = np.moveaxis(values, list(self.terms), (-2, -1))
+        means = _Weights(cut[0], cut[1], self.least).means(values)
         return np.moveaxis(means, (-2, -1), list(self.terms))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,7 @@ from fastuq._labels.windows import Fields
 from fastuq._labels.wording import examples
 
 Sites: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame
+_Labelled = TypeVar("_Labelled", bound=xr.DataArray | xr.Dataset)
 _CORRECTION_KM = 1.0
 _OF_A_GRID = ("grid_mapping", "coordinates", "cell_measures")
 
@@ -126,10 +127,10 @@ def in_place_of_grid(
     return xr.Dataset(fields, labels, data.attrs)
 
 
-def _with_positions(data: Fields) -> Fields:
-    if isinstance(data, xr.DataArray):
-        return data
-    return data.set_coords(place_labels(data.variables, data.data_vars, needed=True))
+def _with_positions(data: _Labelled) -> _Labelled:
+    if isinstance(data, xr.Dataset):
+        return data.set_coords(place_labels(data.variables, data.data_vars, needed=True))
+    return data
 
 
 def _positions(frame: Frame, subject: str) -> tuple[Hashable, Hashable]:
