@@ -11,9 +11,9 @@ import xarray as xr
 from fastuq._cli import opening
 from fastuq._cli.distribution_flags import NamedDistribution
 from fastuq._cli.flags import numbers
-from fastuq._cli.lags import lagged_input
 from fastuq._cli.options import Options
 from fastuq._labels.frame import WINDOW_LINK, describe_sizes
+from fastuq._labels.lagged import lagged
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, with_values
@@ -41,8 +41,8 @@ class ModelVariables(NamedTuple):
         """The forecast, whose arrays are still unread. `lags` is the value of --lagged."""
         arrays, weights = list(self.arrays), self.weights
         if lags:
-            arrays = [lagged_input(array, lags) for array in arrays]
-            weights = lagged_input(weights, lags) if isinstance(weights, xr.DataArray) else weights
+            arrays = [lagged(array, lags) for array in arrays]
+            weights = lagged(weights, lags) if isinstance(weights, xr.DataArray) else weights
         if self.blueprint is None:
             return arrays[0]
         if len(self.blueprint.parameters) == 1:
