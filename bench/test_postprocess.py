@@ -11,7 +11,8 @@ from scipy import optimize, special
 
 import fastuq as fq
 from bench.conftest import figure, verdict
-from fastuq.postprocess import Emos
+from fastuq.conformal import Split, evaluate
+from fastuq.postprocess import Emos, couple
 
 GRID, CASES, MEMBERS = (160, 220), 365, 10
 RIVAL_POINTS = 60
@@ -151,3 +152,57 @@ def test_the_default_beside_named_options(alternate, table, variable):
     cost = ours / others["named"]
     columns = ("Emos()", "All points, s", "In fits with named options", "Bar")
     table(columns, variable, figure(ours), figure(cost), verdict("2", cost <= 2))
+
+
+STEP_COLUMNS = ("Call", "A point, ns", "In times of", "Ratio", "Bar")
+
+
+def test_steps_beside_the_crps(alternate, table):
+    """Twenty days of 25 members. The models have been fitted on 80 days of them."""
+    forecast, obs = history(False)
+    members = xr.concat(
+        [forecast.values[:80, :, :100] + shift for shift in (0, 0.1, 0.2)], "member"
+    )
+    past, obs = fq.Samples(members[:, :25].copy()), obs[:80, :100]
+    raw, y = fq.Samples(past.values[:20]), obs[:20]
+    wet, scale, ends = fq.Samples(raw.values.clip(0)), xr.ones_like(y), (y - 1, y + abs(y))
+    rain = fq.Squared(fq.Censored(fq.Logistic(y, scale), 0))
+    emos, split = (kind().fit(past, obs, dim="time") for kind in (Emos, Split))
+    calls = {
+        "`couple`, normal": (lambda: couple(fq.Normal(y, scale), raw, threads=1), 15),
+        "`couple`, rain": (lambda: couple(rain, wet, threads=1), 15),
+        "`evaluate`": (lambda: evaluate(ends, raw.values[:, 0], alpha=0.1), 3),
+        "`evaluate`, as a map": (
+            lambda: evaluate(ends, raw.values[:, 0], alpha=0.1, dim="time"),
+            None,
+        ),
+        "`Emos().predict`": (lambda: emos.predict(raw, threads=1), None),
+        "`Split().predict`": (lambda: split.predict(raw, threads=1), None),
+    }
+    others = {name: call for name, (call, _) in calls.items()}
+    for call in others.values():
+        call()  # Numba compiles.
+    crps, times = alternate(lambda: fq.score(raw, y, threads=1), others)
+    for name, (_, bar) in calls.items():
+        ratio = times[name] / crps
+        shown = verdict(f"at most {bar}×", ratio <= bar) if bar else ""
+        row = figure(1e9 * times[name] / y.size), "the CRPS of 25 members", f"{figure(ratio)}×"
+        table(STEP_COLUMNS, name, *row, shown)
+
+
+@pytest.mark.parametrize("censored", [False, True], ids=["normal", "censored"])
+def test_five_folds(alternate, table, censored):
+    forecast, obs = history(censored)
+    forecast, obs = fq.Samples(forecast.values[:, :, :40].copy()), obs[:, :40].copy()
+    given = {"dim": "time", "threads": 1}
+    ours, others = alternate(
+        lambda: Emos().cross_predict(forecast, obs, folds=5, **given),
+        {"fit": lambda: Emos().fit(forecast, obs, **given)},
+        rounds=3,
+    )
+    name, ratio = (
+        f"`cross_predict`, five folds, {'rain' if censored else 'normal'}",
+        ours / others["fit"],
+    )
+    row = figure(1e9 * ours / obs.size), "one fit", f"{figure(ratio)}×"
+    table(STEP_COLUMNS, name, *row, verdict("at most 5×", ratio <= 5))

@@ -25,32 +25,24 @@ FEWEST_ROWS = 3
 CONSTANT_BELOW = 1e-12
 
 
-def fit(
-    features: np.ndarray,
-    scores: np.ndarray,
-    center: np.ndarray,
-    spread: np.ndarray,
-    mean: np.ndarray,
-    scale: np.ndarray,
-    root: np.ndarray,
-) -> None:
+def shapes(count: int, terms: int) -> dict[str, tuple[int, ...]]:
+    """The arrays of `count` fitted models, in the order in which `predict` takes them."""
+    vectors = dict.fromkeys(["center", "spread", "mean", "scale"], (count, terms))
+    return {**vectors, "root": (count, terms * (terms + 1) // 2)}
+
+
+def fit(features: np.ndarray, scores: np.ndarray, models: dict[str, np.ndarray]) -> None:
     """Fit each calibration, from (calibration, feature, row) and (calibration, row).
 
-    `center` and `spread` receive the mean and standard deviation (0 if constant) of each feature
-    and then the score, `mean` b, `scale` g, and `root` the lower triangle of L⁻¹ by rows. Rows with
-    a value that is not finite are skipped. With too few left, the outputs stay as they are.
+    Of `models`, "center" and "spread" receive the mean and standard deviation (0 if constant) of
+    each feature and then the score, "mean" b, "scale" g, and "root" the lower triangle of L⁻¹ by
+    rows. Rows with a value that is not finite are skipped. With too few left, nothing is written.
     """
     count, width, rows = features.shape
-    terms = width + 1
-    arrays = {"features": features, "scores": scores, "center": center, "spread": spread}
-    arrays |= {"mean": mean, "scale": scale, "root": root}
-    shapes = {
-        "features": features.shape[1:],
-        "scores": (rows,),
-        "root": (terms * (terms + 1) // 2,),
-    }
-    for name, array in arrays.items():
-        shape = (count, *shapes.get(name, (terms,)))
+    arrays = {"features": features, "scores": scores, **models}
+    wanted = {"features": features.shape, "scores": (count, rows), **shapes(count, width + 1)}
+    for name, shape in wanted.items():
+        array = arrays[name]
         if (array.shape, array.dtype) != (shape, np.float64) or not array.flags.carray:
             raise ValueError(f"{name} must be a contiguous float64 array of shape {shape}")
     job = {name: ffi.from_buffer("double[]", array) for name, array in arrays.items()}

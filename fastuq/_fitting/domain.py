@@ -136,14 +136,15 @@ class FitDomain:
             elif name not in frame.indexes:
                 frame.coords[name] = coord.compute().copy()
         domain = cls(file_format, points.dims, cases, pool, frame, points.labelled, points.kind)
-        domain.units, domain.period = units_of(points.source), period_of(points.frame, cases)
+        domain.units, domain.period = units_of(points.quantity), period_of(points.frame, cases)
         domain.classes = points.classes if points.has_classes else None
         domain.bands = points.terms if issubclass(points.view_type, BandView) else None
-        domain.variable = name_of(points.source)
-        if isinstance(points.source, xr.DataArray):
-            domain.quantity = Description.of(points.source, "").compared_attributes() or None
+        domain.variable = name_of(points.quantity)
+        if isinstance(points.quantity, xr.DataArray):
+            domain.quantity = Description.of(points.quantity, "").compared_attributes() or None
         domain.members = points.terms if points.last is not None and points.offers("cdf") else None
-        domain.levels, domain.fair = points.levels, points.fair
+        domain.levels = sorted(points.setting("levels") or ()) or None
+        domain.fair = None if (fair := points.setting("fair")) is None else float(fair)
         own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
         domain.columns = list(map(str, own[-1])) if own else None
         if (dates := case_dates(points.frame) if points.labelled else None) is not None:
@@ -236,7 +237,7 @@ class FitDomain:
             )
         if self.bands not in (None, points.terms):
             raise ValueError(f"the {noun} is for {self.bands} band(s), not {points.terms}")
-        own, new = self.levels, points.levels
+        own, new = self.levels, sorted(points.setting("levels") or ())
         if own and new and (len(own) != len(new) or not np.allclose(own, new, rtol=0, atol=1e-4)):
             raise ValueError(
                 f"the {noun} is for quantiles at the levels {own}, not {new}; select those levels, "
@@ -248,7 +249,7 @@ class FitDomain:
 
     def _check_cases(self, points: Points) -> None:
         """Refuse a forecast whose errors need not be like the fit's, unless the user allows it."""
-        attrs = getattr(points.source, "attrs", {})
+        attrs = getattr(points.quantity, "attrs", {})
         allowed, found = re.findall(r"\w+", str(attrs.get(MAY_DIFFER, ""))), {}
         # A few missing members are taken as they would be if they were NaN.
         if self.members and abs(points.terms - self.members) > self.members / 10:
@@ -257,7 +258,7 @@ class FitDomain:
         is_identified = (
             {"standard_name", "GRIB_shortName"} & attrs.keys() & {*(self.quantity or ())}
         )
-        name = name_of(points.source)
+        name = name_of(points.quantity)
         if self.variable and name not in (None, self.variable) and not is_identified:
             found["name"] = f"the variable {self.variable!r}, and this one is {name!r}"
         hours = self.hours and self.hours.get(kind := _kind_of_time(points.frame))
@@ -284,7 +285,7 @@ class FitDomain:
             raise ValueError(
                 f"the {self.noun} is for the classes {self.classes}, not {points.classes}"
             )
-        self.check_quantity(points.source, "the forecast")
+        self.check_quantity(points.quantity, "the forecast")
         if points.labelled != self.labelled and self.separate:
             was = "labelled" if self.labelled else "unlabelled"
             raise ValueError(

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Self, TypeAlias, TypedDict
+from typing import Any, ClassVar, Self, TypeAlias
 
 import pandas as pd
 import xarray as xr
@@ -32,19 +32,10 @@ Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""
 Forecasts = Forecast | xr.DataArray | xr.Dataset | ArrayLike
 """A forecast type, or plain values as a point forecast."""
-LabelledForecasts = Forecast[xr.DataArray | xr.Dataset] | xr.DataArray | xr.Dataset
 Observations = xr.DataArray | xr.Dataset | ArrayLike
 Labels = str | xr.DataArray | xr.Dataset | ArrayLike
 """A label for each case or for each case and point, or their name, such as "time.season"."""
 Features: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
-
-
-class PredictOptions(TypedDict, total=False):
-    """The keywords of `predict`, for its overloads."""
-
-    groups: Labels | None
-    features: Features | None
-    threads: int | None
 
 
 class PointModel:
@@ -118,7 +109,7 @@ class PointModel:
         return copied
 
     def _working_copy(self) -> Self:
-        copied = copy.copy(self)
+        copied = self.__copy__()
         copied._is_working_copy = True
         return copied
 
@@ -174,7 +165,7 @@ class PointModel:
         """One variable's forecast as plain arrays. Raise here for a type that does not suit."""
         return Points.of(forecast)
 
-    def _begin(self, points: Points, features: object) -> Block:
+    def _begin(self, points: Points, features: object, **more: Any) -> Block:
         """Start a fit, once `_domain` is set. Gives arrays that broadcast over the points' axes."""
         return {}
 
@@ -244,7 +235,7 @@ class PointModel:
         """`more` holds other keywords of `fit`, which `_begin` must take."""
         resolve_threads(threads)
         points, self._variables = self._points(forecast), {}
-        refuse_directions(points.source)
+        refuse_directions(points.quantity)
         points.resources = points.resources._replace(threads=threads)
         observed, arrays = points.observations(obs), {}
         domain = self._fitted_domain = FitDomain.of(points, dim, pool, self._FORMAT)
@@ -265,13 +256,13 @@ class PointModel:
 
     def _screen(self, points: Points, obs: Array) -> Array:
         """Decide the bounds, screen the forecast's arrays by them, and give the screened `obs`."""
-        domain, quantity, fitted = self._domain, points.table_row(), fitted_cases(points.source)
+        domain, quantity, fitted = self._domain, points.table_row(), fitted_cases(points.quantity)
         markers, finds = quantity.markers, self._finds_bounds and not quantity.is_unbounded
         if self._ALWAYS_SURVEYS or finds or self._given_bounds or fitted is not None:
             self._survey = seen = Survey(obs, points.axes(domain.cases), markers, points.resources)
             # The errors of a prediction on the cases of its own fit are too small to learn from.
             if fitted is not None and (points.laid_out(fitted) & seen.observed).any():
-                refuse_fitted_cases(points.source, "the forecast")
+                refuse_fitted_cases(points.quantity, "the forecast")
             if self._given_bounds:
                 domain.support = given_support(*self._given_bounds, seen)
             elif finds:

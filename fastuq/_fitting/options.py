@@ -22,7 +22,6 @@ def check_choice(name: str, value: object, choices: Sequence[str | None]) -> Non
 
 
 def checked_bounds(name: str, bounds: object, also: str = "") -> Bounds | None:
-    """None if both sides are open."""
     if bounds is None:
         return None
     given = list(bounds) if np.iterable(bounds) and not isinstance(bounds, str) else []
@@ -31,8 +30,7 @@ def checked_bounds(name: str, bounds: object, also: str = "") -> Bounds | None:
     lower, upper = ends_of((given[0], given[1]))
     if not lower < upper:
         raise ValueError(f"{name} must be (lower, upper) with lower < upper, not {bounds!r}")
-    ends = (lower if lower > -math.inf else None, upper if upper < math.inf else None)
-    return None if ends == (None, None) else ends
+    return lower if lower > -math.inf else None, upper if upper < math.inf else None
 
 
 def ends_of(bounds: Bounds | None) -> tuple[float, float]:

@@ -6,7 +6,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from fastuq._fitting import datasets
 from fastuq._labels.arguments import as_axis, as_data, as_dim, as_dims, pandas_labels
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import MODEL
-from fastuq._labels.quantity_table import QuantityKind, quantity_of, refuse_directions
+from fastuq._labels.quantity_table import UNKNOWN, QuantityKind, quantity_of, refuse_directions
 from fastuq._labels.times import MONTH_KEY, date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, is_unread, with_values
@@ -93,29 +93,20 @@ class Points(Bound):
         """The forecast's type, or None for plain values."""
         return self.forecasts[0].given.blueprint
 
-    @property
-    def levels(self) -> list[float] | None:
-        """Those of `Quantiles`, in rising order."""
-        levels = dict(self.blueprint.settings).get("levels") if self.blueprint else None
-        return sorted(levels) if isinstance(levels, tuple) else None
-
-    @property
-    def fair(self) -> float | None:
-        """That of `Samples`."""
-        fair = dict(self.blueprint.settings).get("fair") if self.blueprint else None
-        return None if fair is None or isinstance(fair, tuple) else float(fair)
+    def setting(self, name: str) -> Any:
+        """One of the forecast type's settings, such as "fair" or "levels", or None."""
+        return dict(self.blueprint.settings).get(name) if self.blueprint else None
 
     def default_fair(self, fair: float) -> None:
         """Set an ensemble's `fair`, unless the user stated it."""
         bound = self.forecasts[0]
-        if self.blueprint and self.fair not in (None, fair) and not bound.given.fair_is_stated:
+        if (
+            self.blueprint
+            and self.setting("fair") not in (None, fair)
+            and not bound.given.fair_is_stated
+        ):
             blueprint = self.blueprint._replace(settings=(("fair", fair),))
             self.forecasts = [bound._replace(given=bound.given._replace(blueprint=blueprint))]
-
-    @property
-    def source(self) -> xr.DataArray | None:
-        """A labelled forecast's array with its name and units."""
-        return self.quantity
 
     @property
     def whole(self) -> Frame:
@@ -229,8 +220,9 @@ class Points(Bound):
     def table_row(self) -> QuantityKind:
         """The table's row for what the forecast or its observations state. A distribution that is
         censored or truncated at 0 states that bound."""
-        sides = [side for side in (self.obs_array, self.source) if side is not None]
-        found = quantity_of({key: value for side in sides for key, value in side.attrs.items()})
+        sides = [side for side in (self.obs_array, self.quantity) if side is not None]
+        attrs = {key: value for side in sides for key, value in side.attrs.items()}
+        found = quantity_of(attrs) if attrs else UNKNOWN
         layer = self.blueprint
         while found.lower is None and layer is not None and layer.inner is not None:
             if dict(layer.settings).get("lower") == 0:
@@ -249,8 +241,10 @@ class Points(Bound):
         if at_once:
             return Job(work, arrays, self.sizes)
         # A block that holds all the cases of its fits looks each fit's parameters up just once.
-        lengths = zip(self.dims, arrays["index"].shape, strict=True) if "index" in arrays else ()
-        cases = frozenset(dim for dim, length in lengths if length == 1)
+        keys = [arrays[key].shape for key in ("index", "group", "fold") if key in arrays]
+        cases = frozenset(
+            dim for dim, *lengths in zip(self.dims, *keys, strict=True) if {*lengths} == {1}
+        )
         is_short = math.prod(self.sizes[dim] for dim in cases) <= _MOST_CASES_IN_BLOCK
         return Job(work, arrays, self.sizes, cases if is_short else frozenset(), CACHED_POINTS)
 
@@ -303,8 +297,8 @@ class Points(Bound):
 
     def add_alike(self, other: Points, name: str) -> None:
         """Add the one array of another forecast with the same last axis, under the key `name`."""
-        if other.source is not None:
-            renamed = other.source.rename({other.last: self.last})
+        if other.quantity is not None:
+            renamed = other.quantity.rename({other.last: self.last})
             values = self._held(self.extra(renamed, name, on_own_labels=True, own=self.last))
         else:
             self.check_shape(other.shape, name)

@@ -201,28 +201,15 @@ def as_plain(stored: StoredModel, file_format: FileFormat) -> dict[str, Any]:
 
     The options and the state are kept as they are, so they may hold the user's own objects.
     """
-    labels = _to_dataset(stored._replace(options={}, state={}), file_format)
-
-    def plain(variables: Mapping[Hashable, xr.Variable]) -> dict[Hashable, object]:
-        return {
-            name: (v.dims, v.values.astype(str) if is_window(v) else v.values, dict(v.attrs))
-            for name, v in variables.items()
-        }
-
-    return {
-        "attrs": dict(labels.attrs),
-        "coords": plain(labels.coords.variables),
-        "variables": plain(labels.data_vars.variables),
-        "options": stored.options,
-        "state": stored.state,
-    }
+    dataset = _to_dataset(stored._replace(options={}, state={}), file_format)
+    windows = {name: v.astype(str) for name, v in dataset.variables.items() if is_window(v)}
+    labels = dataset.assign_coords(windows).to_dict("array")
+    return {"labels": labels, "options": stored.options, "state": stored.state}
 
 
 def from_plain(plain: Mapping[str, Any], file_format: FileFormat) -> StoredModel:
     """The inverse of `as_plain`."""
-    stored = _from_dataset(
-        xr.Dataset(plain["variables"], plain["coords"], plain["attrs"]), file_format
-    )
+    stored = _from_dataset(xr.Dataset.from_dict(plain["labels"]), file_format)
     return stored._replace(options=dict(plain["options"]), state=dict(plain["state"]))
 
 

@@ -117,6 +117,8 @@ def found_support(quantity: QuantityKind, seen: Survey, obs: Array, points: Poin
     Two observations of exactly 0 suggest a bound, and so do more than a few within noise of it.
     """
     is_stated, few = quantity.lower is not None, max(2, _FEW_SHARE * seen.values)
+    if not is_stated and seen.zeros < 2 and seen.lowest < -NOISE_SHARE * seen.highest:
+        return Support()  # The usual case needs no typical size.
     lower, upper, noise = float(quantity.lower or 0), quantity.upper, NOISE_SHARE * seen.typical
     zeros = seen.not_positive if seen.lowest >= -noise and seen.not_positive > few else seen.zeros
     if not is_stated and zeros < 2:

@@ -5,6 +5,7 @@ A *fit* is one set of parameters, and its *rows* are its cases times its pooled 
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from fastuq._run.map_points import map_points
 from fastuq._run.passes import Pass, in_one_block, is_in_memory, open_pass
 from fastuq._run.planning import count_points, even_shape, tile
 from fastuq._run.reduce_points import Listing, reduce_in_memory, reduce_regions
-from fastuq._run.spill import Spill
+from fastuq._run.spill import retiled
 
 State = dict[str, Array]
 """What was fitted: arrays whose first axis runs over the fits."""
@@ -167,15 +168,13 @@ def _from_gathered(
     shape = separate if step.serial else even_shape(separate, most_values // fit_rows)
     tiles = [job.box(region) for region in tile(separate, shape)]
     at_once = most_values // 2 // count_points(regions.shape)
-    in_memory = Resources(resources.threads)
-    with Spill(tiles, _folder(resources)) as store:
-        for region, made in regions.run(_columns_of, job, at_once):
-            store.write(job.box(region), made)
-        found = []
+    pieces = ((job.box(region), made) for region, made in regions.run(_columns_of, job, at_once))
+    found, in_memory = [], Resources(resources.threads)
+    with contextlib.closing(retiled(pieces, tiles, _folder(resources))) as blocks:
         for box in tiles:
             lengths = tuple(at.stop - at.start for at in box)
             found.append(
-                (box, fit_points(step, store.read(box) | parts(plain, box), lengths, in_memory))
+                (box, fit_points(step, next(blocks) | parts(plain, box), lengths, in_memory))
             )
     return _in_order(found, step, job.shape)
 

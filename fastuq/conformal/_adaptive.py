@@ -15,7 +15,7 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting import datasets, storage
-from fastuq._fitting.model import Dims, Labels, Observations
+from fastuq._fitting.model import Labels, Observations
 from fastuq._fitting.options import checked_whole
 from fastuq._fitting.points import Points
 from fastuq._run.fit_points import State
@@ -26,13 +26,12 @@ from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._ledger import Ledger
 from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued, Regions
 from fastuq.conformal._scores import ScoreName, ScoreObject
-from fastuq.conformal._split import ScoreCalibrator
 
 # A score is left out of σ if it lies this many times the 10 to 90 % range outside that range.
 _OUTLIER_RANGES = 10
 
 
-class Adaptive(ScoreCalibrator):
+class Adaptive(Calibrator):
     """Conformal regions under drift, by quantile tracking.
 
     `fit` starts each threshold as `Split` does. Each observation then moves it by
@@ -125,17 +124,17 @@ class Adaptive(ScoreCalibrator):
         numbers = np.broadcast_to(groups, points.shape)
         return regions.assign({GROUP_NUMBER: (points.dims, numbers, attrs)})
 
-    def _begin(self, points: Points, features: object, *, joint: Dims = ()) -> Block:
+    def _begin(self, points: Points, features: object, **more: object) -> Block:
         if len(self._domain.cases) != 1:
             raise ValueError("Adaptive takes one dim, the one that runs in time; pool the others")
-        if points.named(joint, "joint"):
+        if points.named(more["joint"], "joint"):
             raise ValueError(
                 "Adaptive moves each point's threshold alone, so it cannot cover points jointly; "
                 f"use {advice('Split or EpicScore', '--method split')}, and calibrate again "
                 "from time to time"
             )
         self._ledger = Ledger()
-        return super()._begin(points, features)
+        return super()._begin(points, features, **more)
 
     def _calibrate_sides(
         self, sides: list[Array], groups: Array | None, threads: int | None

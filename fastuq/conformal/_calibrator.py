@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
-from typing import ClassVar, Literal, SupportsIndex
+from typing import Any, ClassVar, Literal, Self, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
 import xarray as xr
@@ -18,20 +18,22 @@ from fastuq._base import messages
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
+from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
-from fastuq._fitting import storage
 from fastuq._fitting.domain import FileFormat, state_at
-from fastuq._fitting.model import Dims, PointModel
+from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations, PointModel
 from fastuq._fitting.options import Bounds, checked_bounds, is_auto
 from fastuq._fitting.points import Points, Viewer
+from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._scores.compute.view import View, wide
+from fastuq._scores.forecasts import Categorical, Forecast
 from fastuq._scores.forecasts.wrapper import BoundedView
 from fastuq.conformal import _custom, _joint, _prediction_sets, _ranks
 from fastuq.conformal._bounds import BoundsOption, Limits, rounded_outwards
-from fastuq.conformal._prediction_sets import LEVEL, Regions
+from fastuq.conformal._prediction_sets import LEVEL, Intervals, LabelSets, Regions
 from fastuq.conformal._scaled import COLUMNS, RangeView, ScaledScore
 from fastuq.conformal._scores import (
     BUILT_IN,
@@ -43,6 +45,15 @@ from fastuq.conformal._scores import (
     ScoreObject,
     resolve_score,
 )
+
+_Labelled = Forecast[xr.DataArray | xr.Dataset] | xr.DataArray | xr.Dataset
+
+
+class _PredictKeywords(TypedDict, total=False):
+    groups: Labels | None
+    features: Features | None
+    posterior: Categorical | None
+    threads: int | None
 
 
 class Calibrator(PointModel):
@@ -97,7 +108,7 @@ class Calibrator(PointModel):
         self._finds_bounds = is_auto(bounds)
         given = None if self._finds_bounds else checked_bounds("bounds", bounds, "'auto', None or ")
         self.bounds: Bounds | Literal["auto"] | None = "auto" if self._finds_bounds else given
-        self._given_bounds = given and ("bounds", given)
+        self._given_bounds = ("bounds", given) if given and given != (None, None) else None
         self._most_columns = max(len(self._score_alphas) * self._score.tails, len(COLUMNS)) + 1
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
@@ -114,6 +125,84 @@ class Calibrator(PointModel):
         super().__init_subclass__()
         if "_METHOD" in vars(cls):
             Calibrator._KINDS.setdefault(cls._METHOD, cls)
+
+    def fit(
+        self,
+        forecast: Forecasts,
+        obs: Observations,
+        *,
+        dim: Dims,
+        pool: Dims = (),
+        groups: Labels | None = None,
+        features: Features | None = None,
+        posterior: Categorical | None = None,
+        joint: Dims = (),
+        threads: int | None = None,
+    ) -> Self:
+        """Calibrate on past forecasts and their observations, and return the calibrator.
+
+        `forecast` is a plain array (a point forecast) or a forecast type. `dim` holds the cases.
+        Every other dimension gets its own calibration, except those in `pool`. `groups` are
+        Mondrian labels that broadcast with the forecast, or their name, such as "time.season"; each
+        gets its own threshold. `features` and `posterior` are for `EpicScore` only. Lazy inputs are
+        computed, a chunk at a time.
+
+        `joint` names dimensions, such as the lead, along which one region is to hold all the
+        observations at once. A random third of the cases then scales each point's score, and the
+        rest calibrate the largest scaled score.
+
+        A case with a missing forecast, observation or group is left out at that point only. A
+        point with no case left gives NaN, and one with too few a `RuntimeWarning`. An observation
+        well beyond `bounds` that you gave is a `ValueError`.
+        """
+        given = {"groups": groups, "features": features, "posterior": posterior, "joint": joint}
+        return self._fit(forecast, obs, dim=dim, pool=pool, threads=threads, **given)
+
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, forecast: _Labelled, **options: Unpack[_PredictKeywords]
+    ) -> xr.Dataset: ...
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, forecast: Categorical[PlainInput], **options: Unpack[_PredictKeywords]
+    ) -> LabelSets: ...
+    @overload
+    def predict(self, forecast: Forecasts, **options: Unpack[_PredictKeywords]) -> Intervals: ...
+    def predict(
+        self,
+        forecast: Forecasts,
+        *,
+        groups: Labels | None = None,
+        features: Features | None = None,
+        posterior: Categorical | None = None,
+        threads: int | None = None,
+    ) -> Regions:
+        """The regions for new forecasts, in their units: `lower` and `upper`, or `included`.
+
+        Pass the same kinds of argument as to `fit`, for any subset of the calibrated labels or for
+        a single case. A labelled forecast gives a `Dataset`, lazy if the forecast is; NumPy gives
+        `Intervals` or `LabelSets`.
+
+        A missing forecast gives NaN. Other points, another quantity or another forecast type is a
+        `ValueError`. So is another hour of the day, number of members or variable name, unless the
+        forecast's attribute `may_differ` lists "hour", "members" or "name".
+        """
+        given = {"groups": groups, "features": features, "posterior": posterior}
+        if results := self._for_each_variable("predict", forecast, threads=threads, **given):
+            return datasets.join(results)
+        resolve_threads(threads)
+        points, frozen = self._points(forecast), self._working_copy()
+        arrays = self._lookups(points, groups, threads)
+        arrays |= self._predictors(points, features, posterior)
+        arrays = points.arrays | arrays  # A posterior has joined those.
+        if not isinstance(self.score, str):
+            results = frozen._users_regions(self.score, points, arrays, threads)
+        else:
+            work = functools.partial(frozen._region_block, points.viewer, points.dtype)
+            outputs = _prediction_sets.outputs(points, self._score) * len(self._alphas)
+            results = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
+        regions = _prediction_sets.package(results, points, self._attributes(), self._listed_alphas)
+        return self._issue(regions, points, arrays.get("group"))
 
     @property
     def thresholds(self) -> Array | xr.DataArray:
@@ -144,7 +233,7 @@ class Calibrator(PointModel):
 
     @property
     def _bounds(self) -> Bounds | None:
-        return self._domain.bounds if isinstance(self.bounds, str) else self.bounds
+        return self._given_bounds[1] if self._given_bounds else self._domain.bounds
 
     @property
     def _scaled(self) -> ScaledScore:
@@ -188,8 +277,9 @@ class Calibrator(PointModel):
         if automatic := [name for name in ("score", "bounds") if is_auto(getattr(self, name))]:
             attrs["automatic"] = " ".join(automatic)
         attrs |= {"by_range": 1} if self._by_range else {}
+        bounds = self._bounds if self._finds_bounds else self.bounds
         return stored._replace(
-            options=stored.options | {"score": self._score.name, "bounds": self._bounds},
+            options=stored.options | {"score": self._score.name, "bounds": bounds},
             extras=xr.Dataset(attrs=attrs | {"float32_obs": int(self._float32_obs)}),
         )
 
@@ -224,14 +314,14 @@ class Calibrator(PointModel):
 
     # Fitting.
 
-    def _begin(self, points: Points, features: object, *, joint: Dims = ()) -> Block:
-        self._joint = points.named(joint, "joint")
+    def _begin(self, points: Points, features: object, **more: Any) -> Block:
+        self._joint = points.named(more["joint"], "joint")
         if shared := [dim for dim in self._joint if dim not in self._domain.separate]:
             raise ValueError(f"{shared[0]!r} is in joint, and in dim or pool; leave it out of one")
         if is_auto(self.score):
             self._adopt(BUILT_IN["aps"] if points.has_classes else self._automatic_score(points))
             self._by_range = issubclass(points.view_type, BoundedView)
-        return self._features(points, features)
+        return self._predictors(points, features, more["posterior"])
 
     def _automatic_score(self, points: Points) -> Score:
         """For a forecast of numbers."""
@@ -241,12 +331,12 @@ class Calibrator(PointModel):
         """Take the score that "auto" stands for."""
         self._score = score
 
-    def _features(self, points: Points, features: object) -> Block:
+    def _predictors(self, points: Points, features: object, posterior: object) -> Block:
         """The columns that come from `features`, to fit or to predict."""
-        if features is not None:
+        if features is not None or posterior is not None:
             raise ValueError(
-                f"{type(self).__name__} does not use features; pass them to EpicScore, or bin "
-                "them into groups"
+                f"{type(self).__name__} does not use features or a posterior; pass them to "
+                "EpicScore, or bin them into groups"
             )
         return {}
 
@@ -316,6 +406,10 @@ class Calibrator(PointModel):
         return _ranks.cases_needed(min(shared if "learnt" in self._state else self._edge_levels))
 
     def _finish(self) -> None:
+        if self._joint:
+            _joint.warn_of_gaps(self._state)
+        if np.isfinite(self._state["threshold"]).all():
+            return
         count, needed = self._state["count"], self._cases_needed
         infinite = np.isposinf(self._state["threshold"]).any(axis=2)
         known = ~np.isnan(self._state["threshold"][..., 0])
@@ -336,25 +430,8 @@ class Calibrator(PointModel):
                 "observations have an infinite score, as those do that the forecast rules out; "
                 "check the forecast's bounds"
             )
-        if self._joint:
-            _joint.warn_of_gaps(self._state)
 
     # Predicting.
-
-    def _predict(
-        self, points: Points, groups: object, features: object, threads: int | None
-    ) -> Regions:
-        resolve_threads(threads)
-        frozen = self._working_copy()
-        arrays = self._lookups(points, groups, threads) | self._features(points, features)
-        if not isinstance(self.score, str):
-            results = frozen._users_regions(self.score, points, arrays, threads)
-        else:
-            work = functools.partial(frozen._region_block, points.viewer, points.dtype)
-            outputs = _prediction_sets.outputs(points, self._score) * len(self._alphas)
-            results = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
-        regions = _prediction_sets.package(results, points, self._attributes(), self._listed_alphas)
-        return self._issue(regions, points, arrays.get("group"))
 
     def _users_regions(
         self, score: ScoreObject, points: Points, arrays: Block, threads: int | None

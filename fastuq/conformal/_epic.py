@@ -7,30 +7,19 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, Self, Unpack, overload
+from typing import Literal
 
 import numpy as np
-import xarray as xr
 
 from fastuq._base import messages
 from fastuq._base.arrays import Array
 from fastuq._base.files import StrPath
 from fastuq._base.messages import advice
 from fastuq._base.parameters import Context
-from fastuq._fitting import datasets, storage
 from fastuq._fitting import features as _features
-from fastuq._fitting.model import (
-    Dims,
-    Features,
-    Forecasts,
-    LabelledForecasts,
-    Labels,
-    Observations,
-    PredictOptions,
-)
+from fastuq._fitting import storage
 from fastuq._fitting.options import checked_whole, is_auto
 from fastuq._fitting.points import Points, Viewer
-from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import FitStep, State, fit_points
 from fastuq._run.job import Block, Resources
 from fastuq._scores.compute.view import View
@@ -39,7 +28,6 @@ from fastuq.conformal import _custom, _models, _ranks
 from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._custom import ModelObject
-from fastuq.conformal._prediction_sets import Intervals, LabelSets, Regions
 from fastuq.conformal._scaled import COLUMNS
 from fastuq.conformal._scores import BUILT_IN, LabelSet, Score, ScoreName, ScoreObject
 
@@ -49,10 +37,6 @@ _MOST_HELD_OUT = 1000
 # Cutoffs are widened by these shares, on the transformed scale and then on the score's own, so
 # that no rounding on the way there and back drops a score that ties with the threshold.
 _SLACK, _ROUNDING = 1e-10, 1e-14
-
-
-class _PredictOptions(PredictOptions, total=False):
-    posterior: Categorical | None
 
 
 class EpicScore(Calibrator):
@@ -71,7 +55,15 @@ class EpicScore(Calibrator):
     `holdout` is the size of part 2, as a number of cases or a share; the default is 30 %, and at
     most 1,000 cases. The default features are the forecast's mean and spread and, where the cases
     span a year, the sine and cosine of the day of year. `seed` fixes the split and the model's fit.
-    `own_mass=False` is for the discrete route: see `fit`.
+
+    The `features` of `fit` and `predict` are a `Dataset` of predictors that broadcast with the
+    forecast, or a cases-by-features array. A row with a missing feature is left out. Groups share
+    the model, and each has its own threshold. The parts are split by case, never by point.
+
+    Their `posterior`, a `Categorical` from a Bayesian classifier, takes the discrete route with the
+    score "aps": no model is fitted, and every case calibrates the posterior's mass on the classes
+    that the forecast ranks at least as high as the observed one. With `own_mass=False` it is the
+    mass on those ranked higher, and no set is empty.
 
     `score="auto"` is "signed", or "aps" for a `Categorical`. With the default model, holdout and
     features, and without `joint`, it also gives way to `Split()` at any point or group that has too
@@ -121,64 +113,6 @@ class EpicScore(Calibrator):
         """The columns of the X that the model was fitted on."""
         return self._feature_set.names if self._domain else ()
 
-    def fit(
-        self,
-        forecast: Forecasts,
-        obs: Observations,
-        *,
-        dim: Dims,
-        pool: Dims = (),
-        groups: Labels | None = None,
-        features: Features | None = None,
-        posterior: Categorical | None = None,
-        joint: Dims = (),
-        threads: int | None = None,
-    ) -> Self:
-        """Calibrate as `Split.fit` does, and return the calibrator.
-
-        `features` is a `Dataset` of predictors that broadcast with the forecast, or a
-        cases-by-features array. A row with a missing feature is left out. Groups share the model,
-        and each has its own threshold. The parts are split by case, never by point.
-
-        `posterior`, a `Categorical` from a Bayesian classifier, takes the discrete route with the
-        score "aps": no model is fitted, and every case calibrates the posterior's mass on the
-        classes that the forecast ranks at least as high as the observed one. With `own_mass=False`
-        it is the mass on those ranked higher, and no set is empty.
-        """
-        given = {"groups": groups, "features": features, "posterior": posterior, "joint": joint}
-        return self._fit(forecast, obs, dim=dim, pool=pool, threads=threads, **given)
-
-    @overload
-    def predict(  # type: ignore[overload-overlap]
-        self, forecast: LabelledForecasts, **options: Unpack[_PredictOptions]
-    ) -> xr.Dataset: ...
-    @overload
-    def predict(  # type: ignore[overload-overlap]
-        self, forecast: Categorical[PlainInput], **options: Unpack[_PredictOptions]
-    ) -> LabelSets: ...
-    @overload
-    def predict(self, forecast: Forecasts, **options: Unpack[_PredictOptions]) -> Intervals: ...
-    def predict(
-        self,
-        forecast: Forecasts,
-        *,
-        groups: Labels | None = None,
-        features: Features | None = None,
-        posterior: Categorical | None = None,
-        threads: int | None = None,
-    ) -> Regions:
-        """The regions, as from `Split.predict`. Pass the same kinds of argument as to `fit`."""
-        given = {"groups": groups, "features": features, "posterior": posterior}
-        if results := self._for_each_variable("predict", forecast, threads=threads, **given):
-            return datasets.join(results)
-        if self._domain and self._discrete != (posterior is not None):
-            was = "with" if self._discrete else "without"
-            given_as = advice("posterior=", "--posterior")
-            raise ValueError(f"the calibration was fitted {was} {given_as}, so predict {was} it")
-        points = self._points(forecast)
-        self._add_posterior(points, posterior)
-        return self._predict(points, groups, features, threads)
-
     def save(self, path: StrPath) -> None:
         """As `Split.save`. A model object of your own cannot be stored, and is a `TypeError`."""
         if not isinstance(self.model, str):
@@ -188,16 +122,20 @@ class EpicScore(Calibrator):
             )
         super().save(path)
 
-    def _add_posterior(self, points: Points, posterior: Categorical | None) -> None:
+    def _predictors(self, points: Points, features: object, posterior: object) -> Block:
+        """A posterior joins the forecast's own arrays."""
+        given_as = advice("posterior=", "--posterior")
+        if self._domain and self._discrete != (posterior is not None):
+            was = "with" if self._discrete else "without"
+            raise ValueError(f"the calibration was fitted {was} {given_as}, so predict {was} it")
         if posterior is None:
-            if not self.own_mass:
-                raise ValueError("own_mass=False is for the discrete route; pass posterior=")
-            return
-        if not (points.has_classes if is_auto(self.score) else self._score.name == "aps"):
-            raise ValueError(
-                f"{advice('posterior=', '--posterior')} is the discrete route, which needs "
-                + advice("score='aps'", "--score aps")
-            )
+            return self._feature_set.columns(points, self._domain, features)
+        if features is not None:
+            either = advice("features=", "--feature")
+            raise ValueError(f"the discrete route fits no model; drop {either} or {given_as}")
+        if self._score.name != "aps":
+            needed = advice("score='aps'", "--score aps")
+            raise ValueError(f"{given_as} is the discrete route, which needs {needed}")
         if not isinstance(posterior, Categorical):
             raise TypeError(f"posterior must be a Categorical, not {type(posterior).__name__}")
         other = Points.of(posterior)
@@ -207,27 +145,20 @@ class EpicScore(Calibrator):
                 f"the forecast has; it has {other.terms}"
             )
         points.add_alike(other, "posterior")
+        return {}
 
-    def _begin(
-        self,
-        points: Points,
-        features: object,
-        *,
-        joint: Dims = (),
-        posterior: Categorical | None = None,
-    ) -> Block:
-        self._add_posterior(points, posterior)
-        domain, self._discrete = self._domain, posterior is not None
-        as_default = (self.model, self.holdout, self.default_features) == ("linear", None, True)
-        self._falls_back = (
-            is_auto(self.score)
-            and as_default
-            and features is None
-            and not (points.has_classes or points.named(joint, "joint"))
+    def _begin(self, points: Points, features: object, **more: object) -> Block:
+        domain, self._discrete = self._domain, more["posterior"] is not None
+        given = (self.score, self.model, self.holdout, self.default_features)
+        is_default = given == ("auto", "linear", None, True) and features is None
+        self._falls_back = is_default and not (
+            points.has_classes or points.named(more["joint"], "joint")
         )
         if self._discrete:
             self._feature_set = _features.FeatureSet()
-            return super()._begin(points, features, joint=joint)
+            return super()._begin(points, features, **more)
+        if not self.own_mass:
+            raise ValueError("own_mass=False is for the discrete route; pass posterior=")
         if isinstance(self.model, str):
             _models.check_model(self.model, domain.size)
         moments = ["mean"] if points.blueprint is None else ["mean", "spread"]
@@ -239,7 +170,7 @@ class EpicScore(Calibrator):
                 + advice("pass features=", "give --feature")
             )
         self._parts = self._split(math.prod(points.sizes[dim] for dim in domain.cases))
-        return super()._begin(points, features, joint=joint)
+        return super()._begin(points, features, **more)
 
     def _automatic_score(self, points: Points) -> Score:
         return BUILT_IN["signed"]
@@ -262,12 +193,6 @@ class EpicScore(Calibrator):
                 + advice("Split", "--method split")
             )
         return _ranks.split_cases(cases, held, self.seed)
-
-    def _features(self, points: Points, features: object) -> Block:
-        if self._discrete and features is not None:
-            either = advice("features= or posterior=", "--feature or --posterior")
-            raise ValueError(f"the discrete route fits no model; drop {either}")
-        return self._feature_set.columns(points, self._domain, features)
 
     def _column_names(self) -> list[str]:
         if self._discrete:

@@ -50,7 +50,8 @@ def quantiles(
 
 def warn_of_gaps(state: State) -> None:
     """Take each point's share of missing scores out of the state, and warn if they are many."""
-    if (share := np.nanmean(state.pop("gaps"))) > _MOST_GAPS:
+    gaps = state.pop("gaps")
+    if (share := np.nansum(gaps) / max(np.isfinite(gaps).sum(), 1)) > _MOST_GAPS:
         messages.warn(
             f"{share:.0%} of the scores along the joint dimensions are missing. The regions cover "
             "cases with such gaps, and will cover complete ones less often; calibrate on complete "

@@ -285,10 +285,10 @@ def _package(
     if not points.labelled:
         return Metrics(**{name: values[()] for name, values in found.items()})
     frame, source = Frame.of(points.frame, dims), None
-    if points.source is not None and not points.has_classes:
+    if points.quantity is not None and not points.has_classes:
         # An end's long name is "lower end of the 90 % conformal interval of 2 m temperature".
-        quantity = str(points.source.attrs.get("long_name", "")).partition(" interval of ")[2]
-        source = xr.DataArray(0, attrs=points.source.attrs | {"long_name": quantity or None})
+        quantity = str(points.quantity.attrs.get("long_name", "")).partition(" interval of ")[2]
+        source = xr.DataArray(0, attrs=points.quantity.attrs | {"long_name": quantity or None})
     fields, level = {}, {} if isinstance(alpha, tuple) else {"alpha": alpha}
     for name, (title, power) in _TITLES.items():
         if name in found:

@@ -91,7 +91,7 @@ def package(
         options = {"on_scale": True}
     options |= attributes
     fields = {
-        name: (own, values, field_attributes(points.source, title, **options))
+        name: (own, values, field_attributes(points.quantity, title, **options))
         for (name, title), own, values in zip(titles.items(), dims, results, strict=True)
     }
     coords = (points.whole if sets else points.frame).coordinates()

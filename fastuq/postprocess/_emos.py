@@ -121,8 +121,8 @@ class Emos(PointModel):
         super().__init__()
         check_choice("family", family, ("auto", *get_args(Family)))
         self.transform, self.loss = transform, loss
-        self.censor = checked_bounds("censor", censor)
-        self.truncate = checked_bounds("truncate", truncate)
+        given = checked_bounds("censor", censor), checked_bounds("truncate", truncate)
+        self.censor, self.truncate = (None if each == (None, None) else each for each in given)
         named: Family = "normal" if family == "auto" else family
         is_automatic = family == "auto" and all(x is None for x in (censor, truncate, transform))
         self.family = "auto" if is_automatic else named
@@ -305,7 +305,7 @@ class Emos(PointModel):
                 )
         return points
 
-    def _begin(self, points: Points, features: object) -> Block:
+    def _begin(self, points: Points, features: object, **more: object) -> Block:
         domain, seen = self._domain, self._survey
         assert seen is not None
         if self.offsets and not domain.pool:
@@ -416,15 +416,15 @@ class Emos(PointModel):
         results = map_points(points.job(work, arrays), outputs, threads)
         if refitted:
             results = [np.moveaxis(result, -1, 0) for result in results]
-        if points.source is None:
+        if points.quantity is None:
             return self._distribution.blueprint.build(results)
         dims = (REFIT_DIM, *points.dims) if refitted else points.dims
         coords = points.frame.coordinates()
-        location, scale = self._distribution.attributes(points.source)
+        location, scale = self._distribution.attributes(points.quantity)
         location |= self._design.dates_seen(domain, points)
         return self._distribution.blueprint.build(
             [
-                xr.DataArray(result, coords, dims, attrs=attrs).rename(points.source.name)
+                xr.DataArray(result, coords, dims, attrs=attrs).rename(points.quantity.name)
                 for result, attrs in zip(results, (location, scale), strict=True)
             ]
         )

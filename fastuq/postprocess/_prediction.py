@@ -121,7 +121,10 @@ class Predictor(NamedTuple):
         return [location, scale] if refitted else [location[..., 0], scale[..., 0]]
 
     def _cells(self, block: Block) -> Array:
-        index, group, fold = block["index"], block.get("group", 0), block.get("fold", 0)
+        # A block often lies within one group and fold. Each fit is then looked up only once.
+        given = (block.get(key, np.zeros(1, int)) for key in ("group", "fold"))
+        group, fold = (x.flat[0] if x.size and x.min() == x.max() else x for x in given)
+        index = block["index"]
         if np.any(group == groups.UNSEEN):
             messages.warn(
                 "some forecasts are in a group that the fit has not seen, so they are NaN; fit "

@@ -58,24 +58,29 @@ class Trainer(NamedTuple):
         """The state, and two entries that `check_state` takes out, from (fits, rows) columns."""
         states = []
         for group in range(self.groups):
-            trainer, rows = self._of_group(block, group) if "group" in block else (self, block)
-            if not self.design.folds:
-                states.append(trainer._fit_rows(rows, threads))
-            for fold in range(len(self.design.folds)):
-                obs = np.where(rows["fold"] == fold, np.nan, rows["obs"])
-                states.append(trainer._fit_rows(rows | {"obs": obs}, threads))
+            trainer, rows = self._among(block, "group", np.equal, group)
+            for fold in range(len(self.design.folds) or 1):
+                own, history = trainer._among(rows, "fold", np.not_equal, fold)
+                states.append(own._fit_rows(history, threads))
         return {name: np.stack([state[name] for state in states], axis=1) for name in states[0]}
 
-    def _of_group(self, block: Block, group: int) -> tuple[Trainer, Block]:
-        """The cases and the sites at which a group occurs, with NaN for the other groups' rows."""
-        occurs = (stored_entries(block["group"]) == group).any(axis=0)
-        occurs = np.broadcast_to(occurs, block["obs"].shape[1]).reshape(-1, self.sites)
+    def _among(self, block: Block, key: str, compare: np.ufunc, to: int) -> tuple[Trainer, Block]:
+        """The rows whose number under `key`, if there is one, passes the comparison.
+
+        These are the cases and the sites at which any fit has such a row. The others there are NaN.
+        """
+        if key not in block:
+            return self, block
+        inside = compare(stored_entries(block[key]), to)
+        inside = np.broadcast_to(inside, (len(inside), block["obs"].shape[1]))
+        occurs = inside.any(axis=0).reshape(-1, self.sites)
         cases, sites = occurs.any(axis=1), occurs.any(axis=0) | self.offsets
         if not cases.any():
             cases[0] = sites[0] = True
         rows = np.flatnonzero(cases[:, None] & sites)
-        own = {name: _at_rows(column, rows) for name, column in block.items()}
-        own["obs"] = np.where(own["group"] == group, own["obs"], np.nan)
+        own = {name: _at_rows(column, rows) for name, column in block.items() if name != key}
+        if not (inside := inside[:, rows]).all():
+            own["obs"] = np.where(inside, own["obs"], np.nan)
         weights = None if self.weights is None else self.weights[:, cases]
         return self._replace(sites=int(sites.sum()), weights=weights), own
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastuq._engine.forest import sum_trees
-from fastuq.conformal._models.base import Mixture, State
-from fastuq.conformal._models.pooled import Pooled
+from fastuq.conformal._models.base import Mixture, Pooled, State
 
 if TYPE_CHECKING:
     from stochtree import BARTModel, ForestContainer

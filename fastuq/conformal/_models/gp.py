@@ -12,8 +12,7 @@ import numpy as np
 import scipy
 
 from fastuq._engine.matmul import matmul
-from fastuq.conformal._models.base import Mixture, State
-from fastuq.conformal._models.pooled import Pooled
+from fastuq.conformal._models.base import Mixture, Pooled, State
 
 INDUCING = 50
 _ITERATIONS = 60

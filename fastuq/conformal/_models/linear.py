@@ -9,7 +9,7 @@ import numpy as np
 
 from fastuq._engine import linear_model
 from fastuq._engine.threads import run_ranges
-from fastuq.conformal._models.base import Fitted, Mixture, complete_rows, with_a_feature
+from fastuq.conformal._models.base import Fitted, Mixture, complete_rows
 
 # A handful of coefficients gains nothing from more rows than this.
 _MOST_ROWS = 500_000
@@ -23,7 +23,7 @@ class Linear(Fitted):
 
     def __init__(self, state: Mapping[str, np.ndarray]) -> None:
         super().__init__(state)
-        shapes = _shapes(*self._state["center"].shape)
+        shapes = linear_model.shapes(*self._state["center"].shape)
         self.require(*shapes)
         if any(self._state[name].shape != shape for name, shape in shapes.items()):
             raise ValueError("the stored score model's arrays do not match; calibrate again")
@@ -31,16 +31,20 @@ class Linear(Fitted):
 
     @classmethod
     def fit(cls, X: np.ndarray, s: np.ndarray, seed: int, threads: int | None) -> Self:
-        X = with_a_feature(X)
         count, rows, width = X.shape
-        state = {name: np.full(shape, np.nan) for name, shape in _shapes(count, width + 1).items()}
+        state = {
+            name: np.full(shape, np.nan)
+            for name, shape in linear_model.shapes(count, width + 1).items()
+        }
         height = max(1, cls.tile_rows // max(1, rows))
 
         def work(start: int, stop: int) -> None:
             for first in range(start, stop, height):
                 part = slice(first, min(first + height, stop))
                 features, scores = _lines(X[part], s[part], seed)
-                linear_model.fit(features, scores, *[array[part] for array in state.values()])
+                linear_model.fit(
+                    features, scores, {name: array[part] for name, array in state.items()}
+                )
 
         fit_ns = 1000 + rows * (width + 1) * (width + 6)
         run_ranges(work, count, item_ns=fit_ns, threads=threads, multiple=min(height, 64))
@@ -55,12 +59,6 @@ class Linear(Fitted):
         center, spread, mean, scale, root = (array[calibrations] for array in self._arrays)
         linear_model.predict(features, center, spread, mean, scale, root, mu, sigma)
         return mu[..., None], sigma[..., None], None
-
-
-def _shapes(count: int, terms: int) -> dict[str, tuple[int, int]]:
-    """The state's arrays, in the order that the kernels take them."""
-    shapes = dict.fromkeys(["center", "spread", "mean", "scale"], (count, terms))
-    return shapes | {"root": (count, terms * (terms + 1) // 2)}
 
 
 def _z_score(mu: np.ndarray, sigma: np.ndarray, _weights: None, s: np.ndarray) -> np.ndarray:

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import special
 
 from fastuq._engine.matmul import matmul
-from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA, Mixture, State
-from fastuq.conformal._models.pooled import Pooled
+from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA, Mixture, Pooled, State
 
 
 class MixtureNetwork(Pooled):
