@@ -2,34 +2,75 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fastuq._engine.binding import Array
 from fastuq._engine.jit import jit
 
-MOST_MEMBERS = 512
-"""Comparing all the pairs in vectors is quicker than sorting up to about this many members."""
-_LANES = 64
+# Comparing all the pairs in vectors is quicker than sorting up to about this many members.
+_MOST_MEMBERS = 512
+_LANES = 128
+
+
+class Keys(NamedTuple):
+    """The uint64 numbers from which each member at each point draws its lot, which breaks ties."""
+
+    points: Array
+    members: Array
+    seed: np.uint64
+
+
+class Transform(NamedTuple):
+    """Takes z to mu + scale × z, clips that to the bounds, and then squares it if asked."""
+
+    mu: Array = np.zeros(())
+    scale: Array = np.ones(())
+    lower: float = -np.inf
+    upper: float = np.inf
+    squared: bool = False
+
+
+def by_rank(
+    raw: Array, keys: Keys, standard: Callable[[Array], Array], then: Transform, dtype: DTypeLike
+) -> Array:
+    """`then` of `standard` of each member's level, (rank + ½) / count.
+
+    `raw` is (*points, members), finite or NaN. NaN stays, and is not counted. The keys, mu and
+    scale broadcast to its points.
+    """
+    shape, members = raw.shape, raw.shape[-1]
+    point_keys, mu, scale = (
+        np.broadcast_to(x, shape[:-1]).flatten() for x in (keys.points, *then[:2])
+    )
+    if raw.strides[-1] == raw.itemsize:  # Keep the order in memory: a transposing copy is slow.
+        raw = raw.reshape(-1, members)
+    else:
+        raw = np.moveaxis(raw, -1, 0).reshape(members, -1).T
+    if members > _MOST_MEMBERS:
+        lots = _lots(point_keys[:, None] + keys.members, keys.seed).astype(np.int32)
+        z = standard(_levels(np.lexsort((lots, raw)).argsort(), (raw == raw).sum(1, keepdims=True)))
+        found = np.clip(mu[:, None] + z * scale[:, None], then.lower, then.upper)
+        return (found * found if then.squared else found).reshape(shape)
+    table, out = (
+        standard(_levels(*np.ogrid[: members + 1, :members][::-1])),
+        np.empty(raw.shape, dtype),
+    )
+    _fill(raw, keys._replace(points=point_keys), table, then._replace(mu=mu, scale=scale), out)
+    return out.reshape(shape)
+
+
+def _levels(rank: Array, count: Array) -> Array:
+    return np.where(rank < count, (rank + 0.5) / count, np.nan)
 
 
 @jit
-def by_rank(
-    raw: Array,
-    keys: tuple[Array, Array, np.uint64],
-    table: Array,
-    mu: Array,
-    scale: Array,
-    shape: tuple[float, float, bool],
-    out: Array,
-) -> None:
-    """out = mu + scale × table[members that are not NaN, rank], and NaN where `raw` is.
-
-    `raw` and `out` are (points, members). `shape` holds two bounds to clip to, and whether to
-    square after that. Ties go by the members' `lots`, from the `keys` of the points, those of the
-    members, and a seed.
-    """
-    (point_keys, member_keys, seed), (lower, upper, squared) = keys, shape
+def _fill(raw: Array, keys: Keys, table: Array, then: Transform, out: Array) -> None:
+    """`by_rank` on (points, members), in tiles of points. `table` holds z by count and rank."""
+    (point_keys, member_keys, seed), (mu, scale, lower, upper, squared) = keys, then
     points, members = raw.shape
     values, lot = _tile(members, raw.dtype), _tile(members, np.int32)
     rank, quantiles = _tile(members, np.uint32), np.empty(members, out.dtype)
@@ -40,7 +81,7 @@ def by_rank(
             for k in range(lanes):
                 values[m, k] = own[k]
             for k in range(lanes):
-                lot[m, k] = lots(own_keys[k] + member_key, seed)
+                lot[m, k] = _lots(own_keys[k] + member_key, seed)
         count = _rank(values, lot, rank)
         for k in range(lanes):
             row, point, centre, width = (
@@ -67,7 +108,7 @@ def _tile(members: int, dtype: DTypeLike) -> Array:
 
 
 @jit
-def lots(keys: Array, seed: np.uint64) -> Array:
+def _lots(keys: Array, seed: np.uint64) -> Array:
     """Random-looking whole numbers, each from its own key and the seed."""
     return (_mixed(_mixed(keys) ^ seed) >> np.uint64(32)) - np.uint64(2**31)
 

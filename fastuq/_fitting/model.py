@@ -37,6 +37,11 @@ Labels = str | xr.DataArray | xr.Dataset | ArrayLike
 """A label for each case or for each case and point, or their name, such as "time.season"."""
 Features: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
 
+NO_CASES = (
+    "no case has both a forecast and an observation (and its group and features), so there is "
+    "nothing to learn from; check that their times overlap"
+)
+
 
 class PointModel:
     """A model with its own parameters at each point, such as a calibrator or a regression.

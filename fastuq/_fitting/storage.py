@@ -103,20 +103,14 @@ def _checksum(file: BinaryIO, length: int) -> bytes:
     return b"\nfastuq crc32 %08x\n" % total
 
 
-@contextlib.contextmanager
-def _opened(path: StrPath) -> Iterator[netCDF4.Dataset]:
-    """A file whose checksum is right. That is checked first, since HDF5 can hang on damage.
-
-    Older files have none, and a program that changes a file drops it.
-    """
+def _check_sum(path: StrPath) -> None:
+    """Older files have no checksum, and a program that changes a file drops it."""
     with Path(path).open("rb") as file:
         head = file.read(48)
         if at := _LENGTH_AT.get(head[:9]):
             length = int.from_bytes(head[at : at + 8], "little")
             if length < Path(path).stat().st_size and _checksum(file, length) != file.read(64):
                 raise OSError("its checksum is wrong")
-    with input_lock(), netCDF4.Dataset(path) as root:
-        yield root
 
 
 def _to_dataset(stored: StoredModel, file_format: FileFormat) -> xr.Dataset:
@@ -155,7 +149,8 @@ def read(path: StrPath, file_format: FileFormat) -> dict[Hashable, StoredModel]:
     if not file.is_file():
         raise FileNotFoundError(f"{path}: there is no such {noun} file")
     try:
-        with _opened(file) as root:
+        _check_sum(file)  # First, since HDF5 can hang on a damaged file.
+        with input_lock(), netCDF4.Dataset(file) as root:
             _check_version(vars(root).get(file_format.key), path, file_format)
             loaded = dict(_loaded_groups(root))
     except PermissionError:
@@ -220,12 +215,13 @@ def describe(path: StrPath) -> list[dict[str, object]]:
     decided), variable, units, forecast (its type), period, cases and pool (dimensions), and sizes
     (of all the dimensions but the cases).
     """
-    with _opened(path) as root:
+    with input_lock(), netCDF4.Dataset(path) as root:
         attrs = vars(root)
         key = next(filter(_FORMAT_KEY.fullmatch, attrs), None)
         if key is None or not {"layout", "variables"} & set(attrs):
             return []
         groups = {name: vars(group) for name, group in _groups(root).items()}
+    _check_sum(path)
     found = []
     for name, own in groups.items():
         method, options, layout = own["method"], own["options"], json.loads(own["layout"])

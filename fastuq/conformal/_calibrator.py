@@ -21,7 +21,15 @@ from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
 from fastuq._fitting.domain import FileFormat, state_at
-from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations, PointModel
+from fastuq._fitting.model import (
+    NO_CASES,
+    Dims,
+    Features,
+    Forecasts,
+    Labels,
+    Observations,
+    PointModel,
+)
 from fastuq._fitting.options import Bounds, checked_bounds, is_auto
 from fastuq._fitting.points import Points, Viewer
 from fastuq._labels.arguments import PlainInput
@@ -109,6 +117,8 @@ class Calibrator(PointModel):
         given = None if self._finds_bounds else checked_bounds("bounds", bounds, "'auto', None or ")
         self.bounds: Bounds | Literal["auto"] | None = "auto" if self._finds_bounds else given
         self._given_bounds = ("bounds", given) if given and given != (None, None) else None
+        self._score_alphas = self._alphas if self._score.uses_alpha else self._alphas[:1]
+        """The levels that have scores of their own. Most scores are the same for all."""
         self._most_columns = max(len(self._score_alphas) * self._score.tails, len(COLUMNS)) + 1
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
@@ -188,8 +198,8 @@ class Calibrator(PointModel):
         forecast's attribute `may_differ` lists "hour", "members" or "name".
         """
         given = {"groups": groups, "features": features, "posterior": posterior}
-        if results := self._for_each_variable("predict", forecast, threads=threads, **given):
-            return datasets.join(results)
+        if each := self._for_each_variable("predict", forecast, threads=threads, **given):
+            return datasets.join(each)
         resolve_threads(threads)
         points, frozen = self._points(forecast), self._working_copy()
         arrays = self._lookups(points, groups, threads)
@@ -225,11 +235,6 @@ class Calibrator(PointModel):
         tails = self._score.tails
         shares = 1 if self._joint else tails  # A joint maximum is also taken over the tails.
         return [_ranks.tail_level(alpha, shares) for alpha in self._alphas for _ in range(tails)]
-
-    @property
-    def _score_alphas(self) -> tuple[float, ...]:
-        """The levels that have scores of their own. Most scores are the same for all."""
-        return self._alphas if self._score.uses_alpha else self._alphas[:1]
 
     @property
     def _bounds(self) -> Bounds | None:
@@ -290,10 +295,8 @@ class Calibrator(PointModel):
         self._by_range = bool(stored.extras.attrs.get("by_range", 0))
         if is_auto(self.score):
             self._adopt(BUILT_IN.get(stored.options["score"], SCALED))
-        if self._state["threshold"].shape[1:] != (
-            stored.domain.group_count,
-            len(self._edge_levels),
-        ):
+        shape = stored.domain.group_count, len(self._edge_levels)
+        if self._state["threshold"].shape[1:] != shape:
             raise ValueError("its thresholds do not go with its score, levels and groups")
         if self._score == SCALED or "learnt" in self._state:
             self._scaled.check(self._state)
@@ -393,7 +396,7 @@ class Calibrator(PointModel):
         return math.prod(self._domain.frame.sizes[dim] for dim in self._joint)
 
     def _quantiles(self, sides: list[Array], groups: Array | None, threads: int | None) -> State:
-        """ "threshold" and "count", from each edge's scores. Joint ones must be on one scale."""
+        """The thresholds and counts, from each edge's scores. Joint ones must be on one scale."""
         n_groups, levels = self._domain.group_count, self._edge_levels
         if not self._joint:
             return _ranks.conformal_quantiles(sides, groups, n_groups, levels, threads)
@@ -412,12 +415,8 @@ class Calibrator(PointModel):
             return
         count, needed = self._state["count"], self._cases_needed
         infinite = np.isposinf(self._state["threshold"]).any(axis=2)
-        known = ~np.isnan(self._state["threshold"][..., 0])
-        if not known.any():
-            raise ValueError(
-                "no case has both a forecast and an observation (and its group and features), so "
-                "there is nothing to calibrate on; check that their times overlap"
-            )
+        if np.isnan(self._state["threshold"]).all():
+            raise ValueError(NO_CASES)
         if (short := infinite & (count < needed)).any():
             messages.warn(
                 f"{short.sum()} of {short.size} threshold(s) rest on too few scores (as few as "

@@ -68,7 +68,7 @@ def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredMo
         raise storage.WrongArgumentError(
             f"{path} was made with the score {stored.options['score']!r}; drop score="
         )
-    options = stored.options | ({"score": score} if own_score else {})
+    options: dict[str, Any] = stored.options | ({"score": score} if own_score else {})
     options |= dict.fromkeys(stored.extras.attrs.get("automatic", "").split(), "auto")
     return Calibrator._KINDS[stored.method](**options)
 

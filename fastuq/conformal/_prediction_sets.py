@@ -129,7 +129,7 @@ def read(regions: Issued, name: str) -> Points:
     if has_field(regions, "lower") and has_field(regions, "upper"):
         ends = [get_field(regions, "lower"), get_field(regions, "upper")]
     elif isinstance(regions, tuple | list) and len(regions) == 2:
-        ends = list(regions)
+        ends = list(cast("Sequence[Array]", regions))
     else:
         raise TypeError(
             f"{name} must have lower and upper, or included, as the result of predict has"

@@ -269,7 +269,9 @@ class Update:
         ):
             field = _prediction_sets.get_field(issued, GROUP_NUMBER)
             numbers = np.asarray(points.own(field, GROUP_NUMBER))
-            names = json.loads(field.attrs.get("groups", "null")) or self._domain.groups
+            names = (
+                json.loads(getattr(field, "attrs", {}).get("groups", "null")) or self._domain.groups
+            )
             numbers = np.nan_to_num(numbers, nan=_groups.MISSING).astype(np.intp)
             return _groups.renumbered(numbers, names, self._domain)
         given = _groups.matched(groups, self._domain, points)

@@ -16,7 +16,7 @@ from fastuq._fitting import datasets
 from fastuq._fitting.options import checked_whole
 from fastuq._fitting.points import Points
 from fastuq._labels.attributes import field_attributes
-from fastuq._run.job import Block, ResultType
+from fastuq._run.job import Block, Job, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Blueprint, Forecast, Samples, variable_of
@@ -25,7 +25,7 @@ from fastuq._scores.forecasts.location_scale import LocationScaleView
 from fastuq._scores.forecasts.samples import MEMBER_KIND
 from fastuq._scores.forecasts.squared import SquaredView
 
-_OPEN = (-np.inf, np.inf)
+_BLOCK_VALUES = 400_000  # Of members, so that a block's copies stay in the cache.
 
 
 def couple(
@@ -83,7 +83,8 @@ def _members(
     work = functools.partial(
         _couple_block, forecast._blueprint, member_keys, np.uint64(seed), dtype
     )
-    (members,) = map_points(points.job(work, arrays), [ResultType(dtype, points.terms)], threads)
+    job = Job(work, arrays, points.sizes, block_points=max(_BLOCK_VALUES // points.terms, 1))
+    (members,) = map_points(job, [ResultType(dtype, points.terms)], threads)
     members = np.moveaxis(members, -1, list(points.whole.sizes).index(points.last))
     if not points.labelled:
         return members
@@ -131,50 +132,20 @@ def _couple_block(
     context: Context,
     block: Block,
 ) -> Sequence[Array]:
-    from fastuq._engine import coupling  # Numba is slow to import.
+    from fastuq._engine.coupling import Keys, Transform, by_rank  # Numba is slow to import.
 
     raw = context.finite("raw", block["raw"])
-    shape, members = raw.shape, raw.shape[-1]
-
-    def flat(array: Array | float) -> Array:
-        return np.broadcast_to(array, shape[:-1]).flatten()
-
-    point_keys = flat(sum((block[name] for name in block if name.startswith("key ")), np.uint64(0)))
-    keys = point_keys, member_keys, seed
-    # Either form keeps the order in memory, since a transposing copy is slow.
-    by_member = np.moveaxis(raw, -1, 0)
-    raw = (
-        raw.reshape(-1, members)
-        if raw.strides[-1] == raw.itemsize
-        else by_member.reshape(members, -1).T
-    )
+    point_keys = sum((block[name] for name in block if name.startswith("key ")), np.zeros((), "u8"))
+    keys = Keys(point_keys, member_keys, seed)
     # An axis for the levels follows the points, and comes before the forecast's own members.
-    own = (name for name in block if name != "raw" and not name.startswith("key "))
-    view = blueprint.view(
-        context, {name: np.expand_dims(block[name], len(shape) - 1) for name in own}
-    )
-    clipped = view.inner if isinstance(view, SquaredView) else view
-    base = clipped.inner if isinstance(clipped, CensoredView) else clipped
-    if members > coupling.MOST_MEMBERS:
-        lots = coupling.lots(point_keys[:, None] + member_keys, seed).astype(np.int32)
-        ranks, count = np.lexsort((lots, raw)).argsort(), (raw == raw).sum(-1, keepdims=True)
-        levels = np.where(ranks < count, (ranks + 0.5) / count, np.nan)
-    elif isinstance(base, LocationScaleView):  # The kernel makes the quantiles themselves.
-        ends = (clipped.lower, clipped.upper) if isinstance(clipped, CensoredView) else _OPEN
-        table, found = base.standard_quantile(_levels(members)), np.empty(raw.shape, dtype)
-        mu, scale = flat(base.mu[..., 0]), flat(base.scale[..., 0])
-        coupling.by_rank(
-            raw, keys, table, mu, scale, (*map(float, ends), view is not clipped), found
-        )
-        return [found.reshape(shape)]
-    else:
-        levels = np.empty(raw.shape)
-        coupling.by_rank(raw, keys, _levels(members), flat(0.0), flat(1.0), (*_OPEN, False), levels)
-    missing = np.isnan(levels := levels.reshape(shape))
+    own = [name for name in block if name != "raw" and not name.startswith("key ")]
+    view = blueprint.view(context, {key: np.expand_dims(block[key], raw.ndim - 1) for key in own})
+    unsquared = view.inner if isinstance(view, SquaredView) else view
+    base, bounds = unsquared, (-np.inf, np.inf)
+    if isinstance(unsquared, CensoredView):
+        base, bounds = unsquared.inner, (float(unsquared.lower), float(unsquared.upper))
+    if isinstance(base, LocationScaleView):  # The kernel makes such quantiles itself.
+        then = Transform(base.mu[..., 0], base.scale[..., 0], *bounds, view is not unsquared)
+        return [by_rank(raw, keys, base.standard_quantile, then, dtype)]
+    missing = np.isnan(levels := by_rank(raw, keys, np.asarray, Transform(), np.float64))
     return [np.where(missing, np.nan, view.quantile(np.where(missing, 0.5, levels)))]
-
-
-def _levels(members: int) -> Array:
-    """(count, rank): (rank + ½) / count for each number of members that are left, or else NaN."""
-    count, rank = np.ogrid[: members + 1, :members]
-    return np.where(rank < count, (rank + 0.5) / count, np.nan)

@@ -80,8 +80,8 @@ class Design(NamedTuple):
         return (*self.features.names, *(["log_mean"] if self.has_log_mean else []))
 
     def to_dataset(self) -> xr.Dataset:
-        fitted = {"features": self.features._asdict(), "block_length": self.block_length}
-        fitted |= {"choice": self.choice and self.choice._asdict(), "folds": self.folds}
+        chosen = {"choice": self.choice and self.choice._asdict(), "folds": self.folds}
+        fitted = {"features": self.features._asdict(), "block_length": self.block_length, **chosen}
         dates = {} if self.dates is None else {"fitted_dates": ("fitted_dates_case", self.dates)}
         return xr.Dataset(dates, attrs={"fitted": json.dumps(fitted)})
 

@@ -39,7 +39,7 @@ from fastuq.postprocess._prediction import Predictor
 from fastuq.postprocess._training import Trainer, check_state
 
 REFIT_DIM = "refit"
-_MOST_REFITS = 10_000
+_MOST_REFITS, _MOST_REGRESSIONS = 10_000, 10**9
 
 
 class Emos(PointModel):
@@ -65,7 +65,7 @@ class Emos(PointModel):
         offsets: With `pool`, give each pooled point its own shift of the location, shrunk by
             n / (n + k) for n cases, with k estimated.
         refits: How often to repeat the fit under random weights, for `predict_refits`. At most
-            10,000; 20 are usually enough.
+            10,000, and 10⁹ over all the points; 20 are usually enough.
         block: How many consecutive cases share a weight. "auto" is the root of their number.
         seed: Fixes the weights.
     """
@@ -241,7 +241,7 @@ class Emos(PointModel):
 
     def _cross_validated(self, folds: int | Labels) -> Emos:
         """A model that makes one fit without each fold. It predicts only for its own forecast."""
-        model, is_count = Emos(**self._options | {"refits": 0}), not np.iterable(folds)
+        model, is_count = Emos(**dict(self._options, refits=0)), not np.iterable(folds)
         model._folds = checked_whole("folds", folds, 2, "labels, a name or ") if is_count else folds
         return model
 
@@ -333,6 +333,12 @@ class Emos(PointModel):
             names, numbers = _bootstrap.folds_of(points, domain.cases, self._folds)
             design, domain.located = design._replace(folds=names), {"folds": numbers}
             columns["fold"] = points.laid_out(numbers)
+        versions = (1 + self.refits) * (len(design.folds) or 1)
+        if (count := domain.size * domain.group_count * versions) > _MOST_REGRESSIONS:
+            raise ValueError(
+                f"the points, groups, refits and folds make {count:,} regressions, and the limit "
+                f"is {_MOST_REGRESSIONS:,}; ask for fewer, or fit the points in parts"
+            )
         self._adopt(design)
         self._trainer = Trainer(
             self._distribution.objective(self.loss),

@@ -159,7 +159,7 @@ class Predictor(NamedTuple):
         """The ends of each predictor's trusted range. Fits of format 1 did not keep any."""
         if "seen" not in self.state:
             return []
-        seen, margin = state_at(self.state["seen"], cell), 1.0
+        seen, margin = state_at(self.state["seen"], cell), np.ones(())
         if self.design.choice and not fully:
             margin = np.minimum(state_at(self.state["count"], cell) / _CASES_FOR_FULL_MARGIN, 1)
         return [

@@ -24,6 +24,7 @@ from fastuq._base import messages
 from fastuq._base.arrays import Array, stored_entries
 from fastuq._base.messages import advice
 from fastuq._engine.emos import LEAST_ROWS, FitStatus, Objective, Training, regress
+from fastuq._fitting.model import NO_CASES
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
 from fastuq.postprocess._bootstrap import stretch_refits
@@ -74,7 +75,7 @@ class Trainer(NamedTuple):
         inside = compare(stored_entries(block[key]), to)
         inside = np.broadcast_to(inside, (len(inside), block["obs"].shape[1]))
         occurs = inside.any(axis=0).reshape(-1, self.sites)
-        cases, sites = occurs.any(axis=1), occurs.any(axis=0) | self.offsets
+        cases, sites = np.asarray(occurs.any(axis=1)), occurs.any(axis=0) | self.offsets
         if not cases.any():
             cases[0] = sites[0] = True
         rows = np.flatnonzero(cases[:, None] & sites)
@@ -166,16 +167,13 @@ def check_state(state: State, design: Design) -> None:
     redundant, piled = state.pop("redundant"), state.pop("piled")
     few, pool = status[..., 0] == FitStatus.TOO_FEW, advice("pool=", "--pool")
     if not count.any():
-        raise ValueError(
-            "no case has both a forecast and an observation (and its group and features), so "
-            "there is nothing to fit on; check that their times overlap"
-        )
+        raise ValueError(NO_CASES)
     cure = (
         f"a fit needs {LEAST_ROWS} cases for each of its coefficients. Add cases, {pool} points, "
         f"or use fewer groups and features{', or smaller folds' if design.folds else ''}"
     )
     by_fold = count.reshape(-1, len(design.folds) or 1)
-    for fold in np.flatnonzero(few.reshape(by_fold.shape).all(axis=0)):
+    for fold in np.flatnonzero(few.reshape(by_fold.shape).all(axis=0)).tolist():
         without = f" without the fold {design.folds[fold]!r}" if design.folds else ""
         most = by_fold[:, fold].max()
         raise ValueError(f"there are too few cases to fit on{without}, {most} at most: {cure}")

@@ -96,5 +96,5 @@ def test_every_route_gives_the_quantiles_in_the_raw_order(members, dtype, axis):
 def test_ties_fall_alike_by_counting_and_by_sorting(monkeypatch):
     x, y = histories.rain(days=20)
     counted = couple(fq.Normal(y, 1.0), fq.Samples(x), seed=3).values
-    monkeypatch.setattr("fastuq._engine.coupling.MOST_MEMBERS", 0)
+    monkeypatch.setattr("fastuq._engine.coupling._MOST_MEMBERS", 0)
     xr.testing.assert_allclose(couple(fq.Normal(y, 1.0), fq.Samples(x), seed=3).values, counted)

@@ -331,7 +331,7 @@ def test_cross_predict_is_a_fit_without_each_fold(folds, grouped):
     labels = np.arange(200) // 50 if np.ndim(folds) == 0 else folds
     for fold in np.unique(labels):
         own = labels == fold
-        model.fit(fq.Samples(x), y.where(~own[:, None]), dim="time", **given)
+        model.fit(fq.Samples(x[~own]), y, dim="time", **{key: given[key][~own] for key in given})
         expected = model.predict(fq.Samples(x), **given)
         np.testing.assert_allclose(fq.quantile(found, 0.9)[own], fq.quantile(expected, 0.9)[own])
     assert (conformal.Split("cqr").fit(found, y, dim="time").counts > 0).all()

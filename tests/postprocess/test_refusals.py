@@ -136,3 +136,9 @@ def test_the_observations_as_a_feature(pair):
     assert any(
         "3 of 4 fit(s) give NaN, since the predictors" in str(each.message) for each in warned
     )
+
+
+def test_more_regressions_than_memory_could_hold():
+    x = np.broadcast_to(np.arange(3, dtype="f4")[:, None], (3, 200_000))
+    with pytest.raises(ValueError, match="2,000,200,000 regressions"):
+        Emos(refits=10_000).fit(x, x, dim=0)
