@@ -92,3 +92,15 @@ def test_era5_s_hourly_totals_make_a_day_across_its_runs(fastuq, with_analyses):
         written(Path("t.grib"), *(message(282, FIRST_EDITION, **warm, number=n) for n in (1, 2)))
         fastuq("score t.grib --obs era5.grib -o t.nc")
         np.testing.assert_allclose(xr.load_dataset("t.nc").score, 2)
+
+
+def test_mrms_s_hours_add_up_where_a_radar_sees(fastuq):
+    radar = {"centre": 161, "discipline": 209, "parameterCategory": 6, "parameterNumber": 37}
+    for hour in range(7, 13):
+        values = [-3 if hour == 9 else 1, *[1] * 11]
+        written(
+            Path(f"mrms{hour}"), message(values, **radar, dataDate=20240101, dataTime=100 * hour)
+        )
+    written(Path("f.grib"), *(total(8, 11, number=n) for n in (1, 2)))
+    fastuq("score f.grib --obs mrms* --window 6h --convert-units -o s.nc")
+    np.testing.assert_allclose(xr.load_dataset("s.nc").score.values.ravel(), [np.nan, *[2] * 11])

@@ -148,3 +148,32 @@ def test_unwritten_unsigned_numbers_are_missing(tmp_path):
         stored[:2] = [1, -2]
         stored.setncattr("_Unsigned", "true")
     np.testing.assert_array_equal(open_forecast(tmp_path / "f.nc").v, [1, 65534, np.nan])
+
+
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+@pytest.mark.parametrize(
+    ("assume", "expected"),
+    [
+        ({}, [NAN, -999, 1]),
+        ({"v.units": "mm"}, [NAN, NAN, 1]),
+        ({"missing": "none"}, [-9999, -999, 1]),
+    ],
+)
+def test_assumptions_decide_which_usual_markers_apply(tmp_path, suffix, assume, expected):
+    data, path = xr.Dataset({"v": ("x", [-9999.0, -999, 1])}), tmp_path / f"f.{suffix}"
+    data.to_netcdf(path) if suffix == "nc" else data.to_zarr(path, consolidated=False)
+    np.testing.assert_array_equal(open_forecast(path, assume=assume).v, expected)
+
+
+@pytest.mark.parametrize(
+    ("assume", "expected"),
+    [
+        ({}, [NAN, 1, NAN, 2]),
+        ({"valid_max": "none"}, [NAN, 1, 9, 2]),
+        ({"v.missing": None}, [0, 1, 9, 2]),
+    ],
+)
+def test_what_a_file_wrongly_calls_missing_can_be_kept(tmp_path, assume, expected):
+    attrs = {"missing_value": np.int16(0), "valid_max": np.int16(5)}
+    path = write(tmp_path / "f.nc", [0, 1, 9, 2], "i2", attrs)
+    np.testing.assert_array_equal(open_forecast(path, assume=assume).v, expected)

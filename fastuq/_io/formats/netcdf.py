@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -67,9 +67,9 @@ def open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
                 if options.wants(name) or is_label or not values.is_number(stored.dtype):
                     most = _MOST_VALUES_PER_BYTE * file.size
                     values.check_variable(f"{path}: {name!r}", stored.shape, attrs[name], most)
-                lazy = partial(_Field, file, stored, places.get(name), options.files)
-                variables[name] = _variable(stored, attrs[name], None if is_label else lazy)
-                variables[name].encoding["source"] = file.path
+                variables[name] = _variable(
+                    file, stored, attrs[name], places.get(name), options, is_label=is_label
+                )
         return [values.contents(variables, about)]
 
 
@@ -102,10 +102,16 @@ def _cached_variable(file: InputFile, name: str) -> netCDF4.Variable:
 
 
 def _variable(
-    stored: netCDF4.Variable, attrs: Attributes, lazy: Callable[[Packing], _Field] | None
+    file: InputFile,
+    stored: netCDF4.Variable,
+    attrs: Attributes,
+    place: netcdf3.Place | None,
+    options: ReadOptions,
+    *,
+    is_label: bool,
 ) -> xr.Variable:
-    """`lazy` makes the array of a field. Labels have none, and are read at once, as is text."""
-    dims, encoding = stored.dimensions, _encoding(stored)
+    """Labels and text are read at once, and the other variables are lazy."""
+    dims, encoding = stored.dimensions, _encoding(stored) | {"source": file.path}
     if "least_significant_digit" in attrs:
         encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
     if not values.is_number(stored.dtype):
@@ -114,14 +120,18 @@ def _variable(
             attrs["_FillValue"] = np.bytes_(attrs["_FillValue"])
         return xr.Variable(dims, text, attrs, encoding)
     is_axis = dims == (stored.name,)
-    unwritten, markers = (None, ()) if is_axis or not dims else _unstated_fills(stored, attrs)
-    markers = markers if lazy else ()
+    markers: Sequence[float] = ()
+    if not is_label:
+        attrs, markers = values.missing_marks(stored.name, attrs, options.assume)
+    unwritten, markers = (None, ()) if is_axis or not dims else _fills(stored, attrs, markers)
     packing = values.packing_of(
         stored.dtype, attrs, unwritten=unwritten, is_axis=is_axis, markers=markers
     )
     attrs, encoding = values.without_packing(attrs, encoding, packing)
-    if lazy:
-        return lazy(packing).as_variable(dims, attrs, encoding)
+    if not is_label:
+        return _Field(file, stored, place, options.files, packing).as_variable(
+            dims, attrs, encoding
+        )
     numbers = values.unpacked(packing, np.asarray(stored[...]))
     return xr.Variable(dims, numbers, attrs, encoding, fastpath=True)
 
@@ -142,12 +152,11 @@ def _encoding(stored: netCDF4.Variable) -> Attributes:
     return encoding
 
 
-def _unstated_fills(
-    stored: netCDF4.Variable, attrs: Attributes
+def _fills(
+    stored: netCDF4.Variable, attrs: Attributes, markers: Sequence[float]
 ) -> tuple[np.generic | None, Sequence[float]]:
-    """The library's default fill value, which marks what was never written if none is stated, and
-    the usual markers."""
-    markers = values.markers_of(attrs)
+    """The library's default fill value, if it marks what was never written, and those of the usual
+    `markers` that apply."""
     if stored.dtype.itemsize == 1:
         return None, ()
     # Packing often spans the whole type, so that the default is the least or the greatest value.

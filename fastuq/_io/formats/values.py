@@ -9,6 +9,7 @@ from xarray.conventions import decode_cf_variables
 
 from fastuq._engine.unpack import Packing
 from fastuq._io.reading.lazy_array import Attributes, Contents, UnreadableError
+from fastuq._labels.preparing.assumptions import Assumptions
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.time_units import seconds_in
 
@@ -74,10 +75,18 @@ def _scale_and_offset(attrs: Attributes) -> tuple[float, float]:
     return _number(scale, np.dtype(float)), _number(offset, np.dtype(float))
 
 
-def markers_of(attrs: Attributes) -> tuple[float, ...]:
-    """The usual markers that a field cannot have as real values. A time can be any number."""
-    units = str(attrs.get("units"))
-    return () if " since " in units or seconds_in(units) else quantity_of(attrs).markers
+def missing_marks(
+    name: str, attrs: Attributes, assume: Assumptions
+) -> tuple[Attributes, tuple[float, ...]]:
+    """A field's attributes less the marks of gaps that the user removes, and the usual markers that
+    it cannot have as real values. `missing=none` removes all but the `_FillValue`."""
+    own = {key.removeprefix(f"{name}."): value for key, value in assume.items()}
+    denied = {key for key, value in own.items() if str(value).lower() == "none"}
+    removed = {*_RANGE, "missing_value"} if "missing" in denied else denied.intersection(_RANGE)
+    units = str((attrs | own).get("units"))
+    is_time = " since " in units or seconds_in(units)
+    markers = () if is_time or "missing" in denied else quantity_of(attrs | own).markers
+    return {key: value for key, value in attrs.items() if key not in removed}, markers
 
 
 def _as_stored(
@@ -129,10 +138,11 @@ def _valid_range(attrs: Attributes, stored: np.dtype) -> tuple[float, float]:
     A valid range outlives arithmetic, which leaves floats with a fill value. So it counts only if
     it is given in the stored integers, or if nothing else can mark an unpacked variable's gaps.
     """
-    stated = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
-    if attrs.keys().isdisjoint(_RANGE) or np.shape(stated) != (2,):
+    if attrs.keys().isdisjoint(_RANGE):
         return _UNLIMITED
-    assert isinstance(stated, list | np.ndarray)
+    stated = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
+    if not isinstance(stated, list | np.ndarray) or len(stated) != 2:
+        return _UNLIMITED
     in_integers = stored.kind != "f" and all(np.asarray(x).dtype.kind != "f" for x in stated)
     if not in_integers and (is_packed(attrs) or "_FillValue" in attrs or "missing_value" in attrs):
         return _UNLIMITED

@@ -68,7 +68,7 @@ def open_zarr(path: str, options: ReadOptions) -> list[Contents]:
     for name, array in store.members.items():
         if isinstance(array, zarr.Array) and values.is_number(array.dtype):
             raw = variables[name]
-            packing, attrs, encoding = _unpacking(raw, array)
+            packing, attrs, encoding = _unpacking(raw, array, options)
             if options.wants(name) or raw.dims == (name,):
                 values.check_variable(f"{path}: {name!r}", raw.shape, {**raw.attrs}, _MOST_VALUES)
             # Of rectilinear chunks, which have several lengths along an axis, the longest counts.
@@ -108,7 +108,7 @@ class _RemoteStore(FsspecStore):
                 yield name
 
 
-def _finished_store(place: Path | _RemoteStore, path: str) -> xr.backends.ZarrStore:
+def _finished_store(place: Path | FsspecStore, path: str) -> xr.backends.ZarrStore:
     try:
         # Consolidated metadata may be older than the mark.
         group = zarr.open_group(place, mode="r", use_consolidated=False)
@@ -142,7 +142,9 @@ def _metadata_files(folder: Path, name: str) -> dict[str, list[InputFile]]:
     }
 
 
-def _unpacking(raw: xr.Variable, array: zarr.Array) -> tuple[Packing, Attributes, Attributes]:
+def _unpacking(
+    raw: xr.Variable, array: zarr.Array, options: ReadOptions
+) -> tuple[Packing, Attributes, Attributes]:
     """An array's packing, and its attributes and encoding once it is unpacked."""
     attrs: Attributes = {str(key): value for key, value in raw.attrs.items()}
     unwritten = None
@@ -154,10 +156,11 @@ def _unpacking(raw: xr.Variable, array: zarr.Array) -> tuple[Packing, Attributes
             unwritten = None
         if stated is not None or unwritten is not None:
             attrs["_FillValue"] = unwritten if stated is None else stated
-    is_axis = raw.dims == (array.basename,)
-    # Integers have no NaN. Those that state no units may be labels, and stay integers.
-    is_measured = array.dtype.kind == "f" or values.is_packed(attrs) or "units" in attrs
-    markers = values.markers_of(attrs) if is_measured and not is_axis else ()
+    markers: Sequence[float] = ()
+    if not (is_axis := raw.dims == (array.basename,)):
+        attrs, markers = values.missing_marks(array.basename, attrs, options.assume)
+    if array.dtype.kind != "f" and not values.is_packed(attrs) and "units" not in attrs:
+        markers = ()  # Integers have no NaN. Those that state no units may be labels.
     packing = values.packing_of(
         array.dtype, attrs, unwritten=unwritten, is_axis=is_axis, markers=markers
     )

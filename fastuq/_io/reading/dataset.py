@@ -137,7 +137,7 @@ def _table_options(table: TableOptions | None, assume: Assumptions) -> TableOpti
     known = {key: assume[key] for key in ("units", "missing") if assume.get(key) is not None}
     options = {**known, **(table or {})}
     if table and "missing" in table.keys() & known.keys():
-        options["missing"] = [*np.ravel(known["missing"]), *np.ravel(table["missing"])]
+        options["missing"] = [*np.array(known["missing"]).flat, *np.array(table["missing"]).flat]
     return checked_table_options(options)
 
 

@@ -142,8 +142,9 @@ def create(
 def _write_empty(path: Path, template: xr.Dataset, shapes: Mapping[str, Shape]) -> None:
     """Write the labels, and the metadata of arrays that read as NaN until they are written."""
     import zarr
+    from zarr.codecs import ZstdCodec
 
-    checked = [zarr.codecs.ZstdCodec(checksum=True)]  # Zarr's default would not notice damage.
+    checked = [ZstdCodec(checksum=True)]  # Zarr's default would not notice damage.
     labels = skeleton(template, shapes).copy()
     for variable in labels.variables.values():
         variable.encoding["compressors"] = checked
