@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 
 import fastuq as fq
@@ -16,7 +17,9 @@ from fastuq._io.tables.table_writer import write_table
 COLUMNS = ("Tables", "fastuq, s", "pandas, s", "To pandas", "Bar")
 
 
-def test_verify_on_a_table(alternate, table, tmp_path):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_verify_on_a_table(alternate, table, tmp_path, monkeypatch, threads):
+    monkeypatch.setenv("FASTUQ_NUM_THREADS", str(threads))
     rng = np.random.default_rng(0)
     stations = [f"{number:05}" for number in range(500)]
     labels = {"date": pd.date_range("2022", periods=600), "station": stations}
@@ -34,11 +37,13 @@ def test_verify_on_a_table(alternate, table, tmp_path):
 
     ours()
     close(1e-6)(xr.load_dataset(report).crps, fq.score(fq.Samples(members, 1), rows.obs).mean())
-    others = {"pandas": functools.partial(pd.read_csv, path)}
-    mine, best = alternate(ours, others, rounds=5)
+    with pd.option_context("mode.max_threads", threads):  # It reads in parallel from pandas 3.1.
+        mine, best = alternate(ours, {"pandas": functools.partial(pd.read_csv, path)}, rounds=7)
     ratio = mine / best["pandas"]
     cells = figure(mine), figure(best["pandas"]), f"{ratio:.2f}×", verdict("3×", ratio <= 3)
-    table(COLUMNS, "`fastuq verify` on 300,000 rows of 10 members, against `read_csv`", *cells)
+    table(
+        COLUMNS, f"`fastuq verify` on 300,000 rows, against `read_csv`, {threads} thread(s)", *cells
+    )
 
 
 def test_writing(alternate, table, tmp_path):

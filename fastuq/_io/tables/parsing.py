@@ -6,6 +6,7 @@ import itertools
 import re
 import weakref
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from pandas.api.types import union_categoricals
 
 from fastuq._base.messages import advice
 from fastuq._engine.decoding import Decode
+from fastuq._engine.threads import resolve_threads
 from fastuq._io.reading.lazy_array import InputFile, LazyArray, as_slice, outer
 from fastuq._io.tables.columns import TableColumns, classify
 from fastuq._io.tables.number_store import NumberStore, StoredBlock
@@ -28,6 +30,7 @@ from fastuq._labels.quantity_table import is_marker, may_hold_marker
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 _BLOCK_CHARACTERS = 1 << 21
+_MOST_THREADS = 3
 _SNIFFED_CHARACTERS = 2000
 _LIKELY_MARKERS = (-999, -999.9, -9999, -9999.9, -99999, -32768, 9999, 9999.9)
 _LIKE_A_NUMBER = re.compile(r"[-+−<>~(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[^\d.,' ]{0,8}")
@@ -209,41 +212,48 @@ def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame
     columns, cells = table.columns, table.cells
     missing, used = [*MISSING, *items(table.options, "missing")], columns.described + columns.values
     width = max(map(columns.names.index, used), default=0) + 1
-    while text := file.read(_BLOCK_CHARACTERS) + file.readline():
-        _refuse_nul(columns.path, cells.line(cells.length), text)
-        if not _is_plain(data := text.encode(), separator, len(columns.names)):
-            lines = io.StringIO(text, newline="").readlines()
-            data = "".join(_whole_rows(lines, file, separator, width, table)).encode()
-        if data:
-            yield pd.read_csv(
-                io.BytesIO(data),
-                sep=separator,
-                names=columns.names[:width],
-                usecols=range(width),
-                index_col=False,
-                dtype=dict.fromkeys(
-                    columns.described, object
-                ),  # "category" may drop leading zeros.
-                na_values=dict.fromkeys(columns.values, missing),
-                keep_default_na=False,
-                decimal=table.options.get("decimal", "."),
-                skipinitialspace=True,
-                low_memory=False,
-            )
+    read = partial(
+        pd.read_csv,
+        sep=separator,
+        names=columns.names[:width],
+        usecols=range(width),
+        index_col=False,
+        dtype=dict.fromkeys(columns.described, object),  # "category" may drop leading zeros.
+        na_values=dict.fromkeys(columns.values, missing),
+        keep_default_na=False,
+        decimal=table.options.get("decimal", "."),
+        skipinitialspace=True,
+        low_memory=False,
+    )
+    threads = min(resolve_threads(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads, "fastuq-table") as pool:
+        begun = []
+        while text := file.read(_BLOCK_CHARACTERS) + file.readline():
+            _refuse_nul(columns.path, cells.line(cells.length), text)
+            if rows := _plain_rows(data := text.encode(), separator, len(columns.names)):
+                cells.length += rows
+            else:
+                lines = io.StringIO(text, newline="").readlines()
+                data = "".join(_whole_rows(lines, file, separator, width, table)).encode()
+            if data:
+                begun.append(pool.submit(read, io.BytesIO(data)))
+            if len(begun) >= threads:
+                yield begun.pop(0).result()
+        yield from (block.result() for block in begun)
 
 
-def _is_plain(data: bytes, separator: str, width: int) -> bool:
-    """Quickly, whether each line is one row with a cell for each column, and none is blank."""
+def _plain_rows(data: bytes, separator: str, width: int) -> int:
+    """The number of lines if each is one row with all its cells and none is blank, or else 0."""
     others = bytes(set(range(256)) - set(f'{separator}"\r\n'.encode()))
     marks = data.translate(None, others).replace(b'""', b"")
     row = (separator * (width - 1) + ("\r\n" if data.endswith(b"\r\n") else "\n")).encode()
-    if separator == " " or not data.endswith(b"\n") or marks != row * (len(marks) // len(row)):
-        return False
+    rows = len(marks) // len(row)
+    if separator == " " or not data.endswith(b"\n") or marks != row * rows:
+        return 0
     # A blank row begins with a separator, a space or a quotation mark, and most files have none.
-    codes = np.frombuffer(data, np.uint8)
-    if (data[:1] + codes[1:][codes[:-1] == ord("\n")].tobytes()).isalnum():
-        return True
-    return re.search(rf'\n[{re.escape(separator)} "\r]*\n'.encode(), b"\n" + data) is None
+    codes, blank = np.frombuffer(data, np.uint8), rf'\n[{re.escape(separator)} "\r]*\n'.encode()
+    firsts = data[:1] + codes[1:][codes[:-1] == ord("\n")].tobytes()
+    return rows if firsts.isalnum() or not re.search(blank, b"\n" + data) else 0
 
 
 def _whole_rows(
@@ -251,7 +261,7 @@ def _whole_rows(
 ) -> Iterator[str]:
     """The text of each row that is not blank. One that `lines` leave open goes on in the file."""
     columns, cells = table.columns, table.cells
-    first, row, done = cells.line(cells.length), cells.length, 0
+    first, done = cells.line(cells.length), 0
     unclosed = 'a quotation mark is never closed; remove it, or write a ditto mark as """"'
 
     def source() -> Iterator[str]:
@@ -281,8 +291,8 @@ def _whole_rows(
                     + title_advice(cells.header_line)
                 )
             yield text
-        row, done = row + is_row, reader.line_num
-        cells.other_lines += [row] * (taken - is_row)
+        cells.length, done = cells.length + is_row, reader.line_num
+        cells.other_lines += [cells.length] * (taken - is_row)
 
 
 def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -> None:
@@ -301,7 +311,6 @@ def _collect(table: Table, blocks: Iterator[pd.DataFrame], store: NumberStore) -
             elif name in text:
                 text[name].append(words)
         cells.blocks.append(store.keep(numbers))
-        cells.length += len(block)
     if not cells.length:
         raise table.columns.error("the table has a header but no rows")
     kept = {*labels, *cells.faults}
@@ -326,7 +335,8 @@ def _numbers(table: Table, cells: pd.Series, name: str) -> tuple[np.ndarray, pd.
     words = _categories(cells)
     parsed, is_wrong = as_numbers(words.categories, table.options)
     if is_wrong.any():
-        row = table.cells.length + int(np.argmax(words.codes == is_wrong.argmax()))
+        earlier = sum(block.shape[0] for block in table.cells.blocks)
+        row = earlier + int(np.argmax(words.codes == is_wrong.argmax()))
         table.cells.faults.setdefault(name, (row, words.categories[is_wrong.argmax()]))
     is_text = np.isnan(parsed).all() and not any(map(_LIKE_A_NUMBER.fullmatch, words.categories))
     return np.append(parsed, np.nan)[words.codes], words if is_text else None
