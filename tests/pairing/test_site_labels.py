@@ -52,11 +52,13 @@ def test_commands_on_a_table_of_stations_that_change(fastuq):  # noqa: F811
     rows.assign(obs=rng.normal(size=120))[:-3].to_csv("obs.csv", index=False)
     fastuq("score grid.nc --obs obs.csv --at-sites -o crps.nc")
     assert xr.load_dataset("crps.nc").type.values[[0, 40], 0].tolist() == ["manual", "automatic"]
-    fastuq("fit grid.nc --obs obs.csv --at-sites -o fit.nc")
-    fastuq("predict grid.nc --fit fit.nc --at-sites -o new.nc")
-    found = xr.load_dataset("new.nc")
-    np.testing.assert_allclose(found.lat, [51.001, 58.001])
-    assert all(field.notnull().all() for field in found.values())
+    rows.assign(**{f"t_m{n}": rng.normal(size=120) for n in range(4)}).to_csv("t.csv", index=False)
+    for number, past in enumerate(["grid.nc --at-sites", "t.csv --table members=t=t_m*"]):
+        fastuq(f"fit {past} --obs obs.csv -o fit{number}.nc")
+        fastuq(f"predict grid.nc --fit fit{number}.nc --at-sites -o new{number}.nc")
+        found = xr.load_dataset(f"new{number}.nc")
+        np.testing.assert_allclose(found.lat, [51.001, 58.001])
+        assert all(field.notnull().all() for field in found.values())
 
 
 def test_files_that_list_their_sites_in_other_orders_need_an_identifier(tmp_path):
