@@ -160,7 +160,8 @@ def roc_chart(results: xr.Dataset) -> Chart:
     for at, heading in enumerate(_captions.combinations(hits, panel_dims)):
         series = [guide("no skill", [0, 1], [0, 1])]
         for n, (line, look) in enumerate(zip(_line_names(hits, line_dims), looks(), strict=False)):
-            series.append(Series(line, x[at, n], y[at, n], *look, remark=f"{area[at, n, 0]:.2f}"))
+            remark = "(undefined)" if np.isnan(area[at, n, 0]) else f"{area[at, n, 0]:.2f}"
+            series.append(Series(line, x[at, n], y[at, n], *look, remark=remark))
         scales = Scale("false alarm rate", (-0.02, 1.02)), Scale("hit rate", (0, 1.02))
         panels.append(Panel(heading, series, *scales))
     return Chart(about("ROC curve and its area", results), _notes(hits), panels, is_square=True)
