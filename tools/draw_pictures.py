@@ -26,14 +26,13 @@ from fastuq._cli import main
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 GLOFAS_CREDIT = (
     "Contains modified Copernicus Emergency Management Service information 2024:\n"
-    "GloFAS reforecasts (Zsoter et al. 2020) and reanalysis (Harrigan et al. 2021), point G0518"
+    "GloFAS reforecasts (Zsoter et al. 2020) and reanalysis (Harrigan et al. 2021), point G0554"
 )
 GLOFAS_COMMANDS = """
-fastuq fit reforecast.nc --obs reanalysis.nc --select time=1999:2008 --transform sqrt -o glofas.fit.nc
-fastuq predict reforecast.nc --select time=2009: --fit glofas.fit.nc -o calibrated.nc
+fastuq fit reforecast.nc --obs reanalysis.nc --cross-validate --hindcast calibrated.nc
 fastuq verify --model raw=reforecast.nc --model calibrated=calibrated.nc --obs reanalysis.nc \\
-    --select time=2009: --reference persistence --reference climatology -o glofas.nc
-"""  # noqa: E501
+    --reference persistence --reference climatology -o glofas.nc
+"""
 
 
 def run(commands: str) -> None:
@@ -63,7 +62,7 @@ def photograph_page(browser: str) -> None:
 
 def draw_glofas(folder: Path) -> None:
     for kind in ("reforecast", "reanalysis"):
-        Path(f"{kind}.nc").symlink_to(next(folder.glob(f"*_{kind}_G0518.nc")))
+        Path(f"{kind}.nc").symlink_to(next(folder.glob(f"*_{kind}_G0554.nc")))
     run(GLOFAS_COMMANDS)
     figure = fq.plot.scores(xr.load_dataset("glofas.nc", decode_timedelta=True), "crps")
     figure.supxlabel(GLOFAS_CREDIT, size="x-small", color="0.35")

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import matplotlib.dates as mdates
 import numpy as np
 import xarray as xr
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -127,11 +126,12 @@ def draw(chart: Chart, ax: Axes | None = None, note: str = "") -> Figure:
     for each, panel in zip(axes, chart.panels, strict=True):
         check_count(sum(series.kind == "line" for series in panel.series), "lines")
         set_scales(each, panel.x, panel.y)
-        drawn = {f"{s.name} {s.remark}".strip(): _draw_series(each, s) for s in panel.series}
+        for series in panel.series:
+            _draw_series(each, series)
         if chart.is_square:
             each.set_aspect(1)
         if each is axes[0] or any(series.remark for series in panel.series):
-            add_legend(each, {name: artist for name, artist in drawn.items() if name})
+            _add_legend(each)
     names = [panel.name for panel in chart.panels]
     return add_titles(axes, names, chart.title, [*chart.notes, note])
 
@@ -153,23 +153,23 @@ def set_scales(ax: Axes, x: Scale, y: Scale) -> None:
     label_axes(ax, x.title, y.title)
 
 
-def add_legend(ax: Axes, artists: Mapping[str, Artist], columns: int = 1) -> None:
+def _add_legend(ax: Axes) -> None:
     """A legend that shows every name as it is, even one that starts with an underscore."""
-    if artists:
-        box = ax.legend(artists.values(), ["-"] * len(artists), ncols=columns, fontsize="small")
-        box.get_frame().set_edgecolor("0.9")
-        for text, name in zip(box.get_texts(), artists, strict=True):
-            text.set(text=name, parse_math=False)
+    if lines := [line for line in ax.lines if not str(line.get_label()).startswith("_child")]:
+        box = ax.legend(lines, ["-"] * len(lines), fontsize="small", edgecolor="0.9")
+        for text, line in zip(box.get_texts(), lines, strict=True):
+            text.set(text=line.get_label(), parse_math=False)
 
 
-def _draw_series(ax: Axes, series: Series) -> Artist:
-    name, x, y, colour, dashes, kind, band, *_ = series
+def _draw_series(ax: Axes, series: Series) -> None:
+    name, x, y, colour, dashes, kind, band, _, remark = series
     if kind == "bars":
-        return ax.bar(x, y, 0.9 * (x[1] - x[0] if x.size > 1 else 1), color=colour)[0]
+        ax.bar(x, y, 0.9 * (x[1] - x[0] if x.size > 1 else 1), color=colour)
+        return
     if band is not None and kind == "dots":
         ax.vlines(x, *band, color=colour, alpha=0.35, linewidth=3)
     elif band is not None:
         ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
     ax.scatter(x, y, series.dot_areas, colour, lw=0, zorder=3, clip_on=series.counts is None)
     style, width = "o" if kind == "dots" else dashes, 0.8 if kind == "guide" else 1.5
-    return ax.plot(x, y, style, color=colour, linewidth=width, markersize=3, label=name)[0]
+    ax.plot(x, y, style, color=colour, lw=width, markersize=3, label=f"{name} {remark}".strip())

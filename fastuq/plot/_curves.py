@@ -17,8 +17,8 @@ from fastuq.plot._arrays import (
     grouped,
     parts,
 )
-from fastuq.plot._charts import Chart, Panel, Scale, Series, add_legend, draw, guide, value_scale
-from fastuq.plot._figures import GREY, add_titles, label_axes, new_axes
+from fastuq.plot._charts import Chart, Panel, Scale, Series, draw, guide, value_scale
+from fastuq.plot._figures import GREY
 
 
 def rank_histogram(frequencies: Plottable, *, ax: Axes | None = None) -> Figure:
@@ -74,17 +74,15 @@ def retention_curve(curve: Results, *, ax: Axes | None = None, label: str | None
     retained, *arrays = parts(curve, names, "diagnostics.retention_curve")
     along = "retained" if "retained" in arrays[0].dims else arrays[0].dims[-1]
     loss, oracle, random = (averaged(array, [along])[0] for array in arrays)
-    (ax,) = new_axes(1, (6.4, 4.2), ax)
-    if not ax.lines:
-        ax.plot(retained, random, color=GREY, linestyle="--", linewidth=1, label="random")
-        ax.plot(retained, oracle, color="black", linestyle=":", linewidth=1.2, label="oracle")
-    ax.plot(retained, loss, label=label or "by uncertainty")
-    ax.set_xlim(0, 1)
-    ax.spines[["top", "right"]].set_visible(False)
-    y_title = _captions.with_units("mean loss", loss)
-    label_axes(ax, "share of cases kept, most certain first", y_title)
-    add_legend(ax, {str(line.get_label()): line for line in ax.lines})
-    return add_titles([ax], [], "Retention curve")
+    earlier = [] if ax is None else ax.lines
+    x, colour = retained.values, f"C{max(len(earlier) - 2, 0)}"
+    series = [Series(label or "by uncertainty", x, loss.values, colour)]
+    if not earlier:
+        series.append(Series("random", x, random.values, GREY, "--", "guide"))
+        series.append(Series("oracle", x, oracle.values, "black", ":", "guide"))
+    y = value_scale(_captions.with_units("mean loss", loss), *(each.y for each in series))
+    panel = Panel("", series, Scale("share of cases kept, most certain first", (0, 1)), y)
+    return draw(Chart("Retention curve", [], [panel]), ax)
 
 
 def spread_skill(result: Results, *, ax: Axes | None = None) -> Figure:

@@ -116,11 +116,8 @@ def uncertainty(
     It is 0 where models agree, and its fair estimate can be negative. Such points are pale blue; if
     no point is positive, the scale is linear.
     """
-    parts = ("total", "aleatoric", "epistemic")
-    arrays, titles = (
-        _arrays.parts(result, parts, "decompose"),
-        [f"{p.title()} uncertainty" for p in parts],
-    )
+    arrays = _arrays.parts(result, ("total", "aleatoric", "epistemic"), "decompose")
+    titles = "Total uncertainty", "Aleatoric uncertainty", "Epistemic uncertainty"
     if axes is not None and len(axes) != 3:
         raise ValueError(f"axes must hold three matplotlib axes, not {len(axes)}")
     grid = find_grid(arrays[0])

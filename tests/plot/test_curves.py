@@ -77,6 +77,10 @@ def test_diagnostics(labelled):
     drawn = {name: list(line(ax, name).get_ydata()) for name in ("worst", "oracle", "random")}
     assert drawn == {"worst": [4.5, 3], "oracle": [1.5, 3], "random": [3, 3]}
 
+    plot.retention_curve(fq.diagnostics.retention_curve(loss, loss), ax=ax, label="_best")
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert names == ["worst", "random", "oracle", "_best"]
+
     ax = plot.spread_skill(fq.diagnostics.spread_skill(forecast, obs)).axes[0]
     np.testing.assert_allclose(ax.lines[-1].get_ydata(), np.sqrt((1.5**2 + 0.5**2 + 7**2) / 4))
 

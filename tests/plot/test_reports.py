@@ -90,7 +90,7 @@ def test_reliability_counts_each_case_of_overlapping_regions_once():
 def test_a_roc_curve():
     members = np.array([[0, 0], [0, 1], [0, 1], [1, 1.0]])
     report = fq.verify(fq.Samples(members), [0, 0, 1, 1], "roc", thresholds=0.5)
-    points = line(plot.roc(report).axes[0], "forecast").get_xydata()
+    points = line(plot.roc(report).axes[0], "forecast 0.88").get_xydata()
     assert np.unique(points, axis=0).tolist() == [[0, 0], [0, 0.5], [0.5, 1], [1, 1]]
 
 

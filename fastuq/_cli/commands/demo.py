@@ -89,13 +89,9 @@ def _claim(path: Path, rain: str, args: OutputOptions) -> AbstractContextManager
     """An earlier demo's files may go, since this run makes them again."""
     from fastuq._io.writing.destination import claim
 
-    start = b""
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(1 << 26)
-    return claim(
-        path, [], overwrite=args.overwrite or _MARK.encode() in start or start == rain.encode()
-    )
+    held = path.read_bytes() if path.is_file() and path.stat().st_size < 1 << 26 else b""
+    is_ours = _MARK.encode() in held or held == rain.encode()
+    return claim(path, [], overwrite=args.overwrite or is_ours)
 
 
 def _decompose(forecast: xr.DataArray) -> tuple[xr.Dataset, dict[str, float]]:
