@@ -153,7 +153,7 @@ def _maps(variables: Sequence[xr.Dataset], covered: str, coastlines: bool) -> li
     return pictures
 
 
-def _numbers(scores: Sequence[tuple[str, xr.DataArray]]) -> _scorecard.Table:
+def _numbers(scores: Sequence[tuple[str, xr.DataArray]]) -> _scorecard.ResultTable:
     """Every score, with a column for each lead time, or else for each model."""
     counts = scores[-1][1]
     along = time_dim(counts) or MODEL

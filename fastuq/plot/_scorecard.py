@@ -31,7 +31,7 @@ class Row(NamedTuple):
     """One for each column. A skill has three: itself, and the ends of its confidence interval."""
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
     title: str
     notes: list[str]
     """The labels that all rows share."""
@@ -40,7 +40,9 @@ class Table(NamedTuple):
     rows: list[Row]
 
 
-def table(title: str, arrays: Sequence[tuple[str, xr.DataArray]], columns: xr.DataArray) -> Table:
+def table(
+    title: str, arrays: Sequence[tuple[str, xr.DataArray]], columns: xr.DataArray
+) -> ResultTable:
     """A row for each variable's result, at each combination of its labels besides `columns`."""
     along, rows = columns.name, []
     fixed = [_captions.fixed_labels(_captions.without_dims(array)) for _, array in arrays]
@@ -54,10 +56,10 @@ def table(title: str, arrays: Sequence[tuple[str, xr.DataArray]], columns: xr.Da
             labels = ", ".join(each for each in [*own, name] if each not in ("", *notes))
             rows.append(Row(variable, str(array.name), array.attrs.get("units", "1"), labels, row))
     heads = _captions.title_of(columns), _captions.values_as_text(columns)
-    return Table(title, notes, *heads, rows)
+    return ResultTable(title, notes, *heads, rows)
 
 
-def cards(skills: Sequence[tuple[str, xr.DataArray]]) -> list[Table]:
+def cards(skills: Sequence[tuple[str, xr.DataArray]]) -> list[ResultTable]:
     """For each reference and model, the skills by lead time; with no lead times, by model."""
     first, found = skills[0][1], []
     along = time_dim(first)
@@ -169,7 +171,7 @@ def _chosen_skills(
     return [offered[name] for name in metrics or offered]
 
 
-def _draw_card(ax: Axes, card: Table, *, is_tested: bool) -> None:
+def _draw_card(ax: Axes, card: ResultTable, *, is_tested: bool) -> None:
     values = np.array([row.values for row in card.rows])
     skills, cmap = values[..., 0].clip(-1), SKILLS["cmap"].with_extremes(bad=_NO_SKILL)
     ax.pcolormesh(skills, cmap=cmap, norm=SKILLS["norm"], edgecolors="white", linewidth=1)
