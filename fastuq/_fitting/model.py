@@ -251,12 +251,11 @@ class PointModel:
         arrays |= self._begin(points, features, **more)
         self._survey, domain.times = None, dict(points.time_meanings) or None
         work = functools.partial(self._columns, points.viewer)
-        inputs = points.arrays | self._observed(points, observed)
+        columns = Columns(work, self._column_names(), kept=list(arrays))
+        inputs = points.arrays | self._observed(points, observed) | arrays
         separate, rows = points.axes(domain.separate), points.axes(domain.cases + domain.pool)
         step = FitStep(self._fit_block, separate, rows, self._serial, points.axes(self._joint))
-        self._state = self._run_fit(
-            step, arrays, Columns(work, inputs, self._column_names()), points
-        )
+        self._state = self._run_fit(step, inputs, columns, points)
         self._finish()
 
     def _screen(self, points: Points, obs: Array) -> Array:
@@ -276,9 +275,9 @@ class PointModel:
         obs, points.arrays = screen.obs(obs, self._survey), screen.forecast(points)
         return obs
 
-    def _run_fit(self, step: FitStep, arrays: Block, columns: Columns, points: Points) -> State:
+    def _run_fit(self, step: FitStep, inputs: Block, columns: Columns, points: Points) -> State:
         """The state of all fits."""
-        return fit_points(step, arrays, points.shape, points.resources, columns)
+        return fit_points(step, inputs, points.shape, points.resources, columns)
 
     def _hold_variables(self, fitted: Mapping[Hashable, Self]) -> Self:
         """Become the model of a Dataset, whose variables have these fitted models."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 Bounds = tuple[float | None, float | None]
 """A lower and an upper bound, with None for an open side."""
+BoundsOption = Sequence[float | None] | Literal["auto"] | None
 
 
 def is_auto(option: object) -> bool:

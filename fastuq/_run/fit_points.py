@@ -6,9 +6,10 @@ A *fit* is one set of parameters, and its *rows* are its cases times its pooled 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,13 +53,13 @@ class FitStep(NamedTuple):
 class Columns(NamedTuple):
     """How to reduce a forecast and its observations to the few numbers that a fit needs of them.
 
-    `work` takes any box of points of `inputs`, with all their members. It gives one array on
-    that box for each of `names`.
+    `work` takes any box of points of the inputs, with all their members. It gives one array on
+    that box for each of `names`. The inputs that are `kept` are columns as they are.
     """
 
     work: Callable[[Context, Block], Sequence[Array]]
-    inputs: Mapping[str, Operand]
     names: Sequence[str]
+    kept: Sequence[str]
 
 
 def as_rows(
@@ -71,71 +72,52 @@ def as_rows(
 
 def fit_points(
     step: FitStep,
-    arrays: Mapping[str, Operand],
+    inputs: Mapping[str, Operand],
     shape: tuple[int, ...],
     resources: Resources,
     columns: Columns | None = None,
 ) -> State:
-    """The state of all fits, in C order over `step.separate`, from `arrays` and the `columns`.
+    """The state of all fits, in C order over `step.separate`, from the `columns` of the inputs.
 
+    Without `columns`, the inputs are the columns themselves, and are in memory.
     An archive's chunks often hold one case of all points. Then the columns of every chunk are first
     gathered in memory or, if they are too large, in a temporary file. Each input is read once. With
     `resources.memory`, half of it is for reading and half for the columns.
     """
     sizes: Shape = dict(enumerate(shape))
-    columns = columns or Columns(_no_columns, {}, ())
-    inputs, rows = {**columns.inputs, **arrays}, _Rows(list(arrays), columns._replace(inputs={}))
-    job = Job(_Fits(step, rows), inputs, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
+    work = functools.partial(_fit_box, step, columns)
+    job = Job(work, inputs, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
     in_memory = is_in_memory(job, resources)
     if in_memory and math.prod(shape) <= _BLOCK_ROWS:
         return in_one_block(job, resources.threads)
-    whole, block_points = (
-        frozenset([*step.rows, *step.together]),
-        None if step.serial else _BLOCK_ROWS,
+    whole = frozenset([*step.rows, *step.together])
+    fits = Job(
+        Listing(work, len(shape)), inputs, sizes, whole, None if step.serial else _BLOCK_ROWS
     )
-    fits = Job(Listing(job.work, len(shape)), inputs, sizes, whole, block_points)
     if in_memory:
         return _in_order(reduce_in_memory(fits, resources.threads), step, shape)
     half = resources.memory and resources.memory // 2
     with open_pass(job, resources._replace(memory=half)) as regions:
         if step.separate and not step.serial and all(regions.shape[a] == shape[a] for a in whole):
             return _in_order(reduce_regions(fits, regions), step, shape)
-        return _from_gathered(step, job, rows, regions, resources)
+        assert columns is not None
+        return _from_gathered(step, job, columns, regions, resources)
 
 
-def _no_columns(context: Context, block: Block) -> list[Array]:
-    return []
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """Gives what the fits need of a block: the arrays `kept` as they are, and the columns."""
-
-    kept: Sequence[str]
-    columns: Columns
-
-    def __call__(self, context: Context, block: Block) -> Block:
-        made = zip(self.columns.names, self.columns.work(context, block), strict=True)
-        return {key: block[key] for key in self.kept} | dict(made)
-
-
-@dataclass(frozen=True)
-class _Fits:
-    """Does the step on a block that holds all the rows of its fits."""
-
-    step: FitStep
-    rows: _Rows
-
-    def __call__(self, context: Context, block: Block) -> State:
-        work, separate, rows, _, together = self.step
-        shape, found = shape_of(block, len(separate) + len(rows)), self.rows(context, block)
-        axes = sorted(separate, key=lambda axis: axis in together)
-        state = work({k: as_rows(a, shape, axes, rows) for k, a in found.items()}, context.threads)
-        if not together:
-            return state
-        lengths = [shape[axis] for axis in axes]
-        order = np.arange(math.prod(lengths)).reshape(lengths).transpose(np.argsort(axes)).ravel()
-        return {name: values[order] for name, values in state.items()}
+def _fit_box(step: FitStep, columns: Columns | None, context: Context, block: Block) -> State:
+    """Do the step on a block that holds all the rows of its fits."""
+    shape = shape_of(block, len(step.separate) + len(step.rows))
+    if columns is not None:
+        made = zip(columns.names, columns.work(context, block), strict=True)
+        block = {key: block[key] for key in columns.kept} | dict(made)
+    axes = sorted(step.separate, key=lambda axis: axis in step.together)
+    rows = {key: as_rows(array, shape, axes, step.rows) for key, array in block.items()}
+    state = step.work(rows, context.threads)
+    if not step.together:
+        return state
+    lengths = [shape[axis] for axis in axes]
+    order = np.arange(math.prod(lengths)).reshape(lengths).transpose(np.argsort(axes)).ravel()
+    return {name: values[order] for name, values in state.items()}
 
 
 def _in_order(found: Sequence[tuple[Box, State]], step: FitStep, shape: tuple[int, ...]) -> State:
@@ -155,39 +137,37 @@ def _in_order(found: Sequence[tuple[Box, State]], step: FitStep, shape: tuple[in
 
 
 def _from_gathered(
-    step: FitStep, job: Job[object], rows: _Rows, regions: Pass, resources: Resources
+    step: FitStep, job: Job[object], columns: Columns, regions: Pass, resources: Resources
 ) -> State:
     """Gather the columns region by region, and then fit them a tile of points at a time."""
-    plain = {key: a for key in rows.kept if type(a := job.inputs[key]) is np.ndarray}
-    rows = replace(rows, kept=[key for key in rows.kept if key not in plain])
-    job = replace(job, work=rows, inputs={k: a for k, a in job.inputs.items() if k not in plain})
-    count = len(rows.kept) + len(rows.columns.names)
-    most_values = max(1, _column_memory(resources) // (8 * count))
+    plain = {key: a for key in columns.kept if type(a := job.inputs[key]) is np.ndarray}
+    unread = [key for key in columns.kept if key not in plain]
+    job = replace(job, inputs={k: a for k, a in job.inputs.items() if k not in plain})
+    most_values = max(1, _column_memory(resources) // (8 * (len(unread) + len(columns.names))))
     fit_rows = math.prod(job.shape[axis] for axis in (*step.rows, *step.together))
     separate: Shape = {a: job.shape[a] for a in step.separate if a not in step.together}
     shape = separate if step.serial else even_shape(separate, most_values // fit_rows)
     tiles = [job.box(region) for region in tile(separate, shape)]
     at_once = most_values // 2 // count_points(regions.shape)
-    pieces = ((job.box(region), made) for region, made in regions.run(_columns_of, job, at_once))
-    found, in_memory = [], Resources(resources.threads)
+    made = regions.run(functools.partial(_columns_of, columns._replace(kept=unread)), job, at_once)
+    pieces, found = ((job.box(region), arrays) for region, arrays in made), []
     with contextlib.closing(retiled(pieces, tiles, _folder(resources))) as blocks:
         for box in tiles:
-            lengths = tuple(at.stop - at.start for at in box)
+            lengths, threads = tuple(at.stop - at.start for at in box), Resources(resources.threads)
             found.append(
-                (box, fit_points(step, next(blocks) | parts(plain, box), lengths, in_memory))
+                (box, fit_points(step, next(blocks) | parts(plain, box), lengths, threads))
             )
     return _in_order(found, step, job.shape)
 
 
-def _columns_of(job: Job[Block], threads: int) -> Block:
-    """What `_Rows` gives for a region, with the columns in float64 and on all its points."""
-    rows = job.work
-    assert isinstance(rows, _Rows)
-    inputs = {key: array for key, array in job.inputs.items() if key not in rows.kept}
-    own = Job(rows.columns.work, inputs, job.sizes, block_points=CACHED_POINTS)
-    made = map_points(own, [ResultType()] * len(rows.columns.names), threads)
-    kept = {key: realized(job.inputs[key]) for key in rows.kept}
-    return kept | dict(zip(rows.columns.names, made, strict=True))
+def _columns_of(columns: Columns, job: Job[object], threads: int) -> Block:
+    """A region's columns. Those that are made are in float64, and on all its points."""
+    inputs = {key: array for key, array in job.inputs.items() if key not in columns.kept}
+    own = Job(columns.work, inputs, job.sizes, block_points=CACHED_POINTS)
+    made = zip(
+        columns.names, map_points(own, [ResultType()] * len(columns.names), threads), strict=True
+    )
+    return {key: realized(job.inputs[key]) for key in columns.kept} | dict(made)
 
 
 def _column_memory(resources: Resources) -> int:

@@ -16,12 +16,11 @@ from fastuq._base.messages import advice
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._fitting import datasets, storage
 from fastuq._fitting.model import Labels, Observations
-from fastuq._fitting.options import checked_whole
+from fastuq._fitting.options import BoundsOption, checked_whole
 from fastuq._fitting.points import Points
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
 from fastuq.conformal import _prediction_sets
-from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._ledger import Ledger
 from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued, Regions

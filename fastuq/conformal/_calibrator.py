@@ -30,7 +30,7 @@ from fastuq._fitting.model import (
     Observations,
     PointModel,
 )
-from fastuq._fitting.options import Bounds, checked_bounds, is_auto
+from fastuq._fitting.options import Bounds, BoundsOption, checked_bounds, is_auto
 from fastuq._fitting.points import Points, Viewer
 from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import State
@@ -40,8 +40,7 @@ from fastuq._scores.compute.view import View, wide
 from fastuq._scores.forecasts import Categorical, Forecast
 from fastuq._scores.forecasts.wrapper import BoundedView
 from fastuq.conformal import _custom, _joint, _prediction_sets, _ranks
-from fastuq.conformal._bounds import BoundsOption, Limits, rounded_outwards
-from fastuq.conformal._prediction_sets import LEVEL, Intervals, LabelSets, Regions
+from fastuq.conformal._prediction_sets import LEVEL, Intervals, LabelSets, Limits, Regions
 from fastuq.conformal._scaled import COLUMNS, RangeView, ScaledScore
 from fastuq.conformal._scores import (
     BUILT_IN,
@@ -383,11 +382,11 @@ class Calibrator(PointModel):
             return self._quantiles(sides, groups, threads)
         cases = sides[0].shape[1] // self._domain.pooled
         first, second = map(self._domain.rows_of, _ranks.third_and_rest(cases))
-        scalings = [_joint.Scaling(s[:, first], self._score.least, self._width) for s in sides]
-        scaled = [each.applied(s[:, second]) for each, s in zip(scalings, sides, strict=True)]
+        scalings = [_joint.scaling(s[:, first], self._score.least, self._width) for s in sides]
+        scaled = [(s[:, second] - c) / size for (c, size), s in zip(scalings, sides, strict=True)]
         state = self._quantiles(scaled, None if groups is None else groups[:, second], threads)
         for edge, scaling in enumerate(scalings):
-            state["threshold"][..., edge] = scaling.undone(state["threshold"][..., edge])
+            state["threshold"][..., edge] = _joint.unscaled(state["threshold"][..., edge], *scaling)
         return state
 
     @property
@@ -481,7 +480,9 @@ class Calibrator(PointModel):
         """The ends of the intervals in turn, within the bounds and in `dtype`."""
         limits = self._limits(dtype == np.float32)
         clipped = map(limits.clipped, regions) if limits else regions
-        return [end for region in clipped for end in rounded_outwards(region, dtype)]
+        return [
+            end for region in clipped for end in _prediction_sets.rounded_outwards(region, dtype)
+        ]
 
     def _nested_levels(self) -> Iterable[tuple[int, int]]:
         """The number of each level with that of the next wider one, from the narrowest on."""

@@ -18,14 +18,13 @@ from fastuq._base.messages import advice
 from fastuq._base.parameters import Context
 from fastuq._fitting import features as _features
 from fastuq._fitting import storage
-from fastuq._fitting.options import checked_whole, is_auto
+from fastuq._fitting.options import BoundsOption, checked_whole, is_auto
 from fastuq._fitting.points import Points, Viewer
 from fastuq._run.fit_points import FitStep, State, fit_points
 from fastuq._run.job import Block, Resources
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Categorical
 from fastuq.conformal import _custom, _models, _ranks
-from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._custom import ModelObject
 from fastuq.conformal._scaled import COLUMNS

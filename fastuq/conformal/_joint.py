@@ -76,29 +76,23 @@ def _groups_of_sets(groups: Array, width: int) -> Array:
     return groups[:, 0]
 
 
-class Scaling:
-    """Each point's centre and scale of one tail's scores, which make the points comparable.
+def scaling(scores: Array, least: float, width: int) -> tuple[Array, Array]:
+    """Each point's centre and scale of one tail's scores, as columns. They make points comparable.
 
     A point whose scores do not tell them takes the mean scale and centre of its set.
     """
+    known, centre = np.isfinite(scores), np.full(len(scores), float(least))
+    if not math.isfinite(least):
+        centre = _filled(_mean(scores, known), width, 0.0)
+    scale = _mean(np.abs(scores - centre[:, None]), known)
+    scale = _filled(np.where(scale > _ROUNDING * np.abs(centre), scale, np.nan), width, 1.0)
+    return centre[:, None], scale[:, None]
 
-    def __init__(self, scores: Array, least: float, width: int) -> None:
-        known = np.isfinite(scores)
-        if math.isfinite(least):
-            centre = np.full(len(scores), float(least))
-        else:
-            centre = _filled(_mean(scores, known), width, 0.0)
-        scale = _mean(np.abs(scores - centre[:, None]), known)
-        varies = scale > _ROUNDING * np.abs(centre)
-        self.centre, self.scale = centre, _filled(np.where(varies, scale, np.nan), width, 1.0)
 
-    def applied(self, scores: Array) -> Array:
-        return (scores - self.centre[:, None]) / self.scale[:, None]
-
-    def undone(self, thresholds: Array) -> Array:
-        """Scaled (calibrations, groups) thresholds, on the scale of the score."""
-        centre, margin = self.centre[:, None], thresholds * self.scale[:, None]
-        return centre + margin + _ROUNDING * (np.abs(centre) + np.abs(margin))
+def unscaled(thresholds: Array, centre: Array, scale: Array) -> Array:
+    """Scaled (calibrations, groups) thresholds, on the scale of the score."""
+    margin = thresholds * scale
+    return centre + margin + _ROUNDING * (np.abs(centre) + np.abs(margin))
 
 
 def _mean(values: Array, known: Array) -> Array:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
+from fastuq._fitting.options import BoundsOption
 from fastuq._fitting.points import Points, Viewer
 from fastuq._run.fit_points import Columns, FitStep, State
 from fastuq._run.job import Block
 from fastuq.conformal import _ranks
-from fastuq.conformal._bounds import BoundsOption
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._scores import ScoreName, ScoreObject
 
@@ -62,10 +61,10 @@ class Split(Calibrator):
         errors = context.wide("obs", block["obs"]) - viewer(context, block).moments[0]
         return [np.abs(errors, out=errors)]
 
-    def _run_fit(self, step: FitStep, arrays: Block, columns: Columns, points: Points) -> State:
+    def _run_fit(self, step: FitStep, inputs: Block, columns: Columns, points: Points) -> State:
         """In the simplest case, one kernel finds the thresholds without storing any error."""
-        inputs, state = cast("Block", columns.inputs), None
-        is_simple = len(step.rows) == 1 and not (arrays or self._joint or self._listed_alphas)
+        state = None
+        is_simple = len(step.rows) == 1 and not (columns.kept or self._joint or self._listed_alphas)
         in_memory = all(isinstance(array, np.ndarray) for array in inputs.values())
         if is_simple and in_memory and self._takes_plain_errors(inputs):
             forecast, obs = (
@@ -74,4 +73,4 @@ class Split(Calibrator):
             )
             level, threads = self._edge_levels[0], points.resources.threads
             state = _ranks.error_quantiles(forecast, obs, level, threads)
-        return state or super()._run_fit(step, arrays, columns, points)
+        return state or super()._run_fit(step, inputs, columns, points)

@@ -30,10 +30,9 @@ from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._scores.compute.view import wide
 from fastuq.conformal import _prediction_sets, _ranks
-from fastuq.conformal._bounds import Limits
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._ledger import Ledger, within_period
-from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued
+from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued, Limits
 from fastuq.conformal._scores import SCALED, USERS
 
 # σ starts at no more than this multiple of the margin between the forecast and the interval's end.
