@@ -26,6 +26,7 @@ from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import FITTED, Matcher
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.roles import is_grib_level, is_grid_mapping, role
+from fastuq._labels.sphere import last_positions
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
 from fastuq._scores.forecasts.band import BandView
@@ -130,6 +131,12 @@ class FitDomain:
             )
         refuse_repeats(points.frame, cases)
         frame = without_cases(points.frame, cases)
+        positions = last_positions(points.frame, cases)
+        # Stations whose positions are given with each case. Cases that lie all over have none.
+        if positions.keys().isdisjoint(frame.coords) and any(
+            c.notnull().any() for c in positions.values()
+        ):
+            frame.coords.update(positions)
         for name, coord in list(frame.coords.items()):
             if _is_incidental(name, coord):
                 frame.discard(name)

@@ -241,7 +241,8 @@ class Emos(PointModel):
 
     def _cross_validated(self, folds: int | Labels) -> Emos:
         """A model that makes one fit without each fold. It predicts only for its own forecast."""
-        model, is_count = Emos(**dict(self._options, refits=0)), not np.iterable(folds)
+        options = {name: value for name, value in self._options.items() if name != "refits"}
+        model, is_count = Emos(**options), not np.iterable(folds)
         model._folds = checked_whole("folds", folds, 2, "labels, a name or ") if is_count else folds
         return model
 

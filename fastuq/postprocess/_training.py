@@ -75,7 +75,7 @@ class Trainer(NamedTuple):
         inside = compare(stored_entries(block[key]), to)
         inside = np.broadcast_to(inside, (len(inside), block["obs"].shape[1]))
         occurs = inside.any(axis=0).reshape(-1, self.sites)
-        cases, sites = np.asarray(occurs.any(axis=1)), occurs.any(axis=0) | self.offsets
+        cases, sites = np.asarray(occurs.any(axis=1)), np.asarray(occurs.any(axis=0)) | self.offsets
         if not cases.any():
             cases[0] = sites[0] = True
         rows = np.flatnonzero(cases[:, None] & sites)

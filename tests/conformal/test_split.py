@@ -310,7 +310,7 @@ ZEROS = np.zeros((20, 20))
         (lambda: Split().fit(ZEROS, ZEROS, dim=None), ValueError, "dim must name"),
         (lambda: Split().fit(ZEROS, ZEROS, dim=0, pool=0), ValueError, "both dim and pool"),
         (lambda: Split().fit(ZEROS[0], ZEROS[:, :1], dim=0), ValueError, "does not broadcast"),
-        (lambda: Split().fit(ZEROS, ZEROS * np.nan, dim=0), ValueError, "nothing to calibrate"),
+        (lambda: Split().fit(ZEROS, ZEROS * np.nan, dim=0), ValueError, "nothing to learn from"),
         (lambda: Split().fit(ZEROS, ZEROS, dim=0, groups=ZEROS[0]), ValueError, "reshape"),
         (lambda: Split().fit(ZEROS, ZEROS, dim=0, features=ZEROS), ValueError, "EpicScore"),
         (lambda: Split().fit(ZEROS, ZEROS, dim=0, threads=0), ValueError, "threads"),
@@ -324,7 +324,7 @@ def test_bad_input_names_its_cause(call, error, message):
 
 def test_a_failed_fit_keeps_the_calibration():
     calibrator = ladder(19)
-    with pytest.raises(ValueError, match="nothing to calibrate"):
+    with pytest.raises(ValueError, match="nothing to learn from"):
         calibrator.fit(ZEROS, np.nan, dim=0)
     assert calibrator.predict(0.0) == (-18, 18)
 
