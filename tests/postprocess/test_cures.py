@@ -56,6 +56,31 @@ def updated(days, window):
     return share_inside(model.predict(fq.Samples(X)), Y)
 
 
+def converted(kind, past, new, **options):
+    """`coverage` for forecasts that are already of their type."""
+    return share_inside(kind().fit(past, Y, dim="time", **options).predict(new), Y)
+
+
+def as_quantiles(levels):
+    return fq.Quantiles(X.quantile(levels, "member"), levels, "quantile")
+
+
+def one_variable(selected):
+    model = Split().fit(fq.Samples(X.to_dataset()), Y, dim="time")
+    return share_inside((model.variables["t2m"] if selected else model).predict(fq.Samples(X)), Y)
+
+
+def refitted(refits):
+    found = Emos(refits=refits).fit(fq.Samples(X), Y, dim="time").predict_refits(fq.Samples(X))
+    return share_inside(found, Y)
+
+
+def in_columns(order):
+    mean, y = X.mean("member").to_pandas(), Y.to_pandas()
+    lower, upper = Split().fit(mean, y, dim=0).predict(mean.reindex(columns=order))
+    return ((lower <= y) & (y <= upper)).to_numpy().mean()
+
+
 def allowed(members, what):
     return {"new": members.assign_attrs(may_differ=what)}
 
@@ -80,6 +105,7 @@ def emos(message, wrong, *cures, **shared):
 WET, ROOTS = {"x": RAIN, "y": GAUGE}, {"model": {"transform": "sqrt"}}
 CENSOR = {"model": {"censor": (0, None)}}
 MAXIMA, MEANS = (X.assign_attrs(cell_methods=f"time: {each}") for each in ("maximum", "mean"))
+MEAN, DECILES = X.mean("member"), as_quantiles([0.1, 0.5, 0.9])
 CURES = [
     *of_both(
         r"times at 00:00, and this forecast has them at 12:00.*may_differ='hour'",
@@ -138,6 +164,30 @@ CURES = [
     *emos("too few cases.*pool= points", {}, {"pool": "station"}, x=X[14:21]),
     *emos("pool= the points between which", {}, {"pool": "station"}, features={"u": PLACE}),
     *emos("made from the observations", {}, {"features": None}, features={"u": 2 * Y}),
+    *either(
+        Split,
+        "'alpha', which the forecast has; rename it",
+        {"x": X.rename(station="alpha"), "y": Y.rename(station="alpha")},
+        {},
+        model={"alpha": [0.1]},
+    ),
+    (
+        "pass the same kind",
+        partial(converted, Split, fq.Samples(X), MEAN),
+        partial(converted, Split, MEAN, MEAN),
+    ),
+    (
+        "select those levels",
+        partial(converted, Split, DECILES, as_quantiles([0.2, 0.8])),
+        partial(converted, Split, DECILES, DECILES),
+    ),
+    (r"\.variables\[name\]", partial(one_variable, False), partial(one_variable, True)),
+    (r"Emos\(refits=20\)", partial(refitted, 0), partial(refitted, 20)),
+    (
+        r"use \.reindex",
+        partial(in_columns, Y.station.values[::-1]),
+        partial(in_columns, Y.station.values),
+    ),
     ("ask for fewer", partial(hindcast, 241), partial(hindcast, 10)),
     ("in the fold 2020.*number of folds", partial(hindcast, "time.year"), partial(hindcast, 5)),
     (
@@ -183,6 +233,15 @@ def test_the_commands_cure_for_another_hour(fastuq):  # noqa: F811
     fastuq("predict noon.nc --fit fit.nc --assume may_differ=hour -o out.nc")
     expected = Emos().fit(fq.Samples(X), Y, dim="time").predict(fq.Samples(X))
     np.testing.assert_allclose(xr.load_dataset("out.nc").t2m_mu, expected.mu, rtol=1e-6)
+
+
+def test_a_prediction_in_a_table_keeps_the_dates_of_its_fit(fastuq):  # noqa: F811
+    X.to_netcdf("x.nc"), Y.to_netcdf("y.nc")
+    fastuq("fit x.nc --obs y.nc --select time=2020-01:2020-03 -o fit.nc")
+    fastuq("predict x.nc --fit fit.nc -o all.csv")
+    calibrate = "calibrate all.csv --obs y.nc --mu t2m_mu --sigma t2m_sigma -o cal.nc"
+    assert "has seen 91 of these dates" in fastuq.error(calibrate)
+    assert fastuq(f"{calibrate} --select time=2020-04:")["cases"] == 149
 
 
 @pytest.mark.parametrize("command", ["fit", "calibrate"])
