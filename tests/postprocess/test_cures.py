@@ -62,7 +62,7 @@ def converted(kind, past, new, **options):
 
 
 def as_quantiles(levels):
-    return fq.Quantiles(X.quantile(levels, "member"), levels, "quantile")
+    return fq.Quantiles(X.quantile(levels, "member"))
 
 
 def one_variable(selected):
