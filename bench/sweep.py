@@ -10,7 +10,6 @@ does, or if a public name or a command has neither a case nor a reason in `UNTIM
 
 import argparse
 import contextlib
-import functools
 import io
 import os
 import pickle
@@ -446,16 +445,14 @@ def seconds(call: Callable[[Archive], object], archive: Archive) -> float:
 
 def rows(cases, unit, station: Archive, fields: Archive) -> list[tuple[str, ...]]:
     """A row for each case, the worst on the fields first."""
-    found, unit_on = [], functools.cache(functools.partial(seconds, unit))
+    found = []
     for title, case in cases.items():
         print(title, file=sys.stderr)
         on_station = ""
         if not case.fields_only:
-            on_station = f"{figure(seconds(case.call, station) / unit_on(station))}×"
+            on_station = f"{figure(seconds(case.call, station) / seconds(unit, station))}×"
         took = seconds(case.call, fields)
-        ratio = took / (
-            seconds(case.compared_with, fields) if case.compared_with else unit_on(fields)
-        )
+        ratio = took / seconds(case.compared_with or unit, fields)
         bar = verdict(f"{case.bar:g}×", ratio <= case.bar) if case.bar else ""
         found.append((ratio, (title, on_station, f"{figure(ratio)}×", figure(1e3 * took), bar)))
     return [row for _, row in sorted(found, reverse=True)]
@@ -464,14 +461,14 @@ def rows(cases, unit, station: Archive, fields: Archive) -> list[tuple[str, ...]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*", help="time only the cases with one of these words")
-    parser.add_argument("--small", action="store_true", help="take a quarter of the grid")
+    parser.add_argument("--small", action="store_true", help="take a ninth of the grid")
     args = parser.parse_args()
     if lacking := without_a_case():
         raise SystemExit(f"Give these a case, or a reason in UNTIMED: {', '.join(lacking)}")
     os.environ["FASTUQ_NUM_THREADS"] = "1"
     plt.switch_backend("agg")
     warnings.simplefilter("ignore")
-    height, width = (20, 30) if args.small else (40, 60)
+    height, width = (24, 36) if args.small else (72, 108)
     grid = {"lat": 40 + np.arange(height) / 2, "lon": np.arange(width) / 2}
     print(f"{pages.HARDWARE}{hardware.describe()}")
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):

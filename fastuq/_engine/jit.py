@@ -33,8 +33,13 @@ def jit_sum(function: _F) -> _F:
     return _compiled(function, fastmath={"reassoc"})
 
 
-def _compiled(function: _F, fastmath: bool | set[str] = False) -> _F:
-    njit = functools.partial(numba.njit, nogil=True, error_model="numpy", fastmath=fastmath)
+def jit_inline(function: _F) -> _F:
+    """`jit` for a short function of arrays in a hot loop. A call would count their references."""
+    return _compiled(function, inline="always")
+
+
+def _compiled(function: _F, **options: object) -> _F:
+    njit = functools.partial(numba.njit, nogil=True, error_model="numpy", **options)
     try:
         return cast(_F, njit(cache=True)(function))
     except RuntimeError:  # Numba found no folder that it may write to.

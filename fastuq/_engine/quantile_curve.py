@@ -1,9 +1,10 @@
-"""The distribution that a few quantiles describe: straight lines through them, with tails.
+"""Straight lines through sorted values: the distribution that a few quantiles describe, with its
+tails, and the quantiles of weighted members.
 
-At each point the curve has (value, level) corners: the sorted quantiles that are not missing, and
-the ends at which the two outer segments reach the levels 0 and 1. Tied values are a point mass. So
-is the part of a tail beyond a bound, which lies on that bound. A lone quantile has no segments, and
-its ends are infinite.
+At each point the curve of quantiles has (value, level) corners: the sorted quantiles that are not
+missing, and the ends at which the two outer segments reach the levels 0 and 1. Tied values are a
+point mass. So is the part of a tail beyond a bound, which lies on that bound. A lone quantile has
+no segments, and its ends are infinite.
 """
 
 from __future__ import annotations
@@ -14,12 +15,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastuq._engine.jit import jit
+from fastuq._engine.jit import jit, jit_inline
 from fastuq._engine.threads import run_ranges
 
 # Packing puts dry days a little below 0. Within this share of the quantiles' range, that is 0.
 _NOISE = 1e-3
 _NS_PER_LEVEL = 5.0
+_MOST_INSERTED = 150
+_TILE = 128
 
 _Curves = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
 """The (row, level) values, the order that sorts the levels, the sorted levels, and the bounds."""
@@ -35,19 +38,18 @@ class QuantileCurves:
         bounds: tuple[float, float],
         threads: int | None,
     ) -> None:
-        self._points, self._threads = values.shape[:-1], threads
-        order, kind = np.argsort(levels), np.float32 if values.dtype == np.float32 else np.float64
-        rows = np.ascontiguousarray(values, kind).reshape(-1, levels.size)
-        self._cost_ns = _NS_PER_LEVEL * levels.size
-        self._curves = (rows, order, levels[order], float(bounds[0]), float(bounds[1]))
+        self._shape, self._threads, order = values.shape, threads, np.argsort(levels)
+        self._curves = (_as_rows(values), order, levels[order], float(bounds[0]), float(bounds[1]))
 
-    def quantile(self, level: np.ndarray) -> np.ndarray:
-        """The value at a level. NaN where a lone quantile has another level."""
-        return np.asarray(self._run(_quantiles, [level], 1, np.float64)[0])
+    def quantiles(self, levels: Sequence[np.ndarray]) -> np.ndarray:
+        """The values at levels, along a first axis. NaN where a lone quantile has another level."""
+        return _run(
+            _quantiles, self._curves, self._shape, levels, len(levels), float, self._threads
+        )
 
     def ranges(self, y: np.ndarray) -> np.ndarray:
         """P(X < y) and P(X ≤ y) along a first axis, or beside a lone quantile y's side of it."""
-        return self._run(_ranges, [y], 2, np.float64)
+        return _run(_ranges, self._curves, self._shape, [y], 2, float, self._threads)
 
     def chances(
         self,
@@ -61,33 +63,55 @@ class QuantileCurves:
         above the threshold, and the others as below. One as near as the edge is on the threshold.
         """
         given = [array for pair in thresholds for array in pair]
-        return self._run(_chances, given, len(upward), dtype, np.array(upward))
-
-    def _run(
-        self,
-        kernel: Callable[..., None],
-        given: Sequence[np.ndarray],
-        results: int,
-        dtype: DTypeLike,
-        *options: np.ndarray,
-    ) -> np.ndarray:
-        """The kernel gets the row of the values at each point, and `given` as (point, array), with
-        one point for all if they are single numbers."""
-        shape = np.broadcast_shapes(self._points, *(array.shape for array in given))
-        numbers = np.arange(math.prod(self._points)).reshape(self._points)
-        rows = np.broadcast_to(numbers, shape).flatten()
-        spread = shape if any(array.size != 1 for array in given) else (1,) * len(shape)
-        targets = np.stack([np.broadcast_to(array, spread).ravel() for array in given], axis=-1)
-        out = np.full((results, rows.size), np.nan, dtype)
-
-        def work(start: int, stop: int) -> None:
-            kernel(self._curves, rows, targets, start, stop, out, *options)
-
-        run_ranges(work, rows.size, item_ns=self._cost_ns * results, threads=self._threads)
-        return out.reshape(results, *shape)
+        data = self._curves, np.array(upward)
+        return _run(_chances, data, self._shape, given, len(upward), dtype, self._threads)
 
 
-@jit
+def weighted_quantiles(
+    values: np.ndarray, weights: np.ndarray, levels: Sequence[np.ndarray], threads: int | None
+) -> np.ndarray:
+    """Quantiles of (*points, member) `values`, along a first axis. NaN members are left out.
+
+    The line runs through the sorted members, each at the middle of its weight, from the first at
+    level 0 to the last at level 1. With equal weights that is `numpy.quantile`.
+    """
+    values, weights = np.broadcast_arrays(values, weights)
+    members = _as_rows(values), _as_rows(weights)
+    return _run(_of_members, members, values.shape, levels, len(levels), np.float64, threads)
+
+
+def _as_rows(values: np.ndarray) -> np.ndarray:
+    kind = np.float32 if values.dtype == np.float32 else np.float64
+    return np.asarray(values, kind).reshape(math.prod(values.shape[:-1]), values.shape[-1])
+
+
+def _run(
+    kernel: Callable[..., None],
+    data: tuple[object, ...],
+    data_shape: tuple[int, ...],
+    given: Sequence[np.ndarray],
+    results: int,
+    dtype: DTypeLike,
+    threads: int | None,
+) -> np.ndarray:
+    """The kernel gets the row of the data at each point, and `given` as (point, array), with one
+    point for all if they are single numbers."""
+    points = data_shape[:-1]
+    shape = np.broadcast_shapes(points, *(array.shape for array in given))
+    rows = np.broadcast_to(np.arange(math.prod(points)).reshape(points), shape).flatten()
+    spread = shape if any(array.size != 1 for array in given) else (1,) * len(shape)
+    targets = np.stack([np.broadcast_to(array, spread).ravel() for array in given], axis=-1)
+    out = np.full((results, rows.size), np.nan, dtype)
+    run_ranges(
+        lambda start, stop: kernel(data, rows, targets, start, stop, out),
+        rows.size,
+        item_ns=_NS_PER_LEVEL * data_shape[-1] * results,
+        threads=threads,
+    )
+    return out.reshape(results, *shape)
+
+
+@jit_inline
 def _corners(
     values: np.ndarray,
     row: int,
@@ -117,7 +141,7 @@ def _corners(
     return 0 if invalid else count
 
 
-@jit
+@jit_inline
 def _bounds(least: float, most: float, lower: float, upper: float) -> tuple[float, float]:
     """A bound holds where the point's own quantiles, from `least` to `most`, keep to it."""
     slack = _NOISE * (most - least)
@@ -127,7 +151,7 @@ def _bounds(least: float, most: float, lower: float, upper: float) -> tuple[floa
     )
 
 
-@jit
+@jit_inline
 def _interpolated(
     places: np.ndarray, values: np.ndarray, size: int, target: float, strict: bool
 ) -> float:
@@ -154,15 +178,15 @@ def _quantiles(
     for i in range(start, stop):
         if i == start or rows[i] != rows[i - 1]:
             count = _corners(values, rows[i], order, levels, x, p)
-        level = targets[min(i, len(targets) - 1), 0]
-        if count and not math.isnan(level):
+        least, most = _bounds(x[1], x[count], lower, upper)
+        for k in range(len(out) if count else 0):
+            level = targets[min(i, len(targets) - 1), k]
             found = _interpolated(p, x, count + 2, level, level == 1)
-            if math.isfinite(found):
-                least, most = _bounds(x[1], x[count], lower, upper)
-                out[0, i] = min(max(found, least), most)
+            if math.isfinite(found) and not math.isnan(level):
+                out[k, i] = min(max(found, least), most)
 
 
-@jit
+@jit_inline
 def _level(
     x: np.ndarray, p: np.ndarray, count: int, y: float, least: float, most: float, strict: bool
 ) -> float:
@@ -195,34 +219,118 @@ def _ranges(
 
 @jit
 def _chances(
-    curves: _Curves,
+    data: tuple[_Curves, np.ndarray],
     rows: np.ndarray,
     targets: np.ndarray,
     start: int,
     stop: int,
     out: np.ndarray,
-    upward: np.ndarray,
 ) -> None:
-    values, order, levels, lower, upper = curves
-    x, p = np.empty(len(order) + 2), np.empty(len(order) + 2)
-    for i in range(start, stop):
-        count, at = _corners(values, rows[i], order, levels, x, p), min(i, len(targets) - 1)
-        if not count:
-            continue
-        least, most = _bounds(x[1], x[count], lower, upper)
+    """Each loop runs over a tile of points and has no branch, so that it can use vectors."""
+    curves, upward = data
+    x, p = np.empty((len(curves[1]) + 2, _TILE)), np.empty((len(curves[1]) + 2, _TILE))
+    work = np.empty((8, _TILE))
+    least, most, y, edge = work[0], work[1], work[2], work[3]
+    x0, x1, p0, p1 = work[4], work[5], work[6], work[7]
+    for first in range(start, stop, _TILE):
+        size = min(_TILE, stop - first)
+        _tile_corners(curves, rows[first : first + size], x, p, least, most)
         for k in range(len(upward)):
-            y, edge = targets[at, 2 * k], targets[at, 2 * k + 1]
-            passed = 0
-            for corner in range(count + 2):
-                passed += x[corner] <= edge
-            first, second = max(passed - 1, 0), min(passed, count + 1)
-            if y <= x[first] + abs(edge - y) or first == second:
-                level = p[first]
-            elif y >= x[second] - abs(edge - y):
-                level = p[second]
-            else:
-                share = (y - x[first]) / (x[second] - x[first]) if count > 1 else math.nan
-                level = p[first] + share * (p[second] - p[first])
-            level = 0.0 if edge < least else 1.0 if edge >= most else level
-            if not math.isnan(y):
-                out[k, i] = 1 - level if upward[k] else level
+            if len(targets) == 1:
+                y[:], edge[:] = targets[0, 2 * k], targets[0, 2 * k + 1]
+            for t in range(size if len(targets) > 1 else 0):
+                y[t], edge[t] = targets[first + t, 2 * k], targets[first + t, 2 * k + 1]
+            # The segment from the last corner that is not above the edge to the next.
+            for t in range(size):
+                x0[t], p0[t], x1[t], p1[t] = x[0, t], 0.0, x[1, t], p[1, t]
+            for corner in range(1, len(x) - 1):
+                _choose(x[corner], edge, x[corner], x0)
+                _choose(x[corner], edge, p[corner], p0)
+                _choose(x[corner], edge, x[corner + 1], x1)
+                _choose(x[corner], edge, p[corner + 1], p1)
+            for t in range(size):
+                near = abs(edge[t] - y[t])
+                width = x1[t] - x0[t]  # Infinite beside a lone quantile, which gives NaN.
+                level = p0[t] + (y[t] - x0[t]) / width * (p1[t] - p0[t]) + 0 * width
+                level = p1[t] if y[t] >= x1[t] - near else level
+                level = p0[t] if y[t] <= x0[t] + near else level
+                p0[t] = 0.0 if edge[t] < least[t] else 1.0 if edge[t] >= most[t] else level
+            row, is_upward = out[k, first : first + size], upward[k]
+            for t in range(size):
+                row[t] = 1 - p0[t] if is_upward else p0[t]
+
+
+@jit_inline
+def _choose(corner: np.ndarray, edge: np.ndarray, new: np.ndarray, held: np.ndarray) -> None:
+    for t in range(_TILE):
+        value, old = new[t], held[t]
+        held[t] = value if corner[t] <= edge[t] else old
+
+
+@jit
+def _tile_corners(
+    curves: _Curves,
+    rows: np.ndarray,
+    x: np.ndarray,
+    p: np.ndarray,
+    least: np.ndarray,
+    most: np.ndarray,
+) -> None:
+    """Fill in the corners, as (corner, point), and the range of each curve, or NaN."""
+    values, order, levels, lower, upper = curves
+    last, size = len(order), len(rows)
+    is_plain = np.ones(size, np.bool_)
+    for k in range(last):
+        for t in range(size):
+            x[k + 1, t], p[k + 1, t] = values[np.uint64(rows[t]), order[k]], levels[k]
+    for k in range(1, last):
+        for t in range(size):
+            is_plain[t] &= (x[k, t] <= x[k + 1, t]) & (x[k + 1, t] - x[k, t] < math.inf)
+    down, up = levels[0] / (levels[1] - levels[0]), (1 - levels[-1]) / (levels[-1] - levels[-2])
+    for t in range(size):
+        x[0, t], p[last + 1, t] = x[1, t] - down * (x[2, t] - x[1, t]), 1.0
+        x[last + 1, t] = x[last, t] + up * (x[last, t] - x[last - 1, t])
+    own_x, own_p = np.empty(last + 2), np.empty(last + 2)
+    for t in range(size):
+        count = last
+        if not is_plain[t]:  # Its quantiles cross, or one is missing. The last corner pads them.
+            count = _corners(values, rows[t], order, levels, own_x, own_p)
+            for k in range(last + 2):
+                x[k, t] = own_x[min(k, count + 1)] if count else math.nan
+                p[k, t] = own_p[min(k, count + 1)]
+        low, high = _bounds(x[1, t], x[count, t], lower, upper)
+        least[t], most[t] = (max(low, x[0, t]), min(high, x[-1, t])) if count else (np.nan, np.nan)
+
+
+@jit
+def _of_members(
+    data: tuple[np.ndarray, np.ndarray],
+    rows: np.ndarray,
+    targets: np.ndarray,
+    start: int,
+    stop: int,
+    out: np.ndarray,
+) -> None:
+    values, weights = data
+    size, count = values.shape[1], 0
+    x, middles, order = np.empty(size), np.empty(size), np.arange(size)
+    for i in range(start, stop):
+        if i == start or rows[i] != rows[i - 1]:
+            if size > _MOST_INSERTED:  # Insertion is quick only if there is little left to move.
+                order = np.argsort(values[rows[i]], kind="mergesort")
+            count, total = 0, 0.0
+            for member in order:
+                value, weight = values[rows[i], member], weights[rows[i], member]
+                if weight > 0 and not math.isnan(value):
+                    at, count = count, count + 1
+                    while at and x[at - 1] > value:
+                        x[at], middles[at] = x[at - 1], middles[at - 1]
+                        at -= 1
+                    x[at], middles[at] = value, weight
+            for k in range(count):
+                total += middles[k]
+                middles[k] = total - middles[k] / 2
+        for k in range(len(out) if count else 0):
+            level = targets[min(i, len(targets) - 1), k]
+            place = (1 - level) * middles[0] + level * middles[count - 1]
+            out[k, i] = _interpolated(middles, x, count, place, False) + 0 * level

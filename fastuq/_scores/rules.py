@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 RuleName = Literal["crps", "energy", "gaussian", "squared_error", "log"]
 Threshold = ArrayLike | str
+UNBOUNDED = (-math.inf, math.inf)
 
 
 class Rule:
@@ -49,7 +50,7 @@ class Rule:
     @property
     def bounds(self) -> tuple[float, float]:
         """The range to which values are clipped first."""
-        return (-math.inf, math.inf)
+        return UNBOUNDED
 
     @property
     def given_bounds(self) -> tuple[Threshold, Threshold] | None:

@@ -31,14 +31,13 @@ from fastuq._scores.compute import call_checks
 from fastuq._scores.compute.view import VerbCall
 from fastuq._scores.forecasts import Blueprint, Forecast
 from fastuq._scores.forecasts.forecast import weights_on_axis
-from fastuq._scores.rules import Rule
+from fastuq._scores.rules import UNBOUNDED, Rule
 from fastuq._tensors import jobs, operators
 from fastuq._tensors.jobs import NO_AXES, Axes, Operand, Operands, Task
 
 _SHORT_VECTOR: int = lib.FQ_SHORT_VECTOR
 _FAMILIES = ("crps", "energy", "gaussian", "squared_error", "log")
 _BETWEEN_BOUNDS = (("score", "crps"), ("score", "log"), ("entropy", "crps"))
-_UNBOUNDED = (-math.inf, math.inf)
 _NAMES = {"value": "forecast", "weight": "weights", "model_weight": "weights"}
 
 
@@ -151,21 +150,21 @@ def _kind_of(
             _refuse("a list of models of different types or settings", call)
     if name == "Samples":  # Its error for the log rule comes later.
         if family in _FAMILIES and not call.vector_dims:
-            return "samples", _UNBOUNDED
+            return "samples", UNBOUNDED
         if family in _FAMILIES and verb == "score":
             shape = forecast._shape
             sizes = [shape[as_axis(axis, len(shape), "vector_dims")] for axis in call.vector_dims]
-            return "vectors" if math.prod(sizes) <= _SHORT_VECTOR else "long_vectors", _UNBOUNDED
+            return "vectors" if math.prod(sizes) <= _SHORT_VECTOR else "long_vectors", UNBOUNDED
     elif name in ("Normal", "NormalMixture") and not (asked.clips or asked.vector):
         mixed = (name == "NormalMixture" and verb != "score") or (asked.bma and family == "log")
         if family in _FAMILIES and not mixed:
-            return "normals", _UNBOUNDED
+            return "normals", UNBOUNDED
     elif (verb, family) in _BETWEEN_BOUNDS and not asked.vector:
         # The name is such as "Logistic" or "Censored(Normal)". Clipping censors a forecast.
         wrapper, _, standard = name.lower().removesuffix(")").rpartition("(")
         bounds = getattr(forecast, "lower", -math.inf), getattr(forecast, "upper", math.inf)
         if standard in ("normal", "logistic"):
-            if wrapper in ("", "censored") or (wrapper == "truncated" and bounds == _UNBOUNDED):
+            if wrapper in ("", "censored") or (wrapper == "truncated" and bounds == UNBOUNDED):
                 lower, upper = call.rule.bounds
                 least, most = (min(max(bound, lower), upper) for bound in bounds)
                 return f"censored_{standard}", (least, most)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -13,7 +12,7 @@ from fastuq._base.arrays import Array, check_weights
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Part
 from fastuq._scores.compute.limits import Limit
-from fastuq._scores.rules import Rule
+from fastuq._scores.rules import UNBOUNDED, Rule
 
 FLOOR = 1e-5
 """The least scale that a conformity score divides by, in the forecast's units."""
@@ -50,8 +49,9 @@ class VerbCall(NamedTuple):
     def of(
         cls, verb: str, rule: Rule, vector: bool, bma: bool = False, unbiased: bool = False
     ) -> VerbCall:
-        clips, joint = rule.bounds != (-math.inf, math.inf), vector and not rule.marginal
-        return cls(verb, rule, rule._base._family, clips, rule.bounds, joint, bma, unbiased, vector)
+        bounds, joint = rule.bounds, vector and not rule.marginal
+        clips = bounds != UNBOUNDED
+        return cls(verb, rule, rule._base._family, clips, bounds, joint, bma, unbiased, vector)
 
 
 ClosedForm = Callable[[Any, VerbCall, Array | None, Array | None], Sequence[Array]]

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastuq._base.arrays import Array
+from fastuq._base.arrays import Array, check_weights
 from fastuq._base.parameters import Context
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.limits import Limit
-from fastuq._scores.compute.view import View, member_shares, sum_members
+from fastuq._scores.compute.view import View, member_shares, wide
 from fastuq._scores.forecasts.normal import NormalView
 from fastuq._scores.forecasts.normal_mixture import MixtureView
 from fastuq._scores.forecasts.samples import SamplesView
@@ -39,33 +39,35 @@ class MixedView(View):
     """A model that is missing at a point is left out there, and the others share its weight."""
 
     def __init__(self, context: Context, views: Sequence[View], weights: Array | None) -> None:
-        self.context, self.views, self.weights = context, views, weights
+        self.context, self.views = context, views
+        self.weights = np.ones(len(views)) if weights is None else wide(weights)
+        check_weights(self.weights, 1)
 
-    def _mean(self, values: Sequence[Array]) -> Array:
-        each = _by_model(values)
-        known = ~np.isnan(each)
-        shares = member_shares(self.weights, known)
-        return np.minimum(sum_members(shares * np.where(known, each, 0)), 1)
+    def _mean(self, values: Iterable[Array]) -> Array:
+        total = weight = np.zeros(())
+        for model, own in enumerate(values):
+            share = self.weights[..., model]
+            if (missing := np.isnan(own)).any():
+                own, share = np.where(missing, 0, own), np.where(missing, 0, share)
+            total, weight = total + share * own, weight + share
+        return np.asarray(total / weight)
 
     def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
-        rows = zip(*(view.chances(limits) for view in self.views), strict=True)
-        return np.stack([self._mean(row) for row in rows], dtype=dtype)
+        return self._mean(view.chances(limits) for view in self.views).astype(dtype, copy=False)
 
     def cdf(self, y: Array) -> Array:
-        return self._mean([view.cdf(y) for view in self.views])
+        return self._mean(view.cdf(y) for view in self.views)
 
     def quantiles(self, levels: Sequence[float]) -> Sequence[Array]:
         return (self._as_one() or super()).quantiles(levels)
 
     def quantile(self, level: Array | float) -> Array:
-        """Otherwise than for `_as_one`, by bisection between the models' own quantiles."""
+        """Models of different types need a bisection between their own quantiles."""
         if view := self._as_one():
             return view.quantile(level)
         # An ensemble's distribution function has steps, which its interpolated quantiles miss.
         ends = [view.quantile(at) for view in self.views for at in _bracket(view, level)]
-        each = _by_model(ends)
-        if self.weights is not None:
-            each = np.where(np.repeat(self.weights, 2, -1) > 0, each, np.nan)
+        each = np.where(np.repeat(self.weights, 2, -1) > 0, _by_model(ends), np.nan)
         low, high = np.fmin.reduce(each, -1), np.fmax.reduce(each, -1)
         found = boundary(lambda y: self.cdf(y) < level, low, high)
         return np.where(self.cdf(low) >= level, low, np.where(level == 1, high, found))
@@ -79,12 +81,14 @@ class MixedView(View):
         ensembles = [view for view in self.views if type(view) is SamplesView]
         if len(ensembles) < len(self.views):
             return None
-        weights = np.ones(len(ensembles)) if self.weights is None else self.weights
-        members, shares = [], []
+        members, shares = [view.values for view in ensembles], []
         for model, view in enumerate(ensembles):
-            values, own = view.weighted
-            members.append(values)
-            shares.append(np.nan_to_num(own) * weights[..., model, None])
+            if view.weights is None:
+                own = 1 / view.statistics("count")["count"][..., None]
+            else:
+                own = member_shares(view.weights, ~np.isnan(view.values))
+            own = np.where(np.isfinite(own), own, 0) * self.weights[..., model, None]
+            shares.append(np.broadcast_to(own, (*own.shape[:-1], view.values.shape[-1])))
         points = np.broadcast_shapes(*(array.shape[:-1] for array in shares))
         values, weights = (
             np.concatenate([np.broadcast_to(a, (*points, a.shape[-1])) for a in arrays], -1)

@@ -101,17 +101,17 @@ class QuantilesView(SamplesView):
         low, high = self._curve.ranges(wide(y))
         return low, high
 
-    def quantile(self, level: Array | float) -> Array:
-        if self.levels.size == 1 and (np.abs(level - self.levels[0]) > 0).any():
+    def quantiles(self, levels: Sequence[Array | float]) -> Sequence[Array]:
+        if self.levels.size == 1 and any(np.any(abs(at - self.levels[0]) > 0) for at in levels):
             self._check_curve("others")
-        return self._curve.quantile(wide(level))
+        return list(self._curve.quantiles([wide(level) for level in levels]))
 
     def band(self, alpha: float) -> Pair:
         """It ends at the outermost quantiles, which conformal scores then widen as they need."""
         stated = np.where(np.isnan(self.values), np.nan, self.levels)
         first, last = (extreme.reduce(stated, axis=-1) for extreme in (np.fmin, np.fmax))
-        low, high = (np.clip(level, first, last) for level in (alpha / 2, 1 - alpha / 2))
-        return self._curve.quantile(wide(low)), self._curve.quantile(wide(high))
+        low, high = self.quantiles([np.clip(at, first, last) for at in (alpha / 2, 1 - alpha / 2)])
+        return low, high
 
     def _pinball(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         assert obs is not None

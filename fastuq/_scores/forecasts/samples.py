@@ -25,13 +25,12 @@ from fastuq._scores.compute.view import (
     Setting,
     VerbCall,
     member_shares,
-    pick,
     sum_members,
     wide,
 )
 from fastuq._scores.forecasts.forecast import Forecast
 from fastuq._scores.forecasts.normal_mixture import SmoothedView
-from fastuq._scores.levels import level_dims, level_unit  # noqa: F401
+from fastuq._scores.levels import level_dims
 
 MEMBER_KIND = "member_kind"
 """An attribute that is "quantiles" on members that are not random draws."""
@@ -132,17 +131,17 @@ class SamplesView(SmoothedView):
         return below / count / (1 + own), ((below + found["equal"]) / count + own) / (1 + own)
 
     def quantile(self, level: Array | float) -> Array:
-        """Interpolated linearly between the members, as `numpy.quantile` does."""
-        ordered, middles, last = self._in_order
-        target = (1 - level) * middles[..., 0] + level * pick(middles, last)
-        return np.where(
-            np.isnan(self.moments[0]), np.nan, interpolated(middles, ordered, last, target)
-        )
+        return np.asarray(self.quantiles([level])[0])
 
-    def quantiles(self, levels: Sequence[float]) -> Sequence[Array]:
-        if self.weights is not None:
-            return super().quantiles(levels)
-        return list(self._read(["quantiles"], levels=levels)["quantiles"])
+    def quantiles(self, levels: Sequence[Array | float]) -> Sequence[Array]:
+        """Interpolated linearly between the members, as `numpy.quantile` does."""
+        if self.weights is None and all(isinstance(level, float) for level in levels):
+            return list(self._read(["quantiles"], levels=levels)["quantiles"])
+        from fastuq._engine.quantile_curve import weighted_quantiles
+
+        weights = np.ones(1, np.float32) if self.weights is None else self.weights
+        found = weighted_quantiles(self.values, weights, [*map(wide, levels)], self.context.threads)
+        return list(found + 0 * self.moments[0])  # An infinite member spoils its point.
 
     def knots(self) -> Array:
         return np.empty((*self.values.shape[:-1], 0, KNOT_LEVELS.size))
@@ -160,37 +159,12 @@ class SamplesView(SmoothedView):
     def stand_ins(self) -> tuple[Array, Array, Array]:
         return self.values, np.zeros(()), np.full((), np.inf)
 
-    @cached_property
-    def weighted(self) -> Pair:
-        """The members, 0 where missing, and their shares."""
-        present = np.isfinite(self.values) & ~np.isinf(self.values).any(-1, keepdims=True)
-        return wide(np.where(present, self.values, 0)), member_shares(self.weights, present)
-
-    @cached_property
-    def _in_order(self) -> tuple[Array, Array, Array]:
-        """The sorted members, the middle of each one's share, and the index of the last."""
-        x, shares = self.weighted
-        x = np.where(shares > 0, x, np.nan)
-        order = np.argsort(x, axis=-1, kind="stable")
-        ordered, shares = np.take_along_axis(x, order, -1), np.take_along_axis(shares, order, -1)
-        last = np.maximum(np.count_nonzero(shares > 0, axis=-1) - 1, 0)
-        return ordered, np.cumsum(shares, -1) - shares / 2, last
-
     def smoothed(self) -> tuple[Array, Array, Array]:
         """A Gaussian kernel estimate with Silverman's bandwidth, 1.06 s n^(−1/5)."""
-        x, shares = self.weighted
+        present = np.isfinite(self.values) & ~np.isinf(self.values).any(-1, keepdims=True)
+        x, shares = wide(np.where(present, self.values, 0)), member_shares(self.weights, present)
         bandwidth = 1.06 * self.moments[1] * sum_members(shares**2) ** 0.2
         return x, np.maximum(bandwidth, FLOOR)[..., None], shares
-
-
-def interpolated(places: Array, values: Array, last: Array, target: Array) -> Array:
-    """`numpy.interp(target, places, values)` at each point, with the entries up to index `last`."""
-    below = np.clip(np.count_nonzero(places <= target[..., None], axis=-1) - 1, 0, last)
-    above = np.minimum(below + 1, last)
-    start, stop = pick(places, below), pick(places, above)
-    share = np.maximum(target - start, 0) / np.where(stop > start, stop - start, np.inf)
-    low = pick(values, below)
-    return low + share * (pick(values, above) - low)
 
 
 def are_quantiles(values: Data, dim: Hashable) -> bool:

@@ -43,18 +43,16 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
         shapes[request.name(position)] = _split(forecast._shape, layout, width)
         single = joint_precision(single, forecast._single)
         labels = joint_labels(forecast._pandas, labels, request.name(position))
-    fields = {}
-    for name, given in (("obs", request.obs), *request.extras.items()):
-        if given is not None:
-            field = as_data(given, name, halves=request.engine_reads_obs)
-            if labels:
-                pandas_labels(given, labels, name)
-            single = joint_precision(single, precision(given, field))
-            fields[name] = field = _observations(
-                field, layout, width, shapes[request.name(0)], name
-            )
-            shapes[name] = field.shape[: -2 - width], field.shape[-width:]
-    obs, weights, gamma = fields.pop("obs", None), None, None
+    of_forecast, fields = next(iter(shapes.values())), []
+    named = () if request.obs is None else (("obs", request.obs),)
+    for name, given in (*named, *request.extras.items()) if request.extras else named:
+        field = as_data(given, name, halves=request.engine_reads_obs)
+        if labels:
+            pandas_labels(given, labels, name)
+        single = joint_precision(single, precision(given, field))
+        fields.append(field := _observations(field, layout, width, of_forecast, name))
+        shapes[name] = field.shape[: -2 - width], field.shape[-width:]
+    obs, weights, gamma = fields.pop(0) if named else None, None, None
     if request.gamma is not None:
         gamma = _unlabelled(request.gamma, "gamma")
         shapes["gamma"] = gamma.shape, (1,) * width
@@ -63,7 +61,7 @@ def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
     if request.weights is not None:
         pandas_labels(request.weights, labels, "weights")
         weights = _model_weights(request, layout, shape, width)
-    return Inputs(parts, obs, weights, gamma, width, bool(single), 0, (*fields.values(),)), shape
+    return Inputs(parts, obs, weights, gamma, width, bool(single), 0, tuple(fields)), shape
 
 
 def _layout_of(forecast: Forecast, request: Request) -> _Layout:
@@ -127,7 +125,8 @@ def _observations(obs: Array, layout: _Layout, width: int, shapes: _Shapes, name
         return _laid_out(obs, layout, width)
     if not vector:
         points = shapes[0]
-        if obs.size > 1 and (obs.shape == (*points, 1) or points == (*obs.shape, 1)):
+        is_off_by_one = obs.ndim != len(points) and obs.size > 1
+        if is_off_by_one and (obs.shape == (*points, 1) or points == (*obs.shape, 1)):
             raise ValueError(
                 f"{name} has shape {obs.shape} and the forecast's points {points}, which would "
                 "pair each entry with every point; drop the last axis of length 1"

@@ -104,7 +104,8 @@ def plain_fields(measure: Measure, request: Request) -> list[Data]:
 
 def _numpy_fields(measure: Measure, request: Request) -> list[Array]:
     """One point gives NumPy scalars."""
-    measure, request = measure.placed(request)
+    if measure.rule.given_bounds:
+        measure, request = measure.placed(request)
     inputs, shape = by_axis.arrange(request)
     fields = execute(measure, _completed(measure, inputs), shape)
     return list(fields) if shape else [field[()] for field in fields]
