@@ -113,10 +113,13 @@ def task_chunks(job: Job[object], lazy: Sequence[Data], most_bytes: int) -> Chun
         math.prod(array.shape[len(job.shape) :]) * array.dtype.itemsize
         for array in job.inputs.values()
     )
-    longest = box_shape([max(own) for own in chunks], int(most_bytes / point_bytes))
+    cut = {dim: own for dim, own in zip(job.sizes, chunks, strict=True) if dim not in job.whole}
+    most_points = int(most_bytes / point_bytes / job.whole_points)
+    longest = dict(zip(cut, box_shape(list(map(max, cut.values())), most_points), strict=True))
     return tuple(
-        tuple(piece for length in lengths for piece in cut_evenly(length, most))
-        for lengths, most in zip(chunks, longest, strict=True)
+        tuple(piece for length in cut.get(dim, ()) for piece in cut_evenly(length, longest[dim]))
+        or (size,)
+        for dim, size in job.sizes.items()
     )
 
 
