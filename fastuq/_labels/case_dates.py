@@ -62,8 +62,8 @@ def refuse_fitted_cases(field: xr.DataArray | None, name: str) -> None:
             "take other dates with --select, or predict these with `fit --hindcast OUT`",
         )
         raise ValueError(
-            f"{name} comes from a fit on {period}, which has seen {int(seen.sum()):,} of these "
-            f"dates, and would look better on them than it is; {cure}"
+            f"{name} comes from a fit{period and f' on {period}'}, which has seen "
+            f"{int(seen.sum()):,} of these dates, and would look better on them than it is; " + cure
         )
 
 

@@ -29,7 +29,6 @@ from fastuq._labels.sphere import (
     FAR_KM,
     distance_km,
     in_degrees,
-    last_positions,
     position_names,
     unit_vectors,
 )
@@ -74,7 +73,6 @@ def without_cases(data: Labelled, cases: Collection[Hashable]) -> Frame:
             window = None if window is None else constant_along(window, dim)
         if window is not None:
             frame.coords[name] = window
-    frame.coords.update(last_positions(whole, cases))
     return frame
 
 

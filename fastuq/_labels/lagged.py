@@ -48,7 +48,10 @@ def lagged(data: Fields, starts: int) -> Fields:
     start, lead = _time_dims(data)
     count = operator.index(starts)
     if not 1 <= count <= data.sizes[start]:
-        raise ValueError(f"starts must be from 1 to the {data.sizes[start]} in data, not {count}")
+        raise ValueError(
+            f"{advice('starts', '--lagged')} must be from 1 to the {data.sizes[start]} starts in "
+            f"the data, not {count}"
+        )
     times = valid_time(data)
     assert times is not None
     times = times.transpose(start, lead)
@@ -81,8 +84,8 @@ def _time_dims(data: xr.DataArray | xr.Dataset) -> tuple[Hashable, Hashable]:
     dims = [data.coords[name].dims if name is not None else () for name in names[1:]]
     if len(dims[0]) != 1 or len(dims[1]) != 1 or dims[0] == dims[1]:
         raise ValueError(
-            f"lagged needs a start and a lead dimension with coordinates, such as time and step, "
-            f"but data is on {describe_sizes(data.sizes)}"
+            f"{advice('lagged', '--lagged')} needs a start and a lead dimension with coordinates, "
+            f"such as time and step, but the data is on {describe_sizes(data.sizes)}"
         )
     if "lag" in data.dims:
         raise ValueError("data already has a 'lag' dimension; rename it")

@@ -37,7 +37,7 @@ _LIKE_A_NUMBER = re.compile(r"[-+−<>~(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[^\d
 
 
 @dataclass
-class Cells:
+class TableCells:
     """What a table holds below its header. Blank rows are left out."""
 
     header_line: int
@@ -64,7 +64,7 @@ class Cells:
 
 
 # A command opens one table twice, as the forecast and as the observations, and parses it once.
-_in_use: weakref.WeakValueDictionary[tuple[object, ...], Cells] = weakref.WeakValueDictionary()
+_in_use: weakref.WeakValueDictionary[tuple[object, ...], TableCells] = weakref.WeakValueDictionary()
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Table:
 
     columns: TableColumns
     options: TableOptions
-    cells: Cells
+    cells: TableCells
 
     @property
     def text(self) -> dict[str, pd.Categorical]:
@@ -149,7 +149,7 @@ def parse(path: str, options: TableOptions, member_dim: str | None, store: Numbe
             header_line, separator, header = _header(file, path, options)
             columns = classify(path, header, options, member_dim)
             numbers = sorted(columns.values, key=columns.names.index)
-            table = Table(columns, options, Cells(header_line, numbers))
+            table = Table(columns, options, TableCells(header_line, numbers))
             syntax = encoding, separator, options.get("decimal"), *items(options, "missing")
             key = InputFile.at(path), _checksum(path), header_line, tuple(numbers), *syntax
             if (cells := _in_use.get(key)) is None:
