@@ -114,9 +114,9 @@ typedef struct {
     const double *levels;
     double fair;
     int roots; /* Take the members' square roots first. */
-    /* The results, each null if not wanted. The last four have rows of one value a point. */
+    /* The results, each null if not wanted. The last two have rows of one value a point. */
     double *count, *overlap, *mean, *error, *variance, *spread, *crps, *below, *equal;
-    double *above, *quantiles, *alpha, *beta;
+    double *above, *quantiles;
     /* Rows of `chance_bits` bits: the share of the members above each threshold or, where
      * `downward` is set for it, of those that are not. */
     void *chances;

@@ -26,8 +26,6 @@ typedef struct {
     fq_summary_status status;
 } summary;
 
-INLINE bool wants_order(const fq_summary *job) { return job->quantiles || job->alpha || job->beta; }
-
 INLINE void put_doubles(const summary *s, double *to, int64_t row, const doubles *value) {
     to += row * s->points + s->point;
     prefetch_results(to, sizeof *value);
@@ -141,7 +139,7 @@ INLINE void read_members(summary *s) {
     if (sums_errors && in_place)
         sum_own_errors(s, rows_here(&s->value));
     read_rows(s->x, &s->value, 0, job->members);
-    if (s->share || !(job->crps || wants_order(job))) /* Else the sort prefetches. */
+    if (s->share || !(job->crps || job->quantiles)) /* Else the sort prefetches. */
         prefetch_rows(&s->value, 0, job->members);
     if (s->share) {
         advance(&s->weight, s->point, s->live);
@@ -338,21 +336,7 @@ static void put_quantile(const summary *s, int64_t which) {
     put_doubles(s, s->job->quantiles, which, &quantile);
 }
 
-/* Hersbach's (2000) bin k lies between the k-th and the next sorted member. alpha is its length
- * below the observation, and beta its length above. The outer bins end at the observation. */
-static void put_bins(const summary *s, vec blank) {
-    const int64_t size = s->job->members;
-    vec low = vmin(from_key(s->key[0]), s->y);
-    for (int64_t k = 0; k <= size; k++) {
-        const vec next = k < size ? from_key(s->key[k]) : splat(INFINITY);
-        const vec high = choose(below(next, splat(INFINITY)), next, vmax(low, s->y));
-        const vec cut = vmin(vmax(s->y, low), high);
-        put(s, s->job->alpha, k, cut - low + blank), put(s, s->job->beta, k, high - cut + blank);
-        low = high;
-    }
-}
-
-static void put_order_statistics(summary *s) {
+static void put_quantiles(summary *s) {
     const fq_summary *job = s->job;
     for (int64_t first = 0; first < job->members; first += RUN) {
 #pragma GCC unroll 4
@@ -360,10 +344,8 @@ static void put_order_statistics(summary *s) {
             s->key[k] = to_key(vmin(s->x[k], splat(INFINITY)));
         sort_next(s->key, first, job->members, rows_ahead(&s->value, first));
     }
-    for (int64_t which = 0; job->quantiles && which < job->level_count; which++)
+    for (int64_t which = 0; which < job->level_count; which++)
         put_quantile(s, which);
-    if (job->alpha || job->beta)
-        put_bins(s, s->blank + blank_unless_finite(s->y));
 }
 
 static void lay_out_summary(summary *s, arena *a) {
@@ -398,8 +380,8 @@ static fq_summary_status summarise(const fq_summary *job, int64_t start, int64_t
         put_ranks(&s);
         if (job->crps)
             put_crps(&s);
-        if (wants_order(job))
-            put_order_statistics(&s);
+        if (job->quantiles)
+            put_quantiles(&s);
     }
     free(a.base);
     return s.status;

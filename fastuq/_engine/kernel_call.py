@@ -11,7 +11,6 @@ import numpy as np
 
 from fastuq._engine import binding
 from fastuq._engine.binding import Array, CData, Form, PointOrder, Sizes, ffi, lib
-from fastuq._engine.costs import point_ns
 from fastuq._engine.threads import run_ranges
 
 _VERBS = {
@@ -20,8 +19,8 @@ _VERBS = {
     "divergence": lib.FQ_DIVERGENCE,
     "decompose": lib.FQ_DECOMPOSE,
 }
-
-
+# Of one pair of rows at one point, in ns: (samples, normals).
+_PAIR_NS = {"crps": (0.0, 1.0), "energy": (0.8, 3.0), "gaussian": (0.3, 1.5), "kernel": (2.0, 0.0)}
 _JOB, _PARTS, _TEXT = map(ffi.typeof, ("fq_job *", "fq_part[]", "char[]"))
 _PART_BYTES = ffi.sizeof("fq_part")
 _PRESENT = ffi.new("char[1]")  # In a plan, it stands for the data of an array.
@@ -200,3 +199,25 @@ def _plan(task: KernelCall, isa: int, gamma: _FormFields | None, *parts: _PartFo
     rows = [(m * n, own[1] is None) for (m, n, _), own in zip(sizes, forms, strict=True)]
     cost = point_ns(task.family, rows, job.components, quadrature=bool(task.cross_entropy))
     return _Plan(job, described, family, grid, lib.fq_granularity(isa, job), cost)
+
+
+def point_ns(
+    family: str, parts: Sequence[tuple[int, bool]], components: int, *, quadrature: bool
+) -> float:
+    """A rough time for one point, to split work by. Each part is its number of rows, and whether
+    they are samples."""
+    rows = sum(count for count, _ in parts)
+    samples = sum(count for count, sampled in parts if sampled)
+    if family == "variogram":
+        return rows * components**2 / 2
+    if quadrature:
+        return 2000.0 * rows**2
+    of_samples, of_normals = _PAIR_NS.get(family, (0.0, 0.0))
+    if components > 1:
+        linear = family == "squared_error" and components < 64
+        each = 0.0 if linear else of_samples if family == "kernel" else 0.05 + (rows > samples)
+        return components * rows * (1 + each * rows / 2) + (not linear) * rows**2 / 4
+    pairs = (samples**2 * of_samples + (rows**2 - samples**2) * of_normals) / 2
+    if family == "crps":
+        return 2 + rows / 5 + pairs + samples * math.log2(samples + 1) ** 2 / 150
+    return 5 + rows / 2 + pairs

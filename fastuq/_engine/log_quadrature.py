@@ -10,12 +10,14 @@ max(1, |value|); tests/measures/test_log_quadrature.py enforces that.
 
 from __future__ import annotations
 
+import functools
 import math
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fastuq._engine.jit import jit
+from fastuq._engine.jit import Callback, Doubles, jit
 
 Vector = NDArray[np.float64]
 
@@ -262,3 +264,19 @@ def _panel(p: Vector, q: Vector, centre: float, half: float) -> float:
             top += math.log(total)
         value -= _WEIGHTS[k] * density * top
     return half * value
+
+
+def _between(
+    mu: Doubles, sigma: Doubles, weight: Doubles, p: int, p_end: int, q: int, q_end: int
+) -> float:
+    size = max(p_end, q_end)
+    m, s, w = numba.carray(mu, size), numba.carray(sigma, size), numba.carray(weight, size)
+    return cross_entropy(m[p:p_end], s[p:p_end], w[p:p_end], m[q:q_end], s[q:q_end], w[q:q_end])
+
+
+@functools.cache
+def cross_entropy_function() -> Callback:
+    """An fq_cross_entropy, for the C engine. The quadrature inside it comes from Numba's cache."""
+    pointer = numba.types.CPointer(numba.float64)
+    signature = numba.float64(pointer, pointer, pointer, *[numba.int64] * 4)
+    return numba.cfunc(signature, error_model="numpy")(_between)

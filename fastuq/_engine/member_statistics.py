@@ -15,11 +15,10 @@ from fastuq._engine.threads import run_ranges
 
 Statistic = Literal[
     "count", "overlap", "mean", "error", "variance", "spread", "crps", "below", "equal",
-    "above", "chances", "quantiles", "alpha", "beta",
+    "above", "chances", "quantiles",
 ]  # fmt: skip
 
-_NEED_OBS = frozenset({"error", "crps", "below", "equal", "alpha", "beta"})
-_UNWEIGHTED_ONLY = frozenset({"quantiles", "alpha", "beta"})
+_NEED_OBS = frozenset({"error", "crps", "below", "equal"})
 _SUMMARY, _ARRAYS, _DOUBLES = map(ffi.typeof, ("fq_summary *", "fq_array[]", "double[]"))
 _FLAGS = ffi.typeof("uint8_t[]")
 
@@ -70,13 +69,10 @@ def member_statistics(
     above      (len(thresholds), *points): the same for those above each threshold
     chances    the same over n, or the rest where `downward` says so, as `chance_type`
     quantiles  (len(levels), *points): as `numpy.nanquantile`
-    alpha      (M + 1, *points): the length of each of Hersbach's bins below the observation.
-               Bin k follows the k-th smallest member; those beyond bin n are empty
-    beta       the same above it. The plain CRPS is Σ alpha (k/n)² + beta (1 − k/n)²
 
     All but `count` are NaN at a point with no member or an infinite one. Those that use the
     observation are NaN where it is not finite, and `above` is NaN where its threshold is.
-    Only crps, quantiles, alpha and beta sort. The last three take no weights.
+    Only crps and quantiles sort, and quantiles take no weights.
     A point's results depend on no other point, on no layout and on no thread count.
 
     Args:
@@ -163,7 +159,6 @@ def _plan(
     job.levels = stored_levels = ffi.new(_DOUBLES, levels)
 
     rows = {"above": len(thresholds), "chances": len(thresholds), "quantiles": len(levels)}
-    rows |= {"alpha": members + 1, "beta": members + 1}
     shapes = [(name, (rows[name], grid.size) if name in rows else (grid.size,)) for name in names]
     point_ns = 5 + members / 2 + sum(rows.get(name, 1) for name in names)
     return _Plan(job, described, stored_levels, grid, shapes, point_ns)
@@ -175,7 +170,7 @@ def _check(names: Sequence[str], forms: dict[str, Form], levels: Sequence[float]
             raise ValueError(f"{name!r} is not one of {', '.join(get_args(Statistic))}")
         if name in _NEED_OBS and "obs" not in forms:
             raise ValueError(f"{name!r} needs an observation")
-        if name in _UNWEIGHTED_ONLY and "weight" in forms:
+        if name == "quantiles" and "weight" in forms:
             raise ValueError(f"{name!r} is defined only for members of equal weight")
     if not all(0 <= level <= 1 for level in levels):
         raise ValueError(f"quantile levels must lie from 0 to 1, not {levels}")

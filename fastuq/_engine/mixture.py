@@ -3,15 +3,19 @@
 The terms lie along the last axis of `mu`, `sigma` and `weights` (None: equal), which broadcast.
 Weights are normalised. A term with a NaN is left out. A row with no term left, or with an infinite
 or negative parameter, gives NaN. A sigma of 0 is a point mass.
+
+The loops work on the log-odds log(F / (1 − F)), which keep their relative accuracy in both tails.
 """
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from fastuq._engine import mixture_cdf
+from fastuq._engine.jit import jit
 
 # Stands in for a sigma of 0. Squares of z stay finite for any score of a sane size.
 _LEAST_SIGMA = 1e-100
@@ -19,6 +23,13 @@ _LEAST_SIGMA = 1e-100
 # `mixture_transform`, so a score that ties with the threshold is covered.
 _MARGIN = 1e-11
 _ROUNDING = 4 * np.finfo(np.float64).eps
+_ROOT_HALF = math.sqrt(0.5)
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+# Below this a tail's plain sum nears the subnormal numbers, and logarithms take over.
+_SMALLEST_SUM = 1e-280
+# From here the series of `_mills_ratio` is exact to rounding: its next term is under 1e-17.
+_SERIES_FROM = 30.0
+_MOST_STEPS = 200
 
 
 def mixture_transform(
@@ -30,7 +41,7 @@ def mixture_transform(
         if mu.shape[1] == 1:
             return ((s - mu[:, 0]) / sigma[:, 0]).reshape(shape)
         odds = np.empty(len(s))
-        mixture_cdf.log_odds(mu, sigma, weights, s, odds)
+        _log_odds(mu, sigma, weights, s, odds)
         distance = -special.ndtri_exp(special.log_expit(-np.abs(odds)))
         return np.copysign(distance, odds).reshape(shape)
 
@@ -48,7 +59,7 @@ def mixture_cutoff(
         lower = np.fmin.reduce(mu + sigma * t[:, None], axis=1)
         upper = np.fmax.reduce(_normal_cutoff(mu, sigma, beyond[:, None]), axis=1)
         target = special.log_ndtr(t) - special.log_ndtr(-t)
-        mixture_cdf.solve(mu, sigma, weights, target, _MARGIN * (1 + np.abs(target)), lower, upper)
+        _solve(mu, sigma, weights, target, _MARGIN * (1 + np.abs(target)), lower, upper)
         return upper.reshape(shape)
 
 
@@ -73,3 +84,106 @@ def _rows(
         v[invalid.any(axis=1) | ~used.any(axis=1)] = np.nan
         m[~used], w[~used] = np.nan, 0.0
     return shape, m, np.maximum(sd, _LEAST_SIGMA, out=sd), w, v
+
+
+@jit
+def _log_odds(
+    mu: np.ndarray, sigma: np.ndarray, weights: np.ndarray, s: np.ndarray, out: np.ndarray
+) -> None:
+    """The log-odds at each `s`."""
+    for r in range(len(s)):
+        out[r] = _evaluate(mu[r], sigma[r], weights[r], s[r])[0] if math.isfinite(s[r]) else s[r]
+
+
+@jit
+def _solve(
+    mu: np.ndarray,
+    sigma: np.ndarray,
+    weights: np.ndarray,
+    target: np.ndarray,
+    margin: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+) -> None:
+    """Lower each `upper` until its log-odds exceed `target` by one to three times `margin`.
+
+    Newton steps, with bisection when one leaves the bracket or fails to halve the step before
+    last. Where the CDF jumps across that window, the result is the bracket's upper end.
+    """
+    for r in range(len(target)):
+        low, high = lower[r], upper[r]
+        if not (math.isfinite(high - low) and math.isfinite(target[r])):
+            continue
+        s, step, earlier = low + 0.5 * (high - low), math.inf, math.inf
+        for _ in range(_MOST_STEPS):
+            value, slope = _evaluate(mu[r], sigma[r], weights[r], s)
+            excess = value - (target[r] + 2.0 * margin[r])
+            if excess >= -margin[r]:
+                high = s
+                if excess <= margin[r]:
+                    break
+            else:
+                low = s
+            following = s - excess / slope
+            if not (low < following < high and abs(following - s) < 0.5 * earlier):
+                following = low + 0.5 * (high - low)
+                if not low < following < high:
+                    break
+            s, step, earlier = following, abs(following - s), step
+        upper[r] = high
+
+
+@jit
+def _evaluate(
+    mu: np.ndarray, sigma: np.ndarray, weights: np.ndarray, s: float
+) -> tuple[float, float]:
+    """The log-odds at `s`, and their derivative."""
+    below = above = density = 0.0
+    for k in range(len(mu)):
+        if weights[k] > 0.0:
+            z = (s - mu[k]) / sigma[k]
+            tail = 0.5 * math.erfc(abs(z) * _ROOT_HALF)
+            below += weights[k] * (tail if z < 0.0 else 1.0 - tail)
+            above += weights[k] * (1.0 - tail if z < 0.0 else tail)
+            density += weights[k] * math.exp(-0.5 * z * z) / sigma[k]
+    if min(below, above) > _SMALLEST_SUM:
+        return math.log(below / above), density / _ROOT_TWO_PI * (1.0 / below + 1.0 / above)
+    side = 1.0 if above < below else -1.0
+    log_tail, slope = _far_tail(mu, sigma, weights, s, side)
+    return side * (math.log(max(below, above)) - log_tail), slope
+
+
+@jit
+def _far_tail(
+    mu: np.ndarray, sigma: np.ndarray, weights: np.ndarray, s: float, side: float
+) -> tuple[float, float]:
+    """Log of the mass above `s` (below for side −1) by log-sum-exp, and density over mass."""
+    largest, mass, density = -math.inf, 0.0, 0.0
+    for k in range(len(mu)):
+        if weights[k] > 0.0:
+            z = side * (s - mu[k]) / sigma[k]
+            log_density = -0.5 * z * z - math.log(_ROOT_TWO_PI)
+            if z < _SERIES_FROM:
+                log_mass = math.log(0.5 * math.erfc(z * _ROOT_HALF))
+                hazard = math.exp(log_density - log_mass)
+            else:
+                hazard = 1.0 / _mills_ratio(z)
+                log_mass = log_density - math.log(hazard)
+            term = math.log(weights[k]) + log_mass
+            if term > largest:
+                shrink = math.exp(largest - term)
+                largest, mass, density = term, mass * shrink, density * shrink
+            if term > -math.inf:
+                share = math.exp(term - largest)
+                mass += share
+                density += share * hazard / sigma[k]
+    return largest + math.log(mass), density / mass
+
+
+@jit
+def _mills_ratio(z: float) -> float:
+    """(1 − Φ(z)) / φ(z) = (1 − 1/z² + 3/z⁴ − 15/z⁶ + ...) / z, for large z."""
+    series = 1.0
+    for odd in range(15, 0, -2):
+        series = 1.0 - odd * series / (z * z)
+    return series / z

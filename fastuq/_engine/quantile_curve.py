@@ -47,10 +47,6 @@ class QuantileCurves:
             _quantiles, self._curves, self._shape, levels, len(levels), float, self._threads
         )
 
-    def ranges(self, y: np.ndarray) -> np.ndarray:
-        """P(X < y) and P(X ≤ y) along a first axis, or beside a lone quantile y's side of it."""
-        return _run(_ranges, self._curves, self._shape, [y], 2, float, self._threads)
-
     def chances(
         self,
         thresholds: Sequence[tuple[np.ndarray, np.ndarray]],
@@ -75,9 +71,9 @@ def weighted_quantiles(
     The line runs through the sorted members, each at the middle of its weight, from the first at
     level 0 to the last at level 1. With equal weights that is `numpy.quantile`.
     """
-    values, weights = np.broadcast_arrays(values, weights)
-    members = _as_rows(values), _as_rows(weights)
-    return _run(_of_members, members, values.shape, levels, len(levels), np.float64, threads)
+    shape = np.broadcast_shapes(values.shape, weights.shape)
+    members = tuple(_as_rows(np.broadcast_to(each, shape)) for each in (values, weights))
+    return _run(_of_members, members, shape, levels, len(levels), np.float64, threads)
 
 
 def _as_rows(values: np.ndarray) -> np.ndarray:
@@ -184,37 +180,6 @@ def _quantiles(
             found = _interpolated(p, x, count + 2, level, level == 1)
             if math.isfinite(found) and not math.isnan(level):
                 out[k, i] = min(max(found, least), most)
-
-
-@jit_inline
-def _level(
-    x: np.ndarray, p: np.ndarray, count: int, y: float, least: float, most: float, strict: bool
-) -> float:
-    """P(X < y) if `strict`, and else P(X ≤ y), for a curve that lies from `least` to `most`."""
-    if y < least or (strict and y == least):
-        return 0.0
-    if y > most or (not strict and y == most):
-        return 1.0
-    return _interpolated(x, p, count + 2, y, strict)
-
-
-@jit
-def _ranges(
-    curves: _Curves, rows: np.ndarray, targets: np.ndarray, start: int, stop: int, out: np.ndarray
-) -> None:
-    values, order, levels, lower, upper = curves
-    x, p = np.empty(len(order) + 2), np.empty(len(order) + 2)
-    for i in range(start, stop):
-        count = _corners(values, rows[i], order, levels, x, p)
-        y = targets[min(i, len(targets) - 1), 0]
-        if not count or math.isnan(y):
-            continue
-        if count == 1 and y != x[1]:
-            out[0, i], out[1, i] = (0.0, p[1]) if y < x[1] else (p[1], 1.0)
-            continue
-        least, most = _bounds(x[1], x[count], lower, upper)
-        out[0, i] = _level(x, p, count, y, least, most, True)
-        out[1, i] = _level(x, p, count, y, least, most, False)
 
 
 @jit

@@ -179,8 +179,8 @@ class Events:
             attrs |= {"units": units} if units else {}
         elif names != texts:
             attrs["events"] = json.dumps(dict(zip(map(str, names), texts, strict=True)))
-        values = np.array(names)
-        return xr.Variable(*((THRESHOLD, values) if self.listed else ((), values[0])), attrs)
+        labels = xr.Variable(THRESHOLD, np.array(names), attrs)
+        return labels if self.listed else labels[0]
 
     def placed(
         self, quantity: xr.DataArray | None, climatology: xr.DataArray | None = None
@@ -206,7 +206,7 @@ class Events:
                     limits.append((comparison, _title(count)))
                 count += 1
         zero = _ABSOLUTE_ZERO.get(symbol(units_of(quantity) or ""), 0.0)
-        return PlacedEvents(tuple(map(tuple, events)), zero), fields
+        return PlacedEvents(tuple(map(tuple, events)), zero + _packing_offset(quantity)), fields
 
     def bind(
         self, bound: Bound, climatology: xr.DataArray | None = None
@@ -216,6 +216,8 @@ class Events:
         if len(set(labels := self.labels(units_of(quantity)).values.ravel())) < len(self):
             raise ValueError(f"the thresholds must all be different, not {labels.tolist()}")
         placed, fields = self.placed(quantity, climatology)
+        if quantity is not bound.obs_array:
+            placed = placed._replace(offset=placed.offset + _packing_offset(bound.obs_array))
         return placed, {title: bound.extra(field, title) for title, field in fields.items()}
 
 
@@ -223,11 +225,11 @@ class PlacedEvents(NamedTuple):
     """Events in the forecast's units. A threshold that is text is the key of a block's array."""
 
     events: tuple[tuple[tuple[Comparison, float | Level | str], ...], ...]
-    absolute_zero: float
+    offset: float
 
     def in_block(self, arrays: Mapping[str, Array], past: Array | None = None) -> BlockEvents:
         """`past` holds past observations along a last axis, whose quantiles the levels are."""
-        known: dict[float | Level | str, Array] = dict(arrays)  # type: ignore[arg-type]
+        known: dict[float | Level | str, Array] = {key: arrays[key] for key in arrays}
         thresholds = dict.fromkeys(threshold for event in self.events for _, threshold in event)
         if levels := [threshold for threshold in thresholds if isinstance(threshold, Level)]:
             assert past is not None
@@ -237,7 +239,7 @@ class PlacedEvents(NamedTuple):
             known |= dict(zip(levels, found, strict=True))
         return BlockEvents(
             [
-                [Limit(how, np.asarray(known.get(at, at)), self.absolute_zero) for how, at in event]
+                [Limit(how, np.asarray(known.get(at, at)), self.offset) for how, at in event]
                 for event in self.events
             ]
         )
@@ -332,6 +334,10 @@ def _events_of(entry: object, comparison: Comparison) -> list[Event]:
     if np.isnan(data):
         raise ValueError("a threshold must be a number, not NaN")
     return [Event((Condition(comparison, float(as_decimals(data))),))]
+
+
+def _packing_offset(field: xr.DataArray | None) -> float:
+    return 0.0 if field is None else float(np.abs(field.encoding.get("add_offset", 0)).max())
 
 
 def _title(number: int) -> str:

@@ -14,11 +14,22 @@ from numpy.typing import ArrayLike
 RuleName = Literal["crps", "energy", "gaussian", "squared_error", "log"]
 Threshold = ArrayLike | str
 UNBOUNDED = (-math.inf, math.inf)
+_OF_THE_INNER_RULE = ("unit_power", "uses_bandwidth", "bandwidth", "marginal", "given_bounds")
 
 
 class Rule:
     """Base of the scoring rules. It is not meant to be subclassed outside this package."""
 
+    unit_power: float | None = 0.0
+    """Results have the forecast's units to this power; None if that is unknown."""
+    uses_bandwidth = False
+    bandwidth: ArrayLike | None = None
+    """The Gaussian kernel's gamma, or None where the median heuristic is to supply it."""
+    marginal = False
+    """Whether the rule is summed over the components of a vector."""
+    given_bounds: tuple[Threshold, Threshold] | None = None
+    """The bounds of a `ThresholdWeighted` as the user gave them: see `place_bounds`."""
+    _exponent = 0.0
     _family = ""  # The name under which csrc/kernels registers the rule.
     _takes_normals = True
     _needs_vector = False
@@ -33,19 +44,13 @@ class Rule:
         """The name in running text."""
         return f"{self.name.replace('_', ' ')} score"
 
-    @property
-    def unit_power(self) -> float | None:
-        """Results have the forecast's units to this power; None if that is unknown."""
-        return 0.0
+    def with_bounds(self, lower: Threshold, upper: Threshold) -> Rule:
+        """The rule with these in place of its `given_bounds`."""
+        return self
 
-    @property
-    def uses_bandwidth(self) -> bool:
-        return False
-
-    @property
-    def bandwidth(self) -> ArrayLike | None:
-        """The Gaussian kernel's gamma, or None where the median heuristic is to supply it."""
-        return None
+    def parameters(self) -> dict[str, float | str]:
+        """The scalar parameters, for a result's attributes."""
+        return {}
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -53,31 +58,14 @@ class Rule:
         return UNBOUNDED
 
     @property
-    def given_bounds(self) -> tuple[Threshold, Threshold] | None:
-        """The bounds of a `ThresholdWeighted` as the user gave them: see `place_bounds`."""
-        return None
-
-    def with_bounds(self, lower: Threshold, upper: Threshold) -> Rule:
-        """The rule with these in place of its `given_bounds`."""
-        return self
-
-    @property
-    def marginal(self) -> bool:
-        """Whether the rule is summed over the components of a vector."""
-        return False
-
-    def parameters(self) -> dict[str, float | str]:
-        """The scalar parameters, for a result's attributes."""
-        return {}
-
-    @property
     def _base(self) -> Rule:
         """The rule inside any wrappers."""
         return self
 
-    @property
-    def _exponent(self) -> float:
-        return 0.0
+    def _set(self, **attributes: object) -> None:
+        """For a constructor, since rules are frozen."""
+        for name, value in attributes.items():
+            object.__setattr__(self, name, value)
 
 
 @dataclass(frozen=True)
@@ -87,28 +75,19 @@ class Energy(Rule):
     beta: float = 1.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "beta", _number(self.beta, "beta"))
-        if not 0 < self.beta < 2:
+        beta = _number(self.beta, "beta")
+        self._set(
+            beta=beta, unit_power=beta, _exponent=beta, _family="crps" if beta == 1 else "energy"
+        )
+        if not 0 < beta < 2:
             raise ValueError(
                 f"beta must lie strictly between 0 and 2, not {self.beta}; "
                 "rule='squared_error' is the limit at 2"
             )
 
     @property
-    def _family(self) -> str:  # type: ignore[override]
-        return "crps" if self.beta == 1 else "energy"
-
-    @property
     def name(self) -> str:
         return "energy"
-
-    @property
-    def unit_power(self) -> float:
-        return self.beta
-
-    @property
-    def _exponent(self) -> float:
-        return self.beta
 
     def parameters(self) -> dict[str, float | str]:
         return {"beta": self.beta}
@@ -139,17 +118,18 @@ class GaussianKernel(Rule):
     """
 
     gamma: ArrayLike | None = None
-    _family = "gaussian"
+    _family, uses_bandwidth = "gaussian", True
 
     def __post_init__(self) -> None:
         given: object = self.gamma
+        self._set(bandwidth=given)
         if type(given) not in (float, int):
             lazy = hasattr(given, "dims") or hasattr(given, "requires_grad")
             if self.gamma is None or lazy or np.ndim(self.gamma) > 0:
                 return  # An array may be lazy, or on a GPU. The verbs check its values.
             given = np.asarray(given).item()
         gamma = _number(given, "gamma")
-        object.__setattr__(self, "gamma", gamma)
+        self._set(gamma=gamma, bandwidth=gamma)
         if not 0 < gamma < math.inf:
             raise ValueError(f"gamma must be positive and finite, not {self.gamma}")
 
@@ -157,25 +137,13 @@ class GaussianKernel(Rule):
     def title(self) -> str:
         return "Gaussian kernel score"
 
-    @property
-    def uses_bandwidth(self) -> bool:
-        return True
-
-    @property
-    def bandwidth(self) -> ArrayLike | None:
-        return self.gamma
-
 
 class _SquaredError(Rule):
-    _family = "squared_error"
+    _family, unit_power = "squared_error", 2.0
 
     @property
     def title(self) -> str:
         return "squared error"
-
-    @property
-    def unit_power(self) -> float:
-        return 2.0
 
     def __repr__(self) -> str:
         return "'squared_error'"
@@ -201,17 +169,10 @@ class Variogram(Rule):
     _needs_vector = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "p", _number(self.p, "p"))
+        p = _number(self.p, "p")
+        self._set(p=p, unit_power=2 * p, _exponent=p)
         if not 0 < self.p < math.inf:
             raise ValueError(f"p must be positive and finite, not {self.p}")
-
-    @property
-    def unit_power(self) -> float:
-        return 2 * self.p
-
-    @property
-    def _exponent(self) -> float:
-        return self.p
 
     def parameters(self) -> dict[str, float | str]:
         return {"p": self.p}
@@ -227,16 +188,12 @@ class Kernel(Rule):
     """
 
     function: Callable[[Any, Any], float]
-    _family = "kernel"
+    _family, unit_power = "kernel", None
     _takes_normals = False
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise TypeError(f"function must be a function k(x, y), not {self.function!r}")
-
-    @property
-    def unit_power(self) -> None:
-        return None
 
     def parameters(self) -> dict[str, float | str]:
         return {"function": getattr(self.function, "__name__", "function")}
@@ -247,35 +204,16 @@ class _Wrapper(Rule):
     rule: Rule
 
     def __init__(self, rule: RuleName | Rule) -> None:
-        object.__setattr__(self, "rule", as_rule(rule))
-
-    @property
-    def unit_power(self) -> float | None:
-        return self.rule.unit_power
-
-    @property
-    def uses_bandwidth(self) -> bool:
-        return self.rule.uses_bandwidth
-
-    @property
-    def bandwidth(self) -> ArrayLike | None:
-        return self.rule.bandwidth
+        self._set(rule=as_rule(rule))
+        self._set(**{name: getattr(self.rule, name) for name in _OF_THE_INNER_RULE})
 
     @property
     def bounds(self) -> tuple[float, float]:
         return self.rule.bounds
 
     @property
-    def marginal(self) -> bool:
-        return self.rule.marginal
-
-    @property
     def _base(self) -> Rule:
         return self.rule._base
-
-    @property
-    def _takes_normals(self) -> bool:  # type: ignore[override]
-        return self.rule._takes_normals
 
     def parameters(self) -> dict[str, float | str]:
         return self.rule.parameters()
@@ -286,6 +224,7 @@ class Marginal(_Wrapper):
 
     def __init__(self, rule: RuleName | Rule = "crps") -> None:
         super().__init__(rule)
+        self._set(marginal=True)
         if self._base._needs_vector:
             raise ValueError(f"{self._base!r} compares components, so it has no Marginal form")
 
@@ -296,14 +235,6 @@ class Marginal(_Wrapper):
     @property
     def title(self) -> str:
         return f"marginal {self.rule.title}"
-
-    @property
-    def marginal(self) -> bool:
-        return True
-
-    @property
-    def given_bounds(self) -> tuple[Threshold, Threshold] | None:
-        return self.rule.given_bounds
 
     def with_bounds(self, lower: Threshold, upper: Threshold) -> Rule:
         return Marginal(self.rule.with_bounds(lower, upper))
@@ -327,12 +258,17 @@ class ThresholdWeighted(_Wrapper):
     ) -> None:
         super().__init__(rule)
         for name, bound in (("lower", lower), ("upper", upper)):
-            is_other = isinstance(bound, str) or hasattr(bound, "dims") or getattr(bound, "ndim", 0)
-            object.__setattr__(self, name, bound if is_other else _number(bound, name))
+            is_other = (
+                isinstance(bound, str)
+                or hasattr(bound, "dims")
+                or len(getattr(bound, "shape", ())) > 0
+            )
+            self._set(**{name: bound if is_other else _number(bound, name)})
+        self._set(given_bounds=(self.lower, self.upper))
         if self.rule.given_bounds is not None and not self._has_numbers:
             raise TypeError("give bounds with units, or fields, to a single ThresholdWeighted")
         if self._has_numbers and not self.bounds[0] < self.bounds[1]:
-            raise ValueError(f"lower must be below upper, but they are {lower} and {upper}")
+            raise ValueError(f"lower must be below upper, but they are {lower!r} and {upper!r}")
         if self._base._family == "log":
             raise ValueError("ThresholdWeighted needs a kernel rule such as 'crps', not 'log'")
 
@@ -355,15 +291,11 @@ class ThresholdWeighted(_Wrapper):
         lower, upper = self.rule.bounds
         return (max(lower, self.lower), min(upper, self.upper))
 
-    @property
-    def given_bounds(self) -> tuple[Threshold, Threshold]:
-        return self.lower, self.upper
-
     def with_bounds(self, lower: Threshold, upper: Threshold) -> Rule:
         return ThresholdWeighted(self.rule, lower, upper)
 
     def parameters(self) -> dict[str, float | str]:
-        bounds = self.bounds if self._has_numbers else self.given_bounds
+        bounds = self.bounds if self._has_numbers else (self.lower, self.upper)
         shown = (bound if isinstance(bound, float | str) else "varies" for bound in bounds)
         return self.rule.parameters() | dict(zip(("lower", "upper"), shown, strict=True))
 

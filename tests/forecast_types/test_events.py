@@ -296,3 +296,42 @@ def test_probabilities_are_no_values():
     for call in (fq.entropy, lambda f: fq.score(f, 0.0), lambda f: fq.quantile(f, 0.5)):
         with pytest.raises(TypeError, match=r"probabilities of events.*verify"):
             call(forecast)
+
+
+@pytest.mark.parametrize("call", ["emos", "split", "accumulated"])
+def test_nothing_is_fitted_to_probabilities_or_summed_from_them(call):
+    data = dated(30)
+    chance, obs = fq.probability(fq.Samples(data), above=280), data.isel(member=0, drop=True)
+    for given in (chance, Probabilities(chance))[: 1 if call == "accumulated" else 2]:
+        with pytest.raises((TypeError, ValueError), match=r"[pP]robabilit"):
+            {
+                "emos": lambda f: fq.postprocess.Emos().fit(f, obs, dim="time"),
+                "split": lambda f: fq.conformal.Split().fit(f, obs, dim="time"),
+                "accumulated": lambda f: fq.accumulated(f, "2d", since="previous"),
+            }[call](given)
+
+
+# From files to events.
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("offset", [0, 1638.35])
+def test_packed_rain_is_on_its_thresholds(kind, offset, tmp_path):
+    steps = np.arange(40)
+    attrs = {"units": "mm", "scale_factor": kind(0.05), "add_offset": kind(offset)}
+    packed = xr.DataArray((steps - round(20 * offset)).astype("i2"), dims="member", attrs=attrs)
+    packed.rename("tp").to_netcdf(tmp_path / "rain.nc")
+    forecast = fq.Samples(fq.open_forecast(tmp_path / "rain.nc").tp)
+    thresholds = [f"{step / 20}mm" for step in steps]
+    assert np.allclose(fq.probability(forecast, above=thresholds), (39 - steps) / 40)
+    assert np.allclose(fq.probability(forecast, below=thresholds), steps / 40)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tenths_that_sum_to_a_threshold_are_on_it(dtype):
+    hours = {"time": pd.date_range("2020-01-01", periods=240, freq="h"), "member": [0]}
+    tenths = xr.DataArray(np.full((240, 1), 0.1, dtype), hours, name="tp", attrs={"units": "mm"})
+    for count in (10, 30, 240):
+        total = fq.accumulated(tenths, f"{count}h", since="previous")[-1]
+        events = [f"{sign}{count / 100}cm" for sign in COMPARISONS]
+        assert fq.probability(fq.Samples(total), event=events).values.tolist() == [0, 1, 0, 1]

@@ -10,13 +10,13 @@ import fastuq as fq
 from fastuq._engine.member_statistics import Statistic, member_statistics
 
 ALL = get_args(Statistic)
-WEIGHTED = [name for name in ALL if name not in ("quantiles", "alpha", "beta")]
+WEIGHTED = [name for name in ALL if name != "quantiles"]
 LEVELS = (0, 0.05, 0.5, 0.95, 1)
 
 
 def by_definition(x, y, w, thresholds, fair):
     """The statistics that are defined at one point."""
-    size, used = len(x), ~np.isnan(x) & (w > 0)
+    used = ~np.isnan(x) & (w > 0)
     spoilt = np.isinf(x).any()
     x, w, n = x[used].astype(float), w[used] / (w[used].sum() or 1), used.sum()
     if spoilt or not n:
@@ -38,8 +38,6 @@ def by_definition(x, y, w, thresholds, fair):
     if n > 1 or not fair:
         pairs = w @ np.abs(x[:, None] - x) @ w
         found["crps"] = w @ np.abs(x - y) - pairs * (1 + fair * bias) / 2
-    edges = np.array([min(x.min(), y), *np.sort(x), *[max(x.max(), y)] * (size + 1 - n)])
-    found["alpha"], found["beta"] = np.diff(np.minimum(edges, y)), np.diff(np.maximum(edges, y))
     return found | {
         "error": math.fsum(w * (x - y)),
         "below": n * w[x < y].sum(),
@@ -152,7 +150,7 @@ def test_roots(isa):
 
 
 def test_empty_and_single_points():
-    assert member_statistics(np.ones((0, 3)), ["alpha"], np.ones(0))["alpha"].shape == (4, 0)
+    assert member_statistics(np.ones((0, 3)), ["above"], thresholds=[1, 2])["above"].shape == (2, 0)
     none = member_statistics(np.ones((2, 0)), ["count", "mean"])
     np.testing.assert_equal(dict(none), {"count": [0, 0], "mean": [np.nan, np.nan]})
     assert member_statistics(np.arange(300_001), ["mean"])["mean"] == 150_000

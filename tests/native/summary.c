@@ -17,7 +17,7 @@ enum {
     EQUAL,
     ABOVE,
     QUANTILES = ABOVE + THRESHOLDS,
-    BINS = QUANTILES + LEVELS
+    ROWS = QUANTILES + LEVELS
 };
 
 typedef struct {
@@ -25,19 +25,11 @@ typedef struct {
     table value, weight, obs, thresholds[THRESHOLDS];
 } summary_case;
 
-static int64_t row_count(const fq_summary *job) { return BINS + 2 * (job->members + 1); }
-
-static void expect_order(const fq_summary *job, double *x, int64_t n, double y, double *want) {
+static void expect_order(double *x, int64_t n, double *want) {
     qsort(x, n, sizeof *x, ascending);
     for (int which = 0; which < LEVELS; which++) {
         const double place = LEVEL[which] * (n - 1), low = x[(int)floor(place)];
         want[QUANTILES + which] = low + (place - floor(place)) * (x[(int)ceil(place)] - low);
-    }
-    for (int64_t k = 0; isfinite(y) && k <= job->members; k++) {
-        const double low = k == 0 ? fmin(x[0], y) : k <= n ? x[k - 1] : fmax(x[n - 1], y);
-        const double high = k < n ? x[k] : fmax(x[n - 1], y);
-        want[BINS + k] = fmin(high, y) - fmin(low, y);
-        want[BINS + job->members + 1 + k] = fmax(high, y) - fmax(low, y);
     }
 }
 
@@ -70,7 +62,7 @@ static void expect_sums(const summary_case *it, int64_t point, const double *x, 
 
 static double *expect(const summary_case *it, int64_t point) {
     const fq_summary *job = &it->job;
-    double *want = allocate(row_count(job), sizeof *want), total = 0;
+    double *want = allocate(ROWS, sizeof *want), total = 0;
     double *x = allocate(job->members, sizeof *x), *w = allocate(job->members, sizeof *w);
     int64_t n = 0;
     bool infinite = false;
@@ -84,11 +76,11 @@ static double *expect(const summary_case *it, int64_t point) {
     }
     for (int64_t k = 0; k < n; k++)
         w[k] /= total;
-    for (int64_t row = 0; row < row_count(job); row++)
+    for (int64_t row = 0; row < ROWS; row++)
         want[row] = row == COUNT ? n : NAN;
     if (n > 0 && !infinite) {
         expect_sums(it, point, x, w, n, want);
-        expect_order(job, x, n, *entry(&it->obs, point, 0, 0, 0), want);
+        expect_order(x, n, want);
     }
     free(x), free(w);
     return want;
@@ -96,23 +88,11 @@ static double *expect(const summary_case *it, int64_t point) {
 
 /* Ask for a random choice of the results, in two ranges. */
 static bool agrees(int isa, fq_summary job, double *const *want, int64_t points) {
-    double **results[] = {&job.count,     &job.overlap, &job.mean,  &job.error, &job.variance,
-                          &job.spread,    &job.crps,    &job.below, &job.equal, &job.above,
-                          &job.quantiles, &job.alpha,   &job.beta};
-    const int64_t first_row[] = {COUNT,
-                                 OVERLAP,
-                                 MEAN,
-                                 ERROR,
-                                 VARIANCE,
-                                 SPREAD,
-                                 SCORE,
-                                 BELOW,
-                                 EQUAL,
-                                 ABOVE,
-                                 QUANTILES,
-                                 BINS,
-                                 BINS + job.members + 1,
-                                 row_count(&job)};
+    double **results[] = {&job.count,    &job.overlap, &job.mean,     &job.error,
+                          &job.variance, &job.spread,  &job.crps,     &job.below,
+                          &job.equal,    &job.above,   &job.quantiles};
+    const int64_t first_row[] = {COUNT, OVERLAP, MEAN,  ERROR, VARIANCE,  SPREAD,
+                                 SCORE, BELOW,   EQUAL, ABOVE, QUANTILES, ROWS};
     for (int r = 0; r < LENGTH(results); r++)
         if (below(3) && !(job.weight.data && first_row[r] >= QUANTILES))
             *results[r] = allocate((first_row[r + 1] - first_row[r]) * points, sizeof(double));

@@ -30,7 +30,7 @@ def check_call(call: VerbCall, forecasts: Sequence[tuple[Blueprint, int]], nan_p
     for blueprint, members in forecasts:
         if blueprint.view_type.SAMPLED:
             _check_samples(blueprint, members, call)
-        elif not rule._takes_normals:
+        elif not rule._base._takes_normals:
             raise ValueError(
                 f"the {rule.title} is defined for Samples only: draw samples from the forecast, "
                 "or use 'crps', 'energy', 'gaussian', 'squared_error' or 'log'"

@@ -1,18 +1,18 @@
-"""Samples and normals through the C engine: the helpers and the counts of a call."""
+"""Samples and normals through the C engine: the precision and the helpers of a call."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from fastuq._base import messages
-from fastuq._base.arrays import Array, Settings, stored_entries
+from fastuq._base.arrays import Settings, exact_in_float32, stored_entries
 from fastuq._engine import kernel_call
 from fastuq._engine.kernel_call import KernelCall, Outcome, Part
-from fastuq._scores.compute.precision import single_suffices
 from fastuq._scores.rules import Kernel, Rule
+
+_SINGLE = np.dtype(np.float32)
 
 
 def needs_quadrature(verb: str, parts: Sequence[Part], rule: Rule, bma: bool) -> bool:
@@ -33,7 +33,7 @@ def evaluate(
     base = rule._base
     family = base._family
     quadrature = needs_quadrature(verb, parts, rule, bma)
-    bits = 32 if single_suffices(parts, rule, settings, unbiased) and not quadrature else 64
+    bits = 32 if _single_suffices(parts, rule, settings, unbiased) and not quadrature else 64
     fits, kernel, cross_entropy = None, None, None
     if family == "energy" and any(part.sigma is not None for part in parts):
         from fastuq._engine.hypergeometric import energy_fits
@@ -45,7 +45,7 @@ def evaluate(
         compiled = compiled_loop(base.function, settings.vector, _components(parts[0], settings))
         kernel = compiled.address
     elif quadrature:
-        from fastuq._engine.log_callback import cross_entropy_function
+        from fastuq._engine.log_quadrature import cross_entropy_function
 
         cross_entropy = cross_entropy_function().address
     task = KernelCall(
@@ -74,39 +74,27 @@ def _components(part: Part, settings: Settings) -> int:
     return math.prod(part.value.shape[-3 - settings.folds : -3]) * part.sizes[2]
 
 
-def tally(
-    verb: str, parts: Sequence[Part], rule: Rule, outcome: Outcome, missing: bool
-) -> messages.Tally:
-    """Count, by argument, what the engine came across; missing values only if `missing`."""
-    found = messages.Tally(too_few=outcome.too_few, undefined=outcome.undefined)
-    density = rule._base._family == "log"
-    for name, array in _arguments(verb, parts):
-        if missing and outcome.missing:
-            found.missing[name] += count(array, np.isnan)
-        if outcome.invalid and name.endswith("sigma"):
-            found.invalid[name] += count(
-                array, lambda s: (s == np.inf) | (s <= 0 if density else s < 0)
-            )
-        elif outcome.invalid:
-            found.invalid[name] += count(array, np.isinf)
-    if outcome.invalid and not found.invalid.total():  # Finite values whose sum overflows.
-        found.undefined = True
-    return found
-
-
-def _arguments(verb: str, parts: Sequence[Part]) -> Iterator[tuple[str, Array]]:
-    for part in parts:
-        prefix = "truth." if part.is_truth else ""
-        if part.sigma is not None:
-            yield f"{prefix}mu", part.value
-            yield f"{prefix}sigma", part.sigma
-        else:
-            yield "obs" if part.is_truth and verb == "score" else f"{prefix}values", part.value
-
-
-def count(array: Array, test: Callable[[Array], Array]) -> int:
-    """How many stored entries pass the test, without a temporary of the array's size."""
-    blocks = np.nditer(
-        stored_entries(array), ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16
-    )
-    return int(sum(np.count_nonzero(test(np.asarray(block))) for block in blocks))
+def _single_suffices(parts: Sequence[Part], rule: Rule, settings: Settings, unbiased: bool) -> bool:
+    """Whether float32 meets the documented accuracy, for a call whose weights are checked."""
+    if settings.dtype != _SINGLE:
+        return False
+    normals = False
+    for value, sigma, weight, model_weight, _, _ in parts:
+        if value.dtype != _SINGLE or (sigma is not None and sigma.dtype != _SINGLE):
+            return False
+        normals |= sigma is not None
+        for weights in (weight, model_weight):
+            if weights is None:
+                continue
+            # With `unbiased`, one dominant weight would magnify the rounding of the others' sums.
+            if unbiased or (weights.size and not 1e-15 < stored_entries(weights).max() < 1e15):
+                return False
+    base = rule._base
+    family, gamma = base._family, settings.gamma
+    if family in ("kernel", "variogram") or (normals and settings.vector):
+        return False
+    if family == "energy" and normals and not 0.25 <= base._exponent <= 1.75:
+        return False  # Near the ends, the entropies cancel most of a divergence.
+    if family == "gaussian" and gamma is not None and np.any((gamma <= 1e-25) | (gamma >= 1e25)):
+        return False
+    return rule is base or all(math.isinf(b) or exact_in_float32(b) for b in rule.bounds)

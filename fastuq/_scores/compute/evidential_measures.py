@@ -22,7 +22,6 @@ from fastuq._base.arrays import Array
 # From here up, 14 terms of the asymptotic series of a log gamma ratio are exact to rounding.
 _SERIES_FROM = 12.0
 _SERIES_TERMS = 14
-_UNKNOWN = "a NormalInverseGamma has no closed form under the rule {!r}"
 
 
 class Evidential(NamedTuple):
@@ -32,10 +31,10 @@ class Evidential(NamedTuple):
     beta: Array
 
 
-def least_alpha(family: str, exponent: float | None, verb: str, estimator: str | None) -> float:
+def least_alpha(family: str, exponent: float, verb: str, estimator: str) -> float:
     """The alpha at or below which the result does not exist."""
     if family == "energy":
-        return _half(exponent)
+        return exponent / 2
     if family == "squared_error":
         return 0.5 if verb == "score" else 1.0
     return 1.0 if (family, verb, estimator) == ("log", "decompose", "pairwise") else 0.0
@@ -45,7 +44,7 @@ def decompose(
     p: Evidential,
     family: str,
     *,
-    exponent: float | None = None,
+    exponent: float = 1.0,
     gamma: Array | None = None,
     estimator: str = "pairwise",
 ) -> tuple[Array, Array]:
@@ -53,19 +52,17 @@ def decompose(
     if family == "log":
         return _log_parts(p, estimator)
     if family == "energy":
-        aleatoric, epistemic = _energy_parts(p, _half(exponent))
+        aleatoric, epistemic = _energy_parts(p, exponent / 2)
     elif family == "gaussian":
         aleatoric, epistemic = _gaussian_parts(p, gamma)
-    elif family == "squared_error":
+    else:
         aleatoric = p.beta / (p.alpha - 1)
         epistemic = aleatoric / p.nu
-    else:
-        raise ValueError(_UNKNOWN.format(family))
     return aleatoric, 2 * epistemic if estimator == "pairwise" else epistemic
 
 
 def entropy(
-    p: Evidential, family: str, *, exponent: float | None = None, gamma: Array | None = None
+    p: Evidential, family: str, *, exponent: float = 1.0, gamma: Array | None = None
 ) -> Array:
     """The entropy of the predictive."""
     aleatoric, epistemic = decompose(p, family, exponent=exponent, gamma=gamma, estimator="bma")
@@ -77,7 +74,7 @@ def score(
     y: Array,
     family: str,
     *,
-    exponent: float | None = None,
+    exponent: float = 1.0,
     gamma: Array | None = None,
 ) -> Array:
     """The score of the predictive at `y`."""
@@ -89,13 +86,11 @@ def score(
         peak = np.log(width * np.sqrt(np.pi / p.alpha)) - _gamma_excess(p.alpha, 0.5)
         return peak + (p.alpha + 0.5) * _log1p_square(error / width)
     if family == "energy":
-        distance = _energy_distance(p.alpha, _half(exponent), error, width)
-    elif family == "gaussian":
+        distance = _energy_distance(p.alpha, exponent / 2, error, width)
+    else:
         from fastuq._engine.variance_quadrature import gaussian_distance
 
         distance = gaussian_distance(_plain(p.alpha), (width / gamma) ** 2, error / gamma)
-    else:
-        raise ValueError(_UNKNOWN.format(family))
     return distance - entropy(p, family, exponent=exponent, gamma=gamma)
 
 
@@ -184,10 +179,6 @@ def _excess_series(q: float) -> Array:
 def _log1p_square(r: Array) -> Array:
     """log(1 + r²) for r ≥ 0, without overflow."""
     return np.log1p(np.minimum(r, 1e100) ** 2) + 2 * np.log(np.maximum(r / 1e100, 1))
-
-
-def _half(exponent: float | None) -> float:
-    return 0.5 if exponent is None else float(exponent) / 2
 
 
 def _plain(values: Array) -> Array:

@@ -2,8 +2,8 @@
 
 One rule says when a value is on a threshold. Unpacking, converting units and adding up each round
 their result, so that three steps of 0.05 are not quite 0.15. A value is therefore on the threshold
-if it is within `ROUNDING` times the threshold's size. The size of a temperature is counted from
-absolute zero, since a conversion rounds at that scale.
+if it is within `ROUNDING` times the threshold's size. Adding an offset rounds at the offset's
+scale, so the size includes that of packed values, and that of a temperature scale from kelvins.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ class Limit(NamedTuple):
 
     comparison: Comparison
     threshold: Array
-    absolute_zero: float = 0.0
-    """For a temperature, how far below 0 that lies in the threshold's units."""
+    offset: float = 0.0
+    """The size of any offset that was added to the values, which adds to the threshold's size."""
 
     @property
     def upward(self) -> bool:
@@ -48,7 +48,7 @@ class Limit(NamedTuple):
         kind = np.float32 if np.dtype(dtype) == np.float32 else np.float64
         threshold = self.threshold.astype(np.float64, copy=False)
         with np.errstate(over="ignore"):
-            edge = threshold * (1 + share * np.sign(threshold)) + share * self.absolute_zero
+            edge = threshold * (1 + share * np.sign(threshold)) + share * self.offset
             # A threshold of 0 has no size, and yet ">= 0" must include 0.
             return np.asarray(edge if self.splits_above else edge - np.finfo(kind).tiny, kind)
 

@@ -6,15 +6,14 @@ parametric.py otherwise.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastuq._base import messages
-from fastuq._base.arrays import Array, Settings, check_weights
-from fastuq._engine.costs import point_ns
-from fastuq._engine.kernel_call import Outcome, Part
+from fastuq._base.arrays import Array, Settings, check_weights, stored_entries
+from fastuq._engine.kernel_call import Outcome, Part, point_ns
 from fastuq._scores.compute import call_checks, compiled, parametric
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.view import VerbCall
@@ -86,10 +85,11 @@ def measure(
     else:
         call_checks.check_on_views(call, parts)
         outcome = parametric.evaluate(call, parts, obs, weights, bounds, settings)
-        if _is_troubled(outcome):
-            messages.deliver(parametric.tally(call, parts, obs, outcome), settings.nan_policy)
         if not settings.vector:
-            return [field[..., 0] for field in outcome.fields]
+            outcome = outcome._replace(fields=[field[..., 0] for field in outcome.fields])
+    if outcome.missing or outcome.invalid or outcome.undefined or outcome.too_few:
+        wants_missing = settings.nan_policy == "raise" or messages.collecting()
+        messages.deliver(_tally(call, parts, obs, outcome, wants_missing), settings.nan_policy)
     if outcome.occupied is None:
         return outcome.fields
     return _sum_components(outcome.fields, outcome.occupied, settings)
@@ -104,8 +104,33 @@ def _clipped(values: Array, lower: Array, upper: Array) -> Array:
     return np.where(infinite, values, clipped) if (infinite := np.isinf(values)).any() else clipped
 
 
-def _is_troubled(outcome: Outcome) -> bool:
-    return bool(outcome.missing or outcome.invalid or outcome.undefined or outcome.too_few)
+def _tally(
+    call: VerbCall,
+    parts: Sequence[Distribution],
+    obs: Array | None,
+    outcome: Outcome,
+    missing: bool,
+) -> messages.Tally:
+    """Count, by argument, the invalid values that were met, and the missing ones if `missing`."""
+    found = messages.Tally(too_few=outcome.too_few, undefined=outcome.undefined)
+    for position, parameter, array in parametric.arguments(call, parts, obs):
+        name = "truth." * (position > 0 and call.verb == "divergence") + parameter.name
+        if missing and outcome.missing:
+            found.missing[name] += _count(array, np.isnan)
+        if outcome.invalid:
+            found.invalid[name] += _count(array, parameter.invalid)
+            found.requirements[name] = parameter.requirement
+    # Finite values whose sum overflows look invalid to the engine.
+    found.undefined |= outcome.invalid and not found.invalid.total()
+    return found
+
+
+def _count(array: Array, test: Callable[[Array], Array]) -> int:
+    """How many stored entries pass the test, without a temporary of the array's size."""
+    blocks = np.nditer(
+        stored_entries(array), ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16
+    )
+    return int(sum(np.count_nonzero(test(np.asarray(block))) for block in blocks))
 
 
 def _in_engine(
@@ -126,13 +151,7 @@ def _in_engine(
         parts = [_components_as_points(part) for part in parts]
         gamma = None if settings.gamma is None else settings.gamma[..., None]
         inner = settings._replace(vector=False, gamma=gamma, folds=0)
-    outcome = compiled.evaluate(verb, parts, rule, inner, call.bma, call.unbiased)
-    if _is_troubled(outcome):
-        wants_missing = settings.nan_policy == "raise" or messages.collecting()
-        messages.deliver(
-            compiled.tally(verb, parts, rule, outcome, wants_missing), settings.nan_policy
-        )
-    return outcome
+    return compiled.evaluate(verb, parts, rule, inner, call.bma, call.unbiased)
 
 
 def _share_out(weights: Array, parts: Sequence[Part]) -> list[Part]:

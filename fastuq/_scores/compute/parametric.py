@@ -18,7 +18,6 @@ from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Outcome
 from fastuq._engine.threads import run_ranges
 from fastuq._scores.compute import quadrature
-from fastuq._scores.compute.compiled import count
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.quadrature import Batch
 from fastuq._scores.compute.view import VerbCall, View, wide
@@ -100,24 +99,7 @@ def evaluate(
     )
 
 
-def tally(
-    call: VerbCall, parts: Sequence[Distribution], obs: Array | None, outcome: Outcome
-) -> messages.Tally:
-    """Count, by argument, the missing and invalid values that `evaluate` came across."""
-    found = messages.Tally(too_few=outcome.too_few, undefined=outcome.undefined)
-    for position, parameter, array in _arguments(call, parts, obs):
-        name = (
-            f"truth.{parameter.name}" if position and call.verb == "divergence" else parameter.name
-        )
-        if outcome.missing:
-            found.missing[name] += count(array, np.isnan)
-        if outcome.invalid:
-            found.invalid[name] += count(array, parameter.invalid)
-            found.requirements[name] = parameter.requirement
-    return found
-
-
-def _arguments(
+def arguments(
     call: VerbCall, parts: Sequence[Distribution], obs: Array | None
 ) -> Iterator[tuple[int, Parameter, Array]]:
     """Each array that can be invalid, with its forecast's position and its domain in this call."""
@@ -156,13 +138,13 @@ def _models_first(array: Array, box: tuple[int, ...]) -> Array:
 
 def _measure(call: VerbCall, batch: Batch, nan_policy: str) -> Outcome:
     """The fields of one batch, each with one axis of points."""
-    arguments = list(_arguments(call, batch.parts, batch.obs))
-    if all(parameter.all_valid(array) for _, parameter, array in arguments):
+    given = list(arguments(call, batch.parts, batch.obs))
+    if all(parameter.all_valid(array) for _, parameter, array in given):
         present = np.ones((batch.models, 1), np.bool_)
         return _measure_present(call, batch, present, np.ones(1, np.bool_))
     gaps = [np.zeros((), np.bool_)] * (len(batch.parts) + 1)
     invalid = np.zeros(batch.points, np.bool_)
-    for position, parameter, array in arguments:
+    for position, parameter, array in given:
         gaps[position] = gaps[position] | np.isnan(array)
         invalid |= parameter.invalid(array).any(axis=(0, 2))
     missing = np.zeros(batch.points, np.bool_)

@@ -9,7 +9,7 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.member_statistics import member_statistics
-from fastuq._labels.arguments import Data, Held
+from fastuq._labels.arguments import Held
 from fastuq._scores.compute.view import MembersView, Pair
 from fastuq._scores.forecasts.forecast import Forecast
 
@@ -61,8 +61,8 @@ class Band(Forecast[Held]):
     PARAMETERS = (Parameter("lower", "quantity"), Parameter("upper", "quantity"))
     _VIEW = BandView
     _OPTIONS = ("dim", "center")
-    lower: Data
-    upper: Data
+    lower: Held
+    upper: Held
 
     def __init__(
         self,

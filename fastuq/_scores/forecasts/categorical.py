@@ -9,7 +9,7 @@ import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
-from fastuq._labels.arguments import Data, Held
+from fastuq._labels.arguments import Held
 from fastuq._scores.compute.view import MembersView, Pair, sum_members, wide
 from fastuq._scores.forecasts.forecast import Forecast
 
@@ -43,7 +43,7 @@ class Categorical(Forecast[Held]):
     PARAMETERS = (Parameter("probabilities", least=0),)
     _VIEW = ClassView
     _OPTIONS = ("dim",)
-    probabilities: Data
+    probabilities: Held
 
     def __init__(self, probabilities: Held, dim: Hashable) -> None:
         self._hold(probabilities)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
-from fastuq._labels.arguments import Data, Held
+from fastuq._labels.arguments import Held
 from fastuq._scores.compute import evidential_measures
 from fastuq._scores.compute.view import Pair, VerbCall, View, wide
 from fastuq._scores.forecasts.forecast import Forecast
@@ -139,10 +139,10 @@ class NormalInverseGamma(Forecast[Held]):
         Parameter("beta", above=0),
     )
     _VIEW = EvidentialView
-    mu: Data
-    nu: Data
-    alpha: Data
-    beta: Data
+    mu: Held
+    nu: Held
+    alpha: Held
+    beta: Held
 
     def __init__(
         self, mu: Held | float, nu: Held | float, alpha: Held | float, beta: Held | float

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Parameter
-from fastuq._labels.arguments import Data, Held
+from fastuq._labels.arguments import Held
 from fastuq._scores.compute.view import KNOT_LEVELS
 from fastuq._scores.forecasts.forecast import Forecast
 from fastuq._scores.forecasts.location_scale import LocationScaleView
@@ -65,8 +65,8 @@ class Logistic(Forecast[Held]):
     KIND = "Logistic"
     PARAMETERS = (Parameter("mu", "quantity"), Parameter("scale", "difference", least=0))
     _VIEW = LogisticView
-    mu: Data
-    scale: Data
+    mu: Held
+    scale: Held
 
     def __init__(self, mu: Held | float, scale: Held | float) -> None:
         self._hold(mu, scale)

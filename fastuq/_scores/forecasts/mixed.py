@@ -59,7 +59,8 @@ class MixedView(View):
         return self._mean(view.cdf(y) for view in self.views)
 
     def quantiles(self, levels: Sequence[float]) -> Sequence[Array]:
-        return (self._as_one() or super()).quantiles(levels)
+        view = self._as_one()
+        return view.quantiles(levels) if view else super().quantiles(levels)
 
     def quantile(self, level: Array | float) -> Array:
         """Models of different types need a bisection between their own quantiles."""

@@ -10,7 +10,7 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Parameter
 from fastuq._engine.kernel_call import Part
-from fastuq._labels.arguments import Data, Held
+from fastuq._labels.arguments import Held
 from fastuq._scores.compute.view import FLOOR, KNOT_LEVELS, Setting, VerbCall
 from fastuq._scores.forecasts.forecast import Forecast
 from fastuq._scores.forecasts.location_scale import LocationScaleView
@@ -110,8 +110,8 @@ class Normal(Forecast[Held]):
     KIND = "Normal"
     PARAMETERS = (Parameter("mu", "quantity"), Parameter("sigma", "difference", least=0))
     _VIEW = NormalView
-    mu: Data
-    sigma: Data
+    mu: Held
+    sigma: Held
 
     def __init__(self, mu: Held | float, sigma: Held | float) -> None:
         self._hold(mu, sigma)

@@ -10,7 +10,7 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Part
-from fastuq._labels.arguments import Data, Held, WeightsInput
+from fastuq._labels.arguments import Held, WeightsInput
 from fastuq._scores.compute.view import (
     FLOOR,
     MembersView,
@@ -137,8 +137,8 @@ class NormalMixture(Forecast[Held]):
     PARAMETERS = Normal.PARAMETERS
     _VIEW = MixtureView
     _OPTIONS = ("dim", "weights")
-    mu: Data
-    sigma: Data
+    mu: Held
+    sigma: Held
 
     def __init__(
         self, mu: Held | float, sigma: Held | float, dim: Hashable, *, weights: WeightsInput = None

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Part
-from fastuq._labels.arguments import ArrayInput, Data, Held
+from fastuq._labels.arguments import ArrayInput, Held
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._scores.compute.limits import Limit
@@ -98,8 +98,18 @@ class QuantilesView(SamplesView):
         return super().above(y) if self.context.trusted else 1 - self.cdf(y)
 
     def pit(self, y: Array, fair: float | None = None) -> Pair:
-        low, high = self._curve.ranges(wide(y))
-        return low, high
+        """A lone quantile tells only on which side of its level y lies."""
+        known = ~np.isnan(self.values)
+        if self.levels.size > 1:
+            low, high = self.chances([Limit("<", y), Limit("<=", y)])
+            if known.all():
+                return low, high
+        value, level = (np.where(known, each, 0).sum(-1) for each in (self.values, self.levels))
+        level = np.where(np.isnan(y) | np.isinf(value) | (known.sum(-1) != 1), np.nan, level)
+        sides = np.where(y < value, 0 * level, level), np.where(y > value, 1 + 0 * level, level)
+        if self.levels.size == 1:
+            return sides
+        return np.where(np.isnan(level), low, sides[0]), np.where(np.isnan(level), high, sides[1])
 
     def quantiles(self, levels: Sequence[Array | float]) -> Sequence[Array]:
         if self.levels.size == 1 and any(np.any(abs(at - self.levels[0]) > 0) for at in levels):
@@ -152,7 +162,7 @@ class Quantiles(Forecast[Held]):
     _VIEW = QuantilesView
     SETTINGS = ("levels", "lower", "upper")
     _OPTIONS = ("dim",)
-    values: Data
+    values: Held
 
     def __init__(
         self,
@@ -167,7 +177,7 @@ class Quantiles(Forecast[Held]):
         if not self._labelled and not self._shape:
             raise ValueError("values is a single number; put the quantiles along an axis")
         if dim is None:
-            dim = _level_dim(self.values) if self._labelled else -1
+            dim = _level_dim(*self._held()) if self._labelled else -1
         self.dim = self._resolve(dim)
         if levels is None:
             levels = stated_levels(self.values, self.dim)
@@ -175,7 +185,7 @@ class Quantiles(Forecast[Held]):
         self.levels = _checked_levels(levels, count)
         self.lower, self.upper = lower, upper
         if self._variables is None:
-            usual = _tail_bounds(self.values.attrs if self._labelled else {})
+            usual = _tail_bounds(self._quantity().attrs if self._labelled else {})
             self.lower = usual[0] if lower is None else _checked_bound(lower, "lower")
             self.upper = usual[1] if upper is None else _checked_bound(upper, "upper")
         self._split(self.dim)

@@ -15,7 +15,7 @@ from fastuq._base.arrays import Array, check_weights
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Part
 from fastuq._engine.member_statistics import MemberStatistics, Statistic, member_statistics
-from fastuq._labels.arguments import Data, Held, WeightsInput
+from fastuq._labels.arguments import Held, WeightsInput
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import (
@@ -167,7 +167,7 @@ class SamplesView(SmoothedView):
         return x, np.maximum(bandwidth, FLOOR)[..., None], shares
 
 
-def are_quantiles(values: Data, dim: Hashable) -> bool:
+def are_quantiles(values: object, dim: Hashable) -> bool:
     """Whether the labels say that the members along `dim` are quantiles, and not random draws."""
     if isinstance(values, xr.Dataset):
         fields = [field for field in values.data_vars.values() if dim in field.dims]
@@ -198,7 +198,7 @@ class Samples(Forecast[Held]):
     _VIEW = SamplesView
     SETTINGS = ("fair",)
     _OPTIONS = ("dim", "weights")
-    values: Data
+    values: Held
     fair: bool | float
     _fair_is_stated: bool
 
@@ -217,9 +217,10 @@ class Samples(Forecast[Held]):
                 raise ValueError(f"fair must be True, False or a number from 0 to 1, not {fair}")
         self._hold(values)
         if dim is None and self._labelled:
-            if level_dims(self.values) and not member_dims(self.values):
+            (held,) = self._held()
+            if level_dims(held) and not member_dims(held):
                 raise ValueError("values holds quantiles and no members: pass Quantiles(values)")
-            dim = member_dim(self.values)
+            dim = member_dim(held)
         elif dim is None and not self._shape:
             raise ValueError("values is a single number; put the members along an axis")
         self.dim = self._resolve(-1 if dim is None else dim)

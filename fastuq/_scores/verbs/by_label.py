@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import xarray as xr
@@ -11,7 +11,6 @@ import xarray as xr
 from fastuq._labels.align import match
 from fastuq._labels.arguments import (
     LABELLED,
-    Data,
     WeightsInput,
     as_data,
     as_dim,
@@ -53,25 +52,26 @@ def arrange(request: Request) -> Arranged:
     _check_dims(request, bound)
     parts = [_part(forecast, request) for forecast in bound.forecasts]
     single = joint_precision(*(forecast._single for forecast in request.forecasts))
-    obs: Data = None
+    obs = None
     if request.obs is not None:
         title = request.titles[-1] if request.titles else "obs"
-        obs = bound.observed(request.obs, title, halves=request.engine_reads_obs)
+        obs = cast(Input, bound.observed(request.obs, title, halves=request.engine_reads_obs))
         single = joint_precision(single, precision(request.obs, bound.obs_array))
         _check_components(obs.selection.sizes, request, "obs")
     extras = tuple(_extra(bound, title, value) for title, value in request.extras.items())
     single = joint_precision(single, *map(precision, request.extras.values(), extras))
-    weights: Data = None if request.weights is None else _model_weights(request, bound)
+    weights = None if request.weights is None else _model_weights(request, bound)
     model = _MODEL if request.dim is None else request.dim
     bound.frame = without_dims(bound.frame, (model, *request.vector_dims))
-    gamma: Data = None if request.gamma is None else _bandwidth(request, bound)
+    gamma = None if request.gamma is None else _bandwidth(request, bound)
     components = request.vector_dims or [_COMPONENT]
 
     def laid_out(array: Input) -> Input:
         member = PAST_DAY if PAST_DAY in array.order else MEMBER
         return array.with_axes((*bound.sizes, model, member, *components))
 
-    inputs = Inputs(parts, obs, weights, gamma, len(components), bool(single), extras=extras)
+    # Until a runner reads them, `Input`s stand in for the arrays.
+    inputs = Inputs._make((parts, obs, weights, gamma, len(components), bool(single), 0, extras))
     return Arranged(inputs.map(laid_out), bound, request.quantity())
 
 
@@ -89,13 +89,13 @@ def _check_dims(request: Request, bound: Bound) -> None:
 
 
 def _part(forecast: BoundForecast, request: Request) -> Distribution:
-    arrays: dict[str, Data] = dict(forecast.inputs)
+    arrays = dict(forecast.inputs)
     dims = {dim for array in arrays.values() for dim in array.selection.sizes} - {MEMBER}
     _check_components(dims, request, forecast.given.title)
     if (weights := arrays.pop("weights", None)) is not None:
         _check_no_components(weights, request)
     assert forecast.given.blueprint is not None
-    return Distribution(forecast.given.blueprint, tuple(arrays.values()), weights)
+    return Distribution._make((forecast.given.blueprint, tuple(arrays.values()), weights))
 
 
 def _extra(bound: Bound, title: str, value: object) -> Operand:
@@ -113,7 +113,7 @@ def _check_components(dims: Collection[Hashable], request: Request, name: str) -
         raise ValueError(f"{name} lacks the vector_dims {lacking}; it needs every component")
 
 
-def _check_no_components(weights: Data, request: Request) -> None:
+def _check_no_components(weights: Input, request: Request) -> None:
     if any(weights.selection.sizes.get(dim, 1) > 1 for dim in request.vector_dims):
         raise ValueError(
             "weights must not vary along vector_dims: one weight is for a whole vector"
@@ -127,7 +127,7 @@ def _model_weights(request: Request, bound: Bound) -> Operand:
     else:
         along = weights_on_dim(request.weights, bound.sizes, request.dim)
         weights = bound.extra(along, "weights", dated=True)
-    _check_no_components(weights, request)
+    _check_no_components(cast(Input, weights), request)
     return weights
 
 

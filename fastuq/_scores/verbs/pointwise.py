@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -69,14 +70,12 @@ class OnViews(NamedTuple):
         return PointFields(execute(self, inputs, bound.shape), bound, source, inputs.single)
 
 
-class _WithObs(NamedTuple):
-    function: ViewFunction
-    engine_only: bool
-
-    def __call__(self, view: View, inputs: Inputs, context: Context) -> Sequence[Array]:
-        obs = np.full((), np.nan) if inputs.obs is None else inputs.obs[..., 0, 0, 0]
-        obs = (context.finite if self.engine_only else context.wide)("obs", obs)
-        return list(map(np.asarray, self.function(view, obs)))
+def _with_obs(
+    function: ViewFunction, engine_only: bool, view: View, inputs: Inputs, context: Context
+) -> Sequence[Array]:
+    obs = np.full((), np.nan) if inputs.obs is None else inputs.obs[..., 0, 0, 0]
+    obs = (context.finite if engine_only else context.wide)("obs", obs)
+    return list(map(np.asarray, function(view, obs)))
 
 
 def at_each_point(
@@ -90,4 +89,5 @@ def at_each_point(
     if request.is_labelled():
         request = request.narrowed()
         refuse_directions(request.quantity(), request.obs)
-    return OnViews(_WithObs(function, engine_only), threads, 2 if engine_only else 24).over(request)
+    work = functools.partial(_with_obs, function, engine_only)
+    return OnViews(work, threads, 2 if engine_only else 24).over(request)

@@ -133,7 +133,7 @@ def probability(
     For `Samples` it is the share of the members. For `Quantiles` it is read from the curve that
     `quantile` follows. A member, quantile or point mass is on a threshold if it is within 3e-7 of
     the threshold's size (1e-12 in float64), so that rounding does not decide an event. The size of
-    a temperature is counted from absolute zero.
+    a temperature is counted from absolute zero, and that of packed values includes their offset.
 
     Args:
         forecast: As for `quantile`.
