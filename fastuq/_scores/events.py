@@ -154,7 +154,10 @@ class Events:
     def texts(self, units: str | None) -> list[str]:
         """Each event as it can be typed, but that a field goes by its name."""
         return [
-            " and ".join(condition.text(units, f"field {at}") for condition in event.conditions)
+            " and ".join(
+                condition.text(units, f"field {at}" if self.listed else "field")
+                for condition in event.conditions
+            )
             for at, event in enumerate(self.items)
         ]
 

@@ -90,6 +90,11 @@ def test_rounding_does_not_decide_an_event(dtype):
         assert fq.probability(forecast, above=thresholds * (1 - 1e-6)).all()
 
 
+def test_a_number_is_rounded_to_float16():
+    forecast = fq.Samples(np.float16([0.1, 0.3]))
+    assert fq.probability(forecast, event=["<0.1", ">0.3"]).tolist() == [0, 0]
+
+
 def test_a_converted_temperature_is_on_its_threshold():
     celsius = np.float32([32, 33.8]) * np.float32(5 / 9) - np.float32(160 / 9)
     forecast = fq.Samples(members(celsius, "t2m", np.float32, units="degC"))

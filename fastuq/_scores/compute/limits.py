@@ -46,8 +46,10 @@ class Limit(NamedTuple):
         single = np.float32 in (np.dtype(dtype), self.threshold.dtype)
         share = ROUNDING[32 if single else 64] * (1 if self.splits_above else -1)
         kind = np.float32 if np.dtype(dtype) == np.float32 else np.float64
-        threshold = self.threshold.astype(np.float64, copy=False)
         with np.errstate(over="ignore"):
+            # As in NumPy, a single number beside float16 is rounded to that.
+            is_half = np.dtype(dtype) == np.float16 and not self.threshold.ndim
+            threshold = np.asarray(self.threshold, np.float16 if is_half else None).astype(float)
             edge = threshold * (1 + share * np.sign(threshold)) + share * self.offset
             # A threshold of 0 has no size, and yet ">= 0" must include 0.
             return np.asarray(edge if self.splits_above else edge - np.finfo(kind).tiny, kind)

@@ -17,6 +17,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Hashable, Sequence
+from typing import NoReturn
 
 import numpy as np
 import xarray as xr
@@ -64,6 +65,11 @@ class ProbabilitiesView(MembersView):
     def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
         """`Probabilities.at` has put the events in the order of the limits."""
         return np.moveaxis(self.shares, -1, 0).astype(dtype, order="C")
+
+    def _lacks(self, what: str) -> NoReturn:
+        raise TypeError(
+            f"probabilities of events have no {what}; verify takes them, for brier and roc"
+        )
 
 
 class Probabilities(Forecast[Held]):

@@ -15,6 +15,7 @@ from fastuq._labels.arguments import ArrayInput, Data, Dims, WeightsInput, as_di
 from fastuq._run.bind import MEMBER
 from fastuq._run.inputs import Input, is_dask
 from fastuq._scores.compute.distribution import Distribution
+from fastuq._scores.events import place_bounds
 from fastuq._scores.forecasts import Blueprint, Forecast, Normal, Samples
 from fastuq._scores.rules import Rule, RuleName, as_rule
 from fastuq._scores.verbs import by_axis, by_label
@@ -73,7 +74,10 @@ def median_heuristic(
         raise TypeError("each variable of a Dataset has its own bandwidth; select one")
     if pooled:
         inputs = inputs._replace(parts=[Distribution(_OBSERVED, inputs.parts[0].arrays[:1])])
-    return _estimate(inputs, pooled, as_rule("gaussian" if rule is None else rule), seed)
+    placed, fields = place_bounds(as_rule("gaussian" if rule is None else rule), request.quantity())
+    if fields:
+        raise ValueError("the rule has a field as a bound; clip the values, and leave the rule out")
+    return _estimate(inputs, pooled, placed, seed)
 
 
 def default_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
