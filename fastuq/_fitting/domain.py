@@ -261,10 +261,8 @@ class FitDomain:
         # A few missing members are taken as they would be if they were NaN.
         if self.members and abs(points.terms - self.members) > self.members / 10:
             found["members"] = f"{self.members} member(s), and this forecast has {points.terms}"
-        # Where both sides name their quantity in an attribute, `check_quantity` has compared those.
-        is_identified = (
-            {"standard_name", "GRIB_shortName"} & attrs.keys() & {*(self.quantity or ())}
-        )
+        # Readers name GRIB parameters differently. `check_quantity` has compared the parameters.
+        is_identified = "GRIB_shortName" in attrs and "GRIB_shortName" in (self.quantity or ())
         name = name_of(points.quantity)
         if self.variable and name not in (None, self.variable) and not is_identified:
             found["name"] = f"the variable {self.variable!r}, and this one is {name!r}"

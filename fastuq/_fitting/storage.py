@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import json
 import numbers
+import os
 import re
 import zlib
 from collections.abc import Hashable, Iterator, Mapping
@@ -103,13 +104,13 @@ def _checksum(file: BinaryIO, length: int) -> bytes:
     return b"\nfastuq crc32 %08x\n" % total
 
 
-def _check_sum(path: StrPath) -> None:
-    """Older files have no checksum, and a program that changes a file drops it."""
+def _refuse_damage(path: StrPath) -> None:
+    """Raise if the checksum is wrong. Older files have none, and a program that edits drops it."""
     with Path(path).open("rb") as file:
         head = file.read(48)
         if at := _LENGTH_AT.get(head[:9]):
             length = int.from_bytes(head[at : at + 8], "little")
-            if length < Path(path).stat().st_size and _checksum(file, length) != file.read(64):
+            if length < file.seek(0, os.SEEK_END) and _checksum(file, length) != file.read(64):
                 raise OSError("its checksum is wrong")
 
 
@@ -149,7 +150,7 @@ def read(path: StrPath, file_format: FileFormat) -> dict[Hashable, StoredModel]:
     if not file.is_file():
         raise FileNotFoundError(f"{path}: there is no such {noun} file")
     try:
-        _check_sum(file)  # First, since HDF5 can hang on a damaged file.
+        _refuse_damage(file)  # First, since HDF5 can hang on a damaged file.
         with input_lock(), netCDF4.Dataset(file) as root:
             _check_version(vars(root).get(file_format.key), path, file_format)
             loaded = dict(_loaded_groups(root))
@@ -221,7 +222,7 @@ def describe(path: StrPath) -> list[dict[str, object]]:
         if key is None or not {"layout", "variables"} & set(attrs):
             return []
         groups = {name: vars(group) for name, group in _groups(root).items()}
-    _check_sum(path)
+    _refuse_damage(path)
     found = []
     for name, own in groups.items():
         method, options, layout = own["method"], own["options"], json.loads(own["layout"])

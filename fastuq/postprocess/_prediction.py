@@ -172,20 +172,17 @@ class Predictor(NamedTuple):
     ) -> tuple[Array, Array]:
         """`_regressed` along one axis of points beyond the trusted range, or of a constant past."""
         family, state = self.family, self.state
-        held, widely_held = (
-            [
-                np.clip(x, *ends)
-                for x, ends in zip(given, self._trusted(cell, fully=fully), strict=True)
-            ]
-            for fully in (False, True)
-        )
+
+        def hold(ranges: Sequence[tuple[Array, Array]]) -> list[Array]:
+            return [np.clip(values, *ends) for values, ends in zip(given, ranges, strict=True)]
+
+        held = hold(self._trusted(cell))
         location, scale = self._regressed(cell, site, versions, held)
         if self.design.choice and versions.start:
             # Refits still drift apart outside the range: that is the epistemic part of going there.
-            far, near = (
-                self._regressed(cell, site, slice(None), x)[0] for x in (widely_held, held)
-            )
-            location += (far - near)[:, versions] - (far - near)[:, :1]
+            far, _ = self._regressed(cell, site, slice(None), hold(self._trusted(cell, fully=True)))
+            drift = far - self._regressed(cell, site, slice(None), held)[0]
+            location += drift[:, versions] - drift[:, :1]
         past, cases = state["range"][cell], state["count"][cell, None]
         constant = ((past == 0) & bool(self.design.choice))[:, None]
         hedged = family.hedged(location, held[0][:, None], held[1][:, None], cases)
@@ -193,10 +190,8 @@ class Predictor(NamedTuple):
         excess, excess_spread = ((given[k] - held[k])[:, None] for k in (0, 1))
         # The part of a location that lies beyond a bound says only that the bound is likely. That
         # belief, which a dry history makes very strong, fades as the members leave the bound.
-        beyond, width = (
-            location - np.clip(location, *family.fitted_bounds),
-            np.diff(state["seen"][cell, 0]),
-        )
+        beyond = location - np.clip(location, *family.fitted_bounds)
+        width = np.diff(state["seen"][cell, 0])
         faded = 1 - (width / (width + np.abs(excess))) ** 2
         location += excess - np.where(beyond * excess < 0, faded * beyond, 0)
         family.limit_scale(scale, location, past, *given[:2])
