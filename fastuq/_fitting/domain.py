@@ -131,11 +131,10 @@ class FitDomain:
             )
         refuse_repeats(points.frame, cases)
         frame = without_cases(points.frame, cases)
+        # Stations may state their positions with each case. A grid, or cases from all over, do not.
         positions = last_positions(points.frame, cases)
-        # Stations whose positions are given with each case. Cases that lie all over have none.
-        if positions.keys().isdisjoint(frame.coords) and any(
-            c.notnull().any() for c in positions.values()
-        ):
+        is_grid = not positions.keys().isdisjoint(points.dims)
+        if not is_grid and any(each.ndim and each.notnull().any() for each in positions.values()):
             frame.coords.update(positions)
         for name, coord in list(frame.coords.items()):
             if _is_incidental(name, coord):
