@@ -11,6 +11,7 @@ does, or if a public name or a command has neither a case nor a reason in `UNTIM
 import argparse
 import contextlib
 import io
+import math
 import os
 import pickle
 import pkgutil
@@ -18,6 +19,7 @@ import shlex
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from functools import cached_property
@@ -443,19 +445,20 @@ def seconds(call: Callable[[Archive], object], archive: Archive) -> float:
     return min(taken)
 
 
-def rows(cases, unit, station: Archive, fields: Archive) -> list[tuple[str, ...]]:
-    """A row for each case, the worst on the fields first."""
-    found = []
-    for title, case in cases.items():
-        print(title, file=sys.stderr)
+def row(title: str, case: Case, unit, station: Archive, fields: Archive) -> tuple[float, tuple]:
+    """The case's multiple on the fields, and its cells. A failure counts as the worst."""
+    print(title, file=sys.stderr)
+    try:
         on_station = ""
         if not case.fields_only:
             on_station = f"{figure(seconds(case.call, station) / seconds(unit, station))}×"
         took = seconds(case.call, fields)
-        ratio = took / seconds(case.compared_with or unit, fields)
-        bar = verdict(f"{case.bar:g}×", ratio <= case.bar) if case.bar else ""
-        found.append((ratio, (title, on_station, f"{figure(ratio)}×", figure(1e3 * took), bar)))
-    return [row for _, row in sorted(found, reverse=True)]
+    except Exception:
+        traceback.print_exc()
+        return math.inf, (title, "", "**failed**", "", "")
+    ratio = took / seconds(case.compared_with or unit, fields)
+    bar = verdict(f"{case.bar:g}×", ratio <= case.bar) if case.bar else ""
+    return ratio, (title, on_station, f"{figure(ratio)}×", figure(1e3 * took), bar)
 
 
 def main() -> None:
@@ -470,17 +473,20 @@ def main() -> None:
     warnings.simplefilter("ignore")
     height, width = (24, 36) if args.small else (72, 108)
     grid = {"lat": 40 + np.arange(height) / 2, "lon": np.arange(width) / 2}
+    failed = []
     print(f"{pages.HARDWARE}{hardware.describe()}")
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
         station = Archive(Path(folder, "station"), 3650)
         fields = Archive(Path(folder, "fields"), 365, **grid)
         for kind, cases, unit in TABLES:
-            chosen = {
-                t: case for t, case in cases.items() if any(w in t for w in args.words or [""])
-            }
-            if chosen:
-                columns = (kind, "A station's 10 years", f"365 × {height} × {width}", "ms", "Bar")
-                print(f"\n{pages.markdown(columns, rows(chosen, unit, station, fields))}")
+            chosen = [title for title in cases if any(word in title for word in args.words or [""])]
+            rows = sorted((row(t, cases[t], unit, station, fields) for t in chosen), reverse=True)
+            failed += [cells[0] for ratio, cells in rows if ratio == math.inf]
+            columns = (kind, "A station's 10 years", f"365 × {height} × {width}", "ms", "Bar")
+            if rows:
+                print(f"\n{pages.markdown(columns, [cells for _, cells in rows])}")
+    if failed:
+        raise SystemExit(f"These cases failed: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":
