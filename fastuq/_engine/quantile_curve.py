@@ -21,7 +21,7 @@ from fastuq._engine.threads import run_ranges
 # Packing puts dry days a little below 0. Within this share of the quantiles' range, that is 0.
 _NOISE = 1e-3
 _NS_PER_LEVEL = 5.0
-_MOST_INSERTED = 150
+_MOST_RANKED = 150
 _TILE = 128
 
 _Curves = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
@@ -278,20 +278,22 @@ def _of_members(
 ) -> None:
     values, weights = data
     size, count = values.shape[1], 0
-    x, middles, order = np.empty(size), np.empty(size), np.arange(size)
+    kept, shares, x, middles = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     for i in range(start, stop):
         if i == start or rows[i] != rows[i - 1]:
-            if size > _MOST_INSERTED:  # Insertion is quick only if there is little left to move.
-                order = np.argsort(values[rows[i]], kind="mergesort")
             count, total = 0, 0.0
-            for member in order:
-                value, weight = values[rows[i], member], weights[rows[i], member]
-                if weight > 0 and not math.isnan(value):
-                    at, count = count, count + 1
-                    while at and x[at - 1] > value:
-                        x[at], middles[at] = x[at - 1], middles[at - 1]
-                        at -= 1
-                    x[at], middles[at] = value, weight
+            for member in range(size):
+                kept[count], shares[count] = values[rows[i], member], weights[rows[i], member]
+                count += shares[count] > 0 and not math.isnan(kept[count])
+            if count > _MOST_RANKED:
+                order = np.argsort(kept[:count], kind="mergesort")
+                x[:count], middles[:count] = kept[order], shares[order]
+            else:  # Counting has no branches to mispredict, and so beats a sort of a few.
+                for k in range(count):
+                    rank, value = 0, kept[k]
+                    for j in range(count):
+                        rank += (kept[j] < value) | ((kept[j] == value) & (j < k))
+                    x[rank], middles[rank] = value, shares[k]
             for k in range(count):
                 total += middles[k]
                 middles[k] = total - middles[k] / 2

@@ -245,6 +245,18 @@ def test_the_mixture_of_models():
         assert (1 - above(found + 1e-9) >= level).all()
 
 
+@pytest.mark.parametrize("sizes", [(3, 6), (100, 200)])
+def test_ensembles_of_two_sizes_weigh_alike(sizes):
+    small, large = (np.random.default_rng(n).normal(size=(4, n)) for n in sizes)
+    found = fq.quantile([fq.Samples(small), fq.Samples(large)], [0, 0.3, 1])
+    shares = np.repeat([1 / n for n in sizes], sizes)
+    for row, own in zip(np.hstack([small, large]), found.T, strict=True):
+        ordered = shares[row.argsort()]
+        middles = ordered.cumsum() - ordered / 2
+        places = middles[0] + np.array([0, 0.3, 1]) * np.ptp(middles)
+        assert np.allclose(own, np.interp(places, middles, np.sort(row)))
+
+
 def test_models_along_a_dimension_are_pooled():
     data = dated(2).rename(station="model")
     pooled = data.values.reshape(2, -1)

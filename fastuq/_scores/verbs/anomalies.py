@@ -43,6 +43,11 @@ def start_dim(frame: Frame) -> Hashable | None:
 
 def member_sums(values: Array, weights: Array | None, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """Σ w·x and Σ w of the finite values, in float64. The `axes` stay, with length 1."""
+    if weights is None and type(values) is np.ndarray and values.size:
+        with np.errstate(invalid="ignore"):
+            total = values.sum(axes, np.float64, keepdims=True)
+        if np.isfinite(total).all():
+            return total, np.full(total.shape, values.size / total.size)
     used = np.isfinite(values)
     shares = used if weights is None else np.where(used & (weights > 0), weights, np.float64(0))
     terms = np.where(used, values, 0)

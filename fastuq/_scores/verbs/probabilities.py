@@ -256,10 +256,8 @@ def _probabilities(
     is_past = isinstance(climate, xr.DataArray) and not level_dims(climate)
     placed, fields = events.placed(request.quantity(), None if is_past else climate)  # type: ignore[arg-type]
     extras = {**fields, PAST: climate} if is_past else fields
-    blueprint = request.forecasts[0]._blueprint
-    compiled = blueprint.view_type.COMPILED_CHANCES and not request.listed and request.dim is None
     work = functools.partial(_block_chances, placed, tuple(extras))
-    scratch = 0 if compiled and not extras else _SCRATCH_BYTES * len(events)
+    scratch = _scratch_bytes(request, len(events), bool(extras))
     found = OnViews(work, threads, scratch).over(request._replace(extras=extras))
     if not found.bound.labelled:
         return _result(found, THRESHOLD if events.listed else None)
@@ -277,12 +275,25 @@ def _probabilities(
     return _result(found, THRESHOLD, events.labels(units), attrs, "probability")
 
 
+def _scratch_bytes(request: Request, events: int, has_fields: bool) -> int:
+    """For each input value. It is 0 if compiled code can take the whole arrays at once."""
+    first = request.forecasts[0]
+    compiled = all(each._blueprint.view_type.COMPILED_CHANCES for each in request.forecasts)
+    if compiled and not (has_fields or request.listed or request.dim is not None):
+        return 0
+    members = _sizes(first).get(first.dim, 1)
+    return _SCRATCH_BYTES * events // max(members, 1) + (1 if compiled else _SCRATCH_BYTES)
+
+
+def _sizes(forecast: Forecast) -> dict[Hashable, int]:
+    return forecast._sizes if forecast._labelled else dict(enumerate(forecast._shape))
+
+
 def _parsed(request: Request, argument: str, value: object) -> Events:
     """The events of one argument. A field given as `above` or `below` keeps all its dimensions."""
     forecast, comparison = request.forecasts[0], _COMPARISONS[argument]
-    sizes = forecast._sizes if forecast._labelled else dict(enumerate(forecast._shape))
     model = None if request.dim is None else forecast._resolve(request.dim)
-    points = tuple(length for dim, length in sizes.items() if dim not in (forecast.dim, model))
+    points = tuple(n for dim, n in _sizes(forecast).items() if dim not in (forecast.dim, model))
     is_one_each = isinstance(value, np.ndarray) and value.ndim == 1 and value.shape == points
     if is_one_each and forecast._labelled:
         raise ValueError(
