@@ -33,8 +33,9 @@ _Mask = xr.Variable | xr.DataArray
 """On the points already, or still on its own labels."""
 
 
-# Above this many atoms, a block numbers afresh those that it has, to keep its sums small.
-_FEW_ATOMS = 2048
+# Above this many atoms, a block numbers afresh those that it has, to keep its sums small. A
+# batch of more points than any block has does not, since that would copy the atoms.
+_FEW_ATOMS, _MOST_BLOCK_POINTS = 2048, 1 << 18
 _MOST_SORTED_BYTES = 8 << 20
 
 
@@ -61,7 +62,7 @@ class RegionAtoms:
 
     def of_points(self, of_point: xr.Variable) -> RegionAtoms:
         """The same for some of the points, whose atoms these are."""
-        if self.size <= _FEW_ATOMS:
+        if self.size <= _FEW_ATOMS or of_point.size > _MOST_BLOCK_POINTS:
             return replace(self, of_point=of_point)
         present, numbers = np.unique(of_point.values, return_inverse=True)
         renumbered = of_point.copy(data=numbers.astype(np.int32).reshape(of_point.shape))
@@ -99,15 +100,17 @@ def find_atoms(
         bits += range(8 * len(planes), 8 * len(planes) + len(masks))
         planes.append(_plane(masks, matched, over))
     sizes = {dim: n for dim, n in matched.frame.sizes.items() if any(dim in p.dims for p in planes)}
-    flat = [plane.set_dims(sizes).values.ravel() for plane in planes]
+    flat = [planes.pop(0).set_dims(sizes).values.ravel() for _ in range(len(planes))]
     # Masks change at few points, so only the first point of each unchanged run is looked at.
-    changes = np.arange(flat[0].size) == 0
+    changes = np.zeros(flat[0].size, np.bool_)
+    changes[0] = True
     for plane in flat:
         changes[1:] |= plane[1:] != plane[:-1]
     starts = np.flatnonzero(changes)
-    flags, atom = np.empty((starts.size, len(flat)), np.uint8), np.arange(starts.size)
+    flags = np.empty((starts.size, len(flat)), np.uint8)
     for column in flags.T:
         column[:] = flat.pop(0)[starts]
+    atom: Array = np.arange(starts.size, dtype=np.int32)
     if flags.nbytes <= _MOST_SORTED_BYTES:  # Otherwise each run is an atom of its own.
         distinct, atom = np.unique(flags.view(f"V{flags.shape[1]}").ravel(), return_inverse=True)
         flags = distinct.view(np.uint8).reshape(distinct.size, -1)
