@@ -86,8 +86,9 @@ def verify(
             by any of `hour`, `dayofyear` and `month`. As a reference, a mean alone is a point
             forecast, and quantiles stand for the distribution that is linear between them.
         vector_dims: The dimensions along which each region's points form one vector for "energy",
-            "variogram", "gaussian" and other rules but "crps", "log" and "squared_error". The
-            weights are inside the norm, and add up to 1 over the points that count.
+            "variogram" and "gaussian", which then need members. The weights are inside the norm,
+            and add up to 1 over the points that count. A member that lacks one of those is left
+            out. In the mean, a field weighs as those points do together.
         confidence: The level of the skill's intervals, which allow for correlation in time. None
             leaves them out, and with them the sums of each init time.
         nan_policy: "omit" scores the members that are present, "propagate" leaves out a case that

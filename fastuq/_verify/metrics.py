@@ -18,7 +18,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._run.cells import Derived, Summand, Values
 from fastuq._scores.events import THRESHOLD as THRESHOLD
-from fastuq._scores.rules import Rule, ThresholdWeighted
+from fastuq._scores.rules import Rule
 
 if TYPE_CHECKING:
     from fastuq._engine.member_statistics import Statistic
@@ -125,7 +125,7 @@ class MeanScore(Mean):
 
     rule: Rule | None = None
     bounds: tuple[float | str, ...] = ()
-    """If the rule is to be threshold-weighted: each end, as a number or the key of an input."""
+    """If one of the rule's bounds is a field: each, as a number or as the key of an input."""
     follows_fair = True
 
     @classmethod
@@ -136,11 +136,16 @@ class MeanScore(Mean):
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {self.statistic: Values(cases.score(self.rule_on(cases.block.arrays)))}
 
+    @property
+    def parameters(self) -> str:
+        """A text that is equal for equal rules. Merging compares it."""
+        return f"{self.rule.parameters() if self.rule else ''}{self.bounds or ''}"
+
     def rule_on(self, arrays: Mapping[str, Array]) -> Rule:
         """The rule for a block with these inputs."""
         assert self.rule is not None
         ends = [arrays[end] if isinstance(end, str) else end for end in self.bounds]
-        return ThresholdWeighted(self.rule, *ends) if ends else self.rule
+        return self.rule.with_bounds(*ends) if ends else self.rule
 
 
 class AnomalyCorrelation(Metric):

@@ -100,7 +100,7 @@ class ReportOptions:
         if rule._base._needs_vector and not self.vector_dims:
             flag = advice("vector_dims=['lat', 'lon']", "--vector-dims lat lon")
             raise ValueError(f"the metric {rule.name!r} is a score of whole fields; give {flag}")
-        is_joint = self.vector_dims and (rule.marginal or rule._base.name not in _POINT_RULES)
+        is_joint = self.vector_dims and rule._base.name not in _POINT_RULES
         return (FieldScore if is_joint else MeanScore).of(
             rule.name, rule.title, rule.unit_power, rule
         )

@@ -153,7 +153,9 @@ class Verification:
         if self.vector_dims:
             fields = WholeFields(self.averaging, self.vector_dims, block, weights)
             scores = {key: fields.scores(*asked) for key, asked in self._field_scores().items()}
-            weights = fields.weights_where_defined(scores.values())
+            wanted, weights = weights, fields.weights_where_defined(scores.values())
+            totals.left_out += int(np.count_nonzero(wanted != weights))
+            totals.lacking |= {"one model"} if (wanted != weights).any() else set()
 
         def tables(averaging: ReportCells, names: Collection[str] | None) -> dict[SumKey, Array]:
             cells = averaging.cells(weights)

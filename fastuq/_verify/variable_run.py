@@ -22,7 +22,7 @@ from fastuq._labels.units import units_of
 from fastuq._labels.windows import extents, window_of
 from fastuq._run.job import Job, Resources
 from fastuq._run.reduce_points import reduce_points
-from fastuq._scores.events import Events, PlacedEvents
+from fastuq._scores.events import Events, PlacedEvents, place_bounds
 from fastuq._scores.rules import GaussianKernel, Variogram
 from fastuq._scores.verbs.bandwidth import pooled_bandwidth
 from fastuq._verify.averaging import (
@@ -163,14 +163,22 @@ class VariableRun:
         return placed
 
     def _with_parameters(self, metric: Metric) -> Metric:
-        """A Gaussian rule needs one bandwidth for all blocks: that of the pooled observations."""
-        if not (isinstance(metric, MeanScore) and metric.rule and metric.rule.uses_bandwidth):
+        """A rule with its bounds in the forecast's units, and one bandwidth for all blocks."""
+        if not (isinstance(metric, MeanScore) and metric.rule):
             return metric
-        if isinstance(metric.rule, GaussianKernel) and metric.rule.bandwidth is None:
-            return replace(metric, rule=GaussianKernel(pooled_bandwidth(self._matched.inputs[OBS])))
-        if metric.rule.bandwidth is None or np.ndim(metric.rule.bandwidth):
+        matched, bounds = self._matched, list[float | str]()
+        quantity = matched.leader.quantity if units_of(matched.leader.quantity) else matched.obs
+        rule, ends = place_bounds(metric.rule, quantity)
+        for name, end in ends.items():
+            title = f"the {name} bound of {metric.name}"
+            bounds.append(end if isinstance(end, float) else title)
+            if not isinstance(end, float):
+                matched.inputs[title] = matched.bound.extra(matched.field(end, title), title)
+        if isinstance(rule, GaussianKernel) and rule.bandwidth is None:
+            rule = GaussianKernel(pooled_bandwidth(matched.inputs[OBS]))
+        if rule.uses_bandwidth and (rule.bandwidth is None or np.ndim(rule.bandwidth)):
             raise ValueError(f"the metric {metric.name!r} needs one number as its gamma")
-        return metric
+        return replace(metric, rule=rule, bounds=tuple(bounds))
 
     def _rehearse(self) -> tuple[int, int]:
         """Sum one made-up point, to raise if a model cannot give a metric. Gives `sum_bytes`."""
@@ -200,7 +208,7 @@ class VariableRun:
             units=self._units,
             metrics=[metric.name for metric in work.metrics],
             rules={
-                each.name: (each.title, each.unit_power, str(each.rule.parameters()))
+                each.name: (each.title, each.unit_power, each.parameters)
                 for each in work.metrics
                 if isinstance(each, MeanScore) and each.rule
             },

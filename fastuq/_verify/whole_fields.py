@@ -6,15 +6,19 @@ report, with weights that add up to 1, so its energy score is on the scale of th
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from fastuq._base.arrays import Array
+from fastuq._scores.field_scores import field_scores
+from fastuq._scores.forecasts import Samples
+from fastuq._scores.rules import Rule
 from fastuq._verify.averaging import ReportCells
-from fastuq._verify.cases import BlockInputs, ModelCases, VerifiedModel
+from fastuq._verify.cases import BlockInputs, VerifiedModel
 from fastuq._verify.metrics import Mean, MeanScore, Metric
 from fastuq._verify.regions import EVERYWHERE
 
@@ -51,23 +55,23 @@ class WholeFields:
 
     def scores(self, model: VerifiedModel, score: FieldScore) -> Array:
         """Each (region, vector)'s score, times the weight of its points."""
+        if model.blueprint is None or model.blueprint.type is not Samples:
+            raise ValueError(
+                f"{model.title} has no members, which the {score.title} of whole fields needs; "
+                "leave that metric out, or draw members with `couple`"
+            )
         keys = [*model.keys.values(), *(end for end in score.bounds if isinstance(end, str))]
         arrays = {key: self._as_vectors(self._block.arrays[key]) for key in keys}
         obs = self._as_vectors(self._block.obs)
         found = np.zeros((self._atoms.bits.size, len(obs)))
         for region, scores in enumerate(found):
             weights = self._weights * self._atoms.inside(region)[self._atom]
-            # Vectors with the same weights, as all have that lack nothing, are scored together.
-            alike: dict[bytes, list[int]] = {}
-            for vector in np.flatnonzero(weights.any(axis=1)).tolist():
-                alike.setdefault(weights[vector].tobytes(), []).append(vector)
-            for vectors in alike.values():
-                used = np.flatnonzero(shares := weights[vectors[0]])
-                is_all = (len(vectors), used.size) == weights.shape
-                at = (...,) if is_all else np.ix_(np.array(vectors), used)
+            used, areas = weights.any(axis=0), weights.sum(axis=1)
+            if used.any():
+                at = (slice(None), slice(None) if used.all() else used)
                 part = {key: array[at] for key, array in arrays.items()}
-                block = BlockInputs(part, obs[at], (len(vectors),), self._block.context)
-                scores[vectors] = shares.sum() * _scored(model, block, score, shares[used])
+                own = _scored(model, part, obs[at], weights[at], score.rule_on(part))
+                np.multiply(areas, own, out=scores, where=areas > 0)
         return found
 
     def weights_where_defined(self, scores: Iterable[Array]) -> Array:
@@ -87,23 +91,20 @@ class WholeFields:
         return np.swapaxes(vectors.table(sums), 0, -1)[0]
 
 
-def _scored(model: VerifiedModel, block: BlockInputs, score: FieldScore, weights: Array) -> Array:
-    """The scores of a block of (vector, component), whose components have these weights.
-
-    Other years' observations are corrected for their number, as in `size_correction`.
-    """
-    rule = score.rule_on(block.arrays)
-
-    def of(members: slice | None) -> Array:
-        key = model.keys.get("values")
-        arrays = {key: block.arrays[key][..., members]} if key and members else block.arrays
-        return ModelCases(model, block._replace(arrays=arrays)).score(rule, weights / weights.sum())
-
-    whole = of(None)
-    if not (days := model.days_a_year):
+def _scored(
+    model: VerifiedModel, arrays: Mapping[str, Array], obs: Array, weights: Array, rule: Rule
+) -> Array:
+    """Each vector's score. Other years' observations are corrected as in `size_correction`."""
+    members, days = arrays[model.keys["values"]], model.days_a_year
+    by_member = arrays[model.keys["weights"]][:, 0] if "weights" in model.keys else None
+    scored = functools.partial(
+        field_scores, obs=obs, weights=weights, rule=rule, fair=model.fair, threads=1
+    )
+    whole = scored(members, member_weights=by_member)
+    if not days:
         return whole
-    years = np.array([of(slice(day, day + days)) for day in range(0, model.members, days)])
-    is_complete = ~np.isnan(block.arrays[model.keys["values"]]).any(axis=1)
+    years = np.array([scored(members[..., at : at + days]) for at in range(0, model.members, days)])
+    is_complete = ~(np.isnan(members) & (weights[..., None] > 0)).any(axis=1)
     sizes = is_complete.reshape(len(whole), -1, days).sum(axis=-1).T
     squares = (sizes / sizes.sum(axis=0)) ** 2
     within = squares.sum(axis=0)
