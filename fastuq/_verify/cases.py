@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -135,10 +134,8 @@ class ModelCases:
             scores = score(self.forecast(), self.block.obs, rule, threads=1)
         whole = self.block.context.tally
         whole.invalid |= tally.invalid  # The view, and other rules, meet the same values.
-        whole.too_few, whole.undefined = (
-            max(whole.too_few, tally.too_few),
-            whole.undefined | tally.undefined,
-        )
+        whole.too_few = max(whole.too_few, tally.too_few)
+        whole.undefined |= tally.undefined
         return self._flat(scores)
 
     def quantiles(self, levels: Sequence[float]) -> Sequence[Array]:
@@ -203,9 +200,8 @@ class ModelCases:
 
     def _flat_rows(self, rows: Array) -> Array:
         shape = (len(rows), *self.block.shape)
-        return (rows if rows.shape == shape else np.broadcast_to(rows, shape)).reshape(
-            len(rows), -1
-        )
+        rows = rows if rows.shape == shape else np.broadcast_to(rows, shape)
+        return rows.reshape(len(rows), -1)
 
     def _brier_excess(self) -> Array:
         return np.zeros(())
@@ -311,15 +307,13 @@ class EnsembleCases(ModelCases):
 
         if not self.members:
             return super().crps_bins()
-        members, obs = (
-            self._flat_rows(np.moveaxis(self.arrays["values"], -1, 0)),
-            self._flat(self.block.obs),
-        )
+        members = self._flat_rows(np.moveaxis(self.arrays["values"], -1, 0))
+        obs = self._flat(self.block.obs)
 
         def add_up(cells: Cells) -> Array:
             return crps_bin_sums(members, obs, cells.weights, cells.index, cells.size)
 
-        return Derived(functools.cache(add_up), lacking=np.isnan(self.error))
+        return Derived(cache(add_up), lacking=np.isnan(self.error))
 
 
 class QuantileCases(ModelCases):

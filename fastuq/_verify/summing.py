@@ -89,28 +89,20 @@ class Verification:
 
     @property
     def block_points(self) -> int:
-        return max(_FEWEST_BLOCK_POINTS, int(_BLOCK_BYTES / self._point_bytes))
+        return max(_FEWEST_BLOCK_POINTS, int(_BLOCK_BYTES / self.point_bytes))
 
     @property
-    def vector_bytes(self) -> float:
-        """What a point of a whole field takes, with its copies. Other blocks are small anyway."""
-        members = max(
-            model.members for model in (*self.models, *(x.model for x in self.references))
-        )
-        return self._point_bytes + 16 * members if self.vector_dims else 0
-
-    @property
-    def _point_bytes(self) -> float:
+    def point_bytes(self) -> float:
         """About how much temporary memory one point of a block takes."""
         cells, events = self.averaging, len(self.events.events) if self.events else 0
-        is_binned = any(metric.name == "crps_parts" for metric in self.metrics)
+        copies = 4 if self.vector_dims else any(each.name == "crps_parts" for each in self.metrics)
         point_bytes = 32.0
         for model in (*self.models, *(each.model for each in self.references)):
             # To correct for an ensemble's size, each group of its members is scored too.
             group_size = model.days_a_year or (bool(model.levels and model.fair))
             scored = 1 + (group_size and model.members // group_size)
             point_bytes += (64 + 16 * events) * scored + 64 * len(model.levels)
-            point_bytes += is_binned * 4 * model.members
+            point_bytes += copies * 4 * model.members
         apart = (*cells.kept, self.start_dim)
         places = math.prod(size for dim, size in cells.sizes.items() if dim not in apart)
         regions = cells.atoms.bits.size

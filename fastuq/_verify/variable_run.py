@@ -290,7 +290,7 @@ class VariableRun:
             matched.frame.sizes,
             whole=frozenset(work.vector_dims),
             block_points=work.block_points,
-            scratch_bytes=work.vector_bytes,
+            scratch_bytes=work.point_bytes if work.vector_dims else 0,  # Other blocks are small.
             cost_ns=self._point_ns(),
         )
         # A fit's own cases are refused as soon as they are met, and not after the whole archive.
