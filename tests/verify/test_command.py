@@ -157,7 +157,7 @@ def test_models_of_two_observed_variables_are_not_compared(fastuq, crps):
     obs = xr.load_dataarray("o.nc")
     xr.Dataset({"t2m": obs, "2t": obs + 1}).to_netcdf("two.nc")
     line = "verify --model a=a.nc --model b=b.zarr --obs two.nc"
-    assert "t2m and 2t could each be the observation" in fastuq.error(line)
+    assert "t2m and 2t, which could each be the truth" in fastuq.error(line)
     fastuq(f"{line} --obs-var t2m -o r.nc")
     assert_same(report("r.nc").crps.sel(model="b"), mean(crps["b"]))
 
