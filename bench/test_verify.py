@@ -148,7 +148,9 @@ def test_weatherbench(alternate, table, tmp_path, monkeypatch):
     ours = functools.partial(run, "verify", f"{metrics} -o report.nc")
     score = functools.partial(run, "score", "-o scores.zarr")
     mine, best = alternate(ours, {"score": score}, rounds=3)
-    scores = xr.open_zarr("scores.zarr", decode_timedelta=True, consolidated=False).temperature_crps
+    scores = xr.open_zarr(
+        "scores.zarr", decode_timedelta=True, consolidated=False
+    ).temperature_score
     means = scores.weighted(np.cos(np.deg2rad(scores.latitude))).mean(
         ["time", "longitude", "latitude"]
     )

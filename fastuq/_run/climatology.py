@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import OBSERVED, Matcher
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
@@ -18,6 +19,7 @@ PAST_DAY = "(past day)"
 
 _MOST_DAYS_APART = 15
 _MOST_MEMBERS = 60
+_TIMES_AT_ONCE = 256
 # `date_keys` counts microseconds on a calendar whose months all have 31 days.
 DAY_KEY, _YEAR_DAYS = 86400 * 10**6, 12 * 31
 
@@ -40,19 +42,19 @@ def past_observations(
     in_years = (earliest <= year) & (year <= latest)
     keys, usable = keys[in_years], dates[in_years]
     targets, target_of = np.unique(date_keys(wanted), return_inverse=True)
-    chosen = [_nearest_days(keys, target) for target in targets.tolist()]
-    if not any(chosen):
+    firsts = range(0, targets.size if keys.size else 0, _TIMES_AT_ONCE)
+    parts = [_nearest_days(keys, targets[at : at + _TIMES_AT_ONCE], at) for at in firsts]
+    if not any(part.size for part in parts):
         among = "" if years == slice(None) else f" among {years.start or ''}:{years.stop or ''}"
         raise ValueError(
             f"climatology needs observations from other years{among}, within {_MOST_DAYS_APART} "
             f"days of the same date, but they run from {dates[0]} to {dates[-1]} only"
         )
-    days_a_year = max(days.size for each in chosen for days in each)
-    shape = (targets.size, max(map(len, chosen)), days_a_year)
+    target, group, slot, position = np.concatenate(parts, axis=1)
+    days_a_year = int(slot.max()) + 1
+    shape = (targets.size, int(group.max()) + 1, days_a_year)
     table = np.full(shape, "NaT" if dates.dtype.kind == "M" else None, dates.dtype)
-    for row, each in zip(table, chosen, strict=True):
-        for slots, days in zip(row, each, strict=False):
-            slots[: days.size] = usable[days]
+    table[target, group, slot] = usable[position]
     times = table.reshape(targets.size, -1)[target_of.reshape(wanted.shape)]
     members = xr.Variable((*wanted.dims, PAST_DAY), times)
     return _observed_at(members, bound, obs, "climatology", PAST_DAY), days_a_year
@@ -102,21 +104,28 @@ def _year_range(years: slice) -> tuple[float, float]:
     return float(years.start or -np.inf), float(years.stop or np.inf)
 
 
-def _nearest_days(keys: np.ndarray, target: int) -> list[np.ndarray]:
-    """For one valid time, the positions of each year's members among the sorted `keys`.
+def _nearest_days(keys: Array, targets: Array, first: int) -> Array:
+    """The members of the valid times `targets`, which are numbered from `first`. Each is a column:
+    the number of its valid time, of its year and of its day, and its position among the `keys`.
 
     Only the differences between years show how uncertain a climatology is. Where there is a single
     year, its earlier and its later days stand for two.
     """
-    if not keys.size or target == np.iinfo(np.int64).min:
-        return []
-    first, last = ((int(key) - target) // (DAY_KEY * _YEAR_DAYS) for key in keys[[0, -1]])
-    years = np.array([year for year in range(first, last + 2) if year], np.int64)
+    year_key, is_dated = DAY_KEY * _YEAR_DAYS, targets != np.iinfo(np.int64).min
+    targets = np.where(is_dated, targets, keys[0])[:, None, None]
+    years = (keys[0] - targets) // year_key + np.arange((keys[-1] - keys[0]) // year_key + 3)
     offsets = np.array(sorted(range(-_MOST_DAYS_APART, _MOST_DAYS_APART + 1), key=abs))
-    candidates = target + DAY_KEY * (offsets[:, None] + _YEAR_DAYS * years).ravel()
+    candidates = targets + DAY_KEY * offsets[:, None] + year_key * years
     positions = np.searchsorted(keys, candidates).clip(max=keys.size - 1)
-    chosen = np.sort(positions[keys[positions] == candidates][:_MOST_MEMBERS])
-    if chosen.size < 2:
-        return []
-    new_years = np.flatnonzero(np.diff(keys[chosen]) > 2 * _MOST_DAYS_APART * DAY_KEY) + 1
-    return np.split(chosen, new_years if new_years.size else [chosen.size // 2])
+    chosen = (keys[positions] == candidates) & (years != 0) & is_dated[:, None, None]
+    rank = chosen.reshape(targets.size, -1).cumsum(axis=1).reshape(chosen.shape)
+    chosen &= (rank <= _MOST_MEMBERS) & (rank[:, -1:, -1:] > 1)
+    # From here on the axes are (valid time, year, day), with the days in their order.
+    chosen, positions = (
+        each[:, np.argsort(offsets)].swapaxes(1, 2) for each in (chosen, positions)
+    )
+    target, year, _ = np.nonzero(chosen)
+    groups, slot = chosen.any(axis=2).cumsum(axis=1), chosen.cumsum(axis=2)[chosen] - 1
+    half = np.where(groups[:, -1] == 1, chosen.sum(axis=(1, 2)) // 2, _MOST_MEMBERS)[target]
+    group = groups[target, year] - 1 + (slot >= half)
+    return np.stack([first + target, group, slot - half * (slot >= half), positions[chosen]])

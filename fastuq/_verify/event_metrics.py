@@ -63,16 +63,27 @@ class Outcomes:
 
     def scores(self, *, fair: bool = True) -> Values:
         """The Brier score of each case."""
-        scores = _brier(self.chances, self.happened, self._excess * fair)
-        scores[:, self.lacking] = np.nan
+        if self._out_of:
+            codes = 2 * self._amounts.astype(np.intp)
+            codes += self.happened
+            scores = self._scores_of_shares(fair).T.take(codes, mode="clip")
+        else:
+            scores = _brier(self.chances, self.happened, self._excess * fair)
+        if self.lacking.any():
+            scores[:, self.lacking] = np.nan
         return Values(scores, (THRESHOLD,))
 
+    def _scores_of_shares(self, fair: bool) -> Array:
+        """Shares of M members take few values, which are each scored once, as (outcome, share)."""
+        shares = np.arange(self._out_of + 1) / self._out_of
+        return _brier(shares, np.array([[0], [1]]), self._excess * fair)
+
     def summed_scores(self, cells: Cells, *, fair: bool) -> Array:
-        """The same by cell. Shares of M members take few values, which are each scored once."""
+        """`scores` by cell."""
         members = self._out_of
         if not members or cells.size * members > cells.index.size:
             return self.scores(fair=fair).add_up(cells)
-        scores = _brier(np.arange(members + 1) / members, np.array([[0], [1]]), self._excess * fair)
+        scores = self._scores_of_shares(fair)
         return np.einsum("oebc,ob->ec", self.table(cells, members).weight, scores)
 
     def table(self, cells: Cells, steps: int) -> EventTable:
@@ -206,13 +217,13 @@ class Roc(Metric):
         steps = means.members().where(means.members() > 0, _ROC_STEPS)
         least = xr.DataArray(np.arange(hits.sizes[ROC_POINT]), dims=ROC_POINT) / steps
 
-        def value(cost: float) -> xr.DataArray:
-            saving = (hits * (1 - cost) - alarms * cost).max(ROC_POINT)
-            without_forecasts = (rate - cost).clip(min=0)
-            worth = ratio(saving - without_forecasts, rate * (1 - cost) - without_forecasts)
-            return worth.clip(0, 1).where((rate > 0) & (calm > 0))
-
-        values = xr.concat(map(value, _COST_RATIOS), xr.Variable(COST_RATIO, _COST_RATIOS))
+        values = xr.apply_ufunc(
+            _economic_values,
+            hits,
+            alarms,
+            input_core_dims=[[ROC_POINT]] * 2,
+            output_core_dims=[[COST_RATIO]],
+        ).assign_coords({COST_RATIO: _COST_RATIOS})
         return {
             "roc_area": Result(area, "area under the ROC curve"),
             "roc_hit_rate": Result(hit_rate, "share of the events that are warned of"),
@@ -220,8 +231,16 @@ class Roc(Metric):
             "roc_probability": Result(
                 least.where(least <= 1).broadcast_like(hits), "least rounded chance that warns"
             ),
-            "economic_value": Result(values.transpose(..., COST_RATIO), "potential economic value"),
+            "economic_value": Result(values, "potential economic value"),
         }
+
+
+def _economic_values(hits: Array, alarms: Array) -> Array:
+    """From the shares of the cases along the ROC curve, whose first point warns of them all."""
+    rate = np.where((hits[..., :1] > 0) & (alarms[..., :1] > 0), hits[..., :1], np.nan)
+    savings = np.stack([(hits * (1 - c) - alarms * c).max(axis=-1) for c in _COST_RATIOS], axis=-1)
+    without_forecasts, perfect = np.maximum(rate - _COST_RATIOS, 0), rate * (1 - _COST_RATIOS)
+    return np.clip((savings - without_forecasts) / (perfect - without_forecasts), 0, 1)
 
 
 def _from_each_bin_up(sums: xr.DataArray) -> xr.DataArray:
