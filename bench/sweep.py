@@ -44,7 +44,6 @@ THRESHOLDS = [284.0 + step for step in range(8)]
 LEVELS = [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]
 REPEAT_BELOW = 0.1
 """A case that takes fewer seconds than this in all is run again, up to five times."""
-HAVE_RUN = set()
 
 UNTIMED = {
     "__version__, conformal.MODELS, conformal.SCORES": "constants",
@@ -432,16 +431,12 @@ def without_a_case() -> list[str]:
 
 
 def seconds(call: Callable[[Archive], object], archive: Archive) -> float:
-    """The least processor time. A first run that made inputs or compiled code does not count."""
+    """The least processor time of two or more runs. The first may make inputs, or compile."""
     taken: list[float] = []
-    while len(taken) < 5 and sum(taken) < REPEAT_BELOW:
-        before = len(vars(archive)), len(sys.modules), call in HAVE_RUN
+    while len(taken) < 2 or (len(taken) < 6 and sum(taken[1:]) < REPEAT_BELOW):
         start = time.process_time()
         call(archive)
-        took = time.process_time() - start
-        HAVE_RUN.add(call)
-        if before == (len(vars(archive)), len(sys.modules), True):
-            taken.append(took)
+        taken.append(time.process_time() - start)
     return min(taken)
 
 

@@ -17,7 +17,9 @@ from fastuq._base.arrays import Array
 from fastuq._engine.binding import lib
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.arguments import (
+    ArrayInput,
     Data,
+    WeightsInput,
     as_axis,
     as_data,
     broadcast_shape,
@@ -46,9 +48,9 @@ class TensorCall(NamedTuple):
 
     verb: str
     forecasts: Sequence[Forecast]
-    obs: Data | None
+    obs: ArrayInput | None
     dim: Hashable | None
-    weights: Data | None
+    weights: WeightsInput
     vector_dims: tuple[Hashable, ...]
     rule: Rule
     nan_policy: str

@@ -99,7 +99,7 @@ class Blueprint(NamedTuple):
         return view
 
     def build(
-        self, arrays: Sequence[Data], dim: Hashable | None = None, weights: Data | None = None
+        self, arrays: Sequence[object], dim: Hashable | None = None, weights: object = None
     ) -> Forecast:
         """A forecast like the one described, from one array for each of `parameters`."""
         given: dict[str, object] = dict(self.settings)
@@ -348,7 +348,7 @@ def weights_on_dim(
     return weights
 
 
-def _sizes_of(data: Data) -> Mapping[Hashable, int]:
+def _sizes_of(data: object) -> Mapping[Hashable, int]:
     return data.sizes if isinstance(data, LABELLED) else {}
 
 

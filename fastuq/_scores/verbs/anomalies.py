@@ -8,12 +8,13 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Hashable
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.arguments import Data, as_axis, as_dim
+from fastuq._labels.arguments import as_axis, as_dim
 from fastuq._labels.frame import Frame
 from fastuq._labels.times import time_names
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast
@@ -21,7 +22,7 @@ from fastuq._scores.verbs.request import Request
 
 ATTRIBUTE = {"anomalies": "from each model's own mean over members and starts"}
 """What marks the fields that were computed from anomalies."""
-Subtract = Callable[[Forecast, int, Hashable | None], Data]
+Subtract = Callable[[Forecast, int, Hashable | None], Array | xr.DataArray]
 """Gives the forecast's array at a position, less its mean over the members and these starts."""
 
 
@@ -119,7 +120,7 @@ def _shifted(subtract: Subtract, forecast: Forecast, starts: Hashable | None) ->
     return shifted
 
 
-def _less_mean(forecast: Forecast, position: int, starts: Hashable | None) -> Data:
+def _less_mean(forecast: Forecast, position: int, starts: Hashable | None) -> Array | xr.DataArray:
     held, weights = forecast._arrays()[position], forecast.weights
     if forecast._labelled:
         order = tuple(forecast._sizes)
@@ -131,9 +132,10 @@ def _less_mean(forecast: Forecast, position: int, starts: Hashable | None) -> Da
     total, weight = member_sums(values, weights, axes)
     mean = total / np.where(weight > 0, weight, np.nan)
     anomaly = values - mean.astype(np.float32 if forecast._single else np.float64)
-    if forecast._labelled:
-        anomaly = xr.Variable(order, anomaly)
-        anomaly = anomaly.squeeze([d for d in order if d not in held.dims and anomaly.sizes[d] < 2])
-        anomaly = xr.DataArray(anomaly.data, held.coords, anomaly.dims, held.name, held.attrs)
-        anomaly.encoding = held.encoding
-    return anomaly
+    if not forecast._labelled:
+        return cast(Array, anomaly)
+    variable = xr.Variable(order, anomaly)
+    variable = variable.squeeze([d for d in order if d not in held.dims and variable.sizes[d] < 2])
+    labelled = xr.DataArray(variable.data, held.coords, variable.dims, held.name, held.attrs)
+    labelled.encoding = held.encoding
+    return labelled

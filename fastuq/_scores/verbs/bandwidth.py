@@ -11,9 +11,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from fastuq._base.boxes import part_of
-from fastuq._labels.arguments import ArrayInput, Data, Dims, WeightsInput, as_dims
+from fastuq._labels.arguments import ArrayInput, Dims, WeightsInput, as_dims
 from fastuq._run.bind import MEMBER
-from fastuq._run.inputs import Input, is_dask
+from fastuq._run.inputs import Input, Operand, is_dask
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.events import place_bounds
 from fastuq._scores.forecasts import Blueprint, Forecast, Normal, Samples
@@ -100,11 +100,11 @@ def heuristic_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
     return _estimate(inputs, verb == "score", rule, 0)
 
 
-def pooled_bandwidth(obs: Data) -> float:
+def pooled_bandwidth(obs: Operand) -> float:
     """The median heuristic on bound observations, each of which is a single number."""
     if isinstance(obs, Input):
         obs = obs.with_axes((*obs.order, "(model)", MEMBER, "(component)"))
-    inputs = Inputs([Distribution(_OBSERVED, (obs,))], None, None, None, 1, False)
+    inputs = Inputs([Distribution._make((_OBSERVED, (obs,), None))], None, None, None, 1, False)
     return _estimate(inputs, True, as_rule("gaussian"), 0)
 
 
@@ -144,10 +144,10 @@ def _computed(inputs: Inputs) -> Inputs:
     if not any(map(is_dask, inputs.arrays())):
         return inputs
     import dask
+    import dask.array as da
 
     # A slice is a view, which would keep its whole chunk in memory.
-    arrays: list[Data] = inputs.arrays()
-    wanted = [a.map_blocks(np.copy) if is_dask(a) else a for a in arrays]
+    wanted = [da.map_blocks(np.copy, a) if is_dask(a) else a for a in inputs.arrays()]
     supply = iter(dask.compute(*wanted))
     return inputs.map(lambda _: next(supply))
 

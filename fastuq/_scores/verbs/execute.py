@@ -13,7 +13,6 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import collect
 from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
-from fastuq._labels.arguments import Data
 from fastuq._run.inputs import Operand, copied_bytes, is_dask, realized, settled
 from fastuq._run.job import Block, Job, ResultType
 from fastuq._run.map_points import map_points
@@ -72,7 +71,7 @@ def rehearse(
 
     Weights and bandwidths that are in memory are passed as they are, so that they get checked.
     """
-    options: list[Data] = [keys.weights, keys.gamma, *(part.weights for part in keys.parts)]
+    options: list[object] = [keys.weights, keys.gamma, *(part.weights for part in keys.parts)]
 
     def stand_in(key: str) -> Array:
         array = arrays[key]

@@ -177,7 +177,8 @@ def _method(
     if median is not None:
         method.update(gamma=median, gamma_source="median heuristic")
     elif request.gamma is not None:
-        method["gamma"] = float(request.gamma) if np.ndim(request.gamma) == 0 else "varies"
+        is_number = np.ndim(request.gamma) == 0
+        method["gamma"] = float(np.asarray(request.gamma)) if is_number else "varies"
     if measure.name == "decompose":
         method.update(estimator=measure.estimator, unbiased=int(measure.unbiased))
     if fair := [float(f.fair) for f in request.forecasts if hasattr(f, "fair")]:

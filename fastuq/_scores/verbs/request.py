@@ -7,10 +7,11 @@ from types import MappingProxyType
 from typing import NamedTuple, Protocol, TypeGuard, cast
 
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.arguments import Data, WeightsInput, is_labelled, is_tensor
+from fastuq._labels.arguments import ArrayInput, Data, WeightsInput, is_labelled, is_tensor
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.units import units_of
 from fastuq._scores.compute.distribution import Distribution
@@ -28,10 +29,10 @@ class Request(NamedTuple):
     forecasts: Sequence[Forecast]
     """One forecast, the models of a list, or a forecast and the truth."""
     vector_dims: tuple[Hashable, ...] = ()
-    obs: Data | None = None
+    obs: ArrayInput | None = None
     dim: Hashable | None = None
     weights: WeightsInput = None
-    gamma: Data = None
+    gamma: ArrayLike | None = None
     listed: bool = False
     """Whether `forecasts` are the models of a list."""
     extras: Mapping[str, object] = MappingProxyType({})
