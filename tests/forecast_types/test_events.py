@@ -140,6 +140,14 @@ def test_events_by_variable():
         fq.probability(both, above={"t2m": 280})
 
 
+def test_variables_in_different_units_share_a_list_of_numbers():
+    both = xr.Dataset({"u": members([1, 3], units="m s-1"), "z": members([3, 3], units="m")})
+    found = fq.probability(fq.Samples(both), above=[2, 4])
+    assert found.sel(threshold=2).to_array().values.tolist() == [0.5, 1]
+    assert "units" not in found.threshold.attrs
+    assert Probabilities(found.z).events.texts(None) == [">2 m", ">4 m"]
+
+
 def dated(days):
     times = pd.date_range("2020-03-01", periods=days)
     values = np.random.default_rng(1).normal(280, 3, (days, 3, 11))

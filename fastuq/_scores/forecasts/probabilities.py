@@ -7,6 +7,7 @@ Their attributes are a stored format: add to them, and change none.
     probability_of_standard_name  its standard name, if it has one
     units                         1 or %
     event                         for a single event, its text, such as ">=1 mm"
+    threshold_units               the units of numbers that variables in different units share
 
 Several events lie along a dimension with "threshold" in its name, whose coordinate is as
 `Events.labels` makes it.
@@ -175,7 +176,8 @@ def _stated(values: xr.DataArray, dim: Hashable) -> list[str]:
         return list(map(str, coord.values))
     if coord is None or "comparison" not in coord.attrs:
         raise ValueError("the probabilities do not state their events; pass event=, as '>=1mm'")
-    return Events.parse(coord.values, coord.attrs["comparison"]).texts(units_of(coord))
+    units = values.attrs.get("threshold_units", units_of(coord))
+    return Events.parse(coord.values, coord.attrs["comparison"]).texts(units)
 
 
 def _is_same(text: str, event: Event, units: str | None) -> bool:

@@ -182,9 +182,14 @@ def _for_each_variable(
         return answer(request, getattr(request.quantity(), "name", None))  # type: ignore[no-any-return]
     fields: dict[Hashable, xr.DataArray] = {n: answer(one, n) for n, one in requests.items()}
     labels = {name: field[dim].variable for name, field in fields.items() if dim in field.dims}
-    first = next(iter(labels.values()), None)
-    if not all(own.identical(first) for own in labels.values()):
+    meanings = {
+        (*own.values, *map(own.attrs.get, ("comparison", "events"))) for own in labels.values()
+    }
+    if len(meanings) > 1:
         fields |= {name: fields[name].rename({dim: f"{name}_{dim}"}) for name in labels}
+    elif len({units_of(own) for own in labels.values()}) > 1:
+        for name, own in labels.items():  # The same numbers are in each variable's own units.
+            fields[name].attrs["threshold_units"] = own.attrs.pop("units", "")
     return xr.Dataset(fields, attrs=dataset_attributes())
 
 
