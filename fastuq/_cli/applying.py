@@ -36,7 +36,7 @@ _Model = TypeVar("_Model", bound=PointModel)
 Arrays = Mapping[str, xr.DataArray]
 
 # The keys, among a job's inputs, of the results of `PointModel._locate`.
-_LOCATED = {False: "fit numbers", True: "pool places", "folds": "folds"}
+_LOCATED: dict[bool | str, str] = {False: "fit numbers", True: "pool places", "folds": "folds"}
 # For each member: what mixing models and sorting them takes.
 _MIXING_BYTES = 40
 

@@ -7,7 +7,6 @@ summary instead decomposes a sample of series twice, which the command keeps as 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 import xarray as xr
@@ -26,7 +25,6 @@ from fastuq._labels.frame import Frame
 from fastuq._run.job import Block
 from fastuq._run.planning import Needs
 from fastuq._run.sums import Sums
-from fastuq._scores.forecasts.forecast import Blueprint
 from fastuq._scores.verbs.anomalies import location, member_sums, start_dim
 from fastuq._scores.verbs.request import Inputs
 
@@ -88,7 +86,7 @@ def _with_and_without_means(keys: Inputs, sample: Block) -> tuple[Block, Block]:
     """The sample as issued, and as anomalies. Its axes are (series, start, model, member, ...)."""
     issued, centred = dict(sample), dict(sample)
     for number, part in enumerate(keys.parts):
-        key = str(part.arrays[location(cast(Blueprint, part.blueprint)) or 0])
+        key = str(part.arrays[location(part.blueprint) or 0])
         if (mean := sample.get(f"{MEAN}{number}")) is not None:
             issued[key] = sample[key] + mean
             continue

@@ -57,9 +57,9 @@ class Products:
             found = quantile(forecast, list(self.levels), dim=dim, weights=weights, threads=threads)
             fields[f"{self.name}_quantile"] = found
         for key, (events, along) in self.events.items():
-            fields[f"{self.name}_{key}"] = probability(
+            fields[f"{self.name}_{key}"] = probability(  # type: ignore[misc, call-overload]
                 forecast,
-                event=events,  # type: ignore[call-overload]
+                event=events,
                 climatology=self.climatology,
                 dim=dim,
                 weights=weights,

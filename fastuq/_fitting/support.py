@@ -101,7 +101,8 @@ class _SurveyedBox(NamedTuple):
 
 def _survey_box(others: tuple[int, ...], markers: Sequence[float], obs: Array) -> _SurveyedBox:
     kept = np.ravel(obs, "K")
-    found, observed = scan(kept), True
+    found = scan(kept)
+    observed: Array | np.bool_ = np.True_
     marked = markers_between(markers, found.lowest, found.highest)
     if found.missing or marked or not math.isfinite(found.highest - found.lowest):
         present = np.isfinite(obs) & ~is_marker(obs, marked) if marked else np.isfinite(obs)

@@ -257,8 +257,8 @@ class Bound:
             self.pandas = pandas_labels(obs, self.pandas, title)
             values = without_labels(as_data(obs, title))
             member = self.forecasts[self.leader].given.own if self.forecasts else None
-            has_member_axis = isinstance(member, int) and values.ndim == len(self.shape) + 1
-            if has_member_axis and values.shape[member] == 1:
+            has_one_axis_more = values.ndim == len(self.shape) + 1
+            if isinstance(member, int) and has_one_axis_more and values.shape[member] == 1:
                 values = values.squeeze(member)
             return self._broadcast(values, title, ())
         if self.broadcasts and not isinstance(obs, xr.DataArray):

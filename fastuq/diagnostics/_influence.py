@@ -77,7 +77,7 @@ def _plain(measure: Measure, request: Request, singles: list[Request], own: bool
     ndim = len(forecast._shape)
     gone = {getattr(forecast, "dim", None), *(as_axis(d, ndim, "") for d in request.vector_dims)}
     after = set(range(as_axis(request.dim, ndim, "dim") + 1, ndim)) - gone
-    if np.ndim(request.gamma):
+    if request.gamma is not None and np.ndim(request.gamma):
         raise ValueError("without labels, an array of gamma needs an explicit outlier")
     return entropies[0] - np.expand_dims(aleatoric, -1 - len(after))
 

@@ -169,8 +169,9 @@ def test_quiet_debug_and_plain_reports(fastuq, pair):
     pair[1][:-1].to_netcdf("o.nc")
     assert fastuq.raw(f"{SCORE} -o quiet.nc --quiet") == (0, "", "")
     code, out, err = fastuq.raw(f"{SCORE} -o s.nc")
-    assert (code, out.count("\n"), err.count("\n")) == (0, 1, 1)
+    assert (code, out.count("\n"), err.count("\n")) == (0, 2, 1)
     assert out.startswith("wrote s.nc: score (192 points")
+    assert out.endswith("paired t2m with t2m of o.nc, in K\n")
     assert err.startswith("fastuq: warning: ")
     assert "Traceback" in fastuq.raw(f"{SCORE} -o s.nc --debug")[2]
     assert fastuq.raw("score --bogus")[0] == 2

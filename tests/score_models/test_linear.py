@@ -84,10 +84,10 @@ def test_a_fit_does_not_depend_on_its_neighbours(isa, rows):
 
 
 def test_arrays_that_c_cannot_take_are_refused():
-    state = [np.empty((2, size)) for size in (2, 2, 2, 2, 3)]
+    state = {name: np.empty(shape) for name, shape in linear_model.shapes(2, 2).items()}
     for scores in (np.ones((2, 4)), np.ones((2, 5), np.float32), np.ones((5, 2)).T):
         with pytest.raises(ValueError, match="scores must be a contiguous float64 array"):
-            linear_model.fit(np.ones((2, 1, 5)), scores, *state)
+            linear_model.fit(np.ones((2, 1, 5)), scores, state)
 
 
 def test_units_of_the_features_and_the_score_do_not_matter():

@@ -156,7 +156,7 @@ def _write_hindcast(args: FitOptions, path: Path, model: Emos) -> Summary:
 
     folds = 5 if args.cross_validate is None else args.cross_validate
     shared = {field.name: getattr(args, field.name) for field in dataclasses.fields(OutputOptions)}
-    predicting = PredictOptions(**shared | {"output": path})
+    predicting = dataclasses.replace(PredictOptions(**shared), output=path)
     with (
         running.claimed_output(predicting) as output,
         tempfile.TemporaryDirectory(prefix=".fastuq-", dir=path.parent) as folder,
@@ -166,7 +166,7 @@ def _write_hindcast(args: FitOptions, path: Path, model: Emos) -> Summary:
             archive.fit_and_save(functools.partial(model._cross_validated, folds))
         output.destination.watch(fitting.output)
         predicting = dataclasses.replace(predicting, fit=fitting.output, obs=None)
-        summary = {"hindcast": write_predictions(predicting, output), "folds": folds}
+        summary: Summary = {"hindcast": write_predictions(predicting, output), "folds": folds}
     return summary if args.output else summary | archive.files.print_pairs()
 
 
