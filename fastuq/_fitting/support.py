@@ -102,11 +102,11 @@ class _SurveyedBox(NamedTuple):
 def _survey_box(others: tuple[int, ...], markers: Sequence[float], obs: Array) -> _SurveyedBox:
     kept = np.ravel(obs, "K")
     found = scan(kept)
-    observed: Array | np.bool_ = np.True_
+    observed: Array | bool = True
     marked = markers_between(markers, found.lowest, found.highest)
     if found.missing or marked or not math.isfinite(found.highest - found.lowest):
         present = np.isfinite(obs) & ~is_marker(obs, marked) if marked else np.isfinite(obs)
-        kept, observed = obs[present], present.any(axis=others, keepdims=True)
+        kept, observed = obs[present], np.asarray(present.any(axis=others, keepdims=True))
         found = scan(kept)
     sample = kept[:: kept.size // _SAMPLED_VALUES | 1].copy()
     return _SurveyedBox(observed, kept.size, found, bool(marked), sample)
