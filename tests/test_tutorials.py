@@ -41,6 +41,7 @@ def agrees(shown, printed):
 @pytest.mark.parametrize("page", sorted(DOCS.glob("tutorial-*.md")), ids=lambda page: page.stem)
 def test_tutorial(page, demo_folder, monkeypatch, capsys):
     monkeypatch.chdir(demo_folder)
+    monkeypatch.setenv("COLUMNS", "100")  # Tables wrap at the terminal's width.
     commands = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     assert commands[:2] == ["fastuq demo", "cd fastuq-demo"]
     for command in commands[2:]:
