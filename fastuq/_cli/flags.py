@@ -112,7 +112,8 @@ def add_window(parser: argparse._ActionsContainer) -> None:
     add(
         "--window-from",
         choices=("start", "previous"),
-        help="with --window: unlabelled totals run from the start, or from the lead before",
+        help="with --window, for totals that state no window: each is counted from the init time "
+        "(start), or from the lead time before (previous)",
     )
 
 
@@ -148,9 +149,9 @@ def add_observations(
     group = parser.add_argument_group("the observations")
     names, purpose = ["--obs"], "the observations: paths, globs or URLs"
     if as_climatology:
-        names = ["--obs", "--climatology"]
+        names = ["--climatology", "--obs"]
         purpose = "for levels of the climate: past observations, or a climatology of quantiles"
-    group.add_argument(*names, **MANY, required=required, metavar="FILE", help=purpose)
+    group.add_argument(*names, **MANY, dest="obs", required=required, metavar="FILE", help=purpose)
     group.add_argument(
         "--obs-var", **NAMES, help="the observed variable, once for each forecast variable"
     )
@@ -225,14 +226,14 @@ def add_predictors(parser: argparse.ArgumentParser, *, conformal: bool = True) -
         "--features",
         **MANY,
         metavar="FILE",
-        help="files with more variables for the flags of this group; "
-        "without those flags, all their variables are predictors",
+        help="further files in which to look for --groups and --feature; without those flags, all "
+        "their variables are predictors",
     )
     if conformal:
         add(
             "--posterior",
             metavar="NAME",
-            help="Bayesian class probabilities, for EPICSCORE on classes",
+            help="with --class-dim: a variable of Bayesian class probabilities, for EPICSCORE",
         )
 
 

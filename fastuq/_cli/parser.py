@@ -41,6 +41,9 @@ _EXAMPLES = """
     fastuq info forecast.grib
     fastuq decompose ecmwf.nc gefs.nc --dim model -o uncertainty.nc
     fastuq score 'runs/*.nc' --obs era5.zarr --mean-over time -o crps.nc
+    fastuq verify 'runs/*.nc' --obs era5.zarr --reference persistence -o report.html
+    fastuq fit 'history/*.nc' --obs era5.zarr -o t2m.fit.nc
+    fastuq predict today.nc --fit t2m.fit.nc --event '<0degC' -o frost.nc
     fastuq calibrate 'history/*.nc' --obs era5.zarr -o t2m.cal.nc
     fastuq intervals today.nc --calibration t2m.cal.nc -o intervals.nc
 """

@@ -86,9 +86,13 @@ def run_jobs(
     counts, variables = written.counts, [str(name) for name in template.data_vars]
     inputs = {"missing": counts.tally.missing.total(), "invalid": counts.tally.invalid.total()}
     notes = [f"{counts.points:,} points"]
-    notes += [f"{number:,} {kind} input values" for kind, number in inputs.items() if number]
+    notes += [
+        f"{number:,} {kind} input value{'s' * (number > 1)}"
+        for kind, number in inputs.items()
+        if number
+    ]
     if counts.undefined:
-        notes.append(f"NaN at {counts.undefined:,} points")
+        notes.append(f"NaN at {counts.undefined:,} point{'s' * (counts.undefined > 1)}")
     if counts.unshared:
         notes.append(f"{counts.unshared:,} results left out, where another model has none")
         inputs["unshared"] = counts.unshared

@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import OBSERVED, Matcher
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
@@ -48,7 +49,9 @@ def past_observations(
         among = "" if years == slice(None) else f" among {years.start or ''}:{years.stop or ''}"
         raise ValueError(
             f"climatology needs observations from other years{among}, within {_MOST_DAYS_APART} "
-            f"days of the same date, but they run from {dates[0]} to {dates[-1]} only"
+            f"days of the same date, but they run from {str(dates[0])[:10]} to "
+            f"{str(dates[-1])[:10]} only; give more years, or a stored climatology with "
+            + advice("climatology=", "--climatology FILE")
         )
     target, group, slot, position = np.concatenate(parts, axis=1)
     days_a_year = int(slot.max()) + 1

@@ -32,7 +32,7 @@ def truth_of(
     error. But a `t2m` that has members, or whose file `holds_forecast`, is a forecast itself.
     Only a forecast variable that `is_alone` takes an `obs`, or an only field, with no `t2m` beside.
     """
-    if is_alone and len(fields) == 1:
+    if is_alone and len(fields) == 1 and not (holds_forecast and _has_members(*fields.values())):
         return next(iter(fields))
     pairs = [(str(name).lower(), word) for name in names for word in _OBSERVED_WORDS]
     marked = {"_".join(order) for pair in pairs for order in (pair, pair[::-1])}
@@ -42,15 +42,19 @@ def truth_of(
     if not found and holds_forecast:
         found = plain
     elif not found and (namesakes or is_alone):
-        single = [
-            n for n in namesakes if all(fields[n].sizes[d] == 1 for d in member_dims(fields[n]))
-        ]
+        single = [name for name in namesakes if not _has_members(fields[name])]
         found = list(dict.fromkeys([*single, *plain])) or namesakes
     if len(found) == 1:
         return found[0]
     wanted, held = " or ".join(map(repr, names)), ", ".join(map(str, fields))
     problem = f"has no variable {wanted}, only {held}"
+    if holds_forecast:
+        problem = f"holds the forecast, and no variable named as observations among {held}"
     if found:
         problem = f"has {' and '.join(map(str, found))}, which could each be the truth for {wanted}"
     flags = "name it with --obs-var" + ", once for each forecast variable" * (not is_alone)
     raise ValueError(f"{where} {problem}; {advice('rename or select variables', flags)}")
+
+
+def _has_members(field: xr.DataArray) -> bool:
+    return any(field.sizes[dim] > 1 for dim in member_dims(field))

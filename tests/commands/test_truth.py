@@ -54,6 +54,11 @@ def test_a_table_that_names_no_observations_is_refused(fastuq):
     assert_allclose(made.read("r.nc").mae, mae("HRES"))
 
 
+def test_a_table_of_members_alone_holds_no_observations(fastuq):
+    TABLE[["date", "P1", "P2", "P3"]].to_csv("t.csv", index=False)
+    assert "no variable named as observations" in fastuq.error("score t.csv --obs t.csv -o s.nc")
+
+
 def test_each_model_takes_the_variable_at_its_position(fastuq, table):
     line = "verify --model a=t.csv --model b=t.csv --obs t.csv --metric mae -o r.nc --var"
     fastuq(f"{line} CTR=HRES")

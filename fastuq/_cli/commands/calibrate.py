@@ -78,7 +78,7 @@ def add_parser(subparsers: Commands) -> None:
         metavar="SCORE",
         help="%(choices)s (default auto)",
     )
-    add("--dim", **flags.MANY, help="the dimensions of the cases (default: the start time)")
+    add("--dim", **flags.MANY, help="the dimensions of the cases (default: the init time)")
     add("--pool", **flags.MANY, metavar="DIM", help="dimensions whose points share a calibration")
     add("--joint", **flags.MANY, metavar="DIM", help="dimensions to cover at once, such as step")
     add(
@@ -100,7 +100,11 @@ def add_parser(subparsers: Commands) -> None:
     )
     add("--seed", type=int, help="epicscore: fixes the split and the fit (default 0)")
     add(
-        "--no-own-mass", action="store_true", default=None, help="with --posterior: no set is empty"
+        "--no-own-mass",
+        action="store_true",
+        default=None,
+        help="with --posterior: leave each class's own probability out of its score, so that no "
+        "set is empty",
     )
     add("--step", type=float, help="adaptive: how fast thresholds move (default 0.1)")
     flags.add_predictors(parser)

@@ -43,7 +43,7 @@ def add_parser(subparsers: Commands) -> None:
         help="the dimension of models (default model, or else refit); if the files lack it, each "
         "is one model",
     )
-    add("--lagged", type=flags.count, metavar="N", help="take the last N starts as the models")
+    add("--lagged", type=flags.count, metavar="N", help="take the last N runs as the models")
     add(
         "--estimator",
         choices=("pairwise", "bma"),
@@ -57,7 +57,7 @@ def add_parser(subparsers: Commands) -> None:
     add(
         "--anomalies",
         action="store_true",
-        help="first take out each model's own mean over members and starts, and so its bias",
+        help="first take out each model's own mean over members and init times, and so its bias",
     )
     flags.add_regrid(parser)
     flags.add_rule(parser)

@@ -79,7 +79,7 @@ def add_parser(subparsers: Commands) -> None:
         help="use the day of year (default auto: where the cases span a year)",
     )
     add("--no-seasonal", dest="seasonal", nargs=0, const="false", help="--seasonal false")
-    add("--dim", **flags.MANY, help="the dimensions of the cases (default: the start time)")
+    add("--dim", **flags.MANY, help="the dimensions of the cases (default: the init time)")
     add("--pool", **flags.MANY, metavar="DIM", help="dimensions whose points share a fit")
     add("--offsets", action="store_true", help="give each pooled point a shrunk shift of its own")
     add("--refits", type=int, metavar="N", help="refits for `predict --uncertainty`, such as 20")
@@ -87,7 +87,8 @@ def add_parser(subparsers: Commands) -> None:
         "--block",
         type=_block,
         metavar="N",
-        help="consecutive cases that share a weight in a refit (default auto: the root of all)",
+        help="consecutive cases that share a weight in a refit (default auto: the square root "
+        "of their number)",
     )
     add("--seed", type=int, help="fixes the refits' weights (default 0)")
     flags.add_predictors(parser, conformal=False)
