@@ -44,7 +44,7 @@ fastuq fit history.nc --obs obs/history.nc -o t2m.fit.nc --overwrite
 fastuq calibrate history.nc --obs obs/history.nc --method adaptive -o t2m.cal.nc --overwrite
 
 issue() {
-    fastuq predict "runs/$1.nc" --fit t2m.fit.nc --below 273.15 -o "chances/$1.nc" --overwrite
+    fastuq predict "runs/$1.nc" --fit t2m.fit.nc --below 0degC -o "chances/$1.nc" --overwrite
     fastuq intervals "runs/$1.nc" --calibration t2m.cal.nc -o "issued/$1.nc" --overwrite
 }
 

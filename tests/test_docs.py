@@ -105,6 +105,14 @@ def test_pages_that_the_code_names_exist():
     assert sorted(each for each in named if not (ROOT / each[0]).exists()) == []
 
 
+def test_files_that_contributing_names_exist():
+    folders = ("fastuq", "csrc", "tests", "bench", "tools")
+    present = [path.as_posix() for each in folders for path in (ROOT / each).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", prose(ROOT / "CONTRIBUTING.md"))
+    assert named
+    assert [each for each in named if not any(p.endswith(f"/{each}") for p in present)] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_relative_links_resolve(page):
     links = re.findall(r"\]\(([^)\s]+)", re.sub(r"`[^`]*`", "", prose(page)))

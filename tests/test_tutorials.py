@@ -89,7 +89,7 @@ def test_frankfurt_rain(data_dir, tmp_path, monkeypatch, capsys):
         "calibrate middle.nc --obs rain.csv -o cal.nc",
         "intervals later.nc --calibration cal.nc -o intervals.nc",
         "verify --model raw=rain.csv --model fitted=later.nc --obs rain.csv --select date=2012:"
-        " --metric crps,brier --threshold 0 -o report.csv",
+        " --metric crps,brier --event 0 -o report.csv",
     )
     assert capsys.readouterr().err == ""
     rows = pd.read_csv("rain.csv").query("date >= '2012'")
@@ -111,13 +111,43 @@ def test_frankfurt_rain(data_dir, tmp_path, monkeypatch, capsys):
     )
 
 
+def run_section(heading):
+    """Run the commands that results.md shows under this heading."""
+    text = (DOCS / "results.md").read_text(encoding="utf-8").partition(f"## {heading}\n")[2]
+    commands = re.search(r"```console\n(.*?)```", text, re.DOTALL)[1].replace("\\\n", "")
+    run(*(line.removeprefix("$ fastuq") for line in commands.splitlines()))
+
+
+def link_river(data_dir, point):
+    for kind in ("reforecast", "reanalysis"):
+        Path(f"{kind}.nc").symlink_to(next((data_dir / "glofas").glob(f"*{kind}_{point}.nc")))
+
+
+def test_glofas_hindcast(data_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    link_river(data_dir, "G0554")
+    run_section("River flow")
+    crps = xr.load_dataset("glofas.nc", decode_timedelta=True).crps.sel(step="10D")
+    assert_quoted(
+        "from {:.1f} to {:.1f} m³/s".format(*crps.sel(model=["raw", "calibrated"]).values)
+    )
+
+
+def test_seasonal_rain(data_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path in (data_dir / "nmme").glob("*.nc"):
+        Path(path.name).symlink_to(path)
+    run_section("Seasonal rain")
+    report = xr.load_dataset("nmme.nc")
+    skills = [report[f"rps_skill{end}"].values.ravel() for end in ("", "_lower", "_upper")]
+    cells = map("{:+.3f} [{:+.3f}, {:+.3f}]".format, *skills)
+    assert_quoted(f"terciles | {' | '.join(cells)} |")
+
+
 def test_glofas_scorecard(data_dir, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for kind in ("reforecast", "reanalysis"):
-        Path(f"{kind}.nc").symlink_to(next((data_dir / "glofas").glob(f"*{kind}_G0518.nc")))
-    (commands,) = blocks(DOCS / "results.md", "console")
-    lines = [line.removeprefix("$ fastuq") for line in commands.replace("\\\n", "").splitlines()]
-    run(*lines)
+    link_river(data_dir, "G0518")
+    run_section("A fit that gains nothing")
     raw, fitted, truth = (
         xr.load_dataset(f"{name}.nc", decode_timedelta=True)
         for name in ("reforecast", "fitted", "reanalysis")
