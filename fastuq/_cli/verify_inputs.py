@@ -1,10 +1,10 @@
-"""Open what `fastuq verify` names, and sum it region by region."""
+"""Open what `fastuq verify` names, and verify it in batches."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import xarray as xr
@@ -15,7 +15,6 @@ from fastuq._cli.forecast_inputs import find_forecasts
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.parser import UsageError
 from fastuq._io.reading.dataset import open_fields
-from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.reading.subset import split_items
 from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import fields_of
@@ -32,7 +31,7 @@ from fastuq._verify.entries import (
     shared_variables,
     title_of,
 )
-from fastuq._verify.references import ClimatologyInput
+from fastuq._verify.references import ClimatologyInput, is_series
 from fastuq._verify.regions import REGION, Selection, masks_by_name
 from fastuq._verify.report import METRICS, as_dataset
 from fastuq._verify.report_options import ReportOptions
@@ -45,33 +44,6 @@ if TYPE_CHECKING:
 _TABLE_COPIES = 4
 _EVERYWHERE = ("all", "globe", "global")
 _NEXT_COORDINATE = re.compile(r",(?=\w+=)")
-_FOR_VARIABLE = re.compile(r"(?:(\w+)=)?(.*)")
-_YEARS = re.compile(r"(\d*):(\d*)")
-
-
-def input_paths(args: VerifyOptions) -> list[str]:
-    """Every file that the command reads."""
-    if args.merge:
-        return [path for pattern in args.merge for path in resolve_paths(pattern)]
-    limits = [word for _, word in _events(args)] + [args.threshold_lower, args.threshold_upper]
-    fields: dict[str, Collection[str | None]] = {
-        "a threshold is a file, or is written as 10, 1mm, '<0degC', '>p90' or terciles": [
-            word for word in limits if word and not is_event_text(word)
-        ],
-        "--by takes labels or files": [word for word in args.by or () if _is_file(word)],
-        "--regions takes a file of masks, and --region a selection": [args.regions],
-        "--weights takes area, none or a file": {args.case_weights} - {"area", "none"},
-        "--climatology takes a file, or years as 1991:2020": [
-            None if _YEARS.fullmatch(args.climatology or "") else args.climatology
-        ],
-    }
-    paths = opening.input_paths(args)
-    for usage, words in fields.items():
-        try:
-            paths += [path for word in words if word for path in resolve_paths(word)]
-        except FileNotFoundError as error:
-            raise FileNotFoundError(f"{error}; {usage}") from error
-    return paths
 
 
 def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
@@ -86,13 +58,12 @@ def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
         }
         for names in _paired(models)
     }
-    observed = files.observed(
-        {n: next(iter(each.values())).quantity for n, each in variables.items()}
-    )
+    quantities = {name: next(iter(each.values())).quantity for name, each in variables.items()}
+    observed = files.observed(quantities)
     names = tuple(name.partition("=")[0] for name in variables)
     source = opening.source_name(files.observations)
     source += f", with the forecast taken at the stations ({args.at_sites})" * bool(args.at_sites)
-    options, runs = _options(args, files, names), {}
+    options, runs = _options(args, files, names, _climatology(args, files, quantities)), {}
     for name, entries, obs in zip(names, variables.values(), observed, strict=True):
         given = VariableInputs(by_model(entries), obs, name, names, source)
         prefix = f"{name}_" if len(names) > 1 else ""
@@ -104,7 +75,7 @@ def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
         raise ValueError(
             f"the report itself needs --memory {format_size(2.02 * held)}; give that, or average "
             "more with --over"
-            + ", or drop the sums of each start with --confidence none"
+            + ", or drop the sums of each init time with --confidence none"
             * has_series
         )
     resources = args.resources._replace(memory=args.memory - held)
@@ -143,16 +114,18 @@ def _paired(models: Mapping[str, Mapping[str, ForecastArrays]]) -> list[list[str
     raise ValueError(f"the models share no variable ({held}); pair them with --var NAME=OTHER")
 
 
-def _options(args: VerifyOptions, files: InputFiles, variables: Sequence[str]) -> ReportOptions:
+def _options(
+    args: VerifyOptions, files: InputFiles, variables: Sequence[str], climatology: ClimatologyInput
+) -> ReportOptions:
     return ReportOptions(
         metrics=_metrics(args, files),
         over=args.over and _listed(args.over),
         regions=_regions(args) or None,
-        by=_groups(args.by or ()),
+        by=_groups(args),
         weights=_weights(args.case_weights or "area", files),
         thresholds=_thresholds(args, files, variables),
         reference=_listed(args.reference or ()),
-        climatology=_climatology(args.climatology, files),
+        climatology=climatology,
         vector_dims=args.vector_dims and _listed(args.vector_dims),
         confidence=_confidence(args.confidence or "0.95"),
         nan_policy=args.nan_policy,
@@ -179,15 +152,11 @@ def _listed(words: Sequence[str]) -> list[str]:
     return [name for word in words for name in word.split(",")]
 
 
-def _is_file(word: str) -> bool:
-    """Whether --by names a file. A bare word is a coordinate, even beside a folder of that name."""
-    return "://" in word or (bool(Path(word).suffix) and Path(word).exists())
-
-
-def _groups(words: Sequence[str]) -> list[str | xr.DataArray]:
+def _groups(args: VerifyOptions) -> list[str | xr.DataArray]:
     found: list[str | xr.DataArray] = []
-    for word in words:
-        found += [_only_field(open_fields(word))] if _is_file(word) else _listed([word])
+    for word in args.by or ():
+        is_file = word in args.group_files
+        found += [_only_field(open_fields(word))] if is_file else _listed([word])
     return found
 
 
@@ -205,25 +174,14 @@ def _weights(word: str, files: InputFiles) -> Weights:
     return _only_field(files.on_grid(open_fields(word)))
 
 
-def _events(args: VerifyOptions) -> list[tuple[str | None, str]]:
-    """Each word of --threshold, after the variable that it is for, if it names one."""
-    found = []
-    for text in args.threshold or ():
-        named = None if Path(text).exists() else _FOR_VARIABLE.fullmatch(text)
-        variable, words = named.groups() if named else (None, text)
-        are_events = all(map(is_event_text, words.split(",")))
-        found += [(variable, word) for word in (words.split(",") if are_events else [words])]
-    return found
-
-
 def _thresholds(
     args: VerifyOptions, files: InputFiles, variables: Sequence[str]
 ) -> EventsInput | None:
     """By variable: the events that name it, and those that name none."""
-    events = [(variable, _threshold(word, files)) for variable, word in _events(args)]
+    events = [(variable, _threshold(word, files)) for variable, word in args.events]
     if unknown := {variable for variable, _ in events} - {None, *variables}:
         raise UsageError(
-            f"--threshold names {opening.listed(unknown)}, and the variables are "
+            f"the events name {opening.listed(unknown)}, and the variables are "
             f"{opening.listed(variables)}"
         )
     found = {}
@@ -242,10 +200,19 @@ def _threshold(word: str, files: InputFiles) -> str | xr.Dataset:
     return word if is_event_text(word) else files.on_grid(open_fields(word))
 
 
-def _climatology(word: str | None, files: InputFiles) -> ClimatologyInput:
-    if years := _YEARS.fullmatch(word or ""):
-        return slice(years[1] or None, years[2] or None)
-    return files.on_grid(open_fields(word)) if word else None
+def _climatology(
+    args: VerifyOptions, files: InputFiles, quantities: Mapping[str, xr.DataArray]
+) -> ClimatologyInput:
+    """A series of past observations is read and prepared as those of --obs are."""
+    if args.climatology is None or args.base_period:
+        return args.base_period
+    stored = open_fields(args.climatology)
+    if not any(map(is_series, fields_of(stored).values())):
+        return files.on_grid(stored)
+    past = InputFiles(replace(args, obs=[args.climatology]))
+    past.grid = files.grid
+    names = (name.partition("=")[0] for name in quantities)
+    return xr.Dataset(dict(zip(names, past.observed(quantities), strict=True)))
 
 
 def _only_field(data: xr.Dataset) -> xr.DataArray:

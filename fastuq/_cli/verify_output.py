@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
@@ -16,7 +17,7 @@ from fastuq._io.writing.cf import conform
 from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.sinks import Counts, netcdf_sink
 from fastuq._labels.time_units import duration_text
-from fastuq._verify.metrics import BINS, MEMBERS, THRESHOLD
+from fastuq._verify.metrics import BINS, COST_RATIO, MEMBERS, THRESHOLD
 from fastuq._verify.report import COMPARISON_KEY, MODEL, REFERENCE, results_by_variable, results_of
 
 _MOST_LINES = 200
@@ -56,22 +57,29 @@ def as_text(table: xr.Dataset) -> str:
     for variable, results in variables.items():
         if bins := _bin_dims(results):
             notes.append("histograms and curves are in the file that -o writes, and in --json")
-        by_dims: dict[frozenset[Hashable], dict[Hashable, xr.Variable]] = defaultdict(dict)
-        for name, field in results.drop_dims(bins).data_vars.variables.items():
-            by_dims[frozenset(field.dims)][name] = field
-        for dims, fields in by_dims.items():
-            first = next(iter(fields.values()))
-            if first.size > _MOST_LINES:
-                sizes = " × ".join(f"{size} {dim}" for dim, size in first.sizes.items())
-                notes.append(f"{first.size:,} rows ({sizes}) are too many to print; use -o")
+        for dims, fields in _by_table(results.drop_dims(bins)).items():
+            if (lines := math.prod(results.sizes[dim] for dim in dims)) > _MOST_LINES:
+                sizes = " × ".join(f"{n} {dim}" for dim, n in results.sizes.items() if dim in dims)
+                notes.append(f"{lines:,} rows ({sizes}) are too many to print; use -o")
                 continue
             rows = _as_texts(results, fields)
             if len(variables) > 1:
                 rows.insert(0, "variable", variable)
             tables[len(dims) + (len(variables) > 1), tuple(rows)].append(rows)
     texts = [_wrapped(pd.concat(rows), labels) for (labels, _), rows in tables.items()]
-    heading = "\n".join(filter(None, (table.attrs["period"], table.attrs[COMPARISON_KEY])))
+    lone = [name for name in table.coords if str(name).endswith(THRESHOLD) and not table[name].ndim]
+    events = [f"{name} {table[name].item()}" for name in lone]
+    heading = "\n".join(filter(None, (table.attrs["period"], *events, table.attrs[COMPARISON_KEY])))
     return "\n\n".join([heading, *texts, *dict.fromkeys(notes)])
+
+
+def _by_table(results: xr.Dataset) -> dict[frozenset[Hashable], dict[Hashable, xr.Variable]]:
+    """The results by the dimensions of their table. The counts join the first table."""
+    tables: dict[frozenset[Hashable], dict[Hashable, xr.Variable]] = defaultdict(dict)
+    for name, field in results.data_vars.variables.items():
+        dims = frozenset(field.dims)
+        tables[next(iter(tables), dims) if name in (MEMBERS, "count") else dims][name] = field
+    return tables
 
 
 def _as_texts(results: xr.Dataset, fields: Fields) -> pd.DataFrame:
@@ -79,7 +87,7 @@ def _as_texts(results: xr.Dataset, fields: Fields) -> pd.DataFrame:
     columns = _columns(results, fields)
     for name, field in fields.items():
         reference = field.attrs.get(REFERENCE)
-        form = "{:+.3f}" if reference else "{:,}" if field.dtype.kind == "i" else "{:#.4g}"
+        form = "{:+z.3f}" if reference else "{:,}" if field.dtype.kind == "i" else "{:#.4g}"
         form = "{:.4g}" if name == MEMBERS else form
         texts = [form.format(value) if value == value else "-" for value in columns[name]]
         is_own = columns.get(MODEL) == columns.get(REFERENCE, reference) if reference else False
@@ -108,7 +116,10 @@ def _bin_dims(results: xr.Dataset) -> list[Hashable]:
 
 
 def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:
-    """The results with a variable for each bin, as `rank_1`, so that rows are not repeated."""
+    """The results with a variable for each bin, so that rows are not repeated.
+
+    Bins go by their number, as `rank_1`, and cost ratios by their value, as `economic_value_0.1`.
+    """
     results = results_of(table)
     if own := [dim for dim in results.dims if str(dim).endswith(f"_{THRESHOLD}")]:
         # The variables' events share one column. Otherwise every combination would be a row.
@@ -120,10 +131,10 @@ def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:
         results = xr.merge(joined, "no_conflicts", "outer")
     bins = _bin_dims(results)
     columns = {
-        f"{name}_{number + 1}": field.isel({dim: number})
+        f"{name}_{results[dim].item(at) if dim == COST_RATIO else at + 1}": field.isel({dim: at})
         for name, field in results.data_vars.variables.items()
         for dim in set(bins) & set(field.dims)
-        for number in range(field.sizes[dim])
+        for at in range(field.sizes[dim])
     }
     return results.drop_dims(bins).assign(columns)
 

@@ -81,9 +81,10 @@ def verify(
         climatology: The source of that reference, of the anomalies for "acc", and of events such
             as "terciles". If none of these is asked for, it is made a reference. By default it is
             the observations of other years, on the 60 nearest days within 15 of the date, with
-            scores that are corrected for their number. `slice(1991, 2020)` takes only those years.
-            A DataArray or Dataset gives the mean (`t2m`), the quantiles (`t2m_quantile`) or both,
-            by any of `hour`, `dayofyear` and `month`. As a reference, a mean alone is a point
+            scores that are corrected for their number. `slice(1991, 2020)` takes only those years,
+            and a dated series of several years takes the place of `obs` for this. Any other
+            DataArray or Dataset gives the mean (`t2m`), the quantiles (`t2m_quantile`) or both, by
+            any of `hour`, `dayofyear` and `month`. As a reference, a mean alone is a point
             forecast, and quantiles stand for the distribution that is linear between them.
         vector_dims: The dimensions along which each region's points form one vector for "energy",
             "variogram" and "gaussian", which then need members. The weights are inside the norm,
@@ -98,8 +99,8 @@ def verify(
     Returns:
         A Dataset in memory, in float64: the results, `count`, and the ensembles' mean number of
         `members`. For Datasets the names are `t2m_crps` and so on. It also holds the sums that
-        `merge_reports` adds up, which do not show when it is printed. Its attributes `pairing`,
-        `period` and `comparison` say what was done.
+        `merge_reports` adds up, whose names have `sum_` in them. Its attributes `pairing`, `period`
+        and `comparison` say what was done.
 
     Raises:
         ValueError: Labels or units do not fit, a region is empty or names a label that is not

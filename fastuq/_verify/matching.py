@@ -17,6 +17,7 @@ from fastuq._labels.matcher import OBSERVED, SHARED_CASES, Matcher
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.roles import GEOGRAPHIC_ROLES, TIME_ROLES, is_station_dim, role
 from fastuq._labels.times import time_names
+from fastuq._labels.units import units_of
 from fastuq._run.bind import MEMBER, BoundForecast, ForecastArrays, bind
 from fastuq._run.date_parts import DATE_PARTS
 from fastuq._run.inputs import Input, Operand
@@ -48,6 +49,7 @@ class Matched:
         self.inputs[OBS] = self.bound.observed(given.obs)
         assert self.bound.obs_array is not None
         self.obs = self.bound.obs_array
+        self.units = units_of(self.leader.quantity) or units_of(self.obs)
         self.fingerprints: dict[str, str] = {}
         """For the user's arrays by title, a text that is equal for equal ones."""
         refuse_directions(self.leader.quantity, self.obs)
@@ -77,7 +79,7 @@ class Matched:
             raise ValueError(
                 f"{title} and {self.leader.title} have no case in common: on "
                 f"{describe_sizes(theirs)} and {describe_sizes(self.frame.sizes)}, "
-                "they share no start, no lead, no level or no station"
+                "they share no init time, no lead time, no vertical level or no station"
             )
         if len(theirs) == len(self.frame.sizes):
             shared = round(math.prod(self.frame.sizes.values()) * (1 - float(absent.mean())))

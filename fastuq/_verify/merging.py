@@ -121,7 +121,7 @@ def _in_one_format(reports: Mapping[str, VariableReport]) -> dict[str, VariableR
     if change := next((text for text, applies in changes.items() if applies), None):
         raise ValueError(
             f"cannot merge {old} with a newer report: it has format 1, so {change}; verify its "
-            "starts again, or merge the older and the newer reports separately"
+            "cases again, or merge the older and the newer reports separately"
         )
     merged_as = {}
     for name, (method, sums) in reports.items():
@@ -213,9 +213,10 @@ def _refuse_shared_case(earlier: Mapping[str, xr.Dataset], name: str, sums: xr.D
             continue
         if START not in labels:
             raise ValueError(
-                f"{other} and {name} were made from forecasts with no start times, so nothing "
+                f"{other} and {name} were made from forecasts with no init times, so nothing "
                 "shows that their cases differ; give the forecasts a coordinate init_time"
             )
+        labels = {"init time": labels.pop(START), **labels}
         case = ", ".join(f"{str(dim).removeprefix(VERIFIED)} {x}" for dim, x in labels.items())
         raise ValueError(f"the {case} is in both {other} and {name}, and would count twice")
 
@@ -289,6 +290,6 @@ def merged_files(paths: Sequence[str]) -> xr.Dataset:
     tables = {}
     for path in paths:
         if path in tables:
-            raise ValueError(f"{path} is named twice, so each of its starts would count twice")
+            raise ValueError(f"{path} is named twice, so each of its cases would count twice")
         tables[path] = read_report(path)
     return merged(tables)

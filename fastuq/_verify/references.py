@@ -12,10 +12,13 @@ import xarray as xr
 from fastuq._base.messages import advice
 from fastuq._labels.arguments import as_data
 from fastuq._labels.attributes import fields_of
+from fastuq._labels.frame import Frame
 from fastuq._labels.preparing.conversion import converted
+from fastuq._labels.times import date_keys, valid_dates
 from fastuq._labels.units import units_of
 from fastuq._run.bind import MEMBER
-from fastuq._run.climatology import observed_at_init, past_observations
+from fastuq._run.climatology import DAY_KEY, observed_at_init, past_observations
+from fastuq._run.date_parts import DATE_PARTS
 from fastuq._scores.events import Events
 from fastuq._scores.forecasts import Quantiles
 from fastuq._scores.levels import level_dims
@@ -29,6 +32,7 @@ ClimatologyInput = xr.DataArray | xr.Dataset | slice | None
 
 # The quantile score at these levels is within 0.1 % of the CRPS of a smooth distribution.
 _EVEN_LEVELS = tuple(((np.arange(50) + 0.5) / 50).tolist())
+_YEAR_DAYS = 12 * 31  # As `date_keys` counts them.
 
 
 class Reference(NamedTuple):
@@ -50,23 +54,29 @@ class Climatology:
     ) -> None:
         self._matched, self._chances = matched, tuple(events.nominal) if events else ()
         self._years = given if isinstance(given, slice) else slice(None)
-        self._stored = _stored_fields(given, inputs, matched.obs)
+        self._stored = _given_fields(given, inputs, matched.obs)
+        self._series = self._stored.pop("series", None)
 
     @property
     def description(self) -> str:
         """What the report says of it. The usual one needs no words."""
         if self._stored:
             return f"the given {' and '.join(self._stored)}"
+        if self._series is not None:
+            return "a separate series of observations"
         first, last = self._years.start or "the first year", self._years.stop or "the last year"
         return "" if self._years == slice(None) else f"the observations from {first} to {last}"
 
     @cached_property
     def past(self) -> VerifiedModel | None:
-        """The observations of other years as an ensemble, unless a climatology was given."""
+        """The observations of other years as an ensemble, unless a mean or quantiles are given."""
         if self._stored:
             return None
-        matched = self._matched
-        members, days_a_year = past_observations(matched.bound, matched.obs, self._years)
+        matched, series = self._matched, self._matched.obs
+        if self._series is not None:
+            series = self._in_forecast_units(self._series, "the climatology")
+            matched.bound.describe(series, "the climatology")
+        members, days_a_year = past_observations(matched.bound, series, self._years)
         matched.inputs[CLIMATOLOGY] = members
         ensemble = _one_array(CLIMATOLOGY, CLIMATOLOGY)
         return ensemble._replace(
@@ -81,9 +91,10 @@ class Climatology:
                 f"the climatology has only its {', '.join(self._stored)}, and lacks the {part} for "
                 f"{purpose}; add that, or leave out {flag} to take it from the observations"
             )
-        title = f"the climatology's {part}"
-        field = as_data(self._matched.field(self._stored[part], title), title)
-        units = units_of(self._matched.leader.quantity) or units_of(self._matched.obs)
+        return self._in_forecast_units(self._stored[part], f"the climatology's {part}")
+
+    def _in_forecast_units(self, given: xr.DataArray, title: str) -> xr.DataArray:
+        field, units = as_data(self._matched.field(given, title), title), self._matched.units
         return converted(field, units) if units and units_of(field) else field
 
     @cached_property
@@ -119,10 +130,35 @@ def _one_array(title: str, key: str) -> VerifiedModel:
     return VerifiedModel(title, AS_ISSUED, {"values": key}, (MEMBER,), 1)
 
 
-def _stored_fields(
+def is_series(field: xr.DataArray) -> bool:
+    """Whether a climatology is dated observations, and not a mean or quantiles.
+
+    A mean that was looked up at some dates keeps the `dayofyear` or `month` of each.
+    """
+    dates = valid_dates(Frame.of(field), observed=True)
+    is_summary = level_dims(field) or set(DATE_PARTS) & set(field.coords)
+    return dates is not None and dates.size > 1 and not is_summary
+
+
+def _part(field: xr.DataArray) -> str:
+    """What a field of a climatology holds: "series", "quantiles" or "mean"."""
+    if not is_series(field):
+        return "quantiles" if level_dims(field) else "mean"
+    dates = valid_dates(Frame.of(field), observed=True)
+    assert dates is not None
+    days = np.unique(date_keys(dates) // DAY_KEY)
+    if np.unique(days % _YEAR_DAYS).size == days.size:
+        raise ValueError(
+            "the climatology has dates, but no day of the year occurs twice among them; give "
+            "observations of several years, or a mean along a dimension dayofyear or month"
+        )
+    return "series"
+
+
+def _given_fields(
     given: ClimatologyInput, inputs: VariableInputs, obs: xr.DataArray
 ) -> dict[str, xr.DataArray]:
-    """The variable's "mean" and "quantiles", which are named as `t2m` and `t2m_quantile`.
+    """The variable's fields by their `_part`. They are named as `t2m` and `t2m_quantile`.
 
     The name is the forecast's or the observations'. One forecast takes a lone climatology under
     any name.
@@ -134,12 +170,12 @@ def _stored_fields(
             "climatology must be a DataArray, a Dataset or years such as slice(1991, 2020), not "
             f"{type(given).__name__}"
         )
-    by_stem: dict[str, dict[str, xr.DataArray]] = {}
+    by_stem: dict[str, list[xr.DataArray]] = {}
     fields = fields_of(given) if isinstance(given, xr.Dataset) else {given.name: given}
     for name, field in fields.items():
         stem, _, ending = str(name).rpartition("_")
         stem = stem if ending in ("mean", "quantile", "quantiles", "percentile") else str(name)
-        by_stem.setdefault(stem, {})["quantiles" if level_dims(field) else "mean"] = field
+        by_stem.setdefault(stem, []).append(field)
     names = [str(inputs.variable), str(obs.name)]
     names += by_stem if len(by_stem) == len(inputs.variables) == 1 else []
     if (found := next((by_stem[name] for name in names if name in by_stem), None)) is None:
@@ -147,7 +183,7 @@ def _stored_fields(
             f"the climatology holds {', '.join(map(str, fields))}, and nothing for {names[0]}; "
             f"call its mean {names[0]}, and its quantiles {names[0]}_quantile"
         )
-    return dict(sorted(found.items()))
+    return {_part(field): field for field in sorted(found, key=_part)}
 
 
 def made_references(

@@ -47,18 +47,9 @@ _FACTS_BY_ATTRIBUTE = {
     "period": ("Period",),
     COMPARISON_KEY: ("Method",),
 }
-
-
-class Report(xr.Dataset):
-    """A Dataset like any other, but that it prints without its sums."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return repr(results_of(self))
-
-    def _repr_html_(self) -> str:
-        return results_of(self)._repr_html_()
+_OTHER_YEARS = "the observations of all other years, within 15 days of the date"
+# Of a Dataset with many variables, xarray prints this many of the first and of the last.
+_PRINTED = 6
 
 
 @dataclass(frozen=True)
@@ -119,7 +110,8 @@ class Method:
             sentences.append(f"Only the quantiles at {levels} count; crps is their quantile score.")
         if self.climatology:
             sentences.append(f"Climatology is {self.climatology}.")
-        if self.has_climatology and self.sums_format > 1 and "given" not in self.climatology:
+        is_sampled = not self.climatology.startswith("the given")
+        if self.has_climatology and self.sums_format > 1 and is_sampled:
             sentences.append("Climatology is corrected for its size.")
         if self.vector_dims:
             sentences.append(f"Each region is one vector along {', '.join(self.vector_dims)}.")
@@ -205,7 +197,15 @@ def as_dataset(variables: Mapping[str, VariableReport]) -> xr.Dataset:
         distinct = set(words.values())
         lines = distinct if len(distinct) == 1 else [f"{n}: {text}" for n, text in words.items()]
         table.attrs[key] = "\n".join(lines)
-    return Report(table.data_vars.variables, table.coords, table.attrs)
+    return _with_sums_out_of_sight(table)
+
+
+def _with_sums_out_of_sight(table: xr.Dataset) -> xr.Dataset:
+    """The sums go between the results, where a printed Dataset leaves variables out."""
+    results, fields = _result_names(table), table.data_vars.variables
+    cut = max(_PRINTED, len(results) - _PRINTED)
+    order = [*results[:cut], *(name for name in fields if name not in results), *results[cut:]]
+    return xr.Dataset({name: fields[name] for name in order}, table.coords, table.attrs)
 
 
 def _has(table: xr.Dataset, name: Hashable) -> bool:
@@ -226,28 +226,39 @@ def facts(table: xr.Dataset) -> dict[str, dict[str, str]]:
 
 
 def _facts(report: VariableReport) -> dict[str, str]:
-    method, starts = report.method, report.sums.indexes.get(START, ())
-    first, last = (
-        str(starts[at]).removesuffix(" 00:00:00") if len(starts) else "" for at in (0, -1)
-    )
-    counts = report.total("count").values
-    fewest, most = f"{counts.min():,.0f}", f"{counts.max():,.0f}"
+    method, counts = report.method, report.total("count").values
+    fewest, most = f"{counts[counts > 0].min(initial=counts.max()):,.0f}", f"{counts.max():,.0f}"
+    over = ["the dates" * (START in report.sums.coords), *method.over]
     stated = {
         "Forecast": method.quantity,
         "Observations": "",
         "Units": method.units,
         **method.pairing,
-        "Period": first and f"{first} to {last}, {len(starts):,} dates",
+        "Period": _period(report.sums),
         "Cases": f"{fewest}{f' to {most}' * (most != fewest)} in each mean",
-        "Averaged over": ", ".join(["the dates"] * (START in report.sums.coords) + method.over),
+        "Averaged over": ", ".join(filter(None, over)),
         "Weights": method.weights,
         "Regions": "; ".join(f"{name}: {text or 'all'}" for name, text in method.regions.items()),
         "Groups": ", ".join(method.groups.values()),
         "Reference": ", ".join(method.references),
+        "Climatology": method.has_climatology and not method.climatology and _OTHER_YEARS,
         "Confidence": method.references and method.confidence and f"{100 * method.confidence:g} %",
         "Method": method.comparison(),
     }
     return {label: str(text) for label, text in stated.items() if text}
+
+
+def _period(sums: xr.Dataset) -> str:
+    """The dates at which one variable has cases. Those of a report's other variables may differ."""
+    if START not in sums.coords:
+        return ""
+    dates = sums.indexes[START]
+    if (verified := sums.get(CASE_TABLES[0])) is not None and START in verified.dims:
+        dates = dates[verified.any(set(verified.dims) - {START}).values]
+    ends = [str(date) for date in (*dates[:1], *dates[-1:])]
+    if all(end.endswith(" 00:00:00") for end in ends):
+        ends = [end.partition(" ")[0] for end in ends]
+    return " to ".join(dict.fromkeys(ends)) + f", {len(dates):,} date{'s' * (len(dates) != 1)}"
 
 
 def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
@@ -291,17 +302,20 @@ def _prefixes(table: xr.Dataset) -> list[str]:
     return list(json.loads(table.attrs.get(METHODS_KEY, '{"": null}')))
 
 
+def _result_names(table: xr.Dataset) -> list[str]:
+    sums = tuple(prefix + kind for prefix in _prefixes(table) for kind in (SUM, START_SUM))
+    return [name for name in map(str, table.data_vars) if not name.startswith(sums)]
+
+
 def results_of(table: xr.Dataset) -> xr.Dataset:
     """A report without its sums."""
-    starts = tuple(prefix + kind for prefix in _prefixes(table) for kind in (SUM, START_SUM))
-    results = table[[name for name in table.data_vars if not str(name).startswith(starts)]]
-    return xr.Dataset(results.data_vars.variables, results.coords, results.attrs)
+    return table[_result_names(table)]
 
 
 def results_by_variable(table: xr.Dataset) -> dict[str, xr.Dataset]:
     """`results_of` for each variable, or "" for a lone one, under names without a prefix."""
     names: dict[str, list[str]] = {prefix: [] for prefix in _prefixes(table)}
-    for name in map(str, results_of(table).data_vars):
+    for name in _result_names(table):
         if fitting := [prefix for prefix in names if name.startswith(prefix)]:
             names[max(fitting, key=len)].append(name)
     return {p.removesuffix("_"): _without_prefix(table, own, p) for p, own in names.items()}
@@ -394,12 +408,12 @@ def warn_of_few_starts(report: VariableReport) -> None:
     if not any(metric.skill for metric in method.chosen_metrics()):
         return
     if START_SUM + "count" not in report.sums:
-        warn("the skill has no confidence interval, since it is not a mean over several starts")
+        warn("the skill has no confidence interval, since it is no mean over several init times")
         return
     starts = (report.series("count") > 0).sum(START)
     if (few := starts.values[(starts.values > 0) & (starts.values < FEWEST_STARTS)]).size:
         warn(
-            f"too few starts for a confidence interval, which needs {FEWEST_STARTS} on different "
-            f"days: it is NaN for {few.size:,} of {starts.size:,} means, which have at most "
-            f"{few.max()}"
+            f"too few init times for a confidence interval, which needs {FEWEST_STARTS} on "
+            f"different days: it is NaN for {few.size:,} of {starts.size:,} means, which have at "
+            f"most {few.max()}"
         )

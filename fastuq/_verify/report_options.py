@@ -15,7 +15,7 @@ from fastuq._scores.forecasts.probabilities import Probabilities
 from fastuq._scores.rules import RULE_NAMES, Rule, RuleName, Variogram, as_rule
 from fastuq._scores.verbs.public import NanPolicy
 from fastuq._verify.averaging import By
-from fastuq._verify.entries import VariableInputs
+from fastuq._verify.entries import VariableInputs, title_of
 from fastuq._verify.event_metrics import EVENT_METRICS
 from fastuq._verify.metrics import INTERVAL_METRICS, MeanScore, Metric
 from fastuq._verify.references import ClimatologyInput
@@ -71,6 +71,12 @@ class ReportOptions:
         if not found:
             raise ValueError("metrics is empty; name at least one")
         of_events = [metric.name for metric in EVENT_METRICS if metric.name in found]
+        others = [name for name in found if name not in of_events]
+        if others and (chances := _of_probabilities(given)):
+            raise ValueError(
+                f"{chances[0]} holds only probabilities of events, and so cannot give the metric "
+                f"{others[0]!r}; choose among brier, rps, roc and contingency"
+            )
         flag = advice("thresholds=", "--threshold")
         if of_events and not has_events:
             raise ValueError(
@@ -88,7 +94,7 @@ class ReportOptions:
         if not any(entry.blueprint for entry in entries):
             has_alpha = all("alpha" in entry.arrays for entry in entries)
             return [m.name for m in INTERVAL_METRICS if has_alpha or m.name != "interval_score"]
-        if any(entry.blueprint and entry.blueprint.type is Probabilities for entry in entries):
+        if _of_probabilities(given):
             return ["brier", "roc"]
         added = ["brier"] * (self.thresholds is not None) + ["energy"] * bool(self.vector_dims)
         return ["crps", "bias", "rmse", "spread", "spread_skill", *added]
@@ -113,3 +119,9 @@ class ReportOptions:
                 f"unknown metric {given!r}: choose among {', '.join([*names, *METRICS])}"
             )
         return Variogram() if given == "variogram" else as_rule(given)
+
+
+def _of_probabilities(given: VariableInputs) -> list[str]:
+    """The titles of the forecasts that are probabilities of events."""
+    types = {name: each.blueprint and each.blueprint.type for name, each in given.entries.items()}
+    return [title_of(name) for name, kind in types.items() if kind is Probabilities]

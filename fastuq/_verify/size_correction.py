@@ -109,9 +109,9 @@ class GroupedEnsemble:
         the (limit, *points) as well as these do, as (limit, point)."""
         arrays, shape = self._groups.arrays, (len(limits), *self._shares.shape)
         found = member_statistics(
-            arrays["values"], ["above"], thresholds=list(limits[:, None]), threads=1
+            arrays["values"], ["chances"], thresholds=list(limits[:, None]), threads=1
         )
-        chances = found["above"].reshape(shape) / self._groups.members_present.reshape(shape[1:])
+        chances = found["chances"].reshape(shape)
         chance = self._over_groups(chances, self._shares)
         noise = self._over_groups((chances - chance[:, None]) ** 2, self._pair_weights)
         return np.where(noise == 0, 0, noise / (noise + chance * (1 - chance)))

@@ -71,8 +71,7 @@ class VariableRun:
         self._given, self._options, self._matched = given, options, Matched(given)
         self._names = None if None in given.entries else list(map(str, given.entries))
         matched, frame = self._matched, self._matched.frame
-        self._units = units_of(matched.leader.quantity) or units_of(matched.obs)
-        self._event_labels = None if events is None else events.labels(self._units)
+        self._event_labels = None if events is None else events.labels(matched.units)
         vector_dims = _named_dims(options.vector_dims, frame, "vector_dims")
         over = default_over(frame) if options.over is None else _named_dims(options.over, frame)
         self._over = [dim for dim in frame.sizes if dim in (*over, *vector_dims)]
@@ -137,8 +136,8 @@ class VariableRun:
         starts = pd.Index(frame.coords[self._start].values.ravel())
         if starts.has_duplicates:
             raise ValueError(
-                f"the forecast holds the start {starts[starts.duplicated()][0]} more than once, "
-                "and its cases would count twice"
+                f"the forecast holds the init time {starts[starts.duplicated()][0]} more than "
+                "once, and its cases would count twice"
             )
         return next(iter(frame.coords[self._start].dims), None)
 
@@ -205,7 +204,7 @@ class VariableRun:
         members = [0 if model.levels else model.members for model in work.models]
         return Method(
             quantity=None if name is None else str(name),
-            units=self._units,
+            units=self._matched.units,
             metrics=[metric.name for metric in work.metrics],
             rules={
                 each.name: (each.title, each.unit_power, each.parameters)
@@ -250,12 +249,12 @@ class VariableRun:
 
     def _pairing(self) -> dict[str, str]:
         given, obs = self._given, self._matched.obs
-        forecasts = (
-            ": ".join(str(each) for each in (model, entry.quantity.name) if each)
-            for model, entry in given.entries.items()
-        )
+        names = {model: str(entry.quantity.name or "") for model, entry in given.entries.items()}
+        forecasts = set(names.values())
+        if len(forecasts) > 1:
+            forecasts = {f"{model}: {name or 'no name'}" for model, name in names.items()}
         stated = {
-            "Forecast": ", ".join(forecasts),
+            "Forecast": ", ".join(sorted(forecasts)),
             "Observations": " of ".join(str(each) for each in (obs.name, given.source) if each),
             "Window": self._windows(),
         }

@@ -149,7 +149,7 @@ def test_thresholds_at_quantiles_are_not_labelled_as_values():
 def test_a_scorecard_tells_untested_cells_from_those_that_may_be_chance():
     models, obs = made.archive()
     forecasts = {name: fq.Samples(members) for name, members in models.items()}
-    with pytest.warns(RuntimeWarning, match="too few starts"):  # The quarters have 10, 9 and 5.
+    with pytest.warns(RuntimeWarning, match="too few init times"):  # The quarters have 10, 9 and 5.
         report = fq.verify(forecasts, obs, "crps", by="time.quarter", reference="a")
     ax = plot.scorecard(report).axes[0]
     assert [cell.endswith("?") for cell in cells(ax)] == [False] * 2 + [True] * 4

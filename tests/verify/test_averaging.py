@@ -158,7 +158,7 @@ def test_skill_against_climatology():
     obs = xr.DataArray(rng.normal(size=times.size) + 5 * (times.hour == 12), {"time": times})
     y = obs.sel(time="2002-07-16")
     x = y + xr.DataArray(rng.normal(size=(2, 6)), dims=("time", "member"))
-    with pytest.warns(RuntimeWarning, match="too few starts"):
+    with pytest.warns(RuntimeWarning, match="too few init times"):
         table = fq.verify(fq.Samples(x), obs, SKILLED, thresholds=0.2, reference="climatology")
     usual = []
     for value in y:
@@ -275,7 +275,7 @@ def test_chunks_blocks_and_threads_change_nothing(single, monkeypatch):
 def test_merged_reports_equal_one_run(single):
     models, obs, whole = single
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "too few starts")
+        warnings.filterwarnings("ignore", "too few init times")
         reports = [
             fq.verify(
                 samples({n: x.isel(time=part) for n, x in models.items()}), obs, METRICS, **OPTIONS
@@ -284,7 +284,9 @@ def test_merged_reports_equal_one_run(single):
         ]
         merged = fq.merge_reports([fq.merge_reports(reports[:2]), *reports[2:]])
     assert_equal_reports(merged, whole)
-    with pytest.raises(ValueError, match=r"start 2020-01-01.* both reports\[0\] and reports\[1\]"):
+    with pytest.raises(
+        ValueError, match=r"init time 2020-01-01.* both reports\[0\] and reports\[1\]"
+    ):
         fq.merge_reports([whole, reports[3]])
 
 

@@ -193,7 +193,7 @@ def test_format_1_merges_where_its_sums_mean_the_same(fastuq, crps):
     fastuq(f"verify --merge {FORMAT_1 / 'report.nc'} -o again.nc")
     for old in (FORMAT_1 / "report.nc", "again.nc"):
         message = fastuq.error(f"verify --merge brier.nc {old}")
-        assert "Brier score is not the fair one; verify its starts again" in message
+        assert "Brier score is not the fair one; verify its cases again" in message
 
 
 def test_format_2_merges(fastuq, crps):

@@ -137,6 +137,36 @@ def test_a_base_period_keeps_later_years_out(fastuq):
     assert "among 1950:1960" in fastuq.error(f"{line} 1950:1960")
 
 
+def test_past_observations_of_their_own_serve_as_for_probability(fastuq):
+    x, obs = (each.rename("v").assign_attrs(units="mm") for each in yearly())
+    x, recent, past = x[20:], obs[20:], (obs[:20] / 1000).assign_attrs(units="m")
+    table = fq.verify(
+        fq.Samples(x, fair=False), recent, ["acc", "rps"], thresholds="terciles", climatology=past
+    )
+    f, o = (each - obs[:20].mean("time") for each in (x.mean("member"), recent))
+    assert table.acc == pytest.approx((f * o).sum() / np.sqrt((f * f).sum() * (o * o).sum()))
+    edges = obs[:20].quantile([1 / 3, 2 / 3], "time")
+    rps = (((x < edges).mean("member") - (recent < edges)) ** 2).sum("quantile").mean()
+    assert table.rps == pytest.approx(float(rps))
+
+    for name, data in (("x", x), ("o", recent), ("c", past.rename("rain"))):
+        data.to_netcdf(f"{name}.nc")
+    (row,) = fastuq(
+        "verify x.nc --obs o.nc --metric rps --event terciles --climatology c.nc --no-fair"
+    )["results"]
+    assert row["rps"] == pytest.approx(float(rps))
+
+
+def test_a_mean_with_dates_must_say_that_it_is_one(archive):
+    models, obs, _ = archive
+    x, usual = fq.Samples(models["a"]), stored().t2m.sel(hour=0, drop=True)
+    looked_up = usual.sel(dayofyear=obs.time.dt.dayofyear)
+    with pytest.raises(ValueError, match="or a mean along a dimension dayofyear"):
+        fq.verify(x, obs, "acc", climatology=looked_up.drop_vars("dayofyear"))
+    by_day, by_date = (fq.verify(x, obs, "acc", climatology=c).acc for c in (usual, looked_up))
+    assert_same(by_date, by_day)
+
+
 def test_the_fair_rmse_is_that_of_endless_members(archive):
     models, obs, y = archive
     x = models["a"].where((models["a"].member < 3) | (models["a"].lat < 0))

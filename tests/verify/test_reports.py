@@ -55,7 +55,7 @@ def test_reports_merge_lead_by_lead(archive, parts, over):
     reports = list(map(report, parts))
     merged = fq.merge_reports([fq.merge_reports(reports[:2]), *reports[2:]])
     xr.testing.assert_allclose(merged, report({}), rtol=1e-12, atol=1e-13)
-    with pytest.raises(ValueError, match=r"start 2020-01-01.* step .* would count twice"):
+    with pytest.raises(ValueError, match=r"init time 2020-01-01.* step .* would count twice"):
         fq.merge_reports([merged, reports[1]])
 
 
@@ -108,13 +108,16 @@ def test_srft_by_type_and_on_a_map(fastuq, data_dir):
     np.testing.assert_allclose(table.latitude, last.latitude[table.station.values])
 
 
-def test_a_report_says_what_was_done_and_prints_without_its_sums(archive):
+def test_a_report_says_what_was_done_and_prints_without_its_sums(archive, tmp_path):
     x, obs = archive
     table = fq.verify({"a": fq.Samples(x)}, obs.rename("tas"), reference="persistence")
-    assert "sum_" not in repr(table) + repr(table.isel(step=0)) + table._repr_html_()
+    table.to_netcdf(tmp_path / "r.nc")
+    stored = xr.load_dataset(tmp_path / "r.nc", decode_timedelta=True)
+    xr.testing.assert_identical(table, stored)
+    assert "sum_" not in repr(table) + repr(stored)
     assert "sum_weight" in table
     assert table.period == "2020-01-01 to 2020-08-18, 24 dates"
-    assert table.pairing == "a: t2m; tas; K"
+    assert table.pairing == "t2m; tas; K"
     stated = {"Cases": "720 in each mean", "Reference": "persistence", "Confidence": "95 %"}
     assert facts(table)[""].items() >= stated.items()
 

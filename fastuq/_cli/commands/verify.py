@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,6 +12,7 @@ from typing import Literal
 from fastuq._cli import flags
 from fastuq._cli.options import Options, Words
 from fastuq._cli.parser import Commands, Summary, UsageError, new_command, parse
+from fastuq._scores.events import is_event_text
 
 _EXAMPLES = """
     fastuq verify 'runs/*.grib' --obs era5.zarr
@@ -54,6 +57,52 @@ class VerifyOptions(Options):
     nan_policy: Literal["omit", "propagate", "raise"]
     merge: Words
 
+    @property
+    def events(self) -> list[tuple[str | None, str]]:
+        """Each word of --threshold, after the variable that it is for, if it names one."""
+        found = []
+        for text in self.threshold or ():
+            named = None if Path(text).exists() else re.fullmatch(r"(\w+)=(.*)", text)
+            variable, words = named.groups() if named else (None, text)
+            are_events = all(map(is_event_text, words.split(",")))
+            found += [(variable, word) for word in (words.split(",") if are_events else [words])]
+        return found
+
+    @property
+    def base_period(self) -> slice | None:
+        """The years that --climatology names, unless it names a file."""
+        years = re.fullmatch(r"(\d*):(\d*)", self.climatology or "")
+        return slice(years[1] or None, years[2] or None) if years else None
+
+    @property
+    def group_files(self) -> list[str]:
+        """Those of --by. A bare word is a coordinate, even beside a folder of that name."""
+        words = self.by or ()
+        return [w for w in words if "://" in w or (Path(w).suffix and Path(w).exists())]
+
+    @property
+    def further_inputs(self) -> list[str]:
+        from fastuq._io.reading.paths import resolve_paths
+
+        limits = (*(word for _, word in self.events), self.threshold_lower, self.threshold_upper)
+        by_usage: dict[str, Iterable[str | None]] = {
+            "a threshold is a file, or is written as 10, 1mm, '<0degC', '>p90' or terciles": (
+                word for word in limits if word and not is_event_text(word)
+            ),
+            "--regions takes a file of masks, and --region a selection": [self.regions],
+            "--weights takes area, none or a file": {self.case_weights} - {"area", "none"},
+            "--climatology takes a file, or years as 1991:2020": [
+                None if self.base_period else self.climatology
+            ],
+        }
+        paths = self.group_files
+        for usage, words in by_usage.items():
+            try:
+                paths += [path for word in words if word for path in resolve_paths(word)]
+            except FileNotFoundError as error:
+                raise FileNotFoundError(f"{error}; {usage}") from error
+        return paths
+
 
 def add_parser(subparsers: Commands) -> None:
     summary = "report mean scores by model, lead, region and season, with skill"
@@ -65,7 +114,7 @@ def add_parser(subparsers: Commands) -> None:
     group = parser.add_argument_group("the report")
     add = group.add_argument
     add("--metric", "--metrics", **flags.MANY, metavar="NAME", help=_METRICS)
-    add("--over", **flags.MANY, metavar="DIM", help="what to average (default: starts and places)")
+    add("--over", **flags.MANY, metavar="DIM", help="what to average (default: init times, places)")
     add(
         "--region",
         action="append",
@@ -112,13 +161,13 @@ def add_parser(subparsers: Commands) -> None:
     add(
         "--climatology",
         metavar="FILE|YEARS",
-        help="a mean or quantiles by hour, dayofyear or month; or the years of the observations to "
-        "make it from, as 1991:2020 (default: all other years)",
+        help="a mean or quantiles by hour, dayofyear or month; past observations; or the years of "
+        "--obs to make it from, as 1991:2020 (default: all other years)",
     )
     add(
         "--confidence",
         metavar="LEVEL",
-        help="of the skill's interval (default 0.95); none saves the memory for each start's sums",
+        help="of the skill's interval (default 0.95); none saves memory for each init time",
     )
     flags.add_nan_policy(group)
     add("--merge", **flags.MANY, metavar="REPORT", help="add up earlier reports, and read no more")
@@ -129,14 +178,16 @@ def add_parser(subparsers: Commands) -> None:
 
 
 def run(args: VerifyOptions) -> Summary:
-    from fastuq._cli import verify_inputs, verify_output
+    from fastuq._cli import opening, verify_inputs, verify_output
     from fastuq._cli.input_files import InputFiles
+    from fastuq._io.reading.paths import resolve_paths
     from fastuq._io.writing.destination import claim
     from fastuq._verify.merging import merged_files
     from fastuq._verify.report import COMPARISON_KEY
 
     _check_flags(args)
-    inputs = verify_inputs.input_paths(args)
+    inputs = [path for pattern in args.merge or () for path in resolve_paths(pattern)]
+    inputs = inputs or opening.input_paths(args)
     claimed = args.output and claim(args.output, inputs, overwrite=args.overwrite)
     with claimed or contextlib.nullcontext() as destination:
         files = InputFiles(args)
