@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import fastuq
 from bench import pages
 from fastuq._cli.parser import build_parser, parse
 
@@ -91,6 +92,12 @@ def test_every_flag_has_help_for_the_command_reference():
     )
     for command, parser in subparsers.choices.items():
         assert [action.dest for action in parser._actions if not action.help] == [], command
+
+
+def test_the_api_reference_has_every_public_name():
+    text = (ROOT / "docs/reference/api.rst").read_text(encoding="utf-8")
+    listed = re.findall(r"^\.\. auto\w+:: (?:fastuq\.)?(\w+)$", text, re.MULTILINE)
+    assert sorted(listed) == sorted(set(fastuq.__all__) - {"__version__"})
 
 
 def test_pages_that_the_code_names_exist():
