@@ -257,13 +257,13 @@ class FitDomain:
         """Refuse a forecast whose errors need not be like the fit's, unless the user allows it."""
         attrs = getattr(points.quantity, "attrs", {})
         allowed, found = re.findall(r"\w+", str(attrs.get(MAY_DIFFER, ""))), {}
-        # A few missing members are taken as they would be if they were NaN.
-        if self.members and abs(points.terms - self.members) > self.members / 10:
+        # Up to a fifth may be late. That costs a 90 % interval up to about 2 % of its coverage.
+        if self.members and abs(points.terms - self.members) > self.members / 5:
             found["members"] = f"{self.members} member(s), and this forecast has {points.terms}"
         # Readers name GRIB parameters differently. `check_quantity` has compared the parameters.
         is_identified = "GRIB_shortName" in attrs and "GRIB_shortName" in (self.quantity or ())
         name = name_of(points.quantity)
-        if self.variable and name not in (None, self.variable) and not is_identified:
+        if self.variable and name and _spelt(name) != _spelt(self.variable) and not is_identified:
             found["name"] = f"the variable {self.variable!r}, and this one is {name!r}"
         hours = self.hours and self.hours.get(kind := _kind_of_time(points.frame))
         if hours and (dates := case_dates(points.frame)) is not None:
@@ -275,12 +275,12 @@ class FitDomain:
         if refused := [words for key, words in found.items() if key not in allowed]:
             keys = ",".join(found)
             allow = advice(f"assign_attrs({MAY_DIFFER}={keys!r})", f"--assume {MAY_DIFFER}={keys}")
-            raise ValueError(
-                f"the {self.noun} is for {', and for '.join(refused)}; {self.file_format.verb} on "
-                "forecasts like this one"
-                + f" or, if their errors are alike, say so with {allow}"
-                * points.labelled
-            )
+            cure = f"{self.file_format.verb} on forecasts like this one"
+            if points.labelled:
+                cure += f" or, if their errors are alike, say so with {allow}"
+            elif "members" in found:
+                cure += f", or select or pad with NaN to {self.members} members"
+            raise ValueError(f"the {self.noun} is for {', and for '.join(refused)}; {cure}")
 
     def check_points(self, points: Points) -> None:
         """Refuse values of another quantity than the fit's. Plain axes get the fit's names."""
@@ -379,6 +379,13 @@ class FitDomain:
                 f"lacked among {list(self.dims)}; select along them, or "
                 f"{self.file_format.verb} with them"
             )
+
+
+def _spelt(name: str) -> str:
+    """A variable's name in one spelling. GRIB puts a height first (2t, 10u), and NetCDF, whose
+    names start with a letter, puts it last (t2m, T_2M, u10)."""
+    plain = re.sub(r"(?<!\d)_|(?<=\d)m$", "", name.casefold())
+    return re.sub(r"^(\d+)(\D+)$", r"\2\1", plain)
 
 
 def _hours_of_day(dates: xr.Variable) -> list[int]:

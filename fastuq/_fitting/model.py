@@ -76,6 +76,8 @@ class PointModel:
 
     _ALWAYS_SURVEYS: ClassVar[bool] = False
     """Whether `_begin` needs `_survey`. That takes one more pass over the observations."""
+    _STRICT_BOUNDS: ClassVar[bool] = False
+    """Whether a single observation well beyond `_given_bounds` is an error, or is left out."""
 
     # A subclass's constructor may set these.
     _finds_bounds = False
@@ -103,10 +105,13 @@ class PointModel:
         self._variables: dict[Hashable, Self] = {}
 
     def __setattr__(self, name: str, value: object) -> None:
-        # Only how updates are made may change without a new fit.
-        if name in self._OPTIONS and name in vars(self) and name not in ("step", "window"):
-            raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
-        super().__setattr__(name, value)
+        if name in self._OPTIONS and name in vars(self):
+            self._change_option(name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _change_option(self, name: str, value: object) -> None:
+        raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
 
     def __copy__(self) -> Self:
         copied = object.__new__(type(self))
@@ -268,7 +273,9 @@ class PointModel:
             if fitted is not None and (points.laid_out(fitted) & seen.observed).any():
                 refuse_fitted_cases(points.quantity, "the forecast")
             if self._given_bounds:
-                domain.support = given_support(*self._given_bounds, seen)
+                domain.support = given_support(
+                    *self._given_bounds, seen, obs, points, is_strict=self._STRICT_BOUNDS
+                )
             elif finds:
                 domain.support = found_support(quantity, seen, obs, points)
         screen = Screen(domain.support, markers, points.resources.threads)

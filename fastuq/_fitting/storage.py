@@ -29,6 +29,7 @@ from fastuq._run.fit_points import State
 # The fields of `FitDomain` that the attribute "layout" holds as they are.
 _FIELDS = {f.name for f in dataclasses.fields(FitDomain)} - {"file_format", "frame", "located"}
 _FORMAT_KEY = re.compile(r"fastuq_\w+_format")
+_CHECKSUM_LINE = b"\nfastuq crc32 %08x\n"
 # By the first bytes of an HDF5 file, which end with a version: where the file states its length.
 _LENGTH_AT = {b"\x89HDF\r\n\x1a\n" + bytes([n]): at for n, at in ((0, 40), (2, 28), (3, 28))}
 
@@ -101,16 +102,20 @@ def _checksum(file: BinaryIO, length: int) -> bytes:
     file.seek(total := 0)
     while piece := file.read(min(length - file.tell(), 2**20)):
         total = zlib.crc32(piece, total)
-    return b"\nfastuq crc32 %08x\n" % total
+    return _CHECKSUM_LINE % total
 
 
 def _refuse_damage(path: StrPath) -> None:
-    """Raise if the checksum is wrong. Older files have none, and a program that edits drops it."""
+    """Raise if the checksum is wrong. Older files have none, and a program that edits drops it.
+
+    The line is known by its place and its size, since damage may have replaced its text.
+    """
     with Path(path).open("rb") as file:
         head = file.read(48)
         if at := _LENGTH_AT.get(head[:9]):
             length = int.from_bytes(head[at : at + 8], "little")
-            if length < file.seek(0, os.SEEK_END) and _checksum(file, length) != file.read(64):
+            has_line = 0 < file.seek(0, os.SEEK_END) - length <= len(_CHECKSUM_LINE % 0)
+            if has_line and _checksum(file, length) != file.read():
                 raise OSError("its checksum is wrong")
 
 
@@ -195,17 +200,30 @@ def reading(path: StrPath, file_format: FileFormat) -> Iterator[None]:
 def as_plain(stored: StoredModel, file_format: FileFormat) -> dict[str, Any]:
     """What a file would hold of one model, in Python's and NumPy's own types.
 
-    The options and the state are kept as they are, so they may hold the user's own objects.
+    Pickles hold this, so its keys are a stored format. The options and the state are kept as they
+    are, so they may hold the user's own objects.
     """
     dataset = _to_dataset(stored._replace(options={}, state={}), file_format)
-    windows = {name: v.astype(str) for name, v in dataset.variables.items() if is_window(v)}
-    labels = dataset.assign_coords(windows).to_dict("array")
-    return {"labels": labels, "options": stored.options, "state": stored.state}
+
+    def plain(variables: Mapping[Hashable, xr.Variable]) -> dict[Hashable, object]:
+        return {
+            name: (v.dims, v.values.astype(str) if is_window(v) else v.values, dict(v.attrs))
+            for name, v in variables.items()
+        }
+
+    return {
+        "attrs": dict(dataset.attrs),
+        "coords": plain(dataset.coords.variables),
+        "variables": plain(dataset.data_vars.variables),
+        "options": stored.options,
+        "state": stored.state,
+    }
 
 
 def from_plain(plain: Mapping[str, Any], file_format: FileFormat) -> StoredModel:
     """The inverse of `as_plain`."""
-    stored = _from_dataset(xr.Dataset.from_dict(plain["labels"]), file_format)
+    dataset = xr.Dataset(plain["variables"], plain["coords"], plain["attrs"])
+    stored = _from_dataset(dataset, file_format)
     return stored._replace(options=dict(plain["options"]), state=dict(plain["state"]))
 
 

@@ -129,8 +129,7 @@ def found_support(quantity: QuantityKind, seen: Survey, obs: Array, points: Poin
     faults = few if is_named else _FEW_SHARE * zeros
 
     def often_beyond(array: Array, low: float, high: float) -> bool:
-        count = functools.partial(_count_beyond, quantity.markers, low - noise, high + noise)
-        return sum(each for _, each in of_each_box(count, array, points.resources)) > faults
+        return _count_beyond(array, low - noise, high + noise, points) > faults
 
     if seen.lowest < lower - noise and often_beyond(obs, lower, math.inf):
         return Support()
@@ -145,23 +144,33 @@ def found_support(quantity: QuantityKind, seen: Survey, obs: Array, points: Poin
     return Support(lower, upper, noise, noise, source)
 
 
-def given_support(option: str, bounds: Bounds, seen: Survey) -> Support:
-    """The bounds that the user's `option` sets. An observation well beyond them is an error."""
+def given_support(
+    option: str, bounds: Bounds, seen: Survey, obs: Array, points: Points, *, is_strict: bool
+) -> Support:
+    """The bounds that the user's `option` sets. More than a few observations well beyond them are
+    an error, and so is a single one if `is_strict`."""
     noise = NOISE_SHARE * min(seen.typical, max(seen.highest - seen.lowest, 0))
     # In float32, a value on a bound such as 0.1 is rounded to one side of it.
     slack = max(noise, *(1e-6 * abs(bound or 0) for bound in bounds))
-    lower, upper = ends_of(bounds)
-    for value, bound, sign in ((seen.lowest, lower, -1), (seen.highest, upper, 1)):
-        if sign * (value - bound) > slack:
-            raise ValueError(
-                f"obs holds {value:g}, which is beyond the bound {bound:g} that "
-                f"{advice(f'{option}=', f'--{option}')} sets; clip the observations to it, mask a "
-                "fill value, or change that option"
-            )
+    (lower, upper), faults = ends_of(bounds), 0 if is_strict else _FEW_SHARE * seen.values
+    is_low, is_high = seen.lowest < lower - slack, seen.highest > upper + slack
+    if (is_low or is_high) and _count_beyond(obs, lower - slack, upper + slack, points) > faults:
+        value, bound = (seen.lowest, lower) if is_low else (seen.highest, upper)
+        raise ValueError(
+            f"obs holds {value:g}, which is beyond the bound {bound:g} that "
+            f"{advice(f'{option}=', f'--{option}')} sets; clip the observations to it, mask a "
+            "fill value, or change that option"
+        )
     return Support(*bounds, slack, noise or None)
 
 
-def _count_beyond(markers: Sequence[float], low: float, high: float, values: Array) -> int:
+def _count_beyond(array: Array, low: float, high: float, points: Points) -> int:
+    """The number of finite values outside `low` to `high` that are no markers."""
+    count = functools.partial(_count_in_box, points.table_row().markers, low, high)
+    return sum(each for _, each in of_each_box(count, array, points.resources))
+
+
+def _count_in_box(markers: Sequence[float], low: float, high: float, values: Array) -> int:
     beyond = values[(values < low) | (values > high)]
     return int((np.isfinite(beyond) & ~is_marker(beyond, markers)).sum())
 

@@ -130,6 +130,17 @@ class Calibrator(PointModel):
         state = {"format": self._FORMAT.version, "method": self._METHOD, "options": self._options}
         return importlib.import_module("fastuq.conformal").from_state, (state | {"models": models},)
 
+    def _change_option(self, name: str, value: object) -> None:
+        """How updates are made may change at any time. Any other change needs a new `fit`."""
+        if name in ("score", "alpha"):
+            super()._change_option(name, value)
+        remade = vars(self._KINDS[self._METHOD](**self._options | {name: value}))
+        if name in ("step", "window"):
+            for part in (self, *self._variables.values()):
+                vars(part)[name] = remade[name]
+        else:
+            vars(self).update(remade)
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "_METHOD" in vars(cls):
@@ -158,11 +169,12 @@ class Calibrator(PointModel):
 
         `joint` names dimensions, such as the lead, along which one region is to hold all the
         observations at once. A random third of the cases then scales each point's score, and the
-        rest calibrate the largest scaled score.
+        rest calibrate the largest scaled score. If over a tenth of the scores are missing, the
+        region is also made wide enough for the complete cases, where there are enough of those.
 
         A case with a missing forecast, observation or group is left out at that point only. A
-        point with no case left gives NaN, and one with too few a `RuntimeWarning`. An observation
-        well beyond `bounds` that you gave is a `ValueError`.
+        point with no case left gives NaN, and one with too few a `RuntimeWarning`. Observations
+        well beyond `bounds` that you gave are left out, and over 2 % of them is a `ValueError`.
         """
         given = {"groups": groups, "features": features, "posterior": posterior, "joint": joint}
         return self._fit(forecast, obs, dim=dim, pool=pool, threads=threads, **given)
@@ -193,8 +205,9 @@ class Calibrator(PointModel):
         `Intervals` or `LabelSets`.
 
         A missing forecast gives NaN. Other points, another quantity or another forecast type is a
-        `ValueError`. So is another hour of the day, number of members or variable name, unless the
-        forecast's attribute `may_differ` lists "hour", "members" or "name".
+        `ValueError`. So is another hour of the day, a number of members that differs by over a
+        fifth, or another variable name (`2t`, `t2m` and `T_2M` are one name), unless the forecast's
+        attribute `may_differ` lists "hour", "members" or "name".
         """
         given = {"groups": groups, "features": features, "posterior": posterior}
         if each := self._for_each_variable("predict", forecast, threads=threads, **given):

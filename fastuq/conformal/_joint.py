@@ -6,6 +6,7 @@ the leads at one station.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -32,30 +33,37 @@ def quantiles(
 ) -> State:
     """`conformal_quantiles` of the largest score in each set, for each of its points and tails.
 
-    The state also gets "gaps", for `warn_of_gaps`.
+    The largest of a few scores is too small for a complete case. So in a set with many gaps, a
+    threshold is at least that of the complete cases. The state also gets "incomplete", which marks
+    the points of such sets where those cases were too few.
     """
     largest = [_largest(sides[i : i + tails], width) for i in range(0, len(sides), tails)]
     groups = None if groups is None else _groups_of_sets(groups, width)
-    state = conformal_quantiles(largest, groups, n_groups, levels[::tails], 1)
-    threshold = state["threshold"].repeat(width, axis=0).repeat(tails, axis=2)
-    count, scored = state["count"].repeat(width, axis=0), (~np.isnan(sides[0])).sum(axis=1)
-    threshold[scored == 0], count[scored == 0] = np.nan, 0
-    cases = (~np.isnan(largest[0])).sum(axis=1).repeat(width)
-    return {
-        "threshold": threshold,
-        "count": count,
-        "gaps": np.where(scored, 1 - scored / cases, np.nan),
-    }
+    ranked = functools.partial(
+        conformal_quantiles, groups=groups, n_groups=n_groups, levels=levels[::tails], threads=1
+    )
+    state, known = ranked(largest), ~np.isnan(sides[0]).reshape(len(largest[0]), width, -1)
+    is_scored, scores = known.any(axis=2), known.sum(axis=1)
+    points = is_scored.sum(axis=1, keepdims=True)
+    incomplete = scores.sum(axis=1) < (1 - _MOST_GAPS) * (points * (scores > 0)).sum(axis=1)
+    if incomplete.any():
+        is_used = incomplete[:, None] & (scores == points)
+        least = ranked([np.where(is_used, each, np.nan) for each in largest])["threshold"]
+        np.maximum(state["threshold"], least, out=state["threshold"], where=np.isfinite(least))
+        incomplete &= ~np.isfinite(least).all(axis=(1, 2))
+    state = {name: values.repeat(width, axis=0) for name, values in state.items()}
+    state["threshold"][~is_scored.ravel()], state["count"][~is_scored.ravel()] = np.nan, 0
+    threshold = state["threshold"].repeat(tails, axis=2)
+    return state | {"threshold": threshold, "incomplete": incomplete.repeat(width)}
 
 
 def warn_of_gaps(state: State) -> None:
-    """Take each point's share of missing scores out of the state, and warn if they are many."""
-    gaps = state.pop("gaps")
-    if (share := np.nansum(gaps) / max(np.isfinite(gaps).sum(), 1)) > _MOST_GAPS:
+    """Take "incomplete" out of the state, and say what its regions do not cover."""
+    if (incomplete := state.pop("incomplete")).any():
         messages.warn(
-            f"{share:.0%} of the scores along the joint dimensions are missing. The regions cover "
-            "cases with such gaps, and will cover complete ones less often; calibrate on complete "
-            "cases if those matter"
+            f"{incomplete.sum()} of {incomplete.size} point(s) are in joint sets with hardly any "
+            "complete case. Their regions hold as many observations at once as a past case had, "
+            "and not all the points; add complete cases, or drop the points with short records"
         )
 
 

@@ -1,4 +1,4 @@
-"""Open a calibrator from a file, from a pickle, or from a pickle of version 0.1 or 0.2."""
+"""Open a calibrator from a file or a pickle, and whatever versions 0.1 and 0.2 pickled."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from fastuq.conformal._epic import EpicScore
 from fastuq.conformal._prediction_sets import Intervals, LabelSets, Unions
 from fastuq.conformal._scores import USERS, ScoreObject, resolve_score
 from fastuq.conformal._split import Split
+from fastuq.postprocess import Emos
+from fastuq.postprocess._design import Design
 
 
 def load(path: StrPath, *, score: ScoreObject | None = None) -> Split | EpicScore | Adaptive:
@@ -76,8 +78,8 @@ def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredMo
 def load_pickle(path: StrPath) -> Any:
     """What a pickle holds, also if version 0.1 or 0.2 wrote it. Newer ones need only `pickle.load`.
 
-    Pickle the result again to have it in the form that every later release opens. As with any
-    pickle, loading runs code from the file, so open only those that you trust.
+    Pickle a calibrator again, or `save` an `Emos`, to have it in a form that every later release
+    opens. As with any pickle, loading runs code from the file, so open only those that you trust.
     """
     with Path(path).expanduser().open("rb") as file:
         return _Unpickler(file).load()
@@ -98,6 +100,8 @@ class _Unpickler(pickle._Unpickler):
         target, state = self.stack[-2:]  # type: ignore[attr-defined]
         if isinstance(target, Calibrator) and state.keys() & {"_fitted_layout", "_checks"}:
             self.stack[-1] = _present_attributes(target, dict(state))  # type: ignore[attr-defined]
+        elif isinstance(target, Emos) and "_finds_bounds" not in state:
+            self.stack[-1] = _present_fit_attributes(state)  # type: ignore[attr-defined]
         super().load_build()  # type: ignore[misc]
 
     dispatch[pickle.BUILD[0]] = _set_attributes  # type: ignore[assignment]
@@ -133,3 +137,12 @@ def _present_attributes(target: Calibrator, old: dict[str, Any]) -> dict[str, ob
         old["_fitted_domain"] = FitDomain(target._FORMAT, **fields)
     kept = {name: value for name, value in old.items() if name not in ("_score", "_checks")}
     return vars(Calibrator._KINDS[target._METHOD](**options)) | kept
+
+
+def _present_fit_attributes(old: dict[str, Any]) -> dict[str, object]:
+    """Those of an old `Emos`, which is restored as if from a file of format 1."""
+    fit = Emos(**{name: old[name] for name in Emos._OPTIONS})
+    if (domain := old["_fitted_domain"]) is not None:
+        extras = Design(old["_features"], None, None, old["_block_length"]).to_dataset()
+        fit._restore(storage.StoredModel(fit._METHOD, fit._options, domain, old["_state"], extras))
+    return vars(fit) | {"_variables": old["_variables"]}

@@ -95,7 +95,7 @@ class Emos(PointModel):
         "block", "seed",
     )  # fmt: skip
 
-    _ALWAYS_SURVEYS = True
+    _ALWAYS_SURVEYS = _STRICT_BOUNDS = True
 
     _most_columns = 9  # With the season's, and the engine's own copies of a pooled fit's.
     _folds: int | Labels | None = None
@@ -187,9 +187,10 @@ class Emos(PointModel):
         A case with a missing forecast, observation, feature or group is left out at that point
         only. `status` tells how each fit ended, and a `RuntimeWarning` counts those that fell
         short. Markers such as −9999 are missing values, and noise beyond a bound is on the bound.
-        A fit gives NaN if it has too few cases, if a feature gives its observations exactly, or if
-        over 10 % of them lie on a truncation bound. If all fits do, that is a `ValueError`. So are
-        observations well beyond a bound that you named, and a feature that is collinear everywhere.
+        A fit gives NaN if it has too few cases, if it does not converge, if a feature gives its
+        observations exactly, or if over 10 % of them lie on a truncation bound. If all fits do,
+        that is a `ValueError`. So are observations well beyond a bound that you named, and a
+        feature that is collinear everywhere.
         """
         return self._fit(
             forecast, obs, dim=dim, pool=pool, groups=groups, features=features, threads=threads
@@ -208,8 +209,9 @@ class Emos(PointModel):
         They are `Normal` or `Logistic`, inside `Censored`, `Truncated` and `Squared` as the options
         say, and lazy if the forecast is. Any subset of the fitted labels will do, and a single
         case. A missing forecast gives NaN. Other points, another quantity or another forecast type
-        is a `ValueError`. So is another hour of the day, number of members or variable name, unless
-        the forecast's attribute `may_differ` lists "hour", "members" or "name".
+        is a `ValueError`. So is another hour of the day, a number of members that differs by over
+        a fifth, or another variable name (`2t`, `t2m` and `T_2M` are one name), unless the
+        forecast's attribute `may_differ` lists "hour", "members" or "name".
         """
         return self._predicted(forecast, False, groups, features, threads)
 
@@ -231,7 +233,8 @@ class Emos(PointModel):
         `folds` is a number of blocks of consecutive cases, a label for each case, or the name of
         such labels, as "time.year". The other arguments are those of `fit`. The distribution is
         chosen once, from all the cases, and the model itself is not changed. A fold without which
-        too few cases are left at every point is a `ValueError`.
+        too few cases are left at every point is a `ValueError`. To leave out whole points, as with
+        `folds="station"`, `pool` them.
         """
         model = self._cross_validated(folds)
         model.fit(
@@ -284,8 +287,8 @@ class Emos(PointModel):
         """How each fit ended, as text.
 
         "converged"; "shrunk" by a prior, as few cases were uncensored or distinct; "exact", for
-        observations that are constant or linear in the predictors; "not_converged"; or "too_few",
-        with NaN.
+        observations that are constant or linear in the predictors; or, with NaN coefficients,
+        "not_converged" or "too_few".
         """
         domain, names = self._domain, np.array([outcome.name.lower() for outcome in FitStatus])
         return domain.field(names[self._state["status"][..., 0]], {"group": domain.groups})

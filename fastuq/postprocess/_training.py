@@ -56,13 +56,14 @@ class Trainer(NamedTuple):
     """(refits, cases)"""
 
     def fit(self, block: Block, threads: int | None) -> State:
-        """The state, and two entries that `check_state` takes out, from (fits, rows) columns."""
+        """The state, and three entries that `check_state` takes out, from (fits, rows) columns."""
         states = []
         for group in range(self.groups):
             trainer, rows = self._among(block, "group", np.equal, group)
             for fold in range(len(self.design.folds) or 1):
                 own, history = trainer._among(rows, "fold", np.not_equal, fold)
-                states.append(own._fit_rows(history, threads))
+                state = own._fit_rows(history, threads)
+                states.append(state | {"needed": _is_needed(rows, fold, state["count"])})
         return {name: np.stack([state[name] for state in states], axis=1) for name in states[0]}
 
     def _among(self, block: Block, key: str, compare: np.ufunc, to: int) -> tuple[Trainer, Block]:
@@ -131,6 +132,13 @@ class Trainer(NamedTuple):
         return on_bound.sum(axis=1) > _PILED_SHARE * np.isfinite(obs).sum(axis=1)
 
 
+def _is_needed(rows: Block, fold: int, count: Array) -> Array:
+    """Which fits have cases or, in cross-validation, observed cases of their fold to predict."""
+    if "fold" not in rows:
+        return count > 0
+    return np.asarray(((rows["fold"] == fold) & ~np.isnan(rows["obs"])).any(axis=1))
+
+
 def _used_rows(columns: Sequence[Array]) -> Array:
     """Where no column is NaN, or just True."""
     distinct = [stored_entries(column) for column in columns]
@@ -164,7 +172,7 @@ def _at_rows(column: Array, rows: Array) -> Array:
 def check_state(state: State, design: Design) -> None:
     """Make NaN the fits that fell short, with a warning, or raise if those are all of them."""
     count, status, users = state["count"], state["status"], design.features.users
-    redundant, piled = state.pop("redundant"), state.pop("piled")
+    redundant, piled, needed = (state.pop(name) for name in ("redundant", "piled", "needed"))
     few, pool = status[..., 0] == FitStatus.TOO_FEW, advice("pool=", "--pool")
     if not count.any():
         raise ValueError(NO_CASES)
@@ -177,8 +185,12 @@ def check_state(state: State, design: Design) -> None:
         without = f" without the fold {design.folds[fold]!r}" if design.folds else ""
         most = by_fold[:, fold].max()
         raise ValueError(f"there are too few cases to fit on{without}, {most} at most: {cure}")
-    has_cases = by_fold.any(axis=1).repeat(by_fold.shape[1]).reshape(count.shape)
-    if (short := few & has_cases).any():
+    if not (needed & ~few).any():
+        raise ValueError(
+            "no case can be predicted from the other folds, since each point or group has nearly "
+            f"all its cases in one fold; {pool} the points, or choose folds that cut through them"
+        )
+    if (short := few & needed).any():
         messages.warn(
             f"{short.sum()} of {short.size} fit(s) have too few cases (as few as "
             f"{count[short].min()}), so their forecasts are NaN: {cure}"
@@ -196,11 +208,16 @@ def check_state(state: State, design: Design) -> None:
                 f"in {dropped.sum()} of {dropped.size} fit(s), which leave it out, {cause}"
             )
     foretold = (status[..., 0] == FitStatus.EXACT) & (state["range"] > 0) & bool(users)
+    unsettled = status == FitStatus.NOT_CONVERGED
+    censor = advice("censor=", "--censor")
     unusable = {
         "the predictors give each observation exactly, which leaves no spread; leave out any "
         "feature that is made from the observations": foretold,
         f"over {_PILED_SHARE:.0%} of the observations lie on a truncation bound, which has no "
-        f"probability; give the bounds to {advice('censor=', '--censor')} instead": piled & ~few,
+        f"probability; give the bounds to {censor} instead": piled & ~few,
+        "the fit did not converge: its scale falls without end where many cases are forecast "
+        f"exactly. If those lie on a bound, as dry days do, give it to {censor}; or else use "
+        + advice("loss='crps'", "--loss crps"): unsettled[..., 0],
     }
     for cause, fits in unusable.items():
         if (fits | few).all():
@@ -208,15 +225,11 @@ def check_state(state: State, design: Design) -> None:
         if fits.any():
             state["coefficients"][fits] = np.nan
             messages.warn(f"{fits.sum()} of {fits.size} fit(s) give NaN, since {cause}")
+    if (only_refits := unsettled & ~unsettled[..., :1]).any():
+        state["coefficients"][only_refits] = np.nan
+        messages.warn(f"{only_refits.sum()} refit(s) did not converge, and give NaN")
     if (void := ~few & (status == FitStatus.TOO_FEW).any(axis=-1)).any():
         messages.warn(
             f"the cases of {void.sum()} of {void.size} fit(s) lie within one block, so their "
             f"refits are NaN; add cases, or lower {advice('block=', '--block')}"
-        )
-    if (unsettled := (status == FitStatus.NOT_CONVERGED).any(axis=-1)).any():
-        messages.warn(
-            f"{unsettled.sum()} of {unsettled.size} fit(s) or their refits did not converge, and "
-            "keep the best coefficients that were found. The scale falls without end where many "
-            "cases are forecast exactly. If those are dry days, or others on a bound, "
-            f"{advice('censor=', '--censor')} should name it"
         )

@@ -122,10 +122,17 @@ def test_joint_with_dry_and_unobserved_points():
     assert upper[0] < upper[1] < upper[3] < 20
 
 
-def test_joint_cases_with_many_gaps_give_a_warning():
+def test_joint_sets_without_complete_cases_give_a_warning():
     obs = np.where(np.arange(300).reshape(60, 5) % 4 == 0, np.nan, 1.0)
-    with pytest.warns(RuntimeWarning, match=r"2\d% of the scores along the joint"):
+    with pytest.warns(RuntimeWarning, match="hardly any complete case"):
         Split().fit(np.zeros((60, 5)), obs, dim=0, joint=1)
+
+
+def test_joint_regions_cover_complete_cases_though_most_past_ones_were_short():
+    past, new = np.random.default_rng(0).normal(size=(2, 150, 8, 300))
+    past[:100, 1:] = np.nan
+    regions = Split(alpha=0.2).fit(np.zeros(past.shape), past, dim=0, joint=1).predict(0 * new)
+    assert 0.79 < inside(regions, new).all(axis=1).mean() < 0.85
 
 
 def test_joint_refusals():

@@ -263,6 +263,12 @@ def test_pickles_of_version_0_2():
             assert_allclose(calibrator.predict(new), updated, rtol=1e-10)
 
 
+def test_a_pickle_of_format_3():
+    """The file holds an Adaptive after one update, and its regions."""
+    calibrator, regions = pickle.loads((format3.FOLDER / "adaptive.pickle").read_bytes())
+    assert_allclose(calibrator.predict(np.array([0.0, 1])), regions, rtol=1e-10)
+
+
 @pytest.mark.parametrize("name", ["Intervals", "Unions", "LabelSets"])
 def test_pickled_results_of_version_0_1_find_their_class(name, path):
     reference = f"cfastuq.conformal._regions\n{name}\n.".encode()

@@ -39,9 +39,14 @@ def share_inside(found, y):
     return ((low.values <= y.values) & (y.values <= high.values)).mean()
 
 
-def hindcast(folds, cases=240):
-    found = Emos().cross_predict(fq.Samples(X[:cases]), Y, dim="time", folds=folds)
+def hindcast(folds, cases=240, **options):
+    found = Emos().cross_predict(fq.Samples(X[:cases]), Y, dim="time", folds=folds, **options)
     return share_inside(found, Y[:cases])
+
+
+def unlabelled(members):
+    lower, upper = Split().fit(fq.Samples(X.values), Y.values, dim=0).predict(fq.Samples(members))
+    return ((lower <= Y.values) & (Y.values <= upper)).mean()
 
 
 def evaluated(**alpha):
@@ -188,6 +193,21 @@ CURES = [
         partial(in_columns, Y.station.values[::-1]),
         partial(in_columns, Y.station.values),
     ),
+    (
+        "all its cases in one fold; pool= the points",
+        partial(hindcast, "station"),
+        partial(hindcast, "station", pool="station"),
+    ),
+    (
+        "choose folds that cut through them",
+        partial(hindcast, "time.season", groups="time.season"),
+        partial(hindcast, "time.day", groups="time.season"),
+    ),
+    (
+        "select or pad with NaN to 8 members",
+        partial(unlabelled, TWICE.values),
+        partial(unlabelled, TWICE.values[..., :8]),
+    ),
     ("ask for fewer", partial(hindcast, 241), partial(hindcast, 10)),
     ("in the fold 2020.*number of folds", partial(hindcast, "time.year"), partial(hindcast, 5)),
     (
@@ -270,3 +290,64 @@ def test_markers_among_unsigned_integers():
     whole[5, 2] = 9999
     with pytest.warns(RuntimeWarning, match="1 value.s. are markers such as 9999"):
         assert list(Split().fit(fq.Samples(X), whole, dim="time").counts) == [160, 160, 159, 160]
+
+
+@pytest.mark.parametrize("kind", [Split, Emos])
+def test_a_day_with_a_fifth_of_the_members_late(kind):
+    x, y = histories.temperature(members=10)
+    model = kind().fit(fq.Samples(x), y, dim="time")
+    late = x.where(x.member < 8)
+    assert share_inside(model.predict(fq.Samples(x[..., :8])), y) == share_inside(
+        model.predict(fq.Samples(late)), y
+    )
+    with pytest.raises(ValueError, match="10 member"):
+        model.predict(fq.Samples(x[..., :7]))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "same", "others"),
+    [
+        ("t2m", ["2t", "T_2M", "T2"], ["d2m", "2d", "t", "t850", "mx2t"]),
+        ("10u", ["u10", "U_10M"], ["100u", "v10"]),
+        ("tp_1_2", ["TP_1_2"], ["tp_12"]),
+    ],
+)
+def test_the_spellings_of_a_name(fitted, same, others):
+    model = Split().fit(fq.Samples(X.rename(fitted)), Y, dim="time")
+    for name in same:
+        assert 0.85 < share_inside(model.predict(fq.Samples(X.rename(name))), Y) < 0.995
+    for name in others:
+        with pytest.raises(ValueError, match="may_differ='name'"):
+            model.predict(fq.Samples(X.rename(name)))
+
+
+def test_a_few_observations_beyond_a_calibrator_s_bounds_are_left_out():
+    faulty, masked = GAUGE.copy(), GAUGE.copy()
+    faulty[:3, 0], masked[:3, 0] = -7, np.nan
+    with pytest.warns(RuntimeWarning, match="3 observation.s. lie well outside"):
+        found = Split(bounds=(0, None)).fit(fq.Samples(RAIN), faulty, dim="time")
+    expected = Split(bounds=(0, None)).fit(fq.Samples(RAIN), masked, dim="time")
+    xr.testing.assert_identical(found.thresholds, expected.thresholds)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [(Split, "bounds", (280, None)), (EpicScore, "seed", 3), (EpicScore, "holdout", 0.5)],
+)
+def test_a_changed_option_takes_a_new_fit(kind, name, value):
+    y, new = Y.clip(280), fq.Samples(X)
+    model = kind().fit(new, y, dim="time")
+    setattr(model, name, value)
+    with pytest.raises(ValueError, match="call fit first"):
+        model.predict(new)
+    expected = kind(**{name: value}).fit(new, y, dim="time").predict(new)
+    xr.testing.assert_identical(model.fit(new, y, dim="time").predict(new), expected)
+
+
+def test_a_changed_step_keeps_the_fit_of_each_variable():
+    model = Adaptive().fit(fq.Samples(X.to_dataset()), Y, dim="time")
+    with pytest.raises(ValueError, match="step must be a positive number"):
+        model.step = -1
+    model.step = 0.3
+    expected = Adaptive(step=0.3).fit(fq.Samples(X.to_dataset()), Y, dim="time")
+    assert repr(model.variables["t2m"]) == repr(expected.variables["t2m"])

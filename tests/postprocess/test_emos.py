@@ -256,7 +256,9 @@ def test_awkward_points_are_tame_and_spoil_no_other(options):
         assert (high.isel(station=0) == 0).all()
         np.testing.assert_allclose(high.isel(station=1), 2.5)
         assert high.isel(station=[2, 3]).isnull().all()
-        assert (abs(high.isel(station=[4, 5, 6])) < 10 * x.max()).all()
+        odd, is_unsettled = high.isel(station=[4, 5, 6]), model.status[4:7] == "not_converged"
+        assert not is_unsettled.any() or options.get("loss") == "log"
+        assert xr.where(is_unsettled, odd.isnull(), abs(odd) < 10 * x.max()).all()
     assert (fq.score(model.predict(fq.Samples(x)), y)[:, :2] < 1e-12).all()
 
 
@@ -279,13 +281,20 @@ def test_single_precision_observations_lie_on_a_bound_that_they_round():
     xr.testing.assert_allclose(single.coefficients, double.coefficients, atol=1e-3)
 
 
-def test_fits_that_do_not_converge_are_counted():
-    x, _ = histories.temperature()
-    kinked = np.maximum(x.mean("member"), 287)
-    with pytest.warns(RuntimeWarning, match="4 of 4 fit.s. or their refits did not converge"):
-        model = fitted(x, kinked, Emos(censor=(287, None), loss="log", refits=2))
-    assert re.search(r"fits: 4 not converged.*\n.*refits: .*; . not converged", repr(model))
-    np.testing.assert_allclose(median(model.predict(fq.Samples(x))), kinked, atol=0.01)
+def test_fits_that_do_not_converge_give_nan():
+    x, y = histories.temperature()
+    kinked, options = np.maximum(x.mean("member"), 287), {"censor": (287, None), "refits": 2}
+    with pytest.raises(ValueError, match=r"did not converge.*loss='crps'"):
+        fitted(x, kinked, Emos(**options, loss="log"))
+    cured = fitted(x, kinked, Emos(**options))
+    np.testing.assert_allclose(median(cured.predict(fq.Samples(x))), kinked, atol=0.01)
+    kinked[:, 1:] = np.maximum(y[:, 1:], 287)
+    with pytest.warns(RuntimeWarning, match="1 of 4 fit.s. give NaN, since the fit did not conv"):
+        model = fitted(x, kinked, Emos(**options, loss="log"))
+    assert re.search(r"fits: 3 converged, 1 not converged", repr(model))
+    missing = median(model.predict(fq.Samples(x))).isnull()
+    assert missing[:, 0].all()
+    assert not missing[:, 1:].any()
 
 
 @pytest.mark.parametrize("cases", [40, 365])

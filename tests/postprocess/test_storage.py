@@ -24,6 +24,24 @@ def test_format_2_gives_the_forecasts_that_it_gave():
     np.testing.assert_allclose(found, np.loadtxt(format2.FOLDER / "chosen.txt"), rtol=1e-10)
 
 
+def test_pickles_of_version_0_2():
+    """The file holds a fit on roots with refits, and its 0.9 quantiles for the members below."""
+    model, expected = conformal.load_pickle(format1.FOLDER.with_name("version_0_2.pickle"))
+    found = model.predict_refits(fq.Samples(np.array([[0.0, 1, 2], [3, 5, 9]])))
+    np.testing.assert_allclose(fq.quantile(found, 0.9), expected, rtol=1e-10)
+
+
+def test_files_that_other_programs_have_touched(tmp_path):
+    path, model = tmp_path / "fit.nc", postprocess.load(format1.FOLDER / "rain.nc")
+    model.save(path)
+    with netCDF4.Dataset(path, "a") as file:
+        file.comment = "checked"
+    padded = (format1.FOLDER / "rain.nc").read_bytes() + bytes(500)
+    for content in (path.read_bytes(), padded):
+        path.write_bytes(content)
+        np.testing.assert_array_equal(postprocess.load(path).coefficients, model.coefficients)
+
+
 def test_format_1_takes_noise_under_the_root_for_0():
     model = postprocess.load(format1.FOLDER / "rain.nc")
     forecast, _, keywords = format1.inputs("rain", np.arange(200, 230))
