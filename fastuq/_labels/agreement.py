@@ -37,7 +37,6 @@ from fastuq._labels.sphere import (
     FAR_KM,
     SAME_PLACE_KM,
     distance_km,
-    in_degrees,
     locate_places,
     nearest,
     position_names,
@@ -52,6 +51,7 @@ from fastuq._labels.times import (
     time_step,
     valid_dates,
 )
+from fastuq._labels.units import in_degrees
 from fastuq._labels.windows import (
     Window,
     overrule_advice,

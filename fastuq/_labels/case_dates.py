@@ -98,7 +98,11 @@ def refuse_repeats(frame: Frame, cases: Sequence[Hashable]) -> None:
 
 def period_of(frame: Frame, cases: Sequence[Hashable]) -> str | None:
     """The first and the last date of the cases, as FIRST/LAST."""
-    for coord in (frame.coords[dim] for dim in cases if dim in frame.coords):
+    times = time_names(frame)
+    for name in (*cases, times.start, times.valid):
+        coord = frame.coords.get(name)
+        if coord is None or set(cases).isdisjoint(coord.dims):
+            continue
         if holds_dates(coord) and (keys := date_keys(coord)[coord.notnull().values]).size:
             return f"{_stamp(keys.min())}/{_stamp(keys.max())}"
     return None

@@ -14,7 +14,8 @@ from fastuq._base.arrays import Array
 from fastuq._labels.time_units import LONGEST_SECONDS, calendar_name, months_in, seconds_in
 from fastuq._labels.wording import assume_advice
 
-_SINCE = re.compile(" since ", re.IGNORECASE)
+_SINCE = re.compile(r" (?:since |(?:after|from|ref) (?=\d+-))", re.IGNORECASE)
+_YEAR_LAST = re.compile(r"\s*\d\d?[-/.]\d\d?[-/.]\d{4}\b")
 _ABSOLUTE = "day as %Y%m%d"
 _PLAIN_EPOCH = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.0+)?)?)?Z?")
 OTHER_ZONE = re.compile(r"(?!GMT$|UT$)[A-Z]{1,3}T|ME[S]?Z|(UTC|GMT) ?[-+].*|(?i:local.*)")
@@ -71,6 +72,11 @@ def _relative(numbers: Array, units: str, calendar: str) -> Array:
     # ARM writes a zone as "0:00" or "-6:00", which xarray and cftime misread.
     units = _SHORT_ZONE.sub(lambda z: f"{z[1]} {z[2] or '+'}{z[3]:0>2}:{z[4] or '00'}", units)
     unit, epoch = _SINCE.split(units, maxsplit=1)
+    if _YEAR_LAST.match(epoch):
+        raise ValueError(
+            f"the date in {units!r} may begin with its day or its month; put the year first, as "
+            f"with {assume_advice({'time.units': f'{unit} since YYYY-MM-DD'})}"
+        )
     if months := months_in(unit):
         if float(np.abs(numbers).max()) * months > 1e7:
             raise OverflowError("the months lead beyond the range of dates")
@@ -79,7 +85,7 @@ def _relative(numbers: Array, units: str, calendar: str) -> Array:
     if (size := seconds_in(unit)) is None:
         raise ValueError(f"{unit!r} is no unit of time")
     if size < 1:  # Counts of nanoseconds do not fit a float.
-        return _by_xarray(numbers, units, calendar)
+        return _by_xarray(numbers, f"{unit} since {epoch}", calendar)
     seconds = whole_seconds(numbers.astype(np.float64) * size)
     # xarray takes a millisecond for each coordinate, which adds up over thousands of files.
     if calendar in _NUMPY_CALENDARS and _PLAIN_EPOCH.fullmatch(epoch) and epoch >= "1600":

@@ -20,9 +20,11 @@ from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.keys import is_level
 from fastuq._labels.layers import LAYERS, different_layers
+from fastuq._labels.quantity_table import PRECIPITATION, quantity_of
 from fastuq._labels.roles import role
-from fastuq._labels.times import time_names
-from fastuq._labels.units import is_rate, unit_difference, units_of
+from fastuq._labels.time_units import DAY
+from fastuq._labels.times import lead_of, lead_seconds, time_names, time_step
+from fastuq._labels.units import is_rate, same_units, unit_difference, units_of
 from fastuq._labels.windows import Window, cell_methods, stated_windows, time_methods
 from fastuq._labels.wording import assume_advice, examples
 
@@ -34,30 +36,49 @@ _PRODUCTS = re.compile(
     r"value|probability.*|large anomaly index|(ensemble|cluster|quantile|normalised|derived) .*"
 )
 _ON_SCALE = ("value", "ensemble mean", "cluster mean", "quantile")
-_GRIB_PRODUCTS = {"em": "ensemble mean", "es": "ensemble spread"}
+# By GRIB's dataType, or by CF's cell method over the members.
+_STATED_PRODUCTS = {
+    **dict.fromkeys(("em", "taem", "mean"), "ensemble mean"),
+    **dict.fromkeys(("es", "taes", "standard_deviation", "variance"), "ensemble spread"),
+    **dict.fromkeys(("ep", "fp"), "probability"),
+}
 
 _U_WIND, _V_WIND = r"(x|(grid_)?eastward)_wind|\d*u", r"(y|(grid_)?northward)_wind|\d*v"
-# Each row has the standard names and GRIB names that producers give to one quantity. Units, levels
-# and methods over time are compared apart from it. NMME's files say "pecipitation".
+# Units and methods over time are compared apart from names, so these parts of a name do not count.
+_AFFIXES = re.compile(
+    r"^(lwe_|total_)?(thickness_of_)?(integral_wrt_time_of_)?(avg_|mean_|max_|min_)?"
+    r"|(_amount|_flux|_rate)?(_in_air)?$"
+)
+# Each row has the standard names and GRIB names, less `_AFFIXES`, that producers give to one
+# quantity. NMME's files say "pecipitation".
 _QUANTITIES = (
-    r"(lwe_|total_)?(thickness_of_)?(pr?ecipitation|rainfall)(_amount|_flux|_rate)?|tp|apcp|t?prate",
-    r"(lwe_)?(thickness_of_)?convective_precipitation_(amount|flux|rate)|cp|acpcp|cprat",
-    r"air_temperature|(avg_|mean|max_?|min_?|mx|mn)?2?t\d*|tmax|tmin",
+    r"pr?ecipitation|rainfall|tp|apcp|t?prate|mtpr",
+    r"convective_precipitation|cp|acpcp|cprat?|mcpr",
+    r"surface_snow|sd|sdwe",
+    r"(surface_)?air_temperature|(mean|max|min|mx|mn)?2?t\d*|tmax|tmin",
     r"dew_?point_temperature|2d|dpt",
     r"relative_humidity|2?r",
     r"specific_humidity|q|2sh",
-    r"air_pressure_at_(mean_)?sea_level|msl|prmsl|mslet|mslma",
+    r"atmosphere_(mass_content_of_water_vapor|water_vapor_content)|tcwv|pwat",
+    r"air_pressure_at_(mean_)?sea_level|sea_level_pressure|msl|prmsl|mslet|mslma",
     r"(surface_)?air_pressure|sp|pres",
     _U_WIND,
     _V_WIND,
     r"wind_speed|ws|\d+si",
-    r"wind_speed_of_gust|gust|(max_)?i?10fg\d*",
+    r"wind_speed_of_gust|gust|i?10fg\d*",
+    r"wind_from_direction|\d*wdir",
+    r"atmosphere_boundary_layer_thickness|blh|hpbl",
+    r"surface_downwelling_shortwave|ssrd|s?dswrf|msdwswrf",
     r"sea_surface_(foundation_|skin_|subskin_)?temperature|sst",
-    r"river_discharge|water_volume_transport_in_river_channel|dis\d*|avg_dis",
+    r"sea_ice_area_fraction|ci|siconc",
+    r"sea_surface_wave_significant_height|significant_height_of_wind_and_swell_waves|swh",
+    r"river_discharge|water_volume_transport_in_river_channel|dis\d*",
 )
 _NAME_KEYS = ("standard_name", "GRIB_shortName")
 # Files also put titles such as "Air temperature" where a standard name belongs.
 _STANDARD_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)+( \w+)?")
+# ECMWF puts these at "the surface", and states their height or soil layer in the name alone.
+_LEVEL_IN_NAME = re.compile(r"(\d+)(?:[tdruv]|sh|si|wdir)|(?:stl|swvl)(\d)")
 _GRIB_EXTREMES = {"maximum": r"mx2t\d*|tmax|max_\w+", "minimum": r"mn2t\d*|tmin|min_\w+"}
 # Attributes that tell apart quantities of one name: a flux's sign, a gas, an unnamed parameter.
 _QUALIFIERS = (
@@ -65,10 +86,11 @@ _QUALIFIERS = (
     *("GRIB_scaledValueOfFirstSize", "GRIB_scaledValueOfFirstWavelength", "probability_of"),
 )
 _COMPARED = (*_NAME_KEYS, "GRIB_stepType", "GRIB_typeOfLevel", "cell_methods", LAYERS, *_QUALIFIERS)
-_WIND_FRAME = "GRIB_uvRelativeToGrid"
+WIND_FRAME = "GRIB_uvRelativeToGrid"
 _GRIDS_FACING_NORTH = re.compile(r"(regular|reduced)_(ll|gg)|mercator")
 # Stations report means over some minutes as the value at an instant.
 _LONGEST_INSTANT = 3600.0
+_NEAR_THE_GROUND = ("surface", "heightAboveGround", "meanSea")
 # GRIB's kinds of level in the free atmosphere, which every centre and edition tells apart.
 _ALOFT = re.compile(
     r"isobaric|hybrid|generalVertical|sigma|theta|potentialVorticity|tropopause|maxWind"
@@ -118,7 +140,9 @@ class Description:
         stated = time_methods(self.attrs, self.frame) if self.attrs else []
         name = str(self.attrs.get("GRIB_shortName"))
         implied = [method for method, names in _GRIB_EXTREMES.items() if re.fullmatch(names, name)]
-        found = {*stated[:-1], *([w.method for w in self.windows] or implied or stated[-1:])}
+        last = [w.method for w in self.windows] or implied or stated[-1:]
+        # Whether the samples were instants or short means makes no other statistic of them.
+        found = {*stated[:-1]} - {"point", "mean"} | {*last}
         # A day's total in mm/day is also its mean.
         return {"mean" if m == "sum" and is_rate(self.units) else m for m in found}
 
@@ -131,7 +155,9 @@ class Description:
         level = self.frame.coords.get("quantile") if isinstance(self.labels, xr.DataArray) else None
         if level is not None and level.size == 1 and level.dtype.kind == "f":
             return f"quantile {level.values.item():g}"
-        return _GRIB_PRODUCTS.get(str(self.attrs.get("GRIB_dataType")), "value")
+        over_members = (how for name, how in cell_methods(self.attrs) if role(name) == "member")
+        made_by = next(over_members, str(self.attrs.get("GRIB_dataType")))
+        return _STATED_PRODUCTS.get(made_by, "value")
 
     @property
     def wind_frame(self) -> int | None:
@@ -139,9 +165,9 @@ class Description:
         names = [str(self.attrs.get(key)) for key in _NAME_KEYS]
         if not any(re.fullmatch(f"{_U_WIND}|{_V_WIND}", name) for name in names):
             return None
-        if _WIND_FRAME in self.attrs:
+        if WIND_FRAME in self.attrs:
             faces_north = _GRIDS_FACING_NORTH.fullmatch(str(self.attrs.get("GRIB_gridType")))
-            return int(self.attrs[_WIND_FRAME] == 1 and not faces_north)
+            return int(self.attrs[WIND_FRAME] == 1 and not faces_north)
         if names[0].startswith(("eastward", "northward")):
             return 0
         grids = {coord.attrs.get("grid_mapping_name") for coord in self.frame.coords.values()}
@@ -153,12 +179,19 @@ class Description:
             k: str(self.attrs[k]) for k in _COMPARED if k in self.attrs
         }
         found |= {} if self.product == "value" else {PRODUCT: self.product}
-        found |= {} if self.wind_frame is None else {_WIND_FRAME: self.wind_frame}
+        found |= {} if self.wind_frame is None else {WIND_FRAME: self.wind_frame}
         return found | {str(key): level for key, level in self.attribute_levels.items()}
 
 
 def _units(one: Description, other: Description) -> str | None:
-    return unit_difference(one, other, (one.title, other.title))
+    """A kilogram of precipitation on a square metre is a millimetre."""
+    message = unit_difference(one, other, (one.title, other.title))
+    if message and any(quantity_of(side.attrs) is PRECIPITATION for side in (one, other)):
+        first, second = str(one.units), str(other.units)
+        for mass, depth in ((first, second), (second, first)):
+            if same_units(f"{mass} mm", f"{depth} kg m-2"):
+                return None
+    return message
 
 
 def _any_products(one: Description, other: Description) -> str | None:
@@ -200,10 +233,25 @@ def _quantities(field: Description) -> dict[str, str]:
     for key in _NAME_KEYS:
         if (name := str(field.attrs.get(key, "unknown"))) in ("unknown", "~", ""):
             continue
-        row = next((names for names in _QUANTITIES if re.fullmatch(names, name)), None)
+        plain = _AFFIXES.sub("", name)
+        row = next((names for names in _QUANTITIES if re.fullmatch(names, plain)), None)
         if row or key != "standard_name" or _STANDARD_NAME.fullmatch(name):
-            found[key] = row or name
+            found[key] = row or plain
     return found
+
+
+def _levels_in_names(one: Description, other: Description) -> str | None:
+    """10u against 100u, or 2t against the temperature of the ground itself."""
+    levels = set()
+    for side in (one, other):
+        name = str(side.attrs.get("GRIB_shortName"))
+        if found := _LEVEL_IN_NAME.fullmatch(name):
+            levels.add(found[1] or found[2])
+        elif (name, side.attrs.get("GRIB_typeOfLevel")) == ("t", "surface"):
+            levels.add("0")
+    if len(levels) < 2:
+        return None
+    return _other_attributes(one, other, "GRIB_shortName", "GRIB_shortName")
 
 
 def _qualifiers(one: Description, other: Description) -> str | None:
@@ -221,7 +269,7 @@ def _wind_frames(one: Description, other: Description) -> str | None:
     return (
         f"{turned.title} holds a wind along its grid's axis, and {plain.title} one towards east or "
         "north; rotate one of them, or compare speeds. If both are in one frame, give "
-        + assume_advice({_WIND_FRAME: "none", "standard_name": "none", "GRIB_shortName": "none"})
+        + assume_advice({WIND_FRAME: "none", "standard_name": "none", "GRIB_shortName": "none"})
     )
 
 
@@ -275,9 +323,32 @@ def _levels_like(name: Hashable, field: Description) -> dict[Hashable, Array]:
 
 def _kinds_of_level(one: Description, other: Description) -> str | None:
     first, second = (side.attrs.get("GRIB_typeOfLevel") for side in (one, other))
-    if not (first and second) or level_family(first) == level_family(second):
+    if first and second:
+        if level_family(first) == level_family(second):
+            return None
+        return _other_attributes(one, other, "GRIB_typeOfLevel", "GRIB_typeOfLevel")
+    # Only one is from GRIB. Its kind of level has to suit the other's coordinate.
+    kind, grib, plain = (first, one, other) if first else (second, other, one)
+    if kind not in _NEAR_THE_GROUND and not level_family(kind):
         return None
-    return _other_attributes(one, other, "GRIB_typeOfLevel", "GRIB_typeOfLevel")
+    unsuited = "pressure" if kind in _NEAR_THE_GROUND else "height"
+    if _level_names(grib, unsuited) or not (names := _level_names(plain, unsuited)):
+        return None
+    return (
+        f"{grib.title} has the GRIB_typeOfLevel {kind!r}, and {plain.title} is at {names[0]} "
+        f"{examples(plain.frame.coords[names[0]].values.ravel())}; choose other variables or, if "
+        f"they are at one level, give {assume_advice({names[0]: 'none'}, GRIB_typeOfLevel='none')}"
+    )
+
+
+def _level_names(field: Description, kind: str) -> list[str]:
+    """Its coordinates that are levels of this kind. A `level` without units may be of any."""
+    return [
+        str(name)
+        for name, coord in field.frame.coords.items()
+        if role(name, coord) == kind and (name != "level" or units_of(coord))
+        if not coord.ndim or name in field.frame.sizes
+    ]
 
 
 def _packed_integers(one: Description, other: Description) -> str | None:
@@ -342,15 +413,32 @@ def _totals_without_windows(one: Description, other: Description) -> str | None:
     for side, opposite in ((one, other), (other, one)):
         if side.attrs.get("GRIB_stepType") != "accum" or side.windows:
             continue
-        own, theirs = (time_names(s.frame).lead in s.frame.sizes for s in (side, opposite))
-        if opposite.windows or (own and not theirs):
-            usual = "since start" if own else "1h"
+        is_run = _outruns_step(side, opposite)
+        if opposite.windows or is_run:
             return (
                 f"{side.title} holds GRIB totals, but does not say over what time; state that, as "
-                f"with {assume_advice(window=usual)}. Most forecasts run 'since start', ERA5 over "
-                "'1h' and ERA5-Land 'since 00:00'"
+                f"with {assume_advice(window='since start' if is_run else '1h')}. Most forecasts "
+                "run 'since start', and their differences 'since previous'; ERA5 covers '1h', and "
+                "ERA5-Land runs 'since 00:00'"
             )
     return None
+
+
+def _outruns_step(run: Description, other: Description) -> bool:
+    """Whether totals from the init time would differ from those over the other side's time step."""
+    ours, theirs = (_lead_seconds(side.frame) for side in (run, other))
+    if theirs.size > 1 or (theirs.any() and np.array_equal(ours, theirs)):
+        return False  # Both are laid out as forecasts.
+    is_late = (ours > (time_step(other.frame) or DAY)).any()
+    return bool(is_late or ours.size > 1 or time_names(run.frame).lead in run.frame.sizes)
+
+
+def _lead_seconds(frame: Frame) -> Array:
+    """The distinct lead times, in seconds if they have units."""
+    if time_names(frame).lead is None:
+        return np.empty(0)
+    seconds = lead_seconds(lead := lead_of(frame))
+    return np.unique(lead.values if seconds is None else seconds)
 
 
 Use = Literal["paired", "joined", "saved"]
@@ -364,6 +452,7 @@ DIFFERENCES: dict[Callable[[Description, Description], str | None], tuple[str, .
     _stated_products: ("saved",),
     _any_products: ("joined",),
     _names: _ALWAYS,
+    _levels_in_names: _ALWAYS,
     _qualifiers: _ALWAYS,
     _units: _ALWAYS,
     _wind_frames: _ALWAYS,

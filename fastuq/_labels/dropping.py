@@ -25,15 +25,9 @@ from fastuq._labels.roles import (
     role,
     role_in,
 )
-from fastuq._labels.sphere import (
-    FAR_KM,
-    distance_km,
-    in_degrees,
-    position_names,
-    unit_vectors,
-)
+from fastuq._labels.sphere import FAR_KM, distance_km, position_names, unit_vectors
 from fastuq._labels.times import holds_dates, time_names, valid_time
-from fastuq._labels.units import units_of
+from fastuq._labels.units import in_degrees, units_of
 from fastuq._labels.windows import extents
 from fastuq._labels.wording import examples, if_stale, totals_advice
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.unread import Key, UnreadArray, single_axes
+from fastuq._labels.unread import Key, UnreadArray, is_unread, single_axes
 
 Region = Mapping[Hashable, slice]
 """A part of some points: a slice along each of the dimensions that are cut."""
@@ -74,8 +74,17 @@ class Gather:
         for gap in self.gaps:
             if values.dtype.kind in "iub":
                 values = values.astype(np.float64)
-            values = values.where(~gap)
+            if self._is_own_copy(values) and gap.dims and set(gap.dims) <= set(values.dims):
+                values.transpose(*gap.dims, ...).values[gap.values] = np.nan
+            else:
+                values = values.where(~gap)
         return values
+
+    def _is_own_copy(self, values: xr.Variable) -> bool:
+        """Whether gathered `values` are floats in new memory, so that NaN can be written there."""
+        if not self.gathers or values.chunks or is_unread(self.view) or values.dtype.kind != "f":
+            return False
+        return values.values.flags.writeable and not np.may_share_memory(values, self.view)
 
 
 class _UnreadGather(UnreadArray):

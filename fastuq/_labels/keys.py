@@ -27,7 +27,8 @@ from fastuq._labels.roles import (
     role_in,
     with_role,
 )
-from fastuq._labels.sphere import in_degrees, locate_places, position_names, unit_vectors
+from fastuq._labels.sphere import locate_places, position_names, unit_vectors
+from fastuq._labels.units import in_degrees
 
 _IDENTIFIER = re.compile(r".*(id|code|year)s?", re.IGNORECASE)
 

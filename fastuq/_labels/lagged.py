@@ -6,13 +6,13 @@ import operator
 from collections.abc import Hashable
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.locating import AMBIGUOUS, locate
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.unread import is_unread, with_values
 from fastuq._labels.windows import Fields, extents, with_cf_windows
@@ -98,9 +98,16 @@ def _repeated(label: str) -> str:
     )
 
 
+def _keys(times: xr.Variable) -> Array:
+    """Numbers that order the times, and are equal where they are."""
+    times = decoded(times)
+    if times.dtype.kind == "f":  # Sums of fractions of a day differ in their last digits.
+        return times.values.round(6)
+    return date_keys(times) if times.dtype.kind == "O" and holds_dates(times) else times.values
+
+
 def _chronological(starts: xr.Variable) -> Array:
-    starts = decoded(starts)
-    keys = date_keys(starts) if holds_dates(starts) else starts.values
+    keys = _keys(starts)
     if np.unique(keys).size < keys.size:
         raise ValueError(_repeated("start"))
     return np.argsort(keys)
@@ -108,14 +115,16 @@ def _chronological(starts: xr.Variable) -> Array:
 
 def _matching_leads(times: xr.Variable, rows: Array) -> Array:
     """For (lag, start, lead), the position of the earlier start's lead, or a negative number."""
-    columns = np.array(
-        [
-            [locate(times[new], times[old]) for new, old in zip(rows[0], earlier, strict=True)]
-            for earlier in rows
-        ]
-    )
-    if (columns == AMBIGUOUS).any():
+    keys = _keys(times)
+    numbers, distinct = pd.factorize(keys.ravel())
+    numbers = numbers.reshape(keys.shape)
+    # One number for each pair of a start and a valid time.
+    held = pd.Index((np.arange(len(keys))[:, None] * distinct.size + numbers).ravel())
+    if not held.is_unique:
         raise ValueError(_repeated("lead"))
+    wanted = rows[..., None] * distinct.size + numbers[rows[0]]
+    found = held.get_indexer(pd.Index(wanted.ravel())).reshape(wanted.shape)
+    columns = np.where(found < 0, found, found % keys.shape[1])
     if len(rows) > 1 and (columns[1:] < 0).all():
         raise ValueError(
             "no two starts share a valid time; the leads must reach from one start past the next"

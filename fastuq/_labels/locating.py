@@ -8,7 +8,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._labels.times import date_keys, decoded, holds_dates, in_utc, lead_seconds
-from fastuq._labels.units import same_units, symbol, units_of
+from fastuq._labels.units import in_degrees, same_units, symbol, units_of
 
 ABSENT = -1
 AMBIGUOUS = -2
@@ -87,7 +87,7 @@ def as_slice(positions: Array) -> slice | None:
 
 def _comparable(wanted: xr.Variable, offered: xr.Variable, digits: bool) -> tuple[Array, Array]:
     """The labels of both coordinates in one form."""
-    wanted, offered = decoded(wanted), decoded(offered)
+    wanted, offered = in_degrees(decoded(wanted)), in_degrees(decoded(offered))
     if holds_dates(wanted) and holds_dates(offered):
         return date_keys(wanted), date_keys(offered)
     if holds_dates(wanted) or holds_dates(offered):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from fastuq._labels.agreement import Pairs, check_agreement, check_kinds_of_leve
 from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.keys import Key, choose_key, partner_of
+from fastuq._labels.keys import Key, choose_key, is_site_name, partner_of
 from fastuq._labels.locating import ABSENT, AMBIGUOUS, as_slice, identical, locate
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
@@ -29,6 +30,10 @@ from fastuq._labels.roles import (
 from fastuq._labels.time_keys import check_valid_time, time_keys
 from fastuq._labels.times import time_names
 from fastuq._labels.wording import at_sites_advice, examples, if_stale, nearest_time
+
+_GROUND_HEIGHT = re.compile(
+    r"elev(ation)?|orog(raphy)?|(station|site|surface)_(altitude|elevation|height)", re.IGNORECASE
+)
 
 
 class Policy(NamedTuple):
@@ -217,7 +222,7 @@ class Matcher:
         kind = role(name, coord)
         if kind in ("member", "window") or (timed and kind in TIME_ROLES):
             return False
-        if kind in GEOGRAPHIC_ROLES and self._names_a_station():
+        if self._describes_site(name, coord):
             return False
         if not self.policy.observed:
             return kind is not None or (self.policy.same_quantity and is_grib_level(coord))
@@ -225,9 +230,20 @@ class Matcher:
         is_origin = (kind == "lead" and role(name) != "time") or name == "expver"
         return not is_origin and not is_grid_mapping(coord)
 
-    def _names_a_station(self) -> bool:
-        stations = with_role(self.source, "station")
-        return any(partner_of(name, self.source, self.target) is not None for name in stations)
+    def _describes_site(self, name: Hashable, coord: xr.Variable) -> bool:
+        """Whether a label is one that two sources state differently for one named site.
+
+        As in a list of sites, a forecast may have the position and the height of its grid point.
+        """
+        ours, theirs = (with_role(side, "station") for side in (self.source, self.target))
+        shared = [each for each in ours if partner_of(each, self.source, self.target) is not None]
+        if role(name, coord) in GEOGRAPHIC_ROLES:
+            partner = partner_of(name, self.source, self.target)
+            is_point = partner is not None and not self.target.coords[partner].ndim
+            return bool(shared) or (is_point and bool(ours or theirs))
+        if is_site_name(name, coord) and name in ours:
+            return any(not is_site_name(each, self.source.coords[each]) for each in shared)
+        return bool(shared) and _GROUND_HEIGHT.fullmatch(str(name)) is not None
 
     def _match(self, key: Key, may_lack: bool = False) -> None:
         """Select the wanted labels from the source, along the dimensions of the offered ones."""
@@ -295,12 +311,17 @@ class Matcher:
             self.notes.append(f"{problem}; the result is NaN there")
             self._gaps.append(xr.Variable(wanted.dims, absent))
             return
-        cure = f"select the common labels with {_select_advice()}, or regrid first"
         if name in self.source.coords and offered.ndim == 0:
-            cure = f"select the same {name}, or {if_stale(name)}"
-            if role(name, offered) in GEOGRAPHIC_ROLES:
-                cure += f"; {at_sites_advice()}"
-        raise ValueError(f"{problem}. Points are never dropped or interpolated: {cure}")
+            is_place = role(name, offered) in GEOGRAPHIC_ROLES
+            raise ValueError(
+                f"{self.name} is at {name} {examples(offered.values.ravel())}, and lacks "
+                f"{examples(lacking)}, the {key.partner} of {self.target_name}; select the same "
+                f"{name}, or {if_stale(name)}" + (f"; {at_sites_advice()}" if is_place else "")
+            )
+        raise ValueError(
+            f"{problem}. Points are never dropped or interpolated: select the common labels with "
+            f"{_select_advice()}, or regrid first"
+        )
 
     def _select(self, dim: Hashable, at: xr.Variable, alone: bool) -> None:
         if at.ndim == 0:

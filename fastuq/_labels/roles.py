@@ -54,7 +54,7 @@ _BY_STANDARD_NAME = {
 _NAMES = {
     "member": MEMBER_NAMES,
     "latitude": ("lat", "latitude", "lats", "latitudes", "nav_lat"),
-    "longitude": ("lon", "longitude", "lons", "longitudes", "long", "nav_lon"),
+    "longitude": ("lon", "longitude", "lons", "longitudes", "long", "lng", "nav_lon"),
     "time": ("time", "date", "datetime", *VALID_TIME_NAMES, *LOOSE_TIME_NAMES),
     "start": (
         *("forecast_reference_time", "reference_time", "reftime", "init_time", "init"),
@@ -86,7 +86,7 @@ _OTHER_MEMBER_NAMES = re.compile(
     r"reali[sz]ations?|samples|variant_label|perturbation(_?number)?"
     r"|(ens(emble)?_?)?(mem|mbr|members?)(_?(id|index|number))?|ens(emble)?(_?\d|_id|_index)"
 )
-_DEGREES = re.compile(r"degrees?_?(?:(n|north)|e|east)")
+_DEGREES = re.compile(r"degrees?_?(?:(n|north|south)|e|east|w|west)")
 _CLUES = (
     "standard_name",
     "units",
@@ -134,6 +134,8 @@ def _role(
     vertical = _BY_NAME.get(name) == "vertical" or axis == "Z" or positive
     if vertical and symbol(units) in ("Pa", "hPa"):
         return "pressure"
+    if name == "level" and symbol(units) == "m":  # As in NCEP's reanalyses.
+        return {"up": "height", "down": "depth"}.get(positive, "vertical")
     if name in _BY_NAME:
         return _BY_NAME[name]
     is_called_lead = _OTHER_LEAD_NAMES.fullmatch(name) or long_name.lower().endswith("lead time")

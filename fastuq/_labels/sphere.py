@@ -12,7 +12,7 @@ from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.locating import ABSENT, AMBIGUOUS
 from fastuq._labels.roles import with_role
-from fastuq._labels.units import units_of
+from fastuq._labels.units import in_degrees, units_of
 
 EARTH_RADIUS_KM = 6371.0
 SAME_PLACE_KM = 0.01
@@ -34,15 +34,6 @@ def _is_position(frame: Frame, name: Hashable) -> bool:
     """Cell bounds have the units of the positions, and so their role."""
     bounds = (c.attrs.get("bounds") or c.encoding.get("bounds") for c in frame.coords.values())
     return frame.coords[name].dtype.kind in "iuf" and name not in bounds
-
-
-def in_degrees(position: xr.Variable) -> xr.Variable:
-    """A latitude or longitude in degrees. ICON's and MPAS's grids state theirs in radians."""
-    if (units_of(position) or "").lower() not in ("rad", "radian", "radians"):
-        return position
-    return xr.Variable(
-        position.dims, np.degrees(position.values), position.attrs | {"units": "deg"}
-    )
 
 
 def cover_the_globe_as_radians(latitudes: Array, longitudes: Array) -> bool:

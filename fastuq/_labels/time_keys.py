@@ -142,8 +142,8 @@ def _unknown_valid_time(
             cure = assume_advice({f"{start}.standard_name": "forecast_reference_time"})
             return (
                 f"{start!r} of {name} has the standard name 'time' and the lead {lead!r} beside "
-                f"it; if it is the start, give {cure}, and if it is the valid time, "
-                + if_stale(lead)
+                f"it; if it is the start, give {cure}, and if it is the valid time, rename it "
+                f"to valid_time, or {if_stale(lead)}"
             )
     return None
 

@@ -1,4 +1,4 @@
-"""Compare spellings of units, and raise units to a power."""
+"""Compare spellings of units, raise units to a power, and put positions in degrees."""
 
 from __future__ import annotations
 
@@ -6,18 +6,22 @@ import functools
 import re
 from collections import defaultdict
 
+import numpy as np
+import xarray as xr
+
 from fastuq._base.messages import advice
 from fastuq._labels.time_units import seconds_in
 from fastuq._labels.wording import assume_advice
 
 _SPELLINGS = {
     "K": "k kelvin degk degreek degreekelvin °k",
-    "degC": "c degc degreec celsius degreecelsius degcelsius °c ℃ centigrade",
+    "degC": "c degc degreec celsius degreecelsius degcelsius °c ºc ℃ centigrade",
     "degF": "f degf degreef fahrenheit degreefahrenheit °f",
     "m": "meter metre gpm",
     "mm": "millimeter millimetre",
     "cm": "centimeter centimetre",
     "km": "kilometer kilometre",
+    "inch": "in inch inches",
     "s": "sec second",
     "min": "minute",
     "h": "hr hour",
@@ -38,14 +42,20 @@ _SPELLINGS = {
 _SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
 # Symbols in the wrong case. The case of most others matters: Mm is not mm.
 _MISCASED = {"w": "W", "j": "J", "M": "m", "MM": "mm", "S": "s", "KM": "km", "Km": "km", "H": "h"}
-_NUMBERS = frozenset({"1", "(0 - 1)", "0-1", "dimensionless", "unitless", "fraction", "-"})
+_NUMBERS = frozenset(
+    {"1", "(0 - 1)", "(0-1)", "0-1", "dimensionless", "unitless", "fraction", "proportion", "-"}
+)
 _UNSTATED = frozenset({"", "unknown", "none", "n/a", "~"})
 _TEMPERATURES = frozenset({"K", "degC", "degF"})
 _FACTOR = re.compile(
-    r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°℃µμ]+)(?:\^|\*\*)?([-+]?\d{1,3}(?:\.\d{1,9})?)?"
+    r"\s*(/|per\s)?[\s.*·]*([A-Za-z_%°º℃µμ]+)(?:\^|\*\*)?([-+]?\d{1,3}(?:\.\d{1,9})?)?"
 )
 _GROUP = re.compile(r"\s*(/|per\s)?[\s.*·]*\(([^()]+)\)(?:\^|\*\*)?([-+]?\d{1,3})?")
 _DEGREE_WORD = re.compile(r"(\bdeg(?:ree)?|°)s?[ _.]+(?=[A-Za-z])(?!per\b)", re.IGNORECASE)
+# Files run two symbols together, as in Wm-2. That is read where it is no unit itself, as ms is.
+_RUN_TOGETHER = re.compile(r"\b(kg|mm|W|J)(m|s|h|kg)(?=(\^|\*\*)?-\d)")
+_POWER_WORD = re.compile(r"\b(square|cubic) +([a-z]+)", re.IGNORECASE)
+_WEST_OR_SOUTH = re.compile(r"deg(ree)?s?[_ ]?(w|west|[_ ]s|south)")
 _SUPERSCRIPTS = str.maketrans("⁻¹²³", "-123")
 
 
@@ -94,6 +104,27 @@ def check_units(
         raise ValueError(message)
 
 
+def in_degrees(position: xr.Variable) -> xr.Variable:
+    """A latitude or longitude in degrees north or east. Any other coordinate is returned as it is.
+
+    ICON's and MPAS's grids state theirs in radians. In `degrees_west` files write 105° W as 105 or
+    as -105, so there a mixture of signs is a ValueError.
+    """
+    units = (units_of(position) or "").lower()
+    if units in ("rad", "radian", "radians"):
+        values = np.degrees(position.values)
+    elif _WEST_OR_SOUTH.fullmatch(units):
+        if (position.values > 0).any() and (position.values < 0).any():
+            raise ValueError(
+                f"positions in {units} are both positive and negative, and files use those units "
+                "for either sign; give them in degrees_east and degrees_north"
+            )
+        values = -np.abs(position.values.astype(np.float64))
+    else:
+        return position
+    return xr.Variable(position.dims, values, position.attrs | {"units": "degree"})
+
+
 def is_rate(units: str | None) -> bool:
     """Whether the units are watts, or per some time."""
     parts = [(symbol(word), power) for word, power in factors(units or "") or ()]
@@ -138,6 +169,8 @@ def factors(units: str) -> tuple[tuple[str, float], ...] | None:
     if units.lower() in _NUMBERS:
         return ()
     text = _DEGREE_WORD.sub(r"\1_", units.translate(_SUPERSCRIPTS))
+    text = _RUN_TOGETHER.sub(r"\1 \2", text)
+    text = _POWER_WORD.sub(lambda word: word[2] + ("2" if word[1][0] in "sS" else "3"), text)
     text = re.sub(r"\^\(([-+\d.]+)\)", r"^\1", text)
     text = re.sub(r"^1\s*(?=/)", "", text).replace(" of water equivalent", "")
     found: list[tuple[str, float]] = []

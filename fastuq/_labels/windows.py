@@ -45,8 +45,9 @@ _HALF_HOUR = 1800.0
 _METHODS = {
     "instant": "point",
     "accum": "sum",
-    "avg": "mean",
     "average": "mean",
+    # GRIB 1 has several kinds of mean. ERA5's monthly ones are avgua, avgid and avgad.
+    **{f"avg{kind}": "mean" for kind in ("", "ua", "id", "ad", "d", "fc", "as", "ia", "ig")},
     "max": "maximum",
     "min": "minimum",
 }

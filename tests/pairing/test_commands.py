@@ -68,8 +68,7 @@ def test_grib_step_ranges_against_time_bounds(fastuq, tmp_path, ranges, window):
     obs = bounded(window * (ends - window / 2), np.stack([ends - window, ends], 1))
     obs.to_netcdf("obs.nc", encoding={"time": {"units": "hours since 2024-01-01"}})
     line = "score ens.grib --obs obs.nc -o crps.nc"
-    assert "--convert-units" in fastuq.error(line)
-    assert f"--window {window}h" in fastuq.error(f"{line} --convert-units")
-    fastuq(f"{line} --convert-units --window {window}h")
+    assert f"--window {window}h" in fastuq.error(line)
+    fastuq(f"{line} --window {window}h")
     with xr.open_dataarray("crps.nc", decode_timedelta=True) as crps:
         same(crps, 0)

@@ -284,7 +284,3 @@ def test_a_grid_in_radians_and_one_that_each_time_repeats():
     same(fq.at_sites(wrf, site), [51, 151])
     with pytest.raises(ValueError, match="change along 'Time'"):
         fq.at_sites(wrf.assign_coords(lat=(dims, [north, north + 1])), site)
-    with pytest.raises(ValueError, match="degrees_east"):
-        fq.at_sites(
-            icon, series([0], "site", lat=[51], lon=("site", [7], {"units": "degrees_west"}))
-        )

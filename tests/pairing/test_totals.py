@@ -67,6 +67,40 @@ def test_runs_that_overlap_or_have_members_are_not_joined():
     same(fq.accumulated(overlapping, "12h").tp, [[np.nan, 3]] * 2)
 
 
+def test_a_forecast_s_total_does_not_reach_back_into_the_run_before():
+    forecast = run([1, 2], [(0, 6), (6, 12)], starts=[0, 12]).isel(member=0)
+    same(fq.accumulated(forecast, "12h").tp, [[np.nan, 3]] * 2)
+    same(fq.accumulated(forecast, "12h", join_runs=True).tp, [[np.nan, 3], [3, 3]])
+    same(fq.accumulated(forecast, "24h").tp, [[np.nan, np.nan], [np.nan, 6]])
+    with pytest.raises(ValueError, match="within one run, or give join_runs=True"):
+        fq.accumulated(forecast, "24h", join_runs=False)
+
+
+def test_runs_that_are_listed_by_valid_time_are_joined():
+    ends = np.arange(1, 49)
+    times = {"valid_time": START + hours(*ends), "step": hours(*((ends - 1) % 12 + 1))}
+    era5 = series(RAIN[:48], "valid_time", time=times["valid_time"] - times["step"], **times)
+    era5 = assumed(era5, {"window": "1h"})
+    with pytest.raises(ValueError, match="join_runs=True"):
+        fq.accumulated(era5, "6h")
+    same(fq.accumulated(era5, "6h", join_runs=True)[5::6], totals(SIX_HOURS))
+
+
+@pytest.mark.parametrize("shape", [(700, 8, 50), (2, 8, 40_000), (40_000, 8, 1)])
+def test_totals_of_an_array_larger_than_one_block(shape):
+    rain = np.random.default_rng(0).integers(0, 9, shape).astype("f4")
+    rain[:, 5] = -1  # These totals fall.
+    since_start = xr.DataArray(
+        rain.cumsum(axis=1) + 1, {"step": hours(*range(6, 49, 6))}, ("a", "step", "b"), "tp"
+    )
+    with pytest.warns(RuntimeWarning, match=f"^{rain[:, 5].size} total") as caught:
+        six_hourly = fq.accumulated(since_start, "6h", since="start")
+    assert len(caught) == 1
+    np.testing.assert_array_equal(six_hourly[:, 1:], np.where(rain < 0, np.nan, rain)[:, 1:])
+    daily = fq.accumulated(since_start.copy(data=rain), "24h", since="previous")
+    np.testing.assert_array_equal(daily, since_start.copy(data=rain).rolling(step=4).sum())
+
+
 def test_cdo_daysum():
     daysum = bounded([5, 7], [(0, 23), (24, 47)], stamp=0.5)
     with pytest.raises(ValueError, match=r"sum over 23h.*'calendar day'"):

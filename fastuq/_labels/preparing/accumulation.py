@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Hashable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -57,7 +57,11 @@ _TICKS = 1000
 
 
 def accumulated(
-    data: Fields, window: Duration, *, since: Literal["start", "previous"] | None = None
+    data: Fields,
+    window: Duration,
+    *,
+    since: Literal["start", "previous"] | None = None,
+    join_runs: bool | None = None,
 ) -> Fields:
     """Totals over one time window, from totals since the start, buckets or shorter sums.
 
@@ -73,11 +77,14 @@ def accumulated(
             Without either, a series whose time step is `window` is taken to cover it, unless it
             was made from GRIB, and other such values are refused. Values at an instant, such as
             temperatures, are returned as they are. Rates are averaged.
+        join_runs: Whether one window may take values from several init times. Give True for a
+            reanalysis that comes as short runs, as ERA5 does in GRIB, and False for a forecast. By
+            default runs are joined only if none is as long as `window`. Runs that have members, or
+            hold values for the same valid time, are never joined.
 
     Returns:
         The data with the same labels. Each new window ends where the old one did. One that cannot
-        be made, as when it would reach back before the start, is NaN. Different runs are joined
-        only if they have no members and do not overlap, as in ERA5. A negative difference of
+        be made, as when it would reach back before the init time, is NaN. A negative difference of
         positive totals is 0 if it is under a thousandth of the total or up to 0.1 mm of water,
         which packing explains. For precipitation a larger one is NaN, and a warning counts those.
 
@@ -92,13 +99,13 @@ def accumulated(
     if not (seconds := duration_seconds(window)) > 0:
         raise ValueError(f"the window must be longer than 0, not {window!r}")
     if isinstance(data, xr.DataArray):
-        return without_time_bounds(_field(data, seconds, since))
+        return without_time_bounds(_field(data, seconds, since, join_runs))
     result = without_time_bounds(with_cf_windows(data))
     fields = {name: field for name, field in result.data_vars.items() if field.dtype.kind in "iuf"}
     # A file that states some fields' windows would state the others', if they had any.
     windowed = {name: field for name, field in fields.items() if window_of(field) is not None}
     for name, field in (windowed if windowed and since is None else fields).items():
-        if (made := _field(field, seconds, since)) is not field:
+        if (made := _field(field, seconds, since, join_runs)) is not field:
             stated = window_of(made)
             assert stated is not None
             result = with_window(result.assign({name: made.variable}), stated, name)
@@ -143,7 +150,9 @@ def _unstated_window(
     raise ValueError(f"{title(field)} does not state what time its values cover; {cure}")
 
 
-def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArray:
+def _field(
+    field: xr.DataArray, seconds: float, since: str | None, join_runs: bool | None
+) -> xr.DataArray:
     frame = frame_with_lead(field)
     stated = window_of(frame)
     if stated is None or not any(parsed(stated)[0]):
@@ -168,54 +177,56 @@ def _field(field: xr.DataArray, seconds: float, since: str | None) -> xr.DataArr
                 f"{title(field)} holds the product {product!r}, which cannot be put over another "
                 "window; put the members over that window first"
             )
-        combination = _combination(field, frame, lengths, ends, method, seconds)
+        clock = _clock(frame, lengths, seconds, join_runs)
+        combination = _combination(field, clock, lengths, ends, method, seconds)
         if combination.absent.all():
             held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
+            cure = "choose a window that these add up to"
+            if clock.dims != _clock(frame, lengths, seconds, join_runs=True).dims:
+                cure += " within one run" + advice(", or give join_runs=True for a reanalysis", "")
             raise ValueError(
                 f"no {method} over {duration_text(seconds)} can be made from {title(field)} "
-                f"({held}); choose a window that these add up to{overrule_advice(windows)}"
+                f"({held}); {cure}{overrule_advice(windows)}"
             )
         values = combination.apply(values)
-        values.attrs = dict(field.attrs)
-        if "grid_mapping" in field.encoding:
-            values.encoding["grid_mapping"] = field.encoding["grid_mapping"]
     result = with_values(field, values, field.coords)
     return with_window(result, window_coordinate(method, ends.dims, seconds, 0, ends.values))
 
 
-def _clock(frame: Frame, lengths: xr.Variable) -> tuple[tuple[Hashable, ...], xr.Variable]:
-    """The dimensions along which values may be joined, if any, and the seconds of their stamps.
+class _Clock(NamedTuple):
+    """The time along which values are joined."""
 
-    Values of different runs are joined only if those make one series, as ERA5's do: they have no
-    members, and no two runs hold a value for one valid time.
-    """
+    dims: tuple[Hashable, ...]
+    """The dimensions of one series. There are none if each value stands alone."""
+    stamps: xr.Variable
+    """Each value's time, in seconds from any origin."""
+
+
+def _clock(frame: Frame, lengths: xr.Variable, seconds: float, join_runs: bool | None) -> _Clock:
+    """The valid time for a series, or for runs that are joined into one, and else the lead time."""
     names, valid = time_names(frame), valid_dates(frame)
     stamps = (
         xr.Variable((), 0.0)
         if valid is None
         else xr.Variable(valid.dims, seconds_since_first(valid))
     )
-    if names.lead is not None:
-        lead = frame.coords[names.lead]
-        leads = xr.Variable(lead.dims, fixed_leads(frame))
-        start = frame.coords.get(names.start, xr.Variable((), 0))
-        own = [
-            dim for dim in lead.dims if dim not in start.dims or np.unique(start.values).size == 1
-        ]
-        if own and start.size > 1 and stamps.ndim == 2 and not member_dims(frame):
-            ends = stamps.where(lengths > 0).values
-            if pd.Index(ends[np.isfinite(ends)]).is_unique:
-                return stamps.dims, stamps
-        if own:
-            return (own[-1],), leads
-        if (leads > lengths).any() or ((leads > 0).any() and member_dims(frame)):
-            return (), leads
-    return stamps.dims[-1:], stamps
+    if names.lead is None or not fixed_leads(frame).any():
+        return _Clock(stamps.dims[-1:], stamps)
+    leads = xr.Variable(frame.coords[names.lead].dims, fixed_leads(frame))
+    start = frame.coords.get(names.start, xr.Variable((), 0))
+    is_one_run = np.unique(start.values).size == 1
+    join = (leads < seconds).all() if join_runs is None else join_runs
+    if join and not is_one_run and not member_dims(frame):
+        ends = stamps.where(lengths > 0).values
+        if pd.Index(ends[np.isfinite(ends)]).is_unique:
+            return _Clock(stamps.dims, stamps)
+    own = [dim for dim in leads.dims if is_one_run or dim not in start.dims]
+    return _Clock(tuple(own[-1:]), leads)
 
 
 def _combination(
     field: xr.DataArray,
-    frame: Frame,
+    clock: _Clock,
     lengths: xr.Variable,
     offsets: xr.Variable,
     method: str,
@@ -226,14 +237,14 @@ def _combination(
     `offsets` are the seconds from each valid time to its window's end. Both lie on the dimensions
     of the window coordinate, and a length is NaN where none is stated.
     """
-    along, stamps = _clock(frame, lengths)
+    along, stamps = clock
     if not along:
         return Combination({}, xr.Variable(TERM, [1.0]), lengths != seconds)
-    ends, series = stamps + offsets, {dim: frame.sizes[dim] for dim in along}
+    ends, series = stamps + offsets, {dim: field.sizes[dim] for dim in along}
     sizes = {dim: size for dim, size in ends.sizes.items() if dim not in along} | series
     ends, lengths = ends.set_dims(sizes), lengths.set_dims(sizes)
     rows = np.stack([v.values.reshape(-1, math.prod(series.values())) for v in (ends, lengths)], 1)
-    if all(np.array_equal(row, rows[0], equal_nan=True) for row in rows):  # As for every start.
+    if np.array_equal(rows[1:], rows[:-1], equal_nan=True):  # Every run has the same windows.
         rows, ends = rows[:1], ends[(0,) * (ends.ndim - len(along))]
     found = [_terms(row[0], row[1], seconds, f"{title(field)} along {along[-1]!r}") for row in rows]
     count = max(len(at) for at, _ in found)

@@ -94,9 +94,16 @@ def assumed(data: Fields, assume: Assumptions, *, others: Collection[Hashable] =
     ValueError
         A key names an absent variable, or a value cannot be read or does not fit the data.
     """
-    if isinstance(data, xr.DataArray):
-        name = "data" if data.name is None else data.name
-        return assumed(data.to_dataset(name=name), assume, others=others)[name].rename(data.name)
+    if isinstance(data, xr.Dataset):
+        return with_assumptions(data, assume, others)
+    name = "data" if data.name is None else data.name
+    return with_assumptions(data.to_dataset(name=name), assume)[name].rename(data.name)
+
+
+def with_assumptions(
+    data: xr.Dataset, assume: Assumptions, others: Collection[Hashable] = ()
+) -> xr.Dataset:
+    """`assumed` for a part of a file. A key may also name the file's `others`, to no effect."""
     if not assume:
         return data
     entries = list(_entries(assume))

@@ -13,15 +13,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.boxes import box_shape, boxes
-from fastuq._base.messages import Tally, deliver
+from fastuq._base.messages import Tally, collect, deliver
+from fastuq._labels.arguments import is_lazy
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.locating import as_slice
 from fastuq._labels.unread import Key, UnreadArray, is_unread, single_axes
@@ -30,6 +32,7 @@ TERM = "(term)"
 """The dimension along which positions and weights list the terms of each sum."""
 
 _SLAB_BYTES = 16 << 20
+_BLOCK_VALUES = 1 << 17
 # Packing moves a total by less than this share of itself.
 _PACKING_ERROR = 1e-3
 
@@ -58,52 +61,92 @@ class Combination:
     """Whether any other negative difference of positive totals becomes NaN, as for rain."""
 
     def apply(self, source: xr.Variable) -> xr.Variable:
-        """The result, as lazy as `source` is, without attributes."""
+        """The result, as lazy as `source` is, and with its attributes."""
         sizes = self._sizes(source)
         dtype = np.dtype(np.float32 if source.dtype == np.float32 else np.float64)
         names = {dim: f"{dim} (source)" for dim in self.positions}
         plan = replace(self, positions={names[dim]: at for dim, at in self.positions.items()})
         view = renamed(source, names)
-        if not is_unread(source):
-            values = plan.evaluate(lambda at: Gather(view, at).take(), dtype)
-            return xr.Variable(tuple(sizes), values.transpose(*sizes).data)
-        stored = (
-            {} if source.encoding.get("contiguous") else source.encoding.get("preferred_chunks")
-        )
-        chunks = {names.get(dim, dim): n for dim, n in (stored or {}).items() if dim in source.dims}
-        unread = _Unread(view, source.dims, plan, sizes, dtype, chunks)
-        return unread.as_variable(tuple(sizes), {}, unread.costs(source))
+        if is_unread(source):
+            encoding = source.encoding
+            stored = {} if encoding.get("contiguous") else encoding.get("preferred_chunks") or {}
+            chunks = {names.get(dim, dim): n for dim, n in stored.items() if dim in source.dims}
+            unread = _Unread(view, source.dims, plan, sizes, dtype, chunks)
+            result = unread.as_variable(tuple(sizes), {}, unread.costs(source))
+        elif source.chunks is None and self._is_along_one_axis():
+            with collect() as fallen:
+                result = xr.Variable(source.dims, self._by_blocks(source, dtype))
+            deliver(fallen, "omit")
+        else:
+            values = plan.evaluate(lambda at: Gather(view, at).take(), tuple(sizes), dtype)
+            result = xr.Variable(tuple(sizes), values)
+        result.attrs = dict(source.attrs)
+        if "grid_mapping" in source.encoding and sizes == source.sizes:
+            result.encoding["grid_mapping"] = source.encoding["grid_mapping"]
+        return result
 
-    def evaluate(self, take: Take, dtype: np.dtype) -> xr.Variable:
-        """Join the terms. `take` gives the source's values at the positions of one."""
+    def evaluate(self, take: Take, dims: tuple[Hashable, ...], dtype: np.dtype) -> Array:
+        """The result on `dims`. `take` gives the source's values at the positions of one term."""
+        terms = (
+            _on_axes(take({dim: at[term] for dim, at in self.positions.items()}), dims)
+            for term in range(self.weights.sizes[TERM])
+        )
+        total = self._joined(terms, _on_axes(self.weights, (TERM, *dims)), dtype)
+        total = total.astype(dtype, copy=False)
+        return np.where(_on_axes(self.absent, dims), np.nan, total) if self.absent.any() else total
+
+    def _is_along_one_axis(self) -> bool:
+        """Whether one series is made from another, in the same way at every other label."""
+        along = tuple(self.positions)
+        return len(along) == 1 and self.weights.dims[1:] == self.absent.dims == along
+
+    def _by_blocks(self, source: xr.Variable, dtype: np.dtype) -> Array:
+        """The result for an array in memory. Its blocks fit the cache, so memory is passed once."""
+        ((dim, at),) = self.positions.items()
+        axis, values, result = source.dims.index(dim), source.values, np.empty(source.shape, dtype)
+        weights, absent = _on_axes(self.weights, (TERM, *source.dims)), self.absent.values
+        positions, before = at.values, (slice(None),) * axis
+        for box in boxes(result.shape, box_shape(result.shape, _BLOCK_VALUES)):
+            own, block = box[axis], result[box]
+            if not absent[own].all():
+                series = values[(*box[:axis], slice(None), *box[axis + 1 :])]
+                terms = (_along(series, each, axis) for each in positions[:, own])
+                block[...] = self._joined(terms, weights[(slice(None), *before, own)], dtype)
+            block[(*before, absent[own])] = np.nan
+        return result
+
+    def _joined(self, terms: Iterable[Array], weights: Array, dtype: np.dtype) -> Array:
+        """Join the values of the terms: NumPy or dask arrays that broadcast with their weights."""
+        work = dtype if self._is_exact else np.dtype(np.float64)
         total = taken_off = None
-        # The result is rounded once, so that ten tenths of a millimetre are on a threshold of 1.
-        is_plain = not self.offset and np.isin(self.weights.values, (-1, 0, 1)).all()
-        is_exact = self.fold is not np.add or (is_plain and self.weights.sizes[TERM] <= 2)
-        work = dtype if is_exact else np.dtype(np.float64)
-        for term in range(self.weights.sizes[TERM]):
-            weight = self.weights.isel({TERM: term}).astype(work)
-            values = take({dim: at.isel({TERM: term}) for dim, at in self.positions.items()})
-            values = values.to_base_variable().astype(work, copy=False)
+        for values, weight in zip(terms, weights.astype(work), strict=True):
             if self.noise is not None and (weight < 0).any():
-                part = _weighted(values, -weight.clip(max=0))
-                taken_off = part if taken_off is None else taken_off + part
-                if not (weight := weight.clip(min=0)).any():
+                part = _weighted(values, np.maximum(-weight, 0))
+                taken_off = part if taken_off is None else np.add(taken_off, part, dtype=work)
+                if not (weight := np.maximum(weight, 0)).any():
                     continue
             values = _weighted(values, weight) if self.fold is np.add else values
-            total = values if total is None else self.fold(total, values)
+            total = values.astype(work, copy=False) if total is None else self.fold(total, values)
         assert total is not None
         if taken_off is not None:
-            total = xr.apply_ufunc(
-                _difference,
-                total,
-                taken_off,
-                kwargs={"noise": self.noise, "never_falls": self.never_falls},
-                dask="parallelized",
-                output_dtypes=[work],
-            )
-        total = (total + self.offset if self.offset else total).astype(dtype, copy=False)
-        return total.where(~self.absent) if self.absent.any() else total
+            subtract = partial(_difference, noise=self.noise, never_falls=self.never_falls)
+            if is_lazy(total):
+                sides = (xr.DataArray(side) for side in (total, taken_off))
+                total = xr.apply_ufunc(
+                    subtract, *sides, dask="parallelized", output_dtypes=[work]
+                ).data
+            else:
+                total = subtract(total, taken_off)
+        return total + self.offset if self.offset else total
+
+    @cached_property
+    def _is_exact(self) -> bool:
+        """Whether the source's own precision rounds the result only once.
+
+        Others are worked out in float64, so that ten tenths of a millimetre make exactly 1.
+        """
+        is_plain = not self.offset and np.isin(self.weights.values, (-1, 0, 1)).all()
+        return self.fold is not np.add or bool(is_plain and self.weights.sizes[TERM] <= 2)
 
     def cut(self, region: Mapping[Hashable, slice | Array]) -> Combination:
         """The combination that makes a region of the result."""
@@ -129,14 +172,27 @@ class Combination:
         return sizes
 
 
-def _weighted(values: xr.Variable, weight: xr.Variable) -> xr.Variable:
+def _on_axes(variable: xr.Variable, dims: tuple[Hashable, ...]) -> Array:
+    """Its values with an axis for each of `dims`, of length 1 for those that it lacks."""
+    values: Array = variable.transpose(*dims, missing_dims="ignore").data
+    return values[(*(slice(None) if dim in variable.dims else None for dim in dims), ...)]
+
+
+def _along(values: Array, positions: Array, axis: int) -> Array:
+    """The values at these positions of an axis, as a view if a slice takes them."""
+    run = as_slice(positions)
+    return values[(*[slice(None)] * axis, run)] if run else values.take(positions, axis)
+
+
+def _weighted(values: Array, weight: Array) -> Array:
     return values if (weight == 1).all() else values * weight
 
 
 def _difference(added: Array, taken_off: Array, noise: float, never_falls: bool) -> Array:
     """`added - taken_off`, or 0 where only the packing of two positive totals makes it negative."""
     result = np.asarray(added - taken_off)
-    if (negative := result < 0).any():
+    if np.fmin.reduce(result, axis=None, initial=0) < 0:
+        negative = result < 0
         first, second = (
             np.broadcast_to(part, result.shape)[negative] for part in (added, taken_off)
         )
@@ -213,10 +269,9 @@ class _Unread(UnreadArray):
         for box in boxes([source.sizes[dim] for dim in passive], lengths):
             slab = dict(zip(passive, box, strict=True))
             part = combination.cut(slab)
-            values = part.evaluate(self._reader(source.isel(slab), part.positions), self.dtype)
-            result.values[tuple(slab.get(dim, slice(None)) for dim in self.dims)] = (
-                values.transpose(*self.dims).values
-            )
+            take = self._reader(source.isel(slab), part.positions)
+            values = part.evaluate(take, self.dims, self.dtype)
+            result.values[tuple(slab.get(dim, slice(None)) for dim in self.dims)] = values
 
     def _reader(self, source: xr.Variable, positions: Positions) -> Take:
         """What takes a term from `source`. All terms share one read, unless that would be large."""

@@ -45,8 +45,6 @@ def converted(data: xr.DataArray, units: str | None) -> xr.DataArray:
     step = Combination({}, xr.Variable(TERM, [scale]), xr.Variable((), False), offset=offset)
     values = step.apply(data.variable)
     values.attrs = {k: v for k, v in data.attrs.items() if k not in _RANGES} | {"units": units}
-    if "grid_mapping" in data.encoding:
-        values.encoding["grid_mapping"] = data.encoding["grid_mapping"]
     return with_values(data, values, data.coords)
 
 

@@ -12,6 +12,7 @@ import xarray as xr
 
 from fastuq._base.messages import advice, warn
 from fastuq._labels.align import align_like
+from fastuq._labels.description import WIND_FRAME, Description
 from fastuq._labels.dropping import constant_along, with_fixed_positions
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.matcher import PREDICTOR
@@ -26,9 +27,9 @@ from fastuq._labels.roles import (
     role,
     role_in,
 )
-from fastuq._labels.sphere import in_degrees, last_positions, position_names, refuse_bare_radians
+from fastuq._labels.sphere import last_positions, position_names, refuse_bare_radians
 from fastuq._labels.times import time_names
-from fastuq._labels.units import units_of
+from fastuq._labels.units import in_degrees
 from fastuq._labels.unread import with_values
 from fastuq._labels.windows import Fields
 from fastuq._labels.wording import examples
@@ -96,7 +97,7 @@ def in_place_of_grid(
 ) -> Fields:
     """`data` with `places` for its grid. `move` takes a field from the one to the other."""
     data = _with_positions(data)
-    kept = Frame.of(data, grid_dims)
+    whole, kept = Frame.of(data), Frame.of(data, grid_dims)
     if shared := [dim for dim in places.sizes if dim in kept.sizes]:
         raise ValueError(
             f"the new positions lie along {shared[0]!r}, which is another dimension of the data, "
@@ -114,6 +115,9 @@ def in_place_of_grid(
             )
         values = move(field)
         values.attrs = {key: value for key, value in field.attrs.items() if key not in _OF_A_GRID}
+        # The grid mapping is dropped, but a wind is still along that grid's axes.
+        if Description("", field.attrs, whole).wind_frame:
+            values.attrs[WIND_FRAME] = 1
         return values
 
     if isinstance(data, xr.DataArray):
@@ -146,12 +150,6 @@ def _positions(frame: Frame, subject: str) -> tuple[Hashable, Hashable]:
             "not swapped with the longitudes, and NaN where they are unknown"
         )
     refuse_bare_radians(frame)
-    east = frame.coords[longitude]
-    if (units_of(east) or "").lower().endswith(("west", "_w")) and (east.values > 0).any():
-        raise ValueError(
-            f"{longitude!r} of {subject} is in {units_of(east)}, which files use for either sign; "
-            "give it in degrees_east"
-        )
     return latitude, longitude
 
 
