@@ -104,15 +104,16 @@ class Combination:
         """The result for an array in memory. Its blocks fit the cache, so memory is passed once."""
         ((dim, at),) = self.positions.items()
         axis, values, result = source.dims.index(dim), source.values, np.empty(source.shape, dtype)
-        weights, absent = _on_axes(self.weights, (TERM, *source.dims)), self.absent.values
-        positions, before = at.values, (slice(None),) * axis
-        for box in boxes(result.shape, box_shape(result.shape, _BLOCK_VALUES)):
-            own, block = box[axis], result[box]
-            if not absent[own].all():
-                series = values[(*box[:axis], slice(None), *box[axis + 1 :])]
-                terms = (_along(series, each, axis) for each in positions[:, own])
-                block[...] = self._joined(terms, weights[(slice(None), *before, own)], dtype)
-            block[(*before, absent[own])] = np.nan
+        before, absent = (slice(None),) * axis, self.absent.values
+        # The first windows of a series often cannot be made. The rest then take plain slices.
+        made = slice(int(absent.argmin()), None)
+        rest, positions = result[(*before, made)], at.values[:, made]
+        weights = _on_axes(self.weights.isel({dim: made}), (TERM, *source.dims))
+        for box in boxes(rest.shape, box_shape(rest.shape, _BLOCK_VALUES)):
+            series = values[(*box[:axis], slice(None), *box[axis + 1 :])]
+            terms = (_along(series, each, axis) for each in positions[:, box[axis]])
+            rest[box] = self._joined(terms, weights[(slice(None), *before, box[axis])], dtype)
+        result[(*before, absent)] = np.nan
         return result
 
     def _joined(self, terms: Iterable[Array], weights: Array, dtype: np.dtype) -> Array:
