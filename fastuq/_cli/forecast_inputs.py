@@ -67,9 +67,12 @@ class OpenedForecast:
         return as_vector(components)
 
 
-def observations_of(forecasts: Sequence[OpenedForecast], files: InputFiles) -> list[xr.DataArray]:
-    """The truth for each forecast."""
-    found = iter(files.observed({n: each.quantity for each in forecasts for n in each.observed}))
+def observations_of(
+    forecasts: Sequence[OpenedForecast], files: InputFiles, preferred: Sequence[str] = ()
+) -> list[xr.DataArray]:
+    """The truth for each forecast. `preferred` is as for `InputFiles.observed`."""
+    quantities = {name: each.quantity for each in forecasts for name in each.observed}
+    found = iter(files.observed(quantities, preferred))
     return [each.observations([next(found) for _ in each.observed]) for each in forecasts]
 
 
@@ -134,5 +137,5 @@ def _forecast(
     if args.member_weights and not weighted:
         raise UsageError("--member-weights needs members, or a mixture's terms")
     if isinstance(first := next(iter(built.values())), Probabilities):
-        names = [f"{names[0]}={first._quantity().name}"]
+        names = ["=".join(dict.fromkeys([*names[0].split("="), str(first._quantity().name)]))]
     return OpenedForecast(name, models[0].data, names, built, components[0])

@@ -73,15 +73,16 @@ class ModelData:
         of a file of quantiles is a point forecast."""
         self.where, self.data, self._levels_as_points = where, data, levels_as_points
         self.stored, self._models = stored_forecasts(data), models
+        self._chances = opening.chances_by_quantity(data)
 
     def default_names(self, points_too: bool) -> list[str]:
         """Without --var: distributions, else ensembles, quantiles, chances, or perhaps all."""
-        fields = self.data.data_vars
+        fields, quantities = self.data.data_vars, {n: q for q, n in self._chances.items()}
         names = (
             list(self.stored)
             or [str(name) for name, field in fields.items() if member_dims(field)]
             or [str(name) for name, field in fields.items() if level_dims(field)]
-            or [str(name) for name, field in fields.items() if is_probability(field)]
+            or [quantities.get(str(n), str(n)) for n, f in fields.items() if is_probability(f)]
         )
         if not (names or points_too):
             raise self._no_members(self.data, list(map(str, fields)))
@@ -91,7 +92,8 @@ class ModelData:
     def _own_name(self, text: str) -> str:
         """Of `P=HRES`, the name that this model has or, if it has both, the one at its position."""
         names, models = text.split("="), self._models
-        held = [name for name in dict.fromkeys(names) if name in self.stored or name in self.data]
+        known = {*self.stored, *self._chances, *self.data.variables}
+        held = [name for name in dict.fromkeys(names) if name in known]
         if len(held) < 2 or len(models) < 2:
             return next(iter(held), text)
         if self.where not in models or len(names) != len(models):
@@ -118,7 +120,7 @@ class ModelData:
         if names[0] in self.stored and not args.vector_vars:
             return self._stored(self.stored[names[0]])
         flag = "--vector-vars" if args.vector_vars else "--var"
-        first, *others = arrays = [self._variable(name, flag) for name in names]
+        first, *others = arrays = [self._variable(self._chances.get(n, n), flag) for n in names]
         for other in others:
             check_units(first, other, (str(first.name), str(other.name)))
             if set(other.dims) != set(first.dims) or COMPONENT in first.dims:

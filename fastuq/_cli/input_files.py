@@ -6,12 +6,19 @@ import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import xarray as xr
 
 from fastuq._cli import common_grid, preparing
-from fastuq._cli.opening import Models, forecast_paths, listed, open_files, source_name, variable
+from fastuq._cli.opening import (
+    Models,
+    chances_by_quantity,
+    forecast_paths,
+    listed,
+    open_files,
+    source_name,
+    variable,
+)
 from fastuq._cli.options import Options
 from fastuq._cli.parser import Summary, UsageError
 from fastuq._io.reading.merge import at_own_times
@@ -23,7 +30,7 @@ from fastuq._labels.sphere import position_names
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import parsed, window_of
 from fastuq._run.truth import truth_of
-from fastuq._scores.events import for_variable, is_event_text
+from fastuq._scores.events import is_event_text
 from fastuq._scores.forecasts.stored import stored_forecasts
 
 
@@ -99,9 +106,10 @@ class InputFiles:
             return opener()
         try:
             return opener(var=names)
-        except ValueError:  # The name may be that of a distribution, stored in several variables.
+        except ValueError:  # The name may be that of a stored distribution, or of chances.
             with contextlib.suppress(ValueError):
-                if set(names) & set(stored_forecasts(data := opener())):
+                data = opener()
+                if set(names) & {*stored_forecasts(data), *chances_by_quantity(data)}:
                     return data
             raise
 
@@ -134,11 +142,11 @@ class InputFiles:
             return data
         return common_grid.on_grid(data, self.grid, self._args.regrid or "mean")
 
-    def threshold(self, word: float | str, name: str) -> float | str | xr.DataArray:
-        """A number or an event's text as it is. Of a file, the field for the variable `name`."""
+    def threshold(self, word: float | str) -> float | str | xr.Dataset:
+        """A number or an event's text as it is, and otherwise the fields of that file."""
         if not isinstance(word, str) or is_event_text(word):
             return word
-        return cast(xr.DataArray, for_variable(self.on_grid(open_files([word])), name, ()))
+        return self.on_grid(open_files([word]))
 
     # The observations.
 
@@ -164,17 +172,17 @@ class InputFiles:
         return not forecasts.isdisjoint(map(os.path.realpath, resolve_paths(self._args.obs or ())))
 
     def observed(
-        self, forecasts: Mapping[str, xr.DataArray], remembered: Sequence[str] = ()
+        self, forecasts: Mapping[str, xr.DataArray], preferred: Sequence[str] = ()
     ) -> list[xr.DataArray]:
         """The observations of each forecast variable, over --window and in --convert-units.
 
         The keys are the variables' names, as `t2m` or `t2m=tas`. The values give their attributes
-        and labels. `remembered` are the observed variables of a fit, which serve if they are there.
+        and labels. `preferred` are observed variables, such as a fit's, that serve if present.
         """
         args, data, names = self._args, self.on_grid(self.observations), list(forecasts)
         chosen: Sequence[str] | None = args.obs_var
-        if chosen is None and remembered and set(remembered) <= set(data.data_vars):
-            chosen = remembered
+        if chosen is None and preferred and set(preferred) <= set(data.data_vars):
+            chosen = preferred
         if chosen is None:
             is_forecast = self._obs_hold_forecast and not args.obs_select
             find = functools.partial(truth_of, is_alone=len(names) == 1, holds_forecast=is_forecast)

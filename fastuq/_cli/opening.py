@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import xarray as xr
@@ -67,6 +68,13 @@ def variable(data: xr.Dataset, name: str, flag: str, where: str) -> xr.DataArray
     raise ValueError(
         f"{where} has no variable {name!r}; {flag} must be one of {listed(data.data_vars)}"
     )
+
+
+def chances_by_quantity(data: xr.Dataset) -> dict[str, str]:
+    """For a quantity such as `tp` that `data` lacks, its one variable of probabilities."""
+    of = {str(name): field.attrs.get("probability_of") for name, field in data.data_vars.items()}
+    counts = Counter(of.values())
+    return {q: name for name, q in of.items() if q and counts[q] == 1 and q not in data}
 
 
 def dimensions(names: Iterable[str], data: Labelled, flag: str, where: str) -> list[str]:

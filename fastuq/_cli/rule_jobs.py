@@ -31,6 +31,7 @@ from fastuq._run.inputs import Input
 from fastuq._run.job import Block, Job
 from fastuq._run.planning import Needs, refuse_empty
 from fastuq._scores.compute.measures import point_cost_ns
+from fastuq._scores.events import for_variable
 from fastuq._scores.rules import Rule, Threshold, as_rule
 from fastuq._scores.verbs import by_label
 from fastuq._scores.verbs.bandwidth import heuristic_bandwidth
@@ -116,17 +117,22 @@ def measure_job(
     args: RuleOptions,
     files: InputFiles,
     *,
-    prefixed: bool,
+    variables: Sequence[str],
     means: Sequence[xr.Variable] = (),
 ) -> JobOutput:
     """The job that applies `verb` under each --rule. Only a median bandwidth reads values.
 
-    `means` are those that `--anomalies` took out of the models. They are read for the summary.
+    `variables` names all the command's forecasts. `means` are those that `--anomalies` took out
+    of the models. They are read for the summary.
     """
     names, gamma = rule_names(args), _given_gamma(forecast, args)
-    is_median = gamma is None and "gaussian" in names
+    is_median, prefixed = gamma is None and "gaussian" in names, len(variables) > 1
     ends = {"lower": args.threshold_lower, "upper": args.threshold_upper}
-    bounds = {end: files.threshold(x, forecast.name) for end, x in ends.items() if x is not None}
+    bounds = {
+        end: cast(Threshold, for_variable(files.threshold(word), forecast.name, variables))
+        for end, word in ends.items()
+        if word is not None
+    }
     rules = (_rule(n, args, gamma if isinstance(gamma, float) else 1.0, bounds) for n in names)
     placed = [verb._replace(rule=rule).placed(request._replace(gamma=gamma)) for rule in rules]
     measures, request = [measure for measure, _ in placed], placed[0][1]

@@ -67,7 +67,8 @@ def test_terciles_of_past_observations_and_of_a_stored_climatology(fastuq):
     lowest = (x < xr.concat(others, x.time)).mean("number")
     made.assert_close(made.read("p.nc").t2m_probability[0], lowest)
     levels = y.quantile([0.5, 0.9], "time", keep_attrs=True)
-    levels.expand_dims(month=[7]).to_netcdf("c.nc")
+    stored = xr.Dataset({"t2m": y.mean("time", keep_attrs=True), "t2m_quantile": levels})
+    stored.expand_dims(month=[7]).to_netcdf("c.nc")
     fastuq("predict f.nc --event >p90 --climatology c.nc -o q.nc")
     made.assert_close(made.read("q.nc").t2m_probability[0], (x > levels[1]).mean("number"))
 
@@ -79,6 +80,10 @@ def test_a_file_of_chances_is_a_forecast_for_verify_alone(fastuq, pair):
     fastuq("verify p.nc --obs two.nc --metric brier --weights none -o r.nc")
     expected = (((x > 280.15).mean("number") - (y > 280.15)) ** 2).mean()
     assert_allclose(made.read("r.nc").brier, expected)
+    both = "verify --model p=p.nc --model raw=f.nc --obs two.nc --metric brier --event >7degC"
+    for flag in ("", "--var t2m"):
+        fastuq(f"{both} --weights none --no-fair {flag} -o both.nc --overwrite")
+        assert_allclose(made.read("both.nc").brier, expected)
     assert "probabilities" in fastuq.error("score p.nc --obs o.nc -o s.nc")
 
 

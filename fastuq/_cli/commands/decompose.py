@@ -103,7 +103,7 @@ def run(args: DecomposeOptions) -> Summary:
                     request, forecast, output.path, args.resources, scratch
                 )
             job = rule_jobs.measure_job(
-                forecast, request, verb, args, files, prefixed=len(found) > 1, means=means
+                forecast, request, verb, args, files, variables=[f.name for f in found], means=means
             )
             for field in job.fields.data_vars.variables.values() if args.anomalies else ():
                 field.attrs.update(ATTRIBUTE)

@@ -15,6 +15,8 @@ from fastuq._scores.compute.limits import Comparison
 from fastuq._scores.events import Event, Events, is_event_text
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from fastuq._cli.forecast_inputs import OpenedForecast
     from fastuq._cli.input_files import InputFiles
     from fastuq._cli.products import Products
@@ -166,7 +168,9 @@ def _products(
     has_levels = any(each.levels for _, events in found for each, _ in events.values())
     if args.obs and not (has_levels or args.at_sites or args.regrid):
         raise UsageError("--climatology goes with an event such as '>p90' or terciles")
-    climates = observations_of(forecasts, files) if has_levels and args.obs else [None] * len(found)
+    climates: Sequence[xr.DataArray | None] = [None] * len(found)
+    if has_levels and args.obs:  # WeatherBench 2 keeps `t2m_quantile` beside the mean `t2m`.
+        climates = observations_of(forecasts, files, [f"{name}_quantile" for name in names])
     further = args.uncertainty, args.members, args.seed or 0, args.each_refit
     return [
         Products(name, _levels(args), events, climate, *further)
@@ -178,13 +182,11 @@ def _events(
     words: Sequence[str], comparison: Comparison, name: str, names: list[str], files: InputFiles
 ) -> Events:
     """The events of one flag for the variable `name`. Bare numbers are put in rising order."""
-    from fastuq._cli.opening import open_files
-
     if (numbers := flags.numbers(words)) is not None:
         return Events.parse(sorted(set(numbers)), comparison)
     items: list[Event] = []
     for word in dict.fromkeys(words):
-        given = _thresholds_in(word) or files.on_grid(open_files([word]))
+        given = _thresholds_in(word) or files.threshold(word)
         items += Events.parse(given, comparison, name, names).items
     return Events(tuple(items), listed=True)
 

@@ -51,7 +51,9 @@ def run(args: RuleOptions) -> Summary:
             request = Request((model,), vector, obs, engine_reads_obs=sampled, titles=titles)
             verb = Measure("score", as_rule("crps"), bool(vector), args.nan_policy, None)
             jobs.append(
-                rule_jobs.measure_job(forecast, request, verb, args, files, prefixed=len(found) > 1)
+                rule_jobs.measure_job(
+                    forecast, request, verb, args, files, variables=[f.name for f in found]
+                )
             )
         summary = running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)
     return summary | files.print_pairs()
