@@ -5,7 +5,7 @@ import pytest
 
 import fastuq as fq
 from fastuq._io.reading.dataset import open_forecast
-from tests.formats.messages import message, written
+from tests.formats.messages import eccodes, message, written
 
 HOUR = np.timedelta64(1, "h")
 START = {"dataDate": 20240101, "dataTime": 0}
@@ -124,6 +124,8 @@ def test_percentiles_and_quantiles_are_one_forecast(tmp_path, template):
     [
         ({"sample": FIRST_EDITION, "dataType": "em"}, "ensemble mean"),
         ({"sample": FIRST_EDITION, "dataType": "es"}, "ensemble spread"),
+        ({"sample": FIRST_EDITION, "dataType": "cs"}, "cluster spread"),
+        ({"sample": FIRST_EDITION, "dataType": "ea"}, "derived error estimate"),
         ({"productDefinitionTemplateNumber": 2, "derivedForecast": 0}, "ensemble mean"),
         ({"productDefinitionTemplateNumber": 2, "derivedForecast": 2}, "ensemble spread"),
         ({"productDefinitionTemplateNumber": 12, "derivedForecast": 4}, "ensemble spread"),
@@ -201,3 +203,113 @@ def test_mrms_marks_its_gaps_with_numbers(tmp_path, category, number, values, un
     np.testing.assert_array_equal(field[1:, ::-1], expected[1:, ::-1])
     np.testing.assert_array_equal(field, expected)
     assert (field.units, field.coords.get("unknown_window")) == (units, window)
+
+
+def rewritten(content, **keys):
+    """A message as grib_set leaves it."""
+    handle = eccodes.codes_new_from_message(content)
+    for key, value in keys.items():
+        eccodes.codes_set(handle, key, value)
+    content = eccodes.codes_get_message(handle)
+    eccodes.codes_release(handle)
+    return content
+
+
+def test_an_end_far_from_the_step_range_is_refused_until_it_is_set(tmp_path):
+    stale = total(1, 8, "12-24", {"dataDate": 20231225, "dataTime": 0}, **ending(2, 0))
+    with pytest.raises(OSError, match=r"stated end.*grib_set -s stepRange"):
+        open_forecast(written(tmp_path / "f", stale))
+    mended = open_forecast(written(tmp_path / "g", rewritten(stale, stepRange="12-24")))
+    assert mended.valid_time == np.datetime64("2023-12-26")
+
+
+def from_ncep(value, *extension, parameter=11):
+    """Edition 1, with NCEP's extension for ensembles from byte 41 of section 1."""
+    keys = {"centre": 7, "subCentre": 2, "table2Version": 2, "indicatorOfParameter": parameter}
+    content = message(value, FIRST_EDITION, **keys)
+    section = content[11:36] + bytes(12) + bytes([1, *extension])
+    body = (len(section) + 3).to_bytes(3) + section + content[8 + int.from_bytes(content[8:11]) :]
+    return b"GRIB" + (len(body) + 8).to_bytes(3) + b"\1" + body
+
+
+def test_ncep_s_first_edition_has_members_a_mean_and_a_spread(tmp_path):
+    members = [
+        from_ncep(x, *kind, 1, 255) for x, kind in ((280, (1, 2)), (279, (2, 1)), (281, (3, 1)))
+    ]
+    derived = [from_ncep(280, 5, 0, 1, 255), from_ncep(1, 5, 0, 11, 255)]
+    data = open_forecast(written(tmp_path / "f", *members, *derived))
+    assert (corner(data.t), data.number.values.tolist()) == ([279, 280, 281], [-1, 0, 1])
+    products = [field.attrs.get("product") for field in data.values()]
+    assert products == [None, "ensemble mean", "ensemble spread"]
+
+
+def from_ecmwf(value, parameter, limit):
+    kind = {"localDefinitionNumber": 5, "dataType": "ep", "paramId": parameter}
+    steps = {"timeRangeIndicator": 2, "P1": 24, "P2": 48}
+    return message(
+        value, FIRST_EDITION, **kind, **steps, thresholdIndicator=1, lowerThreshold=limit
+    )
+
+
+def test_ecmwf_s_named_events_are_thresholds_in_the_first_edition_too(tmp_path):
+    path = written(tmp_path / "f", from_ecmwf(80, 131060, 1), from_ecmwf(30, 131061, 5))
+    field = open_forecast(path).tp_probability
+    assert field.tp_threshold.values.tolist() == [">=1 kg m-2", ">=5 kg m-2"]
+    assert (corner(field), field.step) == ([80, 30], 48 * HOUR)
+    assert field[field.window].item() == "sum over 24h"
+    frost = open_forecast(written(tmp_path / "g", from_ecmwf(80, 131073, 0))).t2m_probability
+    assert (frost.t2m_threshold, frost.heightAboveGround) == ("<273.15 K", 2)
+
+
+UNDEFINED_EVENTS = {
+    "ECMWF's edition 1": lambda n: from_ecmwf(n, 131228, n),
+    "NCEP's edition 1": lambda n: from_ncep(
+        n, 5, 0, 0, 255, 61, 2, *bytes(4), 65, 16 * n, *bytes(7), parameter=191
+    ),
+    "no upper limit": lambda n: total(
+        n,
+        9,
+        **limits(1, n, 0) | {"scaledValueOfUpperLimit": 2**31 - 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", UNDEFINED_EVENTS)
+def test_no_event_is_made_up(tmp_path, kind):
+    data = open_forecast(written(tmp_path / "f", *map(UNDEFINED_EVENTS[kind], (1, 5))))
+    assert [(corner(f), f.attrs["product"]) for f in data.values()] == [
+        (1, "probability"),
+        (5, "probability"),
+    ]
+    for field in data.values():
+        with pytest.raises(ValueError, match="event"):
+            fq.Probabilities(field, certain=100)
+
+
+def test_ecmwf_s_numbered_quantiles_are_no_members(tmp_path):
+    kind = {"localDefinitionNumber": 19, "dataType": "cd", "paramId": 167, "ensembleSize": 100}
+    messages = [message(n, FIRST_EDITION, **kind, number=n) for n in (10, 90)]
+    field = open_forecast(written(tmp_path / "f", *messages)).t2m
+    assert (field["quantile"].values.tolist(), corner(field)) == ([0.1, 0.9], [10, 90])
+    assert "number" not in field.coords
+
+
+def test_an_analysis_s_error_is_another_variable_and_is_not_scored(tmp_path):
+    both = [message(x, centre=7, typeOfGeneratingProcess=kind) for x, kind in ((280, 0), (1, 7))]
+    data = open_forecast(written(tmp_path / "f", *both))
+    assert (corner(data.t), corner(data.t_error)) == (280, 1)
+    with pytest.raises(ValueError, match="error estimate"):
+        fq.score(fq.Samples(data.t.expand_dims(member=2)), data.t_error)
+
+
+def test_a_mean_and_a_maximum_over_an_area_are_two_variables(tmp_path):
+    both = [message(n, productDefinitionTemplateNumber=15, statisticalProcess=n) for n in (0, 2)]
+    assert list(open_forecast(written(tmp_path / "f", *both))) == ["t_spatial0", "t_spatial2"]
+
+
+def test_messages_that_repeat_open_once_grib_copy_has_split_them(tmp_path):
+    by_model = {f"model{n}": message(n, generatingProcessIdentifier=n) for n in (1, 2)}
+    with pytest.raises(OSError, match="grib_copy"):
+        open_forecast(written(tmp_path / "f", *by_model.values()))
+    files = [written(tmp_path / name, content) for name, content in by_model.items()]
+    assert corner(open_forecast(files).t) == [1, 2]

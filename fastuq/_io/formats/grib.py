@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
@@ -15,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._base.messages import advice
+from fastuq._base.messages import advice, warn
 from fastuq._engine.decoding import Decode
 from fastuq._engine.unpack import Packing
 from fastuq._io.formats import ReadOptions
@@ -40,7 +39,7 @@ try:
 
     from fastuq._io.formats.grib_grid import Geography
     from fastuq._io.formats.grib_messages import Entry, geography, read_rows, read_values, scan
-    from fastuq._io.formats.grib_quantity import NCEP
+    from fastuq._io.formats.grib_quantity import MISSING, NCEP
 except (ImportError, RuntimeError) as error:
     raise ImportError("reading GRIB needs the extra 'grib': pip install cfgrib eccodes") from error
 
@@ -49,8 +48,6 @@ Series = tuple[Attributes, list[Entry]]
 """The attributes and the messages of one variable."""
 
 _KINDS_OF_FORECAST = {"quantile": "quantile level", "threshold": "event"}
-_MISSING = 2**31 - 1
-"""What ecCodes gives for a side of a layer that a message leaves open."""
 
 
 def open_grib(path: str, options: ReadOptions) -> list[Contents]:
@@ -69,7 +66,7 @@ def open_grib(path: str, options: ReadOptions) -> list[Contents]:
         for name, (attrs, entries) in zip(names, series, strict=True):
             try:
                 for cube in _by_start(entries):
-                    data = _hypercube(file, name, attrs, cube, warn=options.wants(name))
+                    data = _hypercube(file, name, attrs, cube, is_wanted=options.wants(name))
                     cubes.append((name, data))
             except (ValueError, CodesInternalError) as error:
                 faults[name] = f"{path}: {name!r} cannot be opened: {error}"
@@ -77,7 +74,7 @@ def open_grib(path: str, options: ReadOptions) -> list[Contents]:
         if name in (wanted or ()) or faults.keys() == set(names):
             raise UnreadableError(fault)
         if wanted is None:
-            warnings.warn(f"{fault}. It is left out", stacklevel=2)
+            warn(f"{fault}. It is left out", UserWarning)
     if not names:
         raise UnreadableError(f"{path}: it holds no GRIB message")
     return [data for name, data in cubes if name not in faults]
@@ -112,7 +109,7 @@ def _layers(entries: list[Entry]) -> Attributes:
         (level, level, bottom)
         for level, bottom in {(entry.labels.level, entry.labels.bottom) for entry in entries}
         if level is not None and bottom is not None and level != bottom
-        if max(abs(level), abs(bottom)) < _MISSING
+        if max(abs(level), abs(bottom)) < MISSING
     )
     return {LAYERS: layers_text(layers, units)} if layers else {}
 
@@ -168,6 +165,11 @@ def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[obje
     """Each label that the messages state, by the name of its coordinate."""
     labels = [entry.labels for entry in entries]
     columns = dict(zip(labels[0]._fields, zip(*labels, strict=True), strict=True))
+    if any(columns["has_two_ends"]):
+        raise ValueError(
+            "a window's stated end is more than its length from the end of its step range, as "
+            "when only the date was changed; set the right one with grib_set -s stepRange=A-B"
+        )
     lead = "step"
     if None not in (*columns["month"], *columns["time"]):
         # Month 1 is the first that begins no earlier than the start's day.
@@ -198,7 +200,7 @@ def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[obje
 
 
 def _hypercube(
-    file: InputFile, name: str, attrs: Attributes, entries: list[Entry], *, warn: bool
+    file: InputFile, name: str, attrs: Attributes, entries: list[Entry], *, is_wanted: bool
 ) -> Contents:
     coords: dict[Hashable, xr.Variable] = {}
     places: dict[str, np.ndarray] = {}
@@ -226,11 +228,11 @@ def _hypercube(
             + advice("var=", "--var")
         )
     grid = geography(file, entries[0])
-    if warn and (absent := math.prod(shape) - len(spans)):
-        warnings.warn(
+    if is_wanted and (absent := math.prod(shape) - len(spans)):
+        warn(
             f"{file.name}: {absent} of {math.prod(shape)} fields of {name!r} are absent "
             "and read as NaN",
-            stacklevel=2,
+            UserWarning,
         )
     coords |= {key: coord.copy(deep=False) for key, coord in grid.coords.items()}
     if (valid := _valid_time(coords)) is not None:

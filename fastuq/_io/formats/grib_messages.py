@@ -25,7 +25,15 @@ from fastuq._io.formats.grib_framing import (
     seconds_since_1970,
 )
 from fastuq._io.formats.grib_grid import Geography, geography_of
-from fastuq._io.formats.grib_quantity import Quantity, integer, quantile_level, quantity_in, real
+from fastuq._io.formats.grib_quantity import (
+    Quantity,
+    integer,
+    member_number,
+    quantile_level,
+    quantity_in,
+    real,
+    with_stated_event,
+)
 from fastuq._io.reading.lazy_array import InputFile
 from fastuq._labels.dates import add_months
 
@@ -59,6 +67,8 @@ class Labels(NamedTuple):
     """For a monthly statistic, the month's first moment, in seconds since 1970."""
     nominal_time: int | None
     """The start under which the members of a lagged seasonal forecast are issued."""
+    has_two_ends: bool
+    """Whether the date on which its window ends contradicts its step range."""
 
 
 class Entry(NamedTuple):
@@ -91,7 +101,7 @@ def _relabelled(labels: Labels, framed: Framed) -> Labels:
 
 
 def _describe(file: InputFile, framed: Framed, key: bytes) -> tuple[Quantity, Labels]:
-    message = _parsed(file, framed.spans)
+    message = with_stated_event(_parsed(file, framed.spans))
     quantity, event = quantity_in(message)
     labels, follows_calendar = _labels(message, quantity, event)
     # Labels are remembered only if the same header would give them at any other start too.
@@ -175,16 +185,17 @@ def _labels(message: Message, quantity: Quantity, event: str | None) -> tuple[La
     time = _date(message, "dataDate", "dataTime")
     month = seconds_since_1970(*divmod(integer(message, "verifyingMonth") or 0, 100), 1, 0, 0)
     begin, end = _hours(message, "startStep"), _hours(message, "endStep")
-    last = _stated_end(message)
+    last, has_two_ends = _stated_end(message), False
     if span := time is not None and _calendar_span(message, time):
         begin, end = ((moment - time) / 3600 for moment in span)
         first = datetime.fromtimestamp(span[0], UTC)
         is_month = first.day == 1 and span[0] % 86400 == 0 and 28 * 24 <= end - begin <= 31 * 24
         month = span[0] if is_month and quantity.statistic else month
     elif time is not None and last is not None and last > time and end is not None:
-        # NDFD's steps can be a whole window off. An end that is not after the start was never set.
-        length, end = end - (begin or 0), (last - time) / 3600
-        begin = end - length
+        # NDFD's steps can be up to a window off. An end not after the init time was never set.
+        length, stated = end - (begin or 0), (last - time) / 3600
+        has_two_ends = abs(stated - end) > max(length, 1)
+        begin, end = stated - length, stated
     if quantity.statistic == "accum" and quantity.attrs.get("GRIB_stepType") == "instant":
         begin = 0
     window = quantity.hours
@@ -195,7 +206,7 @@ def _labels(message: Message, quantity: Quantity, event: str | None) -> tuple[La
     if level == bottom and str(quantity.attrs.get("GRIB_typeOfLevel")).endswith("Layer"):
         bottom = real(message, "topLevel")  # ECMWF's soil layers go by their bottoms.
     labels = Labels(
-        integer(message, "number"),
+        member_number(message),
         time,
         end,
         level,
@@ -207,6 +218,7 @@ def _labels(message: Message, quantity: Quantity, event: str | None) -> tuple[La
         window,
         month,
         None if month is None else _date(message, "indexingDate", "indexingTime"),
+        has_two_ends,
     )
     return labels, bool(span) or time is None
 

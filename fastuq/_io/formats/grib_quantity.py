@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import weakref
@@ -20,6 +21,8 @@ from fastuq._io.formats.grib_names import DISTINCTIONS, plain_name
 from fastuq._io.reading.lazy_array import Attributes
 
 NCEP = "kwbc"
+MISSING = 2**31 - 1
+"""What ecCodes gives for an integer that a message leaves open."""
 
 # Statistics over one span of time. The others are nested, such as a mean of daily totals.
 _STATISTICS = ("accum", "avg", "max", "min", "diff", "rms", "sd", "unspecified")
@@ -33,17 +36,31 @@ _NAMED_STATISTICS = {
 # By ECMWF's type of data, and by code table 4.7.
 _PRODUCTS: dict[object, str] = {
     **dict.fromkeys(["em", "taem", "wem", 0, 1], "ensemble mean"),
-    **dict.fromkeys(["es", "taes", "wes", 2, 4], "ensemble spread"),
-    **dict.fromkeys(["ep", "fp"], "probability"),
+    **dict.fromkeys(["es", "taes", "wes", "ses", 2, 4], "ensemble spread"),
+    **dict.fromkeys(["ep", "fp", "pd"], "probability"),
+    **dict.fromkeys(["cm", 6], "cluster mean"),
+    **dict.fromkeys(["ea", "ef"], "derived error estimate"),
+    **dict.fromkeys(["efi", "efic", "sot"], "derived index"),
+    "4i": "derived increment",
+    "cs": "cluster spread",
     3: "normalised ensemble spread",
     5: "large anomaly index",
-    6: "cluster mean",
     7: "ensemble interquartile range",
     8: "ensemble minimum",
     9: "ensemble maximum",
     10: "ensemble variance",
 }
 _NCEP_PERCENTILES = {193: 10, 194: 50, 195: 90, 201: 5, 202: 25, 203: 75, 204: 95}
+# NCEP's extension of edition 1 (Office Note 388) has a type: 1 for a control, 2 and 3 for negative
+# and positive perturbations, 4 for a cluster and 5 for the ensemble. The last two have a product.
+_NCEP_MEMBER_SIGNS: dict[int | None, int] = {1: 0, 2: -1, 3: 1}
+_NCEP_PRODUCTS: dict[int | None, int] = {1: 0, 2: 1, 11: 2, 12: 3}  # To code table 4.7.
+# ECMWF's types of data whose `number` counts quantiles: boundaries of categories, and a climate.
+_NUMBERED_QUANTILES = ("pb", "cd")
+# ECMWF's parameters that name an event, such as tpg1 for a total of at least 1 mm.
+_NAMED_EVENTS = (*range(131060, 131078), *range(131082, 131089), *range(131098, 131101))
+# Code table 4.3: the error of a forecast, and that of an analysis.
+_ERROR_PROCESSES = (6, 7)
 # Code table 4.9.
 _EVENTS: dict[int | None, str] = {
     0: "<{lower}",
@@ -111,11 +128,25 @@ def real(message: Message, key: str) -> float | None:
     return value if isinstance(value := stated(message, f"{key}:float"), float) else None
 
 
+def with_stated_event(message: Message) -> Message:
+    """One of ECMWF's named events in edition 2, where ecCodes knows its limit and its units."""
+    if message["edition"] == 1 and message["paramId"] in _NAMED_EVENTS:
+        with contextlib.suppress(eccodes.CodesInternalError):
+            converted = Message.from_message(message)
+            eccodes.codes_set(converted.codes_id, "edition", 2)
+            return converted
+    return message
+
+
 def quantity_in(message: Message) -> tuple[Quantity, str | None]:
     """A message's quantity, and the event if its values are probabilities of one."""
-    form = _EVENTS.get(integer(message, "probabilityType"))
+    form = _EVENTS.get(integer(message, "probabilityType"), "")
+    sides = [side for side in ("lower", "upper") if side in form]
+    has_limits = message["edition"] == 2 and all(
+        integer(message, f"scaledValueOf{side.title()}Limit") != MISSING for side in sides
+    )
     # The limits of a standardised anomaly, for example, are not in the parameter's units.
-    if form is None or message["stepType"] not in ("instant", *_STATISTICS):
+    if not (form and has_limits and message["stepType"] in ("instant", *_STATISTICS)):
         return _quantity(message, is_probability=False), None
     # ecCodes names some probabilities as parameters of their own, such as ECMWF's tpg1. Without
     # its limits, the message has the name and the units of the quantity that they apply to.
@@ -125,19 +156,28 @@ def quantity_in(message: Message) -> tuple[Quantity, str | None]:
     # For a parameter that it cannot name, ecCodes may still have the units in the WMO's table.
     spelt = (str(stated(plain, key)).replace("**", "") for key in ("units", "parameterUnits"))
     units = next((u for u in spelt if u not in ("unknown", "None") and not u.isdecimal()), "")
-    lower, upper = (
-        f"{real(message, f'{side}Limit') or 0:.10g} {units}".strip() for side in ("lower", "upper")
-    )
-    event = form.format(lower=lower, upper=upper)
+    limits = {side: f"{real(message, f'{side}Limit') or 0:.10g} {units}".strip() for side in sides}
+    event = form.format_map(limits)
     if "at least" in message["name"]:
         event = event.replace(">", ">=")
     return _quantity(plain, is_probability=True), event
+
+
+def member_number(message: Message) -> int | None:
+    """A member's label. In NCEP's edition 1, negative perturbations get negative numbers."""
+    if (number := integer(message, "identificationNumber")) is not None:
+        sign = _NCEP_MEMBER_SIGNS.get(integer(message, "type"))
+        return None if sign is None else sign * number
+    return integer(message, "number") if quantile_level(message) is None else None
 
 
 def quantile_level(message: Message) -> float | None:
     """The probability, from 0 to 1, below the values of a message that holds a quantile."""
     if count := integer(message, "totalNumberOfQuantiles"):
         return (integer(message, "quantileValue") or 0) / count
+    is_numbered = stated(message, "marsType") in _NUMBERED_QUANTILES
+    if is_numbered and (count := integer(message, "totalNumber")):
+        return (integer(message, "number") or 0) / count
     percent = integer(message, "percentileValue")
     if percent is None and stated(message, "centre") == NCEP:
         percent = _NCEP_PERCENTILES.get(integer(message, "derivedForecast") or 0)
@@ -168,7 +208,7 @@ def _quantity(message: Message, *, is_probability: bool) -> Quantity:
     attrs["units"] = attrs.get("GRIB_units", "1")
     if attrs.get("GRIB_cfName", "unknown") != "unknown":
         attrs["standard_name"] = attrs["GRIB_cfName"]
-    _state_product(attrs, is_probability=is_probability)
+    _state_product(attrs, message["edition"], is_probability=is_probability)
     about["Conventions"] = "CF-1.7"
     if "GRIB_centreDescription" in about:
         about["institution"] = about["GRIB_centreDescription"]
@@ -190,21 +230,32 @@ def _distinctions(message: Message, attrs: Attributes) -> Attributes:
         code = "indicatorOfTypeOfLevel" if is_first_edition else "typeOfFirstFixedSurface"
         found["surfaceCode"] = integer(message, code)
     if (kind := integer(message, "probabilityType")) is not None:  # One that is no threshold.
-        lower, upper = (real(message, f"{side}Limit") or 0 for side in ("lower", "upper"))
-        found["probability"] = f"event{kind}_{lower:g}_{upper:g}"
+        lower, upper = (
+            real(message, f"{side}Limit") or real(message, f"{side}Threshold") or 0
+            for side in ("lower", "upper")
+        )
+        found["probability"] = f"event{kind}_{lower:.10g}_{upper:.10g}"
+    elif (kind := integer(message, "productIdentifier")) and member_number(message) is None:
+        found["derivedForecast"] = _NCEP_PRODUCTS.get(kind, 255)
+    if integer(message, "typeOfGeneratingProcess") in _ERROR_PROCESSES:
+        found["error"] = 1
     if quantile_level(message) is not None:
         found |= {"quantiles": 1, "derivedForecast": None}
     return {f"GRIB_{key}": value for key, value in found.items() if value is not None}
 
 
-def _state_product(attrs: Attributes, *, is_probability: bool) -> None:
+def _state_product(attrs: Attributes, edition: int, *, is_probability: bool) -> None:
     """Say what values are, if they are not the parameter itself."""
     derived = attrs.get("GRIB_derivedForecast")
-    if is_probability or "GRIB_probability" in attrs:
+    if "GRIB_probability" in attrs and edition == 1:
+        attrs["product"] = "probability"  # Neither its units nor those of its limits are defined.
+    elif is_probability or "GRIB_probability" in attrs:
         attrs |= {"product": "probability", "probability_of": plain_name(attrs), "units": "%"}
         attrs["long_name"] = f"probability of {attrs['long_name']}"
         if "standard_name" in attrs:
             attrs["probability_of_standard_name"] = attrs.pop("standard_name")
+    elif "GRIB_error" in attrs:
+        attrs["product"] = _PRODUCTS["ea"]
     elif derived is not None:
         attrs["product"] = _PRODUCTS.get(derived, f"derived forecast {derived}")
     elif attrs.get("GRIB_dataType") in _PRODUCTS and "GRIB_quantiles" not in attrs:

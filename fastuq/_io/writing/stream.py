@@ -110,7 +110,12 @@ def stream(
 
 def _refuse_all_missing(counts: Counts) -> None:
     if counts.undefined == counts.points > 0:
-        missing = [f"{key} lacks {n:,} values" for key, n in counts.tally.missing.items() if n]
+        observed = counts.tally.missing["obs"]
+        lacking = {
+            "the forecast lacks": counts.tally.missing.total() - observed,
+            "the observations lack": observed,
+        }
+        missing = [f"{side} {n:,} value(s)" for side, n in lacking.items() if n]
         causes = "".join(f"{cause}; " for cause in [*missing, *counts.tally.messages()])
         raise ValueError(
             f"the result is NaN at all {counts.points:,} points, so nothing was written: {causes}"
