@@ -255,3 +255,27 @@ def test_a_damaged_header_is_read_or_refused_by_name(tmp_path, kind):
             refused += 1
             assert path.name in str(error)
     assert 0.1 < refused / CASES < 0.9
+
+
+def test_a_coordinate_that_claims_too_much_is_refused_at_once(tmp_path):
+    with netCDF4.Dataset(tmp_path / "f.nc", "w") as file:
+        file.createDimension("x", 500_000_000)
+        for name in "xv":
+            file.createVariable(name, "f8", "x", chunksizes=[100])
+    group = zarr.open_group(tmp_path / "f.zarr")
+    layout = {"shape": (500_000_000,), "chunks": (1,), "dtype": "f8", "dimension_names": ["x"]}
+    group.create_array("v", **layout)
+    assert open_forecast(tmp_path / "f.zarr").v.size == 500_000_000
+    group.create_array("x", **layout)
+    for name in ("f.nc", "f.zarr"):
+        with pytest.raises(OSError, match=rf"{name}: 'x' claims the shape.*limit"):
+            open_forecast(tmp_path / name)
+
+
+def test_ragged_reports_that_share_no_times_are_refused_at_once(tmp_path):
+    count = np.arange(8000)
+    fields = {"v": ("obs", count), "owner": ("obs", count, {"instance_dimension": "station"})}
+    coords = {"time": ("obs", count.astype("M8[m]").astype("M8[ns]")), "station": count}
+    xr.Dataset(fields, coords).to_netcdf(tmp_path / "f.nc")
+    with pytest.raises(OSError, match="8,000 reports make 64,000,000 points"):
+        open_forecast(tmp_path / "f.nc")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from fastuq._io.reading.dataset import open_forecast
+from fastuq import open_forecast, regridded
 from tests.reading.producers import ensemble, write_all
 
 WHOLE = ensemble()
@@ -52,6 +52,11 @@ CURES = {
         "may be leads or dates.*member_dim=",
         {"member_dim": "member"},
     ),
+    "runs that may be percentiles": (
+        {f"t_p{n}.nc": run for n, run in zip((10, 25, 75, 90), RUNS, strict=True)},
+        "or levels.*member_dim=",
+        {"member_dim": "member"},
+    ),
     "two dimensions of members": (
         {"a.nc": WHOLE.rename(lon="sample")},
         "'member' or 'sample'.*member_dim=",
@@ -81,6 +86,8 @@ def test_an_argument_that_an_error_names(tmp_path, case):
     ("files", "error"),
     [
         ({"run_f024.nc": WHOLE, "run_f048.nc": WHOLE + 1}, "may be leads or dates"),
+        ({"run_anl.nc": WHOLE, "run_f024.nc": WHOLE + 1}, "may be leads or dates"),
+        ({"t_p10.nc": WHOLE, "t_p90.nc": WHOLE + 1}, "or levels"),
         ({"a.nc": WHOLE[:4], "b.nc": WHOLE[2:] + 1}, "overlap"),
     ],
 )
@@ -133,3 +140,41 @@ def test_opening_a_group_with_xarray(tmp_path):
     with pytest.raises(OSError, match=r"groups run;.*group="):
         open_forecast(tmp_path / "f.nc")
     np.testing.assert_array_equal(xr.load_dataset(tmp_path / "f.nc", group="run").t2m, WHOLE)
+
+
+def test_regridding_one_of_the_files(tmp_path):
+    def plane(times, lat, lon):
+        grid = xr.Dataset(coords={"time": times, "lat": lat, "lon": lon})
+        return (grid.lat + 2 * grid.lon).expand_dims(time=grid.time).rename("t2m")
+
+    coarse = plane(EARLY.time, [1.0, 2], [1.0, 2])
+    fine = plane(LATE.time, *[np.arange(0.25, 3, 0.5)] * 2)
+    with pytest.raises(ValueError, match="regrid one of them"):
+        open_forecast(write_all(tmp_path, {"a.nc": coarse, "b.nc": fine}))
+    mended = {"c/a.nc": coarse, "c/b.nc": regridded(fine, coarse, method="bilinear")}
+    write_all(tmp_path, mended)
+    np.testing.assert_allclose(open_forecast(tmp_path / "c/*.nc").t2m, [[[3, 5], [4, 6]]] * 6)
+
+
+def test_converting_the_levels_of_one_file(tmp_path):
+    def at(array, level, units):
+        return array.assign_coords(plev=((), level, {"units": units}))
+
+    files = {"a.nc": at(WHOLE, 500, "hPa"), "b.nc": at(WHOLE + 1, 85000, "Pa")}
+    with pytest.raises(ValueError, match="convert one of them"):
+        open_forecast(write_all(tmp_path, files))
+    found = open_forecast(write_all(tmp_path, files | {"b.nc": at(WHOLE + 1, 850, "hPa")})).t2m
+    np.testing.assert_array_equal(found.sel(plev=[500, 850]), [WHOLE, WHOLE + 1])
+
+
+def test_models_that_put_one_site_in_two_places(tmp_path):
+    def model(lat):
+        coords = {"station": ["Perth"], "lat": ("station", [lat]), "lon": ("station", [0.0])}
+        return xr.DataArray([lat], coords, "station", "v")
+
+    assert open_forecast(write_all(tmp_path, {"a.nc": model(56), "b.nc": model(56.5)})).v.size == 2
+    pattern = write_all(tmp_path, {"b.nc": model(-32)})
+    with pytest.raises(ValueError, match=r"9,785 km apart.*'lat': 'none', 'lon': 'none'"):
+        open_forecast(pattern)
+    found = open_forecast(pattern, assume={"lat": "none", "lon": "none"}).v
+    assert found.values.tolist() == [[56], [-32]]

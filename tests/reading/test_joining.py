@@ -2,6 +2,7 @@
 
 import pickle
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -309,3 +310,31 @@ def test_paths_and_chunks(tmp_path):
     array = open_forecast(dict(zip("ab", found, strict=True))).t2m
     assert disk_chunks(array) == {"model": 1, "time": 2, "member": 1, "lat": 3, "lon": 4}
     assert array.chunksizes["member"] == (4,)
+
+
+def test_periods_at_different_levels_are_not_one_series(tmp_path):
+    whole = ensemble()
+    parts = {"a.nc": whole[:3].assign_coords(level=500), "b.nc": whole[3:].assign_coords(level=850)}
+    with pytest.warns(UserWarning, match="leave out 6 combinations"):
+        found = open_forecast(write_all(tmp_path, parts)).t2m
+    assert_same(found.sel(level=500, drop=True), whole.where(whole.time < whole.time[3]))
+
+
+@pytest.mark.parametrize("resaved", [["1048", "433"], [1048, 433]])
+def test_identifiers_that_lost_their_zeros_in_some_files(tmp_path, resaved):
+    whole = ensemble()[:, :2, 0, 0].rename(member="station")
+    whole["station"] = ["00433", "01048"]
+    parts = {"a.nc": whole[:3], "b.nc": whole[3:, ::-1].assign_coords(station=resaved)}
+    assert_same(open_forecast(write_all(tmp_path, parts)).t2m, whole)
+
+
+def test_labels_that_make_too_many_combinations_are_refused(tmp_path):
+    for number in range(2):
+        labels = np.arange(9000) + 9000 * (number + 1)
+        data = xr.Dataset(coords={"time": labels.astype("M8[h]").astype("M8[ns]"), "site": labels})
+        data.to_netcdf(tmp_path / f"{number}.nc")
+        with netCDF4.Dataset(tmp_path / f"{number}.nc", "a") as file:
+            file.createVariable("v", "f4", ["time", "site"], chunksizes=(100, 100))
+    with pytest.raises(ValueError, match=r"324,000,000 combinations.*open fewer files"):
+        open_forecast(tmp_path / "*.nc")
+    assert open_forecast(tmp_path / "0.nc").v.shape == (9000, 9000)

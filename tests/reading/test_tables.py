@@ -72,6 +72,14 @@ SAVED = {
     "title": ("Gauges, 2024\n\n" + CLEAN, {"skip_rows": 1}),
     "decimal commas": (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
     "marker": (CLEAN.replace(",\n", ",-9999.0\n"), {"missing": -9999}),
+    "Campbell's NAN": (CLEAN.replace(",\n", ',"NAN"\n'), {}),
+    "a title over two lines": (CLEAN.replace("obs", '"obs\n(K)"'), {}),
+    "commas in a title": (CLEAN.replace(",", ";").replace("obs", "obs (K, dry, 2 m)"), {}),
+    "WRF's times": (dated("2024-01-13_00:00:00", "2024-02-02_00:00:00"), {}),
+    "a named zone": (
+        dated("2024-01-13 01:00 CET", "2024-02-02 01:00 CET"),
+        {"date_format": "%Y-%m-%d %H:%M %Z", "time_zone": "Europe/Berlin"},
+    ),
     "old Mac": (CLEAN.replace("\n", "\r"), {}),
     "no last line break": (CLEAN.rstrip(), {}),
     "a comma after the header": (CLEAN.replace("m2", "m2,"), {}),
@@ -162,6 +170,16 @@ REFUSED = {
     "'-105' in 'lon', though that is in degrees_west": "lat,lon (degrees_west),v\n5,-105,1\n",
     "line 3 has 'K' in 'unit'": "station,t,td,unit\na,1,0,degC\nb,274,273,K\n",
     "line 3 has 'K' in 't_units'": "station,t,rain,t_units\na,1,0,degC\nb,274,3,K\n",
+    "line 3 has '〃' in 'site', a ditto": "date,site,v\n20240101,a,1\n20240102,〃,2\n",
+    "'v' in different units, degC and K": "date,v (K),units\n20240101,1,degC\n",
+    "'lat' is in ddmm; convert": "site,lat (ddmm),v\na,45.30,1\n",
+    "line 2, 'start' plus the lead time is not 'valid_time'": (
+        "start,lead,valid_time,v\n2024-01-01,6h,2024-01-01T12,1\n"
+    ),
+    "line 2 has no time in 'year' and 'doy'": "year,doy,v\n2023,366,1\n",
+    "a column 'hour', but none for the day": "year,month,hour,v\n2024,1,6,1\n",
+    "'hour' could hold the rows' times": "init_time,fhr,hour,v\n2024-01-01 00:00,6,6,1\n",
+    "line 2 has -99 in 'v'": "date,v\n20240101,-99\n20240102,1\n",
     "members are both": "date,member,m1,m2\n2024-01-01,0,1,2\n",
 }
 
@@ -238,6 +256,23 @@ CURES = [
     ),
     (f"date,k,v\n{DAY},a,1\n{DAY},b,2\n", "'dims': 'k'", {"dims": "k"}, {"v": [[1, 2]]}),
     (f"date,member,m1,m2\n{DAY},0,1,2\n", "'m1,m2'", {"variables": "m1,m2"}, {"m2": [[2]]}),
+    ("date,obs_hour,v\n20240102,6,1\n", "'date,obs_hour'", {"time": "date,obs_hour"}, SIX),
+    ("date,hour,min,v\n20240102,6,0,1\n", "'date,hour,min'", {"time": "date,hour,min"}, SIX),
+    (
+        "init_date,cycle,fhr,v\n20240102,6,3,1\n",
+        "'start': 'init_date,cycle'",
+        {"start": "init_date,cycle"},
+        {"start": SIX["time"]},
+    ),
+    (
+        "date,hour,lead,v\n20240102,6,3h,1\n",
+        "'start': 'date,hour'",
+        {"start": "date,hour"},
+        {"start": SIX["time"]},
+    ),
+    (f"time,utc_offset,v\n{DAY}T07,1,1\n", "UTC.01:00", {"time_zone": "UTC+01:00"}, SIX),
+    (f"time,tz,v\n{DAY}T07,+01:00,1\n", "UTC.01:00", {"time_zone": "UTC+01:00"}, SIX),
+    ("time_akst,v\n2024-01-01T21,1\n", "AKST", {"time_zone": "America/Anchorage"}, ONE),
     ("site,lat,v\na,-999,1\nb,5,2\n", "'missing': '-999'", {"missing": -999}, {"lat": [NAN, 5]}),
 ]
 
@@ -305,6 +340,14 @@ def test_labels_that_make_too_many_points_are_refused(opened):
         ("time", ["2024-01-02 6:30:00 PM"], ["18:30"]),
         ("time", ["Jan 2 2024 6PM"], ["18:00"]),
         ("time", ["2024-01-02T00:24", "2024-01-01T24:00"], ["00:00", "00:24"]),
+        ("YEAR,MO,DY,HR", ["2024,1,2,6"], ["06:00"]),
+        ("yyyy,mm,dd,hh", ["2024,01,02,06"], ["06:00"]),
+        ("year,month,day,hour,mm,dd", ["2024,1,2,6,0.5,270"], ["06:00"]),
+        ("year,doy,hour", ["2024,2,6"], ["06:00"]),
+        ("year,month,day,doy", ["2024,1,2,2"], ["00:00"]),
+        ("Date/Time,Year,Month,Day", ["2024-01-02,2024,1,2"], ["00:00"]),
+        ("date,hour,min,max", ["2024-01-02,6,3,9"], ["06:00"]),
+        ("date,update", ["2024-01-02,1"], ["00:00"]),
         ("unixtime", ["1704175200.0"], ["06:00"]),
     ],
 )
@@ -313,7 +356,60 @@ def test_times_of_day(opened, header, cells, expected):
     np.testing.assert_array_equal(found[found.dims[0]], dates(*(f"{DAY}T{t}" for t in expected)))
 
 
+@pytest.mark.parametrize(
+    ("columns", "cells", "expected"),
+    [
+        ("Jahr,Monat", "2024,3", "2024-03-01"),
+        ("Jahr,Monat,Tag,Stunde", "2024,3,5,6", "2024-03-05T06"),
+        ("day,month,year,hour", "5,3,2024,6", "2024-03-05T06"),
+        ("#YY,MM,DD,hh,mm", "2024,03,05,06,50", "2024-03-05T06:50"),
+        ("year,month,day,time", "2024,3,5,06:50", "2024-03-05T06:50"),
+        ("year,doy,hhmm", "2024,65,650", "2024-03-05T06:50"),
+    ],
+)
+def test_the_parts_of_a_time_under_any_names(opened, columns, cells, expected):
+    assert opened(f"{columns},v\n{cells},1\n", time=columns).time == dates(expected)
+
+
+def test_an_offset_in_a_title_and_a_time_that_the_clocks_repeat(opened):
+    text = "Time GMT+01:00,v\n2024-10-27 02:00,1\n"
+    column = {"time": "Time GMT+01:00"}
+    with pytest.raises(ValueError, match=r"are in GMT\+01:00"):
+        opened(text, **column)
+    with pytest.raises(ValueError, match=r"line 2 .* skip or repeat.*UTC\+01:00"):
+        opened(text, **column, time_zone="Europe/Berlin")
+    assert opened(text, **column, time_zone="UTC+01:00")[column["time"]] == dates("2024-10-27T01")
+
+
+def test_a_valid_date_gets_its_hour_from_the_lead_time(opened):
+    found = opened("start,lead,valid_date,v\n2024-01-01,30h,2024-01-02,1\n")
+    assert found.valid_date == SIX["time"]
+
+
+def test_truth_values_are_numbers_beside_gaps_too(opened):
+    found = opened("site,wet\na,TRUE\nb,\nc,FALSE\n").wet
+    np.testing.assert_array_equal(found, [1, NAN, 0])
+
+
+@pytest.mark.parametrize(
+    ("assume", "expected"),
+    [
+        ({"obs.missing": -999}, NAN),
+        ({"obs.missing": [-1, -999]}, NAN),
+        ({"obs.missing": "none"}, -999),
+        ({"obs.units": "K"}, NAN),
+    ],
+)
+def test_an_assumption_about_one_variable_leaves_the_others_in_doubt(tmp_path, assume, expected):
+    (tmp_path / "t.csv").write_text("site,obs,v\na,-999,-999\nb,1,1\n")
+    found = fq.open_forecast(tmp_path / "t.csv", assume=assume)
+    np.testing.assert_array_equal(found.obs, [expected, 1])
+    with pytest.raises(ValueError, match="-999 in 'v'"):
+        found.v.load()
+
+
 def test_positions_in_other_units(opened):
+    assert opened("site,lon (decimal degrees west),v\na,105,1\n").lon == 255
     found = opened("site,lat (degrees_south),lon (degrees_west),v\na,30,105,1\n")
     assert (found.lat.item(), found.lon.item()) == (-30, 255)
     text = "site,lat,lon,v\na,-1.5,0,1\nb,1.5,6,2\n"
@@ -445,6 +541,7 @@ def test_members_in_a_column_share_their_observation(opened, column, member_dim)
         ("valid_time,lead", "2024-01-02 06:00,30h", {}),
         ("date,lead", "2024-01-02 06:00,30h", {"time": "date"}),
         ("date,lead", "2024-01-01,30h", {"start": "date"}),
+        ("init_time,valid_time,hour", "2024-01-01,2024-01-02T06,6", {}),
         ("issued", "2024-01-01", {"start": "issued", "lead": "30h"}),
         ("date,hour", "2024-01-02,6", {}),
         ("time,hour", "2024-01-02T06:00,6", {}),

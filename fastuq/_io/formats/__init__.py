@@ -80,19 +80,13 @@ def _is_table(path: str, head: bytes) -> bool:
     return bool(head) and _TABLE_NAME.search(path) is not None
 
 
-def _open_table(path: str, options: ReadOptions) -> list[Contents]:
-    from fastuq._io.tables.table_reader import open_table
-
-    return open_table(path, options.table, options.member_dim, options.store)
-
-
 # The first that recognises a file opens it. Tables come last, since they have no signature.
 FORMATS = (
     Format("NetCDF 3", _is_netcdf3, "formats.netcdf:open_netcdf", side_by_side=False),
     Format("NetCDF 4", _is_netcdf4, "formats.netcdf:open_netcdf", side_by_side=False),
     Format("GRIB", _is_grib, "formats.grib:open_grib"),
     Format("Zarr", _is_zarr, "formats.zarr:open_zarr"),
-    Format("CSV", _is_table, "formats:_open_table"),
+    Format("CSV", _is_table, "tables.table_reader:open_table"),
 )
 
 

@@ -13,11 +13,11 @@ from cfgrib.dataset import (
     GRID_TYPES_DIMENSION_COORDS,
 )
 
+from fastuq._io.reading.lazy_array import MOST_LABELS
+
 # ecCodes lays these out eastwards and northwards from the first point, whatever the message says.
 _CONES = ("lambert", "polar_stereographic")
 _STAGGERING = 0x0F
-# Their positions are worked out on opening, and a constant field takes no bytes to claim them.
-_MOST_POINTS = 300_000_000
 
 
 class ScanOrder(NamedTuple):
@@ -53,8 +53,8 @@ def geography_of(message: Message) -> Geography:
     if (kind := message.get("gridType")) is None:
         raise ValueError("ecCodes does not know its grid")
     count = message["numberOfPoints"]
-    if count > _MOST_POINTS:
-        raise ValueError(f"its grid claims {count:,} points, and the limit is {_MOST_POINTS:,}")
+    if count > MOST_LABELS:
+        raise ValueError(f"its grid claims {count:,} points, and the limit is {MOST_LABELS:,}")
     rows, columns = message.get("Ny", 0), message.get("Nx", 0)
     by_column = bool(message.get("jPointsAreConsecutive"))
     alternates = bool(message.get("alternativeRowScanning"))

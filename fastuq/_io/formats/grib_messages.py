@@ -101,9 +101,12 @@ def _relabelled(labels: Labels, framed: Framed) -> Labels:
 
 
 def _describe(file: InputFile, framed: Framed, key: bytes) -> tuple[Quantity, Labels]:
-    message = with_stated_event(_parsed(file, framed.spans))
-    quantity, event = quantity_in(message)
+    message = _parsed(file, framed.spans)
+    described = with_stated_event(message)
+    quantity, event = quantity_in(described)
     labels, follows_calendar = _labels(message, quantity, event)
+    if described is not message:  # The conversion states the level too, but can move the steps.
+        labels = labels._replace(level=real(described, "level"))
     # Labels are remembered only if the same header would give them at any other start too.
     depends_on_start = follows_calendar or (_stated_end(message) and not framed.has_relative_end)
     if labels == _relabelled(labels, framed) and not depends_on_start:

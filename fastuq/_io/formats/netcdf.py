@@ -17,6 +17,7 @@ from fastuq._engine.unpack import Packing
 from fastuq._io.formats import ReadOptions, netcdf3, values
 from fastuq._io.formats.chunked import Contiguous, plain_key
 from fastuq._io.reading.lazy_array import (
+    MOST_LABELS,
     Attributes,
     Contents,
     InputFile,
@@ -64,8 +65,10 @@ def open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
                 if isinstance(stored.datatype, netCDF4.VLType) and stored.dtype is not str:
                     continue  # Lists of varying length are no field.
                 is_label = name in labels or stored.dimensions in ((), (name,))
-                if options.wants(name) or is_label or not values.is_number(stored.dtype):
+                is_read_now = is_label or not values.is_number(stored.dtype)
+                if is_read_now or options.wants(name):
                     most = _MOST_VALUES_PER_BYTE * file.size
+                    most = min(most, MOST_LABELS) if is_read_now else most
                     values.check_variable(f"{path}: {name!r}", stored.shape, attrs[name], most)
                 variables[name] = _variable(
                     file, stored, attrs[name], places.get(name), options, is_label=is_label

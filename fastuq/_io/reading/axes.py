@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,13 +11,18 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._io.reading.members import member_name
+from fastuq._io.reading.mosaic import owner_type
 from fastuq._io.reading.pieces import Coords, Piece, same_values
 from fastuq._labels.frame import describe_sizes
+from fastuq._labels.keys import is_level
 from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role
 from fastuq._labels.times import holds_dates
 
 Places = Mapping[Hashable, np.ndarray]
 """For each axis of a join, the positions along it of one piece's labels."""
+
+# A join notes for each combination of its labels which piece holds it.
+_MOST_COMBINATIONS = 250_000_000
 
 
 @dataclass
@@ -34,6 +40,13 @@ class Placement:
     def add(self, name: Hashable) -> None:
         """Make an axis of a dimension or a scalar coordinate."""
         self.labels[name], self.places[name] = join_labels(name, self.pieces)
+        sizes = {axis: labels.size for axis, labels in self.labels.items()}
+        if (combinations := math.prod(sizes.values())) > _MOST_COMBINATIONS:
+            raise ValueError(
+                f"the labels in which {self.pieces[0].path} and the other files differ make "
+                f"{combinations:,} combinations, {describe_sizes(sizes)}, and the limit is "
+                f"{_MOST_COMBINATIONS:,}; open fewer files at once"
+            )
 
     def of_piece(self, number: int) -> Places:
         return {name: places[number] for name, places in self.places.items()}
@@ -46,7 +59,7 @@ class Placement:
         `kinds` has a pair for each piece to consider: its number, and a number for its kind.
         """
         axes = list(self.labels) if axes is None else axes
-        owner = np.full([self.labels[axis].size for axis in axes], -1, np.int32)
+        owner = np.full([self.labels[axis].size for axis in axes], -1, owner_type(self.pieces))
         kind_of = np.full(len(self.pieces) + 1, -1)
         for number, kind in kinds:
             cells = np.ix_(*(self.places[axis][number] for axis in axes))
@@ -102,15 +115,18 @@ def _may_follow(name: Hashable, piece: Piece, axes: Coords) -> list[Hashable]:
     """The axes along which a scalar may vary as a mere coordinate.
 
     A time follows only from other times: files for several leads are not told apart by their
-    stations, and members that are valid at different times are not one ensemble.
+    stations, and members that are valid at different times are not one ensemble. A vertical
+    level never follows from time: January at 500 hPa and February at 850 hPa are no one series.
     """
     if name == member_name(piece.frame) or name in MODEL_NAMES:
         return []
     if name in (piece.times.start, piece.times.lead):
         return [axis for axis in axes if axis in piece.dims and holds_dates(axes[axis])]
+    times = [axis for axis in axes if piece.role(axis) in TIME_ROLES or holds_dates(axes[axis])]
     if piece.role(name) in TIME_ROLES:
-        return [a for a in axes if piece.role(a) in TIME_ROLES or holds_dates(axes[a])]
-    return list(axes)
+        return times
+    is_fixed = is_level(piece.frame, name) and name != "altitude"  # A station's may be corrected.
+    return [axis for axis in axes if not (is_fixed and axis in times)]
 
 
 def _scalar_differs(pieces: Sequence[Piece], name: Hashable) -> bool:

@@ -1,6 +1,6 @@
 """The blocks in which a field is stored, and dask chunks that decode each of them once."""
 
-import itertools
+import bisect
 import math
 import uuid
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -96,12 +96,15 @@ def auto_chunks(
     if not field.size:
         return {dim: (size,) for dim, size in field.sizes.items()}
     stored = dict.fromkeys(field.dims, 1) if is_contiguous(field) else disk_chunks(field)
-    cuts = {dim: [*range(0, size, stored[dim]), size] for dim, size in field.sizes.items()}
+    lengths = dict(stored)
+    starts: dict[Hashable, Sequence[int]] = {
+        d: range(0, n, stored[d]) for d, n in field.sizes.items()
+    }
     for dim, edges in field.encoding.get(_EDGES, {}).items():
         if edges[-1] == field.sizes.get(dim):  # Otherwise part of it has been selected.
-            cuts[dim] = edges
-    cuts |= {dim: [0, field.sizes[dim]] for dim in whole if dim in cuts}
-    lengths = {dim: int(np.diff(edges).max()) for dim, edges in cuts.items()}
+            starts[dim], lengths[dim] = edges[:-1], int(np.diff(edges).max())
+    lengths |= {dim: field.sizes[dim] for dim in whole if dim in lengths}
+    chunks: dict[Hashable, tuple[int, ...]] = {dim: (length,) for dim, length in lengths.items()}
 
     def nbytes(shape: Mapping[Hashable, int]) -> int:
         return math.prod(shape.values()) * int(field.dtype.itemsize)
@@ -111,18 +114,17 @@ def auto_chunks(
     for dim in free:  # Cut the slowest dimensions first, and grow along the fastest.
         if nbytes(lengths) > most:
             lengths[dim] = max(lengths[dim] * most // nbytes(lengths), 1)
-            cuts[dim] = list(range(field.sizes[dim] + 1))
+            starts[dim] = range(field.sizes[dim])
     for dim in reversed(free):
         longest = max(lengths[dim] * (chunk_bytes or _CHUNK_BYTES) // nbytes(lengths), lengths[dim])
-        cuts[dim] = _thinned(cuts[dim], longest)
-        lengths[dim] = int(np.diff(cuts[dim]).max())
-    return {dim: tuple(np.diff(edges).tolist()) for dim, edges in cuts.items()}
+        chunks[dim] = _longest_parts(starts[dim], field.sizes[dim], longest)
+        lengths[dim] = max(chunks[dim])
+    return chunks
 
 
-def _thinned(cuts: list[int], longest: int) -> list[int]:
-    """As few of the cuts as leave no part longer than `longest`."""
+def _longest_parts(starts: Sequence[int], size: int, longest: int) -> tuple[int, ...]:
+    """The lengths of the fewest parts of at most `longest` that each begin at one of `starts`."""
     kept = [0]
-    for cut, following in itertools.pairwise(cuts[1:]):
-        if following - kept[-1] > longest:
-            kept.append(cut)
-    return [*kept, cuts[-1]]
+    while size - kept[-1] > longest:
+        kept.append(starts[bisect.bisect_right(starts, kept[-1] + longest) - 1])
+    return tuple(np.diff([*kept, size]).tolist())

@@ -39,9 +39,9 @@ def open_forecast(
         A NetCDF, GRIB or CSV file, a Zarr store (local, or an fsspec URL), a glob, or a list of
         these. Files are joined by their labels, whether they are split by time, member or level.
         Files that repeat the same labels are stacked along a new dimension: `member` if they are
-        single runs named like members (`mem01`, `p03`, `r1i1p1f1`), else `model`. Names that differ
-        only in other numbers, such as `f024` and `f048`, may be lead times and are refused. A dict
-        `{name: paths}` states the models.
+        single runs named like members (`mem01`, `r1i1p1f1`; `p01`, `p02` and so on), else `model`.
+        Names that differ only in other numbers, such as `f024` and `f048`, may be lead times and
+        are refused. A dict `{name: paths}` states the models.
     var
         The variable or variables to open. By default, all.
     member_dim
@@ -73,9 +73,12 @@ def open_forecast(
     OSError
         A file is absent, truncated, corrupt or unfinished. Damage inside a compressed field
         shows when that field is read. A header may claim at most 100,000 values for each byte of
-        a NetCDF file, 10¹⁵ in a Zarr array, 10⁹ along a dimension, and 3 × 10⁸ on a GRIB grid.
+        a NetCDF file, 10¹⁵ in a Zarr array, 10⁹ along a dimension, and 3 × 10⁸ in a coordinate or
+        on a GRIB grid. The labels of a table, or of a file of ragged station reports, may make 50
+        million points, or 100 for each row if that is more.
     ValueError
-        The files are ambiguous or do not fit together. The message says what settles it.
+        The files are ambiguous or do not fit together. The message says what settles it. The
+        labels in which files differ may make at most 250 million combinations.
     """
     data = open_fields(
         paths, var=var, member_dim=member_dim, table=table, assume=assume, chunks=chunks

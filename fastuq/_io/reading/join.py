@@ -14,7 +14,7 @@ from fastuq._io.reading.harmonise import different_grids, harmonise
 from fastuq._io.reading.mosaic import Mosaic, Tile
 from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_gaps
 from fastuq._io.reading.repeats import label_by_file
-from fastuq._io.reading.site_labels import is_grid_axis
+from fastuq._io.reading.site_labels import check_sites_of_models, is_grid_axis
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.layers import LAYERS
 from fastuq._labels.roles import GRID_ROLES, MODEL_NAMES, role
@@ -41,6 +41,7 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
         placement = find_axes(labelled, is_lagged=placement.is_lagged)
     _check_grid(placement)
     joined, gaps = assemble(placement)
+    check_sites_of_models(joined)
     if gaps and placement.labels.keys().isdisjoint(MODEL_NAMES):
         warn(
             f"{pieces[0].path} and the other files leave out {gaps} combinations of "

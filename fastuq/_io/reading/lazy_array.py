@@ -19,6 +19,10 @@ from fastuq._labels.unread import Key, UnreadArray, array_behind, key_positions,
 
 Attributes = dict[str, object]
 
+MOST_LABELS = 300_000_000
+"""The most values in one coordinate. Coordinates are read on opening, and a file can claim any
+number of them in a few bytes."""
+
 
 class Contents(NamedTuple):
     """What a reader finds in a file: a Dataset's parts, without the cost of making one."""

@@ -1,7 +1,7 @@
 """A lazy array made of tiles from several files."""
 
 import copy
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -13,6 +13,11 @@ from fastuq._io.reading.lazy_array import LazyArray, as_slice, outer
 
 Wanted = Mapping[Hashable, np.ndarray]
 """Positions along each dimension."""
+
+
+def owner_type(parts: Sized) -> np.dtype:
+    """The smallest type for the number of one of these parts, or -1."""
+    return np.min_scalar_type(-len(parts) - 1)
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class Mosaic(LazyArray):
     @cached_property
     def _owner(self) -> np.ndarray:
         """Over the joined dimensions, the number of the tile that holds each cell, or -1."""
-        owner = np.full(list(self.joined.values()), -1, np.int32)
+        owner = np.full(list(self.joined.values()), -1, owner_type(self.tiles))
         for number, tile in enumerate(self.tiles):
             owner[np.ix_(*(tile.places[dim] for dim in self.joined))] = number
         return owner

@@ -12,7 +12,7 @@ import xarray as xr
 
 from fastuq._io.reading.lazy_array import UnreadableError
 from fastuq._io.reading.pieces import Coords, with_gaps
-from fastuq._io.reading.rows import Rows
+from fastuq._io.reading.rows import Rows, too_many_points
 from fastuq._labels.frame import Frame, is_window
 from fastuq._labels.roles import is_station_dim, role
 from fastuq._labels.times import holds_dates, time_names
@@ -53,6 +53,11 @@ def by_station_and_time(fields: Fields, coords: Coords, path: str) -> tuple[Fiel
     numbers, labels = pd.factorize(with_gaps(dates.values, owners.values >= 0).ravel(), sort=True)
     places = {station: owners.values, time: numbers.reshape(dates.shape)}
     rows = Rows(dates.dims, places, {station: frame.sizes[station], time: labels.size})
+    if excess := too_many_points(rows.sizes, dates.size):
+        raise UnreadableError(
+            f"{path}: the labels of its {dates.size:,} reports {excess}; round the times so that "
+            "stations share them, or split the file"
+        )
     if repeat := rows.first_repeat():
         owner = owners.values.flat[repeat[0]]
         called = coords[station].values[owner] if station in coords else f"number {owner}"

@@ -16,6 +16,7 @@ from fastuq._io.reading.site_labels import is_grid_axis
 from fastuq._labels.roles import role
 
 _MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cp])[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
+_LEAD_TAG = r"f(hr?)?\d{2,3}|\d+[hd]"
 
 
 def with_label(piece: Piece, name: str, label: str, **attrs: str) -> Piece:
@@ -52,17 +53,17 @@ def label_by_file(
             groups.setdefault(name, []).append(number)
         if not _are_alternatives(placement, list(groups.values()), member):
             continue
-        if member is None and (member_dim or all(map(_reads_as_member, groups))):
+        if member is None and (member_dim or _read_as_members(groups)):
             dim, attrs = member_dim or "member", {"standard_name": "realization"}
         else:
             dim, attrs = "model", {}
         if dim not in first.coords:
             if dim != member_dim and _may_be_times(groups):
                 raise ValueError(
-                    f"{one.path} and {other.path} state the same times, and their names differ in "
-                    f"numbers that may be leads or dates; add those as coordinates. If they are "
-                    f"members, name their dimension with {advice('member_dim=', '--member-dim')}; "
-                    f"if they are models, {name_them}"
+                    f"{one.path} and {other.path} state the same labels, and their names differ in "
+                    "numbers that may be leads or dates or levels; add those as coordinates. If "
+                    "they are members, name their dimension with "
+                    f"{advice('member_dim=', '--member-dim')}; if they are models, {name_them}"
                 )
             return [with_label(p, dim, n, **attrs) for p, n in zip(pieces, names, strict=True)]
     raise ValueError(
@@ -73,9 +74,11 @@ def label_by_file(
 
 
 def _may_be_times(labels: Collection[str]) -> bool:
-    """Whether each label differs from another in its numbers alone, which nothing explains."""
-    if all(_reads_as_member(label) or re.fullmatch(r"model[_-]?\d+", label) for label in labels):
+    """Whether a label is written as a lead time, or each differs from another in numbers alone."""
+    if _read_as_members(labels) or all(re.fullmatch(r"model[_-]?\d+", each) for each in labels):
         return False
+    if any(re.fullmatch(_LEAD_TAG, label.lower()) for label in labels):
+        return True
     return min(Counter(re.sub(r"\d+", "0", label) for label in labels).values()) > 1
 
 
@@ -153,6 +156,11 @@ def _length(labels: list[str]) -> int:
     return sum(label.count(mark) for label in labels for mark in "/\\._")
 
 
-def _reads_as_member(label: str) -> bool:
-    """Whether part of a file's name reads as a member: mem01, p03, r1i1p1f1."""
-    return re.fullmatch(_MEMBER_TAG, label.lower()) is not None
+def _read_as_members(labels: Collection[str]) -> bool:
+    """Whether these parts of files' names are members': mem01, r1i1p1f1, or p01, p02 and so on.
+
+    With gaps, as in p10 and p90, a plain p may stand for a percentile or a pressure.
+    """
+    plain = [int(found[1]) for each in labels if (found := re.fullmatch(r"[pP][_-]?(\d+)", each))]
+    has_gaps = bool(plain) and max(plain) - min(plain) >= len(plain)
+    return not has_gaps and all(re.fullmatch(_MEMBER_TAG, label.lower()) for label in labels)

@@ -1,5 +1,6 @@
 """Lay records out on the labels that they carry: a table's rows, or a ragged file's reports."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,8 +10,18 @@ import xarray as xr
 
 from fastuq._engine.decoding import Decode
 from fastuq._io.reading.lazy_array import LazyArray, as_slice
+from fastuq._labels.frame import describe_sizes
 
 _SLAB_VALUES = 1 << 20
+_MOST_POINTS, _MOST_POINTS_PER_RECORD = 50_000_000, 100
+
+
+def too_many_points(sizes: Mapping[Hashable, int] | Mapping[str, int], records: int) -> str | None:
+    """Part of a message, if the labels of so many records make too large and empty an array."""
+    points, most = math.prod(sizes.values()), max(_MOST_POINTS, _MOST_POINTS_PER_RECORD * records)
+    if points <= most:
+        return None
+    return f"make {points:,} points, {describe_sizes(sizes)}, and the limit is {most:,}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Label lists of sites so that files join by site: by identifier, or else by position."""
 
+import itertools
 from collections.abc import Hashable, Iterable
 
 import numpy as np
@@ -8,7 +9,15 @@ import xarray as xr
 
 from fastuq._io.reading.pieces import Coords, Piece, same_values
 from fastuq._labels.keys import identifies_entries, is_running_index
-from fastuq._labels.roles import GEOGRAPHIC_ROLES, GRID_ROLES, TIME_ROLES, VERTICAL_ROLES
+from fastuq._labels.roles import (
+    GEOGRAPHIC_ROLES,
+    GRID_ROLES,
+    MODEL_NAMES,
+    TIME_ROLES,
+    VERTICAL_ROLES,
+)
+from fastuq._labels.sphere import FAR_KM, distance_km, in_degrees, position_names, unit_vectors
+from fastuq._labels.wording import assume_advice
 
 STATION_NAMES = ("station_id", "station_name", "site_id", "wmo_id")
 _STATION_ROLES = ("timeseries_id", "station_id")
@@ -41,7 +50,49 @@ def identify_sites(pieces: list[Piece]) -> list[Piece]:
                 pieces = identified
             elif pieces[0].role(dim) not in ("member", *TIME_ROLES):
                 _check_order(pieces, dim)
+        if pieces[0].role(dim) == "station" and all(dim in piece.coords for piece in pieces):
+            pieces = _spelt_alike(pieces, dim)
     return pieces
+
+
+def _spelt_alike(pieces: list[Piece], dim: Hashable) -> list[Piece]:
+    """The pieces with one spelling for 433 and 00433, unless some file tells two such apart."""
+    if all(same_values(piece.coords[dim], pieces[0].coords[dim]) for piece in pieces):
+        return pieces
+    labels = [piece.labels(dim) for piece in pieces]
+    kinds = {each.dtype.kind for each in labels}
+    if "U" not in kinds or not kinds <= set("Uiu"):
+        return pieces
+    texts = [each.astype(str) for each in labels]
+    keys = [np.where(np.char.isdecimal(each), np.char.lstrip(each, "0"), each) for each in texts]
+    if any(np.unique(each).size < each.size for each in keys):
+        return pieces
+    pairs = set(zip(np.concatenate(keys).tolist(), np.concatenate(texts).tolist(), strict=True))
+    longest = dict(sorted(pairs, key=lambda pair: len(pair[1])))
+    result = []
+    for piece, own in zip(pieces, keys, strict=True):
+        old = piece.coords[dim]
+        spelt = np.array([longest[key] for key in own.tolist()], str).reshape(old.shape)
+        result.append(piece.with_coords({dim: xr.Variable(old.dims, spelt, old.attrs)}))
+    return result
+
+
+def check_sites_of_models(joined: Piece) -> None:
+    """Each model may label a site with its own grid point, but not with another place."""
+    names = [name for name in position_names(joined.frame) if name is not None]
+    sizes = {dim: size for name in names for dim, size in joined.coords[name].sizes.items()}
+    model = next((dim for dim in sizes if dim in MODEL_NAMES), None)
+    if len(names) < 2 or model is None:
+        return
+    angles = (in_degrees(joined.coords[n]).set_dims({model: sizes[model]} | sizes) for n in names)
+    places = unit_vectors(*(angle.values for angle in angles))
+    km = np.array([distance_km(one, other) for one, other in itertools.combinations(places, 2)])
+    if (km > 2 * FAR_KM).any():
+        raise ValueError(
+            f"{joined.path} and the other models put a site of one name {np.nanmax(km):,.0f} km "
+            "apart; open them separately or, if it is one site, give "
+            + assume_advice(dict.fromkeys(map(str, names), "none"))
+        )
 
 
 def _check_order(pieces: list[Piece], dim: Hashable) -> None:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from fastuq._engine.threads import resolve_threads
 from fastuq._io.formats import Format, ReadOptions, file_format
-from fastuq._io.reading.lazy_array import Contents, naming
+from fastuq._io.reading.lazy_array import MOST_LABELS, Contents, UnreadableError, naming
 from fastuq._io.reading.pieces import Coords, Piece, same_values, with_attrs
 from fastuq._io.reading.ragged import RAGGED_ATTRIBUTES, by_station_and_time
 from fastuq._io.reading.site_labels import STATION_NAMES, label_stations
@@ -98,6 +98,12 @@ def _source(data: Contents, path: str, options: ReadOptions, shared: Coords) -> 
     described = [name for name in described if name not in removed]
     chosen = [field for name, field in fields.items() if options.wants(name)]
     needed = _needed({name: variables[name] for name in described}, chosen or [*fields.values()])
+    for name in needed:
+        if variables[name].size > MOST_LABELS:
+            raise UnreadableError(
+                f"{path}: {name!r} claims the shape {variables[name].shape}, so it may be corrupt; "
+                f"the limit for a coordinate is {MOST_LABELS:,} values"
+            )
     coords = decode_times({name: _loaded(variables[name]) for name in needed}, fields, path)
     for name in filter(options.wants, fields):
         _state_cells(name, fields[name], coords)

@@ -15,11 +15,22 @@ _NUMBERED = re.compile(r"(.*\D|)(\d{1,6})")
 # Words that, followed by 1, 2, 3 and so on, number members and not days, layers or stations.
 _MEMBER_WORDS = ("", "m", "p", "e", "f", "fc", "forc", "fcst", "forecast", "pf", "gep", "sim")
 ZONE_IN_NAME = re.compile(
-    r"(?:^|_)(utc|gmt|z$|local|lst|[cew]es?t|mes?z|[bij]st|[ecmp][sd]t|ae[sd]t)(?:_|$)"
+    r"(?:^|_)(utc|gmt|z$|local|[hkl]st|[cew]es?t|mes?z|msk|(?:b|i|j|sa)st"
+    r"|(?:[ecmp]|a[cekw]|nz)[sd]t)(?:_|$)"
 )
 """Finds the time zone in the `word` of a column such as `time_utc`."""
-_TIME_SYNONYMS = {"hr": "hour", "hh": "hour", "hhmm": "hour", "time_of_day": "hour"}
-_TIME_SYNONYMS |= {"": "time", "unixtime": "timestamp", "unix_time": "timestamp"}
+_TIME_SYNONYMS = {"": "time", "unixtime": "timestamp", "unix_time": "timestamp"}
+_TIME_SYNONYMS |= dict.fromkeys(["hr", "hh", "hhmm", "time_of_day", "hour_of_day"], "hour")
+TIME_PARTS = {
+    "year": ("year", "yr", "yyyy"),
+    "month": ("month", "mon", "mo", "mm"),
+    "day": ("day", "dy", "dd"),
+    "day of the year": ("doy", "day_of_year", "dayofyear", "yday", "jday", "julian_day"),
+    "hour": ("hour",),
+    "minute": ("minute",),
+    "second": ("second",),
+}
+"""The parts of a time that have columns of their own, with their names, the plainest first."""
 FITTED_CASE = "fitted_case"
 """The column of a prediction that has 1 on the dates which its fit has seen."""
 _SITE_FACTS = ("elevation", "elev", "alt", "altitude", "station_height", "station_altitude")
@@ -88,7 +99,7 @@ class TableColumns:
 
 def word(name: str) -> str:
     """A column's name as roles spell it: `station_id` for "Station ID"."""
-    return re.sub(r"[\s.-]+", "_", name.lower())
+    return re.sub(r"[\s./-]+", "_", name.lower())
 
 
 def time_word(name: str) -> str:
@@ -177,12 +188,25 @@ def _find_times(columns: TableColumns, free: list[str]) -> None:
             )
     is_lone = len(times + starts) == 1 and not (columns.time or columns.start)
     if starts and not columns.start:
-        columns.start = _with_clock(words, starts[0], is_lone)
+        # Beside a whole init time, a plain `hour` may as well be that of the valid time.
+        columns.start = _with_clock(words, starts[0], is_lone and starts[0].endswith("date"))
     if times and not columns.time:
         columns.time = _with_clock(words, times[0], is_lone)
-    elif not (columns.time or columns.start) and {"year", "month"} <= words.keys():
-        parts = ("year", "month", "day", "hour", "minute", "second")
-        columns.time = [words[part] for part in parts if part in words]
+    elif not (columns.time or columns.start):
+        parts = {
+            part: next(words[key] for key in keys if key in words)
+            for part, keys in TIME_PARTS.items()
+            if not words.keys().isdisjoint(keys)
+        }
+        if (
+            "day of the year" in parts
+        ):  # It stands for the month and the day, unless both are there.
+            for part in (
+                ["day of the year"] if {"month", "day"} <= parts.keys() else ["month", "day"]
+            ):
+                parts.pop(part, None)
+        if "year" in parts and parts.keys() & {"month", "day of the year"}:
+            columns.time = list(parts.values())
 
 
 def _with_role(words: dict[str, str], kind: str) -> list[str]:

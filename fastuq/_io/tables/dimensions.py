@@ -1,24 +1,25 @@
 """Find the dimensions of a table: the labels that tell its rows apart."""
 
-import math
 import re
 
 import numpy as np
 
+from fastuq._io.reading.rows import too_many_points
 from fastuq._io.tables.columns import time_word, word
 from fastuq._io.tables.layout import ROLE_ATTRIBUTES, SITES, Layout, RowLabels
 from fastuq._io.tables.parsing import Table, as_numbers, no_number, title_advice
 from fastuq._io.tables.table_options import TableError, option
 from fastuq._io.tables.time_columns import dates_of, leads_of
-from fastuq._labels.frame import describe_sizes
 from fastuq._labels.roles import VALID_TIME_NAMES, role
 from fastuq._labels.sphere import cover_the_globe_as_radians
 from fastuq._labels.time_units import duration_seconds
 
 _LIKE_A_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b")
 _LIKE_A_CLOCK = re.compile(r"\d\d?:\d\d")
-# Labels may make this many points, and beyond that a hundred for each row.
-_MOST_POINTS = 50_000_000
+_HOUR_NAMES = re.compile(
+    r"((obs|observation|valid|init|start|end|run)_?)?(hour|hr)(_ending)?|cycle"
+)
+_DITTO_MARKS = ('"', "''", "〃", "”")
 
 
 def lay_out(table: Table) -> Layout:
@@ -36,6 +37,8 @@ def lay_out(table: Table) -> Layout:
             row = int(labels.codes.argmin())
             problem = "so that row cannot be placed; fill it in, or delete the row"
             raise table.cell_error(name, int(table.text[name].codes[row]), problem)
+        if name in table.text and (marks := table.text[name].categories.isin(_DITTO_MARKS)).any():
+            raise table.cell_error(name, int(marks.argmax()), "a ditto mark; write the label out")
     positions = [columns.labels.get(kind, "") for kind in ("latitude", "longitude")]
     bare = [
         layout.others[name].distinct for name in positions if name and name not in columns.units
@@ -46,12 +49,11 @@ def lay_out(table: Table) -> Layout:
             f"both in the header, as in '{positions[0]} (radians)' or '{positions[0]} (degrees)'"
         )
     _add_needed_dims(table, layout)
-    _check_other_times(table, layout)
+    _check_other_times(table)
     sizes = {name: labels.distinct.size for name, labels in layout.dims.items()}
-    if (points := math.prod(sizes.values())) > (most := max(_MOST_POINTS, 100 * layout.length)):
+    if excess := too_many_points(sizes, layout.length):
         raise columns.error(
-            f"the labels of its {layout.length:,} rows make {points:,} points, "
-            f"{describe_sizes(sizes)}, and the limit is {most:,}; round the times or the positions "
+            f"the labels of its {layout.length:,} rows {excess}; round the times or the positions "
             "so that rows share them, or split the table"
         )
     return layout
@@ -78,7 +80,9 @@ def column_labels(table: Table, name: str, kind: str | None = None) -> RowLabels
             raise table.cell_error(name, int(is_far.argmax()), problem)
         if re.fullmatch(r"rad(ian)?s?", units or "", re.I):
             numbers = np.degrees(numbers)
-        elif re.fullmatch(r"(deg(ree)?s?|°)?[ _.]*(w|west|s|south)", units or "", re.I):
+        elif re.search(r"mm|dms|min", units or "", re.I):
+            raise table.columns.error(f"{name!r} is in {units}; convert it to decimal degrees")
+        elif re.fullmatch(r"(deg(ree)?s?|°|.*[ _.+])?(w|west|s|south)(wards?)?", units or "", re.I):
             if (numbers < 0).any():
                 problem = f"though that is in {units}; count north and east, and drop those units"
                 raise table.cell_error(name, int((numbers < 0).argmax()), problem)
@@ -106,14 +110,17 @@ def _add_times(table: Table, layout: Layout) -> None:
     if valid is not None and lead is not None and start is None:
         if "time" not in table.options and time_word(valid_name) not in VALID_TIME_NAMES:
             raise columns.error(
-                f"beside a lead, {valid_name!r} could be the start or the time that a row is for; "
-                f"say which with {option('start', valid_name)}, or with the option time"
+                f"beside a lead, {columns.time[0]!r} could be the start or the time that a row is "
+                f"for; say which with {option('start', ','.join(columns.time))}, or with the "
+                "option time"
             )
         if lead.distinct.dtype.kind != "m":
             raise columns.error("leads in months need a column of starts beside them")
         start = valid - lead.values
     elif valid is not None and start is not None and lead is None:
         lead = RowLabels.of(valid - start, ROLE_ATTRIBUTES["lead"])
+    elif valid is not None and start is not None and lead is not None:
+        valid = _agreed_valid_times(table, valid, start, lead.values)
     # A row without a lead needs a valid time. With one, that may be blank.
     for dates, names in ((start, columns.start or columns.time), (valid, columns.time)):
         is_needed = dates is start or start is None or lead_name not in table.text
@@ -127,6 +134,23 @@ def _add_times(table: Table, layout: Layout) -> None:
     if valid is not None:
         group = layout.dims if start is None else layout.others
         group[valid_name] = RowLabels.of(valid, ROLE_ATTRIBUTES["time"])
+
+
+def _agreed_valid_times(
+    table: Table, valid: np.ndarray, start: np.ndarray, leads: np.ndarray
+) -> np.ndarray:
+    """The valid times, which must be the init times plus the lead times, or the days of those."""
+    if leads.dtype.kind != "m":
+        return valid
+    implied: np.ndarray = start + leads
+    is_known = ~np.isnat(valid) & ~np.isnat(implied)
+    if (differs := is_known & (valid != implied) & (valid != implied.astype("M8[D]"))).any():
+        columns = table.columns
+        raise columns.error(
+            f"on line {table.cells.line(int(differs.argmax()))}, {columns.start[0]!r} plus the "
+            f"lead time is not {columns.time[0]!r}; remove the column that is wrong"
+        )
+    return np.where(is_known, implied, valid)
 
 
 def _lead(table: Table, can_be_derived: bool) -> tuple[str, RowLabels | None]:
@@ -178,28 +202,47 @@ def _add_needed_dims(table: Table, layout: Layout) -> None:
         layout.others.pop(name, None)
 
 
-def _check_other_times(table: Table, layout: Layout) -> None:
+def _check_other_times(table: Table) -> None:
     """Refuse an unused column that might hold a row's time of day, or the time that it is for."""
     columns = table.columns
-    used, key = (columns.time, "time") if columns.time else (columns.start, "start")
+    used = columns.time or columns.start
     if not used or table.options.keys() & {"time", "start"}:
         return
-    dates = [each.distinct for each in layout.dims.values() if each.distinct.dtype.kind == "M"]
-    lacks_clock = (dates[0] == dates[0].astype("M8[D]")).all()
     has_two = "lead" in columns.labels or (columns.time and columns.start)
     is_lone = not has_two and time_word(used[0]) not in VALID_TIME_NAMES
     for name in columns.values:
-        cell = table.text[name].categories[0] if name in table.text else ""
-        if is_lone and (_LIKE_A_DATE.match(cell) if cell else word(name).endswith("date")):
+        if is_lone and _holds_dates(table, name):
             raise columns.error(
                 f"{used[0]!r} and {name!r} could each be the time that a row is for, which for a "
                 f"total is its end; choose, as with {option('time', name)}"
             )
-        if lacks_clock and _LIKE_A_CLOCK.match(cell):
+        is_of_start = columns.start and (not columns.time or word(name) == "cycle")
+        key, names = ("start", columns.start) if is_of_start else ("time", columns.time)
+        if (unit := _clock_unit(table, name, has_hours=len(names) > 1)) is None:
+            continue
+        dates = dates_of(table, names)
+        if not (dates > dates.astype(f"M8[{unit}]")).any():
             raise columns.error(
                 f"{name!r} could hold the rows' times of day; name the columns of the time, with "
-                f"that one or without, as with {option(key, ','.join([*used, name]))}"
+                f"that one or without, as with {option(key, ','.join([*names, name]))}"
             )
+
+
+def _holds_dates(table: Table, name: str) -> bool:
+    """Whether a column holds dates as text, or is named for dates and has as many digits."""
+    if name in table.text:
+        return bool(_LIKE_A_DATE.match(table.text[name].categories[0]))
+    return word(name).endswith("date") and bool((table.cells.column(name) > 1e4).any())
+
+
+def _clock_unit(table: Table, name: str, *, has_hours: bool) -> str | None:
+    """NumPy's unit for what a column may divide: "D" if it holds times of day, "h" if minutes."""
+    if name in table.text:
+        return "D" if _LIKE_A_CLOCK.match(table.text[name].categories[0]) else None
+    if _HOUR_NAMES.fullmatch(time_word(name)):
+        return "D"
+    is_minimum = "max" in map(word, table.columns.values)
+    return "h" if has_hours and word(name) in ("min", "mi", "mn") and not is_minimum else None
 
 
 def _positions(table: Table, layout: Layout) -> dict[str, RowLabels]:

@@ -28,11 +28,29 @@ from fastuq._io.tables.table_options import TableError, TableOptions, items, opt
 from fastuq._io.tables.table_writer import unescaped
 from fastuq._labels.quantity_table import is_marker, may_hold_marker
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
+MISSING = (
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NAN",
+    "NaT",
+    "NULL",
+    "null",
+    "None",
+)
 _BLOCK_CHARACTERS = 1 << 21
 _MOST_THREADS = 3
-_SNIFFED_CHARACTERS = 2000
-_LIKELY_MARKERS = (-999, -999.9, -9999, -9999.9, -99999, -32768, 9999, 9999.9)
+_SEPARATORS = ";\t,|"
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+_LIKELY_MARKERS = (
+    *(-99, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -32768),
+    *(9999, 9999.9, 99999),
+)
 _LIKE_A_NUMBER = re.compile(r"[-+−<>~(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[^\d.,' ]{0,8}")
 
 
@@ -93,11 +111,12 @@ class Numbers(LazyArray):
     A cell that is no number, or that may or may not be a marker, is an error when it is read.
     """
 
-    def __init__(self, table: Table, names: list[str], markers: Sequence[float]) -> None:
-        self.table, self.cells, self.names = table, table.cells, names
-        are_real = "none" in map(str.lower, items(table.options, "missing"))
-        self.markers = () if are_real else markers
-        self.doubtful = [] if are_real else [n for n in _LIKELY_MARKERS if n not in markers]
+    def __init__(
+        self, table: Table, names: list[str], markers: Sequence[float], *, are_all: bool
+    ) -> None:
+        """`are_all` says that any number but the `markers` is known to be a real value."""
+        self.table, self.cells, self.names, self.markers = table, table.cells, names, markers
+        self.doubtful = [] if are_all else [n for n in _LIKELY_MARKERS if n not in markers]
         self.edges = np.cumsum([0, *(block.shape[0] for block in self.cells.blocks)])
         self.columns = np.array([self.cells.number_columns.index(name) for name in names])
         self.shape, self.dtype = (self.cells.length, len(names)), np.dtype(np.float64)
@@ -124,11 +143,11 @@ class Numbers(LazyArray):
                 self._refuse_likely_markers(self.cells.number_columns[column])
 
     def _refuse_likely_markers(self, name: str) -> None:
-        """A positive one is a real value if the column has both smaller and larger ones."""
+        """One above -999 is a real value if the column has both smaller and larger ones."""
         values = self.cells.column(name)
         others = values[~np.isin(values, self.doubtful) & ~is_marker(values, self.markers)]
         for marker in self.doubtful:
-            is_real = marker > 0 and (others < marker).any() and (others > marker).any()
+            is_real = marker > -999 and (others < marker).any() and (others > marker).any()
             if marker in values and not is_real:
                 cure = advice("assume={{'missing': {!r}}}", "--assume missing={}")
                 raise self.table.columns.error(
@@ -148,7 +167,8 @@ def parse(path: str, options: TableOptions, member_dim: str | None, store: Numbe
         with fsspec.filesystem("file").open(path, "rt", **opening) as file:
             header_line, separator, header = _header(file, path, options)
             columns = classify(path, header, options, member_dim)
-            numbers = sorted(columns.values, key=columns.names.index)
+            values = set(columns.values)
+            numbers = [name for name in columns.names if name in values]
             table = Table(columns, options, TableCells(header_line, numbers))
             syntax = encoding, separator, options.get("decimal"), *items(options, "missing")
             key = InputFile.at(path), _checksum(path), header_line, tuple(numbers), *syntax
@@ -180,16 +200,22 @@ def _header(file: TextIO, path: str, options: TableOptions) -> tuple[int, str, l
         raise TableError(f"{path}: the table has no header")
     _refuse_nul(path, number, line)
     line = line.lstrip("\ufeff")
-    try:
-        sample = line[:_SNIFFED_CHARACTERS]
-        separator = options.get("separator") or csv.Sniffer().sniff(sample, ",;\t|").delimiter
-        titles = next(csv.reader([line.strip(" \r\n")], delimiter=separator, skipinitialspace=True))
-    except csv.Error as error:
+    unquoted = re.sub(r'"[^"]*"', "", line)
+    separator = options.get("separator") or max(_SEPARATORS, key=unquoted.count)
+    if separator not in unquoted and "separator" not in options:
         raise TableError(
             f"{path}: line {number}, {line.strip()[:60]!r}, is no header with commas, semicolons "
             f"or tabs between its columns. {title_advice(number)}; or give the option separator"
-        ) from error
-    return number, separator, [unescaped(title.strip()) for title in titles]
+        )
+    # A title in quotation marks may go on in the next line.
+    rest = itertools.chain([line.strip(" \r\n") + "\n"], file)
+    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True)
+    try:
+        titles = next(reader)
+    except csv.Error as error:
+        raise TableError(f"{path}: line {number} is no header ({error})") from error
+    titles = [unescaped(re.sub(r"\s*[\r\n]\s*", " ", title.strip())) for title in titles]
+    return number + reader.line_num - 1, separator, titles
 
 
 def _refuse_nul(path: str, first_line: int, text: str) -> None:
@@ -210,8 +236,9 @@ def title_advice(header_line: int) -> str:
 def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame]:
     """The named columns of some rows at a time. pandas would pad a short row, so we count cells."""
     columns, cells = table.columns, table.cells
-    missing, used = [*MISSING, *items(table.options, "missing")], columns.described + columns.values
-    width = max(map(columns.names.index, used), default=0) + 1
+    missing = [*MISSING, *items(table.options, "missing")]
+    used = {*columns.described, *columns.values}
+    width = max((n for n, name in enumerate(columns.names, 1) if name in used), default=1)
     read = partial(
         pd.read_csv,
         sep=separator,
@@ -333,7 +360,8 @@ def _numbers(table: Table, cells: pd.Series, name: str) -> tuple[np.ndarray, pd.
         numbers = cells.to_numpy(np.float64)
         return numbers, _categories(cells) if np.isnan(numbers).all() else None
     words = _categories(cells)
-    parsed, is_wrong = as_numbers(words.categories, table.options)
+    spelt = words.categories.map(lambda text: _TRUTH_VALUES.get(text.lower(), text))
+    parsed, is_wrong = as_numbers(spelt, table.options)
     if is_wrong.any():
         earlier = sum(block.shape[0] for block in table.cells.blocks)
         row = earlier + int(np.argmax(words.codes == is_wrong.argmax()))

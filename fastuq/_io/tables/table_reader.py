@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fastuq._io.formats import ReadOptions
 from fastuq._io.reading.lazy_array import Contents
 from fastuq._io.reading.pieces import Coords
 from fastuq._io.reading.rows import Rows
 from fastuq._io.tables.columns import FITTED_CASE, member_numbers, word
 from fastuq._io.tables.dimensions import column_labels, lay_out
 from fastuq._io.tables.layout import ROLE_ATTRIBUTES, ROW, SITES, Layout, RowLabels
-from fastuq._io.tables.number_store import NumberStore
 from fastuq._io.tables.parsing import Numbers, Table, parse
-from fastuq._io.tables.table_options import TableOptions, entries
+from fastuq._io.tables.table_options import entries, items
 from fastuq._io.tables.time_columns import window_label
 from fastuq._labels.case_dates import FITTED_CASES, as_runs, case_dates
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame
@@ -29,11 +29,9 @@ _MEMBER = "member"
 _MOST_CLASSES = 100
 
 
-def open_table(
-    path: str, options: TableOptions, member_dim: str | None, store: NumberStore
-) -> list[Contents]:
+def open_table(path: str, options: ReadOptions) -> list[Contents]:
     """The contents of each variable whose members are columns, and of all the others together."""
-    table = parse(path, options, member_dim, store)
+    table = parse(path, options.table, options.member_dim, options.store)
     layout = lay_out(table)
     ensembles = table.columns.ensembles
     members = {name for each in ensembles.values() for name in each}
@@ -45,8 +43,14 @@ def open_table(
     units = _units(table, layout, ensembles | {name: [name] for name in tables})
 
     def numbers(name: str) -> Numbers:
-        markers = quantity_of({"units": units.get(name)}).markers
-        return Numbers(tables.get(name, table), ensembles.get(name, [name]), markers)
+        assume = options.assume
+        stated = re.split(r"[][(),\s]+", str(assume.get(f"{name}.missing", "")))
+        are_all = "none" in map(str.lower, [*stated, *items(options.table, "missing")])
+        usual = quantity_of({"units": assume.get(f"{name}.units", units.get(name))}).markers
+        own = pd.to_numeric(pd.Series(stated), errors="coerce").dropna() if any(stated) else ()
+        markers = (*own, *(() if are_all else usual))
+        columns = ensembles.get(name, [name])
+        return Numbers(tables.get(name, table), columns, markers, are_all=are_all)
 
     singles = {name: numbers(name) for name in tables}
     everywhere, fewer = layout.rows(layout.dims), _repeated_columns(table, layout, singles)
@@ -166,15 +170,17 @@ def _units(table: Table, layout: Layout, variables: dict[str, list[str]]) -> dic
     }
     is_lone = sum(not _OBSERVED.fullmatch(word(name)) for name in names) < 2
     for name, own in variables.items():
-        titled = {table.columns.units[each] for each in own if each in table.columns.units}
-        if len(titled) > 1:
-            raise table.columns.error(f"its members are in different units, {' and '.join(titled)}")
+        stated = [table.columns.units[each] for each in own if each in table.columns.units]
         column = words.get(f"{word(name)}_unit") or words.get("unit")
-        stated = column and _one_unit(table, layout, column)
-        if stated and (is_lone or column != words.get("unit")):
-            units[name] = stated
-        elif titled:
-            units[name] = titled.pop()
+        in_rows = column and _one_unit(table, layout, column)
+        if in_rows and (is_lone or column != words.get("unit")):
+            stated.insert(0, in_rows)
+        if odd := [other for other in stated if not same_units(stated[0], other)]:
+            raise table.columns.error(
+                f"it gives {name!r} in different units, {stated[0]} and {odd[0]}; correct one"
+            )
+        if stated:
+            units[name] = stated[0]
     for entry in sorted(entries(table.options, "units"), key=lambda entry: "=" in entry):
         name, _, unit = entry.rpartition("=")
         if name and name not in names:

@@ -3,12 +3,13 @@
 import contextlib
 import re
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from fastuq._io.tables.columns import ZONE_IN_NAME, time_word, word
+from fastuq._io.tables.columns import TIME_PARTS, ZONE_IN_NAME, time_word, word
 from fastuq._io.tables.parsing import MISSING, Table, as_numbers
 from fastuq._io.tables.table_options import option
 from fastuq._labels.dates import OTHER_ZONE, whole_seconds
@@ -17,11 +18,14 @@ from fastuq._labels.windows import Window
 
 _DIGITS = {4: "%Y", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _OFFSET = re.compile(r"[T ]\d\d.*(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
-_ZONES = re.compile(r"tz(_cd)?|time_?zone")
+_ZONE_COLUMN = re.compile(r"tz(_cd)?|time_?zone")
+_OFFSET_COLUMN = re.compile(r"(utc|gmt|tz|time_?zone)_?offset.*")
+_OFFSET_IN_TITLE = re.compile(r"(?:UTC|GMT) ?[-+] ?0?[1-9][\d:]*", re.I)
 _REGION = re.compile(r"(?!Etc/)[A-Z][a-z]+/.+")
 _CLOCK = re.compile(r"(\d\d?)(?:\.0+|:?(\d\d)(?::?(\d\d))?)?\s?(?:Z|UTC|GMT|([AP]M))?", re.I)
 # For each, NumPy's unit of what it divides, and its own.
 _CLOCK_PARTS = {"hour": ("D", "h"), "minute": ("h", "m"), "second": ("m", "s")}
+_DATE_PARTS = {"year": (1678, 2261), "month": (1, 12), "day": (1, 31), "day of the year": (1, 366)}
 _TWELVE_HOURS = re.compile(r"(.*\S)\s+\d\d?(:\d\d)?(:\d\d)?(\s?)[AP]M", re.I)
 _END_OF_DAY = r"(?<=[T ])24(?=:00(:00)?($|[ Z+-]))"
 # From 1979 to 2030. Other numbers of seconds look too much like 2024011306.
@@ -31,8 +35,8 @@ _NAT = np.datetime64("NaT", "ns")
 
 def dates_of(table: Table, names: list[str]) -> np.ndarray:
     """Each row's time in UTC, or NaT, from a date or its parts, and then those of the clock."""
-    if len(names) > 1 and word(names[0]) == "year":
-        rows, has_zone, clocks = _from_parts(table, names[:3]), False, names[3:]
+    if parts := _date_parts(table, names):
+        rows, has_zone, clocks = _from_parts(table, parts), False, names[len(parts) :]
     else:
         dates, has_zone = _parsed_dates(table, names[0])
         rows, clocks = np.append(dates, _NAT)[table.text[names[0]].codes], names[1:]
@@ -60,6 +64,8 @@ def _parsed_dates(table: Table, name: str) -> tuple[np.ndarray, bool]:
     A spelling counts only if it fits every cell, and no other that does gives other dates.
     """
     texts = table.text[name].categories.str.replace(r"^(\d{8,})\.0$", r"\1", regex=True)
+    if "date_format" not in table.options:  # As WRF and MET write them.
+        texts = texts.str.replace(r"(?<=\d)_(?=\d)", "T", regex=True)
     is_given = ~texts.isin(MISSING)
     if not is_given.any():
         return np.full(texts.size, _NAT), True
@@ -86,7 +92,7 @@ def _parsed_dates(table: Table, name: str) -> tuple[np.ndarray, bool]:
     if (odd := (has_zone != has_zone[first]) & is_given).any():
         problem = f"but {texts[first]!r} elsewhere; give every time a zone, or none"
         raise table.cell_error(name, int(odd.argmax()), problem)
-    return whole[0], bool(has_zone[first])
+    return whole[0], bool(has_zone[first]) or "%z" in (stated or "").lower()
 
 
 def _spellings(text: str) -> list[str]:
@@ -152,38 +158,75 @@ def _whole_numbers(table: Table, name: str, least: int, most: int) -> np.ndarray
     return np.append(numbers, np.nan)[table.text[name].codes]
 
 
-def _from_parts(table: Table, names: list[str]) -> np.ndarray:
-    """Each row's date, from its year, its month and perhaps its day. NaT for 30 February."""
-    parts = {"day": np.ones(table.cells.length)}
-    ranges = {"year": (1678, 2261), "month": (1, 12), "day": (1, 31)}
-    for name, part in zip(names, ranges, strict=False):
-        if time_word(name) in ("hour", "minute", "second"):
-            raise table.columns.error(f"its times have a column {name!r}, but none for the {part}")
-        parts[part] = _whole_numbers(table, name, *ranges[part])
-    return np.asarray(pd.to_datetime(pd.DataFrame(parts), errors="coerce"), "M8[ns]")
+def _date_parts(table: Table, names: list[str]) -> dict[str, str]:
+    """The columns that give a date in parts, by part. Empty if the first holds whole dates.
+
+    Their names say which is which. Those of other names follow a year as the month and the day.
+    """
+    known = {key: part for part, keys in TIME_PARTS.items() for key in keys}
+    is_year = table.text[names[0]].categories.str.fullmatch(r"\d{4}(\.0)?").all()
+    if len(names) < 2 or not (is_year or known.get(time_word(names[0])) in _DATE_PARTS):
+        return {}
+    parts: dict[str, str] = {}
+    for name, usual in zip(names, _DATE_PARTS, strict=False):
+        if "year" in parts and ("day of the year" in parts or len(parts) == 3):
+            break
+        part = known.get(time_word(name), usual)
+        if part in parts or part not in _DATE_PARTS:
+            raise table.columns.error(f"its times have a column {name!r}, but none for the {usual}")
+        parts[part] = name
+    if "year" not in parts or parts.keys() == {"year", "day"}:
+        lacked = "month" if "year" in parts else "year"
+        raise table.columns.error(f"its times have no column for the {lacked}")
+    return parts
+
+
+def _from_parts(table: Table, parts: dict[str, str]) -> np.ndarray:
+    """Each row's date, from the columns of its parts. NaT for 30 February."""
+    numbers = dict.fromkeys(_DATE_PARTS, np.ones(table.cells.length))
+    numbers |= {p: _whole_numbers(table, name, *_DATE_PARTS[p]) for p, name in parts.items()}
+    later = (numbers.pop("day of the year") - 1).astype("m8[D]")
+    firsts = np.asarray(pd.to_datetime(pd.DataFrame(numbers), errors="coerce"), "M8[ns]")
+    dates = firsts + later
+    return np.where(dates.astype("M8[Y]") == firsts.astype("M8[Y]"), dates, _NAT)
 
 
 def _in_utc(table: Table, names: list[str], dates: np.ndarray) -> np.ndarray:
-    zone = table.options.get("time_zone")
-    if zone is None:
-        zones = [table.columns.units.get(name, "") for name in names]
-        zones += [each.upper() for name in names for each in ZONE_IN_NAME.findall(word(name))]
-        if "utc" not in " ".join(names + zones).lower():
-            columns = (text for name, text in table.text.items() if _ZONES.fullmatch(word(name)))
-            zones += [str(each) for text in columns for each in text.categories]
-        for stated in zones:
-            if OTHER_ZONE.fullmatch(stated) or _REGION.fullmatch(stated):
-                raise table.columns.error(
-                    f"the times in {names[0]!r} are in {stated}; name their zone, as with "
-                    f"{option('time_zone', 'Europe/Berlin')}"
-                )
+    """Dates that state no zone are in that of the options. No other may be named in the table."""
+    cure = f"{option('time_zone', 'Europe/Berlin')}, or an offset such as UTC+01:00"
+    if (zone := table.options.get("time_zone")) is None:
+        if stated := next(_other_zones(table, names), None):
+            raise table.columns.error(
+                f"the times in {names[0]!r} are in {stated}; name their zone, as with {cure}"
+            )
         return dates
     try:
-        return np.asarray(pd.DatetimeIndex(dates).tz_localize(zone).tz_convert(None), "M8[ns]")
+        local = pd.DatetimeIndex(dates).tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
     except Exception as error:  # Its type depends on the version of pandas.
+        raise table.columns.error(f"there is no time zone {zone!r}; give {cure}") from error
+    if (unclear := local.isna() & ~np.isnat(dates)).any():
         raise table.columns.error(
-            f"cannot place its times in the zone {zone!r}: {error}"
-        ) from error
+            f"line {table.cells.line(int(unclear.argmax()))} has a time that the clocks of {zone} "
+            "skip or repeat; write the times with their offsets, as in 2024-10-27T02:00+01:00, or "
+            f"for clocks without summer time give {option('time_zone', 'UTC+01:00')}"
+        )
+    return np.asarray(local.tz_convert(None), "M8[ns]")
+
+
+def _other_zones(table: Table, names: list[str]) -> Iterator[str]:
+    """The zones other than UTC that the titles of these columns name, or a column of zones."""
+    zones = [table.columns.units.get(name, "") for name in names]
+    titles = " ".join(names + zones)
+    yield from _OFFSET_IN_TITLE.findall(titles)
+    zones += [each.upper() for name in names for each in ZONE_IN_NAME.findall(word(name))]
+    for name in table.columns.values if "utc" not in titles.lower() else ():
+        if _ZONE_COLUMN.fullmatch(word(name)) or _OFFSET_COLUMN.fullmatch(word(name)):
+            cells = table.text[name].categories if name in table.text else []
+            zones += map(str, cells)
+            offsets = [*cells, *np.unique(table.cells.column(name))]
+            if any(re.fullmatch(r"[-+]?[\d:.]*[1-9][\d:.]*", str(each)) for each in offsets):
+                yield f"the zone that {name!r} gives"
+    yield from (zone for zone in zones if OTHER_ZONE.fullmatch(zone) or _REGION.fullmatch(zone))
 
 
 def leads_of(table: Table, name: str) -> tuple[np.ndarray, dict[str, str]] | None:
