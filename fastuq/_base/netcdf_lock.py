@@ -60,9 +60,10 @@ def close_files() -> None:
 
 @contextmanager
 def ending_if_stuck() -> Iterator[None]:
-    """End the process if, after Ctrl-C or SIGTERM, a call into netCDF-C does not return.
+    """End the process if, after Ctrl-C or SIGTERM, a call under `input_lock` does not return.
 
-    HDF5 can loop for ever on a damaged file, and Python's signal handlers then never run.
+    HDF5 can loop for ever on a damaged file, and Python's signal handlers then never run. A write
+    of an output holds only `file_lock`, and may take as long as it needs.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -75,10 +76,10 @@ def ending_if_stuck() -> Iterator[None]:
             while number := signals.recv(1):
                 if number[0] not in (signal.SIGINT, signal.SIGTERM):
                     continue
-                if not _lock.acquire(timeout=_PATIENCE_SECONDS):
+                if not NETCDFC_LOCK.acquire(timeout=_PATIENCE_SECONDS):
                     os.write(2, b"fastuq: error: interrupted while stuck in a NetCDF file\n")
                     os._exit(128 + number[0])
-                _lock.release()
+                NETCDFC_LOCK.release()
 
     threading.Thread(target=watch, name="fastuq-watchdog", daemon=True).start()
     before = signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)

@@ -232,15 +232,19 @@ def test_intervals_outlast_a_replaced_calibration(fastuq, calibrations, monkeypa
     assert_close(read(f"late.{kind}").upper, read("i.nc").upper)
 
 
-def test_sigterm_ends_a_process_that_is_stuck_in_netcdf():
+def test_sigterm_ends_a_stuck_read_of_netcdf_but_waits_for_a_slow_write():
     program = """
 import os, signal, time
 from fastuq._base import netcdf_lock
 netcdf_lock._PATIENCE_SECONDS = 0.05
 signal.signal(signal.SIGTERM, lambda *_: None)
-with netcdf_lock.ending_if_stuck(), netcdf_lock.input_lock():
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(30)
+with netcdf_lock.ending_if_stuck():
+    for lock, seconds in ((netcdf_lock.file_lock, 0.3), (netcdf_lock.input_lock, 30)):
+        with lock():
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(seconds)
+        print("written", flush=True)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (done.returncode, "stuck in a NetCDF file" in done.stderr) == (143, True)
+    assert (done.returncode, done.stdout) == (143, "written\n")
+    assert "stuck in a NetCDF file" in done.stderr

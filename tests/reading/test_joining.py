@@ -330,11 +330,11 @@ def test_identifiers_that_lost_their_zeros_in_some_files(tmp_path, resaved):
 
 def test_labels_that_make_too_many_combinations_are_refused(tmp_path):
     for number in range(2):
-        labels = np.arange(9000) + 9000 * (number + 1)
+        labels = np.arange(20_000) + 20_000 * (number + 1)
         data = xr.Dataset(coords={"time": labels.astype("M8[h]").astype("M8[ns]"), "site": labels})
         data.to_netcdf(tmp_path / f"{number}.nc")
         with netCDF4.Dataset(tmp_path / f"{number}.nc", "a") as file:
             file.createVariable("v", "f4", ["time", "site"], chunksizes=(100, 100))
-    with pytest.raises(ValueError, match=r"324,000,000 combinations.*open fewer files"):
+    with pytest.raises(ValueError, match=r"1,600,000,000 points.*open fewer files"):
         open_forecast(tmp_path / "*.nc")
-    assert open_forecast(tmp_path / "0.nc").v.shape == (9000, 9000)
+    assert open_forecast(tmp_path / "0.nc").v.shape == (20_000, 20_000)

@@ -13,6 +13,7 @@ import xarray as xr
 from fastuq._io.reading.members import member_name
 from fastuq._io.reading.mosaic import owner_type
 from fastuq._io.reading.pieces import Coords, Piece, same_values
+from fastuq._io.reading.rows import too_many_points
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.keys import is_level
 from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role
@@ -20,9 +21,6 @@ from fastuq._labels.times import holds_dates
 
 Places = Mapping[Hashable, np.ndarray]
 """For each axis of a join, the positions along it of one piece's labels."""
-
-# A join notes for each combination of its labels which piece holds it.
-_MOST_COMBINATIONS = 250_000_000
 
 
 @dataclass
@@ -41,11 +39,11 @@ class Placement:
         """Make an axis of a dimension or a scalar coordinate."""
         self.labels[name], self.places[name] = join_labels(name, self.pieces)
         sizes = {axis: labels.size for axis, labels in self.labels.items()}
-        if (combinations := math.prod(sizes.values())) > _MOST_COMBINATIONS:
+        held = sum(math.prod(map(len, own)) for own in zip(*self.places.values(), strict=True))
+        if excess := too_many_points(sizes, held):
             raise ValueError(
-                f"the labels in which {self.pieces[0].path} and the other files differ make "
-                f"{combinations:,} combinations, {describe_sizes(sizes)}, and the limit is "
-                f"{_MOST_COMBINATIONS:,}; open fewer files at once"
+                f"the labels in which {self.pieces[0].path} and the other files differ {excess}; "
+                "open fewer files at once"
             )
 
     def of_piece(self, number: int) -> Places:

@@ -19,7 +19,7 @@ from fastuq._io.reading.repeats import with_label
 from fastuq._io.reading.source import FileFields, open_sources
 from fastuq._io.tables.table_options import TableOptions, checked_table_options
 from fastuq._labels.frame import coarsenable, is_window
-from fastuq._labels.preparing.assumptions import Assumptions, assume_attributes, assumed
+from fastuq._labels.preparing.assumptions import Assumptions, assume_attributes, with_assumptions
 
 
 def open_forecast(
@@ -50,7 +50,8 @@ def open_forecast(
         that says which member a row is for.
     table
         How to read CSV files, where their columns do not speak for themselves:
-        `{"time": "Datum", "members": "GFS:UKMO", "units": "K"}`. See `TableOptions`.
+        `{"time": "Datum", "members": "GFS:UKMO", "units": "K"}`. The page on file formats
+        lists them under "Table options".
     assume
         What the files do not state, or state wrongly: `{"units": "mm", "window": "1h"}`. Attributes
         are set in each file before its times are decoded and the files are joined. `assumed` lists
@@ -74,11 +75,11 @@ def open_forecast(
         A file is absent, truncated, corrupt or unfinished. Damage inside a compressed field
         shows when that field is read. A header may claim at most 100,000 values for each byte of
         a NetCDF file, 10¹⁵ in a Zarr array, 10⁹ along a dimension, and 3 × 10⁸ in a coordinate or
-        on a GRIB grid. The labels of a table, or of a file of ragged station reports, may make 50
-        million points, or 100 for each row if that is more.
+        on a GRIB grid.
     ValueError
         The files are ambiguous or do not fit together. The message says what settles it. The
-        labels in which files differ may make at most 250 million combinations.
+        labels of a table's rows, of ragged station reports (an OSError) or of joined files may
+        make 50 million combinations, or up to 10⁹ if one in a hundred is filled.
     """
     data = open_fields(
         paths, var=var, member_dim=member_dim, table=table, assume=assume, chunks=chunks
@@ -127,7 +128,7 @@ def open_fields(
         )
     data = xr.Dataset(fields, coords, _common_attributes([source.attrs for _, source in sources]))
     if assume:
-        data = assumed(data, assume, others={n for _, source in sources for n in source.names})
+        data = with_assumptions(data, assume, {n for _, source in sources for n in source.names})
     if chunks is not None:
         data = chunked(data, chunks)
     data.encoding["sources"] = list(dict.fromkeys(path for _, path in files))

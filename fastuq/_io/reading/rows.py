@@ -13,12 +13,13 @@ from fastuq._io.reading.lazy_array import LazyArray, as_slice
 from fastuq._labels.frame import describe_sizes
 
 _SLAB_VALUES = 1 << 20
-_MOST_POINTS, _MOST_POINTS_PER_RECORD = 50_000_000, 100
+_ALWAYS_ALLOWED, _MOST_POINTS_PER_RECORD, _MOST_POINTS = 50_000_000, 100, 1_000_000_000
 
 
 def too_many_points(sizes: Mapping[Hashable, int] | Mapping[str, int], records: int) -> str | None:
-    """Part of a message, if the labels of so many records make too large and empty an array."""
-    points, most = math.prod(sizes.values()), max(_MOST_POINTS, _MOST_POINTS_PER_RECORD * records)
+    """Part of a message, if labels make too large an array for the `records` that fill it."""
+    most = min(max(_ALWAYS_ALLOWED, _MOST_POINTS_PER_RECORD * records), _MOST_POINTS)
+    points = math.prod(sizes.values())
     if points <= most:
         return None
     return f"make {points:,} points, {describe_sizes(sizes)}, and the limit is {most:,}"
