@@ -242,7 +242,10 @@ class FitDomain:
                 f"same kind of forecast, or {verb} again"
             )
         if self.bands not in (None, points.terms):
-            raise ValueError(f"the {noun} is for {self.bands} band(s), not {points.terms}")
+            raise ValueError(
+                f"the {noun} is for {self.bands} band(s), not {points.terms}; pass as many, or "
+                f"{verb} again"
+            )
         own, new = self.levels, sorted(points.setting("levels") or ())
         if own and new and (len(own) != len(new) or not np.allclose(own, new, rtol=0, atol=1e-4)):
             raise ValueError(
@@ -274,12 +277,13 @@ class FitDomain:
                 found["hour"] = f"{kind} times at {own}, and this forecast has them at {given}"
         if refused := [words for key, words in found.items() if key not in allowed]:
             keys = ",".join(found)
-            allow = advice(f"assign_attrs({MAY_DIFFER}={keys!r})", f"--assume {MAY_DIFFER}={keys}")
+            python = f"assign_attrs({MAY_DIFFER}={keys!r}) on its DataArray"
+            allow = advice(python, f"--assume {MAY_DIFFER}={keys}")
             cure = f"{self.file_format.verb} on forecasts like this one"
             if points.labelled:
                 cure += f" or, if their errors are alike, say so with {allow}"
-            elif "members" in found:
-                cure += f", or select or pad with NaN to {self.members} members"
+            elif self.members and points.terms > self.members:
+                cure += f", or select {self.members} members"
             raise ValueError(f"the {self.noun} is for {', and for '.join(refused)}; {cure}")
 
     def check_points(self, points: Points) -> None:

@@ -69,7 +69,7 @@ def matched(groups: object, domain: FitDomain, points: Points) -> Array | None:
         raise ValueError(f"the {domain.noun} was fitted {was} {groups}, so call this {was} them")
     if domain.groups is None:
         return None
-    if isinstance(groups, str) and groups in domain.groups:
+    if isinstance(groups, str) and (groups in domain.groups or domain.groups == [_ANY]):
         groups = np.array(groups)  # One label for the whole forecast.
     return _numbered(placed(groups, "groups", points, domain.cases), domain.groups)
 

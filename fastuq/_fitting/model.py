@@ -175,7 +175,7 @@ class PointModel:
         """One variable's forecast as plain arrays. Raise here for a type that does not suit."""
         return Points.of(forecast)
 
-    def _begin(self, points: Points, features: object, **more: Any) -> Block:
+    def _begin(self, points: Points, features: object, **more: object) -> Block:
         """Start a fit, once `_domain` is set. Gives arrays that broadcast over the points' axes."""
         return {}
 

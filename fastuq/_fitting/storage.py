@@ -61,7 +61,7 @@ def write(
         raise IsADirectoryError(f"{path} is a folder; give the name of a file that ends in .nc")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path}: there is no folder {path.parent}; make it first")
-    datasets = [_to_dataset(part, file_format) for part in parts.values()]
+    datasets = [_with_numpy_labels(_to_dataset(part, file_format)) for part in parts.values()]
     root = (
         datasets.pop() if None in parts else xr.Dataset(attrs={"variables": json.dumps([*parts])})
     )
@@ -78,6 +78,20 @@ def write(
                 variable[...] = values
         with partial.open("r+b") as written:
             written.write(_checksum(written, partial.stat().st_size))
+
+
+def _with_numpy_labels(dataset: xr.Dataset) -> xr.Dataset:
+    """NetCDF lacks pandas' own types, such as categories, so they become plain labels."""
+    for name, coord in dataset.coords.variables.items():
+        if isinstance(coord.dtype, pd.api.extensions.ExtensionDtype):
+            labels = np.asarray(coord.data)
+            if any(isinstance(label, pd.Interval) for label in labels):
+                raise TypeError(
+                    f"the labels of {name!r} are pandas intervals, which NetCDF cannot hold; make "
+                    "them text before the fit"
+                )
+            dataset = dataset.assign_coords({name: (coord.dims, labels, coord.attrs)})
+    return dataset
 
 
 class _LateWriter(list[tuple[np.ndarray, "netCDF4.Variable"]]):

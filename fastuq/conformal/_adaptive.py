@@ -1,4 +1,4 @@
-"""Quantile tracking: thresholds that follow the misses of the regions that were issued."""
+"""Quantile tracking: thresholds that follow the misses of the intervals that were issued."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _OUTLIER_RANGES = 10
 
 
 class Adaptive(Calibrator):
-    """Conformal regions under drift, by quantile tracking.
+    """Conformal intervals under drift, by quantile tracking.
 
     `fit` starts each threshold as `Split` does. Each observation then moves it by
     step × σ × (missed − alpha). σ starts as the standard deviation of that calibration's scores,
@@ -43,11 +43,12 @@ class Adaptive(Calibrator):
     nothing of any one day.
 
     `window` is the number of latest cases for which the calibrator remembers what it has counted.
+    It and `step` may be assigned at any time.
     """
 
     _METHOD = "adaptive"
     _OPTIONS = (*Calibrator._OPTIONS, "step", "window")
-    _TOO_FEW = "their regions are infinite until updates have brought enough"
+    _TOO_FEW = "their intervals are infinite until updates have brought enough"
 
     def __init__(
         self,
@@ -75,14 +76,14 @@ class Adaptive(Calibrator):
         """Move the thresholds by the misses of `issued`, a result of `predict`, and return self.
 
         Each (case, point) counts once, when its observation is finite. So a repeat changes nothing,
-        and a late observation counts when it comes, against the region that was issued.
+        and a late observation counts when it comes, against the interval that was issued.
 
-        Labelled regions carry their case labels and groups, also through a file. With NumPy, name
+        Labelled intervals carry their case labels and groups, also through a file. With NumPy, name
         the cases with `case` (numbers, dates or strings that sort in time), and pass `groups`.
         A case older than the `window` latest is a ValueError. After any error nothing has changed.
 
         `issued` may hold any number of cases. Beyond a threshold's first ten, each is judged as if
-        the earlier ones had already moved its region, so a long batch ends where daily updates do.
+        the earlier ones had already moved its interval, so many at once act as daily updates do.
         Dates within the period of `fit` are skipped. A group that `fit` never saw is not learnt,
         and gives a warning. An observation well beyond the bounds is left out, with a warning.
         """
@@ -103,7 +104,7 @@ class Adaptive(Calibrator):
         case: ArrayLike | None = None,
         groups: Labels | None = None,
     ) -> int:
-        """One update from pairs of regions and observations, of which one is held at a time.
+        """One update from pairs of intervals and observations, of which one is held at a time.
 
         Gives the number of dates that were skipped.
         """
@@ -118,7 +119,7 @@ class Adaptive(Calibrator):
     def _issue(self, regions: Regions, points: Points, groups: Array | None) -> Regions:
         if groups is None or not isinstance(regions, xr.Dataset):
             return regions
-        attrs = {"long_name": "place of the Mondrian group among the calibration's"}
+        attrs = {"long_name": "place of the group among the calibration's"}
         attrs["groups"] = json.dumps(self._domain.groups)  # A later fit may have other groups.
         numbers = np.broadcast_to(groups, points.shape)
         return regions.assign({GROUP_NUMBER: (points.dims, numbers, attrs)})

@@ -1,4 +1,4 @@
-"""What every calibrator shares: scores into thresholds, and thresholds into regions."""
+"""What every calibrator shares: scores into thresholds, and thresholds into intervals or sets."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any, ClassVar, Literal, Self, SupportsIndex, TypedDict, Unpack, overload
+from typing import ClassVar, Literal, Self, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
 import xarray as xr
@@ -93,7 +93,7 @@ class Calibrator(PointModel):
     _OPTIONS: ClassVar[tuple[str, ...]] = ("score", "alpha", "bounds")
     _KINDS: ClassVar[dict[str, type[Calibrator]]] = {}
     """The calibrators by their `_METHOD`."""
-    _TOO_FEW: ClassVar[str] = "their regions are infinite"
+    _TOO_FEW: ClassVar[str] = "their intervals are infinite"
     _WHOLE: ClassVar[bool] = False
     """Whether `_cutoffs` wants all the points of a call at once."""
     _by_range = False
@@ -134,7 +134,9 @@ class Calibrator(PointModel):
         """How updates are made may change at any time. Any other change needs a new `fit`."""
         if name in ("score", "alpha"):
             super()._change_option(name, value)
-        remade = vars(self._KINDS[self._METHOD](**self._options | {name: value}))
+        options = self._options
+        options[name] = value
+        remade = vars(self._KINDS[self._METHOD](**options))
         if name in ("step", "window"):
             for part in (self, *self._variables.values()):
                 vars(part)[name] = remade[name]
@@ -163,14 +165,15 @@ class Calibrator(PointModel):
 
         `forecast` is a plain array (a point forecast) or a forecast type. `dim` holds the cases.
         Every other dimension gets its own calibration, except those in `pool`. `groups` are
-        Mondrian labels that broadcast with the forecast, or their name, such as "time.season"; each
-        gets its own threshold. `features` and `posterior` are for `EpicScore` only. Lazy inputs are
-        computed, a chunk at a time.
+        labels that broadcast with the forecast, or their name, such as "time.season"; each gets its
+        own threshold. Labels that differ only between separate calibrations make one group,
+        "(any)". `features` and `posterior` are for `EpicScore` only. Lazy inputs are computed, a
+        chunk at a time.
 
-        `joint` names dimensions, such as the lead, along which one region is to hold all the
+        `joint` names dimensions, such as the lead, along which one interval is to hold all the
         observations at once. A random third of the cases then scales each point's score, and the
         rest calibrate the largest scaled score. If over a tenth of the scores are missing, the
-        region is also made wide enough for the complete cases, where there are enough of those.
+        interval is also made wide enough for the complete cases, where there are enough of those.
 
         A case with a missing forecast, observation or group is left out at that point only. A
         point with no case left gives NaN, and one with too few a `RuntimeWarning`. Observations
@@ -198,7 +201,7 @@ class Calibrator(PointModel):
         posterior: Categorical | None = None,
         threads: int | None = None,
     ) -> Regions:
-        """The regions for new forecasts, in their units: `lower` and `upper`, or `included`.
+        """Intervals for new forecasts, as `lower` and `upper`, or sets of labels, as `included`.
 
         Pass the same kinds of argument as to `fit`, for any subset of the calibrated labels or for
         a single case. A labelled forecast gives a `Dataset`, lazy if the forecast is; NumPy gives
@@ -329,7 +332,7 @@ class Calibrator(PointModel):
 
     # Fitting.
 
-    def _begin(self, points: Points, features: object, **more: Any) -> Block:
+    def _begin(self, points: Points, features: object, **more: object) -> Block:
         self._joint = points.named(more["joint"], "joint")
         if shared := [dim for dim in self._joint if dim not in self._domain.separate]:
             raise ValueError(f"{shared[0]!r} is in joint, and in dim or pool; leave it out of one")
@@ -461,7 +464,7 @@ class Calibrator(PointModel):
         return map_points(points.job(finish, ends), outputs, threads)
 
     def _issue(self, regions: Regions, points: Points, groups: Array | None) -> Regions:
-        """The regions as the user gets them."""
+        """The intervals as the user gets them."""
         return regions
 
     def _cutoff_block(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
@@ -474,7 +477,7 @@ class Calibrator(PointModel):
     def _region_block(
         self, viewer: Viewer, dtype: type, context: Context, block: Block
     ) -> list[Array]:
-        """The two arrays of each level's region."""
+        """The two arrays of each level's interval."""
         view, tails = self._view(viewer, context, block), self._score.tails
         cutoffs = self._nested_cutoffs(view, context, block)
         regions = [
@@ -525,16 +528,16 @@ class Calibrator(PointModel):
         group = block["group"]
         if (group == _groups.UNSEEN).any():
             messages.warn(
-                "some forecasts are in a group that the calibration has not seen, so their regions "
-                f"are infinite: fit again, with n >= {self._cases_needed} "
-                "cases of each group"
+                "some forecasts are in a group that the calibration has not seen, so their "
+                f"intervals are infinite: fit again, with n >= {self._cases_needed} cases of each "
+                "group"
             )
         found = state_at(table, index, np.maximum(group, 0))
         instead = np.where(group == _groups.UNSEEN, np.inf, np.nan)
         return [np.where((group >= 0) | np.isnan(t), t, instead) for t in np.moveaxis(found, -1, 0)]
 
     def _attributes(self) -> dict[str, str | float]:
-        """How the regions were made. Several levels are a coordinate instead."""
+        """How the intervals were made. Several levels are a coordinate instead."""
         attrs: dict[str, str | float] = {
             "conformal_method": self._METHOD,
             "conformal_score": self._score.name,

@@ -39,10 +39,10 @@ _SLACK, _ROUNDING = 1e-10, 1e-14
 
 
 class EpicScore(Calibrator):
-    """EPICSCORE regions (Cabezas, Santos, Ramos and Izbicki, UAI 2025), which adapt to features.
+    """EPICSCORE intervals (Cabezas, Santos, Ramos and Izbicki, UAI 2025), which adapt to features.
 
     The cases are split at random. Part 1 fits a Bayesian model F(s | x) of the score s given the
-    features x. t is the conformal quantile of F(s | x) on part 2, and the region is
+    features x. t is the conformal quantile of F(s | x) on part 2, and the interval is
     {y: score(forecast, y) ≤ F⁻¹(t | x)}. It widens where scores are large, or the model is unsure.
 
     With exchangeable cases, coverage is at least 1 − alpha whatever the model. As for `Split`, that
@@ -59,10 +59,10 @@ class EpicScore(Calibrator):
     forecast, or a cases-by-features array. A row with a missing feature is left out. Groups share
     the model, and each has its own threshold. The parts are split by case, never by point.
 
-    Their `posterior`, a `Categorical` from a Bayesian classifier, takes the discrete route with the
-    score "aps": no model is fitted, and every case calibrates the posterior's mass on the classes
-    that the forecast ranks at least as high as the observed one. With `own_mass=False` it is the
-    mass on those ranked higher, and no set is empty.
+    For classes, `fit` and `predict` may also take a `posterior`: a `Categorical` from a Bayesian
+    classifier, which needs the score "aps". No model is then fitted, and every case calibrates. The
+    score is the posterior's probability of the classes that the forecast ranks at least as high as
+    the observed one. With `own_mass=False` it is that of those ranked higher, and no set is empty.
 
     `score="auto"` is "signed", or "aps" for a `Categorical`. With the default model, holdout and
     features, and without `joint`, it also gives way to `Split()` at any point or group that has too
@@ -79,6 +79,7 @@ class EpicScore(Calibrator):
     _falls_back = False
     """Whether thresholds with too few cases for the model are made as `Split()` makes them."""
     _discrete = False
+    """Whether a posterior takes the place of a fitted model."""
     _feature_set = _features.FeatureSet()
     _parts: tuple[Array, ...] = ()
     """During a fit, the cases of parts 1 and 2."""
@@ -113,7 +114,10 @@ class EpicScore(Calibrator):
         return self._feature_set.names if self._domain else ()
 
     def save(self, path: StrPath) -> None:
-        """As `Split.save`. A model object of your own cannot be stored, and is a `TypeError`."""
+        """Write what was fitted to a NetCDF file, which `load` reads.
+
+        A model object of your own cannot be stored, and is a `TypeError`: pickle the calibrator.
+        """
         if not isinstance(self.model, str):
             raise TypeError(
                 "a model object cannot be stored in NetCDF; use a built-in model "
@@ -131,10 +135,12 @@ class EpicScore(Calibrator):
             return self._feature_set.columns(points, self._domain, features)
         if features is not None:
             either = advice("features=", "--feature")
-            raise ValueError(f"the discrete route fits no model; drop {either} or {given_as}")
+            raise ValueError(
+                f"a posterior takes the place of features; drop {either} or {given_as}"
+            )
         if self._score.name != "aps":
             needed = advice("score='aps'", "--score aps")
-            raise ValueError(f"{given_as} is the discrete route, which needs {needed}")
+            raise ValueError(f"{given_as} needs class probabilities and {needed}")
         if not isinstance(posterior, Categorical):
             raise TypeError(f"posterior must be a Categorical, not {type(posterior).__name__}")
         other = Points.of(posterior)
@@ -157,7 +163,7 @@ class EpicScore(Calibrator):
             self._feature_set = _features.FeatureSet()
             return super()._begin(points, features, **more)
         if not self.own_mass:
-            raise ValueError("own_mass=False is for the discrete route; pass posterior=")
+            raise ValueError("own_mass=False applies to a posterior; pass posterior=, or drop it")
         if isinstance(self.model, str):
             _models.check_model(self.model, domain.size)
         moments = ["mean"] if points.blueprint is None else ["mean", "spread"]

@@ -58,11 +58,11 @@ def quantiles(
 
 
 def warn_of_gaps(state: State) -> None:
-    """Take "incomplete" out of the state, and say what its regions do not cover."""
+    """Take "incomplete" out of the state, and say what its intervals do not cover."""
     if (incomplete := state.pop("incomplete")).any():
         messages.warn(
             f"{incomplete.sum()} of {incomplete.size} point(s) are in joint sets with hardly any "
-            "complete case. Their regions hold as many observations at once as a past case had, "
+            "complete case. Their intervals hold as many observations at once as a past case had, "
             "and not all the points; add complete cases, or drop the points with short records"
         )
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,8 @@ from fastuq._base.arrays import Array
 from fastuq._labels.case_dates import in_period
 from fastuq._labels.times import date_keys, holds_dates
 
+_Key = int | float | str
+
 
 @dataclass
 class Ledger:
@@ -21,8 +22,8 @@ class Ledger:
 
     kind: str = ""
     """What names the cases: "date", "number" or "text"."""
-    counted: dict[Any, Array] = field(default_factory=dict)
-    forgotten: Any = None
+    counted: dict[_Key, Array] = field(default_factory=dict)
+    forgotten: _Key | None = None
     """The latest case that has left the window."""
 
     def opened(self, labels: Array, window: int) -> tuple[Ledger, list]:
@@ -39,7 +40,7 @@ class Ledger:
                 )
         return Ledger(kind, dict(self.counted), self.forgotten), keys
 
-    def record(self, key: Any, points: Array, total: int) -> Array:
+    def record(self, key: _Key, points: Array, total: int) -> Array:
         """Mark these different points for a case, and tell which were not marked before."""
         marks = np.zeros(total, np.uint8)
         if key in self.counted:

@@ -27,7 +27,7 @@ from fastuq.postprocess._design import Design
 
 
 def load(path: StrPath, *, score: ScoreObject | None = None) -> Split | EpicScore | Adaptive:
-    """The `Split`, `EpicScore` or `Adaptive` that `save` wrote. It gives identical regions.
+    """The `Split`, `EpicScore` or `Adaptive` that `save` wrote. It gives identical intervals.
 
     A file holds numbers and text only, and loading it runs no code from it. So a calibration made
     with a score object of your own needs that object again, as `score`.

@@ -1,4 +1,4 @@
-"""How well regions cover their observations, and at what size."""
+"""How well intervals cover their observations, and at what size."""
 
 from __future__ import annotations
 
@@ -104,18 +104,19 @@ def evaluate(
 ) -> xr.Dataset | Metrics:
     """Verify a result of `predict`, or a (lower, upper) pair, against observations.
 
-    `alpha` is their level. Labelled regions state their own, and another is a `ValueError`. Several
-    levels lie along the first axis, and are never averaged unless `dim` says so.
+    `alpha` is the share of misses that they allow. Labelled intervals state their own, and another
+    is a `ValueError`. Several values lie along the first axis, and are never averaged unless `dim`
+    says so.
 
     Means are taken over `dim`: by default over everything, and with `()` over nothing. A grid's
     points weigh as their areas, as in `verify`. `weights` may instead be None, for equal weights,
-    or an array that broadcasts with the regions. A pair with a missing region or observation is
+    or an array that broadcasts with the intervals. A pair with a missing interval or observation is
     left out, and a mean of nothing is NaN. Labelled input gives a `Dataset`, lazy if an input is,
     and NumPy gives `Metrics`.
 
     - `coverage`: the share of observations inside, ends included; `below` and `above` the rest.
     - `width`: the mean length, in the forecast's units, or the mean number of labels.
-    - `interval_score`: the mean of width + (2/alpha) × distance from the region. Lower is better.
+    - `interval_score`: the mean of width + (2/alpha) × distance from the interval. Lower is better.
     - `correlation`: |Pearson's r| of being covered and width; NaN if either is constant.
     - `size_stratified_coverage`: for sets, the worst coverage among the sizes 1 to 14 and 15 up.
     - `outlier_coverage`, `width_ratio`: given the boolean `outliers`, the coverage on them, and
@@ -169,7 +170,7 @@ def _levels(
 ) -> tuple[float | tuple[float, ...], Hashable | None]:
     """The level or levels, and the dimension along which several lie."""
     if (given := _prediction_sets.stated(regions).get("alpha") if alpha is None else alpha) is None:
-        raise TypeError("these regions do not state their level; pass alpha=, such as 0.1")
+        raise TypeError("these intervals do not state their alpha; pass alpha=, such as 0.1")
     alpha = _ranks.checked_alphas(given)
     _prediction_sets.check_alpha(regions, alpha, "leave alpha out, or select with .sel(alpha=...)")
     if not isinstance(alpha, tuple):

@@ -73,7 +73,7 @@ class Limits(NamedTuple):
         return cls(tuple(down), tuple(up))
 
     def clipped(self, ends: Sequence[Array]) -> list[Array]:
-        """The region within the bounds. Pieces wholly beyond one collapse onto it."""
+        """The interval within the bounds. Pieces wholly beyond one collapse onto it."""
         return [np.clip(ends[0], *self.of_lower), np.clip(ends[1], *self.of_upper)]
 
 
@@ -98,7 +98,7 @@ def _next(values: Array, where: Array, direction: int) -> Array:
 
 
 def outputs(points: Points, score: Score) -> list[ResultType]:
-    """The two arrays of one level's regions."""
+    """The two arrays of one level's intervals."""
     if points.has_classes:
         return [ResultType(bool, points.terms), ResultType(bool)]
     pieces = points.view_type.pieces(points.terms) if score.name == "density" else None
@@ -140,12 +140,12 @@ def package(
     }
     coords = (points.whole if sets else points.frame).coordinates()
     regions = xr.Dataset(fields, coords, dataset_attributes() | dict(attributes))
-    about = {"long_name": "share of observations that the region may miss", "units": "1"}
+    about = {"long_name": "share of observations that the interval may miss", "units": "1"}
     return regions.assign_coords({LEVEL: (LEVEL, list(alphas), about)}) if alphas else regions
 
 
 def by_variable(joined: object) -> dict[Hashable, xr.Dataset]:
-    """Each variable's regions, from fields such as `t2m_lower`. Nothing for one variable's."""
+    """Each variable's intervals, from fields such as `t2m_lower`. Nothing for one variable's."""
     if not isinstance(joined, xr.Dataset) or "lower" in joined or "included" in joined:
         return {}
     parts = [str(name).rpartition("_") for name in joined.data_vars]
@@ -167,7 +167,7 @@ def get_field(regions: object, name: str) -> xr.DataArray | Array:
 
 
 def read(regions: Issued, name: str) -> Points:
-    """Regions from `predict`, also after a trip through a file, or a (lower, upper) pair."""
+    """What `predict` gave, also after a trip through a file, or a (lower, upper) pair."""
     if has_field(regions, "included"):
         return _read_sets(regions)
     if has_field(regions, "lower") and has_field(regions, "upper"):
@@ -197,7 +197,7 @@ def _read_sets(regions: Issued) -> Points:
 
 
 def outcomes(context: Context, block: Mapping[str, Array]) -> list[Array]:
-    """Whether y is covered, the region's size, and y's signed distance from it. NaN if unknown."""
+    """Whether y is covered, the set's size, and y's signed distance from it. NaN if unknown."""
     size, gap = size_and_gap(context, block)
     return [np.where(np.isnan(gap), np.nan, gap == 0), size, gap]
 
@@ -222,7 +222,7 @@ def size_and_gap(context: Context, block: Mapping[str, Array]) -> list[Array]:
 
 
 def stated(regions: Issued) -> Mapping[str, object]:
-    """What the attributes of regions say about how they were made, with the levels as "alpha"."""
+    """What the attributes of intervals say about how they were made, with the levels as "alpha"."""
     fields = (get_field(regions, name) for name in FIELDS if has_field(regions, name))
     if not isinstance(field := next(fields, None), xr.DataArray):
         return {}
@@ -232,16 +232,16 @@ def stated(regions: Issued) -> Mapping[str, object]:
 
 
 def check_alpha(regions: Issued, alpha: float | tuple[float, ...], cure: str) -> None:
-    """Raise if the regions say that they were made for another level."""
+    """Raise if the intervals say that they were made for another level."""
     made_for = checked_alphas(stated(regions).get("alpha", alpha))
     if np.size(made_for) != np.size(alpha) or not np.allclose(made_for, alpha, rtol=1e-6, atol=0):
         raise ValueError(
-            f"the regions were made for alpha={made_for}, but alpha is {alpha} here; {cure}"
+            f"the intervals were made for alpha={made_for}, but alpha is {alpha} here; {cure}"
         )
 
 
 def at_levels(regions: Issued, alpha: float | tuple[float, ...]) -> list[Issued]:
-    """The regions of each level of the calibration that issued them."""
+    """The intervals of each level of the calibration that issued them."""
     if (
         isinstance(regions, xr.Dataset)
         and isinstance(alpha, tuple)

@@ -189,7 +189,7 @@ class Nested(Score):
 
 
 class Density(Score):
-    """−log f(y), whose regions are the sets of highest density."""
+    """−log f(y), which gives the sets of highest density."""
 
     def values(self, view: View, y: Array, alpha: float) -> Array:
         return view.surprise(y)

@@ -1,9 +1,9 @@
-"""One update of an adaptive calibration: judge the issued regions, and move the thresholds.
+"""One update of an adaptive calibration: judge the issued intervals, and move the thresholds.
 
 The cases of one update were mostly issued with one threshold. If each of them moved it by its own
 miss, a long batch would repeat one correction many times. So after a threshold's first few cases,
-each is judged against its region as that would be now, with the moves that the update has made.
-Where the region does not tell that, the case counts with a weight that falls as the batch goes on.
+each is judged against its interval as that would be now, with the moves that the update has made.
+Where the interval does not tell that, the case has a weight that falls as the batch goes on.
 """
 
 from __future__ import annotations
@@ -37,18 +37,18 @@ from fastuq.conformal._scores import SCALED, USERS
 
 # σ starts at no more than this multiple of the margin between the forecast and the interval's end.
 _MOST_SIGMA_PER_MARGIN = 3
-# This many cases of one update are judged against their regions as those were issued.
+# This many cases of one update are judged against their intervals as those were issued.
 _AS_ISSUED = 10
 # For scores without units: the interval's width is (this + its two cutoffs) × the score's divisor.
 _WIDTH_AT_ZERO = {"normalized": 0.0, "cqr_r": 1.0}
 
 
 class _Outcomes(NamedTuple):
-    """How the regions of one level fared, as (cases, points) arrays. NaN marks an unknown pair."""
+    """How one level's intervals fared, as (cases, points) arrays. NaN marks an unknown pair."""
 
     obs: Array
     gap: Array
-    """Its distance from the region: below 0 under it, and above 0 for any other miss."""
+    """Its distance from the interval: below 0 under it, and above 0 for any other miss."""
     above_lower: Array
     below_upper: Array
     """Its distances from the two ends, where those are not held by a bound."""
@@ -89,7 +89,7 @@ class Update:
         return self._state["scale"].reshape(self._domain.size, -1)
 
     def add(self, issued: Issued, obs: object, case: ArrayLike | None, groups: object) -> None:
-        """Count these regions, as `Adaptive.update` describes."""
+        """Count these intervals, as `Adaptive.update` describes."""
         domain = self._domain
         levels = [
             self._read(each) for each in _prediction_sets.at_levels(issued, self._calibrator.alpha)
@@ -113,7 +113,7 @@ class Update:
         y, limits = points.observations(obs), self._calibrator._limits(points.dtype == np.float32)
         if not points.has_classes:
             y = domain.screen(None).obs(y)
-        if isinstance(obs, xr.DataArray):  # The regions do not say of which quantity they are.
+        if isinstance(obs, xr.DataArray):  # The intervals do not say of which quantity they are.
             domain.check_quantity(obs, "obs")
         judge = functools.partial(_judged, limits)
         outcomes = []
@@ -138,23 +138,23 @@ class Update:
         if self._in_unseen_groups:
             messages.warn(
                 f"{self._in_unseen_groups} observation(s) are in a group that the fit did not see, "
-                "and are left out. Its regions stay infinite; fit again, with cases of that group"
+                "and are left out. Its intervals stay infinite; fit again, with cases of that group"
             )
         self._ledger.trim(self._window)
         return self._state, self._ledger
 
     def _read(self, issued: Issued) -> Points:
-        """One level's regions. Another calibrator's misses would make the thresholds run away."""
+        """One level's intervals. Another calibrator's misses would make the thresholds run away."""
         points = _prediction_sets.read(issued, "issued")
         if points.has_classes != (self._domain.classes is not None):
-            raise ValueError("issued must hold the kind of region that this calibration predicts")
+            raise ValueError("issued must hold what this calibration predicts, intervals or sets")
         self._domain.check_points(points)
         stated, own = _prediction_sets.stated(issued), self._calibrator._attributes()
         for name in ("conformal_method", "conformal_score"):
             if stated.get(name, own[name]) != own[name]:
                 raise ValueError(
                     f"issued was made with {name}={stated[name]!r}, not {own[name]!r}; pass the "
-                    "regions that this calibration issued"
+                    "intervals that this calibration issued"
                 )
         return points
 
@@ -226,7 +226,7 @@ class Update:
         return np.fmax(np.fmin(estimate, model.most_scale), model.base)
 
     def _distance_without_units(self, threshold: Array) -> Array:
-        """An issued region does not tell such a score. This stands for its usual distance."""
+        """An issued interval does not tell such a score. This stands for its usual distance."""
         if self._score == USERS:
             return np.full(threshold.shape, np.nan)
         size = np.ones(threshold.shape) if self._score.name == "density" else np.abs(threshold)
@@ -260,7 +260,7 @@ class Update:
         return along, labels
 
     def _groups(self, issued: Issued, groups: object, points: Points) -> Array:
-        """Each point's group number: from `groups`, or else as the regions state it."""
+        """Each point's group number: from `groups`, or else as the intervals state it."""
         if (
             groups is None
             and self._domain.groups
@@ -287,7 +287,7 @@ def _undo_provisional_steps(state: State) -> None:
 
 
 def _judged(limits: Limits | None, context: Context, block: Block) -> list[Array]:
-    """The fields of `_Outcomes`, for a block of regions and observations."""
+    """The fields of `_Outcomes`, for a block of intervals and observations."""
     obs = context.wide("obs", block["obs"])
     y = obs if limits is None else np.clip(obs, limits.of_lower[0], limits.of_upper[1])
     _, gap = _prediction_sets.size_and_gap(context, block | {"obs": y})

@@ -86,6 +86,46 @@ def in_columns(order):
     return ((lower <= y) & (y <= upper)).to_numpy().mean()
 
 
+def of_variables(kind, forecast, obs, new=None):
+    """`coverage` of t2m, by a model of a Dataset."""
+    model = kind().fit(fq.Samples(forecast), obs, dim="time")
+    found = model.predict(fq.Samples(forecast if new is None else new))
+    return ((found.t2m_lower <= Y) & (Y <= found.t2m_upper)).mean()  # noqa: SIM300
+
+
+def in_bands(count):
+    return converted(Split, fq.Band(X - 1, X + 1, "member"), fq.Band(*BANDS[count], "member"))
+
+
+def sets_coverage(model, new=None, **options):
+    """For the classes cold and warm, whose chance is the share of the members that say so."""
+    model.fit(CLASSES, (Y > 285) * 1, dim="time", **options)
+    return evaluate(model.predict(CLASSES, **options if new is None else new), Y > 285).coverage
+
+
+def plain_evaluated(alpha, issued_for):
+    issued = Split(alpha=issued_for).fit(MEAN.values, Y.values, dim=0).predict(MEAN.values)
+    return np.mean(evaluate(issued, Y.values, alpha=alpha).coverage)
+
+
+def jointly_evaluated(dim):
+    issued = Split().fit(fq.Samples(X), Y, dim="time", joint="station").predict(fq.Samples(X))
+    return evaluate(issued, Y, dim=dim, joint="station").joint_coverage
+
+
+def coupled(weights):
+    fitted = Emos().fit(fq.Samples(X), Y, dim="time").predict(fq.Samples(X))
+    members = postprocess.couple(fitted, fq.Samples(X, weights=weights)).values
+    return ((members.min("member") <= Y) & (Y <= members.max("member"))).mean()  # noqa: SIM300
+
+
+def refitted_along(dim):
+    x, y = X.rename(station=dim), Y.rename(station=dim)
+    return share_inside(
+        Emos(refits=5).fit(fq.Samples(x), y, dim="time").predict_refits(fq.Samples(x)), y
+    )
+
+
 def allowed(members, what):
     return {"new": members.assign_attrs(may_differ=what)}
 
@@ -111,7 +151,57 @@ WET, ROOTS = {"x": RAIN, "y": GAUGE}, {"model": {"transform": "sqrt"}}
 CENSOR = {"model": {"censor": (0, None)}}
 MAXIMA, MEANS = (X.assign_attrs(cell_methods=f"time: {each}") for each in ("maximum", "mean"))
 MEAN, DECILES = X.mean("member"), as_quantiles([0.1, 0.5, 0.9])
+BOTH, OBSERVED = xr.Dataset({"t2m": X, "d2m": X - 2}), xr.Dataset({"t2m": Y, "d2m": Y - 2})
+BANDS = {count: (X[..., :count] - 1, X[..., :count] + 1) for count in (7, 8)}
+WARM = (0.1 + 0.8 * (X - 2 > 285).mean("member")).drop_attrs()
+CLASSES = fq.Categorical(xr.concat([1 - WARM, WARM], "class"), "class")
+APS, POSTERIOR = partial(EpicScore, "aps"), {"posterior": CLASSES}
 CURES = [
+    (
+        "select that variable, or pass a Dataset of observations",
+        partial(of_variables, Split, BOTH, Y.rename("t2m")),
+        partial(of_variables, Split, BOTH, OBSERVED),
+    ),
+    (
+        r"'u' was not calibrated; select from",
+        partial(of_variables, Split, BOTH, OBSERVED, BOTH.assign(u=X)),
+        partial(of_variables, Split, BOTH, OBSERVED, BOTH[["t2m"]]),
+    ),
+    ("8 band.*pass as many", partial(in_bands, 7), partial(in_bands, 8)),
+    (
+        "do not apply to label sets; drop them",
+        partial(sets_coverage, Split(bounds=(0, 1))),
+        partial(sets_coverage, Split()),
+    ),
+    (
+        "fitted with posterior=, so predict with it",
+        partial(sets_coverage, APS(), {}, **POSTERIOR),
+        partial(sets_coverage, APS(), **POSTERIOR),
+    ),
+    (
+        "drop features= or posterior=",
+        partial(sets_coverage, APS(), features=NOISE, **POSTERIOR),
+        partial(sets_coverage, APS(), features=NOISE),
+    ),
+    (
+        "pass posterior=, or drop it",
+        partial(sets_coverage, APS(own_mass=False)),
+        partial(sets_coverage, APS(own_mass=False), **POSTERIOR),
+    ),
+    (
+        "must lie along a first axis",
+        partial(plain_evaluated, [0.1, 0.12], 0.1),
+        partial(plain_evaluated, [0.1, 0.12], [0.1, 0.12]),
+    ),
+    (
+        "must be among those that dim averages",
+        partial(jointly_evaluated, "time"),
+        partial(jointly_evaluated, ("time", "station")),
+    ),
+    ("pass raw without weights", partial(coupled, np.arange(1, 9)), partial(coupled, None)),
+    ("'refit'; rename it", partial(refitted_along, "refit"), partial(refitted_along, "site")),
+    *of_both("names a dimension twice", {"pool": ("station", "station")}, {"pool": "station"}),
+    *of_both("dim must name", {"dim": ()}, {}),
     *of_both(
         r"times at 00:00, and this forecast has them at 12:00.*may_differ='hour'",
         {"new": NOON},
@@ -204,7 +294,7 @@ CURES = [
         partial(hindcast, "time.day", groups="time.season"),
     ),
     (
-        "select or pad with NaN to 8 members",
+        "or select 8 members",
         partial(unlabelled, TWICE.values),
         partial(unlabelled, TWICE.values[..., :8]),
     ),
@@ -351,3 +441,36 @@ def test_a_changed_step_keeps_the_fit_of_each_variable():
     model.step = 0.3
     expected = Adaptive(step=0.3).fit(fq.Samples(X.to_dataset()), Y, dim="time")
     assert repr(model.variables["t2m"]) == repr(expected.variables["t2m"])
+
+
+@pytest.mark.parametrize("kind", [Split, Emos])
+def test_one_station_s_name_serves_as_its_group(kind):
+    model = kind().fit(fq.Samples(X), Y, dim="time", groups="station")
+    alone = kind().fit(fq.Samples(X), Y, dim="time").predict(fq.Samples(X[:, 1]))
+    found = model.predict(fq.Samples(X[:, 1]), groups=Y.station.values[1].item())
+    assert share_inside(found, Y[:, 1]) == share_inside(alone, Y[:, 1])
+
+
+def test_labels_of_pandas_types_are_saved(tmp_path):
+    def saved(**coords):
+        x = X.assign_coords(coords)
+        Split().fit(fq.Samples(x), Y.assign_coords(coords), dim="time").save(tmp_path / "cal.nc")
+        return conformal.load(tmp_path / "cal.nc").predict(fq.Samples(x)).lower.values
+
+    heights, bands = ("station", pd.array([1, 2, None, 4], "Int64")), pd.interval_range(0, 4)
+    expected = saved()
+    np.testing.assert_array_equal(
+        saved(station=pd.CategoricalIndex(Y.station.values), height=heights), expected
+    )
+    with pytest.raises(TypeError, match="make them text"):
+        saved(station=bands)
+    np.testing.assert_array_equal(saved(station=bands.astype(str)), expected)
+
+
+def test_features_along_a_dimension_are_those_of_a_dataset():
+    table = xr.Dataset({"u": NOISE, "v": NOISE**2})
+    found, expected = (
+        Emos().fit(fq.Samples(X), Y, dim="time", features=each).coefficients
+        for each in (table.to_dataarray("feature"), table)
+    )
+    xr.testing.assert_identical(found, expected)
