@@ -25,7 +25,8 @@ from fastuq._io.reading.merge import at_own_times
 from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.reading.subset import select
 from fastuq._labels.frame import Frame
-from fastuq._labels.roles import names_with_role
+from fastuq._labels.preparing.sites import at_sites
+from fastuq._labels.roles import is_station_dim, names_with_role
 from fastuq._labels.sphere import position_names
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import parsed, window_of
@@ -116,9 +117,7 @@ class InputFiles:
     def _prepared(self, models: Models) -> Models:
         """--select comes last, since a total over a window may need the lead before it."""
         args, finished = self._args, {}
-        places = self._places
-        if places is None and args.obs and (args.at_sites or args.regrid):
-            places = self.observations
+        places = self._other_side if args.at_sites or args.regrid else None
         if args.at_sites and places is None:
             raise UsageError("--at-sites takes its stations from --obs")
         if args.regrid and self.grid is None:
@@ -137,10 +136,23 @@ class InputFiles:
         return finished
 
     def on_grid(self, data: xr.Dataset) -> xr.Dataset:
-        """Further fields, such as a climatology, on the grid of --regrid if they have a grid."""
-        if self.grid is None or None in position_names(Frame.of(data)):
+        """Further fields that have a grid, such as a climatology, where the forecasts were put."""
+        frame = Frame.of(data)
+        positions = [frame.coords[name] for name in position_names(frame) if name is not None]
+        dims = {dim for position in positions for dim in position.dims}
+        is_grid = len(dims) > 1 and not any(is_station_dim(frame, dim) for dim in dims)
+        if is_grid and self._args.at_sites and (sites := self._other_side) is not None:
+            sited = at_sites(data, sites, self._args.at_sites)
+            sited.encoding = data.encoding
+            return sited
+        if self.grid is None or len(positions) < 2:
             return data
         return common_grid.on_grid(data, self.grid, self._args.regrid or "mean")
+
+    @property
+    def _other_side(self) -> xr.Dataset | None:
+        """What has the places for --at-sites and --regrid: a saved model, or the observations."""
+        return self.observations if self._places is None and self._args.obs else self._places
 
     def threshold(self, word: float | str) -> float | str | xr.Dataset:
         """A number or an event's text as it is, and otherwise the fields of that file."""

@@ -16,8 +16,6 @@ from fastuq._cli.parser import UsageError
 from fastuq._fitting.points import Points
 from fastuq._io.formats import file_format
 from fastuq._labels.arguments import as_data
-from fastuq._labels.frame import Frame
-from fastuq._labels.sphere import position_names
 from fastuq._run.date_parts import DATE_PARTS, named_labels
 from fastuq._run.inputs import Operand
 from fastuq._run.job import Resources
@@ -82,24 +80,11 @@ def open_forecasts(
             is_table = file_format(forecasts[0].source.encoding["sources"][0]).name == "CSV"
             table = ", or name the members' columns with --table members=A,B,..." * is_table
             raise ValueError(f"{forecasts[0].where} holds {names}; choose with --var{table}")
-    extra = files.on_grid(_open_features(args, forecasts[0].source)) if args.features else None
+    extra = files.on_grid(opening.open_files(args.features)) if args.features else None
     if extra is not None and not (args.feature or args.groups or args.posterior):
         args = replace(args, feature=[str(name) for name in extra.data_vars])
     distinct = {each.name: each for each in forecasts}.values()
     return [_predictors(args, each, extra) for each in distinct], args
-
-
-def _open_features(args: Options, forecast: xr.Dataset) -> xr.Dataset:
-    """The files of --features. Under --at-sites, a grid is taken where the forecast was."""
-    data = opening.open_files(args.features or ())
-    positions = [data[name] for name in position_names(Frame.of(data)) if name is not None]
-    if args.at_sites and len({d for each in positions for d in each.dims}) > 1:
-        from fastuq import at_sites
-
-        sited = at_sites(data, forecast, args.at_sites)
-        sited.encoding = data.encoding
-        return sited
-    return data
 
 
 def _predictors(args: Options, forecast: OpenedForecast, extra: xr.Dataset | None) -> Predictors:

@@ -45,7 +45,8 @@ def prepared(
                 "--window-from start needs members or a point forecast; a distribution of totals "
                 "does not give the distribution of their difference"
             )
-        windowed = accumulated(data.drop_vars(others), window, since=args.window_from)
+        values = data.drop_vars(others)
+        windowed = accumulated(values, window, since=args.window_from, join_runs=False)
         data = windowed.assign({name: data.variables[name] for name in sorted(others, key=str)})
     data.encoding = encoding
     return data
@@ -59,7 +60,7 @@ def prepared_observations(obs: xr.DataArray, args: Options, units: str | None) -
         is_series = time_names(obs)[1:] == (None, None)
         is_apart = args.window_from == "start" or "GRIB_stepType" in obs.attrs
         since = None if is_series and is_apart else args.window_from
-        obs = accumulated(obs, window, since=since)
+        obs = accumulated(obs, window, since=since, join_runs=True)
     return converted(obs, units) if args.convert_units else obs
 
 

@@ -8,10 +8,11 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
+from fastuq._labels.dates import add_seconds
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import OBSERVED, Matcher
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
-from fastuq._labels.times import date_keys, time_names, valid_dates
+from fastuq._labels.times import date_keys, lead_of, lead_seconds, time_names, valid_dates
 from fastuq._run.bind import Bound
 from fastuq._run.inputs import Input
 
@@ -65,12 +66,24 @@ def past_observations(
 
 def observed_at_init(bound: Bound, obs: xr.DataArray) -> Input:
     """Persistence: the observation at each forecast's init time, with a last axis of length 1."""
-    if (name := time_names(bound.frame).start) is None:
+    frame = bound.frame
+    names, valid = time_names(frame), valid_dates(frame)
+    lead = None if names.lead is None else lead_of(frame)
+    if names.start is not None:
+        init = frame.coords[names.start].to_base_variable()
+    elif valid is not None and lead is not None and (seconds := lead_seconds(lead)) is not None:
+        sizes = {**valid.sizes, **lead.sizes}
+        back = xr.Variable(lead.dims, -seconds).set_dims(sizes).values
+        init = xr.Variable(tuple(sizes), add_seconds(valid.set_dims(sizes).values, back))
+    else:
         raise ValueError(
-            "persistence is the observation at the init time, but the forecast states none; give "
-            "it the coordinates init_time and lead_time"
+            "persistence is the observation at the init time, but the forecast states none; "
+            + advice(
+                "give it the coordinates init_time and lead_time",
+                "state its lead time, as with --assume step=24h or, for a table, --table lead=24h",
+            )
         )
-    return _observed_at(bound.frame.coords[name].to_base_variable(), bound, obs, "persistence")
+    return _observed_at(init, bound, obs, "persistence")
 
 
 def _observed_at(

@@ -131,3 +131,27 @@ def test_a_weighted_score_takes_units_and_files(fastuq, pair):
         fastuq(f"score f.nc --obs o.nc --threshold-lower {word} -o s.nc --overwrite {SMALL}")
         made.assert_close(made.read("s.nc").score, made.score(x.clip(lowest), y.clip(lowest)))
     assert "give its units" in fastuq.error("score f.nc --obs o.nc --threshold-lower 0 -o t.nc")
+
+
+def test_a_gridded_threshold_is_taken_at_the_sites_too(fastuq, pair):
+    x, _ = pair
+    (limit := made.field(9).isel(time=0, drop=True)).to_netcdf("limit.nc")
+    place = {"lat": 40.0, "lon": 60.0}
+    pd.DataFrame({"time": x.time, "station": "a", **place, "obs": 280.0}).to_csv(
+        "o.csv", index=False
+    )
+    fastuq("score f.nc --obs o.csv --at-sites --threshold-lower limit.nc -o s.nc")
+    lowest = limit.sel(place)
+    expected = made.score(x.sel(place).clip(lowest), np.maximum(280, lowest))
+    assert_allclose(made.read("s.nc").score.squeeze(), expected)
+
+
+@pytest.mark.parametrize("cure", ["--table lead=24h", "--assume step=24h"])
+def test_persistence_needs_a_lead_time_which_can_be_stated(fastuq, cure):
+    obs = np.random.default_rng(0).normal(size=30)
+    dates = pd.date_range("2020", periods=30)
+    pd.DataFrame({"valid_time": dates, "fc": 0.0, "obs": obs}).to_csv("t.csv", index=False)
+    line = "verify t.csv --obs t.csv --metric mae --reference persistence -o r.nc"
+    assert cure in fastuq.error(line)
+    fastuq(f"{line} {cure}")
+    assert_allclose(made.read("r.nc").mae_persistence, abs(np.diff(obs)).mean())
