@@ -368,19 +368,12 @@ class PointModel:
         storage.write(stored or {None: self._stored()}, path, self._FORMAT, attrs)
 
     @classmethod
-    def _load(cls, path: StrPath, build: Callable[[storage.StoredModel], Self]) -> Self:
-        """Open a file. `build` makes the unfitted model that its method and options describe."""
-        parts = storage.read(path, cls._FORMAT)
-        with storage.reading(path, cls._FORMAT):
-            return cls._restored(parts, build)
-
-    @classmethod
     def _restored(
         cls,
         stored: Mapping[Hashable, storage.StoredModel],
         build: Callable[[storage.StoredModel], Self],
     ) -> Self:
-        """One model from the key None, or that of a Dataset from one for each variable."""
+        """The model that `storage.read` found. `build` makes an unfitted one from its options."""
         parts = {name: build(each) for name, each in stored.items()}
         for name, part in parts.items():
             part._restore(stored[name])

@@ -45,10 +45,6 @@ class StoredModel(NamedTuple):
     """Variables and attributes that only this method has."""
 
 
-class WrongArgumentError(ValueError):
-    """The file is sound, but does not go with what the caller of `load` passed."""
-
-
 def write(
     parts: Mapping[Hashable, StoredModel],
     path: StrPath,
@@ -202,8 +198,6 @@ def reading(path: StrPath, file_format: FileFormat) -> Iterator[None]:
     """Turn an error in making sense of a file's content into one that names the file."""
     try:
         yield
-    except WrongArgumentError:
-        raise
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path} is an incomplete or altered {file_format.noun} ({type(error).__name__}: "

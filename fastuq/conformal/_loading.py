@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import pickle
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -25,6 +24,8 @@ from fastuq.conformal._split import Split
 from fastuq.postprocess import Emos
 from fastuq.postprocess._design import Design
 
+_Public = Split | EpicScore | Adaptive
+
 
 def load(path: StrPath, *, score: ScoreObject | None = None) -> Split | EpicScore | Adaptive:
     """The `Split`, `EpicScore` or `Adaptive` that `save` wrote. It gives identical intervals.
@@ -36,11 +37,18 @@ def load(path: StrPath, *, score: ScoreObject | None = None) -> Split | EpicScor
     """
     if score is not None and resolve_score(score) != USERS:
         raise TypeError("score is only for a score object of your own; the file names the others")
-    loaded = Calibrator._load(path, functools.partial(_unfitted, path, score))
-    return cast("Split | EpicScore | Adaptive", loaded)
+    stored = storage.read(path, Calibrator._FORMAT)
+    made_with = next((each.options.get("score") for each in stored.values()), None)
+    if made_with == USERS.name and score is None:
+        cure = advice("pass it as load(path, score=...)", "only Python can apply it")
+        raise ValueError(f"{path} was made with a score object; {cure}")
+    if made_with != USERS.name and score is not None:
+        raise ValueError(f"{path} was made with the score {made_with!r}; drop score=")
+    with storage.reading(path, Calibrator._FORMAT):
+        return _restored(stored, score)
 
 
-def from_state(state: Mapping[str, Any]) -> Split | EpicScore | Adaptive:
+def from_state(state: Mapping[str, Any]) -> _Public:
     """The calibrator of a pickle. `pickle.load` calls this, and every later release keeps it."""
     if state["format"] > Calibrator._FORMAT.version:
         raise ValueError(
@@ -48,31 +56,24 @@ def from_state(state: Mapping[str, Any]) -> Split | EpicScore | Adaptive:
             f"{Calibrator._FORMAT.version} that this fastuq reads; upgrade fastuq"
         )
     stored = {n: storage.from_plain(m, Calibrator._FORMAT) for n, m in state["models"].items()}
-    score = None if isinstance(state["options"]["score"], str) else state["options"]["score"]
-    if stored:
-        found = Calibrator._restored(stored, functools.partial(_unfitted, "the pickle", score))
-    else:
-        found = Calibrator._KINDS[state["method"]](**state["options"])
-    return cast("Split | EpicScore | Adaptive", found)
+    if not stored:
+        return cast("_Public", Calibrator._KINDS[state["method"]](**state["options"]))
+    return _restored(stored, state["options"]["score"])
 
 
 from_state.__module__ = "fastuq.conformal"  # Pickles name it there.
 
 
-def _unfitted(path: StrPath, score: ScoreObject | None, stored: storage.StoredModel) -> Calibrator:
-    own_score = stored.options["score"] == USERS.name
-    if own_score and score is None:
-        raise storage.WrongArgumentError(
-            f"{path} was made with a score object; "
-            + advice("pass it as load(path, score=...)", "only Python can apply it")
-        )
-    if score is not None and not own_score:
-        raise storage.WrongArgumentError(
-            f"{path} was made with the score {stored.options['score']!r}; drop score="
-        )
-    options: dict[str, Any] = stored.options | ({"score": score} if own_score else {})
-    options |= dict.fromkeys(stored.extras.attrs.get("automatic", "").split(), "auto")
-    return Calibrator._KINDS[stored.method](**options)
+def _restored(stored: Mapping[Hashable, storage.StoredModel], score: object) -> _Public:
+    """`score` takes the place of a score object, which is not stored."""
+
+    def unfitted(model: storage.StoredModel) -> Calibrator:
+        options = dict(model.options)
+        options |= {"score": score} if options["score"] == USERS.name else {}
+        options |= dict.fromkeys(model.extras.attrs.get("automatic", "").split(), "auto")
+        return Calibrator._KINDS[model.method](**options)
+
+    return cast("_Public", Calibrator._restored(stored, unfitted))
 
 
 def load_pickle(path: StrPath) -> Any:

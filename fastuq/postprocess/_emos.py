@@ -449,4 +449,6 @@ def load(path: StrPath) -> Emos:
     A file holds numbers and text only, and loading it runs no code from it. Raises ValueError for
     a truncated, damaged or foreign file, or one from a newer format.
     """
-    return Emos._load(path, lambda stored: Emos(**stored.options))
+    stored = storage.read(path, Emos._FORMAT)
+    with storage.reading(path, Emos._FORMAT):
+        return Emos._restored(stored, lambda model: Emos(**model.options))

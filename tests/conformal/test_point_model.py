@@ -54,7 +54,8 @@ class Debiased(PointModel):
 def test_a_new_model_gets_labels_datasets_dask_and_files(tmp_path):
     both = xr.Dataset({"a": MEMBERS, "b": MEMBERS + 1}).chunk(time=5)
     Debiased().fit(fq.Samples(both), OBS, dim="time", pool="lon").save(tmp_path / "bias.nc")
-    loaded = Debiased._load(tmp_path / "bias.nc", lambda stored: Debiased())
+    stored = storage.read(tmp_path / "bias.nc", Debiased._FORMAT)
+    loaded = Debiased._restored(stored, lambda model: Debiased())
     mean = MEMBERS.mean("number")
     truth = OBS.rename(time="valid").sel(valid=mean.time + mean.step).drop_vars("valid")
     expected = mean - (mean - truth).mean(["time", "lon"])

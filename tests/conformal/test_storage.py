@@ -317,3 +317,12 @@ def test_labelled_calibrators_survive_a_pickle(name):
 
 def test_an_unfitted_calibrator_survives_a_pickle():
     assert repr(pickle.loads(pickle.dumps(Adaptive(alpha=0.2)))) == repr(Adaptive(alpha=0.2))
+
+
+def test_a_score_object_that_the_file_does_not_need(path):
+    forecast, obs = simulate("cqr", (50,), 0)
+    calibrator = Split("cqr").fit(forecast, obs, dim=0)
+    calibrator.save(path)
+    with pytest.raises(ValueError, match="the score 'cqr'; drop score="):
+        load(path, score=Overshoot())
+    assert_array_equal(load(path).predict(forecast), calibrator.predict(forecast))
