@@ -12,7 +12,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._labels.dates import add_months
-from fastuq._labels.frame import Frame, describe_sizes
+from fastuq._labels.frame import Frame, broadcast, describe_sizes
 from fastuq._labels.gather import Gather
 from fastuq._labels.keys import (
     identifies_entries,
@@ -259,25 +259,20 @@ def _check_positions(pairs: Pairs) -> bool:
     halves = columns[: len(shared)], columns[len(shared) :]
     if not any((abs(one - other) > _ROUNDING).any() for one, other in zip(*halves, strict=True)):
         return True
-    here, there = (_vectors(dict(zip(shared, half, strict=True))) for half in halves)
+    here, there = (_vectors(shared, half) for half in halves)
     km = distance_km(here, there)
     if not _is_grid(source, ours):
         listed = [dim for dim in ours[0].dims if role_in(source, dim) not in TIME_ROLES]
         _check_sites(pairs, here, there, km, any(_is_paired_by_order(pairs, d) for d in listed))
-    elif (km > _grid_tolerance(_vectors(_on_common_dims(shared, theirs)))).any():
+    elif (km > _grid_tolerance(_vectors(shared, [c.values for c in broadcast(*theirs)]))).any():
         raise ValueError(_different_grids(pairs, names[shared[0]], theirs[0]))
     return True
 
 
-def _vectors(angles: dict[int, Array]) -> Array:
-    """Unit vectors from latitudes (key 0) and longitudes (key 1), either of which may be absent."""
-    return unit_vectors(angles.get(0, np.zeros(())), angles.get(1, np.zeros(())))
-
-
-def _on_common_dims(axes: list[int], coords: list[xr.Variable]) -> dict[int, Array]:
-    sizes = {dim: size for coord in coords for dim, size in coord.sizes.items()}
-    spread = (coord.to_base_variable().set_dims(sizes).values for coord in coords)
-    return dict(zip(axes, spread, strict=True))
+def _vectors(axes: list[int], angles: list[Array]) -> Array:
+    """Unit vectors from latitudes (axis 0) and longitudes (1), either of which may be absent."""
+    given = dict(zip(axes, angles, strict=True))
+    return unit_vectors(given.get(0, np.zeros(())), given.get(1, np.zeros(())))
 
 
 def _is_grid(frame: Frame, positions: list[xr.Variable]) -> bool:
@@ -403,15 +398,18 @@ def check_windows(pairs: Pairs, *, timed: bool, by_end: bool) -> None:
         lengths = [(w.months, w.seconds) for w in (one, other)]
         if bool(one.months) != bool(other.months):  # 744h are one month, if that is January.
             lengths = [(0, month_seconds if w.months == 1 else w.seconds) for w in (one, other)]
-        ends_apart = timed and not by_end and one.end != other.end
-        if one.method != other.method or lengths[0] != lengths[1] or ends_apart:
-            shown = (one, other) if ends_apart else (one.extent, other.extent)
-            names = dict.fromkeys(map(window_name, (pairs.target, pairs.source)))
-            raise ValueError(
-                f"the time windows differ: {pairs.target_name} holds a {shown[1]} where "
-                f"{pairs.name} holds a {shown[0]}; {_common_window(offered, wanted)}, or "
-                f"{if_stale(*names)}{overrule_advice([one, other])}"
-            )
+        names = dict.fromkeys(map(window_name, (pairs.target, pairs.source)))
+        if one.method != other.method or lengths[0] != lengths[1]:
+            shown, cure = (one.extent, other.extent), _common_window(offered, wanted)
+        elif timed and not by_end and one.end != other.end:
+            shown = str(one), str(other)
+            cure = "no two of them end together, so choose lead times or observations that do"
+        else:
+            continue
+        raise ValueError(
+            f"the time windows differ: {pairs.target_name} holds a {shown[1]} where {pairs.name} "
+            f"holds a {shown[0]}; {cure}, or {if_stale(*names)}{overrule_advice([one, other])}"
+        )
 
 
 def _common_window(*sides: list[Window | None]) -> str:

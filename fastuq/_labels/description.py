@@ -390,8 +390,15 @@ def _methods(one: Description, other: Description) -> str | None:
         else f"a {' and a '.join(sorted(side.methods))} over time"
         for side in (one, other)
     )
-    # ECMWF's GRIB 1 marks its totals as instants.
-    cure = assume_advice(window="sum since start" if both == {"point", "sum"} else "none")
+    window = next(iter(one.windows or other.windows), None)
+    if both == {"point", "sum"}:  # ECMWF's GRIB 1 marks its totals as instants.
+        cure = assume_advice(window="sum since start")
+    elif "point" in both and window and (window.months == 1 or window.seconds == DAY):
+        span = "month" if window.months else "day"
+        cure = assume_advice(window=f"{window.method} calendar {span}")
+        cure += f", or the window {window.extent!r} if it is stamped at the end of that"
+    else:
+        cure = assume_advice(window="none")
     return (
         f"{one.title} holds {first} and {other.title} {second}; compare like with like or, if one "
         f"of them says wrongly what it holds, give {cure}"

@@ -112,6 +112,12 @@ def joint_frame(arrays: Sequence[xr.DataArray]) -> Frame:
     return frame
 
 
+def broadcast(*labels: xr.Variable) -> list[xr.Variable]:
+    """Views of the variables on all their dimensions, in the order in which those first occur."""
+    sizes = {dim: size for each in labels for dim, size in each.sizes.items()}
+    return [each.to_base_variable().set_dims(sizes) for each in labels]
+
+
 def is_window(coord: xr.Variable | xr.DataArray) -> bool:
     """Whether a coordinate holds time windows. One that xarray has averaged to NaN does not."""
     return coord.attrs.get("long_name") == WINDOW_TITLE and coord.dtype.kind != "f"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.unread import Key, UnreadArray, is_unread, single_axes
+from fastuq._labels.unread import Key, UnreadArray, is_unread, key_region, single_axes
 
 Region = Mapping[Hashable, slice]
 """A part of some points: a slice along each of the dimensions that are cut."""
@@ -93,10 +93,7 @@ class _UnreadGather(UnreadArray):
         self.shape, self.dtype = tuple(selection.sizes[dim] for dim in dims), selection.dtype
 
     def read(self, key: Key) -> np.ndarray:
-        region = {
-            dim: part if isinstance(part, slice) else np.atleast_1d(part)
-            for dim, part in zip(self._dims, key, strict=True)
-        }
+        region = key_region(self._dims, key)
         values = self._selection.cut(region).loaded().take().transpose(*self._dims).values
         return values.squeeze(single_axes(key))
 

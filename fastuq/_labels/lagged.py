@@ -20,24 +20,24 @@ from fastuq._labels.wording import if_stale, totals_advice
 
 
 def lagged(data: Fields, starts: int) -> Fields:
-    """Line up each start with the ones before it, by valid time, along a new `lag` dimension.
+    """Line up each run with the ones before it, by valid time, along a new `lag` dimension.
 
-    Lag 0 is the forecast itself. Lag k is the forecast for the same valid time from k starts
-    earlier, and so at a longer lead. `decompose(Samples(lagged(data, 3)), dim="lag")` then measures
-    how much successive runs disagree. Lazy data stays lazy.
+    Lag 0 is the forecast itself. Lag k is the forecast for the same valid time from k init times
+    earlier, and so at a longer lead time. `decompose(Samples(lagged(data, 3)), dim="lag")` then
+    measures how much successive runs disagree. Lazy data stays lazy.
 
     Args:
-        data: A DataArray or Dataset with a start and a lead dimension.
-        starts: How many starts to line up, the newest included.
+        data: A DataArray or Dataset with a dimension of init times and one of lead times.
+        starts: How many runs to line up, the newest included.
 
     Returns:
-        The data on (lag, start, lead, ...), labelled by the newest start and its lead. The first
-        `starts - 1` starts have too few before them and are left out. Where an earlier start does
+        The data with `lag` as its first dimension, labelled by the newest run. The first
+        `starts - 1` init times have too few before them and are left out. Where an earlier run does
         not reach a valid time, its values are NaN.
 
     Raises:
-        ValueError: A dimension is missing, there are too few starts, they share no valid time, or
-            their time windows differ, as those of totals from the start do (see `accumulated`).
+        ValueError: A dimension is missing, there are too few runs, they share no valid time, or
+            their windows differ, as those of totals since the init time do (see `accumulated`).
     """
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise TypeError(f"data must be a DataArray or Dataset, not {type(data).__name__}")

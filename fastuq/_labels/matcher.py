@@ -29,7 +29,8 @@ from fastuq._labels.roles import (
 )
 from fastuq._labels.time_keys import check_valid_time, time_keys
 from fastuq._labels.times import time_names
-from fastuq._labels.wording import at_sites_advice, examples, if_stale, nearest_time
+from fastuq._labels.windows import window_name
+from fastuq._labels.wording import assume_advice, at_sites_advice, examples, if_stale, nearest_time
 
 _GROUND_HEIGHT = re.compile(
     r"elev(ation)?|orog(raphy)?|(station|site|surface)_(altitude|elevation|height)", re.IGNORECASE
@@ -307,11 +308,17 @@ class Matcher:
             problem += f" and has {examples(offered.values.ravel()) or 'none'}"
         if lacking.dtype.kind == offered.values.dtype.kind == "M":
             problem += nearest_time(lacking[0], offered.values)
+        one_window = (window_name(self.source) is None) != (window_name(self.target) is None)
+        if absent.all() and name == "valid time" and one_window and self.policy.same_quantity:
+            problem += (
+                ". Only one side states its windows, so their stamps had to be equal; state the "
+                f"other's, as with {assume_advice(window='calendar day')} or 'calendar month'"
+            )
         if may_lack and self.policy.gaps and offered.size:
             self.notes.append(f"{problem}; the result is NaN there")
             self._gaps.append(xr.Variable(wanted.dims, absent))
             return
-        if name in self.source.coords and offered.ndim == 0:
+        if name in self.source.coords and (offered.ndim == 0 or offered.size == 1 > wanted.ndim):
             is_place = role(name, offered) in GEOGRAPHIC_ROLES
             raise ValueError(
                 f"{self.name} is at {name} {examples(offered.values.ravel())}, and lacks "

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._labels.dates import check_zone
-from fastuq._labels.frame import Frame
+from fastuq._labels.frame import Frame, broadcast
 from fastuq._labels.keys import Key
 from fastuq._labels.locating import ABSENT, identical, locate
 from fastuq._labels.roles import MODEL_NAMES, VALID_TIME_NAMES, is_station_dim, role, role_in
@@ -188,14 +188,13 @@ def _contradicts_itself(forecast: Frame, names: TimeNames) -> bool:
 
     A value over a window may be stamped anywhere in it, and so is let pass.
     """
-    valid, start, lead = (forecast.coords[name].to_base_variable() for name in names)
+    valid, start, lead = (forecast.coords[name] for name in names)
     if (
         valid.dtype.kind + start.dtype.kind + lead.dtype.kind != "MMm"
         or window_of(forecast) is not None
     ):
         return False
-    sizes = {**valid.sizes, **start.sizes, **lead.sizes}
-    stated, begun, elapsed = (coord.set_dims(sizes).values for coord in (valid, start, lead))
+    stated, begun, elapsed = (each.values for each in broadcast(valid, start, lead))
     return bool(
         (abs(stated - begun - elapsed) > np.timedelta64(1, "s")).any() and (stated != begun).any()
     )

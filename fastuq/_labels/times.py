@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._labels.dates import add_months, add_seconds, decode_dates, encodes_dates, month_start
-from fastuq._labels.frame import Frame, Labelled
+from fastuq._labels.frame import Frame, Labelled, broadcast
 from fastuq._labels.roles import (
     LOOSE_START_NAMES,
     LOOSE_TIME_NAMES,
@@ -218,20 +219,19 @@ def lead_seconds(lead: xr.Variable) -> Array | None:
 
 def _add_lead(start: xr.Variable, lead: xr.Variable, name: Hashable) -> xr.Variable:
     start = decoded(start)
-    sizes = {**start.sizes, **lead.sizes}
-    dates = start.to_base_variable().set_dims(sizes).values
 
-    def spread(values: Array) -> Array:
-        return xr.Variable(lead.dims, values).set_dims(sizes).values
+    def added(add: Callable[[Array, Array], Array], steps: Array) -> xr.Variable:
+        dates, later = broadcast(start, xr.Variable(lead.dims, steps))
+        return xr.Variable(dates.dims, add(dates.values, later.values))
 
-    if dates.dtype.kind in "iuf" and lead.dtype.kind in "iuf":
+    if start.dtype.kind in "iuf" and lead.dtype.kind in "iuf":
         if symbol(units_of(start) or "") == symbol(units_of(lead) or ""):
-            return xr.Variable(tuple(sizes), dates + spread(lead.values))
+            return added(np.add, lead.values)
     elif holds_dates(start):
         if (seconds := lead_seconds(lead)) is not None:
-            return xr.Variable(tuple(sizes), add_seconds(dates, spread(seconds)))
+            return added(add_seconds, seconds)
         if (months := months_in(units_of(lead))) is not None:
-            return xr.Variable(tuple(sizes), add_months(dates, spread(lead.values * months), name))
+            return added(partial(add_months, name=name), lead.values * months)
     raise ValueError(
         f"cannot add the lead {name!r} ({lead.dtype}, units {units_of(lead)!r}) to the start "
         f"({start.dtype}); the start has to be dates, and the lead needs 'units', as with "

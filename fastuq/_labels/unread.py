@@ -78,6 +78,23 @@ def key_positions(key: Key, shape: tuple[int, ...]) -> list[np.ndarray]:
     ]
 
 
+def key_region(dims: Sequence[Hashable], key: Key) -> dict[Hashable, slice | np.ndarray]:
+    """A key by dimension, in the form that drops no axis."""
+    parts = (part if isinstance(part, slice) else np.atleast_1d(part) for part in key)
+    return dict(zip(dims, parts, strict=True))
+
+
+def stored_chunks(variable: xr.Variable) -> dict[Hashable, int]:
+    """The lengths of what the variable's file decodes at once. Empty if any part reads as fast."""
+    encoding = variable.encoding
+    return {} if encoding.get("contiguous") else encoding.get("preferred_chunks") or {}
+
+
+def float_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype of what is worked out from such values: float32 stays, and all else is float64."""
+    return np.dtype(np.float32 if dtype == np.float32 else np.float64)
+
+
 def single_axes(key: Key) -> tuple[int, ...]:
     """The axes that a key drops."""
     return tuple(axis for axis, part in enumerate(key) if isinstance(part, int | np.integer))

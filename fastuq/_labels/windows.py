@@ -21,7 +21,15 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._labels.dates import add_months, add_seconds, month_start
-from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame, Labelled, coarsenable, is_window
+from fastuq._labels.frame import (
+    WINDOW_LINK,
+    WINDOW_TITLE,
+    Frame,
+    Labelled,
+    broadcast,
+    coarsenable,
+    is_window,
+)
 from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._labels.time_units import DAY, duration_seconds, duration_text
@@ -139,11 +147,8 @@ def end_offsets(window: xr.Variable) -> xr.Variable:
 
 def window_ends(valid: xr.Variable, window: xr.Variable) -> xr.Variable:
     """The dates at which the windows end, for values stamped with the dates `valid`."""
-    sizes = {**valid.sizes, **window.sizes}
-    dates, seconds = (
-        v.set_dims(sizes).values for v in (valid.to_base_variable(), end_offsets(window))
-    )
-    return xr.Variable(tuple(sizes), add_seconds(dates, seconds))
+    dates, seconds = broadcast(valid, end_offsets(window))
+    return xr.Variable(dates.dims, add_seconds(dates.values, seconds.values))
 
 
 def with_window(data: Fields, window: xr.Variable, name: Hashable = None) -> Fields:
@@ -174,8 +179,7 @@ def window_between(
     method: str, begin: xr.Variable, end: xr.Variable, valid: xr.Variable
 ) -> xr.Variable:
     """Windows from `begin` to `end`, of values stamped `valid`. All are dates, or all leads."""
-    sizes = {**valid.sizes, **end.sizes, **begin.sizes}
-    begin, end, valid = (v.to_base_variable().set_dims(sizes) for v in (begin, end, valid))
+    valid, end, begin = broadcast(valid, end, begin)
     months: Array | int = 0
     if holds_dates(end):
         (first, rest), (last, more) = (np.divmod(date_keys(v), MONTH_KEY) for v in (begin, end))

@@ -124,6 +124,13 @@ DIFFERENT = {
     "CF's spread": (cf(methods="realization: standard_deviation"), cf()),
     "cfgrib's probability": (grib("tp", dataType="ep"), cf()),
     "a mean of maxima": (daily("time: maximum within days time: mean"), daily("time: mean")),
+    "a resampled instant": (
+        grib("2t")
+        .drop_vars("valid_time")
+        .drop_vars("step")
+        .assign_coords(time=START + hours(0, 24)),
+        daily("time: mean", 0.5),
+    ),
     "metres of rain": (cf("precipitation_amount", units="kg m-2"), cf(units="m")),
 }
 
@@ -190,3 +197,22 @@ def test_spellings_of_an_epoch():
 def test_cases_have_a_period_wherever_their_dates_lie():
     cases = Frame.of(series([1, 2], "case", time=TIMES))
     assert period_of(cases, ["case"]) == "2024-01-02T00:00:00/2024-01-03T00:00:00"
+
+
+def test_a_single_level_on_its_own_dimension_can_be_dropped():
+    forecast, obs = cf(height=1.5), cf().expand_dims(height=[2.0])
+    with pytest.raises(ValueError, match=r"drop_vars\('height'\)"):
+        errors(forecast, obs)
+    same(errors(forecast, obs.drop_vars("height")), 0)
+
+
+def test_days_that_are_stamped_apart_meet_once_both_state_their_windows():
+    forecast, obs = daily("time: mean", 0.5), series([1, 2], time=START + hours(0, 24))
+    with pytest.warns(RuntimeWarning, match="'calendar day'"):
+        assert errors(forecast, obs).isnull().all()
+    same(errors(forecast, fq.assumed(obs, {"window": "mean calendar day"})), 0)
+
+
+def test_days_that_end_at_other_hours_are_not_sent_to_accumulated():
+    with pytest.raises(ValueError, match="no two of them end together"):
+        errors(daily("time: sum"), bounded([1, 2], [(9, 33), (33, 57)], stamp=15 / 24))

@@ -6,6 +6,7 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq._labels.preparing.assumptions import assumed
+from fastuq._labels.preparing.conversion import converted
 from tests.commands.conftest import fastuq  # noqa: F401
 from tests.formats.messages import message, written
 from tests.pairing.builders import START, bounded, hours, run, same, series
@@ -149,3 +150,33 @@ def test_only_values_and_their_means_add_up(product):
         fq.accumulated(data, "12h")
     data.tp.attrs["product"] = "ensemble mean"
     same(fq.accumulated(data, "12h").tp[0], [np.nan, 170])
+
+
+@pytest.mark.parametrize(
+    "attrs", [{"long_name": "Total precipitation", "units": "m"}, {"code": 228, "table": 128}]
+)
+def test_era5_from_grib_to_netcdf_or_cdo_needs_its_window(attrs):
+    land = era5(6, land=True).drop_attrs().assign_attrs(attrs)
+    with pytest.raises(ValueError, match="since 00:00"):
+        fq.accumulated(land, "6h")
+    same(fq.accumulated(assumed(land, {"window": "since 00:00"}), "6h"), totals(SIX_HOURS))
+
+
+@pytest.mark.filterwarnings("ignore:Variable .* has")
+@pytest.mark.parametrize(
+    ("units", "size"), [("mm/hr", 1), ("mm/day", 24), ("kg m-2 s-1", 1 / 3600), ("0.1 mm/h", 10)]
+)
+def test_rates_over_a_window_convert_to_its_total_and_back(fastuq, units, size):  # noqa: F811
+    rates = bounded(RAIN[:48] * size, [(h, h + 1) for h in range(48)], "mean", stamp=0)
+    rates.tp.attrs["units"] = units
+    rates.to_netcdf("imerg.nc")
+    run(totals(SIX_HOURS), SIX_HOURS).to_netcdf("ens.nc")
+    line = "score ens.nc --obs imerg.nc --window 6h -o crps.nc"
+    assert "--convert-units" in fastuq.error(line)
+    fastuq(f"{line} --convert-units")
+    same(xr.load_dataarray("crps.nc", decode_timedelta=True), 0)
+    back = converted(fq.accumulated(bounded([12], [(0, 6)]), "6h").tp, units)
+    same(back, 2 * size)
+    assert back.tp_window.item() == "mean over 6h"
+    with pytest.raises(ValueError, match="stated window"):
+        converted(rates.tp, "mm")

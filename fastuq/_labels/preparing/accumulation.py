@@ -63,7 +63,7 @@ def accumulated(
     since: Literal["start", "previous"] | None = None,
     join_runs: bool | None = None,
 ) -> Fields:
-    """Totals over one time window, from totals since the start, buckets or shorter sums.
+    """Totals over one window, from totals since the init time, buckets or shorter sums.
 
     The window of each value is read from its GRIB step range or its CF time bounds, so open the
     file with `open_forecast`, or pass a whole Dataset. Means, maxima and minima are put over the
@@ -72,8 +72,8 @@ def accumulated(
     Args:
         data: A DataArray or Dataset, of forecasts or of observations.
         window: The length, as a timedelta or as text such as "6h" or "1d".
-        since: What values that state no window hold: totals since the "start" of the forecast, or
-            since the "previous" lead time or valid time. `assumed` can state other windows.
+        since: What values that state no window hold: totals since the "start", which is the init
+            time, or since the "previous" lead time or valid time. `assumed` states other windows.
             Without either, a series whose time step is `window` is taken to cover it, unless it
             was made from GRIB, and other such values are refused. Values at an instant, such as
             temperatures, are returned as they are. Rates are averaged.
@@ -138,7 +138,7 @@ def _unstated_window(
             f"give {start} for totals since the start, {previous} for totals since the lead time "
             f"before, or a length, as with {assume_advice(window='1h')}"
         )
-    elif "GRIB_stepType" in field.attrs:
+    elif _is_from_grib(field):
         cure = (
             f"state it, as with {assume_advice(window='1h')} for ERA5; ERA5-Land's window is "
             "'since 00:00'"
@@ -148,6 +148,13 @@ def _unstated_window(
     else:
         return window_from_words(field, length)
     raise ValueError(f"{title(field)} does not state what time its values cover; {cure}")
+
+
+def _is_from_grib(field: xr.DataArray) -> bool:
+    """Whether it has the attributes that cfgrib, CDO or ecCodes' grib_to_netcdf give a field."""
+    attrs = field.attrs
+    is_ecmwf_rain = (attrs.get("long_name"), units_of(field)) == ("Total precipitation", "m")
+    return "GRIB_stepType" in attrs or {"code", "table"} <= attrs.keys() or is_ecmwf_rain
 
 
 def _field(

@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.frame import WINDOW_LINK, Frame
+from fastuq._labels.frame import WINDOW_LINK, Frame, broadcast
 from fastuq._labels.quantity_table import is_marker
 from fastuq._labels.roles import role
 from fastuq._labels.time_units import DAY, duration_seconds
@@ -29,7 +29,7 @@ from fastuq._labels.times import (
     valid_dates,
 )
 from fastuq._labels.units import is_rate, same_units, units_of
-from fastuq._labels.unread import derived, is_unread
+from fastuq._labels.unread import derived, float_dtype, is_unread
 from fastuq._labels.windows import (
     Fields,
     stated_windows,
@@ -208,7 +208,7 @@ def _masked(field: xr.Variable, text: str) -> xr.Variable:
         raise ValueError(f"cannot assume missing={text}: give numbers, as in -3,-999") from None
     if field.dtype.kind not in "iuf":
         return field
-    dtype = np.dtype(np.float32 if field.dtype == np.float32 else np.float64)
+    dtype = float_dtype(field.dtype)
     mask = functools.partial(_without_markers, markers, dtype)
     if is_unread(field):
         return derived(mask, [field], dtype)
@@ -331,11 +331,9 @@ def frame_with_lead(field: xr.DataArray) -> Frame:
     if names.lead is None and names.start is not None and valid is not None:
         start = decoded(frame.coords[names.start])
         if holds_dates(start):
-            sizes = {**start.sizes, **valid.sizes}
-            seconds = seconds_between(
-                *(v.to_base_variable().set_dims(sizes) for v in (start, valid))
-            )
-            frame.coords["forecast_period"] = xr.Variable(tuple(sizes), seconds, {"units": "s"})
+            start, valid = broadcast(start, valid)
+            seconds = seconds_between(start, valid)
+            frame.coords["forecast_period"] = xr.Variable(valid.dims, seconds, {"units": "s"})
     return frame
 
 

@@ -26,7 +26,16 @@ from fastuq._base.messages import Tally, collect, deliver
 from fastuq._labels.arguments import is_lazy
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.locating import as_slice
-from fastuq._labels.unread import Key, UnreadArray, is_unread, single_axes
+from fastuq._labels.unread import (
+    Key,
+    UnreadArray,
+    float_dtype,
+    is_unread,
+    key_positions,
+    key_region,
+    single_axes,
+    stored_chunks,
+)
 
 TERM = "(term)"
 """The dimension along which positions and weights list the terms of each sum."""
@@ -63,13 +72,12 @@ class Combination:
     def apply(self, source: xr.Variable) -> xr.Variable:
         """The result, as lazy as `source` is, and with its attributes."""
         sizes = self._sizes(source)
-        dtype = np.dtype(np.float32 if source.dtype == np.float32 else np.float64)
+        dtype = float_dtype(source.dtype)
         names = {dim: f"{dim} (source)" for dim in self.positions}
         plan = replace(self, positions={names[dim]: at for dim, at in self.positions.items()})
         view = renamed(source, names)
         if is_unread(source):
-            encoding = source.encoding
-            stored = {} if encoding.get("contiguous") else encoding.get("preferred_chunks") or {}
+            stored = stored_chunks(source)
             chunks = {names.get(dim, dim): n for dim, n in stored.items() if dim in source.dims}
             unread = _Unread(view, source.dims, plan, sizes, dtype, chunks)
             result = unread.as_variable(tuple(sizes), {}, unread.costs(source))
@@ -246,13 +254,8 @@ class _Unread(UnreadArray):
         }
 
     def read(self, key: Key) -> Array:
-        region = {
-            dim: part if isinstance(part, slice) else np.atleast_1d(part)
-            for dim, part in zip(self.dims, key, strict=True)
-        }
-        shape = [
-            np.arange(n)[part].size for n, part in zip(self.shape, region.values(), strict=True)
-        ]
+        region = key_region(self.dims, key)
+        shape = [at.size for at in key_positions(key, self.shape)]
         result = xr.Variable(self.dims, np.empty(shape, self.dtype))
         if result.size:
             source = self.source.isel(region, missing_dims="ignore")

@@ -9,8 +9,15 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from fastuq._labels.preparing.combination import TERM, Combination
-from fastuq._labels.units import factors, same_units, symbol, units_of
+from fastuq._labels.units import factors, is_rate, same_units, symbol, units_of
 from fastuq._labels.unread import with_values
+from fastuq._labels.windows import (
+    end_offsets,
+    stated_windows,
+    window_coordinate,
+    window_of,
+    with_window,
+)
 from fastuq._labels.wording import assume_advice
 
 if TYPE_CHECKING:
@@ -24,11 +31,13 @@ _FAMILIES = (
 """What units may measure to be converted."""
 # Attributes that hold values in the old units.
 _RANGES = ("valid_range", "valid_min", "valid_max", "actual_range", "GRIB_units")
+_OF_A_METHOD = ("cell_methods", "GRIB_stepType")
 
 
 def converted(data: xr.DataArray, units: str | None) -> xr.DataArray:
     """`data` in `units`, as lazy as it was. A kilogram of water on a square metre is a millimetre.
 
+    A mean rate over windows of one length gives their totals, and totals give their mean rate.
     Raises ValueError if either side states no units, or if they measure different things.
     """
     own = units_of(data)
@@ -41,11 +50,42 @@ def converted(data: xr.DataArray, units: str | None) -> xr.DataArray:
     if same_units(own, units):
         return data
     difference = "difference" in str(data.attrs.get("units_metadata"))
-    scale, offset = _line(own, units, difference)
+    per_window, window = _over_window(data, own, units)
+    scale, offset = _line(per_window, units, difference)
     step = Combination({}, xr.Variable(TERM, [scale]), xr.Variable((), False), offset=offset)
     values = step.apply(data.variable)
     values.attrs = {k: v for k, v in data.attrs.items() if k not in _RANGES} | {"units": units}
-    return with_values(data, values, data.coords)
+    result = with_values(data, values, data.coords)
+    if window is None:
+        return result
+    result.attrs = {k: v for k, v in result.attrs.items() if k not in _OF_A_METHOD}
+    return with_window(result, window)
+
+
+def _over_window(data: xr.DataArray, own: str, units: str) -> tuple[str, xr.Variable | None]:
+    """The units of rates as totals over their window, or of totals as rates, and that new window.
+
+    If `units` do not ask for either, they are the data's `own`, with no new window.
+    """
+    window, extents = window_of(data), {w._replace(end=0) for w in stated_windows(data)}
+    size, unit = _sized(own)
+    if window is None or len(extents) != 1 or is_rate(unit) == is_rate(_sized(units)[1]):
+        return own, None
+    (extent,) = extents
+    if not extent.seconds or extent.method != ("mean" if is_rate(unit) else "sum"):
+        return own, None
+    method, power = ("sum", 1) if is_rate(unit) else ("mean", -1)
+    ends = end_offsets(window)
+    return (
+        f"{size * extent.seconds**power!r} {unit} s{power}",
+        window_coordinate(method, ends.dims, extent.seconds, 0, ends.values),
+    )
+
+
+def _sized(units: str) -> tuple[float, str]:
+    """The number with which some units begin, or else 1, and the rest."""
+    number = _LEADING_NUMBER.match(units)
+    return (float(number[1]), units[number.end() :]) if number else (1.0, units)
 
 
 def converted_number(value: float, units: str, new: str, *, difference: bool = False) -> float:
@@ -73,7 +113,10 @@ def _line(old: str, new: str, difference: bool) -> tuple[float, float]:
             return size / new_size * float((water * unit).m_as(new_unit)), 0.0
         zero, far = (registry.Quantity(size * x, unit).m_as(new_unit) / new_size for x in (0, 1e6))
     except pint.DimensionalityError:
-        raise ValueError(f"{problem}: they measure different things") from None
+        cause = "they measure different things"
+        if is_rate(old) != is_rate(new):
+            cause += ". A rate and a total convert only over a stated window of one length"
+        raise ValueError(f"{problem}: {cause}") from None
     except pint.PintError as error:
         raise ValueError(f"{problem}: {error}") from None
     return float(f"{(far - zero) / 1e6:.15g}"), float(zero)
@@ -86,7 +129,7 @@ def _families(units: str) -> tuple[set[str], set[tuple[str, float]]]:
     """
     registry, held, apart = _registry(), set(), set()
     listed = {registry.get_dimensionality(f"[{family}]"): family for family in _FAMILIES}
-    for word, power in factors(_LEADING_NUMBER.sub("", units, count=1)) or ():
+    for word, power in factors(_sized(units)[1]) or ():
         name = registry.get_name(symbol(word))
         family = listed.get(registry.get_dimensionality(name))
         if family and not name.endswith(("month", "year")):
@@ -110,9 +153,7 @@ def _water(unit: pint.Unit, new_unit: pint.Unit) -> pint.Quantity[float] | None:
 
 def _parsed(units: str, difference: bool) -> tuple[float, pint.Unit]:
     """A number and a unit. Pint does not read CF's `m s-1`, so it is given one word at a time."""
-    registry, size = _registry(), 1.0
-    if number := _LEADING_NUMBER.match(units):
-        size, units = float(number[1]), units[number.end() :]
+    registry, (size, units) = _registry(), _sized(units)
     parts = factors(units) if units else ()
     if parts is None:
         raise ValueError(f"cannot convert the units {units!r}: they are no product of known units")

@@ -18,7 +18,15 @@ from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.locating import as_slice
 from fastuq._labels.preparing.grid_search import Terms, interpolation, overlaps
 from fastuq._labels.preparing.sites import grid_of, in_place_of_grid
-from fastuq._labels.unread import Key, UnreadArray, is_unread, key_positions, single_axes
+from fastuq._labels.unread import (
+    Key,
+    UnreadArray,
+    float_dtype,
+    is_unread,
+    key_positions,
+    single_axes,
+    stored_chunks,
+)
 from fastuq._labels.windows import Fields
 from fastuq._labels.wording import at_sites_advice
 
@@ -161,7 +169,7 @@ class _Weights(NamedTuple):
         """Regrid an array whose last two axes are the old grid's."""
         from fastuq._engine.grid_means import grid_means
 
-        dtype = _result_dtype(values.dtype)
+        dtype = float_dtype(values.dtype)
         fields = values.reshape(-1, *values.shape[-2:])
         shape = (self.rows.weights.shape[1], self.columns.weights.shape[1])
         out = np.empty((len(fields), *shape), dtype)
@@ -174,22 +182,17 @@ class _Weights(NamedTuple):
         return out.reshape(*values.shape[:-2], *shape)
 
 
-def _result_dtype(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32 if dtype == np.float32 else np.float64)
-
-
 class _Unread(UnreadArray):
     """A field in a file, regridded. A read goes through the file a slab at a time."""
 
     def __init__(self, source: xr.Variable, dims: tuple[Hashable, ...], weights: _Weights) -> None:
-        self.source, self.least, self.dtype = source, weights.least, _result_dtype(source.dtype)
+        self.source, self.least, self.dtype = source, weights.least, float_dtype(source.dtype)
         self.terms = dict(zip(source.get_axis_num(dims), weights[:2], strict=True))
         """By axis: the rows, then the columns."""
-        encoding = source.encoding
-        self.stored = {} if encoding.get("contiguous") else encoding.get("preferred_chunks") or {}
+        self.stored = stored_chunks(source)
         shape, self.units = list(source.shape), [self.stored.get(dim, 1) for dim in source.dims]
         """`units` are the lengths, in the result, of what the file decodes at once."""
-        self.value_bytes = self.dtype.itemsize * encoding.get("overread", 1)
+        self.value_bytes = self.dtype.itemsize * source.encoding.get("overread", 1)
         """What is read for one value of the result."""
         for axis, terms in self.terms.items():
             shape[axis], used = terms.weights.shape[1], np.unique(terms.positions).size

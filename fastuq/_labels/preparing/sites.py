@@ -14,7 +14,7 @@ from fastuq._base.messages import advice, warn
 from fastuq._labels.align import align_like
 from fastuq._labels.description import WIND_FRAME, Description
 from fastuq._labels.dropping import constant_along, with_fixed_positions
-from fastuq._labels.frame import Frame, describe_sizes, is_window
+from fastuq._labels.frame import Frame, broadcast, describe_sizes, is_window
 from fastuq._labels.matcher import PREDICTOR
 from fastuq._labels.preparing.combination import TERM, Combination
 from fastuq._labels.preparing.grid_search import bilinear, nearest_on_axes, scattered
@@ -219,9 +219,9 @@ def _followed(
 def _combination(
     grid: list[xr.Variable], grid_dims: list[Hashable], places: Frame, method: str
 ) -> Combination:
-    coords = [in_degrees(places.coords[n]).to_base_variable() for n in position_names(places)]
-    sizes = {**coords[0].sizes, **coords[1].sizes}
-    north, east = (coord.set_dims(sizes).values.astype(np.float64).ravel() for coord in coords)
+    coords = broadcast(*(in_degrees(places.coords[name]) for name in position_names(places)))
+    sizes = coords[0].sizes
+    north, east = (coord.values.astype(np.float64).ravel() for coord in coords)
     if grid[0].ndim == grid[1].ndim == 1 and len(grid_dims) == 2:
         search = bilinear if method == "bilinear" else nearest_on_axes
         latitudes, longitudes = (coord.values.astype(np.float64) for coord in grid)
@@ -233,8 +233,7 @@ def _combination(
             + advice('method="nearest"', "--at-sites nearest")
         )
     else:
-        grid_sizes = {**grid[0].sizes, **grid[1].sizes}
-        latitudes, longitudes = (c.to_base_variable().set_dims(grid_sizes).values for c in grid)
+        latitudes, longitudes = (coord.values for coord in broadcast(*grid))
         stencil = scattered(latitudes, longitudes, north, east)
     placed = np.isfinite(north + east)
     # A ship has no position when it does not report, and then no observation either.
