@@ -46,7 +46,8 @@ _STATED_PRODUCTS = {
 _U_WIND, _V_WIND = r"(x|(grid_)?eastward)_wind|\d*u", r"(y|(grid_)?northward)_wind|\d*v"
 # Units and methods over time are compared apart from names, so these parts of a name do not count.
 _AFFIXES = re.compile(
-    r"^(lwe_|total_)?(thickness_of_)?(integral_wrt_time_of_)?(avg_|mean_|max_|min_)?"
+    r"^(lwe_(thickness_of_)?|thickness_of_(?=\w*(rain|cipitation))|total_|integral_wrt_time_of_"
+    r"|avg_|mean_|max_|min_)"
     r"|(_amount|_flux|_rate)?(_in_air)?$"
 )
 # Each row has the standard names and GRIB names, less `_AFFIXES`, that producers give to one

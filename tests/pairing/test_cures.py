@@ -235,6 +235,68 @@ def test_the_flag_in_the_message_works(fastuq, case):  # noqa: F811
     same(xr.load_dataarray("crps.nc", decode_timedelta=True), 0)
 
 
+def lag_zero(runs):
+    return fq.lagged(runs, 1).squeeze()
+
+
+def first_run(data):
+    return fq.accumulated(data, "6h", since="start")
+
+
+RUNS = RUN.expand_dims("time")
+MONTHS = RUN.assign_coords(step=("step", [0.5, 1.5], {"units": "months"}))
+BARE_LEADS = RUN.copy(data=[1, 3]).assign_coords(step=[6, 12])
+GRID = xr.DataArray([[1.0, 0], [0, 2]], {"lat": [50.0, 51], "lon": [0.0, 1]})
+# The words of the message, the call, the data that it refuses, and the cured data that give 1, 2.
+STEPS = {
+    "rename it": (lag_zero, RUNS.expand_dims("lag"), RUNS.expand_dims("older")),
+    "lead more than once": (
+        lag_zero,
+        RUNS[:, [0, 1, 1]],
+        RUNS[:, [0, 1, 1]].drop_duplicates("step"),
+    ),
+    "add a valid_time": (
+        lambda forecast: errors(forecast, 0 * OBS),
+        MONTHS,
+        MONTHS.assign_coords(valid_time=("step", OBS.time.values)),
+    ),
+    "name it with dim=": (
+        lambda given: fq.score(fq.Samples(OBS.expand_dims(draw=2), **given), 0),
+        {},
+        {"dim": "draw"},
+    ),
+    "another dimension of the data": (
+        lambda grid: fq.at_sites(grid, SITES),
+        GRID.expand_dims(station=1),
+        GRID.expand_dims(station=1).rename(station="source"),
+    ),
+    "NaN where they are unknown": (
+        lambda sites: fq.at_sites(GRID, sites),
+        SITES.assign_coords(lat=SITES.lat * 100),
+        SITES,
+    ),
+    "keep one of each": (
+        lambda data: fq.accumulated(data, "6h"),
+        TOTALS[[0, 1, 1]],
+        TOTALS[[0, 1, 1]].drop_duplicates("step"),
+    ),
+    "'step.units': 'hours'": (first_run, BARE_LEADS, assumed(BARE_LEADS, {"step.units": "hours"})),
+    "'window': '6h'": (
+        lambda data: fq.accumulated(data, "6h", since="previous"),
+        OBS.expand_dims(step=hours(48)),
+        assumed(OBS.expand_dims(step=hours(48)), {"window": "6h"}),
+    ),
+}
+
+
+@pytest.mark.parametrize("words", STEPS)
+def test_cures_of_the_preparing_steps(words):
+    call, refused, cured = STEPS[words]
+    with pytest.raises(ValueError, match=words):
+        call(refused)
+    same(call(cured), [1, 2])
+
+
 def test_plain_arrays_whose_axes_cross():
     values = np.arange(3.0)
     with pytest.raises(ValueError, match=r"squeeze.*broadcast first"):

@@ -120,6 +120,10 @@ DIFFERENT = {
     "cloud top and 2 m": (grib("t", kind="cloudTop"), cf("air_temperature", height=2.0)),
     "soil layers": (grib("stl1", "soil_temperature"), grib("stl2", "soil_temperature")),
     "snow on the ground and its depth": (cf("surface_snow_amount"), cf("surface_snow_thickness")),
+    "fresh snow and its water": (
+        cf("thickness_of_snowfall_amount"),
+        cf("lwe_thickness_of_snowfall_amount"),
+    ),
     "rain and snow": (cf("precipitation_amount"), cf("snowfall_amount")),
     "CF's spread": (cf(methods="realization: standard_deviation"), cf()),
     "cfgrib's probability": (grib("tp", dataType="ep"), cf()),

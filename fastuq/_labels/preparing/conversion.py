@@ -114,7 +114,7 @@ def _line(old: str, new: str, difference: bool) -> tuple[float, float]:
         zero, far = (registry.Quantity(size * x, unit).m_as(new_unit) / new_size for x in (0, 1e6))
     except pint.DimensionalityError:
         cause = "they measure different things"
-        if is_rate(old) != is_rate(new):
+        if is_rate(_sized(old)[1]) != is_rate(_sized(new)[1]):
             cause += ". A rate and a total convert only over a stated window of one length"
         raise ValueError(f"{problem}: {cause}") from None
     except pint.PintError as error:
