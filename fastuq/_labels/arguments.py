@@ -34,6 +34,7 @@ WeightsInput = ArrayInput | Mapping[Any, float] | None
 
 # What a forecast was built from, so that type checkers know what its results are.
 if TYPE_CHECKING:
+    import dask.array as da
     import typing_extensions
     from torch import Tensor
 
@@ -124,7 +125,9 @@ def checked_weights(weights: Data) -> Data:
     return weights
 
 
-def precision(original: object, converted: Data) -> bool | None:
+def precision(
+    original: object, converted: Array | da.Array | xr.DataArray | xr.Dataset
+) -> bool | None:
     """True for float32 and for tensors of narrower floats, False for other dtypes, and None for a
     Python number, which has no say."""
     if type(original) is not np.ndarray:
@@ -313,9 +316,9 @@ def _block_as(block: Array, name: str, dtype: type[np.floating]) -> Array:
     return _real(block, name).astype(dtype, copy=False)
 
 
-def _real(array: Data, name: str) -> Array:
+def _real(array: Array, name: str) -> Array:
     if np.ma.is_masked(array):
-        filled = _real(array.filled(0), name).astype(_masked_dtype(array.dtype), copy=False)
+        filled = _real(np.ma.filled(array, 0), name).astype(_masked_dtype(array.dtype), copy=False)
         filled[np.ma.getmaskarray(array)] = np.nan
         return filled
     array = np.asarray(array)

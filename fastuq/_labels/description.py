@@ -55,7 +55,10 @@ _AFFIXES = re.compile(
 _QUANTITIES = (
     r"pr?ecipitation|rainfall|tp|apcp|t?prate|mtpr",
     r"convective_precipitation|cp|acpcp|cprat?|mcpr",
+    r"(stratiform|large_scale)_precipitation|lsp|ncpcp|lsprate",
+    r"snowfall|sf",
     r"surface_snow|sd|sdwe",
+    r"surface_temperature|skt",
     r"(surface_)?air_temperature|(mean|max|min|mx|mn)?2?t\d*|tmax|tmin",
     r"dew_?point_temperature|2d|dpt",
     r"relative_humidity|2?r",
@@ -234,7 +237,8 @@ def _quantities(field: Description) -> dict[str, str]:
     for key in _NAME_KEYS:
         if (name := str(field.attrs.get(key, "unknown"))) in ("unknown", "~", ""):
             continue
-        plain = _AFFIXES.sub("", name)
+        at_sea_level = (name, field.attrs.get("GRIB_typeOfLevel")) == ("pres", "meanSea")
+        plain = "msl" if at_sea_level else _AFFIXES.sub("", name)
         row = next((names for names in _QUANTITIES if re.fullmatch(names, plain)), None)
         if row or key != "standard_name" or _STANDARD_NAME.fullmatch(name):
             found[key] = row or plain

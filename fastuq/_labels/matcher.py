@@ -15,23 +15,36 @@ from fastuq._labels.agreement import Pairs, check_agreement, check_kinds_of_leve
 from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.keys import Key, choose_key, is_site_name, partner_of
+from fastuq._labels.keys import (
+    Key,
+    choose_key,
+    is_level,
+    is_running_index,
+    is_site_name,
+    partner_of,
+)
 from fastuq._labels.locating import ABSENT, AMBIGUOUS, as_slice, identical, locate
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     GRID_ROLES,
+    MODEL_NAMES,
     TIME_ROLES,
+    VERTICAL_ROLES,
     is_grib_level,
     is_grid_mapping,
     is_station_dim,
     role,
+    role_in,
     with_role,
 )
 from fastuq._labels.time_keys import check_valid_time, time_keys
 from fastuq._labels.times import time_names
+from fastuq._labels.units import units_of
 from fastuq._labels.windows import window_name
 from fastuq._labels.wording import assume_advice, at_sites_advice, examples, if_stale, nearest_time
 
+# Labels that say who made the values. Observations and a forecast differ in them as a rule.
+_ORIGINS = (*MODEL_NAMES, "source", "dataset", "origin", "system", "expver", "experiment_id")
 _GROUND_HEIGHT = re.compile(
     r"elev(ation)?|orog(raphy)?|(station|site|surface)_(altitude|elevation|height)", re.IGNORECASE
 )
@@ -104,7 +117,7 @@ class Matcher:
         for name, coord in self.source.coords.items():
             if coord.ndim == 0 and name not in self._settled and self._counts(name, coord, timed):
                 partner = partner_of(name, self.source, self.target)
-                if partner is not None and self._is_axis(partner):
+                if partner is not None and self._is_axis(partner) and not self._is_terrain(partner):
                     self._match(Key.of(self.source, name, self.target, partner))
         if self.policy.observed and self.added:
             return  # The caller refuses that, and it says more than any other difference.
@@ -218,6 +231,10 @@ class Matcher:
             return True
         return coord.ndim == 1 and not is_station_dim(self.target, coord.dims[0])
 
+    def _is_terrain(self, name: Hashable) -> bool:
+        """Whether a coordinate of the target is the height of each place, and so no level."""
+        return role_in(self.target, name) in VERTICAL_ROLES and not is_level(self.target, name)
+
     def _counts(self, name: Hashable, coord: xr.Variable, timed: bool) -> bool:
         """Whether a scalar coordinate says where the values are, not where they came from."""
         kind = role(name, coord)
@@ -228,7 +245,7 @@ class Matcher:
         if not self.policy.observed:
             return kind is not None or (self.policy.same_quantity and is_grib_level(coord))
         # An analysis has a lead of its own, unless that is all the time that it states.
-        is_origin = (kind == "lead" and role(name) != "time") or name == "expver"
+        is_origin = (kind == "lead" and role(name) != "time") or name in _ORIGINS
         return not is_origin and not is_grid_mapping(coord)
 
     def _describes_site(self, name: Hashable, coord: xr.Variable) -> bool:
@@ -274,13 +291,15 @@ class Matcher:
 
     def _locate(self, key: Key) -> Array:
         name, offered, wanted, partner, _ = key
+        # Identifiers are as often text as numbers, but a running index is none.
+        counts = is_running_index(name, offered) or is_running_index(partner, wanted)
         try:
-            # Identifiers beside a dimension's own labels are as often text as numbers.
             positions = locate(
                 wanted,
                 offered,
                 periodic=role(partner, wanted) == "longitude",
-                digits=role(name, offered) == "station" and offered.dims != (name,),
+                digits=role(name, offered) == "station"
+                and not (counts and offered.dims == (name,)),
             )
         except TypeError as error:
             raise TypeError(
@@ -318,6 +337,12 @@ class Matcher:
             self.notes.append(f"{problem}; the result is NaN there")
             self._gaps.append(xr.Variable(wanted.dims, absent))
             return
+        bare = [n for n, labels in ((name, offered), (key.partner, wanted)) if not units_of(labels)]
+        if absent.all() and role(name, offered) == "pressure" and len(bare) == 1:
+            raise ValueError(
+                f"{problem}; select the same levels or, if they are in other units, state those, "
+                f"as with {assume_advice({f'{bare[0]}.units': 'hPa'})}"
+            )
         if name in self.source.coords and (offered.ndim == 0 or offered.size == 1 > wanted.ndim):
             is_place = role(name, offered) in GEOGRAPHIC_ROLES
             raise ValueError(

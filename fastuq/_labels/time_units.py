@@ -16,6 +16,7 @@ _SECONDS = {
     "minutes?|mins?": 60.0,
     "hours?|hrs?|h": 3600.0,
     "days?|d": 86400.0,
+    "pentads?": 432000.0,
     "weeks?": 604800.0,
 }
 _MONTHS = {"(calendar_)?months?|mons?": 1, "(calendar_|common_)?years?|yrs?": 12}

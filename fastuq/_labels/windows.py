@@ -50,15 +50,15 @@ Fields = TypeVar("Fields", xr.DataArray, xr.Dataset)
 _TEXT = re.compile(r"(\w+) over (?:(\d+) months?|([\d.]+[a-z]+))(?: ending ([-+][\d.]+[a-z]+))?")
 _CELL_METHOD = re.compile(r"((?:\w+:\s*)+)(\w+)")
 _HALF_HOUR = 1800.0
-_METHODS = {
-    "instant": "point",
-    "accum": "sum",
-    "average": "mean",
-    # GRIB 1 has several kinds of mean. ERA5's monthly ones are avgua, avgid and avgad.
-    **{f"avg{kind}": "mean" for kind in ("", "ua", "id", "ad", "d", "fc", "as", "ia", "ig")},
-    "max": "maximum",
-    "min": "minimum",
+# CF's methods, and what GRIB and hand-written files call them. ERA5's monthly means are "avgua".
+_METHOD_SPELLINGS = {
+    "point": "instant instantaneous",
+    "sum": "accum accumulation accumulated total",
+    "mean": "avg average averaged avgua avgid avgad avgd avgfc avgas avgia avgig",
+    "maximum": "max",
+    "minimum": "min",
 }
+_METHODS = {word: method for method, words in _METHOD_SPELLINGS.items() for word in words.split()}
 
 
 class Window(NamedTuple):

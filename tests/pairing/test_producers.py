@@ -38,6 +38,10 @@ def site(**labels):
     return cf(station="10384", **labels)
 
 
+def stations(identifiers, **labels):
+    return series([1, 2], "station", station=identifiers, **labels)
+
+
 def totals(**times):
     """GRIB totals as cfgrib opens them, with nothing to say since when."""
     return series([1, 2], "valid_time", {"GRIB_stepType": "accum"}, valid_time=TIMES, **times)
@@ -97,6 +101,11 @@ ALIKE = {
     "a site's height": (site(elevation=41.0), site(elevation=48.0)),
     "a site's name": (site(station_name="Tempelhof"), site(station_name="BERLIN-TEMPELHOF")),
     "the grid point of a site": (cf(lat=52.5, lon=13.5), site(lat=52.47, lon=13.4)),
+    "who made it": (cf(model="IFS", source="ECMWF"), cf(model="ERA5", source="C3S")),
+    "identifiers as text": (stations(["03772", "10384"]), stations([3772, 10384])),
+    "heights of sites": (stations([7, 9], height=[25, 48]), stations([7, 9], heightAboveGround=2)),
+    "pressure at sea level": (grib("pres", kind="meanSea"), grib("msl")),
+    "words for a sum": (cf(methods="time: accumulation"), cf(methods="time: sum")),
     "degrees west": (longitudes([255, 256], "degrees_east"), longitudes([105, 104], "degrees_W")),
     "west twice": (longitudes([255, 256], "degrees"), longitudes([-105, -104], "degrees_west")),
     "an axis in radians": (longitudes([0, 180], "degrees"), longitudes([0, np.pi], "radians")),
@@ -124,6 +133,10 @@ DIFFERENT = {
         cf("thickness_of_snowfall_amount"),
         cf("lwe_thickness_of_snowfall_amount"),
     ),
+    "ERA5's snowfall": (grib("sf"), cf("precipitation_amount")),
+    "ERA5's skin": (grib("skt"), cf("air_temperature")),
+    "two pressures": (grib("pres", kind="meanSea"), grib("sp")),
+    "levels without units": (cf(level=500), cf(plev=PRESSURE)),
     "rain and snow": (cf("precipitation_amount"), cf("snowfall_amount")),
     "CF's spread": (cf(methods="realization: standard_deviation"), cf()),
     "cfgrib's probability": (grib("tp", dataType="ep"), cf()),
@@ -145,7 +158,8 @@ def test_other_quantities_are_refused_until_the_cure_is_followed(case):
     with pytest.raises(ValueError) as refusal:
         errors(*sides)
     cure = ast.literal_eval(re.search(r"assume=(\{.*?\})", str(refusal.value))[1])
-    same(errors(*(fq.assumed(side, cure) for side in sides)), 0)
+    named = {key.rpartition(".")[0] for key in cure} - {""}
+    same(errors(*(fq.assumed(s, cure) if named <= set(s.coords) else s for s in sides)), 0)
 
 
 @pytest.mark.parametrize(

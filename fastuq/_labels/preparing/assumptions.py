@@ -55,7 +55,7 @@ _WORDS = re.compile(r"(?:(sum|mean|max(?:imum)?|min(?:imum)?) )?(?:over )?(.*?)(
 _TIMES_OF_DAY = re.compile(r"since((?:,? ?(?:[01]?\d|2[0-3]):[0-5]\d)+)(?: utc)?")
 
 
-def assumed(data: Fields, assume: Assumptions, *, others: Collection[Hashable] = ()) -> Fields:
+def assumed(data: Fields, assume: Assumptions) -> Fields:
     """State what the data do not say about themselves, or overrule it. Lazy data stay lazy.
 
     This is what `open_forecast(assume=)`, `--assume` and `--obs-assume` do. Nothing is converted.
@@ -81,8 +81,6 @@ def assumed(data: Fields, assume: Assumptions, *, others: Collection[Hashable] =
         - A coordinate, such as `height`, `step` or `init_time`: its one label, as in `2`, `"24h"`
           or `"2024-01-01T12"`.
         - Anything else, such as `standard_name`: an attribute.
-    others
-        Variables that a key may name although `data` lacks them.
 
     Returns
     -------
@@ -95,7 +93,7 @@ def assumed(data: Fields, assume: Assumptions, *, others: Collection[Hashable] =
         A key names an absent variable, or a value cannot be read or does not fit the data.
     """
     if isinstance(data, xr.Dataset):
-        return with_assumptions(data, assume, others)
+        return with_assumptions(data, assume)
     name = "data" if data.name is None else data.name
     return with_assumptions(data.to_dataset(name=name), assume)[name].rename(data.name)
 

@@ -121,7 +121,7 @@ class Combination:
             series = values[(*box[:axis], slice(None), *box[axis + 1 :])]
             terms = (_along(series, each, axis) for each in positions[:, box[axis]])
             rest[box] = self._joined(terms, weights[(slice(None), *before, box[axis])], dtype)
-        result[(*before, absent)] = np.nan
+        np.moveaxis(result, axis, 0)[absent] = np.nan
         return result
 
     def _joined(self, terms: Iterable[Array], weights: Array, dtype: np.dtype) -> Array:
@@ -137,7 +137,7 @@ class Combination:
             values = _weighted(values, weight) if self.fold is np.add else values
             total = values.astype(work, copy=False) if total is None else self.fold(total, values)
         assert total is not None
-        if taken_off is not None:
+        if taken_off is not None and self.noise is not None:
             subtract = partial(_difference, noise=self.noise, never_falls=self.never_falls)
             if is_lazy(total):
                 sides = (xr.DataArray(side) for side in (total, taken_off))
