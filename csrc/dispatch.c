@@ -49,13 +49,28 @@ fq_status fq_select(int isa, const fq_selection *job, int64_t start, int64_t sto
     return build_for(isa, job->bits)->select(job, start, stop);
 }
 
-fq_summary_status fq_summarise(int isa, const fq_summary *job, int64_t start, int64_t stop) {
+/* The build whose scratch has room for a vector for each member. */
+static const fq_target *holding(int isa, int bits, int64_t members) {
     const int64_t widest_vector = 64;
-    const bool fits = job->members * widest_vector <= FQ_SCRATCH_LIMIT;
-    return build_for(fits ? isa : SCALAR, job->bits)->summarise(job, start, stop);
+    return build_for(members * widest_vector <= FQ_SCRATCH_LIMIT ? isa : SCALAR, bits);
+}
+
+fq_summary_status fq_summarise(int isa, const fq_summary *job, int64_t start, int64_t stop) {
+    return holding(isa, job->bits, job->members)->summarise(job, start, stop);
 }
 
 void fq_sum_cells(int isa, const fq_runs *runs, const double *terms, const double *weights,
                   double *sums) {
     build_for(isa, 64)->sum_cells(runs, terms, weights, sums);
+}
+
+void fq_sum_events(int isa, const fq_events *job, const fq_runs *runs, const double *weights) {
+    build_for(isa, 64)->sum_events(job, runs, weights);
+}
+
+fq_status fq_sum_crps_bins(int isa, const fq_crps_bins *job, const fq_runs *runs,
+                           const double *weights) {
+    const int64_t vectors_a_member = 7;
+    return holding(isa, job->bits, vectors_a_member * job->members)
+        ->sum_crps_bins(job, runs, weights);
 }

@@ -114,11 +114,14 @@ typedef struct {
     const double *levels;
     double fair;
     int roots; /* Take the members' square roots first. */
-    /* The results, each null if not wanted. The last two have rows of one value a point. */
+    /* The results, each null if not wanted. From `quantiles` on, they have a row for each level or
+     * threshold. */
     double *count, *overlap, *mean, *error, *variance, *spread, *crps, *below, *equal;
-    double *above, *quantiles;
-    /* Rows of `chance_bits` bits: the share of the members above each threshold or, where
-     * `downward` is set for it, of those that are not. */
+    double *quantiles;
+    /* The members above each threshold or, where `downward` is set for it, those that are not: as a
+     * count, which needs fewer than 65,536 members and no weights, and as a share of `chance_bits`
+     * bits. */
+    uint16_t *passing;
     void *chances;
     const uint8_t *downward;
     int chance_bits;
@@ -136,6 +139,29 @@ typedef struct {
     const int64_t *edges, *cells;
 } fq_runs;
 
+/* Events' chances, to be sorted into the `steps` + 1 bins that lie evenly from 0 to 1. */
+typedef struct {
+    int64_t events, points, steps;
+    /* [event][point]. If `counts` is not null it has the bins' numbers, and stands for `chances`.
+     */
+    const uint16_t *counts;
+    const double *chances;
+    const uint8_t *happened;
+    double *tally;       /* [cell][event][bin][happened][2]: the cases, and their weight. */
+    double *chance_sums; /* [cell][event][bin][happened]: weight times chance, without `counts`. */
+} fq_events;
+
+/* Hersbach's (2000) sums. Bin k lies between the k-th smallest member and the next. */
+typedef struct {
+    int bits;
+    fq_grid grid;
+    int64_t members;
+    fq_array value, obs;
+    /* [cell][2][members + 2]: each bin's length below the observation, and then the cases with an
+     * observation above all members; the same above, and the cases with one below all. */
+    double *sums;
+} fq_crps_bins;
+
 /* Instruction sets are numbered from 0, narrowest first. The name is null past the last one. */
 const char *fq_isa_name(int isa);
 int fq_isa_supported(int isa);
@@ -151,3 +177,7 @@ fq_summary_status fq_summarise(int isa, const fq_summary *job, int64_t start, in
 /* Add each point's term, times its weight unless `weights` is null, to the sum of its cell. */
 void fq_sum_cells(int isa, const fq_runs *runs, const double *terms, const double *weights,
                   double *sums);
+/* These two also add to the sums, times the weights. A point without a positive one is skipped. */
+void fq_sum_events(int isa, const fq_events *job, const fq_runs *runs, const double *weights);
+fq_status fq_sum_crps_bins(int isa, const fq_crps_bins *job, const fq_runs *runs,
+                           const double *weights);

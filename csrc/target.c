@@ -14,6 +14,7 @@ static const family *const FAMILIES[] = {&CRPS,          &ENERGY, &GAUSSIAN,  &L
                                          &SQUARED_ERROR, &USER,   &VARIOGRAM, NULL};
 
 #include "driver/run.h"
+#include "kernels/bin_sums.h"
 #include "kernels/cell_sums.h"
 #include "kernels/crps_score.h"
 #include "kernels/select.h"
@@ -23,5 +24,5 @@ static fq_status run(const fq_job *job, int64_t start, int64_t stop) {
     return (is_crps_score(job) ? score_crps : measure)(job, start, stop);
 }
 
-const fq_target FQ_EXPORT(measures) = {accepts,      granularity, run,
-                                       select_ranks, summarise,   sum_cells};
+const fq_target FQ_EXPORT(measures) = {accepts,   granularity, run,        select_ranks,
+                                       summarise, sum_cells,   sum_events, sum_crps_bins};

@@ -38,4 +38,6 @@ typedef struct {
     fq_summary_status (*summarise)(const fq_summary *job, int64_t start, int64_t stop);
     void (*sum_cells)(const fq_runs *runs, const double *terms, const double *weights,
                       double *sums);
+    void (*sum_events)(const fq_events *job, const fq_runs *runs, const double *weights);
+    fq_status (*sum_crps_bins)(const fq_crps_bins *job, const fq_runs *runs, const double *weights);
 } fq_target;

@@ -1,4 +1,4 @@
-/* The CRPS, its entropy and the moments of one vector of bounded distributions.
+/* The CRPS and its entropy, of one vector of bounded distributions.
  *
  * Everything is measured outwards from the mode, which is mu clipped to the bounds. The CRPS is
  * then |y - mode| plus the scale times integrals over tails, none of which grows with distance. */
@@ -123,29 +123,4 @@ INLINE vec truncated_measure(const bounded *d, vec y, bool scoring) {
         result = d->scale * ((low.sum + high.sum) / mass - squares);
     }
     return choose(below(5 * d->leniency * mass, at_mode.mass), splat(NAN), result);
-}
-
-/* E (X - mode)^k for k = 1 to 4. The logistic's closed forms need polylogarithms and all of them
- * cancel, so this integrates the density, on panels over which it falls by fixed factors. */
-INLINE void truncated_moments(const bounded *d, const double *nodes, const double *weights,
-                              int order, vec moments[4]) {
-    static const real DROPS[] = {2, 6, 14, 28, 50};
-    vec from = standardised(d->mode - d->mu, d->scale), sums[5] = {ZERO};
-    for (int sign = -1; sign <= 1; sign += 2) {
-        vec room = standardised((sign < 0 ? d->lower : d->upper) - d->mode, d->scale), start = ZERO;
-        for (int panel = 0; panel < LENGTH(DROPS) && any(below(start, room)); panel++) {
-            vec stop = vmin(reach(d->logistic, from, DROPS[panel]), room), width = stop - start;
-            for (int k = 0; k < order; k++) {
-                vec t = start + width * (real)nodes[k];
-                vec term = width * (real)weights[k] * density_at(d->logistic, from, t);
-                UNROLL
-                for (int power = 0; power < 5; power++, term *= (real)sign * t)
-                    sums[power] += term;
-            }
-            start = stop;
-        }
-    }
-    vec unit = splat(1);
-    for (int power = 1; power < 5; power++)
-        unit *= d->scale, moments[power - 1] = sums[power] / sums[0] * unit;
 }

@@ -7,8 +7,8 @@ int fq_bounded_crps(int isa, const fq_bounded *job, const void *obs, void *out) 
     return build_for(isa, job->bits)->crps(job, obs, out);
 }
 
-void fq_truncated_moments(int isa, const fq_bounded *job, const double *nodes,
-                          const double *weights, int order, void *out) {
+void fq_bounded_moments(int isa, const fq_bounded *job, const double *nodes, const double *weights,
+                        int order, void *out) {
     build_for(isa, job->bits)->moments(job, nodes, weights, order, out);
 }
 

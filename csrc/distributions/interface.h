@@ -36,7 +36,8 @@ typedef struct {
  * result is NaN where a parameter is, and unspecified for a point mass on the threshold. */
 void fq_tail_probabilities(int isa, const fq_bounded *job, const fq_tails *tails);
 
-/* E (X - m)^k for k = 1 to 4, in four rows of `count`. X is truncated, and m is mu clipped to the
- * bounds. `nodes` and `weights` are a Gauss-Legendre rule of `order` points on [0, 1]. */
-void fq_truncated_moments(int isa, const fq_bounded *job, const double *nodes,
-                          const double *weights, int order, void *out);
+/* E (X - m)^k for k = 1 to 4, in four rows of `count`, where m is mu clipped to the bounds. X is
+ * truncated, or censored at one bound at most. `nodes` and `weights` are a Gauss-Legendre rule of
+ * `order` points on [0, 1]. */
+void fq_bounded_moments(int isa, const fq_bounded *job, const double *nodes, const double *weights,
+                        int order, void *out);

@@ -1,5 +1,6 @@
 /* The loops over points. Compiled once for each instruction set and precision. */
 #include "target.h"
+#include "moments.h"
 #include "squares.h"
 
 /* The lanes from `start`, or as many as the array has left, followed by zeros. */
@@ -90,11 +91,15 @@ static int crps(const fq_bounded *job, const void *obs, void *out) {
 
 static void moments(const fq_bounded *job, const double *nodes, const double *weights, int order,
                     void *out) {
+    const logistic_series series = logistic_excess_series();
     for (int64_t start = 0; start < job->count; start += LANES) {
         bounded d = read_bounded(job, job->standard == FQ_STANDARD_LOGISTIC, start);
-        vec found[4];
-        truncated_moments(&d, nodes, weights, order, found);
-        for (int k = 0; k < 4; k++)
+        vec found[POWERS];
+        if (job->truncated)
+            truncated_moments(&d, nodes, weights, order, found);
+        else
+            censored_moments(&d, &series, found);
+        for (int k = 0; k < POWERS; k++)
             write_lanes(job, (real *)out + k * job->count, start, if_valid(&d, found[k]));
     }
 }

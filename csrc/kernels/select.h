@@ -193,6 +193,13 @@ static void select_in_group(const fq_selection *job, selection *s, int64_t point
         job->count[point + l] = unsettled[l] ? -1 : count[l];
 }
 
+/* The size of a first group after which the vectors lie within cache lines. Hundreds of rows
+ * overflow the first-level cache, so a vector across two lines would fetch each line twice. */
+static int64_t points_to_boundary(const source *s, int64_t point) {
+    const uintptr_t at = (uintptr_t)s->array->data + offset_of(s->grid, s->array->stride, point);
+    return s->step == sizeof(real) ? LANES - (int64_t)(at % sizeof(vec) / sizeof(real)) : LANES;
+}
+
 static fq_status select_ranks(const fq_selection *job, int64_t start, int64_t stop) {
     const int64_t n = job->members;
     const bool paired = job->reference.data;
@@ -213,8 +220,8 @@ static fq_status select_ranks(const fq_selection *job, int64_t start, int64_t st
     }
     if (by_point)
         select_by_point(job, (real *)s.key, start, stop);
-    for (int64_t point = start; !by_point && point < stop; point += LANES) {
-        const int64_t live = least(LANES, stop - point);
+    for (int64_t point = start, live; !by_point && point < stop; point += live) {
+        live = least(point == start ? points_to_boundary(&s.value, start) : LANES, stop - point);
         advance(&s.value, point, live);
         if (paired)
             advance(&s.reference, point, live);

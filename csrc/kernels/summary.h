@@ -7,6 +7,7 @@
 
 typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
 typedef float floats __attribute__((vector_size(LANES * sizeof(float))));
+typedef uint16_t shorts __attribute__((vector_size(LANES * sizeof(uint16_t))));
 #define WIDE(v) __builtin_convertvector(v, doubles)
 
 /* One group of points. */
@@ -16,6 +17,7 @@ typedef struct {
     int64_t points, point, live;
     vec *x;            /* [member]. NaN if missing or of weight 0. */
     vec *key;          /* [member]: scratch for sorting. */
+    vec *limit;        /* [threshold] */
     vec *share;        /* [member]: its part of the weight, 0 if missing. Null without weights. */
     vec y, n;          /* The observation, and the number of members. */
     vec bias;          /* overlap / (1 - overlap), or 0 with fewer than two members. */
@@ -26,14 +28,18 @@ typedef struct {
     fq_summary_status status;
 } summary;
 
-INLINE void put_doubles(const summary *s, double *to, int64_t row, const doubles *value) {
-    to += row * s->points + s->point;
-    prefetch_results(to, sizeof *value);
+/* Write the live lanes, of `size` bytes each, to a row of a result. */
+INLINE void put_lanes(const summary *s, void *result, int64_t row, const void *lanes, int size) {
+    char *to = (char *)result + (row * s->points + s->point) * size;
+    prefetch_results(to, LANES * size);
     if (s->live == LANES)
-        memcpy(to, value, sizeof *value);
+        memcpy(to, lanes, LANES * size);
     else
-        for (int64_t l = 0; l < s->live; l++)
-            to[l] = (*value)[l];
+        memcpy(to, lanes, s->live * size);
+}
+
+INLINE void put_doubles(const summary *s, double *to, int64_t row, const doubles *value) {
+    put_lanes(s, to, row, value, sizeof(double));
 }
 
 /* Write a row of a result, if it is wanted. */
@@ -235,6 +241,12 @@ INLINE mask compare(vec x, comparison how, vec y) {
     return how == LOWER ? below(x, y) : how == SAME ? equal(x, y) : below(y, x);
 }
 
+INLINE mask counted(mask count, vec x, comparison how, vec y) {
+    return how == LOWER    ? count_below(count, x, y)
+           : how == HIGHER ? count_below(count, y, x)
+                           : count - compare(x, how, y);
+}
+
 /* How many members compare so with y. With weights, it is n times their share. */
 INLINE vec count_members(const summary *s, comparison how, vec y) {
     const int64_t size = s->job->members;
@@ -247,52 +259,55 @@ INLINE vec count_members(const summary *s, comparison how, vec y) {
         }
         return vmin(part.sum / whole.sum, splat(1)) * s->n;
     }
-    mask found = NONE;
+    mask even = NONE, odd = size % 2 ? counted(NONE, x[size - 1], how, y) : NONE;
 #pragma GCC unroll 4
-    for (int64_t k = 0; k < size; k++)
-        found -= compare(x[k], how, y);
-    return to_real(found);
+    for (int64_t k = 0; k + 1 < size; k += 2)
+        even = counted(even, x[k], how, y), odd = counted(odd, x[k + 1], how, y);
+    return to_real(even + odd);
 }
 
-/* `higher` is the count above the threshold. Weighted counts are rounded, so there the rest is
- * counted anew, to be exactly 0 where it is empty. */
-INLINE void put_chance(const summary *s, int64_t row, vec threshold, vec higher) {
+/* The members above a threshold, or the rest. Weighted counts are rounded, so there the rest is
+ * counted itself, to be exactly 0 where it is empty. */
+INLINE vec count_passing(const summary *s, vec threshold, bool downward) {
+    if (downward && s->share)
+        return count_members(s, NOT_HIGHER, threshold);
+    const vec higher = count_members(s, HIGHER, threshold);
+    return downward ? s->n - higher : higher;
+}
+
+INLINE void put_event(const summary *s, int64_t row) {
     const fq_summary *job = s->job;
-    vec count = higher;
-    if (job->downward[row])
-        count = s->share ? count_members(s, NOT_HIGHER, threshold) + 0 * higher : s->n - higher;
-    const doubles chance = WIDE(count) / WIDE(s->n);
-    if (job->chance_bits == 64) {
-        put_doubles(s, job->chances, row, &chance);
-        return;
+    const vec threshold = s->limit[row], count = count_passing(s, threshold, job->downward[row]);
+    if (job->passing) {
+        const shorts whole = __builtin_convertvector(__builtin_convertvector(count, mask), shorts);
+        put_lanes(s, job->passing, row, &whole, sizeof(uint16_t));
     }
+    if (!job->chances)
+        return;
+    const vec known = choose(is_number(threshold), count + s->blank, threshold);
+    const doubles chance = WIDE(known) / WIDE(s->n);
     const floats narrow = __builtin_convertvector(chance, floats);
-    float *to = (float *)job->chances + row * s->points + s->point;
-    prefetch_results(to, sizeof narrow);
-    if (s->live == LANES)
-        memcpy(to, &narrow, sizeof narrow);
+    if (job->chance_bits == 64)
+        put_doubles(s, job->chances, row, &chance);
     else
-        for (int64_t l = 0; l < s->live; l++)
-            to[l] = narrow[l];
+        put_lanes(s, job->chances, row, &narrow, sizeof(float));
 }
 
-INLINE void put_ranks(summary *s) {
+INLINE void put_ranks(summary *s, bool is_first_group) {
     const fq_summary *job = s->job;
     const vec blank = s->blank + blank_unless_finite(s->y);
     if (job->below)
         put(s, job->below, 0, count_members(s, LOWER, s->y) + blank);
     if (job->equal)
         put(s, job->equal, 0, count_members(s, SAME, s->y) + blank);
-    for (int64_t t = 0; (job->above || job->chances) && t < job->threshold_count; t++) {
+    for (int64_t t = 0; (job->passing || job->chances) && t < job->threshold_count; t++) {
         source *from = &s->thresholds[t];
-        vec threshold;
-        advance(from, s->point, s->live);
-        read_rows(&threshold, from, 0, 1), prefetch_rows(from, 0, 1);
-        const vec count = count_members(s, HIGHER, threshold) + s->blank;
-        const vec higher = choose(is_number(threshold), count, threshold);
-        put(s, job->above, t, higher);
-        if (job->chances)
-            put_chance(s, t, threshold, higher);
+        const bool is_one_number = from->step == 0 && from->length == s->points;
+        if (is_first_group || !is_one_number) {
+            advance(from, s->point, s->live);
+            read_rows(s->limit + t, from, 0, 1), prefetch_rows(from, 0, 1);
+        }
+        put_event(s, t);
     }
 }
 
@@ -336,14 +351,19 @@ static void put_quantile(const summary *s, int64_t which) {
     put_doubles(s, s->job->quantiles, which, &quantile);
 }
 
+/* Sort the keys of members that were read from `value`. A missing one becomes infinity. */
+static void sort_members(vec *key, const vec *x, int64_t size, const source *value) {
+    for (int64_t first = 0; first < size; first += RUN) {
+#pragma GCC unroll 4
+        for (int64_t k = first; k < least(first + RUN, size); k++)
+            key[k] = to_key(vmin(x[k], splat(INFINITY)));
+        sort_next(key, first, size, rows_ahead(value, first));
+    }
+}
+
 static void put_quantiles(summary *s) {
     const fq_summary *job = s->job;
-    for (int64_t first = 0; first < job->members; first += RUN) {
-#pragma GCC unroll 4
-        for (int64_t k = first; k < least(first + RUN, job->members); k++)
-            s->key[k] = to_key(vmin(s->x[k], splat(INFINITY)));
-        sort_next(s->key, first, job->members, rows_ahead(&s->value, first));
-    }
+    sort_members(s->key, s->x, job->members, &s->value);
     for (int64_t which = 0; which < job->level_count; which++)
         put_quantile(s, which);
 }
@@ -357,6 +377,7 @@ static void lay_out_summary(summary *s, arena *a) {
         s->share = take(a, job->members, sizeof(vec));
         s->weight = open_source(a, &job->weight, &job->grid, 1, job->members, 1, NULL);
     }
+    s->limit = take(a, job->threshold_count, sizeof(vec));
     s->thresholds = take(a, job->threshold_count, sizeof(source));
     for (int64_t t = 0; t < job->threshold_count; t++) {
         const source from = open_source(a, &job->thresholds[t], &job->grid, 1, 1, 1, NULL);
@@ -377,7 +398,7 @@ static fq_summary_status summarise(const fq_summary *job, int64_t start, int64_t
         read_members(&s);
         put_count(&s);
         put_moments(&s);
-        put_ranks(&s);
+        put_ranks(&s, s.point == start);
         if (job->crps)
             put_crps(&s);
         if (job->quantiles)

@@ -126,6 +126,17 @@ INLINE vec vmax(vec a, vec b) {
 #endif
 }
 
+/* `count`, with 1 added where a < b. */
+INLINE mask count_below(mask count, vec a, vec b) {
+#if defined(X86) && FQ_VECTOR_BYTES == 64
+    const __mmask16 less = BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, _CMP_LT_OQ);
+    const __m512i n = (__m512i)count, all = (__m512i)~NONE;
+    return (mask)BY_PRECISION(_mm512_mask_sub_epi32, _mm512_mask_sub_epi64)(n, less, n, all);
+#else
+    return count - below(a, b);
+#endif
+}
+
 /* x - y where x is a number, which adds 1 to `count`, and 0 where it is NaN. */
 INLINE vec difference_if_number(vec x, vec y, mask *count) {
 #if defined(X86) && FQ_VECTOR_BYTES == 64

@@ -1,4 +1,4 @@
-"""Forecasts as plain arrays in one layout, and the settings of one call.
+"""Forecasts as plain arrays in one layout.
 
 Every forecast array has the axes (*points, model, member, component), with length 1 where the
 forecast has no such axis. They are views of the user's arrays, in any native real dtype and with
@@ -7,29 +7,12 @@ any strides. Point axes broadcast between all the arrays of a call by NumPy's ru
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-
-
-class Settings(NamedTuple):
-    """What a verb needs besides its arrays and its rule."""
-
-    dtype: np.dtype[np.floating]
-    """The result's dtype. Arithmetic is in float64 if this or any input but a weight is wider
-    than float32."""
-    vector: bool = False
-    """Whether the caller named `vector_dims`."""
-    nan_policy: str = "omit"
-    threads: int | None = None
-    gamma: Array | None = None
-    """The rule's bandwidth, with point axes only. It broadcasts like the other arrays."""
-    folds: int = 0
-    """How many of the last point axes are in truth axes of the components, which no single stride
-    covers. Results lack them."""
 
 
 def stored_entries(array: Array) -> Array:

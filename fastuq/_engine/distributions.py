@@ -106,14 +106,17 @@ def tail_probabilities(
     return out.reshape(len(out), *arrays[0].shape)
 
 
-def truncated_moments(forecast: Bounded) -> Array:
-    """E (X − m)^k for k = 1 to 4 along a first axis, where m is mu clipped to the bounds."""
+def moments(forecast: Bounded) -> Array:
+    """E (X − m)^k for k = 1 to 4 along a first axis, where m is mu clipped to the bounds.
+
+    The forecast is truncated, or censored at no more than one bound.
+    """
     arrays = np.broadcast_arrays(forecast.mu, forecast.scale)
     mu, scale = (np.array(array, np.float64, order="C") for array in arrays)
     out, job = np.empty((4, *mu.shape)), _job(forecast, mu, scale)
     nodes, weights = (ffi.from_buffer("double[]", a) for a in gauss_legendre(_MOMENT_NODES))
     isa = binding.isa_index()
-    lib.fq_truncated_moments(isa, job, nodes, weights, _MOMENT_NODES, binding.pointer(out))
+    lib.fq_bounded_moments(isa, job, nodes, weights, _MOMENT_NODES, binding.pointer(out))
     return out
 
 

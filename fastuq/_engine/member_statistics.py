@@ -15,12 +15,14 @@ from fastuq._engine.threads import run_ranges
 
 Statistic = Literal[
     "count", "overlap", "mean", "error", "variance", "spread", "crps", "below", "equal",
-    "above", "chances", "quantiles",
+    "passing", "chances", "quantiles",
 ]  # fmt: skip
 
+MOST_COUNTED = 2**16 - 1
 _NEED_OBS = frozenset({"error", "crps", "below", "equal"})
 _SUMMARY, _ARRAYS, _DOUBLES = map(ffi.typeof, ("fq_summary *", "fq_array[]", "double[]"))
 _FLAGS = ffi.typeof("uint8_t[]")
+_POINTERS = {"chances": _FLAGS, "passing": ffi.typeof("uint16_t[]")}
 
 
 class MemberStatistics(dict[Statistic, Array]):
@@ -66,12 +68,13 @@ def member_statistics(
     crps       as `score` gives it, so NaN for one member unless `fair` is 0
     below      how many members are below the observation; under weights, n × their share
     equal      the same for those that equal it
-    above      (len(thresholds), *points): the same for those above each threshold
-    chances    the same over n, or the rest where `downward` says so, as `chance_type`
+    passing    (len(thresholds), *points), as uint16: how many members are above each threshold,
+               or are not where `downward` says so. It takes no weights, and `MOST_COUNTED` members
+    chances    the same as a share of the members' weight, as `chance_type`
     quantiles  (len(levels), *points): as `numpy.nanquantile`
 
-    All but `count` are NaN at a point with no member or an infinite one. Those that use the
-    observation are NaN where it is not finite, and `above` is NaN where its threshold is.
+    All but `count` and `passing` are NaN at a point with no member or an infinite one. Those that
+    use the observation are NaN where it is not finite, and `chances` where its threshold is NaN.
     Only crps and quantiles sort, and quantiles take no weights.
     A point's results depend on no other point, on no layout and on no thread count.
 
@@ -137,10 +140,10 @@ def _plan(
     levels: tuple[float, ...],
 ) -> _Plan:
     forms = dict(named_forms)
-    _check(names, forms, levels)
     ndim = len(forms["value"].shape)
     for name in forms.keys() - {"obs"}:
         forms[name] = _members_last(forms[name], axis, ndim)
+    _check(names, forms, levels)
     *points, members = forms["value"].shape
     fields = [*thresholds, *([forms["obs"]] if "obs" in forms else [])]
     grid = PointOrder([tuple(points), *(form.shape for form in fields)], forms["value"], 1)
@@ -158,7 +161,7 @@ def _plan(
     job.members, job.threshold_count, job.level_count = members, len(thresholds), len(levels)
     job.levels = stored_levels = ffi.new(_DOUBLES, levels)
 
-    rows = {"above": len(thresholds), "chances": len(thresholds), "quantiles": len(levels)}
+    rows = {"passing": len(thresholds), "chances": len(thresholds), "quantiles": len(levels)}
     shapes = [(name, (rows[name], grid.size) if name in rows else (grid.size,)) for name in names]
     point_ns = 5 + members / 2 + sum(rows.get(name, 1) for name in names)
     return _Plan(job, described, stored_levels, grid, shapes, point_ns)
@@ -170,8 +173,10 @@ def _check(names: Sequence[str], forms: dict[str, Form], levels: Sequence[float]
             raise ValueError(f"{name!r} is not one of {', '.join(get_args(Statistic))}")
         if name in _NEED_OBS and "obs" not in forms:
             raise ValueError(f"{name!r} needs an observation")
-        if name == "quantiles" and "weight" in forms:
+        if name in ("passing", "quantiles") and "weight" in forms:
             raise ValueError(f"{name!r} is defined only for members of equal weight")
+        if name == "passing" and forms["value"].shape[-1] > MOST_COUNTED:
+            raise ValueError(f"{name!r} counts at most {MOST_COUNTED} members")
     if not all(0 <= level <= 1 for level in levels):
         raise ValueError(f"quantile levels must lie from 0 to 1, not {levels}")
 
@@ -191,12 +196,13 @@ def _run(
     job: CData, plan: _Plan, threads: int | None, found: MemberStatistics
 ) -> dict[Statistic, Array]:
     """The results, with the points as one axis. What the members hold is added to `found`."""
-    types = {"chances": f"f{job.chance_bits // 8}"}
+    types = {"chances": f"f{job.chance_bits // 8}", "passing": "u2"}
     results = {name: np.empty(shape, types.get(name, "f8")) for name, shape in plan.shapes}
     if not job.members:
-        return {n: np.full_like(a, 0 if n == "count" else np.nan) for n, a in results.items()}
+        counts = ("count", "passing")
+        return {n: np.full_like(a, 0 if n in counts else np.nan) for n, a in results.items()}
     for name, array in results.items():
-        setattr(job, name, ffi.from_buffer(_FLAGS if name in types else _DOUBLES, array))
+        setattr(job, name, ffi.from_buffer(_POINTERS.get(name, _DOUBLES), array))
     isa, flags = binding.isa_index(), 0
     for status in run_ranges(
         lambda start, stop: lib.fq_summarise(isa, job, start, stop),

@@ -278,7 +278,10 @@ def _of_members(
 ) -> None:
     values, weights = data
     size, count = values.shape[1], 0
-    kept, shares, x, middles = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    padded = -(-size // 32) * 32  # Whole vectors.
+    kept, ranks = np.zeros(padded, values.dtype), np.empty(padded, np.int32)
+    shares, x, middles = np.empty(size), np.empty(size), np.empty(size)
+    places = np.arange(padded).astype(np.int32)
     for i in range(start, stop):
         if i == start or rows[i] != rows[i - 1]:
             count, total = 0, 0.0
@@ -289,11 +292,13 @@ def _of_members(
                 order = np.argsort(kept[:count], kind="mergesort")
                 x[:count], middles[:count] = kept[order], shares[order]
             else:  # Counting has no branches to mispredict, and so beats a sort of a few.
+                ranks[:] = 0
+                for j in range(count):
+                    other, place = kept[j], places[j]
+                    for k in range(padded):
+                        ranks[k] += (other < kept[k]) | ((other == kept[k]) & (place < places[k]))
                 for k in range(count):
-                    rank, value = 0, kept[k]
-                    for j in range(count):
-                        rank += (kept[j] < value) | ((kept[j] == value) & (j < k))
-                    x[rank], middles[rank] = value, shares[k]
+                    x[np.uint32(ranks[k])], middles[np.uint32(ranks[k])] = kept[k], shares[k]
             for k in range(count):
                 total += middles[k]
                 middles[k] = total - middles[k] / 2

@@ -29,7 +29,7 @@ class Cells:
         self._all_used = bool(self.used.all())
 
     @cached_property
-    def _runs(self) -> CellRuns:
+    def runs(self) -> CellRuns:
         return CellRuns(self.index, self.size)
 
     def masked(self, values: Array) -> Array:
@@ -38,11 +38,11 @@ class Cells:
 
     def total(self, terms: Array) -> Array:
         """The plain sum in each cell of (..., point) terms, as (..., cell)."""
-        return self._runs.sums(terms)
+        return self.runs.sums(terms)
 
     def weighted_total(self, values: Array) -> Array:
         """The same of the values times the weights, over the points that are used."""
-        return self._runs.sums(values, self.weights)
+        return self.runs.sums(values, self.weights)
 
     @cached_property
     def weight_totals(self) -> Array:
@@ -52,7 +52,7 @@ class Cells:
         """How many points are used in each cell."""
         if not self._all_used:
             return self.total(self.used)
-        return np.bincount(self._runs.cells, np.diff(self._runs.edges), self.size)
+        return np.bincount(self.runs.cells, np.diff(self.runs.edges), self.size)
 
 
 class Summand(Protocol):

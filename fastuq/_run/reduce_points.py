@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 _BLOCKS_PER_THREAD, _BLOCK_RESULT_BYTES = 16, 12 << 20
 # The same for the results of dask's tasks.
 _FEWEST_TASKS, _TASK_RESULT_BYTES = 8, 256 << 20
-_CACHED_VALUES, _SUMMED_POINTS = 1 << 19, 1 << 17
+_CACHED_VALUES, _SUMMED_POINTS = 1 << 21, 1 << 17
 
 
 class Reduction(Protocol[_T]):

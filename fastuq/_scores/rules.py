@@ -70,7 +70,10 @@ class Rule:
 
 @dataclass(frozen=True)
 class Energy(Rule):
-    """The energy score, k(x, y) = ‖x − y‖^beta, 0 < beta < 2. One variable at 1 is the CRPS."""
+    """The energy score, k(x, y) = ‖x − y‖^beta, with 0 < beta < 2.
+
+    For one variable, `beta=1` gives the CRPS.
+    """
 
     beta: float = 1.0
 
@@ -111,7 +114,9 @@ class _Crps(Energy):
 
 @dataclass(frozen=True, eq=False)
 class GaussianKernel(Rule):
-    """The Gaussian kernel score, k(x, y) = 1 − exp(−‖x − y‖² / gamma²). It is bounded, so robust.
+    """The Gaussian kernel score, k(x, y) = 1 − exp(−‖x − y‖² / gamma²).
+
+    The kernel is bounded, so one wild value changes the score little.
 
     `gamma`, in the forecast's units, is a positive number or an array that broadcasts with the
     result: one per point, or a sweep. None takes the median heuristic.
@@ -220,7 +225,10 @@ class _Wrapper(Rule):
 
 
 class Marginal(_Wrapper):
-    """The sum of a one-variable rule over the components in `vector_dims`: blind to dependence."""
+    """The sum of a one-variable rule over the components in `vector_dims`.
+
+    It judges each component alone, and so ignores how they vary together.
+    """
 
     def __init__(self, rule: RuleName | Rule = "crps") -> None:
         super().__init__(rule)

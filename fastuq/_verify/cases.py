@@ -11,6 +11,7 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.messages import collect
 from fastuq._base.parameters import Context
+from fastuq._engine.member_statistics import MOST_COUNTED
 from fastuq._run.cells import Cells, Derived, Ranges, Ranks, Summand, Values, rank_codes
 from fastuq._scores.compute.limits import BlockEvents
 from fastuq._scores.compute.view import Setting, View
@@ -210,7 +211,7 @@ class ModelCases:
         raise TypeError("ranks need Samples of equal weight; 'pit' takes any distribution")
 
     def crps_bins(self) -> Derived:
-        """What `crps_bin_sums` gives."""
+        """What `CellRuns.crps_bin_sums` gives."""
         raise TypeError("the parts of the CRPS need Samples of equal weight")
 
     def interval_outcome(self, name: str) -> Array:
@@ -227,13 +228,14 @@ class EnsembleCases(ModelCases):
         super().__init__(model, block)
         view, wanted = self._view, [need for metric in metrics for need in metric.needs]
         assert isinstance(view, SamplesView)
+        self._samples = view
         if "overlap" not in wanted or not model.members:
             wanted.append("count")
-        events = block.events.limits if block.events and "above" in wanted else ()
-        are_counted = model.members and all(len(ends) == 1 for ends in events)
+        events = block.events.limits if block.events and "passing" in wanted else ()
+        are_counted = 0 < model.members <= MOST_COUNTED and all(len(ends) == 1 for ends in events)
         self._limits = [ends[0] for ends in events] if are_counted else []
-        edges = [limit.edge(view.values.dtype) for limit in self._limits]
-        self._found = view.read_once([x for x in wanted if edges or x != "above"], block.obs, edges)
+        wanted = [name for name in wanted if self._limits or name != "passing"]
+        self._found = view.read_once(wanted, block.obs, self._limits)
         may_be_alone = self._found.missing or view.values.shape[-1] == 1
         if view.fair and may_be_alone and "overlap" in wanted:
             block.context.tally.too_few += int(np.count_nonzero(self._found["overlap"] == 1))
@@ -256,6 +258,10 @@ class EnsembleCases(ModelCases):
     def error(self) -> Array:
         return self._flat(self._found["error"])
 
+    @cached_property
+    def variance(self) -> Array:
+        return self._flat(self._where_observed(self._samples.expected_square(self._found)))
+
     @property
     def fair_squared_error(self) -> Array:
         if not self.model.has_draws:
@@ -266,26 +272,32 @@ class EnsembleCases(ModelCases):
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        """Where no member is missing, those above each limit were counted with all else."""
+        """Where each point has all its members or none, they were counted in the one read."""
         found, obs, size = self._found, self.block.obs, self.arrays["values"].shape[-1]
-        if not self._limits or found.missing or found.infinite:
+        if not self._limits or found.infinite:
             return super().outcomes
-        counts, lacking = found["above"], np.isnan(obs)
-        for count, limit in zip(counts[:, None], self._limits, strict=True):
-            lacking = lacking | np.isnan(limit.threshold) if limit.threshold.ndim else lacking
-            if not limit.upward:
-                np.subtract(size, count, out=count)
+        lacking = np.isnan(obs)
+        if found.missing:
+            empty = np.isnan(found["overlap"])
+            if found.missing != size * np.count_nonzero(empty):
+                return super().outcomes
+            lacking = lacking | empty
+        for field in (limit.threshold for limit in self._limits if limit.threshold.ndim):
+            lacking = lacking | np.isnan(field)
         assert self.block.events is not None
-        counts, happened = map(self._flat_rows, (counts, self.block.events.happened(obs)))
-        return Outcomes(counts, happened, self._flat(lacking), self._brier_excess(), out_of=size)
+        counts, happened = map(self._flat_rows, (found["passing"], self.block.events.happened(obs)))
+        excess = self._excess_of(np.asarray(1 / size))
+        return Outcomes(counts, happened, self._flat(lacking), excess, out_of=size)
 
     def _brier_excess(self) -> Array:
+        if self._found.missing or not self.members:
+            return self._excess_of(self._flat(self._found["overlap"]))
+        return self._excess_of(np.asarray(1 / self.members))
+
+    def _excess_of(self, overlap: Array) -> Array:
         """p (1 − p) / (M − 1) estimates the variance of a share of M members. NaN for one."""
         if not self.model.fair:
             return np.zeros(())
-        overlap = np.asarray(1 / max(self.members, 1))
-        if self._found.missing or not self.members:
-            overlap = self._flat(self._found["overlap"])
         return np.where(overlap < 1, self.model.fair * overlap / (1 - overlap), np.nan)
 
     @cached_property
@@ -303,15 +315,13 @@ class EnsembleCases(ModelCases):
         return Ranks(self._rank_codes, self.members, 1.0, self.members + 1, (dim,))
 
     def crps_bins(self) -> Derived:
-        from fastuq._engine.bin_sums import crps_bin_sums
-
         if not self.members:
             return super().crps_bins()
         members = self._flat_rows(np.moveaxis(self.arrays["values"], -1, 0))
         obs = self._flat(self.block.obs)
 
         def add_up(cells: Cells) -> Array:
-            return crps_bin_sums(members, obs, cells.weights, cells.index, cells.size)
+            return cells.runs.crps_bin_sums(members, obs, cells.weights)
 
         return Derived(cache(add_up), lacking=np.isnan(self.error))
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _RELIABILITY_STEPS, _ROC_STEPS = 20, 100
 _COST_RATIOS = np.array([1, 2, *range(5, 100, 5)]) / 100
 _WARNED = "warned"
-_COUNTS: tuple[Statistic, ...] = ("above", "overlap")
+_COUNTS: tuple[Statistic, ...] = ("passing", "overlap")
 
 
 class EventTable(NamedTuple):
@@ -88,21 +88,16 @@ class Outcomes:
 
     def table(self, cells: Cells, steps: int) -> EventTable:
         """With bins for the chances from 0 to 1 in `steps` steps."""
-        from fastuq._engine.bin_sums import add_events, plain
-
         if (cells, steps) not in self._tables:
-            shape, is_exact = (len(self.chances), 2 * (steps + 1)), steps == self._out_of
-            tally = np.zeros((cells.size, *shape), complex)
-            chance = np.zeros((0 if is_exact else cells.size, *shape))
-            amounts = plain(self._amounts if is_exact else self.chances)
-            happened, cell = plain(self.happened, np.bool_), plain(cells.index, np.int32)
-            add_events(amounts, happened, plain(cells.weights), cell, tally, chance)
-            if is_exact:
-                chance = tally.imag * (np.arange(shape[1]) // 2 / steps)
-            sums = np.stack([tally.real, tally.imag, chance])
-            sums = sums.reshape(3, cells.size, -1, steps + 1, 2).transpose(0, 4, 2, 3, 1)
+            amounts = self._amounts if steps == self._out_of else self.chances
+            sums = cells.runs.event_sums(amounts, self.happened, cells.weights, steps)
             self._tables[cells, steps] = EventTable(*sums)
         return self._tables[cells, steps]
+
+    def as_warnings(self) -> Outcomes:
+        """With a chance of 1 where this one is a half or more, and else of 0."""
+        least = (self._out_of + 1) // 2 or 0.5 - 1e-12  # Weighted shares are rounded.
+        return Outcomes(self._amounts >= least, self.happened, self.lacking, np.zeros(()), out_of=1)
 
     def by_outcome(self, steps: int, dim: str, names: Sequence[str]) -> dict[str, Summand]:
         """Under two `names`, each bin's weight of the cases without the event, and with it."""
@@ -226,6 +221,7 @@ class Roc(Metric):
         ).assign_coords({COST_RATIO: _COST_RATIOS})
         return {
             "roc_area": Result(area, "area under the ROC curve"),
+            "roc_base_rate": Result(rate, "share of the cases in which the event happened"),
             "roc_hit_rate": Result(hit_rate, "share of the events that are warned of"),
             "roc_false_alarm_rate": Result(alarm_rate, "share of the other cases with a warning"),
             "roc_probability": Result(
@@ -256,9 +252,7 @@ class Contingency(Metric):
     name, needs = "contingency", _COUNTS
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
-        found = cases.outcomes
-        warned = found.chances >= 0.5 - 1e-12  # Weighted shares are rounded.
-        warnings = Outcomes(warned, found.happened, found.lacking, np.zeros(()), out_of=1)
+        warnings = cases.outcomes.as_warnings()
         return warnings.by_outcome(1, _WARNED, ("warned_non_events", "warned_events"))
 
     def finish(self, means: Means) -> Mapping[str, Result]:

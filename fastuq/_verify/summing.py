@@ -101,7 +101,7 @@ class Verification:
             # To correct for an ensemble's size, each group of its members is scored too.
             group_size = model.days_a_year or (bool(model.levels and model.fair))
             scored = 1 + (group_size and model.members // group_size)
-            point_bytes += (64 + 16 * events) * scored + 64 * len(model.levels)
+            point_bytes += (48 + 16 * events) * scored + 64 * len(model.levels)
             point_bytes += copies * 4 * model.members
         apart = (*cells.kept, self.start_dim)
         places = math.prod(size for dim, size in cells.sizes.items() if dim not in apart)

@@ -26,6 +26,8 @@ from fastuq._scores.forecasts.forecast import Forecast
 from fastuq._scores.verbs import pointwise
 from fastuq._scores.verbs.request import Request, checked
 
+_BUCKETS = 1 << 14
+
 
 class Pooling(TypedDict, total=False):
     """The keyword arguments that the diagnostics share, for their overloads."""
@@ -143,9 +145,47 @@ def running_sums(key: Array, values: Sequence[Array], weight: Array, shares: Arr
     as their mean, so their order does not matter. Cases with any NaN are left out.
     """
     rows, count = key.shape
-    known = ~np.isnan(key) & (weight > 0) & np.isfinite(values).all(axis=0)
+    known = functools.reduce(np.logical_and, map(np.isfinite, values), (key == key) & (weight > 0))
     if not count:
         return np.full((rows, len(values), shares.size), np.nan)
+    if count < 4 * _BUCKETS:
+        return _sorted_sums(key, values, weight, known, shares)
+    found = []
+    for row, used in enumerate(known):
+        cases = (each[row] if used.all() else each[row, used] for each in (key, weight, *values))
+        keys, weights, *means = _condensed(shares, *cases)[:, None]
+        found.append(_sorted_sums(keys, means, weights, weights > 0, shares))
+    return np.concatenate(found)
+
+
+def _condensed(shares: Array, key: Array, weight: Array, *values: Array) -> Array:
+    """Fewer cases with the same running sums at `shares`, as (key, weight and values; case).
+
+    The keys are put into buckets. Only those in which a share ends need sorting, so each of the
+    others becomes one case.
+    """
+    if not key.size:
+        return np.zeros((2 + len(values), 1))
+    sample = key[:: key.size // 1000 + 1]
+    sample = sample[np.abs(sample) < 1e300]
+    low, high = (sample.min(), sample.max()) if sample.size else (0, 0)
+    place = np.clip(key, low, high) - low
+    bucket = (place / (high - low or 1) * _BUCKETS).astype(np.intp)
+    mass = np.bincount(bucket, weight, _BUCKETS + 1)
+    reached, is_split = np.cumsum(mass), np.zeros(mass.size, np.bool_)
+    is_split[np.searchsorted(reached[:-1], shares * reached[-1])] = True
+    whole, kept = np.flatnonzero(~is_split & (mass > 0)), np.flatnonzero(is_split[bucket])
+    any_key = np.empty(mass.size)
+    any_key[bucket] = key
+    means = [np.bincount(bucket, weight * each)[whole] / mass[whole] for each in values]
+    joined = [any_key[whole], mass[whole], *means]
+    return np.concatenate([joined, [each[kept] for each in (key, weight, *values)]], axis=1)
+
+
+def _sorted_sums(
+    key: Array, values: Sequence[Array], weight: Array, known: Array, shares: Array
+) -> Array:
+    rows = len(key)
     key = np.where(known, key, np.nan)
     order = np.argsort(key, axis=-1)
 

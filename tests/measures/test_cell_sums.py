@@ -38,3 +38,40 @@ def test_what_would_take_c_out_of_bounds_is_refused():
     for terms, weights in ((np.ones(3), None), (np.ones(2), np.ones(1))):
         with pytest.raises(ValueError, match="must have 2 points"):
             CellRuns(np.array([0, 1]), 3).sums(terms, weights)
+
+
+def scattered_cells(rng, points):
+    """Runs of 1 to 60 points, in 4 cells, and weights of which a fifth are 0."""
+    index = np.repeat(rng.integers(4, size=points), rng.integers(1, 60, points))[:points]
+    return index, rng.random(points) * (rng.random(points) > 0.2)
+
+
+@pytest.mark.parametrize("counted", [True, False])
+def test_event_sums(isa, counted):
+    rng = np.random.default_rng(1)
+    index, weights = scattered_cells(rng, 500)
+    counts, happened = rng.integers(21, size=(3, 500)), rng.random((3, 500)) < 0.3
+    chances = counts / 20 if counted else np.where(weights > 0, rng.random((3, 500)), np.nan)
+    expected = np.zeros((3, 2, 3, 21, 4))
+    for event, point in np.ndindex(3, 500):
+        if weight := weights[point]:
+            chance = chances[event, point]
+            place = int(happened[event, point]), event, round(20 * chance), index[point]
+            expected[:, *place] += 1, weight, weight * chance
+    found = CellRuns(index, 4).event_sums(counts if counted else chances, happened, weights, 20)
+    np.testing.assert_allclose(found, expected, 1e-13)
+
+
+@pytest.mark.parametrize("size", [1, 2, 25, 70])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_crps_bin_sums(isa, size, dtype):
+    rng = np.random.default_rng(size)
+    index, weights = scattered_cells(rng, 300)
+    x, y = (rng.integers(-9, 9, shape).astype(dtype) for shape in ((300, size), 300))
+    edges = np.sort(np.c_[x, np.minimum(x.min(1), y), np.maximum(x.max(1), y)]).T.astype(float)
+    cut = np.clip(y, edges[:-1], edges[1:])
+    rows = [np.r_[cut - edges[:-1], [y > x.max(1)]], np.r_[edges[1:] - cut, [y < x.min(1)]]]
+    expected = (np.array(rows) * weights) @ (index[:, None] == np.arange(4))
+    for members in (x.T, x.T.copy()):
+        found = CellRuns(index, 4).crps_bin_sums(members, y, weights)
+        np.testing.assert_allclose(found, expected, 1e-13)

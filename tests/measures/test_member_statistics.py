@@ -10,7 +10,7 @@ import fastuq as fq
 from fastuq._engine.member_statistics import Statistic, member_statistics
 
 ALL = get_args(Statistic)
-WEIGHTED = [name for name in ALL if name != "quantiles"]
+WEIGHTED = [name for name in ALL if name not in ("passing", "quantiles")]
 LEVELS = (0, 0.05, 0.5, 0.95, 1)
 
 
@@ -19,17 +19,16 @@ def by_definition(x, y, w, thresholds, fair):
     used = ~np.isnan(x) & (w > 0)
     spoilt = np.isinf(x).any()
     x, w, n = x[used].astype(float), w[used] / (w[used].sum() or 1), used.sum()
+    counts = {"count": n, "passing": [(x > t).sum() for t in thresholds]}
     if spoilt or not n:
-        return {"count": n}
+        return counts
     mean, overlap = math.fsum(w * x), (w**2).sum()
     plain, bias = math.fsum(w * (x - mean) ** 2), overlap / (1 - overlap) if n > 1 else 0
-    found = {
-        "count": n,
+    found = counts | {
         "overlap": overlap,
         "mean": mean,
         "variance": plain * (1 + bias),
         "spread": math.sqrt(plain * (1 + fair * bias)),
-        "above": [n * w[x > t].sum() if t == t else np.nan for t in thresholds],
         "chances": [w[x > t].sum() if t == t else np.nan for t in thresholds],
         "quantiles": np.quantile(x, LEVELS),
     }
@@ -111,8 +110,8 @@ def test_the_crps_is_that_of_score_at_any_thread_count(isa):
 
 def test_a_number_takes_the_members_type_and_a_field_is_exact():
     x = np.full((3, 4), 0.1, np.float32)
-    assert not member_statistics(x, ["above"], thresholds=[0.1])["above"].any()
-    assert (member_statistics(x, ["above"], thresholds=[np.full(3, 0.1)])["above"] == 4).all()
+    assert not member_statistics(x, ["passing"], thresholds=[0.1])["passing"].any()
+    assert (member_statistics(x, ["passing"], thresholds=[np.full(3, 0.1)])["passing"] == 4).all()
 
 
 def test_float32_moments_survive_outliers_and_overflow(isa):
@@ -150,7 +149,10 @@ def test_roots(isa):
 
 
 def test_empty_and_single_points():
-    assert member_statistics(np.ones((0, 3)), ["above"], thresholds=[1, 2])["above"].shape == (2, 0)
+    assert member_statistics(np.ones((0, 3)), ["passing"], thresholds=[1, 2])["passing"].shape == (
+        2,
+        0,
+    )
     none = member_statistics(np.ones((2, 0)), ["count", "mean"])
     np.testing.assert_equal(dict(none), {"count": [0, 0], "mean": [np.nan, np.nan]})
     assert member_statistics(np.arange(300_001), ["mean"])["mean"] == 150_000

@@ -31,7 +31,7 @@ static bool holds(int isa, int bits, int k, int64_t count) {
     fq_bounded job = {bits,  KNOWN[k].standard, KNOWN[k].truncated, count, mu,
                       scale, KNOWN[k].lower,    KNOWN[k].upper,     0};
     bool good = fq_bounded_crps(isa, &job, obs, crps);
-    fq_truncated_moments(isa, &job, (double[]){0.5}, (double[]){1}, 1, out);
+    fq_bounded_moments(isa, &job, (double[]){0.5}, (double[]){1}, 1, out);
     for (int64_t i = 0; i < count; i++) {
         good &= fabs(read_real(crps, bits == 32, i) - KNOWN[k].crps) < (bits == 32 ? 1e-5 : 1e-10);
         good &= read_real(out, bits == 32, 3 * count + i) > 0;

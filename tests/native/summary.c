@@ -15,8 +15,8 @@ enum {
     SCORE,
     BELOW,
     EQUAL,
-    ABOVE,
-    QUANTILES = ABOVE + THRESHOLDS,
+    CHANCES,
+    QUANTILES = CHANCES + THRESHOLDS,
     ROWS = QUANTILES + LEVELS
 };
 
@@ -50,9 +50,9 @@ static void expect_sums(const summary_case *it, int64_t point, const double *x, 
     want[OVERLAP] = overlap, want[MEAN] = mean;
     want[VARIANCE] = plain * (1 + bias), want[SPREAD] = sqrt(plain * (1 + fair * bias));
     for (int t = 0; t < THRESHOLDS; t++) {
-        want[ABOVE + t] = 0;
+        want[CHANCES + t] = 0;
         for (int64_t i = 0; i < n; i++)
-            want[ABOVE + t] += n * w[i] * (x[i] > *entry(&it->thresholds[t], point, 0, 0, 0));
+            want[CHANCES + t] += w[i] * (x[i] > *entry(&it->thresholds[t], point, 0, 0, 0));
     }
     if (!isfinite(y))
         return;
@@ -88,14 +88,18 @@ static double *expect(const summary_case *it, int64_t point) {
 
 /* Ask for a random choice of the results, in two ranges. */
 static bool agrees(int isa, fq_summary job, double *const *want, int64_t points) {
+    double *chances = NULL;
     double **results[] = {&job.count,    &job.overlap, &job.mean,     &job.error,
                           &job.variance, &job.spread,  &job.crps,     &job.below,
-                          &job.equal,    &job.above,   &job.quantiles};
-    const int64_t first_row[] = {COUNT, OVERLAP, MEAN,  ERROR, VARIANCE,  SPREAD,
-                                 SCORE, BELOW,   EQUAL, ABOVE, QUANTILES, ROWS};
+                          &job.equal,    &chances,     &job.quantiles};
+    const int64_t first_row[] = {COUNT, OVERLAP, MEAN,  ERROR,   VARIANCE,  SPREAD,
+                                 SCORE, BELOW,   EQUAL, CHANCES, QUANTILES, ROWS};
     for (int r = 0; r < LENGTH(results); r++)
         if (below(3) && !(job.weight.data && first_row[r] >= QUANTILES))
             *results[r] = allocate((first_row[r + 1] - first_row[r]) * points, sizeof(double));
+    job.chances = chances, job.chance_bits = 64, job.downward = (uint8_t[THRESHOLDS]){0};
+    if (!job.weight.data)
+        job.passing = allocate(THRESHOLDS * points, sizeof(uint16_t));
     const int64_t split = below(points);
     bool right = fq_summarise(isa, &job, 0, split).flags == 0 &&
                  fq_summarise(isa, &job, split, points).flags == 0;
@@ -108,6 +112,12 @@ static bool agrees(int isa, fq_summary job, double *const *want, int64_t points)
         }
         free(*results[r]);
     }
+    for (int64_t k = 0; job.passing && k < THRESHOLDS * points; k++) {
+        const double *own = want[k % points % PERIOD],
+                     count = own[COUNT] * own[CHANCES + k / points];
+        right &= isnan(count) || job.passing[k] == round(count);
+    }
+    free(job.passing);
     return right;
 }
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastuq._base.arrays import Settings, exact_in_float32, stored_entries
+from fastuq._base.arrays import exact_in_float32, stored_entries
 from fastuq._engine import kernel_call
 from fastuq._engine.kernel_call import KernelCall, Outcome, Part
+from fastuq._scores.compute.view import Settings
 from fastuq._scores.rules import Kernel, Rule
 
 _SINGLE = np.dtype(np.float32)

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastuq._base import messages
-from fastuq._base.arrays import Array, Settings, check_weights, stored_entries
+from fastuq._base.arrays import Array, check_weights, stored_entries
 from fastuq._engine.kernel_call import Outcome, Part, point_ns
 from fastuq._scores.compute import call_checks, compiled, parametric
 from fastuq._scores.compute.distribution import Distribution
-from fastuq._scores.compute.view import VerbCall
+from fastuq._scores.compute.view import Settings, VerbCall
 from fastuq._scores.rules import Rule
 
 if TYPE_CHECKING:

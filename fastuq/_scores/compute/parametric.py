@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fastuq._base import messages
-from fastuq._base.arrays import Array, Settings
+from fastuq._base.arrays import Array
 from fastuq._base.boxes import Box, box_shape, boxes, part_of
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Outcome
@@ -20,7 +20,7 @@ from fastuq._engine.threads import run_ranges
 from fastuq._scores.compute import quadrature
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.quadrature import Batch
-from fastuq._scores.compute.view import VerbCall, View, wide
+from fastuq._scores.compute.view import Settings, VerbCall, View, wide
 
 _BOX_NS = 2e7
 _MOST_VALUES = 2**18

@@ -17,13 +17,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastuq._base import messages
-from fastuq._base.arrays import Array, Settings
+from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._engine.kernel_call import Part
 from fastuq._scores.compute import compiled
 from fastuq._scores.compute.distribution import Distribution
 from fastuq._scores.compute.panels import Panels
-from fastuq._scores.compute.view import VerbCall, View, wide
+from fastuq._scores.compute.view import Settings, VerbCall, View, wide
 
 _CACHED_VALUES = 2**12
 _MOST_NODES = 2**20

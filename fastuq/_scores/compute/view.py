@@ -54,6 +54,23 @@ class VerbCall(NamedTuple):
         return cls(verb, rule, rule._base._family, clips, bounds, joint, bma, unbiased, vector)
 
 
+class Settings(NamedTuple):
+    """What a verb needs besides its arrays and its rule."""
+
+    dtype: np.dtype[np.floating]
+    """The result's dtype. Arithmetic is in float64 if this or any input but a weight is wider
+    than float32."""
+    vector: bool = False
+    """Whether the caller named `vector_dims`."""
+    nan_policy: str = "omit"
+    threads: int | None = None
+    gamma: Array | None = None
+    """The rule's bandwidth, with point axes only. It broadcasts like the other arrays."""
+    folds: int = 0
+    """How many of the last point axes are in truth axes of the components, which no single stride
+    covers. Results lack them."""
+
+
 ClosedForm = Callable[[Any, VerbCall, Array | None, Array | None], Sequence[Array]]
 """(view, call, obs, gamma) to the verb's fields: one, or total, aleatoric and epistemic. Results at
 invalid points are discarded. Where a result is NaN at a valid point, quadrature takes over."""

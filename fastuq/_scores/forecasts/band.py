@@ -53,8 +53,9 @@ def _over_members(context: Context, name: str, ends: Array) -> Pair:
 class Band(Forecast[Held]):
     """A lower and an upper quantile forecast, for conformal calibration.
 
-    `dim` holds an ensemble of bands. `center` is then the band of the full model, by default the
-    ensemble's mean.
+    To give several bands for each case, as from models fitted on resampled data, name their
+    dimension as `dim`. `center` is then the band that is calibrated, such as that of a model fitted
+    on all the data. By default it is the mean of the bands.
     """
 
     KIND = "Band"

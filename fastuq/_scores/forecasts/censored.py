@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
+from fastuq._engine import distributions
 from fastuq._labels.arguments import Held
 from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import Pair, VerbCall
@@ -87,14 +88,15 @@ class CensoredView(BoundedView):
         return landmarks_of(self, self.mode, self.inner.scale, cutoff)
 
     def offset_moments(self) -> Pair:
+        if len(self.atoms) < 2:
+            return self.mode, distributions.moments(self.inner.bounded(self.lower, self.upper))
         mode, moments = self._between.offset_moments()
         moments = moments * self._between.kept_mass()
         for bound, beyond in ((self.lower, self.inner.cdf), (self.upper, self.inner.above)):
-            if math.isfinite(bound):
-                term = beyond(np.asarray(bound))
-                for power in range(4):
-                    term = term * (bound - mode)
-                    moments[power] += term
+            term = beyond(np.asarray(bound))
+            for power in range(4):
+                term = term * (bound - mode)
+                moments[power] += term
         return mode, moments
 
     def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:

@@ -74,7 +74,7 @@ class ProbabilitiesView(MembersView):
 
 
 class Probabilities(Forecast[Held]):
-    """Probabilities of events, which `verify` takes for its metrics "brier" and "roc".
+    """Probabilities of events, for the metrics "brier", "rps", "roc" and "contingency".
 
     They have no distribution, so that no other score or fit can use them.
 

@@ -66,11 +66,11 @@ class SamplesView(SmoothedView):
         self,
         wanted: Sequence[Statistic],
         obs: Array | None = None,
-        thresholds: Sequence[Array | float] = (),
+        limits: Sequence[Limit] = (),
     ) -> MemberStatistics:
         """`member_statistics` in the members' own precision, for a caller with one `obs`. Later
         functions of this view use them, and do not read the members again if they suffice."""
-        self._kept = self._read(wanted, obs, thresholds=thresholds)
+        self._kept = self._read(wanted, obs, **self._thresholds(limits))
         return self._kept
 
     def statistics(self, *wanted: Statistic, obs: Array | None = None) -> MemberStatistics:
@@ -96,14 +96,16 @@ class SamplesView(SmoothedView):
         return found["mean"], found["spread"]
 
     def expected_error(self) -> Pair:
-        """For N fair members, the unbiased variance times (N + 1)/N, and NaN for one."""
         found = self.statistics("mean", "variance", "overlap")
+        return found["mean"], self.expected_square(found)
+
+    def expected_square(self, found: MemberStatistics) -> Array:
+        """For N fair members, the unbiased variance times (N + 1)/N, and NaN for one."""
         overlap, fair = found["overlap"], self.fair
         if self.weights is None and not found.missing and self.values.shape[-1] > 1:
-            factor = 1 + (2 * fair - 1) / self.values.shape[-1]
-            return found["mean"], found["variance"] * factor
+            return found["variance"] * (1 + (2 * fair - 1) / self.values.shape[-1])
         error = found["variance"] * ((1 - fair) * (1 - overlap) + fair * (1 + overlap))
-        return found["mean"], np.where(overlap < 1, error, np.nan) if fair else error
+        return np.where(overlap < 1, error, np.nan) if fair else error
 
     def cdf(self, y: Array) -> Array:
         return self._share(y, downward=True)
@@ -118,10 +120,11 @@ class SamplesView(SmoothedView):
         return self._read(["chances"], thresholds=[y], downward=[downward])["chances"][0, ...]
 
     def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
+        return self._read(["chances"], chance_type=dtype, **self._thresholds(limits))["chances"]
+
+    def _thresholds(self, limits: Sequence[Limit]) -> dict[str, object]:
         edges = [limit.edge(self.values.dtype) for limit in limits]
-        downward = [not limit.upward for limit in limits]
-        found = self._read(["chances"], thresholds=edges, downward=downward, chance_type=dtype)
-        return found["chances"]
+        return {"thresholds": edges, "downward": [not limit.upward for limit in limits]}
 
     def pit(self, y: Array, fair: float | None = None) -> Pair:
         """Fair members count y as one more of them. With `fair=1` that gives y's rank."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -89,7 +90,7 @@ class SquaredView(BoundedView):
         end = np.maximum(inner.landmarks(cutoff - self._log_stretch(near))[3], near)
         return start**2, trough**2, peak**2, end**2
 
-    @property
+    @cached_property
     def moments(self) -> Pair:
         """From X² = m² + 2 m T + T², with T the root's offset from a place m."""
         m, (first, second, third, fourth) = self.inner.offset_moments()

@@ -114,7 +114,7 @@ class TruncatedView(BoundedView):
 
     def offset_moments(self) -> Pair:
         bounded = self.inner.bounded(self.lower, self.upper, truncated=True)
-        return self.mode, distributions.truncated_moments(bounded)
+        return self.mode, distributions.moments(bounded)
 
     def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         if call.clips:

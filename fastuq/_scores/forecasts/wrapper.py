@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -115,7 +116,7 @@ class BoundedView(View):
         second, falls to the third and rises to the fourth. Outside, it exceeds `cutoff`."""
         raise NotImplementedError
 
-    @property
+    @cached_property
     def moments(self) -> Pair:
         place, (first, second, _, _) = self.offset_moments()
         return place + first, np.sqrt(np.maximum(second - first**2, 0))

@@ -54,7 +54,8 @@ def median_heuristic(
             the two draws are then its values at two different points.
         dim, weights: The models' dimension and weights. Draws come from the models' mixture.
         vector_dims: The dimensions over which the Euclidean distance is taken.
-        rule: The rule that γ is for, if it clips values or treats components one by one.
+        rule: The rule in which γ will be used. With `ThresholdWeighted` the draws are clipped
+            first, and with `Marginal` each component gives its own distances.
 
     Raises:
         ValueError: No two draws differ.

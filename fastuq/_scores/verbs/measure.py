@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._base.arrays import Array, Settings
+from fastuq._base.arrays import Array
 from fastuq._labels.arguments import Data
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._scores.compute import measures
 from fastuq._scores.compute.call_checks import check_estimator
-from fastuq._scores.compute.view import VerbCall
+from fastuq._scores.compute.view import Settings, VerbCall
 from fastuq._scores.events import place_bounds
 from fastuq._scores.rules import Kernel, Rule
 from fastuq._scores.verbs import by_axis, by_label

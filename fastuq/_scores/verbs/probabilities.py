@@ -252,6 +252,9 @@ def _probabilities(
             raise ValueError("above and below are both lists; give one as a single threshold")
         ranges = tuple(between(low, high) for low in events.items for high in upper[0].items)
         events = Events(ranges, events.listed or upper[0].listed)
+    stored = f"{variable or getattr(request.quantity(), 'name', '')}_quantile"
+    if isinstance(climatology, xr.Dataset) and stored in climatology:
+        climatology = climatology[stored]  # The variable's own name is that of its mean.
     climate = for_variable(climatology, variable, variables) if events.levels else None
     if events.levels and not isinstance(climate, xr.DataArray):
         raise ValueError(

@@ -258,9 +258,9 @@ def decompose(
             part. For kernel rules that is half the pairwise value.
         weights: The models' weights: one each, or one each at every point.
         unbiased: Treat the models as draws, and divide the epistemic part by 1 − Σ w_m².
-        anomalies: True first subtracts each model's own mean over its members and starts, so that
-            its bias does not count as epistemic. Where labels do not show which dimension holds
-            the starts, give its name or axis number in place of True.
+        anomalies: True first subtracts each model's own mean over its members and init times, so
+            that its bias does not count as epistemic. Where labels do not show which dimension
+            holds the init times, give its name or axis number in place of True.
 
     The other arguments, units and errors are as for `score`.
 
@@ -289,7 +289,7 @@ def decompose(
 _ONE_ENSEMBLE = (
     "one ensemble alone has no epistemic part: entropy(forecast) gives its whole uncertainty. To "
     "decompose, add a second level and name it with dim=: several models (or pass them as a list), "
-    "lagged starts (see lagged), or an ensemble of post-processing models"
+    "lagged init times (see lagged), or an ensemble of post-processing models"
 )
 _ONE_DISTRIBUTION = (
     "decompose needs several models: name their dimension with dim=, or pass a list of forecasts. "
