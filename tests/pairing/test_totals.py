@@ -77,6 +77,15 @@ def test_a_forecast_s_total_does_not_reach_back_into_the_run_before():
         fq.accumulated(forecast, "24h", join_runs=False)
 
 
+@pytest.mark.filterwarnings("ignore:Variable .* has")
+def test_a_command_joins_the_runs_of_the_observations_alone(fastuq):  # noqa: F811
+    run([1, 2], [(0, 6), (6, 12)], starts=[0, 12]).isel(member=0).to_netcdf("short.nc")
+    run([1, 2, 1, 2], SIX_HOURS[:4]).to_netcdf("ens.nc")
+    fastuq("score ens.nc --obs short.nc --window 12h -o crps.nc")
+    same(xr.load_dataarray("crps.nc", decode_timedelta=True), [np.nan, 0, 0, 0])
+    assert "within one run" in fastuq.error("verify short.nc --obs short.nc --window 24h")
+
+
 def test_runs_that_are_listed_by_valid_time_are_joined():
     ends = np.arange(1, 49)
     times = {"valid_time": START + hours(*ends), "step": hours(*((ends - 1) % 12 + 1))}
