@@ -272,6 +272,15 @@ def test_a_coordinate_that_claims_too_much_is_refused_at_once(tmp_path):
             open_forecast(tmp_path / name)
 
 
+def test_a_grib_grid_that_claims_too_much_is_refused_at_once(tmp_path):
+    from tests.formats.test_grib_products import message, rewritten
+
+    claims = {"Ni": 40_000, "Nj": 40_000, "numberOfDataPoints": 16 * 10**8}
+    (tmp_path / "f.grib").write_bytes(rewritten(message(1), **claims))
+    with pytest.raises(OSError, match=r"claims 1,600,000,000 points.*limit"):
+        open_forecast(tmp_path / "f.grib")
+
+
 def test_ragged_reports_that_share_no_times_are_refused_at_once(tmp_path):
     count = np.arange(8000)
     fields = {"v": ("obs", count), "owner": ("obs", count, {"instance_dimension": "station"})}

@@ -178,3 +178,29 @@ def test_models_that_put_one_site_in_two_places(tmp_path):
         open_forecast(pattern)
     found = open_forecast(pattern, assume={"lat": "none", "lon": "none"}).v
     assert found.values.tolist() == [[56], [-32]]
+
+
+@pytest.mark.parametrize("paths", [[], {}, {"a": []}])
+def test_no_files(paths):
+    with pytest.raises(ValueError, match="give at least one file"):
+        open_forecast(paths)
+
+
+def test_opening_a_file_of_several_models_on_its_own(tmp_path):
+    both = WHOLE.expand_dims(model=["x", "y"])
+    write_all(tmp_path, {"a.nc": both, "b.nc": WHOLE})
+    with pytest.raises(ValueError, match="already has a dimension 'model'; open it on its own"):
+        open_forecast({name: tmp_path / f"{name}.nc" for name in "ab"})
+    np.testing.assert_array_equal(open_forecast(tmp_path / "a.nc").t2m, both)
+
+
+def test_adding_the_lead_times_that_only_the_names_gave(tmp_path):
+    runs = {24: WHOLE, 48: WHOLE + 1}
+    with pytest.raises(ValueError, match="add those as coordinates"):
+        open_forecast(write_all(tmp_path, {f"f{h:03}.nc": run for h, run in runs.items()}))
+    labelled = {
+        f"f{h:03}.nc": run.assign_coords(step=((), h, {"units": "hours"}))
+        for h, run in runs.items()
+    }
+    found = open_forecast(write_all(tmp_path, labelled)).t2m
+    np.testing.assert_array_equal(found.sel(step="48h"), runs[48])

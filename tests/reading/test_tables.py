@@ -148,7 +148,7 @@ REFUSED = {
     "quotation mark is never closed": CLEAN.replace("NA", '"NA'),
     "no rows": "date,v\n",
     "no column holds numbers": "date,v\n2024-01-01,a\n",
-    "could be the start or the time.*'start': 'date'": "date,lead,v\n2024-01-01,6h,1\n",
+    "could be the init time or the valid time.*'start': 'date'": "date,lead,v\n2024-01-01,6h,1\n",
     "without a unit of time.*lead_units": "start,lead_day,v\n2024-01-01,1,1\n",
     "'start_time' and 'end_time' could each be": "start_time,end_time,v\n2024-01-01,2024-01-02,1\n",
     "'date' and 'target_date' could each be": "date,target_date,v\n20240101,20240102,1\n",
@@ -179,6 +179,10 @@ REFUSED = {
     "line 2 has no time in 'year' and 'doy'": "year,doy,v\n2023,366,1\n",
     "a column 'hour', but none for the day": "year,month,hour,v\n2024,1,6,1\n",
     "'hour' could hold the rows' times": "init_time,fhr,hour,v\n2024-01-01 00:00,6,6,1\n",
+    "'daily' in 'window', which is no window such as 6h": "date,window,v\n20240101,daily,1\n",
+    "'soon' in 'lead', which is no lead such as 6h": "start,lead,v\n20240101,soon,1\n",
+    "in months need a column of init times": "valid_time,lead_months,v\n20240101,1,1\n",
+    "no header": "\n,,\n",
     "line 2 has -99 in 'v'": "date,v\n20240101,-99\n20240102,1\n",
     "members are both": "date,member,m1,m2\n2024-01-01,0,1,2\n",
 }
@@ -256,6 +260,12 @@ CURES = [
     ),
     (f"date,k,v\n{DAY},a,1\n{DAY},b,2\n", "'dims': 'k'", {"dims": "k"}, {"v": [[1, 2]]}),
     (f"date,member,m1,m2\n{DAY},0,1,2\n", "'m1,m2'", {"variables": "m1,m2"}, {"m2": [[2]]}),
+    (
+        f"date,obs_time,v\n{DAY},{DAY}T06,1\n",
+        "could each be a row's time.*'time': 'date'",
+        {"time": "obs_time"},
+        {"obs_time": SIX["time"]},
+    ),
     ("date,obs_hour,v\n20240102,6,1\n", "'date,obs_hour'", {"time": "date,obs_hour"}, SIX),
     ("date,hour,min,v\n20240102,6,0,1\n", "'date,hour,min'", {"time": "date,hour,min"}, SIX),
     (
@@ -644,6 +654,8 @@ def test_a_table_beyond_the_memory_bound_reads_any_slice(tmp_path, monkeypatch):
         (["time=date", "station=date"], "two meanings"),
         (["units=rain=mm"], "names 'rain'"),
         (["window=6"], "neither a column nor a window"),
+        (["lead=6"], "lead names no column"),
+        (["date_format=%Q"], "date_format '%Q' is wrong"),
         (["time_zone=Mars"], "zone 'Mars'"),
     ],
 )

@@ -118,7 +118,7 @@ def _by_window(attrs: Attributes, entries: list[Entry]) -> list[Series]:
     """One variable, or several if different windows end together.
 
     The plain name then has the shortest window that ends at each step. NAME_from_start has those
-    that begin at the start, and any others go by their length, as in NAME_6h.
+    that begin at the init time, and any others go by their length, as in NAME_6h.
     """
     quantity = entries[0].quantity
     if not quantity.statistic or any(e.labels.window is None or e.labels.month for e in entries):
@@ -147,9 +147,9 @@ def _by_window(attrs: Attributes, entries: list[Entry]) -> list[Series]:
 
 
 def _by_start(entries: list[Entry]) -> Iterable[list[Entry]]:
-    """The messages of a variable, split by start if each start brings members of its own.
+    """The messages of a variable, split by init time if each run brings members of its own.
 
-    A seasonal forecast's lagged members are put under the start at which they are issued.
+    A seasonal forecast's lagged members are put under the init time at which they are issued.
     """
     if all(entry.labels.nominal_time is not None for entry in entries):
         issued = [e._replace(labels=e.labels._replace(time=e.labels.nominal_time)) for e in entries]
@@ -172,7 +172,7 @@ def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[obje
         )
     lead = "step"
     if None not in (*columns["month"], *columns["time"]):
-        # Month 1 is the first that begins no earlier than the start's day.
+        # Month 1 is the first that begins no earlier than the day of the init time.
         before = np.array(columns["time"], "M8[s]").astype("M8[D]") - np.timedelta64(1, "D")
         months = np.array(columns["month"], "M8[s]").astype("M8[M]") - before.astype("M8[M]")
         lead, columns["forecastMonth"] = "forecastMonth", tuple(months.astype(int).tolist())
@@ -247,7 +247,7 @@ def _hypercube(
 
 
 def _valid_time(coords: dict[Hashable, xr.Variable]) -> xr.Variable | None:
-    """Start plus step; for a monthly statistic, the first moment of its month."""
+    """Init time plus step; for a monthly statistic, the first moment of its month."""
     start, lead = coords.get("time"), coords.get("step", coords.get("forecastMonth"))
     if start is None or lead is None:
         return None
@@ -262,7 +262,7 @@ def _valid_time(coords: dict[Hashable, xr.Variable]) -> xr.Variable | None:
 def _window(
     entries: list[Entry], coords: dict[Hashable, xr.Variable], places: dict[str, np.ndarray]
 ) -> xr.Variable | None:
-    """The windows along the step, and along the start too if they differ between starts."""
+    """The windows along the step, and along the init time too if they differ between runs."""
     statistic = entries[0].quantity.statistic
     if statistic and "forecastMonth" in coords:
         valid = coords["valid_time"]

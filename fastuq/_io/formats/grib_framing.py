@@ -1,8 +1,8 @@
 """Find the fields in a GRIB file from the lengths of its sections, without reading their values.
 
 ecCodes passes over a message that is cut short or has lost its start, and it takes as long to
-parse a header as to unpack a map. So this module checks the framing, and picks out the start and
-the member: fields that differ in nothing else need only one look by ecCodes.
+parse a header as to unpack a map. So this module checks the framing, and picks out the init time
+and the member: fields that differ in nothing else need only one look by ecCodes.
 """
 
 from __future__ import annotations
@@ -45,13 +45,13 @@ class _DamageError(Exception):
 class Framed(NamedTuple):
     spans: Spans
     header: bytes
-    """The sections that describe the field, less the start and the member."""
+    """The sections that describe the field, less the init time and the member."""
     start: int | None
-    """Seconds since 1970, if the field states a real date."""
+    """The init time in seconds since 1970, if the field states a real date."""
     member: int | None
     """None unless it was taken out of `header`."""
     has_relative_end: bool = False
-    """Whether `header` counts the end of its time window from the start, in place of a date."""
+    """Whether `header` counts the end of its window from the init time, in place of a date."""
 
 
 def framed_fields(file: InputFile) -> Iterator[Framed]:

@@ -50,7 +50,7 @@ class Labels(NamedTuple):
 
     number: int | None
     time: int | None
-    """The start, in seconds since 1970."""
+    """The init time, in seconds since 1970."""
     step: float | None
     """In hours, to the end of any window."""
     level: float | None
@@ -66,7 +66,7 @@ class Labels(NamedTuple):
     month: int | None
     """For a monthly statistic, the month's first moment, in seconds since 1970."""
     nominal_time: int | None
-    """The start under which the members of a lagged seasonal forecast are issued."""
+    """The init time under which the members of a lagged seasonal forecast are issued."""
     has_two_ends: bool
     """Whether the date on which its window ends contradicts its step range."""
 
@@ -107,7 +107,7 @@ def _describe(file: InputFile, framed: Framed, key: bytes) -> tuple[Quantity, La
     labels, follows_calendar = _labels(message, quantity, event)
     if described is not message:  # The conversion states the level too, but can move the steps.
         labels = labels._replace(level=real(described, "level"))
-    # Labels are remembered only if the same header would give them at any other start too.
+    # Labels are remembered only if the same header would give them at any other init time too.
     depends_on_start = follows_calendar or (_stated_end(message) and not framed.has_relative_end)
     if labels == _relabelled(labels, framed) and not depends_on_start:
         if len(_described) >= _MOST_REMEMBERED:
@@ -184,7 +184,7 @@ def _stated_end(message: Message) -> int | None:
 
 
 def _labels(message: Message, quantity: Quantity, event: str | None) -> tuple[Labels, bool]:
-    """A message's labels, and whether its step or month would be another at another start."""
+    """A message's labels, and whether its step or month depends on the init time."""
     time = _date(message, "dataDate", "dataTime")
     month = seconds_since_1970(*divmod(integer(message, "verifyingMonth") or 0, 100), 1, 0, 0)
     begin, end = _hours(message, "startStep"), _hours(message, "endStep")
@@ -202,7 +202,7 @@ def _labels(message: Message, quantity: Quantity, event: str | None) -> tuple[La
     if quantity.statistic == "accum" and quantity.attrs.get("GRIB_stepType") == "instant":
         begin = 0
     window = quantity.hours
-    # A statistic of no length, later than the start, has left its window out.
+    # A statistic of no length, later than the init time, has left its window out.
     if quantity.statistic and begin is not None and end is not None and (begin < end or not end):
         window = window or round(end - begin, 9)
     level, bottom = real(message, "level"), real(message, "bottomLevel")

@@ -268,7 +268,7 @@ def _statistic(message: Message, attrs: Attributes) -> str | None:
         return str(step_type)
     if integer(message, "verifyingMonth"):
         return _MONTHLY_STATISTICS.get(str(attrs.get("GRIB_dataType")), "avg")
-    # In edition 1, ECMWF marks its totals since the start as instants.
+    # In edition 1, ECMWF marks its totals since the init time as instants.
     is_total = step_type == "instant" and stated(message, "stepTypeForConversion") == "accum"
     return "accum" if is_total else None
 

@@ -33,7 +33,7 @@ class Placement:
     places: dict[Hashable, list[np.ndarray]] = field(default_factory=dict)
     """For each axis, a vector for each piece: the positions of its labels among `labels`."""
     is_lagged: bool = False
-    """Whether each start brings members of its own, so that start and lead follow from those."""
+    """Whether each run brings members of its own, which then determine init time and lead time."""
 
     def add(self, name: Hashable) -> None:
         """Make an axis of a dimension or a scalar coordinate."""
@@ -58,11 +58,12 @@ class Placement:
         """
         axes = list(self.labels) if axes is None else axes
         owner = np.full([self.labels[axis].size for axis in axes], -1, owner_type(self.pieces))
-        kind_of = np.full(len(self.pieces) + 1, -1)
+        kind_of = np.full(len(self.pieces), -1)
         for number, kind in kinds:
             cells = np.ix_(*(self.places[axis][number] for axis in axes))
             before = np.ravel(owner[cells])
-            if (others := before[(before >= 0) & (kind_of[before] != kind)]).size:
+            before = before[before >= 0]
+            if (others := before[kind_of[before] != kind]).size:
                 return int(others[0]), number
             owner[cells], kind_of[number] = number, kind
         return None
@@ -88,7 +89,8 @@ def place(pieces: Sequence[Piece]) -> Placement:
 def find_axes(pieces: Sequence[Piece], *, is_lagged: bool) -> Placement:
     """Make axes of the dimensions whose labels differ, and of the scalars that differ freely.
 
-    A scalar that follows from the other axes, as valid time does from start and lead, is no axis.
+    A scalar that follows from the other axes, as valid time does from init time and lead time,
+    is no axis.
     """
     first = pieces[0]
     placement = Placement(pieces, is_lagged=is_lagged)
@@ -190,7 +192,7 @@ def join_labels(name: Hashable, pieces: Sequence[Piece]) -> tuple[xr.Variable, l
 
 
 def _as_lagged_ensemble(pieces: Sequence[Piece]) -> list[Piece] | None:
-    """The pieces indexed by valid time, if each start brings members of its own. Otherwise None.
+    """The pieces indexed by valid time, if each run brings members of its own. Otherwise None.
 
     The members must also have some valid time in common, or they would be no ensemble.
     """

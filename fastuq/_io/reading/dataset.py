@@ -103,10 +103,8 @@ def open_fields(
     wanted = None if var is None else [var] if isinstance(var, str) else list(var)
     if wanted == []:
         raise ValueError("var is empty: name a variable, or pass None for all")
-    groups = dict(paths) if isinstance(paths, Mapping) else {None: paths}
+    groups = dict(paths) if isinstance(paths, Mapping) and paths else {None: paths}
     files = [(model, path) for model, group in groups.items() for path in resolve_paths(group)]
-    if not files:
-        raise ValueError("paths is empty: give at least one file")
     assume = assume or {}
     assume_attributes({}, (), assume)  # A fault in them is not to be blamed on a file.
     options = ReadOptions(wanted, member_dim, _table_options(table, assume), len(files), assume)

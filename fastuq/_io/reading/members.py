@@ -33,7 +33,7 @@ def _hinted(dim: Hashable, coord: xr.Variable | None) -> bool:
     if coord is None:
         return is_run
     if holds_dates(coord):
-        return False  # A "run" may also be a start time.
+        return False  # A "run" may also be an init time.
     if re.search(r"ensemble.?member|reali[sz]ation", str(coord.attrs.get("long_name")).lower()):
         return True
     return is_run or all(_VARIANT.fullmatch(str(label)) for label in coord.values)

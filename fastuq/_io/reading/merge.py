@@ -104,7 +104,7 @@ def _reconcile(
 ) -> xr.Variable:
     """One secondary coordinate from two, which must agree wherever both state a label.
 
-    Valid time is the exception, since widening leaves it behind: it is start plus lead.
+    Valid time is the exception, since widening leaves it behind: it is init time plus lead time.
     """
     for piece in pieces.values():
         parts = [c for key, c in piece.coords.items() if piece.role(key) in ("start", "lead")]

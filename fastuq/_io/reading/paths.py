@@ -5,7 +5,7 @@ import glob
 import importlib.util
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import wait
 from pathlib import Path
 
@@ -21,10 +21,8 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
-def resolve_paths(paths: Paths | Mapping[str, Paths]) -> list[str]:
+def resolve_paths(paths: Paths) -> list[str]:
     """List the files and stores that `paths` names, each once, patterns in natural order."""
-    if isinstance(paths, Mapping):
-        return [path for group in paths.values() for path in resolve_paths(group)]
     entries = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(entries, Iterable):
         raise TypeError(f"paths must be a path, a pattern or a list of them, not {paths!r}")

@@ -32,7 +32,7 @@ def by_station_and_time(fields: Fields, coords: Coords, path: str) -> tuple[Fiel
     if len(links) > 1:
         raise UnreadableError(
             f"{path}: its reports are ragged twice over, by {links[0]!r} and {links[1]!r}, as "
-            "profiles at stations are; keep one level, or lay them out by station, time and level"
+            "profiles at stations are; lay them out by station, time and level"
         )
     time, _, lead = time_names(frame, observed=True)
     if links:

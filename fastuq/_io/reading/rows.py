@@ -16,7 +16,7 @@ _SLAB_VALUES = 1 << 20
 _ALWAYS_ALLOWED, _MOST_POINTS_PER_RECORD, _MOST_POINTS = 50_000_000, 100, 1_000_000_000
 
 
-def too_many_points(sizes: Mapping[Hashable, int] | Mapping[str, int], records: int) -> str | None:
+def too_many_points(sizes: Mapping[Hashable, int], records: int) -> str | None:
     """Part of a message, if labels make too large an array for the `records` that fill it."""
     most = min(max(_ALWAYS_ALLOWED, _MOST_POINTS_PER_RECORD * records), _MOST_POINTS)
     points = math.prod(sizes.values())

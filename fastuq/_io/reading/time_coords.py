@@ -36,7 +36,7 @@ def decode_times(coords: Coords, fields: Mapping[str, xr.Variable], path: str) -
 
 
 def _mark_start_and_lead(frame: Frame) -> None:
-    """Give start and lead their standard names. Beside a start, a lone duration is the lead."""
+    """Set the standard names of both. Beside an init time, a lone duration is the lead time."""
     coords = frame.coords
     starts, leads = names_with_role(frame, "start"), names_with_role(frame, "lead")
     if starts and not leads:

@@ -170,7 +170,7 @@ def _named_columns(path: str, header: Sequence[str]) -> TableColumns:
 
 
 def _find_times(columns: TableColumns, free: list[str]) -> None:
-    """The columns of start and valid time that no option names."""
+    """The columns of init time and valid time that no option names."""
     # Of two columns for one time, that in UTC is taken, and else the one that names no zone.
     ranked = sorted(free, key=lambda name: ("utc" in word(name), time_word(name) == word(name)))
     words = {time_word(name): name for name in (*free, *ranked)}

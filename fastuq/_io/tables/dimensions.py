@@ -50,8 +50,7 @@ def lay_out(table: Table) -> Layout:
         )
     _add_needed_dims(table, layout)
     _check_other_times(table)
-    sizes = {name: labels.distinct.size for name, labels in layout.dims.items()}
-    if excess := too_many_points(sizes, layout.length):
+    if excess := too_many_points(layout.rows(layout.dims).sizes, layout.length):
         raise columns.error(
             f"the labels of its {layout.length:,} rows {excess}; round the times or the positions "
             "so that rows share them, or split the table"
@@ -98,7 +97,7 @@ def column_labels(table: Table, name: str, kind: str | None = None) -> RowLabels
 
 
 def _add_times(table: Table, layout: Layout) -> None:
-    """The valid time as a dimension; or, where the table has starts or leads, those two."""
+    """The valid time as a dimension; or, where the table has init or lead times, those two."""
     columns = table.columns
     valid = dates_of(table, columns.time) if columns.time else None
     start = dates_of(table, columns.start) if columns.start else None
@@ -110,12 +109,12 @@ def _add_times(table: Table, layout: Layout) -> None:
     if valid is not None and lead is not None and start is None:
         if "time" not in table.options and time_word(valid_name) not in VALID_TIME_NAMES:
             raise columns.error(
-                f"beside a lead, {columns.time[0]!r} could be the start or the time that a row is "
-                f"for; say which with {option('start', ','.join(columns.time))}, or with the "
+                f"beside a lead time, {columns.time[0]!r} could be the init time or the valid "
+                f"time; say which with {option('start', ','.join(columns.time))}, or with the "
                 "option time"
             )
         if lead.distinct.dtype.kind != "m":
-            raise columns.error("leads in months need a column of starts beside them")
+            raise columns.error("lead times in months need a column of init times beside them")
         start = valid - lead.values
     elif valid is not None and start is not None and lead is None:
         lead = RowLabels.of(valid - start, ROLE_ATTRIBUTES["lead"])

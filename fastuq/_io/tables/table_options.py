@@ -15,7 +15,7 @@ class TableOptions(TypedDict, total=False):
     time: str | Sequence[str]
     """The column of valid times. Or a date's and an hour's; or a year's, a month's and so on."""
     start: str | Sequence[str]
-    """The column of the forecasts' starts, or several as for `time`."""
+    """The column of init times, or several as for `time`."""
     lead: str
     """The column of lead times, or the one lead of every row, such as "24h"."""
     lead_units: str

@@ -64,7 +64,7 @@ def is_complete(path: Path, now: Fingerprint) -> bool:
         raise ValueError(f"{path}: cannot resume, since {change}; {_CURE}")
     if before["version"] != now["version"] and attrs["fastuq_status"] != "complete":
         warn(
-            f"{path} was begun by fastuq {before['version']}, whose regions are kept, and "
+            f"{path} was begun by fastuq {before['version']}, whose results are kept, and "
             f"{now['version']} does the rest; {_CURE}"
         )
     return attrs["fastuq_status"] == "complete"
@@ -80,7 +80,7 @@ def begun_regions(path: Path, template: xr.Dataset, grids: Sequence[Shape]) -> l
     regions = json.loads(str(store_attributes(_working(path))["fastuq_regions"]))
     same_order = list(map(list, regions)) == list(map(list, grids))
     if change := _other_layout(_working(path), template) if same_order else "other dimensions":
-        warn(f"{path} was begun with {change}, so every region is done again")
+        warn(f"{path} was begun with {change}, so all of it is done again")
         return None
     return list(regions)
 
