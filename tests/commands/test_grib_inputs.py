@@ -8,7 +8,14 @@ import xarray as xr
 
 from fastuq import open_forecast
 from tests.formats.messages import GRID, message, written
-from tests.formats.test_grib_products import FIRST_EDITION, START, limits, total
+from tests.formats.test_grib_products import (
+    FIRST_EDITION,
+    START,
+    from_ecmwf,
+    limits,
+    rewritten,
+    total,
+)
 
 HOUR = np.timedelta64(1, "h")
 MIDNIGHT = np.datetime64("2024-01-01", "ns")
@@ -28,6 +35,16 @@ def test_a_chance_of_rain_gets_a_brier_score_and_no_crps(fastuq):
     fastuq(f"verify {inputs} -o v.nc")
     np.testing.assert_allclose(xr.load_dataset("v.nc").brier, 0.3**2, rtol=1e-6)
     assert "probabilit" in fastuq.error(f"score {inputs} -o s.nc")
+
+
+@pytest.mark.parametrize(("parameter", "cure"), [(131060, ""), (131228, "--assume event=>=1mm")])
+def test_ecmwf_s_chances_in_edition_1(fastuq, parameter, cure):
+    written(Path("f.grib"), rewritten(from_ecmwf(80, parameter, 1), **START))
+    observe("tp", 2, "mm", hours=48)
+    line = "verify f.grib --obs obs.nc --obs-assume window=24h -o v.nc"
+    assert not cure or "do not state their events" in fastuq.error(line)
+    fastuq(f"{line} {cure}")
+    np.testing.assert_allclose(xr.load_dataset("v.nc").brier, 0.2**2, rtol=1e-6)
 
 
 def test_chances_are_not_added_up(fastuq):

@@ -260,6 +260,9 @@ def _state_product(attrs: Attributes, edition: int, *, is_probability: bool) -> 
         attrs["product"] = _PRODUCTS.get(derived, f"derived forecast {derived}")
     elif attrs.get("GRIB_dataType") in _PRODUCTS and "GRIB_quantiles" not in attrs:
         attrs["product"] = _PRODUCTS[attrs["GRIB_dataType"]]
+    if attrs.get("product") == "probability":
+        # The other attributes go on to describe the quantity that is observed.
+        attrs.pop("GRIB_dataType", None)
 
 
 def _statistic(message: Message, attrs: Attributes) -> str | None:

@@ -124,8 +124,8 @@ def _add_times(table: Table, layout: Layout) -> None:
     for dates, names in ((start, columns.start or columns.time), (valid, columns.time)):
         is_needed = dates is start or start is None or lead_name not in table.text
         if dates is not None and is_needed and np.isnat(dates).any():
-            line = table.cells.line(int(np.isnat(dates).argmax()))
-            raise columns.error(f"line {line} has no time in {' and '.join(map(repr, names))}")
+            problem = f"has no time in {' and '.join(map(repr, names))}"
+            raise table.row_error(int(np.isnat(dates).argmax()), problem)
     if start is not None:
         layout.dims[start_name] = RowLabels.of(start, ROLE_ATTRIBUTES["start"])
     if lead is not None:

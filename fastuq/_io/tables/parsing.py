@@ -100,9 +100,15 @@ class Table:
     def cell_error(self, name: str, category: int, problem: str) -> TableError:
         """An error about the first cell of a text column that has this category, or -1 for none."""
         column = self.text[name]
-        line = self.cells.line(int(np.argmax(column.codes == category)))
         cell = "an empty cell" if category < 0 else repr(column.categories[category])
-        return self.columns.error(f"line {line} has {cell} in {name!r}, {problem}")
+        row = int(np.argmax(column.codes == category))
+        return self.row_error(row, f"has {cell} in {name!r}, {problem}")
+
+    def row_error(self, row: int, problem: str) -> TableError:
+        """An error that names a row's line. A first row without numbers may be one of units."""
+        if row == 0 and self.cells.faults and np.isnan(np.asarray(self.cells.blocks[0])[0]).all():
+            problem += ". If that line gives units, move them to the header, as in 'rain (mm)'"
+        return self.columns.error(f"line {self.cells.line(row)} {problem}")
 
 
 class Numbers(LazyArray):
@@ -124,10 +130,7 @@ class Numbers(LazyArray):
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> list[Decode]:
         for name in filter(self.cells.faults.get, self.names):
             row, cell = self.cells.faults[name]
-            line = self.cells.line(row)
-            raise self.table.columns.error(
-                f"line {line} has {cell!r} in {name!r}, {no_number(cell)}"
-            )
+            raise self.table.row_error(row, f"has {cell!r} in {name!r}, {no_number(cell)}")
         return [partial(self._read_into, wanted[0], self.columns[wanted[1]], out)]
 
     def _read_into(self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
@@ -150,10 +153,11 @@ class Numbers(LazyArray):
             is_real = marker > -999 and (others < marker).any() and (others > marker).any()
             if marker in values and not is_real:
                 cure = advice("assume={{'missing': {!r}}}", "--assume missing={}")
-                raise self.table.columns.error(
-                    f"line {self.cells.line(int(np.argmax(values == marker)))} has {marker} in "
-                    f"{name!r}; say {cure.format(marker)} if that marks a missing value, or "
-                    f"{cure.format('none')} if it is real{advice('', ' (for --obs, --obs-assume)')}"
+                raise self.table.row_error(
+                    int(np.argmax(values == marker)),
+                    f"has {marker} in {name!r}; say {cure.format(marker)} if that marks a missing "
+                    f"value, or {cure.format('none')} if it is real"
+                    + advice("", " (for --obs, --obs-assume)"),
                 )
 
 

@@ -81,7 +81,9 @@ def _parsed_dates(table: Table, name: str) -> tuple[np.ndarray, bool]:
         wrong = int(min(misses, key=np.sum).argmax()) if misses else first
         if wrong != first:
             raise table.cell_error(name, wrong, f"which is no date like {texts[first]!r}")
-        if _CLOCK.fullmatch(texts[first]):
+        if re.fullmatch(r"\d{5}(\.\d*)?|\d{13}", texts[first]):
+            cure = "if it counts days or milliseconds, save the column as dates such as 2024-01-13"
+        elif _CLOCK.fullmatch(texts[first]):
             cure += f", or the columns of the date, as with {option('time', f'DATE,{name}')}"
         raise table.cell_error(name, wrong, f"which is not plainly a date; {cure}")
     if (differs := (whole[0] != whole[-1]) & is_given).any():
