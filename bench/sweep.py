@@ -431,12 +431,18 @@ def without_a_case() -> list[str]:
 
 
 def seconds(call: Callable[[Archive], object], archive: Archive) -> float:
-    """The least processor time of two or more runs. The first may make inputs, or compile."""
+    """The least processor time of two to six runs. The first may make inputs, or compile.
+
+    A run with much system time is repeated. A virtual machine can take five times as long as
+    the call to supply the pages for a large result, if it had given that memory back to its host.
+    """
     taken: list[float] = []
-    while len(taken) < 2 or (len(taken) < 6 and sum(taken[1:]) < REPEAT_BELOW):
-        start = time.process_time()
+    is_disturbed = False
+    while len(taken) < 2 or (len(taken) < 6 and (is_disturbed or sum(taken[1:]) < REPEAT_BELOW)):
+        start, before = time.process_time(), os.times().system
         call(archive)
         taken.append(time.process_time() - start)
+        is_disturbed = os.times().system - before > taken[-1] / 4
     return min(taken)
 
 

@@ -11,7 +11,7 @@ import math
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from fastuq._engine.member_statistics import member_statistics
 from fastuq._labels.arguments import ArrayInput, as_data, is_lazy
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.quantity_table import quantity_of
-from fastuq._labels.units import check_units, same_units, symbol, units_of
+from fastuq._labels.units import same_units, symbol, units_of
 from fastuq._run.bind import Bound, named_variable
 from fastuq._run.inputs import Operand
 from fastuq._scores.compute.limits import BlockEvents, Comparison, Limit
@@ -43,6 +43,7 @@ _CONDITION = re.compile(
     re.IGNORECASE,
 )
 _SIGNS = str.maketrans({"≥": ">=", "≤": "<=", "−": "-"})
+_T = TypeVar("_T")
 _EQUAL_PARTS = {"terciles": 3, "quartiles": 4, "quintiles": 5, "deciles": 10}
 _THIRDS = {"33.3": 1 / 3, "66.7": 2 / 3}
 _ABSOLUTE_ZERO = {"degC": 273.15, "degF": 459.67}
@@ -204,8 +205,7 @@ class Events:
                 elif isinstance(threshold, Level):
                     limits.append((comparison, threshold))
                 else:
-                    check_units(quantity, threshold, ("the forecast", _title(count)))
-                    fields[_title(count)] = threshold
+                    fields[_title(count)] = _field_in_units_of(quantity, threshold, _title(count))
                     limits.append((comparison, _title(count)))
                 count += 1
         zero = _ABSOLUTE_ZERO.get(symbol(units_of(quantity) or ""), 0.0)
@@ -266,8 +266,7 @@ def place_bounds(rule: Rule, quantity: xr.DataArray | None) -> tuple[Rule, dict[
             bound = in_units_of(quantity, number, units)
         elif isinstance(bound, float):
             bound = in_units_of(quantity, bound, None)
-        check_units(quantity, bound, ("the forecast", name))
-        bounds[name] = bound
+        bounds[name] = _field_in_units_of(quantity, bound, f"the {name} bound")
     if all(isinstance(bound, float) for bound in bounds.values()):
         return rule.with_bounds(*cast(Sequence[float], bounds.values())), {}
     return rule.with_bounds(-math.inf, math.inf), bounds
@@ -374,8 +373,7 @@ def in_units_of(quantity: xr.DataArray | None, number: float, units: str | None)
             f"the threshold {number:g} {units} has units, but the forecast states none; give the "
             f"bare number, or {advice('set its attribute units', 'give --assume units=UNITS')}"
         )
-    about = f"{quantity.attrs.get('units_metadata')} {quantity.attrs.get('standard_name')}"
-    is_difference = "difference" in about or "anomaly" in about
+    is_difference = _is_difference(quantity)
     if units is None:
         if math.isfinite(number) and not is_difference and _is_ruled_out(number, quantity, own):
             raise ValueError(
@@ -395,6 +393,30 @@ def in_units_of(quantity: xr.DataArray | None, number: float, units: str | None)
         ) from None
     # The offset between temperature scales leaves a rounding error, as of 32 degF in degC.
     return round(value, 10) if symbol(own) in _ABSOLUTE_ZERO else value
+
+
+def _field_in_units_of(quantity: xr.DataArray | None, field: _T, title: str) -> _T | xr.DataArray:
+    """A field of thresholds, converted if it and `quantity` state different units."""
+    if quantity is None or not isinstance(field, xr.DataArray):
+        return field
+    own, units = units_of(quantity), units_of(field)
+    if own is None or units is None or same_units(own, units):
+        return field
+    from fastuq._labels.preparing.conversion import converted
+
+    kind = {"units_metadata": "temperature: difference"} if _is_difference(quantity) else {}
+    try:
+        return converted(field.assign_attrs(kind), own)
+    except ValueError as error:
+        raise ValueError(
+            f"{title} does not suit {quantity.name or 'the forecast'}: {error}; give it in {own!r} "
+            "or in units of the same kind"
+        ) from None
+
+
+def _is_difference(quantity: xr.DataArray) -> bool:
+    about = f"{quantity.attrs.get('units_metadata')} {quantity.attrs.get('standard_name')}"
+    return "difference" in about or "anomaly" in about
 
 
 def _is_ruled_out(number: float, quantity: xr.DataArray, units: str) -> bool:

@@ -221,6 +221,19 @@ def test_refusals_and_their_cures(forecast, given, error, cured, expected):
     assert fq.probability(forecast, **cured).item() == expected
 
 
+@pytest.mark.parametrize(("about", "offset"), [({}, 273.15), ({"standard_name": "x_anomaly"}, 0)])
+def test_a_field_of_thresholds_is_converted(about, offset):
+    values = np.array([[-1, 0, 1, 2], [1, 2, 3, 4]], np.float32) + np.float32(offset)
+    forecast = fq.Samples(xr.DataArray(values, dims=("x", "member"), attrs={"units": "K"} | about))
+    field = xr.DataArray(np.float32([0, 3]), dims="x", attrs={"units": "degC"})
+    assert fq.probability(forecast, above=field).values.tolist() == [0.5, 0.25]
+    obs, clipped = forecast.values[:, 3], forecast.values.clip(field + offset)
+    found = fq.score(forecast, obs, fq.ThresholdWeighted("crps", field))
+    np.testing.assert_allclose(found, fq.score(fq.Samples(clipped), obs), atol=1e-4)
+    with pytest.raises(ValueError, match="measure different things; give it in 'K'"):
+        fq.probability(forecast, above=field.assign_attrs(units="mm"))
+
+
 def test_an_anomaly_takes_zero_and_differences():
     values = members([-2, 0.5, 2, 3], units="K", standard_name="air_temperature_anomaly")
     assert fq.probability(fq.Samples(values), event=[0, "1degC"]).values.tolist() == [0.75, 0.5]

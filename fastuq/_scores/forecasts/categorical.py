@@ -18,22 +18,31 @@ class ClassView(MembersView):
     def __init__(
         self, context: Context, probabilities: Array, posterior: Array | None = None
     ) -> None:
-        self.probabilities = _normalised(context, "probabilities", probabilities)
-        self.masses = None if posterior is None else _normalised(context, "posterior", posterior)
+        self.probabilities, self._ascending = _normalised(context, "probabilities", probabilities)
+        self.masses = None if posterior is None else _normalised(context, "posterior", posterior)[0]
 
     @cached_property
     def moments(self) -> Pair:
         """Classes have no mean or spread. The top probability and the entropy stand for them."""
         from scipy.special import entr
 
-        ordered = np.sort(self.probabilities, axis=-1)
-        return ordered[..., -1], sum_members(entr(ordered))
+        return self._ascending[..., -1], sum_members(entr(self._ascending))
+
+    def more_probable(self, probability: Array) -> Array:
+        """The total of the probabilities above this one, added up from the largest down."""
+        total = 0 * probability
+        for column in np.moveaxis(self._ascending, -1, 0)[::-1]:
+            total = total + column * (column > probability)
+        return total
 
 
-def _normalised(context: Context, name: str, probabilities: Array) -> Array:
+def _normalised(context: Context, name: str, probabilities: Array) -> Pair:
+    """Probabilities that sum to 1, and the same in ascending order."""
     p = wide(context.checked(Parameter(name, least=0), probabilities))
-    total = sum_members(np.sort(p, axis=-1))[..., None]
-    return p / np.where(context.invalid(name, total == 0), np.nan, total)
+    ascending = np.sort(p, axis=-1)
+    total = sum_members(ascending)[..., None]
+    total = np.where(context.invalid(name, total == 0), np.nan, total)
+    return p / total, ascending / total
 
 
 class Categorical(Forecast[Held]):
