@@ -26,7 +26,7 @@ from fastuq._verify.merging import is_report, merged_files, read_report
 from fastuq.plot import _reports, _results
 from fastuq.plot._arrays import NEVER_POOLED, stated_alpha
 from fastuq.plot._charts import draw as draw_chart
-from fastuq.plot._grids import MOST_NAMED_STATIONS, find_grid
+from fastuq.plot._grids import find_grid
 
 _DIAGNOSTICS = ("rank", "pit", "spread-skill", "retention")
 _OF_REPORTS = ("scorecard", "scores", "reliability", "roc")
@@ -79,7 +79,7 @@ def _default_for_report(report: xr.Dataset, field: str | None) -> str:
     if name in ("rank", "pit"):
         return name
     grid = find_grid(results[name])
-    if grid and (grid.kind != "stations" or grid.x.size > MOST_NAMED_STATIONS):
+    if grid and (grid.kind != "stations" or _results.many_places(results)):
         return "map"
     return "scorecard" if not field and any(map(_results.is_skill, report.values())) else "scores"
 

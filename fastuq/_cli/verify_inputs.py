@@ -19,7 +19,7 @@ from fastuq._io.reading.subset import split_items
 from fastuq._labels.areas import Weights
 from fastuq._labels.attributes import fields_of
 from fastuq._run.bind import ForecastArrays
-from fastuq._scores.events import EventsInput, for_variable, is_event_text
+from fastuq._scores.events import EventsInput, for_variable
 from fastuq._scores.forecasts import Probabilities
 from fastuq._scores.rules import GaussianKernel, Rule, ThresholdWeighted
 from fastuq._verify.entries import (
@@ -134,7 +134,7 @@ def _options(
 
 def _metrics(args: VerifyOptions, files: InputFiles) -> list[str | Rule] | None:
     ends = {"lower": args.threshold_lower, "upper": args.threshold_upper}
-    bounds = {end: _threshold(word, files) for end, word in ends.items() if word}
+    bounds = {end: files.threshold(word) for end, word in ends.items() if word}
     names = _listed(args.metric or ["crps"] * bool(bounds))
     if args.gamma is not None and "gaussian" not in names:
         raise UsageError("--gamma goes with --metric gaussian")
@@ -178,7 +178,7 @@ def _thresholds(
     args: VerifyOptions, files: InputFiles, variables: Sequence[str]
 ) -> EventsInput | None:
     """By variable: the events that name it, and those that name none."""
-    events = [(variable, _threshold(word, files)) for variable, word in args.events]
+    events = [(variable, files.threshold(word)) for variable, word in args.events]
     if unknown := {variable for variable, _ in events} - {None, *variables}:
         raise UsageError(
             f"the events name {opening.listed(unknown)}, and the variables are "
@@ -194,10 +194,6 @@ def _thresholds(
         # A lone file may hold several thresholds, and has no dimension for just one.
         found[name] = own[0] if len(own) == 1 and not isinstance(own[0], str) else own
     return cast(EventsInput, found) if found else None
-
-
-def _threshold(word: str, files: InputFiles) -> str | xr.Dataset:
-    return word if is_event_text(word) else files.on_grid(open_fields(word))
 
 
 def _climatology(

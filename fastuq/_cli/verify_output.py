@@ -68,7 +68,7 @@ def as_text(table: xr.Dataset) -> str:
             tables[len(dims) + (len(variables) > 1), tuple(rows)].append(rows)
     texts = [_wrapped(pd.concat(rows), labels) for (labels, _), rows in tables.items()]
     lone = [name for name in table.coords if str(name).endswith(THRESHOLD) and not table[name].ndim]
-    events = [f"{name} {table[name].item()}" for name in lone]
+    events = [f"{name} {_readable(table[name].variable).item()}" for name in lone]
     heading = "\n".join(filter(None, (table.attrs["period"], *events, table.attrs[COMPARISON_KEY])))
     return "\n\n".join([heading, *texts, *dict.fromkeys(notes)])
 
@@ -123,7 +123,9 @@ def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:
     results = results_of(table)
     if own := [dim for dim in results.dims if str(dim).endswith(f"_{THRESHOLD}")]:
         # The variables' events share one column. Otherwise every combination would be a row.
-        results = results.assign_coords({dim: results[dim].values.astype(str) for dim in own})
+        results = results.assign_coords(
+            {d: _readable(results[d].variable).astype(str) for d in own}
+        )
         fields = results.data_vars.values()
         joined = [
             each.rename(dict.fromkeys(set(own) & set(each.dims), THRESHOLD)) for each in fields
@@ -140,16 +142,20 @@ def _bins_as_columns(table: xr.Dataset) -> xr.Dataset:
 
 
 def _columns(results: xr.Dataset, fields: Fields) -> dict[Hashable, np.ndarray]:
-    """A row for each mean: its labels, with leads as text such as 24h, and then the fields."""
+    """A row for each mean: its labels, and then the fields."""
     sizes = {dim: size for field in fields.values() for dim, size in field.sizes.items()}
     sizes = dict(sorted(sizes.items(), key=lambda pair: pair[0] == MODEL))
-    labels = {dim: xr.Variable(dim, _readable(results[dim].values)) for dim in sizes}
+    labels = {dim: xr.Variable(dim, _readable(results[dim].variable)) for dim in sizes}
     return {
         name: each.set_dims(sizes).values.ravel() for name, each in {**labels, **fields}.items()
     }
 
 
-def _readable(labels: np.ndarray) -> np.ndarray:
-    if labels.dtype.kind == "m":
-        return np.array(list(map(duration_text, labels / np.timedelta64(1, "s"))))
-    return labels
+def _readable(labels: xr.Variable) -> np.ndarray:
+    """Lead times as text, and thresholds with their comparison unless they are to be exceeded."""
+    values, comparison = labels.values, labels.attrs.get("comparison", ">")
+    if values.dtype.kind == "m":
+        return np.array(list(map(duration_text, values / np.timedelta64(1, "s"))))
+    if values.dtype.kind == "f" and comparison != ">" and "events" not in labels.attrs:
+        return np.array([f"{comparison}{value:.12g}" for value in values.flat])
+    return values

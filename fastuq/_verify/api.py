@@ -55,7 +55,8 @@ def verify(
             may hold Datasets, and may be lazy.
         obs: The observations, matched as for `score`.
         metrics: Any rule, as a name or an object. Of the forecast's mean: "bias", "mae", "rmse",
-            "rmse_fair", which endless members would have, and the anomaly correlation "acc". Of
+            "rmse_fair", which endless members would have (NaN where few cases make its square
+            negative), and the uncentred anomaly correlation "acc", pooled over the cases. Of
             its spread: "spread", "spread_skill", "crps_parts", and the histograms "rank" and "pit".
             Of events: "brier"; "rps", the sum of their Brier scores; "roc", with the curve and the
             economic value, for which a chance that is no share of members is rounded to a whole
@@ -85,7 +86,9 @@ def verify(
             and a dated series of several years takes the place of `obs` for this. Any other
             DataArray or Dataset gives the mean (`t2m`), the quantiles (`t2m_quantile`) or both, by
             any of `hour`, `dayofyear` and `month`. As a reference, a mean alone is a point
-            forecast, and quantiles stand for the distribution that is linear between them.
+            forecast, and quantiles stand for the distribution that is linear between them. Where
+            they are all equal, as in a dry season, they give no event's chance, and a report of
+            events leaves that case out.
         vector_dims: The dimensions along which each region's points form one vector for "energy",
             "variogram" and "gaussian", which then need members. The weights are inside the norm,
             and add up to 1 over the points that count. A member that lacks one of those is left

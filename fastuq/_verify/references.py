@@ -111,7 +111,9 @@ class Climatology:
         key, stored = "the climatology's quantiles", Quantiles(self.field("quantiles", "skill"))
         bound, blueprint = self._matched.bound, stored._blueprint
         self._matched.inputs[key] = bound.extra(stored.values, "the climatology", own=stored.dim)
-        return _one_array(CLIMATOLOGY, key)._replace(blueprint=blueprint, members=0, by_median=True)
+        return _one_array(CLIMATOLOGY, key)._replace(
+            blueprint=blueprint, members=0, by_median=True, stated_chances=self._chances
+        )
 
     def under(self, score: Metric, levels: tuple[float, ...]) -> VerifiedModel:
         """The forecast that stands for it. The models are compared at these `levels`, if any."""

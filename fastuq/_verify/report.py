@@ -108,11 +108,10 @@ class Method:
         if self.levels:
             levels = ", ".join(f"{level:g}" for level in self.levels)
             sentences.append(f"Only the quantiles at {levels} count; crps is their quantile score.")
-        if self.climatology:
-            sentences.append(f"Climatology is {self.climatology}.")
-        is_sampled = not self.climatology.startswith("the given")
-        if self.has_climatology and self.sums_format > 1 and is_sampled:
-            sentences.append("Climatology is corrected for its size.")
+        is_sampled = self.has_climatology and not self.climatology.startswith("the given")
+        about = [self.climatology, "corrected for its size" * (is_sampled and self.sums_format > 1)]
+        if any(about):
+            sentences.append(f"Climatology is {', '.join(filter(None, about))}.")
         if self.vector_dims:
             sentences.append(f"Each region is one vector along {', '.join(self.vector_dims)}.")
         if self.whole_ensembles:

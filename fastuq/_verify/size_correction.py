@@ -24,7 +24,7 @@ from fastuq._run.cells import Summand, Values
 from fastuq._scores.forecasts.quantiles import cell_widths
 from fastuq._verify.cases import BlockInputs, EnsembleCases, ModelCases, VerifiedModel
 from fastuq._verify.entries import AS_ISSUED
-from fastuq._verify.metrics import Metric
+from fastuq._verify.metrics import THRESHOLD, Metric
 
 
 class GroupedEnsemble:
@@ -138,7 +138,10 @@ def reference_statistics(
     Its absolute error is that of its median, which is the best that climatology can do.
     """
     if not model.days_a_year:
-        return model.cases(block, scores).statistics(scores)
+        cases = model.cases(block, scores)
+        rps = next((each for each in scores if each.name == "rps" and model.own_levels), None)
+        plain = cases.statistics([each for each in scores if each is not rps])
+        return plain if rps is None else plain | {"brier_score": _brier_of_quantiles(cases, rps)}
     pairwise = [each for each in scores if each.name != "mae"]
     ensemble = GroupedEnsemble(model, block, pairwise, model.days_a_year)
     found = (model.cases(block, pairwise) if model.levels else ensemble.whole).statistics(pairwise)
@@ -152,6 +155,24 @@ def reference_statistics(
     if "brier_score" in corrected:
         _score_stated_chances(corrected["brier_score"].values, ensemble.whole, model.stated_chances)
     return corrected
+
+
+def _brier_of_quantiles(cases: ModelCases, score: Metric) -> Values:
+    """The Brier scores of a climatology that was given as quantiles.
+
+    A lone quantile tells only the chance of passing it. Where several are all equal, as in a dry
+    season, they do not tell how likely a higher value is, and the score is NaN.
+    """
+    block, quantiles = cases.block, cases.arrays["values"]
+    stated = np.reshape(cases.model.stated_chances, (-1, *[1] * len(block.shape)))
+    if quantiles.shape[-1] == 1 and block.events and not np.isnan(stated).any():
+        scores = (stated - block.events.happened(block.obs)) ** 2
+        is_unknown = np.isnan(quantiles[..., 0] + block.obs)
+    else:
+        scores = _values(cases.statistics([score])["brier_score"]).values.reshape(-1, *block.shape)
+        is_unknown = np.ptp(quantiles, axis=-1) == 0
+    scores = np.broadcast_to(np.where(is_unknown, np.nan, scores), (len(stated), *block.shape))
+    return Values(scores.reshape(len(stated), -1), (THRESHOLD,))
 
 
 def _score_stated_chances(scores: Array, past: ModelCases, stated: Sequence[float]) -> None:

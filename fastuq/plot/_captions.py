@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -15,6 +16,9 @@ from fastuq._labels.units import units_of
 
 _TITLES = {"start": "init time", "lead": "lead time", "member": "members"}
 _SIGNS = {"latitude": "NS", "longitude": "EW"}
+# A digit after a capital may be part of a formula, as in CO2.
+_POWER = re.compile(r"(?:\*\*|\^|(?<=[a-z])|(?<=[A-Z])(?=-))(-?\d)(?![\w.])")
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 DAY = np.timedelta64(1, "D")
 
 
@@ -33,9 +37,15 @@ def listed(array: xr.DataArray, dims: Sequence[Hashable]) -> str:
     return ", ".join(title_of(array[dim]) or str(dim) for dim in dims)
 
 
+def typeset(units: str | None) -> str:
+    """Units as they are printed, such as m³ s⁻¹ for "m**3 s**-1". A pure number has none."""
+    raised = _POWER.sub(lambda power: power[1].translate(_SUPERSCRIPTS), units or "")
+    return "" if raised == "1" else raised
+
+
 def with_units(title: str, array: xr.DataArray) -> str:
-    units = units_of(array)
-    return f"{title} ({units})" if units and units != "1" else title
+    units = typeset(units_of(array))
+    return f"{title} ({units})" if units else title
 
 
 def sentence(text: str) -> str:
@@ -55,8 +65,7 @@ def values_as_text(coord: xr.DataArray | xr.Variable) -> list[str]:
             return [f"{days} day{'s' * (days != 1)}" for days in (values // DAY).tolist()]
         return list(map(duration_text, values / np.timedelta64(1, "s")))
     if values.dtype.kind in "fiu":
-        units = units_of(coord)
-        return [f"{value:g}" + (f" {units}" if units and units != "1" else "") for value in values]
+        return [f"{value:g} {typeset(units_of(coord))}".strip() for value in values]
     if holds_dates(xr.Variable("date", values)):
         dates = [str(date)[:16].replace("T", " ") for date in values]
         at_midnight = all(date.endswith(" 00:00") for date in dates)

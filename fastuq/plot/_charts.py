@@ -167,7 +167,7 @@ def _draw_series(ax: Axes, series: Series) -> None:
         ax.bar(x, y, 0.9 * (x[1] - x[0] if x.size > 1 else 1), color=colour)
         return
     if band is not None and kind == "dots":
-        ax.vlines(x, *band, color=colour, alpha=0.35, linewidth=3)
+        ax.vlines(x, *band, color=colour, alpha=0.2, linewidth=3)
     elif band is not None:
         ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
     ax.scatter(x, y, series.dot_areas, colour, lw=0, zorder=3, clip_on=series.counts is None)

@@ -284,7 +284,7 @@ def _share(marked: np.ndarray, numbers: np.ndarray, meaning: str) -> str:
 
 
 def _colour_bar(ax: Axes, array: xr.DataArray, style: Colouring) -> None:
-    norm, units = style["norm"], units_of(array)
+    norm = style["norm"]
     is_below = array <= 0 if isinstance(norm, LogNorm) else array < (norm.vmin or 0)
     beyond = int(is_below.any()) + 2 * int((array > (norm.vmax or 0)).any())
     bar = ax.figure.colorbar(
@@ -293,7 +293,7 @@ def _colour_bar(ax: Axes, array: xr.DataArray, style: Colouring) -> None:
         extend=("neither", "min", "max", "both")[beyond],
     )
     bar.ax.tick_params(labelsize="small")
-    bar.set_label("" if units in (None, "1") else str(units), fontsize="small", parse_math=False)
+    bar.set_label(_captions.typeset(units_of(array)), fontsize="small", parse_math=False)
     if isinstance(norm, BoundaryNorm):
         bar.set_ticks([*norm.boundaries], labels=[f"{100 * at:.4g} %" for at in norm.boundaries])
     elif isinstance(norm, LogNorm):
@@ -325,8 +325,7 @@ def _lines(
         for name, row, look in zip(names, rows, _charts.looks(), strict=False)
     ]
     notes = [*_captions.fixed_labels(means), note, *_captions.times(array)]
-    units = units_of(means)
-    y_scale = _charts.value_scale("" if units in (None, "1") else str(units), rows)
+    y_scale = _charts.value_scale(_captions.typeset(units_of(means)), rows)
     (ax,) = new_axes(1, _panel_size(None, 1), ax)
     if log and (rows > 0).any():
         ax.set_yscale("log", nonpositive="mask")

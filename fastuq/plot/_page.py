@@ -3,24 +3,30 @@
 import base64
 import io
 import itertools
-import math
 from collections.abc import Hashable, Iterator, Sequence
 
 import jinja2
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.frame import Frame
 from fastuq._labels.roles import names_with_role, role_in
-from fastuq._verify.averaging import is_place
 from fastuq._verify.metrics import BINS
-from fastuq._verify.report import MODEL, facts
+from fastuq._verify.report import MODEL, START, facts
 from fastuq.plot import _reports, _scorecard
 from fastuq.plot._arrays import MOST_PANELS
-from fastuq.plot._captions import sentence, span
+from fastuq.plot._captions import sentence, span, typeset
 from fastuq.plot._charts import Chart
-from fastuq.plot._grids import MOST_NAMED_STATIONS, find_grid
-from fastuq.plot._results import ENDS, at_few_leads, by_variable, is_skill, period, result, time_dim
+from fastuq.plot._grids import find_grid
+from fastuq.plot._results import (
+    ENDS,
+    at_few_leads,
+    by_variable,
+    is_skill,
+    many_places,
+    period,
+    result,
+    time_dim,
+)
 
 _MOST_MAPS = 12
 
@@ -31,7 +37,8 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
     It says what was compared with what, and how. It holds the scorecard, the scores by lead time,
     and all their numbers. Reliability diagrams, ROC curves, histograms and maps are drawn where the
     report has them, at the first, middle and last lead time. Regions are never pooled. Of a report
-    that keeps a grid or over 16 stations, the tables give the median over those places.
+    that keeps a grid or over 16 stations, the tables give the median over those places, and the
+    diagrams pool their cases.
 
     A chart shows up to 24 panels, a table 2,000 rows and 100 columns, and the page 12 maps. It
     says where it leaves some out; select a part of the report to see those.
@@ -44,11 +51,7 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
     Returns:
         The page's text. Save it as UTF-8.
     """
-    variables, frame = by_variable(report), Frame.of(report)
-    places = [dim for dim in report.dims if is_place(frame, dim)]
-    place_count = math.prod(report.sizes[dim] for dim in places)
-    if place_count <= MOST_NAMED_STATIONS:
-        places = []
+    variables, places = by_variable(report), many_places(report)
     means = {variable: _means(results, places) for variable, results in variables.items()}
     scores = [
         (variable, result(results, name))
@@ -64,14 +67,14 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
         subjects=[_reports.about("", results) for results in variables.values()],
         leads=[span(report[name].variable) for name in names_with_role(report, "lead")],
         models=np.ravel(report.coords.get(MODEL, [])),
-        places=place_count if places else 0,
+        places=bool(places),
         verdicts=list(_verdicts([each for _, each in _scorecard.skills_of(variables)])),
         cards=_scorecard.cards(skills) if skills else [],
         maps=_maps(list(variables.values()), period(report), coastlines),
         scores=scores,
         has_times=lambda array: time_dim(array) is not None,
         score_chart=lambda variable, array: _reports.score_chart(means[variable], array.name),
-        **_diagrams(list(variables.values()), places),
+        **_diagrams(list(variables.values()), places, report.sizes.get(START)),
         numbers=_numbers([(variable, each) for variable, each in scores if not is_skill(each)]),
     )
 
@@ -84,7 +87,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (_scorecard.percent, _scorecard.skill_colour, sentence, _pixels, _path)
+    helpers = (_scorecard.percent, _scorecard.skill_colour, sentence, typeset, _pixels, _path)
     environment.filters |= {each.__name__.lstrip("_"): each for each in helpers}
     environment.globals |= {"mark": _scorecard.mark, "zip": zip}
     return environment.get_template("page.html")
@@ -112,7 +115,7 @@ def _verdicts(arrays: Sequence[xr.DataArray]) -> Iterator[tuple[str, str, float,
 
 
 def _diagrams(
-    variables: Sequence[xr.Dataset], places: Sequence[Hashable]
+    variables: Sequence[xr.Dataset], places: Sequence[Hashable], dates: int | None
 ) -> dict[str, list[Chart]]:
     """The reliability diagrams, ROC curves and histograms of every variable that has them."""
     found: dict[str, list[Chart]] = {"reliability": [], "roc": [], "histograms": []}
@@ -120,8 +123,8 @@ def _diagrams(
         pooled = [*places, *(d for d in results.dims if role_in(results, d) in ("start", "time"))]
         apart = [dim for dim in results.dims if dim not in (MODEL, *pooled, *BINS)]
         if "brier_count" in results:
-            found["reliability"].append(_reports.reliability_chart(results, apart))
-        if "roc_hit_rate" in results and not places:
+            found["reliability"].append(_reports.reliability_chart(results, apart, dates))
+        if "roc_hit_rate" in results:
             found["roc"].append(_reports.roc_chart(results))
         kinds = [kind for kind in ("rank", "pit") if kind in results]
         found["histograms"] += [_reports.pooled_histograms(results, k, apart) for k in kinds]

@@ -75,7 +75,9 @@ def plume(
     (ax,) = new_axes(1, (8, 4), ax)
     bottom, top = _charts.value_scale("", lower.values, upper.values, y, members).limits
     top += 0.15 * (top - bottom)  # The legend lies above the data.
-    _charts.set_scales(ax, x_scale, _charts.Scale(units_of(cases) or "", (bottom, top)))
+    _charts.set_scales(
+        ax, x_scale, _charts.Scale(_captions.typeset(units_of(cases)), (bottom, top))
+    )
     width = 0.8 * np.median(np.diff(np.unique(x))) if has_boxes else None
     alphas = lower.indexes.get("alpha", [_arrays.stated_alpha(intervals, lower)])
     for at, alpha in enumerate(alphas):

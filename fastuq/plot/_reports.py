@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastuq._labels.roles import VERTICAL_ROLES, role_in
-from fastuq._verify.report import MODEL
+from fastuq._verify.report import MODEL, START
 from fastuq.plot import _captions, _charts, _maps, _results
 from fastuq.plot._arrays import NEVER_POOLED, grouped
 from fastuq.plot._charts import Chart, Panel, Scale, Series, draw, guide, looks
@@ -18,6 +18,7 @@ from fastuq.plot._results import ENDS, beside, find, is_skill, period, result, t
 
 _BIN = "probability_bin"
 _CONSISTENCY = 0.9
+_ACRONYMS = ("acc", "crps", "ets", "mae", "rmse", "rps", "sedi")
 # The references that are no model have scores of their own, with these colours and dashes.
 _BASELINES = {"climatology": ("black", ":"), "persistence": ("#777777", "--")}
 
@@ -56,6 +57,7 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
     x, x_scale = _charts.coordinate_scale(array[along])
     kind: _charts.Kind = "line" if is_ordered or x.size > _charts.MOST_DOTS else "dots"
     scales = _scale_numbers(array, panel_dims)
+    axis_name = name.upper() if name in _ACRONYMS else name
     panels = []
     for at, heading in enumerate(_captions.combinations(array, panel_dims)):
         series = [
@@ -63,7 +65,7 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
             for n, (line, look) in enumerate(styles.items())
         ]
         shared = scales == scales[at]
-        y_scale = _charts.value_scale(_captions.with_units(name, array), values[shared])
+        y_scale = _charts.value_scale(_captions.with_units(axis_name, array), values[shared])
         if bands is not None:
             series.append(guide("", x_scale.limits, [0, 0]))
             y_scale = _skill_scale(values[shared], bands[shared])
@@ -92,18 +94,21 @@ def reliability(report: xr.Dataset, metric: str = "brier", *, ax: Axes | None = 
     model has a line, and each threshold and region a panel. Lead times, places and groups are
     pooled by their counts, and probabilities into tenths. A dot's area shows its count.
 
-    A reliable forecast stays within the vertical bars 9 times in 10, if the cases are independent.
-    Neighbouring places and lead times are not, and the bars are then too short.
+    A reliable forecast stays within the dark vertical bars 9 times in 10, if the cases are
+    independent. Neighbouring places and lead times are not, so the pale bars count at most one
+    case for each init time.
     """
     results, _ = find(report, metric, "_count")
-    chart = reliability_chart(results, NEVER_POOLED, one_panel=ax is not None)
+    chart = reliability_chart(
+        results, NEVER_POOLED, report.sizes.get(START), one_panel=ax is not None
+    )
     return draw(chart, ax, period(report))
 
 
 def reliability_chart(
-    results: xr.Dataset, apart: Sequence[Hashable], *, one_panel: bool = False
+    results: xr.Dataset, apart: Sequence[Hashable], dates: int | None, *, one_panel: bool = False
 ) -> Chart:
-    """Reliability diagrams. The dimensions `apart` are not pooled."""
+    """Reliability diagrams of so many `dates`. The dimensions `apart` are not pooled."""
     from scipy.stats import binom
 
     array = result(results, "brier_forecast")
@@ -120,8 +125,9 @@ def reliability_chart(
         series = [guide("ideal", [0, 1], [0, 1])]
         for n, (line, look) in enumerate(zip(_line_names(array, line_dims), looks(), strict=False)):
             cases, x, y = _in_tenths(count[at, n], forecast[at, n], observed[at, n])
-            bars = np.array(binom.interval(_CONSISTENCY, cases, x.clip(0, 1))) / cases
-            series.append(Series("", x, x * np.nan, *look, "dots", bars))
+            for independent in (cases, cases.clip(max=dates)):  # They are dark where they overlap.
+                bars = np.array(binom.interval(_CONSISTENCY, independent, x.clip(0, 1)))
+                series.append(Series("", x, x * np.nan, *look, "dots", bars / independent))
             series.append(Series(line, x, y, *look, counts=cases))
         scales = Scale("forecast probability", (0, 1)), Scale("observed frequency", (0, 1))
         panels.append(Panel(heading, series, *scales))
@@ -143,34 +149,46 @@ def roc(report: xr.Dataset, metric: str = "roc", *, ax: Axes | None = None) -> F
 
     The report needs the metric "roc"; for a Dataset's variable, `metric` is as "t2m_roc". Each
     model has a line. Each threshold, region and group has a panel at the first, middle and last
-    lead time.
+    lead time. A grid, or over 16 stations, is pooled by the counts of cases.
     """
     return draw(roc_chart(find(report, metric, "_hit_rate")[0]), ax, period(report))
 
 
 def roc_chart(results: xr.Dataset) -> Chart:
-    hits = _results.at_few_leads(result(results, "roc_hit_rate"))
+    results, places = _results.at_few_leads(results), _results.many_places(results)
+    notes = [f"pooled over {_captions.listed(results['count'], places)}" * bool(places)]
+    results = _pooled_roc(results, places) if places else results
+    hits = result(results, "roc_hit_rate")
     line_dims = [dim for dim in hits.dims if dim == MODEL]
     panel_dims = [dim for dim in hits.dims if dim not in (MODEL, "roc_point")]
-    x, y, area = (
+    x, y = (
         grouped(beside(hits, results, f"roc_{part}"), panel_dims, line_dims, ["roc_point"])
-        for part in ("false_alarm_rate", "hit_rate", "area")
+        for part in ("false_alarm_rate", "hit_rate")
     )
+    area = -np.trapezoid(y, x)
     panels = []
     for at, heading in enumerate(_captions.combinations(hits, panel_dims)):
         series = [guide("no skill", [0, 1], [0, 1])]
         for n, (line, look) in enumerate(zip(_line_names(hits, line_dims), looks(), strict=False)):
-            remark = "(undefined)" if np.isnan(area[at, n, 0]) else f"{area[at, n, 0]:.2f}"
+            remark = "(undefined)" if np.isnan(area[at, n]) else f"{area[at, n]:z.2f}"
             series.append(Series(line, x[at, n], y[at, n], *look, remark=remark))
         scales = Scale("false alarm rate", (-0.02, 1.02)), Scale("hit rate", (0, 1.02))
         panels.append(Panel(heading, series, *scales))
-    return Chart(about("ROC curve and its area", results), _notes(hits), panels, is_square=True)
+    title = about("ROC curve and its area", results)
+    return Chart(title, [*notes, *_notes(hits)], panels, is_square=True)
+
+
+def _pooled_roc(results: xr.Dataset, places: Sequence[Hashable]) -> xr.Dataset:
+    """The curves of all the places' cases together."""
+    events = (results["count"] * results["roc_base_rate"]).fillna(0)
+    cases = {"roc_hit_rate": events, "roc_false_alarm_rate": results["count"] - events}
+    return results.assign({n: results[n].weighted(each).mean(places) for n, each in cases.items()})
 
 
 def pooled_histograms(results: xr.Dataset, kind: str, apart: Sequence[Hashable]) -> Chart:
     """A report's `rank` or `pit`. All but the dimensions `apart` are pooled by their counts."""
     array = result(results, kind)
-    panel_dims = [dim for dim in array.dims if dim in apart] + [MODEL] * (MODEL in array.dims)
+    panel_dims = [dim for dim in array.dims if dim == MODEL or dim in apart]
     pooled = [dim for dim in array.dims if dim not in (*panel_dims, f"{kind}_bin")]
     count = beside(array, results, "count")
     chart = histogram_chart(array.weighted(count.fillna(0)).mean(pooled), kind, panel_dims)

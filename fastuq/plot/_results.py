@@ -1,26 +1,22 @@
 """Find the results in a report of `verify`, and the dimensions to draw them along."""
 
+import math
 from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
 
+from fastuq._labels.frame import Frame
 from fastuq._labels.roles import TIME_ROLES, VERTICAL_ROLES, names_with_role, role_in
 from fastuq._labels.windows import Fields
+from fastuq._verify.averaging import is_place
 from fastuq._verify.report import MODEL, START, results_by_variable, results_of
 from fastuq.plot._captions import span
+from fastuq.plot._grids import MOST_NAMED_STATIONS
 
 ENDS = ("_lower", "_upper")
-_OF_EVENTS = (
-    "brier",
-    "roc_",
-    "economic",
-    "hit_rate",
-    "false_alarm",
-    "frequency_bias",
-    "ets",
-    "sedi",
-)
+# How the names of the results of events begin.
+_OF_EVENTS = ("brier", "roc", "economic", "hit_rate", "false_alarm", "frequency", "ets", "sedi")
 
 
 def by_variable(report: xr.Dataset) -> dict[str, xr.Dataset]:
@@ -80,6 +76,13 @@ def time_dim(array: xr.DataArray | xr.Dataset) -> Hashable | None:
     """The dimension of lead times, or else of other times, if there are several."""
     timed = [d for d in array.dims if role_in(array, d) in TIME_ROLES and array.sizes[d] > 1]
     return min(timed, key=lambda dim: role_in(array, dim) != "lead", default=None)
+
+
+def many_places(results: xr.Dataset | xr.DataArray) -> list[Hashable]:
+    """The dimensions of a grid or of stations, if there are too many to show each by its name."""
+    frame = Frame.of(results)
+    places = [dim for dim in results.dims if is_place(frame, dim)]
+    return places if math.prod(results.sizes[dim] for dim in places) > MOST_NAMED_STATIONS else []
 
 
 def at_few_leads(array: Fields) -> Fields:

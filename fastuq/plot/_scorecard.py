@@ -107,7 +107,7 @@ def skill_colour(skill: float) -> tuple[str, str]:
 def percent(skill: float) -> str:
     """A skill as a signed percentage, with a decimal near 0 and near 100."""
     text = (
-        f"{100 * skill:+.{int(abs(skill) < 0.0995 or 0.995 <= skill < 1)}f}"
+        f"{100 * skill:+z.{int(abs(skill) < 0.0995 or 0.995 <= skill < 1)}f}"
         if skill > -9.995
         else "<-999"
     )

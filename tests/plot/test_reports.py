@@ -82,9 +82,10 @@ def test_reliability_counts_each_case_of_overlapping_regions_once():
         groups = happened.sel(part).groupby(chance.sel(part).rename("chance"))
         x, cases = groups.mean()["chance"].values, groups.count().values
         np.testing.assert_allclose(line(ax, "forecast").get_xydata().T, [x, groups.mean()])
-        bars = next(each for each in ax.collections if isinstance(each, LineCollection))
-        expected = stats.binom.ppf([[0.05], [0.95]], cases, x) / cases
-        np.testing.assert_allclose(np.array(bars.get_segments())[..., 1].T, expected)
+        both = (each for each in ax.collections if isinstance(each, LineCollection))
+        for bars, independent in zip(both, (cases, np.minimum(cases, 24)), strict=True):
+            expected = stats.binom.ppf([[0.05], [0.95]], independent, x) / independent
+            np.testing.assert_allclose(np.array(bars.get_segments())[..., 1].T, expected)
 
 
 def test_a_roc_curve():
@@ -92,6 +93,33 @@ def test_a_roc_curve():
     report = fq.verify(fq.Samples(members), [0, 0, 1, 1], "roc", thresholds=0.5)
     points = line(plot.roc(report).axes[0], "forecast 0.88").get_xydata()
     assert np.unique(points, axis=0).tolist() == [[0, 0], [0, 0.5], [0.5, 1], [1, 1]]
+
+
+def test_the_roc_curve_of_a_map_is_that_of_all_its_cases():
+    models, obs = made.archive()
+    members, obs = models["a"].isel(step=0), obs.where(obs.lat > -60) + 9 * (obs.lon == 0)
+    report = fq.verify(fq.Samples(members), obs, "roc", thresholds=1, over="time")
+    chance, truth = (members > 1).mean("member").values, made.observed(obs, members).values
+    hits, others = chance[truth > 1], chance[truth <= 1]
+    area = stats.mannwhitneyu(hits, others).statistic / (hits.size * others.size)
+    curve = line(plot.roc(report).axes[0], f"forecast {area:.2f}").get_xydata()
+    warned = [[np.mean(each > (k - 0.5) / 7) for each in (others, hits)] for k in range(9)]
+    np.testing.assert_allclose(curve, warned, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("units", "label"),
+    [
+        ("m**3 s**-1", "m³ s⁻¹"),
+        ("kg m-2 K-1", "kg m⁻² K⁻¹"),
+        ("m2/s^2", "m²/s²"),
+        ("t CO2", "t CO2"),
+    ],
+)
+def test_powers_of_units_are_raised(units, label):
+    models, obs = made.archive(starts=2)
+    report = fq.verify(fq.Samples(models["a"].assign_attrs(units=units)), obs.drop_attrs(), "crps")
+    assert plot.scores(report).axes[0].get_ylabel() == f"CRPS ({label})"
 
 
 def test_variables_with_thresholds_of_their_own():

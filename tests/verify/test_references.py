@@ -104,6 +104,22 @@ def test_stored_quantiles_stand_for_their_distribution_and_a_mean_for_a_point(ar
     assert "Climatology is the given mean." in table.comparison
 
 
+def test_quantiles_tell_a_chance_only_where_they_differ_or_by_their_level(archive):
+    models, obs, y = archive
+    x, options = fq.Samples(models["a"]), {"metrics": "brier", "reference": "climatology"}
+    lone = stored([0.9]).t2m_quantile
+    table = fq.verify(x, obs, thresholds=">p90", climatology=lone, **options)
+    happened = y > at_valid_times(lone[0], y)
+    assert_same(table.brier_climatology, mean((0.1 - happened) ** 2), rtol=1e-9)
+
+    edges = stored().t2m_quantile
+    edges = edges.where(edges.latitude > 0, 0)  # The south is dry on two days in three.
+    with pytest.warns(RuntimeWarning, match="since climatology lacks them"):
+        table = fq.verify(x, obs, thresholds=">p66.7", climatology=edges, **options)
+    scores = (1 / 3 - (y > at_valid_times(edges[1], y))) ** 2
+    assert_same(table.brier_climatology, mean(scores.where(y.lat > 0)), rtol=1e-9)
+
+
 def yearly():
     """Thirty Januaries with a trend, at 20 stations, and a forecast of 8 members."""
     rng, dates = np.random.default_rng(0), pd.date_range("1991", periods=30, freq="YS")
