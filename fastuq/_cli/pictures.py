@@ -96,7 +96,7 @@ def _of_report(kind: str, report: xr.Dataset, args: PlotOptions) -> Figure:
         case "roc":
             return plot.roc(report, args.field or "roc")
         case "rank" | "pit":
-            results, _ = _results.find(report, (args.field or "").removesuffix(kind), kind)
+            results, _ = _results.find(report, args.field, kind)
             return draw_chart(_reports.pooled_histograms(results, kind, NEVER_POOLED), note=covered)
         case "map":
             array = _results.result(*_results.find(report, args.field))

@@ -60,7 +60,7 @@ def as_text(table: xr.Dataset) -> str:
         for dims, fields in _by_table(results.drop_dims(bins)).items():
             if (lines := math.prod(results.sizes[dim] for dim in dims)) > _MOST_LINES:
                 sizes = " × ".join(f"{n} {dim}" for dim, n in results.sizes.items() if dim in dims)
-                notes.append(f"{lines:,} rows ({sizes}) are too many to print; use -o")
+                notes.append(f"{lines:,} rows ({sizes}) are too many to print; -o writes them")
                 continue
             rows = _as_texts(results, fields)
             if len(variables) > 1:

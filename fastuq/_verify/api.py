@@ -44,6 +44,7 @@ def verify(
 
     The members are read once, however many metrics and regions there are. Models and references
     meet on the same cases: a case that one lacks is left out for all, and a warning says how many.
+    A case without its threshold, or without a climatology for "acc", counts as not observed.
 
     The models meet on the same terms too, which the report's attribute `comparison` states. Beside
     a model that is no ensemble, ensembles are scored as issued unless their `fair` was given.

@@ -22,7 +22,7 @@ from fastuq._verify.matching import Matched, is_stated
 from fastuq._verify.regions import RegionAtoms
 
 LAYER_ROLES = ("lead", "pressure", "height", "depth", "vertical")
-"""The roles of the labels that tell apart the fields of one start."""
+"""The roles of the labels that tell apart the fields of one init time."""
 
 GroupLabels = str | xr.DataArray | np.ndarray
 By = GroupLabels | Sequence[GroupLabels]
@@ -118,7 +118,7 @@ class ReportCells:
 
 
 def start_name(frame: Frame) -> Hashable | None:
-    """The coordinate that tells one forecast run from the next: the start, or else the time."""
+    """The coordinate that tells one forecast run from the next: the init time, or else the time."""
     names = time_names(frame)
     found = (name for name in (names.start, names.valid) if name is not None)
     return next((name for name in found if frame.coords[name].ndim < 2), None)
@@ -132,7 +132,7 @@ def is_place(frame: Frame, dim: Hashable) -> bool:
 
 
 def default_over(frame: Frame) -> list[Hashable]:
-    """The starts and the places, and dimensions without a label or a meaning."""
+    """The init times and the places, and dimensions without a label or a meaning."""
     start = start_name(frame)
     starts: Collection[Hashable] = () if start is None else frame.coords[start].dims
 

@@ -82,7 +82,7 @@ class FittedModel(NamedTuple):
         return cls(title, field, seen.dims, positions)
 
     def refuse(self, start_dim: Hashable | None, starts: Collection[int]) -> None:
-        """Raise a ValueError if the fit has seen a case of the starts at these positions."""
+        """Raise a ValueError if the fit has seen a case of the init times at these positions."""
         used = self.positions.isel({start_dim: list(starts)}, missing_dims="ignore").values
         used = np.unique(used[~np.isnan(used)]).astype(np.intp)
         field = self.field

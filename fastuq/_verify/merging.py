@@ -171,7 +171,7 @@ def _in_one_layout(reports: Sequence[VariableReport]) -> list[xr.Dataset]:
 
 
 def _with_case_table(report: VariableReport) -> xr.Dataset:
-    """A report that has not recorded its cases may have them at each of its starts."""
+    """A report that has not recorded its cases may have them at each of its init times."""
     sums, count = report.sums, report.total("count")
     if CASE_TABLES[0] in sums:
         return sums

@@ -264,7 +264,6 @@ class IntervalMean(Mean):
 
 _SPREAD: tuple[Statistic, ...] = ("mean", "variance", "overlap")
 _ERROR: tuple[Statistic, ...] = ("error",)
-_MAE = "mean absolute error of the mean or, beside climatology, of the median"
 _RMSE = "root mean squared error of the mean"
 _FAIR_RMSE = f"{_RMSE} of endless members"
 INTERVAL_METRICS: Sequence[Metric] = (
@@ -274,7 +273,7 @@ INTERVAL_METRICS: Sequence[Metric] = (
 )
 VALUE_METRICS: Sequence[Metric] = (
     Mean("bias", "mean forecast less observation", "error", 1, _ERROR),
-    Mean("mae", _MAE, "absolute_error", 1, _ERROR, is_score=True),
+    Mean("mae", "mean absolute error", "absolute_error", 1, _ERROR, is_score=True),
     Mean("rmse", _RMSE, "squared_error", 1, _ERROR, power=0.5, is_score=True),
     Mean("rmse_fair", _FAIR_RMSE, "fair_squared_error", 1, _ERROR + _SPREAD, 0.5, is_score=True),
     Mean("spread", "root mean variance", "variance", 1, _SPREAD, power=0.5),

@@ -1,7 +1,7 @@
 """A report: the sums of each variable, what they are sums of, and the results that follow.
 
 The results are always worked out from the sums, so a merged report is made like any other. In the
-Dataset, the sums are the variables `sum_STATISTIC` and, for each start, `start_sum_STATISTIC`. The
+Dataset, the sums are the variables `sum_STATISTIC` and, for each init time, `start_sum_STATISTIC`. The
 tables `sum_verified_*` mark the times and the stations that have cases, so that merging can tell
 whether two reports overlap. The attribute `fastuq_report` holds each variable's `Method` as JSON.
 These names are a stored format.
@@ -68,7 +68,7 @@ class Method:
     fair: list[float]
     """Each model's choice of estimator, as `Samples` takes it."""
     over: list[str]
-    """The averaged dimensions besides that of the starts."""
+    """The averaged dimensions besides that of the init times."""
     grid: list[str]
     weights: str
     regions: dict[str, str]
@@ -112,6 +112,8 @@ class Method:
         about = [self.climatology, "corrected for its size" * (is_sampled and self.sums_format > 1)]
         if any(about):
             sentences.append(f"Climatology is {', '.join(filter(None, about))}.")
+        if self.has_climatology and self.sums_format > 1 and "mae" in self.metrics:
+            sentences.append("Every mae is that of the median.")
         if self.vector_dims:
             sentences.append(f"Each region is one vector along {', '.join(self.vector_dims)}.")
         if self.whole_ensembles:
@@ -154,10 +156,10 @@ class VariableReport(NamedTuple):
         return self.sums[SUM + statistic]
 
     def series(self, statistic: str) -> xr.DataArray:
-        """The sums of each day's starts, in order along `START`.
+        """The sums of each day's init times, in order along `START`.
 
-        Errors often follow the time of day, so that a start resembles the one a day before more
-        than its neighbour. The lag-one correlation of single starts would miss that.
+        Errors often follow the time of day, so that an init time resembles the one a day before more
+        than its neighbour. The lag-one correlation of single init times would miss that.
         """
         sums = self.sums[START_SUM + statistic]
         if START not in sums.coords or not holds_dates(sums[START].variable):

@@ -1,4 +1,4 @@
-"""Confidence intervals for the ratio of two models' scores, allowing for correlated starts."""
+"""Confidence intervals for the ratio of two models' scores, allowing for correlated init times."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ import numpy as np
 from fastuq._base.arrays import Array
 
 FEWEST_STARTS = 10
-"""Fewer starts than this say too little about their correlation, and give no interval."""
+"""Fewer init times than this say too little about their correlation, and give no interval."""
 _HIGHEST_CORRELATION = 0.98
 
 
 def ratio_factor(scores: Array, reference: Array, present: Array, confidence: float) -> Array:
-    """The factor by which the ratio Σ scores / Σ reference may be off. NaN with too few starts.
+    """The factor by which the ratio Σ scores / Σ reference may be off. NaN with too few init times.
 
-    The arrays broadcast, with the starts in order on their last axis. `scores` and `reference` are
-    each start's weighted sums, and `present` marks the starts that have cases. The starts of one
+    The arrays broadcast, with the init times in order on their last axis. `scores` and `reference` are
+    each init time's weighted sums, and `present` marks the init times that have cases. The init times of one
     day are given as one.
 
-    To first order, the error of the ratio's logarithm is the sum of a paired series: each start's
+    To first order, the error of the ratio's logarithm is the sum of a paired series: each init time's
     share of the scores less its share of the reference. Two methods say how far that sum may be
     off, one for quick correlation and one for slow, and the wider interval is taken.
     """
@@ -40,7 +40,7 @@ def _lag_one_margin(residuals: Array, starts: Array, level: float) -> Array:
     """The margin of error of the series' sum, if the series is AR(1). 0 if it shows no correlation.
 
     Its lag-one correlation r, raised by (1 + 3r) / n against the bias of short series, leaves
-    n (1 − r) / (1 + r) independent starts. Student's interval takes half of their degrees of
+    n (1 − r) / (1 + r) independent init times. Student's interval takes half of their degrees of
     freedom, since r is uncertain as well as the variance.
     """
     from scipy.special import stdtrit
@@ -58,7 +58,7 @@ def _cosine_margin(residuals: Array, starts: Array, level: float) -> Array:
     """The same from the series' slowest swings, which noise from day to day cannot hide.
 
     The sums of the series times each of its n^⅓ slowest cosines vary about as much as its own sum
-    does, and are nearly independent, so they give a Student interval. NaN with too few starts.
+    does, and are nearly independent, so they give a Student interval. NaN with too few init times.
     """
     from scipy.special import stdtrit
 

@@ -130,7 +130,7 @@ class VariableRun:
         return ReportCells(dict(frame.sizes), kept, tuple(groupings), atoms, areas), weighting
 
     def _start_dim(self, frame: Frame) -> Hashable | None:
-        """The dimension of starts. Without dates, it is the first averaged one that is no place."""
+        """The dimension of init times. Without dates, it is the first averaged one that is no place."""
         if self._start is None:
             return next((dim for dim in self._over if not is_place(frame, dim)), None)
         starts = pd.Index(frame.coords[self._start].values.ravel())
@@ -261,7 +261,7 @@ class VariableRun:
         return {label: text for label, text in stated.items() if text}
 
     def _refuse_fitted_cases(self, totals: Totals) -> None:
-        """Raise if models are compared on starts that a fit has seen, among those summed so far."""
+        """Raise if models are compared on init times that a fit has seen, among those summed so far."""
         work, times = self.verification, totals.verified[0]
         is_compared = self._references or len(work.models) > 1
         if is_compared and times.any() and not all(each.across_models for each in work.metrics):
@@ -344,7 +344,7 @@ def _check_vectors(dims: Sequence[Hashable], start_dim: Hashable, cells: ReportC
 def _case_dims(
     frame: Frame, start_dim: Hashable, kept: Sequence[Hashable]
 ) -> tuple[tuple[Hashable, ...], ...]:
-    """The dimensions of the starts, leads and levels; and that of any stations with names."""
+    """The dimensions of the init times, leads and levels; and that of any stations with names."""
     named = [d for d in frame.sizes if d in frame.indexes and frame.coords[d].to_index().is_unique]
     layers = [dim for dim in named if role(dim, frame.coords[dim]) in LAYER_ROLES]
     times = (start_dim, *layers, *(dim for dim in kept if not is_place(frame, dim)))

@@ -15,6 +15,7 @@ from fastuq._labels.times import decoded, holds_dates, time_names, valid_dates
 from fastuq._labels.units import units_of
 
 _TITLES = {"start": "init time", "lead": "lead time", "member": "members"}
+_NAMES = {"threshold_below": "below", "cost_ratio": "cost of acting over the loss"}
 _SIGNS = {"latitude": "NS", "longitude": "EW"}
 # A digit after a capital may be part of a formula, as in CO2.
 _POWER = re.compile(r"(?:\*\*|\^|(?<=[a-z])|(?<=[A-Z])(?=-))(-?\d)(?![\w.])")
@@ -28,7 +29,7 @@ def title_of(coord: xr.DataArray) -> str:
         return str(coord.attrs["long_name"])
     if "comparison" in coord.attrs:
         return str(coord.attrs["comparison"])
-    name = "below" if coord.name == "threshold_below" else str(coord.name)
+    name = _NAMES.get(str(coord.name), str(coord.name))
     return "" if name.startswith("dim_") else _TITLES.get(role(name, coord) or "", name)
 
 

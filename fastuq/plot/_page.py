@@ -35,10 +35,10 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
     """A report of `verify` as one HTML page, which needs no network and prints well.
 
     It says what was compared with what, and how. It holds the scorecard, the scores by lead time,
-    and all their numbers. Reliability diagrams, ROC curves, histograms and maps are drawn where the
-    report has them, at the first, middle and last lead time. Regions are never pooled. Of a report
-    that keeps a grid or over 16 stations, the tables give the median over those places, and the
-    diagrams pool their cases.
+    and all their numbers. Reliability diagrams, ROC curves, economic values, histograms and maps
+    are drawn where the report has them, at the first, middle and last lead time. Regions are never
+    pooled. Of a report that keeps a grid or over 16 stations, the tables give the median over those
+    places, and the diagrams pool their cases.
 
     A chart shows up to 24 panels, a table 2,000 rows and 100 columns, and the page 12 maps. It
     says where it leaves some out; select a part of the report to see those.
@@ -117,8 +117,8 @@ def _verdicts(arrays: Sequence[xr.DataArray]) -> Iterator[tuple[str, str, float,
 def _diagrams(
     variables: Sequence[xr.Dataset], places: Sequence[Hashable], dates: int | None
 ) -> dict[str, list[Chart]]:
-    """The reliability diagrams, ROC curves and histograms of every variable that has them."""
-    found: dict[str, list[Chart]] = {"reliability": [], "roc": [], "histograms": []}
+    """Each variable's reliability diagrams, ROC curves, economic values and histograms."""
+    found: dict[str, list[Chart]] = {"reliability": [], "roc": [], "values": [], "histograms": []}
     for results in map(at_few_leads, variables):
         pooled = [*places, *(d for d in results.dims if role_in(results, d) in ("start", "time"))]
         apart = [dim for dim in results.dims if dim not in (MODEL, *pooled, *BINS)]
@@ -126,6 +126,8 @@ def _diagrams(
             found["reliability"].append(_reports.reliability_chart(results, apart, dates))
         if "roc_hit_rate" in results:
             found["roc"].append(_reports.roc_chart(results))
+        if "economic_value" in results and not places:
+            found["values"].append(_reports.score_chart(results, "economic_value"))
         kinds = [kind for kind in ("rank", "pit") if kind in results]
         found["histograms"] += [_reports.pooled_histograms(results, k, apart) for k in kinds]
     return found

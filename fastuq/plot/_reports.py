@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastuq._labels.roles import VERTICAL_ROLES, role_in
+from fastuq._verify.metrics import COST_RATIO
 from fastuq._verify.report import MODEL, START
 from fastuq.plot import _captions, _charts, _maps, _results
 from fastuq.plot._arrays import NEVER_POOLED, grouped
@@ -29,6 +30,7 @@ def scores(report: xr.Dataset, metric: str | None = None, *, ax: Axes | None = N
     `metric` is one of the report's variables, by default the first. A skill gets its confidence
     interval, and is cut off at −100 %. A score gets those of climatology and persistence, if they
     were references. Panels share their scale, unless they differ in vertical level or threshold.
+    "economic_value" is drawn against the cost ratio, at the first, middle and last lead time.
     """
     return draw(score_chart(*find(report, metric), one_panel=ax is not None), ax, period(report))
 
@@ -37,6 +39,8 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
     array = result(results, name)
     others = [dim for dim in array.dims if dim not in (MODEL, "threshold", "reference")]
     along = time_dim(array) or max(others or array.dims, key=array.sizes.__getitem__, default=None)
+    if COST_RATIO in array.dims:
+        along, array = COST_RATIO, _results.at_few_leads(array)
     if along is None:
         raise ValueError(f"{name} is a single value, so there is no picture")
     is_ordered = array[along].dtype.kind in "fiumM"
@@ -57,7 +61,7 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
     x, x_scale = _charts.coordinate_scale(array[along])
     kind: _charts.Kind = "line" if is_ordered or x.size > _charts.MOST_DOTS else "dots"
     scales = _scale_numbers(array, panel_dims)
-    axis_name = name.upper() if name in _ACRONYMS else name
+    axis_name = name.upper() if name in _ACRONYMS else name.replace("_", " ")
     panels = []
     for at, heading in enumerate(_captions.combinations(array, panel_dims)):
         series = [
@@ -98,7 +102,7 @@ def reliability(report: xr.Dataset, metric: str = "brier", *, ax: Axes | None = 
     independent. Neighbouring places and lead times are not, so the pale bars count at most one
     case for each init time.
     """
-    results, _ = find(report, metric, "_count")
+    results, _ = find(report, metric, "brier_count")
     chart = reliability_chart(
         results, NEVER_POOLED, report.sizes.get(START), one_panel=ax is not None
     )
@@ -151,7 +155,7 @@ def roc(report: xr.Dataset, metric: str = "roc", *, ax: Axes | None = None) -> F
     model has a line. Each threshold, region and group has a panel at the first, middle and last
     lead time. A grid, or over 16 stations, is pooled by the counts of cases.
     """
-    return draw(roc_chart(find(report, metric, "_hit_rate")[0]), ax, period(report))
+    return draw(roc_chart(find(report, metric, "roc_area")[0]), ax, period(report))
 
 
 def roc_chart(results: xr.Dataset) -> Chart:

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
+from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import TIME_ROLES, VERTICAL_ROLES, names_with_role, role_in
 from fastuq._labels.windows import Fields
@@ -33,17 +34,24 @@ def full_name(variable: str, metric: str) -> str:
     return f"{variable}_{metric}" if variable else metric
 
 
-def find(report: xr.Dataset, name: str | None, suffix: str = "") -> tuple[xr.Dataset, str]:
-    """The results of the variable that has `name` + `suffix`, and that name without its prefix.
+def find(report: xr.Dataset, name: str | None, needed: str = "") -> tuple[xr.Dataset, str]:
+    """The first result that fits `name`: all the results of its variable, and its own name.
 
-    A name with no prefix is looked for in each variable, and no name means the first result.
+    `name` is a result, a variable, or both as in "t2m_crps". If only the result `needed` will do,
+    such as "brier_count", it goes by its first word.
     """
-    held = [(v, each, str(m)) for v, each in by_variable(report).items() for m in each]
-    for variable, results, metric in held:
-        if name is None or name + suffix in (metric, full_name(variable, metric)):
-            return results, metric.removesuffix(suffix)
-    names = ", ".join(full_name(variable, metric) for variable, _, metric in held)
-    raise ValueError(f"the report has no {f'{name}{suffix}'!r}, only {names}")
+    variables = by_variable(report)
+    for variable, results in variables.items():
+        for held in (each for each in map(str, results) if needed in ("", each)):
+            word = held.partition("_")[0] if needed else held
+            if name in (None, variable, word, full_name(variable, word)):
+                return results, held
+    names = dict.fromkeys(str(held) for results in variables.values() for held in results)
+    if needed and needed not in names:
+        metric = advice("the metric ", "--metric ") + needed.partition("_")[0]
+        raise ValueError(f"the report has no {needed!r}; verify with {metric}")
+    owners = f", for {', '.join(variables)}" * any(variables)
+    raise ValueError(f"the report has no {name!r}, only {', '.join(names)}{owners}")
 
 
 def result(results: xr.Dataset, name: str) -> xr.DataArray:
