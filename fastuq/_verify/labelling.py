@@ -82,7 +82,7 @@ def _case_table(
 
 
 def _kept_labels(frame: Frame, cells: ReportCells) -> xr.Coordinates:
-    """The labels that reports of other init times share, and each station's last position and so on."""
+    """The labels that do not change with the init time, and each station's last stated ones."""
     averaged = [dim for dim in frame.sizes if dim not in cells.kept]
     kept, start = Frame.of(frame, averaged), start_name(frame)
     stations = {dim for dim in cells.kept if is_station_dim(frame, dim)}

@@ -1,10 +1,10 @@
 """A report: the sums of each variable, what they are sums of, and the results that follow.
 
 The results are always worked out from the sums, so a merged report is made like any other. In the
-Dataset, the sums are the variables `sum_STATISTIC` and, for each init time, `start_sum_STATISTIC`. The
-tables `sum_verified_*` mark the times and the stations that have cases, so that merging can tell
-whether two reports overlap. The attribute `fastuq_report` holds each variable's `Method` as JSON.
-These names are a stored format.
+Dataset, the sums are the variables `sum_STATISTIC` and, for each init time, `start_sum_STATISTIC`.
+The tables `sum_verified_*` mark the times and the stations that have cases, so that merging can
+tell whether two reports overlap. The attribute `fastuq_report` holds each variable's `Method` as
+JSON. These names are a stored format.
 """
 
 from __future__ import annotations
@@ -158,8 +158,8 @@ class VariableReport(NamedTuple):
     def series(self, statistic: str) -> xr.DataArray:
         """The sums of each day's init times, in order along `START`.
 
-        Errors often follow the time of day, so that an init time resembles the one a day before more
-        than its neighbour. The lag-one correlation of single init times would miss that.
+        Errors often follow the time of day, so that an init time resembles the one a day before
+        more than its neighbour. The lag-one correlation of single init times would miss that.
         """
         sums = self.sums[START_SUM + statistic]
         if START not in sums.coords or not holds_dates(sums[START].variable):

@@ -14,13 +14,13 @@ _HIGHEST_CORRELATION = 0.98
 def ratio_factor(scores: Array, reference: Array, present: Array, confidence: float) -> Array:
     """The factor by which the ratio Σ scores / Σ reference may be off. NaN with too few init times.
 
-    The arrays broadcast, with the init times in order on their last axis. `scores` and `reference` are
-    each init time's weighted sums, and `present` marks the init times that have cases. The init times of one
-    day are given as one.
+    The arrays broadcast, with the init times in order on their last axis. `scores` and `reference`
+    are each init time's weighted sums, and `present` marks the init times that have cases. The init
+    times of one day are given as one.
 
-    To first order, the error of the ratio's logarithm is the sum of a paired series: each init time's
-    share of the scores less its share of the reference. Two methods say how far that sum may be
-    off, one for quick correlation and one for slow, and the wider interval is taken.
+    To first order, the error of the ratio's logarithm is the sum of a paired series: each init
+    time's share of the scores less its share of the reference. Two methods say how far that sum may
+    be off, one for quick correlation and one for slow, and the wider interval is taken.
     """
     scores, reference, present = np.broadcast_arrays(scores, reference, present)
     starts, level = present.sum(axis=-1), (1 + confidence) / 2

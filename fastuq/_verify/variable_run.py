@@ -130,7 +130,7 @@ class VariableRun:
         return ReportCells(dict(frame.sizes), kept, tuple(groupings), atoms, areas), weighting
 
     def _start_dim(self, frame: Frame) -> Hashable | None:
-        """The dimension of init times. Without dates, it is the first averaged one that is no place."""
+        """The dimension of init times. Without dates, the first averaged one that is no place."""
         if self._start is None:
             return next((dim for dim in self._over if not is_place(frame, dim)), None)
         starts = pd.Index(frame.coords[self._start].values.ravel())
@@ -261,7 +261,7 @@ class VariableRun:
         return {label: text for label, text in stated.items() if text}
 
     def _refuse_fitted_cases(self, totals: Totals) -> None:
-        """Raise if models are compared on init times that a fit has seen, among those summed so far."""
+        """Raise if a fit has seen any init time on which the models were compared so far."""
         work, times = self.verification, totals.verified[0]
         is_compared = self._references or len(work.models) > 1
         if is_compared and times.any() and not all(each.across_models for each in work.metrics):

@@ -68,7 +68,12 @@ def test_too_many_panels_are_cured_by_selecting(archive):
 def test_command(fastuq, archive, wrong, message, cure, kind):  # noqa: F811
     x, obs, _ = archive
     intervals = xr.Dataset({"lower": obs - 1, "upper": obs + 1})
-    for name, data in {"f": x, "o": obs, "i": intervals, "r": fq.verify(fq.Samples(x), obs)}.items():
+    for name, data in {
+        "f": x,
+        "o": obs,
+        "i": intervals,
+        "r": fq.verify(fq.Samples(x), obs),
+    }.items():
         data.to_netcdf(f"{name}.nc")
     assert message in fastuq.error(f"plot {wrong} --no-coastlines -o p.svg")
     assert fastuq(f"plot {cure} --no-coastlines -o p.svg")["kind"] == kind
