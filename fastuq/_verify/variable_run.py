@@ -17,7 +17,7 @@ from fastuq._labels.areas import area_weights
 from fastuq._labels.arguments import Dims, as_dims
 from fastuq._labels.attributes import grid_mapping
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
+from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import extents, window_of
 from fastuq._run.job import Job, Resources
@@ -72,8 +72,10 @@ class VariableRun:
         self._names = None if None in given.entries else list(map(str, given.entries))
         matched, frame = self._matched, self._matched.frame
         self._event_labels = None if events is None else events.labels(matched.units)
-        vector_dims = _named_dims(options.vector_dims, frame, "vector_dims")
-        over = default_over(frame) if options.over is None else _named_dims(options.over, frame)
+        vector_dims = self._named_dims(options.vector_dims, "vector_dims")
+        over = (
+            default_over(frame) if options.over is None else self._named_dims(options.over, "over")
+        )
         self._over = [dim for dim in frame.sizes if dim in (*over, *vector_dims)]
         self._start = start_name(frame)
         start_dim = self._start_dim(frame)
@@ -104,6 +106,27 @@ class VariableRun:
         self.table_bytes = self.verification.nbytes(frame.sizes)
         """The size of the sums."""
         self._method = self._describe(weighting, climatology.description)
+
+    def _named_dims(self, names: Dims, argument: str) -> list[Hashable]:
+        """The dimensions of the points that an argument names, in their own order.
+
+        One of several variables may lack the vertical levels that the others have.
+        """
+        frame, found = self._matched.frame, []
+        dims = list(frame.sizes)
+        for name in dims if names is ... else as_dims(names):
+            if isinstance(name, int) and not frame.coords and -len(dims) <= name < len(dims):
+                name = dims[name]
+            found.append(own := resolve_name(frame, name))
+            is_scalar = own in frame.coords and not frame.coords[own].ndim
+            is_of_others = len(self._given.variables) > 1 and role(name) in VERTICAL_ROLES
+            if not (own in dims or is_scalar or is_of_others):
+                flag = advice(f"{argument}=", f"--{argument.replace('_', '-')} ")
+                raise ValueError(
+                    f"{flag}{name}: the forecast's points have the dimensions "
+                    f"{describe_sizes(frame.sizes)}"
+                )
+        return [dim for dim in dims if dim in found]
 
     def _averaging(
         self, frame: Frame, cells: xr.Dataset | None, metrics: Sequence[Metric]
@@ -311,23 +334,6 @@ class VariableRun:
         report = VariableReport(self._method, sums)
         warn_of_few_starts(report)
         return report
-
-
-def _named_dims(names: Dims, frame: Frame, argument: str = "over") -> list[Hashable]:
-    """The dimensions of the points that an argument names, in their own order."""
-    dims, found = list(frame.sizes), []
-    for name in dims if names is ... else as_dims(names):
-        if isinstance(name, int) and not frame.coords and -len(dims) <= name < len(dims):
-            name = dims[name]
-        found.append(resolve_name(frame, name))
-        is_scalar = found[-1] in frame.coords and not frame.coords[found[-1]].ndim
-        if found[-1] not in dims and not is_scalar:
-            flag = advice(f"{argument}=", f"--{argument.replace('_', '-')} ")
-            raise ValueError(
-                f"{flag}{name}: the forecast's points have the dimensions "
-                f"{describe_sizes(frame.sizes)}"
-            )
-    return [dim for dim in dims if dim in found]
 
 
 def _check_vectors(dims: Sequence[Hashable], start_dim: Hashable, cells: ReportCells) -> None:

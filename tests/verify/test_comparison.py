@@ -221,7 +221,7 @@ def test_always_dry_is_no_better_than_frankfurts_climatology(data_dir):
     obs = xr.DataArray(rows.obs.values, {"time": rows.date.values})
     table = fq.verify(0 * obs, obs, "mae", reference="climatology")
     assert abs(table.mae_skill) < 0.02
-    assert "median" in table.mae_climatology.long_name
+    assert "Every mae is that of the median" in table.comparison
 
 
 def test_the_mean_number_of_members_and_nan_policy(archive):

@@ -75,6 +75,34 @@ def test_reports_merge_by_valid_time_by_level_and_by_station(archive):
         fq.merge_reports(sites)
 
 
+def test_levels_are_averaged_in_the_variables_that_have_them(archive):
+    x, obs = archive
+    scale = xr.DataArray([1, 3], {"level": [500, 850]})
+    forecast, truth = (xr.Dataset({"z": each * scale, "t": each}) for each in archive)
+    table = fq.verify(fq.Samples(forecast), truth, "crps", over=["time", "level", "lat", "lon"])
+    expected = mean(made.crps(x, made.observed(obs, x)))
+    assert_same(table.t_crps, expected)
+    assert_same(table.z_crps, 2 * expected)
+
+
+def test_tables_say_which_event_and_cost_ratio_a_number_is_of(fastuq, archive):
+    x, obs = archive
+    for name, field in (("f", x), ("o", obs), ("p", fq.probability(fq.Samples(x), event="<0K"))):
+        field.to_netcdf(f"{name}.nc")
+    row = fastuq("verify f.nc --obs o.nc --metric roc --event <0")["results"][0]
+    table = fq.verify(fq.Samples(x), obs, "roc", thresholds="<0")
+    assert row["threshold"] == "<0"
+    assert row["economic_value_0.5"] == pytest.approx(table.economic_value.sel(cost_ratio=0.5)[0])
+    assert "threshold <0 K" in fastuq.raw("verify p.nc --obs o.nc")[1]
+
+
+def test_each_variable_has_its_own_period(archive):
+    x, obs = archive
+    truth = xr.Dataset({"t": obs, "u": obs.where(obs.time.dt.month == 2)})
+    table = fq.verify(fq.Samples(xr.Dataset({"t": x, "u": x})), truth, "crps")
+    assert facts(table)["u"]["Period"] == "2020-01-31 to 2020-02-20, 3 dates"
+
+
 def test_stations_keep_their_labels(fastuq, archive):
     x, obs = stations(archive)
     crps = made.crps(x, made.observed(obs, x))
