@@ -14,14 +14,14 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
-from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
+from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_station_dim, role
 from fastuq._labels.times import time_names
 from fastuq._run.cells import Cells
 from fastuq._run.date_parts import named_labels
 from fastuq._verify.matching import Matched, is_stated
 from fastuq._verify.regions import RegionAtoms
 
-LAYER_ROLES = ("lead", "pressure", "height", "depth", "vertical")
+LAYER_ROLES = {"lead", *VERTICAL_ROLES}
 """The roles of the labels that tell apart the fields of one init time."""
 
 GroupLabels = str | xr.DataArray | np.ndarray

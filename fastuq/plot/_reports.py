@@ -129,7 +129,7 @@ def reliability_chart(
         series = [guide("ideal", [0, 1], [0, 1])]
         for n, (line, look) in enumerate(zip(_line_names(array, line_dims), looks(), strict=False)):
             cases, x, y = _in_tenths(count[at, n], forecast[at, n], observed[at, n])
-            for independent in (cases, cases.clip(max=dates)):  # They are dark where they overlap.
+            for independent in (cases, np.minimum(cases, dates or np.inf)):  # Dark where both are.
                 bars = np.array(binom.interval(_CONSISTENCY, independent, x.clip(0, 1)))
                 series.append(Series("", x, x * np.nan, *look, "dots", bars / independent))
             series.append(Series(line, x, y, *look, counts=cases))
