@@ -47,7 +47,7 @@ _FACTS_BY_ATTRIBUTE = {
     "period": ("Period",),
     COMPARISON_KEY: ("Method",),
 }
-_OTHER_YEARS = "the observations of all other years, within 15 days of the date"
+_OTHER_YEARS = "the observations of other years, on up to 60 days near the date"
 # Of a Dataset with many variables, xarray prints this many of the first and of the last.
 _PRINTED = 6
 
