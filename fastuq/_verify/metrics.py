@@ -169,7 +169,7 @@ class AnomalyCorrelation(Metric):
 
 
 class SpreadAgainstSkill(Metric):
-    name, needs = "spread_skill", ("error", "mean", "variance", "overlap")
+    name, needs = "spread_skill", ("error", "variance", "overlap")
 
     def statistics(self, cases: ModelCases) -> Mapping[str, Summand]:
         return {"variance": Values(cases.variance), "squared_error": Values(cases.squared_error)}
@@ -262,7 +262,7 @@ class IntervalMean(Mean):
         return {self.name: Values(cases.interval_outcome(self.name))}
 
 
-_SPREAD: tuple[Statistic, ...] = ("mean", "variance", "overlap")
+_SPREAD: tuple[Statistic, ...] = ("variance", "overlap")
 _ERROR: tuple[Statistic, ...] = ("error",)
 _RMSE = "root mean squared error of the mean"
 _FAIR_RMSE = f"{_RMSE} of endless members"
