@@ -70,7 +70,7 @@ class SamplesView(SmoothedView):
     ) -> MemberStatistics:
         """`member_statistics` in the members' own precision, for a caller with one `obs`. Later
         functions of this view use them, and do not read the members again if they suffice."""
-        self._kept = self._read(wanted, obs, **self._thresholds(limits))
+        self._kept = self._read(wanted, obs, **self._sides(limits))
         return self._kept
 
     def statistics(self, *wanted: Statistic, obs: Array | None = None) -> MemberStatistics:
@@ -120,9 +120,9 @@ class SamplesView(SmoothedView):
         return self._read(["chances"], thresholds=[y], downward=[downward])["chances"][0, ...]
 
     def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
-        return self._read(["chances"], chance_type=dtype, **self._thresholds(limits))["chances"]
+        return self._read(["chances"], None, chance_type=dtype, **self._sides(limits))["chances"]
 
-    def _thresholds(self, limits: Sequence[Limit]) -> dict[str, object]:
+    def _sides(self, limits: Sequence[Limit]) -> dict[str, object]:
         edges = [limit.edge(self.values.dtype) for limit in limits]
         return {"thresholds": edges, "downward": [not limit.upward for limit in limits]}
 
