@@ -197,6 +197,116 @@ CURES = [
         lambda: fq.probability(fq.Squared(fq.Censored(NORMAL, 0)), above=4),
         stats.norm.sf(2, Y, 2),
     ),
+    (
+        lambda: fq.score(SAMPLES, Y, "CRSP"),
+        "use one of .*crps",
+        lambda: fq.score(SAMPLES, Y, "crps"),
+        CRPS,
+    ),
+    (
+        lambda: fq.Samples(2.0),
+        "along an axis",
+        lambda: fq.score(fq.Samples([2.0], fair=False), 5),
+        3,
+    ),
+    (
+        lambda: fq.Quantiles(2.0, levels=[0.5]),
+        "along an axis",
+        lambda: fq.quantile(fq.Quantiles([1, 3], levels=[0.25, 0.75]), 0.5),
+        2,
+    ),
+    (
+        lambda: fq.Quantiles(LABELLED, levels=[0.2, 0.4, 0.6, 0.8]),
+        "name it with dim=",
+        lambda: fq.quantile(fq.Quantiles(LABELLED, "member", levels=[0.2, 0.4, 0.6, 0.8]), 0.5),
+        np.median(X, -1),
+    ),
+    (
+        lambda: fq.Samples(X, weights=LABELLED**0),
+        r"pass weights\.values",
+        lambda: fq.score(fq.Samples(X, weights=(LABELLED**0).values), Y),
+        CRPS,
+    ),
+    (
+        lambda: fq.decompose([]),
+        "at least two models",
+        lambda: aleatoric([SAMPLES, SAMPLES]),
+        entropy(X),
+    ),
+    (
+        lambda: fq.decompose(fq.Samples(LABELLED), "member"),
+        "see entropy",
+        lambda: fq.entropy(fq.Samples(LABELLED)),
+        entropy(X),
+    ),
+    (
+        lambda: fq.decompose([fq.Samples(LABELLED)] * 2, weights={"a": 1, "b": 3}),
+        "give weights as a list",
+        lambda: aleatoric([fq.Samples(LABELLED)] * 2, weights=[1, 3]),
+        entropy(X),
+    ),
+    (
+        lambda: fq.decompose([NORMAL] * 2, rule="log", estimator="bma", unbiased=True),
+        "estimator='pairwise'",
+        lambda: aleatoric([NORMAL] * 2, rule="log", estimator="pairwise", unbiased=True),
+        stats.norm.entropy(0, 2),
+    ),
+    (
+        lambda: fq.decompose(fq.NormalInverseGamma(Y, 1, 3, 4), 0),
+        "leave out dim",
+        lambda: aleatoric(fq.NormalInverseGamma(Y, 1, 3, 4), rule="squared_error"),
+        2,
+    ),
+    (
+        lambda: fq.divergence(fq.NormalInverseGamma(Y, 1, 3, 4), NORMAL),
+        "compare Normal forecasts",
+        lambda: fq.divergence(fq.Normal(Y + 3, 2.0), NORMAL, "log"),
+        9 / 8,
+    ),
+    (
+        lambda: fq.score(NORMAL, Y, fq.Kernel(lambda x, y: abs(x - y))),
+        "or use 'crps'",
+        lambda: fq.score(NORMAL, Y, "crps"),
+        NORMAL_AT_ITS_MEAN,
+    ),
+    (
+        lambda: fq.median_heuristic(np.array([[1.0, 3.0]]), 1),
+        r"pass Samples",
+        lambda: fq.median_heuristic(fq.Samples(np.array([[1.0, 3.0]]))),
+        2,
+    ),
+    (
+        lambda: fq.median_heuristic(fq.Samples(along("member", [0, 1]).to_dataset(name="t"))),
+        "select one",
+        lambda: fq.median_heuristic(fq.Samples(along("member", [0, 1]))),
+        2,
+    ),
+    (
+        lambda: fq.median_heuristic(
+            fq.Samples([[1.0, 3.0]]), rule=fq.ThresholdWeighted("gaussian", np.array([2.0]))
+        ),
+        "clip the values",
+        lambda: fq.median_heuristic(fq.Samples(np.clip([[1.0, 3.0]], 2, None))),
+        1,
+    ),
+    (
+        lambda: fq.score(fq.Samples(LABELLED), OBS, fq.GaussianKernel([2.0, 2.0, 2.0])),
+        "pass a DataArray",
+        lambda: fq.score(fq.Samples(LABELLED), OBS, fq.GaussianKernel(2 * OBS**0)),
+        kernel_score(X, Y, gaussian),
+    ),
+    (
+        lambda: fq.probability(fq.Samples(LABELLED), above=[OBS.to_dataset()]),
+        "select its variables",
+        lambda: fq.probability(fq.Samples(LABELLED), above=[OBS]),
+        [(Y[:, None] < X).mean(-1)],
+    ),
+    (
+        lambda: fq.probability(fq.Samples(LABELLED.rename(x="threshold")), above=[0]),
+        "rename it",
+        lambda: fq.probability(fq.Samples(LABELLED), above=[0]),
+        [(X > 0).mean(-1)],
+    ),
 ]
 
 
