@@ -34,7 +34,6 @@ WeightsInput = ArrayInput | Mapping[Any, float] | None
 
 # What a forecast was built from, so that type checkers know what its results are.
 if TYPE_CHECKING:
-    import dask.array as da
     import typing_extensions
     from torch import Tensor
 
@@ -125,9 +124,7 @@ def checked_weights(weights: Data) -> Data:
     return weights
 
 
-def precision(
-    original: object, converted: Array | da.Array | xr.DataArray | xr.Dataset
-) -> bool | None:
+def precision(original: object, converted: Data) -> bool | None:
     """True for float32 and for tensors of narrower floats, False for other dtypes, and None for a
     Python number, which has no say."""
     if type(original) is not np.ndarray:

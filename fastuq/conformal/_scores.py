@@ -211,10 +211,12 @@ class LabelSet(Score):
     own_mass: bool = True
 
     def values(self, view: View, y: Array, alpha: float) -> Array:
+        assert isinstance(view, ClassView)
         known = ~np.isnan(y)
-        return np.where(
-            known, pick(_class_scores(view, self.own_mass), np.where(known, y, 0)), np.nan
-        )
+        index = np.where(known, y, 0)
+        if view.masses is None:  # The same bits, without scoring every class.
+            return np.where(known, view.more_probable(pick(view.probabilities, index)), np.nan)
+        return np.where(known, pick(_class_scores(view, self.own_mass), index), np.nan)
 
     def region(self, view: View, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
         scores = _class_scores(view, self.own_mass)

@@ -94,8 +94,11 @@ class _Spread(LazyArray):
                 first, last = int(found[0][0]), int(found[0][-1])
                 part = self.source.isel({along: slice(start + first, start + last + 1), **others})
                 axes = [part.dims.index(dim) for dim in (*self.rows.dims, *self.others)]
-                records = part.values.transpose(axes)[(found[0] - first, *found[1:])]
-                out[tuple(target[found] for target in targets)] = records
+                records = part.values.transpose(axes)
+                if found[0].size < targets[0].size:
+                    records = records[(found[0] - first, *found[1:])]
+                    targets = [target[found] for target in targets]
+                out[tuple(targets)] = records
         for axis, (dim, lookup) in enumerate(lookups.items()):
             filled = lookup[wanted[dim]]  # Of a position asked for twice, only one is filled.
             if (filled != np.arange(filled.size)).any():

@@ -253,7 +253,6 @@ def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame
         na_values=dict.fromkeys(columns.values, missing),
         keep_default_na=False,
         decimal=table.options.get("decimal", "."),
-        skipinitialspace=True,
         low_memory=False,
     )
     threads = min(resolve_threads(), _MOST_THREADS)
@@ -266,8 +265,8 @@ def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame
             else:
                 lines = io.StringIO(text, newline="").readlines()
                 data = "".join(_whole_rows(lines, file, separator, width, table)).encode()
-            if data:
-                begun.append(pool.submit(read, io.BytesIO(data)))
+            if data:  # Looking out for spaces slows pandas by a quarter.
+                begun.append(pool.submit(read, io.BytesIO(data), skipinitialspace=b" " in data))
             if len(begun) >= threads:
                 yield begun.pop(0).result()
         yield from (block.result() for block in begun)
@@ -276,14 +275,15 @@ def _blocks(file: TextIO, separator: str, table: Table) -> Iterator[pd.DataFrame
 def _plain_rows(data: bytes, separator: str, width: int) -> int:
     """The number of lines if each is one row with all its cells and none is blank, or else 0."""
     others = bytes(set(range(256)) - set(f'{separator}"\r\n'.encode()))
-    marks = data.translate(None, others).replace(b'""', b"")
+    marks = data.translate(None, others)
+    marks = marks.replace(b'""', b"") if b'"' in marks else marks
     row = (separator * (width - 1) + ("\r\n" if data.endswith(b"\r\n") else "\n")).encode()
     rows = len(marks) // len(row)
     if separator == " " or not data.endswith(b"\n") or marks != row * rows:
         return 0
     # A blank row begins with a separator, a space or a quotation mark, and most files have none.
     codes, blank = np.frombuffer(data, np.uint8), rf'\n[{re.escape(separator)} "\r]*\n'.encode()
-    firsts = data[:1] + codes[1:][codes[:-1] == ord("\n")].tobytes()
+    firsts = data[:1] + codes[1:].compress(codes[:-1] == ord("\n")).tobytes()
     return rows if firsts.isalnum() or not re.search(blank, b"\n" + data) else 0
 
 
