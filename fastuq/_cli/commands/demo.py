@@ -28,7 +28,6 @@ _FILES = (
     *("forecast.nc", "observations.nc", "uncertainty.nc", "intervals.nc", "demo.png"),
     *("history.nc", "old.nc", "new.nc", "rain.csv"),  # For the tutorials.
 )
-_FREEZING = 273.15
 _ALPHA = 0.1
 _CALIBRATION_DAYS = 99
 _SAVED_FORECAST_DAYS, _SAVED_HISTORY_DAYS = 14, 60
@@ -156,7 +155,7 @@ def _postprocess(
     before, after = map(float, report["crps"])
     print("\nA normal distribution fitted at each point, checked on the same days")
     print(f"  mean CRPS {after:.3f} K, against the raw ensemble's {before:.3f} K")
-    frost = fq.probability(fitted, below=_FREEZING).isel(time=0)
+    frost = fq.probability(fitted, event=["<0degC"]).isel(time=0, threshold=0)
     return frost, {"raw_crps": before, "crps": after}
 
 
