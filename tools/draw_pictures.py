@@ -64,7 +64,9 @@ def draw_glofas(folder: Path) -> None:
     for kind in ("reforecast", "reanalysis"):
         Path(f"{kind}.nc").symlink_to(next(folder.glob(f"*_{kind}_G0554.nc")))
     run(GLOFAS_COMMANDS)
-    figure = fq.plot.scores(xr.load_dataset("glofas.nc", decode_timedelta=True), "crps")
+    report = xr.load_dataset("glofas.nc", decode_timedelta=True)
+    report.crps.attrs["long_name"] = "CRPS of GloFAS's daily river discharge"
+    figure = fq.plot.scores(report, "crps")
     figure.supxlabel(GLOFAS_CREDIT, size="x-small", color="0.35")
     figure.savefig("glofas.png", dpi=130, bbox_inches="tight")
 
