@@ -1,11 +1,14 @@
 """Calls that avoid a quadrature, a bisection or a sort, against their plain definitions."""
 
+import mpmath
 import numpy as np
 import pytest
 import xarray as xr
 from scipy import stats
 
 import fastuq as fq
+from fastuq._base.messages import Tally
+from fastuq._base.parameters import Context
 from fastuq._engine import distributions
 
 
@@ -25,6 +28,24 @@ def test_moments_when_censored_at_one_bound(isa, standard):
     for found in distributions.moments(above), distributions.moments(below) * (-1) ** powers:
         np.testing.assert_allclose(found[:, :-1], expected[:, :-1], 1e-9)
         np.testing.assert_allclose(found[:, -1], expected[:, -1], 0, 1e-11)
+
+
+@pytest.mark.parametrize("kind", [fq.Normal, fq.Logistic])
+@pytest.mark.parametrize("beyond", [-2, 1, 2.9, 3.1, 6, 10, 25])
+def test_censored_means_and_spreads_keep_their_digits_far_beyond_the_bound(kind, beyond):
+    blueprint = fq.Censored(kind(0.0, 1.0), lower=0)._blueprint
+    arrays = dict(zip((p.name for p in blueprint.parameters), ([-beyond], [1]), strict=True))
+    view = blueprint.view(Context(1, Tally()), {k: np.array(v, float) for k, v in arrays.items()})
+    with mpmath.workdps(60):
+        x = mpmath.mpf(beyond)
+        if kind is fq.Normal:
+            first = mpmath.npdf(x) - x * mpmath.ncdf(-x)
+            second = mpmath.ncdf(-x) - x * first
+        else:
+            first, second = (-k * mpmath.polylog(k, -mpmath.exp(-x)).real for k in (1, 2))
+        expected = [float(first), float(second - first**2)]
+    mean, spread = view.moments
+    np.testing.assert_allclose([mean.item(), spread.item() ** 2], expected, 1e-12)
 
 
 def test_quantiles_of_an_ensemble_and_a_normal():

@@ -20,6 +20,9 @@ from fastuq._scores.forecasts.location_scale import LocationScaleView, with_poin
 from fastuq._scores.forecasts.truncated import TruncatedView, landmarks_of
 from fastuq._scores.forecasts.wrapper import BetweenBounds, BoundedView
 
+# With mu more scales than this beyond its bound, a normal's closed-form moments lose digits.
+_CLOSED_FORM_SCALES = 3
+
 
 class CensoredView(BoundedView):
     COMPILED = COMPILED_CHANCES = True
@@ -88,15 +91,24 @@ class CensoredView(BoundedView):
         return landmarks_of(self, self.mode, self.inner.scale, cutoff)
 
     def offset_moments(self) -> Pair:
-        if len(self.atoms) < 2:
-            return self.mode, distributions.moments(self.inner.bounded(self.lower, self.upper))
+        if len(self.atoms) == 2:
+            return self._integrated_moments()
+        bounded = self.inner.bounded(self.lower, self.upper)
+        moments = distributions.moments(bounded)
+        is_far = np.abs(self.mode - bounded.mu) > _CLOSED_FORM_SCALES * bounded.scale
+        if bounded.standard == "normal" and is_far.any():
+            moments = np.where(is_far, self._integrated_moments()[1], moments)
+        return self.mode, moments
+
+    def _integrated_moments(self) -> Pair:
         mode, moments = self._between.offset_moments()
         moments = moments * self._between.kept_mass()
         for bound, beyond in ((self.lower, self.inner.cdf), (self.upper, self.inner.above)):
-            term = beyond(np.asarray(bound))
-            for power in range(4):
-                term = term * (bound - mode)
-                moments[power] += term
+            if math.isfinite(bound):
+                term = beyond(np.asarray(bound))
+                for power in range(4):
+                    term = term * (bound - mode)
+                    moments[power] += term
         return mode, moments
 
     def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
