@@ -32,7 +32,7 @@ typedef struct {
 INLINE void put_lanes(const summary *s, void *result, int64_t row, const void *lanes, int size) {
     char *to = (char *)result + (row * s->points + s->point) * size;
     prefetch_results(to, LANES * size);
-    if (s->live == LANES)
+    if (LANES == 1 || s->live == LANES)
         memcpy(to, lanes, LANES * size);
     else
         memcpy(to, lanes, s->live * size);

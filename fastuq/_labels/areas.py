@@ -268,7 +268,7 @@ def _voronoi_areas(lat: Array, lon: Array, step: float) -> Array:
     if len(points) <= _MOST_VORONOI_POINTS:
         cells = SphericalVoronoi(points / np.linalg.norm(points, axis=1)[:, None], threshold=1e-6)
         if nearest(cells.vertices, points)[1].max() < 2 * EARTH_RADIUS_KM * np.deg2rad(step):
-            return np.asarray((cells.calculate_areas() / np.bincount(index))[index])
+            return np.asarray((cells.calculate_areas() / np.bincount(index.ravel()))[index.ravel()])
     raise ValueError(
         "the points are closer together in one part of the grid, and the areas of such cells are "
         f"worked out only for a whole globe of up to {_MOST_VORONOI_POINTS:,} points; add them as "

@@ -47,8 +47,7 @@ def add_titles(
     axes: Sequence[Axes], names: Sequence[str], title: str, notes: Sequence[str] = ()
 ) -> Figure:
     """Say what a picture is of: `names` for its panels, and in small print `notes` for them all."""
-    figure = axes[0].get_figure(root=True)
-    assert figure is not None
+    figure = axes[0].figure.figure  # The whole figure, also for axes in a part of one.
     if len(axes) == 1:
         _panel_title(axes[0], ", ".join(filter(None, [title, *names])), notes)
         return figure

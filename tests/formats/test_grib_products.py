@@ -257,6 +257,12 @@ def test_ecmwf_s_named_events_are_thresholds_in_the_first_edition_too(tmp_path):
     assert field.tp_threshold.values.tolist() == [">=1 kg m-2", ">=5 kg m-2"]
     assert (corner(field), field.step) == ([80, 30], 48 * HOUR)
     assert field[field.window].item() == "sum over 24h"
+
+
+@pytest.mark.skipif(
+    eccodes.codes_get_api_version() < "2.40", reason="this ecCodes cannot take the parameter apart"
+)
+def test_a_named_event_of_temperature_keeps_its_height(tmp_path):
     frost = open_forecast(written(tmp_path / "g", from_ecmwf(80, 131073, 0))).t2m_probability
     assert (frost.t2m_threshold, frost.heightAboveGround) == ("<273.15 K", 2)
 

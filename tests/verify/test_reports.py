@@ -155,12 +155,13 @@ def test_six_variables_fit_a_terminal(fastuq, archive, monkeypatch):
     x, obs = archive
     names = [f"variable_{number}" for number in range(6)]
     for path, field in (("f.nc", x), ("o.nc", obs)):
-        xr.Dataset({name: field * (1 + at) for at, name in enumerate(names)}).to_netcdf(path)
+        scaled = (field.copy(data=field.values * (1 + at)) for at in range(6))
+        xr.Dataset(dict(zip(names, scaled, strict=True))).to_netcdf(path)
     events = " ".join(f"{name}={at + 1}K" for at, name in enumerate(names))
-    code, out, _ = fastuq.raw(
+    code, out, err = fastuq.raw(
         f"verify f.nc --obs o.nc --reference persistence --event {events} -o r.nc"
     )
-    assert code == 0
+    assert code == 0, err
     assert max(map(len, out.splitlines())) <= 80
     crps = 6 * float(mean(made.crps(x, made.observed(obs, x)))[0])
     assert ["variable_5", "24h", f"{crps:#.4g}"] in [line.split()[:3] for line in out.splitlines()]
