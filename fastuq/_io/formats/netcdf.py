@@ -25,8 +25,10 @@ from fastuq._io.reading.lazy_array import (
     UnreadableError,
 )
 
-# HDF5 holds a chunk cache of 16 MB or more for each variable of each open file.
-_MOST_OPEN_FILES = 4
+# Opening a file again takes time for each of its variables.
+_MOST_OPEN_FILES = 8
+# HDF5 holds a chunk cache of 16 MB or more for each variable that has been read.
+_MOST_CHUNK_CACHES = 4
 # Loading h5py takes as long as netCDF-C takes to inflate this much.
 _BYTES_BEFORE_H5PY = 8 << 20
 # Below this size a chunk costs more in Python than in netCDF-C.
@@ -96,7 +98,7 @@ def _cached_variable(file: InputFile, name: str) -> netCDF4.Variable:
     """A variable to read, under the lock. Only the last few keep their chunk caches."""
     _cached.pop((file, name), None)
     _cached[file, name] = None
-    if len(_cached) > _MOST_OPEN_FILES:
+    if len(_cached) > _MOST_CHUNK_CACHES:
         other, other_name = oldest = next(iter(_cached))
         del _cached[oldest]
         if other in open_files and open_files[other].data_model.startswith("NETCDF4"):
