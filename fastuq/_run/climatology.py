@@ -9,7 +9,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._labels.dates import add_seconds
-from fastuq._labels.frame import Frame
+from fastuq._labels.frame import Frame, broadcast
 from fastuq._labels.matcher import OBSERVED, Matcher
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
 from fastuq._labels.times import date_keys, lead_of, lead_seconds, time_names, valid_dates
@@ -72,9 +72,8 @@ def observed_at_init(bound: Bound, obs: xr.DataArray) -> Input:
     if names.start is not None:
         init = frame.coords[names.start].to_base_variable()
     elif valid is not None and lead is not None and (seconds := lead_seconds(lead)) is not None:
-        sizes = {**valid.sizes, **lead.sizes}
-        back = xr.Variable(lead.dims, -seconds).set_dims(sizes).values
-        init = xr.Variable(tuple(sizes), add_seconds(valid.set_dims(sizes).values, back))
+        dates, back = broadcast(valid, xr.Variable(lead.dims, -seconds))
+        init = xr.Variable(dates.dims, add_seconds(dates.values, back.values))
     else:
         raise ValueError(
             "persistence is the observation at the init time, but the forecast states none; "

@@ -42,7 +42,7 @@ def test_a_hindcast_can_be_verified_and_calibrated_on(fastuq, history, tmp_path)
     assert (summary["output"], summary["hindcast"]["output"]) == ("fit.nc", "h.zarr")
     assert fastuq("verify h.zarr --obs o.nc")["results"]
     assert fastuq("calibrate h.zarr --obs o.nc -o cal.nc")["cases"] == 90
-    assert not list(tmp_path.glob(".fastuq*"))
+    assert not list(tmp_path.glob(".*"))
     fastuq("predict f.nc --fit fit.nc -o seen.nc")
     assert "has seen" in fastuq.error("calibrate seen.nc --obs o.nc -o c.nc")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from fastuq._base.files import scratch_file
 from fastuq._cli import flags
 from fastuq._cli.commands.predict import PredictOptions, write_predictions
 from fastuq._cli.options import FittingOptions, Limits, OutputOptions
@@ -158,11 +158,9 @@ def _write_hindcast(args: FitOptions, path: Path, model: Emos) -> Summary:
     folds = 5 if args.cross_validate is None else args.cross_validate
     shared = {field.name: getattr(args, field.name) for field in dataclasses.fields(OutputOptions)}
     predicting = dataclasses.replace(PredictOptions(**shared), output=path)
-    with (
-        running.claimed_output(predicting) as output,
-        tempfile.TemporaryDirectory(prefix=".fastuq-", dir=path.parent) as folder,
-    ):
-        fitting = dataclasses.replace(args, output=Path(folder, "folds.nc"))
+    with running.claimed_output(predicting) as output, scratch_file(path) as folder:
+        folder.mkdir()
+        fitting = dataclasses.replace(args, output=folder / "folds.nc")
         with fit_archive.open_archive(fitting, model._FORMAT) as archive:
             archive.fit_and_save(functools.partial(model._cross_validated, folds))
         output.destination.watch(fitting.output)
