@@ -147,9 +147,9 @@ class Archive(NamedTuple):
         model = model._hold_variables(fitted) if len(fitted) > 1 else fitted.popitem()[1]
         observed = {h.forecast.name: str(h.obs.name) for h in histories}
         attrs = cf.provenance(self.file_format.title, args.command_line)
-        stored_flags.save(
-            model, self.destination, attrs | stored_flags.as_attribute(args, observed)
-        )
+        shared = self.files.obs_hold_forecast
+        attrs |= stored_flags.as_attribute(args, observed, obs_hold_forecast=shared)
+        stored_flags.save(model, self.destination, attrs)
         return {
             "output": str(args.output),
             f"{self.file_format.noun}s": self.fits,

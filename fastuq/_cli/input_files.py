@@ -166,8 +166,8 @@ class InputFiles:
     def observations(self) -> xr.Dataset:
         """The files of --obs. If they hold the forecast too, --table and --assume apply."""
         args = self._args
-        table = args.obs_table or (args.table if self._obs_hold_forecast else None)
-        assume = args.obs_assume or (args.assume if self._obs_hold_forecast else None)
+        table = args.obs_table or (args.table if self.obs_hold_forecast else None)
+        assume = args.obs_assume or (args.assume if self.obs_hold_forecast else None)
         data = open_files(args.obs or (), table, assume)
         try:
             chosen = select(data, args.obs_select or ())
@@ -177,7 +177,8 @@ class InputFiles:
         return chosen.isel(dict.fromkeys(single, 0)) if single else chosen
 
     @functools.cached_property
-    def _obs_hold_forecast(self) -> bool:
+    def obs_hold_forecast(self) -> bool:
+        """Whether a file of --obs is also one of the forecast's, under any name."""
         if not (self._args.files or self._args.model):
             return False
         forecasts = {os.path.realpath(path) for paths in self._paths.values() for path in paths}
@@ -196,7 +197,7 @@ class InputFiles:
         if chosen is None and preferred and set(preferred) <= set(data.data_vars):
             chosen = preferred
         if chosen is None:
-            is_forecast = self._obs_hold_forecast and not args.obs_select
+            is_forecast = self.obs_hold_forecast and not args.obs_select
             find = functools.partial(truth_of, is_alone=len(names) == 1, holds_forecast=is_forecast)
             chosen = [str(find(n.split("="), data.data_vars, source_name(data))) for n in names]
         if len(chosen) != len(names):

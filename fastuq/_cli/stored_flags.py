@@ -41,11 +41,13 @@ _REMEMBERED = (
 _ADDED_TO = ("assume", "obs_assume")
 
 
-def as_attribute(args: Options, observed: Mapping[str, str]) -> dict[str, str]:
+def as_attribute(
+    args: Options, observed: Mapping[str, str], *, obs_hold_forecast: bool
+) -> dict[str, str]:
     """The flags of a fit, and the name of the `observed` variable for each forecast variable."""
     flags = {flag: getattr(args, flag) for group in _REMEMBERED for flag in group}
     flags |= {flag: getattr(args, flag) for flag in (*_ADDED_TO, "member_dim")}
-    if set(args.obs or ()) & set(args.files):
+    if obs_hold_forecast:
         # Later observations may come in a table of their own, without the members.
         table = [entry for entry in args.table or () if not entry.startswith("members=")]
         flags |= {

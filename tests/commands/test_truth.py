@@ -90,3 +90,19 @@ def test_python_chooses_the_truth_by_the_same_rule(call):
     with pytest.raises(ValueError, match="HRES and obs, which could each be the truth"):
         call(forecast, data)
     assert call(forecast, data.rename(obs="HRES_obs")).equals(call(forecast, data.obs))
+
+
+@pytest.mark.parametrize("forecast", ["t.csv", "./t.csv", "t*.csv", "--model a=t.csv"])
+def test_an_update_keeps_what_was_assumed_however_the_shared_file_was_named(fastuq, forecast):
+    past, later = "--select date=2020-01:2020-06", "--select date=2020-07:2020-12"
+    gaps = TABLE.assign(obs=TABLE.obs.mask(TABLE.index % 10 == 0))
+    gaps.to_csv("t.csv", index=False, na_rep="-77")
+    gaps.to_csv("clean.csv", index=False)
+    for name, obs in (("marked", "t.csv"), ("blank", "clean.csv")):
+        flags = f"--obs t.csv --assume missing=-77 --method adaptive {past}"
+        fastuq(f"calibrate {forecast} {flags} -o {name}.nc")
+        issue = f"intervals {forecast} --calibration {name}.nc {later} -o {name}_issued.nc"
+        fastuq(issue)
+        fastuq(f"update {name}.nc --issued {name}_issued.nc --obs {obs}")
+        fastuq(f"{issue} --overwrite")
+    assert_allclose(made.read("marked_issued.nc").lower, made.read("blank_issued.nc").lower)
