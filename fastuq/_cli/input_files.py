@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import xarray as xr
 
@@ -184,6 +185,12 @@ class InputFiles:
         forecasts = {os.path.realpath(path) for paths in self._paths.values() for path in paths}
         return not forecasts.isdisjoint(map(os.path.realpath, resolve_paths(self._args.obs or ())))
 
+    def with_observations(self, path: str) -> InputFiles:
+        """The same with other observations, which are put on the same sites or grid."""
+        other = InputFiles(replace(self._args, obs=[path]), self._other_side)
+        other.grid = self.grid
+        return other
+
     def observed(
         self, forecasts: Mapping[str, xr.DataArray], preferred: Sequence[str] = ()
     ) -> list[xr.DataArray]:
@@ -222,10 +229,11 @@ class InputFiles:
             "observations": source_name(self.observations),
             "units": units_of(forecast) or units_of(obs),
             "window": listed(dict.fromkeys(extents)) or None,
-            "places": self._how_places_meet(),
+            "places": self.how_places_meet(),
         }
 
-    def _how_places_meet(self) -> str | None:
+    def how_places_meet(self) -> str | None:
+        """What brought the forecast and the observations to the same points, if anything did."""
         if self._args.at_sites:
             return f"at the stations ({self._args.at_sites})"
         if self.grid is not None:
