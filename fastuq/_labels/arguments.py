@@ -7,7 +7,7 @@ import itertools
 import operator
 import sys
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeGuard, TypeVar, overload
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,12 @@ from fastuq._labels.frame import describe_sizes
 from fastuq._labels.unread import derived, is_unread, with_values
 
 Data = Any
-"""A NumPy or dask array, a DataArray or a Dataset. Only private code passes these around."""
+
+CheckedArray = Array | xr.DataArray
+"""One array of real numbers. A dask array passes for NumPy's, whose methods it has."""
+
+CheckedData = CheckedArray | xr.Dataset
+"""What `as_data` gives."""
 
 ArrayInput = ArrayLike | xr.DataArray | xr.Dataset
 """What users may pass as an array. Dask arrays, pandas objects and tensors are `ArrayLike`."""
@@ -48,7 +53,13 @@ LABELLED = (xr.DataArray, xr.Dataset)
 _READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
 
 
-def as_data(value: Data, name: str, *, halves: bool = False) -> Data:
+@overload
+def as_data(
+    value: xr.DataArray | xr.Variable, name: str, *, halves: bool = False
+) -> xr.DataArray: ...
+@overload
+def as_data(value: object, name: str, *, halves: bool = False) -> CheckedData: ...
+def as_data(value: Data, name: str, *, halves: bool = False) -> CheckedData:
     """`value` with a native real dtype and NaN for masked entries. Labels and laziness are kept.
 
     Raises TypeError or ValueError, naming the argument `name`, if it does not hold real numbers.

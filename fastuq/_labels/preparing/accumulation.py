@@ -112,6 +112,20 @@ def accumulated(
     return result
 
 
+def accumulated_observations(
+    obs: xr.DataArray, window: Duration, since: Literal["start", "previous"] | None
+) -> xr.DataArray:
+    """`accumulated` for a command, whose `since` may be meant for the forecast alone.
+
+    It is taken so if the observations are a plain series that cannot be what it says: one has no
+    init time, and one from GRIB has a window of its own, which has to be stated.
+    """
+    is_series = time_names(obs)[1:] == (None, None)
+    if is_series and (since == "start" or _is_from_grib(obs)):
+        since = None
+    return accumulated(obs, window, since=since, join_runs=True)
+
+
 def _unstated_window(
     field: xr.DataArray, frame: Frame, seconds: float, since: str | None
 ) -> xr.Variable | None:

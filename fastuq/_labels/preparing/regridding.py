@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -77,17 +77,7 @@ def regridded(
             )
     weights = _Weights(rows, columns, least)
     dims = {ours.dim: theirs.dim for ours, theirs in zip(old, new, strict=True)}
-    grid, whole = Frame(), Frame.of(like)
-    for axis in new:
-        coord = grid.coords[axis.name] = whole.coords[axis.name].copy(deep=False)
-        grid.sizes |= coord.sizes
-        coord.attrs.pop("bounds", None)
-        coord.encoding = {}
-        if axis.name in whole.indexes:
-            grid.indexes[axis.name] = whole.indexes[axis.name]
-        if axis.bounds is not None and isinstance(data, xr.Dataset):
-            name = coord.encoding["bounds"] = f"{axis.name}_bounds"
-            grid.coords[name] = xr.Variable((axis.dim, "cell_edge"), axis.bounds)
+    grid = Frame.of(_bare_grid(like, new, with_bounds=isinstance(data, xr.Dataset)))
     return in_place_of_grid(data, list(dims), grid, partial(weights.apply, dims=dims), method)
 
 
@@ -98,6 +88,30 @@ def is_finer(data: xr.DataArray | xr.Dataset, other: xr.DataArray | xr.Dataset) 
         for side, subject in ((data, "the forecast"), (other, "the observed field"))
     )
     return ours < 0.999 * theirs
+
+
+def coarsest_grid(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
+    """The axes and cell bounds of the coarsest grid, or of the first among equals."""
+    chosen, *others = datasets
+    for other in others:
+        chosen = other if is_finer(chosen, other) else chosen
+    return _bare_grid(chosen, _axes(chosen, "the forecast"), with_bounds=True)
+
+
+def _bare_grid(
+    like: xr.DataArray | xr.Dataset, axes: list[_Axis], *, with_bounds: bool
+) -> xr.Dataset:
+    """The two axes of `like`, with no fields."""
+    coords = {}
+    for axis in axes:
+        stated = like[axis.name].variable
+        stated = stated.isel({dim: 0 for dim in stated.dims if dim != axis.dim})
+        attrs = {key: value for key, value in stated.attrs.items() if key != "bounds"}
+        coord = coords[axis.name] = xr.Variable(stated.dims, stated.values, attrs)
+        if with_bounds and axis.bounds is not None:
+            name = coord.encoding["bounds"] = f"{axis.name}_bounds"
+            coords[name] = xr.Variable((axis.dim, "cell_edge"), axis.bounds)
+    return xr.Dataset(coords=coords)
 
 
 class _Axis(NamedTuple):

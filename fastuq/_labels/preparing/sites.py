@@ -128,7 +128,9 @@ def in_place_of_grid(
         if set(grid_dims) <= set(field.dims) or set(grid_dims).isdisjoint(field.dims)
         if not is_grid_mapping(field)
     }
-    return xr.Dataset(fields, labels, data.attrs)
+    result = xr.Dataset(fields, labels, data.attrs)
+    result.encoding = dict(data.encoding)
+    return result
 
 
 def _with_positions(data: _Labelled) -> _Labelled:
