@@ -3,14 +3,16 @@
 import errno
 import os
 
-from fastuq._io.writing import sinks, zarr_sink
+from fastuq._io.writing import whole_file
+from fastuq._io.writing.zarr_store import ZarrStore
 
-SINKS = {"nc": sinks._NetCDFSink, "zarr": zarr_sink._ZarrSink}
+# For each kind of output, the last step in writing a block.
+SINKS = {"nc": (whole_file, "_write_region"), "zarr": (ZarrStore, "mark_finished")}
 
 
 def during_write(monkeypatch, kind, action, nth=1):
     """Do `action` just after the nth block of an output is written."""
-    write, calls = SINKS[kind].write, []
+    write, calls = getattr(*SINKS[kind]), []
 
     def writing(*args):
         write(*args)
@@ -18,7 +20,7 @@ def during_write(monkeypatch, kind, action, nth=1):
         if len(calls) == nth:
             action()
 
-    monkeypatch.setattr(SINKS[kind], "write", writing)
+    monkeypatch.setattr(*SINKS[kind], writing)
 
 
 def disk_fills():

@@ -16,7 +16,7 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq._base.files import locked
-from fastuq._io.writing import destination, zarr_sink
+from fastuq._io.writing import zarr_store
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
@@ -56,7 +56,7 @@ def models(fastuq):
 
 def interrupted(fastuq, monkeypatch, line, after=2):
     """Run until the disk fills up, `after` blocks in."""
-    sync = zarr_sink._ZarrSink._sync_chunks
+    sync = zarr_store._write_durably
     calls = iter(range(3 * after))
 
     def failing(*args):
@@ -65,7 +65,7 @@ def interrupted(fastuq, monkeypatch, line, after=2):
         return sync(*args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(zarr_sink._ZarrSink, "_sync_chunks", failing)
+        patch.setattr(zarr_store, "_write_durably", failing)
         return fastuq.error(line)
 
 
@@ -73,18 +73,10 @@ def interrupted(fastuq, monkeypatch, line, after=2):
     ("function", "nth", "skipped"),
     [
         ("fastuq._base.files.replace", 1, 0),  # The empty store has not taken its name.
-        (
-            "fastuq._io.writing.zarr_sink._ZarrSink._sync_chunks",
-            2,
-            0,
-        ),  # Two fields of three.
-        (
-            "fastuq._io.writing.zarr_sink._ZarrSink._sync_chunks",
-            12,
-            3,
-        ),  # Data, but no marker.
-        ("fastuq._io.writing.zarr_sink._mark_complete", 1, "all"),
-        ("fastuq._io.writing.zarr_sink.tidy", 1, None),
+        ("fastuq._io.writing.zarr_store._write_durably", 3, 0),  # Two fields of three.
+        ("fastuq._io.writing.zarr_store.ZarrStore.mark_finished", 4, 3),  # Data, but no marker.
+        ("fastuq._io.writing.zarr_store.ZarrStore._mark_complete", 1, "all"),
+        ("fastuq._io.writing.zarr_store.ZarrStore.tidy", 1, None),
     ],
 )
 def test_resume_after_sigkill(fastuq, models, function, nth, skipped):
@@ -108,7 +100,7 @@ def test_resume_after_sigkill(fastuq, models, function, nth, skipped):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_netcdf_writer_leaves_the_old_file(fastuq, models, number):
     Path("u.nc").write_text("old")
-    write = "fastuq._io.writing.sinks._NetCDFSink.write"
+    write = "fastuq._io.writing.whole_file._write_region"
     stopped = victim(f"{LINE} -o u.nc --overwrite", write, 3, number)
     assert Path("u.nc").read_text() == "old"
     assert sorted(path.name for path in Path().glob("*.nc")) == ["a.nc", "b.nc", "u.nc"]
@@ -128,7 +120,7 @@ def test_a_netcdf_write_that_fails_is_one_line(fastuq):
 
 def test_too_little_disk_is_refused_at_once(fastuq, models, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=1000)
-    monkeypatch.setattr(destination.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert "u.nc: no space on the disk" in fastuq.error(f"{LINE} -o u.nc")
 
 

@@ -1,7 +1,5 @@
 """Make a result a CF dataset that inherits nothing of its input's storage."""
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Collection, Hashable, Mapping
 
@@ -24,6 +22,7 @@ _STORAGE = {
     "coordinates",
     "_ChunkSizes",
 }
+_EPOCH = "seconds since 1970-01-01"
 _DEGREES = {"latitude": "degrees_north", "longitude": "degrees_east"}
 # Attributes whose values name other variables.
 _LINKS = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "formula_terms")
@@ -40,8 +39,8 @@ def conform(result: xr.Dataset, source: xr.Dataset, title: str, command: str) ->
             result = result.assign_coords({bounds: source.variables[bounds].compute()})
             result.variables[name].attrs["bounds"] = bounds
     _name_axes(result)
-    bounds_names = _bounds_names(result)
-    variables = {name: _fresh(name, result, name in bounds_names) for name in result.variables}
+    all_bounds = {coord.attrs.get("bounds") for coord in result.coords.variables.values()}
+    variables = {name: _fresh(name, result, name in all_bounds) for name in result.variables}
     described = xr.Dataset(
         {name: variables[name] for name in result.data_vars},
         {name: variables[name] for name in result.coords},
@@ -122,6 +121,8 @@ def _fresh(name: Hashable, dataset: xr.Dataset, is_bounds: bool) -> xr.Variable:
     values = variable.values
     if holds_dates(variable) or values.dtype.kind == "m":
         attrs = {key: attrs[key] for key in attrs if key not in ("units", "calendar", "dtype")}
+    if values.dtype.kind == "M":
+        attrs.setdefault("units_metadata", "leap_seconds: none")
     if is_bounds:
         attrs = {}
     elif not attrs.keys() & {"long_name", "standard_name"}:
@@ -140,30 +141,15 @@ def _storable(attrs: Mapping[Hashable, object]) -> dict[Hashable, object]:
     }
 
 
-def _bounds_names(dataset: xr.Dataset) -> set[Hashable]:
-    coords = dataset.coords.variables.values()
-    return {coord.attrs["bounds"] for coord in coords if "bounds" in coord.attrs}
-
-
 def _set_encodings(dataset: xr.Dataset) -> None:
     """Coordinates get no fill value, and a time or a lead shares its units with its bounds."""
-    bounds_names = _bounds_names(dataset)
-    for name in dataset.coords:
-        variable = dataset.variables[name]
-        if variable.dtype.kind == "f" and not np.isnan(variable.values).any():
-            variable.encoding["_FillValue"] = None
-        if variable.dtype.kind == "m" and "bounds" in variable.attrs:
-            timed = (variable, dataset.variables[variable.attrs["bounds"]])
-            hours = np.concatenate([each.values.ravel() for each in timed]) / np.timedelta64(1, "h")
-            units = "seconds" if (hours % 1 > 0).any() else "hours"
-            for each in timed:
+    for coord in dataset.coords.variables.values():
+        if coord.dtype.kind == "f" and not np.isnan(coord.values).any():
+            coord.encoding["_FillValue"] = None
+        if "bounds" in coord.attrs and (coord.dtype.kind == "m" or holds_dates(coord)):
+            both, units = (coord, dataset.variables[coord.attrs["bounds"]]), _EPOCH
+            if coord.dtype.kind == "m":
+                hours = (each.values / np.timedelta64(1, "h") for each in both)
+                units = "seconds" if any((each % 1 > 0).any() for each in hours) else "hours"
+            for each in both:
                 each.encoding.update(units=units, dtype="float64", _FillValue=None)
-        if not holds_dates(variable):
-            continue
-        if "bounds" in variable.attrs:
-            for each in (variable, dataset.variables[variable.attrs["bounds"]]):
-                each.encoding.update(
-                    units="seconds since 1970-01-01", dtype="float64", _FillValue=None
-                )
-        if variable.dtype.kind == "M" and name not in bounds_names:
-            variable.attrs.setdefault("units_metadata", "leap_seconds: none")

@@ -1,18 +1,14 @@
 """Where an output may go, and the claim that a command holds on it while it runs."""
 
-from __future__ import annotations
-
 import contextlib
-import errno
 import json
 import os
-import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastuq._base.files import StrPath, atomic_file, format_size, locked
-from fastuq._io.writing.fingerprint import state
+from fastuq._base.files import StrPath, atomic_file, locked
+from fastuq._io.writing.fingerprint import Fingerprint, fingerprint, state
 
 
 class InputChangedError(OSError):
@@ -27,6 +23,9 @@ class Destination:
     inputs: dict[str, str]
     """The state of each input before it was opened, by its path."""
     overwrite: bool
+    resume: bool = False
+    fingerprint: Fingerprint | None = None
+    """What a Zarr store records in order to be resumed. Other outputs have none."""
 
     def watch(self, path: StrPath) -> None:
         """Count one more file among the inputs. Call this before opening it."""
@@ -34,19 +33,17 @@ class Destination:
 
     def release(self, path: StrPath) -> None:
         """Check an input that has been read whole. From now on it may change."""
-        self._check_input(str(path))
+        self.check_inputs([str(path)])
         del self.inputs[str(path)]
 
-    def check_inputs(self) -> None:
-        for path in self.inputs:
-            self._check_input(path)
-
-    def _check_input(self, path: str) -> None:
-        if state(path) != self.inputs[path]:
-            raise InputChangedError(
-                f"{path} changed while it was being read, so {self.path} was not written; "
-                "run the command again"
-            )
+    def check_inputs(self, paths: Iterable[str] = ()) -> None:
+        """Raise if one of these inputs, or by default of all, has changed."""
+        for path in paths or self.inputs:
+            if state(path) != self.inputs[path]:
+                raise InputChangedError(
+                    f"{path} changed while it was being read, so {self.path} was not written; "
+                    "run the command again"
+                )
 
     @contextlib.contextmanager
     def replacing(self) -> Iterator[Path]:
@@ -58,21 +55,21 @@ class Destination:
 
 
 @contextlib.contextmanager
-def claim(path: StrPath, inputs: Iterable[str], *, overwrite: bool) -> Iterator[Destination]:
-    """Check and lock an output. A command enters this before it opens any input."""
-    inputs = list(inputs)
-    _check_place(path, inputs)
-    path = Path(path)
-    with locked(path):
-        _check_existing(path, overwrite)
-        yield Destination(path, {source: state(source) for source in inputs}, overwrite)
+def claim(
+    output: StrPath,
+    inputs: Iterable[str],
+    *,
+    overwrite: bool,
+    resume: bool = False,
+    options: Mapping[str, object] | None = None,
+) -> Iterator[Destination]:
+    """Check and lock an output. A command enters this before it opens any input.
 
-
-def _check_place(path: StrPath, inputs: Iterable[StrPath]) -> None:
-    """Refuse an output that would harm an input, or cannot be written."""
-    if "://" in str(path):
-        raise ValueError(f"{path}: an output must be a local path; copy it there afterwards")
-    path = Path(path)
+    Give the `options` that decide the values if the output is a Zarr store, which records them.
+    """
+    path, inputs = Path(output), list(inputs)
+    if "://" in str(output):
+        raise ValueError(f"{output}: an output must be a local path; copy it there afterwards")
     if (source := _overlapping(path, inputs)) is not None:
         raise ValueError(
             f"{path}: writing there would change the input {source}; choose another output"
@@ -81,6 +78,11 @@ def _check_place(path: StrPath, inputs: Iterable[StrPath]) -> None:
         raise FileNotFoundError(f"{path}: there is no folder {path.parent}; make it first")
     if not os.access(path.parent, os.W_OK | os.X_OK):
         raise PermissionError(f"{path}: no permission to write in {path.parent}")
+    with locked(path):
+        _check_existing(path, overwrite or resume)
+        states = {source: state(source) for source in inputs}
+        marks = None if options is None else fingerprint(inputs, options)
+        yield Destination(path, states, overwrite, resume, marks)
 
 
 def _check_existing(path: Path, overwrite: bool) -> None:
@@ -90,7 +92,8 @@ def _check_existing(path: Path, overwrite: bool) -> None:
                 f"{path} is unfinished; --resume finishes it, and --overwrite starts afresh"
             )
         raise FileExistsError(f"{path} exists; --overwrite replaces it")
-    if path.is_dir() and any(path.iterdir()) and not _is_store(path):
+    is_store = (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
+    if path.is_dir() and any(path.iterdir()) and not is_store:
         raise FileExistsError(f"{path} is a folder but no Zarr store, so it is never replaced")
 
 
@@ -110,11 +113,7 @@ def _inodes(paths: Iterable[Path]) -> set[tuple[int, int]]:
     return {(status.st_dev, status.st_ino) for status in (p.stat() for p in paths if p.exists())}
 
 
-def _is_store(folder: Path) -> bool:
-    return (folder / "zarr.json").is_file() or (folder / ".zgroup").is_file()
-
-
-def store_attributes(path: Path) -> dict[str, object]:
+def store_attributes(path: Path) -> dict[str, str]:
     """The root attributes of the Zarr 3 store at `path`, and none for anything else."""
     try:
         return dict(json.loads((path / "zarr.json").read_text())["attributes"])
@@ -124,15 +123,3 @@ def store_attributes(path: Path) -> dict[str, object]:
 
 def is_unfinished(path: Path) -> bool:
     return store_attributes(path).get("fastuq_status") == "unfinished"
-
-
-def check_room(path: StrPath, size: int) -> None:
-    """Refuse an output of `size` bytes that the disk cannot hold."""
-    free = shutil.disk_usage(Path(path).parent).free
-    if size > free:
-        raise OSError(
-            errno.ENOSPC,
-            f"no space on the disk: the output needs {format_size(size)} and {format_size(free)} "
-            "is free; write elsewhere, or less with --select or --mean-over",
-            str(path),
-        )

@@ -4,27 +4,46 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from fastuq._io.writing.means import Averaging, FieldSums, added
+from fastuq._base.messages import Tally
+from fastuq._io.writing.means import Averaging
 from fastuq._io.writing.sample import Picks, SeriesSample
-from fastuq._io.writing.sinks import Counts
 from fastuq._labels.gather import Region
 from fastuq._run.job import Block, Job, Shape
 from fastuq._run.passes import FilePass, in_one_block
 from fastuq._run.planning import count_points, tile
+from fastuq._run.sums import Sums
 
 # A result is also averaged or encoded, and waits for the writer while the next region is begun.
 _OUTPUT_COPIES = 6
 
 RegionFields = dict[str, xr.Variable]
 """The results of one region, by their names in the output."""
+
+
+@dataclass
+class Counts:
+    """What was met in a region, in a block, or in any sum of those."""
+
+    points: int = 0
+    undefined: int = 0
+    """Points at which some result is NaN."""
+    tally: Tally = field(default_factory=Tally)
+    unshared: int = 0
+    """Results that a mean leaves out because another model has none there."""
+
+    def add(self, other: Counts) -> None:
+        self.points += other.points
+        self.undefined += other.undefined
+        self.tally.add(other.tally)
+        self.unshared += other.unshared
 
 
 class OutputBlock(NamedTuple):
@@ -49,9 +68,9 @@ class JobOutput:
     @classmethod
     def of(cls, job: Job[RegionFields], fields: xr.Dataset) -> JobOutput:
         """With the memory that the results take counted among the job's needs."""
-        values = sum(field.size for field in fields.data_vars.variables.values())
-        each = _OUTPUT_COPIES * 8 * values / max(count_points(job.sizes), 1)
-        return cls(replace(job, scratch_bytes=job.scratch_bytes + each), fields)
+        values = sum(each.size for each in fields.data_vars.variables.values())
+        per_point = _OUTPUT_COPIES * 8 * values / max(count_points(job.sizes), 1)
+        return cls(replace(job, scratch_bytes=job.scratch_bytes + per_point), fields)
 
     @cached_property
     def template(self) -> xr.Dataset:
@@ -80,10 +99,10 @@ class JobOutput:
         regions = (region for block in blocks for region in block.regions)
         with contextlib.closing(reader.results(self._work, self.job, regions)) as results:
             for block in blocks:
-                counts, sums = Counts(), dict[str, FieldSums]()
+                counts, sums = Counts(), dict[str, Sums]()
                 own = itertools.islice(results, len(block.regions))
                 for region, (result, tally) in zip(block.regions, own, strict=True):
-                    sums = added(sums, result.sums) if sums else result.sums
+                    sums = {n: sums[n] + each if sums else each for n, each in result.sums.items()}
                     counts.add(result.counts)
                     counts.tally.add(tally)
                     if self.sample:
@@ -101,7 +120,7 @@ class _RegionResult(NamedTuple):
     """One region's fields or, for a mean, their sums."""
 
     fields: dict[str, xr.Variable]
-    sums: dict[str, FieldSums]
+    sums: dict[str, Sums]
     counts: Counts
     picked: Block
     """The region's part of the sample."""
@@ -114,9 +133,7 @@ def _region_result(
     fields = in_one_block(job, threads)
     models = averaging.models if averaging else ()
     shape = job.cut_sizes | {dim: job.sizes[dim] for dim in models}
-    counts = Counts(count_points(shape))
-    if (gaps := _gaps(fields, tuple(shape))) is not None:
-        counts.undefined = int(gaps.values.sum())
+    counts = Counts(count_points(shape), _count_undefined(fields, list(shape)))
     picked = picks(job.block({})) if picks else {}
     if not averaging:
         return _RegionResult(fields, {}, counts, picked)
@@ -124,13 +141,10 @@ def _region_result(
     return _RegionResult({}, sums, counts, picked)
 
 
-def _gaps(fields: Mapping[str, xr.Variable], dims: tuple[Hashable, ...]) -> xr.Variable | None:
-    """Where, along `dims`, some field is NaN throughout its other dimensions. None if nowhere."""
-    gaps = None
-    for field in fields.values():
-        if field.dtype.kind == "f":
-            absent = np.isnan(field.transpose(*dims, ...).values)
-            if absent.any():
-                absent = absent.all(tuple(range(len(dims), field.ndim)))
-                gaps = absent if gaps is None else gaps | absent
-    return None if gaps is None else xr.Variable(dims, gaps)
+def _count_undefined(fields: RegionFields, dims: list[Hashable]) -> int:
+    """At how many points along `dims` some field is NaN throughout its other dimensions."""
+    gaps = np.zeros((), bool)
+    for each in fields.values():
+        if each.dtype.kind == "f" and (absent := np.isnan(each.transpose(*dims, ...).values)).any():
+            gaps = gaps | absent.all(tuple(range(len(dims), each.ndim)))
+    return int(gaps.sum())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -18,13 +17,6 @@ from fastuq._labels.unread import placeholder
 from fastuq._run.sums import Sums
 
 
-class FieldSums(NamedTuple):
-    """The sums of one field, and the dimensions of their arrays."""
-
-    dims: tuple[Hashable, ...]
-    sums: Sums
-
-
 @dataclass(frozen=True)
 class Averaging:
     """How the fields of one job are averaged, over its whole grid or over one region of it."""
@@ -36,6 +28,8 @@ class Averaging:
     """For each field, the name of the coordinate that counts the terms of its means."""
     models: tuple[str, ...]
     """The dimensions of models that are compared on their common cases. No region cuts them."""
+    kept: Mapping[str, list[Hashable]]
+    """For each field, the dimensions of its means."""
 
     @classmethod
     def of(
@@ -49,10 +43,11 @@ class Averaging:
         """For `fields` on the whole grid. `source` is the input, which may hold cell bounds."""
         frame = Frame.of(fields)
         refuse_repeats(frame, dims)
-        counts = {str(name): f"{name}_count" for name in fields.data_vars}
+        kept = {str(n): [d for d in each.dims if d not in dims] for n, each in fields.items()}
+        counts = {name: f"{name}_count" for name in kept}
         if list(counts) == ["score"] and "count" not in {*frame.sizes, *frame.coords}:
             counts = {"score": "count"}
-        return cls(dims, *named_weights(weights, frame, dims, source), counts, models)
+        return cls(dims, *named_weights(weights, frame, dims, source), counts, models, kept)
 
     def template(self, fields: xr.Dataset) -> xr.Dataset:
         """The labels and attributes of the means and their counts, with placeholders as values."""
@@ -60,7 +55,7 @@ class Averaging:
         on_map = not any(role(dim, fields.variables.get(dim)) in ("x", "y") for dim in self.dims)
         for name, count in self.counts.items():
             field = fields.variables[name]
-            sizes = {dim: size for dim, size in field.sizes.items() if dim not in self.dims}
+            sizes = {dim: field.sizes[dim] for dim in self.kept[name]}
             attrs = {key: v for key, v in field.attrs.items() if on_map or key != "grid_mapping"}
             attrs["long_name"] = f"mean {attrs['long_name']}"
             attrs |= {"mean_over": " ".join(self.dims), "mean_weights": self.method}
@@ -74,30 +69,26 @@ class Averaging:
     def cut(self, region: Region) -> Averaging:
         return replace(self, weights=self.weights.isel(region, missing_dims="ignore"))
 
-    def sums(self, fields: Mapping[str, xr.Variable]) -> tuple[dict[str, FieldSums], int]:
+    def sums(self, fields: Mapping[str, xr.Variable]) -> tuple[dict[str, Sums], int]:
         """Each field's sums, and how many values they leave out because another model has none."""
         found, unshared = {}, 0
         for name, field in fields.items():
+            field = field.transpose(*self.kept[name], ...)
             values, weights = field.values, self.weights.set_dims(dict(field.sizes)).values
             if self.models and (absent := np.isnan(values)).any():
                 lacking = absent.any(field.get_axis_num(self.models), keepdims=True)
                 weights = np.where(lacking, 0.0, weights)
                 unshared += int(np.count_nonzero(lacking & ~absent))
-            sums = Sums.of(values, weights, field.get_axis_num(self.dims))
-            found[name] = FieldSums(tuple(d for d in field.dims if d not in self.dims), sums)
+            found[name] = Sums.of(values, weights, field.get_axis_num(self.dims))
         return found, unshared
 
-    def finish(self, totals: Mapping[str, FieldSums]) -> dict[str, xr.Variable]:
+    def finish(self, totals: Mapping[str, Sums]) -> dict[str, xr.Variable]:
         """The means and their counts, by their names in the output."""
         found = {}
-        for name, (dims, sums) in totals.items():
-            found[name] = xr.Variable(dims, sums.mean())
-            found[self.counts[name]] = xr.Variable(dims, sums.count)
+        for name, sums in totals.items():
+            found[name] = xr.Variable(self.kept[name], sums.mean())
+            found[self.counts[name]] = xr.Variable(self.kept[name], sums.count)
         return found
-
-
-def added(first: Mapping[str, FieldSums], second: Mapping[str, FieldSums]) -> dict[str, FieldSums]:
-    return {name: FieldSums(dims, sums + second[name].sums) for name, (dims, sums) in first.items()}
 
 
 def model_dims(

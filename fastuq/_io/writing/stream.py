@@ -1,40 +1,19 @@
 """Map jobs on files into one output, region by region."""
 
-from __future__ import annotations
-
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import xarray as xr
 
 from fastuq._base.messages import warn
-from fastuq._io.writing import zarr_sink
 from fastuq._io.writing.destination import Destination
-from fastuq._io.writing.fingerprint import Fingerprint
-from fastuq._io.writing.job_output import JobOutput, OutputBlock
-from fastuq._io.writing.sinks import Counts, Sink, netcdf_sink, place
-from fastuq._io.writing.table_sink import table_sink
-from fastuq._labels.gather import Region
+from fastuq._io.writing.job_output import Counts, JobOutput, OutputBlock, RegionFields
+from fastuq._io.writing.whole_file import region_index, whole_file
 from fastuq._run.job import Resources
 from fastuq._run.passes import FilePass, progress
-from fastuq._run.planning import Plan, count_points, plan_regions, region_shape
+from fastuq._run.planning import count_points, plan_regions, region_shape
 from fastuq._run.workers import open_executor
-
-
-@dataclass(frozen=True)
-class Output:
-    """Where fields go."""
-
-    destination: Destination
-    fingerprint: Fingerprint | None = None
-    """What a Zarr store records in order to be resumed. Other outputs have none."""
-    resume: bool = False
-
-    @property
-    def path(self) -> Path:
-        return self.destination.path
 
 
 @dataclass
@@ -47,11 +26,27 @@ class Written:
     values: xr.Dataset | None = None
     """The output itself, if that was asked for and this run computed all of it."""
 
+    def add(self, block: OutputBlock, fields: RegionFields, counts: Counts) -> None:
+        """Record a block that this run has written."""
+        self.counts.add(counts)
+        self.regions_done += len(block.regions)
+        if self.values is not None:
+            for name, part in fields.items():
+                whole = self.values.variables[name]
+                index = region_index(whole.dims, block.target)
+                whole.values[index] = part.transpose(*whole.dims).values
+
+    def skip(self, block: OutputBlock, counts: Counts) -> None:
+        """Record a block that an earlier run wrote."""
+        self.counts.add(counts)
+        self.regions_skipped += len(block.regions)
+        self.values = None
+
 
 def stream(
     jobs: Sequence[JobOutput],
     template: xr.Dataset,
-    output: Output,
+    destination: Destination,
     resources: Resources,
     *,
     keep: bool = False,
@@ -60,49 +55,53 @@ def stream(
 
     `keep` also holds the whole output in memory, and so suits a small one only.
     """
-    begun = None
-    if output.resume and output.fingerprint:
-        if zarr_sink.is_complete(output.path, output.fingerprint):
-            zarr_sink.tidy(output.path)
+    store, begun = None, None
+    if destination.fingerprint:
+        from fastuq._io.writing.zarr_store import ZarrStore
+
+        store = ZarrStore(destination, destination.fingerprint)
+    if store and destination.resume and store.working.exists():
+        if store.is_complete():
+            store.tidy()
             return None
-        begun = zarr_sink.begun_regions(
-            output.path, template, [each.job.cut_sizes for each in jobs]
-        )
+        begun = store.begun_regions(template, [each.job.cut_sizes for each in jobs])
     if begun:  # The finished regions do not pass again, so no sample could be completed.
         jobs = [replace(each, sample=None) for each in jobs]
     assert resources.memory is not None
     memory = resources.memory - sum(each.sample.nbytes for each in jobs if each.sample)
+    written = Written(values=template.copy(deep=True) if keep else None)
     with open_executor(resources) as executor:
         slots, local = executor.slots, resources.scheduler is None
         plans = [
             plan_regions(each.job, memory, slots, begun[number] if begun else None, local=local)
             for number, each in enumerate(jobs)
         ]
-        kept = template.copy(deep=True) if keep else None
-        written = Written()
-        with _sink(jobs, plans, template, output, fresh=begun is None) as sink:
-            waiting = [
-                _unfinished(each.blocks(number, plan.shape), sink, written)
-                for number, (each, plan) in enumerate(zip(jobs, plans, strict=True))
-            ]
-            written.regions_done = sum(len(b.regions) for blocks in waiting for b in blocks)
-            points = sum(
-                each.job.whole_points * count_points(region_shape(region))
-                for each, blocks in zip(jobs, waiting, strict=True)
-                for block in blocks
-                for region in block.regions
-            )
-            with progress(points, resources.progress) as advance:
-                for each, plan, blocks in zip(jobs, plans, waiting, strict=True):
-                    results = each.compute(blocks, FilePass(plan, executor, advance))
-                    with contextlib.closing(results):
-                        for block, fields, counts in results:
-                            sink.write(block.name, block.target, fields, counts)
-                            written.counts.add(counts)
-                            if kept is not None:
-                                _copy_into(kept, block.target, fields)
+        shapes = {n: plan.shape for each, plan in zip(jobs, plans, strict=True) for n in each.names}
+        if store and not begun:
+            store.create(template, shapes, [plan.shape for plan in plans])
+        waiting: list[list[OutputBlock]] = [[] for _ in jobs]
+        points = 0
+        for number, each in enumerate(jobs):
+            for block in each.blocks(number, plans[number].shape):
+                if store and (counts := store.finished(block.name)):
+                    written.skip(block, counts)
+                else:
+                    waiting[number].append(block)
+                    cut = sum(count_points(region_shape(region)) for region in block.regions)
+                    points += cut * each.job.whole_points
+        with (
+            store.filling(shapes) if store else whole_file(destination, template, shapes) as write,
+            progress(points, resources.progress) as advance,
+        ):
+            for each, plan, blocks in zip(jobs, plans, waiting, strict=True):
+                results = each.compute(blocks, FilePass(plan, executor, advance))
+                with contextlib.closing(results):
+                    for block, fields, counts in results:
+                        write(block.target, fields)
+                        if store:
+                            store.mark_finished(block.name, counts)
+                        written.add(block, fields, counts)
             _refuse_all_missing(written.counts)
-    written.values = None if written.regions_skipped else kept
     for message in written.counts.tally.messages():
         warn(message)
     return written
@@ -123,37 +122,7 @@ def _refuse_all_missing(counts: Counts) -> None:
         )
 
 
-def _sink(
-    jobs: Sequence[JobOutput],
-    plans: Sequence[Plan],
-    template: xr.Dataset,
-    output: Output,
-    *,
-    fresh: bool,
-) -> contextlib.AbstractContextManager[Sink]:
-    shapes = {n: plan.shape for each, plan in zip(jobs, plans, strict=True) for n in each.names}
-    if output.fingerprint is None:
-        whole = table_sink if output.path.suffix == ".csv" else netcdf_sink
-        return whole(output.destination, template, shapes)
-    if fresh:
-        regions = [plan.shape for plan in plans]
-        zarr_sink.create(output.path, template, shapes, output.fingerprint, regions)
-    return zarr_sink.zarr_sink(output.destination, shapes)
-
-
-def _unfinished(blocks: Iterable[OutputBlock], sink: Sink, written: Written) -> list[OutputBlock]:
-    """The blocks that are still to do. The others are added to `written`."""
-    waiting = []
-    for block in blocks:
-        if counts := sink.finished(block.name):
-            written.counts.add(counts)
-            written.regions_skipped += len(block.regions)
-        else:
-            waiting.append(block)
-    return waiting
-
-
-def _copy_into(kept: xr.Dataset, region: Region, fields: Mapping[str, xr.Variable]) -> None:
-    for name, variable in fields.items():
-        whole = kept.variables[name]
-        whole.values[place(whole.dims, region)] = variable.transpose(*whole.dims).values
+def Output(destination: Destination, marks: object, resume: bool) -> Destination:
+    found = replace(destination, fingerprint=marks, resume=resume)
+    object.__setattr__(found, "destination", found)
+    return found
