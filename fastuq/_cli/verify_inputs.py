@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import xarray as xr
@@ -205,8 +204,7 @@ def _climatology(
     stored = open_fields(args.climatology)
     if not any(map(is_series, fields_of(stored).values())):
         return files.on_grid(stored)
-    past = InputFiles(replace(args, obs=[args.climatology]))
-    past.grid = files.grid
+    past = files.with_observations(args.climatology)
     names = (name.partition("=")[0] for name in quantities)
     return xr.Dataset(dict(zip(names, past.observed(quantities), strict=True)))
 

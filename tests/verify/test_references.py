@@ -173,6 +173,21 @@ def test_past_observations_of_their_own_serve_as_for_probability(fastuq):
     assert row["rps"] == pytest.approx(float(rps))
 
 
+def test_a_gridded_series_is_taken_at_the_observed_stations(fastuq):
+    rng, grid = np.random.default_rng(0), {"lat": [0.0, 1, 2], "lon": [10.0, 11, 12]}
+    dates = pd.date_range("1991", periods=30, freq="YS")
+    series = xr.DataArray(rng.normal(size=(30, 3, 3)), {"time": dates, **grid}, name="v")
+    at = {"lat": ("station", [1.9, 0.2]), "lon": ("station", [10.1, 11.2])}
+    at = xr.Dataset(coords={"station": ["a", "b"], **at})
+    sited = series.sel(lat=at.lat, lon=at.lon, method="nearest")
+    obs = sited[20:].assign_coords(at.coords) + rng.normal(size=(10, 2))
+    for name, data in (("x", series[20:]), ("o", obs), ("c", series[:20])):
+        data.to_netcdf(f"{name}.nc")
+    (row,) = fastuq("verify x.nc --obs o.nc --at-sites --metric acc --climatology c.nc")["results"]
+    f, o = (each.values - sited[:20].values.mean(0) for each in (sited[20:], obs))
+    assert row["acc"] == pytest.approx((f * o).sum() / np.sqrt((f * f).sum() * (o * o).sum()))
+
+
 def test_a_mean_with_dates_must_say_that_it_is_one(archive):
     models, obs, _ = archive
     x, usual = fq.Samples(models["a"]), stored().t2m.sel(hour=0, drop=True)
