@@ -61,7 +61,8 @@ def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
     observed = files.observed(quantities)
     names = tuple(name.partition("=")[0] for name in variables)
     source = opening.source_name(files.observations)
-    source += f", with the forecast taken at the stations ({args.at_sites})" * bool(args.at_sites)
+    if places := files.how_places_meet():
+        source += f", {places}"
     options, runs = _options(args, files, names, _climatology(args, files, quantities)), {}
     for name, entries, obs in zip(names, variables.values(), observed, strict=True):
         given = VariableInputs(by_model(entries), obs, name, names, source)

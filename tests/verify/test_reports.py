@@ -150,6 +150,17 @@ def test_a_report_says_what_was_done_and_prints_without_its_sums(archive, tmp_pa
     assert facts(table)[""].items() >= stated.items()
 
 
+@pytest.mark.parametrize(("flag", "words"), [("", "sampling the finer"), ("--regrid", "regridded")])
+def test_a_stored_report_says_how_the_places_met(fastuq, archive, flag, words):
+    x, obs = archive
+    x.isel(lat=[0, 2, 4], lon=[0, 2, 4]).to_netcdf("f.nc")
+    obs.to_netcdf("o.nc")
+    (pair,) = fastuq(f"verify f.nc --obs o.nc --metric bias {flag} -o r.nc")["paired"]
+    assert words in pair["places"]
+    stored = xr.load_dataset("r.nc", decode_timedelta=True)
+    assert stored.pairing == f"t2m; t2m of o.nc, {pair['places']}; K"
+
+
 def test_six_variables_fit_a_terminal(fastuq, archive, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     x, obs = archive
