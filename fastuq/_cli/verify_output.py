@@ -15,7 +15,7 @@ from fastuq._base.files import writing
 from fastuq._io.tables.table_writer import write_table
 from fastuq._io.writing.cf import conform
 from fastuq._io.writing.destination import Destination
-from fastuq._io.writing.sinks import Counts, netcdf_sink
+from fastuq._io.writing.whole_file import write_netcdf
 from fastuq._labels.time_units import duration_text
 from fastuq._verify.metrics import BINS, COST_RATIO, MEMBERS, THRESHOLD
 from fastuq._verify.report import COMPARISON_KEY, MODEL, REFERENCE, results_by_variable, results_of
@@ -38,10 +38,7 @@ def write(table: xr.Dataset, destination: Destination, command: str) -> None:
         with destination.replacing() as partial, writing(destination.path):
             partial.write_text(page(described), encoding="utf-8")
         return
-    fields = {str(name): field for name, field in described.data_vars.variables.items()}
-    shapes = {name: dict(field.sizes) for name, field in fields.items()}
-    with netcdf_sink(destination, described, shapes) as sink:
-        sink.write("", {}, fields, Counts())
+    write_netcdf(described, destination)
 
 
 def as_records(table: xr.Dataset) -> list[dict[Hashable, object]]:
