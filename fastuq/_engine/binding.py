@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
-from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastuq._base.arrays import Array
 from fastuq._engine._native import ffi, lib
 
-Array = NDArray[Any]
 Sizes = tuple[int, ...]
+Form = tuple[Sizes, Sizes, np.dtype[np.generic]]
+"""An array without its data: its shape, strides and dtype."""
 CData: TypeAlias = Any  # A cffi object, whose fields the C headers declare.
 
 _TYPES = {
@@ -24,18 +26,6 @@ _TYPES = {
 
 
 _BUFFERS = {name: ffi.typeof(f"{name}[]") for name in ("char", "uint8_t", "int64_t")}
-
-
-class Form(NamedTuple):
-    """An array without its data."""
-
-    shape: Sizes
-    strides: Sizes
-    dtype: np.dtype[np.generic]
-
-    @classmethod
-    def of(cls, array: Array) -> Form:
-        return cls(array.shape, array.strides, array.dtype)
 
 
 def _compiled_isas() -> list[str]:
@@ -104,8 +94,8 @@ def pointer(array: Array, ctype: str = "char") -> CData:
 
 
 def _broadcast_strides(form: Form, ndim: int) -> Sizes:
-    own = (step if size > 1 else 0 for size, step in zip(form.shape, form.strides, strict=True))
-    return (*[0] * (ndim - len(form.shape)), *own)
+    own = (step if size > 1 else 0 for size, step in zip(form[0], form[1], strict=True))
+    return (*[0] * (ndim - len(form[0])), *own)
 
 
 class PointOrder:
@@ -138,16 +128,16 @@ class PointOrder:
 
     def describe(self, target: CData, form: Form, inner: Sizes) -> None:
         """Fill an fq_array, but for its data, with a form that broadcasts to (*points, *inner)."""
-        wanted = self._whole + inner
-        pairs = zip(reversed(form.shape), reversed(wanted), strict=False)
-        fits = len(inner) <= len(form.shape) <= len(wanted)
+        shape, wanted = form[0], self._whole + inner
+        pairs = zip(reversed(shape), reversed(wanted), strict=False)
+        fits = len(inner) <= len(shape) <= len(wanted)
         if not fits or any(n not in (1, full) for n, full in pairs):
-            raise ValueError(f"an array of shape {form.shape} does not broadcast to {wanted}")
+            raise ValueError(f"an array of shape {shape} does not broadcast to {wanted}")
         steps = _broadcast_strides(form, len(wanted))
         target.inner = steps[len(self._whole) :]
         target.stride = [steps[axis] for axis in self._axes]
         target.fold_stride = [steps[axis] for axis in self._folds]
-        target.type = type_code(form.dtype)
+        target.type = type_code(form[2])
 
     def arrange(self, flat: Array) -> Array:
         """View results, whose last axis is in walking order, in the grid's shape."""
@@ -159,6 +149,36 @@ class PointOrder:
             order = [*range(len(lead)), *(len(lead) + axis for axis in back)]
             flat = flat.reshape(*lead, *self._walked).transpose(order)
         return flat.reshape(lead + self.shape)
+
+
+def describe_members(
+    job: CData, ensembles: Sequence[tuple[CData, Array]], fields: Sequence[tuple[CData, Array]] = ()
+) -> PointOrder:
+    """Fill a job's grid and number of members, and each fq_array with the array beside it.
+
+    `ensembles` have members on their last axis, and broadcast to the first. `fields` have only
+    points, and broadcast with those of the first. The caller keeps the arrays alive.
+    """
+    pairs = [*ensembles, *fields]
+    grid, described = _described(len(ensembles), *[(a.shape, a.strides, a.dtype) for _, a in pairs])
+    grid.fill(job.grid)
+    job.members = ensembles[0][1].shape[-1]
+    for (target, array), template in zip(pairs, described, strict=True):
+        ffi.addressof(target)[0] = template
+        target.data = pointer(array)
+    return grid
+
+
+@functools.lru_cache(maxsize=64)
+def _described(ensembles: int, *forms: Form) -> tuple[PointOrder, CData]:
+    """Blocks of one shape share this, as describing one takes longer than computing a small one."""
+    shape = forms[0][0]
+    grid = PointOrder([shape[:-1], *(form[0] for form in forms[ensembles:])], forms[0], 1)
+    described = ffi.new("fq_array[]", len(forms))
+    for number, (target, form) in enumerate(zip(described, forms, strict=True)):
+        grid.describe(target, form, shape[-1:] if number < ensembles else ())
+        target.inner = [0, target.inner[0], 0]
+    return grid, described
 
 
 def check_status(flags: int) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastuq._base.arrays import Array
 from fastuq._engine import binding
-from fastuq._engine.binding import Array, CData, Form, PointOrder, ffi, isa_index, lib
+from fastuq._engine.binding import CData, ffi, isa_index, lib
 
 _C_TYPES = {"d": "double[]", "H": "uint16_t[]", "?": "uint8_t[]"}
 
@@ -81,12 +82,8 @@ class CellRuns:
         values, obs = binding.readable(members).T, binding.readable(obs)
         sums = np.zeros((self._size, 2, len(members) + 2))
         bits = 32 if values.dtype == obs.dtype == np.float32 else 64
-        job = ffi.new("fq_crps_bins *", {"bits": bits, "members": len(members)})
-        job.sums, grid = _buffer(sums), PointOrder([obs.shape], Form.of(values), 1)
-        grid.fill(job.grid)
-        for target, array, size in ((job.value, values, len(members)), (job.obs, obs[:, None], 1)):
-            grid.describe(target, Form.of(array[:, None, :, None]), (1, size, 1))
-            target.data = binding.pointer(array)
+        job = ffi.new("fq_crps_bins *", {"bits": bits, "sums": _buffer(sums)})
+        binding.describe_members(job, [(job.value, values)], [(job.obs, obs)])
         status = lib.fq_sum_crps_bins(isa_index(), job, self._runs, _buffer(weights))
         binding.check_status(status.flags)
         return np.moveaxis(sums, 0, -1)

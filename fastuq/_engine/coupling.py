@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastuq._engine.binding import Array
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit
 
 # Comparing all the pairs in vectors is quicker than sorting up to about this many members.

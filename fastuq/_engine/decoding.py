@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine.threads import run_ranges
 
 Decode = Callable[[], None]
@@ -22,7 +23,7 @@ _DECODE_NS_PER_BYTE = 1
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.threads: int | None = None
-        self.free: list[np.ndarray] = []
+        self.free: list[Array] = []
 
 
 _state = _ThreadState()
@@ -42,7 +43,7 @@ def decoding(threads: int) -> Iterator[None]:
         _state.threads = before
 
 
-def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+def empty(shape: Sequence[int], dtype: np.dtype) -> Array:
     """An uninitialised array. Under `decoding`, its memory is reused once no view of it is left."""
     nbytes = math.prod(shape) * dtype.itemsize
     if _state.threads is None or nbytes < _RECYCLED_FROM_BYTES or dtype.hasobject:

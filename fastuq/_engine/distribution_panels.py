@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fastuq._engine.binding import Array
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit
 
 

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastuq._base.arrays import Array
 from fastuq._engine import binding
 from fastuq._engine._native import ffi, lib
-from fastuq._engine.binding import Array
 from fastuq._engine.threads import run_ranges
 
 _STANDARDS = {"normal": lib.FQ_STANDARD_NORMAL, "logistic": lib.FQ_STANDARD_LOGISTIC}

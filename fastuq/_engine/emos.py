@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine import binding
-from fastuq._engine.binding import Array, CData, ffi, lib
+from fastuq._engine.binding import CData, ffi, lib
 from fastuq._engine.threads import run_ranges
 
 Family = Literal["normal", "logistic"]

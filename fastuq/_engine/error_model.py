@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastuq._engine.binding import Array
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit, jit_sum
 
 _ROUNDS, _SWEEPS = 3, 6

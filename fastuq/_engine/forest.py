@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit
 
 
-def sum_trees(
-    x: np.ndarray, roots: np.ndarray, feature: np.ndarray, value: np.ndarray, right: np.ndarray
-) -> np.ndarray:
+def sum_trees(x: Array, roots: Array, feature: Array, value: Array, right: Array) -> Array:
     """For `x` (row, feature) and `roots` (forest, tree), each forest's sum as (row, forest)."""
     out = np.zeros((len(roots), len(x)))
     indices = [np.require(array, np.int32, ["C", "W"]) for array in (roots, feature, right)]
@@ -25,12 +24,12 @@ def sum_trees(
 
 @jit
 def _walk(
-    x: np.ndarray,
-    roots: np.ndarray,
-    feature: np.ndarray,
-    value: np.ndarray,
-    right: np.ndarray,
-    out: np.ndarray,
+    x: Array,
+    roots: Array,
+    feature: Array,
+    value: Array,
+    right: Array,
+    out: Array,
 ) -> bool:
     """False if an index is out of range or leads backwards: the trees may come from a file."""
     nodes = min(len(feature), len(value), len(right))

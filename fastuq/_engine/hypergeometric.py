@@ -13,7 +13,7 @@ import math
 
 import numpy as np
 
-from fastuq._engine.binding import Array, CData, ffi
+from fastuq._base.arrays import Array
 
 _FAR_SHIFT = 8  # This and the lengths are as in energy_normals.h.
 _TERMS = {32: (6, 8, 16), 64: (14, 18, 48)}
@@ -56,14 +56,8 @@ def _confluent(p: float, x: float) -> float:
 
 
 @functools.lru_cache(maxsize=64)
-def energy_fits(beta: float, bits: int) -> CData:
-    """The four fq_fit of the energy family."""
-    return ffi.new("fq_fit[]", [(len(terms), terms) for terms in energy_series(beta, bits)])
-
-
-@functools.lru_cache(maxsize=64)
 def energy_series(beta: float, bits: int) -> list[list[float]]:
-    """Their coefficients."""
+    """The coefficients of the four fq_fit of the energy family."""
     p = beta / 2
     c = 2**p * math.gamma(p + 0.5) / math.sqrt(math.pi)
     makers = (_means_series, _widths_series, _far_series)

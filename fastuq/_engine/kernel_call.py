@@ -5,28 +5,25 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine import binding
-from fastuq._engine.binding import Array, CData, Form, PointOrder, Sizes, ffi, lib
+from fastuq._engine.binding import CData, Form, PointOrder, Sizes, ffi, lib
 from fastuq._engine.threads import run_ranges
 
-_VERBS = {
-    "score": lib.FQ_SCORE,
-    "entropy": lib.FQ_ENTROPY,
-    "divergence": lib.FQ_DIVERGENCE,
-    "decompose": lib.FQ_DECOMPOSE,
-}
+if TYPE_CHECKING:
+    from fastuq._engine.jit import Callback
+
 # Of one pair of rows at one point, in ns: (samples, normals).
 _PAIR_NS = {"crps": (0.0, 1.0), "energy": (0.8, 3.0), "gaussian": (0.3, 1.5), "kernel": (2.0, 0.0)}
-_JOB, _PARTS, _TEXT = map(ffi.typeof, ("fq_job *", "fq_part[]", "char[]"))
+_JOB, _PARTS = ffi.typeof("fq_job *"), ffi.typeof("fq_part[]")
 _PART_BYTES = ffi.sizeof("fq_part")
 _PRESENT = ffi.new("char[1]")  # In a plan, it stands for the data of an array.
 _ARRAYS = ("value", "sigma", "weight", "model_weight")
-_FormFields = tuple[Sizes, Sizes, np.dtype[np.generic]]
-_PartForms = tuple[tuple[_FormFields | None, ...], float, bool]
+_PartForms = tuple[tuple[Form | None, ...], float, bool]
 """The forms of a Part's four arrays, its `fair` and its `is_truth`."""
 
 
@@ -43,15 +40,12 @@ class Part(NamedTuple):
     @property
     def sizes(self) -> tuple[int, ...]:
         """The numbers of models, members and components."""
-        return _core_sizes(self.value, self.sigma, self.weight)
+        return _core_sizes(tuple(map(_form, self[:3])))
 
 
-def _core_sizes(value: Array | Form, *others: Array | Form | None) -> Sizes:
-    sizes: Sizes = value.shape[-3:]
-    for other in others:
-        if other is not None and other.shape[-3:] != sizes:
-            sizes = np.broadcast_shapes(sizes, other.shape[-3:])
-    return sizes
+def _core_sizes(forms: Sequence[Form | None]) -> Sizes:
+    shapes = {form[0][-3:] for form in forms if form}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
 
 
 class KernelCall(NamedTuple):
@@ -60,29 +54,29 @@ class KernelCall(NamedTuple):
     verb: str
     family: str
     bits: int
-    dtype: np.dtype[np.generic]
-    exponent: float = 0.0
-    bounds: tuple[float, float] = (-math.inf, math.inf)
-    folds: int = 0
+    dtype: type[np.floating]
+    exponent: float
+    bounds: tuple[float, float]
+    folds: int
     """How many of the last point axes are axes of the components."""
-    propagate: bool = False
-    bma: bool = False
-    unbiased: bool = False
-    fits: CData = None
-    kernel_values: int | None = None
-    """This and the next two are addresses of compiled functions."""
-    kernel_sum: int | None = None
-    cross_entropy: int | None = None
-    want_occupied: bool = False
+    propagate: bool
+    bma: bool
+    unbiased: bool
+    callback: tuple[str, Callback] | None
+    """A function that the family needs, with the name of its field."""
+    want_occupied: bool
 
 
 class Outcome(NamedTuple):
     fields: list[Array]
-    occupied: Array | None
-    missing: bool
-    invalid: bool
-    undefined: bool
-    too_few: int
+    occupied: Array | None = None
+    """For fields that are to be summed over their last axes, where the forecast has a value."""
+    missing: bool = False
+    invalid: bool = False
+    undefined: bool = False
+    """Whether valid inputs gave a result that is not finite."""
+    too_few: int = 0
+    """(Model, point) pairs with one sample under the fair estimator."""
 
 
 class _Plan(NamedTuple):
@@ -90,8 +84,8 @@ class _Plan(NamedTuple):
 
     job: CData
     parts: CData
-    family: CData
-    """The text that `job` points to."""
+    pointed_to: list[CData]
+    """What `job` points to besides, which must stay alive."""
     grid: PointOrder
     granularity: int
     point_ns: float
@@ -102,7 +96,7 @@ def run(
 ) -> Outcome:
     """Compute the task's fields. `gamma` has point axes only."""
     if len(parts) > 1:
-        parts = sorted(parts, key=_has_sigma)
+        parts = sorted(parts, key=lambda part: part.sigma is not None)
     isa = binding.isa_index()
     forms = [(tuple(map(_form, part[:4])), part.fair, part.is_truth) for part in parts]
     plan = _plan(task, isa, _form(gamma), *forms)
@@ -149,23 +143,18 @@ def run(
     )
 
 
-def _has_sigma(part: Part) -> bool:
-    return part.sigma is not None
-
-
-def _form(array: Array | None) -> _FormFields | None:
-    """The fields of a Form, which is slower to make."""
+def _form(array: Array | None) -> Form | None:
     return None if array is None else (array.shape, array.strides, array.dtype)
 
 
 @functools.lru_cache(maxsize=128)
-def _plan(task: KernelCall, isa: int, gamma: _FormFields | None, *parts: _PartForms) -> _Plan:
+def _plan(task: KernelCall, isa: int, gamma: Form | None, *parts: _PartForms) -> _Plan:
     """Check and describe a job."""
-    forms = [[Form(*form) if form else None for form in part[0]] for part in parts]
+    forms = [part[0] for part in parts]
     present = [form for part in forms for form in part if form]
-    shapes = [form.shape[:-3] for form in present] + ([gamma[0]] if gamma else [])
-    grid = PointOrder(shapes, max(present, key=lambda form: math.prod(form.shape)), 3, task.folds)
-    sizes = [_core_sizes(*filter(None, part[:3])) for part in forms]
+    shapes = [form[0][:-3] for form in present] + ([gamma[0]] if gamma else [])
+    grid = PointOrder(shapes, max(present, key=lambda form: math.prod(form[0])), 3, task.folds)
+    sizes = [_core_sizes(part[:3]) for part in forms]
     model_counts, _, component_counts = zip(*sizes, strict=True)
     components = max(component_counts)
     if 0 in sum(sizes, (grid.fold_count,)):
@@ -184,21 +173,27 @@ def _plan(task: KernelCall, isa: int, gamma: _FormFields | None, *parts: _PartFo
                 grid.describe(getattr(target, name), form, axes)
                 getattr(target, name).data = _PRESENT
     if gamma:
-        grid.describe(job.gamma, Form(*gamma), ())
+        grid.describe(job.gamma, gamma, ())
     grid.fill(job.grid, job.folds)
-    family = ffi.new(_TEXT, task.family.encode())
-    job.verb, job.family, job.bits = _VERBS[task.verb], family, task.bits
+    job.verb, job.bits = getattr(lib, f"FQ_{task.verb.upper()}"), task.bits
+    job.family = family = ffi.new("char[]", task.family.encode())
     job.components, job.part_count, job.parts = components * grid.fold_count, len(parts), described
     job.propagate, job.bma, job.unbiased = task.propagate, task.bma, task.unbiased
     job.exponent, (job.lower, job.upper) = task.exponent, task.bounds
-    job.out_type = binding.type_code(task.dtype)
-    job.fits = ffi.NULL if task.fits is None else task.fits
-    job.kernel_values = ffi.cast("fq_kernel_values", task.kernel_values or 0)
-    job.kernel_sum = ffi.cast("fq_kernel_sum", task.kernel_sum or 0)
-    job.cross_entropy = ffi.cast("fq_cross_entropy", task.cross_entropy or 0)
+    job.out_type = binding.type_code(np.dtype(task.dtype))
     rows = [(m * n, own[1] is None) for (m, n, _), own in zip(sizes, forms, strict=True)]
-    cost = point_ns(task.family, rows, job.components, quadrature=bool(task.cross_entropy))
-    return _Plan(job, described, family, grid, lib.fq_granularity(isa, job), cost)
+    kept = [family]
+    if task.family == "energy" and not all(sampled for _, sampled in rows):
+        from fastuq._engine.hypergeometric import energy_series
+
+        series = energy_series(task.exponent, task.bits)
+        job.fits = fits = ffi.new("fq_fit[]", [(len(terms), terms) for terms in series])
+        kept.append(fits)
+    if task.callback:
+        name, function = task.callback
+        setattr(job, name, ffi.cast(f"fq_{name}", function.address))
+    cost = point_ns(task.family, rows, job.components, quadrature=bool(job.cross_entropy))
+    return _Plan(job, described, kept, grid, lib.fq_granularity(isa, job), cost)
 
 
 def point_ns(

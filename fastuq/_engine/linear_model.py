@@ -15,6 +15,7 @@ import math
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine.binding import check_status, ffi, isa_index, lib
 from fastuq._engine.jit import jit
 
@@ -31,7 +32,7 @@ def shapes(count: int, terms: int) -> dict[str, tuple[int, ...]]:
     return {**vectors, "root": (count, terms * (terms + 1) // 2)}
 
 
-def fit(features: np.ndarray, scores: np.ndarray, models: dict[str, np.ndarray]) -> None:
+def fit(features: Array, scores: Array, models: dict[str, Array]) -> None:
     """Fit each calibration, from (calibration, feature, row) and (calibration, row).
 
     Of `models`, "center" and "spread" receive the mean and standard deviation (0 if constant) of
@@ -53,14 +54,14 @@ def fit(features: np.ndarray, scores: np.ndarray, models: dict[str, np.ndarray])
 
 @jit
 def predict(
-    features: np.ndarray,
-    center: np.ndarray,
-    spread: np.ndarray,
-    mean: np.ndarray,
-    scale: np.ndarray,
-    root: np.ndarray,
-    mu: np.ndarray,
-    sigma: np.ndarray,
+    features: Array,
+    center: Array,
+    spread: Array,
+    mean: Array,
+    scale: Array,
+    root: Array,
+    mu: Array,
+    sigma: Array,
 ) -> None:
     """The predictive mean and standard deviation at (calibration, feature, row), in score units."""
     count, width, rows = features.shape
@@ -88,9 +89,7 @@ def predict(
 
 
 @jit
-def _combine(
-    design: np.ndarray, weights: np.ndarray, c: int, first: int, count: int, out: np.ndarray
-) -> None:
+def _combine(design: Array, weights: Array, c: int, first: int, count: int, out: Array) -> None:
     """out = weights[c, first : first + count] @ design[:count], summed in order."""
     out[:] = 0.0
     for j in range(count):

@@ -15,11 +15,9 @@ import math
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import Callback, Doubles, jit
-
-Vector = NDArray[np.float64]
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Beyond this many sigmas lies 1e-13 of a normal's variance.
@@ -45,7 +43,7 @@ _NARROWEST = 1e-13
 
 @jit
 def cross_entropy(
-    mu_p: Vector, sigma_p: Vector, w_p: Vector, mu_q: Vector, sigma_q: Vector, w_q: Vector
+    mu_p: Array, sigma_p: Array, w_p: Array, mu_q: Array, sigma_q: Array, w_q: Array
 ) -> float:
     """-E log p(Y) for Y ~ Q. With P = Q this is the entropy."""
     p, q = _terms(mu_p, sigma_p, w_p), _terms(mu_q, sigma_q, w_q)
@@ -61,7 +59,7 @@ def cross_entropy(
 
 
 @jit
-def _terms(mu: Vector, sigma: Vector, w: Vector) -> Vector:
+def _terms(mu: Array, sigma: Array, w: Array) -> Array:
     """Rows of (mu, sigma, weight) for the terms that have weight."""
     terms, count = np.empty((mu.size, 3)), 0
     for i in range(mu.size):
@@ -72,7 +70,7 @@ def _terms(mu: Vector, sigma: Vector, w: Vector) -> Vector:
 
 
 @jit
-def _span(terms: Vector, origin: float) -> tuple[float, float]:
+def _span(terms: Array, origin: float) -> tuple[float, float]:
     """The interval that holds the mixture, measured from `origin`."""
     low, high = np.inf, -np.inf
     for i in range(terms.shape[0]):
@@ -82,7 +80,7 @@ def _span(terms: Vector, origin: float) -> tuple[float, float]:
 
 
 @jit
-def _by_trapezoid(p: Vector, q: Vector) -> float:
+def _by_trapezoid(p: Array, q: Array) -> float:
     """Refine an even grid until it resolves the integrand; NaN if no affordable grid does."""
     same = p.shape == q.shape
     step = np.inf
@@ -119,8 +117,8 @@ def _by_trapezoid(p: Vector, q: Vector) -> float:
 
 @jit
 def _masses(
-    terms: Vector, origin: float, low: float, step: float, count: int, floor: float
-) -> Vector:
+    terms: Array, origin: float, low: float, step: float, count: int, floor: float
+) -> Array:
     """Density times step at origin + low + k step. Each term ends at `floor` times its weight."""
     masses = np.zeros(count)
     for i in range(terms.shape[0]):
@@ -138,7 +136,7 @@ def _masses(
 
 
 @jit
-def _add_gaussian(run: Vector, height: float, z: float, h: float) -> None:
+def _add_gaussian(run: Array, height: float, z: float, h: float) -> None:
     """Add height exp(-(z + k h)² / 2) to each run[k].
 
     The ratio of neighbours changes by a constant factor. The even and the odd places have a
@@ -158,7 +156,7 @@ def _add_gaussian(run: Vector, height: float, z: float, h: float) -> None:
 
 
 @jit
-def _by_groups(p: Vector, q: Vector) -> float:
+def _by_groups(p: Array, q: Array) -> float:
     """Integrate over each group of like terms of Q, in a coordinate that resolves that group."""
     left = np.ones(q.shape[0], np.bool_)
     group, local = np.empty_like(q), np.empty_like(p)
@@ -181,7 +179,7 @@ def _by_groups(p: Vector, q: Vector) -> float:
 
 
 @jit
-def _by_panels(p: Vector, q: Vector) -> float:
+def _by_panels(p: Array, q: Array) -> float:
     """Halve panels until each is smooth. Rows of `p` are (mu, 1 / sigma, log peak density)."""
     stack = np.empty((64, 2))
     stack[0, 0], stack[0, 1] = _span(q, 0.0)
@@ -206,7 +204,7 @@ def _by_panels(p: Vector, q: Vector) -> float:
 
 
 @jit
-def _select_q(q: Vector, centre: float, half: float, near: Vector) -> tuple[int, bool]:
+def _select_q(q: Array, centre: float, half: float, near: Array) -> tuple[int, bool]:
     """Copy the terms that reach the panel into `near`; also say if the panel resolves them."""
     count, smooth = 0, True
     for j in range(q.shape[0]):
@@ -219,14 +217,14 @@ def _select_q(q: Vector, centre: float, half: float, near: Vector) -> tuple[int,
 
 
 @jit
-def _parabola(p: Vector, i: int, centre: float, half: float) -> tuple[float, float, float]:
+def _parabola(p: Array, i: int, centre: float, half: float) -> tuple[float, float, float]:
     """Term i's log density at centre + u half, as the coefficients of 1, u and u²."""
     z, h = (centre - p[i, 0]) * p[i, 1], half * p[i, 1]
     return p[i, 2] - 0.5 * z * z, -z * h, -0.5 * h * h
 
 
 @jit
-def _select_p(p: Vector, centre: float, half: float, near: Vector) -> tuple[int, bool]:
+def _select_p(p: Array, centre: float, half: float, near: Array) -> tuple[int, bool]:
     """Copy the terms that matter in the panel into `near`; also say if log p is smooth there."""
     a0, b0, c0 = _parabola(p, 0, centre, half)
     for i in range(1, p.shape[0]):
@@ -249,7 +247,7 @@ def _select_p(p: Vector, centre: float, half: float, near: Vector) -> tuple[int,
 
 
 @jit
-def _panel(p: Vector, q: Vector, centre: float, half: float) -> float:
+def _panel(p: Array, q: Array, centre: float, half: float) -> float:
     value = 0.0
     for k in range(_NODES.size):
         x = centre + half * _NODES[k]

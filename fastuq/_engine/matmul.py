@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit
 
 
-def matmul(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def matmul(rows: Array, matrix: Array) -> Array:
     """`rows @ matrix` in float64. Unlike with BLAS, a row's last bits ignore the other rows."""
     if rows.shape[-1] != matrix.shape[0]:
         raise ValueError(f"cannot multiply shapes {rows.shape} and {matrix.shape}")
@@ -18,7 +19,7 @@ def matmul(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _add_products(rows: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
+def _add_products(rows: Array, matrix: Array, out: Array) -> None:
     for i in range(rows.shape[0]):
         for k in range(matrix.shape[0]):
             factor = rows[i, k]

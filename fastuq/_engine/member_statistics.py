@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastuq._base.arrays import Array
 from fastuq._engine import binding
-from fastuq._engine.binding import Array, CData, Form, PointOrder, ffi, lib
+from fastuq._engine.binding import CData, ffi, lib
 from fastuq._engine.threads import run_ranges
 
 Statistic = Literal[
@@ -19,7 +19,7 @@ Statistic = Literal[
 ]  # fmt: skip
 
 MOST_COUNTED = 2**16 - 1
-_NEED_OBS = frozenset({"error", "crps", "below", "equal"})
+_NAMES = get_args(Statistic)
 _SUMMARY, _ARRAYS, _DOUBLES = map(ffi.typeof, ("fq_summary *", "fq_array[]", "double[]"))
 _FLAGS = ffi.typeof("uint8_t[]")
 _POINTERS = {"chances": _FLAGS, "passing": ffi.typeof("uint16_t[]")}
@@ -88,27 +88,26 @@ def member_statistics(
             their mean and spread are about 1e-7 of the spread.
     """
     members = binding.readable(members)
-    given = {"value": members, "obs": obs, "weight": weights}
-    arrays = {name: binding.readable(array) for name, array in given.items() if array is not None}
+    if axis != -1:
+        members = np.moveaxis(members, axis, -1)
     limits = [_threshold(threshold, members.dtype) for threshold in thresholds]
-    names, levels = tuple(dict.fromkeys(wanted)), tuple(levels)
-    forms = tuple((name, Form.of(array)) for name, array in arrays.items())
-    plan = _plan(names, forms, tuple(map(Form.of, limits)), axis, levels)
-
-    job, described = ffi.new(_SUMMARY, plan.job[0]), ffi.new(_ARRAYS, list(plan.thresholds))
-    for name, array in arrays.items():
-        getattr(job, name).data = binding.pointer(array)
-    for target, limit in zip(described, limits, strict=True):
-        target.data = binding.pointer(limit)
-    job.thresholds, job.fair, job.roots = described, fair, roots
+    _check(wanted, members.shape[-1], obs is not None, weights is not None, levels)
+    job, described = ffi.new(_SUMMARY), ffi.new(_ARRAYS, len(limits))
+    ensembles, fields = [(job.value, members)], list(zip(described, limits, strict=True))
+    if weights is not None:
+        ensembles.append((job.weight, binding.readable(weights)))
+    if obs is not None:
+        fields.append((job.obs, binding.readable(obs)))
+    grid = binding.describe_members(job, ensembles, fields)
+    wide = precise or weights is not None or members.dtype != np.float32 or job.members >= 2**24
+    job.bits = 64 if wide or any(array.dtype != np.float32 for _, array in fields) else 32
+    job.thresholds, job.threshold_count, job.level_count = described, len(limits), len(levels)
+    job.levels = _kept_alive = ffi.new(_DOUBLES, tuple(levels))
     job.downward = sides = ffi.new(_FLAGS, len(limits))
     sides[0 : len(downward)] = downward
-    job.chance_bits = 32 if chance_type == np.float32 else 64
-    if precise:
-        job.bits = 64
-    found = MemberStatistics()
-    flat = _run(job, plan, threads, found)
-    found.update((name, plan.grid.arrange(array)) for name, array in flat.items())
+    job.fair, job.roots, job.chance_bits = fair, roots, 32 if chance_type == np.float32 else 64
+    found = _run(job, wanted, grid.size, threads)
+    found.update([(name, grid.arrange(array)) for name, array in found.items()])
     return found
 
 
@@ -119,95 +118,40 @@ def _threshold(threshold: Array | float, dtype: np.dtype[np.generic]) -> Array:
     return binding.readable(np.asarray(threshold))
 
 
-class _Plan(NamedTuple):
-    """An fq_summary without its arrays' addresses, which calls on blocks of one shape share."""
-
-    job: CData
-    thresholds: CData
-    levels: CData
-    grid: PointOrder
-    shapes: Sequence[tuple[Statistic, tuple[int, ...]]]
-    """Each result's name and shape, with the points as one axis."""
-    point_ns: float
-
-
-@functools.lru_cache(maxsize=64)
-def _plan(
-    names: tuple[Statistic, ...],
-    named_forms: tuple[tuple[str, Form], ...],
-    thresholds: tuple[Form, ...],
-    axis: int,
-    levels: tuple[float, ...],
-) -> _Plan:
-    forms = dict(named_forms)
-    ndim = len(forms["value"].shape)
-    for name in forms.keys() - {"obs"}:
-        forms[name] = _members_last(forms[name], axis, ndim)
-    _check(names, forms, levels)
-    *points, members = forms["value"].shape
-    fields = [*thresholds, *([forms["obs"]] if "obs" in forms else [])]
-    grid = PointOrder([tuple(points), *(form.shape for form in fields)], forms["value"], 1)
-
-    job, described = ffi.new(_SUMMARY), ffi.new(_ARRAYS, len(thresholds))
-    grid.fill(job.grid)
-    for name, form in forms.items():
-        target = getattr(job, name)
-        grid.describe(target, form, () if name == "obs" else (members,))
-        target.inner = [0, target.inner[0], 0]
-    for target, form in zip(described, thresholds, strict=True):
-        grid.describe(target, form, ())
-    single = all(form.dtype == np.float32 for form in (forms["value"], *fields))
-    job.bits = 32 if single and "weight" not in forms and members < 2**24 else 64
-    job.members, job.threshold_count, job.level_count = members, len(thresholds), len(levels)
-    job.levels = stored_levels = ffi.new(_DOUBLES, levels)
-
-    rows = {"passing": len(thresholds), "chances": len(thresholds), "quantiles": len(levels)}
-    shapes = [(name, (rows[name], grid.size) if name in rows else (grid.size,)) for name in names]
-    point_ns = 5 + members / 2 + sum(rows.get(name, 1) for name in names)
-    return _Plan(job, described, stored_levels, grid, shapes, point_ns)
-
-
-def _check(names: Sequence[str], forms: dict[str, Form], levels: Sequence[float]) -> None:
-    for name in names:
-        if name not in get_args(Statistic):
-            raise ValueError(f"{name!r} is not one of {', '.join(get_args(Statistic))}")
-        if name in _NEED_OBS and "obs" not in forms:
+def _check(
+    wanted: Collection[str], members: int, has_obs: bool, has_weights: bool, levels: Sequence[float]
+) -> None:
+    for name in wanted:
+        if name not in _NAMES:
+            raise ValueError(f"{name!r} is not one of {', '.join(_NAMES)}")
+        if name in ("error", "crps", "below", "equal") and not has_obs:
             raise ValueError(f"{name!r} needs an observation")
-        if name in ("passing", "quantiles") and "weight" in forms:
+        if name in ("passing", "quantiles") and has_weights:
             raise ValueError(f"{name!r} is defined only for members of equal weight")
-        if name == "passing" and forms["value"].shape[-1] > MOST_COUNTED:
+        if name == "passing" and members > MOST_COUNTED:
             raise ValueError(f"{name!r} counts at most {MOST_COUNTED} members")
     if not all(0 <= level <= 1 for level in levels):
         raise ValueError(f"quantile levels must lie from 0 to 1, not {levels}")
 
 
-def _members_last(form: Form, axis: int, ndim: int) -> Form:
-    """Broadcast to `ndim` axes, and move `axis` to the end."""
-    if not -ndim <= axis < ndim or len(form.shape) > ndim:
-        raise ValueError(f"an array of shape {form.shape} has no members on axis {axis} of {ndim}")
-    added = ndim - len(form.shape)
-    shape, strides = [1] * added + list(form.shape), [0] * added + list(form.strides)
-    shape.append(shape.pop(axis))
-    strides.append(strides.pop(axis))
-    return Form(tuple(shape), tuple(strides), form.dtype)
-
-
 def _run(
-    job: CData, plan: _Plan, threads: int | None, found: MemberStatistics
-) -> dict[Statistic, Array]:
-    """The results, with the points as one axis. What the members hold is added to `found`."""
+    job: CData, wanted: Collection[Statistic], points: int, threads: int | None
+) -> MemberStatistics:
+    """The results, with the points as one axis."""
+    found, isa, flags, point_ns = MemberStatistics(), binding.isa_index(), 0, 5 + job.members / 2
+    rows = {"passing": job.threshold_count, "chances": job.threshold_count}
+    rows["quantiles"] = job.level_count
     types = {"chances": f"f{job.chance_bits // 8}", "passing": "u2"}
-    results = {name: np.empty(shape, types.get(name, "f8")) for name, shape in plan.shapes}
-    if not job.members:
-        counts = ("count", "passing")
-        return {n: np.full_like(a, 0 if n in counts else np.nan) for n, a in results.items()}
-    for name, array in results.items():
-        setattr(job, name, ffi.from_buffer(_POINTERS.get(name, _DOUBLES), array))
-    isa, flags = binding.isa_index(), 0
+    for name in wanted:
+        found[name] = np.empty((rows[name], points) if name in rows else points, types.get(name))
+        if not job.members:
+            found[name].fill(0 if name in ("count", "passing") else np.nan)
+        setattr(job, name, ffi.from_buffer(_POINTERS.get(name, _DOUBLES), found[name]))
+        point_ns += rows.get(name, 1)
     for status in run_ranges(
         lambda start, stop: lib.fq_summarise(isa, job, start, stop),
-        plan.grid.size,
-        item_ns=plan.point_ns,
+        points if job.members else 0,
+        item_ns=point_ns,
         threads=threads,
         multiple=16,
     ):
@@ -219,6 +163,6 @@ def _run(
     binding.check_status(flags)
     if flags & lib.FQ_UNDEFINED and job.bits == 32:  # A sum overflowed float32 somewhere.
         job.bits = 64
-        for name, wide in _run(job, plan, threads, MemberStatistics()).items():
-            np.copyto(results[name], wide, where=~np.isfinite(results[name]))
-    return results
+        for name, wide in _run(job, wanted, points, threads).items():
+            np.copyto(found[name], wide, where=~np.isfinite(found[name]))
+    return found

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine import binding
-from fastuq._engine.binding import Array, Form, PointOrder, ffi, lib
+from fastuq._engine.binding import ffi, lib
 from fastuq._engine.threads import run_ranges
 
 _NETWORK_LIMIT = 4096  # As in select.h.
@@ -52,19 +53,14 @@ def _select(
     if ranks.ndim != 2 or ranks.shape[1] != members + 1:
         raise ValueError(f"ranks must have shape (q, {members + 1}), not {ranks.shape}")
     single = all(array is None or array.dtype == np.float32 for array in (values, reference))
-    grid = PointOrder([values.shape[:-1]], Form.of(values), 1)
+    job = ffi.new("fq_selection *", {"bits": 32 if single else 64, "rank_count": len(ranks)})
+    others = [] if reference is None else [(job.reference, reference)]
+    grid = binding.describe_members(job, [(job.value, values), *others])
     dtype = np.float32 if single and reference is None else np.float64
     selected, count = np.empty((len(ranks), grid.size), dtype), np.zeros(grid.size, np.int64)
     if members == 0:
         selected[:] = np.where(ranks < 1, -np.inf, np.inf)
         return grid.arrange(selected), grid.arrange(count)
-    job = ffi.new("fq_selection *")
-    job.bits, job.members, job.rank_count = 32 if single else 64, members, len(ranks)
-    grid.fill(job.grid)
-    for target, array in ((job.value, values), (job.reference, reference)):
-        if array is not None:
-            grid.describe(target, Form.of(array[..., None, :, None]), (1, members, 1))
-            target.data = binding.pointer(array)
     job.ranks = binding.pointer(ranks, "int64_t")
     job.selected = binding.pointer(selected)
     job.count = binding.pointer(count, "int64_t")

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit, jit_inline
 from fastuq._engine.threads import run_ranges
 
@@ -24,7 +25,7 @@ _NS_PER_LEVEL = 5.0
 _MOST_RANKED = 150
 _TILE = 128
 
-_Curves = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
+_Curves = tuple[Array, Array, Array, float, float]
 """The (row, level) values, the order that sorts the levels, the sorted levels, and the bounds."""
 
 
@@ -33,15 +34,15 @@ class QuantileCurves:
 
     def __init__(
         self,
-        values: np.ndarray,
-        levels: np.ndarray,
+        values: Array,
+        levels: Array,
         bounds: tuple[float, float],
         threads: int | None,
     ) -> None:
         self._shape, self._threads, order = values.shape, threads, np.argsort(levels)
         self._curves = (_as_rows(values), order, levels[order], float(bounds[0]), float(bounds[1]))
 
-    def quantiles(self, levels: Sequence[np.ndarray]) -> np.ndarray:
+    def quantiles(self, levels: Sequence[Array]) -> Array:
         """The values at levels, along a first axis. NaN where a lone quantile has another level."""
         return _run(
             _quantiles, self._curves, self._shape, levels, len(levels), float, self._threads
@@ -49,10 +50,10 @@ class QuantileCurves:
 
     def chances(
         self,
-        thresholds: Sequence[tuple[np.ndarray, np.ndarray]],
+        thresholds: Sequence[tuple[Array, Array]],
         upward: Sequence[bool],
         dtype: DTypeLike,
-    ) -> np.ndarray:
+    ) -> Array:
         """The probability above or below each threshold, along a first axis.
 
         Each threshold comes with an edge next to it. The quantiles that exceed the edge count as
@@ -64,8 +65,8 @@ class QuantileCurves:
 
 
 def weighted_quantiles(
-    values: np.ndarray, weights: np.ndarray, levels: Sequence[np.ndarray], threads: int | None
-) -> np.ndarray:
+    values: Array, weights: Array, levels: Sequence[Array], threads: int | None
+) -> Array:
     """Quantiles of (*points, member) `values`, along a first axis. NaN members are left out.
 
     The line runs through the sorted members, each at the middle of its weight, from the first at
@@ -76,7 +77,7 @@ def weighted_quantiles(
     return _run(_of_members, members, shape, levels, len(levels), np.float64, threads)
 
 
-def _as_rows(values: np.ndarray) -> np.ndarray:
+def _as_rows(values: Array) -> Array:
     kind = np.float32 if values.dtype == np.float32 else np.float64
     return np.asarray(values, kind).reshape(math.prod(values.shape[:-1]), values.shape[-1])
 
@@ -85,11 +86,11 @@ def _run(
     kernel: Callable[..., None],
     data: tuple[object, ...],
     data_shape: tuple[int, ...],
-    given: Sequence[np.ndarray],
+    given: Sequence[Array],
     results: int,
     dtype: DTypeLike,
     threads: int | None,
-) -> np.ndarray:
+) -> Array:
     """The kernel gets the row of the data at each point, and `given` as (point, array), with one
     point for all if they are single numbers."""
     points = data_shape[:-1]
@@ -109,12 +110,12 @@ def _run(
 
 @jit_inline
 def _corners(
-    values: np.ndarray,
+    values: Array,
     row: int,
-    order: np.ndarray,
-    levels: np.ndarray,
-    x: np.ndarray,
-    p: np.ndarray,
+    order: Array,
+    levels: Array,
+    x: Array,
+    p: Array,
 ) -> int:
     """Write one point's corners into `x` and `p`. Returns the number of its quantiles."""
     count, invalid = 0, False
@@ -148,9 +149,7 @@ def _bounds(least: float, most: float, lower: float, upper: float) -> tuple[floa
 
 
 @jit_inline
-def _interpolated(
-    places: np.ndarray, values: np.ndarray, size: int, target: float, strict: bool
-) -> float:
+def _interpolated(places: Array, values: Array, size: int, target: float, strict: bool) -> float:
     """The line through `size` corners at `target`. Of tied places, `strict` takes the first."""
     passed = 0
     for k in range(size):
@@ -167,7 +166,7 @@ def _interpolated(
 
 @jit
 def _quantiles(
-    curves: _Curves, rows: np.ndarray, targets: np.ndarray, start: int, stop: int, out: np.ndarray
+    curves: _Curves, rows: Array, targets: Array, start: int, stop: int, out: Array
 ) -> None:
     values, order, levels, lower, upper = curves
     x, p, count = np.empty(len(order) + 2), np.empty(len(order) + 2), 0
@@ -184,12 +183,12 @@ def _quantiles(
 
 @jit
 def _chances(
-    data: tuple[_Curves, np.ndarray],
-    rows: np.ndarray,
-    targets: np.ndarray,
+    data: tuple[_Curves, Array],
+    rows: Array,
+    targets: Array,
     start: int,
     stop: int,
-    out: np.ndarray,
+    out: Array,
 ) -> None:
     """Each loop runs over a tile of points and has no branch, so that it can use vectors."""
     curves, upward = data
@@ -226,7 +225,7 @@ def _chances(
 
 
 @jit_inline
-def _choose(corner: np.ndarray, edge: np.ndarray, new: np.ndarray, held: np.ndarray) -> None:
+def _choose(corner: Array, edge: Array, new: Array, held: Array) -> None:
     for t in range(_TILE):
         value, old = new[t], held[t]
         held[t] = value if corner[t] <= edge[t] else old
@@ -235,11 +234,11 @@ def _choose(corner: np.ndarray, edge: np.ndarray, new: np.ndarray, held: np.ndar
 @jit
 def _tile_corners(
     curves: _Curves,
-    rows: np.ndarray,
-    x: np.ndarray,
-    p: np.ndarray,
-    least: np.ndarray,
-    most: np.ndarray,
+    rows: Array,
+    x: Array,
+    p: Array,
+    least: Array,
+    most: Array,
 ) -> None:
     """Fill in the corners, as (corner, point), and the range of each curve, or NaN."""
     values, order, levels, lower, upper = curves
@@ -269,12 +268,12 @@ def _tile_corners(
 
 @jit
 def _of_members(
-    data: tuple[np.ndarray, np.ndarray],
-    rows: np.ndarray,
-    targets: np.ndarray,
+    data: tuple[Array, Array],
+    rows: Array,
+    targets: Array,
     start: int,
     stop: int,
-    out: np.ndarray,
+    out: Array,
 ) -> None:
     values, weights = data
     size, count = values.shape[1], 0

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._engine.binding import Array
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit
 
 SIGMA_PER_DISTANCE = 0.6

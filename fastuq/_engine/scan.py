@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine._native import lib
-from fastuq._engine.binding import Array, isa_index, pointer
+from fastuq._engine.binding import isa_index, pointer
 
 
 class Scan(NamedTuple):

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine._native import ffi, lib
-from fastuq._engine.binding import Array, CData, isa_index, pointer, type_code
+from fastuq._engine.binding import CData, isa_index, pointer, type_code
 
 # Enough for the row lengths of the finest reduced grids. A longer header only costs time.
 _GRIB_HEADER_BYTES = 1 << 14

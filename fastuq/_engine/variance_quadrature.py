@@ -10,11 +10,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastuq._base.arrays import Array
 from fastuq._engine.jit import jit, jit_sum
-
-Vector = NDArray[np.float64]
 
 # Enough to cross the whole range of float64 at the step that a small alpha takes.
 _MOST_NODES = 4096
@@ -26,7 +24,7 @@ _EULER_STEP = 0.3
 
 
 @jit
-def gaussian_halves(alpha: Vector, k: Vector, inflation: Vector) -> tuple[Vector, Vector]:
+def gaussian_halves(alpha: Array, k: Array, inflation: Array) -> tuple[Array, Array]:
     """With f(x) = 1 - (1 + x)^(-1/2): E f(2k/G) / 2, and E f(inflation (k/G + k/G')) / 2."""
     within, across = np.empty(alpha.size), np.empty(alpha.size)
     x, w = np.empty(_MOST_NODES), np.empty(_MOST_NODES)
@@ -42,7 +40,7 @@ def gaussian_halves(alpha: Vector, k: Vector, inflation: Vector) -> tuple[Vector
 
 
 @jit_sum
-def _earlier_pairs(x: Vector, w: Vector, i: int) -> float:
+def _earlier_pairs(x: Array, w: Array, i: int) -> float:
     total = 0.0
     for j in range(i):
         total += w[j] * _saturate(x[i] + x[j])
@@ -50,7 +48,7 @@ def _earlier_pairs(x: Vector, w: Vector, i: int) -> float:
 
 
 @jit
-def gaussian_distance(alpha: Vector, k: Vector, d: Vector) -> Vector:
+def gaussian_distance(alpha: Array, k: Array, d: Array) -> Array:
     """E[1 - (1 + k/G)^(-1/2) exp(-d² / (1 + k/G))]."""
     result = np.zeros(alpha.size)
     x, w = np.empty(_MOST_NODES), np.empty(_MOST_NODES)
@@ -67,7 +65,7 @@ def _saturate(x: float) -> float:
 
 
 @jit
-def _fill_nodes(alpha: float, k: float, x: Vector, w: Vector) -> int:
+def _fill_nodes(alpha: float, k: float, x: Array, w: Array) -> int:
     """Write values of k/G and their probabilities, for G = alpha exp(t), and count them."""
     typical = k / alpha
     alpha = min(alpha, 1e18)  # Beyond this G/alpha is 1 to rounding.
@@ -96,7 +94,7 @@ def _fill_nodes(alpha: float, k: float, x: Vector, w: Vector) -> int:
 
 
 @jit
-def student_moment(a: Vector, q: float, r: Vector) -> Vector:
+def student_moment(a: Array, q: float, r: Array) -> Array:
     """₂F₁(-q, a; 1/2; -r²) for 0 < q < 1 and a > 0: E|T - y|^(2q) over its value at y = 0."""
     result = np.empty(a.size)
     factor = math.sqrt(math.pi) * q / (math.gamma(1 - q) * math.gamma(q + 0.5))

@@ -14,7 +14,10 @@ from numpy.typing import ArrayLike
 RuleName = Literal["crps", "energy", "gaussian", "squared_error", "log"]
 Threshold = ArrayLike | str
 UNBOUNDED = (-math.inf, math.inf)
-_OF_THE_INNER_RULE = ("unit_power", "uses_bandwidth", "bandwidth", "marginal", "given_bounds")
+_OF_THE_INNER_RULE = (
+    *("unit_power", "uses_bandwidth", "bandwidth", "marginal", "given_bounds"),
+    *("_exponent", "_family", "_takes_normals", "_needs_vector"),
+)
 
 
 class Rule:
@@ -43,6 +46,10 @@ class Rule:
     def title(self) -> str:
         """The name in running text."""
         return f"{self.name.replace('_', ' ')} score"
+
+    def __repr__(self) -> str:
+        """A rule without parameters is shown as the name by which users pass it."""
+        return repr(self.name)
 
     def with_bounds(self, lower: Threshold, upper: Threshold) -> Rule:
         """The rule with these in place of its `given_bounds`."""
@@ -76,6 +83,7 @@ class Energy(Rule):
     """
 
     beta: float = 1.0
+    name = "energy"
 
     def __post_init__(self) -> None:
         beta = _number(self.beta, "beta")
@@ -88,28 +96,21 @@ class Energy(Rule):
                 "rule='squared_error' is the limit at 2"
             )
 
-    @property
-    def name(self) -> str:
-        return "energy"
-
     def parameters(self) -> dict[str, float | str]:
         return {"beta": self.beta}
 
 
-class _Crps(Energy):
-    @property
-    def name(self) -> str:
-        return "crps"
+@dataclass(frozen=True, repr=False)
+class _Crps(Rule):
+    _family, title, unit_power, _exponent = "crps", "continuous ranked probability score", 1.0, 1.0
 
-    @property
-    def title(self) -> str:
-        return "continuous ranked probability score"
 
-    def parameters(self) -> dict[str, float | str]:
-        return {}
+class _SquaredError(Rule):
+    _family, title, unit_power = "squared_error", "squared error", 2.0
 
-    def __repr__(self) -> str:
-        return "'crps'"
+
+class _Log(Rule):
+    _family = "log"
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +124,7 @@ class GaussianKernel(Rule):
     """
 
     gamma: ArrayLike | None = None
-    _family, uses_bandwidth = "gaussian", True
+    _family, title, uses_bandwidth = "gaussian", "Gaussian kernel score", True
 
     def __post_init__(self) -> None:
         given: object = self.gamma
@@ -137,28 +138,6 @@ class GaussianKernel(Rule):
         self._set(gamma=gamma, bandwidth=gamma)
         if not 0 < gamma < math.inf:
             raise ValueError(f"gamma must be positive and finite, not {self.gamma}")
-
-    @property
-    def title(self) -> str:
-        return "Gaussian kernel score"
-
-
-class _SquaredError(Rule):
-    _family, unit_power = "squared_error", 2.0
-
-    @property
-    def title(self) -> str:
-        return "squared error"
-
-    def __repr__(self) -> str:
-        return "'squared_error'"
-
-
-class _Log(Rule):
-    _family = "log"
-
-    def __repr__(self) -> str:
-        return "'log'"
 
 
 @dataclass(frozen=True)
@@ -233,7 +212,7 @@ class Marginal(_Wrapper):
     def __init__(self, rule: RuleName | Rule = "crps") -> None:
         super().__init__(rule)
         self._set(marginal=True)
-        if self._base._needs_vector:
+        if self._needs_vector:
             raise ValueError(f"{self._base!r} compares components, so it has no Marginal form")
 
     @property
@@ -266,18 +245,16 @@ class ThresholdWeighted(_Wrapper):
     ) -> None:
         super().__init__(rule)
         for name, bound in (("lower", lower), ("upper", upper)):
-            is_other = (
-                isinstance(bound, str)
-                or hasattr(bound, "dims")
-                or len(getattr(bound, "shape", ())) > 0
+            is_field = hasattr(bound, "dims") or len(getattr(bound, "shape", ())) > 0
+            self._set(
+                **{name: bound if is_field or isinstance(bound, str) else _number(bound, name)}
             )
-            self._set(**{name: bound if is_other else _number(bound, name)})
         self._set(given_bounds=(self.lower, self.upper))
         if self.rule.given_bounds is not None and not self._has_numbers:
             raise TypeError("give bounds with units, or fields, to a single ThresholdWeighted")
         if self._has_numbers and not self.bounds[0] < self.bounds[1]:
             raise ValueError(f"lower must be below upper, but they are {lower!r} and {upper!r}")
-        if self._base._family == "log":
+        if self._family == "log":
             raise ValueError("ThresholdWeighted needs a kernel rule such as 'crps', not 'log'")
 
     @property

@@ -1,4 +1,4 @@
-"""Describe tensors to the kernels, and run one step over all their points."""
+"""Describe tensors to the kernels, and run those over all their points."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ TYPES = {
     torch.float64: lib.FQ_F64,
 }
 _JOB, _ADDRESS = ffi.typeof("fq_tensor_job *"), ffi.typeof("char *")
+_VECTORS = ("value", "obs", "value_gradient", "obs_gradient")
+_PAIRS_LAST = (0, -1, 0)
+_MOST_MEMBERS = 2**15  # The kernels number the pairs in 32 bits.
 
 
 class Task(NamedTuple):
@@ -101,6 +104,10 @@ def run(task: Task, operands: Operands, shape: Sizes) -> None:
 
     `shape` ends with the forecast's numbers of models, members and components.
     """
+    (_run_long_vectors if task.kind == "long_vectors" else _run_step)(task, operands, shape)
+
+
+def _run_step(task: Task, operands: Operands, shape: Sizes) -> None:
     given = [(name, t.shape, t.stride(), t.dtype, axes) for name, (t, axes) in operands.items()]
     plan = _plan(task, shape[-3:], *given)
     job = ffi.new(_JOB, plan.job[0])
@@ -127,7 +134,7 @@ def _launch(job: CData, form: cuda.KernelForm, card: int, threads: int) -> None:
     binding.check_status(max(statuses))
 
 
-def arithmetic(task: Task, dtypes: Mapping[str, torch.dtype]) -> torch.dtype:
+def _arithmetic(task: Task, dtypes: Mapping[str, torch.dtype]) -> torch.dtype:
     """float32 where that meets the stated accuracy, given the dtypes of the tensors by slot."""
     single = (
         all(dtypes.get(slot) != torch.float64 for slot in ("value", "scale", "obs", "pairs"))
@@ -157,7 +164,7 @@ def _plan(task: Task, sizes: Sizes, *given: tuple[str, Sizes, Sizes, torch.dtype
         target.stride, target.inner = along, _byte_strides(layout, 3)
         target.size = layout.shape[-3:]
     form = cuda.KernelForm(
-        bits=8 * arithmetic(task, {it.slot: it.dtype for it in layouts}).itemsize,
+        bits=8 * _arithmetic(task, {it.slot: it.dtype for it in layouts}).itemsize,
         step=_code("STEP", task.step),
         kind=_code("KIND", task.kind),
         rule=_code("RULE", task.rule),
@@ -202,3 +209,45 @@ def _walk(layouts: Sequence[_Layout]) -> tuple[list[int], list[Sizes]]:
             f"{lib.FQ_TENSOR_DIMS}; join some of them with .flatten()"
         )
     return shape, list(zip(*steps, strict=True))
+
+
+def _run_long_vectors(task: Task, operands: Operands, shape: Sizes) -> None:
+    """It takes several steps, which csrc/tensors/vectors.h explains."""
+    if shape[-2] > _MOST_MEMBERS:
+        raise ValueError(f"long vectors may have {_MOST_MEMBERS} members; score fewer at a time")
+    vectors = {name: laid_out(*operands[name]) for name in _VECTORS if name in operands}
+    others = {name: operand for name, operand in operands.items() if name not in vectors}
+    dtype = _arithmetic(task, {name: tensor.dtype for name, tensor in vectors.items()})
+    distances = _distances(task, vectors, shape, dtype)
+    others = {"pairs": (distances, _PAIRS_LAST), **others}
+    if task.step == "score":
+        _run_step(task, others, shape)
+        return
+    pulls = torch.empty_like(distances)
+    _run_step(task, others | {"result": (pulls, _PAIRS_LAST)}, shape)
+    # The components become a last axis of points.
+    apart: Operands = {name: (tensor, (-3, -2, 0)) for name, tensor in vectors.items()}
+    apart["pairs"] = pulls.unsqueeze(-2), _PAIRS_LAST
+    _run_step(task._replace(step="components"), apart, shape)
+
+
+def _distances(task: Task, vectors: dict[str, Tensor], shape: Sizes, dtype: torch.dtype) -> Tensor:
+    """The squared distances, with the axes (*points, pair)."""
+    *points, _, members, components = shape
+    # Shares of this length have sums that take less memory than the members do.
+    length = max(2 * members, 32)
+    whole, sums = components // length * length, []
+    for start, stop in (0, whole), (whole, components):
+        if stop == start:
+            continue
+        size = min(length, stop - start)
+        shares: Operands = {
+            name: (vectors[name][..., start:stop].unflatten(-1, (size, -1)), (-4, -3, -2))
+            for name in ("value", "obs")
+        }
+        sizes = (members + 1) * (members + 2) // 2 + 1, *points, (stop - start) // size
+        pairs = vectors["value"].new_empty(sizes, dtype=dtype)
+        shares["result"] = pairs, (0, -pairs.ndim, 0)
+        _run_step(task._replace(step="distances"), shares, shape)
+        sums.append(pairs.sum(-1))
+    return sum(sums[1:], sums[0]).movedim(0, -1)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from fastuq._engine.binding import Sizes
 from fastuq._labels.arguments import broadcast_shape, crossing
-from fastuq._tensors import jobs, long_vectors
+from fastuq._tensors import jobs
 from fastuq._tensors.jobs import ALL_LAST, NAME_FIELDS, NO_AXES, Operands, Task
 
 INPUTS = ("value", "scale", "weight", "obs", "gamma", "model_weight")
@@ -93,9 +93,7 @@ class _Call:
 
     def _run(self, task: Task, operands: Operands) -> None:
         if not self.fake:
-            (long_vectors.run if task.kind == "long_vectors" else jobs.run)(
-                task, operands, self.shape
-            )
+            jobs.run(task, operands, self.shape)
 
     def measure(self, inputs: Operands) -> Tensor:
         shape, axes = self.shape[:-3], NO_AXES
@@ -113,17 +111,11 @@ class _Call:
             given, axes = inputs[name]
             gradient = torch.empty_like(given)
             found.append(gradient)
-            shape = (
-                *points,
-                1,
-                1 if name == "obs" else members,
-                1 if name == "weight" else components,
-            )
+            own = 1 if name == "obs" else members, 1 if name == "weight" else components
+            shape = *points, 1, *own
             if given.numel() != math.prod(shape):  # It broadcasts, so its gradient is a sum.
-                total, dtype = (
-                    jobs.laid_out(gradient, axes),
-                    torch.promote_types(given.dtype, torch.float32),
-                )
+                total = jobs.laid_out(gradient, axes)
+                dtype = torch.promote_types(given.dtype, torch.float32)
                 gradient, axes = torch.empty_like(total.expand(shape), dtype=dtype), ALL_LAST
                 unsummed.append((total, gradient))
             operands[f"{name}_gradient"] = gradient, axes

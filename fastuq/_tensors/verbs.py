@@ -6,8 +6,8 @@ torch.compile traces this module, so it reads no values and calls no NumPy.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -17,9 +17,7 @@ from fastuq._base.arrays import Array
 from fastuq._engine.binding import lib
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.arguments import (
-    ArrayInput,
     Data,
-    WeightsInput,
     as_axis,
     as_data,
     broadcast_shape,
@@ -29,11 +27,11 @@ from fastuq._labels.arguments import (
     precision,
     wants_gradient,
 )
-from fastuq._scores.compute import call_checks
-from fastuq._scores.compute.view import VerbCall
+from fastuq._scores.compute.call import VerbCall, check_call, check_distinct
 from fastuq._scores.forecasts import Blueprint, Forecast
 from fastuq._scores.forecasts.forecast import weights_on_axis
-from fastuq._scores.rules import UNBOUNDED, Rule
+from fastuq._scores.rules import UNBOUNDED
+from fastuq._scores.verbs.request import Request
 from fastuq._tensors import jobs, operators
 from fastuq._tensors.jobs import NO_AXES, Axes, Operand, Operands, Task
 
@@ -43,70 +41,62 @@ _BETWEEN_BOUNDS = (("score", "crps"), ("score", "log"), ("entropy", "crps"))
 _NAMES = {"value": "forecast", "weight": "weights", "model_weight": "weights"}
 
 
-class TensorCall(NamedTuple):
-    """A verb's arguments, of which one or more is a tensor. None has labels."""
-
-    verb: str
-    forecasts: Sequence[Forecast]
-    obs: ArrayInput | None
-    dim: Hashable | None
-    weights: WeightsInput
-    vector_dims: tuple[Hashable, ...]
-    rule: Rule
-    nan_policy: str
-    threads: int | None
-    estimator: str
-    unbiased: bool
-
-    def tensors(self) -> list[Tensor]:
-        given = [self.obs, self.weights, self.rule.bandwidth]
-        for forecast in self.forecasts:
-            given += [*forecast._held(), forecast.weights]
-        return [array for array in given if array is not None and isinstance(array, Tensor)]
+def TensorCall(verb, forecasts, obs, dim, weights, dims, rule, *options):  # MOVING
+    return VerbCall(verb, rule, bool(dims), *options), Request(forecasts, dims, obs, dim, weights)
 
 
-def fields(call: TensorCall, by_numpy: Callable[[], Sequence[Array]]) -> list[Tensor]:
-    """The verb's results: from `by_numpy` if NumPy views will do, and else from the kernels."""
-    tensors = call.tensors()
+def fields(
+    call: VerbCall, request: Request, by_numpy: Callable[[], Sequence[Array]] | None = None
+) -> list[Tensor]:
+    """The verb's results: from `by_numpy` if NumPy views will do, and else from the kernels.
+
+    The request holds one or more tensors, and nothing with labels.
+    """
+    if by_numpy is None:  # MOVING
+        (call, request), by_numpy = call, request
+    tensors = _tensors_of(call, request)
     if not needs_kernels(tensors):
         return [torch.from_numpy(np.asarray(field)) for field in by_numpy()]
     gradient = wants_gradient(tensors)
-    task = _checked_task(call, gradient)
-    result = operators.measure(task, _operands(call, _common_device(tensors)), gradient)
+    task = _checked_task(call, request, gradient)
+    result = operators.measure(task, _operands(call, request, _common_device(tensors)), gradient)
     if call.nan_policy == "raise" and result.isnan().any():
         raise ValueError("a value is missing or invalid, and nan_policy is 'raise'; try 'omit'")
     return list(result.unbind()) if call.verb == "decompose" else [result]
 
 
-def _checked_task(call: TensorCall, gradient: bool) -> Task:
-    forecast, rule, gamma = call.forecasts[0], call.rule, call.rule.bandwidth
-    blueprint, shape = forecast._blueprint, forecast._shape
-    asked = VerbCall.of(call.verb, rule, bool(call.vector_dims), call.estimator == "bma")
-    kind, support = _kind_of(call, blueprint, asked)
+def _tensors_of(call: VerbCall, request: Request) -> list[Tensor]:
+    given = [request.obs, request.weights, call.rule.bandwidth]
+    for forecast in request.forecasts:
+        given += [*forecast._held(), forecast.weights]
+    return [array for array in given if array is not None and isinstance(array, Tensor)]
+
+
+def _checked_task(call: VerbCall, request: Request, gradient: bool) -> Task:
+    forecast, obs, rule, gamma = request.forecasts[0], request.obs, call.rule, call.rule.bandwidth
+    blueprint, shape, models = forecast._blueprint, forecast._shape, len(request.forecasts)
+    kind, support = _kind_of(call, request, blueprint)
     if gradient and (call.verb != "score" or getattr(gamma, "requires_grad", False)):
         what = "gamma" if call.verb == "score" else call.verb
         raise TypeError(f"{what} has no gradient; .detach() the tensors, or use torch.no_grad()")
-    members = 1 if forecast.dim is None else shape[forecast.dim]
-    call_checks.check_call(asked, [(blueprint, members)], call.nan_policy)
-    if call.verb == "decompose":
-        listed = call.dim is None
-        models = len(call.forecasts) if listed else shape[as_axis(call.dim, len(shape), "dim")]
-        call_checks.check_estimator(call.estimator, call.unbiased, rule, models)
-    single = joint_precision(*[each._single for each in call.forecasts])
-    if call.obs is not None and not _is_number(call.obs):
-        obs = call.obs if isinstance(call.obs, Tensor) else as_data(call.obs, "obs")
-        single = joint_precision(single, precision(call.obs, obs))
+    if request.dim is not None:
+        models = shape[as_axis(request.dim, len(shape), "dim")]
+    check_call(call, [(blueprint, models, 1 if forecast.dim is None else shape[forecast.dim])])
+    single = joint_precision(*[each._single for each in request.forecasts])
+    if obs is not None and not _is_number(obs):
+        converted = obs if isinstance(obs, Tensor) else as_data(obs, "obs")
+        single = joint_precision(single, precision(obs, converted))
     return Task(
         call.verb,
         kind,
-        asked.family,
+        call.family,
         "float32" if single else "float64",
         "propagate" if gradient else call.nan_policy,
         call.estimator,
         float(call.unbiased),
         float(0 if call.threads is None else resolve_threads(call.threads)),
         float(getattr(forecast, "fair", 0)),
-        rule._base._exponent,
+        rule._exponent,
         gamma if isinstance(gamma, float) else 1.0,
         *rule.bounds,
         *support,
@@ -126,17 +116,17 @@ def _common_device(tensors: Sequence[Tensor]) -> torch.device:
     return torch.device("cpu")
 
 
-def _refuse(what: str, call: TensorCall) -> NoReturn:
-    steps = numpy_cure(call.tensors())
+def _refuse(what: str, call: VerbCall, request: Request) -> NoReturn:
+    steps = numpy_cure(_tensors_of(call, request))
     cure = f"pass tensor{steps}" if steps else "wrap the call in torch.compiler.disable"
     raise TypeError(f"{what} is not among the kernels for GPUs and gradients; {cure}")
 
 
 def _kind_of(
-    call: TensorCall, blueprint: Blueprint, asked: VerbCall
+    call: VerbCall, request: Request, blueprint: Blueprint
 ) -> tuple[str, tuple[float, float]]:
     """The kind of kernel that serves the call, and the bounds of the distribution."""
-    forecast, verb, family = call.forecasts[0], call.verb, asked.family
+    forecast, verb, family = request.forecasts[0], call.verb, call.family
     name = blueprint.kind
     if call.rule.uses_bandwidth and call.rule.bandwidth is None:
         raise ValueError(
@@ -146,22 +136,24 @@ def _kind_of(
     if call.rule.marginal:
         raise TypeError("for Marginal on a GPU or with gradients, drop vector_dims and .sum()")
     if verb == "divergence":
-        _refuse("divergence", call)
-    for other in call.forecasts[1:]:
+        _refuse("divergence", call, request)
+    for other in request.forecasts[1:]:
         if other._blueprint != blueprint:
-            _refuse("a list of models of different types or settings", call)
+            _refuse("a list of models of different types or settings", call, request)
     if name == "Samples":  # Its error for the log rule comes later.
-        if family in _FAMILIES and not call.vector_dims:
+        if family in _FAMILIES and not call.vector:
             return "samples", UNBOUNDED
         if family in _FAMILIES and verb == "score":
             shape = forecast._shape
-            sizes = [shape[as_axis(axis, len(shape), "vector_dims")] for axis in call.vector_dims]
+            sizes = [
+                shape[as_axis(axis, len(shape), "vector_dims")] for axis in request.vector_dims
+            ]
             return "vectors" if math.prod(sizes) <= _SHORT_VECTOR else "long_vectors", UNBOUNDED
-    elif name in ("Normal", "NormalMixture") and not (asked.clips or asked.vector):
-        mixed = (name == "NormalMixture" and verb != "score") or (asked.bma and family == "log")
+    elif name in ("Normal", "NormalMixture") and not (call.clips or call.vector):
+        mixed = (name == "NormalMixture" and verb != "score") or (call.bma and family == "log")
         if family in _FAMILIES and not mixed:
             return "normals", UNBOUNDED
-    elif (verb, family) in _BETWEEN_BOUNDS and not asked.vector:
+    elif (verb, family) in _BETWEEN_BOUNDS and not call.vector:
         # The name is such as "Logistic" or "Censored(Normal)". Clipping censors a forecast.
         wrapper, _, standard = name.lower().removesuffix(")").rpartition("(")
         bounds = getattr(forecast, "lower", -math.inf), getattr(forecast, "upper", math.inf)
@@ -170,10 +162,10 @@ def _kind_of(
                 lower, upper = call.rule.bounds
                 least, most = (min(max(bound, lower), upper) for bound in bounds)
                 return f"censored_{standard}", (least, most)
-            if wrapper == "truncated" and not asked.clips:
+            if wrapper == "truncated" and not call.clips:
                 return f"truncated_{standard}", bounds
-    vectors = " with vector_dims" * bool(call.vector_dims) + " by BMA" * asked.bma
-    _refuse(f"{verb}{vectors} of a {name} forecast under the {call.rule.title}", call)
+    vectors = " with vector_dims" * call.vector + " by BMA" * call.bma
+    _refuse(f"{verb}{vectors} of a {name} forecast under the {call.rule.title}", call, request)
 
 
 def _on_device(value: Data, slot: str, device: torch.device) -> Tensor:
@@ -196,25 +188,25 @@ def _on_device(value: Data, slot: str, device: torch.device) -> Tensor:
     return tensor
 
 
-def _operands(call: TensorCall, device: torch.device) -> Operands:
-    first = call.forecasts[0]
+def _operands(call: VerbCall, request: Request, device: torch.device) -> Operands:
+    first = request.forecasts[0]
     ndim, member = len(first._shape), first.dim
-    model = None if call.dim is None else as_axis(call.dim, ndim, "dim")
-    vector = sorted([as_axis(axis, ndim, "vector_dims") for axis in call.vector_dims])
-    call_checks.check_distinct(member, model, vector)
+    model = None if request.dim is None else as_axis(request.dim, ndim, "dim")
+    vector = sorted([as_axis(axis, ndim, "vector_dims") for axis in request.vector_dims])
+    check_distinct(member, model, vector)
     axes = 0 if model is None else model - ndim, 0 if member is None else member - ndim, 0
-    each = [_arrays_of(forecast, axes, device) for forecast in call.forecasts]
-    inputs = each[0] if len(each) == 1 else _stacked(each, call)
-    if call.obs is not None:
-        inputs["obs"] = _on_device(call.obs, "obs", device), NO_AXES
+    each = [_arrays_of(forecast, axes, device) for forecast in request.forecasts]
+    inputs = each[0] if len(each) == 1 else _stacked(each, call, request)
+    if request.obs is not None:
+        inputs["obs"] = _on_device(request.obs, "obs", device), NO_AXES
     if vector:
         inputs = _with_components(inputs, member - ndim, [axis - ndim for axis in vector])
     gamma = call.rule.bandwidth
     if gamma is not None and not _is_number(gamma):
         inputs["gamma"] = _on_device(gamma, "gamma", device), NO_AXES
-    if call.weights is not None:
-        weights = _on_device(call.weights, "model_weight", device)
-        inputs["model_weight"] = _model_weights(weights, call, model)
+    if request.weights is not None:
+        weights = _on_device(request.weights, "model_weight", device)
+        inputs["model_weight"] = _model_weights(weights, request, model)
     return inputs
 
 
@@ -225,26 +217,26 @@ def _arrays_of(forecast: Forecast, axes: Axes, device: torch.device) -> Operands
     return {slot: (_on_device(array, slot, device), axes) for slot, array in given}
 
 
-def _stacked(each: Sequence[Operands], call: TensorCall) -> Operands:
+def _stacked(each: Sequence[Operands], call: VerbCall, request: Request) -> Operands:
     """The models of a list, copied side by side."""
     forms = [
         (f.dim, [t.shape for t, _ in own.values()])
-        for f, own in zip(call.forecasts, each, strict=True)
+        for f, own in zip(request.forecasts, each, strict=True)
     ]
     if any(form != forms[0] for form in forms):
-        _refuse("a list of models of different shapes (pad the members with NaN)", call)
+        _refuse("a list of models of different shapes (pad the members with NaN)", call, request)
     return {
         slot: (torch.stack([own[slot][0] for own in each]), (-1 - first.ndim, axes[1], 0))
         for slot, (first, axes) in each[0].items()
     }
 
 
-def _model_weights(weights: Tensor, call: TensorCall, model: int | None) -> Operand:
+def _model_weights(weights: Tensor, request: Request, model: int | None) -> Operand:
     """They are shaped like the forecast without its members. A list's models come first."""
-    first = call.forecasts[0]
+    first = request.forecasts[0]
     shape = [size for axis, size in enumerate(first._shape) if axis != first.dim]
     if model is None:
-        shape, model = [len(call.forecasts), *shape], 0
+        shape, model = [len(request.forecasts), *shape], 0
         weights = weights.reshape(
             *weights.shape[:1], *[1] * (len(shape) - weights.ndim), *weights.shape[1:]
         )

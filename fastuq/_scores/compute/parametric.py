@@ -18,56 +18,84 @@ from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Outcome
 from fastuq._engine.threads import run_ranges
 from fastuq._scores.compute import quadrature
-from fastuq._scores.compute.distribution import Distribution
+from fastuq._scores.compute.call import Distribution, Inputs, VerbCall, no_joint_form
 from fastuq._scores.compute.quadrature import Batch
-from fastuq._scores.compute.view import Settings, VerbCall, View, wide
+from fastuq._scores.compute.view import View, wide
 
 _BOX_NS = 2e7
 _MOST_VALUES = 2**18
 _FLOATS = (np.float32, np.float64)
-_OBS = Parameter("obs")
 
 
-def point_ns(call: VerbCall, forecasts: Sequence[tuple[type[View], int]]) -> float:
-    """A rough cost of one point and component, from each forecast's view type and its models."""
-    view_type, models = forecasts[0][0], sum(models for _, models in forecasts)
-    if models == 1 and (call.verb, call.family) in view_type.CLOSED_FORMS:
-        return float(view_type.closed_form_ns(call))
-    return quadrature.point_ns(call, models)
+def point_ns(call: VerbCall, view_type: type[View], models: int) -> float:
+    """A rough cost of one point and component."""
+    if models == 1 and view_type.has_closed_form(call):
+        return view_type.closed_form_ns(call)
+    if call.family == "gaussian":
+        return 20_000.0 * models * (1 + models / 4)
+    return (200.0 if call.family == "squared_error" and not call.clips else 3000.0) * models
 
 
-def evaluate(
-    call: VerbCall,
-    parts: Sequence[Distribution],
-    obs: Array | None,
-    weights: Array | None,
-    bounds: Sequence[Array],
-    settings: Settings,
-) -> Outcome:
-    """Fields with the axes (*points, component). `obs` has those too, and `weights`, which are
-    the models', (*points, model)."""
-    parts = [part.map(lambda array: np.moveaxis(array, -1, -3)) for part in parts]
-    gamma = None if settings.gamma is None else settings.gamma[..., None, None, None]
-    weights = None if weights is None else weights[..., None, :, None]
-    ends = np.concatenate(np.broadcast_arrays(*bounds), -2) if bounds else None
-    ends = None if ends is None else np.moveaxis(ends, -1, -3)
-    whole = Batch(parts, None if obs is None else obs[..., None, None], gamma, weights, ends)
+def evaluate(call: VerbCall, inputs: Inputs) -> Outcome:
+    """With `vector_dims`, the fields have the components as a last axis."""
+    _check(call, inputs.parts)
+    whole = Batch(*inputs).map(lambda array: array.swapaxes(-1, -2).swapaxes(-2, -3))
+    found = _in_boxes(call, whole)
+    if call.vector:
+        return found
+    return found._replace(fields=[field[..., 0] for field in found.fields], occupied=None)
+
+
+def _check(call: VerbCall, parts: Sequence[Distribution]) -> None:
+    blueprints = [part.blueprint for part in parts]
+    blueprint, title = next(p.blueprint for p in parts if p.rows(call) is None), call.rule.title
+    closed = len(parts) == 1 and blueprint.view_type.has_closed_form(call)
+    second_order = [each.kind for each in blueprints if each.view_type.SECOND_ORDER]
+    if second_order and call.verb == "divergence":
+        raise ValueError(
+            f"divergence does not take a {second_order[0]}, which is a distribution over "
+            "forecasts: use score, entropy or decompose, or compare Normal forecasts"
+        )
+    if second_order and (not closed or call.clips):
+        raise ValueError(
+            f"the {title} of a {blueprint.kind} is not available: draw Samples from it"
+        )
+    if not closed and call.family not in quadrature.ROUTES:
+        raise ValueError(
+            f"the {title} of a {blueprint.kind} is not available: use 'crps', 'gaussian', "
+            "'squared_error' or 'log', or draw samples from the forecast"
+        )
+    if call.joint:
+        # These rules add up over components that share no members and no second-order draw.
+        shared = call.bma or (second_order and call.verb != "decompose")
+        adds_up = call.family == "squared_error" or (call.family == "log" and not shared)
+        if not adds_up or any(each.view_type.HAS_MEMBERS for each in blueprints):
+            raise no_joint_form(f"the joint {title} of a {blueprint.kind}")
+
+
+def _in_boxes(call: VerbCall, whole: Batch) -> Outcome:
+    """The arrays of `whole` have the axes (*points, model, member)."""
     shape = np.broadcast_shapes(*(array.shape[:-2] for array in whole.arrays()))
-    occupied = np.ones(shape, np.bool_) if settings.vector else None
-    context = Context(settings.threads, messages.Tally(), trusted=True)
-    fields = _all_at_once(call, whole, context, settings)
-    if fields and not context.tally.undefined:
-        return Outcome(fields, occupied, False, False, False, 0)
-    attempted, wanted = bool(fields), 3 if call.verb == "decompose" else 1
-    fields = fields or [np.empty(shape, settings.dtype) for _ in range(wanted)]
+    occupied = np.ones(shape, np.bool_) if call.vector else None
+    first, context = whole.parts[0], Context(call.threads, messages.Tally(), trusted=True)
+    view_type = first.blueprint.view_type
+    # A compiled closed form takes all the points unchecked. Only boxes where it failed are redone.
+    unchecked = view_type.COMPILED and view_type.has_closed_form(call) and not call.clips
+    if unchecked := unchecked and all(array.dtype in _FLOATS for array in first.arrays):
+        obs = None if whole.obs is None else whole.obs[..., 0]
+        (field,) = first.view(context).closed_form(call, obs, None)
+        with np.errstate(over="ignore"):
+            fields = [field[..., 0].astype(whole.dtype, copy=False)]
+        if not context.tally.undefined:
+            return Outcome(fields, occupied)
+    else:
+        fields = [np.empty(shape, whole.dtype) for _ in range(call.field_count)]
 
-    sizes = [part.arrays[0].shape[-2:] for part in parts]
-    cost = point_ns(
-        call, [(p.blueprint.view_type, n[0]) for p, n in zip(parts, sizes, strict=True)]
-    )
+    sizes = [part.arrays[0].shape[-2:] for part in whole.parts]
+    cost = point_ns(call, view_type, sum(models for models, _ in sizes))
     points = min(_MOST_VALUES // max(sum(map(math.prod, sizes)), 1), max(int(_BOX_NS / cost), 16))
     cut = boxes(shape, box_shape(shape, points))
-    pending = [box for box in cut if not (attempted and np.isfinite(fields[0][box]).all())]
+    pending = [box for box in cut if not (unchecked and np.isfinite(fields[0][box]).all())]
 
     def run_box(box: Box) -> Outcome:
         own = tuple(at.stop - at.start for at in box)
@@ -75,7 +103,7 @@ def evaluate(
             lambda array: _models_first(part_of(array, box[len(box) + 2 - array.ndim :]), own)
         )
         with np.errstate(all="ignore"):
-            found = _measure(call, batch, settings.nan_policy)
+            found = _measure(call, batch)
             for field, values in zip(fields, found.fields, strict=True):
                 field[box] = values.reshape(own)
         if occupied is not None and found.occupied is not None:
@@ -86,7 +114,7 @@ def evaluate(
         lambda start, stop: [run_box(box) for box in pending[start:stop]],
         len(pending),
         item_ns=cost * min(points, math.prod(shape)),
-        threads=settings.threads,
+        threads=call.threads,
     )
     found = [outcome for outcomes in ranges for outcome in outcomes]
     return Outcome(
@@ -99,33 +127,13 @@ def evaluate(
     )
 
 
-def arguments(
-    call: VerbCall, parts: Sequence[Distribution], obs: Array | None
-) -> Iterator[tuple[int, Parameter, Array]]:
+def arguments(call: VerbCall, inputs: Inputs) -> Iterator[tuple[int, Parameter, Array]]:
     """Each array that can be invalid, with its forecast's position and its domain in this call."""
-    for position, part in enumerate(parts):
+    for position, part in enumerate(inputs.parts):
         for parameter, array in zip(part.blueprint.parameters, part.arrays, strict=True):
             yield position, part.blueprint.view_type.domain(parameter, call), array
-    if obs is not None:
-        yield len(parts), _OBS, obs
-
-
-def _all_at_once(call: VerbCall, whole: Batch, context: Context, settings: Settings) -> list[Array]:
-    """The field from a compiled closed form with no check before it, or no field if there is none.
-
-    `whole` has the axes (*points, model, member).
-    """
-    part = whole.parts[0]
-    view_type = part.blueprint.view_type
-    closed_form = view_type.CLOSED_FORMS.get((call.verb, call.family))
-    if closed_form is None or not view_type.COMPILED or call.clips:
-        return []
-    if any(array.dtype not in _FLOATS for array in part.arrays):
-        return []
-    view = part.view(context)
-    (field,) = closed_form(view, call, None if whole.obs is None else whole.obs[..., 0], None)
-    with np.errstate(over="ignore"):
-        return [field[..., 0].astype(settings.dtype, copy=False)]
+    if inputs.obs is not None:
+        yield len(inputs.parts), Parameter("obs"), inputs.obs
 
 
 def _models_first(array: Array, box: tuple[int, ...]) -> Array:
@@ -136,24 +144,21 @@ def _models_first(array: Array, box: tuple[int, ...]) -> Array:
     return flat.transpose(1, 0, 2)
 
 
-def _measure(call: VerbCall, batch: Batch, nan_policy: str) -> Outcome:
+def _measure(call: VerbCall, batch: Batch) -> Outcome:
     """The fields of one batch, each with one axis of points."""
-    given = list(arguments(call, batch.parts, batch.obs))
+    given = list(arguments(call, batch))
     if all(parameter.all_valid(array) for _, parameter, array in given):
         present = np.ones((batch.models, 1), np.bool_)
         return _measure_present(call, batch, present, np.ones(1, np.bool_))
     gaps = [np.zeros((), np.bool_)] * (len(batch.parts) + 1)
-    invalid = np.zeros(batch.points, np.bool_)
+    missing, invalid = np.zeros((2, batch.points), np.bool_)
     for position, parameter, array in given:
         gaps[position] = gaps[position] | np.isnan(array)
+        missing |= gaps[position].any(axis=(0, 2))
         invalid |= parameter.invalid(array).any(axis=(0, 2))
-    missing = np.zeros(batch.points, np.bool_)
-    for gap in gaps[: len(batch.parts) + (batch.obs is not None)]:
-        missing |= gap.any(axis=(0, 2))
     present = np.concatenate([~gap.all(axis=2) for gap in gaps[:-1]])
-    usable = ~invalid & ~(missing if nan_policy != "omit" else gaps[-1].reshape(-1))
-    found = _measure_present(call, batch, present, usable)
-    return found._replace(
+    usable = ~invalid & ~(missing if call.nan_policy != "omit" else gaps[-1].reshape(-1))
+    return _measure_present(call, batch, present, usable)._replace(
         occupied=np.asarray(present.any(axis=0)),
         missing=bool(missing.any()),
         invalid=bool(invalid.any()),
@@ -163,33 +168,27 @@ def _measure(call: VerbCall, batch: Batch, nan_policy: str) -> Outcome:
 def _measure_present(call: VerbCall, batch: Batch, present: Array, usable: Array) -> Outcome:
     """`present` marks the models that have values, as (model, point), and `usable` the points
     with nothing else against them. Either may have length 1 for all points."""
-    context = Context(1, messages.Tally(), trusted=True)
-    too_few = 0
+    too_few, view_type = 0, batch.parts[0].blueprint.view_type
     if batch.models > 1:
-        enough = quadrature.joined([part.view(context).measurable() for part in batch.parts], batch)
+        enough = batch.joined([view.measurable() for view in batch.views()])
         too_few = int(np.count_nonzero(present & ~enough & usable))
         present = present & enough
     if batch.weights is not None:
         present = present & (batch.weights[..., 0] > 0)
     usable = usable & (present.all(axis=0) if call.verb == "divergence" else present.any(axis=0))
-    if batch.bounds is not None:
-        lower, upper = wide(batch.bounds[..., 0]), wide(batch.bounds[..., 1])
-        call = call._replace(bounds=(lower, upper))
-        usable = usable & ~np.isnan(batch.bounds[0]).any(axis=-1)
+    if batch.extras:
+        call = call._replace(field_bounds=tuple(wide(bound[..., 0]) for bound in batch.extras))
+        usable = usable & ~np.isnan(call.field_bounds).any(axis=(0, 1))
 
-    view_type = batch.parts[0].blueprint.view_type
-    closed_form = (
-        view_type.CLOSED_FORMS.get((call.verb, call.family)) if batch.models == 1 else None
-    )
-    if closed_form is None:
-        fields = list(np.full((3 if call.verb == "decompose" else 1, batch.points), np.nan))
-    else:
+    if batch.models == 1 and view_type.has_closed_form(call):
         obs, gamma = (None if a is None else a[..., 0] for a in (batch.obs, batch.gamma))
-        found = closed_form(batch.parts[0].view(context), call, obs, gamma)
+        found = batch.views()[0].closed_form(call, obs, gamma)
         fields = [np.broadcast_to(field, (1, batch.points))[0] for field in found]
         if usable.all() and np.isfinite(fields[0]).all():
-            return Outcome(fields, None, False, False, False, 0)
+            return Outcome(fields)
         fields = [np.where(usable, field, np.nan) for field in fields]
+    else:
+        fields = list(np.full((call.field_count, batch.points), np.nan))
 
     rest = np.flatnonzero(usable & np.isnan(fields[0]))
     if rest.size and not view_type.SECOND_ORDER:
@@ -200,5 +199,6 @@ def _measure_present(call: VerbCall, batch: Batch, present: Array, usable: Array
     if call.verb == "decompose" and batch.models > 1:
         usable = usable & (present.sum(axis=0) > 1)
         fields[0], fields[2] = (np.where(usable, fields[k], np.nan) for k in (0, 2))
-    undefined = (usable & ~np.isfinite(fields[0])).any()
-    return Outcome(fields, None, False, False, bool(undefined), too_few)
+    return Outcome(
+        fields, undefined=bool((usable & ~np.isfinite(fields[0])).any()), too_few=too_few
+    )

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from collections.abc import Collection, Sequence
+from types import ModuleType
+from typing import ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array, check_weights
-from fastuq._base.parameters import Context, Parameter
+from fastuq._base.parameters import Parameter
 from fastuq._engine.kernel_call import Part
+from fastuq._scores.compute.call import Distribution, VerbCall
 from fastuq._scores.compute.limits import Limit
-from fastuq._scores.rules import UNBOUNDED, Rule
 
 FLOOR = 1e-5
 """The least scale that a conformity score divides by, in the forecast's units."""
@@ -27,53 +28,13 @@ Pair = tuple[Array, Array]
 Setting = float | tuple[float, ...]
 
 
-class VerbCall(NamedTuple):
-    """What is asked of a forecast: one verb under one rule."""
-
-    verb: str
-    rule: Rule
-    family: str
-    """The rule's kernel family, such as "crps", whatever wraps it."""
-    clips: bool
-    """Whether the rule clips values to its bounds first."""
-    bounds: tuple[Array | float, Array | float]
-    """For a closed form, they may be arrays that broadcast with its observations."""
-    joint: bool
-    """Whether the rule takes the components as one vector."""
-    bma: bool
-    unbiased: bool
+class Settings(NamedTuple):  # MOVING
+    dtype: object
     vector: bool
-    """Whether the caller named `vector_dims`."""
-
-    @classmethod
-    def of(
-        cls, verb: str, rule: Rule, vector: bool, bma: bool = False, unbiased: bool = False
-    ) -> VerbCall:
-        bounds, joint = rule.bounds, vector and not rule.marginal
-        clips = bounds != UNBOUNDED
-        return cls(verb, rule, rule._base._family, clips, bounds, joint, bma, unbiased, vector)
-
-
-class Settings(NamedTuple):
-    """What a verb needs besides its arrays and its rule."""
-
-    dtype: np.dtype[np.floating]
-    """The result's dtype. Arithmetic is in float64 if this or any input but a weight is wider
-    than float32."""
-    vector: bool = False
-    """Whether the caller named `vector_dims`."""
-    nan_policy: str = "omit"
-    threads: int | None = None
-    gamma: Array | None = None
-    """The rule's bandwidth, with point axes only. It broadcasts like the other arrays."""
-    folds: int = 0
-    """How many of the last point axes are in truth axes of the components, which no single stride
-    covers. Results lack them."""
-
-
-ClosedForm = Callable[[Any, VerbCall, Array | None, Array | None], Sequence[Array]]
-"""(view, call, obs, gamma) to the verb's fields: one, or total, aleatoric and epistemic. Results at
-invalid points are discarded. Where a result is NaN at a valid point, quadrature takes over."""
+    nan_policy: str
+    threads: int | None
+    gamma: Array | None
+    folds: int
 
 
 class View:
@@ -84,23 +45,26 @@ class View:
     the others raise a TypeError. A distribution needs `moments`, `cdf` and `quantile`; with
     `log_density` it can be measured under every rule.
 
-    A subclass's `__init__` takes the context, and then by name the type's parameters, its options,
-    and `weights` if there are any. Members, mixture terms and classes lie on the last axis of
-    these arrays. The other axes are points: they broadcast with each other and with the argument of
-    each function. Results are float64, and NaN where a parameter is missing or invalid.
+    A subclass's `__init__` takes the context and the type's parameters, and then by name its
+    settings and any `weights`. The parameters come in float64, with NaN for invalid values. Their
+    axes are points: they broadcast with each other and with the argument of each function. Results
+    are float64, and NaN where a parameter is missing or invalid.
     """
 
+    HAS_MEMBERS: ClassVar[bool] = False
+    """Whether the parameters have a last axis of members, terms or classes. They then come
+    unchecked, since a missing member is left out while an invalid one spoils its point."""
     SAMPLED: ClassVar[bool] = False
     """Whether the distribution is a set of values, so that it has no density."""
     SECOND_ORDER: ClassVar[bool] = False
     """Whether it is a distribution over forecasts, which `decompose` takes without models."""
     ROOTED: ClassVar[bool] = False
     """Whether its functions are smooth in √x, and not in x, near 0."""
-    CLOSED_FORMS: ClassVar[Mapping[tuple[str, str], ClosedForm]] = {}
-    """By verb and kernel family. Each must heed `VerbCall.clips`. The rest is by quadrature."""
+    CLOSED_FORMS: ClassVar[Collection[tuple[str, str]]] = ()
+    """The verbs and kernel families that `closed_form` answers. The rest is by quadrature."""
     COMPILED: ClassVar[bool] = False
-    """Whether the closed forms take whole unchecked arrays, on the context's threads. A result
-    is then not finite wherever an input is missing or invalid, and sets the tally's `undefined`."""
+    """Whether `closed_form` takes whole unchecked arrays, also of float32, on the context's
+    threads. It then sets the tally's `undefined` if any input is missing or invalid."""
     COMPILED_CHANCES: ClassVar[bool] = False
     """Whether `chances` uses the context's threads, and needs little memory besides its result."""
 
@@ -110,38 +74,35 @@ class View:
     """What messages call the forecast. `Blueprint.view` sets it."""
 
     @classmethod
-    def prepared(
-        cls, context: Context, parameters: tuple[Parameter, ...], arrays: Mapping[str, Array]
-    ) -> dict[str, Array]:
-        """The arrays as `__init__` is to get them: in float64, with NaN for invalid values."""
-        checked = {p.name: context.checked(p, arrays[p.name]) for p in parameters}
-        return {**arrays, **{name: wide(array) for name, array in checked.items()}}
-
-    @classmethod
     def pieces(cls, members: int) -> int | None:
         """The length of the last axis that `level_set` adds, or None if it gives one interval."""
         return None
 
     @classmethod
     def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
-        """The parameter, with a narrower range if the verb and rule need one."""
-        return parameter
+        """The parameter, with any narrower range that the verb and rule need. Under the log rule a
+        scale must be positive, as a point mass has no density."""
+        needs_density = call.family == "log" and parameter.least == 0
+        return parameter._replace(above=0) if needs_density else parameter
 
     @classmethod
-    def rows(
-        cls,
-        call: VerbCall,
-        arrays: Sequence[Array],
-        weights: Array | None,
-        settings: Mapping[str, Setting],
-    ) -> Part | None:
+    def rows(cls, call: VerbCall, forecast: Distribution) -> Part | None:
         """The forecast as samples or normal terms, if the C engine can answer `call` from those."""
         return None
+
+    @classmethod
+    def has_closed_form(cls, call: VerbCall) -> bool:
+        return (call.verb, call.family) in cls.CLOSED_FORMS
 
     @classmethod
     def closed_form_ns(cls, call: VerbCall) -> float:
         """A rough cost of one point's closed form."""
         return 10.0 if cls.COMPILED else 100.0
+
+    def closed_form(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+        """The verb's fields, with values clipped if `call.clips`. Results at invalid points are
+        discarded. Where one is NaN at a valid point, quadrature takes over."""
+        self._lacks("closed form")
 
     @property
     def moments(self) -> Pair:
@@ -239,15 +200,11 @@ class View:
         raise TypeError(f"a {self.kind} has no {what}")
 
 
-class MembersView(View):
-    """A view whose last axis holds members or terms. It checks their values itself, since one
-    missing member is left out while one invalid member spoils its point."""
+def special() -> ModuleType:
+    """`scipy.special`, which is too slow to load with the package."""
+    from scipy import special
 
-    @classmethod
-    def prepared(
-        cls, context: Context, parameters: tuple[Parameter, ...], arrays: Mapping[str, Array]
-    ) -> dict[str, Array]:
-        return dict(arrays)
+    return special
 
 
 def wide(values: Array | float) -> Array:

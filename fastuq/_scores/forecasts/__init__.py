@@ -1,4 +1,4 @@
-"""The forecast types, one in each file. `forecast.py` says what a type declares."""
+"""The forecast types. `forecast.py` says what a type declares."""
 
 from fastuq._scores.forecasts.band import Band
 from fastuq._scores.forecasts.categorical import Categorical
@@ -11,8 +11,7 @@ from fastuq._scores.forecasts.forecast import (
     forecast_types,
     variable_of,
 )
-from fastuq._scores.forecasts.logistic import Logistic
-from fastuq._scores.forecasts.normal import Normal
+from fastuq._scores.forecasts.location_scale import Logistic, Normal
 from fastuq._scores.forecasts.normal_mixture import NormalMixture
 from fastuq._scores.forecasts.probabilities import Probabilities, is_probability
 from fastuq._scores.forecasts.quantiles import Quantiles

@@ -10,12 +10,14 @@ from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._labels.arguments import Held
-from fastuq._scores.compute.view import MembersView, Pair
+from fastuq._scores.compute.view import Pair, View
 from fastuq._scores.forecasts.forecast import Forecast
 
 
-class BandView(MembersView):
+class BandView(View):
     """The arrays have a last axis even where there is no ensemble of bands."""
+
+    HAS_MEMBERS = True
 
     def __init__(
         self,

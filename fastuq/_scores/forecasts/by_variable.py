@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 import xarray as xr
 
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast, variable_of
-from fastuq._scores.forecasts.normal import Normal
+from fastuq._scores.forecasts.location_scale import Normal
 
 
 class ByVariable(Forecast[xr.Dataset]):

@@ -10,11 +10,13 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._labels.arguments import Held
-from fastuq._scores.compute.view import MembersView, Pair, sum_members, wide
+from fastuq._scores.compute.view import Pair, View, special, sum_members, wide
 from fastuq._scores.forecasts.forecast import Forecast
 
 
-class ClassView(MembersView):
+class ClassView(View):
+    HAS_MEMBERS = True
+
     def __init__(
         self, context: Context, probabilities: Array, posterior: Array | None = None
     ) -> None:
@@ -24,9 +26,7 @@ class ClassView(MembersView):
     @cached_property
     def moments(self) -> Pair:
         """Classes have no mean or spread. The top probability and the entropy stand for them."""
-        from scipy.special import entr
-
-        return self._ascending[..., -1], sum_members(entr(self._ascending))
+        return self._ascending[..., -1], sum_members(special().entr(self._ascending))
 
     def more_probable(self, probability: Array) -> Array:
         """The total of the probabilities above this one, added up from the largest down."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,30 +12,26 @@ from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._engine import distributions
 from fastuq._labels.arguments import Held
+from fastuq._scores.compute.call import VerbCall
 from fastuq._scores.compute.limits import Limit
-from fastuq._scores.compute.view import Pair, VerbCall
+from fastuq._scores.compute.view import Pair
 from fastuq._scores.forecasts.location_scale import LocationScaleView, with_point_masses
-from fastuq._scores.forecasts.truncated import TruncatedView, landmarks_of
-from fastuq._scores.forecasts.wrapper import BetweenBounds, BoundedView
+from fastuq._scores.forecasts.truncated import TruncatedView
+from fastuq._scores.forecasts.wrapper import BetweenBounds, BetweenBoundsView
 
 # With mu more scales than this beyond its bound, a normal's closed-form moments lose digits.
 _CLOSED_FORM_SCALES = 3
 
 
-class CensoredView(BoundedView):
-    COMPILED = COMPILED_CHANCES = True
+class CensoredView(BetweenBoundsView):
+    COMPILED_CHANCES = True
     PIECES = 3
 
     def __init__(
         self, context: Context, inner: LocationScaleView, lower: float, upper: float
     ) -> None:
-        self.inner, self.lower, self.upper = inner, lower, upper
+        super().__init__(context, inner, lower, upper)
         self.atoms = tuple(filter(math.isfinite, (lower, upper)))
-        self._between = TruncatedView(context, inner, lower, upper)
-
-    @cached_property
-    def mode(self) -> Array:
-        return self._between.mode
 
     def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
         moved = [
@@ -64,20 +58,11 @@ class CensoredView(BoundedView):
     def quantile(self, level: Array | float) -> Array:
         return np.clip(self.inner.quantile(level), self.lower, self.upper)
 
-    def knots(self) -> Array:
-        """Those of the part between the bounds, which may be a tiny share of the whole."""
-        return self._between.knots()
-
-    def kinks(self) -> Array:
-        return self._between.kinks()
-
     def smooth_surprise(self, y: Array) -> Array:
         return -with_point_masses(self.inner.log_density(y), self.inner.scale, y - self.mode)
 
     def log_density(self, y: Array) -> Array:
-        y, inner = self.snapped(y), self.inner
-        outside = ((y < self.lower) | (y > self.upper)) & ~np.isnan(self.mode)
-        found = np.where(outside, -np.inf, -self.smooth_surprise(y))
+        found, y, inner = super().log_density(y), self.snapped(y), self.inner
         for bound, outward in ((self.lower, -1), (self.upper, 1)):
             if math.isfinite(bound) and (y == bound).any():
                 z = outward * (bound - inner.mu) / inner.scale
@@ -86,9 +71,6 @@ class CensoredView(BoundedView):
                 mass = with_point_masses(mass, inner.scale, bound - self.mode)
                 found = np.where(y == bound, mass, found)
         return found
-
-    def landmarks(self, cutoff: Array) -> tuple[Array, Array, Array, Array]:
-        return landmarks_of(self, self.mode, self.inner.scale, cutoff)
 
     def offset_moments(self) -> Pair:
         if len(self.atoms) == 2:
@@ -101,8 +83,9 @@ class CensoredView(BoundedView):
         return self.mode, moments
 
     def _integrated_moments(self) -> Pair:
-        mode, moments = self._between.offset_moments()
-        moments = moments * self._between.kept_mass()
+        between = TruncatedView(self.inner.context, self.inner, self.lower, self.upper)
+        mode, moments = between.offset_moments()
+        moments = moments * between.kept_mass()
         for bound, beyond in ((self.lower, self.inner.cdf), (self.upper, self.inner.above)):
             if math.isfinite(bound):
                 term = beyond(np.asarray(bound))
@@ -111,10 +94,8 @@ class CensoredView(BoundedView):
                     moments[power] += term
         return mode, moments
 
-    def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+    def closed_form(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         return [self.inner.censored_crps(call, obs, self.lower, self.upper)]
-
-    CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
 
 
 class Censored(BetweenBounds[Held]):

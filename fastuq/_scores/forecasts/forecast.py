@@ -36,7 +36,7 @@ from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame, describe_sizes, joint_frame
 from fastuq._labels.units import check_units, units_of
 from fastuq._run.bind import ForecastArrays, named_variable
-from fastuq._scores.compute.view import MembersView, Setting, View
+from fastuq._scores.compute.view import Setting, View, wide
 
 _TYPES: dict[str, type[Forecast]] = {}
 
@@ -68,20 +68,10 @@ class Blueprint(NamedTuple):
         return self.type._VIEW if self.inner is None else self.type._view_around(self.inner)
 
     @property
-    def has_members(self) -> bool:
-        """Whether the view takes its arrays with a last axis of members, terms or classes."""
-        return issubclass(self.view_type, MembersView)
-
-    @property
     def censoring(self) -> tuple[float, float]:
         """The bounds of a censored or truncated forecast. They are infinite for any other."""
         settings = cast(dict[str, float], dict(self.settings) if self.inner else {})
         return settings.get("lower", -math.inf), settings.get("upper", math.inf)
-
-    def shifted(self, by: float) -> Blueprint:
-        """The blueprint with its `censoring` moved."""
-        lower, upper = self.censoring
-        return self._replace(settings=(("lower", lower + by), ("upper", upper + by)))
 
     def offers(self, function: str) -> bool:
         """Whether the view has one of the functions that `View` leaves open, such as "cdf"."""
@@ -89,12 +79,16 @@ class Blueprint(NamedTuple):
 
     def view(self, context: Context, arrays: Mapping[str, Array]) -> View:
         """The view of a block. `arrays` holds the parameters by name, and any "weights"."""
-        given: dict[str, Array | View | Setting] = dict(self.settings)
-        if self.inner is None:
-            given.update(self.view_type.prepared(context, self.parameters, arrays))
+        view_type = self.view_type
+        if self.inner is not None:
+            view = view_type(context, self.inner.view(context, arrays), **dict(self.settings))  # type: ignore[call-arg]
         else:
-            given["inner"] = self.inner.view(context, arrays)
-        view = self.view_type(context, **given)  # type: ignore[call-arg]
+            others = dict(arrays)
+            given = [others.pop(parameter.name) for parameter in self.parameters]
+            if not view_type.HAS_MEMBERS:
+                checked = map(context.checked, self.parameters, given)
+                given = list(checked if view_type.COMPILED else map(wide, checked))
+            view = view_type(context, *given, **others, **dict(self.settings))  # type: ignore[call-arg]
         view.kind = self.kind
         return view
 
@@ -126,7 +120,7 @@ class Forecast(Generic[Held]):
     """The base of the forecast types. A forecast's arrays are all plain, or all labelled alike.
 
     A type declares the class attributes below. Its `__init__` takes the parameters in their order,
-    hands them to `_hold`, and ends with `_split`. logistic.py is a short example.
+    hands them to `_hold`, and ends with `_split`. `Logistic` is a short example.
     """
 
     KIND: ClassVar[str]
@@ -250,13 +244,15 @@ class Forecast(Generic[Held]):
         named = zip(self._held(), self._ARRAYS, strict=True)
         return [as_data(held, name, halves=self._VIEW.SAMPLED) for held, name in named]
 
+    def _named_arrays(self) -> dict[str, Data]:
+        """The parameters by name, and any "weights"."""
+        named = zip(self._blueprint.parameters, self._arrays(), strict=True)
+        arrays = {parameter.name: array for parameter, array in named}
+        return arrays if self.weights is None else arrays | {"weights": self.weights}
+
     def _for_binding(self, title: str) -> ForecastArrays:
         """Its arrays as `bind` takes them. `title` is what messages are to call it."""
-        blueprint = self._blueprint
-        named = zip(blueprint.parameters, self._arrays(), strict=True)
-        arrays = {parameter.name: array for parameter, array in named}
-        if self.weights is not None:
-            arrays["weights"] = self.weights
+        blueprint, arrays = self._blueprint, self._named_arrays()
         quantity = self._quantity() if self._labelled else None
         return ForecastArrays(title, blueprint, arrays, self.dim, quantity, self._fair_is_stated)
 

@@ -1,9 +1,9 @@
-"""What the normal and the logistic share: a symmetric standard shape, shifted and scaled."""
+"""Normal and logistic distributions: a symmetric standard shape, shifted and scaled."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar, Literal
 
@@ -13,13 +13,18 @@ from numpy.typing import DTypeLike
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine import distributions
+from fastuq._engine.kernel_call import Part
+from fastuq._labels.arguments import Held
+from fastuq._scores.compute.call import Distribution, VerbCall
 from fastuq._scores.compute.limits import Limit
-from fastuq._scores.compute.view import FLOOR, Pair, VerbCall, View, wide
+from fastuq._scores.compute.view import FLOOR, KNOT_LEVELS, Pair, View, special, wide
+from fastuq._scores.forecasts.forecast import Forecast
 
 
 class LocationScaleView(View):
     """mu + scale × Z. A scale of 0 is a point mass. A subclass gives the functions of Z."""
 
+    CLOSED_FORMS = (("score", "crps"), ("entropy", "crps"))
     COMPILED = COMPILED_CHANCES = True
     STANDARD: ClassVar[Literal["normal", "logistic"]]
     """The C engine's name for Z."""
@@ -73,20 +78,6 @@ class LocationScaleView(View):
 
     def __init__(self, context: Context, mu: Array, scale: Array) -> None:
         self.context, self._given = context, (mu, scale)
-
-    @classmethod
-    def prepared(
-        cls, context: Context, parameters: tuple[Parameter, ...], arrays: Mapping[str, Array]
-    ) -> dict[str, Array]:
-        """float32 stays as it is, for the compiled closed forms."""
-        mu, scale = (context.checked(parameter, arrays[parameter.name]) for parameter in parameters)
-        return {"mu": mu, "scale": scale}
-
-    @classmethod
-    def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
-        """A point mass has no density."""
-        needs_density = call.family == "log" and parameter.least == 0
-        return parameter._replace(above=0) if needs_density else parameter
 
     @cached_property
     def scale(self) -> Array:
@@ -204,13 +195,155 @@ class LocationScaleView(View):
         obs = None if obs is None else (obs - origin) / unit**power
         return self.compiled_crps(bounded, obs) * unit**power
 
-    def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+    def closed_form(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         return [self.censored_crps(call, obs)]
-
-    CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
 
 
 def with_point_masses(log_density: Array, scale: Array, distance: Array) -> Array:
     """Where the scale is 0, the logarithm of 1 at a `distance` of 0 and of 0 elsewhere."""
     at_mass = np.where(distance == 0, 0.0, -np.inf)
     return np.where((scale == 0) & ~np.isnan(distance), at_mass, log_density)
+
+
+class NormalView(LocationScaleView):
+    STANDARD = "normal"
+    DEVIATION = 1.0
+
+    @classmethod
+    def rows(cls, call: VerbCall, forecast: Distribution) -> Part | None:
+        """The C engine takes normal terms under every rule that does not clip them."""
+        mu, sigma = forecast.arrays
+        return None if call.clips else Part(mu, sigma, forecast.weights)
+
+    @staticmethod
+    def standard_above(z: Array) -> Array:
+        return special().ndtr(-z)
+
+    @staticmethod
+    def standard_quantile(level: Array | float) -> Array:
+        return special().ndtri(level)
+
+    @staticmethod
+    def standard_surprise(z: Array) -> Array:
+        return 0.5 * z**2 + 0.5 * math.log(2 * math.pi)
+
+    @staticmethod
+    def standard_slope(z: Array) -> Array:
+        return z
+
+    @staticmethod
+    def standard_reach(rise: Array) -> Array:
+        return np.sqrt(2 * rise)
+
+    @staticmethod
+    def log_hazard(z: Array) -> Array:
+        return -np.log(_mills_ratio(z))
+
+    @staticmethod
+    def log_tail(start: Array, t: Array) -> Array:
+        return np.log(_mills_ratio(start + t) / _mills_ratio(start)) - t * (start + t / 2)
+
+    @staticmethod
+    def tail_offset(start: Array, log_tail: Array) -> Array:
+        """Far out, the inverse CDF less `start` cancels, and Newton steps restore the digits."""
+        t = np.maximum(-special().ndtri_exp(special().log_ndtr(-start) + log_tail) - start, 0)
+        if (far := start > 10).any():
+            t = np.where(far, -2 * log_tail / (np.sqrt(start**2 - 2 * log_tail) + start), t)
+            for _ in range(3):
+                step = (NormalView.log_tail(start, t) - log_tail) * _mills_ratio(start + t)
+                t = np.where(far, t + step, t)
+        return t
+
+    @staticmethod
+    def knot_offsets(start: Array) -> Array:
+        z = NormalView.standard_quantile(KNOT_LEVELS)
+        return np.where(z == 0, 0, z * np.abs(z) / (np.hypot(start, z) + start))
+
+    def surprise(self, y: Array) -> Array:
+        """In this very order of operations, so that scores tie with those in saved calibrations."""
+        sigma = np.maximum(self.scale, FLOOR)
+        return 0.5 * ((y - self.mu) / sigma) ** 2 + np.log(np.sqrt(2 * np.pi) * sigma)
+
+    def stand_ins(self) -> tuple[Array, Array, Array]:
+        return self.mu[..., None], self.scale[..., None], np.full((), np.inf)
+
+
+def _mills_ratio(z: Array) -> Array:
+    """P(Z > z) over the density."""
+    return math.sqrt(math.pi / 2) * special().erfcx(z / math.sqrt(2))
+
+
+class Normal(Forecast[Held]):
+    """Normal distributions with mean `mu` and standard deviation `sigma`, which broadcast.
+
+    A `sigma` of 0 is a point mass. A negative one gives NaN and a warning when it is used.
+    """
+
+    KIND = "Normal"
+    PARAMETERS = (Parameter("mu", "quantity"), Parameter("sigma", "difference", least=0))
+    _VIEW = NormalView
+    mu: Held
+    sigma: Held
+
+    def __init__(self, mu: Held | float, sigma: Held | float) -> None:
+        self._hold(mu, sigma)
+        self._split()
+
+
+class LogisticView(LocationScaleView):
+    STANDARD = "logistic"
+    DEVIATION = math.pi / math.sqrt(3)
+
+    @staticmethod
+    def standard_above(z: Array) -> Array:
+        return 1 / (1 + np.exp(z))
+
+    @staticmethod
+    def standard_quantile(level: Array | float) -> Array:
+        return np.log(level) - np.log1p(-level)
+
+    @staticmethod
+    def standard_surprise(z: Array) -> Array:
+        return np.abs(z) + 2 * np.log1p(np.exp(-np.abs(z)))
+
+    @staticmethod
+    def standard_slope(z: Array) -> Array:
+        return np.tanh(z / 2)
+
+    @staticmethod
+    def standard_reach(rise: Array) -> Array:
+        return rise + 2 * np.log1p(np.sqrt(-np.expm1(-rise)))
+
+    @staticmethod
+    def log_tail(start: Array, t: Array) -> Array:
+        return -t - np.log1p(np.expm1(-t) / (1 + np.exp(start)))
+
+    @staticmethod
+    def tail_offset(start: Array, log_tail: Array) -> Array:
+        return np.log1p(-np.expm1(log_tail) * np.exp(-start)) - log_tail
+
+    @staticmethod
+    def log_hazard(z: Array) -> Array:
+        return -np.log1p(np.exp(-z))
+
+    @staticmethod
+    def knot_offsets(start: Array) -> Array:
+        return LogisticView.standard_quantile(KNOT_LEVELS)
+
+
+class Logistic(Forecast[Held]):
+    """Logistic distributions with mean `mu`, whose CDF is 1 / (1 + exp((mu − x) / scale)).
+
+    The two arrays broadcast. The standard deviation is π/√3 times `scale`. A `scale` of 0 is a
+    point mass. A negative one gives NaN and a warning when it is used.
+    """
+
+    KIND = "Logistic"
+    PARAMETERS = (Parameter("mu", "quantity"), Parameter("scale", "difference", least=0))
+    _VIEW = LogisticView
+    mu: Held
+    scale: Held
+
+    def __init__(self, mu: Held | float, scale: Held | float) -> None:
+        self._hold(mu, scale)
+        self._split()

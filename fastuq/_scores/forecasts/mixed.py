@@ -12,10 +12,10 @@ from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array, check_weights
 from fastuq._base.parameters import Context
-from fastuq._scores.compute.distribution import Distribution
+from fastuq._scores.compute.call import Distribution
 from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import Pair, View, member_shares, pick, wide
-from fastuq._scores.forecasts.normal import NormalView
+from fastuq._scores.forecasts.location_scale import NormalView
 from fastuq._scores.forecasts.normal_mixture import MixtureView
 from fastuq._scores.forecasts.samples import SamplesView
 from fastuq._scores.forecasts.wrapper import boundary

@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from functools import cached_property
 
 import numpy as np
 
 from fastuq._base.arrays import Array
-from fastuq._base.parameters import Context, Parameter
+from fastuq._base.parameters import Context
 from fastuq._engine.kernel_call import Part
 from fastuq._labels.arguments import Held, WeightsInput
+from fastuq._scores.compute.call import Distribution, VerbCall
 from fastuq._scores.compute.view import (
     FLOOR,
-    MembersView,
     Pair,
-    Setting,
-    VerbCall,
+    View,
     member_shares,
+    special,
     sum_members,
     wide,
 )
 from fastuq._scores.forecasts.forecast import Forecast
-from fastuq._scores.forecasts.normal import Normal, NormalView, normal_rows
+from fastuq._scores.forecasts.location_scale import Normal, NormalView
 
 
-class SmoothedView(MembersView):
+class SmoothedView(View):
     """A view whose sets of highest density are those of a normal mixture."""
 
+    HAS_MEMBERS = True
     context: Context
 
     def smoothed(self) -> tuple[Array, Array, Array]:
@@ -36,19 +37,19 @@ class SmoothedView(MembersView):
 
     @classmethod
     def pieces(cls, members: int) -> int:
-        from fastuq._engine.level_sets import MOST_PIECES
+        from fastuq._engine.mixture import MOST_PIECES
 
         return min(members, MOST_PIECES)
 
     def surprise(self, y: Array) -> Array:
-        from fastuq._engine import level_sets
+        from fastuq._engine import mixture
 
-        return level_sets.surprise(*self.smoothed(), y, self.context.threads)
+        return mixture.surprise(*self.smoothed(), y, self.context.threads)
 
     def level_set(self, cutoff: Array) -> Pair:
-        from fastuq._engine import level_sets
+        from fastuq._engine import mixture
 
-        return level_sets.level_sets(*self.smoothed(), cutoff, self.context.threads)
+        return mixture.level_sets(*self.smoothed(), cutoff, self.context.threads)
 
 
 class MixtureView(SmoothedView):
@@ -60,23 +61,12 @@ class MixtureView(SmoothedView):
         bad = bad | context.invalid("sigma", np.isinf(sigma) | (sigma < 0))
         present = ~(np.isnan(mu) | np.isnan(sigma) | bad.any(-1, keepdims=True))
         self.context, self.shares = context, member_shares(weights, present)
-        self.weights = weights
         self.mu, self.sigma = np.where(present, mu, 0), np.where(present, sigma, 0)
         self._terms = NormalView(context, self.mu, self.sigma)
 
     @classmethod
-    def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
-        return NormalView.domain(parameter, call)
-
-    @classmethod
-    def rows(
-        cls,
-        call: VerbCall,
-        arrays: Sequence[Array],
-        weights: Array | None,
-        settings: Mapping[str, Setting],
-    ) -> Part | None:
-        return normal_rows(call, arrays, weights)
+    def rows(cls, call: VerbCall, forecast: Distribution) -> Part | None:
+        return NormalView.rows(call, forecast)
 
     @cached_property
     def moments(self) -> Pair:
@@ -94,19 +84,9 @@ class MixtureView(SmoothedView):
         return np.minimum(sum_members(self.shares * self._terms.above(y[..., None])), 1)
 
     def quantile(self, level: Array | float) -> Array:
-        from scipy.special import ndtri
-
         from fastuq._engine.mixture import mixture_cutoff
 
-        return mixture_cutoff(self.mu, self.sigma, self.shares, ndtri(level))
-
-    def band(self, alpha: float) -> Pair:
-        from scipy.special import ndtri
-
-        from fastuq._engine.mixture import mixture_cutoff
-
-        terms, z = (self.mu, self.sigma, self.shares), ndtri(alpha / 2)
-        return mixture_cutoff(*terms, z), mixture_cutoff(*terms, -z)
+        return mixture_cutoff(self.mu, self.sigma, self.shares, special().ndtri(level))
 
     def log_density(self, y: Array) -> Array:
         """Terms with a sigma of 0 are left out: they are `kinks`."""

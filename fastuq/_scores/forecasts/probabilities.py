@@ -30,7 +30,7 @@ from fastuq._labels.arguments import Held
 from fastuq._labels.attributes import field_attributes
 from fastuq._labels.units import same_units, units_of
 from fastuq._scores.compute.limits import Limit
-from fastuq._scores.compute.view import MembersView, wide
+from fastuq._scores.compute.view import View, wide
 from fastuq._scores.events import THRESHOLD, Event, Events, EventsInput, in_units_of
 from fastuq._scores.forecasts.forecast import Forecast
 
@@ -54,8 +54,10 @@ def probability_attributes(quantity: xr.DataArray | None, title: str) -> dict[st
     return attrs
 
 
-class ProbabilitiesView(MembersView):
+class ProbabilitiesView(View):
     """The last axis holds the events."""
+
+    HAS_MEMBERS = True
 
     def __init__(self, context: Context, values: Array, certain: float = 1.0) -> None:
         shares = wide(values) / certain

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -18,8 +18,9 @@ from fastuq._engine.kernel_call import Part
 from fastuq._labels.arguments import ArrayInput, Held
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.quantity_table import quantity_of
+from fastuq._scores.compute.call import Distribution, VerbCall
 from fastuq._scores.compute.limits import Limit
-from fastuq._scores.compute.view import Pair, Setting, VerbCall, member_shares, sum_members, wide
+from fastuq._scores.compute.view import Pair, member_shares, sum_members, wide
 from fastuq._scores.forecasts.forecast import Forecast
 from fastuq._scores.forecasts.samples import SamplesView
 from fastuq._scores.levels import as_decimals, level_dims, stated_levels
@@ -42,6 +43,8 @@ class QuantilesView(SamplesView):
     """Quantiles and probabilities come from a curve through the values. Moments and the verbs take
     the values as samples, weighted by their levels' cells, but the CRPS is the quantile score."""
 
+    CLOSED_FORMS = (("score", "crps"),)
+
     def __init__(
         self,
         context: Context,
@@ -54,16 +57,11 @@ class QuantilesView(SamplesView):
         super().__init__(context, values, cell_widths(self.levels), fair=0.0)
 
     @classmethod
-    def rows(
-        cls,
-        call: VerbCall,
-        arrays: Sequence[Array],
-        weights: Array | None,
-        settings: Mapping[str, Setting],
-    ) -> Part | None:
-        if (call.verb, call.family) in cls.CLOSED_FORMS and not call.joint:
+    def rows(cls, call: VerbCall, forecast: Distribution) -> Part | None:
+        if cls.has_closed_form(call) and not call.joint:
             return None
-        return Part(arrays[0], weight=cell_widths(np.array(settings["levels"]))[None, :, None])
+        widths = cell_widths(np.array(dict(forecast.blueprint.settings)["levels"]))
+        return Part(forecast.arrays[0], weight=widths[None, :, None])
 
     @cached_property
     def _curve(self) -> QuantileCurves:
@@ -123,7 +121,7 @@ class QuantilesView(SamplesView):
         low, high = self.quantiles([np.clip(at, first, last) for at in (alpha / 2, 1 - alpha / 2)])
         return low, high
 
-    def _pinball(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+    def closed_form(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         assert obs is not None
         values, y = wide(self.values), wide(obs)[..., None]
         if call.clips:
@@ -133,8 +131,6 @@ class QuantilesView(SamplesView):
         losses = np.where(known, (y - values) * (self.levels - (y < values)), 0)
         shares = member_shares(self.weights, np.ones(1, np.bool_) if known.all() else known)
         return [2 * sum_members(shares * losses)]
-
-    CLOSED_FORMS: ClassVar = {("score", "crps"): _pinball}
 
 
 class Quantiles(Forecast[Held]):

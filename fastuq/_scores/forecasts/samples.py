@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,13 +17,12 @@ from fastuq._engine.kernel_call import Part
 from fastuq._engine.member_statistics import MemberStatistics, Statistic, member_statistics
 from fastuq._labels.arguments import Held, WeightsInput
 from fastuq._labels.roles import member_dim, member_dims
+from fastuq._scores.compute.call import Distribution, VerbCall
 from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import (
     FLOOR,
     KNOT_LEVELS,
     Pair,
-    Setting,
-    VerbCall,
     member_shares,
     sum_members,
     wide,
@@ -53,14 +52,9 @@ class SamplesView(SmoothedView):
         self._kept = MemberStatistics()
 
     @classmethod
-    def rows(
-        cls,
-        call: VerbCall,
-        arrays: Sequence[Array],
-        weights: Array | None,
-        settings: Mapping[str, Setting],
-    ) -> Part | None:
-        return Part(arrays[0], None, weights, None, float(settings.get("fair", True)))  # type: ignore[arg-type]
+    def rows(cls, call: VerbCall, forecast: Distribution) -> Part | None:
+        fair = dict(forecast.blueprint.settings).get("fair", True)
+        return Part(forecast.arrays[0], None, forecast.weights, None, float(fair))  # type: ignore[arg-type]
 
     def read_once(
         self,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 import xarray as xr
@@ -15,19 +14,25 @@ from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._labels.arguments import Held
 from fastuq._labels.units import raised, units_of
+from fastuq._scores.compute.call import VerbCall
 from fastuq._scores.compute.limits import Limit
-from fastuq._scores.compute.view import Pair, VerbCall, View, wide
+from fastuq._scores.compute.view import Pair, View, wide
 from fastuq._scores.forecasts.censored import CensoredView
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast
-from fastuq._scores.forecasts.truncated import TruncatedView
-from fastuq._scores.forecasts.wrapper import BetweenBounds, BoundedView, Wrapper, boundary
+from fastuq._scores.forecasts.wrapper import (
+    BetweenBounds,
+    BetweenBoundsView,
+    BoundedView,
+    Wrapper,
+    boundary,
+)
 
 
 class SquaredView(BoundedView):
     ROOTED = True
     PIECES = 4
 
-    def __init__(self, context: Context, inner: CensoredView | TruncatedView) -> None:
+    def __init__(self, context: Context, inner: BetweenBoundsView) -> None:
         self.inner, self.lower, self.upper = inner, inner.lower**2, inner.upper**2
         self.atoms = tuple(place**2 for place in inner.atoms)
         self._base = inner.inner
@@ -101,6 +106,7 @@ class SquaredView(BoundedView):
 class SquaredCensoredView(SquaredView):
     """The square of a censored forecast, whose CRPS has a closed form."""
 
+    CLOSED_FORMS = CensoredView.CLOSED_FORMS
     COMPILED = COMPILED_CHANCES = True
 
     def chances(self, limits: Sequence[Limit], dtype: DTypeLike = np.float64) -> Array:
@@ -108,10 +114,8 @@ class SquaredCensoredView(SquaredView):
         on_roots = [Limit(limit.comparison, y) for limit, y in zip(limits, roots, strict=True)]
         return self.inner.chances(on_roots, dtype)
 
-    def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+    def closed_form(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         return [self._base.censored_crps(call, obs, self.inner.lower, self.inner.upper, power=2)]
-
-    CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
 
 
 class Squared(Wrapper[Held]):

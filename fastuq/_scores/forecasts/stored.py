@@ -59,14 +59,10 @@ def to_dataset(forecast: Forecast, name: Hashable | None = None) -> xr.Dataset:
         name = forecast._quantity().name or "forecast"
     fields = {}
     for quantity, one in (forecast._variables or {name: forecast}).items():
-        names = [parameter.name for parameter in one._blueprint.parameters]
-        arrays = dict(zip(names, one._arrays(), strict=True))
-        if one.weights is not None:
-            arrays["weights"] = one.weights
         marks = {"forecast_of": str(quantity), "forecast_type": _as_text(one._blueprint)}
         if one.dim is not None:
             marks["forecast_dim"] = one.dim
-        for parameter, data in arrays.items():
+        for parameter, data in one._named_arrays().items():
             if window_link(data) in data.coords:
                 data = data.assign_attrs({WINDOW_LINK: window_link(data)})
             data = data.assign_attrs(marks, forecast_parameter=parameter)

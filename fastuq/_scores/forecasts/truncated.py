@@ -3,46 +3,23 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
 from fastuq._base.arrays import Array
-from fastuq._base.parameters import Context
 from fastuq._engine import distributions
 from fastuq._labels.arguments import Held
-from fastuq._scores.compute.view import Pair, VerbCall
-from fastuq._scores.forecasts.location_scale import LocationScaleView, with_point_masses
-from fastuq._scores.forecasts.wrapper import BetweenBounds, BoundedView
+from fastuq._scores.compute.call import VerbCall
+from fastuq._scores.compute.view import Pair
+from fastuq._scores.forecasts.location_scale import with_point_masses
+from fastuq._scores.forecasts.wrapper import BetweenBounds, BetweenBoundsView
 
-_FARTHEST = 1e40
 
-
-class TruncatedView(BoundedView):
+class TruncatedView(BetweenBoundsView):
     """Everything is measured outwards from the mode, which is mu clipped to the bounds, and
     relative to the tail beyond the mode. So nothing underflows, however far off mu lies."""
 
-    COMPILED = True
     PIECES = None
-
-    def __init__(
-        self, context: Context, inner: LocationScaleView, lower: float, upper: float
-    ) -> None:
-        self.inner, self.lower, self.upper = inner, lower, upper
-
-    @cached_property
-    def mode(self) -> Array:
-        return np.clip(self.inner.mu, self.lower, self.upper)
-
-    def _standardised(self, distance: Array) -> Array:
-        """It is finite. For a point mass it is as large as can be, also at a distance of 0."""
-        z = np.minimum(np.abs(distance) / self.inner.scale, _FARTHEST)
-        return np.where((self.inner.scale == 0) & (distance == 0), _FARTHEST, z)
-
-    @cached_property
-    def _start(self) -> Array:
-        """How many scales the mode lies from mu."""
-        return self._standardised(self.mode - self.inner.mu)
 
     def _log_tail(self, y: Array | float) -> Array:
         return self.inner.log_tail(self._start, self._standardised(y - self.mode))
@@ -89,49 +66,21 @@ class TruncatedView(BoundedView):
         x = np.where(level == 0, self.lower, np.where(level == 1, self.upper, x))
         return np.where(self.inner.scale > 0, x, self.mode + 0 * level) + 0 * self.mode
 
-    def knots(self) -> Array:
-        offsets = self.inner.knot_offsets(self._start[..., None]) * self.inner.scale[..., None]
-        return np.clip(self.mode[..., None] + offsets, self.lower, self.upper)[..., None, :]
-
-    def kinks(self) -> Array:
-        """The bounds, or the place of a point mass."""
-        ends = np.array([self.lower, self.upper])
-        return np.where(self.inner.scale[..., None] > 0, ends, self.mode[..., None])
-
     def smooth_surprise(self, y: Array) -> Array:
         inner, t = self.inner, self._standardised(y - self.mode)
         log_density = inner.log_hazard(self._start + t) + inner.log_tail(self._start, t)
         log_density = log_density - np.log((self._sides[0] + self._sides[1]) * inner.scale)
         return -with_point_masses(log_density, inner.scale, y - self.mode)
 
-    def log_density(self, y: Array) -> Array:
-        y = self.snapped(y)
-        outside = ((y < self.lower) | (y > self.upper)) & ~np.isnan(self.mode)
-        return np.where(outside, -np.inf, -self.smooth_surprise(y))
-
-    def landmarks(self, cutoff: Array) -> tuple[Array, Array, Array, Array]:
-        return landmarks_of(self, self.mode, self.inner.scale, cutoff)
-
     def offset_moments(self) -> Pair:
         bounded = self.inner.bounded(self.lower, self.upper, truncated=True)
         return self.mode, distributions.moments(bounded)
 
-    def _crps(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
+    def closed_form(self, call: VerbCall, obs: Array | None, gamma: Array | None) -> list[Array]:
         if call.clips:
             return [np.full((), np.nan)]
         bounded = self.inner.bounded(self.lower, self.upper, truncated=True)
         return [self.inner.compiled_crps(bounded, obs)]
-
-    CLOSED_FORMS: ClassVar = {("score", "crps"): _crps, ("entropy", "crps"): _crps}
-
-
-def landmarks_of(
-    view: BoundedView, mode: Array, scale: Array, cutoff: Array
-) -> tuple[Array, Array, Array, Array]:
-    """`landmarks` for one peak. Over t scales, both standard surprises rise by over t − 2."""
-    reach = scale * (np.fmax(cutoff - view.smooth_surprise(mode), 0) + 2)
-    start = np.maximum(mode - reach, view.lower)
-    return start, start, mode, np.minimum(mode + reach, view.upper)
 
 
 class Truncated(BetweenBounds[Held]):

@@ -12,13 +12,14 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._base.parameters import Parameter
+from fastuq._base.parameters import Context
 from fastuq._labels.arguments import Data, Held
-from fastuq._scores.compute.view import Pair, VerbCall, View
+from fastuq._scores.compute.view import Pair, View
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast
 from fastuq._scores.forecasts.location_scale import LocationScaleView
 
 _HALVINGS = 64
+_FARTHEST = 1e40
 _ROUNDING = 4 * np.finfo(np.float64).eps
 
 
@@ -96,10 +97,6 @@ class BoundedView(View):
     upper: float
 
     @classmethod
-    def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
-        return LocationScaleView.domain(parameter, call)
-
-    @classmethod
     def pieces(cls, members: int) -> int | None:
         return cls.PIECES
 
@@ -153,6 +150,53 @@ class BoundedView(View):
         lows, highs = _merged(lows, highs)
         kept = 0 if self.PIECES is None else slice(self.PIECES)
         return lows[..., kept], highs[..., kept]
+
+
+class BetweenBoundsView(BoundedView):
+    """A normal or logistic shape between two bounds. Its mode is mu clipped to those."""
+
+    CLOSED_FORMS = LocationScaleView.CLOSED_FORMS
+    COMPILED = True
+
+    def __init__(
+        self, context: Context, inner: LocationScaleView, lower: float, upper: float
+    ) -> None:
+        self.inner, self.lower, self.upper = inner, lower, upper
+
+    @cached_property
+    def mode(self) -> Array:
+        return np.clip(self.inner.mu, self.lower, self.upper)
+
+    def _standardised(self, distance: Array) -> Array:
+        """It is finite. For a point mass it is as large as can be, also at a distance of 0."""
+        z = np.minimum(np.abs(distance) / self.inner.scale, _FARTHEST)
+        return np.where((self.inner.scale == 0) & (distance == 0), _FARTHEST, z)
+
+    @cached_property
+    def _start(self) -> Array:
+        """How many scales the mode lies from mu."""
+        return self._standardised(self.mode - self.inner.mu)
+
+    def knots(self) -> Array:
+        """Those of the part between the bounds, which may be a tiny share of the whole."""
+        offsets = self.inner.knot_offsets(self._start[..., None]) * self.inner.scale[..., None]
+        return np.clip(self.mode[..., None] + offsets, self.lower, self.upper)[..., None, :]
+
+    def kinks(self) -> Array:
+        """The bounds, or the place of a point mass."""
+        ends = np.array([self.lower, self.upper])
+        return np.where(self.inner.scale[..., None] > 0, ends, self.mode[..., None])
+
+    def log_density(self, y: Array) -> Array:
+        y = self.snapped(y)
+        outside = ((y < self.lower) | (y > self.upper)) & ~np.isnan(self.mode)
+        return np.where(outside, -np.inf, -self.smooth_surprise(y))
+
+    def landmarks(self, cutoff: Array) -> tuple[Array, Array, Array, Array]:
+        """There is one peak. Over t scales, both standard surprises rise by over t − 2."""
+        reach = self.inner.scale * (np.fmax(cutoff - self.smooth_surprise(self.mode), 0) + 2)
+        start = np.maximum(self.mode - reach, self.lower)
+        return start, start, self.mode, np.minimum(self.mode + reach, self.upper)
 
 
 def boundary(holds: Callable[[Array], Array], inner: Array, outer: Array) -> Array:
