@@ -19,7 +19,7 @@ from fastuq._base.messages import advice
 from fastuq._labels.align import match
 from fastuq._labels.areas import named_weights
 from fastuq._labels.arguments import (
-    Data,
+    CheckedArray,
     PandasLabels,
     as_axis,
     as_data,
@@ -41,7 +41,7 @@ from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
 from fastuq._labels.times import date_keys, time_names, valid_time
 from fastuq._run.date_parts import at_valid_times, calendar_dims
 from fastuq._run.inputs import Input, Operand, by_blocks, settled
-from fastuq._run.truth import truth_of
+from fastuq._run.truth import truth_in, truth_of
 
 if TYPE_CHECKING:
     from fastuq._scores.forecasts.forecast import Blueprint
@@ -61,11 +61,11 @@ class ForecastArrays(NamedTuple):
     """What messages call it."""
     blueprint: Blueprint | None
     """None for values that have no forecast type, such as intervals."""
-    arrays: dict[str, Data]
+    arrays: Mapping[str, CheckedArray]
     """By the names of the parameters, with any weights of the members under "weights"."""
     own: Hashable = None
     """The dimension or axis number of its members, terms, classes or pieces."""
-    quantity: Data = None
+    quantity: xr.DataArray | None = None
     """A DataArray with the name and the units of what is forecast. None for plain arrays."""
     fair_is_stated: bool = False
     """Whether the user chose an ensemble's estimator."""
@@ -249,10 +249,9 @@ class Bound:
     def observed(self, obs: object, title: str = "obs", *, halves: bool = False) -> Operand:
         """Observations on the points: matched by valid time, with NaN where there are none.
 
-        Of a Dataset, its only variable is taken, or else the one that `truth_of` finds. `halves`
-        is as for `as_data`.
+        Of a Dataset, `truth_in` chooses the variable. `halves` is as for `as_data`.
         """
-        obs = self.variable_of(obs, title)
+        obs = truth_in(obs, getattr(self.quantity, "name", None))
         if not self.labelled:
             self.pandas = pandas_labels(obs, self.pandas, title)
             values = without_labels(as_data(obs, title))
@@ -515,10 +514,10 @@ def _same_dates(dates: xr.Variable, others: xr.Variable | None) -> bool:
     return first.equals(second) or (first.dtype == second.dtype and set(first) == set(second))
 
 
-def without_labels(value: Data) -> Array:
+def without_labels(value: object) -> Array:
     """An array of any dtype without its labels, and with None where it was masked."""
     if isinstance(value, xr.DataArray):
         return value.data
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         return np.where(value.mask, np.array(None), value.data)
-    return value if is_lazy(value) else np.asarray(value)
+    return cast(Array, value) if is_lazy(value) else np.asarray(value)

@@ -8,26 +8,28 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import dask
 import dask.array as da
 import numpy as np
+import xarray as xr
 from dask.base import tokenize
 from dask.utils import parse_bytes
 
 from fastuq._base.arrays import Array
-from fastuq._base.boxes import Box, box_shape
-from fastuq._base.messages import Tally, collect, deliver
-from fastuq._labels.arguments import Data
+from fastuq._base.boxes import Box, box_shape, part_of
+from fastuq._base.messages import Tally, collect
 from fastuq._labels.gather import Gather, Region
-from fastuq._run.inputs import Input, is_dask
-from fastuq._run.job import Block, Job, ResultType, Shape, shape_of
+from fastuq._run.inputs import Input, Operand, is_dask
+from fastuq._run.job import Job, ResultType, Shape, shape_of
+from fastuq._run.passes import RegionFunction, reported_once
 from fastuq._run.planning import Chunks, cut_evenly, task_chunks
 
 _T = TypeVar("_T")
+_U = TypeVar("_U")
 
 FIT_MEMORY_SETTING = "fastuq.fit-memory"
 """The dask setting for the most bytes of columns that a fit holds at once."""
@@ -48,62 +50,32 @@ def fit_memory() -> int:
 
 
 def as_tasks(
-    function: Callable[[Job[_T], int], Sequence[Array]],
+    function: RegionFunction[_T, Sequence[Array]],
     job: Job[_T],
     results: Sequence[ResultType],
     threads: int | None,
     summed_axes: Collection[int] = (),
 ) -> list[Array]:
-    """Dask arrays of the `results` of `function`, which gets the job of one chunk and its threads.
+    """Dask arrays of the `results` of `function`, which is called for each chunk.
 
     Along `summed_axes`, the results of each chunk have length 1.
     """
     points = len(job.sizes)
     arrays = [_chunked(array, points) for array in job.inputs.values()]
-    chunks = task_chunks(job, list(filter(is_dask, arrays)), chunk_bytes())
+    chunks = task_chunks(job, [a for a in arrays if isinstance(a, da.Array)], chunk_bytes())
     # map_blocks pairs axes from the right, so all arrays get as many axes as any of them has.
     own = max(1, *(array.ndim - points for array in arrays))
     padded = [_rechunked(a, chunks)[(..., *[None] * (points + own - a.ndim))] for a in arrays]
-    ndims = {key: array.ndim for key, array in job.inputs.items()}
-    task = _LazyTask(function, replace(job, inputs={}), ndims, threads or 1)
     chunks = tuple((1,) * len(c) if axis in summed_axes else c for axis, c in enumerate(chunks))
-    meta = np.empty((0,) * (points + own))
-    together = None
-    if len(results) > 1:
-        together = da.map_blocks(task, *padded, chunks=(*chunks, *[(1,)] * own), meta=meta)
+    task, meta = _Task.of(function, job, {}, threads), np.empty((0,) * (points + own))
+    together = da.map_blocks(task, *padded, chunks=(*chunks, *[(1,)] * own), meta=meta)
     found = []
     for number, (dtype, last) in enumerate(results):
         pick = functools.partial(_result, number, points + own)
-        picked = da.map_blocks(
-            *((replace(task, pick=pick), *padded) if together is None else (pick, together)),
-            chunks=(*chunks, (1 if last is None else last,), *[(1,)] * (own - 1)),
-            meta=meta.astype(dtype),
-        )
+        lengths = (*chunks, (1 if last is None else last,), *[(1,)] * (own - 1))
+        picked = da.map_blocks(pick, together, chunks=lengths, meta=meta.astype(dtype))
         found.append(picked[(..., *[0] * (own - (last is not None)))])
     return found
-
-
-@dataclass(frozen=True)
-class _LazyTask:
-    """What dask calls with one chunk of each input. It holds no data, and gives all the results."""
-
-    function: Callable[[Job[Data], int], Sequence[Array]]
-    job: Job[object]
-    ndims: dict[str, int]
-    threads: int
-    pick: Callable[[Sequence[Array]], Array] | None = None
-    """Takes the one result that is wanted, if no other is."""
-
-    __name__ = "fastuq"  # Dask names the tasks after it.
-
-    def __call__(self, *chunks: Array) -> Sequence[Array] | Array:
-        block = {
-            key: np.asarray(chunk).reshape(chunk.shape[:ndim])
-            for (key, ndim), chunk in zip(self.ndims.items(), chunks, strict=True)
-        }
-        sizes = dict(zip(self.job.sizes, shape_of(block, len(self.job.sizes)), strict=True))
-        results = self.function(replace(self.job, inputs=block, sizes=sizes), self.threads)
-        return results if self.pick is None else self.pick(results)
 
 
 def _result(number: int, ndim: int, results: Sequence[Array]) -> Array:
@@ -111,45 +83,75 @@ def _result(number: int, ndim: int, results: Sequence[Array]) -> Array:
     return values[(..., *[None] * (ndim - values.ndim))]
 
 
+@dataclass(frozen=True)
+class _Task(Generic[_T, _U]):
+    """What dask calls with one chunk of each input. It holds no data."""
+
+    function: RegionFunction[_T, _U]
+    job: Job[_T]
+    ndims: dict[str, int]
+    """The number of axes of each input. A chunk may have more, of length 1."""
+    threads: int
+
+    __name__ = "fastuq"  # Dask names the tasks after it.
+
+    @classmethod
+    def of(
+        cls, function: RegionFunction[_T, _U], job: Job[_T], region: Region, threads: int | None
+    ) -> _Task[_T, _U]:
+        ndims = {key: array.ndim for key, array in job.inputs.items()}
+        return cls(function, replace(job, inputs={}).cut(region), ndims, threads or 1)
+
+    def __call__(self, *chunks: Array) -> _U:
+        block = {
+            key: np.asarray(chunk).reshape(chunk.shape[:ndim])
+            for (key, ndim), chunk in zip(self.ndims.items(), chunks, strict=True)
+        }
+        sizes = dict(zip(self.job.sizes, shape_of(block, len(self.job.sizes)), strict=True))
+        return self.function(replace(self.job, inputs=block, sizes=sizes), self.threads)
+
+    def counted(self, *chunks: Array) -> tuple[_U, Tally]:
+        with collect() as tally:
+            return self(*chunks), tally
+
+
 class DaskPass:
     """One pass over a job that has dask inputs, on dask's current scheduler."""
 
     def __init__(self, job: Job[object], threads: int | None) -> None:
         points = len(job.sizes)
-        lazy = {k: _chunked(a, points) for k, a in job.inputs.items() if is_dask(a)}
+        lazy = {k: da.asarray(_chunked(a, points)) for k, a in job.inputs.items() if is_dask(a)}
         largest = max(lazy.values(), key=lambda array: array.nbytes)
         # A chunk that was cut in two might be computed in two batches, and so twice.
         own_bytes = math.prod(map(max, largest.chunks)) * largest.dtype.itemsize
         most = max(chunk_bytes(), (len(job.inputs) + _HELD_CHUNKS) * own_bytes)
         self._chunks = task_chunks(job, list(lazy.values()), most)
-        self._threads = threads or 1
+        self._threads = threads
         self._pieces = {key: _rechunked(array, self._chunks) for key, array in lazy.items()}
         self.shape: Shape = dict(zip(job.sizes, map(max, self._chunks), strict=True))
         """That of the largest region."""
 
     def run(
-        self, function: Callable[[Job[object], int], _T], job: Job[object], at_once: int
-    ) -> Iterator[tuple[Region, _T]]:
-        """`function` of the job of each region, in order. `at_once` results are held together."""
-        # Optimised one by one, each input's graph would get its own copy of the work that they
-        # share.
+        self, function: RegionFunction[_T, _U], job: Job[_T], at_once: int
+    ) -> Iterator[tuple[Region, _U]]:
+        """Each region in order, with the result of `function`. `at_once` are computed together."""
+        # Optimised one by one, each input's graph would get its own copy of their shared work.
         pieces = {k: array.to_delayed(optimize_graph=False) for k, array in self._pieces.items()}
-        others = replace(job, inputs={k: a for k, a in job.inputs.items() if k not in pieces})
-        indices = np.ndindex(*map(len, self._chunks))
-        waiting = zip(indices, da.core.slices_from_chunks(self._chunks), strict=True)
-        total = Tally()
-        while batch := list(itertools.islice(waiting, max(1, min(at_once, _MOST_TASKS)))):
-            regions, tasks = [], []
-            for index, box in batch:
-                regions.append(dict(zip(job.sizes, box, strict=True)))
-                part = others.cut(regions[-1])
-                task = _Task(function, replace(part, inputs=part.block({})), list(job.inputs))
-                chunks = {key: _piece(each, index) for key, each in pieces.items()}
-                tasks.append(dask.delayed(task.run)(chunks, self._threads))
-            for region, (result, tally) in zip(regions, dask.compute(*tasks), strict=True):
-                total.add(tally)
-                yield region, result
-        deliver(total, "omit")
+        boxes = da.core.slices_from_chunks(self._chunks)
+        regions = [dict(zip(job.sizes, box, strict=True)) for box in boxes]
+
+        def delayed(index: tuple[int, ...], region: Region) -> object:
+            chunks = [
+                _piece(pieces[key], index) if key in pieces else part_of(array, job.box(region))
+                for key, array in job.inputs.items()
+            ]
+            task = _Task.of(function, job, region, self._threads)
+            return dask.delayed(task.counted)(*chunks)
+
+        tasks = map(delayed, np.ndindex(*map(len, self._chunks)), regions)
+        size = max(1, min(at_once, _MOST_TASKS))
+        batches = (dask.compute(*itertools.islice(tasks, size)) for _ in regions[::size])
+        return zip(regions, reported_once(itertools.chain.from_iterable(batches)), strict=True)
 
 
 def _piece(pieces: np.ndarray, index: tuple[int, ...]) -> object:
@@ -158,45 +160,30 @@ def _piece(pieces: np.ndarray, index: tuple[int, ...]) -> object:
     return pieces[(*(min(at, n - 1) for at, n in zip(index, pieces.shape, strict=False)), *own)]
 
 
-class _Task:
-    """The job of one region, but for its dask inputs. Dask does not look into a plain object."""
-
-    def __init__(
-        self, function: Callable[[Job[object], int], object], job: Job[object], keys: list[str]
-    ) -> None:
-        self._function, self._job, self._keys = function, job, keys
-
-    def run(self, chunks: Block, threads: int) -> tuple[object, Tally]:
-        given = {**self._job.inputs, **{key: np.asarray(each) for key, each in chunks.items()}}
-        job = replace(self._job, inputs={key: given[key] for key in self._keys})
-        with collect() as tally:
-            return self._function(job, threads), tally
-
-
-def _rechunked(array: Data, points: Chunks) -> da.Array:
+def _rechunked(array: Array | da.Array, points: Chunks) -> da.Array:
     chunks = tuple(
         points[axis] if axis < len(points) and length != 1 else (length,)
         for axis, length in enumerate(array.shape)
     )
-    return array.rechunk(chunks) if is_dask(array) else da.from_array(array, chunks=chunks)
+    return array.rechunk(chunks) if isinstance(array, da.Array) else da.from_array(array, chunks)
 
 
-def _chunked(array: Data, points: int) -> Data:
+def _chunked(array: Operand, points: int) -> Array | da.Array:
     """An input as a dask array, or as a NumPy array if it is small or needs no copy."""
     if not isinstance(array, Input):
-        return _in_passes(array, range(points)) if is_dask(array) else array
+        return _in_passes(array, range(points)) if isinstance(array, da.Array) else array
     if array.selection.copied_bytes and dask.config.get("array.query-planning", None):
         return _from_slices(_SlicedAlone(array), "auto", tokenize(array.selection, array.order))
     view = array.selection.view.to_base_variable()
     if is_dask(array):
         axes = [axis for axis, dim in enumerate(view.dims) if dim not in array.order[points:]]
-        view = view.copy(deep=False, data=_in_passes(view.data, axes))
+        view = xr.Variable(view.dims, _in_passes(view.data, axes))
     elif array.size > _SMALL:
         view = view.chunk("auto")
     return array.with_selection(replace(array.selection, view=view))[()]
 
 
-def _in_passes(array: da.Array, points: Sequence[int]) -> Data:
+def _in_passes(array: da.Array, points: Sequence[int]) -> da.Array:
     """The array in slabs that hold every member, if its chunks are long runs of single members.
 
     Rechunking alone would hold a whole chunk of every member at once. `points` are the axes that
@@ -238,7 +225,7 @@ class _SlicedAlone:
     """
 
     def __init__(self, array: da.Array | Input) -> None:
-        self.array: Data = array
+        self.array = array
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
 
     def __getitem__(self, box: Box) -> Array:

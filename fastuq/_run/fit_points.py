@@ -8,22 +8,34 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+import pickle
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._base.boxes import Box
+from fastuq._base.files import writing
 from fastuq._base.parameters import Context
 from fastuq._run.inputs import Operand, realized
-from fastuq._run.job import CACHED_POINTS, Block, Job, Resources, ResultType, Shape, parts, shape_of
+from fastuq._run.job import (
+    CACHED_POINTS,
+    Block,
+    Job,
+    Resources,
+    ResultType,
+    Shape,
+    moved,
+    parts,
+    shape_of,
+)
 from fastuq._run.map_points import map_points
-from fastuq._run.passes import Pass, in_one_block, is_in_memory, open_pass
+from fastuq._run.passes import Pass, by_box, by_box_in_regions, is_in_memory, open_pass
 from fastuq._run.planning import count_points, even_shape, tile
-from fastuq._run.reduce_points import Listing, reduce_in_memory, reduce_regions
-from fastuq._run.spill import retiled
 
 State = dict[str, Array]
 """What was fitted: arrays whose first axis runs over the fits."""
@@ -85,23 +97,20 @@ def fit_points(
     `resources.memory`, half of it is for reading and half for the columns.
     """
     sizes: Shape = dict(enumerate(shape))
-    work = functools.partial(_fit_box, step, columns)
-    job = Job(work, inputs, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
-    in_memory = is_in_memory(job, resources)
-    if in_memory and math.prod(shape) <= _BLOCK_ROWS:
-        return in_one_block(job, resources.threads)
-    whole = frozenset([*step.rows, *step.together])
-    fits = Job(
-        Listing(work, len(shape)), inputs, sizes, whole, None if step.serial else _BLOCK_ROWS
+    work, whole = (
+        functools.partial(_fit_box, step, columns),
+        frozenset([*step.rows, *step.together]),
     )
-    if in_memory:
-        return _in_order(reduce_in_memory(fits, resources.threads), step, shape)
+    fits = Job(work, inputs, sizes, whole, None if step.serial else _BLOCK_ROWS)
+    if is_in_memory(fits, resources):
+        return _in_order(by_box(fits, resources.threads), step, shape)
+    reading = Job(work, inputs, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
     half = resources.memory and resources.memory // 2
-    with open_pass(job, resources._replace(memory=half)) as regions:
+    with open_pass(reading, resources._replace(memory=half)) as regions:
         if step.separate and not step.serial and all(regions.shape[a] == shape[a] for a in whole):
-            return _in_order(reduce_regions(fits, regions), step, shape)
+            return _in_order(by_box_in_regions(fits, regions), step, shape)
         assert columns is not None
-        return _from_gathered(step, job, columns, regions, resources)
+        return _from_gathered(step, reading, columns, regions, resources)
 
 
 def _fit_box(step: FitStep, columns: Columns | None, context: Context, block: Block) -> State:
@@ -122,9 +131,9 @@ def _fit_box(step: FitStep, columns: Columns | None, context: Context, block: Bl
 
 def _in_order(found: Sequence[tuple[Box, State]], step: FitStep, shape: tuple[int, ...]) -> State:
     """One state from those of boxes of fits."""
-    state = {name: np.concatenate([part[name] for _, part in found]) for name in found[0][1]}
     if len(found) == 1:
-        return state
+        return found[0][1]
+    state = {name: np.concatenate([part[name] for _, part in found]) for name in found[0][1]}
     lengths = [shape[axis] for axis in step.separate]
     numbers = np.arange(math.prod(lengths)).reshape(lengths)
     held = np.concatenate(
@@ -151,12 +160,11 @@ def _from_gathered(
     at_once = most_values // 2 // count_points(regions.shape)
     made = regions.run(functools.partial(_columns_of, columns._replace(kept=unread)), job, at_once)
     pieces, found = ((job.box(region), arrays) for region, arrays in made), []
-    with contextlib.closing(retiled(pieces, tiles, _folder(resources))) as blocks:
-        for box in tiles:
+    with contextlib.closing(_retiled(pieces, tiles, resources.folder)) as blocks:
+        for box in tiles:  # No name may hold a tile while the next one is read.
             lengths, threads = tuple(at.stop - at.start for at in box), Resources(resources.threads)
-            found.append(
-                (box, fit_points(step, next(blocks) | parts(plain, box), lengths, threads))
-            )
+            state = fit_points(step, next(blocks) | parts(plain, box), lengths, threads)
+            found.append((box, state))
     return _in_order(found, step, job.shape)
 
 
@@ -178,9 +186,53 @@ def _column_memory(resources: Resources) -> int:
     return fit_memory()
 
 
-def _folder(resources: Resources) -> str | None:
-    """That of dask's setting `temporary-directory`, or else of `resources`."""
+def _retiled(
+    pieces: Iterable[tuple[Box, Block]], tiles: Sequence[Box], folder: Path | None
+) -> Generator[Block]:
+    """The arrays on each of the tiles in turn, from boxes of them that cover the same points.
+
+    A single tile is gathered in memory, and several go through a file in dask's
+    `temporary-directory` or else in `folder`. It has no name, so even a kill leaves nothing.
+    """
+    if len(tiles) == 1:
+        yield _joined(pieces, tiles[0])
+        return
     import dask.config
 
-    folder = dask.config.get("temporary-directory", None) or resources.folder
-    return None if folder is None else str(folder)
+    place = dask.config.get("temporary-directory", None) or folder or tempfile.gettempdir()
+    title, offsets = f"{place}/(a temporary file)", [list[int]() for _ in tiles]
+    with writing(title):
+        file = tempfile.TemporaryFile(dir=place)  # noqa: SIM115
+
+    def read(offset: int) -> tuple[Box, Block]:
+        file.seek(offset)
+        return cast("tuple[Box, Block]", pickle.load(file))
+
+    with file:
+        for box, arrays in pieces:
+            for target, own in zip(tiles, offsets, strict=True):
+                pairs = zip(box, target, strict=True)
+                shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+                if all(part.start < part.stop for part in shared):
+                    own.append(file.tell())
+                    with writing(title):
+                        pickle.dump((shared, parts(arrays, _within(shared, box))), file, protocol=5)
+                        file.flush()
+        for target, own in zip(tiles, offsets, strict=True):
+            yield _joined(map(read, own), target)
+
+
+def _joined(pieces: Iterable[tuple[Box, Block]], target: Box) -> Block:
+    """The arrays in a box, from its pieces. Those have length 1 where they broadcast."""
+    block: Block = {}
+    for box, arrays in pieces:
+        for name, values in arrays.items():
+            if name not in block:
+                block[name] = np.empty([at.stop - at.start for at in target], values.dtype)
+            block[name][_within(box, target)] = values
+    return block
+
+
+def _within(box: Box, outer: Box) -> Box:
+    """`box`, counted from the corner of `outer`."""
+    return moved(box, [-at.start for at in outer])

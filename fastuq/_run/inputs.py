@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.boxes import Box
-from fastuq._labels.arguments import Data, is_lazy
+from fastuq._labels.arguments import is_lazy
 from fastuq._labels.gather import Gather
 from fastuq._labels.unread import is_unread
 
@@ -125,6 +125,7 @@ def _names_in_source(
 
 Operand = Array | Input
 """What a runner takes blocks from: a NumPy array, a dask array or an `Input`."""
+_Values = TypeVar("_Values", bound=Operand)
 
 
 def is_dask(array: Operand) -> bool:
@@ -148,12 +149,10 @@ def settled(array: Operand, *, read: bool = False) -> Operand:
     return array if is_unread(array.selection.view) and not read else array[()]
 
 
-def by_blocks(function: Callable[[Array], Array], values: Data, dtype: DTypeLike) -> Data:
+def by_blocks(function: Callable[[Array], Array], values: _Values, dtype: DTypeLike) -> _Values:
     """A function of each value alone. It is put off if the values are unread or in dask."""
     if isinstance(values, Input):
-        return values.then(function, dtype)
-    return (
-        values.map_blocks(function, meta=np.empty(0, dtype))
-        if is_lazy(values)
-        else function(values)
-    )
+        return cast(_Values, values.then(function, dtype))
+    if map_blocks := getattr(values, "map_blocks", None):
+        return cast(_Values, map_blocks(function, meta=np.empty(0, dtype)))
+    return cast(_Values, function(values))

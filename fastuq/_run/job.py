@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -92,8 +92,12 @@ class Job(Generic[_T]):
     def has_dask(self) -> bool:
         return any(map(is_dask, self.inputs.values()))
 
+    def filled(self, region: Region) -> Region:
+        """The region with a slice for every dimension, in their order."""
+        return {dim: region.get(dim, slice(0, size)) for dim, size in self.sizes.items()}
+
     def box(self, region: Region) -> Box:
-        return tuple([region.get(dim, slice(0, size)) for dim, size in self.sizes.items()])
+        return tuple(self.filled(region).values())
 
     def block(self, region: Region) -> Block:
         """The values of the inputs in a region, or everywhere if that is empty."""
@@ -103,9 +107,7 @@ class Job(Generic[_T]):
 
     def work_in(self, region: Region) -> Callable[[Context, Block], _T]:
         cut = getattr(self.work, "cut", None)
-        if cut is None or not region:
-            return self.work
-        return cut(dict(zip(self.sizes, self.box(region), strict=True)))  # type: ignore[no-any-return]
+        return self.work if cut is None or not region else cut(self.filled(region))
 
     def cut(self, region: Region) -> Job[_T]:
         """The job for one region, whose unread inputs stay so."""
@@ -114,13 +116,17 @@ class Job(Generic[_T]):
             key: array.cut(box) if isinstance(array, Input) else part_of(array, box)
             for key, array in self.inputs.items()
         }
-        sizes = {dim: at.stop - at.start for dim, at in zip(self.sizes, box, strict=True)}
+        sizes = {dim: at.stop - at.start for dim, at in self.filled(region).items()}
         return replace(self, work=self.work_in(region), inputs=inputs, sizes=sizes)
 
 
 def parts(arrays: Mapping[str, Operand], box: Box) -> Block:
     """Each array's values in a box of points."""
     return {key: part_of(array, box) for key, array in arrays.items()}
+
+
+def moved(box: Box, steps: Sequence[int]) -> Box:
+    return tuple(slice(at.start + n, at.stop + n) for at, n in zip(box, steps, strict=True))
 
 
 def shape_of(block: Block, point_axes: int) -> tuple[int, ...]:

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
+from fastuq._base.boxes import Box
 from fastuq._base.messages import Tally, collect, deliver
 from fastuq._base.parameters import Context
 from fastuq._engine.decoding import decoding
 from fastuq._engine.threads import run_ranges
-from fastuq._labels.arguments import Data
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Input, settled
-from fastuq._run.job import Job, Resources, Shape
-from fastuq._run.planning import Plan, count_points, plan_regions, region_shape, tile
+from fastuq._run.job import Job, Resources, Shape, moved
+from fastuq._run.planning import Plan, blocks_of, count_points, plan_regions, region_shape, tile
 from fastuq._run.workers import Executor, open_executor
 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
+
+RegionFunction = Callable[[Job[_T], int], _U]
+"""Computes the job of one region, whose inputs are in memory, on a number of threads."""
 
 
 def is_in_memory(job: Job[object], resources: Resources) -> bool:
@@ -44,13 +48,21 @@ def settled_job(job: Job[_T]) -> Job[_T]:
     return replace(job, inputs={key: settled(a, read=read) for key, a in job.inputs.items()})
 
 
+def reported_once(results: Iterable[tuple[_T, Tally]]) -> Iterator[_T]:
+    """The results alone. Their missing and invalid values are reported together, at the end."""
+    total = Tally()
+    for result, tally in results:
+        total.add(tally)
+        yield result
+    deliver(total, "omit")
+
+
 def each_block(
     job: Job[_T], regions: Sequence[Region], threads: int | None, use: Callable[[Region, _T], _U]
 ) -> list[_U]:
     """Do the work on these regions of a job in memory, and `use` each result on its own thread.
 
-    The counts of missing and invalid values are reported once, at the end. An input that is the
-    same in several blocks is counted in each of them.
+    An input that is the same in several blocks has its invalid values counted in each of them.
     """
     side_by_side = job.block_points is not None and len(regions) > 1
 
@@ -59,24 +71,24 @@ def each_block(
             context = Context(1 if side_by_side else threads, tally)
             return use(region, job.work_in(region)(context, job.block(region))), tally
 
-    if side_by_side:
-        cost = job.cost_ns * job.whole_points * count_points(region_shape(regions[0]))
-        runs = run_ranges(
-            lambda a, b: list(map(run, regions[a:b])), len(regions), item_ns=cost, threads=threads
-        )
-        done = list(itertools.chain(*runs))
-    else:
-        done = list(map(run, regions))
-    total = done[0][1]
-    for _, tally in done[1:]:
-        total.add(tally)
-    deliver(total, "omit")
-    return [result for result, _ in done]
+    if not side_by_side:
+        return list(reported_once(map(run, regions)))
+    cost = job.cost_ns * job.whole_points * count_points(region_shape(regions[0]))
+    runs = run_ranges(
+        lambda a, b: list(map(run, regions[a:b])), len(regions), item_ns=cost, threads=threads
+    )
+    return list(reported_once(itertools.chain(*runs)))
 
 
 def in_one_block(job: Job[_T], threads: int | None) -> _T:
     """The work's result for all the points of a job in memory."""
     return each_block(job, [{}], threads, lambda _, result: result)[0]
+
+
+def by_box(job: Job[_T], threads: int | None) -> list[tuple[Box, _T]]:
+    """The work's result for each block of a job in memory, beside the block's box."""
+    job = settled_job(job)
+    return each_block(job, blocks_of(job), threads, lambda region, found: (job.box(region), found))
 
 
 class Pass(Protocol):
@@ -87,12 +99,21 @@ class Pass(Protocol):
         """That of the largest region."""
 
     def run(
-        self, function: Callable[[Job[Data], int], _T], job: Job[object], at_once: int
-    ) -> Iterator[tuple[Region, _T]]:
-        """Each region in order, with `function` of its job in memory and a thread count.
+        self, function: RegionFunction[_T, _U], job: Job[_T], at_once: int
+    ) -> Iterator[tuple[Region, _U]]:
+        """Each region in order, with the result of `function`.
 
         `job` has the inputs for which the pass was opened. At most `at_once` results are held.
         """
+
+
+def by_box_in_regions(job: Job[_T], regions: Pass) -> list[tuple[Box, _T]]:
+    """`by_box` for a job in dask or in files, through a pass that is open already."""
+    found = []
+    for region, blocks in regions.run(by_box, job, at_once=sys.maxsize):
+        corner = [at.start for at in job.box(region)]
+        found += [(moved(box, corner), result) for box, result in blocks]
+    return found
 
 
 @contextlib.contextmanager
@@ -123,46 +144,39 @@ class FilePass:
         return self.plan.shape
 
     def run(
-        self, function: Callable[[Job[Data], int], _T], job: Job[object], at_once: int
-    ) -> Iterator[tuple[Region, _T]]:
-        total = Tally()
+        self, function: RegionFunction[_T, _U], job: Job[_T], at_once: int
+    ) -> Iterator[tuple[Region, _U]]:
         regions = list(tile(job.cut_sizes, self.shape))
         with contextlib.closing(self.results(lambda _: function, job, regions)) as results:
-            for region, (result, tally) in zip(regions, results, strict=True):
-                total.add(tally)
-                yield region, result
-        deliver(total, "omit")
+            yield from zip(regions, reported_once(results), strict=True)
 
     def results(
         self,
-        function_in: Callable[[Region], Callable[[Job[Data], int], _T]],
-        job: Job[object],
+        function_in: Callable[[Region], RegionFunction[_T, _U]],
+        job: Job[_T],
         regions: Iterable[Region],
-    ) -> Generator[tuple[_T, Tally]]:
+    ) -> Generator[tuple[_U, Tally]]:
         """For chosen regions, each with its own function: the results, and their counts."""
         threads, regions = self.executor.kernel_threads(self.plan.slots), list(regions)
         decoders = min(threads, self.plan.chunks_at_once)
-        tasks = (_Task(function_in(each), job.cut(each), threads, decoders) for each in regions)
+        tasks = (
+            functools.partial(_region_task, function_in(each), job.cut(each), threads, decoders)
+            for each in regions
+        )
         with contextlib.closing(self.executor.run(tasks, self.plan.slots)) as results:
             for region, result in zip(regions, results, strict=True):
                 self.advance(count_points(region_shape(region)) * job.whole_points)
                 yield result
 
 
-@dataclass(frozen=True)
-class _Task(Generic[_T]):
-    """Reads one region's inputs and computes it. It may run in another process."""
-
-    function: Callable[[Job[Data], int], _T]
-    job: Job[object]
-    threads: int
-    decoding_threads: int
-
-    def __call__(self) -> tuple[_T, Tally]:
-        with collect() as tally:
-            with decoding(self.decoding_threads):
-                job = replace(self.job, inputs=self.job.block({}))
-            return self.function(job, self.threads), tally
+def _region_task(
+    function: RegionFunction[_T, _U], job: Job[_T], threads: int, decoding_threads: int
+) -> tuple[_U, Tally]:
+    """Read one region's inputs and compute it. This may run in another process."""
+    with collect() as tally:
+        with decoding(decoding_threads):
+            job = replace(job, inputs=job.block({}))
+        return function(job, threads), tally
 
 
 @contextlib.contextmanager

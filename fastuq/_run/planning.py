@@ -9,16 +9,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastuq._base.boxes import box_shape, boxes
 from fastuq._base.files import format_size
-from fastuq._labels.arguments import Data
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Input, Storage, copied_bytes
 from fastuq._run.job import Job, Shape
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 # A block is gathered and masked, so up to three copies of this size exist at once.
 _BLOCK_BYTES = 16 * 2**20
@@ -102,7 +104,7 @@ def blocks_of(job: Job[object]) -> list[Region]:
 # On dask arrays.
 
 
-def task_chunks(job: Job[object], lazy: Sequence[Data], most_bytes: int) -> Chunks:
+def task_chunks(job: Job[object], lazy: Sequence[da.Array], most_bytes: int) -> Chunks:
     """The chunks of the largest `lazy` input, cut until a task's inputs fit `most_bytes`."""
     lazy = sorted(lazy, key=lambda array: -array.size * array.dtype.itemsize)
     chunks = [

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar, cast
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -15,11 +14,18 @@ from fastuq._base.arrays import Array
 from fastuq._base.boxes import Box, broadcast_box
 from fastuq._base.messages import collect, deliver
 from fastuq._base.parameters import Context
-from fastuq._engine.threads import resolve_threads, run_ranges
+from fastuq._engine.threads import resolve_threads
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Operand
-from fastuq._run.job import Block, Job, Resources, ResultType, Shape, shape_of
-from fastuq._run.passes import Pass, each_block, is_in_memory, open_pass, settled_job
+from fastuq._run.job import Block, Job, Resources, ResultType, Shape
+from fastuq._run.passes import (
+    by_box,
+    by_box_in_regions,
+    each_block,
+    is_in_memory,
+    open_pass,
+    settled_job,
+)
 from fastuq._run.planning import blocks_of, region_shape
 
 _T = TypeVar("_T")
@@ -55,67 +61,32 @@ def reduce_points(
     `after_region` sees the total so far after each region from dask or files, and may raise.
     """
     if is_in_memory(job, resources):
-        return reduce_in_memory(job, resources.threads)
-    with open_pass(job, resources) as regions:
-        return reduce_regions(job, regions, after_region)
-
-
-def reduce_regions(
-    job: Job[_T], regions: Pass, after_region: Callable[[_T], object] | None = None
-) -> _T:
-    """`reduce_points` through a pass that is open already."""
+        return _reduce_in_memory(job, resources.threads)
     work = cast("Reduction[_T]", job.work)
-    total = work.empty(job.sizes)
-    at_once = max(_FEWEST_TASKS, _TASK_RESULT_BYTES // max(work.nbytes(regions.shape), 1))
-    for region, part in regions.run(reduce_in_memory, job, at_once):
-        work.add(total, part, _filled(job, region))
-        if after_region is not None:
-            after_region(total)
+    with open_pass(job, resources) as regions:
+        total = work.empty(job.sizes)
+        at_once = max(_FEWEST_TASKS, _TASK_RESULT_BYTES // max(work.nbytes(regions.shape), 1))
+        for region, part in regions.run(_reduce_in_memory, job, at_once):
+            work.add(total, part, job.filled(region))
+            if after_region is not None:
+                after_region(total)
     return total
 
 
-def reduce_in_memory(job: Job[_T], threads: int | None) -> _T:
+def _reduce_in_memory(job: Job[_T], threads: int | None) -> _T:
     job, work = settled_job(job), cast("Reduction[_T]", job.work)
     total, regions = work.empty(job.sizes), blocks_of(job)
     batch = len(regions)
-    if batch > 1 and (held := work.nbytes(region_shape(_filled(job, regions[0])))):
+    if batch > 1 and (held := work.nbytes(region_shape(job.filled(regions[0])))):
         each = min(max(_BLOCK_RESULT_BYTES // held, 1), _BLOCKS_PER_THREAD)
         batch = each * resolve_threads(threads)
     with collect() as tally:
         for start in range(0, len(regions), batch):
             some = regions[start : start + batch]
             for region, part in each_block(job, some, threads, lambda *pair: pair):
-                work.add(total, part, _filled(job, region))
+                work.add(total, part, job.filled(region))
     deliver(tally, "omit")
     return total
-
-
-def _filled(job: Job[object], region: Region) -> Region:
-    return dict(zip(job.sizes, job.box(region), strict=True))
-
-
-@dataclass(frozen=True)
-class Listing(Generic[_T]):
-    """The reduction that keeps every block's result of `function`, beside that block's box."""
-
-    function: Callable[[Context, Block], _T]
-    point_axes: int
-
-    def __call__(self, context: Context, block: Block) -> list[tuple[Box, _T]]:
-        box = tuple(slice(0, length) for length in shape_of(block, self.point_axes))
-        return [(box, self.function(context, block))]
-
-    def empty(self, sizes: Mapping[Hashable, int]) -> list[tuple[Box, _T]]:
-        return []
-
-    def add(self, total: list[tuple[Box, _T]], part: list[tuple[Box, _T]], region: Region) -> None:
-        for box, result in part:
-            pairs = zip(region.values(), box, strict=True)
-            moved = tuple(slice(at.start + own.start, at.start + own.stop) for at, own in pairs)
-            total.append((moved, result))
-
-    def nbytes(self, shape: Mapping[Hashable, int]) -> int:
-        return 0  # Every result is kept in any case.
 
 
 def of_each_box(
@@ -124,20 +95,13 @@ def of_each_box(
     """`function` of each box of one array, for quick work such as finding its extremes."""
     if type(array) is np.ndarray and array.size <= _CACHED_VALUES:
         return [((slice(None),) * array.ndim, function(array))]
-    work = Listing(functools.partial(_of_values, function), array.ndim)
+    work = functools.partial(_of_values, function)
     sizes: Shape = dict(enumerate(array.shape))
     job = Job(work, {"values": array}, sizes, block_points=_CACHED_VALUES, cost_ns=0.2)
-    if not isinstance(array, np.ndarray):
-        return reduce_points(job, resources)
-    # A box takes some microseconds, which the runner's counting of invalid values would double.
-    cuts = [job.box(region) for region in blocks_of(job)]
-    runs = run_ranges(
-        lambda start, stop: [(box, function(array[box])) for box in cuts[start:stop]],
-        len(cuts),
-        item_ns=job.cost_ns * _CACHED_VALUES,
-        threads=resources.threads,
-    )
-    return list(itertools.chain(*runs))
+    if is_in_memory(job, resources):
+        return by_box(job, resources.threads)
+    with open_pass(job, resources) as regions:
+        return by_box_in_regions(job, regions)
 
 
 def _of_values(function: Callable[[Array], _T], context: Context, block: Block) -> _T:
@@ -185,11 +149,11 @@ def sum_points(
     work = _AxisSums(function, axes, columns)
     job = Job(work, inputs, dict(enumerate(shape)), block_points=_SUMMED_POINTS, cost_ns=20)
     if not job.has_dask:
-        return reduce_in_memory(job, threads).sum(axes)
+        return _reduce_in_memory(job, threads).sum(axes)
     from fastuq._run.dask_adapter import as_tasks
 
     return as_tasks(_chunk_sums, job, [ResultType(last=columns)], threads, axes)[0].sum(axes)
 
 
 def _chunk_sums(job: Job[Array], threads: int) -> list[Array]:
-    return [reduce_in_memory(job, threads)]
+    return [_reduce_in_memory(job, threads)]

@@ -1,15 +1,45 @@
-"""Which variable of the observations is the truth for a forecast variable."""
+"""Which variable of the observations, or of another Dataset, goes with a forecast variable."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import TypeVar
 
 import xarray as xr
 
 from fastuq._base.messages import advice
+from fastuq._labels.attributes import fields_of
 from fastuq._labels.roles import member_dims
 
+_T = TypeVar("_T")
+
 _OBSERVED_WORDS = ("obs", "observation", "observations", "observed")
+
+
+def named_variable(variables: Mapping[Hashable, _T], name: Hashable, title: str) -> _T:
+    """The part of the argument `title` that goes with the forecast variable `name`."""
+    if name not in variables:
+        raise ValueError(
+            f"{title} has no variable {name!r}, only {list(variables)}; rename or select variables"
+        )
+    return variables[name]
+
+
+def truth_in(obs: _T, name: Hashable, variables: Collection[Hashable] = ()) -> _T | xr.DataArray:
+    """The observations of the forecast variable `name`: `obs` itself, unless that is a Dataset.
+
+    `variables` are all those of a forecast of Datasets. Any other forecast takes an only field,
+    whatever it is called.
+    """
+    if isinstance(obs, xr.Dataset):
+        fields = fields_of(obs)
+        return fields[truth_of([name], fields, "obs", is_alone=len(fields) == 1 and not variables)]
+    if len(variables) > 1 and isinstance(obs, xr.DataArray) and obs.name in variables:
+        raise ValueError(
+            f"obs is the one variable {obs.name!r}, but the forecast has {list(variables)}; select "
+            "that variable, or pass a Dataset of observations"
+        )
+    return obs
 
 
 def is_named_observed(name: Hashable) -> bool:

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from fastuq._base.files import uninterrupted
 from fastuq._base.messages import warn
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import distributed
 
 _T = TypeVar("_T")
-_F = TypeVar("_F", bound="_Cancellable")
+_F = TypeVar("_F", bound="Future | distributed.Future")
 
 # Each region takes a few milliseconds of Python, so more of them at once would only queue for
 # the interpreter. Further threads decode and compute within a region.
@@ -31,34 +31,20 @@ _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 
 
-class _Cancellable(Protocol):
-    def cancel(self) -> object: ...
-
-
-class Executor(Protocol):
-    """Where the tasks of a job run, each of which reads and computes one region."""
-
-    slots: int
-    """The most regions that one process may hold at once."""
-
-    def kernel_threads(self, slots: int) -> int:
-        """The threads for each region's kernels, with `slots` regions in hand."""
-
-    def run(self, tasks: Iterable[Callable[[], _T]], slots: int) -> Generator[_T]:
-        """The tasks' results in order. Few tasks are begun before their result is asked for."""
-
-
 class Local:
     """Several regions at once, so that one's reading overlaps another's arithmetic."""
 
     def __init__(self, threads: int | None) -> None:
         self._threads = resolve_threads(threads)
         self.slots = min(self._threads, _MOST_REGIONS)
+        """The most regions that one process may hold at once."""
 
     def kernel_threads(self, slots: int) -> int:
+        """The threads for each region's kernels, with `slots` regions in hand."""
         return -(-self._threads // slots)
 
     def run(self, tasks: Iterable[Callable[[], _T]], slots: int) -> Generator[_T]:
+        """The tasks' results in order. Few tasks are begun before their result is asked for."""
         if slots == 1:
             yield from (task() for task in tasks)
             return
@@ -80,7 +66,7 @@ def _local_result(future: Future[_T]) -> _T:
 
 
 class Cluster:
-    """Workers read and compute. Their results come back here, to the one writer."""
+    """As `Local`, but workers read and compute. Their results come back to the one writer."""
 
     def __init__(self, client: distributed.Client) -> None:
         self._client = client
@@ -96,6 +82,10 @@ class Cluster:
         # With fewer slots than threads, only a short queue keeps a worker within its memory.
         window = 2 * self._total if slots == self.slots else slots
         yield from _in_order(futures, lambda future: cast("_T", future.result()), window)
+
+
+Executor = Local | Cluster
+"""Where the tasks of a job run, each of which reads and computes one region."""
 
 
 def _run_pickled(task: bytes) -> object:
@@ -121,16 +111,10 @@ def _in_order(futures: Iterable[_F], result: Callable[[_F], _T], window: int) ->
 
 @contextlib.contextmanager
 def open_executor(resources: Resources) -> Iterator[Executor]:
-    if resources.scheduler is None:
+    """This process, or the cluster at `resources.scheduler`, once it has a worker."""
+    if (address := resources.scheduler) is None:
         yield Local(resources.threads)
-    else:
-        with connect(resources.scheduler) as client:
-            yield Cluster(client)
-
-
-@contextlib.contextmanager
-def connect(address: str) -> Iterator[distributed.Client]:
-    """A client of the scheduler at `address`, once that has a worker."""
+        return
     try:
         import distributed
     except ImportError as error:
@@ -151,7 +135,7 @@ def connect(address: str) -> Iterator[distributed.Client]:
                 f"start one with `dask worker {address}`"
             ) from error
         with _watching_workers(client, address):
-            yield client
+            yield Cluster(client)
     except distributed.KilledWorker as error:
         raise OSError(
             f"--scheduler {address}: every worker that was given one of the regions died; "
@@ -170,22 +154,18 @@ def _watching_workers(client: distributed.Client, address: str) -> Iterator[None
 
     def watch() -> None:
         deadline = None
-        while not over.wait(4 * _POLL_SECONDS):
-            if client.nthreads():
-                deadline = None
-            elif deadline is None:
-                deadline = time.monotonic() + _WORKER_SECONDS
-                warn(f"--scheduler {address} has no worker left; waiting {_WORKER_SECONDS} s")
-            elif time.monotonic() > deadline:
-                deserted.set()
-                client.close()  # Whatever waits for a result then raises.
-                return
-
-    def watch_while_connected() -> None:
         with contextlib.suppress(Exception):  # A lost scheduler fails the waiting thread too.
-            watch()
+            while not (deserted.is_set() or over.wait(4 * _POLL_SECONDS)):
+                if client.nthreads():
+                    deadline = None
+                elif deadline is None:
+                    deadline = time.monotonic() + _WORKER_SECONDS
+                    warn(f"--scheduler {address} has no worker left; waiting {_WORKER_SECONDS} s")
+                elif time.monotonic() > deadline:
+                    deserted.set()
+                    client.close()  # Whatever waits for a result then raises.
 
-    threading.Thread(target=watch_while_connected, name="fastuq-workers", daemon=True).start()
+    threading.Thread(target=watch, name="fastuq-workers", daemon=True).start()
     try:
         yield
     except Exception as error:
