@@ -204,3 +204,60 @@ def test_adding_the_lead_times_that_only_the_names_gave(tmp_path):
     }
     found = open_forecast(write_all(tmp_path, labelled)).t2m
     np.testing.assert_array_equal(found.sel(step="48h"), runs[48])
+
+
+def reports(stations, times, values):
+    """A ragged file that has a station's number for each report."""
+    fields = {"v": ("obs", values), "owner": ("obs", stations, {"instance_dimension": "station"})}
+    coords = {"time": ("obs", times.astype("M8[ns]")), "station": np.arange(max(stations) + 1)}
+    return xr.Dataset(fields, coords)
+
+
+def test_removing_one_of_two_reports_for_a_time(tmp_path):
+    data = reports([0, 1, 1, 1], np.array([0, 0, 6, 6], "M8[h]"), [1.0, 2, 3, 4])
+    with pytest.raises(OSError, match=r"station 1 has two reports for 1970-01-01T06.*remove one"):
+        open_forecast(write_all(tmp_path, {"f.nc": data}))
+    found = open_forecast(write_all(tmp_path, {"f.nc": data.drop_isel(obs=2)})).v
+    np.testing.assert_array_equal(found, [[1, np.nan], [2, 4]])
+
+
+def test_rounding_or_splitting_reports_that_share_no_times(tmp_path):
+    count = np.arange(8000)
+    data = reports(count, count.astype("M8[m]"), count + 0.5)
+    with pytest.raises(OSError, match=r"round the times.*or split the file"):
+        open_forecast(write_all(tmp_path, {"f.nc": data}))
+    rounded = data.assign_coords(time=data.time.dt.floor("D"))
+    found = open_forecast(write_all(tmp_path, {"f.nc": rounded})).v
+    np.testing.assert_array_equal(found.values[count, count // 1440], data.v)
+    assert found.count() == 8000
+    for half in (count[:4000], count[4000:]):
+        data.isel(obs=half).to_netcdf(path := tmp_path / f"from_{half[0]}.nc")
+        found = open_forecast(path, chunks=None).v
+        some = found.sel(station=half[::500], time=data.time.values[half[::500]])
+        np.testing.assert_array_equal(np.diag(some), data.v[half[::500]])
+
+
+def test_laying_out_profiles_at_stations(tmp_path):
+    times = np.array([0, 0, 6], "M8[h]").astype("M8[ns]")
+    ragged = xr.Dataset(
+        {
+            "v": ("obs", [1.0, 2, 3, 4]),
+            "owner": ("profile", [0, 1, 1], {"instance_dimension": "station"}),
+            "row_size": ("profile", [2, 1, 1], {"sample_dimension": "obs"}),
+        },
+        {"station": ["A", "B"], "time": ("profile", times), "level": ("obs", [500, 850, 500, 850])},
+    )
+    with pytest.raises(OSError, match=r"ragged twice over.*by station, time and level"):
+        open_forecast(write_all(tmp_path, {"f.nc": ragged}))
+    rows = ragged.isel(profile=xr.Variable("obs", np.repeat([0, 1, 2], ragged.row_size)))
+    table = rows.isel(station=rows.owner).v.to_dataframe().set_index(["station", "time", "level"])
+    found = open_forecast(write_all(tmp_path, {"f.nc": table.to_xarray()})).v
+    assert found.sel(station="B", time=times[2], level=850) == 4
+    assert found.count() == 4
+
+
+def test_the_reports_of_a_profile_get_its_labels(tmp_path):
+    fields = {"v": ("obs", [1.0, 2, 3]), "size": ("profile", [2, 1], {"sample_dimension": "obs"})}
+    data = xr.Dataset(fields, {"lat": ("profile", [50.0, 51])})
+    found = open_forecast(write_all(tmp_path, {"f.nc": data})).v
+    assert (found.values.tolist(), found.lat.values.tolist()) == ([1, 2, 3], [50, 50, 51])
