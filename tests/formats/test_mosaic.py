@@ -67,3 +67,12 @@ def test_many_threads_read_at_once_and_leave_no_file_open(tmp_path, monkeypatch)
         found = list(pool.map(lambda day: data.t2m[day % 12].values, range(96)))
     np.testing.assert_array_equal(found, np.tile(runs, (8, 1, 1, 1)))
     assert len(os.listdir("/dev/fd")) <= before  # noqa: PTH208
+
+
+def test_chunks_of_a_file_whose_labels_come_in_another_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(netcdf, "_BYTES_BEFORE_H5PY", 0)
+    monkeypatch.setattr(netcdf, "_SMALLEST_CHUNK_BYTES", 0)
+    whole, storage = ensemble(), {"t2m": {"zlib": True, "chunksizes": (2, 2, 3, 2)}}
+    whole[:3].to_netcdf(tmp_path / "a.nc")
+    whole[3:, [0, 2, 3, 1]].to_netcdf(tmp_path / "b.nc", encoding=storage)
+    xr.testing.assert_equal(open_forecast(tmp_path / "*.nc").t2m.compute(), whole)

@@ -28,6 +28,7 @@ SPLITS = {
     "control": lambda a: {"cf.nc": a[:, 0], "pf.nc": a[:, 1:]},
     "bare control": lambda a: {"cf.nc": a[:, 0].drop_vars("member"), "pf.nc": a[:, 1:]},
     "tiles": lambda a: {"east.nc": a[..., :2], "west.nc": a[..., 2:]},
+    "uneven tiles": lambda a: {"e.nc": a[..., :2], "v.nc": a[:3, ..., 2:], "w.nc": a[3:, ..., 2:]},
     "axis order": lambda a: {"a.nc": a[:3], "b.nc": a[3:].T},
     "flipped": lambda a: {"a.nc": a[:3], "b.nc": a[3:, :, ::-1]},
     "names": lambda a: {"a.nc": a[:3], "b.nc": a[3:].rename(lat="latitude", member="number")},
@@ -215,6 +216,26 @@ def test_time_bounds_are_joined(tmp_path):
     found = open_forecast(write_all(tmp_path, parts))
     assert list(found.data_vars) == ["t2m"]
     np.testing.assert_array_equal(found.time_bnds, whole.time_bnds)
+
+
+def with_cells(part):
+    data = part.to_dataset()
+    for name, step in (("lat", 0.1), ("lon", 90)):
+        half = np.sign(data[name][1] - data[name][0]).item() * step / 2
+        data[f"{name}_bnds"] = xr.concat([data[name] - half, data[name] + half], "nv").T
+        data[name].attrs = {"bounds": f"{name}_bnds"}
+    data.lat.attrs["units"], data.lon.attrs["units"] = "degrees_north", "degrees_east"
+    return data
+
+
+@pytest.mark.parametrize("split", ["flipped", "float32", "longitudes", "tiles"])
+def test_grids_that_match_share_their_cell_bounds(tmp_path, split):
+    whole = ensemble()
+    parts = {name: with_cells(part) for name, part in SPLITS[split](whole).items()}
+    found = open_forecast(write_all(tmp_path, parts))
+    assert_same(found.t2m, whole)
+    for name in ("lat_bnds", "lon_bnds"):
+        assert_same(found[name].reset_coords(drop=True), with_cells(whole)[name])
 
 
 def test_one_file_for_each_variable(tmp_path):

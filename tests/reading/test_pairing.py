@@ -338,14 +338,14 @@ def test_automatic_chunks_cut_no_stored_chunk(tmp_path, monkeypatch):
         ((1, 1, 1, 721, 1440), (1, 50, 1, 721, 1440)),
         ((1, 1, 1, 100, 100), (1, 50, 1, 200, 1440)),
         ((100, 1, 1, 721, 1440), (2, 50, 1, 721, 1440)),  # Whole, it would be 21 GB.
-        (None, (1, 50, 1, 233, 1440)),
+        (None, (1, 50, 1, 181, 1440)),
     ],
 )
 def test_sizes_of_automatic_chunks(stored, expected):
     dims = ("time", "number", "level", "lat", "lon")
     field = xr.Variable(dims, np.broadcast_to(np.float32(0), (200, 50, 3, 721, 1440)))
     field.encoding = {"preferred_chunks": dict(zip(dims, stored, strict=True))} if stored else {}
-    assert tuple(map(max, chunking.auto_chunks(field, ["number"]).values())) == expected
+    assert tuple(chunking.auto_chunks(field, ["number"]).values()) == expected
 
 
 def test_netcdf_without_chunks_loads_no_other_format_s_library(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastuq._engine.decoding import Decode
 from fastuq._engine.unpack import Packing
-from fastuq._io.reading.lazy_array import InputFile, as_slice, outer
+from fastuq._io.reading.lazy_array import InputFile, as_slice, is_box, outer
 from fastuq._labels.unread import Key
 
 # Uncompressed data is read in runs that stay in the cache until they are masked.
@@ -21,77 +21,75 @@ _RUN_BYTES = 4 << 20
 _GAP_BYTES = 1 << 17
 _MOST_GROWTH = 2
 
-Position = tuple[int, ...]
-
 
 class Share(NamedTuple):
     """What one chunk gives to a read."""
 
-    position: Position
+    position: tuple[int, ...]
     """The chunk's number along each axis."""
     source: list[slice | np.ndarray]
     """The wanted entries along each axis of the chunk."""
     target: list[slice | np.ndarray]
     """Where they go along each axis of the result."""
+    shape: Sequence[int]
+    """Of the chunk."""
+    packing: Packing
+    out: np.ndarray
+    """The whole result."""
 
     @property
     def size(self) -> int:
         """How many values it gives."""
         return math.prod(p.stop - p.start if isinstance(p, slice) else p.size for p in self.source)
 
-    def view(self, out: np.ndarray) -> np.ndarray | None:
-        """The part of the result that it fills, if that is a box."""
-        is_box = all(isinstance(part, slice) for part in self.target)
-        return out[tuple(self.target)] if is_box else None
+    @property
+    def chunk_bytes(self) -> int:
+        """The size of the whole chunk, uncompressed."""
+        return math.prod(self.shape) * self.packing.stored.itemsize
 
-    def whole_view(
-        self, out: np.ndarray, shape: Sequence[int], packing: Packing
-    ) -> np.ndarray | None:
+    def whole_view(self) -> np.ndarray | None:
         """The part of the result that can take the chunk's bytes as they are, if there is one."""
-        view = self.view(out)
-        fits = view is not None and view.flags.c_contiguous and view.shape == tuple(shape)
-        in_order = all(isinstance(part, slice) for part in self.source)
-        return view if fits and in_order and packing.stored.itemsize == out.itemsize else None
+        if not (is_box(self.source) and is_box(self.target)):
+            return None
+        view = self.out[tuple(self.target)]
+        fits = view.shape == tuple(self.shape) and view.nbytes == self.chunk_bytes
+        return view if fits and view.flags.c_contiguous else None
 
-    def place(
-        self,
-        data: np.ndarray,
-        shape: Sequence[int],
-        packing: Packing,
-        out: np.ndarray,
-        *,
-        shuffled: bool = False,
-    ) -> None:
-        """Unpack the wanted part of `data`, the bytes of a chunk of `shape`, into the result."""
-        width = packing.stored.itemsize
-        if data.nbytes != width * math.prod(shape):
-            raise ValueError(f"a chunk has {data.nbytes:,} of {width * math.prod(shape):,} bytes")
+    def place(self, data: np.ndarray, *, shuffled: bool = False) -> None:
+        """Unpack the wanted part of `data`, the chunk's uncompressed bytes, into the result."""
+        stored, width = self.packing.stored, self.packing.stored.itemsize
+        if data.nbytes != self.chunk_bytes:
+            raise ValueError(f"a chunk has {data.nbytes:,} of {self.chunk_bytes:,} bytes")
         if shuffled:
-            numbers = data.reshape(width, *shape)[outer([slice(0, width), *self.source])]
+            numbers = data.reshape(width, *self.shape)[outer([slice(0, width), *self.source])]
         else:
-            numbers = data.view(packing.stored).reshape(shape)[outer(self.source)]
-        if (view := self.view(out)) is not None:
-            packing.unpack(np.ascontiguousarray(numbers), view, shuffled=shuffled)
+            numbers = data.view(stored).reshape(self.shape)[outer(self.source)]
+        unpack = partial(self.packing.unpack, np.ascontiguousarray(numbers), shuffled=shuffled)
+        if is_box(self.target):
+            unpack(self.out[tuple(self.target)])
         else:
-            values = np.empty(numbers.shape[shuffled:], out.dtype)
-            packing.unpack(np.ascontiguousarray(numbers), values, shuffled=shuffled)
-            out[outer(self.target)] = values
+            unpack(values := np.empty(numbers.shape[shuffled:], self.out.dtype))
+            self.out[outer(self.target)] = values
 
-    def fill(self, number: np.ndarray, packing: Packing, out: np.ndarray) -> None:
+    def fill(self, number: np.ndarray) -> None:
         """Give the result the value of one stored number, for a chunk that was never written."""
-        value = np.empty((), out.dtype)
-        packing.unpack(number, value)
-        out[outer(self.target)] = value
+        value = np.empty((), self.out.dtype)
+        self.packing.unpack(number, value)
+        self.out[outer(self.target)] = value
 
 
 def by_chunk(
-    wanted: Sequence[np.ndarray], chunks: Sequence[int], decode: Callable[[Share], None]
+    wanted: Sequence[np.ndarray],
+    shape: Sequence[int],
+    packing: Packing,
+    out: np.ndarray,
+    decode: Callable[[Share], None],
 ) -> Iterator[Decode]:
-    """A call of `decode` for each chunk that holds some of the `wanted` positions."""
-    axes = [_cut(index, length) for index, length in zip(wanted, chunks, strict=True)]
+    """A call of `decode` for each chunk of `shape` that holds some of the `wanted` positions."""
+    axes = [_cut(index, length) for index, length in zip(wanted, shape, strict=True)]
     for parts in itertools.product(*axes):
-        position, source, target = zip(*parts, strict=True)
-        yield partial(decode, Share(position, list(source), list(target)))
+        position, source, target = zip(*parts, strict=True) if parts else ((), (), ())
+        yield partial(decode, Share(position, list(source), list(target), shape, packing, out))
 
 
 def _cut(
@@ -137,7 +135,7 @@ class Contiguous(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     packing: Packing
-    record_bytes: int | None = None
+    record_bytes: int = 0
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
         """Read runs of rows. A row is all that lies under one entry of the axis that is cut."""
@@ -152,14 +150,13 @@ class Contiguous(NamedTuple):
                 break
             cut -= 1
         rows = _RUN_BYTES // strides[cut]
-        if self.record_bytes not in (None, strides[0]):
+        if self.record_bytes not in (0, strides[0]):
             strides[0], rows = self.record_bytes, rows if cut else 1
         chunks = (*[1] * cut, rows, *self.shape[cut + 1 :])
-        return by_chunk(wanted, chunks, partial(self._decode, chunks, strides, cut, out))
+        return by_chunk(wanted, chunks, self.packing, out, partial(self._decode, strides, cut))
 
-    def _decode(
-        self, chunks: Position, strides: list[int], cut: int, out: np.ndarray, share: Share
-    ) -> None:
+    def _decode(self, strides: list[int], cut: int, share: Share) -> None:
+        """Read just the span of the wanted rows, as a chunk of its own."""
         rows = share.source[cut]
         if isinstance(rows, slice):
             first, count = rows.start, rows.stop - rows.start
@@ -167,13 +164,13 @@ class Contiguous(NamedTuple):
         else:
             first, count = int(rows.min()), int(np.ptp(rows)) + 1
             share.source[cut] = rows - first
-        corner = sum(n * c * s for n, c, s in zip(share.position, chunks, strides, strict=True))
+        chunk = share.shape
+        corner = sum(n * c * s for n, c, s in zip(share.position, chunk, strides, strict=True))
         offset = self.offset + corner + first * strides[cut]
-        shape = (*chunks[:cut], count, *chunks[cut + 1 :])
+        share = share._replace(shape=(*chunk[:cut], count, *chunk[cut + 1 :]))
         with self.file.unchanged():
-            if (view := share.whole_view(out, shape, self.packing)) is not None:
+            if (view := share.whole_view()) is not None:
                 self.file.read_into(view, offset)
                 self.packing.unpack(view, view)
             else:
-                data = self.file.read(offset, math.prod(shape) * self.packing.stored.itemsize)
-                share.place(data, shape, self.packing, out)
+                share.place(self.file.read(offset, share.chunk_bytes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 import math
@@ -15,10 +16,11 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.messages import advice, warn
-from fastuq._engine.decoding import Decode
-from fastuq._engine.unpack import Packing
+from fastuq._base.netcdf_lock import file_lock
+from fastuq._engine.decoding import Decode, empty
+from fastuq._engine.unpack import Packing, unpack_grib, unpack_grib_part
 from fastuq._io.formats import ReadOptions
-from fastuq._io.formats.grib_framing import Spans
+from fastuq._io.formats.grib_framing import Spans, message_at
 from fastuq._io.formats.grib_names import names_apart, plain_name
 from fastuq._io.reading.lazy_array import (
     Attributes,
@@ -27,19 +29,20 @@ from fastuq._io.reading.lazy_array import (
     LazyArray,
     UnreadableError,
     as_slice,
+    is_box,
     outer,
 )
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.layers import LAYERS, layers_text
+from fastuq._labels.unread import Key
 from fastuq._labels.windows import window_ending, window_of_month
 
 try:
+    import eccodes
     from cfgrib.dataset import COORD_ATTRS
-    from eccodes import CodesInternalError
 
     from fastuq._io.formats.grib_grid import Geography
-    from fastuq._io.formats.grib_messages import Entry, geography, read_rows, read_values, scan
-    from fastuq._io.formats.grib_quantity import MISSING, NCEP
+    from fastuq._io.formats.grib_messages import MISSING, NCEP, Entry, geography, scan
 except (ImportError, RuntimeError) as error:
     raise ImportError("reading GRIB needs the extra 'grib': pip install cfgrib eccodes") from error
 
@@ -48,6 +51,8 @@ Series = tuple[Attributes, list[Entry]]
 """The attributes and the messages of one variable."""
 
 _KINDS_OF_FORECAST = {"quantile": "quantile level", "threshold": "event"}
+_has_threads = "THREADS" in eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED)
+_eccodes_lock = contextlib.nullcontext if _has_threads else file_lock
 
 
 def open_grib(path: str, options: ReadOptions) -> list[Contents]:
@@ -68,7 +73,7 @@ def open_grib(path: str, options: ReadOptions) -> list[Contents]:
                 for cube in _by_start(entries):
                     data = _hypercube(file, name, attrs, cube, is_wanted=options.wants(name))
                     cubes.append((name, data))
-            except (ValueError, CodesInternalError) as error:
+            except (ValueError, eccodes.CodesInternalError) as error:
                 faults[name] = f"{path}: {name!r} cannot be opened: {error}"
     for name, fault in faults.items():
         if name in (wanted or ()) or faults.keys() == set(names):
@@ -309,30 +314,50 @@ class _Messages(LazyArray):
         grid, (down, *across) = self.shape[self.label_axes :], wanted[self.label_axes :]
         rows = range(down.min(), down.max() + 1) if self.order.is_in_rows else range(grid[0])
         region = outer([as_slice(index) for index in (down - rows.start, *across)])
-        is_whole = out.shape[self.label_axes :] == grid and all(
-            isinstance(part, slice) for part in region
-        )
+        is_whole = self.order.is_in_rows and out.shape[self.label_axes :] == grid and is_box(region)
         slots = np.ndindex(out.shape[: self.label_axes])
         for slot, cell in zip(slots, itertools.product(*labels), strict=True):
             if cell not in self.spans:
                 out[slot] = np.nan
-            elif is_whole and self.order.is_in_rows and out[slot].flags.c_contiguous:
-                yield partial(self._decode_in_place, self.spans[cell], out[slot])
+            elif is_whole and out[slot].flags.c_contiguous:
+                yield partial(self._decode_whole, self.spans[cell], out[slot])
             else:
                 yield partial(self._decode_region, self.spans[cell], rows, region, out[slot])
 
-    def _decode_in_place(self, spans: Spans, out: np.ndarray) -> None:
+    def _decode_whole(self, spans: Spans, out: np.ndarray) -> None:
+        """Fill a contiguous array with a message's values in their stored order."""
         with self.file.unchanged():
-            read_values(self.file, spans, out)
+            message = message_at(self.file, spans)
+            try:
+                if not unpack_grib(message, out):
+                    out[...] = _unpacked_by_eccodes(message.tobytes()).reshape(out.shape)
+            except (ValueError, eccodes.CodesInternalError) as error:
+                raise ValueError(f"the GRIB message at byte {spans[0][0]:,}: {error}") from error
         self.masking.unpack(out, out)
 
-    def _decode_region(
-        self, spans: Spans, rows: range, region: tuple[slice | np.ndarray, ...], out: np.ndarray
-    ) -> None:
+    def _decode_region(self, spans: Spans, rows: range, region: Key, out: np.ndarray) -> None:
         """`region` counts from the first of `rows`, which are all if the order must be changed."""
-        with self.file.unchanged():
-            field = read_rows(self.file, spans, self.shape[self.label_axes :], rows)
-        self.masking.unpack(field, field)
-        if not self.order.is_in_rows:
-            field = self.order.in_rows(field).reshape(field.shape)
-        out[...] = field[region]
+        grid, (offset, size) = self.shape[self.label_axes :], spans[0]
+        if len(spans) == 1 and len(rows) < grid[0]:  # Simple packing can be read in part.
+            band, first = empty((len(rows), *grid[1:]), self.dtype), rows[0] * math.prod(grid[1:])
+            with self.file.unchanged():
+                is_read = unpack_grib_part(
+                    lambda at, n: self.file.read(offset + at, n), size, math.prod(grid), first, band
+                )
+            if is_read:
+                self.masking.unpack(band, band)
+                out[...] = band[region]
+                return
+        field = empty(grid, self.dtype)
+        self._decode_whole(spans, field)
+        out[...] = self.order.in_rows(field).reshape(grid)[rows.start : rows.stop][region]
+
+
+def _unpacked_by_eccodes(message: bytes) -> np.ndarray:
+    with _eccodes_lock():
+        handle = eccodes.codes_new_from_message(message)
+        try:
+            eccodes.codes_set_double(handle, "missingValue", np.nan)
+            return eccodes.codes_get_double_array(handle, "values")
+        finally:
+            eccodes.codes_release(handle)

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import deflate
 import h5py
@@ -52,25 +52,24 @@ class Chunks:
     """The stored number in unwritten chunks."""
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterator[Decode]:
-        return by_chunk(wanted, self.shape, partial(self._decode, out))
+        return by_chunk(wanted, self.shape, self.packing, out, self._decode)
 
-    def _decode(self, out: np.ndarray, share: Share) -> None:
+    def _decode(self, share: Share) -> None:
         offset, size, skipped = self.index[share.position].tolist()
         filters = [code for bit, code in enumerate(self.filters) if not skipped >> bit & 1]
         with self.file.unchanged():
             if not size:
-                share.fill(self.fill, self.packing, out)
+                share.fill(self.fill)
                 return
             data: np.ndarray | None
             if _DEFLATE not in filters:
                 data = self.file.read(offset, size)
             elif (data := _recent.get((self.file, offset))) is None:
-                nbytes = math.prod(self.shape) * self.packing.stored.itemsize
-                inflated = deflate.zlib_decompress(self.file.read(offset, size), nbytes)
+                inflated = deflate.zlib_decompress(self.file.read(offset, size), share.chunk_bytes)
                 data = np.frombuffer(inflated, np.uint8)
                 if 2 * share.size <= math.prod(self.shape):
                     _remember((self.file, offset), data)
-            share.place(data, self.shape, self.packing, out, shuffled=_SHUFFLE in filters)
+            share.place(data, shuffled=_SHUFFLE in filters)
 
 
 @lru_cache(maxsize=256)

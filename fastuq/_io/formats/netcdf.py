@@ -6,6 +6,8 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import netCDF4
 import numpy as np
@@ -14,7 +16,7 @@ import xarray as xr
 from fastuq._base.netcdf_lock import input_lock, open_files
 from fastuq._engine.decoding import Decode, reuse_heap
 from fastuq._engine.unpack import Packing
-from fastuq._io.formats import ReadOptions, netcdf3, values
+from fastuq._io.formats import ReadOptions, values
 from fastuq._io.formats.chunked import Contiguous, plain_key
 from fastuq._io.reading.lazy_array import (
     MOST_LABELS,
@@ -37,7 +39,23 @@ _MOST_INTEGERS_SEARCHED = 1 << 20
 # Far beyond any compression. HDF5 lets a file of a few kB claim any number of unwritten values.
 _MOST_VALUES_PER_BYTE = 100_000
 
+# By NetCDF 3's number for each type.
+_TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
+# netCDF-C's own limits, which it relies on but does not check when it reads.
+_LONGEST_NAME = 256
+_MOST_DIMENSIONS = 1024
+
 _cached: dict[tuple[InputFile, str], None] = {}
+
+
+class _Place(NamedTuple):
+    """Where a variable of a NetCDF 3 file lies."""
+
+    offset: int
+    nbytes: int
+    """Of one record, if it has records."""
+    stride: int
+    """From one record to the next, or 0 if it has none."""
 
 
 def open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
@@ -45,7 +63,7 @@ def open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
     reuse_heap()
     file = InputFile.at(path)
     with file.unchanged():
-        places = netcdf3.places(file)
+        places = _classic_places(file)
         with input_lock():
             opened = _opened(file)
             attrs = {name: stored.__dict__ for name, stored in opened.variables.items()}
@@ -110,7 +128,7 @@ def _variable(
     file: InputFile,
     stored: netCDF4.Variable,
     attrs: Attributes,
-    place: netcdf3.Place | None,
+    place: _Place | None,
     options: ReadOptions,
     *,
     is_label: bool,
@@ -183,16 +201,14 @@ class _Field(LazyArray):
         self,
         file: InputFile,
         stored: netCDF4.Variable,
-        place: netcdf3.Place | None,
+        place: _Place | None,
         files: int,
         packing: Packing,
     ) -> None:
         self.file, self.name, self.packing, self.place = file, stored.name, packing, place
         self.shape, self.dtype = stored.shape, packing.dtype
-        piece = self.shape[1:] if place and place.record_bytes else self.shape
-        if isinstance(chunks := stored.chunking(), list):
-            piece = tuple(chunks)
-        self.chunk_bytes = math.prod(piece) * packing.stored.itemsize
+        block = chunks if isinstance(chunks := stored.chunking(), list) else self.shape
+        self.chunk_bytes = place.nbytes if place else math.prod(block) * packing.stored.itemsize
         self.archive_bytes = files * math.prod(self.shape) * self.dtype.itemsize
         """The size of the variable in all the files, if they are like this one."""
 
@@ -200,8 +216,8 @@ class _Field(LazyArray):
         if self.chunk_bytes >= _SMALLEST_CHUNK_BYTES:
             if self.place is not None:
                 packing = replace(self.packing, stored=self.packing.stored.newbyteorder(">"))
-                offset, record_bytes = self.place
-                whole = Contiguous(self.file, offset, self.shape, packing, record_bytes)
+                offset, _, stride = self.place
+                whole = Contiguous(self.file, offset, self.shape, packing, stride)
                 return whole.decodes(wanted, out)
             if self.archive_bytes >= _BYTES_BEFORE_H5PY:
                 from fastuq._io.formats import hdf5
@@ -216,3 +232,98 @@ class _Field(LazyArray):
             with input_lock():
                 numbers = _cached_variable(self.file, self.name)[key]
             values.unpacked(self.packing, numbers[picks], out)
+
+
+def _classic_places(file: InputFile) -> dict[str, _Place]:
+    """Where each variable of a NetCDF 3 file lies. Raises if the file ends before its last value.
+
+    netCDF-C reads past the end of such a file as zeros, and has no call that gives the offsets.
+    """
+    with Path(file.path).open("rb") as stream:
+        if stream.read(3) != b"CDF":
+            return {}
+        records, places = _Header(stream, file.size).read()
+    ends = [
+        offset + nbytes + stride * (records - 1)
+        for offset, nbytes, stride in places.values()
+        if records or not stride
+    ]
+    if file.size < (promised := max(ends, default=0)):
+        raise UnreadableError(
+            f"{file.name}: the file is truncated, with {file.size:,} of {promised:,} bytes; "
+            "fetch it again"
+        )
+    return places
+
+
+def _padded(size: int) -> int:
+    return size + -size % 4
+
+
+class _Header:
+    """A walk through a CDF-1, CDF-2 or CDF-5 header, from its fourth byte."""
+
+    def __init__(self, stream: BinaryIO, size: int) -> None:
+        self.stream, self.size = stream, size
+        version = self._integer(1)
+        self.count_bytes = 8 if version == 5 else 4
+        self.offset_bytes = 4 if version == 1 else 8
+
+    def read(self) -> tuple[int, dict[str, _Place]]:
+        """The number of records, and the place of each variable."""
+        records = self._count()
+        if records == 256**self.count_bytes - 1:
+            raise ValueError("its number of records was never filled in")
+        lengths = [self._dimension() for _ in self._list()]
+        self._skip_attributes()
+        places = {self._name(): self._place(lengths) for _ in self._list()}
+        slabs = [place.nbytes for place in places.values() if place.stride]
+        stride = slabs[0] if len(slabs) == 1 else sum(map(_padded, slabs))
+        return records, {n: p._replace(stride=stride) if p.stride else p for n, p in places.items()}
+
+    def _integer(self, size: int) -> int:
+        data = self.stream.read(size)
+        if len(data) < size:
+            raise EOFError("the header ends early")
+        return int.from_bytes(data, "big")
+
+    def _count(self, most: int | None = None) -> int:
+        count = self._integer(self.count_bytes)
+        if most is not None and count > most:
+            raise ValueError(f"the header has an impossible count before byte {self.stream.tell()}")
+        return count
+
+    def _list(self) -> range:
+        self._integer(4)  # The tag that says what the list holds.
+        return range(self._count(self.size))
+
+    def _name(self) -> str:
+        length = self._count(_LONGEST_NAME)
+        if not length:
+            raise ValueError(f"the header has an empty name before byte {self.stream.tell()}")
+        return self.stream.read(_padded(length))[:length].decode(errors="replace")
+
+    def _item_bytes(self) -> int:
+        if (size := _TYPE_BYTES.get(self._integer(4))) is None:
+            raise ValueError(f"the header has an unknown type before byte {self.stream.tell()}")
+        return size
+
+    def _dimension(self) -> int:
+        self._name()
+        return self._count(256**self.count_bytes // 2 - 1)
+
+    def _skip_attributes(self) -> None:
+        for _ in self._list():
+            self._name()
+            item_bytes = self._item_bytes()
+            self.stream.seek(_padded(self._count(self.size) * item_bytes), 1)
+
+    def _place(self, lengths: list[int]) -> _Place:
+        """A variable's place, as if no other had records."""
+        rank = self._count(_MOST_DIMENSIONS)
+        shape = [lengths[self._count(len(lengths) - 1)] for _ in range(rank)]
+        self._skip_attributes()
+        item_bytes = self._item_bytes()
+        self._count()  # The stored size, which overflows for large variables.
+        nbytes = item_bytes * math.prod(length for length in shape if length)
+        return _Place(self._integer(self.offset_bytes), nbytes, nbytes if shape[:1] == [0] else 0)

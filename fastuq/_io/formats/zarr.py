@@ -7,7 +7,6 @@ import math
 import struct
 from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import deflate
@@ -20,6 +19,7 @@ from zarr.abc.store import ByteRequest
 from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, ZstdCodec
 from zarr.storage import FsspecStore
 
+from fastuq._base.boxes import box_shape
 from fastuq._engine import decoding
 from fastuq._engine.decoding import Decode
 from fastuq._engine.unpack import Packing
@@ -205,24 +205,21 @@ class _Field(LazyArray):
 
     def decodes(self, wanted: Sequence[np.ndarray], out: np.ndarray) -> Iterable[Decode]:
         if self.folder is not None:
-            return by_chunk(wanted, self.chunks, partial(self._decode_chunk, out))
-        if not wanted:
-            return [partial(self._read_plainly, (), out, Share((), [], []))]
+            return by_chunk(wanted, self.chunks, self.packing, out, self._decode_chunk)
         # zarr fetches and decodes all the chunks of a call together, so a call gets few of them.
-        batch = list(self.chunks)
-        for axis in reversed(range(len(batch))):
-            room = _BATCH_BYTES // (math.prod(batch) * self.array.dtype.itemsize)
-            batch[axis] *= max(1, min(room, -(-self.shape[axis] // batch[axis])))
-        return by_chunk(wanted, batch, partial(self._read_plainly, batch, out))
+        counts = [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]
+        room = _BATCH_BYTES // (math.prod(self.chunks) * self.array.dtype.itemsize)
+        batch = [n * chunk for n, chunk in zip(box_shape(counts, room), self.chunks, strict=True)]
+        return by_chunk(wanted, batch, self.packing, out, self._read_plainly)
 
-    def _read_plainly(self, batch: Sequence[int], out: np.ndarray, share: Share) -> None:
-        corners = zip(share.position, batch, share.source, strict=True)
+    def _read_plainly(self, share: Share) -> None:
+        corners = zip(share.position, share.shape, share.source, strict=True)
         key, picks = plain_key([n * length + np.r_[part] for n, length, part in corners])
         with naming(self.store, self.metadata):
             numbers = np.asarray(np.asarray(self.array.oindex[key])[picks])
-            out[outer(share.target)] = values.unpacked(self.packing, numbers)
+            share.out[outer(share.target)] = values.unpacked(self.packing, numbers)
 
-    def _decode_chunk(self, out: np.ndarray, share: Share) -> None:
+    def _decode_chunk(self, share: Share) -> None:
         array, packing = self.array, self.packing
         key = array.metadata.encode_chunk_key(share.position)
         with naming(self.store, self.metadata):
@@ -230,19 +227,17 @@ class _Field(LazyArray):
                 file = InputFile.at(f"{self.folder}/{key}", self.store)
             except FileNotFoundError:
                 fill = 0 if array.fill_value is None else array.fill_value
-                dtype = array.dtype.newbyteorder(packing.stored.byteorder)
-                share.fill(np.array(fill, dtype), packing, out)
+                share.fill(np.array(fill, array.dtype.newbyteorder(packing.stored.byteorder)))
                 return
             with file.unchanged():
                 data = file.read(0, file.size)
-            view = share.whole_view(out, self.chunks, packing)
-            nbytes = math.prod(self.chunks) * array.dtype.itemsize
+            view = share.whole_view()
             for codec in self.compressors:
-                data = _decompressed(codec, data, nbytes, view)
+                data = _decompressed(codec, data, share.chunk_bytes, view)
             if data is view:
                 packing.unpack(view, view)
             else:
-                share.place(data, self.chunks, packing, out)
+                share.place(data)
 
 
 def _decompressed(

@@ -88,43 +88,34 @@ def chunked(
 
 def auto_chunks(
     field: xr.Variable, whole: Collection[Hashable], chunk_bytes: int | None = None
-) -> dict[Hashable, tuple[int, ...]]:
+) -> dict[Hashable, ChunkSize]:
     """Chunks of about 64 MB or `chunk_bytes` that hold whole blocks and all of the dims `whole`.
 
     A block is cut only where all the members' blocks together would be too large a chunk.
     """
+    from fastuq._run.planning import ChunkLayout, choose_shape
+
+    chunks: dict[Hashable, ChunkSize] = dict(field.sizes)
     if not field.size:
-        return {dim: (size,) for dim, size in field.sizes.items()}
-    stored = dict.fromkeys(field.dims, 1) if is_contiguous(field) else disk_chunks(field)
-    lengths = dict(stored)
-    starts: dict[Hashable, Sequence[int]] = {
-        d: range(0, n, stored[d]) for d, n in field.sizes.items()
-    }
-    for dim, edges in field.encoding.get(_EDGES, {}).items():
-        if edges[-1] == field.sizes.get(dim):  # Otherwise part of it has been selected.
-            starts[dim], lengths[dim] = edges[:-1], int(np.diff(edges).max())
-    lengths |= {dim: field.sizes[dim] for dim in whole if dim in lengths}
-    chunks: dict[Hashable, tuple[int, ...]] = {dim: (length,) for dim, length in lengths.items()}
-
-    def nbytes(shape: Mapping[Hashable, int]) -> int:
-        return math.prod(shape.values()) * int(field.dtype.itemsize)
-
-    free = [dim for dim in field.dims if dim not in whole]
-    most = max(2 * chunk_bytes if chunk_bytes else _MOST_CHUNK_BYTES, nbytes(stored))
-    for dim in free:  # Cut the slowest dimensions first, and grow along the fastest.
-        if nbytes(lengths) > most:
-            lengths[dim] = max(lengths[dim] * most // nbytes(lengths), 1)
-            starts[dim] = range(field.sizes[dim])
-    for dim in reversed(free):
-        longest = max(lengths[dim] * (chunk_bytes or _CHUNK_BYTES) // nbytes(lengths), lengths[dim])
-        chunks[dim] = _longest_parts(starts[dim], field.sizes[dim], longest)
-        lengths[dim] = max(chunks[dim])
+        return chunks
+    sizes = {dim: size for dim, size in field.sizes.items() if dim not in whole}
+    stored = {} if is_contiguous(field) else disk_chunks(field)
+    # Edges that end elsewhere are of a dimension from which a part has since been selected.
+    edges = {d: e for d, e in field.encoding.get(_EDGES, {}).items() if e[-1] == sizes.get(d)}
+    blocks = stored | {dim: int(np.diff(cuts).max()) for dim, cuts in edges.items()}
+    point_bytes = field.nbytes // math.prod(sizes.values())
+    wanted = chunk_bytes or _CHUNK_BYTES
+    most = 2 * chunk_bytes if chunk_bytes else _MOST_CHUNK_BYTES
+    most = max(most, math.prod(stored.values()) * field.dtype.itemsize)
+    layout = ChunkLayout(field.nbytes, blocks)
+    for dim, n in choose_shape(sizes, [layout], wanted // point_bytes, most // point_bytes).items():
+        chunks[dim] = _longest_parts(edges[dim], n) if dim in edges and n >= blocks[dim] else n
     return chunks
 
 
-def _longest_parts(starts: Sequence[int], size: int, longest: int) -> tuple[int, ...]:
-    """The lengths of the fewest parts of at most `longest` that each begin at one of `starts`."""
+def _longest_parts(edges: Sequence[int], longest: int) -> tuple[int, ...]:
+    """The lengths of the fewest parts of at most `longest` that begin and end at `edges`."""
     kept = [0]
-    while size - kept[-1] > longest:
-        kept.append(starts[bisect.bisect_right(starts, kept[-1] + longest) - 1])
-    return tuple(np.diff([*kept, size]).tolist())
+    while kept[-1] < edges[-1]:
+        kept.append(edges[bisect.bisect_right(edges, kept[-1] + longest) - 1])
+    return tuple(np.diff(kept).tolist())

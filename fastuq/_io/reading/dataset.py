@@ -15,7 +15,7 @@ from fastuq._io.reading.members import mark_members, member_name
 from fastuq._io.reading.merge import merge
 from fastuq._io.reading.paths import Paths, resolve_paths
 from fastuq._io.reading.pieces import Piece
-from fastuq._io.reading.repeats import with_label
+from fastuq._io.reading.placement import with_label
 from fastuq._io.reading.source import FileFields, open_sources
 from fastuq._io.tables.table_options import TableOptions, checked_table_options
 from fastuq._labels.frame import coarsenable, is_window

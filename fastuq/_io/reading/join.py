@@ -1,6 +1,7 @@
 """Join the pieces of one variable into one lazy array."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,13 +9,16 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.messages import warn
-from fastuq._io.reading.axes import Placement, Places, find_axes, place
 from fastuq._io.reading.chunking import joined_encoding
-from fastuq._io.reading.harmonise import different_grids, harmonise
-from fastuq._io.reading.mosaic import Mosaic, Tile
-from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_gaps
-from fastuq._io.reading.repeats import label_by_file
-from fastuq._io.reading.site_labels import check_sites_of_models, is_grid_axis
+from fastuq._io.reading.harmonise import (
+    check_sites_of_models,
+    different_grids,
+    harmonise,
+    is_grid_axis,
+)
+from fastuq._io.reading.mosaic import Mosaic, Tile, owners
+from fastuq._io.reading.pieces import Coords, Piece, same_values
+from fastuq._io.reading.placement import Placement, place, place_by_file
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.layers import LAYERS
 from fastuq._labels.roles import GRID_ROLES, MODEL_NAMES, role
@@ -33,15 +37,15 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
     placement = place(harmonise(pieces))
     if overlap := placement.first_overlap():
         if len(periods) > 1:
-            joined = assemble(placement)[0]
+            joined = assemble(placement)
             whole = joined.variable
             once = _Repeated(placement, whole).as_variable(whole.dims, whole.attrs, {})
             return replace(joined, variable=once)
-        labelled = label_by_file(placement, overlap, member_dim)
-        placement = find_axes(labelled, is_lagged=placement.is_lagged)
+        placement = place_by_file(placement, *overlap, member_dim)
     _check_grid(placement)
-    joined, gaps = assemble(placement)
+    joined = assemble(placement)
     check_sites_of_models(joined)
+    gaps = math.prod(placement.sizes.values()) - placement.claimed
     if gaps and placement.labels.keys().isdisjoint(MODEL_NAMES):
         warn(
             f"{pieces[0].path} and the other files leave out {gaps} combinations of "
@@ -55,14 +59,13 @@ class _Repeated(UnreadArray):
     """A field that the files of every period repeat. The first read checks that they agree."""
 
     def __init__(self, placement: Placement, like: xr.Variable) -> None:
-        self.placement, self.sizes = placement, dict(like.sizes)
+        self.placement, self.dims = placement, like.dims
         self.shape, self.dtype = like.shape, like.dtype
 
     @cached_property
     def _whole(self) -> xr.Variable:
         pieces = self.placement.pieces
-        places = [self.placement.of_piece(number) for number in range(len(pieces))]
-        whole = _spread([piece.variable for piece in pieces], places, self.sizes, list(self.sizes))
+        whole = self.placement.spread([piece.variable for piece in pieces], self.dims)
         if whole is None:
             raise ValueError(
                 f"{pieces[0].name!r} has no time, but differs between {pieces[0].path} and the "
@@ -76,22 +79,14 @@ class _Repeated(UnreadArray):
 
 def _check_grid(placement: Placement) -> None:
     """Files may be tiles of one grid, but two grids are never merged into a sparse third."""
-    pieces, labels = placement.pieces, placement.labels
-    grid = [name for name in labels if is_grid_axis(pieces[0], name)]
-    if not grid:
-        return
-    places = [placement.of_piece(number) for number in range(len(pieces))]
-    cases = [
-        tuple(np.sort(index).tobytes() for name, index in each.items() if name not in grid)
-        for each in places
-    ]
-    covered = dict.fromkeys(cases, 0)
-    for case, each in zip(cases, places, strict=True):
-        covered[case] += int(np.prod([each[name].size for name in grid]))
-    whole = np.prod([labels[name].size for name in grid])
-    for case, piece in zip(cases, pieces, strict=True):
-        if covered[case] < whole:
-            raise different_grids(piece, pieces[piece is pieces[0]], f"{grid[0]!r} differs")
+    pieces, axes = placement.pieces, list(placement.labels)
+    if grid := tuple(n for n, axis in enumerate(axes) if is_grid_axis(pieces[0], axis)):
+        owner = owners([piece.places for piece in pieces], placement.sizes)
+        # Of each case that has a gap in its grid, a piece. It is -1 if the whole case is absent.
+        partial = np.where(owner.min(grid) < 0, owner.max(grid), -1)
+        if (number := partial.max()) >= 0:
+            other = pieces[0 if number else 1]
+            raise different_grids(other, pieces[number], f"{axes[grid[0]]!r} differs")
 
 
 def _joined_layers(pieces: Sequence[Piece]) -> dict[str, str]:
@@ -100,30 +95,24 @@ def _joined_layers(pieces: Sequence[Piece]) -> dict[str, str]:
     return {LAYERS: ", ".join(dict.fromkeys(", ".join(texts).split(", ")))} if texts else {}
 
 
-def assemble(placement: Placement) -> tuple[Piece, int]:
-    """The pieces as one, and the number of cells along the joined axes that none of them fills."""
-    pieces, labels = placement.pieces, placement.labels
+def assemble(placement: Placement) -> Piece:
+    """The placed pieces as one."""
+    pieces, axes = placement.pieces, placement.sizes
     model = max(pieces, key=lambda piece: len(piece.dims))
-    new = sorted((n for n in labels if n not in model.dims), key=lambda n: n not in MODEL_NAMES)
-    sizes = {
-        d: labels[d].size if d in labels else model.frame.sizes[d] for d in (*new, *model.dims)
-    }
-    places = [placement.of_piece(number) for number in range(len(pieces))]
-    tiles = [Tile(piece.variable, each) for piece, each in zip(pieces, places, strict=True)]
-    mosaic = Mosaic(tiles, sizes)
-    coords = _joined_coords(placement, places, {d: sizes[d] for d in sizes if d in labels})
+    new = sorted((n for n in axes if n not in model.dims), key=lambda n: n not in MODEL_NAMES)
+    sizes = {dim: (model.frame.sizes | axes)[dim] for dim in (*new, *model.dims)}
+    tiles = [Tile(piece.variable, piece.places) for piece in pieces]
+    coords = _joined_coords(placement, [dim for dim in sizes if dim in axes])
     link = {WINDOW_LINK: model.window_name} if model.window_name in coords else {}
     encoding = joined_encoding(model.variable, tiles, sizes)
     attrs = {**model.variable.attrs, **link, **_joined_layers(pieces)}
-    variable = mosaic.as_variable(tuple(sizes), attrs, encoding)
+    variable = Mosaic(tiles, sizes).as_variable(tuple(sizes), attrs, encoding)
     bounds = {name: coords.pop(name) for name in pieces[0].bounds if name in coords}
-    return Piece(model.name, variable, coords, pieces[0].path, bounds), mosaic.gaps
+    return Piece(model.name, variable, coords, pieces[0].path, bounds)
 
 
-def _joined_coords(
-    placement: Placement, places: Sequence[Places], joined: Mapping[Hashable, int]
-) -> Coords:
-    """The labels of the axes, and the other coordinates and bounds that all the pieces have."""
+def _joined_coords(placement: Placement, axes: list[Hashable]) -> Coords:
+    """The labels of the `axes`, and the other coordinates and bounds that all the pieces have."""
     pieces, coords = placement.pieces, dict(placement.labels)
     described = [piece.coords | piece.bounds for piece in pieces]
     window = pieces[0].window_name
@@ -133,7 +122,7 @@ def _joined_coords(
     for name in described[0]:
         if name not in coords and all(name in each for each in described):
             parts = [each[name] for each in described]
-            coord = _join_coordinate(parts, places, joined)
+            coord = _join_coordinate(placement, parts, axes)
             # Points without labels are joined by position, so they must lie in the same places.
             is_bare = any(dim not in pieces[0].coords for dim in parts[0].dims)
             varies = coord is None or coord.ndim > parts[0].ndim
@@ -153,40 +142,15 @@ def _same(one: xr.Variable, other: xr.Variable) -> bool:
 
 
 def _join_coordinate(
-    parts: list[xr.Variable], places: Sequence[Places], joined: Mapping[Hashable, int]
+    placement: Placement, parts: list[xr.Variable], axes: list[Hashable]
 ) -> xr.Variable | None:
-    """A secondary coordinate, over the fewest joined dimensions that determine it."""
+    """A secondary coordinate, over the fewest of the `axes` that determine it."""
     own = list(dict.fromkeys(dim for part in parts for dim in part.dims))
-    if not joined.keys() & set(own) and all(_same(part, parts[0]) for part in parts[1:]):
+    if set(own).isdisjoint(axes) and all(_same(part, parts[0]) for part in parts[1:]):
         return parts[0]
-    best, extra = None, [dim for dim in joined if dim not in own]
+    best, extra = None, [dim for dim in axes if dim not in own]
     for dim in list(extra):
         fewer = [other for other in extra if other != dim]
-        if (simpler := _spread(parts, places, joined, [*fewer, *own])) is not None:
+        if (simpler := placement.spread(parts, [*fewer, *own])) is not None:
             best, extra = simpler, fewer
-    return _spread(parts, places, joined, [*extra, *own]) if best is None else best
-
-
-def _spread(
-    parts: list[xr.Variable],
-    places: Sequence[Places],
-    joined: Mapping[Hashable, int],
-    dims: list[Hashable],
-) -> xr.Variable | None:
-    """The parts laid out over `dims`; None where two of them disagree about a cell."""
-    sizes = {dim: size for part in parts for dim, size in part.sizes.items()} | dict(joined)
-    whole = {dim: np.arange(sizes[dim]) for dim in dims}
-    try:
-        values = np.zeros([sizes[d] for d in dims], np.result_type(*{p.dtype for p in parts}))
-    except TypeError:
-        return None
-    filled = np.zeros(values.shape, bool)
-    for part, each in zip(parts, places, strict=True):
-        cells = np.ix_(*(each.get(dim, whole[dim]) for dim in dims))
-        axes = sorted(range(part.ndim), key=lambda axis: dims.index(part.dims[axis]))
-        new = part.values.transpose(axes).reshape([part.sizes.get(dim, 1) for dim in dims])
-        old, seen = values[cells], filled[cells]
-        if (seen & (old != new) & (old == old) & (new == new)).any():
-            return None
-        values[cells], filled[cells] = np.where(seen & ~is_stated(new), old, new), True
-    return xr.Variable(dims, with_gaps(values, filled), parts[0].attrs, parts[0].encoding)
+    return placement.spread(parts, [*extra, *own]) if best is None else best

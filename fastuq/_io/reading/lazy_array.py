@@ -15,7 +15,7 @@ import xarray as xr
 
 from fastuq._engine import decoding
 from fastuq._engine.decoding import Decode
-from fastuq._labels.unread import Key, UnreadArray, array_behind, key_positions, single_axes
+from fastuq._labels.unread import Key, UnreadArray, key_positions, single_axes
 
 Attributes = dict[str, object]
 
@@ -138,14 +138,6 @@ class LazyArray(UnreadArray):
             decoding.run(list(self.decodes(wanted, out)), out.nbytes)
         return out.squeeze(single_axes(key))
 
-    def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
-        return self
-
-    @staticmethod
-    def behind(variable: xr.Variable) -> LazyArray | None:
-        """The array in a file that `variable` is all of, if it is."""
-        return array if isinstance(array := array_behind(variable), LazyArray) else None
-
 
 def as_slice(index: np.ndarray) -> slice | np.ndarray:
     """A slice for consecutive indices, which every library reads faster."""
@@ -154,8 +146,13 @@ def as_slice(index: np.ndarray) -> slice | np.ndarray:
     return index
 
 
+def is_box(parts: Iterable[slice | np.ndarray]) -> bool:
+    """Whether `as_slice` results are all slices, and so take a view of an array."""
+    return all(isinstance(part, slice) for part in parts)
+
+
 def outer(parts: Sequence[slice | np.ndarray]) -> tuple[slice | np.ndarray, ...]:
-    """A NumPy key for the outer product of `as_slice` results. All slices give a view."""
+    """A NumPy key for the outer product of `as_slice` results."""
     if sum(isinstance(part, np.ndarray) for part in parts) < 2:
         return tuple(parts)
     return np.ix_(*(np.arange(p.start, p.stop) if isinstance(p, slice) else p for p in parts))

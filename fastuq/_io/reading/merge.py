@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.messages import advice
-from fastuq._io.reading.axes import Placement, join_labels
 from fastuq._io.reading.harmonise import check_projections
 from fastuq._io.reading.join import assemble
-from fastuq._io.reading.pieces import Coords, Piece, is_stated, same_values, with_attrs
+from fastuq._io.reading.pieces import Coords, Piece, is_alike, is_stated, same_values, with_attrs
+from fastuq._io.reading.placement import Placement
 from fastuq._labels.roles import GRID_ROLES, TIME_ROLES, is_grid_mapping, role
 
 _OWN_TIMES = "own_times"
@@ -35,7 +35,7 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
             raise _conflict(pieces, name)
         if is_mapping := any(map(is_grid_mapping, coords)):  # Only the first is kept.
             check_projections(having)
-        agree = all(same_values(coord, coords[0]) for coord in coords)
+        agree = is_alike(having, name)
         is_axis = any(coord.dims == (name,) for coord in coords)
         if not agree and (is_axis or kinds & {"start", "lead", "member"}):
             if kinds & GRID_ROLES or any(c.dims not in ((), (name,)) for c in coords):
@@ -56,11 +56,11 @@ def _conflict(pieces: Mapping[str, Piece], name: Hashable) -> ValueError:
 
 
 def _widen(pieces: list[Piece], name: Hashable) -> dict[str, Piece]:
-    labels, places = join_labels(name, pieces)
-    widened = {}
-    for piece, positions in zip(pieces, places, strict=True):
-        if not same_values(piece.coords[name], labels):
-            wide = assemble(Placement([piece], {name: labels}, {name: [positions]}))[0]
+    placement, widened = Placement(pieces), {}
+    placement.add(name)
+    for piece in placement.pieces:
+        if not same_values(piece.coords[name], placement.labels[name]):
+            wide = assemble(Placement([piece], placement.labels))
             widened[piece.name] = wide
             own = {name: piece.coords[name].values} if piece.role(name) in TIME_ROLES else {}
             wide.variable.encoding[_OWN_TIMES] = piece.variable.encoding.get(_OWN_TIMES, {}) | own

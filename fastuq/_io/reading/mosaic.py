@@ -1,7 +1,7 @@
 """A lazy array made of tiles from several files."""
 
 import copy
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -9,15 +9,24 @@ import numpy as np
 import xarray as xr
 
 from fastuq._engine.decoding import Decode
-from fastuq._io.reading.lazy_array import LazyArray, as_slice, outer
+from fastuq._io.reading.lazy_array import LazyArray, as_slice, is_box, outer
+from fastuq._labels.unread import array_behind
 
-Wanted = Mapping[Hashable, np.ndarray]
-"""Positions along each dimension."""
+Positions = Mapping[Hashable, np.ndarray]
+"""Positions along some dimensions, which stand for their outer product."""
 
 
-def owner_type(parts: Sized) -> np.dtype:
-    """The smallest type for the number of one of these parts, or -1."""
-    return np.min_scalar_type(-len(parts) - 1)
+def cells(positions: Positions, dims: Iterable[Hashable]) -> tuple[np.ndarray, ...]:
+    """The NumPy key for `positions` in an array over `dims`."""
+    return np.ix_(*(positions[dim] for dim in dims))
+
+
+def owners(parts: Sequence[Positions], sizes: Mapping[Hashable, int]) -> np.ndarray:
+    """Over the dimensions of `sizes`, the number of the first part that holds each cell, or -1."""
+    owner = np.full(list(sizes.values()), -1, np.min_scalar_type(-len(parts) - 1))
+    for number in reversed(range(len(parts))):
+        owner[cells(parts[number], sizes)] = number
+    return owner
 
 
 @dataclass(frozen=True)
@@ -25,9 +34,9 @@ class Tile:
     """A variable and, for each joined dimension, where its entries go in the whole."""
 
     variable: xr.Variable
-    places: Mapping[Hashable, np.ndarray]
+    places: Positions
 
-    def share(self, wanted: Wanted) -> tuple[Wanted, list[slice | np.ndarray]]:
+    def share(self, wanted: Positions) -> tuple[Positions, list[slice | np.ndarray]]:
         """Of positions in the whole, where the tile has its own, and which of them those are."""
         source = dict(wanted)
         target: dict[Hashable, slice | np.ndarray] = {d: slice(0, source[d].size) for d in source}
@@ -49,21 +58,17 @@ class Mosaic(LazyArray):
     def __init__(self, tiles: Sequence[Tile], sizes: Mapping[Hashable, int]) -> None:
         self.tiles, self.dims, self.shape = tiles, tuple(sizes), tuple(sizes.values())
         self.joined = {dim: size for dim, size in sizes.items() if dim in tiles[0].places}
-        self.gaps = int((self._owner < 0).sum())
-        dtypes = {tile.variable.dtype for tile in tiles}
-        self.dtype = np.result_type(*dtypes, *([np.float32] if self.gaps else []))
+        self.dtype = np.result_type(*{tile.variable.dtype for tile in tiles})
+        if (self._owner < 0).any():
+            self.dtype = np.result_type(self.dtype, np.float32)
 
     @cached_property
     def _owner(self) -> np.ndarray:
-        """Over the joined dimensions, the number of the tile that holds each cell, or -1."""
-        owner = np.full(list(self.joined.values()), -1, owner_type(self.tiles))
-        for number, tile in enumerate(self.tiles):
-            owner[np.ix_(*(tile.places[dim] for dim in self.joined))] = number
-        return owner
+        return owners([tile.places for tile in self.tiles], self.joined)
 
-    def _touched(self, wanted: Wanted) -> tuple[list[Tile], bool]:
+    def _touched(self, wanted: Positions) -> tuple[list[Tile], bool]:
         """The tiles that hold some of these positions, and whether some lie in none."""
-        numbers = np.unique(self._owner[np.ix_(*(wanted[dim] for dim in self.joined))])
+        numbers = np.unique(self._owner[cells(wanted, self.joined)])
         return [self.tiles[number] for number in numbers[numbers >= 0]], bool((numbers < 0).any())
 
     def only(self, wanted: Sequence[np.ndarray]) -> LazyArray:
@@ -71,7 +76,7 @@ class Mosaic(LazyArray):
         tiles = []
         for tile in self._touched(by_dim)[0]:
             variable, source = tile.variable, tile.share(by_dim)[0]
-            if (array := LazyArray.behind(variable)) is not None:
+            if (array := array_behind(variable)) is not None:
                 array = array.only([source[dim] for dim in variable.dims])
                 variable = array.as_variable(variable.dims, {}, {})
             tiles.append(Tile(variable, tile.places))
@@ -88,14 +93,14 @@ class Mosaic(LazyArray):
         for tile in tiles:
             yield from self._decodes_of(tile, by_dim, out)
 
-    def _decodes_of(self, tile: Tile, wanted: Wanted, out: np.ndarray) -> Iterator[Decode]:
+    def _decodes_of(self, tile: Tile, wanted: Positions, out: np.ndarray) -> Iterator[Decode]:
         """One tile's share of a read. It goes straight into `out` if it fills a box of that."""
         source, target = tile.share(wanted)
         own, key = tile.variable.dims, outer(target)
-        array = LazyArray.behind(tile.variable)
-        is_box = all(isinstance(part, slice) for part in key)
+        array = array_behind(tile.variable)
         is_repeated = any(source[dim].size > 1 for dim in self.dims if dim not in own)
-        if array is not None and array.dtype == self.dtype and is_box and not is_repeated:
+        fits = is_box(key) and not is_repeated and tile.variable.dtype == self.dtype
+        if fits and isinstance(array, LazyArray):
             view = out[key][(*(slice(None) if dim in own else 0 for dim in self.dims), ...)]
             kept = [dim for dim in self.dims if dim in own]
             view = view.transpose([kept.index(dim) for dim in own])

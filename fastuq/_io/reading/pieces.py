@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -34,6 +34,8 @@ class Piece:
     bounds: Coords = field(default_factory=dict)
     other_times: tuple[object, ...] = ()
     """Its file's labels along the dimensions of time that it lacks, as a land mask does."""
+    places: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
+    """Once it is placed: for each axis of the join, the positions of its labels along that."""
 
     @cached_property
     def frame(self) -> Frame:
@@ -61,8 +63,8 @@ class Piece:
         return self.coords[name].values.reshape(-1)
 
     def with_coords(self, coords: Mapping[Hashable, xr.Variable]) -> Piece:
-        """The piece with coordinates added or replaced."""
-        return replace(self, coords={**self.coords, **coords})
+        """The piece with coordinates added or replaced, and so yet to be placed."""
+        return replace(self, coords={**self.coords, **coords}, places={})
 
     def renamed(self, names: Mapping[Hashable, Hashable]) -> Piece:
         """The piece with other names for some dimensions, and for the coordinates so called."""
@@ -105,6 +107,11 @@ def same_values(one: xr.Variable, other: xr.Variable) -> bool:
         return bool(((first == second) | ((first != first) & (second != second))).all())
     except TypeError:  # Dates on different calendars.
         return False
+
+
+def is_alike(pieces: Sequence[Piece], name: Hashable) -> bool:
+    """Whether a coordinate that all the pieces have is the same in each."""
+    return all(same_values(piece.coords[name], pieces[0].coords[name]) for piece in pieces)
 
 
 def is_stated(values: np.ndarray) -> np.ndarray:

@@ -81,29 +81,22 @@ def _matches(coord: xr.DataArray, labels: Array, item: str) -> Array:
         return _match_dates(_as_text(labels), item.replace(" ", "T"))
     if labels.dtype.kind not in "fium":
         return _as_text(labels) == item
+    number = _hours if labels.dtype.kind == "m" else float
     low, high = _ends(item.split(":"), item)
-    if labels.dtype.kind == "m":
-        return _between(labels / np.timedelta64(1, "h"), _hours(low), _hours(high))
-    start, stop = (float(end) if end else None for end in (low, high))
-    if role(coord.name, coord) == "longitude" and start is not None and stop is not None:
-        if not np.isfinite(stop - start):
-            return _between(labels, start, stop)
+    start, stop = number(low) if low else -np.inf, number(high) if high else np.inf
+    labels = labels / np.timedelta64(1, "h") if labels.dtype.kind == "m" else labels
+    wide, slack = labels.astype(float), _slack(labels)
+    if role(coord.name, coord) == "longitude" and np.isfinite(stop - start):
         width = stop - start if stop >= start else (stop - start) % 360
-        slack = _slack(labels)
-        return (labels.astype(float) - start + slack) % 360 <= width + 2 * slack
-    return _between(labels, start, stop)
+        return (wide - start + slack) % 360 <= width + 2 * slack
+    start, stop = sorted([start, stop])
+    return (wide >= start - slack) & (wide <= stop + slack)
 
 
 def _ends(parts: list[str], item: str) -> tuple[str, str]:
     if len(parts) > 2 or not any(parts):
         raise ValueError(f"{item!r} is neither a value nor LOW:HIGH")
     return parts[0], parts[-1]
-
-
-def _between(labels: Array, low: float | None, high: float | None) -> Array:
-    low, high = sorted([-np.inf if low is None else low, np.inf if high is None else high])
-    wide, slack = labels.astype(float), _slack(labels)
-    return (wide >= low - slack) & (wide <= high + slack)
 
 
 def _slack(labels: Array) -> float:
@@ -116,10 +109,8 @@ def _slack(labels: Array) -> float:
     return 1e-3 * float(np.diff(distinct).min())
 
 
-def _hours(text: str) -> float | None:
+def _hours(text: str) -> float:
     """A duration such as 36h or 2d. A bare number is in hours."""
-    if not text:
-        return None
     try:
         return float(text)
     except ValueError:
