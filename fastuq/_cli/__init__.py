@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import importlib
 import io
 import json
 import math
@@ -18,14 +20,18 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
+import xarray as xr
 
 from fastuq._base.messages import advising_flags
-from fastuq._cli.parser import Invocation, UsageError, parse
-from fastuq._cli.startup import prepare_process
+from fastuq._cli.options import UsageError
+from fastuq._cli.parser import Invocation, parse
 
 __all__ = ["main"]
 
 _EXPECTED = (ValueError, TypeError, OSError, ImportError, MemoryError)
+# xarray wants these classes to unwrap or print their arrays, which no command asks of it. It
+# computes dask arrays by another route.
+_ARRAY_LIBRARIES = {"dask.array", "pint", "sparse", "cupy"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -62,7 +68,7 @@ def _main(words: list[str], *, is_program: bool) -> int:
     except SystemExit as stop:  # --help and --version
         return int(stop.code or 0)
     if is_program:
-        prepare_process()
+        _prepare_process()
     try:
         with _stopping_cleanly(), advising_flags():
             _run(invocation)
@@ -73,6 +79,23 @@ def _main(words: list[str], *, is_program: bool) -> int:
         _say("error", _describe(cause))
         return _exit_code(cause)
     return 0
+
+
+def _prepare_process() -> None:
+    """Spare the time for unused libraries. It cannot be undone, so it is for a process of our own.
+
+    xarray imports every installed array library the first time that it asks what kind an array is,
+    which takes longer than scoring a small file. It asks once, so it is made to ask here, while
+    those libraries seem absent. They can be imported afterwards.
+    """
+    hidden = _ARRAY_LIBRARIES - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None blocks an import.
+    try:
+        xr.Variable("x", np.zeros(1)).to_numpy()
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+    gc.freeze()  # What has been imported is never garbage, so no collection needs to visit it.
 
 
 def _run(invocation: Invocation) -> None:
@@ -88,7 +111,7 @@ def _run(invocation: Invocation) -> None:
         for message in invocation.warnings:
             warnings.warn(message, stacklevel=1)
         try:
-            summary = invocation.run(args) or {}
+            summary = importlib.import_module(f"fastuq._cli.commands.{args.command}").run(args)
         finally:
             close_files()
     if args.json:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
@@ -13,12 +13,11 @@ import xarray as xr
 from fastuq._cli import predictors, running, stored_flags
 from fastuq._cli.forecast_inputs import OpenedForecast
 from fastuq._cli.input_files import InputFiles
-from fastuq._cli.options import FieldOptions
-from fastuq._cli.parser import Summary
+from fastuq._cli.options import FieldOptions, Summary
 from fastuq._cli.predictors import Predictors
 from fastuq._fitting.model import PointModel
+from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.job_output import JobOutput, RegionFields
-from fastuq._io.writing.stream import Output
 from fastuq._labels.gather import Gather
 from fastuq._run.bind import MEMBER, Bound, bind
 from fastuq._run.inputs import Input
@@ -45,16 +44,17 @@ class SavedModel(Generic[_Model]):
     """A fit or a calibration, and the new forecasts, opened with the flags that it remembers."""
 
     def __init__(
-        self, args: FieldOptions, output: Output, path: Path, load: Callable[[Path], _Model]
+        self, args: FieldOptions, output: Destination, path: Path, load: Callable[[Path], _Model]
     ) -> None:
         status, self._output = path.stat(), output
         self._file = _ModelFile(load, path.absolute(), status.st_mtime_ns, status.st_ino)
         self.variables = _loaded(self._file).variables
         fitted = stored_flags.flags_in(stored_flags.attributes(path))
-        output.destination.release(path)  # A nightly update may now replace it.
+        self.flags = fitted
+        output.release(path)  # A nightly update may now replace it.
         args = stored_flags.recall(args, fitted)
         if self.variables and not args.var:
-            args = replace(args, var=[str(name) for name in self.variables])
+            args = args.replace(var=[str(name) for name in self.variables])
         domain = next(iter(self.variables.values()), _loaded(self._file))._domain
         self.files = InputFiles(args, xr.Dataset(coords=domain.frame.coordinates()))
         self.opened, self._args = predictors.open_forecasts(

@@ -7,8 +7,7 @@ import re
 from typing import NamedTuple
 
 from fastuq._cli.flags import numbers
-from fastuq._cli.options import Options
-from fastuq._cli.parser import UsageError
+from fastuq._cli.options import Options, UsageError
 from fastuq._scores.compute.view import Setting
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast, forecast_type, forecast_types
 
@@ -44,13 +43,8 @@ def named_distribution(args: Options) -> NamedDistribution | None:
 
 
 def _check_flags(args: Options) -> None:
-    if bool(args.mu) != bool(args.sigma):
-        raise UsageError("--mu and --sigma go together")
-    for flag, needed in (("mixture_dim", "mu"), ("band_dim", "band")):
-        if getattr(args, flag) and not getattr(args, needed):
-            raise UsageError(f"--{flag.replace('_', '-')} goes with --{needed}")
-    kinds = ("distribution", "mu", "evidential", "band", "class_dim", "vector_vars")
-    given = [f"--{flag.replace('_', '-')}" for flag in kinds if getattr(args, flag)]
+    args.check_goes_with(mu="sigma", sigma="mu", mixture_dim="mu", band_dim="band")
+    given = args.given("distribution", "mu", "evidential", "band", "class_dim", "vector_vars")
     if args.var and args.vector_vars:
         given.append("--var")
     if len(given) > 1:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from fastuq._base import messages
 from fastuq._base.files import format_size
 from fastuq._cli import opening, predictors, stored_flags
+from fastuq._cli.command_options import FittingOptions
 from fastuq._cli.forecast_inputs import OpenedForecast, observations_of, observed_title
 from fastuq._cli.input_files import InputFiles
-from fastuq._cli.options import FittingOptions
-from fastuq._cli.parser import Summary
+from fastuq._cli.options import Summary
 from fastuq._fitting.domain import FileFormat
 from fastuq._fitting.model import PointModel
 from fastuq._fitting.points import Points
@@ -60,16 +60,14 @@ class History(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_archive(args: FittingOptions, file_format: FileFormat) -> Iterator[Archive]:
-    """Claim -o while the block lasts, and open each variable that the flags name."""
-    if args.output.suffix != ".nc":
-        raise ValueError(
-            f"{args.output}: a {file_format.noun} is NetCDF, so its name must end in .nc"
-        )
-    with claim(args.output, opening.input_paths(args), overwrite=args.overwrite) as destination:
+def open_archive(args: FittingOptions, path: Path, file_format: FileFormat) -> Iterator[Archive]:
+    """Claim `path` while the block lasts, and open each variable that the flags name."""
+    if path.suffix != ".nc":
+        raise ValueError(f"{path}: a {file_format.noun} is NetCDF, so its name must end in .nc")
+    with claim(path, opening.input_paths(args), overwrite=args.overwrite) as destination:
         files = InputFiles(args)
         opened, args = predictors.open_forecasts(args, files, {})
-        resources = args.resources._replace(folder=args.output.resolve().parent)
+        resources = args.resources._replace(folder=path.resolve().parent)
         truths, histories = observations_of([each.forecast for each in opened], files), []
         for each, obs in zip(opened, truths, strict=True):
             forecast, points = each.forecast, each.points(resources)
@@ -80,7 +78,7 @@ def open_archive(args: FittingOptions, file_format: FileFormat) -> Iterator[Arch
             pool = opening.dimensions(args.pool or (), frame, "--pool", where)
             histories.append(History(each, points, observed, each.inputs(points), dims, pool))
         if files.grid is not None:
-            args = replace(args, grid=files.grid.to_dict())
+            args = args.replace(grid=files.grid.to_dict(encoding=True))
         yield Archive(args, files, file_format, destination, histories)
 
 
@@ -151,7 +149,7 @@ class Archive(NamedTuple):
         attrs |= stored_flags.as_attribute(args, observed, obs_hold_forecast=shared)
         stored_flags.save(model, self.destination, attrs)
         return {
-            "output": str(args.output),
+            "output": str(self.destination.path),
             f"{self.file_format.noun}s": self.fits,
             "cases": self.cases,
             "chosen": {name: words for name, words in chosen.items() if words},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import xarray as xr
@@ -12,8 +12,7 @@ from fastuq._cli import opening
 from fastuq._cli.distribution_flags import NamedDistribution, named_distribution
 from fastuq._cli.forecast_variables import ModelData, as_vector, shared_names
 from fastuq._cli.input_files import InputFiles
-from fastuq._cli.options import Options
-from fastuq._cli.parser import UsageError
+from fastuq._cli.options import Options, UsageError
 from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
@@ -96,7 +95,7 @@ def find_forecasts(
         return [_forecast(name, args.vector_vars, models, None, args, points_too)]
     # Variables called mu and sigma speak for themselves.
     if not (named or args.var) and any({"mu", "sigma"} <= set(m.data.data_vars) for m in models):
-        named = named_distribution(replace(args, mu="mu", sigma="sigma"))
+        named = named_distribution(args.replace(mu="mu", sigma="sigma"))
     others = [model for model in models if not (named and named.variables[0] in model.data)]
     if named and (not others or (len(others) == len(models) and not args.var)):
         name = args.var[0] if args.var else named.variables[0]

@@ -6,11 +6,11 @@ import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import xarray as xr
 
-from fastuq._cli import common_grid, preparing
+from fastuq._cli import flags
+from fastuq._cli.distribution_flags import named_distribution
 from fastuq._cli.opening import (
     Models,
     chances_by_quantity,
@@ -20,20 +20,28 @@ from fastuq._cli.opening import (
     source_name,
     variable,
 )
-from fastuq._cli.options import Options
-from fastuq._cli.parser import Summary, UsageError
+from fastuq._cli.options import Options, Summary, UsageError
 from fastuq._io.reading.merge import at_own_times
 from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.reading.subset import select
 from fastuq._labels.frame import Frame
-from fastuq._labels.preparing.sites import at_sites
-from fastuq._labels.roles import is_station_dim, names_with_role
+from fastuq._labels.locating import locate
+from fastuq._labels.preparing.accumulation import accumulated, accumulated_observations
+from fastuq._labels.preparing.conversion import converted
+from fastuq._labels.preparing.regridding import coarsest_grid, is_finer, regridded
+from fastuq._labels.preparing.sites import at_sites, grid_of
+from fastuq._labels.roles import is_station_dim, member_dims, names_with_role
 from fastuq._labels.sphere import position_names
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import parsed, window_of
 from fastuq._run.truth import truth_of
-from fastuq._scores.events import is_event_text
+from fastuq._scores.forecasts import is_probability
 from fastuq._scores.forecasts.stored import stored_forecasts
+from fastuq._scores.levels import level_dims
+
+OBSERVED_NAME = "observed_variable"
+"""The attribute by which intervals name the observations that they were calibrated on."""
+_SAMPLED = "sampling the finer observations at the forecast's points (--regrid takes means)"
 
 
 class InputFiles:
@@ -45,9 +53,10 @@ class InputFiles:
     def __init__(self, args: Options, places: xr.Dataset | None = None) -> None:
         if args.regrid and args.at_sites:
             raise UsageError("--regrid is for two grids, and --at-sites for stations; give one")
+        args.check_goes_with(window_from="window")
         self._args, self._places = args, places
-        self._uncut: list[xr.Dataset] = []
-        """The forecasts before --select."""
+        self._first: xr.Dataset | None = None
+        """The first forecast, before --select."""
         self.grid = xr.Dataset.from_dict(args.grid) if args.regrid and args.grid else None
         """That of --regrid, once the forecasts are open."""
         self._pairs: list[Summary] = []
@@ -116,17 +125,28 @@ class InputFiles:
             raise
 
     def _prepared(self, models: Models) -> Models:
-        """--select comes last, since a total over a window may need the lead before it."""
+        """--select comes last, since a total over a window may need the lead time before it."""
         args, finished = self._args, {}
         places = self._other_side if args.at_sites or args.regrid else None
         if args.at_sites and places is None:
             raise UsageError("--at-sites takes its stations from --obs")
         if args.regrid and self.grid is None:
             forecasts = models.values() if self._places is None else ()
-            self.grid = common_grid.coarsest(d for d in (*forecasts, places) if d is not None)
-        for name, opened in models.items():
-            data = preparing.prepared(opened, args, places if args.at_sites else None, self.grid)
-            self._uncut.append(data)
+            self.grid = coarsest_grid(data for data in (*forecasts, places) if data is not None)
+        for name, data in models.items():
+            if args.at_sites and places is not None:
+                data = at_sites(data, places, args.at_sites)
+            if self.grid is not None and _forecast_values(data, args):
+                data = self._regridded(data, self.grid)
+            elif self.grid is not None and is_finer(data, self.grid):
+                raise ValueError(
+                    f"--regrid needs members or a point forecast, but {source_name(data)} holds a "
+                    "distribution, which does not give that of a box's mean; regrid where it is "
+                    "made, as with `fit --regrid`"
+                )
+            if args.window:
+                data = _over_window(data, args.window, args)
+            self._first = data if self._first is None else self._first
             finished[name] = chosen = select(data, args.select or ())
             leads = names_with_role(data, "lead") if args.lagged else ()
             if any(chosen[lead].size < data[lead].size for lead in leads):
@@ -143,12 +163,20 @@ class InputFiles:
         dims = {dim for position in positions for dim in position.dims}
         is_grid = len(dims) > 1 and not any(is_station_dim(frame, dim) for dim in dims)
         if is_grid and self._args.at_sites and (sites := self._other_side) is not None:
-            sited = at_sites(data, sites, self._args.at_sites)
-            sited.encoding = data.encoding
-            return sited
-        if self.grid is None or len(positions) < 2:
-            return data
-        return common_grid.on_grid(data, self.grid, self._args.regrid or "mean")
+            return at_sites(data, sites, self._args.at_sites)
+        return data if self.grid is None or len(positions) < 2 else self._regridded(data, self.grid)
+
+    def _regridded(self, data: xr.Dataset, grid: xr.Dataset) -> xr.Dataset:
+        """Data whose points are those of the grid, or a part of them, stay as they are."""
+        latitudes, longitudes = zip(
+            *(grid_of(d, "the input").values() for d in (data, grid)), strict=True
+        )
+        lies_on_it = (
+            not is_finer(data, grid)
+            and (locate(*latitudes, periodic=False) >= 0).all()
+            and (locate(*longitudes, periodic=True) >= 0).all()
+        )
+        return data if lies_on_it else regridded(data, grid, self._args.regrid or "mean")
 
     @property
     def _other_side(self) -> xr.Dataset | None:
@@ -157,7 +185,7 @@ class InputFiles:
 
     def threshold(self, word: float | str) -> float | str | xr.Dataset:
         """A number or an event's text as it is, and otherwise the fields of that file."""
-        if not isinstance(word, str) or is_event_text(word):
+        if not isinstance(word, str) or flags.events_in(word):
             return word
         return self.on_grid(open_files([word]))
 
@@ -187,7 +215,7 @@ class InputFiles:
 
     def with_observations(self, path: str) -> InputFiles:
         """The same with other observations, which are put on the same sites or grid."""
-        other = InputFiles(replace(self._args, obs=[path]), self._other_side)
+        other = InputFiles(self._args.replace(obs=[path]), self._other_side)
         other.grid = self.grid
         return other
 
@@ -206,17 +234,23 @@ class InputFiles:
         if chosen is None:
             is_forecast = self.obs_hold_forecast and not args.obs_select
             find = functools.partial(truth_of, is_alone=len(names) == 1, holds_forecast=is_forecast)
-            chosen = [str(find(n.split("="), data.data_vars, source_name(data))) for n in names]
+            chosen = [
+                str(find(_possible_names(name, forecast), data.data_vars, source_name(data)))
+                for name, forecast in forecasts.items()
+            ]
         if len(chosen) != len(names):
             raise UsageError(
                 f"--obs-var names {len(chosen)} variable(s) for the forecast's {listed(names)}; "
                 "give one for each, or choose with --var"
             )
-        found = []
+        found, places = [], self.how_places_meet()
         for (name, forecast), observed in zip(forecasts.items(), chosen, strict=True):
             obs = at_own_times(variable(data, observed, "--obs-var", source_name(data)))
-            obs = preparing.prepared_observations(obs, args, units_of(forecast))
-            self._pairs.append(self._pair(name, forecast, obs))
+            if args.window and not level_dims(obs):
+                obs = accumulated_observations(obs, args.window, args.window_from)
+            if args.convert_units:
+                obs = converted(obs, units_of(forecast))
+            self._pairs.append(self._pair(name, forecast, obs) | {"places": places})
             found.append(obs)
         return found
 
@@ -229,7 +263,6 @@ class InputFiles:
             "observations": source_name(self.observations),
             "units": units_of(forecast) or units_of(obs),
             "window": listed(dict.fromkeys(extents)) or None,
-            "places": self.how_places_meet(),
         }
 
     def how_places_meet(self) -> str | None:
@@ -238,8 +271,9 @@ class InputFiles:
             return f"at the stations ({self._args.at_sites})"
         if self.grid is not None:
             return f"regridded ({self._args.regrid}) to the coarsest grid"
-        if self._uncut and common_grid.has_finer_grid(self.observations, self._uncut[0]):
-            return "sampling the finer observations at the forecast's points (--regrid takes means)"
+        with contextlib.suppress(ValueError):  # Either may have no latitude-longitude grid.
+            if self._first is not None and is_finer(self.observations, self._first):
+                return _SAMPLED
         return None
 
     def print_pairs(self) -> Summary:
@@ -252,3 +286,42 @@ class InputFiles:
                 + details
             )
         return {"paired": self._pairs}
+
+
+def _possible_names(name: str, forecast: xr.DataArray) -> list[str]:
+    """What the observations of the forecast `t2m` or `t2m=tas` may be called."""
+    stated = forecast.attrs.get(OBSERVED_NAME)
+    return [*name.split("="), *([stated] if stated else [])]
+
+
+def _over_window(data: xr.Dataset, window: str, args: Options) -> xr.Dataset:
+    """The forecast's own values as totals over --window, and the other variables as they are."""
+    others = data.data_vars.keys() - _forecast_values(data, args)
+    # Chances over another window cannot be added up, and `accumulated` says so.
+    others -= {n for n in others if is_probability(data[n]) and window_of(data[n]) is not None}
+    if args.window_from == "start" and len(others) == len(data.data_vars):
+        raise ValueError(
+            "--window-from start needs members or a point forecast; a distribution of totals "
+            "does not give the distribution of their difference"
+        )
+    totals = accumulated(data.drop_vars(others), window, since=args.window_from, join_runs=False)
+    return totals.assign({name: data.variables[name] for name in sorted(others, key=str)})
+
+
+def _forecast_values(data: xr.Dataset, args: Options) -> set[str]:
+    """The variables that hold the forecast's own values. Parameters and quantiles do not add up."""
+    named = named_distribution(args)
+    spared = {"mu", "sigma", "lower", "upper", args.member_weights, args.weights}
+    spared |= {str(name) for stored in stored_forecasts(data).values() for name in stored.variables}
+    spared |= {n for each in (named.variables if named else ()) for n in each.split("=")}
+    fields = {
+        str(name): field
+        for name, field in data.data_vars.items()
+        if name not in spared and not level_dims(field) and not is_probability(field)
+    }
+    if args.class_dim:
+        return set()
+    if asked := args.vector_vars or args.var:
+        return fields.keys() & {name for each in asked for name in each.split("=")}
+    ensembles = {name for name, field in fields.items() if member_dims(field)}
+    return ensembles or (set() if len(fields) < len(data.data_vars) else set(fields))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import xarray as xr
 
-from fastuq._cli.options import Options
-from fastuq._cli.parser import UsageError
+from fastuq._cli.options import Options, UsageError
 from fastuq._io.reading.dataset import open_fields
 from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.tables.table_options import parse_table_options
@@ -98,3 +98,12 @@ def input_paths(args: Options) -> list[str]:
 
 def listed(names: Iterable[object]) -> str:
     return ", ".join(map(str, names))
+
+
+def label_text(value: object) -> str:
+    """A coordinate's label as people write it."""
+    if isinstance(value, np.timedelta64):
+        return f"{value / np.timedelta64(1, 'h'):g} h"
+    if isinstance(value, np.datetime64) or hasattr(value, "calendar"):
+        return str(value)[:16].replace("T", " ").removesuffix(" 00:00")
+    return f"{value:.7g}" if isinstance(value, np.floating) else str(value)

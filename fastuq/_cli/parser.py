@@ -1,40 +1,19 @@
-"""The argument parser, and the flags that every command has."""
+"""Turn a command line into the options of one command."""
 
 from __future__ import annotations
 
 import argparse
-import importlib
 import re
 import shlex
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, NoReturn
 
-from fastuq._cli.options import Reporting
+from fastuq._cli.command_options import COMMANDS
+from fastuq._cli.flags import Flag
+from fastuq._cli.options import REPORTING, Options, UsageError
+from fastuq._cli.options import Summary as Summary
 from fastuq._version import __version__
-
-_Options = TypeVar("_Options", bound=Reporting)
-
-Summary = dict[str, object]
-"""What a command reports under --json."""
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-"""What `add_parser` of each command's module is given."""
-
-_COMMANDS = (
-    "demo",
-    "info",
-    "decompose",
-    "score",
-    "verify",
-    "fit",
-    "predict",
-    "calibrate",
-    "intervals",
-    "update",
-    "plot",
-    "bench",
-)
 
 _EXAMPLES = """
     fastuq demo
@@ -50,10 +29,6 @@ _EXAMPLES = """
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+(?:e[-+]?\d+)?|inf|infinity)"
 _NEGATIVE = re.compile(rf"(?=-)(?!-\d*\.?\d+$){_NUMBER}(?:[,:](?:{_NUMBER})?)*", re.IGNORECASE)
-
-
-class UsageError(ValueError):
-    """The command line itself is wrong."""
 
 
 class _StoreOne(argparse.Action):
@@ -120,64 +95,45 @@ def _unshielded(word: str) -> str:
     return word[1:] if word[:1] == " " and _NEGATIVE.fullmatch(word[1:]) else word
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser: argparse.ArgumentParser = _Parser(
-        prog="fastuq",
-        description="Uncertainty fields and calibrated intervals from ensemble forecasts.",
-        epilog=_epilog(_EXAMPLES),
-    )
+def build_parser(commands: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
+    """The parser, with the flags of these commands only, since adding flags takes time."""
+    about = "Uncertainty fields and calibrated intervals from ensemble forecasts."
+    parser: argparse.ArgumentParser = _Parser("fastuq", about, _epilog(_EXAMPLES))
     parser.add_argument("--version", action="version", version=f"fastuq {__version__}")
-    subparsers: Commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        importlib.import_module(f"fastuq._cli.commands.{name}").add_parser(subparsers)
-    for command in subparsers.choices.values():
-        _add_reporting(command)
-        command.register("type", None, _unshielded)
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, options in COMMANDS.items():
+        summary, epilog = options.SUMMARY, _epilog(options.EXAMPLES)
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        command = subparsers.add_parser(name, help=summary, description=sentence, epilog=epilog)
+        if name in commands:
+            _add_flags(command, options)
     return parser
 
 
-class Invocation(NamedTuple):
-    """A parsed command line."""
-
-    run: Callable[[Any], Mapping[str, object] | None]
-    options: Reporting
-    warnings: list[str]
-
-
-def parse(words: Sequence[str]) -> Invocation:
-    """Raises UsageError, or SystemExit after --help and --version."""
-    flags = vars(build_parser().parse_args([*map(shielded, words)] or ["--help"]))
-    run, options, repeated = flags.pop("run"), flags.pop("options"), flags.pop("repeated", {})
-    line = shlex.join(["fastuq", *words])
-    return Invocation(run, options(**flags, command_line=line), _overridden_flags(repeated))
-
-
-def new_command(
-    subparsers: Commands,
-    name: str,
-    *,
-    summary: str,
-    examples: str,
-    run: Callable[[_Options], Mapping[str, object] | None],
-    options: type[_Options],
-) -> argparse.ArgumentParser:
-    """Add a command whose `--help` ends with `examples`. `run` gets its flags as `options`."""
-    parser = subparsers.add_parser(
-        name,
-        help=summary,
-        description=f"{summary[0].upper()}{summary[1:]}.",
-        epilog=_epilog(examples),
-    )
-    parser.set_defaults(run=run, options=options)
-    return parser
+def _add_flags(parser: argparse.ArgumentParser, options: type[Options]) -> None:
+    parser.register("type", None, _unshielded)
+    sections = (*options.SECTIONS, REPORTING)
+    groups = {section: parser.add_argument_group(section.title) for section in sections}
+    members = {name: each for base in options.__mro__[::-1] for name, each in vars(base).items()}
+    for name, flag in members.items():
+        if isinstance(flag, Flag) and flag.section in groups:
+            groups[flag.section].add_argument(*flag.names, **{"dest": name, **flag.settings})
 
 
 def _epilog(examples: str) -> str:
     return "examples:\n" + textwrap.indent(textwrap.dedent(examples).strip("\n"), "  ")
 
 
-def _add_reporting(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reporting")
-    group.add_argument("-q", "--quiet", action="store_true", help="print nothing but errors")
-    group.add_argument("--json", action="store_true", help="print the summary as one JSON object")
-    group.add_argument("--debug", action="store_true", help="show the traceback of an error")
+class Invocation(NamedTuple):
+    """A parsed command line."""
+
+    options: Options
+    warnings: list[str]
+
+
+def parse(words: Sequence[str]) -> Invocation:
+    """Raises UsageError, or SystemExit after --help and --version."""
+    values = vars(build_parser(words).parse_args([*map(shielded, words)] or ["--help"]))
+    warnings = _overridden_flags(values.pop("repeated", {}))
+    line = shlex.join(["fastuq", *words])
+    return Invocation(COMMANDS[values["command"]](**values, command_line=line), warnings)

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from fastuq import conformal, diagnostics, plot
 from fastuq._base.messages import warn
+from fastuq._cli.command_options import PlotOptions
 from fastuq._cli.input_files import InputFiles
-from fastuq._cli.options import PlotOptions
 from fastuq._engine.threads import resolve_threads
 from fastuq._io.reading.chunking import chunked
 from fastuq._io.reading.dataset import pick_variable

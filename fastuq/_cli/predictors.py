@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar, cast
 
 import xarray as xr
@@ -12,7 +12,6 @@ from fastuq._cli import opening
 from fastuq._cli.forecast_inputs import OpenedForecast, find_forecasts
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Options
-from fastuq._cli.parser import UsageError
 from fastuq._fitting.points import Points
 from fastuq._io.formats import file_format
 from fastuq._labels.arguments import as_data
@@ -70,7 +69,7 @@ def open_forecasts(
     serve where the files have them. `of_points` says that it was fitted on point forecasts.
     """
     models = files.together()
-    args = replace(args, member_dim=args.member_dim or cast("str | None", fitted.get("member_dim")))
+    args = args.replace(member_dim=args.member_dim or cast("str | None", fitted.get("member_dim")))
     forecasts = find_forecasts(args, models, points_too=True, levels_as_points=of_points)
     if not args.var:
         same = [each for each in forecasts if each.name == fitted.get("forecast_var")]
@@ -82,14 +81,13 @@ def open_forecasts(
             raise ValueError(f"{forecasts[0].where} holds {names}; choose with --var{table}")
     extra = files.on_grid(opening.open_files(args.features)) if args.features else None
     if extra is not None and not (args.feature or args.groups or args.posterior):
-        args = replace(args, feature=[str(name) for name in extra.data_vars])
+        args = args.replace(feature=[str(name) for name in extra.data_vars])
     distinct = {each.name: each for each in forecasts}.values()
     return [_predictors(args, each, extra) for each in distinct], args
 
 
 def _predictors(args: Options, forecast: OpenedForecast, extra: xr.Dataset | None) -> Predictors:
-    if args.posterior and not args.class_dim:
-        raise UsageError("--posterior goes with --class-dim")
+    args.check_goes_with(posterior="class_dim")
     named = {"groups": (args.groups, "--groups"), "posterior": (args.posterior, "--posterior")}
     named |= {FEATURE + name: (name, "--feature") for name in args.feature or ()}
     found = {key: _find(name, flag, forecast, extra) for key, (name, flag) in named.items() if name}

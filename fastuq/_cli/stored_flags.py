@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -78,7 +77,7 @@ def recall(args: _Options, flags: Mapping[str, Any]) -> _Options:
     recalled = {flag: flags[flag] for group in absent for flag in group if flag in flags}
     for flag in flags.keys() & _ADDED_TO:
         recalled[flag] = [*flags[flag], *(getattr(args, flag) or ())]
-    return replace(args, **recalled)
+    return args.replace(**recalled)
 
 
 def attributes(path: Path) -> dict[str, str]:

@@ -18,7 +18,7 @@ from fastuq._io.formats import ReadOptions
 from fastuq._io.formats.netcdf import open_netcdf
 from fastuq._io.writing.job_output import JobOutput, RegionFields
 from fastuq._io.writing.means import Averaging
-from fastuq._io.writing.sinks import netcdf_file
+from fastuq._io.writing.whole_file import netcdf_file
 from fastuq._labels.unread import derived, placeholder, with_values
 from fastuq._run.bind import MEMBER, bind
 from fastuq._run.job import Block, Job, Resources
@@ -93,9 +93,8 @@ def _write_mean(
     with open_pass(sums.job, resources) as reader:
         assert isinstance(reader, FilePass)
         with (
-            netcdf_file(path, output, template, {"mean": reader.shape}) as sink,
+            netcdf_file(path, output, template, {"mean": reader.shape}) as write,
             contextlib.closing(sums.compute(list(sums.blocks(0, reader.shape)), reader)) as results,
         ):
-            for block, found, counts in results:
-                mean = {"mean": found["total"] / found["weight"]}
-                sink.write(block.name, block.target, mean, counts)
+            for block, found, _ in results:
+                write(block.target, {"mean": found["total"] / found["weight"]})

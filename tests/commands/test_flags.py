@@ -89,3 +89,18 @@ def test_one_level_and_one_member_of_the_observations(fastuq, pair):
     fastuq("score f.nc --obs a.nc --obs-select level=850 number=3 -o s.nc")
     y = analyses.sel(level=850, number=3, drop=True)
     assert_close(read("s.nc").score, made.score(pair[0], y))
+
+
+def test_a_file_of_thresholds_may_be_named_like_a_number_with_units(fastuq, pair):
+    forecast, obs = pair
+    level = obs.mean("time", keep_attrs=True)
+    level.to_netcdf("10yr.nc"), level.to_netcdf("level.nc")
+    fastuq("predict f.nc --above 10yr.nc -o p.nc")
+    assert_close(read("p.nc").t2m_probability_above.squeeze(), (forecast > level).mean("number"))
+    for name in ("10yr", "level"):
+        fastuq(f"score f.nc --obs o.nc --threshold-lower {name}.nc -o {name}.zarr")
+    assert_close(read("10yr.zarr").score, read("level.zarr").score)
+    first, second = (
+        fastuq(f"verify f.nc --obs o.nc --event {name}.nc")["results"] for name in ("10yr", "level")
+    )
+    assert first == second

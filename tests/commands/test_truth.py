@@ -106,3 +106,11 @@ def test_an_update_keeps_what_was_assumed_however_the_shared_file_was_named(fast
         fastuq(f"update {name}.nc --issued {name}_issued.nc --obs {obs}")
         fastuq(f"{issue} --overwrite")
     assert_allclose(made.read("marked_issued.nc").lower, made.read("blank_issued.nc").lower)
+
+
+def test_intervals_name_the_variable_that_they_were_calibrated_on(fastuq, pair):
+    obs = pair[1]
+    obs.to_dataset(name="tas").assign(dew=obs - 100).to_netcdf("many.nc")
+    fastuq("calibrate f.nc --obs many.nc --obs-var tas --alpha 0.5 -o c.nc")
+    fastuq("intervals f.nc --calibration c.nc -o i.nc")
+    assert fastuq("verify i.nc --obs many.nc")["paired"][0]["observed"] == "tas"

@@ -1,1 +1,1 @@
-"""One module for each subcommand. `parser.py` lists them."""
+"""A module for each command, whose `run` takes its options. It is imported only to be run."""

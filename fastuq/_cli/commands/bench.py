@@ -1,19 +1,19 @@
 """`fastuq bench`: throughput on this machine."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable
 from typing import Literal
 
-from fastuq._cli.options import BenchOptions
-from fastuq._cli.parser import Commands, Summary, new_command
+import numpy as np
 
-_EXAMPLES = """
-    fastuq bench
-    fastuq bench --members 11 --dtype float64 --threads 4 --json
-"""
+import fastuq as fq
+from fastuq._cli.command_options import BenchOptions
+from fastuq._cli.options import Summary
+from fastuq._engine.binding import active_isa
+from fastuq._engine.threads import resolve_threads
+from fastuq._scores.rules import Rule, RuleName
+
 _Case = Callable[[int], object]
 """A call that takes the number of threads."""
 _MODELS = 10
@@ -21,22 +21,7 @@ _SECONDS_A_CASE = 0.3
 _LEAST_ROUNDS = 4
 
 
-def add_parser(subparsers: Commands) -> None:
-    summary = "measure throughput on this machine, on synthetic forecasts in memory"
-    parser = new_command(
-        subparsers, "bench", summary=summary, examples=_EXAMPLES, run=run, options=BenchOptions
-    )
-    add = parser.add_argument
-    add("--points", type=int, default=200_000, help="grid points (default: %(default)s)")
-    add("--members", type=int, default=50, help="ensemble members (default: %(default)s)")
-    add("--dtype", choices=["float32", "float64"], default="float32", help="default: float32")
-    add("--threads", type=int, help="threads to compare with one (default: all)")
-
-
 def run(args: BenchOptions) -> Summary:
-    from fastuq._engine.binding import active_isa
-    from fastuq._engine.threads import resolve_threads
-
     if args.points < 1 or args.members < 2:
         raise ValueError("--points must be at least 1, and --members at least 2")
     counts = sorted({1, resolve_threads(args.threads)})
@@ -68,11 +53,6 @@ def _best_seconds(call: _Case, counts: list[int]) -> dict[int, float]:
 
 
 def _cases(points: int, members: int, dtype: Literal["float32", "float64"]) -> dict[str, _Case]:
-    import numpy as np
-
-    import fastuq as fq
-    from fastuq._scores.rules import Rule, RuleName
-
     rng = np.random.default_rng(0)
     samples = fq.Samples(rng.standard_normal((members, points), dtype), 0)
     obs = rng.standard_normal(points, dtype)

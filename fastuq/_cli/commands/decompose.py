@@ -1,79 +1,29 @@
 """`fastuq decompose`: total, aleatoric and epistemic uncertainty fields."""
 
-from __future__ import annotations
-
 import contextlib
-from typing import TYPE_CHECKING
 
-from fastuq._cli import flags
-from fastuq._cli.options import DecomposeOptions
-from fastuq._cli.parser import Commands, Summary, UsageError, new_command
+import xarray as xr
 
-if TYPE_CHECKING:
-    import xarray as xr
+from fastuq._cli import bias_summary, flags, forecast_inputs, rule_jobs, running, unread_anomalies
+from fastuq._cli.command_options import DecomposeOptions
+from fastuq._cli.distribution_flags import named_distribution
+from fastuq._cli.forecast_inputs import OpenedForecast
+from fastuq._cli.input_files import InputFiles
+from fastuq._cli.opening import variable
+from fastuq._cli.options import Summary, UsageError
+from fastuq._labels.aliases import resolve_name
+from fastuq._scores.forecasts.forecast import Blueprint
+from fastuq._scores.forecasts.stored import stored_forecasts
+from fastuq._scores.rules import as_rule
+from fastuq._scores.verbs.anomalies import ATTRIBUTE
+from fastuq._scores.verbs.measure import Measure
+from fastuq._scores.verbs.request import models_request
 
-    from fastuq._cli.forecast_inputs import OpenedForecast
-    from fastuq._scores.forecasts.forecast import Blueprint
-
-_EXAMPLES = """
-    fastuq decompose ecmwf.nc gefs.nc --dim model --anomalies -o u.nc
-    fastuq decompose --model ecmwf='ecmwf/*.grib' --model gefs='gefs/*.nc' -o u.zarr --resume
-    fastuq decompose nets.nc --mu mean --sigma sd --dim network --rule crps,log -o u.nc
-    fastuq decompose 'runs/*.nc' --lagged 3 --mean-over time -o u.nc
-    fastuq decompose refits.nc --estimator bma --unbiased --rule crps,log -o u.nc
-    fastuq decompose a.nc b.nc --vector-vars u10 v10 --rule energy -o wind.nc
-"""
 # Where --dim is not given. `predict --each-refit` writes along the second.
 _MODEL_DIMS = ("model", "refit")
 
 
-def add_parser(subparsers: Commands) -> None:
-    parser = new_command(
-        subparsers,
-        "decompose",
-        summary="split uncertainty into aleatoric and epistemic fields",
-        examples=_EXAMPLES,
-        run=run,
-        options=DecomposeOptions,
-    )
-    flags.add_forecast(parser)
-    add = parser.add_argument_group("the decomposition").add_argument
-    add(
-        "--dim",
-        help="the dimension of models (default model, or else refit); if the files lack it, each "
-        "is one model",
-    )
-    add("--lagged", type=flags.count, metavar="N", help="take the last N runs as the models")
-    add(
-        "--estimator",
-        choices=("pairwise", "bma"),
-        default="pairwise",
-        help="compare the models with each other (pairwise, the default), or with their mixture",
-    )
-    add(
-        "--weights", metavar="W", help="the models' weights: numbers like 2,1, or a variable's name"
-    )
-    add("--unbiased", action="store_true", help="treat the models as draws from all models")
-    add(
-        "--anomalies",
-        action="store_true",
-        help="first take out each model's own mean over members and init times, and so its bias",
-    )
-    flags.add_regrid(parser)
-    flags.add_rule(parser)
-    flags.add_output(parser)
-    flags.add_resources(parser)
-
-
 def run(args: DecomposeOptions) -> Summary:
-    from fastuq._cli import bias_summary, forecast_inputs, rule_jobs, running, unread_anomalies
-    from fastuq._cli.distribution_flags import named_distribution
-    from fastuq._cli.input_files import InputFiles
-    from fastuq._scores.rules import as_rule
-    from fastuq._scores.verbs.anomalies import ATTRIBUTE
-    from fastuq._scores.verbs.measure import Measure
-    from fastuq._scores.verbs.request import models_request
-
     with running.claimed_output(args) as output, contextlib.ExitStack() as scratch:
         rule_jobs.rule_names(args)
         files, named = InputFiles(args), named_distribution(args)
@@ -126,8 +76,6 @@ def _has_second_level(blueprint: Blueprint | None) -> bool:
 
 def _model_dim(forecast: OpenedForecast, args: DecomposeOptions) -> str | None:
     """The dimension of models, or None where the forecast has another second level."""
-    from fastuq._labels.aliases import resolve_name
-
     if len(forecast.models) > 1:
         return None
     (model,) = forecast.distributions
@@ -142,7 +90,8 @@ def _model_dim(forecast: OpenedForecast, args: DecomposeOptions) -> str | None:
     dim = str(resolve_name(forecast.frame, args.dim or default))
     if dim in sizes:
         return dim
-    if dim != model.dim and not (args.dim or args.lagged) and _is_from_predict(forecast):
+    is_from_predict = forecast.name in stored_forecasts(forecast.source)
+    if dim != model.dim and not (args.dim or args.lagged) and is_from_predict:
         epistemic = f"{forecast.name}_epistemic"
         cure = (
             f"that of its refits is already there, as {epistemic}"
@@ -164,17 +113,9 @@ def _model_dim(forecast: OpenedForecast, args: DecomposeOptions) -> str | None:
     )
 
 
-def _is_from_predict(forecast: OpenedForecast) -> bool:
-    from fastuq._scores.forecasts.stored import stored_forecasts
-
-    return forecast.name in stored_forecasts(forecast.source)
-
-
 def _weights(
     args: DecomposeOptions, forecast: OpenedForecast, dim: str | None
 ) -> list[float] | xr.DataArray | None:
-    from fastuq._cli.opening import variable
-
     if args.weights is None:
         return None
     if (listed := flags.numbers([args.weights])) is not None:

@@ -1,28 +1,26 @@
 """`fastuq demo`: the whole pipeline on a synthetic forecast, with no download."""
 
-from __future__ import annotations
-
 import contextlib
 import shlex
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import matplotlib.pyplot as plt
+import xarray as xr
+from matplotlib.figure import Figure
+
+import fastuq as fq
+from fastuq._cli import synthetic
+from fastuq._cli.command_options import DemoOptions
 from fastuq._cli.commands.plot import prepare_drawing, save
-from fastuq._cli.options import OutputOptions
-from fastuq._cli.parser import Commands, Summary, new_command
+from fastuq._cli.options import Summary
+from fastuq._engine.binding import active_isa
+from fastuq._engine.threads import resolve_threads
+from fastuq._io.writing.cf import conform
+from fastuq._io.writing.destination import Destination, claim
+from fastuq._io.writing.whole_file import write_netcdf
 
-if TYPE_CHECKING:
-    import xarray as xr
-    from matplotlib.figure import Figure
-
-    from fastuq._io.writing.destination import Destination
-
-_EXAMPLES = """
-    fastuq demo
-    fastuq demo -o /tmp/demo
-"""
 _MARK = "Synthetic data, made by fastuq demo"
 _FILES = (
     *("forecast.nc", "observations.nc", "uncertainty.nc", "intervals.nc", "demo.png"),
@@ -33,20 +31,7 @@ _CALIBRATION_DAYS = 99
 _SAVED_FORECAST_DAYS, _SAVED_HISTORY_DAYS = 14, 60
 
 
-def add_parser(subparsers: Commands) -> None:
-    summary = "run the whole pipeline on a synthetic forecast"
-    parser = new_command(
-        subparsers, "demo", summary=summary, examples=_EXAMPLES, run=run, options=OutputOptions
-    )
-    add = parser.add_argument
-    folder = "the folder to write (default %(default)s)"
-    add("-o", "--output", type=Path, default="fastuq-demo", metavar="DIR", help=folder)
-    add("--overwrite", action="store_true", help="replace files in DIR that no demo wrote, too")
-
-
-def run(args: OutputOptions) -> Summary:
-    from fastuq._cli import synthetic
-
+def run(args: DemoOptions) -> Summary:
     paths = {name: args.output / name for name in _FILES}
     with contextlib.ExitStack() as stack:
         args.output.mkdir(parents=True, exist_ok=True)
@@ -73,7 +58,7 @@ def run(args: OutputOptions) -> Summary:
             **{name: each.to_dataset() for name, each in synthetic.make_systems(obs).items()},
         }
         for name, result in results.items():
-            _write(result, outputs[f"{name}.nc"], args.command_line)
+            write_netcdf(conform(result, result, _MARK, args.command_line), outputs[f"{name}.nc"])
         with outputs["rain.csv"].replacing() as partial:
             partial.write_text(rain, encoding="utf-8")
         save(_picture(uncertainty, frost, intervals, obs), outputs["demo.png"], 100, _MARK)
@@ -84,20 +69,14 @@ def run(args: OutputOptions) -> Summary:
     return {"output": str(args.output), **speed, **skill, **gain}
 
 
-def _claim(path: Path, rain: str, args: OutputOptions) -> AbstractContextManager[Destination]:
+def _claim(path: Path, rain: str, args: DemoOptions) -> AbstractContextManager[Destination]:
     """An earlier demo's files may go, since this run makes them again."""
-    from fastuq._io.writing.destination import claim
-
     held = path.read_bytes() if path.is_file() and path.stat().st_size < 1 << 26 else b""
     is_ours = _MARK.encode() in held or held == rain.encode()
     return claim(path, [], overwrite=args.overwrite or is_ours)
 
 
 def _decompose(forecast: xr.DataArray) -> tuple[xr.Dataset, dict[str, float]]:
-    import fastuq as fq
-    from fastuq._engine.binding import active_isa
-    from fastuq._engine.threads import resolve_threads
-
     began = time.perf_counter()
     result = fq.decompose(fq.Samples(forecast), dim="model")
     seconds = time.perf_counter() - began
@@ -123,10 +102,6 @@ def _pooled(forecast: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
 def _calibrate(
     past: xr.DataArray, future: xr.DataArray, obs: xr.DataArray
 ) -> tuple[xr.Dataset, dict[str, float]]:
-    import xarray as xr
-
-    import fastuq as fq
-
     calibrator = fq.conformal.Split(alpha=_ALPHA).fit(fq.Samples(past), obs, dim="time")
     intervals = calibrator.predict(fq.Samples(future))
     assert isinstance(intervals, xr.Dataset)
@@ -147,8 +122,6 @@ def _postprocess(
     past: xr.DataArray, future: xr.DataArray, obs: xr.DataArray
 ) -> tuple[xr.DataArray, dict[str, float]]:
     """Fit a normal distribution at each point. Returns the first later day's chance of frost."""
-    import fastuq as fq
-
     raw = fq.Samples(future)
     fitted = fq.postprocess.Emos().fit(fq.Samples(past), obs, dim="time").predict(raw)
     report = fq.verify({"raw": raw, "fitted": fitted}, obs, "crps")
@@ -159,21 +132,9 @@ def _postprocess(
     return frost, {"raw_crps": before, "crps": after}
 
 
-def _write(result: xr.Dataset, output: Destination, command: str) -> None:
-    from fastuq._base.files import writing
-    from fastuq._io.writing.cf import conform
-
-    with output.replacing() as partial, writing(output.path):
-        conform(result, result, _MARK, command).to_netcdf(partial, engine="netcdf4")
-
-
 def _picture(
     uncertainty: xr.Dataset, frost: xr.DataArray, intervals: xr.Dataset, obs: xr.DataArray
 ) -> Figure:
-    import matplotlib.pyplot as plt
-
-    import fastuq as fq
-
     figure, (top, bottom) = plt.subplots(2, 3, figsize=(14, 8), layout="constrained")
     brief = uncertainty.assign(total=uncertainty.total.assign_attrs(long_name="under the CRPS"))
     fq.plot.uncertainty(brief, axes=top)

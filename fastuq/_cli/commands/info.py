@@ -1,7 +1,5 @@
 """`fastuq info`: what is in a file, and what this machine runs."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 from collections.abc import Mapping
@@ -10,40 +8,27 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fastuq._cli import flags
-from fastuq._cli.options import Options
-from fastuq._cli.parser import Commands, Summary, new_command
+from fastuq._base.files import format_size
+from fastuq._base.netcdf_lock import file_lock
+from fastuq._cli.opening import label_text, open_files
+from fastuq._cli.options import Options, Summary
+from fastuq._engine import binding
+from fastuq._engine.threads import resolve_threads
+from fastuq._io.formats import file_format
+from fastuq._io.reading.chunking import disk_chunks, is_contiguous
+from fastuq._io.reading.lazy_array import naming
+from fastuq._io.reading.members import member_name
+from fastuq._io.reading.paths import resolve_paths
+from fastuq._labels.frame import describe_sizes
 from fastuq._labels.roles import role
 from fastuq._version import __version__
 
-_EXAMPLES = """
-    fastuq info
-    fastuq info forecast.grib
-    fastuq info t2m.cal.nc
-    fastuq info 'runs/*.nc' --json
-"""
 _ROLE_NAMES = {"member": "members", "start": "init time", "lead": "lead time"}
 _Facts = dict[str, Any]
 """What --json says of a dataset, a variable or a coordinate."""
 
 
-def add_parser(subparsers: Commands) -> None:
-    summary = "show what files hold, and the instruction set and threads in use"
-    parser = new_command(
-        subparsers, "info", summary=summary, examples=_EXAMPLES, run=run, options=Options
-    )
-    add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help="shown as one dataset, if they join into one")
-    add("--var", action="append", metavar="NAME", help="show this variable only; repeatable")
-    add("--member-dim", metavar="NAME", help="the dimension of members, where its name is unusual")
-    flags.add_table(parser)
-
-
 def run(args: Options) -> Summary:
-    from fastuq._engine import binding
-    from fastuq._engine.threads import resolve_threads
-    from fastuq._io.reading.paths import resolve_paths
-
     models = {path: _models(path) for path in (resolve_paths(args.files) if args.files else [])}
     fields = [path for path, found in models.items() if not found]
     datasets = [_describe(data) for data in _open(fields, args)] if fields else []
@@ -62,10 +47,7 @@ def run(args: Options) -> Summary:
 
 def _models(path: str) -> list[Summary]:
     """Each variable's model, if the file is a calibration or a fit."""
-    from fastuq._base.netcdf_lock import file_lock
     from fastuq._fitting.storage import describe
-    from fastuq._io.formats import file_format
-    from fastuq._io.reading.lazy_array import naming
 
     if file_format(path).name != "NetCDF 4":
         return []
@@ -74,8 +56,6 @@ def _models(path: str) -> list[Summary]:
 
 
 def _show_model(model: Mapping[str, object]) -> None:
-    from fastuq._labels.frame import describe_sizes
-
     units = f" [{model['units']}]" if model["units"] else ""
     rows = {"method": model["method"]}
     if isinstance(options := model["options"], dict):
@@ -102,8 +82,6 @@ def _show_model(model: Mapping[str, object]) -> None:
 
 def _open(paths: list[str], args: Options) -> list[xr.Dataset]:
     """The files as the other commands would see them, or one by one where they do not join."""
-    from fastuq._cli.opening import open_files
-
     opened = functools.partial(
         open_files, table=args.table, assume=args.assume, var=args.var, member_dim=args.member_dim
     )
@@ -118,7 +96,6 @@ def _open(paths: list[str], args: Options) -> list[xr.Dataset]:
 
 
 def _describe(data: xr.Dataset) -> _Facts:
-    from fastuq._io.formats import file_format
     from fastuq._verify.report import FORMAT_KEY, results_of
 
     files = data.encoding["sources"]
@@ -134,9 +111,6 @@ def _describe(data: xr.Dataset) -> _Facts:
 
 
 def _variable(array: xr.DataArray) -> _Facts:
-    from fastuq._io.reading.chunking import disk_chunks, is_contiguous
-    from fastuq._io.reading.members import member_name
-
     member = member_name(array)
     return {
         "long_name": array.attrs.get("long_name"),
@@ -164,18 +138,7 @@ def _coordinate(coord: xr.DataArray) -> _Facts:
     }
 
 
-def label_text(value: object) -> str:
-    """A coordinate's label as people write it."""
-    if isinstance(value, np.timedelta64):
-        return f"{value / np.timedelta64(1, 'h'):g} h"
-    if isinstance(value, np.datetime64) or hasattr(value, "calendar"):
-        return str(value)[:16].replace("T", " ").removesuffix(" 00:00")
-    return f"{value:.7g}" if isinstance(value, np.floating) else str(value)
-
-
 def _show(dataset: _Facts) -> None:
-    from fastuq._base.files import format_size
-
     first, *others = dataset["files"]
     more = f" and {len(others)} more" if others else ""
     print(f"\n{first}{more} ({', '.join(dataset['formats'])})")

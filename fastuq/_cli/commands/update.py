@@ -1,71 +1,36 @@
 """`fastuq update`: move an adaptive calibration when observations arrive."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from fastuq._cli import flags
-from fastuq._cli.options import UpdateOptions
-from fastuq._cli.parser import Commands, Summary, new_command
+import numpy as np
+import xarray as xr
 
-if TYPE_CHECKING:
-    import xarray as xr
+from fastuq import conformal
+from fastuq._base import messages
+from fastuq._cli import stored_flags
+from fastuq._cli.command_options import UpdateOptions
+from fastuq._cli.input_files import InputFiles
+from fastuq._cli.options import Summary
+from fastuq._io.reading.dataset import open_fields
+from fastuq._io.reading.paths import resolve_paths
+from fastuq._io.writing import cf, destination
+from fastuq._labels.frame import Frame
+from fastuq._labels.gather import Gather
+from fastuq._run.bind import Bound
+from fastuq._run.inputs import Input
+from fastuq._run.job import Job, Resources
+from fastuq._run.passes import in_one_block, open_pass
+from fastuq._run.relabelling import Relabelled
+from fastuq.conformal import Adaptive
+from fastuq.conformal._prediction_sets import FIELDS, LEVEL, PIECE, by_variable
 
-    from fastuq.conformal import Adaptive
-
-_EXAMPLES = """
-    fastuq update daily.cal.nc --issued intervals/2024-06-01.nc --obs obs/2024-06-02.nc
-    fastuq update daily.cal.nc --issued 'intervals/*.nc' --obs 'obs/*.nc'
-"""
 # A job that runs for years would otherwise grow its history without end.
 _HISTORY_LINES = 20
 # For each point and level: how its region fared, and the numbers that find its threshold.
 _SCRATCH_BYTES = 250
 
 
-def add_parser(subparsers: Commands) -> None:
-    parser = new_command(
-        subparsers,
-        "update",
-        summary="update an adaptive calibration, in place, with new observations",
-        examples=_EXAMPLES,
-        run=run,
-        options=UpdateOptions,
-    )
-    parser.add_argument(
-        "calibration", type=Path, metavar="CAL.nc", help="from `calibrate --method adaptive`"
-    )
-    parser.add_argument(
-        "--issued",
-        **flags.MANY,
-        required=True,
-        metavar="FILE",
-        help="what `intervals` wrote; repeating an update changes nothing",
-    )
-    flags.add_observations(parser, sites=False)
-    flags.add_window(parser)
-    parser.add_argument(
-        "--memory",
-        type=flags.size,
-        default="2GB",
-        metavar="SIZE",
-        help="the most data to hold, besides the calibration (default 2GB)",
-    )
-
-
 def run(args: UpdateOptions) -> Summary:
-    import numpy as np
-    import xarray as xr
-
-    from fastuq import conformal
-    from fastuq._base import messages
-    from fastuq._cli import stored_flags
-    from fastuq._cli.input_files import InputFiles
-    from fastuq._io.reading.paths import resolve_paths
-    from fastuq._io.writing import cf, destination
-
     if not (path := args.calibration.resolve()).is_file():
         raise FileNotFoundError(f"{args.calibration}: no such file")
     files = resolve_paths(args.issued)
@@ -130,9 +95,6 @@ def _issued(
 
     `variables` is [None] for a calibration of one variable, whose fields name none.
     """
-    from fastuq._io.reading.dataset import open_fields
-    from fastuq.conformal._prediction_sets import by_variable
-
     found: dict[Hashable, dict[str, xr.Dataset]] = {variable: {} for variable in variables}
     for file in files:
         fields = open_fields(file)
@@ -174,17 +136,6 @@ def _regions(
 
     Each point meets its cases in the order of time, and a part holds whole pools.
     """
-    import xarray as xr
-
-    from fastuq._labels.frame import Frame
-    from fastuq._labels.gather import Gather
-    from fastuq._run.bind import Bound
-    from fastuq._run.inputs import Input
-    from fastuq._run.job import Job, Resources
-    from fastuq._run.passes import in_one_block, open_pass
-    from fastuq._run.relabelling import Relabelled
-    from fastuq.conformal._prediction_sets import FIELDS, LEVEL, PIECE
-
     (case,) = calibrator.dims
     if case in issued.indexes and not issued.indexes[case].is_monotonic_increasing:
         issued = issued.sortby(case)
