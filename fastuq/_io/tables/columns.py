@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from fastuq._io.reading.subset import split_items
-from fastuq._io.tables.table_options import TableError, TableOptions, entries, items, option
+from fastuq._io.tables.table import Table
+from fastuq._io.tables.table_options import entries, items, option
 from fastuq._labels.roles import MODEL_NAMES, VALID_TIME_NAMES, VERTICAL_ROLES, role
 
 _WITH_UNITS = re.compile(r"(.*\S)\s*(?:[(（](.+)[)）]|\[(.+)\])")
@@ -35,66 +36,9 @@ FITTED_CASE = "fitted_case"
 """The column of a prediction that has 1 on the dates which its fit has seen."""
 _SITE_FACTS = ("elevation", "elev", "alt", "altitude", "station_height", "station_altitude")
 # These name a dimension in some tables, fastuq's own among them, and a variable in others.
-_POSSIBLE_DIMS = (
-    *MODEL_NAMES,
-    "id",
-    "alpha",
-    "quantile",
-    "percentile",
-    "threshold",
-    "rule",
-    "lag",
-    "surface",
-)
-
-
-@dataclass
-class TableColumns:
-    """The columns of one table by what they hold. Each is called by its name less any units."""
-
-    path: str
-    names: list[str]
-    """Of every column, in order. One that the header leaves blank is called "column 3"."""
-    units: dict[str, str]
-    time: list[str] = field(default_factory=list)
-    """The columns that together give the valid time: one, or a date and an hour, and so on."""
-    start: list[str] = field(default_factory=list)
-    labels: dict[str, str] = field(default_factory=dict)
-    """By role, the columns of the lead, station, member, latitude and longitude."""
-    dims: list[str] = field(default_factory=list)
-    """Further dimensions, as the caller named them."""
-    possible_dims: list[str] = field(default_factory=list)
-    """These are dimensions only if rows would repeat without them."""
-    facts: list[str] = field(default_factory=list)
-    """Coordinates of the stations, such as their names and elevations."""
-    windows: list[str] = field(default_factory=list)
-    values: list[str] = field(default_factory=list)
-    """All the others. Those that turn out to hold only text become coordinates."""
-    ensembles: dict[str, list[str]] = field(default_factory=dict)
-    """For each variable whose members are columns, those among `values`."""
-
-    @property
-    def described(self) -> list[str]:
-        """The columns that are read as text."""
-        own = [*self.time, *self.start, *self.labels.values(), *self.dims, *self.possible_dims]
-        return [*own, *self.facts, *self.windows]
-
-    def named(self, given: str, key: str) -> str:
-        """The column that the option `key` names, with its units or without."""
-        bare = _WITH_UNITS.fullmatch(given)
-        for name in (given, bare and bare[1]):
-            if name in self.names:
-                return str(name)
-        raise self.error(
-            f"the option {key} names the column {given!r}, but the header has {self.listed()}"
-        )
-
-    def listed(self) -> str:
-        """The first few names, for a message."""
-        return ", ".join(map(repr, self.names[:12])) + (", ..." if len(self.names) > 12 else "")
-
-    def error(self, problem: str) -> TableError:
-        return TableError(f"{self.path}: {problem}")
+_POSSIBLE_DIMS = {*MODEL_NAMES, "id", "rule", "lag", "surface"}
+_POSSIBLE_DIMS |= {"alpha", "quantile", "percentile", "threshold"}
+_LABEL_ROLES = ("station", "latitude", "longitude", "lead", "member")
 
 
 def word(name: str) -> str:
@@ -108,105 +52,104 @@ def time_word(name: str) -> str:
     return _TIME_SYNONYMS.get(key, key) if key or word(name) == "utc" else word(name)
 
 
-def classify(
-    path: str, header: Sequence[str], options: TableOptions, member_dim: str | None
-) -> TableColumns:
-    """The meaning of each column: as `options` state it, or else as its name says."""
-    columns = _named_columns(path, header)
-    columns.time, columns.start, columns.dims = (
-        [columns.named(name, key) for name in items(options, key)]
+def classify(table: Table, header: Sequence[str], member_dim: str | None) -> None:
+    """Give each of a table's columns its meaning: as the options state it, or as its name says."""
+    _name_columns(table, header)
+    options = table.options
+    table.time, table.start, table.dims = (
+        [_named(table, name, key) for name in items(options, key)]
         for key in ("time", "start", "dims")
     )
     for key in ("station", "latitude", "longitude", "lead"):
         given = options.get(key)
         if isinstance(given, str) and not (key == "lead" and given[:1].isdigit()):
-            columns.labels[key] = columns.named(given, key)
-    if member_dim in columns.names:
-        columns.labels["member"] = str(member_dim)
-    if options.get("window") in columns.names:
-        columns.windows.append(options["window"])
-    columns.ensembles = _stated_ensembles(columns, entries(options, "members"))
-    variables = [columns.named(name, "variables") for name in items(options, "variables")]
-    taken = [
-        *columns.described,
-        *variables,
-        *(name for each in columns.ensembles.values() for name in each),
-    ]
-    if twice := [name for name, count in Counter(taken).items() if count > 1]:
-        raise columns.error(f"the options give the column {twice[0]!r} two meanings")
-    free = [n for n, title in zip(columns.names, header, strict=True) if title and n not in taken]
-    if not columns.ensembles:
-        columns.ensembles = _numbered_ensembles(free)
-    members = dict.fromkeys(name for each in columns.ensembles.values() for name in each)
+            table.labels[key] = _named(table, given, key)
+    if member_dim in table.names:
+        table.labels["member"] = str(member_dim)
+    if options.get("window") in table.names:
+        table.windows.append(options["window"])
+    table.ensembles = _stated_ensembles(table)
+    variables = [_named(table, name, "variables") for name in items(options, "variables")]
+    taken = Counter(chain(table.label_columns, variables, *table.ensembles.values()))
+    if twice := [name for name, count in taken.items() if count > 1]:
+        raise table.error(f"the options give the column {twice[0]!r} two meanings")
+    free = [n for n, title in zip(table.names, header, strict=True) if title and n not in taken]
+    table.ensembles = table.ensembles or _numbered_ensembles(free)
+    members = dict.fromkeys(chain(*table.ensembles.values()))
     free = [name for name in free if name not in members]
-    _find_times(columns, free)
-    _find_labels(columns, free)
-    described = set(columns.described)
-    columns.values = [*members, *variables, *(name for name in free if name not in described)]
-    in_a_column = "member" if "member" in columns.dims else columns.labels.get("member")
-    if columns.ensembles and in_a_column:
-        raise columns.error(
+    _find_times(table, free)
+    _find_labels(table, [name for name in free if name not in table.time + table.start])
+    labels = set(table.label_columns)
+    table.values = [*members, *variables, *(name for name in free if name not in labels)]
+    in_a_column = "member" if "member" in table.dims else table.labels.get("member")
+    if table.ensembles and in_a_column:
+        raise table.error(
             f"members are both in the column {in_a_column!r} and in columns such as "
             f"{next(iter(members))!r}; rename the first, or name the others as with "
             f"{option('variables', ','.join(list(members)[:2]))}"
         )
-    return columns
 
 
-def _named_columns(path: str, header: Sequence[str]) -> TableColumns:
+def _name_columns(table: Table, header: Sequence[str]) -> None:
     """Split titles such as "rain (mm)" into name and units, unless two would then be one name."""
     titles = [title or f"column {number}" for number, title in enumerate(header, 1)]
     if twice := [title for title, count in Counter(titles).items() if count > 1]:
-        raise TableError(f"{path}: the header has two columns called {twice[0]!r}; rename one")
+        raise table.error(f"the header has two columns called {twice[0]!r}; rename one")
     found = [_WITH_UNITS.fullmatch(title) for title in titles]
     bare = Counter(each[1] if each else title for each, title in zip(found, titles, strict=True))
-    columns = TableColumns(path, [], {})
     for title, each in zip(titles, found, strict=True):
         if each and bare[each[1]] == 1:
             title = each[1]
-            columns.units[title] = (each[2] or each[3]).strip()
-        columns.names.append(title)
-    return columns
+            table.units[title] = (each[2] or each[3]).strip()
+        table.names.append(title)
 
 
-def _find_times(columns: TableColumns, free: list[str]) -> None:
+def _named(table: Table, given: str, key: str) -> str:
+    """The column that the option `key` names, with its units or without."""
+    bare = _WITH_UNITS.fullmatch(given)
+    for name in (given, bare and bare[1]):
+        if name in table.names:
+            return str(name)
+    raise table.error(
+        f"the option {key} names the column {given!r}, but the header has {table.listed()}"
+    )
+
+
+def _find_times(table: Table, free: list[str]) -> None:
     """The columns of init time and valid time that no option names."""
     # Of two columns for one time, that in UTC is taken, and else the one that names no zone.
     ranked = sorted(free, key=lambda name: ("utc" in word(name), time_word(name) == word(name)))
     words = {time_word(name): name for name in (*free, *ranked)}
     times, starts = (_with_role(words, kind) for kind in ("time", "start"))
-    if not columns.time and len(times) == 2:
+    if not table.time and len(times) == 2:
         valid = [key for key in times if key in VALID_TIME_NAMES]
-        if len(valid) == 1 and "time" in times and not (starts or columns.start):
+        if len(valid) == 1 and "time" in times and not (starts or table.start):
             starts = ["time"]  # As cfgrib and fastuq write them.
         times = valid or times
-    for key, found, stated in (("time", times, columns.time), ("start", starts, columns.start)):
+    for key, found, stated in (("time", times, table.time), ("start", starts, table.start)):
         if len(found) > 1 and not stated:
             one, other = (words[each] for each in found[:2])
-            raise columns.error(
+            raise table.error(
                 f"{one!r} and {other!r} could each be a row's {key}; choose with {option(key, one)}"
             )
-    is_lone = len(times + starts) == 1 and not (columns.time or columns.start)
-    if starts and not columns.start:
+    is_lone = len(times + starts) == 1 and not (table.time or table.start)
+    if starts and not table.start:
         # Beside a whole init time, a plain `hour` may as well be that of the valid time.
-        columns.start = _with_clock(words, starts[0], is_lone and starts[0].endswith("date"))
-    if times and not columns.time:
-        columns.time = _with_clock(words, times[0], is_lone)
-    elif not (columns.time or columns.start):
+        table.start = _with_clock(words, starts[0], is_lone and starts[0].endswith("date"))
+    if times and not table.time:
+        table.time = _with_clock(words, times[0], is_lone)
+    elif not (table.time or table.start):
         parts = {
             part: next(words[key] for key in keys if key in words)
             for part, keys in TIME_PARTS.items()
             if not words.keys().isdisjoint(keys)
         }
-        if (
-            "day of the year" in parts
-        ):  # It stands for the month and the day, unless both are there.
-            for part in (
-                ["day of the year"] if {"month", "day"} <= parts.keys() else ["month", "day"]
-            ):
-                parts.pop(part, None)
+        if {"month", "day"} <= parts.keys():
+            parts.pop("day of the year", None)
+        elif "day of the year" in parts:
+            parts = {part: name for part, name in parts.items() if part not in ("month", "day")}
         if "year" in parts and parts.keys() & {"month", "day of the year"}:
-            columns.time = list(parts.values())
+            table.time = list(parts.values())
 
 
 def _with_role(words: dict[str, str], kind: str) -> list[str]:
@@ -225,56 +168,53 @@ def _with_clock(words: dict[str, str], key: str, is_lone: bool) -> list[str]:
     return [words[each] for each in (key, *clocks, *finer)]
 
 
-def _find_labels(columns: TableColumns, free: list[str]) -> None:
+def _find_labels(table: Table, free: list[str]) -> None:
     """Sort the remaining columns by the roles that their names have."""
-    free = [name for name in free if name not in columns.described]
     # A station's identifier comes before its name.
     for name in sorted(free, key=lambda name: word(name).endswith("name")):
         key = word(name)
         kind = role(key.removesuffix("_h"))
         if key == "window" or key.endswith("_window"):
-            columns.windows.append(name)
+            table.windows.append(name)
         elif key in (*_SITE_FACTS, FITTED_CASE) or key.endswith("_elevation"):
-            columns.facts.append(name)
-        elif key in _POSSIBLE_DIMS or kind in (*VERTICAL_ROLES, "x", "y"):
-            columns.possible_dims.append(name)
-        elif kind in ("station", "latitude", "longitude", "lead", "member"):
-            if kind not in columns.labels:
-                columns.labels[kind] = name
-            elif kind == "station":
-                columns.facts.append(name)
-            else:
-                columns.possible_dims.append(name)
-        elif kind in ("time", "start"):
-            columns.possible_dims.append(name)
+            table.facts.append(name)
+        elif key in _POSSIBLE_DIMS:
+            table.possible_dims.append(name)
+        elif kind in _LABEL_ROLES and kind not in table.labels:
+            table.labels[kind] = name
+        elif kind == "station":
+            table.facts.append(name)
+        elif kind in (*_LABEL_ROLES, *VERTICAL_ROLES, "x", "y", "time", "start"):
+            table.possible_dims.append(name)
 
 
-def _stated_ensembles(columns: TableColumns, stated: list[str]) -> dict[str, list[str]]:
+def _stated_ensembles(table: Table) -> dict[str, list[str]]:
+    """The columns of each variable that the option `members` gives."""
     groups: dict[str, list[str]] = {}
-    for entry in stated:
-        name, _, patterns = ("", "", entry) if entry in columns.names else entry.rpartition("=")
-        found = [each for item in split_items(patterns) for each in _matching(columns, item)]
+    for entry in entries(table.options, "members"):
+        name, _, patterns = ("", "", entry) if entry in table.names else entry.rpartition("=")
+        found = [each for item in split_items(patterns) for each in _matching(table, item)]
         groups[name] = list(dict.fromkeys([*groups.get(name, []), *found]))
-    return {name or _ensemble_name(each, columns.names): each for name, each in groups.items()}
+    return {name or _ensemble_name(each, table.names): each for name, each in groups.items()}
 
 
-def _matching(columns: TableColumns, item: str) -> list[str]:
+def _matching(table: Table, item: str) -> list[str]:
     """The columns that a name, a pattern or FIRST:LAST stands for."""
-    if item not in columns.names:
-        if matches := [name for name in columns.names if fnmatchcase(name, item)]:
+    if item not in table.names:
+        if matches := [name for name in table.names if fnmatchcase(name, item)]:
             return matches
         if item.count(":") == 1:
-            ends = (columns.names.index(columns.named(end, "members")) for end in item.split(":"))
+            ends = (table.names.index(_named(table, end, "members")) for end in item.split(":"))
             first, last = sorted(ends)
-            return columns.names[first : last + 1]
-    return [columns.named(item, "members")]
+            return table.names[first : last + 1]
+    return [_named(table, item, "members")]
 
 
 def _numbered_ensembles(names: list[str]) -> dict[str, list[str]]:
     """Columns such as P1, P2, ... or t2m_member_0, t2m_member_1, ..., with no number left out."""
     groups: dict[str, dict[str, int]] = {}
     for name in names:
-        if (found := _NUMBERED.fullmatch(name)) and _names_members(_last_word(found[1])):
+        if (found := _NUMBERED.fullmatch(name)) and _is_for_members(_last_word(found[1])):
             groups.setdefault(found[1], {})[name] = int(found[2])
     ensembles: dict[str, list[str]] = {}
     for numbers in groups.values():
@@ -291,7 +231,7 @@ def _last_word(stem: str) -> str:
     return word(stem).strip("_").rpartition("_")[2]
 
 
-def _names_members(stem: str) -> bool:
+def _is_for_members(stem: str) -> bool:
     return stem in _MEMBER_WORDS or role(stem) == "member"
 
 

@@ -10,11 +10,11 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from fastuq._io.tables.columns import TIME_PARTS, ZONE_IN_NAME, time_word, word
-from fastuq._io.tables.parsing import MISSING, Table, as_numbers
+from fastuq._io.tables.table import MISSING, ROLE_ATTRIBUTES, Table
 from fastuq._io.tables.table_options import option
 from fastuq._labels.dates import OTHER_ZONE, whole_seconds
+from fastuq._labels.roles import VALID_TIME_NAMES
 from fastuq._labels.time_units import duration_seconds, months_in, seconds_in
-from fastuq._labels.windows import Window
 
 _DIGITS = {4: "%Y", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _OFFSET = re.compile(r"[T ]\d\d.*(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
@@ -30,10 +30,64 @@ _TWELVE_HOURS = re.compile(r"(.*\S)\s+\d\d?(:\d\d)?(:\d\d)?(\s?)[AP]M", re.I)
 _END_OF_DAY = r"(?<=[T ])24(?=:00(:00)?($|[ Z+-]))"
 # From 1979 to 2030. Other numbers of seconds look too much like 2024011306.
 _PLAINLY_SECONDS = (3e8, 1.9e9)
+_LIKE_A_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b")
+_LIKE_A_CLOCK = re.compile(r"\d\d?:\d\d")
+_HOUR_NAMES = re.compile(
+    r"((obs|observation|valid|init|start|end|run)_?)?(hour|hr)(_ending)?|cycle"
+)
 _NAT = np.datetime64("NaT", "ns")
 
 
-def dates_of(table: Table, names: list[str]) -> np.ndarray:
+def row_times(table: Table) -> Iterator[tuple[str, np.ndarray, dict[str, str]]]:
+    """The rows' init, lead and valid times, as far as the table gives them, in that order.
+
+    Each comes as its coordinate's name, a value for each row, and the coordinate's attributes.
+    """
+    valid = _dates_of(table, table.time) if table.time else None
+    start = _dates_of(table, table.start) if table.start else None
+    valid_name = table.time[0] if len(table.time) == 1 else "time"
+    lead_name = table.labels.get("lead", "lead")
+    lead, lead_units = _leads(table, is_needed=valid is None or start is None)
+    if valid is not None and lead is not None and start is None:
+        if "time" not in table.options and time_word(valid_name) not in VALID_TIME_NAMES:
+            raise table.error(
+                f"beside a lead time, {table.time[0]!r} could be the init time or the valid time; "
+                f"say which with {option('start', ','.join(table.time))}, or with the option time"
+            )
+        if lead_units:
+            raise table.error("lead times in months need a column of init times beside them")
+        start = valid - lead
+    elif valid is not None and start is not None and lead is None:
+        lead = valid - start
+    elif valid is not None and start is not None and lead is not None and not lead_units:
+        valid = _agreed_valid_times(table, valid, start + lead)
+    if start is not None:
+        _refuse_gaps(table, start, table.start or table.time)
+        yield table.start[0] if len(table.start) == 1 else "start", start, ROLE_ATTRIBUTES["start"]
+    if lead is not None:
+        yield lead_name, lead, ROLE_ATTRIBUTES["lead"] | lead_units
+    if valid is not None:
+        if start is None or "lead" not in table.labels:  # Otherwise it may be left blank.
+            _refuse_gaps(table, valid, table.time)
+        yield valid_name, valid, ROLE_ATTRIBUTES["time"]
+
+
+def _refuse_gaps(table: Table, dates: np.ndarray, names: list[str]) -> None:
+    table.refuse_rows(np.isnat(dates), f"has no time in {' and '.join(map(repr, names))}")
+
+
+def _agreed_valid_times(table: Table, valid: np.ndarray, implied: np.ndarray) -> np.ndarray:
+    """The valid times, which must be those that init and lead times imply, or the days of those."""
+    is_known = ~np.isnat(valid) & ~np.isnat(implied)
+    table.refuse_rows(
+        is_known & (valid != implied) & (valid != implied.astype("M8[D]")),
+        f"has a {table.time[0]!r} that is not {table.start[0]!r} plus the lead time; remove the "
+        "column that is wrong",
+    )
+    return np.where(is_known, implied, valid)
+
+
+def _dates_of(table: Table, names: list[str]) -> np.ndarray:
     """Each row's time in UTC, or NaT, from a date or its parts, and then those of the clock."""
     if parts := _date_parts(table, names):
         rows, has_zone, clocks = _from_parts(table, parts), False, names[len(parts) :]
@@ -51,7 +105,7 @@ def dates_of(table: Table, names: list[str]) -> np.ndarray:
         if not (known > np.timedelta64(0, "s")).any():
             rows = rows + part
         elif (np.abs(known - part) >= np.array(1, f"m8[{unit}]")).any():
-            raise table.columns.error(
+            raise table.error(
                 f"{names[0]!r} and {name!r} give different times of day; "
                 f"choose with {option('time', ','.join(names[: names.index(name)]))}"
             )
@@ -78,22 +132,20 @@ def _parsed_dates(table: Table, name: str) -> tuple[np.ndarray, bool]:
     example = "%s" if "%s" in spellings else "%d/%m/%Y"
     cure = f"give the spelling, as with {option('date_format', example)}"
     if not whole:
-        wrong = int(min(misses, key=np.sum).argmax()) if misses else first
-        if wrong != first:
-            raise table.cell_error(name, wrong, f"which is no date like {texts[first]!r}")
+        miss = min(misses, key=np.sum, default=is_given)
+        if not miss[first]:
+            table.refuse_cells(name, miss, f"which is no date like {texts[first]!r}")
         if re.fullmatch(r"\d{5}(\.\d*)?|\d{13}", texts[first]):
             cure = "if it counts days or milliseconds, save the column as dates such as 2024-01-13"
         elif _CLOCK.fullmatch(texts[first]):
             cure += f", or the columns of the date, as with {option('time', f'DATE,{name}')}"
-        raise table.cell_error(name, wrong, f"which is not plainly a date; {cure}")
-    if (differs := (whole[0] != whole[-1]) & is_given).any():
-        problem = "in which the day or the month could come first"
-        problem = "which could be a date or seconds since 1970" if example == "%s" else problem
-        raise table.cell_error(name, int(differs.argmax()), f"{problem}; {cure}")
+        table.refuse_cells(name, miss, f"which is not plainly a date; {cure}")
+    problem = "in which the day or the month could come first"
+    problem = "which could be a date or seconds since 1970" if example == "%s" else problem
+    table.refuse_cells(name, (whole[0] != whole[-1]) & is_given, f"{problem}; {cure}")
     has_zone = np.array([bool(_OFFSET.search(text)) for text in texts])
-    if (odd := (has_zone != has_zone[first]) & is_given).any():
-        problem = f"but {texts[first]!r} elsewhere; give every time a zone, or none"
-        raise table.cell_error(name, int(odd.argmax()), problem)
+    problem = f"but {texts[first]!r} elsewhere; give every time a zone, or none"
+    table.refuse_cells(name, (has_zone != has_zone[first]) & is_given, problem)
     return whole[0], bool(has_zone[first]) or "%z" in (stated or "").lower()
 
 
@@ -118,7 +170,7 @@ def _spellings(text: str) -> list[str]:
 
 def _read_as(table: Table, texts: pd.Index, spelling: str) -> np.ndarray:
     if spelling == "%s":
-        seconds = as_numbers(texts, table.options)[0]
+        seconds = table.as_numbers(texts)[0]
         least, most = (-9e9, 9e9) if "date_format" in table.options else _PLAINLY_SECONDS
         seconds = np.where((seconds >= least) & (seconds < most), seconds, np.nan)
         return np.round(seconds * 1e3).astype("M8[ms]").astype("M8[ns]")
@@ -130,33 +182,39 @@ def _read_as(table: Table, texts: pd.Index, spelling: str) -> np.ndarray:
     try:
         dates = pd.to_datetime(plain, format=spelling, errors="coerce", utc=True).tz_localize(None)
     except (ValueError, re.error) as error:
-        raise table.columns.error(f"the date_format {spelling!r} is wrong: {error}") from error
+        raise table.error(f"the date_format {spelling!r} is wrong: {error}") from error
     dates = dates.where((dates.year > 1677) & (dates.year < 2262))
     return np.asarray(dates, "M8[ns]") + np.asarray(plain != texts).astype("m8[D]")
 
 
 def _times_of_day(table: Table, name: str) -> np.ndarray:
     """For each row, from 6, 06:30, 6:30 AM or 0630. Beside 0630 or 630, 15 is 00:15."""
-    column, seconds = table.text[name], []
+    column = table.text[name]
     digits = max((len(text) for text in column.categories if text.isdecimal()), default=0)
-    for number, text in enumerate(column.categories):
-        found = _CLOCK.fullmatch(text.zfill(digits + digits % 2) if text.isdecimal() else text)
-        hour, minute, second = (int(n or 0) for n in found.groups()[:3]) if found else (99, 0, 0)
-        if found and found[4]:
-            hour = hour % 12 + 12 * (found[4].upper() == "PM") if 1 <= hour <= 12 else 99
-        seconds.append(hour * 3600 + minute * 60 + second)
-        if seconds[-1] > 86400 or max(minute, second) > 59:
-            cure = f"mend it, or choose the time's columns with {option('time', 'A,B')}"
-            raise table.cell_error(name, number, f"which is no time of day; {cure}")
-    return np.array([*seconds, "NaT"], "m8[s]")[column.codes]
+    texts = [t.zfill(digits + digits % 2) if t.isdecimal() else t for t in column.categories]
+    seconds = np.array([_clock_seconds(text) for text in texts])
+    cure = f"mend it, or choose the time's columns with {option('time', 'A,B')}"
+    table.refuse_cells(name, ~(seconds <= 86400), f"which is no time of day; {cure}")
+    return np.append(seconds, np.nan).astype("m8[s]")[column.codes]
+
+
+def _clock_seconds(text: str) -> float:
+    """The seconds since midnight, or NaN."""
+    if not (found := _CLOCK.fullmatch(text)):
+        return np.nan
+    hour, minute, second = (int(n or 0) for n in found.groups()[:3])
+    if max(minute, second) > 59 or (found[4] and not 1 <= hour <= 12):
+        return np.nan
+    if found[4]:
+        hour = hour % 12 + 12 * (found[4].upper() == "PM")
+    return hour * 3600 + minute * 60 + second
 
 
 def _whole_numbers(table: Table, name: str, least: int, most: int) -> np.ndarray:
     """For each row, a part of its time such as the month, or NaN where the cell is empty."""
-    numbers = as_numbers(table.text[name].categories, table.options)[0]
-    if (wrong := ~np.isin(numbers, np.arange(least, most + 1))).any():
-        problem = f"which is no whole number from {least} to {most}"
-        raise table.cell_error(name, int(wrong.argmax()), problem)
+    numbers = table.as_numbers(table.text[name].categories)[0]
+    problem = f"which is no whole number from {least} to {most}"
+    table.refuse_cells(name, ~np.isin(numbers, np.arange(least, most + 1)), problem)
     return np.append(numbers, np.nan)[table.text[name].codes]
 
 
@@ -175,11 +233,11 @@ def _date_parts(table: Table, names: list[str]) -> dict[str, str]:
             break
         part = known.get(time_word(name), usual)
         if part in parts or part not in _DATE_PARTS:
-            raise table.columns.error(f"its times have a column {name!r}, but none for the {usual}")
+            raise table.error(f"its times have a column {name!r}, but none for the {usual}")
         parts[part] = name
     if "year" not in parts or parts.keys() == {"year", "day"}:
         lacked = "month" if "year" in parts else "year"
-        raise table.columns.error(f"its times have no column for the {lacked}")
+        raise table.error(f"its times have no column for the {lacked}")
     return parts
 
 
@@ -198,58 +256,71 @@ def _in_utc(table: Table, names: list[str], dates: np.ndarray) -> np.ndarray:
     cure = f"{option('time_zone', 'Europe/Berlin')}, or an offset such as UTC+01:00"
     if (zone := table.options.get("time_zone")) is None:
         if stated := next(_other_zones(table, names), None):
-            raise table.columns.error(
+            raise table.error(
                 f"the times in {names[0]!r} are in {stated}; name their zone, as with {cure}"
             )
         return dates
     try:
         local = pd.DatetimeIndex(dates).tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
     except Exception as error:  # Its type depends on the version of pandas.
-        raise table.columns.error(f"there is no time zone {zone!r}; give {cure}") from error
-    if (unclear := local.isna() & ~np.isnat(dates)).any():
-        raise table.columns.error(
-            f"line {table.cells.line(int(unclear.argmax()))} has a time that the clocks of {zone} "
-            "skip or repeat; write the times with their offsets, as in 2024-10-27T02:00+01:00, or "
-            f"for clocks without summer time give {option('time_zone', 'UTC+01:00')}"
-        )
+        raise table.error(f"there is no time zone {zone!r}; give {cure}") from error
+    table.refuse_rows(
+        local.isna() & ~np.isnat(dates),
+        f"has a time that the clocks of {zone} skip or repeat; write the times with their offsets, "
+        "as in 2024-10-27T02:00+01:00, or for clocks without summer time give "
+        + option("time_zone", "UTC+01:00"),
+    )
     return np.asarray(local.tz_convert(None), "M8[ns]")
 
 
 def _other_zones(table: Table, names: list[str]) -> Iterator[str]:
     """The zones other than UTC that the titles of these columns name, or a column of zones."""
-    zones = [table.columns.units.get(name, "") for name in names]
+    zones = [table.units.get(name, "") for name in names]
     titles = " ".join(names + zones)
     yield from _OFFSET_IN_TITLE.findall(titles)
     zones += [each.upper() for name in names for each in ZONE_IN_NAME.findall(word(name))]
-    for name in table.columns.values if "utc" not in titles.lower() else ():
+    for name in table.values if "utc" not in titles.lower() else ():
         if _ZONE_COLUMN.fullmatch(word(name)) or _OFFSET_COLUMN.fullmatch(word(name)):
             cells = table.text[name].categories if name in table.text else []
             zones += map(str, cells)
-            offsets = [*cells, *np.unique(table.cells.column(name))]
+            offsets = [*cells, *np.unique(table.cells.numbers(name))]
             if any(re.fullmatch(r"[-+]?[\d:.]*[1-9][\d:.]*", str(each)) for each in offsets):
                 yield f"the zone that {name!r} gives"
     yield from (zone for zone in zones if OTHER_ZONE.fullmatch(zone) or _REGION.fullmatch(zone))
 
 
-def leads_of(table: Table, name: str) -> tuple[np.ndarray, dict[str, str]] | None:
-    """The lead of each category of a column, with its attributes. None if they have no units.
+def _leads(table: Table, *, is_needed: bool) -> tuple[np.ndarray | None, dict[str, str]]:
+    """Each row's lead time, if the table states it. Months stay numbers, and come with units.
 
-    Leads in months stay numbers, since a month is no fixed duration.
+    Numbers without a unit are an error only if the lead time `is_needed`.
     """
-    texts = table.text[name].categories
-    numbers, is_text = as_numbers(texts, table.options)
+    if (name := table.labels.get("lead")) is None:
+        if "lead" not in table.options:
+            return None, {}
+        try:
+            one = duration_seconds(table.options["lead"])
+        except ValueError as error:
+            raise table.error(f"the option lead names no column, and {error}") from error
+        return np.full(table.cells.length, round(one * 1e9), "m8[ns]"), {}
+    column = table.text[name]
+    numbers, is_text = table.as_numbers(column.categories)
+    unit = table.options.get("lead_units") or table.units.get(name) or _unit_in(name)
     if is_text.any():
-        seconds = np.array([_seconds(text) for text in texts])
-    else:
-        unit = table.options.get("lead_units") or table.columns.units.get(name) or _unit_in(name)
-        if months_in(unit):
-            return numbers, {"units": str(unit)}
-        if (size := seconds_in(unit)) is None:
-            return None
+        seconds = np.array([_seconds(text) for text in column.categories])
+    elif months_in(unit):
+        return np.append(numbers, np.nan)[column.codes], {"units": str(unit)}
+    elif size := seconds_in(unit):
         seconds = numbers * size
-    if (wrong := ~(np.abs(seconds) < 9e9)).any():
-        raise table.cell_error(name, int(wrong.argmax()), "which is no lead such as 6h or 2d")
-    return np.round(whole_seconds(seconds) * 1e9).astype("m8[ns]"), {}
+    elif is_needed:
+        raise table.error(
+            f"the leads in {name!r} are numbers without a unit of time; give it, as with "
+            f"{option('lead_units', 'hours')}"
+        )
+    else:
+        return None, {}
+    table.refuse_cells(name, ~(np.abs(seconds) < 9e9), "which is no lead such as 6h or 2d")
+    leads = np.round(whole_seconds(seconds) * 1e9)
+    return np.append(leads, np.nan).astype("m8[ns]")[column.codes], {}
 
 
 def _unit_in(name: str) -> str | None:
@@ -271,9 +342,43 @@ def _seconds(text: str) -> float:
     return np.nan
 
 
-def window_label(text: str) -> str | None:
-    """A window as labels spell it, or None if `text` is none. A bare duration is a total's."""
-    with contextlib.suppress(ValueError):
-        window = Window.parse(text) or Window("sum", duration_seconds(text))
-        return str(window) if window.seconds >= 0 else None
-    return None
+def refuse_unused_times(table: Table) -> None:
+    """Refuse an unused column that might hold a row's time of day, or the time that it is for."""
+    used = table.time or table.start
+    if not used or table.options.keys() & {"time", "start"}:
+        return
+    has_two = "lead" in table.labels or (table.time and table.start)
+    is_lone = not has_two and time_word(used[0]) not in VALID_TIME_NAMES
+    for name in table.values:
+        if is_lone and _holds_dates(table, name):
+            raise table.error(
+                f"{used[0]!r} and {name!r} could each be the time that a row is for, which for a "
+                f"total is its end; choose, as with {option('time', name)}"
+            )
+        is_of_start = table.start and (not table.time or word(name) == "cycle")
+        key, names = ("start", table.start) if is_of_start else ("time", table.time)
+        if (unit := _clock_unit(table, name, has_hours=len(names) > 1)) is None:
+            continue
+        dates = _dates_of(table, names)
+        if not (dates > dates.astype(f"M8[{unit}]")).any():
+            raise table.error(
+                f"{name!r} could hold the rows' times of day; name the columns of the time, with "
+                f"that one or without, as with {option(key, ','.join([*names, name]))}"
+            )
+
+
+def _holds_dates(table: Table, name: str) -> bool:
+    """Whether a column holds dates as text, or is named for dates and has as many digits."""
+    if name in table.text:
+        return bool(_LIKE_A_DATE.match(table.text[name].categories[0]))
+    return word(name).endswith("date") and bool((table.cells.numbers(name) > 1e4).any())
+
+
+def _clock_unit(table: Table, name: str, *, has_hours: bool) -> str | None:
+    """NumPy's unit for what a column may divide: "D" if it holds times of day, "h" if minutes."""
+    if name in table.text:
+        return "D" if _LIKE_A_CLOCK.match(table.text[name].categories[0]) else None
+    if _HOUR_NAMES.fullmatch(time_word(name)):
+        return "D"
+    is_minimum = "max" in map(word, table.values)
+    return "h" if has_hours and word(name) in ("min", "mi", "mn") and not is_minimum else None
