@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastuq._base.arrays import Array
+from fastuq._base.arrays import Array, exact_in_float32
 from fastuq._engine import binding
-from fastuq._engine._native import ffi, lib
+from fastuq._engine.binding import CData, ffi, lib
 from fastuq._engine.threads import run_ranges
 
 _STANDARDS = {"normal": lib.FQ_STANDARD_NORMAL, "logistic": lib.FQ_STANDARD_LOGISTIC}
@@ -134,11 +134,10 @@ def _single_suffices(forecast: Bounded, arrays: list[Array]) -> bool:
     finite = [bound for bound in (forecast.lower, forecast.upper) if np.isfinite(bound)]
     if finite and (forecast.truncated or forecast.standard == "normal" or len(finite) > 1):
         return False
-    exact = all(abs(bound) < 1e38 and float(np.float32(bound)) == bound for bound in finite)
-    return exact and all(array.dtype == np.float32 for array in arrays)
+    return all(map(exact_in_float32, finite)) and all(a.dtype == np.float32 for a in arrays)
 
 
-def _job(forecast: Bounded, mu: Array, scale: Array) -> object:
+def _job(forecast: Bounded, mu: Array, scale: Array) -> CData:
     """It points into `mu` and `scale`, which the caller keeps alive."""
     job = ffi.new(_JOB)
     job.bits, job.standard, job.count = 8 * mu.itemsize, _STANDARDS[forecast.standard], mu.size

@@ -21,6 +21,7 @@ class Callback(Protocol):
 
     @property
     def address(self) -> int | None: ...
+    def __hash__(self) -> int: ...
 
 
 def jit(function: _F) -> _F:

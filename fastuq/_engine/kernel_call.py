@@ -54,7 +54,7 @@ class KernelCall(NamedTuple):
     verb: str
     family: str
     bits: int
-    dtype: type[np.floating]
+    dtype: np.dtype[np.floating]
     exponent: float
     bounds: tuple[float, float]
     folds: int
@@ -180,7 +180,7 @@ def _plan(task: KernelCall, isa: int, gamma: Form | None, *parts: _PartForms) ->
     job.components, job.part_count, job.parts = components * grid.fold_count, len(parts), described
     job.propagate, job.bma, job.unbiased = task.propagate, task.bma, task.unbiased
     job.exponent, (job.lower, job.upper) = task.exponent, task.bounds
-    job.out_type = binding.type_code(np.dtype(task.dtype))
+    job.out_type = binding.type_code(task.dtype)
     rows = [(m * n, own[1] is None) for (m, n, _), own in zip(sizes, forms, strict=True)]
     kept = [family]
     if task.family == "energy" and not all(sampled for _, sampled in rows):

@@ -214,7 +214,7 @@ def _walk(layouts: Sequence[_Layout]) -> tuple[list[int], list[Sizes]]:
 def _run_long_vectors(task: Task, operands: Operands, shape: Sizes) -> None:
     """It takes several steps, which csrc/tensors/vectors.h explains."""
     if shape[-2] > _MOST_MEMBERS:
-        raise ValueError(f"long vectors may have {_MOST_MEMBERS} members; score fewer at a time")
+        raise ValueError(f"long vectors may have {_MOST_MEMBERS} members; score a subset of them")
     vectors = {name: laid_out(*operands[name]) for name in _VECTORS if name in operands}
     others = {name: operand for name, operand in operands.items() if name not in vectors}
     dtype = _arithmetic(task, {name: tensor.dtype for name, tensor in vectors.items()})

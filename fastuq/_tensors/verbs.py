@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeGuard
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from fastuq._base.arrays import Array
 from fastuq._engine.binding import lib
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.arguments import (
-    Data,
     as_axis,
     as_data,
     broadcast_shape,
@@ -103,7 +102,7 @@ def _checked_task(call: VerbCall, request: Request, gradient: bool) -> Task:
     )
 
 
-def _is_number(value: object) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return type(value) in (float, int)
 
 
@@ -168,13 +167,14 @@ def _kind_of(
     _refuse(f"{verb}{vectors} of a {name} forecast under the {call.rule.title}", call, request)
 
 
-def _on_device(value: Data, slot: str, device: torch.device) -> Tensor:
+def _on_device(value: object, slot: str, device: torch.device) -> Tensor:
     """A floating tensor. Only single numbers, weights and bandwidths are moved to the device."""
     name = _NAMES.get(slot, slot)
     if _is_number(value):
         return torch.full((), value, dtype=torch.float64, device=device)
     if not isinstance(value, Tensor):
-        value = torch.tensor(np.ascontiguousarray(as_data(value, name))).reshape(np.shape(value))
+        array = np.asarray(as_data(value, name))
+        value = torch.tensor(np.ascontiguousarray(array)).reshape(array.shape)
     if value.device != device:
         if not value.is_cpu or (value.ndim and slot in ("value", "scale", "obs")):
             raise ValueError(
@@ -184,8 +184,7 @@ def _on_device(value: Data, slot: str, device: torch.device) -> Tensor:
         value = value.to(device)
     if value.is_complex():
         raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
-    tensor: Tensor = value if value.dtype in jobs.TYPES else value.double()
-    return tensor
+    return value if value.dtype in jobs.TYPES else value.double()
 
 
 def _operands(call: VerbCall, request: Request, device: torch.device) -> Operands:

@@ -31,7 +31,7 @@ class VerbCall(NamedTuple):
     threads: int | None
     estimator: str = "pairwise"
     unbiased: bool = False
-    field_bounds: tuple[Array, ...] = ()
+    field_bounds: Sequence[Array] = ()
     """A lower and an upper field, which stand for the rule's bounds."""
 
     @classmethod
@@ -49,8 +49,9 @@ class VerbCall(NamedTuple):
         return bool(self.field_bounds) or self.rule.bounds != UNBOUNDED
 
     @property
-    def bounds(self) -> tuple[Array | float, ...]:
-        return self.field_bounds or self.rule.bounds
+    def bounds(self) -> tuple[Array | float, Array | float]:
+        lower, upper = self.field_bounds or self.rule.bounds
+        return lower, upper
 
     @property
     def joint(self) -> bool:
@@ -116,9 +117,9 @@ class Inputs(NamedTuple):
     """Fields of thresholds or levels. For a rule, the two bounds to which values are clipped."""
 
     @property
-    def dtype(self) -> type[np.floating]:
+    def dtype(self) -> np.dtype[np.floating]:
         """The result's."""
-        return np.float32 if self.single else np.float64
+        return np.dtype(np.float32 if self.single else np.float64)
 
 
 def check_call(call: VerbCall, forecasts: Sequence[tuple[Blueprint, int, int]]) -> None:

@@ -58,7 +58,7 @@ def measure(call: VerbCall, inputs: Inputs, *old) -> list[Array]:
 
 
 def _check(call: VerbCall, inputs: Inputs) -> None:
-    sizes = [(part.blueprint, *part.arrays[0].shape[-3:-1]) for part in inputs.parts]
+    sizes = [(p.blueprint, p.arrays[0].shape[-3], p.arrays[0].shape[-2]) for p in inputs.parts]
     check_call(call, sizes)
     if inputs.weights is not None:
         if inputs.weights.shape[-3] != (models := sum(size[1] for size in sizes)):

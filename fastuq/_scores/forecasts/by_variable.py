@@ -23,8 +23,7 @@ class ByVariable(Forecast[xr.Dataset]):
         self._sizes = {dim: n for one in variables.values() for dim, n in one._sizes.items()}
 
     def __getitem__(self, name: Hashable) -> Forecast:
-        found: Forecast = variable_of(self, name, "the forecast")
-        return found
+        return variable_of(self, name, "the forecast")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._variables})"

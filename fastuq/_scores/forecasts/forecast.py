@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 import xarray as xr
@@ -15,7 +15,7 @@ from fastuq._base.parameters import Context, Parameter
 from fastuq._labels.align import align_like, align_parameters
 from fastuq._labels.arguments import (
     LABELLED,
-    Data,
+    CheckedData,
     Held,
     PandasLabels,
     WeightsInput,
@@ -38,6 +38,10 @@ from fastuq._labels.units import check_units, units_of
 from fastuq._run.bind import ForecastArrays, named_variable
 from fastuq._scores.compute.view import Setting, View, wide
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_T = TypeVar("_T")
 _TYPES: dict[str, type[Forecast]] = {}
 
 
@@ -79,16 +83,16 @@ class Blueprint(NamedTuple):
 
     def view(self, context: Context, arrays: Mapping[str, Array]) -> View:
         """The view of a block. `arrays` holds the parameters by name, and any "weights"."""
-        view_type = self.view_type
+        view_type, others = self.view_type, dict(arrays)
+        given: Sequence[Array | View]
         if self.inner is not None:
-            view = view_type(context, self.inner.view(context, arrays), **dict(self.settings))  # type: ignore[call-arg]
-        else:
-            others = dict(arrays)
+            given, others = [self.inner.view(context, arrays)], {}
+        elif view_type.HAS_MEMBERS:
             given = [others.pop(parameter.name) for parameter in self.parameters]
-            if not view_type.HAS_MEMBERS:
-                checked = map(context.checked, self.parameters, given)
-                given = list(checked if view_type.COMPILED else map(wide, checked))
-            view = view_type(context, *given, **others, **dict(self.settings))  # type: ignore[call-arg]
+        else:
+            checked = [context.checked(p, others.pop(p.name)) for p in self.parameters]
+            given = checked if view_type.COMPILED else list(map(wide, checked))
+        view = view_type(context, *given, **others, **dict(self.settings))  # type: ignore[call-arg]
         view.kind = self.kind
         return view
 
@@ -138,7 +142,7 @@ class Forecast(Generic[Held]):
 
     dim: Any = None
     """The dimension or axis of the members, terms or classes, if the type has one."""
-    weights: Data | None = None
+    weights: Held | None = None
     """Their weights."""
 
     _labelled: bool
@@ -155,6 +159,8 @@ class Forecast(Generic[Held]):
     """Whether PyTorch's tensors are among plain arrays, which are then held as they were given."""
     _variables: dict[Hashable, Forecast] | None = None
     """For Datasets, a forecast for each variable."""
+    _inner: Blueprint | None = None
+    """For a type that wraps another forecast, the blueprint of that one."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -184,79 +190,70 @@ class Forecast(Generic[Held]):
         if not hasattr(self, "KIND"):
             raise TypeError(f"{type(self).__name__} is no forecast type: it declares no KIND")
         settings = tuple([(name, getattr(self, name)) for name in self.SETTINGS])
-        return Blueprint(_TYPES[self.KIND], settings, self._inner_blueprint())
+        return Blueprint(_TYPES[self.KIND], settings, self._inner)
 
-    def _inner_blueprint(self) -> Blueprint | None:
-        return None
-
-    def _quantity(self) -> xr.DataArray:
+    def _quantity(self: Forecast) -> xr.DataArray:
         """A labelled array with the name, units and other attributes of what is forecast."""
         arrays = zip(self.PARAMETERS, self._arrays(), strict=True)
         in_units = [data for parameter, data in arrays if parameter.units] or self._arrays()
         return next((data for data in in_units if units_of(data)), in_units[0])
 
     def _hold(self, *given: object) -> None:
-        """Convert, check and store the arrays."""
-        arrays, self._single, self._labelled = {}, None, False
-        for value in given:
-            if is_tensor(value) and not any(map(is_labelled, given)):
-                self._hold_tensors(given)
-                return
+        """Convert, check and store the arrays.
+
+        torch.compile traces this, so beside tensors it turns nothing into NumPy's that can stay.
+        """
+        arrays, self._single, self._labelled = {}, None, any(map(is_labelled, given))
+        self._tensors = not self._labelled and any(map(is_tensor, given))
         for name, value in zip(self._ARRAYS, given, strict=True):
-            arrays[name] = data = as_data(value, name, halves=self._VIEW.SAMPLED)
+            stays = self._tensors and (is_tensor(value) or type(value) in (float, int))
+            arrays[name] = data = (
+                value if stays else as_data(value, name, halves=self._VIEW.SAMPLED)
+            )
             self._single = joint_precision(self._single, precision(value, data))
-            self._labelled = self._labelled or is_labelled(data)
             if data is not value:
+                self._labelled = self._labelled or is_labelled(data)
                 self._pandas = pandas_labels(value, self._pandas, name)
         if not self._labelled:
-            self._shape = _broadcast_shape({name: data.shape for name, data in arrays.items()})
-        elif any(isinstance(data, xr.Dataset) for data in arrays.values()):
-            self._sizes = {d: n for a in arrays.values() for d, n in _sizes_of(a).items()}
-            arrays = dict(zip(self._ARRAYS, given, strict=True))
-            self._variables = {}
+            shapes = {name: tuple(getattr(data, "shape", ())) for name, data in arrays.items()}
+            self._shape = _broadcast_shape(shapes)
         else:
-            arrays = _aligned(self.PARAMETERS, arrays, given)
-            self._sizes = {d: n for a in arrays.values() for d, n in a.sizes.items()}
-        self.__dict__.update(arrays)
+            if any(isinstance(data, xr.Dataset) for data in arrays.values()):
+                self._variables = {}
+            elif len(arrays) > 1:
+                arrays = {**_aligned(self.PARAMETERS, arrays, given)}
+            labelled = [data for data in arrays.values() if isinstance(data, LABELLED)]
+            self._sizes = {dim: size for data in labelled for dim, size in data.sizes.items()}
+        held = arrays.values() if self._variables is None else given
+        for name, value in zip(self._ARRAYS, held, strict=True):
+            setattr(self, name, value)
 
-    def _hold_tensors(self, given: Sequence[object]) -> None:
-        """torch.compile traces this, so it turns neither tensors nor numbers into NumPy's."""
-        self._tensors, shapes = True, {}
-        for name, value in zip(self._ARRAYS, given, strict=True):
-            held = (
-                value if is_tensor(value) or type(value) in (float, int) else as_data(value, name)
-            )
-            self._single = joint_precision(self._single, precision(value, held))
-            shapes[name] = tuple(getattr(held, "shape", ()))
-            setattr(self, name, held)
-        self._shape = _broadcast_shape(shapes)
-
-    def _held(self) -> list[Data]:
+    def _held(self) -> list[Held]:
         """What is held for each of the blueprint's parameters."""
         return [getattr(self, name) for name in self._ARRAYS]
 
-    def _arrays(self) -> list[Data]:
+    def _arrays(self) -> list[Held]:
         """The same, with NumPy views for tensors, or a TypeError if such views would not do."""
         if not self._tensors:
             return [getattr(self, name) for name in self._ARRAYS]
         if is_tensor(self.weights):
             as_data(self.weights, "weights")  # Only one that needs the kernels is still a tensor.
         named = zip(self._held(), self._ARRAYS, strict=True)
-        return [as_data(held, name, halves=self._VIEW.SAMPLED) for held, name in named]
+        return [cast(Held, as_data(held, name, halves=self._VIEW.SAMPLED)) for held, name in named]
 
-    def _named_arrays(self) -> dict[str, Data]:
+    def _named_arrays(self) -> dict[str, Held]:
         """The parameters by name, and any "weights"."""
         named = zip(self._blueprint.parameters, self._arrays(), strict=True)
         arrays = {parameter.name: array for parameter, array in named}
         return arrays if self.weights is None else arrays | {"weights": self.weights}
 
-    def _for_binding(self, title: str) -> ForecastArrays:
+    def _for_binding(self: Forecast, title: str) -> ForecastArrays:
         """Its arrays as `bind` takes them. `title` is what messages are to call it."""
         blueprint, arrays = self._blueprint, self._named_arrays()
         quantity = self._quantity() if self._labelled else None
         return ForecastArrays(title, blueprint, arrays, self.dim, quantity, self._fair_is_stated)
 
-    def _frame(self) -> Frame:
+    def _frame(self: Forecast) -> Frame:
         """The dimensions and coordinates of all the labelled arrays together."""
         return joint_frame(self._arrays())
 
@@ -265,17 +262,22 @@ class Forecast(Generic[Held]):
             return as_dim(dim, self._sizes, "dim")
         return as_axis(dim, len(self._shape), "dim")
 
-    def _weights_along(self, weights: WeightsInput, dim: Hashable) -> Data | None:
-        """Weights that broadcast with the arrays. One-dimensional ones lie along `dim`."""
+    def _along(self: Forecast, dim: Hashable, weights: WeightsInput) -> None:
+        """Store the members' dimension, and weights that broadcast with the arrays. Weights with
+        one axis lie along `dim`."""
+        self.dim = dim = self._resolve(dim)
         if weights is None or self._variables is not None:
-            return weights
-        if not self._labelled:
+            self.weights = weights
+        elif self._labelled:
+            self.weights = self._labelled_weights(weights, dim)
+        else:
             pandas_labels(weights, self._pandas, "weights")
             if is_tensor(weights) and needs_kernels([weights]):
-                self._tensors = True
+                self._tensors, self.weights = True, weights_on_axis(weights, self._shape, self.dim)
             else:
-                weights = as_data(weights, "weights")
-            return weights_on_axis(weights, self._shape, as_axis(dim, len(self._shape), "dim"))
+                self.weights = weights_on_axis(as_data(weights, "weights"), self._shape, self.dim)
+
+    def _labelled_weights(self, weights: WeightsInput, dim: Hashable) -> xr.DataArray:
         weights = weights_on_dim(weights, self._sizes, dim)
         weights = align_like(weights, self._frame(), names=("weights", "the forecast"))
         if extra := [d for d in weights.dims if d not in self._sizes]:
@@ -301,7 +303,7 @@ class Forecast(Generic[Held]):
             self._variables[name] = _TYPES[self.KIND](**picked)
 
 
-def variable_of(value: object, variable: Hashable, name: str) -> Data:
+def variable_of(value: _T, variable: Hashable, name: str) -> _T:
     """The part of an argument that goes with one variable: all of it, unless it holds several."""
     if isinstance(value, Forecast) and value._variables is not None:
         options: Mapping[Hashable, object] = value._variables
@@ -309,10 +311,14 @@ def variable_of(value: object, variable: Hashable, name: str) -> Data:
         options = fields_of(value)
     else:
         return value
-    return named_variable(options, variable, name)
+    return cast(_T, named_variable(options, variable, name))
 
 
-def weights_on_axis(weights: Data, shape: tuple[int, ...], axis: int) -> Data:
+@overload
+def weights_on_axis(weights: Tensor, shape: tuple[int, ...], axis: int) -> Tensor: ...
+@overload
+def weights_on_axis(weights: CheckedData, shape: tuple[int, ...], axis: int) -> Array: ...
+def weights_on_axis(weights: Any, shape: tuple[int, ...], axis: int) -> Array | Tensor:
     """An array or tensor of weights, with one axis for each of `shape`."""
     if isinstance(weights, LABELLED):
         if weights.ndim != 1:
@@ -344,10 +350,6 @@ def weights_on_dim(
     return weights
 
 
-def _sizes_of(data: object) -> Mapping[Hashable, int]:
-    return data.sizes if isinstance(data, LABELLED) else {}
-
-
 def _broadcast_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
     shape: tuple[int, ...] = ()
     for other in shapes.values():
@@ -360,16 +362,17 @@ def _broadcast_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
 
 
 def _aligned(
-    parameters: Sequence[Parameter], arrays: dict[str, Data], given: Sequence[object]
-) -> dict[str, Data]:
+    parameters: Sequence[Parameter], converted: Mapping[str, object], given: Sequence[object]
+) -> dict[str, xr.DataArray]:
     """Every array as a DataArray, on the labels of the one with most dimensions."""
-    if len(arrays) == 1:
-        return arrays
-    labelled = [name for name, data in arrays.items() if isinstance(data, xr.DataArray)]
-    leader = max(labelled, key=lambda name: arrays[name].ndim)
-    for name, original in zip(arrays, given, strict=True):
-        if name not in labelled:
-            arrays[name] = labelled_like(original, arrays[leader].sizes, name)
+    labelled = {name: data for name, data in converted.items() if isinstance(data, xr.DataArray)}
+    leader = max(labelled, key=lambda name: labelled[name].ndim)
+    arrays = {
+        name: labelled[name]
+        if name in labelled
+        else labelled_like(own, labelled[leader].sizes, name)
+        for name, own in zip(converted, given, strict=True)
+    }
     in_units = [parameter for parameter in parameters if parameter.units]
     for name, units, *_ in in_units[1:]:
         first = in_units[0].name

@@ -124,6 +124,5 @@ class NormalMixture(Forecast[Held]):
         self, mu: Held | float, sigma: Held | float, dim: Hashable, *, weights: WeightsInput = None
     ) -> None:
         self._hold(mu, sigma)
-        self.dim = self._resolve(dim)
-        self.weights = self._weights_along(weights, self.dim)
+        self._along(dim, weights)
         self._split(self.dim)

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Part
-from fastuq._labels.arguments import ArrayInput, Held
+from fastuq._labels.arguments import LABELLED, ArrayInput, Held
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._scores.compute.call import Distribution, VerbCall
@@ -173,7 +173,7 @@ class Quantiles(Forecast[Held]):
         if not self._labelled and not self._shape:
             raise ValueError("values is a single number; put the quantiles along an axis")
         if dim is None:
-            dim = _level_dim(*self._held()) if self._labelled else -1
+            dim = _level_dim(self.values) if isinstance(self.values, LABELLED) else -1
         self.dim = self._resolve(dim)
         if levels is None:
             levels = stated_levels(self.values, self.dim)

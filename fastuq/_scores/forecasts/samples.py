@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,7 +14,7 @@ from fastuq._base.arrays import Array, check_weights
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Part
 from fastuq._engine.member_statistics import MemberStatistics, Statistic, member_statistics
-from fastuq._labels.arguments import Held, WeightsInput
+from fastuq._labels.arguments import LABELLED, Held, WeightsInput
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._scores.compute.call import Distribution, VerbCall
 from fastuq._scores.compute.limits import Limit
@@ -74,11 +73,11 @@ class SamplesView(SmoothedView):
         return self._read(wanted, obs, precise=True)
 
     def _read(
-        self, wanted: Sequence[Statistic], obs: Array | None = None, **options: Any
+        self, wanted: Sequence[Statistic], obs: Array | None = None, **options: object
     ) -> MemberStatistics:
         """The first reading counts the infinite members."""
         options |= {"weights": self.weights, "fair": self.fair, "threads": self.context.threads}
-        found = member_statistics(self.values, wanted, obs, **options)
+        found = member_statistics(self.values, wanted, obs, **options)  # type: ignore[arg-type]
         if not self._counted:
             self.context.tally.invalid["values"] += found.infinite
             self._counted = True
@@ -213,15 +212,13 @@ class Samples(Forecast[Held]):
             if not 0 <= float(fair) <= 1:
                 raise ValueError(f"fair must be True, False or a number from 0 to 1, not {fair}")
         self._hold(values)
-        if dim is None and self._labelled:
-            (held,) = self._held()
+        if dim is None and self._labelled and isinstance(held := self.values, LABELLED):
             if level_dims(held) and not member_dims(held):
                 raise ValueError("values holds quantiles and no members: pass Quantiles(values)")
             dim = member_dim(held)
         elif dim is None and not self._shape:
             raise ValueError("values is a single number; put the members along an axis")
-        self.dim = self._resolve(-1 if dim is None else dim)
-        self.weights = self._weights_along(weights, self.dim)
+        self._along(-1 if dim is None else dim, weights)
         self._fair_is_stated = fair is not None
         self.fair = fair  # type: ignore[assignment]  # Each variable gets its own default.
         self._split(self.dim)

@@ -13,9 +13,9 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
-from fastuq._labels.arguments import Data, Held
+from fastuq._labels.arguments import Held
 from fastuq._scores.compute.view import Pair, View
-from fastuq._scores.forecasts.forecast import Blueprint, Forecast
+from fastuq._scores.forecasts.forecast import Forecast
 from fastuq._scores.forecasts.location_scale import LocationScaleView
 
 _HALVINGS = 64
@@ -26,11 +26,11 @@ _ROUNDING = 4 * np.finfo(np.float64).eps
 class Wrapper(Forecast[Held]):
     """A forecast that changes the distribution of `forecast`, and holds no arrays of its own."""
 
-    forecast: Forecast
+    forecast: Forecast[Held]
 
     def _wrap(self, forecast: Forecast) -> None:
         """Take on the labels and shape of `forecast`. The settings must be in place."""
-        self.forecast = forecast
+        self.forecast, self._inner = forecast, forecast._blueprint
         for name in ("_labelled", "_single", "_shape", "_sizes", "_pandas", "_tensors"):
             if hasattr(forecast, name):
                 setattr(self, name, getattr(forecast, name))
@@ -44,13 +44,10 @@ class Wrapper(Forecast[Held]):
         settings = [f", {name}={getattr(self, name)!r}" for name in self.SETTINGS]
         return f"{type(self).__name__}({self.forecast!r}{''.join(settings)})"
 
-    def _inner_blueprint(self) -> Blueprint:
-        return self.forecast._blueprint
-
-    def _held(self) -> list[Data]:
+    def _held(self) -> list[Held]:
         return self.forecast._held()
 
-    def _arrays(self) -> list[Data]:
+    def _arrays(self) -> list[Held]:
         return self.forecast._arrays()
 
     def _quantity(self) -> xr.DataArray:
