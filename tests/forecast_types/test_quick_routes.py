@@ -100,3 +100,15 @@ def test_a_climatology_may_hold_its_quantiles_beside_its_mean():
         found = fq.probability(fq.Samples(forecast), event="terciles", climatology=climatology)
         found = found if isinstance(found, xr.DataArray) else found.to_dataarray()
         np.testing.assert_allclose(found.squeeze(), [0.25, 0.25])
+
+
+def test_quantiles_of_distributions_of_different_types():
+    mu, levels = np.array([-3.0, 0.5, 8.0]), np.array([0.01, 0.4, 0.97])
+    found = fq.quantile([fq.Normal(mu, 2), fq.Logistic(0, 0.5)], levels, weights=[1, 3])
+    reached = (stats.norm.cdf(found, mu, 2) + 3 * stats.logistic.cdf(found, 0, 0.5)) / 4
+    np.testing.assert_allclose(reached, np.broadcast_to(levels[:, None], (3, 3)), 1e-12)
+
+
+def test_the_ends_of_an_ensemble_beside_a_bounded_distribution():
+    models = [fq.Samples([[1.0, 9.0], [1.0, 2.0]]), fq.Truncated(fq.Normal(np.zeros(2), 1), 0, 5)]
+    np.testing.assert_array_equal(fq.quantile(models, [0.0, 1.0]), [[0, 0], [9, 5]])
