@@ -82,9 +82,9 @@ def _check_grid(placement: Placement) -> None:
     pieces, axes = placement.pieces, list(placement.labels)
     if grid := tuple(n for n, axis in enumerate(axes) if is_grid_axis(pieces[0], axis)):
         owner = owners([piece.places for piece in pieces], placement.sizes)
-        # Of each case that has a gap in its grid, a piece. It is -1 if the whole case is absent.
-        partial = np.where(owner.min(grid) < 0, owner.max(grid), -1)
-        if (number := partial.max()) >= 0:
+        # For each case with a gap in its grid, one of its pieces, or -1 if it has none at all.
+        holders = np.where(owner.min(grid) < 0, owner.max(grid), -1)
+        if (number := holders.max()) >= 0:
             other = pieces[0 if number else 1]
             raise different_grids(other, pieces[number], f"{axes[grid[0]]!r} differs")
 

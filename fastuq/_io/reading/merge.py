@@ -23,12 +23,8 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
     only, such as the height of the 2 m temperature, becomes their attribute.
     """
     pieces = dict(pieces)
-    owners: dict[Hashable, list[str]] = {}
-    for key, piece in pieces.items():
-        for name in piece.coords:
-            owners.setdefault(name, []).append(key)
-    for name, keys in owners.items():
-        having = [pieces[key] for key in keys if name in pieces[key].coords]
+    for name in dict.fromkeys(name for piece in pieces.values() for name in piece.coords):
+        having = [piece for piece in pieces.values() if name in piece.coords]
         coords = [piece.coords[name] for piece in having]
         kinds = {role(name, coord) for coord in coords}
         if len(kinds) > 1:
