@@ -42,7 +42,7 @@ try:
     from cfgrib.dataset import COORD_ATTRS
 
     from fastuq._io.formats.grib_grid import Geography
-    from fastuq._io.formats.grib_messages import MISSING, NCEP, Entry, geography, scan
+    from fastuq._io.formats.grib_messages import MISSING, NCEP, Entry, Labels, geography, scan
 except (ImportError, RuntimeError) as error:
     raise ImportError("reading GRIB needs the extra 'grib': pip install cfgrib eccodes") from error
 
@@ -50,6 +50,8 @@ _K = TypeVar("_K")
 Series = tuple[Attributes, list[Entry]]
 """The attributes and the messages of one variable."""
 
+# The labels along which a variable's messages are laid out.
+_AXES = Labels._fields[: Labels._fields.index("bottom")]
 _KINDS_OF_FORECAST = {"quantile": "quantile level", "threshold": "event"}
 _has_threads = "THREADS" in eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED)
 _eccodes_lock = contextlib.nullcontext if _has_threads else file_lock
@@ -169,34 +171,24 @@ def _by_start(entries: list[Entry]) -> Iterable[list[Entry]]:
 def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[object]]:
     """Each label that the messages state, by the name of its coordinate."""
     labels = [entry.labels for entry in entries]
-    columns = dict(zip(labels[0]._fields, zip(*labels, strict=True), strict=True))
+    columns = dict(zip(Labels._fields, zip(*labels, strict=True), strict=True))
     if any(columns["has_two_ends"]):
         raise ValueError(
             "a window's stated end is more than its length from the end of its step range, as "
             "when only the date was changed; set the right one with grib_set -s stepRange=A-B"
         )
-    lead = "step"
-    if None not in (*columns["month"], *columns["time"]):
-        # Month 1 is the first that begins no earlier than the day of the init time.
-        before = np.array(columns["time"], "M8[s]").astype("M8[D]") - np.timedelta64(1, "D")
-        months = np.array(columns["month"], "M8[s]").astype("M8[M]") - before.astype("M8[M]")
-        lead, columns["forecastMonth"] = "forecastMonth", tuple(months.astype(int).tolist())
     # Variables share a dimension of one name, and the thresholds of each have units of their own.
     names = {
         "level": attrs.get("GRIB_typeOfLevel"),
         "threshold": f"{attrs.get('probability_of')}_threshold",
     }
+    if None not in (*columns["month"], *columns["time"]):
+        # Month 1 is the first that begins no earlier than the day of the init time.
+        before = np.array(columns["time"], "M8[s]").astype("M8[D]") - np.timedelta64(1, "D")
+        months = np.array(columns["month"], "M8[s]").astype("M8[M]") - before.astype("M8[M]")
+        names["step"], columns["step"] = "forecastMonth", tuple(months.astype(int).tolist())
     found: dict[str, Sequence[object]] = {}
-    for key in (
-        "number",
-        "time",
-        lead,
-        "level",
-        "directionNumber",
-        "frequencyNumber",
-        "quantile",
-        "threshold",
-    ):
+    for key in _AXES:
         if None not in columns[key]:
             found[str(names.get(key) or key)] = columns[key]
         elif any(label is not None for label in columns[key]):

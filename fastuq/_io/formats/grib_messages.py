@@ -126,7 +126,10 @@ class Quantity:
 
 
 class Labels(NamedTuple):
-    """Where a message lies in its variable. None is a label that it does not state."""
+    """Where a message lies in its variable. Those before `bottom` may become dimensions.
+
+    None is a label that it does not state.
+    """
 
     number: int | None
     time: int | None
