@@ -55,10 +55,8 @@ def by_rank(
         z = standard(_levels(np.lexsort((lots, raw)).argsort(), (raw == raw).sum(1, keepdims=True)))
         found = np.clip(mu[:, None] + z * scale[:, None], then.lower, then.upper)
         return (found * found if then.squared else found).reshape(shape)
-    table, out = (
-        standard(_levels(*np.ogrid[: members + 1, :members][::-1])),
-        np.empty(raw.shape, dtype),
-    )
+    counts, ranks = np.ogrid[: members + 1, :members]
+    table, out = standard(_levels(ranks, counts)), np.empty(raw.shape, dtype)
     _fill(raw, keys._replace(points=point_keys), table, then._replace(mu=mu, scale=scale), out)
     return out.reshape(shape)
 
@@ -84,12 +82,8 @@ def _fill(raw: Array, keys: Keys, table: Array, then: Transform, out: Array) -> 
                 lot[m, k] = _lots(own_keys[k] + member_key, seed)
         count = _rank(values, lot, rank)
         for k in range(lanes):
-            row, point, centre, width = (
-                count[k],
-                np.uint64(first + k),
-                mu[first + k],
-                scale[first + k],
-            )
+            row, point = count[k], np.uint64(first + k)
+            centre, width = mu[first + k], scale[first + k]
             for m in range(members):
                 value = centre + table[row, m] * width
                 value = lower if value < lower else value

@@ -43,7 +43,6 @@ def member_statistics(
     wanted: Collection[Statistic],
     obs: Array | None = None,
     *,
-    axis: int = -1,
     weights: Array | None = None,
     fair: float = 1.0,
     thresholds: Sequence[Array | float] = (),
@@ -54,7 +53,7 @@ def member_statistics(
     precise: bool = False,
     threads: int | None = None,
 ) -> MemberStatistics:
-    """Compute the `wanted` statistics of the M members along `axis`, at each point.
+    """Compute the `wanted` statistics of the M members on the last axis, at each point.
 
     The points are the other axes of `members`, broadcast with `obs` and the thresholds. Every
     result is float64, with the points' shape unless another is given here:
@@ -88,8 +87,6 @@ def member_statistics(
             their mean and spread are about 1e-7 of the spread.
     """
     members = binding.readable(members)
-    if axis != -1:
-        members = np.moveaxis(members, axis, -1)
     limits = [_threshold(threshold, members.dtype) for threshold in thresholds]
     _check(wanted, members.shape[-1], obs is not None, weights is not None, levels)
     job, described = ffi.new(_SUMMARY), ffi.new(_ARRAYS, len(limits))

@@ -93,7 +93,7 @@ def test_weights(isa, shape):
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_any_type_and_axis(isa, dtype, axis):
     x = np.random.default_rng(1).integers(-100, 100, (5, 7, 40)).astype(dtype)[::-1]
-    found = member_statistics(x, ["mean", "variance"], axis=axis, precise=True)
+    found = member_statistics(np.moveaxis(x, axis, -1), ["mean", "variance"], precise=True)
     np.testing.assert_allclose(found["mean"], x.astype(float).mean(axis), 1e-14, 1e-13)
     np.testing.assert_allclose(found["variance"], x.astype(float).var(axis, ddof=1), 1e-13)
 
@@ -102,7 +102,7 @@ def test_the_crps_is_that_of_score_at_any_thread_count(isa):
     rng = np.random.default_rng(2)
     x, y = rng.normal(size=(50, 30_001)).astype("f4"), rng.normal(size=30_001).astype("f4")
     x[7, ::1000] = np.nan
-    one, three = (member_statistics(x, ["crps", "mean"], y, axis=0, threads=n) for n in (1, 3))
+    one, three = (member_statistics(x.T, ["crps", "mean"], y, threads=n) for n in (1, 3))
     np.testing.assert_array_equal(one["crps"], fq.score(fq.Samples(x, dim=0), y))
     np.testing.assert_equal(dict(one), dict(three))
     assert three.missing == 31
@@ -168,7 +168,6 @@ def test_empty_and_single_points():
         (["quantiles"], {"levels": [1.5]}, "from 0 to 1"),
         (["quantiles"], {"weights": np.ones(3)}, "equal weight"),
         (["mean"], {"weights": np.ones(4)}, "broadcast"),
-        (["mean"], {"axis": 2}, "axis 2"),
         (["below"], {"obs": np.ones(5)}, "broadcast"),
     ],
 )

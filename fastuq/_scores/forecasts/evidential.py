@@ -40,9 +40,8 @@ class EvidentialView(View):
     @classmethod
     def domain(cls, parameter: Parameter, call: VerbCall) -> Parameter:
         """The rule's moments must exist."""
-        return (
-            parameter._replace(above=_least_alpha(call)) if parameter.name == "alpha" else parameter
-        )
+        is_alpha = parameter.name == "alpha"
+        return parameter._replace(above=_least_alpha(call)) if is_alpha else parameter
 
     @classmethod
     def closed_form_ns(cls, call: VerbCall) -> float:

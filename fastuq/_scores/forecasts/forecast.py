@@ -201,7 +201,7 @@ class Forecast(Generic[Held]):
     def _hold(self, *given: object) -> None:
         """Convert, check and store the arrays.
 
-        torch.compile traces this, so beside tensors it turns nothing into NumPy's that can stay.
+        torch.compile traces this, so tensors, and numbers beside them, stay as they are.
         """
         arrays, self._single, self._labelled = {}, None, any(map(is_labelled, given))
         self._tensors = not self._labelled and any(map(is_tensor, given))
