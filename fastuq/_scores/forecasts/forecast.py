@@ -203,30 +203,29 @@ class Forecast(Generic[Held]):
 
         torch.compile traces this, so tensors, and numbers beside them, stay as they are.
         """
-        arrays, self._single, self._labelled = {}, None, any(map(is_labelled, given))
-        self._tensors = not self._labelled and any(map(is_tensor, given))
+        arrays, shapes, self._single, self._labelled = {}, {}, None, False
+        self._tensors = any(map(is_tensor, given)) and not any(map(is_labelled, given))
         for name, value in zip(self._ARRAYS, given, strict=True):
             stays = self._tensors and (is_tensor(value) or type(value) in (float, int))
-            arrays[name] = data = (
-                value if stays else as_data(value, name, halves=self._VIEW.SAMPLED)
-            )
+            data = value if stays else as_data(value, name, halves=self._VIEW.SAMPLED)
             self._single = joint_precision(self._single, precision(value, data))
+            self._labelled = self._labelled or is_labelled(data)
             if data is not value:
-                self._labelled = self._labelled or is_labelled(data)
                 self._pandas = pandas_labels(value, self._pandas, name)
+            arrays[name] = data
+            shapes[name] = () if self._labelled else tuple(getattr(data, "shape", ()))
+            setattr(self, name, data)
         if not self._labelled:
-            shapes = {name: tuple(getattr(data, "shape", ())) for name, data in arrays.items()}
             self._shape = _broadcast_shape(shapes)
-        else:
-            if any(isinstance(data, xr.Dataset) for data in arrays.values()):
-                self._variables = {}
-            elif len(arrays) > 1:
-                arrays = {**_aligned(self.PARAMETERS, arrays, given)}
-            labelled = [data for data in arrays.values() if isinstance(data, LABELLED)]
-            self._sizes = {dim: size for data in labelled for dim, size in data.sizes.items()}
-        held = arrays.values() if self._variables is None else given
-        for name, value in zip(self._ARRAYS, held, strict=True):
-            setattr(self, name, value)
+            return
+        if any(isinstance(data, xr.Dataset) for data in arrays.values()):
+            self._variables = {}
+            vars(self).update(zip(self._ARRAYS, given, strict=True))
+        elif len(arrays) > 1:
+            arrays = {**_aligned(self.PARAMETERS, arrays, given)}
+            vars(self).update(arrays)
+        labelled = [data for data in arrays.values() if isinstance(data, LABELLED)]
+        self._sizes = {dim: size for data in labelled for dim, size in data.sizes.items()}
 
     def _held(self) -> list[Held]:
         """What is held for each of the blueprint's parameters."""
