@@ -1,4 +1,4 @@
-"""Once two arrays are paired, all that both state about place, level and window has to agree."""
+"""Refuse a pairing in which the labels of place, level, time or window contradict each other."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.dates import add_months
+from fastuq._labels.dates import add_months, check_zone
 from fastuq._labels.frame import Frame, broadcast, describe_sizes
 from fastuq._labels.gather import Gather
 from fastuq._labels.keys import (
@@ -21,15 +21,18 @@ from fastuq._labels.keys import (
     is_site_name,
     partner_of,
 )
-from fastuq._labels.locating import same_labels, same_places
+from fastuq._labels.locating import same_labels
 from fastuq._labels.roles import (
+    MODEL_NAMES,
     PROJECTION_TEXTS,
     TIME_ROLES,
+    VALID_TIME_NAMES,
     VERTICAL_ROLES,
     is_grid_mapping,
     is_station_dim,
     lists_cases,
     names_with_role,
+    role,
     role_in,
     with_role,
 )
@@ -44,23 +47,28 @@ from fastuq._labels.sphere import (
 )
 from fastuq._labels.time_units import DAY, duration_text
 from fastuq._labels.times import (
-    lead_of,
+    TimeNames,
+    holds_dates,
     lead_seconds,
+    leads_in_seconds,
     seconds_between,
-    time_names,
     time_step,
     valid_dates,
 )
 from fastuq._labels.units import in_degrees
 from fastuq._labels.windows import (
     Window,
+    of_each_window,
     overrule_advice,
     parsed,
+    stated_windows,
+    totals_advice,
+    window_advice,
     window_ends,
     window_name,
     window_of,
 )
-from fastuq._labels.wording import assume_advice, at_sites_advice, examples, if_stale, totals_advice
+from fastuq._labels.wording import assume_advice, at_sites_advice, examples, if_stale
 
 # Two programs' latitudes for one grid differ by this much through their rounding and datum.
 _SAME_GRID_KM = 1.0
@@ -71,6 +79,7 @@ _FIGURE = frozenset({"earth_radius", "semi_major_axis", "semi_minor_axis", "inve
 _MAPPING_WORDS = ("grid_mapping_name", "healpix_order", "indexing_scheme")
 # A projection's own code stands alone, or ends its WKT. Those further in are of its parts.
 _EPSG_CODE = re.compile(r'(?:epsg:|^)(\d+)$|(?:authority|id)\["epsg","?(\d+)"?\]\]$')
+_UNITS_OF_LEADS = re.compile(r"(minute|hour|hr|day|week)s?", re.IGNORECASE)
 _SHORTEST_MONTH = 28 * DAY
 _NO_IDENTIFIER = ("", "none", "nan", "-9999", "-99999")
 
@@ -247,10 +256,6 @@ def _check_positions(pairs: Pairs) -> bool:
         return bool(shared)
     ours = [in_degrees(source.coords[names[axis]]) for axis in shared]
     theirs = [in_degrees(target.coords[partners[axis]]) for axis in shared]
-    for axis, one, other in zip(shared, ours, theirs, strict=True):
-        unlabelled = one.ndim and set(one.dims) == set(other.dims) <= pairs.by_position
-        if unlabelled and not same_places(one.transpose(*other.dims), other, periodic=axis == 1):
-            raise ValueError(_different_grids(pairs, names[axis], other))
     if len(shared) == 2 and _is_grid(target, theirs) and sum(c.size for c in ours) == 2:
         raise ValueError(
             f"{pairs.name} is for one site, and {pairs.target_name} for a grid; {at_sites_advice()}"
@@ -261,11 +266,20 @@ def _check_positions(pairs: Pairs) -> bool:
         return True
     here, there = (_vectors(shared, half) for half in halves)
     km = distance_km(here, there)
-    if not _is_grid(source, ours):
+    our_dims, their_dims = ({dim for c in side for dim in c.dims} for side in (ours, theirs))
+    is_unlabelled = bool(our_dims) and our_dims == their_dims <= pairs.by_position
+    if not (is_unlabelled or _is_grid(source, ours)):
         listed = [dim for dim in ours[0].dims if role_in(source, dim) not in TIME_ROLES]
         _check_sites(pairs, here, there, km, any(_is_paired_by_order(pairs, d) for d in listed))
-    elif (km > _grid_tolerance(_vectors(shared, [c.values for c in broadcast(*theirs)]))).any():
-        raise ValueError(_different_grids(pairs, names[shared[0]], theirs[0]))
+        return True
+    step = _usual_step(_vectors(shared, [coord.values for coord in broadcast(*theirs)]))
+    # Where no other labels vouch for the pairs, the positions may differ by rounding alone.
+    rounding, near = max(step / 1000, SAME_PLACE_KM), min(max(step / 4, _SAME_GRID_KM), FAR_KM)
+    if (km > (rounding if is_unlabelled else near)).any():
+        raise ValueError(
+            f"{pairs.both} have different {names[shared[0]]!r} values on "
+            f"{describe_sizes(theirs[0].sizes)}; put them on one grid, in one order"
+        )
     return True
 
 
@@ -280,19 +294,11 @@ def _is_grid(frame: Frame, positions: list[xr.Variable]) -> bool:
     return len(dims) > 1 and not any(is_station_dim(frame, dim) for dim in dims)
 
 
-def _grid_tolerance(grid: Array) -> float:
-    """A quarter of the usual step, in km, of a grid of unit vectors."""
+def _usual_step(grid: Array) -> float:
+    """The usual km between neighbours in a grid of unit vectors, along its finest axis."""
     rows = (np.moveaxis(grid, axis, 0) for axis in range(grid.ndim - 1))
     steps = [distance_km(row[1:], row[:-1]) for row in rows]
-    usual = min((float(np.median(km[km > 0])) for km in steps if (km > 0).any()), default=0.0)
-    return min(max(usual / 4, _SAME_GRID_KM), FAR_KM)
-
-
-def _different_grids(pairs: Pairs, name: Hashable, coord: xr.Variable) -> str:
-    return (
-        f"{pairs.both} have different {name!r} values on {describe_sizes(coord.sizes)}; put them "
-        "on one grid, in one order"
-    )
+    return min((float(np.median(km[km > 0])) for km in steps if (km > 0).any()), default=0.0)
 
 
 def _check_sites(pairs: Pairs, here: Array, there: Array, km: Array, by_order: bool) -> None:
@@ -437,20 +443,13 @@ def _check_lone_window(
     window: xr.Variable, stated: Frame, silent: Frame, name: str, silent_name: str
 ) -> None:
     """Against values that state no window, one may not vary, nor exceed their time step."""
-    windows, at = parsed(window)
-    lengths = np.array([w.seconds + w.months * _SHORTEST_MONTH if w else np.nan for w in windows])
-    distinct = np.unique(lengths[lengths > 0])
+    lengths = of_each_window(window, lambda w: w.seconds + w.months * _SHORTEST_MONTH, np.nan)
+    distinct = np.unique(lengths.values[lengths.values > 0])
     if not distinct.size:
         return
-    lead = None if time_names(stated).lead is None else lead_of(stated)
-    seconds = None if lead is None else lead_seconds(lead)
-    from_start = False
-    if lead is not None and seconds is not None:
-        excess = xr.Variable(window.dims, lengths[at]) - xr.Variable(lead.dims, seconds)
-        from_start = not (np.abs(excess.values) > 0).any()
-    step = time_step(silent)
-    first = next(each for each in windows if each and (each.seconds or each.months))
-    example = Window(first.method, step or distinct[0]).extent
+    leads, step = leads_in_seconds(stated), time_step(silent)
+    from_start = leads is not None and not (abs(lengths - leads) > 0).any()
+    first = next(each for each in stated_windows(stated) if each.seconds or each.months)
     spans = " to ".join(dict.fromkeys(duration_text(distinct[i]) for i in (0, -1)))
     if from_start and (distinct.size > 1 or distinct[0] > (step or DAY)):
         what = f"totals that run from the start ({spans})"
@@ -463,5 +462,115 @@ def _check_lone_window(
     raise ValueError(
         f"{name} holds {what}, and {silent_name} states no time window; put both over one with "
         f"{totals_advice(step)}, or state the window of {silent_name}, as with "
-        + assume_advice(window=example)
+        + window_advice(Window(first.method, step or distinct[0]))
+    )
+
+
+def check_valid_time(
+    obs: Frame, forecast: Frame, ours: TimeNames, theirs: TimeNames, names: tuple[str, str]
+) -> None:
+    """Raise a ValueError where the time at which a forecast meets observations would be a guess."""
+    for frame, times in ((obs, ours), (forecast, theirs)):
+        for dates in filter(None, (times.valid, times.start)):  # xarray reads any zone as UTC.
+            check_zone(str(frame.coords[dates].encoding.get("units", "")))
+    (obs_name, name), (valid, start, lead) = names, theirs
+    clock = start if valid is None else valid
+    if (suspect := _unrecognised_lead(obs, forecast, theirs)) is not None:
+        cure = "name it 'step' and label it with durations"
+        if suspect in forecast.coords:
+            keys = {f"{suspect}.standard_name": "forecast_period"}
+            if lead_seconds(forecast.coords[suspect]) is None:
+                keys[f"{suspect}.units"] = "hours"
+            cure = f"give {assume_advice(keys)}"
+        raise ValueError(
+            f"{suspect!r} looks like a lead of {name}, so {clock!r} may be the start or the valid "
+            f"time; if it is one, {cure}, and if not, rename {clock!r} to valid_time"
+        )
+    several_leads = lead is not None and forecast.coords[lead].size > 1
+    if several_leads and ours.start is not None and (ours.valid, ours.lead) == (None, None):
+        raise ValueError(
+            f"{obs_name} has a start time ({ours.start!r}) and no lead, so it cannot verify "
+            f"every {lead!r}; if those are its valid times, give {assume_advice(step='0h')}"
+        )
+    if None not in theirs and _contradicts_itself(forecast, theirs):
+        raise ValueError(
+            f"{valid!r} of {name} is not its start {start!r} plus its lead {lead!r}; "
+            + if_stale(valid)
+        )
+    dated = ours.valid is not None or ours.start == "forecast_reference_time"
+    if lead is None and clock != "valid_time" and role_in(forecast, clock) == "start" and dated:
+        raise ValueError(
+            f"the only time of {name} is its start ({clock!r} is a forecast_reference_time) and "
+            f"it has no lead; state that, as with {assume_advice(step='24h')}"
+        )
+    if ours.valid is None:
+        return
+    if (dates := _unused_dates(obs, forecast, theirs)) is not None:
+        raise ValueError(
+            f"{dates!r} of {name} holds dates that take no part in the pairing with {obs_name}; "
+            f"name it valid_time or init_time if it is that, or {if_stale(dates)}"
+        )
+    if clock is None and forecast.sizes.get(lead, 0) > 1 and lead not in obs.sizes:
+        raise ValueError(
+            f"{name} has no start, so every {lead!r} would meet {obs_name} at the same time; "
+            f"state it, as with {assume_advice(init_time='2024-01-01T00')}"
+        )
+    if valid is None and None not in (start, lead):
+        stated = forecast.coords[start].attrs.get("standard_name") == "time"
+        if stated and not forecast.coords[lead].ndim and bool(forecast.coords[lead].values):
+            cure = assume_advice({f"{start}.standard_name": "forecast_reference_time"})
+            raise ValueError(
+                f"{start!r} of {name} has the standard name 'time' and the lead {lead!r} beside "
+                f"it; if it is the start, give {cure}, and if it is the valid time, rename it "
+                f"to valid_time, or {if_stale(lead)}"
+            )
+
+
+def _unrecognised_lead(obs: Frame, forecast: Frame, names: TimeNames) -> Hashable | None:
+    """What may be a lead that was not known as one, beside a lone time that may be a start.
+
+    That is a lead without labels, a duration, or something that is named for a unit of time.
+    """
+    clocks = [name for name in names if name is not None]
+    if len(clocks) != 1 or names.lead is not None or str(clocks[0]).lower() in VALID_TIME_NAMES:
+        return None
+    along = set(forecast.coords[clocks[0]].dims)
+    for name in dict.fromkeys([*forecast.sizes, *forecast.coords]):
+        coord, is_dim = forecast.coords.get(name), name in forecast.sizes
+        if name in obs.sizes or name in obs.coords or name in along:
+            continue
+        named = _UNITS_OF_LEADS.fullmatch(str(name)) or (is_dim and name in ("month", "months"))
+        if coord is None:
+            if named or role(name) == "lead":
+                return name
+        elif role(name, coord) is None:
+            lasts = coord.dtype.kind == "m" or (is_dim and lead_seconds(coord) is not None)
+            if lasts or (named and coord.dtype.kind in "iuf" and along.isdisjoint(coord.dims)):
+                return name
+    return None
+
+
+def _unused_dates(obs: Frame, forecast: Frame, names: TimeNames) -> Hashable | None:
+    """Dates of unknown meaning that vary where the forecast's times do not, as a hindcast's may."""
+    timed = {dim for name in names if name is not None for dim in forecast.coords[name].dims}
+    for name, coord in forecast.coords.items():
+        if coord.ndim == 1 and coord.size > 1 and name not in obs.coords and holds_dates(coord):
+            dim = coord.dims[0]
+            if dim not in (*timed, *MODEL_NAMES) and not is_station_dim(forecast, dim):
+                return name
+    return None
+
+
+def _contradicts_itself(forecast: Frame, names: TimeNames) -> bool:
+    """Whether a stated valid time is not start plus lead, as after one of them was shifted by hand.
+
+    A value over a window may be stamped anywhere in it, and so is let pass.
+    """
+    valid, start, lead = (forecast.coords[name] for name in names)
+    is_numpy = (valid.dtype.kind, start.dtype.kind, lead.dtype.kind) == ("M", "M", "m")
+    if not is_numpy or window_of(forecast) is not None:
+        return False
+    stated, begun, elapsed = (each.values for each in broadcast(valid, start, lead))
+    return bool(
+        (abs(stated - begun - elapsed) > np.timedelta64(1, "s")).any() and (stated != begun).any()
     )

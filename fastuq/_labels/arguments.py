@@ -59,7 +59,7 @@ def as_data(
 ) -> xr.DataArray: ...
 @overload
 def as_data(value: object, name: str, *, halves: bool = False) -> CheckedData: ...
-def as_data(value: Data, name: str, *, halves: bool = False) -> CheckedData:
+def as_data(value: Any, name: str, *, halves: bool = False) -> CheckedData:
     """`value` with a native real dtype and NaN for masked entries. Labels and laziness are kept.
 
     Raises TypeError or ValueError, naming the argument `name`, if it does not hold real numbers.
@@ -127,15 +127,13 @@ def is_lazy(data: object) -> bool:
     return type(data) is not np.ndarray and hasattr(data, "dask") and hasattr(data, "map_blocks")
 
 
-def checked_weights(weights: Data) -> Data:
-    """A NumPy array of weights once it is checked, or a dask one that is checked as it is read."""
-    if is_lazy(weights):
-        return weights.map_blocks(checked_weights, meta=weights)
+def checked_weights(weights: Array) -> Array:
+    """The weights, once `check_weights` has passed them."""
     check_weights(weights)
     return weights
 
 
-def precision(original: object, converted: Data) -> bool | None:
+def precision(original: object, converted: CheckedData) -> bool | None:
     """True for float32 and for tensors of narrower floats, False for other dtypes, and None for a
     Python number, which has no say."""
     if type(original) is not np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.time_units import LONGEST_SECONDS, calendar_name, months_in, seconds_in
+from fastuq._labels.time_units import DAY, LONGEST_SECONDS, calendar_name, months_in, seconds_in
 from fastuq._labels.wording import assume_advice
 
 _SINCE = re.compile(r" (?:since |(?:after|from|ref) (?=\d+-))", re.IGNORECASE)
@@ -112,10 +112,8 @@ def _absolute(numbers: Array) -> Array:
     days, fraction = np.divmod(numbers.astype(np.float64), 1)
     if ((days < 1678_0000) | (days >= 2262_0000)).any():
         raise OverflowError("the years must lie between 1678 and 2261")
-    years, rest = np.divmod(days.astype(np.int64), 10000)
-    months = ((years - 1970) * 12 + rest // 100 - 1).astype("M8[M]")
-    seconds = np.round((rest % 100 - 1 + fraction) * 86400).astype("m8[s]")
-    return np.asarray((months + seconds).astype("M8[ns]"))
+    midnights = pd.to_datetime(days.astype(int).astype(str), format="%Y%m%d").to_numpy("M8[ns]")
+    return add_seconds(midnights, np.round(fraction * DAY))
 
 
 def month_start(dates: Array) -> Array:
@@ -135,7 +133,7 @@ def add_seconds(dates: Array, seconds: Array) -> Array:
 def add_months(dates: Array, months: Array, name: Hashable) -> Array:
     """Dates some calendar months later, for arrays of one shape. `name` is the lead's."""
     if getattr(dates.flat[0], "calendar", None) == "360_day":
-        return add_seconds(dates, months.astype(np.float64) * 30 * 86400)
+        return add_seconds(dates, months.astype(np.float64) * 30 * DAY)
     if (months != np.round(months)).any():
         raise ValueError(
             f"the lead {name!r} holds fractions of a month, which have no fixed length on this "
@@ -160,9 +158,7 @@ def add_fractional_months(dates: Array, months: Array) -> Array:
         return dates
     first, second = (add_months(dates.ravel(), whole + extra, "time") for extra in (0, 1))
     lengths = (second - first).astype("m8[s]").astype(np.float64)
-    steps = np.round(lengths * fraction).astype("m8[s]")
-    later = first + (steps if first.dtype.kind == "M" else steps.astype(object))
-    return np.asarray(later.reshape(dates.shape))
+    return add_seconds(first, np.round(lengths * fraction)).reshape(dates.shape)
 
 
 def _months_later(date: datetime.datetime, months: float) -> datetime.datetime:

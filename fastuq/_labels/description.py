@@ -1,9 +1,9 @@
 """What a field says about itself, and the ways in which two fields may not differ.
 
-`Description` is the record, and `DIFFERENCES` is the table. They serve wherever two fields are
-meant to hold one quantity: a forecast and its observations, the files of one archive, a saved model
-and a new forecast, and two reports. What only one side states is never a difference. Labels can be
-compared only once they are paired, which `agreement.py` does.
+`Description` is the record, and `compare` goes through the table `_CHECKS`. They serve wherever two
+fields are meant to hold one quantity: a forecast and its observations, the files of one archive, a
+saved model and a new forecast, and two reports. What only one side states is never a difference.
+Labels can be compared only once they are paired, which `agreement.py` does.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -24,8 +24,8 @@ from fastuq._labels.quantity_table import PRECIPITATION, quantity_of
 from fastuq._labels.roles import role
 from fastuq._labels.time_units import DAY
 from fastuq._labels.times import lead_of, lead_seconds, time_names, time_step
-from fastuq._labels.units import is_rate, same_units, unit_difference, units_of
-from fastuq._labels.windows import Window, cell_methods, stated_windows, time_methods
+from fastuq._labels.units import check_units, is_rate, same_units, units_of
+from fastuq._labels.windows import Window, cell_methods, stated_windows, time_methods, window_advice
 from fastuq._labels.wording import assume_advice, examples
 
 PRODUCT = "product"
@@ -100,6 +100,17 @@ _ALOFT = re.compile(
     r"isobaric|hybrid|generalVertical|sigma|theta|potentialVorticity|tropopause|maxWind"
     r"|\w*[cC]loud(Top|Base|Bottom)"
 )
+
+
+class Claim(NamedTuple):
+    """One thing that a field says about itself."""
+
+    value: object
+    """What another field's claim on the same subject has to equal."""
+    words: str
+    """As in "obs has the positive 'up'"."""
+    keys: tuple[Hashable, ...]
+    """The attributes or labels that make it. Assuming "none" for them withdraws it."""
 
 
 class Description:
@@ -177,6 +188,33 @@ class Description:
         grids = {coord.attrs.get("grid_mapping_name") for coord in self.frame.coords.values()}
         return 1 if grids - {None, "latitude_longitude", "mercator"} else None
 
+    @cached_property
+    def claims(self) -> dict[str, Claim]:
+        """By subject, what it says that has to be the very same in any field that says so too."""
+        found = {
+            key: self.claim(key, text)
+            for key in _QUALIFIERS
+            if (text := str(self.attrs.get(key, "")).lower())
+        }
+        name, kind = str(self.attrs.get("GRIB_shortName")), self.attrs.get("GRIB_typeOfLevel")
+        if level := _LEVEL_IN_NAME.fullmatch(name):
+            found["level in the name"] = self.claim("GRIB_shortName", level[1] or level[2])
+        elif (name, kind) == ("t", "surface"):  # The temperature of the ground itself.
+            found["level in the name"] = self.claim("GRIB_shortName", "0")
+        if kind:
+            found["kind of level"] = self.claim("GRIB_typeOfLevel", level_family(kind))
+        extremes = {method for _, method in cell_methods(self.attrs)} & {"maximum", "minimum"}
+        if len(extremes) == 1:  # Over time or over anything else.
+            found["extreme"] = self.claim("cell_methods", extremes)
+        if (is_turned := self.wind_frame) is not None:
+            words = "along its grid's axis" if is_turned else "towards east or north"
+            found["wind"] = Claim(is_turned, f"holds a wind {words}", (WIND_FRAME, *_NAME_KEYS))
+        return found
+
+    def claim(self, key: str, value: object) -> Claim:
+        """What the attribute `key` says, where `value` is its meaning."""
+        return Claim(value, f"has the {key} {self.attrs[key]!r}", (key,))
+
     def compared_attributes(self) -> dict[str, str | float]:
         """All that the table compares but the units, as attributes. Saved models keep them."""
         found: dict[str, str | float] = {
@@ -187,48 +225,74 @@ class Description:
         return found | {str(key): level for key, level in self.attribute_levels.items()}
 
 
-def _units(one: Description, other: Description) -> str | None:
-    """A kilogram of precipitation on a square metre is a millimetre."""
-    message = unit_difference(one, other, (one.title, other.title))
-    if message and any(quantity_of(side.attrs) is PRECIPITATION for side in (one, other)):
-        first, second = str(one.units), str(other.units)
-        for mass, depth in ((first, second), (second, first)):
-            if same_units(f"{mass} mm", f"{depth} kg m-2"):
-                return None
-    return message
+Use = Literal["paired", "joined", "saved"]
+"""A forecast beside its observations, another model or another report; two files whose values are
+to become one field; or a fitted model beside a new forecast or new observations."""
 
 
-def _any_products(one: Description, other: Description) -> str | None:
-    if one.product == other.product:
-        return None
-    is_probability = "probability" in one.product + other.product
-    cure = "verify a probability as Probabilities" if is_probability else "choose other variables"
-    return (
-        f"{one.title} holds the product {one.product!r} and {other.title} {other.product!r}; "
-        f"{cure} or, if both hold plain values, give {assume_advice(product='value')}"
+def compare(one: Description, other: Description, use: Use = "paired") -> None:
+    """Raise a ValueError if two fields differ in a way that this `use` does not allow."""
+    if not (one.attrs or other.attrs):
+        return
+    _check_products(one, other, use)
+    for check, uses in _CHECKS.items():
+        if use in uses:
+            check(one, other)
+
+
+def _conflict(one: Description, ours: Claim, other: Description, theirs: Claim) -> ValueError:
+    cure = assume_advice(dict.fromkeys(map(str, ours.keys + theirs.keys), "none"))
+    return ValueError(
+        f"{one.title} {ours.words} and {other.title} {theirs.words}, so they are different "
+        f"quantities; compare like with like or, if that is wrong or does not matter, give {cure}"
     )
 
 
-def _products(one: Description, other: Description) -> str | None:
+def _check_claims(one: Description, other: Description) -> None:
+    for subject, ours in one.claims.items():
+        if (theirs := other.claims.get(subject, ours)).value != ours.value:
+            raise _conflict(one, ours, other, theirs)
+
+
+def _check_units(one: Description, other: Description) -> None:
+    """A kilogram of precipitation on a square metre is a millimetre."""
+    if not (one.units and other.units) or one.units == other.units:
+        return
+    is_water = any(quantity_of(side.attrs) is PRECIPITATION for side in (one, other))
+    orders = ((one.units, other.units), (other.units, one.units))
+    if not (is_water and any(same_units(f"{a} mm", f"{b} kg m-2") for a, b in orders)):
+        check_units(one, other, (one.title, other.title))
+
+
+def _check_products(one: Description, other: Description, use: Use) -> None:
     """A mean or a quantile is a forecast of the value. A spread or a probability is not."""
     both = (one.product, other.product)
-    off_scale = not all(each.startswith(_ON_SCALE) for each in both)
-    quantiles = all(each.startswith("quantile") for each in both)
-    return _any_products(one, other) if off_scale or quantiles else None
+    if one.product == other.product:
+        return
+    on_scale = all(each.startswith(_ON_SCALE) for each in both)
+    may_meet = {
+        "paired": on_scale and not all(each.startswith("quantile") for each in both),
+        "saved": on_scale and "value" in both,
+        "joined": False,
+    }
+    if not may_meet[use]:
+        is_chance = "probability" in one.product + other.product
+        cure = "verify a probability as Probabilities" if is_chance else "choose other variables"
+        raise ValueError(
+            f"{one.title} holds the product {one.product!r} and {other.title} {other.product!r}; "
+            f"{cure} or, if both hold plain values, give {assume_advice(product='value')}"
+        )
 
 
-def _stated_products(one: Description, other: Description) -> str | None:
-    return None if "value" in (one.product, other.product) else _any_products(one, other)
-
-
-def _names(one: Description, other: Description) -> str | None:
-    """Names of one kind have to agree, and so have any two that are both in `_QUANTITIES`."""
+def _check_names(one: Description, other: Description) -> None:
+    """Compare the first names that are of one kind, or else that are both in `_QUANTITIES`."""
     ours, theirs = _quantities(one), _quantities(other)
     pairs = [(key, key) for key in ours if key in theirs]
     pairs += [(a, b) for a in ours for b in theirs if {ours[a], theirs[b]} <= set(_QUANTITIES)]
-    if not pairs or ours[pairs[0][0]] == theirs[pairs[0][1]]:
-        return None
-    return _other_attributes(one, other, *pairs[0], also=[*ours, *theirs])
+    for a, b in pairs[:1]:
+        if ours[a] != theirs[b]:
+            first = one.claim(a, ours[a])._replace(keys=(a, b, *ours, *theirs))
+            raise _conflict(one, first, other, other.claim(b, theirs[b]))
 
 
 def _quantities(field: Description) -> dict[str, str]:
@@ -245,55 +309,21 @@ def _quantities(field: Description) -> dict[str, str]:
     return found
 
 
-def _levels_in_names(one: Description, other: Description) -> str | None:
-    """10u against 100u, or 2t against the temperature of the ground itself."""
-    levels = set()
-    for side in (one, other):
-        name = str(side.attrs.get("GRIB_shortName"))
-        if found := _LEVEL_IN_NAME.fullmatch(name):
-            levels.add(found[1] or found[2])
-        elif (name, side.attrs.get("GRIB_typeOfLevel")) == ("t", "surface"):
-            levels.add("0")
-    if len(levels) < 2:
-        return None
-    return _other_attributes(one, other, "GRIB_shortName", "GRIB_shortName")
-
-
-def _qualifiers(one: Description, other: Description) -> str | None:
-    for key in sorted(one.attrs.keys() & other.attrs.keys() & set(_QUALIFIERS), key=str):
-        first, second = (str(side.attrs[key]).lower() for side in (one, other))
-        if first and second and first != second:
-            return _other_attributes(one, other, str(key), str(key))
-    return None
-
-
-def _wind_frames(one: Description, other: Description) -> str | None:
-    if {one.wind_frame, other.wind_frame} != {0, 1}:
-        return None
-    turned, plain = (one, other) if one.wind_frame else (other, one)
-    return (
-        f"{turned.title} holds a wind along its grid's axis, and {plain.title} one towards east or "
-        "north; rotate one of them, or compare speeds. If both are in one frame, give "
-        + assume_advice({WIND_FRAME: "none", "standard_name": "none", "GRIB_shortName": "none"})
-    )
-
-
-def _layers(one: Description, other: Description) -> str | None:
+def _check_layers(one: Description, other: Description) -> None:
     if LAYERS not in one.attrs or LAYERS not in other.attrs:
-        return None
+        return
     # A user's array may be a selection of the levels that its attribute lists.
     sides = [
         (s.attrs, s.frame if isinstance(s.labels, xr.DataArray) else None) for s in (one, other)
     ]
-    if (found := different_layers(*sides)) is None:
-        return None
-    return (
-        f"the layers differ: {one.title} holds {found[0]} and {other.title} {found[1]}; compare "
-        f"the same layer or, if that is meant, give {assume_advice({LAYERS: 'none'})}"
-    )
+    if found := different_layers(*sides):
+        raise ValueError(
+            f"the layers differ: {one.title} holds {found[0]} and {other.title} {found[1]}; "
+            f"compare the same layer or, if that is meant, give {assume_advice({LAYERS: 'none'})}"
+        )
 
 
-def _levels(one: Description, other: Description) -> str | None:
+def _check_levels(one: Description, other: Description) -> None:
     """A level among the attributes of either side, against any like it that the other states."""
     for side, opposite in ((one, other), (other, one)):
         for name, level in side.attribute_levels.items():
@@ -301,139 +331,109 @@ def _levels(one: Description, other: Description) -> str | None:
                 # The attribute has no units, so Pa may meet hPa, and cm may meet m.
                 same = np.isclose(levels[:, None], [level, level * 100, level / 100]).any(axis=1)
                 if not same.all():
-                    cure = assume_advice({str(name): "none", str(key): "none"})
-                    return (
-                        f"{side.title} is at {name} {level:g}, by its attribute, and "
-                        f"{opposite.title} at {key} {examples(levels[~same])}; select the same "
-                        f"level or, if that is meant, give {cure}"
-                    )
-    return None
+                    raise _conflict(side, _at(name, level), opposite, _at(key, levels[~same]))
+
+
+def _at(name: Hashable, levels: Array | float) -> Claim:
+    return Claim(levels, f"is at {name} {examples(np.ravel(levels))}", (name,))
 
 
 def _levels_like(name: Hashable, field: Description) -> dict[Hashable, Array]:
     """The field's levels, in attributes or coordinates, that have this name or its meaning."""
-    stated = {key: (role(key), np.array([at])) for key, at in field.attribute_levels.items()}
-    stated |= {
-        key: (role(key, coord), coord.values.ravel())
-        for key, coord in field.frame.coords.items()
-        if is_level(field.frame, key) or (key == name and role(key, coord) is None)
+    stated = {key: xr.Variable((), level) for key, level in field.attribute_levels.items()}
+    return {
+        key: coord.values.ravel()
+        for key, coord in (stated | field.frame.coords).items()
+        if key == name or role(key, coord) == (role(name) or "")
+        if key in stated or is_level(field.frame, key) or role(key, coord) is None
         if coord.dtype.kind in "iuf" and coord.ndim < 2
     }
-    return {
-        key: levels
-        for key, (kind, levels) in stated.items()
-        if key == name or (kind and kind == role(name))
-    }
 
 
-def _kinds_of_level(one: Description, other: Description) -> str | None:
-    first, second = (side.attrs.get("GRIB_typeOfLevel") for side in (one, other))
-    if first and second:
-        if level_family(first) == level_family(second):
-            return None
-        return _other_attributes(one, other, "GRIB_typeOfLevel", "GRIB_typeOfLevel")
-    # Only one is from GRIB. Its kind of level has to suit the other's coordinate.
-    kind, grib, plain = (first, one, other) if first else (second, other, one)
-    if kind not in _NEAR_THE_GROUND and not level_family(kind):
-        return None
-    unsuited = "pressure" if kind in _NEAR_THE_GROUND else "height"
-    if _level_names(grib, unsuited) or not (names := _level_names(plain, unsuited)):
-        return None
-    return (
-        f"{grib.title} has the GRIB_typeOfLevel {kind!r}, and {plain.title} is at {names[0]} "
-        f"{examples(plain.frame.coords[names[0]].values.ravel())}; choose other variables or, if "
-        f"they are at one level, give {assume_advice({names[0]: 'none'}, GRIB_typeOfLevel='none')}"
-    )
+def _check_grib_level(one: Description, other: Description) -> None:
+    """Where only one side is from GRIB, its kind of level has to suit the other's coordinate."""
+    grib, plain = (one, other) if "kind of level" in one.claims else (other, one)
+    if (claim := grib.claims.get("kind of level")) is None or "kind of level" in plain.claims:
+        return
+    is_aloft = claim.value is not None
+    if is_aloft or grib.attrs["GRIB_typeOfLevel"] in _NEAR_THE_GROUND:
+        unsuited = "height" if is_aloft else "pressure"
+        if not _level_names(grib, unsuited) and (names := _level_names(plain, unsuited)):
+            raise _conflict(grib, claim, plain, _at(names[0], plain.frame.coords[names[0]].values))
 
 
-def _level_names(field: Description, kind: str) -> list[str]:
+def _level_names(field: Description, kind: str) -> list[Hashable]:
     """Its coordinates that are levels of this kind. A `level` without units may be of any."""
     return [
-        str(name)
+        name
         for name, coord in field.frame.coords.items()
         if role(name, coord) == kind and (name != "level" or units_of(coord))
         if not coord.ndim or name in field.frame.sizes
     ]
 
 
-def _packed_integers(one: Description, other: Description) -> str | None:
+def _check_unpacked(one: Description, other: Description) -> None:
     for side in (one, other):
         scale, offset = side.attrs.get("scale_factor", 1), side.attrs.get("add_offset", 0)
         is_whole = isinstance(side.labels, xr.DataArray) and side.labels.dtype.kind in "iu"
         if is_whole and (np.any(scale != 1) or np.any(offset != 0)):
-            return (
+            raise ValueError(
                 f"{side.title} still holds packed integers; open its file with "
                 "mask_and_scale=True, or pass its Dataset through xarray.decode_cf"
             )
-    return None
 
 
-def _extremes(one: Description, other: Description) -> str | None:
-    """A maximum against a minimum, over time or over anything else."""
-    first, second = (
-        {method for _, method in cell_methods(side.attrs)} & {"maximum", "minimum"}
-        for side in (one, other)
-    )
-    if len(first) == len(second) == 1 and first != second:
-        return _other_attributes(one, other, "cell_methods", "cell_methods")
-    return None
-
-
-def _methods(one: Description, other: Description) -> str | None:
+def _check_methods(one: Description, other: Description) -> None:
     """Other methods over time. An instant may meet a short mean or total, or one of no length."""
-    both = one.methods | other.methods
+    both, windows = one.methods | other.methods, one.windows + other.windows
     if not (one.methods and other.methods) or one.methods == other.methods:
-        return None
+        return
     if "point" in both:
-        stated = (*one.windows, *other.windows)
-        lasts = any(each.months or each.seconds > _LONGEST_INSTANT for each in stated)
-        if not lasts and (stated or both.isdisjoint(("maximum", "minimum"))):
-            return None
+        lasts = any(each.months or each.seconds > _LONGEST_INSTANT for each in windows)
+        if not lasts and (windows or both.isdisjoint(("maximum", "minimum"))):
+            return
     first, second = (
         "values at an instant"
         if side.methods == {"point"}
         else f"a {' and a '.join(sorted(side.methods))} over time"
         for side in (one, other)
     )
-    window = next(iter(one.windows or other.windows), None)
+    window = next(iter(windows), None)
     if both == {"point", "sum"}:  # ECMWF's GRIB 1 marks its totals as instants.
         cure = assume_advice(window="sum since start")
     elif "point" in both and window and (window.months == 1 or window.seconds == DAY):
-        span = "month" if window.months else "day"
-        cure = assume_advice(window=f"{window.method} calendar {span}")
-        cure += f", or the window {window.extent!r} if it is stamped at the end of that"
+        cure = window_advice(window)
     else:
         cure = assume_advice(window="none")
-    return (
+    raise ValueError(
         f"{one.title} holds {first} and {other.title} {second}; compare like with like or, if one "
         f"of them says wrongly what it holds, give {cure}"
     )
 
 
-def _joined_methods(one: Description, other: Description) -> str | None:
+def _check_joined_methods(one: Description, other: Description) -> None:
     """A run's first value is often marked as an instant, whatever the later ones are."""
     if {"point"} not in (one.methods, other.methods):
-        return _methods(one, other)
-    if one.windows or other.windows or one.methods == other.methods:
-        return None
-    stated = all(side.methods and "cell_methods" in side.attrs for side in (one, other))
-    return _other_attributes(one, other, "cell_methods", "cell_methods") if stated else None
+        _check_methods(one, other)
+    elif all(s.methods and "cell_methods" in s.attrs and not s.windows for s in (one, other)):
+        ours, theirs = (side.claim("cell_methods", side.methods) for side in (one, other))
+        if ours.value != theirs.value:
+            raise _conflict(one, ours, other, theirs)
 
 
-def _totals_without_windows(one: Description, other: Description) -> str | None:
+def _check_grib_totals(one: Description, other: Description) -> None:
     """cfgrib, and NetCDF files made with it, say that values are totals but not since when."""
     for side, opposite in ((one, other), (other, one)):
         if side.attrs.get("GRIB_stepType") != "accum" or side.windows:
             continue
         is_run = _outruns_step(side, opposite)
         if opposite.windows or is_run:
-            return (
+            raise ValueError(
                 f"{side.title} holds GRIB totals, but does not say over what time; state that, as "
                 f"with {assume_advice(window='since start' if is_run else '1h')}. Most forecasts "
                 "run 'since start', and their differences 'since previous'; ERA5 covers '1h', and "
                 "ERA5-Land runs 'since 00:00'"
             )
-    return None
 
 
 def _outruns_step(run: Description, other: Description) -> bool:
@@ -453,50 +453,20 @@ def _lead_seconds(frame: Frame) -> Array:
     return np.unique(lead.values if seconds is None else seconds)
 
 
-Use = Literal["paired", "joined", "saved"]
-"""A forecast beside its observations, another model or another report; two files whose values are
-to become one field; or a fitted model beside a new forecast or new observations."""
 _ALWAYS = ("paired", "joined", "saved")
-
-# Each function gives the message if two fields differ in its way, which is an error in these uses.
-DIFFERENCES: dict[Callable[[Description, Description], str | None], tuple[str, ...]] = {
-    _products: ("paired", "saved"),
-    _stated_products: ("saved",),
-    _any_products: ("joined",),
-    _names: _ALWAYS,
-    _levels_in_names: _ALWAYS,
-    _qualifiers: _ALWAYS,
-    _units: _ALWAYS,
-    _wind_frames: _ALWAYS,
-    _layers: _ALWAYS,
-    _levels: _ALWAYS,
-    _kinds_of_level: _ALWAYS,
-    _packed_integers: ("paired", "saved"),
-    _extremes: _ALWAYS,
-    _methods: ("paired", "saved"),
-    _joined_methods: ("joined",),
-    _totals_without_windows: ("paired",),
+# Each check, and the uses in which it is made.
+_CHECKS: dict[Callable[[Description, Description], None], tuple[str, ...]] = {
+    _check_names: _ALWAYS,
+    _check_units: _ALWAYS,
+    _check_layers: _ALWAYS,
+    _check_levels: _ALWAYS,
+    _check_claims: _ALWAYS,
+    _check_grib_level: _ALWAYS,
+    _check_unpacked: ("paired", "saved"),
+    _check_methods: ("paired", "saved"),
+    _check_joined_methods: ("joined",),
+    _check_grib_totals: ("paired",),
 }
-
-
-def compare(one: Description, other: Description, use: Use = "paired") -> None:
-    """Raise a ValueError if two fields differ in a way that this `use` does not allow."""
-    if not (one.attrs or other.attrs):
-        return
-    for find, uses in DIFFERENCES.items():
-        if use in uses and (message := find(one, other)):
-            raise ValueError(message)
-
-
-def _other_attributes(
-    one: Description, other: Description, ours: str, theirs: str, also: list[str] | None = None
-) -> str:
-    cure = assume_advice(dict.fromkeys([ours, theirs, *(also or ())], "none"))
-    return (
-        f"{one.title} has the {ours} {one.attrs[ours]!r} and {other.title} the {theirs} "
-        f"{other.attrs[theirs]!r}, so they are different quantities; choose other variables or, "
-        f"if the attribute is wrong, give {cure}"
-    )
 
 
 def level_family(type_of_level: object) -> str | None:

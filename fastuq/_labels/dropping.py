@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.messages import advice
-from fastuq._labels.frame import Frame, Labelled, is_window
+from fastuq._labels.frame import Frame, Labelled, broadcast, is_window
 from fastuq._labels.keys import is_level
 from fastuq._labels.locating import identical
 from fastuq._labels.roles import (
@@ -28,8 +28,8 @@ from fastuq._labels.roles import (
 from fastuq._labels.sphere import FAR_KM, distance_km, position_names, unit_vectors
 from fastuq._labels.times import holds_dates, time_names, valid_time
 from fastuq._labels.units import in_degrees, units_of
-from fastuq._labels.windows import extents
-from fastuq._labels.wording import examples, if_stale, totals_advice
+from fastuq._labels.windows import extents, totals_advice
+from fastuq._labels.wording import examples, if_stale
 
 # Names of stations and levels that people also give to a member's number or a network's size.
 _ALSO_OF_MODELS = ("id", "sid", "depth", "z")
@@ -62,10 +62,7 @@ def without_cases(data: Labelled, cases: Collection[Hashable]) -> Frame:
     whole = Frame.of(data)
     frame = Frame.of(whole, cases)
     for name, coord in whole.coords.items():
-        window = extents(coord) if is_window(coord) else None
-        for dim in cases:
-            window = None if window is None else constant_along(window, dim)
-        if window is not None:
+        if is_window(coord) and (window := constant_along(extents(coord), *cases)) is not None:
             frame.coords[name] = window
     return frame
 
@@ -121,10 +118,16 @@ def _varying_place(frame: Frame, dim: Hashable) -> Hashable | None:
         identifies = role(name, coord) == "station" or is_level(frame, name) or is_grib_level(coord)
         if identifies and constant_along(coord, dim) is None:
             return name
-    if _spread_km(frame, dim) <= 2 * FAR_KM:
+    # Models' grid points for one site differ a little.
+    positions = {
+        name: frame.coords.get(name, xr.Variable((), 0.0)) for name in position_names(frame)
+    }
+    moving = [name for name, coord in positions.items() if constant_along(coord, dim) is None]
+    if not moving:
         return None
-    stated = (name for name in position_names(frame) if name is not None)
-    return next(name for name in stated if constant_along(frame.coords[name], dim) is None)
+    angles = broadcast(*(in_degrees(coord) for coord in positions.values()))
+    points = unit_vectors(*(each.transpose(dim, ...).values for each in angles))
+    return moving[0] if (distance_km(points, points[:1]) > 2 * FAR_KM).any() else None
 
 
 def discard_differences(frame: Frame, other: Frame) -> None:
@@ -179,30 +182,18 @@ def _valid_time_varies(frame: Frame, dim: Hashable, entries: str) -> bool:
     return times is not None and constant_along(times, dim) is None
 
 
-def _spread_km(frame: Frame, dim: Hashable) -> float:
-    """How far the entries along `dim` lie from the first. Models' grid points differ a little."""
-    coords = [frame.coords.get(name, xr.Variable((), 0.0)) for name in position_names(frame)]
-    if all(constant_along(coord, dim) is not None for coord in coords):
-        return 0.0
-    sizes = {dim: frame.sizes[dim], **coords[0].sizes, **coords[1].sizes}
-    points = unit_vectors(
-        *(in_degrees(c).to_base_variable().set_dims(sizes).values for c in coords)
-    )
-    return float(np.nan_to_num(distance_km(points, points[:1])).max(initial=0))
-
-
-def constant_along(coord: xr.Variable, dim: Hashable) -> xr.Variable | None:
-    """The coordinate without `dim`, or None if it varies along it. Missing labels have no say."""
-    if dim not in coord.dims:
-        return coord
-    if not coord.size:
-        return None
-    values = np.moveaxis(coord.values, coord.get_axis_num(dim), 0)
-    known = ~pd.isna(values) & (values != "" if is_window(coord) else True)
-    first = np.take_along_axis(values, known.argmax(axis=0)[None], axis=0)
-    if (known & (values != first)).any():
-        return None
-    return xr.Variable([d for d in coord.dims if d != dim], first[0, ...], coord.attrs)
+def constant_along(coord: xr.Variable, *dims: Hashable) -> xr.Variable | None:
+    """The coordinate without `dims`, or None if it varies along any. Missing labels have no say."""
+    for dim in [dim for dim in dims if dim in coord.dims]:
+        if not coord.size:
+            return None
+        values = np.moveaxis(coord.values, coord.get_axis_num(dim), 0)
+        known = ~pd.isna(values) & (values != "" if is_window(coord) else True)
+        first = np.take_along_axis(values, known.argmax(axis=0)[None], axis=0)
+        if (known & (values != first)).any():
+            return None
+        coord = xr.Variable([d for d in coord.dims if d != dim], first[0, ...], coord.attrs)
+    return coord
 
 
 def _reduced(whole: Frame, dim: Hashable, names: list[Hashable]) -> Frame:
@@ -210,11 +201,10 @@ def _reduced(whole: Frame, dim: Hashable, names: list[Hashable]) -> Frame:
     frame = Frame.of(whole, [dim])
     for name in names:
         coord, kind = whole.coords[name], role_in(whole, name)
-        if name in frame.coords or name in whole.indexes or kind == "member":
+        is_costly = kind is None and coord.chunks  # It would have to be computed.
+        if name in frame.coords or name in whole.indexes or kind == "member" or is_costly:
             continue
-        if (kind is not None or not coord.chunks) and (
-            kept := constant_along(coord, dim)
-        ) is not None:
+        if (kept := constant_along(coord, dim)) is not None:
             frame.coords[name] = kept
     before, after = time_names(whole), time_names(frame)
     lost = after != before and (before.valid is None or after.valid != before.valid)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.unread import Key, UnreadArray, is_unread, key_region, single_axes
+from fastuq._labels.unread import as_slice, is_unread
 
 Region = Mapping[Hashable, slice]
 """A part of some points: a slice along each of the dimensions that are cut."""
@@ -23,6 +23,12 @@ class Gather:
     gathers: dict[Hashable, xr.Variable] = field(default_factory=dict)
     """For a dimension of `view`, positions along it, laid out on the target's dimensions."""
     gaps: list[xr.Variable] = field(default_factory=list)
+
+    @classmethod
+    def at(cls, source: xr.Variable, positions: Mapping[Hashable, xr.Variable]) -> Gather:
+        """The values at these positions, whose dimensions may have the names of the source's."""
+        names: dict[Hashable, Hashable] = {dim: f"{dim} (source)" for dim in positions}
+        return cls(renamed(source, names), {names[dim]: at for dim, at in positions.items()})
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -44,7 +50,7 @@ class Gather:
             return 0
         return math.prod(self.sizes.values()) * self.view.dtype.itemsize
 
-    def cut(self, region: Mapping[Hashable, slice | np.ndarray]) -> Gather:
+    def cut(self, region: Mapping[Hashable, int | slice | np.ndarray]) -> Gather:
         """The same for a region of the target."""
         if not region:
             return self
@@ -55,18 +61,20 @@ class Gather:
         gathers = {dim: part(at) for dim, at in self.gathers.items()}
         return Gather(part(self.view), gathers, [part(gap) for gap in self.gaps])
 
-    def loaded(self) -> Gather:
-        """The same on a source in memory. Each value that is needed is read once, in order."""
+    def loaded(self, *, as_block: bool = False) -> Gather:
+        """The same on a source in memory. Each value that is needed is read once, in order.
+
+        With `as_block` all between them is read too, which is faster for points all over a grid.
+        """
+        if not is_unread(self.view):
+            return self
         view, gathers = self.view, {}
         for dim, at in self.gathers.items():
-            distinct, inverse = np.unique(at.values, return_inverse=True)
-            view = view.isel({dim: distinct})
-            gathers[dim] = xr.Variable(at.dims, inverse.reshape(at.shape))
+            read = np.unique(at.values)
+            read = np.arange(read[0], read[-1] + 1) if as_block else read
+            view = view.isel({dim: as_slice(read) or read})
+            gathers[dim] = xr.Variable(at.dims, np.searchsorted(read, at.values))
         return Gather(xr.Variable(view.dims, view.values), gathers, self.gaps)
-
-    def unread(self, dims: tuple[Hashable, ...]) -> xr.Variable:
-        """The values on `dims`, as a variable that gathers a part only when it is read."""
-        return _UnreadGather(self, dims).as_variable(dims, {}, {})
 
     def take(self) -> xr.Variable:
         """The values on the target's labels. Dask arrays stay lazy."""
@@ -85,17 +93,6 @@ class Gather:
         if not self.gathers or values.chunks or is_unread(self.view) or values.dtype.kind != "f":
             return False
         return values.values.flags.writeable and not np.may_share_memory(values, self.view)
-
-
-class _UnreadGather(UnreadArray):
-    def __init__(self, selection: Gather, dims: tuple[Hashable, ...]) -> None:
-        self._selection, self._dims = selection, dims
-        self.shape, self.dtype = tuple(selection.sizes[dim] for dim in dims), selection.dtype
-
-    def read(self, key: Key) -> np.ndarray:
-        region = key_region(self._dims, key)
-        values = self._selection.cut(region).loaded().take().transpose(*self._dims).values
-        return values.squeeze(single_axes(key))
 
 
 def renamed(variable: xr.Variable, names: Mapping[Hashable, Hashable]) -> xr.Variable:

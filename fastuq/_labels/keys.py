@@ -1,4 +1,4 @@
-"""Choose the labels by which one dimension of a source is paired with a target.
+"""Choose the labels by which a source is paired with a target: its times, and each dimension.
 
 An identifier, a level or a position is preferred to a running index. `agreement.py` then checks the
 labels that were not chosen.
@@ -28,8 +28,12 @@ from fastuq._labels.roles import (
     with_role,
 )
 from fastuq._labels.sphere import locate_places, position_names, unit_vectors
+from fastuq._labels.times import TimeNames, decoded, holds_dates, lead_of, valid_time
 from fastuq._labels.units import in_degrees
+from fastuq._labels.windows import end_offsets, window_ends, window_of
 
+VALID_TIME = "valid time"
+"""The name of the key that is worked out from several coordinates."""
 _IDENTIFIER = re.compile(r".*(id|code|year)s?", re.IGNORECASE)
 
 
@@ -96,6 +100,64 @@ def is_level(frame: Frame, name: Hashable) -> bool:
         is_station_dim(frame, dim) or role_in(frame, dim) in GRID_ROLES
         for dim in frame.coords[name].dims
     )
+
+
+def time_keys(
+    source: Frame, target: Frame, ours: TimeNames, theirs: TimeNames, observed: bool, windowed: bool
+) -> tuple[list[Key], bool]:
+    """The keys that pair the times, none if a side has no valid time, and how they were made.
+
+    With `windowed`, values that both state a window are paired by its end, wherever in the window
+    each producer stamps them. The second result says whether that was so.
+    """
+    windows = _windows_stamped_apart(source, target) if windowed else None
+    if ours == theirs and windows is None:
+        keys = [Key.of(source, name, target, name) for name in ours if name is not None]
+        if all(
+            key.offered.dims == key.wanted.dims and identical(key.offered, key.wanted)
+            for key in keys
+        ):
+            return keys, False
+    try:
+        offered = valid_time(source, observed=observed)
+        wanted = None if offered is None else valid_time(target)
+    except ValueError:  # A lead without units still pairs with the same lead.
+        if None in (*ours[1:], *theirs[1:]) or ours.valid is not None or theirs.valid is not None:
+            raise
+        return _by_start_and_lead(source, target, ours, theirs), False
+    if offered is None or wanted is None:
+        return [], False
+    # A table of starts and leads may hold a valid time twice, so it is matched as a table.
+    is_table = offered.ndim > 1 and _is_table(source, ours, theirs)
+    if is_table and (not observed or pd.Index(offered.values.ravel()).has_duplicates):
+        return _by_start_and_lead(source, target, ours, theirs), False
+    if windows is not None and all(holds_dates(decoded(v)) for v in (offered, wanted)):
+        ends = window_ends(decoded(offered), windows[0]), window_ends(decoded(wanted), windows[1])
+        if (locate(ends[1], ends[0]) != ABSENT).any():
+            return [Key(VALID_TIME, *ends, VALID_TIME)], True
+    return [Key(VALID_TIME, offered, wanted, VALID_TIME)], False
+
+
+def _windows_stamped_apart(source: Frame, target: Frame) -> tuple[xr.Variable, xr.Variable] | None:
+    """Both windows, if equal valid times may mean different ends."""
+    ours, theirs = window_of(source), window_of(target)
+    if ours is None or theirs is None:
+        return None
+    offsets = np.concatenate([end_offsets(window).values.ravel() for window in (ours, theirs)])
+    return (ours, theirs) if np.unique(offsets).size > 1 else None
+
+
+def _is_table(source: Frame, ours: TimeNames, theirs: TimeNames) -> bool:
+    """Whether the source has a start and a lead dimension, and the target labels for both."""
+    dims = [source.coords[name].dims if name is not None else () for name in ours[1:]]
+    return None not in theirs[1:] and len(dims[0]) == len(dims[1]) == 1 and dims[0] != dims[1]
+
+
+def _by_start_and_lead(
+    source: Frame, target: Frame, ours: TimeNames, theirs: TimeNames
+) -> list[Key]:
+    leads = Key(ours.lead, lead_of(source), lead_of(target), theirs.lead)
+    return [Key.of(source, ours.start, target, theirs.start), leads]
 
 
 def choose_key(source: Frame, target: Frame, dim: Hashable) -> Key | None:

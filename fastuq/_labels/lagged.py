@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,11 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame, describe_sizes, is_window
-from fastuq._labels.gather import Gather, renamed
+from fastuq._labels.gather import Gather
 from fastuq._labels.times import date_keys, decoded, holds_dates, time_names, valid_time
-from fastuq._labels.unread import is_unread, with_values
-from fastuq._labels.windows import Fields, extents, with_cf_windows
-from fastuq._labels.wording import if_stale, totals_advice
+from fastuq._labels.unread import Wanted, as_indexers, computed, is_unread, with_values
+from fastuq._labels.windows import Fields, extents, totals_advice, with_cf_windows
+from fastuq._labels.wording import if_stale
 
 
 def lagged(data: Fields, starts: int) -> Fields:
@@ -152,15 +153,15 @@ def _gathered(
     gaps = [xr.Variable(new, columns < 0)] if (columns < 0).any() else []
     # Any position will do in a gap. The newest start's is read in any case.
     along = [np.where(columns < 0, at[0], at) for at in (rows[..., None], columns)]
-    encoding = {k: v for k, v in values.encoding.items() if k == "grid_mapping"}
     if is_unread(values):
-        sources: dict[Hashable, Hashable] = {dim: f"{dim} (source)" for dim in dims}
-        gathers = {sources[dim]: xr.Variable(new, at) for dim, at in zip(dims, along, strict=True)}
-        result = Gather(renamed(values, sources), gathers, gaps).unread(("lag", *values.dims))
-        # A region's lags reach back over as many times its own starts, and are then gathered.
-        encoding = values.encoding | {
-            "overread": len(rows) * values.encoding.get("overread", 1) + 1
-        }
+        positions = {dim: xr.Variable(new, at) for dim, at in zip(dims, along, strict=True)}
+        selection = Gather.at(values, positions)
+        selection.gaps = gaps
+        sizes = {dim: selection.sizes[dim] for dim in ("lag", *values.dims)}
+        # A batch's lags reach back over as many times its own init times, and are then gathered.
+        overread = {"overread": len(rows) * values.encoding.get("overread", 1) + 1}
+        read = partial(_read, selection)
+        result = computed(read, sizes, selection.dtype, values.encoding | overread)
     else:  # Dask takes along one axis far faster than along two.
         others = [dim for dim in values.dims if dim not in dims]
         table = values.transpose(*dims, *others).data
@@ -169,5 +170,10 @@ def _gathered(
         )
         at = xr.Variable(new, np.ravel_multi_index(along, table.shape[:2]))
         result = Gather(flat, {"(run)": at}, gaps).take().transpose("lag", *values.dims)
-    result.attrs, result.encoding = dict(values.attrs), encoding
+        result.encoding = {k: v for k, v in values.encoding.items() if k == "grid_mapping"}
+    result.attrs = dict(values.attrs)
     return result
+
+
+def _read(selection: Gather, wanted: Wanted) -> Array:
+    return selection.cut(as_indexers(wanted)).loaded().take().transpose(*wanted).values

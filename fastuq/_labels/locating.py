@@ -65,26 +65,6 @@ def same_labels(first: xr.Variable, second: xr.Variable) -> Array:
     return np.asarray(one == other)
 
 
-def same_places(first: xr.Variable, second: xr.Variable, *, periodic: bool) -> bool:
-    """Whether two latitude or longitude fields of one shape agree, point by point."""
-    one, other = first.values.astype(np.float64), second.values.astype(np.float64)
-    gaps = np.abs((one - other + 180) % 360 - 180 if periodic else one - other)
-    steps = [np.abs(np.diff(one, axis=axis)) for axis in range(one.ndim)]
-    typical = max((float(np.median(s[s > 0])) for s in steps if (s > 0).any()), default=0.0)
-    return not (gaps > max(_STEP_FRACTION * typical, 360 * _FLOAT32_ROUNDING)).any()
-
-
-def as_slice(positions: Array) -> slice | None:
-    """The slice that takes these positions, if there is one. Slices give views, not copies."""
-    if positions.size < 2:
-        return slice(int(positions[0]), int(positions[0]) + 1) if positions.size else slice(0, 0)
-    step = int(positions[1] - positions[0])
-    if step == 0 or (np.diff(positions) != step).any():
-        return None
-    stop = int(positions[-1]) + (1 if step > 0 else -1)
-    return slice(int(positions[0]), stop if stop >= 0 else None, step)
-
-
 def _comparable(wanted: xr.Variable, offered: xr.Variable, digits: bool) -> tuple[Array, Array]:
     """The labels of both coordinates in one form."""
     wanted, offered = in_degrees(decoded(wanted)), in_degrees(decoded(offered))

@@ -11,19 +11,27 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.agreement import Pairs, check_agreement, check_kinds_of_level, check_windows
+from fastuq._labels.agreement import (
+    Pairs,
+    check_agreement,
+    check_kinds_of_level,
+    check_valid_time,
+    check_windows,
+)
 from fastuq._labels.dropping import without_members
 from fastuq._labels.frame import Frame, Labelled
 from fastuq._labels.gather import Gather, renamed
 from fastuq._labels.keys import (
+    VALID_TIME,
     Key,
     choose_key,
     is_level,
     is_running_index,
     is_site_name,
     partner_of,
+    time_keys,
 )
-from fastuq._labels.locating import ABSENT, AMBIGUOUS, as_slice, identical, locate
+from fastuq._labels.locating import ABSENT, AMBIGUOUS, identical, locate
 from fastuq._labels.roles import (
     GEOGRAPHIC_ROLES,
     GRID_ROLES,
@@ -37,11 +45,12 @@ from fastuq._labels.roles import (
     role_in,
     with_role,
 )
-from fastuq._labels.time_keys import check_valid_time, time_keys
+from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
+from fastuq._labels.unread import as_slice
 from fastuq._labels.windows import window_name
-from fastuq._labels.wording import assume_advice, at_sites_advice, examples, if_stale, nearest_time
+from fastuq._labels.wording import assume_advice, at_sites_advice, examples, if_stale
 
 # Labels that say who made the values. Observations and a forecast differ in them as a rule.
 _ORIGINS = (*MODEL_NAMES, "source", "dataset", "origin", "system", "expver", "experiment_id")
@@ -163,7 +172,7 @@ class Matcher:
             self.source, self.target, ours, theirs, observed, self.policy.same_quantity
         )
         for key in keys:
-            is_valid_time = key.name == "valid time"
+            is_valid_time = key.name == VALID_TIME
             self._match(self._site_by_site(key) if is_valid_time else key, is_valid_time)
         return bool(keys), by_end
 
@@ -326,9 +335,9 @@ class Matcher:
         if absent.all():
             problem += f" and has {examples(offered.values.ravel()) or 'none'}"
         if lacking.dtype.kind == offered.values.dtype.kind == "M":
-            problem += nearest_time(lacking[0], offered.values)
+            problem += _nearest_time(lacking[0], offered.values)
         one_window = (window_name(self.source) is None) != (window_name(self.target) is None)
-        if absent.all() and name == "valid time" and one_window and self.policy.same_quantity:
+        if absent.all() and name == VALID_TIME and one_window and self.policy.same_quantity:
             problem += (
                 ". Only one side states its windows, so their stamps had to be equal; state the "
                 f"other's, as with {assume_advice(window='calendar day')} or 'calendar month'"
@@ -365,6 +374,15 @@ class Matcher:
         else:
             self._names[dim] = f"{dim} (source)"
             self._gathers[self._names[dim]] = at
+
+
+def _nearest_time(wanted: np.datetime64, offered: Array) -> str:
+    """How far the nearest of the `offered` times is from one that is lacking, as a clause."""
+    seconds = (offered - wanted) / np.timedelta64(1, "s")
+    if np.isnan(seconds).all():
+        return ""
+    gap = float(seconds.flat[np.nanargmin(np.abs(seconds))])
+    return f" (its nearest is {duration_text(abs(gap))} {'later' if gap > 0 else 'earlier'})"
 
 
 def _select_advice() -> str:

@@ -147,6 +147,14 @@ def lead_of(frame: Frame) -> xr.Variable:
     return lead
 
 
+def leads_in_seconds(frame: Frame) -> xr.Variable | None:
+    """The frame's lead times, or None if it has none, or their unit is unstated or not fixed."""
+    lead = None if time_names(frame).lead is None else lead_of(frame)
+    if lead is None or (seconds := lead_seconds(lead)) is None:
+        return None
+    return xr.Variable(lead.dims, seconds)
+
+
 def time_step(frame: Frame) -> float | None:
     """The least seconds between successive leads, or else valid times. None for a single one."""
     names = time_names(frame)

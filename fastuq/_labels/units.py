@@ -79,20 +79,6 @@ def _different_ratios(first: str, second: str) -> bool:
     return _canonical(first, False) == {} and bool(one and other) and one != other
 
 
-def unit_difference(
-    first: object, second: object, names: tuple[str, str], difference: bool = False
-) -> str | None:
-    """The message if two labelled arrays state different units."""
-    one, other = units_of(first), units_of(second)
-    if not (one and other) or same_units(one, other, difference=difference):
-        return None
-    return (
-        f"{names[0]} is in {one!r} but {names[1]} is in {other!r}; convert one of them"
-        f"{advice('', ' (for observations, give --convert-units)')} or, if the values already "
-        f"agree, give {assume_advice(units=one)}"
-    )
-
-
 def check_units(
     first: object,
     second: object,
@@ -100,8 +86,13 @@ def check_units(
     difference: bool = False,
 ) -> None:
     """Raise a ValueError naming both units if two labelled arrays state different ones."""
-    if message := unit_difference(first, second, names, difference):
-        raise ValueError(message)
+    one, other = units_of(first), units_of(second)
+    if one and other and not same_units(one, other, difference=difference):
+        raise ValueError(
+            f"{names[0]} is in {one!r} but {names[1]} is in {other!r}; convert one of them"
+            f"{advice('', ' (for observations, give --convert-units)')} or, if the values already "
+            f"agree, give {assume_advice(units=one)}"
+        )
 
 
 def in_degrees(position: xr.Variable) -> xr.Variable:

@@ -16,9 +16,16 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from fastuq._base.arrays import Array
+from fastuq._base.boxes import box_shape, boxes
 
 Key = tuple[int | slice | np.ndarray, ...]
 """An index, a slice or an array of indices for each axis. It stands for their outer product."""
+
+Wanted = dict[Hashable, np.ndarray]
+"""The same as the positions along each dimension, in the array's order."""
+
+SLAB_BYTES = 16 << 20
+"""How much of a file is read at once, where a result is worked out from many more values."""
 
 
 class UnreadArray(BackendArray):
@@ -78,10 +85,20 @@ def key_positions(key: Key, shape: tuple[int, ...]) -> list[np.ndarray]:
     ]
 
 
-def key_region(dims: Sequence[Hashable], key: Key) -> dict[Hashable, slice | np.ndarray]:
-    """A key by dimension, in the form that drops no axis."""
-    parts = (part if isinstance(part, slice) else np.atleast_1d(part) for part in key)
-    return dict(zip(dims, parts, strict=True))
+def as_slice(positions: Array) -> slice | None:
+    """The slice that takes these positions, if there is one. Slices give views, not copies."""
+    if positions.size < 2:
+        return slice(int(positions[0]), int(positions[0]) + 1) if positions.size else slice(0, 0)
+    step = int(positions[1] - positions[0])
+    if step == 0 or (np.diff(positions) != step).any():
+        return None
+    stop = int(positions[-1]) + (1 if step > 0 else -1)
+    return slice(int(positions[0]), stop if stop >= 0 else None, step)
+
+
+def as_indexers(wanted: Wanted) -> dict[Hashable, slice | np.ndarray]:
+    """The positions as `isel` takes them fastest: as slices, where those will do."""
+    return {dim: as_slice(at) or at for dim, at in wanted.items()}
 
 
 def stored_chunks(variable: xr.Variable) -> dict[Hashable, int]:
@@ -103,6 +120,52 @@ def single_axes(key: Key) -> tuple[int, ...]:
 def with_values(field: xr.DataArray, values: xr.Variable, labels: xr.Coordinates) -> xr.DataArray:
     """`values` under the name of `field`. Unlike DataArray(), this keeps their encoding."""
     return xr.Dataset({"(values)": values}, labels)["(values)"].rename(field.name)
+
+
+def computed(
+    compute: Callable[[Wanted], Array],
+    sizes: Mapping[Hashable, int],
+    dtype: np.dtype,
+    encoding: dict[str, object],
+) -> xr.Variable:
+    """A variable that calls `compute` for each part that is read. That function must pickle."""
+    return _Computed(compute, sizes, dtype).as_variable(tuple(sizes), {}, encoding)
+
+
+class _Computed(UnreadArray):
+    def __init__(
+        self, compute: Callable[[Wanted], Array], sizes: Mapping[Hashable, int], dtype: np.dtype
+    ) -> None:
+        self._compute, self._dims = compute, tuple(sizes)
+        self.shape, self.dtype = tuple(sizes.values()), dtype
+
+    def read(self, key: Key) -> np.ndarray:
+        positions = key_positions(key, self.shape)
+        if all(at.size for at in positions):
+            values = self._compute(dict(zip(self._dims, positions, strict=True)))
+        else:
+            values = np.empty([at.size for at in positions], self.dtype)
+        return values.squeeze(single_axes(key))
+
+
+def by_slabs(
+    compute: Callable[[Wanted], Array],
+    wanted: Wanted,
+    dtype: np.dtype,
+    chunks: Mapping[Hashable, int],
+    value_bytes: float,
+) -> Array:
+    """`compute(wanted)`, in parts that each read about `SLAB_BYTES`, or one of the `chunks`.
+
+    `value_bytes` is what has to be read for one value of the result.
+    """
+    result = np.empty([at.size for at in wanted.values()], dtype)
+    chunk = np.array([min(chunks.get(dim, 1), at.size) for dim, at in wanted.items()], int)
+    most = int(SLAB_BYTES / (chunk.prod() * value_bytes))
+    lengths = chunk * box_shape((-(-np.array(result.shape, int) // chunk)).tolist(), most)
+    for box in boxes(result.shape, lengths.tolist()):
+        result[box] = compute({dim: wanted[dim][cut] for dim, cut in zip(wanted, box, strict=True)})
+    return result
 
 
 def derived(

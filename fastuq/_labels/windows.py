@@ -12,7 +12,7 @@ names it in its attribute `window`. `Frame.of` leaves out the windows of other f
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +20,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
+from fastuq._base.messages import advice
 from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import (
     WINDOW_LINK,
@@ -118,6 +119,23 @@ def stated_windows(data: Labelled) -> list[Window]:
     return [] if window is None else [each for each in parsed(window)[0] if each]
 
 
+def window_advice(window: Window) -> str:
+    """How to state this window. Most days and months are not dated by their ends, so say that."""
+    if window.months != 1 and window.seconds != DAY:
+        return assume_advice(window=window.extent)
+    span = "month" if window.months else "day"
+    return (
+        f"{assume_advice(window=f'{window.method} calendar {span}')} if each is dated by the "
+        f"{span} that it covers, or the window {window.extent!r} if by the end of that"
+    )
+
+
+def totals_advice(seconds: float | None = None) -> str:
+    """How to make totals over one window: of `seconds`, or else of six hours as an example."""
+    length = duration_text(seconds or 6 * 3600)
+    return advice(f'accumulated(data, "{length}")', f"--window {length}")
+
+
 def overrule_advice(windows: Iterable[Window | None]) -> str:
     """The cure for windows that are nearly a day or a month, as CDO's bounds are. Else nothing."""
     days = [each.seconds / DAY for each in windows if each]
@@ -130,19 +148,24 @@ def overrule_advice(windows: Iterable[Window | None]) -> str:
     return ""
 
 
+def of_each_window(
+    window: xr.Variable, measure: Callable[[Window], float | str], unstated: float | str
+) -> xr.Variable:
+    """A number or a text for each label of a window coordinate, in its shape."""
+    windows, numbers = parsed(window)
+    values = np.array([measure(each) if each else unstated for each in windows])
+    return xr.Variable(window.dims, values[numbers])
+
+
 def extents(window: xr.Variable) -> xr.Variable:
     """A window coordinate without its endings, which differ from one month to the next."""
-    windows, numbers = parsed(window)
-    labels = np.array(["" if each is None else each.extent for each in windows], str)
-    return xr.Variable(window.dims, labels[numbers], window.attrs)
+    labels = of_each_window(window, lambda each: each.extent, "").values
+    return xr.Variable(window.dims, labels.astype(str), window.attrs)
 
 
 def end_offsets(window: xr.Variable) -> xr.Variable:
     """Seconds from each valid time to the end of its window, and 0 where none is stated."""
-    windows, numbers = parsed(window)
-    return xr.Variable(
-        window.dims, np.array([each.end if each else 0.0 for each in windows])[numbers]
-    )
+    return of_each_window(window, lambda each: each.end, 0.0)
 
 
 def window_ends(valid: xr.Variable, window: xr.Variable) -> xr.Variable:
@@ -201,10 +224,13 @@ def window_coordinate(
     method: str,
     dims: tuple[Hashable, ...],
     seconds: Array | float,
-    months: Array | int,
-    end: Array | float,
+    months: Array | int = 0,
+    end: Array | float = 0.0,
 ) -> xr.Variable:
-    """A window coordinate from the fields of `Window`, as arrays that broadcast."""
+    """A window coordinate from the fields of `Window`, as arrays that broadcast.
+
+    `method` is CF's word or GRIB's stepType. Where a number is NaN, the label states nothing.
+    """
     method = _METHODS.get(method, method)
     columns = np.broadcast_arrays(seconds, months, end)
     rows = np.stack(columns, axis=-1).reshape(-1, 3)

@@ -10,7 +10,6 @@ import pandas as pd
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.time_units import duration_text
 
 
 def examples(labels: Array) -> str:
@@ -26,27 +25,12 @@ def examples(labels: Array) -> str:
     return ", ".join(map(str, shown)) + (", ..." if labels.size > 3 else "")
 
 
-def nearest_time(wanted: np.datetime64, offered: Array) -> str:
-    """How far the nearest of the `offered` times is from one that is lacking, as a clause."""
-    seconds = (offered - wanted) / np.timedelta64(1, "s")
-    if np.isnan(seconds).all():
-        return ""
-    gap = float(seconds.flat[np.nanargmin(np.abs(seconds))])
-    return f" (its nearest is {duration_text(abs(gap))} {'later' if gap > 0 else 'earlier'})"
-
-
 def if_stale(*names: Hashable) -> str:
     """The cure for a label that no longer describes the values. It goes by one of `names`."""
     calls = " or ".join(f".drop_vars({name!r})" for name in names)
     keys = ["window" if str(name).endswith("_window") else str(name) for name in names]
     cure = advice(f"use {calls}", f"give {assume_advice(dict.fromkeys(keys, 'none'))}")
     return f"{cure} if that label is wrong or does not matter"
-
-
-def totals_advice(seconds: float | None = None) -> str:
-    """How to make totals over one window: of `seconds`, or else of six hours as an example."""
-    length = duration_text(seconds or 6 * 3600)
-    return advice(f'accumulated(data, "{length}")', f"--window {length}")
 
 
 def assume_advice(keys: Mapping[str, str] | None = None, **more: str) -> str:

@@ -140,7 +140,7 @@ def test_rates_are_averaged(units):
 
 
 def test_daily_values_are_not_taken_for_six_hourly_ones_in_silence():
-    with pytest.raises(ValueError, match="'window': '24h'"):
+    with pytest.raises(ValueError, match=r"'sum calendar day'.*'sum over 24h'"):
         fq.accumulated(series([1, 2], time=START + hours(0, 24)), "6h")
 
 

@@ -1,5 +1,6 @@
 """`regridded` against a plain loop over pairs of cells, and against SciPy's interpolation."""
 
+import json
 import pickle
 import tracemalloc
 
@@ -9,8 +10,8 @@ import xarray as xr
 from scipy.interpolate import RegularGridInterpolator
 
 import fastuq as fq
-from fastuq._labels.preparing import regridding
-from fastuq._labels.preparing.regridding import is_finer, regridded
+from fastuq._labels import unread
+from fastuq._labels.preparing.regridding import coarsest_grid, is_finer, regridded
 
 
 def grid(lat, lon, missing=0.0, names=("lat", "lon")):
@@ -100,6 +101,9 @@ def test_stated_bounds_decide_and_are_kept():
     np.testing.assert_allclose(found.t, expected)
     assert list(found) == ["t"]
     assert found[found.lon.encoding["bounds"]].values.tolist() == [[-1, 3], [3, 10]]
+    like.lat.attrs["actual_range"] = np.float32([20, np.nan])
+    saved = json.dumps(coarsest_grid([data, like]).to_dict(encoding=True), allow_nan=False)
+    np.testing.assert_allclose(regridded(data, xr.Dataset.from_dict(json.loads(saved))).t, expected)
 
 
 def test_a_field_keeps_its_precision_and_a_constant_its_value():
@@ -129,7 +133,7 @@ def test_lazy_data_stays_lazy_and_gives_the_same(method, stored, chunks, tmp_pat
     (lat, lon, _), (north, east, _) = GRIDS["poles and the other convention"]
     data, like = grid(lat, lon, 0.2), grid(north, east)
     data.to_netcdf(tmp_path / "t.nc", encoding={"t": {"chunksizes": stored}})
-    monkeypatch.setattr(regridding, "_SLAB_BYTES", 2000)
+    monkeypatch.setattr(unread, "SLAB_BYTES", 2000)
     found = regridded(fq.open_forecast(tmp_path / "t.nc", chunks=chunks), like, method).t
     assert not found.variable._in_memory
     expected = regridded(data, like, method)
@@ -142,7 +146,7 @@ def test_a_file_is_read_a_slab_at_a_time(tmp_path, monkeypatch):
     data.to_netcdf(tmp_path / "t.nc")
     like = grid(np.r_[-90:91:10], np.r_[0:360:10])
     expected = regridded(data, like)
-    monkeypatch.setattr(regridding, "_SLAB_BYTES", data.nbytes // 20)
+    monkeypatch.setattr(unread, "SLAB_BYTES", data.nbytes // 20)
     found = regridded(fq.open_forecast(tmp_path / "t.nc", chunks=None).t, like)
     tracemalloc.start()
     values, peak = found.values, tracemalloc.get_traced_memory()[1]

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.interpolate import RegularGridInterpolator
 
 import fastuq as fq
-from fastuq._labels.preparing import combination
+from fastuq._labels import unread
 from fastuq._labels.preparing.conversion import converted
 from tests.pairing.builders import START, bounded, errors, hours, run, same, series
 
@@ -83,7 +83,7 @@ def test_values_that_state_no_window():
     obs = series([2, 3, 4], time=START + hours(6, 12, 18))
     same(fq.accumulated(obs, "6h"), [2, 3, 4])
     same(fq.accumulated(obs, "12h", since="previous"), [np.nan, 5, 7])
-    with pytest.raises(ValueError, match="'window': '6h'"):
+    with pytest.raises(ValueError, match="'window': 'sum over 6h'"):
         fq.accumulated(obs, "12h")
 
 
@@ -238,7 +238,7 @@ def test_lazy_data_stays_lazy_and_gives_the_same(layout, chunks, tmp_path, monke
     data["tp"] = (data.tp * abs(GLOBE.drop_vars("member"))).astype("f4").assign_attrs(data.tp.attrs)
     wanted = all_steps(data)
     data.to_netcdf(tmp_path / "rain.nc")
-    monkeypatch.setattr(combination, "_SLAB_BYTES", 2000)
+    monkeypatch.setattr(unread, "SLAB_BYTES", 2000)
     with xr.open_dataset(tmp_path / "rain.nc", chunks=chunks, decode_timedelta=True) as opened:
         lazy = pickle.loads(pickle.dumps(all_steps(opened)))
         assert not lazy.variable._in_memory

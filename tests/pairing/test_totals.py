@@ -189,3 +189,21 @@ def test_rates_over_a_window_convert_to_its_total_and_back(fastuq, units, size):
     assert back.tp_window.item() == "mean over 6h"
     with pytest.raises(ValueError, match="stated window"):
         converted(rates.tp, "mm")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "size"), [("m/s", "knots", 3600 / 1852), ("kt", "km/h", 1.852)]
+)
+def test_a_mean_speed_converts_whether_or_not_its_unit_is_spelt_as_a_rate(old, new, size):
+    mean = assumed(series([2], time=START + hours(24)), {"units": old, "window": "mean over 24h"})
+    result = converted(mean, new)
+    same(result, 2 * size)
+    assert result.data_window.item() == "mean over 24h"
+
+
+@pytest.mark.filterwarnings("ignore:Variable .* has")
+def test_window_from_says_nothing_of_observed_totals_that_were_made_from_grib(fastuq):  # noqa: F811
+    run(totals(SIX_HOURS), SIX_HOURS).to_netcdf("ens.nc")
+    era5(6, land=True).drop_attrs().assign_attrs(code=228, table=128).to_netcdf("era5.nc")
+    line = "score ens.nc --obs era5.nc --window 6h --window-from previous -o crps.nc"
+    assert "since 00:00" in fastuq.error(line)

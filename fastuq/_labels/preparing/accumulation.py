@@ -15,31 +15,25 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._labels.description import Description
 from fastuq._labels.frame import Frame
-from fastuq._labels.preparing.assumptions import (
-    fixed_leads,
-    frame_with_lead,
-    title,
-    usual_method,
-    window_from_words,
-)
+from fastuq._labels.preparing.assumptions import lead_times, title, usual_method, window_from_words
 from fastuq._labels.preparing.combination import TERM, Combination
+from fastuq._labels.preparing.conversion import window_power
 from fastuq._labels.quantity_table import PRECIPITATION, quantity_of
 from fastuq._labels.roles import member_dims
-from fastuq._labels.time_units import Duration, duration_seconds, duration_text
-from fastuq._labels.times import (
-    seconds_since_first,
-    time_names,
-    time_step,
-    valid_dates,
-)
+from fastuq._labels.time_units import DAY, Duration, duration_seconds, duration_text
+from fastuq._labels.times import seconds_since_first, time_names, time_step, valid_dates
 from fastuq._labels.units import same_units, units_of
 from fastuq._labels.unread import with_values
 from fastuq._labels.windows import (
     Fields,
+    Window,
     end_offsets,
+    of_each_window,
     overrule_advice,
     parsed,
+    stated_windows,
     time_method,
+    window_advice,
     window_coordinate,
     window_of,
     with_cf_windows,
@@ -113,32 +107,42 @@ def accumulated(
 
 
 def accumulated_observations(
-    obs: xr.DataArray, window: Duration, since: Literal["start", "previous"] | None
+    obs: xr.DataArray,
+    window: Duration,
+    since: Literal["start", "previous"] | None,
+    units: str | None = None,
 ) -> xr.DataArray:
     """`accumulated` for a command, whose `since` may be meant for the forecast alone.
 
-    It is taken so if the observations are a plain series that cannot be what it says: one has no
-    init time, and one from GRIB has a window of its own, which has to be stated.
+    That is so if the observations are a plain series that cannot be what it says: one has no init
+    time, and one from GRIB has a window of its own. `units` are those that they are to be put in.
     """
-    is_series = time_names(obs)[1:] == (None, None)
+    frame = Frame.of(obs)
+    is_series = time_names(frame)[1:] == (None, None)
     if is_series and (since == "start" or _is_from_grib(obs)):
         since = None
+    # A rate and a total convert only over a stated window, and a date does not say which day.
+    is_daily = is_series and (time_step(frame) or duration_seconds(window)) == DAY
+    if is_daily and not (since or stated_windows(frame)) and window_power(units_of(obs), units):
+        raise ValueError(
+            f"{title(obs)} does not state what time its values cover, so they cannot be put in "
+            f"{units!r}; give {window_advice(Window(usual_method(obs) or 'mean', DAY))}"
+        )
     return accumulated(obs, window, since=since, join_runs=True)
 
 
-def _unstated_window(
-    field: xr.DataArray, frame: Frame, seconds: float, since: str | None
-) -> xr.Variable | None:
+def _unstated_window(field: xr.DataArray, seconds: float, since: str | None) -> xr.Variable | None:
     """The window of a field that states none, or None if it is no total, mean or extreme.
 
     Without `since`, only values that lie one window apart, or after their start, can be taken to
     cover it. GRIB's totals never are, since ERA5's cover an hour or a day whatever their time step.
     """
-    names, length = time_names(frame), duration_text(seconds)
-    if usual_method(field, frame) is None or names == (None, None, None):
+    frame, length = Frame.of(field), duration_text(seconds)
+    names = time_names(frame)
+    if (method := usual_method(field)) is None or names == (None, None, None):
         return None
-    leads = np.zeros(()) if names.lead is None else fixed_leads(frame)
-    step = time_step(frame)
+    stated, step = lead_times(frame), time_step(frame)
+    leads = np.zeros(()) if stated is None else stated.values
     if since is not None:
         alone = since == "previous" and step is None and np.isin(leads, (0, seconds)).all()
         return window_from_words(field, length if alone else f"since {since}")
@@ -158,7 +162,7 @@ def _unstated_window(
             "'since 00:00'"
         )
     elif step is not None and step != seconds:
-        cure = f"if each runs from the one before, give {assume_advice(window=duration_text(step))}"
+        cure = f"if each covers one time step, give {window_advice(Window(method, step))}"
     else:
         return window_from_words(field, length)
     raise ValueError(f"{title(field)} does not state what time its values cover; {cure}")
@@ -174,23 +178,20 @@ def _is_from_grib(field: xr.DataArray) -> bool:
 def _field(
     field: xr.DataArray, seconds: float, since: str | None, join_runs: bool | None
 ) -> xr.DataArray:
-    frame = frame_with_lead(field)
-    stated = window_of(frame)
-    if stated is None or not any(parsed(stated)[0]):
-        stated = _unstated_window(field, frame, seconds, since)
+    frame = Frame.of(field)
+    stated = window_of(frame) if stated_windows(frame) else _unstated_window(field, seconds, since)
     if stated is None or not field.size:
         return field
-    windows, numbers = parsed(stated)
-    methods = {each.method for each in windows if each}
+    windows = [each for each in parsed(stated)[0] if each]
+    methods = {each.method for each in windows}
     if len(methods) != 1 or not methods <= _FOLDS.keys():
         raise ValueError(
             f"{title(field)} holds a {' and a '.join(sorted(methods))} over time, and only one "
             f"of {', '.join(_FOLDS)} can be put over another window"
         )
     (method,) = methods
-    seconds_of = np.array([w.seconds if w and not w.months else np.nan for w in windows])
-    lengths, ends = xr.Variable(stated.dims, seconds_of[numbers]), end_offsets(stated)
-    values = field.variable
+    lengths = of_each_window(stated, lambda each: np.nan if each.months else each.seconds, np.nan)
+    values, ends = field.variable, end_offsets(stated)
     if not (lengths == seconds).all():
         product = Description.of(field, "").product
         if product != "value" and (product != "ensemble mean" or _FOLDS[method] is not np.add):
@@ -201,7 +202,7 @@ def _field(
         clock = _clock(frame, lengths, seconds, join_runs)
         combination = _combination(field, clock, lengths, ends, method, seconds)
         if combination.absent.all():
-            held = ", ".join(list(dict.fromkeys(each.extent for each in windows if each))[:3])
+            held = ", ".join(list(dict.fromkeys(each.extent for each in windows))[:3])
             cure = "choose a window that these add up to"
             if clock.dims != _clock(frame, lengths, seconds, join_runs=True).dims:
                 cure += " within one run" + advice(", or give join_runs=True for a reanalysis", "")
@@ -211,7 +212,7 @@ def _field(
             )
         values = combination.apply(values)
     result = with_values(field, values, field.coords)
-    return with_window(result, window_coordinate(method, ends.dims, seconds, 0, ends.values))
+    return with_window(result, window_coordinate(method, ends.dims, seconds, end=ends.values))
 
 
 class _Clock(NamedTuple):
@@ -225,16 +226,12 @@ class _Clock(NamedTuple):
 
 def _clock(frame: Frame, lengths: xr.Variable, seconds: float, join_runs: bool | None) -> _Clock:
     """The valid time for a series, or for runs that are joined into one, and else the lead time."""
-    names, valid = time_names(frame), valid_dates(frame)
-    stamps = (
-        xr.Variable((), 0.0)
-        if valid is None
-        else xr.Variable(valid.dims, seconds_since_first(valid))
-    )
-    if names.lead is None or not fixed_leads(frame).any():
+    stamps, leads = xr.Variable((), 0.0), lead_times(frame)
+    if (valid := valid_dates(frame)) is not None:
+        stamps = xr.Variable(valid.dims, seconds_since_first(valid))
+    if leads is None or not leads.any():
         return _Clock(stamps.dims[-1:], stamps)
-    leads = xr.Variable(frame.coords[names.lead].dims, fixed_leads(frame))
-    start = frame.coords.get(names.start, xr.Variable((), 0))
+    start = frame.coords.get(time_names(frame).start, xr.Variable((), 0))
     is_one_run = np.unique(start.values).size == 1
     join = (leads < seconds).all() if join_runs is None else join_runs
     if join and not is_one_run and not member_dims(frame):

@@ -21,8 +21,7 @@ from fastuq._labels.times import (
     date_keys,
     decoded,
     holds_dates,
-    lead_of,
-    lead_seconds,
+    leads_in_seconds,
     seconds_between,
     time_names,
     time_step,
@@ -242,23 +241,21 @@ def window_from_words(field: xr.DataArray, text: str) -> xr.Variable | None:
     """The window coordinate for these words, or None if they do not apply to such a field."""
     words = _WORDS.fullmatch(" ".join(text.lower().split()))
     assert words is not None
-    frame, span = frame_with_lead(field), words[2]
-    if (method := words[1] or usual_method(field, frame)) is None:
+    frame, span = Frame.of(field), words[2]
+    if (method := words[1] or usual_method(field)) is None:
         return None
-    names, valid = time_names(frame), valid_dates(frame)
-    end = duration_seconds(words[3] or "0h")
-    if span == "since start" or (span == "since previous" and names.lead is not None):
-        if names.lead is None:
-            raise ValueError(
-                f"{title(field)} has no init time to count from; state that, as with "
-                f"{assume_advice(init_time='2024-01-01T00')}"
-            )
-        leads = fixed_leads(frame)
-        lengths = leads if span == "since start" else _since_previous(field, frame, leads)
-        return window_coordinate(method, frame.coords[names.lead].dims, lengths, 0, end)
+    valid, end = valid_dates(frame), duration_seconds(words[3] or "0h")
+    if span in ("since start", "since previous") and (leads := lead_times(frame)) is not None:
+        lengths = leads.values if span == "since start" else _since_previous(field, leads.values)
+        return window_coordinate(method, leads.dims, lengths, end=end)
+    if span == "since start":
+        raise ValueError(
+            f"{title(field)} has no init time to count from; state that, as with "
+            f"{assume_advice(init_time='2024-01-01T00')}"
+        )
     restarts = _TIMES_OF_DAY.fullmatch(span)
     if not restarts and span not in ("since previous", "calendar day", "calendar month"):
-        return window_coordinate(method, (), _length(span), 0, end)
+        return window_coordinate(method, (), _length(span), end=end)
     if valid is None:
         raise ValueError(f"the window {span!r} needs valid times, and {title(field)} has none")
     time_of_day = np.where(valid.isnull(), np.nan, date_keys(valid) / 1e6 % DAY)
@@ -266,12 +263,12 @@ def window_from_words(field: xr.DataArray, text: str) -> xr.Variable | None:
         at = [int(h) * 3600 + int(m) * 60 for h, m in re.findall(r"(\d+):(\d\d)", restarts[1])]
         # The value that is stamped at a restart is the last of the period before.
         lengths = np.min([DAY - (restart - time_of_day) % DAY for restart in at], axis=0)
-        return window_coordinate(method, valid.dims, lengths, 0, end)
+        return window_coordinate(method, valid.dims, lengths, end=end)
     if span == "calendar day":
-        return window_coordinate(method, valid.dims, DAY, 0, DAY - time_of_day)
+        return window_coordinate(method, valid.dims, DAY, end=DAY - time_of_day)
     if span == "calendar month":
         return window_of_month(method, valid)
-    return window_coordinate(method, (), _since_previous(field, frame, np.zeros(())), 0, end)
+    return window_coordinate(method, (), _since_previous(field, np.zeros(())), end=end)
 
 
 def _length(text: str) -> float:
@@ -286,7 +283,7 @@ def _length(text: str) -> float:
     )
 
 
-def _since_previous(field: xr.DataArray, frame: Frame, leads: Array) -> Array:
+def _since_previous(field: xr.DataArray, leads: Array) -> Array:
     """Seconds since the lead time before or, with only one lead time, the shortest time step."""
     distinct = np.unique(leads)
     if distinct.size > 1:
@@ -294,7 +291,7 @@ def _since_previous(field: xr.DataArray, frame: Frame, leads: Array) -> Array:
         # The leads may have been selected from some way into the forecast.
         lengths = np.r_[min(distinct[0], steps[0]), steps]
         return np.asarray(lengths[np.searchsorted(distinct, leads)])
-    step = time_step(frame)
+    step = time_step(Frame.of(field))
     if step is None or distinct[0] not in (0, step):
         raise ValueError(
             f"{title(field)} has one lead time or valid time, so the one before is unknown; state "
@@ -303,8 +300,9 @@ def _since_previous(field: xr.DataArray, frame: Frame, leads: Array) -> Array:
     return np.full(leads.shape, step)
 
 
-def usual_method(field: xr.DataArray, frame: Frame) -> str | None:
+def usual_method(field: xr.DataArray) -> str | None:
     """What a field's values are over any window that they have. None for values at an instant."""
+    frame = Frame.of(field)
     if stated := stated_windows(frame):
         return stated[0].method
     method, units = time_method(field.attrs, frame), units_of(field) or ""
@@ -322,25 +320,20 @@ def title(field: xr.DataArray) -> str:
     return "the data" if field.name is None else repr(field.name)
 
 
-def frame_with_lead(field: xr.DataArray) -> Frame:
-    """The field's frame. If it has a start and valid times but no lead, that is worked out."""
-    frame = Frame.of(field)
-    names, valid = time_names(frame), valid_dates(frame)
-    if names.lead is None and names.start is not None and valid is not None:
-        start = decoded(frame.coords[names.start])
-        if holds_dates(start):
-            start, valid = broadcast(start, valid)
-            seconds = seconds_between(start, valid)
-            frame.coords["forecast_period"] = xr.Variable(valid.dims, seconds, {"units": "s"})
-    return frame
+def lead_times(frame: Frame) -> xr.Variable | None:
+    """Seconds since the init time: the lead times, or else worked out from the valid times.
 
-
-def fixed_leads(frame: Frame) -> Array:
-    """The leads in seconds. Raises ValueError if they have no unit, or one such as months."""
-    seconds = lead_seconds(lead_of(frame))
-    if seconds is None:
-        raise ValueError(
-            f"the lead {time_names(frame).lead!r} has no fixed unit of time; state one, as with "
-            + assume_advice({f"{time_names(frame).lead}.units": "hours"})
-        )
-    return seconds
+    None for a plain series. Raises ValueError if a lead time has no unit, or one such as months.
+    """
+    _, start, lead = time_names(frame)
+    if lead is not None:
+        if (leads := leads_in_seconds(frame)) is None:
+            raise ValueError(
+                f"the lead {lead!r} has no fixed unit of time; state one, as with "
+                + assume_advice({f"{lead}.units": "hours"})
+            )
+        return leads
+    if start is None or (valid := valid_dates(frame)) is None:
+        return None
+    begun, valid = broadcast(decoded(frame.coords[start]), valid)
+    return xr.Variable(valid.dims, seconds_between(begun, valid)) if holds_dates(begun) else None

@@ -13,8 +13,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -24,36 +24,32 @@ from fastuq._base.arrays import Array
 from fastuq._base.boxes import box_shape, boxes
 from fastuq._base.messages import Tally, collect, deliver
 from fastuq._labels.arguments import is_lazy
-from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.locating import as_slice
+from fastuq._labels.gather import Gather
 from fastuq._labels.unread import (
-    Key,
-    UnreadArray,
+    SLAB_BYTES,
+    Wanted,
+    as_indexers,
+    as_slice,
+    by_slabs,
+    computed,
     float_dtype,
     is_unread,
-    key_positions,
-    key_region,
-    single_axes,
     stored_chunks,
 )
 
 TERM = "(term)"
 """The dimension along which positions and weights list the terms of each sum."""
 
-_SLAB_BYTES = 16 << 20
 _BLOCK_VALUES = 1 << 17
 # Packing moves a total by less than this share of itself.
 _PACKING_ERROR = 1e-3
-
-Positions = dict[Hashable, xr.Variable]
-Take = Callable[[Positions], xr.Variable]
 
 
 @dataclass(frozen=True)
 class Combination:
     """How to make each value of a result from those of a source."""
 
-    positions: Positions
+    positions: dict[Hashable, xr.Variable]
     """For each source dimension that is consumed, positions along it, on the dims of `weights`."""
     weights: xr.Variable
     """On (TERM, *dimensions of the result). The first term never has a negative weight. One
@@ -71,37 +67,75 @@ class Combination:
 
     def apply(self, source: xr.Variable) -> xr.Variable:
         """The result, as lazy as `source` is, and with its attributes."""
-        sizes = self._sizes(source)
-        dtype = float_dtype(source.dtype)
-        names = {dim: f"{dim} (source)" for dim in self.positions}
-        plan = replace(self, positions={names[dim]: at for dim, at in self.positions.items()})
-        view = renamed(source, names)
+        sizes, dtype = self._sizes(source), float_dtype(source.dtype)
         if is_unread(source):
-            stored = stored_chunks(source)
-            chunks = {names.get(dim, dim): n for dim, n in stored.items() if dim in source.dims}
-            unread = _Unread(view, source.dims, plan, sizes, dtype, chunks)
-            result = unread.as_variable(tuple(sizes), {}, unread.costs(source))
+            result = computed(partial(self._read, source), sizes, dtype, self._costs(source))
         elif source.chunks is None and self._is_along_one_axis():
             with collect() as fallen:
                 result = xr.Variable(source.dims, self._by_blocks(source, dtype))
             deliver(fallen, "omit")
         else:
-            values = plan.evaluate(lambda at: Gather(view, at).take(), tuple(sizes), dtype)
-            result = xr.Variable(tuple(sizes), values)
+            result = xr.Variable(tuple(sizes), self._evaluate(source, {}))
         result.attrs = dict(source.attrs)
         if "grid_mapping" in source.encoding and sizes == source.sizes:
             result.encoding["grid_mapping"] = source.encoding["grid_mapping"]
         return result
 
-    def evaluate(self, take: Take, dims: tuple[Hashable, ...], dtype: np.dtype) -> Array:
-        """The result on `dims`. `take` gives the source's values at the positions of one term."""
-        terms = (
-            _on_axes(take({dim: at[term] for dim, at in self.positions.items()}), dims)
-            for term in range(self.weights.sizes[TERM])
+    def _evaluate(self, source: xr.Variable, wanted: Wanted) -> Array:
+        """A part of the result. It is whole along the dimensions that `wanted` lacks."""
+        dims, dtype = tuple(self._sizes(source)), float_dtype(source.dtype)
+        part = as_indexers(wanted)
+        terms = Gather.at(source, self.positions).cut(part)
+        # All terms share one read, unless that would be far larger than the read of one.
+        overlap = all(np.unique(at).size <= 2 * at[0].size for at in terms.gathers.values())
+        if self._is_scattered or overlap:
+            terms = terms.loaded(as_block=self._is_scattered)
+        weights, absent = (v.isel(part, missing_dims="ignore") for v in (self.weights, self.absent))
+        values = (terms.cut({TERM: n}).loaded().take() for n in range(weights.sizes[TERM]))
+        total = self._joined(
+            (_on_axes(each, dims) for each in values), _on_axes(weights, (TERM, *dims)), dtype
+        ).astype(dtype, copy=False)
+        return np.where(_on_axes(absent, dims), np.nan, total) if absent.any() else total
+
+    @property
+    def _is_scattered(self) -> bool:
+        """Whether the terms lie anywhere in a grid, as against near each value in time."""
+        return not self.positions.keys() <= set(self.weights.dims)
+
+    def _read(self, source: xr.Variable, wanted: Wanted) -> Array:
+        """A part of the result for a source in a file. A slab has whole series, or all sites."""
+        new = {dim: at.size for dim, at in wanted.items() if self._is_new(dim, source)}
+        terms = Gather.at(source, self.positions).cut(as_indexers(wanted))
+        span = math.prod(
+            int(np.ptp(at.values)) + 1 if self._is_scattered else np.unique(at).size
+            for at in terms.gathers.values()
         )
-        total = self._joined(terms, _on_axes(self.weights, (TERM, *dims)), dtype)
-        total = total.astype(dtype, copy=False)
-        return np.where(_on_axes(self.absent, dims), np.nan, total) if self.absent.any() else total
+        read = span * source.dtype.itemsize * source.encoding.get("overread", 1)
+        return by_slabs(
+            partial(self._evaluate, source),
+            wanted,
+            float_dtype(source.dtype),
+            stored_chunks(source) | new,
+            read / math.prod(new.values()),
+        )
+
+    def _costs(self, source: xr.Variable) -> dict[str, object]:
+        """The encoding from which the commands plan their batches and their memory."""
+        stored = stored_chunks(source)
+        chunks = {
+            dim: stored.get(dim, 1) if dim in source.dims else size
+            for dim, size in self._sizes(source).items()
+        }
+        whole = self.positions if self._is_scattered else ()
+        held = (size if dim in whole else stored.get(dim, 1) for dim, size in source.sizes.items())
+        slab = min(SLAB_BYTES, source.nbytes) if self.positions else 0
+        least = math.prod(held) * source.dtype.itemsize
+        copies = 1 if self.weights.sizes[TERM] == 1 else 4
+        return {
+            "preferred_chunks": chunks if stored else {},
+            "chunk_bytes": max(slab, least, source.encoding.get("chunk_bytes", 0)),
+            "overread": source.encoding.get("overread", 1) + copies,
+        }
 
     def _is_along_one_axis(self) -> bool:
         """Whether one series is made from another, in the same way at every other label."""
@@ -157,28 +191,16 @@ class Combination:
         is_plain = not self.offset and np.isin(self.weights.values, (-1, 0, 1)).all()
         return self.fold is not np.add or bool(is_plain and self.weights.sizes[TERM] <= 2)
 
-    def cut(self, region: Mapping[Hashable, slice | Array]) -> Combination:
-        """The combination that makes a region of the result."""
-
-        def part(variable: xr.Variable) -> xr.Variable:
-            return variable.isel(region, missing_dims="ignore")
-
-        positions = {dim: part(at) for dim, at in self.positions.items()}
-        return replace(
-            self, positions=positions, weights=part(self.weights), absent=part(self.absent)
-        )
-
     def _sizes(self, source: xr.Variable) -> dict[Hashable, int]:
         """The result's dimensions. New ones stand where the consumed ones stood."""
-        new = {
-            dim: size
-            for dim, size in self.weights.sizes.items()
-            if dim != TERM and (dim not in source.dims or dim in self.positions)
-        }
+        new = {dim: size for dim, size in self.weights.sizes.items() if self._is_new(dim, source)}
         sizes: dict[Hashable, int] = {}
         for dim, size in source.sizes.items():
             sizes.update(new if dim in self.positions else {dim: size})
         return sizes
+
+    def _is_new(self, dim: Hashable, source: xr.Variable) -> bool:
+        return dim != TERM and (dim not in source.dims or dim in self.positions)
 
 
 def _on_axes(variable: xr.Variable, dims: tuple[Hashable, ...]) -> Array:
@@ -212,95 +234,3 @@ def _difference(added: Array, taken_off: Array, noise: float, never_falls: bool)
             which = "total(s) of precipitation fall by more than packing explains"
             deliver(Tally(left_out=Counter({which: count})), "omit")
     return result
-
-
-class _Unread(UnreadArray):
-    """A combination of a source in a file. A read goes through the source a slab at a time."""
-
-    def __init__(
-        self,
-        source: xr.Variable,
-        dims: tuple[Hashable, ...],
-        combination: Combination,
-        sizes: dict[Hashable, int],
-        dtype: np.dtype,
-        chunks: dict[Hashable, int],
-    ) -> None:
-        """`dims` are the source's before renaming, and `chunks` what its file decodes at once."""
-        self.source, self.combination, self.chunks = source, combination, chunks
-        self.dims, self.shape, self.dtype = tuple(sizes), tuple(sizes.values()), dtype
-        self.overread = int(source.encoding.get("overread", 1))
-        """How many values the source holds for each that it gives, if it is a combination too."""
-        self.scattered = not set(dims) <= set(sizes)
-        """Whether the terms lie anywhere in a grid, as against near each value in time."""
-
-    def costs(self, source: xr.Variable) -> dict[str, object]:
-        """The encoding from which the commands plan their regions and their memory."""
-        terms, consumed = self.combination.weights.sizes[TERM], self.combination.positions
-        own = dict(zip(source.dims, self.source.dims, strict=True))
-        chunks = {
-            dim: self.chunks.get(own[dim], 1) if dim in own else size
-            for dim, size in zip(self.dims, self.shape, strict=True)
-        }
-        held = {dim: self.chunks.get(dim, 1) for dim in self.source.dims}
-        if self.scattered:
-            held |= {dim: self.source.sizes[dim] for dim in consumed}
-        slab = min(_SLAB_BYTES, self.source.nbytes) if consumed else 0
-        chunk_bytes = max(slab, math.prod(held.values()) * self.source.dtype.itemsize)
-        return {
-            **({"preferred_chunks": chunks} if self.chunks else {}),
-            "chunk_bytes": max(chunk_bytes, source.encoding.get("chunk_bytes", 0)),
-            "overread": self.overread + (1 if terms == 1 else 4),
-        }
-
-    def read(self, key: Key) -> Array:
-        region = key_region(self.dims, key)
-        shape = [at.size for at in key_positions(key, self.shape)]
-        result = xr.Variable(self.dims, np.empty(shape, self.dtype))
-        if result.size:
-            source = self.source.isel(region, missing_dims="ignore")
-            self._fill(result, source, self.combination.cut(region))
-        return result.values.squeeze(single_axes(key))
-
-    def _fill(self, result: xr.Variable, source: xr.Variable, combination: Combination) -> None:
-        """Work out all of `result`, from a source and a combination that are cut to it."""
-        passive = [dim for dim in source.dims if dim not in combination.positions]
-        span = math.prod(self._cover(at).size for at in combination.positions.values())
-        units = [min(self.chunks.get(dim, 1), source.sizes[dim]) for dim in passive]
-        counts = [-(-source.sizes[dim] // unit) for dim, unit in zip(passive, units, strict=True)]
-        most = _SLAB_BYTES // (self.overread * span * math.prod(units) * source.dtype.itemsize)
-        lengths = [n * unit for n, unit in zip(box_shape(counts, most), units, strict=True)]
-        for box in boxes([source.sizes[dim] for dim in passive], lengths):
-            slab = dict(zip(passive, box, strict=True))
-            part = combination.cut(slab)
-            take = self._reader(source.isel(slab), part.positions)
-            values = part.evaluate(take, self.dims, self.dtype)
-            result.values[tuple(slab.get(dim, slice(None)) for dim in self.dims)] = values
-
-    def _reader(self, source: xr.Variable, positions: Positions) -> Take:
-        """What takes a term from `source`. All terms share one read, unless that would be large."""
-        at = next(iter(positions.values()), None)
-        if at is None or self.scattered or np.unique(at.values).size <= 2 * at[0].size:
-            return self._loaded(source, positions)
-        return lambda term: self._loaded(source, term)(term)
-
-    def _loaded(self, source: xr.Variable, positions: Positions) -> Take:
-        """Read what `positions` reach, and return what takes any of them from that."""
-        covers = {dim: self._cover(at) for dim, at in positions.items()}
-        reads = {dim: as_slice(cover) or cover for dim, cover in covers.items()}
-        block = xr.Variable(source.dims, source.isel(reads).values)
-
-        def take(term: Positions) -> xr.Variable:
-            within = {
-                dim: xr.Variable(at.dims, np.searchsorted(covers[dim], at.values))
-                for dim, at in term.items()
-            }
-            return Gather(block, within).take()
-
-        return take
-
-    def _cover(self, at: xr.Variable) -> Array:
-        """The positions to read. Scattered points are read faster as the block that holds them."""
-        if self.scattered:
-            return np.arange(at.values.min(), at.values.max() + 1)
-        return np.unique(at.values)

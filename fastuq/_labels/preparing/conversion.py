@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from fastuq._labels.preparing.combination import TERM, Combination
-from fastuq._labels.units import factors, is_rate, same_units, symbol, units_of
+from fastuq._labels.units import factors, same_units, symbol, units_of
 from fastuq._labels.unread import with_values
 from fastuq._labels.windows import (
     end_offsets,
@@ -68,18 +68,33 @@ def _over_window(data: xr.DataArray, own: str, units: str) -> tuple[str, xr.Vari
     If `units` do not ask for either, they are the data's `own`, with no new window.
     """
     window, extents = window_of(data), {w._replace(end=0) for w in stated_windows(data)}
-    size, unit = _sized(own)
-    if window is None or len(extents) != 1 or is_rate(unit) == is_rate(_sized(units)[1]):
+    if window is None or len(extents) != 1 or not (power := window_power(own, units)):
         return own, None
-    (extent,) = extents
-    if not extent.seconds or extent.method != ("mean" if is_rate(unit) else "sum"):
+    (extent,), (size, unit) = extents, _sized(own)
+    needed, method = ("mean", "sum") if power == 1 else ("sum", "mean")
+    if not extent.seconds or extent.method != needed:
         return own, None
-    method, power = ("sum", 1) if is_rate(unit) else ("mean", -1)
     ends = end_offsets(window)
     return (
         f"{size * extent.seconds**power!r} {unit} s{power}",
-        window_coordinate(method, ends.dims, extent.seconds, 0, ends.values),
+        window_coordinate(method, ends.dims, extent.seconds, end=ends.values),
     )
+
+
+def window_power(old: str | None, new: str | None) -> int:
+    """The power of a window's length that it takes to convert values from `old` units to `new`.
+
+    That is 1 from a rate to its total, -1 the other way, and else 0, as from knots to m/s.
+    """
+    if not (old and new) or same_units(old, new):
+        return 0
+    import pint
+
+    try:
+        ratio = _parsed(new, difference=True)[1] / _parsed(old, difference=True)[1]
+    except pint.PintError:
+        return 0
+    return {1: 1, -1: -1}.get(ratio.dimensionality["[time]"], 0)
 
 
 def _sized(units: str) -> tuple[float, str]:
@@ -114,7 +129,7 @@ def _line(old: str, new: str, difference: bool) -> tuple[float, float]:
         zero, far = (registry.Quantity(size * x, unit).m_as(new_unit) / new_size for x in (0, 1e6))
     except pint.DimensionalityError:
         cause = "they measure different things"
-        if is_rate(_sized(old)[1]) != is_rate(_sized(new)[1]):
+        if window_power(old, new):
             cause += ". A rate and a total convert only over a stated window of one length"
         raise ValueError(f"{problem}: {cause}") from None
     except pint.PintError as error:

@@ -11,26 +11,24 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._base.boxes import box_shape, boxes
 from fastuq._engine.threads import run_ranges
 from fastuq._labels.areas import cell_edges, stated_bounds
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.locating import as_slice
+from fastuq._labels.gather import renamed
 from fastuq._labels.preparing.grid_search import Terms, interpolation, overlaps
 from fastuq._labels.preparing.sites import grid_of, in_place_of_grid
 from fastuq._labels.unread import (
-    Key,
-    UnreadArray,
+    SLAB_BYTES,
+    Wanted,
+    as_indexers,
+    by_slabs,
+    computed,
     float_dtype,
     is_unread,
-    key_positions,
-    single_axes,
     stored_chunks,
 )
 from fastuq._labels.windows import Fields
 from fastuq._labels.wording import at_sites_advice
-
-_SLAB_BYTES = 16 << 20
 
 
 def regridded(
@@ -77,7 +75,10 @@ def regridded(
             )
     weights = _Weights(rows, columns, least)
     dims = {ours.dim: theirs.dim for ours, theirs in zip(old, new, strict=True)}
-    grid = Frame.of(_bare_grid(like, new, with_bounds=isinstance(data, xr.Dataset)))
+    coords: dict[Hashable, xr.Variable] = {}
+    for axis in new:
+        coords |= axis.coordinates(like[axis.name].variable, isinstance(data, xr.Dataset))
+    grid = Frame.of(xr.Dataset(coords=coords))
     return in_place_of_grid(data, list(dims), grid, partial(weights.apply, dims=dims), method)
 
 
@@ -91,26 +92,17 @@ def is_finer(data: xr.DataArray | xr.Dataset, other: xr.DataArray | xr.Dataset) 
 
 
 def coarsest_grid(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
-    """The axes and cell bounds of the coarsest grid, or of the first among equals."""
+    """The axes and cell bounds of the coarsest grid, or of the first among equals.
+
+    Saved models keep it as JSON, so it has none of its file's attributes.
+    """
     chosen, *others = datasets
     for other in others:
         chosen = other if is_finer(chosen, other) else chosen
-    return _bare_grid(chosen, _axes(chosen, "the forecast"), with_bounds=True)
-
-
-def _bare_grid(
-    like: xr.DataArray | xr.Dataset, axes: list[_Axis], *, with_bounds: bool
-) -> xr.Dataset:
-    """The two axes of `like`, with no fields."""
-    coords = {}
-    for axis in axes:
-        stated = like[axis.name].variable
-        stated = stated.isel({dim: 0 for dim in stated.dims if dim != axis.dim})
-        attrs = {key: value for key, value in stated.attrs.items() if key != "bounds"}
-        coord = coords[axis.name] = xr.Variable(stated.dims, stated.values, attrs)
-        if with_bounds and axis.bounds is not None:
-            name = coord.encoding["bounds"] = f"{axis.name}_bounds"
-            coords[name] = xr.Variable((axis.dim, "cell_edge"), axis.bounds)
+    coords: dict[Hashable, xr.Variable] = {}
+    for axis, units in zip(_axes(chosen, "the forecast"), ("north", "east"), strict=True):
+        attrs = {"standard_name": axis.kind, "units": f"degrees_{units}"}
+        coords |= axis.coordinates(xr.Variable([axis.dim], axis.degrees, attrs), with_bounds=True)
     return xr.Dataset(coords=coords)
 
 
@@ -120,8 +112,21 @@ class _Axis(NamedTuple):
     kind: str
     name: Hashable
     dim: Hashable
-    centres: Array
+    degrees: Array
     bounds: Array | None
+
+    @property
+    def centres(self) -> Array:
+        return self.degrees.astype(np.float64)
+
+    def coordinates(self, labels: xr.Variable, with_bounds: bool) -> dict[Hashable, xr.Variable]:
+        """A copy of `labels` under the axis's name and, if it has any, its cell bounds."""
+        attrs = {key: value for key, value in labels.attrs.items() if key != "bounds"}
+        coords = {self.name: xr.Variable(labels.dims, labels.values, attrs)}
+        if with_bounds and self.bounds is not None:
+            name = coords[self.name].encoding["bounds"] = f"{self.name}_bounds"
+            coords[name] = xr.Variable((self.dim, "cell_edge"), self.bounds)
+        return coords
 
     @property
     def edges(self) -> Array:
@@ -150,7 +155,7 @@ def _axes(data: xr.DataArray | xr.Dataset, subject: str) -> list[_Axis]:
         if np.isnan(coord.values).any():
             raise ValueError(f"{subject} has missing values in its axis {name!r}")
         bounds = stated_bounds(name, coord, data if isinstance(data, xr.Dataset) else None)
-        axes.append(_Axis(kind, name, coord.dims[0], coord.values.astype(np.float64), bounds))
+        axes.append(_Axis(kind, name, coord.dims[0], coord.values, bounds))
     return axes
 
 
@@ -163,10 +168,8 @@ class _Weights(NamedTuple):
 
     def apply(self, field: xr.Variable, dims: dict[Hashable, Hashable]) -> xr.Variable:
         """The result, as lazy as `field`. `dims` maps the old grid's two dimensions to the new."""
-        order = tuple(dims.get(dim, dim) for dim in field.dims)
         if is_unread(field):
-            unread = _Unread(field, tuple(dims), self)
-            return unread.as_variable(order, {}, unread.costs(order))
+            return self._unread(field, dims)
         values = field.transpose(..., *dims).data
         if field.chunks is None:
             means = self.means(values)
@@ -177,6 +180,7 @@ class _Weights(NamedTuple):
             chunks = (*values.chunks[:-2], *empty.shape[1:])
             means = values.map_blocks(self.means, chunks=chunks, meta=empty)
         others = [dim for dim in field.dims if dim not in dims]
+        order = (dims.get(dim, dim) for dim in field.dims)
         return xr.Variable((*others, *dims.values()), means).transpose(*order)
 
     def means(self, values: Array) -> Array:
@@ -195,49 +199,33 @@ class _Weights(NamedTuple):
         run_ranges(work, len(fields), item_ns=math.prod(fields.shape[1:]) + math.prod(shape))
         return out.reshape(*values.shape[:-2], *shape)
 
+    def _unread(self, source: xr.Variable, dims: dict[Hashable, Hashable]) -> xr.Variable:
+        """The result for a field in a file, with the costs from which the commands plan."""
+        field, dtype = renamed(source, dims), float_dtype(source.dtype)
+        sizes, stored = dict(field.sizes), stored_chunks(source)
+        # What the file decodes at once, in values of the result, and what is read for one of those.
+        chunks = {dims.get(dim, dim): stored.get(dim, 1) for dim in source.dims}
+        value_bytes = dtype.itemsize * field.encoding.get("overread", 1)
+        for dim, terms in zip(dims.values(), (self.rows, self.columns), strict=True):
+            sizes[dim], used = terms.weights.shape[1], np.unique(terms.positions).size
+            chunks[dim] = min(math.ceil(chunks[dim] * sizes[dim] / used), sizes[dim])
+            value_bytes *= used / max(terms.weights.any(axis=0).sum(), 1)
+        slab = max(min(SLAB_BYTES, field.nbytes), int(math.prod(chunks.values()) * value_bytes))
+        costs = {
+            "preferred_chunks": chunks if stored else {},
+            "chunk_bytes": max(slab, field.encoding.get("chunk_bytes", 0)),
+        }
+        compute = partial(self._slab, field, tuple(dims.values()))
+        read = partial(by_slabs, compute, dtype=dtype, chunks=chunks, value_bytes=value_bytes)
+        return computed(read, sizes, dtype, costs)
 
-class _Unread(UnreadArray):
-    """A field in a file, regridded. A read goes through the file a slab at a time."""
-
-    def __init__(self, source: xr.Variable, dims: tuple[Hashable, ...], weights: _Weights) -> None:
-        self.source, self.least, self.dtype = source, weights.least, float_dtype(source.dtype)
-        self.terms = dict(zip(source.get_axis_num(dims), weights[:2], strict=True))
-        """By axis: the rows, then the columns."""
-        self.stored = stored_chunks(source)
-        shape, self.units = list(source.shape), [self.stored.get(dim, 1) for dim in source.dims]
-        """`units` are the lengths, in the result, of what the file decodes at once."""
-        self.value_bytes = self.dtype.itemsize * source.encoding.get("overread", 1)
-        """What is read for one value of the result."""
-        for axis, terms in self.terms.items():
-            shape[axis], used = terms.weights.shape[1], np.unique(terms.positions).size
-            self.units[axis] = min(math.ceil(self.units[axis] * shape[axis] / used), shape[axis])
-            self.value_bytes *= used / max(terms.weights.any(axis=0).sum(), 1)
-        self.shape = tuple(shape)
-
-    def costs(self, dims: tuple[Hashable, ...]) -> dict[str, object]:
-        """The encoding from which the commands plan their regions and their memory."""
-        least = self.source.encoding.get("chunk_bytes", 0)
-        slab = max(min(_SLAB_BYTES, self.source.nbytes), math.prod(self.units) * self.value_bytes)
-        chunks = dict(zip(dims, self.units, strict=True)) if self.stored else {}
-        return {"preferred_chunks": chunks, "chunk_bytes": max(int(slab), least)}
-
-    def read(self, key: Key) -> Array:
-        wanted = key_positions(key, self.shape)
-        result = np.empty([at.size for at in wanted], self.dtype)
-        units = np.clip(result.shape, 1, self.units)
-        most = int(_SLAB_BYTES / (units.prod() * self.value_bytes))
-        lengths = units * box_shape(-(-np.array(result.shape) // units), most)
-        for box in boxes(result.shape, lengths.tolist()):
-            result[box] = self._slab([at[part] for at, part in zip(wanted, box, strict=True)])
-        return result.squeeze(single_axes(key))
-
-    def _slab(self, wanted: list[Array]) -> Array:
-        cut = []
-        for axis, (positions, weights) in self.terms.items():
-            at, shares = (table.take(wanted[axis], axis=1) for table in (positions, weights))
-            wanted[axis] = np.arange(at.min(), at.max() + 1)
+    def _slab(self, field: xr.Variable, grid: tuple[Hashable, ...], wanted: Wanted) -> Array:
+        """Read the block of the old grid that a part of the new one needs, and regrid that."""
+        block, cut = dict(wanted), []
+        for dim, terms in zip(grid, (self.rows, self.columns), strict=True):
+            at, shares = (table.take(wanted[dim], axis=1) for table in terms)
+            block[dim] = np.arange(at.min(), at.max() + 1)
             cut.append(Terms(at - at.min(), shares))
-        values = self.source[tuple(as_slice(at) or at for at in wanted)].values
-        values = np.moveaxis(values, list(self.terms), (-2, -1))
-        means = _Weights(cut[0], cut[1], self.least).means(values)
-        return np.moveaxis(means, (-2, -1), list(self.terms))
+        axes = field.get_axis_num(grid)
+        values = np.moveaxis(field.isel(as_indexers(block)).values, axes, (-2, -1))
+        return np.moveaxis(_Weights(cut[0], cut[1], self.least).means(values), (-2, -1), axes)

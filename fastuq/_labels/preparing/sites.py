@@ -203,10 +203,7 @@ def _followed(
 ) -> xr.Variable:
     """A label of the sites: fixed if it is, or else at the forecast's times."""
     coord = sites.coords[name]
-    fixed: xr.Variable | None = coord
-    for dim in clocks:
-        fixed = None if fixed is None else constant_along(fixed, dim)
-    if fixed is not None:
+    if (fixed := constant_along(coord, *clocks)) is not None:
         return fixed
     times = {n: sites.coords[n] for n in time_names(sites) if n is not None}
     track = xr.DataArray(coord, {n: c for n, c in times.items() if set(c.dims) <= set(coord.dims)})
