@@ -6,7 +6,7 @@ panel. Other dimensions are averaged, and the small print says which; select fir
 or vertical level.
 """
 
-from fastuq.plot._curves import pit_histogram, rank_histogram, retention_curve, spread_skill
+from fastuq.plot._diagnostics import pit_histogram, rank_histogram, retention_curve, spread_skill
 from fastuq.plot._maps import coverage, field, probability, uncertainty, width
 from fastuq.plot._page import page
 from fastuq.plot._plume import plume

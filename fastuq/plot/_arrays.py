@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastuq._labels.areas import area_weights
 from fastuq._labels.frame import Frame
 from fastuq._run.sums import Sums
-from fastuq.plot._captions import listed
+from fastuq.plot._captions import fixed_labels, listed, times
 
 Plottable = xr.DataArray | ArrayLike
 Results = xr.Dataset | tuple[object, ...]
@@ -63,9 +63,9 @@ def stated_alpha(result: object, array: xr.DataArray) -> float | None:
     return None if stated is None or np.size(stated) != 1 else float(np.squeeze(stated))
 
 
-def compared_dims(array: xr.DataArray, room: int = MOST_PANELS) -> list[Hashable]:
-    """The dimensions whose entries each get a line or a panel. Models do, if there is `room`."""
-    found, count = [], 1
+def compared_dims(array: xr.DataArray, *, one_panel: bool = False) -> list[Hashable]:
+    """The dimensions whose entries each get a line or a panel. Models do, if there is room."""
+    found, count, room = [], 1, 1 if one_panel else MOST_PANELS
     for dim in (*NEVER_POOLED, *_COMPARED):
         size = array.sizes.get(dim, 1)
         if size > 1 and (dim in NEVER_POOLED or count * size <= room):
@@ -74,18 +74,18 @@ def compared_dims(array: xr.DataArray, room: int = MOST_PANELS) -> list[Hashable
     return [dim for dim in array.dims if dim in found]
 
 
-def averaged(array: xr.DataArray, keep: Sequence[Hashable]) -> tuple[xr.DataArray, str]:
-    """The mean over all but `keep`, in memory, and a note that says what was averaged."""
+def averaged(array: xr.DataArray, keep: Sequence[Hashable]) -> tuple[xr.DataArray, list[str]]:
+    """The mean over all but `keep`, in memory, and the small print that says what it is of."""
     array = array.squeeze([d for d in array.dims if d not in keep and array.sizes[d] == 1])
     others = [dim for dim in array.dims if dim not in keep]
-    note = f"mean over {listed(array, others)}" if others else ""
     weights = area_weights(Frame.of(array), others).values.set_dims(array.dims)
     means = Sums.of(array.data, weights.values, array.get_axis_num(others)).mean()
     kept = [dim for dim in array.dims if dim in keep]
     coords = Frame.of(array, others).coordinates()
     with np.errstate(invalid="ignore"):
-        array = xr.DataArray(np.asarray(means), coords, kept, array.name, array.attrs)
-    return array.transpose(*keep), note
+        mean = xr.DataArray(np.asarray(means), coords, kept, array.name, array.attrs)
+    note = f"mean over {listed(array, others)}" if others else ""
+    return mean.transpose(*keep), [*fixed_labels(mean), note, *times(array)]
 
 
 def grouped(array: xr.DataArray, *groups: Sequence[Hashable]) -> np.ndarray:

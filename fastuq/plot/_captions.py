@@ -16,6 +16,8 @@ from fastuq._labels.units import units_of
 
 _TITLES = {"start": "init time", "lead": "lead time", "member": "members"}
 _NAMES = {"threshold_below": "below", "cost_ratio": "cost of acting over the loss"}
+_SPELLINGS = {"brier": "Brier"}
+_SPELLINGS |= {n: n.upper() for n in ("acc", "crps", "ets", "mae", "rmse", "roc", "rps", "sedi")}
 _SIGNS = {"latitude": "NS", "longitude": "EW"}
 # A digit after a capital may be part of a formula, as in CO2.
 _POWER = re.compile(r"(?:\*\*|\^|(?<=[a-z])|(?<=[A-Z])(?=-))(-?\d)(?![\w.])")
@@ -31,6 +33,11 @@ def title_of(coord: xr.DataArray) -> str:
         return str(coord.attrs["comparison"])
     name = _NAMES.get(str(coord.name), str(coord.name))
     return "" if name.startswith("dim_") else _TITLES.get(role(name, coord) or "", name)
+
+
+def metric_title(name: str) -> str:
+    """A result's name as it is printed, such as "ROC area" for "roc_area"."""
+    return " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
 
 
 def listed(array: xr.DataArray, dims: Sequence[Hashable]) -> str:
@@ -106,14 +113,15 @@ def span(coord: xr.Variable) -> str:
     return " to ".join(values_as_text(ends))
 
 
-def without_dims(array: xr.DataArray) -> xr.DataArray:
-    """One value of an array, with only those labels that hold for all its values."""
-    return array.isel(dict.fromkeys(array.dims, 0), drop=True)
-
-
 def fixed_labels(array: xr.DataArray) -> list[str]:
-    """The one event, vertical level, station and so on that a whole picture is of."""
-    return [array.attrs[key] for key in ("event", WINDOW_NOTE) if key in array.attrs] + [
+    """The one event, vertical level, station and so on that all of an array is of.
+
+    An event that ends the array's long name is left to that.
+    """
+    stated = [array.attrs[key] for key in ("event", WINDOW_NOTE) if key in array.attrs]
+    if "event" in array.attrs and str(array.attrs.get("long_name")).endswith(f" {stated[0]}"):
+        del stated[0]
+    return stated + [
         labels(array[name])[0]
         for name, coord in Frame.of(array).coords.items()
         if coord.size == 1
@@ -121,6 +129,11 @@ def fixed_labels(array: xr.DataArray) -> list[str]:
         and name != "surface"  # GRIB's is always 0.
         if role(name, coord) not in (*TIME_ROLES, "member", "window")
     ]
+
+
+def without_dims(array: xr.DataArray) -> xr.DataArray:
+    """One value of an array, with only those labels that hold for all its values."""
+    return array.isel(dict.fromkeys(array.dims, 0), drop=True)
 
 
 def times(array: xr.DataArray) -> list[str]:

@@ -1,5 +1,11 @@
-"""Find where a field's values lie, and paint them there."""
+"""Find where a field's values lie, and paint them there, under Natural Earth's coastlines.
 
+Maps stay ordinary axes, in degrees or in the kilometres of the data's own projection, so users can
+draw on them alike whether or not cartopy is installed.
+"""
+
+import functools
+import importlib.util
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
@@ -8,18 +14,22 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, Normalize
+from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from fastuq._base.messages import warn
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import role, with_role
+from fastuq._labels.sphere import unit_vectors
 from fastuq._labels.units import symbol, units_of
 from fastuq.plot._captions import degrees, with_units
-from fastuq.plot._figures import GREY, label_axes
+from fastuq.plot._charts import GREY
 
 # Unnamed points are taken for a grid, not for stations, from this number up.
 _FEWEST_GRID_POINTS = 3000
 _RASTER_WIDTH = 720
+_KM_PER_DEGREE = 111
 MOST_NAMED_STATIONS = 16
 
 
@@ -71,7 +81,7 @@ def find_grid(field: xr.DataArray) -> MapGrid | None:
     if lon is not None and lat is not None and lon.ndim == lat.ndim == 1 and lon.dims != lat.dims:
         return MapGrid("mesh", lat.dims + lon.dims, _unwrapped(lon.values), lat.values, None)
     if x is not None and y is not None and x.ndim == y.ndim == 1 and x.dims != y.dims:
-        (x_values, x_label), (y_values, y_label) = _projected(x, "x"), _projected(y, "y")
+        (x_values, x_label), (y_values, y_label) = _axis(x, "x"), _axis(y, "y")
         mappings = (c.attrs for c in field.coords.values() if "grid_mapping_name" in c.attrs)
         unit = 1000.0 if symbol(units_of(x) or "") in ("m", "km") else 1.0
         labels, projection = (x_label, y_label), next(mappings, None)
@@ -91,7 +101,8 @@ def find_grid(field: xr.DataArray) -> MapGrid | None:
     return None
 
 
-def _projected(coord: xr.DataArray, axis: str) -> tuple[np.ndarray, str]:
+def _axis(coord: xr.DataArray, axis: str) -> tuple[np.ndarray, str]:
+    """The values and the title of a projected grid's axis, in kilometres if it is in metres."""
     if symbol(units_of(coord) or "") == "m":
         return coord.values / 1000, f"{axis} (km)"
     return coord.values, with_units(str(coord.name), coord)
@@ -118,7 +129,8 @@ def paint(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> None
             axis.set_major_formatter(FuncFormatter(lambda v, _, signs=signs: degrees(v, signs)))
     else:
         ax.locator_params(nbins=5)
-        label_axes(ax, *grid.labels)
+        ax.set_xlabel(grid.labels[0], parse_math=False)
+        ax.set_ylabel(grid.labels[1], parse_math=False)
 
 
 def _paint_mesh(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) -> None:
@@ -149,11 +161,11 @@ def _paint_cells(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) 
 
     placed = np.isfinite(grid.x) & np.isfinite(grid.y)
     x, y, values = grid.x[placed], grid.y[placed], values.ravel()[placed]
-    tree = KDTree(_on_sphere(x, y))
+    tree = KDTree(unit_vectors(y, x))
     reach = 0.8 * tree.query(tree.data, k=[min(4, x.size)])[0][:, 0]
     columns = np.linspace(x.min(), x.max(), _RASTER_WIDTH)
     rows = np.linspace(y.min(), y.max(), int(_RASTER_WIDTH * grid.proportions))
-    pixels = _on_sphere(*np.meshgrid(columns, rows))
+    pixels = unit_vectors(rows[:, None], columns)
     distance, nearest = tree.query(pixels, distance_upper_bound=reach.max())
     nearest = nearest.clip(max=x.size - 1)
     ax.imshow(
@@ -166,6 +178,53 @@ def _paint_cells(ax: Axes, grid: MapGrid, values: np.ndarray, style: Colouring) 
     )
 
 
-def _on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    lon, lat = np.radians(lon), np.radians(lat)
-    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+def draw_coastlines(ax: Axes, grid: MapGrid) -> None:
+    """Add the coasts, if cartopy is installed and the grid's place on the globe is known."""
+    is_placed = grid.labels is None or grid.projection is not None
+    if not is_placed or importlib.util.find_spec("cartopy") is None:
+        return
+    (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
+    degrees = max(right - left, top - bottom) / (1 if grid.unit == 1 else _KM_PER_DEGREE)
+    points = _coast_points("110m" if degrees > 100 else "50m" if degrees > 8 else "10m")
+    middle = (left + right) / 2
+    x, y = points.T if grid.projection is None else _in_projection(points, grid)
+    if grid.unit == 1:
+        x = (x - middle + 180) % 360 + middle - 180
+    with np.errstate(invalid="ignore"):
+        near = (abs(x - middle) < right - left) & (abs(y - (bottom + top) / 2) < top - bottom)
+        near[1:] &= ~(abs(np.diff(x)) > (right - left) / 2)  # A jump across the map's seam.
+    path = np.where(near[:, None], np.stack([x, y], axis=1), np.nan)[near | np.roll(near, 1)]
+    halo = withStroke(linewidth=1.2, foreground="white", alpha=0.5)
+    coast = Line2D(*path.T, linewidth=0.5, color="0.1", zorder=1.5, path_effects=[halo])
+    ax.add_artist(coast)  # Unlike a plotted line, it leaves the map's limits alone.
+
+
+@functools.cache
+def _coast_points(scale: str) -> np.ndarray:
+    """The (point, 2) longitudes and latitudes of all coasts, with a row of NaN after each."""
+    import shapely
+    from cartopy.feature import COASTLINE
+
+    try:
+        coasts = shapely.get_parts(list(COASTLINE.with_scale(scale).geometries()))
+    except OSError as error:
+        warn(
+            f"the map has no coastlines, since cartopy could not fetch them ({error}); "
+            "CARTOPY_DATA_DIR names a folder that holds them"
+        )
+        return np.empty((0, 2))
+    points, coast = shapely.get_coordinates(coasts, return_index=True)
+    return np.insert(points, np.flatnonzero(np.diff(coast)) + 1, np.nan, axis=0)
+
+
+def _in_projection(points: np.ndarray, grid: MapGrid) -> tuple[np.ndarray, np.ndarray]:
+    import pyproj
+
+    try:
+        target = pyproj.CRS.from_cf(dict(grid.projection or {}))
+    except (pyproj.exceptions.CRSError, KeyError) as error:
+        warn(f"the map has no coastlines, since its grid mapping is not understood ({error})")
+        return np.empty(0), np.empty(0)
+    to_grid = pyproj.Transformer.from_crs(target.source_crs or target, target, always_xy=True)
+    x, y = to_grid.transform(points[:, 0], points[:, 1])
+    return x / grid.unit, y / grid.unit

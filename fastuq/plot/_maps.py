@@ -1,23 +1,21 @@
 """Maps of uncertainty, chances, width, coverage and any other field."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm, Normalize
+from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from fastuq._labels.roles import TIME_ROLES, role
 from fastuq._labels.units import units_of
 from fastuq.plot import _arrays, _captions, _charts
 from fastuq.plot._arrays import Plottable, Results, as_field, averaged, compared_dims, grouped
-from fastuq.plot._coastlines import draw_coastlines
-from fastuq.plot._figures import GREY, add_titles, new_axes
-from fastuq.plot._grids import Colouring, MapGrid, find_grid, paint
+from fastuq.plot._charts import GREY, add_titles, new_axes
+from fastuq.plot._grids import Colouring, MapGrid, draw_coastlines, find_grid, paint
 
 _MISSING, _MISSING_BESIDE_WHITE = "0.88", "0.68"
 _NOT_POSITIVE = "#a9c4d9"
@@ -26,17 +24,25 @@ _MOST_DECADES = 6
 _MOST_TIMES_TYPICAL = 3
 
 
-def in_steps(edges: Sequence[float], cmap: str) -> Colouring:
+def _colouring(cmap: Colormap, norm: Normalize) -> Colouring:
+    """With colours for missing values and, on a logarithmic scale, for those of 0 or less."""
+    has_white = any(min(cmap(at)[:3]) > 0.8 for at in (0.0, 0.5))
+    bad = _MISSING_BESIDE_WHITE if has_white else _MISSING
+    under = _NOT_POSITIVE if isinstance(norm, LogNorm) else None
+    return {"cmap": cmap.with_extremes(bad=bad, under=under), "norm": norm}
+
+
+def _in_steps(edges: Sequence[float], cmap: str) -> Colouring:
     """One colour between each two edges, up to 1. Values beyond them take the end colours."""
     colours = colormaps[cmap](np.linspace(0.04, 0.96, len(edges) - 1))
     edges = [edge for edge in edges if round(edge, 6) <= 1]
     steps = len(edges) - 1
-    return {"cmap": ListedColormap(colours[:steps]), "norm": BoundaryNorm(edges, steps)}
+    return _colouring(ListedColormap(colours[:steps]), BoundaryNorm(edges, steps))
 
 
-_CHANCES = in_steps([0, 0.05, 0.1, 0.3, 0.5, 0.7, 0.9, 1], "YlGnBu")
+_CHANCES = _in_steps([0, 0.05, 0.1, 0.3, 0.5, 0.7, 0.9, 1], "YlGnBu")
 SKILL_EDGES = (-1, -0.5, -0.25, -0.1, -0.05, -0.02, 0.02, 0.05, 0.1, 0.25, 0.5, 1)
-SKILLS = in_steps(SKILL_EDGES, "RdBu")
+SKILLS = _in_steps(SKILL_EDGES, "RdBu")
 """Fixed steps, so that one bad model changes no other's colours, and any two reports compare."""
 
 
@@ -76,34 +82,39 @@ def field(
         ValueError: There are more regions and thresholds than panels. They are never averaged.
     """
     array = as_field(values, "values")
-    if limits is not None and not (limits[0] < limits[1] and (limits[0] > 0 or not log)):
-        raise ValueError(f"limits must rise, and be positive on a log scale, not {limits}")
-    if find_grid(array) is None:
-        return _lines(array, ax, title, log, limits)
-    colours = functools.partial(smooth_colours, cmap=cmap, log=log, limits=limits)
-    return draw_maps(array, colours, ax, title, coastlines=coastlines)
+    return draw_field(array, cmap, ax, title, log=log, limits=limits, coastlines=coastlines)
 
 
-def draw_maps(
+def draw_field(
     array: xr.DataArray,
-    colours: Callable[[xr.DataArray], Colouring],
+    colours: str | Colouring,
     ax: Axes | None = None,
     title: str | None = None,
-    notes: Sequence[str] = (),
+    *,
+    log: bool = False,
+    limits: tuple[float, float] | None = None,
+    centred: bool = False,
+    note: str = "",
     coastlines: bool = True,
 ) -> Figure:
-    """Map a field that has a grid. `colours` gives the scale for all the maps that are drawn."""
-    grid = find_grid(array)
-    assert grid is not None
-    maps, own_notes = _panels(array, grid, ax)
-    style, compared = colours(maps), maps.dims[: -len(grid.dims)]
+    """As `field`. `colours` may be fixed steps; a smooth scale may be `centred` on 0."""
+    if limits is not None and not (limits[0] < limits[1] and (limits[0] > 0 or not log)):
+        raise ValueError(f"limits must rise, and be positive on a log scale, not {limits}")
+    if (grid := find_grid(array)) is None:
+        return _lines(array, ax, title, log, limits)
+    compared = compared_dims(array, one_panel=ax is not None)
+    maps, notes = averaged(array, [*compared, *grid.dims])
+    if centred and limits is None:
+        reach = max(map(abs, _usual_range(maps, log)))
+        limits = -reach, reach
+    style = _smooth_colours(maps, colours, log, limits) if isinstance(colours, str) else colours
     names = _captions.combinations(maps, compared)
     axes = new_axes(len(names), _panel_size(grid, len(names)), ax)
     for each, at in zip(axes, np.ndindex(maps.shape[: len(compared)]), strict=True):
         _paint(each, grid, maps[at], style, coastlines)
         if each is axes[-1] or each.get_subplotspec().is_last_col():  # type: ignore[union-attr]
             _colour_bar(each, maps, style)
-    notes = [*own_notes, *notes, *_oddities(maps, style, grid)]
+    notes = [*notes, note, *_oddities(maps, style, grid)]
     return add_titles(axes, names, *_titled(maps, title, notes))
 
 
@@ -127,9 +138,10 @@ def uncertainty(
             figure = _lines(array, ax, title, array is arrays[2], None)
         panels[1].sharey(panels[0])
         return figure
-    means, notes = zip(*(_panels(array, grid, panels[0]) for array in arrays), strict=True)
-    shared = smooth_colours(xr.concat(means[:2], "part"), "viridis")
-    styles = shared, shared, smooth_colours(means[2], "magma", log=True)
+    kept = [*compared_dims(arrays[0], one_panel=True), *grid.dims]
+    means, notes = zip(*(averaged(array, kept) for array in arrays), strict=True)
+    shared = _smooth_colours(xr.concat(means[:2], "part"), "viridis")
+    styles = shared, shared, _smooth_colours(means[2], "magma", log=True)
     odd = [_oddities(array, style, grid) for array, style in zip(means, styles, strict=True)]
     for ax, array, style in zip(panels, means, styles, strict=True):
         _paint(ax, grid, array, style, coastlines)
@@ -148,9 +160,7 @@ def probability(
 ) -> Figure:
     """Map chances in steps at 5, 10, 30, 50, 70 and 90 %, with a map for each threshold."""
     array = as_field(values, "values")
-    if find_grid(array) is None:
-        return field(array, ax=ax, title=title, limits=(0, 1))
-    return draw_maps(array, lambda _: _CHANCES, ax, title, coastlines=coastlines)
+    return draw_field(array, _CHANCES, ax, title, limits=(0, 1), coastlines=coastlines)
 
 
 def width(
@@ -190,21 +200,20 @@ def coverage(
     if find_grid(covered) is None:
         (ax,) = new_axes(1, _panel_size(None, 1), ax)
         ax.axhline(target, color=GREY, linestyle="--", linewidth=1)
-        return field(covered, ax=ax, title=title)
     edges = [target + min(alpha, target / 2) * step / 2 for step in (-4, -3, -2, -1, 1, 2, 3, 4)]
-    return draw_maps(covered, lambda _: in_steps(edges, "RdBu"), ax, title, coastlines=coastlines)
+    return draw_field(covered, _in_steps(edges, "RdBu"), ax, title, coastlines=coastlines)
 
 
-def smooth_colours(
+def _smooth_colours(
     array: xr.DataArray, cmap: str, log: bool = False, limits: tuple[float, float] | None = None
 ) -> Colouring:
     """A continuous colour scale, with the ends that `field` describes."""
     log = log and bool(((array > 0) & np.isfinite(array)).any())
-    norm = (LogNorm if log else Normalize)(*(limits or usual_range(array, log)))
-    return {"cmap": colormaps[cmap], "norm": norm}
+    norm = (LogNorm if log else Normalize)(*(limits or _usual_range(array, log)))
+    return _colouring(colormaps[cmap], norm)
 
 
-def usual_range(array: xr.DataArray, log: bool = False) -> tuple[float, float]:
+def _usual_range(array: xr.DataArray, log: bool) -> tuple[float, float]:
     """A range that neither a few wild points nor one bad model can stretch."""
     models = ["model"] if "model" in array.dims else []
     rows = grouped(array, models, [dim for dim in array.dims if dim not in models])
@@ -239,13 +248,6 @@ def _panel_size(grid: MapGrid | None, count: int) -> tuple[float, float]:
     return across, 3.8 if grid is None else (across - 1.3) * grid.proportions + 0.9
 
 
-def _panels(array: xr.DataArray, grid: MapGrid, ax: Axes | None) -> tuple[xr.DataArray, list[str]]:
-    """The maps to draw, with the grid's dimensions last, and the small print for them."""
-    compared = compared_dims(array) if ax is None else compared_dims(array, room=1)
-    means, note = averaged(array, [*compared, *grid.dims])
-    return means, [*_captions.fixed_labels(means), note, *_captions.times(array)]
-
-
 def _paint(ax: Axes, grid: MapGrid, array: xr.DataArray, style: Colouring, coasts: bool) -> None:
     numbers, norm = array.values, style["norm"]
     low, high = float(norm.vmin or 0), float(norm.vmax or 0)
@@ -253,17 +255,9 @@ def _paint(ax: Axes, grid: MapGrid, array: xr.DataArray, style: Colouring, coast
     shown = np.where(np.isinf(numbers), np.where(numbers > 0, high, low), numbers)
     if isinstance(norm, LogNorm):
         shown = np.where(numbers <= 0, low / 10, np.maximum(shown, low))
-    paint(ax, grid, shown, _with_odd_colours(style))
+    paint(ax, grid, shown, style)
     if coasts:
         draw_coastlines(ax, grid)
-
-
-def _with_odd_colours(style: Colouring) -> Colouring:
-    cmap, norm = style["cmap"], style["norm"]
-    has_white = any(min(cmap(at)[:3]) > 0.8 for at in (0.0, 0.5))
-    cmap = cmap.with_extremes(bad=_MISSING_BESIDE_WHITE if has_white else _MISSING)
-    is_log = isinstance(norm, LogNorm)
-    return {"cmap": cmap.with_extremes(under=_NOT_POSITIVE) if is_log else cmap, "norm": norm}
 
 
 def _oddities(array: xr.DataArray, style: Colouring, grid: MapGrid) -> list[str]:
@@ -288,7 +282,7 @@ def _colour_bar(ax: Axes, array: xr.DataArray, style: Colouring) -> None:
     is_below = array <= 0 if isinstance(norm, LogNorm) else array < (norm.vmin or 0)
     beyond = int(is_below.any()) + 2 * int((array > (norm.vmax or 0)).any())
     bar = ax.figure.colorbar(
-        ScalarMappable(**_with_odd_colours(style)),
+        ScalarMappable(**style),
         cax=ax.inset_axes((1.03, 0, 0.04, 1)),
         extend=("neither", "min", "max", "both")[beyond],
     )
@@ -310,6 +304,7 @@ def _lines(
     log: bool,
     limits: tuple[float, float] | None,
 ) -> Figure:
+    """Draw a field that has no grid along time, or else along its longest dimension."""
     long = [dim for dim in array.dims if array.sizes[dim] > 1]
     if not long:
         raise ValueError(f"{array.name or 'the field'} is a single value, so there is no picture")
@@ -317,14 +312,13 @@ def _lines(
     timed = [dim for dim in long if role(dim, array.coords.get(dim)) in TIME_ROLES]
     along = max(timed or long, key=array.sizes.__getitem__)
     compared = compared_dims(array.isel({along: 0}))
-    means, note = averaged(array, [*compared, along])
+    means, notes = averaged(array, [*compared, along])
     x, x_scale = _charts.coordinate_scale(means[along])
     names, rows = _captions.combinations(means, compared), grouped(means, compared, [along])
     lines = [
         _charts.Series(name, x, row, *look)
         for name, row, look in zip(names, rows, _charts.looks(), strict=False)
     ]
-    notes = [*_captions.fixed_labels(means), note, *_captions.times(array)]
     y_scale = _charts.value_scale(_captions.typeset(units_of(means)), rows)
     (ax,) = new_axes(1, _panel_size(None, 1), ax)
     if log and (rows > 0).any():

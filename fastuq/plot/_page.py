@@ -17,16 +17,7 @@ from fastuq.plot._arrays import MOST_PANELS
 from fastuq.plot._captions import sentence, span, typeset
 from fastuq.plot._charts import Chart
 from fastuq.plot._grids import find_grid
-from fastuq.plot._results import (
-    ENDS,
-    at_few_leads,
-    by_variable,
-    is_skill,
-    many_places,
-    period,
-    result,
-    time_dim,
-)
+from fastuq.plot._reports import ENDS, at_few_leads, is_skill, result, time_dim
 
 _MOST_MAPS = 12
 
@@ -51,7 +42,7 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
     Returns:
         The page's text. Save it as UTF-8.
     """
-    variables, places = by_variable(report), many_places(report)
+    variables, places = _reports.by_variable(report), _reports.many_places(report)
     means = {variable: _means(results, places) for variable, results in variables.items()}
     scores = [
         (variable, result(results, name))
@@ -70,7 +61,7 @@ def page(report: xr.Dataset, *, title: str | None = None, coastlines: bool = Tru
         places=bool(places),
         verdicts=list(_verdicts([each for _, each in _scorecard.skills_of(variables)])),
         cards=_scorecard.cards(skills) if skills else [],
-        maps=_maps(list(variables.values()), period(report), coastlines),
+        maps=_maps(list(variables.values()), _reports.period(report), coastlines),
         scores=scores,
         has_times=lambda array: time_dim(array) is not None,
         score_chart=lambda variable, array: _reports.score_chart(means[variable], array.name),

@@ -22,7 +22,7 @@ from fastuq._scores.forecasts import Forecast
 from fastuq._scores.verbs.probabilities import quantile
 from fastuq.plot import _arrays, _captions, _charts
 from fastuq.plot._arrays import Plottable, Results
-from fastuq.plot._figures import BLUE, GREY, RED, add_titles, new_axes
+from fastuq.plot._charts import BLUE, GREY, RED, add_titles, new_axes
 
 _DARK_BLUE = "#12395e"
 

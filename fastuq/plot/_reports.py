@@ -1,5 +1,6 @@
-"""Charts and maps of a report of `verify`."""
+"""Find the results in a report of `verify`, and draw them as charts and maps."""
 
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -7,21 +8,114 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastuq._labels.roles import VERTICAL_ROLES, role_in
+from fastuq._base.messages import advice
+from fastuq._labels.frame import Frame
+from fastuq._labels.roles import TIME_ROLES, VERTICAL_ROLES, names_with_role, role_in
+from fastuq._labels.windows import Fields
+from fastuq._verify.averaging import is_place
 from fastuq._verify.metrics import COST_RATIO
-from fastuq._verify.report import MODEL, START
-from fastuq.plot import _captions, _charts, _maps, _results
+from fastuq._verify.report import MODEL, START, results_by_variable, results_of
+from fastuq.plot import _captions, _charts, _maps
 from fastuq.plot._arrays import NEVER_POOLED, grouped
 from fastuq.plot._charts import Chart, Panel, Scale, Series, draw, guide, looks
-from fastuq.plot._curves import histogram_chart
-from fastuq.plot._grids import Colouring, find_grid
-from fastuq.plot._results import ENDS, beside, find, is_skill, period, result, time_dim
+from fastuq.plot._diagnostics import histogram_chart
+from fastuq.plot._grids import MOST_NAMED_STATIONS, Colouring
 
+ENDS = ("_lower", "_upper")
+# How the names of the results of events begin.
+_OF_EVENTS = ("brier", "roc", "economic", "hit_rate", "false_alarm", "frequency", "ets", "sedi")
 _BIN = "probability_bin"
 _CONSISTENCY = 0.9
-_ACRONYMS = ("acc", "crps", "ets", "mae", "rmse", "rps", "sedi")
 # The references that are no model have scores of their own, with these colours and dashes.
 _BASELINES = {"climatology": ("black", ":"), "persistence": ("#777777", "--")}
+
+
+def by_variable(report: xr.Dataset) -> dict[str, xr.Dataset]:
+    """Each variable's results in order of lead time, less the lead times that have no case."""
+    report = results_of(report)
+    counts = [field for name, field in report.items() if str(name).split("_")[-1] == "count"]
+    for dim in set(names_with_role(report, "lead")) & set(report.dims):
+        used = np.any([(n > 0).any(set(n.dims) - {dim}) for n in counts if dim in n.dims], axis=0)
+        report = (report.isel({dim: used}) if used.any() else report).sortby(dim)
+    return results_by_variable(report)
+
+
+def full_name(variable: str, metric: str) -> str:
+    return f"{variable}_{metric}" if variable else metric
+
+
+def find(report: xr.Dataset, name: str | None, needed: str = "") -> tuple[xr.Dataset, str]:
+    """The first result that fits `name`: all the results of its variable, and its own name.
+
+    `name` is a result, a variable, or both as in "t2m_crps". If only the result `needed` will do,
+    such as "brier_count", it goes by its first word.
+    """
+    variables = by_variable(report)
+    for variable, results in variables.items():
+        for held in (each for each in map(str, results) if needed in ("", each)):
+            word = held.partition("_")[0] if needed else held
+            if name in (None, variable, word, full_name(variable, word)):
+                return results, held
+    names = dict.fromkeys(str(held) for results in variables.values() for held in results)
+    if needed and needed not in names:
+        metric = advice("the metric ", "--metric ") + needed.partition("_")[0]
+        raise ValueError(f"the report has no {needed!r}; verify with {metric}")
+    owners = f", for {', '.join(variables)}" * any(variables)
+    raise ValueError(f"the report has no {name!r}, only {', '.join(names)}{owners}")
+
+
+def result(results: xr.Dataset, name: str) -> xr.DataArray:
+    """One result, without the vertical levels that only other variables have."""
+    array = results[name]
+    if "threshold" in array.coords and "comparison" not in array.threshold.attrs:
+        array = array.assign_coords(threshold=array.threshold.assign_attrs(comparison=">"))
+    if "threshold" not in array.dims and not name.startswith(_OF_EVENTS):
+        array = array.drop_vars("threshold", errors="ignore")  # A lone one labels every result.
+    for dim in array.dims:
+        if role_in(array, dim) in VERTICAL_ROLES and array.notnull().any():
+            array = array.dropna(dim, how="all")
+    return array.squeeze([dim for dim in array.dims if array.sizes[dim] == 1 and dim != MODEL])
+
+
+def beside(array: xr.DataArray, results: xr.Dataset, name: str) -> xr.DataArray:
+    """Another result on the labels of `array`. It is NaN if the report lacks it."""
+    if name not in results:
+        return array * np.nan
+    other = results[name]
+    other = other.sel({dim: array[dim].values for dim in other.indexes if dim in array.coords})
+    return array.copy(data=other.squeeze().variable.set_dims(array.sizes))
+
+
+def is_skill(array: xr.DataArray) -> bool:
+    return "reference" in array.attrs and str(array.name).endswith("_skill")
+
+
+def time_dim(array: xr.DataArray | xr.Dataset) -> Hashable | None:
+    """The dimension of lead times, or else of other times, if there are several."""
+    timed = [d for d in array.dims if role_in(array, d) in TIME_ROLES and array.sizes[d] > 1]
+    return min(timed, key=lambda dim: role_in(array, dim) != "lead", default=None)
+
+
+def many_places(results: xr.Dataset | xr.DataArray) -> list[Hashable]:
+    """The dimensions of a grid or of stations, if there are too many to show each by its name."""
+    frame = Frame.of(results)
+    places = [dim for dim in results.dims if is_place(frame, dim)]
+    return places if math.prod(results.sizes[dim] for dim in places) > MOST_NAMED_STATIONS else []
+
+
+def at_few_leads(array: Fields) -> Fields:
+    """The first, middle and last lead times."""
+    if (dim := time_dim(array)) is None or role_in(array, dim) != "lead":
+        return array
+    return array.isel({dim: sorted({0, (array.sizes[dim] - 1) // 2, array.sizes[dim] - 1})})
+
+
+def period(report: xr.Dataset) -> str:
+    """The init times that a report covers, or its dates if it has no lead time."""
+    if START not in report.coords:
+        return ""
+    kind = "init time" if names_with_role(report, "lead") else "period"
+    return f"{kind} {_captions.span(report[START].variable)}"
 
 
 def scores(report: xr.Dataset, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
@@ -40,7 +134,7 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
     others = [dim for dim in array.dims if dim not in (MODEL, "threshold", "reference")]
     along = time_dim(array) or max(others or array.dims, key=array.sizes.__getitem__, default=None)
     if COST_RATIO in array.dims:
-        along, array = COST_RATIO, _results.at_few_leads(array)
+        along, array = COST_RATIO, at_few_leads(array)
     if along is None:
         raise ValueError(f"{name} is a single value, so there is no picture")
     is_ordered = array[along].dtype.kind in "fiumM"
@@ -61,7 +155,7 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
     x, x_scale = _charts.coordinate_scale(array[along])
     kind: _charts.Kind = "line" if is_ordered or x.size > _charts.MOST_DOTS else "dots"
     scales = _scale_numbers(array, panel_dims)
-    axis_name = name.upper() if name in _ACRONYMS else name.replace("_", " ")
+    axis_name = _captions.with_units(_captions.metric_title(name), array)
     panels = []
     for at, heading in enumerate(_captions.combinations(array, panel_dims)):
         series = [
@@ -69,7 +163,7 @@ def score_chart(results: xr.Dataset, name: str, *, one_panel: bool = False) -> C
             for n, (line, look) in enumerate(styles.items())
         ]
         shared = scales == scales[at]
-        y_scale = _charts.value_scale(_captions.with_units(axis_name, array), values[shared])
+        y_scale = _charts.value_scale(axis_name, values[shared])
         if bands is not None:
             series.append(guide("", x_scale.limits, [0, 0]))
             y_scale = _skill_scale(values[shared], bands[shared])
@@ -135,7 +229,7 @@ def reliability_chart(
             series.append(Series(line, x, y, *look, counts=cases))
         scales = Scale("forecast probability", (0, 1)), Scale("observed frequency", (0, 1))
         panels.append(Panel(heading, series, *scales))
-    notes = [f"pooled over {_captions.listed(array, pooled)}" * bool(pooled), *_notes(array)]
+    notes = [_pooled_note(array, pooled), *_notes(array)]
     return Chart(about("Reliability", results), notes, panels, is_square=True)
 
 
@@ -159,8 +253,8 @@ def roc(report: xr.Dataset, metric: str = "roc", *, ax: Axes | None = None) -> F
 
 
 def roc_chart(results: xr.Dataset) -> Chart:
-    results, places = _results.at_few_leads(results), _results.many_places(results)
-    notes = [f"pooled over {_captions.listed(results['count'], places)}" * bool(places)]
+    results, places = at_few_leads(results), many_places(results)
+    notes = [_pooled_note(results["count"], places)]
     results = _pooled_roc(results, places) if places else results
     hits = result(results, "roc_hit_rate")
     line_dims = [dim for dim in hits.dims if dim == MODEL]
@@ -196,7 +290,7 @@ def pooled_histograms(results: xr.Dataset, kind: str, apart: Sequence[Hashable])
     pooled = [dim for dim in array.dims if dim not in (*panel_dims, f"{kind}_bin")]
     count = beside(array, results, "count")
     chart = histogram_chart(array.weighted(count.fillna(0)).mean(pooled), kind, panel_dims)
-    notes = [f"pooled over {_captions.listed(array, pooled)}" * bool(pooled), *_notes(array)]
+    notes = [_pooled_note(array, pooled), *_notes(array)]
     return Chart(about(chart.title, results), notes, chart.panels)
 
 
@@ -211,22 +305,21 @@ def report_map(
     if is_skill(array) and array.sizes.get(MODEL, 1) > 1:
         reference = np.ravel(array.coords.get("reference", array.attrs["reference"]))
         array = array.drop_sel({MODEL: reference if reference.size == 1 else []}, errors="ignore")
-
-    def colours(maps: xr.DataArray) -> Colouring:
-        if is_skill(array) and not (log or limits):
-            return _maps.SKILLS
-        if array.name == "bias" and not log:
-            reach = max(map(abs, _maps.usual_range(maps)))
-            return _maps.smooth_colours(maps, "RdBu_r", limits=limits or (-reach, reach))
-        return _maps.smooth_colours(maps, "RdBu" if is_skill(array) else "viridis", log, limits)
-
-    if find_grid(array) is None:
-        return _maps.field(array, log=log, limits=limits)
-    return _maps.draw_maps(array, colours, notes=[covered], coastlines=coastlines)
+    is_bias = array.name == "bias" and not log
+    colours: str | Colouring = "RdBu_r" if is_bias else "viridis"
+    if is_skill(array):
+        colours = "RdBu" if log or limits else _maps.SKILLS
+    return _maps.draw_field(
+        array, colours, log=log, limits=limits, centred=is_bias, note=covered, coastlines=coastlines
+    )
 
 
 def _line_names(array: xr.DataArray, dims: Sequence[Hashable]) -> list[str]:
     return [name or "forecast" for name in _captions.combinations(array, dims)]
+
+
+def _pooled_note(array: xr.DataArray, dims: Sequence[Hashable]) -> str:
+    return f"pooled over {_captions.listed(array, dims)}" if dims else ""
 
 
 def _notes(array: xr.DataArray, along: Hashable = None) -> list[str]:

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from fastuq._base.messages import advice
 from fastuq._verify.report import MODEL
-from fastuq.plot import _captions, _results
+from fastuq.plot import _captions, _reports
 from fastuq.plot._arrays import grouped
-from fastuq.plot._figures import GREY, add_titles, check_count, new_axes
+from fastuq.plot._charts import GREY, add_titles, check_count, new_axes
 from fastuq.plot._maps import SKILL_EDGES, SKILLS
-from fastuq.plot._results import ENDS, by_variable, full_name, is_skill, period, time_dim
+from fastuq.plot._reports import ENDS, by_variable, full_name, is_skill, period, time_dim
 
 _MOST_ROWS, _MOST_COLUMNS = 150, 80
 _NO_SKILL = "#bbbbbb"
@@ -29,6 +29,11 @@ class Row(NamedTuple):
     labels: str
     values: np.ndarray
     """One for each column. A skill has three: itself, and the ends of its confidence interval."""
+
+    @property
+    def title(self) -> str:
+        score = f"{self.variable} {_captions.metric_title(self.metric)}".strip()
+        return f"{score}, {self.labels}" if self.labels else score
 
 
 class ResultTable(NamedTuple):
@@ -87,8 +92,8 @@ def skills_of(variables: Mapping[str, xr.Dataset]) -> list[tuple[str, xr.DataArr
 
 
 def _with_ends(results: xr.Dataset, name: str) -> xr.DataArray:
-    skill = _results.result(results, name)
-    ends = (_results.beside(skill, results, name + end) for end in ENDS)
+    skill = _reports.result(results, name)
+    ends = (_reports.beside(skill, results, name + end) for end in ENDS)
     skill = xr.concat([skill, *ends], "end")
     for dim, label in ((MODEL, "forecast"), ("reference", skill.attrs["reference"])):
         if dim not in skill.dims:
@@ -134,7 +139,7 @@ def scorecard(report: xr.Dataset, metrics: Sequence[str] | None = None) -> Figur
     check_count(len(rows), "rows", _MOST_ROWS)
     check_count(columns, "columns", _MOST_COLUMNS)
     level = skills[0][1].attrs.get("confidence")
-    margin = 0.07 * max(len(row.variable + row.metric + row.labels) for row in rows)
+    margin = 0.07 * max(len(row.title) for row in rows)
     size = margin + max(0.62 * columns, 3), 1.3 + 0.3 * len(rows)
     axes = new_axes(len(tables), size, across=max(1, int(14 // size[0])))
     for ax, card in zip(axes, tables, strict=True):
@@ -180,10 +185,7 @@ def _draw_card(ax: Axes, card: ResultTable, *, is_tested: bool) -> None:
         text = percent(skill) + ("?" if is_tested and np.isnan(lower) else mark(lower, upper))
         ink = skill_colour(skill)[1]
         ax.text(column + 0.5, row + 0.5, text, color=ink, size="small", ha="center", va="center")
-    names = [
-        ", ".join(filter(None, [full_name(row.variable, row.metric), row.labels]))
-        for row in card.rows
-    ]
+    names = [row.title for row in card.rows]
     turn = 90 * (max(map(len, card.columns)) > 8 and len(card.columns) > 3)
     ax.set_xticks(np.arange(len(card.columns)) + 0.5, card.columns, rotation=turn, parse_math=False)
     ax.set_yticks(np.arange(len(names)) + 0.5, names, parse_math=False)

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from matplotlib.colors import LogNorm, to_rgba
 
+import fastuq as fq
 from fastuq import plot
 
 
@@ -158,6 +159,14 @@ def test_a_map_says_its_variable_and_its_times():
         "lead time 36h",
         "valid time 2024-03-01",
     ]
+
+
+@pytest.mark.parametrize("title", [None, "Tonight"])
+@pytest.mark.parametrize("event", [{"event": ">5"}, {"above": 5}])
+def test_a_map_says_its_event_once(event, title):
+    members = fq.Samples(xr.concat([regular(), 2 * regular()], "member"))
+    ax = plot.probability(fq.probability(members, **event), title=title).axes[0]
+    assert (ax.get_title("left") + ax.texts[0].get_text()).count(">5") == 1
 
 
 def test_total_and_aleatoric_share_a_scale():

@@ -44,7 +44,7 @@ def test_scores_have_a_line_for_each_model_and_a_panel_for_each_region(report):
 
 def test_a_scorecard_marks_only_real_differences(report):
     ax = plot.scorecard(report, ["crps"]).axes[0]
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["crps, north", "crps, south"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["CRPS, north", "CRPS, south"]
     skill = report.crps_skill.sel(model="$b").T
     np.testing.assert_array_equal(ax.collections[0].get_array(), skill.clip(-1))
     north, south = np.reshape(cells(ax), (2, 2)).tolist()
@@ -195,8 +195,8 @@ def test_a_scorecard_of_variables_with_different_dimensions():
     def rows(part):
         return [text.get_text() for text in plot.scorecard(part).axes[0].get_yticklabels()]
 
-    assert rows(report) == ["z_crps, level 500", "z_crps, level 850", "t2m_crps"]
-    assert rows(report.isel(level=[1])) == ["z_crps, level 850", "t2m_crps"]
+    assert rows(report) == ["z CRPS, level 500", "z CRPS, level 850", "t2m CRPS"]
+    assert rows(report.isel(level=[1])) == ["z CRPS, level 850", "t2m CRPS"]
 
 
 def test_lines_run_in_order_of_lead_and_never_look_alike():

@@ -17,8 +17,7 @@ from fastuq.plot._arrays import (
     grouped,
     parts,
 )
-from fastuq.plot._charts import Chart, Panel, Scale, Series, draw, guide, value_scale
-from fastuq.plot._figures import GREY
+from fastuq.plot._charts import GREY, Chart, Panel, Scale, Series, draw, guide, value_scale
 
 
 def rank_histogram(frequencies: Plottable, *, ax: Axes | None = None) -> Figure:
@@ -36,14 +35,13 @@ def pit_histogram(frequencies: Plottable, *, ax: Axes | None = None) -> Figure:
 
 def _draw_histograms(frequencies: Plottable, kind: str, ax: Axes | None) -> Figure:
     array = as_field(frequencies, "frequencies")
-    panels = compared_dims(array) if ax is None else compared_dims(array, room=1)
-    return draw(histogram_chart(array, kind, panels), ax)
+    return draw(histogram_chart(array, kind, compared_dims(array, one_panel=ax is not None)), ax)
 
 
 def histogram_chart(array: xr.DataArray, kind: str, panel_dims: Sequence[Hashable]) -> Chart:
     """Histograms of the `kind` "rank" or "pit". The other dimensions are averaged."""
     bins = next(dim for dim in (f"{kind}_bin", kind, array.dims[-1]) if dim in array.dims)
-    array, note = averaged(array, [*panel_dims, bins])
+    array, notes = averaged(array, [*panel_dims, bins])
     y = Scale("relative frequency", (0, value_scale("", array.values, 0).limits[1] * 1.1))
     panels = []
     for name, heights in zip(
@@ -62,7 +60,7 @@ def histogram_chart(array: xr.DataArray, kind: str, panel_dims: Sequence[Hashabl
         flat = guide("ideal", x.limits, [1 / count] * 2)
         panels.append(Panel(name, [Series("", at, heights, kind="bars"), flat], x, y))
     title = "Rank histogram" if kind == "rank" else "PIT histogram"
-    return Chart(title, [note, *_captions.fixed_labels(array), *_captions.times(array)], panels)
+    return Chart(title, notes, panels)
 
 
 def retention_curve(curve: Results, *, ax: Axes | None = None, label: str | None = None) -> Figure:
