@@ -12,7 +12,7 @@ from fastuq._labels.frame import WINDOW_NOTE, Frame, is_window
 from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, role
 from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import decoded, holds_dates, time_names, valid_dates
-from fastuq._labels.units import units_of
+from fastuq._labels.units import in_degrees, units_of
 
 _TITLES = {"start": "init time", "lead": "lead time", "member": "members"}
 _NAMES = {"threshold_below": "below", "cost_ratio": "cost of acting over the loss"}
@@ -92,7 +92,7 @@ def labels(coord: xr.DataArray) -> list[str]:
     texts = values_as_text(coord)
     is_name = coord.dtype.kind not in "fiubm" and not holds_dates(coord.variable)
     if coord.dtype.kind in "fiu" and (signs := _SIGNS.get(role(coord.name, coord) or "")):
-        return [degrees(value, signs) for value in coord.values.flat]
+        return [degrees(value, signs) for value in in_degrees(coord.variable).values.flat]
     if coord.dtype.kind == "f" and "events" in coord.attrs:  # The numbers are the names of fields.
         events = json.loads(coord.attrs["events"])
         return [f"{events[str(value)]} ({value:g})" for value in coord.values.flat]

@@ -22,7 +22,7 @@ from fastuq._base.messages import warn
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import role, with_role
 from fastuq._labels.sphere import unit_vectors
-from fastuq._labels.units import symbol, units_of
+from fastuq._labels.units import in_degrees, symbol, units_of
 from fastuq.plot._captions import degrees, with_units
 from fastuq.plot._charts import GREY
 
@@ -78,6 +78,7 @@ def find_grid(field: xr.DataArray) -> MapGrid | None:
         next((field[name] for name in with_role(frame, kind) if field[name].size > 1), None)
         for kind in ("x", "y", "longitude", "latitude")
     )
+    lon, lat = (c if c is None else xr.DataArray(in_degrees(c.variable)) for c in (lon, lat))
     if lon is not None and lat is not None and lon.ndim == lat.ndim == 1 and lon.dims != lat.dims:
         return MapGrid("mesh", lat.dims + lon.dims, _unwrapped(lon.values), lat.values, None)
     if x is not None and y is not None and x.ndim == y.ndim == 1 and x.dims != y.dims:

@@ -36,6 +36,16 @@ def test_descending_latitudes_across_the_meridian():
     assert_shows(ax, -2, 50, 11)
 
 
+@pytest.mark.parametrize(("units", "stored"), [("radian", np.radians), ("degrees_west", abs)])
+def test_positions_in_other_units_are_drawn_in_degrees(units, stored):
+    attrs = {"standard_name": "longitude", "units": units}
+    values = regular().assign_coords(lon=("lon", stored(np.arange(-105.0, -101)), attrs))
+    ax = plot.field(values).axes[0]
+    assert ax.get_xlim() == pytest.approx((-105.5, -101.5))
+    assert_shows(ax, -104, 52, 2)
+    assert plot.field(values.isel(lon=1)).axes[0].texts[0].get_text() == "104°W"
+
+
 def test_projected_grid_is_in_kilometres():
     coords = [
         (
@@ -99,6 +109,17 @@ def test_without_a_grid_there_is_a_line():
     time = xr.date_range("2000", periods=3, calendar="360_day", use_cftime=True)
     series = xr.DataArray([[1.0, 2, 3], [3, 4, 5]], {"scenario": ["a", "b"], "time": time})
     assert plot.field(series).axes[0].lines[0].get_ydata().tolist() == [2, 3, 4]
+
+
+def test_without_a_grid_chances_coverage_and_uncertainty_are_lines():
+    series = xr.DataArray([0.5, 0.8, 0.0], {"time": xr.date_range("2000", periods=3)})
+    assert plot.probability(series).axes[0].get_ylim() == (0, 1)
+    target, covered = plot.coverage(series, alpha=0.25).axes[0].lines
+    assert (list(target.get_ydata()), list(covered.get_ydata())) == ([0.75] * 2, [0.5, 0.8, 0])
+    parts = xr.Dataset({"total": 3 * series, "aleatoric": 2 * series, "epistemic": series})
+    axes = plot.uncertainty(parts).axes
+    assert [ax.get_yscale() for ax in axes] == ["linear", "linear", "log"]
+    assert "33.3 % ≤ 0, not drawn" in axes[2].texts[0].get_text()
 
 
 def test_width_adds_up_the_pieces():

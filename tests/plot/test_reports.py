@@ -226,6 +226,18 @@ def test_the_command_pools_histograms_by_their_cases(tmp_path):
     )
 
 
+def test_a_map_of_bias_is_white_at_zero(tmp_path):
+    models, obs = made.archive()
+    report = fq.verify(fq.Samples(models["a"].isel(step=0) + 5), obs, "bias", over="time")
+    report.to_netcdf(tmp_path / "r.nc")
+    line = ["plot", str(tmp_path / "r.nc"), "--no-coastlines", "-o", "p.png"]
+    largest = float(report.bias.max())
+    found = draw(parse(line).options)[0].axes[0].collections[0].get_clim()
+    assert found == pytest.approx((-largest, largest))
+    with pytest.raises(ValueError, match="limits must rise"):
+        draw(parse([*line, "--limits", "2", "1"]).options)
+
+
 def test_errors(report):
     with pytest.raises(ValueError, match="no 'bias', only crps"):
         plot.scores(report, "bias")

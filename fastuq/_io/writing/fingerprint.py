@@ -1,16 +1,14 @@
 """Recognise inputs and jobs again: before an output is committed, and when a store is resumed."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from fastuq._io.reading.paths import storage_options
+from fastuq._io.reading.paths import is_url, storage_options
 from fastuq._version import __version__
 
 _ZARR_METADATA = ("zarr.json", ".zmetadata", ".zgroup", ".zattrs")
@@ -28,24 +26,15 @@ class Fingerprint(TypedDict):
     """A digest of the remote stores' metadata, which is all that an unlistable store shows."""
 
 
-def fingerprint(inputs: Iterable[str], options: Mapping[str, object]) -> Fingerprint:
+def fingerprint(inputs: Collection[str], options: Mapping[str, object]) -> Fingerprint:
     """Inputs count by the name, size and modification time of each of their files."""
-    digest, remote = hashlib.sha256(), []
-    for path in inputs:
-        if "://" in path:
-            remote.append(state(path))
-            entries: Iterable[object] = _remote_entries(path)
-        else:
-            entries = ((name, s.st_size, s.st_mtime_ns) for name, s in _local_files(path))
-        for entry in entries:
-            digest.update(json.dumps(entry).encode())
     found = Fingerprint(
         version=__version__,
-        inputs=digest.hexdigest(),
+        inputs=_digest(json.dumps(entry) for path in inputs for entry in _entries(path)),
         options=json.loads(json.dumps(options, default=str)),
     )
-    if remote:
-        found["remote"] = _digest(remote)
+    if urls := list(filter(is_url, inputs)):
+        found["remote"] = _digest(repr(state(url)) for url in urls)
     return found
 
 
@@ -72,21 +61,21 @@ def state(path: str) -> str:
     A remote store may hold millions of objects, of which a run reads few, so only the metadata at
     its root counts.
     """
-    if "://" in path:
-        return _digest(_remote_metadata(path))
+    if is_url(path):
+        return _digest(map(repr, _remote_metadata(path)))
     try:
         return _digest(
-            (name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
+            repr((name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns))
             for name, s in _local_files(path)
         )
     except FileNotFoundError:
         return "being changed"
 
 
-def _digest(entries: Iterable[object]) -> str:
+def _digest(texts: Iterable[str]) -> str:
     digest = hashlib.sha256()
-    for entry in entries:
-        digest.update(repr(entry).encode())
+    for text in texts:
+        digest.update(text.encode())
     return digest.hexdigest()
 
 
@@ -102,11 +91,15 @@ def _local_files(path: str) -> Iterator[tuple[str, os.stat_result]]:
             yield file, os.stat(file)  # noqa: PTH116
 
 
-def _remote_entries(url: str) -> Iterator[list[str]]:
+def _entries(path: str) -> Iterator[list[str | int]]:
+    """The name and the stamps of each file of an input, as the store's format has them."""
+    if not is_url(path):
+        yield from ([name, s.st_size, s.st_mtime_ns] for name, s in _local_files(path))
+        return
     import fsspec
 
-    system, root = fsspec.core.url_to_fs(url, **storage_options(url))
-    yield [url]
+    system, root = fsspec.core.url_to_fs(path, **storage_options(path))
+    yield [path]
     try:
         listing = system.find(root, detail=True)
     except Exception:  # Each file system refuses to list in its own way.

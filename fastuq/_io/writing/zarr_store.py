@@ -154,6 +154,7 @@ class ZarrStore:
         return Counts(marker["points"], marker["undefined"], tally, marker.get("unshared", 0))
 
     def mark_finished(self, block: str, counts: Counts) -> None:
+        """Record that all of a block has been written."""
         marker = {  # The keys are part of the store's format.
             "points": counts.points,
             "undefined": counts.undefined,
