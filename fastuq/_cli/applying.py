@@ -3,62 +3,54 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import xarray as xr
 
-from fastuq._cli import predictors, running, stored_flags
-from fastuq._cli.forecast_inputs import OpenedForecast
+from fastuq._cli import predictors, stored_flags
 from fastuq._cli.input_files import InputFiles
-from fastuq._cli.options import FieldOptions, Summary
+from fastuq._cli.options import Options
 from fastuq._cli.predictors import Predictors
+from fastuq._cli.relabelling import Relabelled, without_no_points
 from fastuq._fitting.model import PointModel
 from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.job_output import JobOutput, RegionFields
 from fastuq._labels.gather import Gather
-from fastuq._run.bind import MEMBER, Bound, bind
+from fastuq._run.bind import Bound
 from fastuq._run.inputs import Input
 from fastuq._run.job import Job
 from fastuq._run.planning import refuse_empty
-from fastuq._run.relabelling import Relabelled, without_no_points
 from fastuq._scores.forecasts import Categorical, Forecast
 from fastuq._scores.forecasts.forecast import Blueprint
-from fastuq._scores.verbs.request import checked
-
-if TYPE_CHECKING:
-    from fastuq._cli.products import Products
 
 _Model = TypeVar("_Model", bound=PointModel)
 Arrays = Mapping[str, xr.DataArray]
 
 # The keys, among a job's inputs, of the results of `PointModel._locate`.
 _LOCATED: dict[bool | str, str] = {False: "fit numbers", True: "pool places", "folds": "folds"}
-# For each member: what mixing models and sorting them takes.
-_MIXING_BYTES = 40
 
 
 class SavedModel(Generic[_Model]):
     """A fit or a calibration, and the new forecasts, opened with the flags that it remembers."""
 
     def __init__(
-        self, args: FieldOptions, output: Destination, path: Path, load: Callable[[Path], _Model]
+        self, args: Options, output: Destination, path: Path, load: Callable[[Path], _Model]
     ) -> None:
-        status, self._output = path.stat(), output
+        status, self._resources = path.stat(), args.resources
         self._file = _ModelFile(load, path.absolute(), status.st_mtime_ns, status.st_ino)
         self.variables = _loaded(self._file).variables
-        fitted = stored_flags.flags_in(stored_flags.attributes(path))
-        self.flags = fitted
+        self.flags = stored_flags.flags_in(stored_flags.attributes(path))
         output.release(path)  # A nightly update may now replace it.
-        args = stored_flags.recall(args, fitted)
+        args = stored_flags.recall(args, self.flags)
         if self.variables and not args.var:
             args = args.replace(var=[str(name) for name in self.variables])
         domain = next(iter(self.variables.values()), _loaded(self._file))._domain
         self.files = InputFiles(args, xr.Dataset(coords=domain.frame.coordinates()))
-        self.opened, self._args = predictors.open_forecasts(
-            args, self.files, fitted, of_points=domain.kind == "array"
+        self.opened, _ = predictors.open_forecasts(
+            args, self.files, self.flags, of_points=domain.kind == "array"
         )
         if len(self.opened) > 1 and not self.variables:
             raise ValueError(f"{path} is for one variable; give --var once")
@@ -73,9 +65,9 @@ class SavedModel(Generic[_Model]):
         `features=` too if there are any. It must pickle, and take arrays without points.
         `scratch_bytes(model)` is what it needs for each point, besides its inputs and results.
         """
-        points = given.points(self._args.resources)
+        points = given.points(self._resources)
         variable = given.forecast.name if self.variables else None
-        model, own = _model_of(self._file, variable), points.forecasts[0].inputs
+        model, own = self._file.model(variable), points.forecasts[0].inputs
         model._domain.check_points(points)
         inputs = cast("dict[str, Input]", {**own, **given.inputs(points)})
         for key, numbers in model._locate(points).items():
@@ -85,33 +77,10 @@ class SavedModel(Generic[_Model]):
         compute = _Predicting(self._file, variable, predict, points.blueprint, points.last, attrs)
         work = Relabelled.of(compute, inputs, points.whole, own, points.last)
         cut = {*points.frame.coords, *model.dims, *model.pool}
-        return _job(work, inputs, points, cut, scratch_bytes(cast("_Model", model)))
-
-    def write(self, jobs: Sequence[JobOutput], title: str) -> Summary:
-        source = self.opened[0].forecast.source
-        return running.run_jobs(jobs, source, title, self._output, self._args)
+        return job_output(work, inputs, points, cut, scratch_bytes(cast("_Model", model)))
 
 
-def unfitted_job(
-    forecast: OpenedForecast, products: Products, weights: Sequence[float] | None
-) -> JobOutput:
-    """The products of a forecast as it is. Its models, in files or along `model`, are mixed."""
-    bound = bind([checked(each, name)._for_binding(name) for name, each in forecast.models.items()])
-    blueprints = [cast(Blueprint, each.given.blueprint) for each in bound.forecasts]
-    inputs = {
-        f"{number}.{key}": array
-        for number, each in enumerate(bound.forecasts)
-        for key, array in each.inputs.items()
-    }
-    dim = "model" if len(blueprints) == 1 and "model" in bound.sizes else None
-    mixing = functools.partial(_mixed, products, blueprints, dim, weights)
-    work = Relabelled.of(mixing, inputs, bound.frame, inputs, MEMBER)
-    values = sum(array.shape[-1] if MEMBER in array.order else 1 for array in inputs.values())
-    scratch = products.scratch_bytes(None) + _MIXING_BYTES * values
-    return _job(work, inputs, bound, bound.frame.coords.keys() - {dim}, scratch)
-
-
-def _job(
+def job_output(
     work: Relabelled[xr.Dataset],
     inputs: Mapping[str, Input],
     points: Bound,
@@ -134,34 +103,26 @@ def _variables(
     return {str(name): each for name, each in function(arrays, threads).data_vars.variables.items()}
 
 
-def _built(
+def rebuilt(
     blueprint: Blueprint, arrays: Arrays, member_dim: Hashable, prefix: str = ""
 ) -> Forecast:
+    """The forecast of a batch, from those of its arrays whose keys begin with `prefix`."""
     own = [arrays[prefix + parameter.name] for parameter in blueprint.parameters]
     dim = member_dim if any(member_dim in array.dims for array in own) else None
     return blueprint.build(own, dim, arrays.get(f"{prefix}weights"))
 
 
-def _mixed(
-    products: Products,
-    blueprints: Sequence[Blueprint],
-    dim: str | None,
-    weights: Sequence[float] | None,
-    arrays: Arrays,
-    threads: int | None,
-) -> xr.Dataset:
-    models = [_built(each, arrays, MEMBER, f"{n}.") for n, each in enumerate(blueprints)]
-    return products.of_forecast(models if models[1:] else models[0], threads, dim, weights)
-
-
-@dataclass(frozen=True)
-class _ModelFile:
+class _ModelFile(NamedTuple):
     """One version of a file. This, and not the model, travels to a cluster's workers."""
 
     load: Callable[[Path], PointModel]
     path: Path
     modified: int
     inode: int
+
+    def model(self, variable: str | None) -> PointModel:
+        """`variable` is None if the file holds only one."""
+        return _loaded(self) if variable is None else _loaded(self)._variable(variable)
 
 
 @functools.lru_cache(maxsize=1)
@@ -171,11 +132,6 @@ def _loaded(file: _ModelFile) -> PointModel:
     if file.path.stat().st_mtime_ns != file.modified:
         raise OSError(f"{file.path} changed while it was in use; run the command again")
     return model
-
-
-def _model_of(file: _ModelFile, variable: str | None) -> PointModel:
-    """`variable` is None if the file holds only one."""
-    return _loaded(file) if variable is None else _loaded(file)._variable(variable)
 
 
 @dataclass(frozen=True)
@@ -194,11 +150,11 @@ class _Predicting:
     def __call__(self, arrays: Arrays, threads: int | None) -> xr.Dataset:
         given = predictors.keywords(arrays) | {"forecast": arrays.get("values")}
         if self.blueprint is not None:
-            given["forecast"] = _built(self.blueprint, arrays, self.member_dim)
+            given["forecast"] = rebuilt(self.blueprint, arrays, self.member_dim)
         if "posterior" in arrays:
             given["posterior"] = Categorical(arrays["posterior"], self.member_dim)
         located = {key: arrays[name] for key, name in _LOCATED.items() if name in arrays}
-        model = _model_of(self.file, self.variable)._at(located)
+        model = self.file.model(self.variable)._at(located)
         fields = self.predict(model, **given, threads=threads)
         for variable in fields.data_vars.variables.values():
             variable.attrs = variable.attrs | self.attrs

@@ -4,59 +4,51 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import cast
+
+import xarray as xr
 
 from fastuq._base import messages
 from fastuq._base.files import format_size
 from fastuq._cli import opening, predictors, stored_flags
 from fastuq._cli.command_options import FittingOptions
-from fastuq._cli.forecast_inputs import OpenedForecast, observations_of, observed_title
+from fastuq._cli.forecast_inputs import observations_of, observed_title
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Summary
 from fastuq._fitting.domain import FileFormat
 from fastuq._fitting.model import PointModel
-from fastuq._fitting.points import Points
 from fastuq._io.writing import cf
 from fastuq._io.writing.destination import Destination, claim
+from fastuq._labels.frame import Frame
 from fastuq._labels.times import time_names
 from fastuq._run.fit_points import COLUMN_BYTES, COLUMN_SCRATCH_BYTES
-from fastuq._run.inputs import Input, Operand
+from fastuq._run.inputs import Input
 from fastuq._run.job import Job
 from fastuq._run.planning import Needs, refuse_empty
 from fastuq._scores.forecasts import Categorical
 
 
-class History(NamedTuple):
+class History:
     """One variable's past forecasts and observations, bound and yet to be read."""
 
-    predictors: predictors.Predictors
-    points: Points
-    obs: Input
-    extras: Mapping[str, Operand]
-    dims: list[str]
-    pool: list[str]
-
-    @property
-    def forecast(self) -> OpenedForecast:
-        return self.predictors.forecast
-
-    @property
-    def rows(self) -> int:
-        """The cases times the pooled points."""
-        return math.prod(self.forecast.frame.sizes[dim] for dim in {*self.dims, *self.pool})
-
-    @property
-    def cases(self) -> int:
-        """How many rows of one fit have an observation, as far as the labels tell."""
-        return round(self.rows * self.obs.share_present())
-
-    @property
-    def separate(self) -> dict[str, int]:
+    def __init__(
+        self, given: predictors.Predictors, obs: xr.DataArray, args: FittingOptions, folder: Path
+    ) -> None:
+        self.forecast, self.posterior = given.forecast, given.arrays.get("posterior")
+        self.points = given.points(args.resources._replace(folder=folder))
+        self.obs = cast(Input, self.points.unread_observations(obs, observed_title(obs)))
+        frame, where = self.forecast.frame, self.forecast.where
+        self.dims = opening.dimensions(args.dim or [_case_dim(frame, where)], frame, "--dim", where)
+        self.pool = opening.dimensions(args.pool or (), frame, "--pool", where)
+        self.extras = given.inputs(self.points)
+        shared = {*self.dims, *self.pool}
+        self.separate = {str(dim): n for dim, n in frame.sizes.items() if dim not in shared}
         """The sizes of the dimensions along which each point has its own fit."""
-        sizes = self.forecast.frame.sizes
-        return {str(dim): sizes[dim] for dim in sizes if dim not in (*self.dims, *self.pool)}
+        rows = math.prod(frame.sizes[dim] for dim in shared)
+        self.cases = round(rows * self.obs.share_present())
+        """How many of one fit's cases and pooled points are observed, as far as the labels tell."""
 
 
 @contextlib.contextmanager
@@ -65,94 +57,70 @@ def open_archive(args: FittingOptions, path: Path, file_format: FileFormat) -> I
     if path.suffix != ".nc":
         raise ValueError(f"{path}: a {file_format.noun} is NetCDF, so its name must end in .nc")
     with claim(path, opening.input_paths(args), overwrite=args.overwrite) as destination:
-        files = InputFiles(args)
-        opened, args = predictors.open_forecasts(args, files, {})
-        resources = args.resources._replace(folder=path.resolve().parent)
-        truths, histories = observations_of([each.forecast for each in opened], files), []
-        for each, obs in zip(opened, truths, strict=True):
-            forecast, points = each.forecast, each.points(resources)
-            observed = points.unread_observations(obs, observed_title(obs))
-            assert isinstance(observed, Input)
-            frame, where = forecast.frame, forecast.where
-            dims = opening.dimensions(args.dim or [_case_dim(forecast)], frame, "--dim", where)
-            pool = opening.dimensions(args.pool or (), frame, "--pool", where)
-            histories.append(History(each, points, observed, each.inputs(points), dims, pool))
-        if files.grid is not None:
-            args = args.replace(grid=files.grid.to_dict(encoding=True))
-        yield Archive(args, files, file_format, destination, histories)
+        yield Archive(args, file_format, destination)
 
 
-class Archive(NamedTuple):
+class Archive:
     """What a command is to fit on, and where the result goes."""
 
-    args: FittingOptions
-    files: InputFiles
-    file_format: FileFormat
-    destination: Destination
-    histories: list[History]
-
-    @property
-    def cases(self) -> int:
-        """The least of the histories' `cases`."""
-        return min(history.cases for history in self.histories)
-
-    @property
-    def fits(self) -> int:
-        return sum(math.prod(history.separate.values()) for history in self.histories)
+    def __init__(
+        self, args: FittingOptions, file_format: FileFormat, destination: Destination
+    ) -> None:
+        self.files, self._format, self._destination = InputFiles(args), file_format, destination
+        opened, args = predictors.open_forecasts(args, self.files, {})
+        truths = observations_of([each.forecast for each in opened], self.files)
+        folder, grid = destination.path.resolve().parent, self.files.grid
+        self.args = args if grid is None else args.replace(grid=grid.to_dict(encoding=True))
+        """With what was found in the files filled in."""
+        self.histories = [History(*pair, args, folder) for pair in zip(opened, truths, strict=True)]
+        self.cases = min(history.cases for history in self.histories)
+        self.fits = sum(math.prod(history.separate.values()) for history in self.histories)
+        self.chosen: dict[str, dict[str, object]] = {}
+        """What each variable's fit decided for itself, once it is made."""
 
     @property
     def extent(self) -> str:
         """How much is fitted, for the line that a command prints."""
-        words = f"{self.fits:,} {self.file_format.noun}(s) of up to {self.cases:,} cases each"
+        words = f"{self.fits:,} {self._format.noun}(s) of up to {self.cases:,} cases each"
         if along := dict.fromkeys(dim for history in self.histories for dim in history.separate):
             words += f", along {opening.listed(along)}"
         names = opening.listed(history.forecast.name for history in self.histories)
         return f"{words}, for {names}" if len(self.histories) > 1 else words
 
-    def fit_and_save(
-        self,
-        new_model: Callable[[], PointModel],
-        *,
-        together: Collection[str] = (),
-        **options: object,
-    ) -> Summary:
+    def all_chosen(self, key: str) -> str:
+        """The different things that the variables' fits chose for `key`, as a list in words."""
+        return opening.listed(dict.fromkeys(c[key] for c in self.chosen.values() if key in c))
+
+    def fit_and_save(self, new_model: Callable[[], PointModel], **options: list[str]) -> Summary:
         """Fit a `new_model()` on each history, write them to -o, and give the command's summary.
 
-        `options` go to the model's `fit`. `together` names dimensions, besides the cases and the
-        pool, along which one call of the model's `_fit_block` needs all the points.
+        `options` go to the model's `fit`, which needs any `joint` dimensions whole.
         """
         args, histories = self.args, self.histories
         model = new_model()
-        _check_memory(histories, model, together, args.memory)
+        _check_memory(histories, model, options.get("joint", ()), args.memory)
         fitted: dict[Hashable, PointModel] = {h.forecast.name: new_model() for h in histories}
         with messages.collect() as tally:
             for history in histories:
                 given = predictors.keywords(history.extras)
-                if (posterior := history.predictors.arrays.get("posterior")) is not None:
-                    given["posterior"] = Categorical(posterior, history.points.last)
-                fitted[history.forecast.name].fit(
-                    history.points,
-                    history.obs,
-                    dim=history.dims,
-                    pool=history.pool,
-                    threads=args.threads,
-                    **given,
-                    **options,
-                )
+                if history.posterior is not None:
+                    given["posterior"] = Categorical(history.posterior, history.points.last)
+                given |= {"dim": history.dims, "pool": history.pool, "threads": args.threads}
+                fitted[history.forecast.name].fit(history.points, history.obs, **given, **options)
         for message in tally.messages():
             messages.warn(message)
-        chosen = {str(name): each._chosen() for name, each in fitted.items()}
+        self.chosen = {str(name): words for name, m in fitted.items() if (words := m._chosen())}
         model = model._hold_variables(fitted) if len(fitted) > 1 else fitted.popitem()[1]
         observed = {h.forecast.name: str(h.obs.name) for h in histories}
-        attrs = cf.provenance(self.file_format.title, args.command_line)
+        attrs = cf.provenance(self._format.title, args.command_line)
         shared = self.files.obs_hold_forecast
         attrs |= stored_flags.as_attribute(args, observed, obs_hold_forecast=shared)
-        stored_flags.save(model, self.destination, attrs)
+        stored_flags.save(model, self._destination, attrs)
         return {
-            "output": str(self.destination.path),
-            f"{self.file_format.noun}s": self.fits,
+            "output": str(self._destination.path),
+            f"{self._format.noun}s": self.fits,
             "cases": self.cases,
-            "chosen": {name: words for name, words in chosen.items() if words},
+            "chosen": self.chosen,
             "points": sum(math.prod(h.forecast.frame.sizes.values()) for h in histories),
             "missing": int((tally.missing + tally.left_out).total()),
             "invalid": tally.invalid.total(),
@@ -184,14 +152,14 @@ def _check_memory(
         )
 
 
-def _case_dim(forecast: OpenedForecast) -> str:
-    names, frame = time_names(forecast.frame), forecast.frame
+def _case_dim(frame: Frame, where: str) -> str:
+    names = time_names(frame)
     for name in (names.start, names.valid):
         if name is not None and frame.coords[name].ndim == 1:
             return str(frame.coords[name].dims[0])
     if "time" in frame.sizes or len(frame.sizes) == 1:
         return "time" if "time" in frame.sizes else str(next(iter(frame.sizes)))
     raise ValueError(
-        f"{forecast.where} has no dimension of dates; name the cases with --dim, "
+        f"{where} has no dimension of dates; name the cases with --dim, "
         f"among {opening.listed(frame.sizes)}"
     )

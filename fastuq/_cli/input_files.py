@@ -33,7 +33,7 @@ from fastuq._labels.preparing.sites import at_sites, grid_of
 from fastuq._labels.roles import is_station_dim, member_dims, names_with_role
 from fastuq._labels.sphere import position_names
 from fastuq._labels.units import units_of
-from fastuq._labels.windows import parsed, window_of
+from fastuq._labels.windows import stated_windows, window_of
 from fastuq._run.truth import truth_of
 from fastuq._scores.forecasts import is_probability
 from fastuq._scores.forecasts.stored import stored_forecasts
@@ -247,7 +247,8 @@ class InputFiles:
         for (name, forecast), observed in zip(forecasts.items(), chosen, strict=True):
             obs = at_own_times(variable(data, observed, "--obs-var", source_name(data)))
             if args.window and not level_dims(obs):
-                obs = accumulated_observations(obs, args.window, args.window_from)
+                units = units_of(forecast) if args.convert_units else None
+                obs = accumulated_observations(obs, args.window, args.window_from, units)
             if args.convert_units:
                 obs = converted(obs, units_of(forecast))
             self._pairs.append(self._pair(name, forecast, obs) | {"places": places})
@@ -255,14 +256,13 @@ class InputFiles:
         return found
 
     def _pair(self, name: str, forecast: xr.DataArray, obs: xr.DataArray) -> Summary:
-        window = next((w for w in map(window_of, (obs, forecast)) if w is not None), None)
-        extents = () if window is None else (each.extent for each in parsed(window)[0] if each)
+        windows = stated_windows(obs) or stated_windows(forecast)
         return {
             "forecast": name.replace("=", " or "),
             "observed": str(obs.name),
             "observations": source_name(self.observations),
             "units": units_of(forecast) or units_of(obs),
-            "window": listed(dict.fromkeys(extents)) or None,
+            "window": listed(dict.fromkeys(window.extent for window in windows)) or None,
         }
 
     def how_places_meet(self) -> str | None:

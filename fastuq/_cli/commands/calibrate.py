@@ -1,7 +1,6 @@
 """`fastuq calibrate`: fit conformal intervals on past forecasts and their observations."""
 
 import functools
-from typing import cast
 
 from fastuq._cli import fit_archive, opening
 from fastuq._cli.command_options import CalibrateOptions
@@ -25,17 +24,15 @@ def run(args: CalibrateOptions) -> Summary:
         for forecast in (history.forecast for history in archive.histories):
             joint = opening.dimensions(args.joint or (), forecast.frame, "--joint", forecast.where)
         new = functools.partial(_calibrator, method, args)
-        summary = archive.fit_and_save(new, together=joint, joint=joint)
-    chosen, alpha = cast("dict[str, dict[str, str]]", summary["chosen"]), new().alpha
-    scores = (each["score"] for each in chosen.values() if "score" in each)
-    score = ", ".join(dict.fromkeys(scores)) or args.score
+        summary = archive.fit_and_save(new, joint=joint)
+    score, alpha = archive.all_chosen("score") or args.score, new().alpha
     levels = opening.listed(alpha) if isinstance(alpha, tuple) else alpha
     jointly = f", jointly along {opening.listed(joint)}" if joint else ""
     print(
         f"wrote {args.output}: {method}{reason}, {score} score, alpha {levels}{jointly}; "
         f"{archive.extent}"
     )
-    for name, each in chosen.items():
+    for name, each in archive.chosen.items():
         print(f"chosen for {name}: {each['description']}")
     return (
         summary | archive.files.print_pairs() | {"method": method, "score": score, "alpha": alpha}

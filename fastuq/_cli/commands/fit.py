@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from pathlib import Path
-from typing import cast
 
 from fastuq._base.files import scratch_file
 from fastuq._cli import fit_archive
@@ -32,11 +31,10 @@ def run(args: FitOptions) -> Summary:
         if archive is None:
             return hindcast
         summary = hindcast | archive.fit_and_save(new)
-    chosen = cast("dict[str, dict[str, str]]", summary["chosen"])
-    kind = ", ".join(dict.fromkeys(each["distribution"] for each in chosen.values())) or kind
+    kind = archive.all_chosen("distribution") or kind
     refits = f", {args.refits} refits" if args.refits else ""
     print(f"wrote {args.output}: {kind}{refits}; {archive.extent}")
-    for name, each in chosen.items():
+    for name, each in archive.chosen.items():
         further = ", with the log of the mean as a predictor" if each["log_mean"] else ""
         print(f"chosen for {name}: {each['options']}{further}")
     return (

@@ -28,7 +28,8 @@ def run(args: IntervalsOptions) -> Summary:
                 for field in job.fields.data_vars.variables.values():
                     field.attrs[OBSERVED_NAME] = observed
             jobs.append(job)
-        return saved.write(jobs, "Conformal prediction regions")
+        source = saved.opened[0].forecast.source
+        return running.run_jobs(jobs, source, "Conformal prediction regions", output, args)
 
 
 def _scratch_bytes(calibrator: Split | EpicScore | Adaptive) -> int:

@@ -11,6 +11,7 @@ from fastuq._cli import stored_flags
 from fastuq._cli.command_options import UpdateOptions
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Summary
+from fastuq._cli.relabelling import Relabelled
 from fastuq._io.reading.dataset import open_fields
 from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.writing import cf, destination
@@ -20,7 +21,6 @@ from fastuq._run.bind import Bound
 from fastuq._run.inputs import Input
 from fastuq._run.job import Job, Resources
 from fastuq._run.passes import in_one_block, open_pass
-from fastuq._run.relabelling import Relabelled
 from fastuq.conformal import Adaptive
 from fastuq.conformal._prediction_sets import FIELDS, LEVEL, PIECE, by_variable
 
