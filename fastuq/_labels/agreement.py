@@ -125,18 +125,18 @@ class Pairs:
 def check_agreement(pairs: Pairs) -> None:
     """Raise a ValueError where paired values lie at different places or levels."""
     source = pairs.source
-    is_placed = _check_positions(pairs)
+    has_positions = _check_positions(pairs)
     for name, coord in source.coords.items():
         if name in pairs.matched or not coord.ndim:
             continue
         kind = role_in(source, name)
         if kind == "station":
-            _check_identifier(pairs, name, is_placed)
+            _check_identifier(pairs, name, has_positions)
         elif is_level(source, name) or (kind in ("x", "y") and not _is_of_sites(source, coord)):
             _check_axis(pairs, name, partner_of(name, source, pairs.target))
         elif kind in (None, "x", "y", *VERTICAL_ROLES) and name not in source.sizes:
-            _check_order(pairs, name, is_placed)
-    if not is_placed:
+            _check_order(pairs, name, has_positions)
+    if not has_positions:
         _check_grid_mappings(pairs)
 
 
@@ -187,17 +187,18 @@ def _other_labels(pairs: Pairs, name: Hashable, one: Array, other: Array) -> Val
     )
 
 
-def _check_identifier(pairs: Pairs, name: Hashable, is_placed: bool) -> None:
-    """Sources spell a site's name in their own ways, and number it in their own systems.
+def _check_identifier(pairs: Pairs, name: Hashable, has_positions: bool) -> None:
+    """Compare a label of the sites that did not do the pairing.
 
-    So those labels have to agree only if no position or other identifier vouches for the pairs.
+    Sources spell a site's name in their own ways, and number it in their own systems. So such
+    labels have to agree only if no position or other identifier shows that the pairs are right.
     """
     source, target = pairs.source, pairs.target
     coord, partner = source.coords[name], name if name in target.coords else None
     if partner is None and "cf_role" in coord.attrs:
         stated = (n for n in with_role(target, "station") if "cf_role" in target.coords[n].attrs)
         partner = next(stated, None)
-    is_identified = is_placed or any(
+    is_identified = has_positions or any(
         key in pairs.matched and not is_running_index(key, source.coords[key])
         for key in with_role(source, "station")
     )
@@ -229,7 +230,7 @@ def _is_paired_by_order(pairs: Pairs, dim: Hashable) -> bool:
     return counted or dim in pairs.by_position
 
 
-def _check_order(pairs: Pairs, name: Hashable, is_placed: bool) -> None:
+def _check_order(pairs: Pairs, name: Hashable, has_positions: bool) -> None:
     """Refuse entries that were paired by their order, if another of their labels says otherwise.
 
     A difference alone means little: a site's height differs from that of its grid point. So it
@@ -239,7 +240,7 @@ def _check_order(pairs: Pairs, name: Hashable, is_placed: bool) -> None:
     if theirs is None or (ours.ndim, theirs.ndim) != (1, 1) or ours.chunks or theirs.chunks:
         return
     of_sites = _is_of_sites(pairs.source, ours)
-    if not _is_paired_by_order(pairs, ours.dims[0]) or (is_placed and of_sites):
+    if not _is_paired_by_order(pairs, ours.dims[0]) or (has_positions and of_sites):
         return
     one, other = _differences(pairs, name, name)
     named = one.dtype.kind in "USOT" and of_sites
@@ -273,7 +274,7 @@ def _check_positions(pairs: Pairs) -> bool:
         _check_sites(pairs, here, there, km, any(_is_paired_by_order(pairs, d) for d in listed))
         return True
     step = _usual_step(_vectors(shared, [coord.values for coord in broadcast(*theirs)]))
-    # Where no other labels vouch for the pairs, the positions may differ by rounding alone.
+    # Where the order alone made the pairs, the positions may differ by rounding alone.
     rounding, near = max(step / 1000, SAME_PLACE_KM), min(max(step / 4, _SAME_GRID_KM), FAR_KM)
     if (km > (rounding if is_unlabelled else near)).any():
         raise ValueError(

@@ -133,7 +133,7 @@ def checked_weights(weights: Array) -> Array:
     return weights
 
 
-def precision(original: object, converted: CheckedData) -> bool | None:
+def precision(original: object, converted: object) -> bool | None:
     """True for float32 and for tensors of narrower floats, False for other dtypes, and None for a
     Python number, which has no say."""
     if type(original) is not np.ndarray:
@@ -141,7 +141,7 @@ def precision(original: object, converted: CheckedData) -> bool | None:
             return original.is_floating_point() and original.itemsize < 8
         if type(original) in (float, int, bool) or isinstance(converted, xr.Dataset):
             return None
-    return bool(converted.dtype.char == "f")
+    return bool(converted.dtype.char == "f")  # type: ignore[attr-defined]
 
 
 def joint_precision(*precisions: bool | None) -> bool | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
 import xarray as xr
 
@@ -25,14 +24,14 @@ def field_attributes(
     unit_power: float | None = 1,
     on_scale: bool = False,
     **extra: object,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Attributes for a field derived from `source`, in its units to the power `unit_power`.
 
     `on_scale` marks values of the quantity itself, such as an interval's ends, as against spreads.
     Entries of `extra` that are None are left out, and booleans become 0 or 1 as NetCDF needs.
     """
     subject = None if source is None else source.attrs.get("long_name") or source.name
-    attrs: dict[str, Any] = {"long_name": f"{long_name} of {subject}" if subject else long_name}
+    attrs: dict[str, object] = {"long_name": f"{long_name} of {subject}" if subject else long_name}
     units = units_of(source)
     if (result_units := raised(units, unit_power)) is not None:
         attrs["units"] = result_units

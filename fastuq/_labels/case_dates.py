@@ -11,7 +11,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame
-from fastuq._labels.times import MONTH_KEY, date_keys, holds_dates, time_names
+from fastuq._labels.times import MONTH_KEY, date_key, date_keys, holds_dates, time_names
 
 FIT_PERIOD = "fit_period"
 """An attribute of a prediction: the first and the last date of its fit's cases, as FIRST/LAST."""
@@ -39,7 +39,7 @@ def as_runs(dates: Array, chosen: Array) -> str:
 
 def in_runs(dates: Array, runs: str) -> Array:
     """Which dates lie in one of the runs."""
-    ends = np.array([_key(*map(int, s.groups("0"))) for s in _STAMP.finditer(runs)], np.int64)
+    ends = np.array([date_key(*map(int, s.groups("0"))) for s in _STAMP.finditer(runs)], int)
     return np.searchsorted(ends[::2], dates, "right") > np.searchsorted(ends[1::2], dates, "left")
 
 
@@ -72,11 +72,6 @@ def _stamp(key: int) -> str:
     (year, month), (day, seconds) = divmod(months, 12), divmod(seconds, 86400)
     clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
     return f"{year:04}-{month + 1:02}-{day + 1:02}T{clock}"
-
-
-def _key(year: int, month: int, day: int, hour: int, minute: int, second: int) -> int:
-    seconds = (((day - 1) * 24 + hour) * 60 + minute) * 60 + second
-    return (year * 12 + month - 1) * MONTH_KEY + seconds * _SECOND
 
 
 def refuse_repeats(frame: Frame, cases: Sequence[Hashable]) -> None:

@@ -165,7 +165,7 @@ def choose_key(source: Frame, target: Frame, dim: Hashable) -> Key | None:
     partner = partner_of(dim, source, target) if dim in source.coords else None
     own = None if partner is None else Key.of(source, dim, target, partner)
     along = [name for name, coord in source.coords.items() if coord.dims == (dim,)]
-    if own is not None and not _may_only_count(own):
+    if own is not None and not _may_be_an_index(own):
         return own
     stated = list(_stated_keys(source, target, [name for name in along if name != dim]))
     for key in stated:
@@ -181,7 +181,7 @@ def choose_key(source: Frame, target: Frame, dim: Hashable) -> Key | None:
     return next((key for key in others if _contradicts(key, own, dim)), own)
 
 
-def _may_only_count(key: Key) -> bool:
+def _may_be_an_index(key: Key) -> bool:
     """True for a running index, and for integers of unknown meaning, which may be part of one."""
     if key.offered.dtype.kind in "iu" and role(key.name, key.offered) is None:
         return True

@@ -124,9 +124,17 @@ class Matcher:
             if dim not in self._settled:
                 self._match_dim(dim, timed)
         for name, coord in self.source.coords.items():
-            if coord.ndim == 0 and name not in self._settled and self._counts(name, coord, timed):
+            if (
+                coord.ndim == 0
+                and name not in self._settled
+                and self._is_compared(name, coord, timed)
+            ):
                 partner = partner_of(name, self.source, self.target)
-                if partner is not None and self._is_axis(partner) and not self._is_terrain(partner):
+                if (
+                    partner is not None
+                    and self._can_look_up(partner)
+                    and not self._is_terrain(partner)
+                ):
                     self._match(Key.of(self.source, name, self.target, partner))
         if self.policy.observed and self.added:
             return  # The caller refuses that, and it says more than any other difference.
@@ -204,7 +212,7 @@ class Matcher:
         size = self.source.sizes[dim]
         ignored = timed and role(dim, self.source.coords.get(dim)) in TIME_ROLES
         key = None if ignored else choose_key(self.source, self.target, dim)
-        if key is not None and (key.positions is not None or self._is_axis(key.partner)):
+        if key is not None and (key.positions is not None or self._can_look_up(key.partner)):
             kind = role(key.partner, key.wanted)
             lists_sites = key.wanted.ndim == 1 and is_station_dim(self.target, key.wanted.dims[0])
             self._match(
@@ -233,7 +241,7 @@ class Matcher:
                     f"with {_select_advice()}{meant}"
                 )
 
-    def _is_axis(self, name: Hashable) -> bool:
+    def _can_look_up(self, name: Hashable) -> bool:
         """False for the latitudes of scattered points: to look those up would be to regrid."""
         coord = self.target.coords[name]
         if role(name, coord) not in GEOGRAPHIC_ROLES or coord.ndim == 0:
@@ -244,7 +252,7 @@ class Matcher:
         """Whether a coordinate of the target is the height of each place, and so no level."""
         return role_in(self.target, name) in VERTICAL_ROLES and not is_level(self.target, name)
 
-    def _counts(self, name: Hashable, coord: xr.Variable, timed: bool) -> bool:
+    def _is_compared(self, name: Hashable, coord: xr.Variable, timed: bool) -> bool:
         """Whether a scalar coordinate says where the values are, not where they came from."""
         kind = role(name, coord)
         if kind in ("member", "window") or (timed and kind in TIME_ROLES):

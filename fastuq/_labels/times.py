@@ -42,15 +42,17 @@ class TimeNames(NamedTuple):
 
 
 def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
-    """Find the time coordinates.
+    """Find the coordinates of the valid time, the init time (`start`) and the lead time.
 
-    A lone `time` beside a lead is the start, but for the cases of `_is_valid_time`.
+    Their roles settle most cases. A plain `time` is the init time beside a named valid time, and
+    the valid time beside a named init time. Alone with a lead time it is the init time, but for the
+    cases of `_is_valid_time`. Failing any such name, a dimension of dates counts as a plain `time`.
     """
     frame = data if isinstance(data, Frame) else Frame.of(data)
     starts, leads, times = (with_role(frame, kind) for kind in ("start", "lead", "time"))
     if len(leads) > 1 and "time" in leads:  # Durations beside another lead are the starts.
         times.insert(0, leads.pop(leads.index("time")))
-    notes = [name for name in times if _is_loose(frame, name, LOOSE_TIME_NAMES)]
+    notes = [name for name in times if _may_be_a_note(frame, name, LOOSE_TIME_NAMES)]
     times = [name for name in times if name not in notes] or [
         dim
         for dim in frame.sizes
@@ -59,7 +61,7 @@ def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     ]
     times = times or ([] if starts and leads else notes)
     start, lead = next(iter(starts), None), next(iter(leads), None)
-    if times and lead is not None and _is_loose(frame, start, LOOSE_START_NAMES):
+    if times and lead is not None and _may_be_a_note(frame, start, LOOSE_START_NAMES):
         # If neither moves with the lead, `time` is the start, and this tells when it was sent out.
         dated = {*frame.coords[times[0]].dims, *frame.coords[start].dims}
         starts, start = (starts, start) if dated >= set(frame.coords[lead].dims) else ([], None)
@@ -78,8 +80,8 @@ def time_names(data: Labelled, *, observed: bool = False) -> TimeNames:
     return TimeNames(None, clock, lead)
 
 
-def _is_loose(frame: Frame, name: Hashable, loose: tuple[str, ...]) -> bool:
-    """Whether nothing but one of the `loose` names says that a coordinate is the values' time."""
+def _may_be_a_note(frame: Frame, name: Hashable, loose: tuple[str, ...]) -> bool:
+    """Whether nothing but a `loose` name, such as `timestamp`, makes this the values' time."""
     if str(name).lower() not in loose or name in frame.sizes:
         return False
     return "standard_name" not in frame.coords[name].attrs
@@ -206,10 +208,13 @@ def _date_key(date: datetime.datetime) -> int:
         return _MISSING
     if getattr(date, "tzinfo", None) is not None:
         date = date.astimezone(datetime.UTC)
-    year, month, day, hour, minute, second = date.timetuple()[:6]
-    days = (year * 12 + month - 1) * 31 + day - 1
-    seconds = ((days * 24 + hour) * 60 + minute) * 60 + second
-    return int(seconds * 10**6 + getattr(date, "microsecond", 0))
+    return date_key(*date.timetuple()[:6]) + getattr(date, "microsecond", 0)
+
+
+def date_key(year: int, month: int, day: int, hour: int, minute: int, second: int) -> int:
+    """What `date_keys` gives for one date."""
+    seconds = (((day - 1) * 24 + hour) * 60 + minute) * 60 + second
+    return int((year * 12 + month - 1) * MONTH_KEY + seconds * 10**6)
 
 
 def lead_seconds(lead: xr.Variable) -> Array | None:

@@ -347,11 +347,11 @@ def _from_bounds(method: str, clock: xr.Variable, bounds: xr.Variable) -> xr.Var
     begin, end = (edges.isel({vertices[0]: side}) for side in (0, 1))
     if (seconds_between(begin, end) < 0).any():
         begin, end = end, begin
-    begin, end = _closed(begin, end) if holds_dates(edges) else (begin, end)
+    begin, end = _with_last_instant(begin, end) if holds_dates(edges) else (begin, end)
     return window_between(method, begin, end, clock)
 
 
-def _closed(begin: xr.Variable, end: xr.Variable) -> tuple[xr.Variable, xr.Variable]:
+def _with_last_instant(begin: xr.Variable, end: xr.Variable) -> tuple[xr.Variable, xr.Variable]:
     """Bounds with the second or minute put back that some leave out, as in 00:00 to 23:59:59."""
     seconds = seconds_between(begin, end)
     missing = -seconds % _HALF_HOUR

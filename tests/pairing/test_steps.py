@@ -284,3 +284,9 @@ def test_a_grid_in_radians_and_one_that_each_time_repeats():
     same(fq.at_sites(wrf, site), [51, 151])
     with pytest.raises(ValueError, match="change along 'Time'"):
         fq.at_sites(wrf.assign_coords(lat=(dims, [north, north + 1])), site)
+
+
+def test_a_list_of_points_may_lie_along_a_dimension_with_the_name_of_the_sites():
+    north, east = np.mgrid[50:55, 0:5].astype(float)
+    points = listed(north.ravel(), east.ravel()).rename(values="station")
+    same(fq.at_sites(points, stations([53.1, 51], [2, 1])), [53, 51])

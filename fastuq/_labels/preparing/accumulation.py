@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._base.messages import advice
+from fastuq._base.messages import Tally, advice, deliver
 from fastuq._labels.description import Description
 from fastuq._labels.frame import Frame
 from fastuq._labels.preparing.assumptions import lead_times, title, usual_method, window_from_words
@@ -46,6 +48,8 @@ _SINCE = ("start", "previous")
 _FOLDS = {"sum": np.add, "mean": np.add, "maximum": np.maximum, "minimum": np.minimum}
 # Producers round totals of water to as much as a tenth of a millimetre.
 _ROUNDING = {"mm": 0.101, "kg m-2": 0.101, "m": 0.101e-3}
+# Packing moves a total by less than this share of itself.
+_PACKING_ERROR = 1e-3
 _TICKS = 1000
 """Times are compared as whole milliseconds."""
 
@@ -277,15 +281,12 @@ def _combination(
     elif method != "sum":  # An extreme cannot be taken out of a longer one.
         absent |= (signs < 0).any(axis=0)
     positions = np.unravel_index(at.reshape(shape), tuple(series.values()))
-    # A name such as `tp` or `rain` serves where the attributes give none.
-    named = dict.fromkeys(("GRIB_shortName", "long_name"), field.name) | field.attrs
     return Combination(
         {dim: xr.Variable(dims, each) for dim, each in zip(along, positions, strict=True)},
         xr.Variable(dims, weights.reshape(shape)),
         xr.Variable(ends.dims, absent.reshape(ends.shape)),
         _FOLDS[method],
-        noise=_noise(field) if method in ("sum", "mean") and (signs < 0).any() else None,
-        never_falls=quantity_of(named) is PRECIPITATION,
+        subtract=_subtraction(field) if method in ("sum", "mean") else None,
     )
 
 
@@ -328,10 +329,33 @@ def _terms(ends: Array, lengths: Array, seconds: float, subject: str) -> tuple[A
     return np.where(used != 0, positions, own)[:count], used[:count]
 
 
-def _noise(field: xr.DataArray) -> float:
-    """How far rounding alone can make one of the field's totals fall below the one before."""
+def _subtraction(field: xr.DataArray) -> Callable[[Array, Array], Array]:
+    """`_difference` for this field's totals."""
     described = " ".join(str(field.attrs.get(key, "")) for key in ("standard_name", "long_name"))
-    if re.search("evap|subli", described, re.IGNORECASE):  # Dew takes these totals down.
-        return 0.0
     units = units_of(field) or "mm"
-    return next((size for name, size in _ROUNDING.items() if same_units(units, name)), 0.0)
+    noise = next((size for name, size in _ROUNDING.items() if same_units(units, name)), 0.0)
+    if re.search("evap|subli", described, re.IGNORECASE):  # Dew takes these totals down.
+        noise = 0.0
+    # A name such as `tp` or `rain` serves where the attributes give none.
+    named = dict.fromkeys(("GRIB_shortName", "long_name"), field.name) | field.attrs
+    return partial(_difference, noise=noise, never_falls=quantity_of(named) is PRECIPITATION)
+
+
+def _difference(added: Array, taken_off: Array, noise: float, never_falls: bool) -> Array:
+    """`added - taken_off`, or 0 where only packing or `noise` makes a positive total fall.
+
+    With `never_falls`, as for rain, any larger fall gives NaN.
+    """
+    result = np.asarray(added - taken_off)
+    if np.fmin.reduce(result, axis=None, initial=0) < 0:
+        negative = result < 0
+        first, second = (
+            np.broadcast_to(part, result.shape)[negative] for part in (added, taken_off)
+        )
+        small = (first >= 0) & (second - first <= np.maximum(second * _PACKING_ERROR, noise))
+        fallen = never_falls & (first >= 0) & ~small
+        result[negative] = np.where(small, 0, np.where(fallen, np.nan, first - second))
+        if count := int(fallen.sum()):
+            which = "total(s) of precipitation fall by more than packing explains"
+            deliver(Tally(left_out=Counter({which: count})), "omit")
+    return result

@@ -1,7 +1,7 @@
 """Values that are each a weighted sum of a few of a source's, worked out no sooner than need be.
 
-Every preparing step is one of these. A total over a window is a difference or a sum along time, and
-a value at a site is a mean of the grid points around it. A `Combination` holds the positions and
+A total over a window is a difference or a sum along time, a value at a site is a mean of the grid
+points around it, and a value in other units has one term. A `Combination` holds the positions and
 weights, which come from coordinates alone, and applies them to the three kinds of array:
 
 - NumPy: at once.
@@ -12,8 +12,7 @@ weights, which come from coordinates alone, and applies them to the three kinds 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -22,7 +21,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.boxes import box_shape, boxes
-from fastuq._base.messages import Tally, collect, deliver
+from fastuq._base.messages import collect, deliver
 from fastuq._labels.arguments import is_lazy
 from fastuq._labels.gather import Gather
 from fastuq._labels.unread import (
@@ -41,8 +40,6 @@ TERM = "(term)"
 """The dimension along which positions and weights list the terms of each sum."""
 
 _BLOCK_VALUES = 1 << 17
-# Packing moves a total by less than this share of itself.
-_PACKING_ERROR = 1e-3
 
 
 @dataclass(frozen=True)
@@ -59,11 +56,8 @@ class Combination:
     fold: np.ufunc = np.add
     """What joins the weighted terms."""
     offset: float = 0.0
-    noise: float | None = None
-    """If given, a difference of positive totals that is negative by less than this, or than the
-    error of packing, becomes 0."""
-    never_falls: bool = False
-    """Whether any other negative difference of positive totals becomes NaN, as for rain."""
+    subtract: Callable[[Array, Array], Array] | None = None
+    """If given, it takes the sum of the terms with negative weights from that of the others."""
 
     def apply(self, source: xr.Variable) -> xr.Variable:
         """The result, as lazy as `source` is, and with its attributes."""
@@ -145,7 +139,8 @@ class Combination:
     def _by_blocks(self, source: xr.Variable, dtype: np.dtype) -> Array:
         """The result for an array in memory. Its blocks fit the cache, so memory is passed once."""
         ((dim, at),) = self.positions.items()
-        axis, values, result = source.dims.index(dim), source.values, np.empty(source.shape, dtype)
+        axis, values = source.dims.index(dim), source.values
+        result = np.empty(tuple(self._sizes(source).values()), dtype)
         before, absent = (slice(None),) * axis, self.absent.values
         # The first windows of a series often cannot be made. The rest then take plain slices.
         made = slice(int(absent.argmin()), None)
@@ -163,7 +158,7 @@ class Combination:
         work = dtype if self._is_exact else np.dtype(np.float64)
         total = taken_off = None
         for values, weight in zip(terms, weights.astype(work), strict=True):
-            if self.noise is not None and (weight < 0).any():
+            if self.subtract and (weight < 0).any():
                 part = _weighted(values, np.maximum(-weight, 0))
                 taken_off = part if taken_off is None else np.add(taken_off, part, dtype=work)
                 if not (weight := np.maximum(weight, 0)).any():
@@ -171,15 +166,12 @@ class Combination:
             values = _weighted(values, weight) if self.fold is np.add else values
             total = values.astype(work, copy=False) if total is None else self.fold(total, values)
         assert total is not None
-        if taken_off is not None and self.noise is not None:
-            subtract = partial(_difference, noise=self.noise, never_falls=self.never_falls)
-            if is_lazy(total):
-                sides = (xr.DataArray(side) for side in (total, taken_off))
-                total = xr.apply_ufunc(
-                    subtract, *sides, dask="parallelized", output_dtypes=[work]
-                ).data
-            else:
-                total = subtract(total, taken_off)
+        if self.subtract and taken_off is not None and is_lazy(total):
+            sides = (xr.DataArray(side) for side in (total, taken_off))
+            lazy = xr.apply_ufunc(self.subtract, *sides, dask="parallelized", output_dtypes=[work])
+            total = lazy.data
+        elif self.subtract and taken_off is not None:
+            total = self.subtract(total, taken_off)
         return total + self.offset if self.offset else total
 
     @cached_property
@@ -217,20 +209,3 @@ def _along(values: Array, positions: Array, axis: int) -> Array:
 
 def _weighted(values: Array, weight: Array) -> Array:
     return values if (weight == 1).all() else values * weight
-
-
-def _difference(added: Array, taken_off: Array, noise: float, never_falls: bool) -> Array:
-    """`added - taken_off`, or 0 where only the packing of two positive totals makes it negative."""
-    result = np.asarray(added - taken_off)
-    if np.fmin.reduce(result, axis=None, initial=0) < 0:
-        negative = result < 0
-        first, second = (
-            np.broadcast_to(part, result.shape)[negative] for part in (added, taken_off)
-        )
-        small = (first >= 0) & (second - first <= np.maximum(second * _PACKING_ERROR, noise))
-        fallen = never_falls & (first >= 0) & ~small
-        result[negative] = np.where(small, 0, np.where(fallen, np.nan, first - second))
-        if count := int(fallen.sum()):
-            which = "total(s) of precipitation fall by more than packing explains"
-            deliver(Tally(left_out=Counter({which: count})), "omit")
-    return result
