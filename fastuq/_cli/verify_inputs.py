@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import xarray as xr
 
 from fastuq._base.files import format_size
 from fastuq._cli import flags, opening
+from fastuq._cli.command_options import VerifyOptions
 from fastuq._cli.forecast_inputs import find_forecasts
 from fastuq._cli.input_files import InputFiles
-from fastuq._cli.parser import UsageError
+from fastuq._cli.options import UsageError
 from fastuq._io.reading.dataset import open_fields
 from fastuq._io.reading.subset import split_items
 from fastuq._labels.areas import Weights
@@ -21,23 +22,21 @@ from fastuq._run.bind import ForecastArrays
 from fastuq._scores.events import EventsInput, for_variable
 from fastuq._scores.forecasts import Probabilities
 from fastuq._scores.rules import GaussianKernel, Rule, ThresholdWeighted
-from fastuq._verify.entries import (
+from fastuq._verify.api import ReportOptions, named_rule
+from fastuq._verify.forecasts import (
     VariableInputs,
     by_model,
     entry_of,
-    interval_prefixes,
-    intervals_entry,
+    intervals_in,
+    quantity_of,
     shared_variables,
     title_of,
 )
+from fastuq._verify.metrics import METRICS
 from fastuq._verify.references import ClimatologyInput, is_series
 from fastuq._verify.regions import REGION, Selection, masks_by_name
-from fastuq._verify.report import METRICS, as_dataset
-from fastuq._verify.report_options import ReportOptions
+from fastuq._verify.report import as_dataset
 from fastuq._verify.variable_run import VariableRun
-
-if TYPE_CHECKING:
-    from fastuq._cli.commands.verify import VerifyOptions
 
 # The sums exist as totals, as a Dataset, and in the arithmetic of the results.
 _TABLE_COPIES = 4
@@ -57,7 +56,7 @@ def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
         }
         for names in _paired(models)
     }
-    quantities = {name: next(iter(each.values())).quantity for name, each in variables.items()}
+    quantities = {name: quantity_of(next(iter(each.values()))) for name, each in variables.items()}
     observed = files.observed(quantities)
     names = tuple(name.partition("=")[0] for name in variables)
     source = opening.source_name(files.observations)
@@ -68,10 +67,11 @@ def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
         given = VariableInputs(by_model(entries), obs, name, names, source)
         prefix = f"{name}_" if len(names) > 1 else ""
         runs[prefix] = VariableRun(given, options, next(iter(opened.values())))
-    held = _TABLE_COPIES * sum(run.table_bytes for run in runs.values())
-    held += sum(run.verification.averaging.atoms.nbytes for run in runs.values())
+    works = [run.verification for run in runs.values()]
+    held = _TABLE_COPIES * sum(work.nbytes(work.averaging.sizes) for work in works)
+    held += sum(work.averaging.atoms.nbytes for work in works)
     if 2 * held > args.memory:
-        has_series = any(run.verification.keeps_series for run in runs.values())
+        has_series = any(work.keeps_series for work in works)
         raise ValueError(
             f"the report itself needs --memory {format_size(2.02 * held)}; give that, or average "
             "more with --over"
@@ -84,21 +84,15 @@ def verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
 
 def _variables(args: VerifyOptions, model: str, data: xr.Dataset) -> dict[str, ForecastArrays]:
     """One model's forecasts, unread, by the names of their variables as --var gives them."""
-    if prefixes := interval_prefixes(data):
-        named = {
-            prefix.rstrip("_") or (args.var or ["intervals"])[0]: prefix for prefix in prefixes
-        }
-        return {
-            name: intervals_entry(data, named[name])
-            for name in named
-            if name in (args.var or named)
-        }
+    if intervals := intervals_in(data):
+        named = {name or (args.var or ["intervals"])[0]: each for name, each in intervals.items()}
+        return {name: each for name, each in named.items() if name in (args.var or named)}
     title = title_of(model) if args.model else model
     found: dict[str, ForecastArrays] = {}
     for each in find_forecasts(args, {model: data}, points_too=True):
         entry, name = entry_of(each.first, title), each.observed[0]
         if isinstance(each.first, Probabilities) and not args.var:
-            name = str(entry.quantity.name)  # They meet the observations of their quantity.
+            name = str(quantity_of(entry).name)  # They meet the observations of their quantity.
         if found.setdefault(name, entry) is not entry:
             raise ValueError(f"{title} holds several forecasts of {name}; choose one with --var")
     return found
@@ -142,7 +136,7 @@ def _metrics(args: VerifyOptions, files: InputFiles) -> list[str | Rule] | None:
         raise UsageError("--threshold-lower and --threshold-upper go with a rule, as --metric crps")
 
     def rule(name: str) -> Rule:
-        plain = GaussianKernel(args.gamma) if name == "gaussian" else ReportOptions.rule(name)
+        plain = GaussianKernel(args.gamma) if name == "gaussian" else named_rule(name)
         return ThresholdWeighted(plain, **bounds) if bounds else plain
 
     return [name if name in METRICS else rule(name) for name in names] or None

@@ -17,8 +17,17 @@ from fastuq._io.writing.cf import conform
 from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.whole_file import write_netcdf
 from fastuq._labels.time_units import duration_text
-from fastuq._verify.metrics import BINS, COST_RATIO, MEMBERS, THRESHOLD
-from fastuq._verify.report import COMPARISON_KEY, MODEL, REFERENCE, results_by_variable, results_of
+from fastuq._scores.events import THRESHOLD
+from fastuq._verify.metrics import BINS, COST_RATIO
+from fastuq._verify.report import (
+    COMPARISON_KEY,
+    COUNT,
+    MEMBERS,
+    MODEL,
+    REFERENCE,
+    results_by_variable,
+    results_of,
+)
 
 _MOST_LINES = 200
 
@@ -75,7 +84,7 @@ def _by_table(results: xr.Dataset) -> dict[frozenset[Hashable], dict[Hashable, x
     tables: dict[frozenset[Hashable], dict[Hashable, xr.Variable]] = defaultdict(dict)
     for name, field in results.data_vars.variables.items():
         dims = frozenset(field.dims)
-        tables[next(iter(tables), dims) if name in (MEMBERS, "count") else dims][name] = field
+        tables[next(iter(tables), dims) if name in (MEMBERS, COUNT) else dims][name] = field
     return tables
 
 

@@ -1,17 +1,15 @@
 """Weighted sums by cell, where a cell is any set of points: a lead, a region, a season.
 
-`Cells` says which cell each point of a block adds to, and with what weight. A summand is what the
-points add: plain `Values`, or ranges of probability shared among bins. Every summand's
-`add_up` gives float64 sums whose last axis is the cells. All arrays here have the points of the
-block, flattened, on their last axis.
+`Cells` says which cell each point of a block adds to, and with what weight. A `Summand` is what the
+points add. Its `add_up` gives float64 sums whose last axis is the cells. All arrays here have the
+points of the block, flattened, on their last axis.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,51 +34,34 @@ class Cells:
         """The values, with 0 at the points that are left out, where they may be NaN."""
         return values if self._all_used else np.where(self.used, values, values.dtype.type(0))
 
-    def total(self, terms: Array) -> Array:
-        """The plain sum in each cell of (..., point) terms, as (..., cell)."""
-        return self.runs.sums(terms)
-
-    def weighted_total(self, values: Array) -> Array:
-        """The same of the values times the weights, over the points that are used."""
+    def total(self, values: Array) -> Array:
+        """The sum in each cell of (..., point) values times the weights, as (..., cell)."""
         return self.runs.sums(values, self.weights)
 
     @cached_property
     def weight_totals(self) -> Array:
-        return self.total(self.weights)
+        return self.runs.sums(self.weights)
 
     def counts(self) -> Array:
         """How many points are used in each cell."""
         if not self._all_used:
-            return self.total(self.used)
+            return self.runs.sums(self.used)
         return np.bincount(self.runs.cells, np.diff(self.runs.edges), self.size)
 
 
-class Summand(Protocol):
-    """What each point of a block adds to its cell."""
-
-    @property
-    def dims(self) -> tuple[str, ...]:
-        """The names of the axes that the sums have before that of the cells."""
-
-    def undefined(self) -> Array:
-        """The points that have nothing to add, and must be left out."""
-
-    def add_up(self, cells: Cells) -> Array: ...
-
-
-@dataclass(frozen=True)
-class Values:
+class Values(NamedTuple):
     """One number at each point, or one for each index of `dims`."""
 
     values: Array
     dims: tuple[str, ...] = ()
 
-    def undefined(self) -> Array:
+    @property
+    def lacking(self) -> Array:
         missing = np.isnan(self.values)
         return np.asarray(missing.any(tuple(range(len(self.dims))))) if self.dims else missing
 
     def add_up(self, cells: Cells) -> Array:
-        return cells.weighted_total(self.values)
+        return cells.total(self.values)
 
 
 class Derived(NamedTuple):
@@ -89,44 +70,34 @@ class Derived(NamedTuple):
     add_up: Callable[[Cells], Array]
     dims: tuple[str, ...] = ()
     lacking: Array = np.zeros((), np.bool_)
-    """The points that have nothing to add."""
-
-    def undefined(self) -> Array:
-        return self.lacking
 
 
-@dataclass(frozen=True)
-class Ranges:
-    """A range of probabilities at each point, whose weight is shared evenly over `bins` bins."""
+Summand = Values | Derived
+"""`dims` names the axes that the sums have before that of the cells. `lacking` marks the points
+that have nothing to add, and must be left out."""
 
-    low: Array
-    high: Array
-    bins: int
-    dims: tuple[str]
 
-    def undefined(self) -> Array:
-        return np.isnan(self.low)
+def range_histogram(cells: Cells, low: Array, high: Array, *, bins: int) -> Array:
+    """(bin, cell) sums, where each point's weight is spread evenly over a range of probability."""
+    weights = cells.weights
+    start, stop = (_snapped(cells.masked(edge) * bins) for edge in (low, high))
+    first = np.minimum(start.astype(np.intp), bins - 1)
+    last = np.clip(np.ceil(stop).astype(np.intp) - 1, first, bins - 1)
 
-    def add_up(self, cells: Cells) -> Array:
-        bins, weights = self.bins, cells.weights
-        start, stop = (_snapped(cells.masked(edge) * bins) for edge in (self.low, self.high))
-        first = np.minimum(start.astype(np.intp), bins - 1)
-        last = np.clip(np.ceil(stop).astype(np.intp) - 1, first, bins - 1)
+    def added(position: Array, amount: Array) -> Array:
+        slots = position * cells.size + cells.index
+        return np.bincount(slots, amount, bins * cells.size).reshape(bins, cells.size)
 
-        def added(position: Array, amount: Array) -> Array:
-            slots = position * cells.size + cells.index
-            return np.bincount(slots, amount, bins * cells.size).reshape(bins, cells.size)
-
-        several = last > first
-        if not several.any():
-            return added(first, weights).astype(np.float64)
-        density = weights * several / np.where(several, stop - start, 1.0)
-        sums = added(first, np.where(several, density * (first + 1 - start), weights))
-        sums += added(last, density * (stop - last))
-        # The bins in between are filled by a step up after the first and a step down at the last.
-        inner = density * (last > first + 1)
-        steps = added(np.minimum(first + 1, last), inner) - added(last, inner)
-        return sums + np.maximum(np.cumsum(steps, axis=0), 0)
+    several = last > first
+    if not several.any():
+        return added(first, weights).astype(np.float64)
+    density = weights * several / np.where(several, stop - start, 1.0)
+    sums = added(first, np.where(several, density * (first + 1 - start), weights))
+    sums += added(last, density * (stop - last))
+    # The bins in between are filled by a step up after the first and a step down at the last.
+    inner = density * (last > first + 1)
+    steps = added(np.minimum(first + 1, last), inner) - added(last, inner)
+    return sums + np.maximum(np.cumsum(steps, axis=0), 0)
 
 
 def _snapped(position: Array) -> Array:
@@ -143,33 +114,22 @@ def rank_codes(found: MemberStatistics, members: int) -> Array:
     return codes * (members + 1) + found["below"]
 
 
-@dataclass(frozen=True)
-class Ranks:
-    """The `Ranges` of probability that `rank_codes` stand for, in `bins` bins.
+def rank_code_histogram(
+    cells: Cells, codes: Array, *, members: int, fair: float, bins: int
+) -> Array:
+    """The `range_histogram` of the probabilities that `rank_codes` stand for.
 
     With `fair` at 1 the observation counts as one more member, so that members + 1 bins are ranks.
     """
-
-    codes: Array
-    members: int
-    fair: float
-    bins: int
-    dims: tuple[str]
-
-    def undefined(self) -> Array:
-        return np.isnan(self.codes)
-
-    def add_up(self, cells: Cells) -> Array:
-        codes = cells.masked(self.codes).astype(np.intp)
-        # Few distinct codes occur, so the points are first added up by code where that is shorter.
-        if (int(codes.max(initial=0)) + 1) * cells.size <= 4 * codes.size:
-            slots = codes if cells.size == 1 else codes * cells.size + cells.index
-            weights = np.bincount(slots, cells.weights)
-            found = np.flatnonzero(weights)
-            codes, index = np.divmod(found, cells.size)
-            cells = Cells(index, cells.size, weights[found])
-        rest, below = np.divmod(codes, self.members + 1)
-        missing, equal = np.divmod(rest, self.members + 1)
-        whole = np.maximum(self.members - missing, 1) + self.fair
-        ranges = Ranges(below / whole, (below + equal + self.fair) / whole, self.bins, self.dims)
-        return ranges.add_up(cells)
+    codes = cells.masked(codes).astype(np.intp)
+    # Few distinct codes occur, so the points are first added up by code where that is shorter.
+    if (int(codes.max(initial=0)) + 1) * cells.size <= 4 * codes.size:
+        slots = codes if cells.size == 1 else codes * cells.size + cells.index
+        weights = np.bincount(slots, cells.weights)
+        found = np.flatnonzero(weights)
+        codes, index = np.divmod(found, cells.size)
+        cells = Cells(index, cells.size, weights[found])
+    rest, below = np.divmod(codes, members + 1)
+    missing, equal = np.divmod(rest, members + 1)
+    whole = np.maximum(members - missing, 1) + fair
+    return range_histogram(cells, below / whole, (below + equal + fair) / whole, bins=bins)

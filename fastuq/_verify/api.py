@@ -1,26 +1,41 @@
-"""`verify`."""
+"""`verify`, its arguments, and the metrics that they name."""
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from fastuq._base.messages import advice
 from fastuq._engine.decoding import reuse_heap
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.areas import Weights
 from fastuq._labels.arguments import Dims
 from fastuq._run.job import Resources
 from fastuq._scores.events import EventsInput
+from fastuq._scores.forecasts import Probabilities
+from fastuq._scores.rules import RULE_NAMES, Rule, RuleName, Variogram, as_rule
 from fastuq._scores.verbs.public import NanPolicy
 from fastuq._verify.averaging import By
-from fastuq._verify.entries import Verified, inputs_by_variable
+from fastuq._verify.forecasts import VariableInputs, Verified, inputs_by_variable, title_of
+from fastuq._verify.metrics import EVENT_METRICS, METRICS, Metric, RuleScore, field_scores_among
 from fastuq._verify.references import ClimatologyInput
 from fastuq._verify.regions import Regions
 from fastuq._verify.report import as_dataset
-from fastuq._verify.report_options import MetricsInput, ReportOptions
 from fastuq._verify.variable_run import VariableRun
+
+MetricName = Literal[
+    "bias", "mae", "rmse", "rmse_fair", "acc", "spread", "spread_skill", "crps_parts", "rank",
+    "pit", "brier", "rps", "roc", "contingency", "variogram", "uncertainty", "coverage", "width",
+    "interval_score",
+]  # fmt: skip
+MetricsInput = RuleName | MetricName | Rule | Sequence[RuleName | MetricName | Rule]
+_POINT_RULES = ("crps", "log", "squared_error")
+"""The rules that stay scores of single points beside those of whole fields."""
 
 
 def verify(
@@ -130,3 +145,91 @@ def verify(
     runs = {prefix: VariableRun(each, options) for prefix, each in variables.items()}
     reuse_heap()
     return as_dataset({prefix: run.report(Resources(threads)) for prefix, run in runs.items()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions:
+    """All but the forecasts and the observations, as `verify` describes them."""
+
+    metrics: str | Rule | Sequence[str | Rule] | None
+    over: Dims
+    regions: Regions | None
+    by: By | None
+    weights: Weights
+    thresholds: EventsInput | None
+    reference: str | Sequence[str] | None
+    climatology: ClimatologyInput
+    vector_dims: Dims
+    confidence: float | None
+    nan_policy: NanPolicy
+
+    def __post_init__(self) -> None:
+        level = self.confidence
+        if level is not None and not (isinstance(level, numbers.Real) and 0 < level < 1):
+            flag = advice("confidence", "--confidence")
+            raise ValueError(f"{flag} must lie between 0 and 1, as 0.95 does, not {level!r}")
+        if self.nan_policy not in (policies := get_args(NanPolicy)):
+            raise ValueError(f"nan_policy must be one of {policies}, not {self.nan_policy!r}")
+
+    def chosen_metrics(self, given: VariableInputs, *, has_events: bool) -> list[Metric]:
+        """The metrics, each once."""
+        named = self._default_metrics(given) if self.metrics is None else self.metrics
+        found: dict[str, Metric] = {}
+        for metric in map(self._metric, [named] if isinstance(named, str | Rule) else named):
+            if found.setdefault(metric.name, metric) != metric:
+                raise ValueError(
+                    f"two of the metrics are rules called {metric.name!r}; verify them separately"
+                )
+        if not found:
+            raise ValueError("metrics is empty; name at least one")
+        of_events = [metric.name for metric in EVENT_METRICS if metric.name in found]
+        others = [name for name in found if name not in of_events]
+        if others and (chances := _of_probabilities(given)):
+            raise ValueError(
+                f"{chances[0]} holds only probabilities of events, and so cannot give the metric "
+                f"{others[0]!r}; choose among brier, rps, roc and contingency"
+            )
+        flag = advice("thresholds=", "--threshold")
+        if of_events and not has_events:
+            raise ValueError(
+                f"the metric {of_events[0]!r} needs events: give {flag}, as '>=1mm' or 'terciles'"
+            )
+        if self.thresholds is not None and not of_events:
+            raise ValueError(f"{flag} is for the metrics brier, rps, roc and contingency; add one")
+        if self.vector_dims and not field_scores_among(list(found.values())):
+            flag = advice("vector_dims=", "--vector-dims")
+            raise ValueError(f"{flag} is for the metrics energy, variogram and gaussian; add one")
+        return list(found.values())
+
+    def _default_metrics(self, given: VariableInputs) -> list[str]:
+        entries = given.models.values()
+        if not any(entry.blueprint for entry in entries):
+            has_alpha = all("alpha" in entry.arrays for entry in entries)
+            return ["coverage", "width", *["interval_score"] * has_alpha]
+        if _of_probabilities(given):
+            return ["brier", "roc"]
+        added = ["brier"] * (self.thresholds is not None) + ["energy"] * bool(self.vector_dims)
+        return ["crps", "bias", "rmse", "spread", "spread_skill", *added]
+
+    def _metric(self, given: str | Rule) -> Metric:
+        if isinstance(given, str) and given in METRICS:
+            return METRICS[given]
+        rule = named_rule(given)
+        if rule._base._needs_vector and not self.vector_dims:
+            flag = advice("vector_dims=['lat', 'lon']", "--vector-dims lat lon")
+            raise ValueError(f"the metric {rule.name!r} is a score of whole fields; give {flag}")
+        of_fields = bool(self.vector_dims) and rule._base.name not in _POINT_RULES
+        return RuleScore.of(rule, of_fields=of_fields)
+
+
+def named_rule(given: str | Rule) -> Rule:
+    """The rule that a metric which is none of `METRICS` must be."""
+    if isinstance(given, str) and given not in (names := (*RULE_NAMES, "variogram")):
+        raise ValueError(f"unknown metric {given!r}: choose among {', '.join([*names, *METRICS])}")
+    return Variogram() if given == "variogram" else as_rule(given)
+
+
+def _of_probabilities(given: VariableInputs) -> list[str]:
+    """The titles of the forecasts that are probabilities of events."""
+    types = {name: each.blueprint and each.blueprint.type for name, each in given.models.items()}
+    return [title_of(name) for name, kind in types.items() if kind is Probabilities]

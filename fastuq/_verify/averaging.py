@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
+from fastuq._base.boxes import part_of
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_station_dim, role
@@ -35,7 +36,7 @@ class Grouping(NamedTuple):
 
     dim: str
     labels: Array
-    position: xr.Variable
+    position: Array
     """Each case's position among the labels, or −1 where it has none."""
     definition: str
 
@@ -44,28 +45,25 @@ class Grouping(NamedTuple):
 class ReportCells:
     """The cells of a report, for all the points or for a box of them.
 
-    A cell is one label of each kept dimension, one group of each grouping, and one region.
+    A cell is one label of each kept dimension, one group of each grouping, and one region. The
+    arrays have an axis for each of `sizes`, of length 1 where they do not vary.
     """
 
     sizes: Mapping[Hashable, int]
     kept: tuple[Hashable, ...]
     groupings: tuple[Grouping, ...]
     atoms: RegionAtoms
-    areas: xr.Variable
+    areas: Array
 
-    def cut(self, box: Region) -> ReportCells:
-        """The same for the points in `box`."""
-
-        def part(variable: xr.Variable) -> xr.Variable:
-            index = tuple(box[dim] for dim in variable.dims)
-            return xr.Variable(variable.dims, variable.values[index])
-
+    def cut(self, region: Region) -> ReportCells:
+        """The same for some of the points."""
+        box = tuple(region[dim] for dim in self.sizes)
         return ReportCells(
-            {dim: box[dim].stop - box[dim].start for dim in self.sizes},
+            {dim: region[dim].stop - region[dim].start for dim in self.sizes},
             self.kept,
-            tuple(each._replace(position=part(each.position)) for each in self.groupings),
-            self.atoms.of_points(part(self.atoms.of_point)),
-            part(self.areas),
+            tuple(each._replace(position=part_of(each.position, box)) for each in self.groupings),
+            self.atoms.cut(box),
+            part_of(self.areas, box),
         )
 
     def keeping(self, dim: Hashable) -> ReportCells:
@@ -78,39 +76,30 @@ class ReportCells:
         groups = (each.labels.size for each in self.groupings)
         return (*(self.sizes[dim] for dim in self.kept), *groups, self.atoms.bits.size)
 
-    def laid_out(self, variable: xr.Variable, *own: Hashable) -> Array:
-        """The values with an axis for each dimension of the points, then `own`; 1 where absent."""
-        order = (*self.sizes, *own)
-        values = variable.values.transpose(
-            [variable.dims.index(d) for d in order if d in variable.dims]
-        )
-        return values[tuple(slice(None) if dim in variable.dims else None for dim in order)]
-
-    def flat(self, values: Array) -> Array:
+    def _flat(self, values: Array) -> Array:
         """Values that broadcast to the points, with one entry for each point."""
         return np.broadcast_to(values, tuple(self.sizes.values())).ravel()
 
     def weights(self, given: Array | None) -> Array:
         """Each point's weight: `given`, or else its area. It is 0 outside all groups."""
-        weights = self.laid_out(self.areas) if given is None else given.astype(np.float64)
+        weights = self.areas if given is None else given.astype(np.float64)
         for grouping in self.groupings:
-            weights = weights * (self.laid_out(grouping.position) >= 0)
-        return self.flat(weights)
+            weights = weights * (grouping.position >= 0)
+        return self._flat(weights)
 
     def cells(self, weights: Array) -> Cells:
         """The cells of the points, with atoms in place of regions. `table` undoes that."""
-        index: Array = np.zeros((1,) * len(self.sizes), np.intp)
+        along = dict(zip(self.sizes, np.ix_(*map(np.arange, self.sizes.values())), strict=True))
+        index: Array = np.zeros((), np.intp)
         for dim in self.kept:
-            index = index * self.sizes[dim] + self.laid_out(
-                xr.Variable(dim, np.arange(self.sizes[dim]))
-            )
+            index = index * self.sizes[dim] + along[dim]
         for grouping in self.groupings:
-            index = index * grouping.labels.size + np.maximum(self.laid_out(grouping.position), 0)
+            index = index * grouping.labels.size + np.maximum(grouping.position, 0)
         atoms = self.atoms.size
         size = math.prod(self.shape[:-1]) * atoms
         kind = np.int32 if size < 2**31 else np.intp
-        index = (index * atoms).astype(kind) + self.laid_out(self.atoms.of_point)
-        return Cells(self.flat(index), size, weights)
+        index = (index * atoms).astype(kind) + self.atoms.of_point
+        return Cells(self._flat(index), size, weights)
 
     def table(self, sums: Array) -> Array:
         """(..., cell) sums as (..., *kept, *groups, region)."""
@@ -122,6 +111,30 @@ def start_name(frame: Frame) -> Hashable | None:
     names = time_names(frame)
     found = (name for name in (names.start, names.valid) if name is not None)
     return next((name for name in found if frame.coords[name].ndim < 2), None)
+
+
+def start_dim(frame: Frame, over: Sequence[Hashable]) -> Hashable | None:
+    """The dimension of init times. Without dates, the first averaged one that is no place."""
+    if (start := start_name(frame)) is None:
+        return next((dim for dim in over if not is_place(frame, dim)), None)
+    starts = pd.Index(frame.coords[start].values.ravel())
+    if starts.has_duplicates:
+        raise ValueError(
+            f"the forecast holds the init time {starts[starts.duplicated()][0]} more than once, "
+            "and its cases would count twice"
+        )
+    return next(iter(frame.coords[start].dims), None)
+
+
+def case_dims(
+    frame: Frame, starts: Hashable, kept: Sequence[Hashable]
+) -> tuple[tuple[Hashable, ...], ...]:
+    """The dimensions of the init times, leads and levels; and that of any stations with names."""
+    named = [d for d in frame.sizes if d in frame.indexes and frame.coords[d].to_index().is_unique]
+    layers = [dim for dim in named if role(dim, frame.coords[dim]) in LAYER_ROLES]
+    times = (starts, *layers, *(dim for dim in kept if not is_place(frame, dim)))
+    stations = tuple(dim for dim in named if dim != starts and is_station_dim(frame, dim))
+    return (times, stations[:1]) if stations else (times,)
 
 
 def is_place(frame: Frame, dim: Hashable) -> bool:
@@ -173,4 +186,5 @@ def _grouping(by: GroupLabels, matched: Matched) -> Grouping:
         raise ValueError(f"the groups {dim!r} are missing everywhere")
     labels = in_order(np.array(known.tolist()) if known.dtype == object else known)
     index = pd.Index(labels).get_indexer(flat).astype(np.int32).reshape(values.shape)
-    return Grouping(dim, labels, xr.Variable(values.dims, index), definition)
+    position = matched.bound.laid_out(xr.Variable(values.dims, index))
+    return Grouping(dim, labels, position, definition)

@@ -20,21 +20,22 @@ from fastuq._labels.roles import GRID_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import is_window
 from fastuq._verify.averaging import LAYER_ROLES, in_order, is_place
-from fastuq._verify.metrics import MEMBERS
 from fastuq._verify.regions import REGION
 from fastuq._verify.report import (
     CASE_TABLES,
+    COUNT,
     FORMAT_KEY,
     LAST_STATED,
+    MEMBERS,
     MODEL,
     START,
     SUM,
     VERIFIED,
+    WEIGHT,
     Method,
     VariableReport,
     as_dataset,
     from_dataset,
-    warn_of_few_starts,
 )
 
 
@@ -53,10 +54,10 @@ def merge_reports(reports: Iterable[xr.Dataset]) -> xr.Dataset:
     """
     if isinstance(reports, xr.Dataset):
         raise TypeError("reports must be a list of the Datasets that verify gave, not one Dataset")
-    return merged({f"reports[{number}]": table for number, table in enumerate(reports)})
+    return _merged({f"reports[{number}]": table for number, table in enumerate(reports)})
 
 
-def merged(tables: Mapping[str, xr.Dataset]) -> xr.Dataset:
+def _merged(tables: Mapping[str, xr.Dataset]) -> xr.Dataset:
     """`merge_reports` of reports by the names that messages call them."""
     if not tables:
         raise ValueError("there is no report to merge")
@@ -66,13 +67,9 @@ def merged(tables: Mapping[str, xr.Dataset]) -> xr.Dataset:
         if report.keys() != first.keys():
             ours, theirs = ([prefix.rstrip("_") for prefix in each] for each in (first, report))
             raise ValueError(f"{first_name} verifies the variables {ours}, and {name} {theirs}")
-    variables = {
-        prefix: _added({name: report[prefix] for name, report in reports.items()})
-        for prefix in first
-    }
-    for total in variables.values():
-        warn_of_few_starts(total)
-    return as_dataset(variables)
+    return as_dataset(
+        {prefix: _added({name: each[prefix] for name, each in reports.items()}) for prefix in first}
+    )
 
 
 def _added(reports: Mapping[str, VariableReport]) -> VariableReport:
@@ -172,7 +169,7 @@ def _in_one_layout(reports: Sequence[VariableReport]) -> list[xr.Dataset]:
 
 def _with_case_table(report: VariableReport) -> xr.Dataset:
     """A report that has not recorded its cases may have them at each of its init times."""
-    sums, count = report.sums, report.total("count")
+    sums, count = report.sums, report.total(COUNT)
     if CASE_TABLES[0] in sums:
         return sums
     frame, cells = Frame.of(sums), (*report.method.groups, REGION)
@@ -183,7 +180,7 @@ def _with_case_table(report: VariableReport) -> xr.Dataset:
 
 def _layered(sums: xr.Dataset, name: Hashable) -> xr.Dataset:
     """The sums with the lone lead or level `name` as their first dimension of cells."""
-    labels, cells = dict(sums.coords.variables), sums[SUM + "weight"].dims
+    labels, cells = dict(sums.coords.variables), sums[SUM + WEIGHT].dims
     for own, label in labels.items():
         if own == name or (is_window(label) and role(name, labels[name]) == "lead"):
             labels[own] = label.set_dims([name, *label.dims]) if not label.ndim else label
@@ -263,7 +260,7 @@ def _mismatch(ours: xr.Dataset, theirs: xr.Dataset, dim: Hashable) -> str:
     if len(set(kinds)) > 1 or len({units_of(mine), units_of(other)} - {None}) > 1:
         return "labels are of different types or units"
     is_grid = role(dim, mine.variable) in GRID_ROLES and not is_station_dim(Frame.of(ours), dim)
-    must_agree = is_grid or not (dim in ours[SUM + "weight"].dims or str(dim).startswith(VERIFIED))
+    must_agree = is_grid or not (dim in ours[SUM + WEIGHT].dims or str(dim).startswith(VERIFIED))
     return "labels differ" if must_agree and set(mine.values) != set(other.values) else ""
 
 
@@ -292,4 +289,4 @@ def merged_files(paths: Sequence[str]) -> xr.Dataset:
         if path in tables:
             raise ValueError(f"{path} is named twice, so each of its cases would count twice")
         tables[path] = read_report(path)
-    return merged(tables)
+    return _merged(tables)

@@ -22,10 +22,9 @@ from fastuq._run.date_parts import DATE_PARTS
 from fastuq._scores.events import Events
 from fastuq._scores.forecasts import Quantiles
 from fastuq._scores.levels import level_dims
-from fastuq._verify.cases import VerifiedModel
-from fastuq._verify.entries import AS_ISSUED, VariableInputs
+from fastuq._verify.cases import AS_ISSUED, VerifiedModel
 from fastuq._verify.matching import Matched
-from fastuq._verify.metrics import Metric
+from fastuq._verify.metrics import Mean
 from fastuq._verify.report import CLIMATOLOGY, PERSISTENCE
 
 ClimatologyInput = xr.DataArray | xr.Dataset | slice | None
@@ -39,22 +38,16 @@ class Reference(NamedTuple):
     """A forecast that stands for the reference `model.title` under one or more scores."""
 
     model: VerifiedModel
-    scores: tuple[Metric, ...]
+    scores: Sequence[Mean]
 
 
 class Climatology:
     """One variable's climatology. Each part of it joins the inputs when it is first asked for."""
 
-    def __init__(
-        self,
-        given: ClimatologyInput,
-        inputs: VariableInputs,
-        matched: Matched,
-        events: Events | None,
-    ) -> None:
+    def __init__(self, given: ClimatologyInput, matched: Matched, events: Events | None) -> None:
         self._matched, self._chances = matched, tuple(events.nominal) if events else ()
         self._years = given if isinstance(given, slice) else slice(None)
-        self._stored = _given_fields(given, inputs, matched.obs)
+        self._stored = _given_fields(given, matched)
         self._series = self._stored.pop("series", None)
 
     @property
@@ -109,27 +102,36 @@ class Climatology:
     @cached_property
     def _quantiles(self) -> VerifiedModel:
         key, stored = "the climatology's quantiles", Quantiles(self.field("quantiles", "skill"))
-        bound, blueprint = self._matched.bound, stored._blueprint
-        self._matched.inputs[key] = bound.extra(stored.values, "the climatology", own=stored.dim)
+        # Under their own name, its levels would be matched to those of a forecast of quantiles.
+        values = stored.values.drop_vars(stored.dim, errors="ignore").rename({stored.dim: MEMBER})
+        self._matched.inputs[key] = self._matched.bound.extra(values, "the climatology", own=MEMBER)
         return _one_array(CLIMATOLOGY, key)._replace(
-            blueprint=blueprint, members=0, by_median=True, stated_chances=self._chances
+            blueprint=stored._blueprint, members=0, by_median=True, stated_chances=self._chances
         )
 
-    def under(self, score: Metric, levels: tuple[float, ...]) -> VerifiedModel:
-        """The forecast that stands for it. The models are compared at these `levels`, if any."""
-        if self.past is not None:
-            return self.past._replace(levels=levels)
-        of_mean = score.name in ("rmse", "rmse_fair", "squared_error")
-        if "quantiles" not in self._stored or (of_mean and "mean" in self._stored):
-            return self.mean._replace(levels=levels)
-        # Its CRPS is that of the curve through its quantiles, so that the models' stays as it is.
-        if not (levels or score.name in ("rps", "mae")):
-            levels = _EVEN_LEVELS
-        return self._quantiles._replace(levels=levels)
+    def references(self, scores: Sequence[Mean], levels: tuple[float, ...]) -> list[Reference]:
+        """The forecasts that stand for it. The models are compared at these `levels`, if any."""
+        by_form: dict[tuple[bool, tuple[float, ...]], list[Mean]] = {}
+        for score in scores:
+            is_squared = score.name in ("rmse", "rmse_fair", "squared_error")
+            of_mean = "quantiles" not in self._stored or (is_squared and "mean" in self._stored)
+            # Its CRPS is that of the curve through its quantiles, which leaves the models' as is.
+            of_curve = not (of_mean or levels or score.name in ("brier", "rps", "mae"))
+            by_form.setdefault((of_mean, _EVEN_LEVELS if of_curve else levels), []).append(score)
+        return [
+            Reference((self.mean if of_mean else self._quantiles)._replace(levels=at), own)
+            for (of_mean, at), own in by_form.items()
+        ]
+
+
+def persistence(matched: Matched, scores: Sequence[Mean], levels: tuple[float, ...]) -> Reference:
+    """The observation at the init time."""
+    matched.inputs[PERSISTENCE] = observed_at_init(matched.bound, matched.obs)
+    return Reference(_one_array(PERSISTENCE, PERSISTENCE)._replace(levels=levels), scores)
 
 
 def _one_array(title: str, key: str) -> VerifiedModel:
-    return VerifiedModel(title, AS_ISSUED, {"values": key}, (MEMBER,), 1)
+    return VerifiedModel(title, AS_ISSUED, {"values": key}, has_own_axis=True, members=1)
 
 
 def is_series(field: xr.DataArray) -> bool:
@@ -157,9 +159,7 @@ def _part(field: xr.DataArray) -> str:
     return "series"
 
 
-def _given_fields(
-    given: ClimatologyInput, inputs: VariableInputs, obs: xr.DataArray
-) -> dict[str, xr.DataArray]:
+def _given_fields(given: ClimatologyInput, matched: Matched) -> dict[str, xr.DataArray]:
     """The variable's fields by their `_part`. They are named as `t2m` and `t2m_quantile`.
 
     The name is the forecast's or the observations'. One forecast takes a lone climatology under
@@ -178,33 +178,11 @@ def _given_fields(
         stem, _, ending = str(name).rpartition("_")
         stem = stem if ending in ("mean", "quantile", "quantiles", "percentile") else str(name)
         by_stem.setdefault(stem, []).append(field)
-    names = [str(inputs.variable), str(obs.name)]
-    names += by_stem if len(by_stem) == len(inputs.variables) == 1 else []
+    names = [str(matched.given.variable), str(matched.obs.name)]
+    names += by_stem if len(by_stem) == len(matched.given.variables) == 1 else []
     if (found := next((by_stem[name] for name in names if name in by_stem), None)) is None:
         raise ValueError(
             f"the climatology holds {', '.join(map(str, fields))}, and nothing for {names[0]}; "
             f"call its mean {names[0]}, and its quantiles {names[0]}_quantile"
         )
     return {_part(field): field for field in sorted(found, key=_part)}
-
-
-def made_references(
-    names: Sequence[str],
-    metrics: Sequence[Metric],
-    levels: tuple[float, ...],
-    matched: Matched,
-    climatology: Climatology,
-) -> tuple[Reference, ...]:
-    """The forecasts for the references that are no models. Of `brier` they need only the score."""
-    scores = list({m.skill.statistic: m.score_alone for m in metrics if m.skill}.values())
-    found = []
-    if PERSISTENCE in names and scores:
-        matched.inputs[PERSISTENCE] = observed_at_init(matched.bound, matched.obs)
-        persistence = _one_array(PERSISTENCE, PERSISTENCE)._replace(levels=levels)
-        found.append(Reference(persistence, tuple(scores)))
-    if CLIMATOLOGY in names:
-        models = [climatology.under(score, levels) for score in scores]
-        for model in (each for at, each in enumerate(models) if each not in models[:at]):
-            own = (score for score, each in zip(scores, models, strict=True) if each == model)
-            found.append(Reference(model, tuple(own)))
-    return tuple(found)

@@ -19,6 +19,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array
+from fastuq._base.boxes import Box, part_of
 from fastuq._base.messages import advice
 from fastuq._io.reading.subset import matching_labels
 from fastuq._labels.aliases import resolve_name
@@ -43,8 +44,8 @@ _MOST_SORTED_BYTES = 8 << 20
 class RegionAtoms:
     """The atom of each point, and the regions of each atom."""
 
-    of_point: xr.Variable
-    """On the dimensions along which some region varies."""
+    of_point: Array
+    """With length 1 on the axes along which no region varies."""
     flags: Array
     """Bytes as (atom, plane), whose bits say in which regions the atom lies."""
     bits: Array
@@ -60,12 +61,13 @@ class RegionAtoms:
     def nbytes(self) -> int:
         return self.of_point.nbytes + self.flags.nbytes
 
-    def of_points(self, of_point: xr.Variable) -> RegionAtoms:
-        """The same for some of the points, whose atoms these are."""
+    def cut(self, box: Box) -> RegionAtoms:
+        """The same for some of the points."""
+        of_point = part_of(self.of_point, box)
         if self.size <= _FEW_ATOMS or of_point.size > _MOST_BLOCK_POINTS:
             return replace(self, of_point=of_point)
-        present, numbers = np.unique(of_point.values, return_inverse=True)
-        renumbered = of_point.copy(data=numbers.astype(np.int32).reshape(of_point.shape))
+        present, numbers = np.unique(of_point, return_inverse=True)
+        renumbered = numbers.astype(np.int32).reshape(of_point.shape)
         return replace(self, of_point=renumbered, flags=self.flags[present])
 
     def inside(self, region: int) -> Array:
@@ -86,7 +88,7 @@ class RegionAtoms:
         return np.stack([sums.sum(-1, where=inside > 0) for inside in self._matrix.T], axis=-1)
 
 
-EVERYWHERE = RegionAtoms(xr.Variable((), 0), np.ones((1, 1), np.uint8), np.zeros(1, int), {})
+EVERYWHERE = RegionAtoms(np.zeros((), np.int32), np.ones((1, 1), np.uint8), np.zeros(1, int), {})
 
 
 def find_atoms(
@@ -115,7 +117,7 @@ def find_atoms(
         distinct, atom = np.unique(flags.view(f"V{flags.shape[1]}").ravel(), return_inverse=True)
         flags = distinct.view(np.uint8).reshape(distinct.size, -1)
     index = np.repeat(atom.astype(np.int32), np.diff(starts, append=changes.size))
-    of_point = xr.Variable(tuple(sizes), index.reshape(tuple(sizes.values())))
+    of_point = index.reshape([sizes.get(dim, 1) for dim in matched.frame.sizes])
     definitions = {name: _definition(region) for name, region in given.items()}
     atoms = RegionAtoms(of_point, flags, np.array(bits), definitions)
     for number, name in enumerate(given):

@@ -10,7 +10,7 @@ JSON. These names are a stored format.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
@@ -21,9 +21,9 @@ from fastuq._base.messages import advice, warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.times import date_keys, holds_dates
 from fastuq._run.climatology import DAY_KEY
+from fastuq._scores.events import THRESHOLD
 from fastuq._verify import metrics
-from fastuq._verify.event_metrics import EVENT_METRICS
-from fastuq._verify.metrics import MEMBERS, THRESHOLD, MeanScore, Metric, Result, Skill
+from fastuq._verify.metrics import METRICS, Mean, Metric, Result
 from fastuq._verify.significance import FEWEST_STARTS, ratio_factor
 
 FORMAT = 2
@@ -32,22 +32,18 @@ COMPARISON_KEY = "comparison"
 CLIMATOLOGY, PERSISTENCE = "climatology", "persistence"
 MODEL, REFERENCE, VERIFIED, START = "model", "reference", "verified_", "verified_start"
 SUM, START_SUM = "sum_", "start_sum_"
+WEIGHT, COUNT, MEMBERS = "weight", "count", "members"
 CASE_TABLES = "sum_verified_times", "sum_verified_stations"
 LAST_STATED = "the last that was stated"
 """The comment on a station's label that may have changed in time."""
-METRICS: Mapping[str, Metric] = {
-    metric.name: metric
-    for metric in (*metrics.VALUE_METRICS, *EVENT_METRICS, *metrics.INTERVAL_METRICS)
-}
-"""Every metric but the rules, by the name that users give."""
 # Where these differ between the variables of a report, they take each variable's prefix.
 _OWN_DIMS = THRESHOLD, metrics.PROBABILITY_BIN, metrics.CRPS_BIN, metrics.ROC_POINT, metrics.ROC_BIN
+_OTHER_YEARS = "the observations of other years, on up to 60 days near the date"
 _FACTS_BY_ATTRIBUTE = {
     "pairing": ("Forecast", "Observations", "Units", "Window"),
     "period": ("Period",),
     COMPARISON_KEY: ("Method",),
 }
-_OTHER_YEARS = "the observations of other years, on up to 60 days near the date"
 # Of a Dataset with many variables, xarray prints this many of the first and of the last.
 _PRINTED = 6
 
@@ -125,10 +121,11 @@ class Method:
         return " ".join(sentences)
 
     def chosen_metrics(self) -> list[Metric]:
-        return [
-            MeanScore.of(name, *self.rules[name][:2], None) if name in self.rules else METRICS[name]
-            for name in self.metrics
-        ]
+        rules = {
+            name: Mean(name, title, f"{name}_score", unit_power, is_score=True)
+            for name, (title, unit_power, _) in self.rules.items()
+        }
+        return [rules.get(name) or METRICS[name] for name in self.metrics]
 
 
 def _estimators(fair: Sequence[float], models: Sequence[str]) -> str:
@@ -149,7 +146,7 @@ class VariableReport(NamedTuple):
     sums: xr.Dataset
 
     def mean(self, statistic: str) -> xr.DataArray:
-        total, weight = self.total(statistic), self.sums.variables[SUM + "weight"]
+        total, weight = self.total(statistic), self.sums.variables[SUM + WEIGHT]
         return total.copy(deep=False, data=(total.variable / weight).values)  # 0 / 0 without cases.
 
     def total(self, statistic: str) -> xr.DataArray:
@@ -172,81 +169,40 @@ class VariableReport(NamedTuple):
         return sums.isel({START: firsts}).copy(data=daily)
 
     def members(self) -> xr.DataArray:
+        """Each model's number of members."""
         members = xr.DataArray(self.method.members, dims=MODEL)
         return members if self.method.models else members.squeeze(MODEL)
 
-
-def as_dataset(variables: Mapping[str, VariableReport]) -> xr.Dataset:
-    """The report that users get. `variables` are by the prefix of their names, such as "t2m_"."""
-    parts = {prefix: _with_results(report, prefix) for prefix, report in variables.items()}
-    table, *others = parts.values()
-    if others:
-        differing = [dim for dim in _OWN_DIMS if not all(_agree(table, x, dim) for x in others)]
-        named = [
-            part.rename({n: f"{prefix}{n}" for n in differing if _has(part, n)})
-            for prefix, part in parts.items()
-        ]
-        zeros = {name: 0 for part in named for name in part.data_vars if SUM in str(name)}
-        table = xr.merge(
-            named, "no_conflicts", "outer", fill_value=zeros, combine_attrs="drop_conflicts"
-        )
-    methods = {prefix: asdict(report.method) for prefix, report in variables.items()}
-    table.attrs = dataset_attributes() | {FORMAT_KEY: FORMAT, METHODS_KEY: json.dumps(methods)}
-    stated = {prefix.removesuffix("_"): _facts(each) for prefix, each in variables.items()}
-    for key, labels in _FACTS_BY_ATTRIBUTE.items():
-        words = {n: "; ".join(f[x] for x in labels if x in f) for n, f in stated.items()}
-        distinct = set(words.values())
-        lines = distinct if len(distinct) == 1 else [f"{n}: {text}" for n, text in words.items()]
-        table.attrs[key] = "\n".join(lines)
-    return _with_sums_out_of_sight(table)
-
-
-def _with_sums_out_of_sight(table: xr.Dataset) -> xr.Dataset:
-    """The sums go between the results, where a printed Dataset leaves variables out."""
-    results, fields = _result_names(table), table.data_vars.variables
-    cut = max(_PRINTED, len(results) - _PRINTED)
-    order = [*results[:cut], *(name for name in fields if name not in results), *results[cut:]]
-    return xr.Dataset({name: fields[name] for name in order}, table.coords, table.attrs)
-
-
-def _has(table: xr.Dataset, name: Hashable) -> bool:
-    return name in table.variables or name in table.dims
-
-
-def _agree(first: xr.Dataset, second: xr.Dataset, dim: str) -> bool:
-    if not (_has(first, dim) and _has(second, dim)):
-        return True
-    ours, theirs = first[dim].variable, second[dim].variable
-    return ours.equals(theirs) and ours.attrs.get("comparison") == theirs.attrs.get("comparison")
+    def facts(self) -> dict[str, str]:
+        """What was compared with what, and how, in words."""
+        method, counts = self.method, self.total(COUNT).values
+        ends = dict.fromkeys([counts[counts > 0].min(initial=counts.max()), counts.max()])
+        regions = (f"{name}: {text or 'all'}" for name, text in method.regions.items())
+        level = method.references and method.confidence
+        over = ["the dates" * (START in self.sums.coords), *method.over]
+        stated = {
+            "Forecast": method.quantity,
+            "Observations": "",
+            "Units": method.units,
+            **method.pairing,
+            "Period": _period(self.sums),
+            "Cases": " to ".join(f"{end:,.0f}" for end in ends) + " in each mean",
+            "Averaged over": ", ".join(filter(None, over)),
+            "Weights": method.weights,
+            "Regions": "; ".join(regions),
+            "Groups": ", ".join(method.groups.values()),
+            "Reference": ", ".join(method.references),
+            "Climatology": method.has_climatology and not method.climatology and _OTHER_YEARS,
+            "Confidence": level and f"{100 * level:g} %",
+            "Method": method.comparison(),
+        }
+        return {label: str(text) for label, text in stated.items() if text}
 
 
 def facts(table: xr.Dataset) -> dict[str, dict[str, str]]:
-    """For each variable, or "" for a lone one: what was compared with what, and how, in words."""
+    """`VariableReport.facts` for each variable, or "" for a lone one."""
     variables = from_dataset(table, "the report")
-    return {prefix.removesuffix("_"): _facts(report) for prefix, report in variables.items()}
-
-
-def _facts(report: VariableReport) -> dict[str, str]:
-    method, counts = report.method, report.total("count").values
-    fewest, most = f"{counts[counts > 0].min(initial=counts.max()):,.0f}", f"{counts.max():,.0f}"
-    over = ["the dates" * (START in report.sums.coords), *method.over]
-    stated = {
-        "Forecast": method.quantity,
-        "Observations": "",
-        "Units": method.units,
-        **method.pairing,
-        "Period": _period(report.sums),
-        "Cases": f"{fewest}{f' to {most}' * (most != fewest)} in each mean",
-        "Averaged over": ", ".join(filter(None, over)),
-        "Weights": method.weights,
-        "Regions": "; ".join(f"{name}: {text or 'all'}" for name, text in method.regions.items()),
-        "Groups": ", ".join(method.groups.values()),
-        "Reference": ", ".join(method.references),
-        "Climatology": method.has_climatology and not method.climatology and _OTHER_YEARS,
-        "Confidence": method.references and method.confidence and f"{100 * method.confidence:g} %",
-        "Method": method.comparison(),
-    }
-    return {label: str(text) for label, text in stated.items() if text}
+    return {prefix.removesuffix("_"): report.facts() for prefix, report in variables.items()}
 
 
 def _period(sums: xr.Dataset) -> str:
@@ -263,7 +219,7 @@ def _period(sums: xr.Dataset) -> str:
 
 
 def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
-    """The inverse of `as_dataset`. `name` is what messages call the report."""
+    """Each variable's sums, by the prefix of its names. `name` is what messages call the report."""
     if not isinstance(table, xr.Dataset) or FORMAT_KEY not in table.attrs:
         raise ValueError(f"{name} is no report of {advice('verify', '`fastuq verify`')}")
     if table.attrs[FORMAT_KEY] not in range(1, FORMAT + 1):
@@ -277,7 +233,7 @@ def from_dataset(table: xr.Dataset, name: str) -> dict[str, VariableReport]:
         own = [
             n for n in map(str, table.data_vars) if n.startswith((prefix + SUM, prefix + START_SUM))
         ]
-        if f"{prefix}{SUM}weight" not in own:
+        if f"{prefix}{SUM}{WEIGHT}" not in own:
             raise ValueError(f"{name} has lost its variables {prefix}{SUM}*, which hold the sums")
         sums = _without_prefix(table, own, prefix)
         if START in table.coords:
@@ -322,21 +278,67 @@ def results_by_variable(table: xr.Dataset) -> dict[str, xr.Dataset]:
     return {p.removesuffix("_"): _without_prefix(table, own, p) for p, own in names.items()}
 
 
+def as_dataset(variables: Mapping[str, VariableReport]) -> xr.Dataset:
+    """The report that users get. `variables` are by the prefix of their names, such as "t2m_"."""
+    parts = {prefix: _with_results(report, prefix) for prefix, report in variables.items()}
+    table, *others = parts.values()
+    if others:
+        differing = [dim for dim in _OWN_DIMS if not all(_agree(table, x, dim) for x in others)]
+        named = [
+            part.rename({n: f"{prefix}{n}" for n in differing if _has(part, n)})
+            for prefix, part in parts.items()
+        ]
+        zeros = {name: 0 for part in named for name in part.data_vars if SUM in str(name)}
+        table = xr.merge(
+            named, "no_conflicts", "outer", fill_value=zeros, combine_attrs="drop_conflicts"
+        )
+    methods = {prefix: asdict(report.method) for prefix, report in variables.items()}
+    table.attrs = dataset_attributes() | {FORMAT_KEY: FORMAT, METHODS_KEY: json.dumps(methods)}
+    stated = {prefix.removesuffix("_"): each.facts() for prefix, each in variables.items()}
+    for key, labels in _FACTS_BY_ATTRIBUTE.items():
+        words = {n: "; ".join(f[x] for x in labels if x in f) for n, f in stated.items()}
+        distinct = set(words.values())
+        lines = distinct if len(distinct) == 1 else [f"{n}: {text}" for n, text in words.items()]
+        table.attrs[key] = "\n".join(lines)
+    return _with_sums_out_of_sight(table)
+
+
+def _with_sums_out_of_sight(table: xr.Dataset) -> xr.Dataset:
+    """The sums go between the results, where a printed Dataset leaves variables out."""
+    results, fields = _result_names(table), table.data_vars.variables
+    cut = max(_PRINTED, len(results) - _PRINTED)
+    order = [*results[:cut], *(name for name in fields if name not in results), *results[cut:]]
+    return xr.Dataset({name: fields[name] for name in order}, table.coords, table.attrs)
+
+
+def _has(table: xr.Dataset, name: str) -> bool:
+    return name in table.variables or name in table.dims
+
+
+def _agree(first: xr.Dataset, second: xr.Dataset, dim: str) -> bool:
+    if not (_has(first, dim) and _has(second, dim)):
+        return True
+    ours, theirs = first[dim].variable, second[dim].variable
+    return ours.equals(theirs) and ours.attrs.get("comparison") == theirs.attrs.get("comparison")
+
+
 def _with_results(report: VariableReport, prefix: str) -> xr.Dataset:
     method, found, skills = report.method, dict[str, Result](), set[str]()
     for metric in method.chosen_metrics():
         with np.errstate(all="ignore"):
             found |= metric.finish(report)
-            if metric.skill and method.references:
-                found |= _skill_results(report, metric.name, metric.skill, found[metric.name])
+            if isinstance(metric, Mean) and metric.is_score and method.references:
+                found |= _skill_results(report, metric)
                 skills |= {f"{metric.name}_skill{end}" for end in ("", "_lower", "_upper")}
-    count = report.total("count").astype(np.int64)
+    if skills and method.confidence:
+        _warn_of_few_starts(report)
+    count = report.total(COUNT).astype(np.int64)
     if method.models:
         count = count.expand_dims({MODEL: method.models}).copy()
     if SUM + MEMBERS in report.sums:
         members = report.mean(MEMBERS)
         found[MEMBERS] = Result(members.where(members > 0), "mean number of members")
-    found["count"] = Result(count, "number of cases")
+    found[COUNT] = Result(count, "number of cases")
     stated = {"units": method.units, "grid_mapping": method.grid_mapping}
     source = xr.DataArray(0, name=method.quantity, attrs={k: v for k, v in stated.items() if v})
     against = {REFERENCE: ", ".join(method.references), "confidence": method.confidence}
@@ -355,17 +357,14 @@ def _with_results(report: VariableReport, prefix: str) -> xr.Dataset:
     return xr.Dataset({f"{prefix}{name}": values for name, values in named}, labels)
 
 
-def _skill_results(
-    report: VariableReport, name: str, skill: Skill, own: Result
-) -> dict[str, Result]:
+def _skill_results(report: VariableReport, metric: Mean) -> dict[str, Result]:
     """1 − score / reference with its confidence interval, and the references' own scores."""
-    method, references = report.method, report.method.references
+    method, references, name = report.method, report.method.references, metric.name
 
     def scores(sums_of: Callable[[str], xr.DataArray], reference: str | None) -> xr.DataArray:
         """The models', or one reference's."""
         is_made = reference is not None and reference not in (method.models or ())
-        sums = sums_of(f"{reference}_" * is_made + skill.statistic)
-        sums = sums.sum(set(skill.summed) & set(sums.dims), skipna=False)
+        sums = metric.added(sums_of(f"{reference}_" * is_made + metric.statistic))
         return sums if is_made or reference is None else sums.sel({MODEL: reference}, drop=True)
 
     def of_references(sums_of: Callable[[str], xr.DataArray]) -> xr.DataArray:
@@ -378,40 +377,35 @@ def _skill_results(
             f"{name} is negative in places, where a ratio of scores means nothing: its skill is NaN"
         )
     ratio = score.where(score >= 0) / reference.where(reference > 0)
-    title = f"skill against {' and '.join(references)} in the {own.title}"
-    found = {f"{name}_skill": Result(1 - ratio**skill.power, title)}
+    title = f"skill against {' and '.join(references)} in the {metric.title}"
+    found = {f"{name}_skill": Result(1 - ratio**metric.power, title)}
     for made in (each for each in references if each not in (method.models or ())):
-        values = scores(report.mean, made) ** skill.power
-        found[f"{name}_{made}"] = Result(values, f"{made}'s {own.title}", own.unit_power)
+        values = scores(report.mean, made) ** metric.power
+        found[f"{name}_{made}"] = Result(values, f"{made}'s {metric.title}", metric.unit_power)
     if method.confidence is None:
         return found
     factor = xr.full_like(ratio, np.nan)
-    if START_SUM + "count" in report.sums:
+    if START_SUM + COUNT in report.sums:
         series = scores(report.series, None), of_references(report.series)
         factor = xr.apply_ufunc(
             ratio_factor,
             *series,
-            report.series("count") > 0,
+            report.series(COUNT) > 0,
             input_core_dims=[[START]] * 3,
             kwargs={"confidence": method.confidence},
         )
     for end, bound in (("lower", ratio * factor), ("upper", ratio / factor)):
         level = f"{end} end of the {100 * method.confidence:g} % interval for the {title}"
-        found[f"{name}_skill_{end}"] = Result(1 - bound**skill.power, level)
+        found[f"{name}_skill_{end}"] = Result(1 - bound**metric.power, level)
     return found
 
 
-def warn_of_few_starts(report: VariableReport) -> None:
+def _warn_of_few_starts(report: VariableReport) -> None:
     """Say why confidence intervals that were asked for are NaN."""
-    method = report.method
-    if not (method.references and method.confidence):
-        return
-    if not any(metric.skill for metric in method.chosen_metrics()):
-        return
-    if START_SUM + "count" not in report.sums:
+    if START_SUM + COUNT not in report.sums:
         warn("the skill has no confidence interval, since it is no mean over several init times")
         return
-    starts = (report.series("count") > 0).sum(START)
+    starts = (report.series(COUNT) > 0).sum(START)
     if (few := starts.values[(starts.values > 0) & (starts.values < FEWEST_STARTS)]).size:
         warn(
             f"too few init times for a confidence interval, which needs {FEWEST_STARTS} on "

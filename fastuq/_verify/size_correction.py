@@ -12,7 +12,7 @@ A quantile is no sum over pairs, so its correction is only to first order in 1 /
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,43 +21,38 @@ from fastuq._base.messages import Tally
 from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._run.cells import Summand, Values
+from fastuq._scores.events import THRESHOLD
 from fastuq._scores.forecasts.quantiles import cell_widths
-from fastuq._verify.cases import BlockInputs, EnsembleCases, ModelCases, VerifiedModel
-from fastuq._verify.entries import AS_ISSUED
-from fastuq._verify.metrics import THRESHOLD, Metric
+from fastuq._verify.cases import AS_ISSUED, BlockInputs, EnsembleCases, ModelCases, VerifiedModel
+from fastuq._verify.metrics import EventScore, Mean, Metric, RuleScore
 
 
 class GroupedEnsemble:
     """An ensemble on a block, whose members lie group after group, `group_size` to each."""
 
     def __init__(
-        self,
-        model: VerifiedModel,
-        block: BlockInputs,
-        metrics: Sequence[Metric],
-        group_size: int = 1,
+        self, model: VerifiedModel, block: BlockInputs, scores: Sequence[Mean], group_size: int = 1
     ) -> None:
         model = model._replace(blueprint=AS_ISSUED, levels=(), has_draws=False)
         # The model's own cases count the invalid values.
         block = block._replace(context=Context(block.context.threads, Tally()))
-        self._metrics, self._shape = metrics, block.shape
-        self.whole = EnsembleCases(model, block, metrics)
-        self._size = self.whole.arrays["values"].shape[-1]
+        arrays = {name: block.arrays[key] for name, key in model.keys.items()}
+        self._scores, self._shape, self._size = scores, block.shape, arrays["values"].shape[-1]
+        self.whole = EnsembleCases(model, block, arrays, scores)
         groups = self._size // group_size
 
         def grouped(array: Array) -> Array:
             return np.moveaxis(array.reshape(*array.shape[:-1], groups, group_size), -2, 0)
 
-        by_group = BlockInputs(
-            {key: grouped(block.arrays[key]) for key in model.keys.values()},
-            block.obs[None],
-            (groups, *block.shape),
-            block.context,
-            block.events,
+        by_group = block._replace(
+            arrays={key: array[None] for key, array in block.arrays.items()},
+            obs=block.obs[None],
+            shape=(groups, *block.shape),
         )
-        self._groups = EnsembleCases(model, by_group, metrics)
+        arrays = {name: grouped(array) for name, array in arrays.items()}
+        self._groups = EnsembleCases(model, by_group, arrays, scores)
         sizes = self._groups.members_present.reshape(groups, -1)
-        if (weights := self._groups.arrays.get("weights")) is not None:
+        if (weights := arrays.get("weights")) is not None:
             weights = np.broadcast_to(weights.mean(-1), by_group.shape)
             sizes = sizes * weights.reshape(groups, -1)
         self._shares = sizes / sizes.sum(axis=0)
@@ -71,15 +66,14 @@ class GroupedEnsemble:
         return np.einsum("...gp,gp->...p", terms, weights)
 
     def excesses_at(self, levels: Sequence[float]) -> dict[str, Array]:
-        """By statistic, what the ensemble's size adds to each of the metrics' scores.
+        """By statistic, what the ensemble's size adds to each of the scores.
 
         With `levels`, the CRPS is the quantile score at those.
         """
-        whole, groups = (cases.statistics(self._metrics) for cases in (self.whole, self._groups))
-        excesses = {}
-        for name in (each.skill.statistic for each in self._metrics if each.skill):
-            score = _values(whole[name]).values[..., None, :]
-            own = _values(groups[name]).values.reshape(*score.shape[:-2], *self._shares.shape)
+        groups, excesses = self._groups.scores(self._scores), {}
+        for name, whole in self.whole.scores(self._scores).items():
+            score = whole.values[..., None, :]
+            own = groups[name].values.reshape(*score.shape[:-2], *self._shares.shape)
             excesses[name] = self._over_groups(own - score, self._pair_weights)
         if levels and "crps_score" in excesses:
             excesses["crps_score"] = self.quantile_score_excess(levels)
@@ -122,34 +116,33 @@ def model_statistics(
 ) -> dict[str, Summand]:
     """A model's statistics, corrected if they are those of a fair ensemble's quantiles."""
     found = cases.statistics(metrics)
-    scores = [each.score_alone for each in metrics if each.follows_fair]
+    scores = [each for each in metrics if isinstance(each, RuleScore | EventScore)]
     if not (model.levels and model.fair and scores):
         return found
-    plain = cases.statistics(scores)
+    plain = cases.scores(scores)
     excesses = GroupedEnsemble(model, cases.block, scores).excesses_at(model.levels)
     return found | {name: _less(plain[name], model.fair * x) for name, x in excesses.items()}
 
 
-def reference_statistics(
-    model: VerifiedModel, block: BlockInputs, scores: Sequence[Metric]
-) -> Mapping[str, Summand]:
+def reference_scores(
+    model: VerifiedModel, block: BlockInputs, scores: Sequence[Mean]
+) -> dict[str, Values]:
     """A reference's scores. Those of other years' observations are of the climate that they sample.
 
     Its absolute error is that of its median, which is the best that climatology can do.
     """
     if not model.days_a_year:
-        cases = model.cases(block, scores)
-        rps = next((each for each in scores if each.name == "rps" and model.own_levels), None)
-        plain = cases.statistics([each for each in scores if each is not rps])
-        return plain if rps is None else plain | {"brier_score": _brier_of_quantiles(cases, rps)}
+        cases = model.cases(block, scores).at_levels()
+        brier = next((x for x in scores if isinstance(x, EventScore) and model.own_levels), None)
+        found = cases.scores([each for each in scores if each is not brier])
+        return found | ({brier.statistic: _brier_of_quantiles(cases, brier)} if brier else {})
     pairwise = [each for each in scores if each.name != "mae"]
     ensemble = GroupedEnsemble(model, block, pairwise, model.days_a_year)
-    found = (model.cases(block, pairwise) if model.levels else ensemble.whole).statistics(pairwise)
-    excesses = ensemble.excesses_at(model.levels)
+    cases = model.cases(block, pairwise).at_levels() if model.levels else ensemble.whole
+    found, excesses = cases.scores(pairwise), ensemble.excesses_at(model.levels)
     if len(pairwise) < len(scores):
         (median,) = ensemble.whole.quantiles([0.5])
-        errors = np.broadcast_to(np.abs(median - block.obs), block.shape)
-        found["absolute_error"] = Values(errors.ravel())
+        found["absolute_error"] = Values(cases.flat(np.abs(median - block.obs)))
         excesses["absolute_error"] = ensemble.quantile_score_excess([0.5])
     corrected = {name: _less(found[name], excess) for name, excess in excesses.items()}
     if "brier_score" in corrected:
@@ -157,7 +150,7 @@ def reference_statistics(
     return corrected
 
 
-def _brier_of_quantiles(cases: ModelCases, score: Metric) -> Values:
+def _brier_of_quantiles(cases: ModelCases, brier: Mean) -> Values:
     """The Brier scores of a climatology that was given as quantiles.
 
     A lone quantile tells only the chance of passing it. Where several are all equal, as in a dry
@@ -169,13 +162,13 @@ def _brier_of_quantiles(cases: ModelCases, score: Metric) -> Values:
         scores = (stated - block.events.happened(block.obs)) ** 2
         is_unknown = np.isnan(quantiles[..., 0] + block.obs)
     else:
-        scores = _values(cases.statistics([score])["brier_score"]).values.reshape(-1, *block.shape)
+        scores = cases.scores([brier])[brier.statistic].values.reshape(-1, *block.shape)
         is_unknown = np.ptp(quantiles, axis=-1) == 0
     scores = np.broadcast_to(np.where(is_unknown, np.nan, scores), (len(stated), *block.shape))
     return Values(scores.reshape(len(stated), -1), (THRESHOLD,))
 
 
-def _score_stated_chances(scores: Array, past: ModelCases, stated: Sequence[float]) -> None:
+def _score_stated_chances(scores: Array, past: EnsembleCases, stated: Sequence[float]) -> None:
     """Climatology's chance of passing its own quantile is `stated` by the level, as a third.
 
     Only where many members tie at that quantile, as dry days do, their share tells the chance.
@@ -185,12 +178,7 @@ def _score_stated_chances(scores: Array, past: ModelCases, stated: Sequence[floa
     np.copyto(scores, (chance - found.happened) ** 2, where=is_untied & ~np.isnan(scores))
 
 
-def _values(score: Summand) -> Values:
-    assert isinstance(score, Values)
-    return score
-
-
-def _less(score: Summand, excess: Array) -> Values:
+def _less(score: Values, excess: Array) -> Values:
     """What is 0 but for float32 rounding becomes 0, so that no skill is taken against it."""
-    rest = _values(score).values - excess
+    rest = score.values - excess
     return Values(np.where(np.abs(rest) < 1e-4 * excess, 0, rest), score.dims)

@@ -1,34 +1,51 @@
-"""Find each block's statistics, and add them up by the cells of the report."""
+"""Find each block's statistics, add them up by the cells of the report, and label the sums."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.boxes import broadcast_box
 from fastuq._base.messages import Tally, deliver
 from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
+from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
+from fastuq._labels.roles import is_station_dim, role
 from fastuq._run.cells import Summand
 from fastuq._run.job import Block
-from fastuq._scores.events import PlacedEvents
-from fastuq._verify.averaging import ReportCells
-from fastuq._verify.cases import BlockInputs, ModelsTogether, VerifiedModel, all_or_none
-from fastuq._verify.matching import OBS
-from fastuq._verify.metrics import MEMBERS, Metric
+from fastuq._scores.events import THRESHOLD, PlacedEvents
+from fastuq._verify.averaging import ReportCells, start_name
+from fastuq._verify.cases import BlockInputs, EnsembleCases, VerifiedModel, all_or_none, asking
+from fastuq._verify.matching import OBS, is_stated
+from fastuq._verify.metrics import UNCERTAINTY, Metric, at_points, field_scores_among, scores_among
 from fastuq._verify.references import Reference
-from fastuq._verify.size_correction import model_statistics, reference_statistics
-from fastuq._verify.whole_fields import FieldScore, WholeFields
+from fastuq._verify.regions import REGION
+from fastuq._verify.report import (
+    CASE_TABLES,
+    CLIMATOLOGY,
+    COUNT,
+    LAST_STATED,
+    MEMBERS,
+    MODEL,
+    START,
+    START_SUM,
+    SUM,
+    VERIFIED,
+    WEIGHT,
+    Method,
+)
+from fastuq._verify.size_correction import model_statistics, reference_scores
+from fastuq._verify.whole_fields import WholeFields
 
-WEIGHTS, WEIGHT, COUNT = "weights", "weight", "count"
+WEIGHTS = "weights"
 
 # A block's temporary arrays should stay in the processor's cache, yet outweigh Python's share.
 _BLOCK_BYTES = 24 << 20
@@ -65,16 +82,14 @@ class Verification:
     Its inputs are named by the forecasts' keys, by the events, and by `OBS` and `WEIGHTS`.
     """
 
-    models: tuple[VerifiedModel, ...]
-    metrics: tuple[Metric, ...]
+    models: Sequence[VerifiedModel]
+    metrics: Sequence[Metric]
     averaging: ReportCells
-    references: tuple[Reference, ...]
+    references: Sequence[Reference]
     events: PlacedEvents | None
-    past: VerifiedModel | None
-    """The observations of other years, if the events' thresholds are their quantiles."""
     usual: VerifiedModel | None
     """The forecast whose mean is climatology's, if anomalies are needed."""
-    vector_dims: tuple[Hashable, ...]
+    vector_dims: Sequence[Hashable]
     start_dim: Hashable | None
     case_dims: tuple[tuple[Hashable, ...], ...]
     """The dimensions of the times, and those of the stations, whose cases a report records."""
@@ -144,10 +159,11 @@ class Verification:
         fields, scores = None, {}
         if self.vector_dims:
             fields = WholeFields(self.averaging, self.vector_dims, block, weights)
-            scores = {key: fields.scores(*asked) for key, asked in self._field_scores().items()}
-            wanted, weights = weights, fields.weights_where_defined(scores.values())
-            totals.left_out += int(np.count_nonzero(wanted != weights))
-            totals.lacking |= {"one model"} if (wanted != weights).any() else set()
+            scores = self._field_scores(fields)
+            if (unscored := fields.lacking(scores.values()) & (weights > 0)).any():
+                totals.left_out += int(np.count_nonzero(unscored))
+                totals.lacking.add("one model")
+                weights = np.where(unscored, 0.0, weights)
 
         def tables(averaging: ReportCells, names: Collection[str] | None) -> dict[SumKey, Array]:
             cells = averaging.cells(weights)
@@ -156,7 +172,9 @@ class Verification:
                 if names is None or key.statistic in names:
                     sums[key._replace(own_dims=summand.dims)] = summand.add_up(cells)
             sums = {key: averaging.table(each) for key, each in sums.items()}
-            return sums | {key: fields.table(x, averaging) for key, x in scores.items() if fields}
+            if fields is not None:
+                sums |= {key: fields.table(x, averaging, weights) for key, x in scores.items()}
+            return sums
 
         totals.sums = tables(self.averaging, None)
         if self.keeps_series:
@@ -174,7 +192,7 @@ class Verification:
         return totals
 
     def _block(self, arrays: Mapping[str, Array], context: Context) -> BlockInputs:
-        past, usual = (each and arrays[each.keys["values"]] for each in (self.past, self.usual))
+        past, usual = arrays.get(CLIMATOLOGY), self.usual and arrays[self.usual.keys["values"]]
         return BlockInputs(
             arrays,
             context.finite("obs", arrays[OBS]),
@@ -194,7 +212,7 @@ class Verification:
                 missing = np.isnan(arrays[key]) & (weights > 0)
                 if model.blueprint is None:  # NaN also stands for a piece that a union lacks.
                     missing = np.asarray(missing.all(-1))
-                elif model.own:
+                elif model.has_own_axis:
                     complete[key] = all_or_none(arrays[key], missing)
                 tally.missing[model.title] += int(np.count_nonzero(missing))
         if self.nan_policy == "raise":
@@ -203,35 +221,36 @@ class Verification:
 
     def _summands(self, block: BlockInputs) -> dict[str, dict[SumKey, Summand]]:
         """What each point adds, by the title of the forecast that it comes from."""
-        single = [metric.at_points for metric in self.metrics if not metric.across_models]
-        each = [model.cases(block, single) for model in self.models]
-        found: dict[str, dict[SumKey, Summand]] = defaultdict(dict)
-        for number, (model, cases) in enumerate(zip(self.models, each, strict=True)):
-            own = model_statistics(model, cases, single)
-            if model.is_ensemble:
-                own[MEMBERS] = cases.member_counts()
+        metrics, each, found = at_points(self.metrics), [], dict[str, dict[SumKey, Summand]]()
+        for number, model in enumerate(self.models):
+            whole = model.cases(block, metrics)
+            each.append(whole.at_levels())
+            own = model_statistics(model, each[-1], metrics)
+            if isinstance(whole, EnsembleCases) and model.is_ensemble:
+                own[MEMBERS] = whole.member_counts()
             found[model.title] = {SumKey(name, number): summand for name, summand in own.items()}
         for model, scores in self.references:
-            usual = reference_statistics(model, block, [score.at_points for score in scores])
-            found[model.title] |= {SumKey(f"{model.title}_{n}"): x for n, x in usual.items()}
-        shared = ModelsTogether(each).statistics([m for m in self.metrics if m.across_models])
-        found["one model"] = {SumKey(name): summand for name, summand in shared.items()}
+            usual = reference_scores(model, block, scores_among(at_points(scores)))
+            keyed = {SumKey(f"{model.title}_{name}"): values for name, values in usual.items()}
+            found.setdefault(model.title, {}).update(keyed)
+        if UNCERTAINTY.name in (metric.name for metric in metrics):
+            with asking("the forecast", UNCERTAINTY):
+                found["one model"] = {SumKey(n): x for n, x in UNCERTAINTY.across(each).items()}
         return {title: summands for title, summands in found.items() if summands}
 
-    def _field_scores(self) -> dict[SumKey, tuple[VerifiedModel, FieldScore]]:
-        """Each score of whole fields that is to be taken, and of which forecast."""
+    def _field_scores(self, fields: WholeFields) -> dict[SumKey, Array]:
         found = {}
-        for score in (metric for metric in self.metrics if isinstance(metric, FieldScore)):
+        for score in field_scores_among(self.metrics):
             for number, model in enumerate(self.models):
-                found[SumKey(score.statistic, number)] = model, score
+                found[SumKey(score.statistic, number)] = fields.scores(model, score)
             for model in (each.model for each in self.references if score in each.scores):
-                found[SumKey(f"{model.title}_{score.statistic}")] = model, score
+                found[SumKey(f"{model.title}_{score.statistic}")] = fields.scores(model, score)
         return found
 
     @property
     def series_statistics(self) -> list[str]:
         """Those that confidence intervals need start by start."""
-        scores = dict.fromkeys(metric.skill.statistic for metric in self.metrics if metric.skill)
+        scores = [score.statistic for score in scores_among(self.metrics)]
         prefixes = dict.fromkeys(["", *(f"{each.model.title}_" for each in self.references)])
         return [COUNT, *(prefix + name for prefix in prefixes for name in scores)]
 
@@ -241,7 +260,7 @@ def _on_common_cases(
 ) -> Array:
     """The weights with 0 wherever a statistic is undefined. `totals` is told who lacks what."""
     lacking = {
-        title: _any(summand.undefined() for summand in summands.values())
+        title: _any(summand.lacking for summand in summands.values())
         for title, summands in by_forecast.items()
     }
     if not (some_lack := _any(lacking.values())).any():
@@ -255,3 +274,93 @@ def _on_common_cases(
 def _any(masks: Iterable[Array]) -> Array:
     """Only the masks that mark something are joined, which is seldom."""
     return functools.reduce(np.logical_or, (x for x in masks if x.any()), np.zeros((), np.bool_))
+
+
+def labelled_sums(
+    totals: Totals, work: Verification, method: Method, frame: Frame, thresholds: xr.Variable | None
+) -> xr.Dataset:
+    """The sums under their stored names. `frame` is that of all the points.
+
+    There is no dimension for a lone forecast's model, for absent regions, or for a lone threshold.
+    """
+    cells = work.averaging
+    cell_dims = [*cells.kept, *(each.dim for each in cells.groupings)]
+    cell_dims += [REGION] * bool(method.regions)
+    by_key: dict[SumKey, dict[int | None, Array]] = {}
+    for key, sums in totals.sums.items():
+        parts = by_key.setdefault(key._replace(model=None), {})
+        parts[key.model] = sums if method.regions else sums[..., 0]
+    variables = {}
+    for key, parts in by_key.items():
+        name = (START_SUM if key.by_start else SUM) + key.statistic
+        dims = (*key.own_dims, *[START] * key.by_start, *cell_dims)
+        if method.models and None not in parts:
+            variables[name] = (MODEL, *dims), _stacked(parts, len(method.models))
+        else:
+            variables[name] = dims, next(iter(parts.values()))
+    table = xr.Dataset(variables)
+    start = start_name(frame)
+    for name, dims, verified in zip(CASE_TABLES, work.case_dims, totals.verified, strict=False):
+        table = table.assign({name: _case_table(verified, dims, work, frame)})
+    if start is not None:
+        if not frame.coords[start].ndim:  # A lone start is a series of one.
+            series = work.series_statistics if method.references and method.confidence else []
+            table = table.assign({START_SUM + n: table[SUM + n].expand_dims(START) for n in series})
+            table[CASE_TABLES[0]] = table[CASE_TABLES[0]].expand_dims(START)
+        dates = xr.Variable(START, frame.coords[start].values.ravel())
+        dates.attrs["long_name"] = "starts that have cases"
+        used = table[CASE_TABLES[0]].any(set(table[CASE_TABLES[0]].dims) - {START}).values
+        order = np.argsort(dates.values, kind="stable")
+        table = table.assign_coords({START: dates}).isel({START: order[used[order]]})
+    added: dict[Hashable, object] = {each.dim: each.labels for each in cells.groupings}
+    added |= {MODEL: method.models} if method.models else {}
+    added |= {REGION: list(method.regions)} if method.regions else {}
+    if thresholds is not None:
+        added[THRESHOLD] = thresholds
+        table = table if thresholds.ndim else table.squeeze(THRESHOLD)
+    return table.assign_coords(_kept_labels(frame, cells).assign(added))
+
+
+def _case_table(
+    verified: Array, dims: tuple[Hashable, ...], work: Verification, frame: Frame
+) -> xr.DataArray:
+    """1 at the labels along `dims` that have cases. Averaged dimensions get names of their own."""
+    table = xr.Variable(tuple(frame.sizes), verified)
+    table = table.squeeze([dim for dim in frame.sizes if dim not in dims])
+    if work.start_dim in dims and start_name(frame) is None:
+        table = table.any(work.start_dim)
+    averaged = [dim for dim in table.dims if dim not in (*work.averaging.kept, work.start_dim)]
+    names = {dim: f"{VERIFIED}{dim}" for dim in averaged}
+    labels = {names[dim]: frame.coords[dim].values for dim in averaged}
+    names[work.start_dim] = START
+    return xr.DataArray(table.values.astype(np.int8), labels, [names.get(d, d) for d in table.dims])
+
+
+def _kept_labels(frame: Frame, cells: ReportCells) -> xr.Coordinates:
+    """The labels that do not change with the init time, and each station's last stated ones."""
+    averaged = [dim for dim in frame.sizes if dim not in cells.kept]
+    kept, start = Frame.of(frame, averaged), start_name(frame)
+    stations = {dim for dim in cells.kept if is_station_dim(frame, dim)}
+    for name, label in frame.coords.items():
+        if role(name, label) in ("start", "time"):
+            if start is not None and not frame.coords[start].ndim:
+                kept.discard(name)
+        elif name not in kept.coords and stations & set(label.dims):
+            kept.coords[name] = _last_stated(label, [dim for dim in label.dims if dim in averaged])
+    kept.discard(MODEL)
+    return kept.coordinates()
+
+
+def _last_stated(label: xr.Variable, along: list[Hashable]) -> xr.Variable:
+    label = label.to_base_variable().stack({"(along)": along})
+    values = label.values[..., ::-1]
+    last = np.take_along_axis(values, is_stated(values).argmax(axis=-1)[..., None], -1)[..., 0]
+    return xr.Variable(label.dims[:-1], last, {**label.attrs, "comment": LAST_STATED})
+
+
+def _stacked(sums: Mapping[int | None, Array], models: int) -> Array:
+    """The models' sums side by side, with 0 for the statistics and the bins that one lacks."""
+    stacked = np.zeros((models, *map(max, zip(*map(np.shape, sums.values()), strict=True))))
+    for model, each in sums.items():
+        stacked[(model, *map(slice, each.shape))] = each
+    return stacked

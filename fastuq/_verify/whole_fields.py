@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,32 +19,20 @@ from fastuq._scores.forecasts import Samples
 from fastuq._scores.rules import Rule
 from fastuq._verify.averaging import ReportCells
 from fastuq._verify.cases import BlockInputs, VerifiedModel
-from fastuq._verify.metrics import Mean, MeanScore, Metric
+from fastuq._verify.metrics import RuleScore
 from fastuq._verify.regions import EVERYWHERE
-
-_PRESENCE = Mean("presence", "", "error", needs=("error",), is_score=True)
-
-
-class FieldScore(MeanScore):
-    """The mean score of the vectors under a rule."""
-
-    @property
-    def at_points(self) -> Metric:
-        """The error tells which points a forecast has."""
-        return _PRESENCE
 
 
 class WholeFields:
     """A block as (vector, component), where the components are the points along `dims`."""
 
     def __init__(
-        self, averaging: ReportCells, dims: tuple[Hashable, ...], block: BlockInputs, weights: Array
+        self, averaging: ReportCells, dims: Sequence[Hashable], block: BlockInputs, weights: Array
     ) -> None:
         self._dims, self._block, self._atoms = dims, block, averaging.atoms
         self._axes = [axis for axis, dim in enumerate(averaging.sizes) if dim in dims]
         self._weights = self._as_vectors(weights.reshape(block.shape))
-        self._atom = self._as_vectors(averaging.laid_out(averaging.atoms.of_point))
-        self._is_defined = np.ones(len(self._weights), np.bool_)
+        self._atom = self._as_vectors(averaging.atoms.of_point)
 
     def _as_vectors(self, array: Array) -> Array:
         """(*points, *own) as (vector, component, *own)."""
@@ -53,7 +41,7 @@ class WholeFields:
         moved = np.moveaxis(np.broadcast_to(array, (*shape, *own)), self._axes, last)
         return moved.reshape(-1, math.prod(shape[axis] for axis in self._axes), *own)
 
-    def scores(self, model: VerifiedModel, score: FieldScore) -> Array:
+    def scores(self, model: VerifiedModel, score: RuleScore) -> Array:
         """Each (region, vector)'s score, times the weight of its points."""
         if model.blueprint is None or model.blueprint.type is not Samples:
             raise ValueError(
@@ -74,21 +62,18 @@ class WholeFields:
                 np.multiply(areas, own, out=scores, where=areas > 0)
         return found
 
-    def weights_where_defined(self, scores: Iterable[Array]) -> Array:
-        """The points' weights, with 0 in the vectors that some forecast cannot score."""
-        self._is_defined = ~np.isnan(np.concatenate(list(scores))).any(axis=0)
-        shape = self._block.shape
-        moved = [n for axis, n in enumerate(shape) if axis not in self._axes]
-        moved += [shape[axis] for axis in self._axes]
-        weights = (self._weights * self._is_defined[:, None]).reshape(moved)
-        return np.moveaxis(weights, range(-len(self._axes), 0), self._axes).ravel()
+    def lacking(self, scores: Iterable[Array]) -> Array:
+        """The points of the vectors that some forecast cannot score."""
+        shape = [1 if axis in self._axes else n for axis, n in enumerate(self._block.shape)]
+        is_lacking = np.isnan(np.concatenate(list(scores))).any(axis=0)
+        return np.broadcast_to(is_lacking.reshape(shape), self._block.shape).ravel()
 
-    def table(self, scores: Array, averaging: ReportCells) -> Array:
-        """`scores` added up by the cells of `averaging`."""
+    def table(self, scores: Array, averaging: ReportCells, weights: Array) -> Array:
+        """`scores` added up by the cells of `averaging`, for the vectors that still have weight."""
         box = {dim: slice(0, 1 if dim in self._dims else n) for dim, n in averaging.sizes.items()}
         vectors = replace(averaging.cut(box), atoms=EVERYWHERE)
-        sums = vectors.cells(self._is_defined * 1.0).weighted_total(scores)
-        return np.swapaxes(vectors.table(sums), 0, -1)[0]
+        is_used = weights.reshape(self._block.shape).any(tuple(self._axes)).ravel()
+        return np.swapaxes(vectors.table(vectors.cells(is_used * 1.0).total(scores)), 0, -1)[0]
 
 
 def _scored(

@@ -1,9 +1,8 @@
 """Checks on forecasts, and on the uncertainty measured from them."""
 
-from fastuq.diagnostics._histograms import pit_histogram, rank_histogram
+from fastuq.diagnostics._calibration import SpreadSkill, pit_histogram, rank_histogram, spread_skill
 from fastuq.diagnostics._influence import outlier_influence
 from fastuq.diagnostics._ranking import RetentionCurve, most_uncertain, retention_curve
-from fastuq.diagnostics._spread import SpreadSkill, spread_skill
 
 __all__ = [
     "RetentionCurve",

@@ -16,7 +16,7 @@ from fastuq._labels.attributes import dataset_attributes, field_attributes, noti
 from fastuq._labels.frame import Frame
 from fastuq._run.bind import Bound
 from fastuq._run.inputs import realized
-from fastuq.diagnostics._cases import Pool, as_count, running_sums
+from fastuq.diagnostics._pooling import Pool, as_count, running_sums
 
 _CURVES = {
     "loss": "mean over the most certain cases",

@@ -104,6 +104,16 @@ def test_stored_quantiles_stand_for_their_distribution_and_a_mean_for_a_point(ar
     assert "Climatology is the given mean." in table.comparison
 
 
+def test_stored_quantiles_keep_their_own_levels_beside_a_forecast_of_quantiles(archive):
+    models, obs, y = archive
+    forecast = fq.Quantiles(fq.quantile(fq.Samples(models["a"]), [0.3, 0.5, 0.7]))
+    for levels in ([0.25, 0.5, 0.75], [0.1, 0.3, 0.5, 0.7, 0.9]):
+        climate = stored(levels).t2m_quantile
+        table = fq.verify(forecast, obs, "mae", climatology=climate)
+        median = at_valid_times(climate.sel(quantile=0.5, drop=True), y)
+        assert_same(table.mae_climatology, mean(abs(y - median)), rtol=1e-9)
+
+
 def test_quantiles_tell_a_chance_only_where_they_differ_or_by_their_level(archive):
     models, obs, y = archive
     x, options = fq.Samples(models["a"]), {"metrics": "brier", "reference": "climatology"}
@@ -151,6 +161,15 @@ def test_a_base_period_keeps_later_years_out(fastuq):
     line = "verify x.nc --obs o.nc --metric acc --climatology"
     assert fastuq(f"{line} 1991:2010")["results"][0]["acc"] == pytest.approx(float(table.acc))
     assert "among 1950:1960" in fastuq.error(f"{line} 1950:1960")
+
+
+def test_climatology_is_scored_under_bounds_that_are_fields():
+    x, obs = yearly()
+    bound = xr.DataArray(np.linspace(0, 2, 20), {"station": range(20)})
+    rule, options = fq.ThresholdWeighted("crps", bound), {"reference": "climatology"}
+    table = fq.verify(fq.Samples(x), obs, rule, **options)
+    clipped = fq.verify(fq.Samples(x.clip(bound)), obs.clip(bound), "crps", **options)
+    assert table.threshold_weighted_crps_climatology == pytest.approx(clipped.crps_climatology)
 
 
 def test_past_observations_of_their_own_serve_as_for_probability(fastuq):

@@ -1,4 +1,4 @@
-"""What the diagnostics share: fields of cases, and sums and rankings over some of their axes."""
+"""What the diagnostics share: sums and rankings over some of the axes of fields of cases."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, SupportsIndex, TypedDict
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 import xarray as xr
@@ -14,7 +14,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._labels.areas import Weights
-from fastuq._labels.arguments import ArrayInput, Dims
+from fastuq._labels.arguments import Dims
 from fastuq._labels.frame import Frame
 from fastuq._run.bind import Bound
 from fastuq._run.cells import Cells
@@ -22,36 +22,8 @@ from fastuq._run.inputs import Operand, realized
 from fastuq._run.job import Block, Job, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._run.reduce_points import sum_points
-from fastuq._scores.forecasts.forecast import Forecast
-from fastuq._scores.verbs import pointwise
-from fastuq._scores.verbs.request import Request, checked
 
 _BUCKETS = 1 << 14
-
-
-class Pooling(TypedDict, total=False):
-    """The keyword arguments that the diagnostics share, for their overloads."""
-
-    dim: Dims
-    weights: Weights
-    threads: int | None
-
-
-def at_each_point(
-    function: pointwise.ViewFunction,
-    forecast: Forecast,
-    obs: ArrayInput,
-    threads: int | None,
-    *,
-    engine_only: bool = False,
-) -> pointwise.PointFields:
-    """`function` of each forecast and its observation."""
-    if obs is None:
-        raise TypeError("obs must be an array of numbers, not None")
-    request = Request((checked(forecast, "forecast"),), obs=obs)
-    if request.by_variable() is not None:
-        raise TypeError("diagnostics take one variable at a time; select it from the Dataset")
-    return pointwise.at_each_point(function, request, threads, engine_only=engine_only)
 
 
 class Pool(NamedTuple):
@@ -202,11 +174,6 @@ def _sorted_sums(
     reached = (np.nan_to_num(mass / total) + offset)[ends]
     sums = (running(np.where(known, value, 0.0) * weight)[ends] for value in values)
     return np.stack([np.interp(shares + offset, reached, each) / total for each in sums], axis=1)
-
-
-def ratio(top: xr.Variable, bottom: xr.Variable) -> xr.Variable:
-    """`top / bottom`, with NaN and no warning where `bottom` is 0."""
-    return top / bottom.where(bottom != 0)
 
 
 def as_count(value: SupportsIndex, name: str, least: int = 1) -> int:

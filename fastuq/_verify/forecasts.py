@@ -1,4 +1,4 @@
-"""The user's forecasts, one variable at a time, each as labelled arrays and a blueprint."""
+"""The user's forecasts, one variable at a time, each as the labelled arrays that `bind` takes."""
 
 from __future__ import annotations
 
@@ -15,32 +15,31 @@ from fastuq._labels.attributes import fields_of
 from fastuq._labels.roles import member_dims
 from fastuq._labels.units import units_of
 from fastuq._run.bind import MEMBER, ForecastArrays
+from fastuq._run.truth import truth_in
 from fastuq._scores.events import Events
-from fastuq._scores.forecasts import Band, Blueprint, Forecast, Samples, variable_of
+from fastuq._scores.forecasts import Band, Forecast
 from fastuq._scores.forecasts.probabilities import Probabilities, is_probability
 from fastuq._scores.forecasts.stored import from_dataset
 from fastuq._scores.verbs.request import checked
+from fastuq._verify.cases import AS_ISSUED
 from fastuq._verify.report import MODEL
 
 Verified = Forecast | xr.DataArray | xr.Dataset
 """A forecast type; a point forecast; or a Dataset of intervals, parameters or point forecasts."""
 
 _Name = TypeVar("_Name", bound=Hashable)
-_PIECE = "piece"
-AS_ISSUED = Blueprint(Samples, (("fair", False),))
-"""Members that are themselves the distribution. A point forecast is one such member."""
 
 
 class VariableInputs(NamedTuple):
     """The models of one variable and its observations. A lone forecast has the name None."""
 
-    entries: dict[str | None, ForecastArrays]
+    models: dict[str | None, ForecastArrays]
     obs: object
-    variable: Hashable = None
+    variable: Hashable
     """Its name among `variables`, by which options may be given."""
-    variables: tuple[Hashable, ...] = ()
+    variables: tuple[Hashable, ...]
     source: str = ""
-    """Where the observations are from."""
+    """Where the observations are from, and how their places met the forecast's."""
 
 
 def inputs_by_variable(
@@ -59,10 +58,13 @@ def inputs_by_variable(
     if obs is None:
         raise TypeError("obs must be an array of numbers, not None")
     models = {name: _by_variable(each, title_of(name), obs) for name, each in named.items()}
-    _check_pandas_order(named, obs)
+    labels = pandas_labels(obs, (), "obs")
+    for name, forecast in named.items():
+        if isinstance(forecast, Forecast):
+            labels = joint_labels(forecast._pandas, labels, title_of(name))
     if any(None in each for each in models.values()):
         entries = {name: _only(each, name) for name, each in models.items()}
-        names = [entry.quantity.name for entry in entries.values()]
+        names = [quantity_of(entry).name for entry in entries.values()]
         if isinstance(obs, xr.Dataset) and len(observed := set(names) & set(obs.data_vars)) > 1:
             raise ValueError(
                 f"the models forecast {' and '.join(sorted(map(str, observed)))}, which are "
@@ -77,7 +79,7 @@ def inputs_by_variable(
     return {
         f"{variable}_": VariableInputs(
             by_model({name: each[variable] for name, each in models.items()}),
-            variable_of(obs, variable, "obs"),
+            truth_in(obs, variable, variables),
             variable,
             tuple(variables),
         )
@@ -99,6 +101,11 @@ def title_of(model: str | None) -> str:
     return "the forecast" if model is None else f"the model {model!r}"
 
 
+def quantity_of(entry: ForecastArrays) -> xr.DataArray:
+    """An array with the name and the units of what is forecast. Every entry here has labels."""
+    return cast(xr.DataArray, entry.quantity)
+
+
 def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ForecastArrays:
     """A labelled forecast of one variable, or a DataArray as a point forecast."""
     if isinstance(forecast, xr.DataArray) and is_probability(forecast):
@@ -108,19 +115,22 @@ def entry_of(forecast: Forecast | xr.DataArray, title: str) -> ForecastArrays:
         values = forecast.values.assign_coords({forecast.dim: forecast._texts})
         values.attrs = {key: value for key, value in values.attrs.items() if key != "event"}
         return forecast._for_binding(title)._replace(arrays={"values": values})
-    if isinstance(forecast, xr.DataArray):
-        if found := member_dims(forecast):
-            raise TypeError(
-                f"{title} has members along {found[0]!r}; wrap it, as in Samples(members)"
-            )
-        _check_is_forecast(forecast, title)
-        return ForecastArrays(
-            title, AS_ISSUED, {"values": as_data(forecast, title)}, MEMBER, forecast
-        )
     if isinstance(forecast, Band) and forecast.dim is None:
-        return intervals_entry(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))
-    entry = checked(forecast, title)._for_binding(title)
-    _check_is_forecast(entry.quantity, title)
+        return intervals_in(xr.Dataset({"lower": forecast.lower, "upper": forecast.upper}))[None]
+    if not isinstance(forecast, xr.DataArray):
+        entry = checked(forecast, title)._for_binding(title)
+    elif found := member_dims(forecast):
+        raise TypeError(f"{title} has members along {found[0]!r}; wrap it, as in Samples(members)")
+    else:
+        arrays = {"values": as_data(forecast, title)}
+        entry = ForecastArrays(title, AS_ISSUED, arrays, MEMBER, forecast)
+    if "rule" in quantity_of(entry).attrs:
+        metric = advice("the metric 'uncertainty'", "--metric uncertainty")
+        raise ValueError(
+            f"{title} is a field of scores or of uncertainty ({quantity_of(entry).name}), and no "
+            f"forecast; verify the models themselves, with {metric} for the means of their "
+            "uncertainty"
+        )
     return entry
 
 
@@ -128,47 +138,37 @@ def for_events(
     given: VariableInputs, events: Events | None
 ) -> tuple[VariableInputs, Events | None]:
     """The forecasts of probabilities cut down to `events`, which by default are the first one's."""
-    entries = dict(given.entries)
-    quantities = [*(entry.quantity for entry in entries.values()), given.obs]
+    entries = dict(given.models)
+    quantities = [*(quantity_of(entry) for entry in entries.values()), given.obs]
     units = next(filter(None, (units_of(x) for x in quantities if hasattr(x, "attrs"))), None)
-    for name, entry in given.entries.items():
+    for name, entry in given.models.items():
         if entry.blueprint and entry.blueprint.type is Probabilities:
             stated = cast(
                 Probabilities[xr.DataArray], entry.blueprint.build([entry.arrays["values"]])
             )
             events = events or replace(stated.events, listed=len(stated.events) > 1)
             entries[name] = stated.at(events, units)._for_binding(entry.title)
-    return given._replace(entries=entries), events
+    return given._replace(models=entries), events
 
 
-def _check_is_forecast(quantity: xr.DataArray, title: str) -> None:
-    """Fields of scores and of uncertainty have the forecast's units, but name their rule."""
-    if "rule" in quantity.attrs:
-        metric = advice("the metric 'uncertainty'", "--metric uncertainty")
-        raise ValueError(
-            f"{title} is a field of scores or of uncertainty ({quantity.name}), and no forecast; "
-            f"verify the models themselves, with {metric} for the means of their uncertainty"
-        )
-
-
-def intervals_entry(data: xr.Dataset, prefix: str = "") -> ForecastArrays:
-    """Intervals as `predict` gives them, with the alpha that they state."""
-    arrays = {end: data[prefix + end] for end in ("lower", "upper")}
-    stated = {**data.attrs, **arrays["lower"].attrs, **data.coords}.get("alpha")
-    if stated is not None:  # As a label, it keeps other levels from being compared or merged.
-        arrays = {end: array.assign_coords(alpha=stated) for end, array in arrays.items()}
-        arrays["alpha"] = xr.DataArray(stated)
-    quantity = arrays["lower"].copy(deep=False).rename(prefix.rstrip("_") or None)
-    quantity.attrs.pop("long_name", None)
-    return ForecastArrays("the intervals", None, arrays, _PIECE, quantity)
-
-
-def interval_prefixes(data: xr.Dataset) -> list[str]:
-    """ "" if the Dataset has `lower` and `upper`, "t2m_" if it has `t2m_lower` and `t2m_upper`."""
-    ends = (
-        str(name).removesuffix("lower") for name in data.data_vars if str(name).endswith("lower")
-    )
-    return [prefix for prefix in ends if f"{prefix}upper" in data.data_vars]
+def intervals_in(data: xr.Dataset) -> dict[str | None, ForecastArrays]:
+    """Intervals as `predict` gives them: `t2m_lower` and `t2m_upper` by the variable's name, and
+    plain `lower` and `upper` under None."""
+    found: dict[str | None, ForecastArrays] = {}
+    for name in map(str, data.data_vars):
+        prefix = name.removesuffix("lower")
+        if prefix == name or f"{prefix}upper" not in data.data_vars:
+            continue
+        arrays = {end: data[prefix + end] for end in ("lower", "upper")}
+        alpha = {**data.attrs, **arrays["lower"].attrs, **data.coords}.get("alpha")
+        if alpha is not None:  # As a label, it keeps other levels from being compared or merged.
+            arrays = {end: array.assign_coords(alpha=alpha) for end, array in arrays.items()}
+            arrays["alpha"] = xr.DataArray(alpha)
+        variable = prefix.rstrip("_") or None
+        quantity = arrays["lower"].copy(deep=False).rename(variable)
+        quantity.attrs.pop("long_name", None)
+        found[variable] = ForecastArrays("the intervals", None, arrays, "piece", quantity)
+    return found
 
 
 def by_model(entries: dict[str | None, ForecastArrays]) -> dict[str | None, ForecastArrays]:
@@ -189,11 +189,10 @@ def by_model(entries: dict[str | None, ForecastArrays]) -> dict[str | None, Fore
     return entries
 
 
-def _one_model(entry: ForecastArrays, position: int) -> ForecastArrays:
-    def part(array: xr.DataArray) -> xr.DataArray:
-        return array.isel({MODEL: position}, drop=True, missing_dims="ignore")
-
-    return entry._replace(arrays={name: part(array) for name, array in entry.arrays.items()})
+def _one_model(entry: ForecastArrays, at: int) -> ForecastArrays:
+    arrays = cast(Mapping[str, xr.DataArray], entry.arrays)
+    own = {key: x.isel({MODEL: at}, drop=True, missing_dims="ignore") for key, x in arrays.items()}
+    return entry._replace(arrays=own)
 
 
 def _by_variable(
@@ -201,19 +200,15 @@ def _by_variable(
 ) -> dict[Hashable | None, ForecastArrays]:
     """One model's entries by variable, or under None if it was not given as a Dataset."""
     if isinstance(forecast, xr.Dataset):
-        if prefixes := interval_prefixes(forecast):
-            return {
-                prefix.rstrip("_") or None: intervals_entry(forecast, prefix) for prefix in prefixes
-            }
+        if intervals := intervals_in(forecast):
+            return dict(intervals.items())
         stored, fields = from_dataset(forecast), fields_of(forecast)
         if stored or not any(map(is_probability, fields.values())):
             return {name: entry_of(part, title) for name, part in (stored or fields).items()}
         forecast = Probabilities(forecast)
     if isinstance(forecast, xr.DataArray):
         return {None: entry_of(forecast, title)}
-    if not isinstance(forecast, Band | Probabilities):
-        forecast = checked(forecast, title)
-    assert isinstance(forecast, Forecast)
+    forecast = forecast if isinstance(forecast, Band | Probabilities) else checked(forecast, title)
     if forecast._variables is not None:
         return {name: entry_of(part, title) for name, part in forecast._variables.items()}
     entry = entry_of(forecast if forecast._labelled else _with_dims(forecast, obs), title)
@@ -239,27 +234,14 @@ def _with_dims(forecast: Forecast, obs: object) -> Forecast:
     if forecast.dim is not None:
         dims.insert(forecast.dim, MEMBER)
     sizes = dict(zip(dims, forecast._shape, strict=True))
-    first, *others = (_on_last_dims(array, sizes, "forecast") for array in forecast._arrays())
+
+    def labelled(values: Array) -> xr.DataArray:
+        """On the last dimensions, as NumPy broadcasts, less those along which it is repeated."""
+        array = xr.DataArray(values, dims=dims[len(dims) - values.ndim :])
+        return array.squeeze([dim for dim in array.dims if array.sizes[dim] != sizes[dim]])
+
+    first, *others = map(labelled, forecast._arrays())
     first = xr.DataArray(first.variable.set_dims(sizes), coords)
-    weights = (
-        None if forecast.weights is None else _on_last_dims(forecast.weights, sizes, "weights")
-    )
+    weights = None if forecast.weights is None else labelled(forecast.weights)
     own = None if forecast.dim is None else MEMBER
     return forecast._blueprint.build([first, *others], own, weights)
-
-
-def _on_last_dims(values: Array, sizes: Mapping[Hashable, int], name: str) -> xr.DataArray:
-    """A plain array that broadcasts with `sizes` as NumPy's do, without its axes of length 1."""
-    shape = tuple(sizes.values())
-    pairs = zip(values.shape[::-1], shape[::-1], strict=False)
-    if values.ndim > len(shape) or any(own not in (1, full) for own, full in pairs):
-        raise ValueError(f"{name} has shape {values.shape}, which does not broadcast to {shape}")
-    array = xr.DataArray(values, dims=list(sizes)[len(sizes) - values.ndim :])
-    return array.squeeze([dim for dim in array.dims if array.sizes[dim] != sizes[dim]])
-
-
-def _check_pandas_order(forecasts: Mapping[str | None, Verified], obs: object) -> None:
-    labels = pandas_labels(obs, (), "obs")
-    for name, forecast in forecasts.items():
-        if isinstance(forecast, Forecast):
-            labels = joint_labels(forecast._pandas, labels, title_of(name))
