@@ -86,8 +86,9 @@ class Numbers(LazyArray):
     def __init__(self, table: Table, name: str, units: str | None, assume: Assumptions) -> None:
         self.table, self.cells, self.names = table, table.cells, table.ensembles.get(name, [name])
         stated = re.split(r"[][(),\s]+", str(assume.get(f"{name}.missing", "")))
-        self.markers = [n for n in pd.to_numeric(np.array(stated, object), "coerce") if n == n]
+        self.markers = list(pd.to_numeric(pd.Index(stated, object), errors="coerce").dropna())
         self.doubtful: list[float] = []
+        """Numbers that may or may not be markers."""
         if "none" not in map(str.lower, [*stated, *items(table.options, "missing")]):
             self.markers += quantity_of({"units": assume.get(f"{name}.units", units)}).markers
             self.doubtful = [n for n in _LIKELY_MARKERS if n not in self.markers]
@@ -132,7 +133,11 @@ class Numbers(LazyArray):
 def _coordinates(
     table: Table, layout: Layout, others: list[str]
 ) -> tuple[Coords, dict[str, Table]]:
-    """The coordinates; and a table of each variable whose name might have been a dimension's."""
+    """The coordinates, from the labels and from those of the `others` that hold text.
+
+    A column such as `pressure` was read as text in case it was a dimension. Where it is a variable,
+    it comes back second, as a table that holds just its numbers.
+    """
     variables = {}
     coords: Coords = {
         dim: xr.Variable([dim], labels.distinct, labels.attrs)

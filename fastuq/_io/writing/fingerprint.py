@@ -91,7 +91,7 @@ def _local_files(path: str) -> Iterator[tuple[str, os.stat_result]]:
             yield file, os.stat(file)  # noqa: PTH116
 
 
-def _entries(path: str) -> Iterator[list[str | int]]:
+def _entries(path: str) -> Iterator[list[object]]:
     """The name and the stamps of each file of an input, as the store's format has them."""
     if not is_url(path):
         yield from ([name, s.st_size, s.st_mtime_ns] for name, s in _local_files(path))
