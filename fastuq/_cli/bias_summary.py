@@ -12,12 +12,11 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.messages import collect
-from fastuq._base.parameters import Context
 from fastuq._cli import running
 from fastuq._cli.forecast_inputs import OpenedForecast
 from fastuq._cli.options import RuleOptions
 from fastuq._cli.parser import Summary
-from fastuq._cli.rule_jobs import MEAN, EveryRule
+from fastuq._cli.rule_jobs import MEAN, EveryRule, of_rule
 from fastuq._io.writing.job_output import JobOutput
 from fastuq._io.writing.sample import SeriesSample
 from fastuq._labels.areas import named_weights
@@ -25,8 +24,8 @@ from fastuq._labels.frame import Frame
 from fastuq._run.job import Block
 from fastuq._run.planning import Needs
 from fastuq._run.sums import Sums
-from fastuq._scores.verbs.anomalies import location, member_sums, start_dim
-from fastuq._scores.verbs.request import Inputs
+from fastuq._scores.verbs.anomalies import location, member_mean, start_dim
+from fastuq._scores.verbs.layout import VerbLayout
 
 # The samples get at most this share of --memory. Decomposing one takes several times its size.
 _MEMORY_SHARE = 1 / 16
@@ -62,14 +61,12 @@ def summarise(
     weights = sample.picks().taken(areas.values.set_dims(tuple(sizes)).values)
     share, records = sample.count / sample.total, list[Summary]()
     basis = f" (estimated from {100 * share:.2g} % of the points)" if share < 1 else ""
-    blocks = _with_and_without_means(work.keys, block)
-    for measure, (*_, name) in work.measures:
-        if measure.rule.uses_bandwidth and work.sweep:
+    blocks = _with_and_without_means(work.layout, block)
+    for call, (*_, name) in work.calls:
+        if call.rule.uses_bandwidth and work.sweep:
             continue
-        with collect() as tally:  # The run itself has counted the missing values.
-            fields = [
-                work.of_rule(measure, Context(args.threads or 1, tally), b)[-1] for b in blocks
-            ]
+        with collect():  # The run itself has counted the missing values.
+            fields = [of_rule(call, work.layout.inputs(b), args.threads or 1)[-1] for b in blocks]
         biased, unbiased = (float(Sums.of(field, weights, (0, 1)).mean()) for field in fields)
         units = output.fields[name].attrs.get("units", "1")
         units = "" if units == "1" else f" {units}"
@@ -82,16 +79,15 @@ def summarise(
     return records
 
 
-def _with_and_without_means(keys: Inputs, sample: Block) -> tuple[Block, Block]:
+def _with_and_without_means(layout: VerbLayout, sample: Block) -> tuple[Block, Block]:
     """The sample as issued, and as anomalies. Its axes are (series, start, model, member, ...)."""
     issued, centred = dict(sample), dict(sample)
-    for number, part in enumerate(keys.parts):
-        key = str(part.arrays[location(part.blueprint) or 0])
+    for number, (blueprint, keys, weights) in enumerate(layout.forecasts):
+        key = keys[location(blueprint) or 0]
         if (mean := sample.get(f"{MEAN}{number}")) is not None:
             issued[key] = sample[key] + mean
             continue
-        total, weight = member_sums(sample[key], sample.get(str(part.weights)), (1, 3))
-        mean = total / np.where(weight > 0, weight, np.nan)
+        mean = member_mean(sample[key], sample.get(weights), (1, 3))
         centred[key] = sample[key] - mean.astype(np.result_type(sample[key], np.float32))
     return issued, centred
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-import numpy as np
 import xarray as xr
 
 import fastuq as fq
@@ -30,15 +30,15 @@ from fastuq._labels.unread import placeholder
 from fastuq._run.inputs import Input
 from fastuq._run.job import Block, Job
 from fastuq._run.planning import Needs, refuse_empty
+from fastuq._scores.compute.call import Inputs, VerbCall
 from fastuq._scores.compute.measures import point_cost_ns
 from fastuq._scores.events import for_variable
 from fastuq._scores.rules import Rule, Threshold, as_rule
 from fastuq._scores.verbs import by_label
-from fastuq._scores.verbs.bandwidth import heuristic_bandwidth
-from fastuq._scores.verbs.components import component_shape
-from fastuq._scores.verbs.execute import OnBlock, keyed, rehearse
-from fastuq._scores.verbs.measure import Measure, field_descriptions
-from fastuq._scores.verbs.request import Inputs, Request
+from fastuq._scores.verbs.bandwidth import median_bandwidth
+from fastuq._scores.verbs.layout import VerbLayout
+from fastuq._scores.verbs.measure import field_descriptions, measured, with_bounds
+from fastuq._scores.verbs.request import Request
 
 Bandwidth = float | xr.DataArray
 MEAN = "mean "
@@ -71,19 +71,19 @@ def _rule(name: str, args: RuleOptions, gamma: float, bounds: Mapping[str, Thres
 class EveryRule:
     """The work of `score` and `decompose`: each rule on one block, which is thus read once."""
 
-    keys: Inputs
-    measures: tuple[tuple[Measure, tuple[str, ...]], ...]
-    """Each rule's measure, with the names of its fields."""
+    layout: VerbLayout
+    calls: tuple[tuple[VerbCall, tuple[str, ...]], ...]
+    """Each rule's call, with the names of its fields."""
     dims: tuple[Hashable, ...]
     sweep: int
     """How many of the first `dims` belong to a sweep over bandwidths, which other rules lack."""
 
     def __call__(self, context: Context, block: Block) -> RegionFields:
         fields, seen = {}, messages.Tally()
-        for measure, names in self.measures:
-            skipped = 0 if measure.rule.uses_bandwidth else self.sweep
+        for call, names in self.calls:
+            skipped = 0 if call.rule.uses_bandwidth else self.sweep
             with messages.collect() as tally:
-                results = self.of_rule(measure, context, block)
+                results = of_rule(call, self.layout.inputs(block), context.threads)
             for name, values in zip(names, results, strict=True):
                 fields[name] = xr.Variable(self.dims[skipped:], values[(0,) * skipped])
             # The rules meet the same missing values, which count once.
@@ -95,12 +95,11 @@ class EveryRule:
         messages.deliver(seen, "omit")
         return fields
 
-    def of_rule(self, measure: Measure, context: Context, block: Block) -> Sequence[Array]:
-        return OnBlock(measure, _for_rule(self.keys, measure))(context, block)
 
-
-def _for_rule(inputs: Inputs, measure: Measure) -> Inputs:
-    return inputs if measure.rule.uses_bandwidth else inputs._replace(gamma=None)
+def of_rule(call: VerbCall, inputs: Inputs, threads: int | None) -> Sequence[Array]:
+    """One rule's fields. A rule that has no use for the bandwidths is spared their sweep."""
+    inputs = inputs if call.rule.uses_bandwidth else inputs._replace(gamma=None)
+    return measured(call, inputs, threads)
 
 
 def vector_dims(forecast: OpenedForecast, args: RuleOptions) -> tuple[str, ...]:
@@ -113,7 +112,7 @@ def vector_dims(forecast: OpenedForecast, args: RuleOptions) -> tuple[str, ...]:
 def measure_job(
     forecast: OpenedForecast,
     request: Request,
-    verb: Measure,
+    verb: VerbCall,
     args: RuleOptions,
     files: InputFiles,
     *,
@@ -134,45 +133,43 @@ def measure_job(
         if word is not None
     }
     rules = (_rule(n, args, gamma if isinstance(gamma, float) else 1.0, bounds) for n in names)
-    placed = [verb._replace(rule=rule).placed(request._replace(gamma=gamma)) for rule in rules]
-    measures, request = [measure for measure, _ in placed], placed[0][1]
-    inputs, bound, subject = by_label.arrange(request._replace(gamma=1.0 if is_median else gamma))
+    placed = [with_bounds(verb._replace(rule=r), request._replace(gamma=gamma)) for r in rules]
+    calls, request = [call for call, _ in placed], placed[0][1]
+    arranged, bound = by_label.arrange(request._replace(gamma=1.0 if is_median else gamma))
     refuse_empty(forecast.where, bound.sizes)
-    refuse_directions(*(model._quantity() for model in request.forecasts))
-    keys, arrays = keyed(inputs, len(bound.sizes))
-    dtypes = [rehearse(each, _for_rule(keys, each), arrays)[0].dtype for each in measures]
+    refuse_directions(*(model._quantity() for model in request.forecasts), request.obs)
+    for call in calls:
+        dtype = arranged.rehearse(functools.partial(of_rule, call))[0].dtype
     median = None
     if is_median:
-        gaussian = next(each.rule for each in measures if each.rule.uses_bandwidth)
         # The subsample is small, but it is spread over all the chunks of its input.
-        needs = Needs.of(Job(OnBlock(measures[0], keys), arrays, bound.sizes))
+        needs = Needs.of(Job(lambda *_: None, arranged.arrays, bound.sizes))
         with decoding(max(1, min(resolve_threads(args.threads), args.memory // needs.least))):
-            median = heuristic_bandwidth(verb.name, inputs._replace(gamma=None), gaussian)
-        arrays[str(keys.gamma)] = np.full(arrays[str(keys.gamma)].shape, median)
+            median = median_bandwidth(verb.verb, arranged, calls[names.index("gaussian")].rule)
+        arranged = arranged.with_gamma(median)
+    arrays = dict(arranged.arrays)
     for number, (model, mean) in enumerate(zip(bound.forecasts, means, strict=False)):
         selection = Gather(mean) if model.matcher is None else model.matcher.apply(mean)
-        order = cast(Input, inputs.parts[number].arrays[0]).order
+        order = cast(Input, next(iter(arrays.values()))).order
         arrays[f"{MEAN}{number}"] = Input(selection, order, mean)
     is_sweep = isinstance(gamma, xr.DataArray) and gamma.dims == ("gamma",)
     sweep = ("gamma",) if is_sweep else ()
+    parts = arranged.on_no_points().parts
     fields: dict[str, xr.Variable] = {}
-    named = []
-    for rule, measure, dtype in zip(names, measures, dtypes, strict=True):
-        uses_gamma = measure.rule.uses_bandwidth
+    named, cost_ns = [], 0.0
+    for rule, call in zip(names, calls, strict=True):
+        uses_gamma = call.rule.uses_bandwidth
         own = request._replace(gamma=gamma if uses_gamma else None)
-        described = field_descriptions(measure, own, subject, median if uses_gamma else None)
+        described = field_descriptions(call, own, median if uses_gamma else None)
         sizes = {dim: n for dim, n in bound.sizes.items() if uses_gamma or dim not in sweep}
         prefix = f"{forecast.name}_" * prefixed + f"{rule}_" * (len(names) > 1)
         fields |= {prefix + n: placeholder(sizes, dtype, attrs) for n, attrs in described.items()}
-        named.append((measure, tuple(prefix + name for name in described)))
-    job = Job(
-        EveryRule(keys, tuple(named), bound.dims, len(sweep)),
-        arrays,
-        bound.sizes,
-        frozenset(sweep),
-        cost_ns=_cost_ns(inputs, measures, math.prod(bound.sizes[dim] for dim in sweep)),
-        name=f"{forecast.name} of {forecast.where}" if prefixed else forecast.where,
-    )
+        named.append((call, tuple(prefix + name for name in described)))
+        share = math.prod(sizes.values()) / math.prod(bound.shape)
+        cost_ns += share * point_cost_ns(call, parts)
+    work = EveryRule(arranged.layout, tuple(named), bound.dims, len(sweep))
+    name = f"{forecast.name} of {forecast.where}" if prefixed else forecast.where
+    job = Job(work, arrays, bound.sizes, frozenset(sweep), cost_ns=cost_ns, name=name)
     return JobOutput.of(job, noting_windows(xr.Dataset(fields, bound.frame.coordinates())))
 
 
@@ -188,17 +185,3 @@ def _given_gamma(forecast: OpenedForecast, args: RuleOptions) -> Bandwidth | Non
     attrs = {"long_name": "bandwidth of the Gaussian kernel"}
     attrs |= {key: value for key, value in forecast.quantity.attrs.items() if key == "units"}
     return xr.DataArray(values, {"gamma": ("gamma", values, attrs)}, "gamma")
-
-
-def _cost_ns(inputs: Inputs, measures: Sequence[Measure], sweep: int) -> float:
-    """The time for one point and bandwidth, as the forecast types estimate it."""
-    components, parts = math.prod(component_shape(inputs)), []
-    for part in inputs.parts:
-        shapes = (array.shape[-inputs.core_axes : -inputs.component_axes] for array in part.arrays)
-        models, members = np.broadcast_shapes(*shapes)
-        parts.append((part.blueprint, (models, members, components)))
-    return sum(
-        point_cost_ns(each.name, parts, each.rule, each.estimator == "bma")
-        / (1 if each.rule.uses_bandwidth else sweep)
-        for each in measures
-    )

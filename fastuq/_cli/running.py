@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,18 +14,16 @@ from fastuq._cli.commands.info import label_text
 from fastuq._cli.opening import input_paths, listed
 from fastuq._cli.options import FieldOptions
 from fastuq._cli.parser import Summary
-from fastuq._cli.rule_jobs import EveryRule
 from fastuq._io.writing.cf import conform
 from fastuq._io.writing.destination import claim
 from fastuq._io.writing.fingerprint import fingerprint
-from fastuq._io.writing.job_output import JobOutput, RegionFields
+from fastuq._io.writing.job_output import JobOutput
 from fastuq._io.writing.means import Averaging, model_dims
 from fastuq._io.writing.sample import SeriesSample
 from fastuq._io.writing.stream import Output, stream
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame
 from fastuq._run.inputs import Input
-from fastuq._run.job import Job
 
 # Flags that change no value, or that name files, which are fingerprinted themselves.
 _INCIDENTAL = {
@@ -146,13 +144,8 @@ def _as_written(output: JobOutput, source: xr.Dataset, args: FieldOptions) -> Jo
             f"choose among {listed(job.cut_sizes)}"
         )
     kept = [str(dim) for dim in job.cut_sizes if dim not in dims]
-    models = model_dims(Frame.of(fields), kept, _observed_dims(job))
+    obs = job.inputs.get("obs")
+    observed = obs.selection.sizes if isinstance(obs, Input) else None
+    models = model_dims(Frame.of(fields), kept, observed)
     averaging = Averaging.of(fields, dims, source, mean_weights(args), models)
     return JobOutput(replace(job, whole=job.whole | set(models)), fields, averaging)
-
-
-def _observed_dims(job: Job[RegionFields]) -> Collection[Hashable] | None:
-    """The dimensions along which the observations of a `score` vary."""
-    assert isinstance(job.work, EveryRule)
-    obs = job.inputs.get(str(job.work.keys.obs))
-    return obs.selection.sizes if isinstance(obs, Input) else None

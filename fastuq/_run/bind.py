@@ -78,7 +78,7 @@ class ForecastArrays(NamedTuple):
     def frame(self) -> Frame:
         """Its dimensions, members included. Plain axes are named `axis_0` and so on."""
         if self.quantity is not None:
-            return joint_frame(list(self.arrays.values()))
+            return joint_frame(cast("list[xr.DataArray]", list(self.arrays.values())))
         shape = np.broadcast_shapes(*(array.shape for array in self.arrays.values()))
         names = [f"axis_{axis}" for axis in range(len(shape) - (self.own is not None))]
         if isinstance(self.own, int):
@@ -211,26 +211,23 @@ class Bound:
         self, forecast: ForecastArrays, whole: Frame, policy: Policy | None
     ) -> BoundForecast:
         """`policy` is None for the forecast that gave the points."""
-        own, arrays, matcher = {forecast.own: MEMBER}, forecast.arrays, None
         if forecast.quantity is None:
-            arrays = self._by_position(forecast, whole)
-        elif policy is not None:
+            return BoundForecast(forecast, whole, self._by_position(forecast, whole), None)
+        own, matcher, inputs = {forecast.own: MEMBER}, None, {}
+        if policy is not None:
             self.describe(forecast.quantity, forecast.title)
             matcher = self._match(whole, forecast.title, policy, own, may_add=not policy.partial)
             if policy.exact or policy.partial:
                 discard_differences(self.frame, matcher.source)
-        inputs = {}
-        for name, array in arrays.items():
+        for name, array in cast("Mapping[str, xr.DataArray]", forecast.arrays).items():
             if matcher is None:
-                selection = Gather(
-                    renamed(array.variable if isinstance(array, xr.DataArray) else array, own)
-                )
+                selection = Gather(renamed(array.variable, own))
             else:
                 selection = matcher.apply(array.variable, masked=name not in ("weights", "alpha"))
             inputs[name] = Input(selection, (), array)
         return BoundForecast(forecast, whole, inputs, matcher)
 
-    def _by_position(self, forecast: ForecastArrays, whole: Frame) -> dict[str, xr.Variable]:
+    def _by_position(self, forecast: ForecastArrays, whole: Frame) -> dict[str, Input]:
         """Name the axes of a plain forecast: a single one, or one of exactly the points' shape."""
         points = tuple(n for dim, n in whole.sizes.items() if dim != forecast.member_dim)
         if points and points != self.shape:
@@ -241,10 +238,8 @@ class Bound:
         dims = list(self.sizes)[: len(points)]
         if isinstance(forecast.own, int):
             dims.insert(forecast.own, MEMBER)
-        return {
-            name: xr.Variable(dims[len(dims) - array.ndim :], array)
-            for name, array in forecast.arrays.items()
-        }
+        named = {n: xr.Variable(dims[len(dims) - a.ndim :], a) for n, a in forecast.arrays.items()}
+        return {name: Input(Gather(array), (), array) for name, array in named.items()}
 
     def observed(self, obs: object, title: str = "obs", *, halves: bool = False) -> Operand:
         """Observations on the points: matched by valid time, with NaN where there are none.

@@ -24,8 +24,7 @@ from fastuq._base.boxes import Box, box_shape, part_of
 from fastuq._base.messages import Tally, collect
 from fastuq._labels.gather import Gather, Region
 from fastuq._run.inputs import Input, Operand, is_dask
-from fastuq._run.job import Job, ResultType, Shape, shape_of
-from fastuq._run.passes import RegionFunction, reported_once
+from fastuq._run.job import Job, RegionFunction, ResultType, Shape, reported_once, shape_of
 from fastuq._run.planning import Chunks, cut_evenly, task_chunks
 
 _T = TypeVar("_T")

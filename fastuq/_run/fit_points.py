@@ -34,7 +34,14 @@ from fastuq._run.job import (
     shape_of,
 )
 from fastuq._run.map_points import map_points
-from fastuq._run.passes import Pass, by_box, by_box_in_regions, is_in_memory, open_pass
+from fastuq._run.passes import (
+    Pass,
+    by_box,
+    by_box_in_regions,
+    in_one_block,
+    is_in_memory,
+    open_pass,
+)
 from fastuq._run.planning import count_points, even_shape, tile
 
 State = dict[str, Array]
@@ -79,7 +86,8 @@ def as_rows(
 ) -> Array:
     """An array as (fits, rows): the axes `separate` become the first, and `rows` the second."""
     sizes = [math.prod(shape[axis] for axis in axes) for axes in (separate, rows)]
-    return np.broadcast_to(array, shape).transpose(*separate, *rows).reshape(sizes)
+    array = array if array.shape == shape else np.broadcast_to(array, shape)
+    return array.transpose(*separate, *rows).reshape(sizes)
 
 
 def fit_points(
@@ -103,6 +111,8 @@ def fit_points(
     )
     fits = Job(work, inputs, sizes, whole, None if step.serial else _BLOCK_ROWS)
     if is_in_memory(fits, resources):
+        if math.prod(shape) <= _BLOCK_ROWS:  # Planning would be much of a small fit's time.
+            return in_one_block(fits, resources.threads)
         return _in_order(by_box(fits, resources.threads), step, shape)
     reading = Job(work, inputs, sizes, scratch_bytes=COLUMN_SCRATCH_BYTES)
     half = resources.memory and resources.memory // 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -13,11 +13,13 @@ from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.boxes import Box, part_of
+from fastuq._base.messages import Tally, deliver
 from fastuq._base.parameters import Context
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Input, Operand, is_dask, realized
 
 _T = TypeVar("_T", covariant=True)
+_U = TypeVar("_U")
 
 Block = dict[str, Array]
 """NumPy arrays by name, which cover the same points."""
@@ -118,6 +120,19 @@ class Job(Generic[_T]):
         }
         sizes = {dim: at.stop - at.start for dim, at in self.filled(region).items()}
         return replace(self, work=self.work_in(region), inputs=inputs, sizes=sizes)
+
+
+RegionFunction = Callable[[Job[_T], int], _U]
+"""Computes the job of one region, whose inputs are in memory, on a number of threads."""
+
+
+def reported_once(results: Iterable[tuple[_U, Tally]]) -> Iterator[_U]:
+    """The results alone. Their missing and invalid values are reported together, at the end."""
+    total = Tally()
+    for result, tally in results:
+        total.add(tally)
+        yield result
+    deliver(total, "omit")
 
 
 def parts(arrays: Mapping[str, Operand], box: Box) -> Block:

@@ -13,21 +13,18 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from fastuq._base.boxes import Box
-from fastuq._base.messages import Tally, collect, deliver
+from fastuq._base.messages import Tally, collect
 from fastuq._base.parameters import Context
 from fastuq._engine.decoding import decoding
 from fastuq._engine.threads import run_ranges
 from fastuq._labels.gather import Region
 from fastuq._run.inputs import Input, settled
-from fastuq._run.job import Job, Resources, Shape, moved
+from fastuq._run.job import Job, RegionFunction, Resources, Shape, moved, reported_once
 from fastuq._run.planning import Plan, blocks_of, count_points, plan_regions, region_shape, tile
 from fastuq._run.workers import Executor, open_executor
 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
-
-RegionFunction = Callable[[Job[_T], int], _U]
-"""Computes the job of one region, whose inputs are in memory, on a number of threads."""
 
 
 def is_in_memory(job: Job[object], resources: Resources) -> bool:
@@ -46,15 +43,6 @@ def settled_job(job: Job[_T]) -> Job[_T]:
         return job
     read = job.block_points is None
     return replace(job, inputs={key: settled(a, read=read) for key, a in job.inputs.items()})
-
-
-def reported_once(results: Iterable[tuple[_T, Tally]]) -> Iterator[_T]:
-    """The results alone. Their missing and invalid values are reported together, at the end."""
-    total = Tally()
-    for result, tally in results:
-        total.add(tally)
-        yield result
-    deliver(total, "omit")
 
 
 def each_block(

@@ -40,19 +40,13 @@ _BETWEEN_BOUNDS = (("score", "crps"), ("score", "log"), ("entropy", "crps"))
 _NAMES = {"value": "forecast", "weight": "weights", "model_weight": "weights"}
 
 
-def TensorCall(verb, forecasts, obs, dim, weights, dims, rule, *options):  # MOVING
-    return VerbCall(verb, rule, bool(dims), *options), Request(forecasts, dims, obs, dim, weights)
-
-
 def fields(
-    call: VerbCall, request: Request, by_numpy: Callable[[], Sequence[Array]] | None = None
+    call: VerbCall, request: Request, by_numpy: Callable[[], Sequence[Array]]
 ) -> list[Tensor]:
     """The verb's results: from `by_numpy` if NumPy views will do, and else from the kernels.
 
     The request holds one or more tensors, and nothing with labels.
     """
-    if by_numpy is None:  # MOVING
-        (call, request), by_numpy = call, request
     tensors = _tensors_of(call, request)
     if not needs_kernels(tensors):
         return [torch.from_numpy(np.asarray(field)) for field in by_numpy()]

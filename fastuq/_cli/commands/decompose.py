@@ -12,11 +12,11 @@ from fastuq._cli.input_files import InputFiles
 from fastuq._cli.opening import variable
 from fastuq._cli.options import Summary, UsageError
 from fastuq._labels.aliases import resolve_name
+from fastuq._scores.compute.call import VerbCall
 from fastuq._scores.forecasts.forecast import Blueprint
 from fastuq._scores.forecasts.stored import stored_forecasts
 from fastuq._scores.rules import as_rule
 from fastuq._scores.verbs.anomalies import ATTRIBUTE
-from fastuq._scores.verbs.measure import Measure
 from fastuq._scores.verbs.request import models_request
 
 # Where --dim is not given. `predict --each-refit` writes along the second.
@@ -38,7 +38,7 @@ def run(args: DecomposeOptions) -> Summary:
             models = forecast.distributions if len(forecast.models) > 1 else forecast.first
             request = models_request(models, dim, _weights(args, forecast, dim), vector)
             request = request._replace(titles=list(forecast.models))
-            verb = Measure(
+            verb = VerbCall(
                 "decompose",
                 as_rule("crps"),
                 bool(vector),

@@ -34,10 +34,6 @@ class VerbCall(NamedTuple):
     field_bounds: Sequence[Array] = ()
     """A lower and an upper field, which stand for the rule's bounds."""
 
-    @classmethod
-    def of(cls, verb, rule, vector, bma, unbiased):  # MOVING
-        return cls(verb, rule, vector, "omit", None, "bma" if bma else "pairwise", unbiased)
-
     @property
     def family(self) -> str:
         """The rule's kernel family, such as "crps", whatever wraps it."""

@@ -7,7 +7,6 @@ parametric.py otherwise.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,26 +15,14 @@ from fastuq._base.arrays import Array, check_weights, stored_entries
 from fastuq._engine.kernel_call import Outcome, point_ns
 from fastuq._scores.compute import compiled, parametric
 from fastuq._scores.compute.call import Distribution, Inputs, VerbCall, check_call
-from fastuq._scores.rules import Rule
-
-if TYPE_CHECKING:
-    from fastuq._scores.forecasts import Blueprint
 
 
-def measure(call: VerbCall, inputs: Inputs, *old) -> list[Array]:
+def measure(call: VerbCall, inputs: Inputs) -> list[Array]:
     """The verb's field, or the total, aleatoric and epistemic ones.
 
     The inputs have one axis of components. A forecast's arrays have the same numbers of models,
     members and components.
     """
-    if old:  # MOVING
-        settings, obs, weights, bounds = old
-        call = call._replace(nan_policy=settings.nan_policy, threads=settings.threads)
-        obs = None if obs is None else obs[..., None, None, :]
-        weights = None if weights is None else weights[..., None, None]
-        gamma = None if settings.gamma is None else settings.gamma[..., None, None, None]
-        single = settings.dtype == np.float32
-        inputs = Inputs(inputs, obs, weights, gamma, single, settings.folds, bounds)
     _check(call, inputs)
     if inputs.extras and all(part.blueprint.view_type.SAMPLED for part in inputs.parts):
         inputs = _clipped(inputs)
@@ -113,24 +100,14 @@ def _count(array: Array, test: Callable[[Array], Array]) -> int:
     return int(sum(np.count_nonzero(test(np.asarray(block))) for block in blocks))
 
 
-def point_cost_ns(
-    verb: str,
-    forecasts: Sequence[tuple[Blueprint, tuple[int, int, int]]],
-    rule: Rule,
-    bma: bool = False,
-) -> float:
-    """A rough cost of one point on one thread, from each forecast's blueprint and its numbers of
-    models, members and components."""
-    components = max(sizes[2] for _, sizes in forecasts)
-    call = VerbCall(verb, rule, components > 1, "omit", 1, "bma" if bma else "pairwise")
-    empty = [
-        Distribution(b, (np.empty((0, *sizes)),) * len(b.parameters)) for b, sizes in forecasts
-    ]
-    parts = [own for part in empty if (own := part.rows(call)) is not None]
-    if len(parts) < len(empty):
-        models = sum(sizes[0] for _, sizes in forecasts)
-        return components * parametric.point_ns(call, forecasts[0][0].view_type, models)
+def point_cost_ns(call: VerbCall, forecasts: Sequence[Distribution]) -> float:
+    """A rough cost of one point on one thread. Only the shapes of the forecasts' arrays count."""
+    components = forecasts[0].arrays[0].shape[-1]
+    parts = [own for part in forecasts if (own := part.rows(call)) is not None]
+    if len(parts) < len(forecasts):
+        models = sum(part.arrays[0].shape[-3] for part in forecasts)
+        return components * parametric.point_ns(call, forecasts[0].blueprint.view_type, models)
     rows = [(part.sizes[0] * part.sizes[1], part.sigma is None) for part in parts]
-    joint = 1 if rule.marginal else components
+    joint = 1 if call.rule.marginal else components
     quadrature = compiled.needs_quadrature(call, parts)
     return components / joint * point_ns(call.family, rows, joint, quadrature=quadrature)

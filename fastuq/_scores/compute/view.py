@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from types import ModuleType
-from typing import ClassVar, NamedTuple, NoReturn
+from typing import ClassVar, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,15 +26,6 @@ STAND_INS = 64
 
 Pair = tuple[Array, Array]
 Setting = float | tuple[float, ...]
-
-
-class Settings(NamedTuple):  # MOVING
-    dtype: object
-    vector: bool
-    nan_policy: str
-    threads: int | None
-    gamma: Array | None
-    folds: int
 
 
 class View:

@@ -14,11 +14,11 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.arguments import as_axis, as_dim
+from fastuq._labels.arguments import as_dim
 from fastuq._labels.frame import Frame
 from fastuq._labels.times import time_names
 from fastuq._scores.forecasts.forecast import Blueprint, Forecast
-from fastuq._scores.verbs.request import Request
+from fastuq._scores.verbs.request import Request, sizes_of
 
 ATTRIBUTE = {"anomalies": "from each model's own mean over members and starts"}
 """What marks the fields that were computed from anomalies."""
@@ -57,6 +57,12 @@ def member_sums(values: Array, weights: Array | None, axes: tuple[int, ...]) -> 
     return total, weight
 
 
+def member_mean(values: Array, weights: Array | None, axes: tuple[int, ...]) -> Array:
+    """The ratio of the `member_sums`, which is NaN where there is no value."""
+    total, weight = member_sums(values, weights, axes)
+    return total / np.where(weight > 0, weight, np.nan)
+
+
 def centred(request: Request, starts: Hashable, subtract: Subtract | None = None) -> Request:
     """The request with anomalies for forecasts. `starts` is their dimension, or True to find it.
 
@@ -90,12 +96,10 @@ def _check_starts(request: Request, starts: Hashable, dim: Hashable | None) -> N
     leader = request.forecasts[0]
     if starts is not True and leader._labelled:
         as_dim(starts, leader._sizes, "anomalies")
-    if dim is None:
-        raise ValueError(_NO_STARTS)
-    if dim == leader.dim or (request.dim is not None and dim == leader._resolve(request.dim)):
+    model = None if request.dim is None else leader._resolve(request.dim)
+    if dim is not None and dim in (leader.dim, model):
         raise ValueError(f"anomalies needs the starts, but {dim!r} holds the members or the models")
-    count = leader._sizes[dim] if leader._labelled else leader._shape[_axis(leader, dim)]
-    if count < 2:
+    if sizes_of(leader).get(dim, 0) < 2:
         raise ValueError(_NO_STARTS)
 
 
@@ -103,12 +107,6 @@ _NO_STARTS = (
     "anomalies takes each model's mean over its starts, but the forecast has no dimension of "
     "several starts; if it has one, give its name or axis number as anomalies="
 )
-
-
-def _axis(forecast: Forecast, dim: Hashable) -> int:
-    if forecast._labelled:
-        return list(forecast._sizes).index(dim)
-    return as_axis(dim, len(forecast._shape), "anomalies")
 
 
 def _shifted(subtract: Subtract, forecast: Forecast, starts: Hashable | None) -> Forecast:
@@ -121,21 +119,16 @@ def _shifted(subtract: Subtract, forecast: Forecast, starts: Hashable | None) ->
 
 
 def _less_mean(forecast: Forecast, position: int, starts: Hashable | None) -> Array | xr.DataArray:
-    held, weights = forecast._arrays()[position], forecast.weights
-    if forecast._labelled:
-        order = tuple(forecast._sizes)
-        values = held.variable.set_dims(order).data
-        weights = None if weights is None else weights.variable.set_dims(order).data
-    else:
-        values = held[(None,) * (len(forecast._shape) - held.ndim)]
-    axes = tuple(_axis(forecast, dim) for dim in (starts, forecast.dim) if dim is not None)
-    total, weight = member_sums(values, weights, axes)
-    mean = total / np.where(weight > 0, weight, np.nan)
-    anomaly = values - mean.astype(np.float32 if forecast._single else np.float64)
-    if not forecast._labelled:
-        return cast(Array, anomaly)
-    variable = xr.Variable(order, anomaly)
-    variable = variable.squeeze([d for d in order if d not in held.dims and variable.sizes[d] < 2])
-    labelled = xr.DataArray(variable.data, held.coords, variable.dims, held.name, held.attrs)
+    held, weights, dims = forecast._arrays()[position], forecast.weights, tuple(sizes_of(forecast))
+    axes = tuple(dims.index(dim) for dim in (starts, forecast.dim) if dim is not None)
+    dtype = np.float32 if forecast._single else np.float64
+    if not isinstance(held, xr.DataArray):
+        values = held[(None,) * (len(dims) - held.ndim)]
+        return cast(Array, values - member_mean(values, weights, axes).astype(dtype))
+    values = held.variable.set_dims(dims).data
+    weights = None if weights is None else weights.variable.set_dims(dims).data
+    anomaly = xr.Variable(dims, values - member_mean(values, weights, axes).astype(dtype))
+    anomaly = anomaly.squeeze([d for d in dims if d not in held.dims and anomaly.sizes[d] < 2])
+    labelled = xr.DataArray(anomaly.data, held.coords, anomaly.dims, held.name, held.attrs)
     labelled.encoding = held.encoding
     return labelled

@@ -1,34 +1,39 @@
 """The median heuristic for the Gaussian kernel's bandwidth.
 
-This file chooses the input and reads a subsample of bounded size. distances.py takes its median.
+It reads a subsample of bounded size, and takes the median distance between two distinct draws.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._base.boxes import part_of
+from fastuq._base.messages import Tally
+from fastuq._base.parameters import Context
 from fastuq._labels.arguments import ArrayInput, Dims, WeightsInput, as_dims
 from fastuq._run.bind import MEMBER
 from fastuq._run.inputs import Input, Operand, is_dask
-from fastuq._scores.compute.distribution import Distribution
+from fastuq._run.job import Block
+from fastuq._scores.compute.call import Distribution, Inputs
+from fastuq._scores.compute.view import STAND_INS, View
 from fastuq._scores.events import place_bounds
 from fastuq._scores.forecasts import Blueprint, Forecast, Normal, Samples
 from fastuq._scores.rules import Rule, RuleName, as_rule
 from fastuq._scores.verbs import by_axis, by_label
-from fastuq._scores.verbs.components import component_shape, flattened
-from fastuq._scores.verbs.distances import atoms_of, median_distance, term_count
-from fastuq._scores.verbs.request import Inputs, models_request
+from fastuq._scores.verbs.layout import Arranged, ForecastKeys, VerbLayout
+from fastuq._scores.verbs.request import OBS, models_request
 
-_MOST_POINTS = 2**14
-_MOST_VALUES = 2**19
-_MOST_COMPONENTS = 2**12
-_FEWEST_POINTS = 4
+# The limits of the subsample that is read.
+_FEWEST_POINTS, _MOST_POINTS, _MOST_COMPONENTS, _MOST_VALUES = 4, 2**14, 2**12, 2**19
 _ATTEMPTS = 4
-_OBSERVED = Blueprint(Samples)
+# The limits of the pairs that are drawn from it, and the values that are drawn at once.
+_MOST_PAIRS, _MOST_DRAWN_VALUES, _BATCH_VALUES = 2**18, 2**23, 2**17
+_OBSERVED = ForecastKeys(Blueprint(Samples), [OBS], "")
 
 
 def median_heuristic(
@@ -67,56 +72,42 @@ def median_heuristic(
     request = models_request(
         Normal(forecast, 0.0) if pooled else forecast, dim, weights, as_dims(vector_dims)
     )
-    if not request.is_labelled():
-        inputs = by_axis.arrange(request)[0]
-    elif request.by_variable() is None:
-        inputs = by_label.arrange(request)[0]
-    else:
+    if request.by_variable() is not None:
         raise TypeError("each variable of a Dataset has its own bandwidth; select one")
+    arranged = by_label.arrange(request)[0] if request.is_labelled() else by_axis.arrange(request)
     if pooled:
-        inputs = inputs._replace(parts=[Distribution(_OBSERVED, inputs.parts[0].arrays[:1])])
+        arranged.arrays[OBS] = next(iter(arranged.arrays.values()))
     placed, fields = place_bounds(as_rule("gaussian" if rule is None else rule), request.quantity())
     if fields:
         raise ValueError("the rule has a field as a bound; clip the values, and leave the rule out")
-    return _estimate(inputs, pooled, placed, seed)
-
-
-def default_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
-    """The bandwidth of a rule given none. A score's may not follow the forecast, to be proper."""
-    if any(map(is_dask, inputs.arrays())):
-        source = {"score": "obs", "divergence": "truth"}.get(verb, "forecast")
-        raise ValueError(
-            "the median heuristic would have to compute lazy inputs now; give gamma explicitly, "
-            f"as in GaussianKernel(gamma=median_heuristic({source}))"
-        )
-    return heuristic_bandwidth(verb, inputs, rule)
-
-
-def heuristic_bandwidth(verb: str, inputs: Inputs, rule: Rule) -> float:
-    """The median heuristic on the input that suits the verb. It reads a subsample."""
-    if inputs.obs is not None:
-        inputs = inputs._replace(parts=[Distribution(_OBSERVED, (inputs.obs,))], obs=None)
-    elif verb == "divergence":
-        inputs = inputs._replace(parts=inputs.parts[1:])
-    return _estimate(inputs, verb == "score", rule, 0)
+    return median_bandwidth("score" if pooled else "entropy", arranged, placed, seed)
 
 
 def pooled_bandwidth(obs: Operand) -> float:
     """The median heuristic on bound observations, each of which is a single number."""
     if isinstance(obs, Input):
         obs = obs.with_axes((*obs.order, "(model)", MEMBER, "(component)"))
-    inputs = Inputs([Distribution._make((_OBSERVED, (obs,), None))], None, None, None, 1, False)
-    return _estimate(inputs, True, as_rule("gaussian"), 0)
+    arranged = Arranged(VerbLayout((), (), 1, single=False), {OBS: obs}, obs.shape[:-3])
+    return median_bandwidth("score", arranged, as_rule("gaussian"))
 
 
-def _estimate(inputs: Inputs, pooled: bool, rule: Rule, seed: int) -> float:
+def median_bandwidth(verb: str, arranged: Arranged, rule: Rule, seed: int = 0) -> float:
+    """The median heuristic on the observations of a score, the truth of a divergence, or else the
+    forecast. A score whose bandwidth followed the forecast would not be proper."""
+    pooled, forecasts = verb == "score", arranged.layout.forecasts
+    forecasts = [_OBSERVED] if pooled else forecasts[1:] if verb == "divergence" else forecasts
+    layout = VerbLayout(
+        forecasts, (), arranged.layout.component_axes, single=False, keeps_order=True
+    )
+    keys = {*layout.weights, *(key for forecast in forecasts for key in forecast.parameters)}
+    arrays = {key: array for key, array in arranged.arrays.items() if key in keys}
     for attempt in range(_ATTEMPTS):
-        sample, share, whole = _subsample(inputs, seed + attempt)
-        atoms = atoms_of(sample, marginal=rule.marginal, pooled=pooled)
-        distance = median_distance(atoms, rule.bounds, np.random.default_rng(seed))
+        sample, share, is_whole = _subsample(layout, arrays, seed + attempt)
+        terms = _terms_of(layout.inputs(sample, fold=False), rule.marginal, pooled)
+        distance = _median_distance(terms, rule.bounds, np.random.default_rng(seed))
         if distance is not None:
             return distance if rule.marginal else distance / math.sqrt(share)
-        if whole:
+        if is_whole:
             break
     source = "observations" if pooled else "draws at one point"
     raise ValueError(
@@ -125,32 +116,28 @@ def _estimate(inputs: Inputs, pooled: bool, rule: Rule, seed: int) -> float:
     )
 
 
-def _subsample(inputs: Inputs, seed: int) -> tuple[Inputs, float, bool]:
+def _subsample(
+    layout: VerbLayout, arrays: Mapping[str, Operand], seed: int
+) -> tuple[Block, float, bool]:
     """A lattice of points and components, the share of components kept, and whether it is all."""
-    arrays, core = inputs.arrays(), inputs.core_axes
-    points = np.broadcast_shapes(*(array.shape[:-core] for array in arrays))
-    components = component_shape(inputs)
+    width, terms = layout.component_axes, 0
+    points = np.broadcast_shapes(*(array.shape[: -2 - width] for array in arrays.values()))
+    components = np.broadcast_shapes(*(array.shape[-width:] for array in arrays.values()))
+    for blueprint, (first, *_), _ in layout.forecasts:
+        models, members = arrays[first].shape[-2 - width : -width]
+        terms += models * (STAND_INS if _by_quantiles(blueprint) else members)
     across, kept = _lattice(components, _MOST_COMPONENTS, seed)
-    values = kept * sum(term_count(part, core) for part in inputs.parts)
-    most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_VALUES // max(values, 1)))
+    most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_VALUES // max(kept * terms, 1)))
     along, taken = _lattice(points, most, seed)
-    region = (*along, slice(None), slice(None), *across)
-    sample = _computed(inputs.map(lambda array: part_of(array, region[-array.ndim :])))
+    box = (*along, slice(None), slice(None), *across)
+    sample = {key: part_of(array, box[-array.ndim :]) for key, array in arrays.items()}
+    if lazy := {key: array for key, array in sample.items() if is_dask(array)}:
+        import dask.array as da
+
+        # A slice is a view, which would keep its whole chunk in memory.
+        sample |= da.compute({key: da.map_blocks(np.copy, a) for key, a in lazy.items()})[0]
     share = kept / max(math.prod(components), 1)
-    whole = taken == math.prod(points) and share == 1
-    return flattened(sample, keep_order=True, fold=False), share, whole
-
-
-def _computed(inputs: Inputs) -> Inputs:
-    if not any(map(is_dask, inputs.arrays())):
-        return inputs
-    import dask
-    import dask.array as da
-
-    # A slice is a view, which would keep its whole chunk in memory.
-    wanted = [da.map_blocks(np.copy, a) if is_dask(a) else a for a in inputs.arrays()]
-    supply = iter(dask.compute(*wanted))
-    return inputs.map(lambda _: next(supply))
+    return sample, share, taken == math.prod(points) and share == 1
 
 
 def _lattice(shape: Sequence[int], most: int, seed: int) -> tuple[list[slice], int]:
@@ -170,3 +157,157 @@ def _lattice(shape: Sequence[int], most: int, seed: int) -> tuple[list[slice], i
         taken *= len(range(start, length, stride)) ** repeats
         left -= repeats
     return [slices[length] for length in shape], taken
+
+
+class _Terms(NamedTuple):
+    """Each point's forecast as a mixture of Student t terms. Axes: (point, term, component).
+
+    A sample has scale 0, and a normal has infinitely many degrees of freedom.
+    """
+
+    center: Array
+    scale: Array
+    freedom: Array
+    weight: Array
+    """(Point, term). Zero where the term is missing or invalid."""
+    once: Array
+    """(Term,). True for samples, which must not be paired with themselves."""
+
+
+def _terms_of(inputs: Inputs, marginal: bool, pooled: bool) -> _Terms:
+    """The terms of all models. If `pooled`, the points become the terms of one mixture."""
+    arrays = [inputs.weights, *(a for part in inputs.parts for a in (*part.arrays, part.weights))]
+    points = np.broadcast_shapes(*(array.shape[:-3] for array in arrays if array is not None))
+    pieces, first = [], 0
+    for part in inputs.parts:
+        models = part.arrays[0].shape[-3]
+        share = 1.0 if inputs.weights is None else inputs.weights[..., first : first + models, :, :]
+        pieces.append(_part_terms(part, points, share, marginal, pooled))
+        first += models
+    *fields, once = zip(*pieces, strict=True)
+    center, scale, freedom, weight = (np.concatenate(field, axis=1) for field in fields)
+    return _in_order(_Terms(center, scale, freedom, weight, np.concatenate(once)), pooled)
+
+
+def _median_distance(
+    terms: _Terms, bounds: tuple[float, float], rng: np.random.Generator
+) -> float | None:
+    """The median, or that of the non-zero distances if it is 0, or None if all are 0."""
+    points, count, components = terms.center.shape
+    if not points:
+        return None
+    most = min(_MOST_PAIRS, _MOST_DRAWN_VALUES // max(components, 1))
+    if terms.once.all() and points * count * (count - 1) // 2 <= most:
+        point, first, second, weight = _every_pair(terms)
+    else:
+        point, first, second, weight = _random_pairs(terms, most, rng)
+    distance = np.empty(point.size)
+    step = max(1, _BATCH_VALUES // max(components, 1))
+    for start in range(0, point.size, step):
+        at = slice(start, start + step)
+        x, y = (np.clip(_draw(terms, point[at], t[at], rng), *bounds) for t in (first, second))
+        distance[at] = np.hypot.reduce(x - y, axis=-1, initial=0.0)
+    if not (distance > 0).any():
+        return None
+    return _median(distance, weight) or _median(distance[distance > 0], weight[distance > 0])
+
+
+def _by_quantiles(blueprint: Blueprint) -> bool:
+    """Whether some of its quantiles stand in for a forecast, as if they were samples."""
+    return blueprint.view_type.stand_ins is View.stand_ins
+
+
+def _part_terms(
+    part: Distribution, points: tuple[int, ...], share: Array | float, marginal: bool, pooled: bool
+) -> _Terms:
+    """The terms of one forecast, whose models have the weights `share`."""
+    with np.errstate(all="ignore"):
+        view = part.map(lambda array: array.swapaxes(-1, -2)).view(Context(1, Tally()))
+        weights = getattr(view, "weights", None)
+        terms = np.broadcast_arrays(*view.stand_ins(), 1.0 if weights is None else weights)
+    given = [*(array.swapaxes(-1, -2) for array in terms), np.asarray(share)]
+    shape = (*points, *given[0].shape[-3:])
+    arrays = [np.broadcast_to(np.asarray(a, np.float64), shape) for a in given]
+    if pooled:
+        arrays = [a.reshape(1, 1, int(np.prod(points)), shape[-1]) for a in arrays]
+    if marginal:
+        arrays = [np.moveaxis(a, -1, 0)[..., None] for a in arrays]
+    core = arrays[0].shape[-3:]
+    count = int(np.prod(arrays[0].shape[:-3]))
+    center, scale, freedom, weight, shares = (a.reshape(count, *core) for a in arrays)
+
+    known = np.isfinite(center) & np.isfinite(scale)
+    masked = ~known.any(axis=(1, 2), keepdims=True)
+    usable = (known | masked).all(axis=-1) & known.any(axis=-1)
+    weight = np.where(usable & (weight[..., 0] > 0), weight[..., 0], 0.0)
+    weight = _normalised(weight) * np.where(shares[..., 0] > 0, shares[..., 0], 0.0)
+
+    flat = (count, core[0] * core[1])
+    center, scale, freedom = (
+        np.where(known, a, fill).reshape(*flat, core[2])
+        for a, fill in ((center, 0.0), (scale, 0.0), (freedom, np.inf))
+    )
+    once = np.full(flat[1], part.blueprint.view_type.SAMPLED or _by_quantiles(part.blueprint))
+    return _Terms(center, scale, freedom, weight.reshape(flat), once)
+
+
+def _normalised(weight: Array) -> Array:
+    """Weights that sum to 1 along the last axis, or zeros where they cannot."""
+    total = weight.sum(axis=-1, keepdims=True)
+    return np.divide(
+        weight, total, out=np.zeros(weight.shape), where=(total > 0) & (total < np.inf)
+    )
+
+
+def _in_order(terms: _Terms, pooled: bool) -> _Terms:
+    """The points that have a pair, sorted by content so that the order of axes leaves no trace."""
+    weight = _normalised(terms.weight)
+    choices = ((weight > 0) * np.where(terms.once, 1, 2)).sum(axis=1)
+    fields = [field[choices > 1] for field in (*terms[:3], weight)]
+    axis = 1 if pooled else 0
+    others = tuple({0, 1, 2} - {axis})
+    center, scale, _, weight = fields
+    keys = (weight[..., None] ** 2, scale, np.abs(center), center)
+    order = np.lexsort([key.sum(axis=others) for key in keys])
+    center, scale, freedom, weight = (field.take(order, axis=axis) for field in fields)
+    return _Terms(center, scale, freedom, weight, terms.once)
+
+
+def _every_pair(terms: _Terms) -> tuple[Array, Array, Array, Array]:
+    first, second = np.triu_indices(terms.once.size, 1)
+    weight = _normalised(terms.weight[:, first] * terms.weight[:, second])
+    point, pair = np.nonzero(weight)
+    return point, first[pair], second[pair], weight[point, pair]
+
+
+def _random_pairs(
+    terms: _Terms, count: int, rng: np.random.Generator
+) -> tuple[Array, Array, Array, Array]:
+    points, each = terms.weight.shape
+    # Each row sums to 1, so row p covers the range from p to p + 1.
+    edges = np.cumsum(terms.weight)
+    point = np.arange(count) * points // count
+    picks = np.searchsorted(edges, point + rng.random((2, count)), side="right") - point * each
+    first, second = np.clip(picks, 0, each - 1)
+    kept = (first != second) | ~terms.once[first]
+    kept &= (terms.weight[point, first] > 0) & (terms.weight[point, second] > 0)
+    point = point[kept]
+    return point, first[kept], second[kept], 1 / np.bincount(point)[point]
+
+
+def _draw(terms: _Terms, point: Array, term: Array, rng: np.random.Generator) -> Array:
+    values = terms.center[point, term]
+    if terms.once.all():
+        return np.asarray(values)
+    noise, freedom = rng.standard_normal(values.shape), terms.freedom[point, term]
+    heavy = np.isfinite(freedom)
+    noise[heavy] = rng.standard_t(freedom[heavy])
+    return np.asarray(values + terms.scale[point, term] * np.clip(noise, -1e100, 1e100))
+
+
+def _median(values: Array, weight: Array) -> float:
+    """The weighted median. Where the weight splits evenly between two values, their mean."""
+    order = np.argsort(values, kind="stable")
+    below = np.cumsum(weight[order])
+    halves = below[-1] / 2 * np.array([1 - 1e-9, 1 + 1e-9])
+    return float(values[order[np.searchsorted(below, halves)]].mean())

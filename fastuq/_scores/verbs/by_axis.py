@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from types import EllipsisType
+from typing import cast
 
 import numpy as np
 
@@ -15,56 +16,50 @@ from fastuq._labels.arguments import (
     as_axis,
     as_data,
     joint_labels,
-    joint_precision,
     pandas_labels,
-    precision,
     refuse_crossed,
 )
-from fastuq._scores.compute.call_checks import check_distinct
-from fastuq._scores.compute.distribution import Distribution
+from fastuq._scores.compute.call import check_distinct
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.forecasts.forecast import weights_on_axis
-from fastuq._scores.verbs.request import Inputs, Request
+from fastuq._scores.verbs.layout import Arranged
+from fastuq._scores.verbs.request import GAMMA, WEIGHTS, Request
 
-_Layout = tuple[int, int | None, int | None, tuple[int, ...]]
-"""The number of axes, and which hold the models, the members and the components."""
+_Axes = tuple[int, int | None, int | None, tuple[int, ...]]
+"""The number of an array's axes, and which hold the models, the members and the components."""
 _Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 """The shapes of the points and of the components."""
 
 
-def arrange(request: Request) -> tuple[Inputs, tuple[int, ...]]:
-    """The inputs, and the shape of the result."""
+def arrange(request: Request) -> Arranged:
     width = len(request.vector_dims) or 1
-    parts, shapes, single = [], {}, None
+    forecasts, others, shapes = [], {}, {}
     labels: PandasLabels = ()
     for position, forecast in enumerate(request.forecasts):
-        layout = _layout_of(forecast, request)
-        parts.append(_part(forecast, layout, width))
-        shapes[request.name(position)] = _split(forecast._shape, layout, width)
-        single = joint_precision(single, forecast._single)
-        labels = joint_labels(forecast._pandas, labels, request.name(position))
-    of_forecast, fields = next(iter(shapes.values())), []
-    named = () if request.obs is None else (("obs", request.obs),)
-    for name, given in (*named, *request.extras.items()) if request.extras else named:
-        field = as_data(given, name, halves=request.engine_reads_obs)
+        axes, name, own = _axes_of(forecast, request), request.name(position), forecast._arrays()
+        own = own if forecast.weights is None else [*own, forecast.weights]
+        forecasts.append([_laid_out(array, axes, width) for array in own])
+        shapes[name] = _split(forecast._shape, axes, width)
+        labels = joint_labels(forecast._pandas, labels, name)
+    of_forecast = next(iter(shapes.values()))
+    for name, given in request.fields().items():
+        field = _unlabelled(given, name, request.engine_reads_obs)
         if labels:
             pandas_labels(given, labels, name)
-        single = joint_precision(single, precision(given, field))
-        fields.append(field := _observations(field, layout, width, of_forecast, name))
+        others[name] = field = _observations(field, axes, width, of_forecast, name)
         shapes[name] = field.shape[: -2 - width], field.shape[-width:]
-    obs, weights, gamma = fields.pop(0) if named else None, None, None
     if request.gamma is not None:
-        gamma = _unlabelled(request.gamma, "gamma")
-        shapes["gamma"] = gamma.shape, (1,) * width
-        gamma = gamma[(..., *[None] * (2 + width))]
-    shape = _result_shape(shapes, bool(request.vector_dims))
+        gamma = _unlabelled(request.gamma, GAMMA)
+        others[GAMMA] = gamma[(..., *[None] * (2 + width))]
+        shapes[GAMMA] = gamma.shape, (1,) * width
+    shape = _result_shape(tuple(shapes.items()), bool(request.vector_dims))
     if request.weights is not None:
-        pandas_labels(request.weights, labels, "weights")
-        weights = _model_weights(request, layout, shape, width)
-    return Inputs(parts, obs, weights, gamma, width, bool(single), 0, tuple(fields)), shape
+        pandas_labels(request.weights, labels, WEIGHTS)
+        others[WEIGHTS] = _model_weights(request, axes, shape, width)
+    return Arranged.of(request, forecasts, others, shape)
 
 
-def _layout_of(forecast: Forecast, request: Request) -> _Layout:
+def _axes_of(forecast: Forecast, request: Request) -> _Axes:
     ndim, member = len(forecast._shape), forecast.dim
     if request.dim is None and not request.vector_dims:
         return ndim, None, member, ()
@@ -78,10 +73,10 @@ def _layout_of(forecast: Forecast, request: Request) -> _Layout:
 
 @functools.lru_cache(maxsize=256)
 def _reordering(
-    own_ndim: int, layout: _Layout, width: int
+    own_ndim: int, axes: _Axes, width: int
 ) -> tuple[tuple[EllipsisType | None, ...], tuple[int, ...]]:
-    """An index and then a transposition, which give an array the axes of `Inputs`."""
-    ndim, model, member, vector = layout
+    """An index and then a transposition, which give an array the axes of the core."""
+    ndim, model, member, vector = axes
     core = [model, member, *(vector or [None] * width)]
     fresh = iter(range(ndim, ndim + len(core)))
     order = [axis for axis in range(ndim) if axis not in core]
@@ -89,40 +84,24 @@ def _reordering(
     return (*[None] * (ndim - own_ndim), ..., *[None] * core.count(None)), tuple(order)
 
 
-def _laid_out(array: Array, layout: _Layout, width: int) -> Array:
-    index, order = _reordering(array.ndim, layout, width)
+def _laid_out(array: Array, axes: _Axes, width: int) -> Array:
+    index, order = _reordering(array.ndim, axes, width)
     return array[index].transpose(order)
 
 
 @functools.lru_cache(maxsize=256)
-def _split(shape: tuple[int, ...], layout: _Layout, width: int) -> _Shapes:
-    _, model, member, vector = layout
+def _split(shape: tuple[int, ...], axes: _Axes, width: int) -> _Shapes:
+    _, model, member, vector = axes
     points = tuple(n for axis, n in enumerate(shape) if axis not in (model, member, *vector))
     return points, tuple(shape[axis] for axis in vector) or (1,) * width
 
 
-def _part(forecast: Forecast, layout: _Layout, width: int) -> Distribution:
-    arrays = tuple([_laid_out(array, layout, width) for array in forecast._arrays()])
-    weights = forecast.weights
-    if weights is not None:
-        weights = _same_for_components(_laid_out(weights, layout, width), width)
-    return Distribution(forecast._blueprint, arrays, weights)
-
-
-def _same_for_components(weights: Array, width: int) -> Array:
-    if weights.shape[-width:] != (1,) * width:
-        raise ValueError(
-            "weights must not vary along vector_dims: one weight is for a whole vector"
-        )
-    return weights
-
-
-def _observations(obs: Array, layout: _Layout, width: int, shapes: _Shapes, name: str) -> Array:
+def _observations(obs: Array, axes: _Axes, width: int, shapes: _Shapes, name: str) -> Array:
     """They are shaped like the forecast without its members and models, or with one member."""
-    ndim, model, member, vector = layout
+    ndim, model, member, vector = axes
     is_one_member = obs.ndim == ndim and member is not None and obs.shape[member] == 1
-    if is_one_member and _split(obs.shape, layout, width) == shapes:
-        return _laid_out(obs, layout, width)
+    if is_one_member and _split(obs.shape, axes, width) == shapes:
+        return _laid_out(obs, axes, width)
     if not vector:
         points = shapes[0]
         is_off_by_one = obs.ndim != len(points) and obs.size > 1
@@ -139,48 +118,43 @@ def _observations(obs: Array, layout: _Layout, width: int, shapes: _Shapes, name
     return _laid_out(obs, (own + extra, None, None, shifted), width)
 
 
-def _unlabelled(value: object, name: str) -> Array:
-    data = as_data(value, name)
-    return data.data if isinstance(data, LABELLED) else data
+def _unlabelled(value: object, name: str, halves: bool = False) -> Array:
+    data = as_data(value, name, halves=halves)
+    return data if isinstance(data, np.ndarray) or not isinstance(data, LABELLED) else data.data
 
 
-def _result_shape(shapes: dict[str, _Shapes], vector: bool) -> tuple[int, ...]:
-    if len(alike := set(shapes.values())) == 1:
-        return alike.pop()[0]
+@functools.lru_cache(maxsize=256)
+def _result_shape(shapes: tuple[tuple[str, _Shapes], ...], vector: bool) -> tuple[int, ...]:
     try:
-        if vector:
-            np.broadcast_shapes(*(components for _, components in shapes.values()))
-        distinct = {points for points, _ in shapes.values()} - {()}
-        if len(distinct) == 1:
-            return distinct.pop()
-        shape = np.broadcast_shapes(*distinct)
+        np.broadcast_shapes(*(components for _, (_, components) in shapes))
+        shape = np.broadcast_shapes(*(points for _, (points, _) in shapes))
     except ValueError:
         listed = ", ".join(
             f"{name} {points}" + (f" with components {components}" if vector else "")
-            for name, (points, components) in shapes.items()
+            for name, (points, components) in shapes
         )
         raise ValueError(
             f"the shapes do not broadcast, once member and model axes are set aside: {listed}; "
             "check dim, and the order of the axes"
         ) from None
-    refuse_crossed({name: points for name, (points, _) in shapes.items() if name != "gamma"})
+    refuse_crossed({name: points for name, (points, _) in shapes if name != GAMMA})
     return shape
 
 
-def _model_weights(request: Request, layout: _Layout, shape: tuple[int, ...], width: int) -> Array:
+def _model_weights(request: Request, axes: _Axes, shape: tuple[int, ...], width: int) -> Array:
     if request.listed:
         weights = _listed_weights(request.weights, len(request.forecasts), shape)
         return _laid_out(weights, (weights.ndim, 0, None, ()), width)
-    ndim, model, member, _ = layout
+    ndim, model, member, _ = axes
     assert model is not None
-    weights, full = as_data(request.weights, "weights"), list(request.forecasts[0]._shape)
+    weights, full = cast(Array, as_data(request.weights, WEIGHTS)), [*request.forecasts[0]._shape]
     if member is not None:
         full[member] = 1
         if 1 < weights.ndim < ndim:  # Shaped like the forecast without its member axis.
             weights = weights[(*[None] * (ndim - 1 - weights.ndim), ...)]
             weights = weights[(*[slice(None)] * member, None)]
     weights = weights_on_axis(weights, tuple(full), model)
-    return _same_for_components(_laid_out(weights, layout, width), width)
+    return _laid_out(weights, axes, width)
 
 
 def _listed_weights(given: WeightsInput, models: int, shape: tuple[int, ...]) -> Array:

@@ -2,77 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
 from fastuq._labels.align import match
-from fastuq._labels.arguments import (
-    LABELLED,
-    WeightsInput,
-    as_data,
-    as_dim,
-    joint_precision,
-    labelled_like,
-    precision,
-)
+from fastuq._labels.arguments import LABELLED, WeightsInput, as_data, as_dim, labelled_like
 from fastuq._labels.dropping import check_alike, without_dims
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.matcher import LOOKUP, MODEL, TRUTH
-from fastuq._run.bind import MEMBER, Bound, BoundForecast, bind
+from fastuq._run.bind import MEMBER, Bound, bind
 from fastuq._run.climatology import PAST_DAY, past_observations
 from fastuq._run.inputs import Input, Operand
-from fastuq._scores.compute.call_checks import check_distinct
-from fastuq._scores.compute.distribution import Distribution
+from fastuq._scores.compute.call import check_distinct
 from fastuq._scores.forecasts.forecast import weights_on_dim
-from fastuq._scores.verbs.request import LEVELS, PAST, Inputs, Request
+from fastuq._scores.verbs.layout import Arranged
+from fastuq._scores.verbs.request import GAMMA, LEVELS, OBS, PAST, WEIGHTS, Request
 
 # Private names, for the axes that an input lacks.
 _MODEL, _COMPONENT = "(model)", "(component)"
 _ONE_EACH = "weights needs one entry for each of the {} models"
 
 
-class Arranged(NamedTuple):
-    """A request's arrays in the layout of the core, unread."""
-
-    inputs: Inputs
-    bound: Bound
-    """Its frame has the dimensions and coordinates of the result."""
-    subject: xr.DataArray | None
-    """The array whose units, name and grid mapping describe the result."""
-
-
-def arrange(request: Request) -> Arranged:
-    forecasts = [f._for_binding(request.name(n)) for n, f in enumerate(request.forecasts)]
-    others = (request.obs, *request.extras.values())
-    like = next((other for other in others if isinstance(other, xr.DataArray)), None)
-    bound = bind(forecasts, others=MODEL if request.listed else TRUTH, like=like)
+def arrange(request: Request) -> tuple[Arranged, Bound]:
+    """The request's arrays, and their points, whose frame has the labels of the result."""
+    given = [f._for_binding(request.name(n)) for n, f in enumerate(request.forecasts)]
+    like = next((f for f in request.fields().values() if isinstance(f, xr.DataArray)), None)
+    bound = bind(given, others=MODEL if request.listed else TRUTH, like=like)
     _check_dims(request, bound)
-    parts = [_part(forecast, request) for forecast in bound.forecasts]
-    single = joint_precision(*(forecast._single for forecast in request.forecasts))
-    obs = None
+    for forecast in bound.forecasts:
+        _check_components(forecast.inputs.values(), request, forecast.given.title)
+    others: dict[str, Operand] = {}
     if request.obs is not None:
-        title = request.titles[-1] if request.titles else "obs"
-        obs = cast(Input, bound.observed(request.obs, title, halves=request.engine_reads_obs))
-        single = joint_precision(single, precision(request.obs, bound.obs_array))
-        _check_components(obs.selection.sizes, request, "obs")
-    extras = tuple(_extra(bound, title, value) for title, value in request.extras.items())
-    single = joint_precision(single, *map(precision, request.extras.values(), extras))
-    weights = None if request.weights is None else _model_weights(request, bound)
+        title = request.titles[-1] if request.titles else OBS
+        others[OBS] = bound.observed(request.obs, title, halves=request.engine_reads_obs)
+        _check_components([cast(Input, others[OBS])], request, OBS)
+    others |= {title: _extra(bound, title, value) for title, value in request.extras.items()}
+    if request.weights is not None:
+        others[WEIGHTS] = _model_weights(request, bound)
     model = _MODEL if request.dim is None else request.dim
     bound.frame = without_dims(bound.frame, (model, *request.vector_dims))
-    gamma = None if request.gamma is None else _bandwidth(request, bound)
+    if request.gamma is not None:
+        others[GAMMA] = _bandwidth(request, bound)
     components = request.vector_dims or [_COMPONENT]
 
-    def laid_out(array: Input) -> Input:
+    def laid_out(array: Operand) -> Input:
+        assert isinstance(array, Input), "labelled points give nothing else"
         member = PAST_DAY if PAST_DAY in array.order else MEMBER
         return array.with_axes((*bound.sizes, model, member, *components))
 
-    # Until a runner reads them, `Input`s stand in for the arrays.
-    inputs = Inputs._make((parts, obs, weights, gamma, len(components), bool(single), 0, extras))
-    return Arranged(inputs.map(laid_out), bound, request.quantity())
+    forecasts = [map(laid_out, forecast.inputs.values()) for forecast in bound.forecasts]
+    others = {key: laid_out(array) for key, array in others.items()}
+    return Arranged.of(request, forecasts, others, bound.shape), bound
 
 
 def _check_dims(request: Request, bound: Bound) -> None:
@@ -88,16 +71,6 @@ def _check_dims(request: Request, bound: Bound) -> None:
         check_alike(frame, request.dim, "models")
 
 
-def _part(forecast: BoundForecast, request: Request) -> Distribution:
-    arrays = dict(forecast.inputs)
-    dims = {dim for array in arrays.values() for dim in array.selection.sizes} - {MEMBER}
-    _check_components(dims, request, forecast.given.title)
-    if (weights := arrays.pop("weights", None)) is not None:
-        _check_no_components(weights, request)
-    assert forecast.given.blueprint is not None
-    return Distribution._make((forecast.given.blueprint, tuple(arrays.values()), weights))
-
-
 def _extra(bound: Bound, title: str, value: object) -> Operand:
     field = labelled_like(bound.variable_of(value, title), bound.sizes, title)
     if title == PAST:
@@ -108,27 +81,18 @@ def _extra(bound: Bound, title: str, value: object) -> Operand:
     return bound.extra(field, title, dated=True, on_own_labels=is_level, may_add=True)
 
 
-def _check_components(dims: Collection[Hashable], request: Request, name: str) -> None:
+def _check_components(arrays: Iterable[Input], request: Request, name: str) -> None:
+    dims = {dim for array in arrays for dim in array.selection.sizes} - {MEMBER}
     if dims and (lacking := [dim for dim in request.vector_dims if dim not in dims]):
         raise ValueError(f"{name} lacks the vector_dims {lacking}; it needs every component")
-
-
-def _check_no_components(weights: Input, request: Request) -> None:
-    if any(weights.selection.sizes.get(dim, 1) > 1 for dim in request.vector_dims):
-        raise ValueError(
-            "weights must not vary along vector_dims: one weight is for a whole vector"
-        )
 
 
 def _model_weights(request: Request, bound: Bound) -> Operand:
     if request.listed:
         listed = _listed_weights(request.weights, len(request.forecasts), bound.frame)
-        weights = bound.extra(listed, "weights", dated=True, own=_MODEL)
-    else:
-        along = weights_on_dim(request.weights, bound.sizes, request.dim)
-        weights = bound.extra(along, "weights", dated=True)
-    _check_no_components(cast(Input, weights), request)
-    return weights
+        return bound.extra(listed, WEIGHTS, dated=True, own=_MODEL)
+    along = weights_on_dim(request.weights, bound.sizes, request.dim)
+    return bound.extra(along, WEIGHTS, dated=True)
 
 
 def _listed_weights(given: WeightsInput, models: int, frame: Frame) -> xr.DataArray:

@@ -2,176 +2,132 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.arguments import Data
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
-from fastuq._labels.frame import Frame
 from fastuq._labels.quantity_table import refuse_directions
+from fastuq._run.inputs import is_dask
 from fastuq._scores.compute import measures
-from fastuq._scores.compute.call_checks import check_estimator
-from fastuq._scores.compute.view import Settings, VerbCall
+from fastuq._scores.compute.call import Inputs, VerbCall
 from fastuq._scores.events import place_bounds
-from fastuq._scores.rules import Kernel, Rule
 from fastuq._scores.verbs import by_axis, by_label
-from fastuq._scores.verbs.bandwidth import default_bandwidth
-from fastuq._scores.verbs.execute import execute
-from fastuq._scores.verbs.request import Inputs, Request
+from fastuq._scores.verbs.bandwidth import median_bandwidth
+from fastuq._scores.verbs.layout import Arranged
+from fastuq._scores.verbs.request import Request
 
 PARTS = ("total", "aleatoric", "epistemic")
+# The temporary memory for each value that is clipped to a field of bounds.
 _CLIPPING_BYTES = 16
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
-class Measure(NamedTuple):
-    """A verb with its options. It is the `PointFunction` that `execute` runs."""
-
-    name: str
-    rule: Rule
-    vector: bool
-    nan_policy: str
-    threads: int | None
-    estimator: str = "pairwise"
-    unbiased: bool = False
-    scratch_bytes: int = 0
-
-    @property
-    def keep_order(self) -> bool:
-        return self.vector and isinstance(self.rule._base, Kernel)
-
-    def __call__(self, inputs: Inputs, threads: int | None) -> Sequence[Array]:
-        settings = Settings(
-            _SINGLE if inputs.single else _DOUBLE,
-            self.vector,
-            self.nan_policy,
-            threads,
-            None if inputs.gamma is None else inputs.gamma[..., 0, 0, 0],
-            inputs.folds,
-        )
-        bma = self.estimator == "bma"
-        call = VerbCall.of(self.name, self.rule, self.vector, bma, bool(self.unbiased))
-        if self.name == "decompose":
-            check_estimator(self.estimator, self.unbiased, self.rule, _models(inputs))
-        obs = None if inputs.obs is None else inputs.obs[..., 0, 0, :]
-        weights = None if inputs.weights is None else inputs.weights[..., 0, 0]
-        return measures.measure(call, inputs.parts, settings, obs, weights, inputs.extras)
-
-    def placed(self, request: Request) -> tuple[Measure, Request]:
-        """Both, once the rule's bounds are in the units of the request's one variable."""
-        if self.rule.given_bounds is None:
-            return self, request
-        rule, fields = place_bounds(self.rule, request.quantity())
-        if fields and rule.uses_bandwidth and request.gamma is None:
-            raise ValueError("with a field as a bound, give gamma, as in GaussianKernel(2.0)")
-        measure = self._replace(rule=rule, scratch_bytes=_CLIPPING_BYTES * bool(fields))
-        return measure, request._replace(extras=fields)
+class Measure(VerbCall):  # MOVING
+    def _replace(self, **changes):
+        return super()._replace(**{"verb" if k == "name" else k: v for k, v in changes.items()})
 
 
-def _models(inputs: Inputs) -> int | str:
-    """Their number, or the name of a type that is second order by itself."""
-    first = inputs.parts[0].blueprint
-    if first.view_type.SECOND_ORDER:
-        return first.kind
-    return sum(part.arrays[0].shape[-3] for part in inputs.parts)
-
-
-def plain_fields(measure: Measure, request: Request) -> list[Data]:
+def plain_fields(call: VerbCall, request: Request) -> list[Array]:
     """The results for arrays without labels. They are tensors if a forecast or `obs` holds one."""
     if not request.has_tensors():
-        return _numpy_fields(measure, request)
+        return _numpy_fields(call, request)
     from fastuq._tensors import verbs
 
-    call = verbs.TensorCall(
-        measure.name,
-        request.forecasts,
-        request.obs,
-        request.dim,
-        request.weights,
-        request.vector_dims,
-        measure.rule,
-        measure.nan_policy,
-        measure.threads,
-        measure.estimator,
-        measure.unbiased,
-    )
-    return verbs.fields(call, lambda: _numpy_fields(measure, request))
+    return cast("list[Array]", verbs.fields(call, request, lambda: _numpy_fields(call, request)))
 
 
-def _numpy_fields(measure: Measure, request: Request) -> list[Array]:
+def _numpy_fields(call: VerbCall, request: Request) -> list[Array]:
     """One point gives NumPy scalars."""
-    if measure.rule.given_bounds:
-        measure, request = measure.placed(request)
-    inputs, shape = by_axis.arrange(request)
-    fields = execute(measure, _completed(measure, inputs), shape)
-    return list(fields) if shape else [field[()] for field in fields]
+    call, request = with_bounds(call, request)
+    arranged = by_axis.arrange(request)
+    fields, _ = _computed(call, request, arranged)
+    return list(fields) if arranged.shape else [field[()] for field in fields]
 
 
-def labelled_result(measure: Measure, request: Request) -> Data:
+def labelled_result(call: VerbCall, request: Request) -> xr.DataArray | xr.Dataset:
     """A DataArray, or a Dataset for `decompose` and for a Dataset input."""
-    requests = request.by_variable()
-    if requests is None:
-        fields, frame = _labelled_fields(measure, request.narrowed())
-        if measure.name == "decompose":
-            return noting_windows(xr.Dataset(fields, frame.coordinates(), dataset_attributes()))
-        only = xr.DataArray(fields[measure.name], frame.coordinates(), name=measure.name)
-        return noting_windows(only)
+    if (requests := request.by_variable()) is None:
+        fields, coords = _labelled_fields(call, request.narrowed())
+        if call.verb == "decompose":
+            return noting_windows(xr.Dataset(fields, coords, dataset_attributes()))
+        return noting_windows(xr.DataArray(fields[call.verb], coords, name=call.verb))
     variables: dict[Hashable, xr.DataArray] = {}
     for variable, one in requests.items():
-        fields, frame = _labelled_fields(measure, one)
+        fields, coords = _labelled_fields(call, one)
         for name, field in fields.items():
-            key = f"{variable}_{name}" if measure.name == "decompose" else variable
-            variables[key] = noting_windows(xr.DataArray(field, frame.coordinates()))
+            key = f"{variable}_{name}" if call.verb == "decompose" else variable
+            variables[key] = noting_windows(xr.DataArray(field, coords))
     return xr.Dataset(variables, attrs=dataset_attributes())
 
 
-def _completed(measure: Measure, inputs: Inputs) -> Inputs:
-    """Add the median heuristic's bandwidth if the rule lacks one, before points are cut up."""
-    if inputs.gamma is not None or not measure.rule.uses_bandwidth:
-        return inputs
-    gamma = default_bandwidth(measure.name, inputs, measure.rule)
-    return inputs._replace(gamma=np.full((1,) * inputs.core_axes, gamma))
+def _labelled_fields(
+    call: VerbCall, request: Request
+) -> tuple[dict[str, xr.Variable], xr.Coordinates]:
+    call, request = with_bounds(call, request)
+    arranged, bound = by_label.arrange(request)
+    if call.family != "kernel":
+        refuse_directions(request.quantity(), request.obs)
+    results, median = _computed(call, request, arranged)
+    described = zip(field_descriptions(call, request, median).items(), results, strict=True)
+    fields = {name: xr.Variable(bound.dims, values, attrs) for (name, attrs), values in described}
+    return fields, bound.frame.coordinates()
 
 
-def _labelled_fields(measure: Measure, request: Request) -> tuple[dict[str, xr.Variable], Frame]:
-    measure, request = measure.placed(request)
-    inputs, bound, subject = by_label.arrange(request)
-    inputs = _completed(measure, inputs)
-    median = inputs.gamma.item() if request.gamma is None and inputs.gamma is not None else None
-    described = field_descriptions(measure, request, subject, median)
-    results = zip(described.items(), execute(measure, inputs, bound.shape), strict=True)
-    fields = {name: xr.Variable(bound.dims, values, attrs) for (name, attrs), values in results}
-    return fields, bound.frame
+def with_bounds(call: VerbCall, request: Request) -> tuple[VerbCall, Request]:
+    """Both, once any bounds of the rule are in the units of the request's one variable."""
+    if call.rule.given_bounds is None:
+        return call, request
+    rule, fields = place_bounds(call.rule, request.quantity())
+    if fields and rule.uses_bandwidth and request.gamma is None:
+        raise ValueError("with a field as a bound, give gamma, as in GaussianKernel(2.0)")
+    return call._replace(rule=rule), request._replace(extras=fields)
+
+
+def _computed(
+    call: VerbCall, request: Request, arranged: Arranged
+) -> tuple[Sequence[Array], float | None]:
+    """The fields, and the median heuristic's bandwidth if the rule lacked one."""
+    median = None
+    if call.rule.uses_bandwidth and request.gamma is None:
+        if any(map(is_dask, arranged.arrays.values())):
+            source = {"score": "obs", "divergence": "truth"}.get(call.verb, "forecast")
+            raise ValueError(
+                "the median heuristic would have to compute lazy inputs now; give gamma "
+                f"explicitly, as in GaussianKernel(gamma=median_heuristic({source}))"
+            )
+        arranged = arranged.with_gamma(median := median_bandwidth(call.verb, arranged, call.rule))
+    if call.vector and call.family == "kernel":  # A user's function may tell components apart.
+        arranged = arranged._replace(layout=arranged.layout._replace(keeps_order=True))
+    scratch_bytes = _CLIPPING_BYTES if request.extras else 0
+    return arranged.execute(functools.partial(measured, call), call.threads, scratch_bytes), median
+
+
+def measured(call: VerbCall, inputs: Inputs, threads: int | None) -> Sequence[Array]:
+    """The call's fields for one block."""
+    call = call if threads is call.threads else call._replace(threads=threads)
+    return measures.measure(call, inputs)
 
 
 def field_descriptions(
-    measure: Measure, request: Request, subject: xr.DataArray | None, median: float | None
+    call: VerbCall, request: Request, median: float | None
 ) -> dict[str, dict[str, object]]:
     """The names and attributes of a verb's fields. `median` is a bandwidth that was not given."""
-    rule = measure.rule
-    if not isinstance(rule._base, Kernel):
-        refuse_directions(subject, request.obs)
-    method, described = _method(measure, request, median), {}
-    for name in PARTS if measure.name == "decompose" else (measure.name,):
+    quantity, method, described = request.quantity(), _method(call, request, median), {}
+    for name in PARTS if call.verb == "decompose" else (call.verb,):
         what = f"{name} uncertainty" if name in PARTS else name
-        attrs = field_attributes(subject, what, unit_power=rule.unit_power)
-        attrs["long_name"] += f" ({rule.title})"
+        attrs = field_attributes(quantity, what, unit_power=call.rule.unit_power)
+        attrs["long_name"] += f" ({call.rule.title})"
         described[name] = attrs | method
     return described
 
 
-def _method(
-    measure: Measure, request: Request, median: float | None
-) -> dict[str, float | str | list[float]]:
+def _method(call: VerbCall, request: Request, median: float | None) -> dict[str, object]:
     """The attributes that say how a field was computed."""
-    method: dict[str, float | str | list[float]] = {
-        "rule": measure.rule.name,
-        **measure.rule.parameters(),
-    }
+    method: dict[str, object] = {"rule": call.rule.name, **call.rule.parameters()}
     for name, bound in request.extras.items():
         method[name] = bound if isinstance(bound, float) else "varies"
     if median is not None:
@@ -179,8 +135,8 @@ def _method(
     elif request.gamma is not None:
         is_number = np.ndim(request.gamma) == 0
         method["gamma"] = float(np.asarray(request.gamma)) if is_number else "varies"
-    if measure.name == "decompose":
-        method.update(estimator=measure.estimator, unbiased=int(measure.unbiased))
+    if call.verb == "decompose":
+        method.update(estimator=call.estimator, unbiased=int(call.unbiased))
     if fair := [float(f.fair) for f in request.forecasts if hasattr(f, "fair")]:
         method["fair"] = fair[0] if len(set(fair)) == 1 else fair
     if request.vector_dims:

@@ -17,6 +17,7 @@ from fastuq._labels.arguments import ArrayInput, PlainInput, WeightsInput, is_la
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.units import units_of
+from fastuq._scores.compute.call import Inputs
 from fastuq._scores.compute.limits import Comparison
 from fastuq._scores.compute.view import View, wide
 from fastuq._scores.events import (
@@ -33,9 +34,9 @@ from fastuq._scores.events import (
 from fastuq._scores.forecasts import Forecast, variable_of
 from fastuq._scores.forecasts.probabilities import probability_attributes
 from fastuq._scores.levels import check_levels, level_dims
-from fastuq._scores.verbs.pointwise import OnViews, PointFields
+from fastuq._scores.verbs.pointwise import PointFields, on_views
 from fastuq._scores.verbs.public import VerbResult
-from fastuq._scores.verbs.request import LEVELS, PAST, Inputs, Request, models_request
+from fastuq._scores.verbs.request import LEVELS, PAST, Request, models_request, sizes_of
 
 _TITLES = {
     "event": "probability",
@@ -213,7 +214,7 @@ def _quantiles(
         request = request._replace(extras=dict(zip(titles, entries, strict=True)))
     refuse_directions(request.quantity())
     work = functools.partial(_block_quantiles, numbers)
-    found = OnViews(work, threads, _SCRATCH_BYTES).over(request)
+    found = on_views(work, request, threads, _SCRATCH_BYTES)
     attrs = field_attributes(found.source, "quantile", on_scale=True)
     labels = None
     if numbers is not None and listed:
@@ -234,7 +235,7 @@ def _block_quantiles(
         for levels in (wide(extra[..., 0, 0, 0]) for extra in inputs.extras):
             check_levels(levels)
             found.append(np.where(np.isnan(levels), np.nan, view.quantile(levels)))
-    return [np.asarray(field, np.float32 if inputs.single else np.float64) for field in found]
+    return [np.asarray(field, inputs.dtype) for field in found]
 
 
 def _probabilities(
@@ -266,7 +267,7 @@ def _probabilities(
     extras = {**fields, PAST: climate} if is_past else fields
     work = functools.partial(_block_chances, placed, tuple(extras))
     scratch = _scratch_bytes(request, len(events), bool(extras))
-    found = OnViews(work, threads, scratch).over(request._replace(extras=extras))
+    found = on_views(work, request._replace(extras=extras), threads, scratch)
     if not found.bound.labelled:
         return _result(found, THRESHOLD if events.listed else None)
     title = "probability of a range" if upper else _TITLES[next(iter(given))]
@@ -289,19 +290,15 @@ def _scratch_bytes(request: Request, events: int, has_fields: bool) -> int:
     compiled = all(each._blueprint.view_type.COMPILED_CHANCES for each in request.forecasts)
     if compiled and not (has_fields or request.listed or request.dim is not None):
         return 0
-    members = _sizes(first).get(first.dim, 1)
+    members = sizes_of(first).get(first.dim, 1)
     return _SCRATCH_BYTES * events // max(members, 1) + (1 if compiled else _SCRATCH_BYTES)
-
-
-def _sizes(forecast: Forecast) -> dict[Hashable, int]:
-    return forecast._sizes if forecast._labelled else dict(enumerate(forecast._shape))
 
 
 def _parsed(request: Request, argument: str, value: object) -> Events:
     """The events of one argument. A field given as `above` or `below` keeps all its dimensions."""
     forecast, comparison = request.forecasts[0], _COMPARISONS[argument]
     model = None if request.dim is None else forecast._resolve(request.dim)
-    points = tuple(n for dim, n in _sizes(forecast).items() if dim not in (forecast.dim, model))
+    points = tuple(n for dim, n in sizes_of(forecast).items() if dim not in (forecast.dim, model))
     is_one_each = isinstance(value, np.ndarray) and value.ndim == 1 and value.shape == points
     if is_one_each and forecast._labelled:
         raise ValueError(
@@ -319,7 +316,7 @@ def _block_chances(
     extras = dict(zip(titles, inputs.extras, strict=True))
     past = extras.pop(PAST)[..., 0, :, 0] if PAST in extras else None
     events = placed.in_block({title: extra[..., 0, 0, 0] for title, extra in extras.items()}, past)
-    return events.chances(view, np.float32 if inputs.single else np.float64)
+    return events.chances(view, inputs.dtype)
 
 
 def _result(

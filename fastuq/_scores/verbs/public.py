@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, cast, overload
 
 import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._labels.arguments import ArrayInput, Dims, PlainInput, WeightsInput, as_dims
+from fastuq._scores.compute.call import VerbCall
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.rules import Rule, RuleName, as_rule
 from fastuq._scores.verbs.anomalies import ATTRIBUTE, centred
-from fastuq._scores.verbs.measure import Measure, labelled_result, plain_fields
+from fastuq._scores.verbs.measure import labelled_result, plain_fields
 from fastuq._scores.verbs.request import Request, checked, models_request
 
 NanPolicy = Literal["omit", "propagate", "raise"]
@@ -122,7 +123,7 @@ def score(
     rule, dims = as_rule(rule), as_dims(vector_dims)
     sampled = checked(forecast, "forecast")._VIEW.SAMPLED
     request = Request((forecast,), dims, obs, gamma=rule.bandwidth, engine_reads_obs=sampled)
-    return _field(Measure("score", rule, bool(dims), nan_policy, threads), request)
+    return _field(VerbCall("score", rule, bool(dims), nan_policy, threads), request)
 
 
 @overload
@@ -157,7 +158,7 @@ def entropy(
     """
     rule, dims = as_rule(rule), as_dims(vector_dims)
     request = Request((checked(forecast, "forecast"),), dims, gamma=rule.bandwidth)
-    return _field(Measure("entropy", rule, bool(dims), nan_policy, threads), request)
+    return _field(VerbCall("entropy", rule, bool(dims), nan_policy, threads), request)
 
 
 @overload
@@ -207,7 +208,7 @@ def divergence(
     rule, dims = as_rule(rule), as_dims(vector_dims)
     pair = (checked(forecast, "forecast"), checked(truth, "truth"))
     request = Request(pair, dims, gamma=rule.bandwidth)
-    return _field(Measure("divergence", rule, bool(dims), nan_policy, threads), request)
+    return _field(VerbCall("divergence", rule, bool(dims), nan_policy, threads), request)
 
 
 @overload
@@ -273,13 +274,13 @@ def decompose(
     view_type = request.forecasts[0]._VIEW
     if dim is None and not request.listed and not view_type.SECOND_ORDER:
         raise ValueError(_ONE_ENSEMBLE if view_type.SAMPLED else _ONE_DISTRIBUTION)
-    measure = Measure("decompose", rule, bool(dims), nan_policy, threads, estimator, unbiased)
+    call = VerbCall("decompose", rule, bool(dims), nan_policy, threads, estimator, unbiased)
     starts = bool(anomalies) if anomalies is None or isinstance(anomalies, np.bool_) else anomalies
     if starts is not False:
         request = centred(request, starts)
     if not request.is_labelled():
-        return Decomposition(*plain_fields(measure, request))
-    result = labelled_result(measure, request)
+        return Decomposition(*plain_fields(call, request))
+    result = cast(xr.Dataset, labelled_result(call, request))
     if starts is not False:
         for field in result.data_vars.variables.values():
             field.attrs.update(ATTRIBUTE)
@@ -297,7 +298,7 @@ _ONE_DISTRIBUTION = (
 )
 
 
-def _field(measure: Measure, request: Request) -> VerbResult:
+def _field(call: VerbCall, request: Request) -> VerbResult:
     if request.is_labelled():
-        return labelled_result(measure, request)
-    return plain_fields(measure, request)[0]
+        return labelled_result(call, request)
+    return plain_fields(call, request)[0]

@@ -1,23 +1,24 @@
-"""What the user passed to a verb, and the same arrays in the layout of the core."""
+"""What the user passed to a verb."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple, Protocol, TypeGuard, cast
+from typing import NamedTuple, TypeGuard
 
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.arguments import ArrayInput, Data, WeightsInput, is_labelled, is_tensor
-from fastuq._labels.attributes import fields_of
+from fastuq._labels.arguments import ArrayInput, WeightsInput, is_labelled, is_tensor
 from fastuq._labels.units import units_of
-from fastuq._scores.compute.distribution import Distribution
+from fastuq._run.truth import truth_in
+from fastuq._scores.compute.call import Inputs  # noqa: F401  MOVING
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Forecast, Probabilities, variable_of
 
+OBS, WEIGHTS, GAMMA = "obs", "weights", "gamma"
+"""The keys of the observations, the models' weights and the bandwidth among a verb's arrays."""
 LEVELS, PAST = "levels", "climatology"
 """The titles of two kinds of extra array: quantile levels, which have no units and came with the
 forecast, and past observations, which become members."""
@@ -48,13 +49,15 @@ class Request(NamedTuple):
             return self.titles[position]
         return f"forecast[{position}]" if self.listed else ("the forecast", "truth")[position]
 
+    def fields(self) -> Mapping[str, object]:
+        """Any observations and the extras, by key."""
+        return self.extras if self.obs is None else {OBS: self.obs, **self.extras}
+
     def is_labelled(self) -> bool:
         for forecast in self.forecasts:
             if forecast._labelled:
                 return True
-        if self.extras and any(map(is_labelled, self.extras.values())):
-            return True
-        return is_labelled(self.obs)
+        return is_labelled(self.obs) or any(map(is_labelled, self.extras.values()))
 
     def quantity(self) -> xr.DataArray | None:
         """For a single variable, the labelled input whose name and units describe the results."""
@@ -71,94 +74,36 @@ class Request(NamedTuple):
     def by_variable(self) -> dict[Hashable, Request] | None:
         """A request for each variable, if the forecast holds Datasets."""
         leaders = self.forecasts if self.listed else self.forecasts[:1]
-        names = [name for f in leaders for name in f._variables or () if self._has_dims(f, name)]
-        if not any(f._variables for f in leaders):
+        if not any(forecast._variables for forecast in leaders):
             return None
+        dims = self.vector_dims if self.dim is None else (self.dim, *self.vector_dims)
+        held = (pair for forecast in leaders for pair in (forecast._variables or {}).items())
+        names = dict.fromkeys(name for name, one in held if one._sizes.keys() >= set(dims))
         if not names:
-            raise ValueError(f"no variable has the dimension(s) {list(self._dims())}")
-        if len(set(names)) > 1 and isinstance(self.obs, xr.DataArray) and self.obs.name in names:
-            raise ValueError(
-                f"obs is the one variable {self.obs.name!r}, but the forecast has {names}; select "
-                "that variable, or pass a Dataset of observations"
-            )
-        return {name: self._for_variable(name) for name in names}
+            raise ValueError(f"no variable has the dimension(s) {list(dims)}")
+        return {name: self._for_variable(name, names) for name in names}
 
     def narrowed(self) -> Request:
         """Beside a DataArray, a Dataset stands for its variable of that name, or its only one."""
-        obs, truth = self.obs, self.forecasts[-1]
-        if not isinstance(obs, xr.Dataset) and truth._variables is None:
+        truths = list(self.forecasts[-1]._variables or ())
+        if not (truths or isinstance(self.obs, xr.Dataset)):
             return self
-        options = list(truth._variables or fields_of(cast(xr.Dataset, obs)))
         own = getattr(self.forecasts[0]._arrays()[0], "name", None)
-        return self._for_variable(options[0] if len(options) == 1 else own)
+        return self._for_variable(truths[0] if len(truths) == 1 else own, ())
 
-    def _dims(self) -> tuple[Hashable, ...]:
-        return self.vector_dims if self.dim is None else (self.dim, *self.vector_dims)
-
-    def _has_dims(self, forecast: Forecast, variable: Hashable) -> bool:
-        return all(
-            dim in variable_of(forecast, variable, "forecast")._sizes for dim in self._dims()
-        )
-
-    def _for_variable(self, name: Hashable) -> Request:
+    def _for_variable(self, name: Hashable, variables: Collection[Hashable]) -> Request:
         return self._replace(
             forecasts=[variable_of(f, name, self.name(i)) for i, f in enumerate(self.forecasts)],
-            obs=variable_of(self.obs, name, "obs"),
+            obs=truth_in(self.obs, name, variables),
             extras={key: variable_of(value, name, key) for key, value in self.extras.items()},
-            weights=variable_of(self.weights, name, "weights"),
-            gamma=variable_of(self.gamma, name, "gamma"),
+            weights=variable_of(self.weights, name, WEIGHTS),
+            gamma=variable_of(self.gamma, name, GAMMA),
         )
 
 
-class Inputs(NamedTuple):
-    """A request's arrays as by_axis.py or by_label.py laid them out, for `execute`.
-
-    Each has the axes (*points, model, member, *components), with length 1 where it lacks one.
-    """
-
-    parts: Sequence[Distribution]
-    obs: Array | None
-    weights: Array | None
-    gamma: Array | None
-    component_axes: int
-    single: bool
-    """Whether the result is float32."""
-    folds: int = 0
-    """How many of the last point axes are further axes of components: see `Settings.folds`."""
-    extras: tuple[Array, ...] = ()
-
-    @property
-    def core_axes(self) -> int:
-        return 2 + self.component_axes
-
-    def arrays(self) -> list[Array]:
-        """Every array, in the order in which `map` visits them."""
-        found = [array for part in self.parts for array in (*part.arrays, part.weights)]
-        found += (self.obs, self.weights, self.gamma, *self.extras)
-        return [array for array in found if array is not None]
-
-    def map(self, change: Callable[[Data], Data]) -> Inputs:
-        """The same structure, with each array changed."""
-        parts = [part.map(change) for part in self.parts]
-        obs, weights, gamma = (None if a is None else change(a) for a in self[1:4])
-        return Inputs(parts, obs, weights, gamma, *self[4:7], tuple(map(change, self.extras)))
-
-
-class PointFunction(Protocol):
-    """Work that is independent from point to point. It is pickled for dask."""
-
-    @property
-    def threads(self) -> int | None: ...
-    @property
-    def keep_order(self) -> bool:
-        """Whether the order of the components matters."""
-
-    @property
-    def scratch_bytes(self) -> int:
-        """Temporary memory for each input value, beyond a fixed amount."""
-
-    def __call__(self, inputs: Inputs, threads: int | None) -> Sequence[Array]:
-        """The result fields for NumPy inputs with one component axis."""
+def sizes_of(forecast: Forecast) -> dict[Hashable, int]:
+    """The lengths of a forecast's dimensions or, without labels, of its axes by number."""
+    return forecast._sizes if forecast._labelled else dict(enumerate(forecast._shape))
 
 
 def checked(forecast: object, name: str) -> Forecast:

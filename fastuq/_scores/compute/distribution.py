@@ -1,5 +1,0 @@
-"""Moved to call.py."""
-
-from fastuq._scores.compute.call import Distribution
-
-__all__ = ["Distribution"]
