@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
+from fastuq._cli import main
 from fastuq._labels.preparing.assumptions import assumed
 from fastuq._labels.preparing.conversion import converted
 from tests.commands.conftest import fastuq  # noqa: F401
@@ -207,3 +208,16 @@ def test_window_from_says_nothing_of_observed_totals_that_were_made_from_grib(fa
     era5(6, land=True).drop_attrs().assign_attrs(code=228, table=128).to_netcdf("era5.nc")
     line = "score ens.nc --obs era5.nc --window 6h --window-from previous -o crps.nc"
     assert "since 00:00" in fastuq.error(line)
+
+
+@pytest.mark.filterwarnings("ignore:Variable .* has")
+@pytest.mark.parametrize(("stamp", "cure"), [(0, "mean calendar day"), (24, "mean over 24h")])
+def test_daily_rates_become_totals_only_once_their_day_is_stated(fastuq, stamp, cure):  # noqa: F811
+    days = [(0, 24), (24, 48), (48, 72)]
+    run(totals(days), days).to_netcdf("ens.nc")
+    dates = START + hours(0, 24, 48) + hours(stamp)
+    series(totals(days), attrs={"units": "mm/day"}, time=dates).rename("tp").to_netcdf("days.nc")
+    line = "score ens.nc --obs days.nc --window 24h --convert-units -o crps.nc"
+    assert cure in fastuq.error(line)
+    assert main([*line.split(), "--obs-assume", f"window={cure}"]) == 0
+    same(xr.load_dataarray("crps.nc", decode_timedelta=True), 0)
