@@ -103,6 +103,16 @@ def sets_coverage(model, new=None, **options):
     return evaluate(model.predict(CLASSES, **options if new is None else new), Y > 285).coverage
 
 
+class MostProbable:
+    """A score object for classes."""
+
+    def score(self, forecast, obs):
+        return -forecast.probabilities.isel({"class": obs.astype(int)})
+
+    def region(self, forecast, cutoff):
+        return -forecast.probabilities <= cutoff
+
+
 def plain_evaluated(alpha, issued_for):
     issued = Split(alpha=issued_for).fit(MEAN.values, Y.values, dim=0).predict(MEAN.values)
     return np.mean(evaluate(issued, Y.values, alpha=alpha).coverage)
@@ -154,7 +164,9 @@ MEAN, DECILES = X.mean("member"), as_quantiles([0.1, 0.5, 0.9])
 BOTH, OBSERVED = xr.Dataset({"t2m": X, "d2m": X - 2}), xr.Dataset({"t2m": Y, "d2m": Y - 2})
 BANDS = {count: (X[..., :count] - 1, X[..., :count] + 1) for count in (7, 8)}
 WARM = (0.1 + 0.8 * (X - 2 > 285).mean("member")).drop_attrs()
-CLASSES = fq.Categorical(xr.concat([1 - WARM, WARM], "class"), "class")
+CHANCES = xr.concat([1 - WARM, WARM], "class")
+CLASSES = fq.Categorical(CHANCES, "class")
+THIRDS = xr.concat([1 - WARM, WARM / 2, WARM / 2], "class")
 APS, POSTERIOR = partial(EpicScore, "aps"), {"posterior": CLASSES}
 CURES = [
     (
@@ -187,6 +199,37 @@ CURES = [
         "pass posterior=, or drop it",
         partial(sets_coverage, APS(own_mass=False)),
         partial(sets_coverage, APS(own_mass=False), **POSTERIOR),
+    ),
+    (
+        "fitted without posterior=, so predict without it",
+        partial(sets_coverage, APS(), POSTERIOR),
+        partial(sets_coverage, APS(), {}),
+    ),
+    (
+        "drop features= or posterior=",
+        partial(sets_coverage, APS(), POSTERIOR | {"features": NOISE}, **POSTERIOR),
+        partial(sets_coverage, APS(), POSTERIOR, **POSTERIOR),
+    ),
+    (
+        "posterior= needs class probabilities and score='aps'",
+        partial(sets_coverage, EpicScore(MostProbable()), **POSTERIOR),
+        partial(sets_coverage, APS(), **POSTERIOR),
+    ),
+    (
+        "posterior= needs class probabilities and score='aps'",
+        partial(coverage, EpicScore(), **POSTERIOR),
+        partial(sets_coverage, EpicScore(), **POSTERIOR),
+    ),
+    *(
+        (
+            message,
+            partial(sets_coverage, APS(), posterior=wrong),
+            partial(sets_coverage, APS(), **POSTERIOR),
+        )
+        for message, wrong in [
+            ("the forecast's 2 classes.*it has 3", fq.Categorical(THIRDS, "class")),
+            ("labels only if the forecast has", fq.Categorical(CHANCES.values, 0)),
+        ]
     ),
     (
         "must lie along a first axis",
@@ -316,6 +359,34 @@ def test_a_cure_gives_intervals_that_cover(message, refused, cured):
     with pytest.raises(ValueError, match=message):
         refused()
     assert 0.85 < cured() < 0.995
+
+
+def test_a_posterior_that_is_a_plain_array():
+    with pytest.raises(TypeError, match="posterior must be a Categorical, not DataArray"):
+        sets_coverage(APS(), posterior=CHANCES)
+    assert 0.85 < sets_coverage(APS(), posterior=fq.Categorical(CHANCES, "class")) < 0.995
+
+
+def test_the_commands_cures_for_a_posterior(fastuq):  # noqa: F811
+    xr.Dataset({"p": CHANCES, "q": CHANCES, "u": NOISE}).to_netcdf("x.nc")
+    ((Y > 285) * 1).rename("warm").to_netcdf("y.nc")
+    calibrate, classes = "calibrate x.nc --var p --obs y.nc -o cal.nc", "--class-dim class"
+    for wrong, message in [
+        ("--posterior q", "--posterior goes with --class-dim"),
+        (f"{classes} --no-own-mass", "--no-own-mass goes with --posterior"),
+        (f"{classes} --posterior q --method split", "--posterior goes with --method epicscore"),
+        (f"{classes} --posterior q --feature u", "drop --feature or --posterior"),
+    ]:
+        assert message in fastuq.error(f"{calibrate} {wrong}")
+    fastuq(f"{calibrate} {classes} --posterior q --method epicscore --no-own-mass")
+    fastuq("intervals x.nc --calibration cal.nc -o sets.nc")
+    expected = sets_coverage(APS(own_mass=False), **POSTERIOR)
+    assert evaluate(xr.load_dataset("sets.nc"), Y > 285).coverage == expected > 0.85
+    fastuq(f"{calibrate} {classes} --overwrite")
+    error = fastuq.error("intervals x.nc --calibration cal.nc --posterior q -o more.nc")
+    assert "fitted without --posterior, so predict without it" in error
+    fastuq("intervals x.nc --calibration cal.nc -o more.nc")
+    assert evaluate(xr.load_dataset("more.nc"), Y > 285).coverage > 0.85
 
 
 @pytest.mark.parametrize("kind", [Split, Emos])
