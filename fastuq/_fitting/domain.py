@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -15,6 +16,7 @@ import xarray as xr
 from fastuq._base import messages
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
+from fastuq._fitting.members import PointWork, is_unusual
 from fastuq._fitting.options import Bounds
 from fastuq._fitting.points import Points
 from fastuq._fitting.support import Screen, Support
@@ -114,6 +116,9 @@ class FitDomain:
     """The hours of the day of the cases' "init" times, or else of their "valid" ones. None if no
     hour recurs, since so short a record shows no schedule."""
     support: Support = Support()  # noqa: RUF009 - a tuple
+    usual_members: Array | None = field(default=None, repr=False, compare=False)
+    """Each fit's and group's fewest and most members: see members.py. None if the past ensembles
+    were complete as a rule, and in files that do not say."""
     located: Located = field(default_factory=dict, repr=False, compare=False)
     """For a batch of a forecast that was matched as a whole."""
 
@@ -259,10 +264,10 @@ class FitDomain:
     def _check_cases(self, points: Points) -> None:
         """Refuse a forecast whose errors need not be like the fit's, unless the user allows it."""
         attrs = getattr(points.quantity, "attrs", {})
-        allowed, found = re.findall(r"\w+", str(attrs.get(MAY_DIFFER, ""))), {}
-        # Up to a fifth may be late. That costs a 90 % interval up to about 2 % of its coverage.
-        if self.members and abs(points.terms - self.members) > self.members / 5:
-            found["members"] = f"{self.members} member(s), and this forecast has {points.terms}"
+        found, size, usual = {}, self.members, self.usual_members
+        if size and is_unusual(points.terms, size, size):
+            if usual is None or is_unusual(points.terms, np.nanmin(usual), size):
+                found["members"] = f"{size} member(s), and this forecast has {points.terms}"
         # Readers name GRIB parameters differently. `check_quantity` has compared the parameters.
         is_identified = "GRIB_shortName" in attrs and "GRIB_shortName" in (self.quantity or ())
         name = name_of(points.quantity)
@@ -275,16 +280,29 @@ class FitDomain:
             if new := sorted({*_hours_of_day(dates)} - near):
                 own, given = (", ".join(f"{h:02}:00" for h in each) for each in (hours, new))
                 found["hour"] = f"{kind} times at {own}, and this forecast has them at {given}"
-        if refused := [words for key, words in found.items() if key not in allowed]:
-            keys = ",".join(found)
-            python = f"assign_attrs({MAY_DIFFER}={keys!r}) on its DataArray"
-            allow = advice(python, f"--assume {MAY_DIFFER}={keys}")
-            cure = f"{self.file_format.verb} on forecasts like this one"
-            if points.labelled:
-                cure += f" or, if their errors are alike, say so with {allow}"
-            elif self.members and points.terms > self.members:
-                cure += f", or select {self.members} members"
+        if found and (refused := [found[key] for key in found if key not in _allowed(points)]):
+            cure = self._cure(points, ",".join(found))
+            if not points.labelled and size and points.terms > size:
+                cure += f", or select {size} members"
             raise ValueError(f"the {self.noun} is for {', and for '.join(refused)}; {cure}")
+
+    def _cure(self, points: Points, keys: str) -> str:
+        """For a forecast that differs from the past ones in these keys of `MAY_DIFFER`."""
+        python = f"assign_attrs({MAY_DIFFER}={keys!r}) on its DataArray"
+        allow = advice(python, f"--assume {MAY_DIFFER}={keys}")
+        alike = f" or, if their errors are alike, say so with {allow}" if points.labelled else ""
+        return f"{self.file_format.verb} on forecasts like this one{alike}"
+
+    def checking_members(self, points: Points, work: PointWork) -> PointWork:
+        """`work`, which predicts a block, with the rule on members applied at each point."""
+        count, usual = points.member_count(), self.usual_members
+        if count is None or (points.is_complete and usual is None):
+            return work
+        size = self.members or self.bands  # Files of version 0.1 lack the first.
+        if size is None or "members" in _allowed(points):
+            return work
+        cure = self._cure(points, "members")
+        return functools.partial(count.checked, work, size if usual is None else usual, cure)
 
     def check_points(self, points: Points) -> None:
         """Refuse values of another quantity than the fit's. Plain axes get the fit's names."""
@@ -383,6 +401,11 @@ class FitDomain:
                 f"lacked among {list(self.dims)}; select along them, or "
                 f"{self.file_format.verb} with them"
             )
+
+
+def _allowed(points: Points) -> list[str]:
+    """The words of a forecast's `MAY_DIFFER`."""
+    return re.findall(r"\w+", str(getattr(points.quantity, "attrs", {}).get(MAY_DIFFER, "")))
 
 
 def _spelt(name: str) -> str:

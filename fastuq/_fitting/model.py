@@ -19,6 +19,7 @@ from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
 from fastuq._fitting.domain import FileFormat, FitDomain, Located
+from fastuq._fitting.members import MEMBERS
 from fastuq._fitting.options import Bounds
 from fastuq._fitting.points import Points, Viewer
 from fastuq._fitting.support import Screen, Survey, found_support, given_support
@@ -260,7 +261,11 @@ class PointModel:
         inputs = points.arrays | self._observed(points, observed) | arrays
         separate, rows = points.axes(domain.separate), points.axes(domain.cases + domain.pool)
         step = FitStep(self._fit_block, separate, rows, self._serial, points.axes(self._joint))
+        if not points.is_complete and (count := points.member_count()):
+            step, columns = count.beside_fit(step, columns, domain.group_count)
         self._state = self._run_fit(step, inputs, columns, points)
+        if (usual := self._state.pop(MEMBERS, None)) is not None and (usual < points.terms).any():
+            domain.usual_members = usual
         self._finish()
 
     def _screen(self, points: Points, obs: Array) -> Array:
@@ -279,7 +284,8 @@ class PointModel:
             elif finds:
                 domain.support = found_support(quantity, seen, obs, points)
         screen = Screen(domain.support, markers, points.resources.threads)
-        obs, points.arrays = screen.obs(obs, self._survey), screen.forecast(points)
+        obs = screen.obs(obs, self._survey)
+        screen.forecast(points)
         return obs
 
     def _run_fit(self, step: FitStep, inputs: Block, columns: Columns, points: Points) -> State:
@@ -311,7 +317,8 @@ class PointModel:
         """
         domain = self._domain
         domain.check_forecast(points)
-        arrays = domain.screen(threads).forecast(points) | {"index": domain.locate(points)}
+        domain.screen(threads).forecast(points)
+        arrays = points.arrays | {"index": domain.locate(points)}
         numbers = _groups.matched(groups, domain, points)
         return arrays if numbers is None else arrays | {"group": numbers}
 

@@ -15,6 +15,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._fitting import datasets
+from fastuq._fitting.members import MemberCount
 from fastuq._labels.arguments import as_axis, as_data, as_dim, as_dims, pandas_labels
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import MODEL
@@ -52,6 +53,8 @@ class Points(Bound):
     """As the user gave it."""
     dtype: type[np.floating] = np.float64
     resources = Resources()
+    is_complete = False
+    """Whether `Screen.forecast` has seen all the values, and none is missing."""
 
     @classmethod
     def of(cls, forecast: object, title: str = "the forecast") -> Points:
@@ -122,6 +125,12 @@ class Points(Bound):
     def terms(self) -> int:
         """The length of `last`."""
         return self.whole.sizes.get(self.last, 1)
+
+    def member_count(self) -> MemberCount | None:
+        """None for a forecast that has no members, terms or bands to count."""
+        if self.blueprint is None or self.last is None or self.has_classes:
+            return None
+        return MemberCount([each.name for each in self.blueprint.parameters], self.terms)
 
     @functools.cached_property
     def arrays(self) -> Block:

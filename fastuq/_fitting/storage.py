@@ -21,13 +21,15 @@ import xarray as xr
 from fastuq._base.files import StrPath, atomic_file, writing
 from fastuq._base.netcdf_lock import input_lock
 from fastuq._fitting.domain import FileFormat, FitDomain
+from fastuq._fitting.members import MEMBERS
 from fastuq._fitting.support import Support
 from fastuq._labels.attributes import dataset_attributes
 from fastuq._labels.frame import Frame, is_window
 from fastuq._run.fit_points import State
 
 # The fields of `FitDomain` that the attribute "layout" holds as they are.
-_FIELDS = {f.name for f in dataclasses.fields(FitDomain)} - {"file_format", "frame", "located"}
+_FIELDS = {f.name for f in dataclasses.fields(FitDomain)}
+_FIELDS -= {"file_format", "frame", "usual_members", "located"}
 _FORMAT_KEY = re.compile(r"fastuq_\w+_format")
 _CHECKSUM_LINE = b"\nfastuq crc32 %08x\n"
 # By the first bytes of an HDF5 file, which end with a version: where the file states its length.
@@ -140,6 +142,9 @@ def _to_dataset(stored: StoredModel, file_format: FileFormat) -> xr.Dataset:
         axes = file_format.axes.get(name) or [f"{name}_{axis}" for axis in range(1, values.ndim)]
         dims = (*domain.separate, *(prefix + axis for axis in axes[: values.ndim - 1]))
         dataset[prefix + name] = dims, values.reshape(domain.shape + values.shape[1:])
+    if (usual := domain.usual_members) is not None:
+        dims = (*domain.separate, prefix + "members_group", prefix + "members_end")
+        dataset[prefix + MEMBERS] = dims, usual.reshape(domain.shape + usual.shape[1:])
     described = {name: getattr(domain, name) for name in sorted(_FIELDS)}
     described["support"] = domain.support._asdict()
     dataset = dataset.assign(stored.extras.data_vars)
@@ -294,6 +299,9 @@ def _from_dataset(dataset: xr.Dataset, file_format: FileFormat) -> StoredModel:
     fields |= {name: tuple(layout[name]) for name in ("dims", "cases", "pool")}
     fields["support"] = Support(**layout.get("support", {}))
     domain = FitDomain(file_format, frame=frame, **fields)
+    if (usual := dataset.get(file_format.prefix + MEMBERS)) is not None:
+        usual = usual.transpose(*domain.separate, ...)
+        domain.usual_members = usual.values.reshape(domain.size, domain.group_count, 2)
     state = {}
     for name in dataset.attrs["state"].split():
         values = dataset[file_format.prefix + name].transpose(*domain.separate, ...).values

@@ -11,6 +11,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from fastuq._fitting.points import Points
 from fastuq._labels.arguments import is_lazy
 from fastuq._labels.quantity_table import QuantityKind, is_marker, markers_between
 from fastuq._run.inputs import by_blocks
-from fastuq._run.job import Block, Resources
+from fastuq._run.job import Resources
 from fastuq._run.reduce_points import of_each_box
 
 NOISE_SHARE = 0.03
@@ -175,7 +176,8 @@ def _count_in_box(markers: Sequence[float], low: float, high: float, values: Arr
     return int((np.isfinite(beyond) & ~is_marker(beyond, markers)).sum())
 
 
-class Screen(NamedTuple):
+@dataclass
+class Screen:
     """Takes out of one variable's inputs what it cannot be, and counts that in a warning.
 
     Arrays that need no change are not copied.
@@ -184,6 +186,8 @@ class Screen(NamedTuple):
     support: Support
     markers: tuple[float, ...]
     threads: int | None
+    _met_gaps: bool = False
+    """Whether an array had a missing value, or may have one since it is not read yet."""
 
     def obs(self, obs: Array, seen: Survey | None = None) -> Array:
         """NumPy or dask observations. Their survey may show that they need not be looked at."""
@@ -192,20 +196,21 @@ class Screen(NamedTuple):
             return obs
         return self._applied(self._mend_obs, low, high, obs)
 
-    def forecast(self, points: Points) -> Block:
-        """`points.arrays`, with those screened that hold values of the quantity."""
+    def forecast(self, points: Points) -> None:
+        """Screen those of `points.arrays` that hold values of the quantity."""
         parameters = points.blueprint.parameters if points.blueprint else ()
         names = [each.name for each in parameters if each.units == "quantity"] or ["values"]
         low, high, slack = -math.inf, math.inf, self.support.forecast_slack
         # A parameter such as the location of a censored forecast may lie anywhere.
         if points.has_values and self.support.source and slack is not None:
             low, high = self.support.ends[0] - slack, self.support.ends[1] + slack
-        arrays, has_members = dict(points.arrays), points.last is not None
+        arrays, has_members, self._met_gaps = dict(points.arrays), points.last is not None, False
         mend = functools.partial(self._mend_forecast, low, high, has_members)
         for name in arrays.keys() & names:
             array = _with_whole_members(arrays[name]) if has_members else arrays[name]
             arrays[name] = self._applied(mend, low, high, array)
-        return arrays
+        points.arrays = arrays
+        points.is_complete = not self._met_gaps and len(names) >= len(parameters)
 
     def _applied(
         self, mend: Callable[[Array, messages.Tally], None], low: float, high: float, array: Array
@@ -215,16 +220,18 @@ class Screen(NamedTuple):
             return array
         floats = array.dtype if array.dtype.kind == "f" else np.dtype(np.float64)
         if not isinstance(array, np.ndarray):
-            each = functools.partial(self._replace(threads=1)._applied, mend, low, high)
+            self._met_gaps = True
+            each = functools.partial(replace(self, threads=1)._applied, mend, low, high)
             as_floats = operator.methodcaller("astype", floats, copy=False)
             return by_blocks(each, by_blocks(as_floats, array, floats), floats)
         boxes = [each for _, each in of_each_box(scan, array, Resources(self.threads))]
         lowest, highest = min(box.lowest for box in boxes), max(box.highest for box in boxes)
+        self._met_gaps |= any(box.missing for box in boxes)
         markers = markers_between(self.markers, lowest, highest)
         marked = is_marker(array, markers) if markers else None
         if low <= lowest and highest <= high and (marked is None or not marked.any()):
             return array
-        mended, tally = array.astype(floats), messages.Tally()
+        mended, tally, self._met_gaps = array.astype(floats), messages.Tally(), True
         if marked is not None and marked.any():
             mended[marked] = np.nan
             tally.left_out[f"value(s) are markers such as {array[marked][0]:g}"] = marked.sum()

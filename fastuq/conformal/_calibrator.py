@@ -210,7 +210,8 @@ class Calibrator(PointModel):
         A missing forecast gives NaN. Other points, another quantity or another forecast type is a
         `ValueError`. So is another hour of the day, a number of members that differs by over a
         fifth, or another variable name (`2t`, `t2m` and `T_2M` are one name), unless the forecast's
-        attribute `may_differ` lists "hour", "members" or "name".
+        attribute `may_differ` lists "hour", "members" or "name". Members that are NaN do not count:
+        a point at which the others fail that rule gives NaN, with a warning.
         """
         given = {"groups": groups, "features": features, "posterior": posterior}
         if each := self._for_each_variable("predict", forecast, threads=threads, **given):
@@ -224,6 +225,7 @@ class Calibrator(PointModel):
             results = frozen._users_regions(self.score, points, arrays, threads)
         else:
             work = functools.partial(frozen._region_block, points.viewer, points.dtype)
+            work = self._domain.checking_members(points, work)
             outputs = _prediction_sets.outputs(points, self._score) * len(self._alphas)
             results = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
         regions = _prediction_sets.package(results, points, self._attributes(), self._listed_alphas)
@@ -452,6 +454,7 @@ class Calibrator(PointModel):
     ) -> Sequence[Array]:
         """As from `_region_block`. A score object takes the whole forecast, not blocks of it."""
         work = functools.partial(self._cutoff_block, points.viewer)
+        work = self._domain.checking_members(points, work)
         outputs = [ResultType()] * len(self._alphas)
         cutoffs = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
         found = [end for cutoff in cutoffs for end in _custom.region(score, points, cutoff)]

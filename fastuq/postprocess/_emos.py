@@ -211,7 +211,8 @@ class Emos(PointModel):
         case. A missing forecast gives NaN. Other points, another quantity or another forecast type
         is a `ValueError`. So is another hour of the day, a number of members that differs by over
         a fifth, or another variable name (`2t`, `t2m` and `T_2M` are one name), unless the
-        forecast's attribute `may_differ` lists "hour", "members" or "name".
+        forecast's attribute `may_differ` lists "hour", "members" or "name". Members that are NaN do
+        not count: a point at which the others fail that rule gives NaN, with a warning.
         """
         return self._predicted(forecast, False, groups, features, threads)
 
@@ -422,6 +423,7 @@ class Emos(PointModel):
             arrays["fold"] = points.laid_out(domain.located["folds"])
         predictor = Predictor.of(self._distribution, self._design, domain, self._state)
         work = functools.partial(predictor.parameters, points.viewer, refitted)
+        work = domain.checking_members(points, work)
         outputs = [ResultType(points.dtype, self.refits if refitted else None)] * 2
         results = map_points(points.job(work, arrays), outputs, threads)
         if refitted:

@@ -262,9 +262,10 @@ def test_invalid_values_are_left_out_with_one_warning():
     with pytest.warns(RuntimeWarning, match="sigma has 1 .*obs has 1 ") as caught:
         calibrator = Split("absolute").fit(fq.Normal(0, sigma), y, dim=0)
     assert (len(caught), calibrator.thresholds) == (1, 18)
-    calibrator = Split("cqr").fit(fq.Samples(np.zeros((19, 2))), y[:19], dim=0)
+    calibrator = Split("cqr").fit(fq.Samples(np.zeros((19, 5))), y[:19], dim=0)
+    members = [[0, 0, 0, 0, np.inf], [np.nan] * 5, [1, 1, 1, 1, np.nan]]
     with pytest.warns(RuntimeWarning, match="values has 1 invalid"):
-        upper = calibrator.predict(fq.Samples([[0, np.inf], [np.nan] * 2, [1, np.nan]])).upper
+        upper = calibrator.predict(fq.Samples(members)).upper
     assert_array_equal(upper, [np.nan, np.nan, 19])
 
 
@@ -335,7 +336,7 @@ def test_the_layout_of_members_in_memory_changes_nothing(members):
     values[0, 0, 5, -1:0:-2] = np.nan
     # A threshold of 1 shows the mean and the spread.
     calibrator = Split("normalized").fit(fq.Samples([[-1, 0, 1]] * 9), np.ones(9), dim=0)
-    calibrator._domain.members = members
+    calibrator._domain.members = None  # Any number will do.
     wide = values.astype("f8")
     expected = np.array(calibrator.predict(fq.Samples(values)), "f8")
     assert_allclose(expected.mean(0), np.nanmean(wide, -1), atol=0.01, rtol=0)

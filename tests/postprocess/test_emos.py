@@ -267,7 +267,8 @@ def test_missing_members_are_left_out_but_one_is_no_ensemble():
     x[0, 0, 1:], x[1, 0, 2:] = np.nan, np.nan
     model = fitted(x, y)
     assert list(model.counts) == [199, 200, 200, 200]
-    assert list(model.predict(fq.Samples(x)).mu[:2, 0].isnull()) == [True, False]
+    found = model.predict(fq.Samples(x.assign_attrs(may_differ="members")))
+    assert list(found.mu[:2, 0].isnull()) == [True, False]
     with pytest.raises(ValueError, match="one member has none"):
         model.predict(fq.Samples(x[..., :1]))
 
