@@ -17,9 +17,8 @@ from fastuq._base import messages
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._fitting.members import PointWork, is_unusual
-from fastuq._fitting.options import Bounds
 from fastuq._fitting.points import Points
-from fastuq._fitting.support import Screen, Support
+from fastuq._fitting.support import Bounds, Screen, Support
 from fastuq._labels.arguments import joint_labels
 from fastuq._labels.case_dates import case_dates, period_of, refuse_repeats
 from fastuq._labels.description import Description, compare
@@ -134,11 +133,26 @@ class FitDomain:
             raise ValueError(
                 f"there is nothing to {file_format.verb} on in {describe_sizes(points.sizes)}"
             )
-        refuse_repeats(points.frame, cases)
-        frame = without_cases(points.frame, cases)
+        frame = Frame.of(points.frame, cases)
+        domain = cls(file_format, points.dims, cases, pool, frame, points.labelled, points.kind)
+        domain.classes = points.classes if points.has_classes else None
+        domain.bands = points.terms if issubclass(points.view_type, BandView) else None
+        domain.members = points.terms if points.last is not None and points.offers("cdf") else None
+        domain.levels = sorted(points.setting("levels") or ()) or None
+        domain.fair = None if (fair := points.setting("fair")) is None else float(fair)
+        own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
+        domain.columns = list(map(str, own[-1])) if own else None
+        if points.quantity is not None:
+            domain._keep_labels(points.frame, points.quantity)
+        return domain
+
+    def _keep_labels(self, labels: Frame, quantity: xr.DataArray) -> None:
+        """Note what the labels of the past forecasts say of where, when and what they were."""
+        refuse_repeats(labels, self.cases)
+        self.frame = frame = without_cases(labels, self.cases)
         # Stations may state their positions with each case. A grid, or cases from all over, do not.
-        positions = last_positions(points.frame, cases)
-        is_grid = not positions.keys().isdisjoint(points.dims)
+        positions = last_positions(labels, self.cases)
+        is_grid = not positions.keys().isdisjoint(self.dims)
         if not is_grid and any(each.ndim and each.notnull().any() for each in positions.values()):
             frame.coords.update(positions)
         for name, coord in list(frame.coords.items()):
@@ -146,23 +160,13 @@ class FitDomain:
                 frame.discard(name)
             elif name not in frame.indexes:
                 frame.coords[name] = coord.compute().copy()
-        domain = cls(file_format, points.dims, cases, pool, frame, points.labelled, points.kind)
-        domain.units, domain.period = units_of(points.quantity), period_of(points.frame, cases)
-        domain.classes = points.classes if points.has_classes else None
-        domain.bands = points.terms if issubclass(points.view_type, BandView) else None
-        domain.variable = name_of(points.quantity)
-        if isinstance(points.quantity, xr.DataArray):
-            domain.quantity = Description.of(points.quantity, "").compared_attributes() or None
-        domain.members = points.terms if points.last is not None and points.offers("cdf") else None
-        domain.levels = sorted(points.setting("levels") or ()) or None
-        domain.fair = None if (fair := points.setting("fair")) is None else float(fair)
-        own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
-        domain.columns = list(map(str, own[-1])) if own else None
-        if (dates := case_dates(points.frame) if points.labelled else None) is not None:
+        self.variable, self.units = name_of(quantity), units_of(quantity)
+        self.quantity = Description.of(quantity, "").compared_attributes() or None
+        self.period = period_of(labels, self.cases)
+        if (dates := case_dates(labels)) is not None:
             hours = _hours_of_day(dates)
             if len(hours) < len(np.unique(dates.values)):
-                domain.hours = {_kind_of_time(points.frame): hours}
-        return domain
+                self.hours = {_kind_of_time(labels): hours}
 
     @property
     def noun(self) -> str:
@@ -171,7 +175,7 @@ class FitDomain:
     @property
     def bounds(self) -> Bounds | None:
         """The variable's own bounds, if the model looked for them and found any."""
-        return self.support.found
+        return (self.support.lower, self.support.upper) if self.support.source else None
 
     def screen(self, threads: int | None) -> Screen:
         """For new forecasts and observations."""
@@ -265,9 +269,10 @@ class FitDomain:
         """Refuse a forecast whose errors need not be like the fit's, unless the user allows it."""
         attrs = getattr(points.quantity, "attrs", {})
         found, size, usual = {}, self.members, self.usual_members
-        if size and is_unusual(points.terms, size, size):
-            if usual is None or is_unusual(points.terms, np.nanmin(usual), size):
-                found["members"] = f"{size} member(s), and this forecast has {points.terms}"
+        # Past ensembles that had gaps may serve a smaller one too.
+        fewest = size if usual is None or points.terms == size else np.nanmin(usual)
+        if size and fewest and is_unusual(points.terms, fewest, size):
+            found["members"] = f"{size} member(s), and this forecast has {points.terms}"
         # Readers name GRIB parameters differently. `check_quantity` has compared the parameters.
         is_identified = "GRIB_shortName" in attrs and "GRIB_shortName" in (self.quantity or ())
         name = name_of(points.quantity)
@@ -367,14 +372,17 @@ class FitDomain:
         if pooled in self.located:
             return points.laid_out(self.located[pooled])
         dims = self.separate + self.pool if pooled else self.separate
+        sizes = {dim: self.frame.sizes[dim] for dim in dims}
+        numbers = np.arange(math.prod(sizes.values()))
+        if not points.labelled and not pooled:  # `_name_axes` has matched plain axes already.
+            return numbers.reshape([sizes.get(dim, 1) for dim in points.dims])
         frame = without_cases(self.frame, () if pooled else self.pool)
         names = f"the {self.noun}", "the forecast"
         matcher = Matcher(frame, Frame.of(points.frame), FITTED, names)
         matcher.run()
         for note in () if quiet else matcher.notes:
             messages.warn(note)
-        shape = [self.frame.sizes[dim] for dim in dims]
-        found = matcher.apply(xr.Variable(dims, np.arange(math.prod(shape)).reshape(shape))).take()
+        found = matcher.apply(xr.Variable(dims, numbers.reshape(list(sizes.values())))).take()
         found = found.fillna(NOT_FITTED).astype(np.intp) if found.dtype.kind == "f" else found
         extra = {dim: size for dim, size in found.sizes.items() if dim not in points.sizes}
         if any(size > 1 for size in extra.values()):

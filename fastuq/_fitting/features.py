@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,12 @@ from fastuq._fitting.domain import FitDomain, name_of
 from fastuq._fitting.points import Points
 from fastuq._fitting.support import Screen, Support
 from fastuq._labels.quantity_table import quantity_of
+from fastuq._labels.times import MONTH_KEY, date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.units import check_units, units_of
 
 # Cases span a year if they cover this share of one, so that 365 daily starts with a few gaps do.
 YEAR = 0.96
+_DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 _SEASON = ("sine", "cosine")
 
 
@@ -51,7 +53,7 @@ class FeatureSet(NamedTuple):
         units = {name: stated for name in given if (stated := units_of(given[name]))}
         lone = name_of(given["0"]) if users == ["0"] else None
         if seasonal == "auto":
-            years = points.years()
+            years = _years(points)
             seasonal = years is not None and bool(_span(years.reshape(1, -1))[0] >= YEAR)
         return cls(moments, seasonal, users, units, lone)
 
@@ -66,7 +68,7 @@ class FeatureSet(NamedTuple):
         return [*(_SEASON if self.seasonal else ()), *(f"x_{name}" for name in self.users)]
 
     def columns(self, points: Points, domain: FitDomain, features: object) -> dict[str, Array]:
-        """The `given` columns on the points's axes, and the time in `years` if it is used."""
+        """The `given` columns on the axes of the points, and the time in `years` if it is used."""
         if isinstance(features, pd.Series) and set(map(str, features.index)) == set(self.users):
             features = features.to_dict()  # One row of a DataFrame.
         users = _user_columns(features, points, domain)
@@ -89,11 +91,11 @@ class FeatureSet(NamedTuple):
             columns[f"x_{name}"] = screen.obs(placed)
         if not self.seasonal:
             return columns
-        years = points.years()
+        years = _years(points)
         if years is None:
             raise ValueError(
-                f"the {domain.noun} uses the day of year, but the forecast has no date; keep "
-                "its time coordinate (a scalar one will do)"
+                f"the {domain.noun} uses the day of year, but the forecast has no date; "
+                "seasonal terms need dates, so keep its time coordinate (a scalar one will do)"
             )
         angle = 2 * np.pi * (years % 1)
         return columns | {"sine": np.sin(angle), "cosine": np.cos(angle), "years": years}
@@ -126,53 +128,62 @@ class FeatureSet(NamedTuple):
         return X
 
 
+def at_rows(column: Array, rows: Array) -> Array:
+    """`column[:, rows]`, without copying a column that all fits share."""
+    if column.strides[0] == 0:
+        return np.broadcast_to(column[0, rows], (len(column), len(rows)))
+    return column.T[rows].T
+
+
 def stacked(columns: Sequence[Array], rows: Array | None) -> Array:
     """(fits, rows) arrays as one of (fits, rows, columns), with each fit's rows adjacent."""
     count, length = columns[0].shape
     table = np.empty((count, len(columns), length if rows is None else len(rows)))
     for i, column in enumerate(columns):
-        if rows is None:
-            table[:, i] = column
-        elif column.strides[0] == 0:
-            table[:, i] = column[0, rows]
-        else:
-            from fastuq._engine.take_rows import take_rows  # Numba is slow to import.
-
-            take_rows(column.astype(np.float64, copy=False), rows, table, i)
+        table[:, i] = column if rows is None else at_rows(column, rows)
     return table.transpose(0, 2, 1)
+
+
+def _years(points: Points) -> Array | None:
+    """The valid time, or else the init time, in years of 365 days; None if there are no dates."""
+    start = time_names(points.frame).start
+    try:
+        time = valid_time(points.frame)
+    except ValueError:  # A lead without units. The init time still tells the season.
+        time = None
+    time = points.frame.coords.get(start) if time is None else time
+    if time is None or not holds_dates(time := decoded(time)):
+        return None
+    keys = date_keys(time)
+    months, within = np.divmod(keys, MONTH_KEY)
+    years = months // 12 + (_DAYS_BEFORE[months % 12] + 31 * within / MONTH_KEY) / 365
+    return points.laid_out(xr.Variable(time.dims, np.where(keys < 0, np.nan, years)))
 
 
 def _span(years: Array) -> Array:
     return np.fmax.reduce(years, axis=1) - np.fmin.reduce(years, axis=1)
 
 
-def _user_columns(features: Any, points: Points, domain: FitDomain) -> dict[str, object]:
+def _user_columns(features: object, points: Points, domain: FitDomain) -> dict[str, object]:
     """Each of the user's features, by name or else by number."""
     if features is None:
         return {}
     if isinstance(features, xr.DataArray):
-        features = _separated(features, points)
-    elif isinstance(features, pd.Series) and not _is_one_case(points, domain):
-        features = {"0": features}
-    elif hasattr(features, "_asdict"):
-        features = features._asdict()
-    elif not isinstance(features, Mapping) and not hasattr(features, "columns"):
-        features = _table_columns(np.asanyarray(features), points, domain)
-    return {str(name): features[name] for name in features}
-
-
-def _separated(features: xr.DataArray, points: Points) -> Mapping[Hashable, xr.DataArray]:
-    """One feature, or several along a dimension named `feature`."""
-    if "feature" not in features.dims or "feature" in points.dims:
+        if "feature" not in features.dims or "feature" in points.dims:
+            return {"0": features}
+        labels = features["feature"].values
+        return {str(label): features.isel(feature=i, drop=True) for i, label in enumerate(labels)}
+    if isinstance(features, pd.Series) and not _is_one_case(points, domain):
         return {"0": features}
-    labels = features["feature"].values
-    return {label: features.isel(feature=i, drop=True) for i, label in enumerate(labels)}
-
-
-def _table_columns(table: Array, points: Points, domain: FitDomain) -> Mapping[int, Array]:
+    if hasattr(features, "_asdict"):
+        features = features._asdict()
+    if isinstance(features, Mapping) or hasattr(features, "columns"):
+        named = cast("Mapping[Hashable, object]", features)
+        return {str(name): named[name] for name in named}
+    table = np.asanyarray(features)
     if table.ndim == 0 or (table.ndim == 1 and not _is_one_case(points, domain)):
-        table = table[..., None]
-    return {i: table[..., i] for i in range(table.shape[-1])}
+        return {"0": table}
+    return {str(i): table[..., i] for i in range(table.shape[-1])}
 
 
 def _is_one_case(points: Points, domain: FitDomain) -> bool:

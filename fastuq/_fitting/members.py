@@ -28,7 +28,7 @@ MEMBERS = "members"
 
 def is_unusual(size: Array | int, fewest: Array | float, most: Array | float) -> Array | bool:
     """Whether a number of members lies over a fifth outside the usual ones."""
-    return (5 * size < 4 * fewest) | (5 * size > 6 * most)
+    return (size < 4 * fewest / 5) | (size > 6 * most / 5)
 
 
 class MemberCount(NamedTuple):
@@ -87,7 +87,7 @@ def _fit_with_usual_sizes(
     """Only the rows that the fit can use count. A group without any has NaN."""
     sizes = block.pop(MEMBERS)
     usual = np.full((len(sizes), groups, 2), float(size))
-    if sizes.min() < size:
+    if ((sizes > 0) & (sizes < size)).any():
         unused = np.any([sizes == 0, *(np.isnan(block[name]) for name in names)], axis=0)
         rows = np.arange(sizes.shape[1] + 1)
         ranks = np.stack([rows // 10 + 1, rows - rows // 10])

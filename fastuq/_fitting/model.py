@@ -5,9 +5,11 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import numbers
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -15,18 +17,18 @@ from numpy.typing import ArrayLike
 from fastuq._base.arrays import Array
 from fastuq._base.files import StrPath
 from fastuq._base.parameters import Context
-from fastuq._engine.threads import resolve_threads
-from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
+from fastuq._fitting import storage
 from fastuq._fitting.domain import FileFormat, FitDomain, Located
-from fastuq._fitting.members import MEMBERS
-from fastuq._fitting.options import Bounds
-from fastuq._fitting.points import Points, Viewer
-from fastuq._fitting.support import Screen, Survey, found_support, given_support
+from fastuq._fitting.members import MEMBERS, PointWork
+from fastuq._fitting.points import Points, Viewer, variables_of
+from fastuq._fitting.support import Bounds, Screen, Survey
 from fastuq._labels.case_dates import fitted_cases, refuse_fitted_cases
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._run.fit_points import Columns, FitStep, State, fit_points
-from fastuq._run.job import Block
+from fastuq._run.job import Block, ResultType
+from fastuq._run.map_points import map_points
+from fastuq._run.truth import truth_in
 from fastuq._scores.forecasts import Forecast, variable_of
 
 Dims = Hashable | Sequence[Hashable]
@@ -64,7 +66,7 @@ class PointModel:
     5. `_finish` sees the whole `_state`, and warns or raises.
 
     Its `predict` first tries `_for_each_variable`. For one variable it takes `_lookups`, and runs
-    a function of a block through `map_points`, which keeps dask arrays lazy.
+    a function of a block through `_predict_blocks`, which keeps dask arrays lazy.
     """
 
     _FORMAT: ClassVar[FileFormat]
@@ -79,6 +81,8 @@ class PointModel:
     """Whether `_begin` needs `_survey`. That takes one more pass over the observations."""
     _STRICT_BOUNDS: ClassVar[bool] = False
     """Whether a single observation well beyond `_given_bounds` is an error, or is left out."""
+    _AT_ONCE: ClassVar[bool] = False
+    """Whether predicting wants all the points of a call in one block."""
 
     # A subclass's constructor may set these.
     _finds_bounds = False
@@ -109,7 +113,7 @@ class PointModel:
         if name in self._OPTIONS and name in vars(self):
             self._change_option(name, value)
         else:
-            super().__setattr__(name, value)
+            object.__setattr__(self, name, value)
 
     def _change_option(self, name: str, value: object) -> None:
         raise AttributeError(f"{name} is fixed; make a new {type(self).__name__} and fit it")
@@ -220,10 +224,10 @@ class PointModel:
 
     def _fit(self, forecast: object, obs: object, **arguments: Any) -> Self:
         """Fit, and return self. `arguments` are the keywords of `fit`."""
-        if parts := datasets.forecasts(forecast):
+        if parts := variables_of(forecast):
             own = {name: copy.copy(self) for name in parts}
             for name, part in parts.items():
-                observed = datasets.observed(obs, name, parts)
+                observed = truth_in(obs, name, parts)
                 own[name]._fit(part, observed, **_of_variable(name, arguments))
             return self._hold_variables(own)
         draft = self._working_copy()
@@ -244,10 +248,8 @@ class PointModel:
         **more: object,
     ) -> None:
         """`more` holds other keywords of `fit`, which `_begin` must take."""
-        resolve_threads(threads)
-        points, self._variables = self._points(forecast), {}
+        points, self._variables = self._points(forecast).on_threads(threads), {}
         refuse_directions(points.quantity)
-        points.resources = points.resources._replace(threads=threads)
         observed, arrays = points.observations(obs), {}
         domain = self._fitted_domain = FitDomain.of(points, dim, pool, self._FORMAT)
         if groups is not None:
@@ -273,16 +275,15 @@ class PointModel:
         domain, quantity, fitted = self._domain, points.table_row(), fitted_cases(points.quantity)
         markers, finds = quantity.markers, self._finds_bounds and not quantity.is_unbounded
         if self._ALWAYS_SURVEYS or finds or self._given_bounds or fitted is not None:
-            self._survey = seen = Survey(obs, points.axes(domain.cases), markers, points.resources)
+            self._survey = seen = Survey(obs, points, domain.cases)
             # The errors of a prediction on the cases of its own fit are too small to learn from.
-            if fitted is not None and (points.laid_out(fitted) & seen.observed).any():
+            if fitted is not None and (points.laid_out(fitted) & seen.observed()).any():
                 refuse_fitted_cases(points.quantity, "the forecast")
             if self._given_bounds:
-                domain.support = given_support(
-                    *self._given_bounds, seen, obs, points, is_strict=self._STRICT_BOUNDS
-                )
+                strict = self._STRICT_BOUNDS
+                domain.support = seen.given_support(*self._given_bounds, is_strict=strict)
             elif finds:
-                domain.support = found_support(quantity, seen, obs, points)
+                domain.support = seen.found_support()
         screen = Screen(domain.support, markers, points.resources.threads)
         obs = screen.obs(obs, self._survey)
         screen.forecast(points)
@@ -303,13 +304,13 @@ class PointModel:
         self, method: str, forecast: object, **arguments: object
     ) -> dict[Hashable, Any]:
         """The result of `method` for each variable of a Dataset, and nothing for one variable."""
-        parts = datasets.forecasts(forecast) if self._variables else {}
+        parts = variables_of(forecast) if self._variables else {}
         return {
             name: getattr(self._variable(name), method)(part, **_of_variable(name, arguments))
             for name, part in parts.items()
         }
 
-    def _lookups(self, points: Points, groups: object, threads: int | None = None) -> Block:
+    def _lookups(self, points: Points, groups: object) -> Block:
         """Check a new forecast, and give its arrays with the numbers that find its parameters.
 
         "index" is each point's fit, for `state_at`. With groups, "group" is its group
@@ -317,10 +318,18 @@ class PointModel:
         """
         domain = self._domain
         domain.check_forecast(points)
-        domain.screen(threads).forecast(points)
+        domain.screen(points.resources.threads).forecast(points)
         arrays = points.arrays | {"index": domain.locate(points)}
         numbers = _groups.matched(groups, domain, points)
         return arrays if numbers is None else arrays | {"group": numbers}
+
+    def _predict_blocks(
+        self, work: PointWork, points: Points, arrays: Block, outputs: Sequence[ResultType]
+    ) -> Sequence[Array]:
+        """The `outputs` of `work` at all points, NaN for an ensemble of an unusual size."""
+        work = self._domain.checking_members(points, work)
+        job = points.job(work, arrays, at_once=self._AT_ONCE)
+        return map_points(job, outputs, points.resources.threads)
 
     def _locate(self, forecast: object) -> Located:
         """Match a labelled forecast's points once, for `_at`. No values are read."""
@@ -395,3 +404,29 @@ def _of_variable(variable: Hashable, arguments: Mapping[str, object]) -> dict[st
         name: value if name == "features" else variable_of(value, variable, name)
         for name, value in arguments.items()
     }
+
+
+# Checks of the constructors' arguments. `also` words what else one may be.
+
+
+def is_auto(option: object) -> bool:
+    return isinstance(option, str) and option == "auto"
+
+
+def check_choice(name: str, value: object, choices: Sequence[str | None]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def checked_flag(name: str, value: object, also: str = "") -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be {also}True or False, not {value!r}")
+    return bool(value)
+
+
+def checked_whole(name: str, value: object, least: int, also: str = "") -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be {also}a whole number, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)

@@ -14,18 +14,19 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
-from fastuq._fitting import datasets
+from fastuq._engine.threads import resolve_threads
 from fastuq._fitting.members import MemberCount
-from fastuq._labels.arguments import as_axis, as_data, as_dim, as_dims, pandas_labels
+from fastuq._labels.arguments import CheckedArray, as_axis, as_data, as_dim, as_dims, pandas_labels
+from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import MODEL
 from fastuq._labels.quantity_table import UNKNOWN, QuantityKind, quantity_of, refuse_directions
-from fastuq._labels.times import MONTH_KEY, date_keys, decoded, holds_dates, time_names, valid_time
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, is_unread, with_values
 from fastuq._run.bind import MEMBER, Bound, ForecastArrays, without_labels
 from fastuq._run.inputs import Input, Operand, by_blocks, realized, settled
 from fastuq._run.job import CACHED_POINTS, Block, Job, Resources
+from fastuq._run.truth import truth_in
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Band, Forecast
 from fastuq._scores.forecasts.categorical import ClassView
@@ -38,7 +39,6 @@ Viewer = Callable[[Context, Mapping[str, Array]], View]
 """Makes the view of a forecast from a block of `Points.arrays`."""
 
 _MOST_CASES_IN_BLOCK = 100
-_DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 
 class Points(Bound):
@@ -63,10 +63,11 @@ class Points(Bound):
             return copy.copy(forecast)
         if isinstance(forecast, list | tuple) and any(isinstance(f, Forecast) for f in forecast):
             raise TypeError("forecast is a list of models; combine them, or take each alone")
-        if datasets.forecasts(forecast):
+        if variables_of(forecast):
             raise TypeError("one variable is expected here, not a Dataset; select it")
         if not isinstance(forecast, Forecast):
-            points = cls.of_values(title, None, "values", as_data(forecast, "forecast"), None)
+            values = cast("CheckedArray", as_data(forecast, "forecast"))
+            points = cls.of_values(title, None, "values", values, None)
             points.pandas = pandas_labels(forecast, (), "forecast")
             return points
         points = cls.of_forecasts([forecast._for_binding(title)], MODEL, None)
@@ -80,7 +81,7 @@ class Points(Bound):
         title: str,
         blueprint: Blueprint | None,
         key: str,
-        values: Array | xr.DataArray,
+        values: CheckedArray,
         last: Hashable,
     ) -> Points:
         """From one array that is no forecast type. `last` is a dimension or an axis number."""
@@ -90,6 +91,12 @@ class Points(Bound):
         points.forecast = values
         points.dtype = np.float32 if values.dtype == np.float32 else np.float64
         return points
+
+    def on_threads(self, threads: int | None) -> Points:
+        """Take the user's `threads` for all the work on these points."""
+        if threads is not None:
+            self.resources = self.resources._replace(threads=resolve_threads(threads))
+        return self
 
     @property
     def blueprint(self) -> Blueprint | None:
@@ -188,13 +195,13 @@ class Points(Bound):
 
     def named(self, dims: object, argument: str) -> tuple[Hashable, ...]:
         """The point dimensions that the user means, by name or by axis number."""
-        every = tuple(self.whole.sizes)
-        found = tuple(
-            as_dim(dim, self.whole.sizes, argument)
-            if self.labelled
-            else every[as_axis(dim, len(every), argument)]
-            for dim in as_dims(dims)
-        )
+        if not (given := as_dims(dims)):
+            return ()
+        every = self.whole.sizes
+        if self.labelled:
+            found = tuple(as_dim(dim, every, argument) for dim in given)
+        else:
+            found = tuple([*every][as_axis(dim, len(every), argument)] for dim in given)
         if self.last in found:
             raise ValueError(f"{argument}={dims!r} holds the forecast's members, terms or classes")
         if len(set(found)) < len(found):
@@ -204,21 +211,6 @@ class Points(Bound):
     def rename(self, dims: Sequence[Hashable]) -> None:
         """Give unlabelled point axes the names that they had in a fit."""
         self.frame = Frame(dict(zip(dims, self.shape, strict=True)))
-
-    def years(self) -> Array | None:
-        """Valid time, or else the start, in years of 365 days; None if there are no dates."""
-        start = time_names(self.frame).start
-        try:
-            time = valid_time(self.frame)
-        except ValueError:  # A lead without units. The start still tells the season.
-            time = None
-        time = self.frame.coords.get(start) if time is None else time
-        if time is None or not holds_dates(time := decoded(time)):
-            return None
-        keys = date_keys(time)
-        months, within = np.divmod(keys, MONTH_KEY)
-        years = months // 12 + (_DAYS_BEFORE[months % 12] + 31 * within / MONTH_KEY) / 365
-        return self.laid_out(xr.Variable(time.dims, np.where(keys < 0, np.nan, years)))
 
     def labelled_like(self, values: Array) -> Array | xr.DataArray:
         """Values on the point axes, with the forecast's labels if it has any."""
@@ -268,7 +260,9 @@ class Points(Bound):
     def unread_observations(self, obs: object, title: str) -> Operand:
         if self.has_classes:
             self.pandas = pandas_labels(obs, self.pandas, title) if self.broadcasts else self.pandas
-            obs = _class_positions(self.variable_of(obs, title), self.classes)
+            obs = _class_positions(
+                truth_in(obs, getattr(self.quantity, "name", None)), self.classes
+            )
         placed = self.observed(obs, title)
         refuse_directions(self.obs_array)
         return placed
@@ -314,6 +308,15 @@ class Points(Bound):
             (values,) = other.arrays.values()
             values = values[(None,) * (len(self.shape) - len(other.shape))]
         self.arrays = self.arrays | {name: values}
+
+
+def variables_of(forecast: object) -> Mapping[Hashable, Forecast | xr.DataArray]:
+    """Each variable's forecast, or nothing if `forecast` is no Dataset and holds none."""
+    if isinstance(forecast, xr.Dataset):
+        if not (fields := fields_of(forecast)):
+            raise ValueError("forecast is a Dataset without variables")
+        return dict(fields)
+    return dict(forecast._variables or {}) if isinstance(forecast, Forecast) else {}
 
 
 def _with_terms(terms: int, array: Array) -> Array:

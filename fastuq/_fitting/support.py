@@ -9,28 +9,51 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fastuq._base import messages
 from fastuq._base.arrays import Array
+from fastuq._base.boxes import broadcast_box
 from fastuq._base.messages import advice
 from fastuq._engine.scan import Scan, scan
-from fastuq._fitting.options import Bounds, ends_of
 from fastuq._fitting.points import Points
 from fastuq._labels.arguments import is_lazy
-from fastuq._labels.quantity_table import QuantityKind, is_marker, markers_between
+from fastuq._labels.quantity_table import is_marker, markers_between
 from fastuq._run.inputs import by_blocks
 from fastuq._run.job import Resources
 from fastuq._run.reduce_points import of_each_box
 
+Bounds = tuple[float | None, float | None]
+"""A lower and an upper bound, with None for an open side."""
+BoundsOption = Sequence[float | None] | Literal["auto"] | None
+
 NOISE_SHARE = 0.03
 _FEW_SHARE = 0.02
 _SAMPLED_VALUES = 256
+
+
+def checked_bounds(name: str, bounds: object, also: str = "") -> Bounds | None:
+    if bounds is None:
+        return None
+    given = list(bounds) if np.iterable(bounds) and not isinstance(bounds, str) else []
+    if len(given) != 2 or not all(end is None or isinstance(end, numbers.Real) for end in given):
+        raise TypeError(f"{name} must be {also}a pair of bounds such as (0, None), not {bounds!r}")
+    lower, upper = ends_of((given[0], given[1]))
+    if not lower < upper:
+        raise ValueError(f"{name} must be (lower, upper) with lower < upper, not {bounds!r}")
+    return lower if lower > -math.inf else None, upper if upper < math.inf else None
+
+
+def ends_of(bounds: Bounds | None) -> tuple[float, float]:
+    """The bounds, with an infinity for each open side."""
+    lower, upper = bounds or (None, None)
+    return -math.inf if lower is None else float(lower), math.inf if upper is None else float(upper)
 
 
 class Support(NamedTuple):
@@ -51,45 +74,94 @@ class Support(NamedTuple):
     def ends(self) -> tuple[float, float]:
         return ends_of((self.lower, self.upper))
 
-    @property
-    def found(self) -> Bounds | None:
-        """The bounds, unless there are none or the user gave them."""
-        return (self.lower, self.upper) if self.source else None
-
     def describe(self) -> str:
         top = "up" if self.upper is None else f"to {self.upper:g}"
         return f"from {self.ends[0]:g} {top}" + (f" by its {self.source}" if self.source else "")
 
 
 class Survey:
-    """What NumPy or dask observations hold, from one pass that takes markers as missing."""
+    """What a fit's observations hold, from one pass that takes markers as missing, and the bounds
+    that they bear out."""
 
-    def __init__(
-        self, obs: Array, case_axes: Sequence[int], markers: Sequence[float], resources: Resources
-    ) -> None:
-        others = tuple(axis for axis in range(obs.ndim) if axis not in case_axes)
-        found = of_each_box(functools.partial(_survey_box, others, markers), obs, resources)
-        self.observed = np.zeros(
-            [n if a in case_axes else 1 for a, n in enumerate(obs.shape)], bool
-        )
-        """Whether each case has any observation. Axes other than the cases' have length 1."""
-        for box, part in found:
-            cases = tuple(slice(None) if axis in others else at for axis, at in enumerate(box))
-            self.observed[cases] |= part.observed
-        self._parts = parts = [part for _, part in found]
-        self.lowest = min(part.scan.lowest for part in parts)
-        self.highest = max(part.scan.highest for part in parts)
+    def __init__(self, obs: Array, points: Points, cases: Sequence[Hashable]) -> None:
+        self._obs, self._points, self._quantity = obs, points, points.table_row()
+        self._others = tuple(axis for axis, dim in enumerate(points.dims) if dim not in cases)
+        survey = functools.partial(_survey_box, self._others, self._quantity.markers)
+        self._boxes = of_each_box(survey, obs, points.resources)
+        parts = [part for _, part in self._boxes]
+        self.lowest, self.highest, _, self.zeros, self.not_positive = _merged(p.scan for p in parts)
         self.values = sum(part.values for part in parts)
-        self.zeros = sum(part.scan.zeros for part in parts)
-        self.not_positive = sum(part.scan.not_positive for part in parts)
         self.has_markers = any(part.has_markers for part in parts)
+
+    def observed(self) -> Array:
+        """Whether each case has any observation. Axes other than the cases' have length 1."""
+        shape = [1 if axis in self._others else n for axis, n in enumerate(self._obs.shape)]
+        observed = np.zeros(shape, bool)
+        for box, part in self._boxes:
+            observed[broadcast_box(shape, box)] |= part.observed
+        return observed
 
     @functools.cached_property
     def typical(self) -> float:
         """About the upper quartile of the positive values, which a few wild ones do not move."""
-        sample = np.concatenate([part.sample for part in self._parts])
+        sample = np.concatenate([part.sample for _, part in self._boxes])
         positive = np.sort(sample[sample > 0])
         return float(positive[3 * positive.size // 4]) if positive.size else 0.0
+
+    def found_support(self) -> Support:
+        """The bounds that the table gives or the zeros suggest, as far as the data bear them out.
+
+        Two observations of exactly 0 suggest a bound, and so do more than a few within noise of it.
+        """
+        quantity, points, zeros = self._quantity, self._points, self.zeros
+        is_stated, few = quantity.lower is not None, max(2, _FEW_SHARE * self.values)
+        if not is_stated and zeros < 2 and self.lowest < -NOISE_SHARE * self.highest:
+            return Support()  # The usual case needs no typical size.
+        lower, upper, noise = float(quantity.lower or 0), quantity.upper, NOISE_SHARE * self.typical
+        if self.lowest >= -noise and self.not_positive > few:
+            zeros = self.not_positive
+        # A name vouches for a bound. Otherwise only zeros do, and they must outnumber the faults.
+        is_named = is_stated and not quantity.is_likely
+        faults = few if is_named else _FEW_SHARE * zeros
+        if (not is_stated and zeros < 2) or self._obs_beyond(lower - noise, math.inf) > faults:
+            return Support()
+        if upper is not None and self._obs_beyond(-math.inf, upper + noise) > faults:
+            upper = None
+        source = "attributes" if is_stated else "cases"
+        if is_named or zeros > few:
+            # Models do give some negative rain, or a humidity of 105 %, and mean the bound by it.
+            return Support(lower, upper, noise, max(self.highest - lower, 0) or None, source)
+        if points.has_values and self._beyond(points.arrays["values"], lower - noise) > faults:
+            return Support()
+        return Support(lower, upper, noise, noise, source)
+
+    def given_support(self, option: str, bounds: Bounds, *, is_strict: bool) -> Support:
+        """The bounds that the user's `option` sets. More than a few observations well beyond them
+        are an error, and so is a single one if `is_strict`."""
+        noise = NOISE_SHARE * min(self.typical, max(self.highest - self.lowest, 0))
+        # In float32, a value on a bound such as 0.1 is rounded to one side of it.
+        slack = max(noise, *(1e-6 * abs(bound or 0) for bound in bounds))
+        (lower, upper), faults = ends_of(bounds), 0 if is_strict else _FEW_SHARE * self.values
+        if self._obs_beyond(lower - slack, upper + slack) > faults:
+            is_low = self.lowest < lower - slack
+            value, bound = (self.lowest, lower) if is_low else (self.highest, upper)
+            raise ValueError(
+                f"obs holds {value:g}, which is beyond the bound {bound:g} that "
+                f"{advice(f'{option}=', f'--{option}')} sets; clip the observations to it, mask a "
+                "fill value, or change that option"
+            )
+        return Support(*bounds, slack, noise or None)
+
+    def lies_within(self, low: float, high: float) -> bool:
+        return low <= self.lowest and self.highest <= high
+
+    def _obs_beyond(self, low: float, high: float) -> int:
+        return 0 if self.lies_within(low, high) else self._beyond(self._obs, low, high)
+
+    def _beyond(self, array: Array, low: float, high: float = math.inf) -> int:
+        """The number of finite values outside `low` to `high` that are no markers."""
+        count = functools.partial(_count_in_box, self._quantity.markers, low, high)
+        return sum(each for _, each in of_each_box(count, array, self._points.resources))
 
 
 class _SurveyedBox(NamedTuple):
@@ -113,62 +185,9 @@ def _survey_box(others: tuple[int, ...], markers: Sequence[float], obs: Array) -
     return _SurveyedBox(observed, kept.size, found, bool(marked), sample)
 
 
-def found_support(quantity: QuantityKind, seen: Survey, obs: Array, points: Points) -> Support:
-    """The bounds that the table gives or the zeros suggest, as far as the data bear them out.
-
-    Two observations of exactly 0 suggest a bound, and so do more than a few within noise of it.
-    """
-    is_stated, few = quantity.lower is not None, max(2, _FEW_SHARE * seen.values)
-    if not is_stated and seen.zeros < 2 and seen.lowest < -NOISE_SHARE * seen.highest:
-        return Support()  # The usual case needs no typical size.
-    lower, upper, noise = float(quantity.lower or 0), quantity.upper, NOISE_SHARE * seen.typical
-    zeros = seen.not_positive if seen.lowest >= -noise and seen.not_positive > few else seen.zeros
-    if not is_stated and zeros < 2:
-        return Support()
-    # A name vouches for a bound. Otherwise only the zeros do, and they must outnumber the faults.
-    is_named = is_stated and not quantity.is_likely
-    faults = few if is_named else _FEW_SHARE * zeros
-
-    def often_beyond(array: Array, low: float, high: float) -> bool:
-        return _count_beyond(array, low - noise, high + noise, points) > faults
-
-    if seen.lowest < lower - noise and often_beyond(obs, lower, math.inf):
-        return Support()
-    if upper is not None and seen.highest > upper + noise and often_beyond(obs, -math.inf, upper):
-        upper = None
-    source = "attributes" if is_stated else "cases"
-    if is_named or zeros > few:
-        # Models do give some negative rain, or a humidity of 105 %, and mean the bound by it.
-        return Support(lower, upper, noise, max(seen.highest - lower, 0) or None, source)
-    if points.has_values and often_beyond(points.arrays["values"], lower, math.inf):
-        return Support()
-    return Support(lower, upper, noise, noise, source)
-
-
-def given_support(
-    option: str, bounds: Bounds, seen: Survey, obs: Array, points: Points, *, is_strict: bool
-) -> Support:
-    """The bounds that the user's `option` sets. More than a few observations well beyond them are
-    an error, and so is a single one if `is_strict`."""
-    noise = NOISE_SHARE * min(seen.typical, max(seen.highest - seen.lowest, 0))
-    # In float32, a value on a bound such as 0.1 is rounded to one side of it.
-    slack = max(noise, *(1e-6 * abs(bound or 0) for bound in bounds))
-    (lower, upper), faults = ends_of(bounds), 0 if is_strict else _FEW_SHARE * seen.values
-    is_low, is_high = seen.lowest < lower - slack, seen.highest > upper + slack
-    if (is_low or is_high) and _count_beyond(obs, lower - slack, upper + slack, points) > faults:
-        value, bound = (seen.lowest, lower) if is_low else (seen.highest, upper)
-        raise ValueError(
-            f"obs holds {value:g}, which is beyond the bound {bound:g} that "
-            f"{advice(f'{option}=', f'--{option}')} sets; clip the observations to it, mask a "
-            "fill value, or change that option"
-        )
-    return Support(*bounds, slack, noise or None)
-
-
-def _count_beyond(array: Array, low: float, high: float, points: Points) -> int:
-    """The number of finite values outside `low` to `high` that are no markers."""
-    count = functools.partial(_count_in_box, points.table_row().markers, low, high)
-    return sum(each for _, each in of_each_box(count, array, points.resources))
+def _merged(scans: Iterable[Scan]) -> Scan:
+    lowest, highest, *counts = zip(*scans, strict=True)
+    return Scan(min(lowest), max(highest), *map(sum, counts))
 
 
 def _count_in_box(markers: Sequence[float], low: float, high: float, values: Array) -> int:
@@ -192,7 +211,7 @@ class Screen:
     def obs(self, obs: Array, seen: Survey | None = None) -> Array:
         """NumPy or dask observations. Their survey may show that they need not be looked at."""
         low, high = self.support.ends
-        if seen and not seen.has_markers and low <= seen.lowest and seen.highest <= high:
+        if seen and not seen.has_markers and seen.lies_within(low, high):
             return obs
         return self._applied(self._mend_obs, low, high, obs)
 
@@ -224,17 +243,16 @@ class Screen:
             each = functools.partial(replace(self, threads=1)._applied, mend, low, high)
             as_floats = operator.methodcaller("astype", floats, copy=False)
             return by_blocks(each, by_blocks(as_floats, array, floats), floats)
-        boxes = [each for _, each in of_each_box(scan, array, Resources(self.threads))]
-        lowest, highest = min(box.lowest for box in boxes), max(box.highest for box in boxes)
-        self._met_gaps |= any(box.missing for box in boxes)
-        markers = markers_between(self.markers, lowest, highest)
-        marked = is_marker(array, markers) if markers else None
-        if low <= lowest and highest <= high and (marked is None or not marked.any()):
+        found = _merged(each for _, each in of_each_box(scan, array, Resources(self.threads)))
+        self._met_gaps |= found.missing > 0
+        markers = markers_between(self.markers, found.lowest, found.highest)
+        marked = is_marker(array, markers) if markers else np.False_
+        if low <= found.lowest and found.highest <= high and not (markers and marked.any()):
             return array
         mended, tally, self._met_gaps = array.astype(floats), messages.Tally(), True
-        if marked is not None and marked.any():
+        if marked.any():
             mended[marked] = np.nan
-            tally.left_out[f"value(s) are markers such as {array[marked][0]:g}"] = marked.sum()
+            tally.left_out[f"value(s) are markers such as {array[marked][0]:g}"] = int(marked.sum())
         mend(mended, tally)
         messages.deliver(tally, "omit")
         return mended

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -14,20 +15,23 @@ from numpy.typing import ArrayLike
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._engine.order_statistics import order_statistics
-from fastuq._fitting import datasets, storage
-from fastuq._fitting.model import Labels, Observations
-from fastuq._fitting.options import BoundsOption, checked_whole
+from fastuq._fitting import storage
+from fastuq._fitting.model import Labels, Observations, checked_whole
 from fastuq._fitting.points import Points
+from fastuq._fitting.support import BoundsOption
+from fastuq._labels.times import date_keys, holds_dates
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
+from fastuq._run.truth import truth_in
 from fastuq.conformal import _prediction_sets
 from fastuq.conformal._calibrator import Calibrator
-from fastuq.conformal._ledger import Ledger
 from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued, Regions
 from fastuq.conformal._scores import ScoreName, ScoreObject
 
 # A score is left out of σ if it lies this many times the 10 to 90 % range outside that range.
 _OUTLIER_RANGES = 10
+
+_Key = int | float | str
 
 
 class Adaptive(Calibrator):
@@ -90,7 +94,7 @@ class Adaptive(Calibrator):
         if self._variables and (parts := _prediction_sets.by_variable(issued)):
             self._variables = self._variables | {
                 name: copy.copy(self._variable(name)).update(
-                    part, datasets.observed(obs, name, parts), case=case, groups=groups
+                    part, truth_in(obs, name, parts), case=case, groups=groups
                 )
                 for name, part in parts.items()
             }
@@ -110,7 +114,7 @@ class Adaptive(Calibrator):
         """
         from fastuq.conformal._update import Update  # It imports Numba.
 
-        update = Update(self, self._ledger, self.step, self.window)
+        update = Update(self)
         for issued, obs in parts:
             update.add(issued, obs, case, groups)
         self._state, self._ledger = update.finish()
@@ -150,7 +154,8 @@ class Adaptive(Calibrator):
 
     def _stored(self) -> storage.StoredModel:
         stored = super()._stored()
-        return stored._replace(extras=self._ledger.to_dataset().assign_attrs(stored.extras.attrs))
+        self._ledger.add_to(stored.extras)
+        return stored
 
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)
@@ -167,3 +172,74 @@ def _robust_sd(scores: Array, threads: int | None) -> Array:
     kept, count = np.ascontiguousarray(np.where(used, scores, 0)), used.sum(axis=1)
     gaps = np.ascontiguousarray(used * (kept - (kept.sum(axis=1) / count)[:, None]))
     return np.where(low < high, np.sqrt((gaps**2).sum(axis=1) / np.maximum(count - 1, 1)), 0.0)
+
+
+@dataclass
+class Ledger:
+    """Which points have been counted for each of the latest cases, as a row of bits.
+
+    Cases are keyed by values that put them in order.
+    """
+
+    kind: str = ""
+    """What names the cases: "date", "number" or "text"."""
+    counted: dict[_Key, Array] = field(default_factory=dict)
+    forgotten: _Key | None = None
+    """The latest case that has left the window."""
+
+    def admit(self, labels: Array, window: int) -> list[_Key]:
+        """The keys under which to record these cases. Refuses cases that are too old."""
+        kind, keys = _keys(labels)
+        if self.kind not in ("", kind):
+            raise ValueError(f"earlier cases were named by {self.kind}, and these are by {kind}")
+        for label, key in zip(labels, keys, strict=True):
+            if self.forgotten is not None and key <= self.forgotten:
+                raise ValueError(
+                    f"the case {label} is older than the latest {window} that the calibration "
+                    "remembers, so it may have been counted already; leave it out, or calibrate "
+                    "with a larger window. Nothing was changed"
+                )
+        self.kind = kind
+        return keys
+
+    def record(self, key: _Key, points: Array, total: int) -> Array:
+        """Mark these different points for a case, and tell which were not marked before."""
+        marks = np.zeros(total, np.uint8)
+        if key in self.counted:
+            marks = np.unpackbits(self.counted[key], count=total)
+        fresh = marks[points] == 0
+        if fresh.any():
+            marks[points] = 1
+            self.counted[key] = np.packbits(marks)
+        return fresh
+
+    def trim(self, window: int) -> None:
+        for key in sorted(self.counted)[:-window]:
+            del self.counted[key]
+            self.forgotten = key
+
+    def add_to(self, dataset: xr.Dataset) -> None:
+        if self.counted:
+            dataset["counted_case"] = "counted_row", np.array(list(self.counted))
+            dataset["counted"] = ("counted_row", "counted_byte"), list(self.counted.values())
+            dataset.attrs["case_kind"] = self.kind
+        if self.forgotten is not None:
+            dataset["forgotten_case"] = self.forgotten
+
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset) -> Ledger:
+        if "case_kind" not in dataset.attrs:
+            return cls()
+        rows = zip(dataset["counted_case"].values.tolist(), dataset["counted"].values, strict=True)
+        forgotten = dataset["forgotten_case"].item() if "forgotten_case" in dataset else None
+        return cls(dataset.attrs["case_kind"], dict(rows), forgotten)
+
+
+def _keys(labels: Array) -> tuple[str, list]:
+    if holds_dates(variable := xr.Variable("case", labels)):
+        return "date", date_keys(variable).tolist()
+    if labels.dtype.kind in "iuf":
+        return "number", labels.tolist()
+    if labels.dtype.kind == "m":
+        return "number", (labels / np.timedelta64(1, "s")).tolist()
+    return "text", [str(label) for label in labels]

@@ -6,9 +6,7 @@ import functools
 import importlib
 import itertools
 import json
-import math
 from collections.abc import Hashable, Iterable, Sequence
-from fractions import Fraction
 from typing import ClassVar, Literal, Self, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
@@ -17,9 +15,8 @@ import xarray as xr
 from fastuq._base import messages
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
-from fastuq._engine.threads import resolve_threads
-from fastuq._fitting import datasets, storage
 from fastuq._fitting import groups as _groups
+from fastuq._fitting import storage
 from fastuq._fitting.domain import FileFormat, state_at
 from fastuq._fitting.model import (
     NO_CASES,
@@ -29,17 +26,18 @@ from fastuq._fitting.model import (
     Labels,
     Observations,
     PointModel,
+    is_auto,
 )
-from fastuq._fitting.options import Bounds, BoundsOption, checked_bounds, is_auto
 from fastuq._fitting.points import Points, Viewer
+from fastuq._fitting.support import Bounds, BoundsOption, checked_bounds
 from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import State
+from fastuq._run.inputs import by_blocks
 from fastuq._run.job import Block, ResultType
-from fastuq._run.map_points import map_points
-from fastuq._scores.compute.view import View, wide
+from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Categorical, Forecast
 from fastuq._scores.forecasts.wrapper import BoundedView
-from fastuq.conformal import _custom, _joint, _prediction_sets, _ranks
+from fastuq.conformal import _custom, _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Intervals, LabelSets, Limits, Regions
 from fastuq.conformal._scaled import COLUMNS, RangeView, ScaledScore
 from fastuq.conformal._scores import (
@@ -66,10 +64,8 @@ class _PredictKeywords(TypedDict, total=False):
 class Calibrator(PointModel):
     """The base of `Split`, `EpicScore` and `Adaptive`.
 
-    The state holds "threshold" as (calibrations, groups, edges) and "count" as (calibrations,
-    groups). An *edge* is one tail of one level, and the tails vary fastest. The `_columns` are
-    scores, of which `_fit_block` takes the thresholds. `_cutoffs` gives the cutoff of each edge for
-    a new forecast.
+    The `_columns` are scores, of which `_fit_block` takes the thresholds. `Ranking` describes that
+    state and its edges. `_cutoffs` gives the cutoff of each edge for a new forecast.
 
     `score` and `bounds` stay as the user gave them. `_score` and `_bounds` are what the fit uses.
     """
@@ -94,8 +90,6 @@ class Calibrator(PointModel):
     _KINDS: ClassVar[dict[str, type[Calibrator]]] = {}
     """The calibrators by their `_METHOD`."""
     _TOO_FEW: ClassVar[str] = "their intervals are infinite"
-    _WHOLE: ClassVar[bool] = False
-    """Whether `_cutoffs` wants all the points of a call at once."""
     _by_range = False
     """Whether the forecast is seen through a `RangeView`."""
     _float32_obs = False
@@ -215,19 +209,17 @@ class Calibrator(PointModel):
         """
         given = {"groups": groups, "features": features, "posterior": posterior}
         if each := self._for_each_variable("predict", forecast, threads=threads, **given):
-            return datasets.join(each)
-        resolve_threads(threads)
-        points, frozen = self._points(forecast), self._working_copy()
-        arrays = self._lookups(points, groups, threads)
+            return _prediction_sets.joined(each)
+        points, frozen = self._points(forecast).on_threads(threads), self._working_copy()
+        arrays = self._lookups(points, groups)
         arrays |= self._predictors(points, features, posterior)
         arrays = points.arrays | arrays  # A posterior has joined those.
         if not isinstance(self.score, str):
-            results = frozen._users_regions(self.score, points, arrays, threads)
+            results = frozen._users_regions(self.score, points, arrays)
         else:
             work = functools.partial(frozen._region_block, points.viewer, points.dtype)
-            work = self._domain.checking_members(points, work)
             outputs = _prediction_sets.outputs(points, self._score) * len(self._alphas)
-            results = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
+            results = self._predict_blocks(work, points, arrays, outputs)
         regions = _prediction_sets.package(results, points, self._attributes(), self._listed_alphas)
         return self._issue(regions, points, arrays.get("group"))
 
@@ -247,11 +239,8 @@ class Calibrator(PointModel):
         return self._joint if self._domain else ()
 
     @property
-    def _edge_levels(self) -> list[Fraction]:
-        """The share of misses at which each edge's threshold is taken."""
-        tails = self._score.tails
-        shares = 1 if self._joint else tails  # A joint maximum is also taken over the tails.
-        return [_ranks.tail_level(alpha, shares) for alpha in self._alphas for _ in range(tails)]
+    def _ranking(self) -> _ranks.Ranking:
+        return _ranks.Ranking(self._domain, self._alphas, self._score.tails, self._joint)
 
     @property
     def _bounds(self) -> Bounds | None:
@@ -259,7 +248,7 @@ class Calibrator(PointModel):
 
     @property
     def _scaled(self) -> ScaledScore:
-        return ScaledScore(self._domain, self._alphas, self._bounds, bool(self._joint))
+        return ScaledScore(self._ranking, self._bounds)
 
     def _limits(self, float32: bool) -> Limits | None:
         return self._bounds and Limits.of(self._bounds, float32 or self._float32_obs)
@@ -312,7 +301,7 @@ class Calibrator(PointModel):
         self._by_range = bool(stored.extras.attrs.get("by_range", 0))
         if is_auto(self.score):
             self._adopt(BUILT_IN.get(stored.options["score"], SCALED))
-        shape = stored.domain.group_count, len(self._edge_levels)
+        shape = stored.domain.group_count, len(self._ranking.levels)
         if self._state["threshold"].shape[1:] != shape:
             raise ValueError("its thresholds do not go with its score, levels and groups")
         if self._score == SCALED or "learnt" in self._state:
@@ -383,7 +372,7 @@ class Calibrator(PointModel):
         if self._score == SCALED:
             return self._calibrate_scaled(block, threads)
         sides = [block[name] for name in self._column_names()]
-        sides *= len(self._edge_levels) // len(sides)
+        sides *= len(self._ranking.levels) // len(sides)
         return self._calibrate_sides(sides, block.get("group"), threads)
 
     def _calibrate_scaled(self, block: Block, threads: int | None) -> State:
@@ -396,38 +385,17 @@ class Calibrator(PointModel):
         self, sides: list[Array], groups: Array | None, threads: int | None
     ) -> State:
         """The state, from each edge's scores."""
-        if not self._joint:
-            return self._quantiles(sides, groups, threads)
-        cases = sides[0].shape[1] // self._domain.pooled
-        first, second = map(self._domain.rows_of, _ranks.third_and_rest(cases))
-        scalings = [_joint.scaling(s[:, first], self._score.least, self._width) for s in sides]
-        scaled = [(s[:, second] - c) / size for (c, size), s in zip(scalings, sides, strict=True)]
-        state = self._quantiles(scaled, None if groups is None else groups[:, second], threads)
-        for edge, scaling in enumerate(scalings):
-            state["threshold"][..., edge] = _joint.unscaled(state["threshold"][..., edge], *scaling)
-        return state
-
-    @property
-    def _width(self) -> int:
-        """The number of calibrations that are covered together."""
-        return math.prod(self._domain.frame.sizes[dim] for dim in self._joint)
-
-    def _quantiles(self, sides: list[Array], groups: Array | None, threads: int | None) -> State:
-        """The thresholds and counts, from each edge's scores. Joint ones must be on one scale."""
-        n_groups, levels = self._domain.group_count, self._edge_levels
-        if not self._joint:
-            return _ranks.conformal_quantiles(sides, groups, n_groups, levels, threads)
-        return _joint.quantiles(sides, groups, n_groups, levels, self._score.tails, self._width)
+        return self._ranking.calibrate(sides, groups, self._score.least, threads)
 
     @property
     def _cases_needed(self) -> int:
         """The least number of scores that gives finite thresholds at every level."""
         shared = [_ranks.tail_level(alpha, 1) for alpha in self._alphas]
-        return _ranks.cases_needed(min(shared if "learnt" in self._state else self._edge_levels))
+        return _ranks.cases_needed(min(shared if "learnt" in self._state else self._ranking.levels))
 
     def _finish(self) -> None:
         if self._joint:
-            _joint.warn_of_gaps(self._state)
+            _ranks.warn_of_gaps(self._state)
         if np.isfinite(self._state["threshold"]).all():
             return
         count, needed = self._state["count"], self._cases_needed
@@ -449,22 +417,20 @@ class Calibrator(PointModel):
 
     # Predicting.
 
-    def _users_regions(
-        self, score: ScoreObject, points: Points, arrays: Block, threads: int | None
-    ) -> Sequence[Array]:
+    def _users_regions(self, score: ScoreObject, points: Points, arrays: Block) -> Sequence[Array]:
         """As from `_region_block`. A score object takes the whole forecast, not blocks of it."""
         work = functools.partial(self._cutoff_block, points.viewer)
-        work = self._domain.checking_members(points, work)
         outputs = [ResultType()] * len(self._alphas)
-        cutoffs = map_points(points.job(work, arrays, at_once=self._WHOLE), outputs, threads)
+        cutoffs = self._predict_blocks(work, points, arrays, outputs)
         found = [end for cutoff in cutoffs for end in _custom.region(score, points, cutoff)]
         if points.has_classes:
             return found
-        pieces = found[0].shape[-1] if found[0].ndim > len(points.shape) else None
-        ends = {str(number): end for number, end in enumerate(found)}
-        outputs = [ResultType(points.dtype, pieces)] * len(ends)
-        finish = functools.partial(self._finish_block, points.dtype)
-        return map_points(points.job(finish, ends), outputs, threads)
+        limits = self._limits(points.dtype == np.float32)
+        finish = functools.partial(_prediction_sets.finished, limits, points.dtype)
+        return [
+            by_blocks(functools.partial(finish, number % 2 == 1), end, points.dtype)
+            for number, end in enumerate(found)
+        ]
 
     def _issue(self, regions: Regions, points: Points, groups: Array | None) -> Regions:
         """The intervals as the user gets them."""
@@ -472,10 +438,6 @@ class Calibrator(PointModel):
 
     def _cutoff_block(self, viewer: Viewer, context: Context, block: Block) -> list[Array]:
         return self._nested_cutoffs(viewer(context, block), context, block)
-
-    def _finish_block(self, dtype: type, context: Context, block: Block) -> list[Array]:
-        ends = [wide(end) for end in block.values()]
-        return self._within_limits(zip(ends[::2], ends[1::2], strict=True), dtype)
 
     def _region_block(
         self, viewer: Viewer, dtype: type, context: Context, block: Block
@@ -493,19 +455,13 @@ class Calibrator(PointModel):
             for inner, outer in self._nested_levels():
                 (low, high), (lower, upper) = regions[inner], regions[outer]
                 regions[outer] = np.minimum(low, lower), np.maximum(high, upper)
-        return self._within_limits(regions, dtype)
-
-    def _within_limits(self, regions: Iterable[Sequence[Array]], dtype: type) -> list[Array]:
-        """The ends of the intervals in turn, within the bounds and in `dtype`."""
         limits = self._limits(dtype == np.float32)
-        clipped = map(limits.clipped, regions) if limits else regions
-        return [
-            end for region in clipped for end in _prediction_sets.rounded_outwards(region, dtype)
-        ]
+        finish = functools.partial(_prediction_sets.finished, limits, dtype)
+        return [end for low, high in regions for end in (finish(False, low), finish(True, high))]
 
     def _nested_levels(self) -> Iterable[tuple[int, int]]:
         """The number of each level with that of the next wider one, from the narrowest on."""
-        return itertools.pairwise(np.argsort(self._alphas)[::-1].tolist())
+        return itertools.pairwise(map(self._alphas.index, sorted(self._alphas, reverse=True)))
 
     def _nested_cutoffs(self, view: View, context: Context, block: Block) -> list[Array]:
         """`_cutoffs`, raised where a narrower level's cutoff of the same score exceeds them."""

@@ -12,7 +12,7 @@ from fastuq._base.arrays import Array
 from fastuq._engine.mixture import mixture_cutoff, mixture_transform
 from fastuq._fitting.points import Points
 from fastuq._scores.forecasts import Normal, NormalMixture
-from fastuq.conformal._prediction_sets import get_field, has_field
+from fastuq.conformal._prediction_sets import ends_in, fields_in
 from fastuq.conformal._scores import ScoreObject, collapsed
 
 
@@ -26,19 +26,19 @@ def region(score: ScoreObject, points: Points, cutoff: Array) -> list[Array]:
     """The object's region, as the built-in scores give theirs."""
     given = score.region(points.forecast, points.labelled_like(cutoff))
     if points.has_classes:
-        included = get_field(given, "included") if has_field(given, "included") else given
+        included = fields_in(given).get("included", given)
         placed = points.own_with_last(included, "the result of region()")
         return [placed.astype(bool), ~np.isnan(cutoff)]
-    if has_field(given, "lower") and has_field(given, "upper"):
-        given = get_field(given, "lower"), get_field(given, "upper")
-    if not isinstance(given, tuple | list) or len(given) != 2:
+    if (ends := ends_in(given)) is None:
         raise TypeError(f"region() must return (lower, upper), not {type(given).__name__}")
-    pieces = np.ndim(given[0]) > len(points.shape)
+    pieces = np.ndim(ends[0]) > len(points.shape)
     place = points.own_with_last if pieces else points.own
-    lower, upper = (place(end, "the result of region()") for end in given)
+    lower, upper = (place(end, "the result of region()") for end in ends)
     unknown = np.isnan(cutoff)[..., None] if pieces else np.isnan(cutoff)
     with np.errstate(invalid="ignore"):
-        return [*collapsed(np.where(unknown, np.nan, lower), upper)]
+        return [
+            *collapsed(*(np.where(unknown, np.nan, end).astype(float) for end in (lower, upper)))
+        ]
 
 
 class ModelObject(Protocol):

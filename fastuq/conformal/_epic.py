@@ -18,8 +18,9 @@ from fastuq._base.messages import advice
 from fastuq._base.parameters import Context
 from fastuq._fitting import features as _features
 from fastuq._fitting import storage
-from fastuq._fitting.options import BoundsOption, checked_whole, is_auto
+from fastuq._fitting.model import checked_whole, is_auto
 from fastuq._fitting.points import Points, Viewer
+from fastuq._fitting.support import BoundsOption
 from fastuq._run.fit_points import FitStep, State, fit_points
 from fastuq._run.job import Block, Resources
 from fastuq._scores.compute.view import View
@@ -33,9 +34,9 @@ from fastuq.conformal._scores import BUILT_IN, LabelSet, Score, ScoreName, Score
 ModelName = Literal["linear", "gp", "bart", "mdn"]
 
 _MOST_HELD_OUT = 1000
-# Cutoffs are widened by these shares, on the transformed scale and then on the score's own, so
-# that no rounding on the way there and back drops a score that ties with the threshold.
-_SLACK, _ROUNDING = 1e-10, 1e-14
+# Cutoffs are widened by this share on the transformed scale, and by `ROUNDING` on the score's own,
+# so that no rounding on the way there and back drops a score that ties with the threshold.
+_SLACK = 1e-10
 
 
 class EpicScore(Calibrator):
@@ -75,7 +76,7 @@ class EpicScore(Calibrator):
 
     _METHOD = "epicscore"
     _OPTIONS = (*Calibrator._OPTIONS, "model", "holdout", "default_features", "seed", "own_mass")
-    _WHOLE = True
+    _AT_ONCE = True
     _falls_back = False
     """Whether thresholds with too few cases for the model are made as `Split()` makes them."""
     _discrete = False
@@ -237,8 +238,8 @@ class EpicScore(Calibrator):
             z = fitted.transform(X2, s2, threads)
             sides += [-z, z] if self._score.tails == 2 else [z]
             state |= {_prefix(i) + name: values for name, values in fitted.state().items()}
-        sides *= len(self._edge_levels) // len(sides)
-        state |= self._quantiles(
+        sides *= len(self._ranking.levels) // len(sides)
+        state |= self._ranking.quantiles(
             sides, block["group"][:, second] if "group" in block else None, threads
         )
         state["threshold"][(rows > 0) & ~state["count"].any(axis=1)] = np.inf
@@ -249,7 +250,7 @@ class EpicScore(Calibrator):
 
     def _with_fallback(self, state: State, block: Block, threads: int | None) -> State:
         """Adds the state of the score "scaled", and "modelled": 1 for the model's thresholds."""
-        needed = [_ranks.cases_needed(level) for level in self._edge_levels]
+        needed = [_ranks.cases_needed(level) for level in self._ranking.levels]
         enough = (state["rows"] >= self.MIN_CASES)[:, None, None]
         modelled = enough & (state["count"][..., None] >= needed)
         state |= self._scaled.unlearnt(len(modelled)) | {"modelled": modelled.astype(np.int8)}
@@ -333,11 +334,11 @@ class EpicScore(Calibrator):
         models = [self._fitted(i, index) for i in range(len(self._score_alphas))]
         X = self._feature_set.matrix(block, self._state["seasonal"][index])
         cutoffs = {}
-        for edge in range(len(self._edge_levels)):
+        for edge in range(len(self._ranking.levels)):
             fitted, t = models[edge // tails % len(models)], block[f"t{edge}"]
             sign = -1.0 if tails == 2 and edge % 2 == 0 else 1.0
             cutoff = sign * fitted.cutoff(X, sign * (t + _SLACK * (1 + np.abs(t))), threads)
-            cutoff += _ROUNDING * np.abs(cutoff)
+            cutoff += _ranks.ROUNDING * np.abs(cutoff)
             if (unbounded := t == np.inf).any():  # Also where the rows were too few for a model.
                 cutoff[unbounded & np.isfinite(X).all(-1)] = np.inf
             cutoffs[f"c{edge}"] = cutoff
@@ -358,12 +359,10 @@ class EpicScore(Calibrator):
         return super()._attributes() | {"conformal_model": "discrete" if self._discrete else model}
 
     def _stored(self) -> storage.StoredModel:
-        attrs = {
-            "features": json.dumps(self._feature_set._asdict()),
-            "discrete": int(self._discrete),
-        }
         stored = super()._stored()
-        return stored._replace(extras=stored.extras.assign_attrs(attrs))
+        stored.extras.attrs["features"] = json.dumps(self._feature_set._asdict())
+        stored.extras.attrs["discrete"] = int(self._discrete)
+        return stored
 
     def _restore(self, stored: storage.StoredModel) -> None:
         super()._restore(stored)

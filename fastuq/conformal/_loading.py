@@ -14,15 +14,14 @@ from fastuq._base.messages import advice
 from fastuq._fitting import storage
 from fastuq._fitting.domain import FileFormat, FitDomain
 from fastuq._fitting.features import FeatureSet
-from fastuq._labels.frame import WindowLabel
-from fastuq.conformal._adaptive import Adaptive
+from fastuq._labels.frame import Frame, WindowLabel
+from fastuq.conformal._adaptive import Adaptive, Ledger
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._epic import EpicScore
-from fastuq.conformal._prediction_sets import Intervals, LabelSets, Unions
-from fastuq.conformal._scores import USERS, ScoreObject, resolve_score
+from fastuq.conformal._scores import BUILT_IN, USERS, ScoreObject, resolve_score
 from fastuq.conformal._split import Split
 from fastuq.postprocess import Emos
-from fastuq.postprocess._design import Design
+from fastuq.postprocess._design import Design, PredictedFamily
 
 _Public = Split | EpicScore | Adaptive
 
@@ -93,9 +92,14 @@ class _Unpickler(pickle._Unpickler):
     dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("fastuq._") and name in fastuq.__all__:  # A forecast type or a rule.
-            return getattr(fastuq, name)
-        return _MOVED.get(f"{module}.{name}") or super().find_class(module, name)
+        """The package's own classes are found by their name alone, whichever module held them."""
+        if module.startswith("fastuq."):
+            for package in (fastuq, fastuq.conformal, fastuq.postprocess):
+                if name in package.__all__:
+                    return getattr(package, name)
+            if name in _PRIVATE_NAMES:
+                return _PRIVATE_NAMES[name]
+        return super().find_class(module, name)
 
     def _set_attributes(self) -> None:
         target, state = self.stack[-2:]  # type: ignore[attr-defined]
@@ -114,17 +118,16 @@ class _Dropped:
     def __init__(self, *fields: object) -> None: ...
 
 
-# What the two versions called each class that is now elsewhere.
-_MOVED: dict[str, object] = {
-    "fastuq.conformal._bounds.Limits": _Dropped,
-    "fastuq.conformal._fit_checks.FitChecks": _Dropped,
-    "fastuq.conformal._layout.Layout": SimpleNamespace,
-    "fastuq.conformal._features.Recipe": FeatureSet,
-    "fastuq.conformal._regions.Intervals": Intervals,
-    "fastuq.conformal._regions.LabelSets": LabelSets,
-    "fastuq.conformal._regions.Unions": Unions,
-    "fastuq._fitting.file_format.FileFormat": FileFormat,
-    "fastuq._labels.frame._WindowLabel": WindowLabel,
+_KEPT = (Frame, FitDomain, FileFormat, FeatureSet, Ledger, PredictedFamily)
+# Every private name that the two versions pickled, with what stands for it now.
+_PRIVATE_NAMES: dict[str, object] = {
+    **{each.__name__: each for each in (*_KEPT, *map(type, BUILT_IN.values()))},
+    "USERS": USERS,
+    "Limits": _Dropped,
+    "FitChecks": _Dropped,
+    "Layout": SimpleNamespace,
+    "Recipe": FeatureSet,
+    "_WindowLabel": WindowLabel,
 }
 
 

@@ -11,8 +11,6 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array
-from fastuq._base.parameters import Context
-from fastuq._fitting import datasets
 from fastuq._fitting.model import Dims, Observations
 from fastuq._fitting.points import Points
 from fastuq._labels.areas import Weights
@@ -21,10 +19,11 @@ from fastuq._labels.attributes import dataset_attributes, field_attributes, noti
 from fastuq._labels.frame import Frame
 from fastuq._labels.windows import window_name
 from fastuq._run.inputs import realized
-from fastuq._run.job import Block, Job, ResultType, Shape
+from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._run.reduce_points import sum_points
 from fastuq._run.sums import Sums
+from fastuq._run.truth import truth_in
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Issued
 
@@ -130,11 +129,8 @@ def evaluate(
     if parts := _prediction_sets.by_variable(intervals):
         shared: _Options = {"alpha": alpha, "dim": dim, "weights": weights, "joint": joint}
         shared |= {"outliers": outliers, "inliers": inliers}
-        return datasets.join(
-            {
-                n: evaluate(part, datasets.observed(obs, n, parts), **shared)
-                for n, part in parts.items()
-            }
+        return _prediction_sets.joined(
+            {n: evaluate(part, truth_in(obs, n, parts), **shared) for n, part in parts.items()}
         )
     points = _prediction_sets.read(intervals, "intervals")
     alpha, along = _levels(intervals, points, alpha)
@@ -157,7 +153,10 @@ def evaluate(
         arrays["outliers"] = odd = _mask(outliers, "outliers", points, dims)
         arrays["inliers"] = ~odd if inliers is None else _mask(inliers, "inliers", points, dims)
     strata = min(points.terms, _LARGEST_STRATUM) if points.has_classes else 0
-    found = _metrics(arrays, strata, points.shape, axes)
+    terms = [name for name, _ in _terms(strata, dict.fromkeys(arrays, np.zeros(0, np.int8)))]
+    work = functools.partial(_block_sums, strata)
+    sums = sum_points(work, arrays, points.shape, axes, len(terms), None)
+    found = _from_sums(strata, {name: sums[..., i] for i, name in enumerate(terms)})
     if together:
         found["joint_coverage"] = _joint_coverage(
             gap, arrays["weights"], points.axes(together), axes
@@ -183,21 +182,11 @@ def _levels(
     return alpha, along
 
 
-def _metrics(arrays: Block, strata: int, shape: tuple[int, ...], axes: tuple[int, ...]) -> Block:
-    """The metrics over `axes`, from the sums of the `_terms`. `strata` is 0 for intervals."""
-    terms = [name for name, _ in _terms(strata, dict.fromkeys(arrays, np.zeros(0, np.int8)))]
-    work = functools.partial(_block_sums, strata)
-    sums = sum_points(work, arrays, shape, axes, len(terms), None)
-    with np.errstate(all="ignore"):
-        names = list(_from_sums(strata, dict.fromkeys(terms, np.zeros(0))))
-    kept: Shape = dict(enumerate(sums.shape[:-1]))
-    job = Job(functools.partial(_block_metrics, strata, terms), {"sums": sums}, kept)
-    results = [ResultType(np.int64 if name in _COUNTS else np.float64) for name in names]
-    return dict(zip(names, map_points(job, results, None), strict=True))
-
-
 def _terms(strata: int, block: Block) -> Iterator[tuple[str, Array]]:
-    """What each pair adds to each sum, before its weight. A missing pair adds 0."""
+    """What each pair adds to each sum, before its weight. A missing pair adds 0.
+
+    `strata` is the number of sizes by which sets are told apart, and 0 for intervals.
+    """
     size, gap = block["size"], block["gap"]
     known, covered = ~np.isnan(gap), gap == 0
     if not known.all():
@@ -231,33 +220,34 @@ def _block_sums(strata: int, block: Block, kept: tuple[int, ...]) -> Array:
     return np.moveaxis(np.stack(sums), 0, -1)
 
 
-def _block_metrics(strata: int, terms: list[str], context: Context, block: Block) -> list[Array]:
-    sums = dict(zip(terms, np.moveaxis(block["sums"], -1, 0), strict=True))
-    return list(_from_sums(strata, sums).values())
-
-
 def _from_sums(strata: int, sums: Block) -> Block:
+    """The metrics. NaN takes the place of what would make a dask array warn when it is computed."""
+
     def mean(name: str, among: object = "") -> Array:
-        return sums[f"{name} {among}".strip()] / sums[f"weight {among}".strip()]
+        return sums[f"{name} {among}".strip()] / _positive(sums[f"weight {among}".strip()])
 
     coverage, width, missed = mean("covered"), mean("size"), mean("below") + mean("above")
-    variance, covariance = mean("squared size") - width**2, mean("covered size") - coverage * width
+    size = _positive(width)
+    variance, covariance = mean("squared size") - size**2, mean("covered size") - coverage * size
     # Widths that differ only by the rounding of their ends are constant.
-    varies = (coverage * missed > 0) & (variance > (1e-4 * width) ** 2)
-    correlation = np.abs(covariance) / np.sqrt(coverage * missed * variance)
-    found = {"coverage": coverage, "width": width}
-    found |= {"correlation": np.where(varies, correlation, np.nan)}
+    variance = np.where(variance > (1e-4 * size) ** 2, variance, np.nan)
+    correlation = np.abs(covariance) / np.sqrt(_positive(coverage * missed) * variance)
+    found = {"coverage": coverage, "width": width, "correlation": correlation}
     if strata:
-        each = [mean("covered", labels) for labels in range(1, strata + 1)]
-        found["size_stratified_coverage"] = np.fmin.reduce(each)
+        each = (mean("covered", labels) for labels in range(1, strata + 1))
+        found["size_stratified_coverage"] = functools.reduce(np.fmin, each)
     else:
         found["interval_score"] = width + mean("penalty")
         found |= {"below": mean("below"), "above": mean("above")}
     if "size outliers" in sums:
-        usual = mean("size", "inliers")
-        ratio = mean("size", "outliers") / np.where((usual > 0) & (usual < np.inf), usual, np.nan)
-        found |= {"outlier_coverage": mean("covered", "outliers"), "width_ratio": ratio}
-    return found | {name: sums[name] for name in _COUNTS if name in sums}
+        found["outlier_coverage"] = mean("covered", "outliers")
+        found["width_ratio"] = mean("size", "outliers") / _positive(mean("size", "inliers"))
+    return found | {name: sums[name].astype(np.int64) for name in _COUNTS if name in sums}
+
+
+def _positive(values: Array) -> Array:
+    """The values that are positive and finite, and NaN for the others."""
+    return np.where((values > 0) & (values < np.inf), values, np.nan)
 
 
 def _joint_coverage(

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
-from fastuq._fitting.options import Bounds, ends_of
 from fastuq._fitting.points import Points
-from fastuq._labels.arguments import as_data
+from fastuq._fitting.support import Bounds, ends_of
+from fastuq._labels.arguments import CheckedArray, as_data
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._run.job import ResultType
 from fastuq._scores.compute.view import pick, wide
@@ -72,29 +72,20 @@ class Limits(NamedTuple):
         down, up = np.minimum(exact, near).tolist(), np.maximum(exact, near).tolist()
         return cls(tuple(down), tuple(up))
 
-    def clipped(self, ends: Sequence[Array]) -> list[Array]:
-        """The interval within the bounds. Pieces wholly beyond one collapse onto it."""
-        return [np.clip(ends[0], *self.of_lower), np.clip(ends[1], *self.of_upper)]
 
-
-def rounded_outwards(ends: Sequence[Array], dtype: DTypeLike) -> Sequence[Array]:
-    """Float64 lower and upper ends in `dtype`, such that the interval loses no value."""
+def finished(limits: Limits | None, dtype: type, is_upper: bool, ends: Array) -> Array:
+    """Lower or upper ends within the limits and in `dtype`, rounded such that no value is lost."""
+    if limits is not None:
+        ends = np.clip(ends, *(limits.of_upper if is_upper else limits.of_lower))
     if dtype == np.float64:
         return ends
     with np.errstate(over="ignore"):
-        (low, high), (lower, upper) = ends, (end.astype(np.float32) for end in ends)
-    return _next(lower, lower > low, -1), _next(upper, upper < high, 1)
-
-
-def _next(values: Array, where: Array, direction: int) -> Array:
-    """Float32 values, moved in place to their neighbours below (−1) or above (1).
-
-    Neighbours are consecutive integers, which is many times quicker than a masked `nextafter`. A
-    value that was rounded has the sign of the exact one, so no step crosses zero.
-    """
-    bits = values.view(np.int32)
-    bits += where * (((bits >> 31) | 1) * direction)
-    return values
+        rounded = np.array(ends, np.float32)
+    # Neighbouring floats are consecutive integers, which is many times quicker than a masked
+    # `nextafter`. A value that was rounded has the sign of the exact one, so no step crosses zero.
+    bits, is_inside = rounded.view(np.int32), rounded < ends if is_upper else rounded > ends
+    bits += is_inside * (((bits >> 31) | 1) * (1 if is_upper else -1))
+    return rounded
 
 
 def outputs(points: Points, score: Score) -> list[ResultType]:
@@ -144,53 +135,64 @@ def package(
     return regions.assign_coords({LEVEL: (LEVEL, list(alphas), about)}) if alphas else regions
 
 
-def by_variable(joined: object) -> dict[Hashable, xr.Dataset]:
-    """Each variable's intervals, from fields such as `t2m_lower`. Nothing for one variable's."""
-    if not isinstance(joined, xr.Dataset) or "lower" in joined or "included" in joined:
+def prefixed(result: xr.Dataset, variable: Hashable) -> xr.Dataset:
+    """One variable's result, with its fields named as they are beside other variables'."""
+    return result.rename({name: f"{variable}_{name}" for name in result.data_vars})
+
+
+def joined(results: Mapping[Hashable, xr.Dataset]) -> xr.Dataset:
+    """One Dataset, with the attributes that all the results share."""
+    renamed = [prefixed(result, variable) for variable, result in results.items()]
+    return xr.merge(renamed, join="exact", compat="no_conflicts", combine_attrs="drop_conflicts")
+
+
+def by_variable(regions: object) -> dict[Hashable, xr.Dataset]:
+    """The inverse of `joined`, for fields such as `t2m_lower`. Nothing for a single variable."""
+    if not isinstance(regions, xr.Dataset) or "lower" in regions or "included" in regions:
         return {}
-    parts = [str(name).rpartition("_") for name in joined.data_vars]
+    parts = [str(name).rpartition("_") for name in regions.data_vars]
     found: dict[Hashable, xr.Dataset] = {}
     for variable in (start for start, _, end in parts if end in ("lower", "included")):
         names = {f"{variable}_{end}": end for end in FIELDS}
-        names = {name: end for name, end in names.items() if name in joined}
-        found[variable] = joined[list(names)].rename(names)
+        names = {name: end for name, end in names.items() if name in regions}
+        found[variable] = regions[list(names)].rename(names)
     return found
 
 
-def has_field(regions: object, name: str) -> bool:
-    return name in regions if isinstance(regions, Mapping) else hasattr(regions, name)
+def fields_in(regions: object) -> dict[str, Array | xr.DataArray]:
+    """Those of the `FIELDS` that intervals or sets have, as entries or as attributes."""
+    if isinstance(regions, Mapping):
+        return {name: regions[name] for name in FIELDS if name in regions}
+    return {name: getattr(regions, name) for name in FIELDS if hasattr(regions, name)}
 
 
-def get_field(regions: object, name: str) -> xr.DataArray | Array:
-    field = regions[name] if isinstance(regions, Mapping) else getattr(regions, name)
-    return cast("xr.DataArray | Array", field)
+def ends_in(regions: object) -> Sequence[Array | xr.DataArray] | None:
+    """The lower and the upper ends, from fields of those names or from a pair."""
+    if {"lower", "upper"} <= (fields := fields_in(regions)).keys():
+        return fields["lower"], fields["upper"]
+    return regions if isinstance(regions, tuple | list) and len(regions) == 2 else None
 
 
 def read(regions: Issued, name: str) -> Points:
     """What `predict` gave, also after a trip through a file, or a (lower, upper) pair."""
-    if has_field(regions, "included"):
-        return _read_sets(regions)
-    if has_field(regions, "lower") and has_field(regions, "upper"):
-        ends = [get_field(regions, "lower"), get_field(regions, "upper")]
-    elif isinstance(regions, tuple | list) and len(regions) == 2:
-        ends = list(cast("Sequence[Array]", regions))
-    else:
+    if "included" in (fields := fields_in(regions)):
+        return _read_sets(fields["included"], fields.get("defined", True))
+    if (ends := ends_in(regions)) is None:
         raise TypeError(
             f"{name} must have lower and upper, or included, as the result of predict has"
         )
-    pieces = -1 if isinstance(regions, Unions) else None
+    last = -1 if isinstance(regions, Unions) else None
     return Points.of(
-        Band(ends[0], ends[1], PIECE if PIECE in getattr(ends[0], "dims", ()) else pieces)
+        Band(ends[0], ends[1], PIECE if PIECE in getattr(ends[0], "dims", ()) else last)
     )
 
 
-def _read_sets(regions: Issued) -> Points:
-    included = as_data(get_field(regions, "included"), "included")
-    defined = get_field(regions, "defined") if has_field(regions, "defined") else True
+def _read_sets(given: Array | xr.DataArray, defined: Array | xr.DataArray | bool) -> Points:
+    included = cast("CheckedArray", as_data(given, "included"))
     last: Hashable = included.ndim - 1
     if isinstance(included, xr.DataArray):
-        points = getattr(defined, "dims", included.dims[:-1])
-        last = next(dim for dim in included.dims if dim not in points)
+        dims = getattr(defined, "dims", included.dims[:-1])
+        last = next(dim for dim in included.dims if dim not in dims)
     points = Points.of_values("the sets", Blueprint(Categorical), "included", included, last)
     points.arrays["defined"] = points.own(defined, "defined")
     return points
@@ -223,8 +225,7 @@ def size_and_gap(context: Context, block: Mapping[str, Array]) -> list[Array]:
 
 def stated(regions: Issued) -> Mapping[str, object]:
     """What the attributes of intervals say about how they were made, with the levels as "alpha"."""
-    fields = (get_field(regions, name) for name in FIELDS if has_field(regions, name))
-    if not isinstance(field := next(fields, None), xr.DataArray):
+    if not isinstance(field := next(iter(fields_in(regions).values()), None), xr.DataArray):
         return {}
     if "conformal_method" in field.attrs and LEVEL in field.coords:
         return {"alpha": field[LEVEL].values[()]} | field.attrs

@@ -24,21 +24,19 @@ import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._engine.order_statistics import order_statistics
-from fastuq._fitting.domain import FitDomain, state_at
+from fastuq._fitting.domain import state_at
 from fastuq._fitting.features import stacked
-from fastuq._fitting.options import Bounds
+from fastuq._fitting.support import Bounds
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
 from fastuq._scores.compute.view import Pair, View
-from fastuq.conformal import _ranks
+from fastuq.conformal._ranks import ROUNDING, Ranking, cases_needed, tail_level
 
 COLUMNS = ("s0", "mean", "spread")
 """What a fit needs of each case. The first is the error, y − mean."""
 
 # The least numbers of rows to learn from, and to take two thresholds from.
 _LEAST_TO_LEARN, _LEAST_TO_RANK = 12, 40
-# Cutoffs are widened by this share, so that no rounding drops a score that ties with the threshold.
-_ROUNDING = 1e-14
 
 
 class RangeView(View):
@@ -80,7 +78,7 @@ class ErrorModel(NamedTuple):
         scale = self.per_spread * seen
         scale += self.base
         if bounds:
-            room = _distance(mean, bounds) - self.least_distance
+            room = np.subtract(_distance(mean, bounds), self.least_distance)
             np.minimum(np.maximum(room, 0, out=room), self.most_room, out=room)
             scale += np.multiply(room, self.per_room, out=room)
         return shift, scale, np.subtract(spread, seen, out=seen)
@@ -90,14 +88,14 @@ class ErrorModel(NamedTuple):
         return self.base + self.per_spread * self.most_spread + self.per_room * self.most_room
 
 
-_UNLEARNT = np.array([name == "base" for name in ErrorModel._fields], np.float64)
+_UNLEARNT = np.array([[name == "base" for name in ErrorModel._fields]], np.float64)
 
 
-def _distance(mean: Array, bounds: Bounds | None) -> Array:
+def _distance(mean: Array, bounds: Bounds | None) -> Array | float:
     """How far the mean lies inside the nearer bound, or 0 where there is none."""
     low, high = bounds or (None, None)
     if low is None:
-        return np.broadcast_to(0.0, mean.shape) if high is None else high - mean
+        return 0.0 if high is None else high - mean
     return mean - low if high is None else np.minimum(mean - low, high - mean)
 
 
@@ -108,14 +106,12 @@ class ScaledScore(NamedTuple):
     levels), and 1 where the thresholds go with that model.
     """
 
-    domain: FitDomain
-    alphas: Sequence[float]
+    ranking: Ranking
     bounds: Bounds | None
-    joint: bool
 
     def multiple(self, alpha: float) -> float:
         """A band's spread is half its width, whatever the level."""
-        return 1.0 if self.domain.bands else -NormalDist().inv_cdf(alpha / 2)
+        return 1.0 if self.ranking.domain.bands else -NormalDist().inv_cdf(alpha / 2)
 
     def sides(self, block: Block, threads: int | None) -> tuple[State, list[Array]]:
         """The state, and each edge's scores.
@@ -124,17 +120,17 @@ class ScaledScore(NamedTuple):
         they set aside the same third themselves.
         """
         error, mean, spread = (block[name] for name in COLUMNS)
-        first = self.domain.rows_of(_ranks.third_and_rest(error.shape[1] // self.domain.pooled)[0])
+        first, _ = self.ranking.third_and_rest(error.shape[1])
         models, enough = self._learn([error, mean, spread], first, threads)
         learnt = enough[:, None, None] & self._can_rank(block, first)
         model = ErrorModel(*np.ascontiguousarray(models.T)[..., None])
         shift, scale, excess = model.terms(mean, spread, self.bounds)
         residual = np.subtract(error, shift, out=shift)
-        if not self.joint:
+        if not self.ranking.joint:
             residual[:, first] = np.nan
         sides = []
-        for level, alpha in enumerate(self.alphas):
-            spare = excess if level == len(self.alphas) - 1 else None
+        for level, alpha in enumerate(self.ranking.alphas):
+            spare = excess if level == len(self.ranking.alphas) - 1 else None
             upper = np.multiply(excess, -self.multiple(alpha), out=spare)
             pair = [upper - residual, np.add(upper, residual, out=upper)]
             for side in pair:
@@ -152,7 +148,7 @@ class ScaledScore(NamedTuple):
 
     def _learn(self, columns: list[Array], rows: Array, threads: int | None) -> tuple[Array, Array]:
         """The models from these rows of `COLUMNS`, and whether each had enough of them."""
-        models = np.tile(_UNLEARNT, (len(columns[0]), 1))
+        models = _UNLEARNT.repeat(len(columns[0]), axis=0)
         if len(rows) < _LEAST_TO_LEARN:
             return models, np.zeros(len(models), bool)
         from fastuq._engine import error_model  # Numba is slow to import.
@@ -167,51 +163,48 @@ class ScaledScore(NamedTuple):
 
     def _can_rank(self, block: Block, first: Array) -> Array:
         """Whether the rows outside `first` suffice, as (calibrations, groups, levels)."""
-        known, n_groups = ~np.isnan(block["s0"]), self.domain.group_count
-        if self.joint:
-            return np.ones((len(known), n_groups, len(self.alphas)), bool)
+        known, n_groups = ~np.isnan(block["s0"]), self.ranking.domain.group_count
+        alphas = self.ranking.alphas
+        if self.ranking.joint:
+            return np.ones((len(known), n_groups, len(alphas)), bool)
         known[:, first] = False
-        each = (
-            known & (block["group"] == g) if "group" in block else known for g in range(n_groups)
-        )
-        counts = np.stack([rows.sum(axis=1, dtype=np.int32) for rows in each], axis=1)
-        needed = [_ranks.cases_needed(_ranks.tail_level(alpha, 2)) for alpha in self.alphas]
-        return counts[..., None] >= np.maximum(needed, _LEAST_TO_RANK)
+        counts = np.empty((len(known), n_groups, 1), np.int32)
+        for group in range(n_groups):
+            rows = known & (block["group"] == group) if "group" in block else known
+            counts[:, group, 0] = rows.sum(axis=1, dtype=np.int32)
+        needed = [cases_needed(tail_level(alpha, 2)) for alpha in alphas]
+        return counts >= np.maximum(needed, _LEAST_TO_RANK)
 
     def share_thresholds(
         self, state: State, sides: list[Array], groups: Array | None, threads: int | None
     ) -> None:
         """Where nothing was learnt, give both tails the threshold of the larger of their scores."""
-        for level, alpha in enumerate(() if self.joint else self.alphas):
+        for level, alpha in enumerate(() if self.ranking.joint else self.ranking.alphas):
             learnt, tails = state["learnt"][..., level, None], slice(2 * level, 2 * level + 2)
             if (some := np.flatnonzero(~learnt.all(axis=(1, 2)))).size:
-                shared = _ranks.conformal_quantiles(
-                    [np.maximum(*(side[some] for side in sides[tails]))],
-                    None if groups is None else groups[some],
-                    learnt.shape[1],
-                    [_ranks.tail_level(alpha, 1)],
-                    threads,
-                )["threshold"]
+                larger = np.maximum(*(side[some] for side in sides[tails]))
+                among = None if groups is None else groups[some]
+                found = self.ranking.at_levels([tail_level(alpha, 1)], [larger], among, threads)
                 own = state["threshold"][some, :, tails]
-                state["threshold"][some, :, tails] = np.where(learnt[some], own, shared)
+                state["threshold"][some, :, tails] = np.where(learnt[some], own, found["threshold"])
 
     def unlearnt(self, calibrations: int) -> State:
         """The state of calibrations that have learnt nothing."""
-        shape = calibrations, self.domain.group_count, len(self.alphas)
-        models = np.tile(_UNLEARNT, (calibrations, 1))
+        shape = calibrations, self.ranking.domain.group_count, len(self.ranking.alphas)
+        models = _UNLEARNT.repeat(calibrations, axis=0)
         return {"error_model": models, "learnt": np.zeros(shape, np.int8)}
 
     def check(self, state: State) -> None:
         """Raise unless a file's arrays have the right shapes."""
         shapes = state["error_model"].shape[1:], state["learnt"].shape[1:]
-        if shapes != (_UNLEARNT.shape, (state["count"].shape[1], len(self.alphas))):
+        if shapes != (_UNLEARNT[0].shape, (state["count"].shape[1], len(self.ranking.alphas))):
             raise ValueError("its error model does not go with its levels and groups")
 
     def model_at(self, state: State, index: Array, group: Array | int, level: int) -> ErrorModel:
         """The model that goes with the thresholds of these calibrations and groups."""
         fields = state_at(state["error_model"], index)
         if not (learnt := state["learnt"][index, group, level]).all():
-            fields = np.where(learnt[..., None], fields, _UNLEARNT)
+            fields = np.where(learnt[..., None], fields, _UNLEARNT[0])
         return ErrorModel(*np.ascontiguousarray(np.moveaxis(fields, -1, 0)))
 
     def cutoffs(
@@ -220,13 +213,13 @@ class ScaledScore(NamedTuple):
         """How far each end lies from the mean: downwards for a lower end, upwards for an upper."""
         group = np.maximum(block["group"], 0) if "group" in block else 0
         cutoffs = []
-        for level, alpha in enumerate(self.alphas):
+        for level, alpha in enumerate(self.ranking.alphas):
             model = self.model_at(state, block["index"], group, level)
             shift, scale, excess = model.terms(*moments, self.bounds)
-            excess *= (1 + _ROUNDING) * self.multiple(alpha)
-            excess += _ROUNDING * np.abs(shift)
+            excess *= (1 + ROUNDING) * self.multiple(alpha)
+            excess += ROUNDING * np.abs(shift)
             lower, upper = (
-                (t + _ROUNDING * np.abs(t)) * scale + excess
+                (t + ROUNDING * np.abs(t)) * scale + excess
                 for t in thresholds[2 * level : 2 * level + 2]
             )
             cutoffs += [np.subtract(lower, shift, out=lower), np.add(upper, shift, out=upper)]

@@ -126,22 +126,26 @@ class Margin(Score):
 
     def sides(self, view: View, y: Array, alpha: float) -> list[Array]:
         low, high, below, above = self.edges(view, alpha)
-        sides = [_over(low - y, below), _over(y - high, above)]
+        under, over = _over(low - y, below), _over(y - high, above)
         if self.tails == 1:
-            sides = [np.maximum(*sides)]
+            under = over = np.maximum(under, over)
         # Tied scores, as from rounded observations or dry days, would all be missed together.
-        short = [low - _times(sides[0], below) > y, high + _times(sides[-1], above) < y]
-        for side, at in zip(
-            sides, short if self.tails == 2 else [short[0] | short[1]], strict=True
-        ):
-            if at.any():
-                side += at * (_ROUNDING * np.abs(side))
-        return sides
+        too_high, too_low = low - _times(under, below) > y, high + _times(over, above) < y
+        if self.tails == 1:
+            return [_raised(over, too_high | too_low)]
+        return [_raised(under, too_high), _raised(over, too_low)]
 
     def region(self, view: View, cutoffs: Sequence[Array], alpha: float) -> tuple[Array, ...]:
         low, high, below, above = self.edges(view, alpha)
         lower, upper = low - _times(cutoffs[0], below), high + _times(cutoffs[-1], above)
         return collapsed(lower, upper)
+
+
+def _raised(scores: Array, where: Array) -> Array:
+    """The scores, raised in place by a few roundings at some points."""
+    if where.any():
+        scores += where * (_ROUNDING * np.abs(scores))
+    return scores
 
 
 def _bands(view: View) -> BandView:
@@ -160,8 +164,8 @@ def _times(values: Array, scale: Array | None) -> Array:
 def collapsed(lower: Array, upper: Array) -> tuple[Array, Array]:
     """An inverted interval becomes its midpoint, and one unknown end makes both unknown."""
     proper = lower <= upper
-    if np.all(proper):
-        return tuple(np.broadcast_arrays(lower, upper))  # type: ignore[return-value]
+    if proper.all():
+        return lower, upper
     middle = (lower + upper) / 2
     return np.where(proper, lower, middle), np.where(proper, upper, middle)
 

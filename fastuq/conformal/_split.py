@@ -8,8 +8,8 @@ import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
-from fastuq._fitting.options import BoundsOption
 from fastuq._fitting.points import Points, Viewer
+from fastuq._fitting.support import BoundsOption
 from fastuq._run.fit_points import Columns, FitStep, State
 from fastuq._run.job import Block
 from fastuq.conformal import _ranks
@@ -71,6 +71,6 @@ class Split(Calibrator):
                 np.broadcast_to(inputs[name], points.shape).transpose(*step.separate, *step.rows)
                 for name in ("values", "obs")
             )
-            level, threads = self._edge_levels[0], points.resources.threads
+            level, threads = self._ranking.levels[0], points.resources.threads
             state = _ranks.error_quantiles(forecast, obs, level, threads)
         return state or super()._run_fit(step, inputs, columns, points)

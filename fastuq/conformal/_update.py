@@ -8,11 +8,14 @@ Where the interval does not tell that, the case has a weight that falls as the b
 
 from __future__ import annotations
 
+import datetime
 import functools
 import json
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -23,15 +26,15 @@ from fastuq._engine.quantile_tracking import SIGMA_PER_DISTANCE, Tracks, track
 from fastuq._fitting import groups as _groups
 from fastuq._fitting.domain import NOT_FITTED
 from fastuq._fitting.points import Points
+from fastuq._labels.case_dates import in_period
 from fastuq._labels.frame import describe_sizes
-from fastuq._labels.times import time_names
+from fastuq._labels.times import holds_dates, time_names
 from fastuq._run.fit_points import State, as_rows
 from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._scores.compute.view import wide
 from fastuq.conformal import _prediction_sets, _ranks
-from fastuq.conformal._calibrator import Calibrator
-from fastuq.conformal._ledger import Ledger, within_period
+from fastuq.conformal._adaptive import Adaptive, Ledger
 from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued, Limits
 from fastuq.conformal._scores import SCALED, USERS
 
@@ -58,10 +61,10 @@ class _Outcomes(NamedTuple):
 class Update:
     """Works on copies of a calibrator's state and ledger, which `finish` hands over."""
 
-    def __init__(self, calibrator: Calibrator, ledger: Ledger, step: float, window: int) -> None:
+    def __init__(self, calibrator: Adaptive) -> None:
         self._calibrator = calibrator
         self._domain, self._score = calibrator._domain, calibrator._score
-        self._ledger, self._step, self._window = ledger, step, window
+        self._ledger = replace(calibrator._ledger, counted=dict(calibrator._ledger.counted))
         self._state = {name: values.copy() for name, values in calibrator._state.items()}
         if Tracks._fields[0] not in self._state:
             self._state |= self._first_tracks()
@@ -99,12 +102,13 @@ class Update:
         along, labels = self._cases(points, numbers, case)
         if 0 in points.shape:
             return
-        seen = within_period(labels, domain.period)
+        are_dates = holds_dates(xr.Variable("case", labels))
+        seen = in_period(labels, domain.period) if are_dates else np.zeros(len(labels), bool)
         self.skipped.update(labels[seen].tolist())
         rows = np.flatnonzero(~seen).tolist()
         if not rows:
             return
-        self._ledger, keys = self._ledger.opened(labels[rows], self._window)
+        keys = self._ledger.admit(labels[rows], self._calibrator.window)
         others = [axis for axis in range(len(points.shape)) if axis not in along]
 
         def by_case(array: Array) -> Array:
@@ -140,7 +144,7 @@ class Update:
                 f"{self._in_unseen_groups} observation(s) are in a group that the fit did not see, "
                 "and are left out. Its intervals stay infinite; fit again, with cases of that group"
             )
-        self._ledger.trim(self._window)
+        self._ledger.trim(self._calibrator.window)
         return self._state, self._ledger
 
     def _read(self, issued: Issued) -> Points:
@@ -168,7 +172,7 @@ class Update:
         count = state["count"][calibration, group]
         self._batch[calibration, group] += 1  # Once for a case, however many points are pooled.
         batch = self._batch[calibration, group]
-        for edge, level in enumerate(self._calibrator._edge_levels):
+        for edge, level in enumerate(self._calibrator._ranking.levels):
             own = outcomes[edge // tails]
             sigma = self._sigma[:, edge // tails]
             if not score.in_units:  # Scores that never varied give no step, but 1 suits these.
@@ -195,7 +199,7 @@ class Update:
             else:
                 distance = self._distance_without_units(threshold[cells])
             given = cells, sigma[calibration], missed, distance, own.obs, weights
-            track(threshold, tracks, *given, self._step, float(level))
+            track(threshold, tracks, *given, self._calibrator.step, float(level))
             moved = np.maximum(threshold[cells], score.least)
             ready = (moved == np.inf) & (count >= _ranks.cases_needed(level))
             threshold[cells] = np.where(ready, state["largest"][calibration, edge], moved)
@@ -257,20 +261,19 @@ class Update:
         labels = np.asarray(case).ravel()
         if labels.size != count:
             raise ValueError(f"case has {labels.size} label(s), but issued holds {count} case(s)")
+        if pd.isna(labels).any():
+            raise ValueError("a case has no label (NaN or NaT), so it cannot be counted once")
+        if count and isinstance(labels[0], datetime.date):
+            labels = pd.to_datetime(labels, utc=True).tz_localize(None).to_numpy()
         return along, labels
 
     def _groups(self, issued: Issued, groups: object, points: Points) -> Array:
         """Each point's group number: from `groups`, or else as the intervals state it."""
-        if (
-            groups is None
-            and self._domain.groups
-            and _prediction_sets.has_field(issued, GROUP_NUMBER)
-        ):
-            field = _prediction_sets.get_field(issued, GROUP_NUMBER)
+        field = _prediction_sets.fields_in(issued).get(GROUP_NUMBER)
+        if groups is None and self._domain.groups and field is not None:
+            stated = getattr(field, "attrs", {}).get("groups")
+            names = json.loads(stated) if stated else self._domain.groups
             numbers = np.asarray(points.own(field, GROUP_NUMBER))
-            names = (
-                json.loads(getattr(field, "attrs", {}).get("groups", "null")) or self._domain.groups
-            )
             numbers = np.nan_to_num(numbers, nan=_groups.MISSING).astype(np.intp)
             return _groups.renumbered(numbers, names, self._domain)
         given = _groups.matched(groups, self._domain, points)

@@ -12,8 +12,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
-from fastuq._fitting import datasets
-from fastuq._fitting.options import checked_whole
+from fastuq._fitting.model import checked_whole
 from fastuq._fitting.points import Points
 from fastuq._labels.attributes import field_attributes
 from fastuq._run.job import Block, Job, ResultType
@@ -54,13 +53,13 @@ def couple(
         raise ValueError("coupling needs members of equal weight; pass raw without weights")
     seed = checked_whole("seed", seed, 0) % 2**64
     resolve_threads(threads)
-    if parts := datasets.forecasts(forecast):
+    if parts := forecast._variables:
         members = {
             name: _members(part, variable_of(raw, name, "raw"), seed, threads)
             for name, part in parts.items()
         }
         return Samples(xr.Dataset(members), raw.dim, fair=False)
-    if datasets.forecasts(raw):
+    if raw._variables:
         raw = variable_of(raw, forecast._quantity().name, "raw")
     return Samples(_members(forecast, raw, seed, threads), raw.dim, fair=False)
 

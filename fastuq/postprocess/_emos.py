@@ -13,28 +13,28 @@ from fastuq._base.files import StrPath
 from fastuq._base.messages import advice
 from fastuq._base.parameters import Context
 from fastuq._engine.emos import MOST_FEATURES, Family, FitStatus, Loss
-from fastuq._engine.threads import resolve_threads
 from fastuq._fitting import storage
 from fastuq._fitting.domain import FileFormat
 from fastuq._fitting.features import YEAR, FeatureSet
-from fastuq._fitting.model import Dims, Features, Forecasts, Labels, Observations, PointModel
-from fastuq._fitting.options import (
-    Bounds,
+from fastuq._fitting.model import (
+    Dims,
+    Features,
+    Forecasts,
+    Labels,
+    Observations,
+    PointModel,
     check_choice,
-    checked_bounds,
     checked_flag,
     checked_whole,
 )
 from fastuq._fitting.points import Points, Viewer
-from fastuq._fitting.support import NOISE_SHARE, Support
+from fastuq._fitting.support import NOISE_SHARE, Bounds, Support, checked_bounds
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block, ResultType
-from fastuq._run.map_points import map_points
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.forecasts.by_variable import joined
 from fastuq.postprocess import _bootstrap
-from fastuq.postprocess._design import Choice, Design, observed_dates
-from fastuq.postprocess._distribution import PredictedFamily
+from fastuq.postprocess._design import Choice, Design, PredictedFamily, observed_dates
 from fastuq.postprocess._prediction import Predictor
 from fastuq.postprocess._training import Trainer, check_state
 
@@ -317,8 +317,6 @@ class Emos(PointModel):
             raise ValueError(
                 f"offsets are for pooled points; name a dimension in {advice('pool=', '--pool')}"
             )
-        if self.seasonal is True and points.years() is None:
-            raise ValueError("seasonal terms need dates, and the forecast has no time coordinate")
         has_spread = points.kind != "array" and domain.members != 1
         moments = ["mean", "spread"] if has_spread else ["mean"]
         design = Design(
@@ -406,8 +404,7 @@ class Emos(PointModel):
         given = {"refitted": refitted, "groups": groups, "features": features, "threads": threads}
         if each := self._for_each_variable("_predicted", forecast, **given):
             return joined(each)
-        resolve_threads(threads)
-        domain, points = self._domain, self._points(forecast)
+        domain, points = self._domain, self._points(forecast).on_threads(threads)
         if refitted and REFIT_DIM in points.dims:
             raise ValueError(f"the forecast already has a dimension {REFIT_DIM!r}; rename it")
         if points.kind == "Samples" and points.terms == 1 and self._design.features.moments[1:]:
@@ -415,7 +412,7 @@ class Emos(PointModel):
                 "the fit uses the members' spread, and one member has none; pass the whole "
                 "ensemble, or fit on single members"
             )
-        arrays = self._lookups(points, groups, threads)
+        arrays = self._lookups(points, groups)
         arrays |= self._design.features.columns(points, domain, features)
         if self.offsets:
             arrays["site"] = domain.locate(points, pooled=True, quiet=True)
@@ -423,9 +420,8 @@ class Emos(PointModel):
             arrays["fold"] = points.laid_out(domain.located["folds"])
         predictor = Predictor.of(self._distribution, self._design, domain, self._state)
         work = functools.partial(predictor.parameters, points.viewer, refitted)
-        work = domain.checking_members(points, work)
         outputs = [ResultType(points.dtype, self.refits if refitted else None)] * 2
-        results = map_points(points.job(work, arrays), outputs, threads)
+        results = self._predict_blocks(work, points, arrays, outputs)
         if refitted:
             results = [np.moveaxis(result, -1, 0) for result in results]
         if points.quantity is None:

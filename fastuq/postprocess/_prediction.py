@@ -22,8 +22,7 @@ from fastuq._fitting.domain import NOT_FITTED, FitDomain, state_at
 from fastuq._fitting.points import Viewer
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
-from fastuq.postprocess._design import Design
-from fastuq.postprocess._distribution import PredictedFamily
+from fastuq.postprocess._design import Design, PredictedFamily
 
 # On each side, the trusted range adds the width of the past one. The slopes of a short history do
 # not carry that far, so an automatic fit with fewer cases than this adds less, in proportion.

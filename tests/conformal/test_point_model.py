@@ -13,7 +13,6 @@ from fastuq._fitting import storage
 from fastuq._fitting.domain import FileFormat, state_at
 from fastuq._fitting.model import PointModel
 from fastuq._run.job import ResultType
-from fastuq._run.map_points import map_points
 from tests.conformal.cases import archive
 
 MEMBERS, OBS = archive(24)
@@ -48,7 +47,7 @@ class Debiased(PointModel):
             return [mean - state_at(state["bias"], block["index"])]
 
         arrays = self._lookups(points, None)
-        return points.labelled_like(*map_points(points.job(work, arrays), [ResultType()], None))
+        return points.labelled_like(*self._predict_blocks(work, points, arrays, [ResultType()]))
 
 
 def test_a_new_model_gets_labels_datasets_dask_and_files(tmp_path):

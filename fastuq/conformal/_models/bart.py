@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine.forest import sum_trees
-from fastuq.conformal._models.base import Mixture, Pooled, State
+from fastuq._run.fit_points import State
+from fastuq.conformal._models.base import Mixture, Pooled
 
 if TYPE_CHECKING:
     from stochtree import BARTModel, ForestContainer
@@ -35,18 +37,18 @@ class Bart(Pooled):
     tile_rows = 256
 
     @staticmethod
-    def learn(x: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> State:
+    def learn(x: Array, s: Array, rng: np.random.Generator) -> State:
         return export(sample(x, s, int(rng.integers(2**31 - 1))))
 
     @staticmethod
-    def evaluate(state: State, x: np.ndarray) -> Mixture:
+    def evaluate(state: State, x: Array) -> Mixture:
         mean, log_variance = (
             sum_trees(x, *(state[f"{forest}_{field}"] for field in _FIELDS)) for forest in _FORESTS
         )
         return mean, np.exp(0.5 * np.ascontiguousarray(log_variance)), None
 
 
-def sample(x: np.ndarray, s: np.ndarray, seed: int) -> BARTModel:
+def sample(x: Array, s: Array, seed: int) -> BARTModel:
     """A sampled `stochtree.BARTModel` whose forests need no further scaling."""
     from stochtree import BARTModel
 
@@ -83,7 +85,7 @@ def export(model: BARTModel) -> State:
     }
 
 
-def _flatten(container: ForestContainer) -> tuple[np.ndarray, ...]:
+def _flatten(container: ForestContainer) -> tuple[Array, ...]:
     feature: list[int] = []
     value: list[float] = []
     right: list[int] = []

@@ -9,12 +9,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine.linear_model import CONSTANT_BELOW
 from fastuq._engine.mixture import mixture_cutoff, mixture_transform
 from fastuq._engine.threads import run_ranges
+from fastuq._run.fit_points import State
 
-State = dict[str, np.ndarray]
-Mixture = tuple[np.ndarray, np.ndarray, np.ndarray | None]
+Mixture = tuple[Array, Array, Array | None]
 """Means, standard deviations and weights (None: equal), with the terms on the last axis."""
 LEAST_NETWORK_SIGMA = 1e-3
 """What the mixture network adds to each standardised sigma, in training and in prediction."""
@@ -38,29 +39,27 @@ class Fitted(ABC):
     tile_calibrations: ClassVar[int]
     """The most rows in all, and the most calibrations, that `predictive` is given at once."""
 
-    def __init__(self, state: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, state: Mapping[str, Array]) -> None:
         self._state = {name: np.require(array, None, ["C", "W"]) for name, array in state.items()}
         self.require("center", "spread")
 
     @classmethod
     @abstractmethod
-    def fit(cls, X: np.ndarray, s: np.ndarray, seed: int, threads: int | None) -> Self: ...
+    def fit(cls, X: Array, s: Array, seed: int, threads: int | None) -> Self: ...
 
     @abstractmethod
-    def predictive(self, calibrations: slice, X: np.ndarray) -> Mixture:
+    def predictive(self, calibrations: slice, X: Array) -> Mixture:
         """The distribution of the score at each row of `X`, which holds those calibrations."""
 
     def state(self) -> State:
         """Plain numeric arrays, each with the calibrations on its first axis."""
         return dict(self._state)
 
-    def transform(self, X: np.ndarray, s: np.ndarray, threads: int | None = None) -> np.ndarray:
+    def transform(self, X: Array, s: Array, threads: int | None = None) -> Array:
         """Φ⁻¹(F(s | x)), as (calibrations, rows)."""
         return self._apply(mixture_transform, X, s, threads)
 
-    def cutoff(
-        self, X: np.ndarray, t: np.ndarray | float, threads: int | None = None
-    ) -> np.ndarray:
+    def cutoff(self, X: Array, t: Array | float, threads: int | None = None) -> Array:
         """The inverse of `transform`, rounded up: no score above it has a transform within `t`."""
         return self._apply(mixture_cutoff, X, t, threads)
 
@@ -71,11 +70,11 @@ class Fitted(ABC):
 
     def _apply(
         self,
-        function: Callable[..., np.ndarray],
-        X: np.ndarray,
-        values: np.ndarray | float,
+        function: Callable[..., Array],
+        X: Array,
+        values: Array | float,
         threads: int | None,
-    ) -> np.ndarray:
+    ) -> Array:
         count, columns = self._state["center"].shape
         if (X.shape[0], X.shape[2]) != (count, columns - 1):
             raise ValueError(
@@ -102,7 +101,7 @@ class Fitted(ABC):
         return out
 
 
-def complete_rows(X: np.ndarray, s: np.ndarray, most: int, seed: int) -> np.ndarray:
+def complete_rows(X: Array, s: Array, most: int, seed: int) -> Array:
     """One calibration's finite rows, or a random `most` of them, with the score as last column."""
     finite = np.isfinite(s)
     for column in X.T:
@@ -127,22 +126,22 @@ class Pooled(Fitted):
     """Larger calibrations are fitted on a random sample of this size."""
     arrays: ClassVar[tuple[str, ...]]
 
-    def __init__(self, state: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, state: Mapping[str, Array]) -> None:
         super().__init__(state)
         if any(map(_learnable, self._state["spread"])):
             self.require(*self.arrays)
 
     @staticmethod
     @abstractmethod
-    def learn(x: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> State: ...
+    def learn(x: Array, s: Array, rng: np.random.Generator) -> State: ...
 
     @staticmethod
     @abstractmethod
-    def evaluate(state: State, x: np.ndarray) -> Mixture:
+    def evaluate(state: State, x: Array) -> Mixture:
         """The predictive distribution at finite `x` (row, feature), as (row, term) arrays."""
 
     @classmethod
-    def fit(cls, X: np.ndarray, s: np.ndarray, seed: int, threads: int | None) -> Self:
+    def fit(cls, X: Array, s: Array, seed: int, threads: int | None) -> Self:
         center, spread = np.full((2, len(X), X.shape[2] + 1), np.nan)
         learnt = {}
         for c in range(len(X)):
@@ -157,7 +156,7 @@ class Pooled(Fitted):
                 learnt[c] = cls.learn(table[:, :-1], table[:, -1], np.random.default_rng(seed))
         return cls({"center": center, "spread": spread} | _stack(learnt, len(X)))
 
-    def predictive(self, calibrations: slice, X: np.ndarray) -> Mixture:
+    def predictive(self, calibrations: slice, X: Array) -> Mixture:
         state = {name: array[calibrations.start] for name, array in self._state.items()}
         X = X[0]
         center, spread = state["center"], state["spread"]
@@ -171,11 +170,11 @@ class Pooled(Fitted):
         return np.where(finite, center[-1] + unit * mu, np.nan), unit * sigma, weights
 
 
-def _learnable(spread: np.ndarray) -> bool:
+def _learnable(spread: Array) -> bool:
     return bool(spread[-1] > 0 and (spread[:-1] > 0).any())
 
 
-def _standardise(table: np.ndarray, center: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _standardise(table: Array, center: Array, spread: Array) -> Array:
     return np.ascontiguousarray((table - center) / np.where(spread > 0, spread, np.inf))
 
 

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from fastuq._base.arrays import Array
 from fastuq._engine.matmul import matmul
-from fastuq.conformal._models.base import Mixture, Pooled, State
+from fastuq._run.fit_points import State
+from fastuq.conformal._models.base import Mixture, Pooled
 
 INDUCING = 50
 _ITERATIONS = 60
@@ -33,7 +35,7 @@ class GaussianProcess(Pooled):
     tile_rows = 2048
 
     @staticmethod
-    def learn(x: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> State:
+    def learn(x: Array, s: Array, rng: np.random.Generator) -> State:
         width = x.shape[1]
         inducing = _spread_out(x, rng)
         start = np.concatenate([np.log([0.5, 0.5]), np.full(width, _log_length(x)), inducing.flat])
@@ -59,7 +61,7 @@ class GaussianProcess(Pooled):
         }
 
     @staticmethod
-    def evaluate(state: State, x: np.ndarray) -> Mixture:
+    def evaluate(state: State, x: Array) -> Mixture:
         k = _correlation(x / state["lengths"], state["inducing"] / state["lengths"])
         explained = np.zeros(len(x))
         for column in (matmul(k, state["reduction"]) * k).T:  # In order: padding changes no bit.
@@ -71,18 +73,16 @@ class GaussianProcess(Pooled):
 class _Posterior(NamedTuple):
     """With Σ = Kzz + Kzx Kxz / noise: weights = Σ⁻¹ Kzx s / noise, reduction = Kzz⁻¹ − Σ⁻¹."""
 
-    kzz: np.ndarray
-    kzx: np.ndarray
-    whiten: np.ndarray  # L⁻¹, where Kzz = LL'.
-    gram: np.ndarray  # L⁻¹ Kzx Kxz L⁻ᵀ / noise.
-    shrink: np.ndarray  # (I + gram)⁻¹.
-    weights: np.ndarray
-    reduction: np.ndarray
+    kzz: Array
+    kzx: Array
+    whiten: Array  # L⁻¹, where Kzz = LL'.
+    gram: Array  # L⁻¹ Kzx Kxz L⁻ᵀ / noise.
+    shrink: Array  # (I + gram)⁻¹.
+    weights: Array
+    reduction: Array
 
 
-def _condition(
-    x: np.ndarray, s: np.ndarray, z: np.ndarray, amplitude: float, noise: float
-) -> _Posterior:
+def _condition(x: Array, s: Array, z: Array, amplitude: float, noise: float) -> _Posterior:
     eye = np.eye(len(z))
     kzz = amplitude * (_correlation(z, z) + _JITTER * eye)
     kzx = amplitude * _correlation(z, x)
@@ -94,7 +94,7 @@ def _condition(
     return _Posterior(kzz, kzx, whiten, gram, shrink, weights, whiten.T @ (eye - shrink) @ whiten)
 
 
-def loss_and_gradient(packed: np.ndarray, x: np.ndarray, s: np.ndarray) -> tuple[float, np.ndarray]:
+def loss_and_gradient(packed: Array, x: Array, s: Array) -> tuple[float, Array]:
     """Minus the bound, less its constant, plus a N(log √features, 1) prior on each log length.
 
     The bound is log N(s | 0, Q + noise I) − trace(Kxx − Q) / (2 noise), with Q = Kxz Kzz⁻¹ Kzx.
@@ -121,20 +121,20 @@ def loss_and_gradient(packed: np.ndarray, x: np.ndarray, s: np.ndarray) -> tuple
     return loss, -np.concatenate([[by_amplitude, by_noise], by_lengths, (by_z / lengths).flat])
 
 
-def _unpack(packed: np.ndarray, width: int) -> tuple[float, float, np.ndarray, np.ndarray]:
+def _unpack(packed: Array, width: int) -> tuple[float, float, Array, Array]:
     positive = np.exp(packed[: 2 + width])
     return positive[0], positive[1], positive[2:], packed[2 + width :].reshape(-1, width)
 
 
-def _log_length(x: np.ndarray) -> float:
+def _log_length(x: Array) -> float:
     return 0.5 * np.log(np.count_nonzero(x.any(axis=0)))
 
 
-def _correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _correlation(a: Array, b: Array) -> Array:
     return np.exp(-0.5 * scipy.spatial.distance.cdist(a, b, "sqeuclidean"))
 
 
-def _spread_out(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _spread_out(x: Array, rng: np.random.Generator) -> Array:
     """Distinct rows, each drawn in proportion to its squared distance from those before it."""
     chosen = [x[rng.integers(len(x))]]
     distance = ((x - chosen[0]) ** 2).sum(axis=1)

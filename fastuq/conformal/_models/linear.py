@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from fastuq._base.arrays import Array
 from fastuq._engine import linear_model
 from fastuq._engine.threads import run_ranges
 from fastuq.conformal._models.base import Fitted, Mixture, complete_rows
@@ -21,7 +22,7 @@ class Linear(Fitted):
     row_ns = 30.0
     tile_rows = tile_calibrations = 65_536
 
-    def __init__(self, state: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, state: Mapping[str, Array]) -> None:
         super().__init__(state)
         shapes = linear_model.shapes(*self._state["center"].shape)
         self.require(*shapes)
@@ -30,7 +31,7 @@ class Linear(Fitted):
         self._arrays = [self._state[name].astype(np.float64, copy=False) for name in shapes]
 
     @classmethod
-    def fit(cls, X: np.ndarray, s: np.ndarray, seed: int, threads: int | None) -> Self:
+    def fit(cls, X: Array, s: Array, seed: int, threads: int | None) -> Self:
         count, rows, width = X.shape
         state = {
             name: np.full(shape, np.nan)
@@ -50,10 +51,7 @@ class Linear(Fitted):
         run_ranges(work, count, item_ns=fit_ns, threads=threads, multiple=min(height, 64))
         return cls(state)
 
-    def transform(self, X: np.ndarray, s: np.ndarray, threads: int | None = None) -> np.ndarray:
-        return self._apply(_z_score, X, s, threads)
-
-    def predictive(self, calibrations: slice, X: np.ndarray) -> Mixture:
+    def predictive(self, calibrations: slice, X: Array) -> Mixture:
         features = _packed(X.transpose(0, 2, 1))
         mu, sigma = np.empty((2, *X.shape[:2]))
         center, spread, mean, scale, root = (array[calibrations] for array in self._arrays)
@@ -61,13 +59,7 @@ class Linear(Fitted):
         return mu[..., None], sigma[..., None], None
 
 
-def _z_score(mu: np.ndarray, sigma: np.ndarray, _weights: None, s: np.ndarray) -> np.ndarray:
-    """`mixture_transform` for this model's one term, whose sigma is never 0, without its copies."""
-    with np.errstate(all="ignore"):
-        return np.where(sigma[..., 0] < np.inf, (s - mu[..., 0]) / sigma[..., 0], np.nan)
-
-
-def _lines(X: np.ndarray, s: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _lines(X: Array, s: Array, seed: int) -> tuple[Array, Array]:
     """(calibration, feature, row) and (calibration, row). Long ones arrive one at a time."""
     if X.shape[1] > _MOST_ROWS:
         table = complete_rows(X[0], s[0], _MOST_ROWS, seed)[None]
@@ -75,5 +67,5 @@ def _lines(X: np.ndarray, s: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndar
     return _packed(X.transpose(0, 2, 1)), _packed(s)
 
 
-def _packed(array: np.ndarray) -> np.ndarray:
+def _packed(array: Array) -> Array:
     return np.require(array, np.float64, ["C", "A", "W"])

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
+from fastuq._base.arrays import Array
 from fastuq._engine.matmul import matmul
-from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA, Mixture, Pooled, State
+from fastuq._run.fit_points import State
+from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA, Mixture, Pooled
 
 
 class MixtureNetwork(Pooled):
@@ -28,13 +30,13 @@ class MixtureNetwork(Pooled):
     tile_rows = 32
 
     @staticmethod
-    def learn(x: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> State:
+    def learn(x: Array, s: Array, rng: np.random.Generator) -> State:
         from fastuq.conformal._models import mdn_training
 
         return mdn_training.export(mdn_training.train(x, s, rng), rng)
 
     @staticmethod
-    def evaluate(state: State, x: np.ndarray) -> Mixture:
+    def evaluate(state: State, x: Array) -> Mixture:
         h = x[:, None, :]
         for i in (1, 2):
             h = np.maximum(matmul(h, state[f"weight_{i}"]) + state[f"bias_{i}"], 0.0)

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA, State
+from fastuq._base.arrays import Array
+from fastuq._run.fit_points import State
+from fastuq.conformal._models.base import LEAST_NETWORK_SIGMA
 
 _COMPONENTS = 3
 _WIDTH = 64
@@ -47,7 +49,7 @@ class Network(nn.Module):
         return terms.logsumexp(1)
 
 
-def train(x: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> Network:
+def train(x: Array, s: Array, rng: np.random.Generator) -> Network:
     """The network whose dropout mixture was likeliest on held-back rows."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Faster on matrices this small, and the same bits on any core count.
@@ -109,7 +111,7 @@ def export(network: Network, rng: np.random.Generator) -> State:
     return state
 
 
-def _masks(rng: np.random.Generator, rows: int) -> np.ndarray:
+def _masks(rng: np.random.Generator, rows: int) -> Array:
     return rng.random((2, rows, _WIDTH), np.float32) < _KEEP
 
 
@@ -117,5 +119,5 @@ def _uniform(rng: np.random.Generator, inputs: int, shape: tuple[int, ...]) -> n
     return nn.Parameter(_tensor(rng.uniform(-1, 1, shape) / math.sqrt(inputs)))
 
 
-def _tensor(array: np.ndarray) -> torch.Tensor:
+def _tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array.astype(np.float32))
