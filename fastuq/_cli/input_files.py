@@ -73,25 +73,25 @@ class InputFiles:
         """Each --model on its own, by its name. Without --model, the files as one dataset."""
         if None in self._paths:
             return self.together()
-        return self._prepared({str(n): self._open_model(each) for n, each in self._paths.items()})
+        return self._apart({str(n): self._open_model(each) for n, each in self._paths.items()})
 
     def models(self, dim: str) -> Models:
         """One dataset if `dim` is in the files, and otherwise one for each file or --model."""
-        args, files = self._args, self._paths.get(None)
-        if args.lagged or (files is None and dim != "model") or (files and len(files) == 1):
+        files = self._paths.get(None)
+        if self._args.lagged or (len(files) == 1 if files else dim != "model"):
             return self.together()
-        models: Models = {}
-        for name, paths in ({file: [file] for file in files} if files else self._paths).items():
-            data = self._open_model(paths)
-            has_models = dim in data.dims or (dim in data.coords and dim != "model")
-            if files and not models and has_models:
-                return self.together()
-            models[str(name)] = data
-        if args.member_dim and not any(args.member_dim in data.dims for data in models.values()):
+        if not files:
+            return self.each()
+        first = self._open_model(files[:1])
+        if dim in first.dims or (dim in first.coords and dim != "model"):
+            return self.together()
+        return self._apart({files[0]: first} | {f: self._open_model([f]) for f in files[1:]})
+
+    def _apart(self, models: Models) -> Models:
+        if (dim := self._args.member_dim) and not any(dim in d.dims for d in models.values()):
             name, data = next(iter(models.items()))
             raise ValueError(
-                f"{name} has no dimension {args.member_dim!r}; "
-                f"--member-dim must be one of {listed(data.dims)}"
+                f"{name} has no dimension {dim!r}; --member-dim must be one of {listed(data.dims)}"
             )
         return self._prepared(models)
 

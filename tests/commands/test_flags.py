@@ -104,3 +104,35 @@ def test_a_file_of_thresholds_may_be_named_like_a_number_with_units(fastuq, pair
         fastuq(f"verify f.nc --obs o.nc --event {name}.nc")["results"] for name in ("10yr", "level")
     )
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("score f.nc --obs o.nc --mu t2m", "--mu goes with --sigma"),
+        ("score f.nc --obs o.nc --mixture-dim number", "--mixture-dim goes with --mu"),
+        ("score f.nc --obs o.nc --mean-weights none", "--mean-weights goes with --mean-over"),
+        ("score f.nc --obs o.nc --window-from start", "--window-from goes with --window"),
+        ("score f.nc --obs o.nc --var t2m --vector-vars u v", "--vector-vars and --var each"),
+        ("score f.nc --obs o.nc --at-sites --regrid", "give one"),
+        ("score f.nc --obs o.nc --mu t2m --sigma t2m --member-weights 1,2", "needs members"),
+        ("calibrate f.nc --obs o.nc --method split --seed 0", "--seed goes with --method"),
+        ("calibrate f.nc --obs o.nc --no-own-mass", "--no-own-mass goes with --posterior"),
+        ("calibrate f.nc --obs o.nc --posterior t2m", "--posterior goes with --class-dim"),
+        ("predict f.nc --above 280 --seed 0", "--seed goes with --members"),
+        ("predict f.nc --above 280 --weights heavy", "--weights takes numbers"),
+        ("predict f.nc --above 280 --mean-over time", "unrecognized arguments"),
+        ("decompose f.nc f.nc --at-sites", "unrecognized arguments"),
+    ],
+)
+def test_flags_that_do_not_go_together(fastuq, pair, line, words):
+    code, _, message = fastuq.raw(f"{line} -o out.nc")
+    assert code == 2
+    assert words in message
+
+
+@pytest.mark.parametrize("command", ["verify --obs o.nc", "predict --above 280", "decompose"])
+def test_a_member_dimension_that_no_model_has_is_refused(fastuq, pair, command):
+    line = f"{command} --model a=f.nc --model b=f.nc -o out.nc --member-dim"
+    assert "must be one of time, number" in fastuq.error(f"{line} numbr")
+    fastuq(f"{line} number")
