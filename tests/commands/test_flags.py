@@ -113,7 +113,7 @@ def test_a_file_of_thresholds_may_be_named_like_a_number_with_units(fastuq, pair
         ("score f.nc --obs o.nc --mixture-dim number", "--mixture-dim goes with --mu"),
         ("score f.nc --obs o.nc --mean-weights none", "--mean-weights goes with --mean-over"),
         ("score f.nc --obs o.nc --window-from start", "--window-from goes with --window"),
-        ("score f.nc --obs o.nc --var t2m --vector-vars u v", "--vector-vars and --var each"),
+        ("score f.nc --obs o.nc --var t2m --vector-vars t2m", "--vector-vars and --var each"),
         ("score f.nc --obs o.nc --at-sites --regrid", "give one"),
         ("score f.nc --obs o.nc --mu t2m --sigma t2m --member-weights 1,2", "needs members"),
         ("calibrate f.nc --obs o.nc --method split --seed 0", "--seed goes with --method"),

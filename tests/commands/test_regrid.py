@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+import fastuq as fq
 from tests.commands import made
 
 DAYS = pd.date_range("2024-01-01", periods=60)
@@ -90,3 +91,15 @@ def test_the_summary_says_when_finer_observations_are_sampled(fastuq, grids):
     grids["f1"].isel(lat=slice(0, 8, 2), lon=slice(0, 8, 2)).to_netcdf("thin.nc")
     assert "sampling" in fastuq("score thin.nc --obs o1.nc -o s.nc")["paired"][0]["places"]
     assert fastuq("score f1.nc --obs o1.nc -o t.nc")["paired"][0]["places"] is None
+
+
+def test_a_fit_remembers_the_bounds_of_its_grid(fastuq, grids):
+    obs = grids["o2"].to_dataset()
+    obs.coords["lat_bnds"] = ("lat", "side"), obs.lat.values[:, None] + [-0.5, 1.5]
+    obs.lat.attrs["bounds"] = "lat_bnds"
+    obs.to_netcdf("uneven.nc")
+    fq.regridded(grids["f1"], fq.open_forecast("uneven.nc")).to_netcdf("coarse.nc")
+    for name, flag in (("f1", "--regrid"), ("coarse", "")):
+        fastuq(f"fit {name}.nc --obs uneven.nc {flag} -o {name}.fit.nc")
+        fastuq(f"predict {name}.nc --fit {name}.fit.nc -o {name}.p.nc")
+    made.assert_close(made.read("f1.p.nc").t2m_mu, made.read("coarse.p.nc").t2m_mu, 1e-6)
