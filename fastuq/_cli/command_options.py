@@ -96,7 +96,7 @@ class DecomposeOptions(RuleOptions):
     lagged = _DECOMPOSITION.flag(
         "--lagged N", "take the last N runs as the models", type=flags.count
     )
-    estimator: Literal["pairwise", "bma"] = _DECOMPOSITION.flag(
+    estimator = _DECOMPOSITION.flag(
         "--estimator",
         "compare the models with each other (pairwise, the default), or with their mixture",
         choices=("pairwise", "bma"),
@@ -105,7 +105,7 @@ class DecomposeOptions(RuleOptions):
     weights = _DECOMPOSITION.flag(
         "--weights W", "the models' weights: numbers like 2,1, or a variable's name"
     )
-    unbiased: bool = _DECOMPOSITION.flag("--unbiased", "treat the models as draws from all models")
+    unbiased = _DECOMPOSITION.flag("--unbiased", "treat the models as draws from all models")
     anomalies: bool = _DECOMPOSITION.flag(
         "--anomalies",
         "first take out each model's own mean over members and init times, and so its bias",

@@ -271,6 +271,11 @@ class FieldOptions(Options):
         choices=("area", "none"),
     )
 
+    @property
+    def weighting(self) -> Literal["area"] | None:
+        """--mean-weights, as the library takes it."""
+        return None if self.mean_weights == "none" else "area"
+
 
 def nan_policy_flag(section: Section) -> Literal["omit", "propagate", "raise"]:
     choices, purpose = ("omit", "propagate", "raise"), "what a missing value does (default omit)"
@@ -308,6 +313,9 @@ class RuleOptions(FieldOptions):
     vector_dims: Words = RULE.flag("--vector-dims DIM...", "dimensions that form one vector")
     marginal: bool = RULE.flag("--marginal", "apply the rule to each component, and add up")
     nan_policy = nan_policy_flag(RULE)
+    # Flags of `decompose` alone.
+    estimator: Literal["pairwise", "bma"] = "pairwise"
+    unbiased: bool = False
 
     @property
     def names_other_variables(self) -> bool:

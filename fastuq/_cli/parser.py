@@ -12,7 +12,6 @@ from typing import NamedTuple, NoReturn
 from fastuq._cli.command_options import COMMANDS
 from fastuq._cli.flags import Flag
 from fastuq._cli.options import REPORTING, Options, UsageError
-from fastuq._cli.options import Summary as Summary
 from fastuq._version import __version__
 
 _EXAMPLES = """

@@ -15,11 +15,9 @@ from fastuq._base import messages
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._cli import flags, opening
-from fastuq._cli.forecast_inputs import OpenedForecast
-from fastuq._cli.forecast_variables import COMPONENT
+from fastuq._cli.forecast_inputs import COMPONENT, OpenedForecast
 from fastuq._cli.input_files import InputFiles
-from fastuq._cli.options import RuleOptions
-from fastuq._cli.parser import UsageError
+from fastuq._cli.options import RuleOptions, UsageError
 from fastuq._engine.decoding import decoding
 from fastuq._engine.threads import resolve_threads
 from fastuq._io.writing.job_output import JobOutput, RegionFields
@@ -40,7 +38,6 @@ from fastuq._scores.verbs.layout import VerbLayout
 from fastuq._scores.verbs.measure import field_descriptions, measured, with_bounds
 from fastuq._scores.verbs.request import Request
 
-Bandwidth = float | xr.DataArray
 MEAN = "mean "
 """Before a model's number, the key of its mean among the inputs of a job on anomalies."""
 
@@ -49,14 +46,17 @@ def rule_names(args: RuleOptions) -> list[str]:
     """Those of --rule, once the other flags are known to suit them."""
     names = list(dict.fromkeys(args.rule or ["crps"]))
     for flag, rule in (("beta", "energy"), ("gamma", "gaussian"), ("variogram_p", "variogram")):
-        if getattr(args, flag) is not None and rule not in names:
-            raise UsageError(f"--{flag.replace('_', '-')} goes with --rule {rule}")
+        if (given := args.given(flag)) and rule not in names:
+            raise UsageError(f"{given[0]} goes with --rule {rule}")
     if (args.marginal or "variogram" in names) and not (args.vector_dims or args.vector_vars):
         raise UsageError("--marginal and the variogram need --vector-dims or --vector-vars")
     return names
 
 
-def _rule(name: str, args: RuleOptions, gamma: float, bounds: Mapping[str, Threshold]) -> Rule:
+def _call(
+    name: str, args: RuleOptions, vector: bool, gamma: float, bounds: Mapping[str, Threshold]
+) -> VerbCall:
+    """The command's verb under the rule of this name."""
     if name == "energy" and args.beta is not None:
         rule: Rule = fq.Energy(args.beta)
     elif name == "variogram":
@@ -64,7 +64,10 @@ def _rule(name: str, args: RuleOptions, gamma: float, bounds: Mapping[str, Thres
     else:
         rule = fq.GaussianKernel(gamma) if name == "gaussian" else as_rule(name)
     rule = fq.Marginal(rule) if args.marginal else rule
-    return fq.ThresholdWeighted(rule, **bounds) if bounds else rule
+    rule = fq.ThresholdWeighted(rule, **bounds) if bounds else rule
+    return VerbCall(
+        args.command, rule, vector, args.nan_policy, None, args.estimator, args.unbiased
+    )
 
 
 @dataclass(frozen=True)
@@ -112,19 +115,18 @@ def vector_dims(forecast: OpenedForecast, args: RuleOptions) -> tuple[str, ...]:
 def measure_job(
     forecast: OpenedForecast,
     request: Request,
-    verb: VerbCall,
     args: RuleOptions,
     files: InputFiles,
-    *,
-    variables: Sequence[str],
+    forecasts: Sequence[OpenedForecast],
     means: Sequence[xr.Variable] = (),
 ) -> JobOutput:
-    """The job that applies `verb` under each --rule. Only a median bandwidth reads values.
+    """The job that applies the command's verb under each --rule. Only a median bandwidth reads.
 
-    `variables` names all the command's forecasts. `means` are those that `--anomalies` took out
-    of the models. They are read for the summary.
+    `forecasts` are all those of the command. `means` are those that `--anomalies` took out of the
+    models. They are read for the summary.
     """
     names, gamma = rule_names(args), _given_gamma(forecast, args)
+    variables = [each.name for each in forecasts]
     is_median, prefixed = gamma is None and "gaussian" in names, len(variables) > 1
     ends = {"lower": args.threshold_lower, "upper": args.threshold_upper}
     bounds = {
@@ -132,8 +134,9 @@ def measure_job(
         for end, word in ends.items()
         if word is not None
     }
-    rules = (_rule(n, args, gamma if isinstance(gamma, float) else 1.0, bounds) for n in names)
-    placed = [with_bounds(verb._replace(rule=r), request._replace(gamma=gamma)) for r in rules]
+    width, vector = gamma if isinstance(gamma, float) else 1.0, bool(request.vector_dims)
+    calls = [_call(name, args, vector, width, bounds) for name in names]
+    placed = [with_bounds(call, request._replace(gamma=gamma)) for call in calls]
     calls, request = [call for call, _ in placed], placed[0][1]
     arranged, bound = by_label.arrange(request._replace(gamma=1.0 if is_median else gamma))
     refuse_empty(forecast.where, bound.sizes)
@@ -145,7 +148,7 @@ def measure_job(
         # The subsample is small, but it is spread over all the chunks of its input.
         needs = Needs.of(Job(lambda *_: None, arranged.arrays, bound.sizes))
         with decoding(max(1, min(resolve_threads(args.threads), args.memory // needs.least))):
-            median = median_bandwidth(verb.verb, arranged, calls[names.index("gaussian")].rule)
+            median = median_bandwidth(args.command, arranged, calls[names.index("gaussian")].rule)
         arranged = arranged.with_gamma(median)
     arrays = dict(arranged.arrays)
     for number, (model, mean) in enumerate(zip(bound.forecasts, means, strict=False)):
@@ -173,7 +176,7 @@ def measure_job(
     return JobOutput.of(job, noting_windows(xr.Dataset(fields, bound.frame.coordinates())))
 
 
-def _given_gamma(forecast: OpenedForecast, args: RuleOptions) -> Bandwidth | None:
+def _given_gamma(forecast: OpenedForecast, args: RuleOptions) -> float | xr.DataArray | None:
     """A number, a sweep or a variable, and None for the median."""
     if args.gamma is None or args.gamma == ["median"]:
         return None

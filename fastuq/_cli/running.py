@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from fastuq._cli.commands.info import label_text
-from fastuq._cli.opening import input_paths, listed
-from fastuq._cli.options import FieldOptions
-from fastuq._cli.parser import Summary
+from fastuq._cli.opening import input_paths, label_text, listed
+from fastuq._cli.options import FieldOptions, Summary
 from fastuq._io.writing.cf import conform
-from fastuq._io.writing.destination import claim
-from fastuq._io.writing.fingerprint import fingerprint
+from fastuq._io.writing.destination import Destination, claim
 from fastuq._io.writing.job_output import JobOutput
 from fastuq._io.writing.means import Averaging, model_dims
-from fastuq._io.writing.sample import SeriesSample
-from fastuq._io.writing.stream import Output, stream
+from fastuq._io.writing.stream import stream
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame
 from fastuq._run.inputs import Input
@@ -34,9 +29,8 @@ _INCIDENTAL = {
 _MOST_PRINTED = 48
 
 
-@contextlib.contextmanager
-def claimed_output(args: FieldOptions) -> Iterator[Output]:
-    """The output of `flags.add_output`, checked and locked. Enter it before opening any input."""
+def claimed_output(args: FieldOptions) -> AbstractContextManager[Destination]:
+    """The output of -o, checked and locked. Enter it before opening any input."""
     path, is_zarr = args.output, args.output.suffix == ".zarr"
     if path.suffix not in (".nc", ".zarr", ".csv"):
         raise ValueError(f"{path}: the output's name must end in .nc, .zarr or .csv")
@@ -50,27 +44,19 @@ def claimed_output(args: FieldOptions) -> Iterator[Output]:
         if name not in _INCIDENTAL and value is not None
     }
     options.setdefault("--fair", True)  # The store's format always records it.
-    inputs = input_paths(args)
-    with claim(path, inputs, overwrite=args.overwrite or args.resume) as destination:
-        yield Output(destination, fingerprint(inputs, options) if is_zarr else None, args.resume)
+    recorded, inputs = options if is_zarr else None, input_paths(args)
+    return claim(path, inputs, overwrite=args.overwrite, resume=args.resume, options=recorded)
 
 
 def run_jobs(
     jobs: Sequence[JobOutput],
     source: xr.Dataset,
     title: str,
-    output: Output,
+    output: Destination,
     args: FieldOptions,
-    samples: Sequence[SeriesSample | None] = (),
 ) -> Summary:
-    """Write the jobs' fields, or their means. `source` is the input whose labels they have.
-
-    `samples`, one for each job, are filled on the way.
-    """
-    parts = [
-        replace(_as_written(job, source, args), sample=sample)
-        for job, sample in itertools.zip_longest(jobs, samples)
-    ]
+    """Write the jobs' fields, or their means. `source` is the input whose labels they have."""
+    parts = [_averaged(job, source, args) if args.mean_over else job for job in jobs]
     results = xr.merge(
         [part.template for part in parts], compat="override", join="exact", combine_attrs="override"
     )
@@ -128,16 +114,9 @@ def _print_means(means: xr.Dataset, parts: Sequence[JobOutput]) -> list[Summary]
     return records
 
 
-def mean_weights(args: FieldOptions) -> str | None:
-    """--mean-weights, as `named_weights` takes it."""
-    return None if args.mean_weights == "none" else "area"
-
-
-def _as_written(output: JobOutput, source: xr.Dataset, args: FieldOptions) -> JobOutput:
-    if not (names := args.mean_over):
-        return output
+def _averaged(output: JobOutput, source: xr.Dataset, args: FieldOptions) -> JobOutput:
     job, fields = output.job, output.fields
-    dims = tuple(dict.fromkeys(str(resolve_name(fields, name)) for name in names))
+    dims = tuple(dict.fromkeys(str(resolve_name(fields, name)) for name in args.mean_over or ()))
     if unknown := [dim for dim in dims if dim not in job.cut_sizes]:
         raise ValueError(
             f"--mean-over {unknown[0]}: the result for {job.name} has no such dimension; "
@@ -147,5 +126,5 @@ def _as_written(output: JobOutput, source: xr.Dataset, args: FieldOptions) -> Jo
     obs = job.inputs.get("obs")
     observed = obs.selection.sizes if isinstance(obs, Input) else None
     models = model_dims(Frame.of(fields), kept, observed)
-    averaging = Averaging.of(fields, dims, source, mean_weights(args), models)
-    return JobOutput(replace(job, whole=job.whole | set(models)), fields, averaging)
+    averaging = Averaging.of(fields, dims, source, args.weighting, models)
+    return replace(output, job=replace(job, whole=job.whole | set(models)), averaging=averaging)

@@ -4,18 +4,15 @@ import contextlib
 
 import xarray as xr
 
-from fastuq._cli import bias_summary, flags, forecast_inputs, rule_jobs, running, unread_anomalies
+from fastuq._cli import biases, flags, rule_jobs, running
 from fastuq._cli.command_options import DecomposeOptions
 from fastuq._cli.distribution_flags import named_distribution
-from fastuq._cli.forecast_inputs import OpenedForecast
+from fastuq._cli.forecast_inputs import OpenedForecast, find_forecasts
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.opening import variable
 from fastuq._cli.options import Summary, UsageError
 from fastuq._labels.aliases import resolve_name
-from fastuq._scores.compute.call import VerbCall
-from fastuq._scores.forecasts.forecast import Blueprint
 from fastuq._scores.forecasts.stored import stored_forecasts
-from fastuq._scores.rules import as_rule
 from fastuq._scores.verbs.anomalies import ATTRIBUTE
 from fastuq._scores.verbs.request import models_request
 
@@ -27,51 +24,29 @@ def run(args: DecomposeOptions) -> Summary:
     with running.claimed_output(args) as output, contextlib.ExitStack() as scratch:
         rule_jobs.rule_names(args)
         files, named = InputFiles(args), named_distribution(args)
-        if named and _has_second_level(named.blueprint):
+        if named and named.blueprint.view_type.SECOND_ORDER:
             opened = files.together()
         else:
             opened = files.models(args.dim or ("lag" if args.lagged else "model"))
-        found = forecast_inputs.find_forecasts(args, opened)
+        found = find_forecasts(args, opened)
         jobs = []
         for forecast in found:
             dim, vector = _model_dim(forecast, args), rule_jobs.vector_dims(forecast, args)
             models = forecast.distributions if len(forecast.models) > 1 else forecast.first
             request = models_request(models, dim, _weights(args, forecast, dim), vector)
             request = request._replace(titles=list(forecast.models))
-            verb = VerbCall(
-                "decompose",
-                as_rule("crps"),
-                bool(vector),
-                args.nan_policy,
-                None,
-                args.estimator,
-                args.unbiased,
-            )
             means: list[xr.Variable] = []
             if args.anomalies:
-                request, means = unread_anomalies.centred_unread(
-                    request, forecast, output.path, args.resources, scratch
-                )
-            job = rule_jobs.measure_job(
-                forecast, request, verb, args, files, variables=[f.name for f in found], means=means
-            )
+                request, means = biases.centred_unread(request, forecast, args, scratch)
+            job = rule_jobs.measure_job(forecast, request, args, files, found, means)
             for field in job.fields.data_vars.variables.values() if args.anomalies else ():
                 field.attrs.update(ATTRIBUTE)
             jobs.append(job)
         title = "Total, aleatoric and epistemic uncertainty"
-        samples = bias_summary.samples(jobs, found, args.memory)
-        summary = running.run_jobs(jobs, found[0].source, title, output, args, samples)
-        biases = [
-            record
-            for job, sample in zip(jobs, samples, strict=True)
-            if sample is not None
-            for record in bias_summary.summarise(job, sample, found[0].source, args)
-        ]
-        return {**summary, "biases": biases} if biases else summary
-
-
-def _has_second_level(blueprint: Blueprint | None) -> bool:
-    return blueprint is not None and blueprint.view_type.SECOND_ORDER
+        jobs, source = biases.with_samples(jobs, found, args.memory), found[0].source
+        summary = running.run_jobs(jobs, source, title, output, args)
+        records = [record for job in jobs for record in biases.summarise(job, source, args)]
+        return {**summary, "biases": records} if records else summary
 
 
 def _model_dim(forecast: OpenedForecast, args: DecomposeOptions) -> str | None:
@@ -79,7 +54,7 @@ def _model_dim(forecast: OpenedForecast, args: DecomposeOptions) -> str | None:
     if len(forecast.models) > 1:
         return None
     (model,) = forecast.distributions
-    if _has_second_level(model._blueprint):
+    if model._blueprint.view_type.SECOND_ORDER:
         if args.dim or args.lagged:
             raise UsageError(
                 "an --evidential forecast has its own second level; drop --dim and --lagged"

@@ -3,8 +3,6 @@
 from fastuq._cli import forecast_inputs, rule_jobs, running
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import RuleOptions, Summary
-from fastuq._scores.compute.call import VerbCall
-from fastuq._scores.rules import as_rule
 from fastuq._scores.verbs.request import Request, checked
 
 
@@ -20,11 +18,6 @@ def run(args: RuleOptions) -> Summary:
             titles = forecast.where, forecast_inputs.observed_title(obs)
             sampled = model._VIEW.SAMPLED
             request = Request((model,), vector, obs, engine_reads_obs=sampled, titles=titles)
-            verb = VerbCall("score", as_rule("crps"), bool(vector), args.nan_policy, None)
-            jobs.append(
-                rule_jobs.measure_job(
-                    forecast, request, verb, args, files, variables=[f.name for f in found]
-                )
-            )
+            jobs.append(rule_jobs.measure_job(forecast, request, args, files, found))
         summary = running.run_jobs(jobs, found[0].source, "Forecast scores", output, args)
     return summary | files.print_pairs()

@@ -1,1 +1,0 @@
-from fastuq._cli.forecast_inputs import COMPONENT as COMPONENT
