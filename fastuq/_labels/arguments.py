@@ -18,8 +18,6 @@ from fastuq._base.arrays import Array, check_weights
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.unread import derived, is_unread, with_values
 
-Data = Any
-
 CheckedArray = Array | xr.DataArray
 """One array of real numbers. A dask array passes for NumPy's, whose methods it has."""
 

@@ -68,9 +68,9 @@ def test_vectors_sweeps_and_single_points():
 def test_tasks_are_bounded_and_take_one_thread(monkeypatch):
     seen, measure = [], measures.measure
 
-    def watched(call, parts, settings, *others):
-        seen.append((parts[0].arrays[0].nbytes, settings.threads))
-        return measure(call, parts, settings, *others)
+    def watched(call, inputs):
+        seen.append((inputs.parts[0].arrays[0].nbytes, call.threads))
+        return measure(call, inputs)
 
     monkeypatch.setattr(measures, "measure", watched)
     values = field(ens=20, y=30, x=40).chunk(ens=1)
