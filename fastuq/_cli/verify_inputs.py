@@ -23,7 +23,8 @@ from fastuq._scores.events import EventsInput, for_variable
 from fastuq._scores.forecasts import Probabilities
 from fastuq._scores.rules import GaussianKernel, Rule, ThresholdWeighted
 from fastuq._verify.api import ReportOptions, named_rule
-from fastuq._verify.forecasts import (
+from fastuq._verify.metrics import METRICS
+from fastuq._verify.models import (
     VariableInputs,
     by_model,
     entry_of,
@@ -32,7 +33,6 @@ from fastuq._verify.forecasts import (
     shared_variables,
     title_of,
 )
-from fastuq._verify.metrics import METRICS
 from fastuq._verify.references import ClimatologyInput, is_series
 from fastuq._verify.regions import REGION, Selection, masks_by_name
 from fastuq._verify.report import as_dataset

@@ -21,8 +21,8 @@ from fastuq._scores.forecasts import Probabilities
 from fastuq._scores.rules import RULE_NAMES, Rule, RuleName, Variogram, as_rule
 from fastuq._scores.verbs.public import NanPolicy
 from fastuq._verify.averaging import By
-from fastuq._verify.forecasts import VariableInputs, Verified, inputs_by_variable, title_of
 from fastuq._verify.metrics import EVENT_METRICS, METRICS, Metric, RuleScore, field_scores_among
+from fastuq._verify.models import VariableInputs, Verified, inputs_by_variable, title_of
 from fastuq._verify.references import ClimatologyInput
 from fastuq._verify.regions import Regions
 from fastuq._verify.report import as_dataset

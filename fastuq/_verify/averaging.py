@@ -19,7 +19,7 @@ from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_station_dim, rol
 from fastuq._labels.times import time_names
 from fastuq._run.cells import Cells
 from fastuq._run.date_parts import named_labels
-from fastuq._verify.matching import Matched, is_stated
+from fastuq._verify.models import Matched, is_stated
 from fastuq._verify.regions import RegionAtoms
 
 LAYER_ROLES = {"lead", *VERTICAL_ROLES}

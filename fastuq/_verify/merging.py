@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -37,6 +38,8 @@ from fastuq._verify.report import (
     as_dataset,
     from_dataset,
 )
+
+_ALIKE_KINDS = {"i": "f", "u": "f", "U": "O"}
 
 
 def merge_reports(reports: Iterable[xr.Dataset]) -> xr.Dataset:
@@ -219,12 +222,21 @@ def _refuse_shared_case(earlier: Mapping[str, xr.Dataset], name: str, sums: xr.D
 
 
 def _check_same_labels(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> None:
+    """A label that one report lacks counts as having no cases there. That is right for leads,
+    groups and stations, but not for a grid, nor for thresholds and bins, which share one weight."""
+    refusal = f"cannot merge {names[0]} and {names[1]}"
     differing = set(ours.sizes) ^ set(theirs.sizes) or set(ours.data_vars) ^ set(theirs.data_vars)
-    if what := sorted(map(str, differing)):
-        raise ValueError(f"cannot merge {names[0]} and {names[1]}: only one of them has {what}")
+    if differing:
+        raise ValueError(f"{refusal}: only one of them has {sorted(map(str, differing))}")
     for dim in ours.sizes:
-        if problem := _mismatch(ours, theirs, dim):
-            raise ValueError(f"cannot merge {names[0]} and {names[1]}: their {dim!r} {problem}")
+        mine, other = ours[dim], theirs[dim]
+        kinds = {_ALIKE_KINDS.get(each.dtype.kind, each.dtype.kind) for each in (mine, other)}
+        if len(kinds) > 1 or len({units_of(mine), units_of(other)} - {None}) > 1:
+            raise ValueError(f"{refusal}: their {dim!r} labels are of different types or units")
+        is_grid = role(dim, mine.variable) in GRID_ROLES and not is_station_dim(Frame.of(ours), dim)
+        of_cases = dim in ours[SUM + WEIGHT].dims or str(dim).startswith(VERIFIED)
+        if (is_grid or not of_cases) and set(mine.values) != set(other.values):
+            raise ValueError(f"{refusal}: their {dim!r} labels differ")
 
 
 def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.Dataset:
@@ -249,21 +261,6 @@ def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.
     return xr.Dataset(sums, coords)
 
 
-def _mismatch(ours: xr.Dataset, theirs: xr.Dataset, dim: Hashable) -> str:
-    """Why the sums along `dim` do not add up, if they do not.
-
-    A label that one report lacks counts as having no cases there. That is right for leads, groups
-    and stations, but not for a grid, nor for thresholds and bins, which share one sum of weights.
-    """
-    mine, other = ours[dim], theirs[dim]
-    kinds = ({"i": "f", "u": "f", "U": "O"}.get(x.dtype.kind, x.dtype.kind) for x in (mine, other))
-    if len(set(kinds)) > 1 or len({units_of(mine), units_of(other)} - {None}) > 1:
-        return "labels are of different types or units"
-    is_grid = role(dim, mine.variable) in GRID_ROLES and not is_station_dim(Frame.of(ours), dim)
-    must_agree = is_grid or not (dim in ours[SUM + WEIGHT].dims or str(dim).startswith(VERIFIED))
-    return "labels differ" if must_agree and set(mine.values) != set(other.values) else ""
-
-
 def is_report(path: str) -> bool:
     """Whether a path, of any format that fastuq reads, holds a report."""
     import netCDF4
@@ -284,9 +281,6 @@ def read_report(path: str) -> xr.Dataset:
 
 def merged_files(paths: Sequence[str]) -> xr.Dataset:
     """The report that these files add up to."""
-    tables = {}
-    for path in paths:
-        if path in tables:
-            raise ValueError(f"{path} is named twice, so each of its cases would count twice")
-        tables[path] = read_report(path)
-    return _merged(tables)
+    if twice := [path for path, count in Counter(paths).items() if count > 1]:
+        raise ValueError(f"{twice[0]} is named twice, so each of its cases would count twice")
+    return _merged({path: read_report(path) for path in paths})

@@ -23,8 +23,8 @@ from fastuq._scores.events import Events
 from fastuq._scores.forecasts import Quantiles
 from fastuq._scores.levels import level_dims
 from fastuq._verify.cases import AS_ISSUED, VerifiedModel
-from fastuq._verify.matching import Matched
 from fastuq._verify.metrics import Mean
+from fastuq._verify.models import Matched
 from fastuq._verify.report import CLIMATOLOGY, PERSISTENCE
 
 ClimatologyInput = xr.DataArray | xr.Dataset | slice | None

@@ -24,7 +24,7 @@ from fastuq._base.messages import advice
 from fastuq._io.reading.subset import matching_labels
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._verify.matching import Matched
+from fastuq._verify.models import Matched
 
 REGION = "region"
 Selection = Mapping[str, object]

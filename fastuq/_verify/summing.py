@@ -13,21 +13,32 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.boxes import broadcast_box
-from fastuq._base.messages import Tally, deliver
+from fastuq._base.messages import Tally, collect, deliver
 from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.roles import is_station_dim, role
 from fastuq._run.cells import Summand
-from fastuq._run.job import Block
+from fastuq._run.inputs import Operand
+from fastuq._run.job import Block, Job
 from fastuq._scores.events import THRESHOLD, PlacedEvents
+from fastuq._scores.field_scores import field_scores
+from fastuq._scores.forecasts import Samples
+from fastuq._scores.rules import Rule, Variogram
 from fastuq._verify.averaging import ReportCells, start_name
 from fastuq._verify.cases import BlockInputs, EnsembleCases, VerifiedModel, all_or_none, asking
-from fastuq._verify.matching import OBS, is_stated
-from fastuq._verify.metrics import UNCERTAINTY, Metric, at_points, field_scores_among, scores_among
+from fastuq._verify.metrics import (
+    UNCERTAINTY,
+    Metric,
+    RuleScore,
+    at_points,
+    field_scores_among,
+    scores_among,
+)
+from fastuq._verify.models import OBS, is_stated
 from fastuq._verify.references import Reference
-from fastuq._verify.regions import REGION
+from fastuq._verify.regions import EVERYWHERE, REGION
 from fastuq._verify.report import (
     CASE_TABLES,
     CLIMATOLOGY,
@@ -43,7 +54,6 @@ from fastuq._verify.report import (
     Method,
 )
 from fastuq._verify.size_correction import model_statistics, reference_scores
-from fastuq._verify.whole_fields import WholeFields
 
 WEIGHTS = "weights"
 
@@ -102,12 +112,34 @@ class Verification:
     def cut(self, box: Region) -> Verification:
         return replace(self, averaging=self.averaging.cut(box))
 
-    @property
-    def block_points(self) -> int:
-        return max(_FEWEST_BLOCK_POINTS, int(_BLOCK_BYTES / self.point_bytes))
+    def rehearsed(self, inputs: Mapping[str, Operand]) -> Verification:
+        """With its `sum_bytes`, from one made-up point. It raises if a model lacks a metric."""
+        axes = len(self.averaging.sizes)
+        block = {key: np.ones((1,) * axes + array.shape[axes:]) for key, array in inputs.items()}
+        point = self.cut(dict.fromkeys(self.averaging.sizes, slice(0, 1)))
+        with collect() as tally, np.errstate(all="ignore"):
+            sums = point(Context(1, tally), block).sums
+        by_start = sum(each.nbytes for key, each in sums.items() if key.by_start)
+        once = sum(each.nbytes for key, each in sums.items() if not key.by_start)
+        return replace(self, sum_bytes=(once, by_start))
 
-    @property
-    def point_bytes(self) -> float:
+    def job(self, inputs: Mapping[str, Operand]) -> Job[Totals]:
+        point_bytes, sizes = self._point_bytes(), self.averaging.sizes
+        # The variogram compares each point with every other of its vector.
+        rules = (score.rule._base for score in field_scores_among(self.metrics))
+        pairs = math.prod(sizes[dim] for dim in self.vector_dims) / 2
+        member_ns = 50 + pairs * any(isinstance(rule, Variogram) for rule in rules)
+        return Job(
+            self,
+            inputs,
+            sizes,
+            whole=frozenset(self.vector_dims),
+            block_points=max(_FEWEST_BLOCK_POINTS, int(_BLOCK_BYTES / point_bytes)),
+            scratch_bytes=point_bytes if self.vector_dims else 0,  # Other blocks are small.
+            cost_ns=member_ns * sum(max(model.members, 1) for model in self.models),
+        )
+
+    def _point_bytes(self) -> float:
         """About how much temporary memory one point of a block takes."""
         cells, events = self.averaging, len(self.events.events) if self.events else 0
         copies = 4 if self.vector_dims else any(each.name == "crps_parts" for each in self.metrics)
@@ -274,6 +306,84 @@ def _on_common_cases(
 def _any(masks: Iterable[Array]) -> Array:
     """Only the masks that mark something are joined, which is seldom."""
     return functools.reduce(np.logical_or, (x for x in masks if x.any()), np.zeros((), np.bool_))
+
+
+class WholeFields:
+    """A block as (vector, component), where the components are the points along `dims`.
+
+    Each region's points form one vector. It has those that count in the report, with weights inside
+    the norm that add up to 1, so its energy score is on the scale of the RMSE.
+    """
+
+    def __init__(
+        self, averaging: ReportCells, dims: Sequence[Hashable], block: BlockInputs, weights: Array
+    ) -> None:
+        self._dims, self._block, self._atoms = dims, block, averaging.atoms
+        self._axes = [axis for axis, dim in enumerate(averaging.sizes) if dim in dims]
+        self._weights = self._as_vectors(weights.reshape(block.shape))
+        self._atom = self._as_vectors(averaging.atoms.of_point)
+
+    def _as_vectors(self, array: Array) -> Array:
+        """(*points, *own) as (vector, component, *own)."""
+        shape, own = self._block.shape, array.shape[len(self._block.shape) :]
+        last = range(len(shape) - len(self._axes), len(shape))
+        moved = np.moveaxis(np.broadcast_to(array, (*shape, *own)), self._axes, last)
+        return moved.reshape(-1, math.prod(shape[axis] for axis in self._axes), *own)
+
+    def scores(self, model: VerifiedModel, score: RuleScore) -> Array:
+        """Each (region, vector)'s score, times the weight of its points."""
+        if model.blueprint is None or model.blueprint.type is not Samples:
+            raise ValueError(
+                f"{model.title} has no members, which the {score.title} of whole fields needs; "
+                "leave that metric out, or draw members with `couple`"
+            )
+        keys = [*model.keys.values(), *(end for end in score.bounds if isinstance(end, str))]
+        arrays = {key: self._as_vectors(self._block.arrays[key]) for key in keys}
+        obs = self._as_vectors(self._block.obs)
+        found = np.zeros((self._atoms.bits.size, len(obs)))
+        for region, scores in enumerate(found):
+            weights = self._weights * self._atoms.inside(region)[self._atom]
+            used, areas = weights.any(axis=0), weights.sum(axis=1)
+            if used.any():
+                at = (slice(None), slice(None) if used.all() else used)
+                part = {key: array[at] for key, array in arrays.items()}
+                own = _scored(model, part, obs[at], weights[at], score.rule_on(part))
+                np.multiply(areas, own, out=scores, where=areas > 0)
+        return found
+
+    def lacking(self, scores: Iterable[Array]) -> Array:
+        """The points of the vectors that some forecast cannot score."""
+        shape = [1 if axis in self._axes else n for axis, n in enumerate(self._block.shape)]
+        is_lacking = np.isnan(np.concatenate(list(scores))).any(axis=0)
+        return np.broadcast_to(is_lacking.reshape(shape), self._block.shape).ravel()
+
+    def table(self, scores: Array, averaging: ReportCells, weights: Array) -> Array:
+        """`scores` added up by the cells of `averaging`, for the vectors that still have weight."""
+        box = {dim: slice(0, 1 if dim in self._dims else n) for dim, n in averaging.sizes.items()}
+        vectors = replace(averaging.cut(box), atoms=EVERYWHERE)
+        is_used = weights.reshape(self._block.shape).any(tuple(self._axes)).ravel()
+        return np.swapaxes(vectors.table(vectors.cells(is_used * 1.0).total(scores)), 0, -1)[0]
+
+
+def _scored(
+    model: VerifiedModel, arrays: Mapping[str, Array], obs: Array, weights: Array, rule: Rule
+) -> Array:
+    """Each vector's score. Other years' observations are corrected as in `size_correction`."""
+    members, days = arrays[model.keys["values"]], model.days_a_year
+    by_member = arrays[model.keys["weights"]][:, 0] if "weights" in model.keys else None
+    scored = functools.partial(
+        field_scores, obs=obs, weights=weights, rule=rule, fair=model.fair, threads=1
+    )
+    whole = scored(members, member_weights=by_member)
+    if not days:
+        return whole
+    years = np.array([scored(members[..., at : at + days]) for at in range(0, model.members, days)])
+    is_complete = ~(np.isnan(members) & (weights[..., None] > 0)).any(axis=1)
+    sizes = is_complete.reshape(len(whole), -1, days).sum(axis=-1).T
+    squares = (sizes / sizes.sum(axis=0)) ** 2
+    within = squares.sum(axis=0)
+    excess = np.nansum(squares * (years - whole), axis=0) / (1 - within)
+    return np.where(within < 1, whole - excess, np.nan)
 
 
 def labelled_sums(

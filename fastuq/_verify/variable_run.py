@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,8 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from fastuq._base.messages import advice, collect, warn
-from fastuq._base.parameters import Context
+from fastuq._base.messages import advice, warn
 from fastuq._labels.aliases import resolve_name
 from fastuq._labels.areas import named_weights
 from fastuq._labels.arguments import Dims, as_dims
@@ -20,10 +18,10 @@ from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_station_dim, role
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import extents, window_of
-from fastuq._run.job import Job, Resources
+from fastuq._run.job import Resources
 from fastuq._run.reduce_points import reduce_points
 from fastuq._scores.events import THRESHOLD, Events, PlacedEvents, place_bounds
-from fastuq._scores.rules import GaussianKernel, Variogram
+from fastuq._scores.rules import GaussianKernel
 from fastuq._scores.verbs.bandwidth import pooled_bandwidth
 from fastuq._verify.averaging import (
     ReportCells,
@@ -34,9 +32,15 @@ from fastuq._verify.averaging import (
     start_dim,
     start_name,
 )
-from fastuq._verify.forecasts import VariableInputs, for_events, quantity_of
-from fastuq._verify.matching import OBS, Matched, on_equal_terms
-from fastuq._verify.metrics import BINS, Metric, RuleScore, field_scores_among, scores_among
+from fastuq._verify.metrics import BINS, Metric, RuleScore, scores_among
+from fastuq._verify.models import (
+    OBS,
+    Matched,
+    VariableInputs,
+    for_events,
+    on_equal_terms,
+    quantity_of,
+)
 from fastuq._verify.references import Climatology, persistence
 from fastuq._verify.regions import REGION, find_atoms
 from fastuq._verify.report import (
@@ -96,7 +100,7 @@ class VariableRun:
         if CLIMATOLOGY in made:
             references += climatology.references(scores, models[0].levels)
 
-        work = Verification(
+        self.verification = Verification(
             models=models,
             metrics=metrics,
             averaging=averaging,
@@ -108,8 +112,7 @@ class VariableRun:
             case_dims=case_dims(frame, starts, averaging.kept),
             keeps_series=bool(self._references and options.confidence) and starts in self._over,
             nan_policy=options.nan_policy,
-        )
-        self.verification = replace(work, sum_bytes=self._rehearse(work))
+        ).rehearsed(matched.inputs)
         self._method = self._describe(weighting, climatology.description)
 
     def _named_dims(self, names: Dims, argument: str) -> list[Hashable]:
@@ -195,22 +198,6 @@ class VariableRun:
             raise ValueError(f"the metric {metric.name!r} needs one number as its gamma")
         return replace(metric, rule=rule, bounds=tuple(bounds))
 
-    def _rehearse(self, work: Verification) -> tuple[int, int]:
-        """Sum one made-up point, to raise if a model cannot give a metric. Gives `sum_bytes`."""
-        sizes = self._matched.frame.sizes
-        block = {
-            key: np.ones((1,) * len(sizes) + array.shape[len(sizes) :])
-            for key, array in self._matched.inputs.items()
-        }
-        work = work.cut(dict.fromkeys(sizes, slice(0, 1)))
-        with collect() as tally, np.errstate(all="ignore"):
-            sums = work(Context(1, tally), block).sums
-        once, by_start = (
-            sum(each.nbytes for key, each in sums.items() if key.by_start == wanted)
-            for wanted in (False, True)
-        )
-        return once, by_start
-
     def _describe(self, weighting: str, climatology: str) -> Method:
         work, quantity = self.verification, self._matched.quantity
         frame, labels = self._matched.frame, self._event_labels
@@ -279,28 +266,11 @@ class VariableRun:
         if (self._references or work.models[1:]) and self._method.metrics != ["uncertainty"]:
             self._matched.refuse_fitted_cases(totals.verified[0])
 
-    def _point_ns(self) -> float:
-        """Roughly what a point costs. The variogram compares it with every other of its vector."""
-        work = self.verification
-        rules = (score.rule for score in field_scores_among(work.metrics))
-        components = math.prod(work.averaging.sizes[dim] for dim in work.vector_dims)
-        pairs = components * any(isinstance(rule._base, Variogram) for rule in rules)
-        return (50.0 + pairs / 2) * sum(max(model.members, 1) for model in work.models)
-
     def report(self, resources: Resources) -> VariableReport:
         """Read and sum the inputs, and label the sums once what was left out has been reported."""
         work, matched = self.verification, self._matched
-        job = Job(
-            work,
-            matched.inputs,
-            matched.frame.sizes,
-            whole=frozenset(work.vector_dims),
-            block_points=work.block_points,
-            scratch_bytes=work.point_bytes if work.vector_dims else 0,  # Other blocks are small.
-            cost_ns=self._point_ns(),
-        )
         # A fit's own cases are refused as soon as they are met, and not after the whole archive.
-        totals = reduce_points(job, resources, self._refuse_fitted_cases)
+        totals = reduce_points(work.job(matched.inputs), resources, self._refuse_fitted_cases)
         self._refuse_fitted_cases(totals)
         who = "one model" if matched.unshared else " or ".join(sorted(totals.lacking))
         if not totals.sums[SumKey(COUNT)].any():
