@@ -88,6 +88,12 @@ def test_over_weights_and_groups_by_valid_time(archive):
     assert_same(table.crps.sel(month=2), mean(field.where(february)))
 
 
+def test_a_forecast_may_have_a_dimension_called_region():
+    labels = {"time": pd.date_range("2020", periods=3), "region": ["east", "west"]}
+    errors = xr.DataArray(np.arange(6.0).reshape(3, 2), labels)
+    assert_same(fq.verify(errors, 0 * errors, "bias").bias, errors.mean("time"))
+
+
 def test_plain_arrays_are_grouped_by_a_plain_array():
     table = fq.verify(fq.Normal(np.arange(4.0), 1), np.zeros(4), "bias", by=np.array([7, 3, 7, 3]))
     assert table.bias.to_series().to_dict() == {3: 2, 7: 1}
