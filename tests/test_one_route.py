@@ -194,3 +194,21 @@ def test_calibrate_reads_quantiles_as_the_library_does(command):
     command("calibrate q.nc --obs o.nc --method split --score cqr")
     expected = conformal.Split("cqr").fit(fq.Quantiles(quantiles), OBS, dim="time")
     assert_allclose(conformal.load("out.nc").thresholds, expected.thresholds)
+
+
+def test_weights_with_both_times_or_a_spare_dimension_are_the_same_weights():
+    forecast = fq.Samples(MEMBERS)
+    expected = diagnostics.spread_skill(forecast, OBS, weights=WEIGHTS)
+    by_case = WEIGHTS.rename(time="valid_time").sel(valid_time=MEMBERS.time + MEMBERS.step)
+    for weights in (by_case, by_case.drop_vars("step"), WEIGHTS.expand_dims(version=1)):
+        found = diagnostics.spread_skill(forecast, OBS, weights=weights)
+        xr.testing.assert_allclose(found, expected)
+
+
+def test_past_observations_with_other_dimensions_are_refused():
+    days = pd.date_range("2021-01-01", "2023-12-31")
+    past = xr.DataArray(np.zeros((len(days), 3, 2)), {"time": days, "site": SITES, "run": [0, 1]})
+    with pytest.raises(ValueError, match=r"climatology has the dimension\(s\) \(run: 2\)"):
+        fq.probability(fq.Samples(MEMBERS), event=">p90", climatology=past)
+    with pytest.raises(ValueError, match=r"climatology has the dimension\(s\) \(run: 2\)"):
+        fq.verify(fq.Samples(MEMBERS), TRUTH, "acc", climatology=past.rename("t"))

@@ -353,10 +353,10 @@ class Bound:
     def _timing(
         self, field: xr.DataArray, title: str, may_add: bool, is_predictor: bool
     ) -> tuple[xr.DataArray, Policy]:
-        """Whether an array's dates are the forecast's starts or its valid times.
+        """Whether an array's dates are the forecast's init times or its valid times.
 
-        Beside a lead, or under a name for starts, they are starts. Under a name for valid times
-        they are those. For a plain `time`, see `_is_start`.
+        Beside a lead time, or under a name for init times, they are init times. Under a name for
+        valid times they are those. For a plain `time`, see `_is_start`.
         """
         names, own = time_names(self.frame), time_names(field)
         clock = own.start if own.valid is None else own.valid
@@ -376,11 +376,11 @@ class Bound:
         return field if clock == names.start else field.rename({clock: names.start}), LOOKUP
 
     def _is_start(self, name: Hashable, dates: xr.Variable, title: str, is_predictor: bool) -> bool:
-        """A plain `time` is the start with the forecast's own labels, and the valid time with the
-        observations'. With both or neither it is an error.
+        """A plain `time` is the init time with the forecast's own labels, and the valid time with
+        the observations'. With both or neither it is an error.
 
         A prediction has no observations to tell by. So a predictor's `time` keeps the meaning that
-        it had in the fit, and is otherwise the start if the forecast calls its starts so.
+        it had in the fit, and is otherwise the init time if the forecast calls that `time` too.
         """
         obs, start = self.obs_array, time_names(self.frame).start
         is_start = _same_dates(dates, self.frame.coords[start])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -9,12 +11,15 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._labels.dates import add_seconds
-from fastuq._labels.frame import Frame, broadcast
+from fastuq._labels.frame import Frame, broadcast, describe_sizes
 from fastuq._labels.matcher import OBSERVED, Matcher
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
 from fastuq._labels.times import date_keys, lead_of, lead_seconds, time_names, valid_dates
-from fastuq._run.bind import Bound
+from fastuq._labels.wording import at_sites_advice
 from fastuq._run.inputs import Input
+
+if TYPE_CHECKING:
+    from fastuq._run.bind import Bound
 
 PAST_DAY = "(past day)"
 """The dimension of climatology's members."""
@@ -97,6 +102,11 @@ def _observed_at(
     frame.coords["valid_time"] = times
     matcher = Matcher(_each_time_once(obs), frame, OBSERVED, ("obs", title))
     matcher.run()  # Its notes would tell of the padding.
+    if added := {dim: obs.sizes[dim] for dim in matcher.added}:
+        raise ValueError(
+            f"{title} has the dimension(s) {describe_sizes(added)}, which {bound.title} lacks "
+            f"among {describe_sizes(bound.sizes)}; select along them or, {at_sites_advice()}"
+        )
     return Input(matcher.apply(obs.variable), (*bound.dims, own), obs)
 
 

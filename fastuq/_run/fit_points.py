@@ -105,10 +105,8 @@ def fit_points(
     `resources.memory`, half of it is for reading and half for the columns.
     """
     sizes: Shape = dict(enumerate(shape))
-    work, whole = (
-        functools.partial(_fit_box, step, columns),
-        frozenset([*step.rows, *step.together]),
-    )
+    work = functools.partial(_fit_box, step, columns)
+    whole = frozenset([*step.rows, *step.together])
     fits = Job(work, inputs, sizes, whole, None if step.serial else _BLOCK_ROWS)
     if is_in_memory(fits, resources):
         if math.prod(shape) <= _BLOCK_ROWS:  # Planning would be much of a small fit's time.
@@ -182,10 +180,9 @@ def _columns_of(columns: Columns, job: Job[object], threads: int) -> Block:
     """A region's columns. Those that are made are in float64, and on all its points."""
     inputs = {key: array for key, array in job.inputs.items() if key not in columns.kept}
     own = Job(columns.work, inputs, job.sizes, block_points=CACHED_POINTS)
-    made = zip(
-        columns.names, map_points(own, [ResultType()] * len(columns.names), threads), strict=True
-    )
-    return {key: realized(job.inputs[key]) for key in columns.kept} | dict(made)
+    made = map_points(own, [ResultType()] * len(columns.names), threads)
+    kept = {key: realized(job.inputs[key]) for key in columns.kept}
+    return kept | dict(zip(columns.names, made, strict=True))
 
 
 def _column_memory(resources: Resources) -> int:

@@ -128,11 +128,14 @@ RegionFunction = Callable[[Job[_T], int], _U]
 
 def reported_once(results: Iterable[tuple[_U, Tally]]) -> Iterator[_U]:
     """The results alone. Their missing and invalid values are reported together, at the end."""
-    total = Tally()
+    total = None  # Making a tally is a noticeable part of a small call.
     for result, tally in results:
-        total.add(tally)
+        if total is None:
+            total = tally
+        else:
+            total.add(tally)
         yield result
-    deliver(total, "omit")
+    deliver(total or Tally(), "omit")
 
 
 def parts(arrays: Mapping[str, Operand], box: Box) -> Block:

@@ -16,11 +16,12 @@ from fastuq._labels.arguments import ArrayInput, Dims, PlainInput
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._run.cells import Cells, range_histogram, rank_code_histogram, rank_codes
+from fastuq._scores.compute.call import Inputs
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.forecasts.samples import Samples, SamplesView
-from fastuq._scores.verbs import pointwise
-from fastuq._scores.verbs.request import Inputs, Request, checked
+from fastuq._scores.verbs.measure import PointFields, on_views
+from fastuq._scores.verbs.request import Request, checked
 from fastuq.diagnostics._pooling import Pool, as_count, running_sums
 
 _DESCRIPTIONS = {
@@ -237,9 +238,7 @@ def spread_skill(
         `spread`, `rmse`, `ratio` and `count`: a Dataset for xarray, and a named tuple otherwise.
     """
     in_engine = isinstance(forecast, Samples)
-    moments, bound, source, _ = _at_each_point(
-        _moments, forecast, obs, threads, engine_only=in_engine
-    )
+    moments, bound, source = _at_each_point(_moments, forecast, obs, threads, engine_only=in_engine)
     pool = Pool.of(bound, dim, weights)
     sums = pool.sums(_add_moments, moments, ("(sum)", 4), threads)
     count = sums[..., 3].astype(np.int64)
@@ -292,7 +291,7 @@ def _at_each_point(
     threads: int | None,
     *,
     engine_only: bool = False,
-) -> pointwise.PointFields:
+) -> PointFields:
     """`function` of the view of each block and its observations, which are NaN if infinite.
 
     With `engine_only` it leaves the members to the C engine, so blocks are larger, and float32
@@ -303,11 +302,10 @@ def _at_each_point(
     request = Request((checked(forecast, "forecast"),), obs=obs)
     if request.by_variable() is not None:
         raise TypeError("diagnostics take one variable at a time; select it from the Dataset")
-    if request.is_labelled():
-        request = request.narrowed()
-        refuse_directions(request.quantity(), request.obs)
+    request = request.narrowed()
+    refuse_directions(request.quantity(), request.obs)
     work = functools.partial(_with_obs, function, engine_only)
-    return pointwise.OnViews(work, threads, 2 if engine_only else 24).over(request)
+    return on_views(work, request, threads, 2 if engine_only else 24)
 
 
 def _with_obs(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 import numpy as np
 import xarray as xr
@@ -12,11 +13,12 @@ from fastuq._labels.align import align_like
 from fastuq._labels.arguments import Dims, WeightsInput, as_axis, as_dims, labelled_like
 from fastuq._labels.attributes import field_attributes
 from fastuq._labels.matcher import TRUTH
-from fastuq._labels.units import check_units, units_of
+from fastuq._labels.units import check_units
+from fastuq._scores.compute.call import VerbCall
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.rules import Rule, RuleName, as_rule
 from fastuq._scores.verbs.bandwidth import median_heuristic
-from fastuq._scores.verbs.measure import Measure, labelled_result, plain_fields
+from fastuq._scores.verbs.measure import labelled_result, plain_fields
 from fastuq._scores.verbs.public import NanPolicy
 from fastuq._scores.verbs.request import Request, checked, models_request
 
@@ -57,18 +59,18 @@ def outlier_influence(
     if gamma is None and rule.uses_bandwidth:
         gamma = median_heuristic(forecast, dim, vector_dims=dims, weights=weights, rule=rule)
     request = request._replace(gamma=gamma)
-    measure = Measure("decompose", rule, bool(dims), nan_policy, threads)
+    call = VerbCall("decompose", rule, bool(dims), nan_policy, threads)
     others = request.forecasts if outlier is None else [checked(outlier, "outlier")]
     singles = [Request((other,), dims, gamma=gamma) for other in others]
     influence = _labelled if request.is_labelled() else _plain
-    return influence(measure, request, singles, outlier is None)
+    return influence(call, request, singles, outlier is None)
 
 
-def _plain(measure: Measure, request: Request, singles: list[Request], own: bool) -> Array:
+def _plain(call: VerbCall, request: Request, singles: list[Request], own: bool) -> Array:
     if singles[0].is_labelled():
         raise TypeError("outlier has labels but forecast has none; give both or neither")
-    aleatoric = plain_fields(measure, request)[1]
-    entropies = [plain_fields(measure._replace(name="entropy"), single)[0] for single in singles]
+    aleatoric = plain_fields(call, request)[1]
+    entropies = [plain_fields(call._replace(verb="entropy"), single)[0] for single in singles]
     if not own:
         return entropies[0] - aleatoric
     if request.listed:
@@ -82,16 +84,14 @@ def _plain(measure: Measure, request: Request, singles: list[Request], own: bool
     return entropies[0] - np.expand_dims(aleatoric, -1 - len(after))
 
 
-def _labelled(
-    measure: Measure, request: Request, singles: list[Request], own: bool
-) -> xr.DataArray:
-    aleatoric, source = labelled_result(measure, request).aleatoric, _subject(request)
-    entropy_of = measure._replace(name="entropy")
+def _labelled(call: VerbCall, request: Request, singles: list[Request], own: bool) -> xr.DataArray:
+    aleatoric, source = labelled_result(call, request).aleatoric, request.quantity()
+    entropy_of = call._replace(verb="entropy")
     fields = []
     for single in singles:
         if single.is_labelled():
-            check_units(source, _subject(single), ("forecast", "outlier"))
-            entropy = labelled_result(entropy_of, single)
+            check_units(source, single.quantity(), ("forecast", "outlier"))
+            entropy = cast(xr.DataArray, labelled_result(entropy_of, single))
         elif isinstance(request.gamma, xr.DataArray):
             raise TypeError("with a labelled gamma, build outlier from DataArrays too")
         else:
@@ -102,12 +102,6 @@ def _labelled(
     title = "influence of a model on the aleatoric uncertainty"
     influence.attrs = {
         **aleatoric.attrs,
-        **field_attributes(source, title, unit_power=measure.rule.unit_power),
+        **field_attributes(source, title, unit_power=call.rule.unit_power),
     }
     return influence.rename("influence")
-
-
-def _subject(request: Request) -> xr.DataArray:
-    """An array with the name and the units of a request's forecasts."""
-    found = [forecast._quantity() for forecast in request.forecasts if forecast._labelled]
-    return next(filter(units_of, found), found[0])

@@ -155,3 +155,14 @@ def test_a_bandwidth_for_each_point_and_a_sweep(kind, isa):
         rule = fq.GaussianKernel(xr.DataArray(gammas, dims=along))
         total = fq.decompose(calls[0].forecasts[0].public(), dim, rule).total
         np.testing.assert_allclose(total.transpose(..., "point"), exact, calls[0].bound(np.float64))
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_the_weights_of_a_list_may_mix_numbers_and_fields(labelled):
+    sigma, share = np.arange(1.0, 13).reshape(2, 2, 3), np.linspace(0.5, 3, 6).reshape(2, 3)
+    wrap = (lambda values: xr.DataArray(values, dims=("y", "x"))) if labelled else np.asarray
+    models = [fq.Normal(0.0, wrap(each)) for each in sigma]
+    found = fq.decompose(models, rule="squared_error", weights=[2.0, wrap(share)]).aleatoric
+    np.testing.assert_allclose(found, (2 * sigma[0] ** 2 + share * sigma[1] ** 2) / (2 + share))
+    with pytest.raises(ValueError, match="weights"):
+        fq.decompose(models, weights=[wrap(share)] * 3)

@@ -1,4 +1,4 @@
-"""Anomalies: each model less its own mean over members and starts, and so without its bias.
+"""Anomalies: each model less its own mean over members and init times, and so without its bias.
 
 `centred` does this for arrays. The command streams the same sums in a first pass.
 """
@@ -23,7 +23,7 @@ from fastuq._scores.verbs.request import Request, sizes_of
 ATTRIBUTE = {"anomalies": "from each model's own mean over members and starts"}
 """What marks the fields that were computed from anomalies."""
 Subtract = Callable[[Forecast, int, Hashable | None], Array | xr.DataArray]
-"""Gives the forecast's array at a position, less its mean over the members and these starts."""
+"""Gives the forecast's array at a position, less its mean over the members and this dimension."""
 
 
 def location(blueprint: Blueprint) -> int | None:
@@ -33,7 +33,7 @@ def location(blueprint: Blueprint) -> int | None:
 
 
 def start_dim(frame: Frame) -> Hashable | None:
-    """The dimension of the starts, or else that of the times, if it holds several."""
+    """The dimension of the init times, or else that of the valid times, if it holds several."""
     names = time_names(frame)
     name = names.valid if names.start is None else names.start
     if name is None:
@@ -64,9 +64,10 @@ def member_mean(values: Array, weights: Array | None, axes: tuple[int, ...]) -> 
 
 
 def centred(request: Request, starts: Hashable, subtract: Subtract | None = None) -> Request:
-    """The request with anomalies for forecasts. `starts` is their dimension, or True to find it.
+    """The request with anomalies for forecasts.
 
-    A command passes its own `subtract`, which finds the mean without holding the forecast.
+    `starts` is the dimension of the init times, or True to find it. A command passes its own
+    `subtract`, which finds the mean without holding the forecast.
     """
     if (requests := request.by_variable()) is None:
         dims = [_starts_of(forecast, starts) for forecast in request.forecasts]
@@ -81,7 +82,7 @@ def centred(request: Request, starts: Hashable, subtract: Subtract | None = None
 
 
 def _starts_of(forecast: Forecast, starts: Hashable) -> Hashable | None:
-    """None for a forecast that is the same at every start, as a climatology is."""
+    """None for a forecast that is the same at every init time, as a climatology is."""
     if not forecast._labelled:
         constant = len(forecast._shape) == (forecast.dim is not None)
         return None if starts is True or constant else forecast._resolve(starts)

@@ -96,9 +96,7 @@ def median_bandwidth(verb: str, arranged: Arranged, rule: Rule, seed: int = 0) -
     forecast. A score whose bandwidth followed the forecast would not be proper."""
     pooled, forecasts = verb == "score", arranged.layout.forecasts
     forecasts = [_OBSERVED] if pooled else forecasts[1:] if verb == "divergence" else forecasts
-    layout = VerbLayout(
-        forecasts, (), arranged.layout.component_axes, single=False, keeps_order=True
-    )
+    layout = arranged.layout._replace(forecasts=forecasts, extras=(), keeps_order=True)
     keys = {*layout.weights, *(key for forecast in forecasts for key in forecast.parameters)}
     arrays = {key: array for key, array in arranged.arrays.items() if key in keys}
     for attempt in range(_ATTEMPTS):

@@ -1,21 +1,26 @@
-"""One verb under one rule, from the user's request to its finished fields."""
+"""From a request to its fields: those of a verb under a rule, or of a function of views."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
-from typing import cast
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
+from fastuq._base.messages import Tally, deliver
+from fastuq._base.parameters import Context
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.quantity_table import refuse_directions
+from fastuq._run.bind import Bound
 from fastuq._run.inputs import is_dask
 from fastuq._scores.compute import measures
 from fastuq._scores.compute.call import Inputs, VerbCall
+from fastuq._scores.compute.view import View
 from fastuq._scores.events import place_bounds
+from fastuq._scores.forecasts.mixed import mixed_view
 from fastuq._scores.verbs import by_axis, by_label
 from fastuq._scores.verbs.bandwidth import median_bandwidth
 from fastuq._scores.verbs.layout import Arranged
@@ -25,10 +30,9 @@ PARTS = ("total", "aleatoric", "epistemic")
 # The temporary memory for each value that is clipped to a field of bounds.
 _CLIPPING_BYTES = 16
 
-
-class Measure(VerbCall):  # MOVING
-    def _replace(self, **changes):
-        return super()._replace(**{"verb" if k == "name" else k: v for k, v in changes.items()})
+BlockFunction = Callable[[View, Inputs, Context], Sequence[Array] | Array]
+"""Takes the view of a block, all its inputs and its context, and must pickle. Its results
+broadcast to the block's points, and may be the rows of one array."""
 
 
 def plain_fields(call: VerbCall, request: Request) -> list[Array]:
@@ -120,7 +124,7 @@ def field_descriptions(
     for name in PARTS if call.verb == "decompose" else (call.verb,):
         what = f"{name} uncertainty" if name in PARTS else name
         attrs = field_attributes(quantity, what, unit_power=call.rule.unit_power)
-        attrs["long_name"] += f" ({call.rule.title})"
+        attrs["long_name"] = f"{attrs['long_name']} ({call.rule.title})"
         described[name] = attrs | method
     return described
 
@@ -142,3 +146,41 @@ def _method(call: VerbCall, request: Request, median: float | None) -> dict[str,
     if request.vector_dims:
         method["vector_dims"] = " ".join(map(str, request.vector_dims))
     return method
+
+
+class PointFields(NamedTuple):
+    """The results of a function over all points."""
+
+    fields: Sequence[Array]
+    """NumPy or dask arrays of the points' shape."""
+    bound: Bound
+    """Their points."""
+    source: xr.DataArray | None
+    """The labelled input whose name and units describe them."""
+
+
+def on_views(
+    function: BlockFunction, request: Request, threads: int | None, scratch_bytes: int
+) -> PointFields:
+    """Run `function` for a request of one variable, whose models are mixed if it has several.
+
+    It needs `scratch_bytes` for each input value. Invalid parameters give NaN, with a warning.
+    """
+    request = request.narrowed()
+    if request.is_labelled():
+        arranged, bound = by_label.arrange(request)
+    else:
+        arranged = by_axis.arrange(request)
+        bound = Bound.plain(arranged.shape, request.forecasts[0]._pandas)
+    fields = arranged.execute(functools.partial(_on_view, function), threads, scratch_bytes)
+    if any(field.shape != arranged.shape for field in fields):
+        fields = [np.broadcast_to(field, arranged.shape).copy() for field in fields]
+    return PointFields(fields, bound, request.quantity())
+
+
+def _on_view(function: BlockFunction, inputs: Inputs, threads: int | None) -> Sequence[Array]:
+    context = Context(threads, Tally())
+    with np.errstate(all="ignore"):
+        fields = function(mixed_view(context, inputs.parts, inputs.weights), inputs, context)
+    deliver(context.tally, "omit")
+    return cast(Sequence[Array], fields)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, cast, overload
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
@@ -34,7 +35,7 @@ from fastuq._scores.events import (
 from fastuq._scores.forecasts import Forecast, variable_of
 from fastuq._scores.forecasts.probabilities import probability_attributes
 from fastuq._scores.levels import check_levels, level_dims
-from fastuq._scores.verbs.pointwise import PointFields, on_views
+from fastuq._scores.verbs.measure import PointFields, on_views
 from fastuq._scores.verbs.public import VerbResult
 from fastuq._scores.verbs.request import LEVELS, PAST, Request, models_request, sizes_of
 
@@ -176,12 +177,12 @@ def probability(
 
 
 def _for_each_variable(
-    answer: Callable[[Request, Hashable], Any], request: Request, dim: str
+    answer: Callable[[Request, Hashable], VerbResult], request: Request, dim: str
 ) -> VerbResult:
     """`dim` is the dimension that a list adds. Variables share it if they agree on its labels."""
     if (requests := request.by_variable()) is None:
-        return answer(request, getattr(request.quantity(), "name", None))  # type: ignore[no-any-return]
-    fields: dict[Hashable, xr.DataArray] = {n: answer(one, n) for n, one in requests.items()}
+        return answer(request, getattr(request.quantity(), "name", None))
+    fields = {name: cast(xr.DataArray, answer(one, name)) for name, one in requests.items()}
     labels = {name: field[dim].variable for name, field in fields.items() if dim in field.dims}
     meanings = {
         (*own.values, *map(own.attrs.get, ("comparison", "events"))) for own in labels.values()
@@ -200,7 +201,7 @@ def _quantiles(
     levels = variable_of(levels, variable, "levels")
     levels = levels.to_numpy() if isinstance(levels, pd.Series) else levels
     listed = is_list(levels)
-    entries: list[Any] = list(levels) if listed else [levels]  # type: ignore[call-overload]
+    entries = list(cast("Sequence[ArrayLike]", levels if listed else [levels]))
     if not entries:
         raise ValueError("levels is empty")
     numbers = None

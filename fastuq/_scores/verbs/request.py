@@ -13,7 +13,6 @@ from fastuq._base.messages import advice
 from fastuq._labels.arguments import ArrayInput, WeightsInput, is_labelled, is_tensor
 from fastuq._labels.units import units_of
 from fastuq._run.truth import truth_in
-from fastuq._scores.compute.call import Inputs  # noqa: F401  MOVING
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Forecast, Probabilities, variable_of
 
