@@ -8,8 +8,8 @@ from scipy import stats
 
 import fastuq as fq
 from fastuq import plot
+from fastuq._cli.commands.plot import draw
 from fastuq._cli.parser import parse
-from fastuq._cli.pictures import draw
 from tests.verify import made
 
 

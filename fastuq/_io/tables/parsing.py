@@ -20,7 +20,7 @@ from pandas.api.types import union_categoricals
 from fastuq._io.reading.lazy_array import InputFile
 from fastuq._io.tables.columns import classify
 from fastuq._io.tables.number_store import NumberStore
-from fastuq._io.tables.table import MISSING, Cells, Table
+from fastuq._io.tables.table import MISSING, Table, TableCells
 from fastuq._io.tables.table_options import TableOptions, items, option
 from fastuq._io.tables.table_writer import unescaped
 from fastuq._run.workers import Local
@@ -32,7 +32,7 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 _LIKE_A_NUMBER = re.compile(r"[-+−<>~(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[^\d.,' ]{0,8}")
 
 # A command opens one table twice, as the forecast and as the observations, and parses it once.
-_in_use: weakref.WeakValueDictionary[tuple[object, ...], Cells] = weakref.WeakValueDictionary()
+_in_use: weakref.WeakValueDictionary[tuple[object, ...], TableCells] = weakref.WeakValueDictionary()
 
 
 def parse(path: str, options: TableOptions, member_dim: str | None, store: NumberStore) -> Table:
@@ -187,7 +187,7 @@ def _whole_rows(table: Table, text: str, file: TextIO, separator: str, width: in
         cells.other_lines += [cells.length] * (taken - is_row)
 
 
-def _collect(table: Table, blocks: Iterable[pd.DataFrame], store: NumberStore) -> Cells:
+def _collect(table: Table, blocks: Iterable[pd.DataFrame], store: NumberStore) -> TableCells:
     """Fill the table's cells from its parsed blocks."""
     cells, labels = table.cells, table.label_columns
     # A column that is taken for numbers has its text here until it shows a number.

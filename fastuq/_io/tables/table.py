@@ -22,7 +22,7 @@ ROLE_ATTRIBUTES = {
 
 
 @dataclass
-class Cells:
+class TableCells:
     """What a table holds below its header. Blank rows are left out."""
 
     number_columns: list[str] = field(default_factory=list)
@@ -69,7 +69,7 @@ class Table:
     """All the others. Those that turn out to hold only text become coordinates."""
     ensembles: dict[str, list[str]] = field(default_factory=dict)
     """For each variable whose members are columns, those among `values`."""
-    cells: Cells = field(default_factory=Cells)
+    cells: TableCells = field(default_factory=TableCells)
 
     @property
     def label_columns(self) -> list[str]:

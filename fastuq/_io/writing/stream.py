@@ -120,9 +120,3 @@ def _refuse_all_missing(counts: Counts) -> None:
             f"the result is NaN at all {counts.points:,} points, so nothing was written: {causes}"
             "check that the inputs share their times, windows and places (`fastuq info` shows them)"
         )
-
-
-def Output(destination: Destination, marks: object, resume: bool) -> Destination:
-    found = replace(destination, fingerprint=marks, resume=resume)
-    object.__setattr__(found, "destination", found)
-    return found

@@ -1,1 +1,0 @@
-from fastuq._cli.commands.plot import draw as draw
