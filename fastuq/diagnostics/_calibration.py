@@ -24,6 +24,7 @@ from fastuq._scores.verbs.measure import PointFields, on_views
 from fastuq._scores.verbs.request import Request, checked
 from fastuq.diagnostics._pooling import Pool, as_count, running_sums
 
+_ViewFunction = Callable[[View, Array], Sequence[Array]]
 _DESCRIPTIONS = {
     "spread": ("root mean variance", 1),
     "rmse": ("root mean squared error of the mean", 1),
@@ -153,7 +154,7 @@ def _histogram(
     """
     name, bins = str(labels.dims[0]), labels.size
     if isinstance(forecast, Samples) and forecast.weights is None:
-        found = _at_each_point(_rank_codes, forecast, obs, threads, engine_only=True)
+        found = _at_each_point(_rank_codes, forecast, obs, threads)
         members, fair = _member_count(forecast), float(forecast.fair) if fair is None else fair
         add_up = functools.partial(rank_code_histogram, members=members, fair=fair, bins=bins)
     else:
@@ -183,7 +184,7 @@ def _rank_codes(view: View, y: Array) -> tuple[Array]:
 
 
 def _pit_range(view: View, y: Array) -> tuple[Array, Array]:
-    return view.pit(y)
+    return view.pit(y.astype(np.float64))
 
 
 @overload
@@ -237,8 +238,7 @@ def spread_skill(
     Returns:
         `spread`, `rmse`, `ratio` and `count`: a Dataset for xarray, and a named tuple otherwise.
     """
-    in_engine = isinstance(forecast, Samples)
-    moments, bound, source = _at_each_point(_moments, forecast, obs, threads, engine_only=in_engine)
+    moments, bound, source = _at_each_point(_moments, forecast, obs, threads)
     pool = Pool.of(bound, dim, weights)
     sums = pool.sums(_add_moments, moments, ("(sum)", 4), threads)
     count = sums[..., 3].astype(np.int64)
@@ -285,18 +285,9 @@ def _class_means(variance: Array, squared: Array, weight: Array, *, bins: int) -
 
 
 def _at_each_point(
-    function: Callable[[View, Array], Sequence[Array]],
-    forecast: Forecast,
-    obs: ArrayInput,
-    threads: int | None,
-    *,
-    engine_only: bool = False,
+    function: _ViewFunction, forecast: Forecast, obs: ArrayInput, threads: int | None
 ) -> PointFields:
-    """`function` of the view of each block and its observations, which are NaN if infinite.
-
-    With `engine_only` it leaves the members to the C engine, so blocks are larger, and float32
-    observations stay so.
-    """
+    """`function` of the view of each block and its observations, which are NaN if infinite."""
     if obs is None:
         raise TypeError("obs must be an array of numbers, not None")
     request = Request((checked(forecast, "forecast"),), obs=obs)
@@ -304,20 +295,13 @@ def _at_each_point(
         raise TypeError("diagnostics take one variable at a time; select it from the Dataset")
     request = request.narrowed()
     refuse_directions(request.quantity(), request.obs)
-    work = functools.partial(_with_obs, function, engine_only)
-    return on_views(work, request, threads, 2 if engine_only else 24)
+    scratch_bytes = 2 if isinstance(forecast, Samples) else 24  # The C engine reads the members.
+    return on_views(functools.partial(_with_obs, function), request, threads, scratch_bytes)
 
 
-def _with_obs(
-    function: Callable[[View, Array], Sequence[Array]],
-    engine_only: bool,
-    view: View,
-    inputs: Inputs,
-    context: Context,
-) -> Sequence[Array]:
+def _with_obs(function: _ViewFunction, view: View, inputs: Inputs, context: Context) -> list[Array]:
     assert inputs.obs is not None
-    obs = (context.finite if engine_only else context.wide)("obs", inputs.obs[..., 0, 0, 0])
-    return list(map(np.asarray, function(view, obs)))
+    return list(map(np.asarray, function(view, context.finite("obs", inputs.obs[..., 0, 0, 0]))))
 
 
 def _ratio(top: xr.Variable, bottom: xr.Variable) -> xr.Variable:
