@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,8 @@ from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._run.truth import truth_in
 from fastuq._scores.forecasts import Forecast, variable_of
+
+_T = TypeVar("_T")
 
 Dims = Hashable | Sequence[Hashable]
 """One dimension or several: names, or axis numbers for unlabelled arrays."""
@@ -301,12 +303,12 @@ class PointModel:
     # Predicting.
 
     def _for_each_variable(
-        self, method: str, forecast: object, **arguments: object
-    ) -> dict[Hashable, Any]:
+        self, method: Callable[..., _T], forecast: object, **arguments: object
+    ) -> dict[Hashable, _T]:
         """The result of `method` for each variable of a Dataset, and nothing for one variable."""
         parts = variables_of(forecast) if self._variables else {}
         return {
-            name: getattr(self._variable(name), method)(part, **_of_variable(name, arguments))
+            name: method(self._variable(name), part, **_of_variable(name, arguments))
             for name, part in parts.items()
         }
 

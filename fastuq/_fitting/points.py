@@ -298,16 +298,21 @@ class Points(Bound):
         last = next((dim for dim in value.dims if dim not in self.sizes), None)
         return realized(self.extra(value, name, on_own_labels=True, own=last))
 
-    def add_alike(self, other: Points, name: str) -> None:
-        """Add the one array of another forecast with the same last axis, under the key `name`."""
-        if other.quantity is not None:
-            renamed = other.quantity.rename({other.last: self.last})
-            values = self._held(self.extra(renamed, name, on_own_labels=True, own=self.last))
-        else:
-            self.check_shape(other.shape, name)
-            (values,) = other.arrays.values()
-            values = values[(None,) * (len(self.shape) - len(other.shape))]
-        self.arrays = self.arrays | {name: values}
+    def arrays_of(self, other: Points, title: str, last: Hashable) -> Block:
+        """Another forecast's arrays on these points, with any last axis of its own named `last`.
+
+        If that is this forecast's `last` too, the two are matched by their labels.
+        """
+        if not other.labelled:
+            self.check_shape(other.shape, title)
+            added = (None,) * (len(self.shape) - len(other.shape))
+            return {name: array[added] for name, array in other.arrays.items()}
+        own, placed = None if other.last is None else last, {}
+        for name, array in other.forecasts[0].given.arrays.items():
+            assert isinstance(array, xr.DataArray)
+            renamed = array.rename({other.last: last}) if other.last in array.dims else array
+            placed[name] = self._held(self.extra(renamed, title, on_own_labels=True, own=own))
+        return placed
 
 
 def variables_of(forecast: object) -> Mapping[Hashable, Forecast | xr.DataArray]:

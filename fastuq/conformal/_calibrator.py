@@ -208,7 +208,7 @@ class Calibrator(PointModel):
         a point at which the others fail that rule gives NaN, with a warning.
         """
         given = {"groups": groups, "features": features, "posterior": posterior}
-        if each := self._for_each_variable("predict", forecast, threads=threads, **given):
+        if each := self._for_each_variable(type(self).predict, forecast, threads=threads, **given):
             return _prediction_sets.joined(each)
         points, frozen = self._points(forecast).on_threads(threads), self._working_copy()
         arrays = self._lookups(points, groups)

@@ -150,7 +150,8 @@ class EpicScore(Calibrator):
                 f"posterior must have the forecast's {points.terms} classes, and labels only if "
                 f"the forecast has; it has {other.terms}"
             )
-        points.add_alike(other, "posterior")
+        (masses,) = points.arrays_of(other, "posterior", points.last).values()
+        points.arrays = points.arrays | {"posterior": masses}
         return {}
 
     def _begin(self, points: Points, features: object, **more: object) -> Block:

@@ -12,7 +12,7 @@ import datetime
 import functools
 import json
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,9 +34,11 @@ from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._scores.compute.view import wide
 from fastuq.conformal import _prediction_sets, _ranks
-from fastuq.conformal._adaptive import Adaptive, Ledger
 from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued, Limits
 from fastuq.conformal._scores import SCALED, USERS
+
+if TYPE_CHECKING:
+    from fastuq.conformal._adaptive import Adaptive, Ledger
 
 # σ starts at no more than this multiple of the margin between the forecast and the interval's end.
 _MOST_SIGMA_PER_MARGIN = 3

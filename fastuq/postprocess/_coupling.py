@@ -73,14 +73,15 @@ def _members(
         raise TypeError("forecast has labels but raw has none; pass the ensemble as a DataArray")
     keys = {dim: _label_keys(points, dim) for dim in points.whole.sizes}
     member_keys = keys.pop(points.last)
-    arrays = {"raw": points.arrays["values"]} | _parameters(forecast, points)
+    parameters = points.arrays_of(Points.of(forecast), "the calibrated forecast", "(its terms)")
+    arrays = {"raw": points.arrays["values"], **parameters}
     arrays |= {f"key {k}": points.laid_out(xr.Variable([d], keys[d])) for k, d in enumerate(keys)}
     for name, coord in points.frame.coords.items():
         if coord.ndim == 0:  # A date or a place counts the same as a dimension and when selected.
             member_keys = member_keys + _hashed(name, coord.values.reshape(1))
     dtype = np.float32 if forecast._single else np.float64
     work = functools.partial(
-        _couple_block, forecast._blueprint, member_keys, np.uint64(seed), dtype
+        _couple_block, forecast._blueprint, list(parameters), member_keys, np.uint64(seed), dtype
     )
     job = Job(work, arrays, points.sizes, block_points=max(_BLOCK_VALUES // points.terms, 1))
     (members,) = map_points(job, [ResultType(dtype, points.terms)], threads)
@@ -93,23 +94,6 @@ def _members(
     coupled = xr.DataArray(members, raw.values.coords, raw.values.dims, attrs=attrs)
     coupled.name = source.name
     return coupled
-
-
-def _parameters(forecast: Forecast, points: Points) -> Block:
-    """The forecast's arrays on the raw ensemble's points, with any members of its own last."""
-    own = Points.of(forecast)
-    if not forecast._labelled:
-        points.check_shape(own.shape, "forecast")
-        added = (None,) * (len(points.shape) - len(own.shape))
-        return {name: array[added] for name, array in own.arrays.items()}
-    placed = {}
-    for name, array in own.arrays.items():
-        shape = own.shape if own.last is None else (*own.shape, own.terms)
-        dims = own.dims if own.last is None else (*own.dims, "terms of the forecast")
-        field = xr.DataArray(np.broadcast_to(array, shape), own.frame.coordinates(), dims)
-        place = points.own if own.last is None else points.own_with_last
-        placed[name] = place(field, "the calibrated forecast")
-    return placed
 
 
 def _label_keys(points: Points, dim: Hashable) -> Array:
@@ -125,6 +109,7 @@ def _hashed(name: Hashable, labels: Array) -> Array:
 
 def _couple_block(
     blueprint: Blueprint,
+    parameters: Sequence[str],
     member_keys: Array,
     seed: np.uint64,
     dtype: type,
@@ -137,8 +122,8 @@ def _couple_block(
     point_keys = sum((block[name] for name in block if name.startswith("key ")), np.zeros((), "u8"))
     keys = Keys(point_keys, member_keys, seed)
     # An axis for the levels follows the points, and comes before the forecast's own members.
-    own = [name for name in block if name != "raw" and not name.startswith("key ")]
-    view = blueprint.view(context, {key: np.expand_dims(block[key], raw.ndim - 1) for key in own})
+    own = {name: np.expand_dims(block[name], raw.ndim - 1) for name in parameters}
+    view = blueprint.view(context, own)
     unsquared = view.inner if isinstance(view, SquaredView) else view
     base, bounds = unsquared, (-np.inf, np.inf)
     if isinstance(unsquared, CensoredView):

@@ -1,11 +1,11 @@
-"""What an `Emos` decides for one variable before it fits: its distribution and its predictors."""
+"""What an `Emos` decides before it fits: its distribution, predictors, folds and refits."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,6 +13,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._engine.emos import Family, Loss, Objective
+from fastuq._fitting import groups
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.features import FeatureSet
 from fastuq._fitting.model import check_choice
@@ -20,6 +21,7 @@ from fastuq._fitting.points import Points
 from fastuq._fitting.support import Bounds, Survey, checked_bounds, ends_of
 from fastuq._labels.attributes import field_attributes
 from fastuq._labels.case_dates import FIT_PERIOD, FITTED_CASES, as_runs, case_dates, in_runs
+from fastuq._labels.times import date_keys, holds_dates, time_names
 from fastuq._run.fit_points import State
 from fastuq._scores.forecasts import Blueprint, Censored, Logistic, Normal, Squared, Truncated
 
@@ -29,6 +31,11 @@ _MOST_ROOT_REACH = 1.5
 _SHORT_HISTORY = 100
 """With fewer cases than this in the average fit, a further predictor costs more than it gains."""
 _SELDOM_ON_BOUND = 0.15
+
+_LEAST_BLOCKS = 3
+# The search of `_with_unit_variance`.
+_HIGHEST_POWER = 16.0
+_HALVINGS = 14
 
 
 class PredictedFamily(NamedTuple):
@@ -244,3 +251,79 @@ def observed_dates(domain: FitDomain, points: Points, seen: Survey) -> Array | N
         return None
     keys, observed = np.broadcast_arrays(points.laid_out(dates), seen.observed())
     return np.unique(keys[observed])
+
+
+def case_order(points: Points, cases: Sequence[Hashable]) -> Array:
+    """Each case's place in time, from 0 up. Cases of one date share a place.
+
+    The cases are in C order over their dimensions. Without dates, that order is the answer.
+    """
+    frame, sizes = points.frame, {dim: points.sizes[dim] for dim in cases}
+    times = time_names(frame)
+    for name in (times.start, times.valid, *cases):
+        coord = frame.coords.get(name)
+        if coord is not None and set(coord.dims) <= set(cases) and holds_dates(coord):
+            dates, places = np.unique(date_keys(coord.set_dims(sizes)), return_inverse=True)
+            if len(dates) >= _LEAST_BLOCKS:
+                return places.ravel()
+    return np.arange(math.prod(sizes.values()))
+
+
+def folds_of(points: Points, cases: Sequence[Hashable], folds: object) -> tuple[list, xr.DataArray]:
+    """The names of the folds, and each case's place among them or `groups.MISSING`.
+
+    `folds` is a number of blocks of consecutive cases, a label for each case, or their name.
+    """
+    if isinstance(folds, int):
+        order = case_order(points, cases)
+        if folds > (places := int(order.max()) + 1):
+            raise ValueError(f"{places} cases cannot be cut into {folds} folds; ask for fewer")
+        numbers = (order * folds // places).reshape([points.sizes[dim] for dim in cases])
+        return list(range(1, folds + 1)), xr.DataArray(numbers, dims=cases)
+    names, numbers = groups.found(groups.placed(folds, "folds", points, cases), "folds", points)
+    if len(names) < 2:
+        raise ValueError(
+            f"all the cases are in the fold {names[0]!r}, which leaves nothing to fit on; give "
+            "labels that differ, or a number of folds"
+        )
+    return names, xr.DataArray(np.asarray(numbers), dims=points.dims).squeeze()
+
+
+def refit_weights(
+    order: Array, block: int | Literal["auto"], refits: int, seed: int
+) -> tuple[Array, int]:
+    """(refits, cases) weights, and the number of places in `order` that share one.
+
+    "auto" is the root of the number of places, which balances the correlation that is lost between
+    blocks against the noise of having few. It does not look at the values, since a point's result
+    would then depend on the other points. More refits keep the earlier ones.
+    """
+    places = int(order.max()) + 1
+    if block == "auto":
+        block = max(1, min(round(math.sqrt(places)), places // _LEAST_BLOCKS))
+    elif places // block < _LEAST_BLOCKS:
+        raise ValueError(
+            f"blocks of {block} cut {places} cases into fewer than {_LEAST_BLOCKS}, which leaves "
+            f"nothing to resample; lower {advice('block=', '--block')}, or leave it out"
+        )
+    blocks = max(places // block, _LEAST_BLOCKS)
+    rng, weights = np.random.default_rng(seed), np.empty((refits, len(order)))
+    for row in weights:
+        # Each refit cuts the circle of cases at other places, so no boundary is special.
+        block_of = (order + rng.integers(places)) % places * blocks // places
+        row[:] = _with_unit_variance(rng.exponential(size=blocks))[block_of]
+    return weights, block
+
+
+def _with_unit_variance(draws: Array) -> Array:
+    """The power of positive draws that has a variance of 1 once its mean is 1.
+
+    The variance of a weighted mean of independent blocks is then unbiased for that of their mean.
+    With B plain exponential weights it is (B − 1)/(B + 1) of that, and varies with the seed.
+    """
+    draws, low, high = draws / draws.max(), 0.0, _HIGHEST_POWER
+    for _ in range(_HALVINGS):
+        power = (low + high) / 2
+        weights = draws**power / np.mean(draws**power)
+        low, high = (power, high) if weights.var() < 1 else (low, power)
+    return weights

@@ -33,8 +33,15 @@ from fastuq._run.fit_points import State
 from fastuq._run.job import Block, ResultType
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.forecasts.by_variable import joined
-from fastuq.postprocess import _bootstrap
-from fastuq.postprocess._design import Choice, Design, PredictedFamily, observed_dates
+from fastuq.postprocess._design import (
+    Choice,
+    Design,
+    PredictedFamily,
+    case_order,
+    folds_of,
+    observed_dates,
+    refit_weights,
+)
 from fastuq.postprocess._prediction import Predictor
 from fastuq.postprocess._training import Trainer, check_state
 
@@ -328,12 +335,11 @@ class Emos(PointModel):
             raise ValueError(f"Emos takes at most {most} features, with the season's two")
         columns, weights = design.features.columns(points, domain, features), None
         if self.refits:
-            order = _bootstrap.case_order(points, domain.cases)
-            length = _bootstrap.block_length(self.block, int(order.max()) + 1)
-            weights = _bootstrap.refit_weights(order, length, self.refits, self.seed)
+            order = case_order(points, domain.cases)
+            weights, length = refit_weights(order, self.block, self.refits, self.seed)
             design = design._replace(block_length=length)
         if self._folds is not None:
-            names, numbers = _bootstrap.folds_of(points, domain.cases, self._folds)
+            names, numbers = folds_of(points, domain.cases, self._folds)
             design, domain.located = design._replace(folds=names), {"folds": numbers}
             columns["fold"] = points.laid_out(numbers)
         versions = (1 + self.refits) * (len(design.folds) or 1)
@@ -402,7 +408,7 @@ class Emos(PointModel):
         threads: int | None,
     ) -> Forecast:
         given = {"refitted": refitted, "groups": groups, "features": features, "threads": threads}
-        if each := self._for_each_variable("_predicted", forecast, **given):
+        if each := self._for_each_variable(Emos._predicted, forecast, **given):
             return joined(each)
         domain, points = self._domain, self._points(forecast).on_threads(threads)
         if refitted and REFIT_DIM in points.dims:

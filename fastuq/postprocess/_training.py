@@ -28,7 +28,6 @@ from fastuq._fitting.features import at_rows
 from fastuq._fitting.model import NO_CASES
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
-from fastuq.postprocess._bootstrap import stretch_refits
 from fastuq.postprocess._design import Design
 from fastuq.postprocess._prediction import log_size, squared_size
 
@@ -37,6 +36,8 @@ _SPENT_CASES = {"normal": 0.95, "logistic": 0.75}
 90 % of simulated new ones. The logistic's heavier tails do part of that work."""
 _AMPLE_CASES = 100
 """With this many cases for each coefficient, a fit is not widened."""
+# A fit's refits are stretched if its weights vary less than the first, and void under the second.
+_FULL_VARIANCE, _LEAST_VARIANCE = 0.9, 0.01
 _LOG_SHIFT = 0.3
 """What is added to the members' mean before its logarithm, as a share of its average."""
 _PILED_SHARE = 0.1
@@ -127,7 +128,7 @@ class Trainer(NamedTuple):
         if design.choice:
             _widen(fit.coefficients, fit.rows_used, _SPENT_CASES[self.objective.family])
         if weights is not None:
-            stretch_refits(state, fit.weight_variance)
+            _stretch_refits(state, fit.weight_variance)
         return state
 
     def _piled(self, obs: Array) -> Array:
@@ -166,6 +167,25 @@ def _widen(coefficients: Array, cases: Array, spent: float) -> None:
     is_short = (used < cases) & (cases < _AMPLE_CASES * used)
     share = np.where(is_short, spent * used / np.maximum(cases, 1), 0)
     coefficients[:, :, 1, 0] += 2 * np.arctanh(share)[:, None]
+
+
+def _stretch_refits(state: State, weight_variance: Array) -> None:
+    """Give back, in place, the spread that refits lack where a fit's cases cover few blocks.
+
+    That happens at a station with a short record, and in a small group. The refits' variance about
+    the fit is proportional to `weight_variance`, the (fits, versions) variance of the weights over
+    the fit's own cases, which should be 1. If all those cases share a weight, the refits are NaN.
+    """
+    status, variance = state["status"], weight_variance[:, 1:].mean(axis=1)
+    short = ~np.isin(status[:, 0], (FitStatus.EXACT, FitStatus.TOO_FEW)) & (
+        variance < _FULL_VARIANCE
+    )
+    void = short & (variance < _LEAST_VARIANCE)
+    status[void, 1:] = FitStatus.TOO_FEW
+    factor = np.where(void, np.nan, variance)[short] ** -0.5
+    for name in state.keys() & {"coefficients", "offsets"}:
+        fit, refits = state[name][short, :1], state[name][short, 1:]
+        state[name][short, 1:] = fit + ((refits - fit).T * factor).T
 
 
 def check_state(state: State, design: Design) -> None:

@@ -1,5 +1,7 @@
 """Inputs that are unlike those of the calibration."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,3 +142,38 @@ def test_features_are_known_by_name(tmp_path):
         cal.predict(zeros, features=table.v)
     with pytest.raises(ValueError, match="another order"):
         cal.predict(zeros, features=table.u[::-1])
+
+
+def test_points_that_are_covered_together_share_their_group():
+    members, obs = archive(60)
+    forecast, by_case = fq.Samples(members), members.time.dt.day % 2
+    by_lead = (by_case + members.step.dt.days) % 2
+    with pytest.raises(ValueError, match=r"varies along the joint dimensions.*label each case"):
+        conformal.Split().fit(forecast, obs, dim="time", joint="step", groups=by_lead)
+    cal = conformal.Split().fit(forecast, obs, dim="time", joint="step", groups=by_case)
+    issued = cal.predict(forecast, groups=by_case)
+    assert conformal.evaluate(issued, obs, joint="step").joint_coverage > 0.85
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        [datetime.date(2020, 1, day) for day in (1, 2)],
+        pd.date_range("2020", periods=2, tz="Europe/Oslo"),
+        pd.to_timedelta([1, 2], "D"),
+        ["a", "b"],
+    ],
+)
+def test_plain_updates_of_several_levels_under_each_kind_of_label(cases):
+    def updated(alpha, case):
+        cal = conformal.Adaptive(alpha=alpha).fit(np.zeros(19), np.arange(1.0, 20), dim=0)
+        issued = cal.predict(np.zeros(2))
+        return cal.update(issued, [30, 15], case=case).update(issued, [30, 15], case=case)
+
+    found = updated([0.5, 0.1], cases)
+    assert found.counts == 21
+    assert list(found.thresholds) == [updated(each, [1, 2]).thresholds for each in (0.5, 0.1)]
+    with pytest.raises(ValueError, match="a case has no label"):
+        updated(0.1, [1, np.nan])
+    with pytest.raises(ValueError, match=r"case has 1 label.*holds 2 case"):
+        updated(0.1, [1])

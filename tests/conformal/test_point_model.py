@@ -38,7 +38,7 @@ class Debiased(PointModel):
         return {"bias": block["error"].mean(axis=1)}
 
     def predict(self, forecast):
-        if results := self._for_each_variable("predict", forecast):
+        if results := self._for_each_variable(Debiased.predict, forecast):
             return xr.Dataset(results)
         points, state = self._points(forecast), copy.copy(self._state)
 
