@@ -242,7 +242,7 @@ class FittingOptions(Options):
     """What `fit` and `calibrate` share."""
 
     fair, no_fair = True, None
-    overwrite: bool = OUTPUT.flag("--overwrite", "replace an output that exists")
+    overwrite: bool
     dim: Words = _CASES.flag("--dim DIM...", "the dimensions of the cases (default: the init time)")
     pool: Words = _CASES.flag("--pool DIM...", "dimensions whose points share their cases")
 
@@ -317,6 +317,7 @@ class FitOptions(FittingOptions):
         const=DEFAULT_FOLDS,
         type=flags.count_or_text,
     )
+    overwrite = OUTPUT.flag("--overwrite", "replace the outputs if they exist")
 
 
 class ApplyingOptions(FieldOptions):
@@ -451,6 +452,7 @@ class CalibrateOptions(FittingOptions):
         "--step STEP", "adaptive: how fast thresholds move (default 0.1)", type=float
     )
     output: Path = OUTPUT.flag("-o --output CAL.nc", "the calibration", type=Path, required=True)
+    overwrite = OUTPUT.flag("--overwrite", "replace CAL.nc if it exists")
 
 
 class IntervalsOptions(ApplyingOptions):

@@ -151,7 +151,7 @@ class InputFiles:
             leads = names_with_role(data, "lead") if args.lagged else ()
             if any(chosen[lead].size < data[lead].size for lead in leads):
                 raise UsageError(
-                    "--select cannot cut the lead times under --lagged, where earlier starts need "
+                    "--select cannot cut the lead times under --lagged, where earlier runs need "
                     "the longer ones; select from the output instead"
                 )
         return finished

@@ -95,28 +95,27 @@ def _unshielded(word: str) -> str:
 
 
 def build_parser(commands: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
-    """The parser, with the flags of these commands only, since adding flags takes time."""
+    """The parser, with these commands only, since each takes time to add."""
     about = "Uncertainty fields and calibrated intervals from ensemble forecasts."
     parser: argparse.ArgumentParser = _Parser("fastuq", about, _epilog(_EXAMPLES))
     parser.add_argument("--version", action="version", version=f"fastuq {__version__}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, options in COMMANDS.items():
-        summary, epilog = options.SUMMARY, _epilog(options.EXAMPLES)
+    for name in commands:
+        summary, epilog = COMMANDS[name].SUMMARY, _epilog(COMMANDS[name].EXAMPLES)
         sentence = f"{summary[0].upper()}{summary[1:]}."
         command = subparsers.add_parser(name, help=summary, description=sentence, epilog=epilog)
-        if name in commands:
-            _add_flags(command, options)
+        _add_flags(command, COMMANDS[name])
     return parser
 
 
 def _add_flags(parser: argparse.ArgumentParser, options: type[Options]) -> None:
     parser.register("type", None, _unshielded)
-    sections = (*options.SECTIONS, REPORTING)
-    groups = {section: parser.add_argument_group(section.title) for section in sections}
     members = {name: each for base in options.__mro__[::-1] for name, each in vars(base).items()}
-    for name, flag in members.items():
-        if isinstance(flag, Flag) and flag.section in groups:
-            groups[flag.section].add_argument(*flag.names, **{"dest": name, **flag.settings})
+    for section in (*options.SECTIONS, REPORTING):
+        group = parser.add_argument_group(section.title)
+        for name, flag in members.items():
+            if isinstance(flag, Flag) and flag.section is section:
+                group.add_argument(*flag.names, **{"dest": name, **flag.settings})
 
 
 def _epilog(examples: str) -> str:
@@ -132,7 +131,8 @@ class Invocation(NamedTuple):
 
 def parse(words: Sequence[str]) -> Invocation:
     """Raises UsageError, or SystemExit after --help and --version."""
-    values = vars(build_parser(words).parse_args([*map(shielded, words)] or ["--help"]))
+    parser = build_parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
+    values = vars(parser.parse_args([*map(shielded, words)] or ["--help"]))
     warnings = _overridden_flags(values.pop("repeated", {}))
     line = shlex.join(["fastuq", *words])
     return Invocation(COMMANDS[values["command"]](**values, command_line=line), warnings)

@@ -81,7 +81,7 @@ def run_jobs(
         notes.append(f"{counts.unshared:,} results left out, where another model has none")
         inputs["unshared"] = counts.unshared
     if written.regions_skipped:
-        notes.append(f"{written.regions_skipped:,} regions were done before")
+        notes.append(f"{written.regions_skipped:,} batches were done before")
     print(f"wrote {output.path}: {listed(variables)} ({'; '.join(notes)})")
     means = {} if written.values is None else {"means": _print_means(written.values, parts)}
     return {

@@ -84,7 +84,7 @@ def _model_dim(forecast: OpenedForecast, args: DecomposeOptions) -> str | None:
     )
     raise ValueError(
         f"{problem}, and one ensemble alone has no epistemic part; give several models' files, "
-        "name their dimension with --dim, or compare starts with --lagged"
+        "name their dimension with --dim, or compare successive runs with --lagged"
     )
 
 

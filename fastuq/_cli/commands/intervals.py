@@ -10,8 +10,8 @@ from fastuq._cli import applying, running, stored_flags
 from fastuq._cli.command_options import IntervalsOptions
 from fastuq._cli.input_files import OBSERVED_NAME
 from fastuq._cli.options import Summary
-from fastuq._fitting.datasets import prefixed
 from fastuq.conformal import Adaptive, EpicScore, Split
+from fastuq.conformal._prediction_sets import prefixed
 
 # For each level: features, cutoffs and the point's share of the fitted model, in float64.
 _SCRATCH_BYTES = 1500
