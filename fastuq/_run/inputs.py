@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Callable, Hashable
+from typing import TypeVar, cast
 
 import numpy as np
 import xarray as xr
@@ -16,21 +16,8 @@ from fastuq._labels.arguments import is_lazy
 from fastuq._labels.gather import Gather
 from fastuq._labels.unread import is_unread
 
-# Reading fewer adjacent values than this from a contiguous file costs as much.
-_SHORTEST_READ = 1024
 # A copy of this size is made once. A larger one is made block by block.
 _SMALL_COPY_BYTES = 2 * 2**20
-
-
-class Storage(NamedTuple):
-    """What it costs to read a part of an input."""
-
-    chunks: tuple[int | None, ...]
-    """For each axis, the length that is decoded as a whole. None where the input lacks the axis."""
-    chunk_bytes: int
-    """The size of the largest piece that is decoded as a whole."""
-    copies: int
-    """At most how many times the values of a part are in memory at once."""
 
 
 class Input:
@@ -45,7 +32,7 @@ class Input:
     ) -> None:
         self.name: Hashable = getattr(array, "name", None)
         self.attrs = array.attrs
-        self.source_dims, self._encoding = array.dims, array.encoding
+        self.source_dims, self.encoding = array.dims, array.encoding
         self.dtype = selection.dtype
         self._steps: tuple[Callable[[Array], Array], ...] = ()
         self._lay_out(selection, order)
@@ -93,34 +80,6 @@ class Input:
     def share_present(self) -> float:
         """The share of the labels for which the source has anything."""
         return math.prod(1 - float(gap.values.mean()) for gap in self.selection.gaps)
-
-    def storage(self) -> Storage:
-        """From the encoding that the readers of files leave."""
-        encoding, selection = self._encoding, self.selection
-        stored = {} if encoding.get("contiguous") else encoding.get("preferred_chunks")
-        lengths = stored or dict.fromkeys(self.source_dims[-1:], _SHORTEST_READ)
-        chunks = dict.fromkeys(selection.sizes, 1)
-        sources = _names_in_source(selection.view.dims, self.source_dims)
-        for dim in selection.view.dims:
-            target = dim if dim in chunks else selection.gathers[dim].dims[0]
-            chunks[target] = lengths.get(sources.get(dim), 1)
-        chunk_bytes = math.prod(stored.values()) * selection.view.dtype.itemsize if stored else 0
-        # Values are read, and may be copied once by the reader or the computation, and once more
-        # if they are gathered or masked.
-        copies = encoding.get("overread", 1) + 1 + bool(selection.copied_bytes)
-        by_axis = tuple(map(chunks.get, self.order))
-        return Storage(by_axis, encoding.get("chunk_bytes", chunk_bytes), copies)
-
-
-def _names_in_source(
-    dims: tuple[Hashable, ...], source: tuple[Hashable, ...]
-) -> Mapping[Hashable, Hashable]:
-    """What each of `dims` is called in the source. Matching renames, but keeps the order."""
-    if len(dims) == len(source):
-        return dict(zip(dims, source, strict=True))
-    same = [dim for dim in dims if dim in source]
-    new, old = ([dim for dim in names if dim not in same][::-1] for names in (dims, source))
-    return dict(zip([*same, *new], [*same, *old], strict=False))
 
 
 Operand = Array | Input

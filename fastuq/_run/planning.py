@@ -8,7 +8,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from fastuq._base.boxes import box_shape, boxes
 from fastuq._base.files import format_size
 from fastuq._labels.gather import Region
-from fastuq._run.inputs import Input, Storage, copied_bytes
+from fastuq._run.inputs import Input, Operand, copied_bytes
 from fastuq._run.job import Job, Shape
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ _RESULT_BYTES = 24
 _WANTED_BYTES = 400e6
 _WANTED_NS = 2e10
 _MOST_NS_PER_POINT = 6e11
+# Reading fewer adjacent values than this from a contiguous file costs as much.
+_SHORTEST_READ = 1024
 # A chunk being decoded exists compressed and uncompressed.
 _CHUNK_COPIES = 2
 _MOST_CHUNKS_AT_ONCE = 64
@@ -138,10 +140,47 @@ class Plan(NamedTuple):
 
 
 class ChunkLayout(NamedTuple):
-    """One input's size, and the chunk lengths along its dimensions (1 where it is contiguous)."""
+    """What it costs to read a part of one input."""
 
     nbytes: int
     chunks: Mapping[Hashable, int]
+    """For each dimension that the input has, the length that is decoded as a whole."""
+    chunk_bytes: int = 0
+    """The size of the largest piece that is decoded as a whole."""
+    copies: int = 2
+    """At most how many times the values of a part are in memory at once."""
+
+    @classmethod
+    def of(cls, array: Operand, dims: Iterable[Hashable]) -> ChunkLayout:
+        """From the encoding that the readers of files leave. `dims` name the array's first axes."""
+        nbytes = array.size * array.dtype.itemsize
+        if not isinstance(array, Input):
+            return cls(nbytes, {d: 1 for d, n in zip(dims, array.shape, strict=False) if n > 1})
+        encoding, selection = array.encoding, array.selection
+        stored = {} if encoding.get("contiguous") else encoding.get("preferred_chunks")
+        lengths = stored or dict.fromkeys(array.source_dims[-1:], _SHORTEST_READ)
+        own = dict.fromkeys(selection.sizes, 1)
+        sources = _names_in_source(selection.view.dims, array.source_dims)
+        for dim in selection.view.dims:
+            target = dim if dim in own else selection.gathers[dim].dims[0]
+            own[target] = lengths.get(sources.get(dim), 1)
+        chunks = {d: own[name] for d, name in zip(dims, array.order, strict=False) if own.get(name)}
+        chunk_bytes = math.prod(stored.values()) * selection.view.dtype.itemsize if stored else 0
+        # Values are read, and may be copied once by the reader or the computation, and once more
+        # if they are gathered or masked.
+        copies = encoding.get("overread", 1) + 1 + bool(selection.copied_bytes)
+        return cls(nbytes, chunks, encoding.get("chunk_bytes", chunk_bytes), copies)
+
+
+def _names_in_source(
+    dims: tuple[Hashable, ...], source: tuple[Hashable, ...]
+) -> Mapping[Hashable, Hashable]:
+    """What each of `dims` is called in the source. Matching renames, but keeps the order."""
+    if len(dims) == len(source):
+        return dict(zip(dims, source, strict=True))
+    same = [dim for dim in dims if dim in source]
+    new, old = ([dim for dim in names if dim not in same][::-1] for names in (dims, source))
+    return dict(zip([*same, *new], [*same, *old], strict=False))
 
 
 class Needs(NamedTuple):
@@ -154,17 +193,13 @@ class Needs(NamedTuple):
 
     @classmethod
     def of(cls, job: Job[object]) -> Needs:
-        layouts, point_bytes, chunk_bytes = [], job.scratch_bytes * job.whole_points, 0
-        for array in job.inputs.values():
-            in_memory = Storage(tuple(1 if n > 1 else None for n in array.shape), 0, 2)
-            storage = array.storage() if isinstance(array, Input) else in_memory
-            chunks = {dim: n for dim, n in zip(job.sizes, storage.chunks, strict=False) if n}
-            layouts.append(ChunkLayout(array.size * array.dtype.itemsize, chunks))
+        layouts = [ChunkLayout.of(array, job.sizes) for array in job.inputs.values()]
+        point_bytes = job.scratch_bytes * job.whole_points
+        for array, layout in zip(job.inputs.values(), layouts, strict=True):
             lengths = zip(job.sizes, array.shape, strict=False)
             cut = math.prod(n for dim, n in lengths if dim not in job.whole)
-            point_bytes += array.size // max(cut, 1) * max(array.dtype.itemsize, 4) * storage.copies
-            chunk_bytes = max(chunk_bytes, storage.chunk_bytes)
-        return cls(layouts, math.ceil(point_bytes), chunk_bytes)
+            point_bytes += array.size // max(cut, 1) * max(array.dtype.itemsize, 4) * layout.copies
+        return cls(layouts, math.ceil(point_bytes), max(each.chunk_bytes for each in layouts))
 
     @property
     def least(self) -> int:
