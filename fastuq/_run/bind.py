@@ -8,7 +8,7 @@ matched to those points. Each becomes an `Input`, which a runner reads a block a
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -41,12 +41,10 @@ from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
 from fastuq._labels.times import date_keys, time_names, valid_time
 from fastuq._run.date_parts import at_valid_times, calendar_dims
 from fastuq._run.inputs import Input, Operand, by_blocks, settled
-from fastuq._run.truth import truth_in, truth_of
+from fastuq._run.truth import named_variable, truth_in
 
 if TYPE_CHECKING:
     from fastuq._scores.forecasts.forecast import Blueprint
-
-_T = TypeVar("_T")
 
 MEMBER = "(member)"
 """What bound inputs call the axis of members, so that it never meets another input's points."""
@@ -488,17 +486,6 @@ class Bound:
         self.pandas = pandas_labels(weights, self.pandas, "weights")
         placed = settled(self.extra(as_data(weights, "weights"), "weights", cases=over))
         return by_blocks(checked_weights, placed, placed.dtype), "given"
-
-
-def named_variable(variables: Mapping[Hashable, _T], name: Hashable, title: str) -> _T:
-    """The part of the argument `title` that goes with the forecast variable `name`."""
-    if title == "obs":
-        name = truth_of([name], cast("Mapping[Hashable, xr.DataArray]", variables), title)
-    if name not in variables:
-        raise ValueError(
-            f"{title} has no variable {name!r}, only {list(variables)}; rename or select variables"
-        )
-    return variables[name]
 
 
 def _same_dates(dates: xr.Variable, others: xr.Variable | None) -> bool:

@@ -41,7 +41,7 @@ def plain_fields(call: VerbCall, request: Request) -> list[Array]:
         return _numpy_fields(call, request)
     from fastuq._tensors import verbs
 
-    return cast("list[Array]", verbs.fields(call, request, lambda: _numpy_fields(call, request)))
+    return verbs.fields(call, request, lambda: _numpy_fields(call, request))  # type: ignore[return-value]
 
 
 def _numpy_fields(call: VerbCall, request: Request) -> list[Array]:

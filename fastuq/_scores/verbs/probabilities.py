@@ -254,17 +254,9 @@ def _probabilities(
             raise ValueError("above and below are both lists; give one as a single threshold")
         ranges = tuple(between(low, high) for low in events.items for high in upper[0].items)
         events = Events(ranges, events.listed or upper[0].listed)
-    stored = f"{variable or getattr(request.quantity(), 'name', '')}_quantile"
-    if isinstance(climatology, xr.Dataset) and stored in climatology:
-        climatology = climatology[stored]  # The variable's own name is that of its mean.
-    climate = for_variable(climatology, variable, variables) if events.levels else None
-    if events.levels and not isinstance(climate, xr.DataArray):
-        raise ValueError(
-            "a level of the climate needs its quantiles or past observations; give them as "
-            + advice("a DataArray or a Dataset, with climatology=", "--climatology FILE")
-        )
-    is_past = isinstance(climate, xr.DataArray) and not level_dims(climate)
-    placed, fields = events.placed(request.quantity(), None if is_past else climate)  # type: ignore[arg-type]
+    climate = _climate(climatology, variable, variables) if events.levels else None
+    is_past = climate is not None and not level_dims(climate)
+    placed, fields = events.placed(request.quantity(), None if is_past else climate)
     extras = {**fields, PAST: climate} if is_past else fields
     work = functools.partial(_block_chances, placed, tuple(extras))
     scratch = _scratch_bytes(request, len(events), bool(extras))
@@ -283,6 +275,18 @@ def _probabilities(
             attrs["long_name"] = f"{attrs['long_name']} {attrs['event']}"
         return _result(found, None, None, attrs, "probability")
     return _result(found, THRESHOLD, events.labels(units), attrs, "probability")
+
+
+def _climate(given: object, variable: Hashable, variables: Sequence[Hashable]) -> xr.DataArray:
+    """The quantiles or the past observations of one variable."""
+    if isinstance(given, xr.Dataset) and f"{variable}_quantile" in given:
+        return given[f"{variable}_quantile"]  # The variable's own name is that of its mean.
+    if isinstance(climate := for_variable(given, variable, variables), xr.DataArray):
+        return climate
+    raise ValueError(
+        "a level of the climate needs its quantiles or past observations; give them as "
+        + advice("a DataArray or a Dataset, with climatology=", "--climatology FILE")
+    )
 
 
 def _scratch_bytes(request: Request, events: int, has_fields: bool) -> int:

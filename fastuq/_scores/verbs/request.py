@@ -56,7 +56,9 @@ class Request(NamedTuple):
         for forecast in self.forecasts:
             if forecast._labelled:
                 return True
-        return is_labelled(self.obs) or any(map(is_labelled, self.extras.values()))
+        if self.extras and any(map(is_labelled, self.extras.values())):
+            return True
+        return is_labelled(self.obs)
 
     def quantity(self) -> xr.DataArray | None:
         """For a single variable, the labelled input whose name and units describe the results."""
