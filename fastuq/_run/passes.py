@@ -7,8 +7,8 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
+from dataclasses import replace
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -118,8 +118,7 @@ def open_pass(job: Job[object], resources: Resources) -> Iterator[Pass]:
         yield FilePass(plan_regions(job, resources.memory, executor.slots), executor, advance)
 
 
-@dataclass(frozen=True)
-class FilePass:
+class FilePass(NamedTuple):
     """Reads and computes regions on this process's threads, or on a cluster's workers."""
 
     plan: Plan

@@ -36,12 +36,11 @@ Field = xr.DataArray | Array
 THRESHOLD = "threshold"
 """The dimension of several events."""
 
-_CONDITION = re.compile(
-    r"(?P<comparison>[<>]=?)?\s*"
+_CONDITION = (
+    r"(?i)(?P<comparison>[<>]=?)?\s*"
     r"(?:p(?P<percent>\d+(?:\.\d+)?)"
     r"|(?P<number>[-+]?(?:inf\b|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))"
-    r"(?P<units>(?:\s+[^\s<>]|[^\d\s.,<>+-])[^<>]*)?)",
-    re.IGNORECASE,
+    r"(?P<units>(?:\s+[^\s<>]|[^\d\s.,<>+-])[^<>]*)?)"
 )
 _SIGNS = str.maketrans({"≥": ">=", "≤": "<=", "−": "-"})
 _T = TypeVar("_T")
@@ -52,8 +51,7 @@ _ABSOLUTE_ZERO = {"degC": 273.15, "degF": 459.67}
 _NEAR_LEVEL = 0.004
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(NamedTuple):
     """The quantile of the climate at this level, at each point and valid time."""
 
     level: float
@@ -293,13 +291,11 @@ def is_list(given: object) -> bool:
 def is_event_text(text: str) -> bool:
     """Whether a word of a command is written as an event, and so needs to be no file's name."""
     words = text.translate(_SIGNS).strip()
-    return (
-        words.lower() in _EQUAL_PARTS or _CONDITION.fullmatch(words.split(" and ")[0]) is not None
-    )
+    return words.lower() in _EQUAL_PARTS or bool(re.fullmatch(_CONDITION, words.split(" and ")[0]))
 
 
 def parse_condition(text: str, comparison: Comparison = ">") -> Condition:
-    found = _CONDITION.fullmatch(text.translate(_SIGNS).strip())
+    found = re.fullmatch(_CONDITION, text.translate(_SIGNS).strip())
     if found is None or float(found["percent"] or 0) > 100:
         raise ValueError(
             f"cannot read the threshold {text!r}; write a number with an optional comparison and "
