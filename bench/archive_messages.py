@@ -15,8 +15,7 @@ import eccodes
 import numpy as np
 
 from fastuq._engine.binding import supported_isas, use_isa
-from fastuq._engine.decoding import reuse_heap
-from fastuq._engine.unpack import unpack_grib
+from fastuq._engine.decoding import reuse_heap, unpack_grib
 
 BARS = {"grid_simple": 3, "grid_ccsds": 3, "grid_complex_spatial_differencing": 6}
 TURNS = 15

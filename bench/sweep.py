@@ -37,7 +37,7 @@ from bench import hardware, pages
 from bench.conftest import figure, verdict
 from fastuq import _cli, conformal, diagnostics, plot, postprocess
 from fastuq._cli import commands
-from fastuq._verify.report import METRICS
+from fastuq._verify.metrics import METRICS
 
 MEMBERS = 25
 THRESHOLDS = [284.0 + step for step in range(8)]

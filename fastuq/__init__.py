@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from fastuq._labels.lagged import lagged
+from fastuq._labels.preparing.lagged import lagged
 from fastuq._scores.forecasts import (
     Band,
     Categorical,

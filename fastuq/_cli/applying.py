@@ -20,8 +20,7 @@ from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.job_output import JobOutput, RegionFields
 from fastuq._labels.gather import Gather
 from fastuq._run.bind import Bound
-from fastuq._run.inputs import Input
-from fastuq._run.job import Job
+from fastuq._run.job import Input, Job
 from fastuq._run.planning import refuse_empty
 from fastuq._scores.forecasts import Categorical, Forecast
 from fastuq._scores.forecasts.forecast import Blueprint

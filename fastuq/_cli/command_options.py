@@ -216,7 +216,7 @@ class VerifyOptions(Options):
 
     @property
     def further_inputs(self) -> list[str]:
-        from fastuq._io.reading.paths import resolve_paths
+        from fastuq._io.paths import resolve_paths
 
         limits = (*(word for _, word in self.events), self.threshold_lower, self.threshold_upper)
         by_usage: dict[str, Iterable[str | None]] = {

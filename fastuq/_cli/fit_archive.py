@@ -24,8 +24,7 @@ from fastuq._io.writing.destination import Destination, claim
 from fastuq._labels.frame import Frame
 from fastuq._labels.times import time_names
 from fastuq._run.fit_points import COLUMN_BYTES, COLUMN_SCRATCH_BYTES
-from fastuq._run.inputs import Input
-from fastuq._run.job import Job
+from fastuq._run.job import Input, Job
 from fastuq._run.planning import Needs, refuse_empty
 from fastuq._scores.forecasts import Categorical
 

@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from fastuq._labels.time_units import duration_seconds
+from fastuq._labels.units import duration_seconds
 from fastuq._scores.events import is_event_text
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(?:([kmgt])(i)?)?(b)?", re.ASCII | re.IGNORECASE)

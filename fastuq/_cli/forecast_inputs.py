@@ -13,7 +13,7 @@ from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Options, UsageError
 from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import WINDOW_LINK, Frame, describe_sizes
-from fastuq._labels.lagged import lagged
+from fastuq._labels.preparing.lagged import lagged
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.roles import member_dim, member_dims
 from fastuq._labels.units import check_units

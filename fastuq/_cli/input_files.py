@@ -21,8 +21,8 @@ from fastuq._cli.opening import (
     variable,
 )
 from fastuq._cli.options import Options, Summary, UsageError
-from fastuq._io.reading.merge import at_own_times
-from fastuq._io.reading.paths import resolve_paths
+from fastuq._io.paths import resolve_paths
+from fastuq._io.reading.join import at_own_times
 from fastuq._io.reading.subset import select
 from fastuq._labels.frame import Frame
 from fastuq._labels.locating import locate

@@ -9,10 +9,10 @@ import numpy as np
 import xarray as xr
 
 from fastuq._cli.options import Options, UsageError
+from fastuq._io.paths import resolve_paths
 from fastuq._io.reading.dataset import open_fields
-from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.tables.table_options import parse_table_options
-from fastuq._labels.aliases import resolve_name
+from fastuq._labels.arguments import resolve_name
 from fastuq._labels.frame import Labelled, describe_sizes
 
 Models = dict[str, xr.Dataset]

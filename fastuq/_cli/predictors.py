@@ -16,8 +16,7 @@ from fastuq._fitting.points import Points
 from fastuq._io.formats import file_format
 from fastuq._labels.arguments import as_data
 from fastuq._run.date_parts import DATE_PARTS, named_labels
-from fastuq._run.inputs import Operand
-from fastuq._run.job import Resources
+from fastuq._run.job import Operand, Resources
 
 _Options = TypeVar("_Options", bound=Options)
 

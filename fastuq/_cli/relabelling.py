@@ -15,8 +15,7 @@ from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.unread import placeholder
 from fastuq._run.bind import MEMBER
-from fastuq._run.inputs import Input
-from fastuq._run.job import Block
+from fastuq._run.job import Block, Input
 
 _T = TypeVar("_T")
 _NO_POINTS = "(no points)"

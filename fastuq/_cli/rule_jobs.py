@@ -25,8 +25,7 @@ from fastuq._labels.attributes import noting_windows
 from fastuq._labels.gather import Gather
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.unread import placeholder
-from fastuq._run.inputs import Input
-from fastuq._run.job import Block, Job
+from fastuq._run.job import Block, Input, Job
 from fastuq._run.planning import Needs, refuse_empty
 from fastuq._scores.compute.call import Inputs, VerbCall
 from fastuq._scores.compute.measures import point_cost_ns
@@ -34,9 +33,8 @@ from fastuq._scores.events import for_variable
 from fastuq._scores.rules import Rule, Threshold, as_rule
 from fastuq._scores.verbs import by_label
 from fastuq._scores.verbs.bandwidth import median_bandwidth
-from fastuq._scores.verbs.layout import VerbLayout
 from fastuq._scores.verbs.measure import field_descriptions, measured, with_bounds
-from fastuq._scores.verbs.request import Request
+from fastuq._scores.verbs.request import Request, VerbLayout
 
 MEAN = "mean "
 """Before a model's number, the key of its mean among the inputs of a job on anomalies."""

@@ -16,9 +16,9 @@ from fastuq._io.writing.destination import Destination, claim
 from fastuq._io.writing.job_output import JobOutput
 from fastuq._io.writing.means import Averaging, model_dims
 from fastuq._io.writing.stream import stream
-from fastuq._labels.aliases import resolve_name
+from fastuq._labels.arguments import resolve_name
 from fastuq._labels.frame import Frame
-from fastuq._run.inputs import Input
+from fastuq._run.job import Input
 
 # Flags that change no value, or that name files, which are fingerprinted themselves.
 _INCIDENTAL = {

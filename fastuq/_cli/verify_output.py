@@ -16,7 +16,7 @@ from fastuq._io.tables.table_writer import write_table
 from fastuq._io.writing.cf import conform
 from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.whole_file import write_netcdf
-from fastuq._labels.time_units import duration_text
+from fastuq._labels.units import duration_text
 from fastuq._scores.events import THRESHOLD
 from fastuq._verify.metrics import BINS, COST_RATIO
 from fastuq._verify.report import (

@@ -1,12 +1,14 @@
-"""Exact order statistics at each point."""
+"""Exact order statistics at each point, and the range of a whole array, in C."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._engine import binding
-from fastuq._engine.binding import ffi, lib
+from fastuq._engine.binding import ffi, isa_index, lib, pointer
 from fastuq._engine.threads import run_ranges
 
 _NETWORK_LIMIT = 4096  # As in select.h.
@@ -74,3 +76,21 @@ def _select(
         multiple=64 if by_network else 1,
     )
     return grid.arrange(selected), grid.arrange(count)
+
+
+class Scan(NamedTuple):
+    """NaN counts only as `missing`. Without any number, `lowest` is ∞ and `highest` is −∞."""
+
+    lowest: float
+    highest: float
+    missing: int
+    zeros: int
+    not_positive: int
+
+
+def scan(values: Array) -> Scan:
+    """For real numbers of any type and layout. All but contiguous floats are copied first."""
+    dtype = np.float32 if values.dtype == np.float32 else np.float64
+    flat = np.require(np.ravel(values, "K"), dtype, ["C", "A"])
+    found = lib.fq_scan_values(isa_index(), 8 * flat.itemsize, pointer(flat), flat.size)
+    return Scan(found.lowest, found.highest, found.missing, found.zeros, found.not_positive)

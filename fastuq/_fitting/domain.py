@@ -30,7 +30,7 @@ from fastuq._labels.roles import is_grib_level, is_grid_mapping, role
 from fastuq._labels.sphere import last_positions
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
-from fastuq._scores.forecasts.band import BandView
+from fastuq._scores.forecasts.for_conformal import BandView
 
 
 class FileFormat(NamedTuple):

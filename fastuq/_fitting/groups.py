@@ -14,7 +14,7 @@ from fastuq._base.messages import advice
 from fastuq._fitting.domain import FitDomain
 from fastuq._fitting.points import Points
 from fastuq._run.date_parts import named_labels
-from fastuq._run.inputs import by_blocks
+from fastuq._run.job import by_blocks
 from fastuq._run.reduce_points import of_each_box
 
 MISSING, UNSEEN = -1, -2

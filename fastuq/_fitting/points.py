@@ -24,14 +24,22 @@ from fastuq._labels.quantity_table import UNKNOWN, QuantityKind, quantity_of, re
 from fastuq._labels.units import check_units
 from fastuq._labels.unread import derived, is_unread, with_values
 from fastuq._run.bind import MEMBER, Bound, ForecastArrays, without_labels
-from fastuq._run.inputs import Input, Operand, by_blocks, realized, settled
-from fastuq._run.job import CACHED_POINTS, Block, Job, Resources
+from fastuq._run.job import (
+    CACHED_POINTS,
+    Block,
+    Input,
+    Job,
+    Operand,
+    Resources,
+    by_blocks,
+    realized,
+    settled,
+)
 from fastuq._run.truth import truth_in
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Band, Forecast
-from fastuq._scores.forecasts.categorical import ClassView
+from fastuq._scores.forecasts.for_conformal import ClassView, PointView
 from fastuq._scores.forecasts.forecast import Blueprint
-from fastuq._scores.forecasts.point import PointView
 
 _T = TypeVar("_T")
 

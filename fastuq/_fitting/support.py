@@ -18,15 +18,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastuq._base import messages
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import broadcast_box
+from fastuq._base.arrays import Array, broadcast_box
 from fastuq._base.messages import advice
-from fastuq._engine.scan import Scan, scan
+from fastuq._engine.order_statistics import Scan, scan
 from fastuq._fitting.points import Points
 from fastuq._labels.arguments import is_lazy
 from fastuq._labels.quantity_table import is_marker, markers_between
-from fastuq._run.inputs import by_blocks
-from fastuq._run.job import Resources
+from fastuq._run.job import Resources, by_blocks
 from fastuq._run.reduce_points import of_each_box
 
 Bounds = tuple[float | None, float | None]

@@ -11,7 +11,6 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.dates import add_months, check_zone
 from fastuq._labels.frame import Frame, broadcast, describe_sizes
 from fastuq._labels.gather import Gather
 from fastuq._labels.keys import (
@@ -45,9 +44,10 @@ from fastuq._labels.sphere import (
     position_names,
     unit_vectors,
 )
-from fastuq._labels.time_units import DAY, duration_text
 from fastuq._labels.times import (
     TimeNames,
+    add_months,
+    check_zone,
     holds_dates,
     lead_seconds,
     leads_in_seconds,
@@ -55,7 +55,7 @@ from fastuq._labels.times import (
     time_step,
     valid_dates,
 )
-from fastuq._labels.units import in_degrees
+from fastuq._labels.units import DAY, duration_text, in_degrees
 from fastuq._labels.windows import (
     Window,
     of_each_window,

@@ -1,4 +1,4 @@
-"""Turn whatever a user passes into real arrays, copying only what the kernels cannot read."""
+"""Turn whatever a user passes into real arrays, axes and names."""
 
 from __future__ import annotations
 
@@ -15,25 +15,49 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array, check_weights
-from fastuq._labels.frame import describe_sizes
+from fastuq._labels.frame import Frame, Labelled, describe_sizes
+from fastuq._labels.roles import names_with_role, role
+from fastuq._labels.times import time_names
 from fastuq._labels.unread import derived, is_unread, with_values
 
 CheckedArray = Array | xr.DataArray
 """One array of real numbers. A dask array passes for NumPy's, whose methods it has."""
-
 CheckedData = CheckedArray | xr.Dataset
 """What `as_data` gives."""
-
 ArrayInput = ArrayLike | xr.DataArray | xr.Dataset
 """What users may pass as an array. Dask arrays, pandas objects and tensors are `ArrayLike`."""
-
 PlainInput = np.ndarray | np.generic | float | Sequence[Any]
 """Those of them whose results are NumPy arrays."""
-
 Dims = Hashable | Sequence[Hashable] | None
 """No dimension, one or several: names for labelled arrays, and axis numbers for others."""
-
 WeightsInput = ArrayInput | Mapping[Any, float] | None
+PandasLabels = tuple[pd.Index, ...]
+"""The indexes and columns that pandas arguments came with."""
+LABELLED = (xr.DataArray, xr.Dataset)
+_READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
+
+
+def resolve_name(data: Labelled, name: Hashable) -> Hashable:
+    """What `data` calls `name`: `latitude` for `lat`, `prediction_timedelta` for `step`.
+
+    A name that `data` has stands for itself. So does one that nothing, or more than one thing,
+    could be meant by, which leaves the caller to report it as the user typed it.
+    """
+    if name in data.sizes or name in data.coords or (kind := role(name)) is None:
+        return name
+    frame = Frame.of(data)
+    times = time_names(frame)
+    found = names_with_role(frame, kind)
+    if kind == "start":
+        found = [] if times.start is None else [times.start]
+    elif name == "valid_time":
+        found = [] if times.valid is None else [times.valid]
+    elif kind == "time" and times.start in frame.sizes and times.valid not in frame.sizes:
+        found = [times.start]
+    dims = [each for each in found if each in frame.sizes]
+    options = dims or found
+    return options[0] if len(options) == 1 else name
+
 
 # What a forecast was built from, so that type checkers know what its results are.
 if TYPE_CHECKING:
@@ -43,12 +67,6 @@ if TYPE_CHECKING:
     Held = typing_extensions.TypeVar("Held", covariant=True, default=Any)
 else:
     Held = TypeVar("Held", covariant=True)
-
-PandasLabels = tuple[pd.Index, ...]
-"""The indexes and columns that pandas arguments came with."""
-
-LABELLED = (xr.DataArray, xr.Dataset)
-_READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
 
 
 @overload

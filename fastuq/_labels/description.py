@@ -22,9 +22,8 @@ from fastuq._labels.keys import is_level
 from fastuq._labels.layers import LAYERS, different_layers
 from fastuq._labels.quantity_table import PRECIPITATION, quantity_of
 from fastuq._labels.roles import role
-from fastuq._labels.time_units import DAY
 from fastuq._labels.times import lead_of, lead_seconds, time_names, time_step
-from fastuq._labels.units import check_units, is_rate, same_units, units_of
+from fastuq._labels.units import DAY, check_units, is_rate, same_units, units_of
 from fastuq._labels.windows import Window, cell_methods, stated_windows, time_methods, window_advice
 from fastuq._labels.wording import assume_advice, examples
 

@@ -18,7 +18,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._engine.scan import scan
+from fastuq._engine.order_statistics import scan
 from fastuq._labels.units import same_units
 
 _Key = TypeVar("_Key")

@@ -10,8 +10,7 @@ import xarray as xr
 
 from fastuq._base.messages import advice
 from fastuq._labels.frame import WINDOW_TITLE, Frame, Labelled, describe_sizes
-from fastuq._labels.time_units import seconds_in
-from fastuq._labels.units import symbol
+from fastuq._labels.units import seconds_in, symbol
 
 MEMBER_NAMES = ("number", "realization", "member", "ensemble_member", "ensemble", "ens", "sample")
 MODEL_NAMES = ("model", "source_id")

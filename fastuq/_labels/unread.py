@@ -15,8 +15,7 @@ from numpy.typing import DTypeLike
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import box_shape, boxes
+from fastuq._base.arrays import Array, box_shape, boxes
 
 Key = tuple[int | slice | np.ndarray, ...]
 """An index, a slice or an array of indices for each axis. It stands for their outer product."""

@@ -21,7 +21,6 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.dates import add_months, add_seconds, month_start
 from fastuq._labels.frame import (
     WINDOW_LINK,
     WINDOW_TITLE,
@@ -33,17 +32,19 @@ from fastuq._labels.frame import (
 )
 from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.roles import TIME_ROLES, role
-from fastuq._labels.time_units import DAY, duration_seconds, duration_text
 from fastuq._labels.times import (
     MONTH_KEY,
+    add_months,
+    add_seconds,
     date_keys,
     decoded,
     holds_dates,
     lead_seconds,
+    month_start,
     seconds_between,
     time_names,
 )
-from fastuq._labels.units import same_units, units_of
+from fastuq._labels.units import DAY, duration_seconds, duration_text, same_units, units_of
 from fastuq._labels.wording import assume_advice
 
 Fields = TypeVar("Fields", xr.DataArray, xr.Dataset)
@@ -185,17 +186,6 @@ def with_window(data: Fields, window: xr.Variable, name: Hashable = None) -> Fie
     result = data.assign_coords({key: window})
     result.variables[name].attrs = {**result.variables[name].attrs, WINDOW_LINK: key}
     return result
-
-
-def window_ending(method: str, length: xr.Variable) -> xr.Variable:
-    """Windows that end at the valid time, as GRIB's step ranges do.
-
-    `length` holds durations, or numbers with a unit of time; a missing one states nothing.
-    `method` is CF's word or GRIB's stepType.
-    """
-    seconds = lead_seconds(length)
-    assert seconds is not None
-    return window_coordinate(method, length.dims, seconds, 0, 0)
 
 
 def window_between(

@@ -16,7 +16,6 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.align import match
 from fastuq._labels.areas import named_weights
 from fastuq._labels.arguments import (
     CheckedArray,
@@ -36,11 +35,11 @@ from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame, Labelled, describe_sizes, joint_frame
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, Matcher, Policy
+from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, Matcher, Policy, match
 from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
 from fastuq._labels.times import date_keys, time_names, valid_time
 from fastuq._run.date_parts import at_valid_times, calendar_dims
-from fastuq._run.inputs import Input, Operand, by_blocks, settled
+from fastuq._run.job import Input, Operand, by_blocks, settled
 from fastuq._run.truth import named_variable, truth_in
 
 if TYPE_CHECKING:

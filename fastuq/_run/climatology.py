@@ -10,13 +10,19 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.dates import add_seconds
 from fastuq._labels.frame import Frame, broadcast, describe_sizes
 from fastuq._labels.matcher import OBSERVED, Matcher
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
-from fastuq._labels.times import date_keys, lead_of, lead_seconds, time_names, valid_dates
+from fastuq._labels.times import (
+    add_seconds,
+    date_keys,
+    lead_of,
+    lead_seconds,
+    time_names,
+    valid_dates,
+)
 from fastuq._labels.wording import at_sites_advice
-from fastuq._run.inputs import Input
+from fastuq._run.job import Input
 
 if TYPE_CHECKING:
     from fastuq._run.bind import Bound

@@ -19,12 +19,20 @@ import xarray as xr
 from dask.base import tokenize
 from dask.utils import parse_bytes
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import Box, box_shape, part_of
+from fastuq._base.arrays import Array, Box, box_shape, part_of
 from fastuq._base.messages import Tally, collect
 from fastuq._labels.gather import Gather, Region
-from fastuq._run.inputs import Input, Operand, is_dask
-from fastuq._run.job import Job, RegionFunction, ResultType, Shape, reported_once, shape_of
+from fastuq._run.job import (
+    Input,
+    Job,
+    Operand,
+    RegionFunction,
+    ResultType,
+    Shape,
+    is_dask,
+    reported_once,
+    shape_of,
+)
 from fastuq._run.planning import Chunks, cut_evenly, task_chunks
 
 _T = TypeVar("_T")

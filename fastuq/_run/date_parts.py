@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._labels.aliases import resolve_name
+from fastuq._labels.arguments import resolve_name
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Gather
 from fastuq._labels.times import holds_dates, valid_dates, valid_time

@@ -17,20 +17,20 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import Box
+from fastuq._base.arrays import Array, Box
 from fastuq._base.files import writing
 from fastuq._base.parameters import Context
-from fastuq._run.inputs import Operand, realized
 from fastuq._run.job import (
     CACHED_POINTS,
     Block,
     Job,
+    Operand,
     Resources,
     ResultType,
     Shape,
     moved,
     parts,
+    realized,
     shape_of,
 )
 from fastuq._run.map_points import map_points

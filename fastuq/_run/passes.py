@@ -12,14 +12,22 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fastuq._base.boxes import Box
+from fastuq._base.arrays import Box
 from fastuq._base.messages import Tally, collect
 from fastuq._base.parameters import Context
 from fastuq._engine.decoding import decoding
 from fastuq._engine.threads import run_ranges
 from fastuq._labels.gather import Region
-from fastuq._run.inputs import Input, settled
-from fastuq._run.job import Job, RegionFunction, Resources, Shape, moved, reported_once
+from fastuq._run.job import (
+    Input,
+    Job,
+    RegionFunction,
+    Resources,
+    Shape,
+    moved,
+    reported_once,
+    settled,
+)
 from fastuq._run.planning import Plan, blocks_of, count_points, plan_regions, region_shape, tile
 from fastuq._run.workers import Executor, open_executor
 

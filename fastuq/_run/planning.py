@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastuq._base.boxes import box_shape, boxes
+from fastuq._base.arrays import box_shape, boxes
 from fastuq._base.files import format_size
 from fastuq._labels.gather import Region
-from fastuq._run.inputs import Input, Operand, copied_bytes
-from fastuq._run.job import Job, Shape
+from fastuq._run.job import Input, Job, Operand, Shape, copied_bytes
 
 if TYPE_CHECKING:
     import dask.array as da

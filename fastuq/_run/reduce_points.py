@@ -10,14 +10,12 @@ from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import Box, broadcast_box
+from fastuq._base.arrays import Array, Box, broadcast_box
 from fastuq._base.messages import collect, deliver
 from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._labels.gather import Region
-from fastuq._run.inputs import Operand
-from fastuq._run.job import Block, Job, Resources, ResultType, Shape
+from fastuq._run.job import Block, Job, Operand, Resources, ResultType, Shape
 from fastuq._run.passes import (
     by_box,
     by_box_in_regions,

@@ -25,7 +25,7 @@ from fastuq._labels.attributes import fields_of
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.units import same_units, symbol, units_of
 from fastuq._run.bind import Bound
-from fastuq._run.inputs import Operand
+from fastuq._run.job import Operand
 from fastuq._run.truth import named_variable
 from fastuq._scores.compute.limits import BlockEvents, Comparison, Limit
 from fastuq._scores.levels import as_decimals, level_dims, stated_levels

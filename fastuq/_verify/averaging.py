@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import part_of
+from fastuq._base.arrays import Array, part_of
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_station_dim, role
 from fastuq._labels.times import time_names
-from fastuq._run.cells import Cells
 from fastuq._run.date_parts import named_labels
+from fastuq._run.sums import Cells
 from fastuq._verify.models import Matched, is_stated
 from fastuq._verify.regions import RegionAtoms
 

@@ -13,7 +13,7 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import collect
 from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import MOST_COUNTED
-from fastuq._run.cells import (
+from fastuq._run.sums import (
     Cells,
     Derived,
     Summand,

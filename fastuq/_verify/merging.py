@@ -14,7 +14,7 @@ import xarray as xr
 from fastuq._base.files import uninterrupted
 from fastuq._base.messages import advice
 from fastuq._io.formats import file_format
-from fastuq._io.reading.lazy_array import naming
+from fastuq._io.lazy_array import naming
 from fastuq._labels.description import Description, compare
 from fastuq._labels.frame import Frame
 from fastuq._labels.roles import GRID_ROLES, is_station_dim, role

@@ -18,7 +18,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import collect
-from fastuq._run.cells import Cells, Derived, Summand, Values
+from fastuq._run.sums import Cells, Derived, Summand, Values
 from fastuq._scores.events import THRESHOLD
 from fastuq._scores.rules import Rule
 from fastuq._scores.verbs.public import decompose

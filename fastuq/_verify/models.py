@@ -27,12 +27,12 @@ from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
 from fastuq._run.bind import MEMBER, BoundForecast, ForecastArrays, bind
 from fastuq._run.date_parts import DATE_PARTS
-from fastuq._run.inputs import Input, Operand
+from fastuq._run.job import Input, Operand
 from fastuq._run.planning import refuse_empty
 from fastuq._run.truth import truth_in
 from fastuq._scores.events import Events
 from fastuq._scores.forecasts import Band, Blueprint, Forecast, Samples
-from fastuq._scores.forecasts.probabilities import Probabilities, is_probability
+from fastuq._scores.forecasts.event_probabilities import Probabilities, is_probability
 from fastuq._scores.forecasts.stored import from_dataset
 from fastuq._scores.verbs.request import checked
 from fastuq._verify.cases import AS_ISSUED, VerifiedModel, has_level

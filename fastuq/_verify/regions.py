@@ -18,11 +18,10 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import Box, part_of
+from fastuq._base.arrays import Array, Box, part_of
 from fastuq._base.messages import advice
 from fastuq._io.reading.subset import matching_labels
-from fastuq._labels.aliases import resolve_name
+from fastuq._labels.arguments import resolve_name
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._verify.models import Matched
 

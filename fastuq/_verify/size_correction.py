@@ -20,7 +20,7 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import Tally
 from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
-from fastuq._run.cells import Summand, Values
+from fastuq._run.sums import Summand, Values
 from fastuq._scores.events import THRESHOLD
 from fastuq._scores.forecasts.quantiles import cell_widths
 from fastuq._verify.cases import AS_ISSUED, BlockInputs, EnsembleCases, ModelCases, VerifiedModel

@@ -11,17 +11,15 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import broadcast_box
+from fastuq._base.arrays import Array, broadcast_box
 from fastuq._base.messages import Tally, collect, deliver
 from fastuq._base.parameters import Context
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.roles import is_station_dim, role
-from fastuq._run.cells import Summand
-from fastuq._run.inputs import Operand
-from fastuq._run.job import Block, Job
+from fastuq._run.job import Block, Job, Operand
+from fastuq._run.sums import Summand
 from fastuq._scores.events import THRESHOLD, PlacedEvents
 from fastuq._scores.field_scores import field_scores
 from fastuq._scores.forecasts import Samples

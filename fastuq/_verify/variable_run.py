@@ -10,9 +10,8 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.messages import advice, warn
-from fastuq._labels.aliases import resolve_name
 from fastuq._labels.areas import named_weights
-from fastuq._labels.arguments import Dims, as_dims
+from fastuq._labels.arguments import Dims, as_dims, resolve_name
 from fastuq._labels.attributes import grid_mapping
 from fastuq._labels.frame import Frame, describe_sizes
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_station_dim, role

@@ -32,11 +32,10 @@ from fastuq._fitting.points import Points, Viewer
 from fastuq._fitting.support import Bounds, BoundsOption, checked_bounds
 from fastuq._labels.arguments import PlainInput
 from fastuq._run.fit_points import State
-from fastuq._run.inputs import by_blocks
-from fastuq._run.job import Block, ResultType
+from fastuq._run.job import Block, ResultType, by_blocks
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Categorical, Forecast
-from fastuq._scores.forecasts.wrapper import BoundedView
+from fastuq._scores.forecasts.bounded import BoundedView
 from fastuq.conformal import _custom, _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Intervals, LabelSets, Limits, Regions
 from fastuq.conformal._scaled import COLUMNS, RangeView, ScaledScore

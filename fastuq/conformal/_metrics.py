@@ -18,8 +18,7 @@ from fastuq._labels.arguments import as_dims
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._labels.windows import window_name
-from fastuq._run.inputs import realized
-from fastuq._run.job import Block, ResultType
+from fastuq._run.job import Block, ResultType, realized
 from fastuq._run.map_points import map_points
 from fastuq._run.reduce_points import sum_points
 from fastuq._run.sums import Sums

@@ -12,8 +12,7 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._fitting.points import Points
 from fastuq._scores.compute.view import FLOOR, View, pick
-from fastuq._scores.forecasts.band import BandView
-from fastuq._scores.forecasts.categorical import ClassView
+from fastuq._scores.forecasts.for_conformal import BandView, ClassView
 
 ScoreName = Literal[
     "auto",

@@ -15,7 +15,7 @@ from fastuq._labels.areas import Weights
 from fastuq._labels.arguments import ArrayInput, Dims, PlainInput
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.quantity_table import refuse_directions
-from fastuq._run.cells import Cells, range_histogram, rank_code_histogram, rank_codes
+from fastuq._run.sums import Cells, range_histogram, rank_code_histogram, rank_codes
 from fastuq._scores.compute.call import Inputs
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Forecast

@@ -9,10 +9,9 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.align import align_like
 from fastuq._labels.arguments import Dims, WeightsInput, as_axis, as_dims, labelled_like
 from fastuq._labels.attributes import field_attributes
-from fastuq._labels.matcher import TRUTH
+from fastuq._labels.matcher import TRUTH, align_like
 from fastuq._labels.units import check_units
 from fastuq._scores.compute.call import VerbCall
 from fastuq._scores.forecasts import Forecast

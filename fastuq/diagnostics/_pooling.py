@@ -17,11 +17,10 @@ from fastuq._labels.areas import Weights
 from fastuq._labels.arguments import Dims
 from fastuq._labels.frame import Frame
 from fastuq._run.bind import Bound
-from fastuq._run.cells import Cells
-from fastuq._run.inputs import Operand, realized
-from fastuq._run.job import Block, Job, ResultType
+from fastuq._run.job import Block, Job, Operand, ResultType, realized
 from fastuq._run.map_points import map_points
 from fastuq._run.reduce_points import sum_points
+from fastuq._run.sums import Cells
 
 _BUCKETS = 1 << 14
 

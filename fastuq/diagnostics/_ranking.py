@@ -15,7 +15,7 @@ from fastuq._labels.arguments import ArrayInput, Dims, as_data, labelled_like, p
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.frame import Frame
 from fastuq._run.bind import Bound
-from fastuq._run.inputs import realized
+from fastuq._run.job import realized
 from fastuq.diagnostics._pooling import Pool, as_count, running_sums
 
 _CURVES = {

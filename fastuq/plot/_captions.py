@@ -10,9 +10,8 @@ import xarray as xr
 
 from fastuq._labels.frame import WINDOW_NOTE, Frame, is_window
 from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, role
-from fastuq._labels.time_units import duration_text
 from fastuq._labels.times import decoded, holds_dates, time_names, valid_dates
-from fastuq._labels.units import in_degrees, units_of
+from fastuq._labels.units import duration_text, in_degrees, units_of
 
 _TITLES = {"start": "init time", "lead": "lead time", "member": "members"}
 _NAMES = {"threshold_below": "below", "cost_ratio": "cost of acting over the loss"}

@@ -17,7 +17,7 @@ from fastuq._labels.times import valid_dates
 from fastuq._labels.units import units_of
 from fastuq._labels.windows import window_of
 from fastuq._run.bind import Bound
-from fastuq._run.inputs import realized
+from fastuq._run.job import realized
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.verbs.probabilities import quantile
 from fastuq.plot import _arrays, _captions, _charts

@@ -19,10 +19,9 @@ from fastuq._run.job import Block, Job, ResultType
 from fastuq._run.map_points import map_points
 from fastuq._scores.compute.view import View
 from fastuq._scores.forecasts import Blueprint, Forecast, Samples, variable_of
-from fastuq._scores.forecasts.censored import CensoredView
+from fastuq._scores.forecasts.bounded import CensoredView, SquaredView
 from fastuq._scores.forecasts.location_scale import LocationScaleView
 from fastuq._scores.forecasts.samples import MEMBER_KIND
-from fastuq._scores.forecasts.squared import SquaredView
 
 _BLOCK_VALUES = 400_000  # Of members, so that a block's copies stay in the cache.
 

@@ -32,7 +32,7 @@ from fastuq._fitting.support import NOISE_SHARE, Bounds, Support, checked_bounds
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block, ResultType
 from fastuq._scores.forecasts import Forecast
-from fastuq._scores.forecasts.by_variable import joined
+from fastuq._scores.forecasts.stored import joined
 from fastuq.postprocess._design import (
     Choice,
     Design,

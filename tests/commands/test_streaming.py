@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from fastuq._run import planning
-from fastuq._run.inputs import Input
+from fastuq._run.job import Input
 from tests.commands import made
 from tests.commands.made import assert_close, read
 

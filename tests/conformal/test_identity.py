@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._labels.windows import window_ending, with_window
+from fastuq._labels.windows import window_coordinate, with_window
 from fastuq.conformal import Adaptive, EpicScore, Split, load
 from tests.conformal.cases import archive
 from tests.conformal.test_storage import stations
@@ -23,7 +23,7 @@ def saved(tmp_path):
 
 
 def summed(data, hours, dims=()):
-    return with_window(data, window_ending("sum", xr.Variable(dims, hours, {"units": "hours"})))
+    return with_window(data, window_coordinate("sum", dims, np.multiply(hours, 3600)))
 
 
 @pytest.mark.parametrize("pool", [(), "step"])

@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import pytest
 
-from fastuq._engine.unpack import unpack_grib
+from fastuq._engine.decoding import unpack_grib
+from fastuq._io.lazy_array import InputFile
 from fastuq._io.reading.dataset import open_forecast
-from fastuq._io.reading.lazy_array import InputFile
 from tests.formats.messages import (
     GRID,
     each_message,

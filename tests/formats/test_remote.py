@@ -15,9 +15,9 @@ import pytest
 import xarray as xr
 import zarr
 
-from fastuq._io.reading import paths
+from fastuq._io import paths
 from fastuq._io.reading.dataset import open_forecast
-from fastuq._io.writing.fingerprint import fingerprint
+from fastuq._io.writing.destination import fingerprint
 from tests.reading.producers import ensemble
 
 pytest.importorskip("aiohttp_retry")

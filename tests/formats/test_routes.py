@@ -17,7 +17,7 @@ import zarr
 from zarr import codecs
 
 from fastuq._engine import decoding
-from fastuq._engine.unpack import Packing
+from fastuq._engine.decoding import Packing
 from fastuq._io.formats import chunked, netcdf
 from fastuq._io.formats import zarr as zarr_reader
 from fastuq._io.reading.dataset import open_forecast

@@ -6,8 +6,7 @@ import pytest
 import xarray as xr
 
 import fastuq as fq
-from fastuq._labels.align import align_like
-from fastuq._labels.matcher import OBSERVED
+from fastuq._labels.matcher import OBSERVED, align_like
 from fastuq._labels.units import raised, same_units
 from tests.labels.support import close, crps, days, divergence, field, leads
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fastuq._engine.scan import scan
+from fastuq._engine.order_statistics import scan
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f4"])

@@ -15,9 +15,8 @@ import xarray as xr
 from fastuq._io.reading.dataset import open_forecast
 from fastuq._io.reading.subset import select
 from fastuq._io.tables.table_options import TableError, parse_table_options
-from fastuq._labels.dates import decode_dates, encodes_dates
-from fastuq._labels.time_units import duration_seconds
-from fastuq._labels.units import raised, same_units
+from fastuq._labels.times import decode_dates, encodes_dates
+from fastuq._labels.units import duration_seconds, raised, same_units
 from fastuq._labels.windows import Window
 
 CASES = int(os.environ.get("FASTUQ_FUZZ_CASES", 300))

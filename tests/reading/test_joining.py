@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from fastuq._io.paths import resolve_paths
 from fastuq._io.reading.chunking import disk_chunks
 from fastuq._io.reading.dataset import open_forecast, pick_variable
-from fastuq._io.reading.paths import resolve_paths
 from tests.reading.producers import ensemble, write_all
 
 HOUR = np.timedelta64(3600 * 10**9, "ns")

@@ -12,7 +12,7 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq._base.messages import advising_flags
-from fastuq._io.tables import number_store, parsing, table_writer
+from fastuq._io.tables import parsing, table_writer
 from fastuq._io.tables.table_options import parse_table_options
 from fastuq._io.tables.table_writer import write_table
 
@@ -629,7 +629,7 @@ def test_daily_tables_whose_stations_come_and_go(tmp_path):
 
 
 def test_a_table_beyond_the_memory_bound_reads_any_slice(tmp_path, monkeypatch):
-    monkeypatch.setattr(number_store, "_MEMORY_BYTES", 500)
+    monkeypatch.setattr("fastuq._io.tables.table._MEMORY_BYTES", 500)
     monkeypatch.setattr(parsing, "_BLOCK_CHARACTERS", 300)
     rng = np.random.default_rng(0)
     coords = {"time": pd.date_range("2024", periods=9), "site": list("abcde"), "member": [0, 1]}

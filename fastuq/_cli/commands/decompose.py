@@ -11,7 +11,7 @@ from fastuq._cli.forecast_inputs import OpenedForecast, find_forecasts
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.opening import variable
 from fastuq._cli.options import Summary, UsageError
-from fastuq._labels.aliases import resolve_name
+from fastuq._labels.arguments import resolve_name
 from fastuq._scores.forecasts.stored import stored_forecasts
 from fastuq._scores.verbs.anomalies import ATTRIBUTE
 from fastuq._scores.verbs.request import models_request

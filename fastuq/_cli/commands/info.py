@@ -15,10 +15,10 @@ from fastuq._cli.options import Options, Summary
 from fastuq._engine import binding
 from fastuq._engine.threads import resolve_threads
 from fastuq._io.formats import file_format
+from fastuq._io.lazy_array import naming
+from fastuq._io.paths import resolve_paths
 from fastuq._io.reading.chunking import disk_chunks, is_contiguous
-from fastuq._io.reading.lazy_array import naming
-from fastuq._io.reading.members import member_name
-from fastuq._io.reading.paths import resolve_paths
+from fastuq._io.reading.pieces import member_name
 from fastuq._labels.frame import describe_sizes
 from fastuq._labels.roles import role
 from fastuq._version import __version__

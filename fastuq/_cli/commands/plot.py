@@ -17,9 +17,9 @@ from fastuq._cli.command_options import PlotOptions
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Summary, UsageError
 from fastuq._engine.threads import resolve_threads
+from fastuq._io.paths import resolve_paths
 from fastuq._io.reading.chunking import chunked
 from fastuq._io.reading.dataset import pick_variable
-from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.reading.subset import select
 from fastuq._io.writing.destination import Destination, claim
 from fastuq._labels.roles import member_dim, member_dims

@@ -12,14 +12,13 @@ from fastuq._cli.command_options import UpdateOptions
 from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Summary
 from fastuq._cli.relabelling import Relabelled
+from fastuq._io.paths import resolve_paths
 from fastuq._io.reading.dataset import open_fields
-from fastuq._io.reading.paths import resolve_paths
 from fastuq._io.writing import cf, destination
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Gather
 from fastuq._run.bind import Bound
-from fastuq._run.inputs import Input
-from fastuq._run.job import Job, Resources
+from fastuq._run.job import Input, Job, Resources
 from fastuq._run.passes import in_one_block, open_pass
 from fastuq.conformal import Adaptive
 from fastuq.conformal._prediction_sets import FIELDS, LEVEL, PIECE, by_variable

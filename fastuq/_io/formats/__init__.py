@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from fastuq._io.reading.lazy_array import Contents
-from fastuq._io.reading.paths import is_url
-from fastuq._io.tables.number_store import NumberStore
+from fastuq._io.lazy_array import Contents
+from fastuq._io.paths import is_url
+from fastuq._io.tables.table import NumberStore
 from fastuq._io.tables.table_options import TableOptions
 from fastuq._labels.preparing.assumptions import Assumptions
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._engine.decoding import Decode
-from fastuq._engine.unpack import Packing
-from fastuq._io.reading.lazy_array import InputFile, as_slice, is_box, outer
+from fastuq._engine.decoding import Decode, Packing
+from fastuq._io.lazy_array import InputFile, as_slice, is_box, outer
 from fastuq._labels.unread import Key
 
 # Uncompressed data is read in runs that stay in the cache until they are masked.

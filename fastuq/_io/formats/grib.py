@@ -17,12 +17,11 @@ import xarray as xr
 
 from fastuq._base.messages import advice, warn
 from fastuq._base.netcdf_lock import file_lock
-from fastuq._engine.decoding import Decode, empty
-from fastuq._engine.unpack import Packing, unpack_grib, unpack_grib_part
+from fastuq._engine.decoding import Decode, Packing, empty, unpack_grib, unpack_grib_part
 from fastuq._io.formats import ReadOptions
 from fastuq._io.formats.grib_framing import Spans, message_at
 from fastuq._io.formats.grib_names import names_apart, plain_name
-from fastuq._io.reading.lazy_array import (
+from fastuq._io.lazy_array import (
     Attributes,
     Contents,
     InputFile,
@@ -35,7 +34,7 @@ from fastuq._io.reading.lazy_array import (
 from fastuq._labels.frame import WINDOW_LINK
 from fastuq._labels.layers import LAYERS, layers_text
 from fastuq._labels.unread import Key
-from fastuq._labels.windows import window_ending, window_of_month
+from fastuq._labels.windows import window_coordinate, window_of_month
 
 try:
     import eccodes
@@ -273,7 +272,7 @@ def _window(
         cells = np.ravel_multi_index([places[d] for d in dims], hours.shape) if dims else [0]
         hours.flat[cells] = lengths
         if np.array_equal(np.broadcast_to(hours.flat[cells], lengths.shape), lengths, True):
-            return window_ending(statistic, xr.Variable(dims, hours, {"units": "hours"}))
+            return window_coordinate(statistic, tuple(dims), hours * 3600)
     raise ValueError("its members or levels cover different time windows")
 
 

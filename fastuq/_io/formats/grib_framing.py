@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from fastuq._io.reading.lazy_array import InputFile, UnreadableError
+from fastuq._io.lazy_array import InputFile, UnreadableError
 
 Spans = tuple[tuple[int, int], ...]
 """The offsets and sizes of the parts of a file that make up one field."""

@@ -13,7 +13,7 @@ from cfgrib.dataset import (
     GRID_TYPES_DIMENSION_COORDS,
 )
 
-from fastuq._io.reading.lazy_array import MOST_LABELS
+from fastuq._io.lazy_array import MOST_LABELS
 
 # ecCodes lays these out eastwards and northwards from the first point, whatever the message says.
 _CONES = ("lambert", "polar_stereographic")

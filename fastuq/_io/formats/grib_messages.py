@@ -33,8 +33,8 @@ from fastuq._io.formats.grib_framing import (
 )
 from fastuq._io.formats.grib_grid import Geography, geography_of
 from fastuq._io.formats.grib_names import DISTINCTIONS, plain_name
-from fastuq._io.reading.lazy_array import Attributes, InputFile
-from fastuq._labels.dates import add_months
+from fastuq._io.lazy_array import Attributes, InputFile
+from fastuq._labels.times import add_months
 
 NCEP = "kwbc"
 MISSING = 2**31 - 1

@@ -14,10 +14,9 @@ import h5py
 import numpy as np
 
 from fastuq._base.netcdf_lock import input_lock
-from fastuq._engine.decoding import Decode
-from fastuq._engine.unpack import Packing
+from fastuq._engine.decoding import Decode, Packing
 from fastuq._io.formats.chunked import Contiguous, Share, by_chunk
-from fastuq._io.reading.lazy_array import InputFile
+from fastuq._io.lazy_array import InputFile
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _PIPELINES: list[list[int]] = [[], [_SHUFFLE], [_DEFLATE], [_SHUFFLE, _DEFLATE]]

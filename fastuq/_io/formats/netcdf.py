@@ -14,11 +14,10 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.netcdf_lock import input_lock, open_files
-from fastuq._engine.decoding import Decode, reuse_heap
-from fastuq._engine.unpack import Packing
+from fastuq._engine.decoding import Decode, Packing, reuse_heap
 from fastuq._io.formats import ReadOptions, values
 from fastuq._io.formats.chunked import Contiguous, plain_key
-from fastuq._io.reading.lazy_array import (
+from fastuq._io.lazy_array import (
     MOST_LABELS,
     Attributes,
     Contents,

@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 from xarray.conventions import decode_cf_variables
 
-from fastuq._engine.unpack import Packing
-from fastuq._io.reading.lazy_array import Attributes, Contents, UnreadableError
+from fastuq._engine.decoding import Packing
+from fastuq._io.lazy_array import Attributes, Contents, UnreadableError
 from fastuq._labels.preparing.assumptions import Assumptions
 from fastuq._labels.quantity_table import quantity_of
-from fastuq._labels.time_units import seconds_in
+from fastuq._labels.units import seconds_in
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
 _ENCODING = ("_FillValue", "missing_value", "_Unsigned", "scale_factor", "add_offset")

@@ -19,13 +19,12 @@ from zarr.abc.store import ByteRequest
 from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, ZstdCodec
 from zarr.storage import FsspecStore
 
-from fastuq._base.boxes import box_shape
+from fastuq._base.arrays import box_shape
 from fastuq._engine import decoding
-from fastuq._engine.decoding import Decode
-from fastuq._engine.unpack import Packing
+from fastuq._engine.decoding import Decode, Packing
 from fastuq._io.formats import ReadOptions, values
 from fastuq._io.formats.chunked import Share, by_chunk, plain_key
-from fastuq._io.reading.lazy_array import (
+from fastuq._io.lazy_array import (
     Attributes,
     Contents,
     InputFile,
@@ -34,7 +33,7 @@ from fastuq._io.reading.lazy_array import (
     naming,
     outer,
 )
-from fastuq._io.reading.paths import storage_options
+from fastuq._io.paths import storage_options
 
 _METADATA = ("zarr.json", ".zarray", ".zattrs")
 # Zarr 3's compressors, and numcodecs' for the same bytes.

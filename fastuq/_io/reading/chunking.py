@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from fastuq._io.reading.members import member_name
 from fastuq._io.reading.mosaic import Tile
+from fastuq._io.reading.pieces import member_name
 from fastuq._labels.frame import Frame
 
 ChunkSize = int | str | tuple[int, ...] | None

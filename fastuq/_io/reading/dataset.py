@@ -9,12 +9,10 @@ from fastuq._base.messages import advice, warn
 from fastuq._base.netcdf_lock import close_files
 from fastuq._io.formats import ReadOptions
 from fastuq._io.formats.grib_names import names_apart
+from fastuq._io.paths import Paths, resolve_paths
 from fastuq._io.reading.chunking import Chunks, chunked
-from fastuq._io.reading.join import join
-from fastuq._io.reading.members import mark_members, member_name
-from fastuq._io.reading.merge import merge
-from fastuq._io.reading.paths import Paths, resolve_paths
-from fastuq._io.reading.pieces import Piece
+from fastuq._io.reading.join import join, merge
+from fastuq._io.reading.pieces import Piece, mark_members, member_name
 from fastuq._io.reading.placement import with_label
 from fastuq._io.reading.source import FileFields, open_sources
 from fastuq._io.tables.table_options import TableOptions, checked_table_options

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fastuq._io.reading.members import member_name
-from fastuq._io.reading.pieces import Coords, Piece, is_alike, same_values
+from fastuq._io.reading.pieces import Coords, Piece, is_alike, member_name, same_values
 from fastuq._labels.agreement import mapping_conflict
 from fastuq._labels.description import Description, compare
 from fastuq._labels.keys import identifies_entries, is_level, is_running_index

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._engine.decoding import Decode
-from fastuq._io.reading.lazy_array import LazyArray, as_slice, is_box, outer
+from fastuq._io.lazy_array import LazyArray, as_slice, is_box, outer
 from fastuq._labels.unread import array_behind
 
 Positions = Mapping[Hashable, np.ndarray]

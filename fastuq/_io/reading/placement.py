@@ -16,9 +16,8 @@ import xarray as xr
 
 from fastuq._base.messages import advice
 from fastuq._io.reading.harmonise import is_grid_axis
-from fastuq._io.reading.members import member_name
 from fastuq._io.reading.mosaic import cells, owners
-from fastuq._io.reading.pieces import Coords, Piece, is_alike, is_stated, with_gaps
+from fastuq._io.reading.pieces import Coords, Piece, is_alike, is_stated, member_name, with_gaps
 from fastuq._io.reading.rows import too_many_points
 from fastuq._labels.frame import broadcast, describe_sizes
 from fastuq._labels.keys import is_level

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._engine.decoding import Decode
-from fastuq._io.reading.lazy_array import LazyArray, UnreadableError, as_slice
+from fastuq._io.lazy_array import LazyArray, UnreadableError, as_slice
 from fastuq._io.reading.pieces import Coords, with_gaps
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.roles import is_station_dim, role

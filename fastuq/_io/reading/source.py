@@ -9,17 +9,22 @@ import xarray as xr
 
 from fastuq._engine.threads import resolve_threads
 from fastuq._io.formats import Format, ReadOptions, file_format
+from fastuq._io.lazy_array import MOST_LABELS, Contents, UnreadableError, naming
 from fastuq._io.reading.harmonise import STATION_NAMES, label_stations
-from fastuq._io.reading.lazy_array import MOST_LABELS, Contents, UnreadableError, naming
 from fastuq._io.reading.pieces import Coords, Piece, same_values, with_attrs
 from fastuq._io.reading.rows import RAGGED_ATTRIBUTES, by_station_and_time
-from fastuq._labels.dates import add_fractional_months, decode_dates, encodes_dates, whole_seconds
 from fastuq._labels.frame import WINDOW_LINK, Frame, is_window
 from fastuq._labels.layers import LAYERS, cf_layers
 from fastuq._labels.preparing.assumptions import assume_attributes
 from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, names_with_role, place_labels, role
-from fastuq._labels.time_units import months_in, seconds_in
-from fastuq._labels.times import holds_dates
+from fastuq._labels.times import (
+    add_fractional_months,
+    decode_dates,
+    encodes_dates,
+    holds_dates,
+    whole_seconds,
+)
+from fastuq._labels.units import months_in, seconds_in
 from fastuq._labels.windows import cell_methods, cf_window
 
 _COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")

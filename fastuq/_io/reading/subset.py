@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._io.reading.lazy_array import as_slice
-from fastuq._labels.aliases import resolve_name
+from fastuq._io.lazy_array import as_slice
+from fastuq._labels.arguments import resolve_name
 from fastuq._labels.roles import role
 from fastuq._labels.times import holds_dates
 

@@ -17,10 +17,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from fastuq._io.reading.lazy_array import InputFile
+from fastuq._io.lazy_array import InputFile
 from fastuq._io.tables.columns import classify
-from fastuq._io.tables.number_store import NumberStore
-from fastuq._io.tables.table import MISSING, Table, TableCells
+from fastuq._io.tables.table import MISSING, NumberStore, Table, TableCells
 from fastuq._io.tables.table_options import TableOptions, items, option
 from fastuq._io.tables.table_writer import unescaped
 from fastuq._run.workers import Local

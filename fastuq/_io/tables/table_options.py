@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypedDict, cast
 
 from fastuq._base.messages import advice
-from fastuq._io.reading.lazy_array import UnreadableError
+from fastuq._io.lazy_array import UnreadableError
 from fastuq._io.reading.subset import split_items
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 from fastuq._base.messages import advice
 from fastuq._engine.decoding import Decode
 from fastuq._io.formats import ReadOptions
-from fastuq._io.reading.lazy_array import Contents, LazyArray, as_slice, outer
+from fastuq._io.lazy_array import Contents, LazyArray, as_slice, outer
 from fastuq._io.reading.pieces import Coords
 from fastuq._io.reading.rows import Rows
 from fastuq._io.tables.columns import FITTED_CASE, member_numbers, word
@@ -26,8 +26,7 @@ from fastuq._labels.frame import WINDOW_LINK, WINDOW_TITLE, Frame
 from fastuq._labels.preparing.assumptions import Assumptions
 from fastuq._labels.quantity_table import is_marker, may_hold_marker, quantity_of
 from fastuq._labels.roles import MODEL_NAMES, role
-from fastuq._labels.time_units import duration_seconds
-from fastuq._labels.units import same_units
+from fastuq._labels.units import duration_seconds, same_units
 from fastuq._labels.windows import Window
 
 _OBSERVED = re.compile(r"(.*_)?(obs|observations?|observed|truth)(_.*)?")

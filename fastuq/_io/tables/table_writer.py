@@ -10,14 +10,13 @@ import orjson
 import pandas as pd
 import xarray as xr
 
-from fastuq._base.boxes import box_shape, boxes
+from fastuq._base.arrays import box_shape, boxes
 from fastuq._io.tables.columns import FITTED_CASE, word
 from fastuq._labels.case_dates import fitted_cases
 from fastuq._labels.frame import WINDOW_LINK, WINDOW_NOTE, Frame, is_window
 from fastuq._labels.roles import is_grid_mapping, role
-from fastuq._labels.time_units import duration_text, months_in
 from fastuq._labels.times import lead_seconds, time_names, valid_dates
-from fastuq._labels.units import units_of
+from fastuq._labels.units import duration_text, months_in, units_of
 from fastuq._labels.windows import Window
 
 _SLAB_CELLS = 1 << 17

@@ -12,9 +12,9 @@ from pandas.tseries.api import guess_datetime_format
 from fastuq._io.tables.columns import TIME_PARTS, ZONE_IN_NAME, time_word, word
 from fastuq._io.tables.table import MISSING, ROLE_ATTRIBUTES, Table
 from fastuq._io.tables.table_options import option
-from fastuq._labels.dates import OTHER_ZONE, whole_seconds
 from fastuq._labels.roles import VALID_TIME_NAMES
-from fastuq._labels.time_units import duration_seconds, months_in, seconds_in
+from fastuq._labels.times import OTHER_ZONE, whole_seconds
+from fastuq._labels.units import duration_seconds, months_in, seconds_in
 
 _DIGITS = {4: "%Y", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _OFFSET = re.compile(r"[T ]\d\d.*(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")

@@ -14,8 +14,7 @@ import numpy as np
 
 from fastuq._base.arrays import Array
 from fastuq._labels.gather import Region
-from fastuq._run.inputs import Operand
-from fastuq._run.job import Block, Job
+from fastuq._run.job import Block, Job, Operand
 from fastuq._run.planning import count_points
 
 # A sample may take this share of the job's time, or as many values and nanoseconds as go unnoticed.

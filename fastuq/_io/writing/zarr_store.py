@@ -23,11 +23,12 @@ from fastuq._base.messages import Tally, warn
 from fastuq._io.writing.cf import field_attributes, skeleton
 from fastuq._io.writing.destination import (
     Destination,
+    Fingerprint,
     InputChangedError,
+    difference,
     is_unfinished,
     store_attributes,
 )
-from fastuq._io.writing.fingerprint import Fingerprint, difference
 from fastuq._io.writing.job_output import Counts
 from fastuq._io.writing.whole_file import Writer, chunk_sizes, region_index
 from fastuq._labels.gather import Region

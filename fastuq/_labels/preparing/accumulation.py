@@ -22,9 +22,15 @@ from fastuq._labels.preparing.combination import TERM, Combination
 from fastuq._labels.preparing.conversion import window_power
 from fastuq._labels.quantity_table import PRECIPITATION, quantity_of
 from fastuq._labels.roles import member_dims
-from fastuq._labels.time_units import DAY, Duration, duration_seconds, duration_text
 from fastuq._labels.times import seconds_since_first, time_names, time_step, valid_dates
-from fastuq._labels.units import same_units, units_of
+from fastuq._labels.units import (
+    DAY,
+    Duration,
+    duration_seconds,
+    duration_text,
+    same_units,
+    units_of,
+)
 from fastuq._labels.unread import with_values
 from fastuq._labels.windows import (
     Fields,

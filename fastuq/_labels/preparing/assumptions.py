@@ -16,7 +16,6 @@ from fastuq._base.arrays import Array
 from fastuq._labels.frame import WINDOW_LINK, Frame, broadcast
 from fastuq._labels.quantity_table import is_marker
 from fastuq._labels.roles import role
-from fastuq._labels.time_units import DAY, duration_seconds
 from fastuq._labels.times import (
     date_keys,
     decoded,
@@ -27,7 +26,7 @@ from fastuq._labels.times import (
     time_step,
     valid_dates,
 )
-from fastuq._labels.units import is_rate, same_units, units_of
+from fastuq._labels.units import DAY, duration_seconds, is_rate, same_units, units_of
 from fastuq._labels.unread import derived, float_dtype, is_unread
 from fastuq._labels.windows import (
     Fields,

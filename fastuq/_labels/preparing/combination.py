@@ -19,8 +19,7 @@ from functools import cached_property, partial
 import numpy as np
 import xarray as xr
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import box_shape, boxes
+from fastuq._base.arrays import Array, box_shape, boxes
 from fastuq._base.messages import collect, deliver
 from fastuq._labels.arguments import is_lazy
 from fastuq._labels.gather import Gather

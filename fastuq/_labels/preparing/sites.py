@@ -11,11 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.messages import advice, warn
-from fastuq._labels.align import align_like
 from fastuq._labels.description import WIND_FRAME, Description
 from fastuq._labels.dropping import constant_along, with_fixed_positions
 from fastuq._labels.frame import Frame, broadcast, describe_sizes, is_window
-from fastuq._labels.matcher import PREDICTOR
+from fastuq._labels.matcher import PREDICTOR, align_like
 from fastuq._labels.preparing.combination import TERM, Combination
 from fastuq._labels.preparing.grid_search import bilinear, nearest_on_axes, scattered
 from fastuq._labels.quantity_table import is_direction

@@ -12,8 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fastuq._base import messages
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import Box, box_shape, boxes, part_of
+from fastuq._base.arrays import Array, Box, box_shape, boxes, part_of
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.kernel_call import Outcome
 from fastuq._engine.threads import run_ranges

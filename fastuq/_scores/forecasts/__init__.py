@@ -1,9 +1,9 @@
 """The forecast types. `forecast.py` says what a type declares."""
 
-from fastuq._scores.forecasts.band import Band
-from fastuq._scores.forecasts.categorical import Categorical
-from fastuq._scores.forecasts.censored import Censored
+from fastuq._scores.forecasts.bounded import Censored, Squared, Truncated
+from fastuq._scores.forecasts.event_probabilities import Probabilities, is_probability
 from fastuq._scores.forecasts.evidential import NormalInverseGamma
+from fastuq._scores.forecasts.for_conformal import Band, Categorical
 from fastuq._scores.forecasts.forecast import (
     Blueprint,
     Forecast,
@@ -13,11 +13,8 @@ from fastuq._scores.forecasts.forecast import (
 )
 from fastuq._scores.forecasts.location_scale import Logistic, Normal
 from fastuq._scores.forecasts.normal_mixture import NormalMixture
-from fastuq._scores.forecasts.probabilities import Probabilities, is_probability
 from fastuq._scores.forecasts.quantiles import Quantiles
 from fastuq._scores.forecasts.samples import Samples
-from fastuq._scores.forecasts.squared import Squared
-from fastuq._scores.forecasts.truncated import Truncated
 
 __all__ = [
     "Band",

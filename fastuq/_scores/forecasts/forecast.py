@@ -12,7 +12,6 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
-from fastuq._labels.align import align_like, align_parameters
 from fastuq._labels.arguments import (
     LABELLED,
     CheckedData,
@@ -34,8 +33,10 @@ from fastuq._labels.arguments import (
 )
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame, describe_sizes, joint_frame
+from fastuq._labels.matcher import align_like, align_parameters
 from fastuq._labels.units import check_units, units_of
-from fastuq._run.bind import ForecastArrays, named_variable
+from fastuq._run.bind import ForecastArrays
+from fastuq._run.truth import named_variable
 from fastuq._scores.compute.view import Setting, View, wide
 
 if TYPE_CHECKING:

@@ -15,10 +15,10 @@ from fastuq._base.parameters import Context
 from fastuq._scores.compute.call import Distribution
 from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import Pair, View, member_shares, pick, wide
+from fastuq._scores.forecasts.bounded import boundary
 from fastuq._scores.forecasts.location_scale import NormalView
 from fastuq._scores.forecasts.normal_mixture import MixtureView
 from fastuq._scores.forecasts.samples import SamplesView
-from fastuq._scores.forecasts.wrapper import boundary
 
 
 def mixed_view(context: Context, parts: Sequence[Distribution], weights: Array | None) -> View:

@@ -11,22 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._base.arrays import Array
-from fastuq._base.boxes import part_of
+from fastuq._base.arrays import Array, part_of
 from fastuq._base.messages import Tally
 from fastuq._base.parameters import Context
 from fastuq._labels.arguments import ArrayInput, Dims, WeightsInput, as_dims
 from fastuq._run.bind import MEMBER
-from fastuq._run.inputs import Input, Operand, is_dask
-from fastuq._run.job import Block
+from fastuq._run.job import Block, Input, Operand, is_dask
 from fastuq._scores.compute.call import Distribution, Inputs
 from fastuq._scores.compute.view import STAND_INS, View
 from fastuq._scores.events import place_bounds
 from fastuq._scores.forecasts import Blueprint, Forecast, Normal, Samples
 from fastuq._scores.rules import Rule, RuleName, as_rule
 from fastuq._scores.verbs import by_axis, by_label
-from fastuq._scores.verbs.layout import Arranged, ForecastKeys, VerbLayout
-from fastuq._scores.verbs.request import OBS, models_request
+from fastuq._scores.verbs.request import OBS, Arranged, ForecastKeys, VerbLayout, models_request
 
 # The limits of the subsample that is read.
 _FEWEST_POINTS, _MOST_POINTS, _MOST_COMPONENTS, _MOST_VALUES = 4, 2**14, 2**12, 2**19

@@ -8,18 +8,16 @@ from typing import cast
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.align import match
 from fastuq._labels.arguments import LABELLED, WeightsInput, as_data, as_dim, labelled_like
 from fastuq._labels.dropping import check_alike, without_dims
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.matcher import LOOKUP, MODEL, TRUTH
+from fastuq._labels.matcher import LOOKUP, MODEL, TRUTH, match
 from fastuq._run.bind import MEMBER, Bound, bind
 from fastuq._run.climatology import PAST_DAY, past_observations
-from fastuq._run.inputs import Input, Operand
+from fastuq._run.job import Input, Operand
 from fastuq._scores.compute.call import check_distinct
 from fastuq._scores.forecasts.forecast import weights_on_dim
-from fastuq._scores.verbs.layout import Arranged
-from fastuq._scores.verbs.request import GAMMA, LEVELS, OBS, PAST, WEIGHTS, Request
+from fastuq._scores.verbs.request import GAMMA, LEVELS, OBS, PAST, WEIGHTS, Arranged, Request
 
 # Private names, for the axes that an input lacks.
 _MODEL, _COMPONENT = "(model)", "(component)"

@@ -15,7 +15,7 @@ from fastuq._base.parameters import Context
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._run.bind import Bound
-from fastuq._run.inputs import is_dask
+from fastuq._run.job import is_dask
 from fastuq._scores.compute import measures
 from fastuq._scores.compute.call import Inputs, VerbCall
 from fastuq._scores.compute.view import View
@@ -23,8 +23,7 @@ from fastuq._scores.events import place_bounds
 from fastuq._scores.forecasts.mixed import mixed_view
 from fastuq._scores.verbs import by_axis, by_label
 from fastuq._scores.verbs.bandwidth import median_bandwidth
-from fastuq._scores.verbs.layout import Arranged
-from fastuq._scores.verbs.request import Request
+from fastuq._scores.verbs.request import Arranged, Request
 
 PARTS = ("total", "aleatoric", "epistemic")
 # The temporary memory for each value that is clipped to a field of bounds.

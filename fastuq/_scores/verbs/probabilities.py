@@ -33,7 +33,7 @@ from fastuq._scores.events import (
     is_list,
 )
 from fastuq._scores.forecasts import Forecast, variable_of
-from fastuq._scores.forecasts.probabilities import probability_attributes
+from fastuq._scores.forecasts.event_probabilities import probability_attributes
 from fastuq._scores.levels import check_levels, level_dims
 from fastuq._scores.verbs.measure import PointFields, on_views
 from fastuq._scores.verbs.public import VerbResult
