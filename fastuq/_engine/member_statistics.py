@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
+from fastuq._base.parameters import Context
 from fastuq._engine import binding
 from fastuq._engine.binding import CData, ffi, lib
 from fastuq._engine.threads import run_ranges
@@ -106,6 +107,16 @@ def member_statistics(
     found = _run(job, wanted, grid.size, threads)
     found.update([(name, grid.arrange(array)) for name, array in found.items()])
     return found
+
+
+def count_members(context: Context, members: Array) -> Array:
+    """The number of members that are not NaN, at each point. Where none is, it is broadcast."""
+    found = member_statistics(members, ["count"], threads=context.threads)
+    return (
+        found["count"]
+        if found.missing
+        else np.broadcast_to(found["count"].max(initial=0), found["count"].shape)
+    )
 
 
 def _threshold(threshold: Array | float, dtype: np.dtype[np.generic]) -> Array:

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastuq._base.arrays import Array
+from fastuq._base.arrays import Array, stored_entries
 from fastuq._base.parameters import Context
-from fastuq._engine.member_statistics import member_statistics
+from fastuq._engine.member_statistics import count_members
 from fastuq._engine.order_statistics import order_statistics
 from fastuq._run.fit_points import Columns, FitStep, State
 from fastuq._run.job import Block
@@ -41,7 +41,7 @@ class MemberCount(NamedTuple):
 
     def __call__(self, context: Context, block: Block) -> Array:
         first, *others = (block[name] for name in self.parameters)
-        return member_statistics(sum(others, first), ["count"], threads=context.threads)["count"]
+        return count_members(context, sum(others, first))
 
     def beside_fit(self, step: FitStep, columns: Columns, groups: int) -> tuple[FitStep, Columns]:
         """The same fit, whose state also has `MEMBERS`: (fits, groups, the fewest and the most)."""
@@ -60,14 +60,16 @@ class MemberCount(NamedTuple):
 
         `usual` is as from `beside_fit`, or the one size of all the past ensembles.
         """
-        results, sizes = work(context, block), self(context, block)
+        results, everywhere = work(context, block), self(context, block)
+        sizes = stored_entries(everywhere)
         if isinstance(usual, int):
             unusual = is_unusual(sizes, usual, usual)
         else:
             own = usual[block["index"], np.maximum(block.get("group", 0), 0)]
             unusual = is_unusual(sizes, own[..., 0], own[..., 1]) & (block["index"] >= 0)
-        if not (unusual := unusual & (sizes > 0)).any():
+        if not (unusual & (sizes > 0)).any():
             return results
+        unusual = unusual & (everywhere > 0)
         words = f"forecast(s) have over a fifth fewer or more members than the past ones ({cure})"
         context.tally.left_out[words] += int(unusual.sum())
         return [
@@ -87,7 +89,8 @@ def _fit_with_usual_sizes(
     """Only the rows that the fit can use count. A group without any has NaN."""
     sizes = block.pop(MEMBERS)
     usual = np.full((len(sizes), groups, 2), float(size))
-    if ((sizes > 0) & (sizes < size)).any():
+    stored = stored_entries(sizes)
+    if ((stored > 0) & (stored < size)).any():
         unused = np.any([sizes == 0, *(np.isnan(block[name]) for name in names)], axis=0)
         rows = np.arange(sizes.shape[1] + 1)
         ranks = np.stack([rows // 10 + 1, rows - rows // 10])
