@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,7 +18,18 @@ AMBIGUOUS = -2
 
 _STEP_FRACTION = 1e-3
 _FLOAT32_ROUNDING = float(np.finfo(np.float32).eps)
+_ANY_SPACE = re.compile(r"[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 LEVEL_SCALES = ({"Pa": 1.0, "hPa": 100.0}, {"m": 1.0, "km": 1000.0, "cm": 0.01})
+
+
+def plain_label(text: str) -> str:
+    """One spelling for names that look the same: no spaces around it, plain ones within it, and
+    accents joined to their letters."""
+    return _ANY_SPACE.sub(" ", unicodedata.normalize("NFC", text.strip()))
+
+
+def plain_labels(texts: Array) -> Array:
+    return np.array([plain_label(str(text)) for text in texts.flat]).reshape(texts.shape)
 
 
 def identical(first: xr.Variable, second: xr.Variable) -> bool:
@@ -86,12 +100,15 @@ def _comparable(wanted: xr.Variable, offered: xr.Variable, digits: bool) -> tupl
             raise TypeError(f"one side is in {one!r}, and the other in {other!r}")
     keys, table = _text_decoded(wanted.values), _text_decoded(offered.values)
     digits = digits or "cf_role" in wanted.attrs or "cf_role" in offered.attrs
-    if digits and isinstance(keys.flat[0], str) and isinstance(table.flat[0], str):
-        bare = _without_zeros(keys), _without_zeros(table)
-        if all(
-            len(set(a.flat)) == len(set(b.flat)) for a, b in zip(bare, (keys, table), strict=True)
-        ):
-            return bare
+    if isinstance(keys.flat[0], str) and isinstance(table.flat[0], str):
+        for respell in (plain_labels, _without_zeros) if digits else (plain_labels,):
+            new = respell(keys), respell(table)
+            # Labels that one side tells apart stay apart.
+            if all(
+                len(set(a.flat)) == len(set(b.flat))
+                for a, b in zip(new, (keys, table), strict=True)
+            ):
+                keys, table = new
     for text, numbers in ((keys, table), (table, keys)):
         if isinstance(text.flat[0], str) and numbers.dtype.kind in "iuf":
             if digits:
@@ -110,10 +127,7 @@ def _without_zeros(texts: Array) -> Array:
 
 
 def _text_decoded(values: Array) -> Array:
-    """Bytes as text, without the spaces that fill a NetCDF file's array of characters."""
-    if values.dtype.kind != "S":
-        return values
-    return np.asarray(np.char.strip(np.char.decode(values, "utf-8", "replace")))
+    return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
 
 
 def _whole(values: Array) -> bool:

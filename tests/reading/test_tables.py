@@ -12,6 +12,7 @@ import xarray as xr
 
 import fastuq as fq
 from fastuq._base.messages import advising_flags
+from fastuq._io.reading.subset import select
 from fastuq._io.tables import parsing, table_writer
 from fastuq._io.tables.table_options import parse_table_options
 from fastuq._io.tables.table_writer import write_table
@@ -154,7 +155,7 @@ REFUSED = {
     "'date' and 'target_date' could each be": "date,target_date,v\n20240101,20240102,1\n",
     "'date' and 'hour' give different times": "date,hour,v\n2024-01-01T06:00,7,1\n",
     "'152.5' in 'lat', which is no latitude": CLEAN.replace("52.5", "152.5"),
-    "line 2 has '1.xa0218.5'.*no plain number": "date,v\n2024-01-01,1\xa0218.5\n",
+    "line 2 has '1 218.5'.*no plain number": "date,v\n2024-01-01,1\xa0218.5\n",
     "line 3 has fewer cells": CLEAN.replace("-1.5,0.5,", "0.5,"),
     "line 4 has fewer cells": CLEAN[:-8],
     "line 5 has fewer cells": 'date,note,v\n20240101,"a\nb",1\n\n20240102,"c,d"\n',
@@ -478,6 +479,18 @@ def test_identifiers_that_a_spreadsheet_took_for_numbers_still_match(opened):
     assert opened("date,site,v\n20240101,Köln,1\n20240102,Ko\u0308ln,1\n").site.size == 1
     apart = opened("station,v\n433,9\n00433,1\n01048,2\n", "both.csv").v
     assert fq.score(fq.Samples(forecast), apart).values.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("spelt", ["Bad\xa0Tölz", "Bad\u202fTölz", "Bad To\u0308lz", "Bad Tölz "])
+def test_names_that_look_the_same_are_one_station(opened, spelt):
+    table = opened(f"date,site,v\n20240101,Bad Tölz,1\n20240102,{spelt},2\n")
+    assert table.site.values.tolist() == ["Bad Tölz"]
+    assert select(table, [f"site={spelt}"]).v.size == 2
+    forecast = xr.DataArray([[1.0], [5.0]], {"site": [spelt, "Ulm"]}, ("site", "member"))
+    obs = xr.DataArray([7.0, 2.0], {"site": ["Ulm", "Bad Tölz"]})
+    assert fq.score(fq.Samples(forecast, fair=False), obs).values.tolist() == [1, 2]
+    both = xr.DataArray([7.0, 2.0, 4.0], {"site": ["Ulm", "Bad Tölz", spelt]})
+    assert fq.score(fq.Samples(forecast, fair=False), both).values.tolist() == [3, 2]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "i1", "bool"])

@@ -13,6 +13,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._io.lazy_array import as_slice
 from fastuq._labels.arguments import resolve_name
+from fastuq._labels.locating import plain_label, plain_labels
 from fastuq._labels.roles import role
 from fastuq._labels.times import holds_dates
 
@@ -29,7 +30,7 @@ def select(data: xr.Dataset, requests: Sequence[str]) -> xr.Dataset:
             raise ValueError(f"--select {request}: write NAME=VALUE, NAME=A,B or NAME=LOW:HIGH")
         coord = _coordinate(data, name)
         keep = np.zeros(coord.size, bool)
-        is_one_label = coord.dtype.kind in "OU" and wanted in coord.values
+        is_one_label = coord.dtype.kind in "OU" and plain_label(wanted) in coord.values
         for item in [wanted] if is_one_label else split_items(wanted):
             keep |= _find(coord, item, request)
         if coord.ndim:
@@ -80,7 +81,7 @@ def _matches(coord: xr.DataArray, labels: Array, item: str) -> Array:
     if holds_dates(coord.variable):
         return _match_dates(_as_text(labels), item.replace(" ", "T"))
     if labels.dtype.kind not in "fium":
-        return _as_text(labels) == item
+        return plain_labels(_as_text(labels)) == plain_label(item)
     number = _hours if labels.dtype.kind == "m" else float
     low, high = _ends(item.split(":"), item)
     start, stop = number(low) if low else -np.inf, number(high) if high else np.inf

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TextIO
-from unicodedata import normalize
 
 import deflate
 import fsspec
@@ -22,6 +21,7 @@ from fastuq._io.tables.columns import classify
 from fastuq._io.tables.table import MISSING, NumberStore, Table, TableCells
 from fastuq._io.tables.table_options import TableOptions, items, option
 from fastuq._io.tables.table_writer import unescaped
+from fastuq._labels.locating import plain_label
 from fastuq._run.workers import Local
 
 _BLOCK_CHARACTERS = 1 << 21
@@ -214,7 +214,7 @@ def _collect(table: Table, blocks: Iterable[pd.DataFrame], store: NumberStore) -
 def _categories(cells: pd.Series | pd.Categorical) -> pd.Categorical:
     """Cells as text with no spaces around it. The categories are in order of appearance."""
     codes, distinct = pd.factorize(cells)
-    texts = [unescaped(normalize("NFC", str(text).strip())) or None for text in distinct.tolist()]
+    texts = [unescaped(plain_label(str(text))) or None for text in distinct.tolist()]
     numbers, categories = pd.factorize(np.array(texts, object))
     return pd.Categorical.from_codes(np.append(numbers, -1)[codes], pd.Index(categories, object))
 
