@@ -212,3 +212,72 @@ def test_past_observations_with_other_dimensions_are_refused():
         fq.probability(fq.Samples(MEMBERS), event=">p90", climatology=past)
     with pytest.raises(ValueError, match=r"climatology has the dimension\(s\) \(run: 2\)"):
         fq.verify(fq.Samples(MEMBERS), TRUTH, "acc", climatology=past.rename("t"))
+
+
+MODELS = xr.concat([MEMBERS, MEMBERS**2], "model")
+BY_SITE = xr.DataArray([1.0, 2.0, 3.0], {"site": SITES})
+BY_MODEL = xr.DataArray([1.0, 3.0], dims="model")
+BY_MEMBER = xr.DataArray([1.0, 2, 3, 4, 5], dims="number")
+# For each argument: a field, and a call that takes the forecast's members and that argument.
+ARGUMENTS = {
+    "obs": (TRUTH, lambda x, given: fq.score(fq.Samples(x), given)),
+    "truth": (TRUTH, lambda x, given: fq.divergence(fq.Samples(x), fq.Normal(given, 1.0))),
+    "sigma": (BY_SITE, lambda x, given: fq.entropy(fq.Normal(x, given))),
+    "member weights": (BY_MEMBER, lambda x, given: fq.entropy(fq.Samples(x, weights=given))),
+    "model weights": (
+        BY_MODEL,
+        lambda x, given: fq.quantile(fq.Samples(x), 0.5, dim="model", weights=given),
+    ),
+    "gamma": (BY_SITE, lambda x, given: fq.entropy(fq.Samples(x), fq.GaussianKernel(given))),
+    "bound": (
+        BY_SITE,
+        lambda x, given: fq.entropy(fq.Samples(x), fq.ThresholdWeighted("crps", given)),
+    ),
+    "threshold": (BY_SITE, lambda x, given: fq.probability(fq.Samples(x), above=given)),
+    "levels": (BY_SITE / 4, lambda x, given: fq.quantile(fq.Samples(x), given)),
+}
+
+
+@pytest.mark.parametrize("argument", ARGUMENTS)
+def test_a_dataset_goes_by_name_but_one_variable_takes_an_only_field(argument):
+    field, call = ARGUMENTS[argument]
+    t = MODELS[:, :3]
+    expected, both = call(t, field), xr.Dataset({"t": t, "u": t})
+    named, only = xr.Dataset({"u": field / 2, "t": field}), field.to_dataset(name="any")
+    assert_allclose(call(both, named).t, expected)
+    assert_allclose(call(both[["t"]], only).t, expected)
+    if argument != "sigma":  # A Dataset among the parameters makes a forecast of its variables.
+        assert_allclose(call(t, named), expected)
+        assert_allclose(call(t, only), expected)
+    for lacking in (named[["t"]], only):
+        with pytest.raises(ValueError, match="has no variable"):
+            call(both, lacking)
+
+
+def test_the_weights_of_one_variable_do_not_serve_another():
+    both, obs = xr.Dataset({"t": MEMBERS, "u": MEMBERS}), xr.Dataset({"t": TRUTH, "u": TRUTH})
+    issued = conformal.Split(score="absolute").fit(fq.Samples(both), obs, dim="time")
+    issued = issued.predict(fq.Samples(both))
+    for mean in (
+        lambda weights: fq.verify(fq.Samples(both), obs, "crps", weights=weights).u_crps,
+        lambda weights: conformal.evaluate(issued, obs, weights=weights).u_width,
+    ):
+        assert_allclose(mean(xr.Dataset({"t": 1 / BY_SITE, "u": BY_SITE})), mean(BY_SITE))
+        with pytest.raises(ValueError, match="weights has no variable 'u'"):
+            mean(BY_SITE.to_dataset(name="t"))
+
+
+def test_one_variable_meets_the_field_that_is_called_obs():
+    obs = xr.Dataset({"height": BY_SITE, "obs": TRUTH})
+    expected = fq.score(fq.Samples(MEMBERS), TRUTH)
+    assert_allclose(fq.score(fq.Samples(MEMBERS), obs), expected)
+    assert_allclose(fq.score(fq.Samples(MEMBERS.to_dataset()), obs).t, expected)
+
+
+@pytest.mark.parametrize("event", [0, np.array([0]), {"t": ">0", "u": ">1"}])
+def test_the_events_of_a_dataset_of_probabilities(event):
+    chances = (MEMBERS > 0).mean("number")
+    forecast = fq.Probabilities(xr.Dataset({"t": chances, "u": chances}), event)
+    report = fq.verify(forecast, xr.Dataset({"t": TRUTH, "u": TRUTH}), "brier")
+    happened = TRUTH.sel(time=MEMBERS.time + MEMBERS.step).drop_vars("time") > 0
+    assert_allclose(report.t_brier.squeeze(), ((chances - happened) ** 2).mean(["time", "site"]))

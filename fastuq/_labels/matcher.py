@@ -404,15 +404,18 @@ def align_like(
     own: Collection[Hashable] = (),
     names: tuple[str, str] = ("the array", "the forecast"),
     policy: Policy = LOOKUP,
+    may_add: bool = True,
 ) -> xr.DataArray:
     """`data` on the labels of `target`, coordinate by coordinate. It may cover more.
 
-    A label that `data` lacks is a ValueError. Dimensions that the target lacks are kept, and so
-    are those in `own`, which are not matched. A scalar coordinate of the target selects.
+    A label that `data` lacks is a ValueError. Dimensions that the target lacks are kept if
+    `may_add`. Those in `own` are kept and not matched. A scalar coordinate of the target selects.
     """
     frame = Frame.of(target, own)
     kept = [dim for dim in own if dim in data.dims]
     matcher = match(data, frame, policy, names, own={dim: dim for dim in kept})
+    if matcher.added and not may_add:
+        raise added_error(matcher, Frame.of(target, own).sizes)
     return _labelled(data, matcher.apply(data.variable), frame, kept)
 
 
@@ -442,7 +445,7 @@ def match(
         lacking = {dim for dim, n in frame.sizes.items() if n > 1} - matcher.covered()
         crossed = bool(lacking) and any(data.sizes[dim] > 1 for dim in matcher.added)
         if policy.observed or (crossed and (policy.timed or _is_spatial(matcher))):
-            raise ValueError(_describe_added(matcher))
+            raise added_error(matcher, frame.sizes)
         frame.extend(matcher.source, matcher.added)
     for note in matcher.notes:
         warn(note)
@@ -460,24 +463,26 @@ def _is_spatial(matcher: Matcher) -> bool:
     return places(matcher.source, matcher.added) and places(matcher.target, others)
 
 
-def _describe_added(matcher: Matcher) -> str:
-    added = {dim: matcher.source.sizes[dim] for dim in matcher.added}
-    flag = "--obs-select" if matcher.policy.observed else "--select"
-    if set(added) & set(member_dims(matcher.source)):
+def added_error(matcher: Matcher, sizes: Mapping[Hashable, int]) -> ValueError:
+    """The refusal of the dimensions that the source would add to points of these `sizes`."""
+    added, policy = {dim: matcher.source.sizes[dim] for dim in matcher.added}, matcher.policy
+    flag = "--obs-select" if policy.observed else "--select"
+    means = f"with {flag}, or in the file" if policy.same_quantity else "in its file"
+    if set(added) & set(member_dims(matcher.source)) and policy.same_quantity:
         cure = advice(
             "select one member with .isel, or compare two ensembles with divergence",
-            f"choose one member with {flag}",
+            f"choose one member {means}",
         )
     elif _is_spatial(matcher):
         cure = at_sites_advice()
     else:
         cure = advice(
-            "select along it or rename it, or broadcast first if every pairing is meant",
-            f"choose along it with {flag}, or rename it in the file",
+            "select or reduce along it, rename it, or broadcast first if every pairing is meant",
+            f"choose along it {means}, or rename it there",
         )
-    return (
+    return ValueError(
         f"{matcher.name} has the dimension(s) {describe_sizes(added)}, which "
-        f"{matcher.target_name} lacks among {describe_sizes(matcher.target.sizes)}; {cure}"
+        f"{matcher.target_name} lacks among {describe_sizes(sizes)}; {cure}"
     )
 
 

@@ -29,18 +29,26 @@ from fastuq._labels.arguments import (
     labelled_like,
     pandas_labels,
 )
-from fastuq._labels.attributes import fields_of
 from fastuq._labels.case_dates import refuse_repeats
 from fastuq._labels.description import Description, compare
 from fastuq._labels.dropping import discard_differences, without_members
 from fastuq._labels.frame import Frame, Labelled, describe_sizes, joint_frame
 from fastuq._labels.gather import Gather, renamed
-from fastuq._labels.matcher import LOOKUP, MODEL, OBSERVED, PREDICTOR, Matcher, Policy, match
+from fastuq._labels.matcher import (
+    LOOKUP,
+    MODEL,
+    OBSERVED,
+    PREDICTOR,
+    Matcher,
+    Policy,
+    added_error,
+    match,
+)
 from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, role
 from fastuq._labels.times import date_keys, time_names, valid_time
 from fastuq._run.date_parts import at_valid_times, calendar_dims
 from fastuq._run.job import Input, Operand, by_blocks, settled
-from fastuq._run.truth import named_variable, truth_in
+from fastuq._run.truth import truth_in, variable_of
 
 if TYPE_CHECKING:
     from fastuq._scores.forecasts.forecast import Blueprint
@@ -264,15 +272,6 @@ class Bound:
         matcher = self._match(obs, title, OBSERVED, {}, may_add=False)
         return Input(matcher.apply(obs.variable), self.dims, obs)
 
-    def variable_of(self, value: object, title: str) -> object:
-        """`value` itself or, of a Dataset, the variable that goes with the forecast."""
-        if not isinstance(value, xr.Dataset):
-            return value
-        fields = fields_of(value)
-        if len(fields) == 1:
-            return next(iter(fields.values()))
-        return named_variable(fields, getattr(self.quantity, "name", None), title)
-
     # Other arrays.
 
     def extra(
@@ -327,7 +326,7 @@ class Bound:
         self, value: object, title: str, cases: Sequence[Hashable] = (), *, dated: bool = False
     ) -> xr.DataArray:
         """An extra array as a DataArray, still on its own labels. See `extra`."""
-        value = self.variable_of(value, title)
+        value = variable_of(value, getattr(self.quantity, "name", None), title)
         if isinstance(value, xr.DataArray):
             coords = {} if dated else value.coords.variables
             stamps = [n for n, c in coords.items() if c.size == 1 and role(n, c) in TIME_ROLES]
@@ -415,12 +414,8 @@ class Bound:
         own = {dim: name for dim, name in own.items() if dim is not None}
         frame = self.frame if may_add or policy.observed else Frame.of(self.frame)
         matcher = match(data, frame, policy, (title, self.title), own=own)
-        added = {d: data.sizes[d] for d in matcher.added if data.sizes[d] > 1 or policy.partial}
-        if added and not may_add:
-            raise ValueError(
-                f"{title} has the dimension(s) {describe_sizes(added)}, which {self.title} lacks "
-                f"among {describe_sizes(self.sizes)}; select or reduce along them"
-            )
+        if not may_add and any(data.sizes[dim] > 1 or policy.partial for dim in matcher.added):
+            raise added_error(matcher, self.sizes)
         return matcher
 
     def _broadcast(self, array: Array, title: str, cases: Sequence[Hashable]) -> Array:

@@ -10,8 +10,8 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.frame import Frame, broadcast, describe_sizes
-from fastuq._labels.matcher import OBSERVED, Matcher
+from fastuq._labels.frame import Frame, broadcast
+from fastuq._labels.matcher import OBSERVED, Matcher, added_error
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
 from fastuq._labels.times import (
     add_seconds,
@@ -21,7 +21,6 @@ from fastuq._labels.times import (
     time_names,
     valid_dates,
 )
-from fastuq._labels.wording import at_sites_advice
 from fastuq._run.job import Input
 
 if TYPE_CHECKING:
@@ -106,13 +105,10 @@ def _observed_at(
             frame.discard(name)
     frame.sizes.update(times.sizes)
     frame.coords["valid_time"] = times
-    matcher = Matcher(_each_time_once(obs), frame, OBSERVED, ("obs", title))
+    matcher = Matcher(_each_time_once(obs), frame, OBSERVED, (title, bound.title))
     matcher.run()  # Its notes would tell of the padding.
-    if added := {dim: obs.sizes[dim] for dim in matcher.added}:
-        raise ValueError(
-            f"{title} has the dimension(s) {describe_sizes(added)}, which {bound.title} lacks "
-            f"among {describe_sizes(bound.sizes)}; select along them or, {at_sites_advice()}"
-        )
+    if matcher.added:
+        raise added_error(matcher, bound.sizes)
     return Input(matcher.apply(obs.variable), (*bound.dims, own), obs)
 
 

@@ -16,25 +16,37 @@ _T = TypeVar("_T")
 _OBSERVED_WORDS = ("obs", "observation", "observations", "observed")
 
 
-def named_variable(variables: Mapping[Hashable, _T], name: Hashable, title: str) -> _T:
-    """The part of the argument `title` that goes with the forecast variable `name`."""
-    if name not in variables:
+def variable_of(given: _T, name: Hashable, title: str, variables: Collection[Hashable] = ()) -> _T:
+    """The part of the argument `title` that goes with `name`, one of the forecast's `variables`.
+
+    That is all of it, unless it is a Dataset or a forecast of Datasets. Those go by name, but a
+    forecast of one variable takes an only field, whatever it is called.
+    """
+    parts = (
+        fields_of(given) if isinstance(given, xr.Dataset) else getattr(given, "_variables", None)
+    )
+    return given if parts is None else named_variable(parts, name, title, variables)
+
+
+def named_variable(
+    parts: Mapping[Hashable, _T], name: Hashable, title: str, variables: Collection[Hashable]
+) -> _T:
+    """`variable_of`, for a mapping by variable."""
+    if len(parts) == 1 and len(variables) < 2:
+        return next(iter(parts.values()))
+    if name not in parts:
         raise ValueError(
-            f"{title} has no variable {name!r}, only {list(variables)}; rename or select variables"
+            f"{title} has no variable {name!r}, only {list(parts)}; rename or select variables"
         )
-    return variables[name]
+    return parts[name]
 
 
 def truth_in(obs: _T, name: Hashable, variables: Collection[Hashable] = ()) -> _T | xr.DataArray:
-    """The observations of the forecast variable `name`: `obs` itself, unless that is a Dataset.
-
-    `variables` are all those of a forecast of Datasets. Any other forecast takes an only field,
-    whatever it is called.
-    """
+    """The observations of `name`, one of the forecast's `variables`. See `truth_of`."""
     if isinstance(obs, xr.Dataset):
         fields = fields_of(obs)
-        return fields[truth_of([name], fields, "obs", is_alone=len(fields) == 1 and not variables)]
-    if len(variables) > 1 and isinstance(obs, xr.DataArray) and obs.name in variables:
+        return fields[truth_of([name], fields, "obs", is_alone=len(variables) < 2)]
+    if isinstance(obs, xr.DataArray) and obs.name != name and obs.name in variables:
         raise ValueError(
             f"obs is the one variable {obs.name!r}, but the forecast has {list(variables)}; select "
             "that variable, or pass a Dataset of observations"

@@ -21,12 +21,11 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._engine.member_statistics import member_statistics
 from fastuq._labels.arguments import ArrayInput, as_data, is_lazy
-from fastuq._labels.attributes import fields_of
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.units import same_units, symbol, units_of
 from fastuq._run.bind import Bound
 from fastuq._run.job import Operand
-from fastuq._run.truth import named_variable
+from fastuq._run.truth import named_variable, variable_of
 from fastuq._scores.compute.limits import BlockEvents, Comparison, Limit
 from fastuq._scores.levels import as_decimals, level_dims, stated_levels
 from fastuq._scores.rules import Rule
@@ -247,17 +246,22 @@ class PlacedEvents(NamedTuple):
         )
 
 
-def place_bounds(rule: Rule, quantity: xr.DataArray | None) -> tuple[Rule, dict[str, object]]:
+def place_bounds(
+    rule: Rule,
+    quantity: xr.DataArray | None,
+    variable: Hashable = None,
+    variables: Collection[Hashable] = (),
+) -> tuple[Rule, dict[str, object]]:
     """The rule with its bounds as numbers in the units of `quantity`.
 
     If either is a field, the rule is left with infinite bounds, and both come second, by name.
+    `variable` and `variables` choose within a Dataset.
     """
     if rule.given_bounds is None:
         return rule, {}
     bounds: dict[str, object] = {}
     for name, bound in zip(("lower", "upper"), rule.given_bounds, strict=True):
-        if isinstance(bound, xr.Dataset):
-            bound = for_variable(bound, getattr(quantity, "name", None), ())  # type: ignore[assignment]
+        bound = variable_of(bound, variable, f"the {name} bound", variables)
         if isinstance(bound, str):
             _, number, units = parse_condition(bound)
             if not isinstance(number, float) or not set(bound).isdisjoint("<>≤≥"):
@@ -273,13 +277,11 @@ def place_bounds(rule: Rule, quantity: xr.DataArray | None) -> tuple[Rule, dict[
 
 def for_variable(given: object, variable: Hashable, variables: Collection[Hashable]) -> object:
     """The thresholds of one of the forecast's `variables`: all, unless they go by variable."""
-    if isinstance(given, xr.Dataset):
-        given = fields_of(given)
-        if len(given) == 1 and len(variables) < 2:
-            return next(iter(given.values()))
-    elif not isinstance(given, Mapping) or given.keys().isdisjoint({variable, *variables}):
-        return given
-    return named_variable(given, variable, "the argument of thresholds")
+    title = "the argument of thresholds"
+    given = variable_of(given, variable, title, variables)
+    if isinstance(given, Mapping) and not given.keys().isdisjoint({variable, *variables}):
+        return named_variable(given, variable, title, variables)
+    return given
 
 
 def is_list(given: object) -> bool:

@@ -29,7 +29,7 @@ from fastuq._run.bind import MEMBER, BoundForecast, ForecastArrays, bind
 from fastuq._run.date_parts import DATE_PARTS
 from fastuq._run.job import Input, Operand
 from fastuq._run.planning import refuse_empty
-from fastuq._run.truth import truth_in
+from fastuq._run.truth import truth_in, variable_of
 from fastuq._scores.events import Events
 from fastuq._scores.forecasts import Band, Blueprint, Forecast, Samples
 from fastuq._scores.forecasts.event_probabilities import Probabilities, is_probability
@@ -97,12 +97,13 @@ def inputs_by_variable(
         raise ValueError(f"the models share no variable ({held}); rename them")
     if len(variables) > 1 and not isinstance(obs, xr.Dataset):
         raise ValueError(f"the forecast has the variables {variables}, so obs must be a Dataset")
+    every = tuple(dict.fromkeys(name for each in models.values() for name in each))
     return {
         f"{variable}_": VariableInputs(
             by_model({name: each[variable] for name, each in models.items()}),
-            truth_in(obs, variable, variables),
+            truth_in(obs, variable, every),
             variable,
-            tuple(variables),
+            every,
         )
         for variable in variables
     }
@@ -323,6 +324,7 @@ class Matched:
 
     def field(self, value: object, title: str) -> xr.DataArray:
         """One of the user's arrays on its own labels. Its fingerprint is kept, for merging."""
+        value = variable_of(value, self.given.variable, title, self.given.variables)
         field = self.bound.as_field(value, title)
         self.fingerprints[title] = _fingerprint(field)
         return field

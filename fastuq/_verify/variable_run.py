@@ -185,7 +185,9 @@ class VariableRun:
         """A rule with its bounds in the forecast's units, and one bandwidth for all blocks."""
         matched, bounds = self._matched, list[float | str]()
         quantity = matched.quantity if units_of(matched.quantity) else matched.obs
-        rule, ends = place_bounds(metric.rule, quantity)
+        rule, ends = place_bounds(
+            metric.rule, quantity, matched.given.variable, matched.given.variables
+        )
         for name, end in ends.items():
             title = f"the {name} bound of {metric.name}"
             bounds.append(end if isinstance(end, float) else title)

@@ -22,7 +22,7 @@ from fastuq._fitting.support import BoundsOption
 from fastuq._labels.times import date_keys, holds_dates
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block
-from fastuq._run.truth import truth_in
+from fastuq._run.truth import truth_in, variable_of
 from fastuq.conformal import _prediction_sets
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._prediction_sets import GROUP_NUMBER, Issued, Regions
@@ -94,7 +94,10 @@ class Adaptive(Calibrator):
         if self._variables and (parts := _prediction_sets.by_variable(issued)):
             self._variables = self._variables | {
                 name: copy.copy(self._variable(name)).update(
-                    part, truth_in(obs, name, parts), case=case, groups=groups
+                    part,
+                    truth_in(obs, name, self._variables),
+                    case=case,
+                    groups=variable_of(groups, name, "groups", self._variables),
                 )
                 for name, part in parts.items()
             }

@@ -22,7 +22,7 @@ from fastuq._run.job import Block, ResultType, realized
 from fastuq._run.map_points import map_points
 from fastuq._run.reduce_points import sum_points
 from fastuq._run.sums import Sums
-from fastuq._run.truth import truth_in
+from fastuq._run.truth import truth_in, variable_of
 from fastuq.conformal import _prediction_sets, _ranks
 from fastuq.conformal._prediction_sets import LEVEL, Issued
 
@@ -126,11 +126,12 @@ def evaluate(
       the observations along those are inside.
     """
     if parts := _prediction_sets.by_variable(intervals):
-        shared: _Options = {"alpha": alpha, "dim": dim, "weights": weights, "joint": joint}
-        shared |= {"outliers": outliers, "inliers": inliers}
-        return _prediction_sets.joined(
-            {n: evaluate(part, truth_in(obs, n, parts), **shared) for n, part in parts.items()}
-        )
+        fields, results = {"weights": weights, "outliers": outliers, "inliers": inliers}, {}
+        for name, part in parts.items():
+            own = {key: variable_of(value, name, key, parts) for key, value in fields.items()}
+            observed = truth_in(obs, name, parts)
+            results[name] = evaluate(part, observed, alpha=alpha, dim=dim, joint=joint, **own)
+        return _prediction_sets.joined(results)
     points = _prediction_sets.read(intervals, "intervals")
     alpha, along = _levels(intervals, points, alpha)
     if inliers is not None and outliers is None:

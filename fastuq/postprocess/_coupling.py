@@ -17,8 +17,9 @@ from fastuq._fitting.points import Points
 from fastuq._labels.attributes import field_attributes
 from fastuq._run.job import Block, Job, ResultType
 from fastuq._run.map_points import map_points
+from fastuq._run.truth import variable_of
 from fastuq._scores.compute.view import View
-from fastuq._scores.forecasts import Blueprint, Forecast, Samples, variable_of
+from fastuq._scores.forecasts import Blueprint, Forecast, Samples
 from fastuq._scores.forecasts.bounded import CensoredView, SquaredView
 from fastuq._scores.forecasts.location_scale import LocationScaleView
 from fastuq._scores.forecasts.samples import MEMBER_KIND
@@ -54,12 +55,11 @@ def couple(
     resolve_threads(threads)
     if parts := forecast._variables:
         members = {
-            name: _members(part, variable_of(raw, name, "raw"), seed, threads)
+            name: _members(part, variable_of(raw, name, "raw", parts), seed, threads)
             for name, part in parts.items()
         }
         return Samples(xr.Dataset(members), raw.dim, fair=False)
-    if raw._variables:
-        raw = variable_of(raw, forecast._quantity().name, "raw")
+    raw = variable_of(raw, forecast._quantity().name if forecast._labelled else None, "raw")
     return Samples(_members(forecast, raw, seed, threads), raw.dim, fair=False)
 
 

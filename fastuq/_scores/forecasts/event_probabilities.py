@@ -27,11 +27,11 @@ from numpy.typing import DTypeLike
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._labels.arguments import Held
-from fastuq._labels.attributes import field_attributes
+from fastuq._labels.attributes import field_attributes, fields_of
 from fastuq._labels.units import same_units, units_of
 from fastuq._scores.compute.limits import Limit
 from fastuq._scores.compute.view import View, wide
-from fastuq._scores.events import THRESHOLD, Event, Events, EventsInput, in_units_of
+from fastuq._scores.events import THRESHOLD, Event, Events, EventsInput, for_variable, in_units_of
 from fastuq._scores.forecasts.forecast import Forecast
 
 _OF, _OF_STANDARD_NAME = "probability_of", "probability_of_standard_name"
@@ -103,10 +103,12 @@ class Probabilities(Forecast[Held]):
         self.event, self.certain = event, certain
         if isinstance(values, xr.Dataset):
             self._hold(values)
-            fields = {n: f for n, f in values.data_vars.items() if event or is_probability(f)}
+            fields = {
+                n: f for n, f in fields_of(values).items() if event is not None or is_probability(f)
+            }
             self._variables = {}
             for name, field in fields.items():
-                own = Probabilities(field, event, certain=certain)
+                own = Probabilities(field, for_variable(event, name, fields), certain=certain)
                 if self._variables.setdefault(field.attrs.get(_OF, name), own) is not own:
                     raise ValueError(
                         f"several variables hold probabilities of {field.attrs[_OF]!r}, one of "

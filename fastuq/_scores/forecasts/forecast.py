@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, cast, overload
 
 import numpy as np
 import xarray as xr
@@ -36,13 +36,12 @@ from fastuq._labels.frame import Frame, describe_sizes, joint_frame
 from fastuq._labels.matcher import align_like, align_parameters
 from fastuq._labels.units import check_units, units_of
 from fastuq._run.bind import ForecastArrays
-from fastuq._run.truth import named_variable
+from fastuq._run.truth import variable_of
 from fastuq._scores.compute.view import Setting, View, wide
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_T = TypeVar("_T")
 _TYPES: dict[str, type[Forecast]] = {}
 
 
@@ -278,14 +277,9 @@ class Forecast(Generic[Held]):
                 self.weights = weights_on_axis(as_data(weights, "weights"), self._shape, self.dim)
 
     def _labelled_weights(self, weights: WeightsInput, dim: Hashable) -> xr.DataArray:
+        weights = variable_of(weights, self._quantity().name, "weights")
         weights = weights_on_dim(weights, self._sizes, dim)
-        weights = align_like(weights, self._frame(), names=("weights", "the forecast"))
-        if extra := [d for d in weights.dims if d not in self._sizes]:
-            raise ValueError(
-                f"weights has the dimension(s) {extra}, which the forecast lacks among "
-                f"{describe_sizes(self._sizes)}"
-            )
-        return weights
+        return align_like(weights, self._frame(), names=("weights", "the forecast"), may_add=False)
 
     def _split(self, dim: Hashable | None = None) -> None:
         """For Datasets, make a forecast of each variable that has `dim`."""
@@ -299,19 +293,8 @@ class Forecast(Generic[Held]):
         if not names:
             raise ValueError(f"the Dataset has no variable{f' along {dim!r}' if dim else ''}")
         for name in names:
-            picked = {key: variable_of(value, name, key) for key, value in given.items()}
+            picked = {key: variable_of(value, name, key, names) for key, value in given.items()}
             self._variables[name] = _TYPES[self.KIND](**picked)
-
-
-def variable_of(value: _T, variable: Hashable, name: str) -> _T:
-    """The part of an argument that goes with one variable: all of it, unless it holds several."""
-    if isinstance(value, Forecast) and value._variables is not None:
-        options: Mapping[Hashable, object] = value._variables
-    elif isinstance(value, xr.Dataset):
-        options = fields_of(value)
-    else:
-        return value
-    return cast(_T, named_variable(options, variable, name))
 
 
 @overload

@@ -22,7 +22,8 @@ import xarray as xr
 from fastuq._base.messages import advice
 from fastuq._labels.attributes import dataset_attributes, fields_of
 from fastuq._labels.frame import WINDOW_LINK, window_link
-from fastuq._scores.forecasts.forecast import Blueprint, Forecast, forecast_type, variable_of
+from fastuq._run.truth import variable_of
+from fastuq._scores.forecasts.forecast import Blueprint, Forecast, forecast_type
 from fastuq._scores.forecasts.location_scale import Normal
 
 _MARKS = ("forecast_of", "forecast_parameter", "forecast_type", "forecast_dim")

@@ -70,7 +70,7 @@ def _check_dims(request: Request, bound: Bound) -> None:
 
 
 def _extra(bound: Bound, title: str, value: object) -> Operand:
-    field = labelled_like(bound.variable_of(value, title), bound.sizes, title)
+    field = labelled_like(value, bound.sizes, title)
     if title == PAST:
         bound.describe(field, title)
         return past_observations(bound, field)[0]

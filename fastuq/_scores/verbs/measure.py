@@ -84,7 +84,7 @@ def with_bounds(call: VerbCall, request: Request) -> tuple[VerbCall, Request]:
     """Both, once any bounds of the rule are in the units of the request's one variable."""
     if call.rule.given_bounds is None:
         return call, request
-    rule, fields = place_bounds(call.rule, request.quantity())
+    rule, fields = place_bounds(call.rule, request.quantity(), request.variable, request.variables)
     if fields and rule.uses_bandwidth and request.gamma is None:
         raise ValueError("with a field as a bound, give gamma, as in GaussianKernel(2.0)")
     return call._replace(rule=rule), request._replace(extras=fields)
@@ -165,7 +165,6 @@ def on_views(
 
     It needs `scratch_bytes` for each input value. Invalid parameters give NaN, with a warning.
     """
-    request = request.narrowed()
     if request.is_labelled():
         arranged, bound = by_label.arrange(request)
     else:

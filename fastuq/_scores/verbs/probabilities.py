@@ -18,6 +18,7 @@ from fastuq._labels.arguments import ArrayInput, PlainInput, WeightsInput, is_la
 from fastuq._labels.attributes import dataset_attributes, field_attributes
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._labels.units import units_of
+from fastuq._run.truth import variable_of
 from fastuq._scores.compute.call import Inputs
 from fastuq._scores.compute.limits import Comparison
 from fastuq._scores.compute.view import View, wide
@@ -32,7 +33,7 @@ from fastuq._scores.events import (
     for_variable,
     is_list,
 )
-from fastuq._scores.forecasts import Forecast, variable_of
+from fastuq._scores.forecasts import Forecast
 from fastuq._scores.forecasts.event_probabilities import probability_attributes
 from fastuq._scores.levels import check_levels, level_dims
 from fastuq._scores.verbs.measure import PointFields, on_views
@@ -170,19 +171,17 @@ def probability(
         raise TypeError("give a threshold, as in probability(forecast, event='>=1mm') or below=0")
     if "event" in given and len(given) > 1:
         raise TypeError("give either event, or above and below")
-    request = models_request(forecast, dim, weights, ())
-    variables = list(request.forecasts[0]._variables or ())
-    answer = functools.partial(_probabilities, given, variables, climatology, threads)
-    return _for_each_variable(answer, request, THRESHOLD)
+    answer = functools.partial(_probabilities, given, climatology, threads)
+    return _for_each_variable(answer, models_request(forecast, dim, weights, ()), THRESHOLD)
 
 
 def _for_each_variable(
-    answer: Callable[[Request, Hashable], VerbResult], request: Request, dim: str
+    answer: Callable[[Request], VerbResult], request: Request, dim: str
 ) -> VerbResult:
     """`dim` is the dimension that a list adds. Variables share it if they agree on its labels."""
     if (requests := request.by_variable()) is None:
-        return answer(request, getattr(request.quantity(), "name", None))
-    fields = {name: cast(xr.DataArray, answer(one, name)) for name, one in requests.items()}
+        return answer(request.narrowed())
+    fields = {name: cast(xr.DataArray, answer(one)) for name, one in requests.items()}
     labels = {name: field[dim].variable for name, field in fields.items() if dim in field.dims}
     meanings = {
         (*own.values, *map(own.attrs.get, ("comparison", "events"))) for own in labels.values()
@@ -195,10 +194,8 @@ def _for_each_variable(
     return xr.Dataset(fields, attrs=dataset_attributes())
 
 
-def _quantiles(
-    levels: object, threads: int | None, request: Request, variable: Hashable
-) -> VerbResult:
-    levels = variable_of(levels, variable, "levels")
+def _quantiles(levels: object, threads: int | None, request: Request) -> VerbResult:
+    levels = variable_of(levels, request.variable, LEVELS, request.variables)
     levels = levels.to_numpy() if isinstance(levels, pd.Series) else levels
     listed = is_list(levels)
     entries = list(cast("Sequence[ArrayLike]", levels if listed else [levels]))
@@ -240,21 +237,19 @@ def _block_quantiles(
 
 
 def _probabilities(
-    given: dict[str, EventsInput],
-    variables: Sequence[Hashable],
-    climatology: object,
-    threads: int | None,
-    request: Request,
-    variable: Hashable,
+    given: dict[str, EventsInput], climatology: object, threads: int | None, request: Request
 ) -> VerbResult:
-    own = {name: for_variable(value, variable, variables) for name, value in given.items()}
+    own = {
+        name: for_variable(value, request.variable, request.variables)
+        for name, value in given.items()
+    }
     events, *upper = [_parsed(request, name, value) for name, value in own.items()]
     if upper:
         if events.listed and upper[0].listed:
             raise ValueError("above and below are both lists; give one as a single threshold")
         ranges = tuple(between(low, high) for low in events.items for high in upper[0].items)
         events = Events(ranges, events.listed or upper[0].listed)
-    climate = _climate(climatology, variable, variables) if events.levels else None
+    climate = _climate(climatology, request) if events.levels else None
     is_past = climate is not None and not level_dims(climate)
     placed, fields = events.placed(request.quantity(), None if is_past else climate)
     extras = {**fields, PAST: climate} if is_past else fields
@@ -277,11 +272,12 @@ def _probabilities(
     return _result(found, THRESHOLD, events.labels(units), attrs, "probability")
 
 
-def _climate(given: object, variable: Hashable, variables: Sequence[Hashable]) -> xr.DataArray:
+def _climate(given: object, request: Request) -> xr.DataArray:
     """The quantiles or the past observations of one variable."""
-    if isinstance(given, xr.Dataset) and f"{variable}_quantile" in given:
-        return given[f"{variable}_quantile"]  # The variable's own name is that of its mean.
-    if isinstance(climate := for_variable(given, variable, variables), xr.DataArray):
+    if isinstance(given, xr.Dataset) and (name := f"{request.variable}_quantile") in given:
+        return given[name]  # The variable's own name is that of its mean.
+    climate = for_variable(given, request.variable, request.variables)
+    if isinstance(climate, xr.DataArray):
         return climate
     raise ValueError(
         "a level of the climate needs its quantiles or past observations; give them as "

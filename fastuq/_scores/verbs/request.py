@@ -43,10 +43,10 @@ from fastuq._run.job import (
 )
 from fastuq._run.map_points import map_points
 from fastuq._run.planning import is_one_block
-from fastuq._run.truth import truth_in
+from fastuq._run.truth import truth_in, variable_of
 from fastuq._scores.compute.call import Distribution, Inputs
 from fastuq._scores.compute.view import View
-from fastuq._scores.forecasts import Blueprint, Forecast, Probabilities, variable_of
+from fastuq._scores.forecasts import Blueprint, Forecast, Probabilities
 
 OBS, WEIGHTS, GAMMA = "obs", "weights", "gamma"
 """The keys of the observations, the models' weights and the bandwidth among a verb's arrays."""
@@ -78,6 +78,9 @@ class Request(NamedTuple):
     """Whether `obs` goes straight to the C engine, which reads float16 as it is."""
     titles: Sequence[str] = ()
     """What a command's messages call each forecast, and then any observations."""
+    variable: Hashable = None
+    variables: Collection[Hashable] = ()
+    """Once arguments have been chosen for one variable: its name, and all the forecast's."""
 
     def name(self, position: int) -> str:
         """What messages call one of the forecasts."""
@@ -115,27 +118,26 @@ class Request(NamedTuple):
         if not any(forecast._variables for forecast in leaders):
             return None
         dims = self.vector_dims if self.dim is None else (self.dim, *self.vector_dims)
-        held = (pair for forecast in leaders for pair in (forecast._variables or {}).items())
+        held = [pair for forecast in leaders for pair in (forecast._variables or {}).items()]
         names = dict.fromkeys(name for name, one in held if one._sizes.keys() >= set(dims))
         if not names:
             raise ValueError(f"no variable has the dimension(s) {list(dims)}")
-        return {name: self._for_variable(name, names) for name in names}
+        return {name: self._for_variable(name, list(dict(held))) for name in names}
 
     def narrowed(self) -> Request:
-        """Beside a DataArray, a Dataset stands for its variable of that name, or its only one."""
-        truths = list(self.forecasts[-1]._variables or ())
-        if not (truths or isinstance(self.obs, xr.Dataset)):
-            return self
-        own = getattr(self.forecasts[0]._arrays()[0], "name", None)
-        return self._for_variable(truths[0] if len(truths) == 1 else own, ())
+        """For a forecast of one array, the request with one variable of each Dataset."""
+        first = self.forecasts[0]
+        return self._for_variable(first._quantity().name if first._labelled else None, ())
 
     def _for_variable(self, name: Hashable, variables: Collection[Hashable]) -> Request:
+        own = functools.partial(variable_of, name=name, variables=variables)
         return self._replace(
-            forecasts=[variable_of(f, name, self.name(i)) for i, f in enumerate(self.forecasts)],
+            forecasts=[own(f, title=self.name(i)) for i, f in enumerate(self.forecasts)],
             obs=truth_in(self.obs, name, variables),
-            extras={key: variable_of(value, name, key) for key, value in self.extras.items()},
-            weights=variable_of(self.weights, name, WEIGHTS),
-            gamma=variable_of(self.gamma, name, GAMMA),
+            weights=own(self.weights, title=WEIGHTS),
+            gamma=own(self.gamma, title=GAMMA),
+            variable=name,
+            variables=variables,
         )
 
 
