@@ -30,6 +30,7 @@ from fastuq._labels.roles import is_grib_level, is_grid_mapping, role
 from fastuq._labels.sphere import last_positions
 from fastuq._labels.times import time_names
 from fastuq._labels.units import units_of
+from fastuq._run.reduce_points import box_results
 from fastuq._scores.forecasts.for_conformal import BandView
 
 
@@ -99,6 +100,8 @@ class FitDomain:
     bands: int | None = None
     period: str | None = None
     variable: str | None = None
+    observed: str | None = None
+    """The name of the observations, if it was not the forecast's."""
     members: int | None = None
     """The number of samples, or of a mixture's terms."""
     columns: list[str] | None = None
@@ -114,10 +117,13 @@ class FitDomain:
     hours: dict[str, list[int]] | None = None
     """The hours of the day of the cases' "init" times, or else of their "valid" ones. None if no
     hour recurs, since so short a record shows no schedule."""
+    counts_members: bool = False
+    """Whether the fit noted the gaps in its ensembles. Files that lack this may have had any, so
+    no point is held to a size."""
     support: Support = Support()  # noqa: RUF009 - a tuple
     usual_members: Array | None = field(default=None, repr=False, compare=False)
     """Each fit's and group's fewest and most members: see members.py. None if the past ensembles
-    were complete as a rule, and in files that do not say."""
+    were complete as a rule."""
     located: Located = field(default_factory=dict, repr=False, compare=False)
     """For a batch of a forecast that was matched as a whole."""
 
@@ -138,12 +144,15 @@ class FitDomain:
         domain.classes = points.classes if points.has_classes else None
         domain.bands = points.terms if issubclass(points.view_type, BandView) else None
         domain.members = points.terms if points.last is not None and points.offers("cdf") else None
+        domain.counts_members = True
         domain.levels = sorted(points.setting("levels") or ()) or None
         domain.fair = None if (fair := points.setting("fair")) is None else float(fair)
         own = [axis for axis in points.pandas if (len(axis),) == domain.shape]
         domain.columns = list(map(str, own[-1])) if own else None
         if points.quantity is not None:
             domain._keep_labels(points.frame, points.quantity)
+        if (observed := name_of(points.obs_array)) != domain.variable:
+            domain.observed = observed
         return domain
 
     def _keep_labels(self, labels: Frame, quantity: xr.DataArray) -> None:
@@ -263,16 +272,15 @@ class FitDomain:
             )
         points.default_fair(1.0 if self.fair is None else self.fair)
         self.check_points(points)
-        self._check_cases(points)
+        if False not in self.located:  # A batch has been checked as part of its whole forecast.
+            self._check_cases(points)
 
     def _check_cases(self, points: Points) -> None:
         """Refuse a forecast whose errors need not be like the fit's, unless the user allows it."""
         attrs = getattr(points.quantity, "attrs", {})
-        found, size, usual = {}, self.members, self.usual_members
-        # Past ensembles that had gaps may serve a smaller one too.
-        fewest = size if usual is None or points.terms == size else np.nanmin(usual)
-        if size and fewest and is_unusual(points.terms, fewest, size):
-            found["members"] = f"{size} member(s), and this forecast has {points.terms}"
+        found, size = {}, self.members
+        if size and (unusual := self._unusual_size(points, size)):
+            found["members"] = f"{size} member(s), and this forecast has {unusual}"
         # Readers name GRIB parameters differently. `check_quantity` has compared the parameters.
         is_identified = "GRIB_shortName" in attrs and "GRIB_shortName" in (self.quantity or ())
         name = name_of(points.quantity)
@@ -291,20 +299,34 @@ class FitDomain:
                 cure += f", or select {size} members"
             raise ValueError(f"the {self.noun} is for {', and for '.join(refused)}; {cure}")
 
+    def _unusual_size(self, points: Points, size: int) -> int | None:
+        """The forecast's number of members, if that is too small or too large at every point."""
+        usual, terms, count = self.usual_members, points.terms, points.member_count()
+        # Past ensembles that had gaps may serve a smaller one too.
+        fewest = size if usual is None or terms == size else np.nanmin(usual)
+        if not is_unusual(terms, fewest, size):
+            return None
+        if terms < size or count is None or "members" in _allowed(points):
+            return terms
+        # The surplus may be padding, which only the values can tell.
+        sizes = box_results(points.job(count.smallest, points.arrays), points.resources)
+        smallest = min((each for _, each in sizes), default=math.inf)
+        return int(min(smallest, terms)) if is_unusual(smallest, 0, size) else None
+
     def _cure(self, points: Points, keys: str) -> str:
         """For a forecast that differs from the past ones in these keys of `MAY_DIFFER`."""
         python = f"assign_attrs({MAY_DIFFER}={keys!r}) on its DataArray"
         allow = advice(python, f"--assume {MAY_DIFFER}={keys}")
         alike = f" or, if their errors are alike, say so with {allow}" if points.labelled else ""
-        return f"{self.file_format.verb} on forecasts like this one{alike}"
+        return f"{self.file_format.verb} separately on forecasts like this one{alike}"
 
     def checking_members(self, points: Points, work: PointWork) -> PointWork:
         """`work`, which predicts a block, with the rule on members applied at each point."""
         count, usual = points.member_count(), self.usual_members
         if count is None or (points.is_complete and usual is None):
             return work
-        size = self.members or self.bands  # Files of version 0.1 lack the first.
-        if size is None or "members" in _allowed(points):
+        size = self.members or self.bands
+        if not self.counts_members or size is None or "members" in _allowed(points):
             return work
         cure = self._cure(points, "members")
         return functools.partial(count.checked, work, size if usual is None else usual, cure)

@@ -1,8 +1,8 @@
 """The rule on the number of members: a model serves ensembles of about the size of its past ones.
 
-Members that are NaN do not count. The *usual* sizes of a fit are those of its past cases, without
-the smallest and the largest tenth. An ensemble may have up to a fifth fewer or more members than
-that, which costs a 90 % interval up to about 2 % of its coverage.
+Members that are NaN or have no weight do not count. The *usual* sizes of a fit are those of its
+past cases, without the smallest and the largest tenth. An ensemble may have up to a fifth fewer or
+more members than that, which costs a 90 % interval up to about 2 % of its coverage.
 """
 
 from __future__ import annotations
@@ -41,7 +41,15 @@ class MemberCount(NamedTuple):
 
     def __call__(self, context: Context, block: Block) -> Array:
         first, *others = (block[name] for name in self.parameters)
+        # A mixture's weights are part of what it predicts, so its terms count whatever they are.
+        if not others and "weights" in block and not stored_entries(block["weights"]).all():
+            return np.sum((block["weights"] > 0) & ~np.isnan(first), axis=-1, dtype=float)
         return count_members(context, sum(others, first))
+
+    def smallest(self, context: Context, block: Block) -> float:
+        """The size of the block's smallest ensemble that has any member, or else infinity."""
+        sizes = stored_entries(self(context, block))
+        return float(sizes.min(initial=np.inf, where=sizes > 0))
 
     def beside_fit(self, step: FitStep, columns: Columns, groups: int) -> tuple[FitStep, Columns]:
         """The same fit, whose state also has `MEMBERS`: (fits, groups, the fewest and the most)."""
@@ -70,7 +78,7 @@ class MemberCount(NamedTuple):
         if not (unusual & (sizes > 0)).any():
             return results
         unusual = unusual & (everywhere > 0)
-        words = f"forecast(s) have over a fifth fewer or more members than the past ones ({cure})"
+        words = f"forecast(s) have over a fifth fewer or more members than most past ones ({cure})"
         context.tally.left_out[words] += int(unusual.sum())
         return [
             np.where(unusual[..., None] if each.ndim > unusual.ndim else unusual, np.nan, each)

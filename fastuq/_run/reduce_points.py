@@ -96,6 +96,11 @@ def of_each_box(
     work = functools.partial(_of_values, function)
     sizes: Shape = dict(enumerate(array.shape))
     job = Job(work, {"values": array}, sizes, block_points=_CACHED_VALUES, cost_ns=0.2)
+    return box_results(job, resources)
+
+
+def box_results(job: Job[_T], resources: Resources) -> list[tuple[Box, _T]]:
+    """The work's result for each box of a job, whether that is in memory, in dask or in files."""
     if is_in_memory(job, resources):
         return by_box(job, resources.threads)
     with open_pass(job, resources) as regions:

@@ -1,7 +1,9 @@
 """Members that are NaN count against a model's limit on the number of members, at each point."""
 
+import json
 import pickle
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -83,6 +85,31 @@ def test_each_point_keeps_the_size_of_its_own_past_ensembles(kind, chunks, tmp_p
     assert_stations_without_intervals(model, NEW[..., :5], [0, 1])
     with pytest.raises(ValueError, match="10 member"):
         ends(model, NEW[..., :3])
+
+
+@pytest.mark.parametrize("kind", [Split, Emos])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_padding_does_not_make_an_ensemble_too_large(kind, lazy):
+    model, new = fitted(kind, PAST[..., :5]), NEW.chunk(time=200, member=5) if lazy else NEW
+    assert_allclose(ends(model, leaving(new, 5, 5, 5, 5)), ends(model, NEW[..., :5]))
+    assert_stations_without_intervals(model, leaving(new, 5, 6, 7, 10), [2, 3])
+    with pytest.raises(ValueError, match=r"5 member.s., and this forecast has 7"):
+        ends(model, leaving(new, 0, 7, 8, 10))
+
+
+@pytest.mark.parametrize("kind", [Adaptive, Emos])
+def test_a_file_that_does_not_record_its_gaps_predicts_what_it_did(kind, tmp_path):
+    model, new = fitted(kind, leaving(PAST, 10, 10, 5, 3)), leaving(NEW, 10, 10, 5, 3)
+    model.save(path := tmp_path / "model.nc")
+    with netCDF4.Dataset(path, "a") as file:
+        layout = json.loads(file.layout)
+        del layout["counts_members"]
+        file.layout = json.dumps(layout)
+        file.renameVariable(f"{model._FORMAT.prefix}members", "unused")
+    load = (postprocess if kind is Emos else conformal).load
+    load(path).save(path)  # As an update does.
+    assert_array_equal(ends(load(path), new), expected := ends(model, new))
+    assert np.isfinite(expected).all()
 
 
 @each_kind
@@ -176,3 +203,8 @@ def test_the_commands(fastuq, fit, predict, field):  # noqa: F811
     assert list(xr.load_dataset("out.nc")[field].count("time")) == [300, 300, 0, 300]
     fastuq(f"{predict} model.nc new.nc --assume may_differ=members -o all.nc")
     assert xr.load_dataset("all.nc")[field].notnull().all()
+    leaving(NEW, 2, 2, 2, 2).to_netcdf("few.nc")
+    assert fastuq.error(f"{predict} model.nc few.nc -o no.nc").rstrip().endswith("as missing")
+    leaving(NEW, 10, 8, 5, 5).pad(member=(0, 10)).to_netcdf("padded.nc")
+    fastuq(f"{predict} model.nc padded.nc -o same.nc")
+    assert_allclose(xr.load_dataset("same.nc")[field], xr.load_dataset("out.nc")[field])

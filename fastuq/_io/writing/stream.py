@@ -115,8 +115,13 @@ def _refuse_all_missing(counts: Counts) -> None:
             "the observations lack": observed,
         }
         missing = [f"{side} {n:,} value(s)" for side, n in lacking.items() if n]
-        causes = "".join(f"{cause}; " for cause in [*missing, *counts.tally.messages()])
+        causes = [*missing, *counts.tally.messages()]
+        if not counts.tally.left_out:  # Those messages have their own cures.
+            causes.append(
+                "check that the inputs share their times, windows and places (`fastuq info` shows "
+                "them)"
+            )
         raise ValueError(
-            f"the result is NaN at all {counts.points:,} points, so nothing was written: {causes}"
-            "check that the inputs share their times, windows and places (`fastuq info` shows them)"
+            f"the result is NaN at all {counts.points:,} points, so nothing was written: "
+            + "; ".join(causes)
         )
