@@ -113,7 +113,8 @@ typedef struct {
     const fq_array *thresholds;
     const double *levels;
     double fair;
-    int roots; /* Take the members' square roots first. */
+    int roots;       /* Take the members' square roots first. */
+    int finds_range; /* Set `least` and `greatest` in the status. */
     /* The results, each null if not wanted. From `quantiles` on, they have a row for each level or
      * threshold. */
     double *count, *overlap, *mean, *error, *variance, *spread, *crps, *below, *equal;
@@ -131,6 +132,7 @@ typedef struct {
     int64_t flags;
     int64_t missing, infinite, negative; /* Members. The last is counted only under `roots`. */
     double lowest;                       /* The least of the negative ones, or 0. */
+    double least, greatest;              /* Of the members as they were given, NaN aside. */
 } fq_summary_status;
 
 /* Run r is the points from edges[r] up to edges[r + 1], which all belong to cells[r]. */

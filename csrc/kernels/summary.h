@@ -24,6 +24,7 @@ typedef struct {
     vec first, rest;   /* The mean is their sum: the first member, and the mean distance from it. */
     vec blank;         /* NaN in the lanes with no member or an infinite one, else 0. */
     error_sums errors; /* For the CRPS without weights. */
+    vec low, high;     /* The range of the members in each lane, over all the groups so far. */
     bool has_gaps;
     fq_summary_status status;
 } summary;
@@ -57,6 +58,18 @@ INLINE int64_t live_total(const summary *s, mask counts) {
     for (int64_t l = 0; l < s->live; l++)
         total += counts[l];
     return total;
+}
+
+/* Four chains of comparisons run side by side. A member may be taken twice. */
+INLINE void widen_range(summary *s) {
+    const vec *x = s->x;
+    vec low[2] = {s->low, s->low}, high[2] = {s->high, s->high};
+#pragma GCC unroll 2
+    for (int64_t k = 0, other = s->job->members - 1; k <= other; k++, other--) {
+        low[0] = vmin(x[k], low[0]), low[1] = vmin(x[other], low[1]);
+        high[0] = vmax(x[k], high[0]), high[1] = vmax(x[other], high[1]);
+    }
+    s->low = vmin(low[0], low[1]), s->high = vmax(high[0], high[1]);
 }
 
 /* Negative members count as 0. Minus infinity stays, to be found as an infinite member. */
@@ -152,6 +165,8 @@ INLINE void read_members(summary *s) {
         read_rows(s->share, &s->weight, 0, job->members);
         prefetch_rows(&s->weight, 0, job->members);
     }
+    if (job->finds_range)
+        widen_range(s);
     if (job->roots)
         take_roots(s);
     if (sums_errors && !in_place)
@@ -388,6 +403,7 @@ static void lay_out_summary(summary *s, arena *a) {
 
 static fq_summary_status summarise(const fq_summary *job, int64_t start, int64_t stop) {
     summary s = {.job = job, .points = point_count(&job->grid)};
+    s.low = splat(INFINITY), s.high = splat(-INFINITY);
     arena a = {0};
     lay_out_summary(&s, &a);
     if (!open_arena(&a))
@@ -405,5 +421,10 @@ static fq_summary_status summarise(const fq_summary *job, int64_t start, int64_t
             put_quantiles(&s);
     }
     free(a.base);
+    s.status.least = INFINITY, s.status.greatest = -INFINITY;
+    for (int l = 0; l < LANES; l++) {
+        s.status.least = s.low[l] < s.status.least ? s.low[l] : s.status.least;
+        s.status.greatest = s.high[l] > s.status.greatest ? s.high[l] : s.status.greatest;
+    }
     return s.status;
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -45,6 +46,16 @@ class Parameter(NamedTuple):
         return f"finite and at least {self.least:g}" if self.least > -math.inf else "finite"
 
 
+class MemberWatch:
+    """Lets some work's first reading of its members serve a model's checks of them as well."""
+
+    def __init__(self, check_range: Callable[[float, float], None] | None = None) -> None:
+        self.check_range = check_range
+        """Is told the least and the greatest member, and may raise. It is None from then on."""
+        self.count: Array | None = None
+        """The number of members that are not NaN at each point, once a reading has found it."""
+
+
 @dataclass
 class Context:
     """The thread count of one piece of work, and the invalid values that it has met."""
@@ -53,6 +64,7 @@ class Context:
     tally: messages.Tally
     trusted: bool = False
     """Whether the caller deals with invalid values itself, so that `checked` need not look."""
+    watch: MemberWatch | None = None
 
     def invalid(self, name: str, bad: Array) -> Array:
         """Count the entries that `bad` marks, and return it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Literal, get_args
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastuq._base.arrays import Array
-from fastuq._base.parameters import Context
+from fastuq._base.parameters import Context, MemberWatch
 from fastuq._engine import binding
 from fastuq._engine.binding import CData, ffi, lib
 from fastuq._engine.threads import run_ranges
@@ -37,6 +38,9 @@ class MemberStatistics(dict[Statistic, Array]):
     """Under `roots`, how many members are negative."""
     lowest: float = 0.0
     """The least of those, or 0."""
+    least: float = math.inf
+    greatest: float = -math.inf
+    """The range of the members as they were given. It is found only for a `watch`."""
 
 
 def member_statistics(
@@ -52,6 +56,7 @@ def member_statistics(
     levels: Sequence[float] = (),
     roots: bool = False,
     precise: bool = False,
+    watch: MemberWatch | None = None,
     threads: int | None = None,
 ) -> MemberStatistics:
     """Compute the `wanted` statistics of the M members on the last axis, at each point.
@@ -86,6 +91,7 @@ def member_statistics(
             the thresholds are used as they are.
         precise: Compute in float64 though all the inputs are float32. Without it, the errors of
             their mean and spread are about 1e-7 of the spread.
+        watch: Is given what it still lacks, which spares it a pass over the members.
     """
     members = binding.readable(members)
     limits = [_threshold(threshold, members.dtype) for threshold in thresholds]
@@ -104,19 +110,26 @@ def member_statistics(
     job.downward = sides = ffi.new(_FLAGS, len(limits))
     sides[0 : len(downward)] = downward
     job.fair, job.roots, job.chance_bits = fair, roots, 32 if chance_type == np.float32 else 64
-    found = _run(job, wanted, grid.size, threads)
+    job.finds_range = watch is not None and watch.check_range is not None
+    counts = watch is not None and watch.count is None and weights is None
+    found = _run(job, {*wanted, "count"} if counts else wanted, grid.size, threads)
     found.update([(name, grid.arrange(array)) for name, array in found.items()])
+    if watch and watch.check_range:
+        watch.check_range(found.least, found.greatest)
+        watch.check_range = None
+    if watch and counts:
+        count = found["count"]
+        watch.count = count if found.missing else np.broadcast_to(float(job.members), count.shape)
     return found
 
 
 def count_members(context: Context, members: Array) -> Array:
     """The number of members that are not NaN, at each point. Where none is, it is broadcast."""
-    found = member_statistics(members, ["count"], threads=context.threads)
-    return (
-        found["count"]
-        if found.missing
-        else np.broadcast_to(found["count"].max(initial=0), found["count"].shape)
-    )
+    watch = context.watch or MemberWatch()
+    if watch.count is None:
+        member_statistics(members, [], watch=watch, threads=context.threads)
+    assert watch.count is not None
+    return watch.count
 
 
 def _threshold(threshold: Array | float, dtype: np.dtype[np.generic]) -> Array:
@@ -168,6 +181,8 @@ def _run(
         found.infinite += status.infinite
         found.negative += status.negative
         found.lowest = min(found.lowest, status.lowest)
+        found.least = min(found.least, status.least)
+        found.greatest = max(found.greatest, status.greatest)
     binding.check_status(flags)
     if flags & lib.FQ_UNDEFINED and job.bits == 32:  # A sum overflowed float32 somewhere.
         job.bits = 64

@@ -267,6 +267,7 @@ class PointModel:
         step = FitStep(self._fit_block, separate, rows, self._serial, points.axes(self._joint))
         if not points.is_complete and (count := points.member_count()):
             step, columns = count.beside_fit(step, columns, domain.group_count)
+        columns = columns._replace(work=points.screened(columns.work))
         self._state = self._run_fit(step, inputs, columns, points)
         if (usual := self._state.pop(MEMBERS, None)) is not None and (usual < points.terms).any():
             domain.usual_members = usual
@@ -329,7 +330,7 @@ class PointModel:
         self, work: PointWork, points: Points, arrays: Block, outputs: Sequence[ResultType]
     ) -> Sequence[Array]:
         """The `outputs` of `work` at all points, NaN for an ensemble of an unusual size."""
-        work = self._domain.checking_members(points, work)
+        work = points.screened(self._domain.checking_members(points, work))
         job = points.job(work, arrays, at_once=self._AT_ONCE)
         return map_points(job, outputs, points.resources.threads)
 

@@ -15,7 +15,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
-from fastuq._fitting.members import MemberCount
+from fastuq._fitting.members import MemberCount, PointWork
 from fastuq._labels.arguments import CheckedArray, as_axis, as_data, as_dim, as_dims, pandas_labels
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame
@@ -63,6 +63,8 @@ class Points(Bound):
     resources = Resources()
     is_complete = False
     """Whether `Screen.forecast` has seen all the values, and none is missing."""
+    block_screen: Callable[[PointWork, Context, Block], Sequence[Array]] | None = None
+    """What `Screen.forecast` has left to be done with the work on each block."""
 
     @classmethod
     def of(cls, forecast: object, title: str = "the forecast") -> Points:
@@ -146,6 +148,9 @@ class Points(Bound):
         if self.blueprint is None or self.last is None or self.has_classes:
             return None
         return MemberCount([each.name for each in self.blueprint.parameters], self.terms)
+
+    def screened(self, work: PointWork) -> PointWork:
+        return functools.partial(self.block_screen, work) if self.block_screen else work
 
     @functools.cached_property
     def arrays(self) -> Block:

@@ -20,11 +20,13 @@ import numpy as np
 from fastuq._base import messages
 from fastuq._base.arrays import Array, broadcast_box
 from fastuq._base.messages import advice
+from fastuq._base.parameters import Context, MemberWatch
+from fastuq._engine.member_statistics import count_members
 from fastuq._engine.order_statistics import Scan, scan
+from fastuq._fitting.members import PointWork
 from fastuq._fitting.points import Points
-from fastuq._labels.arguments import is_lazy
 from fastuq._labels.quantity_table import is_marker, markers_between
-from fastuq._run.job import Resources, by_blocks
+from fastuq._run.job import Block, Resources, by_blocks
 from fastuq._run.reduce_points import of_each_box
 
 Bounds = tuple[float | None, float | None]
@@ -193,6 +195,10 @@ def _count_in_box(markers: Sequence[float], low: float, high: float, values: Arr
     return int((np.isfinite(beyond) & ~is_marker(beyond, markers)).sum())
 
 
+class _NeedsScreeningError(Exception):
+    """Stops the work on a block as soon as the range of its members is seen to be suspect."""
+
+
 @dataclass
 class Screen:
     """Takes out of one variable's inputs what it cannot be, and counts that in a warning.
@@ -214,20 +220,49 @@ class Screen:
         return self._applied(self._mend_obs, low, high, obs)
 
     def forecast(self, points: Points) -> None:
-        """Screen those of `points.arrays` that hold values of the quantity."""
+        """Screen those of `points.arrays` that hold values of the quantity. Members are too many
+        for a pass of their own, and are screened block by block, by `points.screened`."""
+        if points.kind == "Samples":
+            points.block_screen = self._on_members
+            return
         parameters = points.blueprint.parameters if points.blueprint else ()
         names = [each.name for each in parameters if each.units == "quantity"] or ["values"]
-        low, high, slack = -math.inf, math.inf, self.support.forecast_slack
         # A parameter such as the location of a censored forecast may lie anywhere.
-        if points.has_values and self.support.source and slack is not None:
-            low, high = self.support.ends[0] - slack, self.support.ends[1] + slack
-        arrays, has_members, self._met_gaps = dict(points.arrays), points.last is not None, False
-        mend = functools.partial(self._mend_forecast, low, high, has_members)
+        low, high = self._forecast_range if points.has_values else ends_of(None)
+        arrays, self._met_gaps = dict(points.arrays), False
+        mend = functools.partial(self._mend_forecast, low, high, False)
         for name in arrays.keys() & names:
-            array = _with_whole_members(arrays[name]) if has_members else arrays[name]
-            arrays[name] = self._applied(mend, low, high, array)
+            arrays[name] = self._applied(mend, low, high, arrays[name])
         points.arrays = arrays
         points.is_complete = not self._met_gaps and len(names) >= len(parameters)
+
+    def _on_members(self, work: PointWork, context: Context, block: Block) -> Sequence[Array]:
+        """The work's own reading finds their range. It seldom has to start again, on a copy."""
+        watch = MemberWatch(self._check_range)
+        trial = Context(context.threads, messages.Tally(), watch=watch)
+        try:
+            results = work(trial, block)
+            if watch.check_range:
+                count_members(trial, block["values"])
+        except _NeedsScreeningError:
+            low, high = self._forecast_range
+            mend = functools.partial(self._mend_forecast, low, high, True)
+            members = replace(self, threads=1)._applied(mend, low, high, block["values"])
+            return work(replace(context, watch=MemberWatch()), block | {"values": members})
+        context.tally.add(trial.tally)
+        return results
+
+    def _check_range(self, least: float, greatest: float) -> None:
+        low, high = self._forecast_range
+        if least < low or greatest > high or markers_between(self.markers, least, greatest):
+            raise _NeedsScreeningError
+
+    @property
+    def _forecast_range(self) -> tuple[float, float]:
+        (lower, upper), slack = self.support.ends, self.support.forecast_slack
+        if not self.support.source or slack is None:
+            return ends_of(None)
+        return lower - slack, upper + slack
 
     def _applied(
         self, mend: Callable[[Array, messages.Tally], None], low: float, high: float, array: Array
@@ -277,11 +312,3 @@ class Screen:
         cure = advice(python, "give fit a --family, or calibrate --bounds none none")
         words = f"lie well outside the variable's range, {self.support.describe()}"
         return f"{words} (if not, {cure})" if self.support.source else words
-
-
-def _with_whole_members(array: Array) -> Array:
-    """Join the chunks of a dask array's last axis, and cut its points to make up for it."""
-    if not is_lazy(array) or array.numblocks[-1] == 1:  # type: ignore[attr-defined]
-        return array
-    chunks = dict.fromkeys(range(array.ndim - 1), "auto") | {array.ndim - 1: -1}
-    return array.rechunk(chunks)  # type: ignore[attr-defined,no-any-return]

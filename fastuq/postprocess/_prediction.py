@@ -6,7 +6,6 @@ stays what it is at the edge, so the location follows the members, and the scale
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -39,6 +38,11 @@ def squared_size(mean: Array, spread: Array) -> Array:
 def log_size(size: Array, shift: Array) -> Array:
     """The predictor "log_mean". It is 0 where all the past members were."""
     return np.log(size + shift, where=shift > 0, out=np.zeros(np.broadcast(size, shift).shape))
+
+
+def _last_two_first(table: Array) -> Array:
+    """A copy with the last two axes first. NumPy is several times quicker on adjacent values."""
+    return table.transpose(-2, -1, *range(table.ndim - 2)).copy()
 
 
 class Predictor(NamedTuple):
@@ -76,10 +80,14 @@ class Predictor(NamedTuple):
             check_weights(weights)
         if self.kind == "array":
             members = members[..., None]
-        compute = functools.partial(
-            member_statistics, members, weights=weights, threads=context.threads
+        found = member_statistics(
+            members,
+            ["mean", "spread", "count"],
+            weights=weights,
+            roots=self.family.on_roots,
+            watch=context.watch,
+            threads=context.threads,
         )
-        found = compute(["mean", "spread"], roots=self.family.on_roots)
         if found.negative and self.slack is not None and found.lowest < -self.slack:
             raise ValueError(
                 f"the forecast holds negative values, such as {found.lowest:g}, which have no "
@@ -88,7 +96,7 @@ class Predictor(NamedTuple):
             )
         context.tally.invalid["values"] += found.infinite
         if found.missing or weights is not None:
-            found["spread"][compute(["count"])["count"] < 2] = np.nan
+            found["spread"][found["count"] < 2] = np.nan
         return [found["mean"], found["spread"]][: len(self.design.features.moments)]
 
     def parameters(
@@ -106,9 +114,9 @@ class Predictor(NamedTuple):
         location, scale = self._regressed(cell, site, versions, given)
         past = state_at(self.state["range"], cell)
         # Few points need more than the regression, and only those are worked out again.
-        special = np.broadcast_to((past == 0) & bool(self.design.choice), location.shape[:-1])
+        special = np.full(location.shape[:-1], (past == 0) & bool(self.design.choice))
         for values, (low, high) in zip(given, self._trusted(cell), strict=False):
-            special = special | (values < low) | (values > high)
+            special |= (values < low) | (values > high)
         self.family.limit_scale(scale, location, past, *given[:2])
         if special.any():
             cell, site, *given = (
@@ -142,11 +150,10 @@ class Predictor(NamedTuple):
         log_spread = np.zeros(())
         if "spread" in self.design.features.moments:
             log_spread = np.log(np.maximum(spread, state_at(state["floor"], cell)))
-        coefficients, sums = state_at(state["coefficients"], cell, versions), []
-        for which, first in enumerate((mean, log_spread)):
-            total = coefficients[..., which, 0]
-            for term, values in enumerate([first, *further], start=1):
-                total = total + coefficients[..., which, term] * values[..., None]
+        coefficients, sums = _last_two_first(state_at(state["coefficients"], cell, versions)), []
+        for (total, *slopes), first in zip(coefficients, (mean, log_spread), strict=True):
+            for slope, values in zip(slopes, [first, *further], strict=True):
+                total = slope * values[..., None] + total
             sums.append(total)
         location, scale = sums[0], np.exp(sums[1])
         if "offsets" in state:
@@ -163,7 +170,7 @@ class Predictor(NamedTuple):
             margin = np.minimum(state_at(self.state["count"], cell) / _CASES_FOR_FULL_MARGIN, 1)
         return [
             (least - (more := margin * (greatest - least)), greatest + more)
-            for least, greatest in np.moveaxis(seen, (-2, -1), (0, 1))
+            for least, greatest in _last_two_first(seen)
         ]
 
     def _extrapolated(

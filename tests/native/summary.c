@@ -17,7 +17,9 @@ enum {
     EQUAL,
     CHANCES,
     QUANTILES = CHANCES + THRESHOLDS,
-    ROWS = QUANTILES + LEVELS
+    ROWS = QUANTILES + LEVELS,
+    LEAST = ROWS, /* These two are no results, but make up the range in the status. */
+    GREATEST
 };
 
 typedef struct {
@@ -62,15 +64,17 @@ static void expect_sums(const summary_case *it, int64_t point, const double *x, 
 
 static double *expect(const summary_case *it, int64_t point) {
     const fq_summary *job = &it->job;
-    double *want = allocate(ROWS, sizeof *want), total = 0;
+    double *want = allocate(GREATEST + 1, sizeof *want), total = 0;
     double *x = allocate(job->members, sizeof *x), *w = allocate(job->members, sizeof *w);
     int64_t n = 0;
     bool infinite = false;
+    want[LEAST] = INFINITY, want[GREATEST] = -INFINITY;
     for (int64_t k = 0; k < job->members; k++) {
         const double value = *entry(&it->value, point, 0, k, 0);
         x[n] = job->roots ? sqrt(fmax(value, 0)) : value;
         w[n] = it->weight.values ? *entry(&it->weight, point, 0, k, 0) : 1;
         infinite |= isinf(value);
+        want[LEAST] = fmin(want[LEAST], value), want[GREATEST] = fmax(want[GREATEST], value);
         if (!isnan(value) && w[n] > 0)
             total += w[n++];
     }
@@ -84,6 +88,18 @@ static double *expect(const summary_case *it, int64_t point) {
     }
     free(x), free(w);
     return want;
+}
+
+static bool is_right_status(int isa, const fq_summary *job, double *const *want, int64_t start,
+                            int64_t stop) {
+    const fq_summary_status status = fq_summarise(isa, job, start, stop);
+    double low = INFINITY, high = -INFINITY;
+    for (int64_t point = start; point < stop; point++) {
+        const double *own = want[point % PERIOD];
+        low = own[LEAST] < low ? own[LEAST] : low;
+        high = own[GREATEST] > high ? own[GREATEST] : high;
+    }
+    return !status.flags && (!job->finds_range || (status.least == low && status.greatest == high));
 }
 
 /* Ask for a random choice of the results, in two ranges. */
@@ -101,8 +117,8 @@ static bool agrees(int isa, fq_summary job, double *const *want, int64_t points)
     if (!job.weight.data)
         job.passing = allocate(THRESHOLDS * points, sizeof(uint16_t));
     const int64_t split = below(points);
-    bool right = fq_summarise(isa, &job, 0, split).flags == 0 &&
-                 fq_summarise(isa, &job, split, points).flags == 0;
+    bool right = is_right_status(isa, &job, want, 0, split) &&
+                 is_right_status(isa, &job, want, split, points);
     const double tolerance = job.bits == 32 ? 1e-5 : 1e-12;
     for (int r = 0; r < LENGTH(results); r++) {
         for (int64_t k = 0; *results[r] && k < (first_row[r + 1] - first_row[r]) * points; k++) {
@@ -127,7 +143,7 @@ static void check_case(tally *total, int64_t points, int64_t members, int bits, 
     fq_summary *job = &it.job;
     fq_array thresholds[THRESHOLDS];
     *job = (fq_summary){.bits = bits, .grid = grid_of(points), .members = members};
-    job->fair = below(3) / 2.0, job->roots = below(5) == 0;
+    job->fair = below(3) / 2.0, job->roots = below(5) == 0, job->finds_range = below(2);
     job->level_count = LEVELS, job->levels = LEVEL;
     job->threshold_count = THRESHOLDS, job->thresholds = thresholds;
     it.obs = draw_table(VALUES, type, 1, 1, 1);

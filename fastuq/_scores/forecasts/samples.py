@@ -76,7 +76,8 @@ class SamplesView(SmoothedView):
         self, wanted: Sequence[Statistic], obs: Array | None = None, **options: object
     ) -> MemberStatistics:
         """The first reading counts the infinite members."""
-        options |= {"weights": self.weights, "fair": self.fair, "threads": self.context.threads}
+        options |= {"weights": self.weights, "fair": self.fair}
+        options |= {"watch": self.context.watch, "threads": self.context.threads}
         found = member_statistics(self.values, wanted, obs, **options)  # type: ignore[arg-type]
         if not self._counted:
             self.context.tally.invalid["values"] += found.infinite
