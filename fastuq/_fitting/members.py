@@ -73,8 +73,9 @@ class MemberCount(NamedTuple):
         if isinstance(usual, int):
             unusual = is_unusual(sizes, usual, usual)
         else:
-            own = usual[block["index"], np.maximum(block.get("group", 0), 0)]
-            unusual = is_unusual(sizes, own[..., 0], own[..., 1]) & (block["index"] >= 0)
+            index, group = block["index"], block.get("group", 0)
+            own = usual[index, np.maximum(group, 0)]
+            unusual = is_unusual(sizes, own[..., 0], own[..., 1]) & (index >= 0) & (group >= 0)
         if not (unusual & (sizes > 0)).any():
             return results
         unusual = unusual & (everywhere > 0)

@@ -134,6 +134,12 @@ def test_each_group_keeps_its_own_size(kind):
     assert_array_equal(np.isfinite(found).all(axis=(0, 2)), is_monday[300:])
 
 
+def test_a_group_that_was_not_seen_is_not_held_to_the_size_of_another():
+    model = fitted(Split, leaving(PAST[:30], 4, 4, 4, 4), groups="time.month")
+    with pytest.warns(RuntimeWarning, match="a group that the calibration has not seen"):
+        assert np.isinf(ends(model, NEW[0], groups="time.month")).all()
+
+
 @each_kind
 def test_a_point_without_members_gives_no_warning(kind):
     found = ends(fitted(kind, leaving(PAST, 10, 10, 10, 0)), leaving(NEW, 10, 10, 0, 10))

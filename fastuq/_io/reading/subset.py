@@ -11,11 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._io.lazy_array import as_slice
 from fastuq._labels.arguments import resolve_name
 from fastuq._labels.locating import plain_label, plain_labels
 from fastuq._labels.roles import role
 from fastuq._labels.times import holds_dates
+from fastuq._labels.unread import as_indexers
 
 _DATE = re.compile(r"\d{4}(-\d\d(-\d\d(T\d\d(:\d\d(:\d\d)?)?)?)?)?")
 # In a range of dates, the dividing colon is the one before a year or at either end.
@@ -34,7 +34,7 @@ def select(data: xr.Dataset, requests: Sequence[str]) -> xr.Dataset:
         for item in [wanted] if is_one_label else split_items(wanted):
             keep |= _find(coord, item, request)
         if coord.ndim:
-            data = data.isel({coord.dims[0]: as_slice(np.flatnonzero(keep))})
+            data = data.isel(as_indexers({coord.dims[0]: np.flatnonzero(keep)}))
     return data
 
 
