@@ -138,10 +138,11 @@ def _stacked_window(labels: Mapping[Hashable, xr.Variable]) -> tuple[str, xr.Var
     return first, xr.Variable((*fields.dims, *sizes), values, stated[first].attrs)
 
 
-class WindowLabel(str):
+class _WindowLabel(str):
     """Text that averages to NaN.
 
     xarray's `.coarsen` averages every coordinate along its dimension, and fails on plain text.
+    Pickled fields name this class, so it keeps its name and module.
     """
 
     __slots__ = ()
@@ -155,7 +156,7 @@ def coarsenable(window: xr.Variable) -> xr.Variable:
     if not window.ndim:
         return window.copy(deep=False)
     numbers, distinct = pd.factorize(window.values.ravel())
-    labels = np.array([*map(WindowLabel, distinct), WindowLabel()], object)
+    labels = np.array([*map(_WindowLabel, distinct), _WindowLabel()], object)
     values = labels[numbers].reshape(window.shape)
     return xr.Variable(window.dims, values, window.attrs, fastpath=True)
 

@@ -14,7 +14,7 @@ from fastuq._base.messages import advice
 from fastuq._fitting import storage
 from fastuq._fitting.domain import FileFormat, FitDomain
 from fastuq._fitting.features import FeatureSet
-from fastuq._labels.frame import Frame, WindowLabel
+from fastuq._labels.frame import Frame
 from fastuq.conformal._adaptive import Adaptive, Ledger
 from fastuq.conformal._calibrator import Calibrator
 from fastuq.conformal._epic import EpicScore
@@ -127,7 +127,6 @@ _PRIVATE_NAMES: dict[str, object] = {
     "FitChecks": _Dropped,
     "Layout": SimpleNamespace,
     "Recipe": FeatureSet,
-    "_WindowLabel": WindowLabel,
 }
 
 
