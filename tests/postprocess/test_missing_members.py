@@ -146,6 +146,19 @@ def test_a_point_without_members_gives_no_warning(kind):
     assert list(np.isnan(found).any(axis=(0, 1))) == [False, False, True, True]
 
 
+@pytest.mark.parametrize("kind", [Split, Emos])
+def test_members_without_weight_count_as_missing(kind):
+    def weighted(members, *counts):
+        return fq.Samples(
+            members, weights=leaving(xr.ones_like(X[0].drop_vars("time")), *counts).fillna(0)
+        )
+
+    model = kind().fit(weighted(PAST, 10, 10, 4, 4), Y, dim="time")
+    with pytest.warns(RuntimeWarning, match=UNUSUAL):
+        found = model.predict(weighted(NEW, 8, 2, 4, 10))
+    assert list((found.mu if kind is Emos else found.lower).count("time")) == [300, 0, 300, 0]
+
+
 def test_markers_among_the_members_count_as_missing():
     with pytest.warns(RuntimeWarning, match="markers"):
         assert_stations_without_intervals(
