@@ -26,7 +26,7 @@ MEMBERS = "members"
 """The name of the column of ensemble sizes, and of the usual sizes in a state and in a file."""
 
 
-def is_unusual(size: Array | int, fewest: Array | float, most: Array | float) -> Array | bool:
+def is_unusual(size: Array | float, fewest: Array | float, most: Array | float) -> Array | bool:
     """Whether a number of members lies over a fifth outside the usual ones."""
     return (size < 4 * fewest / 5) | (size > 6 * most / 5)
 
