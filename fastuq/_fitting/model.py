@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 import numbers
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -28,8 +28,8 @@ from fastuq._labels.quantity_table import refuse_directions
 from fastuq._run.fit_points import Columns, FitStep, State, fit_points
 from fastuq._run.job import Block, ResultType
 from fastuq._run.map_points import map_points
-from fastuq._run.truth import truth_in
-from fastuq._scores.forecasts import Forecast, variable_of
+from fastuq._run.truth import truth_in, variable_of
+from fastuq._scores.forecasts import Forecast
 
 _T = TypeVar("_T")
 
@@ -230,7 +230,7 @@ class PointModel:
             own = {name: copy.copy(self) for name in parts}
             for name, part in parts.items():
                 observed = truth_in(obs, name, parts)
-                own[name]._fit(part, observed, **_of_variable(name, arguments))
+                own[name]._fit(part, observed, **_of_variable(name, parts, arguments))
             return self._hold_variables(own)
         draft = self._working_copy()
         draft._fit_variable(forecast, obs, **arguments)
@@ -309,7 +309,9 @@ class PointModel:
         """The result of `method` for each variable of a Dataset, and nothing for one variable."""
         parts = variables_of(forecast) if self._variables else {}
         return {
-            name: method(self._variable(name), part, **_of_variable(name, arguments))
+            name: method(
+                self._variable(name), part, **_of_variable(name, self._variables, arguments)
+            )
             for name, part in parts.items()
         }
 
@@ -401,10 +403,12 @@ class PointModel:
         return copy.copy(next(iter(parts.values())))._hold_variables(parts)
 
 
-def _of_variable(variable: Hashable, arguments: Mapping[str, object]) -> dict[str, object]:
+def _of_variable(
+    variable: Hashable, variables: Collection[Hashable], arguments: Mapping[str, object]
+) -> dict[str, object]:
     """One variable's arguments. All variables share the features, which are a Dataset anyway."""
     return {
-        name: value if name == "features" else variable_of(value, variable, name)
+        name: value if name == "features" else variable_of(value, variable, name, variables)
         for name, value in arguments.items()
     }
 

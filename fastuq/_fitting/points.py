@@ -272,7 +272,6 @@ class Points(Bound):
 
     def unread_observations(self, obs: object, title: str) -> Operand:
         if self.has_classes:
-            self.pandas = pandas_labels(obs, self.pandas, title) if self.broadcasts else self.pandas
             obs = _class_positions(
                 truth_in(obs, getattr(self.quantity, "name", None)), self.classes
             )
@@ -342,12 +341,14 @@ def _with_terms(terms: int, array: Array) -> Array:
     return np.broadcast_to(array, (*array.shape[:-1], terms))
 
 
-def _class_positions(obs: object, classes: list) -> Array | xr.DataArray:
+def _class_positions(obs: object, classes: list) -> Array | xr.DataArray | pd.Series | pd.DataFrame:
     find = functools.partial(_positions, classes)
     if isinstance(obs, xr.DataArray) and is_unread(obs.variable):
         unread = derived(find, [obs.variable], np.dtype(np.float64))
         return with_values(obs, unread, obs.coords).drop_attrs(deep=False)
     found = by_blocks(find, without_labels(obs), np.float64)
+    if isinstance(obs, pd.Series | pd.DataFrame):
+        return type(obs)(found, *obs.axes)
     return obs.copy(data=found).drop_attrs(deep=False) if isinstance(obs, xr.DataArray) else found  # type: ignore[no-any-return]
 
 

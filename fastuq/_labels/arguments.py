@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from fastuq._base.arrays import Array, check_weights
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
-from fastuq._labels.roles import names_with_role, role
+from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, names_with_role, role
 from fastuq._labels.times import time_names
 from fastuq._labels.unread import derived, is_unread, with_values
 
@@ -169,7 +169,15 @@ def pandas_labels(value: object, earlier: PandasLabels, name: str) -> PandasLabe
     """The labels of the `earlier` arguments, with the index and columns of a pandas `value`.
 
     Plain arrays are paired by position, so a label in another place than before is a ValueError.
+    That holds too for the labels of a DataArray or a Frame that meets them.
     """
+    if earlier and isinstance(value, xr.DataArray | Frame):
+        axes = (
+            coord.to_index() for dim, coord in Frame.of(value).coords.items() if dim in value.sizes
+        )
+        joint_labels(
+            tuple(axis for axis in axes if not axis.equals(pd.RangeIndex(len(axis)))), earlier, name
+        )
     if not isinstance(value, pd.Series | pd.DataFrame):
         return earlier
     return joint_labels(tuple(axis for axis in value.axes if not _is_default(axis)), earlier, name)
@@ -268,7 +276,7 @@ def labelled_like(
 ) -> xr.DataArray:
     """`value` beside labelled arrays: a DataArray, a number, or an array of exactly their shape.
 
-    A mapping or a pandas Series along one dimension brings its own labels, as does a time series.
+    A mapping or a pandas object brings its own labels, if `_dims_of` can place it.
     """
     if isinstance(value, Mapping) and not isinstance(value, xr.Dataset):
         value = pd.Series(value)
@@ -277,15 +285,10 @@ def labelled_like(
         return data
     if isinstance(data, xr.Dataset):
         raise TypeError(f"{name} is a Dataset; select one of its variables")
-    if isinstance(value, pd.Series | pd.DataFrame) and data.ndim == len(sizes):
-        axes = dict(zip(sizes, value.axes, strict=True))
-        if {index.name for index in value.axes} == set(sizes):
-            axes = {index.name: index for index in value.axes}
-        coords = {d: i.to_numpy() for d, i in axes.items() if not isinstance(i, pd.RangeIndex)}
-        return xr.DataArray(data, dims=tuple(axes), coords=coords)
-    if isinstance(value, pd.Series) and isinstance(value.index, pd.DatetimeIndex):
-        dim = value.index.name or "time"
-        return xr.DataArray(data, dims=[dim], coords={dim: value.index.to_numpy()})
+    if isinstance(value, pd.Series | pd.DataFrame) and (dims := _dims_of(value.axes, sizes)):
+        axes = zip(dims, value.axes, strict=True)
+        coords = {d: i.to_numpy() for d, i in axes if not isinstance(i, pd.RangeIndex)}
+        return xr.DataArray(data, dims=dims, coords=coords)
     if data.ndim and data.shape != tuple(sizes.values()):
         raise ValueError(
             f"{name} has shape {data.shape} and no labels, so it cannot be matched to "
@@ -294,6 +297,17 @@ def labelled_like(
     labelled = xr.DataArray(data, dims=tuple(sizes)[: data.ndim])
     labelled.name = None  # Or it would take the name of a dask array.
     return labelled
+
+
+def _dims_of(axes: Sequence[pd.Index], sizes: Mapping[Hashable, int]) -> list[Hashable]:
+    """The dimensions of a pandas object among `sizes`: by name, else by position, else none."""
+    names = [axis.name for axis in axes]
+    if len(sizes.keys() & names) == len(axes):
+        return names
+    if len(axes) == len(sizes):
+        pairs = zip(names, sizes, strict=True)
+        return [n if n in VALID_TIME_NAMES and role(d) in TIME_ROLES else d for n, d in pairs]
+    return [names[0] or "time"] if len(axes) == 1 and isinstance(axes[0], pd.DatetimeIndex) else []
 
 
 def _as_numpy(value: object, name: str) -> Array:

@@ -50,8 +50,13 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, source: Frame, name: Hashable, target: Frame, partner: Hashable) -> Key:
-        """The key of two coordinates."""
-        return cls(name, source.coords[name], target.coords[partner], partner)
+        """The key of two coordinates. The levels of stacked ones are paired by their names."""
+        offered, wanted = source.coords[name], target.coords[partner]
+        if name in source.indexes and partner in target.indexes and offered.dtype == object:
+            ours, theirs = offered.to_index(), wanted.to_index()
+            if ours.names != theirs.names and set(ours.names) == set(theirs.names):
+                offered = xr.Variable(offered.dims, ours.reorder_levels(theirs.names).to_numpy())
+        return cls(name, offered, wanted, partner)
 
 
 def partner_of(name: Hashable, source: Frame, target: Frame) -> Hashable | None:

@@ -326,7 +326,7 @@ class Matcher:
         if (repeated := positions == AMBIGUOUS).any():
             raise ValueError(
                 f"{self.name} has the {name} {examples(wanted.values[repeated])} more than once; "
-                f"keep one of each{advice(', for example with .drop_duplicates', '')}"
+                f"keep one of each{advice(' with .drop_duplicates, or .unstack first', '')}"
             )
         return positions
 
@@ -342,13 +342,19 @@ class Matcher:
         )
         if absent.all():
             problem += f" and has {examples(offered.values.ravel()) or 'none'}"
+        windows = {window_name(side) is not None for side in (self.source, self.target)}
+        may_cover = len(windows) > 1
         if lacking.dtype.kind == offered.values.dtype.kind == "M":
             problem += _nearest_time(lacking[0], offered.values)
-        one_window = (window_name(self.source) is None) != (window_name(self.target) is None)
-        if absent.all() and name == VALID_TIME and one_window and self.policy.same_quantity:
+            overlap = (offered.values <= lacking.max()).any() & (
+                offered.values >= lacking.min()
+            ).any()
+            may_cover |= overlap and not any(windows)
+        if absent.all() and name == VALID_TIME and may_cover and self.policy.same_quantity:
             problem += (
-                ". Only one side states its windows, so their stamps had to be equal; state the "
-                f"other's, as with {assume_advice(window='calendar day')} or 'calendar month'"
+                ". Without windows on both sides, the stamps have to be equal; for days or months, "
+                f"state them, as with {assume_advice(window='mean calendar month')} or "
+                "'calendar day'"
             )
         if may_lack and self.policy.gaps and offered.size:
             self.notes.append(f"{problem}; the result is NaN there")

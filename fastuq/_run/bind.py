@@ -262,7 +262,14 @@ class Bound:
             return self._broadcast(values, title, ())
         if self.broadcasts and not isinstance(obs, xr.DataArray):
             obs = self.as_field(as_data(obs, title), title)
-        return self.matched_obs(labelled_like(obs, self.sizes, title, halves=halves), title)
+        field = labelled_like(obs, self.sizes, title, halves=halves)
+        if isinstance(obs, pd.Series | pd.DataFrame):
+            # Dates are valid times, unless they are called init times or lie beside lead times.
+            valid, start, lead = time_names(self.frame)
+            is_start = lead in field.dims or any(role(axis.name) == "start" for axis in obs.axes)
+            if (lead or valid) and start in field.indexes and not is_start:
+                field = field.rename({start: "valid_time"})
+        return self.matched_obs(field, title)
 
     def matched_obs(self, obs: xr.DataArray, title: str) -> Input:
         """`observed`, for a DataArray that need not hold numbers."""
@@ -327,6 +334,7 @@ class Bound:
     ) -> xr.DataArray:
         """An extra array as a DataArray, still on its own labels. See `extra`."""
         value = variable_of(value, getattr(self.quantity, "name", None), title)
+        pandas_labels(value, self.pandas, title)
         if isinstance(value, xr.DataArray):
             coords = {} if dated else value.coords.variables
             stamps = [n for n, c in coords.items() if c.size == 1 and role(n, c) in TIME_ROLES]
@@ -335,7 +343,8 @@ class Bound:
             return value.squeeze([dim for dim in value.dims if dim in stamps]).drop_vars(stamps)
         if isinstance(value, pd.Series | pd.DataFrame) and not self.broadcasts:
             if isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
-                dims = [value.index.name] if value.index.name in self.sizes else cases or self.dims
+                name = value.index.name
+                dims = [name] if name in (*self.sizes, *VALID_TIME_NAMES) else cases or self.dims
                 if len(dims) == 1:
                     return xr.DataArray(value.to_numpy(), {dims[0]: value.index.to_numpy()}, dims)
             if value.ndim == len(self.sizes) > 1 or isinstance(value.index, pd.DatetimeIndex):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import xarray as xr
 
@@ -25,7 +25,7 @@ def variable_of(given: _T, name: Hashable, title: str, variables: Collection[Has
     parts = (
         fields_of(given) if isinstance(given, xr.Dataset) else getattr(given, "_variables", None)
     )
-    return given if parts is None else named_variable(parts, name, title, variables)
+    return given if parts is None else cast(_T, named_variable(parts, name, title, variables))
 
 
 def named_variable(

@@ -20,7 +20,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._engine.member_statistics import member_statistics
-from fastuq._labels.arguments import ArrayInput, as_data, is_lazy
+from fastuq._labels.arguments import ArrayInput, as_data, is_lazy, is_tensor
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.units import same_units, symbol, units_of
 from fastuq._run.bind import Bound
@@ -275,19 +275,25 @@ def place_bounds(
     return rule.with_bounds(-math.inf, math.inf), bounds
 
 
-def for_variable(given: object, variable: Hashable, variables: Collection[Hashable]) -> object:
+def for_variable(given: _T, variable: Hashable, variables: Collection[Hashable]) -> _T:
     """The thresholds of one of the forecast's `variables`: all, unless they go by variable."""
     title = "the argument of thresholds"
     given = variable_of(given, variable, title, variables)
     if isinstance(given, Mapping) and not given.keys().isdisjoint({variable, *variables}):
-        return named_variable(given, variable, title, variables)
+        return cast(_T, named_variable(given, variable, title, variables))
     return given
 
 
 def is_list(given: object) -> bool:
     """Whether an argument holds several thresholds or levels, and is not one number or field."""
-    is_row = isinstance(given, np.ndarray) and given.ndim == 1
-    return is_row or isinstance(given, list | tuple | range | pd.Index)
+    return row_shape(given) is not None or isinstance(given, list | tuple | range | pd.Index)
+
+
+def row_shape(given: object) -> tuple[int, ...] | None:
+    """The shape of a NumPy array or a tensor that has one axis."""
+    if (isinstance(given, np.ndarray) or is_tensor(given)) and given.ndim == 1:
+        return tuple(given.shape)
+    return None
 
 
 def is_event_text(text: str) -> bool:
@@ -331,7 +337,8 @@ def _events_of(entry: object, comparison: Comparison) -> list[Event]:
     if isinstance(data, xr.Dataset):
         raise TypeError("a Dataset of thresholds cannot be in a list; select its variables")
     if data.ndim or isinstance(data, xr.DataArray) or is_lazy(data):
-        return [Event((Condition(comparison, entry if isinstance(entry, pd.Series) else data),))]
+        has_index = isinstance(entry, pd.Series | pd.DataFrame)
+        return [Event((Condition(comparison, cast(Field, entry if has_index else data)),))]
     if np.isnan(data):
         raise ValueError("a threshold must be a number, not NaN")
     return [Event((Condition(comparison, float(as_decimals(data))),))]

@@ -16,7 +16,7 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice, warn
-from fastuq._labels.arguments import as_data, joint_labels, pandas_labels
+from fastuq._labels.arguments import PandasLabels, as_data, joint_labels, pandas_labels
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.case_dates import fitted_cases, refuse_fitted_cases
 from fastuq._labels.frame import Frame, describe_sizes
@@ -55,6 +55,7 @@ class VariableInputs(NamedTuple):
     variables: tuple[Hashable, ...]
     source: str = ""
     """Where the observations are from, and how their places met the forecast's."""
+    pandas: PandasLabels = ()
 
 
 def inputs_by_variable(
@@ -73,10 +74,11 @@ def inputs_by_variable(
     if obs is None:
         raise TypeError("obs must be an array of numbers, not None")
     models = {name: _by_variable(each, title_of(name), obs) for name, each in named.items()}
-    labels = pandas_labels(obs, (), "obs")
+    labels: PandasLabels = ()
     for name, forecast in named.items():
         if isinstance(forecast, Forecast):
             labels = joint_labels(forecast._pandas, labels, title_of(name))
+    labels = pandas_labels(obs, labels, "obs")
     if any(None in each for each in models.values()):
         for name, each in models.items():
             if len(each) > 1:
@@ -91,7 +93,7 @@ def inputs_by_variable(
                 f"the models forecast {' and '.join(sorted(map(str, observed)))}, which are "
                 "different variables of the observations; if they are one quantity, select it"
             )
-        return {"": VariableInputs(by_model(entries), obs, names[0], (names[0],))}
+        return {"": VariableInputs(by_model(entries), obs, names[0], (names[0],), pandas=labels)}
     if not (variables := shared_variables(list(models.values()))):
         held = "; ".join(f"{name} has {', '.join(map(str, each))}" for name, each in models.items())
         raise ValueError(f"the models share no variable ({held}); rename them")
@@ -230,7 +232,9 @@ def _by_variable(
     forecast = forecast if isinstance(forecast, Band | Probabilities) else checked(forecast, title)
     if forecast._variables is not None:
         return {name: entry_of(part, title) for name, part in forecast._variables.items()}
-    entry = entry_of(forecast if forecast._labelled else _with_dims(forecast, obs), title)
+    entry = entry_of(
+        forecast if forecast._labelled else _with_dims(forecast, truth_in(obs, None)), title
+    )
     return {None: entry._replace(fair_is_stated=forecast._fair_is_stated)}
 
 
@@ -268,6 +272,7 @@ class Matched:
         self.given, self.bound = given, bind(entries, others=SHARED_CASES)
         self.frame, self.quantity = self.bound.frame, quantity_of(entries[self.bound.leader])
         self.bound.broadcasts = not self.frame.coords
+        self.bound.pandas = given.pandas if self.bound.broadcasts else ()
         self.inputs: dict[str, Operand] = {}
         self.unshared = 0
         """Cases of another model that have no label among the points."""

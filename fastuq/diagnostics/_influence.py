@@ -9,7 +9,15 @@ import numpy as np
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._labels.arguments import Dims, WeightsInput, as_axis, as_dims, labelled_like
+from fastuq._labels.arguments import (
+    Dims,
+    WeightsInput,
+    as_axis,
+    as_dims,
+    joint_labels,
+    labelled_like,
+    pandas_labels,
+)
 from fastuq._labels.attributes import field_attributes
 from fastuq._labels.matcher import TRUTH, align_like
 from fastuq._labels.units import check_units
@@ -68,6 +76,7 @@ def outlier_influence(
 def _plain(call: VerbCall, request: Request, singles: list[Request], own: bool) -> Array:
     if singles[0].is_labelled():
         raise TypeError("outlier has labels but forecast has none; give both or neither")
+    joint_labels(singles[0].forecasts[0]._pandas, request.forecasts[0]._pandas, "outlier")
     aleatoric = plain_fields(call, request)[1]
     entropies = [plain_fields(call._replace(verb="entropy"), single)[0] for single in singles]
     if not own:
@@ -80,7 +89,7 @@ def _plain(call: VerbCall, request: Request, singles: list[Request], own: bool) 
     after = set(range(as_axis(request.dim, ndim, "dim") + 1, ndim)) - gone
     if request.gamma is not None and np.ndim(request.gamma):
         raise ValueError("without labels, an array of gamma needs an explicit outlier")
-    return entropies[0] - np.expand_dims(aleatoric, -1 - len(after))
+    return entropies[0] - aleatoric[(..., None, *[slice(None)] * len(after))]
 
 
 def _labelled(call: VerbCall, request: Request, singles: list[Request], own: bool) -> xr.DataArray:
@@ -94,6 +103,7 @@ def _labelled(call: VerbCall, request: Request, singles: list[Request], own: boo
         elif isinstance(request.gamma, xr.DataArray):
             raise TypeError("with a labelled gamma, build outlier from DataArrays too")
         else:
+            pandas_labels(aleatoric, single.forecasts[0]._pandas, "the forecast")
             entropy = labelled_like(plain_fields(entropy_of, single)[0], aleatoric.sizes, "outlier")
         entropy = align_like(entropy, aleatoric, names=("outlier", "the forecast"), policy=TRUTH)
         fields.append((entropy - aleatoric).astype(aleatoric.dtype))

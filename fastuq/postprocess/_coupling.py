@@ -14,6 +14,7 @@ from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting.model import checked_whole
 from fastuq._fitting.points import Points
+from fastuq._labels.arguments import joint_labels, pandas_labels
 from fastuq._labels.attributes import field_attributes
 from fastuq._run.job import Block, Job, ResultType
 from fastuq._run.map_points import map_points
@@ -70,6 +71,7 @@ def _members(
     points = Points.of(raw)
     if forecast._labelled and not points.labelled:
         raise TypeError("forecast has labels but raw has none; pass the ensemble as a DataArray")
+    pandas_labels(points.frame, joint_labels(forecast._pandas, raw._pandas, "forecast"), "raw")
     keys = {dim: _label_keys(points, dim) for dim in points.whole.sizes}
     member_keys = keys.pop(points.last)
     parameters = points.arrays_of(Points.of(forecast), "the calibrated forecast", "(its terms)")

@@ -309,3 +309,19 @@ def test_a_start_that_lies_along_the_members_still_makes_time_the_valid_time():
         forecast_period=("time", leads(1, 2)),
     )
     close(fq.score(fq.Samples(forecast), counting(time=days(9))), [1, 2])
+
+
+@pytest.mark.parametrize("dims", [("i", "j"), ("lat", "lon"), ("year", "site")])
+def test_the_levels_of_a_stacked_dimension_are_paired_by_name(dims):
+    obs = abs(field(**dict.fromkeys(dims, range(10, 40, 10))))
+    expected = obs.stack(point=dims)
+    close(paired(expected, obs.stack(point=dims[::-1])), expected.values)
+
+
+def test_monthly_stamps_that_never_meet_name_the_window_to_state():
+    obs = field(time=days(4, freq="MS"))
+    forecast = obs.assign_coords(time=obs.time + np.timedelta64(14, "D"))
+    with pytest.warns(RuntimeWarning, match="mean calendar month"):
+        paired(forecast, obs)
+    stated = (fq.assumed(each, {"window": "mean calendar month"}) for each in (forecast, obs))
+    close(paired(*stated), abs(obs.values))

@@ -88,3 +88,13 @@ def test_the_real_seasonal_forecasts(data_dir):
     arrays = [next(iter(fq.open_forecast(path).data_vars.values())).load() for path in paths]
     found = fq.decompose([fq.Samples(each) for each in arrays], anomalies=True)
     assert found.epistemic.astype(float).mean() == pytest.approx(13.115, abs=5e-4)
+
+
+def test_a_bound_on_anomalies_is_a_difference(x):
+    kelvin = fq.Samples(x.assign_attrs(units="K"))
+    expected = fq.decompose(
+        fq.Samples(less_mean(x).drop_attrs()), "model", fq.ThresholdWeighted("crps", 0.5)
+    )
+    for bound in (0.5, "0.5 degC", "0.9 degF"):
+        rule = fq.ThresholdWeighted("crps", bound)
+        assert_same(fq.decompose(kelvin, "model", rule, anomalies=True), expected)

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import fastuq as fq
-from fastuq import conformal, diagnostics
+from fastuq import conformal, diagnostics, postprocess
 from tests.labels.support import close, crps, days, field, leads
 
 TABLE = field(time=days(30), site=["a", "b"]).to_pandas()
@@ -58,3 +59,64 @@ def test_a_time_series_meets_every_lead():
 def test_a_column_of_forecasts_is_not_crossed_with_a_row_of_observations():
     with pytest.raises(ValueError, match=r"\(30, 1\).*last axis"):
         fq.score(fq.Normal(TABLE[["a"]], 1), A)
+
+
+SERIES = A.rename("t").to_xarray()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda other: fq.score(fq.Samples(TABLE), other.to_xarray()),
+        lambda other: fq.divergence(fq.Normal(SERIES, 1), fq.Normal(other, 1)),
+        lambda other: fq.verify(fq.Samples(TABLE), other.to_xarray(), "crps").crps,
+        lambda other: fq.verify(fq.Samples(TABLE), A, "crps", weights=abs(other)).crps,
+        lambda other: fq.verify(fq.Samples(TABLE), A, "brier", thresholds=other / 2).brier,
+        lambda other: conformal.Split().fit(A / 2, other.to_xarray(), dim=0).thresholds,
+        lambda other: diagnostics.retention_curve(A, other.to_xarray()).area,
+        lambda other: diagnostics.outlier_influence([fq.Normal(A, 1)] * 2, fq.Normal(other, 2)),
+        lambda other: diagnostics.outlier_influence(
+            [fq.Normal(SERIES, 1)] * 2, fq.Normal(other, 2)
+        ),
+        lambda other: postprocess.couple(fq.Normal(other, 1), fq.Samples(TABLE)).values,
+        lambda other: (
+            postprocess.couple(
+                fq.Normal(other, 1), fq.Samples(xr.DataArray(TABLE.rename_axis(columns="member")))
+            ).values
+        ),
+    ],
+)
+def test_whatever_meets_pandas_by_position_must_agree_in_its_labels(call):
+    assert np.isfinite(call(A)).all()
+    with pytest.raises(ValueError, match=r"shares labels.*another order"):
+        call(A[::-1])
+
+
+@pytest.mark.parametrize(("name", "later"), [(None, 2), ("time", 2), ("date", 2), ("init_time", 0)])
+def test_observed_dates_are_valid_times_unless_named_as_init_times(name, later):
+    forecast = field(init_time=days(4), site=["a", "b"], member=3).assign_coords(step=leads(2)[0])
+    obs = TABLE.rename_axis(name)
+    if not later:
+        obs = obs[:4]
+    close(fq.score(fq.Samples(forecast), obs), crps(forecast.values, obs.values[later : later + 4]))
+
+
+def test_an_index_keeps_a_name_that_places_it():
+    forecast = field(init_time=days(4), site=["a", "b"], member=3).assign_coords(step=leads(2)[0])
+    found = fq.probability(fq.Samples(forecast), above=TABLE.rename_axis("valid_time"))
+    close(found, (forecast.values > TABLE.values[2:6, :, None]).mean(-1))
+    found = fq.probability(fq.Samples(forecast), above=SWAPPED.iloc[0])
+    close(found, (forecast.values > TABLE.values[0, :, None]).mean(-1))
+
+
+def test_a_series_of_classes_is_matched_by_its_dates():
+    wet = 1 / (1 + np.exp(-SERIES))
+    forecast = fq.Categorical(
+        xr.concat([1 - wet, wet], pd.Index(["dry", "wet"], name="sky")), "sky"
+    )
+    seen = (A + TABLE.b > 0).map({False: "dry", True: "wet"})
+    found, expected = (
+        conformal.Split().fit(forecast, obs, dim="time").thresholds
+        for obs in (seen[::-1], seen.to_xarray())
+    )
+    close(found, expected.values)

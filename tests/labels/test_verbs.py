@@ -240,3 +240,17 @@ def test_inputs_are_never_copied_whole(monkeypatch):
         lambda: fq.decompose([fq.Samples(values), fq.Samples(rolled)], threads=1),
     ):
         assert peak_bytes(call) < values.nbytes / 4
+
+
+def test_the_weights_of_a_list_follow_their_labels():
+    data = field(model=["a", "b"], site=["p", "q", "r"], member=4)
+    weights = abs(field(1, model=["a", "b"], site=["p", "q", "r"]))
+    expected = fq.decompose(fq.Samples(data), "model", weights=weights).total.values
+    models = [fq.Samples(one) for one in data]
+    close(fq.decompose(models, weights=weights[::-1]).total, expected)
+    close(fq.decompose(models, weights=[weights[0], weights[1, ::-1]]).total, expected)
+
+
+def test_levels_in_float32_label_their_quantiles_as_typed():
+    found = fq.quantile(fq.Samples(field(member=5)), np.float32([0.1, 0.9]))
+    assert found["quantile"].values.tolist() == [0.1, 0.9]

@@ -286,3 +286,11 @@ def test_more_points_than_32_bits_count_on_a_card(card):
     x[1, 0, -1] = 4
     del found
     assert fq.score(fq.Samples(x, 1), x.new_ones(()))[:, -2:].tolist() == [[1, 1], [1, 3]]
+
+
+def test_a_tensor_of_one_axis_lists_levels_or_thresholds():
+    x, levels = np.random.default_rng(0).normal(size=(4, 2, 5)), [0.25, 0.5]
+    found = fq.quantile(fq.Samples(x), torch.tensor(levels))
+    np.testing.assert_allclose(found, np.quantile(x, levels, axis=-1))
+    found = fq.probability(fq.Samples(x), above=torch.tensor(levels))
+    np.testing.assert_allclose(found, [(x > level).mean(-1) for level in levels])

@@ -1,6 +1,5 @@
 """The forecast types. `forecast.py` says what a type declares."""
 
-from fastuq._run.truth import variable_of
 from fastuq._scores.forecasts.bounded import Censored, Squared, Truncated
 from fastuq._scores.forecasts.event_probabilities import Probabilities, is_probability
 from fastuq._scores.forecasts.evidential import NormalInverseGamma
@@ -29,5 +28,4 @@ __all__ = [
     "forecast_type",
     "forecast_types",
     "is_probability",
-    "variable_of",
 ]

@@ -218,6 +218,7 @@ class Forecast(Generic[Held]):
         if not self._labelled:
             self._shape = _broadcast_shape(shapes)
             return
+        self._pandas = ()  # They are matched by label.
         if any(isinstance(data, xr.Dataset) for data in arrays.values()):
             self._variables = {}
             vars(self).update(zip(self._ARRAYS, given, strict=True))

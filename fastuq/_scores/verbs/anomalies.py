@@ -114,8 +114,10 @@ def _shifted(subtract: Subtract, forecast: Forecast, starts: Hashable | None) ->
     blueprint = forecast._blueprint
     if (position := location(blueprint)) is None:
         raise ValueError(f"anomalies cannot shift a {blueprint.kind} forecast")
-    shifted = copy.copy(forecast)
-    setattr(shifted, blueprint.parameters[position].name, subtract(forecast, position, starts))
+    shifted, anomaly = copy.copy(forecast), subtract(forecast, position, starts)
+    if isinstance(anomaly, xr.DataArray):  # A rule's bound of 1 degC is now one of 1 K.
+        anomaly = anomaly.assign_attrs(units_metadata="temperature: difference")
+    setattr(shifted, blueprint.parameters[position].name, anomaly)
     return shifted
 
 

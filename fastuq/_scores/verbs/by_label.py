@@ -8,10 +8,17 @@ from typing import cast
 import numpy as np
 import xarray as xr
 
-from fastuq._labels.arguments import LABELLED, WeightsInput, as_data, as_dim, labelled_like
+from fastuq._labels.arguments import (
+    LABELLED,
+    WeightsInput,
+    as_data,
+    as_dim,
+    labelled_like,
+    pandas_labels,
+)
 from fastuq._labels.dropping import check_alike, without_dims
 from fastuq._labels.frame import Frame, describe_sizes
-from fastuq._labels.matcher import LOOKUP, MODEL, TRUTH, match
+from fastuq._labels.matcher import LOOKUP, MODEL, TRUTH, align_parameters, match
 from fastuq._run.bind import MEMBER, Bound, bind
 from fastuq._run.climatology import PAST_DAY, past_observations
 from fastuq._run.job import Input, Operand
@@ -30,6 +37,8 @@ def arrange(request: Request) -> tuple[Arranged, Bound]:
     like = next((f for f in request.fields().values() if isinstance(f, xr.DataArray)), None)
     bound = bind(given, others=MODEL if request.listed else TRUTH, like=like)
     _check_dims(request, bound)
+    for position, plain in enumerate(request.forecasts):
+        pandas_labels(bound.frame, plain._pandas, request.name(position))
     for forecast in bound.forecasts:
         _check_components(forecast.inputs.values(), request, forecast.given.title)
     others: dict[str, Operand] = {}
@@ -87,17 +96,24 @@ def _check_components(arrays: Iterable[Input], request: Request, name: str) -> N
 
 def _model_weights(request: Request, bound: Bound) -> Operand:
     if request.listed:
-        listed = _listed_weights(request.weights, len(request.forecasts), bound.frame)
+        listed = _listed_weights(request.weights, bound)
         return bound.extra(listed, WEIGHTS, dated=True, own=_MODEL)
     along = weights_on_dim(request.weights, bound.sizes, request.dim)
     return bound.extra(along, WEIGHTS, dated=True)
 
 
-def _listed_weights(given: WeightsInput, models: int, frame: Frame) -> xr.DataArray:
-    """Weights in the order of a list of models: entries of a list, or along a new dimension."""
+def _listed_weights(given: WeightsInput, bound: Bound) -> xr.DataArray:
+    """Weights in the order of a list of models: entries of a list, or along a new dimension.
+
+    That goes by its labels if they are those that the models carry, as after `.sel(model=...)`.
+    """
+    models, frame = len(bound.forecasts), bound.frame
     if isinstance(given, Sequence) and any(isinstance(entry, LABELLED) for entry in given):
-        entries = [labelled_like(entry, frame.sizes, "weights") for entry in given]
-        weights = xr.concat(entries, _MODEL, coords="minimal", compat="override", join="exact")
+        titled = {f"weights[{position}]": entry for position, entry in enumerate(given)}
+        entries = align_parameters({t: labelled_like(e, frame.sizes, t) for t, e in titled.items()})
+        weights = xr.concat(
+            entries.values(), _MODEL, coords="minimal", compat="override", join="exact"
+        )
     elif isinstance(given, xr.DataArray):
         added = match(given, Frame.of(frame), LOOKUP, ("weights", "the forecast")).added
         if len(added) != 1:
@@ -105,6 +121,10 @@ def _listed_weights(given: WeightsInput, models: int, frame: Frame) -> xr.DataAr
                 f"weights needs one dimension of its own, for the {models} models, but is on "
                 f"{describe_sizes(given.sizes)}"
             )
+        own = (forecast.whole.coords.get(added[0]) for forecast in bound.forecasts)
+        labels = [label.values.item() for label in own if label is not None]
+        if len(set(labels)) == models and set(labels) == set(given[added[0]].values.tolist()):
+            given = given.sel({added[0]: labels})
         weights = as_data(given, "weights").rename({added[0]: _MODEL})
     elif isinstance(given, Mapping):
         raise TypeError("the models of a list have no names; give weights as a list too")

@@ -32,10 +32,11 @@ from fastuq._scores.events import (
     between,
     for_variable,
     is_list,
+    row_shape,
 )
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.forecasts.event_probabilities import probability_attributes
-from fastuq._scores.levels import check_levels, level_dims
+from fastuq._scores.levels import as_decimals, check_levels, level_dims
 from fastuq._scores.verbs.measure import PointFields, on_views
 from fastuq._scores.verbs.public import VerbResult
 from fastuq._scores.verbs.request import LEVELS, PAST, Request, models_request, sizes_of
@@ -148,7 +149,7 @@ def probability(
             - A level of the climate, such as ">p90". "terciles" is "<p33.3" and ">p66.7", and
               "quartiles", "quintiles" and "deciles" are alike.
             - A field, which is matched by label, and by the valid time if it varies by date,
-              `dayofyear`, `month` or `hour`. Without labels, a NumPy array of one axis is a list,
+              `dayofyear`, `month` or `hour`. Without labels, an array of one axis is a list,
               unless it has the very shape of the forecast's points.
 
             A mapping or a Dataset gives each variable its own events. If no key of a mapping is a
@@ -203,7 +204,7 @@ def _quantiles(levels: object, threads: int | None, request: Request) -> VerbRes
         raise ValueError("levels is empty")
     numbers = None
     if not any(np.ndim(entry) or is_labelled(entry) or is_lazy(entry) for entry in entries):
-        numbers = np.array(entries, np.float64)
+        numbers = as_decimals(np.array(entries))
         if np.isnan(numbers).any():
             raise ValueError("levels must be numbers, not NaN")
         check_levels(numbers)
@@ -300,7 +301,7 @@ def _parsed(request: Request, argument: str, value: object) -> Events:
     forecast, comparison = request.forecasts[0], _COMPARISONS[argument]
     model = None if request.dim is None else forecast._resolve(request.dim)
     points = tuple(n for dim, n in sizes_of(forecast).items() if dim not in (forecast.dim, model))
-    is_one_each = isinstance(value, np.ndarray) and value.ndim == 1 and value.shape == points
+    is_one_each = row_shape(value) == points
     if is_one_each and forecast._labelled:
         raise ValueError(
             f"{argument} has {points[0]} entries and no labels, and could be a list or one "

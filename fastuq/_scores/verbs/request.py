@@ -127,7 +127,7 @@ class Request(NamedTuple):
     def narrowed(self) -> Request:
         """For a forecast of one array, the request with one variable of each Dataset."""
         first = self.forecasts[0]
-        return self._for_variable(first._quantity().name if first._labelled else None, ())
+        return self._for_variable(first._arrays()[0].name if first._labelled else None, ())
 
     def _for_variable(self, name: Hashable, variables: Collection[Hashable]) -> Request:
         own = functools.partial(variable_of, name=name, variables=variables)
