@@ -102,6 +102,13 @@ class Frame:
 Labelled = xr.DataArray | xr.Dataset | Frame
 
 
+def as_array(values: xr.Variable, coords: xr.Coordinates, name: Hashable = None) -> xr.DataArray:
+    """A result on the `coordinates` of its own frame. xarray's usual route would check and copy
+    them, which takes longer than a small call's arithmetic."""
+    variables, indexes = dict(coords.variables), dict(coords.xindexes)
+    return xr.DataArray(values, variables, name=name, indexes=indexes, fastpath=True)
+
+
 def joint_frame(arrays: Sequence[xr.DataArray]) -> Frame:
     """The dimensions and coordinates of arrays that agree in their labels."""
     leader, *others = sorted(arrays, key=lambda array: -array.ndim)

@@ -14,6 +14,7 @@ from fastuq._base.parameters import Context
 from fastuq._labels.areas import Weights
 from fastuq._labels.arguments import ArrayInput, Dims, PlainInput
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
+from fastuq._labels.frame import as_array
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._run.sums import Cells, range_histogram, rank_code_histogram, rank_codes
 from fastuq._scores.compute.call import Inputs
@@ -171,7 +172,7 @@ def _histogram(
         "mean_weights": pool.weighting,
     }
     coords = pool.coordinates(**{name: labels})
-    return noting_windows(xr.DataArray(frequency, coords, name="frequency"))
+    return noting_windows(as_array(frequency, coords, "frequency"))
 
 
 def _member_count(forecast: Samples) -> int:
@@ -306,4 +307,4 @@ def _with_obs(function: _ViewFunction, view: View, inputs: Inputs, context: Cont
 
 def _ratio(top: xr.Variable, bottom: xr.Variable) -> xr.Variable:
     """`top / bottom`, with NaN and no warning where `bottom` is 0."""
-    return top / bottom.where(bottom != 0)
+    return top / bottom.copy(data=np.where(bottom.data != 0, bottom.data, np.nan))

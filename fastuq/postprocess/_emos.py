@@ -29,6 +29,7 @@ from fastuq._fitting.model import (
 )
 from fastuq._fitting.points import Points, Viewer
 from fastuq._fitting.support import NOISE_SHARE, Bounds, Support, checked_bounds
+from fastuq._labels.frame import as_array
 from fastuq._run.fit_points import State
 from fastuq._run.job import Block, ResultType
 from fastuq._scores.forecasts import Forecast
@@ -438,7 +439,7 @@ class Emos(PointModel):
         location |= self._design.dates_seen(domain, points)
         return self._distribution.blueprint.build(
             [
-                xr.DataArray(result, coords, dims, attrs=attrs).rename(points.quantity.name)
+                as_array(xr.Variable(dims, result, attrs), coords, points.quantity.name)
                 for result, attrs in zip(results, (location, scale), strict=True)
             ]
         )

@@ -93,7 +93,7 @@ def _as_stored(
     markers: Sequence[float], stored: np.dtype, scale: float, offset: float
 ) -> set[float]:
     """The stored numbers that stand for the markers. Packing with an offset keeps none exact."""
-    if offset or not scale or not math.isfinite(scale):
+    if not markers or offset or not scale or not math.isfinite(scale):
         return set()
     numbers = np.array(markers) / scale
     if stored.kind == "f":
