@@ -10,17 +10,19 @@ import xarray as xr
 
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
-from fastuq._labels.frame import Frame, broadcast
+from fastuq._labels.frame import Frame, broadcast, is_window
 from fastuq._labels.matcher import OBSERVED, Matcher, added_error
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
 from fastuq._labels.times import (
     add_seconds,
     date_keys,
+    decoded,
     lead_of,
     lead_seconds,
     time_names,
     valid_dates,
 )
+from fastuq._labels.windows import extents, stated_windows, window_ends, window_of, window_of_month
 from fastuq._run.job import Input
 
 if TYPE_CHECKING:
@@ -44,12 +46,15 @@ def past_observations(
     The members of a valid time are the observations on the nearest days of other `years`, at the
     same time of day. They lie year after year, and NaN pads each year to the same length.
     """
-    wanted, offered = valid_dates(bound.frame), valid_dates(Frame.of(obs), observed=True)
+    observed = Frame.of(obs)
+    wanted, offered = valid_dates(bound.frame), valid_dates(observed, observed=True)
     if wanted is None or offered is None:
         raise ValueError("climatology needs dates on both the forecast and the observations")
-    keys, first = np.unique(date_keys(offered), return_index=True)
-    dates = offered.values.ravel()[first]
-    keys, dates = keys[dates == dates], dates[dates == dates]
+    ours, theirs = window_of(observed), window_of(bound.frame)
+    if ours is None or theirs is None:
+        keys, dates = _in_order(offered, None)
+    else:  # Each side may stamp its windows elsewhere, so they go by their ends.
+        (keys, dates), wanted = _in_order(offered, ours), window_ends(wanted, theirs)
     year, (earliest, latest) = xr.DataArray(dates).dt.year.values, _year_range(years)
     in_years = (earliest <= year) & (year <= latest)
     keys, usable = keys[in_years], dates[in_years]
@@ -67,7 +72,7 @@ def past_observations(
     target, group, slot, position = np.concatenate(parts, axis=1)
     days_a_year = int(slot.max()) + 1
     shape = (targets.size, int(group.max()) + 1, days_a_year)
-    table = np.full(shape, "NaT" if dates.dtype.kind == "M" else None, dates.dtype)
+    table = np.full(shape, _no_date(dates))
     table[target, group, slot] = usable[position]
     times = table.reshape(targets.size, -1)[target_of.reshape(wanted.shape)]
     members = xr.Variable((*wanted.dims, PAST_DAY), times)
@@ -75,7 +80,10 @@ def past_observations(
 
 
 def observed_at_init(bound: Bound, obs: xr.DataArray) -> Input:
-    """Persistence: the observation at each forecast's init time, with a last axis of length 1."""
+    """Persistence: the observation at each forecast's init time, with a last axis of length 1.
+
+    A total or a mean is the one whose window ends then, wherever it is stamped.
+    """
     frame = bound.frame
     names, valid = time_names(frame), valid_dates(frame)
     lead = None if names.lead is None else lead_of(frame)
@@ -92,7 +100,34 @@ def observed_at_init(bound: Bound, obs: xr.DataArray) -> Input:
                 "state its lead time, as with --assume step=24h or, for a table, --table lead=24h",
             )
         )
+    offered = valid_dates(Frame.of(obs), observed=True)
+    if offered is not None and (window := _observed_window(obs, offered, frame)) is not None:
+        keys, dates = _in_order(offered, window)
+        at = pd.Index(keys).get_indexer(date_keys(decoded(init)).ravel()).reshape(init.shape)
+        init = xr.Variable(init.dims, np.where(at < 0, _no_date(dates), dates[at]))
     return _observed_at(init, bound, obs, "persistence")
+
+
+def _observed_window(obs: xr.DataArray, dates: xr.Variable, forecast: Frame) -> xr.Variable | None:
+    """Observations that state no window are paired by their dates, and so have the forecast's."""
+    if stated_windows(obs):
+        return window_of(obs)
+    if (first := next(iter(stated_windows(forecast)), None)) is None:
+        return None
+    is_month = first.months == 1 and first.end > 0
+    return window_of_month(first.method, dates) if is_month else xr.Variable((), str(first))
+
+
+def _in_order(dates: xr.Variable, window: xr.Variable | None) -> tuple[Array, Array]:
+    """The distinct `date_keys` of the windows' ends, or else of the dates, and the date of each."""
+    dates, ends = broadcast(dates, dates if window is None else window_ends(dates, window))
+    known = dates.notnull().values
+    keys, first = np.unique(date_keys(ends)[known], return_index=True)
+    return keys, dates.values[known][first]
+
+
+def _no_date(dates: Array) -> Array:
+    return np.array("NaT" if dates.dtype.kind == "M" else None, dates.dtype)
 
 
 def _observed_at(
@@ -105,7 +140,10 @@ def _observed_at(
             frame.discard(name)
     frame.sizes.update(times.sizes)
     frame.coords["valid_time"] = times
-    matcher = Matcher(_each_time_once(obs), frame, OBSERVED, (title, bound.title))
+    source = _each_time_once(obs)
+    for each in (source, frame):  # `times` are the observations' stamps, so only lengths compare.
+        each.coords |= {name: extents(c) for name, c in each.coords.items() if is_window(c)}
+    matcher = Matcher(source, frame, OBSERVED, (title, bound.title))
     matcher.run()  # Its notes would tell of the padding.
     if matcher.added:
         raise added_error(matcher, bound.sizes)

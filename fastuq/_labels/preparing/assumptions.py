@@ -252,6 +252,8 @@ def window_from_words(field: xr.DataArray, text: str) -> xr.Variable | None:
             f"{title(field)} has no init time to count from; state that, as with "
             f"{assume_advice(init_time='2024-01-01T00')}"
         )
+    if months := re.fullmatch(r"([1-9]\d*) ?months?", span):
+        return window_coordinate(method, (), 0, int(months[1]), end)
     restarts = _TIMES_OF_DAY.fullmatch(span)
     if not restarts and span not in ("since previous", "calendar day", "calendar month"):
         return window_coordinate(method, (), _length(span), end=end)
