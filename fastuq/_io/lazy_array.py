@@ -139,7 +139,7 @@ class LazyArray(UnreadArray):
         return out.squeeze(single_axes(key))
 
 
-def as_slice(index: np.ndarray) -> slice | np.ndarray:
+def as_run(index: np.ndarray) -> slice | np.ndarray:
     """A slice for consecutive indices, which every library reads faster."""
     if index.size == 1 or (index.size and (index[1:] - index[:-1] == 1).all()):
         return slice(int(index[0]), int(index[-1]) + 1)
@@ -147,12 +147,12 @@ def as_slice(index: np.ndarray) -> slice | np.ndarray:
 
 
 def is_box(parts: Iterable[slice | np.ndarray]) -> bool:
-    """Whether `as_slice` results are all slices, and so take a view of an array."""
+    """Whether `as_run` results are all slices, and so take a view of an array."""
     return all(isinstance(part, slice) for part in parts)
 
 
 def outer(parts: Sequence[slice | np.ndarray]) -> tuple[slice | np.ndarray, ...]:
-    """A NumPy key for the outer product of `as_slice` results."""
+    """A NumPy key for the outer product of `as_run` results."""
     if sum(isinstance(part, np.ndarray) for part in parts) < 2:
         return tuple(parts)
     return np.ix_(*(np.arange(p.start, p.stop) if isinstance(p, slice) else p for p in parts))

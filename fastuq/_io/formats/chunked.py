@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastuq._engine.decoding import Decode, Packing
-from fastuq._io.lazy_array import InputFile, as_slice, is_box, outer
+from fastuq._io.lazy_array import InputFile, as_run, is_box, outer
 from fastuq._labels.unread import Key
 
 # Uncompressed data is read in runs that stay in the cache until they are masked.
@@ -95,7 +95,7 @@ def _cut(
     index: np.ndarray, length: int
 ) -> list[tuple[int, slice | np.ndarray, slice | np.ndarray]]:
     """Along one axis: each chunk's number, its wanted entries, and their places in the result."""
-    if isinstance(run := as_slice(index), slice):
+    if isinstance(run := as_run(index), slice):
         numbers = range(run.start // length, (run.stop - 1) // length + 1)
         spans = [(n, max(run.start, n * length), min(run.stop, (n + 1) * length)) for n in numbers]
         return [
@@ -104,7 +104,7 @@ def _cut(
         ]
     order = np.argsort(index // length, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(index[order] // length)) + 1)
-    return [(int(index[g[0]]) // length, as_slice(index[g] % length), as_slice(g)) for g in groups]
+    return [(int(index[g[0]]) // length, as_run(index[g] % length), as_run(g)) for g in groups]
 
 
 def plain_key(wanted: Sequence[np.ndarray]) -> tuple[Key, Key]:
@@ -118,12 +118,12 @@ def plain_key(wanted: Sequence[np.ndarray]) -> tuple[Key, Key]:
         first, span = int(index.min()), int(np.ptp(index)) + 1
         if growth * span / index.size <= _MOST_GROWTH:
             key.append(slice(first, first + span))
-            picks.append(as_slice(index - first))
+            picks.append(as_run(index - first))
             growth *= span / index.size
         else:
             distinct, inverse = np.unique(index, return_inverse=True)
             key.append(distinct)
-            picks.append(as_slice(inverse))
+            picks.append(as_run(inverse))
     return tuple(key), outer(picks)
 
 

@@ -27,7 +27,7 @@ from fastuq._io.lazy_array import (
     InputFile,
     LazyArray,
     UnreadableError,
-    as_slice,
+    as_run,
     is_box,
     outer,
 )
@@ -304,7 +304,7 @@ class _Messages(LazyArray):
         labels = [index.tolist() for index in wanted[: self.label_axes]]
         grid, (down, *across) = self.shape[self.label_axes :], wanted[self.label_axes :]
         rows = range(down.min(), down.max() + 1) if self.order.is_in_rows else range(grid[0])
-        region = outer([as_slice(index) for index in (down - rows.start, *across)])
+        region = outer([as_run(index) for index in (down - rows.start, *across)])
         is_whole = self.order.is_in_rows and out.shape[self.label_axes :] == grid and is_box(region)
         slots = np.ndindex(out.shape[: self.label_axes])
         for slot, cell in zip(slots, itertools.product(*labels), strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from fastuq._engine.decoding import Decode
-from fastuq._io.lazy_array import LazyArray, as_slice, is_box, outer
+from fastuq._io.lazy_array import LazyArray, as_run, is_box, outer
 from fastuq._labels.unread import array_behind
 
 Positions = Mapping[Hashable, np.ndarray]
@@ -44,7 +44,7 @@ class Tile:
             order = np.argsort(places)
             nearest = order[np.searchsorted(places, wanted[dim], sorter=order) % places.size]
             held = np.flatnonzero(places[nearest] == wanted[dim])
-            source[dim], target[dim] = nearest[held], as_slice(held)
+            source[dim], target[dim] = nearest[held], as_run(held)
         return source, list(target.values())
 
 
@@ -106,7 +106,7 @@ class Mosaic(LazyArray):
             view = view.transpose([kept.index(dim) for dim in own])
             yield from array.decodes([source[dim] for dim in own], view)
         else:
-            part = tile.variable.isel({dim: as_slice(source[dim]) for dim in own})
+            part = tile.variable.isel({dim: as_run(source[dim]) for dim in own})
             yield partial(self._copy, part, out, key)
 
     def _copy(

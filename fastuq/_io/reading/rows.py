@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._engine.decoding import Decode
-from fastuq._io.lazy_array import LazyArray, UnreadableError, as_slice
+from fastuq._io.lazy_array import LazyArray, UnreadableError, as_run
 from fastuq._io.reading.pieces import Coords, with_gaps
 from fastuq._labels.frame import Frame, describe_sizes, is_window
 from fastuq._labels.roles import is_station_dim, role
@@ -84,7 +84,7 @@ class _Spread(LazyArray):
         return [partial(self._read_into, dict(zip(self.dims, wanted, strict=True)), out)]
 
     def _read_into(self, wanted: Mapping[Hashable, np.ndarray], out: np.ndarray) -> None:
-        others = {dim: as_slice(wanted[dim]) for dim in self.others}
+        others = {dim: as_run(wanted[dim]) for dim in self.others}
         # For each position along a dimension, its place in `out` or -1. The last entry serves -1.
         lookups = {dim: np.full(size + 1, -1, np.int32) for dim, size in self.rows.sizes.items()}
         for dim, lookup in lookups.items():

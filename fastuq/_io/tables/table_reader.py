@@ -13,7 +13,7 @@ import xarray as xr
 from fastuq._base.messages import advice
 from fastuq._engine.decoding import Decode
 from fastuq._io.formats import ReadOptions
-from fastuq._io.lazy_array import Contents, LazyArray, as_slice, outer
+from fastuq._io.lazy_array import Contents, LazyArray, as_run, outer
 from fastuq._io.reading.pieces import Coords
 from fastuq._io.reading.rows import Rows
 from fastuq._io.tables.columns import FITTED_CASE, member_numbers, word
@@ -104,8 +104,8 @@ class Numbers(LazyArray):
     def _read_into(self, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
         owners = np.searchsorted(self.edges, rows, "right") - 1
         for owner in np.flatnonzero(np.bincount(owners)):
-            own = as_slice(np.flatnonzero(owners == owner))
-            cells = outer([as_slice(rows[own] - self.edges[owner]), as_slice(columns)])
+            own = as_run(np.flatnonzero(owners == owner))
+            cells = outer([as_run(rows[own] - self.edges[owner]), as_run(columns)])
             out[own] = np.asarray(self.cells.blocks[owner])[cells]
         if may_hold_marker(out, self.markers):
             out[is_marker(out, self.markers)] = np.nan
