@@ -41,7 +41,7 @@ class SavedModel(Generic[_Model]):
         status, self._resources = path.stat(), args.resources
         self._file = _ModelFile(load, path.absolute(), status.st_mtime_ns, status.st_ino)
         self.variables = _loaded(self._file).variables
-        self.flags = stored_flags.flags_in(stored_flags.attributes(path))
+        self.flags = stored_flags.flags_in(stored_flags.attributes(path), _loaded(self._file))
         output.release(path)  # A nightly update may now replace it.
         args = stored_flags.recall(args, self.flags)
         if self.variables and not args.var:

@@ -7,12 +7,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import netCDF4
-
 from fastuq._base.files import writing
-from fastuq._base.netcdf_lock import close_files, file_lock
+from fastuq._base.netcdf_lock import close_files
 from fastuq._cli.options import Options
 from fastuq._fitting.model import PointModel
+from fastuq._io.formats.netcdf import file_attributes
 from fastuq._io.writing.destination import Destination
 
 _Options = TypeVar("_Options", bound=Options)
@@ -60,9 +59,13 @@ def as_attribute(
     return {_FLAGS: json.dumps({flag: value for flag, value in flags.items() if value})}
 
 
-def flags_in(attrs: Mapping[str, str]) -> dict[str, object]:
-    """What `as_attribute` stored: nothing, in a file that was saved from Python."""
-    return json.loads(attrs.get(_FLAGS, "{}"))
+def flags_in(attrs: Mapping[str, str], model: PointModel) -> dict[str, object]:
+    """What `as_attribute` stored. A model that was saved from Python knows only its names."""
+    if _FLAGS in attrs:
+        return json.loads(attrs[_FLAGS])
+    if parts := model.variables:
+        return {"obs_vars": {name: part._domain.observed for name, part in parts.items()}}
+    return {"forecast_var": model._domain.variable, "obs_var": model._domain.observed}
 
 
 def observed_names(flags: Mapping[str, Any], variables: Sequence[Hashable]) -> list[str]:
@@ -82,10 +85,8 @@ def recall(args: _Options, flags: Mapping[str, Any]) -> _Options:
 
 def attributes(path: Path) -> dict[str, str]:
     """What the commands added to a fitted model's file."""
-    with file_lock(), netCDF4.Dataset(path) as file:
-        return {
-            name: file.getncattr(name) for name in (_FLAGS, "history") if name in file.ncattrs()
-        }
+    stated = file_attributes(str(path))
+    return {name: str(stated[name]) for name in (_FLAGS, "history") if name in stated}
 
 
 def save(model: PointModel, destination: Destination, attrs: Mapping[str, str]) -> None:

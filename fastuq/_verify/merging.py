@@ -263,12 +263,10 @@ def _sum_of(ours: xr.Dataset, theirs: xr.Dataset, names: tuple[str, str]) -> xr.
 
 def is_report(path: str) -> bool:
     """Whether a path, of any format that fastuq reads, holds a report."""
-    import netCDF4
+    from fastuq._io.formats.netcdf import file_attributes
 
-    if not (Path(path).is_file() and file_format(path).name.startswith("NetCDF")):
-        return False
-    with naming(path), uninterrupted(), netCDF4.Dataset(path) as file:
-        return FORMAT_KEY in file.ncattrs()
+    is_netcdf = Path(path).is_file() and file_format(path).name.startswith("NetCDF")
+    return is_netcdf and FORMAT_KEY in file_attributes(path)
 
 
 def read_report(path: str) -> xr.Dataset:

@@ -114,3 +114,14 @@ def test_intervals_name_the_variable_that_they_were_calibrated_on(fastuq, pair):
     fastuq("calibrate f.nc --obs many.nc --obs-var tas --alpha 0.5 -o c.nc")
     fastuq("intervals f.nc --calibration c.nc -o i.nc")
     assert fastuq("verify i.nc --obs many.nc")["paired"][0]["observed"] == "tas"
+
+
+def test_a_calibration_from_python_remembers_its_variables(fastuq, table):
+    data = TABLE.set_index("date").to_xarray()
+    fq.conformal.Adaptive().fit(data.HRES[:200], data.CTR, dim="date").save("cal.nc")
+    fastuq("intervals points.csv --calibration cal.nc --select date=2020-08 -o i.nc")
+    issued = made.read("i.nc")
+    assert_allclose((issued.lower + issued.upper) / 2, data.HRES.sel(date="2020-08"))
+    summary = fastuq("update cal.nc --issued i.nc --obs points.csv")
+    assert summary["paired"][0]["observed"] == "CTR"
+    assert "CTR and obs" in fastuq.error("verify i.nc --obs points.csv")

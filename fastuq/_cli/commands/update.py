@@ -46,11 +46,11 @@ def run(args: UpdateOptions) -> Summary:
         attrs = stored_flags.attributes(path)
         parts = calibrator.variables or {None: calibrator}
         issued = _issued(files, list(parts))
-        fitted = stored_flags.flags_in(attrs)
+        fitted = stored_flags.flags_in(attrs, calibrator)
         args = stored_flags.recall(args, fitted)
         inputs = InputFiles(args)
         quantities = {
-            str(variable or fitted.get("forecast_var", "the intervals")): xr.DataArray(
+            str(variable or fitted.get("forecast_var") or "the intervals"): xr.DataArray(
                 attrs={"units": parts[variable]._domain.units}
             )
             for variable in issued

@@ -13,7 +13,7 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
-from fastuq._base.netcdf_lock import input_lock, open_files
+from fastuq._base.netcdf_lock import file_lock, input_lock, open_files
 from fastuq._engine.decoding import Decode, Packing, reuse_heap
 from fastuq._io.formats import ReadOptions, values
 from fastuq._io.formats.chunked import Contiguous, plain_key
@@ -24,6 +24,7 @@ from fastuq._io.lazy_array import (
     InputFile,
     LazyArray,
     UnreadableError,
+    naming,
 )
 
 # Opening a file again takes time for each of its variables.
@@ -93,6 +94,12 @@ def open_netcdf(path: str, options: ReadOptions) -> list[Contents]:
                     file, stored, attrs[name], places.get(name), options, is_label=is_label
                 )
         return [values.contents(variables, about)]
+
+
+def file_attributes(path: str) -> Attributes:
+    """The global attributes of a file, which is closed again."""
+    with naming(path), file_lock(), netCDF4.Dataset(path) as file:
+        return dict(file.__dict__)
 
 
 def _opened(file: InputFile) -> netCDF4.Dataset:
