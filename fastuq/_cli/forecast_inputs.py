@@ -105,23 +105,12 @@ def find_forecasts(
     if named and (not others or (len(others) == len(models) and not args.var)):
         name = args.var[0] if args.var else named.variables[0]
         return [_forecast(name, [name], models, named)]
-    names = args.var or _shared_names({model.where: model.default_names() for model in others})
+    names = args.var or opening.shared_names({m.where: m.default_names() for m in others})
     if named and len(names) > 1:
         raise ValueError(
             f"{named.variables[0]!r} goes with one of {opening.listed(names)}; give --var"
         )
     return [_forecast(name.split("=")[0], [name], models, named) for name in dict.fromkeys(names)]
-
-
-def _shared_names(held: dict[str, list[str]]) -> list[str]:
-    """Among each model's forecasts, those that every model has, or each one's only one."""
-    first, *others = held.values()
-    if common := [name for name in first if all(name in names for names in others)]:
-        return common
-    if all(len(names) == 1 for names in held.values()):
-        return ["=".join(dict.fromkeys(names[0] for names in held.values()))]
-    described = "; ".join(f"{where} has {opening.listed(names)}" for where, names in held.items())
-    raise ValueError(f"the models share no variable ({described}); pair them with --var NAME=OTHER")
 
 
 class _Model:

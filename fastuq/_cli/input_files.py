@@ -17,11 +17,13 @@ from fastuq._cli.opening import (
     forecast_paths,
     listed,
     open_files,
+    shared_names,
     source_name,
     variable,
 )
 from fastuq._cli.options import Options, Summary, UsageError
 from fastuq._io.paths import resolve_paths
+from fastuq._io.reading.dataset import as_models
 from fastuq._io.reading.join import at_own_times
 from fastuq._io.reading.subset import select
 from fastuq._labels.frame import Frame
@@ -38,6 +40,7 @@ from fastuq._run.truth import truth_of
 from fastuq._scores.forecasts import is_probability
 from fastuq._scores.forecasts.stored import stored_forecasts
 from fastuq._scores.levels import level_dims
+from fastuq._verify.models import intervals_in
 
 OBSERVED_NAME = "observed_variable"
 """The attribute by which intervals name the observations that they were calibrated on."""
@@ -65,15 +68,18 @@ class InputFiles:
 
     def together(self) -> Models:
         """All the files as one dataset, with a `model` dimension if there are several models."""
-        paths = self._paths.get(None) or {str(name): each for name, each in self._paths.items()}
-        data = self._open(paths, self._args.member_dim)
-        return self._prepared({source_name(data): data})
+        if None in self._paths:
+            data = self._open(self._paths[None], self._args.member_dim)
+            return self._selected(self._prepared({source_name(data): data}))
+        models = self._apart(self._paths)
+        names = self._args.var or shared_names({m: list(map(str, d)) for m, d in models.items()})
+        aliases = {name: text.partition("=")[0] for text in names for name in text.split("=")}
+        data = as_models(models, aliases, self._args.member_dim)
+        return self._selected({source_name(data): data})
 
     def each(self) -> Models:
         """Each --model on its own, by its name. Without --model, the files as one dataset."""
-        if None in self._paths:
-            return self.together()
-        return self._apart({str(n): self._open_model(each) for n, each in self._paths.items()})
+        return self.together() if None in self._paths else self._selected(self._apart(self._paths))
 
     def models(self, dim: str) -> Models:
         """One dataset if `dim` is in the files, and otherwise one for each file or --model."""
@@ -85,9 +91,10 @@ class InputFiles:
         first = self._open_model(files[:1])
         if dim in first.dims or (dim in first.coords and dim != "model"):
             return self.together()
-        return self._apart({files[0]: first} | {f: self._open_model([f]) for f in files[1:]})
+        return self._selected(self._apart({file: [file] for file in files}))
 
-    def _apart(self, models: Models) -> Models:
+    def _apart(self, paths: Mapping[str | None, list[str]]) -> Models:
+        models = {str(name): self._open_model(each) for name, each in paths.items()}
         if (dim := self._args.member_dim) and not any(dim in d.dims for d in models.values()):
             name, data = next(iter(models.items()))
             raise ValueError(
@@ -117,15 +124,16 @@ class InputFiles:
             return opener()
         try:
             return opener(var=names)
-        except ValueError:  # The name may be that of a stored distribution, or of chances.
+        except ValueError:  # The name may be that of a distribution, of chances or of intervals.
             with contextlib.suppress(ValueError):
                 data = opener()
-                if set(names) & {*stored_forecasts(data), *chances_by_quantity(data)}:
+                held = {*stored_forecasts(data), *chances_by_quantity(data), *intervals_in(data)}
+                if None in held or held & set(names):  # Plain `lower` and `upper` name no variable.
                     return data
             raise
 
     def _prepared(self, models: Models) -> Models:
-        """--select comes last, since a total over a window may need the lead time before it."""
+        """The models at the stations or on the common grid, and over --window."""
         args, finished = self._args, {}
         places = self._other_side if args.at_sites or args.regrid else None
         if args.at_sites and places is None:
@@ -144,8 +152,13 @@ class InputFiles:
                     "distribution, which does not give that of a box's mean; regrid where it is "
                     "made, as with `fit --regrid`"
                 )
-            if args.window:
-                data = _over_window(data, args.window, args)
+            finished[name] = _over_window(data, args.window, args) if args.window else data
+        return finished
+
+    def _selected(self, models: Models) -> Models:
+        """--select comes last, since a total over a window may need the lead time before it."""
+        args, finished = self._args, {}
+        for name, data in models.items():
             self._first = data if self._first is None else self._first
             finished[name] = chosen = select(data, args.select or ())
             leads = names_with_role(data, "lead") if args.lagged else ()
@@ -158,13 +171,15 @@ class InputFiles:
 
     def on_grid(self, data: xr.Dataset) -> xr.Dataset:
         """Further fields that have a grid, such as a climatology, where the forecasts were put."""
-        frame = Frame.of(data)
-        positions = [frame.coords[name] for name in position_names(frame) if name is not None]
-        dims = {dim for position in positions for dim in position.dims}
-        is_grid = len(dims) > 1 and not any(is_station_dim(frame, dim) for dim in dims)
-        if is_grid and self._args.at_sites and (sites := self._other_side) is not None:
+        if self._args.at_sites and _has_grid(data) and (sites := self._other_side) is not None:
             return at_sites(data, sites, self._args.at_sites)
-        return data if self.grid is None or len(positions) < 2 else self._regridded(data, self.grid)
+        has_positions = None not in position_names(Frame.of(data))
+        return self._regridded(data, self.grid) if self.grid is not None and has_positions else data
+
+    def labels(self, path: str) -> xr.Dataset:
+        """A file of masks or classes. They have no means, so each point takes the nearest."""
+        data, places = open_files([path]), self._other_side if self._args.at_sites else self.grid
+        return at_sites(data, places) if places is not None and _has_grid(data) else data
 
     def _regridded(self, data: xr.Dataset, grid: xr.Dataset) -> xr.Dataset:
         """Data whose points are those of the grid, or a part of them, stay as they are."""
@@ -286,6 +301,13 @@ class InputFiles:
                 + details
             )
         return {"paired": self._pairs}
+
+
+def _has_grid(data: xr.Dataset) -> bool:
+    frame = Frame.of(data)
+    positions = [frame.coords[name] for name in position_names(frame) if name is not None]
+    dims = {dim for position in positions for dim in position.dims}
+    return len(dims) > 1 and not any(is_station_dim(frame, dim) for dim in dims)
 
 
 def _possible_names(name: str, forecast: xr.DataArray) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,7 @@ from fastuq._io.reading.dataset import open_fields
 from fastuq._io.tables.table_options import parse_table_options
 from fastuq._labels.arguments import resolve_name
 from fastuq._labels.frame import Labelled, describe_sizes
+from fastuq._verify.models import shared_variables
 
 Models = dict[str, xr.Dataset]
 """One dataset, or one for each model, by the name that messages use."""
@@ -68,6 +69,16 @@ def variable(data: xr.Dataset, name: str, flag: str, where: str) -> xr.DataArray
     raise ValueError(
         f"{where} has no variable {name!r}; {flag} must be one of {listed(data.data_vars)}"
     )
+
+
+def shared_names(held: Mapping[str, Collection[str]]) -> list[str]:
+    """The variables that every model has, or else each one's only one, written as `t2m=tas`."""
+    if common := shared_variables(list(held.values())):
+        return common
+    if all(len(names) == 1 for names in held.values()):
+        return ["=".join(dict.fromkeys(name for names in held.values() for name in names))]
+    described = "; ".join(f"{model} has {listed(names)}" for model, names in held.items())
+    raise ValueError(f"the models share no variable ({described}); pair them with --var NAME=OTHER")
 
 
 def chances_by_quantity(data: xr.Dataset) -> dict[str, str]:

@@ -245,13 +245,19 @@ def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
     for name in list(dataset.data_vars) if bounded else ():
         if name in bounded.values():
             continue
-        field, frame = dataset.variables[name], Frame.of(dataset[name])
-        if layers := cf_layers(dict(cell_methods(field.attrs)), frame, bounds):
-            dataset = dataset.copy(deep=False)
-            dataset.variables[name].attrs[LAYERS] = layers
-        if window_name(frame) is None and (window := cf_window(field, frame, bounds)) is not None:
-            dataset = with_window(dataset, window, name)
+        layers, window = cf_cells(dataset.variables[name], Frame.of(dataset[name]), bounds)
+        dataset = dataset.copy(deep=False) if window is None else with_window(dataset, window, name)
+        dataset.variables[name].attrs |= layers
     return dataset
+
+
+def cf_cells(
+    field: xr.Variable, frame: Frame, bounds: Mapping[Hashable, xr.Variable]
+) -> tuple[dict[str, str], xr.Variable | None]:
+    """What `bounds` state of a field: the attribute of its layers, and a window if it has none."""
+    layers = cf_layers(dict(cell_methods(field.attrs)), frame, bounds)
+    window = _cf_window(field, frame, bounds) if window_name(frame) is None else None
+    return {LAYERS: layers} if layers else {}, window
 
 
 def without_time_bounds(data: Fields) -> Fields:
@@ -271,7 +277,7 @@ def _bounded_clock(frame: Frame, bounds: Mapping[Hashable, xr.Variable]) -> Hash
     return next((clock for clock in clocks if clock in bounds), None)
 
 
-def cf_window(
+def _cf_window(
     field: xr.Variable, frame: Frame, bounds: Mapping[Hashable, xr.Variable]
 ) -> xr.Variable | None:
     """The window that a field's `cell_methods` states with `bounds`, which are by coordinate."""

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array, part_of
+from fastuq._base.messages import advice
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.roles import GRID_ROLES, VERTICAL_ROLES, is_station_dim, role
@@ -24,7 +25,7 @@ from fastuq._verify.regions import RegionAtoms
 LAYER_ROLES = {"lead", *VERTICAL_ROLES}
 """The roles of the labels that tell apart the fields of one init time."""
 
-GroupLabels = str | xr.DataArray | np.ndarray
+GroupLabels = str | xr.DataArray | np.ndarray | pd.Series
 By = GroupLabels | Sequence[GroupLabels]
 
 _SEASONS = ("DJF", "MAM", "JJA", "SON")
@@ -106,10 +107,14 @@ class ReportCells:
 
 
 def start_name(frame: Frame) -> Hashable | None:
-    """The coordinate that tells one forecast run from the next: the init time, or else the time."""
-    names = time_names(frame)
-    found = (name for name in (names.start, names.valid) if name is not None)
-    return next((name for name in found if frame.coords[name].ndim < 2), None)
+    """The coordinate that tells one forecast run from the next: the init time, or else the time.
+
+    Where runs are strung together into one series, the valid time tells the cases apart.
+    """
+    valid, start, _ = time_names(frame)
+    found = [name for name in (start, valid) if name is not None and frame.coords[name].ndim < 2]
+    distinct = (name for name in found if pd.Index(frame.coords[name].values.ravel()).is_unique)
+    return next(distinct, next(iter(found), None))
 
 
 def start_dim(frame: Frame, over: Sequence[Hashable]) -> Hashable | None:
@@ -121,6 +126,7 @@ def start_dim(frame: Frame, over: Sequence[Hashable]) -> Hashable | None:
         raise ValueError(
             f"the forecast holds the init time {starts[starts.duplicated()][0]} more than once, "
             "and its cases would count twice"
+            + advice("; keep one of each with .drop_duplicates, or .unstack first", "")
         )
     return next(iter(frame.coords[start].dims), None)
 
@@ -172,7 +178,7 @@ def in_order(labels: Array) -> Array:
 
 
 def _grouping(by: GroupLabels, matched: Matched) -> Grouping:
-    if isinstance(by, xr.DataArray | np.ndarray):
+    if isinstance(by, xr.DataArray | np.ndarray | pd.Series):
         dim = definition = str(getattr(by, "name", None) or "group")
         values = matched.values(by, f"the grouping {dim!r}")
     elif isinstance(by, str):

@@ -166,7 +166,7 @@ def _pixels(values: np.ndarray, limits: tuple[float, float], ends: tuple[int, in
 def _path(x: np.ndarray, *sides: np.ndarray) -> str:
     """The SVG path of a line, or with two `sides` of the band between them. NaN breaks it."""
     pieces = []
-    for run in np.ma.clump_unmasked(np.ma.masked_invalid(x + sum(sides))):
+    for run in np.ma.clump_unmasked(np.ma.masked_invalid(x + sum(sides))) if x.size else ():
         points = [np.column_stack([x[run], y[run]])[:: (1, -1)[n]] for n, y in enumerate(sides)]
         pieces.append("M" + " ".join(f"{a:g},{b:g}" for a, b in np.concatenate(points)))
     return "".join(pieces)

@@ -67,6 +67,14 @@ def test_calendars_and_time_units(tmp_path, number, units, calendar, expected):
     assert open_forecast(tmp_path / "f.nc").t.values[0] == expected
 
 
+@pytest.mark.parametrize("number", [20230229.0, 20241301.5, 20240100.0])
+def test_impossible_dates_on_an_absolute_axis_are_refused(tmp_path, number):
+    time = ("t", [number], {"units": "day as %Y%m%d.%f"})
+    xr.Dataset({"v": ("t", [1.0])}, {"t": time}).to_netcdf(tmp_path / "f.nc")
+    with pytest.raises(OSError, match=r"f\.nc: cannot decode 't'"):
+        open_forecast(tmp_path / "f.nc")
+
+
 def test_leads_in_months_and_in_hours(tmp_path):
     for unit in ("months", "hours"):
         coords = {"init": [np.datetime64("2024-01-01", "ns")], "L": ("L", [1, 2], {"units": unit})}

@@ -9,7 +9,7 @@ import xarray as xr
 
 from fastuq._io.paths import resolve_paths
 from fastuq._io.reading.chunking import disk_chunks
-from fastuq._io.reading.dataset import open_forecast, pick_variable
+from fastuq._io.reading.dataset import open_forecast
 from tests.reading.producers import ensemble, write_all
 
 HOUR = np.timedelta64(3600 * 10**9, "ns")
@@ -246,8 +246,21 @@ def test_one_file_for_each_variable(tmp_path):
     assert (found.t2m.attrs["height"], found.u.attrs["height"]) == (2, 10)
     with pytest.warns(UserWarning, match=r"1 of 2 files lack 'u'.*t\.nc"):
         assert_same(open_forecast(pattern, var="u").u, wind)
-    with pytest.raises(ValueError, match=r"t2m, u.*--var"):
-        pick_variable(found)
+
+
+@pytest.mark.parametrize("split", ["flipped", "float32", "longitudes"])
+def test_variables_whose_files_write_one_grid_differently(tmp_path, split):
+    warm, wind = ensemble(), ensemble(seed=1).rename("u")
+    written = SPLITS[split](wind)["b.nc"]
+    found = open_forecast(write_all(tmp_path, {"t.nc": warm[3:], "u.nc": written}))
+    assert_same(found.t2m, warm[3:])
+    assert_same(found.u, wind[3:])
+
+
+def test_variables_on_other_grids_are_refused(tmp_path):
+    parts = {"t.nc": ensemble(), "u.nc": ensemble().rename("u")[..., :2]}
+    with pytest.raises(ValueError, match="differ in 'lon'"):
+        open_forecast(write_all(tmp_path, parts))
 
 
 def with_orography(part, heights=7.0):

@@ -15,11 +15,11 @@ from fastuq._base.files import writing
 from fastuq._base.messages import warn
 from fastuq._cli.command_options import PlotOptions
 from fastuq._cli.input_files import InputFiles
+from fastuq._cli.opening import listed, source_name
 from fastuq._cli.options import Summary, UsageError
 from fastuq._engine.threads import resolve_threads
 from fastuq._io.paths import resolve_paths
 from fastuq._io.reading.chunking import chunked
-from fastuq._io.reading.dataset import pick_variable
 from fastuq._io.reading.subset import select
 from fastuq._io.writing.destination import Destination, claim
 from fastuq._labels.roles import member_dim, member_dims
@@ -217,12 +217,19 @@ def _of_fields(kind: str, data: xr.Dataset, obs: xr.DataArray | None, args: Plot
         case "coverage":
             return _coverage(data, obs, args)
         case "probability":
-            return plot.probability(data[pick_variable(data)], coastlines=coasts)
+            return plot.probability(_only_field(data), coastlines=coasts)
     if obs is not None:
         return _diagnostic(kind, data, obs, args)
-    return plot.field(
-        data[pick_variable(data)], log=args.log, limits=_limits(args), coastlines=coasts
-    )
+    return plot.field(_only_field(data), log=args.log, limits=_limits(args), coastlines=coasts)
+
+
+def _only_field(data: xr.Dataset) -> xr.DataArray:
+    """The only variable, or the only one with members."""
+    fields = list(data.data_vars.values())
+    for candidates in (fields, [field for field in fields if member_dims(field)]):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise ValueError(f"{source_name(data)} holds {listed(data)}; choose one with --var")
 
 
 def _coverage(data: xr.Dataset, obs: xr.DataArray | None, args: PlotOptions) -> Figure:
@@ -244,7 +251,7 @@ def _forecast(data: xr.Dataset, args: PlotOptions) -> Forecast:
         if args.field not in stored and len(stored) > 1:
             raise ValueError(f"the file forecasts {', '.join(stored)}; choose one with --var")
         return stored.get(str(args.field), next(iter(stored.values())))
-    members = data[pick_variable(data)]
+    members = _only_field(data)
     return Samples(members, member_dim(members))
 
 

@@ -34,7 +34,6 @@ from fastuq._verify.models import (
     entry_of,
     intervals_in,
     quantity_of,
-    shared_variables,
     title_of,
 )
 from fastuq._verify.references import ClimatologyInput, is_series
@@ -96,13 +95,12 @@ def _verified(args: VerifyOptions, files: InputFiles) -> xr.Dataset:
     """The report of the forecasts and observations that the flags name."""
     opened = files.each()
     models = {name: _variables(args, name, data) for name, data in opened.items()}
-    # The observations may go by the variable's name in any model.
     variables = {
-        "=".join(dict.fromkeys("=".join(names).split("="))): {
-            model if args.model else None: models[model][name]
-            for model, name in zip(models, names, strict=True)
+        name: {
+            model if args.model else None: held[name] if name in held else next(iter(held.values()))
+            for model, held in models.items()
         }
-        for names in _paired(models)
+        for name in opening.shared_names(models)
     }
     quantities = {name: quantity_of(next(iter(each.values()))) for name, each in variables.items()}
     observed = files.observed(quantities)
@@ -146,24 +144,14 @@ def _variables(args: VerifyOptions, model: str, data: xr.Dataset) -> dict[str, F
     return found
 
 
-def _paired(models: Mapping[str, Mapping[str, ForecastArrays]]) -> list[list[str]]:
-    """For each variable to verify, its name in every model."""
-    if common := shared_variables(list(models.values())):
-        return [[name] * len(models) for name in common]
-    if all(len(each) == 1 for each in models.values()):
-        return [[name for each in models.values() for name in each]]
-    held = "; ".join(f"{model} has {opening.listed(each)}" for model, each in models.items())
-    raise ValueError(f"the models share no variable ({held}); pair them with --var NAME=OTHER")
-
-
 def _options(
     args: VerifyOptions, files: InputFiles, variables: Sequence[str], climatology: ClimatologyInput
 ) -> ReportOptions:
     return ReportOptions(
         metrics=_metrics(args, files),
         over=args.over and _listed(args.over),
-        regions=_regions(args) or None,
-        by=_groups(args),
+        regions=_regions(args, files) or None,
+        by=_groups(args, files),
         weights=_weights(args.case_weights or "area", files),
         thresholds=_thresholds(args, files, variables),
         reference=_listed(args.reference or ()),
@@ -194,11 +182,11 @@ def _listed(words: Sequence[str]) -> list[str]:
     return [name for word in words for name in word.split(",")]
 
 
-def _groups(args: VerifyOptions) -> list[str | xr.DataArray]:
+def _groups(args: VerifyOptions, files: InputFiles) -> list[str | xr.DataArray]:
     found: list[str | xr.DataArray] = []
     for word in args.by or ():
         is_file = word in args.group_files
-        found += [_only_field(open_fields(word))] if is_file else _listed([word])
+        found += [_only_field(files.labels(word))] if is_file else _listed([word])
     return found
 
 
@@ -260,10 +248,10 @@ def _only_field(data: xr.Dataset) -> xr.DataArray:
     return next(iter(fields.values()))
 
 
-def _regions(args: VerifyOptions) -> dict[str, Selection | xr.DataArray]:
+def _regions(args: VerifyOptions, files: InputFiles) -> dict[str, Selection | xr.DataArray]:
     named: list[tuple[str, Selection | xr.DataArray]] = list(map(_region, args.region or ()))
     if args.regions:
-        for name, masks in fields_of(open_fields(args.regions)).items():
+        for name, masks in fields_of(files.labels(args.regions)).items():
             named += masks_by_name(masks).items() if REGION in masks.dims else [(str(name), masks)]
     if len(dict(named)) < len(named):
         raise UsageError(

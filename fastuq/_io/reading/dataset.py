@@ -12,7 +12,7 @@ from fastuq._io.formats.grib_names import names_apart
 from fastuq._io.paths import Paths, resolve_paths
 from fastuq._io.reading.chunking import Chunks, chunked
 from fastuq._io.reading.join import join, merge
-from fastuq._io.reading.pieces import Piece, mark_members, member_name
+from fastuq._io.reading.pieces import Piece, mark_members
 from fastuq._io.reading.placement import with_label
 from fastuq._io.reading.source import FileFields, open_sources
 from fastuq._io.tables.table_options import TableOptions, checked_table_options
@@ -111,18 +111,7 @@ def open_fields(
     finally:
         close_files()
     sources = [(m, source) for (m, _), each in zip(files, opened, strict=True) for source in each]
-    joined = {
-        name: mark_members(_join_models(name, models, list(groups), member_dim), member_dim)
-        for name, models in _pieces(sources, wanted, member_dim).items()
-    }
-    fields, coords = merge(joined)
-    dims = list(dict.fromkeys(dim for field in fields.values() for dim in field.dims))
-    if member_dim is not None and member_dim not in dims:
-        raise ValueError(
-            f"{files[0][1]} has no dimension {member_dim!r}; "
-            f"{advice('member_dim', '--member-dim')} must be one of {', '.join(map(str, dims))}"
-        )
-    data = xr.Dataset(fields, coords, _common_attributes([source.attrs for _, source in sources]))
+    data = _joined(sources, wanted, member_dim)
     if assume:
         data = with_assumptions(data, assume, {n for _, source in sources for n in source.names})
     if chunks is not None:
@@ -130,6 +119,40 @@ def open_fields(
     data.encoding["sources"] = list(dict.fromkeys(path for _, path in files))
     data.set_close(close_files)
     return data
+
+
+def as_models(
+    models: Mapping[str, xr.Dataset], aliases: Mapping[str, str], member_dim: str | None
+) -> xr.Dataset:
+    """The variables that all these unread datasets have, along a new dimension `model`.
+
+    A variable takes its name in `aliases`, unless its dataset has another of that name.
+    """
+    sources = [(model, FileFields.of(data, aliases)) for model, data in models.items()]
+    shared = [n for n in sources[0][1].fields if all(n in each.fields for _, each in sources)]
+    data = _joined(sources, shared or None, member_dim)
+    paths = (path for each in models.values() for path in each.encoding["sources"])
+    data.encoding["sources"] = list(dict.fromkeys(paths))
+    return data
+
+
+def _joined(
+    sources: Sequence[tuple[Hashable, FileFields]], wanted: list[str] | None, member_dim: str | None
+) -> xr.Dataset:
+    """One dataset of files, each of which comes after its model's name, or None."""
+    names = list(dict.fromkeys(model for model, _ in sources))
+    joined = {
+        name: mark_members(_join_models(name, models, names, member_dim), member_dim)
+        for name, models in _pieces(sources, wanted, member_dim).items()
+    }
+    fields, coords = merge(joined)
+    dims = list(dict.fromkeys(dim for field in fields.values() for dim in field.dims))
+    if member_dim is not None and member_dim not in dims:
+        raise ValueError(
+            f"{sources[0][1].path} has no dimension {member_dim!r}; "
+            f"{advice('member_dim', '--member-dim')} must be one of {', '.join(map(str, dims))}"
+        )
+    return xr.Dataset(fields, coords, _common_attributes([source.attrs for _, source in sources]))
 
 
 def _table_options(table: TableOptions | None, assume: Assumptions) -> TableOptions:
@@ -204,14 +227,3 @@ def _common_attributes(attrs: list[Mapping[str, object]]) -> dict[str, object]:
         for key, value in attrs[0].items()
         if all(str(other.get(key)) == str(value) for other in attrs[1:])
     }
-
-
-def pick_variable(data: xr.Dataset) -> str:
-    """The only variable, or the only one with members. Otherwise the error lists them."""
-    names = [str(name) for name in data.data_vars]
-    ensembles = [name for name in names if member_name(data[name]) in data[name].dims]
-    for candidates in (names, ensembles):
-        if len(candidates) == 1:
-            return candidates[0]
-    source = data.encoding.get("sources", ["the input"])[0]
-    raise ValueError(f"{source} holds {', '.join(names)}; choose one with --var")

@@ -34,7 +34,7 @@ _RENAMED_ROLES = ("station", *sorted(GRID_ROLES | VERTICAL_ROLES))
 def harmonise(pieces: list[Piece]) -> list[Piece]:
     """Give every piece the names and grid labels of the one with most dimensions."""
     model = max(pieces, key=lambda piece: len(piece.dims))
-    pieces = [_snap_grid(_rename(piece, model), model) for piece in pieces]
+    pieces = [snap_grid(_rename(piece, model), model) for piece in pieces]
     _compare_descriptions(pieces)
     for piece in pieces:
         _check_label_units(piece, model)
@@ -53,19 +53,24 @@ def _compare_descriptions(pieces: list[Piece]) -> None:
 
 
 def _rename(piece: Piece, like: Piece) -> Piece:
-    taken = {None, *piece.dims, *piece.coords}
-    if taken.issuperset([*like.dims, *like.coords]):
+    ours, theirs = ({*each.dims, *each.coords} for each in (piece, like))
+    if ours == theirs or (ours > theirs and piece.times == like.times):
         return piece
     pairs = [(member_name(piece.frame), member_name(like.frame))]
     pairs += zip(piece.times, like.times, strict=True)
+    if piece.times.start and piece.times.valid == like.times.start:  # `time` has to make way.
+        pairs.append((piece.times.valid, like.times.valid or "valid_time"))
     for kind in _RENAMED_ROLES:
-        ours, theirs = names_with_role(piece.frame, kind), names_with_role(like.frame, kind)
-        if len(ours) == len(theirs) == 1:
-            pairs.append((ours[0], theirs[0]))
-    return piece.renamed({old: new for old, new in pairs if old is not None and new not in taken})
+        old, new = names_with_role(piece.frame, kind), names_with_role(like.frame, kind)
+        if len(old) == len(new) == 1:
+            pairs.append((old[0], new[0]))
+    names = {old: new for old, new in pairs if None not in (old, new)}
+    while blocked := [old for old, new in names.items() if new in ours - names.keys()]:
+        del names[blocked[0]]
+    return piece.renamed(names)
 
 
-def _snap_grid(piece: Piece, like: Piece) -> Piece:
+def snap_grid(piece: Piece, like: Piece) -> Piece:
     """Take `like`'s labels where they differ only by precision, unit or a turn of longitude.
 
     Grid points that match are the same cells, so they take its bounds too.

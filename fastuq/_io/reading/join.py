@@ -16,6 +16,7 @@ from fastuq._io.reading.harmonise import (
     different_grids,
     harmonise,
     is_grid_axis,
+    snap_grid,
 )
 from fastuq._io.reading.mosaic import Mosaic, Tile, owners
 from fastuq._io.reading.pieces import Coords, Piece, is_alike, is_stated, same_values, with_attrs
@@ -177,9 +178,11 @@ def merge(pieces: Mapping[str, Piece]) -> tuple[dict[str, xr.Variable], Coords]:
         agree = is_alike(having, name)
         is_axis = any(coord.dims == (name,) for coord in coords)
         if not agree and (is_axis or kinds & {"start", "lead", "member"}):
-            if kinds & GRID_ROLES or any(c.dims not in ((), (name,)) for c in coords):
+            having = [snap_grid(piece, having[0]) for piece in having]
+            grids = {frozenset(piece.labels(name)) for piece in having if kinds & GRID_ROLES}
+            if len(grids) > 1 or any(c.dims not in ((), (name,)) for c in coords):
                 raise _conflict(pieces, name)
-            pieces |= _widen(having, name)
+            pieces |= {piece.name: piece for piece in having} | _widen(having, name)
         elif not any(coord.ndim for coord in coords) and not kinds & {*TIME_ROLES, "window"}:
             is_shared = agree and len(having) == len(pieces)
             if not is_shared and not is_mapping:

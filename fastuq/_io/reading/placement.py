@@ -24,7 +24,9 @@ from fastuq._labels.keys import is_level
 from fastuq._labels.roles import MODEL_NAMES, TIME_ROLES, role
 from fastuq._labels.times import holds_dates
 
-_MEMBER_TAG = r"(mem(ber)?|mbr|ens|ge[cp]|[cp])[_-]?\d{1,3}|r\d+i\d+p\d+(f\d+)?|ctr?l|control"
+_MEMBER_TAG = (
+    r"(mem(ber)?|mbr|ens|ge[cp]|[cp])[_-]?\d{1,3}|(s\d+-)?r\d+i\d+p\d+(f\d+)?|ctr?l|control"
+)
 _LEAD_TAG = r"f(hr?)?\d{2,3}|\d+[hd]"
 
 
@@ -103,9 +105,10 @@ class Placement:
 
 def place(pieces: list[Piece]) -> Placement:
     """Find the axes of a join. Runs go by lead time, and a lagged ensemble by valid time."""
+    pieces = _with_init_times(pieces) or pieces
     lagged = _as_lagged_ensemble(pieces)
     placement = _find_axes(lagged or pieces, is_lagged=bool(lagged))
-    runs = _by_lead(placement)
+    runs = None if lagged else _by_lead(placement)
     return _find_axes(runs, is_lagged=False) if runs else placement
 
 
@@ -205,6 +208,21 @@ def _join_labels(name: Hashable, pieces: Sequence[Piece]) -> tuple[xr.Variable, 
     return xr.Variable([name], labels, first.attrs, first.encoding), places
 
 
+def _with_init_times(pieces: list[Piece]) -> list[Piece] | None:
+    """The pieces with their init times, if they are runs that differ only in the valid time of each
+    lead time, as GraphCast's do. Otherwise None."""
+    valid, start, lead = pieces[0].times
+    if start or not all(lead in p.dims and valid in p.coords.keys() - p.dims for p in pieces):
+        return None
+    if pieces[0].coords[lead].dtype.kind != "m" or is_alike(pieces, valid):
+        return None
+    starts = [np.unique((p.coords[valid] - p.coords[lead]).values) for p in pieces]
+    if any(each.size != 1 for each in starts):
+        return None
+    labels = (xr.Variable((), s[0], {"standard_name": "forecast_reference_time"}) for s in starts)
+    return [p.with_coords({"init_time": at}) for p, at in zip(pieces, labels, strict=True)]
+
+
 def _as_lagged_ensemble(pieces: list[Piece]) -> list[Piece] | None:
     """The pieces indexed by valid time, if each run brings members of its own. Otherwise None.
 
@@ -230,14 +248,20 @@ def _as_lagged_ensemble(pieces: list[Piece]) -> list[Piece] | None:
 
 
 def _by_lead(placement: Placement) -> list[Piece] | None:
-    """The pieces indexed by lead, if they are runs whose valid times overlap. Otherwise None."""
+    """The pieces indexed by lead, if they are several runs along their valid times. Else None.
+
+    Runs of one valid time each, as analyses are, stay a series unless they overlap.
+    """
     pieces = placement.pieces
     valid, start, lead = pieces[0].times
-    if start not in placement.labels or valid not in placement.labels:
-        return None
     if not all(valid in p.dims and start in p.coords and not p.coords[start].ndim for p in pieces):
         return None
-    if not holds_dates(placement.labels[valid]) or not holds_dates(placement.labels[start]):
+    if valid not in placement.labels or is_alike(pieces, start):
+        return None
+    if not all(holds_dates(pieces[0].coords[name]) for name in (valid, start)):
+        return None
+    runs = {piece.labels(start)[0] for piece in pieces}
+    if start not in placement.labels and len(runs) == placement.sizes[valid]:
         return None
     lead = lead or "forecast_period"
     result = []

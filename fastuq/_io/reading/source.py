@@ -14,7 +14,7 @@ from fastuq._io.reading.harmonise import STATION_NAMES, label_stations
 from fastuq._io.reading.pieces import Coords, Piece, same_values, with_attrs
 from fastuq._io.reading.rows import RAGGED_ATTRIBUTES, by_station_and_time
 from fastuq._labels.frame import WINDOW_LINK, Frame, is_window
-from fastuq._labels.layers import LAYERS, cf_layers
+from fastuq._labels.locating import plain_label
 from fastuq._labels.preparing.assumptions import assume_attributes
 from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, names_with_role, place_labels, role
 from fastuq._labels.times import (
@@ -25,7 +25,7 @@ from fastuq._labels.times import (
     whole_seconds,
 )
 from fastuq._labels.units import months_in, seconds_in
-from fastuq._labels.windows import cell_methods, cf_window
+from fastuq._labels.windows import cf_cells
 
 _COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
 _DESCRIBING_ATTRIBUTES = frozenset({"cf_role", *RAGGED_ATTRIBUTES})
@@ -43,6 +43,14 @@ class FileFields:
     attrs: Mapping[str, object]
     names: list[Hashable]
     """Of all its variables, opened or not."""
+
+    @classmethod
+    def of(cls, data: xr.Dataset, aliases: Mapping[str, str]) -> "FileFields":
+        """Those of an opened dataset, under such of their `aliases` as are free."""
+        free = {name: alias for name, alias in aliases.items() if alias not in data}
+        fields = {free.get(str(n), str(n)): v for n, v in data.data_vars.variables.items()}
+        coords = {name: _loaded(coord) for name, coord in data.coords.variables.items()}
+        return cls(data.encoding["sources"][0], fields, coords, data.attrs, list(data.variables))
 
     def piece(self, key: str, name: str) -> Piece:
         """The field `key` under the name `name`, with the coordinates that apply to it."""
@@ -70,12 +78,12 @@ def _state_cells(name: str, field: xr.Variable, coords: Coords) -> None:
     own, bounds = _labels_of(field, coords)
     if not bounds:
         return
-    frame = Frame(dict(field.sizes), own)
-    if layers := cf_layers(dict(cell_methods(field.attrs)), frame, bounds):
-        field.attrs[LAYERS] = layers
     linked = coords.get(str(field.attrs.get(WINDOW_LINK)))
-    has_window = linked is not None and is_window(linked)
-    if not has_window and (window := cf_window(field, frame, bounds)) is not None:
+    if linked is not None and is_window(linked):
+        own[field.attrs[WINDOW_LINK]] = linked
+    layers, window = cf_cells(field, Frame(dict(field.sizes), own), bounds)
+    field.attrs |= layers
+    if window is not None:
         coords[f"{name}_window"], field.attrs[WINDOW_LINK] = window, f"{name}_window"
 
 
@@ -167,7 +175,9 @@ def _loaded(variable: xr.Variable) -> xr.Variable:
     if values.dtype.kind in "SOT" and values.size:
         texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.flat]
         if all(isinstance(text, str) for text in texts):
-            values = np.array([text.strip() for text in texts], dtype=str).reshape(values.shape)
+            values = np.array([plain_label(text) for text in texts], dtype=str).reshape(
+                values.shape
+            )
     if is_grid_mapping(variable) and not variable.ndim:
         values = np.array(0, np.int32)  # Only its attributes mean anything.
     encoding = {key: value for key, value in variable.encoding.items() if key == "bounds"}
