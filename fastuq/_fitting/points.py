@@ -16,7 +16,15 @@ from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context
 from fastuq._engine.threads import resolve_threads
 from fastuq._fitting.members import MemberCount, PointWork
-from fastuq._labels.arguments import CheckedArray, as_axis, as_data, as_dim, as_dims, pandas_labels
+from fastuq._labels.arguments import (
+    PANDAS,
+    CheckedArray,
+    as_axis,
+    as_data,
+    as_dim,
+    as_dims,
+    pandas_labels,
+)
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame
 from fastuq._labels.matcher import MODEL
@@ -291,7 +299,7 @@ class Points(Bound):
         self, value: object, name: str, cases: Sequence[Hashable] = (), *, is_predictor: bool = True
     ) -> Array:
         """`place`, for real numbers."""
-        if isinstance(value, pd.Series) and self.labelled:
+        if isinstance(value, PANDAS) and self.labelled:
             value = self.as_field(value, name, cases, dated=True)
         elif self.broadcasts:
             self.pandas = pandas_labels(value, self.pandas, name)
@@ -347,7 +355,7 @@ def _class_positions(obs: object, classes: list) -> Array | xr.DataArray | pd.Se
         unread = derived(find, [obs.variable], np.dtype(np.float64))
         return with_values(obs, unread, obs.coords).drop_attrs(deep=False)
     found = by_blocks(find, without_labels(obs), np.float64)
-    if isinstance(obs, pd.Series | pd.DataFrame):
+    if isinstance(obs, PANDAS):
         return type(obs)(found, *obs.axes)
     return obs.copy(data=found).drop_attrs(deep=False) if isinstance(obs, xr.DataArray) else found  # type: ignore[no-any-return]
 

@@ -34,6 +34,7 @@ WeightsInput = ArrayInput | Mapping[Any, float] | None
 PandasLabels = tuple[pd.Index, ...]
 """The indexes and columns that pandas arguments came with."""
 LABELLED = (xr.DataArray, xr.Dataset)
+PANDAS = (pd.Series, pd.DataFrame)
 _READABLE = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
 
 
@@ -178,7 +179,7 @@ def pandas_labels(value: object, earlier: PandasLabels, name: str) -> PandasLabe
         joint_labels(
             tuple(axis for axis in axes if not axis.equals(pd.RangeIndex(len(axis)))), earlier, name
         )
-    if not isinstance(value, pd.Series | pd.DataFrame):
+    if not isinstance(value, PANDAS):
         return earlier
     return joint_labels(tuple(axis for axis in value.axes if not _is_default(axis)), earlier, name)
 
@@ -285,7 +286,7 @@ def labelled_like(
         return data
     if isinstance(data, xr.Dataset):
         raise TypeError(f"{name} is a Dataset; select one of its variables")
-    if isinstance(value, pd.Series | pd.DataFrame) and (dims := _dims_of(value.axes, sizes)):
+    if isinstance(value, PANDAS) and (dims := _dims_of(value.axes, sizes)):
         axes = zip(dims, value.axes, strict=True)
         coords = {d: i.to_numpy() for d, i in axes if not isinstance(i, pd.RangeIndex)}
         return xr.DataArray(data, dims=dims, coords=coords)

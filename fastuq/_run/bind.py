@@ -18,6 +18,7 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._labels.areas import named_weights
 from fastuq._labels.arguments import (
+    PANDAS,
     CheckedArray,
     PandasLabels,
     as_axis,
@@ -263,7 +264,7 @@ class Bound:
         if self.broadcasts and not isinstance(obs, xr.DataArray):
             obs = self.as_field(as_data(obs, title), title)
         field = labelled_like(obs, self.sizes, title, halves=halves)
-        if isinstance(obs, pd.Series | pd.DataFrame):
+        if isinstance(obs, PANDAS):
             # Dates are valid times, unless they are called init times or lie beside lead times.
             valid, start, lead = time_names(self.frame)
             is_start = lead in field.dims or any(role(axis.name) == "start" for axis in obs.axes)
@@ -341,7 +342,7 @@ class Bound:
             if not stamps:
                 return value
             return value.squeeze([dim for dim in value.dims if dim in stamps]).drop_vars(stamps)
-        if isinstance(value, pd.Series | pd.DataFrame) and not self.broadcasts:
+        if isinstance(value, PANDAS) and not self.broadcasts:
             if isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
                 name = value.index.name
                 dims = [name] if name in (*self.sizes, *VALID_TIME_NAMES) else cases or self.dims

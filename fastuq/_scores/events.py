@@ -20,7 +20,7 @@ import xarray as xr
 from fastuq._base.arrays import Array
 from fastuq._base.messages import advice
 from fastuq._engine.member_statistics import member_statistics
-from fastuq._labels.arguments import ArrayInput, as_data, is_lazy, is_tensor
+from fastuq._labels.arguments import PANDAS, ArrayInput, as_data, is_lazy, is_tensor
 from fastuq._labels.quantity_table import quantity_of
 from fastuq._labels.units import same_units, symbol, units_of
 from fastuq._run.bind import Bound
@@ -337,8 +337,7 @@ def _events_of(entry: object, comparison: Comparison) -> list[Event]:
     if isinstance(data, xr.Dataset):
         raise TypeError("a Dataset of thresholds cannot be in a list; select its variables")
     if data.ndim or isinstance(data, xr.DataArray) or is_lazy(data):
-        has_index = isinstance(entry, pd.Series | pd.DataFrame)
-        return [Event((Condition(comparison, cast(Field, entry if has_index else data)),))]
+        return [Event((Condition(comparison, entry if isinstance(entry, PANDAS) else data),))]
     if np.isnan(data):
         raise ValueError("a threshold must be a number, not NaN")
     return [Event((Condition(comparison, float(as_decimals(data))),))]

@@ -78,6 +78,9 @@ SERIES = A.rename("t").to_xarray()
         lambda other: diagnostics.outlier_influence(
             [fq.Normal(SERIES, 1)] * 2, fq.Normal(other, 2)
         ),
+        lambda other: fq.entropy(fq.Normal(A, 1), fq.GaussianKernel(abs(other))),
+        lambda other: fq.decompose([fq.Normal(A, 1)] * 2, weights=[abs(other), 1]),
+        lambda other: fq.Band(TABLE, TABLE, 1, center=fq.Band(other, other)).lower,
         lambda other: postprocess.couple(fq.Normal(other, 1), fq.Samples(TABLE)).values,
         lambda other: (
             postprocess.couple(
@@ -120,3 +123,23 @@ def test_a_series_of_classes_is_matched_by_its_dates():
         for obs in (seen[::-1], seen.to_xarray())
     )
     close(found, expected.values)
+
+
+GRID = xr.DataArray(TABLE)
+MODELS = [fq.Normal(GRID, 1), fq.Normal(0 * GRID, 2)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda given: fq.entropy(MODELS[0], fq.GaussianKernel(given)),
+        lambda given: fq.decompose(MODELS, weights=[given, 1]).total,
+        lambda given: (
+            conformal.evaluate(
+                (GRID, GRID + 1), 0.5, alpha=0.1, outliers=given > 1
+            ).outlier_coverage
+        ),
+    ],
+)
+def test_a_table_beside_labelled_arrays_is_matched_by_label(call):
+    close(call(abs(SWAPPED[::-1])), call(abs(GRID)).values)

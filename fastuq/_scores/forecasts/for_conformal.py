@@ -10,7 +10,7 @@ import numpy as np
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.member_statistics import member_statistics
-from fastuq._labels.arguments import Held
+from fastuq._labels.arguments import Held, joint_labels
 from fastuq._scores.compute.view import Pair, View, special, sum_members, wide
 from fastuq._scores.forecasts.forecast import Forecast
 
@@ -96,6 +96,7 @@ class Band(Forecast[Held]):
                 raise TypeError("center must be a Band without dim")
             if dim is None:
                 raise ValueError("center goes with an ensemble of bands; name its dim")
+            joint_labels(center._pandas, self._pandas, "center")
         self.center = center
         self._split(self.dim)
 

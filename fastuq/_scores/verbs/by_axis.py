@@ -48,12 +48,16 @@ def arrange(request: Request) -> Arranged:
         others[name] = field = _observations(field, axes, width, of_forecast, name)
         shapes[name] = field.shape[: -2 - width], field.shape[-width:]
     if request.gamma is not None:
+        pandas_labels(request.gamma, labels, GAMMA)
         gamma = _unlabelled(request.gamma, GAMMA)
         others[GAMMA] = gamma[(..., *[None] * (2 + width))]
         shapes[GAMMA] = gamma.shape, (1,) * width
     shape = _result_shape(tuple(shapes.items()), bool(request.vector_dims))
     if request.weights is not None:
-        pandas_labels(request.weights, labels, WEIGHTS)
+        for entry in (
+            request.weights if isinstance(request.weights, list | tuple) else [request.weights]
+        ):
+            pandas_labels(entry, labels, WEIGHTS)
         others[WEIGHTS] = _model_weights(request, axes, shape, width)
     return Arranged.of(request, forecasts, others, shape)
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 from fastuq._labels.arguments import (
     LABELLED,
+    PANDAS,
     WeightsInput,
     as_data,
     as_dim,
@@ -108,7 +109,7 @@ def _listed_weights(given: WeightsInput, bound: Bound) -> xr.DataArray:
     That goes by its labels if they are those that the models carry, as after `.sel(model=...)`.
     """
     models, frame = len(bound.forecasts), bound.frame
-    if isinstance(given, Sequence) and any(isinstance(entry, LABELLED) for entry in given):
+    if isinstance(given, Sequence) and any(isinstance(e, (*LABELLED, *PANDAS)) for e in given):
         titled = {f"weights[{position}]": entry for position, entry in enumerate(given)}
         entries = align_parameters({t: labelled_like(e, frame.sizes, t) for t, e in titled.items()})
         weights = xr.concat(
@@ -133,7 +134,7 @@ def _listed_weights(given: WeightsInput, bound: Bound) -> xr.DataArray:
         if data.shape[:1] != (models,):
             raise ValueError(_ONE_EACH.format(models))
         sizes: dict[Hashable, int] = {_MODEL: models, **(frame.sizes if data.ndim > 1 else {})}
-        weights = labelled_like(data, sizes, "weights")
+        weights = labelled_like(given, sizes, "weights")
     if weights.sizes.get(_MODEL) != models:
         raise ValueError(_ONE_EACH.format(models))
     return weights
@@ -149,7 +150,7 @@ def _bandwidth(request: Request, bound: Bound) -> Operand:
                 f"each of {describe_sizes(frame.sizes)}; pass a DataArray"
             )
         gamma = xr.DataArray(gamma, dims="gamma")
-    gamma = labelled_like(gamma, frame.sizes, "gamma")
+    gamma = labelled_like(request.gamma if gamma.ndim > 1 else gamma, frame.sizes, "gamma")
     members = [forecast.dim for forecast in request.forecasts]
     for dim in (*members, request.dim, *request.vector_dims):
         if dim in gamma.dims and dim not in frame.sizes:
