@@ -233,3 +233,11 @@ def test_squares_with_point_masses_gaps_and_thresholds(family):
         rule = fq.ThresholdWeighted("crps", *bounds)
         close(fq.score(law.forecast(), 1.5, rule), law.crps(1.5, bounds), 1e-11)
     assert fq.score(law.forecast(), 1.5, fq.ThresholdWeighted("crps", upper=-1)) == 0
+
+
+def test_a_square_above_zero_meets_values_below_it():
+    """Up to its lower bound the integrand is 1, so moving there takes just that distance off."""
+    forecast = fq.Squared(fq.Truncated(fq.Normal(1.0, 0.5), 0.5))
+    assert fq.score(forecast, -1.0) == pytest.approx(fq.score(forecast, 0.25) + 1.25, rel=1e-10)
+    far, near = (fq.divergence(forecast, fq.Samples([y], fair=False)) for y in (-1.0, 0.25))
+    assert far == pytest.approx(near + 1.25, rel=1e-10)

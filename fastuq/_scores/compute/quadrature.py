@@ -312,9 +312,9 @@ class _Panels:
         self.knots = np.ascontiguousarray(self.knots)
         kinks = [by_row(view.kinks(), shape, 1) for view, shape in pairs]
         kinks += [step[:, None] for step in steps]
-        inner = np.zeros((len(self.knots), int(self.rooted)))
-        inner = inner if breaks is None else np.hstack([breaks, inner])
-        if inner.size:
+        kinks.append(np.zeros((len(self.knots), int(self.rooted))))  # See `_rule`.
+        inner = np.zeros((len(self.knots), 0)) if breaks is None else breaks
+        if inner.size or (graded and self.rooted):
             first = np.fmin.reduce(self.knots[..., 0], axis=1, keepdims=True)
             last = np.fmax.reduce(self.knots[..., -1], axis=1, keepdims=True)
             if graded and self.rooted:
@@ -357,7 +357,8 @@ class _Panels:
         return edges[:needed] if needed <= len(edges) else self._place(limits, needed)[1]
 
     def _rule(self, start: Array, stop: Array, order: int) -> Pair:
-        """If `rooted`, the nodes are evenly placed in ±√|x|, where the integrands are smooth."""
+        """If `rooted`, the nodes are evenly placed in ±√|x|, where the integrands are smooth on
+        either side of 0."""
         nodes, weights = (array[:, None] for array in gauss_legendre(order))
         if not self.rooted:
             return start + (stop - start) * nodes, (stop - start) * weights
