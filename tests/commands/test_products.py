@@ -23,6 +23,7 @@ def test_chances_and_quantiles_of_raw_members(fastuq, pair):
         found.t2m_probability_below.sel(threshold_below=281), (x < 281).mean("number")
     )
     made.assert_close(found.t2m_quantile[0], x.quantile(0.25, "number"))
+    assert found.t2m_probability_below.long_name.startswith("probability of lower values")
 
 
 @pytest.mark.parametrize("models", ["a.nc b.nc", "--model a=a.nc --model b=b.nc"])

@@ -71,9 +71,9 @@ def _products(
     args: PredictOptions, forecasts: Sequence[OpenedForecast], files: InputFiles
 ) -> list[_Products]:
     asked: list[tuple[str, Words, Comparison, str]] = [
-        ("probability", args.event, ">", "threshold_event" if args.above else "threshold"),
-        ("probability_above", args.above, ">", "threshold"),
-        ("probability_below", args.below, "<", "threshold_below"),
+        ("event", args.event, ">", "threshold_event" if args.above else "threshold"),
+        ("above", args.above, ">", "threshold"),
+        ("below", args.below, "<", "threshold_below"),
     ]
     names, found = [each.name for each in forecasts], []
     # A coordinate of thresholds states units, so variables in other units cannot share it.
@@ -131,7 +131,7 @@ class _Products(NamedTuple):
     name: str
     args: PredictOptions
     events: Mapping[str, tuple[Events, str]]
-    """By the name of a field of probabilities, its events and the name of their dimension."""
+    """By the argument of `probability` that takes them, events and the name of their dimension."""
     climatology: xr.DataArray | None = None
 
     def scratch_bytes(self, model: Emos | None) -> int:
@@ -194,9 +194,10 @@ class _Products(NamedTuple):
             found = quantile(forecast, levels, dim=dim, weights=weights, threads=threads)
             fields[f"{self.name}_quantile"] = found
         for key, (events, along) in self.events.items():
-            fields[f"{self.name}_{key}"] = probability(  # type: ignore[misc, call-overload]
+            name = f"{self.name}_probability" + ("" if key == "event" else f"_{key}")
+            fields[name] = probability(  # type: ignore[misc, call-overload]
                 forecast,
-                event=events,
+                **{key: events},
                 climatology=self.climatology,
                 dim=dim,
                 weights=weights,
