@@ -292,9 +292,16 @@ def _sizes(layout: Mapping[str, Any]) -> dict[Hashable, int]:
     return dict(zip(dims, layout["sizes"], strict=True))
 
 
+def drop_doubtful_window(frame: Frame) -> None:
+    """Version 0.2 marked a window that may have been stale, and held no forecast to it."""
+    for name in [name for name, coord in frame.coords.items() if "provisional" in coord.attrs]:
+        frame.discard(name)
+
+
 def _from_dataset(dataset: xr.Dataset, file_format: FileFormat) -> StoredModel:
     layout = json.loads(dataset.attrs["layout"])
     frame = Frame(_sizes(layout), dict(dataset.coords.variables), dict(dataset.xindexes))
+    drop_doubtful_window(frame)
     fields = {name: layout[name] for name in layout.keys() & _FIELDS}
     fields |= {name: tuple(layout[name]) for name in ("dims", "cases", "pool")}
     fields["support"] = Support(**layout.get("support", {}))

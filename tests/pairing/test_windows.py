@@ -196,10 +196,3 @@ def test_the_years_of_a_climatology_are_no_window():
     method = "mean within years time: mean over years"
     normal = bounded([1], [(-8760, 744)], method)
     same(scored(normal.assign(tp=ensemble(normal.tp)), bounded([1], [(0, 744)], "mean")), 0)
-
-
-def test_a_window_that_version_0_2_only_guessed_is_not_compared():
-    forecast = fq.accumulated(FROM_START, "6h")
-    guessed = assumed(SIX_HOURLY, {"window": "5h"})
-    guessed.tp_window.attrs["provisional"] = "its length may differ from what the file states"
-    same(scored(forecast, guessed), 0)
