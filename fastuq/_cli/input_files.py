@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 import xarray as xr
@@ -311,9 +312,10 @@ def _has_grid(data: xr.Dataset) -> bool:
 
 
 def _possible_names(name: str, forecast: xr.DataArray) -> list[str]:
-    """What the observations of the forecast `t2m` or `t2m=tas` may be called."""
+    """What the observations of the forecast `t2m`, `t2m=tas` or `t2m_quantile` may be called."""
     stated = forecast.attrs.get(OBSERVED_NAME)
-    return [*name.split("="), *([stated] if stated else [])]
+    plain = [re.sub("_quantiles?$", "", name)] if level_dims(forecast) else []
+    return list(dict.fromkeys([*name.split("="), *plain, *([stated] if stated else [])]))
 
 
 def _over_window(data: xr.Dataset, window: str, args: Options) -> xr.Dataset:

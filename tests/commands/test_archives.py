@@ -128,3 +128,9 @@ def test_intervals_are_chosen_by_their_variable(fastuq, pair, prefixes):
     xr.Dataset(fields).to_netcdf("i.nc")
     fastuq("verify i.nc --obs o.nc --var t2m --metric width -o r.nc")
     np.testing.assert_allclose(made.read("r.nc").width, area_mean(ends["upper"] - ends["lower"]))
+
+
+def test_predicted_quantiles_meet_the_observations_of_their_variable(fastuq, pair):
+    xr.Dataset({"u": pair[1] + 9, "t2m": pair[1]}).to_netcdf("both.nc")
+    fastuq("predict f.nc --quantiles 0.25 0.75 -o q.nc")
+    assert fastuq("verify q.nc --obs both.nc")["paired"][0]["observed"] == "t2m"

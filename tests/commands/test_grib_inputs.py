@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from fastuq import open_forecast
-from tests.formats.messages import GRID, message, written
+from tests.formats.messages import GRID, message, rain, written
 from tests.formats.test_grib_products import (
     FIRST_EDITION,
     START,
@@ -121,3 +121,18 @@ def test_mrms_s_hours_add_up_where_a_radar_sees(fastuq):
     written(Path("f.grib"), *(total(8, 11, number=n) for n in (1, 2)))
     fastuq("score f.grib --obs mrms* --window 6h --convert-units -o s.nc")
     np.testing.assert_allclose(xr.load_dataset("s.nc").score.values.ravel(), [np.nan, *[2] * 11])
+
+
+@pytest.mark.filterwarnings("ignore:.*leave out")
+def test_a_run_of_a_reanalysis_goes_on_in_the_next_file(fastuq):
+    def hourly(date, hour, steps):
+        return [rain(step - 1, step, step, dataDate=date, dataTime=100 * hour) for step in steps]
+
+    whole = range(1, 13)
+    written(Path("o12.grib"), *hourly(20231231, 6, whole), *hourly(20231231, 18, whole[:5]))
+    written(Path("o01.grib"), *hourly(20231231, 18, whole[5:]), *hourly(20240101, 6, whole[:3]))
+    totals = [rain(0, 12, 80, dataDate=20231231, dataTime=1500, number=n) for n in range(2)]
+    written(Path("f.grib"), *totals)
+    fastuq("score f.grib --obs o*.grib --window 12h -o s.nc")
+    np.testing.assert_allclose(xr.load_dataset("s.nc").score, 80 - sum(whole))
+    assert open_forecast("o*.grib").valid_time.notnull().all()

@@ -71,9 +71,10 @@ def open_grib(path: str, options: ReadOptions) -> list[Contents]:
         faults: dict[str, str] = {}
         for name, (attrs, entries) in zip(names, series, strict=True):
             try:
-                for cube in _by_start(entries):
-                    data = _hypercube(file, name, attrs, cube, is_wanted=options.wants(name))
-                    cubes.append((name, data))
+                for runs in _by_start(entries):
+                    for part in _by_steps(runs) if options.files > 1 else [runs]:
+                        data = _hypercube(file, name, attrs, part, is_wanted=options.wants(name))
+                        cubes.append((name, data))
             except (ValueError, eccodes.CodesInternalError) as error:
                 faults[name] = f"{path}: {name!r} cannot be opened: {error}"
     for name, fault in faults.items():
@@ -165,6 +166,15 @@ def _by_start(entries: list[Entry]) -> Iterable[list[Entry]]:
     if len({number for number, _ in runs}) == len(runs):
         return _grouped(entries, lambda entry: entry.labels.time).values()
     return [entries]
+
+
+def _by_steps(entries: list[Entry]) -> Iterable[list[Entry]]:
+    """The runs, apart where their steps differ: ERA5's last of a month goes on in the next file."""
+    if entries[0].labels.month is not None:  # The steps to a month's end differ from run to run.
+        return [entries]
+    runs = _grouped(entries, lambda entry: entry.labels.time)
+    steps = {time: frozenset(entry.labels.step for entry in run) for time, run in runs.items()}
+    return _grouped(entries, lambda entry: steps[entry.labels.time]).values()
 
 
 def _columns(entries: list[Entry], attrs: Attributes) -> dict[str, Sequence[object]]:

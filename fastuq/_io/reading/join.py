@@ -21,9 +21,10 @@ from fastuq._io.reading.harmonise import (
 from fastuq._io.reading.mosaic import Mosaic, Tile, owners
 from fastuq._io.reading.pieces import Coords, Piece, is_alike, is_stated, same_values, with_attrs
 from fastuq._io.reading.placement import Placement, place, place_by_file
-from fastuq._labels.frame import WINDOW_LINK
+from fastuq._labels.frame import WINDOW_LINK, Frame
 from fastuq._labels.layers import LAYERS
 from fastuq._labels.roles import GRID_ROLES, MODEL_NAMES, TIME_ROLES, is_grid_mapping, role
+from fastuq._labels.times import valid_dates
 from fastuq._labels.unread import Key, UnreadArray
 
 _OWN_TIMES = "own_times"
@@ -47,7 +48,7 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
             return replace(joined, variable=once)
         placement = place_by_file(placement, *overlap, member_dim)
     _check_grid(placement)
-    joined = assemble(placement)
+    joined = _with_valid_times(assemble(placement))
     check_sites_of_models(joined)
     gaps = math.prod(placement.sizes.values()) - placement.claimed
     if gaps and placement.labels.keys().isdisjoint(MODEL_NAMES):
@@ -57,6 +58,19 @@ def join(pieces: list[Piece], member_dim: str | None) -> Piece:
             UserWarning,
         )
     return joined
+
+
+def _with_valid_times(piece: Piece) -> Piece:
+    """The piece with init time plus lead time as the valid time of what no file holds."""
+    name, *parts = piece.times
+    if None in piece.times or (known := is_stated(piece.coords[name].values)).all():
+        return piece
+    valid = piece.coords[name]
+    added = valid_dates(Frame(piece.frame.sizes, {part: piece.coords[part] for part in parts}))
+    if added is None or set(added.dims) != set(valid.dims):
+        return piece
+    whole = np.where(known, valid.values, added.transpose(*valid.dims).values)
+    return piece.with_coords({name: valid.copy(data=whole)})
 
 
 class _Repeated(UnreadArray):
