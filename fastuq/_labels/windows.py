@@ -109,9 +109,7 @@ def window_of(data: Labelled) -> xr.Variable | None:
 def parsed(window: xr.Variable) -> tuple[list[Window | None], Array]:
     """The distinct windows of a coordinate, and in its shape the number of each label's."""
     numbers, labels = pd.factorize(window.values.ravel(), use_na_sentinel=False)
-    is_guess = "provisional" in window.attrs  # Models that 0.2 saved mark its guesses so.
-    windows = [None if is_guess else Window.parse(label) for label in labels]
-    return windows, numbers.reshape(window.shape)
+    return [Window.parse(label) for label in labels], numbers.reshape(window.shape)
 
 
 def stated_windows(data: Labelled) -> list[Window]:
@@ -161,7 +159,7 @@ def of_each_window(
 def extents(window: xr.Variable) -> xr.Variable:
     """A window coordinate without its endings, which differ from one month to the next."""
     labels = of_each_window(window, lambda each: each.extent, "").values
-    return xr.Variable(window.dims, labels.astype(str), window.attrs)
+    return xr.Variable(window.dims, labels.astype(str), {"long_name": WINDOW_TITLE})
 
 
 def end_offsets(window: xr.Variable) -> xr.Variable:
