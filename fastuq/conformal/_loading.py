@@ -76,7 +76,7 @@ def _restored(stored: Mapping[Hashable, storage.StoredModel], score: object) -> 
 
 
 def load_pickle(path: StrPath) -> Any:
-    """What a pickle holds, also if version 0.1 or 0.2 wrote it. Newer ones need only `pickle.load`.
+    """Open a pickle of calibrators or fits from 0.1 or 0.2. Newer ones need only `pickle.load`.
 
     Pickle a calibrator again, or `save` an `Emos`, to have it in a form that every later release
     opens. As with any pickle, loading runs code from the file, so open only those that you trust.
@@ -107,6 +107,8 @@ class _Unpickler(pickle._Unpickler):
             self.stack[-1] = _present_attributes(target, dict(state))  # type: ignore[attr-defined]
         elif isinstance(target, Emos) and "_finds_bounds" not in state:
             self.stack[-1] = _present_fit_attributes(state)  # type: ignore[attr-defined]
+        elif isinstance(target, FitDomain):
+            storage.drop_doubtful_window(state["frame"])
         super().load_build()  # type: ignore[misc]
 
     dispatch[pickle.BUILD[0]] = _set_attributes  # type: ignore[assignment]
