@@ -124,17 +124,12 @@ class Calibrator(PointModel):
         return importlib.import_module("fastuq.conformal").from_state, (state | {"models": models},)
 
     def _change_option(self, name: str, value: object) -> None:
-        """How updates are made may change at any time. Any other change needs a new `fit`."""
-        if name in ("score", "alpha"):
+        """Only how updates are made may change, since the fit does not depend on that."""
+        if name not in ("step", "window"):
             super()._change_option(name, value)
-        options = self._options
-        options[name] = value
-        remade = vars(self._KINDS[self._METHOD](**options))
-        if name in ("step", "window"):
-            for part in (self, *self._variables.values()):
-                vars(part)[name] = remade[name]
-        else:
-            vars(self).update(remade)
+        checked = getattr(self._KINDS[self._METHOD](**self._options | {name: value}), name)
+        for part in (self, *self._variables.values()):
+            vars(part)[name] = checked
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

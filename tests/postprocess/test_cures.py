@@ -495,14 +495,13 @@ def test_a_few_observations_beyond_a_calibrator_s_bounds_are_left_out():
     ("kind", "name", "value"),
     [(Split, "bounds", (280, None)), (EpicScore, "seed", 3), (EpicScore, "holdout", 0.5)],
 )
-def test_a_changed_option_takes_a_new_fit(kind, name, value):
-    y, new = Y.clip(280), fq.Samples(X)
-    model = kind().fit(new, y, dim="time")
-    setattr(model, name, value)
-    with pytest.raises(ValueError, match="call fit first"):
-        model.predict(new)
-    expected = kind(**{name: value}).fit(new, y, dim="time").predict(new)
-    xr.testing.assert_identical(model.fit(new, y, dim="time").predict(new), expected)
+def test_an_option_that_the_fit_depends_on_is_fixed(kind, name, value):
+    new = fq.Samples(X)
+    model = kind().fit(new, Y, dim="time")
+    before = model.predict(new)
+    with pytest.raises(AttributeError, match=f"{name} is fixed; make a new {kind.__name__}"):
+        setattr(model, name, value)
+    xr.testing.assert_identical(model.predict(new), before)
 
 
 def test_a_changed_step_keeps_the_fit_of_each_variable():
