@@ -1,5 +1,8 @@
 """A value's time window is part of what it is."""
 
+import pickle
+
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -196,3 +199,48 @@ def test_the_years_of_a_climatology_are_no_window():
     method = "mean within years time: mean over years"
     normal = bounded([1], [(-8760, 744)], method)
     same(scored(normal.assign(tp=ensemble(normal.tp)), bounded([1], [(0, 744)], "mean")), 0)
+
+
+def marked_by_version_0_2(data):
+    """Its `open_forecast` put this attribute on every window, and `to_netcdf` kept it."""
+    data.tp_window.attrs["provisional"] = "holds for the values as they were opened"
+    return data
+
+
+def test_a_window_in_a_file_that_was_saved_under_version_0_2_is_believed(tmp_path):
+    FROM_START.to_netcdf(tmp_path / "run.nc")
+    marked_by_version_0_2(fq.open_forecast(tmp_path / "run.nc")).to_netcdf(tmp_path / "saved.nc")
+    saved = fq.open_forecast(tmp_path / "saved.nc")
+    with pytest.raises(ValueError, match=r"12h.*6h"):
+        scored(saved, SIX_HOURLY)
+    same(scored(fq.accumulated(saved, "6h"), SIX_HOURLY), 0)
+
+
+def test_a_saved_model_checks_its_window_unless_version_0_2_doubted_it(tmp_path):
+    rain, path = series([1, 2, 3], time=START + hours(6, 12, 18)).rename("tp"), tmp_path / "cal.nc"
+    past, new = (assumed(rain, {"window": length}) for length in ("12h", "6h"))
+    fq.conformal.Split(alpha=0.5).fit(marked_by_version_0_2(past), past + 1, dim="time").save(path)
+    with pytest.raises(ValueError, match=r"12h.*6h|6h.*12h"):
+        fq.conformal.load(path).predict(new)
+    with netCDF4.Dataset(path, "a") as file:
+        file["tp_window"].provisional = "its length holds for the values as they were opened"
+    same(fq.conformal.load(path).predict(new).upper, [2, 3, 4])
+
+
+def test_a_pickled_window_of_version_0_2_finds_its_class():
+    label = pickle.loads(b"cfastuq._labels.frame\n_WindowLabel\n(Vsum over 6h\ntR.")
+    assert label == "sum over 6h"
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda rain: fq.accumulated(rain, "3h"),
+        lambda rain: fq.accumulated(rain, "3h", since="previous"),
+        lambda rain: assumed(rain, {"window": "3h"}),
+    ],
+)
+def test_resampling_a_series_takes_its_window_away(state):
+    rain = state(series([1] * 4, time=START + hours(3, 6, 9, 12)).rename("tp"))
+    six_hourly = rain.resample(time="6h", closed="right", label="right").sum()
+    same(scored(fq.accumulated(FROM_START, "6h"), six_hourly.to_dataset()), 0)
