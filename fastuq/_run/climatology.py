@@ -102,9 +102,9 @@ def observed_at_init(bound: Bound, obs: xr.DataArray) -> Input:
         )
     offered = valid_dates(Frame.of(obs), observed=True)
     if offered is not None and (window := _observed_window(obs, offered, frame)) is not None:
-        keys, dates = _in_order(offered, window)
+        keys, stamps = _in_order(offered, window)
         at = pd.Index(keys).get_indexer(date_keys(decoded(init)).ravel()).reshape(init.shape)
-        init = xr.Variable(init.dims, np.where(at < 0, _no_date(dates), dates[at]))
+        init = xr.Variable(init.dims, np.where(at < 0, _no_date(stamps), stamps[at]))
     return _observed_at(init, bound, obs, "persistence")
 
 
@@ -120,10 +120,10 @@ def _observed_window(obs: xr.DataArray, dates: xr.Variable, forecast: Frame) -> 
 
 def _in_order(dates: xr.Variable, window: xr.Variable | None) -> tuple[Array, Array]:
     """The distinct `date_keys` of the windows' ends, or else of the dates, and the date of each."""
-    dates, ends = broadcast(dates, dates if window is None else window_ends(dates, window))
-    known = dates.notnull().values
+    stamps, ends = broadcast(dates, dates if window is None else window_ends(dates, window))
+    known = stamps.notnull().values
     keys, first = np.unique(date_keys(ends)[known], return_index=True)
-    return keys, dates.values[known][first]
+    return keys, stamps.values[known][first]
 
 
 def _no_date(dates: Array) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,8 @@ from fastuq._verify.regions import RegionAtoms
 LAYER_ROLES = {"lead", *VERTICAL_ROLES}
 """The roles of the labels that tell apart the fields of one init time."""
 
-GroupLabels = str | xr.DataArray | np.ndarray | pd.Series
-By = GroupLabels | Sequence[GroupLabels]
+GroupLabels: TypeAlias = str | xr.DataArray | np.ndarray | pd.Series
+By: TypeAlias = GroupLabels | Sequence[GroupLabels]
 
 _SEASONS = ("DJF", "MAM", "JJA", "SON")
 
@@ -168,6 +168,15 @@ def find_groupings(by: By | None, matched: Matched) -> list[Grouping]:
     """A grouping for each of the user's labels."""
     given = [] if by is None else [by] if isinstance(by, GroupLabels) else list(by)
     return [_grouping(each, matched) for each in given]
+
+
+def lead_grouping(matched: Matched) -> list[Grouping]:
+    """Runs that are strung together into one series are grouped by lead time, if they state it."""
+    frame, (_, start, lead) = matched.frame, time_names(matched.frame)
+    if lead is None or start in (None, start_name(frame)) or frame.coords[start].ndim != 1:
+        return []
+    is_strung = frame.coords[lead].dims == frame.coords[start].dims
+    return [_grouping(str(lead), matched)] if is_strung else []
 
 
 def in_order(labels: Array) -> Array:

@@ -18,6 +18,7 @@ from fastuq._engine.member_statistics import member_statistics
 from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Region
 from fastuq._labels.roles import is_station_dim, role
+from fastuq._labels.times import time_names
 from fastuq._run.job import Block, Job, Operand
 from fastuq._run.sums import Summand
 from fastuq._scores.events import THRESHOLD, PlacedEvents
@@ -426,7 +427,11 @@ def labelled_sums(
     if thresholds is not None:
         added[THRESHOLD] = thresholds
         table = table if thresholds.ndim else table.squeeze(THRESHOLD)
-    return table.assign_coords(_kept_labels(frame, cells).assign(added))
+    table = table.assign_coords(_kept_labels(frame, cells).assign(added))
+    # One run's valid times have been dropped, so its lead times label their dimension.
+    lead = time_names(frame).lead
+    bare = [d for d in table[lead].dims if d not in table.coords] if lead in table.coords else []
+    return table.swap_dims({bare[0]: lead}) if bare and table[lead].ndim == 1 else table
 
 
 def _case_table(

@@ -28,6 +28,7 @@ from fastuq._verify.averaging import (
     default_over,
     find_groupings,
     is_place,
+    lead_grouping,
     start_dim,
     start_name,
 )
@@ -147,6 +148,9 @@ class VariableRun:
             matched.inputs[WEIGHTS], weighting = matched.bound.mean_weights(field, self._over)
         kept = tuple(dim for dim in frame.sizes if dim not in self._over)
         groupings = find_groupings(options.by, matched)
+        if options.over is None:
+            named = {each.dim for each in groupings}
+            groupings += [each for each in lead_grouping(matched) if each.dim not in named]
         added = [each.dim for each in groupings] + [REGION] * (options.regions is not None)
         taken = (MODEL, REFERENCE, THRESHOLD, COUNT, MEMBERS, *BINS, *(m.name for m in metrics))
         for dim in added:

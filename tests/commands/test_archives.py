@@ -49,6 +49,18 @@ def test_a_file_for_each_run_is_verified_by_lead_time(fastuq, runs, layout):
     np.testing.assert_allclose(made.read("r.nc").crps, area_mean(scores))
 
 
+def test_one_run_along_valid_times_is_known_by_its_lead_times(fastuq, runs):
+    forecast, scores = runs
+    for day, first in enumerate((0, 1)):
+        along_valid_time(forecast[day, :, first : first + 2]).to_netcdf(f"run{day}.nc")
+        fastuq(f"verify run{day}.nc --obs o.nc -o r{day}.nc")
+    fastuq("verify --merge r0.nc r1.nc -o r.nc")
+    cases = xr.concat(
+        [scores[0].isel(step=[0, 1]), scores[1].isel(step=[1, 2])], "time", join="outer"
+    )
+    np.testing.assert_allclose(made.read("r.nc").crps, area_mean(cases))
+
+
 def test_runs_that_one_file_strings_together_are_one_series(fastuq, runs):
     forecast, scores = runs
     xr.concat(map(along_valid_time, forecast), "time", coords="all").to_netcdf("f.nc")

@@ -108,7 +108,7 @@ def place(pieces: list[Piece]) -> Placement:
     pieces = _with_init_times(pieces) or pieces
     lagged = _as_lagged_ensemble(pieces)
     placement = _find_axes(lagged or pieces, is_lagged=bool(lagged))
-    runs = None if lagged else _by_lead(placement)
+    runs = _by_lead(placement)
     return _find_axes(runs, is_lagged=False) if runs else placement
 
 
@@ -248,20 +248,14 @@ def _as_lagged_ensemble(pieces: list[Piece]) -> list[Piece] | None:
 
 
 def _by_lead(placement: Placement) -> list[Piece] | None:
-    """The pieces indexed by lead, if they are several runs along their valid times. Else None.
-
-    Runs of one valid time each, as analyses are, stay a series unless they overlap.
-    """
+    """The pieces indexed by lead, if they are runs whose valid times overlap. Otherwise None."""
     pieces = placement.pieces
     valid, start, lead = pieces[0].times
+    if start not in placement.labels or valid not in placement.labels:
+        return None
     if not all(valid in p.dims and start in p.coords and not p.coords[start].ndim for p in pieces):
         return None
-    if valid not in placement.labels or is_alike(pieces, start):
-        return None
-    if not all(holds_dates(pieces[0].coords[name]) for name in (valid, start)):
-        return None
-    runs = {piece.labels(start)[0] for piece in pieces}
-    if start not in placement.labels and len(runs) == placement.sizes[valid]:
+    if not holds_dates(placement.labels[valid]) or not holds_dates(placement.labels[start]):
         return None
     lead = lead or "forecast_period"
     result = []

@@ -22,9 +22,11 @@ from fastuq._labels.times import (
     decode_dates,
     encodes_dates,
     holds_dates,
+    seconds_between,
+    time_names,
     whole_seconds,
 )
-from fastuq._labels.units import months_in, seconds_in
+from fastuq._labels.units import LONGEST_SECONDS, months_in, seconds_in
 from fastuq._labels.windows import cf_cells
 
 _COORDINATE_ROLES = ("member", "start", "lead", "time", "latitude", "longitude", "station")
@@ -225,7 +227,7 @@ def _decode_times(coords: Coords, fields: Mapping[str, xr.Variable], path: str) 
         if name in leads:
             leads.add(bounds)
     decoded = {name: _decoded(name, coord, name in leads, path) for name, coord in coords.items()}
-    return _with_monthly_valid_time(Frame(sizes, decoded))
+    return _with_lead(Frame(sizes, _with_monthly_valid_time(Frame(sizes, decoded))))
 
 
 def _mark_start_and_lead(frame: Frame) -> None:
@@ -277,6 +279,20 @@ def _durations(numbers: np.ndarray, unit_seconds: float) -> np.ndarray:
     if (np.abs(seconds) * 1e9 >= -float(_NAT)).any():
         raise OverflowError("a duration is longer than 292 years")
     return np.asarray(np.round(whole_seconds(seconds) * 1e9)).astype("m8[ns]")
+
+
+def _with_lead(frame: Frame) -> Coords:
+    """One run along its valid times gets its lead times, by which reports and fits know them."""
+    (valid, start, lead), coords = time_names(frame), frame.coords
+    if lead is not None or start is None or not frame.sizes.get(valid) or coords[start].ndim:
+        return coords
+    ends = coords[start], coords[valid]
+    if not all(map(holds_dates, ends)) or len({type(end.values.flat[0]) for end in ends}) > 1:
+        return coords
+    if (abs(seconds := seconds_between(*ends)) >= LONGEST_SECONDS).any():
+        return coords
+    leads = xr.Variable([valid], _durations(seconds, 1), {"standard_name": "forecast_period"})
+    return {"forecast_period": leads, **coords}
 
 
 def _with_monthly_valid_time(frame: Frame) -> Coords:
