@@ -127,7 +127,9 @@ class Calibrator(PointModel):
         """Only how updates are made may change, since the fit does not depend on that."""
         if name not in ("step", "window"):
             super()._change_option(name, value)
-        checked = getattr(self._KINDS[self._METHOD](**self._options | {name: value}), name)
+        options = self._options
+        options[name] = value
+        checked = getattr(self._KINDS[self._METHOD](**options), name)
         for part in (self, *self._variables.values()):
             vars(part)[name] = checked
 
