@@ -49,6 +49,19 @@ def test_a_file_for_each_run_is_verified_by_lead_time(fastuq, runs, layout):
     np.testing.assert_allclose(made.read("r.nc").crps, area_mean(scores))
 
 
+def test_runs_with_a_batch_dimension_are_lagged(fastuq):
+    forecast = made.ensemble(days=2, step=pd.to_timedelta([1, 2], "D"))
+    for day, run in enumerate(forecast):
+        run = like_graphcast(run)
+        run.assign_coords(datetime=run.datetime.variable.set_dims(["batch", "time"])).to_netcdf(
+            f"run{day}.nc"
+        )
+    fastuq("decompose run*.nc --lagged 2 -o u.nc")
+    lags = [forecast.isel(time=1 - lag, step=lag, drop=True) for lag in range(2)]
+    found = made.read("u.nc").epistemic.isel(time=0, drop=True).squeeze(drop=True)
+    made.assert_close(found, made.decomposition(lags)["epistemic"])
+
+
 def test_one_run_along_valid_times_is_known_by_its_lead_times(fastuq, runs):
     forecast, scores = runs
     for day, first in enumerate((0, 1)):
@@ -128,9 +141,10 @@ def test_gridded_masks_and_classes_are_taken_at_the_stations(fastuq, pair, stati
     np.testing.assert_allclose(made.read("r.nc").crps[-1], expected)
 
 
-def test_a_page_of_an_event_that_never_happens(fastuq, pair):
-    fastuq("verify f.nc --obs o.nc --event 280K 320K --metric brier,roc -o r.html")
-    assert "320" in Path("r.html").read_text()
+def test_a_page_with_a_group_that_lacks_some_lead_times(fastuq, runs):
+    runs[0].to_netcdf("f.nc")
+    fastuq("verify f.nc --obs o.nc --by valid_time.hour --event 280K --metric brier,roc -o r.html")
+    assert "Brier" in Path("r.html").read_text()
 
 
 @pytest.mark.parametrize("prefixes", [[""], ["t2m_", "u_"]])

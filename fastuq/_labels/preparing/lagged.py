@@ -55,6 +55,7 @@ def lagged(data: Fields, starts: int) -> Fields:
         )
     times = valid_time(data)
     assert times is not None
+    times = times.squeeze([dim for dim in times.dims if dim not in (start, lead)])
     times = times.transpose(start, lead)
     order = _chronological(data.coords.variables[time_names(data).start])
     rows = np.stack([order[count - 1 - lag : order.size - lag] for lag in range(count)])
