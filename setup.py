@@ -18,6 +18,8 @@ X86_TARGETS = {
 }
 FLAGS = ["-std=c11", "-O2", "-g0", "-ffp-contract=off", "-fno-fast-math", "-fno-math-errno"]
 FLAGS += ["-fno-strict-aliasing", "-fvisibility=hidden", "-Wall", "-Wextra"]
+# Python's own flags have this, unless CFLAGS replaces them. Without it, some kernels are slower.
+FLAGS += ["-fwrapv"]
 
 
 def is_x86() -> bool:
