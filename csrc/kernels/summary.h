@@ -61,11 +61,10 @@ INLINE int64_t live_total(const summary *s, mask counts) {
 }
 
 /* Four chains of comparisons run side by side. A member may be taken twice. */
-INLINE void widen_range(summary *s) {
-    const vec *x = s->x;
+INLINE void widen_range(summary *s, const vec *x, int64_t size) {
     vec low[2] = {s->low, s->low}, high[2] = {s->high, s->high};
 #pragma GCC unroll 2
-    for (int64_t k = 0, other = s->job->members - 1; k <= other; k++, other--) {
+    for (int64_t k = 0, other = size - 1; k <= other; k++, other--) {
         low[0] = vmin(x[k], low[0]), low[1] = vmin(x[other], low[1]);
         high[0] = vmax(x[k], high[0]), high[1] = vmax(x[other], high[1]);
     }
@@ -165,8 +164,8 @@ INLINE void read_members(summary *s) {
         read_rows(s->share, &s->weight, 0, job->members);
         prefetch_rows(&s->weight, 0, job->members);
     }
-    if (job->finds_range)
-        widen_range(s);
+    if (job->finds_range && (job->roots || !job->quantiles)) /* Else the sort finds it. */
+        widen_range(s, s->x, job->members);
     if (job->roots)
         take_roots(s);
     if (sums_errors && !in_place)
@@ -379,6 +378,13 @@ static void sort_members(vec *key, const vec *x, int64_t size, const source *val
 static void put_quantiles(summary *s) {
     const fq_summary *job = s->job;
     sort_members(s->key, s->x, job->members, &s->value);
+    if (job->finds_range && !job->roots) {
+        const vec ends[2] = {from_key(s->key[0]), from_key(s->key[job->members - 1])};
+        if (s->has_gaps)
+            widen_range(s, s->x, job->members);
+        else
+            widen_range(s, ends, 2);
+    }
     for (int64_t which = 0; which < job->level_count; which++)
         put_quantile(s, which);
 }

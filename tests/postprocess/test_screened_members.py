@@ -51,13 +51,14 @@ def test_a_marker_is_a_gap_and_everything_is_counted_once(name, weights, may_dif
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
 @pytest.mark.parametrize("size", [1, 2, 7])
-def test_a_watch_is_told_the_range_before_roots_and_the_count(isa, dtype, size):
+@pytest.mark.parametrize(("wanted", "roots"), [("mean", True), ("quantiles", False)])
+def test_a_watch_is_told_the_range_and_the_count(isa, dtype, size, wanted, roots):
     members = (100 * MEMBERS.values[:37, :size, 0] - 1000).astype(dtype)
     if dtype != "int16":
         members[3, 0] = np.nan
     told = []
     watch = MemberWatch(lambda *ends: told.append(ends))
     for _ in range(2):
-        member_statistics(members, ["mean"], roots=True, watch=watch)
+        member_statistics(members, [wanted], levels=[0.5], roots=roots, watch=watch)
     assert told == [(np.nanmin(members), np.nanmax(members))]
     assert_array_equal(watch.count, (~np.isnan(members)).sum(axis=1))
