@@ -13,6 +13,7 @@ from fastuq._base.arrays import Array
 from fastuq._base.messages import Tally, deliver
 from fastuq._base.parameters import Context
 from fastuq._labels.attributes import dataset_attributes, field_attributes, noting_windows
+from fastuq._labels.frame import as_array
 from fastuq._labels.quantity_table import refuse_directions
 from fastuq._run.bind import Bound
 from fastuq._run.job import is_dask
@@ -57,13 +58,13 @@ def labelled_result(call: VerbCall, request: Request) -> xr.DataArray | xr.Datas
         fields, coords = _labelled_fields(call, request.narrowed())
         if call.verb == "decompose":
             return noting_windows(xr.Dataset(fields, coords, dataset_attributes()))
-        return noting_windows(xr.DataArray(fields[call.verb], coords, name=call.verb))
+        return noting_windows(as_array(fields[call.verb], coords, call.verb))
     variables: dict[Hashable, xr.DataArray] = {}
     for variable, one in requests.items():
         fields, coords = _labelled_fields(call, one)
         for name, field in fields.items():
             key = f"{variable}_{name}" if call.verb == "decompose" else variable
-            variables[key] = noting_windows(xr.DataArray(field, coords))
+            variables[key] = noting_windows(as_array(field, coords))
     return xr.Dataset(variables, attrs=dataset_attributes())
 
 
