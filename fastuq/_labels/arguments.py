@@ -18,7 +18,7 @@ from fastuq._base.arrays import Array, check_weights
 from fastuq._labels.frame import Frame, Labelled, describe_sizes
 from fastuq._labels.roles import TIME_ROLES, VALID_TIME_NAMES, names_with_role, role
 from fastuq._labels.times import time_names
-from fastuq._labels.unread import derived, is_unread, with_values
+from fastuq._labels.unread import derived, is_chunked, is_unread, with_values
 
 CheckedArray = Array | xr.DataArray
 """One array of real numbers. A dask array passes for NumPy's, whose methods it has."""
@@ -140,7 +140,7 @@ def needs_kernels(tensors: Sequence[Tensor]) -> bool:
 def is_lazy(data: object) -> bool:
     """Whether `data` is, or holds, a dask array."""
     if isinstance(data, xr.DataArray | xr.Variable):
-        return data.chunks is not None
+        return is_chunked(data if isinstance(data, xr.Variable) else data.variable)
     return type(data) is not np.ndarray and hasattr(data, "dask") and hasattr(data, "map_blocks")
 
 

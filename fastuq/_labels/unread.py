@@ -66,6 +66,11 @@ def is_unread(variable: xr.Variable) -> bool:
     return not variable._in_memory and variable.chunks is None
 
 
+def is_chunked(variable: xr.Variable) -> bool:
+    """Whether the values are behind dask. Asking xarray for chunks is slow, so it comes last."""
+    return not variable._in_memory and variable.chunks is not None
+
+
 def array_behind(variable: xr.Variable) -> UnreadArray | None:
     """The array that `as_variable` wrapped, if `variable` is still all of it, in its order."""
     lazy = getattr(variable._data, "array", None)

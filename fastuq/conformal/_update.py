@@ -66,6 +66,7 @@ class Update:
     def __init__(self, calibrator: Adaptive) -> None:
         self._calibrator = calibrator
         self._domain, self._score = calibrator._domain, calibrator._score
+        self._levels = calibrator._ranking.levels
         self._ledger = replace(calibrator._ledger, counted=dict(calibrator._ledger.counted))
         self._state = {name: values.copy() for name, values in calibrator._state.items()}
         if Tracks._fields[0] not in self._state:
@@ -174,8 +175,10 @@ class Update:
         count = state["count"][calibration, group]
         self._batch[calibration, group] += 1  # Once for a case, however many points are pooled.
         batch = self._batch[calibration, group]
-        for edge, level in enumerate(self._calibrator._ranking.levels):
-            own = outcomes[edge // tails]
+        with np.errstate(all="ignore"):
+            rates = [self._end_per_threshold(calibration, group, *at) for at in enumerate(outcomes)]
+        for edge, level in enumerate(self._levels):
+            own, rate = outcomes[edge // tails], rates[edge // tails]
             sigma = self._sigma[:, edge // tails]
             if not score.in_units:  # Scores that never varied give no step, but 1 suits these.
                 sigma[calibration[(sigma[calibration] == 0) & (own.gap != 0)]] = 1.0
@@ -185,7 +188,6 @@ class Update:
             weights = np.full(len(cells), 1 / self._domain.pooled)
             with np.errstate(all="ignore"):
                 inside = ends[edge % 2] if tails == 2 else np.fmin(*ends)
-                rate = self._end_per_threshold(calibration, group, edge // tails, own)
                 inside = inside / rate
                 if (late := batch > _AS_ISSUED).any():
                     rise = threshold[cells] - self._first_threshold.reshape(-1)[cells]
