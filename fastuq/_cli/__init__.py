@@ -71,7 +71,7 @@ def _main(words: list[str], *, is_program: bool) -> int:
         _prepare_process()
     try:
         with _stopping_cleanly(), advising_flags():
-            _run(invocation)
+            _run(invocation, is_program=is_program)
     except (Exception, KeyboardInterrupt) as error:
         if invocation.options.debug:
             traceback.print_exc()
@@ -88,6 +88,7 @@ def _prepare_process() -> None:
     which takes longer than scoring a small file. It asks once, so it is made to ask here, while
     those libraries seem absent. They can be imported afterwards.
     """
+    gc.disable()  # Until `_run` has imported the command.
     hidden = _ARRAY_LIBRARIES - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None blocks an import.
     try:
@@ -95,10 +96,9 @@ def _prepare_process() -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
-    gc.freeze()  # What has been imported is never garbage, so no collection needs to visit it.
 
 
-def _run(invocation: Invocation) -> None:
+def _run(invocation: Invocation, *, is_program: bool) -> None:
     from fastuq._base.netcdf_lock import close_files, ending_if_stuck
 
     args, began = invocation.options, time.perf_counter()
@@ -110,8 +110,12 @@ def _run(invocation: Invocation) -> None:
     ):
         for message in invocation.warnings:
             warnings.warn(message, stacklevel=1)
+        command = importlib.import_module(f"fastuq._cli.commands.{args.command}")
+        if is_program:
+            gc.freeze()  # What has been imported is never garbage, so no collection need visit it.
+            gc.enable()
         try:
-            summary = importlib.import_module(f"fastuq._cli.commands.{args.command}").run(args)
+            summary = command.run(args)
         finally:
             close_files()
     if args.json:

@@ -11,7 +11,10 @@ import fastuq as fq
 from tests.commands import made
 from tests.commands.made import assert_close, read
 
-PROGRAM = "import sys, fastuq._cli as cli; code = cli.main(); print(*sys.modules); sys.exit(code)"
+PROGRAM = (
+    "import gc, sys, fastuq._cli as cli; code = cli.main(); assert gc.isenabled(); "
+    "print(*sys.modules); sys.exit(code)"
+)
 UNUSED = {"dask.array", "distributed", "scipy", "zarr", "numba", "cfgrib", "eccodes", "h5py"}
 UNUSED |= {"pint", "tqdm", "fsspec", "matplotlib"}
 
