@@ -15,6 +15,7 @@ from fastuq._cli.input_files import InputFiles
 from fastuq._cli.options import Options
 from fastuq._cli.predictors import Predictors
 from fastuq._cli.relabelling import Relabelled, without_no_points
+from fastuq._fitting.domain import FIT_NUMBERS, FOLDS, POOL_PLACES
 from fastuq._fitting.model import PointModel
 from fastuq._io.writing.destination import Destination
 from fastuq._io.writing.job_output import JobOutput, RegionFields
@@ -27,9 +28,6 @@ from fastuq._scores.forecasts.forecast import Blueprint
 
 _Model = TypeVar("_Model", bound=PointModel)
 Arrays = Mapping[str, xr.DataArray]
-
-# The keys, among a job's inputs, of the results of `PointModel._locate`.
-_LOCATED: dict[bool | str, str] = {False: "fit numbers", True: "pool places", "folds": "folds"}
 
 
 class SavedModel(Generic[_Model]):
@@ -71,7 +69,7 @@ class SavedModel(Generic[_Model]):
         inputs = cast("dict[str, Input]", {**own, **given.inputs(points)})
         for key, numbers in model._locate(points).items():
             numbers.encoding["preferred_chunks"] = dict.fromkeys(numbers.dims, 1)
-            inputs[_LOCATED[key]] = Input(Gather(numbers.variable), points.dims, numbers)
+            inputs[key] = Input(Gather(numbers.variable), points.dims, numbers)
         attrs = model._result_attributes(points)
         compute = _Predicting(self._file, variable, predict, points.blueprint, points.last, attrs)
         work = Relabelled.of(compute, inputs, points.whole, own, points.last)
@@ -152,7 +150,7 @@ class _Predicting:
             given["forecast"] = rebuilt(self.blueprint, arrays, self.member_dim)
         if "posterior" in arrays:
             given["posterior"] = Categorical(arrays["posterior"], self.member_dim)
-        located = {key: arrays[name] for key, name in _LOCATED.items() if name in arrays}
+        located = {key: arrays[key] for key in (FIT_NUMBERS, POOL_PLACES, FOLDS) if key in arrays}
         model = self.file.model(self.variable)._at(located)
         fields = self.predict(model, **given, threads=threads)
         for variable in fields.data_vars.variables.values():

@@ -35,7 +35,8 @@ from fastuq._run.planning import Needs
 from fastuq._run.sums import Sums
 from fastuq._scores.forecasts.forecast import Forecast
 from fastuq._scores.verbs.anomalies import centred, location, member_mean, member_sums, start_dim
-from fastuq._scores.verbs.request import Request, VerbLayout
+from fastuq._scores.verbs.layout import VerbLayout
+from fastuq._scores.verbs.request import Request
 
 # The samples get at most this share of --memory. Decomposing one takes several times its size.
 _MEMORY_SHARE = 1 / 16

@@ -33,8 +33,9 @@ from fastuq._scores.events import for_variable
 from fastuq._scores.rules import Rule, Threshold, as_rule
 from fastuq._scores.verbs import by_label
 from fastuq._scores.verbs.bandwidth import median_bandwidth
+from fastuq._scores.verbs.layout import VerbLayout
 from fastuq._scores.verbs.measure import field_descriptions, measured, with_bounds
-from fastuq._scores.verbs.request import Request, VerbLayout
+from fastuq._scores.verbs.request import Request
 
 MEAN = "mean "
 """Before a model's number, the key of its mean among the inputs of a job on anomalies."""

@@ -63,8 +63,9 @@ _NO_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")
 NOT_FITTED = -1
 """In place of the number of a fit, at a station that had no cases."""
 
-Located = Mapping[bool | str, xr.DataArray]
-"""The results of `FitDomain.locate` by its `pooled`, and under "folds" the fold of each case."""
+Located = Mapping[str, xr.DataArray]
+"""The results of `FitDomain.locate`, and the fold of each case, under the keys below."""
+FIT_NUMBERS, POOL_PLACES, FOLDS = "fit numbers", "pool places", "folds"
 
 
 def state_at(values: Array, index: Array, *more: Array | slice) -> Array:
@@ -272,7 +273,7 @@ class FitDomain:
             )
         points.default_fair(1.0 if self.fair is None else self.fair)
         self.check_points(points)
-        if False not in self.located:  # A batch has been checked as part of its whole forecast.
+        if FIT_NUMBERS not in self.located:  # A batch has been checked with its whole forecast.
             self._check_cases(points)
 
     def _check_cases(self, points: Points) -> None:
@@ -391,8 +392,8 @@ class FitDomain:
         that had no cases gets `NOT_FITTED`, with a warning unless `quiet`. Any other point, level
         or time window that was not fitted is a ValueError.
         """
-        if pooled in self.located:
-            return points.laid_out(self.located[pooled])
+        if (key := POOL_PLACES if pooled else FIT_NUMBERS) in self.located:
+            return points.laid_out(self.located[key])
         dims = self.separate + self.pool if pooled else self.separate
         sizes = {dim: self.frame.sizes[dim] for dim in dims}
         numbers = np.arange(math.prod(sizes.values()))

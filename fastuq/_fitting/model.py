@@ -19,7 +19,7 @@ from fastuq._base.files import StrPath
 from fastuq._base.parameters import Context
 from fastuq._fitting import groups as _groups
 from fastuq._fitting import storage
-from fastuq._fitting.domain import FileFormat, FitDomain, Located
+from fastuq._fitting.domain import FIT_NUMBERS, POOL_PLACES, FileFormat, FitDomain, Located
 from fastuq._fitting.members import MEMBERS, PointWork
 from fastuq._fitting.points import Points, Viewer, variables_of
 from fastuq._fitting.support import Bounds, Screen, Survey
@@ -343,7 +343,8 @@ class PointModel:
         found = dict(domain.located)
         for pooled in {False, self._uses_pool_places}:
             numbers = domain.locate(points, pooled=pooled, quiet=pooled)
-            found[pooled] = xr.DataArray(numbers, dims=points.dims).squeeze()
+            key = POOL_PLACES if pooled else FIT_NUMBERS
+            found[key] = xr.DataArray(numbers, dims=points.dims).squeeze()
         return found
 
     def _result_attributes(self, forecast: object) -> dict[str, str]:

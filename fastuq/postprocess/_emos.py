@@ -14,7 +14,7 @@ from fastuq._base.messages import advice
 from fastuq._base.parameters import Context
 from fastuq._engine.emos import MOST_FEATURES, Family, FitStatus, Loss
 from fastuq._fitting import storage
-from fastuq._fitting.domain import FileFormat
+from fastuq._fitting.domain import FOLDS, FileFormat
 from fastuq._fitting.features import YEAR, FeatureSet
 from fastuq._fitting.model import (
     Dims,
@@ -341,7 +341,7 @@ class Emos(PointModel):
             design = design._replace(block_length=length)
         if self._folds is not None:
             names, numbers = folds_of(points, domain.cases, self._folds)
-            design, domain.located = design._replace(folds=names), {"folds": numbers}
+            design, domain.located = design._replace(folds=names), {FOLDS: numbers}
             columns["fold"] = points.laid_out(numbers)
         versions = (1 + self.refits) * (len(design.folds) or 1)
         if (count := domain.size * domain.group_count * versions) > _MOST_REGRESSIONS:
@@ -392,7 +392,7 @@ class Emos(PointModel):
         self._adopt(Design.from_dataset(stored.extras))
         self._design.check(self._state, stored.domain, self.refits, self.offsets)
         if self._design.folds:
-            stored.domain.located = {"folds": xr.DataArray(stored.extras["folds"].variable)}
+            stored.domain.located = {FOLDS: xr.DataArray(stored.extras[FOLDS].variable)}
         if self.transform and stored.domain.support == Support():
             # Format 1 kept no slack for noise. It knows only the range of the observed roots.
             extent = float(np.fmax.reduce(self._state["range"], axis=None, initial=0)) ** 2
@@ -424,7 +424,7 @@ class Emos(PointModel):
         if self.offsets:
             arrays["site"] = domain.locate(points, pooled=True, quiet=True)
         if self._design.folds:
-            arrays["fold"] = points.laid_out(domain.located["folds"])
+            arrays["fold"] = points.laid_out(domain.located[FOLDS])
         predictor = Predictor.of(self._distribution, self._design, domain, self._state)
         work = functools.partial(predictor.parameters, points.viewer, refitted)
         outputs = [ResultType(points.dtype, self.refits if refitted else None)] * 2

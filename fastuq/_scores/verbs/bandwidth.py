@@ -23,7 +23,8 @@ from fastuq._scores.events import place_bounds
 from fastuq._scores.forecasts import Blueprint, Forecast, Normal, Samples
 from fastuq._scores.rules import Rule, RuleName, as_rule
 from fastuq._scores.verbs import by_axis, by_label
-from fastuq._scores.verbs.request import OBS, Arranged, ForecastKeys, VerbLayout, models_request
+from fastuq._scores.verbs.layout import Arranged, ForecastKeys, VerbLayout
+from fastuq._scores.verbs.request import OBS, models_request
 
 # The limits of the subsample that is read.
 _FEWEST_POINTS, _MOST_POINTS, _MOST_COMPONENTS, _MOST_VALUES = 4, 2**14, 2**12, 2**19

@@ -22,7 +22,8 @@ from fastuq._labels.arguments import (
 from fastuq._scores.compute.call import check_distinct
 from fastuq._scores.forecasts import Forecast
 from fastuq._scores.forecasts.forecast import weights_on_axis
-from fastuq._scores.verbs.request import GAMMA, WEIGHTS, Arranged, Request
+from fastuq._scores.verbs.layout import Arranged
+from fastuq._scores.verbs.request import GAMMA, WEIGHTS, Request
 
 _Axes = tuple[int, int | None, int | None, tuple[int, ...]]
 """The number of an array's axes, and which hold the models, the members and the components."""

@@ -25,7 +25,8 @@ from fastuq._run.climatology import PAST_DAY, past_observations
 from fastuq._run.job import Input, Operand
 from fastuq._scores.compute.call import check_distinct
 from fastuq._scores.forecasts.forecast import weights_on_dim
-from fastuq._scores.verbs.request import GAMMA, LEVELS, OBS, PAST, WEIGHTS, Arranged, Request
+from fastuq._scores.verbs.layout import Arranged
+from fastuq._scores.verbs.request import GAMMA, LEVELS, OBS, PAST, WEIGHTS, Request
 
 # Private names, for the axes that an input lacks.
 _MODEL, _COMPONENT = "(model)", "(component)"

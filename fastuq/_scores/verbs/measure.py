@@ -24,7 +24,8 @@ from fastuq._scores.events import place_bounds
 from fastuq._scores.forecasts.mixed import mixed_view
 from fastuq._scores.verbs import by_axis, by_label
 from fastuq._scores.verbs.bandwidth import median_bandwidth
-from fastuq._scores.verbs.request import Arranged, Request
+from fastuq._scores.verbs.layout import Arranged
+from fastuq._scores.verbs.request import Request
 
 PARTS = ("total", "aleatoric", "epistemic")
 # The temporary memory for each value that is clipped to a field of bounds.
