@@ -187,7 +187,7 @@ def pandas_labels(value: object, earlier: PandasLabels, name: str) -> PandasLabe
 def joint_labels(own: PandasLabels, earlier: PandasLabels, name: str) -> PandasLabels:
     """`pandas_labels`, for labels that have been taken from their argument."""
     for axis in own:
-        if not any(map(axis.equals, earlier)) and any(_displaced(axis, e) for e in earlier):
+        if not any(map(axis.equals, earlier)) and any(displaced(axis, e) for e in earlier):
             raise ValueError(
                 f"{name} shares labels with an earlier argument but has them in another order, and "
                 "pandas inputs are paired by position; use .reindex, or .to_numpy() if the order "
@@ -200,7 +200,7 @@ def _is_default(index: pd.Index) -> bool:
     return isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
 
 
-def _displaced(first: pd.Index, second: pd.Index) -> bool:
+def displaced(first: pd.Index, second: pd.Index) -> bool:
     """Whether two indexes of one length hold some label in different places."""
     if len(first) != len(second) or first.nlevels != second.nlevels:
         return False

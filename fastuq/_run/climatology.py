@@ -20,9 +20,20 @@ from fastuq._labels.times import (
     lead_of,
     lead_seconds,
     time_names,
+    time_step,
     valid_dates,
 )
-from fastuq._labels.windows import extents, stated_windows, window_ends, window_of, window_of_month
+from fastuq._labels.units import DAY
+from fastuq._labels.windows import (
+    Window,
+    extents,
+    stated_windows,
+    time_method,
+    window_advice,
+    window_ends,
+    window_of,
+    window_of_month,
+)
 from fastuq._run.job import Input
 
 if TYPE_CHECKING:
@@ -113,9 +124,21 @@ def _observed_window(obs: xr.DataArray, dates: xr.Variable, forecast: Frame) -> 
     if stated_windows(obs):
         return window_of(obs)
     if (first := next(iter(stated_windows(forecast)), None)) is None:
+        _refuse_months_without_window(obs)
         return None
     is_month = first.months == 1 and first.end > 0
     return window_of_month(first.method, dates) if is_month else xr.Variable((), str(first))
+
+
+def _refuse_months_without_window(obs: xr.DataArray) -> None:
+    """Months are mostly dated by their first day, which would make the future the persistence."""
+    frame = Frame.of(obs)
+    if (time_step(frame) or 0) >= 28 * DAY and time_method(obs.attrs, frame) != "point":
+        raise ValueError(
+            "the observations lie a month or more apart and state no window, so persistence cannot "
+            f"tell which had ended at the init time; give {window_advice(Window('mean', 0, 1))}, "
+            "or cell_methods='time: point' for values at an instant"
+        )
 
 
 def _in_order(dates: xr.Variable, window: xr.Variable | None) -> tuple[Array, Array]:

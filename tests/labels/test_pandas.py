@@ -143,3 +143,23 @@ MODELS = [fq.Normal(GRID, 1), fq.Normal(0 * GRID, 2)]
 )
 def test_a_table_beside_labelled_arrays_is_matched_by_label(call):
     close(call(abs(SWAPPED[::-1])), call(abs(GRID)).values)
+
+
+def test_numbered_classes_out_of_their_places_are_refused_and_both_cures_work():
+    wet = 1 / (1 + np.exp(-A))
+    chances, seen = pd.DataFrame({1: wet, 0: 1 - wet}), (A + TABLE.b > 0).astype(int)
+    with pytest.raises(ValueError, match=r"classes are labelled \[1, 0\]"):
+        fq.Categorical(chances, 1)
+    # The score is the mass of the more probable classes. Of 30, the threshold is the 28th.
+    other = np.where(seen, 1 - wet, wet)
+    expected = np.sort(np.where(other > 0.5, other, 0))[27]
+    assert expected > 0
+    for forecast, obs, dim in (
+        (fq.Categorical(xr.DataArray(chances), "dim_1"), seen.to_xarray(), "time"),
+        (fq.Categorical(chances.to_numpy(), 1), 1 - seen.to_numpy(), 0),
+        (fq.Categorical(chances[[0, 1]], 1), seen, 0),
+    ):
+        close(
+            np.squeeze(conformal.Split().fit(forecast, obs, dim=dim).thresholds),
+            expected,
+        )

@@ -59,3 +59,21 @@ def test_a_stored_climatology_is_that_of_the_month_covered(stamp):
         forecast_of(stamp), observations(stamp), "mae", climatology=usual, confidence=None
     )
     np.testing.assert_allclose(report.mae_climatology, abs(OBSERVED[MONTHS] - MONTHS % 12).mean(0))
+
+
+@pytest.mark.parametrize(
+    ("stamp", "cure", "back"),
+    [
+        ("first", {"window": "mean calendar month"}, 1),
+        ("end", {"window": "1 month"}, 1),
+        ("first", {"cell_methods": "time: point"}, 0),
+    ],
+)
+def test_persistence_of_months_needs_their_window(stamp, cure, back):
+    forecast, obs = forecast_of(stamp).drop_vars("t2m_window"), observations(stamp, False)
+    options = {"metrics": "crps", "reference": "persistence", "confidence": None}
+    with pytest.raises(ValueError, match="persistence cannot tell which had ended"):
+        fq.verify(forecast, obs, **options)
+    report = fq.verify(forecast, fq.assumed(obs, cure), **options)
+    errors = abs(OBSERVED[MONTHS] - OBSERVED[INITS - back, None])
+    np.testing.assert_allclose(report.crps_persistence, errors.mean(0))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import cached_property
+from typing import cast
 
 import numpy as np
+import pandas as pd
 
 from fastuq._base.arrays import Array
 from fastuq._base.parameters import Context, Parameter
 from fastuq._engine.member_statistics import member_statistics
-from fastuq._labels.arguments import Held, joint_labels
+from fastuq._labels.arguments import PANDAS, Held, displaced, joint_labels
 from fastuq._scores.compute.view import Pair, View, special, sum_members, wide
 from fastuq._scores.forecasts.forecast import Forecast
 
@@ -144,4 +146,12 @@ class Categorical(Forecast[Held]):
     def __init__(self, probabilities: Held, dim: Hashable) -> None:
         self._hold(probabilities)
         self.dim = self._resolve(dim)
+        if isinstance(probabilities, PANDAS):  # Without xarray's labels, classes are positions.
+            classes = probabilities.axes[cast(int, self.dim)]
+            if displaced(classes, pd.RangeIndex(len(classes))):
+                raise ValueError(
+                    f"the classes are labelled {classes[:20].tolist()}, but those of a pandas "
+                    "object are numbered from 0 by position; pass xr.DataArray(probabilities) to "
+                    "go by the labels, or .to_numpy() if the observations are positions"
+                )
         self._split(self.dim)
