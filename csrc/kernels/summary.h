@@ -60,8 +60,9 @@ INLINE int64_t live_total(const summary *s, mask counts) {
     return total;
 }
 
-/* Four chains of comparisons run side by side. A member may be taken twice. */
-INLINE void widen_range(summary *s, const vec *x, int64_t size) {
+/* Four chains of comparisons run side by side. A member may be taken twice. Inlined, this slows the
+ * calls that want no range. */
+OUTLINE void widen_range(summary *s, const vec *x, int64_t size) {
     vec low[2] = {s->low, s->low}, high[2] = {s->high, s->high};
 #pragma GCC unroll 2
     for (int64_t k = 0, other = size - 1; k <= other; k++, other--) {
