@@ -325,3 +325,10 @@ def test_monthly_stamps_that_never_meet_name_the_window_to_state():
         paired(forecast, obs)
     stated = (fq.assumed(each, {"window": "mean calendar month"}) for each in (forecast, obs))
     close(paired(*stated), abs(obs.values))
+
+
+def test_a_window_stated_for_an_unnamed_array_outlives_its_attributes():
+    obs = field(time=days(4))
+    daily, hourly = (fq.assumed(obs, {"window": length}) for length in ("24h", "1h"))
+    with pytest.raises(ValueError, match="24h"):
+        paired(daily.drop_attrs(deep=False), hourly)

@@ -199,7 +199,7 @@ def test_a_mean_speed_converts_whether_or_not_its_unit_is_spelt_as_a_rate(old, n
     mean = assumed(series([2], time=START + hours(24)), {"units": old, "window": "mean over 24h"})
     result = converted(mean, new)
     same(result, 2 * size)
-    assert result.data_window.item() == "mean over 24h"
+    assert result["window"].item() == "mean over 24h"
 
 
 @pytest.mark.filterwarnings("ignore:Variable .* has")

@@ -34,6 +34,7 @@ from fastuq._labels.windows import (
     time_method,
     window_coordinate,
     window_name,
+    window_of,
     window_of_month,
     with_cf_windows,
     with_window,
@@ -93,7 +94,10 @@ def assumed(data: Fields, assume: Assumptions) -> Fields:
     if isinstance(data, xr.Dataset):
         return with_assumptions(data, assume)
     name = "data" if data.name is None else data.name
-    return with_assumptions(data.to_dataset(name=name), assume)[name].rename(data.name)
+    field = with_assumptions(data.to_dataset(name=name), assume)[name].rename(data.name)
+    window = window_of(field) if data.name is None else None
+    # The window takes the name by which it is found once arithmetic has dropped the attributes.
+    return field if window is None else with_window(field, window)
 
 
 def with_assumptions(
