@@ -185,4 +185,5 @@ def _given_fields(given: ClimatologyInput, matched: Matched) -> dict[str, xr.Dat
             f"the climatology holds {', '.join(map(str, fields))}, and nothing for {names[0]}; "
             f"call its mean {names[0]}, and its quantiles {names[0]}_quantile"
         )
-    return {_part(field): field for field in sorted(found, key=_part)}
+    parts = {_part(field): field for field in found}
+    return dict(sorted(parts.items()))
