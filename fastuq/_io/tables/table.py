@@ -16,6 +16,7 @@ from fastuq._io.tables.table_options import TableError, TableOptions, items
 _MEMORY_BYTES = 16 << 20
 
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT"}
+MISSING |= {"NULL", "null", "None"}
 ROLE_ATTRIBUTES = {
     "time": {"standard_name": "time"},
     "start": {"standard_name": "forecast_reference_time"},
@@ -71,9 +72,6 @@ class StoredBlock:
 
     def __deepcopy__(self, memo: object) -> "StoredBlock":
         return self
-
-
-MISSING |= {"NULL", "null", "None"}
 
 
 @dataclass
