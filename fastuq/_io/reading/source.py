@@ -14,7 +14,7 @@ from fastuq._io.reading.harmonise import STATION_NAMES, label_stations
 from fastuq._io.reading.pieces import Coords, Piece, same_values, with_attrs
 from fastuq._io.reading.rows import RAGGED_ATTRIBUTES, by_station_and_time
 from fastuq._labels.frame import WINDOW_LINK, Frame, is_window
-from fastuq._labels.locating import plain_label
+from fastuq._labels.locating import plain_labels
 from fastuq._labels.preparing.assumptions import assume_attributes
 from fastuq._labels.roles import TIME_ROLES, is_grid_mapping, names_with_role, place_labels, role
 from fastuq._labels.times import (
@@ -177,9 +177,7 @@ def _loaded(variable: xr.Variable) -> xr.Variable:
     if values.dtype.kind in "SOT" and values.size:
         texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.flat]
         if all(isinstance(text, str) for text in texts):
-            values = np.array([plain_label(text) for text in texts], dtype=str).reshape(
-                values.shape
-            )
+            values = plain_labels(np.array(texts, object)).reshape(values.shape)
     if is_grid_mapping(variable) and not variable.ndim:
         values = np.array(0, np.int32)  # Only its attributes mean anything.
     encoding = {key: value for key, value in variable.encoding.items() if key == "bounds"}
