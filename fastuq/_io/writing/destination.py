@@ -180,7 +180,7 @@ def claim(
     Give the `options` that decide the values if the output is a Zarr store, which records them.
     """
     path, inputs = Path(output), list(inputs)
-    if "://" in str(output):
+    if is_url(str(output)):
         raise ValueError(f"{output}: an output must be a local path; copy it there afterwards")
     if (source := _overlapping(path, inputs)) is not None:
         raise ValueError(
