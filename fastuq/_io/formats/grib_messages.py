@@ -422,9 +422,9 @@ def _labels(message: Message, quantity: Quantity, event: str | None) -> tuple[La
         month = span[0] if is_month and quantity.statistic else month
     elif time is not None and last is not None and last > time and end is not None:
         # NDFD's steps can be up to a window off. An end not after the init time was never set.
-        length, stated = end - (begin or 0), (last - time) / 3600
-        has_two_ends = abs(stated - end) > max(length, 1)
-        begin, end = stated - length, stated
+        length, dated_end = end - (begin or 0), (last - time) / 3600
+        has_two_ends = abs(dated_end - end) > max(length, 1)
+        begin, end = dated_end - length, dated_end
     if quantity.statistic == "accum" and quantity.attrs.get("GRIB_stepType") == "instant":
         begin = 0
     window = quantity.hours
