@@ -69,6 +69,16 @@ class Adaptive(Calibrator):
         self.step, self.window = float(step), checked_whole("window", window, 1)
         self._ledger = Ledger()
 
+    def _change_option(self, name: str, value: object) -> None:
+        """Only how updates are made may change, since the fit does not depend on that."""
+        if name not in ("step", "window"):
+            super()._change_option(name, value)
+        options = self._options
+        options[name] = value
+        checked = getattr(Adaptive(**options), name)
+        for part in (self, *self._variables.values()):
+            vars(part)[name] = checked
+
     def update(
         self,
         issued: Issued,

@@ -123,16 +123,6 @@ class Calibrator(PointModel):
         state = {"format": self._FORMAT.version, "method": self._METHOD, "options": self._options}
         return importlib.import_module("fastuq.conformal").from_state, (state | {"models": models},)
 
-    def _change_option(self, name: str, value: object) -> None:
-        """Only how updates are made may change, since the fit does not depend on that."""
-        if name not in ("step", "window"):
-            super()._change_option(name, value)
-        options = self._options
-        options[name] = value
-        checked = getattr(self._KINDS[self._METHOD](**options), name)
-        for part in (self, *self._variables.values()):
-            vars(part)[name] = checked
-
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "_METHOD" in vars(cls):
