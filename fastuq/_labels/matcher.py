@@ -342,15 +342,9 @@ class Matcher:
         )
         if absent.all():
             problem += f" and has {examples(offered.values.ravel()) or 'none'}"
-        windows = {window_name(side) is not None for side in (self.source, self.target)}
-        may_cover = len(windows) > 1
         if lacking.dtype.kind == offered.values.dtype.kind == "M":
             problem += _nearest_time(lacking[0], offered.values)
-            overlap = (offered.values <= lacking.max()).any() & (
-                offered.values >= lacking.min()
-            ).any()
-            may_cover |= overlap and not any(windows)
-        if absent.all() and name == VALID_TIME and may_cover and self.policy.same_quantity:
+        if absent.all() and name == VALID_TIME and self._windows_may_pair(lacking, offered.values):
             problem += (
                 ". Without windows on both sides, the stamps have to be equal; for days or months, "
                 f"state them, as with {assume_advice(window='mean calendar month')} or "
@@ -377,6 +371,20 @@ class Matcher:
             f"{problem}. Points are never dropped or interpolated: select the common labels with "
             f"{_select_advice()}, or regrid first"
         )
+
+    def _windows_may_pair(self, wanted: Array, offered: Array) -> bool:
+        """Whether times that never meet may be other stamps for the same windows.
+
+        That is so if one side alone states a window, or if neither does and their periods overlap.
+        """
+        stated = [window_name(side) is not None for side in (self.source, self.target)]
+        if not self.policy.same_quantity or all(stated):
+            return False
+        if any(stated):
+            return True
+        if not wanted.dtype.kind == offered.dtype.kind == "M":
+            return False
+        return bool((offered <= wanted.max()).any() and (offered >= wanted.min()).any())
 
     def _select(self, dim: Hashable, at: xr.Variable, alone: bool) -> None:
         if at.ndim == 0:
