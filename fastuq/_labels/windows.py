@@ -239,12 +239,14 @@ def with_cf_windows(dataset: xr.Dataset) -> xr.Dataset:
         for name, coord in dataset.coords.variables.items()
         if (bounds := coord.attrs.get("bounds") or coord.encoding.get("bounds")) in dataset
     }
+    if not bounded:
+        return dataset
     bounds = {name: dataset.variables[key] for name, key in bounded.items()}
-    for name in list(dataset.data_vars) if bounded else ():
-        if name in bounded.values():
-            continue
+    dataset = dataset.copy(deep=False)
+    for name in [name for name in dataset.data_vars if name not in bounded.values()]:
         layers, window = cf_cells(dataset.variables[name], Frame.of(dataset[name]), bounds)
-        dataset = dataset.copy(deep=False) if window is None else with_window(dataset, window, name)
+        if window is not None:
+            dataset = with_window(dataset, window, name)
         dataset.variables[name].attrs |= layers
     return dataset
 
