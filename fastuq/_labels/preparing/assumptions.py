@@ -260,7 +260,7 @@ def window_from_words(field: xr.DataArray, text: str) -> xr.Variable | None:
         return window_coordinate(method, (), 0, int(months[1]), end)
     restarts = _TIMES_OF_DAY.fullmatch(span)
     if not restarts and span not in ("since previous", "calendar day", "calendar month"):
-        return _same_window(frame, method, _length(span), end)
+        return _same_window(valid, method, _length(span), end)
     if valid is None:
         raise ValueError(f"the window {span!r} needs valid times, and {title(field)} has none")
     time_of_day = np.where(valid.isnull(), np.nan, date_keys(valid) / 1e6 % DAY)
@@ -273,12 +273,11 @@ def window_from_words(field: xr.DataArray, text: str) -> xr.Variable | None:
         return window_coordinate(method, valid.dims, DAY, end=DAY - time_of_day)
     if span == "calendar month":
         return window_of_month(method, valid)
-    return _same_window(frame, method, float(_since_previous(field, np.zeros(()))), end)
+    return _same_window(valid, method, float(_since_previous(field, np.zeros(()))), end)
 
 
-def _same_window(frame: Frame, method: str, seconds: float, end: float) -> xr.Variable:
+def _same_window(valid: xr.Variable | None, method: str, seconds: float, end: float) -> xr.Variable:
     """One window for all values. It lies along a series' time, so a sum over time drops it."""
-    valid = valid_dates(frame)
     sizes = valid.sizes if valid is not None and valid.ndim == 1 else {}
     return window_coordinate(method, (), seconds, end=end).set_dims(sizes)
 
