@@ -72,7 +72,7 @@ class InputFiles:
         if None in self._paths:
             data = self._open(self._paths[None], self._args.member_dim)
             return self._selected(self._prepared({source_name(data): data}))
-        models = self._apart(self._paths)
+        models = self._named_models()
         names = self._args.var or shared_names({m: list(map(str, d)) for m, d in models.items()})
         aliases = {name: text.partition("=")[0] for text in names for name in text.split("=")}
         data = as_models(models, aliases, self._args.member_dim)
@@ -80,7 +80,7 @@ class InputFiles:
 
     def each(self) -> Models:
         """Each --model on its own, by its name. Without --model, the files as one dataset."""
-        return self.together() if None in self._paths else self._selected(self._apart(self._paths))
+        return self.together() if None in self._paths else self._selected(self._named_models())
 
     def models(self, dim: str) -> Models:
         """One dataset if `dim` is in the files, and otherwise one for each file or --model."""
@@ -92,10 +92,14 @@ class InputFiles:
         first = self._open_model(files[:1])
         if dim in first.dims or (dim in first.coords and dim != "model"):
             return self.together()
-        return self._selected(self._apart({file: [file] for file in files}))
+        others = {file: self._open_model([file]) for file in files[1:]}
+        return self._selected(self._apart({files[0]: first, **others}))
 
-    def _apart(self, paths: Mapping[str | None, list[str]]) -> Models:
-        models = {str(name): self._open_model(each) for name, each in paths.items()}
+    def _named_models(self) -> Models:
+        return self._apart({str(n): self._open_model(paths) for n, paths in self._paths.items()})
+
+    def _apart(self, models: Models) -> Models:
+        """Models that were opened one by one, checked and prepared."""
         if (dim := self._args.member_dim) and not any(dim in d.dims for d in models.values()):
             name, data = next(iter(models.items()))
             raise ValueError(
