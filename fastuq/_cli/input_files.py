@@ -118,7 +118,7 @@ class InputFiles:
                 return self._open(paths, self._args.member_dim)
         return self._open(paths, None)
 
-    def _open(self, paths: list[str] | dict[str, list[str]], member_dim: str | None) -> xr.Dataset:
+    def _open(self, paths: list[str], member_dim: str | None) -> xr.Dataset:
         """Only the variables of --var, where they are all that the command can need."""
         args = self._args
         opener = functools.partial(

@@ -43,7 +43,7 @@ def model_patterns(args: Options) -> dict[str, list[str]]:
 
 
 def open_files(
-    paths: Sequence[str] | Mapping[str, Sequence[str]],
+    paths: Sequence[str],
     table: Sequence[str] | None = None,
     assume: Sequence[str] | None = None,
     *,
