@@ -38,13 +38,14 @@ class SavedModel(Generic[_Model]):
     ) -> None:
         status, self._resources = path.stat(), args.resources
         self._file = _ModelFile(load, path.absolute(), status.st_mtime_ns, status.st_ino)
-        self.variables = _loaded(self._file).variables
-        self.flags = stored_flags.flags_in(stored_flags.attributes(path), _loaded(self._file))
+        model = _loaded(self._file)
+        self.variables = model.variables
+        self.flags = stored_flags.flags_in(stored_flags.attributes(path), model)
         output.release(path)  # A nightly update may now replace it.
         args = stored_flags.recall(args, self.flags)
         if self.variables and not args.var:
             args = args.replace(var=[str(name) for name in self.variables])
-        domain = next(iter(self.variables.values()), _loaded(self._file))._domain
+        domain = next(iter(self.variables.values()), model)._domain
         self.files = InputFiles(args, xr.Dataset(coords=domain.frame.coordinates()))
         self.opened, _ = predictors.open_forecasts(
             args, self.files, self.flags, of_points=domain.kind == "array"
