@@ -241,3 +241,9 @@ def test_a_square_above_zero_meets_values_below_it():
     assert fq.score(forecast, -1.0) == pytest.approx(fq.score(forecast, 0.25) + 1.25, rel=1e-10)
     far, near = (fq.divergence(forecast, fq.Samples([y], fair=False)) for y in (-1.0, 0.25))
     assert far == pytest.approx(near + 1.25, rel=1e-10)
+
+
+def test_the_median_heuristic_follows_the_weights_of_a_mixture():
+    """A term of tiny weight leaves the median distance between two standard normal draws."""
+    mixture = fq.NormalMixture([[0.0, 100.0]], 1.0, -1, weights=[999, 1])
+    assert fq.median_heuristic(mixture) == pytest.approx(0.954, rel=0.02)

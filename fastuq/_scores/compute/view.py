@@ -59,6 +59,8 @@ class View:
     COMPILED_CHANCES: ClassVar[bool] = False
     """Whether `chances` uses the context's threads, and needs little memory besides its result."""
 
+    weights: Array | None = None
+    """Those of its members or terms, as given. The median heuristic draws `stand_ins` by them."""
     atoms: tuple[float, ...] = ()
     """The places at which every forecast of the block has a point mass."""
     kind = "forecast"

@@ -40,6 +40,8 @@ def _of_model(model: int, array: Array) -> Array:
 class MixedView(View):
     """A model that is missing at a point is left out there, and the others share its weight."""
 
+    weights: Array
+
     def __init__(self, context: Context, views: Sequence[View], weights: Array | None) -> None:
         self.context, self.views = context, views
         self.weights = np.ones(len(views)) if weights is None else wide(weights)

@@ -60,7 +60,7 @@ class MixtureView(SmoothedView):
         bad = context.invalid("mu", np.isinf(mu))
         bad = bad | context.invalid("sigma", np.isinf(sigma) | (sigma < 0))
         present = ~(np.isnan(mu) | np.isnan(sigma) | bad.any(-1, keepdims=True))
-        self.context, self.shares = context, member_shares(weights, present)
+        self.context, self.weights, self.shares = context, weights, member_shares(weights, present)
         self.mu, self.sigma = np.where(present, mu, 0), np.where(present, sigma, 0)
         self._terms = NormalView(context, self.mu, self.sigma)
 

@@ -219,8 +219,8 @@ def _part_terms(
     """The terms of one forecast, whose models have the weights `share`."""
     with np.errstate(all="ignore"):
         view = part.map(lambda array: array.swapaxes(-1, -2)).view(Context(1, Tally()))
-        weights = getattr(view, "weights", None)
-        terms = np.broadcast_arrays(*view.stand_ins(), 1.0 if weights is None else weights)
+        weights = 1.0 if view.weights is None else view.weights
+        terms = np.broadcast_arrays(*view.stand_ins(), weights)
     given = [*(array.swapaxes(-1, -2) for array in terms), np.asarray(share)]
     shape = (*points, *given[0].shape[-3:])
     arrays = [np.broadcast_to(np.asarray(a, np.float64), shape) for a in given]
