@@ -41,7 +41,6 @@ from fastuq._run.truth import truth_of
 from fastuq._scores.forecasts import is_probability
 from fastuq._scores.forecasts.stored import stored_forecasts
 from fastuq._scores.levels import level_dims
-from fastuq._verify.models import intervals_in
 
 OBSERVED_NAME = "observed_variable"
 """The attribute by which intervals name the observations that they were calibrated on."""
@@ -130,6 +129,8 @@ class InputFiles:
         try:
             return opener(var=names)
         except ValueError:  # The name may be that of a distribution, of chances or of intervals.
+            from fastuq._verify.models import intervals_in
+
             with contextlib.suppress(ValueError):
                 data = opener()
                 held = {*stored_forecasts(data), *chances_by_quantity(data), *intervals_in(data)}

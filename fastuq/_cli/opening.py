@@ -14,7 +14,7 @@ from fastuq._io.reading.dataset import open_fields
 from fastuq._io.tables.table_options import parse_table_options
 from fastuq._labels.arguments import resolve_name
 from fastuq._labels.frame import Labelled, describe_sizes
-from fastuq._verify.models import shared_variables
+from fastuq._run.truth import shared_variables
 
 Models = dict[str, xr.Dataset]
 """One dataset, or one for each model, by the name that messages use."""

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 import xarray as xr
 
-from fastuq._base.messages import advice
+from fastuq._base.messages import advice, warn
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.roles import member_dims
 
@@ -39,6 +39,15 @@ def named_variable(
             f"{title} has no variable {name!r}, only {list(parts)}; rename or select variables"
         )
     return parts[name]
+
+
+def shared_variables(models: Sequence[Collection[_T]]) -> list[_T]:
+    """The variables that every model has, with a warning if others are thus left out."""
+    names = dict.fromkeys(name for each in models for name in each)
+    shared = [name for name in names if all(name in each for each in models)]
+    if shared and (others := [str(name) for name in names if name not in shared]):
+        warn(f"the variable(s) {', '.join(others)} are left out, since one model lacks them")
+    return shared
 
 
 def truth_in(obs: _T, name: Hashable, variables: Collection[Hashable] = ()) -> _T | xr.DataArray:

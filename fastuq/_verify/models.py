@@ -6,16 +6,16 @@ import functools
 import hashlib
 import math
 import operator
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fastuq._base.arrays import Array
-from fastuq._base.messages import advice, warn
+from fastuq._base.messages import advice
 from fastuq._labels.arguments import PandasLabels, as_data, joint_labels, pandas_labels
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.case_dates import fitted_cases, refuse_fitted_cases
@@ -29,7 +29,7 @@ from fastuq._run.bind import MEMBER, BoundForecast, ForecastArrays, bind
 from fastuq._run.date_parts import DATE_PARTS
 from fastuq._run.job import Input, Operand
 from fastuq._run.planning import refuse_empty
-from fastuq._run.truth import truth_in, variable_of
+from fastuq._run.truth import shared_variables, truth_in, variable_of
 from fastuq._scores.events import Events
 from fastuq._scores.forecasts import Band, Blueprint, Forecast, Samples
 from fastuq._scores.forecasts.event_probabilities import Probabilities, is_probability
@@ -42,7 +42,6 @@ Verified = Forecast | xr.DataArray | xr.Dataset
 """A forecast type; a point forecast; or a Dataset of intervals, parameters or point forecasts."""
 
 OBS = "obs"
-_Name = TypeVar("_Name", bound=Hashable)
 
 
 class VariableInputs(NamedTuple):
@@ -109,15 +108,6 @@ def inputs_by_variable(
         )
         for variable in variables
     }
-
-
-def shared_variables(models: Sequence[Collection[_Name]]) -> list[_Name]:
-    """The variables that every model has, with a warning if others are thus left out."""
-    names = dict.fromkeys(name for each in models for name in each)
-    shared = [name for name in names if all(name in each for each in models)]
-    if shared and (others := [str(name) for name in names if name not in shared]):
-        warn(f"the variable(s) {', '.join(others)} are left out, since one model lacks them")
-    return shared
 
 
 def title_of(model: str | None) -> str:
