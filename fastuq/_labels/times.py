@@ -34,6 +34,8 @@ from fastuq._labels.wording import assume_advice
 
 MONTH_KEY = 31 * 86400 * 10**6
 """How far apart `date_keys` puts the starts of successive months."""
+DAY_KEY, YEAR_DAYS = MONTH_KEY // 31, 12 * 31
+"""The same for successive days, and the days that it gives a year."""
 _ONE_SECOND = np.timedelta64(1, "s")
 _IN_HOURS = re.compile(r".*(hour|hr)s?", re.IGNORECASE)
 _MISSING = np.iinfo(np.int64).min
@@ -388,6 +390,12 @@ def add_seconds(dates: Array, seconds: Array) -> Array:
     """Dates some seconds later, on any calendar."""
     steps = np.round(seconds * 1e6).astype("m8[us]")
     return np.asarray(dates + (steps if dates.dtype.kind == "M" else steps.astype(object)))
+
+
+def seconds_later(dates: xr.Variable, seconds: xr.Variable) -> xr.Variable:
+    """`add_seconds` on the dimensions of both."""
+    dates, seconds = broadcast(dates, seconds)
+    return xr.Variable(dates.dims, add_seconds(dates.values, seconds.values))
 
 
 def add_months(dates: Array, months: Array, name: Hashable) -> Array:

@@ -42,6 +42,7 @@ from fastuq._labels.times import (
     lead_seconds,
     month_start,
     seconds_between,
+    seconds_later,
     time_names,
 )
 from fastuq._labels.units import DAY, duration_seconds, duration_text, same_units, units_of
@@ -169,8 +170,7 @@ def end_offsets(window: xr.Variable) -> xr.Variable:
 
 def window_ends(valid: xr.Variable, window: xr.Variable) -> xr.Variable:
     """The dates at which the windows end, for values stamped with the dates `valid`."""
-    dates, seconds = broadcast(valid, end_offsets(window))
-    return xr.Variable(dates.dims, add_seconds(dates.values, seconds.values))
+    return seconds_later(valid, end_offsets(window))
 
 
 def with_window(data: Fields, window: xr.Variable, name: Hashable = None) -> Fields:

@@ -14,11 +14,13 @@ from fastuq._labels.frame import Frame, broadcast, is_window
 from fastuq._labels.matcher import OBSERVED, Matcher, added_error
 from fastuq._labels.roles import TIME_ROLES, is_station_dim, role
 from fastuq._labels.times import (
-    add_seconds,
+    DAY_KEY,
+    YEAR_DAYS,
     date_keys,
     decoded,
     lead_of,
     lead_seconds,
+    seconds_later,
     time_names,
     time_step,
     valid_dates,
@@ -45,8 +47,6 @@ PAST_DAY = "(past day)"
 _MOST_DAYS_APART = 15
 _MOST_MEMBERS = 60
 _TIMES_AT_ONCE = 256
-# `date_keys` counts microseconds on a calendar whose months all have 31 days.
-DAY_KEY, _YEAR_DAYS = 86400 * 10**6, 12 * 31
 
 
 def past_observations(
@@ -101,8 +101,7 @@ def observed_at_init(bound: Bound, obs: xr.DataArray) -> Input:
     if names.start is not None:
         init = frame.coords[names.start].to_base_variable()
     elif valid is not None and lead is not None and (seconds := lead_seconds(lead)) is not None:
-        dates, back = broadcast(valid, xr.Variable(lead.dims, -seconds))
-        init = xr.Variable(dates.dims, add_seconds(dates.values, back.values))
+        init = seconds_later(valid, xr.Variable(lead.dims, -seconds))
     else:
         raise ValueError(
             "persistence is the observation at the init time, but the forecast states none; "
@@ -199,7 +198,7 @@ def _nearest_days(keys: Array, targets: Array, first: int) -> Array:
     Only the differences between years show how uncertain a climatology is. Where there is a single
     year, its earlier and its later days stand for two.
     """
-    year_key, is_dated = DAY_KEY * _YEAR_DAYS, targets != np.iinfo(np.int64).min
+    year_key, is_dated = DAY_KEY * YEAR_DAYS, targets != np.iinfo(np.int64).min
     targets = np.where(is_dated, targets, keys[0])[:, None, None]
     years = (keys[0] - targets) // year_key + np.arange((keys[-1] - keys[0]) // year_key + 3)
     offsets = np.array(sorted(range(-_MOST_DAYS_APART, _MOST_DAYS_APART + 1), key=abs))

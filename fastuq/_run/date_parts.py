@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from fastuq._labels.arguments import resolve_name
-from fastuq._labels.frame import Frame, broadcast
+from fastuq._labels.frame import Frame
 from fastuq._labels.gather import Gather
-from fastuq._labels.times import add_seconds, holds_dates, valid_dates, valid_time
+from fastuq._labels.times import holds_dates, seconds_later, valid_dates, valid_time
 from fastuq._labels.units import DAY
 from fastuq._labels.windows import of_each_window, window_of
 from fastuq._labels.wording import examples
@@ -57,8 +57,7 @@ def at_valid_times(selection: Gather, field: xr.DataArray, frame: Frame, title: 
         )
     if (window := window_of(frame)) is not None:  # CESM dates January's mean on 1 February.
         back = of_each_window(window, lambda each: -DAY if each.months and not each.end else 0, 0)
-        valid, back = broadcast(valid, back)
-        valid = xr.Variable(valid.dims, add_seconds(valid.values, back.values))
+        valid = seconds_later(valid, back)
     gathers, undated = dict(selection.gathers), valid.isnull().to_base_variable()
     for part in parts:
         offered, wanted = field.indexes.get(part), _date_part(valid, str(part)).values

@@ -14,10 +14,10 @@ from fastuq._labels.arguments import as_data
 from fastuq._labels.attributes import fields_of
 from fastuq._labels.frame import Frame
 from fastuq._labels.preparing.conversion import converted
-from fastuq._labels.times import date_keys, valid_dates
+from fastuq._labels.times import DAY_KEY, YEAR_DAYS, date_keys, valid_dates
 from fastuq._labels.units import units_of
 from fastuq._run.bind import MEMBER
-from fastuq._run.climatology import DAY_KEY, observed_at_init, past_observations
+from fastuq._run.climatology import observed_at_init, past_observations
 from fastuq._run.date_parts import DATE_PARTS
 from fastuq._scores.events import Events
 from fastuq._scores.forecasts import Quantiles
@@ -31,7 +31,6 @@ ClimatologyInput = xr.DataArray | xr.Dataset | slice | None
 
 # The quantile score at these levels is within 0.1 % of the CRPS of a smooth distribution.
 _EVEN_LEVELS = tuple(((np.arange(50) + 0.5) / 50).tolist())
-_YEAR_DAYS = 12 * 31  # As `date_keys` counts them.
 
 
 class Reference(NamedTuple):
@@ -151,7 +150,7 @@ def _part(field: xr.DataArray) -> str:
     dates = valid_dates(Frame.of(field), observed=True)
     assert dates is not None
     days = np.unique(date_keys(dates) // DAY_KEY)
-    if np.unique(days % _YEAR_DAYS).size == days.size:
+    if np.unique(days % YEAR_DAYS).size == days.size:
         raise ValueError(
             "the climatology has dates, but no day of the year occurs twice among them; give "
             "observations of several years, or a mean along a dimension dayofyear or month"

@@ -19,8 +19,7 @@ import xarray as xr
 
 from fastuq._base.messages import advice, warn
 from fastuq._labels.attributes import dataset_attributes, field_attributes
-from fastuq._labels.times import date_keys, holds_dates
-from fastuq._run.climatology import DAY_KEY
+from fastuq._labels.times import DAY_KEY, date_keys, holds_dates
 from fastuq._scores.events import THRESHOLD
 from fastuq._verify import metrics
 from fastuq._verify.metrics import METRICS, Mean, Metric, Result
